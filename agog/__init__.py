@@ -1,0 +1,1 @@
+"""agog: tensors with gradients, run eagerly or staged through a small compiler."""

@@ -1,0 +1,1 @@
+"""From kernels to machine code. The only package that imports llvmlite."""

@@ -1,0 +1,215 @@
+"""The body of one generated function: constants, locals and structured control flow."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+
+from agog.backend.builder.layout import POINTER, MemoryType, as_dtype, pointee, register_type, size_of
+from agog.backend.builder.pointers import Pointer
+from agog.backend.builder.values import Operand, Value, constant
+from agog.ir.dtypes import DType, i32, i64, u8
+
+if TYPE_CHECKING:
+    from agog.backend.builder.module import Module
+
+
+class Local:
+    """A mutable variable, read and written through `value`. LLVM keeps it in a register."""
+
+    def __init__(self, k: Builder, of: MemoryType, lanes: int) -> None:
+        self._k, self._of, self._lanes = k, of, lanes
+        self._type = register_type(of, lanes)
+        self._slot = k.allocate(self._type)
+
+    @property
+    def value(self) -> Any:
+        return self._k.wrap(self._k.ir.load(self._slot, typ=self._type), self._of, self._lanes)
+
+    @value.setter
+    def value(self, value: Operand | Pointer) -> None:
+        self._k.ir.store(self._k.unwrap(value, self._of, self._lanes), self._slot)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The two ways out of the body of `Builder.repeat`."""
+
+    _k: Builder
+    _start: Any
+    _end: Any
+
+    def leave(self) -> None:
+        self._k.jump(self._end)
+
+    def again(self) -> None:
+        self._k.jump(self._start)
+
+    def leave_if(self, condition: Value) -> None:
+        following = self._k.ir.append_basic_block()
+        self._k.ir.cbranch(condition.raw, self._end, following)
+        self._k.ir.position_at_end(following)
+
+
+class Builder:
+    """Appends to one function. By convention it is called `k`."""
+
+    def __init__(self, module: Module, function: Any, result: MemoryType | None) -> None:
+        self.module, self.machine, self._result = module, module.machine, result
+        self._entry = ir.IRBuilder(function.append_basic_block("entry"))
+        self.ir = ir.IRBuilder(function.append_basic_block())
+        self._entry.position_before(self._entry.branch(self.ir.block))
+
+    # Values
+
+    def lanes(self, dtype: DType) -> int:
+        return self.machine.lanes(dtype)
+
+    def constant(self, dtype: DType, number: float, lanes: int = 1) -> Value:
+        return constant(self, dtype, number, lanes)
+
+    def convert(self, x: Operand, dtype: DType, lanes: int = 1) -> Value:
+        """`x` as a Value with these lanes. A Value must already have the dtype."""
+        if not isinstance(x, Value):
+            return constant(self, dtype, x, lanes)
+        if x.dtype is not dtype:
+            raise TypeError(f"expected {dtype}, found {x.dtype}")
+        return x.splat(lanes)
+
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        result = self.constant(scalars[0].dtype, 0, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            result = result.with_lane(lane, scalar)
+        return result
+
+    def iota(self, dtype: DType, lanes: int) -> Value:
+        """Each lane's own number."""
+        return Value(self, ir.Constant(register_type(dtype, lanes), list(range(lanes))), dtype, lanes)
+
+    def first(self, count: Value, lanes: int) -> Value:
+        """A mask of the first `count` lanes. `count` must fit in 32 bits."""
+        return self.iota(i32, lanes) < count.astype(i32)
+
+    def null(self, element: MemoryType = u8) -> Pointer:
+        return Pointer(self, ir.Constant(POINTER, None), element)
+
+    def pointer(self, address: Value, element: MemoryType = u8) -> Pointer:
+        return Pointer(self, self.ir.inttoptr(address.raw, POINTER), element)
+
+    def choose(self, condition: Value, if_true: Pointer, if_false: Pointer) -> Pointer:
+        return Pointer(self, self.ir.select(condition.raw, if_true.raw, if_false.raw), if_true.element)
+
+    # Storage
+
+    def local(self, of: MemoryType, initial: Operand | Pointer, lanes: int = 1) -> Local:
+        local = Local(self, of, lanes)
+        local.value = initial
+        return local
+
+    def array(self, element: MemoryType, count: int) -> Pointer:
+        """Uninitialised stack memory that lasts until the function returns."""
+        slot = self.allocate(self.bytes_type(size_of(element) * count))
+        slot.align = 16
+        return Pointer(self, slot, element)
+
+    def table(self, dtype: DType, numbers: Sequence[float]) -> Pointer:
+        """Read-only numbers in the module."""
+        return Pointer(self, self.module.table(dtype, tuple(numbers)), dtype)
+
+    def symbol(self, name: str, element: MemoryType, *, define: bool = False) -> Pointer:
+        """A global variable of the process, or with `define` a zeroed one that this module exports."""
+        return Pointer(self, self.module.variable(name, size_of(element), define), element)
+
+    # Control flow
+
+    @contextlib.contextmanager
+    def repeat(self) -> Iterator[Loop]:
+        """Run the body until it leaves."""
+        start, end = self.ir.append_basic_block(), self.ir.append_basic_block()
+        self.ir.branch(start)
+        self.ir.position_at_end(start)
+        yield Loop(self, start, end)
+        self.ir.branch(start)
+        self.ir.position_at_end(end)
+
+    @contextlib.contextmanager
+    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+        """Like `for i in range(start, stop, step)`, for a positive step."""
+        counter = self.local(i64, start)
+        with self.repeat() as loop:
+            index = counter.value
+            loop.leave_if(index >= stop)
+            yield index
+            counter.value = index + step
+
+    @contextlib.contextmanager
+    def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
+        """Run the body if a scalar condition holds."""
+        with self.ir.if_then(condition.raw, likely):
+            yield
+
+    def branch(self, condition: Value, likely: bool | None = None) -> Any:
+        """`with k.branch(c) as (then, otherwise):`, and a `with` block for each of the two."""
+        return self.ir.if_else(condition.raw, likely)
+
+    def ret(self, value: Operand | Pointer | None = None) -> None:
+        if self._result is None:
+            self.ir.ret_void()
+        else:
+            assert value is not None
+            self.ir.ret(self.unwrap(value, self._result))
+        self.ir.position_at_end(self.ir.append_basic_block())
+
+    def call(self, function: Pointer, result: MemoryType | None, *arguments: Value | Pointer) -> Any:
+        """Call the function at an address."""
+        signature = self.module.signature(result, [x.raw.type for x in arguments])
+        callee = ir.instructions.CastInstr(self.ir.block, "bitcast", function.raw, signature.as_pointer())
+        self.ir._insert(callee)
+        raw = self.ir.call(callee, [x.raw for x in arguments])
+        return None if result is None else self.wrap(raw, result)
+
+    def pause(self) -> None:
+        """Tell the processor that this is a spin loop."""
+        if self.machine.is_x86:
+            self.intrinsic("x86.sse2.pause", None, [], [])
+        else:
+            self.intrinsic("aarch64.hint", None, [self.constant(i32, 1).raw], [])
+
+    # For this package only
+
+    def jump(self, block: Any) -> None:
+        self.ir.branch(block)
+        self.ir.position_at_end(self.ir.append_basic_block())
+
+    def allocate(self, raw_type: Any) -> Any:
+        slot = self._entry.alloca(raw_type)
+        slot.type = POINTER
+        return slot
+
+    def bytes_type(self, size: int) -> Any:
+        return ir.ArrayType(register_type(u8), size)
+
+    def wrap(self, raw: Any, of: MemoryType, lanes: int = 1) -> Any:
+        dtype = as_dtype(of)
+        return Pointer(self, raw, pointee(of)) if dtype is None else Value(self, raw, dtype, lanes)
+
+    def unwrap(self, x: Operand | Pointer, of: MemoryType, lanes: int = 1) -> Any:
+        dtype = as_dtype(of)
+        if isinstance(x, Pointer) and dtype is None:
+            return x.raw
+        if isinstance(x, Pointer) or dtype is None:
+            raise TypeError(f"expected {of}, found {x}")
+        return self.convert(x, dtype, lanes).raw
+
+    def intrinsic(self, name: str, result: Any, arguments: list[Any], overloads: list[Any]) -> Any:
+        """Call an LLVM intrinsic. llvmlite cannot name those on vectors, so the name is made here."""
+        suffixes = [
+            f"v{t.count}{t.element.intrinsic_name}" if isinstance(t, ir.VectorType) else t.intrinsic_name
+            for t in overloads
+        ]
+        signature = ir.FunctionType(result or ir.VoidType(), [x.type for x in arguments])
+        return self.ir.call(self.module.declare(".".join(["llvm", name, *suffixes]), signature), arguments)

@@ -1,0 +1,54 @@
+"""The types of things in memory. Beside dtypes these are ctypes types, so that Python and generated
+code share one definition of every struct."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+from agog.ir.dtypes import DType, f32, f64, i32, i64, u8, u64
+
+MemoryType: TypeAlias = DType | type[Any]
+POINTER = ir.PointerType()
+
+_NUMBERS: dict[MemoryType, DType] = {
+    ctypes.c_int32: i32,
+    ctypes.c_int64: i64,
+    ctypes.c_uint8: u8,
+    ctypes.c_uint64: u64,
+    ctypes.c_float: f32,
+    ctypes.c_double: f64,
+}
+
+
+def as_dtype(of: MemoryType) -> DType | None:
+    """The dtype of a number type; None for pointers, arrays and structs."""
+    return of if isinstance(of, DType) else _NUMBERS.get(of)
+
+
+def is_aggregate(of: MemoryType) -> bool:
+    return isinstance(of, type) and issubclass(of, (ctypes.Structure, ctypes.Array))
+
+
+def pointee(of: MemoryType) -> MemoryType:
+    """What a pointer or array type holds. Untyped pointers point to bytes."""
+    target = getattr(of, "_type_", None)
+    return target if isinstance(target, type) else u8
+
+
+def size_of(of: MemoryType) -> int:
+    return of.itemsize if isinstance(of, DType) else ctypes.sizeof(of)
+
+
+def register_type(of: MemoryType, lanes: int = 1) -> Any:
+    """The LLVM type of a value. A bool is one bit here and one byte in memory."""
+    dtype = as_dtype(of)
+    if dtype is None:
+        return POINTER
+    if dtype.is_float:
+        scalar = ir.FloatType() if dtype is f32 else ir.DoubleType()
+    else:
+        scalar = ir.IntType(1 if dtype.kind == "b" else dtype.bits)
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)

@@ -1,0 +1,159 @@
+"""Memory in generated code: `p[i]`, `p + i`, `p.field`, and whole or partial vectors."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from agog.backend.builder.layout import (
+    POINTER,
+    MemoryType,
+    as_dtype,
+    is_aggregate,
+    pointee,
+    register_type,
+    size_of,
+)
+from agog.backend.builder.values import Operand, Value
+from agog.ir.dtypes import DType, boolean, i32, i64, u8
+
+if TYPE_CHECKING:
+    from agog.backend.builder.function import Builder
+
+
+@functools.cache
+def _fields(struct: Any) -> dict[str, tuple[int, MemoryType]]:
+    declared = (field for base in struct.__mro__ for field in vars(base).get("_fields_", ()))
+    return {name: (getattr(struct, name).offset, of) for name, of in declared}
+
+
+class Pointer:
+    """An address, and the type of what lies there. Fields of a struct read and write as attributes."""
+
+    __slots__ = ("element", "k", "raw")
+    k: Builder
+    raw: Any
+    element: MemoryType
+
+    def __init__(self, k: Builder, raw: Any, element: MemoryType) -> None:
+        for name, value in ("k", k), ("raw", raw), ("element", element):
+            object.__setattr__(self, name, value)
+
+    def to(self, element: MemoryType) -> Pointer:
+        """The same address, pointing to another type."""
+        return Pointer(self.k, self.raw, element)
+
+    @property
+    def address(self) -> Value:
+        return Value(self.k, self.k.ir.ptrtoint(self.raw, register_type(i64)), i64)
+
+    @property
+    def is_null(self) -> Value:
+        return self == self.k.null()
+
+    def __eq__(self, other: Pointer) -> Value:  # type: ignore[override]
+        return Value(self.k, self.k.ir.icmp_unsigned("==", self.raw, other.raw), boolean)
+
+    def __ne__(self, other: Pointer) -> Value:  # type: ignore[override]
+        return ~(self == other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("this pointer exists only when the generated code runs: use is_null")
+
+    def __add__(self, index: Operand) -> Pointer:
+        if isinstance(index, int) and index == 0:
+            return self
+        at = index.astype(i64) if isinstance(index, Value) else self.k.constant(i64, index)
+        unit = self.k.bytes_type(size_of(self.element))
+        return Pointer(self.k, self.k.ir.gep(self.raw, [at.raw], source_etype=unit), self.element)
+
+    def __getitem__(self, index: Operand) -> Any:
+        """The number or pointer at `index`; for a struct or an array, a pointer to it."""
+        at, element = self + index, self.element
+        if is_aggregate(element):
+            return at if hasattr(element, "_fields_") else at.to(pointee(element))
+        if as_dtype(element) is None:
+            return Pointer(self.k, self.k.ir.load(at.raw, typ=POINTER, align=8), pointee(element))
+        return at.load()
+
+    def __setitem__(self, index: Operand, value: Operand | Pointer) -> None:
+        if isinstance(value, Pointer):
+            self.k.ir.store(value.raw, (self + index).raw, align=8)
+        else:
+            self.store(index, self.k.convert(value, self._dtype))
+
+    def field(self, name: str) -> Pointer:
+        """The address of a struct's field."""
+        struct: Any = self.element
+        offset, of = _fields(struct)[name]
+        return (self.to(u8) + offset).to(of)
+
+    def __getattr__(self, name: str) -> Any:
+        return self.field(name)[0]
+
+    def __setattr__(self, name: str, value: Operand | Pointer) -> None:
+        self.field(name)[0] = value
+
+    @property
+    def _dtype(self) -> DType:
+        dtype = as_dtype(self.element)
+        if dtype is None:
+            raise TypeError(f"{self.element} is not a number type")
+        return dtype
+
+    def load(self, index: Operand = 0, lanes: int = 1, count: Value | None = None) -> Value:
+        """`lanes` adjacent elements. With `count`, touch only that many; the other lanes are zero."""
+        k, at, dtype = self.k, self + index, self._dtype
+        if dtype is boolean:
+            return at.to(u8).load(0, lanes, count) != 0
+        vector = register_type(dtype, lanes)
+        if count is None:
+            return Value(k, k.ir.load(at.raw, typ=vector, align=dtype.itemsize), dtype, lanes)
+        zero = k.constant(dtype, 0, lanes)
+        if k.machine.can_mask(dtype):
+            arguments = [at.raw, k.constant(i32, dtype.itemsize).raw, k.first(count, lanes).raw, zero.raw]
+            return zero.like(k.intrinsic("masked.load", vector, arguments, [vector, POINTER]))
+        staging = k.array(dtype, lanes)
+        staging.store(0, zero)
+        with k.loop(0, count.minimum(lanes)) as i:
+            staging[i] = at[i]
+        return staging.load(0, lanes)
+
+    def store(self, index: Operand, value: Value, count: Value | None = None) -> None:
+        """Write the lanes of `value`, or the first `count` of them, to adjacent elements."""
+        k, at, dtype = self.k, self + index, self._dtype
+        if value.dtype is not dtype:
+            raise TypeError(f"cannot store {value.dtype} as {dtype}")
+        if dtype is boolean:
+            at.to(u8).store(0, value.astype(u8), count)
+        elif count is None:
+            k.ir.store(value.raw, at.raw, align=dtype.itemsize)
+        elif k.machine.can_mask(dtype):
+            mask = k.first(count, value.lanes)
+            arguments = [value.raw, at.raw, k.constant(i32, dtype.itemsize).raw, mask.raw]
+            k.intrinsic("masked.store", None, arguments, [value.raw.type, POINTER])
+        else:
+            staging = k.array(dtype, value.lanes)
+            staging.store(0, value)
+            with k.loop(0, count.minimum(value.lanes)) as i:
+                at[i] = staging[i]
+
+    def gather(self, indices: Value) -> Value:
+        """The element at each lane's index."""
+        if indices.lanes == 1:
+            return self.load(indices)
+        return self.k.vector([self.load(indices.lane(lane)) for lane in range(indices.lanes)])
+
+    def prefetch(self) -> None:
+        """Ask for this cache line ahead of a read. Any address is safe."""
+        read, keep, data = (self.k.constant(i32, n).raw for n in (0, 3, 1))
+        self.k.intrinsic("prefetch", None, [self.raw, read, keep, data], [POINTER])
+
+    def atomic_load(self) -> Value:
+        dtype = self._dtype
+        return Value(self.k, self.k.ir.load_atomic(self.raw, "seq_cst", 8, typ=register_type(dtype)), dtype)
+
+    def atomic(self, operation: str, operand: Operand) -> Value:
+        """Apply "add", "sub" or "xchg" indivisibly, and return what was there before."""
+        value = self.k.convert(operand, self._dtype)
+        return value.like(self.k.ir.atomic_rmw(operation, self.raw, value.raw, "seq_cst"))

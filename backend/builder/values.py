@@ -1,0 +1,248 @@
+"""Numbers in generated code: scalars and vectors, whose dtype picks the instruction."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from llvmlite import ir
+
+from agog.backend.builder.layout import register_type
+from agog.ir.dtypes import BY_NAME, DType, boolean, f32, i32
+
+if TYPE_CHECKING:
+    from agog.backend.builder.function import Builder
+
+Operand: TypeAlias = "Value | int | float"
+
+
+def constant(k: Builder, dtype: DType, number: float, lanes: int = 1) -> Value:
+    scalar = register_type(dtype)
+    if dtype.is_float:
+        raw = ir.Constant(scalar, ctypes.c_float(number).value if dtype is f32 else float(number))
+    elif isinstance(number, float):
+        raise TypeError(f"{number} is not a value of {dtype}")
+    else:
+        raw = ir.Constant(scalar, int(number))
+    if lanes > 1:
+        raw = ir.values.FormattedConstant(scalar, f"splat ({raw})")
+        raw.type = register_type(dtype, lanes)  # Given this type, the constructor would spell out each lane.
+    return Value(k, raw, dtype, lanes)
+
+
+def _arithmetic(on_float: str, on_signed: str, on_unsigned: str = "") -> tuple[Any, Any]:
+    """An operator and its reflection, from the instruction for each kind of dtype."""
+
+    def forward(self: Value, other: Operand) -> Value:
+        a, b = self.unify(other)
+        name = {"f": on_float, "i": on_signed}.get(a.dtype.kind, on_unsigned or on_signed)
+        if not name:
+            raise TypeError(f"there is no {on_float or on_signed} on {a.dtype}")
+        return a.like(getattr(a.k.ir, name)(a.raw, b.raw))
+
+    def reflected(self: Value, other: float) -> Value:
+        return forward(self.constant(other), self)
+
+    return forward, reflected
+
+
+def _comparison(symbol: str) -> Any:
+    def compare(self: Value, other: Operand) -> Value:
+        a, b = self.unify(other)
+        if a.dtype.is_float:  # As in Python, only != holds for a NaN.
+            emit = a.k.ir.fcmp_unordered if symbol == "!=" else a.k.ir.fcmp_ordered
+        else:
+            emit = a.k.ir.icmp_signed if a.dtype.kind == "i" else a.k.ir.icmp_unsigned
+        return Value(a.k, emit(symbol, a.raw, b.raw), boolean, a.lanes)
+
+    return compare
+
+
+_Binary: TypeAlias = Callable[["Value", "Value | int | float"], "Value"]
+
+
+class Value:
+    """A scalar or a vector. A scalar meeting a vector is spread over its lanes, and a Python number
+    takes the other side's dtype. `//` and `%` truncate, as the hardware does."""
+
+    __slots__ = ("dtype", "k", "lanes", "raw")
+
+    def __init__(self, k: Builder, raw: Any, dtype: DType, lanes: int = 1) -> None:
+        self.k, self.raw, self.dtype, self.lanes = k, raw, dtype, lanes
+
+    __add__: _Binary
+    __radd__: _Binary
+    __sub__: _Binary
+    __rsub__: _Binary
+    __mul__: _Binary
+    __rmul__: _Binary
+    __truediv__: _Binary
+    __rtruediv__: _Binary
+    __floordiv__: _Binary = _arithmetic("", "sdiv", "udiv")[0]
+    __mod__: _Binary = _arithmetic("", "srem", "urem")[0]
+    __and__: _Binary = _arithmetic("", "and_")[0]
+    __or__: _Binary = _arithmetic("", "or_")[0]
+    __xor__: _Binary = _arithmetic("", "xor")[0]
+    __lshift__: _Binary = _arithmetic("", "shl")[0]
+    __rshift__: _Binary = _arithmetic("", "ashr", "lshr")[0]
+    __add__, __radd__ = _arithmetic("fadd", "add")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub")
+    __mul__, __rmul__ = _arithmetic("fmul", "mul")
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", "")
+    __lt__: _Binary = _comparison("<")
+    __le__: _Binary = _comparison("<=")
+    __gt__: _Binary = _comparison(">")
+    __ge__: _Binary = _comparison(">=")
+    __eq__: _Binary = _comparison("==")  # type: ignore[assignment]
+    __ne__: _Binary = _comparison("!=")  # type: ignore[assignment]
+
+    def __bool__(self) -> bool:
+        raise TypeError("this value exists only when the generated code runs: use k.when or select")
+
+    def __neg__(self) -> Value:
+        return self.like(self.k.ir.fneg(self.raw)) if self.dtype.is_float else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype is boolean else -1)
+
+    def __abs__(self) -> Value:
+        return self._intrinsic("fabs") if self.dtype.is_float else (self < 0).select(-self, self)
+
+    def like(self, raw: Any) -> Value:
+        return Value(self.k, raw, self.dtype, self.lanes)
+
+    def constant(self, number: float) -> Value:
+        """`number`, with this value's dtype and lanes."""
+        return constant(self.k, self.dtype, number, self.lanes)
+
+    def unify(self, *others: Operand) -> list[Value]:
+        """This value and `others`, all with the same lanes."""
+        lanes = max([self.lanes, *(x.lanes for x in others if isinstance(x, Value))])
+        return [self.k.convert(x, self.dtype, lanes) for x in (self, *others)]
+
+    def select(self, if_true: Operand, if_false: Operand) -> Value:
+        """Choose lane by lane. At least one side must be a Value."""
+        if isinstance(if_true, Value):
+            a, b = if_true.unify(if_false)
+        else:
+            assert isinstance(if_false, Value)
+            b, a = if_false.unify(if_true)
+        if self.lanes > 1:
+            a, b = a.splat(self.lanes), b.splat(self.lanes)
+        return a.like(self.k.ir.select(self.raw, a.raw, b.raw))
+
+    def minimum(self, other: Operand) -> Value:
+        """The lesser; `other` if either is NaN."""
+        return (self < other).select(self, other)
+
+    def maximum(self, other: Operand) -> Value:
+        """The greater; `other` if either is NaN."""
+        return (self > other).select(self, other)
+
+    def _intrinsic(self, name: str, *others: Operand) -> Value:
+        first, *rest = self.unify(*others)
+        arguments = [x.raw for x in (first, *rest)]
+        return first.like(self.k.intrinsic(name, first.raw.type, arguments, [first.raw.type]))
+
+    def fma(self, factor: Operand, addend: Operand) -> Value:
+        """`self * factor + addend`, rounded once. A slow library call on a machine without FMA."""
+        return self._intrinsic("fma", factor, addend)
+
+    def muladd(self, factor: Operand, addend: Operand) -> Value:
+        """`self * factor + addend`, rounded once where the machine can, else twice."""
+        return self.fma(factor, addend) if self.k.machine.has_fma else self * factor + addend
+
+    def sqrt(self) -> Value:
+        return self._intrinsic("sqrt")
+
+    def floor(self) -> Value:
+        return self._intrinsic("floor")
+
+    def ceil(self) -> Value:
+        return self._intrinsic("ceil")
+
+    def trunc(self) -> Value:
+        return self._intrinsic("trunc")
+
+    def rint(self) -> Value:
+        """The nearest whole number, halves to even."""
+        return self._intrinsic("rint")
+
+    def copysign(self, sign: Operand) -> Value:
+        return self._intrinsic("copysign", sign)
+
+    def leading_zeros(self) -> Value:
+        zero_is_poison = constant(self.k, boolean, 0).raw
+        return self.like(self.k.intrinsic("ctlz", self.raw.type, [self.raw, zero_is_poison], [self.raw.type]))
+
+    def astype(self, dtype: DType) -> Value:
+        """Convert as C does: a float outside an integer's range gives an unspecified value."""
+        source, emit = self.dtype, self.k.ir
+        if dtype is source:
+            return self
+        if dtype is boolean:
+            return self != 0
+        if source.is_float and dtype.is_float:
+            convert = emit.fpext if dtype.bits > source.bits else emit.fptrunc
+        elif source.is_float:
+            convert = emit.fptosi if dtype.kind == "i" else emit.fptoui
+        elif dtype.is_float:
+            convert = emit.sitofp if source.kind == "i" else emit.uitofp
+        elif dtype.bits < source.bits:
+            convert = emit.trunc
+        else:  # llvmlite emits nothing between equal widths.
+            convert = emit.sext if source.kind == "i" else emit.zext
+        return Value(self.k, convert(self.raw, register_type(dtype, self.lanes)), dtype, self.lanes)
+
+    def bitcast(self, dtype: DType) -> Value:
+        """The same bits read as `dtype`; the number of lanes follows from the widths."""
+        lanes = self.lanes * self.dtype.bits // dtype.bits
+        return Value(self.k, self.k.ir.bitcast(self.raw, register_type(dtype, lanes)), dtype, lanes)
+
+    def as_bits(self, kind: str = "int") -> Value:
+        """The same bits as an "int" or "uint" of the same width."""
+        return self.bitcast(BY_NAME[f"{kind}{self.dtype.bits}"])
+
+    def splat(self, lanes: int) -> Value:
+        """This scalar in every lane."""
+        if lanes == self.lanes:
+            return self
+        if self.lanes != 1:
+            raise TypeError(f"cannot mix vectors of {self.lanes} and {lanes} lanes")
+        return constant(self.k, self.dtype, 0, lanes).with_lane(0, self).shuffle([0] * lanes)
+
+    def lane(self, index: Operand) -> Value:
+        if self.lanes == 1:
+            return self
+        at = index if isinstance(index, Value) else constant(self.k, i32, index)
+        return Value(self.k, self.k.ir.extract_element(self.raw, at.raw), self.dtype)
+
+    def with_lane(self, index: int, scalar: Value) -> Value:
+        return self.like(self.k.ir.insert_element(self.raw, scalar.raw, constant(self.k, i32, index).raw))
+
+    def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
+        """The lanes that `order` picks from this vector followed by `other`."""
+        if len(order) == 1 and other is None:
+            return self.lane(order[0])
+        mask = ir.Constant(register_type(i32, len(order)), list(order))
+        raw = self.k.ir.shuffle_vector(self.raw, (self if other is None else other).raw, mask)
+        return Value(self.k, raw, self.dtype, len(order))
+
+    def reduce(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes in a fixed tree, halving them at each step."""
+        value = self
+        while value.lanes > 1:
+            half = value.lanes // 2
+            value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        return value
+
+    def sum(self) -> Value:
+        return self.reduce(lambda a, b: a + b)
+
+    def any(self) -> Value:
+        """Whether any lane of a bool vector is set."""
+        if self.lanes == 1:
+            return self
+        raw = self.k.intrinsic("vector.reduce.or", register_type(boolean), [self.raw], [self.raw.type])
+        return Value(self.k, raw, boolean)

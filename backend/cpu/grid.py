@@ -1,0 +1,55 @@
+"""How a CPU kernel's work is cut into tasks, and how its sizes reach it at run time.
+
+Every kernel is `kernel(slots, params, begin, end, scratch)`, and runs the tasks `begin` to `end`.
+`slots` holds the addresses of a plan's buffers, `params` is what `Grid.params` made, and `scratch` is
+memory of the calling thread. Nothing about a shape is compiled in.
+
+A grid has any number of outer axes, then rows, then columns. A task is one tile of rows and columns at
+one outer position; column tiles count fastest. `tiles.py` reads all this back inside a kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+SCRATCH_BYTES = 4 << 20  # 64-byte aligned; pages that no kernel touches cost nothing
+
+HEADER_WORDS = 7
+WALK_WORDS = 4
+
+
+class Walk(NamedTuple):
+    """How one operand moves over a grid. The offset and the strides, one an axis, count elements."""
+
+    slot: int
+    offset: int
+    strides: tuple[int, ...]
+
+
+class Grid(NamedTuple):
+    """The sizes of the outer axes, the rows and the columns; and the largest tile."""
+
+    sizes: tuple[int, ...]
+    row_block: int
+    column_block: int
+
+    @property
+    def tiles(self) -> tuple[int, int]:
+        return -(-self.sizes[-2] // self.row_block), -(-self.sizes[-1] // self.column_block)
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(self.sizes[:-2]) * math.prod(self.tiles)
+
+    def params(self, walks: Sequence[Walk], extras: Sequence[int] = ()) -> list[int]:
+        """The header, the walks, a kernel's own `extras`, and the outer axes from the innermost out."""
+        *outer, rows, columns = self.sizes
+        words = [rows, columns, self.row_block, self.column_block, *self.tiles, len(outer)]
+        for slot, offset, strides in walks:
+            words += slot, offset, strides[-2], strides[-1]
+        words += extras
+        for axis in reversed(range(len(outer))):
+            words += outer[axis], *(walk.strides[axis] for walk in walks)
+        return words

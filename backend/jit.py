@@ -1,0 +1,98 @@
+"""LLVM text to object code, and object code to callable addresses."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+from agog.backend.machine import Machine, host
+
+VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+
+# LLVM's global state is not thread-safe, and a fork must not copy it half-changed.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _new_target_machine(machine: Machine) -> Any:
+    if machine.triple == host().triple:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=2, jit=True)
+
+
+_target_machine = functools.cache(_new_target_machine)
+
+
+@contextlib.contextmanager
+def _optimized(text: str, machine: Machine) -> Iterator[Any]:
+    """Parse and tidy a module. The builder emits vectors itself, so a few cheap passes are enough."""
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        target = _target_machine(machine)
+        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.verify()
+        _check_symbols(module)
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_simplify_cfg_pass()
+        with llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)) as builder:
+            passes.run(module, builder)
+        ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # `close()` leaks it
+        passes.detach()
+        yield module
+
+
+def _check_symbols(module: Any) -> None:
+    """LLVM ends the process when it cannot resolve a symbol, so look each one up first."""
+    for symbol in (*module.functions, *module.global_variables):
+        external = symbol.is_declaration and not symbol.name.startswith("llvm.")
+        if external and not hasattr(ctypes.pythonapi, symbol.name):
+            raise RuntimeError(f"generated code needs the symbol {symbol.name}, which this process lacks")
+
+
+def compile_object(text: str, machine: Machine) -> bytes:
+    """Compile a module of LLVM text to a relocatable object."""
+    with _optimized(text, machine) as module:
+        return bytes(_target_machine(machine).emit_object(module))
+
+
+def assembly(text: str, machine: Machine) -> str:
+    """What `compile_object` makes of a module, as text."""
+    with _optimized(text, machine) as module:
+        return str(_target_machine(machine).emit_assembly(module))
+
+
+class Library:
+    """Object code loaded into this process. Its addresses are valid for as long as it lives."""
+
+    def __init__(self, code: bytes) -> None:
+        self.code = code
+        with _lock:
+            # One engine each, because only closing an engine gives its code back.
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine(host()))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        with _lock:
+            address = int(self._engine.get_global_value_address(name))
+        if not address:
+            raise KeyError(name)
+        return address

@@ -1,0 +1,66 @@
+"""Element types. Each exists once, so they compare by identity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class DType:
+    """The type of a tensor's elements. `np.dtype(t)` gives NumPy's equivalent."""
+
+    name: str
+    kind: Literal["b", "i", "u", "f"]
+    itemsize: int
+    dtype: np.dtype[Any]
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of a bool or integer type."""
+        if self.kind == "i":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, 1 if self.kind == "b" else (1 << self.bits) - 1
+
+    @property
+    def mnemonic(self) -> str:
+        """The spelling in IR text."""
+        return "i1" if self.kind == "b" else f"{'ui' if self.kind == 'u' else self.kind}{self.bits}"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named, (self.name,)
+
+
+BY_NAME: dict[str, DType] = {}
+
+
+def named(name: str) -> DType:
+    return BY_NAME[name]
+
+
+def _define(name: str, kind: Literal["b", "i", "u", "f"]) -> DType:
+    BY_NAME[name] = DType(name, kind, np.dtype(name).itemsize, np.dtype(name))
+    return BY_NAME[name]
+
+
+boolean = _define("bool", "b")
+i8, i16, i32, i64 = (_define(f"int{bits}", "i") for bits in (8, 16, 32, 64))
+u8, u16, u32, u64 = (_define(f"uint{bits}", "u") for bits in (8, 16, 32, 64))
+f32, f64 = (_define(f"float{bits}", "f") for bits in (32, 64))
