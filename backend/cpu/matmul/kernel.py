@@ -1,24 +1,73 @@
-"""The matrix product kernel."""
+"""The one kernel that serves every product of a dtype: it reads a task's recipe and runs that strategy."""
 
 from __future__ import annotations
 
-from agog.backend.builder import Builder, Routine
+from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu import tiles
+from agog.backend.cpu.matmul.blocked import blocked
+from agog.backend.cpu.matmul.outline import outlined
+from agog.backend.cpu.matmul.product import Matrix, Product, at_least_once
+from agog.backend.cpu.matmul.recipe import Recipe, Strategy
+from agog.backend.cpu.matmul.register_tiles import cover
+from agog.backend.cpu.matmul.thin import axpys, dots
 from agog.backend.machine import Machine
-from agog.ir.dtypes import DType, f64
+from agog.ir.dtypes import DType, boolean, i64
+
+_EXTRAS = ("depth", "a_depth_stride", "b_depth_stride", *Recipe._fields)
 
 
 def matmul(name: str, machine: Machine, dtype: DType) -> Routine:
-    """The kernel for every shape and layout of one dtype."""
+    """The kernel for the params that `schedule` makes with the same machine and dtype."""
 
     def body(k: Builder, frame: tiles.Frame) -> None:
-        depth, a_step, b_step = (frame.extras[word] for word in range(3))
-        with frame.tiles() as tile, k.loop(0, tile.rows) as i, k.loop(0, tile.columns) as j:
-            a, b, c = (frame.base(walk).to(dtype) + tile.offsets[walk] for walk in range(3))
-            a, b = a + i * frame.row_strides[0], b + j * frame.column_strides[1]
-            total = k.local(f64, 0)
-            with k.loop(0, depth) as p:
-                total.value += a[p * a_step].astype(f64) * b[p * b_step].astype(f64)
-            c[i * frame.row_strides[2] + j] = total.value.astype(dtype)
+        assert k.machine == machine
+        with frame.tiles() as tile:
+            product, strategy = _product(k, frame, tile, dtype), _extra(frame.extras, "strategy")
+            with k.when(strategy == Strategy.SCALAR):
+                _scalar(k, product)
+            with k.when(strategy == Strategy.DIRECT):
+                cover(k, product)
+            with k.when(strategy >= Strategy.BLOCKED):
+                _in_depth_blocks(k, product, frame.extras, frame.scratch.to(dtype))
 
-    return tiles.kernel(name, 3, 3, body)
+    return tiles.kernel(name, 3, len(_EXTRAS), body)
+
+
+def _extra(extras: Pointer, name: str) -> Value:
+    return extras.load(_EXTRAS.index(name))
+
+
+def _product(k: Builder, frame: tiles.Frame, tile: tiles.Tile, dtype: DType) -> Product:
+    a, b, c = (frame.base(walk).to(dtype) + offset for walk, offset in enumerate(tile.offsets))
+    return Product(
+        Matrix(a, frame.row_strides[0], _extra(frame.extras, "a_depth_stride")),
+        Matrix(b, _extra(frame.extras, "b_depth_stride"), frame.column_strides[1]),
+        Matrix(c, frame.row_strides[2], k.constant(i64, 1)),
+        tile.rows,
+        tile.columns,
+        _extra(frame.extras, "depth"),
+        adds=k.constant(boolean, False),
+    )
+
+
+def _scalar(k: Builder, product: Product) -> None:
+    with at_least_once(k, product.rows) as row, at_least_once(k, product.columns) as column:
+        total = k.local(product.dtype, 0)
+        with at_least_once(k, product.depth) as step:
+            total.value = (
+                product.a.at(row, step).load().muladd(product.b.at(step, column).load(), total.value)
+            )
+        product.c.at(row, column).store(0, total.value)
+
+
+@outlined
+def _in_depth_blocks(k: Builder, product: Product, extras: Pointer, scratch: Pointer) -> None:
+    pack_a, pack_b, transpose = (_extra(extras, name) != 0 for name in ("pack_a", "pack_b", "transpose"))
+    strategy = _extra(extras, "strategy")
+    with product.transposed_if(transpose).depth_blocks(k, _extra(extras, "depth_block")) as block:
+        with k.when(strategy == Strategy.BLOCKED):
+            blocked(k, block, scratch, pack_a, pack_b)
+        with k.when(strategy == Strategy.DOTS):
+            dots(k, block, scratch, pack_a, pack_b)
+        with k.when(strategy == Strategy.AXPYS):
+            axpys(k, block, scratch)

@@ -1,0 +1,101 @@
+"""Copies a block of an operand into scratch memory, so that its rows are contiguous and close together.
+
+A target is read as `register_tiles.py` reads B: its column stride leads to the first column of each
+panel, so a stride of one makes a plain row-major matrix. Its rows need room for a whole last vector.
+"""
+
+from __future__ import annotations
+
+from agog.backend.builder import Builder, Pointer, Value
+from agog.backend.cpu.matmul.outline import outlined
+from agog.backend.cpu.matmul.product import Matrix, at_least_once
+from agog.backend.cpu.matmul.recipe import panel_width
+
+_SEGMENT_BITS = 128  # Shuffles are cheap within a segment of a vector, and dear between segments.
+
+
+def packed_if(
+    k: Builder, wanted: Value, source: Matrix, target: Matrix, rows: Value, columns: Value
+) -> Matrix:
+    """`target`, filled from `source`, if that is wanted; otherwise `source`."""
+    with k.when(wanted):
+        _pack(k, source, target, rows, columns)
+    return source.replaced_if(wanted, target)
+
+
+def as_rows(k: Builder, memory: Pointer, length: Value) -> Matrix:
+    """A row-major target. Rows are an odd number of cache lines apart, to spread them over the cache."""
+    plain = Matrix(memory, length, length.constant(1))
+    line = 64 // plain.dtype.itemsize
+    return plain._replace(row_stride=(length + (line - 1)) & -line | line)
+
+
+@outlined
+def _pack(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
+    with k.when(source.column_stride == 1):
+        _copy(k, source, target, rows, columns)
+        k.ret()
+    with k.when((source.row_stride == 1) & (rows >= _SEGMENT_BITS // source.dtype.bits)):
+        _transpose(k, source, target, rows, columns)
+        k.ret()
+    _gather(k, source, target, rows, columns)
+
+
+def _top_of(k: Builder, target: Matrix, column: Value) -> Pointer:
+    panel = column & -panel_width(k.machine, target.dtype)
+    return target.column(panel) + (column - panel)
+
+
+def _copy(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
+    lanes, width = k.lanes(source.dtype), panel_width(k.machine, source.dtype)
+    whole = columns & -width
+    with at_least_once(k, rows) as row:
+        source_row, target_row = source.row(row), target.from_row(row)
+        with k.loop(0, whole, width) as column:
+            start, panel = source_row + column, target_row.column(column)
+            for offset in range(0, width, lanes):
+                panel.store(offset, start.load(offset, lanes))
+        with k.loop(whole, columns, lanes) as column:
+            target_row.column(whole).store(column - whole, source_row.load(column, lanes, columns - column))
+
+
+def _gather(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
+    width = panel_width(k.machine, source.dtype)
+    with at_least_once(k, rows) as row, at_least_once(k, columns, width) as left:
+        start, panel = source.at(row, left), target.at(row, left)
+        with at_least_once(k, (columns - left).minimum(width)) as column:
+            panel[column] = start[column * source.column_stride]
+
+
+def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
+    """Read contiguous columns, a segment from each of several, and write rows."""
+    lanes, side = min(k.lanes(source.dtype), 8), _SEGMENT_BITS // source.dtype.bits
+    last_column, last_top = columns - 1, rows - side
+    with at_least_once(k, columns, lanes) as left:
+        starts = [source.column((left + lane).minimum(last_column)) for lane in range(lanes)]
+        strip = target._replace(data=_top_of(k, target, left))
+        with at_least_once(k, rows, side) as row:
+            top = row.minimum(last_top)
+            segments = [start.load(top, side) for start in starts]
+            vectors = _transpose_segments([_join(segments[first::side]) for first in range(side)])
+            corner = strip.row(top)
+            for number, vector in enumerate(vectors):
+                corner.store(number * target.row_stride, vector)
+
+
+def _join(parts: list[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    low, high = _join(parts[: len(parts) // 2]), _join(parts[len(parts) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)
+
+
+def _transpose_segments(vectors: list[Value]) -> list[Value]:
+    """Transpose the square that the vectors form in each segment, by repeated perfect shuffles."""
+    side, half, lanes = len(vectors), len(vectors) // 2, vectors[0].lanes
+    low = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + half for lane in low]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [first.shuffle(order, second) for first, second in pairs for order in (low, high)]
+    return vectors

@@ -1,0 +1,104 @@
+"""A product, or a block of one, as generated code sees it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agog.backend.builder import Builder, Operand, Pointer, Value
+from agog.ir.dtypes import DType
+
+
+class Matrix(NamedTuple):
+    """Where a matrix starts, and its strides in elements."""
+
+    data: Pointer
+    row_stride: Value
+    column_stride: Value
+
+    @property
+    def dtype(self) -> DType:
+        assert isinstance(self.data.element, DType)
+        return self.data.element
+
+    @property
+    def transposed(self) -> Matrix:
+        return Matrix(self.data, self.column_stride, self.row_stride)
+
+    def row(self, index: Value) -> Pointer:
+        return self.data + index * self.row_stride
+
+    def column(self, index: Value) -> Pointer:
+        return self.data + index * self.column_stride
+
+    def at(self, row: Value, column: Value) -> Pointer:
+        return self.row(row) + column * self.column_stride
+
+    def from_row(self, index: Value) -> Matrix:
+        return self._replace(data=self.row(index))
+
+    def from_column(self, index: Value) -> Matrix:
+        return self._replace(data=self.column(index))
+
+    def replaced_if(self, condition: Value, other: Matrix) -> Matrix:
+        return Matrix(
+            condition.k.choose(condition, other.data, self.data),
+            condition.select(other.row_stride, self.row_stride),
+            condition.select(other.column_stride, self.column_stride),
+        )
+
+
+class Product(NamedTuple):
+    """C = A B, or C += A B if it `adds`. C is `rows` by `columns`."""
+
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    rows: Value
+    columns: Value
+    depth: Value
+    adds: Value
+
+    @property
+    def dtype(self) -> DType:
+        return self.c.dtype
+
+    def row_range(self, start: Value, count: Value) -> Product:
+        return self._replace(a=self.a.from_row(start), c=self.c.from_row(start), rows=count)
+
+    def column_range(self, start: Value, count: Value) -> Product:
+        return self._replace(b=self.b.from_column(start), c=self.c.from_column(start), columns=count)
+
+    def transposed_if(self, condition: Value) -> Product:
+        """The same work stated as C' = B' A'."""
+        return self._replace(
+            a=self.a.replaced_if(condition, self.b.transposed),
+            b=self.b.replaced_if(condition, self.a.transposed),
+            c=self.c.replaced_if(condition, self.c.transposed),
+            rows=condition.select(self.columns, self.rows),
+            columns=condition.select(self.rows, self.columns),
+        )
+
+    def deliver(self, row: Value, column: Value, total: Value) -> None:
+        """Write or add one element of C."""
+        target = self.c.at(row, column)
+        target[0] = self.adds.select(target[0] + total, total)
+
+    @contextlib.contextmanager
+    def depth_blocks(self, k: Builder, size: Value) -> Iterator[Product]:
+        """Loop over the depth. Each block sums from zero, so that a long sum does not stall."""
+        with k.loop(0, self.depth, size) as start:
+            a, b = self.a.from_column(start), self.b.from_row(start)
+            yield self._replace(a=a, b=b, depth=(self.depth - start).minimum(size), adds=start > 0)
+
+
+@contextlib.contextmanager
+def at_least_once(k: Builder, stop: Value, step: Operand = 1) -> Iterator[Value]:
+    """`k.loop(0, stop, step)` for a positive `stop`. With no path around the body it compiles faster."""
+    counter = k.local(stop.dtype, 0)
+    with k.repeat() as loop:
+        index = counter.value
+        yield index
+        counter.value = following = index + step
+        loop.leave_if(following >= stop)
