@@ -4,8 +4,38 @@ Each is within 4 ulp over the whole range and has C99's special cases. A lane's 
 the other lanes nor their number. Polynomials are minimax fits, with the constant term first.
 """
 
+from agog.backend.math.algebraic import fmod, hypot
+from agog.backend.math.arcs import acos, asin, atan, atan2
+from agog.backend.math.error_function import erf, erfc
 from agog.backend.math.exponential import exp, expm1
 from agog.backend.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
 from agog.backend.math.logarithm import log, log1p, log2, log10
+from agog.backend.math.power import pow
+from agog.backend.math.trigonometric import cos, sin, tan
 
-__all__ = ["acosh", "asinh", "atanh", "cosh", "exp", "expm1", "log", "log1p", "log2", "log10", "sinh", "tanh"]
+__all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
+    "exp",
+    "expm1",
+    "fmod",
+    "hypot",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "pow",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+]

@@ -1,0 +1,118 @@
+"""pow, as the exponential of y log x.
+
+The exponential multiplies the relative error of its argument by that argument, so both run at about twice
+the precision of the result: in float64 for float32, and in pairs for float64. The error before the last
+rounding is well under half an ulp, so a power that a float can hold comes out exact.
+"""
+
+from __future__ import annotations
+
+import math
+
+from agog.backend.builder import Value
+from agog.backend.math.exponential import EXP_LIMIT, LN2_PARTS, count_doublings, scale
+from agog.backend.math.floats import BIAS, FRACTION_BITS, clamp, decompose, nearest, polynomial, power_of_two
+from agog.backend.math.logarithm import with_log_limits
+from agog.backend.math.pairs import Pair
+from agog.ir.dtypes import f32, f64
+
+# For float32: 2 atanh(s) / (s ln 2) as a polynomial in s², for |s| <= (√2 - 1) / (√2 + 1)
+_LOG2 = (2.8853900817901947, 0.9617966732059554, 0.5770836109593239, 0.411671149941319, 0.34075937859673006)
+
+# For float32: (2^r - 1) / r for |r| <= 1/2
+_EXP2 = (
+    0.6931472028521325,
+    0.24022647913440912,
+    0.05550332476335942,
+    0.009618437390967424,
+    0.0013398872469127213,
+    0.0001535335010822997,
+)
+
+# For float64: (2 atanh(s) - 2s - 2s³/3) / s⁵ as a polynomial in s², for the same s
+_LOG = (
+    0.40000000000002267,
+    0.28571428570093604,
+    0.22222222521088195,
+    0.18181784257677816,
+    0.15386762677439428,
+    0.13256686853876828,
+    0.13197598013986878,
+)
+_TWO_THIRDS_PARTS = (2 / 3, 2.0**-53 / 3)
+
+# For float64: (e^r - 1 - r - r²/2) / r³ for |r| <= ln(2) / 2
+_EXP = (
+    0.1666666666666668,
+    0.04166666666666641,
+    0.008333333333318427,
+    0.0013888888889034088,
+    0.00019841269893610764,
+    2.480158702449384e-05,
+    2.755723716976612e-06,
+    2.75575265560795e-07,
+    2.511135007270194e-08,
+    2.0838520199764865e-09,
+)
+
+# An exponent so large that it takes every base but ±1 out of range.
+_HUGE = 2.0**64
+
+
+def pow(x: Value, y: Value) -> Value:
+    x, y = x.unify(y)
+    y = clamp(y, -_HUGE, _HUGE)
+    magnitude = (_pow_f32 if x.dtype is f32 else _pow_f64)(abs(x), y)
+    whole = _is_whole(abs(y))
+    odd = whole & ~_is_whole(abs(y) * 0.5)
+    result = odd.select(magnitude.copysign(x), magnitude)
+    result = (~whole & (x < 0.0) & (x > -math.inf)).select(math.nan, result)
+    return ((x == 1.0) | (y == 0.0)).select(1.0, result)
+
+
+def _is_whole(a: Value) -> Value:
+    shifter = 2.0 ** FRACTION_BITS[a.dtype]
+    return (a >= shifter) | (a + shifter - shifter == a)
+
+
+def _pow_f32(x: Value, y: Value) -> Value:
+    m, e = decompose(x)
+    m, e = m.astype(f64), with_log_limits(x, e).astype(f64)
+    s = (m - 1.0) / (m + 1.0)
+    exponent = clamp(s.muladd(polynomial(s * s, _LOG2), e) * y.astype(f64), -200.0, 200.0)
+    n, biased = nearest(exponent, 1, BIAS[f64])
+    return (polynomial(exponent - n, (1.0, *_EXP2)) * power_of_two(biased)).astype(f32)
+
+
+def _pow_f64(x: Value, y: Value) -> Value:
+    logarithm = _log_pair(x)
+    exponent = Pair(with_log_limits(x, logarithm.high), logarithm.low) * y
+    limit = EXP_LIMIT[f64]
+    low = (abs(exponent.high) < limit).select(exponent.low, 0.0)
+    return _exp_pair(Pair(clamp(exponent.high, -limit, limit), low))
+
+
+def _log_pair(x: Value) -> Pair:
+    """e ln 2 + 2 atanh(s) as in `log`, to about 64 bits."""
+    m, e = decompose(x)
+    f = m - 1.0
+    divisor = Pair.sum(f.constant(2.0), f)
+    quotient = f / divisor.high
+    s = Pair(quotient, quotient.muladd(-divisor.low, quotient.fma(-divisor.high, f)) / divisor.high)
+    square = s * s
+    series = Pair(*map(x.constant, _TWO_THIRDS_PARTS)) + square.high * polynomial(square.high, _LOG)
+    log_m = Pair(s.high * 2.0, s.low * 2.0) + s * square * series
+    high, low = LN2_PARTS[f64]
+    total = Pair(e * high, e * low) + log_m
+    return Pair.sum(total.high, total.low)
+
+
+def _exp_pair(x: Pair) -> Value:
+    n, doublings = count_doublings(x.high)
+    high, low = LN2_PARTS[f64]
+    # The first difference is exact. Should it be the smaller term, r is too small for its error to matter.
+    r = Pair.sum(n.muladd(-high, x.high), n.muladd(-low, x.low))
+    linear = Pair.sum(n.constant(1.0), r.high)
+    square = r.high * r.high
+    rest = (square * r.high).muladd(polynomial(r.high, _EXP), r.low.muladd(linear.high, linear.low))
+    return scale(linear.high + square.muladd(0.5, rest), doublings)
