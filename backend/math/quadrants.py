@@ -64,7 +64,7 @@ def _reduce_huge(k: Builder, angle: Pointer) -> Value:
     # x 2/π modulo 4, with two bits before the point and 126 after it.
     partial = integer * second
     low = partial + _multiply_high(integer, third)
-    high = integer * first + _multiply_high(integer, second) + (low < partial).astype(u64)
+    high: Value = integer * first + _multiply_high(integer, second) + (low < partial).astype(u64)
 
     # Read as signed, the bits after the point are the distance to the nearest n. Each piece converts exactly.
     top = ((high << 2).astype(i64) >> 11).astype(f64) * 2.0**-53
