@@ -129,5 +129,6 @@ def erfc(x: Value) -> Value:
     r = n.muladd(-low, a.fma(-a, n * -high))  # Rounding a² first would cost about a² ulp.
     t = a / (a + _KNEE[x.dtype])
     excess = t.muladd(polynomial(t - 0.5, _EXCESS[x.dtype]), 1.0)
-    tail = scale(exp_reduced(r) / a.muladd(math.sqrt(math.pi), excess), doublings)
+    divisor = a.fma(math.sqrt(math.pi), excess)  # A second rounding here could take the error past 4 ulp.
+    tail = scale(exp_reduced(r) / divisor, doublings)
     return (x < 0.0).select(2.0 - tail, tail)
