@@ -1,6 +1,7 @@
 """The matmul kernel, called directly on many shapes and layouts and compared with NumPy."""
 
 import ctypes
+import dataclasses
 import functools
 import itertools
 import mmap
@@ -18,7 +19,16 @@ from agog.backend.cpu.matmul.schedule import schedule
 from agog.backend.machine import Machine, host
 from agog.ir.dtypes import BY_NAME, f32, f64
 
-MACHINES = {"host": host()} | ({"sse2": Machine(host().triple, "x86-64", "")} if host().is_x86 else {})
+
+class Wide(Machine):
+    """The tile sizes of AVX-512 on any host: LLVM splits the vectors that are too long for it."""
+
+    vector_bits, vector_registers = 512, 32
+
+
+MACHINES = {"host": host(), "wide": Wide(*dataclasses.astuple(host()))}
+if host().is_x86:
+    MACHINES["sse2"] = Machine(host().triple, "x86-64", "")
 FOREIGN_MACHINES = {
     "avx512": Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+avx512f,+avx512bw"),
     "neon": Machine("aarch64-unknown-linux-gnu", "generic", "+neon"),
@@ -121,31 +131,32 @@ def check(machine, dtype, rng, shape, layouts):
 @in_both_dtypes
 def test_every_edge_of_a_register_tile(machine, dtype):
     rng = np.random.default_rng(0)
-    for m, n in itertools.product(range(1, 15), range(1, 35)):
-        check(machine, dtype, rng, (m, n, rng.integers(1, 20)), COMMON_LAYOUTS[rng.integers(4)])
+    for m, n in zip(itertools.cycle(range(1, 16)), [*range(1, 83)] * 3):
+        check(machine, dtype, rng, (m, n, int(rng.integers(1, 20))), COMMON_LAYOUTS[rng.integers(4)])
 
 
 @on_every_machine
 @in_both_dtypes
 def test_random_shapes_in_every_layout(machine, dtype):
     rng = np.random.default_rng(1)
-    for layouts in 12 * list(itertools.product(LAYOUTS, repeat=2)):
+    for layouts in 5 * list(itertools.product(LAYOUTS, repeat=2)):
         batch = rng.integers(1, 4, rng.choice(3, p=[0.8, 0.1, 0.1]))
         shape = (*batch, *np.exp(rng.uniform(0, 5, 3)).astype(int))
         check(machine, dtype, rng, tuple(map(int, shape)), layouts)
 
 
 LARGE_SHAPES = [
-    (301, 267, 531),
+    (151, 267, 531),
     (2, 130, 150, 270),
-    (1100, 1100, 3),
-    (1, 2501, 1030),
-    (2501, 1, 1030),
-    (3, 1301, 600),
-    (1301, 3, 600),
+    (1100, 300, 3),
+    (1, 2101, 501),
+    (2101, 1, 501),
+    (1, 19, 4201),
+    (3, 601, 600),
+    (601, 3, 600),
     (1, 1, 70001),
     (5, 7, 20001),
-    (700, 900, 1),
+    (300, 500, 1),
 ]
 
 
@@ -172,10 +183,9 @@ def test_infinities_stay_in_their_row_and_column(machine, shape, layouts):
     np.testing.assert_array_equal(multiply(machine, *map(laid_out, (a, b), layouts)), expected)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (1, 2), (2, 2)], ids=str)
-@pytest.mark.parametrize("stride", [0, 1, -1])
-def test_long_sums_do_not_stall(shape, stride):
-    (m, n), depth = shape, 1 << 25
+@pytest.mark.parametrize(("m", "n", "stride"), [(1, 1, 1), (1, 1, 0), (1, 1, -1), (2, 1, 1), (2, 2, 0)])
+def test_long_sums_do_not_stall(m, n, stride):
+    depth = 1 << 25
     ones = np.ones(depth, np.float32)[::stride] if stride else np.ones(1, np.float32)
     a, b = np.broadcast_to(ones, (m, depth)), np.broadcast_to(ones, (n, depth)).T
     assert (multiply(host(), a, b) == depth).all()

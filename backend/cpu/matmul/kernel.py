@@ -6,9 +6,9 @@ from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu import tiles
 from agog.backend.cpu.matmul.blocked import blocked
 from agog.backend.cpu.matmul.outline import outlined
-from agog.backend.cpu.matmul.product import Matrix, Product, at_least_once
+from agog.backend.cpu.matmul.product import Matrix, Product
 from agog.backend.cpu.matmul.recipe import Recipe, Strategy
-from agog.backend.cpu.matmul.register_tiles import cover
+from agog.backend.cpu.matmul.register_tiles import cover, cover_with_scalars
 from agog.backend.cpu.matmul.thin import axpys, dots
 from agog.backend.machine import Machine
 from agog.ir.dtypes import DType, boolean, i64
@@ -24,7 +24,7 @@ def matmul(name: str, machine: Machine, dtype: DType) -> Routine:
         with frame.tiles() as tile:
             product, strategy = _product(k, frame, tile, dtype), _extra(frame.extras, "strategy")
             with k.when(strategy == Strategy.SCALAR):
-                _scalar(k, product)
+                cover_with_scalars(k, product)
             with k.when(strategy == Strategy.DIRECT):
                 cover(k, product)
             with k.when(strategy >= Strategy.BLOCKED):
@@ -48,16 +48,6 @@ def _product(k: Builder, frame: tiles.Frame, tile: tiles.Tile, dtype: DType) -> 
         _extra(frame.extras, "depth"),
         adds=k.constant(boolean, False),
     )
-
-
-def _scalar(k: Builder, product: Product) -> None:
-    with at_least_once(k, product.rows) as row, at_least_once(k, product.columns) as column:
-        total = k.local(product.dtype, 0)
-        with at_least_once(k, product.depth) as step:
-            total.value = (
-                product.a.at(row, step).load().muladd(product.b.at(step, column).load(), total.value)
-            )
-        product.c.at(row, column).store(0, total.value)
 
 
 @outlined

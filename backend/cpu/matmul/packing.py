@@ -11,6 +11,7 @@ from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import Matrix, at_least_once
 from agog.backend.cpu.matmul.recipe import panel_width
 
+_AHEAD = 8  # How many runs ahead to prefetch: the hardware does not follow long strides.
 _SEGMENT_BITS = 128  # Shuffles are cheap within a segment of a vector, and dear between segments.
 
 
@@ -48,11 +49,12 @@ def _top_of(k: Builder, target: Matrix, column: Value) -> Pointer:
 
 def _copy(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
     lanes, width = k.lanes(source.dtype), panel_width(k.machine, source.dtype)
-    whole = columns & -width
+    whole, ahead = columns & -width, _AHEAD * source.row_stride
     with at_least_once(k, rows) as row:
         source_row, target_row = source.row(row), target.from_row(row)
         with k.loop(0, whole, width) as column:
             start, panel = source_row + column, target_row.column(column)
+            (start + ahead).prefetch()
             for offset in range(0, width, lanes):
                 panel.store(offset, start.load(offset, lanes))
         with k.loop(whole, columns, lanes) as column:
@@ -71,11 +73,14 @@ def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns:
     """Read contiguous columns, a segment from each of several, and write rows."""
     lanes, side = min(k.lanes(source.dtype), 8), _SEGMENT_BITS // source.dtype.bits
     last_column, last_top = columns - 1, rows - side
+    ahead = _AHEAD * source.column_stride
     with at_least_once(k, columns, lanes) as left:
         starts = [source.column((left + lane).minimum(last_column)) for lane in range(lanes)]
         strip = target._replace(data=_top_of(k, target, left))
         with at_least_once(k, rows, side) as row:
             top = row.minimum(last_top)
+            for start in starts:
+                (start + (top + ahead)).prefetch()
             segments = [start.load(top, side) for start in starts]
             vectors = _transpose_segments([_join(segments[first::side]) for first in range(side)])
             corner = strip.row(top)

@@ -18,7 +18,7 @@ PACKED_A_ROWS = 8 * TALL  # whole tiles, and whole cache lines of a transposed A
 class Strategy(enum.IntEnum):
     """How a task computes its part of C. The last two are for an A of very few rows."""
 
-    SCALAR = 0  # three plain loops, when there is too little work to repay any set-up
+    SCALAR = 0  # no vectors, when there is too little work to fill them
     DIRECT = 1  # register tiles on the operands as they lie
     BLOCKED = 2  # register tiles on blocks that fit the caches
     DOTS = 3  # dot products with the columns of B
@@ -41,5 +41,5 @@ def tile_vectors(machine: Machine) -> int:
 
 
 def panel_width(machine: Machine, dtype: DType) -> int:
-    """The columns across the widest tile."""
+    """The columns across the widest tile: a power of two."""
     return tile_vectors(machine) * machine.lanes(dtype)

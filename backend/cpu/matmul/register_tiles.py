@@ -9,7 +9,10 @@ repeat the last row, and the last vector of a row moves back to end at the last 
 
 from __future__ import annotations
 
-from agog.backend.builder import Builder, Local, Pointer, Value
+import contextlib
+from collections.abc import Iterator
+
+from agog.backend.builder import Builder, Local, Operand, Pointer, Value
 from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import Product, at_least_once
 from agog.backend.cpu.matmul.recipe import SHORT, TALL, panel_width, tile_vectors
@@ -31,43 +34,55 @@ def cover(k: Builder, product: Product) -> None:
 def _cover_rows(k: Builder, product: Product, vectors: int) -> None:
     """Tall tiles, then as few short ones as make up the rows, rounded up to an even number."""
     even = (product.rows + 1) & -2
-    tall = (even - even % 3 * SHORT).maximum(0).minimum(product.rows)
+    short_tiles = even % 3  # Taking away four rows lowers this remainder by one.
+    tall = (even - short_tiles * SHORT).maximum(0).minimum(product.rows)
     with k.when(tall > 0):
         _tiles(k, product._replace(rows=tall), height=TALL, vectors=vectors)
     with k.when(tall < product.rows):
         _tiles(k, product.row_range(tall, product.rows - tall), height=SHORT, vectors=vectors)
 
 
+def cover_with_scalars(k: Builder, product: Product) -> None:
+    """Cover C with short tiles of one column. They need no set-up, and B may have any strides."""
+    with _bands(k, product, SHORT) as (a_rows, c_rows), at_least_once(k, product.columns) as column:
+        sums = _sums(k, product, a_rows, product.b.column(column), [0], lanes=1)
+        for total, c_row in zip(sums, c_rows, strict=True):
+            c_row[column] = total.value
+
+
 @outlined
 def _tiles(k: Builder, product: Product, *, height: int, vectors: int) -> None:
-    """Tiles of one size, row by row, so that A's rows stay in the first-level cache."""
-    lanes, last_row = k.lanes(product.dtype), product.rows - 1
-    with at_least_once(k, product.rows, height) as top:
-        rows = [top, *((top + row).minimum(last_row) for row in range(1, height))]
-        a_rows = [product.a.row(row) for row in rows]
+    """Tiles of one size, a band at a time, so that its rows of A stay in the first-level cache."""
+    with _bands(k, product, height) as (a_rows, c_rows):
         if vectors == 1:
-            _narrow_tile(k, product.row_range(top, (product.rows - top).minimum(height)), a_rows)
+            _narrow_tile(k, product, a_rows, c_rows)
         else:
-            c_rows = [product.c.row(row) for row in rows]
-            with at_least_once(k, product.columns, vectors * lanes) as left:
+            with at_least_once(k, product.columns, vectors * k.lanes(product.dtype)) as left:
                 _wide_tile(k, product, a_rows, c_rows, left, vectors)
+
+
+@contextlib.contextmanager
+def _bands(k: Builder, product: Product, height: int) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+    """Loop over the rows of A and C, `height` at a time."""
+    with at_least_once(k, product.rows, height) as top:
+        last = product.rows - 1 - top
+        rows = [last.minimum(row) for row in range(1, height)]
+        a, c = product.a.from_row(top), product.c.from_row(top)
+        yield [a.data, *map(a.row, rows)], [c.data, *map(c.row, rows)]
 
 
 def _wide_tile(
     k: Builder, product: Product, a_rows: list[Pointer], c_rows: list[Pointer], left: Value, vectors: int
 ) -> None:
+    """A tile of several vectors, from column `left`."""
     lanes = k.lanes(product.dtype)
     last = (product.columns - left).minimum(vectors * lanes) - lanes
-    offsets: list[Value | int] = [*range(0, (vectors - 1) * lanes, lanes), last]
+    offsets: list[Operand] = [*range(0, (vectors - 1) * lanes, lanes), last]
     columns = [left + offset for offset in offsets]
     targets = [c_row + column for c_row in c_rows for column in columns]
-    if len(a_rows) == TALL and vectors == tile_vectors(k.machine):
-        for target in targets[vectors - 1 :: vectors]:
-            target.prefetch()
-        ahead = TALL * product.a.row_stride + left
-        for a_row in a_rows:
-            (a_row + ahead).prefetch()
-    sums = _sums(k, product, a_rows, product.b.column(left), offsets)
+    for target in targets[vectors - 1 :: vectors]:  # C arrives while the sums are made.
+        target.prefetch()
+    sums = _sums(k, product, a_rows, product.b.column(left), offsets, lanes)
     with k.when(product.adds):  # Targets may overlap, so all are read before any is written.
         for total, target in zip(sums, targets, strict=True):
             total.value += target.load(0, lanes)
@@ -75,27 +90,34 @@ def _wide_tile(
         target.store(0, total.value)
 
 
-def _narrow_tile(k: Builder, product: Product, a_rows: list[Pointer]) -> None:
+def _narrow_tile(k: Builder, product: Product, a_rows: list[Pointer], c_rows: list[Pointer]) -> None:
     """A tile of at most one vector. A machine without masks reads all of it, so B must be padded."""
     lanes, count = k.lanes(product.dtype), product.columns
-    sums = _sums(
-        k, product, a_rows, product.b.data, [0], count if k.machine.can_mask(product.dtype) else None
-    )
-    staging = k.array(product.dtype, len(sums) * lanes)
-    for row, total in enumerate(sums):
-        staging.store(row * lanes, total.value)
-    with at_least_once(k, product.rows) as index:
-        target, result = (
-            product.c.row(index),
-            k.local(product.dtype, staging.load(index * lanes, lanes), lanes),
-        )
-        with k.when(product.adds):
-            result.value += target.load(0, lanes, count)
-        with k.branch(count == lanes) as (whole, partial):  # Some processors are slow at masked stores.
-            with whole:
-                target.store(0, result.value)
-            with partial:
-                target.store(0, result.value, count)
+    mask = count if k.machine.can_mask(product.dtype) else None
+    sums = _sums(k, product, a_rows, product.b.data, [0], lanes, mask)
+    with k.when(product.adds):
+        for total, c_row in zip(sums, c_rows, strict=True):
+            total.value += c_row.load(0, lanes, count)
+    with k.branch(count == lanes) as (whole, partial):
+        with whole:
+            for total, c_row in zip(sums, c_rows, strict=True):
+                c_row.store(0, total.value)
+        with partial:
+            _store_partly(k, c_rows, [total.value for total in sums], count)
+
+
+def _store_partly(k: Builder, targets: list[Pointer], vectors: list[Value], count: Value) -> None:
+    """Store `count` lanes of each vector. Before AVX-512, masked stores can be slower than a loop."""
+    if k.machine.has("avx512f"):
+        for target, vector in zip(targets, vectors, strict=True):
+            target.store(0, vector, count)
+        return
+    stages = [k.array(vector.dtype, vector.lanes) for vector in vectors]
+    for stage, vector in zip(stages, vectors, strict=True):
+        stage.store(0, vector)
+    with at_least_once(k, count) as lane:
+        for target, stage in zip(targets, stages, strict=True):
+            target[lane] = stage[lane]
 
 
 def _sums(
@@ -103,12 +125,12 @@ def _sums(
     product: Product,
     a_rows: list[Pointer],
     panel: Pointer,
-    offsets: list[Value | int],
+    offsets: list[Operand],
+    lanes: int,
     count: Value | None = None,
 ) -> list[Local]:
     """For each row of A in turn, its product with the vector of columns at each offset in a panel."""
-    dtype, lanes = product.dtype, k.lanes(product.dtype)
-    sums = [[k.local(dtype, 0, lanes) for _ in offsets] for _ in a_rows]
+    sums = [[k.local(product.dtype, 0, lanes) for _ in offsets] for _ in a_rows]
     with at_least_once(k, product.depth) as step:
         a_column, b_row = step * product.a.column_stride, panel + step * product.b.row_stride
         b_vectors = [b_row.load(offset, lanes, count) for offset in offsets]

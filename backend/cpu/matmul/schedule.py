@@ -10,16 +10,19 @@ from agog.backend.cpu.matmul.recipe import PACKED_B_BYTES, SHORT, TALL, Recipe, 
 from agog.backend.machine import Machine
 from agog.ir.dtypes import DType
 
-# Work is counted in multiply-adds.
-_SCALAR_WORK = 32
-_TASK_WORK = 1 << 19  # a few microseconds, against which claiming a task is cheap
-_ENOUGH_TASKS = 32
+_SCALAR_STEPS = 24  # beyond this, setting up vectors pays
 
-_TILE_DEPTH = 256  # a tile's rows of A and its panel of B share the first-level cache
-_THIN_DEPTH = 4096
-_THIN_COLUMNS = 4096
-_STREAMED_DEPTH = 16  # as many rows of B as a hardware prefetcher follows at once
+_TILE_DEPTH = 512  # a tile's rows of A stay in the first-level cache
+_THIN_DEPTH = 4096  # so does the row of A that a thin strategy reuses
+_STREAMED_DEPTH = 16  # as many rows as a hardware prefetcher follows at once
+_NEAR_BYTES = 512  # rows further apart than this compete for cache sets and pages
 _L1_BYTES = 32 << 10
+_RUN_BYTES = 4096  # memory is read at full speed only in runs about this long
+
+_SHARED_WORK = 1 << 20  # multiply-adds; less is not worth waking a thread for
+_TASK_WORK = 1 << 18  # several microseconds, against which claiming a task is cheap
+_ENOUGH_TASKS = 16
+_MOST_ROWS = 1024  # packing B costs nothing by now, so huge products may as well have more tasks
 
 
 class _Problem(NamedTuple):
@@ -39,6 +42,14 @@ class _Problem(NamedTuple):
         return _Problem(n, m, depth, *reversed(strides))
 
 
+class _Choice(NamedTuple):
+    """A recipe, and the size of a task's tile."""
+
+    recipe: Recipe
+    rows: int
+    columns: int
+
+
 def schedule(
     machine: Machine,
     dtype: DType,
@@ -52,18 +63,11 @@ def schedule(
 ) -> tuple[Grid, list[int]]:
     """The grid over C, and the kernel's params.
 
-    After the batch axes, `a` walks rows and depth, `b` depth and columns, and `c` rows and contiguous columns.
+    After the batch axes, `a` walks rows and depth, `b` depth and columns, and `c` rows and columns.
     """
     axes = zip((m, depth, depth, n), a.strides[-2:] + b.strides[-2:], strict=True)
     problem = _Problem(m, n, depth, *(stride if size > 1 else 1 for size, stride in axes))
-    if m * n * depth <= _SCALAR_WORK:
-        recipe, rows, columns = Recipe(Strategy.SCALAR, depth), m, n
-    elif m <= n and (thin := _thin_recipe(machine, dtype, problem)):
-        recipe, rows, columns = thin, m, _thin_columns(problem, thin)
-    elif n <= m and (thin := _thin_recipe(machine, dtype, problem.transposed)):
-        recipe, rows, columns = thin._replace(transpose=True), _thin_columns(problem.transposed, thin), n
-    else:
-        recipe, rows, columns = _tiled(machine, dtype, problem, math.prod(batch))
+    recipe, rows, columns = _choose(machine, dtype, problem, _tasks(problem, math.prod(batch)))
     grid = Grid((*batch, m, n), rows, columns)
     a_walk = Walk(a.slot, a.offset, (*a.strides[:-2], problem.a_row_stride, 0))
     b_walk = Walk(b.slot, b.offset, (*b.strides[:-2], 0, problem.b_column_stride))
@@ -71,54 +75,92 @@ def schedule(
     return grid, grid.params([a_walk, b_walk, c], extras)
 
 
-def _thin_recipe(machine: Machine, dtype: DType, p: _Problem) -> Recipe | None:
-    """A recipe for an A with too few rows to fill a register tile, if one suits the layout."""
-    lanes = machine.lanes(dtype)
-    depth_block = min(p.depth, _THIN_DEPTH)
-    if p.m == 1 and p.b_column_stride == 1 and p.n >= 2 * lanes and p.depth > 1:
-        return Recipe(Strategy.AXPYS, depth_block)
+def _tasks(p: _Problem, batch_size: int) -> int:
+    """How many tasks to aim for. Small tasks reuse less, so their number grows more slowly than the work."""
+    if p.m * p.n * p.depth < _SHARED_WORK:
+        return 1
+    work = max(p.m, TALL) * max(p.n, TALL) * p.depth  # An element costs a load, however little it is used.
+    return max(1, min(math.isqrt(work // _TASK_WORK), _parts(_ENOUGH_TASKS, batch_size)))
+
+
+def _choose(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
+    if _parts(p.m, SHORT) * p.n * p.depth <= _SCALAR_STEPS:
+        return _Choice(Recipe(Strategy.SCALAR, p.depth), p.m, p.n)
+    if p.m <= p.n and (thin := _thin(machine, dtype, p, tasks)):
+        return thin
+    if p.n < p.m and (thin := _thin(machine, dtype, p.transposed, tasks)):
+        return _Choice(thin.recipe._replace(transpose=True), thin.columns, thin.rows)
+    if p.n == 1 and p.depth < 2 * machine.lanes(dtype):
+        return _Choice(Recipe(Strategy.SCALAR, p.depth), _parts(p.m, tasks), 1)
+    return _tiled(machine, dtype, p, tasks)
+
+
+def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | None:
+    """A strategy for an A with too few rows to fill a register tile, if one suits the layout."""
+    lanes, depth_block, run = machine.lanes(dtype), min(p.depth, _THIN_DEPTH), _RUN_BYTES // dtype.itemsize
+    if p.m == 1 and p.b_column_stride == 1 and p.n >= 2 * lanes:
+        # Cutting the rows of B shortens its runs, but a second thread gains more than that loses.
+        pieces = min(tasks, max(p.n // run & -2, 2 if 2 * p.n > run else 1))
+        columns = min(_parts(p.n, pieces), 4 * run)
+        return _Choice(Recipe(Strategy.AXPYS, depth_block), 1, _even_block(p.n, columns, lanes))
     if p.m <= SHORT and p.depth >= 2 * lanes * p.m and (p.b_depth_stride == 1 or p.n == 1):
-        return Recipe(Strategy.DOTS, depth_block, pack_a=p.a_depth_stride != 1, pack_b=p.b_depth_stride != 1)
+        recipe = Recipe(Strategy.DOTS, depth_block, p.a_depth_stride != 1, p.b_depth_stride != 1)
+        return _Choice(recipe, p.m, _even_block(p.n, _parts(p.n, tasks), lanes))
     return None
 
 
-def _thin_columns(p: _Problem, recipe: Recipe) -> int:
-    """The columns of a task. Each element of B is used so little that loading it is most of the work."""
-    tasks = min(p.n * p.depth * SHORT // _TASK_WORK, _ENOUGH_TASKS)
-    if recipe.strategy is Strategy.AXPYS:
-        return _even_block(p.n, min(max(p.n // max(tasks, 1), 512), _THIN_COLUMNS), 16)
-    return _even_block(p.n, max(p.n // max(tasks, 1), 1), 4)
+def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
+    """Register tiles. A scattered operand is packed if enough tiles read it to repay the copy, and is
+    otherwise streamed, a few steps of depth at a time."""
+    width, run = panel_width(machine, dtype), _RUN_BYTES // dtype.itemsize
+    a_reads, b_reads = _parts(p.n, width), _parts(p.m, TALL)
+    a_is_scattered = _is_scattered(p.a_depth_stride * dtype.itemsize, p.depth, a_reads)
+    b_is_scattered = _is_scattered(p.b_depth_stride * dtype.itemsize, p.depth, b_reads)
+    needs_padding = 0 < p.n % width < machine.lanes(dtype) and not machine.can_mask(dtype)
+    pack_a = a_is_scattered and a_reads > 2
+    pack_b = (b_is_scattered and b_reads > 2) or p.b_column_stride != 1 or needs_padding
+    stream_a, stream_b = a_is_scattered and not pack_a, b_is_scattered and not pack_b
+
+    if stream_a or stream_b:
+        depth_block = min(p.depth, _STREAMED_DEPTH)
+    else:  # A transposed A is dear to read, and is read once for each block of B: make those wider.
+        depth_block = _even_block(p.depth, _TILE_DEPTH if p.a_depth_stride == 1 else _TILE_DEPTH // 2, 16)
+    strategy = Strategy.BLOCKED if pack_a or pack_b or depth_block < p.depth else Strategy.DIRECT
+    largest = _Choice(
+        Recipe(strategy, depth_block, pack_a, pack_b),
+        _even_block(p.m, _MOST_ROWS, TALL),
+        _even_block(p.n, PACKED_B_BYTES // dtype.itemsize // depth_block, width),
+    )
+    return _divide(p, largest, tasks, width, run if stream_a else 4 * TALL, run if stream_b else 2 * width)
 
 
-def _tiled(machine: Machine, dtype: DType, p: _Problem, batch_size: int) -> tuple[Recipe, int, int]:
-    """A recipe that uses register tiles, and the rows and columns of a task."""
-    lanes, width = machine.lanes(dtype), panel_width(machine, dtype)
-    depth_block = _even_block(p.depth, _TILE_DEPTH, 16)
-    b_is_near = depth_block * abs(p.b_depth_stride) * dtype.itemsize <= _L1_BYTES
-    a_is_near = depth_block * abs(p.a_depth_stride) * dtype.itemsize <= _L1_BYTES
-    needs_padding = 0 < p.n % width < lanes and not machine.can_mask(dtype)
-    pack_b = p.b_column_stride != 1 or needs_padding or (not b_is_near and p.m > 2 * TALL)
-    pack_a = not a_is_near and p.n > 2 * width
-    if not (pack_b or b_is_near) and p.depth * p.n * dtype.itemsize > PACKED_B_BYTES:
-        depth_block = min(depth_block, _STREAMED_DEPTH)
-    elif not (pack_a or a_is_near) and p.depth * p.m * dtype.itemsize > PACKED_B_BYTES:
-        depth_block = min(depth_block, _STREAMED_DEPTH)
+def _is_scattered(step_bytes: int, depth: int, reads: int) -> bool:
+    """Whether an operand's steps in depth lie too far apart for the cache that so many reads need."""
+    cache = _L1_BYTES if reads > 8 else PACKED_B_BYTES
+    return abs(step_bytes) > max(_NEAR_BYTES, cache // depth) and depth > _STREAMED_DEPTH
 
-    most_columns = PACKED_B_BYTES // dtype.itemsize // depth_block
-    rows, columns = p.m, _even_block(p.n, most_columns, width)
-    tasks = min(p.m * p.n * p.depth // _TASK_WORK, -(-_ENOUGH_TASKS // batch_size))
-    while -(-p.m // rows) * -(-p.n // columns) * 2 <= tasks:
-        if rows >= columns * (1 if pack_a else 2) or columns < 4 * width:
-            if rows < 8 * TALL:
-                break
-            rows = _even_block(p.m, -(-rows // 2), TALL)
+
+def _divide(
+    p: _Problem, choice: _Choice, tasks: int, width: int, least_rows: int, least_columns: int
+) -> _Choice:
+    """Halve the tile until there are enough. Each task packs its own B, which favours tall tiles."""
+    recipe, rows, columns = choice
+    aspect = 1 if recipe.pack_a else 2
+    while 2 * _parts(p.m, rows) * _parts(p.n, columns) <= tasks:
+        can_cut_rows, can_cut_columns = rows >= 2 * least_rows, columns >= 2 * least_columns
+        if can_cut_rows and (rows >= aspect * columns or not can_cut_columns):
+            rows = _even_block(p.m, _parts(rows, 2), TALL)
+        elif can_cut_columns:
+            columns = _even_block(p.n, _parts(columns, 2), width)
         else:
-            columns = _even_block(p.n, -(-columns // 2), width)
-    direct = depth_block == p.depth and not (pack_a or pack_b)
-    return Recipe(Strategy.DIRECT if direct else Strategy.BLOCKED, depth_block, pack_a, pack_b), rows, columns
+            break
+    return _Choice(recipe, rows, columns)
+
+
+def _parts(size: int, block: int) -> int:
+    return -(-size // block)
 
 
 def _even_block(size: int, limit: int, multiple: int) -> int:
     """The block that cuts `size` into equal parts of at most `limit`, rounded up to a `multiple`."""
-    parts = -(-size // limit)
-    return min(size, -(-size // (parts * multiple)) * multiple)
+    return min(size, _parts(size, _parts(size, limit) * multiple) * multiple)

@@ -50,12 +50,12 @@ def _dot_columns(k: Builder, block: Product, row: Value, left: Value, columns: i
 @outlined
 def axpys(k: Builder, block: Product, scratch: Pointer) -> None:
     """Sum B's rows, which must be contiguous, weighted by the one row of A."""
-    lanes, grouped = k.lanes(block.dtype), block.depth & -_AXPYS_AT_ONCE
+    lanes, share = k.lanes(block.dtype), block.depth // _AXPYS_AT_ONCE
     with at_least_once(k, block.columns, lanes) as column:
         scratch.store(column, k.constant(block.dtype, 0, lanes))
-    with k.loop(0, grouped, _AXPYS_AT_ONCE) as top:
-        _add_rows(k, block, scratch, [top + row for row in range(_AXPYS_AT_ONCE)])
-    with k.loop(grouped, block.depth) as top:
+    with k.loop(0, share) as top:  # Rows taken from equal shares make a few long streams through memory.
+        _add_rows(k, block, scratch, [top + stream * share for stream in range(_AXPYS_AT_ONCE)])
+    with k.loop(share * _AXPYS_AT_ONCE, block.depth) as top:
         _add_rows(k, block, scratch, [top])
     copied = ((block.c.column_stride == 1) & ~block.adds).select(block.columns & -lanes, 0)
     with k.loop(0, copied, lanes) as column:
