@@ -11,7 +11,7 @@ from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import Matrix, at_least_once
 from agog.backend.cpu.matmul.recipe import panel_width
 
-_AHEAD = 8  # How many runs ahead to prefetch: the hardware does not follow long strides.
+_AHEAD = 8  # The hardware does not follow long strides, so a copy prefetches this many rows ahead.
 _SEGMENT_BITS = 128  # Shuffles are cheap within a segment of a vector, and dear between segments.
 
 
@@ -73,14 +73,11 @@ def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns:
     """Read contiguous columns, a segment from each of several, and write rows."""
     lanes, side = min(k.lanes(source.dtype), 8), _SEGMENT_BITS // source.dtype.bits
     last_column, last_top = columns - 1, rows - side
-    ahead = _AHEAD * source.column_stride
     with at_least_once(k, columns, lanes) as left:
         starts = [source.column((left + lane).minimum(last_column)) for lane in range(lanes)]
         strip = target._replace(data=_top_of(k, target, left))
         with at_least_once(k, rows, side) as row:
             top = row.minimum(last_top)
-            for start in starts:
-                (start + (top + ahead)).prefetch()
             segments = [start.load(top, side) for start in starts]
             vectors = _transpose_segments([_join(segments[first::side]) for first in range(side)])
             corner = strip.row(top)

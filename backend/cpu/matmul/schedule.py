@@ -80,7 +80,8 @@ def _tasks(p: _Problem, batch_size: int) -> int:
     if p.m * p.n * p.depth < _SHARED_WORK:
         return 1
     work = max(p.m, TALL) * max(p.n, TALL) * p.depth  # An element costs a load, however little it is used.
-    return max(1, min(math.isqrt(work // _TASK_WORK), _parts(_ENOUGH_TASKS, batch_size)))
+    tasks = min(math.isqrt(work // _TASK_WORK), _parts(_ENOUGH_TASKS, batch_size))
+    return 1 << tasks.bit_length() - 1  # A power of two shares out evenly among the usual thread counts.
 
 
 def _choose(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
