@@ -1,0 +1,67 @@
+"""The CPU as a target. Scheduling imports no builder, so a plan of cached kernels never pays for one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from agog.backend import jit
+from agog.backend.cpu.code import LoopCode, MatmulCode, SortCode
+from agog.backend.cpu.grid import Grid, Walk
+from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
+from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
+from agog.backend.machine import Machine
+from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch
+from agog.ir import Operation, buffer
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    machine: Machine
+
+    @property
+    def identity(self) -> str:
+        return f"{self.machine} {jit.VERSION}"
+
+    def schedule(self, op: Operation, bindings: Bindings) -> Launch:
+        if op.primitive is buffer.launch:
+            return schedule_nest(op, bindings)
+        walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands[:3]]
+        first = op.operands[0].type
+        if op.primitive is buffer.argsort:
+            grid = Grid((1, *first.shape), 1, max(1, first.shape[-1]))
+            params = grid.params([walk._replace(strides=(0, *walk.strides)) for walk in walks])
+            return Launch([Call(SortCode(first.dtype), params)], grid.tasks, 50.0 * first.size)
+
+        *batch, rows, depth = first.shape
+        columns = op.operands[2].shape[-1]
+        grid, params = schedule_matmul(self.machine, first.dtype, tuple(batch), rows, columns, depth, *walks)
+        calls = [Call(MatmulCode(first.dtype), params)]
+        traffic = math.prod(batch) * (rows + columns) * depth
+        nanoseconds = first.dtype.itemsize * (0.006 * first.size * columns + 0.02 * traffic)
+        if "nest" in op.attrs:
+            epilogue, more = schedule_epilogue(op, bindings, grid)
+            calls, nanoseconds = [*calls, epilogue], nanoseconds + more
+        return Launch(calls, grid.tasks, nanoseconds, needs_scratch=True)
+
+    def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
+        from agog.backend.builder import Module
+        from agog.backend.cpu.loops import loops
+        from agog.backend.cpu.matmul.kernel import matmul
+        from agog.backend.cpu.sort import argsort
+
+        match code:
+            case LoopCode():
+                return str(Module(self.machine, loops(name, code)))
+            case MatmulCode():
+                return str(Module(self.machine, matmul(name, self.machine, code.dtype)))
+            case SortCode():
+                return str(Module(self.machine, argsort(name, code.dtype)))
+        raise TypeError(f"{code!r} is not a CPU kernel")
+
+    def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str:
+        return jit.assembly(self.llvm(code, name), self.machine)
+
+    def compile(self, code: Hashable) -> bytes:
+        return jit.compile_object(self.llvm(code), self.machine)

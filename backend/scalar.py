@@ -1,0 +1,143 @@
+"""What each elementwise primitive does to one element, or to one vector of them, on any target."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from agog.backend import math
+from agog.backend.builder import Value
+from agog.ir import ops
+from agog.ir.dtypes import DType, u32, u64
+from agog.ir.primitive import Primitive
+
+
+def _sign(x: Value) -> Value:
+    if x.dtype.is_float:
+        return (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x)))
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+
+
+def _extreme(plain: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda x, y: (x != x).select(x, plain(x, y)) if x.dtype.is_float else plain(x, y)
+
+
+def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """Python's `divmod`. An integer divided by zero gives (0, 0)."""
+    if x.dtype.is_float:
+        rest = math.fmod(x, y)
+        quotient = (x - rest) / y
+    else:
+        negates = y == -1 if x.dtype.kind == "i" else y != y
+        divisor = ((y == 0) | negates).select(1, y)  # The hardware traps on 0, and on INT_MIN / -1.
+        quotient, rest = (y == 0).select(0, negates.select(-x, x // divisor)), x % divisor
+    overshot = (rest != 0) & ((rest < 0) ^ (y < 0))
+    quotient, rest = overshot.select(quotient - 1, quotient), overshot.select(rest + y, rest)
+    if not x.dtype.is_float:
+        return quotient, rest
+    whole = quotient.floor()  # The quotient is whole but for rounding.
+    whole = (quotient - whole > 0.5).select(whole + 1, whole)
+    whole = (quotient == 0).select(whole.copysign(x / y), whole)
+    return (y == 0).select(x / y, whole), (rest == 0).select(rest.copysign(y), rest)
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.dtype.is_float:
+        return math.pow(x, y)
+    k, (x, y) = x.k, x.unify(y)
+    result, square = k.local(x.dtype, 1, x.lanes), k.local(x.dtype, x, x.lanes)
+    bits = k.local(x.dtype, (y < 0).select(y & 1, y), x.lanes)
+    with k.repeat() as loop:
+        loop.leave_if(~(bits.value != 0).any())
+        result.value = (bits.value & 1 != 0).select(result.value * square.value, result.value)
+        square.value *= square.value
+        bits.value >>= 1
+    return ((y < 0) & (abs(x) != 1)).select(0, result.value)
+
+
+def _shifts_out(x: Value, by: Value) -> Value:
+    return by.as_bits("uint") >= x.dtype.bits
+
+
+def _shift_right(x: Value, by: Value) -> Value:
+    if x.dtype.kind == "i":
+        return x >> _shifts_out(x, by).select(x.dtype.bits - 1, by)
+    return _shifts_out(x, by).select(0, x >> by)
+
+
+def _convert(x: Value, *, dtype: DType) -> Value:
+    if not (x.dtype.is_float and dtype.is_integer):
+        return x.astype(dtype)
+    low, high = dtype.limits
+    inside = ((x > low) & (x < high + 1)).select(x, 0).astype(dtype)
+    return (x >= high + 1).select(high, (x <= low).select(low, inside))
+
+
+def _threefry(key: Value, counter: Value) -> Value:
+    k0, k1, x0, x1 = ((word >> shift).astype(u32) for word in (key, counter) for shift in (0, 32))
+    keys = k0, k1, k0 ^ k1 ^ ops.THREEFRY_PARITY
+    x0, x1 = x0 + k0, x1 + k1
+    for group in range(1, 6):
+        for rotation in ops.THREEFRY_ROTATIONS[(group - 1) % 2]:
+            x0 += x1
+            x1 = (x1 << rotation | x1 >> 32 - rotation) ^ x0
+        x0, x1 = x0 + keys[group % 3], x1 + (keys[(group + 1) % 3] + group)
+    return x1.astype(u64) << 32 | x0.astype(u64)
+
+
+RULES: dict[Primitive, Callable[..., Value]] = {
+    ops.copy: lambda x: x,
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.divide: operator.truediv,
+    ops.floor_divide: lambda x, y: _divmod(x, y)[0],
+    ops.remainder: lambda x, y: _divmod(x, y)[1],
+    ops.power: _power,
+    ops.negative: operator.neg,
+    ops.sign: _sign,
+    ops.absolute: abs,
+    ops.sqrt: Value.sqrt,
+    ops.floor: Value.floor,
+    ops.ceil: Value.ceil,
+    ops.trunc: Value.trunc,
+    ops.rint: Value.rint,
+    ops.copysign: Value.copysign,
+    ops.maximum: _extreme(Value.maximum),
+    ops.minimum: _extreme(Value.minimum),
+    ops.equal: operator.eq,
+    ops.not_equal: operator.ne,
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.bitwise_and: operator.and_,
+    ops.bitwise_or: operator.or_,
+    ops.bitwise_xor: operator.xor,
+    ops.invert: operator.invert,
+    ops.shift_left: lambda x, by: _shifts_out(x, by).select(0, x << by),
+    ops.shift_right: _shift_right,
+    ops.select: Value.select,
+    ops.convert: _convert,
+    ops.threefry: _threefry,
+    ops.exp: math.exp,
+    ops.expm1: math.expm1,
+    ops.log: math.log,
+    ops.log1p: math.log1p,
+    ops.log2: math.log2,
+    ops.log10: math.log10,
+    ops.sin: math.sin,
+    ops.cos: math.cos,
+    ops.tan: math.tan,
+    ops.asin: math.asin,
+    ops.acos: math.acos,
+    ops.atan: math.atan,
+    ops.atan2: math.atan2,
+    ops.sinh: math.sinh,
+    ops.cosh: math.cosh,
+    ops.tanh: math.tanh,
+    ops.asinh: math.asinh,
+    ops.acosh: math.acosh,
+    ops.atanh: math.atanh,
+    ops.erf: math.erf,
+    ops.erfc: math.erfc,
+    ops.hypot: math.hypot,
+}

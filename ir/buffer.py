@@ -1,0 +1,62 @@
+"""The `buffer` dialect: memory, views of it, and launches that write to it, in the order in which they run.
+
+Every type has strides, and an offset from the address of the input, `alloc` or `window` that it views.
+"""
+
+from __future__ import annotations
+
+from agog.ir.graph import Operation, Value
+from agog.ir.primitive import Kind, Primitive
+
+# Memory of its own, or with `at` that many bytes into the workspace. An operand is an input whose memory
+# it takes over, if nothing else holds that memory when the plan runs.
+alloc = Primitive("buffer.alloc", Kind.OTHER, lambda *donor, type, at=None: type)
+
+view = Primitive("buffer.view", Kind.OTHER, lambda base, *, type: type)
+
+# (base, start): base, moved along an axis of this stride and extent to where the span starts.
+window = Primitive("buffer.window", Kind.OTHER, lambda base, start, *, span, stride, extent: base)
+
+
+def _step(name: str) -> Primitive:
+    return Primitive(f"buffer.{name}", Kind.OTHER, lambda *operands, **attrs: [], has_effect=True)
+
+
+# (source, destination), both dense. Does nothing if they are the same memory.
+copy = _step("copy")
+
+# (variable, buffer): the variable that was passed as this input holds the buffer from now on.
+commit = _step("commit")
+
+# (*operands, *results) of a nest. With `accumulate` it is a scatter.
+launch = _step("launch")
+
+# (a, b, product), then the other operands and the results of the epilogue if it has one.
+matmul = _step("matmul")
+
+# (x, order, spare): the spare is working room of the order's type.
+argsort = _step("argsort")
+
+
+def base_of(value: Value) -> Value:
+    """The input, `alloc` or `window` from whose address the offset of `value` counts."""
+    op = value.made_by(view)
+    return value if op is None else op.operands[0]
+
+
+def storage_of(value: Value) -> Value:
+    """The input or `alloc` whose memory `value` lies in."""
+    while value.op is not None and value.op.primitive is not alloc:
+        value = value.op.operands[0]
+    return value
+
+
+def nest_operands(op: Operation) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    """What the nest of a launch, or of a matrix product's epilogue, reads and what it writes."""
+    operands = op.operands[2:] if op.primitive is matmul else op.operands
+    count = len(op.attrs["nest"].reads)
+    return operands[:count], operands[count:]
+
+
+def can_fail(op: Operation) -> bool:
+    return "body" in op.attrs and any(inner.has_effect for inner in op.attrs["body"].ops)

@@ -1,0 +1,96 @@
+"""The `kernel` dialect: loop nests with a scalar body, in the manner of MLIR's `linalg.generic`.
+
+A body is a graph on tensors of rank 0. It holds elementwise `ag` ops, constants, and the three ops below.
+Views, constants and plain matrix products stay in the `ag` dialect at this stage.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from agog.ir.dtypes import i64
+from agog.ir.errors import require
+from agog.ir.graph import Graph
+from agog.ir.ops import AxisMap, Span, matmul
+from agog.ir.primitive import Kind, Primitive
+from agog.ir.types import Shape, TensorType
+
+INDEXED = -1  # in an axis map: the body computes this coordinate
+
+
+class Nest(NamedTuple):
+    """Loops over axes of these `sizes`, none of which is 1.
+
+    For each axis of each of the body's inputs, `reads` names the loop that moves along it, or None for an
+    axis of size 1; `writes` does the same for the results. Reductions in the body run over the `inner`
+    axes, one after another; `inner` is None if there is none.
+    """
+
+    sizes: Shape
+    inner: Shape | None
+    reads: tuple[AxisMap, ...]
+    writes: tuple[AxisMap, ...]
+
+    def shape(self, axes: AxisMap) -> Shape:
+        return tuple([1 if axis is None else self.sizes[axis] for axis in axes])
+
+    def check(self, operands: tuple[TensorType, ...], body: Graph) -> None:
+        require(
+            len(operands) == len(self.reads) == len(body.inputs), "needs a map and an input for each operand"
+        )
+        for operand, axes, element in zip(operands, self.reads, body.inputs, strict=True):
+            require(element.type == TensorType(operand.dtype, ()), "the body's inputs must be elements")
+            require(len(axes) == len(operand.shape), "a map has the wrong rank")
+            for size, axis in zip(operand.shape, axes, strict=True):
+                require(axis == INDEXED or size == (1 if axis is None else self.sizes[axis]), "a map misfits")
+
+
+def _generic_type(*operands: TensorType, nest: Nest, body: Graph) -> list[TensorType]:
+    nest.check(operands, body)
+    return [TensorType(x.dtype, nest.shape(axes)) for x, axes in zip(body.outputs, nest.writes, strict=True)]
+
+
+def _insert_type(
+    x: TensorType, *rest: TensorType, spans: tuple[Span, ...], nest: Nest, body: Graph
+) -> TensorType:
+    nest.check(rest[len(spans) :], body)
+    return x
+
+
+def _scatter_type(
+    x: TensorType, *operands: TensorType, accumulate: bool, nest: Nest, body: Graph
+) -> TensorType:
+    nest.check(operands, body)
+    return x
+
+
+def _product_type(
+    a: TensorType, b: TensorType, *rest: TensorType, nest: Nest, body: Graph
+) -> list[TensorType]:
+    product = matmul.infer(a, b)
+    assert isinstance(product, TensorType)
+    return _generic_type(product, *rest, nest=nest, body=body)
+
+
+generic = Primitive("kernel.generic", Kind.OTHER, _generic_type)
+
+# (x, *starts, *operands): x, with the nest's one result written over a slice of it.
+insert = Primitive("kernel.insert", Kind.OTHER, _insert_type)
+
+# (x, *operands): x, with the body's first output written at the coordinates that its other outputs give.
+scatter = Primitive("kernel.scatter", Kind.OTHER, _scatter_type)
+
+# (a, b, *operands): the nest is an epilogue, whose first input is an element of a @ b.
+product = Primitive("kernel.matmul", Kind.OTHER, _product_type)
+
+# A tensor whose every element will be inserted.
+empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type)
+
+# In a body: the sum over the nest's axes of the loop's index times that axis's step.
+index = Primitive("kernel.index", Kind.OTHER, lambda *, steps: TensorType(i64, ()))
+
+# In a body: the element of an input at these INDEXED coordinates, each clamped to its axis.
+load = Primitive("kernel.load", Kind.OTHER, lambda x, *coordinates: x)
+
+# In a body: its operand, reduced over the inner axes.
+reduce = Primitive("kernel.reduce", Kind.OTHER, lambda x, *, by: x)

@@ -1,0 +1,185 @@
+"""Ops that read or replace part of a tensor.
+
+None of them can leave its operand: starts and indices are clamped. Raising IndexError is `check_index`'s job.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.ir.dtypes import i64
+from agog.ir.errors import require
+from agog.ir.graph import Operation, Value
+from agog.ir.ops.elementwise import equal, select
+from agog.ir.ops.reductions import spread
+from agog.ir.ops.sources import constant, index_constant, iota, zeros_like
+from agog.ir.ops.views import View
+from agog.ir.primitive import Kind, Primitive
+from agog.ir.types import Shape, TensorType, dense_strides
+
+
+class Span(NamedTuple):
+    """`size` elements along `axis`, `step` apart. Where they start is an operand."""
+
+    axis: int
+    size: int
+    step: int = 1
+
+    def start_limits(self, extent: int) -> tuple[int, int]:
+        """The least and greatest start that keep the span inside an axis of this extent."""
+        if self.size == 0:
+            return 0, 0
+        reach = (self.size - 1) * self.step
+        return max(0, -reach), extent - 1 - max(0, reach)
+
+    def clamp(self, start: int, extent: int) -> int:
+        """Where the span really starts. A negative start counts from the end."""
+        low, high = self.start_limits(extent)
+        return min(max(start + extent if start < 0 else start, low), high)
+
+
+def _slice_type(x: TensorType, *starts: TensorType, spans: tuple[Span, ...]) -> TensorType:
+    require(starts == (TensorType(i64, ()),) * len(spans), "needs one int64 start for each span")
+    require(len({span.axis for span in spans}) == len(spans), "an axis is repeated")
+    shape = list(x.shape)
+    for span in spans:
+        require(0 <= span.axis < len(shape) and span.size >= 0 and span.step, "a span is malformed")
+        low, high = span.start_limits(shape[span.axis])
+        require(low <= high, "a span is longer than its axis")
+        shape[span.axis] = span.size
+    return TensorType(x.dtype, tuple(shape))
+
+
+def _window(x: Any, starts: Sequence[Any], spans: tuple[Span, ...]) -> Any:
+    index = [np.arange(size) for size in x.shape]
+    for start, span in zip(starts, spans, strict=True):
+        index[span.axis] = span.clamp(int(start), x.shape[span.axis]) + span.step * np.arange(span.size)
+    return np.ix_(*index)
+
+
+def _slice_strides(x: TensorType, *, spans: tuple[Span, ...]) -> Shape:
+    steps = {span.axis: span.step for span in spans}
+    return tuple([stride * steps.get(axis, 1) for axis, stride in enumerate(x.layout)])
+
+
+take_slice = View(
+    "ag.slice",
+    Kind.VIEW,
+    _slice_type,
+    lambda x, *starts, spans: x[_window(x, starts, spans)],
+    lambda op, _, g: update_slice(zeros_like(op.operands[0]), g, *op.operands[1:], **op.attrs),
+    restride=_slice_strides,
+    follow=lambda x, spans: None,
+)
+
+
+def _update_slice_type(x: TensorType, update: TensorType, *starts: TensorType, spans: Any) -> TensorType:
+    require(update == _slice_type(x, *starts, spans=spans), "the update must have the slice's type")
+    return x
+
+
+def _update_slice(x: Any, update: Any, *starts: Any, spans: tuple[Span, ...]) -> Any:
+    result = x.copy()
+    result[_window(x, starts, spans)] = update
+    return result
+
+
+def _update_slice_derivative(op: Operation, index: int, g: Value) -> Value:
+    _, update, *starts = op.operands
+    if index == 0:
+        return update_slice(g, zeros_like(update), *starts, **op.attrs)
+    return take_slice(g, *starts, **op.attrs)
+
+
+update_slice: Primitive = Primitive(
+    "ag.update_slice", Kind.OTHER, _update_slice_type, _update_slice, _update_slice_derivative
+)
+
+
+def _concat_type(*parts: TensorType, axis: int) -> TensorType:
+    require(parts and all(0 <= axis < len(part.shape) for part in parts), "the axis is out of range")
+    rests = {(part.dtype, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+    require(len(rests) == 1, "the parts may differ only along the axis")
+    ((dtype, before, after),) = rests
+    return TensorType(dtype, (*before, sum(part.shape[axis] for part in parts), *after))
+
+
+def _concat_derivative(op: Operation, index: int, g: Value) -> Value:
+    axis = op.attrs["axis"]
+    start = sum(part.shape[axis] for part in itertools.islice(op.operands, index))
+    return take_slice(g, index_constant(start), spans=(Span(axis, op.operands[index].shape[axis]),))
+
+
+concat = Primitive(
+    "ag.concat",
+    Kind.OTHER,
+    _concat_type,
+    lambda *parts, axis: np.concatenate(parts, axis),
+    _concat_derivative,
+)
+
+
+def _gather_type(x: TensorType, *indices: TensorType) -> TensorType:
+    require(0 < len(indices) <= len(x.shape), "needs at least one index, and at most one for each axis")
+    require(set(indices) == {TensorType(i64, indices[0].shape)}, "needs int64 indices of one shape")
+    return TensorType(x.dtype, indices[0].shape + x.shape[len(indices) :])
+
+
+def _clamped(x: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(np.clip(index, 0, size - 1) for index, size in zip(indices, x.shape, strict=False))
+
+
+def _gather(x: Any, *indices: Any) -> Any:
+    return (
+        x[_clamped(x, indices)] if x.size else np.zeros(indices[0].shape + x.shape[len(indices) :], x.dtype)
+    )
+
+
+# x[indices], with one array of indices for each of the leading axes.
+gather = Primitive(
+    "ag.gather",
+    Kind.OTHER,
+    _gather_type,
+    _gather,
+    lambda op, _, g: scatter(zeros_like(op.operands[0]), g, *op.operands[1:], accumulate=True),
+)
+
+
+def _scatter_type(x: TensorType, update: TensorType, *indices: TensorType, accumulate: bool) -> TensorType:
+    require(update == _gather_type(x, *indices), "the update must have the type of x[indices]")
+    return x
+
+
+def _scatter(x: Any, update: Any, *indices: Any, accumulate: bool) -> Any:
+    result = x.copy()
+    if x.size and accumulate:
+        np.add.at(result, _clamped(x, indices), update)
+    elif x.size:
+        result[_clamped(x, indices)] = update
+    return result
+
+
+def _scatter_derivative(op: Operation, index: int, g: Value) -> Value:
+    x, update, *indices = op.operands
+    if op.attrs["accumulate"]:
+        return gather(g, *indices) if index else g
+    if index == 0:
+        return scatter(g, zeros_like(update), *indices, accumulate=False)
+    # Of several writes to one place only the last counts. Number the writes to find it.
+    shape = indices[0].shape
+    if math.prod(shape) == 1:
+        return gather(g, *indices)
+    numbers = iota(shape=shape, steps=dense_strides(shape))
+    places = constant(type=TensorType(i64, x.shape[: len(indices)]), value=0)
+    won = equal(gather(scatter(places, numbers, *indices, accumulate=False), *indices), numbers)
+    whole_axes = tuple(range(len(shape), len(update.shape)))
+    return select(spread(won, update.shape, whole_axes), gather(g, *indices), 0)
+
+
+# x with x[indices] set to the update, or increased by it, one element at a time in row-major order.
+scatter: Primitive = Primitive("ag.scatter", Kind.OTHER, _scatter_type, _scatter, _scatter_derivative)

@@ -1,0 +1,148 @@
+"""Ops that combine the elements along some axes: reductions, the matrix product, and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agog.ir.dtypes import BY_NAME, DType, f64, i64
+from agog.ir.errors import require
+from agog.ir.graph import Value
+from agog.ir.ops.elementwise import (
+    ANY,
+    NUMBERS,
+    add,
+    bitwise_or,
+    convert,
+    equal,
+    less,
+    maximum,
+    minimum,
+    multiply,
+    not_equal,
+    select,
+)
+from agog.ir.ops.views import reshaped, stretched, transpose
+from agog.ir.primitive import Kind, Primitive, each
+from agog.ir.types import Shape, TensorType
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Reduction(Primitive):
+    """Folds the elements along `axes` with `combine`, and drops those axes."""
+
+    combine: Primitive
+    identity: Callable[[DType], float]
+    rounds: bool  # so float32 is accumulated in float64, and a long sum never stalls
+
+
+def _reduction(
+    name: str, combine: Primitive, ufunc: Any, identity: Callable[[DType], float], rule: Callable[..., Value]
+) -> Reduction:
+    rounds = combine in (add, multiply)
+
+    def infer(x: TensorType, *, axes: Shape) -> TensorType:
+        require(list(axes) == [axis for axis in range(len(x.shape)) if axis in axes], "needs sorted axes")
+        require(x.dtype.kind in (NUMBERS if rounds else ANY), "needs numbers")
+        return TensorType(x.dtype, tuple([size for axis, size in enumerate(x.shape) if axis not in axes]))
+
+    def reference(x: Any, *, axes: Shape) -> Any:
+        wide = np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
+        initial = identity(BY_NAME[wide.name])
+        return np.asarray(ufunc.reduce(x, axes, wide, initial=initial)).astype(x.dtype)
+
+    return Reduction(
+        f"ag.{name}",
+        Kind.REDUCTION,
+        infer,
+        reference,
+        each(rule),
+        combine=combine,
+        identity=identity,
+        rounds=rounds,
+    )
+
+
+def with_unit_axes(shape: Shape, axes: Shape) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
+    """The result of a reduction, repeated along the axes that it dropped from `shape`."""
+    return stretched(reshaped(reduced, with_unit_axes(shape, axes)), shape)
+
+
+def is_extreme(x: Value, extreme: Value, axes: Shape) -> Value:
+    """Which elements give the maximum or minimum `extreme`. If that is NaN, the NaNs do."""
+    chosen = equal(x, spread(extreme, x.shape, axes))
+    return bitwise_or(chosen, not_equal(x, x)) if x.dtype.is_float else chosen
+
+
+def _extreme_derivative(g: Value, r: Value, x: Value, *, axes: Shape) -> Value:
+    chosen = is_extreme(x, r, axes)
+    ties = reduce_sum(convert(chosen, dtype=x.dtype), axes=axes)
+    return select(chosen, spread(g / ties, x.shape, axes), 0)
+
+
+def _product_derivative(g: Value, r: Value, x: Value, *, axes: Shape) -> Value:
+    """The product of the other elements. Zeros enter through their sum, which is 0 but has the right
+    derivative, so second derivatives are right too."""
+
+    def over_axes(reduction: Primitive, value: Value) -> Value:
+        return spread(reduction(value, axes=axes), x.shape, axes)
+
+    wide = convert(x, dtype=f64)
+    is_zero = equal(wide, 0)
+    nonzero, zero, count = select(is_zero, 1, wide), select(is_zero, wide, 0), convert(is_zero, dtype=f64)
+    other_count = over_axes(reduce_sum, count) - count
+    other_zeros = select(less(other_count, 2), over_axes(reduce_sum, zero) - zero, 0)
+    others = over_axes(reduce_prod, nonzero) / nonzero * select(equal(other_count, 0), 1, other_zeros)
+    return spread(g, x.shape, axes) * convert(others, dtype=x.dtype)
+
+
+reduce_sum = _reduction(
+    "reduce_sum", add, np.add, lambda _: 0, lambda g, r, x, axes: spread(g, x.shape, axes)
+)
+reduce_prod = _reduction("reduce_prod", multiply, np.multiply, lambda _: 1, _product_derivative)
+reduce_max = _reduction(
+    "reduce_max", maximum, np.maximum, lambda t: -math.inf if t.is_float else t.limits[0], _extreme_derivative
+)
+reduce_min = _reduction(
+    "reduce_min", minimum, np.minimum, lambda t: math.inf if t.is_float else t.limits[1], _extreme_derivative
+)
+
+
+def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
+    require(a.dtype is b.dtype and a.dtype.kind in NUMBERS, "needs numbers of one dtype")
+    require(len(a.shape) == len(b.shape) >= 2 and a.shape[:-2] == b.shape[:-2], "needs equal batch axes")
+    require(a.shape[-1] == b.shape[-2], "the inner sizes differ")
+    return TensorType(a.dtype, a.shape[:-1] + b.shape[-1:])
+
+
+def matrix_transpose(x: Value) -> Value:
+    rank = len(x.shape)
+    return transpose(x, axes=(*range(rank - 2), rank - 1, rank - 2))
+
+
+matmul: Primitive = Primitive(
+    "ag.matmul",
+    Kind.OTHER,
+    _matmul_type,
+    np.matmul,
+    each(
+        lambda g, r, a, b: matmul(g, matrix_transpose(b)), lambda g, r, a, b: matmul(matrix_transpose(a), g)
+    ),
+)
+
+
+def _argsort_type(x: TensorType) -> TensorType:
+    require(x.shape, "needs an axis")
+    return TensorType(i64, x.shape)
+
+
+# The stable order along the last axis, with NaN last.
+argsort = Primitive("ag.argsort", Kind.OTHER, _argsort_type, lambda x: np.argsort(x, kind="stable"))

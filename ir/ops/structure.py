@@ -1,0 +1,72 @@
+"""Ops about the program rather than its numbers: calls, writes to variables, and custom derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from agog.ir.errors import require
+from agog.ir.graph import Graph, Value
+from agog.ir.primitive import Kind, Primitive, each
+from agog.ir.types import TensorType
+
+
+def _call_type(*operands: TensorType, body: Graph) -> list[TensorType]:
+    require(list(operands) == [x.type for x in body.inputs], "the operands must match the body's inputs")
+    return [x.type for x in body.outputs]
+
+
+call = Primitive("ag.call", Kind.OTHER, _call_type)
+
+
+def _assign_type(variable: TensorType, value: TensorType) -> TensorType:
+    require(variable == value, "the value must have the variable's type")
+    return value
+
+
+# A variable is an input of the graph, and the result of each write to it stands for it from then on.
+# So a later read has the new value, but its gradient goes to the variable and not through the write.
+assign = Primitive(
+    "ag.assign",
+    Kind.OTHER,
+    _assign_type,
+    lambda _, value: value,
+    each(lambda g, *_: g, None),
+    has_effect=True,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class CustomRule:
+    """A derivative that is traced only when it is needed, so it knows which gradients exist.
+
+    `trace(gradients, find)` emits the operands' gradients. It may read values of the graph in which
+    it was made; `find` says what each has become after the `renamings` that inlining has applied.
+    """
+
+    name: str
+    trace: Callable[[Sequence[Value | None], Callable[[Value], Value]], Sequence[Value | None]]
+    renamings: tuple[Mapping[Value, Value], ...] = ()
+
+    def renamed(self, renaming: Mapping[Value, Value]) -> CustomRule:
+        return replace(self, renamings=(*self.renamings, renaming))
+
+    def find(self, value: Value) -> Value:
+        for renaming in self.renamings:
+            value = renaming.get(value, value)
+        return value
+
+    def __repr__(self) -> str:
+        return f'"{self.name}"'
+
+
+# Returns its first `count` operands. Their gradients go by the rule to the other operands.
+custom_gradient = Primitive(
+    "ag.custom_gradient",
+    Kind.OTHER,
+    lambda *operands, count, rule: list(operands[:count]),
+    lambda *operands, count, rule: operands[:count],
+)
+
+# A tensor from outside that a custom rule reads. It becomes an input of the backward graph.
+external = Primitive("ag.external", Kind.OTHER, lambda *, type, source: type)

@@ -1,0 +1,73 @@
+"""The record that defines an op. Passes ask it for kinds and traits, never for names."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from agog.ir.errors import IRError
+from agog.ir.graph import PRIMITIVES, Operation, Value, cursor
+from agog.ir.types import TensorType
+
+
+class Kind(enum.Enum):
+    SOURCE = enum.auto()  # made from attributes alone
+    ELEMENTWISE = enum.auto()
+    VIEW = enum.auto()  # moves no data
+    REDUCTION = enum.auto()
+    OTHER = enum.auto()
+
+
+# Given an operation, the number of an operand and the gradient of the result: that operand's gradient.
+Derivative: TypeAlias = Callable[[Operation, int, Value], Value | None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """Calling a primitive checks the operands' types and appends an operation to the current graph."""
+
+    name: str
+    kind: Kind
+    infer: Callable[..., TensorType | list[TensorType]]  # (*operand types, **attrs); raises IRError
+    reference: Callable[..., Any] | None = None  # (*arrays, **attrs), in NumPy
+    derivative: Derivative | None = None
+    is_exact: bool = False  # every backend gives the reference's bits, so it may be folded
+    has_effect: bool = False
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def result_types(self, operands: Sequence[Value], attrs: dict[str, Any]) -> list[TensorType]:
+        try:
+            types = self.infer(*[x.type for x in operands], **attrs)
+        except (IRError, TypeError) as error:
+            found = ", ".join(str(x.type) for x in operands)
+            raise IRError(f"{self.name}({found}): {error}") from None
+        return types if isinstance(types, list) else [types]
+
+    def emit(self, *operands: Value, **attrs: Any) -> Operation:
+        op = Operation(self, operands, attrs, self.result_types(operands, attrs), cursor.location)
+        cursor.append(op)
+        return op
+
+    def __call__(self, *operands: Value | float, **attrs: Any) -> Value:
+        """Emit an op that has one result. A Python number takes the type of the last Value."""
+        like = next((x.type for x in reversed(operands) if isinstance(x, Value)), None)
+        constant = PRIMITIVES["ag.constant"]
+        values = [x if isinstance(x, Value) else constant(type=like, value=x) for x in operands]
+        return self.emit(*values, **attrs).result
+
+
+def each(*rules: Callable[..., Value] | None) -> Derivative:
+    """A derivative from one rule for each operand: `rule(gradient, result, *operands, **attrs)`."""
+
+    def derivative(op: Operation, index: int, gradient: Value) -> Value | None:
+        rule = rules[index]
+        return None if rule is None else rule(gradient, op.result, *op.operands, **op.attrs)
+
+    return derivative

@@ -1,0 +1,161 @@
+"""Gives every tensor a place in memory. Each result gets a new buffer; `memory.py` then shares them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from agog.ir import buffer, kernel, ops
+from agog.ir.errors import IRError
+from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.ops import Span, View
+from agog.ir.primitive import Kind
+from agog.ir.types import Shape, TensorType, canonical_strides
+from agog.passes.lower import NestBuilder
+
+
+class Boundary(NamedTuple):
+    """What is known about a graph's inputs."""
+
+    strides: tuple[Shape, ...]
+    transient: tuple[int, ...] = ()  # inputs whose memory is gone after the call
+    donated: int | None = None  # an input that the first output replaces
+
+
+def bufferize(graph: Graph, boundary: Boundary) -> Graph:
+    location = cursor.location
+    with Graph(graph.name) as result:
+        state = _Bufferizer(_overwritten(graph))
+        for value, strides in zip(graph.inputs, boundary.strides, strict=True):
+            state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
+        for op in graph.ops:
+            cursor.location = op.location
+            state.visit(op)
+        transient = {result.inputs[index] for index in boundary.transient}
+        for value in graph.outputs:
+            output = state.buffer(value)
+            result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
+    cursor.location = location
+    return result
+
+
+def _overwritten(graph: Graph) -> set[Value]:
+    """The writes to variables that nobody can observe: another follows before anything can fail."""
+    unseen: set[Value] = set()
+    recent: set[Value] = set()
+    for op in graph.ops:
+        if op.primitive is ops.assign:
+            unseen.update(recent.intersection(op.operands[:1]))
+            recent.add(op.result)
+        elif recent and op.has_effect:
+            recent.clear()
+    return unseen
+
+
+def _alloc(type: TensorType) -> Value:
+    return buffer.alloc(type=type.dense())
+
+
+def _view(x: Value, shape: Shape, strides: Shape, shift: int = 0) -> Value:
+    type = TensorType(x.dtype, shape, canonical_strides(shape, strides), x.type.offset + shift)
+    return x if type == x.type else buffer.view(buffer.base_of(x), type=type)
+
+
+def _copy(x: Value) -> Value:
+    """A new dense buffer with the elements of `x`, which is a buffer or the result of a source."""
+    result = _alloc(x.type)
+    if x.type.strides is not None and x.type.is_dense:
+        buffer.copy.emit(x, result)
+        return result
+    nest = NestBuilder(x.shape)
+    with nest.body:
+        attrs = nest.attrs([nest.read(x)])
+    buffer.launch.emit(*nest.operands, result, **attrs)
+    return result
+
+
+class _Bufferizer:
+    def __init__(self, overwritten: set[Value]) -> None:
+        self.buffers: dict[Value, Value] = {}
+        self._variables: dict[Value, Value] = {}  # for the result of each write, the input written
+        self._overwritten = overwritten
+
+    def buffer(self, x: Value) -> Value:
+        if x not in self.buffers:  # A source needs memory only now.
+            self.buffers[x] = _copy(x)
+        return self.buffers[x]
+
+    def visit(self, op: Operation) -> None:
+        if op.primitive.kind is not Kind.SOURCE:
+            self.buffers.update(zip(op.results, self._results(op), strict=True))
+
+    def _results(self, op: Operation) -> Sequence[Value]:
+        primitive, operands, attrs = op.primitive, op.operands, op.attrs
+        match primitive:
+            case ops.take_slice:
+                return [self._slice(self.buffer(operands[0]), operands[1:], attrs["spans"])]
+            case View():
+                x = self.buffer(operands[0])
+                if (strides := primitive.restride(x.type, **attrs)) is None:
+                    x = _copy(x)
+                    strides = op.result.type.layout
+                return [_view(x, op.result.shape, strides)]
+            case ops.assign:
+                return [self._assign(op)]
+            case kernel.empty:
+                return [_alloc(op.result.type)]
+            case kernel.insert:
+                result, count = self._updatable(operands[0]), len(attrs["spans"])
+                part = self._slice(result, operands[1 : 1 + count], attrs["spans"])
+                self._step(
+                    buffer.launch, operands[1 + count :], [part], nest=attrs["nest"], body=attrs["body"]
+                )
+                return [result]
+            case kernel.scatter:
+                return self._step(buffer.launch, operands[1:], [self._updatable(operands[0])], **attrs)
+        results = [_alloc(result.type) for result in op.results]
+        match primitive:
+            case kernel.generic:
+                return self._step(buffer.launch, operands, results, **attrs)
+            case ops.matmul:
+                return self._step(buffer.matmul, operands, results)
+            case kernel.product:
+                a, b, *rest = map(self.buffer, operands)
+                product = _alloc(TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]))
+                buffer.matmul.emit(a, b, product, *rest, *results, **attrs)
+                return results
+            case ops.argsort:
+                return self._step(buffer.argsort, operands, [*results, _alloc(op.result.type)])[:1]
+        raise IRError(f"{op.location}: {primitive} must be lowered before buffers are planned")
+
+    def _step(self, step: Any, operands: Sequence[Value], results: list[Value], **attrs: Any) -> list[Value]:
+        step.emit(*map(self.buffer, operands), *results, **attrs)
+        return results
+
+    def _updatable(self, x: Value) -> Value:
+        return _copy(self.buffers.get(x, x))
+
+    def _slice(self, x: Value, starts: Sequence[Value], spans: tuple[Span, ...]) -> Value:
+        shape, shift = list(x.shape), 0
+        strides = ops.take_slice.restride(x.type, spans=spans)
+        assert strides is not None
+        for start, span in zip(starts, spans, strict=True):
+            extent, stride = x.shape[span.axis], x.type.layout[span.axis]
+            if (known := ops.constant_value(start)) is not None:
+                shift += span.clamp(known, extent) * stride
+            else:
+                x = buffer.window(x, self.buffer(start), span=span, stride=stride, extent=extent)
+            shape[span.axis] = span.size
+        return _view(x, tuple(shape), strides, shift)
+
+    def _assign(self, op: Operation) -> Value:
+        previous, value = op.operands
+        variable = self._variables[op.result] = self._variables.get(previous) or self.buffers[previous]
+        new = self.buffer(value)
+        if op.result not in self._overwritten:
+            base = buffer.base_of(new)
+            # A variable owns a whole dense buffer, and never one that came from outside.
+            if not (base.made_by(buffer.alloc) and new.type.is_dense and new.type.size == base.type.size):
+                new = _copy(new)
+            buffer.commit.emit(variable, new)
+        return new

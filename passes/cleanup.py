@@ -1,0 +1,33 @@
+"""Removes work that is repeated or unused."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable
+
+from agog.ir.graph import Graph, Operation, Value
+from agog.passes.rewriting import rewrite_graph
+
+
+def eliminate_dead_code(graph: Graph) -> Graph:
+    """Drop the operations that have no effect and that no output needs."""
+    live, kept = set(graph.outputs), []
+    for op in reversed(graph.ops):
+        if not live.isdisjoint(op.results) or op.has_effect:
+            live.update(op.operands)
+            kept.append(op)
+    return graph.with_ops(kept[::-1])
+
+
+def eliminate_common_subexpressions(graph: Graph) -> Graph:
+    """Compute equal operations on equal operands once."""
+    seen: dict[Hashable, Operation] = {}
+
+    def reuse(op: Operation) -> tuple[Value, ...] | None:
+        # Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing.
+        attrs = [(name, struct.pack("d", x) if isinstance(x, float) else x) for name, x in op.attrs.items()]
+        first = seen.setdefault((op.primitive, op.operands, *attrs), op)
+        # An effect that repeats is redundant too: a check has passed, and writes never share an operand.
+        return None if first is op else first.results
+
+    return rewrite_graph(graph, reuse)
