@@ -61,7 +61,7 @@ class Differentiation:
         """The values through which a gradient can reach one of `sources`."""
         varying = set(sources)
         for op in self._graph.ops:
-            if not varying.isdisjoint(_differentiable_operands(op)):
+            if not varying.isdisjoint(differentiable_operands(op)):
                 varying.update(result for result in op.results if result.dtype.is_float)
         return varying
 
@@ -91,7 +91,7 @@ class Differentiation:
                 accumulate(value, tail.add_input(value.type))
             for op in reversed(graph.ops):
                 arriving = [gradients.pop(result, None) for result in op.results]
-                if any(arriving):
+                if any(arriving) and not varying.isdisjoint(differentiable_operands(op)):
                     cursor.location = op.location
                     for operand, gradient in _operand_gradients(op, arriving, varying):
                         accumulate(operand, gradient)
@@ -119,7 +119,7 @@ class Differentiation:
         return kept[::-1], [value for value in needed if value not in known]
 
 
-def _differentiable_operands(op: Operation) -> Sequence[Value]:
+def differentiable_operands(op: Operation) -> Sequence[Value]:
     if op.primitive is ops.custom_gradient:
         return op.operands[len(op.results) :]
     if op.primitive is ops.assign:
@@ -130,10 +130,32 @@ def _differentiable_operands(op: Operation) -> Sequence[Value]:
 def _operand_gradients(
     op: Operation, arriving: Sequence[Value | None], varying: set[Value]
 ) -> Iterable[tuple[Value, Value | None]]:
-    operands = _differentiable_operands(op)
+    operands = differentiable_operands(op)
     if op.primitive is ops.custom_gradient:
         rule = op.attrs["rule"]
-        return zip(operands, rule.trace(arriving, rule.find), strict=True)
+        arity = op.attrs["arity"]
+        if not varying.isdisjoint(operands[arity:]):
+            raise ValueError(ops.closure_message(rule.name))
+        return zip(operands[:arity], rule.trace(arriving, rule.find), strict=True)
     (gradient,), derivative = arriving, op.primitive.derivative
     assert derivative is not None and gradient is not None
     return [(x, derivative(op, index, gradient)) for index, x in enumerate(operands) if x in varying]
+
+
+def sources_of(values: Sequence[Value], block: Sequence[Operation]) -> list[Value]:
+    """The float values from outside `block` that gradients of `values` would flow to."""
+    reached = dict.fromkeys(values)
+    for op in reversed(block):
+        results = [result for result in op.results if result in reached]
+        if op.primitive is ops.call:
+            body = op.attrs["body"]
+            inside = set(sources_of([body.outputs[op.results.index(x)] for x in results], body.ops))
+            operands: Sequence[Value] = [
+                x for x, y in zip(op.operands, body.inputs, strict=True) if y in inside
+            ]
+        else:
+            operands = differentiable_operands(op) if results else ()
+        reached.update((x, None) for x in operands if x.dtype.is_float)
+        for result in results:
+            del reached[result]
+    return list(reached)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from agog.ir import buffer, kernel, ops
 from agog.ir.errors import IRError
@@ -11,15 +11,8 @@ from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.ops import Span, View
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, TensorType, canonical_strides
+from agog.passes.boundary import Boundary
 from agog.passes.lower import NestBuilder
-
-
-class Boundary(NamedTuple):
-    """What is known about a graph's inputs."""
-
-    strides: tuple[Shape, ...]
-    transient: tuple[int, ...] = ()  # inputs whose memory is gone after the call
-    donated: int | None = None  # an input that the first output replaces
 
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:

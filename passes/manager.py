@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from agog.ir import Graph, verify
 from agog.ir.errors import IRError
-from agog.passes.bufferize import Boundary, bufferize
+from agog.passes.boundary import Boundary
+from agog.passes.bufferize import bufferize
 from agog.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from agog.passes.epilogues import attach_epilogues
 from agog.passes.fuse import fuse

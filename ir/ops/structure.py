@@ -60,12 +60,20 @@ class CustomRule:
         return f'"{self.name}"'
 
 
-# Returns its first `count` operands. Their gradients go by the rule to the other operands.
+def closure_message(name: str) -> str:
+    return (
+        f"{name} has a custom gradient but closes over a value that is being differentiated, whose "
+        "gradient would be lost. Pass that value as an argument, or wrap it in ag.stop_gradient"
+    )
+
+
+# Returns its first `count` operands, whose gradients go by the rule to the next `arity`. The rest are what
+# the function closed over, for which the rule has no gradient.
 custom_gradient = Primitive(
     "ag.custom_gradient",
     Kind.OTHER,
-    lambda *operands, count, rule: list(operands[:count]),
-    lambda *operands, count, rule: operands[:count],
+    lambda *operands, count, arity, rule: list(operands[:count]),
+    lambda *operands, count, arity, rule: operands[:count],
 )
 
 # A tensor from outside that a custom rule reads. It becomes an input of the backward graph.

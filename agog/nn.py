@@ -1,0 +1,27 @@
+"""Building blocks of neural networks."""
+
+from agog.frontend.ops.nn import (
+    gelu,
+    log_softmax,
+    one_hot,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softmax_cross_entropy,
+    softplus,
+    sparse_softmax_cross_entropy,
+)
+
+__all__ = [
+    "gelu",
+    "log_softmax",
+    "one_hot",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmax_cross_entropy",
+    "softplus",
+    "sparse_softmax_cross_entropy",
+]

@@ -1,0 +1,29 @@
+"""Random numbers, from the global stream or from explicit keys."""
+
+from agog.frontend.ops.random import (
+    bernoulli,
+    categorical,
+    get_state,
+    key,
+    normal,
+    permutation,
+    randint,
+    seed,
+    set_state,
+    split,
+    uniform,
+)
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "get_state",
+    "key",
+    "normal",
+    "permutation",
+    "randint",
+    "seed",
+    "set_state",
+    "split",
+    "uniform",
+]

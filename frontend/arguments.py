@@ -1,0 +1,110 @@
+"""Takes the arguments of an op apart, as the fast path does: into run-time leaves and a static key."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.conversion import element_types, from_numpy, holds_arrays, widest_dtype
+from agog.frontend.statics import from_numpy_as, static_key, teach_fast_path
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import Trace
+from agog.frontend.weak import MovingSlice, Weak
+from agog.ir.dtypes import f64, i64
+from agog.runtime.native.structs import Role
+
+_LOW, _HIGH = i64.limits
+
+
+def is_operand(x: object) -> bool:
+    return isinstance(x, Array | int | float | Weak | np.ndarray | np.generic | list | tuple | range)
+
+
+class OpArguments:
+    """`held` keeps alive whatever the fast path's key for this call knows by its address.
+
+    If an argument had to be converted in a way that the fast path cannot repeat, it is not `repeatable`.
+    """
+
+    def __init__(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], roles: Mapping[int | str, Role]
+    ) -> None:
+        self.leaves: list[Array | Weak] = []
+        self.held: list[object] = []
+        self.repeatable = True
+        self._key: list[Hashable] = [len(args), *kwargs]
+        self._args = [self._take(x, roles.get(at, Role.STATIC)) for at, x in enumerate(args)]
+        self._kwargs = {name: self._take(x, roles.get(name, Role.STATIC)) for name, x in kwargs.items()}
+        self.key = tuple(self._key)
+
+    def traced(self, trace: Trace) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments again, with an input of the trace for each leaf."""
+
+        def replace(x: Any) -> Any:
+            if isinstance(x, Array):
+                return trace.argument(x._spec.type)
+            if isinstance(x, Weak | MovingSlice):
+                weak = x if isinstance(x, Weak) else x.start
+                weak.tensor = trace.argument(weak.type)
+            elif type(x) in (tuple, list):
+                return type(x)(map(replace, x))
+            return x
+
+        return [replace(x) for x in self._args], {name: replace(x) for name, x in self._kwargs.items()}
+
+    def _leaf(self, x: Array | Weak) -> Any:
+        self.leaves.append(x)
+        self._key.append(x._spec.type if isinstance(x, Array) else (Weak, x.type, x.data is None))
+        return x
+
+    def _take(self, x: Any, role: Role, depth: int = 0) -> Any:
+        cls, is_passed = type(x), role in (Role.OPERAND, Role.INDEX)
+        if isinstance(x, Array):
+            return self._take(x.tolist(), role) if role is Role.STATIC else self._leaf(x)
+        if is_passed and (cls is float or (cls is int and _LOW <= x <= _HIGH)):
+            return self._leaf(Weak(x))
+        if isinstance(x, np.ndarray | np.generic):
+            teach_fast_path(cls)
+            return self._take(from_numpy_as(x, role), role, depth + 1)
+        if isinstance(x, int | float) and cls not in (bool, int, float):
+            self.repeatable = False
+            return self._take(int(x) if isinstance(x, int) else float(x), role, depth)
+        if cls is slice:
+            return self._slice(x, role)
+        if isinstance(x, tuple | list | range):
+            self.repeatable &= cls in (tuple, list)
+            if is_passed and (role is Role.OPERAND or depth or not isinstance(x, tuple)):
+                return self._leaf(_data(x, role))
+            self._key.append((isinstance(x, list), len(x)))
+            items = [self._take(item, role, depth + 1) for item in x]
+            return items if isinstance(x, list) else tuple(items)
+        teach_fast_path(cls)
+        self._key.append(static_key(x))
+        self.held.append(x)
+        return x
+
+    def _slice(self, x: slice, role: Role) -> slice | MovingSlice:
+        start, stop = x.start, x.stop
+        if (
+            role is Role.INDEX
+            and type(start) is type(stop) is int
+            and 0 <= min(start, stop) <= max(start, stop) <= _HIGH
+        ):
+            self._key.append((MovingSlice, stop - start))
+            return MovingSlice(self._leaf(Weak(start)), stop - start, self._take(x.step, Role.STATIC))
+        self._key.append(slice)
+        return slice(*(self._take(part, Role.STATIC) for part in (start, stop, x.step)))
+
+
+def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
+    """A list of numbers or tensors as one operand. Floats keep their precision until they meet a dtype."""
+    from agog.frontend.ops.creation import asarray
+
+    types = element_types(items)
+    if holds_arrays(types) or widest_dtype(types) is not f64:
+        return asarray(items)
+    if role is Role.INDEX:
+        return asarray(items, dtype=None if types else i64)
+    return Weak(None, from_numpy(np.array(items, np.float64)))

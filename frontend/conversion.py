@@ -1,0 +1,89 @@
+"""From Python and NumPy data to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.tensor import Array, DTypeLike, Tensor
+from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
+from agog.ir.types import TensorType, canonical_strides
+from agog.runtime.bounded import Bounded
+from agog.runtime.context import context, settings
+from agog.runtime.native import loader
+from agog.runtime.storage import Spec, spec_of
+
+MAX_RANK = 64  # NumPy's limit
+
+_BY_NUMPY: dict[np.dtype[Any], DType] = {dtype.dtype: dtype for dtype in BY_NAME.values()}
+_recent_specs: Bounded[tuple[Any, ...], Spec] = Bounded(256)
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """agog's dtype for its own, NumPy's, a name, or a Python type."""
+    if isinstance(dtype, DType):
+        return dtype
+    if dtype is float:
+        return settings.default_float
+    found = None if dtype is None else _BY_NUMPY.get(np.dtype(dtype).newbyteorder("="))
+    if found is None:
+        name = dtype if dtype is None else np.dtype(dtype)
+        raise TypeError(f"agog has no dtype {name}; its dtypes are {', '.join(BY_NAME)}")
+    return found
+
+
+def copy_of(array: np.ndarray[Any, Any] | np.generic) -> Tensor:
+    """An eager tensor with a copy of the elements, whatever their strides, alignment or byte order."""
+    key = array.dtype, array.shape
+    spec = _recent_specs.get(key)
+    if spec is None:
+        spec = _recent_specs[key] = spec_of(TensorType(as_dtype(array.dtype), array.shape))
+    tensor: Tensor = loader.copy_in(spec, np.asarray(array, spec.dtype.dtype, order="C"))
+    return tensor
+
+
+def from_numpy(array: np.ndarray[Any, Any] | np.generic) -> Tensor:
+    """As `copy_of`; but a trace captures the array, and so reads it on each call."""
+    if type(array) is not np.ndarray and hasattr(array, "mask"):
+        raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
+    tensor = copy_of(array)
+    if context.trace is not None:
+        tensor = context.trace.lend(np.asarray(array), tensor)
+    return tensor
+
+
+def sharing(array: np.ndarray[Any, Any]) -> Tensor | None:
+    """A tensor on the array's own memory, or None if kernels could not read that."""
+    dtype = _BY_NUMPY.get(array.dtype)
+    if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
+        return None
+    if context.trace is not None or not array.size:
+        return from_numpy(array)
+    strides = canonical_strides(array.shape, tuple([stride // dtype.itemsize for stride in array.strides]))
+    tensor: Tensor = loader.borrow(spec_of(TensorType(dtype, array.shape, strides)), array, array.ctypes.data)
+    return tensor
+
+
+def element_types(data: Any, depth: int = 0) -> set[type]:
+    """The types of the things in nested lists, tuples and ranges."""
+    if not isinstance(data, list | tuple | range):
+        return {type(data)}
+    if depth > MAX_RANK:
+        raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
+    types = set(map(type, data))
+    if any(issubclass(each, Sequence) for each in types):
+        return set().union(*(element_types(item, depth + 1) for item in data))
+    return types
+
+
+def holds_arrays(types: set[type]) -> bool:
+    return any(issubclass(each, Array) for each in types)
+
+
+def widest_dtype(types: set[type]) -> DType | None:
+    """The dtype that holds Python numbers of these types with no loss; None if they are something else."""
+    if any(issubclass(each, np.generic) or not issubclass(each, int | float) for each in types):
+        return None
+    return boolean if types == {bool} else i64 if types and all(issubclass(t, int) for t in types) else f64

@@ -1,0 +1,1 @@
+"""The gradient tape and what is built on it."""

@@ -1,0 +1,172 @@
+"""`custom_gradient`: a Python rule on a tape, and an op that traces the rule on demand in a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.ops.creation import asarray
+from agog.frontend.ops.elementwise import identity
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import Trace, symbol_of, traced
+from agog.ir import Value, ops
+from agog.ir.graph import cursor
+from agog.ir.types import TensorType
+from agog.runtime import tapes
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.native import loader
+
+
+def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+    """Give a function a gradient of your own. `f` returns its result and a rule.
+
+    The rule takes the result's gradient, or one for each item if the result is a tuple; the gradient of an
+    output that nothing used is None. It returns a gradient, or None, for each positional argument.
+    """
+    name = getattr(f, "__name__", "the function")
+
+    @functools.wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args = tree.map(lambda x: asarray(x) if isinstance(x, Array | np.ndarray) else x, args)
+        inputs = [x for x in tree.leaves(args) if isinstance(x, Tensor)]
+        active, trace = context.tapes, context.trace
+        starts, first_op = [len(tape.entries) for tape in active], len(trace.graph.ops) if trace else 0
+        returned = f(*tree.map(lambda x: identity(x) if isinstance(x, Tensor) else x, args), **kwargs)
+        if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
+            raise TypeError(f"{name} has a custom gradient, so it must return its result and a function")
+        items, structure = tree.flatten(returned[0])
+        inner = [asarray(x) for x in items]
+        for tape, start in zip(active, starts, strict=True):
+            _refuse_closure(name, tape.entries[start:], inputs, inner)
+        rule = _Rule(name, returned[1], args, structure, len(inner))
+        outputs = (
+            [loader.alias(x) for x in inner]
+            if trace is None
+            else _stage(trace, first_op, rule, inputs, inner)
+        )
+        if any(x.dtype.is_float for x in outputs):
+            tapes.record(active, rule, inputs, outputs, ())
+        return tree.unflatten(structure, iter(outputs))
+
+    return call
+
+
+def _refuse_closure(
+    name: str, entries: Sequence[Any], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
+    """Raise if, by these entries, an output depends on a watched value other than the inputs."""
+    clean = {None, *(x._id for x in inputs)}
+    tainted: set[int] = set()
+    for entry in entries:
+        rule = entry[0]
+        made = entry[rule.inputs_end : rule.outputs_end]
+        (clean if clean.issuperset(entry[1 : rule.inputs_end]) else tainted).update(made)
+    if any(x._id in tainted for x in outputs):
+        raise ValueError(ops.closure_message(name))
+
+
+class _Rule:
+    """A user's rule, with the interface of `program.Rule`."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], args: Any, result: tree.Structure, count: int
+    ) -> None:
+        self.name, self._function, self._result = name, function, result
+        self._types = tree.map(lambda x: _Slot(x._spec.type if isinstance(x, Tensor) else None), args)
+        self.inputs_end = 1 + sum(slot.type is not None for slot in tree.leaves(self._types))
+        self.outputs_end = self.inputs_end + count
+
+    def pull(
+        self, saved: Any, arriving: Sequence[Tensor | None], wanted: Sequence[bool]
+    ) -> Iterable[tuple[int, Tensor]]:
+        return [(at, x) for at, x in enumerate(self.apply(arriving)) if x is not None and wanted[at]]
+
+    def apply(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """One gradient, or None, for each tensor among the arguments."""
+        given = tree.unflatten(self._result, (None if x is None else identity(x) for x in arriving))
+        returned = self._function(*given) if isinstance(given, tuple | list) else self._function(given)
+        arguments = list(self._types)
+        with_tensors = [x for x in arguments if any(slot.type for slot in tree.leaves(x))]
+        is_lone = (
+            len(with_tensors) == 1
+            and not isinstance(with_tensors[0], _Slot)
+            and type(returned) is type(with_tensors[0])
+        )
+        gradients = [returned] if is_lone or not isinstance(returned, tuple | list) else returned
+        if len(gradients) != len(arguments):
+            arguments = with_tensors
+        if len(gradients) != len(arguments):
+            raise ValueError(
+                f"the gradient rule of {self.name} returned {len(gradients)} gradients "
+                f"for {len(arguments)} arguments"
+            )
+        found: list[Tensor | None] = []
+
+        def take(slot: _Slot, gradient: Any = None) -> None:
+            if slot.type is not None:
+                found.append(None if gradient is None else self._conform(gradient, slot.type))
+
+        for argument, gradient in zip(arguments, gradients, strict=True):
+            tree.map(take, argument, *([] if gradient is None else [gradient]))
+        return found
+
+    def _conform(self, gradient: Any, type: TensorType) -> Tensor:
+        tensor = asarray(gradient, type.dtype)
+        if tensor.shape != type.shape:
+            raise ValueError(
+                f"the gradient rule of {self.name} returned the shape {tensor.shape} "
+                f"for an argument of shape {type.shape}"
+            )
+        return tensor
+
+
+class _Slot:
+    """An argument's leaf: its type if it is a tensor."""
+
+    def __init__(self, type: TensorType | None) -> None:
+        self.type = type
+
+
+def _stage(
+    trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
+) -> list[Tensor]:
+    from agog.passes.autodiff import sources_of
+
+    results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
+    closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]
+
+    def trace_rule(gradients: Sequence[Value | None], find: Callable[[Value], Value]) -> list[Value | None]:
+        with _RuleTrace(rule.name, find) as backward:
+            pulled = rule.apply([None if value is None else traced(value) for value in gradients])
+            return [None if x is None else backward.value_of(x) for x in pulled]
+
+    cursor.location = user_location()
+    attrs = {"count": len(results), "arity": len(arguments), "rule": ops.CustomRule(rule.name, trace_rule)}
+    return [
+        traced(value)
+        for value in ops.custom_gradient.emit(*results, *arguments, *closed_over, **attrs).results
+    ]
+
+
+class _RuleTrace(Trace):
+    """Traces a rule into the backward graph that is being built. The forward trace has ended by then, but
+    the rule may read its tensors."""
+
+    def __init__(self, name: str, find: Callable[[Value], Value]) -> None:
+        super().__init__(name)
+        self.graph, self._find = cursor.graphs[-1], find
+
+    def value_of(self, x: Array) -> Value:
+        symbol = symbol_of(x)
+        if symbol is not None and symbol.scope is not self.scope:
+            return self._find(symbol.value)
+        return super().value_of(x)
+
+    def _input(self, type: TensorType, source: Any) -> Value:
+        self.sources.append(source)
+        return ops.external(type=type, source=source)

@@ -1,0 +1,172 @@
+"""The gradient tape. Its backward pass calls programs, so outer tapes record it and traces take it in."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+from agog.frontend import tree
+from agog.frontend.ops.creation import asarray, ones_like, zeros_like
+from agog.frontend.ops.elementwise import identity
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.variable import Variable
+from agog.runtime.context import context
+from agog.runtime.native import loader
+from agog.runtime.tapes import Tape
+
+
+class GradientTape:
+    """Records the ops that run inside `with`, on the tensors that it watches, to give gradients afterwards.
+
+    Unless it is `persistent`, it gives them once and frees what it saved. With `watch_accessed_variables`
+    it watches every trainable Variable that is read.
+    """
+
+    __module__ = "agog"
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._persistent, self._is_spent = persistent, False
+        self._variables: dict[int, Variable] = {}
+        self._tape = Tape([], set(), self._variables if watch_accessed_variables else None)
+
+    def __enter__(self) -> Self:
+        if self._is_recording():
+            raise RuntimeError("this tape is already recording")
+        context.switch(context.trace, (*context.tapes, self._tape))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        context.switch(context.trace, tuple([tape for tape in context.tapes if tape is not self._tape]))
+
+    def _is_recording(self) -> bool:
+        tapes = context.tapes
+        return bool(tapes) and any(tape is self._tape for tape in tapes)
+
+    def watch(self, tensors: Any) -> None:
+        """Record what is computed from now on from these float tensors or Variables, in any tree."""
+        for x in tree.leaves(tensors):
+            _require_floats(x, "watch")
+            self._tape.watched.add(tensor_id := loader.identify(x))
+            if isinstance(x, Variable):
+                self._variables[tensor_id] = x
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The Variables that it watches, in the order in which it began to."""
+        return tuple(self._variables.values())
+
+    @contextlib.contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Leave what runs inside off this tape."""
+        if not self._is_recording():
+            raise RuntimeError("this tape is not recording")
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+    def reset(self) -> None:
+        """Forget all that was recorded and watched."""
+        for part in self._tape.entries, self._tape.watched, self._variables:
+            part.clear()
+        self._is_spent = False
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Literal["none", "zero"] = "none",
+    ) -> Any:
+        """The gradients of the sum of all elements of `target` with respect to `sources`, in a tree like it.
+
+        `output_gradients`, a tree like `target`, weights those elements. A source that the target does not
+        depend on gives None, or zeros if `unconnected_gradients` is "zero".
+        """
+        if self._is_spent:
+            raise RuntimeError("this tape has given its gradients; make it with persistent=True to ask again")
+        if unconnected_gradients not in ("none", "zero"):
+            raise ValueError(f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}")
+        leaves, structure = tree.flatten(sources)
+        for source in leaves:
+            if not (isinstance(source, Array) and source._id in self._tape.watched):
+                self._check_unseen(source)
+        seeds = _seeds(target, output_gradients)
+        entries = self._tape.entries.copy()
+        if not self._persistent:
+            if self._is_recording():
+                self.__exit__()
+            self._is_spent = True
+            self._tape.entries.clear()
+        found = _backward(entries, seeds, {source._id for source in leaves})
+        fill = zeros_like if unconnected_gradients == "zero" else lambda _: None
+        # A source that is listed twice must not get one object twice, since item assignment would show it.
+        unused = found.copy()
+        gradients = [
+            unused.pop(x._id) if x._id in unused else identity(found[x._id]) if x._id in found else fill(x)
+            for x in leaves
+        ]
+        return tree.unflatten(structure, iter(gradients))
+
+    def _check_unseen(self, source: Any) -> None:
+        """A trainable Variable that nothing read is merely unconnected. Any other is a mistake."""
+        _require_floats(source, "take a gradient with respect to")
+        if not (isinstance(source, Variable) and source.trainable and self._tape.variables is not None):
+            raise ValueError(
+                f"this {type(source).__name__} ({source._spec.type}) was never watched by the tape. Call "
+                "tape.watch on it before the ops that use it"
+            )
+
+
+def _require_floats(x: Any, action: str) -> None:
+    if not isinstance(x, Array):
+        raise TypeError(f"cannot {action} a {type(x).__name__}: make it a tensor with ag.asarray first")
+    if not x.dtype.is_float:
+        raise TypeError(
+            f"cannot {action} a tensor of {x.dtype}: an integer or bool has no gradient, only a float"
+        )
+
+
+def _seeds(target: Any, output_gradients: Any) -> list[tuple[int | None, Tensor]]:
+    seeds = []
+
+    def seed(x: Any, given: Any = None) -> None:
+        _require_floats(x, "take the gradient of")
+        gradient = ones_like(x) if given is None else asarray(given, x.dtype)
+        if gradient.shape != x.shape:
+            raise ValueError(f"an output gradient has the shape {gradient.shape}, but its target {x.shape}")
+        seeds.append((x._id, gradient))
+
+    tree.map(seed, target, *([] if output_gradients is None else [output_gradients]))
+    if not seeds:
+        raise TypeError(f"the target, {target!r}, holds no tensor")
+    return seeds
+
+
+def _backward(
+    entries: list[tuple[Any, ...]], seeds: Sequence[tuple[int | None, Tensor]], sources: set[int]
+) -> dict[Any, Tensor]:
+    """The gradients that reach the sources. It empties `entries` as it goes, and so frees what they saved."""
+    varying, relevant = set(sources), []
+    for entry in entries:
+        rule = entry[0]
+        if not varying.isdisjoint(entry[1 : rule.inputs_end]):
+            varying.update(entry[rule.inputs_end : rule.outputs_end])
+            relevant.append(entry)
+    entries.clear()
+    gradients: dict[Any, Tensor] = {}
+    for target, gradient in seeds:
+        gradients[target] = gradients[target] + gradient if target in gradients else gradient
+    while relevant:
+        entry = relevant.pop()
+        rule = entry[0]
+        outputs = entry[rule.inputs_end : rule.outputs_end]
+        if gradients.keys().isdisjoint(outputs):
+            continue
+        arriving = [gradients.get(x) if x in sources else gradients.pop(x, None) for x in outputs]
+        wanted = [x in varying for x in entry[1 : rule.inputs_end]]
+        for position, gradient in rule.pull(entry[rule.outputs_end :], arriving, wanted):
+            x = entry[1 + position]
+            gradients[x] = gradients[x] + gradient if x in gradients else gradient
+    return gradients

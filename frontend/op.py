@@ -1,0 +1,128 @@
+"""An op is a staged function whose body the library supplies."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from agog.frontend.arguments import OpArguments, is_operand
+from agog.frontend.program import Program, as_tuple
+from agog.frontend.tensor import Tensor
+from agog.frontend.tracing import Trace
+from agog.frontend.weak import Weak
+from agog.ir.dtypes import i64
+from agog.runtime.bounded import Bounded
+from agog.runtime.callee import MAX_ENTRIES, Callee, Route
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.native.structs import Role
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_CASES = 64  # for one key
+
+_ROLES = {"ArrayLike": Role.OPERAND, "Index": Role.INDEX, "Sequence[ArrayLike]": Role.TREE}
+
+
+class _Case(NamedTuple):
+    """A program, and for each scalar that it restricts: the leaf's number, its least and greatest word."""
+
+    program: Program
+    limits: list[tuple[int, int, int]]
+    held: list[object]  # the key has their ids
+
+
+class Op(Callee):
+    """A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static.
+
+    The body runs once for each combination of types and static values, on traced tensors.
+    """
+
+    __name__: str
+
+    def __init__(self, body: Callable[..., Any], name: str | None = None, donated: int | None = None) -> None:
+        code = body.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        roles = [
+            _ROLES.get(body.__annotations__[each].removesuffix(" | None"), Role.STATIC) for each in names
+        ]
+        super().__init__(names, roles)
+        functools.update_wrapper(self, body)
+        self._body, self._name, self._donated = body, name or body.__name__, donated
+        self._role_of: dict[int | str, Role] = {
+            **dict(enumerate(roles)),
+            **dict(zip(names, roles, strict=True)),
+        }
+        self._cases: Bounded[Hashable, list[_Case]] = Bounded(MAX_ENTRIES)
+
+    def __repr__(self) -> str:
+        return f"<agog op {self._name}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """An op binds like the function that it looks like; `inspect` and `help` then treat it as one."""
+        return self if instance is None else functools.partial(self, instance)
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if context.trace is not None and context.trace.is_library:
+            return self._body(*args, **kwargs)
+        try:
+            arguments = OpArguments(args, kwargs, self._role_of)
+            program, limits, _ = self._find(arguments) or self._trace(arguments)
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            if len(error.args) == 1 and "(at " not in str(error):
+                error.args = (f"{self._name}: {error} (at {user_location()})",)
+            raise
+
+        def remember(route: Route) -> None:
+            route.limits = [word for limit in limits for word in limit]
+            route.held += arguments.held
+            self._remember(args, kwargs, route)
+
+        return program(arguments.leaves, remember if arguments.repeatable else None)
+
+    def _miss_as_operator(self, *operands: Any) -> Any:
+        """An operator gives the other operand's class its turn, unless the op takes anything there."""
+        if all(is_operand(x) or self._role_of[at] is Role.INDEX for at, x in enumerate(operands)):
+            return self._miss(*operands)
+        return NotImplemented
+
+    def _find(self, arguments: OpArguments) -> _Case | None:
+        leaves: list[Any] = arguments.leaves
+        for case in self._cases.get(arguments.key, ()):
+            if all(low <= leaves[number].word <= high for number, low, high in case.limits):
+                return case
+        return None
+
+    def _trace(self, arguments: OpArguments) -> _Case:
+        with Trace(self._name, is_library=True) as trace:
+            args, kwargs = arguments.traced(trace)
+            result = self._body(*args, **kwargs)
+            is_single = isinstance(result, Tensor)
+            trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
+        rebuild = None if is_single else as_tuple
+        program = Program(trace.graph, trace.captures(), rebuild, is_staged=False, donated=self._donated)
+        scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
+        case = _Case(
+            program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
+        )
+        self._cases[arguments.key] = [case, *self._cases.get(arguments.key, ())][:MAX_CASES]
+        return case
+
+
+def op(body: F) -> F:
+    """Make a function an op."""
+    return cast(F, Op(body))
+
+
+def named_op(name: str, *, donated: int | None = None) -> Callable[[F], F]:
+    """Make a private function an op that goes by a public name. Its result may take over the memory of the
+    leaf numbered `donated`, which the caller then drops."""
+
+    def decorate(body: F) -> F:
+        return cast(F, Op(body, name, donated))
+
+    return decorate

@@ -1,0 +1,239 @@
+"""Ops that make a tensor from data, or from a shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from agog.frontend import conversion
+from agog.frontend.conversion import as_dtype
+from agog.frontend.op import op
+from agog.frontend.ops import elementwise
+from agog.frontend.ops.manipulation import stack
+from agog.frontend.ops.promotion import (
+    as_int,
+    as_shape,
+    as_tensor,
+    as_value,
+    broadcast_value,
+    common_dtype,
+    own_dtype,
+    shape_of,
+)
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import ops
+from agog.ir.dtypes import DType, f64, i64
+from agog.runtime.context import settings
+from agog.runtime.devices import Device, find_device
+
+ShapeLike: TypeAlias = int | Sequence[int]
+DeviceLike: TypeAlias = Device | str | None
+
+
+def _chosen(dtype: DTypeLike | None, device: DeviceLike, default: DType | None = None) -> DType:
+    find_device(device or "cpu")
+    return default or settings.default_float if dtype is None else as_dtype(dtype)
+
+
+def asarray(
+    obj: Any, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor with the data of a number, nested lists, a NumPy array or another tensor.
+
+    Python floats become the default float and ints int64; NumPy data keeps its dtype. Foreign memory is
+    copied, unless `copy=False` asks to share it. Shared memory is never written, but changes to it show.
+    """
+    if device is not None:
+        find_device(device)
+    wanted = None if dtype is None else as_dtype(dtype)
+    if copy is False and not isinstance(obj, Array):
+        return _shared(obj, wanted)
+    if isinstance(obj, Array):
+        if wanted in (None, obj.dtype):
+            return elementwise.copy(obj) if copy else elementwise.identity(obj)
+        if copy is False:
+            raise ValueError(f"asarray: converting {obj.dtype} to {wanted} needs a copy, but copy=False")
+        tensor = obj
+    elif isinstance(obj, np.ndarray | np.generic):
+        tensor = conversion.from_numpy(obj.astype(np.float32) if wanted and obj.dtype == np.float16 else obj)
+    else:
+        tensor = _from_python(obj, wanted)
+    if isinstance(tensor, Tensor) and wanted in (None, tensor.dtype):
+        return tensor
+    return elementwise.astype(tensor, wanted or tensor.dtype)
+
+
+def _shared(obj: Any, wanted: DType | None) -> Tensor:
+    tensor = (
+        None
+        if isinstance(obj, int | float | list | tuple | range | np.generic)
+        else conversion.sharing(np.asarray(obj))
+    )
+    if tensor is None or wanted not in (None, tensor.dtype):
+        raise ValueError("asarray: copy=False, but this data cannot be used without a copy")
+    return tensor
+
+
+def _from_python(data: Any, wanted: DType | None) -> Tensor:
+    types = conversion.element_types(data)
+    if conversion.holds_arrays(types):
+        return stack(
+            [
+                x
+                if isinstance(x, Array) or (wanted is None and isinstance(x, int | float))
+                else asarray(x, wanted)
+                for x in data
+            ]
+        )
+    widest = conversion.widest_dtype(types)
+    if widest is None:
+        return conversion.from_numpy(np.asarray(data))
+    if widest is f64 and wanted is not None and wanted.is_integer:
+        wanted = f64  # The cast is left to `astype`, which saturates.
+    dtype = wanted or (settings.default_float if widest is f64 else widest)
+    with np.errstate(over="ignore"):
+        return conversion.from_numpy(np.array(data, dtype.dtype))
+
+
+@op
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None
+) -> Tensor:
+    """A tensor with `fill_value` in every element."""
+    value = as_value(fill_value, _chosen(dtype, device, own_dtype(fill_value)))
+    return traced(ops.copy(broadcast_value(value, as_shape(shape))))
+
+
+@op
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A tensor of zeros."""
+    return traced(ops.stretched(as_value(0, _chosen(dtype, device)), as_shape(shape)))
+
+
+@op
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A tensor of ones."""
+    return traced(ops.stretched(as_value(1, _chosen(dtype, device)), as_shape(shape)))
+
+
+@op
+def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A tensor to be filled later. It holds zeros."""
+    return zeros(shape, dtype, device=device)
+
+
+@op
+def full_like(
+    x: ArrayLike, /, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None
+) -> Tensor:
+    """`full`, with the shape and dtype of `x`."""
+    return full(shape_of(x), fill_value, _chosen(dtype, device, own_dtype(x)))
+
+
+@op
+def zeros_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """`zeros`, with the shape and dtype of `x`."""
+    return zeros(shape_of(x), _chosen(dtype, device, own_dtype(x)))
+
+
+@op
+def ones_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """`ones`, with the shape and dtype of `x`."""
+    return ones(shape_of(x), _chosen(dtype, device, own_dtype(x)))
+
+
+@op
+def empty_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """`empty`, with the shape and dtype of `x`."""
+    return zeros_like(x, dtype, device=device)
+
+
+def _counting(count: int) -> Tensor:
+    return traced(ops.positions((count,), 0))
+
+
+@op
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+) -> Tensor:
+    """The numbers from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0:
+        raise ZeroDivisionError("arange: the step is zero")
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        chosen, numbers = _chosen(dtype, device, i64), range(start, stop, step)
+        wide = chosen if chosen.is_integer else i64
+        for end in (numbers[0], numbers[-1]) if numbers else ():
+            as_value(end, wide)  # raises if it does not fit
+        # Arithmetic wraps, so it is right modulo 2**64 even where uint64 goes beyond int64.
+        first, stride = ((n + 2**63) % 2**64 - 2**63 for n in (start, step))
+        return as_tensor(_counting(len(numbers)) * stride + first, chosen)
+    if not math.isfinite(span := (stop - start) / step):
+        raise ValueError(f"cannot count from {start} to {stop} in steps of {step}")
+    return as_tensor(
+        as_tensor(_counting(max(0, math.ceil(span))), f64) * step + start, _chosen(dtype, device)
+    )
+
+
+@op
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    /,
+    num: int = 50,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, along a new first axis."""
+    (count,), given = as_shape(as_int(num, "num")), common_dtype(start, stop)
+    first, last, intervals = as_tensor(start, f64), as_tensor(stop, f64), max(1, count - endpoint)
+    index = _counting(count).reshape(count, *[1] * max(first.ndim, last.ndim))
+    numbers = elementwise.where(index == intervals, last, index * ((last - first) / intervals) + first)
+    chosen = _chosen(dtype, device, given if given.is_float else None)
+    return as_tensor(numbers if chosen.is_float else elementwise.floor(numbers), chosen)
+
+
+def _diagonals(shape: tuple[int, ...]) -> Tensor:
+    """Each element's column less its row."""
+    if len(shape) < 2:
+        raise ValueError(f"needs at least two axes, not the shape {shape}")
+    return traced(ops.iota(shape=shape[-2:], steps=(-1, 1)))
+
+
+@op
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+) -> Tensor:
+    """A matrix with ones on the diagonal `k` places above the main one, and zeros elsewhere."""
+    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    return as_tensor(_diagonals(shape) == as_int(k, "k"), _chosen(dtype, device))
+
+
+@op
+def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
+    """`x` with zeros above the diagonal `k` of its last two axes."""
+    return elementwise.where(_diagonals(shape_of(x)) <= as_int(k, "k"), x, False)
+
+
+@op
+def triu(x: ArrayLike, /, k: int = 0) -> Tensor:
+    """`x` with zeros below the diagonal `k` of its last two axes."""
+    return elementwise.where(_diagonals(shape_of(x)) >= as_int(k, "k"), x, False)

@@ -1,0 +1,56 @@
+"""Questions about dtypes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.frontend.conversion import as_dtype
+from agog.frontend.ops.promotion import kind_order, own_dtype, promote_types
+from agog.ir.dtypes import DType, boolean
+
+
+class FloatInfo(NamedTuple):
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+class IntegerInfo(NamedTuple):
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(x: Any) -> DType:
+    return as_dtype(x if isinstance(x, DType | type) else getattr(x, "dtype", x))
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a float dtype, or of a tensor's."""
+    dtype = _dtype_of(type)
+    info = np.finfo(dtype.dtype)
+    return FloatInfo(info.bits, *map(float, (info.eps, info.max, info.min, info.smallest_normal)), dtype)  # type: ignore[call-arg, arg-type]
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    """The limits of an integer dtype, or of a tensor's."""
+    dtype = _dtype_of(type)
+    info = np.iinfo(dtype.dtype)
+    return IntegerInfo(info.bits, info.max, info.min, dtype)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype to which these tensors, dtypes and Python numbers promote."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one tensor or dtype")
+    dtype, numbers = boolean, [x for x in arrays_and_dtypes if type(x) in (bool, int, float)]
+    for x in arrays_and_dtypes:
+        if type(x) not in (bool, int, float):
+            dtype = promote_types(dtype, _dtype_of(x))
+    return max([dtype, *map(own_dtype, numbers)], key=kind_order)

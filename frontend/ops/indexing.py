@@ -1,0 +1,205 @@
+"""`x[index]`, `x.at[index]` and `x[index] = value`, with NumPy's basic and integer-array indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agog.frontend.op import named_op, op
+from agog.frontend.ops.promotion import as_axis, as_tensor, as_value, broadcast_shapes, broadcast_value
+from agog.frontend.tensor import Array, ArrayLike, Index, Tensor
+from agog.frontend.tracing import traced
+from agog.frontend.weak import MovingSlice, fits, is_int, pinned
+from agog.ir import Value, ops
+from agog.ir.dtypes import boolean, i64, u64
+from agog.ir.ops import Span
+from agog.ir.types import Shape
+
+
+def checked(indices: Array, size: int, message: str, *, wraps: bool = True) -> Value:
+    """Indices as int64 in [0, size). Others raise IndexError when the op runs."""
+    value = as_value(indices)
+    if value.dtype is u64:  # A huge one must not turn into a negative one.
+        value = ops.minimum(value, i64.limits[1])
+    return ops.check_index(as_value(traced(value), i64), size=size, wraps=wraps, message=message)
+
+
+def _out_of_bounds(index: object, axis: int, size: int) -> str:
+    return f"index {index} is out of bounds for axis {axis} with size {size}"
+
+
+class _Selection:
+    """An index, resolved against a shape into three steps that run forwards to read and backwards to write.
+
+    First `spans` cut out a window, and a reshape drops the axes of ints and adds those of None. Then the
+    axes that arrays index move to the front, and are gathered. Last, the gathered axes move into place.
+    """
+
+    def __init__(self, shape: Shape, index: Any) -> None:
+        items = list(index) if type(index) is tuple else [index]
+        ellipses = sum(item is Ellipsis for item in items)
+        used = len(items) - ellipses - sum(item is None for item in items)
+        if ellipses > 1:
+            raise IndexError("an index can have only one ellipsis")
+        if used > len(shape):
+            raise IndexError(f"too many indices: {used} for a tensor of shape {shape}")
+        self._spans: list[Span] = []
+        self._starts: list[Value] = []
+        self._arrays: dict[int, Value] = {}  # by axis of the view
+        view: list[int] = []
+        advanced: list[
+            tuple[int, int]
+        ] = []  # the place of each int or array among the items, and in the view
+        axis = 0
+        for place, item in enumerate(items if ellipses else [*items, ...]):
+            if item is None:
+                view.append(1)
+            elif item is Ellipsis:
+                view += shape[axis : (axis := axis + len(shape) - used)]
+            else:
+                if not isinstance(item, slice | MovingSlice):
+                    advanced.append((place, len(view)))
+                view += self._take(item, axis, shape[axis], len(view))
+                axis += 1
+        self._view = tuple(view)
+        self._order = [*self._arrays, *(each for each in range(len(view)) if each not in self._arrays)]
+        try:
+            block = broadcast_shapes(*(x.shape for x in self._arrays.values()))
+        except ValueError as error:
+            raise IndexError(f"among the index arrays, {error}") from None
+        self._indices = [ops.stretched(x, block) for x in self._arrays.values()]
+        # As in NumPy, the gathered axes stay where the arrays were only if nothing separates those.
+        together = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+        gathered = block + tuple([view[each] for each in self._order[len(self._arrays) :]])
+        rest, at = list(range(len(block), len(gathered))), advanced[0][1] if together else 0
+        self._placement = [*rest[:at], *range(len(block)), *rest[at:]]
+        self.shape = tuple([gathered[each] for each in self._placement])
+
+    def _take(self, item: Any, axis: int, size: int, view_axis: int) -> list[int]:
+        """Note what one item does to its axis, and return the sizes that it leaves in the view."""
+        if isinstance(item, MovingSlice):
+            start, length, step = item
+            if step in (None, 1) and length >= 0 and fits(start, 0, size - length):
+                return [self._cut(start, Span(axis, length))]
+            item = slice(pinned(start), pinned(start) + length, step)
+        if isinstance(item, slice):
+            chosen = range(*item.indices(size))
+            if chosen == range(size):
+                return [size]
+            return [
+                self._cut(
+                    chosen.start if chosen else 0,
+                    Span(axis, len(chosen), chosen.step if len(chosen) > 1 else 1),
+                )
+            ]
+        if is_int(item):
+            if not fits(item, -size, size - 1):
+                raise IndexError(_out_of_bounds(item, axis, size))
+            self._cut(item, Span(axis, 1))
+            return []
+        if isinstance(item, bool) or (isinstance(item, Array) and item.dtype is boolean):
+            raise IndexError("bools are not supported as an index: use ag.where(mask, a, b)")
+        if not isinstance(item, Array) or not item.dtype.is_integer:
+            found = f"a {item.dtype} tensor" if isinstance(item, Array) else repr(item)
+            raise IndexError(f"an index is made of ints, slices, None, ... and integer arrays, not {found}")
+        self._arrays[view_axis] = checked(item, size, _out_of_bounds("{}", axis, size))
+        return [size]
+
+    def _cut(self, start: Any, span: Span) -> int:
+        self._spans.append(span)
+        self._starts.append(as_value(start, i64))
+        return span.size
+
+    def _window(self, x: Value) -> Value:
+        return ops.take_slice(x, *self._starts, spans=tuple(self._spans)) if self._spans else x
+
+    def _in_front(self, window: Value) -> Value:
+        return ops.transposed(ops.reshaped(window, self._view), self._order)
+
+    def read(self, x: Value) -> Value:
+        part = self._in_front(self._window(x))
+        return ops.transposed(ops.gather(part, *self._indices), self._placement) if self._indices else part
+
+    def write(self, x: Value, value: Any, accumulate: bool) -> Value:
+        update = as_value(value, x.dtype)
+        extra = len(update.shape) - len(self.shape)
+        if extra > 0 and set(update.shape[:extra]) == {1}:
+            update = ops.reshaped(update, update.shape[extra:])
+        update, window = broadcast_value(update, self.shape), self._window(x)
+        if accumulate and x.dtype is boolean:
+            raise TypeError("cannot add to bools: cast them with ag.astype")
+        if self._indices:
+            update = ops.transposed(update, ops.inverse(self._placement))
+            update = ops.scatter(self._in_front(window), update, *self._indices, accumulate=accumulate)
+            update = ops.transposed(update, ops.inverse(self._order))
+        elif accumulate:
+            update = self._in_front(window) + update
+        return ops.update_slice(
+            x, ops.reshaped(update, window.shape), *self._starts, spans=tuple(self._spans)
+        )
+
+
+@op
+def getitem(x: ArrayLike, index: Index) -> Tensor:
+    """`x[index]`."""
+    value = as_value(x)
+    return traced(_Selection(value.shape, index).read(value))
+
+
+@named_op("at")
+def updated(x: ArrayLike, index: Index, value: ArrayLike, accumulate: bool) -> Tensor:
+    old = as_value(x)
+    return traced(_Selection(old.shape, index).write(old, value, accumulate))
+
+
+@named_op("setitem", donated=0)
+def updated_in_place(x: ArrayLike, index: Index, value: ArrayLike) -> Tensor:
+    return updated(x, index, value, False)
+
+
+class At:
+    """`x.at`: index it, then `set` or `add`."""
+
+    __slots__ = ("_index", "_x")
+
+    def __init__(self, x: Array, index: Index = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Index) -> At:
+        if self._index is not ...:
+            raise TypeError("x.at takes one index: write x.at[i, j], not x.at[i][j]")
+        return At(self._x, index)
+
+    def set(self, value: ArrayLike) -> Tensor:
+        """A tensor like `x`, with `value` at the index. Where an index repeats, the last value wins."""
+        return updated(self._x, self._index, value, False)
+
+    def add(self, value: ArrayLike) -> Tensor:
+        """A tensor like `x`, with `value` added at the index. Where an index repeats, the values add up."""
+        return updated(self._x, self._index, value, True)
+
+
+@op
+def take(x: ArrayLike, indices: Index, /, axis: int | None = None) -> Tensor:
+    """The slices of `x` at `indices` along an axis. With no axis, elements of the flattened `x`."""
+    tensor = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
+    if type(indices) is tuple:
+        from agog.frontend.ops.manipulation import stack
+
+        indices = stack(indices)
+    return tensor[*[slice(None)] * as_axis(axis or 0, tensor.ndim), indices]
+
+
+@op
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tensor:
+    """For each position of `indices`, the element of `x` there, but at that index along the axis."""
+    tensor, chosen = as_tensor(x), as_tensor(indices)
+    along = as_axis(axis, tensor.ndim)
+    if chosen.ndim != tensor.ndim:
+        raise ValueError(f"the shapes {tensor.shape} and {chosen.shape} must have the same rank")
+    lines = (
+        tuple([size if each == at else 1 for each in range(tensor.ndim)])
+        for at, size in enumerate(tensor.shape)
+    )
+    return tensor[
+        tuple([chosen if at == along else traced(ops.positions(line, at)) for at, line in enumerate(lines)])
+    ]

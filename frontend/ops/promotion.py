@@ -1,0 +1,138 @@
+"""Type promotion and broadcasting: how the operands of an op become values of one type."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import traced, value_of
+from agog.frontend.weak import Weak, fits, is_int
+from agog.ir import Value, ops
+from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
+from agog.ir.types import Shape, TensorType
+from agog.runtime.context import settings
+
+_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
+
+
+def promote_types(a: DType, b: DType) -> DType:
+    """The Array API's table. An integer or bool with a float gives that float."""
+    if _KIND_ORDER[a.kind] != _KIND_ORDER[b.kind]:
+        return max(a, b, key=lambda dtype: _KIND_ORDER[dtype.kind])
+    if a.kind == b.kind:
+        return a if a.bits >= b.bits else b
+    signed, unsigned = (a, b) if a.kind == "i" else (b, a)
+    return BY_NAME.get(f"int{max(signed.bits, 2 * unsigned.bits)}", f64)
+
+
+def kind_order(dtype: DType) -> int:
+    return _KIND_ORDER[dtype.kind]
+
+
+def own_dtype(x: Any) -> DType:
+    """The dtype that an operand has, or would have alone."""
+    if isinstance(x, Array):
+        return x.dtype
+    if isinstance(x, Weak | int | float):
+        return boolean if isinstance(x, bool) else i64 if is_int(x) else settings.default_float
+    raise TypeError(f"expected a tensor, a NumPy array, a number or a list, not {type(x).__name__}")
+
+
+def common_dtype(*operands: Any) -> DType:
+    """A Python number counts only if it is of a higher kind than every tensor."""
+    dtype = boolean
+    for x in operands:
+        if isinstance(x, Array):
+            dtype = promote_types(dtype, x.dtype)
+    for x in operands:
+        if kind_order(own_dtype(x)) > kind_order(dtype):
+            dtype = own_dtype(x)
+    return dtype
+
+
+def floating(dtype: DType) -> DType:
+    return dtype if dtype.is_float else settings.default_float
+
+
+def as_value(x: Any, dtype: DType | None = None) -> Value:
+    """An operand as a value of the graph, in `dtype` or in its own."""
+    own = own_dtype(x)
+    dtype = dtype or own
+    if is_int(x) and dtype.is_integer and not fits(x, *dtype.limits):
+        raise OverflowError(f"the Python integer {x} is out of bounds for {dtype}")
+    if isinstance(x, Array | Weak):
+        value = value_of(x if isinstance(x, Array) else x.tensor)
+    elif dtype.is_float or isinstance(x, float):
+        value = ops.constant(type=TensorType(dtype if dtype.is_float else f64, ()), value=float(x))
+    else:
+        value = ops.constant(type=TensorType(dtype, ()), value=bool(x) if dtype is boolean else int(x))
+    return value if value.dtype is dtype else ops.convert(value, dtype=dtype)
+
+
+def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
+    return traced(as_value(x, dtype))
+
+
+def as_floats(x: Any) -> Tensor:
+    return as_tensor(x, floating(own_dtype(x)))
+
+
+def shape_of(x: Any) -> Shape:
+    return x.shape if isinstance(x, Array) else x.type.shape if isinstance(x, Weak) else ()
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    """The shape to which these all broadcast."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size != 1 and result[axis] not in (1, size):
+                raise ValueError(f"the shapes {' and '.join(str(tuple(s)) for s in shapes)} do not broadcast")
+            result[axis] = result[axis] if size == 1 else size
+    return tuple(result)
+
+
+def broadcast_value(value: Value, shape: Shape) -> Value:
+    aligned = zip(reversed(value.shape), reversed(shape), strict=False)
+    if len(value.shape) > len(shape) or any(old not in (1, new) for old, new in aligned):
+        raise ValueError(f"cannot broadcast the shape {value.shape} to {shape}")
+    return ops.stretched(value, shape)
+
+
+def aligned(dtype: DType, *operands: Any) -> list[Value]:
+    """The operands as values of this dtype and of one shape."""
+    shape = broadcast_shapes(*map(shape_of, operands))
+    return [ops.stretched(as_value(x, dtype), shape) for x in operands]
+
+
+def as_int(x: Any, what: str) -> int:
+    if isinstance(x, bool) or not hasattr(x, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {x!r}")
+    return operator.index(x)
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = tuple([as_int(size, "a size") for size in (shape if isinstance(shape, Sequence) else [shape])])
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"a shape cannot have a negative size: {sizes}")
+    return sizes
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    from numpy.exceptions import AxisError
+
+    if not -rank <= (axis := as_int(axis, "an axis")) < rank:
+        raise AxisError(f"axis {axis} is out of bounds for a tensor of rank {rank}")
+    return int(axis % rank)
+
+
+def as_axes(axes: Any, rank: int) -> Shape:
+    """Axes counted from the first, in the order given. None is all of them."""
+    if axes is None:
+        return tuple(range(rank))
+    result = tuple([as_axis(axis, rank) for axis in (axes if isinstance(axes, Sequence) else [axes])])
+    if len(set(result)) != len(result):
+        raise ValueError(f"an axis is repeated in {axes}")
+    return result

@@ -1,0 +1,238 @@
+"""Random numbers. Each element is Threefry of a key and the element's position, so a draw is the same
+eagerly and staged, and for any number of threads.
+
+A key is a uint64 scalar. The global stream is a Variable that holds the next key.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.conversion import as_dtype, copy_of
+from agog.frontend.op import named_op, op
+from agog.frontend.ops.creation import ShapeLike, asarray
+from agog.frontend.ops.elementwise import greater, sqrt, where
+from agog.frontend.ops.functions import cos, log
+from agog.frontend.ops.promotion import (
+    as_floats,
+    as_shape,
+    as_tensor,
+    as_value,
+    broadcast_shapes,
+    broadcast_value,
+    own_dtype,
+    shape_of,
+)
+from agog.frontend.ops.reductions import argmax
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
+from agog.frontend.tracing import traced
+from agog.frontend.variable import Variable
+from agog.frontend.weak import is_int
+from agog.ir import Value, ops
+from agog.ir.dtypes import DType, f32, f64, i32, i64, u64
+from agog.ir.types import Shape, TensorType, dense_strides
+
+# Counters from these on are kept for splitting, for a second word per element, and for seeding.
+_SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
+
+_stream = Variable._holding(
+    copy_of(np.frombuffer(os.urandom(8), np.uint64)[0]), trainable=False, name="random"
+)
+
+
+def _source(key: Tensor | None) -> tuple[Any, bool]:
+    return (_stream, True) if key is None else (key, False)
+
+
+def _take_key(source: Any, advances: bool) -> Value:
+    if not isinstance(source, Array) or source._spec.type != TensorType(u64, ()):
+        found = source._spec.type if isinstance(source, Array) else repr(source)
+        raise TypeError(f"a key comes from ag.random.key or ag.random.split; {found} is not one")
+    value = as_value(source)
+    if advances:
+        ops.assign(value, value + 1)
+    return value
+
+
+def _bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
+    counters = ops.convert(ops.iota(shape=shape, steps=dense_strides(shape)), dtype=u64)
+    return traced(ops.threefry(ops.stretched(key, shape), counters + first if first else counters))
+
+
+def _fraction(bits: Tensor, dtype: DType) -> Tensor:
+    """Uniform on [0, 1), from as many of the top bits as the dtype holds."""
+    digits, whole = (24, i32) if dtype is f32 else (53, i64)
+    return (bits >> 64 - digits).astype(whole).astype(dtype) * 2.0**-digits
+
+
+def _float_dtype(dtype: DTypeLike | None) -> DType:
+    chosen = as_dtype(float if dtype is None else dtype)
+    if not chosen.is_float:
+        raise TypeError(f"needs a float dtype, not {chosen}")
+    return chosen
+
+
+def _filling(shape: ShapeLike | None, *parameters: Any) -> Shape:
+    """The shape of a draw, to which its parameters must broadcast."""
+    if shape is None:
+        return broadcast_shapes(*map(shape_of, parameters))
+    for parameter in parameters:
+        broadcast_value(as_value(parameter, f64), as_shape(shape))
+    return as_shape(shape)
+
+
+@op
+def key(n: ArrayLike, /) -> Tensor:
+    """A key made from an integer. A draw that is given a key leaves the global stream alone."""
+    if not own_dtype(n).is_integer or shape_of(n):
+        raise TypeError(f"a seed is one integer, not {own_dtype(n)} of shape {shape_of(n)}")
+    wrapped = as_value(n % 2**64, u64) if isinstance(n, int) else as_value(as_tensor(n), u64)
+    return _bits(wrapped, (), _SEED)
+
+
+@op
+def split(key: ArrayLike, n: int = 2) -> Tensor:
+    """`n` new keys, independent of one another and of draws with `key`."""
+    return _bits(_take_key(key, False), as_shape([n]), _SPLIT)
+
+
+def seed(n: int) -> None:
+    """Restart the global stream. Until this is called, it starts from the system's entropy."""
+    _stream.assign(key(n))
+
+
+def get_state() -> Tensor:
+    """The state of the global stream, for `set_state`."""
+    return _stream.value()
+
+
+def set_state(state: ArrayLike) -> None:
+    """Return the global stream to a state from `get_state`."""
+    _set_state(_stream, state)
+
+
+@named_op("set_state")
+def _set_state(stream: ArrayLike, state: ArrayLike) -> None:
+    ops.assign(as_value(stream), _take_key(state, False))
+
+
+def uniform(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
+    """Floats, uniform on [0, 1)."""
+    return _uniform(*_source(key), shape, dtype)
+
+
+@named_op("uniform")
+def _uniform(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
+    return _fraction(_bits(_take_key(source, advances), as_shape(shape)), _float_dtype(dtype))
+
+
+def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
+    """Floats from the normal distribution with mean 0 and variance 1."""
+    return _normal(*_source(key), shape, dtype)
+
+
+@named_op("normal")
+def _normal(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
+    chosen, drawing, sizes = _float_dtype(dtype), _take_key(source, advances), as_shape(shape)
+    bits = _bits(drawing, sizes)
+    if chosen is f32:  # 31 bits for the radius reach 6.6 standard deviations.
+        radius, angle = ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31, _fraction(bits << 32, f32)
+    else:
+        radius, angle = 1 - _fraction(bits, f64), _fraction(_bits(drawing, sizes, _SECOND), f64)
+    return sqrt(-2 * log(radius)) * cos(2 * math.pi * angle)  # Box and Muller's transform
+
+
+def randint(
+    low: ArrayLike,
+    high: ArrayLike,
+    shape: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    key: Tensor | None = None,
+) -> Tensor:
+    """Integers from `low` up to but not including `high`. Where a tensor `high` is not above `low`, `low`."""
+    if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
+        least, greatest = (i64 if dtype is None else as_dtype(dtype)).limits
+        if not least <= int(low) < int(high) <= greatest + 1:
+            raise ValueError(
+                f"randint: the range from {low} to {high} is empty, or does not fit {dtype or i64}"
+            )
+    return _randint(*_source(key), low, high, shape, dtype)
+
+
+@named_op("randint")
+def _randint(
+    source: ArrayLike,
+    advances: bool,
+    low: ArrayLike,
+    high: ArrayLike,
+    shape: ShapeLike | None,
+    dtype: DTypeLike | None,
+) -> Tensor:
+    chosen = i64 if dtype is None else as_dtype(dtype)
+    if not (chosen.is_integer and own_dtype(low).is_integer and own_dtype(high).is_integer):
+        raise TypeError(f"needs integers, not {own_dtype(low)} and {own_dtype(high)} drawn as {chosen}")
+    first, last = (as_tensor(x % 2**64 if isinstance(x, int) else as_tensor(x), u64) for x in (low, high))
+    width = last - first
+    if not (is_int(low) and is_int(high)):
+        width = where(greater(high, low), width, 1)
+    drawing, sizes = _take_key(source, advances), _filling(shape, low, high)
+    # Draws below 2**64 % width would make small values likelier. One more try all but removes them.
+    bits = _bits(drawing, sizes)
+    bits = where(bits < -width % width, _bits(drawing, sizes, _SECOND), bits)
+    return (where(width == 0, bits, bits % width) + first).astype(chosen)
+
+
+def bernoulli(
+    p: ArrayLike = 0.5,
+    shape: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    key: Tensor | None = None,
+) -> Tensor:
+    """Bools that are true with probability `p`."""
+    if isinstance(p, int | float) and not 0 <= p <= 1:
+        raise ValueError(f"bernoulli: a probability is from 0 to 1, not {p}")
+    return _bernoulli(*_source(key), p, shape, dtype)
+
+
+@named_op("bernoulli")
+def _bernoulli(
+    source: ArrayLike, advances: bool, p: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
+) -> Tensor:
+    drawn = _fraction(_bits(_take_key(source, advances), _filling(shape, p)), f64) < as_tensor(p, f64)
+    return drawn if dtype is None else drawn.astype(dtype)
+
+
+def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
+    """For each row of `logits`, a class drawn with the probabilities `softmax(logits)`."""
+    return _categorical(*_source(key), logits, dtype)
+
+
+@named_op("categorical")
+def _categorical(source: ArrayLike, advances: bool, logits: ArrayLike, dtype: DTypeLike | None) -> Tensor:
+    scores = as_floats(logits)
+    # The noise must be finite, or a class of probability 0 could win: keep clear of both 0 and 1.
+    noise = (
+        (_bits(_take_key(source, advances), scores.shape) >> 12).astype(i64).astype(f64) + 0.5
+    ) * 2.0**-52
+    return argmax(scores - log(-log(noise)), -1).astype(i64 if dtype is None else dtype)
+
+
+def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
+    """The numbers below `n` in a random order. Given a tensor, its rows in a random order."""
+    if isinstance(n, int | np.integer):
+        return _permutation(*_source(key), int(n), dtype)
+    rows = asarray(n, dtype)
+    return rows[_permutation(*_source(key), len(rows), None)]
+
+
+@named_op("permutation")
+def _permutation(source: ArrayLike, advances: bool, n: int, dtype: DTypeLike | None) -> Tensor:
+    chosen = i64 if dtype is None else as_dtype(dtype)
+    as_value(max(0, n - 1), chosen)  # raises if it does not fit
+    return traced(ops.argsort(as_value(_bits(_take_key(source, advances), as_shape(n))))).astype(chosen)

@@ -1,0 +1,136 @@
+"""Reductions. `axis` is one axis, several, or None for all; `keepdims` leaves them with size 1."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from agog.frontend.conversion import as_dtype
+from agog.frontend.op import op
+from agog.frontend.ops.elementwise import sqrt, where
+from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, own_dtype
+from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import Value, ops
+from agog.ir.dtypes import DType, boolean, i64, u64
+from agog.ir.types import dense_strides
+
+
+def reduce(primitive: ops.Reduction, value: Value, axis: Any, keepdims: bool) -> Tensor:
+    axes = tuple(sorted(as_axes(axis, len(value.shape))))
+    result = primitive(value, axes=axes)
+    return traced(ops.reshaped(result, ops.with_unit_axes(value.shape, axes)) if keepdims else result)
+
+
+def _count(x: Tensor | Value, axis: Axes) -> int:
+    return math.prod(x.shape[each] for each in as_axes(axis, len(x.shape)))
+
+
+def _nonempty(x: ArrayLike, axis: Axes) -> Value:
+    value = as_value(x)
+    if not _count(value, axis):
+        raise ValueError(f"there are no elements to choose from along axis {axis} of shape {value.shape}")
+    return value
+
+
+def _widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
+    own = own_dtype(x)
+    wide: DType = (
+        as_dtype(dtype) if dtype is not None else own if own.is_float else u64 if own.kind == "u" else i64
+    )
+    if wide is boolean:
+        raise TypeError("cannot accumulate in bool: use ag.any or ag.all")
+    return as_value(x, wide)
+
+
+@op
+def sum(
+    x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The sum. Integers are summed in 64 bits unless `dtype` says otherwise."""
+    return reduce(ops.reduce_sum, _widened(x, dtype), axis, keepdims)
+
+
+@op
+def prod(
+    x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The product. Integers are multiplied in 64 bits unless `dtype` says otherwise."""
+    return reduce(ops.reduce_prod, _widened(x, dtype), axis, keepdims)
+
+
+@op
+def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The greatest element, or NaN if there is one. Ties share the gradient."""
+    return reduce(ops.reduce_max, _nonempty(x, axis), axis, keepdims)
+
+
+@op
+def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The least element, or NaN if there is one. Ties share the gradient."""
+    return reduce(ops.reduce_min, _nonempty(x, axis), axis, keepdims)
+
+
+@op
+def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element is not zero."""
+    return reduce(ops.reduce_max, as_value(x, boolean), axis, keepdims)
+
+
+@op
+def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether no element is zero."""
+    return reduce(ops.reduce_min, as_value(x, boolean), axis, keepdims)
+
+
+@op
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are not zero."""
+    return sum(as_tensor(x, boolean), axis, keepdims=keepdims)
+
+
+@op
+def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean. Integers give the default float."""
+    floats = as_floats(x)
+    return sum(floats, axis, keepdims=keepdims) / _count(floats, axis)
+
+
+@op
+def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+    """The variance: the sum of squared deviations, over their number less `correction`."""
+    floats = as_floats(x)
+    deviation = floats - mean(floats, axis, keepdims=True)
+    freedom = _count(floats, axis) - correction
+    return sum(deviation * deviation, axis, keepdims=keepdims) / (freedom if freedom > 0 else math.nan)
+
+
+@op
+def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+    """The square root of `var`. Like a norm's, its gradient is 0 where it is 0."""
+    variance = var(x, axis, correction=correction, keepdims=keepdims)
+    return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
+
+
+def _first_extreme(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
+    value = _nonempty(x, axis)
+    rank = len(value.shape)
+    if axis is None:
+        axes, position = tuple(range(rank)), ops.iota(shape=value.shape, steps=dense_strides(value.shape))
+    else:
+        axes = (as_axis(axis, rank),)
+        position = ops.positions(value.shape, *axes)
+    chosen = ops.is_extreme(value, primitive(value, axes=axes), axes)
+    return reduce(ops.reduce_min, ops.select(chosen, position, i64.limits[1]), axes, keepdims)
+
+
+@op
+def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first greatest element, or of the first NaN. With no axis, a row-major index."""
+    return _first_extreme(ops.reduce_max, x, axis, keepdims)
+
+
+@op
+def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first least element, or of the first NaN. With no axis, a row-major index."""
+    return _first_extreme(ops.reduce_min, x, axis, keepdims)

@@ -1,0 +1,1 @@
+"""`@function`: binding arguments, watching captures, and keeping the traces."""

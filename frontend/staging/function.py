@@ -1,0 +1,236 @@
+"""`@function`: keeps the traces of a Python function, and finds the one for each call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from agog.frontend.program import Program
+from agog.frontend.staging import guards
+from agog.frontend.staging.concrete import Traced, lazy_state_error
+from agog.frontend.staging.guards import Change
+from agog.frontend.staging.inspection import ConcreteFunction, strides_of
+from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
+from agog.runtime.callee import Callee, Route
+from agog.runtime.locations import user_frame
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_KEYS = 128
+MAX_TRACES_PER_KEY = 8  # for captures that go back and forth, such as a training flag
+RETRACES_BEFORE_WARNING = 5
+
+_ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
+
+
+class Function(Callee, Generic[P, R]):
+    """A staged function: `python_function` is traced once for each kind of arguments, and compiled.
+
+    `trace_count` says how many times that has happened.
+    """
+
+    def __init__(self, python_function: Callable[P, R]) -> None:
+        if not callable(python_function):
+            raise TypeError(f"ag.function needs something callable, not {type(python_function).__name__}")
+        super().__init__()
+        functools.update_wrapper(self, python_function, updated=())
+        self.python_function, self.trace_count = python_function, 0
+        self._name: str = getattr(python_function, "__name__", type(python_function).__name__)
+        try:  # A decorator may change what is passed on, so its own signature is the one that counts.
+            self._signature = inspect.signature(
+                python_function, follow_wrapped=isinstance(python_function, Callee)
+            )
+        except ValueError:
+            self._signature = _ANY_SIGNATURE
+        self._traces: dict[Hashable, list[Traced]] = {}
+        self._lock = threading.RLock()
+        self._is_method, self._retraces = False, 0
+        self._latest: dict[str, Feature] | None = None
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def __repr__(self) -> str:
+        return f"<agog function {self._name}>"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._is_method = True
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else BoundFunction(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name if it stands where its function was defined; else by its function."""
+        module, name = inspect.getmodule(self.python_function), getattr(self, "__qualname__", "")
+        found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        return name if found is self else (function, (self.python_function,))  # type: ignore[comparison-overlap]
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these arguments, without running it. A `TensorSpec` may stand for any tensor."""
+        call = self._bind(args, kwargs)
+        traced, _ = self._find(call)
+        key, features = call.key, call.features()
+
+        def call_if_matching(*args: Any, **kwargs: Any) -> Any:
+            other = self._bind(args, kwargs)
+            if other.key != key:
+                name, old, new = _difference(features, other.features())
+                raise TypeError(f"this trace of {self._name} takes {name} = {old.shown}, not {new.shown}")
+            return self(*args, **kwargs)
+
+        return ConcreteFunction(traced.program, tuple(map(strides_of, call.leaves)), call_if_matching)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
+        try:
+            return BoundCall(self._signature, args, kwargs)
+        except TypeError as error:
+            error.args = (f"{self._name}: {error}",)
+            raise
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._bind(args, kwargs)
+        if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
+            raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")
+        traced, values = self._find(call)
+        if traced.first is not None:
+            first, traced.first = traced.first, None
+            return first(call.leaves)
+
+        def remember(route: Route) -> None:
+            captured = range(call.leaf_count, call.leaf_count + len(route.captures))
+            route.inputs = [*call.numbers, *captured]
+            route.captures = (*call.defaults, *route.captures, *traced.also_passed)
+            route.held.append(call.structures)
+            for _, static, _ in call.statics:
+                route.depend_on(static)
+            guards.add_to_route(traced.guards, values, route)
+            self._remember(args, kwargs, route)
+
+        return traced.program(call.leaves, remember)
+
+    def _find(self, call: BoundCall) -> tuple[Traced, list[Any]]:
+        """The trace for a call, made now if need be, and the values that its guards found."""
+        with self._lock:
+            kept, changes = [], []
+            for traced in self._traces.get(call.key, ()):
+                outcome = guards.check(traced.guards) if traced.suits(call) else None
+                if isinstance(outcome, list):
+                    return traced, outcome
+                changes += [outcome] if outcome else []
+                if outcome is None or outcome.is_plain:
+                    kept.append(traced)
+            traced = self._trace(call)
+            self._store(call.key, [traced, *kept][:MAX_TRACES_PER_KEY])
+            self._count_retrace(traced.features, changes[0] if changes else None)
+            outcome = guards.check(traced.guards)
+            if isinstance(outcome, Change):  # It changes by itself. No fast path will ever match this.
+                return traced, [object()] * len(traced.guards)
+            return traced, outcome
+
+    def _trace(self, call: BoundCall) -> Traced:
+        traced = Traced(self.python_function, self._name, call)
+        self.trace_count += 1
+        if not traced.created_variables:
+            return traced
+        # Only a second run of the body shows whether it keeps the Variables or makes them anew.
+        first: Program = traced.program
+        traced = Traced(self.python_function, self._name, call)
+        self.trace_count += 1
+        if traced.created_variables:
+            raise lazy_state_error(self._name)
+        traced.first = first
+        return traced
+
+    def _store(self, key: Hashable, traces: list[Traced]) -> None:
+        if len(self._traces.pop(key, ())) >= len(traces):
+            self._forget()  # A trace was dropped, and its routes would keep it alive.
+        if len(self._traces) >= MAX_KEYS:
+            self._traces.pop(next(iter(self._traces.copy())), None)
+            self._forget()
+        self._traces[key] = traces
+        drop = functools.partial(_drop, weakref.ref(self), key)
+        alive = [reference() for reference in traces[0].keyed_by if isinstance(reference, weakref.ref)]
+        traces[0].watches = [weakref.ref(x, drop) for x in alive]
+
+    def _count_retrace(self, features: dict[str, Feature], change: Change | None) -> None:
+        latest, self._latest = self._latest, features
+        if latest is None:
+            return
+        if change is not None:
+            cause = f"the captured {change.path} changed from {change.old} to {change.new}"
+            cure = "Keep it in an ag.Variable, or pass it as a tensor"
+        else:
+            name, old, new = _difference(latest, features)
+            if not name or (self._is_method and name == next(iter(features))):
+                return  # Each object has traces of its own.
+            cause = f"the argument {name} changed from {old.shown} to {new.shown}"
+            cure = (
+                "Pad it to a few fixed shapes"
+                if new.has_tensors
+                else "If it is a number, pass it as a tensor: ag.asarray(...)"
+            )
+        self._retraces += 1
+        if self._retraces == RETRACES_BEFORE_WARNING:
+            message = f"{self._name} has been retraced {self._retraces} times, last because {cause}. {cure}."
+            warnings.warn(message, stacklevel=user_frame()[1])
+
+
+def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -> None:
+    if (owner := function()) is not None:
+        owner._traces.pop(key, None)
+
+
+def _difference(old: dict[str, Feature], new: dict[str, Feature]) -> tuple[str, Feature, Feature]:
+    absent = Feature(None, "nothing", False)
+    for name in {**old, **new}:
+        if old.get(name, absent).key != new.get(name, absent).key:
+            return name, old.get(name, absent), new.get(name, absent)
+    return "", absent, absent
+
+
+class BoundFunction:
+    """A staged method of one object."""
+
+    def __init__(self, function: Function[Any, Any], instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """See `Function.trace`."""
+        concrete = self.__func__.trace(self.__self__, *args, **kwargs)
+        concrete._call = functools.partial(concrete._call, self.__self__)
+        return concrete
+
+    @property
+    def trace_count(self) -> int:
+        """How many times the method has been traced, for any object."""
+        return self.__func__.trace_count
+
+    @property
+    def python_function(self) -> Callable[..., Any]:
+        return MethodType(self.__func__.python_function, self.__self__)
+
+    __wrapped__ = python_function
+
+
+@overload
+def function(fn: Callable[P, R]) -> Function[P, R]: ...
+@overload
+def function(fn: None = None) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+def function(fn: Callable[P, R] | None = None) -> Any:
+    """Stage a function: trace it into a graph, compile that, and replay it on later calls.
+
+    Tensors, Variables and NumPy arrays, in any tree, are passed at run time. Every other argument is static:
+    a new value of it, like a new shape or dtype, makes a new trace. So does rebinding what the body captures.
+    """
+    return Function if fn is None else Function(fn)

@@ -1,0 +1,59 @@
+"""Concrete functions: a trace that can be looked at, at every stage of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from agog.frontend.program import Program
+from agog.frontend.tensor import Array
+from agog.ir import Graph
+from agog.ir.printer import to_text
+from agog.ir.types import Shape, dense_strides
+from agog.passes.boundary import Boundary
+from agog.runtime.devices import CPU
+
+STAGES = "traced", "optimized", "fused", "buffers", "llvm", "asm"
+
+
+def strides_of(x: Any) -> Shape:
+    return x._spec.strides if isinstance(x, Array) else dense_strides(x.shape)
+
+
+class ConcreteFunction:
+    """A staged function, traced for particular arguments. Call it with arguments of the same types."""
+
+    def __init__(self, program: Program, strides: tuple[Shape, ...], call: Callable[..., Any]) -> None:
+        self._program, self._call = program, call
+        self._boundary = Boundary((*strides, *map(strides_of, program.captures)))
+
+    @property
+    def graph(self) -> Graph:
+        """The traced IR. Its inputs are the tensors among the arguments, then those that were captured."""
+        return self._program.graph
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(str(x.type) for x in side) for side in (self.graph.inputs, self.graph.outputs)
+        )
+        return f"<ConcreteFunction {self.graph.name}({inputs}) -> ({outputs})>"
+
+    def ir(self, stage: str = "optimized", *, locations: bool = False) -> str:
+        """The program as text at a stage: traced, optimized, fused, buffers, llvm or asm.
+
+        With `locations`, each operation of the first four stages shows the Python line that it came from.
+        """
+        from agog.passes.manager import stages
+        from agog.runtime.linker import Linker
+
+        if stage not in STAGES:
+            raise ValueError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
+        for name, graph in stages(self.graph, self._boundary):
+            if name == stage:
+                return to_text(graph, locations=locations)
+        emit = CPU.target.llvm if stage == "llvm" else CPU.target.assembly
+        codes = Linker(graph, CPU.target).codes()
+        return "\n".join(emit(code, f"kernel{number}") for number, code in enumerate(codes))

@@ -1,0 +1,162 @@
+"""Binds a call of a staged function, and splits its arguments into run-time leaves and a static key."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.conversion import as_dtype, from_numpy
+from agog.frontend.ops.promotion import as_shape
+from agog.frontend.statics import static_key, teach_fast_path
+from agog.frontend.tensor import Array, DTypeLike
+from agog.frontend.tracing import Trace
+from agog.frontend.variable import Variable
+from agog.ir.dtypes import DType
+from agog.ir.types import Shape, TensorType
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """The shape and dtype of a tensor, to trace a function with in place of one."""
+
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike = float) -> None:
+        object.__setattr__(self, "shape", as_shape(shape))
+        object.__setattr__(self, "dtype", as_dtype(dtype))
+
+
+def _is_passed(x: object) -> bool:
+    return isinstance(x, Array | np.ndarray | TensorSpec | np.number | np.bool_)
+
+
+class _Argument(NamedTuple):
+    """One argument, flattened. The fast path numbers its run-time leaves from `first`."""
+
+    structure: tree.Structure
+    items: list[Any]
+    first: int
+
+
+class Feature(NamedTuple):
+    """One argument's part of a key, and how a warning shows it."""
+
+    key: Hashable
+    shown: str
+    has_tensors: bool
+
+
+class BoundCall:
+    """`leaves` are in the order of the signature, each Variable once. `numbers` says which of the fast path's
+    leaves each is: first come those of the call as written, then the `defaults`."""
+
+    def __init__(self, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.leaf_count = 0
+        self.defaults: list[Any] = []
+        self._bound = signature.bind(
+            *map(self._flatten, args), **{k: self._flatten(x) for k, x in kwargs.items()}
+        )
+        for name, parameter in signature.parameters.items():
+            if name not in self._bound.arguments and parameter.default is not parameter.empty:
+                self._bound.arguments[name] = default = self._flatten(parameter.default)
+                self.defaults += filter(_is_passed, default.items)
+        self._bound.apply_defaults()
+        self.leaves: list[Any] = []
+        self.numbers: list[int] = []
+        self.statics: list[tuple[str, Any, bool]] = []  # the argument's name, and whether it is all of it
+        self._variables: dict[int, int] = {}
+        self._arguments = dict(self._named())
+        self.key = tuple([(name, self._key(name, argument)) for name, argument in self._arguments.items()])
+
+    def _flatten(self, x: Any) -> _Argument:
+        items, structure = tree.flatten(x)
+        argument = _Argument(structure, items, self.leaf_count)
+        self.leaf_count += sum(map(_is_passed, items))
+        return argument
+
+    def _named(self) -> Iterator[tuple[str, _Argument]]:
+        for name, given in self._bound.arguments.items():
+            if isinstance(given, _Argument):
+                yield name, given
+            else:  # *args or **kwargs
+                pairs = given.items() if isinstance(given, dict) else enumerate(given)
+                yield from ((f"{name}[{at!r}]", each) for at, each in pairs)
+
+    def _key(self, name: str, argument: _Argument) -> Hashable:
+        parts: list[Any] = [_structure_key(argument.structure)]
+        number = argument.first
+        for x in argument.items:
+            if not isinstance(x, Array):
+                teach_fast_path(type(x))
+            if not _is_passed(x):
+                parts.append(static_key(x))
+                self.statics.append((name, x, argument.structure is None))
+                continue
+            leaf = x if isinstance(x, Array | TensorSpec) else from_numpy(x)
+            place = len(self.leaves)
+            if isinstance(leaf, Variable):
+                place = self._variables.setdefault(id(leaf), place)
+                parts.append((type(leaf), leaf.trainable, place))
+            parts.append(TensorType(leaf.dtype, leaf.shape))
+            if place == len(self.leaves):
+                self.leaves.append(leaf)
+                self.numbers.append(number)
+            number += 1
+        return tuple(parts)
+
+    @property
+    def structures(self) -> list[tree.Structure]:
+        return [argument.structure for argument in self._arguments.values()]
+
+    def place_of(self, variable: object) -> int | None:
+        """Which leaf a Variable is, if it was passed."""
+        return self._variables.get(id(variable))
+
+    def features(self) -> dict[str, Feature]:
+        features = {}
+        for name, key in self.key:
+            items = self._arguments[name].items
+            shown = [f"{x.dtype}{list(x.shape)}" if _is_passed(x) else reprlib.repr(x) for x in items[:8]]
+            text = shown[0] if self._arguments[name].structure is None else f"({', '.join(shown)})"
+            features[name] = Feature(key, text, all(map(_is_passed, items)))
+        return features
+
+    def traced(self, trace: Trace) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments again, with an input of the trace for each leaf."""
+        stand_ins: list[Array] = []
+        for leaf in self.leaves:
+            stand_ins.append(tensor := trace.argument(TensorType(leaf.dtype, leaf.shape), leaf))
+            if isinstance(leaf, Variable):
+                stand_ins[-1] = type(leaf)._holding(tensor, trainable=leaf.trainable, name=leaf.name)
+                vars(stand_ins[-1]).update(vars(leaf))
+                trace.stand_in(leaf, stand_ins[-1])
+        by_number = dict(zip(self.numbers, stand_ins, strict=True))
+
+        def rebuild(argument: _Argument) -> Any:
+            numbers = iter(range(argument.first, self.leaf_count))
+
+            def replace(x: Any) -> Any:
+                if not _is_passed(x):
+                    return x
+                number = next(numbers)
+                return by_number[number] if number in by_number else stand_ins[self._variables[id(x)]]
+
+            return tree.unflatten(argument.structure, map(replace, argument.items))
+
+        return tuple(map(rebuild, self._bound.args)), {
+            name: rebuild(x) for name, x in self._bound.kwargs.items()
+        }
+
+
+def _structure_key(structure: tree.Structure) -> Hashable:
+    if structure is None:
+        return None
+    teach_fast_path(structure.type)
+    return structure.type, static_key(structure.data), tuple(map(_structure_key, structure.children))

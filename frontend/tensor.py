@@ -1,0 +1,254 @@
+"""Tensors, and all that they share with Variables. Their operators are slots of the native core."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from agog.ir.dtypes import DType, named
+from agog.ir.types import Shape, TensorType
+from agog.runtime.context import context
+from agog.runtime.devices import CPU, Device, find_device
+from agog.runtime.native import loader, structs
+from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
+from agog.runtime.storage import Storage, spec_of, to_numpy
+
+if TYPE_CHECKING:
+    from agog.frontend.ops.indexing import At
+
+ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | float | Sequence[Any]"
+DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"
+Axes: TypeAlias = "int | Sequence[int] | None"
+Index: TypeAlias = Any
+
+PICKLE_VERSION = 1
+
+_SLOTS = {number: f"slot_{name}" for name, number, _ in structs.OPERATORS}
+_SLOTS |= {COMPARE: "slot_compare", SET_ITEM: "slot_set_item", DEALLOC: "destroy_storage"}
+
+
+@native_class(structs.Storage, _SLOTS)
+class Array(Storage):
+    """A Tensor or a Variable."""
+
+    __array_priority__ = 1000  # so that NumPy on the left of an operator leaves it to us
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._spec.device or CPU
+
+    @property
+    def ndim(self) -> int:
+        return len(self._spec.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._spec.shape)
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return manipulation.permute_dims(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes swapped."""
+        return manipulation.matrix_transpose(self)
+
+    @property
+    def at(self) -> At:
+        """`x.at[index].set(v)` and `x.at[index].add(v)` return an updated tensor."""
+        return indexing.At(self)
+
+    def _read(self, how: str) -> np.ndarray[Any, Any]:
+        if self._spec.device is None or context.trace is not None:
+            tracing.allow_read(self, how)
+        return to_numpy(self)
+
+    def _number(self, how: str, error: type[Exception] = TypeError) -> Any:
+        array = self._read(how)
+        if array.size != 1:
+            raise error(f"{how} needs a tensor of one element, not one of shape {self.shape}")
+        return array.item()
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A read-only NumPy array that shares this value's memory."""
+        return self._read("numpy()")
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        return self._number("item()", ValueError)
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return self._read("tolist()").tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self._read("np.asarray()"), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._number("bool()", ValueError))
+
+    def __float__(self) -> float:
+        return float(self._number("float()"))
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __index__(self) -> int:
+        if self.shape or not self.dtype.is_integer:
+            raise TypeError(f"only an integer tensor of rank 0 is a Python index, not {self._spec.type}")
+        return operator.index(self._number("using it as a Python int"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: ArrayLike) -> bool:
+        return bool(reductions.any(self == value))
+
+    def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def _show(self, *more: str) -> str:
+        prefix = f"{type(self).__name__}("
+        is_traced = self._spec.device is None or (self._marks and context.trace is not None)
+        text = "<traced>" if is_traced else np.array2string(to_numpy(self), separator=", ", prefix=prefix)
+        shape = [f"shape={self.shape}"] if is_traced or "..." in text or not self.size else []
+        return f"{prefix}{', '.join([text, *shape, f'dtype={self.dtype}', *more])})"
+
+    def __repr__(self) -> str:
+        return self._show()
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._number("formatting"), format_spec) if format_spec else str(self)
+
+    def to_device(self, device: Device | str, /) -> Tensor:
+        """This value on a device."""
+        find_device(device)
+        return elementwise.identity(self)
+
+    def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+        """See `ag.astype`."""
+        return elementwise.astype(self, dtype)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """See `ag.reshape`. The sizes may also be given one by one."""
+        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
+
+    # NumPy's functions call these with `dtype=None` and `out=None`.
+
+    def sum(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
+    ) -> Tensor:
+        """See `ag.sum`."""
+        return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
+
+    def mean(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
+    ) -> Tensor:
+        """See `ag.mean`."""
+        x = self if dtype is None else self.astype(dtype)
+        return reductions.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
+
+    def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `ag.max`."""
+        return reductions.max(self, axis, keepdims=keepdims) if out is None else _no_out()
+
+    def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `ag.min`."""
+        return reductions.min(self, axis, keepdims=keepdims) if out is None else _no_out()
+
+    def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `ag.argmax`."""
+        return reductions.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
+
+    def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """See `ag.argmin`."""
+        return reductions.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
+
+    def _pickled(self) -> tuple[int, str, Shape, bytes]:
+        little_endian = self.dtype.dtype.newbyteorder("<")
+        return (
+            PICKLE_VERSION,
+            self.dtype.name,
+            self.shape,
+            self._read("pickling").astype(little_endian).tobytes(),
+        )
+
+    if TYPE_CHECKING:
+
+        def _binary(self, other: ArrayLike, /) -> Tensor: ...
+        def _unary(self) -> Tensor: ...
+        def __getitem__(self, index: Index, /) -> Tensor: ...
+        def __setitem__(self, index: Index, value: ArrayLike, /) -> None: ...
+        def __eq__(self, other: ArrayLike, /) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: ArrayLike, /) -> Tensor: ...  # type: ignore[override]
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = _binary
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _binary
+        __pow__ = __rpow__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _binary
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+
+
+def _no_out() -> NoReturn:
+    raise TypeError("tensors are values, so there is no `out`: use the result")
+
+
+@native_class(structs.Storage, {DEALLOC: "destroy_storage"}, is_final=True)
+class Tensor(Array):
+    """An array of numbers. It is a value: no write to one tensor ever changes another.
+
+    Make one with `ag.asarray`, `ag.zeros` and their kin.
+    """
+
+    __module__ = "agog"
+
+    def __new__(cls, *args: object, **kwargs: object) -> Tensor:
+        raise TypeError("make a Tensor with ag.asarray(...)")
+
+    def __copy__(self) -> Tensor:
+        return elementwise.identity(self)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return elementwise.copy(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor._unpickle, self._pickled()
+
+    @staticmethod
+    def _unpickle(version: int, dtype: str, shape: Shape, data: bytes) -> Tensor:
+        """Stored pickles name this method, so it must stay."""
+        if version != PICKLE_VERSION:
+            raise ValueError(f"this tensor was pickled in format {version}, by a newer agog")
+        type = TensorType(named(dtype), tuple(shape))
+        if len(data) != type.nbytes:
+            raise ValueError(f"the pickle of a {type} holds {len(data)} bytes")
+        tensor: Tensor = loader.copy_in(spec_of(type), data)
+        return tensor
+
+
+Tensor._unpickle.__module__ = "agog"
+loader.set_object(loader.state, "tensor_type", Tensor)
+
+# These modules are written in terms of the classes above, and the methods above call them.
+from agog.frontend import tracing  # noqa: E402
+from agog.frontend.ops import elementwise, indexing, manipulation, reductions  # noqa: E402

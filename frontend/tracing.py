@@ -1,0 +1,174 @@
+"""Traces. While one is open, ops add to its graph, and tensors stand for the graph's values."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.frontend.errors import TraceError
+from agog.frontend.tensor import Array, Tensor
+from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
+from agog.ir.types import TensorType
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.native import loader
+from agog.runtime.storage import spec_of, to_numpy
+
+
+class Scope:
+    """What a traced tensor knows of its trace. Tensors are invisible to the garbage collector, so they must
+    not lead back to the graph."""
+
+    def __init__(self, name: str, location: Location) -> None:
+        self.name, self.location = name, location
+
+
+class Symbol(NamedTuple):
+    """What a traced tensor holds in place of memory."""
+
+    value: Value
+    scope: Scope
+
+
+@functools.lru_cache(1024)
+def _traced_spec(type: TensorType) -> Any:
+    if type.size >= 1 << 60 or max(type.shape, default=0) >= 1 << 60:
+        raise MemoryError(f"a tensor of shape {type.shape} is too large")
+    return spec_of(type, None)
+
+
+def symbol_of(x: Array) -> Symbol | None:
+    return loader.owner_of(x) if x._spec.device is None else None
+
+
+def value_of(x: Array) -> Value:
+    """The value that `x` stands for in the current trace."""
+    value: Value = context.trace.value_of(x)
+    return value
+
+
+def traced(value: Value) -> Tensor:
+    """A tensor that stands for a value of the current trace."""
+    tensor: Tensor = loader.borrow(_traced_spec(value.type), Symbol(value, context.trace.scope), 0)
+    return tensor
+
+
+def executing_eagerly() -> bool:
+    """Whether ops run at once, as they do everywhere but in the body of an `ag.function`."""
+    return context.trace is None
+
+
+def escape_error(symbol: Symbol) -> TraceError:
+    made = symbol.value.op.location if symbol.value.op else symbol.scope.location
+    return TraceError(
+        f"a tensor made at {made}, while {symbol.scope.name} was being traced, is used outside that trace "
+        f"(at {user_location()}). Return it from the function, or keep it in an ag.Variable"
+    )
+
+
+def allow_read(x: Array, how: str) -> None:
+    """Called before Python looks at the elements of `x`, if `x` is traced or a trace is open."""
+    symbol, trace = symbol_of(x), context.trace
+    if symbol is not None and (trace is None or not trace.can_see(symbol)):
+        raise escape_error(symbol)
+    if symbol is not None or x._marks:
+        raise TraceError(
+            f"{how} needs the elements of a {type(x).__name__} ({x._spec.type}), which are not known while "
+            f"{trace.scope.name} is traced (at {user_location()}). Choose between values with ag.where or "
+            "ag.cond, or do this outside the function"
+        )
+    trace.peeked.append((x, loader.alias(x)))
+
+
+class _Lent(NamedTuple):
+    """A NumPy array that a trace used, and a copy of what it held then."""
+
+    array: np.ndarray[Any, Any]
+    snapshot: Tensor
+
+
+class Trace:
+    """A graph being built. `sources` has what was passed or captured for each of its inputs.
+
+    In a library trace, which is the body of one op, other ops simply run their bodies.
+    """
+
+    def __init__(self, name: str, *, is_library: bool = False) -> None:
+        self.graph, self.is_library = Graph(name), is_library
+        self.scope = Scope(name, UNKNOWN if is_library else user_location())
+        self.parent: Trace | None = context.trace
+        self.sources: list[Any] = []
+        self.arguments: list[Array] = []
+        self.created: list[weakref.ref[Array]] = []  # Variables
+        self.peeked: list[tuple[Array, Tensor]] = []  # captured tensors that Python read, and their values
+        self.lent: dict[int, _Lent] = {}  # by the number of the input
+        self.passed_and_captured: dict[int, Array] = {}
+        self._stand_ins: dict[int, Array] = {}
+        self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
+
+    def __enter__(self) -> Trace:
+        self._outside = context.tapes, cursor.location
+        cursor.graphs.append(self.graph)
+        cursor.location = self.scope.location
+        context.switch(self, ())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        cursor.graphs.pop()
+        tapes, cursor.location = self._outside
+        context.switch(self.parent, tapes)
+
+    def argument(self, type: TensorType, source: Any = None) -> Tensor:
+        """A new input. All arguments come before any capture."""
+        tensor = traced(self._input(type, source))
+        self.arguments.append(tensor)
+        return tensor
+
+    def _input(self, type: TensorType, source: Any) -> Value:
+        self.sources.append(source)
+        return self.graph.add_input(type)
+
+    def can_see(self, symbol: Symbol) -> bool:
+        return symbol.scope is self.scope or (self.parent is not None and self.parent.can_see(symbol))
+
+    def value_of(self, x: Array) -> Value:
+        x = self._resolve(x)
+        symbol = symbol_of(x)
+        if symbol is not None and symbol.scope is self.scope:
+            return self._values.get(id(x), symbol.value) if x._marks else symbol.value
+        if id(x) not in self._values:
+            if symbol is not None and not self.can_see(symbol):
+                raise escape_error(symbol)
+            self._values[id(x)] = self._input(x._spec.type, x)
+        return self._values[id(x)]
+
+    def write(self, variable: Array, value: Value) -> None:
+        """From now on `variable` reads as `value`."""
+        self._values[id(self._resolve(variable))] = value
+
+    def stand_in(self, variable: Array, argument: Array) -> None:
+        """Note the argument that stands for a Variable, in case the function captures that Variable too."""
+        argument._id = variable._id
+        self._stand_ins[id(variable)] = argument
+
+    def _resolve(self, x: Array) -> Array:
+        if id(x) in self._stand_ins:
+            self.passed_and_captured[id(x)] = x
+        return self._stand_ins.get(id(x), x)
+
+    def lend(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
+        """Capture a NumPy array. `captures` decides whether it is read again on each call."""
+        self.lent[len(self.sources)] = _Lent(array, snapshot)
+        return traced(self._input(snapshot._spec.type, snapshot))
+
+    def captures(self) -> tuple[Any, ...]:
+        """What each call must pass after its arguments. A NumPy array is read anew each time, unless the
+        function itself changed it."""
+        sources = list(self.sources)
+        for number, lent in self.lent.items():
+            if lent.array.astype(lent.snapshot.dtype.dtype).tobytes() == to_numpy(lent.snapshot).tobytes():
+                sources[number] = lent.array
+        return tuple(sources[len(self.arguments) :])

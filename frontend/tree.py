@@ -1,0 +1,157 @@
+"""Trees: any nesting of tuples, lists, dicts, named tuples, dataclasses, registered classes and None."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from agog.runtime.bounded import Bounded
+from agog.runtime.callee import expanders
+
+
+class NodeType(NamedTuple):
+    split: Callable[[Any], tuple[Iterable[Any], Hashable]]
+    join: Callable[[Any, Sequence[Any]], Any]
+
+
+class Node(NamedTuple):
+    """The structure of a tree that is not a leaf. That of a leaf is None."""
+
+    type: type
+    data: Hashable
+    children: tuple[Node | None, ...]
+
+
+Structure: TypeAlias = Node | None
+
+
+def _keys(mapping: dict[Any, Any]) -> Any:
+    return tuple(mapping), tuple([type(key) for key in mapping])  # 1, 1.0 and True are different keys
+
+
+def _mapping(cls: type[Any]) -> NodeType:
+    return NodeType(
+        lambda x: (x.values(), _keys(x)), lambda data, items: cls(zip(data[0], items, strict=True))
+    )
+
+
+_registered: dict[type, NodeType] = {
+    type(None): NodeType(lambda x: ((), None), lambda data, items: None),
+    tuple: NodeType(lambda x: (x, None), lambda data, items: tuple(items)),
+    list: NodeType(lambda x: (x, None), lambda data, items: list(items)),
+    dict: _mapping(dict),
+    collections.OrderedDict: _mapping(collections.OrderedDict),
+    collections.defaultdict: NodeType(
+        lambda x: (x.values(), (tuple(x), x.default_factory)),
+        lambda data, items: collections.defaultdict(data[1], zip(data[0], items, strict=True)),
+    ),
+}
+_known: Bounded[type, NodeType | None] = Bounded(1024)
+
+
+def _dataclass(cls: type[Any]) -> NodeType:
+    fields = [field.name for field in dataclasses.fields(cls)]
+
+    def split(x: Any) -> tuple[Iterable[Any], Hashable]:
+        names = tuple({name: None for name in (*fields, *getattr(x, "__dict__", ())) if hasattr(x, name)})
+        return [getattr(x, name) for name in names], names
+
+    def join(names: Sequence[str], items: Sequence[Any]) -> Any:
+        x = object.__new__(cls)  # __post_init__ has run once, and may not expect gradients or traced values.
+        for name, item in zip(names, items, strict=True):
+            object.__setattr__(x, name, item)
+        return x
+
+    return NodeType(split, join)
+
+
+def node_type(cls: type[Any]) -> NodeType | None:
+    """How to take apart and rebuild objects of a class; None if they are leaves."""
+    try:
+        return _known[cls]
+    except KeyError:
+        found = _registered.get(cls)
+    if found is None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        found = NodeType(lambda x: (x, None), lambda data, items: tuple.__new__(cls, items))
+    elif found is None and dataclasses.is_dataclass(cls) and not cls.__module__.startswith("agog"):
+        found = _dataclass(cls)
+    _known[cls] = found
+    return found
+
+
+def register(
+    cls: type,
+    flatten: Callable[[Any], tuple[Iterable[Any], Hashable]],
+    unflatten: Callable[[Any, Sequence[Any]], Any],
+) -> None:
+    """Make objects of `cls` nodes of trees.
+
+    `flatten(x)` returns the children and any other data, which must be hashable. `unflatten(data, children)`
+    makes an object from them again.
+    """
+    if not isinstance(cls, type) or not callable(flatten) or not callable(unflatten):
+        raise TypeError("tree.register takes a class and two functions")
+    if cls in _registered:
+        raise ValueError(f"{cls.__name__} is already a node of trees")
+    _registered[cls] = NodeType(flatten, unflatten)
+    _known.pop(cls, None)
+    expanders.pop(cls, None)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    found: list[Any] = []
+    return found, _structure(tree, found)
+
+
+def _structure(tree: Any, found: list[Any]) -> Structure:
+    kind = node_type(type(tree))
+    if kind is None:
+        found.append(tree)
+        return None
+    children, data = kind.split(tree)
+    return Node(type(tree), data, tuple([_structure(child, found) for child in children]))
+
+
+def unflatten(structure: Structure, items: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(items)
+    cls, data, children = structure
+    kind = node_type(cls)
+    assert kind is not None
+    return kind.join(data, [next(items) if child is None else unflatten(child, items) for child in children])
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves of a tree, depth first. A dict's come in its own order."""
+    return flatten(tree)[0]
+
+
+def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """A tree like `tree`, of `function(leaf, *the same place in each of the others)`."""
+    cls = type(tree)
+    kind = node_type(cls)
+    if kind is None:
+        return function(tree, *others)
+    children, data = kind.split(tree)
+    if not others:
+        return kind.join(data, [map(function, child) for child in children])
+    columns = [list(children)]
+    for other in others:
+        if type(other) is cls and isinstance(tree, dict) and other.keys() == tree.keys():
+            columns.append([other[key] for key in tree])
+            continue
+        more, other_data = kind.split(other) if type(other) is cls else ((), NotImplemented)
+        columns.append(list(more))
+        if other_data != data or len(columns[-1]) != len(columns[0]):
+            raise ValueError(
+                f"the trees differ: one has {_outline(tree)} where another has {_outline(other)}"
+            )
+    return kind.join(data, [map(function, *row) for row in zip(*columns, strict=True)])
+
+
+def _outline(x: Any) -> str:
+    if isinstance(x, dict):
+        return f"the keys {list(x)}"
+    return f"a {type(x).__name__}" + (f" of length {len(x)}" if isinstance(x, tuple | list) else "")

@@ -1,0 +1,166 @@
+"""Variables: the state that staged functions may write."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+from agog.frontend.op import named_op
+from agog.frontend.ops import elementwise
+from agog.frontend.ops.creation import asarray
+from agog.frontend.ops.indexing import updated
+from agog.frontend.ops.promotion import as_tensor, as_value, broadcast_value, kind_order, own_dtype, shape_of
+from agog.frontend.staging.early import compute_now, eagerly
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Index, Tensor
+from agog.ir import ops
+from agog.runtime.context import context
+from agog.runtime.native import loader
+from agog.runtime.native.structs import Mark
+
+
+def _in_place(apply: Callable[[Any, Any], Tensor]) -> Any:
+    return lambda variable, other: variable.assign(apply(variable, other))
+
+
+class Variable(Array):
+    """A cell that holds a tensor of a fixed dtype and shape, and reads like it.
+
+    A gradient tape watches the `trainable` float Variables that are read under it. An update reuses the
+    memory if nothing else holds the old value.
+    """
+
+    __module__ = "agog"
+    __hash__ = object.__hash__
+    name: str | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return cls._holding(_NOTHING, trainable=False, name=None)  # Native code must never find it empty.
+
+    def __init__(
+        self,
+        value: ArrayLike,
+        dtype: DTypeLike | None = None,
+        *,
+        trainable: bool = True,
+        name: str | None = None,
+    ) -> None:
+        initial = compute_now(asarray(value, dtype))
+        with eagerly():
+            self._hold(elementwise.copy(initial), trainable, name)
+        trace = context.trace
+        while trace is not None:
+            trace.created.append(weakref.ref(self))
+            trace = trace.parent
+
+    @classmethod
+    def _holding(cls, value: Tensor, *, trainable: bool, name: str | None) -> Self:
+        """A Variable on the very memory of `value`, which is dense, or else traced."""
+        variable = object.__new__(cls)
+        variable._hold(value, trainable, name)
+        return variable
+
+    def _hold(self, value: Tensor, trainable: bool, name: str | None) -> None:
+        loader.become(self, value)
+        loader.identify(self)
+        self.trainable, self.name = trainable, name
+
+    @property
+    def trainable(self) -> bool:
+        """Whether tapes watch it unasked. Only floats can be."""
+        return bool(self._marks & Mark.TRAINABLE)
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._marks = Mark.VARIABLE | (Mark.TRAINABLE if trainable and self.dtype.is_float else 0)
+
+    def value(self) -> Tensor:
+        """The value now. Later writes do not change it."""
+        return elementwise.identity(self)
+
+    def assign(self, value: ArrayLike) -> Self:
+        """Replace the value by one of the same shape, or fill it with a scalar."""
+        _assign(self, value)
+        return self
+
+    def assign_add(self, delta: ArrayLike) -> Self:
+        """Add to the value."""
+        _assign_add(self, delta)
+        return self
+
+    def assign_sub(self, delta: ArrayLike) -> Self:
+        """Subtract from the value."""
+        _assign_sub(self, delta)
+        return self
+
+    def _multiply(self, factor: ArrayLike) -> Self:
+        _assign_mul(self, factor)
+        return self
+
+    def _divide(self, divisor: ArrayLike) -> Self:
+        _assign_div(self, divisor)
+        return self
+
+    __iadd__, __isub__, __imul__, __itruediv__ = assign_add, assign_sub, _multiply, _divide
+
+    # Without these, `v **= 2` would rebind the name to a Tensor, and leave the Variable as it was.
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __iand__, __ior__, __ixor__ = _in_place(operator.and_), _in_place(operator.or_), _in_place(operator.xor)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+
+    def __repr__(self) -> str:
+        named = [] if self.name is None else [f"name={self.name!r}"]
+        return self._show(*named, *["trainable=False"] * (self.dtype.is_float and not self.trainable))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self)._unpickle, (self.trainable, *self._pickled()), vars(self)
+
+    @classmethod
+    def _unpickle(cls, trainable: bool, *tensor: Any) -> Self:
+        """Stored pickles name this method, so it must stay."""
+        return cls._holding(Tensor._unpickle(*tensor), trainable=trainable, name=None)
+
+
+_NOTHING = asarray([])
+
+
+def _write(variable: Any, value: Any) -> None:
+    if kind_order(own_dtype(value)) > kind_order(variable.dtype):
+        raise TypeError(
+            f"cannot store {own_dtype(value)} in a Variable of {variable.dtype}: cast it with ag.astype"
+        )
+    if shape_of(value) not in ((), variable.shape):
+        raise ValueError(f"cannot store the shape {shape_of(value)} in a Variable of shape {variable.shape}")
+    ops.assign(as_value(variable), broadcast_value(as_value(value, variable.dtype), variable.shape))
+
+
+@named_op("assign")
+def _assign(variable: ArrayLike, value: ArrayLike) -> None:
+    _write(variable, value)
+
+
+@named_op("assign_add")
+def _assign_add(variable: ArrayLike, delta: ArrayLike) -> None:
+    _write(variable, as_tensor(variable) + delta)
+
+
+@named_op("assign_sub")
+def _assign_sub(variable: ArrayLike, delta: ArrayLike) -> None:
+    _write(variable, as_tensor(variable) - delta)
+
+
+@named_op("assign_mul")
+def _assign_mul(variable: ArrayLike, factor: ArrayLike) -> None:
+    _write(variable, as_tensor(variable) * factor)
+
+
+@named_op("assign_div")
+def _assign_div(variable: ArrayLike, divisor: ArrayLike) -> None:
+    _write(variable, as_tensor(variable) / divisor)
+
+
+@named_op("setitem")
+def assign_item(variable: ArrayLike, index: Index, value: ArrayLike) -> None:
+    _write(variable, updated(variable, index, value, False))

@@ -1,0 +1,79 @@
+"""Python numbers as operands. They take the dtype of the tensor that they meet."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, NamedTuple
+
+from agog.frontend.tensor import Tensor
+from agog.ir.dtypes import f64, i64
+from agog.ir.types import TensorType
+
+
+def word_of(number: float) -> int:
+    """The 64 bits by which a number is passed to a plan."""
+    word: int = struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number
+    return word
+
+
+class Weak:
+    """What the body of an op gets for a Python number, or for a list of floats.
+
+    The number is passed at run time, so one program serves all its values. A body that needs to know more
+    asks through `fits` and `equals`; each answer narrows `limits`, the words for which the program holds.
+    """
+
+    tensor: Tensor  # int64 or float64
+
+    def __init__(self, number: float | None, data: Tensor | None = None) -> None:
+        self.number, self.data = number, data
+        self.type = TensorType(i64 if isinstance(number, int) else f64, () if data is None else data.shape)
+        self.word = 0 if number is None else word_of(number)
+        self.limits = i64.limits
+
+    def narrow(self, low: Any, high: Any) -> bool:
+        """Whether the word is in [low, high]. The limits shrink to where the answer is the same."""
+        least, greatest = self.limits
+        if self.word < low:
+            self.limits = least, min(greatest, low - 1)
+        elif self.word > high:
+            self.limits = max(least, high + 1), greatest
+        else:
+            self.limits = max(least, low), min(greatest, high)
+        return bool(low <= self.word <= high)
+
+    def __repr__(self) -> str:
+        return repr(self.number)
+
+
+class MovingSlice(NamedTuple):
+    """`slice(start, start + length, step)`, with the start passed at run time."""
+
+    start: Weak
+    length: int
+    step: Any
+
+
+def is_int(x: object) -> bool:
+    return isinstance(x.number if isinstance(x, Weak) else x, int) and not isinstance(x, bool)
+
+
+def fits(x: Any, low: float, high: float) -> bool:
+    """Whether an int lies in [low, high]."""
+    return x.narrow(low, high) if isinstance(x, Weak) else bool(low <= x <= high)
+
+
+def equals(x: object, number: float) -> bool:
+    """Whether `x` is a Python number equal to this one, which is not zero."""
+    if not isinstance(x, Weak):
+        return isinstance(x, int | float) and x == number
+    if x.number is None or (isinstance(x.number, int) and number != int(number)):
+        return False
+    word = word_of(type(x.number)(number))
+    return x.narrow(word, word)
+
+
+def pinned(x: Weak) -> Any:
+    """The number itself. The program will serve no other."""
+    x.narrow(x.word, x.word)
+    return x.number

@@ -1,0 +1,1 @@
+"""What runs plans: tensors' storage, the context, the executor, caches and the native core."""

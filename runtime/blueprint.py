@@ -1,0 +1,60 @@
+"""A plan as plain data, which is also how the disk cache holds it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agog.runtime.kernels import Kernel, named_kernel
+
+COPY, WINDOW, COMMIT = "copy_step", "window_step", "commit"
+
+
+class StepData(NamedTuple):
+    """Each call is the name of a kernel, or one of the three names above, and its params."""
+
+    calls: list[tuple[str, list[int]]]
+    tasks: int = 1
+    is_parallel: bool = False
+
+
+class ResultData(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    owner: int
+    slot: int
+    offset: int
+
+
+@dataclass
+class Blueprint:
+    """The fields mean what those of `native.structs.Plan` do. A fault is a message and a location."""
+
+    input_count: int
+    slot_count: int = 0
+    allocations: list[tuple[int, int]] = field(default_factory=list)
+    steps: list[StepData] = field(default_factory=list)
+    results: list[ResultData] = field(default_factory=list)
+    faults: list[tuple[str, str]] = field(default_factory=list)
+    releases_gil: bool = False
+    needs_scratch: bool = False
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        """One line of JSON, then the object code of each kernel."""
+        codes = {name: kernel.library.code for name, kernel in self.kernels.items()}
+        fields = {**vars(self), "kernels": {name: len(code) for name, code in codes.items()}}
+        return b"".join([json.dumps(fields).encode(), b"\n", *codes.values()])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Blueprint:
+        line, _, codes = data.partition(b"\n")
+        fields, start = json.loads(line), 0
+        for name, size in fields["kernels"].items():
+            fields["kernels"][name] = named_kernel(name, codes[start : start + size].__bytes__)
+            start += size
+        fields["steps"] = [StepData(*step) for step in fields["steps"]]
+        fields["results"] = [ResultData(*result) for result in fields["results"]]
+        return cls(**fields)

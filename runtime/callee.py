@@ -1,0 +1,190 @@
+"""The native callable behind ops and staged functions, and the table in which it finds its plans."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agog.runtime.context import settings
+from agog.runtime.native import loader, structs
+from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
+from agog.runtime.native.structs import Role
+from agog.runtime.plan import Arena, Plan
+
+MAX_ENTRIES = 1024
+_NEXT = structs.Entry.next.offset
+_VECTORCALL = loader.address("call_callee")
+
+# For each type that the fast path has no code for: None to key its objects by identity, or a function
+# from an object and its role to what stands for it in the key.
+expanders: dict[type, Callable[[Any, int], Any] | None] = loader.immortal({})
+loader.set_object(loader.state, "expanders", expanders)
+
+
+class Recording(NamedTuple):
+    """As `native.structs.Recording`."""
+
+    rule: object
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    saved: Sequence[int]
+
+
+@dataclass
+class Route:
+    """What the fast path needs to repeat a call. The fields mean what those of `native.structs.Entry` do.
+
+    The key and the guards hold addresses. The objects at them are `held`, or else `observed`: then the
+    route is dropped when one dies.
+    """
+
+    plan: Plan
+    inputs: Sequence[int]
+    rebuild: Callable[..., Any] | None
+    recording: Recording | None
+    captures: tuple[Any, ...]
+    limits: Sequence[int]
+    guards: Sequence[int]
+    held: list[object]
+    observed: list[object]
+
+    def depend_on(self, x: object) -> None:
+        """Use the address of `x`, without keeping it alive if that can be helped."""
+        (self.observed if type(x).__weakrefoffset__ else self.held).append(x)
+
+
+class _Entry:
+    """Owns the memory of one native entry. It also holds the next, which a search in progress may reach."""
+
+    def __init__(self, route: Route, words: array.array[int]) -> None:
+        self.route, self.arena = route, Arena()
+        self.next: _Entry | None = None
+        self.watches: list[object] = []
+        add, recording = self.arena.add, route.recording
+        self.hash, length = words[-2:]
+        recorded = 0
+        if recording is not None:
+            tables = [word for table in recording[1:] for word in (len(table), add(table))]
+            recorded = add([id(recording.rule), *tables])
+        self.address = add(
+            [
+                *(id(self), 0, self.hash, add(words), length),
+                *(len(route.limits) // 3, add(route.limits), len(route.guards) // 4, add(route.guards)),
+                id(route.captures) if route.captures else 0,
+                *(route.plan.address, add(route.inputs), id(route.rebuild) if route.rebuild else 0, recorded),
+            ]
+        )
+
+    def point_to(self, following: _Entry | None) -> None:
+        ctypes.c_int64.from_address(self.address + _NEXT).value = following.address if following else 0
+        self.next = following
+
+
+class _Table:
+    """Chains of entries, the newest first. A change takes effect with one store, so readers need no lock."""
+
+    def __init__(self, size: int) -> None:
+        self.buckets = array.array("q", bytes(8 * size))
+        self.heads: dict[int, _Entry] = {}
+        self.count = 0
+
+    def insert(self, entry: _Entry) -> None:
+        bucket = entry.hash >> 40 & len(self.buckets) - 1
+        entry.point_to(self.heads.get(bucket))
+        # No call or jump comes between these two stores, so no other thread runs there.
+        self.heads[bucket], self.buckets[bucket] = entry, entry.address
+        self.count += 1
+
+
+@native_class(
+    structs.Callee,
+    {CALL: ctypes.cast(ctypes.pythonapi.PyVectorcall_Call, ctypes.c_void_p).value or 0},
+    [
+        ("_vectorcall", WORD, "vectorcall", False),
+        ("_buckets", WORD, "buckets", False),
+        ("_bucket_mask", WORD, "bucket_mask", False),
+        ("_roles", WORD, "roles", False),
+        ("_names", WORD, "names", False),
+        ("__vectorcalloffset__", SIZE, "vectorcall", True),
+    ],
+)
+class _NativeCallee:
+    _vectorcall: int
+    _buckets: int
+    _bucket_mask: int
+    _roles: int
+    _names: int
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class Callee(_NativeCallee):
+    """Calling it runs a plan that `_remember` stored for such arguments, or else calls `_miss`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        enable_vectorcall(cls)
+
+    def __init__(self, names: Sequence[str] = (), roles: Sequence[Role] = ()) -> None:
+        self._parameter_names = tuple(map(sys.intern, names))
+        self._names = id(self._parameter_names)
+        self._roles = sum(role << 2 * number for number, role in enumerate(roles))
+        self._vectorcall = _VECTORCALL
+        self._table: _Table | None = None
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _forget(self, *_: object) -> None:
+        """Drop every route. The slow path still has the plans, and stores them again as they are needed."""
+        self._buckets, self._table = 0, None
+
+    def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], route: Route) -> None:
+        if not settings.uses_fast_path:
+            return
+        keywords = tuple(kwargs)
+        key = loader.describe(self, keywords, route.captures, *args, *kwargs.values())
+        if key is None:
+            return
+        route.held.append(keywords)
+        entry = _Entry(route, array.array("q", key))
+        if route.observed:
+            callee = weakref.ref(self)
+            entry.watches = [weakref.ref(x, lambda _: _forget(callee())) for x in route.observed]
+            route.observed = []
+        table = self._table
+        if table is None or table.count >= len(table.buckets):
+            table = self._grown(table)
+        table.insert(entry)
+
+    def _grown(self, old: _Table | None) -> _Table:
+        """A new table: a larger one with the old entries, or an empty one if that would pass the limit."""
+        size = 8 if old is None else 2 * len(old.buckets)
+        table = _Table(min(size, MAX_ENTRIES))
+        if old is not None and size <= MAX_ENTRIES:
+            for head in list(old.heads.values()):
+                for entry in reversed(_chain(head)):
+                    table.insert(entry)
+        address, mask = table.buckets.buffer_info()[0], len(table.buckets) - 1
+        self._buckets, self._bucket_mask, self._table = address, mask, table
+        return table
+
+
+def _chain(entry: _Entry | None) -> list[_Entry]:
+    entries = []
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.next
+    return entries
+
+
+def _forget(callee: Callee | None) -> None:
+    if callee is not None:
+        callee._forget()

@@ -1,0 +1,108 @@
+"""Turns a graph in the `buffer` dialect into a blueprint: numbers its slots and finds its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from agog.backend.target import Launch, Target
+from agog.ir import Graph, Operation, Value, buffer
+from agog.runtime.blueprint import COMMIT, COPY, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.kernels import kernel_for
+
+PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
+RELEASE_GIL_FROM = 200_000  # and in a whole plan
+
+
+class Linker:
+    """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `fault`."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self._graph, self._target = graph, target
+        self._blueprint = blueprint = Blueprint(len(graph.inputs))
+        self._places = {value: (1 + number, 0) for number, value in enumerate(graph.inputs)}  # slot, bytes
+        allocs = [op for op in graph.ops if op.primitive is buffer.alloc]
+        if packed := [op for op in allocs if "at" in op.attrs]:
+            workspace = self._allocate(max(op.attrs["at"] + op.result.type.nbytes for op in packed), 0)
+            self._places.update((op.result, (workspace, op.attrs["at"])) for op in packed)
+        for op in allocs:
+            if "at" not in op.attrs:
+                donor = self._places[op.operands[0]][0] if op.operands else 0
+                self._places[op.result] = self._allocate(op.result.type.nbytes, donor), 0
+        blueprint.slot_count = 1 + blueprint.input_count + len(blueprint.allocations)
+        for op in graph.ops:
+            if op.primitive is buffer.window:
+                self._places[op.result] = (
+                    blueprint.slot_count,
+                    self._places[buffer.base_of(op.operands[0])][1],
+                )
+                blueprint.slot_count += 1
+
+    def _allocate(self, size: int, donor: int) -> int:
+        if size >= 1 << 60:
+            raise MemoryError(f"cannot allocate {size} bytes")
+        self._blueprint.allocations.append((size, donor))
+        return self._blueprint.input_count + len(self._blueprint.allocations)
+
+    def place(self, value: Value) -> tuple[int, int]:
+        slot, start = self._places[buffer.base_of(value)]
+        return slot, start // value.dtype.itemsize + value.type.offset
+
+    def fault(self, check: Operation) -> int:
+        self._blueprint.faults.append((check.attrs["message"], str(check.location)))
+        return len(self._blueprint.faults)
+
+    def _address(self, value: Value) -> list[int]:
+        slot, offset = self.place(value)
+        return [slot, offset * value.dtype.itemsize]
+
+    def _step(self, op: Operation) -> StepData | Launch | None:
+        match op.primitive:
+            case buffer.alloc | buffer.view:
+                return None
+            case buffer.copy:
+                source, destination = op.operands
+                return StepData(
+                    [(COPY, [*self._address(source), *self._address(destination), source.type.nbytes])]
+                )
+            case buffer.commit:
+                variable, new = (self.place(x)[0] for x in op.operands)
+                return StepData([(COMMIT, [variable - 1, new])])
+            case buffer.window:
+                base, start = op.operands
+                stride, extent = op.attrs["stride"] * base.dtype.itemsize, op.attrs["extent"]
+                slots = self.place(op.result)[0], self.place(base)[0]
+                limits = op.attrs["span"].start_limits(extent)
+                return StepData([(WINDOW, [*slots, *self._address(start), stride, extent, *limits])])
+        return self._target.schedule(op, self)
+
+    def codes(self) -> list[Hashable]:
+        """The distinct kernels that the graph launches. Nothing is compiled."""
+        steps = map(self._step, self._graph.ops)
+        return list(
+            {repr(c.code): c.code for step in steps if isinstance(step, Launch) for c in step.calls}.values()
+        )
+
+    def link(self) -> Blueprint:
+        blueprint, nanoseconds = self._blueprint, 0.0
+        for step in map(self._step, self._graph.ops):
+            if isinstance(step, StepData):
+                blueprint.steps.append(step)
+            elif step is not None and step.tasks:
+                kernels = [kernel_for(self._target, call.code) for call in step.calls]
+                blueprint.kernels.update((kernel.name, kernel) for kernel in kernels)
+                calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
+                is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
+                blueprint.steps.append(StepData(calls, step.tasks, is_parallel))
+                blueprint.needs_scratch |= step.needs_scratch
+                nanoseconds += step.nanoseconds
+        # Holding the GIL is what makes an update indivisible, and what keeps others off a reused buffer.
+        updates = any(donor for _, donor in blueprint.allocations)
+        updates |= any(op.primitive is buffer.commit for op in self._graph.ops)
+        blueprint.releases_gil = nanoseconds >= RELEASE_GIL_FROM and not updates
+        for output in self._graph.outputs:
+            owner, type = self._places[buffer.storage_of(output)][0], output.type
+            slot, offset = self._address(output)
+            blueprint.results.append(
+                ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
+            )
+        return blueprint

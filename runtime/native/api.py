@@ -1,0 +1,138 @@
+"""The parts of CPython and libc that the core uses. The layouts hold from CPython 3.11 to 3.13."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_void_p
+
+from agog.backend.builder import Builder, Foreign, Pointer, Value
+from agog.backend.builder.layout import MemoryType
+from agog.ir.dtypes import i32, i64
+from agog.runtime.native.structs import Object, Ref, Refs, State
+
+
+class Tuple(Object):
+    _fields_ = (("size", ctypes.c_int64), ("items", Ref * 1))
+
+
+class List(Object):
+    _fields_ = (("size", ctypes.c_int64), ("items", Refs))
+
+
+class Float(Object):
+    _fields_ = (("bits", ctypes.c_int64),)
+
+
+class Slice(Object):
+    _fields_ = (("parts", Ref * 3),)
+
+
+class BufferView(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("owner", Ref), ("bytes", ctypes.c_int64), ("rest", c_void_p * 8))
+
+
+def _c(name: str, result: MemoryType | None, *parameters: MemoryType) -> Foreign:
+    return Foreign(name, result, parameters)
+
+
+incref = _c("Py_IncRef", None, Ref)
+decref = _c("Py_DecRef", None, Ref)  # takes null too
+destroy = _c("_Py_Dealloc", None, Ref)
+object_malloc = _c("PyObject_Malloc", Ref, i64)
+object_init = _c("PyObject_Init", Ref, Ref, Ref)
+clear_weak_references = _c("PyObject_ClearWeakRefs", None, Ref)
+untrack = _c("PyObject_GC_UnTrack", None, Ref)
+type_slot = _c("PyType_GetSlot", c_void_p, Ref, i32)
+is_subtype = _c("PyType_IsSubtype", i32, Ref, Ref)
+vectorcall = _c("PyObject_Vectorcall", Ref, Ref, Refs, i64, Ref)
+get_attribute = _c("PyObject_GetAttr", Ref, Ref, Ref)
+get_item = _c("PyObject_GetItem", Ref, Ref, Ref)
+length = _c("PyObject_Size", i64, Ref)
+get_buffer = _c("PyObject_GetBuffer", i32, Ref, c_void_p, i32)
+release_buffer = _c("PyBuffer_Release", None, c_void_p)
+cell_get = _c("PyCell_Get", Ref, Ref)
+to_int = _c("PyLong_AsLongLongAndOverflow", i64, Ref, c_void_p)
+new_int = _c("PyLong_FromLongLong", Ref, i64)
+new_bytes = _c("PyBytes_FromStringAndSize", Ref, c_void_p, i64)
+new_tuple = _c("PyTuple_New", Ref, i64)
+list_append = _c("PyList_Append", i32, Ref, Ref)
+set_add = _c("PySet_Add", i32, Ref, Ref)
+set_contains = _c("PySet_Contains", i32, Ref, Ref)
+dict_get = _c("PyDict_GetItem", Ref, Ref, Ref)
+dict_set = _c("PyDict_SetItem", i32, Ref, Ref, Ref)
+dict_next = _c("PyDict_Next", i32, Ref, c_void_p, Refs, Refs)
+error_occurred = _c("PyErr_Occurred", Ref)
+error_matches = _c("PyErr_ExceptionMatches", i32, Ref)
+clear_error = _c("PyErr_Clear", None)
+no_memory = _c("PyErr_NoMemory", Ref)
+release_gil = _c("PyEval_SaveThread", c_void_p)
+acquire_gil = _c("PyEval_RestoreThread", None, c_void_p)
+
+malloc = _c("malloc", c_void_p, i64)
+aligned_malloc = _c("posix_memalign", i32, c_void_p, i64, i64)
+free = _c("free", None, c_void_p)
+madvise = _c("madvise", i32, c_void_p, i64, i32)
+memcpy = _c("memcpy", c_void_p, c_void_p, c_void_p, i64)
+thread_get = _c("pthread_getspecific", Ref, i64)
+thread_set = _c("pthread_setspecific", i32, i64, c_void_p)
+thread_create = _c("pthread_create", i32, c_void_p, c_void_p, c_void_p, c_void_p)
+thread_yield = _c("sched_yield", i32)
+lock = _c("pthread_mutex_lock", i32, c_void_p)
+unlock = _c("pthread_mutex_unlock", i32, c_void_p)
+wait = _c("pthread_cond_wait", i32, c_void_p, c_void_p)
+wake_all = _c("pthread_cond_broadcast", i32, c_void_p)
+
+
+def state(k: Builder) -> Pointer:
+    return k.symbol("state", State, define=True)
+
+
+def none(k: Builder) -> Pointer:
+    return k.symbol("_Py_NoneStruct", Object)
+
+
+def is_exactly(x: Pointer, builtin: str) -> Value:
+    """Whether `x` is of a builtin type, such as "Float" or "Tuple", and not of a subclass."""
+    same: Value = x.type == x.k.symbol(f"Py{builtin}_Type", Object)
+    return same
+
+
+def owned(x: Pointer) -> Pointer:
+    """A new reference to any object."""
+    incref(x.k, x)
+    return x
+
+
+def keep(x: Pointer) -> Pointer:
+    """A new reference to one of agog's own objects. Those are never immortal, so it needs no call."""
+    x.refcount += 1
+    return x
+
+
+def drop(x: Pointer) -> None:
+    """The end of a reference from `keep`."""
+    x.refcount = count = x.refcount - 1
+    with x.k.when(count == 0, likely=False):
+        destroy(x.k, x)
+
+
+def call(function: Pointer, *arguments: Pointer) -> Pointer:
+    k = function.k
+    array = k.array(Ref, len(arguments))
+    for number, argument in enumerate(arguments):
+        array[number] = argument
+    result: Pointer = vectorcall(k, function, array, len(arguments), k.null())
+    return result
+
+
+def forget_ordinary_error(k: Builder) -> None:
+    """Clear an Exception, which the slow path will meet again. KeyboardInterrupt and its kind stay set."""
+    exception = k.symbol("PyExc_Exception", Ref)[0]
+    with k.when(error_matches(k, exception) != 0):
+        clear_error(k)
+
+
+def return_if_null(k: Builder, result: Pointer, returning: Pointer | int | None = None) -> None:
+    """Return from the routine if `result` is null."""
+    with k.when(result.is_null, likely=False):
+        k.ret(result if returning is None else returning)

@@ -1,0 +1,89 @@
+"""Python classes whose objects have a native layout and native slots."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from agog.runtime.native.loader import address, immortal
+
+T = TypeVar("T", bound=type)
+
+SET_ITEM, CALL, DEALLOC, COMPARE, _MEMBERS = 3, 50, 52, 67, 72  # CPython's numbers for slots
+OBJECT, WORD, SIZE = 6, 17, 19  # and for the types of members
+_SUBCLASSABLE, _HAS_VECTORCALL, _BINDS_LIKE_A_FUNCTION = 1 << 10, 1 << 11, 1 << 17
+_FLAGS_OFFSET = 168  # of tp_flags
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (("number", ctypes.c_int), ("function", ctypes.c_void_p))
+
+
+class _Member(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("type", ctypes.c_int),
+        ("offset", ctypes.c_ssize_t),
+        ("is_read_only", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class _TypeSpec(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("size", ctypes.c_int),
+        ("item_size", ctypes.c_int),
+        ("flags", ctypes.c_uint),
+        ("slots", ctypes.POINTER(_Slot)),
+    )
+
+
+_make_type = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object)(
+    ("PyType_FromSpecWithBases", ctypes.pythonapi)
+)
+
+
+def native_class(
+    struct: type[ctypes.Structure],
+    slots: Mapping[int, str | int],
+    members: Sequence[tuple[str, int, str, bool]] = (),
+    *,
+    is_final: bool = False,
+) -> Callable[[T], T]:
+    """Remake a class over `struct`, with no `__dict__` and no garbage collection. Its methods carry over,
+    but cannot use `super()`.
+
+    A slot is a function of the core, by name, or an address. A member is a name, a type, a field of the
+    struct, and whether it is read-only.
+    """
+
+    def remake(cls: T) -> T:
+        rows = [
+            (name.encode(), kind, getattr(struct, field).offset, fixed)
+            for name, kind, field, fixed in members
+        ]
+        table = immortal((_Member * (len(rows) + 1))(*(_Member(*row) for row in rows)))
+        filled = [_Slot(number, address(x) if isinstance(x, str) else x) for number, x in slots.items()]
+        filled.append(_Slot(_MEMBERS, ctypes.addressof(table)))
+        name = f"{cls.__module__}.{cls.__name__}".encode()
+        flags = 0 if is_final else _SUBCLASSABLE
+        spec = immortal(
+            _TypeSpec(name, ctypes.sizeof(struct), 0, flags, (_Slot * (len(filled) + 1))(*filled))
+        )
+        remade: T = _make_type(ctypes.addressof(spec), cls.__bases__)
+        for attribute, value in vars(cls).items():
+            if attribute not in ("__dict__", "__weakref__"):
+                setattr(remade, attribute, value)
+        return immortal(remade)  # type: ignore[no-any-return]
+
+    return remake
+
+
+def enable_vectorcall(cls: Any) -> None:
+    """Let CPython call a class's objects without packing the arguments, which it does not do by itself for
+    a subclass in 3.11. If the class has `__get__`, a method call skips that too."""
+    flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
+    assert flags.value == cls.__flags__
+    flags.value |= _HAS_VECTORCALL | (_BINDS_LIKE_A_FUNCTION if hasattr(cls, "__get__") else 0)

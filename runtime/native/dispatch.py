@@ -1,0 +1,211 @@
+"""The fast path: from a call's key to its result, or else to the callee's slow path."""
+
+from __future__ import annotations
+
+from ctypes import POINTER
+
+from agog.backend.builder import Builder, Loop, Pointer, Routine, Value, routine
+from agog.ir.dtypes import boolean, i32, i64
+from agog.runtime.native import api
+from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, new_key
+from agog.runtime.native.recording import record
+from agog.runtime.native.runner import Room, run_plan
+from agog.runtime.native.structs import OPERATORS, Callee, Entry, Guard, Object, Probe, Ref, Refs
+
+EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
+
+
+@routine(Ref, POINTER(Guard), Ref)
+def _probe(k: Builder, guard: Pointer, source: Pointer) -> Pointer:
+    """A new reference to the value that a guard looks at, or null."""
+    for probe, value in (
+        (Probe.ITEM, lambda: api.get_item(k, source, guard.key)),
+        (Probe.ATTRIBUTE, lambda: api.get_attribute(k, source, guard.key)),
+        (Probe.ROOT, lambda: api.owned(guard.key)),
+        (Probe.CELL, lambda: api.cell_get(k, source)),
+        (Probe.TYPE, lambda: api.owned(source.type)),
+        (Probe.CALL, lambda: api.call(guard.key, source)),
+    ):
+        with k.when(guard.probe == probe):
+            k.ret(value())
+    with k.when(api.length(k, source) == guard.expected):
+        k.ret(api.owned(source))
+    return k.null()
+
+
+@routine(boolean, EntryRef)
+def _guards_hold(k: Builder, entry: Pointer) -> Value:
+    room, passed = Room(k, entry.guard_count), k.local(i64, 0)
+    api.return_if_null(k, room.words, False)
+    values = room.words.to(Ref)
+    values[0] = k.null()  # the source of the first guard, which is a root
+    with k.repeat() as loop:
+        loop.leave_if(passed.value == entry.guard_count)
+        guard = entry.guards[passed.value]
+        value = _probe(k, guard, values[guard.source])
+        with k.when(value.is_null):
+            with k.when(~api.error_occurred(k).is_null):
+                api.forget_ordinary_error(k)
+            loop.leave()
+        with k.when(
+            (guard.expected != 0) & (guard.probe != Probe.LENGTH) & (value.address != guard.expected)
+        ):
+            api.decref(k, value)
+            loop.leave()
+        values[passed.value] = value
+        passed.value += 1
+    with k.loop(0, passed.value) as number:
+        api.decref(k, values[number])
+    room.free()
+    held: Value = passed.value == entry.guard_count
+    return held
+
+
+def _require_words(key: Pointer, entry: Pointer, start: Value | int, search: Loop) -> None:
+    """The words are a prefix code, so a difference in length shows as a difference before either ends."""
+    with key.k.loop(start, key.length) as at:
+        search.leave_if(key.words[at] != entry.key[at])
+
+
+@routine(boolean, EntryRef, KeyRef, inline=True)
+def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
+    """Whether an entry is for this call. If so, its captures are now among the key's leaves."""
+    length, leaf_count, hashed = key.length, key.leaf_count, key.hash
+    with k.repeat() as search:
+        search.leave_if((entry.hash != hashed) | (entry.key_length != length))
+        _require_words(key, entry, 0, search)
+        with k.loop(0, 3 * entry.limit_count, 3) as at:
+            word = key.leaves[entry.limits[at]].word
+            search.leave_if((word < entry.limits[at + 1]) | (word > entry.limits[at + 2]))
+        with k.when(entry.guard_count != 0):
+            search.leave_if(~_guards_hold(k, entry))
+        with k.when(~entry.captures.is_null):
+            with k.repeat() as captures:
+                captures.leave_if(~add_captures(k, key, entry.captures))
+                _require_words(key, entry, length, captures)
+                k.ret(True)
+            key.length, key.hash = length, hashed
+            drop_leaves(key, leaf_count)
+            search.leave()
+        k.ret(True)
+    return False
+
+
+@routine(EntryRef, CalleeRef, KeyRef, inline=True)
+def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
+    """The entry for a call, with a reference to its owner; or null."""
+    entry = k.local(EntryRef, callee.buckets[key.hash >> 40 & callee.bucket_mask])
+    api.return_if_null(k, entry.value)
+    api.keep(entry.value.owner)  # Guards run Python code, which may evict it.
+    with k.repeat() as loop:
+        current = entry.value
+        with k.when(_serves(k, current, key), likely=True):
+            k.ret(current)
+        entry.value = k.choose(api.error_occurred(k).is_null, current.next, k.null())
+        with k.when(~entry.value.is_null):
+            api.keep(entry.value.owner)
+        api.drop(current.owner)
+        loop.leave_if(entry.value.is_null)
+    return k.null()
+
+
+@routine(Ref, EntryRef, KeyRef, inline=True)
+def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
+    count = entry.plan.result_count
+    room, returned = Room(k, count), k.local(Ref, k.null())
+    api.return_if_null(k, room.words)
+    results = room.words.to(Ref)
+    with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results), likely=True):
+        visible, recorded = k.local(i64, count), k.local(boolean, True)
+        with k.when(~entry.recording.is_null):
+            visible.value -= entry.recording.saved_count
+            saved = results + visible.value
+            recorded.value = record(k, entry.recording, key.tapes, key.leaves, entry.inputs, results, saved)
+        with k.when(recorded.value, likely=True), k.branch(entry.rebuild.is_null) as (single, tree):
+            with single:
+                returned.value = api.keep(results[0])
+            with tree:
+                returned.value = api.vectorcall(k, entry.rebuild, results, visible.value, k.null())
+        with k.loop(0, count) as number:
+            api.drop(results[number])
+    room.free()
+    result: Pointer = returned.value
+    return result
+
+
+@routine(Ref, CalleeRef, Refs, i64, Ref, Ref)
+def _dispatch(
+    k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer, miss: Pointer
+) -> Pointer:
+    # The thread's mode is null, a tuple of the tapes that record, or None to ask for the slow path.
+    mode = api.thread_get(k, api.state(k).mode_key)
+    with k.when((mode != api.none(k)) & ~callee.buckets.is_null, likely=True):
+        key, entry, result = new_key(k, mode), k.local(EntryRef, k.null()), k.local(Ref, k.null())
+        with k.when(~mode.is_null):
+            api.keep(mode)
+        with k.when(add_arguments(k, key, callee, args, count, keywords), likely=True):
+            entry.value = _find(k, callee, key)
+        with k.when(~entry.value.is_null, likely=True):
+            result.value = _run(k, entry.value, key)
+            api.drop(entry.value.owner)
+        drop_leaves(key)
+        with k.when(~mode.is_null):
+            api.drop(mode)
+        with k.when(~entry.value.is_null, likely=True):
+            k.ret(result.value)
+        with k.when(~api.error_occurred(k).is_null):
+            k.ret(k.null())
+    slow_path = api.get_attribute(k, callee, miss)
+    api.return_if_null(k, slow_path)
+    answer: Pointer = api.vectorcall(k, slow_path, args, count, keywords)
+    api.decref(k, slow_path)
+    return answer
+
+
+@routine(Ref, CalleeRef, Refs, i64, Ref)
+def call_callee(
+    k: Builder, callee: Pointer, args: Pointer, flagged_count: Value, keywords: Pointer
+) -> Pointer:
+    result: Pointer = _dispatch(
+        k, callee, args, flagged_count & (1 << 63) - 1, keywords, api.state(k).miss_name
+    )
+    return result
+
+
+def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Pointer:
+    state, args = api.state(k), k.array(Ref, len(operands))
+    for at, operand in enumerate(operands):
+        args[at] = operand
+    result: Pointer = _dispatch(
+        k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name
+    )
+    return result
+
+
+def operator_slot(number: int) -> Routine:
+    name, _, arity = OPERATORS[number]
+
+    def body(k: Builder, *operands: Pointer) -> Pointer:
+        if arity == 3:  # pow(x, y, modulus)
+            with k.when(operands[2] != api.none(k)):
+                k.ret(api.owned(k.symbol("_Py_NotImplementedStruct", Object)))
+        return _call_operator(k, number, *operands[:2])
+
+    return Routine(f"slot_{name}", Ref, (Ref,) * arity, body)
+
+
+@routine(Ref, Ref, Ref, i32)
+def slot_compare(k: Builder, x: Pointer, y: Pointer, comparison: Value) -> Pointer:
+    return _call_operator(k, len(OPERATORS) + comparison.astype(i64), x, y)
+
+
+@routine(i32, Ref, Ref, Ref)
+def slot_set_item(k: Builder, x: Pointer, index: Pointer, value: Pointer) -> int:
+    """Calls `set_item(x, references to x, index[, value])`. One reference means that `x` is a temporary."""
+    args, references = k.array(Ref, 4), api.new_int(k, x.refcount.minimum(2))
+    args[0], args[1], args[2], args[3] = x, references, index, value
+    result = api.vectorcall(k, api.state(k).set_item, args, 4 - value.is_null.astype(i64), k.null())
+    api.decref(k, references)
+    api.return_if_null(k, result, -1)
+    api.decref(k, result)
+    return 0

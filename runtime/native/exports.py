@@ -1,0 +1,151 @@
+"""The core as one module, and the functions by which Python drives it. They trust their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from ctypes import sizeof
+
+from agog.backend import jit
+from agog.backend.builder import Builder, Module, Pointer, Routine, Value
+from agog.backend.machine import host
+from agog.ir.dtypes import i32, i64
+from agog.runtime.native import api, dispatch, memory, runner
+from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, new_key
+from agog.runtime.native.memory import allocate, data_of, new_tensor, release, retain
+from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Plan, Ref, Refs, Storage
+
+_BUILTINS: list[Routine] = []
+
+
+def _builtin(body: Callable[[Builder, Pointer, Value], Pointer]) -> None:
+    """Export `body(k, args, count)` with CPython's METH_FASTCALL convention."""
+    _BUILTINS.append(Routine(body.__name__, Ref, (Ref, Refs, i64), lambda k, _, *rest: body(k, *rest)))
+
+
+def _int(x: Pointer) -> Value:
+    number: Value = api.to_int(x.k, x, x.k.array(i32, 1))
+    return number
+
+
+def _adopt(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
+    tensor: Pointer = new_tensor(k, spec, buffer, data)
+    release(buffer)
+    return tensor
+
+
+@_builtin
+def alias(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x = args[0].to(Storage)
+    tensor: Pointer = new_tensor(k, x.spec, x.buffer, x.data)
+    return tensor
+
+
+@_builtin
+def become(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x, value = args[0].to(Storage), args[1].to(Storage)
+    old_spec, old_buffer = x.spec, x.buffer
+    x.spec, x.buffer, x.data = api.keep(value.spec), retain(value.buffer), value.data
+    with k.when(~old_buffer.is_null):
+        release(old_buffer)
+        api.drop(old_spec)
+    return api.owned(api.none(k))
+
+
+@_builtin
+def borrow(k: Builder, args: Pointer, _: Value) -> Pointer:
+    buffer = api.malloc(k, sizeof(Buffer)).to(Buffer)
+    with k.when(buffer.is_null):
+        k.ret(api.no_memory(k))
+    buffer.references, buffer.bytes, buffer.size_class, buffer.link = 1, 0, FOREIGN, api.owned(args[1])
+    return _adopt(k, args[0], buffer, k.pointer(_int(args[2])))
+
+
+@_builtin
+def owner_of(k: Builder, args: Pointer, _: Value) -> Pointer:
+    buffer = args[0].to(Storage).buffer
+    return api.owned(k.choose(buffer.size_class == FOREIGN, buffer.link, api.none(k)))
+
+
+@_builtin
+def copy_in(k: Builder, args: Pointer, _: Value) -> Pointer:
+    view = k.array(api.BufferView, 1)
+    with k.when(api.get_buffer(k, args[1], view, 0) != 0):
+        k.ret(k.null())
+    buffer = allocate(k, view.bytes)
+    with k.when(~buffer.is_null):
+        api.memcpy(k, data_of(buffer), view.data, view.bytes)
+    api.release_buffer(k, view)
+    api.return_if_null(k, buffer)
+    return _adopt(k, args[0], buffer, data_of(buffer))
+
+
+@_builtin
+def identify(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return api.owned(memory.id_of(k, args[0]))
+
+
+@_builtin
+def set_mode(k: Builder, args: Pointer, count: Value) -> Pointer:
+    key = api.state(k).mode_key
+    old = api.thread_get(k, key)
+    api.thread_set(k, key, k.null())
+    with k.when(count != 0):
+        api.thread_set(k, key, api.owned(args[0]))
+    api.decref(k, old)
+    return api.owned(api.none(k))
+
+
+@_builtin
+def run(k: Builder, args: Pointer, _: Value) -> Pointer:
+    plan = k.pointer(_int(args[0]), Plan)
+    room = runner.Room(k, 3 * plan.input_count)
+    api.return_if_null(k, room.words)
+    inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(runner.Leaf)
+    with k.loop(0, plan.input_count) as number:
+        x, leaf = args[1 + number], leaves[number]
+        inputs[number], leaf.storage = number, x
+        with k.when(api.is_exactly(x, "Long")):
+            leaf.storage, leaf.word = k.null(), _int(x)
+    results = k.local(Ref, api.new_tuple(k, plan.result_count))
+    with k.when(~results.value.is_null):
+        items = results.value.to(api.Tuple).items
+        with k.when(~runner.run_plan(k, plan, leaves, inputs, items)):
+            api.decref(k, results.value)
+            results.value = k.null()
+    room.free()
+    result: Pointer = results.value
+    return result
+
+
+@_builtin
+def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
+    callee, keywords, captures = args[0], args[1], args[2]
+    key = new_key(k, api.thread_get(k, api.state(k).mode_key))
+    result = k.local(Ref, api.owned(api.none(k)))
+    with k.when(add_arguments(k, key, callee, args + 3, count - 3 - keywords.to(api.Tuple).size, keywords)):
+        header = key.hash, key.length
+        with k.when(add_captures(k, key, captures)):
+            key.words[key.length], key.words[key.length + 1] = header
+            api.decref(k, result.value)
+            result.value = api.new_bytes(k, key.words, 8 * (key.length + 2))
+    drop_leaves(key)
+    with k.when(~api.error_occurred(k).is_null):
+        api.decref(k, result.value)
+        k.ret(k.null())
+    described: Pointer = result.value
+    return described
+
+
+def compile_core() -> bytes:
+    module = Module(
+        host(),
+        *_BUILTINS,
+        *map(dispatch.operator_slot, range(len(OPERATORS))),
+        dispatch.slot_compare,
+        dispatch.slot_set_item,
+        dispatch.call_callee,
+        memory.destroy_storage,
+        runner.copy_step,
+        runner.window_step,
+    )
+    return jit.compile_object(str(module), host())

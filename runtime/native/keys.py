@@ -1,0 +1,244 @@
+"""Turns a call's arguments into a key of words and a list of leaves.
+
+The leaves come in the order in which `frontend/arguments.py` finds them. An argument that this cannot
+describe, it leaves to the slow path by returning False.
+"""
+
+from __future__ import annotations
+
+import enum
+from ctypes import POINTER, Structure, c_int64
+
+from agog.backend.builder import Builder, Operand, Pointer, Value, routine
+from agog.ir.dtypes import boolean, i32, i64
+from agog.runtime.native import api
+from agog.runtime.native.memory import StorageRef
+from agog.runtime.native.recording import is_watched
+from agog.runtime.native.runner import Leaf
+from agog.runtime.native.structs import Callee, Mark, Ref, Refs, Role, Storage
+
+MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
+_WORDS_PER_OBJECT = 8  # more than any one object adds, its contents aside
+
+
+class Tag(enum.IntEnum):
+    """The first word for an object that is not known by an address."""
+
+    FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END, SLICE, MOVING_SLICE, KEYWORD = range(1, 12)
+
+
+class Key(Structure):
+    """A key being built. It holds a reference to each leaf. `tapes` is null if none is recording."""
+
+    _fields_ = (
+        *((name, c_int64) for name in ("length", "hash", "leaf_count", "call")),
+        ("tapes", Ref),
+        ("words", c_int64 * MAX_WORDS),
+        ("leaves", Leaf * MAX_LEAVES),
+    )
+
+
+KeyRef = POINTER(Key)
+
+
+def new_key(k: Builder, tapes: Pointer) -> Pointer:
+    key, state = k.array(Key, 1), api.state(k)
+    state.calls = call = state.calls + MAX_LEAVES
+    key.length, key.hash, key.leaf_count, key.call, key.tapes = 0, 0, 0, call, tapes
+    return key
+
+
+def drop_leaves(key: Pointer, keeping: Operand = 0) -> None:
+    k = key.k
+    with k.loop(keeping, key.leaf_count) as number, k.when(~key.leaves[number].storage.is_null):
+        api.drop(key.leaves[number].storage)
+    key.leaf_count = keeping
+
+
+def _push(key: Pointer, *words: Operand) -> None:
+    length, mixed = key.length, key.hash
+    for at, word in enumerate(words):
+        key.words[length + at] = word
+        mixed = (mixed ^ word) * 0x2545F4914F6CDD1D
+    key.length, key.hash = length + len(words), mixed
+
+
+def _push_leaf(key: Pointer, storage: Pointer, word: Operand = 0) -> None:
+    leaf = key.leaves[key.leaf_count]
+    leaf.storage, leaf.word = storage, word
+    key.leaf_count += 1
+
+
+def _is_full(key: Pointer) -> Value:
+    full: Value = (key.length > MAX_WORDS - _WORDS_PER_OBJECT) | (key.leaf_count == MAX_LEAVES)
+    return full
+
+
+@routine(None, KeyRef, StorageRef, inline=True)
+def _add_storage(k: Builder, key: Pointer, x: Pointer) -> None:
+    word = k.local(i64, x.spec.address | x.marks)
+    with k.when(~key.tapes.is_null), k.when(is_watched(k, key.tapes, x)):
+        word.value |= Mark.WATCHED
+    _push(key, word.value)
+    with k.when(x.marks != 0):  # Say which earlier leaf, if any, is the same Variable.
+        with k.when(x.visit & -MAX_LEAVES != key.call):
+            x.visit = key.call + key.leaf_count
+        _push(key, x.visit - key.call)
+    _push_leaf(key, api.keep(x))
+
+
+def _small_int(x: Pointer) -> Value:
+    """The value of an int. If it needs more than 64 bits, the routine returns False."""
+    k, overflow = x.k, x.k.array(i32, 1)
+    number: Value = api.to_int(k, x, overflow)
+    with k.when(overflow[0] != 0, likely=False):
+        k.ret(False)
+    return number
+
+
+def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag) -> None:
+    k = key.k
+    with k.branch((role == Role.OPERAND) | (role == Role.INDEX)) as (at_run_time, in_key):
+        with at_run_time:
+            _push(key, passed)
+            _push_leaf(key, k.null(), word)
+        with in_key:
+            _push(key, static, word)
+    k.ret(True)
+
+
+@routine(boolean, KeyRef, Ref, i64, i64)
+def _add_held(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
+    """Add an item of a container, which Python code that runs meanwhile could remove."""
+    added: Value = _add_any(k, key, api.owned(x), role, depth + 1)
+    api.decref(k, x)
+    return added
+
+
+def _add_item(key: Pointer, x: Pointer, role: Operand, depth: Value) -> None:
+    with key.k.when(~_add_held(key.k, key, x, role, depth)):
+        key.k.ret(False)
+
+
+def _end(key: Pointer) -> None:
+    with key.k.when(_is_full(key)):
+        key.k.ret(False)
+    _push(key, Tag.END)
+    key.k.ret(True)
+
+
+@routine(boolean, KeyRef, Ref, i64, i64)
+def _add_container(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> int:
+    with k.when(api.is_exactly(x, "Slice")):
+        start, stop, step = (x.to(api.Slice).parts[part] for part in range(3))
+        with k.when((role == Role.INDEX) & api.is_exactly(start, "Long") & api.is_exactly(stop, "Long")):
+            first, last = _small_int(start), _small_int(stop)
+            with k.when(
+                (first >= 0) & (last >= 0)
+            ):  # Only its length is static, so x[i : i + n] is one plan.
+                _push(key, Tag.MOVING_SLICE, last - first)
+                _push_leaf(key, k.null(), first)
+                k.ret(_add_held(k, key, step, Role.STATIC, depth))
+        _push(key, Tag.SLICE)
+        for part in start, stop, step:
+            _add_item(key, part, Role.STATIC, depth)
+        k.ret(True)
+    is_tuple = api.is_exactly(x, "Tuple")
+    # A sequence in the place of one operand is data, which Python must convert.
+    with k.when((role == Role.OPERAND) | ((role == Role.INDEX) & (~is_tuple | (depth > 0)))):
+        k.ret(False)
+    with k.when(is_tuple):
+        _push(key, Tag.TUPLE)
+        with k.loop(0, x.to(api.Tuple).size) as at:
+            _add_item(key, x.to(api.Tuple).items[at], role, depth)
+        _end(key)
+    position = k.array(i64, 1)
+    position[0] = 0
+    with k.when(api.is_exactly(x, "List")):
+        _push(key, Tag.LIST)
+        with k.repeat() as loop:
+            loop.leave_if(position[0] >= x.to(api.List).size)
+            _add_item(key, x.to(api.List).items[position[0]], role, depth)
+            position[0] += 1
+        _end(key)
+    _push(key, Tag.DICT)
+    pair = k.array(Ref, 2)
+    with k.repeat() as loop:
+        loop.leave_if(api.dict_next(k, x, position, pair, pair + 1) == 0)
+        _add_item(key, pair[0], Role.STATIC, depth)
+        _add_item(key, pair[1], role, depth)
+    _end(key)
+    return False
+
+
+@routine(boolean, KeyRef, Ref, i64, i64)
+def _add_any(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
+    state = api.state(k)
+    with k.when(_is_full(key) | (depth > MAX_DEPTH), likely=False):
+        k.ret(False)
+    with k.when(api.is_exactly(x, "Float")):
+        _add_number(key, x.to(api.Float).bits, role, Tag.FLOAT, Tag.STATIC_FLOAT)
+    with k.when(api.is_exactly(x, "Long")):
+        _add_number(key, _small_int(x), role, Tag.INT, Tag.STATIC_INT)
+    with k.when((x == api.none(k)) | api.is_exactly(x, "Bool")):
+        _push(key, x.address)
+        k.ret(True)
+    tuple_or_list = api.is_exactly(x, "Tuple") | api.is_exactly(x, "List")
+    with k.when(tuple_or_list | api.is_exactly(x, "Dict") | api.is_exactly(x, "Slice")):
+        k.ret(_add_container(k, key, x, role, depth))
+    with k.when(api.is_subtype(k, x.type, state.storage_type) != 0):
+        with k.when(role != Role.STATIC):
+            _add_storage(k, key, x)
+        k.ret(role != Role.STATIC)
+    expander = api.dict_get(k, state.expanders, x.type)
+    api.return_if_null(k, expander, False)
+    with k.when(expander == api.none(k)):
+        _push(key, x.address)
+        k.ret(True)
+    number = api.new_int(k, role)  # small ints are never allocated
+    expanded = api.call(api.owned(expander), x, number)
+    api.decref(k, expander)
+    api.decref(k, number)
+    with k.when(expanded.is_null):
+        api.forget_ordinary_error(k)
+        k.ret(False)
+    added: Value = _add_any(k, key, expanded, role, depth + 1)
+    api.decref(k, expanded)
+    return added
+
+
+@routine(boolean, KeyRef, POINTER(Callee), Refs, i64, Ref, inline=True)
+def add_arguments(
+    k: Builder, key: Pointer, callee: Pointer, args: Pointer, count: Value, keywords: Pointer
+) -> int:
+    total = k.local(i64, count)
+    with k.when(~keywords.is_null):
+        total.value += keywords.to(api.Tuple).size
+    with k.when(total.value > MAX_LEAVES, likely=False):
+        k.ret(False)
+    with k.loop(0, total.value) as number:
+        with k.when(_is_full(key), likely=False):
+            k.ret(False)
+        x, parameter = args[number], k.local(i64, number)
+        with k.when(number >= count):
+            name, names = keywords.to(api.Tuple).items[number - count], callee.names.to(api.Tuple)
+            _push(key, Tag.KEYWORD, name.address)
+            parameter.value = -1
+            with k.loop(0, names.size) as at, k.when(names.items[at] == name):
+                parameter.value = at
+            with k.when((parameter.value < 0) & (callee.roles != 0)):
+                k.ret(False)
+        role = callee.roles >> 2 * parameter.value.maximum(0).minimum(31) & 3
+        is_tensor = (x.type == api.state(k).tensor_type) & (role != Role.STATIC)
+        with k.branch(is_tensor, likely=True) as (tensor, other):
+            with tensor:
+                _add_storage(k, key, x.to(Storage))
+            with other, k.when(~_add_any(k, key, x, role, 0)):
+                k.ret(False)
+    return True
+
+
+@routine(boolean, KeyRef, Ref)
+def add_captures(k: Builder, key: Pointer, captures: Pointer) -> Value:
+    added: Value = _add_any(k, key, captures, Role.TREE, 0)
+    return added

@@ -1,0 +1,114 @@
+"""Loads the native core, generating it if the disk cache has none, and names its functions for Python."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from agog.backend import jit
+from agog.backend.machine import host
+from agog.runtime import disk_cache
+from agog.runtime.native.structs import State
+
+_METH_FASTCALL = 0x80
+
+if (
+    sys.implementation.name != "cpython"
+    or os.name != "posix"
+    or object.__basicsize__ != 16
+    or hasattr(sys, "gettotalrefcount")
+):
+    raise ImportError("agog needs a standard 64-bit build of CPython, with the GIL, on a POSIX system")
+
+
+def immortal(x: Any) -> Any:
+    """Keep `x` until the process ends, because native code points into it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))
+    return x
+
+
+def _generate() -> bytes:
+    from agog.runtime.native.exports import compile_core
+
+    return compile_core()
+
+
+def _load() -> jit.Library:
+    key = disk_cache.key("core", f"{host()} {jit.VERSION}")
+    code = disk_cache.load(key)
+    if code is None:
+        code = _generate()
+        disk_cache.store(key, code)
+    return jit.Library(code)
+
+
+_library: jit.Library = immortal(_load())
+address = _library.address
+state = State.from_address(address("state"))
+
+
+def set_object(struct: Any, field: str, x: object) -> None:
+    """Point a field of a struct at a Python object, which the caller must keep alive."""
+    ctypes.c_void_p.from_buffer(struct, getattr(type(struct), field).offset).value = id(x)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _builtin(name: str) -> Any:
+    definition = immortal(_MethodDefinition(name.encode(), address(name), _METH_FASTCALL))
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
+    return make(ctypes.addressof(definition), None, None)
+
+
+# (x): a new Tensor with the value of x, and no id.
+alias: Callable[[Any], Any] = _builtin("alias")
+# (x, value): point x at the spec and the memory of value.
+become: Callable[[Any, Any], None] = _builtin("become")
+# (spec, owner, address): a Tensor on memory that the owner keeps alive, and that is never written.
+borrow: Callable[[Any, object, int], Any] = _builtin("borrow")
+# (x): that owner, or None if the memory is agog's.
+owner_of: Callable[[Any], Any] = _builtin("owner_of")
+# (spec, data): a Tensor with a copy of a contiguous buffer.
+copy_in: Callable[[Any, Any], Any] = _builtin("copy_in")
+# (x): the id of x, which it gets now if it has none.
+identify: Callable[[Any], int] = _builtin("identify")
+# (tapes) to record, (None) for the slow path, () for neither.
+set_mode: Callable[..., None] = _builtin("set_mode")
+# (address of a plan, *tensors and words): the tuple of its results.
+run: Callable[..., tuple[Any, ...]] = _builtin("run")
+# (callee, keywords, captures, *arguments): the key's words, its hash, and how many words are the arguments'.
+describe: Callable[..., bytes | None] = _builtin("describe")
+
+
+def _new_thread_key(field: str, destructor: Any) -> None:
+    if ctypes.pythonapi.pthread_key_create(ctypes.byref(state, getattr(State, field).offset), destructor):
+        raise ImportError("this process has no thread-local keys left")
+
+
+def _reset_workers() -> None:
+    """A forked child has none of the parent's threads, and starts its own when it needs them."""
+    wanted = state.workers.wanted
+    ctypes.memset(ctypes.byref(state.workers), 0, ctypes.sizeof(state.workers))
+    ctypes.pythonapi.pthread_mutex_init(state.workers.mutex, None)
+    ctypes.pythonapi.pthread_cond_init(state.workers.wake, None)
+    state.workers.wanted = wanted
+
+
+_new_thread_key("mode_key", None)
+_new_thread_key("scratch_key", ctypes.pythonapi.free)
+_reset_workers()
+os.register_at_fork(after_in_child=_reset_workers)
+set_object(state, "miss_name", immortal(sys.intern("_miss")))
+set_object(state, "operator_miss_name", immortal(sys.intern("_miss_as_operator")))

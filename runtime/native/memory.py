@@ -1,0 +1,158 @@
+"""Buffers and their pool, and the birth and death of tensors. All of it runs under the GIL."""
+
+from __future__ import annotations
+
+import sys
+from ctypes import POINTER, c_void_p, sizeof
+
+from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.ir.dtypes import i64, u8
+from agog.runtime.native import api
+from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Ref, Storage
+
+POOL_LIMIT = 256 << 20
+HUGE_PAGES_FROM = 4 << 20
+SPARE_TENSORS = 256
+_PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
+
+BufferRef, StorageRef = POINTER(Buffer), POINTER(Storage)
+
+
+def data_of(buffer: Pointer) -> Pointer:
+    return buffer.to(u8) + BUFFER_HEADER
+
+
+def _size_class(size: Value) -> Value:
+    """Four classes for each doubling: the position of the top bit, and the two bits after it."""
+    last = size.maximum(64) - 1
+    shift = 61 - last.leading_zeros()
+    return shift << 2 | last >> shift & 3
+
+
+def _capacity(size_class: Value) -> Value:
+    return (5 + (size_class & 3)) << (size_class >> 2)
+
+
+@routine(None)
+def empty_pool(k: Builder) -> None:
+    state = api.state(k)
+    with k.loop(0, SIZE_CLASSES) as size_class, k.repeat() as loop:
+        buffer = state.pool[size_class]
+        loop.leave_if(buffer.is_null)
+        state.pool[size_class] = buffer.link
+        api.free(k, buffer)
+    state.pooled_bytes = 0
+
+
+@routine(BufferRef, i64)
+def _fresh_buffer(k: Builder, size_class: Value) -> Pointer:
+    size, memory = _capacity(size_class) + BUFFER_HEADER, k.array(BufferRef, 1)
+    with k.when(api.aligned_malloc(k, memory, 64, size) != 0):
+        empty_pool(k)
+        with k.when(api.aligned_malloc(k, memory, 64, size) != 0):
+            k.ret(api.no_memory(k))
+    buffer: Pointer = memory[0]
+    if sys.platform == "linux":
+        with k.when(size >= HUGE_PAGES_FROM):
+            api.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
+    buffer.size_class = size_class
+    return buffer
+
+
+@routine(BufferRef, i64, inline=True)
+def allocate(k: Builder, size: Value) -> Pointer:
+    """A buffer with one reference, or null with MemoryError set."""
+    state, size_class = api.state(k), _size_class(size)
+    found = k.local(BufferRef, state.pool[size_class])
+    with k.branch(found.value.is_null, likely=False) as (fresh, pooled):
+        with fresh:
+            found.value = _fresh_buffer(k, size_class)
+            api.return_if_null(k, found.value)
+        with pooled:
+            state.pool[size_class] = found.value.link
+            state.pooled_bytes -= _capacity(size_class)
+    buffer: Pointer = found.value
+    buffer.references, buffer.bytes = 1, size
+    state.live_bytes += size
+    state.allocated_bytes += size
+    return buffer
+
+
+@routine(None, BufferRef)
+def _recycle(k: Builder, buffer: Pointer) -> None:
+    state, size_class = api.state(k), buffer.size_class
+    with k.when(size_class == FOREIGN, likely=False):
+        owner = buffer.link
+        api.free(k, buffer)
+        api.decref(k, owner)
+        k.ret()
+    state.live_bytes -= buffer.bytes
+    capacity = _capacity(size_class)
+    with k.when(state.pooled_bytes + capacity > POOL_LIMIT, likely=False):
+        with k.when(capacity > POOL_LIMIT):
+            api.free(k, buffer)
+            k.ret()
+        empty_pool(k)  # so that the pool follows the sizes now in use
+    buffer.link, state.pool[size_class] = state.pool[size_class], buffer
+    state.pooled_bytes += capacity
+
+
+def retain(buffer: Pointer) -> Pointer:
+    buffer.references += 1
+    return buffer
+
+
+def release(buffer: Pointer) -> None:
+    buffer.references = count = buffer.references - 1
+    with buffer.k.when(count == 0):
+        _recycle(buffer.k, buffer)
+
+
+@routine(StorageRef, Ref, BufferRef, c_void_p, inline=True)
+def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
+    """A tensor with its own reference to `buffer`, or null with MemoryError set."""
+    state = api.state(k)
+    found = k.local(StorageRef, state.spare_tensors)
+    with k.branch(found.value.is_null, likely=False) as (fresh, spare):
+        with fresh:
+            memory = api.object_malloc(k, sizeof(Storage))
+            with k.when(memory.is_null):
+                k.ret(api.no_memory(k))
+            found.value = api.object_init(k, memory, state.tensor_type)
+            found.value.weak_references, found.value.marks = k.null(), 0
+        with spare:  # It kept its reference to the type.
+            state.spare_tensors = found.value.data
+            state.spare_count -= 1
+            found.value.refcount = 1
+    tensor: Pointer = found.value
+    tensor.spec, tensor.buffer, tensor.data, tensor.id = api.keep(spec), retain(buffer), data, k.null()
+    return tensor
+
+
+@routine(None, StorageRef)
+def destroy_storage(k: Builder, x: Pointer) -> None:
+    state, of_type = api.state(k), x.type
+    with k.when(~x.weak_references.is_null, likely=False):
+        api.clear_weak_references(k, x)
+    with k.when(~x.id.is_null):
+        api.decref(k, x.id)
+    with k.when(~x.buffer.is_null, likely=True):
+        release(x.buffer)
+        api.drop(x.spec)
+    with k.when((of_type == state.tensor_type) & (state.spare_count < SPARE_TENSORS), likely=True):
+        x.data, state.spare_tensors = state.spare_tensors, x
+        state.spare_count += 1
+        k.ret()
+    k.call(api.type_slot(k, of_type, _PY_TP_FREE), None, x)
+    api.decref(k, of_type)
+
+
+@routine(Ref, StorageRef)
+def id_of(k: Builder, x: Pointer) -> Pointer:
+    """A borrowed reference to the id of `x`, which gets one if it has none. Null if memory ran out."""
+    with k.when(x.id.is_null):
+        state = api.state(k)
+        state.last_id += 1
+        x.id = api.new_int(k, state.last_id)
+    tensor_id: Pointer = x.id
+    return tensor_id

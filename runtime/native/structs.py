@@ -1,0 +1,240 @@
+"""The data that Python and the native core share."""
+
+from __future__ import annotations
+
+import enum
+from ctypes import POINTER, Structure, c_int64, c_uint8, c_void_p
+from typing import Any, ClassVar
+
+Words = POINTER(c_int64)
+
+
+class Object(Structure):
+    """CPython's object header."""
+
+    _fields_: ClassVar[Any] = (("refcount", c_int64), ("type", c_void_p))
+
+
+Ref = POINTER(Object)
+Refs = POINTER(Ref)
+
+BUFFER_HEADER = 64  # The data follows, aligned to a cache line.
+FOREIGN = -1
+
+
+class Buffer(Structure):
+    """Counted memory. `link` is the next free buffer, or for a FOREIGN one the owner of the memory."""
+
+    _fields_ = (("references", c_int64), ("bytes", c_int64), ("size_class", c_int64), ("link", c_void_p))
+
+
+class Mark(enum.IntFlag):
+    """What a key says about a tensor beside its spec, in the low bits of the spec's address."""
+
+    WATCHED = 1
+    VARIABLE = 2
+    TRAINABLE = 4
+
+
+class Storage(Object):
+    """A Tensor or Variable. It gets an `id` when a tape first watches it."""
+
+    _fields_ = (
+        ("spec", Ref),
+        ("buffer", POINTER(Buffer)),
+        ("data", c_void_p),
+        ("id", Ref),
+        ("weak_references", c_void_p),
+        ("marks", c_int64),
+        ("visit", c_int64),  # for a Variable: the call that last met it, and as which leaf
+    )
+
+
+class Step(Structure):
+    """Runs `kernel`, and then `epilogue` if there is one, on each task. With no kernel it commits the
+    buffer in slot `params[1]` to the Variable that is input `params[0]`."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("params", Words),
+        ("epilogue", c_void_p),
+        ("epilogue_params", Words),
+        ("tasks", c_int64),
+        ("is_parallel", c_int64),
+    )
+
+
+class Allocation(Structure):
+    """`donor` is the slot of an input whose buffer serves if nothing else holds it, or 0."""
+
+    _fields_ = (("bytes", c_int64), ("donor", c_int64))
+
+
+class Result(Structure):
+    """A tensor at `offset` bytes from the address in `slot`, inside the buffer of the slot `owner`."""
+
+    _fields_ = (("spec", Ref), ("owner", c_int64), ("slot", c_int64), ("offset", c_int64))
+
+
+class Plan(Structure):
+    """Slot 0 is where kernels report a fault. The inputs come next, then the allocations, then windows."""
+
+    _fields_ = (
+        ("input_count", c_int64),
+        ("slot_count", c_int64),
+        ("allocation_count", c_int64),
+        ("allocations", POINTER(Allocation)),
+        ("step_count", c_int64),
+        ("steps", POINTER(Step)),
+        ("result_count", c_int64),
+        ("results", POINTER(Result)),
+        ("releases_gil", c_int64),
+        ("needs_scratch", c_int64),
+        ("raise_fault", Ref),
+    )
+
+
+class Probe(enum.IntEnum):
+    """How a guard gets its value from its `key` and from the value of the guard `source`."""
+
+    ROOT = 0  # the key itself
+    CELL = 1
+    ATTRIBUTE = 2
+    ITEM = 3
+    TYPE = 4
+    LENGTH = 5  # `expected` is a number here
+    CALL = 6  # key(source)
+
+
+class Guard(Structure):
+    """One look at what a function captured. It holds if the value is the `expected` object, or that is 0."""
+
+    _fields_ = (("probe", c_int64), ("source", c_int64), ("key", Ref), ("expected", c_int64))
+
+
+class Recording(Structure):
+    """How a call becomes a tape entry: (rule, *ids of `inputs`, *ids of `outputs`, *saved results).
+
+    The saved results are the last. Each has a word in `saved`: the input that it is, or -1.
+    """
+
+    _fields_ = (
+        ("rule", Ref),
+        ("input_count", c_int64),
+        ("inputs", Words),
+        ("output_count", c_int64),
+        ("outputs", Words),
+        ("saved_count", c_int64),
+        ("saved", Words),
+    )
+
+
+class Entry(Structure):
+    """A plan, and the calls that it serves. `key` goes on with the words of the `captures`.
+
+    `limits` holds a leaf's number, a least and a greatest word for each scalar that is restricted.
+    `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the plan's.
+    """
+
+
+Entry._fields_ = (
+    ("owner", Ref),
+    ("next", POINTER(Entry)),
+    ("hash", c_int64),
+    ("key", Words),
+    ("key_length", c_int64),
+    ("limit_count", c_int64),
+    ("limits", Words),
+    ("guard_count", c_int64),
+    ("guards", POINTER(Guard)),
+    ("captures", Ref),
+    ("plan", POINTER(Plan)),
+    ("inputs", Words),
+    ("rebuild", Ref),
+    ("recording", POINTER(Recording)),
+)
+
+
+class Role(enum.IntEnum):
+    """What a parameter is for, which decides what of its argument is in the key."""
+
+    TREE = 0  # tensors, in any nesting; numbers are static
+    OPERAND = 1  # a tensor, or a number that is passed at run time
+    INDEX = 2  # operands and slices, alone or in a tuple
+    STATIC = 3
+
+
+class Callee(Object):
+    """An op or a staged function. `roles` has two bits for each parameter, and `names` is their names."""
+
+    _fields_ = (
+        ("vectorcall", c_void_p),
+        ("buckets", POINTER(POINTER(Entry))),
+        ("bucket_mask", c_int64),
+        ("roles", c_int64),
+        ("names", Ref),
+    )
+
+
+class Workers(Structure):
+    """The thread pool, and its one job."""
+
+    _fields_ = (
+        ("mutex", c_uint8 * 128),
+        ("wake", c_uint8 * 128),
+        *((name, c_int64) for name in ("wanted", "started", "sleeping", "is_busy", "generation", "is_open")),
+        *((name, c_int64) for name in ("inside", "next_task")),
+        ("step", POINTER(Step)),
+        ("slots", c_void_p),
+    )
+
+
+# The slots of the tensor types that call an op: name, CPython's slot number and operand count.
+OPERATORS = (
+    ("add", 7, 2),
+    ("subtract", 36, 2),
+    ("multiply", 29, 2),
+    ("divide", 37, 2),
+    ("floor_divide", 12, 2),
+    ("remainder", 34, 2),
+    ("pow", 33, 3),
+    ("matmul", 75, 2),
+    ("bitwise_and", 8, 2),
+    ("bitwise_or", 31, 2),
+    ("bitwise_xor", 38, 2),
+    ("bitwise_left_shift", 28, 2),
+    ("bitwise_right_shift", 35, 2),
+    ("negative", 30, 1),
+    ("positive", 32, 1),
+    ("abs", 6, 1),
+    ("bitwise_invert", 27, 1),
+    ("getitem", 5, 2),
+)
+COMPARISONS = "less", "less_equal", "equal", "not_equal", "greater", "greater_equal"  # in CPython's order
+
+SIZE_CLASSES = 256
+
+
+class State(Structure):
+    """The core's globals. The GIL protects all but `workers`."""
+
+    _fields_ = (
+        ("tensor_type", Ref),
+        ("storage_type", Ref),
+        ("expanders", Ref),  # type: None to key its objects by identity, or what replaces one, given its role
+        ("miss_name", Ref),
+        ("operator_miss_name", Ref),
+        ("set_item", Ref),
+        ("operators", Ref * (len(OPERATORS) + len(COMPARISONS))),
+        ("mode_key", c_int64),
+        ("scratch_key", c_int64),
+        ("calls", c_int64),
+        ("last_id", c_int64),
+        ("spare_tensors", POINTER(Storage)),
+        ("spare_count", c_int64),
+        ("live_bytes", c_int64),
+        ("allocated_bytes", c_int64),
+        ("pooled_bytes", c_int64),
+        ("pool", POINTER(Buffer) * SIZE_CLASSES),
+        ("workers", Workers),
+    )

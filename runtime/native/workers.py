@@ -1,0 +1,107 @@
+"""The thread pool. The calling thread works too, and never waits for a worker that has not yet woken."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, c_void_p
+
+from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.cpu.grid import SCRATCH_BYTES
+from agog.ir.dtypes import i64
+from agog.runtime.native import api
+from agog.runtime.native.structs import Step
+
+SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
+CLAIMS_PER_THREAD = 16
+
+
+@routine(c_void_p)
+def thread_scratch(k: Builder) -> Pointer:
+    """This thread's scratch memory, which is freed when the thread ends. Null if there is none to be had."""
+    key, memory = api.state(k).scratch_key, k.array(c_void_p, 1)
+    memory[0] = api.thread_get(k, key)
+    with k.when(memory[0].is_null, likely=False):
+        with k.when(api.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
+            k.ret(k.null())
+        api.thread_set(k, key, memory[0])
+    scratch: Pointer = memory[0]
+    return scratch
+
+
+@routine(None, POINTER(Step), c_void_p, i64, i64, c_void_p, inline=True)
+def run_tasks(k: Builder, step: Pointer, slots: Pointer, begin: Value, end: Value, scratch: Pointer) -> None:
+    with k.when(step.epilogue.is_null, likely=True):
+        k.call(step.kernel, None, slots, step.params, begin, end, scratch)
+        k.ret()
+    with k.loop(begin, end) as task:
+        k.call(step.kernel, None, slots, step.params, task, task + 1, scratch)
+        k.call(step.epilogue, None, slots, step.epilogue_params, task, task + 1, scratch)
+
+
+@routine(None, c_void_p)
+def _claim_tasks(k: Builder, scratch: Pointer) -> None:
+    workers = api.state(k).workers
+    step = workers.step
+    share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD)).maximum(1)
+    with k.repeat() as loop:
+        begin = workers.field("next_task").atomic("add", share)
+        loop.leave_if(begin >= step.tasks)
+        run_tasks(k, step, workers.slots, begin, (begin + share).minimum(step.tasks), scratch)
+
+
+@routine(None, i64)
+def _await_job(k: Builder, seen: Value) -> None:
+    workers = api.state(k).workers
+    generation = workers.field("generation")
+    with k.loop(0, SPINS):
+        with k.when(generation.atomic_load() != seen):
+            k.ret()
+        k.pause()
+    api.lock(k, workers.mutex)
+    workers.field("sleeping").atomic("add", 1)
+    with k.repeat() as loop:
+        loop.leave_if(generation.atomic_load() != seen)
+        api.wait(k, workers.wake, workers.mutex)
+    workers.field("sleeping").atomic("sub", 1)
+    api.unlock(k, workers.mutex)
+
+
+@routine(c_void_p, c_void_p)
+def _worker(k: Builder, _: Pointer) -> Pointer:
+    workers, scratch = api.state(k).workers, thread_scratch(k)
+    with k.repeat() as loop:
+        loop.leave_if(scratch.is_null)
+        seen = workers.field("generation").atomic_load()
+        # Step inside before looking: the caller closes the job, and then waits until nobody is inside.
+        workers.field("inside").atomic("add", 1)
+        with k.when(workers.field("is_open").atomic_load() != 0):
+            _claim_tasks(k, scratch)
+        workers.field("inside").atomic("sub", 1)
+        _await_job(k, seen)
+    return k.null()
+
+
+@routine(None, POINTER(Step), c_void_p, c_void_p)
+def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) -> None:
+    workers = api.state(k).workers
+    with k.when(workers.field("is_busy").atomic("xchg", 1) != 0):  # Another thread has the pool.
+        run_tasks(k, step, slots, 0, step.tasks, scratch)
+        k.ret()
+    with k.loop(workers.started, workers.wanted):
+        api.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.null())
+    workers.started, workers.step, workers.slots, workers.next_task = workers.wanted, step, slots, 0
+    workers.field("is_open").atomic("xchg", 1)
+    workers.field("generation").atomic("add", 1)
+    with k.when(workers.field("sleeping").atomic_load() != 0):
+        api.lock(k, workers.mutex)
+        api.wake_all(k, workers.wake)
+        api.unlock(k, workers.mutex)
+    _claim_tasks(k, scratch)
+    workers.field("is_open").atomic("xchg", 0)
+    spins = k.local(i64, 0)
+    with k.repeat() as loop:
+        loop.leave_if(workers.field("inside").atomic_load() == 0)
+        k.pause()
+        spins.value += 1
+        with k.when(spins.value > SPINS):
+            api.thread_yield(k)
+    workers.field("is_busy").atomic("xchg", 0)

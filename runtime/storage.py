@@ -1,0 +1,79 @@
+"""What every Tensor and Variable is made of: a spec, a buffer and an id."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from agog.ir.dtypes import DType
+from agog.ir.types import Shape, TensorType
+from agog.runtime.devices import CPU, Device
+from agog.runtime.native import loader, structs
+from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
+
+
+class Spec:
+    """A dtype, a shape, strides and a device. Specs are interned, so the fast path compares addresses.
+
+    A tensor in a trace has no device, and so no plan ever matches it.
+    """
+
+    __slots__ = ("__weakref__", "device", "dtype", "shape", "strides", "type")
+
+    def __init__(self, dtype: DType, shape: Shape, strides: Shape, device: Device | None) -> None:
+        self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
+        self.type = TensorType(dtype, shape)
+
+
+_specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
+
+
+def spec_of(type: TensorType, device: Device | None = CPU) -> Spec:
+    # Two threads may each make one. That costs a second plan, and is not worth a lock.
+    key = type.dtype, type.shape, type.layout, device
+    return _specs.get(key) or _specs.setdefault(key, Spec(*key))
+
+
+@native_class(
+    structs.Storage,
+    {DEALLOC: "destroy_storage"},
+    [
+        ("_spec", OBJECT, "spec", True),
+        ("_address", WORD, "data", True),
+        ("_id", OBJECT, "id", False),
+        ("_marks", WORD, "marks", False),
+        ("__weaklistoffset__", SIZE, "weak_references", True),
+    ],
+)
+class Storage:
+    """Tapes know values by `_id`. It is never reused, and a Variable keeps one for life."""
+
+    _spec: Spec
+    _address: int
+    _id: int | None
+    _marks: int
+
+
+loader.set_object(loader.state, "storage_type", Storage)
+
+
+class _Export:
+    """Lends a value's memory to NumPy. It holds the buffer, so no update can happen in place."""
+
+    def __init__(self, x: Storage) -> None:
+        self.held = x = loader.alias(x)
+        spec = x._spec
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": spec.dtype.dtype.str,
+            "shape": spec.shape,
+            "strides": tuple([stride * spec.dtype.itemsize for stride in spec.strides]),
+            "data": (x._address, True),
+        }
+
+
+def to_numpy(x: Storage) -> np.ndarray[Any, Any]:
+    """A read-only array on the same memory."""
+    return np.asarray(_Export(x))

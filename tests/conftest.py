@@ -1,0 +1,13 @@
+"""Every test runs with a disk cache of its own session, and with the verifier after each pass."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+os.environ["AGOG_CACHE_DIR"] = tempfile.mkdtemp(prefix="agog-tests-")
+atexit.register(shutil.rmtree, os.environ["AGOG_CACHE_DIR"], ignore_errors=True)
+
+from agog.passes import manager  # noqa: E402
+
+manager.always_verify = True

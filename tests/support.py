@@ -1,0 +1,50 @@
+"""What tests in several folders share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import agog as ag
+
+ROOT = Path(__file__).parent.parent
+
+needs_fast_path = pytest.mark.skipif(os.environ.get("AGOG_FAST_PATH") == "0", reason="the fast path is off")
+
+
+def assert_same_bits(actual, expected):
+    """Equal dtypes, shapes and bits, except that any NaN matches any other."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    if actual.dtype.kind == "f":
+        numbers = ~np.isnan(expected)
+        np.testing.assert_array_equal(np.signbit(actual)[numbers], np.signbit(expected)[numbers])
+
+
+def every_way(function, *args):
+    """The results of four calls: eager and staged, each first by the slow path and then by the fast."""
+    staged = ag.function(function)
+    return [call(*args) for call in (function, function, staged, staged)]
+
+
+class counting:
+    """`with counting() as change:` leaves in `change` how far each of agog's counters moved."""
+
+    def __enter__(self):
+        self.start, self.change = ag.debug.stats(), {}
+        return self.change
+
+    def __exit__(self, *exception):
+        self.change.update({name: count - self.start[name] for name, count in ag.debug.stats().items()})
+
+
+def run_python(code, **environment):
+    """What a program prints in a new process, which must exit cleanly."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
