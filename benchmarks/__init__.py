@@ -1,0 +1,1 @@
+"""agog beside its peers. Run `python -m benchmarks` from the top of the repository."""

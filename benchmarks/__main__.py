@@ -1,0 +1,48 @@
+"""Runs each workload on agog and on its peers, and prints the ratios as a Markdown table."""
+
+import argparse
+import importlib
+import importlib.util
+import os
+import re
+import sys
+
+GROUPS = "overhead", "latency", "kernels"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}; all by default"
+    )
+    parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+    cores = sorted(os.sched_getaffinity(0))
+    if not set(options.groups) <= set(GROUPS) or options.rounds < 1 or not 1 <= options.threads <= len(cores):
+        parser.error(
+            f"the groups are {', '.join(GROUPS)}; rounds start at 1; threads go from 1 to {len(cores)}"
+        )
+    if missing := [name for name in ("torch", "jax") if importlib.util.find_spec(name) is None]:
+        parser.error(f"the peers must be installed: pip install {' '.join(missing)}")
+
+    # Each library sizes its pool when it is imported. XLA has no setting, and goes by the affinity.
+    os.sched_setaffinity(0, cores[: options.threads])
+    for name in "AGOG_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
+        os.environ[name] = str(options.threads)
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    from benchmarks import harness
+
+    print(harness.describe_machine(options.threads), harness.HEADER, sep="\n\n")
+    is_met = True
+    for group in options.groups or GROUPS:
+        for workload in importlib.import_module(f"benchmarks.{group}").workloads():
+            if re.search(options.only, workload.name):
+                for row in harness.measure(workload, options.rounds):
+                    print(row, flush=True)
+                    is_met &= row.is_met
+    return 0 if is_met else 1
+
+
+sys.exit(main())

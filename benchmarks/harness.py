@@ -1,0 +1,123 @@
+"""Times contenders in alternating rounds. Machines are noisy, so only the ratio within a round counts."""
+
+from __future__ import annotations
+
+import platform
+import re
+import statistics
+import time
+import timeit
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
+SAMPLE_SECONDS = 0.05
+
+
+class Contender(Protocol):
+    def result(self) -> Any:
+        """Do the work once, and return what it computed."""
+
+    def seconds(self) -> float:
+        """One sample of the time that the work takes."""
+
+
+class Statement:
+    """An expression, timed in a loop with no call around it. `pause` lets other libraries' threads stop
+    spinning first; `repeats` is how many times the expression does the work."""
+
+    def __init__(self, text: str, names: Mapping[str, Any], *, pause: float = 0, repeats: int = 1) -> None:
+        self._text, self._names, self._pause, self._repeats = text, dict(names), pause, repeats
+        self._timer = timeit.Timer(text, "import gc; gc.enable()", globals=self._names)
+        self._loops = 0
+
+    def result(self) -> Any:
+        return eval(self._text, self._names)
+
+    def seconds(self) -> float:
+        if not self._loops:
+            self._loops = 1
+            while self._timer.timeit(self._loops) < SAMPLE_SECONDS:
+                self._loops *= 2
+        if self._pause:
+            time.sleep(self._pause)
+            self._timer.timeit(max(1, self._loops // 4))
+        return self._timer.timeit(self._loops) / self._loops / self._repeats
+
+
+class Goal(NamedTuple):
+    """The ratio to reach against the fastest of some peers."""
+
+    peers: tuple[str, ...]
+    must: float
+    aim: float | None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`prepare` gives the contenders by name, "agog" among them."""
+
+    name: str
+    prepare: Callable[[], Mapping[str, Contender]]
+    goals: list[Goal]
+    max_rounds: int = 1000
+
+
+class Row(NamedTuple):
+    workload: str
+    ours: float
+    peer: str
+    theirs: float
+    ratio: float
+    goal: Goal
+
+    @property
+    def is_met(self) -> bool:
+        return self.ratio >= self.goal.must
+
+    def __str__(self) -> str:
+        ratio = f"{self.ratio:.{2 if self.ratio < 10 else 1}f}x{'' if self.is_met else ' (short)'}"
+        aim = "" if self.goal.aim is None else f"{self.goal.aim:g}x"
+        cells = self.workload, _duration(self.ours), self.peer, _duration(self.theirs), ratio
+        return f"| {' | '.join(cells)} | {self.goal.must:g}x | {aim} |"
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = next(
+        pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (0, "ns")) if seconds >= pair[0]
+    )
+    return f"{float(f'{seconds / (scale or 1e-9):.3g}'):g} {unit}"
+
+
+def _as_numpy(result: Any) -> Any:
+    return np.asarray(result.detach() if hasattr(result, "detach") else result)
+
+
+def measure(workload: Workload, rounds: int) -> Iterator[Row]:
+    contenders = workload.prepare()
+    results = {name: _as_numpy(contender.result()) for name, contender in contenders.items()}
+    tolerance = 1e-4 * np.abs(results["agog"]).max()
+    for name, result in results.items():
+        np.testing.assert_allclose(
+            results["agog"], result, 1e-4, tolerance, err_msg=f"{workload.name}: {name}"
+        )
+    names, samples = list(contenders), []
+    for number in range(min(rounds, workload.max_rounds)):
+        samples.append({name: contenders[name].seconds() for name in (names[::-1] if number % 2 else names)})
+    medians = {name: statistics.median(sample[name] for sample in samples) for name in names}
+    for goal in workload.goals:
+        peer = min(goal.peers, key=medians.__getitem__)
+        ratio = statistics.median(sample[peer] / sample["agog"] for sample in samples)
+        yield Row(workload.name, medians["agog"], peer, medians[peer], ratio, goal)
+
+
+def describe_machine(threads: int) -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "jax", "llvmlite"))
+    processor = found[1] if found else platform.machine()
+    return f"{processor}, {threads} threads; Python {platform.python_version()}, {libraries}"

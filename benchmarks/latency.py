@@ -1,0 +1,106 @@
+"""How long a user waits for a first result."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import agog as ag
+from benchmarks.harness import Contender, Goal, Workload
+
+PROGRAM = """
+import time
+{setup}
+began = time.perf_counter()
+{work}
+print(float(result), time.perf_counter() - began)
+"""
+
+FIRST_OP = {
+    "agog": "import agog as ag; a = ag.asarray([1.0, 2.0]); result = (a + a).numpy()[1]",
+    "PyTorch": "import torch; a = torch.tensor([1.0, 2.0]); result = (a + a).numpy()[1]",
+    "JAX": "import jax.numpy as jnp; a = jnp.asarray([1.0, 2.0]); result = (a + a).__array__()[1]",
+}
+
+
+class NewProcess:
+    """Times `work` in a new interpreter. agog's disk cache is empty, unless it `is_warm` from a first run."""
+
+    def __init__(self, work: str, setup: str = "", *, is_warm: bool = False) -> None:
+        self._program = PROGRAM.format(setup=setup, work=work)
+        self._kept = tempfile.TemporaryDirectory() if is_warm else None
+
+    def _run(self) -> list[float]:
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | {"AGOG_CACHE_DIR": self._kept.name if self._kept else empty}
+            command, root = [sys.executable, "-c", self._program], Path(__file__).parent.parent
+            return [
+                float(word) for word in subprocess.check_output(command, env=environment, cwd=root).split()
+            ]
+
+    def result(self) -> float:
+        return self._run()[0]
+
+    def seconds(self) -> float:
+        return self._run()[1]
+
+
+class NewShapes:
+    """Times `a + a` on shapes that have not been seen, after one that has."""
+
+    def __init__(self, convert: Callable[[Any], Any], wait: Callable[[Any], Any]) -> None:
+        self._convert, self._wait, self._rows = convert, wait, itertools.count(3)
+
+    def result(self) -> Any:
+        a = self._convert(np.ones((2, 7), np.float32))
+        return self._wait(a + a)
+
+    def seconds(self) -> float:
+        arrays = [self._wait(self._convert(np.ones((next(self._rows), 7), np.float32))) for _ in range(20)]
+        compiled, began = ag.debug.stats()["kernels_compiled"], time.perf_counter()
+        for a in arrays:
+            self._wait(a + a)
+        elapsed = time.perf_counter() - began
+        if ag.debug.stats()["kernels_compiled"] != compiled:
+            raise AssertionError("a new shape ran LLVM")
+        return elapsed / len(arrays)
+
+
+def _first_op(is_warm: bool) -> dict[str, Contender]:
+    return {name: NewProcess(work, is_warm=is_warm) for name, work in FIRST_OP.items()}
+
+
+def _first_step(is_warm: bool) -> dict[str, Contender]:
+    setups = {"agog": "agog_step(is_staged=True)", "JAX": "jax_step()"}
+    return {
+        name: NewProcess("result = step()", f"from benchmarks import mlp; step = mlp.{call}", is_warm=is_warm)
+        for name, call in setups.items()
+    }
+
+
+def _new_shapes() -> dict[str, Contender]:
+    return {
+        "agog": NewShapes(ag.asarray, lambda x: x),
+        "JAX": NewShapes(jax.device_put, jax.block_until_ready),
+    }
+
+
+def workloads() -> Iterator[Workload]:
+    both, only_jax = ("PyTorch", "JAX"), ("JAX",)
+    yield Workload("Import and first op, warm cache", lambda: _first_op(True), [Goal(both, 4, 8)], 5)
+    yield Workload("Import and first op, empty cache", lambda: _first_op(False), [Goal(both, 0.8, 2)], 5)
+    yield Workload(
+        "First staged step, only the core cached", lambda: _first_step(False), [Goal(only_jax, 0.6, 2)], 5
+    )
+    yield Workload("First staged step, warm cache", lambda: _first_step(True), [Goal(only_jax, 5, 20)], 5)
+    yield Workload("A known eager op on a new shape", _new_shapes, [Goal(only_jax, 30, 300)])

@@ -1,0 +1,95 @@
+"""What a call costs when there is next to nothing to compute."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+import agog as ag
+from benchmarks import mlp
+from benchmarks.harness import Goal, Statement, Workload
+
+A, B = np.random.default_rng(0).random((2, 2, 2), np.float32)
+OPS_PER_TAPE = 1000
+
+# As agog, NumPy and PyTorch spell it.
+OPS = {
+    "a + b": ("a + b",) * 3,
+    "a @ b": ("a @ b",) * 3,
+    "a * 2.0": ("a * 2.0",) * 3,
+    "exp(a)": ("ag.exp(a)", "np.exp(a)", "torch.exp(a)"),
+    "sum(a, axis=0)": ("ag.sum(a, axis=0)", "a.sum(axis=0)", "a.sum(dim=0)"),
+    "identity(a)": ("ag.identity(a)", "a.copy()", "a.clone()"),
+    "a[0]": ("a[0]",) * 3,
+}
+
+
+def _op(spellings: tuple[str, ...]) -> dict[str, Statement]:
+    converters: dict[str, Any] = {"agog": ag.asarray, "NumPy": np.array, "PyTorch": torch.tensor}
+    return {
+        name: Statement(text, {"ag": ag, "np": np, "torch": torch, "a": convert(A), "b": convert(B)})
+        for (name, convert), text in zip(converters.items(), spellings, strict=True)
+    }
+
+
+def _taped() -> dict[str, Statement]:
+    """Both sides pay for freeing what they recorded."""
+
+    def products(a: Any, b: Any) -> Any:
+        for _ in range(OPS_PER_TAPE):
+            product = a @ b
+        return product
+
+    def on_a_tape(a: ag.Tensor, b: ag.Tensor) -> Any:
+        with ag.GradientTape() as tape:
+            tape.watch([a, b])
+            return products(a, b)
+
+    ours = {"f": on_a_tape, "a": ag.asarray(A), "b": ag.asarray(B)}
+    theirs = {
+        "f": products,
+        "a": torch.tensor(A, requires_grad=True),
+        "b": torch.tensor(B, requires_grad=True),
+    }
+    return {
+        name: Statement("f(a, b)", names, repeats=OPS_PER_TAPE)
+        for name, names in (("agog", ours), ("PyTorch", theirs))
+    }
+
+
+def _staged_add() -> dict[str, Statement]:
+    ours = {"f": ag.function(lambda a, b: a + b), "a": ag.asarray(A), "b": ag.asarray(B)}
+    theirs = {"f": jax.jit(lambda a, b: a + b), "a": jax.device_put(A), "b": jax.device_put(B)}
+    return {"agog": Statement("f(a, b)", ours), "JAX": Statement("f(a, b).block_until_ready()", theirs)}
+
+
+def _steps(**steps: Callable[[], Any]) -> dict[str, Statement]:
+    for step in steps.values():
+        for _ in range(10):  # so that the losses that are compared depend on the updates
+            step()
+    return {name: Statement("step()", {"step": step}, pause=0.05) for name, step in steps.items()}
+
+
+def workloads() -> Iterator[Workload]:
+    for name, spellings in OPS.items():
+        numpy = Goal(("NumPy",), 1, None) if name == "a[0]" else Goal(("NumPy",), 3, 6)
+        yield Workload(
+            f"`{name}`, 2x2", functools.partial(_op, spellings), [numpy, Goal(("PyTorch",), 10, 25)]
+        )
+    yield Workload("`a @ b` while a tape records", _taped, [Goal(("PyTorch",), 10, 20)])
+    yield Workload("Calling a staged `a + b`", _staged_add, [Goal(("JAX",), 20, 60)])
+    yield Workload(
+        "Eager SGD step, MLP 64-128-10, batch 32",
+        lambda: _steps(agog=mlp.agog_step(is_staged=False), PyTorch=mlp.torch_step()),
+        [Goal(("PyTorch",), 4, 12)],
+    )
+    yield Workload(
+        "The same step, staged",
+        lambda: _steps(agog=mlp.agog_step(is_staged=True), JAX=mlp.jax_step()),
+        [Goal(("JAX",), 2, 4)],
+    )
