@@ -8,6 +8,7 @@ from agog.backend.target import Launch, Target
 from agog.ir import Graph, Operation, Value, buffer
 from agog.runtime.blueprint import COMMIT, COPY, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.kernels import kernel_for
+from agog.runtime.storage import raise_memory_error
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
 RELEASE_GIL_FROM = 200_000  # and in a whole plan
@@ -39,7 +40,7 @@ class Linker:
 
     def _allocate(self, size: int, donor: int) -> int:
         if size >= 1 << 60:
-            raise MemoryError(f"cannot allocate {size} bytes")
+            raise_memory_error(size)
         self._blueprint.allocations.append((size, donor))
         return self._blueprint.input_count + len(self._blueprint.allocations)
 

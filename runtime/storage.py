@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape, TensorType
 from agog.runtime.devices import CPU, Device
+from agog.runtime.locations import user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
 
@@ -56,7 +57,12 @@ class Storage:
     _marks: int
 
 
+def raise_memory_error(size: int) -> NoReturn:
+    raise MemoryError(f"cannot allocate {size:,} bytes for a tensor (at {user_location()})")
+
+
 loader.set_object(loader.state, "storage_type", Storage)
+loader.set_object(loader.state, "raise_memory_error", loader.immortal(raise_memory_error))
 
 
 class _Export:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from ctypes import c_void_p
 
 from agog.backend.builder import Builder, Foreign, Pointer, Value
 from agog.backend.builder.layout import MemoryType
-from agog.ir.dtypes import i32, i64
+from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native.structs import Object, Ref, Refs, State
 
 
@@ -35,7 +36,6 @@ def _c(name: str, result: MemoryType | None, *parameters: MemoryType) -> Foreign
     return Foreign(name, result, parameters)
 
 
-incref = _c("Py_IncRef", None, Ref)
 decref = _c("Py_DecRef", None, Ref)  # takes null too
 destroy = _c("_Py_Dealloc", None, Ref)
 object_malloc = _c("PyObject_Malloc", Ref, i64)
@@ -56,10 +56,15 @@ new_int = _c("PyLong_FromLongLong", Ref, i64)
 new_bytes = _c("PyBytes_FromStringAndSize", Ref, c_void_p, i64)
 new_tuple = _c("PyTuple_New", Ref, i64)
 list_append = _c("PyList_Append", i32, Ref, Ref)
+list_replace = _c("PyList_SetItem", i32, Ref, i64, Ref)
+new_set = _c("PySet_New", Ref, Ref)
+add = _c("PyNumber_Add", Ref, Ref, Ref)
+check_signals = _c("PyErr_CheckSignals", i32)
 set_add = _c("PySet_Add", i32, Ref, Ref)
 set_contains = _c("PySet_Contains", i32, Ref, Ref)
 dict_get = _c("PyDict_GetItem", Ref, Ref, Ref)
 dict_set = _c("PyDict_SetItem", i32, Ref, Ref, Ref)
+dict_delete = _c("PyDict_DelItem", i32, Ref, Ref)
 dict_next = _c("PyDict_Next", i32, Ref, c_void_p, Refs, Refs)
 error_occurred = _c("PyErr_Occurred", Ref)
 error_matches = _c("PyErr_ExceptionMatches", i32, Ref)
@@ -97,14 +102,30 @@ def is_exactly(x: Pointer, builtin: str) -> Value:
     return same
 
 
+def _counts(x: Pointer) -> Value:
+    """From 3.12 on, a count whose low half is negative marks an immortal object, and must stay."""
+    counts: Value = (
+        x.refcount.astype(i32) >= 0 if sys.version_info >= (3, 12) else x.k.constant(boolean, True)
+    )
+    return counts
+
+
 def owned(x: Pointer) -> Pointer:
     """A new reference to any object."""
-    incref(x.k, x)
+    x = x.to(Object)
+    x.refcount += _counts(x).astype(i64)
     return x
 
 
+def disown(x: Pointer) -> None:
+    """The end of a reference to any object. It is `decref` without the call, for where that counts."""
+    x = x.to(Object)
+    with x.k.when(_counts(x)):
+        drop(x)
+
+
 def keep(x: Pointer) -> Pointer:
-    """A new reference to one of agog's own objects. Those are never immortal, so it needs no call."""
+    """A new reference to one of agog's own objects. Those are never immortal."""
     x.refcount += 1
     return x
 
@@ -114,6 +135,12 @@ def drop(x: Pointer) -> None:
     x.refcount = count = x.refcount - 1
     with x.k.when(count == 0, likely=False):
         destroy(x.k, x)
+
+
+def int_of(x: Pointer) -> Value:
+    """The value of an int that is known to fit."""
+    number: Value = to_int(x.k, x, x.k.array(i32, 1))
+    return number
 
 
 def call(function: Pointer, *arguments: Pointer) -> Pointer:

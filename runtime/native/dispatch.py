@@ -55,7 +55,7 @@ def _guards_hold(k: Builder, entry: Pointer) -> Value:
         values[passed.value] = value
         passed.value += 1
     with k.loop(0, passed.value) as number:
-        api.decref(k, values[number])
+        api.disown(values[number])
     room.free()
     held: Value = passed.value == entry.guard_count
     return held

@@ -8,11 +8,11 @@ from ctypes import sizeof
 from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
-from agog.ir.dtypes import i32, i64
-from agog.runtime.native import api, dispatch, memory, runner
+from agog.ir.dtypes import i64
+from agog.runtime.native import api, backward, dispatch, memory, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, new_key
 from agog.runtime.native.memory import allocate, data_of, new_tensor, release, retain
-from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Plan, Ref, Refs, Storage
+from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage
 
 _BUILTINS: list[Routine] = []
 
@@ -20,11 +20,6 @@ _BUILTINS: list[Routine] = []
 def _builtin(body: Callable[[Builder, Pointer, Value], Pointer]) -> None:
     """Export `body(k, args, count)` with CPython's METH_FASTCALL convention."""
     _BUILTINS.append(Routine(body.__name__, Ref, (Ref, Refs, i64), lambda k, _, *rest: body(k, *rest)))
-
-
-def _int(x: Pointer) -> Value:
-    number: Value = api.to_int(x.k, x, x.k.array(i32, 1))
-    return number
 
 
 def _adopt(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
@@ -57,13 +52,13 @@ def borrow(k: Builder, args: Pointer, _: Value) -> Pointer:
     with k.when(buffer.is_null):
         k.ret(api.no_memory(k))
     buffer.references, buffer.bytes, buffer.size_class, buffer.link = 1, 0, FOREIGN, api.owned(args[1])
-    return _adopt(k, args[0], buffer, k.pointer(_int(args[2])))
+    return _adopt(k, args[0], buffer, k.pointer(api.int_of(args[2])))
 
 
 @_builtin
 def owner_of(k: Builder, args: Pointer, _: Value) -> Pointer:
     buffer = args[0].to(Storage).buffer
-    return api.owned(k.choose(buffer.size_class == FOREIGN, buffer.link, api.none(k)))
+    return api.owned(k.choose(buffer.size_class == FOREIGN, buffer.link.to(Object), api.none(k)))
 
 
 @_builtin
@@ -97,7 +92,7 @@ def set_mode(k: Builder, args: Pointer, count: Value) -> Pointer:
 
 @_builtin
 def run(k: Builder, args: Pointer, _: Value) -> Pointer:
-    plan = k.pointer(_int(args[0]), Plan)
+    plan = k.pointer(api.int_of(args[0]), Plan)
     room = runner.Room(k, 3 * plan.input_count)
     api.return_if_null(k, room.words)
     inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(runner.Leaf)
@@ -105,7 +100,7 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
         x, leaf = args[1 + number], leaves[number]
         inputs[number], leaf.storage = number, x
         with k.when(api.is_exactly(x, "Long")):
-            leaf.storage, leaf.word = k.null(), _int(x)
+            leaf.storage, leaf.word = k.null(), api.int_of(x)
     results = k.local(Ref, api.new_tuple(k, plan.result_count))
     with k.when(~results.value.is_null):
         items = results.value.to(api.Tuple).items
@@ -134,6 +129,13 @@ def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
         k.ret(k.null())
     described: Pointer = result.value
     return described
+
+
+@_builtin
+def walk_backward(k: Builder, args: Pointer, _: Value) -> Pointer:
+    with k.when(~backward.walk(k, args[0], args[1], args[2])):
+        k.ret(k.null())
+    return api.owned(api.none(k))
 
 
 def compile_core() -> bytes:

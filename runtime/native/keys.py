@@ -111,7 +111,7 @@ def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag
 def _add_held(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
     """Add an item of a container, which Python code that runs meanwhile could remove."""
     added: Value = _add_any(k, key, api.owned(x), role, depth + 1)
-    api.decref(k, x)
+    api.disown(x)
     return added
 
 

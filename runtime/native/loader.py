@@ -88,6 +88,8 @@ identify: Callable[[Any], int] = _builtin("identify")
 set_mode: Callable[..., None] = _builtin("set_mode")
 # (address of a plan, *tensors and words): the tuple of its results.
 run: Callable[..., tuple[Any, ...]] = _builtin("run")
+# (entries, gradients by id, ids of the sources): take the gradients back through a tape's entries.
+walk_backward: Callable[[list[Any], dict[Any, Any], set[int]], None] = _builtin("walk_backward")
 # (callee, keywords, captures, *arguments): the key's words, its hash, and how many words are the arguments'.
 describe: Callable[..., bytes | None] = _builtin("describe")
 

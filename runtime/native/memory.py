@@ -12,7 +12,7 @@ from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Bu
 
 POOL_LIMIT = 256 << 20
 HUGE_PAGES_FROM = 4 << 20
-SPARE_TENSORS = 256
+SPARE_TENSORS = 4096
 _PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
 
 BufferRef, StorageRef = POINTER(Buffer), POINTER(Storage)
@@ -44,13 +44,16 @@ def empty_pool(k: Builder) -> None:
     state.pooled_bytes = 0
 
 
-@routine(BufferRef, i64)
-def _fresh_buffer(k: Builder, size_class: Value) -> Pointer:
+@routine(BufferRef, i64, i64)
+def _fresh_buffer(k: Builder, size_class: Value, wanted: Value) -> Pointer:
     size, memory = _capacity(size_class) + BUFFER_HEADER, k.array(BufferRef, 1)
     with k.when(api.aligned_malloc(k, memory, 64, size) != 0):
         empty_pool(k)
         with k.when(api.aligned_malloc(k, memory, 64, size) != 0):
-            k.ret(api.no_memory(k))
+            api.return_if_null(k, reported := api.new_int(k, wanted))
+            api.call(api.state(k).raise_memory_error, reported)
+            api.decref(k, reported)
+            k.ret(k.null())
     buffer: Pointer = memory[0]
     if sys.platform == "linux":
         with k.when(size >= HUGE_PAGES_FROM):
@@ -66,7 +69,7 @@ def allocate(k: Builder, size: Value) -> Pointer:
     found = k.local(BufferRef, state.pool[size_class])
     with k.branch(found.value.is_null, likely=False) as (fresh, pooled):
         with fresh:
-            found.value = _fresh_buffer(k, size_class)
+            found.value = _fresh_buffer(k, size_class, size)
             api.return_if_null(k, found.value)
         with pooled:
             state.pool[size_class] = found.value.link
@@ -135,7 +138,7 @@ def destroy_storage(k: Builder, x: Pointer) -> None:
     with k.when(~x.weak_references.is_null, likely=False):
         api.clear_weak_references(k, x)
     with k.when(~x.id.is_null):
-        api.decref(k, x.id)
+        api.disown(x.id)
     with k.when(~x.buffer.is_null, likely=True):
         release(x.buffer)
         api.drop(x.spec)
@@ -147,7 +150,7 @@ def destroy_storage(k: Builder, x: Pointer) -> None:
     api.decref(k, of_type)
 
 
-@routine(Ref, StorageRef)
+@routine(Ref, StorageRef, inline=True)
 def id_of(k: Builder, x: Pointer) -> Pointer:
     """A borrowed reference to the id of `x`, which gets one if it has none. Null if memory ran out."""
     with k.when(x.id.is_null):

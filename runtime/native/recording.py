@@ -38,12 +38,13 @@ def is_watched(k: Builder, tapes: Pointer, x: Pointer) -> Value:
     return result
 
 
-@routine(boolean, POINTER(Recording), Ref, Ref, Leaves, Words, Refs, Refs, inline=True)
+@routine(boolean, POINTER(Recording), Ref, Ref, boolean, Leaves, Words, Refs, Refs, inline=True)
 def _append(
     k: Builder,
     recording: Pointer,
     entries: Pointer,
     watched: Pointer,
+    is_alone: Value,
     leaves: Pointer,
     inputs: Pointer,
     results: Pointer,
@@ -55,10 +56,10 @@ def _append(
     items, concerns = entry.to(api.Tuple).items, k.local(boolean, False)
     items[0] = api.keep(recording.rule)
     with k.loop(0, recording.input_count) as number:
-        input_id, known = leaves[inputs[recording.inputs[number]]].storage.id, k.local(boolean, False)
-        with k.when(~input_id.is_null):
+        input_id, known = leaves[inputs[recording.inputs[number]]].storage.id, k.local(boolean, is_alone)
+        with k.when(~is_alone & ~input_id.is_null):  # The key says that some tape watches it.
             known.value = api.set_contains(k, watched, input_id) == 1
-        items[1 + number] = api.owned(k.choose(known.value, input_id, api.none(k)))
+        items[1 + number] = api.owned(k.choose(known.value & ~input_id.is_null, input_id, api.none(k)))
         concerns.value |= known.value
     failed = k.local(boolean, False)
     with k.when(concerns.value):
@@ -91,10 +92,12 @@ def record(
         api.return_if_null(k, id_of(k, results[recording.outputs[number]]), False)
     with k.loop(0, recording.saved_count) as number, k.when(recording.saved[number] >= 0):
         original = leaves[inputs[recording.saved[number]]].storage
-        with k.when(~original.is_null):
+        with k.when(~original.is_null), k.when(~original.id.is_null):
             saved[number].to(Storage).id = api.owned(original.id)
     with _each_tape(tapes) as (entries, watched, _):
-        appended = _append(k, recording, entries, watched, leaves, inputs, results, saved)
+        appended = _append(
+            k, recording, entries, watched, tapes.to(api.Tuple).size == 1, leaves, inputs, results, saved
+        )
         with k.when(~appended, likely=False):
             k.ret(False)
     return True

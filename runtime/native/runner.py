@@ -129,7 +129,7 @@ def _wrap_results(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer, r
     return True
 
 
-@routine(boolean, POINTER(Plan), Leaves, Words, Refs)
+@routine(boolean, POINTER(Plan), Leaves, Words, Refs, inline=True)
 def run_plan(k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, results: Pointer) -> Value:
     """Run on `leaves[inputs[i]]`, and fill `results` with new tensors. False means an exception is set."""
     room = Room(k, 2 * plan.slot_count)

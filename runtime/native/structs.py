@@ -225,6 +225,7 @@ class State(Structure):
         ("miss_name", Ref),
         ("operator_miss_name", Ref),
         ("set_item", Ref),
+        ("raise_memory_error", Ref),  # given the size
         ("operators", Ref * (len(OPERATORS) + len(COMPARISONS))),
         ("mode_key", c_int64),
         ("scratch_key", c_int64),

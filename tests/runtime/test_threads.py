@@ -1,0 +1,148 @@
+"""The thread pool, Python threads, fork and exit."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import run_python
+
+import agog as ag
+
+DIGEST = """
+    import hashlib
+    import agog as ag
+
+    x = ag.random.normal((700, 900), key=ag.random.key(1))
+    results = x, ag.sum(x), ag.sum(x, axis=0), ag.nn.softmax(x), x @ x.T, x[0] @ x.T
+    print(hashlib.sha256(b"".join(result.numpy().tobytes() for result in results)).hexdigest())
+"""
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    assert len({run_python(DIGEST, AGOG_THREADS=str(threads)) for threads in (1, 2, 7)}) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counting threads needs /proc")
+def test_workers_start_with_the_first_large_kernel():
+    program = """
+        import os
+        import numpy
+
+        def threads():
+            return len(os.listdir("/proc/self/task"))
+
+        start = threads()
+        import agog as ag
+        ag.configure(threads=3)
+        ag.ones(10)
+        print(threads() - start)
+        ag.ones(10**7)
+        print(threads() - start)
+    """
+    assert run_python(program).split() == ["0", "2"]
+
+
+def test_settings_are_checked_and_then_fixed():
+    program = """
+        import os
+        import agog as ag
+
+        def error(call):
+            try:
+                call()
+            except Exception as error:
+                print(type(error).__name__)
+
+        error(lambda: ag.ones(2))
+        error(lambda: ag.configure(threads=0))
+        error(lambda: ag.configure(default_float=ag.int32))
+        ag.configure(threads=1, default_float=ag.float64)
+        print(ag.ones(2).dtype, (ag.arange(2) / 2).dtype, ag.asarray(0.1).item())
+        error(lambda: ag.configure(default_float=ag.float32))
+    """
+    expected = ["ValueError"] * 3 + ["float64", "float64", "0.1", "RuntimeError"]
+    assert run_python(program, AGOG_THREADS="many").split() == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*retraced")
+def test_many_threads_compute_and_take_gradients_at_once():
+    staged = ag.function(lambda x: ag.sum(x * x))
+
+    def work(number):
+        for size in [10, 300_000 + number] * 10:
+            x = ag.full(size, float(number))
+            with ag.GradientTape() as tape:
+                tape.watch(x)
+                y = staged(x) + ag.sum(x)
+            np.testing.assert_array_equal(tape.gradient(y, x), np.full(size, 2 * number + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(8))) == [None] * 8
+
+
+def test_updates_from_many_threads_are_neither_lost_nor_seen_half_done():
+    v = ag.Variable(ag.zeros(400_000))
+
+    def work(_):
+        spreads = []
+        for _ in range(50):
+            v.assign_add(1.0)
+            snapshot = v * 1.0
+            spreads.append((snapshot.max() - snapshot.min()).item())
+        return max(spreads)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [0] * 4
+    assert v.min().item() == v.max().item() == 200
+
+
+def test_a_tape_and_a_trace_belong_to_their_thread():
+    x, seen = ag.asarray(2.0), []
+
+    def elsewhere():
+        thread = threading.Thread(target=lambda: seen.append((ag.executing_eagerly(), x * x)))
+        thread.start()
+        thread.join()
+
+    with ag.GradientTape() as tape:
+        tape.watch(x)
+        ag.function(elsewhere)()
+        elsewhere()
+    assert [(eager, y.item()) for eager, y in seen] == [(True, 4.0)] * 2
+    assert tape.gradient(seen[1][1], x) is None
+
+
+def test_a_forked_child_computes_with_workers_of_its_own():
+    program = """
+        import os, signal
+        import agog as ag
+
+        x = ag.ones(10**6)
+        x + x
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(0 if ag.sum(ag.maximum(x + x, 3)).item() == 3e6 else 1)
+        print(os.waitpid(child, 0)[1], ag.sum(x + x).item())
+    """
+    assert run_python(program, AGOG_THREADS="3").split() == ["0", "2000000.0"]
+
+
+def test_exit_is_clean_while_daemon_threads_compute():
+    program = """
+        import threading
+        import agog as ag
+
+        def spin(started):
+            x = ag.ones(10**6)
+            while True:
+                ag.exp(x)
+                started.set()
+
+        for _ in range(3):
+            threading.Thread(target=spin, args=[started := threading.Event()], daemon=True).start()
+            started.wait()
+        print("done")
+    """
+    assert run_python(program) == "done\n"

@@ -1,0 +1,79 @@
+"""The layering of the source, the code in the docs, and the example."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, run_python
+
+import agog as ag
+
+LAYERS = ["ir", "passes", "backend", "runtime", "frontend"]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()
+]
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((path, f"{prefix}{alias.name}.") for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_a_folder_imports_only_those_below_it(folder):
+    allowed = tuple(f"agog.{layer}." for layer in LAYERS[: LAYERS.index(folder) + 1])
+    found = list(imports(folder))
+    assert found
+    assert [
+        (path, name) for path, name in found if name.startswith("agog.") and not name.startswith(allowed)
+    ] == []
+    assert folder == "backend" or [path for path, name in found if name.startswith("llvmlite.")] == []
+
+
+@pytest.mark.parametrize(
+    "module", [ag, ag.nn, ag.random, ag.tree, ag.debug, ag.errors], ids=lambda m: m.__name__
+)
+def test_public_functions_have_docstrings_and_signatures(module):
+    for name in module.__all__:
+        if callable(public := getattr(module, name)):
+            assert public.__doc__, name
+            assert inspect.isclass(public) or "args" not in inspect.signature(public).parameters, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    assert run_python("\n".join([*blocks, "print('finished')"])).endswith("finished\n")
+
+
+def test_the_digits_example_learns_both_ways_and_numpy_computes_none_of_it():
+    pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
+    pytest.importorskip("tqdm", reason="the example shows its progress with tqdm")
+    # The one way from the IR to NumPy is the interpreter, which the compiler may use to fold single numbers.
+    program = f"""
+        import runpy, sys
+        from agog.ir import interpreter
+
+        def evaluate(op, operands, evaluate=interpreter.evaluate):
+            assert all(operand.size == 1 for operand in operands)
+            return evaluate(op, operands)
+
+        interpreter.evaluate = evaluate
+        runpy.run_path({str(ROOT / "examples" / "digits.py")!r}, run_name="__main__")
+    """
+    accuracies = re.findall(r"accuracy: ([\d.]+)%", run_python(program))
+    assert len(accuracies) == 2 and min(map(float, accuracies)) >= 96
+
+
+def test_the_example_refuses_a_bad_option():
+    pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples" / "digits.py", "--epochs", "0"], capture_output=True
+    )
+    assert done.returncode == 2 and b"at least 1" in done.stderr
