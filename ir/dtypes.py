@@ -1,4 +1,4 @@
-"""Element types. Each exists once, so they compare by identity."""
+"""Element types. Each exists once, so the library compares them by identity."""
 
 from __future__ import annotations
 
@@ -40,6 +40,14 @@ class DType:
     def mnemonic(self) -> str:
         """The spelling in IR text."""
         return "i1" if self.kind == "b" else f"{'ui' if self.kind == 'u' else self.kind}{self.bits}"
+
+    def __eq__(self, other: object) -> bool:
+        """A dtype also equals its name and NumPy's scalar type, which are accepted wherever it is."""
+        if isinstance(other, np.dtype):
+            return other == self.dtype
+        return other is self or other is self.dtype.type or (isinstance(other, str) and other == self.name)
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return self.name

@@ -125,6 +125,7 @@ class _Cursor(threading.local):
     def __init__(self) -> None:
         self.graphs: list[Graph] = []
         self.location = UNKNOWN
+        self.outer_locations: list[Location] = []
 
     def append(self, op: Operation) -> None:
         if not self.graphs:
@@ -137,7 +138,7 @@ cursor = _Cursor()
 
 class Graph:
     """Inputs, operations in the order in which they run, and outputs. Inside `with graph:`, calling a
-    primitive appends to it."""
+    primitive appends to it; leaving the block puts the cursor's location back."""
 
     __slots__ = ("inputs", "name", "ops", "outputs")
 
@@ -157,10 +158,12 @@ class Graph:
 
     def __enter__(self) -> Graph:
         cursor.graphs.append(self)
+        cursor.outer_locations.append(cursor.location)
         return self
 
     def __exit__(self, *exception: object) -> None:
         cursor.graphs.pop()
+        cursor.location = cursor.outer_locations.pop()
 
     def __str__(self) -> str:
         from agog.ir.printer import to_text

@@ -35,9 +35,9 @@ class Nest(NamedTuple):
         return tuple([1 if axis is None else self.sizes[axis] for axis in axes])
 
     def check(self, operands: tuple[TensorType, ...], body: Graph) -> None:
-        require(
-            len(operands) == len(self.reads) == len(body.inputs), "needs a map and an input for each operand"
-        )
+        require(len(operands) == len(self.reads) == len(body.inputs), "an operand lacks a map or an input")
+        named = set(self.inner or ()).union(*self.reads, *self.writes)
+        require(named <= {None, INDEXED, *range(len(self.sizes))}, "names a loop that it does not have")
         for operand, axes, element in zip(operands, self.reads, body.inputs, strict=True):
             require(element.type == TensorType(operand.dtype, ()), "the body's inputs must be elements")
             require(len(axes) == len(operand.shape), "a map has the wrong rank")
@@ -47,6 +47,7 @@ class Nest(NamedTuple):
 
 def _generic_type(*operands: TensorType, nest: Nest, body: Graph) -> list[TensorType]:
     nest.check(operands, body)
+    require(len(body.outputs) == len(nest.writes), "needs a map for each result")
     return [TensorType(x.dtype, nest.shape(axes)) for x, axes in zip(body.outputs, nest.writes, strict=True)]
 
 

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from agog.ir.errors import IRError
 from agog.ir.graph import Graph
+from agog.ir.types import TensorType
+
+
+def _listed(types: list[TensorType]) -> str:
+    return ", ".join(map(str, types))
 
 
 def verify(graph: Graph) -> None:
@@ -21,7 +26,7 @@ def verify(graph: Graph) -> None:
                 verify(region)
             expected, found = op.primitive.result_types(op.operands, op.attrs), [x.type for x in op.results]
             if expected != found:
-                raise IRError(f"{op.primitive} gives {', '.join(map(str, expected))}, not {found}")
+                raise IRError(f"{op.primitive} gives {_listed(expected)}, not {_listed(found)}")
         except IRError as error:
             raise IRError(f"{op.location}: {error}") from None
         defined.update(op.results)
