@@ -16,7 +16,6 @@ from agog.passes.lower import NestBuilder
 
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:
-    location = cursor.location
     with Graph(graph.name) as result:
         state = _Bufferizer(_overwritten(graph))
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
@@ -28,7 +27,6 @@ def bufferize(graph: Graph, boundary: Boundary) -> Graph:
         for value in graph.outputs:
             output = state.buffer(value)
             result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
-    cursor.location = location
     return result
 
 

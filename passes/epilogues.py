@@ -6,12 +6,12 @@ from __future__ import annotations
 from agog.ir import kernel, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.kernel import Nest
+from agog.passes.rewriting import Renaming
 
 
 def attach_epilogues(graph: Graph) -> Graph:
-    users: dict[Value, list[Operation | None]] = {
-        op.result: [] for op in graph.ops if op.primitive is ops.matmul
-    }
+    products = [op.result for op in graph.ops if op.primitive is ops.matmul]
+    users: dict[Value, list[Operation | None]] = {product: [] for product in products}  # None is the caller
     if not users:
         return graph
     for user, operands in (*((op, op.operands) for op in graph.ops), (None, graph.outputs)):
@@ -20,23 +20,21 @@ def attach_epilogues(graph: Graph) -> Graph:
                 users[operand].append(user)
     heads: dict[Operation, Value] = {}
     for product, using in users.items():
-        first, *later = using or [None]
-        if first is not None and first not in later and _is_epilogue(first, product):
+        if using and (first := using[0]) and _is_epilogue(first, product):
             heads.setdefault(first, product)
 
     moved = {product.op for product in heads.values()}
-    renamed: dict[Value, Value] = {}
+    renamed = Renaming()
     with Graph(graph.name, graph.inputs) as result:
         for op in graph.ops:
             if op in heads:
                 product = heads[op]
                 keep = [product] if len(users[product]) > 1 else []
                 fused = _attach(product, op, bool(keep), renamed)
-                renamed.update(zip((*op.results, *keep), fused.results, strict=True))
+                renamed.replace((*op.results, *keep), fused.results)
             elif op not in moved:
-                result.ops.append(op.copy(tuple([renamed.get(x, x) for x in op.operands])))
-                renamed.update(zip(op.results, result.ops[-1].results, strict=True))
-    result.outputs = [renamed.get(x, x) for x in graph.outputs]
+                renamed.keep(op)
+    result.outputs = list(renamed.of(graph.outputs))
     return result
 
 
@@ -44,13 +42,12 @@ def _is_epilogue(op: Operation, product: Value) -> bool:
     if op.primitive is not kernel.generic or op.has_effect or product.shape[-1] == 1:
         return False
     nest: Nest = op.attrs["nest"]
-    moving = [axis for axis in nest.reads[op.operands.index(product)] if axis is not None]
-    return nest.inner is None and moving == list(range(len(nest.sizes)))
+    reads = [axes for x, axes in zip(op.operands, nest.reads, strict=True) if x is product]
+    moving = [axis for axis in reads[0] if axis is not None]
+    return nest.inner is None and len(reads) == 1 and moving == list(range(len(nest.sizes)))
 
 
-def _attach(
-    product: Value, epilogue: Operation, keep_product: bool, renamed: dict[Value, Value]
-) -> Operation:
+def _attach(product: Value, epilogue: Operation, keep_product: bool, renamed: Renaming) -> Operation:
     assert product.op is not None
     nest, body = epilogue.attrs["nest"], epilogue.attrs["body"]
     at = epilogue.operands.index(product)
@@ -62,6 +59,6 @@ def _attach(
     )
     operands = [*product.op.operands, *(epilogue.operands[index] for index in rest)]
     body = reordered.with_ops(body.ops, body.outputs + [body.inputs[at]] * keep_product)
-    fused = kernel.product.emit(*(renamed.get(x, x) for x in operands), nest=nest, body=body)
+    fused = kernel.product.emit(*renamed.of(operands), nest=nest, body=body)
     fused.location = product.op.location
     return fused

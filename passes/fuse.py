@@ -7,15 +7,15 @@ form and one sweep is enough.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from agog.ir import kernel, ops
+from agog.ir import kernel
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.kernel import INDEXED, Nest
 from agog.ir.ops import AxisMap
 from agog.ir.types import Shape, TensorType
+from agog.passes.rewriting import Renaming
 
 # Past these, a kernel runs out of registers, and each reduction's pass recomputes too much.
 MAX_MEMBERS = 96
@@ -54,19 +54,16 @@ def fuse(graph: Graph) -> Graph:
     if sum("nest" in op.attrs for op in graph.ops) < 2:
         return graph
     groups = _Grouping(graph).groups
-    renamed: dict[Value, Value] = {}
-    location = cursor.location
+    renamed = Renaming()
     with Graph(graph.name, graph.inputs) as result:
         for op in graph.ops:
             group = groups.get(op)
             if group is None or len(group.members) == 1:
-                result.ops.append(op.copy(tuple([renamed.get(x, x) for x in op.operands])))
-                renamed.update(zip(op.results, result.ops[-1].results, strict=True))
+                renamed.keep(op)
             elif op is group.root:
                 cursor.location = op.location
-                renamed.update(zip((*op.results, *group.exports), _emit(group, renamed).results, strict=True))
-    cursor.location = location
-    result.outputs = [renamed.get(x, x) for x in graph.outputs]
+                renamed.replace((*op.results, *group.exports), _emit(group, renamed).results)
+    result.outputs = list(renamed.of(graph.outputs))
     return result
 
 
@@ -90,7 +87,7 @@ class _Grouping:
     def __init__(self, graph: Graph) -> None:
         self.groups: dict[Operation, _Group] = {}
         self._uses = {value: _Uses(len(graph.ops), None, ()) for value in graph.outputs}
-        self._next_write = len(graph.ops)
+        self._next_effect = len(graph.ops)
         self._reduced_over: dict[Value, Shape] = {}
         for op in graph.ops:
             if op.primitive is kernel.generic:
@@ -122,8 +119,9 @@ class _Grouping:
                 self._use(
                     operand, group.position, None if INDEXED in axes else group, _placed(axes, placement)
                 )
-        elif op.primitive is ops.assign:
-            self._next_write = position
+            position = group.position
+        if op.has_effect:
+            self._next_effect = position
         for operand in leading:
             self._use(operand, position, None, ())
 
@@ -144,10 +142,10 @@ class _Grouping:
         if uses is None or (group := uses.group) is None or len(group.members) >= MAX_MEMBERS:
             return None
         is_plain = group.root.primitive is kernel.generic
-        if not math.prod(group.sizes) or (not is_plain and (uses.elsewhere or nest.inner is not None)):
+        if not is_plain and (uses.elsewhere or nest.inner is not None):
             return None
-        if op.has_effect and (not is_plain or group.position > self._next_write):
-            return None  # A check must come before later writes, and before any part of an update.
+        if op.has_effect and (not is_plain or group.position > self._next_effect):
+            return None  # A check must come before later effects, and before any part of an update.
         placement = {
             a: b for a, b in zip(nest.writes[0], uses.axes, strict=True) if a is not None and b is not None
         }
@@ -174,7 +172,7 @@ class _Grouping:
         return group, placement
 
 
-def _emit(group: _Group, renamed: dict[Value, Value]) -> Operation:
+def _emit(group: _Group, renamed: Renaming) -> Operation:
     """One operation that does the work of all the group's members."""
     reads: dict[tuple[Value, AxisMap], Value] = {}
     elements: dict[Value, Value] = {}
@@ -202,5 +200,5 @@ def _emit(group: _Group, renamed: dict[Value, Value]) -> Operation:
     root = group.root
     writes = (*root.attrs["nest"].writes, *group.exports.values())
     nest = Nest(group.sizes, group.inner, tuple([axes for _, axes in reads]), writes)
-    operands = [renamed.get(x, x) for x in (*_split(root)[0], *(operand for operand, _ in reads))]
+    operands = renamed.of((*_split(root)[0], *(operand for operand, _ in reads)))
     return root.primitive.emit(*operands, **{**root.attrs, "nest": nest, "body": body})

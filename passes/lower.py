@@ -1,4 +1,7 @@
-"""Turns each `ag` op that computes into a loop nest of its own. Views of axes become index maps."""
+"""Turns each `ag` op that computes into a loop nest of its own. Views of axes become index maps.
+
+No nest is empty: an op with no elements to read or to write becomes a constant.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 from agog.ir import kernel, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.kernel import INDEXED, Nest
-from agog.ir.ops import AxisMap, Span, View
+from agog.ir.ops import AxisMap, Reduction, Span, View
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 from agog.passes.rewriting import rewrite_graph
@@ -24,7 +27,7 @@ class NestBuilder:
         self.inner = None if reduced is None else tuple(a for i in reduced if (a := self.axes[i]) is not None)
         self.body = Graph()
         self.operands: list[Value] = []
-        self.reads: list[AxisMap] = []
+        self._elements: dict[tuple[Value, AxisMap], Value] = {}
 
     def read(self, x: Value, axes: AxisMap | None = None) -> Value:
         """The element of `x` at the loops' position. Looks through views, and computes sources in place."""
@@ -43,14 +46,16 @@ class NestBuilder:
         return self.operand(x, axes)
 
     def operand(self, x: Value, axes: AxisMap) -> Value:
-        self.operands.append(x)
-        self.reads.append(axes)
-        return self.body.add_input(TensorType(x.dtype, ()))
+        if (x, axes) not in self._elements:
+            self.operands.append(x)
+            self._elements[x, axes] = self.body.add_input(TensorType(x.dtype, ()))
+        return self._elements[x, axes]
 
     def attrs(self, outputs: Sequence[Value], writes: AxisMap | None = None) -> dict[str, Any]:
         self.body.outputs = list(outputs)
         writes = self.axes if writes is None else writes
-        return {"nest": Nest(self.sizes, self.inner, tuple(self.reads), (writes,)), "body": self.body}
+        reads = tuple([axes for _, axes in self._elements])
+        return {"nest": Nest(self.sizes, self.inner, reads, (writes,)), "body": self.body}
 
     def finish(self, output: Value, writes: AxisMap | None = None) -> Value:
         return kernel.generic(*self.operands, **self.attrs([output], writes))
@@ -59,7 +64,9 @@ class NestBuilder:
 def lower(graph: Graph) -> Graph:
     def rule(op: Operation) -> Value | None:
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
-        return lowering and lowering(op)
+        if lowering is None:
+            return None
+        return lowering(op) if op.result.type.size else ops.zeros_like(op.result)
 
     return rewrite_graph(graph, rule)
 
@@ -73,6 +80,9 @@ def _elementwise(op: Operation) -> Value:
 
 def _reduction(op: Operation) -> Value:
     (x,), reduced = op.operands, op.attrs["axes"]
+    assert isinstance(op.primitive, Reduction)
+    if not x.type.size:
+        return ops.constant(type=op.result.type, value=op.primitive.identity(x.dtype))
     nest = NestBuilder(x.shape, reduced)
     with nest.body:
         total = kernel.reduce(nest.read(x), by=op.primitive)
@@ -82,7 +92,9 @@ def _reduction(op: Operation) -> Value:
 def _matmul(op: Operation) -> Value | None:
     """Targets multiply floats with a kernel of their own. Anything else is a sum of products."""
     a, b = op.operands
-    if a.dtype.is_float and a.type.size and b.type.size:
+    if not a.type.size:
+        return ops.zeros_like(op.result)
+    if a.dtype.is_float:
         return None
     nest = NestBuilder((*op.result.shape, a.shape[-1]), (len(a.shape),))
     *batch, row, column, depth = nest.axes
@@ -112,7 +124,7 @@ def _gather(op: Operation) -> Value:
 
 def _scatter(op: Operation) -> Value:
     x, update, *indices = op.operands
-    if not x.type.size:
+    if not update.type.size:
         return x
     nest = NestBuilder(update.shape)
     with nest.body:
@@ -122,6 +134,8 @@ def _scatter(op: Operation) -> Value:
 
 
 def _insert(x: Value, update: Value, starts: Sequence[Value], spans: tuple[Span, ...]) -> Value:
+    if not update.type.size:
+        return x
     nest = NestBuilder(update.shape)
     with nest.body:
         attrs = nest.attrs([nest.read(update)])

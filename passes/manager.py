@@ -15,6 +15,7 @@ from agog.passes.inline import inline_calls
 from agog.passes.lower import lower
 from agog.passes.memory import plan_memory
 from agog.passes.simplify import fold, simplify
+from agog.passes.views import hoist_slices, sink_reshapes
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
     "inline": inline_calls,
@@ -22,6 +23,8 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "simplify": simplify,
     "cse": eliminate_common_subexpressions,
     "dce": eliminate_dead_code,
+    "hoist-slices": hoist_slices,
+    "sink-reshapes": sink_reshapes,
     "lower": lower,
     "fuse": fuse,
     "epilogues": attach_epilogues,
@@ -29,7 +32,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
 
 PIPELINE = {
     "optimized": ("inline", "simplify", "cse", "dce"),
-    "fused": ("lower", "dce", "fuse", "epilogues"),
+    "fused": ("hoist-slices", "sink-reshapes", "lower", "dce", "fuse", "epilogues"),
 }
 
 # Whether `stages` verifies after each pass. The tests turn it on.

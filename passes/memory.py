@@ -4,41 +4,42 @@ buffer, and what never leaves the plan is packed into one workspace."""
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
 from collections.abc import Iterator
 
 from agog.ir import buffer
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.kernel import INDEXED
-
-ALIGNMENT = 64
+from agog.passes.rewriting import Renaming
+from agog.passes.workspace import Life, pack
 
 
 def plan_memory(graph: Graph, donated: int | None = None) -> Graph:
     """`donated` is the number of an input that the first output replaces."""
     lives = _Lives(graph)
     for position, op in enumerate(graph.ops):
-        if op.primitive is buffer.matmul and "nest" in op.attrs:
-            lives.pending_products.append(op)
-        elif op.primitive in (buffer.launch, buffer.copy):
+        if op.primitive in (buffer.launch, buffer.copy):
             lives.overwrite_dying(op, position)
-    donors: dict[Value, Value] = {}
-    updates = [
-        (op.operands[0], op.operands[1], at)
-        for at, op in enumerate(graph.ops)
-        if op.primitive is buffer.commit
-    ]
+    donors = _donors(graph, lives, donated)
+    for op in graph.ops:
+        if op.primitive is buffer.matmul and "nest" in op.attrs:
+            lives.store_product_in_result(op, donors)
+    return _rebuild(graph, lives, donors, pack(lives.temporaries()))
+
+
+def _donors(graph: Graph, lives: _Lives, donated: int | None) -> dict[Value, Value]:
+    """For each storage that can live in the memory of the input that it replaces, that input."""
+    # Only the first write to a variable finds the input's buffer still in it.
+    first_writes: dict[Value, tuple[Value, int]] = {}
+    for position, op in enumerate(graph.ops):
+        if op.primitive is buffer.commit:
+            first_writes.setdefault(op.operands[0], (op.operands[1], position))
     if donated is not None:
-        updates.append((graph.inputs[donated], graph.outputs[0], len(graph.ops)))
-    taken: set[Value] = set()
-    for old, new, position in updates:
-        # Only the first write to a variable finds the input's buffer still in it.
-        if old not in taken and lives.can_take_over(old, lives.find(new), position):
+        first_writes.setdefault(graph.inputs[donated], (graph.outputs[0], len(graph.ops)))
+    donors: dict[Value, Value] = {}
+    for old, (new, position) in first_writes.items():
+        if lives.can_take_over(old, lives.find(new), position):
             donors.setdefault(lives.find(new), old)
-        taken.add(old)
-    for op in lives.pending_products:
-        lives.store_product_in_result(op, donors)
-    return _rebuild(graph, lives, donors, _pack(lives))
+    return donors
 
 
 def _in_step(op: Operation, read: Value, written: Value, lives: _Lives) -> bool:
@@ -53,7 +54,8 @@ def _in_step(op: Operation, read: Value, written: Value, lives: _Lives) -> bool:
     operands, results = buffer.nest_operands(op)
     for value, axes in zip(operands + results, nest.reads + nest.writes, strict=True):
         if lives.find(value) in (read, written):
-            revisited = nest.inner is not None and not set(axes).isdisjoint(nest.inner)
+            # Each sweep of a reduction reads again what lies on its axes, which may be axes of size 1.
+            revisited = nest.inner == () or not set(axes).isdisjoint(nest.inner or ())
             if revisited or INDEXED in axes or buffer.base_of(value).made_by(buffer.window):
                 return False
             strides = frozenset((axis, n) for axis, n in zip(axes, value.type.layout, strict=True) if n)
@@ -69,7 +71,6 @@ class _Lives:
         self.first: dict[Value, int] = {}
         self.last: dict[Value, int] = {}
         self.merged: dict[Value, Value] = {}
-        self.pending_products: list[Operation] = []
         self.escaping = set(map(buffer.storage_of, graph.outputs))
         self.failures = [position for position, op in enumerate(graph.ops) if buffer.can_fail(op)]
         for position, op in enumerate(graph.ops):
@@ -99,16 +100,12 @@ class _Lives:
         for result in results:
             if not result.made_by(buffer.alloc) or self.first[result] != position:
                 continue
+            if result in self.escaping and not copies:
+                continue  # It stays apart, so that it can take over a variable's buffer instead.
             for old in map(self.find, operands):
                 dies = old.op is not None and old not in self.escaping and self.last.get(old) == position
                 fits = old.type.nbytes == result.type.nbytes and old not in busy
-                # A buffer that leaves the plan stays apart, so that it can take over a variable's instead.
-                if (
-                    dies
-                    and fits
-                    and (copies or result not in self.escaping)
-                    and _in_step(op, old, result, self)
-                ):
+                if dies and fits and _in_step(op, old, result, self):
                     self.merge(result, old)
                     busy.add(old)
                     break
@@ -132,65 +129,36 @@ class _Lives:
                 self.merge(product, result)
                 return
 
-
-def _pack(lives: _Lives) -> dict[Value, int]:
-    """An offset in the workspace for each storage that never leaves the plan: the first gap that fits."""
-    starts, ends = defaultdict(list), defaultdict(list)
-    for storage, last in lives.last.items():
-        if storage.op is not None and storage not in lives.escaping:
-            starts[lives.first[storage]].append(storage)
-            ends[last].append(storage)
-    offsets: dict[Value, int] = {}
-    gaps = [(0, 1 << 256)]
-    for position in sorted({*starts, *ends}):
-        for storage in starts[position]:
-            size = _padded(storage)
-            at = next(index for index, (low, high) in enumerate(gaps) if high - low >= size)
-            offsets[storage], high = gaps[at]
-            gaps[at : at + 1] = [(offsets[storage] + size, high)] * (offsets[storage] + size < high)
-        for storage in ends[position]:
-            _free(gaps, offsets[storage], offsets[storage] + _padded(storage))
-    return offsets
-
-
-def _padded(storage: Value) -> int:
-    return max(1, -(-storage.type.nbytes // ALIGNMENT)) * ALIGNMENT
-
-
-def _free(gaps: list[tuple[int, int]], low: int, high: int) -> None:
-    at = bisect.bisect(gaps, (low, high))
-    if gaps[at][0] == high:
-        high = gaps.pop(at)[1]
-    if at and gaps[at - 1][1] == low:
-        at -= 1
-        low = gaps.pop(at)[0]
-    gaps.insert(at, (low, high))
+    def temporaries(self) -> dict[Value, Life]:
+        """The storages that never leave the plan."""
+        return {
+            storage: Life(self.first[storage], last)
+            for storage, last in self.last.items()
+            if storage.op is not None and storage not in self.escaping
+        }
 
 
 def _rebuild(graph: Graph, lives: _Lives, donors: dict[Value, Value], offsets: dict[Value, int]) -> Graph:
     if not (lives.merged or donors or offsets):
         return graph
-    renamed: dict[Value, Value] = {}
+    renamed = Renaming()
 
     def rebuilt(op: Operation) -> Iterator[Value]:
-        operands = [renamed.get(x, x) for x in op.operands]
+        operands = renamed.of(op.operands)
         if op.primitive is buffer.alloc and op.result in lives.merged:
             yield buffer.view(renamed[lives.find(op.result)], **op.attrs)
         elif op.primitive is buffer.alloc:
             donor = [donors[op.result]] if op.result in donors else []
-            yield buffer.alloc(
-                *donor, **op.attrs, **({"at": offsets[op.result]} if op.result in offsets else {})
-            )
+            place = {"at": offsets[op.result]} if op.result in offsets else {}
+            yield buffer.alloc(*donor, **op.attrs, **place)
         elif op.primitive is buffer.view:
             yield buffer.view(buffer.base_of(operands[0]), **op.attrs)
         elif op.primitive is not buffer.copy or len(set(map(lives.find, op.operands))) == 2:
             yield from op.primitive.emit(*operands, **op.attrs).results
 
-    location = cursor.location
     with Graph(graph.name, graph.inputs) as result:
         for op in graph.ops:
             cursor.location = op.location
-            renamed.update(zip(op.results, list(rebuilt(op)), strict=True))
-    cursor.location = location
-    result.outputs = [renamed.get(x, x) for x in graph.outputs]
+            renamed.replace(op.results, list(rebuilt(op)))
+    result.outputs = list(renamed.of(graph.outputs))
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from agog.ir.graph import Graph, Operation, Value, cursor
@@ -11,23 +11,40 @@ from agog.ir.graph import Graph, Operation, Value, cursor
 Rule: TypeAlias = Callable[[Operation], Value | Sequence[Value] | None]
 
 
+class Renaming(dict[Value, Value]):
+    """What values of the old graph have become in the new one. A value that is not listed stays itself."""
+
+    def of(self, values: Iterable[Value]) -> tuple[Value, ...]:
+        return tuple([self.get(x, x) for x in values])
+
+    def applied(self, op: Operation) -> Operation:
+        """`op` on its renamed operands."""
+        operands = self.of(op.operands)
+        return op if operands == op.operands else op.copy(operands)
+
+    def replace(self, old: Iterable[Value], new: Iterable[Value]) -> None:
+        self.update(zip(old, new, strict=True))
+
+    def keep(self, op: Operation) -> None:
+        """Append `op` to the new graph."""
+        cursor.append(kept := self.applied(op))
+        self.replace(op.results, kept.results)
+
+
 def rewrite_graph(graph: Graph, rule: Rule) -> Graph:
     """Apply `rule` to each operation in order. The operands that it sees are already rewritten."""
-    renamed: dict[Value, Value] = {}
-    location = cursor.location
+    renamed = Renaming()
     with Graph(graph.name, graph.inputs) as result:
         for original in graph.ops:
-            op = original
-            if renamed and (operands := tuple([renamed.get(x, x) for x in op.operands])) != op.operands:
-                op = op.copy(operands)
+            op = renamed.applied(original) if renamed else original
             cursor.location = op.location
             replacement = rule(op)
             if replacement is None:
                 result.ops.append(op)
                 replacement = op.results
             if replacement is not original.results:
-                values = [replacement] if isinstance(replacement, Value) else replacement
-                renamed.update(zip(original.results, values, strict=True))
-    cursor.location = location
-    result.outputs = [renamed.get(x, x) for x in graph.outputs]
+                renamed.replace(
+                    original.results, [replacement] if isinstance(replacement, Value) else replacement
+                )
+    result.outputs = list(renamed.of(graph.outputs))
     return result

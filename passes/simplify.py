@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -47,20 +47,15 @@ def _fold(op: Operation) -> Value | None:
         arrays = [np.array(number, x.dtype.dtype) for number, x in zip(numbers, op.operands, strict=True)]
     (folded,) = evaluate(op, arrays)
     # Which NaN comes out depends on the machine, so leave that to it.
-    return None if folded != folded and op.primitive is not ops.convert else _filled(op, folded.item())
+    if folded != folded and op.primitive is not ops.convert:
+        return None
+    return ops.constant(type=op.result.type, value=folded.item())
 
 
-def _filled(op: Operation, number: float) -> Value:
-    return ops.constant(type=op.result.type, value=number)
-
-
-def _simplify(op: Operation) -> Value | tuple[Value, ...] | None:
+def _simplify(op: Operation) -> Value | Sequence[Value] | None:
     for rule in (_fold, *RULES.get(op.primitive, ())):
-        replacement = rule(op)
-        if isinstance(replacement, Value):
+        if (replacement := rule(op)) is not None:
             return replacement
-        if replacement is not None:
-            return tuple(replacement)
     return None
 
 
@@ -82,12 +77,9 @@ def merge_reshapes(op: Operation) -> Value | None:
 
 @rewrite(ops.transpose)
 def merge_transposes(op: Operation) -> Value | None:
-    inner = op.operands[0].made_by(ops.transpose)
-    return (
-        ops.transposed(inner.operands[0], [inner.attrs["axes"][i] for i in op.attrs["axes"]])
-        if inner
-        else None
-    )
+    if inner := op.operands[0].made_by(ops.transpose):
+        return ops.transposed(inner.operands[0], [inner.attrs["axes"][axis] for axis in op.attrs["axes"]])
+    return None
 
 
 @rewrite(ops.negative, ops.invert)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from agog.ir import ops
 from agog.ir.dtypes import DType
@@ -10,6 +10,9 @@ from agog.ir.primitive import Kind, Primitive
 
 # How often a value changes: never, with the outer of a kernel's two loops, or with the inner.
 UNIFORM, OUTER, INNER = range(3)
+
+Order: TypeAlias = Literal["map", "along", "across"]
+Scatter: TypeAlias = Literal["set", "add"] | None
 
 
 class Access(NamedTuple):
@@ -53,13 +56,13 @@ class LoopCode(NamedTuple):
     The last accesses are those of the `results`. A scatter has one, and then lists its coordinates.
     """
 
-    order: Literal["map", "along", "across"]
+    order: Order
     is_deep: bool
     accesses: tuple[Access, ...]
     nodes: tuple[Node, ...]
     results: tuple[int, ...]
     words: int
-    scatter: Literal["set", "add"] | None = None
+    scatter: Scatter = None
 
 
 class MatmulCode(NamedTuple):

@@ -5,18 +5,20 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from agog.backend.cpu.code import INNER, OUTER, UNIFORM, Access, LoopCode, Node
+from agog.backend.cpu.code import INNER, OUTER, UNIFORM, Access, LoopCode, Node, Order, Scatter
 from agog.backend.cpu.grid import Grid, Walk
 from agog.backend.target import Bindings, Call, Launch
 from agog.ir import Operation, Value, buffer, kernel, ops
 from agog.ir.dtypes import DType, f32, i64
 from agog.ir.kernel import INDEXED
 from agog.ir.ops import AxisMap
+from agog.ir.types import Shape
 
 TASK_ELEMENTS = 1 << 14
 TRANSPOSE_TILE = 64
+COLUMN_RUN = 64  # whole vectors and whole cache lines, for any dtype
 
 
 class _Track(NamedTuple):
@@ -42,6 +44,11 @@ class _Body:
         self._bindings, self._nest = bindings, op.attrs["nest"]
         body = op.attrs["body"]
         operands, results = buffer.nest_operands(op)
+        self.scatter: Scatter = None
+        if "accumulate" in op.attrs:
+            self.scatter = "add" if op.attrs["accumulate"] else "set"
+        # Where everything has rank 0, nothing is set apart as a scalar: the kernel for vectors will do.
+        self._has_scalars = any(self._nest.reads + self._nest.writes)
         self.tracks = list(map(self._track, operands, self._nest.reads))
         self.nodes = [Node(None, x.dtype, at=number) for number, x in enumerate(operands)]
         self.words: list[int] = []
@@ -49,6 +56,7 @@ class _Body:
         for scalar in body.ops:
             numbers[scalar.result] = len(self.nodes)
             self.nodes.append(self._node(scalar, tuple([numbers[x] for x in scalar.operands])))
+        self._first_result = len(self.tracks)
         self.tracks += map(self._track, results, self._nest.writes)
         self.results = tuple([numbers[x] for x in body.outputs])
         self.words += [word for pair in self.tracks[-1].indexed for word in pair]
@@ -60,7 +68,8 @@ class _Body:
                 indexed.append((size, stride))
             elif axis is not None:
                 strides[axis] = stride
-        return _Track(value.dtype, *self._bindings.place(value), strides, not axes, tuple(indexed))
+        is_scalar = self._has_scalars and not axes
+        return _Track(value.dtype, *self._bindings.place(value), strides, is_scalar, tuple(indexed))
 
     def _node(self, op: Operation, operands: tuple[int, ...]) -> Node:
         dtype, words = op.result.dtype, []
@@ -85,26 +94,27 @@ class _Body:
         traffic = sum(track.dtype.itemsize for track in self.tracks if any(track.strides))
         return 0.02 * traffic + sum(0.4 if node.is_costly else 0.02 for node in self.nodes)
 
-    def call(self, order: Literal["map", "along", "across"], grid: Grid, axes: Sequence[_Axis],
-             deep: Sequence[_Axis], scatter: Literal["set", "add"] | None = None) -> Call:  # fmt: skip
+    def _access(self, number: int, order: Order, columns: _Axis, innermost: Sequence[_Axis]) -> Access:
+        track = self.tracks[number]
+        if all(axis.size == 1 for axis in innermost):
+            # The inner loop takes one step, so any choice is right. The usual shape's needs no new kernel.
+            moves = not track.is_scalar and (order == "map" or number < self._first_result)
+        else:
+            moves = any(axis.strides[number] for axis in innermost)
+        level = INNER if moves else UNIFORM if track.is_scalar and order == "map" else OUTER
+        stride = columns.strides[number] if columns.size > 1 else 1
+        still = stride == 0 or not (moves or order == "across")
+        return Access(
+            track.dtype, level, "none" if still else "unit" if stride == 1 else "any", len(track.indexed)
+        )
+
+    def call(self, order: Order, grid: Grid, axes: Sequence[_Axis], deep: Sequence[_Axis] = ()) -> Call:
         """`axes` are those of the grid, and `deep` the reduced axes beyond it."""
         rows, columns = axes[-2:]
-        first_result = len(self.tracks) - (1 if scatter else len(self.results))
         innermost = [rows if order == "across" else columns, *deep]
-        is_empty = any(axis.size == 0 for axis in deep)
-        accesses = []
-        for number, track in enumerate(self.tracks):
-            stride = columns.strides[number] if columns.size > 1 else 1
-            # Where the inner loop does not move at all, choose as for the usual shape.
-            usual = not track.is_scalar and (number < first_result or order == "map")
-            moves = any(axis.strides[number] for axis in innermost) or (
-                usual
-                and (math.prod(axis.size for axis in innermost) == 1 or (is_empty and not any(track.strides)))
-            )
-            level = INNER if moves else UNIFORM if track.is_scalar else OUTER
-            still = stride == 0 or level == UNIFORM or (level == OUTER and order != "across")
-            step: Literal["none", "unit", "any"] = "none" if still else "unit" if stride == 1 else "any"
-            accesses.append(Access(track.dtype, level, step, len(track.indexed)))
+        accesses = tuple(
+            [self._access(number, order, columns, innermost) for number in range(len(self.tracks))]
+        )
         walks = [
             Walk(track.slot, track.offset, tuple([axis.strides[number] for axis in axes]))
             for number, track in enumerate(self.tracks)
@@ -116,12 +126,10 @@ class _Body:
         params = grid.params(walks, words)
         for axis in reversed(deep):
             params += axis.size, *axis.strides
-        return Call(
-            LoopCode(
-                order, bool(deep), tuple(accesses), tuple(self.nodes), self.results, len(words), scatter
-            ),
-            params,
+        code = LoopCode(
+            order, bool(deep), accesses, tuple(self.nodes), self.results, len(words), self.scatter
         )
+        return Call(code, params)
 
 
 def _word(number: float, dtype: DType) -> int:
@@ -142,46 +150,50 @@ def _merged(axes: Sequence[_Axis], least: int, tracks: int) -> list[_Axis]:
     return [_Axis(1, [0] * tracks)] * (least - len(merged)) + merged
 
 
+def _sizes(axes: Sequence[_Axis]) -> Shape:
+    return tuple([axis.size for axis in axes])
+
+
 def _rows_for(elements_per_row: int) -> int:
     return max(1, TASK_ELEMENTS // max(1, elements_per_row))
 
 
 def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
     body, nest = _Body(op, bindings), op.attrs["nest"]
-    count = len(body.tracks)
     axes = [
         _Axis(size, [track.strides[axis] for track in body.tracks]) for axis, size in enumerate(nest.sizes)
     ]
-    nanoseconds = math.prod(nest.sizes) * body.cost()
-    if nest.inner is None:
-        scatter: Literal["set", "add"] | None = None
-        if "accumulate" in op.attrs:
-            scatter = "add" if op.attrs["accumulate"] else "set"
-        axes = _merged(axes, 2, count)
-        sizes = tuple([axis.size for axis in axes])
-        if scatter:  # Whole rows, in order, so that the last write to a place wins.
-            grid = Grid(sizes, max(1, sizes[-2]), max(1, sizes[-1]))
-        elif sizes[-2] > 1 and any(abs(stride) > 1 for stride in axes[-1].strides):
-            grid = Grid(sizes, TASK_ELEMENTS // TRANSPOSE_TILE, TRANSPOSE_TILE)
-        else:
-            grid = Grid(sizes, _rows_for(sizes[-1]), TASK_ELEMENTS)
-        return Launch([body.call("map", grid, axes, (), scatter)], grid.tasks, nanoseconds, bool(scatter))
+    grid, call = _map(body, axes) if nest.inner is None else _reduction(body, axes, nest.inner)
+    return Launch([call], grid.tasks, math.prod(nest.sizes) * body.cost(), is_ordered=bool(body.scatter))
 
+
+def _map(body: _Body, axes: list[_Axis]) -> tuple[Grid, Call]:
+    axes = _merged(axes, 2, len(body.tracks))
+    *_, rows, columns = sizes = _sizes(axes)
+    if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
+        grid = Grid(sizes, rows, columns)
+    elif rows > 1 and any(abs(stride) > 1 for stride in axes[-1].strides):
+        grid = Grid(sizes, TASK_ELEMENTS // TRANSPOSE_TILE, TRANSPOSE_TILE)
+    else:
+        grid = Grid(sizes, _rows_for(columns), TASK_ELEMENTS)
+    return grid, body.call("map", grid, axes)
+
+
+def _reduction(body: _Body, axes: list[_Axis], inner: Shape) -> tuple[Grid, Call]:
+    count = len(body.tracks)
     # Follow the track that moves along the most axes: vectors go where it moves least.
     guide = max(range(count), key=lambda track: sum(axis.strides[track] != 0 for axis in axes))
     order = sorted(range(len(axes)), key=lambda axis: -(abs(axes[axis].strides[guide]) or math.inf))
-    kept = _merged([axes[axis] for axis in order if axis not in nest.inner], 1, count)
-    reduced = _merged([axes[axis] for axis in order if axis in nest.inner], 1, count)
-    length = math.prod(axis.size for axis in reduced)
-    if length == 0:  # The tasks must still run, to write the identity.
-        reduced.append(_Axis(1, [0] * count))
-    if order and order[-1] not in nest.inner:
-        axes = [*kept[:-1], reduced[-1], kept[-1]]
-        grid = Grid(tuple([axis.size for axis in axes]), reduced[-1].size, -(-_rows_for(length) // 64) * 64)
-        return Launch([body.call("across", grid, axes, reduced[:-1])], grid.tasks, nanoseconds)
-    axes = [*kept, reduced[-1]]
-    grid = Grid(tuple([axis.size for axis in axes]), _rows_for(length), reduced[-1].size)
-    return Launch([body.call("along", grid, axes, reduced[:-1])], grid.tasks, nanoseconds)
+    kept = _merged([axes[axis] for axis in order if axis not in inner], 1, count)
+    *deep, reduced = _merged([axes[axis] for axis in order if axis in inner], 1, count)
+    results_per_task = _rows_for(reduced.size * math.prod(_sizes(deep)))
+    if order and order[-1] not in inner:
+        axes = [*kept[:-1], reduced, kept[-1]]
+        grid = Grid(_sizes(axes), reduced.size, -(-results_per_task // COLUMN_RUN) * COLUMN_RUN)
+        return grid, body.call("across", grid, axes, deep)
+    axes = [*kept, reduced]
+    grid = Grid(_sizes(axes), results_per_task, reduced.size)
+    return grid, body.call("along", grid, axes, deep)
 
 
 def schedule_epilogue(op: Operation, bindings: Bindings, grid: Grid) -> tuple[Call, float]:
@@ -191,4 +203,4 @@ def schedule_epilogue(op: Operation, bindings: Bindings, grid: Grid) -> tuple[Ca
         _Axis(size, [0 if axis is None else track.strides[axis] for track in body.tracks])
         for size, axis in zip(grid.sizes, op.attrs["nest"].reads[0], strict=True)
     ]
-    return body.call("map", grid, axes, ()), math.prod(grid.sizes) * body.cost()
+    return body.call("map", grid, axes), math.prod(grid.sizes) * body.cost()
