@@ -97,24 +97,22 @@ from agog.frontend.ops.functions import (
     tanh,
 )
 from agog.frontend.ops.indexing import take, take_along_axis
+from agog.frontend.ops.joining import concat, roll, stack
 from agog.frontend.ops.manipulation import (
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
-    concat,
     expand_dims,
     flip,
     matrix_transpose,
     moveaxis,
     permute_dims,
     reshape,
-    roll,
     squeeze,
-    stack,
     tile,
     unstack,
 )
 from agog.frontend.ops.products import matmul
-from agog.frontend.ops.promotion import broadcast_shapes
 from agog.frontend.ops.reductions import (
     all,
     any,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from agog.frontend.conversion import element_types, from_numpy, holds_arrays, widest_dtype
+from agog.frontend.conversion import MAX_RANK, element_types, from_numpy, holds_arrays, widest_dtype
 from agog.frontend.statics import from_numpy_as, static_key, teach_fast_path
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
@@ -19,7 +21,8 @@ _LOW, _HIGH = i64.limits
 
 
 def is_operand(x: object) -> bool:
-    return isinstance(x, Array | int | float | Weak | np.ndarray | np.generic | list | tuple | range)
+    """Any number counts, even one that ops refuse: else `x == Fraction(1)` would quietly be False."""
+    return isinstance(x, Array | Number | Weak | np.ndarray | np.generic | list | tuple | range)
 
 
 class OpArguments:
@@ -71,9 +74,14 @@ class OpArguments:
         if isinstance(x, int | float) and cls not in (bool, int, float):
             self.repeatable = False
             return self._take(int(x) if isinstance(x, int) else float(x), role, depth)
+        if role in (Role.STATIC, Role.INDEX) and not isinstance(x, int) and hasattr(cls, "__index__"):
+            self.repeatable = False  # It may stand for another number next time.
+            return self._take(operator.index(x), role, depth)
         if cls is slice:
             return self._slice(x, role)
         if isinstance(x, tuple | list | range):
+            if depth > MAX_RANK:
+                raise ValueError(f"lists can be nested at most {MAX_RANK} deep")
             self.repeatable &= cls in (tuple, list)
             if is_passed and (role is Role.OPERAND or depth or not isinstance(x, tuple)):
                 return self._leaf(_data(x, role))
@@ -100,9 +108,13 @@ class OpArguments:
 
 def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
     """A list of numbers or tensors as one operand. Floats keep their precision until they meet a dtype."""
-    from agog.frontend.ops.creation import asarray
+    from agog.frontend.ops.creation import asarray  # It stacks tensors with an op, and ops need this module.
 
     types = element_types(items)
+    if role is Role.INDEX and not all(
+        issubclass(each, Array | Number | np.ndarray | np.bool_) for each in types
+    ):
+        raise IndexError(f"a list in an index holds integers, unlike {items!r:.80}: did you mean a tuple?")
     if holds_arrays(types) or widest_dtype(types) is not f64:
         return asarray(items)
     if role is Role.INDEX:

@@ -44,18 +44,26 @@ def copy_of(array: np.ndarray[Any, Any] | np.generic) -> Tensor:
     return tensor
 
 
+def _refuse_mask(cls: type) -> None:
+    if cls is not np.ndarray and issubclass(cls, np.ndarray) and hasattr(cls, "mask"):
+        raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
+
+
 def from_numpy(array: np.ndarray[Any, Any] | np.generic) -> Tensor:
     """As `copy_of`; but a trace captures the array, and so reads it on each call."""
-    if type(array) is not np.ndarray and hasattr(array, "mask"):
-        raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
+    _refuse_mask(type(array))
     tensor = copy_of(array)
     if context.trace is not None:
         tensor = context.trace.lend(np.asarray(array), tensor)
     return tensor
 
 
-def sharing(array: np.ndarray[Any, Any]) -> Tensor | None:
-    """A tensor on the array's own memory, or None if kernels could not read that."""
+def sharing(data: object) -> Tensor | None:
+    """A tensor on the data's own memory, or None if it has none that kernels could read."""
+    if isinstance(data, int | float | list | tuple | range | np.generic):
+        return None
+    _refuse_mask(type(data))
+    array = np.asarray(data)
     dtype = _BY_NUMPY.get(array.dtype)
     if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
         return None
@@ -68,7 +76,9 @@ def sharing(array: np.ndarray[Any, Any]) -> Tensor | None:
 
 def element_types(data: Any, depth: int = 0) -> set[type]:
     """The types of the things in nested lists, tuples and ranges."""
-    if not isinstance(data, list | tuple | range):
+    if isinstance(data, range):
+        return {int}
+    if not isinstance(data, list | tuple):
         return {type(data)}
     if depth > MAX_RANK:
         raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
@@ -87,3 +97,17 @@ def widest_dtype(types: set[type]) -> DType | None:
     if any(issubclass(each, np.generic) or not issubclass(each, int | float) for each in types):
         return None
     return boolean if types == {bool} else i64 if types and all(issubclass(t, int) for t in types) else f64
+
+
+def from_python(data: Any, types: set[type], wanted: DType | None) -> Tensor:
+    """A tensor of data that has these `element_types`. If it is not yet `wanted`, a cast loses no more."""
+    widest = widest_dtype(types)
+    if widest is None:
+        for each in types:
+            _refuse_mask(each)
+        return from_numpy(np.asarray(data))
+    if widest is f64 and wanted is not None and wanted.is_integer:
+        wanted = f64  # NumPy's cast would not saturate.
+    dtype = wanted or (settings.default_float if widest is f64 else widest)
+    with np.errstate(over="ignore"):
+        return from_numpy(np.array(data, dtype.dtype))

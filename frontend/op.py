@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from agog.frontend.arguments import OpArguments, is_operand
+from agog.frontend.conversion import MAX_RANK
 from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace
@@ -23,6 +24,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 MAX_CASES = 64  # for one key
 
 _ROLES = {"ArrayLike": Role.OPERAND, "Index": Role.INDEX, "Sequence[ArrayLike]": Role.TREE}
+
+BAD_INPUT = TypeError, ValueError, IndexError, ArithmeticError, MemoryError
+
+
+def located(error: Exception, name: str) -> Exception:
+    """The error, naming the op and the user's line."""
+    if len(error.args) != 1 or "(at " in str(error):
+        return error
+    return type(error)(f"{name}: {error} (at {user_location()})").with_traceback(error.__traceback__)
 
 
 class _Case(NamedTuple):
@@ -72,10 +82,8 @@ class Op(Callee):
         try:
             arguments = OpArguments(args, kwargs, self._role_of)
             program, limits, _ = self._find(arguments) or self._trace(arguments)
-        except (TypeError, ValueError, IndexError, OverflowError) as error:
-            if len(error.args) == 1 and "(at " not in str(error):
-                error.args = (f"{self._name}: {error} (at {user_location()})",)
-            raise
+        except BAD_INPUT as error:
+            raise located(error, self._name) from None
 
         def remember(route: Route) -> None:
             route.limits = [word for limit in limits for word in limit]
@@ -103,6 +111,8 @@ class Op(Callee):
             result = self._body(*args, **kwargs)
             is_single = isinstance(result, Tensor)
             trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
+        if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):
+            raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
         rebuild = None if is_single else as_tuple
         program = Program(trace.graph, trace.captures(), rebuild, is_staged=False, donated=self._donated)
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]

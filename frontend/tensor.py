@@ -126,6 +126,9 @@ class Array(Storage):
     def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
+        return elementwise.floor_divide(other, self), elementwise.remainder(other, self)
+
     def _show(self, *more: str) -> str:
         prefix = f"{type(self).__name__}("
         is_traced = self._spec.device is None or (self._marks and context.trace is not None)
@@ -146,7 +149,7 @@ class Array(Storage):
 
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
         """See `ag.astype`."""
-        return elementwise.astype(self, dtype)
+        return elementwise.astype(self, dtype, copy=copy)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """See `ag.reshape`. The sizes may also be given one by one."""
@@ -164,7 +167,7 @@ class Array(Storage):
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
         """See `ag.mean`."""
-        x = self if dtype is None else self.astype(dtype)
+        x = self if dtype is None else self.astype(dtype, copy=False)
         return reductions.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
 
     def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:

@@ -10,9 +10,9 @@ import numpy as np
 
 from agog.frontend import conversion
 from agog.frontend.conversion import as_dtype
-from agog.frontend.op import op
+from agog.frontend.op import BAD_INPUT, located, op
 from agog.frontend.ops import elementwise
-from agog.frontend.ops.manipulation import stack
+from agog.frontend.ops.joining import assemble
 from agog.frontend.ops.promotion import (
     as_int,
     as_shape,
@@ -35,8 +35,9 @@ DeviceLike: TypeAlias = Device | str | None
 
 
 def _chosen(dtype: DTypeLike | None, device: DeviceLike, default: DType | None = None) -> DType:
-    find_device(device or "cpu")
-    return default or settings.default_float if dtype is None else as_dtype(dtype)
+    if device is not None:
+        find_device(device)
+    return (default or settings.default_float) if dtype is None else as_dtype(dtype)
 
 
 def asarray(
@@ -47,56 +48,36 @@ def asarray(
     Python floats become the default float and ints int64; NumPy data keeps its dtype. Foreign memory is
     copied, unless `copy=False` asks to share it. Shared memory is never written, but changes to it show.
     """
-    if device is not None:
-        find_device(device)
-    wanted = None if dtype is None else as_dtype(dtype)
-    if copy is False and not isinstance(obj, Array):
-        return _shared(obj, wanted)
-    if isinstance(obj, Array):
-        if wanted in (None, obj.dtype):
-            return elementwise.copy(obj) if copy else elementwise.identity(obj)
-        if copy is False:
-            raise ValueError(f"asarray: converting {obj.dtype} to {wanted} needs a copy, but copy=False")
-        tensor = obj
-    elif isinstance(obj, np.ndarray | np.generic):
-        tensor = conversion.from_numpy(obj.astype(np.float32) if wanted and obj.dtype == np.float16 else obj)
-    else:
-        tensor = _from_python(obj, wanted)
-    if isinstance(tensor, Tensor) and wanted in (None, tensor.dtype):
-        return tensor
-    return elementwise.astype(tensor, wanted or tensor.dtype)
+    try:
+        if device is not None:
+            find_device(device)
+        wanted = None if dtype is None else as_dtype(dtype)
+        if isinstance(obj, Array):
+            if wanted in (None, obj.dtype):
+                return elementwise.copy(obj) if copy else elementwise.identity(obj)
+            if copy is False:
+                raise ValueError(f"converting {obj.dtype} to {wanted} needs a copy, but copy=False")
+            return elementwise.astype(obj, wanted or obj.dtype)
+        tensor = _shared(obj, wanted) if copy is False else _copied(obj, wanted)
+        return tensor if wanted is None or wanted is tensor.dtype else elementwise.astype(tensor, wanted)
+    except BAD_INPUT as error:
+        raise located(error, "asarray") from None
 
 
 def _shared(obj: Any, wanted: DType | None) -> Tensor:
-    tensor = (
-        None
-        if isinstance(obj, int | float | list | tuple | range | np.generic)
-        else conversion.sharing(np.asarray(obj))
-    )
+    tensor = conversion.sharing(obj)
     if tensor is None or wanted not in (None, tensor.dtype):
-        raise ValueError("asarray: copy=False, but this data cannot be used without a copy")
+        raise ValueError("copy=False, but this data cannot be used without a copy")
     return tensor
 
 
-def _from_python(data: Any, wanted: DType | None) -> Tensor:
-    types = conversion.element_types(data)
+def _copied(obj: Any, wanted: DType | None) -> Tensor:
+    if isinstance(obj, np.ndarray | np.generic):
+        return conversion.from_numpy(obj.astype(np.float32) if wanted and obj.dtype == np.float16 else obj)
+    types = conversion.element_types(obj)
     if conversion.holds_arrays(types):
-        return stack(
-            [
-                x
-                if isinstance(x, Array) or (wanted is None and isinstance(x, int | float))
-                else asarray(x, wanted)
-                for x in data
-            ]
-        )
-    widest = conversion.widest_dtype(types)
-    if widest is None:
-        return conversion.from_numpy(np.asarray(data))
-    if widest is f64 and wanted is not None and wanted.is_integer:
-        wanted = f64  # The cast is left to `astype`, which saturates.
-    dtype = wanted or (settings.default_float if widest is f64 else widest)
-    with np.errstate(over="ignore"):
-        return conversion.from_numpy(np.array(data, dtype.dtype))
+        return assemble(obj, wanted)
+    return conversion.from_python(obj, types, wanted)
 
 
 @op
@@ -168,8 +149,10 @@ def arange(
 ) -> Tensor:
     """The numbers from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
     start, stop = (0, start) if stop is None else (start, stop)
+    if not all(isinstance(x, int | float) for x in (start, stop, step)):
+        raise TypeError(f"needs numbers, not {start!r}, {stop!r} and {step!r}")
     if step == 0:
-        raise ZeroDivisionError("arange: the step is zero")
+        raise ZeroDivisionError("the step is zero")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
         chosen, numbers = _chosen(dtype, device, i64), range(start, stop, step)
         wide = chosen if chosen.is_integer else i64
@@ -198,7 +181,7 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, along a new first axis."""
     (count,), given = as_shape(as_int(num, "num")), common_dtype(start, stop)
-    first, last, intervals = as_tensor(start, f64), as_tensor(stop, f64), max(1, count - endpoint)
+    first, last, intervals = as_tensor(start, f64), as_tensor(stop, f64), max(1, count - bool(endpoint))
     index = _counting(count).reshape(count, *[1] * max(first.ndim, last.ndim))
     numbers = elementwise.where(index == intervals, last, index * ((last - first) / intervals) + first)
     chosen = _chosen(dtype, device, given if given.is_float else None)

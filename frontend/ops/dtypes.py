@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agog.frontend.conversion import as_dtype
+from agog.frontend.op import located
 from agog.frontend.ops.promotion import kind_order, own_dtype, promote_types
 from agog.ir.dtypes import DType, boolean
 
@@ -34,15 +35,20 @@ def _dtype_of(x: Any) -> DType:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float dtype, or of a tensor's."""
     dtype = _dtype_of(type)
+    if not dtype.is_float:
+        raise located(ValueError(f"needs a float dtype, not {dtype}"), "finfo")
     info = np.finfo(dtype.dtype)
-    return FloatInfo(info.bits, *map(float, (info.eps, info.max, info.min, info.smallest_normal)), dtype)  # type: ignore[call-arg, arg-type]
+    eps, greatest, least, smallest = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    return FloatInfo(info.bits, eps, greatest, least, smallest, dtype)
 
 
 def iinfo(type: Any, /) -> IntegerInfo:
     """The limits of an integer dtype, or of a tensor's."""
     dtype = _dtype_of(type)
-    info = np.iinfo(dtype.dtype)
-    return IntegerInfo(info.bits, info.max, info.min, dtype)
+    if not dtype.is_integer:
+        raise located(ValueError(f"needs an integer dtype, not {dtype}"), "iinfo")
+    least, greatest = dtype.limits
+    return IntegerInfo(dtype.bits, greatest, least, dtype)
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

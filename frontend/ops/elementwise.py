@@ -12,8 +12,8 @@ from agog.frontend.ops.promotion import (
     as_floats,
     as_tensor,
     as_value,
-    broadcast_shapes,
     common_dtype,
+    common_shape,
     floating,
     own_dtype,
     shape_of,
@@ -59,7 +59,7 @@ def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     """Where promotion would lose part of an integer, compare in a way that does not."""
     dtype, operands = common_dtype(x1, x2), (x1, x2)
     tensors = [x.dtype for x in operands if isinstance(x, Array)]
-    if dtype.is_integer:
+    if dtype.is_integer and tensors:
         for side, x in enumerate(operands):
             if is_int(x) and not fits(x, *dtype.limits):  # It is above or below every element.
                 is_below = fits(x, -math.inf, -1)
@@ -74,6 +74,11 @@ def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     elif dtype.is_float and not any(each.is_float for each in tensors):
         dtype = f64
     return traced(primitive(*aligned(dtype, x1, x2)))
+
+
+def _mirrored(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
+    common_shape(shape_of(x1), shape_of(x2))  # so that an error has the shapes in the caller's order
+    return _compare(primitive, x2, x1)
 
 
 def _rounded(primitive: Primitive, x: Any) -> Tensor:
@@ -104,8 +109,10 @@ def astype(
     x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Tensor:
     """`x` converted to `dtype`. A float saturates at an integer's limits, and NaN becomes 0."""
-    find_device(device or "cpu")
-    return as_tensor(x, as_dtype(dtype))
+    if device is not None:
+        find_device(device)
+    chosen = as_dtype(dtype)
+    return _apply(ops.copy, x) if copy and chosen is own_dtype(x) else as_tensor(x, chosen)
 
 
 @op
@@ -272,7 +279,7 @@ def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = 
 @op
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1` where the condition holds, else `x2`. Both are computed."""
-    shape = broadcast_shapes(shape_of(condition), shape_of(x1), shape_of(x2))
+    shape = common_shape(shape_of(condition), shape_of(x1), shape_of(x2))
     values = as_value(condition, boolean), *aligned(common_dtype(x1, x2), x1, x2)
     return traced(ops.select(*(ops.stretched(value, shape) for value in values)))
 
@@ -304,13 +311,13 @@ def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 @op
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 > x2`."""
-    return _compare(ops.less, x2, x1)
+    return _mirrored(ops.less, x1, x2)
 
 
 @op
 def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 >= x2`."""
-    return _compare(ops.less_equal, x2, x1)
+    return _mirrored(ops.less_equal, x1, x2)
 
 
 @op

@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from agog.frontend.op import named_op, op
-from agog.frontend.ops.promotion import as_axis, as_tensor, as_value, broadcast_shapes, broadcast_value
+from agog.frontend.ops.promotion import (
+    as_axis,
+    as_tensor,
+    as_value,
+    broadcast_value,
+    common_shape,
+    kind_order,
+    own_dtype,
+    shape_of,
+)
 from agog.frontend.tensor import Array, ArrayLike, Index, Tensor
 from agog.frontend.tracing import traced
 from agog.frontend.weak import MovingSlice, fits, is_int, pinned
@@ -13,6 +22,7 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64, u64
 from agog.ir.ops import Span
 from agog.ir.types import Shape
+from agog.runtime.context import context
 
 
 def checked(indices: Array, size: int, message: str, *, wraps: bool = True) -> Value:
@@ -20,7 +30,8 @@ def checked(indices: Array, size: int, message: str, *, wraps: bool = True) -> V
     value = as_value(indices)
     if value.dtype is u64:  # A huge one must not turn into a negative one.
         value = ops.minimum(value, i64.limits[1])
-    return ops.check_index(as_value(traced(value), i64), size=size, wraps=wraps, message=message)
+    named = f"{context.trace.scope.name}: {message}"
+    return ops.check_index(as_value(traced(value), i64), size=size, wraps=wraps, message=named)
 
 
 def _out_of_bounds(index: object, axis: int, size: int) -> str:
@@ -46,9 +57,7 @@ class _Selection:
         self._starts: list[Value] = []
         self._arrays: dict[int, Value] = {}  # by axis of the view
         view: list[int] = []
-        advanced: list[
-            tuple[int, int]
-        ] = []  # the place of each int or array among the items, and in the view
+        advanced: list[tuple[int, int]] = []  # each int or array's place among the items, and in the view
         axis = 0
         for place, item in enumerate(items if ellipses else [*items, ...]):
             if item is None:
@@ -63,7 +72,7 @@ class _Selection:
         self._view = tuple(view)
         self._order = [*self._arrays, *(each for each in range(len(view)) if each not in self._arrays)]
         try:
-            block = broadcast_shapes(*(x.shape for x in self._arrays.values()))
+            block = common_shape(*(x.shape for x in self._arrays.values()))
         except ValueError as error:
             raise IndexError(f"among the index arrays, {error}") from None
         self._indices = [ops.stretched(x, block) for x in self._arrays.values()]
@@ -78,19 +87,19 @@ class _Selection:
         """Note what one item does to its axis, and return the sizes that it leaves in the view."""
         if isinstance(item, MovingSlice):
             start, length, step = item
-            if step in (None, 1) and length >= 0 and fits(start, 0, size - length):
+            if (
+                (step is None or (is_int(step) and step == 1))
+                and length >= 0
+                and fits(start, 0, size - length)
+            ):
                 return [self._cut(start, Span(axis, length))]
             item = slice(pinned(start), pinned(start) + length, step)
         if isinstance(item, slice):
             chosen = range(*item.indices(size))
             if chosen == range(size):
                 return [size]
-            return [
-                self._cut(
-                    chosen.start if chosen else 0,
-                    Span(axis, len(chosen), chosen.step if len(chosen) > 1 else 1),
-                )
-            ]
+            span = Span(axis, len(chosen), chosen.step if len(chosen) > 1 else 1)
+            return [self._cut(chosen.start if chosen else 0, span)]
         if is_int(item):
             if not fits(item, -size, size - 1):
                 raise IndexError(_out_of_bounds(item, axis, size))
@@ -125,8 +134,8 @@ class _Selection:
         if extra > 0 and set(update.shape[:extra]) == {1}:
             update = ops.reshaped(update, update.shape[extra:])
         update, window = broadcast_value(update, self.shape), self._window(x)
-        if accumulate and x.dtype is boolean:
-            raise TypeError("cannot add to bools: cast them with ag.astype")
+        if accumulate and (x.dtype is boolean or kind_order(own_dtype(value)) > kind_order(x.dtype)):
+            raise TypeError(f"cannot add {own_dtype(value)} to {x.dtype}: cast with ag.astype")
         if self._indices:
             update = ops.transposed(update, ops.inverse(self._placement))
             update = ops.scatter(self._in_front(window), update, *self._indices, accumulate=accumulate)
@@ -160,6 +169,7 @@ class At:
     """`x.at`: index it, then `set` or `add`."""
 
     __slots__ = ("_index", "_x")
+    __iter__ = None  # or Python would index it with 0, 1, 2 and so on for ever
 
     def __init__(self, x: Array, index: Index = ...) -> None:
         self._x, self._index = x, index
@@ -179,14 +189,11 @@ class At:
 
 
 @op
-def take(x: ArrayLike, indices: Index, /, axis: int | None = None) -> Tensor:
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
     """The slices of `x` at `indices` along an axis. With no axis, elements of the flattened `x`."""
     tensor = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
-    if type(indices) is tuple:
-        from agog.frontend.ops.manipulation import stack
-
-        indices = stack(indices)
-    return tensor[*[slice(None)] * as_axis(axis or 0, tensor.ndim), indices]
+    chosen = as_tensor(indices, i64 if 0 in shape_of(indices) else None)  # An empty list holds floats.
+    return tensor[*[slice(None)] * (0 if axis is None else as_axis(axis, tensor.ndim)), chosen]
 
 
 @op

@@ -1,39 +1,39 @@
-"""Ops that rearrange elements. All but the last few are views, and move no data."""
+"""Ops that rearrange elements. Most are views, and move no data."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from agog.frontend.op import op
+from agog.frontend.op import BAD_INPUT, located, op
+from agog.frontend.ops.elementwise import identity
 from agog.frontend.ops.promotion import (
     as_axes,
-    as_axis,
     as_int,
+    as_items,
     as_shape,
     as_tensor,
     as_value,
-    broadcast_shapes,
     broadcast_value,
-    common_dtype,
+    common_shape,
 )
-from agog.frontend.tensor import Array, ArrayLike, Axes, Tensor
+from agog.frontend.tensor import ArrayLike, Axes, Tensor
 from agog.frontend.tracing import traced
-from agog.ir import Value, ops
+from agog.ir import ops
+from agog.ir.types import Shape
 
 
 @op
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements, in row-major order, with a new shape. One size may be -1."""
     value = as_value(x)
-    sizes = [as_int(size, "a size") for size in (shape if isinstance(shape, Sequence) else [shape])]
+    sizes = [as_int(size, "a size") for size in as_items(shape)]
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = value.type.size // rest
     if min(sizes, default=0) < 0 or math.prod(sizes) != value.type.size:
         raise ValueError(f"cannot reshape {value.shape}, which has {value.type.size} elements, to {shape}")
-    return traced(ops.reshaped(value, tuple(sizes)))
+    return traced(ops.reshaped(ops.copy(value) if copy else value, tuple(sizes)))
 
 
 @op
@@ -59,7 +59,7 @@ def matrix_transpose(x: ArrayLike, /) -> Tensor:
 def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
     """`x` with the `source` axes moved to `destination`, and the others left in order."""
     value = as_value(x)
-    sources, destinations = (as_axes(axes, len(value.shape)) for axes in (source, destination))
+    sources, destinations = (as_axes(as_items(axes), len(value.shape)) for axes in (source, destination))
     if len(sources) != len(destinations):
         raise ValueError(f"{source} and {destination} must name equally many axes")
     order = [axis for axis in range(len(value.shape)) if axis not in sources]
@@ -72,8 +72,8 @@ def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Seque
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with new axes of size 1, at these positions of the result."""
     value = as_value(x)
-    rank = len(value.shape) + (len(axis) if isinstance(axis, Sequence) else 1)
-    axes, sizes = as_axes(axis if isinstance(axis, Sequence) else [axis], rank), iter(value.shape)
+    rank = len(value.shape) + len(as_items(axis))
+    axes, sizes = as_axes(as_items(axis), rank), iter(value.shape)
     return traced(ops.reshaped(value, tuple([1 if each in axes else next(sizes) for each in range(rank)])))
 
 
@@ -95,11 +95,17 @@ def broadcast_to(x: ArrayLike, /, shape: int | Sequence[int]) -> Tensor:
     return traced(broadcast_value(as_value(x), as_shape(shape)))
 
 
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
+    """The shape to which these all broadcast."""
+    try:
+        return common_shape(*map(as_shape, shapes))
+    except BAD_INPUT as error:
+        raise located(error, "broadcast_shapes") from None
+
+
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
     """The arrays, broadcast to one shape."""
-    from agog.frontend.ops.creation import asarray
-
-    tensors = list(map(asarray, arrays))
+    tensors = list(map(identity, arrays))
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple([broadcast_to(x, shape) for x in tensors])
 
@@ -115,39 +121,7 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
 @op
 def unstack(x: ArrayLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of `x` along an axis."""
-    return tuple(moveaxis(x, axis, 0))
-
-
-def _parts(arrays: Any) -> list[Value]:
-    from agog.frontend.ops.creation import asarray
-
-    if not isinstance(arrays, Sequence | Array) or isinstance(arrays, str):
-        raise TypeError(f"expected a list or tuple of tensors, not {type(arrays).__name__}")
-    parts = [asarray(x) if isinstance(x, Sequence) else x for x in arrays]
-    if not parts:
-        raise ValueError("needs at least one tensor")
-    dtype = common_dtype(*parts)
-    return [as_value(x, dtype) for x in parts]
-
-
-@op
-def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
-    """The arrays joined along an existing axis. With `axis=None` they are flattened first."""
-    parts = [ops.reshaped(x, (x.type.size,)) if axis is None else x for x in _parts(arrays)]
-    along = as_axis(axis or 0, len(parts[0].shape))
-    for a, b in itertools.pairwise(x.shape for x in parts):
-        if len(a) != len(b) or a[:along] != b[:along] or a[along + 1 :] != b[along + 1 :]:
-            raise ValueError(f"the shapes {a} and {b} differ in more than axis {along}")
-    return traced(ops.concat(*parts, axis=along))
-
-
-@op
-def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
-    """The arrays, which have one shape, joined along a new axis."""
-    parts = _parts(arrays)
-    if len(shapes := {x.shape: None for x in parts}) > 1:
-        raise ValueError(f"the shapes must all be the same, not {' and '.join(map(str, shapes))}")
-    return concat([expand_dims(traced(x), as_int(axis, "an axis")) for x in parts], axis)
+    return tuple(moveaxis(x, as_int(axis, "an axis"), 0))
 
 
 @op
@@ -158,20 +132,3 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Tensor:
     value = ops.reshaped(value, tuple([n for _, size in pairs for n in (1, size)]))
     value = ops.stretched(value, tuple([n for pair in pairs for n in pair]))
     return traced(ops.reshaped(value, tuple([count * size for count, size in pairs])))
-
-
-@op
-def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """`x` with its elements moved along axes; those that leave one end come back at the other."""
-    tensor = as_tensor(x)
-    if axis is None:
-        total = sum(shift) if isinstance(shift, Sequence) else shift
-        return reshape(roll(reshape(tensor, -1), total, 0), tensor.shape)
-    axes = [as_axis(each, tensor.ndim) for each in (axis if isinstance(axis, Sequence) else [axis])]
-    shifts = shift if isinstance(shift, Sequence) else [shift] * len(axes)
-    if len(shifts) != len(axes):
-        raise ValueError(f"the shifts {shift} do not match the axes {axis}")
-    for along, by in zip(axes, shifts, strict=True):
-        cut, before = -as_int(by, "a shift") % max(1, tensor.shape[along]), (slice(None),) * along
-        tensor = concat([tensor[*before, cut:], tensor[*before, :cut]], along)
-    return tensor

@@ -30,7 +30,8 @@ def gelu(x: ArrayLike, approximate: bool = False) -> Tensor:
         raise TypeError(f"`approximate` is True or False, not {approximate!r}")
     t = as_floats(x)
     if approximate:
-        return 0.5 * t * (1 + tanh(math.sqrt(2 / math.pi) * (t + 0.044715 * (t * t * t))))
+        near = where(abs(t) < 100, t, 0)  # Further out tanh is flat, and the cube's gradient could overflow.
+        return 0.5 * t * (1 + tanh(math.sqrt(2 / math.pi) * (t + 0.044715 * (near * near * near))))
     return 0.5 * t * on_floats(ops.erfc, t * -math.sqrt(0.5))
 
 
@@ -97,9 +98,9 @@ def _is_class(labels: ArrayLike, classes: int) -> Tensor:
 
 
 @op
-def one_hot(x: ArrayLike, num_classes: int, dtype: DTypeLike = float) -> Tensor:
+def one_hot(x: ArrayLike, num_classes: int, dtype: DTypeLike | None = None) -> Tensor:
     """For each label a row of zeros, with a one at that class. A label out of range is an IndexError."""
-    return as_tensor(_is_class(x, *as_shape([num_classes])), as_dtype(dtype))
+    return as_tensor(_is_class(x, *as_shape([num_classes])), as_dtype(float if dtype is None else dtype))
 
 
 @op

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from agog.frontend.op import op
-from agog.frontend.ops.promotion import as_value, broadcast_shapes, common_dtype
+from agog.frontend.ops.promotion import as_value, common_dtype, common_shape
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -22,7 +22,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     depth, rows, columns = a.shape[-1], a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
     if depth != b.shape[-1 - len(columns)]:
         raise ValueError(f"the inner sizes of the shapes {a.shape} and {b.shape} differ")
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = common_shape(a.shape[:-2], b.shape[:-2])
     if len(b.shape) <= 2:  # One tall product, whose gradient needs no sum over a batch either.
         a = ops.reshaped(a, (math.prod(a.shape[:-1]), depth))
         b = ops.reshaped(b, (depth, math.prod(columns)))

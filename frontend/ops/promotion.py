@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import Any
+
+from numpy.exceptions import AxisError
 
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced, value_of
@@ -83,13 +84,13 @@ def shape_of(x: Any) -> Shape:
     return x.shape if isinstance(x, Array) else x.type.shape if isinstance(x, Weak) else ()
 
 
-def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+def common_shape(*shapes: Shape) -> Shape:
     """The shape to which these all broadcast."""
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size != 1 and result[axis] not in (1, size):
-                raise ValueError(f"the shapes {' and '.join(str(tuple(s)) for s in shapes)} do not broadcast")
+                raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
             result[axis] = result[axis] if size == 1 else size
     return tuple(result)
 
@@ -103,7 +104,7 @@ def broadcast_value(value: Value, shape: Shape) -> Value:
 
 def aligned(dtype: DType, *operands: Any) -> list[Value]:
     """The operands as values of this dtype and of one shape."""
-    shape = broadcast_shapes(*map(shape_of, operands))
+    shape = common_shape(*map(shape_of, operands))
     return [ops.stretched(as_value(x, dtype), shape) for x in operands]
 
 
@@ -113,16 +114,19 @@ def as_int(x: Any, what: str) -> int:
     return operator.index(x)
 
 
+def as_items(x: Any) -> tuple[Any, ...]:
+    """One thing, or a list or tuple of them."""
+    return tuple(x) if isinstance(x, list | tuple) else (x,)
+
+
 def as_shape(shape: Any) -> Shape:
-    sizes = tuple([as_int(size, "a size") for size in (shape if isinstance(shape, Sequence) else [shape])])
+    sizes = tuple([as_int(size, "a size") for size in as_items(shape)])
     if min(sizes, default=0) < 0:
         raise ValueError(f"a shape cannot have a negative size: {sizes}")
     return sizes
 
 
 def as_axis(axis: Any, rank: int) -> int:
-    from numpy.exceptions import AxisError
-
     if not -rank <= (axis := as_int(axis, "an axis")) < rank:
         raise AxisError(f"axis {axis} is out of bounds for a tensor of rank {rank}")
     return int(axis % rank)
@@ -132,7 +136,7 @@ def as_axes(axes: Any, rank: int) -> Shape:
     """Axes counted from the first, in the order given. None is all of them."""
     if axes is None:
         return tuple(range(rank))
-    result = tuple([as_axis(axis, rank) for axis in (axes if isinstance(axes, Sequence) else [axes])])
+    result = tuple([as_axis(axis, rank) for axis in as_items(axes)])
     if len(set(result)) != len(result):
         raise ValueError(f"an axis is repeated in {axes}")
     return result

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.conversion import as_dtype, copy_of
-from agog.frontend.op import named_op, op
+from agog.frontend.op import located, named_op, op
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.elementwise import greater, sqrt, where
 from agog.frontend.ops.functions import cos, log
@@ -22,8 +22,8 @@ from agog.frontend.ops.promotion import (
     as_shape,
     as_tensor,
     as_value,
-    broadcast_shapes,
     broadcast_value,
+    common_shape,
     own_dtype,
     shape_of,
 )
@@ -76,17 +76,32 @@ def _float_dtype(dtype: DTypeLike | None) -> DType:
     return chosen
 
 
+def _index_dtype(dtype: DTypeLike | None, count: int) -> DType:
+    """A dtype for the numbers below `count`."""
+    chosen = i64 if dtype is None else as_dtype(dtype)
+    if not chosen.is_float and count - 1 > chosen.limits[1]:
+        raise OverflowError(f"the numbers below {count} do not fit {chosen}")
+    return chosen
+
+
+def _high_word(a: Tensor, b: Tensor) -> Tensor:
+    """The upper half of the 128-bit product of two uint64."""
+    low = 2**32 - 1
+    middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
+    return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & low) * (b >> 32) + (middle & low) >> 32)
+
+
 def _filling(shape: ShapeLike | None, *parameters: Any) -> Shape:
     """The shape of a draw, to which its parameters must broadcast."""
     if shape is None:
-        return broadcast_shapes(*map(shape_of, parameters))
+        return common_shape(*map(shape_of, parameters))
     for parameter in parameters:
         broadcast_value(as_value(parameter, f64), as_shape(shape))
     return as_shape(shape)
 
 
 @op
-def key(n: ArrayLike, /) -> Tensor:
+def key(n: ArrayLike) -> Tensor:
     """A key made from an integer. A draw that is given a key leaves the global stream alone."""
     if not own_dtype(n).is_integer or shape_of(n):
         raise TypeError(f"a seed is one integer, not {own_dtype(n)} of shape {shape_of(n)}")
@@ -156,11 +171,10 @@ def randint(
 ) -> Tensor:
     """Integers from `low` up to but not including `high`. Where a tensor `high` is not above `low`, `low`."""
     if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
-        least, greatest = (i64 if dtype is None else as_dtype(dtype)).limits
-        if not least <= int(low) < int(high) <= greatest + 1:
-            raise ValueError(
-                f"randint: the range from {low} to {high} is empty, or does not fit {dtype or i64}"
-            )
+        chosen = i64 if dtype is None else as_dtype(dtype)
+        if chosen.is_integer and not chosen.limits[0] <= int(low) < int(high) <= chosen.limits[1] + 1:
+            problem = f"the range from {low} to {high} is empty, or does not fit {chosen}"
+            raise located(ValueError(problem), "randint")
     return _randint(*_source(key), low, high, shape, dtype)
 
 
@@ -181,10 +195,10 @@ def _randint(
     if not (is_int(low) and is_int(high)):
         width = where(greater(high, low), width, 1)
     drawing, sizes = _take_key(source, advances), _filling(shape, low, high)
-    # Draws below 2**64 % width would make small values likelier. One more try all but removes them.
-    bits = _bits(drawing, sizes)
-    bits = where(bits < -width % width, _bits(drawing, sizes, _SECOND), bits)
-    return (where(width == 0, bits, bits % width) + first).astype(chosen)
+    # A fraction of 128 bits times the width: with only 64, a wide range would favour some values.
+    upper, lower = _bits(drawing, sizes), _bits(drawing, sizes, _SECOND)
+    carry = upper * width + _high_word(lower, width) < upper * width
+    return as_tensor(where(width == 0, upper, _high_word(upper, width) + carry) + first, chosen)
 
 
 def bernoulli(
@@ -195,8 +209,8 @@ def bernoulli(
     key: Tensor | None = None,
 ) -> Tensor:
     """Bools that are true with probability `p`."""
-    if isinstance(p, int | float) and not 0 <= p <= 1:
-        raise ValueError(f"bernoulli: a probability is from 0 to 1, not {p}")
+    if isinstance(p, int | float | np.floating) and not 0 <= p <= 1:
+        raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "bernoulli")
     return _bernoulli(*_source(key), p, shape, dtype)
 
 
@@ -217,10 +231,9 @@ def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tenso
 def _categorical(source: ArrayLike, advances: bool, logits: ArrayLike, dtype: DTypeLike | None) -> Tensor:
     scores = as_floats(logits)
     # The noise must be finite, or a class of probability 0 could win: keep clear of both 0 and 1.
-    noise = (
-        (_bits(_take_key(source, advances), scores.shape) >> 12).astype(i64).astype(f64) + 0.5
-    ) * 2.0**-52
-    return argmax(scores - log(-log(noise)), -1).astype(i64 if dtype is None else dtype)
+    bits = _bits(_take_key(source, advances), scores.shape)
+    noise = ((bits >> 12).astype(i64).astype(f64) + 0.5) * 2.0**-52
+    return as_tensor(argmax(scores - log(-log(noise)), -1), _index_dtype(dtype, scores.shape[-1]))
 
 
 def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
@@ -228,11 +241,12 @@ def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tens
     if isinstance(n, int | np.integer):
         return _permutation(*_source(key), int(n), dtype)
     rows = asarray(n, dtype)
+    if not rows.ndim:
+        raise located(TypeError(f"needs an int or a tensor with rows, not {n!r}"), "permutation")
     return rows[_permutation(*_source(key), len(rows), None)]
 
 
 @named_op("permutation")
 def _permutation(source: ArrayLike, advances: bool, n: int, dtype: DTypeLike | None) -> Tensor:
-    chosen = i64 if dtype is None else as_dtype(dtype)
-    as_value(max(0, n - 1), chosen)  # raises if it does not fit
-    return traced(ops.argsort(as_value(_bits(_take_key(source, advances), as_shape(n))))).astype(chosen)
+    order = ops.argsort(as_value(_bits(_take_key(source, advances), as_shape(n))))
+    return as_tensor(traced(order), _index_dtype(dtype, n))

@@ -8,11 +8,11 @@ from typing import Any
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import op
 from agog.frontend.ops.elementwise import sqrt, where
-from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, own_dtype
+from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, as_value, floating, own_dtype
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
-from agog.ir.dtypes import DType, boolean, i64, u64
+from agog.ir.dtypes import DType, boolean, f64, i64, u64
 from agog.ir.types import dense_strides
 
 
@@ -89,20 +89,26 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
     return sum(as_tensor(x, boolean), axis, keepdims=keepdims)
 
 
+def _precise(x: ArrayLike) -> Tensor:
+    """Integers as float64: in float32, large ones would lose the differences between them."""
+    return as_tensor(x, None if own_dtype(x).is_float else f64)
+
+
 @op
 def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The arithmetic mean. Integers give the default float."""
-    floats = as_floats(x)
-    return sum(floats, axis, keepdims=keepdims) / _count(floats, axis)
+    floats = _precise(x)
+    return as_tensor(sum(floats, axis, keepdims=keepdims) / _count(floats, axis), floating(own_dtype(x)))
 
 
 @op
 def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
     """The variance: the sum of squared deviations, over their number less `correction`."""
-    floats = as_floats(x)
+    floats = _precise(x)
     deviation = floats - mean(floats, axis, keepdims=True)
     freedom = _count(floats, axis) - correction
-    return sum(deviation * deviation, axis, keepdims=keepdims) / (freedom if freedom > 0 else math.nan)
+    total = sum(deviation * deviation, axis, keepdims=keepdims)
+    return as_tensor(total / (freedom if freedom > 0 else math.nan), floating(own_dtype(x)))
 
 
 @op

@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from agog.ir.graph import Value
-from agog.ir.ops.elementwise import FLOATS, NUMBERS, bitwise_and, elementwise, equal, select, sqrt
+from agog.ir.ops.elementwise import (
+    FLOATS,
+    NUMBERS,
+    absolute,
+    bitwise_and,
+    elementwise,
+    equal,
+    less,
+    select,
+    sqrt,
+)
 from agog.ir.primitive import Primitive
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -73,7 +83,8 @@ def _power(x: Any, y: Any) -> Any:
 
 
 def _power_base(g: Value, r: Value, x: Value, y: Value) -> Value:
-    both_zero = bitwise_and(equal(x, 0), equal(y, 0))  # where the plain rule would give 0 * inf
+    is_tiny = less(absolute(x), float(np.finfo(x.dtype.dtype).smallest_normal))
+    both_zero = bitwise_and(is_tiny, equal(y, 0))  # where the plain rule would give 0 * inf
     return g * (y * power(x, select(both_zero, 1, y - 1)))
 
 
