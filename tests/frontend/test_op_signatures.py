@@ -1,0 +1,76 @@
+"""The parameters of public ops are kept for good.
+
+They are the Array API's, except that `axis`, `k` and the `dtype` of a new tensor may also be given by
+position, and that a few have NumPy's default where the standard has none.
+"""
+
+import inspect
+
+import pytest
+from op_table import ROWS
+
+import agog as ag
+
+NEW = "dtype=None, *, device=None"
+SIGNATURES = {
+    "arange": f"start, /, stop=None, step=1, {NEW}",
+    "asarray": f"obj, /, {NEW}, copy=None",
+    "empty ones zeros": f"shape, {NEW}",
+    "empty_like ones_like zeros_like": f"x, /, {NEW}",
+    "eye": f"n_rows, n_cols=None, /, k=0, {NEW}",
+    "full": f"shape, fill_value, {NEW}",
+    "full_like": f"x, /, fill_value, {NEW}",
+    "linspace": "start, stop, /, num=50, *, dtype=None, device=None, endpoint=True",
+    "tril triu": "x, /, k=0",
+    "astype": "x, dtype, /, *, copy=True, device=None",
+    "finfo iinfo": "type, /",
+    "result_type": "*arrays_and_dtypes",
+    "clip": "x, /, min=None, max=None",
+    "where": "condition, x1, x2, /",
+    "matmul pow": "x1, x2, /",
+    "take": "x, indices, /, axis=None",
+    "take_along_axis": "x, indices, /, axis=-1",
+    "broadcast_arrays": "*arrays",
+    "broadcast_shapes": "*shapes",
+    "broadcast_to": "x, /, shape",
+    "concat stack": "arrays, /, axis=0",
+    "expand_dims unstack": "x, /, axis=0",
+    "flip squeeze": "x, /, axis=None",
+    "matrix_transpose": "x, /",
+    "moveaxis": "x, source, destination, /",
+    "permute_dims": "x, /, axes=None",
+    "reshape": "x, /, shape, *, copy=None",
+    "roll": "x, /, shift, axis=None",
+    "tile": "x, repetitions, /",
+    "all any argmax argmin count_nonzero max mean min": "x, /, axis=None, *, keepdims=False",
+    "prod sum": "x, /, axis=None, *, dtype=None, keepdims=False",
+    "std var": "x, /, axis=None, *, correction=0.0, keepdims=False",
+    "relu sigmoid silu softplus": "x",
+    "gelu": "x, approximate=False",
+    "softmax log_softmax": "x, axis=-1",
+    "one_hot": "x, num_classes, dtype=None",
+    "softmax_cross_entropy sparse_softmax_cross_entropy": "logits, labels",
+    "seed key": "n",
+    "split": "key, n=2",
+    "get_state": "",
+    "set_state": "state",
+    "uniform normal": "shape=(), *, dtype=None, key=None",
+    "randint": "low, high, shape=None, *, dtype=None, key=None",
+    "bernoulli": "p=0.5, shape=None, *, dtype=None, key=None",
+    "categorical": "logits, *, dtype=None, key=None",
+    "permutation": "n, *, dtype=None, key=None",
+}
+EXPECTED = {
+    **{row.name: "x, /" if len(row.shapes) == 1 else "x1, x2, /" for row in ROWS if row.is_elementwise},
+    **{name: signature for names, signature in SIGNATURES.items() for name in names.split()},
+}
+PUBLIC = [getattr(module, name) for module in (ag, ag.nn, ag.random) for name in module.__all__]
+
+
+@pytest.mark.parametrize(
+    "op", [x for x in PUBLIC if inspect.isroutine(x) and ".ops." in x.__module__], ids=lambda op: op.__name__
+)
+def test_signature_and_docstring(op):
+    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(op).parameters.values()]
+    assert str(inspect.Signature(parameters)) == f"({EXPECTED[op.__name__]})"
+    assert op.__doc__

@@ -1,0 +1,238 @@
+"""A row for every public op: how to call it, what it takes, and what NumPy gives.
+
+Compiling is what takes the time, so each row is tried on a share of the dtypes and layouts, which differs
+from row to row. Set AGOG_TEST_EXHAUSTIVE=1 to try every combination.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+import agog as ag
+
+EXHAUSTIVE = os.environ.get("AGOG_TEST_EXHAUSTIVE") == "1"
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+FLOATS = ["float32", "float64"]
+DTYPES = ["bool", *INTEGERS, *FLOATS]
+
+
+def _log_softmax(x, axis=-1):
+    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def _gelu(x, approximate=False):
+    if approximate:
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x / 2 * np.vectorize(math.erfc, [float])(-x / math.sqrt(2))
+
+
+def _updated(x, index, value, how):
+    result = np.array(x)
+    how(result, index, value)
+    return result
+
+
+# Two namespaces with the same names, so that one call serves for both the op and its oracle.
+AGOG = SimpleNamespace(
+    **{name: getattr(module, name) for module in (ag, ag.nn) for name in module.__all__},
+    set_at=lambda x, index, value: x.at[index].set(value),
+    add_at=lambda x, index, value: x.at[index].add(value),
+)
+NUMPY = SimpleNamespace(
+    **{name: getattr(np, name) for name in ag.__all__ if hasattr(np, name)}
+    | {
+        "identity": np.copy,
+        "stop_gradient": np.copy,
+        "empty": np.zeros,
+        "empty_like": np.zeros_like,
+        "unstack": lambda x, axis=0: tuple(np.moveaxis(x, axis, 0)),
+        "rsqrt": lambda x: 1 / np.sqrt(x),
+        "erf": np.vectorize(math.erf, [float]),
+        # NumPy leaves the sign of a tie between zeros to the machine.
+        "maximum": lambda x, y: np.where(x == y, y, np.maximum(x, y)),
+        "minimum": lambda x, y: np.where(x == y, y, np.minimum(x, y)),
+        **{
+            name: lambda x, name=name: getattr(np, name)(x) if x.dtype.kind == "f" else x
+            for name in ("floor", "ceil", "trunc", "round")
+        },
+        "relu": lambda x: np.where(x <= 0, np.zeros_like(x), x),
+        "gelu": _gelu,
+        "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+        "silu": lambda x: x * np.exp(-np.logaddexp(0, -x)),
+        "softplus": lambda x: np.logaddexp(x, 0),
+        "softmax": lambda x, axis=-1: np.exp(_log_softmax(x, axis)),
+        "log_softmax": _log_softmax,
+        "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
+        "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
+        "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
+        "set_at": lambda *args: _updated(*args, np.ndarray.__setitem__),
+        "add_at": lambda *args: _updated(*args, np.add.at),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`call(xp, *operands)` uses the op `name` from the namespace `xp`, on operands of one dtype."""
+
+    name: str
+    shapes: list[tuple[int, ...]]
+    call: Callable | None = None
+    kinds: str = "biuf"  # of the dtypes that it takes; it refuses the others
+    domain: tuple[float, float] = (-3, 3)
+    ulps: int = 0  # for floats
+    cancels: bool = False  # so its error is relative to 1, and not to the result
+    to_float: bool = False
+    is_elementwise: bool = False  # so it takes any shapes, and any values
+    has_gradient: bool = True
+
+    def __call__(self, xp, *operands):
+        result = self.call(xp, *operands) if self.call else getattr(xp, self.name)(*operands)
+        return list(result) if isinstance(result, list | tuple) else [result]
+
+    def __str__(self):
+        return self.name
+
+
+def elementwise(names, arity, call=None, **traits):
+    return [Row(name, [(2, 3)] * arity, call, is_elementwise=True, **traits) for name in names.split()]
+
+
+def reductions(names, **traits):
+    calls = [
+        ((3, 37), {}),
+        ((3, 5, 17), {"axis": 1}),
+        ((3, 37), {"axis": -1, "keepdims": True}),
+        ((2, 3, 4), {"axis": (2, 0)}),
+        ((0, 3), {"axis": 1}),
+        ((), {}),
+    ]
+    return [
+        Row(name, [shape], lambda xp, x, name=name, how=how: getattr(xp, name)(x, **how), **traits)
+        for number, name in enumerate(names.split())
+        for shape, how in (calls if EXHAUSTIVE else [calls[number % 3], calls[3 + number % 3]])
+        if not (name.startswith("arg") and isinstance(how.get("axis"), tuple))
+    ]
+
+
+FUNCTION = {"to_float": True, "ulps": 4}
+COMPOSITE = {"to_float": True, "ulps": 16, "cancels": True}
+FLAT = {"has_gradient": False}
+POSITIVE, BELOW_ONE = (0.2, 3), (-0.9, 0.9)
+LABELS = np.array([4, 0, 4])
+
+ROWS = [
+    *elementwise("identity abs square floor ceil trunc round relu", 1),
+    *elementwise("negative positive sign", 1, kinds="iuf"),
+    *elementwise("stop_gradient isnan isinf isfinite signbit logical_not", 1, **FLAT),
+    *elementwise("add multiply floor_divide remainder maximum minimum", 2),
+    *elementwise("subtract", 2, kinds="iuf"),
+    *elementwise("divide copysign", 2, to_float=True),
+    *elementwise("reciprocal sqrt", 1, to_float=True, domain=POSITIVE),
+    *elementwise("equal not_equal less less_equal greater greater_equal", 2, **FLAT),
+    *elementwise("logical_and logical_or logical_xor", 2, **FLAT),
+    *elementwise("bitwise_invert", 1, kinds="biu", **FLAT),
+    *elementwise("bitwise_and bitwise_or bitwise_xor", 2, kinds="biu", **FLAT),
+    *elementwise("bitwise_left_shift bitwise_right_shift", 2, kinds="biu", **FLAT),
+    *elementwise("exp expm1 sin cos atan sinh cosh tanh asinh erf", 1, **FUNCTION),
+    *elementwise("rsqrt log log1p log2 log10", 1, domain=POSITIVE, **FUNCTION),
+    *elementwise("tan asin acos atanh", 1, domain=BELOW_ONE, **FUNCTION),
+    *elementwise("acosh", 1, domain=(1.2, 4), **FUNCTION),
+    *elementwise("atan2 hypot", 2, **FUNCTION),
+    *elementwise("logaddexp", 2, **COMPOSITE),
+    *elementwise("gelu sigmoid silu softplus", 1, **COMPOSITE),
+    *elementwise("gelu", 1, lambda xp, x: xp.gelu(x, approximate=True), **COMPOSITE),
+    *elementwise("where", 3, lambda xp, c, x, y: xp.where(c > 0, x, y)),
+    *elementwise("astype", 1, lambda xp, x: xp.astype(x, xp.float64)),
+    Row("pow", [(3, 13), (13,)], domain=POSITIVE, ulps=4),
+    Row("pow", [(37,)], lambda xp, x: [x**1, x**0, 2**x, x**3], domain=POSITIVE, ulps=4),
+    Row("pow", [(37,)], lambda xp, x: [x**0.5, x**-1.0, x**2.5], domain=POSITIVE, **FUNCTION),
+    Row("clip", [(3, 13), (13,), (3, 1)]),
+    *reductions("sum prod", ulps=64, cancels=True, domain=(0.5, 1.5)),
+    *reductions("max min"),
+    *reductions("mean var std", **COMPOSITE),
+    *reductions("any all count_nonzero argmax argmin", **FLAT),
+    Row("var", [(3, 5)], lambda xp, x: xp.var(x, axis=0, correction=1), **COMPOSITE),
+    *(
+        Row("matmul", shapes, ulps=64, cancels=True)
+        for shapes in ([(5, 7), (7, 17)], [(7,), (2, 7, 3)], [(2, 1, 3, 4), (3, 4, 2)], [(3, 0), (0,)])
+    ),
+    Row("softmax", [(3, 37)], **COMPOSITE),
+    Row("log_softmax", [(5, 3)], lambda xp, x: xp.log_softmax(x, 0), **COMPOSITE),
+    Row("softmax_cross_entropy", [(3, 5), (3, 5)], domain=(0, 2), **COMPOSITE),
+    Row(
+        "sparse_softmax_cross_entropy",
+        [(3, 5)],
+        lambda xp, x: xp.sparse_softmax_cross_entropy(x, LABELS),
+        **COMPOSITE,
+    ),
+    Row("one_hot", [(2, 3)], lambda xp, x: xp.one_hot(x, 19), kinds="iu", domain=(0, 18), **FLAT),
+    Row("reshape", [(2, 3, 4)], lambda xp, x: [xp.reshape(x, (-1, 4)), xp.reshape(x, (3, 1, 8))]),
+    Row("permute_dims", [(2, 3, 4)], lambda xp, x: [xp.permute_dims(x, (1, -1, 0)), x.T]),
+    Row("matrix_transpose", [(2, 3, 4)]),
+    Row("moveaxis", [(2, 3, 4)], lambda xp, x: [xp.moveaxis(x, 0, -1), xp.moveaxis(x, (0, 1), (2, 0))]),
+    Row("expand_dims", [(2, 3)], lambda xp, x: [xp.expand_dims(x, -1), xp.expand_dims(x, (3, 0))]),
+    Row("squeeze", [(1, 3, 1)], lambda xp, x: [xp.squeeze(x), xp.squeeze(x, -1)]),
+    Row("broadcast_to", [(3, 1)], lambda xp, x: [xp.broadcast_to(x, (2, 3, 4)), xp.broadcast_to(x, (3, 0))]),
+    Row("broadcast_arrays", [(3, 1), (4,), ()]),
+    Row("flip", [(2, 3, 4)], lambda xp, x: [xp.flip(x), xp.flip(x, (0, -1))]),
+    Row("unstack", [(2, 3)], lambda xp, x: xp.unstack(x, axis=1)),
+    Row("concat", [(2, 3), (2, 0), (2, 17)], lambda xp, *xs: [xp.concat(xs, -1), xp.concat(xs, None)]),
+    Row("stack", [(2, 3), (2, 3)], lambda xp, x, y: xp.stack([x, y, x], axis=-1)),
+    Row("tile", [(2, 3)], lambda xp, x: [xp.tile(x, (2, 1, 3)), xp.tile(x, 0)]),
+    Row("roll", [(3, 5)], lambda xp, x: [xp.roll(x, 4), xp.roll(x, (1, -7), (0, 1))]),
+    Row("tril", [(2, 3, 4)], lambda xp, x: xp.tril(x, k=1)),
+    Row("triu", [(4, 3)], lambda xp, x: xp.triu(x, k=-1)),
+    Row("take", [(3, 5)], lambda xp, x: [xp.take(x, LABELS, axis=1), xp.take(x, (-1, 7)), xp.take(x, [])]),
+    Row("take_along_axis", [(3, 5)], lambda xp, x: xp.take_along_axis(x, LABELS[:, None], axis=1)),
+    Row("getitem", [(5, 6)], lambda xp, x: [x[1:4, ::-2], x[LABELS, None, 2:]]),
+    Row(
+        "at", [(5, 2), (3, 2)], lambda xp, x, v: [xp.set_at(x, i, v) for i in (LABELS, slice(None, None, 2))]
+    ),
+    Row(
+        "at",
+        [(2, 5), (3,)],
+        lambda xp, x, v: [xp.add_at(x, (..., i), v) for i in (LABELS, slice(1, 4))],
+        kinds="iuf",
+    ),
+    Row("asarray", [(3,), (3,)], lambda xp, x, y: [xp.asarray(x), xp.asarray([x, y])]),
+    Row("full", [(3,)], lambda xp, x: xp.full((2, 3), x)),
+    Row("full_like", [(2, 3), ()]),
+    *(Row(f"{name}_like", [(2, 3)], **FLAT) for name in ("zeros", "ones", "empty")),
+    *(
+        Row(name, [()], lambda xp, x, name=name: getattr(xp, name)((2, 3), dtype=x.dtype), **FLAT)
+        for name in ("zeros", "ones", "empty")
+    ),
+    Row("eye", [()], lambda xp, x: xp.eye(3, 19, k=2, dtype=x.dtype), **FLAT),
+    Row("arange", [()], lambda xp, x: xp.arange(100, 2, -3).astype(x.dtype), **FLAT),
+    Row("linspace", [(2,), ()], lambda xp, x, y: xp.linspace(x, y, 7), **COMPOSITE),
+]
+
+
+def sample(rng, shape, dtype, domain):
+    if dtype == "bool":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype in FLOATS:
+        return np.asarray(rng.uniform(*domain, shape), dtype)
+    low = max(math.ceil(domain[0]), np.iinfo(dtype).min)
+    return np.asarray(rng.integers(low, math.floor(domain[1]), shape, dtype, endpoint=True))
+
+
+def edge_values(dtype):
+    """The values at which ops tend to go wrong."""
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype in FLOATS:
+        info = np.finfo(dtype)
+        sizes = np.array(
+            [0, info.smallest_subnormal, 0.1, 0.5, 1, 1.5, 2.5, 7, 1e10, info.max, np.inf], dtype
+        )
+        return np.concatenate([sizes, -sizes, np.array([np.nan], dtype)])
+    info = np.iinfo(dtype)
+    numbers = {info.min, info.min + 1, -7, -1, 0, 1, 2, 7, info.bits - 1, info.bits, info.max - 1, info.max}
+    return np.array(sorted(n for n in numbers if n >= info.min), dtype)
