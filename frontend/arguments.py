@@ -65,7 +65,9 @@ class OpArguments:
     def _take(self, x: Any, role: Role, depth: int = 0) -> Any:
         cls, is_passed = type(x), role in (Role.OPERAND, Role.INDEX)
         if isinstance(x, Array):
-            return self._take(x.tolist(), role) if role is Role.STATIC else self._leaf(x)
+            if role is Role.STATIC:
+                return self._take(x._read("a size, an axis or a bound of a slice").tolist(), role)
+            return self._leaf(x)
         if is_passed and (cls is float or (cls is int and _LOW <= x <= _HIGH)):
             return self._leaf(Weak(x))
         if isinstance(x, np.ndarray | np.generic):

@@ -169,7 +169,10 @@ def randint(
     dtype: DTypeLike | None = None,
     key: Tensor | None = None,
 ) -> Tensor:
-    """Integers from `low` up to but not including `high`. Where a tensor `high` is not above `low`, `low`."""
+    """Integers from `low` up to but not including `high`.
+
+    Bounds that are tensors are not checked: an empty range gives `low`, and what does not fit `dtype` wraps.
+    """
     if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
         chosen = i64 if dtype is None else as_dtype(dtype)
         if chosen.is_integer and not chosen.limits[0] <= int(low) < int(high) <= chosen.limits[1] + 1:

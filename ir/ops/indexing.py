@@ -5,6 +5,7 @@ None of them can leave its operand: starts and indices are clamped. Raising Inde
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -109,9 +110,13 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
     return TensorType(dtype, (*before, sum(part.shape[axis] for part in parts), *after))
 
 
+@functools.lru_cache(1)  # The derivative asks once for each part, and there may be thousands.
+def _starts(op: Operation) -> list[int]:
+    return list(itertools.accumulate((part.shape[op.attrs["axis"]] for part in op.operands), initial=0))
+
+
 def _concat_derivative(op: Operation, index: int, g: Value) -> Value:
-    axis = op.attrs["axis"]
-    start = sum(part.shape[axis] for part in itertools.islice(op.operands, index))
+    axis, start = op.attrs["axis"], _starts(op)[index]
     return take_slice(g, index_constant(start), spans=(Span(axis, op.operands[index].shape[axis]),))
 
 

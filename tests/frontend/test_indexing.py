@@ -82,6 +82,11 @@ def test_anything_that_is_an_integer_may_be_an_index_or_a_bound():
             assert x[::number].tolist() == list(range(0, 6, n))
 
 
+def test_a_traced_bound_is_an_error():
+    with pytest.raises(ag.errors.TraceError, match="a bound of a slice"):
+        ag.function(lambda x, start: x[start:])(ag.arange(3), ag.asarray(1))
+
+
 @needs_fast_path
 def test_one_plan_serves_every_row_and_window():
     x = ag.arange(20)
