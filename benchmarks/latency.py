@@ -43,6 +43,7 @@ class NewProcess:
     def _run(self) -> list[float]:
         with tempfile.TemporaryDirectory() as empty:
             environment = os.environ | {"AGOG_CACHE_DIR": self._kept.name if self._kept else empty}
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages have their bytecode.
             command, root = [sys.executable, "-c", self._program], Path(__file__).parent.parent
             return [
                 float(word) for word in subprocess.check_output(command, env=environment, cwd=root).split()

@@ -25,7 +25,8 @@ def _spread(k: Builder, raw_entry: Pointer, varying: Pointer) -> int:
     entry = _Entry(raw_entry)
     with k.loop(1, entry.inputs_end) as at, k.when(api.set_contains(k, varying, entry.items[at]) == 1):
         with k.loop(entry.inputs_end, entry.outputs_end) as output:
-            with k.when(api.set_add(k, varying, entry.items[output]) != 0):
+            failed = api.set_add(k, varying, entry.items[output]) != 0
+            with k.when(failed):
                 k.ret(False)
         k.ret(True)
     return True

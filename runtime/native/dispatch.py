@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import POINTER
 
-from agog.backend.builder import Builder, Loop, Pointer, Routine, Value, routine
+from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import api
 from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, new_key
@@ -94,6 +94,9 @@ def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
 @routine(EntryRef, CalleeRef, KeyRef, inline=True)
 def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
     """The entry for a call, with a reference to its owner; or null."""
+    api.return_if_null(
+        k, callee.buckets
+    )  # Converting an argument ran Python code, which may have emptied it.
     entry = k.local(EntryRef, callee.buckets[key.hash >> 40 & callee.bucket_mask])
     api.return_if_null(k, entry.value)
     api.keep(entry.value.owner)  # Guards run Python code, which may evict it.
@@ -133,53 +136,62 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     return result
 
 
-@routine(Ref, CalleeRef, Refs, i64, Ref, Ref)
-def _dispatch(
-    k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer, miss: Pointer
-) -> Pointer:
+@routine(Ref, CalleeRef, Refs, i64, Ref)
+def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer) -> Pointer:
+    """Null with no exception set is a miss. The key is large: it leaves the stack before a slow path runs."""
     # The thread's mode is null, a tuple of the tapes that record, or None to ask for the slow path.
     mode = api.thread_get(k, api.state(k).mode_key)
-    with k.when((mode != api.none(k)) & ~callee.buckets.is_null, likely=True):
-        key, entry, result = new_key(k, mode), k.local(EntryRef, k.null()), k.local(Ref, k.null())
-        with k.when(~mode.is_null):
-            api.keep(mode)
-        with k.when(add_arguments(k, key, callee, args, count, keywords), likely=True):
-            entry.value = _find(k, callee, key)
-        with k.when(~entry.value.is_null, likely=True):
-            result.value = _run(k, entry.value, key)
-            api.drop(entry.value.owner)
-        drop_leaves(key)
-        with k.when(~mode.is_null):
-            api.drop(mode)
-        with k.when(~entry.value.is_null, likely=True):
-            k.ret(result.value)
-        with k.when(~api.error_occurred(k).is_null):
-            k.ret(k.null())
-    slow_path = api.get_attribute(k, callee, miss)
+    with k.when((mode == api.none(k)) | callee.buckets.is_null, likely=False):
+        k.ret(k.null())
+    key, result = new_key(k, mode), k.local(Ref, k.null())
+    with k.when(~mode.is_null):
+        api.keep(mode)
+    with k.when(add_arguments(k, key, callee, args, count, keywords), likely=True):
+        entry = _find(k, callee, key)
+        with k.when(~entry.is_null, likely=True):
+            result.value = _run(k, entry, key)
+            api.drop(entry.owner)
+    drop_leaves(key)
+    with k.when(~mode.is_null):
+        api.drop(mode)
+    returned: Pointer = result.value
+    return returned
+
+
+@routine(Ref, CalleeRef, Refs, i64, Ref, Ref)
+def _miss(
+    k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer, name: Pointer
+) -> Pointer:
+    with k.when(~api.error_occurred(k).is_null):
+        k.ret(k.null())
+    slow_path = api.get_attribute(k, callee, name)
     api.return_if_null(k, slow_path)
-    answer: Pointer = api.vectorcall(k, slow_path, args, count, keywords)
+    result: Pointer = api.vectorcall(k, slow_path, args, count, keywords)
     api.decref(k, slow_path)
-    return answer
+    return result
+
+
+def _dispatch(
+    k: Builder, callee: Pointer, args: Pointer, count: Operand, keywords: Pointer, miss: Pointer
+) -> Pointer:
+    result: Pointer = _try_fast_path(k, callee, args, count, keywords)
+    with k.when(result.is_null, likely=False):
+        k.ret(_miss(k, callee, args, count, keywords, miss))
+    return result
 
 
 @routine(Ref, CalleeRef, Refs, i64, Ref)
 def call_callee(
     k: Builder, callee: Pointer, args: Pointer, flagged_count: Value, keywords: Pointer
 ) -> Pointer:
-    result: Pointer = _dispatch(
-        k, callee, args, flagged_count & (1 << 63) - 1, keywords, api.state(k).miss_name
-    )
-    return result
+    return _dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, api.state(k).miss_name)
 
 
 def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Pointer:
     state, args = api.state(k), k.array(Ref, len(operands))
     for at, operand in enumerate(operands):
         args[at] = operand
-    result: Pointer = _dispatch(
-        k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name
-    )
-    return result
+    return _dispatch(k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name)
 
 
 def operator_slot(number: int) -> Routine:

@@ -151,3 +151,19 @@ def test_an_interrupt_while_an_argument_is_converted_is_not_lost():
     assert f(Box(), A).tolist() == [[2, 3], [4, 5]]
     gc.collect()
     assert sys.getrefcount(A) == references
+
+
+def test_endless_recursion_of_a_staged_function_is_an_error():
+    program = """
+        import agog as ag
+
+        @ag.function
+        def forever(x):
+            return forever(x)
+
+        try:
+            forever(ag.ones(2))
+        except RecursionError:
+            print(ag.ones(2).tolist())
+    """
+    assert run_python(program) == "[1.0, 1.0]\n"
