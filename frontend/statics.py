@@ -10,6 +10,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
+from agog.frontend.staging.methods import METHODS
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
 from agog.runtime.native.structs import Role
@@ -18,7 +19,7 @@ MAX_TYPES = 1024
 
 
 def goes_by_identity(x: object) -> bool:
-    return type(x).__hash__ in (None, object.__hash__) and not isinstance(x, slice | set | bytearray)
+    return type(x).__hash__ in (None, object.__hash__) and not issubclass(type(x), slice | set | bytearray)
 
 
 def static_key(x: Any) -> Any:
@@ -33,6 +34,8 @@ def static_key(x: Any) -> Any:
         return type(x), tuple([static_key(item) for item in x])
     if isinstance(x, set | frozenset):
         return type(x), frozenset(map(static_key, x))
+    if isinstance(x, METHODS):
+        return _expand_method(x)
     return type(x), id(x) if goes_by_identity(x) else x
 
 
@@ -43,9 +46,15 @@ def from_numpy_as(x: Any, role: int) -> Any:
     return from_numpy(x)
 
 
-_NODE = object()
+_NODE, _METHOD = object(), object()
 _node_numbers: Bounded[Any, int] = Bounded(4096)
 _next_number = itertools.count()
+
+
+def _expand_method(x: Any, role: int = Role.TREE) -> tuple[Any, ...]:
+    if role != Role.TREE:
+        raise TypeError
+    return _METHOD, id(x.__func__), id(x.__self__)
 
 
 def _expand_node(x: Any, role: int) -> tuple[Any, ...]:
@@ -81,6 +90,8 @@ def teach_fast_path(cls: type) -> None:
         expanders.clear()
     if issubclass(cls, np.ndarray | np.generic):
         expanders[cls] = from_numpy_as
+    elif cls in METHODS:
+        expanders[cls] = _expand_method
     elif tree.node_type(cls) is not None:
         expanders[cls] = _expand_node
     elif not issubclass(cls, list | dict | tuple):

@@ -50,6 +50,11 @@ def value_of(x: Array) -> Value:
     return value
 
 
+def resolved(variable: Array) -> Array:
+    """The Variable itself, or the argument that stands for it in the current trace."""
+    return variable if context.trace is None else context.trace.resolve(variable)
+
+
 def traced(value: Value) -> Tensor:
     """A tensor that stands for a value of the current trace."""
     tensor: Tensor = loader.borrow(_traced_spec(value.type), Symbol(value, context.trace.scope), 0)
@@ -135,7 +140,7 @@ class Trace:
         return symbol.scope is self.scope or (self.parent is not None and self.parent.can_see(symbol))
 
     def value_of(self, x: Array) -> Value:
-        x = self._resolve(x)
+        x = self.resolve(x) if x._marks else x
         symbol = symbol_of(x)
         if symbol is not None and symbol.scope is self.scope:
             return self._values.get(id(x), symbol.value) if x._marks else symbol.value
@@ -147,17 +152,20 @@ class Trace:
 
     def write(self, variable: Array, value: Value) -> None:
         """From now on `variable` reads as `value`."""
-        self._values[id(self._resolve(variable))] = value
+        self._values[id(self.resolve(variable))] = value
 
     def stand_in(self, variable: Array, argument: Array) -> None:
         """Note the argument that stands for a Variable, in case the function captures that Variable too."""
         argument._id = variable._id
         self._stand_ins[id(variable)] = argument
 
-    def _resolve(self, x: Array) -> Array:
-        if id(x) in self._stand_ins:
-            self.passed_and_captured[id(x)] = x
-        return self._stand_ins.get(id(x), x)
+    def resolve(self, variable: Array) -> Array:
+        """The one object that stands for a Variable here, however it was reached."""
+        if self.parent is not None:
+            variable = self.parent.resolve(variable)
+        if id(variable) in self._stand_ins:
+            self.passed_and_captured[id(variable)] = variable
+        return self._stand_ins.get(id(variable), variable)
 
     def lend(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
         """Capture a NumPy array. `captures` decides whether it is read again on each call."""

@@ -75,7 +75,7 @@ def node_type(cls: type[Any]) -> NodeType | None:
         found = _registered.get(cls)
     if found is None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
         found = NodeType(lambda x: (x, None), lambda data, items: tuple.__new__(cls, items))
-    elif found is None and dataclasses.is_dataclass(cls) and not cls.__module__.startswith("agog"):
+    elif found is None and dataclasses.is_dataclass(cls) and cls.__module__.partition(".")[0] != "agog":
         found = _dataclass(cls)
     _known[cls] = found
     return found

@@ -11,9 +11,11 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.elementwise import identity
+from agog.frontend.staging.captures import Kind
+from agog.frontend.staging.survey import Survey
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, symbol_of, traced
-from agog.ir import Value, ops
+from agog.ir import Graph, Value, ops
 from agog.ir.graph import cursor
 from agog.ir.types import TensorType
 from agog.runtime import tapes
@@ -43,14 +45,14 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
         inner = [asarray(x) for x in items]
         for tape, start in zip(active, starts, strict=True):
             _refuse_closure(name, tape.entries[start:], inputs, inner)
-        rule = _Rule(name, returned[1], args, structure, len(inner))
+        rule = _Rule(name, returned[1], args, structure, inner)
         outputs = (
             [loader.alias(x) for x in inner]
             if trace is None
             else _stage(trace, first_op, rule, inputs, inner)
         )
-        if any(x.dtype.is_float for x in outputs):
-            tapes.record(active, rule, inputs, outputs, ())
+        if floats := [x for x in outputs if x.dtype.is_float]:
+            tapes.record(active, rule, inputs, floats, ())
         return tree.unflatten(structure, iter(outputs))
 
     return call
@@ -74,29 +76,33 @@ class _Rule:
     """A user's rule, with the interface of `program.Rule`."""
 
     def __init__(
-        self, name: str, function: Callable[..., Any], args: Any, result: tree.Structure, count: int
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Any,
+        result: tree.Structure,
+        outputs: Sequence[Tensor],
     ) -> None:
-        self.name, self._function, self._result = name, function, result
+        self.name, self.function, self._result = name, function, result
         self._types = tree.map(lambda x: _Slot(x._spec.type if isinstance(x, Tensor) else None), args)
         self.inputs_end = 1 + sum(slot.type is not None for slot in tree.leaves(self._types))
-        self.outputs_end = self.inputs_end + count
+        self._is_float = [x.dtype.is_float for x in outputs]  # Only those are on the tape.
+        self.outputs_end = self.inputs_end + sum(self._is_float)
 
     def pull(
         self, saved: Any, arriving: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> Iterable[tuple[int, Tensor]]:
-        return [(at, x) for at, x in enumerate(self.apply(arriving)) if x is not None and wanted[at]]
+        of_floats = iter(arriving)
+        gradients = self.apply([next(of_floats) if is_float else None for is_float in self._is_float])
+        return [(at, x) for at, x in enumerate(gradients) if x is not None and wanted[at]]
 
     def apply(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
         """One gradient, or None, for each tensor among the arguments."""
         given = tree.unflatten(self._result, (None if x is None else identity(x) for x in arriving))
-        returned = self._function(*given) if isinstance(given, tuple | list) else self._function(given)
+        returned = self.function(*given) if isinstance(given, tuple | list) else self.function(given)
         arguments = list(self._types)
         with_tensors = [x for x in arguments if any(slot.type for slot in tree.leaves(x))]
-        is_lone = (
-            len(with_tensors) == 1
-            and not isinstance(with_tensors[0], _Slot)
-            and type(returned) is type(with_tensors[0])
-        )
+        is_lone = len(with_tensors) == 1 and _mirrors(returned, with_tensors[0])
         gradients = [returned] if is_lone or not isinstance(returned, tuple | list) else returned
         if len(gradients) != len(arguments):
             arguments = with_tensors
@@ -132,6 +138,16 @@ class _Slot:
         self.type = type
 
 
+def _mirrors(gradient: Any, argument: Any) -> bool:
+    """Whether this is the gradient of an argument that is a sequence, and not a sequence of gradients."""
+    if not isinstance(argument, tuple | list) or type(gradient) is not type(argument):
+        return False
+    return len(gradient) == len(argument) and all(
+        x is None or (not isinstance(x, tuple | list) if isinstance(y, _Slot) else type(x) is type(y))
+        for x, y in zip(gradient, argument, strict=True)
+    )
+
+
 def _stage(
     trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
 ) -> list[Tensor]:
@@ -139,9 +155,10 @@ def _stage(
 
     results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
     closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]
+    from_outside = _capture_outer_values(trace, rule.function) if trace.parent else {}
 
     def trace_rule(gradients: Sequence[Value | None], find: Callable[[Value], Value]) -> list[Value | None]:
-        with _RuleTrace(rule.name, find) as backward:
+        with _RuleTrace(rule.name, lambda value: find(from_outside.get(value, value))) as backward:
             pulled = rule.apply([None if value is None else traced(value) for value in gradients])
             return [None if x is None else backward.value_of(x) for x in pulled]
 
@@ -151,6 +168,17 @@ def _stage(
         traced(value)
         for value in ops.custom_gradient.emit(*results, *arguments, *closed_over, **attrs).results
     ]
+
+
+def _capture_outer_values(trace: Trace, rule: Callable[..., Any]) -> dict[Value, Value]:
+    """An input of the trace for each value of an enclosing one that the rule may read. By the time the rule
+    is traced, it is too late to add any."""
+    tensors = [capture.value for capture in Survey(rule, ()).captures if capture.kind is Kind.TENSOR]
+    return {
+        symbol.value: trace.value_of(x)
+        for x in tensors
+        if (symbol := symbol_of(x)) and symbol.scope is not trace.scope and trace.can_see(symbol)
+    }
 
 
 class _RuleTrace(Trace):
@@ -167,6 +195,20 @@ class _RuleTrace(Trace):
             return self._find(symbol.value)
         return super().value_of(x)
 
+    def resolve(self, variable: Array) -> Array:
+        return variable  # The backward graph outlives whatever trace is open now.
+
     def _input(self, type: TensorType, source: Any) -> Value:
         self.sources.append(source)
-        return ops.external(type=type, source=source)
+        latest = _latest_value(self.graph, source) if source._marks else None
+        return latest or ops.external(type=type, source=source)
+
+
+def _latest_value(graph: Graph, variable: Array) -> Value | None:
+    """What the rules that were traced earlier have left in a Variable, if any used it."""
+    latest = None
+    for op in graph.ops:
+        is_first_use = op.primitive is ops.external and op.attrs["source"] is variable
+        if is_first_use or (op.primitive is ops.assign and op.operands[0] is latest):
+            latest = op.result
+    return latest

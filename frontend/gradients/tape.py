@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 from agog.frontend import tree
+from agog.frontend.errors import TraceError
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
@@ -27,13 +28,16 @@ class GradientTape:
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._is_spent = persistent, False
+        self._is_eager = True
         self._variables: dict[int, Variable] = {}
         self._tape = Tape([], set(), self._variables if watch_accessed_variables else None)
 
     def __enter__(self) -> Self:
         if self._is_recording():
             raise RuntimeError("this tape is already recording")
-        context.switch(context.trace, (*context.tapes, self._tape))
+        trace = context.trace
+        self._is_eager = trace is None
+        context.switch(trace, (*context.tapes, self._tape))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -86,6 +90,11 @@ class GradientTape:
         """
         if self._is_spent:
             raise RuntimeError("this tape has given its gradients; make it with persistent=True to ask again")
+        if self._is_eager != (context.trace is None):
+            raise TraceError(
+                "a tape must record and give its gradients on the same side of an ag.function: move the "
+                "`with` block and tape.gradient both inside it, or both outside"
+            )
         if unconnected_gradients not in ("none", "zero"):
             raise ValueError(f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}")
         leaves, structure = tree.flatten(sources)

@@ -6,6 +6,7 @@ from __future__ import annotations
 import dis
 import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -15,22 +16,29 @@ from agog.runtime.native.structs import Probe
 _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
 _ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"
 
+ANY_ATTRIBUTE = (
+    "__dict__"  # Among the names, it says that the code may read attributes that it does not name.
+)
+
 
 @dataclass(eq=False)
 class Uses:
-    """What code does with a value: the steps that it takes from it, and whether it also uses it `whole`,
-    by calling it, passing it on or iterating over it."""
+    """What code does with a value: the steps that it takes from it, and in how many places it uses it
+    `whole`, by calling it, passing it on or iterating over it. The `optional` attributes are those that it
+    asks for with `getattr` or `hasattr`."""
 
     steps: dict[tuple[Probe, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
-    whole: bool = False
+    whole: int = 0
+    optional: set[str] = field(default_factory=set)
 
     def merge(self, other: Uses) -> None:
-        self.whole |= other.whole
+        self.whole += other.whole
+        self.optional |= other.optional
         for step, uses in other.steps.items():
             self.steps[step].merge(uses)
 
 
-WHOLE = Uses(whole=True)
+WHOLE, UNUSED = Uses(whole=1), Uses()
 
 
 @dataclass
@@ -40,46 +48,97 @@ class Reads:
     globals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
     locals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
     names: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
 
 
 @functools.lru_cache(1024)
 def reads_of(code: CodeType) -> Reads:
     reads = Reads()
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    instructions = [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PRECALL")]
     for at, instruction in enumerate(instructions):
         name, operand = instruction.opname, instruction.argval
         if name in _GLOBAL_LOADS:
-            _follow(reads.globals[operand], instructions, at + 1)
+            _follow(reads.globals[operand], instructions, at)
+            if operand == "vars" or (operand == "getattr" and not _gets_constant(instructions, at)):
+                reads.names.add(ANY_ATTRIBUTE)
         elif "LOAD_FAST" in name or (name.startswith("LOAD") and name.endswith("DEREF")):
-            *others, last = operand if isinstance(operand, tuple) else [operand]  # Some take two names.
-            for other in others:
-                reads.locals[other].whole = True
-            _follow(reads.locals[last], instructions, at + 1)
-        elif name in _ATTRIBUTE_LOADS:
+            if isinstance(operand, tuple):  # Python 3.13 has instructions that take two names.
+                reads.locals[operand[0]].whole += 1
+                operand = operand[1]
+            _follow(reads.locals[operand], instructions, at)
+        elif name in (*_ATTRIBUTE_LOADS, "IMPORT_FROM"):
             reads.names.add(operand)
+        elif name == "IMPORT_NAME":
+            reads.imports.add(operand)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            inner = reads_of(constant)
-            reads.names |= inner.names
-            for global_name, uses in inner.globals.items():
-                reads.globals[global_name].merge(uses)
-            for free in constant.co_freevars:
-                reads.locals[free].merge(inner.locals.get(free, WHOLE))
+            _include(reads, constant)
         else:
             texts = constant if isinstance(constant, tuple | frozenset) else [constant]
             reads.names.update(text for text in texts if isinstance(text, str))
     if "super" in reads.globals and code.co_argcount:
-        reads.locals[code.co_varnames[0]].whole = True
+        reads.locals[code.co_varnames[0]].whole += 1
     return reads
 
 
-def _follow(uses: Uses, instructions: list[dis.Instruction], at: int) -> None:
-    while True:
-        current = instructions[at]
-        if current.opname in _ATTRIBUTE_LOADS:
-            uses, at = uses.steps[Probe.ATTRIBUTE, current.argval], at + 1
-        elif current.opname == "LOAD_CONST" and instructions[at + 1].opname == "BINARY_SUBSCR":
-            uses, at = uses.steps[Probe.ITEM, current.argval], at + 2
-        else:
-            uses.whole |= current.opname not in ("STORE_ATTR", "DELETE_ATTR")
-            return
+def _include(reads: Reads, nested: CodeType) -> None:
+    inner = reads_of(nested)
+    reads.names |= inner.names
+    reads.imports |= inner.imports
+    for name, uses in inner.globals.items():
+        reads.globals[name].merge(uses)
+    for name in nested.co_freevars:
+        reads.locals[name].merge(inner.locals.get(name, UNUSED))
+
+
+def _follow(uses: Uses, instructions: Sequence[dis.Instruction], load: int) -> None:
+    """Note what the instructions after a load do with its value."""
+    steps, end = _steps_after(instructions, load)
+    for step in steps:
+        uses = uses.steps[step]
+    previous, is_alone = instructions[load - 1], isinstance(instructions[load].argval, str)
+    called = previous.argval if previous.opname == "LOAD_GLOBAL" and is_alone else None
+    match [(x.opname, x.argrepr or x.argval) for x in instructions[end : end + 2]]:
+        case [("CALL", 1), *_] if called == "len":
+            uses.steps[Probe.LENGTH, None].whole += 1
+        case _ if called in ("getattr", "hasattr") and _gets_constant(instructions, load - 1):
+            uses.optional.add(instructions[end].argval)
+            uses.steps[Probe.ATTRIBUTE, instructions[end].argval].whole += called == "getattr"
+        case [("STORE_ATTR" | "DELETE_ATTR", _), *_] | [("LOAD_CONST", _), ("STORE_SUBSCR", _)]:
+            pass
+        case [("LOAD_CONST", _), ("BINARY_OP", "+=")]:
+            pass  # A count goes back where it came from, and so into no result.
+        case _:
+            uses.whole += 1
+
+
+def _gets_constant(instructions: Sequence[dis.Instruction], start: int) -> bool:
+    """Whether the call that starts here is like `getattr(x.y, "name")`, with at most a simple default."""
+    _, end = _steps_after(instructions, start + 1)
+    match [(x.opname, x.argval) for x in instructions[end : end + 3]]:
+        case [("LOAD_CONST", str()), ("CALL", 2), *_] | [("LOAD_CONST", str()), _, ("CALL", 3)]:
+            return True
+    return False
+
+
+def _steps_after(instructions: Sequence[dis.Instruction], load: int) -> tuple[list[tuple[Probe, Any]], int]:
+    """The steps that follow a load, and the number of the first instruction after them."""
+    steps, at = [], load + 1
+    while found := _step(instructions[at : at + 4]):
+        steps.append(found[0])
+        at += found[1]
+    return steps, at
+
+
+def _step(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | None:
+    """The step that these instructions begin with, and how many of them it takes."""
+    match [x.opname for x in ahead]:
+        case [name, *_] if name in _ATTRIBUTE_LOADS:
+            return (Probe.ATTRIBUTE, ahead[0].argval), 1
+        case ["COPY", "LOAD_ATTR", *_]:  # x.name += ...
+            return (Probe.ATTRIBUTE, ahead[1].argval), 2
+        case ["LOAD_CONST", "BINARY_SUBSCR", *_]:
+            return (Probe.ITEM, ahead[0].argval), 2
+        case ["LOAD_CONST", "COPY", "COPY", "BINARY_SUBSCR"]:  # x[key] += ...
+            return (Probe.ITEM, ahead[0].argval), 4
+    return None

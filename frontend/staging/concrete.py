@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +13,16 @@ from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
 from agog.frontend.errors import TraceError
 from agog.frontend.program import Program, as_tuple
-from agog.frontend.staging.captures import Survey
+from agog.frontend.staging.assumptions import guards_for
 from agog.frontend.staging.guards import loosely
 from agog.frontend.staging.signature import BoundCall
+from agog.frontend.staging.survey import Survey
 from agog.frontend.statics import goes_by_identity
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, symbol_of
+from agog.frontend.variable import Variable
 from agog.runtime.context import context
+from agog.runtime.locations import user_frame
 
 
 class Traced:
@@ -28,11 +32,19 @@ class Traced:
         before = Survey(function, call.statics)
         with Trace(name) as trace:
             args, kwargs = call.traced(trace)
+            passed = tree.leaves((args, kwargs))
             items, structure = tree.flatten(function(*args, **kwargs))
+            _warn_of_lost_writes(name, tree.leaves((args, kwargs)), [*passed, *items])
             items = [from_numpy(x) if isinstance(x, np.ndarray) else x for x in items]
             trace.graph.outputs = [trace.value_of(x) for x in items if isinstance(x, Array)]
         self.program = Program(trace.graph, trace.captures(), _rebuilder(structure, items), is_staged=True)
-        self.guards = Survey(function, call.statics, trace, before).guards
+        after = Survey(function, call.statics)
+        if after.cut_at is not None:
+            _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")
+        for leaf in call.leaves:
+            if isinstance(leaf, Variable) and not after.names.isdisjoint(vars(leaf)):
+                trace.resolve(leaf)  # The body may have read its name, so the trace is for this one alone.
+        self.guards, self.peeked = guards_for(trace, before, after), trace.peeked
         self.features = call.features()
         self.created_variables = bool(trace.created)
         self.first: Program | None = None  # for the first call only, if that one sets up state
@@ -43,21 +55,44 @@ class Traced:
         captured = [x for x in self.program.captures if isinstance(x, Array) and x._marks]
         self.also_passed = tuple(trace.passed_and_captured.values())
         self._places = [(x, call.place_of(x)) for x in (*captured, *self.also_passed)]
+        self._forms = list(map(_form, self.program.captures))
         self._outer = [
             symbol for x in self.program.captures if isinstance(x, Array) and (symbol := symbol_of(x))
         ]
 
     def suits(self, call: BoundCall) -> bool:
-        """Whether the same captured Variables are also arguments, and any outer trace is still open."""
+        """Whether its captures have kept their form, the same captured Variables are also arguments, and any
+        outer trace is still open."""
+        if list(map(_form, self.program.captures)) != self._forms:
+            return False
         if not all(context.trace is not None and context.trace.can_see(symbol) for symbol in self._outer):
             return False
         return all(call.place_of(variable) == place for variable, place in self._places)
 
 
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=user_frame()[1])
+
+
+def _warn_of_lost_writes(name: str, in_arguments: Sequence[Any], passed_or_returned: Sequence[Any]) -> None:
+    known = set(map(id, passed_or_returned))
+    if any(isinstance(x, Tensor) and id(x) not in known for x in in_arguments):
+        _warn(
+            f"{name} stores a tensor in a list, dict or dataclass that it was passed. It has only a copy, so "
+            "the caller will not see that. Return the tensor, or keep it in an ag.Variable."
+        )
+
+
+def _form(capture: Any) -> tuple[Any, ...]:
+    """What a graph depends on, and can change in place: `a.shape = ...`, or `v.trainable = ...`."""
+    return capture.shape, capture.dtype, getattr(capture, "trainable", None)
+
+
 def lazy_state_error(name: str) -> TraceError:
     return TraceError(
         f"{name} would make a new ag.Variable on each call. Make it outside the function, or only once, "
-        "as in `if self.w is None: self.w = ag.Variable(...)`"
+        "as in `if self.w is None: self.w = ag.Variable(...)`. An argument that is a tree, such as a "
+        "dataclass, is copied and so cannot keep it"
     )
 
 

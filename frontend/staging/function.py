@@ -8,7 +8,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable
-from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from agog.frontend.program import Program
@@ -16,8 +15,10 @@ from agog.frontend.staging import guards
 from agog.frontend.staging.concrete import Traced, lazy_state_error
 from agog.frontend.staging.guards import Change
 from agog.frontend.staging.inspection import ConcreteFunction, strides_of
+from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
 from agog.runtime.callee import Callee, Route
+from agog.runtime.context import context
 from agog.runtime.locations import user_frame
 
 P = ParamSpec("P")
@@ -100,9 +101,11 @@ class Function(Callee, Generic[P, R]):
         if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
             raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")
         traced, values = self._find(call)
-        if traced.first is not None:
-            first, traced.first = traced.first, None
-            return first(call.leaves)
+        if context.trace is not None:
+            context.trace.peeked += traced.peeked
+        first, traced.first = traced.first, None
+        if first is not None or values is None:
+            return (first or traced.program)(call.leaves)
 
         def remember(route: Route) -> None:
             captured = range(call.leaf_count, call.leaf_count + len(route.captures))
@@ -116,24 +119,24 @@ class Function(Callee, Generic[P, R]):
 
         return traced.program(call.leaves, remember)
 
-    def _find(self, call: BoundCall) -> tuple[Traced, list[Any]]:
-        """The trace for a call, made now if need be, and the values that its guards found."""
+    def _find(self, call: BoundCall) -> tuple[Traced, list[Any] | None]:
+        """The trace for a call, made now if need be, and the values that its guards found. There are none if
+        a capture changes by itself."""
+        statics = [static.value for static in call.statics]
         with self._lock:
             kept, changes = [], []
             for traced in self._traces.get(call.key, ()):
-                outcome = guards.check(traced.guards) if traced.suits(call) else None
+                outcome = guards.check(traced.guards, statics) if traced.suits(call) else None
                 if isinstance(outcome, list):
                     return traced, outcome
                 changes += [outcome] if outcome else []
-                if outcome is None or outcome.is_plain:
+                if outcome is None or outcome.may_return:
                     kept.append(traced)
             traced = self._trace(call)
             self._store(call.key, [traced, *kept][:MAX_TRACES_PER_KEY])
             self._count_retrace(traced.features, changes[0] if changes else None)
-            outcome = guards.check(traced.guards)
-            if isinstance(outcome, Change):  # It changes by itself. No fast path will ever match this.
-                return traced, [object()] * len(traced.guards)
-            return traced, outcome
+            outcome = guards.check(traced.guards, statics)
+            return traced, None if isinstance(outcome, Change) else outcome
 
     def _trace(self, call: BoundCall) -> Traced:
         traced = Traced(self.python_function, self._name, call)
@@ -194,33 +197,6 @@ def _difference(old: dict[str, Feature], new: dict[str, Feature]) -> tuple[str, 
         if old.get(name, absent).key != new.get(name, absent).key:
             return name, old.get(name, absent), new.get(name, absent)
     return "", absent, absent
-
-
-class BoundFunction:
-    """A staged method of one object."""
-
-    def __init__(self, function: Function[Any, Any], instance: object) -> None:
-        self.__func__, self.__self__ = function, instance
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
-
-    def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        """See `Function.trace`."""
-        concrete = self.__func__.trace(self.__self__, *args, **kwargs)
-        concrete._call = functools.partial(concrete._call, self.__self__)
-        return concrete
-
-    @property
-    def trace_count(self) -> int:
-        """How many times the method has been traced, for any object."""
-        return self.__func__.trace_count
-
-    @property
-    def python_function(self) -> Callable[..., Any]:
-        return MethodType(self.__func__.python_function, self.__self__)
-
-    __wrapped__ = python_function
 
 
 @overload

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 import reprlib
 import weakref
@@ -9,13 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from agog.frontend.statics import static_key
 from agog.frontend.tensor import Array
+from agog.ir.dtypes import DType
 from agog.runtime.callee import Route
 from agog.runtime.native.structs import Probe
 
+_SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
+
 _PROBES: dict[Probe, Callable[[Any, Any], Any]] = {
-    Probe.ROOT: lambda _, key: key(),
     Probe.CELL: lambda cell, _: cell.cell_contents,
     Probe.ATTRIBUTE: getattr,
     Probe.ITEM: operator.getitem,
@@ -38,15 +43,19 @@ def loosely(x: Any) -> Callable[[], Any]:
 
 
 def show(x: Any) -> str:
-    if isinstance(x, Array) or (hasattr(x, "__array_interface__") and x.shape):
-        return f"a {x.dtype}{list(x.shape)} {type(x).__name__}"
-    return reprlib.repr(x)
+    """A few words for a message. A user's own `__repr__` may be slow, so it is not called."""
+    cls = type(x)
+    if issubclass(cls, Array | np.ndarray):
+        return f"a {x.dtype}{list(x.shape)} {cls.__name__}"
+    is_simple = issubclass(cls, _SIMPLE) or (issubclass(cls, int) and x.bit_length() < 1024)
+    return reprlib.repr(x) if is_simple else f"<{cls.__name__} at {id(x):#x}>"
 
 
 @dataclass
 class Guard:
-    """One look, from the value of the guard numbered `source`. The key of a root is a reference to it.
+    """One look, from the value of the guard numbered `source`.
 
+    The key of a root is a reference to it, or the number of a static argument.
     The value must be the `same` object as was `expected`, or an `equal` one, or it is only a `step`.
     """
 
@@ -60,31 +69,36 @@ class Guard:
 
     def holds(self, value: Any) -> bool:
         if self.test == "same":
-            return value is self.expected()
+            return value is self.expected() and value is not None  # A dead reference gives None.
         return self.test == "step" or static_key(value) == static_key(self.expected())
 
 
 class Change(NamedTuple):
-    """A capture that is no longer what it was. If it `is_plain`, it may well become that again."""
+    """A capture that is no longer what it was. If it `may_return` to that, the old trace is worth keeping."""
 
     path: str
     old: str
     new: str
-    is_plain: bool
+    may_return: bool
 
 
-def check(guards: Sequence[Guard]) -> list[Any] | Change:
+def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change:
     """The value of each guard, or the first change."""
     values: list[Any] = []
     for guard in guards:
         try:
-            value = probe(guard.probe, values[guard.source] if values else None, guard.key)
+            if guard.probe is Probe.ROOT:
+                value = statics[guard.key] if isinstance(guard.key, int) else guard.key()
+            else:
+                value = probe(guard.probe, values[guard.source], guard.key)
         except Exception:  # Whatever user code raises here, the capture is gone.
             return Change(guard.path, guard.shown, "nothing", False)
         if not guard.holds(value):
-            is_call = guard.probe is Probe.CALL
-            new = "other contents" if is_call else show(value)
-            return Change(guard.path, guard.shown, new, guard.test == "equal" and not is_call)
+            if guard.probe is Probe.CALL:
+                return Change(guard.path, guard.shown, "other contents", False)
+            old = guard.expected()  # If it is an array, only the old trace may be keeping it alive.
+            is_alive = old is not None and not issubclass(type(old), Array | np.ndarray)
+            return Change(guard.path, guard.shown, show(value), guard.test == "equal" or is_alive)
         values.append(value)
     return values
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import reprlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,9 +12,11 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.conversion import as_dtype, from_numpy
 from agog.frontend.ops.promotion import as_shape
+from agog.frontend.staging.guards import show
+from agog.frontend.staging.methods import METHODS
 from agog.frontend.statics import static_key, teach_fast_path
 from agog.frontend.tensor import Array, DTypeLike
-from agog.frontend.tracing import Trace
+from agog.frontend.tracing import Trace, resolved
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape, TensorType
@@ -45,6 +46,14 @@ class _Argument(NamedTuple):
     first: int
 
 
+class Static(NamedTuple):
+    """A static value in the argument called `name`."""
+
+    name: str
+    value: Any
+    is_whole_argument: bool = False
+
+
 class Feature(NamedTuple):
     """One argument's part of a key, and how a warning shows it."""
 
@@ -70,13 +79,14 @@ class BoundCall:
         self._bound.apply_defaults()
         self.leaves: list[Any] = []
         self.numbers: list[int] = []
-        self.statics: list[tuple[str, Any, bool]] = []  # the argument's name, and whether it is all of it
+        self.statics: list[Static] = []
         self._variables: dict[int, int] = {}
         self._arguments = dict(self._named())
         self.key = tuple([(name, self._key(name, argument)) for name, argument in self._arguments.items()])
 
     def _flatten(self, x: Any) -> _Argument:
         items, structure = tree.flatten(x)
+        items = [resolved(x) if isinstance(x, Variable) else x for x in items]
         argument = _Argument(structure, items, self.leaf_count)
         self.leaf_count += sum(map(_is_passed, items))
         return argument
@@ -90,14 +100,17 @@ class BoundCall:
                 yield from ((f"{name}[{at!r}]", each) for at, each in pairs)
 
     def _key(self, name: str, argument: _Argument) -> Hashable:
-        parts: list[Any] = [_structure_key(argument.structure)]
+        parts: list[Any] = [self._structure_key(name, argument.structure)]
         number = argument.first
         for x in argument.items:
             if not isinstance(x, Array):
                 teach_fast_path(type(x))
             if not _is_passed(x):
                 parts.append(static_key(x))
-                self.statics.append((name, x, argument.structure is None))
+                if isinstance(x, METHODS):
+                    self.statics += Static(name, x.__func__), Static(name, x.__self__)
+                else:
+                    self.statics.append(Static(name, x, argument.structure is None))
                 continue
             leaf = x if isinstance(x, Array | TensorSpec) else from_numpy(x)
             place = len(self.leaves)
@@ -111,19 +124,28 @@ class BoundCall:
             number += 1
         return tuple(parts)
 
+    def _structure_key(self, name: str, structure: tree.Structure) -> Hashable:
+        if structure is None:
+            return None
+        cls, data, children = structure
+        teach_fast_path(cls)
+        if cls.__module__ not in ("builtins", "collections"):  # Its methods and data may capture things.
+            self.statics += [Static(name, x) for x in (cls, *tree.leaves(data))]
+        return cls, static_key(data), tuple([self._structure_key(name, child) for child in children])
+
     @property
     def structures(self) -> list[tree.Structure]:
         return [argument.structure for argument in self._arguments.values()]
 
-    def place_of(self, variable: object) -> int | None:
+    def place_of(self, variable: Array) -> int | None:
         """Which leaf a Variable is, if it was passed."""
-        return self._variables.get(id(variable))
+        return self._variables.get(id(resolved(variable)))
 
     def features(self) -> dict[str, Feature]:
         features = {}
         for name, key in self.key:
             items = self._arguments[name].items
-            shown = [f"{x.dtype}{list(x.shape)}" if _is_passed(x) else reprlib.repr(x) for x in items[:8]]
+            shown = [f"{x.dtype}{list(x.shape)}" if _is_passed(x) else show(x) for x in items[:8]]
             text = shown[0] if self._arguments[name].structure is None else f"({', '.join(shown)})"
             features[name] = Feature(key, text, all(map(_is_passed, items)))
         return features
@@ -153,10 +175,3 @@ class BoundCall:
         return tuple(map(rebuild, self._bound.args)), {
             name: rebuild(x) for name, x in self._bound.kwargs.items()
         }
-
-
-def _structure_key(structure: tree.Structure) -> Hashable:
-    if structure is None:
-        return None
-    teach_fast_path(structure.type)
-    return structure.type, static_key(structure.data), tuple(map(_structure_key, structure.children))

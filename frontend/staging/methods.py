@@ -1,0 +1,43 @@
+"""Staged methods: what a staged function becomes when it is looked up on an object."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agog.frontend.staging.function import Function
+    from agog.frontend.staging.inspection import ConcreteFunction
+
+
+class BoundFunction:
+    """A staged method of one object."""
+
+    def __init__(self, function: Function[Any, Any], instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """See `Function.trace`."""
+        concrete = self.__func__.trace(self.__self__, *args, **kwargs)
+        concrete._call = functools.partial(concrete._call, self.__self__)
+        return concrete
+
+    @property
+    def trace_count(self) -> int:
+        """How many times the method has been traced, for any object."""
+        return self.__func__.trace_count
+
+    @property
+    def python_function(self) -> Callable[..., Any]:
+        return MethodType(self.__func__.python_function, self.__self__)
+
+    __wrapped__ = python_function
+
+
+# Each lookup makes a new one, so a method is known by its `__func__` and its `__self__`.
+METHODS = MethodType, BoundFunction

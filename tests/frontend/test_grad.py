@@ -1,0 +1,81 @@
+"""`grad` and `value_and_grad`."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support import every_way
+
+import agog as ag
+
+X = ag.asarray([1.0, 2.0])
+
+
+def plain(tree):
+    return ag.tree.map(lambda x: x.tolist() if isinstance(x, ag.Tensor) else x, tree)
+
+
+@dataclasses.dataclass
+class Parameters:
+    w: object
+    unused: object
+
+
+def test_gradients_mirror_the_argument_with_zeros_where_unconnected():
+    f = ag.value_and_grad(lambda p, x: (p.w["a"] * x).sum())
+    parameters = Parameters({"a": ag.Variable([3.0, 4.0])}, [np.ones(1), None])
+    assert plain(every_way(f, parameters, X)) == [(11, Parameters({"a": [1, 2]}, [[0], None]))] * 4
+
+
+def test_argnums_and_aux():
+    f = ag.grad(lambda a, b, c: ((a * b * b * c).sum(), {"name": "aux", "a": a}), (-2, 0), has_aux=True)
+    assert plain(every_way(f, X, X, 2)) == [(([4, 16], [2, 8]), {"name": "aux", "a": [1, 2]})] * 4
+
+
+def test_an_argument_counts_only_where_it_is_passed():
+    v = ag.Variable([1.0, 2.0])
+    for x in X, v:
+        assert plain(every_way(ag.grad(lambda a, b, x=x: (a * b * x).sum()), x, x)) == [[1, 4]] * 4
+
+
+def test_nested_gradients_are_not_confused():
+    f = ag.grad(lambda x: x * ag.grad(lambda y: x + y)(x) + ag.grad(lambda y: x * x * y)(x))
+    assert plain(every_way(f, ag.asarray(3.0))) == [7] * 4
+
+
+def test_python_control_flow_works_eagerly():
+    f = ag.grad(lambda x: x * x if x > 0 else 0.0)
+    assert [f(x).item() for x in (3.0, -3.0, 2.0)] == [6, 0, 4]
+
+
+def test_the_function_may_change_its_arguments():
+    def f(p):
+        p["x"][0] = 0.0
+        p["x"] = p["x"] * 3
+        return p["x"].sum()
+
+    assert plain(every_way(ag.grad(f), {"x": X})) == [{"x": [0, 3]}] * 4 and X.tolist() == [1, 2]
+
+
+def test_a_tape_sees_through_grad():
+    v = ag.Variable(3.0)
+    for _ in range(2):
+        with ag.GradientTape() as tape:
+            y = ag.grad(lambda x: x * x * v)(v)
+        assert tape.gradient(y, v).item() == 12
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ag.grad(ag.exp)(X), r"scalar.*\(2,\)"),
+        (lambda: ag.grad(ag.exp)(1), "integer"),
+        (lambda: ag.grad(ag.argmax)(X), "integer"),
+        (lambda: ag.grad(lambda x: (x, x))(1.0), "scalar.*tuple"),
+        (lambda: ag.grad(ag.sum, has_aux=True)(X), "pair"),
+        (lambda: ag.grad(ag.sum, 1)(X), "argnums"),
+    ],
+)
+def test_misuse_is_an_error(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()
