@@ -22,7 +22,7 @@ def sink_reshapes(graph: Graph) -> Graph:
 
 def _blocks_fusion(reshape: Operation) -> bool:
     (x,) = reshape.operands
-    if x.op is None or ops.reshape.follow(x.type, **reshape.attrs) is not None:
+    if x.op is None or not x.type.size or ops.reshape.follow(x.type, **reshape.attrs) is not None:
         return False
     return x.op.primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or x.op.primitive in _FUSIBLE
 

@@ -101,7 +101,9 @@ class _Body:
             moves = not track.is_scalar and (order == "map" or number < self._first_result)
         else:
             moves = any(axis.strides[number] for axis in innermost)
-        level = INNER if moves else UNIFORM if track.is_scalar and order == "map" else OUTER
+        # A reduction of a single row takes a scalar as that row's own, and so shares the kernel for many.
+        is_one_row = order != "map" and len(self._nest.inner) == len(self._nest.sizes)
+        level = INNER if moves else UNIFORM if track.is_scalar and not is_one_row else OUTER
         stride = columns.strides[number] if columns.size > 1 else 1
         still = stride == 0 or not (moves or order == "across")
         return Access(

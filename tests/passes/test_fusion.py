@@ -48,6 +48,7 @@ CASES = {
     "a residual block": (mlp, [CUBE, SQUARE, ROW], "matmul matmul"),
     "across a reshape": (lambda x: (x * 2).reshape(2, 6) + 1, [X], "launch"),
     "across a slice": (lambda x, b: (x * b)[::-1, 1:] + 1, [X, ROW], "launch"),
+    "an empty reshape": (lambda x, b: (x[:0] * 2).reshape(2, 0, 4) + b, [X, ROW], "launch"),
     "softmax after a reshape": (lambda x: ag.nn.softmax((x * 2).reshape(2, 6)), [X], "launch launch"),
     "nothing for views": (lambda x: x.T[1:, ::2], [X], ""),
     "not work that a broadcast would repeat": (lambda x, b: x + ag.exp(b), [X, ROW], "launch launch"),
