@@ -70,7 +70,7 @@ def escape_error(symbol: Symbol) -> TraceError:
     made = symbol.value.op.location if symbol.value.op else symbol.scope.location
     return TraceError(
         f"a tensor made at {made}, while {symbol.scope.name} was being traced, is used outside that trace "
-        f"(at {user_location()}). Return it from the function, or keep it in an ag.Variable"
+        f"(at {user_location()}). Return it, alone or in a tree, or keep it in an ag.Variable"
     )
 
 
@@ -108,6 +108,7 @@ class Trace:
         self.sources: list[Any] = []
         self.arguments: list[Array] = []
         self.created: list[weakref.ref[Array]] = []  # Variables
+        self.computed: dict[Value, Array] = {}  # on the way to their initial values
         self.peeked: list[tuple[Array, Tensor]] = []  # captured tensors that Python read, and their values
         self.lent: dict[int, _Lent] = {}  # by the number of the input
         self.passed_and_captured: dict[int, Array] = {}

@@ -166,7 +166,8 @@ def _backward(
     entries.clear()
     gradients: dict[Any, Tensor] = {}
     for target, gradient in seeds:
-        gradients[target] = gradients[target] + gradient if target in gradients else gradient
+        if target is not None:  # A tensor that no tape has seen has no id.
+            gradients[target] = gradients[target] + gradient if target in gradients else gradient
     while relevant:
         entry = relevant.pop()
         rule = entry[0]

@@ -59,8 +59,8 @@ def reads_of(code: CodeType) -> Reads:
         name, operand = instruction.opname, instruction.argval
         if name in _GLOBAL_LOADS:
             _follow(reads.globals[operand], instructions, at)
-            if operand == "vars" or (operand == "getattr" and not _gets_constant(instructions, at)):
-                reads.names.add(ANY_ATTRIBUTE)
+            if _computes_name(instructions, at) and instructions[at + 1].opname != "LOAD_GLOBAL":
+                reads.names.add(ANY_ATTRIBUTE)  # A local may be any object.
         elif "LOAD_FAST" in name or (name.startswith("LOAD") and name.endswith("DEREF")):
             if isinstance(operand, tuple):  # Python 3.13 has instructions that take two names.
                 reads.locals[operand[0]].whole += 1
@@ -104,12 +104,21 @@ def _follow(uses: Uses, instructions: Sequence[dis.Instruction], load: int) -> N
         case _ if called in ("getattr", "hasattr") and _gets_constant(instructions, load - 1):
             uses.optional.add(instructions[end].argval)
             uses.steps[Probe.ATTRIBUTE, instructions[end].argval].whole += called == "getattr"
+        case _ if called and _computes_name(instructions, load - 1):
+            uses.whole += 1
+            uses.steps[Probe.ATTRIBUTE, "__dict__"].whole += 1
         case [("STORE_ATTR" | "DELETE_ATTR", _), *_] | [("LOAD_CONST", _), ("STORE_SUBSCR", _)]:
             pass
         case [("LOAD_CONST", _), ("BINARY_OP", "+=")]:
             pass  # A count goes back where it came from, and so into no result.
         case _:
             uses.whole += 1
+
+
+def _computes_name(instructions: Sequence[dis.Instruction], start: int) -> bool:
+    """Whether the call that starts here can read an attribute that the code does not name."""
+    called = instructions[start].argval
+    return bool(called == "vars" or (called == "getattr" and not _gets_constant(instructions, start)))
 
 
 def _gets_constant(instructions: Sequence[dis.Instruction], start: int) -> bool:

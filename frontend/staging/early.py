@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Iterator
 
 from agog.frontend.errors import TraceError
-from agog.frontend.program import Program
+from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
-from agog.ir import Graph, ops
+from agog.ir import Graph, Value, ops
+from agog.ir.graph import Operation
 from agog.passes.inline import inline_calls
 from agog.runtime.context import context
 
@@ -35,21 +36,39 @@ def _compute(x: object, trace: Trace | None) -> Array:
         raise TraceError("a Variable's initial value depends on an argument that is only a TensorSpec")
     if trace is None:
         return x
+    needed = _needed_ops(trace, wanted := trace.value_of(x))
+    # What was written on the way is kept, or each draw from the random stream would redo all earlier ones.
+    written = [op.result for op in needed if op.primitive is ops.assign]
+    graph = _without_writes(
+        Graph("initial", [*trace.graph.inputs, *trace.computed]).with_ops(needed, [wanted, *written])
+    )
+    used = {*graph.outputs, *(operand for op in graph.ops for operand in op.operands)}
+    leaves = {value: tensor for value, tensor in trace.computed.items() if value in used}
+    for value, source in zip(trace.graph.inputs, trace.sources, strict=True):
+        if value in used:
+            leaves[value] = _compute(source, trace.parent)
+    graph = Graph(graph.name, list(leaves)).with_ops(graph.ops, graph.outputs)
+    with eagerly():
+        results: tuple[Array, ...] = Program(graph, (), as_tuple, is_staged=False)(leaves.values())
+    trace.computed.update(zip(written, results[1:], strict=True))
+    return results[0]
+
+
+def _needed_ops(trace: Trace, wanted: Value) -> list[Operation]:
+    values, needed = {wanted}, []
+    for op in reversed(trace.graph.ops):
+        if any(result in values and result not in trace.computed for result in op.results):
+            values.update(op.operands)
+            needed.append(op)
+    return needed[::-1]
+
+
+def _without_writes(graph: Graph) -> Graph:
+    """The writes so far count for the value, but the call itself will make them."""
     from agog.passes.cleanup import eliminate_dead_code
     from agog.passes.rewriting import rewrite_graph
 
-    wanted = trace.value_of(x)
-    graph = inline_calls(trace.graph.with_ops(trace.graph.ops, [wanted]))
-    # The writes so far count for the value, but the call itself will make them.
-    graph = eliminate_dead_code(
-        rewrite_graph(graph, lambda op: op.operands[1] if op.primitive is ops.assign else None)
+    pure = rewrite_graph(
+        inline_calls(graph), lambda op: op.operands[1] if op.primitive is ops.assign else None
     )
-    used = {*graph.outputs, *(operand for op in graph.ops for operand in op.operands)}
-    sources = {
-        value: source for value, source in zip(graph.inputs, trace.sources, strict=True) if value in used
-    }
-    leaves = [_compute(source, trace.parent) for source in sources.values()]
-    graph = Graph("initial", list(sources)).with_ops(graph.ops, graph.outputs)
-    with eagerly():
-        result: Array = Program(graph, (), None, is_staged=False)(leaves)
-    return result
+    return eliminate_dead_code(pure)

@@ -24,7 +24,7 @@ from agog.runtime.locations import user_frame
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_KEYS = 128
+MAX_KEYS = 1024  # Each object takes one for a method, and a model may have hundreds of one class.
 MAX_TRACES_PER_KEY = 8  # for captures that go back and forth, such as a training flag
 RETRACES_BEFORE_WARNING = 5
 

@@ -160,7 +160,7 @@ class Survey:
         defining = [cls for cls in type(x).__mro__ if name in vars(cls)]
         if name in _own_names(x) or not (defining or isinstance(x, ModuleType)):
             self._step(owner, Probe.ATTRIBUTE, name, uses)
-        elif defining:
+        elif not isinstance(x, ModuleType):  # To ask a module for anything else might start an import.
             found = vars(defining[0])[name]
             if isinstance(found, property | functools.cached_property):
                 # It may be slow or have effects, so look at what it reads and do not run it.

@@ -341,6 +341,14 @@ def test_an_attribute_with_a_computed_name(read):
     gives(f, 3)
 
 
+def test_a_computed_name_in_a_module_watches_nothing_else():
+    cfg = Box(act="negative", lr=2.0, step=0)
+    f = ag.function(lambda x: getattr(ag, cfg.act)(scaled(x, cfg)))
+    for cfg.step in range(2):
+        gives(f, -2)
+    assert f.trace_count == 1
+
+
 def test_a_config_that_wraps_its_parts_afresh():
     class View:
         def __init__(self, data):

@@ -88,6 +88,10 @@ def test_unconnected_sources(stage, unconnected, expected):
     always_gives(f, {"a": [1, 2], "b": (expected, expected)}, X)
 
 
+def test_several_targets_may_be_unconnected():
+    always_gives(lambda x: gradient(lambda x: [ag.ones(3), ag.ones(4), x * 2], x), [2, 2], X)
+
+
 def test_several_targets_intermediates_and_output_gradients():
     def f(x):
         with ag.GradientTape(persistent=True) as tape:

@@ -160,6 +160,22 @@ def test_lazy_variables_behave_as_they_do_eagerly(initial, is_nested):
     assert run(ag.function) == run(lambda f: f)
 
 
+def test_many_lazy_variables_share_their_kernels():
+    made = []
+
+    @ag.function
+    def f():
+        while len(made) < 12:
+            made.append(ag.Variable(ag.random.uniform()))
+
+    ag.random.seed(0)
+    expected = [ag.random.uniform().item() for _ in range(12)]
+    ag.random.seed(0)
+    with counting() as change:
+        f()
+    assert [v.item() for v in made] == expected and change["kernels_compiled"] < 8
+
+
 def test_lazy_state_in_a_dict_for_each_object():
     class Counter:
         def __init__(self):
