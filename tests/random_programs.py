@@ -123,7 +123,7 @@ class Program:
     def unary(self, item):
         x, grade = item
         if self.chance(0.4):
-            costly = self.random.choice([ag.tanh, ag.sin, ag.nn.sigmoid, lambda x: ag.exp(-x * x)])
+            costly = self.random.choice([ag.tanh, ag.atan, ag.nn.sigmoid, lambda x: ag.exp(-x * x)])
             return Item(costly(floating(x)), max(grade, OURS))
         cheap = [operator.neg, ag.identity, lambda x: x * 2, lambda x: x + 1, lambda x: 1 - x]
         return Item(self.random.choice(cheap + [abs, ag.nn.relu] * (not grade))(number(x)), grade)
@@ -247,7 +247,7 @@ class Program:
             self.items.append(Item(x, item.grade))
             for _ in range(self.random.randint(1, 5)):
                 self.step()
-            return sum(ag.sum(ag.sin(floating(y))) for y, _ in self.items[len(outside) :][-2:])
+            return sum(ag.sum(ag.atan(floating(y))) for y, _ in self.items[len(outside) :][-2:])
 
         self.is_differentiated = True
         gradient = ag.grad(loss)(floating(item.x))

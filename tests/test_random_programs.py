@@ -4,6 +4,6 @@ import pytest
 from random_programs import check
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_program(seed):
     check(seed)
