@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agog.frontend.conversion import from_numpy
@@ -20,7 +21,7 @@ from agog.passes.inline import inline, inline_calls
 from agog.runtime import tapes
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import Callee, Recording, Route
-from agog.runtime.context import context, settings
+from agog.runtime.context import context
 from agog.runtime.counters import counters
 from agog.runtime.devices import CPU
 from agog.runtime.locations import user_location
@@ -57,62 +58,60 @@ class Program:
         self.graph, self.captures, self.rebuild = graph, captures, rebuild
         self.is_staged, self._donated = is_staged, donated
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
-        self._rules: Bounded[tuple[int, ...], Rule | None] = Bounded(MAX_PLANS)
+        self._variants: Bounded[tuple[int, ...], _Taped | None] = Bounded(MAX_PLANS)
 
     def __call__(self, arguments: Iterable[Leaf], remember: Callable[[Route], None] | None = None) -> Any:
         """`remember` gets what the fast path needs to repeat the call."""
         leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
         active = context.tapes
-        rule = self._rule(leaves, active) if active else None
-        graph = self.graph if rule is None else rule.forward
+        taped = self._taped(leaves, active) if active else None
+        graph = self.graph if taped is None else taped.forward
         if context.trace is not None:
             results = self._stage(context.trace, graph, leaves)
         else:
-            results = self._run(graph, rule, leaves, remember)
-        visible = len(self.graph.outputs)
-        if rule is not None:
-            rule.record(active, leaves, results[:visible], results[visible:])
-        return results[0] if self.rebuild is None else self.rebuild(*results[:visible])
+            results = self._run(graph, taped, leaves, remember)
+        if taped is not None:
+            taped.record(active, leaves, results)
+        return results[0] if self.rebuild is None else self.rebuild(*results[: len(self.graph.outputs)])
 
-    def _rule(self, leaves: Sequence[Leaf], active: Sequence[tapes.Tape]) -> Rule | None:
+    def _taped(self, leaves: Sequence[Leaf], active: Sequence[tapes.Tape]) -> _Taped | None:
         watched = tuple(
             [at for at, x in enumerate(leaves) if isinstance(x, Array) and tapes.is_watched(active, x)]
         )
         if not watched:
             return None
         try:
-            return self._rules[watched]
+            return self._variants[watched]
         except KeyError:
             from agog.passes.autodiff import Differentiation
 
         differentiation = Differentiation(self.graph, watched)
-        rule = Rule(differentiation, watched, self.is_staged) if differentiation.differentiable else None
-        self._rules[watched] = rule
-        return rule
+        taped = _Taped(differentiation, watched, self.is_staged) if differentiation.differentiable else None
+        self._variants[watched] = taped
+        return taped
 
     def _run(
         self,
         graph: Graph,
-        rule: Rule | None,
+        taped: _Taped | None,
         leaves: Sequence[Leaf],
         remember: Callable[[Route], None] | None,
     ) -> Sequence[Tensor]:
-        settings.fix()
         counters.slow_path_calls += 1
         inputs = [x if isinstance(x, Array) else x.word if x.data is None else x.data for x in leaves]
         for x in inputs:
             if isinstance(x, Array) and (symbol := symbol_of(x)):
                 raise escape_error(symbol)
         specs = tuple([x._spec if isinstance(x, Array) else None for x in inputs])
-        plan = self._plans.get((rule, specs))
+        plan = self._plans.get((taped, specs))
         if plan is None:
             strides = tuple([() if spec is None else spec.strides for spec in specs])
             boundary = Boundary(
                 strides, tuple([at for at, spec in enumerate(specs) if spec is None]), self._donated
             )
-            plan = self._plans[rule, specs] = make_plan(graph, boundary, CPU, self.is_staged)
+            plan = self._plans[taped, specs] = make_plan(graph, boundary, CPU, self.is_staged)
         if remember is not None:
-            recording = None if rule is None else rule.recording
+            recording = None if taped is None else taped.recording
             remember(
                 Route(plan, range(len(leaves)), self.rebuild, recording, self.captures, (), (), [specs], [])
             )
@@ -152,57 +151,33 @@ def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:
     return graph.with_ops(graph.ops, [*graph.outputs, *final]), list(final.values())
 
 
-class Rule:
-    """How a program goes on a tape, and how gradients come back through the entry."""
+class _Taped:
+    """A program as it runs under a tape, with some of its inputs watched."""
 
     def __init__(self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool) -> None:
-        self._differentiation, self._watched, self._is_staged = differentiation, watched, is_staged
-        self.forward, self._outputs = differentiation.forward, differentiation.differentiable
+        self.forward, outputs = differentiation.forward, differentiation.differentiable
         numbers = {value: number for number, value in enumerate(self.forward.inputs)}
-        self._saved = [numbers.get(value, -1) for value in differentiation.saved]
-        # Where the ids of the inputs end in an entry, and where those of the outputs do.
-        self.inputs_end = 1 + len(watched)
-        self.outputs_end = self.inputs_end + len(self._outputs)
-        self._pullbacks: dict[tuple[bool, ...], tuple[Callee, list[int]]] = {}
 
-    @property
-    def recording(self) -> Recording:
-        return Recording(self, self._watched, self._outputs, self._saved)
+        def make_pullback(wanted: bytes, given: bytes) -> tapes.Pullback:
+            backward = differentiation.backward(
+                list(compress(outputs, given)), list(compress(watched, wanted))
+            )
+            program = Program(backward.graph, tuple(backward.externals), as_tuple, is_staged=is_staged)
+            position = {number: at for at, number in enumerate(watched)}
+            return _Pullback(program), tuple([position[number] for number in backward.produces])
 
-    def record(
-        self,
-        active: Sequence[tapes.Tape],
-        leaves: Sequence[Any],
-        visible: Sequence[Tensor],
-        saved: Sequence[Tensor],
-    ) -> None:
-        for tensor, number in zip(saved, self._saved, strict=True):
-            if number >= 0 and isinstance(leaves[number], Array) and leaves[number]._id is not None:
-                tensor._id = leaves[number]._id
-        results = [*visible, *saved]
-        tapes.record(
-            active, self, [leaves[at] for at in self._watched], [results[at] for at in self._outputs], saved
+        rule = tapes.Rule.of(len(watched), len(outputs), make_pullback)
+        self.recording = Recording(
+            rule, watched, outputs, [numbers.get(x, -1) for x in differentiation.saved]
         )
 
-    def pull(
-        self, saved: Sequence[Tensor], arriving: Sequence[Tensor | None], wanted: Sequence[bool]
-    ) -> Iterable[tuple[int, Tensor]]:
-        """From the outputs' gradients that exist, those of the wanted inputs, each with its position."""
-        given = [gradient for gradient in arriving if gradient is not None]
-        key = (*wanted, *[gradient is not None for gradient in arriving])
-        pullback, positions = self._pullbacks.get(key) or self._make_pullback(key)
-        return zip(positions, pullback(*saved, *given), strict=True)
-
-    def _make_pullback(self, key: tuple[bool, ...]) -> tuple[Callee, list[int]]:
-        wanted = [number for number, flag in zip(self._watched, key, strict=False) if flag]
-        given = [
-            number for number, flag in zip(self._outputs, key[len(self._watched) :], strict=True) if flag
-        ]
-        backward = self._differentiation.backward(given, wanted)
-        program = Program(backward.graph, tuple(backward.externals), as_tuple, is_staged=self._is_staged)
-        position = {number: at for at, number in enumerate(self._watched)}
-        self._pullbacks[key] = _Pullback(program), [position[number] for number in backward.produces]
-        return self._pullbacks[key]
+    def record(self, active: Sequence[tapes.Tape], leaves: Sequence[Any], results: Sequence[Tensor]) -> None:
+        rule, watched, outputs, originals = self.recording
+        saved = results[len(results) - len(originals) :]
+        for tensor, number in zip(saved, originals, strict=True):
+            if number >= 0 and isinstance(leaves[number], Array) and leaves[number]._id is not None:
+                tensor._id = leaves[number]._id
+        tapes.record(active, rule, [leaves[at] for at in watched], [results[at] for at in outputs], saved)
 
 
 class _Pullback(Callee):

@@ -96,4 +96,4 @@ def teach_fast_path(cls: type) -> None:
         expanders[cls] = _expand_node
     elif not issubclass(cls, list | dict | tuple):
         expanders[cls] = None
-    expanders[object] = expanders[str] = None
+    expanders[object] = None  # for the markers above

@@ -12,7 +12,7 @@ from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
 from agog.ir.types import TensorType
-from agog.runtime.context import context
+from agog.runtime.context import context, settings
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of, to_numpy
@@ -102,6 +102,7 @@ class Trace:
     """
 
     def __init__(self, name: str, *, is_library: bool = False) -> None:
+        settings.fix()
         self.graph, self.is_library = Graph(name), is_library
         self.scope = Scope(name, UNKNOWN if is_library else user_location())
         self.parent: Trace | None = context.trace

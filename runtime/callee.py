@@ -15,6 +15,7 @@ from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
 from agog.runtime.native.structs import Role
 from agog.runtime.plan import Arena, Plan
+from agog.runtime.tapes import Rule
 
 MAX_ENTRIES = 1024
 _NEXT = structs.Entry.next.offset
@@ -29,7 +30,7 @@ loader.set_object(loader.state, "expanders", expanders)
 class Recording(NamedTuple):
     """As `native.structs.Recording`."""
 
-    rule: object
+    rule: Rule
     inputs: Sequence[int]
     outputs: Sequence[int]
     saved: Sequence[int]

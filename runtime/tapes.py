@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from agog.runtime.native import loader
 from agog.runtime.native.structs import Mark
@@ -12,10 +12,38 @@ from agog.runtime.storage import Storage
 _TRAINABLE = int(Mark.TRAINABLE)
 
 
+# A function from an entry's saved tensors and its outputs' gradients, those that exist, to a tuple of
+# gradients or Nones; and for each of those, the position of its input.
+Pullback: TypeAlias = tuple[Callable[..., tuple[Any, ...]], tuple[int, ...]]
+
+
+class _Pullbacks(dict[bytes, Pullback]):
+    """The key has a flag for each input, if it is wanted, then for each output, if it has a gradient."""
+
+    def __init__(self, input_count: int, make: Callable[[bytes, bytes], Pullback]) -> None:
+        self._input_count, self._make = input_count, make
+
+    def __missing__(self, flags: bytes) -> Pullback:
+        self[flags] = self._make(flags[: self._input_count], flags[self._input_count :])
+        return self[flags]
+
+
+class Rule(NamedTuple):
+    """Where the ids of the inputs and of the outputs end in an entry, and how gradients go through it."""
+
+    inputs_end: int
+    outputs_end: int
+    pullbacks: _Pullbacks
+
+    @classmethod
+    def of(cls, inputs: int, outputs: int, make_pullback: Callable[[bytes, bytes], Pullback]) -> Rule:
+        """`make_pullback(wanted, given)` is called once for each choice of flags that comes up."""
+        return cls(1 + inputs, 1 + inputs + outputs, _Pullbacks(inputs, make_pullback))
+
+
 class Tape(NamedTuple):
-    """An entry is the tuple (rule, *input ids, *output ids, *saved tensors), where the rule knows the counts
-    and an input that this tape does not watch is None. `variables` is None if accessing one is not enough
-    to watch it."""
+    """An entry is the tuple (rule, *input ids, *output ids, *saved tensors), in which an input that this tape
+    does not watch is None. `variables` is None if accessing one is not enough to watch it."""
 
     entries: list[tuple[Any, ...]]
     watched: set[int]
@@ -35,7 +63,7 @@ def is_watched(tapes: Sequence[Tape], x: Storage) -> bool:
 
 def record(
     tapes: Sequence[Tape],
-    rule: object,
+    rule: Rule,
     inputs: Sequence[Storage],
     outputs: Sequence[Storage],
     saved: Sequence[Storage],

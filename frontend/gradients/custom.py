@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
             else _stage(trace, first_op, rule, inputs, inner)
         )
         if floats := [x for x in outputs if x.dtype.is_float]:
-            tapes.record(active, rule, inputs, floats, ())
+            tapes.record(active, tapes.Rule.of(len(inputs), len(floats), rule.pullback), inputs, floats, ())
         return tree.unflatten(structure, iter(outputs))
 
     return call
@@ -73,7 +74,7 @@ def _refuse_closure(
 
 
 class _Rule:
-    """A user's rule, with the interface of `program.Rule`."""
+    """A user's rule, and the trees that it takes and returns."""
 
     def __init__(
         self,
@@ -85,16 +86,15 @@ class _Rule:
     ) -> None:
         self.name, self.function, self._result = name, function, result
         self._types = tree.map(lambda x: _Slot(x._spec.type if isinstance(x, Tensor) else None), args)
-        self.inputs_end = 1 + sum(slot.type is not None for slot in tree.leaves(self._types))
-        self._is_float = [x.dtype.is_float for x in outputs]  # Only those are on the tape.
-        self.outputs_end = self.inputs_end + sum(self._is_float)
+        self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_float]  # Only those are on the tape.
+        self._count = len(outputs)
 
-    def pull(
-        self, saved: Any, arriving: Sequence[Tensor | None], wanted: Sequence[bool]
-    ) -> Iterable[tuple[int, Tensor]]:
-        of_floats = iter(arriving)
-        gradients = self.apply([next(of_floats) if is_float else None for is_float in self._is_float])
-        return [(at, x) for at, x in enumerate(gradients) if x is not None and wanted[at]]
+    def pullback(self, wanted: bytes, given: bytes) -> tapes.Pullback:
+        def pull(*gradients: Tensor) -> tuple[Tensor | None, ...]:
+            arriving = dict(zip(compress(self._floats, given), gradients, strict=True))
+            return tuple(compress(self.apply([arriving.get(at) for at in range(self._count)]), wanted))
+
+        return pull, tuple(compress(range(len(wanted)), wanted))
 
     def apply(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
         """One gradient, or None, for each tensor among the arguments."""

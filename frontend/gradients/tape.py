@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 from agog.frontend import tree
@@ -101,14 +101,13 @@ class GradientTape:
         for source in leaves:
             if not (isinstance(source, Array) and source._id in self._tape.watched):
                 self._check_unseen(source)
-        seeds = _seeds(target, output_gradients)
-        entries = self._tape.entries.copy()
+        found, entries = _seeds(target, output_gradients), self._tape.entries.copy()
         if not self._persistent:
             if self._is_recording():
                 self.__exit__()
             self._is_spent = True
             self._tape.entries.clear()
-        found = _backward(entries, seeds, {source._id for source in leaves})
+        loader.walk_backward(entries, found, {source._id for source in leaves})
         fill = zeros_like if unconnected_gradients == "zero" else lambda _: None
         # A source that is listed twice must not get one object twice, since item assignment would show it.
         unused = found.copy()
@@ -137,46 +136,21 @@ def _require_floats(x: Any, action: str) -> None:
         )
 
 
-def _seeds(target: Any, output_gradients: Any) -> list[tuple[int | None, Tensor]]:
-    seeds = []
+def _seeds(target: Any, output_gradients: Any) -> dict[int | None, Tensor]:
+    """The gradient with which each target starts, by its id. One that no tape has seen has no id."""
+    if output_gradients is None and isinstance(target, Array) and target._spec.dtype.is_float:
+        return {} if target._id is None else {target._id: ones_like(target)}
+    if not tree.leaves(target):
+        raise TypeError(f"the target, {target!r}, holds no tensor")
+    seeds: dict[int | None, Tensor] = {}
 
     def seed(x: Any, given: Any = None) -> None:
         _require_floats(x, "take the gradient of")
         gradient = ones_like(x) if given is None else asarray(given, x.dtype)
         if gradient.shape != x.shape:
             raise ValueError(f"an output gradient has the shape {gradient.shape}, but its target {x.shape}")
-        seeds.append((x._id, gradient))
+        if x._id is not None:
+            seeds[x._id] = seeds[x._id] + gradient if x._id in seeds else gradient
 
     tree.map(seed, target, *([] if output_gradients is None else [output_gradients]))
-    if not seeds:
-        raise TypeError(f"the target, {target!r}, holds no tensor")
     return seeds
-
-
-def _backward(
-    entries: list[tuple[Any, ...]], seeds: Sequence[tuple[int | None, Tensor]], sources: set[int]
-) -> dict[Any, Tensor]:
-    """The gradients that reach the sources. It empties `entries` as it goes, and so frees what they saved."""
-    varying, relevant = set(sources), []
-    for entry in entries:
-        rule = entry[0]
-        if not varying.isdisjoint(entry[1 : rule.inputs_end]):
-            varying.update(entry[rule.inputs_end : rule.outputs_end])
-            relevant.append(entry)
-    entries.clear()
-    gradients: dict[Any, Tensor] = {}
-    for target, gradient in seeds:
-        if target is not None:  # A tensor that no tape has seen has no id.
-            gradients[target] = gradients[target] + gradient if target in gradients else gradient
-    while relevant:
-        entry = relevant.pop()
-        rule = entry[0]
-        outputs = entry[rule.inputs_end : rule.outputs_end]
-        if gradients.keys().isdisjoint(outputs):
-            continue
-        arriving = [gradients.get(x) if x in sources else gradients.pop(x, None) for x in outputs]
-        wanted = [x in varying for x in entry[1 : rule.inputs_end]]
-        for position, gradient in rule.pull(entry[rule.outputs_end :], arriving, wanted):
-            x = entry[1 + position]
-            gradients[x] = gradients[x] + gradient if x in gradients else gradient
-    return gradients

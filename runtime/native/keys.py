@@ -18,13 +18,16 @@ from agog.runtime.native.runner import Leaf
 from agog.runtime.native.structs import Callee, Mark, Ref, Refs, Role, Storage
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
+MAX_TEXTS = 1 << 14
 _WORDS_PER_OBJECT = 8  # more than any one object adds, its contents aside
 
 
 class Tag(enum.IntEnum):
     """The first word for an object that is not known by an address."""
 
-    FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END, SLICE, MOVING_SLICE, KEYWORD = range(1, 12)
+    FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END, SLICE, MOVING_SLICE, KEYWORD, TEXT = range(
+        1, 13
+    )
 
 
 class Key(Structure):
@@ -107,6 +110,24 @@ def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag
     k.ret(True)
 
 
+@routine(boolean, KeyRef, Ref)
+def _add_text(k: Builder, key: Pointer, text: Pointer) -> Value:
+    """Equal strings need not be one object, so each text gets a number that is never used again."""
+    state = api.state(k)
+    number = api.dict_get(k, state.texts, text)
+    with k.when(~number.is_null, likely=True):
+        _push(key, Tag.TEXT, api.int_of(number))
+        k.ret(True)
+    with k.when(api.length(k, state.texts) >= MAX_TEXTS):
+        api.dict_clear(k, state.texts)
+    state.last_id += 1
+    _push(key, Tag.TEXT, state.last_id)
+    api.return_if_null(k, number := api.new_int(k, state.last_id), False)
+    stored: Value = api.dict_set(k, state.texts, text, number) == 0
+    api.decref(k, number)
+    return stored
+
+
 @routine(boolean, KeyRef, Ref, i64, i64)
 def _add_held(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
     """Add an item of a container, which Python code that runs meanwhile could remove."""
@@ -183,6 +204,8 @@ def _add_any(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) ->
     with k.when((x == api.none(k)) | api.is_exactly(x, "Bool")):
         _push(key, x.address)
         k.ret(True)
+    with k.when(api.is_exactly(x, "Unicode")):
+        k.ret(_add_text(k, key, x))
     tuple_or_list = api.is_exactly(x, "Tuple") | api.is_exactly(x, "List")
     with k.when(tuple_or_list | api.is_exactly(x, "Dict") | api.is_exactly(x, "Slice")):
         k.ret(_add_container(k, key, x, role, depth))

@@ -12,6 +12,7 @@ import agog as ag
 
 A = ag.asarray([[1.0, 2.0], [3.0, 4.0]])
 ROWS = ag.asarray(np.arange(200.0).reshape(100, 2))
+TOTAL = ag.function(lambda parts: sum(parts.values()))
 
 CALLS = {
     "operator": lambda i: A + A,
@@ -30,6 +31,7 @@ CALLS = {
     "update": lambda i: ROWS.at[i].add(1.5 + i),
     "list of tensors": lambda i: ag.concat([A, A, A], axis=1),
     "several results": lambda i: ag.unstack(A),
+    "fresh strings": lambda i: TOTAL({f"w{n}": A for n in range(2)}),
     "shape": lambda i: ag.zeros((2, 3)),
     "random": lambda i: ag.random.normal((3,)),
 }
