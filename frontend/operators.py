@@ -37,10 +37,7 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
     # The object `x` now stands for a new value. Whatever was made from the old one holds that, not `x`.
     new = indexing.updated_in_place(x, index, *value)
     loader.become(x, new)
-    if new._id is not None:
-        x._id = new._id
-    elif x._id is not None:
-        del x._id
+    x._id = new._id
 
 
 def connect() -> None:

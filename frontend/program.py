@@ -20,11 +20,12 @@ from agog.passes.boundary import Boundary
 from agog.passes.inline import inline, inline_calls
 from agog.runtime import tapes
 from agog.runtime.bounded import Bounded
-from agog.runtime.callee import Callee, Recording, Route
+from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
 from agog.runtime.counters import counters
 from agog.runtime.devices import CPU
 from agog.runtime.locations import user_location
+from agog.runtime.native import loader
 from agog.runtime.plan import Plan, make_plan
 
 if TYPE_CHECKING:
@@ -71,12 +72,12 @@ class Program:
         else:
             results = self._run(graph, taped, leaves, remember)
         if taped is not None:
-            taped.record(active, leaves, results)
+            taped.recording.record(active, leaves, results)
         return results[0] if self.rebuild is None else self.rebuild(*results[: len(self.graph.outputs)])
 
-    def _taped(self, leaves: Sequence[Leaf], active: Sequence[tapes.Tape]) -> _Taped | None:
+    def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> _Taped | None:
         watched = tuple(
-            [at for at, x in enumerate(leaves) if isinstance(x, Array) and tapes.is_watched(active, x)]
+            [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
         )
         if not watched:
             return None
@@ -166,18 +167,8 @@ class _Taped:
             position = {number: at for at, number in enumerate(watched)}
             return _Pullback(program), tuple([position[number] for number in backward.produces])
 
-        rule = tapes.Rule.of(len(watched), len(outputs), make_pullback)
-        self.recording = Recording(
-            rule, watched, outputs, [numbers.get(x, -1) for x in differentiation.saved]
-        )
-
-    def record(self, active: Sequence[tapes.Tape], leaves: Sequence[Any], results: Sequence[Tensor]) -> None:
-        rule, watched, outputs, originals = self.recording
-        saved = results[len(results) - len(originals) :]
-        for tensor, number in zip(saved, originals, strict=True):
-            if number >= 0 and isinstance(leaves[number], Array) and leaves[number]._id is not None:
-                tensor._id = leaves[number]._id
-        tapes.record(active, rule, [leaves[at] for at in watched], [results[at] for at in outputs], saved)
+        saved = [numbers.get(value, -1) for value in differentiation.saved]
+        self.recording = tapes.Recording(watched, outputs, saved, make_pullback)
 
 
 class _Pullback(Callee):

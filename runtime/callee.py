@@ -8,14 +8,14 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from agog.runtime.context import settings
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
 from agog.runtime.native.structs import Role
 from agog.runtime.plan import Arena, Plan
-from agog.runtime.tapes import Rule
+from agog.runtime.tapes import Recording
 
 MAX_ENTRIES = 1024
 _NEXT = structs.Entry.next.offset
@@ -25,15 +25,6 @@ _VECTORCALL = loader.address("call_callee")
 # from an object and its role to what stands for it in the key.
 expanders: dict[type, Callable[[Any, int], Any] | None] = loader.immortal({})
 loader.set_object(loader.state, "expanders", expanders)
-
-
-class Recording(NamedTuple):
-    """As `native.structs.Recording`."""
-
-    rule: Rule
-    inputs: Sequence[int]
-    outputs: Sequence[int]
-    saved: Sequence[int]
 
 
 @dataclass
@@ -68,16 +59,17 @@ class _Entry:
         self.watches: list[object] = []
         add, recording = self.arena.add, route.recording
         self.hash, length = words[-2:]
-        recorded = 0
-        if recording is not None:
-            tables = [word for table in recording[1:] for word in (len(table), add(table))]
-            recorded = add([id(recording.rule), *tables])
         self.address = add(
             [
                 *(id(self), 0, self.hash, add(words), length),
                 *(len(route.limits) // 3, add(route.limits), len(route.guards) // 4, add(route.guards)),
                 id(route.captures) if route.captures else 0,
-                *(route.plan.address, add(route.inputs), id(route.rebuild) if route.rebuild else 0, recorded),
+                *(
+                    route.plan.address,
+                    add(route.inputs),
+                    id(route.rebuild) if route.rebuild else 0,
+                    recording.address if recording else 0,
+                ),
             ]
         )
 

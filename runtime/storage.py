@@ -43,17 +43,18 @@ def spec_of(type: TensorType, device: Device | None = CPU) -> Spec:
     [
         ("_spec", OBJECT, "spec", True),
         ("_address", WORD, "data", True),
-        ("_id", OBJECT, "id", False),
+        ("_id", WORD, "id", False),
         ("_marks", WORD, "marks", False),
         ("__weaklistoffset__", SIZE, "weak_references", True),
     ],
 )
 class Storage:
-    """Tapes know values by `_id`. It is never reused, and a Variable keeps one for life."""
+    """Tapes know values by `_id`, which is 0 until one needs it. It is never reused,
+    and a Variable keeps one for life."""
 
     _spec: Spec
     _address: int
-    _id: int | None
+    _id: int
     _marks: int
 
 

@@ -1,16 +1,15 @@
-"""What a gradient tape records. `native/recording.py` does the same on the fast path."""
+"""What a gradient tape records. Both paths append through the native core, which keeps the entries."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
-from agog.runtime.native import loader
-from agog.runtime.native.structs import Mark
+from agog.runtime.native import loader, structs
+from agog.runtime.native.classes import CLEAR, DEALLOC, TRAVERSE, WORD, native_class
+from agog.runtime.plan import Arena
 from agog.runtime.storage import Storage
-
-_TRAINABLE = int(Mark.TRAINABLE)
-
 
 # A function from an entry's saved tensors and its outputs' gradients, those that exist, to a tuple of
 # gradients or Nones; and for each of those, the position of its input.
@@ -28,50 +27,61 @@ class _Pullbacks(dict[bytes, Pullback]):
         return self[flags]
 
 
-class Rule(NamedTuple):
-    """Where the ids of the inputs and of the outputs end in an entry, and how gradients go through it."""
+class Recording:
+    """How a kind of call becomes an entry. `address` is that of a `native.structs.Recording`.
 
-    inputs_end: int
-    outputs_end: int
-    pullbacks: _Pullbacks
+    `make_pullback(wanted, given)` is called once for each choice of flags that a backward pass comes to.
+    """
 
-    @classmethod
-    def of(cls, inputs: int, outputs: int, make_pullback: Callable[[bytes, bytes], Pullback]) -> Rule:
-        """`make_pullback(wanted, given)` is called once for each choice of flags that comes up."""
-        return cls(1 + inputs, 1 + inputs + outputs, _Pullbacks(inputs, make_pullback))
+    def __init__(
+        self,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        saved: Sequence[int],
+        make_pullback: Callable[[bytes, bytes], Pullback],
+    ) -> None:
+        self._pullbacks, self._arena = _Pullbacks(len(inputs), make_pullback), Arena()
+        tables = [word for table in (inputs, outputs, saved) for word in (len(table), self._arena.add(table))]
+        self.address = self._arena.add([id(self._pullbacks), *tables])
 
-
-class Tape(NamedTuple):
-    """An entry is the tuple (rule, *input ids, *output ids, *saved tensors), in which an input that this tape
-    does not watch is None. `variables` is None if accessing one is not enough to watch it."""
-
-    entries: list[tuple[Any, ...]]
-    watched: set[int]
-    variables: dict[int, Any] | None
-
-
-def is_watched(tapes: Sequence[Tape], x: Storage) -> bool:
-    """Whether any tape watches `x`. Those that watch accessed variables start to."""
-    if x._id is None:
-        return False
-    for tape in tapes:
-        if x._marks & _TRAINABLE and tape.variables is not None and x._id not in tape.watched:
-            tape.watched.add(x._id)
-            tape.variables[x._id] = x
-    return any(x._id in tape.watched for tape in tapes)
+    def record(self, tapes: tuple[Tape, ...], inputs: Sequence[object], results: Sequence[Storage]) -> None:
+        """Put a finished call on each tape that watches one of its inputs."""
+        tensors = tuple([x if isinstance(x, Storage) else None for x in inputs])
+        loader.record(self.address, tapes, tensors, tuple(results))
 
 
-def record(
-    tapes: Sequence[Tape],
-    rule: Rule,
-    inputs: Sequence[Storage],
-    outputs: Sequence[Storage],
-    saved: Sequence[Storage],
-) -> None:
-    """Put a finished call on each tape that watches one of its inputs."""
-    output_ids = [loader.identify(x) for x in outputs]
-    for tape in tapes:
-        input_ids = [x._id if x._id in tape.watched else None for x in inputs]
-        if any(input_ids):
-            tape.watched.update(output_ids)
-            tape.entries.append((rule, *input_ids, *output_ids, *saved))
+@native_class(
+    structs.Tape,
+    {DEALLOC: "destroy_tape", TRAVERSE: "traverse_tape", CLEAR: "clear_tape"},
+    [("_variables", WORD, "variables", False), ("_watches_accessed", WORD, "watches_accessed", False)],
+)
+class _NativeTape:
+    _variables: int
+    _watches_accessed: int
+
+
+class Tape(_NativeTape):
+    """A log of calls, and the ids that it watches. `variables` has the watched Variables, by id."""
+
+    __slots__ = ("variables",)
+
+    def __init__(self, watches_accessed_variables: bool) -> None:
+        self.variables: dict[int, Any] = {}
+        self._variables, self._watches_accessed = id(self.variables), watches_accessed_variables
+
+    @property
+    def end(self) -> int:
+        """Where the next entry will be."""
+        return int(structs.Tape.from_address(id(self)).log.size)
+
+    def ids_since(self, start: int) -> Iterator[tuple[list[int], list[int]]]:
+        """The ids of the inputs and outputs of each entry from `start` on. An unwatched input's is 0."""
+        log = structs.Tape.from_address(id(self)).log
+        data = ctypes.string_at(log.data + start, log.size - start) if log.size > start else b""
+        at = 0
+        while at < len(data):
+            header = structs.LogEntry.from_buffer_copy(data, at)
+            at += ctypes.sizeof(header)
+            ids = memoryview(data)[at : at + 8 * (header.input_count + header.output_count)].cast("q")
+            yield ids[: header.input_count].tolist(), ids[header.input_count :].tolist()
+            at += ids.nbytes + header.saved_count * ctypes.sizeof(structs.Saved)

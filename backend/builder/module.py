@@ -49,9 +49,10 @@ class Routine(Foreign):
 
     def within(self, module: Module) -> Any:
         if self not in module.defined:
-            function = ir.Function(module.raw, self.signature(module), module.raw.get_unique_name(self.name))
-            module.defined[self] = function
-            function.linkage = "internal"
+            # A dot keeps an internal name apart from those of exports and of C functions.
+            name = self.name if self in module.exports else module.raw.get_unique_name(f"{self.name}.local")
+            function = module.defined[self] = ir.Function(module.raw, self.signature(module), name)
+            function.linkage = "" if self in module.exports else "internal"
             function.attributes.add("nounwind")
             if self.inline:
                 function.attributes.add("alwaysinline")
@@ -72,10 +73,10 @@ class Module:
     """Functions and data that compile to one object. `str(module)` is its LLVM text."""
 
     def __init__(self, machine: Machine, *exports: Routine) -> None:
-        self.machine, self.raw = machine, ir.Module()
+        self.machine, self.raw, self.exports = machine, ir.Module(), exports
         self.defined: dict[Hashable, Any] = {}
         for exported in exports:
-            exported.within(self).linkage = ""
+            exported.within(self)
 
     def __str__(self) -> str:
         return str(self.raw)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -38,37 +38,39 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
         args = tree.map(lambda x: asarray(x) if isinstance(x, Array | np.ndarray) else x, args)
         inputs = [x for x in tree.leaves(args) if isinstance(x, Tensor)]
         active, trace = context.tapes, context.trace
-        starts, first_op = [len(tape.entries) for tape in active], len(trace.graph.ops) if trace else 0
+        starts, first_op = [tape.end for tape in active], len(trace.graph.ops) if trace else 0
         returned = f(*tree.map(lambda x: identity(x) if isinstance(x, Tensor) else x, args), **kwargs)
         if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
             raise TypeError(f"{name} has a custom gradient, so it must return its result and a function")
         items, structure = tree.flatten(returned[0])
         inner = [asarray(x) for x in items]
         for tape, start in zip(active, starts, strict=True):
-            _refuse_closure(name, tape.entries[start:], inputs, inner)
+            _refuse_closure(name, tape.ids_since(start), inputs, inner)
         rule = _Rule(name, returned[1], args, structure, inner)
         outputs = (
             [loader.alias(x) for x in inner]
             if trace is None
             else _stage(trace, first_op, rule, inputs, inner)
         )
-        if floats := [x for x in outputs if x.dtype.is_float]:
-            tapes.record(active, tapes.Rule.of(len(inputs), len(floats), rule.pullback), inputs, floats, ())
+        if active and (floats := [x for x in outputs if x.dtype.is_float]):
+            recording = tapes.Recording(range(len(inputs)), range(len(floats)), (), rule.pullback)
+            recording.record(active, inputs, floats)
         return tree.unflatten(structure, iter(outputs))
 
     return call
 
 
 def _refuse_closure(
-    name: str, entries: Sequence[Any], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    name: str,
+    entries: Iterable[tuple[list[int], list[int]]],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
 ) -> None:
     """Raise if, by these entries, an output depends on a watched value other than the inputs."""
-    clean = {None, *(x._id for x in inputs)}
+    clean = {0, *(x._id for x in inputs)}
     tainted: set[int] = set()
-    for entry in entries:
-        rule = entry[0]
-        made = entry[rule.inputs_end : rule.outputs_end]
-        (clean if clean.issuperset(entry[1 : rule.inputs_end]) else tainted).update(made)
+    for used, made in entries:
+        (clean if clean.issuperset(used) else tainted).update(made)
     if any(x._id in tainted for x in outputs):
         raise ValueError(ops.closure_message(name))
 

@@ -27,10 +27,9 @@ class GradientTape:
     __module__ = "agog"
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
-        self._persistent, self._is_spent = persistent, False
+        self._persistent, self._is_spent = bool(persistent), False
         self._is_eager = True
-        self._variables: dict[int, Variable] = {}
-        self._tape = Tape([], set(), self._variables if watch_accessed_variables else None)
+        self._tape = Tape(bool(watch_accessed_variables))
 
     def __enter__(self) -> Self:
         if self._is_recording():
@@ -51,13 +50,11 @@ class GradientTape:
         """Record what is computed from now on from these float tensors or Variables, in any tree."""
         for x in tree.leaves(tensors):
             _require_floats(x, "watch")
-            self._tape.watched.add(tensor_id := loader.identify(x))
-            if isinstance(x, Variable):
-                self._variables[tensor_id] = x
+            loader.watch(self._tape, x)
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The Variables that it watches, in the order in which it began to."""
-        return tuple(self._variables.values())
+        return tuple(self._tape.variables.values())
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -72,8 +69,8 @@ class GradientTape:
 
     def reset(self) -> None:
         """Forget all that was recorded and watched."""
-        for part in self._tape.entries, self._tape.watched, self._variables:
-            part.clear()
+        loader.clear(self._tape)
+        self._tape.variables.clear()
         self._is_spent = False
 
     def gradient(
@@ -99,28 +96,28 @@ class GradientTape:
             raise ValueError(f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}")
         leaves, structure = tree.flatten(sources)
         for source in leaves:
-            if not (isinstance(source, Array) and source._id in self._tape.watched):
+            if not (isinstance(source, Array) and loader.watches(self._tape, source)):
                 self._check_unseen(source)
-        found, entries = _seeds(target, output_gradients), self._tape.entries.copy()
+        flowing = _seeds(target, output_gradients)
         if not self._persistent:
             if self._is_recording():
                 self.__exit__()
             self._is_spent = True
-            self._tape.entries.clear()
-        loader.walk_backward(entries, found, {source._id for source in leaves})
-        fill = zeros_like if unconnected_gradients == "zero" else lambda _: None
-        # A source that is listed twice must not get one object twice, since item assignment would show it.
-        unused = found.copy()
-        gradients = [
-            unused.pop(x._id) if x._id in unused else identity(found[x._id]) if x._id in found else fill(x)
-            for x in leaves
-        ]
+        ids = tuple([source._id for source in leaves])
+        found: dict[int, Any] = dict.fromkeys(ids)
+        loader.walk_backward(self._tape, self._persistent, flowing, ids, found)
+        found |= flowing
+        gradients = [found[source_id] for source_id in ids]
+        if len(set(ids)) < len(ids):  # One object twice would show an item assignment in both places.
+            gradients = [None if x is None else identity(x) for x in gradients]
+        if unconnected_gradients == "zero":
+            gradients = [zeros_like(x) if g is None else g for x, g in zip(leaves, gradients, strict=True)]
         return tree.unflatten(structure, iter(gradients))
 
     def _check_unseen(self, source: Any) -> None:
         """A trainable Variable that nothing read is merely unconnected. Any other is a mistake."""
         _require_floats(source, "take a gradient with respect to")
-        if not (isinstance(source, Variable) and source.trainable and self._tape.variables is not None):
+        if not (isinstance(source, Variable) and source.trainable and self._tape._watches_accessed):
             raise ValueError(
                 f"this {type(source).__name__} ({source._spec.type}) was never watched by the tape. Call "
                 "tape.watch on it before the ops that use it"
@@ -136,20 +133,20 @@ def _require_floats(x: Any, action: str) -> None:
         )
 
 
-def _seeds(target: Any, output_gradients: Any) -> dict[int | None, Tensor]:
+def _seeds(target: Any, output_gradients: Any) -> dict[int, Tensor]:
     """The gradient with which each target starts, by its id. One that no tape has seen has no id."""
     if output_gradients is None and isinstance(target, Array) and target._spec.dtype.is_float:
-        return {} if target._id is None else {target._id: ones_like(target)}
+        return {target._id: ones_like(target)} if target._id else {}
     if not tree.leaves(target):
         raise TypeError(f"the target, {target!r}, holds no tensor")
-    seeds: dict[int | None, Tensor] = {}
+    seeds: dict[int, Tensor] = {}
 
     def seed(x: Any, given: Any = None) -> None:
         _require_floats(x, "take the gradient of")
         gradient = ones_like(x) if given is None else asarray(given, x.dtype)
         if gradient.shape != x.shape:
             raise ValueError(f"an output gradient has the shape {gradient.shape}, but its target {x.shape}")
-        if x._id is not None:
+        if x._id:
             seeds[x._id] = seeds[x._id] + gradient if x._id in seeds else gradient
 
     tree.map(seed, target, *([] if output_gradients is None else [output_gradients]))

@@ -1,117 +1,143 @@
-"""Walks a tape backwards. Rules say what to call; this only carries gradients from one call to the next.
-
-`runtime/tapes.py` describes entries and rules.
-"""
+"""Walks a tape backwards. Pullbacks say what to call; this only carries gradients from call to call."""
 
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64, u8
-from agog.runtime.native import api
+from agog.runtime.native import api, id_sets, log
+from agog.runtime.native.id_sets import IdSetRef
+from agog.runtime.native.log import LogRef
+from agog.runtime.native.memory import new_tensor
 from agog.runtime.native.runner import Room
-from agog.runtime.native.structs import Ref
+from agog.runtime.native.structs import IdSet, Ref, Refs
 
 
-class _Entry:
-    def __init__(self, entry: Pointer) -> None:
-        self.size, self.items = entry.to(api.Tuple).size, entry.to(api.Tuple).items
-        rule = self.items[0].to(api.Tuple).items
-        self.inputs_end, self.outputs_end, self.pullbacks = api.int_of(rule[0]), api.int_of(rule[1]), rule[2]
+@routine(boolean, LogRef, Ref, IdSetRef)
+def _find_varying(k: Builder, entries: Pointer, sources: Pointer, varying: Pointer) -> int:
+    """Collect the ids of the sources, and of all that depends on one."""
 
+    def add(tensor_id: Value) -> None:
+        with k.when(~id_sets.add(k, varying, tensor_id)):
+            k.ret(False)
 
-@routine(boolean, Ref, Ref)
-def _spread(k: Builder, raw_entry: Pointer, varying: Pointer) -> int:
-    """If one of an entry's inputs depends on a source, so do its outputs."""
-    entry = _Entry(raw_entry)
-    with k.loop(1, entry.inputs_end) as at, k.when(api.set_contains(k, varying, entry.items[at]) == 1):
-        with k.loop(entry.inputs_end, entry.outputs_end) as output:
-            failed = api.set_add(k, varying, entry.items[output]) != 0
-            with k.when(failed):
-                k.ret(False)
-        k.ret(True)
+    with k.loop(0, sources.to(api.Tuple).size) as number:
+        add(api.int_of(sources.to(api.Tuple).items[number]))
+    with log.each_entry(entries) as entry:
+        depends = k.local(boolean, False)
+        with k.loop(0, entry.header.input_count) as number:
+            depends.value |= id_sets.contains(k, varying, entry.inputs[number])
+        with k.when(depends.value), k.loop(0, entry.header.output_count) as number:
+            add(entry.outputs[number])
     return True
 
 
-@routine(boolean, Ref, Ref, Ref)
-def _accumulate(k: Builder, gradients: Pointer, value_id: Pointer, gradient: Pointer) -> Value:
-    earlier = api.dict_get(k, gradients, value_id)
-    with k.when(earlier.is_null):
-        k.ret(api.dict_set(k, gradients, value_id, gradient) == 0)
-    total = api.add(k, earlier, gradient)
-    api.return_if_null(k, total, False)
-    stored: Value = api.dict_set(k, gradients, value_id, total) == 0
-    api.disown(total)
-    return stored
+@routine(Ref, Ref, i64, Ref)
+def _take(k: Builder, gradients: Pointer, tensor_id: Value, found: Pointer) -> Pointer:
+    """Remove a value's gradient, which is now complete, and keep it in `found` if that asks for it.
+    Returns a new reference; None if there is no gradient; null on an error."""
+    api.return_if_null(k, key := api.new_int(k, tensor_id))
+    gradient = api.dict_get(k, gradients, key)
+    result = api.owned(k.choose(gradient.is_null, api.none(k), gradient))
+    with k.when(~gradient.is_null):
+        api.dict_delete(k, gradients, key)
+        with k.when(~api.dict_get(k, found, key).is_null):
+            api.dict_set(k, found, key, result)  # The key is there, so this cannot fail.
+    api.disown(key)
+    return result
 
 
-@routine(boolean, Ref, Ref, Ref, Ref)
-def _deliver(k: Builder, raw_entry: Pointer, positions: Pointer, results: Pointer, gradients: Pointer) -> int:
+@routine(boolean, Ref, i64, Ref)
+def _accumulate(k: Builder, gradients: Pointer, tensor_id: Value, gradient: Pointer) -> Value:
+    api.return_if_null(k, key := api.new_int(k, tensor_id), False)
+    earlier, total = api.dict_get(k, gradients, key), k.local(Ref, gradient)
+    with k.branch(earlier.is_null) as (first, later):
+        with first:
+            api.owned(gradient)
+        with later:
+            total.value = api.add(k, earlier, gradient)
+    stored = k.local(boolean, False)
+    with k.when(~total.value.is_null):
+        stored.value = api.dict_set(k, gradients, key, total.value) == 0
+        api.disown(total.value)
+    api.disown(key)
+    result: Value = stored.value
+    return result
+
+
+@routine(boolean, LogRef, Ref, Refs, i64, Ref)
+def _call(
+    k: Builder, entries: Pointer, pullback: Pointer, args: Pointer, count: Value, gradients: Pointer
+) -> Value:
+    function, positions = (pullback.to(api.Tuple).items[part] for part in range(2))
+    api.return_if_null(k, results := api.vectorcall(k, function, args, count, k.null()), False)
+    entry, succeeded = log.Entry(entries, entries.last), k.local(boolean, True)
     with k.loop(0, positions.to(api.Tuple).size) as number:
         gradient = results.to(api.Tuple).items[number]
-        value_id = raw_entry.to(api.Tuple).items[1 + api.int_of(positions.to(api.Tuple).items[number])]
-        with k.when(gradient != api.none(k)), k.when(~_accumulate(k, gradients, value_id, gradient)):
-            k.ret(False)
-    return True
+        with k.when(succeeded.value & (gradient != api.none(k))):
+            position = api.int_of(positions.to(api.Tuple).items[number])
+            succeeded.value = _accumulate(k, gradients, entry.inputs[position], gradient)
+    api.disown(results)
+    result: Value = succeeded.value
+    return result
 
 
-@routine(boolean, Ref, Ref, Ref, Ref)
-def _pull(k: Builder, raw_entry: Pointer, gradients: Pointer, sources: Pointer, varying: Pointer) -> Value:
-    """Take the gradients of an entry's outputs, and add those of its inputs."""
-    entry = _Entry(raw_entry)
-    room, saved = Room(k, 2 * entry.size), entry.size - entry.outputs_end
+@routine(boolean, LogRef, Ref, Ref, IdSetRef)
+def _pull(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, varying: Pointer) -> Value:
+    """Take the gradients of the last entry's outputs, and add those of its inputs."""
+    entry = log.Entry(entries, entries.last)
+    inputs, outputs, saved = entry.header.input_count, entry.header.output_count, entry.header.saved_count
+    room = Room(k, saved + inputs + 2 * outputs)
     api.return_if_null(k, room.words, False)
-    args, flags = room.words.to(Ref), (room.words + entry.size).to(u8)
-    count, is_wanted, succeeded = k.local(i64, saved), k.local(boolean, False), k.local(boolean, True)
-    with k.loop(0, saved) as number:
-        args[number] = entry.items[entry.outputs_end + number]
-    with k.loop(1, entry.inputs_end) as at:
-        wanted = api.set_contains(k, varying, entry.items[at]) == 1
-        flags[at - 1] = wanted.astype(u8)
+    args, flags = room.words.to(Ref), (room.words + (saved + outputs)).to(u8)
+    first, count = k.local(i64, saved), k.local(i64, saved)  # the arguments that this holds references to
+    is_wanted, succeeded = k.local(boolean, False), k.local(boolean, False)
+    with k.loop(0, inputs) as number:
+        wanted = id_sets.contains(k, varying, entry.inputs[number])
+        flags[number] = wanted.astype(u8)
         is_wanted.value |= wanted
-    with k.loop(entry.inputs_end, entry.outputs_end) as at:
-        gradient = api.dict_get(k, gradients, entry.items[at])
-        flags[at - 1] = (~gradient.is_null).astype(u8)
-        with k.when(~gradient.is_null):
-            args[count.value] = api.owned(gradient)
-            count.value += 1
-            with k.when(api.set_contains(k, sources, entry.items[at]) != 1):
-                api.dict_delete(k, gradients, entry.items[at])
-    with k.when(is_wanted.value & (count.value > saved)):
-        key = api.new_bytes(k, flags, entry.outputs_end - 1)
-        pullback, results = k.local(Ref, k.null()), k.local(Ref, k.null())
-        with k.when(~key.is_null):
-            pullback.value = api.get_item(k, entry.pullbacks, key)
-        with k.when(~pullback.value.is_null):
-            results.value = api.vectorcall(
-                k, pullback.value.to(api.Tuple).items[0], args, count.value, k.null()
-            )
-        succeeded.value = ~results.value.is_null
-        with k.when(succeeded.value):
-            succeeded.value = _deliver(
-                k, raw_entry, pullback.value.to(api.Tuple).items[1], results.value, gradients
-            )
-        for reference in key, pullback.value, results.value:
-            api.decref(k, reference)
-    with k.loop(saved, count.value) as number:
+    with k.repeat() as attempt:
+        with k.loop(0, outputs) as number:
+            gradient = _take(k, gradients, entry.outputs[number], found)
+            attempt.leave_if(gradient.is_null)
+            flags[inputs + number], args[count.value] = (gradient != api.none(k)).astype(u8), gradient
+            count.value += flags[inputs + number].astype(i64)
+            with k.when(gradient == api.none(k)):
+                api.disown(gradient)
+        with k.when(~is_wanted.value | (count.value == saved)):
+            succeeded.value = True
+            attempt.leave()
+        with k.loop(0, saved):
+            value = entry.saved[first.value - 1]
+            tensor = new_tensor(k, value.spec, value.buffer, value.data)
+            attempt.leave_if(tensor.is_null)
+            first.value -= 1
+            tensor.id, args[first.value] = value.id, tensor
+        attempt.leave_if((key := api.new_bytes(k, flags, inputs + outputs)).is_null)
+        pullback = api.get_item(k, entry.header.pullbacks, key)
+        api.disown(key)
+        attempt.leave_if(pullback.is_null)
+        succeeded.value = _call(k, entries, pullback, args, count.value, gradients)
+        api.disown(pullback)
+        attempt.leave()
+    with k.loop(first.value, count.value) as number:
         api.disown(args[number])
     room.free()
     result: Value = succeeded.value
     return result
 
 
-@routine(boolean, Ref, Ref, Ref)
-def walk(k: Builder, entries: Pointer, gradients: Pointer, sources: Pointer) -> Value:
-    """`entries` is the caller's own list. Each is dropped from it once it is done, with what it saved."""
-    varying, count, items = api.new_set(k, sources), entries.to(api.List).size, entries.to(api.List).items
-    api.return_if_null(k, varying, False)
-    succeeded = k.local(boolean, True)
-    with k.loop(0, count) as number, k.when(succeeded.value):
-        succeeded.value = _spread(k, items[number], varying)
-    with k.loop(0, count) as number, k.when(succeeded.value):
-        succeeded.value = _pull(k, items[count - 1 - number], gradients, sources, varying)
-        api.list_replace(k, entries, count - 1 - number, api.owned(api.none(k)))
+@routine(boolean, LogRef, Ref, Ref, Ref)
+def walk(k: Builder, entries: Pointer, gradients: Pointer, sources: Pointer, found: Pointer) -> Value:
+    """Uses up `entries`, freeing what each saved as soon as it is done."""
+    varying = id_sets.make_empty(k.array(IdSet, 1))
+    succeeded = k.local(boolean, _find_varying(k, entries, sources, varying))
+    with k.repeat() as loop:
+        loop.leave_if(~succeeded.value | (entries.size == 0))
+        succeeded.value = _pull(k, entries, gradients, found, varying)
+        log.pop(k, entries)
         with k.when(succeeded.value):
             succeeded.value = api.check_signals(k) == 0
-    api.decref(k, varying)
+    api.free(k, varying.blocks)
+    log.discard(k, entries)
     result: Value = succeeded.value
     return result

@@ -10,9 +10,10 @@ from agog.runtime.native.loader import address, immortal
 
 T = TypeVar("T", bound=type)
 
-SET_ITEM, CALL, DEALLOC, COMPARE, _MEMBERS = 3, 50, 52, 67, 72  # CPython's numbers for slots
+# CPython's numbers for slots,
+SET_ITEM, CALL, CLEAR, DEALLOC, COMPARE, TRAVERSE, _MEMBERS = 3, 50, 51, 52, 67, 71, 72
 OBJECT, WORD, SIZE = 6, 17, 19  # and for the types of members
-_SUBCLASSABLE, _HAS_VECTORCALL, _BINDS_LIKE_A_FUNCTION = 1 << 10, 1 << 11, 1 << 17
+_SUBCLASSABLE, _HAS_VECTORCALL, _IS_COLLECTED, _BINDS_LIKE_A_FUNCTION = 1 << 10, 1 << 11, 1 << 14, 1 << 17
 _FLAGS_OFFSET = 168  # of tp_flags
 
 
@@ -52,8 +53,8 @@ def native_class(
     *,
     is_final: bool = False,
 ) -> Callable[[T], T]:
-    """Remake a class over `struct`, with no `__dict__` and no garbage collection. Its methods carry over,
-    but cannot use `super()`.
+    """Remake a class over `struct`, with no `__dict__`. Its methods carry over, but cannot
+    use `super()`.
 
     A slot is a function of the core, by name, or an address. A member is a name, a type, a field of the
     struct, and whether it is read-only.
@@ -68,7 +69,7 @@ def native_class(
         filled = [_Slot(number, address(x) if isinstance(x, str) else x) for number, x in slots.items()]
         filled.append(_Slot(_MEMBERS, ctypes.addressof(table)))
         name = f"{cls.__module__}.{cls.__name__}".encode()
-        flags = 0 if is_final else _SUBCLASSABLE
+        flags = (0 if is_final else _SUBCLASSABLE) | (_IS_COLLECTED if TRAVERSE in slots else 0)
         spec = immortal(
             _TypeSpec(name, ctypes.sizeof(struct), 0, flags, (_Slot * (len(filled) + 1))(*filled))
         )

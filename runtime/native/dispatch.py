@@ -112,6 +112,13 @@ def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
     return k.null()
 
 
+@routine(boolean, EntryRef, KeyRef, Refs, Refs)
+def _record(k: Builder, entry: Pointer, key: Pointer, results: Pointer, saved: Pointer) -> int:
+    leaves, inputs = key.leaves, entry.inputs
+    record(entry.recording, key.tapes, lambda number: leaves[inputs[number]].storage, results, saved)
+    return True
+
+
 @routine(Ref, EntryRef, KeyRef, inline=True)
 def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     count = entry.plan.result_count
@@ -123,7 +130,7 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
         with k.when(~entry.recording.is_null):
             visible.value -= entry.recording.saved_count
             saved = results + visible.value
-            recorded.value = record(k, entry.recording, key.tapes, key.leaves, entry.inputs, results, saved)
+            recorded.value = _record(k, entry, key, results, saved)
         with k.when(recorded.value, likely=True), k.branch(entry.rebuild.is_null) as (single, tree):
             with single:
                 returned.value = api.keep(results[0])

@@ -9,10 +9,10 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import i64
-from agog.runtime.native import api, backward, dispatch, memory, runner
+from agog.runtime.native import api, backward, dispatch, id_sets, log, memory, recording, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, new_key
 from agog.runtime.native.memory import allocate, data_of, new_tensor, release, retain
-from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage
+from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage, Tape
 
 _BUILTINS: list[Routine] = []
 
@@ -76,7 +76,8 @@ def copy_in(k: Builder, args: Pointer, _: Value) -> Pointer:
 
 @_builtin
 def identify(k: Builder, args: Pointer, _: Value) -> Pointer:
-    return api.owned(memory.id_of(k, args[0]))
+    number: Pointer = api.new_int(k, memory.id_of(args[0].to(Storage)))
+    return number
 
 
 @_builtin
@@ -131,11 +132,51 @@ def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
     return described
 
 
-@_builtin
-def walk_backward(k: Builder, args: Pointer, _: Value) -> Pointer:
-    with k.when(~backward.walk(k, args[0], args[1], args[2])):
+def _none_unless_failed(k: Builder, succeeded: Value) -> Pointer:
+    with k.when(~succeeded):
         k.ret(k.null())
     return api.owned(api.none(k))
+
+
+def _as_bool(k: Builder, truth: Value) -> Pointer:
+    return api.owned(k.choose(truth, k.symbol("_Py_TrueStruct", Object), k.symbol("_Py_FalseStruct", Object)))
+
+
+@_builtin
+def watch(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _none_unless_failed(k, recording.watch(k, args[0], args[1]))
+
+
+@_builtin
+def watches(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _as_bool(k, id_sets.contains(k, args[0].to(Tape).watched, args[1].to(Storage).id))
+
+
+@_builtin
+def is_watched(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _as_bool(k, recording.is_watched(k, args[0], args[1]))
+
+
+@_builtin
+def record(k: Builder, args: Pointer, _: Value) -> Pointer:
+    how = k.pointer(api.int_of(args[0]))
+    return _none_unless_failed(k, recording.record_tensors(k, how, args[1], args[2], args[3]))
+
+
+@_builtin
+def clear(k: Builder, args: Pointer, _: Value) -> Pointer:
+    recording.clear_tape(k, args[0])
+    return api.owned(api.none(k))
+
+
+@_builtin
+def walk_backward(k: Builder, args: Pointer, _: Value) -> Pointer:
+    tape = args[0].to(Tape)
+    entries = log.taken(tape.log)
+    with k.when(args[1] == k.symbol("_Py_TrueStruct", Object)), k.when(~log.copy(k, entries, tape.log)):
+        log.discard(k, entries)
+        k.ret(k.null())
+    return _none_unless_failed(k, backward.walk(k, entries, args[2], args[3], args[4]))
 
 
 def compile_core() -> bytes:
@@ -147,6 +188,9 @@ def compile_core() -> bytes:
         dispatch.slot_set_item,
         dispatch.call_callee,
         memory.destroy_storage,
+        recording.clear_tape,
+        recording.traverse_tape,
+        recording.destroy_tape,
         runner.copy_step,
         runner.window_step,
     )

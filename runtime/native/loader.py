@@ -88,8 +88,20 @@ identify: Callable[[Any], int] = _builtin("identify")
 set_mode: Callable[..., None] = _builtin("set_mode")
 # (address of a plan, *tensors and words): the tuple of its results.
 run: Callable[..., tuple[Any, ...]] = _builtin("run")
-# (entries, gradients by id, ids of the sources): take the gradients back through a tape's entries.
-walk_backward: Callable[[list[Any], dict[Any, Any], set[int]], None] = _builtin("walk_backward")
+# (tape, x): have the tape watch x.
+watch: Callable[[Any, Any], None] = _builtin("watch")
+# (tape, x): whether it does.
+watches: Callable[[Any, Any], bool] = _builtin("watches")
+# (tapes, x): whether any does, once those that watch accessed variables have seen x.
+is_watched: Callable[[tuple[Any, ...], Any], bool] = _builtin("is_watched")
+# (address of a recording, tapes, inputs, results): put a call on the tapes.
+record: Callable[[int, tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]], None] = _builtin("record")
+# (tape): forget its entries, and all that it watches.
+clear: Callable[[Any], None] = _builtin("clear")
+# (tape, whether it keeps its entries, gradients by id, ids of the sources, found): take the gradients back
+# through the entries. That of a result leaves `gradients`, and is kept in `found` if its id is a key there.
+walk_backward: Callable[[Any, bool, dict[int, Any], tuple[int, ...], dict[int, Any]], None]
+walk_backward = _builtin("walk_backward")
 # (callee, keywords, captures, *arguments): the key's words, its hash, and how many words are the arguments'.
 describe: Callable[..., bytes | None] = _builtin("describe")
 

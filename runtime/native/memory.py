@@ -12,7 +12,7 @@ from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Bu
 
 POOL_LIMIT = 256 << 20
 HUGE_PAGES_FROM = 4 << 20
-SPARE_TENSORS = 4096
+SPARE_TENSORS = 1024
 _PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
 
 BufferRef, StorageRef = POINTER(Buffer), POINTER(Storage)
@@ -128,34 +128,35 @@ def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Poi
             state.spare_count -= 1
             found.value.refcount = 1
     tensor: Pointer = found.value
-    tensor.spec, tensor.buffer, tensor.data, tensor.id = api.keep(spec), retain(buffer), data, k.null()
+    tensor.spec, tensor.buffer, tensor.data, tensor.id = api.keep(spec), retain(buffer), data, 0
     return tensor
 
 
 @routine(None, StorageRef)
 def destroy_storage(k: Builder, x: Pointer) -> None:
-    state, of_type = api.state(k), x.type
+    state = api.state(k)
     with k.when(~x.weak_references.is_null, likely=False):
         api.clear_weak_references(k, x)
-    with k.when(~x.id.is_null):
-        api.disown(x.id)
     with k.when(~x.buffer.is_null, likely=True):
         release(x.buffer)
         api.drop(x.spec)
-    with k.when((of_type == state.tensor_type) & (state.spare_count < SPARE_TENSORS), likely=True):
+    with k.when((x.type == state.tensor_type) & (state.spare_count < SPARE_TENSORS), likely=True):
         x.data, state.spare_tensors = state.spare_tensors, x
         state.spare_count += 1
         k.ret()
-    k.call(api.type_slot(k, of_type, _PY_TP_FREE), None, x)
-    api.decref(k, of_type)
+    free_object(x)
 
 
-@routine(Ref, StorageRef, inline=True)
-def id_of(k: Builder, x: Pointer) -> Pointer:
-    """A borrowed reference to the id of `x`, which gets one if it has none. Null if memory ran out."""
-    with k.when(x.id.is_null):
-        state = api.state(k)
-        state.last_id += 1
-        x.id = api.new_int(k, state.last_id)
-    tensor_id: Pointer = x.id
+def free_object(x: Pointer) -> None:
+    of_type = x.type
+    x.k.call(api.type_slot(x.k, of_type, _PY_TP_FREE), None, x)
+    api.decref(x.k, of_type)
+
+
+def id_of(x: Pointer) -> Value:
+    """The id of `x`, which gets one if it has none."""
+    with x.k.when(x.id == 0):
+        state = api.state(x.k)
+        state.last_id = x.id = state.last_id + 1
+    tensor_id: Value = x.id
     return tensor_id

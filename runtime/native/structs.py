@@ -37,13 +37,13 @@ class Mark(enum.IntFlag):
 
 
 class Storage(Object):
-    """A Tensor or Variable. It gets an `id` when a tape first watches it."""
+    """A Tensor or Variable. Its `id` is 0 until a tape first watches it."""
 
     _fields_ = (
         ("spec", Ref),
         ("buffer", POINTER(Buffer)),
         ("data", c_void_p),
-        ("id", Ref),
+        ("id", c_int64),
         ("weak_references", c_void_p),
         ("marks", c_int64),
         ("visit", c_int64),  # for a Variable: the call that last met it, and as which leaf
@@ -112,14 +112,48 @@ class Guard(Structure):
     _fields_ = (("probe", c_int64), ("source", c_int64), ("key", Ref), ("expected", c_int64))
 
 
+class Saved(Structure):
+    """A value that an entry of a tape keeps for the backward pass."""
+
+    _fields_ = (("spec", Ref), ("buffer", POINTER(Buffer)), ("data", c_void_p), ("id", c_int64))
+
+
+class LogEntry(Structure):
+    """One recorded call. The ids of its inputs follow, with 0 for one that this tape does not watch; then
+    those of its outputs, and then what it `Saved`. `previous` is the offset of the entry before."""
+
+    _fields_ = (
+        ("pullbacks", Ref),
+        *((name, c_int64) for name in ("input_count", "output_count", "saved_count", "previous")),
+    )
+
+
+class Log(Structure):
+    _fields_ = (("data", c_void_p), ("size", c_int64), ("capacity", c_int64), ("last", c_int64))
+
+
+class IdBlock(Structure):
+    """Which of the 64 ids from `64 * number` on are in a set."""
+
+    _fields_ = (("number", c_int64), ("bits", c_int64))
+
+
+class IdSet(Structure):
+    _fields_ = (("blocks", POINTER(IdBlock)), ("capacity", c_int64), ("count", c_int64))
+
+
+class Tape(Object):
+    _fields_ = (("log", Log), ("watched", IdSet), ("variables", Ref), ("watches_accessed", c_int64))
+
+
 class Recording(Structure):
-    """How a call becomes a tape entry: (rule, *ids of `inputs`, *ids of `outputs`, *saved results).
+    """Which of a plan's `inputs`, and which of its results, the `outputs`, have their ids in an entry.
 
     The saved results are the last. Each has a word in `saved`: the input that it is, or -1.
     """
 
     _fields_ = (
-        ("rule", Ref),
+        ("pullbacks", Ref),
         ("input_count", c_int64),
         ("inputs", Words),
         ("output_count", c_int64),

@@ -217,7 +217,8 @@ def test_only_large_products_are_cut_into_tasks(batch, m, n, depth, tasks):
 
 def test_scheduling_does_not_import_the_builder():
     program = "import sys, agog.backend.cpu.matmul.schedule; sys.exit('agog.backend.builder' in sys.modules)"
-    subprocess.run([sys.executable, "-c", program], check=True)
+    for command in "import agog", program:  # The first may have to generate the native core.
+        subprocess.run([sys.executable, "-c", command], check=True)
 
 
 @pytest.mark.parametrize("machine", FOREIGN_MACHINES.values(), ids=FOREIGN_MACHINES)

@@ -178,3 +178,33 @@ def test_borrowed_memory_lives_as_long_as_a_view_of_it():
     assert reference() is not None and view.tolist() == [2, 3, 4, 5]
     del view
     assert reference() is None
+
+
+def test_a_tape_in_a_cycle_through_a_custom_rule_is_collected():
+    class Model:
+        def forward(self, x):
+            return ag.custom_gradient(lambda x: (x * 2, lambda g: g * len(vars(self))))(x)
+
+    with counting() as change:
+        model, x = Model(), ag.ones(1000)
+        with ag.GradientTape() as model.tape:
+            model.tape.watch(x)
+            model.forward(ag.exp(x))
+        reference = weakref.ref(model)
+        del model, x
+        gc.collect()
+    assert reference() is None and change["live_bytes"] <= 0
+
+
+def test_a_long_tape_knows_each_value_that_it_watches():
+    x, others = ag.asarray(1.0, ag.float64), []
+    with ag.GradientTape(persistent=True) as tape:
+        tape.watch(y := x)
+        for _ in range(20_000):
+            y = y + x
+            with tape.stop_recording(), ag.GradientTape() as other:
+                other.watch(unseen := y * 1.0)
+            others = [*others[-3:], unseen]
+    assert [tape.gradient(y, x).item() for _ in range(2)] == [20_001] * 2
+    with pytest.raises(ValueError, match="never watched"):
+        tape.gradient(y, others)
