@@ -96,16 +96,13 @@ class OpArguments:
         return x
 
     def _slice(self, x: slice, role: Role) -> slice | MovingSlice:
-        start, stop = x.start, x.stop
-        if (
-            role is Role.INDEX
-            and type(start) is type(stop) is int
-            and 0 <= min(start, stop) <= max(start, stop) <= _HIGH
-        ):
+        start, stop = (int(end) if isinstance(end, np.integer) else end for end in (x.start, x.stop))
+        are_ints = role is Role.INDEX and type(start) is type(stop) is int
+        if are_ints and 0 <= min(start, stop) <= max(start, stop) <= _HIGH:
             self._key.append((MovingSlice, stop - start))
             return MovingSlice(self._leaf(Weak(start)), stop - start, self._take(x.step, Role.STATIC))
         self._key.append(slice)
-        return slice(*(self._take(part, Role.STATIC) for part in (start, stop, x.step)))
+        return slice(*(self._take(part, Role.STATIC) for part in (x.start, x.stop, x.step)))
 
 
 def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:

@@ -113,10 +113,11 @@ class Program:
             plan = self._plans[taped, specs] = make_plan(graph, boundary, CPU, self.is_staged)
         if remember is not None:
             recording = None if taped is None else taped.recording
-            remember(
-                Route(plan, range(len(leaves)), self.rebuild, recording, self.captures, (), (), [specs], [])
-            )
-        return context.executor.execute(plan, inputs)
+            now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
+            numbers = range(len(leaves))
+            remember(Route(plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now))
+        results = context.executor.execute(plan, specs, inputs)
+        return self._run(graph, taped, leaves, None) if results is None else results
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:
         cursor.location = user_location()

@@ -98,6 +98,19 @@ class Array(Storage):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self._read("np.asarray()"), dtype, copy=copy)
 
+    def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
+        """NumPy calls this with what one of its functions made of this tensor."""
+        operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
+        if result.dtype.kind == "f" and any(loader.is_watched(context.tapes, x) for x in operands):
+            raise ValueError(  # NumPy would take a TypeError for a wrong signature, and go on.
+                f"np.{ufunc_call[0].__name__} would cut the gradient of a tensor that a tape watches. Use "
+                "agog's function, or x.numpy() if no gradient is wanted"
+            )
+        return result[()] if return_scalar else result
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._number("round()"), ndigits)
+
     def __bool__(self) -> bool:
         return bool(self._number("bool()", ValueError))
 

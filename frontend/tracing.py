@@ -83,7 +83,7 @@ def allow_read(x: Array, how: str) -> None:
         raise TraceError(
             f"{how} needs the elements of a {type(x).__name__} ({x._spec.type}), which are not known while "
             f"{trace.scope.name} is traced (at {user_location()}). Choose between values with ag.where or "
-            "ag.cond, or do this outside the function"
+            "ag.cond, index with x[i + ag.arange(n)] in place of a slice, or do this outside the function"
         )
     trace.peeked.append((x, loader.alias(x)))
 

@@ -44,6 +44,7 @@ class Route:
     guards: Sequence[int]
     held: list[object]
     observed: list[object]
+    inputs_now: list[tuple[Any, Any]]  # each tensor of this call, and the spec that the plan is for
 
     def depend_on(self, x: object) -> None:
         """Use the address of `x`, without keeping it alive if that can be helped."""
@@ -142,11 +143,10 @@ class Callee(_NativeCallee):
     def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], route: Route) -> None:
         if not settings.uses_fast_path:
             return
-        keywords = tuple(kwargs)
-        key = loader.describe(self, keywords, route.captures, *args, *kwargs.values())
-        if key is None:
+        key = loader.describe(self, tuple(kwargs), route.captures, *args, *kwargs.values())
+        if key is None or any(x._spec is not spec for x, spec in route.inputs_now):
             return
-        route.held.append(keywords)
+        route.inputs_now = []
         entry = _Entry(route, array.array("q", key))
         if route.observed:
             callee = weakref.ref(self)
@@ -166,7 +166,8 @@ class Callee(_NativeCallee):
                 for entry in reversed(_chain(head)):
                     table.insert(entry)
         address, mask = table.buckets.buffer_info()[0], len(table.buckets) - 1
-        self._buckets, self._bucket_mask, self._table = address, mask, table
+        if self._table is old:  # Otherwise they were dropped meanwhile, and must not come back.
+            self._buckets, self._bucket_mask, self._table = address, mask, table
         return table
 
 

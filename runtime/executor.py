@@ -13,6 +13,8 @@ from agog.runtime.storage import Storage
 class SyncExecutor:
     """Runs each plan at once, on the calling thread. The fast path does the same without asking."""
 
-    def execute(self, plan: Plan, inputs: Sequence[Storage | int]) -> tuple[Any, ...]:
-        """The plan's results. An int is the 64 bits of a Python scalar."""
-        return loader.run(plan.address, *inputs)
+    def execute(
+        self, plan: Plan, specs: tuple[Any, ...], inputs: Sequence[Storage | int]
+    ) -> tuple[Any, ...] | None:
+        """The plan's results, or None if an input no longer has its spec. An int is the bits of a scalar."""
+        return loader.run(plan.address, specs, *inputs)

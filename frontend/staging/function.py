@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import threading
 import warnings
 import weakref
@@ -51,7 +52,7 @@ class Function(Callee, Generic[P, R]):
         except ValueError:
             self._signature = _ANY_SIGNATURE
         self._traces: dict[Hashable, list[Traced]] = {}
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one that is held
         self._is_method, self._retraces = False, 0
         self._latest: dict[str, Feature] | None = None
 
@@ -123,7 +124,7 @@ class Function(Callee, Generic[P, R]):
         """The trace for a call, made now if need be, and the values that its guards found. There are none if
         a capture changes by itself."""
         statics = [static.value for static in call.statics]
-        with self._lock:
+        with self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock()):
             kept, changes = [], []
             for traced in self._traces.get(call.key, ()):
                 outcome = guards.check(traced.guards, statics) if traced.suits(call) else None

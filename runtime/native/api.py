@@ -136,7 +136,7 @@ def drop(x: Pointer) -> None:
 
 
 def int_of(x: Pointer) -> Value:
-    """The value of an int that is known to fit."""
+    """The value of an int; -1 if it does not fit."""
     number: Value = to_int(x.k, x, x.k.array(i32, 1))
     return number
 

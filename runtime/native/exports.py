@@ -98,8 +98,8 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
     api.return_if_null(k, room.words)
     inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(runner.Leaf)
     with k.loop(0, plan.input_count) as number:
-        x, leaf = args[1 + number], leaves[number]
-        inputs[number], leaf.storage = number, x
+        x, leaf = args[2 + number], leaves[number]
+        inputs[number], leaf.storage, leaf.word = number, x, args[1].to(api.Tuple).items[number].address
         with k.when(api.is_exactly(x, "Long")):
             leaf.storage, leaf.word = k.null(), api.int_of(x)
     results = k.local(Ref, api.new_tuple(k, plan.result_count))
@@ -108,6 +108,8 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
         with k.when(~runner.run_plan(k, plan, leaves, inputs, items)):
             api.decref(k, results.value)
             results.value = k.null()
+            with k.when(api.error_occurred(k).is_null):
+                results.value = api.owned(api.none(k))
     room.free()
     result: Pointer = results.value
     return result

@@ -19,7 +19,7 @@ from agog.runtime.native.structs import Callee, Mark, Ref, Refs, Role, Storage
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
 MAX_TEXTS = 1 << 14
-_WORDS_PER_OBJECT = 8  # more than any one object adds, its contents aside
+_WORDS_PER_OBJECT = 12  # more than any one object adds, its contents aside
 
 
 class Tag(enum.IntEnum):
@@ -77,17 +77,29 @@ def _is_full(key: Pointer) -> Value:
     return full
 
 
+@routine(i64, KeyRef, StorageRef)
+def _first_leaf(k: Builder, key: Pointer, variable: Pointer) -> Value:
+    """The number of the first leaf that is this Variable, which may be the one about to be added."""
+    with k.when(api.state(k).calls == key.call, likely=True):
+        with k.when(variable.visit & -MAX_LEAVES != key.call):
+            variable.visit = key.call + key.leaf_count
+        k.ret(variable.visit - key.call)
+    # Python code has run, and another key was begun. The visits belong to that one now.
+    with k.loop(0, key.leaf_count) as number, k.when(key.leaves[number].storage == variable):
+        k.ret(number)
+    count: Value = key.leaf_count
+    return count
+
+
 @routine(None, KeyRef, StorageRef, inline=True)
 def _add_storage(k: Builder, key: Pointer, x: Pointer) -> None:
     word = k.local(i64, x.spec.address | x.marks)
     with k.when(~key.tapes.is_null), k.when(is_watched(k, key.tapes, x)):
         word.value |= Mark.WATCHED
     _push(key, word.value)
-    with k.when(x.marks != 0):  # Say which earlier leaf, if any, is the same Variable.
-        with k.when(x.visit & -MAX_LEAVES != key.call):
-            x.visit = key.call + key.leaf_count
-        _push(key, x.visit - key.call)
-    _push_leaf(key, api.keep(x))
+    with k.when(x.marks != 0):
+        _push(key, x.type.address, _first_leaf(k, key, x))
+    _push_leaf(key, api.keep(x), x.spec.address)
 
 
 def _small_int(x: Pointer) -> Value:
@@ -148,15 +160,25 @@ def _end(key: Pointer) -> None:
     key.k.ret(True)
 
 
+@routine(i64, Ref)
+def _slice_bound(k: Builder, x: Pointer) -> Value:
+    """The value of a Python or NumPy integer. Anything else, or one that is too large, is negative."""
+    with (
+        k.when(~api.is_exactly(x, "Long")),
+        k.when(api.is_subtype(k, x.type, api.state(k).numpy_integer) == 0),
+    ):
+        k.ret(-1)
+    return api.int_of(x)
+
+
 @routine(boolean, KeyRef, Ref, i64, i64)
 def _add_container(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> int:
     with k.when(api.is_exactly(x, "Slice")):
         start, stop, step = (x.to(api.Slice).parts[part] for part in range(3))
-        with k.when((role == Role.INDEX) & api.is_exactly(start, "Long") & api.is_exactly(stop, "Long")):
-            first, last = _small_int(start), _small_int(stop)
-            with k.when(
-                (first >= 0) & (last >= 0)
-            ):  # Only its length is static, so x[i : i + n] is one plan.
+        with k.when(role == Role.INDEX):
+            first, last = _slice_bound(k, start), _slice_bound(k, stop)
+            # Only the length is static, so x[i : i + n] is one plan.
+            with k.when((first >= 0) & (last >= 0)):
                 _push(key, Tag.MOVING_SLICE, last - first)
                 _push_leaf(key, k.null(), first)
                 k.ret(_add_held(k, key, step, Role.STATIC, depth))
@@ -245,12 +267,15 @@ def add_arguments(
         x, parameter = args[number], k.local(i64, number)
         with k.when(number >= count):
             name, names = keywords.to(api.Tuple).items[number - count], callee.names.to(api.Tuple)
-            _push(key, Tag.KEYWORD, name.address)
             parameter.value = -1
             with k.loop(0, names.size) as at, k.when(names.items[at] == name):
                 parameter.value = at
-            with k.when((parameter.value < 0) & (callee.roles != 0)):
-                k.ret(False)
+            _push(key, Tag.KEYWORD, parameter.value)
+            with k.when(parameter.value < 0):
+                with k.when((callee.roles != 0) | ~api.is_exactly(name, "Unicode")):
+                    k.ret(False)
+                with k.when(~_add_text(k, key, name)):
+                    k.ret(False)
         role = callee.roles >> 2 * parameter.value.maximum(0).minimum(31) & 3
         is_tensor = (x.type == api.state(k).tensor_type) & (role != Role.STATIC)
         with k.branch(is_tensor, likely=True) as (tensor, other):

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from agog.backend import jit
 from agog.backend.machine import host
 from agog.runtime import disk_cache
@@ -86,8 +88,8 @@ copy_in: Callable[[Any, Any], Any] = _builtin("copy_in")
 identify: Callable[[Any], int] = _builtin("identify")
 # (tapes) to record, (None) for the slow path, () for neither.
 set_mode: Callable[..., None] = _builtin("set_mode")
-# (address of a plan, *tensors and words): the tuple of its results.
-run: Callable[..., tuple[Any, ...]] = _builtin("run")
+# (address of a plan, specs, *tensors and words): the tuple of its results; None if a tensor has another spec.
+run: Callable[..., tuple[Any, ...] | None] = _builtin("run")
 # (tape, x): have the tape watch x.
 watch: Callable[[Any, Any], None] = _builtin("watch")
 # (tape, x): whether it does.
@@ -124,6 +126,7 @@ _new_thread_key("mode_key", None)
 _new_thread_key("scratch_key", ctypes.pythonapi.free)
 _reset_workers()
 os.register_at_fork(after_in_child=_reset_workers)
+set_object(state, "numpy_integer", np.integer)
 set_object(state, "texts", immortal({}))
 set_object(state, "miss_name", immortal(sys.intern("_miss")))
 set_object(state, "operator_miss_name", immortal(sys.intern("_miss_as_operator")))

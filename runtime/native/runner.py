@@ -15,7 +15,8 @@ STACK_WORDS = 512
 
 
 class Leaf(Structure):
-    """A run-time argument: a tensor or Variable, or else the 64 bits of a Python number."""
+    """A run-time argument: a tensor and the address of the spec that it was seen with, or else no tensor
+    and the 64 bits of a Python number."""
 
     _fields_ = (("storage", StorageRef), ("word", c_int64))
 
@@ -131,7 +132,12 @@ def _wrap_results(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer, r
 
 @routine(boolean, POINTER(Plan), Leaves, Words, Refs, inline=True)
 def run_plan(k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, results: Pointer) -> Value:
-    """Run on `leaves[inputs[i]]`, and fill `results` with new tensors. False means an exception is set."""
+    """Run on `leaves[inputs[i]]`, and fill `results` with new tensors. False with no exception set means
+    that nothing ran, because another thread has given an input a new spec since the plan was chosen."""
+    with k.loop(0, plan.input_count) as number:
+        leaf = leaves[inputs[number]]
+        with k.when(~leaf.storage.is_null), k.when(leaf.storage.spec.address != leaf.word, likely=False):
+            k.ret(False)
     room = Room(k, 2 * plan.slot_count)
     api.return_if_null(k, room.words, False)
     slots, buffers = room.words, (room.words + plan.slot_count).to(BufferRef)

@@ -256,6 +256,7 @@ class State(Structure):
         ("tensor_type", Ref),
         ("storage_type", Ref),
         ("expanders", Ref),  # type: None to key its objects by identity, or what replaces one, given its role
+        ("numpy_integer", Ref),
         ("texts", Ref),
         ("miss_name", Ref),
         ("operator_miss_name", Ref),

@@ -147,6 +147,7 @@ def test_an_interrupt_while_an_argument_is_converted_is_not_lost():
     ag.tree.register(Box, flatten, lambda data, children: Box())
     f = ag.function(lambda box, x: x + 1)
     f(Box(), A)
+    gc.collect()
     references, Box.is_interrupted = sys.getrefcount(A), True
     with pytest.raises(KeyboardInterrupt):
         f(Box(), A)
