@@ -97,7 +97,7 @@ from agog.frontend.ops.functions import (
     tanh,
 )
 from agog.frontend.ops.indexing import take, take_along_axis
-from agog.frontend.ops.joining import concat, roll, stack
+from agog.frontend.ops.joining import concat, roll, split, stack
 from agog.frontend.ops.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -275,6 +275,7 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "split",
     "sqrt",
     "square",
     "squeeze",

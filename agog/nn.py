@@ -1,6 +1,7 @@
 """Building blocks of neural networks."""
 
 from agog.frontend.ops.nn import (
+    batch_norm,
     gelu,
     log_softmax,
     one_hot,
@@ -14,6 +15,7 @@ from agog.frontend.ops.nn import (
 )
 
 __all__ = [
+    "batch_norm",
     "gelu",
     "log_softmax",
     "one_hot",

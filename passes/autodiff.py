@@ -83,7 +83,7 @@ class Differentiation:
 
         def accumulate(value: Value, gradient: Value | None) -> None:
             if gradient is not None and value in varying:
-                gradients[value] = gradients[value] + gradient if value in gradients else gradient
+                gradients[value] = _sum(gradients[value], gradient) if value in gradients else gradient
 
         location = cursor.location
         with Graph(f"{graph.name}_backward") as tail:
@@ -117,6 +117,18 @@ class Differentiation:
                     for result in results:
                         del needed[result]
         return kept[::-1], [value for value in needed if value not in known]
+
+
+def _sum(total: Value, gradient: Value) -> Value:
+    """The gradient of a slice is padded with zeros. Only its window is added, so the zeros are not built."""
+    padded = gradient.made_by(ops.update_slice)
+    if padded is None or ops.constant_value(padded.operands[0]) != 0 or not total.shape:
+        return total + gradient
+    _, part, *starts = padded.operands
+    # The concat stores the window apart. Fused with the update, it would read the old total while the new
+    # one is written, and the whole total would be copied.
+    window = ops.concat(ops.take_slice(total, *starts, **padded.attrs) + part, axis=0)
+    return ops.update_slice(total, window, *starts, **padded.attrs)
 
 
 def differentiable_operands(op: Operation) -> Sequence[Value]:

@@ -31,6 +31,15 @@ def _gelu(x, approximate=False):
     return x / 2 * np.vectorize(math.erfc, [float])(-x / math.sqrt(2))
 
 
+def _batch_norm(x, weight, bias, eps=1e-5, *, mean=None, variance=None):
+    last = np.moveaxis(x, 1, -1)
+    if mean is None:
+        rows = last.reshape(-1, x.shape[1])
+        mean, variance = rows.mean(0), rows.var(0)
+    y = (last - mean) / np.sqrt(variance + eps) * (1 if weight is None else weight)
+    return np.moveaxis(y if bias is None else y + bias, -1, 1), mean, variance
+
+
 def _updated(x, index, value, how):
     result = np.array(x)
     how(result, index, value)
@@ -67,6 +76,7 @@ NUMPY = SimpleNamespace(
         "softplus": lambda x: np.logaddexp(x, 0),
         "softmax": lambda x, axis=-1: np.exp(_log_softmax(x, axis)),
         "log_softmax": _log_softmax,
+        "batch_norm": _batch_norm,
         "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
         "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
         "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
@@ -171,6 +181,15 @@ ROWS = [
         lambda xp, x: xp.sparse_softmax_cross_entropy(x, LABELS),
         **COMPOSITE,
     ),
+    Row("batch_norm", [(4, 3, 2, 5), (3,), (3,)], **COMPOSITE),
+    Row("batch_norm", [(7, 3)], lambda xp, x: xp.batch_norm(x, None, None, 0.1), **COMPOSITE),
+    Row(
+        "batch_norm",
+        [(2, 3, 5), *[(3,)] * 4],
+        lambda xp, x, w, b, m, v: xp.batch_norm(x, w, b, mean=m, variance=v),
+        domain=POSITIVE,
+        **COMPOSITE,
+    ),
     Row("one_hot", [(2, 3)], lambda xp, x: xp.one_hot(x, 19), kinds="iu", domain=(0, 18), **FLAT),
     Row("reshape", [(2, 3, 4)], lambda xp, x: [xp.reshape(x, (-1, 4)), xp.reshape(x, (3, 1, 8))]),
     Row("permute_dims", [(2, 3, 4)], lambda xp, x: [xp.permute_dims(x, (1, -1, 0)), x.T]),
@@ -182,6 +201,8 @@ ROWS = [
     Row("broadcast_arrays", [(3, 1), (4,), ()]),
     Row("flip", [(2, 3, 4)], lambda xp, x: [xp.flip(x), xp.flip(x, (0, -1))]),
     Row("unstack", [(2, 3)], lambda xp, x: xp.unstack(x, axis=1)),
+    Row("split", [(2, 6)], lambda xp, x: [*xp.split(x, 3, -1), *xp.split(x, 1), *xp.split(x, [])]),
+    Row("split", [(5, 2)], lambda xp, x: xp.split(x, [3, 1, -1, 9])),
     Row("concat", [(2, 3), (2, 0), (2, 17)], lambda xp, *xs: [xp.concat(xs, -1), xp.concat(xs, None)]),
     Row("stack", [(2, 3), (2, 3)], lambda xp, x, y: xp.stack([x, y, x], axis=-1)),
     Row("tile", [(2, 3)], lambda xp, x: [xp.tile(x, (2, 1, 3)), xp.tile(x, 0)]),

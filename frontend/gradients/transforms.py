@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +41,11 @@ def value_and_grad(
             arguments[number] = tree.map(_own_tensor, args[number])
         sources = arguments[argnums] if isinstance(argnums, int) else tuple([arguments[at] for at in numbers])
         with GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
+            try:
+                tape.watch(sources)
+            except TypeError:
+                _require_floats(f, args, numbers)
+                raise
             # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
             kept = tree.map(_same_value, sources)
             result = f(*arguments, **kwargs)
@@ -54,6 +59,32 @@ def value_and_grad(
         return result, tape.gradient(value, kept, unconnected_gradients="zero")
 
     return evaluate
+
+
+def _require_floats(f: Callable[..., Any], args: Sequence[Any], numbers: Sequence[int]) -> None:
+    """Name the first of these arguments that has no gradient."""
+    for number in numbers:
+        for x in tree.leaves(args[number]):
+            if not (dtype := asarray(x).dtype).is_float:
+                verb = "is" if x is args[number] else "holds"
+                found, cure = (
+                    (repr(x), f"Pass {int(x)}.0")
+                    if isinstance(x, int)
+                    else (f"a tensor of {dtype}", "Cast it with ag.astype(x, ag.float32)")
+                )
+                raise TypeError(
+                    f"grad: {_argument_name(f, number % len(args))} {verb} {found}, but an integer or bool "
+                    f"has no gradient. {cure}, or choose another argument with argnums"
+                ) from None
+
+
+def _argument_name(f: Callable[..., Any], number: int) -> str:
+    try:
+        parameter = list(inspect.signature(f).parameters.values())[number]
+    except (ValueError, IndexError):
+        return f"argument {number}"
+    is_named = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    return f"argument {number} ({parameter.name})" if is_named else f"argument {number}"
 
 
 def _same_value(x: Tensor) -> Tensor:

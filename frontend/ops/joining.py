@@ -1,10 +1,10 @@
-"""Ops that join several tensors into one."""
+"""Ops that join several tensors into one, and `split`, which undoes that."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from agog.frontend.conversion import element_types, from_python, holds_arrays
 from agog.frontend.op import named_op, op
@@ -59,6 +59,28 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
     if len(shapes := {x.shape: None for x in parts}) > 1:
         raise ValueError(f"the shapes must all be the same, not {' and '.join(map(str, shapes))}")
     return concat([expand_dims(x, as_int(axis, "an axis")) for x in parts], axis)
+
+
+@op
+def split(x: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Views of `x` along an axis: this many of one size, or those between these indices."""
+    tensor = as_tensor(x)
+    along = as_axis(axis, tensor.ndim)
+    size = tensor.shape[along]
+    if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
+        cuts = [as_int(index, "an index") for index in cast(Sequence[int], indices_or_sections)]
+    else:
+        count = as_int(indices_or_sections, "the number of sections")
+        if count <= 0:
+            error = ValueError if count else ZeroDivisionError  # as in NumPy
+            raise error(f"the number of sections must be larger than 0, not {count}")
+        if size % count:
+            raise ValueError(
+                f"{count} sections are not an equal division of axis {along} of the shape {tensor.shape}; "
+                "pass the indices to cut at"
+            )
+        cuts = [size // count * number for number in range(1, count)]
+    return [tensor[*[slice(None)] * along, a:b] for a, b in itertools.pairwise([0, *cuts, size])]
 
 
 @named_op("asarray")

@@ -1,4 +1,4 @@
-"""Activations and losses. Each is written with ordinary ops, and runs as one fused kernel even eagerly."""
+"""Activations, normalisation and losses. Each is written with ordinary ops, which fuse even eagerly."""
 
 from __future__ import annotations
 
@@ -6,10 +6,19 @@ import math
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import op
-from agog.frontend.ops.elementwise import on_floats, stop_gradient, where
+from agog.frontend.ops.elementwise import on_floats, sqrt, stop_gradient, where
 from agog.frontend.ops.functions import exp, log, logaddexp, tanh
 from agog.frontend.ops.indexing import checked
-from agog.frontend.ops.promotion import as_floats, as_shape, as_tensor, as_value, shape_of
+from agog.frontend.ops.promotion import (
+    as_floats,
+    as_shape,
+    as_tensor,
+    as_value,
+    common_dtype,
+    floating,
+    shape_of,
+)
+from agog.frontend.ops.reductions import mean as average
 from agog.frontend.ops.reductions import reduce, sum
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
@@ -53,6 +62,44 @@ def silu(x: ArrayLike) -> Tensor:
 def softplus(x: ArrayLike) -> Tensor:
     """`log(1 + exp(x))`, without overflow."""
     return logaddexp(x, 0)
+
+
+@op
+def batch_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    eps: float = 1e-5,
+    *,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` for each channel on axis 1, with that mean and
+    variance. Unless both are given they are those of `x` over its other axes, and the variance is biased."""
+    shape = shape_of(x)
+    if len(shape) < 2:
+        raise ValueError(f"x needs a shape like (batch, channels, ...), not {shape}")
+    if (mean is None) != (variance is None):
+        raise ValueError("mean and variance must be given together")
+    if not eps >= 0:
+        raise ValueError(f"eps must be at least 0, not {eps}")
+    named = {"weight": weight, "bias": bias, "mean": mean, "variance": variance}
+    given = {name: each for name, each in named.items() if each is not None}
+    for name, each in given.items():
+        if shape_of(each) != shape[1:2]:
+            raise ValueError(f"x of shape {shape} needs a {name} of shape {shape[1:2]}, not {shape_of(each)}")
+    dtype = floating(common_dtype(x, *given.values()))
+
+    def by_channel(each: ArrayLike) -> Tensor:
+        return as_tensor(each, dtype).reshape((shape[1], *[1] * (len(shape) - 2)))
+
+    t, axes = as_tensor(x, dtype), (0, *range(2, len(shape)))
+    center = average(t, axes) if mean is None else as_tensor(mean, dtype)
+    deviation = t - by_channel(center)
+    spread = average(deviation * deviation, axes) if variance is None else as_tensor(variance, dtype)
+    scale = (1 if weight is None else as_tensor(weight, dtype)) / sqrt(spread + eps)
+    y = deviation * by_channel(scale)
+    return y if bias is None else y + by_channel(bias), center, spread
 
 
 def _shifted(x: ArrayLike, axis: Axes) -> Tensor:

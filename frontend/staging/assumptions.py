@@ -7,6 +7,7 @@ last. To tell that apart takes a survey from before the trace and one from after
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,19 @@ def guards_for(trace: Trace, before: Survey, after: Survey) -> list[Guard]:
         peeked = Capture(None, Probe.ROOT, None, "tensor", tensor, Kind.TENSOR)
         writer.satisfies(peeked, functools.partial(_has_memory_of, value))
     return writer.guards
+
+
+def frozen_numbers(before: Survey, after: Survey) -> list[str]:
+    """The paths of the numbers that the function both changes and reads. A replay repeats neither."""
+    old = {x.place: x.value for x in before.captures if _is_number(x)}
+    read = (x for x in after.captures if x.is_read and _is_number(x) and x.place in old)
+    return list({x.place: x.path for x in read if static_key(x.value) != static_key(old[x.place])}.values())
+
+
+def _is_number(capture: Capture) -> bool:
+    """A bool is left out: a flag such as `is_built` is meant to change once."""
+    x = capture.value
+    return capture.kind is Kind.PLAIN and isinstance(x, numbers.Number) and not isinstance(x, bool)
 
 
 def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:

@@ -6,15 +6,18 @@ from __future__ import annotations
 import dis
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias
 
 from agog.runtime.native.structs import Probe
 
 _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
 _ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"
+_STATEMENT_ENDS = "STORE", "POP", "RETURN", "YIELD", "JUMP"
+
+_Word: TypeAlias = tuple[str, Any]  # an instruction's name and operand
 
 ANY_ATTRIBUTE = (
     "__dict__"  # Among the names, it says that the code may read attributes that it does not name.
@@ -25,15 +28,23 @@ ANY_ATTRIBUTE = (
 class Uses:
     """What code does with a value: the steps that it takes from it, and in how many places it uses it
     `whole`, by calling it, passing it on or iterating over it. The `optional` attributes are those that it
-    asks for with `getattr` or `hasattr`."""
+    asks for with `getattr` or `hasattr`.
+
+    It `is_read` if the code loads it for more than its own update, as `n += 1` and `n = n + 1` are.
+    `is_indexed` says the same of an item whose key is in a variable.
+    """
 
     steps: dict[tuple[Probe, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
     whole: int = 0
     optional: set[str] = field(default_factory=set)
+    is_read: bool = False
+    is_indexed: bool = False
 
     def merge(self, other: Uses) -> None:
         self.whole += other.whole
         self.optional |= other.optional
+        self.is_read |= other.is_read
+        self.is_indexed |= other.is_indexed
         for step, uses in other.steps.items():
             self.steps[step].merge(uses)
 
@@ -43,12 +54,14 @@ WHOLE, UNUSED = Uses(whole=1), Uses()
 
 @dataclass
 class Reads:
-    """`locals` includes parameters and closure variables. `names` are all that could name an attribute."""
+    """`locals` includes parameters and closure variables. `names` are all that could name an attribute.
+    `fields` are the steps by name, from any value, to something that `is_read`."""
 
     globals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
     locals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
     names: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
+    fields: set[tuple[Probe, str]] = field(default_factory=set)
 
 
 @functools.lru_cache(1024)
@@ -70,6 +83,7 @@ def reads_of(code: CodeType) -> Reads:
             reads.names.add(operand)
         elif name == "IMPORT_NAME":
             reads.imports.add(operand)
+    _note_reads(reads, list(_words(code, instructions)))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             _include(reads, constant)
@@ -85,6 +99,7 @@ def _include(reads: Reads, nested: CodeType) -> None:
     inner = reads_of(nested)
     reads.names |= inner.names
     reads.imports |= inner.imports
+    reads.fields |= inner.fields
     for name, uses in inner.globals.items():
         reads.globals[name].merge(uses)
     for name in nested.co_freevars:
@@ -151,3 +166,65 @@ def _step(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | N
         case ["LOAD_CONST", "COPY", "COPY", "BINARY_SUBSCR"]:  # x[key] += ...
             return (Probe.ITEM, ahead[0].argval), 4
     return None
+
+
+def _words(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[_Word]:
+    """The instructions, spelt alike in every version of Python and for every kind of local."""
+    cells = code.co_cellvars + code.co_freevars
+    for x in instructions:
+        if "_FAST" in x.opname:
+            names = x.argval if isinstance(x.argval, tuple) else (x.argval,)
+            verbs = [part for part in x.opname.split("_") if part in ("LOAD", "STORE")]
+            for verb, name in zip(verbs, names, strict=False):
+                yield "CELL" if name in cells else f"{verb}_LOCAL", name  # A cell goes to an inner function.
+        elif x.opname == "LOAD_ATTR" and "NULL|self" in x.argrepr:
+            yield "LOAD_METHOD", x.argval
+        else:
+            yield x.opname.replace("_DEREF", "_LOCAL"), x.argval
+
+
+def _note_reads(reads: Reads, words: list[_Word]) -> None:
+    """The target of `x.t += 1` is no read of `x.t`: a COPY comes between `x` and the step."""
+    for start, (load, name) in enumerate(words):
+        if load not in ("LOAD_GLOBAL", "LOAD_LOCAL"):
+            continue
+        steps, end = _place(words, start)
+        if _is_stored_back(words, start, end):
+            continue
+        uses = (reads.globals if load == "LOAD_GLOBAL" else reads.locals)[name]
+        for step in steps:
+            if step is None:
+                uses.is_indexed = True
+                break
+            uses = uses.steps[step]
+        else:
+            uses.is_read = True
+        reads.fields.update(step for step in steps[-1:] if step and isinstance(step[1], str))
+
+
+def _place(words: list[_Word], load: int) -> tuple[list[tuple[Probe, Any] | None], int]:
+    """The steps that follow a load, with None for a key in a variable, and where they end."""
+    steps: list[tuple[Probe, Any] | None] = []
+    at = load + 1
+    while True:
+        match words[at : at + 2]:
+            case [("LOAD_ATTR", name), _]:
+                steps.append((Probe.ATTRIBUTE, name))
+                at += 1
+            case [("LOAD_CONST" | "LOAD_LOCAL" | "LOAD_GLOBAL" as source, key), ("BINARY_SUBSCR", _)]:
+                steps.append((Probe.ITEM, key) if source == "LOAD_CONST" else None)
+                at += 2
+            case _:
+                return steps, at
+
+
+def _is_stored_back(words: list[_Word], start: int, end: int) -> bool:
+    """Whether what these words load is part of a formula whose result goes only to the same place."""
+    *owner, (load, operand) = words[start:end]
+    target = [*owner, (load.replace("LOAD", "STORE").replace("BINARY", "STORE"), operand)]
+    for at in range(end, len(words)):
+        if words[at][0].startswith(_STATEMENT_ENDS):
+            break
+        if words[at][0] == "BINARY_OP" and words[at + 1 : at + 1 + len(target)] == target:
+            return True
+    return False

@@ -73,6 +73,7 @@ class Capture:
     is_fresh: bool = False  # Each look makes a new object.
     is_used: bool = False  # If not, it only lies on the way to others.
     is_named: bool = False  # The code asks for this very one, and not merely for all of its parent.
+    is_read: bool = False  # The code needs it for more than its own update.
     entries: list[Any] | None = None  # of a container that is used whole
     element_reads: int = 0  # of a NumPy array: how many places in the code may read its elements
 

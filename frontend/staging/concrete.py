@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
 from agog.frontend.errors import TraceError
 from agog.frontend.program import Program, as_tuple
-from agog.frontend.staging.assumptions import guards_for
+from agog.frontend.staging.assumptions import frozen_numbers, guards_for
 from agog.frontend.staging.guards import loosely
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.staging.survey import Survey
@@ -23,6 +24,9 @@ from agog.frontend.tracing import Trace, symbol_of
 from agog.frontend.variable import Variable
 from agog.runtime.context import context
 from agog.runtime.locations import user_frame
+
+# The functions that have had their warning of a frozen number. By id, since a callable may have no hash.
+_warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
 
 
 class Traced:
@@ -45,6 +49,7 @@ class Traced:
             if isinstance(leaf, Variable) and not after.names.isdisjoint(vars(leaf)):
                 trace.resolve(leaf)  # The body may have read its name, so the trace is for this one alone.
         self.guards, self.peeked = guards_for(trace, before, after), trace.peeked
+        _warn_of_frozen_numbers(function, name, frozen_numbers(before, after))
         self.features = call.features()
         self.created_variables = bool(trace.created)
         self.first: Program | None = None  # for the first call only, if that one sets up state
@@ -81,6 +86,16 @@ def _warn_of_lost_writes(name: str, in_arguments: Sequence[Any], passed_or_retur
             f"{name} stores a tensor in a list, dict or dataclass that it was passed. It has only a copy, so "
             "the caller will not see that. Return the tensor, or keep it in an ag.Variable."
         )
+
+
+def _warn_of_frozen_numbers(function: Callable[..., Any], name: str, paths: Sequence[str]) -> None:
+    if paths and id(function) not in _warned:
+        _warn(
+            f"{name} changes and reads the captured {', '.join(paths[:3])}, but its Python code runs only "
+            "when it is traced, so later calls reuse the value of this one. Keep it in an ag.Variable."
+        )
+        with contextlib.suppress(TypeError):  # It takes no weak references.
+            _warned[id(function)] = function
 
 
 def _form(capture: Any) -> tuple[Any, ...]:

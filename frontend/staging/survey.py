@@ -60,6 +60,8 @@ class Survey:
         self._children: dict[tuple[Capture, Probe, Any], Capture | None] = {}
         self._objects: dict[int, Capture] = {}  # the first capture of each, from which all its steps start
         self._unmentioned: dict[Capture, set[str]] = {}  # the attributes of whole objects, until named
+        self._fields: set[tuple[Probe, str]] = set()
+        self._indexed: set[Capture] = set()
 
         self._use(self._root(function, function.__name__ if inspect.isfunction(function) else "self"), WHOLE)
         parameters = _parameters(function)
@@ -72,6 +74,8 @@ class Survey:
                 with contextlib.suppress(Exception):  # An object that cannot be looked into is left at that.
                     self._visit(*self._queue.popleft())
             self._take_mentioned()
+        for capture in self.captures:
+            capture.is_read |= self._is_read_through_parent(capture)
 
     # Making captures
 
@@ -110,6 +114,9 @@ class Survey:
         if capture is None or (capture.kind is Kind.PLAIN and not uses.whole and not uses.steps):
             return
         capture.is_used = True
+        capture.is_read |= uses.is_read
+        if uses.is_indexed:
+            self._indexed.add(capture)
         if capture.kind is Kind.OBJECT and not capture.is_fresh and not _is_keyed_by_value(capture):
             capture = self._objects.setdefault(id(capture.value), capture)
         if capture.kind is not Kind.PLAIN and (capture, uses) not in self._queued:
@@ -200,6 +207,7 @@ class Survey:
         code, space = function.__code__, function.__globals__
         reads = reads_of(code)
         self.names |= reads.names
+        self._fields |= reads.fields
         for name, uses in reads.globals.items():
             self._use(self._child(self._root(space, "globals"), Probe.ITEM, name, name), uses)
         for name in reads.imports & sys.modules.keys():
@@ -214,6 +222,14 @@ class Survey:
             if kind_of(default) is not Kind.PLAIN:
                 defaults = self._child(root, Probe.ATTRIBUTE, holder)
                 self._use(self._child(defaults, Probe.ITEM, key, name), reads.locals.get(name, UNUSED))
+
+    def _is_read_through_parent(self, capture: Capture) -> bool:
+        """Whether code may read it with a computed key, or from its parent under another name."""
+        parent = capture.parent
+        if parent in self._indexed and capture.probe is Probe.ITEM:
+            return True
+        is_whole = parent is not None and (parent in self._unmentioned or parent.entries is not None)
+        return is_whole and (capture.probe, capture.key) in self._fields
 
     # The attributes of objects that are used whole
 

@@ -8,6 +8,7 @@ import functools
 import gc
 import logging
 import os
+import re
 import threading
 import types
 import weakref
@@ -465,7 +466,8 @@ COUNTERS = [
     "log.append(len(log))",
     "n += 1",
     "n = n + 1",
-    "n += 1; print(n)",
+    "n -= x.ndim",
+    "n = 1 + n",
     "text = text + 'x'",
     "counts['f'] += 1",
     "counts[name] += 1",
@@ -473,26 +475,103 @@ COUNTERS = [
     "counts[x.shape] = counts.get(x.shape, 0) + 1",
     "counter['f'] += 1",
     "counter[x.shape] += 1",
+    "counts[name] = counts[name] + 1",
+    "counts['f'] = counts.get('f', 0) + 1",
+    "calls[0] += 1",
+    "calls[0] += x.shape[0]; str(calls)",
     "box.n += 1",
+    "box.n = box.n + 1; str(box)",
+    "box.count += 1; str(box); text.count('x')",
+    "box.n += 1; other.n",
     "box.last = x",
     "seen.add(x.shape)",
     "array[0] += 1",
 ]
 
 
-@pytest.mark.parametrize("statement", COUNTERS)
-@pytest.mark.parametrize("scope", ["global", "nonlocal"])
-def test_counting_traces_makes_no_more_of_them(statement, scope):
+def staged_statement(statement, scope):
     setup = "log, n, text, name, counts, seen = [], 0, '', 'f', {'f': 0}, set()"
     source = f"{setup}\ndef f(x):\n {scope} log, n, text\n {statement}\n return x"
     if scope == "nonlocal":
         source = "def make():\n " + source.replace("\n", "\n ") + "\n return f\nf = make()"
-    space = {"counter": collections.Counter(), "box": Box(n=0), "array": np.zeros(1)}
+    space = {"counter": collections.Counter(), "box": Box(n=0, count=0), "array": np.zeros(1)}
+    space |= {"calls": [0], "other": Box(n=0)}
     exec(source, space)
-    f = ag.function(space["f"])
+    return ag.function(space["f"])
+
+
+@pytest.mark.parametrize("statement", COUNTERS)
+@pytest.mark.parametrize("scope", ["global", "nonlocal"])
+def test_counting_traces_makes_no_more_of_them(statement, scope):
+    f = staged_statement(statement, scope)
     for size in [1, 2, 3] * 3:
         f(ag.zeros(size))
     assert f.trace_count == 3
+
+
+FROZEN = {
+    "n += 1; print(n)": "n",
+    "x = x * n; n = n + 1": "n",
+    "y = x; n += 1; x = y * n": "n",
+    "x = x * (n := n + 1)": "n",
+    "n += 1; x = (lambda: x * n)()": "n",
+    "box.n += 1; x = x * 0.9**box.n": "box.n",
+    "box.n = t = box.n + 1; x = x * t": "box.n",
+    "box.n += 1; x = (lambda b: x * b.n)(box)": "box.n",
+    "box.n += 1; other.n += box.n": "box.n",
+    "calls[0] += 0.5; x = x * calls[0]": "calls[0]",
+    "counts['f'] += 1; x = x if counts['f'] % 2 else -x": "counts['f']",
+    "counts[name] += 1; x = x * counts[name]": "counts['f']",
+}
+
+
+@pytest.mark.parametrize(("statement", "path"), FROZEN.items())
+@pytest.mark.parametrize("scope", ["global", "nonlocal"])
+def test_a_number_that_is_changed_and_read_gives_one_warning(statement, path, scope):
+    f = staged_statement(statement, scope)
+    with pytest.warns(UserWarning, match=rf"captured {re.escape(path)}, but.*ag\.Variable") as caught:
+        for size in [1, 2, 3] * 3:
+            f(ag.zeros(size))
+    assert [warning.filename for warning in caught] == [__file__] and f.trace_count == 3
+
+
+@pytest.mark.parametrize("way", ["method", "closure", "argument", "list"])
+def test_the_step_count_of_an_optimizer(way):
+    class Adam:
+        def __init__(self):
+            self.t, self.calls, self.is_built = 0, 0, False
+
+        def step(self, x):
+            if not self.is_built:
+                self.is_built = True
+            self.calls += 1
+            self.t += 1
+            return x / (1 - 0.9**self.t)
+
+    adam = Adam()
+    f = {
+        "method": ag.function(adam.step),
+        "closure": ag.function(lambda x: adam.step(x)),
+        "argument": functools.partial(ag.function(lambda optimizer, x: optimizer.step(x)), adam),
+        "list": ag.function(lambda x, optimizers=(adam,): [each.step(x) for each in optimizers]),
+    }[way]
+    with pytest.warns(UserWarning, match=r"captured \S+\.t, but"):
+        f(X)
+
+
+def test_a_counter_in_an_inner_function_is_silent():
+    calls = 0
+
+    def f(x):
+        def count():
+            nonlocal calls
+            calls += 1
+
+        count()
+        return x
+
+    gives(ag.function(f), 1)
+    assert calls == 1
 
 
 def test_functions_that_share_counters_do_not_retrace_each_other():

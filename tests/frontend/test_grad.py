@@ -70,6 +70,9 @@ def test_a_tape_sees_through_grad():
     [
         (lambda: ag.grad(ag.exp)(X), r"scalar.*\(2,\)"),
         (lambda: ag.grad(ag.exp)(1), "integer"),
+        (lambda: ag.grad(lambda rate: rate)(3), r"argument 0 \(rate\) is 3, .*Pass 3\.0"),
+        (lambda: ag.grad(lambda a, b: a, (0, -1))(X, {"n": 2}), r"argument 1 \(b\) holds 2, .*2\.0"),
+        (lambda: ag.grad(lambda *xs: xs[1], 1)(X, ag.arange(2)), "argument 1 is a tensor of int64.*astype"),
         (lambda: ag.grad(ag.argmax)(X), "integer"),
         (lambda: ag.grad(lambda x: (x, x))(1.0), "scalar.*tuple"),
         (lambda: ag.grad(ag.sum, has_aux=True)(X), "pair"),

@@ -104,6 +104,21 @@ def test_at_ties_zeros_and_extremes(function, x, expected):
         assert_same_bits(found + 0.0, np.array(expected, np.float32))
 
 
+NORMS = {
+    "abs": ag.abs,
+    "hypot": lambda x: ag.hypot(x[0], x[1]),
+    "hypot with a number": lambda x: ag.hypot(x, 0),
+    "std": ag.std,
+    "std along an axis": lambda x: ag.std(x, 1, correction=1),
+}
+
+
+@pytest.mark.parametrize("norm", NORMS.values(), ids=NORMS)
+def test_a_norm_has_the_gradient_zero_at_zero(norm):
+    for found in every_way(ag.grad(lambda x: norm(x).sum()), ag.asarray([[0.0, -0.0], [0.0, 0.0]])):
+        assert found.tolist() == [[0, 0], [0, 0]]
+
+
 @pytest.mark.parametrize(
     ("function", "x", "expected"),
     [

@@ -48,10 +48,12 @@ SIGNATURES = {
     "relu sigmoid silu softplus": "x",
     "gelu": "x, approximate=False",
     "softmax log_softmax": "x, axis=-1",
+    "batch_norm": "x, weight, bias, eps=1e-05, *, mean=None, variance=None",
     "one_hot": "x, num_classes, dtype=None",
     "softmax_cross_entropy sparse_softmax_cross_entropy": "logits, labels",
     "seed key": "n",
-    "split": "key, n=2",
+    "split": "x, indices_or_sections, axis=0",
+    "random.split": "key, n=2",
     "get_state": "",
     "set_state": "state",
     "uniform normal": "shape=(), *, dtype=None, key=None",
@@ -72,5 +74,6 @@ PUBLIC = [getattr(module, name) for module in (ag, ag.nn, ag.random) for name in
 )
 def test_signature_and_docstring(op):
     parameters = [each.replace(annotation=each.empty) for each in inspect.signature(op).parameters.values()]
-    assert str(inspect.Signature(parameters)) == f"({EXPECTED[op.__name__]})"
+    name = "random.split" if op is ag.random.split else op.__name__
+    assert str(inspect.Signature(parameters)) == f"({EXPECTED[name]})"
     assert op.__doc__
