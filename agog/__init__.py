@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from agog import debug, errors, ir, nn, passes, random, tree
+from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
 from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, value_and_grad
@@ -127,6 +128,7 @@ from agog.frontend.ops.reductions import (
     sum,
     var,
 )
+from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure
 from agog.frontend.staging.function import function
 from agog.frontend.staging.signature import TensorSpec
@@ -145,13 +147,19 @@ from agog.ir.dtypes import u8 as uint8
 from agog.ir.dtypes import u16 as uint16
 from agog.ir.dtypes import u32 as uint32
 from agog.ir.dtypes import u64 as uint64
+from agog.runtime.cancellation import CancellationManager
 from agog.runtime.devices import devices
+from agog.runtime.execution import async_clear_error, async_scope, async_wait, executor_scope
+from agog.runtime.executor import Executor
+from agog.runtime.profiles import disable_run_metadata, enable_run_metadata, export_run_metadata, profile
 
 __version__ = "0.1.0"
 newaxis = None
 
 __all__ = [
+    "CancellationManager",
     "DType",
+    "Executor",
     "GradientTape",
     "Tensor",
     "TensorSpec",
@@ -160,6 +168,7 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "add_op_callback",
     "all",
     "any",
     "arange",
@@ -169,6 +178,9 @@ __all__ = [
     "asin",
     "asinh",
     "astype",
+    "async_clear_error",
+    "async_scope",
+    "async_wait",
     "atan",
     "atan2",
     "atanh",
@@ -183,6 +195,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "ceil",
+    "clear_op_callbacks",
     "clip",
     "concat",
     "configure",
@@ -192,18 +205,24 @@ __all__ = [
     "count_nonzero",
     "custom_gradient",
     "debug",
+    "device",
+    "device_policy",
     "devices",
+    "disable_run_metadata",
     "divide",
     "e",
     "empty",
     "empty_like",
+    "enable_run_metadata",
     "equal",
     "erf",
     "errors",
     "executing_eagerly",
+    "executor_scope",
     "exp",
     "expand_dims",
     "expm1",
+    "export_run_metadata",
     "eye",
     "finfo",
     "flip",
@@ -221,6 +240,7 @@ __all__ = [
     "identity",
     "iinfo",
     "inf",
+    "init_scope",
     "int8",
     "int16",
     "int32",
@@ -250,6 +270,7 @@ __all__ = [
     "minimum",
     "moveaxis",
     "multiply",
+    "name_scope",
     "nan",
     "negative",
     "newaxis",
@@ -257,20 +278,24 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "op_callback",
     "passes",
     "permute_dims",
     "pi",
     "positive",
     "pow",
     "prod",
+    "profile",
     "random",
     "reciprocal",
     "remainder",
+    "remove_op_callback",
     "reshape",
     "result_type",
     "roll",
     "round",
     "rsqrt",
+    "run_functions_eagerly",
     "sign",
     "signbit",
     "sin",

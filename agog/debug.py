@@ -1,5 +1,7 @@
 """Looking into what agog does."""
 
+from agog.frontend.host import callback, print
+from agog.frontend.numerics import check_numerics
 from agog.frontend.settings import stats
 
-__all__ = ["stats"]
+__all__ = ["callback", "check_numerics", "print", "stats"]

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-GROUPS = "overhead", "latency", "kernels"
+GROUPS = "overhead", "latency", "runtime", "kernels"
 
 
 def main() -> int:

@@ -15,14 +15,16 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
 from agog.frontend.weak import MovingSlice, Weak
 from agog.ir.dtypes import f64, i64
+from agog.runtime.devices import ANYWHERE
 from agog.runtime.native.structs import Role
 
 _LOW, _HIGH = i64.limits
+_OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range, Number
 
 
 def is_operand(x: object) -> bool:
     """Any number counts, even one that ops refuse: else `x == Fraction(1)` would quietly be False."""
-    return isinstance(x, Array | Number | Weak | np.ndarray | np.generic | list | tuple | range)
+    return isinstance(x, _OPERANDS)
 
 
 class OpArguments:
@@ -115,7 +117,7 @@ def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
     ):
         raise IndexError(f"a list in an index holds integers, unlike {items!r:.80}: did you mean a tuple?")
     if holds_arrays(types) or widest_dtype(types) is not f64:
-        return asarray(items)
+        return asarray(items, device=ANYWHERE)
     if role is Role.INDEX:
-        return asarray(items, dtype=None if types else i64)
+        return asarray(items, dtype=None if types else i64, device=ANYWHERE)
     return Weak(None, from_numpy(np.array(items, np.float64)))

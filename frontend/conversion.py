@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend.constants import constant
 from agog.frontend.tensor import Array, DTypeLike, Tensor
 from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
 from agog.ir.types import TensorType, canonical_strides
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
+from agog.runtime.devices import ANYWHERE, Device
 from agog.runtime.native import loader
 from agog.runtime.storage import Spec, spec_of
 
@@ -34,12 +36,12 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return found
 
 
-def copy_of(array: np.ndarray[Any, Any] | np.generic) -> Tensor:
+def copy_of(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
     """An eager tensor with a copy of the elements, whatever their strides, alignment or byte order."""
-    key = array.dtype, array.shape
+    key = array.dtype, array.shape, device
     spec = _recent_specs.get(key)
     if spec is None:
-        spec = _recent_specs[key] = spec_of(TensorType(as_dtype(array.dtype), array.shape))
+        spec = _recent_specs[key] = spec_of(TensorType(as_dtype(array.dtype), array.shape), device)
     tensor: Tensor = loader.copy_in(spec, np.asarray(array, spec.dtype.dtype, order="C"))
     return tensor
 
@@ -49,16 +51,16 @@ def _refuse_mask(cls: type) -> None:
         raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
 
 
-def from_numpy(array: np.ndarray[Any, Any] | np.generic) -> Tensor:
+def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
     """As `copy_of`; but a trace captures the array, and so reads it on each call."""
     _refuse_mask(type(array))
-    tensor = copy_of(array)
-    if context.trace is not None:
-        tensor = context.trace.lend(np.asarray(array), tensor)
+    if context.trace is None:
+        return copy_of(array, device)
+    tensor: Tensor = context.trace.lend(np.asarray(array), copy_of(array))
     return tensor
 
 
-def sharing(data: object) -> Tensor | None:
+def sharing(data: object, device: Device) -> Tensor | None:
     """A tensor on the data's own memory, or None if it has none that kernels could read."""
     if isinstance(data, int | float | list | tuple | range | np.generic):
         return None
@@ -68,9 +70,10 @@ def sharing(data: object) -> Tensor | None:
     if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
         return None
     if context.trace is not None or not array.size:
-        return from_numpy(array)
+        return from_numpy(array, device)
     strides = canonical_strides(array.shape, tuple([stride // dtype.itemsize for stride in array.strides]))
-    tensor: Tensor = loader.borrow(spec_of(TensorType(dtype, array.shape, strides)), array, array.ctypes.data)
+    spec = spec_of(TensorType(dtype, array.shape, strides), device)
+    tensor: Tensor = loader.borrow(spec, array, array.ctypes.data)
     return tensor
 
 
@@ -99,15 +102,17 @@ def widest_dtype(types: set[type]) -> DType | None:
     return boolean if types == {bool} else i64 if types and all(issubclass(t, int) for t in types) else f64
 
 
-def from_python(data: Any, types: set[type], wanted: DType | None) -> Tensor:
+def from_python(data: Any, types: set[type], wanted: DType | None, device: Device = ANYWHERE) -> Tensor:
     """A tensor of data that has these `element_types`. If it is not yet `wanted`, a cast loses no more."""
     widest = widest_dtype(types)
     if widest is None:
         for each in types:
             _refuse_mask(each)
-        return from_numpy(np.asarray(data))
+        return from_numpy(np.asarray(data), device)
     if widest is f64 and wanted is not None and wanted.is_integer:
         wanted = f64  # NumPy's cast would not saturate.
     dtype = wanted or (settings.default_float if widest is f64 else widest)
+    if type(data) in (float, int, bool) and context.trace is None:
+        return constant(data, dtype, device)
     with np.errstate(over="ignore"):
-        return from_numpy(np.array(data, dtype.dtype))
+        return from_numpy(np.array(data, dtype.dtype), device)

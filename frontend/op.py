@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from agog.frontend.arguments import OpArguments, is_operand
 from agog.frontend.conversion import MAX_RANK
+from agog.frontend.interception import Interceptor
 from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace
@@ -25,6 +26,8 @@ MAX_CASES = 64  # for one key
 
 _ROLES = {"ArrayLike": Role.OPERAND, "Index": Role.INDEX, "Sequence[ArrayLike]": Role.TREE}
 
+_USUAL_OPERANDS = {Tensor, float, int}
+
 BAD_INPUT = TypeError, ValueError, IndexError, ArithmeticError, MemoryError
 
 
@@ -33,6 +36,10 @@ def located(error: Exception, name: str) -> Exception:
     if len(error.args) != 1 or "(at " in str(error):
         return error
     return type(error)(f"{name}: {error} (at {user_location()})").with_traceback(error.__traceback__)
+
+
+def _as_list(*results: Tensor) -> list[Tensor]:
+    return list(results)
 
 
 class _Case(NamedTuple):
@@ -64,6 +71,7 @@ class Op(Callee):
             **dict(enumerate(roles)),
             **dict(zip(names, roles, strict=True)),
         }
+        self._interceptor = Interceptor(self._name, body, names, roles, donated is not None)
         self._cases: Bounded[Hashable, list[_Case]] = Bounded(MAX_ENTRIES)
 
     def __repr__(self) -> str:
@@ -77,8 +85,11 @@ class Op(Callee):
         return self if instance is None else functools.partial(self, instance)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        if context.trace is not None and context.trace.is_library:
+        trace = context.trace
+        if trace is not None and trace.is_library:
             return self._body(*args, **kwargs)
+        if (callbacks := context.callbacks) and not (muted := context.muted)[0]:
+            return self._interceptor.call(self, args, kwargs, callbacks, muted, trace)
         try:
             arguments = OpArguments(args, kwargs, self._role_of)
             program, limits, _ = self._find(arguments) or self._trace(arguments)
@@ -94,9 +105,17 @@ class Op(Callee):
 
     def _miss_as_operator(self, *operands: Any) -> Any:
         """An operator gives the other operand's class its turn, unless the op takes anything there."""
-        if all(is_operand(x) or self._role_of[at] is Role.INDEX for at, x in enumerate(operands)):
-            return self._miss(*operands)
-        return NotImplemented
+        for x in operands:
+            if (
+                type(x) not in _USUAL_OPERANDS
+                and not is_operand(x)
+                and self._role_of.get(1) is not Role.INDEX
+            ):
+                return NotImplemented
+        trace = context.trace
+        if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
+            return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # one call fewer
+        return self._miss(*operands)
 
     def _find(self, arguments: OpArguments) -> _Case | None:
         leaves: list[Any] = arguments.leaves
@@ -113,8 +132,15 @@ class Op(Callee):
             trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
         if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):
             raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
-        rebuild = None if is_single else as_tuple
-        program = Program(trace.graph, trace.captures(), rebuild, is_staged=False, donated=self._donated)
+        rebuild = None if is_single else _as_list if isinstance(result, list) else as_tuple
+        program = Program(
+            trace.graph,
+            trace.captures(),
+            rebuild,
+            is_staged=False,
+            donated=self._donated,
+            request=trace.request,
+        )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
         case = _Case(
             program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held

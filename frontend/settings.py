@@ -8,20 +8,39 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.tensor import DTypeLike
 from agog.runtime.context import MAX_THREADS, settings
 from agog.runtime.counters import counters
+from agog.runtime.devices import devices, offer_cpus
 from agog.runtime.native import loader
 
+MAX_CPU_DEVICES = 64
 
-def configure(*, threads: int | None = None, default_float: DTypeLike | None = None) -> None:
-    """Set how many threads a kernel may use, and the dtype of Python floats. Call it before the first op."""
-    if threads is not None and (type(threads) is not int or not 1 <= threads <= MAX_THREADS):
-        raise ValueError(f"threads must be an int from 1 to {MAX_THREADS}, not {threads!r}")
+
+def configure(
+    *,
+    threads: int | None = None,
+    cpu_devices: int | None = None,
+    default_float: DTypeLike | None = None,
+    log_placement: bool | None = None,
+) -> None:
+    """Change the settings of the process. All but the last must be set before the first op.
+
+    `threads`: how many a kernel may use. `cpu_devices`: how many logical CPUs there are, from "cpu:0" on.
+    `default_float`: the dtype of Python floats. `log_placement`: whether each call tells stderr its device.
+    """
+    for name, count, most in ("threads", threads, MAX_THREADS), ("cpu_devices", cpu_devices, MAX_CPU_DEVICES):
+        if count is not None and (type(count) is not int or not 1 <= count <= most):
+            raise ValueError(f"{name} must be an int from 1 to {most}, not {count!r}")
     dtype = settings.default_float if default_float is None else as_dtype(default_float)
     if not dtype.is_float:
         raise ValueError(f"default_float must be a float dtype, not {dtype}")
     changes = dtype is not settings.default_float or threads not in (None, loader.state.workers.wanted + 1)
-    if settings.are_fixed and changes:
+    if settings.are_fixed and (changes or cpu_devices not in (None, len(devices()))):
         raise RuntimeError("ag.configure must be called before the first op")
     settings.threads, settings.default_float = threads or settings.threads, dtype
+    if cpu_devices is not None:
+        offer_cpus(cpu_devices)
+    if log_placement is not None:
+        settings.logs_placement = bool(log_placement)
+        settings.publish()
 
 
 def stats() -> dict[str, int]:

@@ -12,7 +12,7 @@ import numpy as np
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import context
-from agog.runtime.devices import CPU, Device, find_device
+from agog.runtime.devices import ANYWHERE, CPU, Device, devices
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
 from agog.runtime.storage import Storage, spec_of, to_numpy
@@ -47,7 +47,9 @@ class Array(Storage):
 
     @property
     def device(self) -> Device:
-        return self._spec.device or CPU
+        """In a trace this is not known yet, unless there is only one: it is then `anywhere`."""
+        device = self._spec.device
+        return (CPU if len(devices()) == 1 else ANYWHERE) if device is None else device
 
     @property
     def ndim(self) -> int:
@@ -147,7 +149,8 @@ class Array(Storage):
         is_traced = self._spec.device is None or (self._marks and context.trace is not None)
         text = "<traced>" if is_traced else np.array2string(to_numpy(self), separator=", ", prefix=prefix)
         shape = [f"shape={self.shape}"] if is_traced or "..." in text or not self.size else []
-        return f"{prefix}{', '.join([text, *shape, f'dtype={self.dtype}', *more])})"
+        device = [] if self._spec.device in (None, CPU) else [f"device={self.device}"]
+        return f"{prefix}{', '.join([text, *shape, f'dtype={self.dtype}', *device, *more])})"
 
     def __repr__(self) -> str:
         return self._show()
@@ -157,8 +160,7 @@ class Array(Storage):
 
     def to_device(self, device: Device | str, /) -> Tensor:
         """This value on a device."""
-        find_device(device)
-        return elementwise.identity(self)
+        return elementwise.to_device(self, device)
 
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
         """See `ag.astype`."""

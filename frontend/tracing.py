@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import weakref
 from typing import Any, NamedTuple
@@ -13,8 +14,10 @@ from agog.frontend.tensor import Array, Tensor
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
 from agog.ir.types import TensorType
 from agog.runtime.context import context, settings
+from agog.runtime.devices import ANYWHERE, Device, find_device
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
+from agog.runtime.placement import Request
 from agog.runtime.storage import spec_of, to_numpy
 
 
@@ -59,6 +62,18 @@ def traced(value: Value) -> Tensor:
     """A tensor that stands for a value of the current trace."""
     tensor: Tensor = loader.borrow(_traced_spec(value.type), Symbol(value, context.trace.scope), 0)
     return tensor
+
+
+def location_of(name: str) -> Location:
+    """Where an op of this name is being called. A gradient's origin comes with a name scope of its own."""
+    here = user_location()
+    return Location(here.file, here.line, (here.name or context.name_scope) + name)
+
+
+def ask_for(device: Device | str | None) -> None:
+    """In the body of an op: run on this device, wherever the inputs are."""
+    if device is not None:
+        context.trace.ask_for(find_device(device), is_transfer=True)
 
 
 def executing_eagerly() -> bool:
@@ -113,11 +128,14 @@ class Trace:
         self.peeked: list[tuple[Array, Tensor]] = []  # captured tensors that Python read, and their values
         self.lent: dict[int, _Lent] = {}  # by the number of the input
         self.passed_and_captured: dict[int, Array] = {}
+        self.request: Request | None = None
+        self._names: collections.Counter[str] = collections.Counter()
         self._stand_ins: dict[int, Array] = {}
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
 
     def __enter__(self) -> Trace:
-        self._outside = context.tapes, cursor.location
+        self._outside = context.tapes, context.name_scope, cursor.location
+        context.name_scope = ""  # A trace serves calls from any scope.
         cursor.graphs.append(self.graph)
         cursor.location = self.scope.location
         context.switch(self, ())
@@ -125,8 +143,23 @@ class Trace:
 
     def __exit__(self, *exception: object) -> None:
         cursor.graphs.pop()
-        tapes, cursor.location = self._outside
+        tapes, context.name_scope, cursor.location = self._outside
         context.switch(self.parent, tapes)
+
+    def unique_name(self, name: str) -> str:
+        self._names[name] += 1
+        return name if self._names[name] == 1 else self.unique_name(f"{name}_{self._names[name] - 1}")
+
+    def ask_for(self, device: Device, is_transfer: bool) -> None:
+        """The whole program will run on this device."""
+        if device is ANYWHERE:
+            return
+        if self.request is not None and self.request.device is not device:
+            raise TraceError(
+                f"{self.scope.name} asks for both {self.request.device} and {device}, but a staged function "
+                f"runs on one device (at {user_location()}). Stage the work of each device apart"
+            )
+        self.request = Request(device, is_transfer or (self.request is not None and self.request.is_transfer))
 
     def argument(self, type: TensorType, source: Any = None) -> Tensor:
         """A new input. All arguments come before any capture."""

@@ -12,10 +12,10 @@ from agog.frontend.ops import elementwise
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.indexing import updated
 from agog.frontend.ops.promotion import as_tensor, as_value, broadcast_value, kind_order, own_dtype, shape_of
-from agog.frontend.staging.early import compute_now, eagerly
+from agog.frontend.staging.early import compute_now
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Index, Tensor
 from agog.ir import ops
-from agog.runtime.context import context
+from agog.runtime.context import UNSEEN, context
 from agog.runtime.native import loader
 from agog.runtime.native.structs import Mark
 
@@ -46,8 +46,9 @@ class Variable(Array):
         trainable: bool = True,
         name: str | None = None,
     ) -> None:
-        initial = compute_now(asarray(value, dtype))
-        with eagerly():
+        with context.scope({"is_muted": True}):
+            initial = compute_now(asarray(value, dtype))
+        with context.scope(UNSEEN):
             self._hold(elementwise.copy(initial), trainable, name)
         trace = context.trace
         while trace is not None:

@@ -28,6 +28,9 @@ copy = _step("copy")
 # (variable, buffer): the variable that was passed as this input holds the buffer from now on.
 commit = _step("commit")
 
+# Gives its operands to a Python function, which may keep them.
+host_call = _step("host_call")
+
 # (*operands, *results) of a nest. With `accumulate` it is a scatter.
 launch = _step("launch")
 
@@ -59,4 +62,6 @@ def nest_operands(op: Operation) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
 
 
 def can_fail(op: Operation) -> bool:
+    if op.primitive is host_call:
+        return True
     return "body" in op.attrs and any(inner.has_effect for inner in op.attrs["body"].ops)

@@ -23,10 +23,12 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 
 class Location(NamedTuple):
-    """The line of Python that an operation came from."""
+    """The line of Python that an operation came from, and the op that was called there, after any name
+    scopes: "encoder/softmax". The operations of one such call share one Location object."""
 
     file: str
     line: int
+    name: str = ""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -75,7 +75,8 @@ class _Printer:
         if op.results:
             line += f" : {', '.join(str(value.type) for value in op.results)}"
         if self.locations:
-            line += f" loc({json.dumps(op.location.file)}:{op.location.line})"
+            place, name = f"{json.dumps(op.location.file)}:{op.location.line}", op.location.name
+            line += f" loc({json.dumps(name)}({place}))" if name else f" loc({place})"
         yield indent + line
         for region in op.regions:
             yield from self.graph(region, "region ", indent + "  ")

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from agog.ir import ops
 from agog.ir.errors import IRError
-from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.inline import inline, inline_calls
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
 _RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
+
+# May add operations on each gradient that leaves one of the user's ops. It is told which op that is.
+Observer: TypeAlias = Callable[[Value, Location], None]
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,11 @@ class Differentiation:
             if value in self._active and (number < len(graph.outputs) or value.op is not None)
         ]
 
-    def backward(self, given: Sequence[int], wanted: Sequence[int]) -> Backward:
+    def backward(
+        self, given: Sequence[int], wanted: Sequence[int], observe: Observer | None = None
+    ) -> Backward:
         """The backward graph, when the outputs numbered in `given` have gradients."""
-        tail, produces = self._reverse([self.forward.outputs[number] for number in given], wanted)
+        tail, produces = self._reverse([self.forward.outputs[number] for number in given], wanted, observe)
         externals = [op for op in tail.ops if op.primitive is ops.external]
         inputs = [*self.saved, *tail.inputs, *(op.result for op in externals)]
         needed, missing = self._slice(tail, set(inputs), recompute_all=True)
@@ -75,7 +80,9 @@ class Differentiation:
         _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
         return saved
 
-    def _reverse(self, outputs: Sequence[Value], wanted: Sequence[int]) -> tuple[Graph, list[int]]:
+    def _reverse(
+        self, outputs: Sequence[Value], wanted: Sequence[int], observe: Observer | None = None
+    ) -> tuple[Graph, list[int]]:
         """The backward operations. They use the forward graph's values freely."""
         graph = self._graph
         varying = self._varying(graph.inputs[index] for index in wanted)
@@ -94,6 +101,9 @@ class Differentiation:
                 if any(arriving) and not varying.isdisjoint(differentiable_operands(op)):
                     cursor.location = op.location
                     for operand, gradient in _operand_gradients(op, arriving, varying):
+                        is_inner = operand.op is not None and operand.op.location is op.location
+                        if observe and gradient and operand in varying and not is_inner:
+                            observe(gradient, op.location)
                         accumulate(operand, gradient)
         cursor.location = location
         produces = [index for index in wanted if graph.inputs[index] in gradients]

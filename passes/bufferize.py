@@ -93,6 +93,8 @@ class _Bufferizer:
                 return [_view(x, op.result.shape, strides)]
             case ops.assign:
                 return [self._assign(op)]
+            case ops.host_call:
+                return self._step(buffer.host_call, operands, [], **attrs)
             case kernel.empty:
                 return [_alloc(op.result.type)]
             case kernel.insert:

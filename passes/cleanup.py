@@ -6,6 +6,7 @@ import struct
 from collections.abc import Hashable
 
 from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
 from agog.passes.rewriting import rewrite_graph
 
 
@@ -24,10 +25,11 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
     seen: dict[Hashable, Operation] = {}
 
     def reuse(op: Operation) -> tuple[Value, ...] | None:
+        if op.has_effect and op.primitive.kind is not Kind.ELEMENTWISE:  # A check need pass only once.
+            return None
         # Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing.
         attrs = [(name, struct.pack("d", x) if isinstance(x, float) else x) for name, x in op.attrs.items()]
         first = seen.setdefault((op.primitive, op.operands, *attrs), op)
-        # An effect that repeats is redundant too: a check has passed, and writes never share an operand.
         return None if first is op else first.results
 
     return rewrite_graph(graph, reuse)

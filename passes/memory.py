@@ -28,6 +28,8 @@ def plan_memory(graph: Graph, donated: int | None = None) -> Graph:
 
 def _donors(graph: Graph, lives: _Lives, donated: int | None) -> dict[Value, Value]:
     """For each storage that can live in the memory of the input that it replaces, that input."""
+    if any(op.primitive is buffer.host_call for op in graph.ops):
+        return {}  # Python could take hold of a buffer after the runner has found that nothing else does.
     # Only the first write to a variable finds the input's buffer still in it.
     first_writes: dict[Value, tuple[Value, int]] = {}
     for position, op in enumerate(graph.ops):
@@ -74,6 +76,8 @@ class _Lives:
         self.escaping = set(map(buffer.storage_of, graph.outputs))
         self.failures = [position for position, op in enumerate(graph.ops) if buffer.can_fail(op)]
         for position, op in enumerate(graph.ops):
+            if op.primitive is buffer.host_call:
+                self.escaping.update(map(buffer.storage_of, op.operands))
             if op.primitive is buffer.commit:
                 self.escaping.add(buffer.storage_of(op.operands[1]))
             elif op.primitive is not buffer.view:

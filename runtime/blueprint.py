@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agog.runtime.kernels import Kernel, named_kernel
 
-COPY, WINDOW, COMMIT = "copy_step", "window_step", "commit"
+COPY, WINDOW = "copy_step", "window_step"
 
 
 class StepData(NamedTuple):
-    """Each call is the name of a kernel, or one of the three names above, and its params."""
+    """Each call is the name of a kernel, or one of the two names above, and its params. A step with no calls
+    gives its `operands` to the next of the graph's host functions. A profile shows the `label`."""
 
+    label: str
     calls: list[tuple[str, list[int]]]
     tasks: int = 1
     is_parallel: bool = False
+    operands: Sequence[ResultData] = ()
 
 
 class ResultData(NamedTuple):
@@ -38,7 +42,9 @@ class Blueprint:
     steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
-    releases_gil: bool = False
+    commits: list[tuple[int, int, int]] = field(default_factory=list)
+    first_update: int | None = None
+    nanoseconds: float = 0  # a rough estimate, for one core
     needs_scratch: bool = False
     kernels: dict[str, Kernel] = field(default_factory=dict)
 
@@ -55,6 +61,7 @@ class Blueprint:
         for name, size in fields["kernels"].items():
             fields["kernels"][name] = named_kernel(name, codes[start : start + size].__bytes__)
             start += size
-        fields["steps"] = [StepData(*step) for step in fields["steps"]]
+        steps = (StepData(*step) for step in fields["steps"])
+        fields["steps"] = [step._replace(operands=[ResultData(*x) for x in step.operands]) for step in steps]
         fields["results"] = [ResultData(*result) for result in fields["results"]]
         return cls(**fields)

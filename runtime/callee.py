@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from agog.runtime.context import settings
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
 from agog.runtime.native.structs import Role
@@ -141,8 +140,6 @@ class Callee(_NativeCallee):
         self._buckets, self._table = 0, None
 
     def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], route: Route) -> None:
-        if not settings.uses_fast_path:
-            return
         key = loader.describe(self, tuple(kwargs), route.captures, *args, *kwargs.values())
         if key is None or any(x._spec is not spec for x, spec in route.inputs_now):
             return

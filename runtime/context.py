@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType, f32
-from agog.runtime.executor import SyncExecutor
+from agog.runtime.devices import Device
+from agog.runtime.executor import Executor
 from agog.runtime.native import loader
 from agog.runtime.tapes import Tape
 
+if TYPE_CHECKING:
+    from agog.runtime.cancellation import CancellationManager
+    from agog.runtime.profiles import Profile
+
 MAX_THREADS = 1024
+
+Policy: TypeAlias = Literal["explicit", "warn", "silent", "silent_for_int32"]
 
 
 @dataclass
 class Settings:
-    """They are fixed by the first op, since plans depend on them."""
+    """The first three are fixed by the first op, since plans depend on them."""
 
     threads: int | None = None
     default_float: DType = f32
     uses_fast_path: bool = os.environ.get("AGOG_FAST_PATH") != "0"
     are_fixed: bool = False
+    logs_placement: bool = False
+    run_metadata: Profile | None = None  # while it is being collected
 
     def fix(self) -> None:
         if not self.are_fixed:
             loader.state.workers.wanted = (self.threads or _default_threads()) - 1
             self.are_fixed = True
+
+    def publish(self) -> None:
+        """Tell the fast path whether Python must see every call, in every thread."""
+        loader.state.is_all_slow = self.logs_placement or self.run_metadata is not None
 
 
 def _default_threads() -> int:
@@ -39,23 +54,79 @@ def _default_threads() -> int:
 
 
 class ThreadContext(threading.local):
-    """A new thread starts from the defaults."""
+    """A new thread starts from the defaults. Change it only through its methods, which tell the fast path."""
 
     def __init__(self) -> None:
         self.trace: Any = None  # the front end's, while ops go into a graph
         self.tapes: tuple[Tape, ...] = ()
-        self.executor = SyncExecutor()
+        self.callbacks: tuple[Callable[..., Any], ...] = ()
+        self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
+        self.keeps_origins = False  # A tape's entry remembers its line.
+        self.name_scope = ""
+        self.runs_eagerly = False  # staged functions too
+        self.device: Device | None = None
+        self.policy: Policy = "silent"
+        self.executor = self._own_executor = Executor(asynchronous=False)
+        self.is_async = False
+        self.managers: tuple[CancellationManager, ...] = ()
+        self.profiles: tuple[Profile, ...] = ()
+        self.step_id: int | None = None  # inside a call that runs several programs
+        self.host_depth = 0
+
+        # These follow from those above.
+        self.needs_nodes = False  # The executor must see each call.
+        self._scopes: int | None = None  # for the fast path's keys
+
+    @property
+    def is_muted(self) -> bool:
+        """Whether it is inside a callback, or doing agog's own work."""
+        return self.muted[0]
+
+    @is_muted.setter
+    def is_muted(self, is_muted: bool) -> None:
+        self.muted[0] = is_muted
+
+    @property
+    def listeners(self) -> tuple[Callable[..., Any], ...]:
+        """The callbacks that fire now."""
+        return () if self.muted[0] else self.callbacks
+
+    def update(self, changes: Mapping[str, Any]) -> None:
+        for name, value in changes.items():
+            setattr(self, name, value)
+        is_managed = self.managers or self.profiles or self.executor is not self._own_executor
+        self.needs_nodes = bool(self.is_async or is_managed)
+        device = 0 if self.device is None else 1 + self.device.number
+        self._scopes = 2 * device + self.runs_eagerly or None
+        self.switch(self.trace, self.tapes)
 
     def switch(self, trace: Any, tapes: tuple[Tape, ...]) -> None:
-        """Set both, and tell the fast path."""
         self.trace, self.tapes = trace, tapes
-        if trace is not None:
-            loader.set_mode(None)
-        elif tapes:
-            loader.set_mode(tapes)
+        if trace is not None or self.needs_nodes or self.keeps_origins:
+            loader.set_mode(False)
+        elif tapes or self._scopes or self.callbacks:
+            loader.set_mode((tapes, self._scopes, self.muted if self.callbacks else None))
         else:
-            loader.set_mode()
+            loader.set_mode(None)
 
+    @property
+    def may_take_fast_path(self) -> bool:
+        return settings.uses_fast_path and not (self.needs_nodes or self.keeps_origins)
+
+    @contextlib.contextmanager
+    def scope(self, changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> Iterator[None]:
+        """Make changes for the length of a `with` block. A function gives them when the block begins."""
+        made = changes() if callable(changes) else changes
+        before = {name: getattr(self, name) for name in made}
+        try:
+            self.update(made)
+            yield
+        finally:
+            self.update(before)
+
+
+# The changes that hide what runs from traces, tapes and callbacks.
+UNSEEN: Mapping[str, Any] = {"trace": None, "tapes": (), "is_muted": True}
 
 settings = Settings()
 context = ThreadContext()

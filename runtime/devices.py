@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.machine import host
 from agog.backend.target import Target
+from agog.runtime.errors import DeviceError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -15,6 +16,7 @@ class Device:
 
     name: str
     target: Target
+    number: int  # its place among all devices
 
     def __repr__(self) -> str:
         return self.name
@@ -23,16 +25,29 @@ class Device:
         return find_device, (self.name,)
 
 
-CPU = Device("cpu:0", CpuTarget(host()))
+CPU = Device("cpu:0", CpuTarget(host()), 0)
+
+# For what has no say in where an op runs, and is never misplaced: NumPy operands and the random stream.
+ANYWHERE = Device("anywhere", CPU.target, -1)
+
+_devices = [CPU]
 
 
 def devices() -> list[Device]:
     """The devices that ops can run on."""
-    return [CPU]
+    return list(_devices)
+
+
+def offer_cpus(count: int) -> None:
+    del _devices[count:]
+    _devices.extend(Device(f"cpu:{number}", CPU.target, number) for number in range(len(_devices), count))
 
 
 def find_device(device: Device | str) -> Device:
-    for known in devices():
-        if device is known or (isinstance(device, str) and known.name in (device, f"{device}:0")):
+    if not isinstance(device, Device | str):
+        raise TypeError(f"a device is a string such as 'cpu:0', or one of ag.devices(), not {device!r}")
+    for known in (*_devices, ANYWHERE):
+        if device is known or known.name in (device, f"{device}:0"):
             return known
-    raise ValueError(f"there is no device {device!r}; the devices are {devices()}")
+    cure = ". For more, call ag.configure(cpu_devices=...) first" if str(device).startswith("cpu:") else ""
+    raise DeviceError(f"there is no device {device!r}; the devices are {devices()}{cure}")

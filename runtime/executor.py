@@ -1,20 +1,282 @@
-"""Executors take plans and run them."""
+"""Executors: each has a queue of nodes, and a thread that starts them in order while there are any."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import collections
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
 
-from agog.runtime.native import loader
-from agog.runtime.plan import Plan
-from agog.runtime.storage import Storage
+from agog.runtime.errors import CancelledError
+from agog.runtime.locations import user_location
+from agog.runtime.nodes import Node, Results
+from agog.runtime.promises import Failure, changed
+
+MAX_PENDING = 16_384
+IDLE_SECONDS = 1.0  # after which the thread ends
+
+busy: set[Executor] = set()  # those with unfinished nodes
+failed: weakref.WeakSet[Executor] = weakref.WeakSet()  # those that have had an error
 
 
-class SyncExecutor:
-    """Runs each plan at once, on the calling thread. The fast path does the same without asking."""
+class Executor:
+    """Runs the ops of the threads that use it, through `ag.executor_scope`.
 
-    def execute(
-        self, plan: Plan, specs: tuple[Any, ...], inputs: Sequence[Storage | int]
-    ) -> tuple[Any, ...] | None:
-        """The plan's results, or None if an input no longer has its spec. An int is the bits of a scalar."""
-        return loader.run(plan.address, specs, *inputs)
+    If it is `asynchronous`, calls return at once and their work runs in order on another thread. A call
+    waits for room once `max_pending` are unfinished, or 16,384 if that is None.
+    """
+
+    __module__ = "agog"
+
+    # For `process.py`: whether no node may start, and whether no thread may.
+    _is_paused = _is_exiting = False
+
+    def __init__(self, asynchronous: bool = True, max_pending: int | None = None) -> None:
+        if max_pending is not None and (type(max_pending) is not int or max_pending < 1):
+            raise ValueError(f"max_pending must be None or an int of at least 1, not {max_pending!r}")
+        self._asynchronous, self._max_pending = bool(asynchronous), max_pending or MAX_PENDING
+        self._queued: collections.OrderedDict[int, Node] = collections.OrderedDict()  # by id
+        self._started: dict[int, Node] = {}
+        self._failure: Failure | None = None  # refuses new work until it is cleared
+        self._cancelled: Failure | None = None  # for the next wait to report
+        self._thread: threading.Thread | None = None
+        self._is_shut_down = False
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether `ag.executor_scope` turns async mode on."""
+        return self._asynchronous
+
+    def __repr__(self) -> str:
+        state = "shut down" if self._is_shut_down else f"{self._pending} pending"
+        return f"<Executor, {'async' if self._asynchronous else 'sync'}, {state}>"
+
+    def wait(self) -> None:
+        """Wait for all that was submitted so far. Raises its error, until `clear_error`; and raises
+        CancelledError once if any of it was cancelled."""
+        with changed:
+            covered = self._unfinished()
+            self._drain()
+            # Another thread may have cleared the error before this one woke.
+            failures = (node.outcome.failure for node in covered)
+            failure = self._failure or self._cancelled or next(filter(_is_error, failures), None)
+            self._cancelled = None
+        if failure is not None:
+            raise failure.raised()
+
+    def clear_error(self) -> None:
+        """Accept work again after an error. The results that it poisoned stay poisoned."""
+        with changed:
+            self._failure = self._cancelled = None
+
+    def shutdown(self) -> None:
+        """Finish what is queued, and refuse all new work. Raises an error that nothing has raised yet."""
+        with changed:
+            self._close()
+            self._drain()
+            failure, thread = self._failure, self._thread
+        if thread is not None and thread.is_alive():
+            thread.join()
+        if failure is not None and not failure.is_seen:
+            raise failure.raised()
+
+    def _close(self) -> None:
+        with changed:
+            self._is_shut_down = True
+            changed.notify_all()
+
+    # Waiting
+
+    @property
+    def _pending(self) -> int:
+        return len(self._queued) + len(self._started)
+
+    def _unfinished(self) -> list[Node]:
+        return [*self._started.values(), *self._queued.values()]
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        try:
+            with changed:
+                if threading.current_thread() is self._thread and not condition():
+                    raise RuntimeError(
+                        f"a host callback cannot wait for the executor that runs it (at {user_location()}). "
+                        "Pass the tensors and Variables that it reads as its arguments"
+                    )
+                changed.wait_for(condition)
+        except KeyboardInterrupt:
+            self._abandon(" by Ctrl-C")
+            raise
+
+    def _drain(self) -> None:
+        """Wait for all that was submitted so far."""
+        with changed:
+            outcomes = [node.outcome for node in reversed(self._unfinished())]
+
+        def is_drained() -> bool:
+            while outcomes and outcomes[-1].is_done:
+                outcomes.pop()
+            return not outcomes
+
+        self._wait_until(is_drained)
+
+    def _take_unseen_error(self) -> BaseException | None:
+        """Wait, and clear the error. Returns it if nothing has raised it yet."""
+        with changed:
+            self._drain()
+            unseen = [each for each in (self._failure, self._cancelled) if each and not each.is_seen]
+            self.clear_error()
+        return unseen[0].raised() if unseen else None
+
+    # Submitting
+
+    def _admit(self, node: Node) -> None:
+        if self._is_shut_down:
+            raise RuntimeError(f"{node.name}: the executor has been shut down (at {node.location})")
+        if any(manager.is_cancelled for manager in node.managers):
+            raise node.cancellation()
+
+    def _run(self, node: Node) -> Results | None:
+        """Sync mode: run a node whose inputs are ready, on this thread."""
+        stop = functools.partial(setattr, node.control, "must_stop", True)
+        try:
+            with changed:
+                self._admit(node)
+                node.number()
+                for manager in node.managers:
+                    manager._stops[node] = stop
+            return node.run()
+        finally:
+            _leave_managers(node)
+
+    def _submit(self, node: Node) -> Results | None:
+        """Async mode: the node's results, which may be pending. None if an input has changed its spec."""
+
+        def is_decided() -> bool:
+            is_refused = self._is_shut_down or self._failure or any(x.is_cancelled for x in node.managers)
+            return bool(is_refused) or self._pending < self._max_pending
+
+        with changed:
+            self._wait_until(is_decided)
+            self._admit(node)
+            obstacles = node.obstacles()
+            if failure := self._failure or next((x.failure for x in obstacles if x.is_done), None):
+                raise failure.raised()
+            node.number()
+            if (node.is_cheap or self._is_exiting) and not self._pending and not obstacles:
+                return self._run_inline(node)
+            inputs = node.inputs
+            return self._enqueue(node, inputs) if node.take_snapshots() else None
+
+    def _run_inline(self, node: Node) -> Results | None:
+        """Its errors come later all the same, or a program would depend on what counts as cheap."""
+        try:
+            return node.run()
+        except Exception as error:
+            results = node.promise(self._wait_until)
+            self._fail(node, node.failure(error))
+            return results
+
+    def _enqueue(self, node: Node, inputs: Sequence[object]) -> Results:
+        results = node.promise(self._wait_until)
+        try:
+            self._queued[node.id] = node
+            busy.add(self)
+            for manager in node.managers:
+                manager._stops[node] = functools.partial(self._cancel, node)
+            node.claim(inputs)
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._work, name="agog executor", daemon=True)
+                self._thread.start()
+            changed.notify_all()
+        except BaseException:  # Ctrl-C must not leave a Variable waiting for a node that never runs.
+            self._end(node, Failure(node.cancellation()))
+            raise
+        return results
+
+    # Running
+
+    def _work(self) -> None:
+        while node := self._next():
+            finish = functools.partial(self._finish, node)
+            try:
+                node.start(finish)
+            except BaseException as error:
+                finish(error)
+            del node, finish  # They would hold the plan while this thread idles.
+
+    def _next(self) -> Node | None:
+        """Wait until the first node can start. None tells the thread to end."""
+        with changed:
+            while True:
+                node = next(iter(self._queued.values()), None)
+                if node is None:
+                    changed.wait_for(lambda: self._queued or self._is_shut_down, IDLE_SECONDS)
+                    if not self._queued:
+                        self._thread = None
+                        return None
+                    continue
+                obstacles = node.obstacles()
+                if poison := next((x.failure for x in obstacles if x.is_done), None):
+                    self._fail(node, poison)
+                elif obstacles or self._is_paused:
+                    changed.wait()
+                else:
+                    self._started[node.id] = self._queued.pop(node.id)
+                    return node
+
+    def _finish(self, node: Node, ending: Results | BaseException) -> None:
+        failure = node.failure(ending) if isinstance(ending, BaseException) else None
+        with changed:
+            if failure is None:
+                self._end(node, ending)  # type: ignore[arg-type]
+            elif node.is_abandoned:
+                self._end(node, failure)
+            else:
+                self._fail(node, failure)
+
+    def _fail(self, node: Node, failure: Failure) -> None:
+        """An error takes the whole queue with it. A cancellation takes only what depends on it."""
+        if not _is_error(failure):
+            self._cancelled = self._cancelled or failure
+        elif self._failure is None:
+            self._failure = failure
+            failed.add(self)
+            for queued in list(self._queued.values()):
+                self._end(queued, failure)
+        self._end(node, failure)
+
+    def _end(self, node: Node, ending: Results | Failure) -> None:
+        if not node.outcome.is_done:
+            node.end(ending)
+        self._queued.pop(node.id, None)
+        self._started.pop(node.id, None)
+        _leave_managers(node)
+        if not self._pending:
+            busy.discard(self)
+        changed.notify_all()
+
+    # Stopping
+
+    def _cancel(self, node: Node) -> None:
+        if node.id in self._queued:
+            self._fail(node, Failure(node.cancellation()))
+        else:
+            node.control.must_stop = True
+
+    def _abandon(self, cause: str) -> None:
+        """Cancel all of its work, and leave nothing for a wait to report."""
+        with changed:
+            for node in self._unfinished():
+                node.control.must_stop = node.is_abandoned = True
+                if node.id in self._queued:
+                    self._end(node, Failure(node.cancellation(cause)))
+
+
+def _is_error(failure: Failure | None) -> bool:
+    return failure is not None and not isinstance(failure.error, CancelledError)
+
+
+def _leave_managers(node: Node) -> None:
+    for manager in node.managers:
+        manager._stops.pop(node, None)

@@ -6,12 +6,11 @@ from collections.abc import Hashable
 
 from agog.backend.target import Launch, Target
 from agog.ir import Graph, Operation, Value, buffer
-from agog.runtime.blueprint import COMMIT, COPY, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.blueprint import COPY, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.kernels import kernel_for
 from agog.runtime.storage import raise_memory_error
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
-RELEASE_GIL_FROM = 200_000  # and in a whole plan
 
 
 class Linker:
@@ -58,22 +57,22 @@ class Linker:
 
     def _step(self, op: Operation) -> StepData | Launch | None:
         match op.primitive:
-            case buffer.alloc | buffer.view:
+            case buffer.alloc | buffer.view | buffer.commit:
                 return None
             case buffer.copy:
                 source, destination = op.operands
-                return StepData(
-                    [(COPY, [*self._address(source), *self._address(destination), source.type.nbytes])]
-                )
-            case buffer.commit:
-                variable, new = (self.place(x)[0] for x in op.operands)
-                return StepData([(COMMIT, [variable - 1, new])])
+                params = [*self._address(source), *self._address(destination), source.type.nbytes]
+                return StepData("copy", [(COPY, params)])
+            case buffer.host_call:
+                return StepData(op.attrs["function"].name, [], operands=list(map(self._result, op.operands)))
             case buffer.window:
                 base, start = op.operands
                 stride, extent = op.attrs["stride"] * base.dtype.itemsize, op.attrs["extent"]
                 slots = self.place(op.result)[0], self.place(base)[0]
                 limits = op.attrs["span"].start_limits(extent)
-                return StepData([(WINDOW, [*slots, *self._address(start), stride, extent, *limits])])
+                return StepData(
+                    "window", [(WINDOW, [*slots, *self._address(start), stride, extent, *limits])]
+                )
         return self._target.schedule(op, self)
 
     def codes(self) -> list[Hashable]:
@@ -83,27 +82,42 @@ class Linker:
             {repr(c.code): c.code for step in steps if isinstance(step, Launch) for c in step.calls}.values()
         )
 
+    def _result(self, value: Value) -> ResultData:
+        owner, type = self._places[buffer.storage_of(value)][0], value.type
+        slot, offset = self._address(value)
+        return ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
+
     def link(self) -> Blueprint:
-        blueprint, nanoseconds = self._blueprint, 0.0
-        for step in map(self._step, self._graph.ops):
-            if isinstance(step, StepData):
+        blueprint = self._blueprint
+        for op in self._graph.ops:
+            if blueprint.first_update is None and _updates(op):
+                blueprint.first_update = len(blueprint.steps)
+            step = self._step(op)
+            if op.primitive is buffer.commit:
+                variable, new = (self.place(x)[0] for x in op.operands)
+                blueprint.commits.append((len(blueprint.steps), variable - 1, new))
+            elif isinstance(step, StepData):
                 blueprint.steps.append(step)
             elif step is not None and step.tasks:
                 kernels = [kernel_for(self._target, call.code) for call in step.calls]
                 blueprint.kernels.update((kernel.name, kernel) for kernel in kernels)
                 calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
                 is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
-                blueprint.steps.append(StepData(calls, step.tasks, is_parallel))
+                blueprint.steps.append(StepData(_label(op), calls, step.tasks, is_parallel))
                 blueprint.needs_scratch |= step.needs_scratch
-                nanoseconds += step.nanoseconds
-        # Holding the GIL is what makes an update indivisible, and what keeps others off a reused buffer.
-        updates = any(donor for _, donor in blueprint.allocations)
-        updates |= any(op.primitive is buffer.commit for op in self._graph.ops)
-        blueprint.releases_gil = nanoseconds >= RELEASE_GIL_FROM and not updates
-        for output in self._graph.outputs:
-            owner, type = self._places[buffer.storage_of(output)][0], output.type
-            slot, offset = self._address(output)
-            blueprint.results.append(
-                ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
-            )
+                blueprint.nanoseconds += step.nanoseconds
+        blueprint.results = list(map(self._result, self._graph.outputs))
         return blueprint
+
+
+def _updates(op: Operation) -> bool:
+    """Whether it commits, or touches a buffer that may be an input's."""
+    allocs = (buffer.storage_of(x).op for x in op.operands) if op.has_effect else ()
+    return op.primitive is buffer.commit or any(alloc and alloc.operands for alloc in allocs)
+
+
+def _label(op: Operation) -> str:
+    """The user's ops that a launch does the work of."""
+    inner = [each.location.name for region in op.regions for each in region.ops]
+    names = [op.location.name, *inner] if op.primitive is buffer.matmul else [*inner, op.location.name]
+    return "+".join(dict.fromkeys(filter(None, names))) or "copy"

@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+import threading
+from collections.abc import Iterator
 from types import FrameType
 
 from agog.ir.graph import UNKNOWN, Location
+
+
+class _Origin(threading.local):
+    location: Location | None = None
+
+
+_origin = _Origin()
+
+
+@contextlib.contextmanager
+def on_behalf_of(location: Location | None) -> Iterator[None]:
+    """Blame this line for work that it caused earlier: a queued op, or an op's gradient."""
+    outer, _origin.location = _origin.location, location
+    try:
+        yield
+    finally:
+        _origin.location = outer
 
 
 def user_frame() -> tuple[FrameType | None, int]:
     """The innermost frame that is not agog's, and its `stacklevel` as the caller would give it."""
     frame: FrameType | None = sys._getframe(1)
     level = 1
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith("agog."):
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(("agog.", "contextlib")):
         frame, level = frame.f_back, level + 1
     return frame, level
 
 
 def user_location() -> Location:
+    if _origin.location is not None:
+        return _origin.location
     frame, _ = user_frame()
     return UNKNOWN if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)

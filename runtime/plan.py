@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import array
 import functools
+import itertools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from agog.ir import Graph, TensorType
+from agog.ir import Graph, TensorType, ops
 from agog.ir.dtypes import named
 from agog.ir.printer import to_text
 from agog.passes.boundary import Boundary
 from agog.runtime import disk_cache
-from agog.runtime.blueprint import COMMIT, COPY, WINDOW, Blueprint
+from agog.runtime.blueprint import COPY, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.devices import Device
+from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of
+from agog.runtime.native.structs import STOPPED, StepKind
+from agog.runtime.storage import Spec, spec_of
 
-_BUILT_IN = {COPY: loader.address(COPY), WINDOW: loader.address(WINDOW), COMMIT: 0}
+RELEASE_GIL_FROM = 200_000  # nanoseconds of work
+
+_BUILT_IN = {COPY: loader.address(COPY), WINDOW: loader.address(WINDOW)}
 
 
 class Arena:
@@ -36,43 +41,74 @@ class Arena:
 
 def _raise_fault(faults: Sequence[tuple[str, str]], is_staged: bool, report: bytes) -> NoReturn:
     number, index = struct.unpack("2q", report)
+    if number == STOPPED:
+        raise CancelledError(f"the call was cancelled while it ran (at {user_location()})")
     message, location = faults[number - 1]
     raise IndexError(
         message.replace("{}", str(index)) + f" (at {location if is_staged else user_location()})"
     )
 
 
-class Plan:
-    """`address` is that of a `native.structs.Plan`, and is valid while this object lives."""
+def _call_here(function: Callable[..., None], *tensors: object) -> None:
+    function(user_location(), *tensors)
 
-    def __init__(self, blueprint: Blueprint, device: Device, is_staged: bool) -> None:
-        self._arena, self._kernels = arena, kernels = Arena(), blueprint.kernels
+
+class Plan:
+    """`address` is that of a `native.structs.Plan`, and is valid while this object lives.
+
+    It gives results with these `specs`, and writes the inputs numbered in `written`. It has a label for
+    each step.
+    """
+
+    def __init__(self, blueprint: Blueprint, graph: Graph, device: Device, is_staged: bool) -> None:
+        self.graph, self.device, self.is_staged = graph, device, is_staged
+        self.nanoseconds, self.labels = blueprint.nanoseconds, [step.label for step in blueprint.steps]
+        self.written = sorted({number for _, number, _ in blueprint.commits})
+        self.calls_host = any(not step.calls for step in blueprint.steps)
+        self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
         self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged)
-        self._specs = [
-            spec_of(TensorType(named(result.dtype), tuple(result.shape), tuple(result.strides)), device)
-            for result in blueprint.results
-        ]
-        steps: list[int] = []
-        for step in blueprint.steps:
-            for name, params in step.calls:
-                steps += _BUILT_IN[name] if name in _BUILT_IN else kernels[name].address, arena.add(params)
-            steps += *(0, 0) * (2 - len(step.calls)), step.tasks, step.is_parallel
-        results = zip(self._specs, blueprint.results, strict=True)
+        self._held: list[object] = []
+        self._host_calls = ops.host_calls(graph)
+        self.specs, results = self._tensors(blueprint.results)
+        first_update = blueprint.first_update
         self.address = arena.add(
             [
-                blueprint.input_count,
-                blueprint.slot_count,
-                len(blueprint.allocations),
-                arena.add([word for allocation in blueprint.allocations for word in allocation]),
-                len(blueprint.steps),
-                arena.add(steps),
-                len(blueprint.results),
-                arena.add([word for spec, x in results for word in (id(spec), x.owner, x.slot, x.offset)]),
-                blueprint.releases_gil,
+                *(blueprint.input_count, blueprint.slot_count),
+                *(len(blueprint.allocations), arena.add(itertools.chain(*blueprint.allocations))),
+                *(len(blueprint.steps), arena.add(itertools.chain(*map(self._step, blueprint.steps)))),
+                *(len(blueprint.results), results),
+                *(len(blueprint.commits), arena.add(itertools.chain(*blueprint.commits))),
+                self.nanoseconds >= RELEASE_GIL_FROM,
+                *((False, len(blueprint.steps)) if first_update is None else (True, first_update)),
                 blueprint.needs_scratch,
                 id(self._raise_fault),
             ]
         )
+
+    def _tensors(self, results: Sequence[ResultData]) -> tuple[list[Spec], int]:
+        """Their specs, and the address of their table."""
+        types = (TensorType(named(x.dtype), tuple(x.shape), tuple(x.strides)) for x in results)
+        specs = [spec_of(type, self.device) for type in types]
+        self._held.append(specs)
+        rows = ((id(spec), x.owner, x.slot, x.offset) for spec, x in zip(specs, results, strict=True))
+        return specs, self._arena.add(itertools.chain(*rows))
+
+    def _step(self, step: StepData) -> list[int]:
+        if not step.calls:
+            op = next(self._host_calls)
+            call = op.attrs["function"].call
+            bound = (
+                functools.partial(call, op.location)
+                if self.is_staged
+                else functools.partial(_call_here, call)
+            )
+            self._held.append(bound)
+            return [id(bound), self._tensors(step.operands)[1], 0, 0, len(step.operands), StepKind.HOST]
+        words: list[int] = []
+        for name, params in step.calls:
+            words += _BUILT_IN.get(name) or self._kernels[name].address, self._arena.add(params)
+        kind = StepKind.PARALLEL if step.is_parallel else StepKind.SERIAL
+        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, kind]
 
 
 def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
@@ -86,12 +122,12 @@ def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
     """The plans of users' functions are cached on disk, whole. Of an eager op only the kernels are."""
     if not is_staged:
-        return Plan(_compile(graph, boundary, device), device, is_staged)
+        return Plan(_compile(graph, boundary, device), graph, device, is_staged)
     text = to_text(graph, locations=True)  # A fault names its line.
     key = disk_cache.key("plan", f"{device.target.identity} {boundary} {text}")
     if (stored := disk_cache.load(key)) is not None:
-        return Plan(Blueprint.from_bytes(stored), device, is_staged)
+        return Plan(Blueprint.from_bytes(stored), graph, device, is_staged)
     blueprint = _compile(graph, boundary, device)
-    plan = Plan(blueprint, device, is_staged)
+    plan = Plan(blueprint, graph, device, is_staged)
     disk_cache.store(key, blueprint.to_bytes())
     return plan

@@ -13,19 +13,31 @@ from agog.runtime.devices import CPU, Device
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
+from agog.runtime.promises import settled_value
 
 
 class Spec:
     """A dtype, a shape, strides and a device. Specs are interned, so the fast path compares addresses.
 
-    A tensor in a trace has no device, and so no plan ever matches it.
+    A tensor in a trace has no device, and one whose value is still to come has a `pending` twin of its
+    `settled` spec. No plan matches either.
     """
 
-    __slots__ = ("__weakref__", "device", "dtype", "shape", "strides", "type")
+    __slots__ = ("__weakref__", "_settled", "device", "dtype", "shape", "strides", "type")
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape, device: Device | None) -> None:
         self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
         self.type = TensorType(dtype, shape)
+        self._settled: Spec | None = None
+
+    @property
+    def settled(self) -> Spec:
+        return self._settled or self
+
+    def pending(self) -> Spec:
+        twin = Spec(self.dtype, self.shape, self.strides, self.device)
+        twin._settled = self.settled
+        return twin
 
 
 _specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
@@ -70,7 +82,7 @@ class _Export:
     """Lends a value's memory to NumPy. It holds the buffer, so no update can happen in place."""
 
     def __init__(self, x: Storage) -> None:
-        self.held = x = loader.alias(x)
+        self.held = x = settled_value(x)
         spec = x._spec
         self.__array_interface__ = {
             "version": 3,
@@ -82,5 +94,5 @@ class _Export:
 
 
 def to_numpy(x: Storage) -> np.ndarray[Any, Any]:
-    """A read-only array on the same memory."""
+    """A read-only array on the same memory. It waits for a value that is pending."""
     return np.asarray(_Export(x))

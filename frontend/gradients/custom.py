@@ -15,13 +15,12 @@ from agog.frontend.ops.elementwise import identity
 from agog.frontend.staging.captures import Kind
 from agog.frontend.staging.survey import Survey
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Trace, symbol_of, traced
+from agog.frontend.tracing import Trace, location_of, symbol_of, traced
 from agog.ir import Graph, Value, ops
 from agog.ir.graph import cursor
 from agog.ir.types import TensorType
 from agog.runtime import tapes
 from agog.runtime.context import context
-from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 
 
@@ -164,7 +163,7 @@ def _stage(
             pulled = rule.apply([None if value is None else traced(value) for value in gradients])
             return [None if x is None else backward.value_of(x) for x in pulled]
 
-    cursor.location = user_location()
+    cursor.location = location_of(rule.name)
     attrs = {"count": len(results), "arity": len(arguments), "rule": ops.CustomRule(rule.name, trace_rule)}
     return [
         traced(value)

@@ -12,8 +12,9 @@ from agog.frontend.ops.creation import asarray, ones_like, zeros_like
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.variable import Variable
-from agog.runtime.context import context
+from agog.runtime.context import context, settings
 from agog.runtime.native import loader
+from agog.runtime.profiles import one_step
 from agog.runtime.tapes import Tape
 
 
@@ -85,6 +86,12 @@ class GradientTape:
         `output_gradients`, a tree like `target`, weights those elements. A source that the target does not
         depend on gives None, or zeros if `unconnected_gradients` is "zero".
         """
+        if context.device is not None:  # A gradient belongs where its value is.
+            with context.scope({"device": None}):
+                return self.gradient(target, sources, output_gradients, unconnected_gradients)
+        if (context.profiles or settings.run_metadata) and context.step_id is None:
+            with one_step():
+                return self.gradient(target, sources, output_gradients, unconnected_gradients)
         if self._is_spent:
             raise RuntimeError("this tape has given its gradients; make it with persistent=True to ask again")
         if self._is_eager != (context.trace is None):
@@ -143,7 +150,7 @@ def _seeds(target: Any, output_gradients: Any) -> dict[int, Tensor]:
 
     def seed(x: Any, given: Any = None) -> None:
         _require_floats(x, "take the gradient of")
-        gradient = ones_like(x) if given is None else asarray(given, x.dtype)
+        gradient = ones_like(x) if given is None else asarray(given, x.dtype, device=x._spec.device)
         if gradient.shape != x.shape:
             raise ValueError(f"an output gradient has the shape {gradient.shape}, but its target {x.shape}")
         if x._id:

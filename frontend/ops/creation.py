@@ -24,19 +24,19 @@ from agog.frontend.ops.promotion import (
     shape_of,
 )
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
-from agog.frontend.tracing import traced
+from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
 from agog.ir.dtypes import DType, f64, i64
-from agog.runtime.context import settings
-from agog.runtime.devices import Device, find_device
+from agog.runtime.context import context, settings
+from agog.runtime.devices import ANYWHERE, Device, find_device
+from agog.runtime.placement import default_device
 
 ShapeLike: TypeAlias = int | Sequence[int]
 DeviceLike: TypeAlias = Device | str | None
 
 
 def _chosen(dtype: DTypeLike | None, device: DeviceLike, default: DType | None = None) -> DType:
-    if device is not None:
-        find_device(device)
+    ask_for(device)
     return (default or settings.default_float) if dtype is None else as_dtype(dtype)
 
 
@@ -49,35 +49,48 @@ def asarray(
     copied, unless `copy=False` asks to share it. Shared memory is never written, but changes to it show.
     """
     try:
-        if device is not None:
-            find_device(device)
+        asked = None if device is None else find_device(device)
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):
-            if wanted in (None, obj.dtype):
-                return elementwise.copy(obj) if copy else elementwise.identity(obj)
-            if copy is False:
-                raise ValueError(f"converting {obj.dtype} to {wanted} needs a copy, but copy=False")
-            return elementwise.astype(obj, wanted or obj.dtype)
-        tensor = _shared(obj, wanted) if copy is False else _copied(obj, wanted)
-        return tensor if wanted is None or wanted is tensor.dtype else elementwise.astype(tensor, wanted)
+            return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
+        if asked is not None and context.trace is not None:
+            ask_for(asked)
+        place = asked or default_device()
+        tensor = _shared(obj, wanted, place) if copy is False else _copied(obj, wanted, place)
+        if wanted in (None, tensor.dtype) and (
+            asked in (None, ANYWHERE, tensor._spec.device) or context.trace
+        ):
+            return tensor
+        return elementwise.astype(tensor, wanted or tensor.dtype, copy=False, device=asked)
     except BAD_INPUT as error:
         raise located(error, "asarray") from None
 
 
-def _shared(obj: Any, wanted: DType | None) -> Tensor:
-    tensor = conversion.sharing(obj)
+def _converted(x: Array, dtype: DType, device: Device | None, copy: bool | None) -> Tensor:
+    if copy is False and dtype is not x.dtype:
+        raise ValueError(f"converting {x.dtype} to {dtype} needs a copy, but copy=False")
+    if copy is False and device is not None and x._spec.device not in (None, device):
+        raise ValueError(f"moving from {x.device} to {device} needs a copy, but copy=False")
+    if device is None and dtype is x.dtype:
+        return elementwise.copy(x) if copy else elementwise.identity(x)
+    return elementwise.astype(x, dtype, copy=bool(copy), device=device)
+
+
+def _shared(obj: Any, wanted: DType | None, device: Device) -> Tensor:
+    tensor = conversion.sharing(obj, device)
     if tensor is None or wanted not in (None, tensor.dtype):
         raise ValueError("copy=False, but this data cannot be used without a copy")
     return tensor
 
 
-def _copied(obj: Any, wanted: DType | None) -> Tensor:
+def _copied(obj: Any, wanted: DType | None, device: Device) -> Tensor:
     if isinstance(obj, np.ndarray | np.generic):
-        return conversion.from_numpy(obj.astype(np.float32) if wanted and obj.dtype == np.float16 else obj)
+        widened = obj.astype(np.float32) if wanted and obj.dtype == np.float16 else obj
+        return conversion.from_numpy(widened, device)
     types = conversion.element_types(obj)
     if conversion.holds_arrays(types):
         return assemble(obj, wanted)
-    return conversion.from_python(obj, types, wanted)
+    return conversion.from_python(obj, types, wanted, device)
 
 
 @op

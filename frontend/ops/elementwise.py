@@ -19,7 +19,7 @@ from agog.frontend.ops.promotion import (
     shape_of,
 )
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
-from agog.frontend.tracing import traced
+from agog.frontend.tracing import ask_for, traced
 from agog.frontend.weak import equals, fits, is_int
 from agog.ir import ops
 from agog.ir.dtypes import boolean, f64, i8, u64
@@ -99,6 +99,13 @@ def copy(x: ArrayLike, /) -> Tensor:
 
 
 @op
+def to_device(x: ArrayLike, device: Device | str, /) -> Tensor:
+    """The value of `x` on a device."""
+    ask_for(find_device(device))
+    return identity(x)
+
+
+@op
 def stop_gradient(x: ArrayLike, /) -> Tensor:
     """The value of `x`, through which no gradient flows."""
     return _apply(ops.stop_gradient, x)
@@ -109,8 +116,7 @@ def astype(
     x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Tensor:
     """`x` converted to `dtype`. A float saturates at an integer's limits, and NaN becomes 0."""
-    if device is not None:
-        find_device(device)
+    ask_for(device)
     chosen = as_dtype(dtype)
     return _apply(ops.copy, x) if copy and chosen is own_dtype(x) else as_tensor(x, chosen)
 

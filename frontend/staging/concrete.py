@@ -41,7 +41,8 @@ class Traced:
             _warn_of_lost_writes(name, tree.leaves((args, kwargs)), [*passed, *items])
             items = [from_numpy(x) if isinstance(x, np.ndarray) else x for x in items]
             trace.graph.outputs = [trace.value_of(x) for x in items if isinstance(x, Array)]
-        self.program = Program(trace.graph, trace.captures(), _rebuilder(structure, items), is_staged=True)
+        rebuild = _rebuilder(structure, items)
+        self.program = Program(trace.graph, trace.captures(), rebuild, is_staged=True, request=trace.request)
         after = Survey(function, call.statics)
         if after.cut_at is not None:
             _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")

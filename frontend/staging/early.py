@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
 from agog.frontend.errors import TraceError
 from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Array
@@ -12,18 +9,7 @@ from agog.frontend.tracing import Trace
 from agog.ir import Graph, Value, ops
 from agog.ir.graph import Operation
 from agog.passes.inline import inline_calls
-from agog.runtime.context import context
-
-
-@contextlib.contextmanager
-def eagerly() -> Iterator[None]:
-    """Step out of any trace and any tape."""
-    trace, tapes = context.trace, context.tapes
-    context.switch(None, ())
-    try:
-        yield
-    finally:
-        context.switch(trace, tapes)
+from agog.runtime.context import UNSEEN, context
 
 
 def compute_now(x: Array) -> Array:
@@ -48,7 +34,7 @@ def _compute(x: object, trace: Trace | None) -> Array:
         if value in used:
             leaves[value] = _compute(source, trace.parent)
     graph = Graph(graph.name, list(leaves)).with_ops(graph.ops, graph.outputs)
-    with eagerly():
+    with context.scope(UNSEEN):
         results: tuple[Array, ...] = Program(graph, (), as_tuple, is_staged=False)(leaves.values())
     trace.computed.update(zip(written, results[1:], strict=True))
     return results[0]
@@ -64,11 +50,13 @@ def _needed_ops(trace: Trace, wanted: Value) -> list[Operation]:
 
 
 def _without_writes(graph: Graph) -> Graph:
-    """The writes so far count for the value, but the call itself will make them."""
+    """The writes so far count for the value, but the call itself will make them, and the host calls."""
     from agog.passes.cleanup import eliminate_dead_code
     from agog.passes.rewriting import rewrite_graph
 
-    pure = rewrite_graph(
-        inline_calls(graph), lambda op: op.operands[1] if op.primitive is ops.assign else None
-    )
-    return eliminate_dead_code(pure)
+    def drop(op: Operation) -> tuple[Value, ...] | None:
+        return (
+            op.operands[1:] if op.primitive is ops.assign else () if op.primitive is ops.host_call else None
+        )
+
+    return eliminate_dead_code(rewrite_graph(inline_calls(graph), drop))

@@ -8,9 +8,14 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.callbacks import parts_of
+from agog.frontend.ops.creation import asarray
 from agog.frontend.program import Program
 from agog.frontend.staging import guards
 from agog.frontend.staging.concrete import Traced, lazy_state_error
@@ -98,6 +103,9 @@ class Function(Callee, Generic[P, R]):
             raise
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if context.runs_eagerly and context.trace is None:
+            args, kwargs = _with_tensors(args), dict(zip(kwargs, _with_tensors(kwargs.values()), strict=True))
+            return self.python_function(*args, **kwargs)
         call = self._bind(args, kwargs)
         if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
             raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")
@@ -105,6 +113,8 @@ class Function(Callee, Generic[P, R]):
         if context.trace is not None:
             context.trace.peeked += traced.peeked
         first, traced.first = traced.first, None
+        if context.listeners:
+            return (first or traced.program).call_with_callbacks(context.listeners, call.leaves, call.attrs())
         if first is not None or values is None:
             return (first or traced.program)(call.leaves)
 
@@ -124,9 +134,11 @@ class Function(Callee, Generic[P, R]):
         """The trace for a call, made now if need be, and the values that its guards found. There are none if
         a capture changes by itself."""
         statics = [static.value for static in call.statics]
+        listeners = [part for callback in context.listeners for part in parts_of(callback)]
+        key = call.key, *map(id, listeners)
         with self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock()):
             kept, changes = [], []
-            for traced in self._traces.get(call.key, ()):
+            for traced in self._traces.get(key, ()):
                 outcome = guards.check(traced.guards, statics) if traced.suits(call) else None
                 if isinstance(outcome, list):
                     return traced, outcome
@@ -134,7 +146,8 @@ class Function(Callee, Generic[P, R]):
                 if outcome is None or outcome.may_return:
                     kept.append(traced)
             traced = self._trace(call)
-            self._store(call.key, [traced, *kept][:MAX_TRACES_PER_KEY])
+            traced.keyed_by += map(guards.loosely, listeners)
+            self._store(key, [traced, *kept][:MAX_TRACES_PER_KEY])
             self._count_retrace(traced.features, changes[0] if changes else None)
             outcome = guards.check(traced.guards, statics)
             return traced, None if isinstance(outcome, Change) else outcome
@@ -185,6 +198,18 @@ class Function(Callee, Generic[P, R]):
         if self._retraces == RETRACES_BEFORE_WARNING:
             message = f"{self._name} has been retraced {self._retraces} times, last because {cause}. {cure}."
             warnings.warn(message, stacklevel=user_frame()[1])
+
+
+def _with_tensors(arguments: Iterable[Any]) -> tuple[Any, ...]:
+    """A body expects tensors for NumPy arrays. An argument without any stays the very same object."""
+
+    def is_numpy(x: object) -> bool:
+        return isinstance(x, np.ndarray | np.number | np.bool_)
+
+    def convert(x: Any) -> Any:
+        return asarray(x) if is_numpy(x) else x
+
+    return tuple([tree.map(convert, x) if any(map(is_numpy, tree.leaves(x))) else x for x in arguments])
 
 
 def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -> None:

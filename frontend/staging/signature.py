@@ -141,6 +141,14 @@ class BoundCall:
         """Which leaf a Variable is, if it was passed."""
         return self._variables.get(id(resolved(variable)))
 
+    def attrs(self) -> tuple[Any, ...]:
+        """The name and the value of each argument that is wholly static, as op callbacks get them."""
+        attrs: list[Any] = []
+        for name, (structure, items, _) in self._arguments.items():
+            if not any(map(_is_passed, items)):
+                attrs += name, tree.unflatten(structure, iter(items))
+        return tuple(attrs)
+
     def features(self) -> dict[str, Feature]:
         features = {}
         for name, key in self.key:

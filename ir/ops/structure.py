@@ -1,12 +1,13 @@
-"""Ops about the program rather than its numbers: calls, writes to variables, and custom derivatives."""
+"""Ops about the program rather than its numbers: calls, effects, and custom derivatives."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from agog.ir.errors import require
-from agog.ir.graph import Graph, Value
+from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
 
@@ -34,6 +35,35 @@ assign = Primitive(
     each(lambda g, *_: g, None),
     has_effect=True,
 )
+
+
+@dataclass(frozen=True, eq=False)
+class HostFunction:
+    """Python code in a graph. `call` gets the operation's location, and then its operands as tensors."""
+
+    name: str
+    call: Callable[..., None]
+
+    def __repr__(self) -> str:
+        return json.dumps(self.name)
+
+
+host_call = Primitive(
+    "ag.host_call",
+    Kind.OTHER,
+    lambda *operands, function: [],
+    lambda *operands, function: (),
+    has_effect=True,
+)
+
+
+def host_calls(graph: Graph) -> Iterator[Operation]:
+    """In program order, those in regions too."""
+    for op in graph.ops:
+        if op.primitive is host_call:
+            yield op
+        for region in op.regions:
+            yield from host_calls(region)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from ctypes import POINTER
 from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import api
-from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, new_key
+from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.recording import record
 from agog.runtime.native.runner import Room, run_plan
 from agog.runtime.native.structs import OPERATORS, Callee, Entry, Guard, Object, Probe, Ref, Refs
@@ -94,9 +94,7 @@ def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
 @routine(EntryRef, CalleeRef, KeyRef, inline=True)
 def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
     """The entry for a call, with a reference to its owner; or null."""
-    api.return_if_null(
-        k, callee.buckets
-    )  # Converting an argument ran Python code, which may have emptied it.
+    api.return_if_null(k, callee.buckets)  # Converting an argument ran Python code, which may empty it.
     entry = k.local(EntryRef, callee.buckets[key.hash >> 40 & callee.bucket_mask])
     api.return_if_null(k, entry.value)
     api.keep(entry.value.owner)  # Guards run Python code, which may evict it.
@@ -125,7 +123,7 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     room, returned = Room(k, count), k.local(Ref, k.null())
     api.return_if_null(k, room.words)
     results = room.words.to(Ref)
-    with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results), likely=True):
+    with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results, k.null()), likely=True):
         visible, recorded = k.local(i64, count), k.local(boolean, True)
         with k.when(~entry.recording.is_null):
             visible.value -= entry.recording.saved_count
@@ -146,9 +144,8 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
 @routine(Ref, CalleeRef, Refs, i64, Ref)
 def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer) -> Pointer:
     """Null with no exception set is a miss. The key is large: it leaves the stack before a slow path runs."""
-    # The thread's mode is null, a tuple of the tapes that record, or None to ask for the slow path.
     mode = api.thread_get(k, api.state(k).mode_key)
-    with k.when((mode == api.none(k)) | callee.buckets.is_null, likely=False):
+    with k.when(is_slow(k, mode) | callee.buckets.is_null, likely=False):
         k.ret(k.null())
     key, result = new_key(k, mode), k.local(Ref, k.null())
     with k.when(~mode.is_null):

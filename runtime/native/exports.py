@@ -8,10 +8,10 @@ from ctypes import sizeof
 from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api, backward, dispatch, id_sets, log, memory, recording, runner
-from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, new_key
-from agog.runtime.native.memory import allocate, data_of, new_tensor, release, retain
+from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
+from agog.runtime.native.memory import allocate, data_of, new_tensor, release
 from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage, Tape
 
 _BUILTINS: list[Routine] = []
@@ -38,12 +38,17 @@ def alias(k: Builder, args: Pointer, _: Value) -> Pointer:
 @_builtin
 def become(k: Builder, args: Pointer, _: Value) -> Pointer:
     x, value = args[0].to(Storage), args[1].to(Storage)
-    old_spec, old_buffer = x.spec, x.buffer
-    x.spec, x.buffer, x.data = api.keep(value.spec), retain(value.buffer), value.data
-    with k.when(~old_buffer.is_null):
-        release(old_buffer)
-        api.drop(old_spec)
+    memory.point_at(x, value.spec, value.buffer, value.data)
     return api.owned(api.none(k))
+
+
+@_builtin
+def replace(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x, old, new = (args[number].to(Storage) for number in range(3))
+    is_unchanged = x.buffer == old.buffer
+    with k.when(is_unchanged):
+        memory.point_at(x, new.spec, new.buffer, new.data)
+    return _as_bool(k, is_unchanged)
 
 
 @_builtin
@@ -81,11 +86,11 @@ def identify(k: Builder, args: Pointer, _: Value) -> Pointer:
 
 
 @_builtin
-def set_mode(k: Builder, args: Pointer, count: Value) -> Pointer:
+def set_mode(k: Builder, args: Pointer, _: Value) -> Pointer:
     key = api.state(k).mode_key
     old = api.thread_get(k, key)
     api.thread_set(k, key, k.null())
-    with k.when(count != 0):
+    with k.when(args[0] != api.none(k)):
         api.thread_set(k, key, api.owned(args[0]))
     api.decref(k, old)
     return api.owned(api.none(k))
@@ -98,14 +103,14 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
     api.return_if_null(k, room.words)
     inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(runner.Leaf)
     with k.loop(0, plan.input_count) as number:
-        x, leaf = args[2 + number], leaves[number]
-        inputs[number], leaf.storage, leaf.word = number, x, args[1].to(api.Tuple).items[number].address
+        x, leaf = args[3 + number], leaves[number]
+        inputs[number], leaf.storage, leaf.word = number, x, args[2].to(api.Tuple).items[number].address
         with k.when(api.is_exactly(x, "Long")):
             leaf.storage, leaf.word = k.null(), api.int_of(x)
     results = k.local(Ref, api.new_tuple(k, plan.result_count))
     with k.when(~results.value.is_null):
         items = results.value.to(api.Tuple).items
-        with k.when(~runner.run_plan(k, plan, leaves, inputs, items)):
+        with k.when(~runner.run_plan(k, plan, leaves, inputs, items, k.pointer(api.int_of(args[1])))):
             api.decref(k, results.value)
             results.value = k.null()
             with k.when(api.error_occurred(k).is_null):
@@ -115,14 +120,28 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
     return result
 
 
+def _all_have_memory(key: Pointer) -> Value:
+    """No plan may be found for a tensor that is pending."""
+    k = key.k
+    found = k.local(boolean, True)
+    with k.loop(0, key.leaf_count) as number, k.when(~key.leaves[number].storage.is_null):
+        x = key.leaves[number].storage
+        found.value &= ~x.data.is_null & (x.spec.address == key.leaves[number].word)
+    result: Value = found.value
+    return result
+
+
 @_builtin
 def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
     callee, keywords, captures = args[0], args[1], args[2]
-    key = new_key(k, api.thread_get(k, api.state(k).mode_key))
+    mode = api.thread_get(k, api.state(k).mode_key)
+    with k.when(is_slow(k, mode)):
+        k.ret(api.owned(api.none(k)))
+    key = new_key(k, mode)
     result = k.local(Ref, api.owned(api.none(k)))
     with k.when(add_arguments(k, key, callee, args + 3, count - 3 - keywords.to(api.Tuple).size, keywords)):
         header = key.hash, key.length
-        with k.when(add_captures(k, key, captures)):
+        with k.when(add_captures(k, key, captures)), k.when(_all_have_memory(key)):
             key.words[key.length], key.words[key.length + 1] = header
             api.decref(k, result.value)
             result.value = api.new_bytes(k, key.words, 8 * (key.length + 2))

@@ -15,7 +15,7 @@ from agog.runtime.native import api
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.recording import is_watched
 from agog.runtime.native.runner import Leaf
-from agog.runtime.native.structs import Callee, Mark, Ref, Refs, Role, Storage
+from agog.runtime.native.structs import Callee, Mark, Object, Ref, Refs, Role, Storage
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
 MAX_TEXTS = 1 << 14
@@ -25,9 +25,8 @@ _WORDS_PER_OBJECT = 12  # more than any one object adds, its contents aside
 class Tag(enum.IntEnum):
     """The first word for an object that is not known by an address."""
 
-    FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END, SLICE, MOVING_SLICE, KEYWORD, TEXT = range(
-        1, 13
-    )
+    FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END = range(1, 9)
+    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE = range(9, 14)
 
 
 class Key(Structure):
@@ -44,10 +43,29 @@ class Key(Structure):
 KeyRef = POINTER(Key)
 
 
-def new_key(k: Builder, tapes: Pointer) -> Pointer:
+def is_slow(k: Builder, mode: Pointer) -> Value:
+    """A thread's mode is null by default, and False to ask for the slow path. Or else it is a triple: the
+    tapes that record; None or a number for the scopes that a plan depends on; and None or, if it has op
+    callbacks, a list of whether they are muted."""
+    false, slow = k.symbol("_Py_FalseStruct", Object), k.local(boolean, api.state(k).is_all_slow != 0)
+    with k.when(~mode.is_null), k.branch(mode == false) as (asked, triple):
+        with asked:
+            slow.value = True
+        with triple, k.when((muted := mode.to(api.Tuple).items[2]) != api.none(k), likely=False):
+            slow.value |= muted.to(api.List).items[0] == false
+    result: Value = slow.value
+    return result
+
+
+def new_key(k: Builder, mode: Pointer) -> Pointer:
     key, state = k.array(Key, 1), api.state(k)
     state.calls = call = state.calls + MAX_LEAVES
-    key.length, key.hash, key.leaf_count, key.call, key.tapes = 0, 0, 0, call, tapes
+    key.length, key.hash, key.leaf_count, key.call, key.tapes = 0, 0, 0, call, k.null()
+    with k.when(~mode.is_null):
+        tapes, scopes = (mode.to(api.Tuple).items[part] for part in range(2))
+        key.tapes = k.choose(tapes.to(api.Tuple).size == 0, k.null(), tapes)
+        with k.when(scopes != api.none(k), likely=False):
+            _push(key, Tag.SCOPE, api.int_of(scopes))
     return key
 
 

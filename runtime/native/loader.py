@@ -78,6 +78,8 @@ def _builtin(name: str) -> Any:
 alias: Callable[[Any], Any] = _builtin("alias")
 # (x, value): point x at the spec and the memory of value.
 become: Callable[[Any, Any], None] = _builtin("become")
+# (x, old, new): do so only if x still has the buffer of old, and say whether it had.
+replace: Callable[[Any, Any, Any], bool] = _builtin("replace")
 # (spec, owner, address): a Tensor on memory that the owner keeps alive, and that is never written.
 borrow: Callable[[Any, object, int], Any] = _builtin("borrow")
 # (x): that owner, or None if the memory is agog's.
@@ -86,9 +88,10 @@ owner_of: Callable[[Any], Any] = _builtin("owner_of")
 copy_in: Callable[[Any, Any], Any] = _builtin("copy_in")
 # (x): the id of x, which it gets now if it has none.
 identify: Callable[[Any], int] = _builtin("identify")
-# (tapes) to record, (None) for the slow path, () for neither.
-set_mode: Callable[..., None] = _builtin("set_mode")
-# (address of a plan, specs, *tensors and words): the tuple of its results; None if a tensor has another spec.
+# (mode): set this thread's. None is the default; `keys.is_slow` has the others.
+set_mode: Callable[[object], None] = _builtin("set_mode")
+# (address of a plan, that of a control or 0, specs, *tensors and words): the tuple of its results, or None
+# if a tensor has another spec.
 run: Callable[..., tuple[Any, ...] | None] = _builtin("run")
 # (tape, x): have the tape watch x.
 watch: Callable[[Any, Any], None] = _builtin("watch")

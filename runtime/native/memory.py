@@ -132,6 +132,15 @@ def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Poi
     return tensor
 
 
+def point_at(x: Pointer, spec: Pointer, buffer: Pointer, data: Pointer) -> None:
+    """Give `x` another value. Dropping the old one can run Python code, so that comes last."""
+    old_spec, old_buffer = x.spec, x.buffer
+    x.spec, x.buffer, x.data = api.keep(spec), retain(buffer), data
+    with x.k.when(~old_buffer.is_null):
+        release(old_buffer)
+        api.drop(old_spec)
+
+
 @routine(None, StorageRef)
 def destroy_storage(k: Builder, x: Pointer) -> None:
     state = api.state(k)

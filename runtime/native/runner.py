@@ -2,13 +2,36 @@
 
 from __future__ import annotations
 
+import time
 from ctypes import POINTER, Structure, c_int64, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api
-from agog.runtime.native.memory import BufferRef, StorageRef, allocate, data_of, new_tensor, release, retain
-from agog.runtime.native.structs import FOREIGN, Plan, Refs, Words
+from agog.runtime.native.memory import (
+    BufferRef,
+    StorageRef,
+    allocate,
+    data_of,
+    new_tensor,
+    point_at,
+    release,
+    retain,
+)
+from agog.runtime.native.structs import (
+    FOREIGN,
+    RAISED,
+    STOPPED,
+    Control,
+    Object,
+    Plan,
+    Ref,
+    Refs,
+    Result,
+    Step,
+    StepKind,
+    Words,
+)
 from agog.runtime.native.workers import run_parallel, run_tasks, thread_scratch
 
 STACK_WORDS = 512
@@ -21,7 +44,7 @@ class Leaf(Structure):
     _fields_ = (("storage", StorageRef), ("word", c_int64))
 
 
-Leaves, Slots = POINTER(Leaf), POINTER(c_void_p)
+Leaves, Slots, Buffers = POINTER(Leaf), POINTER(c_void_p), POINTER(BufferRef)
 
 
 class Room:
@@ -58,7 +81,7 @@ def window_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     slots[params[0]] = slots[params[1]] + start * params[4]
 
 
-@routine(boolean, POINTER(Plan), Slots, POINTER(BufferRef), inline=True)
+@routine(boolean, POINTER(Plan), Slots, Buffers, inline=True)
 def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -> Value:
     """Allocating before any step runs means that running out of memory changes nothing."""
     first, succeeded = 1 + plan.input_count, k.local(boolean, True)
@@ -78,60 +101,126 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
     return result
 
 
-@routine(boolean, POINTER(Plan), Leaves, Words, Slots, POINTER(BufferRef), inline=True)
-def _run_steps(
-    k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, slots: Pointer, buffers: Pointer
+@routine(boolean, POINTER(Result), i64, Slots, Buffers, Refs, inline=True)
+def _wrap(
+    k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Pointer, tensors: Pointer
 ) -> int:
+    with k.loop(0, count) as number:
+        result = table[number]
+        tensor = new_tensor(k, result.spec, buffers[result.owner], slots[result.slot] + result.offset)
+        with k.when(tensor.is_null, likely=False):
+            with k.loop(0, number) as made:
+                api.drop(tensors[made])
+                tensors[made] = k.null()
+            k.ret(False)
+        tensors[number] = tensor
+    return True
+
+
+@routine(boolean, POINTER(Step), Slots, Buffers)
+def _call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Value:
+    api.return_if_null(k, tensors := api.new_tuple(k, step.tasks), False)
+    items, returned = tensors.to(api.Tuple).items, k.local(Ref, k.null())
+    with k.when(_wrap(k, step.params, step.tasks, slots, buffers, items)):
+        returned.value = api.vectorcall(k, step.kernel, items, step.tasks, k.null())
+    api.decref(k, tensors)
+    api.decref(k, returned.value)
+    succeeded: Value = ~returned.value.is_null
+    return succeeded
+
+
+@routine(i64, POINTER(Plan), Leaves, Words, Buffers, i64, i64)
+def _commit(
+    k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, buffers: Pointer, first: Value, steps: Value
+) -> Value:
+    """Make the commits from `first` on that are due after this many steps. Returns the next."""
+    with k.loop(first, plan.commit_count) as number:
+        commit = plan.commits[number]
+        with k.when(commit.steps > steps):
+            k.ret(number)
+        leaf, new = leaves[inputs[commit.input]], buffers[commit.slot]
+        # A host call may have left the Variable pending, and so with another spec.
+        point_at(leaf.storage, k.pointer(leaf.word, Object), new, data_of(new))
+    count: Value = plan.commit_count
+    return count
+
+
+def _note_time(control: Pointer, position: Value) -> None:
+    k = control.k
+    with k.when(~control.is_null), k.when(~control.times.is_null):
+        api.read_clock(k, time.CLOCK_MONOTONIC, control.times + 16 * position)
+
+
+@routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)
+def _run_steps(
+    k: Builder,
+    plan: Pointer,
+    leaves: Pointer,
+    inputs: Pointer,
+    slots: Pointer,
+    buffers: Pointer,
+    control: Pointer,
+) -> int:
+    """Commits need the GIL, so they wait until Python could next see them."""
     fault, scratch, thread = k.array(i64, 2), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
     slots[0], fault[0] = fault, 0
+    position, committed = k.local(i64, 0), k.local(i64, 0)
+
+    def leave_python() -> None:
+        with k.when(plan.is_long != 0, likely=False):
+            # Holding the GIL is what makes an update indivisible, and keeps others off a reused buffer.
+            may_release = k.local(boolean, plan.updates == 0)
+            with k.when(~control.is_null):
+                may_release.value |= control.is_private != 0
+            with k.when(may_release.value):
+                thread.value = api.release_gil(k)
+
+    def enter_python() -> None:
+        with k.when(~thread.value.is_null, likely=False):
+            api.acquire_gil(k, thread.value)
+        with k.when(plan.commit_count != 0, likely=False):
+            committed.value = _commit(k, plan, leaves, inputs, buffers, committed.value, position.value)
+
     with k.when(plan.needs_scratch != 0):
         scratch.value = thread_scratch(k)
         with k.when(scratch.value.is_null, likely=False):
             api.no_memory(k)
             k.ret(False)
-    with k.when(plan.releases_gil != 0, likely=False):
-        thread.value = api.release_gil(k)
-    position = k.local(i64, 0)
+    leave_python()
     with k.repeat() as loop:
-        loop.leave_if((position.value == plan.step_count) | (fault[0] != 0))
+        _note_time(control, position.value)
+        loop.leave_if(position.value == plan.step_count)
+        with k.when(~control.is_null), k.when(control.field("must_stop").atomic_load() != 0):
+            fault[0] = (position.value <= plan.first_update).astype(i64) * STOPPED
+            loop.leave_if(fault[0] != 0)
         step = plan.steps[position.value]
+        with k.branch(step.kind == StepKind.SERIAL, likely=True) as (serial, other):
+            with serial:
+                run_tasks(k, step, slots, 0, step.tasks, scratch.value)
+            with other, k.branch(step.kind == StepKind.PARALLEL) as (parallel, host):
+                with parallel:
+                    run_parallel(k, step, slots, scratch.value)
+                with host:
+                    enter_python()
+                    with k.when(~_call_host(k, step, slots, buffers)):
+                        fault[0] = RAISED
+                    leave_python()
+        loop.leave_if(fault[0] != 0)
         position.value += 1
-        with k.when(step.kernel.is_null, likely=False):  # A plan that commits keeps the GIL.
-            variable, new = leaves[inputs[step.params[0]]].storage, buffers[step.params[1]]
-            old, variable.buffer, variable.data = variable.buffer, retain(new), data_of(new)
-            release(old)
-            loop.again()
-        with k.when(step.is_parallel != 0, likely=False):
-            run_parallel(k, step, slots, scratch.value)
-            loop.again()
-        run_tasks(k, step, slots, 0, step.tasks, scratch.value)
-    with k.when(~thread.value.is_null, likely=False):
-        api.acquire_gil(k, thread.value)
+    enter_python()
     with k.when(fault[0] != 0, likely=False):
-        report = api.new_bytes(k, fault, 16)
-        api.return_if_null(k, report, False)
-        api.call(plan.raise_fault, report)
-        api.decref(k, report)
+        with k.when(fault[0] != RAISED):
+            api.return_if_null(k, report := api.new_bytes(k, fault, 16), False)
+            api.call(plan.raise_fault, report)
+            api.decref(k, report)
         k.ret(False)
     return True
 
 
-@routine(boolean, POINTER(Plan), Slots, POINTER(BufferRef), Refs, inline=True)
-def _wrap_results(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer, results: Pointer) -> int:
-    with k.loop(0, plan.result_count) as number:
-        result = plan.results[number]
-        tensor = new_tensor(k, result.spec, buffers[result.owner], slots[result.slot] + result.offset)
-        with k.when(tensor.is_null, likely=False):
-            with k.loop(0, number) as made:
-                api.drop(results[made])
-                results[made] = k.null()
-            k.ret(False)
-        results[number] = tensor
-    return True
-
-
-@routine(boolean, POINTER(Plan), Leaves, Words, Refs, inline=True)
-def run_plan(k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, results: Pointer) -> Value:
+@routine(boolean, POINTER(Plan), Leaves, Words, Refs, POINTER(Control), inline=True)
+def run_plan(
+    k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, results: Pointer, control: Pointer
+) -> Value:
     """Run on `leaves[inputs[i]]`, and fill `results` with new tensors. False with no exception set means
     that nothing ran, because another thread has given an input a new spec since the plan was chosen."""
     with k.loop(0, plan.input_count) as number:
@@ -151,9 +240,9 @@ def run_plan(k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, result
                 slots[number + 1], buffers[number + 1] = leaf.storage.data, retain(leaf.storage.buffer)
     succeeded = k.local(boolean, _allocate_all(k, plan, slots, buffers))
     with k.when(succeeded.value, likely=True):
-        succeeded.value = _run_steps(k, plan, leaves, inputs, slots, buffers)
+        succeeded.value = _run_steps(k, plan, leaves, inputs, slots, buffers, control)
     with k.when(succeeded.value, likely=True):
-        succeeded.value = _wrap_results(k, plan, slots, buffers, results)
+        succeeded.value = _wrap(k, plan.results, plan.result_count, slots, buffers, results)
     with k.loop(1, 1 + plan.input_count + plan.allocation_count) as slot, k.when(~buffers[slot].is_null):
         release(buffers[slot])
     room.free()

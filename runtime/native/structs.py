@@ -50,9 +50,14 @@ class Storage(Object):
     )
 
 
+class StepKind(enum.IntEnum):
+    SERIAL = 0
+    PARALLEL = 1
+    HOST = 2  # `kernel` is a Python callable, and `params` are the `tasks` Results that it is given
+
+
 class Step(Structure):
-    """Runs `kernel`, and then `epilogue` if there is one, on each task. With no kernel it commits the
-    buffer in slot `params[1]` to the Variable that is input `params[0]`."""
+    """Runs `kernel`, and then `epilogue` if there is one, on each task."""
 
     _fields_ = (
         ("kernel", c_void_p),
@@ -60,8 +65,14 @@ class Step(Structure):
         ("epilogue", c_void_p),
         ("epilogue_params", Words),
         ("tasks", c_int64),
-        ("is_parallel", c_int64),
+        ("kind", c_int64),
     )
+
+
+class Commit(Structure):
+    """Once this many `steps` have run, the Variable that is this `input` holds the buffer in `slot`."""
+
+    _fields_ = (("steps", c_int64), ("input", c_int64), ("slot", c_int64))
 
 
 class Allocation(Structure):
@@ -77,7 +88,11 @@ class Result(Structure):
 
 
 class Plan(Structure):
-    """Slot 0 is where kernels report a fault. The inputs come next, then the allocations, then windows."""
+    """Slot 0 is where kernels report a fault. The inputs come next, then the allocations, then windows.
+
+    A plan `updates` if it commits, or reuses an input's buffer. Before any step from `first_update` on, it
+    is too late to stop.
+    """
 
     _fields_ = (
         ("input_count", c_int64),
@@ -88,10 +103,21 @@ class Plan(Structure):
         ("steps", POINTER(Step)),
         ("result_count", c_int64),
         ("results", POINTER(Result)),
-        ("releases_gil", c_int64),
-        ("needs_scratch", c_int64),
+        ("commit_count", c_int64),
+        ("commits", POINTER(Commit)),
+        *((name, c_int64) for name in ("is_long", "updates", "first_update", "needs_scratch")),
         ("raise_fault", Ref),
     )
+
+
+STOPPED, RAISED = -1, -2  # the faults that are not a check's
+
+
+class Control(Structure):
+    """How Python steers one run of a plan. If it `is_private`, no other thread can reach what it updates.
+    `times` is null, or gets the clock before each step and after the last, as seconds and nanoseconds."""
+
+    _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("times", c_void_p))
 
 
 class Probe(enum.IntEnum):
@@ -264,6 +290,7 @@ class State(Structure):
         ("raise_memory_error", Ref),  # given the size
         ("operators", Ref * (len(OPERATORS) + len(COMPARISONS))),
         ("mode_key", c_int64),
+        ("is_all_slow", c_int64),
         ("scratch_key", c_int64),
         ("calls", c_int64),
         ("last_id", c_int64),

@@ -1,0 +1,121 @@
+"""Op callbacks: each thread's list of them, and how they fire."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import traced
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.native import loader
+
+Callback: TypeAlias = Callable[..., Sequence[Any] | None]
+
+
+def parts_of(callback: Callback) -> tuple[object, ...]:
+    """The objects whose identity is the callback's. Each lookup of a method makes a new one."""
+    return (callback.__func__, callback.__self__) if isinstance(callback, types.MethodType) else (callback,)
+
+
+def _others(callback: Callback) -> tuple[Callback, ...]:
+    ids = list(map(id, parts_of(callback)))
+    return tuple([each for each in context.callbacks if list(map(id, parts_of(each))) != ids])
+
+
+def _is_active(callback: Callback) -> bool:
+    return len(_others(callback)) < len(context.callbacks)
+
+
+def add_op_callback(fn: Callback) -> None:
+    """Call `fn(op_type, inputs, attrs, outputs, op_name=None, graph=None)` after each of this thread's ops.
+
+    It fires for eager ops, for calls of staged functions, and for ops that are created in a trace. If it
+    returns a sequence, that replaces the outputs. Adding it again does nothing.
+    """
+    if not callable(fn):
+        raise ValueError(f"an op callback must be callable, unlike {fn!r}")
+    if not _is_active(fn):
+        context.update({"callbacks": (*context.callbacks, fn)})
+
+
+def remove_op_callback(fn: Callback) -> None:
+    """Remove one of this thread's op callbacks. Any other is a KeyError."""
+    if not _is_active(fn):
+        raise KeyError(f"{fn!r} is not an op callback of this thread")
+    context.update({"callbacks": _others(fn)})
+
+
+def clear_op_callbacks() -> None:
+    """Remove all of this thread's op callbacks."""
+    context.update({"callbacks": ()})
+
+
+@contextlib.contextmanager
+def op_callback(fn: Callback) -> Iterator[None]:
+    """`add_op_callback`, for the length of a `with` block. One that was already there stays."""
+    was_active = _is_active(fn)
+    try:
+        add_op_callback(fn)
+        yield
+    finally:
+        if not was_active:
+            context.update({"callbacks": _others(fn)})
+
+
+def snapshot(x: Array) -> Tensor:
+    """The value that `x` has now, as a tensor that tapes take for `x`."""
+    trace = context.trace
+    tensor: Tensor = loader.alias(x) if trace is None else traced(trace.value_of(x))
+    tensor._id = x._id
+    return tensor
+
+
+def as_input(x: Array) -> Tensor:
+    return x if type(x) is Tensor else snapshot(x)
+
+
+def fire(
+    listeners: Sequence[Callback],
+    op_type: str,
+    inputs: tuple[Tensor, ...],
+    attrs: tuple[Any, ...],
+    outputs: tuple[Tensor, ...],
+) -> tuple[Tensor, ...]:
+    """The outputs, as the last callback left them. The thread must be muted."""
+    trace, scope = context.trace, context.name_scope
+    if trace is None:
+        op_name, graph = scope + op_type if scope else None, None
+    else:
+        op_name, graph = trace.unique_name(scope + op_type), trace.graph
+    for callback in listeners:
+        returned = callback(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
+        if returned is not None:
+            outputs = replacement(callback, returned, op_type, len(outputs))
+    return outputs
+
+
+def replacement(callback: Callback, returned: object, op_type: str, count: int) -> tuple[Tensor, ...]:
+    """The outputs that a callback has returned, once they are checked."""
+    from agog.frontend.ops.creation import asarray  # Ops need this module.
+
+    def problem(what: str) -> str:
+        name = getattr(callback, "__name__", type(callback).__name__)
+        return (
+            f"the op callback {name} returned {what} for {op_type}, which has {count} "
+            f"output{'s' * (count != 1)} (at {user_location()}). Return None, or a list with one for each"
+        )
+
+    if not isinstance(returned, Sequence) or isinstance(returned, str | bytes):
+        raise TypeError(problem(f"a {type(returned).__name__}"))
+    if len(returned) != count:
+        raise ValueError(problem(f"{len(returned)} outputs"))
+    for x in returned:
+        if not isinstance(x, Array | np.ndarray | np.generic | int | float | list):
+            raise TypeError(problem(f"a {type(x).__name__} in place of a tensor"))
+    return tuple([x if type(x) is Tensor else asarray(x) for x in returned])

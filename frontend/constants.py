@@ -1,0 +1,36 @@
+"""Python numbers as tensors. Each device keeps the buffers of those that it saw last."""
+
+from __future__ import annotations
+
+import collections
+import math
+
+import numpy as np
+
+from agog.frontend.tensor import Tensor
+from agog.ir.dtypes import DType
+from agog.ir.types import TensorType
+from agog.runtime.bounded import Bounded
+from agog.runtime.devices import Device
+from agog.runtime.native import loader
+from agog.runtime.storage import spec_of
+
+MAX_CONSTANTS = 256  # for each device
+
+_recent: dict[Device, Bounded[tuple[object, ...], Tensor]]
+_recent = collections.defaultdict(lambda: Bounded(MAX_CONSTANTS))
+
+
+def constant(number: float, dtype: DType, device: Device) -> Tensor:
+    """An eager tensor of rank 0. An integer dtype must hold the number."""
+    key = number, dtype, number == 0 and math.copysign(1, number)
+    tensor = _recent[device].get(key)
+    if tensor is None:
+        with np.errstate(over="ignore"):
+            array = np.array(number, dtype.dtype)
+        # Borrowed memory is never written, so no update can reach the other users of it.
+        tensor = loader.borrow(spec_of(TensorType(dtype, ()), device), array, array.ctypes.data)
+        if number == number:
+            _recent[device][key] = tensor
+    result: Tensor = loader.alias(tensor)
+    return result

@@ -1,0 +1,81 @@
+"""What a program leaves on a tape, and the backward programs that the tape then calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+from agog.frontend.gradients.replay import replay
+from agog.frontend.numerics import check_gradient, check_results
+from agog.frontend.program import Program, ProgramCallee, as_tuple
+from agog.frontend.tensor import Tensor
+from agog.ir.graph import Location
+from agog.passes.autodiff import Differentiation, Observer
+from agog.runtime.context import context
+from agog.runtime.locations import on_behalf_of, user_location
+from agog.runtime.tapes import Pullback, Recording
+
+
+class Taped:
+    """A program as it runs under a tape, with some of its inputs watched."""
+
+    def __init__(self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool) -> None:
+        self.forward, outputs = differentiation.forward, differentiation.differentiable
+        numbers = {value: number for number, value in enumerate(self.forward.inputs)}
+        position = {number: at for at, number in enumerate(watched)}
+
+        @functools.cache
+        def make_pullback(wanted: bytes, given: bytes) -> Pullback:
+            def differentiate(observe: Observer | None) -> tuple[Program, list[int]]:
+                with context.scope({"is_muted": True}):  # Custom rules are traced now, for all callers.
+                    backward = differentiation.backward(
+                        list(compress(outputs, given)), list(compress(watched, wanted)), observe
+                    )
+                program = Program(backward.graph, tuple(backward.externals), as_tuple, is_staged=is_staged)
+                return program, backward.produces
+
+            program, produces = differentiate(None)
+            check = functools.partial(check_gradient, differentiation.forward.name)
+            pullback = _Pullback(program, lambda: differentiate(check)[0])
+            return pullback, tuple([position[number] for number in produces])
+
+        self._tables = watched, outputs, [numbers.get(value, -1) for value in differentiation.saved]
+        self._make_pullback = make_pullback
+        self.recording = Recording(*self._tables, make_pullback)
+
+    def recording_here(self) -> Recording:
+        """A recording for one call, whose backward pass is blamed on the line that makes the call."""
+        origin, shared = user_location()._replace(name=context.name_scope), self._make_pullback
+
+        def make_pullback(wanted: bytes, given: bytes) -> Pullback:
+            pull, positions = shared(wanted, given)
+            return functools.partial(_call_from, origin, pull), positions
+
+        return Recording(*self._tables, make_pullback)
+
+
+def _call_from(origin: Location, pull: Callable[..., tuple[Any, ...]], *args: Tensor) -> tuple[Any, ...]:
+    with on_behalf_of(origin):
+        return pull(*args)
+
+
+class _Pullback(ProgramCallee):
+    """A backward program is called like any other, so an outer tape records it and a trace takes it in.
+
+    Callbacks see that of an op one primitive at a time, and that of a staged function as one call.
+    """
+
+    def __init__(self, program: Program, make_checked: Callable[[], Program]) -> None:
+        super().__init__(program)
+        self._checked = functools.cache(make_checked)
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not context.listeners:
+            return super()._miss(*args)
+        others = [each for each in context.listeners if each is not check_results]
+        program = self._program if len(others) == len(context.listeners) else self._checked()
+        if program.is_staged or not others:
+            return program.call_with_callbacks(others, args, ())
+        return replay(program.graph, args, others)

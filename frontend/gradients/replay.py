@@ -1,0 +1,86 @@
+"""Runs a backward graph one primitive at a time, so that op callbacks see each."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from agog.frontend.callbacks import Callback, fire
+from agog.frontend.host import call_on_host
+from agog.frontend.ops.elementwise import identity
+from agog.frontend.program import Program, ProgramCallee, as_tuple
+from agog.frontend.statics import static_key
+from agog.frontend.tensor import Tensor
+from agog.ir import Graph, Operation, Value, ops
+from agog.ir.primitive import Primitive
+from agog.runtime.bounded import Bounded
+from agog.runtime.context import context
+
+# Any other primitive has the name of its op.
+_PUBLIC_NAMES = {
+    ops.reduce_sum: "sum",
+    ops.reduce_prod: "prod",
+    ops.reduce_max: "max",
+    ops.reduce_min: "min",
+    ops.broadcast: "broadcast_to",
+    ops.transpose: "permute_dims",
+    ops.convert: "astype",
+    ops.select: "where",
+    ops.invert: "bitwise_invert",
+    ops.take_slice: "getitem",
+    ops.gather: "getitem",
+    ops.update_slice: "at",
+    ops.scatter: "at",
+}
+
+_singles: Bounded[tuple[Any, ...], ProgramCallee] = Bounded(1024)
+
+
+def _name(primitive: Primitive) -> str:
+    return _PUBLIC_NAMES.get(primitive) or primitive.name.removeprefix("ag.")
+
+
+def _single(op: Operation) -> ProgramCallee:
+    key = op.primitive, tuple([x.type for x in op.operands]), static_key(list(op.attrs.items()))
+    if (callee := _singles.get(key)) is None:
+        with Graph(_name(op.primitive)) as graph:
+            operands = [graph.add_input(x.type) for x in op.operands]
+            graph.outputs = list(op.primitive.emit(*operands, **op.attrs).results)
+        callee = _singles[key] = ProgramCallee(Program(graph, (), as_tuple, is_staged=False))
+    return callee
+
+
+def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) -> tuple[Tensor, ...]:
+    """Constants are not ops, so they fire no callback."""
+    tensors = dict(zip(graph.inputs, args, strict=True))
+
+    def show(
+        name: str, inputs: tuple[Tensor, ...], attrs: dict[str, Any], outputs: tuple[Tensor, ...]
+    ) -> tuple[Tensor, ...]:
+        replaced = fire(listeners, name, inputs, tuple(itertools.chain(*attrs.items())), outputs)
+        for old, new in zip(outputs, replaced, strict=True):
+            if new._spec.type != old._spec.type:
+                raise ValueError(
+                    f"an op callback replaced {old._spec.type} by {new._spec.type} in {graph.name}, but a "
+                    "gradient must keep its shape and dtype"
+                )
+        return replaced
+
+    with context.scope({"is_muted": True, "device": args[-1]._spec.device}):
+        for op in graph.ops:
+            inputs = tuple([tensors[x] for x in op.operands])
+            if op.primitive is ops.host_call:
+                call_on_host(op.attrs["function"], inputs)
+                continue
+            outputs = _single(op)(*inputs)
+            if inputs:
+                outputs = show(_name(op.primitive), inputs, op.attrs, outputs)
+            tensors.update(zip(op.results, outputs, strict=True))
+        gradients: list[Tensor] = []
+        taken: set[Value] = set(graph.inputs)
+        for value in graph.outputs:  # Each must be a tensor of its own.
+            x = tensors[value]
+            gradients += show("identity", (x,), {}, (identity(x),)) if value in taken else (x,)
+            taken.add(value)
+    return tuple(gradients)

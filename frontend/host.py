@@ -1,0 +1,84 @@
+"""Host calls: Python code that runs in order with the ops around it, also in staged functions and queues."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import string
+from collections.abc import Callable, Sequence
+from typing import Any, TextIO
+
+from agog.frontend import tree
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import escape_error, location_of, symbol_of
+from agog.ir import ops
+from agog.ir.graph import Location, cursor
+from agog.runtime import execution
+from agog.runtime.context import UNSEEN, context
+from agog.runtime.locations import on_behalf_of
+
+MAX_DEPTH = 32  # Each level has a call's key on the C stack, which Python's own limit does not count.
+
+
+def call_on_host(function: ops.HostFunction, tensors: Sequence[Array]) -> None:
+    if (trace := context.trace) is not None:
+        cursor.location = location_of(function.name)
+        ops.host_call.emit(*map(trace.value_of, tensors), function=function)
+        return
+    for x in tensors:
+        if symbol := symbol_of(x):
+            raise escape_error(symbol)
+    execution.call_host(function, tensors)
+
+
+def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    items, structure = tree.flatten((args, kwargs))
+    others = {at: x for at, x in enumerate(items) if not isinstance(x, Array)}
+    count = len(items)
+
+    def call(_: Location, *tensors: Tensor) -> None:
+        if context.host_depth >= MAX_DEPTH:
+            raise RecursionError(f"host callbacks are nested more than {MAX_DEPTH} deep")
+        given = iter(tensors)
+        args, kwargs = tree.unflatten(
+            structure, (others[at] if at in others else next(given) for at in range(count))
+        )
+        apart = {**UNSEEN, "is_async": False, "host_depth": context.host_depth + 1}
+        with context.scope(apart), on_behalf_of(None):
+            fn(*args, **kwargs)
+
+    call_on_host(ops.HostFunction(name, call), [x for x in items if isinstance(x, Array)])
+
+
+def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
+    """Call `fn(*xs, **named)` when the program gets here: on each call of a staged function, and in queue
+    order in async mode. It gets the tensors and Variables among them as eager tensors. Its result is unused.
+    """
+    if not callable(fn):
+        raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
+    _call_later("callback", fn, xs, named)
+
+
+def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None, **named: Any) -> None:
+    """Python's `print`, when the program gets here. Tensors show their elements.
+
+    A first string with `{}` fields is a template for the other values: `print("loss {:.3f}", loss)`.
+    """
+    is_template = bool(named) or (len(values) > 1 and _has_fields(values[0]))
+    if named and not (values and _has_fields(values[0])):
+        raise TypeError(f"ag.debug.print got {', '.join(named)}, but no template such as '{{name}}' to fill")
+
+    def show(values: tuple[Any, ...], named: dict[str, Any]) -> None:
+        values, named = tree.map(lambda x: x.numpy() if isinstance(x, Tensor) else x, (values, named))
+        shown = [values[0].format(*values[1:], **named)] if is_template else values
+        builtins.print(*shown, sep=sep, end=end, file=file, flush=True)
+
+    _call_later("print", show, (values, named), {})
+
+
+def _has_fields(text: object) -> bool:
+    with contextlib.suppress(ValueError):  # A lone brace is only text.
+        fields = string.Formatter().parse(text) if isinstance(text, str) else ()
+        names = [name for _, name, _, _ in fields if name is not None]
+        return bool(names) and all(not name or name[0].isalnum() for name in names)
+    return False

@@ -1,0 +1,161 @@
+"""Shows the call of an op to the op callbacks: its operands as tensors, and the rest as attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from agog.frontend.callbacks import Callback, fire, replacement, snapshot
+from agog.frontend.constants import constant
+from agog.frontend.tensor import Array, Tensor
+from agog.ir.dtypes import DType, boolean, f64, i64
+from agog.runtime.context import context, settings
+from agog.runtime.devices import CPU
+from agog.runtime.native.structs import Role
+
+_Arguments: TypeAlias = tuple[Any, ...]
+
+
+class Interceptor:
+    """For one op. If that `updates` its first argument, callbacks see the value from before.
+
+    Every op takes this way while a callback is on, so it is written for speed.
+    """
+
+    def __init__(
+        self, name: str, body: Callable[..., Any], names: Sequence[str], roles: Sequence[Role], updates: bool
+    ) -> None:
+        self._name = name
+        self._writes_variable = body.__annotations__.get("return") == "None"
+        self._updates = updates or self._writes_variable
+        positional = names[: body.__code__.co_argcount]
+        defaults = dict(zip(positional[::-1], (body.__defaults__ or ())[::-1], strict=False))
+        defaults |= body.__kwdefaults__ or {}
+        self._parameters = [(each, role, defaults.get(each)) for each, role in zip(names, roles, strict=True)]
+        # Most ops take some operands, and then only static arguments.
+        self._operand_count = count = len(list(takewhile(lambda role: role is Role.OPERAND, roles)))
+        self._is_regular = all(role is Role.STATIC for role in roles[count:])
+        self._default_attrs = tuple([x for each in names[count:] for x in (each, defaults.get(each))])
+        self._places = {each: 2 * at + 1 for at, each in enumerate(names[count:])}
+
+    def call(
+        self,
+        op: Callable[..., Any],
+        args: _Arguments,
+        kwargs: dict[str, Any],
+        callbacks: Sequence[Callback],
+        muted: list[bool],
+        trace: object,
+    ) -> Any:
+        muted[0] = True
+        try:
+            shown = args
+            if args and (type(first := args[0]) is not Tensor or self._updates) and isinstance(first, Array):
+                shown = (snapshot(first), *[snapshot(x) if x is first else x for x in args[1:]])
+            result = op(*args, **kwargs)
+            count, attrs = self._operand_count, self._default_attrs
+            if len(args) < count or not self._is_regular:
+                inputs, attrs = self._sort(shown, kwargs)
+            else:
+                inputs = shown[:count]
+                if kwargs or len(args) > count:
+                    attrs = self._attrs(args[count:], kwargs)
+            for x in inputs:
+                if type(x) is not Tensor:
+                    inputs = _as_tensors(inputs)
+                    break
+            if type(result) is not Tensor:
+                return self._fire_for_several(callbacks, inputs, attrs, result, args)
+            if trace is not None or context.name_scope:
+                return fire(callbacks, self._name, inputs, attrs, (result,))[0]
+            outputs: tuple[Tensor, ...] = (result,)
+            for callback in callbacks:
+                returned = callback(self._name, inputs, attrs, outputs, op_name=None, graph=None)
+                if returned is not None:
+                    outputs = replacement(callback, returned, self._name, 1)
+            return outputs[0]
+        finally:
+            muted[0] = False
+
+    def _attrs(self, statics: _Arguments, kwargs: dict[str, Any]) -> _Arguments:
+        attrs = [*self._default_attrs]
+        if statics:
+            attrs[1 : 2 * len(statics) : 2] = statics
+        for name in kwargs:
+            attrs[self._places[name]] = kwargs[name]
+        return tuple(attrs)
+
+    def _sort(self, args: _Arguments, kwargs: dict[str, Any]) -> tuple[_Arguments, _Arguments]:
+        """The operands and the attributes of any call."""
+        operands: list[Any] = []
+        attrs: list[Any] = []
+        for at, (name, role, default) in enumerate(self._parameters):
+            x: Any = args[at] if at < len(args) else kwargs.get(name, default)
+            if role is Role.OPERAND or (role is Role.TREE and isinstance(x, _ARRAYS)):
+                operands.append(x)
+            elif role is Role.TREE:
+                operands += x
+            else:
+                attrs += name, x
+                if role is Role.INDEX and type(x) is not int:
+                    parts = x if isinstance(x, tuple) else (x,)
+                    operands += [part for part in parts if isinstance(part, (*_ARRAYS, list))]
+        return tuple(operands), tuple(attrs)
+
+    def _fire_for_several(
+        self,
+        callbacks: Sequence[Callback],
+        inputs: _Arguments,
+        attrs: _Arguments,
+        result: Any,
+        args: _Arguments,
+    ) -> Any:
+        """The output of a write is the Variable's new value."""
+        if not self._writes_variable:
+            return type(result)(fire(callbacks, self._name, inputs, attrs, tuple(result)))
+        written = snapshot(args[0])
+        (replaced,) = fire(callbacks, self._name, inputs, attrs, (written,))
+        if replaced is not written:
+            args[0].assign(replaced)
+        return result
+
+
+_ARRAYS = Array, np.ndarray
+
+
+def _as_tensors(operands: _Arguments) -> tuple[Tensor, ...]:
+    tensors = []
+    for x in operands:
+        cls = type(x)
+        if cls is Tensor:
+            tensors.append(x)
+        elif cls is float or cls is int or cls is bool:
+            tensors.append(_number(x, operands))
+        elif isinstance(x, Array):
+            tensors.append(snapshot(x))
+        elif x is not None:
+            from agog.frontend.ops.creation import asarray  # Ops need this module.
+
+            tensors.append(asarray(x))
+    return tuple(tensors)
+
+
+def _number(x: float, operands: _Arguments) -> Tensor:
+    """It takes the dtype and the device of the tensor that it meets, if that can hold it."""
+    device = CPU
+    for other in operands:
+        if isinstance(other, Array):
+            dtype, device = other._spec.dtype, other._spec.device or CPU
+            if dtype.is_float or (type(x) is int and dtype.is_integer and _holds(dtype, x)):
+                return constant(x, dtype, device)
+    if isinstance(x, int):
+        return constant(x, boolean if type(x) is bool else i64 if _holds(i64, x) else f64, device)
+    return constant(x, settings.default_float, device)
+
+
+def _holds(dtype: DType, x: float) -> bool:
+    low, high = dtype.limits
+    return low <= x <= high
