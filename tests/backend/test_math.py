@@ -157,7 +157,10 @@ def test_special_cases(name: str, dtype: Any, machine: Machine) -> None:
     operands = special_operands(name, dtype)
     expected = from_numpy(name)(*(x.astype(np.float64) for x in operands))
     error = ulps(run(name, *operands, machine=machine), expected)
-    assert_within(np.where(np.isin(abs(expected), [0, 1]), 0, 4), error, operands)
+    # Between ordinary operands, a 1 from NumPy may be its own rounding error, which varies with the CPU.
+    is_special = np.any([np.isin(abs(x), [0, 1]) | ~np.isfinite(x) for x in operands], axis=0)
+    is_exact = (expected == 0) | ((abs(expected) == 1) & is_special)
+    assert_within(np.where(is_exact, 0, 4), error, operands)
 
 
 @every_float
