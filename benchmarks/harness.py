@@ -42,6 +42,7 @@ class Statement:
     def seconds(self) -> float:
         if not self._loops:
             self._loops = 1
+            self._timer.timeit(1)  # A first call may import or compile.
             while self._timer.timeit(self._loops) < SAMPLE_SECONDS:
                 self._loops *= 2
         if self._pause:
