@@ -69,9 +69,8 @@ class BoundCall:
     def __init__(self, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.leaf_count = 0
         self.defaults: list[Any] = []
-        self._bound = signature.bind(
-            *map(self._flatten, args), **{k: self._flatten(x) for k, x in kwargs.items()}
-        )
+        positional = list(map(self._flatten, args))  # A lazy `*map(...)` would run after the keywords.
+        self._bound = signature.bind(*positional, **{k: self._flatten(x) for k, x in kwargs.items()})
         for name, parameter in signature.parameters.items():
             if name not in self._bound.arguments and parameter.default is not parameter.empty:
                 self._bound.arguments[name] = default = self._flatten(parameter.default)

@@ -377,3 +377,22 @@ def test_a_trace_can_be_looked_at_and_called():
         concrete.ir("nonsense")
     with pytest.raises(TypeError, match="TensorSpec has no elements"):
         double(ag.TensorSpec((2,)))
+
+
+@pytest.mark.parametrize("wrap", [ag.asarray, ag.Variable, np.float32], ids=lambda wrap: wrap.__name__)
+def test_tensors_reach_their_parameters_in_every_mix_of_positions_and_keywords(wrap):
+    a, b, c, d = (wrap([n]) for n in (1.0, 2.0, 3.0, 4.0))
+
+    @ag.function
+    def digits(a, b, c=c, **more):
+        return a * 1000 + b * 100 + c * 10 + more["d"][0]
+
+    for _ in range(3):
+        results = [
+            digits(a, b, c, d=[d]),
+            digits(a, b, d=[d]),
+            digits(a, d=[d], c=c, b=b),
+            digits(a, b=b, d=[d]),
+            digits(d=[d], b=b, a=a),
+        ]
+        assert [x.item() for x in results] == [1234] * 5
