@@ -96,13 +96,20 @@ def fire(
     for callback in listeners:
         returned = callback(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
         if returned is not None:
-            outputs = replacement(callback, returned, op_type, len(outputs))
+            outputs = replacement(callback, returned, op_type, outputs)
     return outputs
 
 
-def replacement(callback: Callback, returned: object, op_type: str, count: int) -> tuple[Tensor, ...]:
-    """The outputs that a callback has returned, once they are checked."""
+def replacement(
+    callback: Callback, returned: object, op_type: str, outputs: tuple[Tensor, ...]
+) -> tuple[Tensor, ...]:
+    """What a callback has returned for these outputs, once it is checked.
+
+    Each is an object of its own, or `y[0] = 1` in the caller could change the op's input too.
+    """
     from agog.frontend.ops.creation import asarray  # Ops need this module.
+
+    count = len(outputs)
 
     def problem(what: str) -> str:
         name = getattr(callback, "__name__", type(callback).__name__)
@@ -118,4 +125,11 @@ def replacement(callback: Callback, returned: object, op_type: str, count: int) 
     for x in returned:
         if not isinstance(x, Array | np.ndarray | np.generic | int | float | list):
             raise TypeError(problem(f"a {type(x).__name__} in place of a tensor"))
-    return tuple([x if type(x) is Tensor else asarray(x) for x in returned])
+
+    def as_output(x: Any, old: Tensor) -> Tensor:
+        if isinstance(x, Array):
+            return x if x is old else asarray(x)
+        is_weak = isinstance(x, int | float | list) and not isinstance(x, np.generic) and old.dtype.is_float
+        return asarray(x, old.dtype if is_weak else None, device=old._spec.device)
+
+    return tuple(map(as_output, returned, outputs))

@@ -8,6 +8,8 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
+import numpy as np
+
 from agog.frontend import tree
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import escape_error, location_of, symbol_of
@@ -15,7 +17,7 @@ from agog.ir import ops
 from agog.ir.graph import Location, cursor
 from agog.runtime import execution
 from agog.runtime.context import UNSEEN, context
-from agog.runtime.locations import on_behalf_of
+from agog.runtime.locations import on_behalf_of, user_frame
 
 MAX_DEPTH = 32  # Each level has a call's key on the C stack, which Python's own limit does not count.
 
@@ -56,10 +58,20 @@ def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
     """
     if not callable(fn):
         raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
+    if context.trace is not None:
+        frame, _ = user_frame()
+        context.trace.handovers.append((fn, frame and (frame.f_code, frame.f_lasti)))
     _call_later("callback", fn, xs, named)
 
 
-def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None, **named: Any) -> None:
+def print(
+    *values: Any,
+    sep: str = " ",
+    end: str = "\n",
+    file: TextIO | None = None,
+    flush: bool = True,
+    **named: Any,
+) -> None:
     """Python's `print`, when the program gets here. Tensors show their elements.
 
     A first string with `{}` fields is a template for the other values: `print("loss {:.3f}", loss)`.
@@ -69,16 +81,31 @@ def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = N
         raise TypeError(f"ag.debug.print got {', '.join(named)}, but no template such as '{{name}}' to fill")
 
     def show(values: tuple[Any, ...], named: dict[str, Any]) -> None:
-        values, named = tree.map(lambda x: x.numpy() if isinstance(x, Tensor) else x, (values, named))
+        values, named = tree.map(lambda x: _Elements(x) if isinstance(x, Tensor) else x, (values, named))
         shown = [values[0].format(*values[1:], **named)] if is_template else values
-        builtins.print(*shown, sep=sep, end=end, file=file, flush=True)
+        builtins.print(*shown, sep=sep, end=end, file=file, flush=flush)
 
     _call_later("print", show, (values, named), {})
+
+
+class _Elements:
+    """A tensor's elements, which look the same alone, in a container and in a template."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._array = x.numpy()
+
+    def __repr__(self) -> str:
+        return str(self._array)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return repr(self)
+        return np.array2string(self._array, formatter={"all": lambda x: format(x, spec)})
 
 
 def _has_fields(text: object) -> bool:
     with contextlib.suppress(ValueError):  # A lone brace is only text.
         fields = string.Formatter().parse(text) if isinstance(text, str) else ()
         names = [name for _, name, _, _ in fields if name is not None]
-        return bool(names) and all(not name or name[0].isalnum() for name in names)
+        return bool(names) and all(not name or name.replace("_", "a").isalnum() for name in names)
     return False

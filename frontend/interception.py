@@ -10,13 +10,16 @@ import numpy as np
 
 from agog.frontend.callbacks import Callback, fire, replacement, snapshot
 from agog.frontend.constants import constant
+from agog.frontend.conversion import as_dtype, element_types, from_numpy, widest_dtype
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import DType, boolean, f64, i64
 from agog.runtime.context import context, settings
-from agog.runtime.devices import CPU
+from agog.runtime.devices import ANYWHERE
 from agog.runtime.native.structs import Role
 
 _Arguments: TypeAlias = tuple[Any, ...]
+
+_TAKE_INDICES = {"take", "take_along_axis", "sparse_softmax_cross_entropy"}  # Their ints never become floats.
 
 
 class Interceptor:
@@ -38,6 +41,8 @@ class Interceptor:
         # Most ops take some operands, and then only static arguments.
         self._operand_count = count = len(list(takewhile(lambda role: role is Role.OPERAND, roles)))
         self._is_regular = all(role is Role.STATIC for role in roles[count:])
+        self._is_getitem = list(roles) == [Role.OPERAND, Role.INDEX]
+        self._takes_indices = name in _TAKE_INDICES
         self._default_attrs = tuple([x for each in names[count:] for x in (each, defaults.get(each))])
         self._places = {each: 2 * at + 1 for at, each in enumerate(names[count:])}
 
@@ -57,15 +62,17 @@ class Interceptor:
                 shown = (snapshot(first), *[snapshot(x) if x is first else x for x in args[1:]])
             result = op(*args, **kwargs)
             count, attrs = self._operand_count, self._default_attrs
-            if len(args) < count or not self._is_regular:
-                inputs, attrs = self._sort(shown, kwargs)
-            else:
+            if self._is_regular and len(args) >= count:
                 inputs = shown[:count]
                 if kwargs or len(args) > count:
                     attrs = self._attrs(args[count:], kwargs)
+            elif self._is_getitem and not kwargs and type(args[1]) in (int, slice):
+                inputs, attrs = (shown[0],), ("index", args[1])
+            else:
+                inputs, attrs = self._sort(shown, kwargs)
             for x in inputs:
                 if type(x) is not Tensor:
-                    inputs = _as_tensors(inputs)
+                    inputs = _as_tensors(inputs, self._takes_indices)
                     break
             if type(result) is not Tensor:
                 return self._fire_for_several(callbacks, inputs, attrs, result, args)
@@ -75,7 +82,7 @@ class Interceptor:
             for callback in callbacks:
                 returned = callback(self._name, inputs, attrs, outputs, op_name=None, graph=None)
                 if returned is not None:
-                    outputs = replacement(callback, returned, self._name, 1)
+                    outputs = replacement(callback, returned, self._name, outputs)
             return outputs[0]
         finally:
             muted[0] = False
@@ -126,31 +133,42 @@ class Interceptor:
 _ARRAYS = Array, np.ndarray
 
 
-def _as_tensors(operands: _Arguments) -> tuple[Tensor, ...]:
+def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]:
     tensors = []
     for x in operands:
         cls = type(x)
         if cls is Tensor:
             tensors.append(x)
         elif cls is float or cls is int or cls is bool:
-            tensors.append(_number(x, operands))
+            tensors.append(_number(x, () if takes_indices else operands))
         elif isinstance(x, Array):
             tensors.append(snapshot(x))
         elif x is not None:
-            from agog.frontend.ops.creation import asarray  # Ops need this module.
-
-            tensors.append(asarray(x))
+            tensors.append(_data(x, operands))
     return tuple(tensors)
+
+
+def _data(x: Any, operands: _Arguments) -> Tensor:
+    """NumPy data or a list, as the op took it: on no device, and floats at the precision they meet."""
+    from agog.frontend.ops.creation import asarray  # Ops need this module.
+
+    if isinstance(x, np.ndarray | np.generic):
+        lent = None if context.trace is None else context.trace.last_lent(x)
+        return from_numpy(x) if lent is None else lent
+    is_weak = widest_dtype(element_types(x)) is f64
+    return asarray(x, _number(0.0, operands).dtype if is_weak else None, device=ANYWHERE)
 
 
 def _number(x: float, operands: _Arguments) -> Tensor:
     """It takes the dtype and the device of the tensor that it meets, if that can hold it."""
-    device = CPU
+    device = ANYWHERE
     for other in operands:
         if isinstance(other, Array):
-            dtype, device = other._spec.dtype, other._spec.device or CPU
+            dtype, device = other._spec.dtype, other._spec.device or ANYWHERE
             if dtype.is_float or (type(x) is int and dtype.is_integer and _holds(dtype, x)):
                 return constant(x, dtype, device)
+        elif isinstance(other, np.ndarray | np.generic) and other.dtype.kind == "f":
+            return constant(x, as_dtype(other.dtype), device)
     if isinstance(x, int):
         return constant(x, boolean if type(x) is bool else i64 if _holds(i64, x) else f64, device)
     return constant(x, settings.default_float, device)

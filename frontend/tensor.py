@@ -201,13 +201,14 @@ class Array(Storage):
         """See `ag.argmin`."""
         return reductions.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
 
-    def _pickled(self) -> tuple[int, str, Shape, bytes]:
+    def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.dtype.newbyteorder("<")
         return (
             PICKLE_VERSION,
             self.dtype.name,
             self.shape,
             self._read("pickling").astype(little_endian).tobytes(),
+            self.device.name,
         )
 
     if TYPE_CHECKING:
@@ -244,23 +245,26 @@ class Tensor(Array):
         raise TypeError("make a Tensor with ag.asarray(...)")
 
     def __copy__(self) -> Tensor:
-        return elementwise.identity(self)
+        with context.scope({"device": None}):
+            return elementwise.identity(self)
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return elementwise.copy(self)
+        with context.scope({"device": None}):
+            return elementwise.copy(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor._unpickle, self._pickled()
 
     @staticmethod
-    def _unpickle(version: int, dtype: str, shape: Shape, data: bytes) -> Tensor:
-        """Stored pickles name this method, so it must stay."""
+    def _unpickle(version: int, dtype: str, shape: Shape, data: bytes, device: str = CPU.name) -> Tensor:
+        """Stored pickles name this method, so it must stay. The CPU stands in for an absent device."""
         if version != PICKLE_VERSION:
             raise ValueError(f"this tensor was pickled in format {version}, by a newer agog")
         type = TensorType(named(dtype), tuple(shape))
         if len(data) != type.nbytes:
             raise ValueError(f"the pickle of a {type} holds {len(data)} bytes")
-        tensor: Tensor = loader.copy_in(spec_of(type), data)
+        home = next((each for each in devices() if each.name == device), CPU)
+        tensor: Tensor = loader.copy_in(spec_of(type, home), data)
         return tensor
 
 

@@ -126,6 +126,7 @@ class Trace:
         self.created: list[weakref.ref[Array]] = []  # Variables
         self.computed: dict[Value, Array] = {}  # on the way to their initial values
         self.peeked: list[tuple[Array, Tensor]] = []  # captured tensors that Python read, and their values
+        self.handovers: list[tuple[Any, Any]] = []  # host callbacks, and the places that made them
         self.lent: dict[int, _Lent] = {}  # by the number of the input
         self.passed_and_captured: dict[int, Array] = {}
         self.request: Request | None = None
@@ -206,6 +207,11 @@ class Trace:
         """Capture a NumPy array. `captures` decides whether it is read again on each call."""
         self.lent[len(self.sources)] = _Lent(array, snapshot)
         return traced(self._input(snapshot._spec.type, snapshot))
+
+    def last_lent(self, array: np.ndarray[Any, Any]) -> Tensor | None:
+        """What `lend` last gave for this array. To lend it again would count as another use."""
+        numbers = (number for number in reversed(self.lent) if self.lent[number].array is array)
+        return next((traced(self.graph.inputs[number]) for number in numbers), None)
 
     def captures(self) -> tuple[Any, ...]:
         """What each call must pass after its arguments. A NumPy array is read anew each time, unless the

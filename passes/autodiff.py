@@ -102,9 +102,9 @@ class Differentiation:
                     cursor.location = op.location
                     for operand, gradient in _operand_gradients(op, arriving, varying):
                         is_inner = operand.op is not None and operand.op.location is op.location
-                        if observe and gradient and operand in varying and not is_inner:
-                            observe(gradient, op.location)
                         accumulate(operand, gradient)
+                        if observe and gradient and operand in varying and not is_inner:
+                            observe(gradients[operand], op.location)  # the sum, which may overflow
         cursor.location = location
         produces = [index for index in wanted if graph.inputs[index] in gradients]
         tail.outputs = [gradients[graph.inputs[index]] for index in produces]

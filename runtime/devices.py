@@ -21,8 +21,8 @@ class Device:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return find_device, (self.name,)
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return "ANYWHERE" if self is ANYWHERE else (find_device, (self.name,))
 
 
 CPU = Device("cpu:0", CpuTarget(host()), 0)
@@ -46,7 +46,9 @@ def offer_cpus(count: int) -> None:
 def find_device(device: Device | str) -> Device:
     if not isinstance(device, Device | str):
         raise TypeError(f"a device is a string such as 'cpu:0', or one of ag.devices(), not {device!r}")
-    for known in (*_devices, ANYWHERE):
+    if device is ANYWHERE:
+        return ANYWHERE
+    for known in _devices:
         if device is known or known.name in (device, f"{device}:0"):
             return known
     cure = ". For more, call ag.configure(cpu_devices=...) first" if str(device).startswith("cpu:") else ""

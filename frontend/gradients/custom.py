@@ -21,6 +21,7 @@ from agog.ir.graph import cursor
 from agog.ir.types import TensorType
 from agog.runtime import tapes
 from agog.runtime.context import context
+from agog.runtime.devices import Device
 from agog.runtime.native import loader
 
 
@@ -86,7 +87,7 @@ class _Rule:
         outputs: Sequence[Tensor],
     ) -> None:
         self.name, self.function, self._result = name, function, result
-        self._types = tree.map(lambda x: _Slot(x._spec.type if isinstance(x, Tensor) else None), args)
+        self._types = tree.map(_Slot, args)
         self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_float]  # Only those are on the tape.
         self._count = len(outputs)
 
@@ -116,14 +117,15 @@ class _Rule:
 
         def take(slot: _Slot, gradient: Any = None) -> None:
             if slot.type is not None:
-                found.append(None if gradient is None else self._conform(gradient, slot.type))
+                found.append(None if gradient is None else self._conform(gradient, slot.type, slot.device))
 
         for argument, gradient in zip(arguments, gradients, strict=True):
             tree.map(take, argument, *([] if gradient is None else [gradient]))
         return found
 
-    def _conform(self, gradient: Any, type: TensorType) -> Tensor:
-        tensor = asarray(gradient, type.dtype)
+    def _conform(self, gradient: Any, type: TensorType, device: Device | None) -> Tensor:
+        is_there = isinstance(gradient, Array) and gradient._spec.device is device
+        tensor = asarray(gradient, type.dtype, device=None if is_there else device)
         if tensor.shape != type.shape:
             raise ValueError(
                 f"the gradient rule of {self.name} returned the shape {tensor.shape} "
@@ -133,10 +135,11 @@ class _Rule:
 
 
 class _Slot:
-    """An argument's leaf: its type if it is a tensor."""
+    """An argument's leaf: its type and device, if it is a tensor."""
 
-    def __init__(self, type: TensorType | None) -> None:
-        self.type = type
+    def __init__(self, x: object) -> None:
+        self.type = x._spec.type if isinstance(x, Tensor) else None
+        self.device = x._spec.device if isinstance(x, Tensor) else None
 
 
 def _mirrors(gradient: Any, argument: Any) -> bool:

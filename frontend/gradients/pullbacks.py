@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from agog.frontend.gradients.replay import replay
+from agog.frontend.gradients.replay import keeping_types, replay
 from agog.frontend.numerics import check_gradient, check_results
 from agog.frontend.program import Program, ProgramCallee, as_tuple
 from agog.frontend.tensor import Tensor
@@ -77,5 +77,6 @@ class _Pullback(ProgramCallee):
         others = [each for each in context.listeners if each is not check_results]
         program = self._program if len(others) == len(context.listeners) else self._checked()
         if program.is_staged or not others:
-            return program.call_with_callbacks(others, args, ())
+            gradients = program.call_with_callbacks(others, args, ())
+            return keeping_types([x.type for x in program.graph.outputs], gradients, program.graph.name)
         return replay(program.graph, args, others)

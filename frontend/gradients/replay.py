@@ -12,10 +12,11 @@ from agog.frontend.ops.elementwise import identity
 from agog.frontend.program import Program, ProgramCallee, as_tuple
 from agog.frontend.statics import static_key
 from agog.frontend.tensor import Tensor
-from agog.ir import Graph, Operation, Value, ops
+from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.primitive import Primitive
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
+from agog.runtime.locations import user_location
 
 # Any other primitive has the name of its op.
 _PUBLIC_NAMES = {
@@ -51,6 +52,17 @@ def _single(op: Operation) -> ProgramCallee:
     return callee
 
 
+def keeping_types(types: Sequence[TensorType], replaced: tuple[Tensor, ...], name: str) -> tuple[Tensor, ...]:
+    """What callbacks left of some results in a backward pass, once it is checked."""
+    for old, new in zip(types, replaced, strict=True):
+        if new._spec.type != old:
+            raise ValueError(
+                f"an op callback replaced {old} by {new._spec.type} in {name}, but a gradient must keep its "
+                f"shape and dtype (at {user_location()})"
+            )
+    return replaced
+
+
 def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) -> tuple[Tensor, ...]:
     """Constants are not ops, so they fire no callback."""
     tensors = dict(zip(graph.inputs, args, strict=True))
@@ -59,13 +71,7 @@ def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) 
         name: str, inputs: tuple[Tensor, ...], attrs: dict[str, Any], outputs: tuple[Tensor, ...]
     ) -> tuple[Tensor, ...]:
         replaced = fire(listeners, name, inputs, tuple(itertools.chain(*attrs.items())), outputs)
-        for old, new in zip(outputs, replaced, strict=True):
-            if new._spec.type != old._spec.type:
-                raise ValueError(
-                    f"an op callback replaced {old._spec.type} by {new._spec.type} in {graph.name}, but a "
-                    "gradient must keep its shape and dtype"
-                )
-        return replaced
+        return keeping_types([x._spec.type for x in outputs], replaced, graph.name)
 
     with context.scope({"is_muted": True, "device": args[-1]._spec.device}):
         for op in graph.ops:

@@ -12,12 +12,18 @@ from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
+from agog.runtime.context import context
 from agog.runtime.native import loader
 
 
 def _own_tensor(x: Any) -> Tensor:
     """A new tensor, so that an argument that is also passed elsewhere, or captured, counts only here."""
-    return identity(x) if isinstance(x, Array) else asarray(x)
+    if not isinstance(x, Array):
+        return asarray(x)
+    if context.device is None:
+        return identity(x)
+    with context.scope({"device": None}):  # It stays where it is, and its gradient goes there.
+        return identity(x)
 
 
 def value_and_grad(

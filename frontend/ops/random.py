@@ -35,6 +35,7 @@ from agog.frontend.weak import is_int
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, f32, f64, i32, i64, u64
 from agog.ir.types import Shape, TensorType, dense_strides
+from agog.runtime.context import context
 
 # Counters from these on are kept for splitting, for a second word per element, and for seeding.
 _SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
@@ -246,7 +247,8 @@ def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tens
     rows = asarray(n, dtype)
     if not rows.ndim:
         raise located(TypeError(f"needs an int or a tensor with rows, not {n!r}"), "permutation")
-    return rows[_permutation(*_source(key), len(rows), None)]
+    with context.scope({"device": context.device or rows._spec.device}):
+        return rows[_permutation(*_source(key), len(rows), None)]
 
 
 @named_op("permutation")

@@ -29,6 +29,12 @@ def guards_for(trace: Trace, before: Survey, after: Survey) -> list[Guard]:
     for capture in after.captures:
         if capture.is_used and not changes.includes(capture):
             _assume(capture, trace, writer)
+        if (
+            capture.kind is Kind.CONTAINER
+            and not capture.is_fresh
+            and after.deferred.is_bound_to(capture.value)
+        ):
+            writer.same(capture)
     for tensor, value in trace.peeked:
         peeked = Capture(None, Probe.ROOT, None, "tensor", tensor, Kind.TENSOR)
         writer.satisfies(peeked, functools.partial(_has_memory_of, value))

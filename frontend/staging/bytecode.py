@@ -65,7 +65,8 @@ class Reads:
 
 
 @functools.lru_cache(1024)
-def reads_of(code: CodeType) -> Reads:
+def reads_of(code: CodeType, deferred: frozenset[tuple[CodeType, int]] = frozenset()) -> Reads:
+    """`deferred` is code that does not run in a trace, if it is used in no more than so many places."""
     reads = Reads()
     instructions = [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PRECALL")]
     for at, instruction in enumerate(instructions):
@@ -74,6 +75,8 @@ def reads_of(code: CodeType) -> Reads:
             _follow(reads.globals[operand], instructions, at)
             if _computes_name(instructions, at) and instructions[at + 1].opname != "LOAD_GLOBAL":
                 reads.names.add(ANY_ATTRIBUTE)  # A local may be any object.
+        elif name == "LOAD_FAST" and operand in code.co_cellvars + code.co_freevars:
+            pass  # Python 3.13 hands a cell to an inner function this way.
         elif "LOAD_FAST" in name or (name.startswith("LOAD") and name.endswith("DEREF")):
             if isinstance(operand, tuple):  # Python 3.13 has instructions that take two names.
                 reads.locals[operand[0]].whole += 1
@@ -84,9 +87,12 @@ def reads_of(code: CodeType) -> Reads:
         elif name == "IMPORT_NAME":
             reads.imports.add(operand)
     _note_reads(reads, list(_words(code, instructions)))
+    unseen = {x for x, count in deferred if reads.locals.get(x.co_name, UNUSED).whole <= count}
+    unseen -= {x for x in unseen if x.co_name in code.co_cellvars}  # Another inner function may call it.
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            _include(reads, constant)
+            if constant not in unseen:
+                _include(reads, constant, reads_of(constant, deferred))
         else:
             texts = constant if isinstance(constant, tuple | frozenset) else [constant]
             reads.names.update(text for text in texts if isinstance(text, str))
@@ -95,8 +101,7 @@ def reads_of(code: CodeType) -> Reads:
     return reads
 
 
-def _include(reads: Reads, nested: CodeType) -> None:
-    inner = reads_of(nested)
+def _include(reads: Reads, nested: CodeType, inner: Reads) -> None:
     reads.names |= inner.names
     reads.imports |= inner.imports
     reads.fields |= inner.fields

@@ -43,7 +43,7 @@ class Traced:
             trace.graph.outputs = [trace.value_of(x) for x in items if isinstance(x, Array)]
         rebuild = _rebuilder(structure, items)
         self.program = Program(trace.graph, trace.captures(), rebuild, is_staged=True, request=trace.request)
-        after = Survey(function, call.statics)
+        after, self.handovers = Survey(function, call.statics, trace.handovers), trace.handovers
         if after.cut_at is not None:
             _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")
         for leaf in call.leaves:

@@ -8,7 +8,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -23,6 +23,7 @@ from agog.frontend.staging.guards import Change
 from agog.frontend.staging.inspection import ConcreteFunction, strides_of
 from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
+from agog.frontend.tensor import Array
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
 from agog.runtime.locations import user_frame
@@ -104,14 +105,15 @@ class Function(Callee, Generic[P, R]):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if context.runs_eagerly and context.trace is None:
-            args, kwargs = _with_tensors(args), dict(zip(kwargs, _with_tensors(kwargs.values()), strict=True))
-            return self.python_function(*args, **kwargs)
+            positional, named = _with_tensors(args, kwargs)
+            return self.python_function(*positional, **named)
         call = self._bind(args, kwargs)
         if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
             raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")
         traced, values = self._find(call)
         if context.trace is not None:
             context.trace.peeked += traced.peeked
+            context.trace.handovers += traced.handovers
         first, traced.first = traced.first, None
         if context.listeners:
             return (first or traced.program).call_with_callbacks(context.listeners, call.leaves, call.attrs())
@@ -200,16 +202,24 @@ class Function(Callee, Generic[P, R]):
             warnings.warn(message, stacklevel=user_frame()[1])
 
 
-def _with_tensors(arguments: Iterable[Any]) -> tuple[Any, ...]:
-    """A body expects tensors for NumPy arrays. An argument without any stays the very same object."""
+def _with_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """A body expects tensors for NumPy arrays. An argument without any stays the very same object.
+
+    They go where a staged call would run.
+    """
+    placed = (x._spec.device for x in tree.leaves((args, kwargs)) if isinstance(x, Array))
+    device = context.device or next(placed, None)
 
     def is_numpy(x: object) -> bool:
         return isinstance(x, np.ndarray | np.number | np.bool_)
 
     def convert(x: Any) -> Any:
-        return asarray(x) if is_numpy(x) else x
+        return asarray(x, device=device) if is_numpy(x) else x
 
-    return tuple([tree.map(convert, x) if any(map(is_numpy, tree.leaves(x))) else x for x in arguments])
+    def converted(x: Any) -> Any:
+        return tree.map(convert, x) if any(map(is_numpy, tree.leaves(x))) else x
+
+    return list(map(converted, args)), {name: converted(x) for name, x in kwargs.items()}
 
 
 def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -> None:

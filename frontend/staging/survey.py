@@ -19,6 +19,7 @@ from typing import Any
 from agog.frontend import tree
 from agog.frontend.staging.bytecode import ANY_ATTRIBUTE, UNUSED, WHOLE, Uses, reads_of
 from agog.frontend.staging.captures import MAPPINGS, MAX_ITEMS, Capture, Kind, entries_of, kind_of
+from agog.frontend.staging.deferred import Deferred, Handover
 from agog.frontend.staging.guards import probe, show
 from agog.frontend.staging.libraries import Libraries, package_of
 from agog.frontend.staging.signature import Static
@@ -50,7 +51,10 @@ class Survey:
     `names` are those that the code mentions. `cut_at` is the first capture that a limit cut short.
     """
 
-    def __init__(self, function: Callable[..., Any], statics: Sequence[Static]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], statics: Sequence[Static], handovers: Iterable[Handover] = ()
+    ) -> None:
+        self.deferred = Deferred(handovers)
         self.captures: list[Capture] = []
         self.names: set[str] = set()
         self.cut_at: str | None = None
@@ -64,7 +68,7 @@ class Survey:
         self._indexed: set[Capture] = set()
 
         self._use(self._root(function, function.__name__ if inspect.isfunction(function) else "self"), WHOLE)
-        parameters = _parameters(function)
+        parameters = self._parameters(function)
         for number, (name, x, is_whole_argument) in enumerate(statics):
             if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # The key has their value.
                 argument = self._add(None, Probe.ROOT, number, name, x)
@@ -134,8 +138,11 @@ class Survey:
 
     def _visit(self, capture: Capture, uses: Uses) -> None:
         x = capture.value
-        if capture.kind is Kind.METHOD:
-            self._method(capture)
+        if self.deferred.accounts_for(x, uses.whole) and not uses.steps:
+            if capture.kind is Kind.METHOD:
+                self._method(capture, UNUSED)
+        elif capture.kind is Kind.METHOD:
+            self._method(capture, WHOLE)
         elif capture.kind is Kind.TENSOR:
             self._offer_attributes(capture)  # A Variable has a name, and may be given more.
         elif capture.kind is Kind.NUMPY:
@@ -153,14 +160,14 @@ class Survey:
             if uses.whole and not capture.is_fresh:
                 self._whole(capture)
 
-    def _method(self, method: Capture) -> None:
+    def _method(self, method: Capture, uses: Uses) -> None:
         function, instance, holder = method.value.__func__, method.value.__self__, method.parent
-        self._use(self._child(method, Probe.ATTRIBUTE, "__func__", method.path), WHOLE)
+        self._use(self._child(method, Probe.ATTRIBUTE, "__func__", method.path), uses)
         if holder is None or holder.value is not instance or not _is_keyed_by_value(holder):
             holder = self._child(
                 method, Probe.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
             )
-        self._use(holder, _uses_of_self(function))
+        self._use(holder, self._uses_of_self(function) if uses.whole else UNUSED)
 
     def _attribute(self, owner: Capture, name: str, uses: Uses) -> None:
         x = owner.value
@@ -172,10 +179,11 @@ class Survey:
             if isinstance(found, property | functools.cached_property):
                 # It may be slow or have effects, so look at what it reads and do not run it.
                 self._use(self._root(found, f"{owner.path}.{name}"), WHOLE)
-                self._use(owner, _uses_of_self(found.fget if isinstance(found, property) else found.func))
+                getter = found.fget if isinstance(found, property) else found.func
+                self._use(owner, self._uses_of_self(getter))
             elif not (callable(found) and defining[0].__module__ in self._libraries):
                 self._step(owner, Probe.ATTRIBUTE, name, uses)
-            elif owner.kind is Kind.CONTAINER and name not in _WRITERS:
+            elif owner.kind is Kind.CONTAINER and not (name in _WRITERS or self.deferred.has_method(x, name)):
                 self._use(owner, WHOLE)
 
     def _whole(self, capture: Capture) -> None:
@@ -205,7 +213,7 @@ class Survey:
 
     def _code(self, function: FunctionType, path: str) -> None:
         code, space = function.__code__, function.__globals__
-        reads = reads_of(code)
+        reads = reads_of(code, self.deferred.counts)
         self.names |= reads.names
         self._fields |= reads.fields
         for name, uses in reads.globals.items():
@@ -216,12 +224,25 @@ class Survey:
         root = self._root(function, path)
         for number, name in enumerate(code.co_freevars):
             cell = self._child(self._child(root, Probe.ATTRIBUTE, "__closure__"), Probe.ITEM, number)
-            if name != "__class__":  # only there for `super()`
-                self._use(self._child(cell, Probe.CELL, None, name), reads.locals.get(name, UNUSED))
+            if name != "__class__" and name in reads.locals:  # The former is only there for `super()`.
+                self._use(self._child(cell, Probe.CELL, None, name), reads.locals[name])
         for holder, key, name, default in _defaults(function):
             if kind_of(default) is not Kind.PLAIN:
                 defaults = self._child(root, Probe.ATTRIBUTE, holder)
                 self._use(self._child(defaults, Probe.ITEM, key, name), reads.locals.get(name, UNUSED))
+
+    def _parameters(self, function: Any) -> dict[str, Uses]:
+        plain = function.__func__ if inspect.ismethod(function) else function
+        return (
+            reads_of(plain.__code__, self.deferred.counts).locals if isinstance(plain, FunctionType) else {}
+        )
+
+    def _uses_of_self(self, function: Any) -> Uses:
+        if isinstance(function, Callee):
+            function = getattr(function, "python_function", None)
+        if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
+            return WHOLE
+        return self._parameters(function).get(function.__code__.co_varnames[0], UNUSED)
 
     def _is_read_through_parent(self, capture: Capture) -> bool:
         """Whether code may read it with a computed key, or from its parent under another name."""
@@ -295,19 +316,6 @@ def _own_names(x: Any) -> Collection[str]:
 @functools.lru_cache(1024)
 def _has(name: str) -> Callable[[Any], bool]:
     return lambda x: name in _own_names(x)
-
-
-def _parameters(function: Any) -> dict[str, Uses]:
-    plain = function.__func__ if inspect.ismethod(function) else function
-    return reads_of(plain.__code__).locals if isinstance(plain, FunctionType) else {}
-
-
-def _uses_of_self(function: Any) -> Uses:
-    if isinstance(function, Callee):
-        function = getattr(function, "python_function", None)
-    if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
-        return WHOLE
-    return reads_of(function.__code__).locals.get(function.__code__.co_varnames[0], UNUSED)
 
 
 def _defaults(function: FunctionType) -> Iterable[tuple[str, int | str, str, Any]]:

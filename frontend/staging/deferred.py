@@ -1,0 +1,50 @@
+"""The functions that a trace hands to `ag.debug.callback`. They read their captures on each call,
+so the trace assumes nothing about those."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType
+from typing import Any, TypeAlias
+
+Handover: TypeAlias = tuple[Callable[..., object], Hashable]  # a function, and the place that handed it over
+
+
+class Deferred:
+    """`counts` says in how many places each piece of code was handed over. If more places than that use it,
+    some may call it in the trace."""
+
+    def __init__(self, handovers: Iterable[Handover] = ()) -> None:
+        self._methods: set[tuple[int, str]] = set()
+        places: set[tuple[CodeType, Hashable]] = set()
+        for function, place in handovers:
+            while type(function) is functools.partial:
+                function = function.func
+            if isinstance(function, MethodType | BuiltinMethodType | MethodWrapperType):
+                self._methods.add((id(function.__self__), getattr(function, "__name__", "")))
+            if (code := _code_of(function) or _code_of(type(function).__call__)) is not None:
+                places.add((code, place))
+        self._spare = collections.Counter(code for code, _ in places)
+        self.counts = frozenset(self._spare.items())
+
+    def accounts_for(self, function: Any, uses: int) -> bool:
+        """Whether these uses of a function, and those that were asked about before, may all be handovers."""
+        code = _code_of(function)
+        if code is None or code not in self._spare:
+            return False
+        self._spare[code] -= uses
+        return self._spare[code] >= 0
+
+    def has_method(self, owner: object, name: str) -> bool:
+        return (id(owner), name) in self._methods
+
+    def is_bound_to(self, owner: object) -> bool:
+        """Whether a method of this very object will be called, as with `seen.append`."""
+        return any(id(owner) == bound for bound, _ in self._methods)
+
+
+def _code_of(function: Any) -> CodeType | None:
+    plain = function.__func__ if type(function) is MethodType else function
+    return plain.__code__ if type(plain) is FunctionType else None
