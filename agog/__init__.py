@@ -120,6 +120,7 @@ from agog.frontend.ops.reductions import (
     argmax,
     argmin,
     count_nonzero,
+    logsumexp,
     max,
     mean,
     min,
@@ -128,6 +129,7 @@ from agog.frontend.ops.reductions import (
     sum,
     var,
 )
+from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure
 from agog.frontend.staging.function import function
@@ -210,6 +212,8 @@ __all__ = [
     "devices",
     "disable_run_metadata",
     "divide",
+    "dynamic_slice",
+    "dynamic_update_slice",
     "e",
     "empty",
     "empty_like",
@@ -261,6 +265,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
     "matrix_transpose",
     "max",

@@ -40,6 +40,10 @@ def _batch_norm(x, weight, bias, eps=1e-5, *, mean=None, variance=None):
     return np.moveaxis(y if bias is None else y + bias, -1, 1), mean, variance
 
 
+def _window(start, size, axis):
+    return (slice(None),) * axis + (np.arange(size) + int(start),)
+
+
 def _updated(x, index, value, how):
     result = np.array(x)
     how(result, index, value)
@@ -80,6 +84,11 @@ NUMPY = SimpleNamespace(
         "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
         "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
         "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
+        "logsumexp": lambda x, axis=None, keepdims=False: np.logaddexp.reduce(x, axis, keepdims=keepdims),
+        "dynamic_slice": lambda x, start, size, axis=0: x[_window(start, size, axis)],
+        "dynamic_update_slice": lambda x, update, start, axis=0: _updated(
+            x, _window(start, update.shape[axis], axis), update, np.ndarray.__setitem__
+        ),
         "set_at": lambda *args: _updated(*args, np.ndarray.__setitem__),
         "add_at": lambda *args: _updated(*args, np.add.at),
     }
@@ -232,6 +241,18 @@ ROWS = [
     Row("eye", [()], lambda xp, x: xp.eye(3, 19, k=2, dtype=x.dtype), **FLAT),
     Row("arange", [()], lambda xp, x: xp.arange(100, 2, -3).astype(x.dtype), **FLAT),
     Row("linspace", [(2,), ()], lambda xp, x, y: xp.linspace(x, y, 7), **COMPOSITE),
+    Row(
+        "dynamic_slice",
+        [(5, 6)],
+        lambda xp, x: [xp.dynamic_slice(x, 1, 3), xp.dynamic_slice(x, np.int32(-4), 2, axis=1)],
+    ),
+    Row(
+        "dynamic_update_slice",
+        [(3, 6), (3, 2)],
+        lambda xp, x, v: [xp.dynamic_update_slice(x, v, start, 1) for start in (-2, np.uint8(1))],
+    ),
+    *reductions("logsumexp", **COMPOSITE),
+    Row("logsumexp", [(3, 4, 5)], lambda xp, x: xp.logsumexp(x, 1, True), **COMPOSITE),
 ]
 
 

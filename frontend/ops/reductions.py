@@ -7,8 +7,9 @@ from typing import Any
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import op
-from agog.frontend.ops.elementwise import sqrt, where
-from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, as_value, floating, own_dtype
+from agog.frontend.ops.elementwise import isinf, sqrt, stop_gradient, where
+from agog.frontend.ops.functions import exp, log
+from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, floating, own_dtype
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -33,7 +34,7 @@ def _nonempty(x: ArrayLike, axis: Axes) -> Value:
     return value
 
 
-def _widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
+def widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
     own = own_dtype(x)
     wide: DType = (
         as_dtype(dtype) if dtype is not None else own if own.is_float else u64 if own.kind == "u" else i64
@@ -48,7 +49,7 @@ def sum(
     x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The sum. Integers are summed in 64 bits unless `dtype` says otherwise."""
-    return reduce(ops.reduce_sum, _widened(x, dtype), axis, keepdims)
+    return reduce(ops.reduce_sum, widened(x, dtype), axis, keepdims)
 
 
 @op
@@ -56,7 +57,7 @@ def prod(
     x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product. Integers are multiplied in 64 bits unless `dtype` says otherwise."""
-    return reduce(ops.reduce_prod, _widened(x, dtype), axis, keepdims)
+    return reduce(ops.reduce_prod, widened(x, dtype), axis, keepdims)
 
 
 @op
@@ -116,6 +117,18 @@ def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
     """The square root of `var`. Like a norm's, its gradient is 0 where it is 0."""
     variance = var(x, axis, correction=correction, keepdims=keepdims)
     return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
+
+
+@op
+def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow. Where all the elements are -inf, so is it, with gradient 0."""
+    floats = as_floats(x)
+    peak = reduce(ops.reduce_max, as_value(floats), axis, keepdims=True)
+    shift = stop_gradient(peak)
+    total = sum(exp(where(isinf(shift), 0, floats - shift)), axis, keepdims=True)
+    result = log(total) + where(shift == math.inf, peak, shift)  # An infinite peak takes the whole gradient.
+    dropped = () if keepdims else as_axes(axis, floats.ndim)
+    return result.reshape([size for each, size in enumerate(result.shape) if each not in dropped])
 
 
 def _first_extreme(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
