@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
+import itertools
 import string
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
@@ -17,7 +17,7 @@ from agog.ir import ops
 from agog.ir.graph import Location, cursor
 from agog.runtime import execution
 from agog.runtime.context import UNSEEN, context
-from agog.runtime.locations import on_behalf_of, user_frame
+from agog.runtime.locations import on_behalf_of, user_frame, user_location
 
 MAX_DEPTH = 32  # Each level has a call's key on the C stack, which Python's own limit does not count.
 
@@ -76,13 +76,19 @@ def print(
 
     A first string with `{}` fields is a template for the other values: `print("loss {:.3f}", loss)`.
     """
-    is_template = bool(named) or (len(values) > 1 and _has_fields(values[0]))
-    if named and not (values and _has_fields(values[0])):
+    given = {*map(str, range(len(values) - 1)), *named}
+    fields = _fields(values[0]) if values and given else set()
+    if named and not fields:
         raise TypeError(f"ag.debug.print got {', '.join(named)}, but no template such as '{{name}}' to fill")
+    if fields and fields != given:
+        raise TypeError(
+            f"the template {values[0]!r} has the fields {sorted(fields)}, but ag.debug.print got values for "
+            f"{sorted(given)} (at {user_location()})"
+        )
 
     def show(values: tuple[Any, ...], named: dict[str, Any]) -> None:
         values, named = tree.map(lambda x: _Elements(x) if isinstance(x, Tensor) else x, (values, named))
-        shown = [values[0].format(*values[1:], **named)] if is_template else values
+        shown = [values[0].format(*values[1:], **named)] if fields else values
         builtins.print(*shown, sep=sep, end=end, file=file, flush=flush)
 
     _call_later("print", show, (values, named), {})
@@ -103,9 +109,12 @@ class _Elements:
         return np.array2string(self._array, formatter={"all": lambda x: format(x, spec)})
 
 
-def _has_fields(text: object) -> bool:
-    with contextlib.suppress(ValueError):  # A lone brace is only text.
-        fields = string.Formatter().parse(text) if isinstance(text, str) else ()
-        names = [name for _, name, _, _ in fields if name is not None]
-        return bool(names) and all(not name or name.replace("_", "a").isalnum() for name in names)
-    return False
+def _fields(text: object) -> set[str]:
+    """The names and numbers of a template's fields. Braces around anything else make it plain text."""
+    try:
+        parts = list(string.Formatter().parse(text)) if isinstance(text, str) else []
+    except ValueError:
+        return set()
+    numbers = map(str, itertools.count())
+    names = {name or next(numbers) for _, name, _, _ in parts if name is not None}
+    return names if all(name.isdecimal() or name.isidentifier() for name in names) else set()

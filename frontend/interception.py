@@ -19,7 +19,8 @@ from agog.runtime.native.structs import Role
 
 _Arguments: TypeAlias = tuple[Any, ...]
 
-_TAKE_INDICES = {"take", "take_along_axis", "sparse_softmax_cross_entropy"}  # Their ints never become floats.
+# A Python int that these take is an index or a bound, and so does not take the dtype of another operand.
+_TAKE_INDICES = {"take", "take_along_axis", "sparse_softmax_cross_entropy", "randint"}
 
 
 class Interceptor:

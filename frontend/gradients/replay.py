@@ -28,6 +28,8 @@ _PUBLIC_NAMES = {
     ops.transpose: "permute_dims",
     ops.convert: "astype",
     ops.select: "where",
+    ops.bitwise_and: "bitwise_and",
+    ops.bitwise_or: "bitwise_or",
     ops.invert: "bitwise_invert",
     ops.take_slice: "getitem",
     ops.gather: "getitem",

@@ -259,6 +259,24 @@ def test_backward_ops_fire(stage, x):
     assert logged(stage(f), x).types[:4] == ["sin", "ones_like", "cos", "multiply"]
 
 
+def test_backward_ops_go_by_public_names(x):
+    def f(x):
+        return ag.max(ag.where(x > 0, x**x, x)[::-1].reshape(1, 2).T.astype(ag.float64)) + ag.prod(x)
+
+    assert set(logged(ag.grad(f), x).types) <= {*ag.__all__, "getitem", "at"}
+
+
+def test_a_draw_shows_its_key_and_its_bounds_as_they_are():
+    key = ag.random.key(0)
+    (seen,) = logged(lambda: ag.random.randint(0, 5, key=key))
+    assert seen.op_type == "randint"
+    assert [(t.dtype, t.item()) for t in seen.inputs] == [
+        (key.dtype, key.item()),
+        (ag.int64, 0),
+        (ag.int64, 5),
+    ]
+
+
 def test_the_backward_pass_of_a_staged_function_is_one_call(x):
     @ag.function
     def wave(x):

@@ -116,6 +116,9 @@ def test_a_call_that_creates_a_variable_prints_once(capsys):
 def test_bad_arguments_are_refused_at_once():
     with pytest.raises(TypeError, match="no template"):
         ag.debug.print("loss", loss=1)
+    for template, values in ("{} {}", [1]), ("{}", [1, 2]), ("{loss}", [1]):
+        with pytest.raises(TypeError, match="has the fields"):
+            ag.function(lambda template, values: ag.debug.print(template, *values)).trace(template, values)
     with pytest.raises(TypeError, match="callable"):
         ag.debug.callback(ag.zeros(1), print)
 
