@@ -23,6 +23,7 @@ from agog.frontend.ops.creation import (
     zeros,
     zeros_like,
 )
+from agog.frontend.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum
 from agog.frontend.ops.dtypes import finfo, iinfo, result_type
 from agog.frontend.ops.elementwise import (
     abs,
@@ -205,6 +206,10 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "custom_gradient",
     "debug",
     "device",

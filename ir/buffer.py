@@ -37,8 +37,8 @@ launch = _step("launch")
 # (a, b, product), then the other operands and the results of the epilogue if it has one.
 matmul = _step("matmul")
 
-# (x, order, spare): the spare is working room of the order's type.
-argsort = _step("argsort")
+# (*operands, result, *spares) of the procedure that it is `of`, with that op's attributes.
+procedure = _step("procedure")
 
 
 def base_of(value: Value) -> Value:

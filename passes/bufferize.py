@@ -117,8 +117,9 @@ class _Bufferizer:
                 product = _alloc(TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]))
                 buffer.matmul.emit(a, b, product, *rest, *results, **attrs)
                 return results
-            case ops.argsort:
-                return self._step(buffer.argsort, operands, [*results, _alloc(op.result.type)])[:1]
+            case ops.Procedure():
+                spares = map(_alloc, primitive.spares(*(x.type for x in operands)))
+                return self._step(buffer.procedure, operands, [*results, *spares], of=primitive, **attrs)[:1]
         raise IRError(f"{op.location}: {primitive} must be lowered before buffers are planned")
 
     def _step(self, step: Any, operands: Sequence[Value], results: list[Value], **attrs: Any) -> list[Value]:

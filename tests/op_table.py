@@ -141,6 +141,7 @@ def reductions(names, **traits):
 
 FUNCTION = {"to_float": True, "ulps": 4}
 COMPOSITE = {"to_float": True, "ulps": 16, "cancels": True}
+RUNNING = {"ulps": 16, "domain": (0.5, 2)}
 FLAT = {"has_gradient": False}
 POSITIVE, BELOW_ONE = (0.2, 3), (-0.9, 0.9)
 LABELS = np.array([4, 0, 4])
@@ -253,6 +254,24 @@ ROWS = [
     ),
     *reductions("logsumexp", **COMPOSITE),
     Row("logsumexp", [(3, 4, 5)], lambda xp, x: xp.logsumexp(x, 1, True), **COMPOSITE),
+    Row(
+        "cumulative_sum",
+        [(3, 5, 19)],
+        lambda xp, x: [xp.cumulative_sum(x, axis=a) for a in (0, 1, -1)],
+        **RUNNING,
+    ),
+    Row("cumulative_sum", [(7,)], lambda xp, x: xp.cumulative_sum(x, include_initial=True), **RUNNING),
+    Row(
+        "cumulative_prod", [(4, 19)], lambda xp, x: [xp.cumulative_prod(x, axis=a) for a in (0, 1)], **RUNNING
+    ),
+    Row(
+        "cumulative_prod",
+        [(2, 0)],
+        lambda xp, x: xp.cumulative_prod(x, axis=1, include_initial=True),
+        **RUNNING,
+    ),
+    Row("cumsum", [(3, 4)], lambda xp, x: [xp.cumsum(x), xp.cumsum(x, 1), xp.cumsum(x[0, 0])], **RUNNING),
+    Row("cumprod", [(3, 4)], lambda xp, x: [xp.cumprod(x), xp.cumprod(x, 0, xp.float64)], **RUNNING),
 ]
 
 

@@ -69,5 +69,7 @@ class MatmulCode(NamedTuple):
     dtype: DType
 
 
-class SortCode(NamedTuple):
-    dtype: DType
+class ProcedureCode(NamedTuple):
+    primitive: Primitive
+    dtype: DType  # of its first operand
+    variant: str

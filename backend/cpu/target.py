@@ -7,9 +7,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from agog.backend import jit
-from agog.backend.cpu.code import LoopCode, MatmulCode, SortCode
-from agog.backend.cpu.grid import Grid, Walk
+from agog.backend.cpu.code import LoopCode, MatmulCode, ProcedureCode
+from agog.backend.cpu.grid import Walk
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
+from agog.backend.cpu.procedures.schedule import schedule_procedure
 from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch
@@ -27,13 +28,10 @@ class CpuTarget:
     def schedule(self, op: Operation, bindings: Bindings) -> Launch:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
+        if op.primitive is buffer.procedure:
+            return schedule_procedure(op, bindings)
         walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands[:3]]
         first = op.operands[0].type
-        if op.primitive is buffer.argsort:
-            grid = Grid((1, *first.shape), 1, max(1, first.shape[-1]))
-            params = grid.params([walk._replace(strides=(0, *walk.strides)) for walk in walks])
-            return Launch([Call(SortCode(first.dtype), params)], grid.tasks, 50.0 * first.size)
-
         *batch, rows, depth = first.shape
         columns = op.operands[2].shape[-1]
         grid, params = schedule_matmul(self.machine, first.dtype, tuple(batch), rows, columns, depth, *walks)
@@ -49,15 +47,15 @@ class CpuTarget:
         from agog.backend.builder import Module
         from agog.backend.cpu.loops import loops
         from agog.backend.cpu.matmul.kernel import matmul
-        from agog.backend.cpu.sort import argsort
+        from agog.backend.cpu.procedures.kernels import KERNELS
 
         match code:
             case LoopCode():
                 return str(Module(self.machine, loops(name, code)))
             case MatmulCode():
                 return str(Module(self.machine, matmul(name, self.machine, code.dtype)))
-            case SortCode():
-                return str(Module(self.machine, argsort(name, code.dtype)))
+            case ProcedureCode():
+                return str(Module(self.machine, KERNELS[code.primitive](name, code)))
         raise TypeError(f"{code!r} is not a CPU kernel")
 
     def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str:

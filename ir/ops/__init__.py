@@ -1,7 +1,9 @@
 """The `ag` dialect: strict primitives on immutable tensors. They neither promote nor broadcast."""
 
+from agog.ir.ops.cumulative import *  # noqa: F403
 from agog.ir.ops.elementwise import *  # noqa: F403
 from agog.ir.ops.indexing import *  # noqa: F403
+from agog.ir.ops.procedure import *  # noqa: F403
 from agog.ir.ops.reductions import *  # noqa: F403
 from agog.ir.ops.sources import *  # noqa: F403
 from agog.ir.ops.structure import *  # noqa: F403

@@ -26,6 +26,7 @@ from agog.ir.ops.elementwise import (
     not_equal,
     select,
 )
+from agog.ir.ops.procedure import Procedure
 from agog.ir.ops.views import reshaped, stretched, transpose
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType
@@ -145,4 +146,10 @@ def _argsort_type(x: TensorType) -> TensorType:
 
 
 # The stable order along the last axis, with NaN last.
-argsort = Primitive("ag.argsort", Kind.OTHER, _argsort_type, lambda x: np.argsort(x, kind="stable"))
+argsort = Procedure(
+    "ag.argsort",
+    Kind.OTHER,
+    _argsort_type,
+    lambda x: np.argsort(x, kind="stable"),
+    spares=lambda x: [_argsort_type(x)],
+)

@@ -48,6 +48,8 @@ SIGNATURES = {
     "logsumexp": "x, axis=None, keepdims=False",
     "dynamic_slice": "x, start, size, axis=0",
     "dynamic_update_slice": "x, update, start, axis=0",
+    "cumulative_prod cumulative_sum": "x, /, axis=None, *, dtype=None, include_initial=False",
+    "cumprod cumsum": "a, axis=None, dtype=None",
     "relu sigmoid silu softplus": "x",
     "gelu": "x, approximate=False",
     "softmax log_softmax": "x, axis=-1",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
+from agog.backend.cpu.code import ProcedureCode
 from agog.backend.cpu.tiles import Frame, kernel
-from agog.ir.dtypes import DType, i64
+from agog.ir.dtypes import i64
 
 
 def _merge(
@@ -22,14 +23,14 @@ def _merge(
         right.value += from_right.astype(i64)
 
 
-def argsort(name: str, dtype: DType) -> Routine:
+def argsort(name: str, code: ProcedureCode) -> Routine:
     """Its walks are the keys, the order, and a spare of the same size."""
 
     def body(k: Builder, frame: Frame) -> None:
         with frame.tiles() as tile, k.loop(0, tile.rows) as row:
             keys, order, spare = (
                 frame.base(walk).to(of) + (tile.offsets[walk] + row * frame.row_strides[walk])
-                for walk, of in enumerate((dtype, i64, i64))
+                for walk, of in enumerate((code.dtype, i64, i64))
             )
             count, run = tile.columns, k.local(i64, 1)
             with k.loop(0, count) as place:

@@ -1,0 +1,1 @@
+"""Kernels that work on whole rows or matrices. `schedule.py` and `kernels.py` have a row for each."""

@@ -1,0 +1,79 @@
+"""Running totals. Each takes its elements one by one, so the order of a sum never depends on the layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from agog.backend.builder import Builder, Pointer, Routine, Value
+from agog.backend.cpu.code import ProcedureCode
+from agog.backend.cpu.procedures.schedule import RUNNING_COLUMNS
+from agog.backend.cpu.tiles import Frame, Tile, kernel
+from agog.ir import ops
+from agog.ir.dtypes import f64
+from agog.ir.primitive import Primitive
+
+
+class Recurrence(NamedTuple):
+    arity: int
+    initial: float
+    step: Callable[..., Value]  # (total, *elements)
+
+
+RECURRENCES: dict[Primitive, Recurrence] = {
+    ops.cumulative_sum: Recurrence(1, -0.0, lambda total, x: total + x),  # Adding -0.0 changes nothing.
+    ops.cumulative_prod: Recurrence(1, 1, lambda total, x: total * x),
+    ops.linear_recurrence: Recurrence(2, 0, lambda total, factor, term: factor.muladd(total, term)),
+}
+
+
+def running(name: str, code: ProcedureCode) -> Routine:
+    def body(k: Builder, frame: Frame) -> None:
+        totals = _Totals(k, frame, code)
+        with frame.tiles() as tile:
+            (totals.across if code.variant == "across" else totals.along)(tile)
+
+    return kernel(name, RECURRENCES[code.primitive].arity + 1, 0, body)
+
+
+class _Totals:
+    def __init__(self, k: Builder, frame: Frame, code: ProcedureCode) -> None:
+        self.k, self.frame, self.dtype, self.rule = k, frame, code.dtype, RECURRENCES[code.primitive]
+        self.wide = f64 if code.dtype.is_float else code.dtype
+        self.initial = self.rule.initial if code.dtype.is_float else int(self.rule.initial)
+
+    def along(self, tile: Tile) -> None:
+        k = self.k
+        with k.loop(0, tile.rows) as row:
+            rows, total = self._rows(tile, row), k.local(self.wide, self.initial)
+            with k.loop(0, tile.columns) as column:
+                total.value = self._advance(total.value, rows, column)
+
+    def across(self, tile: Tile) -> None:
+        k, lanes = self.k, self.k.lanes(self.wide)
+        totals, whole = k.array(self.wide, RUNNING_COLUMNS), tile.columns & -lanes
+        for stride in self.frame.column_strides:
+            whole = (stride == 1).select(whole, 0)
+        with k.loop(0, tile.columns) as column:
+            totals[column] = self.initial
+        with k.loop(0, tile.rows) as row:
+            rows = self._rows(tile, row)
+            with k.loop(0, whole, lanes) as column:
+                totals.store(column, self._advance(totals.load(column, lanes), rows, column))
+            with k.loop(whole, tile.columns) as column:
+                totals[column] = self._advance(totals[column], rows, column)
+
+    def _rows(self, tile: Tile, row: Value) -> list[Pointer]:
+        frame = self.frame
+        return [
+            frame.base(walk).to(self.dtype) + (offset + row * frame.row_strides[walk])
+            for walk, offset in enumerate(tile.offsets)
+        ]
+
+    def _advance(self, total: Value, rows: list[Pointer], column: Value) -> Value:
+        """Take in the operands at a column, and write the new total there."""
+        strides = self.frame.column_strides
+        *operands, result = (row + column * stride for row, stride in zip(rows, strides, strict=True))
+        total = self.rule.step(total, *(x.load(0, total.lanes).astype(self.wide) for x in operands))
+        result.store(0, total.astype(self.dtype))
+        return total

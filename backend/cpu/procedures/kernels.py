@@ -1,0 +1,17 @@
+"""The function that writes each procedure's kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from agog.backend.builder import Routine
+from agog.backend.cpu.code import ProcedureCode
+from agog.backend.cpu.procedures.cumulative import RECURRENCES, running
+from agog.backend.cpu.procedures.sort import argsort
+from agog.ir import ops
+from agog.ir.primitive import Primitive
+
+KERNELS: dict[Primitive, Callable[[str, ProcedureCode], Routine]] = {
+    ops.argsort: argsort,
+    **dict.fromkeys(RECURRENCES, running),
+}

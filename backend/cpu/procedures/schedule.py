@@ -1,0 +1,69 @@
+"""Lays each procedure on the CPU's grid. Its walks are its operands, then its result, then its spares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from agog.backend.cpu.code import ProcedureCode
+from agog.backend.cpu.grid import Grid, Walk
+from agog.backend.cpu.schedule import TASK_ELEMENTS
+from agog.backend.target import Bindings, Call, Launch
+from agog.ir import Operation, ops
+from agog.ir.primitive import Primitive
+from agog.ir.types import Shape
+
+RUNNING_COLUMNS = 512  # how many totals run side by side in one task
+
+
+def schedule_procedure(op: Operation, bindings: Bindings) -> Launch:
+    walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands]
+    return _SCHEDULES[op.attrs["of"]](op, walks)
+
+
+def _launch(
+    op: Operation, grid: Grid, walks: list[Walk], time: float, extras: Sequence[int] = (), variant: str = ""
+) -> Launch:
+    code = ProcedureCode(op.attrs["of"], op.operands[0].dtype, variant)
+    return Launch([Call(code, grid.params(walks, extras))], grid.tasks, time)
+
+
+def _reversed(walk: Walk, shape: Shape, axis: int) -> Walk:
+    strides = list(walk.strides)
+    strides[axis] *= -1
+    return Walk(walk.slot, walk.offset + (shape[axis] - 1) * walk.strides[axis], tuple(strides))
+
+
+def _argsort(op: Operation, walks: list[Walk]) -> Launch:
+    keys = op.operands[0].type
+    grid = Grid((1, *keys.shape), 1, max(1, keys.shape[-1]))
+    return _launch(op, grid, [walk._replace(strides=(0, *walk.strides)) for walk in walks], 50.0 * keys.size)
+
+
+def _running(op: Operation, walks: list[Walk]) -> Launch:
+    """Totals run "along" each row, or "across" the rows with one total for each column."""
+    x, axis = op.operands[0].type, op.attrs["axis"]
+    if op.attrs["reverse"]:
+        walks = [_reversed(walk, x.shape, axis) for walk in walks]
+    others: list[tuple[int, list[int]]] = [(1, [0] * len(walks))]  # sizes, and each walk's stride
+    for each, size in enumerate(x.shape):
+        if each != axis and size != 1:
+            strides = [walk.strides[each] for walk in walks]
+            joins = others[-1][1] == [stride * size for stride in strides]
+            others.append((size * (others.pop()[0] if joins else 1), strides))
+    running = length, steps = x.shape[axis], [walk.strides[axis] for walk in walks]
+    width, strides = others[-1]
+    is_across = width >= 4 and abs(strides[-1]) < abs(steps[-1])
+    axes = [*others[:-1], running, others[-1]] if is_across else [*others, running]
+    walks = [walk._replace(strides=tuple([each[at] for _, each in axes])) for at, walk in enumerate(walks)]
+    sizes, whole = tuple([size for size, _ in axes]), max(1, length)
+    if is_across:
+        return _launch(op, Grid(sizes, whole, RUNNING_COLUMNS), walks, 0.3 * x.size, variant="across")
+    return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), walks, x.size, variant="along")
+
+
+_SCHEDULES: dict[Primitive, Callable[[Operation, list[Walk]], Launch]] = {
+    ops.argsort: _argsort,
+    ops.cumulative_sum: _running,
+    ops.cumulative_prod: _running,
+    ops.linear_recurrence: _running,
+}

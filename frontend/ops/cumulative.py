@@ -1,0 +1,51 @@
+"""Running sums and products. Integers accumulate in 64 bits unless `dtype` says otherwise."""
+
+from __future__ import annotations
+
+from agog.frontend.op import op
+from agog.frontend.ops.promotion import as_axis, as_tensor
+from agog.frontend.ops.reductions import widened
+from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import Value, ops
+from agog.ir.types import TensorType
+
+
+def _accumulate(primitive: ops.Procedure, value: Value, axis: int | None, initial: int | None) -> Tensor:
+    if axis is None and len(value.shape) > 1:
+        raise ValueError(f"the shape {value.shape} has several axes, so `axis` must be given")
+    value = ops.reshaped(value, value.shape or (1,))
+    along = as_axis(0 if axis is None else axis, len(value.shape))
+    totals = primitive(value, axis=along, reverse=False)
+    if initial is None:
+        return traced(totals)
+    edge = TensorType(value.dtype, ops.with_unit_axes(value.shape, (along,)))
+    return traced(ops.concat(ops.constant(type=edge, value=initial), totals, axis=along))
+
+
+@op
+def cumulative_sum(
+    x: ArrayLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None, include_initial: bool = False
+) -> Tensor:
+    """The running sum along an axis, which a vector need not name. `include_initial` puts a 0 first."""
+    return _accumulate(ops.cumulative_sum, widened(x, dtype), axis, 0 if include_initial else None)
+
+
+@op
+def cumulative_prod(
+    x: ArrayLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None, include_initial: bool = False
+) -> Tensor:
+    """The running product along an axis, which a vector need not name. `include_initial` puts a 1 first."""
+    return _accumulate(ops.cumulative_prod, widened(x, dtype), axis, 1 if include_initial else None)
+
+
+@op
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """The running sum along an axis. With no axis, that of the flattened `a`."""
+    return cumulative_sum(as_tensor(a).reshape(-1) if axis is None else a, axis, dtype=dtype)
+
+
+@op
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """The running product along an axis. With no axis, that of the flattened `a`."""
+    return cumulative_prod(as_tensor(a).reshape(-1) if axis is None else a, axis, dtype=dtype)

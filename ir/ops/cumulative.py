@@ -1,0 +1,91 @@
+"""Running totals along an `axis`, from its start, or from its end if they go in `reverse`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from agog.ir.dtypes import f64
+from agog.ir.errors import require
+from agog.ir.graph import Operation, Value
+from agog.ir.ops.elementwise import FLOATS, NUMBERS, convert
+from agog.ir.ops.indexing import Span, concat, take_slice
+from agog.ir.ops.procedure import Procedure
+from agog.ir.ops.sources import constant, index_constant
+from agog.ir.primitive import Derivative, Kind, each
+from agog.ir.types import TensorType
+
+
+def _running(name: str, arity: int, kinds: str, forwards: Callable[..., Any], rule: Derivative) -> Procedure:
+    """`forwards` is the reference along the first axis. Floats are accumulated in float64."""
+
+    def infer(*types: TensorType, axis: int, reverse: bool) -> TensorType:
+        fits = len(types) == types.count(types[0]) == arity and types[0].dtype.kind in kinds
+        require(fits, f"needs {arity} operands of one type, of the kinds {kinds!r}")
+        require(0 <= axis < len(types[0].shape), "the axis is out of range")
+        return types[0]
+
+    def reference(*arrays: Any, axis: int, reverse: bool) -> Any:
+        dtype, step = arrays[0].dtype, -1 if reverse else 1
+        wide = np.float64 if dtype.kind == "f" else dtype
+        totals = forwards(*(np.moveaxis(x, axis, 0)[::step].astype(wide) for x in arrays))
+        return np.moveaxis(totals[::step], 0, axis).astype(dtype)
+
+    return Procedure(f"ag.{name}", Kind.OTHER, infer, reference, rule)
+
+
+def _delayed(x: Value, first: float, axis: int, reverse: bool) -> Value:
+    """In each place, the element of `x` that a running total meets one step earlier."""
+    if not x.shape[axis]:
+        return x
+    edge = constant(type=TensorType(x.dtype, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), value=first)
+    rest = take_slice(x, index_constant(int(reverse)), spans=(Span(axis, x.shape[axis] - 1),))
+    return concat(rest, edge, axis=axis) if reverse else concat(edge, rest, axis=axis)
+
+
+def _carried_back(g: Value, factors: Value, axis: int, reverse: bool) -> Value:
+    """The gradient of each total, together with what reaches it through the later ones."""
+    return linear_recurrence(_delayed(factors, 0, axis, not reverse), g, axis=axis, reverse=not reverse)
+
+
+def _running_product_derivative(g: Value, r: Value, x: Value, *, axis: int, reverse: bool) -> Value:
+    """Nothing is divided, so zeros need no care. In float32 either half could overflow alone."""
+    if x.dtype is not f64:
+        wide = convert(x, dtype=f64)
+        products = cumulative_prod(wide, axis=axis, reverse=reverse)
+        gradient = _running_product_derivative(
+            convert(g, dtype=f64), products, wide, axis=axis, reverse=reverse
+        )
+        return convert(gradient, dtype=x.dtype)
+    return _delayed(r, 1, axis, reverse) * _carried_back(g, x, axis, reverse)
+
+
+def _linear_recurrence(factors: Any, terms: Any) -> Any:
+    totals = terms.copy()
+    for step in range(len(totals)):
+        totals[step] += factors[step] * (totals[step - 1] if step else 0)
+    return totals
+
+
+def _linear_recurrence_derivative(op: Operation, index: int, g: Value) -> Value:
+    carried = _carried_back(g, op.operands[0], **op.attrs)
+    return carried if index else carried * _delayed(op.result, 0, **op.attrs)
+
+
+cumulative_sum: Procedure = _running(
+    "cumulative_sum",
+    1,
+    NUMBERS,
+    np.add.accumulate,
+    each(lambda g, r, x, axis, reverse: cumulative_sum(g, axis=axis, reverse=not reverse)),
+)
+cumulative_prod: Procedure = _running(
+    "cumulative_prod", 1, NUMBERS, np.multiply.accumulate, each(_running_product_derivative)
+)
+
+# (factors, terms): from a total of 0, each step gives `factor * total + term`.
+linear_recurrence: Procedure = _running(
+    "linear_recurrence", 2, FLOATS, _linear_recurrence, _linear_recurrence_derivative
+)
