@@ -13,6 +13,7 @@ from agog.ir.dtypes import DType, f32
 from agog.runtime.devices import Device
 from agog.runtime.executor import Executor
 from agog.runtime.native import loader
+from agog.runtime.overlap import core_count
 from agog.runtime.tapes import Tape
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def _default_threads() -> int:
         if not given.strip().isdecimal() or not 1 <= int(given) <= MAX_THREADS:
             raise ValueError(f"AGOG_THREADS must be a number from 1 to {MAX_THREADS}, not {given!r}")
         return int(given)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return core_count()
 
 
 class ThreadContext(threading.local):

@@ -5,19 +5,20 @@ from __future__ import annotations
 import collections
 import functools
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 
+from agog.runtime import overlap
 from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.nodes import Node, Results
-from agog.runtime.promises import Failure, changed
+from agog.runtime.promises import Failure, Outcome, changed
 
 MAX_PENDING = 16_384
 IDLE_SECONDS = 1.0  # after which the thread ends
 
 busy: set[Executor] = set()  # those with unfinished nodes
-failed: weakref.WeakSet[Executor] = weakref.WeakSet()  # those that have had an error
+# The latest errors. They outlive their executors, so that one which nothing raised can be shown at exit.
+uncleared: collections.deque[Failure] = collections.deque(maxlen=64)
 
 
 class Executor:
@@ -29,8 +30,7 @@ class Executor:
 
     __module__ = "agog"
 
-    # For `process.py`: whether no node may start, and whether no thread may.
-    _is_paused = _is_exiting = False
+    _forks = 0  # No node may start while a thread is forking.
 
     def __init__(self, asynchronous: bool = True, max_pending: int | None = None) -> None:
         if max_pending is not None and (type(max_pending) is not int or max_pending < 1):
@@ -56,18 +56,15 @@ class Executor:
         """Wait for all that was submitted so far. Raises its error, until `clear_error`; and raises
         CancelledError once if any of it was cancelled."""
         with changed:
-            covered = self._unfinished()
-            self._drain()
-            # Another thread may have cleared the error before this one woke.
-            failures = (node.outcome.failure for node in covered)
-            failure = self._failure or self._cancelled or next(filter(_is_error, failures), None)
-            self._cancelled = None
-        if failure is not None:
-            raise failure.raised()
+            failures, self._cancelled = self._drain(), None
+        if failures:
+            raise failures[0].raised()
 
     def clear_error(self) -> None:
         """Accept work again after an error. The results that it poisoned stay poisoned."""
         with changed:
+            if self._failure is not None and self._failure in uncleared:
+                uncleared.remove(self._failure)
             self._failure = self._cancelled = None
 
     def shutdown(self) -> None:
@@ -95,38 +92,56 @@ class Executor:
     def _unfinished(self) -> list[Node]:
         return [*self._started.values(), *self._queued.values()]
 
-    def _wait_until(self, condition: Callable[[], bool]) -> None:
+    def _wait_until(self, condition: Callable[[], object], needed: Sequence[Outcome]) -> None:
+        """The condition holds by the time that the `needed` work is done."""
         try:
             with changed:
-                if threading.current_thread() is self._thread and not condition():
+                if condition():
+                    return
+                if not _held_up_here().isdisjoint(needed):
                     raise RuntimeError(
-                        f"a host callback cannot wait for the executor that runs it (at {user_location()}). "
+                        f"a host callback cannot wait for work that comes after it (at {user_location()}). "
                         "Pass the tensors and Variables that it reads as its arguments"
                     )
-                changed.wait_for(condition)
+                try:
+                    overlap.waiting.add(threading.get_ident())
+                    overlap.share_cores()
+                    changed.wait_for(condition)
+                finally:
+                    overlap.waiting.discard(threading.get_ident())
+                    overlap.share_cores()
         except KeyboardInterrupt:
             self._abandon(" by Ctrl-C")
             raise
 
-    def _drain(self) -> None:
-        """Wait for all that was submitted so far."""
+    def _wait_for(self, outcomes: Sequence[Outcome]) -> None:
+        left = list(reversed(outcomes))
+
+        def are_done() -> bool:
+            while left and left[-1].is_done:
+                left.pop()
+            return not left
+
+        self._wait_until(are_done, outcomes)
+
+    def _drain(self) -> list[Failure]:
+        """Wait for all that was submitted so far. Returns what went wrong, with any error first."""
         with changed:
-            outcomes = [node.outcome for node in reversed(self._unfinished())]
-
-        def is_drained() -> bool:
-            while outcomes and outcomes[-1].is_done:
-                outcomes.pop()
-            return not outcomes
-
-        self._wait_until(is_drained)
+            unfinished = self._unfinished()
+            # These count even if another thread clears the error before this one wakes, or gets a Ctrl-C.
+            wanted = [node.outcome for node in unfinished if not node.is_abandoned]
+            self._wait_for([node.outcome for node in unfinished])
+            failures = self._failure, self._cancelled, *(outcome.failure for outcome in wanted)
+        return sorted(filter(None, failures), key=lambda failure: not _is_error(failure))
 
     def _take_unseen_error(self) -> BaseException | None:
         """Wait, and clear the error. Returns it if nothing has raised it yet."""
         with changed:
-            self._drain()
-            unseen = [each for each in (self._failure, self._cancelled) if each and not each.is_seen]
-            self.clear_error()
-        return unseen[0].raised() if unseen else None
+            try:
+                failures = self._drain()
+            finally:
+                self.clear_error()
+        return next((failure.raised() for failure in failures if not failure.is_seen), None)
 
     # Submitting
 
@@ -157,13 +172,15 @@ class Executor:
             return bool(is_refused) or self._pending < self._max_pending
 
         with changed:
-            self._wait_until(is_decided)
+            if not is_decided():
+                oldest = next(iter((self._started or self._queued).values()))
+                self._wait_until(is_decided, [oldest.outcome])
             self._admit(node)
             obstacles = node.obstacles()
             if failure := self._failure or next((x.failure for x in obstacles if x.is_done), None):
                 raise failure.raised()
             node.number()
-            if (node.is_cheap or self._is_exiting) and not self._pending and not obstacles:
+            if (node.is_cheap or Failure.is_exiting) and not self._pending and not obstacles:
                 return self._run_inline(node)
             inputs = node.inputs
             return self._enqueue(node, inputs) if node.take_snapshots() else None
@@ -173,15 +190,16 @@ class Executor:
         try:
             return node.run()
         except Exception as error:
-            results = node.promise(self._wait_until)
+            results = node.promise(self._wait_for)
             self._fail(node, node.failure(error))
             return results
 
     def _enqueue(self, node: Node, inputs: Sequence[object]) -> Results:
-        results = node.promise(self._wait_until)
+        results = node.promise(self._wait_for)
         try:
             self._queued[node.id] = node
             busy.add(self)
+            overlap.begin()
             for manager in node.managers:
                 manager._stops[node] = functools.partial(self._cancel, node)
             node.claim(inputs)
@@ -208,22 +226,22 @@ class Executor:
     def _next(self) -> Node | None:
         """Wait until the first node can start. None tells the thread to end."""
         with changed:
-            while True:
+            while self._thread is threading.current_thread():  # Ctrl-C during `start` may have left two.
                 node = next(iter(self._queued.values()), None)
                 if node is None:
                     changed.wait_for(lambda: self._queued or self._is_shut_down, IDLE_SECONDS)
-                    if not self._queued:
+                    if not self._queued and self._thread is threading.current_thread():
                         self._thread = None
-                        return None
                     continue
                 obstacles = node.obstacles()
                 if poison := next((x.failure for x in obstacles if x.is_done), None):
                     self._fail(node, poison)
-                elif obstacles or self._is_paused:
+                elif obstacles or self._forks:
                     changed.wait()
                 else:
                     self._started[node.id] = self._queued.pop(node.id)
                     return node
+            return None
 
     def _finish(self, node: Node, ending: Results | BaseException) -> None:
         failure = node.failure(ending) if isinstance(ending, BaseException) else None
@@ -233,15 +251,16 @@ class Executor:
             elif node.is_abandoned:
                 self._end(node, failure)
             else:
-                self._fail(node, failure)
+                self._fail(node, self._grouped(failure))
 
     def _fail(self, node: Node, failure: Failure) -> None:
         """An error takes the whole queue with it. A cancellation takes only what depends on it."""
         if not _is_error(failure):
-            self._cancelled = self._cancelled or failure
+            if self._cancelled is None or self._cancelled.is_seen:
+                self._cancelled = failure
         elif self._failure is None:
             self._failure = failure
-            failed.add(self)
+            uncleared.append(failure)
             for queued in list(self._queued.values()):
                 self._end(queued, failure)
         self._end(node, failure)
@@ -254,15 +273,23 @@ class Executor:
         _leave_managers(node)
         if not self._pending:
             busy.discard(self)
+            if not busy:
+                overlap.end()
         changed.notify_all()
 
     # Stopping
 
     def _cancel(self, node: Node) -> None:
         if node.id in self._queued:
-            self._fail(node, Failure(node.cancellation()))
+            self._fail(node, self._grouped(Failure(node.cancellation())))
         else:
             node.control.must_stop = True
+
+    def _grouped(self, failure: Failure) -> Failure:
+        """Cancellations that are still to be reported count as one."""
+        if not _is_error(failure) and (first := self._cancelled) and not first.is_seen:
+            failure.part_of = first.part_of or first
+        return failure
 
     def _abandon(self, cause: str) -> None:
         """Cancel all of its work, and leave nothing for a wait to report."""
@@ -271,6 +298,20 @@ class Executor:
                 node.control.must_stop = node.is_abandoned = True
                 if node.id in self._queued:
                     self._end(node, Failure(node.cancellation(cause)))
+
+
+def _held_up_here() -> set[Outcome]:
+    """The work that cannot finish before this thread returns from the node that it is running, if any."""
+    own = next((each for each in busy if each._thread is threading.current_thread()), None)
+    if own is None:
+        return set()
+    held, stuck = {node.outcome for node in own._started.values() if node.calls_host}, {own}
+    queued = [(node, each) for each in busy for node in each._queued.values()]
+    for node, executor in sorted(queued, key=lambda pair: pair[0].id):
+        if executor in stuck or not held.isdisjoint(node.obstacles()):
+            stuck.add(executor)
+            held.add(node.outcome)
+    return held
 
 
 def _is_error(failure: Failure | None) -> bool:

@@ -66,9 +66,9 @@ class Node:
         """The unfinished or failed work that its inputs come from."""
         return [found for x in self.inputs if not isinstance(x, int) and (found := settle(x))]
 
-    def promise(self, wait_until: Waiter) -> Results:
+    def promise(self, wait_for: Waiter) -> Results:
         """The tensors that stand for its results."""
-        self.outcome = Outcome(wait_until)
+        self.outcome = Outcome(wait_for)
         self._promises = [Promise(self.outcome) for _ in self.specs]
         return tuple([each.tensor(spec) for each, spec in zip(self._promises, self.specs, strict=True)])
 
@@ -132,14 +132,13 @@ class PlanNode(Node):
             return loader.run(plan.address, control, self._input_specs, *self.inputs)
         clocks = (ctypes.c_int64 * 2 * (len(plan.labels) + 1))()
         self.control.times = ctypes.addressof(clocks)
-        start = now()
-        results = loader.run(plan.address, control, self._input_specs, *self.inputs)
+        with self.observer.step(self):
+            start = now()
+            results = loader.run(plan.address, control, self._input_specs, *self.inputs)
         end, times = now(), [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in clocks]
         if results is not None:
             # The clock after the last step leaves out the wait for the GIL.
-            self.observer.saw(self, start, times[-1] if plan.labels else end)
-            if plan.is_staged:
-                self.observer.saw_steps(self, plan, times)
+            self.observer.saw(self, start, times[-1] if plan.labels else end, times)
         return results
 
 
@@ -149,10 +148,13 @@ class HostNode(Node):
         self._function = function
 
     def run(self) -> Results:
-        start = now()
-        self._function.call(self.location, *self.inputs)
-        if self.observer is not None:
-            self.observer.saw(self, start, now())
+        if self.observer is None:
+            self._function.call(self.location, *self.inputs)
+            return ()
+        with self.observer.step(self):
+            start = now()
+            self._function.call(self.location, *self.inputs)
+        self.observer.saw(self, start, now())
         return ()
 
 

@@ -6,7 +6,8 @@ import atexit
 import os
 import sys
 
-from agog.runtime.executor import Executor, busy, failed
+from agog.runtime import overlap
+from agog.runtime.executor import Executor, busy, uncleared
 from agog.runtime.nodes import Node
 from agog.runtime.promises import Failure, changed
 
@@ -20,19 +21,22 @@ def _running() -> list[Node]:
 def _before_fork() -> None:
     """The child must not find a Variable half updated. A plan that calls the host never updates in place."""
     changed.acquire()
-    Executor._is_paused = True
+    Executor._forks += 1
     changed.wait_for(lambda: all(node.calls_host or not node.written for node in _running()))
 
 
 def _in_parent() -> None:
-    Executor._is_paused = False
+    Executor._forks -= 1
     changed.notify_all()
     changed.release()
 
 
 def _in_child() -> None:
     """The threads that would have done the work stayed with the parent."""
-    vars(changed)["_waiters"].clear()
+    changed.gates.clear()
+    overlap.waiting.clear()
+    uncleared.clear()  # The parent reports them.
+    Executor._forks = 1
     for executor in list(busy):
         for node in executor._unfinished():
             cause = ": the process forked first. Call ag.async_wait() before a fork"
@@ -46,12 +50,12 @@ def _at_exit() -> None:
         seen = [node.outcome for each in busy for node in each._unfinished() if node.calls_host]
         while not all(outcome.is_done for outcome in seen) and changed.wait(PATIENCE_SECONDS):
             pass
-        Executor._is_exiting = True
+        Failure.is_exiting = True
         for executor in list(busy):
             executor._abandon(" at exit")
         changed.wait_for(lambda: all(node.calls_host for node in _running()), PATIENCE_SECONDS)
-    for executor in list(failed):
-        if (failure := executor._failure) and not failure.is_seen:
+    for failure in dict.fromkeys(uncleared):
+        if not failure.is_seen:
             print(f"agog: nothing waited for this async error: {failure.error!r}", file=sys.stderr)
 
 

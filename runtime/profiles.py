@@ -9,16 +9,17 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from agog.ir import Graph
 from agog.runtime.context import context, settings
+from agog.runtime.executor import busy
 from agog.runtime.nodes import Node, PlanNode, now
-from agog.runtime.plan import Plan
 from agog.runtime.promises import changed
 
 _step_ids = itertools.count(1)
+_NO_SCOPE = contextlib.nullcontext()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,30 @@ class Event:
     name: str
     location: str
     thread: str
+    thread_id: int
+
+
+class _Run(NamedTuple):
+    """All that is known of one node, so that an export cannot part a call from its kernels. Its times are
+    the clock's own."""
+
+    call: Event
+    graph: Graph | None = None
+    labels: Sequence[str] = ()
+    times: Sequence[float] = ()
+
+    def events(self, origin: float) -> Iterator[Event]:
+        yield replace(self.call, start=self.call.start - origin)
+        for label, (start, end) in zip(self.labels, itertools.pairwise(self.times), strict=True):
+            op_type = "+".join(dict.fromkeys(name.rpartition("/")[2] for name in label.split("+")))
+            yield replace(
+                self.call,
+                op_type=op_type,
+                start=start - origin,
+                duration=end - start,
+                kind="kernel",
+                name=label,
+            )
 
 
 class ProfiledGraph:
@@ -65,19 +90,25 @@ class Profile:
 
     def __init__(self) -> None:
         self._began = now()
-        self._events: list[Event] = []
+        self._runs: list[_Run] = []
+        self._events: tuple[int, list[Event]] = 0, []  # those of so many runs
         self._graphs: dict[Graph, ProfiledGraph] = {}
 
     @property
     def events(self) -> list[Event]:
-        return sorted(self._events, key=lambda event: event.start)
+        if self._events[0] != len(runs := self._runs[:]):
+            origin = min(self._began, *(run.call.start for run in runs))  # It may have begun during a call.
+            events = (event for run in runs for event in run.events(origin))
+            self._events = len(runs), sorted(events, key=lambda event: event.start)
+        return self._events[1][:]
 
     @property
     def graphs(self) -> list[ProfiledGraph]:
-        return list(self._graphs.copy().values())
+        ran = dict.fromkeys(run.graph for run in self._runs[:] if run.graph is not None)
+        return [self._graphs.setdefault(graph, ProfiledGraph(graph)) for graph in ran]
 
     def __repr__(self) -> str:
-        return f"<Profile of {len(self._events)} events>"
+        return f"<Profile of {len(self.events)} events>"
 
     def summary(self) -> str:
         """A table of the time that each op and function took, with the kernels under each function."""
@@ -96,37 +127,36 @@ class Profile:
 
 @dataclass(frozen=True)
 class Observer:
-    """Puts one node's events into the profiles that were open when it was submitted."""
+    """Puts one node's run into the profiles that were open when it was submitted."""
 
     profiles: tuple[Profile, ...]
     step_id: int
     name_scope: str
 
-    def saw(self, node: Node, start: float, end: float) -> None:
-        is_staged = isinstance(node, PlanNode) and node.plan.is_staged
-        self._add(node, "function" if is_staged else "op", node.name, self.name_scope + node.name, start, end)
+    def step(self, node: Node) -> AbstractContextManager[None]:
+        """The ops that its host calls run belong to its step."""
+        return context.scope({"step_id": self.step_id}) if node.calls_host else _NO_SCOPE
 
-    def saw_steps(self, node: Node, plan: Plan, times: Sequence[float]) -> None:
+    def saw(self, node: Node, start: float, end: float, times: Sequence[float] = ()) -> None:
+        """The `times` are those before, between and after the steps of its plan."""
+        plan = node.plan if isinstance(node, PlanNode) and node.plan.is_staged else None
+        thread = threading.current_thread()
+        call = Event(
+            op_type=node.name,
+            device=node.device.name,
+            start=start,
+            duration=end - start,
+            node_id=node.id,
+            step_id=self.step_id,
+            kind="function" if plan else "op",
+            name=self.name_scope + node.name,
+            location=str(node.location),
+            thread=thread.name,
+            thread_id=thread.native_id or 0,
+        )
+        run = _Run(call, plan.graph, plan.labels, times) if plan else _Run(call)
         for profile in self.profiles:
-            profile._graphs.setdefault(plan.graph, ProfiledGraph(plan.graph))
-        for label, (start, end) in zip(plan.labels, itertools.pairwise(times), strict=True):
-            op_type = "+".join(dict.fromkeys(name.rpartition("/")[2] for name in label.split("+")))
-            self._add(node, "kernel", op_type, label, start, end)
-
-    def _add(
-        self,
-        node: Node,
-        kind: Literal["op", "function", "kernel"],
-        op_type: str,
-        name: str,
-        start: float,
-        end: float,
-    ) -> None:
-        rest = node.id, self.step_id, kind, name, str(node.location), threading.current_thread().name
-        for profile in self.profiles:
-            profile._events.append(
-                Event(op_type, node.device.name, start - profile._began, end - start, *rest)
-            )
+            profile._runs.append(run)
 
 
 def _open_profiles() -> tuple[Profile, ...]:
@@ -141,16 +171,21 @@ def new_observer() -> Observer | None:
 
 def one_step() -> AbstractContextManager[None]:
     """What runs inside belongs to one top-level call."""
-    return context.scope({"step_id": context.step_id or next(_step_ids)})
+    if context.step_id is None and (context.profiles or settings.run_metadata):
+        return context.scope({"step_id": next(_step_ids)})
+    return _NO_SCOPE
 
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Record what this thread runs inside. Leaving waits for the work that is queued on its executor."""
+    """Record what this thread runs inside. Leaving waits for any of that work that is still queued."""
     record = Profile()
     with context.scope({"profiles": (*context.profiles, record)}):
         yield record
-    context.executor._drain()
+    with changed:
+        for executor in list(busy):
+            nodes = executor._unfinished()
+            executor._wait_for([x.outcome for x in nodes if x.observer and record in x.observer.profiles])
 
 
 _collected = Profile()
@@ -159,7 +194,7 @@ _collected = Profile()
 def enable_run_metadata() -> None:
     """Begin to record what all threads run. The record grows until `export_run_metadata` takes it."""
     with changed:
-        if settings.run_metadata is None and not _collected._events:
+        if settings.run_metadata is None and not _collected._runs:
             _collected._began = now()
         settings.run_metadata = _collected
         settings.publish()
@@ -177,9 +212,8 @@ def export_run_metadata() -> Profile:
     context.executor._drain()
     with changed:
         record = Profile()
-        record._began = _collected._began
+        record._began, _collected._began = _collected._began, record._began
         # Threads and queued nodes may still add to the shared record, so it stays, and is emptied.
-        record._events = _collected._events[:]
-        del _collected._events[: len(record._events)]
-        record._graphs = {graph: _collected._graphs.pop(graph) for graph in list(_collected._graphs)}
+        record._runs = _collected._runs[:]
+        del _collected._runs[: len(record._runs)]
     return record

@@ -9,9 +9,11 @@ from __future__ import annotations
 import contextlib
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from agog.runtime.errors import CancelledError
+from agog.runtime.monitor import Monitor
 from agog.runtime.native import loader
 
 if TYPE_CHECKING:
@@ -19,21 +21,31 @@ if TYPE_CHECKING:
 
 # One lock guards every node, executor and cancellation manager, and whoever changes one notifies all. Work
 # thus has one order across executors, so no two can wait for each other.
-changed = threading.Condition()
+changed = Monitor()
 
-Waiter: TypeAlias = Callable[[Callable[[], bool]], None]  # returns once the condition holds
+Waiter: TypeAlias = Callable[[Sequence["Outcome"]], None]  # returns once they are all done
 
 
 class Failure:
-    """An error that may be raised many times, in many threads."""
+    """An error that may be raised many times, in many threads. To see it is to see the one that it is
+    `part_of`, and all the other parts."""
+
+    is_exiting = False  # whether the process is, and has dropped the queued work
 
     def __init__(self, error: BaseException) -> None:
         # A traceback leads to tensors, and a cycle through a tensor is never collected. So this one has
         # none, and only copies are raised.
-        self.error, self.is_seen = _copy_of(error), False
+        self.error, self._is_seen = _copy_of(error), False
+        self.part_of: Failure | None = None
+
+    @property
+    def is_seen(self) -> bool:
+        return (self.part_of or self)._is_seen
 
     def raised(self) -> BaseException:
-        self.is_seen = True
+        (self.part_of or self)._is_seen = True
+        if self.is_exiting and isinstance(self.error, CancelledError) and threading.current_thread().daemon:
+            return SystemExit()  # It ends the thread with no traceback.
         return _copy_of(self.error)
 
 
@@ -53,10 +65,10 @@ def _copy_of(error: BaseException) -> BaseException:
 class Outcome:
     """How a node ended, if it has."""
 
-    __slots__ = ("failure", "is_done", "wait_until")
+    __slots__ = ("failure", "is_done", "wait_for")
 
-    def __init__(self, wait_until: Waiter) -> None:
-        self.is_done, self.wait_until = False, wait_until
+    def __init__(self, wait_for: Waiter) -> None:
+        self.is_done, self.wait_for = False, wait_for
         self.failure: Failure | None = None
 
 
@@ -106,7 +118,7 @@ def settled_value(x: Storage) -> Any:
     while promise is not None:
         outcome = promise.outcome
         if not outcome.is_done:
-            outcome.wait_until(lambda outcome=outcome: outcome.is_done)  # type: ignore[misc]
+            outcome.wait_for([outcome])
         elif promise.value is None:
             assert outcome.failure is not None
             raise outcome.failure.raised()

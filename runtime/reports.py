@@ -47,10 +47,10 @@ def summary_table(events: Sequence[Event]) -> str:
 
 def chrome_trace(events: Sequence[Event]) -> str:
     """There is a track for each thread and device. Times are in microseconds."""
-    tracks: dict[str, int] = {}
+    tracks: dict[tuple[str, int], int] = {}
     records: list[dict[str, Any]] = []
     for event in events:
-        track = tracks.setdefault(f"{event.thread} on {event.device}", len(tracks) + 1)
+        track = tracks.setdefault((f"{event.thread} on {event.device}", event.thread_id), len(tracks) + 1)
         # Whole nanoseconds, so that rounding cannot make a kernel stick out of its call.
         start, end = (round(seconds * 1e9) for seconds in (event.start, event.start + event.duration))
         details = {
@@ -58,7 +58,7 @@ def chrome_trace(events: Sequence[Event]) -> str:
         }
         when = {"ts": start / 1e3, "dur": (end - start) / 1e3, "pid": os.getpid(), "tid": track}
         records.append({"name": event.name, "cat": event.kind, "ph": "X", **when, "args": details})
-    for name, track in tracks.items():
+    for (name, _), track in tracks.items():
         where = {"ts": 0, "pid": os.getpid(), "tid": track}
         records.append({"name": "thread_name", "ph": "M", **where, "args": {"name": name}})
     return json.dumps({"traceEvents": records, "displayTimeUnit": "ns"})

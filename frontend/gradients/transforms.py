@@ -14,6 +14,7 @@ from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
 from agog.runtime.native import loader
+from agog.runtime.profiles import one_step
 
 
 def _own_tensor(x: Any) -> Tensor:
@@ -40,6 +41,10 @@ def value_and_grad(
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        with one_step():
+            return differentiate(args, kwargs)
+
+    def differentiate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         if not all(-len(args) <= number < len(args) for number in numbers):
             raise TypeError(f"argnums is {argnums}, but {len(args)} positional arguments were passed")
         arguments = list(args)

@@ -27,6 +27,7 @@ from agog.frontend.tensor import Array
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
 from agog.runtime.locations import user_frame
+from agog.runtime.profiles import one_step
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -106,7 +107,8 @@ class Function(Callee, Generic[P, R]):
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if context.runs_eagerly and context.trace is None:
             positional, named = _with_tensors(args, kwargs)
-            return self.python_function(*positional, **named)
+            with one_step():
+                return self.python_function(*positional, **named)
         call = self._bind(args, kwargs)
         if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
             raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")

@@ -244,6 +244,7 @@ class Workers(Structure):
         ("wake", c_uint8 * 128),
         *((name, c_int64) for name in ("wanted", "started", "sleeping", "is_busy", "generation", "is_open")),
         *((name, c_int64) for name in ("inside", "next_task")),
+        ("spared", c_int64),  # how many workers sit out, to leave their cores to Python
         ("step", POINTER(Step)),
         ("slots", c_void_p),
     )

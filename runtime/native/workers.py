@@ -6,7 +6,7 @@ from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.cpu.grid import SCRATCH_BYTES
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api
 from agog.runtime.native.structs import Step
 
@@ -65,6 +65,11 @@ def _await_job(k: Builder, seen: Value) -> None:
     api.unlock(k, workers.mutex)
 
 
+def _helpers(workers: Pointer) -> Value:
+    count: Value = workers.wanted - workers.field("spared").atomic_load()
+    return count
+
+
 @routine(c_void_p, c_void_p)
 def _worker(k: Builder, _: Pointer) -> Pointer:
     workers, scratch = api.state(k).workers, thread_scratch(k)
@@ -72,8 +77,8 @@ def _worker(k: Builder, _: Pointer) -> Pointer:
         loop.leave_if(scratch.is_null)
         seen = workers.field("generation").atomic_load()
         # Step inside before looking: the caller closes the job, and then waits until nobody is inside.
-        workers.field("inside").atomic("add", 1)
-        with k.when(workers.field("is_open").atomic_load() != 0):
+        is_needed = workers.field("inside").atomic("add", 1) < _helpers(workers)
+        with k.when(is_needed & (workers.field("is_open").atomic_load() != 0)):
             _claim_tasks(k, scratch)
         workers.field("inside").atomic("sub", 1)
         _await_job(k, seen)
@@ -83,7 +88,10 @@ def _worker(k: Builder, _: Pointer) -> Pointer:
 @routine(None, POINTER(Step), c_void_p, c_void_p)
 def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) -> None:
     workers = api.state(k).workers
-    with k.when(workers.field("is_busy").atomic("xchg", 1) != 0):  # Another thread has the pool.
+    is_alone = k.local(boolean, _helpers(workers) <= 0)
+    with k.when(~is_alone.value):
+        is_alone.value = workers.field("is_busy").atomic("xchg", 1) != 0  # Another thread has the pool.
+    with k.when(is_alone.value):
         run_tasks(k, step, slots, 0, step.tasks, scratch)
         k.ret()
     with k.loop(workers.started, workers.wanted):

@@ -1,0 +1,50 @@
+"""A lock with a condition, which Ctrl-C cannot leave in a wrong state.
+
+`threading.Condition` takes and drops its lock in Python code, where a KeyboardInterrupt may come between any
+two calls: the lock then stays held for good, or a waiter is never woken.
+"""
+
+from __future__ import annotations
+
+import _thread
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    _Lock = Any
+else:
+    _Lock = _thread.RLock
+
+
+class Monitor(_Lock):  # type: ignore[misc]
+    """It is re-entrant. Hold it to call any of these methods."""
+
+    def __init__(self) -> None:
+        self.gates: set[_thread.LockType] = set()  # a closed one for each thread that waits
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Let go of the lock until `notify_all`. False if the time ran out first."""
+        gate, saved = _thread.allocate_lock(), list[object]()
+        gate.acquire()
+        try:
+            self.gates.add(gate)
+            saved.extend(map(_Lock._release_save, [self]))  # One call both lets go and notes that it did.
+            return gate.acquire(timeout=-1 if timeout is None else timeout)
+        finally:
+            if saved:
+                self._acquire_restore(saved[0])
+            self.gates.discard(gate)
+
+    def wait_for(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not condition():
+            left = None if deadline is None else deadline - time.monotonic()
+            if left is not None and left <= 0:
+                return
+            self.wait(left)
+
+    def notify_all(self) -> None:
+        if self.gates:
+            gates = list(self.gates)
+            list(map(_thread.LockType.release, filter(_thread.LockType.locked, gates)))  # all, or none
