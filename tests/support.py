@@ -1,9 +1,14 @@
 """What tests in several folders share."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
+import threading
+import time
+import traceback
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +19,7 @@ import agog as ag
 ROOT = Path(__file__).parent.parent
 
 needs_fast_path = pytest.mark.skipif(os.environ.get("AGOG_FAST_PATH") == "0", reason="the fast path is off")
+both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
 def assert_same_bits(actual, expected):
@@ -48,3 +54,48 @@ def run_python(code, **environment):
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+PATIENCE = 60  # seconds, after which a test takes a wait for a hang
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.001)
+
+
+def await_waiters(count):
+    """Wait until this many threads are blocked on queued work."""
+    eventually(lambda: sum(map(_is_waiting, sys._current_frames().values())) >= count)
+
+
+def _is_waiting(frame):
+    names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
+    return names[0] == "wait" and "_wait_until" in names
+
+
+def in_thread(function, *args):
+    """The future of a call in a new thread, which cannot keep the tests from ending if it hangs."""
+    future = Future()
+
+    def call():
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return future
+
+
+@contextlib.contextmanager
+def held_up():
+    """In async mode, nothing that is submitted inside starts before the block ends."""
+    gate = threading.Event()
+    ag.debug.callback(lambda: gate.wait(PATIENCE))
+    try:
+        yield
+    finally:
+        gate.set()

@@ -1,12 +1,13 @@
 """The thread pool, Python threads, fork and exit."""
 
+import contextlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import run_python
+from support import PATIENCE, in_thread, run_python
 
 import agog as ag
 
@@ -96,6 +97,54 @@ def test_updates_from_many_threads_are_neither_lost_nor_seen_half_done():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [0] * 4
     assert v.min().item() == v.max().item() == 200
+
+
+@pytest.fixture
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+@pytest.mark.usefixtures("frequent_switches")
+@pytest.mark.filterwarnings("ignore:.*retraced")
+@pytest.mark.parametrize("setup", ["sync", "own", "shared", "mixed"])
+def test_eight_threads_trace_tape_and_run_at_once(setup):
+    shared, barrier = ag.Executor(max_pending=5), threading.Barrier(8)
+    scopes = {
+        "sync": contextlib.nullcontext,
+        "own": ag.async_scope,
+        "shared": lambda: ag.executor_scope(shared),
+    }
+    total, common = ag.Variable(ag.zeros(100_000)), ag.function(lambda x: ag.sum(x * x))
+
+    def work(number):
+        scope, mine = scopes.get(setup) or [*scopes.values()][number % 3], ag.Variable(0.0)
+        barrier.wait(PATIENCE)
+        with scope():
+            for turn in range(20):
+                x = ag.full((3, 100_000)[turn % 2] + turn // 8, float(number))
+                if turn % 5 == 0:
+                    scaled = ag.function(lambda x, turn=turn: ag.grad(common)(x) * float(turn))
+                    factor = turn
+                with ag.GradientTape() as tape:
+                    tape.watch(x)
+                    y = common(x) + ag.sum(scaled(x))
+                gradient = tape.gradient(y, x)
+                total.assign_add(1.0)
+                mine.assign(mine * 0.0 + gradient[0])
+                snapshot = total.value()
+                if turn % 3 == 0:
+                    ag.async_wait()
+                if turn % 2:
+                    assert snapshot.min().item() == snapshot.max().item() > turn
+                    assert np.unique(gradient.numpy()).tolist() == [mine.item()] == [2 * (number + factor)]
+
+    for future in [in_thread(work, number) for number in range(8)]:
+        future.result(5 * PATIENCE)
+    shared.shutdown()
+    assert np.unique(total.numpy()).tolist() == [160]
 
 
 def test_a_tape_and_a_trace_belong_to_their_thread():
