@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from agog.backend import math
 from agog.backend.builder import Value
+from agog.backend.math import gamma
 from agog.ir import ops
 from agog.ir.dtypes import DType, u32, u64
 from agog.ir.primitive import Primitive
@@ -139,5 +140,8 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.atanh: math.atanh,
     ops.erf: math.erf,
     ops.erfc: math.erfc,
+    ops.lgamma: gamma.lgamma,
+    ops.digamma: gamma.digamma,
+    ops.polygamma: gamma.polygamma,
     ops.hypot: math.hypot,
 }

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import mpmath
 import numpy as np
 
 import agog as ag
@@ -38,6 +39,18 @@ def _batch_norm(x, weight, bias, eps=1e-5, *, mean=None, variance=None):
         mean, variance = rows.mean(0), rows.var(0)
     y = (last - mean) / np.sqrt(variance + eps) * (1 if weight is None else weight)
     return np.moveaxis(y if bias is None else y + bias, -1, 1), mean, variance
+
+
+def _lgamma(x):
+    if x <= 0 and x == np.floor(x):
+        return math.inf
+    return float(mpmath.loggamma(x).real) if math.isfinite(x) else abs(x)
+
+
+def _digamma(x):
+    if x == 0:
+        return -math.copysign(math.inf, x)
+    return math.nan if math.isnan(x) or (x < 0 and x == np.floor(x)) else float(mpmath.digamma(x))
 
 
 def _window(start, size, axis):
@@ -84,6 +97,8 @@ NUMPY = SimpleNamespace(
         "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
         "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
         "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
+        "lgamma": np.vectorize(_lgamma, [float]),
+        "digamma": np.vectorize(_digamma, [float]),
         "logsumexp": lambda x, axis=None, keepdims=False: np.logaddexp.reduce(x, axis, keepdims=keepdims),
         "dynamic_slice": lambda x, start, size, axis=0: x[_window(start, size, axis)],
         "dynamic_update_slice": lambda x, update, start, axis=0: _updated(
@@ -272,6 +287,7 @@ ROWS = [
     ),
     Row("cumsum", [(3, 4)], lambda xp, x: [xp.cumsum(x), xp.cumsum(x, 1), xp.cumsum(x[0, 0])], **RUNNING),
     Row("cumprod", [(3, 4)], lambda xp, x: [xp.cumprod(x), xp.cumprod(x, 0, xp.float64)], **RUNNING),
+    *elementwise("lgamma digamma", 1, domain=POSITIVE, cancels=True, **FUNCTION),
 ]
 
 

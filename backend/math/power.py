@@ -85,14 +85,14 @@ def _pow_f32(x: Value, y: Value) -> Value:
 
 
 def _pow_f64(x: Value, y: Value) -> Value:
-    logarithm = _log_pair(x)
+    logarithm = log_pair(x)
     exponent = Pair(with_log_limits(x, logarithm.high), logarithm.low) * y
     limit = EXP_LIMIT[f64]
     low = (abs(exponent.high) < limit).select(exponent.low, 0.0)
     return _exp_pair(Pair(clamp(exponent.high, -limit, limit), low))
 
 
-def _log_pair(x: Value) -> Pair:
+def log_pair(x: Value) -> Pair:
     """e ln 2 + 2 atanh(s) as in `log`, to about 64 bits."""
     m, e = decompose(x)
     f = m - 1.0

@@ -57,13 +57,13 @@ _TAN = {
 
 def sin(x: Value) -> Value:
     r, quadrant = reduce_angle(abs(x))
-    sine, cosine = _sin_and_cos(r)
+    sine, cosine = sin_and_cos(r)
     return _flip(_is_even(quadrant).select(sine, cosine), _half_turn(quadrant) ^ x.as_bits("uint"))
 
 
 def cos(x: Value) -> Value:
     r, quadrant = reduce_angle(abs(x))
-    sine, cosine = _sin_and_cos(r)
+    sine, cosine = sin_and_cos(r)
     return _flip(_is_even(quadrant).select(cosine, sine), _half_turn(quadrant + 1))
 
 
@@ -73,7 +73,7 @@ def tan(x: Value) -> Value:
     return _flip(_is_even(quadrant).select(tangent, -1.0 / tangent), x.as_bits("uint"))
 
 
-def _sin_and_cos(r: Value) -> tuple[Value, Value]:
+def sin_and_cos(r: Value) -> tuple[Value, Value]:
     square = r * r
     return odd_series(r, square, _SIN[r.dtype]), polynomial(square, (1.0, *_COS[r.dtype]))
 

@@ -124,6 +124,18 @@ def erf(x: ArrayLike, /) -> Tensor:
 
 
 @op
+def lgamma(x: ArrayLike, /) -> Tensor:
+    """The logarithm of the gamma function's magnitude. Near its zeros below -2, the error is absolute."""
+    return on_floats(ops.lgamma, x)
+
+
+@op
+def digamma(x: ArrayLike, /) -> Tensor:
+    """The derivative of `lgamma`. Near its zeros below 0, the error is absolute."""
+    return on_floats(ops.digamma, x)
+
+
+@op
 def atan2(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The angle of the point (`x2`, `x1`), from -pi to pi."""
     return on_floats(ops.atan2, x1, x2)
