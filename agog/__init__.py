@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from agog import debug, errors, ir, nn, passes, random, tree
+from agog import debug, errors, ir, linalg, nn, passes, random, tree
 from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
 from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.gradients.tape import GradientTape
@@ -264,6 +264,7 @@ __all__ = [
     "less",
     "less_equal",
     "lgamma",
+    "linalg",
     "linspace",
     "log",
     "log1p",

@@ -53,6 +53,17 @@ def _digamma(x):
     return math.nan if math.isnan(x) or (x < 0 and x == np.floor(x)) else float(mpmath.digamma(x))
 
 
+def _solve_triangular(a, b, *, upper=None, left=True, unitriangular=False, lower=None):
+    a = np.triu(a) if upper or lower is False else np.tril(a)
+    a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a) if unitriangular else a
+    return np.linalg.solve(a, b) if left else b @ np.linalg.inv(a)
+
+
+def _dominant(x):
+    """Matrices that are well conditioned and positive definite."""
+    return x + 12 * np.eye(x.shape[-1], dtype=np.float32)
+
+
 def _window(start, size, axis):
     return (slice(None),) * axis + (np.arange(size) + int(start),)
 
@@ -65,7 +76,7 @@ def _updated(x, index, value, how):
 
 # Two namespaces with the same names, so that one call serves for both the op and its oracle.
 AGOG = SimpleNamespace(
-    **{name: getattr(module, name) for module in (ag, ag.nn) for name in module.__all__},
+    **{name: getattr(module, name) for module in (ag, ag.nn, ag.linalg) for name in module.__all__},
     set_at=lambda x, index, value: x.at[index].set(value),
     add_at=lambda x, index, value: x.at[index].add(value),
 )
@@ -99,6 +110,9 @@ NUMPY = SimpleNamespace(
         "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
         "lgamma": np.vectorize(_lgamma, [float]),
         "digamma": np.vectorize(_digamma, [float]),
+        **{name: getattr(np.linalg, name) for name in ("diagonal", "outer", "solve")},
+        "cholesky": lambda x, upper=False: np.linalg.cholesky((x + x.mT) / 2, upper=upper),
+        "solve_triangular": _solve_triangular,
         "logsumexp": lambda x, axis=None, keepdims=False: np.logaddexp.reduce(x, axis, keepdims=keepdims),
         "dynamic_slice": lambda x, start, size, axis=0: x[_window(start, size, axis)],
         "dynamic_update_slice": lambda x, update, start, axis=0: _updated(
@@ -288,6 +302,28 @@ ROWS = [
     Row("cumsum", [(3, 4)], lambda xp, x: [xp.cumsum(x), xp.cumsum(x, 1), xp.cumsum(x[0, 0])], **RUNNING),
     Row("cumprod", [(3, 4)], lambda xp, x: [xp.cumprod(x), xp.cumprod(x, 0, xp.float64)], **RUNNING),
     *elementwise("lgamma digamma", 1, domain=POSITIVE, cancels=True, **FUNCTION),
+    Row("cholesky", [(2, 3, 3)], lambda xp, x: xp.cholesky(_dominant(x)), **COMPOSITE),
+    Row("cholesky", [(4, 4)], lambda xp, x: xp.cholesky(_dominant(x), upper=True), **COMPOSITE),
+    *(
+        Row("solve", shapes, lambda xp, a, b: xp.solve(xp.flip(_dominant(a), -2), b), **COMPOSITE)
+        for shapes in ([(2, 4, 4), (4,)], [(3, 3), (2, 3, 5)], [(2, 1, 3, 3), (2, 3, 2)])
+    ),
+    *(
+        Row(
+            "solve_triangular",
+            shapes,
+            lambda xp, a, b, how=how: xp.solve_triangular(_dominant(a), b, **how),
+            domain=(-1, 1),
+            **COMPOSITE,
+        )
+        for shapes, how in [
+            ([(5, 5), (5,)], {"lower": True}),
+            ([(2, 3, 3), (3, 4)], {"upper": True, "unitriangular": True}),
+            ([(3, 3), (2, 4, 3)], {"upper": False, "left": False}),
+        ]
+    ),
+    Row("diagonal", [(2, 3, 5)], lambda xp, x: [xp.diagonal(x, offset=k) for k in (0, 3, -1, 5, -9)]),
+    Row("outer", [(3,), (17,)]),
 ]
 
 

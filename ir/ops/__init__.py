@@ -4,6 +4,7 @@ from agog.ir.ops.cumulative import *  # noqa: F403
 from agog.ir.ops.elementwise import *  # noqa: F403
 from agog.ir.ops.gamma import *  # noqa: F403
 from agog.ir.ops.indexing import *  # noqa: F403
+from agog.ir.ops.linalg import *  # noqa: F403
 from agog.ir.ops.procedure import *  # noqa: F403
 from agog.ir.ops.reductions import *  # noqa: F403
 from agog.ir.ops.sources import *  # noqa: F403

@@ -50,6 +50,10 @@ SIGNATURES = {
     "dynamic_update_slice": "x, update, start, axis=0",
     "cumulative_prod cumulative_sum": "x, /, axis=None, *, dtype=None, include_initial=False",
     "cumprod cumsum": "a, axis=None, dtype=None",
+    "cholesky": "x, /, *, upper=False",
+    "outer solve": "x1, x2, /",
+    "solve_triangular": "A, B, *, upper=None, left=True, unitriangular=False, lower=None",
+    "diagonal": "x, /, *, offset=0",
     "relu sigmoid silu softplus": "x",
     "gelu": "x, approximate=False",
     "softmax log_softmax": "x, axis=-1",
@@ -71,7 +75,7 @@ EXPECTED = {
     **{row.name: "x, /" if len(row.shapes) == 1 else "x1, x2, /" for row in ROWS if row.is_elementwise},
     **{name: signature for names, signature in SIGNATURES.items() for name in names.split()},
 }
-PUBLIC = [getattr(module, name) for module in (ag, ag.nn, ag.random) for name in module.__all__]
+PUBLIC = [getattr(module, name) for module in (ag, ag.linalg, ag.nn, ag.random) for name in module.__all__]
 
 
 @pytest.mark.parametrize(

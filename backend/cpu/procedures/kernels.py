@@ -7,11 +7,15 @@ from collections.abc import Callable
 from agog.backend.builder import Routine
 from agog.backend.cpu.code import ProcedureCode
 from agog.backend.cpu.procedures.cumulative import RECURRENCES, running
+from agog.backend.cpu.procedures.linalg import cholesky, solve, solve_triangular
 from agog.backend.cpu.procedures.sort import argsort
 from agog.ir import ops
 from agog.ir.primitive import Primitive
 
 KERNELS: dict[Primitive, Callable[[str, ProcedureCode], Routine]] = {
     ops.argsort: argsort,
+    ops.cholesky: cholesky,
+    ops.solve: solve,
+    ops.solve_triangular: solve_triangular,
     **dict.fromkeys(RECURRENCES, running),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from agog.backend.cpu.code import ProcedureCode
@@ -10,9 +11,10 @@ from agog.backend.cpu.schedule import TASK_ELEMENTS
 from agog.backend.target import Bindings, Call, Launch
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
-from agog.ir.types import Shape
+from agog.ir.types import Shape, TensorType
 
 RUNNING_COLUMNS = 512  # how many totals run side by side in one task
+SOLVED_COLUMNS = 128  # how many right-hand sides of a triangular system are one task
 
 
 def schedule_procedure(op: Operation, bindings: Bindings) -> Launch:
@@ -61,8 +63,35 @@ def _running(op: Operation, walks: list[Walk]) -> Launch:
     return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), walks, x.size, variant="along")
 
 
+def _elimination_time(x: TensorType, depth: int) -> float:
+    """Roughly the nanoseconds to take `depth` products from each element of some matrices."""
+    return x.size * (1 + 0.005 * x.dtype.itemsize * depth) + 10 * math.prod(x.shape[:-1])
+
+
+def _factorisation(op: Operation, walks: list[Walk]) -> Launch:
+    """One task for each matrix. The grid has the shape of the second walk, which is the result's."""
+    a, x = (each.type for each in op.operands[:2])
+    size, columns = x.shape[-2:]
+    time = _elimination_time(a, size // 3) + _elimination_time(x, size)
+    return _launch(op, Grid(x.shape, max(1, size), max(1, columns)), walks, time)
+
+
+def _solve_triangular(op: Operation, walks: list[Walk]) -> Launch:
+    (a, b, x), square, solved = walks, op.operands[0].shape, op.operands[1].type
+    if not op.attrs["lower"]:  # Read from its last element backwards, an upper triangle is a lower one.
+        a = _reversed(_reversed(a, square, -1), square, -2)
+        b, x = (_reversed(walk, solved.shape, -2) for walk in (b, x))
+    grid = Grid(solved.shape, max(1, square[-1]), SOLVED_COLUMNS)
+    whole = a._replace(strides=(*a.strides[:-1], 0))  # Every tile of columns reads all of the triangle.
+    extras = a.strides[-1], int(op.attrs["unit_diagonal"])
+    return _launch(op, grid, [whole, b, x], _elimination_time(solved, square[-1] // 2), extras)
+
+
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[Walk]], Launch]] = {
     ops.argsort: _argsort,
+    ops.cholesky: _factorisation,
+    ops.solve: _factorisation,
+    ops.solve_triangular: _solve_triangular,
     ops.cumulative_sum: _running,
     ops.cumulative_prod: _running,
     ops.linear_recurrence: _running,
