@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 import typing
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ContextDecorator
 from typing import Any
 
 from agog.runtime.context import Policy, context
 from agog.runtime.devices import ANYWHERE, Device, find_device
+from agog.runtime.scope import Scope
 
 
-class Scope(ContextDecorator):
-    """A `with` block or a decorator. It may be kept and entered again, also by several threads at once."""
-
-    def __init__(self, changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> None:
-        self._changes = changes
-        self._open: dict[int, list[AbstractContextManager[None]]] = {}  # by thread
-
-    def __enter__(self) -> None:
-        scope = context.scope(self._changes)
-        scope.__enter__()
-        self._open.setdefault(threading.get_ident(), []).append(scope)
-
-    def __exit__(self, *exception: object) -> None:
-        scopes = self._open[thread := threading.get_ident()]
-        scopes.pop().__exit__(None, None, None)
-        if not scopes:
-            del self._open[thread]
+def _changing(changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> Scope:
+    return Scope(lambda: context.scope(changes))
 
 
 def device(device: Device | str | None) -> Scope:
@@ -41,7 +25,7 @@ def device(device: Device | str | None) -> Scope:
             context.trace.ask_for(found, is_transfer=False)
         return {"device": found}
 
-    return Scope(changes)
+    return _changing(changes)
 
 
 def device_policy(policy: Policy) -> Scope:
@@ -52,7 +36,7 @@ def device_policy(policy: Policy) -> Scope:
     """
     if not isinstance(policy, str) or policy not in typing.get_args(Policy):
         raise ValueError(f"a device policy is one of {typing.get_args(Policy)}, not {policy!r}")
-    return Scope({"policy": policy})
+    return _changing({"policy": policy})
 
 
 def name_scope(name: str) -> Scope:
@@ -61,14 +45,14 @@ def name_scope(name: str) -> Scope:
         raise TypeError(f"a name scope needs a string, not {type(name).__name__}")
     if not name.strip("/"):
         raise ValueError("a name scope needs a name")
-    return Scope(lambda: {"name_scope": f"{context.name_scope}{name.strip('/')}/"})
+    return _changing(lambda: {"name_scope": f"{context.name_scope}{name.strip('/')}/"})
 
 
 def init_scope() -> Scope:
     """Step out of any trace, and pause any tape: what is inside runs at once, and only when it is traced."""
-    return Scope({"trace": None, "tapes": ()})
+    return _changing({"trace": None, "tapes": ()})
 
 
 def run_functions_eagerly(enabled: bool = True) -> Scope:
     """Have staged functions run their Python bodies on each call, for a debugger or a `print`."""
-    return Scope({"runs_eagerly": bool(enabled)})
+    return _changing({"runs_eagerly": bool(enabled)})

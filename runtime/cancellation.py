@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 from agog.runtime.context import context
 from agog.runtime.nodes import Node
 from agog.runtime.promises import changed
+from agog.runtime.scope import Scope
 
 
 class CancellationManager:
@@ -24,14 +25,18 @@ class CancellationManager:
         """Whether `cancel` has been called. That is for good."""
         return self._is_cancelled
 
-    def scope(self) -> AbstractContextManager[None]:
+    def scope(self) -> Scope:
         """Put what this thread submits inside under this manager, as well as under any outer one."""
-        return context.scope(lambda: {"managers": (*context.managers, self)})
+        return Scope(lambda: context.scope({"managers": (*context.managers, self)}))
 
     def cancel(self) -> None:
-        """Drop the queued work, and stop what is running at its next kernel. Any thread may call it."""
+        """Drop the queued work, and stop what is running at its next kernel. Any thread may call it,
+        and so may a signal handler."""
+        self._is_cancelled = True
+        if changed._is_owned():  # A handler has interrupted an executor, which must finish what it began.
+            _thread.start_new_thread(self.cancel, ())
+            return
         with changed:
-            self._is_cancelled = True
             for stop in self._stops.copy().values():
                 stop()
             changed.notify_all()

@@ -15,6 +15,7 @@ from agog.runtime.nodes import HostNode, Node, PlanNode, Results
 from agog.runtime.plan import Plan
 from agog.runtime.profiles import new_observer
 from agog.runtime.promises import is_pending, settle, settled_value
+from agog.runtime.scope import Scope
 from agog.runtime.storage import Spec, Storage
 
 
@@ -59,11 +60,15 @@ def _run_after_others(node: Node) -> Results | None:
     return results
 
 
-@contextlib.contextmanager
-def executor_scope(executor: Executor) -> Iterator[None]:
+def executor_scope(executor: Executor) -> Scope:
     """Run this thread's ops on an executor, in its mode. Leaving does not wait: `executor.wait()` does."""
     if not isinstance(executor, Executor):
         raise TypeError(f"executor_scope needs an ag.Executor, not {type(executor).__name__}")
+    return Scope(lambda: _using(executor))
+
+
+@contextlib.contextmanager
+def _using(executor: Executor) -> Iterator[None]:
     try:
         with context.scope({"executor": executor, "is_async": executor.asynchronous}):
             yield
@@ -72,12 +77,16 @@ def executor_scope(executor: Executor) -> Iterator[None]:
         raise
 
 
-@contextlib.contextmanager
-def async_scope() -> Iterator[None]:
+def async_scope() -> Scope:
     """Let this thread's ops return at once, while their work runs in order on the executor's thread.
 
     Leaving waits for that work, raises any error of it that nothing has raised yet, and clears the error.
     """
+    return Scope(_in_async_mode)
+
+
+@contextlib.contextmanager
+def _in_async_mode() -> Iterator[None]:
     executor = context.executor
     try:
         with context.scope({"is_async": True}):

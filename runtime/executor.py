@@ -31,6 +31,7 @@ class Executor:
     __module__ = "agog"
 
     _forks = 0  # No node may start while a thread is forking.
+    _is_enqueuing = False  # Only a signal handler or a finalizer can find it true, with the lock held.
 
     def __init__(self, asynchronous: bool = True, max_pending: int | None = None) -> None:
         if max_pending is not None and (type(max_pending) is not int or max_pending < 1):
@@ -98,6 +99,7 @@ class Executor:
             with changed:
                 if condition():
                     return
+                _refuse_reentry()
                 if not _held_up_here().isdisjoint(needed):
                     raise RuntimeError(
                         f"a host callback cannot wait for work that comes after it (at {user_location()}). "
@@ -172,6 +174,7 @@ class Executor:
             return bool(is_refused) or self._pending < self._max_pending
 
         with changed:
+            _refuse_reentry()
             if not is_decided():
                 oldest = next(iter((self._started or self._queued).values()))
                 self._wait_until(is_decided, [oldest.outcome])
@@ -197,6 +200,7 @@ class Executor:
     def _enqueue(self, node: Node, inputs: Sequence[object]) -> Results:
         results = node.promise(self._wait_for)
         try:
+            Executor._is_enqueuing = True
             self._queued[node.id] = node
             busy.add(self)
             overlap.begin()
@@ -210,6 +214,8 @@ class Executor:
         except BaseException:  # Ctrl-C must not leave a Variable waiting for a node that never runs.
             self._end(node, Failure(node.cancellation()))
             raise
+        finally:
+            Executor._is_enqueuing = False
         return results
 
     # Running
@@ -298,6 +304,14 @@ class Executor:
                 node.control.must_stop = node.is_abandoned = True
                 if node.id in self._queued:
                     self._end(node, Failure(node.cancellation(cause)))
+
+
+def _refuse_reentry() -> None:
+    if Executor._is_enqueuing:
+        raise RuntimeError(
+            "a signal handler or finalizer that interrupts an async call cannot submit or wait for work (at "
+            f"{user_location()}). Have it set a flag, or cancel a CancellationManager"
+        )
 
 
 def _held_up_here() -> set[Outcome]:

@@ -8,6 +8,7 @@ from support import PATIENCE, await_waiters, both_ways, held_up, in_thread
 
 import agog as ag
 from agog.errors import CancelledError
+from agog.runtime.nodes import Node
 
 modes = pytest.mark.parametrize("mode", [contextlib.nullcontext, ag.async_scope], ids=["sync", "async"])
 
@@ -130,6 +131,25 @@ def test_cancelling_releases_a_call_that_is_waiting(waits_for):
         assert isinstance(caller.exception(PATIENCE), CancelledError)
     executor.shutdown()
     assert x.tolist() == [1, 1]
+
+
+def test_a_signal_handler_may_cancel_in_the_middle_of_a_submission_but_not_use_the_executor(monkeypatch):
+    manager, v, claim = ag.CancellationManager(), ag.Variable(1.0), Node.claim
+
+    def interrupted(node, inputs):
+        for use in ag.async_wait, lambda: v.assign(7.0):
+            with pytest.raises(RuntimeError, match="signal handler"):
+                use()
+        manager.cancel()
+        claim(node, inputs)
+
+    scope = manager.scope()
+    with scope:
+        v.assign_add(1.0)
+    with pytest.raises(CancelledError), ag.async_scope(), held_up(), scope:
+        monkeypatch.setattr(Node, "claim", interrupted)
+        v.assign_add(1.0)
+        assert v.item() == 2
 
 
 @modes

@@ -489,6 +489,18 @@ def test_a_bad_bound_is_refused(bound):
         ag.Executor(max_pending=bound)
 
 
+@pytest.mark.parametrize("make", [ag.async_scope, lambda: ag.executor_scope(ag.Executor())])
+def test_a_scope_may_be_kept_and_entered_again_or_decorate_a_function(make):
+    def is_queued():
+        with held_up():
+            return is_pending(ag.ones(2))
+
+    scope = make()
+    with scope, scope:
+        assert in_thread(scope(is_queued)).result(PATIENCE)
+    assert scope(is_queued)() and not is_pending(ag.ones(LARGE))
+
+
 def test_a_scope_needs_an_executor():
     with pytest.raises(TypeError, match=r"ag\.Executor"), ag.executor_scope(None):
         pass
