@@ -240,7 +240,9 @@ class Executor:
                         self._thread = None
                     continue
                 obstacles = node.obstacles()
-                if poison := next((x.failure for x in obstacles if x.is_done), None):
+                if node.outcome.is_done:  # Ctrl-C came while it was being cancelled.
+                    self._end(node, ())
+                elif poison := next((x.failure for x in obstacles if x.is_done), None):
                     self._fail(node, poison)
                 elif obstacles or self._forks:
                     changed.wait()

@@ -150,10 +150,11 @@ def test_ctrl_c_at_any_moment_leaves_the_executor_working():
         from agog.runtime.promises import changed
 
         def interrupt(*_):
-            if is_armed:
+            if armed:
+                armed.clear()
                 raise KeyboardInterrupt
 
-        v, x, is_armed = ag.Variable(ag.zeros(100_000)), ag.ones(2), False
+        v, x, armed = ag.Variable(ag.zeros(100_000)), ag.ones(2), set()
         executor, manager = ag.Executor(max_pending=3), ag.CancellationManager()
 
         def step():
@@ -164,7 +165,7 @@ def test_ctrl_c_at_any_moment_leaves_the_executor_working():
 
         signal.signal(signal.SIGVTALRM, interrupt)
         sys.unraisablehook = lambda _: None  # It may land in a finalizer.
-        main, rng, ready = threading.get_ident(), random.Random(0), threading.Semaphore(0)
+        main, rng = threading.get_ident(), random.Random(0)
 
         def pester():
             while True:
@@ -176,12 +177,9 @@ def test_ctrl_c_at_any_moment_leaves_the_executor_working():
             threading.Thread(target=pester, daemon=True).start()
             for _ in range(1500):
                 try:
-                    try:
-                        is_armed = True
-                        while True:
-                            step()
-                    finally:
-                        is_armed = False
+                    while True:
+                        armed.add(1)
+                        step()
                 except KeyboardInterrupt:
                     assert not changed._is_owned()
                 assert outcome(executor.wait) in (None, "CancelledError")
