@@ -4,9 +4,12 @@ from math import e, inf, nan, pi
 
 from agog import debug, errors, ir, linalg, nn, passes, random, tree
 from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
+from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
+from agog.frontend.control.mapping import vmap
 from agog.frontend.gradients.custom import custom_gradient
+from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
-from agog.frontend.gradients.transforms import grad, value_and_grad
+from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
 from agog.frontend.ops.creation import (
     arange,
     asarray,
@@ -200,9 +203,11 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "ceil",
+    "checkpoint",
     "clear_op_callbacks",
     "clip",
     "concat",
+    "cond",
     "configure",
     "copysign",
     "cos",
@@ -248,6 +253,7 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "hypot",
     "identity",
     "iinfo",
@@ -261,6 +267,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
+    "jvp",
     "less",
     "less_equal",
     "lgamma",
@@ -311,6 +319,7 @@ __all__ = [
     "round",
     "rsqrt",
     "run_functions_eagerly",
+    "scan",
     "sign",
     "signbit",
     "sin",
@@ -340,7 +349,10 @@ __all__ = [
     "unstack",
     "value_and_grad",
     "var",
+    "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple, Protocol
+from ctypes import Structure, c_int64, c_void_p
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from agog.ir import Operation, Value
 
 KERNEL_NAME = "kernel"
+POLL_NANOSECONDS = 200_000  # of estimated work
+
+
+class Runner(Structure):
+    """What slot 0 points to while a driver runs. The driver calls `run_step(runner, number)` for an inner
+    step, and `poll(runner)` now and then in a loop. It ends as soon as `fault[0]` is set."""
+
+    _fields_: ClassVar[Any] = (("fault", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))
 
 
 class Bindings(Protocol):
     """How a kernel finds things in the plan that launches it."""
+
+    may_specialise: bool  # on small sizes
+
+    def inner_step(self, op: Operation) -> tuple[int, float]:
+        """Make an op of a region a step that a driver can run. Returns its number and its nanoseconds."""
 
     def place(self, value: Value) -> tuple[int, int]:
         """The slot that holds a buffer's base address, and the buffer's offset from it, in elements."""
@@ -35,6 +49,7 @@ class Launch(NamedTuple):
     nanoseconds: float  # a rough estimate, for one core
     is_ordered: bool = False  # the tasks are not independent after all
     needs_scratch: bool = False
+    is_driver: bool = False  # It runs a loop or branch, and its time is that of one pass through it.
 
 
 class Target(Protocol):

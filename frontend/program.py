@@ -18,6 +18,7 @@ from agog.frontend.weak import Weak
 from agog.ir import Graph, Value, ops
 from agog.ir.graph import cursor
 from agog.passes.boundary import Boundary
+from agog.passes.effects import final_values
 from agog.passes.inline import inline, inline_calls
 from agog.runtime import placement, tapes
 from agog.runtime.bounded import Bounded
@@ -162,15 +163,17 @@ class Program:
         cursor.location = location_of(graph.name)
         operands = [_operand(trace, x) for x in leaves]
         body, written = _with_final_values(graph)
-        if self.is_staged:
-            values: Sequence[Value] = ops.call.emit(*operands, body=body).results
-        else:
-            values = inline(body, operands, cursor.location)
+        values = self._emit(body, operands)
         for number, value in zip(written, values[len(graph.outputs) :], strict=True):
             variable = leaves[number]
             assert isinstance(variable, Array)
             trace.write(variable, value)
         return [traced(value) for value in values[: len(graph.outputs)]]
+
+    def _emit(self, body: Graph, operands: Sequence[Value]) -> Sequence[Value]:
+        if self.is_staged:
+            return ops.call.emit(*operands, body=body).results
+        return inline(body, operands, cursor.location)
 
 
 def _operand(trace: Trace, x: Leaf) -> Value:
@@ -182,14 +185,8 @@ def _operand(trace: Trace, x: Leaf) -> Value:
 def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:
     """The graph, also returning the last value of each variable that it writes; and their numbers."""
     graph = inline_calls(graph)
-    writes = [op for op in graph.ops if op.primitive is ops.assign]
-    if not writes:
-        return graph, []
-    current = {value: number for number, value in enumerate(graph.inputs)}
-    for op in writes:
-        current[op.result] = current.pop(op.operands[0])
-    final = {value: number for value, number in current.items() if value.op is not None}
-    return graph.with_ops(graph.ops, [*graph.outputs, *final]), list(final.values())
+    final = final_values(graph)
+    return graph.with_ops(graph.ops, [*graph.outputs, *final.values()]) if final else graph, list(final)
 
 
 class ProgramCallee(Callee):

@@ -139,19 +139,25 @@ def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         return kind.join(data, [map(function, child) for child in children])
     columns = [list(children)]
     for other in others:
-        if type(other) is cls and isinstance(tree, dict) and other.keys() == tree.keys():
-            columns.append([other[key] for key in tree])
-            continue
-        more, other_data = kind.split(other) if type(other) is cls else ((), NotImplemented)
-        columns.append(list(more))
-        if other_data != data or len(columns[-1]) != len(columns[0]):
-            raise ValueError(
-                f"the trees differ: one has {_outline(tree)} where another has {_outline(other)}"
-            )
+        if (column := children_like(tree, other)) is None:
+            raise ValueError(f"the trees differ: one has {outline(tree)} where another has {outline(other)}")
+        columns.append(column)
     return kind.join(data, [map(function, *row) for row in zip(*columns, strict=True)])
 
 
-def _outline(x: Any) -> str:
+def children_like(node: Any, other: Any) -> list[Any] | None:
+    """The children of `other`, in the order of those of `node`; None if it is another kind of node."""
+    kind = node_type(type(node))
+    if kind is None or type(other) is not type(node):
+        return None
+    if isinstance(node, dict) and other.keys() == node.keys():
+        return [other[key] for key in node]
+    (children, data), (others, other_data) = kind.split(node), kind.split(other)
+    found = list(others)
+    return found if other_data == data and len(found) == len(list(children)) else None
+
+
+def outline(x: Any) -> str:
     if isinstance(x, dict):
         return f"the keys {list(x)}"
     return f"a {type(x).__name__}" + (f" of length {len(x)}" if isinstance(x, tuple | list) else "")

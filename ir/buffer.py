@@ -18,15 +18,27 @@ view = Primitive("buffer.view", Kind.OTHER, lambda base, *, type: type)
 window = Primitive("buffer.window", Kind.OTHER, lambda base, start, *, span, stride, extent: base)
 
 
-def _step(name: str) -> Primitive:
-    return Primitive(f"buffer.{name}", Kind.OTHER, lambda *operands, **attrs: [], has_effect=True)
+def _step(name: str, kind: Kind = Kind.OTHER) -> Primitive:
+    return Primitive(f"buffer.{name}", kind, lambda *operands, **attrs: [], has_effect=True)
 
 
 # (source, destination), both dense. Does nothing if they are the same memory.
 copy = _step("copy")
 
-# (variable, buffer): the variable that was passed as this input holds the buffer from now on.
+# (variable, buffer): the variable that was passed as this input holds the buffer from now on. If it
+# `is_early`, that is only once the next op has ended, which keeps the buffer whole even if it fails.
 commit = _step("commit")
+
+# Runs its body for as long as its first operand holds true. The inputs of a region are the very memory of
+# the operands, and it has no outputs: it stores in the operands whose numbers are the `targets`.
+loop = _step("loop", Kind.CONTROL)
+
+# Runs one of its two regions, as its first operand says.
+branch = _step("branch", Kind.CONTROL)
+
+# (source, target), in a region: a copy that ends the use of what the target held. If it `is_variable`, the
+# target must hold the old value or the new one, whole, wherever something could fail.
+store = _step("store")
 
 # Gives its operands to a Python function, which may keep them.
 host_call = _step("host_call")
@@ -62,6 +74,8 @@ def nest_operands(op: Operation) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
 
 
 def can_fail(op: Operation) -> bool:
-    if op.primitive is host_call:
+    if op.primitive in (host_call, loop):  # A loop can be interrupted.
         return True
+    if op.primitive is branch:
+        return any(can_fail(inner) for region in op.regions for inner in region.ops)
     return "body" in op.attrs and any(inner.has_effect for inner in op.attrs["body"].ops)

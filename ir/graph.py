@@ -114,7 +114,7 @@ class Operation:
         """Whether it must run, in program order, even if nothing uses its results."""
         if self.primitive.has_effect:
             return True
-        return "body" in self.attrs and any(op.has_effect for op in self.attrs["body"].ops)
+        return any(op.has_effect for x in self.attrs.values() if isinstance(x, Graph) for op in x.ops)
 
     def copy(self, operands: tuple[Value, ...]) -> Operation:
         """The same operation on other operands, with new results."""

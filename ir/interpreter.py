@@ -14,13 +14,35 @@ from agog.ir.graph import Graph, Operation
 
 def evaluate(op: Operation, operands: Sequence[Any]) -> list[Any]:
     """The results of one operation."""
-    if op.primitive is ops.call:
-        return interpret(op.attrs["body"], operands)
+    match op.primitive:
+        case ops.call | ops.checkpoint:
+            return interpret(op.attrs["body"], operands)
+        case ops.cond:
+            return interpret(op.attrs["if_true" if operands[0] else "if_false"], operands)
+        case ops.while_loop:
+            state = list(operands[: len(op.results)])
+            while state[0]:
+                state = interpret(op.attrs["body"], [*state, *operands[len(state) :]])
+            return state
+        case ops.scan:
+            return _scan(op, operands)
     if op.primitive.reference is None:
         raise IRError(f"{op.primitive} has no NumPy reference")
     with np.errstate(all="ignore"):
         results = op.primitive.reference(*operands, **op.attrs)
     return [np.asarray(x) for x in (results if isinstance(results, tuple) else [results])]
+
+
+def _scan(op: Operation, operands: Sequence[Any]) -> list[Any]:
+    count, steps = ops.carried(op), range(op.attrs["length"])
+    state, stacks = list(operands[:count]), [np.empty(x.shape, x.dtype.dtype) for x in op.results[count:]]
+    for step in reversed(steps) if op.attrs["reverse"] else steps:
+        inputs = [x[step] if ops.is_sequence(op, at) else x for at, x in enumerate(operands)]
+        outputs = interpret(op.attrs["body"], state + inputs[count:])
+        state = outputs[:count]
+        for stack, row in zip(stacks, outputs[count:], strict=True):
+            stack[step] = row
+    return state + stacks
 
 
 def interpret(graph: Graph, arguments: Sequence[Any]) -> list[Any]:

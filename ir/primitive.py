@@ -17,11 +17,16 @@ class Kind(enum.Enum):
     ELEMENTWISE = enum.auto()
     VIEW = enum.auto()  # moves no data
     REDUCTION = enum.auto()
+    CONTROL = enum.auto()  # runs regions
     OTHER = enum.auto()
 
 
 # Given an operation, the number of an operand and the gradient of the result: that operand's gradient.
 Derivative: TypeAlias = Callable[[Operation, int, Value], Value | None]
+
+# Given an operation, a batch's size, and operands of which some have that as an extra first axis: the result,
+# with such an axis.
+Batching: TypeAlias = Callable[..., Value]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +40,8 @@ class Primitive:
     derivative: Derivative | None = None
     is_exact: bool = False  # every backend gives the reference's bits, so it may be folded
     has_effect: bool = False
+    is_linear: bool = False  # in all its float operands together
+    batching: Batching | None = None  # With none, it runs once for each of the batch.
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

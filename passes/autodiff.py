@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,10 +10,12 @@ from agog.ir import ops
 from agog.ir.errors import IRError
 from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
+from agog.passes.flow import differentiable_operands, numbers_in, varying_with
 from agog.passes.inline import inline, inline_calls
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
 _RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
+_SMALL_PART = 4  # A slice this many times smaller than its source is worth saving.
 
 # May add operations on each gradient that leaves one of the user's ops. It is told which op that is.
 Observer: TypeAlias = Callable[[Value, Location], None]
@@ -34,11 +36,17 @@ class Differentiation:
 
     `forward` returns the graph's outputs and then the `saved` values. Those that are not inputs count as
     outputs like any other, which is what makes gradients of gradients work.
+
+    For the body of a loop, `steady` numbers the inputs that are the same at every step.
     """
 
-    def __init__(self, graph: Graph, watched: Sequence[int]) -> None:
+    def __init__(self, graph: Graph, watched: Sequence[int], steady: Sequence[int] | None = None) -> None:
         self._graph = graph = inline_calls(graph)
-        self._active = self._varying(graph.inputs[index] for index in watched)
+        self._active = self._varying(watched)
+        if any(op.primitive.kind is Kind.CONTROL for op in graph.ops):
+            self._graph = graph = self._with_prepared_loops()
+            self._active = self._varying(watched)
+        self._recomputed = _recomputed(graph, steady)
         self.saved = self._choose_saved(watched)
         self.forward = graph.with_ops(graph.ops, graph.outputs + self.saved)
         self.differentiable = [
@@ -62,19 +70,28 @@ class Differentiation:
             graph.outputs = inline(sliced, [graph.add_input(value.type) for value in inputs])
         return Backward(graph, produces, [op.attrs["source"] for op in externals])
 
-    def _varying(self, sources: Iterable[Value]) -> set[Value]:
-        """The values through which a gradient can reach one of `sources`."""
-        varying = set(sources)
-        for op in self._graph.ops:
-            if not varying.isdisjoint(differentiable_operands(op)):
-                varying.update(result for result in op.results if result.dtype.is_float)
-        return varying
+    def _varying(self, inputs: Sequence[int]) -> set[Value]:
+        return varying_with((self._graph.inputs[index] for index in inputs), self._graph.ops)
+
+    def _with_prepared_loops(self) -> Graph:
+        from agog.passes.control_gradients import Loops  # They differentiate their regions.
+
+        self._loops, graph = Loops(), self._graph
+
+        def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+            if not ops.is_loop(op) or self._active.isdisjoint(op.results):
+                return None
+            return self._loops.prepare(op, operands, numbers_in(op.operands, self._active))
+
+        with Graph(graph.name, graph.inputs) as prepared:
+            prepared.outputs = inline(graph, graph.inputs, visit=visit)
+        return prepared
 
     def _choose_saved(self, watched: Sequence[int]) -> list[Value]:
         graph = self._graph
-        if any(op.primitive is ops.custom_gradient for op in graph.ops):
+        if any(op.primitive is ops.custom_gradient for op in ops.all_ops(graph)):
             # What a custom rule reads is unknown until it is traced, so keep enough to recompute anything.
-            costly = (op for op in graph.ops if op.primitive.kind not in _RECOMPUTED)
+            costly = (op for op in graph.ops if op not in self._recomputed)
             return [*graph.inputs, *(result for op in costly for result in op.results)]
         tail, _ = self._reverse([value for value in graph.outputs if value in self._active], watched)
         _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
@@ -85,11 +102,11 @@ class Differentiation:
     ) -> tuple[Graph, list[int]]:
         """The backward operations. They use the forward graph's values freely."""
         graph = self._graph
-        varying = self._varying(graph.inputs[index] for index in wanted)
+        varying = self._varying(wanted)
         gradients: dict[Value, Value] = {}
 
-        def accumulate(value: Value, gradient: Value | None) -> None:
-            if gradient is not None and value in varying:
+        def accumulate(value: Value, gradient: Value) -> None:
+            if value in varying:
                 gradients[value] = _sum(gradients[value], gradient) if value in gradients else gradient
 
         location = cursor.location
@@ -100,10 +117,17 @@ class Differentiation:
                 arriving = [gradients.pop(result, None) for result in op.results]
                 if any(arriving) and not varying.isdisjoint(differentiable_operands(op)):
                     cursor.location = op.location
-                    for operand, gradient in _operand_gradients(op, arriving, varying):
-                        is_inner = operand.op is not None and operand.op.location is op.location
+                    numbers = numbers_in(op.operands, varying)
+                    if is_control := op.primitive.kind is Kind.CONTROL:
+                        given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
+                        found = self._loops.gradients(op, given, numbers, observe)
+                    else:
+                        found = operand_gradients(op, arriving, numbers)
+                    for number, gradient in found.items():
+                        operand = op.operands[number]
                         accumulate(operand, gradient)
-                        if observe and gradient and operand in varying and not is_inner:
+                        is_inner = operand.op is not None and operand.op.location is op.location
+                        if observe and not (is_inner or is_control):
                             observe(gradients[operand], op.location)  # the sum, which may overflow
         cursor.location = location
         produces = [index for index in wanted if graph.inputs[index] in gradients]
@@ -120,7 +144,7 @@ class Differentiation:
         for is_backward, block in (True, tail.ops), (False, self._graph.ops):
             for op in reversed(block):
                 results = [x for x in op.results if x in needed and x not in known]
-                cheap = op.primitive.kind in _RECOMPUTED and free.isdisjoint(results)
+                cheap = op in self._recomputed and free.isdisjoint(results)
                 if (results and (is_backward or cheap)) or (is_backward and op.has_effect):
                     kept.append(op)
                     needed.update(dict.fromkeys(op.operands))
@@ -129,55 +153,53 @@ class Differentiation:
         return kept[::-1], [value for value in needed if value not in known]
 
 
+def _recomputed(graph: Graph, steady: Sequence[int] | None) -> set[Operation]:
+    """The operations that the backward pass runs again, so that their results need not be saved."""
+    chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED}
+    if steady is None:
+        return chosen
+    # A loop would save each value at every step: so never one that does not change, nor a whole for its part.
+    unchanging = {graph.inputs[at] for at in steady}
+    for op in graph.ops:
+        is_simple = op.primitive.kind is not Kind.CONTROL and (op in chosen or not op.has_effect)
+        if is_simple and unchanging.issuperset(op.operands):
+            unchanging.update(op.results)
+            chosen.add(op)
+        elif op.primitive is ops.take_slice and op.operands[0] not in unchanging and _is_small_part(op):
+            chosen.remove(op)
+    return chosen
+
+
+def _is_small_part(op: Operation) -> bool:
+    return _SMALL_PART * op.result.type.size < op.operands[0].type.size
+
+
 def _sum(total: Value, gradient: Value) -> Value:
-    """The gradient of a slice is padded with zeros. Only its window is added, so the zeros are not built."""
-    padded = gradient.made_by(ops.update_slice)
+    """The gradient of a part is padded with zeros. Only the part is added, so the zeros are not built."""
+    padded = gradient.made_by(ops.update_slice) or gradient.made_by(ops.scatter)
     if padded is None or ops.constant_value(padded.operands[0]) != 0 or not total.shape:
         return total + gradient
-    _, part, *starts = padded.operands
-    # The concat stores the window apart. Fused with the update, it would read the old total while the new
-    # one is written, and the whole total would be copied.
-    window = ops.concat(ops.take_slice(total, *starts, **padded.attrs) + part, axis=0)
-    return ops.update_slice(total, window, *starts, **padded.attrs)
+    _, part, *place = padded.operands
+    if padded.primitive is ops.scatter:
+        return (
+            ops.scatter(total, part, *place, accumulate=True)
+            if padded.attrs["accumulate"]
+            else total + gradient
+        )
+    return ops.update_slice(
+        total, ops.take_slice(total, *place, **padded.attrs) + part, *place, **padded.attrs
+    )
 
 
-def differentiable_operands(op: Operation) -> Sequence[Value]:
+def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: set[int]) -> dict[int, Value]:
+    """Emit the gradients of the operands with these numbers, for an op with no regions."""
     if op.primitive is ops.custom_gradient:
-        return op.operands[len(op.results) :]
-    if op.primitive is ops.assign:
-        return op.operands[:1]
-    return () if op.primitive.derivative is None else op.operands
-
-
-def _operand_gradients(
-    op: Operation, arriving: Sequence[Value | None], varying: set[Value]
-) -> Iterable[tuple[Value, Value | None]]:
-    operands = differentiable_operands(op)
-    if op.primitive is ops.custom_gradient:
-        rule = op.attrs["rule"]
-        arity = op.attrs["arity"]
-        if not varying.isdisjoint(operands[arity:]):
+        rule, first = op.attrs["rule"], len(op.results)
+        if max(varying) >= first + op.attrs["arity"]:
             raise ValueError(ops.closure_message(rule.name))
-        return zip(operands[:arity], rule.trace(arriving, rule.find), strict=True)
-    (gradient,), derivative = arriving, op.primitive.derivative
-    assert derivative is not None and gradient is not None
-    return [(x, derivative(op, index, gradient)) for index, x in enumerate(operands) if x in varying]
-
-
-def sources_of(values: Sequence[Value], block: Sequence[Operation]) -> list[Value]:
-    """The float values from outside `block` that gradients of `values` would flow to."""
-    reached = dict.fromkeys(values)
-    for op in reversed(block):
-        results = [result for result in op.results if result in reached]
-        if op.primitive is ops.call:
-            body = op.attrs["body"]
-            inside = set(sources_of([body.outputs[op.results.index(x)] for x in results], body.ops))
-            operands: Sequence[Value] = [
-                x for x, y in zip(op.operands, body.inputs, strict=True) if y in inside
-            ]
-        else:
-            operands = differentiable_operands(op) if results else ()
-        reached.update((x, None) for x in operands if x.dtype.is_float)
-        for result in results:
-            del reached[result]
-    return list(reached)
+        found = dict(enumerate(rule.trace(arriving, rule.find), first))
+    else:
+        (gradient,), derivative = arriving, op.primitive.derivative
+        assert derivative is not None and gradient is not None
+        found = {at: derivative(op, at, gradient) for at in sorted(varying)}
+    return {at: gradient for at, gradient in found.items() if gradient is not None and at in varying}

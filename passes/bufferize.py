@@ -12,7 +12,9 @@ from agog.ir.ops import Span, View
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, TensorType, canonical_strides
 from agog.passes.boundary import Boundary
+from agog.passes.effects import final_values
 from agog.passes.lower import NestBuilder
+from agog.passes.updates import replaced_operands, viewed
 
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:
@@ -38,7 +40,7 @@ def _overwritten(graph: Graph) -> set[Value]:
         if op.primitive is ops.assign:
             unseen.update(recent.intersection(op.operands[:1]))
             recent.add(op.result)
-        elif recent and op.has_effect:
+        elif recent and (op.has_effect or op.primitive.kind is Kind.CONTROL):
             recent.clear()
     return unseen
 
@@ -93,6 +95,8 @@ class _Bufferizer:
                 return [_view(x, op.result.shape, strides)]
             case ops.assign:
                 return [self._assign(op)]
+            case ops.while_loop | ops.cond:
+                return self._control(op)
             case ops.host_call:
                 return self._step(buffer.host_call, operands, [], **attrs)
             case kernel.empty:
@@ -142,14 +146,99 @@ class _Bufferizer:
             shape[span.axis] = span.size
         return _view(x, tuple(shape), strides, shift)
 
+    def _variable(self, x: Value) -> Value:
+        """The input that `x` is a value of."""
+        return self._variables.get(x) or self.buffers[x]
+
     def _assign(self, op: Operation) -> Value:
         previous, value = op.operands
-        variable = self._variables[op.result] = self._variables.get(previous) or self.buffers[previous]
+        variable = self._variables[op.result] = self._variable(previous)
         new = self.buffer(value)
         if op.result not in self._overwritten:
-            base = buffer.base_of(new)
-            # A variable owns a whole dense buffer, and never one that came from outside.
-            if not (base.made_by(buffer.alloc) and new.type.is_dense and new.type.size == base.type.size):
-                new = _copy(new)
-            buffer.commit.emit(variable, new)
+            buffer.commit.emit(variable, new := _whole(new))
         return new
+
+    def _cell(self, x: Value) -> Value:
+        """A buffer with the variable's value `x`, in which the next op may write that variable."""
+        cell = self._updatable(x)
+        buffer.commit.emit(self._variable(x), cell, is_early=True)
+        return cell
+
+    def _control(self, op: Operation) -> Sequence[Value]:
+        """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
+        replaced, variables = replaced_operands(op), _written_by(op)
+        operands = [
+            self._updatable(x) if at in replaced.values() and at not in variables else self.buffer(x)
+            for at, x in enumerate(op.operands)
+        ]
+        for at in variables:
+            operands[at] = self._cell(op.operands[at])
+        targets = []
+        for at, result in enumerate(op.results):
+            targets.append(replaced.get(at, len(operands)))
+            operands += [] if at in replaced else [_alloc(result.type)]
+        regions = {name: _region(x, operands, targets) for name, x in op.attrs.items()}
+        step = buffer.loop if op.primitive is ops.while_loop else buffer.branch
+        step.emit(*operands, targets=tuple(targets), **regions)
+        return [operands[at] for at in targets]
+
+
+def _whole(x: Value) -> Value:
+    """`x` as all of a dense buffer, and never one that came from outside."""
+    base = buffer.base_of(x)
+    return x if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size else _copy(x)
+
+
+def _written_by(op: Operation) -> list[int]:
+    """The operands that are variables which its regions write."""
+    return sorted({at for region in op.regions for at in final_values(region)})
+
+
+def _region(graph: Graph, operands: Sequence[Value], targets: Sequence[int]) -> Graph:
+    with Graph() as result:
+        inputs = [result.add_input(x.type._replace(offset=0)) for x in operands]
+        state = _RegionBufferizer(graph, inputs)
+        for op in graph.ops:
+            cursor.location = op.location
+            state.visit(op)
+        # All are read before any is stored, since one may be a view of another's target.
+        pairs = [(state.buffers.get(x, x), inputs[at]) for x, at in zip(graph.outputs, targets, strict=True)]
+        for new, target in [(_whole(new), target) for new, target in pairs if new is not target]:
+            buffer.store.emit(new, target, is_variable=False)
+    return result
+
+
+class _RegionBufferizer(_Bufferizer):
+    """Here a variable is a cell that each write overwrites, so a value that is needed later is copied."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
+        super().__init__(set())
+        self._outlived = _outlived(graph)
+        for x, cell in zip(graph.inputs, inputs, strict=False):
+            self._variables[x], self.buffers[x] = cell, self._held(x, cell)
+
+    def _held(self, x: Value, cell: Value) -> Value:
+        return _copy(cell) if x in self._outlived else cell
+
+    def _cell(self, x: Value) -> Value:
+        return self._variable(x)
+
+    def _assign(self, op: Operation) -> Value:
+        cell = self._variables[op.result] = self._variable(op.operands[0])
+        if (new := self.buffers.get(op.operands[1], op.operands[1])) is not cell:
+            buffer.store.emit(_whole(new), cell, is_variable=True)
+        return self._held(op.result, cell)
+
+
+def _outlived(graph: Graph) -> set[Value]:
+    """The values of variables that are read once a write has begun to replace them."""
+    replaced: set[Value] = set()
+    outlived: set[Value] = set()
+    for op in graph.ops:
+        written = [0] if op.primitive is ops.assign else []
+        if op.primitive.kind is Kind.CONTROL:
+            written = _written_by(op)
+            replaced.update(op.operands[at] for at in written)
+        outlived |= replaced.intersection(viewed(x) for at, x in enumerate(op.operands) if at not in written)
+        replaced.update(op.operands[at] for at in written)
+    return outlived | replaced.intersection(map(viewed, graph.outputs))

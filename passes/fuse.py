@@ -7,6 +7,7 @@ form and one sweep is enough.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ from agog.ir.kernel import INDEXED, Nest
 from agog.ir.ops import AxisMap
 from agog.ir.types import Shape, TensorType
 from agog.passes.rewriting import Renaming
+from agog.passes.updates import updated_by, viewed
 
 # Past these, a kernel runs out of registers, and each reduction's pass recomputes too much.
 MAX_MEMBERS = 96
@@ -88,6 +90,7 @@ class _Grouping:
         self.groups: dict[Operation, _Group] = {}
         self._uses = {value: _Uses(len(graph.ops), None, ()) for value in graph.outputs}
         self._next_effect = len(graph.ops)
+        self._next_update: dict[Value, int] = {}
         self._reduced_over: dict[Value, Shape] = {}
         for op in graph.ops:
             if op.primitive is kernel.generic:
@@ -122,6 +125,7 @@ class _Grouping:
             position = group.position
         if op.has_effect:
             self._next_effect = position
+        self._next_update.update(dict.fromkeys(updated_by(op), position))
         for operand in leading:
             self._use(operand, position, None, ())
 
@@ -146,6 +150,8 @@ class _Grouping:
             return None
         if op.has_effect and (not is_plain or group.position > self._next_effect):
             return None  # A check must come before later effects, and before any part of an update.
+        if any(self._next_update.get(viewed(x), math.inf) <= group.position for x in op.operands):
+            return None  # It would still need the old value, so the update could not be in place.
         placement = {
             a: b for a, b in zip(nest.writes[0], uses.axes, strict=True) if a is not None and b is not None
         }

@@ -12,27 +12,42 @@ from agog.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_
 from agog.passes.epilogues import attach_epilogues
 from agog.passes.fuse import fuse
 from agog.passes.inline import inline_calls
+from agog.passes.loops import hoist_invariants, lower_control
 from agog.passes.lower import lower
 from agog.passes.memory import plan_memory
+from agog.passes.rewriting import everywhere
 from agog.passes.simplify import fold, simplify
+from agog.passes.updates import order_updates
 from agog.passes.views import hoist_slices, sink_reshapes
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
-    "inline": inline_calls,
-    "fold": fold,
-    "simplify": simplify,
-    "cse": eliminate_common_subexpressions,
+    "inline": lambda graph: everywhere(inline_calls)(inline_calls(graph)),
+    "fold": everywhere(fold),
+    "simplify": everywhere(simplify),
+    "hoist-invariants": everywhere(hoist_invariants),
+    "cse": everywhere(eliminate_common_subexpressions),
     "dce": eliminate_dead_code,
-    "hoist-slices": hoist_slices,
-    "sink-reshapes": sink_reshapes,
-    "lower": lower,
-    "fuse": fuse,
-    "epilogues": attach_epilogues,
+    "lower-control": everywhere(lower_control),
+    "hoist-slices": everywhere(hoist_slices),
+    "sink-reshapes": everywhere(sink_reshapes),
+    "order-updates": everywhere(order_updates),
+    "lower": everywhere(lower),
+    "fuse": everywhere(fuse),
+    "epilogues": everywhere(attach_epilogues),
 }
 
 PIPELINE = {
-    "optimized": ("inline", "simplify", "cse", "dce"),
-    "fused": ("hoist-slices", "sink-reshapes", "lower", "dce", "fuse", "epilogues"),
+    "optimized": ("inline", "simplify", "hoist-invariants", "cse", "dce"),
+    "fused": (
+        "lower-control",
+        "hoist-slices",
+        "sink-reshapes",
+        "order-updates",
+        "lower",
+        "dce",
+        "fuse",
+        "epilogues",
+    ),
 }
 
 # Whether `stages` verifies after each pass. The tests turn it on.

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.primitive import Kind
 
 # Emits what should replace an operation and returns the new results, or returns None to keep it.
 Rule: TypeAlias = Callable[[Operation], Value | Sequence[Value] | None]
@@ -48,3 +50,18 @@ def rewrite_graph(graph: Graph, rule: Rule) -> Graph:
                 )
     result.outputs = list(renamed.of(graph.outputs))
     return result
+
+
+def everywhere(apply: Callable[[Graph], Graph]) -> Callable[[Graph], Graph]:
+    """A pass that applies this one to the regions of calls, branches and loops, and then to the graph."""
+
+    def in_regions(op: Operation) -> Sequence[Value] | None:
+        if op.primitive.kind is not Kind.CONTROL:
+            return None
+        return ops.emit_like(op, op.operands, list(map(run, op.regions))).results
+
+    def run(graph: Graph) -> Graph:
+        has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
+        return apply(rewrite_graph(graph, in_regions) if has_regions else graph)
+
+    return run

@@ -11,6 +11,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.interpreter import evaluate
 from agog.ir.primitive import Kind, Primitive
+from agog.passes.inline import inline
 from agog.passes.rewriting import Rule, rewrite_graph
 
 RULES: dict[Primitive, list[Rule]] = collections.defaultdict(list)
@@ -62,6 +63,19 @@ def _simplify(op: Operation) -> Value | Sequence[Value] | None:
 @rewrite(ops.stop_gradient, ops.custom_gradient)
 def drop_gradient_markers(op: Operation) -> tuple[Value, ...]:
     return op.operands[: len(op.results)]
+
+
+@rewrite(ops.stand_in)
+def drop_stand_in(op: Operation) -> Value:
+    return op.operands[1]
+
+
+@rewrite(ops.cond)
+def decide_branch(op: Operation) -> Sequence[Value] | None:
+    known = ops.constant_value(op.operands[0])
+    if known is None or op.has_effect:  # A plan finds host functions by their order in the traced graph.
+        return None
+    return inline(op.attrs["if_true" if known else "if_false"], op.operands)
 
 
 @rewrite(ops.reshape, ops.broadcast, ops.convert)

@@ -8,18 +8,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agog.runtime.kernels import Kernel, named_kernel
+from agog.runtime.native.structs import StepKind
 
 COPY, WINDOW = "copy_step", "window_step"
 
 
 class StepData(NamedTuple):
     """Each call is the name of a kernel, or one of the two names above, and its params. A step with no calls
-    gives its `operands` to the next of the graph's host functions. A profile shows the `label`."""
+    gives its `operands` to the graph's host function number `host`. A profile shows the `label`."""
 
     label: str
     calls: list[tuple[str, list[int]]]
     tasks: int = 1
-    is_parallel: bool = False
+    kind: int = StepKind.SERIAL
+    host: int = 0
     operands: Sequence[ResultData] = ()
 
 
@@ -40,12 +42,14 @@ class Blueprint:
     slot_count: int = 0
     allocations: list[tuple[int, int]] = field(default_factory=list)
     steps: list[StepData] = field(default_factory=list)
+    inner_steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
     commits: list[tuple[int, int, int]] = field(default_factory=list)
     first_update: int | None = None
     nanoseconds: float = 0  # a rough estimate, for one core
     needs_scratch: bool = False
+    has_loops: bool = False
     kernels: dict[str, Kernel] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
@@ -61,7 +65,8 @@ class Blueprint:
         for name, size in fields["kernels"].items():
             fields["kernels"][name] = named_kernel(name, codes[start : start + size].__bytes__)
             start += size
-        steps = (StepData(*step) for step in fields["steps"])
-        fields["steps"] = [step._replace(operands=[ResultData(*x) for x in step.operands]) for step in steps]
+        for table in "steps", "inner_steps":
+            steps = (StepData(*step) for step in fields[table])
+            fields[table] = [x._replace(operands=[ResultData(*each) for each in x.operands]) for x in steps]
         fields["results"] = [ResultData(*result) for result in fields["results"]]
         return cls(**fields)

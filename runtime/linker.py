@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 
 from agog.backend.target import Launch, Target
-from agog.ir import Graph, Operation, Value, buffer
+from agog.ir import Graph, Operation, Value, buffer, ops
+from agog.ir.primitive import Kind
+from agog.passes.workspace import ALIGNMENT
 from agog.runtime.blueprint import COPY, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.kernels import kernel_for
+from agog.runtime.native.structs import StepKind
 from agog.runtime.storage import raise_memory_error
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
@@ -16,26 +20,36 @@ PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for
 class Linker:
     """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `fault`."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self._graph, self._target = graph, target
+    def __init__(self, graph: Graph, target: Target, may_specialise: bool = True) -> None:
+        self._graph, self._target, self.may_specialise = graph, target, may_specialise
         self._blueprint = blueprint = Blueprint(len(graph.inputs))
         self._places = {value: (1 + number, 0) for number, value in enumerate(graph.inputs)}  # slot, bytes
-        allocs = [op for op in graph.ops if op.primitive is buffer.alloc]
-        if packed := [op for op in allocs if "at" in op.attrs]:
-            workspace = self._allocate(max(op.attrs["at"] + op.result.type.nbytes for op in packed), 0)
-            self._places.update((op.result, (workspace, op.attrs["at"])) for op in packed)
-        for op in allocs:
-            if "at" not in op.attrs:
+        self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
+        self._inner: list[tuple[Operation, StepData | Launch]] = []
+        self._host_calls = itertools.count()
+        if size := _workspace_size(graph):
+            self._workspace = self._allocate(size, 0)
+        for op in graph.ops:
+            if op.primitive is buffer.alloc and "at" not in op.attrs:
                 donor = self._places[op.operands[0]][0] if op.operands else 0
                 self._places[op.result] = self._allocate(op.result.type.nbytes, donor), 0
         blueprint.slot_count = 1 + blueprint.input_count + len(blueprint.allocations)
+        self._place_rest(graph, 0)
+
+    def _place_rest(self, graph: Graph, start: int) -> None:
+        """The graph's part of the workspace begins at `start`, and that of its regions after it."""
+        end = start + _own_size(graph)
         for op in graph.ops:
-            if op.primitive is buffer.window:
-                self._places[op.result] = (
-                    blueprint.slot_count,
-                    self._places[buffer.base_of(op.operands[0])][1],
-                )
-                blueprint.slot_count += 1
+            if op.primitive is buffer.alloc and "at" in op.attrs:
+                self._places[op.result] = self._workspace, start + op.attrs["at"]
+            elif op.primitive is buffer.window:
+                _, offset = self._places[buffer.base_of(op.operands[0])]
+                self._places[op.result] = self._blueprint.slot_count, offset
+                self._blueprint.slot_count += 1
+            for region in _regions(op):
+                self._passed.update(zip(region.inputs, op.operands, strict=True))
+                self._places.update((x, self._address(self._passed[x])) for x in region.inputs)
+                self._place_rest(region, end)
 
     def _allocate(self, size: int, donor: int) -> int:
         if size >= 1 << 60:
@@ -51,20 +65,30 @@ class Linker:
         self._blueprint.faults.append((check.attrs["message"], str(check.location)))
         return len(self._blueprint.faults)
 
-    def _address(self, value: Value) -> list[int]:
+    def inner_step(self, op: Operation) -> tuple[int, float]:
+        step = self._step(op)
+        assert step is not None
+        self._inner.append((op, step))
+        nanoseconds = (
+            step.nanoseconds if isinstance(step, Launch) else 0.1 * sum(x.type.nbytes for x in op.operands)
+        )
+        return len(self._inner) - 1, nanoseconds
+
+    def _address(self, value: Value) -> tuple[int, int]:
         slot, offset = self.place(value)
-        return [slot, offset * value.dtype.itemsize]
+        return slot, offset * value.dtype.itemsize
 
     def _step(self, op: Operation) -> StepData | Launch | None:
         match op.primitive:
             case buffer.alloc | buffer.view | buffer.commit:
                 return None
-            case buffer.copy:
+            case buffer.copy | buffer.store:
                 source, destination = op.operands
                 params = [*self._address(source), *self._address(destination), source.type.nbytes]
                 return StepData("copy", [(COPY, params)])
             case buffer.host_call:
-                return StepData(op.attrs["function"].name, [], operands=list(map(self._result, op.operands)))
+                name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
+                return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)
             case buffer.window:
                 base, start = op.operands
                 stride, extent = op.attrs["stride"] * base.dtype.itemsize, op.attrs["extent"]
@@ -77,13 +101,16 @@ class Linker:
 
     def codes(self) -> list[Hashable]:
         """The distinct kernels that the graph launches. Nothing is compiled."""
-        steps = map(self._step, self._graph.ops)
+        steps = [*map(self._step, self._graph.ops), *(step for _, step in self._inner)]
         return list(
             {repr(c.code): c.code for step in steps if isinstance(step, Launch) for c in step.calls}.values()
         )
 
     def _result(self, value: Value) -> ResultData:
-        owner, type = self._places[buffer.storage_of(value)][0], value.type
+        storage = buffer.storage_of(value)
+        while storage in self._passed:
+            storage = buffer.storage_of(self._passed[storage])
+        owner, type = self._places[storage][0], value.type
         slot, offset = self._address(value)
         return ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
 
@@ -95,19 +122,41 @@ class Linker:
             step = self._step(op)
             if op.primitive is buffer.commit:
                 variable, new = (self.place(x)[0] for x in op.operands)
-                blueprint.commits.append((len(blueprint.steps), variable - 1, new))
-            elif isinstance(step, StepData):
-                blueprint.steps.append(step)
-            elif step is not None and step.tasks:
-                kernels = [kernel_for(self._target, call.code) for call in step.calls]
-                blueprint.kernels.update((kernel.name, kernel) for kernel in kernels)
-                calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
-                is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
-                blueprint.steps.append(StepData(_label(op), calls, step.tasks, is_parallel))
-                blueprint.needs_scratch |= step.needs_scratch
-                blueprint.nanoseconds += step.nanoseconds
+                moment = 2 * len(blueprint.steps) + op.attrs.get("is_early", False)
+                blueprint.commits.append((moment, variable - 1, new))
+            elif isinstance(step, StepData) or (step is not None and step.tasks):
+                blueprint.steps.append(self._compiled(op, step))
+        blueprint.inner_steps = [self._compiled(op, step) for op, step in self._inner]
+        blueprint.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))
         blueprint.results = list(map(self._result, self._graph.outputs))
         return blueprint
+
+    def _compiled(self, op: Operation, step: StepData | Launch) -> StepData:
+        if isinstance(step, StepData):
+            return step
+        blueprint, kernels = self._blueprint, [kernel_for(self._target, call.code) for call in step.calls]
+        blueprint.kernels.update((kernel.name, kernel) for kernel in kernels)
+        blueprint.needs_scratch |= step.needs_scratch
+        blueprint.nanoseconds += step.nanoseconds
+        calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
+        is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
+        kind = StepKind.DRIVER if step.is_driver else StepKind.PARALLEL if is_parallel else StepKind.SERIAL
+        return StepData(_label(op), calls, step.tasks, kind)
+
+
+def _regions(op: Operation) -> list[Graph]:
+    return op.regions if op.primitive.kind is Kind.CONTROL else []
+
+
+def _own_size(graph: Graph) -> int:
+    packed = (op for op in graph.ops if op.primitive is buffer.alloc and "at" in op.attrs)
+    end: int = max((op.attrs["at"] + max(1, op.result.type.nbytes) for op in packed), default=0)
+    return -(-end // ALIGNMENT) * ALIGNMENT
+
+
+def _workspace_size(graph: Graph) -> int:
+    """Regions side by side never run at once, so they share their bytes."""
+    return _own_size(graph) + max((_workspace_size(x) for op in graph.ops for x in _regions(op)), default=0)
 
 
 def _updates(op: Operation) -> bool:
@@ -118,6 +167,8 @@ def _updates(op: Operation) -> bool:
 
 def _label(op: Operation) -> str:
     """The user's ops that a launch does the work of."""
+    if _regions(op):
+        return op.location.name or "loop"
     inner = [each.location.name for region in op.regions for each in region.ops]
     names = [op.location.name, *inner] if op.primitive is buffer.matmul else [*inner, op.location.name]
     return "+".join(dict.fromkeys(filter(None, names))) or "copy"

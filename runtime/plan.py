@@ -5,12 +5,16 @@ from __future__ import annotations
 import array
 import functools
 import itertools
+import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
+import numpy as np
+
 from agog.ir import Graph, TensorType, ops
 from agog.ir.dtypes import named
+from agog.ir.graph import Location
 from agog.ir.printer import to_text
 from agog.passes.boundary import Boundary
 from agog.runtime import disk_cache
@@ -20,7 +24,7 @@ from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import STOPPED, StepKind
-from agog.runtime.storage import Spec, spec_of
+from agog.runtime.storage import Spec, Storage, spec_of, to_numpy
 
 RELEASE_GIL_FROM = 200_000  # nanoseconds of work
 
@@ -53,6 +57,13 @@ def _call_here(function: Callable[..., None], *tensors: object) -> None:
     function(user_location(), *tensors)
 
 
+def _call_on_copies(function: Callable[..., None], location: Location, *tensors: Storage) -> None:
+    """The memory of a region is used again, so Python may not keep it."""
+    specs = (spec_of(x._spec.type, x._spec.device) for x in tensors)
+    arrays = (np.asarray(to_numpy(x), order="C") for x in tensors)
+    function(location, *map(loader.copy_in, specs, arrays))
+
+
 class Plan:
     """`address` is that of a `native.structs.Plan`, and is valid while this object lives.
 
@@ -62,13 +73,14 @@ class Plan:
 
     def __init__(self, blueprint: Blueprint, graph: Graph, device: Device, is_staged: bool) -> None:
         self.graph, self.device, self.is_staged = graph, device, is_staged
-        self.nanoseconds, self.labels = blueprint.nanoseconds, [step.label for step in blueprint.steps]
+        self.nanoseconds = math.inf if blueprint.has_loops else blueprint.nanoseconds
+        self.labels = [step.label for step in blueprint.steps]
         self.written = sorted({number for _, number, _ in blueprint.commits})
-        self.calls_host = any(not step.calls for step in blueprint.steps)
+        self.calls_host = any(not step.calls for step in blueprint.steps + blueprint.inner_steps)
         self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
         self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged)
         self._held: list[object] = []
-        self._host_calls = ops.host_calls(graph)
+        self._host_calls = [op for op in ops.all_ops(graph) if op.primitive is ops.host_call]
         self.specs, results = self._tensors(blueprint.results)
         first_update = blueprint.first_update
         self.address = arena.add(
@@ -76,9 +88,10 @@ class Plan:
                 *(blueprint.input_count, blueprint.slot_count),
                 *(len(blueprint.allocations), arena.add(itertools.chain(*blueprint.allocations))),
                 *(len(blueprint.steps), arena.add(itertools.chain(*map(self._step, blueprint.steps)))),
+                arena.add(itertools.chain(*(self._step(step, True) for step in blueprint.inner_steps))),
                 *(len(blueprint.results), results),
                 *(len(blueprint.commits), arena.add(itertools.chain(*blueprint.commits))),
-                self.nanoseconds >= RELEASE_GIL_FROM,
+                blueprint.nanoseconds >= RELEASE_GIL_FROM,
                 *((False, len(blueprint.steps)) if first_update is None else (True, first_update)),
                 blueprint.needs_scratch,
                 id(self._raise_fault),
@@ -93,10 +106,11 @@ class Plan:
         rows = ((id(spec), x.owner, x.slot, x.offset) for spec, x in zip(specs, results, strict=True))
         return specs, self._arena.add(itertools.chain(*rows))
 
-    def _step(self, step: StepData) -> list[int]:
+    def _step(self, step: StepData, is_inner: bool = False) -> list[int]:
         if not step.calls:
-            op = next(self._host_calls)
+            op = self._host_calls[step.host]
             call = op.attrs["function"].call
+            call = functools.partial(_call_on_copies, call) if is_inner else call
             bound = (
                 functools.partial(call, op.location)
                 if self.is_staged
@@ -107,8 +121,7 @@ class Plan:
         words: list[int] = []
         for name, params in step.calls:
             words += _BUILT_IN.get(name) or self._kernels[name].address, self._arena.add(params)
-        kind = StepKind.PARALLEL if step.is_parallel else StepKind.SERIAL
-        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, kind]
+        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, step.kind]
 
 
 def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
@@ -116,7 +129,7 @@ def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
     from agog.runtime.linker import Linker
 
     *_, (_, buffers) = stages(graph, boundary)
-    return Linker(buffers, device.target).link()
+    return Linker(buffers, device.target, not boundary.sizes_vary).link()
 
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from agog.backend.builder import Builder, Pointer, Value
 from agog.backend.cpu.code import LoopCode, Node
-from agog.backend.cpu.tiles import Frame
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
 from agog.ir.dtypes import i64
+
+
+class Surroundings(Protocol):
+    """What a body needs from the kernel around it: see `tiles.Frame`."""
+
+    slots: Pointer
+    extras: Pointer
+    column_strides: list[Value]
+
+    def base(self, walk: int) -> Pointer: ...
+
+    def stop(self) -> None:
+        """Leave the kernel, after a failed check."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +50,7 @@ class Position:
 class Elements:
     """The body of one kernel. Making it loads what does not change while the kernel runs."""
 
-    def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
+    def __init__(self, k: Builder, frame: Surroundings, code: LoopCode) -> None:
         self.k, self.frame, self.code = k, frame, code
         self.bases = [frame.base(number).to(access.dtype) for number, access in enumerate(code.accesses)]
         self.column_strides: list[Value | int] = [
@@ -92,7 +105,7 @@ class Elements:
             fault[0] = words[2]
             for lane in reversed(range(index.lanes)):
                 fault[1] = outside.lane(lane).select(index.lane(lane), fault[1])
-            k.ret()
+            self.frame.stop()
         return (index < 0).select(index + size, index)
 
     def load(self, access: int, at: Position, shift: Value | None = None) -> Value:

@@ -12,7 +12,6 @@ from agog.backend.cpu.elements import Elements, Position
 from agog.backend.cpu.sweeps import Sweep, Sweeps
 from agog.backend.cpu.tiles import Frame, Tile, kernel
 from agog.backend.scalar import RULES
-from agog.ir.dtypes import f64
 
 MAX_LANES = 32
 
@@ -27,7 +26,7 @@ class _Total:
     def __init__(self, k: Builder, node: Node, lanes: int) -> None:
         assert node.by is not None
         self._k, self._node, self._combine = k, node, RULES[node.by.combine]
-        self._dtype = f64 if node.by.rounds and node.dtype.is_float else node.dtype
+        self._dtype = node.by.accumulator(node.dtype)
         self._identity = node.by.identity(node.dtype)
         self._lanes: Local = k.local(self._dtype, self._identity, lanes)
 

@@ -37,7 +37,7 @@ class _Axis(NamedTuple):
     strides: list[int]  # one for each track
 
 
-class _Body:
+class Body:
     """A nest's body as nodes, with the tracks and the run-time words that they read."""
 
     def __init__(self, op: Operation, bindings: Bindings) -> None:
@@ -161,7 +161,7 @@ def _rows_for(elements_per_row: int) -> int:
 
 
 def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
-    body, nest = _Body(op, bindings), op.attrs["nest"]
+    body, nest = Body(op, bindings), op.attrs["nest"]
     axes = [
         _Axis(size, [track.strides[axis] for track in body.tracks]) for axis, size in enumerate(nest.sizes)
     ]
@@ -169,7 +169,7 @@ def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
     return Launch([call], grid.tasks, math.prod(nest.sizes) * body.cost(), is_ordered=bool(body.scatter))
 
 
-def _map(body: _Body, axes: list[_Axis]) -> tuple[Grid, Call]:
+def _map(body: Body, axes: list[_Axis]) -> tuple[Grid, Call]:
     axes = _merged(axes, 2, len(body.tracks))
     *_, rows, columns = sizes = _sizes(axes)
     if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
@@ -181,7 +181,7 @@ def _map(body: _Body, axes: list[_Axis]) -> tuple[Grid, Call]:
     return grid, body.call("map", grid, axes)
 
 
-def _reduction(body: _Body, axes: list[_Axis], inner: Shape) -> tuple[Grid, Call]:
+def _reduction(body: Body, axes: list[_Axis], inner: Shape) -> tuple[Grid, Call]:
     count = len(body.tracks)
     # Follow the track that moves along the most axes: vectors go where it moves least.
     guide = max(range(count), key=lambda track: sum(axis.strides[track] != 0 for axis in axes))
@@ -200,7 +200,7 @@ def _reduction(body: _Body, axes: list[_Axis], inner: Shape) -> tuple[Grid, Call
 
 def schedule_epilogue(op: Operation, bindings: Bindings, grid: Grid) -> tuple[Call, float]:
     """The epilogue of a matrix product, on the product's own grid; and its time."""
-    body = _Body(op, bindings)
+    body = Body(op, bindings)
     axes = [
         _Axis(size, [0 if axis is None else track.strides[axis] for track in body.tracks])
         for size, axis in zip(grid.sizes, op.attrs["nest"].reads[0], strict=True)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from agog.backend import jit
 from agog.backend.cpu.code import LoopCode, MatmulCode, ProcedureCode
+from agog.backend.cpu.drivers.code import DriverCode
+from agog.backend.cpu.drivers.schedule import schedule_driver
 from agog.backend.cpu.grid import Walk
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.procedures.schedule import schedule_procedure
@@ -30,6 +32,8 @@ class CpuTarget:
             return schedule_nest(op, bindings)
         if op.primitive is buffer.procedure:
             return schedule_procedure(op, bindings)
+        if op.primitive in (buffer.loop, buffer.branch):
+            return schedule_driver(op, bindings)
         walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands[:3]]
         first = op.operands[0].type
         *batch, rows, depth = first.shape
@@ -45,6 +49,7 @@ class CpuTarget:
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         from agog.backend.builder import Module
+        from agog.backend.cpu.drivers.kernel import driver
         from agog.backend.cpu.loops import loops
         from agog.backend.cpu.matmul.kernel import matmul
         from agog.backend.cpu.procedures.kernels import KERNELS
@@ -52,6 +57,8 @@ class CpuTarget:
         match code:
             case LoopCode():
                 return str(Module(self.machine, loops(name, code)))
+            case DriverCode():
+                return str(Module(self.machine, driver(name, code)))
             case MatmulCode():
                 return str(Module(self.machine, matmul(name, self.machine, code.dtype)))
             case ProcedureCode():

@@ -11,7 +11,7 @@ from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.grid import HEADER_WORDS, WALK_WORDS
 from agog.ir.dtypes import i64
 
-_PARAMETERS = ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), i64, i64, ctypes.c_void_p
+PARAMETERS = ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), i64, i64, ctypes.c_void_p
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class Frame:
         """The address in a walk's slot."""
         base: Pointer = self.slots[self._walks[walk][0]]
         return base
+
+    def stop(self) -> None:
+        self.k.ret()
 
     def start(self, walk: int) -> Value:
         """A walk's offset at the origin of the grid."""
@@ -86,4 +89,4 @@ class Frame:
 
 def kernel(name: str, walks: int, extras: int, body: Callable[[Builder, Frame], None]) -> Routine:
     """The function to export for a kernel."""
-    return Routine(name, None, _PARAMETERS, lambda k, *arguments: body(k, Frame(k, arguments, walks, extras)))
+    return Routine(name, None, PARAMETERS, lambda k, *arguments: body(k, Frame(k, arguments, walks, extras)))

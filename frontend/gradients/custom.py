@@ -155,7 +155,7 @@ def _mirrors(gradient: Any, argument: Any) -> bool:
 def _stage(
     trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
 ) -> list[Tensor]:
-    from agog.passes.autodiff import sources_of
+    from agog.passes.flow import sources_of
 
     results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
     closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from agog.frontend import tree
 from agog.frontend.errors import TraceError
+from agog.frontend.gradients.jacobians import jacobians
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
@@ -92,6 +93,52 @@ class GradientTape:
         if (context.profiles or settings.run_metadata) and context.step_id is None:
             with one_step():
                 return self.gradient(target, sources, output_gradients, unconnected_gradients)
+        leaves, structure = self._checked(sources, unconnected_gradients)
+        flowing = seeds_for(target, output_gradients)
+        self._spend()
+        gradients = self._pull(flowing, leaves, self._persistent)
+        if unconnected_gradients == "zero":
+            gradients = [zeros_like(x) if g is None else g for x, g in zip(leaves, gradients, strict=True)]
+        return tree.unflatten(structure, iter(gradients))
+
+    def jacobian(
+        self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none"
+    ) -> Any:
+        """The derivative of each element of `target` by each element of a source, with the shape
+        `target.shape + source.shape`. For trees it gives a tree like `target` of trees like `sources`."""
+        return self._jacobian(target, sources, unconnected_gradients, is_batched=False)
+
+    def batch_jacobian(
+        self, target: Any, source: Any, unconnected_gradients: Literal["none", "zero"] = "none"
+    ) -> Any:
+        """The Jacobian of each row of `target` by the same row of `source`, with the shape
+        `target.shape + source.shape[1:]`. No row of the target may depend on another row of the source."""
+        return self._jacobian(target, source, unconnected_gradients, is_batched=True)
+
+    def _jacobian(self, target: Any, sources: Any, unconnected_gradients: str, is_batched: bool) -> Any:
+        leaves, structure = self._checked(sources, unconnected_gradients)
+        for y in tree.leaves(target):
+            _require_floats(y, "take the Jacobian of")
+            for x in leaves if is_batched else ():
+                if not y.shape or y.shape[:1] != x.shape[:1]:
+                    raise ValueError(f"batch_jacobian: {y.shape} and {x.shape} must share a first axis")
+
+        def pull(y: Array, seed: Tensor) -> list[Tensor | None]:
+            return self._pull({y._id: seed} if y._id else {}, leaves, keeps=True)
+
+        def of(y: Array) -> Any:
+            found = jacobians(pull, y, leaves, y.shape[:is_batched], unconnected_gradients == "zero")
+            return tree.unflatten(structure, iter(found))
+
+        self._spend()
+        with context.scope({"device": None}), one_step():
+            result = tree.map(of, target)
+        if not self._persistent:
+            loader.clear(self._tape)
+        return result
+
+    def _checked(self, sources: Any, unconnected_gradients: str) -> tuple[list[Any], tree.Structure]:
+        """The sources, flattened, if this tape can give their gradients."""
         if self._is_spent:
             raise RuntimeError("this tape has given its gradients; make it with persistent=True to ask again")
         if self._is_eager != (context.trace is None):
@@ -105,21 +152,24 @@ class GradientTape:
         for source in leaves:
             if not (isinstance(source, Array) and loader.watches(self._tape, source)):
                 self._check_unseen(source)
-        flowing = _seeds(target, output_gradients)
+        return leaves, structure
+
+    def _spend(self) -> None:
         if not self._persistent:
             if self._is_recording():
                 self.__exit__()
             self._is_spent = True
-        ids = tuple([source._id for source in leaves])
+
+    def _pull(self, flowing: dict[int, Tensor], sources: list[Any], keeps: bool) -> list[Tensor | None]:
+        """The backward pass, from gradients by id. It frees the entries, unless it `keeps` them."""
+        ids = tuple([source._id for source in sources])
         found: dict[int, Any] = dict.fromkeys(ids)
-        loader.walk_backward(self._tape, self._persistent, flowing, ids, found)
+        loader.walk_backward(self._tape, keeps, flowing, ids, found)
         found |= flowing
         gradients = [found[source_id] for source_id in ids]
         if len(set(ids)) < len(ids):  # One object twice would show an item assignment in both places.
-            gradients = [None if x is None else identity(x) for x in gradients]
-        if unconnected_gradients == "zero":
-            gradients = [zeros_like(x) if g is None else g for x, g in zip(leaves, gradients, strict=True)]
-        return tree.unflatten(structure, iter(gradients))
+            return [None if x is None else identity(x) for x in gradients]
+        return gradients
 
     def _check_unseen(self, source: Any) -> None:
         """A trainable Variable that nothing read is merely unconnected. Any other is a mistake."""
@@ -140,7 +190,7 @@ def _require_floats(x: Any, action: str) -> None:
         )
 
 
-def _seeds(target: Any, output_gradients: Any) -> dict[int, Tensor]:
+def seeds_for(target: Any, output_gradients: Any) -> dict[int, Tensor]:
     """The gradient with which each target starts, by its id. One that no tape has seen has no id."""
     if output_gradients is None and isinstance(target, Array) and target._spec.dtype.is_float:
         return {target._id: ones_like(target)} if target._id else {}

@@ -1,4 +1,4 @@
-"""`grad` and `value_and_grad`, with JAX's conventions."""
+"""The transforms that run a function under a tape, with JAX's conventions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agog.frontend import tree
-from agog.frontend.gradients.tape import GradientTape
-from agog.frontend.ops.creation import asarray
+from agog.frontend.control.flow import require_functions
+from agog.frontend.control.matching import Mismatch, as_leaf
+from agog.frontend.gradients.tape import GradientTape, seeds_for
+from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
@@ -27,6 +29,36 @@ def _own_tensor(x: Any) -> Tensor:
         return identity(x)
 
 
+def _record(
+    tape: GradientTape,
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    argnums: int | Sequence[int],
+    has_aux: bool,
+) -> tuple[Any, Any]:
+    """Call `f` under a tape that watches some of the arguments. Returns the result, and those sources."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-len(args) <= number < len(args) for number in numbers):
+        raise TypeError(f"argnums is {argnums}, but {len(args)} positional arguments were passed")
+    arguments = list(args)
+    for number in numbers:
+        arguments[number] = tree.map(_own_tensor, args[number])
+    sources = arguments[argnums] if isinstance(argnums, int) else tuple([arguments[at] for at in numbers])
+    with tape:
+        try:
+            tape.watch(sources)
+        except TypeError:
+            _require_floats(f, args, numbers)
+            raise
+        # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
+        kept = tree.map(_same_value, sources)
+        result = f(*arguments, **kwargs)
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError(f"with has_aux=True the function must return a pair, not {type(result).__name__}")
+    return result, kept
+
+
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
@@ -35,9 +67,7 @@ def value_and_grad(
     For several `argnums` the gradient is a tuple. With `has_aux`, `f` returns `(value, anything)`, and that
     pair is the first result. Outside a trace `f` runs eagerly, so it may branch on tensors.
     """
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not callable(f):
-        raise TypeError(f"needs a function, not {type(f).__name__}")
+    require_functions("grad", f=f)
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -45,23 +75,8 @@ def value_and_grad(
             return differentiate(args, kwargs)
 
     def differentiate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        if not all(-len(args) <= number < len(args) for number in numbers):
-            raise TypeError(f"argnums is {argnums}, but {len(args)} positional arguments were passed")
-        arguments = list(args)
-        for number in numbers:
-            arguments[number] = tree.map(_own_tensor, args[number])
-        sources = arguments[argnums] if isinstance(argnums, int) else tuple([arguments[at] for at in numbers])
-        with GradientTape(watch_accessed_variables=False) as tape:
-            try:
-                tape.watch(sources)
-            except TypeError:
-                _require_floats(f, args, numbers)
-                raise
-            # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
-            kept = tree.map(_same_value, sources)
-            result = f(*arguments, **kwargs)
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError(f"with has_aux=True the function must return a pair, not {type(result).__name__}")
+        tape = GradientTape(watch_accessed_variables=False)
+        result, kept = _record(tape, f, args, kwargs, argnums, has_aux)
         value = result[0] if has_aux else result
         value = asarray(value) if isinstance(value, float) else value
         if not isinstance(value, Array) or value.shape:
@@ -116,3 +131,61 @@ def grad(
         return (gradient, result[1]) if has_aux else gradient
 
     return evaluate
+
+
+def _giving_tensors(f: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(f, updated=())(lambda *args: tree.map(as_leaf, f(*args)))
+
+
+def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`f(*primals)`, and a function from a gradient of that result to a tuple of the primals' gradients.
+
+    That function may be called many times, and may be transformed in turn.
+    """
+    require_functions("vjp", f=f)
+    tape = GradientTape(persistent=True, watch_accessed_variables=False)
+    result, sources = _record(tape, _giving_tensors(f), primals, {}, range(len(primals)), has_aux=False)
+    targets, (leaves, structure) = tree.map(_same_value, result), tree.flatten(sources)
+    mismatch = Mismatch(
+        "vjp", "result", "from the function", "in the gradient", "They must have one structure"
+    )
+
+    def pullback(gradient: Any) -> tuple[Any, ...]:
+        pairs = [pair for pair in mismatch.pairs(targets, gradient) if pair.first.dtype.is_float]
+        with context.scope({"device": None}), one_step():
+            seeds = (
+                seeds_for([pair.first for pair in pairs], [pair.second for pair in pairs]) if pairs else {}
+            )
+            found = zip(leaves, tape._pull(seeds, leaves, keeps=True), strict=True)
+            return tuple(tree.unflatten(structure, (zeros_like(x) if g is None else g for x, g in found)))
+
+    return result, pullback
+
+
+def jacobian(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the derivative of each element of `f`'s result by each element of an argument,
+    with the shape `result.shape + argument.shape`.
+
+    For trees it gives a tree like the result, of trees like the argument. With `has_aux`, `f` returns
+    `(result, anything)`, and this `(jacobian, anything)`.
+    """
+    require_functions("jacobian", f=f)
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        tape = GradientTape(watch_accessed_variables=False)
+        with one_step():
+            result, sources = _record(tape, f, args, kwargs, argnums, has_aux)
+            found = tape.jacobian(tree.map(as_leaf, result[0] if has_aux else result), sources, "zero")
+        return (found, result[1]) if has_aux else found
+
+    return evaluate
+
+
+def hessian(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The `jacobian` of the `jacobian`: the shape is `result.shape + argument.shape + argument.shape`."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -110,7 +110,11 @@ class _Selection:
         if not isinstance(item, Array) or not item.dtype.is_integer:
             found = f"a {item.dtype} tensor" if isinstance(item, Array) else repr(item)
             raise IndexError(f"an index is made of ints, slices, None, ... and integer arrays, not {found}")
-        self._arrays[view_axis] = checked(item, size, _out_of_bounds("{}", axis, size))
+        indices = checked(item, size, _out_of_bounds("{}", axis, size))
+        if size and not item.shape:  # As an int, it gives a view, and an update along any axis is in place.
+            self._cut(traced(indices), Span(axis, 1))
+            return []
+        self._arrays[view_axis] = indices
         return [size]
 
     def _cut(self, start: Any, span: Span) -> int:

@@ -8,6 +8,7 @@ from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
 from agog.ir import Graph, Value, ops
 from agog.ir.graph import Operation
+from agog.passes.effects import unobservable
 from agog.passes.inline import inline_calls
 from agog.runtime.context import UNSEEN, context
 
@@ -19,7 +20,10 @@ def compute_now(x: Array) -> Array:
 
 def _compute(x: object, trace: Trace | None) -> Array:
     if not isinstance(x, Array):
-        raise TraceError("a Variable's initial value depends on an argument that is only a TensorSpec")
+        raise TraceError(
+            "a Variable's initial value depends on an argument that has no value yet: a TensorSpec, the "
+            "state of a loop, or what a transform passes in"
+        )
     if trace is None:
         return x
     needed = _needed_ops(trace, wanted := trace.value_of(x))
@@ -52,11 +56,5 @@ def _needed_ops(trace: Trace, wanted: Value) -> list[Operation]:
 def _without_writes(graph: Graph) -> Graph:
     """The writes so far count for the value, but the call itself will make them, and the host calls."""
     from agog.passes.cleanup import eliminate_dead_code
-    from agog.passes.rewriting import rewrite_graph
 
-    def drop(op: Operation) -> tuple[Value, ...] | None:
-        return (
-            op.operands[1:] if op.primitive is ops.assign else () if op.primitive is ops.host_call else None
-        )
-
-    return eliminate_dead_code(rewrite_graph(inline_calls(graph), drop))
+    return eliminate_dead_code(unobservable(inline_calls(graph)))

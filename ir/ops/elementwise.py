@@ -137,6 +137,7 @@ convert: Primitive = Primitive(
     _convert,
     each(lambda g, r, x, dtype: convert(g, dtype=x.dtype)),
     is_exact=True,
+    is_linear=True,
 )
 
 

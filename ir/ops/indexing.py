@@ -16,10 +16,10 @@ import numpy as np
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.elementwise import equal, select
+from agog.ir.ops.elementwise import equal, less, maximum, minimum, select
 from agog.ir.ops.reductions import spread
-from agog.ir.ops.sources import constant, index_constant, iota, zeros_like
-from agog.ir.ops.views import View
+from agog.ir.ops.sources import constant, index_constant, iota, positions, zeros_like
+from agog.ir.ops.views import View, lifted, over_leading_axes
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, dense_strides
 
@@ -68,12 +68,40 @@ def _slice_strides(x: TensorType, *, spans: tuple[Span, ...]) -> Shape:
     return tuple([stride * steps.get(axis, 1) for axis, stride in enumerate(x.layout)])
 
 
-take_slice = View(
+def _shifted(spans: tuple[Span, ...]) -> tuple[Span, ...]:
+    return tuple([span._replace(axis=span.axis + 1) for span in spans])
+
+
+def _window_indices(
+    whole: Shape, part: Shape, starts: Sequence[Value], spans: tuple[Span, ...]
+) -> list[Value]:
+    """For `gather`: the places of a window whose starts differ across a batch. Only `part` has its axis."""
+    block = part[: 2 + max(span.axis for span in spans)]
+    indices = [positions(block, axis) for axis in range(len(block))]
+    for start, span in zip(starts, spans, strict=True):
+        low, high = span.start_limits(extent := whole[span.axis])
+        first = minimum(maximum(select(less(start, 0), start + extent, start), low), high)
+        first = spread(first, block, tuple(range(len(start.shape), len(block))))
+        indices[span.axis + 1] = first + indices[span.axis + 1] * span.step
+    return indices
+
+
+def _batched_slice(op: Operation, size: int, x: Value, *starts: Value) -> Value:
+    whole, spans = op.operands[0].shape, op.attrs["spans"]
+    if not any(start.shape for start in starts):
+        return take_slice(x, *starts, spans=_shifted(spans))
+    indices = _window_indices(whole, (size, *op.result.shape), starts, spans)
+    return gather(x, *indices[x.shape == whole :])
+
+
+take_slice: View = View(
     "ag.slice",
     Kind.VIEW,
     _slice_type,
     lambda x, *starts, spans: x[_window(x, starts, spans)],
     lambda op, _, g: update_slice(zeros_like(op.operands[0]), g, *op.operands[1:], **op.attrs),
+    is_linear=True,
+    batching=_batched_slice,
     restride=_slice_strides,
     follow=lambda x, spans: None,
 )
@@ -97,8 +125,22 @@ def _update_slice_derivative(op: Operation, index: int, g: Value) -> Value:
     return take_slice(g, *starts, **op.attrs)
 
 
+def _batched_update(op: Operation, size: int, x: Value, update: Value, *starts: Value) -> Value:
+    x, update = lifted(x, op.operands[0], size), lifted(update, op.operands[1], size)
+    if not any(start.shape for start in starts):
+        return update_slice(x, update, *starts, spans=_shifted(op.attrs["spans"]))
+    indices = _window_indices(op.result.shape, update.shape, starts, op.attrs["spans"])
+    return scatter(x, update, *indices, accumulate=False)
+
+
 update_slice: Primitive = Primitive(
-    "ag.update_slice", Kind.OTHER, _update_slice_type, _update_slice, _update_slice_derivative
+    "ag.update_slice",
+    Kind.OTHER,
+    _update_slice_type,
+    _update_slice,
+    _update_slice_derivative,
+    is_linear=True,
+    batching=_batched_update,
 )
 
 
@@ -126,6 +168,8 @@ concat = Primitive(
     _concat_type,
     lambda *parts, axis: np.concatenate(parts, axis),
     _concat_derivative,
+    is_linear=True,
+    batching=over_leading_axes,
 )
 
 
@@ -145,13 +189,25 @@ def _gather(x: Any, *indices: Any) -> Any:
     )
 
 
+def _batched_indices(op: Operation, size: int, indices: Sequence[Value]) -> list[Value]:
+    """An index for the batch's axis, and then the others."""
+    original = op.operands[-1]
+    return [positions((size, *original.shape), 0), *(lifted(x, original, size) for x in indices)]
+
+
+def _batched_gather(op: Operation, size: int, x: Value, *indices: Value) -> Value:
+    return gather(x, *_batched_indices(op, size, indices)[x.type == op.operands[0].type :])
+
+
 # x[indices], with one array of indices for each of the leading axes.
-gather = Primitive(
+gather: Primitive = Primitive(
     "ag.gather",
     Kind.OTHER,
     _gather_type,
     _gather,
     lambda op, _, g: scatter(zeros_like(op.operands[0]), g, *op.operands[1:], accumulate=True),
+    is_linear=True,
+    batching=_batched_gather,
 )
 
 
@@ -186,5 +242,18 @@ def _scatter_derivative(op: Operation, index: int, g: Value) -> Value:
     return select(spread(won, update.shape, whole_axes), gather(g, *indices), 0)
 
 
+def _batched_scatter(op: Operation, size: int, x: Value, update: Value, *indices: Value) -> Value:
+    x, update = lifted(x, op.operands[0], size), lifted(update, op.operands[1], size)
+    return scatter(x, update, *_batched_indices(op, size, indices), **op.attrs)
+
+
 # x with x[indices] set to the update, or increased by it, one element at a time in row-major order.
-scatter: Primitive = Primitive("ag.scatter", Kind.OTHER, _scatter_type, _scatter, _scatter_derivative)
+scatter: Primitive = Primitive(
+    "ag.scatter",
+    Kind.OTHER,
+    _scatter_type,
+    _scatter,
+    _scatter_derivative,
+    is_linear=True,
+    batching=_batched_scatter,
+)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agog.ir.primitive import Primitive
+from agog.ir.ops.views import over_leading_axes
+from agog.ir.primitive import Batching, Primitive
 from agog.ir.types import TensorType
 
 
@@ -13,4 +14,5 @@ from agog.ir.types import TensorType
 class Procedure(Primitive):
     """Works on whole rows or matrices. Its operands have any strides, and the same leading batch axes."""
 
+    batching: Batching | None = over_leading_axes
     spares: Callable[..., list[TensorType]] = lambda *operands: []  # its working room, from their types

@@ -11,7 +11,7 @@ import numpy as np
 
 from agog.ir.dtypes import BY_NAME, DType, f64, i64
 from agog.ir.errors import require
-from agog.ir.graph import Value
+from agog.ir.graph import Operation, Value
 from agog.ir.ops.elementwise import (
     ANY,
     NUMBERS,
@@ -27,7 +27,7 @@ from agog.ir.ops.elementwise import (
     select,
 )
 from agog.ir.ops.procedure import Procedure
-from agog.ir.ops.views import reshaped, stretched, transpose
+from agog.ir.ops.views import inverse, over_leading_axes, reshaped, stretched, transpose, transposed
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType
 
@@ -39,6 +39,9 @@ class Reduction(Primitive):
     combine: Primitive
     identity: Callable[[DType], float]
     rounds: bool  # so float32 is accumulated in float64, and a long sum never stalls
+
+    def accumulator(self, dtype: DType) -> DType:
+        return f64 if self.rounds and dtype.is_float else dtype
 
 
 def _reduction(
@@ -62,6 +65,8 @@ def _reduction(
         infer,
         reference,
         each(rule),
+        is_linear=combine is add,
+        batching=over_leading_axes,
         combine=combine,
         identity=identity,
         rounds=rounds,
@@ -129,6 +134,21 @@ def matrix_transpose(x: Value) -> Value:
     return transpose(x, axes=(*range(rank - 2), rank - 1, rank - 2))
 
 
+def _batched_matmul(op: Operation, size: int, a: Value, b: Value) -> Value:
+    """Where the batch shares one side, the other sides join into one large matrix."""
+    *batch, rows, columns = op.result.shape
+    rank = len(op.result.shape)
+    if b.type == op.operands[1].type:
+        order = (*range(1, rank - 1), 0, rank - 1, rank)
+        product = matmul(reshaped(transposed(a, order), (*batch, size * rows, a.shape[-1])), b)
+        return transposed(reshaped(product, (*batch, size, rows, columns)), inverse(order))
+    if a.type == op.operands[0].type and columns == 1:
+        vectors = transposed(reshaped(b, b.shape[:-1]), (*range(1, rank - 1), 0, rank - 1))
+        product = transposed(matmul(vectors, matrix_transpose(a)), (rank - 2, *range(rank - 2), rank - 1))
+        return reshaped(product, (size, *op.result.shape))
+    return over_leading_axes(op, size, a, b)
+
+
 matmul: Primitive = Primitive(
     "ag.matmul",
     Kind.OTHER,
@@ -137,6 +157,7 @@ matmul: Primitive = Primitive(
     each(
         lambda g, r, a, b: matmul(g, matrix_transpose(b)), lambda g, r, a, b: matmul(matrix_transpose(a), g)
     ),
+    batching=_batched_matmul,
 )
 
 

@@ -1,4 +1,4 @@
-"""Ops about the program rather than its numbers: calls, effects, and custom derivatives."""
+"""Ops about the program rather than its numbers: effects, and custom derivatives."""
 
 from __future__ import annotations
 
@@ -10,14 +10,6 @@ from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
-
-
-def _call_type(*operands: TensorType, body: Graph) -> list[TensorType]:
-    require(list(operands) == [x.type for x in body.inputs], "the operands must match the body's inputs")
-    return [x.type for x in body.outputs]
-
-
-call = Primitive("ag.call", Kind.OTHER, _call_type)
 
 
 def _assign_type(variable: TensorType, value: TensorType) -> TensorType:
@@ -35,6 +27,9 @@ assign = Primitive(
     each(lambda g, *_: g, None),
     has_effect=True,
 )
+
+# The value and the gradient of an `assign`, with no write.
+stand_in = Primitive("ag.stand_in", Kind.ELEMENTWISE, _assign_type, assign.reference, assign.derivative)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +52,12 @@ host_call = Primitive(
 )
 
 
-def host_calls(graph: Graph) -> Iterator[Operation]:
+def all_ops(graph: Graph) -> Iterator[Operation]:
     """In program order, those in regions too."""
     for op in graph.ops:
-        if op.primitive is host_call:
-            yield op
+        yield op
         for region in op.regions:
-            yield from host_calls(region)
+            yield from all_ops(region)
 
 
 @dataclass(frozen=True, eq=False)

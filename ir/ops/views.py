@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from agog.ir.errors import require
-from agog.ir.graph import PRIMITIVES, Value
+from agog.ir.graph import PRIMITIVES, Operation, Value
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType, dense_strides
 
@@ -27,6 +27,27 @@ class View(Primitive):
 
 def _in_place(x: TensorType, **_: Shape) -> AxisMap:
     return tuple([None if size == 1 else axis for axis, size in enumerate(x.shape)])
+
+
+def _to_batched_shape(op: Operation, size: int, x: Value) -> Value:
+    return op.primitive(x, shape=(size, *op.result.shape))
+
+
+def lifted(x: Value, original: Value, size: int) -> Value:
+    """`x`, which stands for `original` in a batch, with the batch's axis if it lacks one."""
+    return stretched(x, (size, *original.shape))
+
+
+def over_leading_axes(op: Operation, size: int, *operands: Value) -> Value:
+    """The batching rule of an op that takes any further axes in front, or names its own in attributes."""
+    attrs = dict(op.attrs)
+    if "axis" in attrs:
+        attrs["axis"] += 1
+    if "axes" in attrs:
+        attrs["axes"] = tuple([axis + 1 for axis in attrs["axes"]])
+    return op.primitive(
+        *[lifted(x, each, size) for x, each in zip(operands, op.operands, strict=True)], **attrs
+    )
 
 
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
@@ -66,6 +87,8 @@ reshape: View = View(
     _reshape_type,
     lambda x, shape: x.reshape(shape),
     each(lambda g, r, x, shape: reshape(g, shape=x.shape)),
+    is_linear=True,
+    batching=_to_batched_shape,
     restride=_reshape_strides,
     follow=_reshape_axes,
 )
@@ -86,6 +109,8 @@ transpose: View = View(
     _transpose_type,
     np.transpose,
     each(lambda g, r, x, axes: transpose(g, axes=inverse(axes))),
+    is_linear=True,
+    batching=lambda op, size, x: transpose(x, axes=(0, *(axis + 1 for axis in op.attrs["axes"]))),
     restride=lambda x, axes: tuple([x.layout[axis] for axis in axes]),
     follow=lambda x, axes: tuple([None if n == 1 else axes.index(axis) for axis, n in enumerate(x.shape)]),
 )
@@ -108,12 +133,20 @@ broadcast = View(
     _broadcast_type,
     np.broadcast_to,
     each(_unbroadcast),
+    is_linear=True,
+    batching=_to_batched_shape,
     restride=lambda x, shape: x.layout,
     follow=_in_place,
 )
 
 stop_gradient = View(
-    "ag.stop_gradient", Kind.VIEW, lambda x: x, lambda x: x, restride=lambda x: x.layout, follow=_in_place
+    "ag.stop_gradient",
+    Kind.VIEW,
+    lambda x: x,
+    lambda x: x,
+    batching=over_leading_axes,
+    restride=lambda x: x.layout,
+    follow=_in_place,
 )
 
 

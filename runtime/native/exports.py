@@ -12,6 +12,7 @@ from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api, backward, dispatch, id_sets, log, memory, recording, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, data_of, new_tensor, release
+from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage, Tape
 
 _BUILTINS: list[Routine] = []
@@ -101,7 +102,7 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
     plan = k.pointer(api.int_of(args[0]), Plan)
     room = runner.Room(k, 3 * plan.input_count)
     api.return_if_null(k, room.words)
-    inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(runner.Leaf)
+    inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(Leaf)
     with k.loop(0, plan.input_count) as number:
         x, leaf = args[3 + number], leaves[number]
         inputs[number], leaf.storage, leaf.word = number, x, args[2].to(api.Tuple).items[number].address

@@ -14,7 +14,7 @@ from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import api
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.recording import is_watched
-from agog.runtime.native.runner import Leaf
+from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import Callee, Mark, Object, Ref, Refs, Role, Storage
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32

@@ -3,48 +3,33 @@
 from __future__ import annotations
 
 import time
-from ctypes import POINTER, Structure, c_int64, c_void_p
+from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api
+from agog.runtime.native.driving import Run, drive
 from agog.runtime.native.memory import (
     BufferRef,
-    StorageRef,
     allocate,
     data_of,
-    new_tensor,
-    point_at,
     release,
     retain,
 )
+from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit, wrap
 from agog.runtime.native.structs import (
     FOREIGN,
     RAISED,
     STOPPED,
     Control,
-    Object,
     Plan,
-    Ref,
     Refs,
-    Result,
-    Step,
     StepKind,
     Words,
 )
 from agog.runtime.native.workers import run_parallel, run_tasks, thread_scratch
 
 STACK_WORDS = 512
-
-
-class Leaf(Structure):
-    """A run-time argument: a tensor and the address of the spec that it was seen with, or else no tensor
-    and the 64 bits of a Python number."""
-
-    _fields_ = (("storage", StorageRef), ("word", c_int64))
-
-
-Leaves, Slots, Buffers = POINTER(Leaf), POINTER(c_void_p), POINTER(BufferRef)
 
 
 class Room:
@@ -101,50 +86,6 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
     return result
 
 
-@routine(boolean, POINTER(Result), i64, Slots, Buffers, Refs, inline=True)
-def _wrap(
-    k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Pointer, tensors: Pointer
-) -> int:
-    with k.loop(0, count) as number:
-        result = table[number]
-        tensor = new_tensor(k, result.spec, buffers[result.owner], slots[result.slot] + result.offset)
-        with k.when(tensor.is_null, likely=False):
-            with k.loop(0, number) as made:
-                api.drop(tensors[made])
-                tensors[made] = k.null()
-            k.ret(False)
-        tensors[number] = tensor
-    return True
-
-
-@routine(boolean, POINTER(Step), Slots, Buffers)
-def _call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Value:
-    api.return_if_null(k, tensors := api.new_tuple(k, step.tasks), False)
-    items, returned = tensors.to(api.Tuple).items, k.local(Ref, k.null())
-    with k.when(_wrap(k, step.params, step.tasks, slots, buffers, items)):
-        returned.value = api.vectorcall(k, step.kernel, items, step.tasks, k.null())
-    api.decref(k, tensors)
-    api.decref(k, returned.value)
-    succeeded: Value = ~returned.value.is_null
-    return succeeded
-
-
-@routine(i64, POINTER(Plan), Leaves, Words, Buffers, i64, i64)
-def _commit(
-    k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, buffers: Pointer, first: Value, steps: Value
-) -> Value:
-    """Make the commits from `first` on that are due after this many steps. Returns the next."""
-    with k.loop(first, plan.commit_count) as number:
-        commit = plan.commits[number]
-        with k.when(commit.steps > steps):
-            k.ret(number)
-        leaf, new = leaves[inputs[commit.input]], buffers[commit.slot]
-        # A host call may have left the Variable pending, and so with another spec.
-        point_at(leaf.storage, k.pointer(leaf.word, Object), new, data_of(new))
-    count: Value = plan.commit_count
-    return count
-
-
 def _note_time(control: Pointer, position: Value) -> None:
     k = control.k
     with k.when(~control.is_null), k.when(~control.times.is_null):
@@ -175,11 +116,20 @@ def _run_steps(
             with k.when(may_release.value):
                 thread.value = api.release_gil(k)
 
-    def enter_python() -> None:
+    def enter_python(moment: Value) -> None:
         with k.when(~thread.value.is_null, likely=False):
             api.acquire_gil(k, thread.value)
+            thread.value = k.null()
         with k.when(plan.commit_count != 0, likely=False):
-            committed.value = _commit(k, plan, leaves, inputs, buffers, committed.value, position.value)
+            committed.value = commit(k, plan, leaves, inputs, buffers, committed.value, moment)
+
+    def run_driver() -> None:
+        run = k.array(Run, 1)
+        run.plan, run.leaves, run.inputs, run.slots, run.buffers = plan, leaves, inputs, slots, buffers
+        run.control, run.scratch, run.thread = control, scratch.value, thread.value
+        run.position, run.committed = position.value, committed.value
+        drive(k, run)
+        thread.value, committed.value = run.thread, run.committed
 
     with k.when(plan.needs_scratch != 0):
         scratch.value = thread_scratch(k)
@@ -197,17 +147,19 @@ def _run_steps(
         with k.branch(step.kind == StepKind.SERIAL, likely=True) as (serial, other):
             with serial:
                 run_tasks(k, step, slots, 0, step.tasks, scratch.value)
-            with other, k.branch(step.kind == StepKind.PARALLEL) as (parallel, host):
-                with parallel:
+            with other:
+                with k.when(step.kind == StepKind.PARALLEL):
                     run_parallel(k, step, slots, scratch.value)
-                with host:
-                    enter_python()
-                    with k.when(~_call_host(k, step, slots, buffers)):
+                with k.when(step.kind == StepKind.DRIVER):
+                    run_driver()
+                with k.when(step.kind == StepKind.HOST):
+                    enter_python(2 * position.value)
+                    with k.when(~call_host(k, step, slots, buffers)):
                         fault[0] = RAISED
                     leave_python()
         loop.leave_if(fault[0] != 0)
         position.value += 1
-    enter_python()
+    enter_python(2 * position.value + 1)
     with k.when(fault[0] != 0, likely=False):
         with k.when(fault[0] != RAISED):
             api.return_if_null(k, report := api.new_bytes(k, fault, 16), False)
@@ -242,7 +194,7 @@ def run_plan(
     with k.when(succeeded.value, likely=True):
         succeeded.value = _run_steps(k, plan, leaves, inputs, slots, buffers, control)
     with k.when(succeeded.value, likely=True):
-        succeeded.value = _wrap(k, plan.results, plan.result_count, slots, buffers, results)
+        succeeded.value = wrap(k, plan.results, plan.result_count, slots, buffers, results)
     with k.loop(1, 1 + plan.input_count + plan.allocation_count) as slot, k.when(~buffers[slot].is_null):
         release(buffers[slot])
     room.free()

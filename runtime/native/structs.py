@@ -54,6 +54,7 @@ class StepKind(enum.IntEnum):
     SERIAL = 0
     PARALLEL = 1
     HOST = 2  # `kernel` is a Python callable, and `params` are the `tasks` Results that it is given
+    DRIVER = 3  # `kernel` is a whole loop or branch, which runs the plan's `inner_steps`
 
 
 class Step(Structure):
@@ -70,9 +71,10 @@ class Step(Structure):
 
 
 class Commit(Structure):
-    """Once this many `steps` have run, the Variable that is this `input` holds the buffer in `slot`."""
+    """From this `moment` on, the Variable that is this `input` holds the buffer in `slot`. Moment 2n is when
+    n steps have run, and 2n + 1 is when the next has ended too, even if it failed."""
 
-    _fields_ = (("steps", c_int64), ("input", c_int64), ("slot", c_int64))
+    _fields_ = (("moment", c_int64), ("input", c_int64), ("slot", c_int64))
 
 
 class Allocation(Structure):
@@ -101,6 +103,7 @@ class Plan(Structure):
         ("allocations", POINTER(Allocation)),
         ("step_count", c_int64),
         ("steps", POINTER(Step)),
+        ("inner_steps", POINTER(Step)),
         ("result_count", c_int64),
         ("results", POINTER(Result)),
         ("commit_count", c_int64),

@@ -54,7 +54,7 @@ UPDATES = {
     "a swap": (swap, 1),
     "its transpose": (lambda v, w, i: v.assign(v.T), 0),
     "itself reversed": (lambda v, w, i: v.assign_add(v[::-1]), 0),
-    "itself shifted": (lambda v, w, i: v.assign(v.at[1:].set(v[:-1])), 0),
+    "itself shifted": (lambda v, w, i: v.assign(v.at[1:].set(v[:-1])), 1),
     "its first row": (lambda v, w, i: v.assign_sub(v[0] * w), 0),
     "its own product": (lambda v, w, i: v.assign_sub(v @ w), 0),
     "the old value is returned": (keep_old, 0),

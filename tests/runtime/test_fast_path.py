@@ -40,6 +40,7 @@ CALLS = {
 @needs_fast_path
 @pytest.mark.parametrize("name", CALLS)
 def test_a_warm_call_takes_no_slow_path_for_any_scalar(name):
+    ag.random.get_state().numpy()  # An async draw in another test may have left the stream pending.
     CALLS[name](3)
     with counting() as change:
         for i in range(20):

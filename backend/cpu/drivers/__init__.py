@@ -1,0 +1,5 @@
+"""A driver is the one kernel that runs a whole loop or branch.
+
+Small nests are unrolled into it, and what only they touch stays in registers. For anything else it has the
+runner run an ordinary step. Lengths, constants and addresses are all run-time words.
+"""

@@ -1,0 +1,73 @@
+"""The description of a driver."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from agog.backend.cpu.code import LoopCode
+from agog.ir.types import Shape
+
+
+class Private(NamedTuple):
+    """So many bytes into one of the driver's own arrays."""
+
+    array: int
+    offset: int
+
+
+class Shared(NamedTuple):
+    """In the plan's memory. This word and the next hold a slot and an offset in bytes."""
+
+    word: int
+
+
+Place: TypeAlias = Private | Shared
+
+
+class Unrolled(NamedTuple):
+    """A nest, with a place and strides for each access of its code. The code's words start at `word`."""
+
+    code: LoopCode
+    sizes: Shape
+    inner: Shape
+    places: tuple[Place | None, ...]  # None for an index
+    strides: tuple[Shape, ...]
+    word: int = 0
+
+
+class Window(NamedTuple):
+    """Its words: the new slot, the base's slot, the stride in bytes, the extent, and the start's limits."""
+
+    start: Place
+    word: int
+
+
+class Step(NamedTuple):
+    """One of the plan's inner steps."""
+
+    number: int
+
+
+class Branch(NamedTuple):
+    flag: Place
+    if_true: tuple[Statement, ...]
+    if_false: tuple[Statement, ...]
+
+
+class Loop(NamedTuple):
+    """The word is roughly the nanoseconds that one run of the body takes."""
+
+    flag: Place
+    body: tuple[Statement, ...]
+    word: int
+
+
+Statement: TypeAlias = Unrolled | Window | Step | Branch | Loop
+
+
+class DriverCode(NamedTuple):
+    """`arrays` has the bytes of each. The `epilogue` runs after a failure too."""
+
+    arrays: tuple[int, ...]
+    body: tuple[Statement, ...]
+    epilogue: tuple[Statement, ...]

@@ -1,0 +1,1 @@
+"""What takes a Python function and runs it as a region: branches, loops, checkpoints and `vmap`."""

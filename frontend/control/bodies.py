@@ -1,0 +1,153 @@
+"""Traces the functions that control flow and transforms are given, and runs what is built from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.conversion import from_numpy
+from agog.frontend.errors import TraceError
+from agog.frontend.program import Program, as_tuple
+from agog.frontend.staging.concrete import lazy_state_error
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import Trace, location_of
+from agog.ir import Graph, TensorType, Value, ops
+from agog.ir.graph import cursor
+from agog.ir.printer import to_text
+from agog.passes.effects import final_values
+from agog.passes.inline import inline, inline_calls
+from agog.passes.regions import Values
+from agog.runtime.bounded import Bounded
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.placement import Request
+
+# The value that each captured tensor or Variable has at some point, by its id().
+Environment: TypeAlias = dict[int, Value]
+
+
+class Body:
+    """A function, traced on tensors of these types. `result` is what it returned, with Values for tensors.
+    The graph has no outputs until `finish` chooses them."""
+
+    def __init__(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
+        self._trace(name, function, types)
+        # Only a second run shows whether it keeps its Variables. In a staged function, that is its own test.
+        if self.trace.created and context.trace is None:
+            self._trace(name, function, types)
+            if self.trace.created:
+                raise lazy_state_error(name)
+
+    def _trace(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
+        scope = context.name_scope
+        with Trace(name) as trace:
+            context.name_scope = scope
+
+            def as_value(x: Any) -> Any:
+                x = from_numpy(x) if isinstance(x, np.ndarray | np.number | np.bool_) else x
+                return trace.value_of(x) if isinstance(x, Array) else x
+
+            self.result = tree.map(as_value, function(*map(trace.argument, types)))
+        self.trace = trace
+
+    def finish(self, outputs: Sequence[Value | float], types: Sequence[TensorType]) -> None:
+        """A Python number among the outputs becomes a constant of its type."""
+        trace = self.trace
+        with trace.graph:
+            cursor.location = trace.scope.location
+            trace.graph.outputs = [
+                x if isinstance(x, Value) else _constant(x, type)
+                for x, type in zip(outputs, types, strict=True)
+            ]
+        self.graph = inline_calls(trace.graph)
+        self.captures = [x if isinstance(x, Array) else from_numpy(x) for x in trace.captures()]
+        first = len(trace.arguments)
+        self.written = {id(self.captures[at - first]): x for at, x in final_values(self.graph).items()}
+        if context.trace is not None:
+            context.trace.peeked += trace.peeked
+            context.trace.handovers += trace.handovers
+
+    def arguments(self, given: Values, environment: Environment) -> Values:
+        return [*given, *(environment[id(x)] for x in self.captures)]
+
+    def emit(self, given: Values, environment: Environment) -> Values:
+        """Emit it, and leave in the environment what it wrote."""
+        graph = self.graph.with_ops(self.graph.ops, [*self.graph.outputs, *self.written.values()])
+        outputs, count = inline(graph, self.arguments(given, environment)), len(self.graph.outputs)
+        environment.update(zip(self.written, outputs[count:], strict=True))
+        return outputs[:count]
+
+
+def _constant(number: float, type: TensorType) -> Value:
+    if type.dtype.is_float:
+        return ops.constant(type=type, value=float(number))
+    if not type.dtype.limits[0] <= number <= type.dtype.limits[1]:
+        raise OverflowError(
+            f"the Python integer {number} is out of bounds for {type.dtype} (at {user_location()})"
+        )
+    return ops.constant(type=type, value=int(number) if type.dtype.is_integer else number)
+
+
+class Writes:
+    """The Variables that some bodies write. A region gives their values after its own outputs."""
+
+    def __init__(self, *bodies: Body) -> None:
+        self._ids = list(dict.fromkeys(at for body in bodies for at in body.written))
+
+    def of(self, environment: Environment) -> Values:
+        return [environment[at] for at in self._ids]
+
+    def split(self, values: Values, environment: Environment) -> tuple[Values, Environment]:
+        """The values before those of the Variables, and a new environment with the latter."""
+        count = len(values) - len(self._ids)
+        return values[:count], environment | dict(zip(self._ids, values[count:], strict=True))
+
+    def commit(self, results: Values, environment: Environment) -> Values:
+        """Repeat the writes after the op that gave these results, and return the other results."""
+        own, latest = self.split(results, environment)
+        for at in self._ids:
+            ops.assign(environment[at], latest[at])
+        return own
+
+
+class _Opened(Program):
+    """It is the user's code, but a trace takes it in as it is, with no call around it."""
+
+    def _emit(self, body: Graph, operands: Values) -> Values:
+        return inline(body, operands)
+
+
+# By their text, so that a fresh lambda finds the program of the last.
+_programs: Bounded[tuple[str, Request | None], Program] = Bounded(128)
+
+
+def run(
+    name: str,
+    bodies: Sequence[Body],
+    arguments: Sequence[Tensor],
+    build: Callable[[Values, Environment], Values],
+    attrs: tuple[Any, ...] = (),
+) -> list[Tensor]:
+    """Call, as one op, what `build` emits from the values of the arguments and of the bodies' captures."""
+    captures = {id(x): x for body in bodies for x in body.captures}
+    with Graph(name) as graph:
+        cursor.location = location_of(name)
+        given = [graph.add_input(x._spec.type) for x in arguments]
+        graph.outputs = list(build(given, {at: graph.add_input(x._spec.type) for at, x in captures.items()}))
+    requests = {body.trace.request.device: body.trace.request for body in bodies if body.trace.request}
+    if len(requests) > 1:
+        devices = " and ".join(map(str, requests))
+        raise TraceError(f"{name} asks for both {devices}, but it runs on one device (at {user_location()})")
+    request = next(iter(requests.values()), None)
+    program: Program = _Opened(graph, (), as_tuple, is_staged=True, request=request)
+    holds_python = any(op.primitive in (ops.host_call, ops.custom_gradient) for op in ops.all_ops(graph))
+    if context.trace is None and not holds_python:
+        key = to_text(graph, locations=True), request
+        program = _programs[key] = _programs.get(key) or program
+    leaves = [*arguments, *captures.values()]
+    if context.listeners:
+        return list(program.call_with_callbacks(context.listeners, leaves, attrs))
+    return list(program(leaves))

@@ -1,0 +1,108 @@
+"""Matches the trees that branches and loop bodies return, and says where they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.ops.creation import asarray
+from agog.frontend.ops.promotion import kind_order, own_dtype
+from agog.frontend.tensor import Array, Tensor
+from agog.ir import TensorType, Value
+from agog.ir.dtypes import DType
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+
+
+def is_number(x: object) -> bool:
+    """Whether it is a Python number, which has no dtype of its own."""
+    return isinstance(x, int | float) and not isinstance(x, np.generic)
+
+
+def as_leaf(x: Any, dtype: DType | None = None) -> Tensor:
+    with context.scope({"is_muted": True}):
+        return x if type(x) is Tensor and dtype is None else asarray(x, dtype)
+
+
+def type_of(x: Any) -> TensorType:
+    if is_number(x):
+        return TensorType(own_dtype(x), ())
+    return x.type if isinstance(x, Value) else as_leaf(x)._spec.type
+
+
+def can_hold(type: TensorType, x: Any) -> bool:
+    if is_number(x):
+        return not type.shape and kind_order(own_dtype(x)) <= kind_order(type.dtype)
+    return type_of(x) == type
+
+
+def describe(x: Any) -> str:
+    if isinstance(x, TensorType):
+        return f"{x.dtype} of shape {x.shape}"
+    if is_number(x):
+        return f"the Python {type(x).__name__} {x}"
+    if isinstance(x, Value | Array | np.ndarray | np.generic):
+        return describe(type_of(x))
+    return (
+        "None" if x is None else f"a dict with {tree.outline(x)}" if isinstance(x, dict) else tree.outline(x)
+    )
+
+
+def _steps(x: Any, data: Any, count: int) -> Sequence[str]:
+    if isinstance(x, dict):
+        return [f"[{key!r}]" for key in x]
+    names = getattr(x, "_fields", data if hasattr(x, "__dataclass_fields__") else None)
+    return [f".{name}" for name in names] if isinstance(names, tuple) else [f"[{at}]" for at in range(count)]
+
+
+class Pair(NamedTuple):
+    path: str
+    first: Any
+    second: Any
+
+
+class Mismatch(NamedTuple):
+    """The words of an error: which op, what its trees are called, where each comes from, and the cure."""
+
+    op: str
+    root: str
+    first: str
+    second: str
+    cure: str
+
+    def error(self, pair: Pair) -> TypeError:
+        return TypeError(
+            f"{self.op}: {pair.path} is {describe(pair.first)} {self.first}, but {describe(pair.second)} "
+            f"{self.second} (at {user_location()}). {self.cure}"
+        )
+
+    def pairs(self, first: Any, second: Any, path: str | None = None) -> Iterator[Pair]:
+        """The leaves of two trees of one structure, in the order of the first."""
+        here = Pair(self.root if path is None else path, first, second)
+        kind = tree.node_type(type(first))
+        if kind is None and tree.node_type(type(second)) is None:
+            for x in first, second:
+                require_leaf(self.op, here.path, x)
+            yield here
+            return
+        if kind is None or (others := tree.children_like(first, second)) is None:
+            raise self.error(here)
+        children, data = kind.split(first)
+        for step, child, other in zip(_steps(first, data, len(others)), children, others, strict=True):
+            yield from self.pairs(child, other, here.path + step)
+
+
+def require_leaf(op: str, path: str, x: Any) -> None:
+    if not isinstance(x, Value | Array | np.ndarray | np.number | np.bool_ | int | float):
+        raise TypeError(
+            f"{op}: {path} is a {type(x).__name__}, but must be a tensor, a number or a tree of them "
+            f"(at {user_location()})"
+        )
+
+
+def named_leaves(op: str, root: str, x: Any) -> list[tuple[str, Any]]:
+    """Each leaf with its path. All must be tensors or numbers."""
+    return [(path, leaf) for path, leaf, _ in Mismatch(op, root, "", "", "").pairs(x, x)]

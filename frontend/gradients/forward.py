@@ -1,0 +1,96 @@
+"""`jvp`: derivatives in a given direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agog.frontend import tree
+from agog.frontend.control.bodies import Body, Environment, run
+from agog.frontend.control.flow import require_functions
+from agog.frontend.control.matching import (
+    Mismatch,
+    as_leaf,
+    can_hold,
+    describe,
+    is_number,
+    named_leaves,
+    type_of,
+)
+from agog.frontend.gradients.transforms import vjp
+from agog.frontend.ops.creation import zeros_like
+from agog.frontend.tensor import Tensor
+from agog.ir import ops
+from agog.passes.regions import Values
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`f(*primals)`, and its derivative in the direction of `tangents`, which are trees like the primals.
+
+    Integers have no derivative: their tangents are ignored going in, and zero coming out. Outside a trace `f`
+    runs eagerly, so it may branch on tensors.
+    """
+    require_functions("jvp", f=f)
+    for name, given in ("primals", primals), ("tangents", tangents):
+        if not isinstance(given, tuple | list):
+            raise TypeError(
+                f"jvp: {name} must be a tuple with an item for each argument, not {describe(given)} "
+                f"(at {user_location()})"
+            )
+    mismatch = Mismatch("jvp", "argument", "in primals", "in tangents", "A tangent has its primal's type")
+    leaves, structure = tree.flatten(tuple(primals))
+    moving: dict[int, tuple[Tensor, Tensor]] = {}
+    for at, pair in enumerate(mismatch.pairs(tuple(primals), tuple(tangents))):
+        _, primal, tangent = pair
+        type = type_of(
+            tangent if isinstance(primal, float) and is_number(primal) and not is_number(tangent) else primal
+        )
+        if type_of(primal).dtype.is_float:
+            if not (type.dtype.is_float and can_hold(type, primal) and can_hold(type, tangent)):
+                raise mismatch.error(pair)
+            moving[at] = as_leaf(primal, type.dtype), as_leaf(tangent, type.dtype)
+    if not moving:
+        raise TypeError(f"jvp: no primal is a float, and an integer has no derivative (at {user_location()})")
+
+    def flat(*floats: Tensor) -> Any:
+        own = dict(zip(moving, floats, strict=True))
+        return f(*tree.unflatten(structure, (own.get(at, x) for at, x in enumerate(leaves))))
+
+    points, directions = zip(*moving.values(), strict=True)
+    return (_on_tapes if context.trace is None else _in_trace)(flat, points, directions)
+
+
+def _on_tapes(
+    f: Callable[..., Any], points: Sequence[Tensor], directions: Sequence[Tensor]
+) -> tuple[Any, Any]:
+    """A backward pass is linear, so its own backward pass is the derivative going forwards."""
+    result, pullback = vjp(f, *points)
+    zeros, structure = tree.flatten(tree.map(zeros_like, result))
+    floats = [at for at, x in enumerate(zeros) if x.dtype.is_float]
+
+    def placed(some: Sequence[Tensor]) -> Any:
+        own = dict(zip(floats, some, strict=True))
+        return tree.unflatten(structure, (own.get(at, x) for at, x in enumerate(zeros)))
+
+    _, transposed = vjp(lambda *some: pullback(placed(some)), *(zeros[at] for at in floats))
+    return result, placed(transposed(tuple(directions)))
+
+
+def _in_trace(
+    f: Callable[..., Any], points: Sequence[Tensor], directions: Sequence[Tensor]
+) -> tuple[Any, Any]:
+    body = Body("jvp", f, list(map(type_of, points)))
+    outputs = [x for _, x in named_leaves("jvp", "result", body.result)]
+    body.finish(outputs, list(map(type_of, outputs)))
+
+    def build(given: Values, outer: Environment) -> Values:
+        from agog.passes.tangents import push
+
+        arguments = body.arguments(given[: len(points)], outer)
+        values, found = push(body.graph, arguments, dict(enumerate(given[len(points) :])))
+        return *values, *(found.get(at) or ops.zeros_like(x) for at, x in enumerate(values))
+
+    results, structure = iter(run("jvp", [body], [*points, *directions], build)), tree.flatten(body.result)[1]
+    return tree.unflatten(structure, results), tree.unflatten(structure, results)

@@ -1,0 +1,36 @@
+"""Jacobians from a backward pass: it runs once, on a batch with a seed for each element of the target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agog.frontend.control.mapping import vmap
+from agog.frontend.ops.creation import arange, zeros
+from agog.frontend.ops.manipulation import broadcast_to
+from agog.frontend.tensor import Array, Tensor
+from agog.ir.types import Shape
+
+# Given a target and its gradient: that of each source, or None.
+Pull = Callable[[Array, Tensor], Sequence[Tensor | None]]
+
+
+def jacobians(pull: Pull, target: Array, sources: Sequence[Array], batch: Shape, fills: bool) -> list[Any]:
+    """One for each source. The `batch` axes, which come first in both, appear only once in it. An unconnected
+    source gives zeros if this `fills`, or else None."""
+    shape = target.shape[len(batch) :]
+    size = math.prod(shape)
+
+    def row(number: Tensor) -> list[Tensor | None]:
+        seed = (arange(size).reshape(shape) == number).astype(target.dtype)
+        return list(pull(target, broadcast_to(seed, target.shape)))
+
+    found = []
+    for source, rows in zip(
+        sources, vmap(row, out_axes=len(batch))(arange(size, device=target.device)), strict=True
+    ):
+        whole = (*target.shape, *source.shape[len(batch) :])
+        missing = zeros(whole, dtype=source.dtype, device=source.device) if fills and rows is None else None
+        found.append(missing if rows is None else rows.reshape(whole))
+    return found

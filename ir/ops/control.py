@@ -1,0 +1,116 @@
+"""Ops that run regions: calls, branches and loops.
+
+All have one layout, so that most passes need not tell them apart. Each region has an input for each operand
+and an output for each result. In a loop, the first outputs are *carried*: they are the first inputs of the
+next step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agog.ir.dtypes import boolean
+from agog.ir.errors import require
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind, Primitive
+from agog.ir.types import TensorType
+
+FLAG = TensorType(boolean, ())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Control(Primitive):
+    is_loop: bool = False
+    is_steered: bool = False  # by its first operand, a flag
+
+
+def _control(name: str, infer: Callable[..., list[TensorType]], **traits: bool) -> Control:
+    return Control(f"ag.{name}", Kind.CONTROL, infer, **traits)  # type: ignore[arg-type]
+
+
+def _types(values: Sequence[Value]) -> list[TensorType]:
+    return [x.type for x in values]
+
+
+def _call_type(*operands: TensorType, body: Graph) -> list[TensorType]:
+    require(list(operands) == _types(body.inputs), "the operands must match the region's inputs")
+    return _types(body.outputs)
+
+
+call = _control("call", _call_type)
+
+# A call of which the backward pass keeps only the operands, and computes the rest again.
+checkpoint = _control("checkpoint", _call_type)
+
+
+def _cond_type(*operands: TensorType, if_true: Graph, if_false: Graph) -> list[TensorType]:
+    require(operands[:1] == (FLAG,), "the first operand must be one bool")
+    results = _call_type(*operands, body=if_true)
+    require(results == _call_type(*operands, body=if_false), "the branches must give the same types")
+    return results
+
+
+cond = _control("cond", _cond_type, is_steered=True)
+
+
+def _while_type(*operands: TensorType, body: Graph) -> list[TensorType]:
+    results = _call_type(*operands, body=body)
+    require(results[:1] == [FLAG], "the first value carried must be one bool")
+    require(results == list(operands[: len(results)]), "the body must keep the types of what it carries")
+    return results
+
+
+# Runs the body for as long as the first value that it carries is true. It carries all its results.
+while_loop = _control("while", _while_type, is_loop=True, is_steered=True)
+
+
+def stacked(type: TensorType, length: int) -> TensorType:
+    return TensorType(type.dtype, (length, *type.shape))
+
+
+def _scan_type(
+    *operands: TensorType, carries: int, length: int, reverse: bool, body: Graph
+) -> list[TensorType]:
+    inputs, outputs = _types(body.inputs), _types(body.outputs)
+    require(len(operands) == len(inputs) and length >= 0, "needs a length, and an operand for each input")
+    require(0 <= carries <= min(len(inputs), len(outputs)), "carries more than the body takes or gives")
+    is_kept = list(operands[:carries]) == inputs[:carries] == outputs[:carries]
+    require(is_kept, "the body must keep the types of what it carries")
+    fits = all(x in (each, stacked(each, length)) for x, each in zip(operands, inputs, strict=True))
+    require(fits, "an operand must have its input's type, or be a stack of those")
+    return outputs[:carries] + [stacked(each, length) for each in outputs[carries:]]
+
+
+# Runs the body `length` times. An operand with one axis more than its input is a *sequence*, of which each
+# step gets one row. The outputs after the first `carries` are stacked.
+scan = _control("scan", _scan_type, is_loop=True)
+
+
+def carried(op: Operation) -> int:
+    """How many values go from each step to the next."""
+    return len(op.results) if op.primitive is while_loop else int(op.attrs.get("carries", 0))
+
+
+def is_sequence(op: Operation, number: int) -> bool:
+    return op.operands[number].type != op.regions[0].inputs[number].type
+
+
+def is_loop(op: Operation) -> bool:
+    return isinstance(op.primitive, Control) and op.primitive.is_loop
+
+
+def is_steered(op: Operation) -> bool:
+    return isinstance(op.primitive, Control) and op.primitive.is_steered
+
+
+def emit_like(
+    op: Operation, operands: Sequence[Value], regions: Sequence[Graph], carries: int | None = None
+) -> Operation:
+    """Emit an op like `op`, on other operands and regions. Give `carries` if their number has changed."""
+    new = iter(regions)
+    attrs: dict[str, Any] = {name: next(new) if isinstance(x, Graph) else x for name, x in op.attrs.items()}
+    if carries is not None and "carries" in attrs:
+        attrs["carries"] = carries
+    return op.primitive.emit(*operands, **attrs)

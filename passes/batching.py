@@ -1,0 +1,223 @@
+"""Runs a graph on a batch at once. A value that differs across the batch gets an extra first axis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+from agog.passes import regions
+from agog.passes.effects import final_values, is_observable
+from agog.passes.inline import inline, inline_calls
+from agog.passes.regions import Values
+
+
+def map_over(graph: Graph, arguments: Values, size: int) -> Values:
+    """Emit `graph` for a batch. Its writes to variables have the effect that they would have in a loop."""
+    graph = inline_calls(graph)
+    written, increments = final_values(graph), _increments(graph)
+    if written.keys() != increments.keys():
+        return _one_by_one(graph, arguments, size, written)
+    # A counter, such as the random stream, can be told at once what it will hold for each of the batch.
+    starts = list(arguments)
+    for at, increment in increments.items():
+        counter = arguments[at]
+        counts = ops.convert(ops.positions((size + 1, *counter.shape), 0), dtype=counter.dtype)
+        values = ops.stretched(counter, counts.shape) + counts * increment
+        starts[at] = ops.take_slice(values, ops.index_constant(0), spans=(ops.Span(0, size),))
+        ops.assign(counter, regions.row(values, ops.index_constant(size)))
+    return _batch(graph, starts, size)
+
+
+def _increments(graph: Graph) -> dict[int, int]:
+    """By how much the graph raises each integer variable that it only ever adds constants to."""
+    totals = {x: (at, 0) for at, x in enumerate(graph.inputs) if x.dtype.is_integer}
+    for op in graph.ops:
+        if op.primitive is ops.assign and (known := totals.pop(op.operands[0], None)):
+            add = op.operands[1].made_by(ops.add)
+            step = ops.constant_value(add.operands[1]) if add and add.operands[0] is op.operands[0] else None
+            if step is not None and 0 <= known[1] + step <= op.result.dtype.limits[1]:
+                totals[op.result] = known[0], known[1] + step
+    return {at: total for value, (at, total) in totals.items() if value.op is not None}
+
+
+def _differing(values: Values, originals: Values) -> set[int]:
+    return {
+        at for at, (x, original) in enumerate(zip(values, originals, strict=True)) if x.type != original.type
+    }
+
+
+def _one_by_one(graph: Graph, arguments: Values, size: int, written: dict[int, Value]) -> Values:
+    """A scan over the batch."""
+    rows = sorted(_differing(arguments, graph.inputs))
+    whole = graph.with_ops(graph.ops, [*written.values(), *graph.outputs])
+
+    def step(state: Values, given: Values) -> tuple[Values, Values]:
+        own = dict(zip([*written, *rows], [*state, *given], strict=True))
+        outputs = inline(whole, [own.get(at, x) for at, x in enumerate(arguments)])
+        return outputs[: len(state)], outputs[len(state) :]
+
+    variables = [arguments[at] for at in written]
+    state, outputs = regions.over_rows(step, variables, [arguments[at] for at in rows], size)
+    for variable, value in zip(variables, state, strict=True):
+        ops.assign(variable, value)
+    return outputs
+
+
+def _each_in_turn(op: Operation, operands: Values, size: int) -> Values:
+    alone = regions.region(regions.types_of(op.operands), lambda x: op.primitive.emit(*x, **op.attrs).results)
+    return _one_by_one(alone, operands, size, {})
+
+
+def _batch(graph: Graph, arguments: Values, size: int) -> Values:
+    renamed: dict[Value, Value] = {}
+
+    def visit(op: Operation, operands: Values) -> Values | None:
+        primitive, differing = op.primitive, _differing(operands, op.operands)
+        if primitive is ops.custom_gradient:  # Even with no batch among its operands, its rule may read one.
+            return _custom_gradient(op, operands, size, renamed)
+        if not differing:
+            return None
+        if primitive is ops.assign:  # of a counter
+            return operands[1:]
+        if primitive.kind is Kind.CONTROL:
+            return _control(op, operands, size)
+        if primitive.kind is Kind.ELEMENTWISE:
+            return [ops.over_leading_axes(op, size, *operands)]
+        if primitive.batching is not None:
+            return [primitive.batching(op, size, *operands)]
+        return _each_in_turn(op, operands, size)
+
+    return inline(inline_calls(graph), arguments, visit=visit, renamed=renamed)
+
+
+def _batch_all(graph: Graph, arguments: Values, size: int) -> Values:
+    """As `_batch`, with the extra axis on every output."""
+    outputs = _batch(graph, arguments, size)
+    return [ops.lifted(x, original, size) for x, original in zip(outputs, graph.outputs, strict=True)]
+
+
+def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[Value, Value]) -> Values:
+    rule, count = op.attrs["rule"], len(op.results)
+    arguments = op.operands[count : count + op.attrs["arity"]]
+
+    def trace(gradients: Sequence[Value | None], find: Callable[[Value], Value]) -> list[Value | None]:
+        read: dict[Value, Value] = {}
+
+        def add_read(value: Value) -> Value:
+            return read.get(value) or read.setdefault(value, single.add_input(rule.find(value).type))
+
+        with Graph() as single:
+            pairs = zip(gradients, op.results, strict=True)
+            pulled = rule.trace([given and single.add_input(x.type) for given, x in pairs], add_read)
+        single.outputs = list(filter(None, pulled))
+        if final_values(single):
+            raise ValueError(f"under vmap, the gradient rule of {rule.name} cannot write a Variable")
+        found = iter(_batch_all(single, [*filter(None, gradients), *map(find, read)], size))
+        return [
+            x and (ops.reduce_sum(next(found), axes=(0,)) if renamed[each].type == x.type else next(found))
+            for x, each in zip(pulled, arguments, strict=True)
+        ]
+
+    results = [ops.lifted(x, original, size) for x, original in zip(operands, op.results, strict=False)]
+    attrs = {**op.attrs, "rule": ops.CustomRule(rule.name, trace, (*rule.renamings, renamed))}
+    return ops.custom_gradient.emit(*results, *operands[count:], **attrs).results
+
+
+def _control(op: Operation, operands: Values, size: int) -> Values:
+    inputs, carried = _differing(operands, op.operands), set(range(ops.carried(op)))
+    while not (ops.is_steered(op) and 0 in inputs):
+        bodies = [_batched_region(graph, inputs, size) for graph in op.regions]
+        outputs = (inputs & carried).union(*(_differing(x.outputs, op.regions[0].outputs) for x in bodies))
+        if outputs & carried <= inputs:
+            return _in_unison(op, operands, size, bodies, inputs, outputs)
+        inputs |= outputs & carried
+    if not size or any(map(is_observable, op.regions)):
+        return _each_in_turn(op, operands, size)
+    if op.primitive is ops.cond:
+        return _both_branches(op, operands, size)
+    return (_in_lockstep if _is_plain(op.attrs["body"]) else _each_in_turn)(op, operands, size)
+
+
+def _batched_region(graph: Graph, inputs: set[int], size: int) -> Graph:
+    types = [ops.stacked(x.type, size) if at in inputs else x.type for at, x in enumerate(graph.inputs)]
+    return regions.region(types, lambda arguments: _batch(graph, arguments, size))
+
+
+def _swapped(x: Value) -> Value:
+    return ops.transpose(x, axes=(1, 0, *range(2, len(x.shape))))
+
+
+def _in_unison(
+    op: Operation, operands: Values, size: int, bodies: Sequence[Graph], inputs: set[int], outputs: set[int]
+) -> Values:
+    """The whole batch takes the same path, so the op stays as it is, with batches in its regions."""
+    for body in bodies:
+        with body:
+            pairs = enumerate(zip(body.outputs, op.regions[0].outputs, strict=True))
+            body.outputs = [
+                ops.lifted(x, original, size) if at in outputs else x for at, (x, original) in pairs
+            ]
+    new = list(operands)
+    for at in inputs:
+        new[at] = _swapped(new[at]) if ops.is_sequence(op, at) else ops.lifted(new[at], op.operands[at], size)
+    first_stack = ops.carried(op) if op.primitive is ops.scan else len(op.results)
+    results = ops.emit_like(op, new, bodies).results
+    return [_swapped(x) if at in outputs and at >= first_stack else x for at, x in enumerate(results)]
+
+
+def _where(mask: Value, chosen: Value, other: Value) -> Value:
+    return ops.select(ops.spread(mask, chosen.shape, tuple(range(1, len(chosen.shape)))), chosen, other)
+
+
+def _first(mask: Value) -> Value:
+    """The number of the first that is true, or their count."""
+    return ops.reduce_min(ops.select(mask, ops.positions(mask.shape, 0), mask.shape[0]), axes=(0,))
+
+
+def _for_those(mask: Value, first: Value, graph: Graph, arguments: Values) -> Values:
+    """Run a region for those of the batch that are in the mask. The rest borrow the inputs of the `first` of
+    them, so that they fail no check, enter no endless loop, and put no NaN in a gradient."""
+    own = list(arguments)
+    for at in _differing(arguments, graph.inputs):
+        borrowed = ops.stop_gradient(regions.row(own[at], first))
+        own[at] = _where(mask, own[at], ops.stretched(borrowed, own[at].shape))
+    return _batch_all(graph, own, mask.shape[0])
+
+
+def _both_branches(op: Operation, operands: Values, size: int) -> Values:
+    def unused() -> Values:
+        return [ops.constant(type=ops.stacked(x.type, size), value=0) for x in op.results]
+
+    sides = []
+    for mask, graph in zip((operands[0], ops.invert(operands[0])), op.regions, strict=True):
+        first = _first(mask)
+        run = functools.partial(_for_those, mask, first, graph, operands)
+        sides.append(regions.branch(ops.less(first, size), run, unused))
+    return [_where(operands[0], *pair) for pair in zip(*sides, strict=True)]
+
+
+def _is_plain(body: Graph) -> bool:
+    """Whether a step costs about as much as masking all its state would. One that updates a few elements
+    of a large state costs far less, and one with loops of its own would wait for the slowest each time."""
+    updates = ops.update_slice, ops.scatter, ops.gather
+    return not any(ops.is_loop(op) or op.primitive in updates or op.has_effect for op in ops.all_ops(body))
+
+
+def _in_lockstep(op: Operation, operands: Values, size: int) -> Values:
+    """All step together until the last is done. Those that are done keep their state."""
+    count = ops.carried(op)
+
+    def flagged(state: Values) -> Values:
+        first = _first(state[0])
+        return ops.less(first, size), first, *state
+
+    def step(loop: Values) -> Values:
+        _, first, *state = loop
+        stepped = _for_those(state[0], first, op.attrs["body"], [*state, *operands[count:]])
+        return flagged([_where(state[0], new, old) for new, old in zip(stepped, state, strict=True)])
+
+    start = [ops.lifted(x, original, size) for x, original in zip(operands, op.results, strict=False)]
+    return regions.repeat(flagged(start), step)[2:]

@@ -1,0 +1,177 @@
+"""The backward passes of branches, loops and checkpoints.
+
+A scan stacks what the backward pass of its body reads. The others keep only their operands and compute the
+rest again. Either way the backward pass is made of the same ops, so it can be transformed in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.passes import flow, regions
+from agog.passes.autodiff import Differentiation, Observer
+from agog.passes.effects import final_values, unobservable
+from agog.passes.inline import inline
+from agog.passes.regions import Values
+from agog.passes.rewinding import rewind
+
+Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
+
+
+def pull(
+    graph: Graph, arguments: Values, given: Gradients, wanted: Sequence[int], observe: Observer | None = None
+) -> Gradients:
+    """Emit `graph` again, and then its backward pass from the gradients of some outputs."""
+    differentiation = Differentiation(unobservable(graph), wanted)
+    saved = inline(differentiation.forward, arguments)[len(graph.outputs) :]
+    return _emit_backward(differentiation, saved, given, wanted, observe)
+
+
+def _emit_backward(
+    differentiation: Differentiation,
+    saved: Values,
+    given: Gradients,
+    wanted: Sequence[int],
+    observe: Observer | None,
+) -> Gradients:
+    backward = differentiation.backward(list(given), wanted, observe)
+    if final_values(backward.graph):
+        raise ValueError(
+            "a custom gradient rule that is used inside control flow, a checkpoint or jvp cannot write a "
+            "Variable, nor draw from the global random stream"
+        )
+    inputs = backward.graph.inputs[len(saved) + len(given) :]
+    externals = [
+        ops.external(type=x.type, source=at) for x, at in zip(inputs, backward.externals, strict=True)
+    ]
+    gradients = inline(backward.graph, [*saved, *given.values(), *externals])
+    return dict(zip(backward.produces, gradients, strict=True))
+
+
+def _filled(gradients: Gradients, numbers: Sequence[int], like: Values) -> list[Value]:
+    return [gradients.get(at) or ops.zeros_like(like[at]) for at in numbers]
+
+
+def _summing(body: Graph, steady: Sequence[int]) -> Graph:
+    """The body, also returning these inputs. Their gradients so far then enter its backward pass as those of
+    outputs, and a step that reads a few elements adds to only those."""
+    return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in steady)])
+
+
+def _steady(op: Operation) -> list[int]:
+    """The operands of a loop that every step sees whole and unchanged."""
+    return [at for at in range(ops.carried(op), len(op.operands)) if not ops.is_sequence(op, at)]
+
+
+class Stacked(NamedTuple):
+    """How a scan's body was differentiated. The inputs that it is `summing` follow its `outputs`."""
+
+    body: Differentiation
+    outputs: int
+    summing: list[int]
+    places: list[int]  # for each saved value: among the scan's operands and then its results
+
+
+class Loops:
+    """Makes the loops of one graph keep what their backward passes need, and then emits those."""
+
+    def __init__(self) -> None:
+        self._stacked: dict[Operation, Stacked] = {}
+
+    def prepare(self, op: Operation, operands: Values, watched: set[int]) -> Values:
+        """Emit a loop like `op`, with further results."""
+        body, count = op.attrs["body"], ops.carried(op)
+        if op.primitive is ops.while_loop:
+
+            def counting(state: Values) -> Values:
+                return *inline(body, [*state[:-1], *operands[count:]]), state[-1] + 1
+
+            return regions.repeat([*operands[:count], ops.index_constant(0)], counting)[:-1]
+        inputs, steady = flow.forwards(op, watched)[0], _steady(op)
+        summing = [at for at in steady if at in inputs]
+        inner = Differentiation(_summing(body, summing), sorted(inputs), steady)
+        places = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
+        outputs = inner.forward.outputs[: len(body.outputs)]
+        outputs += [x for x in inner.saved if x not in places and x not in outputs[count:]]
+        places = {x: len(operands) + at for at, x in enumerate(outputs) if at >= count} | places
+        scan = ops.emit_like(op, operands, [inner.forward.with_ops(inner.forward.ops, outputs)])
+        self._stacked[scan] = Stacked(inner, len(body.outputs), summing, [places[x] for x in inner.saved])
+        return scan.results[: len(op.results)]
+
+    def gradients(
+        self, op: Operation, arriving: Gradients, watched: set[int], observe: Observer | None
+    ) -> Gradients:
+        """Emit the gradients of the `watched` operands of any op with regions."""
+        inputs, results = flow.forwards(op, watched)
+        reached, _ = flow.backwards(op, results.intersection(arriving))
+        wanted, given = sorted(inputs & reached), {at: arriving[at] for at in arriving if at in results}
+        if not wanted:
+            return {}
+        if op.primitive is ops.scan:
+            found = _scan(op, self._stacked[op], given, wanted, observe)
+        elif op.primitive is ops.while_loop:
+            found = _while(op, given, wanted, observe)
+        else:
+
+            def through(region: Graph) -> Values:
+                return _filled(pull(region, op.operands, given, wanted, observe), wanted, op.operands)
+
+            first, last = (lambda: through(op.regions[0])), (lambda: through(op.regions[-1]))
+            is_cond = op.primitive is ops.cond
+            values = regions.branch(op.operands[0], first, last) if is_cond else regions.checkpointed(first)
+            found = dict(zip(wanted, values, strict=True))
+        return found
+
+
+def _scan(
+    op: Operation, stacked: Stacked, given: Gradients, wanted: Sequence[int], observe: Observer | None
+) -> Gradients:
+    inner, count, forward = stacked.body, ops.carried(op), [*op.operands, *op.results]
+    body: Graph = op.attrs["body"]
+    totals = [at for at in wanted if not ops.is_sequence(op, at)]
+    total_outputs = [at if at < count else stacked.outputs + stacked.summing.index(at) for at in totals]
+    sequences = [at for at in wanted if ops.is_sequence(op, at)]
+    saved_outputs = {x: at for at, x in enumerate(inner.forward.outputs)}
+    arriving = {
+        at if at < stacked.outputs else saved_outputs[body.outputs[at]]: gradient
+        for at, gradient in given.items()
+        if at >= count
+    }
+    kept = [forward[at] for at in stacked.places]
+    stacks = [x for x, each in zip(kept, inner.saved, strict=True) if x.type != each.type]
+
+    def step(state: Values, rows: Values) -> tuple[Values, Values]:
+        row = iter(rows)
+        saved = [x if x.type == each.type else next(row) for x, each in zip(kept, inner.saved, strict=True)]
+        flowing = dict(zip([*total_outputs, *arriving], [*state, *row], strict=True))
+        found = _emit_backward(inner, saved, flowing, wanted, observe)
+        return _filled(found, totals, body.inputs), _filled(found, sequences, body.inputs)
+
+    start = _filled({at: given[at] for at in given if at < count}, totals, op.operands)
+    state, rows = regions.over_rows(
+        step, start, [*stacks, *arriving.values()], op.attrs["length"], not op.attrs["reverse"]
+    )
+    return dict(zip([*totals, *sequences], [*state, *rows], strict=True))
+
+
+def _while(op: Operation, given: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
+    body, count = unobservable(op.attrs["body"]), ops.carried(op)
+    steady, summing = op.operands[count:], [at for at in wanted if at >= count]
+    outputs = [at if at < count else count + summing.index(at) for at in wanted]
+
+    def undo(state: Values, gradients: Values) -> Values:
+        flowing = dict(zip(outputs, gradients, strict=True))
+        found = pull(_summing(body, summing), [*state, *steady], flowing, wanted, observe)
+        return _filled(found, wanted, op.operands)
+
+    gradients = rewind(
+        lambda state: inline(body, [*state, *steady]),
+        op.operands[:count],
+        op.results[-1],
+        undo,
+        _filled(given, wanted, op.operands),
+    )
+    return dict(zip(wanted, gradients, strict=True))

@@ -1,0 +1,44 @@
+"""What a graph does beside giving its outputs: the variables that it writes, and how to leave that out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+from agog.passes.inline import inline
+
+
+def final_values(graph: Graph) -> dict[int, Value]:
+    """The last value of each variable that a graph with no calls writes, by the number of its input.
+
+    A write in a region is always repeated after that region's op, so regions need no search.
+    """
+    writes = [op for op in graph.ops if op.primitive is ops.assign]
+    current = {value: number for number, value in enumerate(graph.inputs)} if writes else {}
+    for op in writes:
+        current[op.result] = current.pop(op.operands[0])
+    return {number: value for value, number in current.items() if value.op is not None}
+
+
+def is_observable(graph: Graph) -> bool:
+    """Whether running it twice would show: it writes a variable or calls the host. A check may repeat."""
+    return any(op.primitive in (ops.assign, ops.host_call) for op in ops.all_ops(graph))
+
+
+def unobservable(graph: Graph) -> Graph:
+    """A graph with the same outputs and gradients, that writes no variable and calls no host function."""
+    if not is_observable(graph):
+        return graph
+
+    def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if op.primitive is ops.assign:
+            return [ops.stand_in(*operands)]
+        if op.primitive.kind is Kind.CONTROL:
+            return ops.emit_like(op, operands, list(map(unobservable, op.regions))).results
+        return () if op.primitive is ops.host_call else None
+
+    with Graph(graph.name, graph.inputs) as result:
+        result.outputs = inline(graph, graph.inputs, visit=visit)
+    return result

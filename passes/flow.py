@@ -1,0 +1,77 @@
+"""Where derivatives can flow: forwards from some values, and backwards to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from agog.ir import ops
+from agog.ir.graph import Operation, Value
+from agog.ir.primitive import Kind
+
+
+def numbers_in(values: Sequence[Value], chosen: Iterable[Value]) -> set[int]:
+    chosen = chosen if isinstance(chosen, set | dict) else set(chosen)
+    return {number for number, value in enumerate(values) if value in chosen}
+
+
+def differentiable_operands(op: Operation) -> Sequence[Value]:
+    if op.primitive is ops.custom_gradient:
+        return op.operands[len(op.results) :]
+    if op.primitive in (ops.assign, ops.stand_in):
+        return op.operands[:1]
+    return () if op.primitive.derivative is None and op.primitive.kind is not Kind.CONTROL else op.operands
+
+
+def varying_with(sources: Iterable[Value], block: Sequence[Operation]) -> set[Value]:
+    """The values through which a gradient can reach one of `sources`."""
+    varying = set(sources)
+    for op in block:
+        if varying.isdisjoint(differentiable_operands(op)):
+            continue
+        if op.primitive.kind is Kind.CONTROL:
+            varying.update(op.results[at] for at in forwards(op, numbers_in(op.operands, varying))[1])
+        else:
+            varying.update(result for result in op.results if result.dtype.is_float)
+    return varying
+
+
+def forwards(op: Operation, operands: set[int]) -> tuple[set[int], set[int]]:
+    """The inputs of the op's regions that vary with these operands at some step, and the results that do."""
+    inputs, carried = operands, set(range(ops.carried(op)))
+    while True:
+        results = inputs & carried
+        for region in op.regions:
+            varying = varying_with((region.inputs[at] for at in inputs), region.ops)
+            results |= numbers_in(region.outputs, varying)
+        if results & carried <= inputs:
+            return inputs, results
+        inputs = inputs | results & carried
+
+
+def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Value]:
+    """The float values from outside `block` that gradients of `values` would flow to."""
+    reached = dict.fromkeys(values)
+    for op in reversed(block):
+        if not (results := numbers_in(op.results, reached)):
+            continue
+        operands = differentiable_operands(op)
+        if op.primitive.kind is Kind.CONTROL:
+            operands = [op.operands[at] for at in sorted(backwards(op, results)[0])]
+        reached.update((x, None) for x in operands if x.dtype.is_float)
+        for at in results:
+            del reached[op.results[at]]
+    return list(reached)
+
+
+def backwards(op: Operation, results: set[int]) -> tuple[set[int], set[int]]:
+    """The operands that gradients of these results reach, and the outputs of the op's regions that have a
+    gradient at some step."""
+    outputs, carried = results, set(range(ops.carried(op)))
+    while True:
+        operands = outputs & carried
+        for region in op.regions:
+            sources = sources_of([region.outputs[at] for at in outputs], region.ops)
+            operands |= numbers_in(region.inputs, sources)
+        if operands & carried <= outputs:
+            return operands, outputs
+        outputs = outputs | operands & carried

@@ -1,0 +1,96 @@
+"""Arranges for updates to happen in place: whatever reads the old tensor is done with it beforehand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from agog.ir import kernel, ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+from agog.passes.rewriting import rewrite_graph
+
+_UPDATES = ops.update_slice, ops.scatter, kernel.insert, kernel.scatter
+
+
+def viewed(x: Value) -> Value:
+    """The value whose memory `x` lies in."""
+    while x.op is not None and x.op.primitive.kind is Kind.VIEW:
+        x = x.op.operands[0]
+    return x
+
+
+def replaced_operands(op: Operation) -> dict[int, int]:
+    """For each result that is a new version of an operand, and could take its memory: that operand."""
+    if op.primitive in _UPDATES:
+        return {0: 0}
+    if op.primitive is not ops.cond:
+        return {at: at for at in range(ops.carried(op))}
+    found: dict[int, int] = {}  # by operand
+    for writes_only in True, False:  # A variable must get its own result.
+        for branch in op.regions:
+            numbers = {x: at for at, x in enumerate(branch.inputs) if at}
+            for at, output in enumerate(branch.outputs):
+                is_new = at not in found.values() and (output.made_by(ops.assign) or not writes_only)
+                if is_new and (number := numbers.get(_first_version(output))):
+                    found.setdefault(number, at)
+    return {result: operand for operand, result in found.items()}
+
+
+def _first_version(x: Value) -> Value:
+    while x.op is not None:
+        number = 0 if x.made_by(ops.assign) else replaced_operands(x.op).get(x.op.results.index(x))
+        if number is None:
+            break
+        x = x.op.operands[number]
+    return x
+
+
+def updated_by(op: Operation) -> list[Value]:
+    return [viewed(op.operands[at]) for at in replaced_operands(op).values()]
+
+
+def order_updates(graph: Graph) -> Graph:
+    """Put off each update until its result is needed, and copy the slices of what is updated."""
+    updated = {x for op in graph.ops for x in updated_by(op)}
+    if not any(
+        op.primitive in (ops.take_slice, ops.gather) and viewed(op.operands[0]) in updated for op in graph.ops
+    ):
+        return graph
+    parts = {
+        op.results[0]
+        for op in graph.ops
+        if op.primitive is ops.take_slice and (whole := viewed(op.result)) in updated
+        if op.result.type.size < whole.type.size
+    }
+    parts -= {op.operands[0] for op in graph.ops if op.primitive is ops.take_slice}
+    ordered = _delayed(graph.ops, graph.outputs)
+    is_part = iter([not parts.isdisjoint(op.results) for op in ordered])
+
+    def detach(op: Operation) -> Value | None:
+        return ops.copy(ops.take_slice(*op.operands, **op.attrs)) if next(is_part) else None
+
+    return rewrite_graph(graph.with_ops(ordered), detach)
+
+
+def _delayed(block: Sequence[Operation], outputs: Sequence[Value]) -> list[Operation]:
+    ordered: list[Operation] = []
+    waiting: dict[Value, Operation] = {}
+
+    def release(needed: Iterable[Value]) -> None:
+        for value in needed:
+            stack = [waiting.pop(value)] if value in waiting else []
+            while stack:
+                earlier = next((x for x in stack[-1].operands if x in waiting), None)
+                if earlier is None:
+                    ordered.append(stack.pop())
+                else:
+                    stack.append(waiting.pop(earlier))
+
+    for op in block:
+        if op.primitive in _UPDATES:
+            waiting[op.result] = op
+        else:
+            release(op.operands)
+            ordered.append(op)
+    release(outputs)
+    return ordered

@@ -1,0 +1,63 @@
+"""How a running plan's buffers reach Python: as results, as operands of a host call, and in Variables."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, Structure, c_int64, c_void_p
+
+from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.ir.dtypes import boolean, i64
+from agog.runtime.native import api
+from agog.runtime.native.memory import BufferRef, StorageRef, data_of, new_tensor, point_at
+from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, Words
+
+
+class Leaf(Structure):
+    """A run-time argument: a tensor and the address of the spec that it was seen with, or else no tensor
+    and the 64 bits of a Python number."""
+
+    _fields_ = (("storage", StorageRef), ("word", c_int64))
+
+
+Leaves, Slots, Buffers = POINTER(Leaf), POINTER(c_void_p), POINTER(BufferRef)
+
+
+@routine(boolean, POINTER(Result), i64, Slots, Buffers, Refs, inline=True)
+def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Pointer, tensors: Pointer) -> int:
+    with k.loop(0, count) as number:
+        result = table[number]
+        tensor = new_tensor(k, result.spec, buffers[result.owner], slots[result.slot] + result.offset)
+        with k.when(tensor.is_null, likely=False):
+            with k.loop(0, number) as made:
+                api.drop(tensors[made])
+                tensors[made] = k.null()
+            k.ret(False)
+        tensors[number] = tensor
+    return True
+
+
+@routine(boolean, POINTER(Step), Slots, Buffers)
+def call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Value:
+    api.return_if_null(k, tensors := api.new_tuple(k, step.tasks), False)
+    items, returned = tensors.to(api.Tuple).items, k.local(Ref, k.null())
+    with k.when(wrap(k, step.params, step.tasks, slots, buffers, items)):
+        returned.value = api.vectorcall(k, step.kernel, items, step.tasks, k.null())
+    api.decref(k, tensors)
+    api.decref(k, returned.value)
+    succeeded: Value = ~returned.value.is_null
+    return succeeded
+
+
+@routine(i64, POINTER(Plan), Leaves, Words, Buffers, i64, i64)
+def commit(
+    k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, buffers: Pointer, first: Value, moment: Value
+) -> Value:
+    """Make the commits from `first` on that are due by this moment. Returns the next."""
+    with k.loop(first, plan.commit_count) as number:
+        due = plan.commits[number]
+        with k.when(due.moment > moment):
+            k.ret(number)
+        leaf, new = leaves[inputs[due.input]], buffers[due.slot]
+        # A host call may have left the Variable pending, and so with another spec.
+        point_at(leaf.storage, k.pointer(leaf.word, Object), new, data_of(new))
+    count: Value = plan.commit_count
+    return count
