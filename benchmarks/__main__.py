@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-GROUPS = "overhead", "latency", "runtime", "kernels"
+GROUPS = "overhead", "latency", "runtime", "kernels", "programs"
 
 
 def main() -> int:

@@ -59,14 +59,19 @@ class Goal(NamedTuple):
     aim: float | None
 
 
+def require_close(ours: np.ndarray, theirs: np.ndarray) -> None:
+    np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4 * np.abs(ours).max())
+
+
 @dataclass(frozen=True)
 class Workload:
-    """`prepare` gives the contenders by name, "agog" among them."""
+    """`prepare` gives the contenders by name, "agog" among them. `compare` raises if two results differ."""
 
     name: str
     prepare: Callable[[], Mapping[str, Contender]]
     goals: list[Goal]
     max_rounds: int = 1000
+    compare: Callable[[np.ndarray, np.ndarray], None] = require_close
 
 
 class Row(NamedTuple):
@@ -102,11 +107,12 @@ def _as_numpy(result: Any) -> Any:
 def measure(workload: Workload, rounds: int) -> Iterator[Row]:
     contenders = workload.prepare()
     results = {name: _as_numpy(contender.result()) for name, contender in contenders.items()}
-    tolerance = 1e-4 * np.abs(results["agog"]).max()
     for name, result in results.items():
-        np.testing.assert_allclose(
-            results["agog"], result, 1e-4, tolerance, err_msg=f"{workload.name}: {name}"
-        )
+        try:
+            workload.compare(results["agog"], result)
+        except AssertionError as error:
+            error.add_note(f"in {workload.name}: {name}")
+            raise
     names, samples = list(contenders), []
     for number in range(min(rounds, workload.max_rounds)):
         samples.append({name: contenders[name].seconds() for name in (names[::-1] if number % 2 else names)})
