@@ -49,6 +49,7 @@ class Program:
 
     `rebuild` makes the call's result from the graph's outputs, and is None if that is the one output.
     A program `is_staged` if it comes from a user's function. With a `request` it runs on that device.
+    If its `sizes_vary`, it shares its kernels with programs that differ from it only in their sizes.
     """
 
     def __init__(
@@ -60,9 +61,11 @@ class Program:
         is_staged: bool,
         donated: int | None = None,
         request: placement.Request | None = None,
+        sizes_vary: bool = False,
     ) -> None:
         self.graph, self.captures, self.rebuild = graph, captures, rebuild
         self.is_staged, self._donated, self._request = is_staged, donated, request
+        self.sizes_vary = sizes_vary
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
         self._variants: Bounded[tuple[int, ...], Taped | None] = Bounded(MAX_PLANS)
 
@@ -132,7 +135,9 @@ class Program:
             from agog.passes.autodiff import Differentiation
 
         differentiation = Differentiation(self.graph, watched)
-        taped = Taped(differentiation, watched, self.is_staged) if differentiation.differentiable else None
+        taped = None
+        if differentiation.differentiable:
+            taped = Taped(differentiation, watched, self.is_staged, self.sizes_vary)
         self._variants[watched] = taped
         return taped
 
@@ -147,7 +152,8 @@ class Program:
             strides = tuple([() if spec is None else spec.strides for spec in specs])
             scalars = tuple([at for at, spec in enumerate(specs) if spec is None])
             graph = self.graph if taped is None else taped.forward
-            plan = make_plan(graph, Boundary(strides, scalars, self._donated), device, self.is_staged)
+            boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
+            plan = make_plan(graph, boundary, device, self.is_staged)
             self._plans[taped, specs, device] = plan
         if remember is not None and context.may_take_fast_path:
             recording = None if taped is None else taped.recording

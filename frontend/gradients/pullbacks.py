@@ -21,7 +21,9 @@ from agog.runtime.tapes import Pullback, Recording
 class Taped:
     """A program as it runs under a tape, with some of its inputs watched."""
 
-    def __init__(self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool) -> None:
+    def __init__(
+        self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool, sizes_vary: bool
+    ) -> None:
         self.forward, outputs = differentiation.forward, differentiation.differentiable
         numbers = {value: number for number, value in enumerate(self.forward.inputs)}
         position = {number: at for at, number in enumerate(watched)}
@@ -33,7 +35,13 @@ class Taped:
                     backward = differentiation.backward(
                         list(compress(outputs, given)), list(compress(watched, wanted)), observe
                     )
-                program = Program(backward.graph, tuple(backward.externals), as_tuple, is_staged=is_staged)
+                program = Program(
+                    backward.graph,
+                    tuple(backward.externals),
+                    as_tuple,
+                    is_staged=is_staged,
+                    sizes_vary=sizes_vary,
+                )
                 return program, backward.produces
 
             program, produces = differentiate(None)

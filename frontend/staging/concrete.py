@@ -32,7 +32,7 @@ _warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValu
 class Traced:
     """The program for one key. It holds while its `guards` do, and for calls that it `suits`."""
 
-    def __init__(self, function: Callable[..., Any], name: str, call: BoundCall) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, call: BoundCall, sizes_vary: bool) -> None:
         before = Survey(function, call.statics)
         with Trace(name) as trace:
             args, kwargs = call.traced(trace)
@@ -42,7 +42,14 @@ class Traced:
             items = [from_numpy(x) if isinstance(x, np.ndarray) else x for x in items]
             trace.graph.outputs = [trace.value_of(x) for x in items if isinstance(x, Array)]
         rebuild = _rebuilder(structure, items)
-        self.program = Program(trace.graph, trace.captures(), rebuild, is_staged=True, request=trace.request)
+        self.program = Program(
+            trace.graph,
+            trace.captures(),
+            rebuild,
+            is_staged=True,
+            request=trace.request,
+            sizes_vary=sizes_vary,
+        )
         after, self.handovers = Survey(function, call.statics, trace.handovers), trace.handovers
         if after.cut_at is not None:
             _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")
@@ -51,7 +58,6 @@ class Traced:
                 trace.resolve(leaf)  # The body may have read its name, so the trace is for this one alone.
         self.guards, self.peeked = guards_for(trace, before, after), trace.peeked
         _warn_of_frozen_numbers(function, name, frozen_numbers(before, after))
-        self.features = call.features()
         self.created_variables = bool(trace.created)
         self.first: Program | None = None  # for the first call only, if that one sets up state
         # The key has the ids of these, so the trace must go when one does.

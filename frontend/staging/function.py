@@ -6,9 +6,8 @@ import functools
 import inspect
 import os
 import threading
-import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -20,13 +19,14 @@ from agog.frontend.program import Program
 from agog.frontend.staging import guards
 from agog.frontend.staging.concrete import Traced, lazy_state_error
 from agog.frontend.staging.guards import Change
+from agog.frontend.staging.input_signature import InputSignature
 from agog.frontend.staging.inspection import ConcreteFunction, strides_of
 from agog.frontend.staging.methods import BoundFunction
-from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
+from agog.frontend.staging.retraces import Retraces, difference
+from agog.frontend.staging.signature import BoundCall, TensorSpec
 from agog.frontend.tensor import Array
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
-from agog.runtime.locations import user_frame
 from agog.runtime.profiles import one_step
 
 P = ParamSpec("P")
@@ -34,7 +34,6 @@ R = TypeVar("R")
 
 MAX_KEYS = 1024  # Each object takes one for a method, and a model may have hundreds of one class.
 MAX_TRACES_PER_KEY = 8  # for captures that go back and forth, such as a training flag
-RETRACES_BEFORE_WARNING = 5
 
 _ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
 
@@ -45,7 +44,7 @@ class Function(Callee, Generic[P, R]):
     `trace_count` says how many times that has happened.
     """
 
-    def __init__(self, python_function: Callable[P, R]) -> None:
+    def __init__(self, python_function: Callable[P, R], input_signature: Sequence[Any] | None = None) -> None:
         if not callable(python_function):
             raise TypeError(f"ag.function needs something callable, not {type(python_function).__name__}")
         super().__init__()
@@ -60,8 +59,15 @@ class Function(Callee, Generic[P, R]):
             self._signature = _ANY_SIGNATURE
         self._traces: dict[Hashable, list[Traced]] = {}
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one that is held
-        self._is_method, self._retraces = False, 0
-        self._latest: dict[str, Feature] | None = None
+        self._is_method, self._retraces = False, Retraces(self._name)
+        self._inputs: InputSignature | None = None
+        if input_signature is not None:
+            self._inputs = InputSignature(python_function, self._name, input_signature)
+
+    @property
+    def input_signature(self) -> tuple[Any, ...] | None:
+        """The specs of the leading parameters, if it was given any."""
+        return None if self._inputs is None else self._inputs.specs
 
     if TYPE_CHECKING:
 
@@ -72,6 +78,11 @@ class Function(Callee, Generic[P, R]):
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_method = True
+        is_defined_there = getattr(self, "__qualname__", "").rpartition(".")[0] == owner.__qualname__
+        if self._inputs is not None and is_defined_there:
+            self._inputs = InputSignature(
+                self.python_function, self._name, self._inputs.specs, is_method=True
+            )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else BoundFunction(self, instance)
@@ -80,22 +91,29 @@ class Function(Callee, Generic[P, R]):
         """By name if it stands where its function was defined; else by its function."""
         module, name = inspect.getmodule(self.python_function), getattr(self, "__qualname__", "")
         found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-        return name if found is self else (function, (self.python_function,))  # type: ignore[comparison-overlap]
+        return name if found is self else (function, (self.python_function, self.input_signature))  # type: ignore[comparison-overlap]
 
     def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        """The trace for these arguments, without running it. A `TensorSpec` may stand for any tensor."""
-        call = self._bind(args, kwargs)
+        """The trace for these arguments, without running it. A `TensorSpec` may stand for any tensor.
+
+        Without arguments it is the trace for the `input_signature`. Every size must be known.
+        """
+        call = self._bind_conformed(self._inputs.completed(args, kwargs) if self._inputs else args, kwargs)
         traced, _ = self._find(call)
         key, features = call.key, call.features()
 
         def call_if_matching(*args: Any, **kwargs: Any) -> Any:
-            other = self._bind(args, kwargs)
+            other = self._bind_conformed(args, kwargs)
             if other.key != key:
-                name, old, new = _difference(features, other.features())
+                name, old, new = difference(features, other.features())
                 raise TypeError(f"this trace of {self._name} takes {name} = {old.shown}, not {new.shown}")
             return self(*args, **kwargs)
 
         return ConcreteFunction(traced.program, tuple(map(strides_of, call.leaves)), call_if_matching)
+
+    def _bind_conformed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
+        converted = self._inputs.conform(args, kwargs) if self._inputs else None
+        return self._bind(*converted or (args, kwargs))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
         try:
@@ -105,6 +123,8 @@ class Function(Callee, Generic[P, R]):
             raise
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._inputs and (converted := self._inputs.conform(args, kwargs)):
+            return self(*converted[0], **converted[1])  # Only calls that fit as they are have routes.
         if context.runs_eagerly and context.trace is None:
             positional, named = _with_tensors(args, kwargs)
             with one_step():
@@ -152,18 +172,20 @@ class Function(Callee, Generic[P, R]):
             traced = self._trace(call)
             traced.keyed_by += map(guards.loosely, listeners)
             self._store(key, [traced, *kept][:MAX_TRACES_PER_KEY])
-            self._count_retrace(traced.features, changes[0] if changes else None)
+            features = self._inputs.without_sizes(call) if self._inputs else call.features()
+            self._retraces.note(call.key, features, changes[0] if changes else None, self._is_method)
             outcome = guards.check(traced.guards, statics)
             return traced, None if isinstance(outcome, Change) else outcome
 
     def _trace(self, call: BoundCall) -> Traced:
-        traced = Traced(self.python_function, self._name, call)
+        sizes_vary = self._inputs is not None and self._inputs.sizes_vary
+        traced = Traced(self.python_function, self._name, call, sizes_vary)
         self.trace_count += 1
         if not traced.created_variables:
             return traced
         # Only a second run of the body shows whether it keeps the Variables or makes them anew.
         first: Program = traced.program
-        traced = Traced(self.python_function, self._name, call)
+        traced = Traced(self.python_function, self._name, call, sizes_vary)
         self.trace_count += 1
         if traced.created_variables:
             raise lazy_state_error(self._name)
@@ -180,28 +202,6 @@ class Function(Callee, Generic[P, R]):
         drop = functools.partial(_drop, weakref.ref(self), key)
         alive = [reference() for reference in traces[0].keyed_by if isinstance(reference, weakref.ref)]
         traces[0].watches = [weakref.ref(x, drop) for x in alive]
-
-    def _count_retrace(self, features: dict[str, Feature], change: Change | None) -> None:
-        latest, self._latest = self._latest, features
-        if latest is None:
-            return
-        if change is not None:
-            cause = f"the captured {change.path} changed from {change.old} to {change.new}"
-            cure = "Keep it in an ag.Variable, or pass it as a tensor"
-        else:
-            name, old, new = _difference(latest, features)
-            if not name or (self._is_method and name == next(iter(features))):
-                return  # Each object has traces of its own.
-            cause = f"the argument {name} changed from {old.shown} to {new.shown}"
-            cure = (
-                "Pad it to a few fixed shapes"
-                if new.has_tensors
-                else "If it is a number, pass it as a tensor: ag.asarray(...)"
-            )
-        self._retraces += 1
-        if self._retraces == RETRACES_BEFORE_WARNING:
-            message = f"{self._name} has been retraced {self._retraces} times, last because {cause}. {cure}."
-            warnings.warn(message, stacklevel=user_frame()[1])
 
 
 def _with_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -229,22 +229,22 @@ def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -
         owner._traces.pop(key, None)
 
 
-def _difference(old: dict[str, Feature], new: dict[str, Feature]) -> tuple[str, Feature, Feature]:
-    absent = Feature(None, "nothing", False)
-    for name in {**old, **new}:
-        if old.get(name, absent).key != new.get(name, absent).key:
-            return name, old.get(name, absent), new.get(name, absent)
-    return "", absent, absent
-
-
 @overload
-def function(fn: Callable[P, R]) -> Function[P, R]: ...
+def function(fn: Callable[P, R], input_signature: Sequence[Any] | None = None) -> Function[P, R]: ...
 @overload
-def function(fn: None = None) -> Callable[[Callable[P, R]], Function[P, R]]: ...
-def function(fn: Callable[P, R] | None = None) -> Any:
+def function(
+    fn: None = None, input_signature: Sequence[Any] | None = None
+) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+def function(fn: Callable[P, R] | None = None, input_signature: Sequence[Any] | None = None) -> Any:
     """Stage a function: trace it into a graph, compile that, and replay it on later calls.
 
     Tensors, Variables and NumPy arrays, in any tree, are passed at run time. Every other argument is static:
     a new value of it, like a new shape or dtype, makes a new trace. So does rebinding what the body captures.
+
+    An `input_signature` has a `TensorSpec`, or a tree of them, for each leading parameter but a method's
+    `self`. Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
+    accepts any size: each is traced, with no warning, onto kernels that take their sizes at run time.
     """
-    return Function if fn is None else Function(fn)
+    if fn is None:
+        return functools.partial(Function, input_signature=input_signature)
+    return Function(fn, input_signature)

@@ -25,7 +25,9 @@ class ConcreteFunction:
 
     def __init__(self, program: Program, strides: tuple[Shape, ...], call: Callable[..., Any]) -> None:
         self._program, self._call = program, call
-        self._boundary = Boundary((*strides, *map(strides_of, program.captures)))
+        self._boundary = Boundary(
+            (*strides, *map(strides_of, program.captures)), sizes_vary=program.sizes_vary
+        )
 
     @property
     def graph(self) -> Graph:
@@ -55,5 +57,5 @@ class ConcreteFunction:
             if name == stage:
                 return to_text(graph, locations=locations)
         emit = CPU.target.llvm if stage == "llvm" else CPU.target.assembly
-        codes = Linker(graph, CPU.target).codes()
+        codes = Linker(graph, CPU.target, not self._boundary.sizes_vary).codes()
         return "\n".join(emit(code, f"kernel{number}") for number, code in enumerate(codes))

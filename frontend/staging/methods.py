@@ -33,6 +33,10 @@ class BoundFunction:
         return self.__func__.trace_count
 
     @property
+    def input_signature(self) -> tuple[Any, ...] | None:
+        return self.__func__.input_signature
+
+    @property
     def python_function(self) -> Callable[..., Any]:
         return MethodType(self.__func__.python_function, self.__self__)
 

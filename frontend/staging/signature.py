@@ -11,7 +11,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import as_dtype, from_numpy
-from agog.frontend.ops.promotion import as_shape
+from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.guards import show
 from agog.frontend.staging.methods import METHODS
 from agog.frontend.statics import static_key, teach_fast_path
@@ -19,19 +19,39 @@ from agog.frontend.tensor import Array, DTypeLike
 from agog.frontend.tracing import Trace, resolved
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
-from agog.ir.types import Shape, TensorType
+from agog.ir.types import TensorType
+from agog.runtime.locations import user_location
 
 
 @dataclass(frozen=True, init=False)
 class TensorSpec:
-    """The shape and dtype of a tensor, to trace a function with in place of one."""
+    """The shape and dtype of a tensor: to trace a function with in place of one, or for an `input_signature`.
 
-    shape: Shape
+    There, a size may be None, which accepts any.
+    """
+
+    shape: tuple[int | None, ...]
     dtype: DType
 
-    def __init__(self, shape: Sequence[int], dtype: DTypeLike = float) -> None:
-        object.__setattr__(self, "shape", as_shape(shape))
+    def __init__(self, shape: Sequence[int | None], dtype: DTypeLike = float) -> None:
+        if shape is None:
+            raise TypeError(
+                "a TensorSpec needs a rank: give None for each size that varies, as in (None, None)"
+            )
+        sizes = tuple([None if size is None else as_int(size, "a size") for size in as_items(shape)])
+        if any(size is not None and size < 0 for size in sizes):
+            raise ValueError(f"a shape cannot have a negative size: {sizes}. A size that varies is None")
+        object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "dtype", as_dtype(dtype))
+
+
+def _type_of(leaf: Any, name: str) -> TensorType:
+    if None in leaf.shape:
+        raise ValueError(
+            f"a trace needs concrete sizes, but the argument {name} is {leaf.dtype}{list(leaf.shape)}. "
+            f"Pass a tensor, or a TensorSpec without None (at {user_location()})"
+        )
+    return TensorType(leaf.dtype, leaf.shape)
 
 
 def _is_passed(x: object) -> bool:
@@ -116,7 +136,7 @@ class BoundCall:
             if isinstance(leaf, Variable):
                 place = self._variables.setdefault(id(leaf), place)
                 parts.append((type(leaf), leaf.trainable, place))
-            parts.append(TensorType(leaf.dtype, leaf.shape))
+            parts.append(_type_of(leaf, name))
             if place == len(self.leaves):
                 self.leaves.append(leaf)
                 self.numbers.append(number)
