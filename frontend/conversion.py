@@ -115,4 +115,8 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
     if type(data) in (float, int, bool) and context.trace is None:
         return constant(data, dtype, device)
     with np.errstate(over="ignore"):
-        return from_numpy(np.array(data, dtype.dtype), device)
+        array = np.array(data, dtype.dtype)
+    if type(data) in (float, int, bool):
+        tensor: Tensor = context.trace.constant(array.item(), dtype)
+        return tensor
+    return from_numpy(array, device)

@@ -11,6 +11,8 @@ import numpy as np
 
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
+from agog.ir import ops
+from agog.ir.dtypes import DType
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
 from agog.ir.types import TensorType
 from agog.runtime.context import context, settings
@@ -202,6 +204,11 @@ class Trace:
         if id(variable) in self._stand_ins:
             self.passed_and_captured[id(variable)] = variable
         return self._stand_ins.get(id(variable), variable)
+
+    def constant(self, number: float, dtype: DType) -> Tensor:
+        if not self.is_library:
+            cursor.location = location_of("asarray")
+        return traced(ops.constant(type=TensorType(dtype, ()), value=number))
 
     def lend(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
         """Capture a NumPy array. `captures` decides whether it is read again on each call."""
