@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from agog.backend.cpu.code import LoopCode
+from agog.ir.dtypes import DType
 from agog.ir.types import Shape
 
 
@@ -25,14 +26,41 @@ Place: TypeAlias = Private | Shared
 
 
 class Unrolled(NamedTuple):
-    """A nest, with a place and strides for each access of its code. The code's words start at `word`."""
+    """A nest, with a place and strides for each access of its code. The code's words start at `word`.
+
+    The `runs` are the lanes of the vectors that cover its last axis. With none, it is all scalars.
+    """
 
     code: LoopCode
     sizes: Shape
     inner: Shape
     places: tuple[Place | None, ...]  # None for an index
     strides: tuple[Shape, ...]
+    runs: Shape
     word: int = 0
+
+
+class SmallProduct(NamedTuple):
+    """`sizes` are the batch, rows, columns and depth. Each factor, and the product, has their strides."""
+
+    dtype: DType
+    sizes: Shape
+    places: tuple[Place, ...]
+    strides: tuple[Shape, ...]
+
+
+class NarrowProduct(NamedTuple):
+    """Of a matrix with short contiguous rows, and a vector: it weights and sums the rows, or dots each one.
+
+    The places are of the matrix, the vector and the result. The words are the rows' number and stride.
+    """
+
+    dtype: DType
+    width: int
+    most_lanes: int  # a power of two, which neither size of the matrix is below
+    sums_rows: bool
+    places: tuple[Place, ...]
+    word: int
 
 
 class Window(NamedTuple):
@@ -62,7 +90,7 @@ class Loop(NamedTuple):
     word: int
 
 
-Statement: TypeAlias = Unrolled | Window | Step | Branch | Loop
+Statement: TypeAlias = Unrolled | SmallProduct | NarrowProduct | Window | Step | Branch | Loop
 
 
 class DriverCode(NamedTuple):

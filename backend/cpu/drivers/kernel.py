@@ -10,13 +10,16 @@ from agog.backend.cpu.drivers.code import (
     Branch,
     DriverCode,
     Loop,
+    NarrowProduct,
     Place,
     Private,
+    SmallProduct,
     Statement,
     Step,
     Unrolled,
     Window,
 )
+from agog.backend.cpu.drivers.products import narrow_product, small_product
 from agog.backend.cpu.drivers.unrolling import unroll
 from agog.backend.cpu.elements import Elements
 from agog.backend.cpu.tiles import PARAMETERS
@@ -74,9 +77,13 @@ class _Driver:
             match statement:
                 case Unrolled(code, places=places, word=word):
                     bases = [k.null() if place is None else self._address(place) for place in places]
-                    strides = [k.constant(i64, 0)] * len(bases)
+                    strides = [k.constant(i64, each[-1] if each else 0) for each in statement.strides]
                     around = _Surroundings(self.slots, self.words + word, bases, strides, self.whole.leave)
                     unroll(statement, Elements(k, around, code))
+                case SmallProduct(places=factors):
+                    small_product(statement, *map(self._address, factors))
+                case NarrowProduct(places=factors, word=word):
+                    narrow_product(k, statement, self.words + word, *map(self._address, factors))
                 case Window(place, word):
                     new, base, stride, extent, low, high = (self.words[word + at] for at in range(6))
                     start = self._address(place).to(i64)[0]

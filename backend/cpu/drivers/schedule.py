@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from agog.backend.cpu.code import INNER, Access, LoopCode, Node
 from agog.backend.cpu.drivers.code import (
     Branch,
     DriverCode,
     Loop,
+    NarrowProduct,
     Place,
     Private,
     Shared,
+    SmallProduct,
     Statement,
     Step,
     Unrolled,
@@ -20,12 +23,16 @@ from agog.backend.cpu.drivers.code import (
 )
 from agog.backend.cpu.schedule import Body
 from agog.backend.target import Bindings, Call, Launch
-from agog.ir import Graph, Operation, Value, buffer, kernel, ops
+from agog.ir import Graph, Operation, Value, buffer, ops
+from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape
 
-ALWAYS_UNROLLED = 4  # elements
-MOST_UNROLLED = 32  # elements, of a nest or of a private array
+ALWAYS_UNROLLED = 4  # copies of a body
+MOST_UNROLLED = 64  # elements: of a nest, of a private array, or of a row of a narrow matrix
+MOST_SCALARS = 4  # along an axis. So few are often taken apart and stacked again, which vectors would slow.
+MOST_LANES = 16
+MOST_NARROW = 1 << 20  # elements; a larger matrix is worth sharing among threads
 UNROLLED_WORK = 200  # instructions; about what it costs to call a kernel
 COSTLY_WORK = 25
 STEP_NANOSECONDS = 15
@@ -44,10 +51,72 @@ def _nested(op: Operation) -> Iterator[Operation]:
             yield from _nested(inner)
 
 
+def _parts(op: Operation) -> list[Operation]:
+    """A product apart from its epilogue."""
+    if op.primitive is not buffer.matmul or "nest" not in op.attrs:
+        return [op]
+    product = Operation(buffer.matmul, op.operands[:3], {}, (), op.location)
+    return [product, Operation(buffer.launch, op.operands[2:], op.attrs, (), op.location)]
+
+
+def _runs(size: int) -> Shape:
+    """Powers of two that add up to `size`. They need no masks, so what they touch can stay in registers."""
+    rest = [1 << bit for bit in reversed(range(MOST_LANES.bit_length())) if size % MOST_LANES >> bit & 1]
+    return (*[MOST_LANES] * (size // MOST_LANES), *rest)
+
+
+def _is_costly(scalar: Operation) -> bool:
+    return Node(scalar.primitive, scalar.result.dtype).is_costly
+
+
+def _runs_of_nest(op: Operation) -> Shape:
+    """The vectors for the last axis of a launch, if they pay and everything along that axis is contiguous."""
+    nest, last = op.attrs["nest"], len(op.attrs["nest"].sizes) - 1
+    if last < 0 or "accumulate" in op.attrs:
+        return ()
+    for x, axes in zip(op.operands, nest.reads + nest.writes, strict=True):
+        if last in axes and x.type.layout[axes.index(last)] not in (0, 1):
+            return ()
+    pays = nest.sizes[last] > MOST_SCALARS or any(map(_is_costly, op.attrs["body"].ops))
+    return _runs(nest.sizes[last]) if pays else ()
+
+
+def _access(dtype: DType, stride: int, coordinates: int = 0) -> Access:
+    return Access(dtype, INNER, "none" if stride == 0 else "unit" if stride == 1 else "any", coordinates)
+
+
 def _copy(like: Value, source: Place, destination: Place) -> Unrolled:
-    access = Access(like.dtype, INNER, "none")
-    code = LoopCode("map", False, (access, access), (Node(None, like.dtype),), (0,), 0)
-    return Unrolled(code, (like.type.size,), (), (source, destination), ((1,), (1,)))
+    size = like.type.size
+    code = LoopCode("map", False, (_access(like.dtype, 1),) * 2, (Node(None, like.dtype),), (0,), 0)
+    runs = _runs(size) if size > MOST_SCALARS else ()
+    return Unrolled(code, (size,), (), (source, destination), ((1,), (1,)), runs)
+
+
+class _Narrow(NamedTuple):
+    """A product, seen as one of a narrow matrix and a vector."""
+
+    matrix: Value
+    vector: Value
+    rows: int
+    stride: int
+    width: int
+    sums_rows: bool
+
+
+def _as_narrow(op: Operation, limit: int) -> _Narrow | None:
+    a, b, c = op.operands
+    if len(c.shape) != 2 or 1 not in c.shape or not c.dtype.is_float:
+        return None
+    matrix, vector, deep = (a, b, 1) if c.shape[1] == 1 else (b, a, 0)
+    if min(matrix.shape) < 2 or matrix.type.size > MOST_NARROW or vector.type.layout[1 - deep] != 1:
+        return None
+    shape, strides = matrix.shape, matrix.type.layout
+    for across in 0, 1:
+        if strides[across] == 1 and shape[across] <= limit:
+            return _Narrow(
+                matrix, vector, shape[1 - across], strides[1 - across], shape[across], across != deep
+            )
+    return None
 
 
 class _Driver:
@@ -57,7 +126,7 @@ class _Driver:
         self._limit = MOST_UNROLLED if bindings.may_specialise else 1
         self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
         self._outer = set(op.operands)
-        everything = list(_nested(op))
+        everything = [part for each in _nested(op) for part in self._pieces(each)]
         for each in everything:
             for region in each.regions if each.primitive.kind is Kind.CONTROL else ():
                 self._passed.update(zip(region.inputs, each.operands, strict=True))
@@ -68,27 +137,54 @@ class _Driver:
         own = [*written, *(each.result for each in everything if each.primitive is buffer.alloc)]
         public = {self._locate(x)[0] for x in shared}
         private = [x for x in own if x not in public and x.type.size <= self._limit]
+        # A loop copies the few numbers that it only reads, even if steps read them too.
+        indexed = {
+            self._locate(each.operands[0])[0] for each in everything if each.primitive is buffer.window
+        }
+        fixed = [
+            x
+            for x in (dict.fromkeys(op.operands) if op.primitive is buffer.loop else ())
+            if x not in written
+            and x not in indexed
+            and x.type.is_dense
+            and x.type.size <= min(self._limit, MOST_SCALARS)
+        ]
+        private += fixed
         self._arrays = {x: number for number, x in enumerate(private)}
 
         kept = [(x, self._shared(x), self._place(x)) for x in written if x in self._arrays]
-        body = *(_copy(*each) for each in kept), *self._statements(op)
+        copied = [*kept, *((x, self._shared(x), self._place(x)) for x in fixed)]
+        body = *(_copy(*each) for each in copied), *self._statements(op)
         epilogue = tuple([_copy(x, inside, outside) for x, outside, inside in kept])
         self.code = DriverCode(tuple([x.type.nbytes for x in private]), body, epilogue)
+
+    def _pieces(self, op: Operation) -> list[Operation]:
+        """The op, or its parts if the driver is to compute the first itself."""
+        parts = _parts(op)
+        return [op] if self._is_step(parts[0]) else parts
 
     def _is_step(self, op: Operation) -> bool:
         if not op.primitive.has_effect or op.primitive.kind is Kind.CONTROL:
             return False
-        work, size = 3, math.inf
-        if op.primitive in (buffer.copy, buffer.store):
-            size = op.operands[0].type.size
-        elif op.primitive is buffer.matmul:
-            size = op.operands[0].type.size * op.operands[2].shape[-1]
-        elif op.primitive is buffer.launch:
-            size = math.prod(op.attrs["nest"].sizes)
-        for scalar in op.attrs["body"].ops if "nest" in op.attrs else ():
-            is_costly = Node(scalar.primitive, scalar.result.dtype).is_costly
-            work += COSTLY_WORK if is_costly else scalar.primitive is not ops.constant
-        return size > self._limit or (size > ALWAYS_UNROLLED and size * work > UNROLLED_WORK)
+        match op.primitive:
+            case buffer.copy | buffer.store:
+                return op.operands[0].type.size > self._limit
+            case buffer.matmul:
+                return "nest" in op.attrs or not (self._is_small(op) or _as_narrow(op, self._limit))
+            case buffer.launch:
+                sizes, scalars = op.attrs["nest"].sizes, op.attrs["body"].ops
+                if (size := math.prod(sizes)) > self._limit:
+                    return True
+                copies = math.prod(sizes[:-1]) * len(runs) if (runs := _runs_of_nest(op)) else size
+                work = 3 + sum(
+                    COSTLY_WORK if _is_costly(x) else x.primitive is not ops.constant for x in scalars
+                )
+                return bool(copies > ALWAYS_UNROLLED and copies * work > UNROLLED_WORK)
+        return True
+
+    def _is_small(self, product: Operation) -> bool:
+        a, _, c = product.operands
+        return a.type.size * c.shape[-1] <= self._limit and a.shape[-1] > 0
 
     def _locate(self, x: Value) -> tuple[Value, int]:
         """The alloc, window or operand of the driver that `x` lies in, and how many bytes into it."""
@@ -113,7 +209,8 @@ class _Driver:
         return Private(self._arrays[storage], offset) if storage in self._arrays else self._shared(x)
 
     def _block(self, region: Graph) -> tuple[Statement, ...]:
-        return tuple([statement for op in region.ops for statement in self._statements(op)])
+        pieces = (piece for op in region.ops for piece in self._pieces(op))
+        return tuple([statement for piece in pieces for statement in self._statements(piece)])
 
     def _statements(self, op: Operation) -> Iterator[Statement]:
         if self._is_step(op):
@@ -138,33 +235,36 @@ class _Driver:
             case buffer.copy | buffer.store:
                 yield _copy(op.operands[0], *map(self._place, op.operands))
             case buffer.matmul:
-                yield self._product(op.operands[:3])
-        if "nest" in op.attrs:
-            yield self._nest(op)
+                narrow = None if self._is_small(op) else _as_narrow(op, self._limit)
+                yield self._narrow(narrow, op.operands[2]) if narrow else self._small_product(op.operands)
+            case buffer.launch:
+                yield self._nest(op)
 
-    def _product(self, operands: Sequence[Value]) -> Unrolled:
-        """A nest over the batch, the rows, the columns and the depth."""
-        (a, b, c), dtype = (x.type.layout for x in operands), operands[0].dtype
+    def _small_product(self, operands: Sequence[Value]) -> SmallProduct:
+        a, b, c = (x.type.layout for x in operands)
         strides: tuple[Shape, ...] = (*a[:-1], 0, a[-1]), (*b[:-2], 0, b[-1], b[-2]), (*c, 0)
-        nodes = (
-            *(Node(None, dtype, at=number) for number in range(2)),
-            Node(ops.multiply, dtype, (0, 1)),
-            Node(kernel.reduce, dtype, (2,), by=ops.reduce_sum),
-        )
-        code = LoopCode("map", False, (Access(dtype, INNER, "none"),) * 3, nodes, (3,), 0)
         sizes = (*operands[2].shape, operands[0].shape[-1])
         self.nanoseconds += math.prod(sizes)
-        return Unrolled(code, sizes, (len(sizes) - 1,), tuple(map(self._place, operands)), strides)
+        return SmallProduct(operands[0].dtype, sizes, tuple(map(self._place, operands)), strides)
+
+    def _narrow(self, narrow: _Narrow, result: Value) -> NarrowProduct:
+        matrix, vector, rows, stride, width, sums_rows = narrow
+        places, lanes = tuple(map(self._place, (matrix, vector, result))), _runs(min(rows, width))[0]
+        self.nanoseconds += rows * (1 + 0.02 * width * result.dtype.itemsize)
+        return NarrowProduct(result.dtype, width, lanes, sums_rows, places, self._word(rows, stride))
 
     def _nest(self, op: Operation) -> Unrolled:
         body, nest = Body(op, self._bindings), op.attrs["nest"]
         reads, writes = ([*map(self._place, side)] for side in buffer.nest_operands(op))
         indices = [None] * (len(body.tracks) - len(reads) - len(writes))
-        accesses = tuple([Access(track.dtype, INNER, "none", len(track.indexed)) for track in body.tracks])
+        runs = _runs_of_nest(op)
+        accesses = tuple(
+            [_access(x.dtype, x.strides[-1] if runs else 0, len(x.indexed)) for x in body.tracks]
+        )
         code = LoopCode(
             "map", False, accesses, tuple(body.nodes), body.results, len(body.words), body.scatter
         )
         self.nanoseconds += math.prod(nest.sizes) * sum(10 if x.is_costly else 0.5 for x in body.nodes)
         strides = tuple([tuple(track.strides) for track in body.tracks])
         places = (*reads, *indices, *writes)
-        return Unrolled(code, nest.sizes, nest.inner or (), places, strides, self._word(*body.words))
+        return Unrolled(code, nest.sizes, nest.inner or (), places, strides, runs, self._word(*body.words))
