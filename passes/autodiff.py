@@ -10,8 +10,10 @@ from agog.ir import ops
 from agog.ir.errors import IRError
 from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
+from agog.passes.cleanup import eliminate_dead_code
 from agog.passes.flow import differentiable_operands, numbers_in, varying_with
 from agog.passes.inline import inline, inline_calls
+from agog.passes.totals import Totals
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
 _RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
@@ -37,13 +39,23 @@ class Differentiation:
     `forward` returns the graph's outputs and then the `saved` values. Those that are not inputs count as
     outputs like any other, which is what makes gradients of gradients work.
 
-    For the body of a loop, `steady` numbers the inputs that are the same at every step.
+    For the body of a loop, `steady` numbers the inputs that are the same at every step. Where both passes go
+    into one graph, saving is free: `saves_all` then spares the trial run that finds what is needed.
     """
 
-    def __init__(self, graph: Graph, watched: Sequence[int], steady: Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        watched: Sequence[int],
+        steady: Sequence[int] | None = None,
+        saves_all: bool = False,
+    ) -> None:
         self._graph = graph = inline_calls(graph)
         self._active = self._varying(watched)
-        if any(op.primitive.kind is Kind.CONTROL for op in graph.ops):
+        self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
+        # What a custom rule reads is unknown until it is traced.
+        self._saves_all = saves_all or has_custom_rules(graph)
+        if self._has_regions:
             self._graph = graph = self._with_prepared_loops()
             self._active = self._varying(watched)
         self._recomputed = _recomputed(graph, steady)
@@ -89,11 +101,11 @@ class Differentiation:
 
     def _choose_saved(self, watched: Sequence[int]) -> list[Value]:
         graph = self._graph
-        if any(op.primitive is ops.custom_gradient for op in ops.all_ops(graph)):
-            # What a custom rule reads is unknown until it is traced, so keep enough to recompute anything.
+        if self._saves_all:  # that is, enough to recompute anything
             costly = (op for op in graph.ops if op not in self._recomputed)
             return [*graph.inputs, *(result for op in costly for result in op.results)]
-        tail, _ = self._reverse([value for value in graph.outputs if value in self._active], watched)
+        outputs = [value for value in graph.outputs if value in self._active]
+        tail, _ = self._reverse(outputs, watched, _keep_alive)
         _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
         return saved
 
@@ -102,37 +114,34 @@ class Differentiation:
     ) -> tuple[Graph, list[int]]:
         """The backward operations. They use the forward graph's values freely."""
         graph = self._graph
-        varying = self._varying(wanted)
-        gradients: dict[Value, Value] = {}
-
-        def accumulate(value: Value, gradient: Value) -> None:
-            if value in varying:
-                gradients[value] = _sum(gradients[value], gradient) if value in gradients else gradient
-
-        location = cursor.location
+        varying, totals = self._varying(wanted), Totals()
         with Graph(f"{graph.name}_backward") as tail:
             for value in outputs:
-                accumulate(value, tail.add_input(value.type))
+                seed = tail.add_input(value.type)
+                if value in varying:
+                    totals.add(value, seed)
             for op in reversed(graph.ops):
-                arriving = [gradients.pop(result, None) for result in op.results]
+                cursor.location = op.location
+                arriving = list(map(totals.take, op.results))
                 if any(arriving) and not varying.isdisjoint(differentiable_operands(op)):
-                    cursor.location = op.location
                     numbers = numbers_in(op.operands, varying)
                     if is_control := op.primitive.kind is Kind.CONTROL:
                         given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
-                        found = self._loops.gradients(op, given, numbers, observe)
+                        found = self._loops.gradients(op, given, numbers, totals, observe)
                     else:
                         found = operand_gradients(op, arriving, numbers)
                     for number, gradient in found.items():
                         operand = op.operands[number]
-                        accumulate(operand, gradient)
+                        totals.add(operand, gradient)
                         is_inner = operand.op is not None and operand.op.location is op.location
-                        if observe and not (is_inner or is_control):
-                            observe(gradients[operand], op.location)  # the sum, which may overflow
-        cursor.location = location
-        produces = [index for index in wanted if graph.inputs[index] in gradients]
-        tail.outputs = [gradients[graph.inputs[index]] for index in produces]
-        return tail, produces
+                        if observe and not (is_inner or is_control) and (total := totals.get(operand)):
+                            observe(total, op.location)  # the sum, which may overflow
+            produced = {at: total for at in wanted if (total := totals.get(graph.inputs[at]))}
+        tail.outputs = list(produced.values())
+        # A region must not keep an operand that only the dead part of its recomputation reads.
+        if self._has_regions and not self._saves_all:
+            tail = eliminate_dead_code(tail)
+        return tail, list(produced)
 
     def _slice(
         self, tail: Graph, known: set[Value], recompute_all: bool
@@ -151,6 +160,18 @@ class Differentiation:
                     for result in results:
                         del needed[result]
         return kept[::-1], [value for value in needed if value not in known]
+
+
+def has_custom_rules(*graphs: Graph) -> bool:
+    return any(op.primitive is ops.custom_gradient for graph in graphs for op in ops.all_ops(graph))
+
+
+_OBSERVER = ops.HostFunction("observer", lambda *_: None)
+
+
+def _keep_alive(gradient: Value, _: Location) -> None:
+    """Stands for any observer, which may read a gradient that nothing else does, as one into `floor`."""
+    ops.host_call.emit(gradient, function=_OBSERVER)
 
 
 def _recomputed(graph: Graph, steady: Sequence[int] | None) -> set[Operation]:
@@ -172,23 +193,6 @@ def _recomputed(graph: Graph, steady: Sequence[int] | None) -> set[Operation]:
 
 def _is_small_part(op: Operation) -> bool:
     return _SMALL_PART * op.result.type.size < op.operands[0].type.size
-
-
-def _sum(total: Value, gradient: Value) -> Value:
-    """The gradient of a part is padded with zeros. Only the part is added, so the zeros are not built."""
-    padded = gradient.made_by(ops.update_slice) or gradient.made_by(ops.scatter)
-    if padded is None or ops.constant_value(padded.operands[0]) != 0 or not total.shape:
-        return total + gradient
-    _, part, *place = padded.operands
-    if padded.primitive is ops.scatter:
-        return (
-            ops.scatter(total, part, *place, accumulate=True)
-            if padded.attrs["accumulate"]
-            else total + gradient
-        )
-    return ops.update_slice(
-        total, ops.take_slice(total, *place, **padded.attrs) + part, *place, **padded.attrs
-    )
 
 
 def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: set[int]) -> dict[int, Value]:

@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 
 from agog.ir import ops
+from agog.ir.dtypes import DType
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes import regions
+from agog.passes.autodiff import has_custom_rules
 from agog.passes.effects import final_values, is_observable
 from agog.passes.inline import inline, inline_calls
 from agog.passes.regions import Values
@@ -24,11 +26,15 @@ def map_over(graph: Graph, arguments: Values, size: int) -> Values:
     starts = list(arguments)
     for at, increment in increments.items():
         counter = arguments[at]
-        counts = ops.convert(ops.positions((size + 1, *counter.shape), 0), dtype=counter.dtype)
-        values = ops.stretched(counter, counts.shape) + counts * increment
-        starts[at] = ops.take_slice(values, ops.index_constant(0), spans=(ops.Span(0, size),))
-        ops.assign(counter, regions.row(values, ops.index_constant(size)))
+        counts = ops.convert(ops.positions((size, *counter.shape), 0), dtype=counter.dtype)
+        starts[at] = ops.stretched(counter, counts.shape) + counts * increment
+        ops.assign(counter, counter + _wrapped(size * increment, counter.dtype))
     return _batch(graph, starts, size)
+
+
+def _wrapped(number: int, dtype: DType) -> int:
+    low, high = map(int, dtype.limits)
+    return (number - low) % (high - low + 1) + low
 
 
 def _increments(graph: Graph) -> dict[int, int]:
@@ -76,9 +82,10 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
 
     def visit(op: Operation, operands: Values) -> Values | None:
         primitive, differing = op.primitive, _differing(operands, op.operands)
-        if primitive is ops.custom_gradient:  # Even with no batch among its operands, its rule may read one.
+        # Even with no batch among its operands, a custom rule may read one, and must see each gradient apart.
+        if primitive is ops.custom_gradient:
             return _custom_gradient(op, operands, size, renamed)
-        if not differing:
+        if not differing and not has_custom_rules(*op.regions):
             return None
         if primitive is ops.assign:  # of a counter
             return operands[1:]

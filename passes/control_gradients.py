@@ -6,6 +6,7 @@ rest again. Either way the backward pass is made of the same ops, so it can be t
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ from agog.passes.effects import final_values, unobservable
 from agog.passes.inline import inline
 from agog.passes.regions import Values
 from agog.passes.rewinding import rewind
+from agog.passes.totals import Totals
 
 Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
 
@@ -25,7 +27,7 @@ def pull(
     graph: Graph, arguments: Values, given: Gradients, wanted: Sequence[int], observe: Observer | None = None
 ) -> Gradients:
     """Emit `graph` again, and then its backward pass from the gradients of some outputs."""
-    differentiation = Differentiation(unobservable(graph), wanted)
+    differentiation = Differentiation(unobservable(graph), wanted, saves_all=True)
     saved = inline(differentiation.forward, arguments)[len(graph.outputs) :]
     return _emit_backward(differentiation, saved, given, wanted, observe)
 
@@ -62,7 +64,7 @@ def _summing(body: Graph, steady: Sequence[int]) -> Graph:
 
 
 def _steady(op: Operation) -> list[int]:
-    """The operands of a loop that every step sees whole and unchanged."""
+    """The operands that the op's regions see whole and unchanged, whenever they run."""
     return [at for at in range(ops.carried(op), len(op.operands)) if not ops.is_sequence(op, at)]
 
 
@@ -102,32 +104,58 @@ class Loops:
         return scan.results[: len(op.results)]
 
     def gradients(
-        self, op: Operation, arriving: Gradients, watched: set[int], observe: Observer | None
+        self,
+        op: Operation,
+        arriving: Gradients,
+        watched: set[int],
+        totals: Totals,
+        observe: Observer | None,
     ) -> Gradients:
-        """Emit the gradients of the `watched` operands of any op with regions."""
+        """Emit the gradients of the `watched` operands of any op with regions.
+
+        It takes the gradient so far of each steady operand out of `totals`, and adds to that. So a region
+        that reads a few elements does no work on the others.
+        """
         inputs, results = flow.forwards(op, watched)
         reached, _ = flow.backwards(op, results.intersection(arriving))
         wanted, given = sorted(inputs & reached), {at: arriving[at] for at in arriving if at in results}
         if not wanted:
             return {}
+        so_far = {
+            at: total for at in _steady(op) if at in wanted and (total := totals.take_whole(op.operands[at]))
+        }
+        if not ops.is_loop(op):
+            return _again(op, given, so_far, wanted, observe)
+        start = {at: given[at] for at in given if at < ops.carried(op)} | so_far
         if op.primitive is ops.scan:
-            found = _scan(op, self._stacked[op], given, wanted, observe)
-        elif op.primitive is ops.while_loop:
-            found = _while(op, given, wanted, observe)
-        else:
+            return _scan(op, self._stacked[op], given, start, wanted, observe)
+        return _while(op, start, wanted, observe)
 
-            def through(region: Graph) -> Values:
-                return _filled(pull(region, op.operands, given, wanted, observe), wanted, op.operands)
 
-            first, last = (lambda: through(op.regions[0])), (lambda: through(op.regions[-1]))
-            is_cond = op.primitive is ops.cond
-            values = regions.branch(op.operands[0], first, last) if is_cond else regions.checkpointed(first)
-            found = dict(zip(wanted, values, strict=True))
-        return found
+def _again(
+    op: Operation, given: Gradients, so_far: Gradients, wanted: Sequence[int], observe: Observer | None
+) -> Gradients:
+    """A branch or a checkpoint runs its region again, and then that region's backward pass."""
+    flowing = {**given, **dict(enumerate(so_far.values(), len(op.results)))}
+
+    def through(region: Graph) -> Values:
+        found = pull(_summing(region, list(so_far)), op.operands, flowing, wanted, observe)
+        return _filled(found, wanted, op.operands)
+
+    sides = [functools.partial(through, region) for region in op.regions]
+    values = (
+        regions.branch(op.operands[0], *sides) if op.primitive is ops.cond else regions.checkpointed(*sides)
+    )
+    return dict(zip(wanted, values, strict=True))
 
 
 def _scan(
-    op: Operation, stacked: Stacked, given: Gradients, wanted: Sequence[int], observe: Observer | None
+    op: Operation,
+    stacked: Stacked,
+    given: Gradients,
+    start: Gradients,
+    wanted: Sequence[int],
+    observe: Observer | None,
 ) -> Gradients:
     inner, count, forward = stacked.body, ops.carried(op), [*op.operands, *op.results]
     body: Graph = op.attrs["body"]
@@ -150,14 +178,17 @@ def _scan(
         found = _emit_backward(inner, saved, flowing, wanted, observe)
         return _filled(found, totals, body.inputs), _filled(found, sequences, body.inputs)
 
-    start = _filled({at: given[at] for at in given if at < count}, totals, op.operands)
     state, rows = regions.over_rows(
-        step, start, [*stacks, *arriving.values()], op.attrs["length"], not op.attrs["reverse"]
+        step,
+        _filled(start, totals, op.operands),
+        [*stacks, *arriving.values()],
+        op.attrs["length"],
+        not op.attrs["reverse"],
     )
     return dict(zip([*totals, *sequences], [*state, *rows], strict=True))
 
 
-def _while(op: Operation, given: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
+def _while(op: Operation, start: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
     body, count = unobservable(op.attrs["body"]), ops.carried(op)
     steady, summing = op.operands[count:], [at for at in wanted if at >= count]
     outputs = [at if at < count else count + summing.index(at) for at in wanted]
@@ -172,6 +203,6 @@ def _while(op: Operation, given: Gradients, wanted: Sequence[int], observe: Obse
         op.operands[:count],
         op.results[-1],
         undo,
-        _filled(given, wanted, op.operands),
+        _filled(start, wanted, op.operands),
     )
     return dict(zip(wanted, gradients, strict=True))

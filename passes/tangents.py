@@ -96,12 +96,12 @@ def _parted(interleaved: Values, numbers: set[int]) -> tuple[Values, Tangents]:
 def _through_regions(op: Operation, operands: Values, arriving: Tangents) -> tuple[Values, Tangents]:
     inputs, outputs = flow.forwards(op, set(arriving))
 
-    def extended(graph: Graph) -> Graph:
-        types = regions.types_of(_interleaved(graph.inputs, dict(enumerate(graph.inputs)), inputs))
-        return regions.region(types, lambda x: _interleaved(*push(graph, *_parted(x, inputs)), outputs))
+    def extended(graph: Graph, arguments: Values) -> Values:
+        return _interleaved(*push(graph, *_parted(arguments, inputs)), outputs)
 
+    before = op.regions[0].inputs
+    types = regions.types_of(_interleaved(before, dict(enumerate(before)), inputs))
+    bodies, read_by_rules = regions.closed(types, *(functools.partial(extended, x) for x in op.regions))
     carries = sum(1 + (at in inputs) for at in range(ops.carried(op)))
-    new = ops.emit_like(
-        op, _interleaved(operands, arriving, inputs), list(map(extended, op.regions)), carries
-    )
+    new = ops.emit_like(op, [*_interleaved(operands, arriving, inputs), *read_by_rules], bodies, carries)
     return _parted(new.results, outputs)

@@ -15,6 +15,9 @@ import numpy as np
 import pytest
 
 import agog as ag
+from agog import passes
+from agog.ir import verify
+from agog.ir.interpreter import interpret
 
 ROOT = Path(__file__).parent.parent
 
@@ -35,6 +38,19 @@ def every_way(function, *args):
     """The results of four calls: eager and staged, each first by the slow path and then by the fast."""
     staged = ag.function(function)
     return [call(*args) for call in (function, function, staged, staged)]
+
+
+def optimized(function, *args):
+    """The optimized graph of a function of tensors, and arrays for its inputs."""
+    concrete = ag.function(function).trace(*args)
+    verify(concrete.graph)
+    graph = passes.run(concrete.graph, "inline,simplify,hoist-invariants,cse,dce")
+    return graph, [np.asarray(x) for x in (*ag.tree.leaves(args), *concrete._program.captures)]
+
+
+def interpreted(function, *args):
+    """The leaves of the staged function's result, by NumPy. It tests the passes, and compiles nothing."""
+    return interpret(*optimized(function, *args))
 
 
 class counting:

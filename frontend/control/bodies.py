@@ -13,8 +13,8 @@ from agog.frontend.errors import TraceError
 from agog.frontend.program import Program, as_tuple
 from agog.frontend.staging.concrete import lazy_state_error
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Trace, location_of
-from agog.ir import Graph, TensorType, Value, ops
+from agog.frontend.tracing import Trace, location_of, resolved
+from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.graph import cursor
 from agog.ir.printer import to_text
 from agog.passes.effects import final_values
@@ -124,6 +124,32 @@ class _Opened(Program):
 _programs: Bounded[tuple[str, Request | None], Program] = Bounded(128)
 
 
+def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Sequence[Body]) -> Graph:
+    """The graph, with a further input for each tensor or Variable that a custom rule in it has read. Those
+    join the `captures`, which its last inputs stand for."""
+    if not any(op.primitive is ops.external for op in graph.ops):
+        return graph
+    with Graph(graph.name) as result:
+        inputs = [result.add_input(x.type) for x in graph.inputs]
+        values = dict(zip(captures, inputs[len(inputs) - len(captures) :], strict=True))
+
+        def visit(op: Operation, _: Values) -> Values | None:
+            if op.primitive is not ops.external:
+                return None
+            x = resolved(op.attrs["source"])
+            if any(id(x) in body.written for body in bodies):
+                raise ValueError(
+                    f"{graph.name}: a custom gradient rule reads a Variable that the function writes, so "
+                    f"it is unclear which value it means (at {user_location()}). Read it outside the rule"
+                )
+            if id(x) not in captures:
+                captures[id(x)], values[id(x)] = x, result.add_input(op.result.type)
+            return [values[id(x)]]
+
+        result.outputs = inline(graph, inputs, visit=visit)
+    return result
+
+
 def run(
     name: str,
     bodies: Sequence[Body],
@@ -137,6 +163,7 @@ def run(
         cursor.location = location_of(name)
         given = [graph.add_input(x._spec.type) for x in arguments]
         graph.outputs = list(build(given, {at: graph.add_input(x._spec.type) for at, x in captures.items()}))
+    graph = _capturing_externals(graph, captures, bodies)
     requests = {body.trace.request.device: body.trace.request for body in bodies if body.trace.request}
     if len(requests) > 1:
         devices = " and ".join(map(str, requests))

@@ -17,7 +17,7 @@ from agog.frontend.control.matching import (
     named_leaves,
     type_of,
 )
-from agog.frontend.gradients.transforms import vjp
+from agog.frontend.gradients.transforms import as_tensors, vjp
 from agog.frontend.ops.creation import zeros_like
 from agog.frontend.tensor import Tensor
 from agog.ir import ops
@@ -66,7 +66,7 @@ def _on_tapes(
     f: Callable[..., Any], points: Sequence[Tensor], directions: Sequence[Tensor]
 ) -> tuple[Any, Any]:
     """A backward pass is linear, so its own backward pass is the derivative going forwards."""
-    result, pullback = vjp(f, *points)
+    result, pullback = vjp(lambda *floats: as_tensors("jvp", f(*floats)), *points)
     zeros, structure = tree.flatten(tree.map(zeros_like, result))
     floats = [at for at, x in enumerate(zeros) if x.dtype.is_float]
 

@@ -14,6 +14,7 @@ from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.variable import Variable
 from agog.runtime.context import context, settings
+from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.profiles import one_step
 from agog.runtime.tapes import Tape
@@ -121,7 +122,10 @@ class GradientTape:
             _require_floats(y, "take the Jacobian of")
             for x in leaves if is_batched else ():
                 if not y.shape or y.shape[:1] != x.shape[:1]:
-                    raise ValueError(f"batch_jacobian: {y.shape} and {x.shape} must share a first axis")
+                    raise ValueError(
+                        f"batch_jacobian: {y.shape} and {x.shape} must share a first axis "
+                        f"(at {user_location()})"
+                    )
 
         def pull(y: Array, seed: Tensor) -> list[Tensor | None]:
             return self._pull({y._id: seed} if y._id else {}, leaves, keeps=True)
@@ -186,7 +190,8 @@ def _require_floats(x: Any, action: str) -> None:
         raise TypeError(f"cannot {action} a {type(x).__name__}: make it a tensor with ag.asarray first")
     if not x.dtype.is_float:
         raise TypeError(
-            f"cannot {action} a tensor of {x.dtype}: an integer or bool has no gradient, only a float"
+            f"cannot {action} a tensor of {x.dtype}: an integer or bool has no gradient, only a float "
+            f"(at {user_location()})"
         )
 
 
@@ -202,7 +207,10 @@ def seeds_for(target: Any, output_gradients: Any) -> dict[int, Tensor]:
         _require_floats(x, "take the gradient of")
         gradient = ones_like(x) if given is None else asarray(given, x.dtype, device=x._spec.device)
         if gradient.shape != x.shape:
-            raise ValueError(f"an output gradient has the shape {gradient.shape}, but its target {x.shape}")
+            raise ValueError(
+                f"an output gradient has the shape {gradient.shape}, but its target {x.shape} "
+                f"(at {user_location()})"
+            )
         if x._id:
             seeds[x._id] = seeds[x._id] + gradient if x._id in seeds else gradient
 

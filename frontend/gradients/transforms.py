@@ -9,14 +9,19 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.flow import require_functions
-from agog.frontend.control.matching import Mismatch, as_leaf
+from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
+from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.profiles import one_step
+
+
+def _error(name: str, problem: str, cure: str = "") -> TypeError:
+    return TypeError(f"{name}: {problem} (at {user_location()}){cure and '. '}{cure}")
 
 
 def _own_tensor(x: Any) -> Tensor:
@@ -30,6 +35,7 @@ def _own_tensor(x: Any) -> Tensor:
 
 
 def _record(
+    name: str,
     tape: GradientTape,
     f: Callable[..., Any],
     args: Sequence[Any],
@@ -38,24 +44,27 @@ def _record(
     has_aux: bool,
 ) -> tuple[Any, Any]:
     """Call `f` under a tape that watches some of the arguments. Returns the result, and those sources."""
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    is_several = isinstance(argnums, Sequence)
+    numbers: list[Any] = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(hasattr(number, "__index__") for number in numbers):
+        raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
     if not all(-len(args) <= number < len(args) for number in numbers):
-        raise TypeError(f"argnums is {argnums}, but {len(args)} positional arguments were passed")
+        raise _error(name, f"argnums is {argnums}, but {len(args)} positional arguments were passed")
     arguments = list(args)
     for number in numbers:
         arguments[number] = tree.map(_own_tensor, args[number])
-    sources = arguments[argnums] if isinstance(argnums, int) else tuple([arguments[at] for at in numbers])
+    sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:
         try:
             tape.watch(sources)
         except TypeError:
-            _require_floats(f, args, numbers)
+            _require_floats(name, f, args, numbers)
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
         kept = tree.map(_same_value, sources)
         result = f(*arguments, **kwargs)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-        raise TypeError(f"with has_aux=True the function must return a pair, not {type(result).__name__}")
+        raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
     return result, kept
 
 
@@ -76,18 +85,18 @@ def value_and_grad(
 
     def differentiate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         tape = GradientTape(watch_accessed_variables=False)
-        result, kept = _record(tape, f, args, kwargs, argnums, has_aux)
+        result, kept = _record("grad", tape, f, args, kwargs, argnums, has_aux)
         value = result[0] if has_aux else result
         value = asarray(value) if isinstance(value, float) else value
         if not isinstance(value, Array) or value.shape:
             found = f"the shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
-            raise TypeError(f"the function must return a scalar to have a gradient, not {found}")
+            raise _error("grad", f"the function must return a scalar to have a gradient, not {found}")
         return result, tape.gradient(value, kept, unconnected_gradients="zero")
 
     return evaluate
 
 
-def _require_floats(f: Callable[..., Any], args: Sequence[Any], numbers: Sequence[int]) -> None:
+def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbers: Sequence[int]) -> None:
     """Name the first of these arguments that has no gradient."""
     for number in numbers:
         for x in tree.leaves(args[number]):
@@ -98,10 +107,10 @@ def _require_floats(f: Callable[..., Any], args: Sequence[Any], numbers: Sequenc
                     if isinstance(x, int)
                     else (f"a tensor of {dtype}", "Cast it with ag.astype(x, ag.float32)")
                 )
-                raise TypeError(
-                    f"grad: {_argument_name(f, number % len(args))} {verb} {found}, but an integer or bool "
-                    f"has no gradient. {cure}, or choose another argument with argnums"
-                ) from None
+                argument = _argument_name(f, number % len(args))
+                other = "close over it" if name == "vjp" else "choose another argument with argnums"
+                problem = f"{argument} {verb} {found}, but an integer or bool has no gradient"
+                raise _error(name, problem, f"{cure}, or {other}") from None
 
 
 def _argument_name(f: Callable[..., Any], number: int) -> str:
@@ -133,8 +142,14 @@ def grad(
     return evaluate
 
 
-def _giving_tensors(f: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(f, updated=())(lambda *args: tree.map(as_leaf, f(*args)))
+def as_tensors(name: str, result: Any) -> Any:
+    """A function's result, with tensors in place of numbers, arrays and Variables."""
+    leaves = [as_leaf(x) for _, x in named_leaves(name, "result", result)]
+    return tree.unflatten(tree.flatten(result)[1], iter(leaves))
+
+
+def _giving_tensors(name: str, f: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(f, updated=())(lambda *args: as_tensors(name, f(*args)))
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -144,7 +159,9 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     """
     require_functions("vjp", f=f)
     tape = GradientTape(persistent=True, watch_accessed_variables=False)
-    result, sources = _record(tape, _giving_tensors(f), primals, {}, range(len(primals)), has_aux=False)
+    result, sources = _record(
+        "vjp", tape, _giving_tensors("vjp", f), primals, {}, range(len(primals)), has_aux=False
+    )
     targets, (leaves, structure) = tree.map(_same_value, result), tree.flatten(sources)
     mismatch = Mismatch(
         "vjp", "result", "from the function", "in the gradient", "They must have one structure"
@@ -171,14 +188,20 @@ def jacobian(
     For trees it gives a tree like the result, of trees like the argument. With `has_aux`, `f` returns
     `(result, anything)`, and this `(jacobian, anything)`.
     """
-    require_functions("jacobian", f=f)
+    return _jacobian("jacobian", f, argnums, has_aux)
+
+
+def _jacobian(
+    name: str, f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool
+) -> Callable[..., Any]:
+    require_functions(name, f=f)
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         tape = GradientTape(watch_accessed_variables=False)
         with one_step():
-            result, sources = _record(tape, f, args, kwargs, argnums, has_aux)
-            found = tape.jacobian(tree.map(as_leaf, result[0] if has_aux else result), sources, "zero")
+            result, sources = _record(name, tape, f, args, kwargs, argnums, has_aux)
+            found = tape.jacobian(as_tensors(name, result[0] if has_aux else result), sources, "zero")
         return (found, result[1]) if has_aux else found
 
     return evaluate
@@ -188,4 +211,4 @@ def hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """The `jacobian` of the `jacobian`: the shape is `result.shape + argument.shape + argument.shape`."""
-    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
+    return _jacobian("hessian", _jacobian("hessian", f, argnums, has_aux), argnums, has_aux)

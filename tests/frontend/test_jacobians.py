@@ -1,0 +1,185 @@
+"""`jacobian`, `hessian`, and the tape's `jacobian` and `batch_jacobian`."""
+
+import numpy as np
+import pytest
+from support import both_ways, optimized
+
+import agog as ag
+from agog.ir import ops
+
+X, A = np.array([0.5, -1.0, 2.0]), np.arange(6.0).reshape(2, 3)
+
+
+def assert_close(actual, expected):
+    def check(x, y):
+        np.testing.assert_allclose(x, np.asarray(y, float), rtol=1e-9, atol=1e-12, strict=True)
+
+    ag.tree.map(check, actual, expected)
+
+
+@both_ways
+def test_a_tree_like_the_result_of_trees_like_the_arguments(stage):
+    def f(x, named, unused, *, scale):
+        return {"y": named["a"] @ x * scale, "same": (x, None)}, x.argmax()
+
+    found, aux = stage(ag.jacobian(f, (0, 1, -1), has_aux=True))(X, {"a": A}, X[:2], scale=2)
+    by_a = 2 * np.einsum("ij,k->ijk", np.eye(2), X)
+    same = np.eye(3), {"a": np.zeros((3, 2, 3))}, np.zeros((3, 2))
+    assert_close(found, {"y": (2 * A, {"a": by_a}, np.zeros((2, 2))), "same": (same, None)})
+    assert aux.item() == 2
+
+
+@both_ways
+def test_hessians(stage):
+    def f(x, y):
+        return (x**3).sum() * y, "aux"
+
+    found, aux = stage(ag.hessian(f, (0, 1), has_aux=True))(X, np.float64(2))
+    assert_close(found, ((np.diag(12 * X), 3 * X**2), (3 * X**2, 0)))
+    assert aux == "aux"
+    assert_close(stage(ag.hessian(lambda x: A @ x**2))(X), 2 * A[:, None] * np.eye(3))
+    assert_close(stage(ag.hessian(ag.sum))(X), np.zeros((3, 3)))
+
+
+@both_ways
+@pytest.mark.parametrize("shapes", [((), ()), ((0,), (2,)), ((2,), (0, 3)), ((1, 2), (1,))], ids=str)
+def test_shapes(stage, shapes):
+    result, argument = shapes
+    found = stage(ag.jacobian(lambda x: ag.broadcast_to(x.sum(), result)))(np.ones(argument))
+    assert_close(found, np.ones(result + argument))
+
+
+def test_the_dtype_is_the_arguments():
+    assert ag.jacobian(lambda x: x.astype(ag.float64))(ag.ones(2)).dtype == ag.float32
+
+
+def test_python_control_flow_works_outside_a_trace():
+    assert_close(ag.hessian(lambda x: (x**3).sum() if x[0] > 0 else 0.0)(X), np.diag(6 * X))
+    assert_close(ag.hessian(lambda x: (x**3).sum() if x[0] > 0 else 0.0)(-X), np.zeros((3, 3)))
+
+
+@both_ways
+def test_the_function_runs_once_with_one_draw(stage):
+    calls = ag.Variable(0)
+
+    def f(x):
+        calls.assign_add(1)
+        return (x * x).sum() * ag.random.uniform((), dtype=ag.float64)
+
+    ag.random.seed(0)
+    found = stage(ag.hessian(f))(X)
+    ag.random.seed(0)
+    assert_close(found, 2 * np.eye(3) * ag.random.uniform((), dtype=ag.float64).item())
+    assert calls.item() == 1
+
+
+@pytest.mark.parametrize("transform", [ag.jacobian, ag.hessian])
+def test_the_graph_does_not_grow_with_the_size(transform):
+    def f(x):
+        return ag.sin(x @ x * x[::-1])
+
+    small, large = ([op.primitive for op in optimized(transform(f), ag.ones(n))[0].ops] for n in (3, 30))
+    assert small == large
+    assert ops.scan not in small
+
+
+@both_ways
+def test_the_tape(stage):
+    w, unused = ag.Variable(A), ag.Variable(X)
+
+    def f(x):
+        with ag.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            hidden = x @ w.mT
+            y = hidden**2
+        return (
+            tape.batch_jacobian(y, x),
+            tape.jacobian(y[0], [hidden, unused]),
+            tape.jacobian(y, [hidden, unused]),
+            tape.jacobian(y, unused, "zero"),
+        )
+
+    hidden = A @ A.T
+    by_hidden = np.diag(2 * hidden.ravel()).reshape(2, 2, 2, 2)
+    expected = 2 * hidden[:, :, None] * A, [None, None], [by_hidden, None], np.zeros((2, 2, 3))
+    assert_close(stage(f)(ag.asarray(A)), expected)
+
+
+@both_ways
+def test_an_outer_tape_records_a_jacobian(stage):
+    def f(x):
+        with ag.GradientTape() as outer:
+            outer.watch(x)
+            with ag.GradientTape() as inner:
+                inner.watch(x)
+                y = x**3
+            slopes = inner.batch_jacobian(y, x)
+        return outer.gradient(slopes, x)
+
+    assert_close(stage(f)(ag.asarray(A)), 6 * A)
+
+
+def test_a_tape_is_spent_unless_it_is_persistent():
+    x = ag.Variable(X)
+    with ag.GradientTape() as tape:
+        y = x * x
+        assert_close(tape.jacobian([y, y], x), [np.diag(2 * X)] * 2)
+    with pytest.raises(RuntimeError, match="persistent"):
+        tape.jacobian(y, x)
+
+
+def test_a_persistent_tape_that_is_recording_gives_hessians():
+    x = ag.Variable(X)
+    with ag.GradientTape(persistent=True) as tape:
+        first = tape.jacobian((x**3).sum(), x)
+    assert_close(tape.jacobian(first, x), np.diag(6 * X))
+
+
+@both_ways
+def test_a_custom_rule_gives_each_row(stage):
+    @ag.custom_gradient
+    def f(x):
+        y = x * 2
+        return y, lambda g: ag.roll(g, 1) * y
+
+    assert_close(stage(ag.jacobian(f))(X), np.roll(np.eye(3), 1, 1) * 2 * X)
+
+
+@both_ways
+def test_check_numerics_names_the_op(stage):
+    with ag.debug.check_numerics():
+        assert_close(stage(ag.jacobian(ag.sqrt))(np.array([4.0, 1.0])), np.diag([0.25, 0.5]))
+        with pytest.raises(ag.errors.NumericsError, match="the gradient of sqrt"):
+            stage(ag.jacobian(ag.sqrt))(np.array([4.0, 0.0]))
+
+
+def taped(ask):
+    x = ag.Variable(A)
+    with ag.GradientTape() as tape:
+        ask(tape, x)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: ag.jacobian(X), TypeError, "jacobian: f must be a function"),
+        (lambda: ag.hessian(X), TypeError, "hessian: f must be a function"),
+        (lambda: ag.jacobian(ag.sin, 1)(X), TypeError, "argnums is 1"),
+        (lambda: ag.jacobian(ag.sin, 0.0)(X), TypeError, "argnums"),
+        (lambda: ag.jacobian(ag.sin)(1), TypeError, "jacobian: argument 0"),
+        (lambda: ag.jacobian(ag.argmax)(X), TypeError, "int64"),
+        (lambda: ag.jacobian(lambda x: (x, "done"))(X), TypeError, r"result\[1\] is a str"),
+        (lambda: ag.jacobian(ag.sin, has_aux=True)(X), TypeError, "must return a pair"),
+        (lambda: taped(lambda tape, x: tape.batch_jacobian(x.mT, x)), ValueError, "share a first axis"),
+        (lambda: taped(lambda tape, x: tape.batch_jacobian(x.sum(), x)), ValueError, "share a first axis"),
+    ],
+)
+def test_bad_input_names_the_line(call, error, words):
+    with pytest.raises(error, match=words) as caught:
+        call()
+    assert f"{__file__}:{call.__code__.co_firstlineno}" in str(caught.value)
+
+
+@pytest.mark.parametrize("transform", [ag.grad, ag.jacobian])
+def test_an_argument_that_is_numbered_twice_has_its_derivative_twice(transform):
+    assert_close(transform(lambda x: x @ x, (0, -1, 0))(X), (2 * X,) * 3)

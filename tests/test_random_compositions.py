@@ -1,0 +1,14 @@
+"""Random compositions of transforms and control flow agree with Python loops and finite differences."""
+
+import pytest
+from random_compositions import check
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_interpreted(seed):
+    check(seed, depth=3, compiled=False)
+
+
+@pytest.mark.parametrize("seed", range(100, 124))
+def test_compiled(seed):
+    check(seed, depth=2, compiled=True)
