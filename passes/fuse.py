@@ -83,6 +83,11 @@ def _reduced_sizes(nest: Nest) -> Shape | None:
     return None if nest.inner is None else tuple([nest.sizes[axis] for axis in nest.inner])
 
 
+def _extents(x: Value) -> tuple[int, int]:
+    """Its size, in a form that also tells empty tensors apart."""
+    return math.prod(filter(None, x.shape)), x.shape.count(0)
+
+
 class _Grouping:
     """Decides the group of every nest."""
 
@@ -102,7 +107,7 @@ class _Grouping:
         """Remember the values that are a reduction's result, or an elementwise function of one."""
         sizes = _reduced_sizes(op.attrs["nest"])
         if sizes is None:
-            alike = (x for x in op.operands if x.type.size == op.results[0].type.size)
+            alike = (x for x in op.operands if _extents(x) == _extents(op.results[0]))
             sizes = next((self._reduced_over[x] for x in alike if x in self._reduced_over), None)
         if sizes is not None:
             self._reduced_over[op.results[0]] = sizes
@@ -150,6 +155,8 @@ class _Grouping:
             return None
         if op.has_effect and (not is_plain or group.position > self._next_effect):
             return None  # A check must come before later effects, and before any part of an update.
+        if op.has_effect and 0 in group.sizes and 0 not in nest.sizes:
+            return None  # The check would never run.
         if any(self._next_update.get(viewed(x), math.inf) <= group.position for x in op.operands):
             return None  # It would still need the old value, so the update could not be in place.
         placement = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from agog.ir import kernel, ops
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.primitive import Kind
+from agog.ir.types import TensorType
 from agog.passes import regions
 from agog.passes.effects import final_values
 from agog.passes.inline import inline
@@ -65,21 +66,40 @@ def lower_control(graph: Graph) -> Graph:
     return rewrite_graph(graph, rule)
 
 
+def _at_least_one_row(type: TensorType) -> TensorType:
+    return type._replace(shape=(type.shape[0] or 1, *type.shape[1:]))
+
+
+def _with_a_row(sequence: Value) -> Value:
+    """A scan of no steps gets rows that it never touches, so that its loop is that of any other length."""
+    type = _at_least_one_row(sequence.type)
+    if type == sequence.type:
+        return sequence
+    if (number := ops.constant_value(sequence)) is not None:
+        return ops.constant(type=type, value=number)
+    cut = sequence.made_by(ops.take_slice)  # as are the results of another such scan
+    return cut.operands[0] if cut and cut.operands[0].type == type else kernel.empty(type=type)
+
+
 def _as_while(op: Operation) -> Values:
     body, count, length = op.attrs["body"], ops.carried(op), op.attrs["length"]
+
+    given = [_with_a_row(x) if ops.is_sequence(op, at) else x for at, x in enumerate(op.operands)]
 
     def step(state: Values) -> Values:
         done, carries, stacks = state[0], state[1 : 1 + count], state[1 + count :]
         number = length - 1 - done if op.attrs["reverse"] else done
 
         def read(x: Value, like: Value) -> Value:
-            return x if x.type == like.type else regions.row(x, number) if length else ops.zeros_like(like)
+            return x if x.type == like.type else regions.row(x, number)
 
-        outputs = inline(body, [*carries, *map(read, op.operands[count:], body.inputs[count:])])
-        if length:
-            stacks = [regions.with_row(x, number, y) for x, y in zip(stacks, outputs[count:], strict=True)]
+        outputs = inline(body, [*carries, *map(read, given[count:], body.inputs[count:])])
+        stacks = [regions.with_row(x, number, y) for x, y in zip(stacks, outputs[count:], strict=True)]
         return done + 1, *outputs[:count], *stacks
 
-    stacks = [kernel.empty(type=x.type) for x in op.results[count:]]
+    stacks = [kernel.empty(type=_at_least_one_row(x.type)) for x in op.results[count:]]
     start = [ops.index_constant(0), *op.operands[:count], *stacks]
-    return regions.repeat_while(lambda state: ops.less(state[0], length), step, start)[1:]
+    _, *results = regions.repeat_while(lambda state: ops.less(state[0], length), step, start)
+    if not length:
+        results[count:] = [ops.take_slice(x, start[0], spans=(ops.Span(0, 0),)) for x in results[count:]]
+    return results

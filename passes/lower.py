@@ -1,6 +1,7 @@
 """Turns each `ag` op that computes into a loop nest of its own. Views of axes become index maps.
 
-No nest is empty: an op with no elements to read or to write becomes a constant.
+An op on empty tensors is a nest like any other, with the same kernel. Only an update that
+changes nothing and a gather from nothing are no nests.
 """
 
 from __future__ import annotations
@@ -64,9 +65,7 @@ class NestBuilder:
 def lower(graph: Graph) -> Graph:
     def rule(op: Operation) -> Value | None:
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
-        if lowering is None:
-            return None
-        return lowering(op) if op.result.type.size else ops.zeros_like(op.result)
+        return None if lowering is None else lowering(op)
 
     return rewrite_graph(graph, rule)
 
@@ -81,8 +80,6 @@ def _elementwise(op: Operation) -> Value:
 def _reduction(op: Operation) -> Value:
     (x,), reduced = op.operands, op.attrs["axes"]
     assert isinstance(op.primitive, Reduction)
-    if not x.type.size:
-        return ops.constant(type=op.result.type, value=op.primitive.identity(x.dtype))
     nest = NestBuilder(x.shape, reduced)
     with nest.body:
         total = kernel.reduce(nest.read(x), by=op.primitive)
@@ -92,8 +89,6 @@ def _reduction(op: Operation) -> Value:
 def _matmul(op: Operation) -> Value | None:
     """Targets multiply floats with a kernel of their own. Anything else is a sum of products."""
     a, b = op.operands
-    if not a.type.size:
-        return ops.zeros_like(op.result)
     if a.dtype.is_float:
         return None
     nest = NestBuilder((*op.result.shape, a.shape[-1]), (len(a.shape),))
@@ -134,12 +129,17 @@ def _scatter(op: Operation) -> Value:
 
 
 def _insert(x: Value, update: Value, starts: Sequence[Value], spans: tuple[Span, ...]) -> Value:
-    if not update.type.size:
-        return x
     nest = NestBuilder(update.shape)
     with nest.body:
         attrs = nest.attrs([nest.read(update)])
     return kernel.insert(x, *starts, *nest.operands, spans=spans, **attrs)
+
+
+def _update_slice(op: Operation) -> Value:
+    x, update, *starts = op.operands
+    if x.type.size and not update.type.size:
+        return x
+    return _insert(x, update, starts, op.attrs["spans"])
 
 
 def _concat(op: Operation) -> Value:
@@ -158,6 +158,6 @@ _BY_PRIMITIVE: dict[Primitive, Callable[[Operation], Value | None]] = {
     ops.matmul: _matmul,
     ops.gather: _gather,
     ops.scatter: _scatter,
-    ops.update_slice: lambda op: _insert(op.operands[0], op.operands[1], op.operands[2:], op.attrs["spans"]),
+    ops.update_slice: _update_slice,
     ops.concat: _concat,
 }

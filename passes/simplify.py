@@ -33,7 +33,17 @@ def fold(graph: Graph) -> Graph:
 
 def simplify(graph: Graph) -> Graph:
     """Fold, and apply the rules below. Only for a graph that will not be differentiated."""
-    return rewrite_graph(graph, _simplify)
+    # A mean's gradient has a factor of 1 / n. Were it dropped for n = 1, that size would need its own kernel.
+    quotients: set[Value] = set()
+
+    def rule(op: Operation) -> Value | Sequence[Value] | None:
+        has_quotient = not quotients.isdisjoint(op.operands)
+        if (folded := _fold(op)) is not None:
+            quotients.update([folded] if has_quotient or op.primitive is ops.divide else [])
+            return folded
+        return None if has_quotient and op.primitive is ops.multiply else _simplify(op)
+
+    return rewrite_graph(graph, rule)
 
 
 def _fold(op: Operation) -> Value | None:
@@ -54,7 +64,7 @@ def _fold(op: Operation) -> Value | None:
 
 
 def _simplify(op: Operation) -> Value | Sequence[Value] | None:
-    for rule in (_fold, *RULES.get(op.primitive, ())):
+    for rule in RULES.get(op.primitive, ()):
         if (replacement := rule(op)) is not None:
             return replacement
     return None

@@ -22,7 +22,7 @@ def sink_reshapes(graph: Graph) -> Graph:
 
 def _blocks_fusion(reshape: Operation) -> bool:
     (x,) = reshape.operands
-    if x.op is None or not x.type.size or ops.reshape.follow(x.type, **reshape.attrs) is not None:
+    if x.op is None or ops.reshape.follow(x.type, **reshape.attrs) is not None:
         return False
     return x.op.primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or x.op.primitive in _FUSIBLE
 
@@ -50,7 +50,7 @@ def _reshapes_freely(x: Value, shape: Shape) -> bool:
         return True
     compact = _unwrapped(x, ops.broadcast)
     spread = x.type._replace(strides=dense_strides(compact.shape))
-    return _is_given(compact) and ops.reshape.restride(spread, shape=shape) is not None
+    return _is_given(compact) and (0 in shape or ops.reshape.restride(spread, shape=shape) is not None)
 
 
 def _reshaped(x: Value, shape: Shape) -> Value:

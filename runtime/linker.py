@@ -124,7 +124,8 @@ class Linker:
                 variable, new = (self.place(x)[0] for x in op.operands)
                 moment = 2 * len(blueprint.steps) + op.attrs.get("is_early", False)
                 blueprint.commits.append((moment, variable - 1, new))
-            elif isinstance(step, StepData) or (step is not None and step.tasks):
+            elif isinstance(step, StepData) or (step is not None and (step.tasks or not self.may_specialise)):
+                # Where sizes vary, a step with nothing to do has its kernel ready for the next size.
                 blueprint.steps.append(self._compiled(op, step))
         blueprint.inner_steps = [self._compiled(op, step) for op, step in self._inner]
         blueprint.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))

@@ -72,4 +72,3 @@ class MatmulCode(NamedTuple):
 class ProcedureCode(NamedTuple):
     primitive: Primitive
     dtype: DType  # of its first operand
-    variant: str

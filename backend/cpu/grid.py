@@ -28,8 +28,15 @@ class Walk(NamedTuple):
     strides: tuple[int, ...]
 
 
+def _tiles(size: int, block: int) -> int:
+    return -(-size // block) if block else 1
+
+
 class Grid(NamedTuple):
-    """The sizes of the outer axes, the rows and the columns; and the largest tile."""
+    """The sizes of the outer axes, the rows and the columns; and the largest tile.
+
+    An empty axis has no tiles, unless its block is 0: a reduction over nothing still has results to write.
+    """
 
     sizes: tuple[int, ...]
     row_block: int
@@ -37,7 +44,7 @@ class Grid(NamedTuple):
 
     @property
     def tiles(self) -> tuple[int, int]:
-        return -(-self.sizes[-2] // self.row_block), -(-self.sizes[-1] // self.column_block)
+        return _tiles(self.sizes[-2], self.row_block), _tiles(self.sizes[-1], self.column_block)
 
     @property
     def tasks(self) -> int:

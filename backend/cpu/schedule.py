@@ -63,7 +63,7 @@ class Body:
 
     def _track(self, value: Value, axes: AxisMap) -> _Track:
         strides, indexed = [0] * len(self._nest.sizes), []
-        for axis, size, stride in zip(axes, value.shape, value.type.layout, strict=True):
+        for axis, size, stride in zip(axes, value.shape, _layout(value), strict=True):
             if axis == INDEXED:
                 indexed.append((size, stride))
             elif axis is not None:
@@ -94,11 +94,28 @@ class Body:
         traffic = sum(track.dtype.itemsize for track in self.tracks if any(track.strides))
         return 0.02 * traffic + sum(0.4 if node.is_costly else 0.02 for node in self.nodes)
 
+    def _usually_moves(self, number: int) -> bool:
+        """Whether a track of a reduction over one element would follow reduced axes that were longer."""
+        if number < self._first_result:
+            # An operand that follows the kept axes and has no axis to spare has none of the reduced ones.
+            reads = self._nest.reads
+            is_kept = (
+                number < len(reads) and None not in reads[number] and any(None in axes for axes in reads)
+            )
+            return not (self.tracks[number].is_scalar or is_kept)
+        moving: list[bool] = []
+        for node in self.nodes:
+            if node.primitive in (None, kernel.index):
+                moving.append(self._usually_moves(node.at))
+            else:
+                moving.append(not node.by and any(moving[x] for x in node.operands))
+        return moving[self.results[number - self._first_result]]
+
     def _access(self, number: int, order: Order, columns: _Axis, innermost: Sequence[_Axis]) -> Access:
         track = self.tracks[number]
         if all(axis.size == 1 for axis in innermost):
             # The inner loop takes one step, so any choice is right. The usual shape's needs no new kernel.
-            moves = not track.is_scalar and (order == "map" or number < self._first_result)
+            moves = not track.is_scalar if order == "map" else self._usually_moves(number)
         else:
             moves = any(axis.strides[number] for axis in innermost)
         # A reduction of a single row takes a scalar as that row's own, and so shares the kernel for many.
@@ -134,6 +151,14 @@ class Body:
         return Call(code, params)
 
 
+def _layout(value: Value) -> Shape:
+    """Its strides. Those of an empty tensor are never taken, so they may as well be the usual ones."""
+    if value.type.size:
+        return value.type.layout
+    sizes = [size or 1 for size in value.shape]
+    return tuple([0 if size == 1 else math.prod(sizes[at + 1 :]) for at, size in enumerate(value.shape)])
+
+
 def _word(number: float, dtype: DType) -> int:
     """The 64-bit word whose low bytes hold `number`."""
     if not dtype.is_float:
@@ -146,7 +171,7 @@ def _merged(axes: Sequence[_Axis], least: int, tracks: int) -> list[_Axis]:
     """Join neighbours that every track crosses evenly, then pad in front to at least `least` axes."""
     merged: list[_Axis] = []
     for axis in axes:
-        if merged and merged[-1].strides == [stride * axis.size for stride in axis.strides]:
+        if merged and merged[-1].strides == [stride * (axis.size or 1) for stride in axis.strides]:
             axis = _Axis(merged.pop().size * axis.size, axis.strides)
         merged.append(axis)
     return [_Axis(1, [0] * tracks)] * (least - len(merged)) + merged
@@ -173,7 +198,7 @@ def _map(body: Body, axes: list[_Axis]) -> tuple[Grid, Call]:
     axes = _merged(axes, 2, len(body.tracks))
     *_, rows, columns = sizes = _sizes(axes)
     if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
-        grid = Grid(sizes, rows, columns)
+        grid = Grid(sizes, rows or 1, columns or 1)
     elif rows > 1 and any(abs(stride) > 1 for stride in axes[-1].strides):
         grid = Grid(sizes, TASK_ELEMENTS // TRANSPOSE_TILE, TRANSPOSE_TILE)
     else:

@@ -123,7 +123,7 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 def _unbroadcast(g: Value, r: Value, x: Value, *, shape: Shape) -> Value:
-    stretched = tuple(axis for axis, size in enumerate(shape) if size != x.shape[axis])
+    stretched = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     return reshaped(PRIMITIVES["ag.reduce_sum"](g, axes=stretched), x.shape)
 
 
@@ -159,8 +159,9 @@ def transposed(x: Value, axes: Sequence[int]) -> Value:
 
 
 def stretched(x: Value, shape: Shape) -> Value:
-    """`x` broadcast to `shape` by NumPy's rule."""
+    """`x` broadcast to `shape` by NumPy's rule. New axes of size 1 are broadcast too, so that the gradient
+    for a batch of one has the sum, and the kernels, that it has for any other."""
     if x.shape == shape:
         return x
     x = reshaped(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-    return x if x.shape == shape else broadcast(x, shape=shape)
+    return broadcast(x, shape=shape)

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import agog as ag
-from tests.support import counting, needs_fast_path
+from agog.ir.interpreter import interpret
+from tests.support import counting, needs_fast_path, run_python
 
 Spec = ag.TensorSpec
 ROWS, VECTOR, NUMBER = Spec((None, 3)), Spec((None,)), Spec(())
@@ -264,3 +265,113 @@ def test_memory_levels_off_over_many_sizes(monkeypatch):
         return sum(type(x).__name__ == "Graph" and x.name == "<lambda>" for x in gc.get_objects())
 
     assert traces_alive_after(range(20)) >= traces_alive_after(range(20, 100))
+
+
+WEIGHTS = [np.linspace(-1, 1, 3 * 17, dtype="f").reshape(3, 17), np.linspace(0, 1, 17, dtype="f")]
+
+
+def training_step(x):
+    def loss(weights):
+        logits = ag.tanh(x @ weights[0] + weights[1])
+        return ag.mean(ag.nn.sparse_softmax_cross_entropy(logits, ag.argmax(x, axis=1)))
+
+    weights = list(map(ag.asarray, WEIGHTS))
+    value, gradients = ag.value_and_grad(loss)(weights)
+    return value, [weight - 0.1 * gradient for weight, gradient in zip(weights, gradients, strict=True)]
+
+
+def recurrence(x):
+    return ag.scan(lambda state, row: (ag.tanh(state + row),) * 2, ag.zeros(3), x)
+
+
+def attention_with_a_cache(x):
+    keys = ag.concat([x, ag.ones((1, 3))])
+    return ag.nn.softmax(ag.ones((1, 3)) @ keys.T) @ keys
+
+
+def halved_five_times(x):
+    return ag.while_loop(lambda state: state[0] < 5, lambda state: (state[0] + 1, state[1] / 2), (0, x))
+
+
+PROGRAMS = {
+    "training step": (training_step, ROWS),
+    "squared error": (ag.grad(lambda x: ag.mean((x @ WEIGHTS[0][:, 0] - 1) ** 2)), ROWS),
+    "softmax": (lambda x: (ag.nn.softmax(x, axis=0), ag.nn.softmax(x * 2)), ROWS),
+    "moments": (lambda x: (x.mean(axis=0), ag.var(x, axis=0)), ROWS),
+    "attention": (lambda x: ag.nn.softmax(x @ x.T / 2) @ x, ROWS),
+    "attention with a cache": (attention_with_a_cache, ROWS),
+    "running total": (lambda x: ag.cumulative_sum(x, axis=0), Spec((8, None))),
+    "scan": (recurrence, ROWS),
+    "gradient of a scan": (ag.value_and_grad(lambda x: recurrence(x)[1].sum()), ROWS),
+    "scan of numbers": (lambda x: ag.scan(lambda total, x: (total / 2 + x, total), 0.0, x), VECTOR),
+    "while_loop": (halved_five_times, VECTOR),
+    "cond": (lambda x: ag.cond(x.sum() > 0, ag.sin, ag.negative, x), VECTOR),
+    "vmap": (ag.vmap(ag.grad(lambda row: ag.sum(ag.tanh(row @ WEIGHTS[0])))), ROWS),
+}
+SIZES = 5, 1, 0, 2, 3, 17, 64, 1000
+
+
+def data_for(spec, size):
+    shape = [size if each is None else each for each in spec.shape]
+    return np.random.default_rng(size).normal(size=shape).astype("f")
+
+
+def kernels_of(concrete):
+    """The machine code that a call loads is named by what it was compiled from, whatever has it cached."""
+    return {name for plan in concrete._program._plans.values() for name in plan._kernels}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_size_runs_on_the_same_kernels(name):
+    program, spec = PROGRAMS[name]
+    f, kernels = ag.function(program, input_signature=[spec]), {}
+    for size in SIZES:
+        x = data_for(spec, size)
+        results, concrete = ag.tree.leaves(f(x)), f.trace(x)
+        kernels[size] = kernels_of(concrete)
+        with np.errstate(all="ignore"):
+            expected = interpret(concrete.graph, [x, *map(np.asarray, concrete._program.captures)])
+        for result, reference in zip(results, expected, strict=True):
+            np.testing.assert_allclose(result.numpy(), reference, rtol=1e-4, atol=1e-5, strict=True)
+    assert kernels[5] and kernels == dict.fromkeys(SIZES, kernels[5])
+
+
+def test_nothing_is_compiled_or_loaded_after_a_first_call_of_size_one(tmp_path):
+    code = """
+        import numpy as np, agog as ag
+
+        @ag.function(input_signature=[ag.TensorSpec((None, 3))])
+        def f(x):
+            return ag.scan(lambda state, _: (ag.sin(state) * 2, None), x, length=4)[0].sum()
+
+        for size in 1, 2, 0, 3, 5, 64, 5000:
+            x = ag.asarray(np.ones((size, 3), "f"))
+            with ag.GradientTape() as tape:
+                tape.watch(x)
+                y = f(x)
+            assert tape.gradient(y, x).shape == (size, 3)
+            print(ag.debug.stats()["kernels_compiled"], ag.debug.stats()["disk_cache_hits"])
+    """
+    assert len(set(run_python(code, AGOG_CACHE_DIR=str(tmp_path)).splitlines())) == 1
+
+
+def test_the_text_of_the_kernels_is_that_for_any_size():
+    f = ag.function(halved_five_times, input_signature=[VECTOR])
+    assert f.trace(Spec((2,))).ir("llvm") == f.trace(Spec((3,))).ir("llvm")
+
+
+def test_an_index_is_checked_even_if_only_an_empty_result_uses_it():
+    f = ag.function(lambda x, table, at: x + table[at], input_signature=[VECTOR, VECTOR, Spec((), ag.int64)])
+    assert f([], [1, 2], 1).shape == (0,)
+    with pytest.raises(IndexError):
+        f([], [1, 2], 2)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((70, 0), (0, 90)), ((0, 40), (40, 9)), ((9, 40), (40, 0)), ((0, 300, 300), (0, 300, 300))],
+)
+def test_empty_products_run_their_epilogues(left, right):
+    f = ag.function(lambda a, b: a @ b + 1, input_signature=[Spec([None] * len(left))] * 2)
+    a, b = np.ones(left, "f"), np.ones(right, "f")
+    np.testing.assert_array_equal(f(a, b).numpy(), a @ b + 1, strict=True)

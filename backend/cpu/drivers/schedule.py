@@ -85,6 +85,11 @@ def _access(dtype: DType, stride: int, coordinates: int = 0) -> Access:
     return Access(dtype, INNER, "none" if stride == 0 else "unit" if stride == 1 else "any", coordinates)
 
 
+def _is_number(x: Value) -> bool:
+    """Whether it has rank 0, or is the element of a vector that a loop has come to."""
+    return not x.shape or (x.shape == (1,) and buffer.base_of(x).made_by(buffer.window) is not None)
+
+
 def _copy(like: Value, source: Place, destination: Place) -> Unrolled:
     size = like.type.size
     code = LoopCode("map", False, (_access(like.dtype, 1),) * 2, (Node(None, like.dtype),), (0,), 0)
@@ -136,7 +141,7 @@ class _Driver:
         written = [op.operands[at] for at in op.attrs["targets"]]
         own = [*written, *(each.result for each in everything if each.primitive is buffer.alloc)]
         public = {self._locate(x)[0] for x in shared}
-        private = [x for x in own if x not in public and x.type.size <= self._limit]
+        private = [x for x in own if x not in public and self._fits(x.type.size, [x])]
         # A loop copies the few numbers that it only reads, even if steps read them too.
         indexed = {
             self._locate(each.operands[0])[0] for each in everything if each.primitive is buffer.window
@@ -147,7 +152,8 @@ class _Driver:
             if x not in written
             and x not in indexed
             and x.type.is_dense
-            and x.type.size <= min(self._limit, MOST_SCALARS)
+            and x.type.size <= MOST_SCALARS
+            and self._fits(x.type.size, [x])
         ]
         private += fixed
         self._arrays = {x: number for number, x in enumerate(private)}
@@ -168,12 +174,13 @@ class _Driver:
             return False
         match op.primitive:
             case buffer.copy | buffer.store:
-                return op.operands[0].type.size > self._limit
+                return not self._fits(op.operands[0].type.size, op.operands)
             case buffer.matmul:
                 return "nest" in op.attrs or not (self._is_small(op) or _as_narrow(op, self._limit))
             case buffer.launch:
                 sizes, scalars = op.attrs["nest"].sizes, op.attrs["body"].ops
-                if (size := math.prod(sizes)) > self._limit:
+                # What it reads decides, since it may write a number into a row of a scan's results.
+                if not self._fits(size := math.prod(sizes), buffer.nest_operands(op)[0] or op.operands):
                     return True
                 copies = math.prod(sizes[:-1]) * len(runs) if (runs := _runs_of_nest(op)) else size
                 work = 3 + sum(
@@ -184,7 +191,11 @@ class _Driver:
 
     def _is_small(self, product: Operation) -> bool:
         a, _, c = product.operands
-        return a.type.size * c.shape[-1] <= self._limit and a.shape[-1] > 0
+        return self._fits(a.type.size * c.shape[-1], product.operands)
+
+    def _fits(self, size: int, tensors: Sequence[Value]) -> bool:
+        """Whether work on these tensors may be unrolled. Where sizes vary, an axis of 1 may yet grow."""
+        return 0 < size <= self._limit and (self._bindings.may_specialise or all(map(_is_number, tensors)))
 
     def _locate(self, x: Value) -> tuple[Value, int]:
         """The alloc, window or operand of the driver that `x` lies in, and how many bytes into it."""

@@ -131,7 +131,8 @@ def _sums(
 ) -> list[Local]:
     """For each row of A in turn, its product with the vector of columns at each offset in a panel."""
     sums = [[k.local(product.dtype, 0, lanes) for _ in offsets] for _ in a_rows]
-    with at_least_once(k, product.depth) as step:
+    # A product of no depth always takes the scalar strategy.
+    with k.loop(0, product.depth) if lanes == 1 else at_least_once(k, product.depth) as step:
         a_column, b_row = step * product.a.column_stride, panel + step * product.b.row_stride
         b_vectors = [b_row.load(offset, lanes, count) for offset in offsets]
         for a_row, row_sums in zip(a_rows, sums, strict=True):

@@ -67,8 +67,8 @@ def schedule(
     """
     axes = zip((m, depth, depth, n), a.strides[-2:] + b.strides[-2:], strict=True)
     problem = _Problem(m, n, depth, *(stride if size > 1 else 1 for size, stride in axes))
-    recipe, rows, columns = _choose(machine, dtype, problem, _tasks(problem, math.prod(batch)))
-    grid = Grid((*batch, m, n), rows, columns)
+    recipe, rows, columns = _choose(machine, dtype, problem, _tasks(problem, math.prod(batch) or 1))
+    grid = Grid((*batch, m, n), rows or 1, columns or 1)
     a_walk = Walk(a.slot, a.offset, (*a.strides[:-2], problem.a_row_stride, 0))
     b_walk = Walk(b.slot, b.offset, (*b.strides[:-2], 0, problem.b_column_stride))
     extras = [depth, problem.a_depth_stride, problem.b_depth_stride, *map(int, recipe)]

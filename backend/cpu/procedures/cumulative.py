@@ -30,10 +30,13 @@ RECURRENCES: dict[Primitive, Recurrence] = {
 def running(name: str, code: ProcedureCode) -> Routine:
     def body(k: Builder, frame: Frame) -> None:
         totals = _Totals(k, frame, code)
-        with frame.tiles() as tile:
-            (totals.across if code.variant == "across" else totals.along)(tile)
+        with frame.tiles() as tile, k.branch(frame.extras[0] != 0) as (across, along):
+            with across:
+                totals.across(tile)
+            with along:
+                totals.along(tile)
 
-    return kernel(name, RECURRENCES[code.primitive].arity + 1, 0, body)
+    return kernel(name, RECURRENCES[code.primitive].arity + 1, 1, body)
 
 
 class _Totals:

@@ -22,10 +22,8 @@ def schedule_procedure(op: Operation, bindings: Bindings) -> Launch:
     return _SCHEDULES[op.attrs["of"]](op, walks)
 
 
-def _launch(
-    op: Operation, grid: Grid, walks: list[Walk], time: float, extras: Sequence[int] = (), variant: str = ""
-) -> Launch:
-    code = ProcedureCode(op.attrs["of"], op.operands[0].dtype, variant)
+def _launch(op: Operation, grid: Grid, walks: list[Walk], time: float, extras: Sequence[int] = ()) -> Launch:
+    code = ProcedureCode(op.attrs["of"], op.operands[0].dtype)
     return Launch([Call(code, grid.params(walks, extras))], grid.tasks, time)
 
 
@@ -42,7 +40,8 @@ def _argsort(op: Operation, walks: list[Walk]) -> Launch:
 
 
 def _running(op: Operation, walks: list[Walk]) -> Launch:
-    """Totals run "along" each row, or "across" the rows with one total for each column."""
+    """Totals run "along" each row, or "across" the rows with one total for each column. One kernel does
+    both, and its extra says whether to go across."""
     x, axis = op.operands[0].type, op.attrs["axis"]
     if op.attrs["reverse"]:
         walks = [_reversed(walk, x.shape, axis) for walk in walks]
@@ -59,8 +58,8 @@ def _running(op: Operation, walks: list[Walk]) -> Launch:
     walks = [walk._replace(strides=tuple([each[at] for _, each in axes])) for at, walk in enumerate(walks)]
     sizes, whole = tuple([size for size, _ in axes]), max(1, length)
     if is_across:
-        return _launch(op, Grid(sizes, whole, RUNNING_COLUMNS), walks, 0.3 * x.size, variant="across")
-    return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), walks, x.size, variant="along")
+        return _launch(op, Grid(sizes, whole, RUNNING_COLUMNS), walks, 0.3 * x.size, extras=[1])
+    return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), walks, x.size, extras=[0])
 
 
 def _elimination_time(x: TensorType, depth: int) -> float:
