@@ -123,3 +123,18 @@ def test_one_driver_serves_any_number_of_rows():
     with counting() as change:
         ag.function(descend)(np.ones((777, 6), np.float32))
     assert change["kernels_compiled"] == 0
+
+
+@pytest.mark.parametrize("shape", [(100, 2), (33, 3), (70, 4), (2, 50, 2), (9000, 2)])
+def test_many_rows_of_a_few_numbers(shape):
+    rng, table = np.random.default_rng(0), np.arange(20.0, dtype=np.float32)
+    x, w = (rng.integers(-9, 10, each).astype(np.float32) for each in (shape, shape[-1]))
+
+    def step(x, xp):
+        y = xp.stack([x[..., at - 1] * 2 - x[..., at] for at in range(shape[-1])], -1) * w
+        y = y - xp.sum(y, -1, keepdims=True) + xp.max(x, 0) + xp.arange(shape[-1], dtype=x.dtype)
+        y = xp.clip(y + y[::-1], -9, 9)
+        return xp.asarray(table)[y.astype(xp.int64)] * w + x[..., :1]
+
+    looped = ag.function(lambda x: ag.scan(lambda x, _: (step(x, ag), None), x, length=3)[0])
+    assert_same_bits(looped(x), step(step(step(x, np), np), np))

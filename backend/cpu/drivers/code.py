@@ -40,6 +40,14 @@ class Unrolled(NamedTuple):
     word: int = 0
 
 
+class Rows(NamedTuple):
+    """A nest as a loop, which moves each place on by so many bytes a row. The word is the number of rows."""
+
+    row: Unrolled
+    steps: Shape
+    word: int
+
+
 class SmallProduct(NamedTuple):
     """`sizes` are the batch, rows, columns and depth. Each factor, and the product, has their strides."""
 
@@ -90,7 +98,7 @@ class Loop(NamedTuple):
     word: int
 
 
-Statement: TypeAlias = Unrolled | SmallProduct | NarrowProduct | Window | Step | Branch | Loop
+Statement: TypeAlias = Unrolled | Rows | SmallProduct | NarrowProduct | Window | Step | Branch | Loop
 
 
 class DriverCode(NamedTuple):

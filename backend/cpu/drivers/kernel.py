@@ -13,6 +13,7 @@ from agog.backend.cpu.drivers.code import (
     NarrowProduct,
     Place,
     Private,
+    Rows,
     SmallProduct,
     Statement,
     Step,
@@ -75,11 +76,12 @@ class _Driver:
         k = self.k
         for statement in statements:
             match statement:
-                case Unrolled(code, places=places, word=word):
-                    bases = [k.null() if place is None else self._address(place) for place in places]
-                    strides = [k.constant(i64, each[-1] if each else 0) for each in statement.strides]
-                    around = _Surroundings(self.slots, self.words + word, bases, strides, self.whole.leave)
-                    unroll(statement, Elements(k, around, code))
+                case Unrolled():
+                    self._unroll(statement, self._bases(statement))
+                case Rows(row, steps, word):
+                    bases = self._bases(row)
+                    with k.loop(0, self.words[word]) as at:
+                        self._unroll(row, [base + at * step for base, step in zip(bases, steps, strict=True)])
                 case SmallProduct(places=factors):
                     small_product(statement, *map(self._address, factors))
                 case NarrowProduct(places=factors, word=word):
@@ -99,6 +101,14 @@ class _Driver:
                             self._block(if_false)
                 case Loop():
                     self._loop(statement)
+
+    def _bases(self, nest: Unrolled) -> list[Pointer]:
+        return [self.k.null() if place is None else self._address(place) for place in nest.places]
+
+    def _unroll(self, nest: Unrolled, bases: Sequence[Pointer]) -> None:
+        strides = [self.k.constant(i64, each[-1] if each else 0) for each in nest.strides]
+        around = _Surroundings(self.slots, self.words + nest.word, bases, strides, self.whole.leave)
+        unroll(nest, Elements(self.k, around, nest.code))
 
     def _loop(self, statement: Loop) -> None:
         with self.k.repeat() as loop:

@@ -14,6 +14,7 @@ from agog.backend.cpu.drivers.code import (
     NarrowProduct,
     Place,
     Private,
+    Rows,
     Shared,
     SmallProduct,
     Statement,
@@ -23,16 +24,17 @@ from agog.backend.cpu.drivers.code import (
 )
 from agog.backend.cpu.schedule import Body
 from agog.backend.target import Bindings, Call, Launch
-from agog.ir import Graph, Operation, Value, buffer, ops
+from agog.ir import Graph, Operation, Value, buffer, kernel, ops
 from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
-from agog.ir.types import Shape
+from agog.ir.types import Shape, dense_strides
 
 ALWAYS_UNROLLED = 4  # copies of a body
 MOST_UNROLLED = 64  # elements: of a nest, of a private array, or of a row of a narrow matrix
 MOST_SCALARS = 4  # along an axis. So few are often taken apart and stacked again, which vectors would slow.
 MOST_LANES = 16
 MOST_NARROW = 1 << 20  # elements; a larger matrix is worth sharing among threads
+MOST_ROWS = 1 << 13  # of a nest that a driver loops over, for the same reason
 UNROLLED_WORK = 200  # instructions; about what it costs to call a kernel
 COSTLY_WORK = 25
 STEP_NANOSECONDS = 15
@@ -69,16 +71,40 @@ def _is_costly(scalar: Operation) -> bool:
     return Node(scalar.primitive, scalar.result.dtype).is_costly
 
 
-def _runs_of_nest(op: Operation) -> Shape:
-    """The vectors for the last axis of a launch, if they pay and everything along that axis is contiguous."""
-    nest, last = op.attrs["nest"], len(op.attrs["nest"].sizes) - 1
-    if last < 0 or "accumulate" in op.attrs:
+def _strides(launch: Operation) -> Iterator[Shape]:
+    """For each operand and result, those along the axes of the nest."""
+    nest = launch.attrs["nest"]
+    for x, axes in zip(launch.operands, nest.reads + nest.writes, strict=True):
+        moves = dict(zip(axes, x.type.layout, strict=True))
+        yield tuple([moves.get(axis, 0) for axis in range(len(nest.sizes))])
+
+
+def _runs_of_nest(launch: Operation) -> Shape:
+    """The vectors for its last axis, if they pay and everything along that axis is contiguous."""
+    sizes = launch.attrs["nest"].sizes
+    if not sizes or "accumulate" in launch.attrs or any(x[-1] not in (0, 1) for x in _strides(launch)):
         return ()
-    for x, axes in zip(op.operands, nest.reads + nest.writes, strict=True):
-        if last in axes and x.type.layout[axes.index(last)] not in (0, 1):
-            return ()
-    pays = nest.sizes[last] > MOST_SCALARS or any(map(_is_costly, op.attrs["body"].ops))
-    return _runs(nest.sizes[last]) if pays else ()
+    pays = sizes[-1] > MOST_SCALARS or any(map(_is_costly, launch.attrs["body"].ops))
+    return _runs(sizes[-1]) if pays else ()
+
+
+def _suits_rows(launch: Operation) -> bool:
+    """Whether it is cheap work on many rows of a few numbers, laid out so that vectors would gain nothing.
+
+    `vmap` makes such nests of code that takes a small state apart and stacks it again.
+    """
+    nest, scalars = launch.attrs["nest"], launch.attrs["body"].ops
+    if "accumulate" in launch.attrs or any(_is_costly(x) or x.primitive is kernel.index for x in scalars):
+        return False
+    width, strides = math.prod(nest.sizes[1:]), list(_strides(launch))
+    if not nest.sizes or 0 in nest.sizes or nest.sizes[0] > MOST_ROWS:
+        return False
+    if width > MOST_SCALARS or width * len(scalars) > UNROLLED_WORK:
+        return False
+    if 0 in (nest.inner or ()) or not all(0 in axes for axes in nest.writes):
+        return False  # The rows are not independent.
+    walks = strides if width > 1 else strides[len(nest.reads) :]
+    return nest.inner is not None or any(any(x) and x != dense_strides(nest.sizes) for x in walks)
 
 
 def _access(dtype: DType, stride: int, coordinates: int = 0) -> Access:
@@ -178,16 +204,17 @@ class _Driver:
             case buffer.matmul:
                 return "nest" in op.attrs or not (self._is_small(op) or _as_narrow(op, self._limit))
             case buffer.launch:
-                sizes, scalars = op.attrs["nest"].sizes, op.attrs["body"].ops
-                # What it reads decides, since it may write a number into a row of a scan's results.
-                if not self._fits(size := math.prod(sizes), buffer.nest_operands(op)[0] or op.operands):
-                    return True
-                copies = math.prod(sizes[:-1]) * len(runs) if (runs := _runs_of_nest(op)) else size
-                work = 3 + sum(
-                    COSTLY_WORK if _is_costly(x) else x.primitive is not ops.constant for x in scalars
-                )
-                return bool(copies > ALWAYS_UNROLLED and copies * work > UNROLLED_WORK)
+                return not (self._unrolls(op) or (self._bindings.may_specialise and _suits_rows(op)))
         return True
+
+    def _unrolls(self, launch: Operation) -> bool:
+        sizes, scalars = launch.attrs["nest"].sizes, launch.attrs["body"].ops
+        # What it reads decides, since it may write a number into a row of a scan's results.
+        if not self._fits(size := math.prod(sizes), buffer.nest_operands(launch)[0] or launch.operands):
+            return False
+        copies: int = math.prod(sizes[:-1]) * len(runs) if (runs := _runs_of_nest(launch)) else size
+        work = 3 + sum(COSTLY_WORK if _is_costly(x) else x.primitive is not ops.constant for x in scalars)
+        return copies <= ALWAYS_UNROLLED or copies * work <= UNROLLED_WORK
 
     def _is_small(self, product: Operation) -> bool:
         a, _, c = product.operands
@@ -249,7 +276,7 @@ class _Driver:
                 narrow = None if self._is_small(op) else _as_narrow(op, self._limit)
                 yield self._narrow(narrow, op.operands[2]) if narrow else self._small_product(op.operands)
             case buffer.launch:
-                yield self._nest(op)
+                yield self._nest(op, _runs_of_nest(op)) if self._unrolls(op) else self._rows(op)
 
     def _small_product(self, operands: Sequence[Value]) -> SmallProduct:
         a, b, c = (x.type.layout for x in operands)
@@ -264,11 +291,16 @@ class _Driver:
         self.nanoseconds += rows * (1 + 0.02 * width * result.dtype.itemsize)
         return NarrowProduct(result.dtype, width, lanes, sums_rows, places, self._word(rows, stride))
 
-    def _nest(self, op: Operation) -> Unrolled:
+    def _rows(self, op: Operation) -> Rows:
+        whole = self._nest(op, ())
+        pairs = zip(whole.strides, whole.code.accesses, strict=True)
+        steps = tuple([strides[0] * access.dtype.itemsize for strides, access in pairs])
+        return Rows(whole._replace(sizes=(1, *whole.sizes[1:])), steps, self._word(whole.sizes[0]))
+
+    def _nest(self, op: Operation, runs: Shape) -> Unrolled:
         body, nest = Body(op, self._bindings), op.attrs["nest"]
         reads, writes = ([*map(self._place, side)] for side in buffer.nest_operands(op))
         indices = [None] * (len(body.tracks) - len(reads) - len(writes))
-        runs = _runs_of_nest(op)
         accesses = tuple(
             [_access(x.dtype, x.strides[-1] if runs else 0, len(x.indexed)) for x in body.tracks]
         )
