@@ -24,6 +24,7 @@ from agog.frontend.staging.inspection import ConcreteFunction, strides_of
 from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.staging.retraces import Retraces, difference
 from agog.frontend.staging.signature import BoundCall, TensorSpec
+from agog.frontend.statics import teach_fast_path
 from agog.frontend.tensor import Array
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
@@ -149,6 +150,8 @@ class Function(Callee, Generic[P, R]):
             route.held.append(call.structures)
             for _, static, _ in call.statics:
                 route.depend_on(static)
+            if any(isinstance(x, np.ndarray) for x in route.captures):
+                teach_fast_path(np.ndarray)  # If the body made them all, nothing else has seen the type.
             guards.add_to_route(traced.guards, values, route)
             self._remember(args, kwargs, route)
 
