@@ -141,7 +141,8 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
         if outputs & carried <= inputs:
             return _in_unison(op, operands, size, bodies, inputs, outputs)
         inputs |= outputs & carried
-    if not size or any(map(is_observable, op.regions)):
+    # An idle member's gradient is zero, of which a custom rule could make anything.
+    if not size or any(map(is_observable, op.regions)) or has_custom_rules(*op.regions):
         return _each_in_turn(op, operands, size)
     if op.primitive is ops.cond:
         return _both_branches(op, operands, size)

@@ -113,6 +113,16 @@ class Generator:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.has_effects = seed % 3 == 2
+        self.total, self.counter = ag.Variable(np.float64(0)), ag.Variable(0)
+
+    def reset(self):
+        ag.random.seed(0)
+        self.total.assign(0.5)
+        self.counter.assign(0)
+
+    def state(self):
+        return [self.total.value(), self.counter.value(), ag.random.get_state() % 1000]
 
     def pick(self, field):
         """Mostly one of the latest values, and otherwise one that is closed over."""
@@ -133,12 +143,30 @@ class Generator:
         return self.term(self.random.choice([0, 0, depth]), order)
 
     def leaf(self):
-        first, second = (self.random.choice([self.formula] * 6 + [self.custom])() for _ in range(2))
+        kinds = [self.formula] * 6 + [self.custom] + [self.effect] * 3 * self.has_effects
+        first, second = (self.random.choice(kinds)() for _ in range(2))
         return lambda way, scope: second(way, scope.plus(first(way, scope)))
 
     def formula(self):
         formula, picks = self.random.choice(FORMULAS), self.picks(2, 2)
         return lambda way, scope: formula(*picks(scope))
+
+    def effect(self):
+        """No gradient passes through a write, so what is written does not move with the vectors."""
+        picks, kind = self.picks(1, 1), self.random.choice(["draw", "draw", "count", "write", "read"])
+
+        def term(way, scope):
+            a, i = picks(scope)
+            if kind == "draw":
+                return a * ag.random.uniform(a.shape, dtype=a.dtype)
+            if kind == "count":
+                self.counter.assign_add(3)
+                return ag.sin(a * (self.counter % 5))
+            if kind == "write":
+                self.total.assign(ag.cos(self.total * 2 + i))
+            return ag.sin(a * self.total)
+
+        return term
 
     def custom(self):
         picks = self.picks(2, 1)
@@ -284,21 +312,26 @@ def check(seed, depth, compiled):
 
     def results(way, x, y, weights, i, j):
         value, pullback = ag.vjp(lambda x, y: term(way, Scope((x, y), (i, j))), x, y)
-        return [value, *pullback(weights)]
+        return [value, *pullback(weights), *generator.state()]
+
+    def afresh(function, *args):
+        generator.reset()
+        return function(*args)
 
     def total(step):
         moved = ag.asarray(x + step * dx), ag.asarray(y + step * dy)
-        return np.vdot(term(Plain, Scope(moved, tuple(tensors[3:]))), weights)
+        return np.vdot(afresh(term, Plain, Scope(moved, tuple(tensors[3:]))), weights)
 
-    expected = list(map(np.array, results(Plain, *tensors)))
+    expected = list(map(np.array, afresh(results, Plain, *tensors)))
     staged = ag.function(lambda *args: results(ag, *args))
-    found = interpreted(staged, *tensors)
+    found = afresh(interpreted, staged, *tensors)
     assert_close(found, expected)
     slope = (total(STEP) - total(-STEP)) / (2 * STEP)
     np.testing.assert_allclose(found[1] @ dx + found[2] @ dy, slope, rtol=1e-4, atol=1e-6)
     if compiled:
         for _ in range(2):
-            assert_close(staged(*tensors), expected)
+            assert_close(afresh(staged, *tensors), expected)
+            assert_close(generator.state(), expected[3:])
         if seed % 2:
-            assert_close(results(ag, *tensors), expected)
+            assert_close(afresh(results, ag, *tensors), expected)
         assert_close(tensors, arrays)

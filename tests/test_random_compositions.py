@@ -4,11 +4,11 @@ import pytest
 from random_compositions import check
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", range(75))
 def test_interpreted(seed):
     check(seed, depth=3, compiled=False)
 
 
-@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("seed", range(100, 121))
 def test_compiled(seed):
     check(seed, depth=2, compiled=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.bodies import Body, Environment, run
-from agog.frontend.control.flow import require_functions
+from agog.frontend.control.flow import require_functions, with_tensors
 from agog.frontend.control.matching import (
     Mismatch,
     as_leaf,
@@ -54,9 +54,11 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     if not moving:
         raise TypeError(f"jvp: no primal is a float, and an integer has no derivative (at {user_location()})")
 
+    others = with_tensors([None if at in moving else x for at, x in enumerate(leaves)])
+
     def flat(*floats: Tensor) -> Any:
         own = dict(zip(moving, floats, strict=True))
-        return f(*tree.unflatten(structure, (own.get(at, x) for at, x in enumerate(leaves))))
+        return f(*tree.unflatten(structure, (own.get(at, x) for at, x in enumerate(others))))
 
     points, directions = zip(*moving.values(), strict=True)
     return (_on_tapes if context.trace is None else _in_trace)(flat, points, directions)

@@ -46,6 +46,12 @@ def test_a_result_with_no_floats(stage):
     assert_close(stage(lambda x: ag.jvp(ag.argmax, (x,), (x,)))(X), (2, 0))
 
 
+def test_a_traced_value_may_index_an_integer_array_among_the_primals():
+    table = np.arange(3)
+    slope = ag.function(lambda i: ag.jvp(lambda x, table: x * table[i], (X, table), (V, table))[1])
+    assert_close(slope(ag.asarray(2)), 2 * V)
+
+
 def test_python_control_flow_works_outside_a_trace():
     assert_close(ag.jvp(lambda x: x * x if x.sum() > 0 else -x, (X,), (V,))[1], 2 * X * V)
 

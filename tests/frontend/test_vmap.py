@@ -234,6 +234,19 @@ def test_idle_members_put_no_nan_in_a_derivative(f):
     assert_close(ag.function(lambda: ag.jvp(mapped, (xs, w), (xs, w))[1])(), by_x * xs + by_w * w)
 
 
+@pytest.mark.parametrize("repeats", [False, True], ids=["cond", "while_loop"])
+def test_no_custom_rule_sees_an_idle_member(repeats):
+    unit = ag.custom_gradient(lambda y: (y, lambda g: g / abs(g)))
+
+    def f(x, w):
+        if repeats:
+            return ag.while_loop(lambda y: y > 0, lambda y: unit(y - w), x)
+        return ag.cond(x > 0, lambda: unit(x - w), lambda: x)
+
+    found = ag.grad(lambda w: ag.vmap(f, (0, None))(SIGNED, w).sum())(np.float64(5))
+    assert found.item() == (-3 if repeats else -2)
+
+
 def test_check_numerics_sees_only_what_a_loop_would():
     gradient = ag.grad(lambda xs: ag.vmap(root_if_positive, (0, None))(xs, 1.0).sum())
     with ag.debug.check_numerics():
