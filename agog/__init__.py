@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from agog import debug, errors, ir, linalg, nn, passes, random, tree
+from agog import debug, errors, extend, ir, linalg, nn, passes, random, tree
 from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
 from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
 from agog.frontend.control.mapping import vmap
@@ -138,6 +138,7 @@ from agog.frontend.ops.reductions import (
 from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure
+from agog.frontend.staging.from_ir import from_ir
 from agog.frontend.staging.function import function
 from agog.frontend.staging.signature import TensorSpec
 from agog.frontend.tensor import Tensor
@@ -240,6 +241,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "export_run_metadata",
+    "extend",
     "eye",
     "finfo",
     "flip",
@@ -247,6 +249,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_ir",
     "full",
     "full_like",
     "function",

@@ -16,7 +16,7 @@ from llvmlite.binding import ffi
 
 from agog.backend.machine import Machine, host
 
-VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
+VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 
 # LLVM's global state is not thread-safe, and a fork must not copy it half-changed.
 _lock = threading.RLock()

@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.conversion import MAX_RANK, element_types, from_numpy, holds_arrays, widest_dtype
+from agog.frontend.conversion import (
+    MAX_RANK,
+    element_types,
+    from_literal,
+    holds_arrays,
+    widest_dtype,
+)
 from agog.frontend.statics import from_numpy_as, static_key, teach_fast_path
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
@@ -120,4 +126,4 @@ def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
         return asarray(items, device=ANYWHERE)
     if role is Role.INDEX:
         return asarray(items, dtype=None if types else i64, device=ANYWHERE)
-    return Weak(None, from_numpy(np.array(items, np.float64)))
+    return Weak(None, from_literal(np.array(items, np.float64)))

@@ -10,6 +10,7 @@ import numpy as np
 from agog.frontend.constants import constant
 from agog.frontend.tensor import Array, DTypeLike, Tensor
 from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
+from agog.ir.types import MAX_RANK as MAX_RANK
 from agog.ir.types import TensorType, canonical_strides
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
@@ -17,7 +18,7 @@ from agog.runtime.devices import ANYWHERE, Device
 from agog.runtime.native import loader
 from agog.runtime.storage import Spec, spec_of
 
-MAX_RANK = 64  # NumPy's limit
+MAX_LITERAL = 1024  # elements
 
 _BY_NUMPY: dict[np.dtype[Any], DType] = {dtype.dtype: dtype for dtype in BY_NAME.values()}
 _recent_specs: Bounded[tuple[Any, ...], Spec] = Bounded(256)
@@ -54,9 +55,19 @@ def _refuse_mask(cls: type) -> None:
 def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
     """As `copy_of`; but a trace captures the array, and so reads it on each call."""
     _refuse_mask(type(array))
+    if context.trace is None or isinstance(array, np.generic):
+        return from_literal(array, device)
+    tensor: Tensor = context.trace.lend(np.asarray(array), copy_of(array))
+    return tensor
+
+
+def from_literal(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
+    """As `from_numpy`, for data that cannot change. A trace writes a little of that into its graph."""
     if context.trace is None:
         return copy_of(array, device)
-    tensor: Tensor = context.trace.lend(np.asarray(array), copy_of(array))
+    if array.size > MAX_LITERAL:
+        return from_numpy(array, device)
+    tensor: Tensor = context.trace.literal(np.asarray(array, as_dtype(array.dtype).dtype))
     return tensor
 
 
@@ -115,8 +126,4 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
     if type(data) in (float, int, bool) and context.trace is None:
         return constant(data, dtype, device)
     with np.errstate(over="ignore"):
-        array = np.array(data, dtype.dtype)
-    if type(data) in (float, int, bool):
-        tensor: Tensor = context.trace.constant(array.item(), dtype)
-        return tensor
-    return from_numpy(array, device)
+        return from_literal(np.array(data, dtype.dtype), device)

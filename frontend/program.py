@@ -20,6 +20,7 @@ from agog.ir.graph import cursor
 from agog.passes.boundary import Boundary
 from agog.passes.effects import final_values
 from agog.passes.inline import inline, inline_calls
+from agog.passes.tidying import drop_unused, spread_constants
 from agog.runtime import placement, tapes
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import Callee, Route
@@ -167,9 +168,11 @@ class Program:
         if self._request is not None:
             trace.ask_for(*self._request)
         cursor.location = location_of(graph.name)
-        operands = [_operand(trace, x) for x in leaves]
+        first, operands = len(trace.graph.ops), [_operand(trace, x) for x in leaves]
         body, written = _with_final_values(graph)
         values = self._emit(body, operands)
+        if not self.is_staged:
+            drop_unused(trace.graph, first, values)
         for number, value in zip(written, values[len(graph.outputs) :], strict=True):
             variable = leaves[number]
             assert isinstance(variable, Array)
@@ -179,7 +182,7 @@ class Program:
     def _emit(self, body: Graph, operands: Sequence[Value]) -> Sequence[Value]:
         if self.is_staged:
             return ops.call.emit(*operands, body=body).results
-        return inline(body, operands, cursor.location)
+        return inline(body, operands, cursor.location, spread_constants)
 
 
 def _operand(trace: Trace, x: Leaf) -> Value:

@@ -12,9 +12,9 @@ import numpy as np
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
 from agog.ir import ops
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import named
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
-from agog.ir.types import TensorType
+from agog.ir.types import MAX_SIZE, TensorType
 from agog.runtime.context import context, settings
 from agog.runtime.devices import ANYWHERE, Device, find_device
 from agog.runtime.locations import user_location
@@ -40,7 +40,7 @@ class Symbol(NamedTuple):
 
 @functools.lru_cache(1024)
 def _traced_spec(type: TensorType) -> Any:
-    if type.size >= 1 << 60 or max(type.shape, default=0) >= 1 << 60:
+    if max(type.size, *type.shape, 0) >= MAX_SIZE:
         raise MemoryError(f"a tensor of shape {type.shape} is too large")
     return spec_of(type, None)
 
@@ -205,10 +205,13 @@ class Trace:
             self.passed_and_captured[id(variable)] = variable
         return self._stand_ins.get(id(variable), variable)
 
-    def constant(self, number: float, dtype: DType) -> Tensor:
+    def literal(self, array: np.ndarray[Any, Any]) -> Tensor:
         if not self.is_library:
             cursor.location = location_of("asarray")
-        return traced(ops.constant(type=TensorType(dtype, ()), value=number))
+        type = TensorType(named(array.dtype.name), array.shape)
+        if array.size <= 1:
+            return traced(ops.constant(type=type, value=array.item() if array.size else 0))
+        return traced(ops.literal(type=type, values=ops.Numbers(type.dtype, array.tobytes())))
 
     def lend(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
         """Capture a NumPy array. `captures` decides whether it is read again on each call."""

@@ -5,52 +5,109 @@ Every type has strides, and an offset from the address of the input, `alloc` or 
 
 from __future__ import annotations
 
-from agog.ir.graph import Operation, Value
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from agog.ir.errors import require
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.kernel import Nest
+from agog.ir.ops import FLAG
 from agog.ir.primitive import Kind, Primitive
+from agog.ir.types import TensorType
+
+
+def _buffer(type: TensorType) -> TensorType:
+    require(type.strides is not None, "needs buffers")
+    return type
+
 
 # Memory of its own, or with `at` that many bytes into the workspace. An operand is an input whose memory
 # it takes over, if nothing else holds that memory when the plan runs.
-alloc = Primitive("buffer.alloc", Kind.OTHER, lambda *donor, type, at=None: type)
+alloc = Primitive("buffer.alloc", Kind.OTHER, lambda donor=None, *, type, at=None: _buffer(type))
 
-view = Primitive("buffer.view", Kind.OTHER, lambda base, *, type: type)
+# The same memory, addressed in another way.
+view = Primitive("buffer.view", Kind.OTHER, lambda base, *, type: _buffer(base) and _buffer(type))
 
 # (base, start): base, moved along an axis of this stride and extent to where the span starts.
-window = Primitive("buffer.window", Kind.OTHER, lambda base, start, *, span, stride, extent: base)
+window = Primitive("buffer.window", Kind.OTHER, lambda base, start, *, span, stride, extent: _buffer(base))
 
 
-def _step(name: str, kind: Kind = Kind.OTHER) -> Primitive:
-    return Primitive(f"buffer.{name}", kind, lambda *operands, **attrs: [], has_effect=True)
+def _step(name: str, check: Callable[..., object], kind: Kind = Kind.OTHER) -> Primitive:
+    """An op with no results. It takes the operands and attributes that `check` does."""
+
+    @functools.wraps(check)
+    def infer(*operands: TensorType, **attrs: Any) -> list[TensorType]:
+        check(*map(_buffer, operands), **attrs)
+        return []
+
+    return Primitive(f"buffer.{name}", kind, infer, has_effect=True)
+
+
+def _check_copy(source: TensorType, destination: TensorType) -> None:
+    require(source.nbytes == destination.nbytes, "needs buffers of one size")
+
+
+def _check_regions(operands: tuple[TensorType, ...], targets: tuple[int, ...], *regions: Graph) -> None:
+    require(operands and operands[0][:2] == FLAG[:2], "the first operand must be one bool")
+    require(all(0 <= at < len(operands) for at in targets), "a target is not an operand")
+    passed = [x._replace(offset=0) for x in operands]
+    fits = all([x.type for x in region.inputs] == passed and not region.outputs for region in regions)
+    require(fits, "a region takes the operands, and returns nothing")
+
+
+def _check_launch(*operands: TensorType, nest: Nest, body: Graph, accumulate: bool | None = None) -> None:
+    nest.check(operands[: len(nest.reads)], body)
+    require(len(operands) == len(nest.reads) + len(nest.writes), "needs a buffer for each result")
+
+
+def _check_matmul(
+    a: TensorType, b: TensorType, *rest: TensorType, nest: Nest | None = None, body: Graph | None = None
+) -> None:
+    require(rest and rest[0].shape == a.shape[:-1] + b.shape[-1:], "needs a buffer for the product")
+    require((nest is None) == (body is None) and (nest or len(rest) == 1), "an epilogue is a nest and a body")
+    if nest and body:
+        _check_launch(*rest, nest=nest, body=body)
 
 
 # (source, destination), both dense. Does nothing if they are the same memory.
-copy = _step("copy")
+copy = _step("copy", _check_copy)
+
+# Writes its `values` to a dense buffer.
+fill = _step(
+    "fill", lambda x, *, values: require(len(values.data) == x.nbytes, "needs a value for each element")
+)
 
 # (variable, buffer): the variable that was passed as this input holds the buffer from now on. If it
 # `is_early`, that is only once the next op has ended, which keeps the buffer whole even if it fails.
-commit = _step("commit")
+commit = _step("commit", lambda variable, new, *, is_early=False: _check_copy(variable, new))
 
 # Runs its body for as long as its first operand holds true. The inputs of a region are the very memory of
 # the operands, and it has no outputs: it stores in the operands whose numbers are the `targets`.
-loop = _step("loop", Kind.CONTROL)
+loop = _step("loop", lambda *x, targets, body: _check_regions(x, targets, body), Kind.CONTROL)
 
 # Runs one of its two regions, as its first operand says.
-branch = _step("branch", Kind.CONTROL)
+branch = _step(
+    "branch",
+    lambda *x, targets, if_true, if_false: _check_regions(x, targets, if_true, if_false),
+    Kind.CONTROL,
+)
 
 # (source, target), in a region: a copy that ends the use of what the target held. If it `is_variable`, the
 # target must hold the old value or the new one, whole, wherever something could fail.
-store = _step("store")
+store = _step("store", lambda source, target, *, is_variable: _check_copy(source, target))
 
 # Gives its operands to a Python function, which may keep them.
-host_call = _step("host_call")
+host_call = _step("host_call", lambda *operands, function: None)
 
 # (*operands, *results) of a nest. With `accumulate` it is a scatter.
-launch = _step("launch")
+launch = _step("launch", _check_launch)
 
 # (a, b, product), then the other operands and the results of the epilogue if it has one.
-matmul = _step("matmul")
+matmul = _step("matmul", _check_matmul)
 
 # (*operands, result, *spares) of the procedure that it is `of`, with that op's attributes.
-procedure = _step("procedure")
+procedure = _step("procedure", lambda *operands, of, **attrs: None)
 
 
 def base_of(value: Value) -> Value:

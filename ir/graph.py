@@ -101,6 +101,10 @@ class Operation:
         self.results = tuple([Value(type, self) for type in types])
 
     @property
+    def name(self) -> str:
+        return self.primitive.name
+
+    @property
     def result(self) -> Value:
         (result,) = self.results
         return result

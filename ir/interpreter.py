@@ -17,6 +17,8 @@ def evaluate(op: Operation, operands: Sequence[Any]) -> list[Any]:
     match op.primitive:
         case ops.call | ops.checkpoint:
             return interpret(op.attrs["body"], operands)
+        case ops.Composite():
+            return interpret(ops.body_of(op), operands)
         case ops.cond:
             return interpret(op.attrs["if_true" if operands[0] else "if_false"], operands)
         case ops.while_loop:

@@ -7,18 +7,41 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from agog.ir.dtypes import DType
+import numpy as np
+
+from agog.ir.dtypes import DType, f32
 from agog.ir.graph import Graph, Operation, Value
+from agog.ir.ops import Numbers, constant
 from agog.ir.types import TensorType
 
 FORMAT_VERSION = 1
 
 
+class Line(NamedTuple):
+    """A line of text, and the operation that it shows, if it does."""
+
+    text: str
+    op: Operation | None = None
+
+
+def lines(graph: Graph, *, locations: bool = False) -> Iterator[Line]:
+    yield Line(f"agog.ir version {FORMAT_VERSION}")
+    yield from _Printer(locations).graph(graph, "func ", "")
+
+
 def to_text(graph: Graph, *, locations: bool = False) -> str:
     """The text of a graph; with `locations`, each line ends with the Python line that it came from."""
-    lines = _Printer(locations).graph(graph, "func ", "")
-    return "\n".join([f"agog.ir version {FORMAT_VERSION}", *lines, ""])
+    return "".join([line.text + "\n" for line in lines(graph, locations=locations)])
+
+
+def _shortest(number: float, dtype: DType) -> float:
+    """A number with the same bits in this dtype, and no more digits than those need."""
+    if dtype is not f32 or not isinstance(number, float) or not abs(number) < 1e38:
+        return number
+    short = float(str(np.float32(number)))
+    return short if np.float32(short) == np.float32(number) else number
 
 
 def _attribute(value: object) -> str:
@@ -30,6 +53,8 @@ def _attribute(value: object) -> str:
         return json.dumps(value)
     if isinstance(value, float) and math.isnan(value):  # A NaN's sign and payload are part of it.
         return f"nan({struct.pack('>d', value).hex()})"
+    if isinstance(value, Numbers):
+        return _attribute(tuple([_shortest(x, value.dtype) for x in value.array.tolist()]))
     if isinstance(value, tuple):
         if fields := getattr(value, "_fields", None):
             return _attributes(dict(zip(fields, value, strict=True)))
@@ -55,21 +80,23 @@ class _Printer:
     def uses(self, values: Sequence[Value]) -> str:
         return ",".join(f" {self.names.get(value, '%undefined')}" for value in values)
 
-    def graph(self, graph: Graph, opening: str, indent: str) -> Iterator[str]:
+    def graph(self, graph: Graph, opening: str, indent: str) -> Iterator[Line]:
         name = graph.name and "@" + re.sub(r"\W", "_", graph.name, flags=re.ASCII)
         inputs = ", ".join(f"{self.define(value)}: {value.type}" for value in graph.inputs)
-        yield f"{indent}{opening}{name}({inputs}) {{"
+        yield Line(f"{indent}{opening}{name}({inputs}) {{")
         for op in graph.ops:
             yield from self.operation(op, indent + "  ")
-        yield f"{indent}  return{self.uses(graph.outputs)}"
-        yield f"{indent}}}"
+        yield Line(f"{indent}  return{self.uses(graph.outputs)}")
+        yield Line(f"{indent}}}")
 
-    def operation(self, op: Operation, indent: str) -> Iterator[str]:
+    def operation(self, op: Operation, indent: str) -> Iterator[Line]:
         line = f"{op.primitive.name}{self.uses(op.operands)}"
         if op.results:
             line = f"{', '.join(map(self.define, op.results))} = {line}"
         # An attribute called `type` is the type of the result, which is printed anyway.
         attrs = {name: x for name, x in op.attrs.items() if name != "type" and not isinstance(x, Graph)}
+        if op.primitive is constant:
+            attrs["value"] = _shortest(op.attrs["value"], op.result.dtype)
         if attrs:
             line += f" {_attributes(attrs)}"
         if op.results:
@@ -77,6 +104,6 @@ class _Printer:
         if self.locations:
             place, name = f"{json.dumps(op.location.file)}:{op.location.line}", op.location.name
             line += f" loc({json.dumps(name)}({place}))" if name else f" loc({place})"
-        yield indent + line
+        yield Line(indent + line, op)
         for region in op.regions:
             yield from self.graph(region, "region ", indent + "  ")

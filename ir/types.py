@@ -9,6 +9,9 @@ from agog.ir.dtypes import DType
 
 Shape: TypeAlias = tuple[int, ...]
 
+MAX_RANK = 64  # NumPy's limit
+MAX_SIZE = 1 << 60  # elements, and a bound on each axis
+
 
 class TensorType(NamedTuple):
     """A dtype and a shape. In the buffer dialect it also has strides and an offset, in elements."""

@@ -12,7 +12,7 @@ from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.cleanup import eliminate_dead_code
 from agog.passes.flow import differentiable_operands, numbers_in, varying_with
-from agog.passes.inline import inline, inline_calls
+from agog.passes.inline import expand, inline
 from agog.passes.totals import Totals
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
@@ -50,7 +50,7 @@ class Differentiation:
         steady: Sequence[int] | None = None,
         saves_all: bool = False,
     ) -> None:
-        self._graph = graph = inline_calls(graph)
+        self._graph = graph = expand(graph)
         self._active = self._varying(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         # What a custom rule reads is unknown until it is traced.
@@ -163,7 +163,8 @@ class Differentiation:
 
 
 def has_custom_rules(*graphs: Graph) -> bool:
-    return any(op.primitive is ops.custom_gradient for graph in graphs for op in ops.all_ops(graph))
+    primitives = (op.primitive for graph in graphs for op in ops.all_ops(graph))
+    return any(each is ops.custom_gradient or isinstance(each, ops.Composite) for each in primitives)
 
 
 _OBSERVER = ops.HostFunction("observer", lambda *_: None)
@@ -176,7 +177,7 @@ def _keep_alive(gradient: Value, _: Location) -> None:
 
 def _recomputed(graph: Graph, steady: Sequence[int] | None) -> set[Operation]:
     """The operations that the backward pass runs again, so that their results need not be saved."""
-    chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED}
+    chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED or op.primitive is ops.literal}
     if steady is None:
         return chosen
     # A loop would save each value at every step: so never one that does not change, nor a whole for its part.

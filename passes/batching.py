@@ -12,13 +12,13 @@ from agog.ir.primitive import Kind
 from agog.passes import regions
 from agog.passes.autodiff import has_custom_rules
 from agog.passes.effects import final_values, is_observable
-from agog.passes.inline import inline, inline_calls
+from agog.passes.inline import expand, inline
 from agog.passes.regions import Values
 
 
 def map_over(graph: Graph, arguments: Values, size: int) -> Values:
     """Emit `graph` for a batch. Its writes to variables have the effect that they would have in a loop."""
-    graph = inline_calls(graph)
+    graph = expand(graph)
     written, increments = final_values(graph), _increments(graph)
     if written.keys() != increments.keys():
         return _one_by_one(graph, arguments, size, written)
@@ -97,7 +97,7 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
             return [primitive.batching(op, size, *operands)]
         return _each_in_turn(op, operands, size)
 
-    return inline(inline_calls(graph), arguments, visit=visit, renamed=renamed)
+    return inline(expand(graph), arguments, visit=visit, renamed=renamed)
 
 
 def _batch_all(graph: Graph, arguments: Values, size: int) -> Values:

@@ -114,6 +114,8 @@ class _Bufferizer:
         match primitive:
             case kernel.generic:
                 return self._step(buffer.launch, operands, results, **attrs)
+            case ops.literal:
+                return self._step(buffer.fill, (), results, values=attrs["values"])
             case ops.matmul:
                 return self._step(buffer.matmul, operands, results)
             case kernel.product:

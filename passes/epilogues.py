@@ -10,6 +10,7 @@ from agog.passes.rewriting import Renaming
 
 
 def attach_epilogues(graph: Graph) -> Graph:
+    """Join each matrix product with the elementwise nest that first uses it."""
     products = [op.result for op in graph.ops if op.primitive is ops.matmul]
     users: dict[Value, list[Operation | None]] = {product: [] for product in products}  # None is the caller
     if not users:

@@ -19,7 +19,8 @@ def differentiable_operands(op: Operation) -> Sequence[Value]:
         return op.operands[len(op.results) :]
     if op.primitive in (ops.assign, ops.stand_in):
         return op.operands[:1]
-    return () if op.primitive.derivative is None and op.primitive.kind is not Kind.CONTROL else op.operands
+    has_body = op.primitive.kind is Kind.CONTROL or isinstance(op.primitive, ops.Composite)
+    return op.operands if has_body or op.primitive.derivative else ()
 
 
 def varying_with(sources: Iterable[Value], block: Sequence[Operation]) -> set[Value]:

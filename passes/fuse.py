@@ -53,6 +53,7 @@ class _Uses:
 
 
 def fuse(graph: Graph) -> Graph:
+    """Merge each loop nest into its first user, where it can run there."""
     if sum("nest" in op.attrs for op in graph.ops) < 2:
         return graph
     groups = _Grouping(graph).groups

@@ -54,3 +54,18 @@ def inline_calls(graph: Graph) -> Graph:
     with Graph(graph.name, graph.inputs) as result:
         result.outputs = inline(graph, graph.inputs)
     return result
+
+
+def expand(graph: Graph) -> Graph:
+    """Replace every call, and every op that was added from outside, by its body."""
+    graph = inline_calls(graph)
+    if not any(isinstance(op.primitive, ops.Composite) for op in graph.ops):
+        return graph
+
+    def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+        is_composite = isinstance(op.primitive, ops.Composite)
+        return inline(expand(ops.body_of(op)), operands, op.location) if is_composite else None
+
+    with Graph(graph.name, graph.inputs) as result:
+        result.outputs = inline(graph, graph.inputs, visit=visit)
+    return result

@@ -63,6 +63,8 @@ class NestBuilder:
 
 
 def lower(graph: Graph) -> Graph:
+    """Turn each op that computes into a loop nest of its own."""
+
     def rule(op: Operation) -> Value | None:
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
         return None if lowering is None else lowering(op)

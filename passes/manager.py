@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import difflib
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
-from agog.ir import Graph, verify
+from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
 from agog.passes.boundary import Boundary
 from agog.passes.bufferize import bufferize
 from agog.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from agog.passes.epilogues import attach_epilogues
 from agog.passes.fuse import fuse
-from agog.passes.inline import inline_calls
+from agog.passes.inline import expand, inline_calls
 from agog.passes.loops import hoist_invariants, lower_control
 from agog.passes.lower import lower
 from agog.passes.memory import plan_memory
@@ -20,8 +24,12 @@ from agog.passes.simplify import fold, simplify
 from agog.passes.updates import order_updates
 from agog.passes.views import hoist_slices, sink_reshapes
 
-PASSES: dict[str, Callable[[Graph], Graph]] = {
-    "inline": lambda graph: everywhere(inline_calls)(inline_calls(graph)),
+Pass: TypeAlias = Callable[[Graph], Graph]
+Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's name, result and seconds
+
+PASSES: dict[str, Pass] = {
+    "inline": everywhere(inline_calls),
+    "expand": everywhere(expand),
     "fold": everywhere(fold),
     "simplify": everywhere(simplify),
     "hoist-invariants": everywhere(hoist_invariants),
@@ -37,7 +45,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
 }
 
 PIPELINE = {
-    "optimized": ("inline", "simplify", "hoist-invariants", "cse", "dce"),
+    "optimized": ("inline", "expand", "simplify", "hoist-invariants", "cse", "dce"),
     "fused": (
         "lower-control",
         "hoist-slices",
@@ -49,33 +57,71 @@ PIPELINE = {
         "epilogues",
     ),
 }
+GRAPH_STAGES = "traced", *PIPELINE, "buffers"
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False
 
 
-def _checked(name: str, graph: Graph, check: bool) -> Graph:
+def summary(apply: Callable[..., object]) -> str:
+    """The first sentence of a docstring, on one line."""
+    return " ".join((inspect.getdoc(apply) or "").split()).partition(". ")[0].removesuffix(".")
+
+
+def find_pass(each: str | Pass) -> tuple[str, Pass]:
+    """A pass and its name, from either."""
+    if callable(each):
+        return getattr(each, "__name__", type(each).__name__), each
+    if not isinstance(each, str):
+        raise TypeError(f"a pass is a name, or a function from a graph to a graph, not {each!r}")
+    if each not in PASSES:
+        guess = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(each, PASSES, 1))
+        raise ValueError(f"there is no pass {each!r}; the passes are {', '.join(PASSES)}.{guess}")
+    return each, PASSES[each]
+
+
+def _apply(name: str, apply: Pass, graph: Graph, check: bool, watch: Watcher | None) -> Graph:
+    began = time.perf_counter()
+    result = apply(graph)
+    seconds = time.perf_counter() - began
+    if not isinstance(result, Graph):
+        raise TypeError(f"the pass {name!r} must return a graph, not {type(result).__name__}")
     if check:
         try:
-            verify(graph)
+            verify(result)
         except IRError as error:
             raise IRError(f"the pass {name!r} left a broken graph: {error}") from None
+    if watch is not None:
+        watch(name, result, seconds)
+    return result
+
+
+def run_passes(
+    graph: Graph, passes: Iterable[str | Pass], check: bool, watch: Watcher | None = None
+) -> Graph:
+    for name, apply in list(map(find_pass, passes)):
+        graph = _apply(name, apply, graph, check, watch)
     return graph
 
 
-def run_passes(graph: Graph, names: Sequence[str], check: bool) -> Graph:
-    for name in names:
-        if name not in PASSES:
-            raise ValueError(f"there is no pass {name!r}; the passes are {', '.join(PASSES)}")
-        graph = _checked(name, PASSES[name](graph), check)
-    return graph
+def stage_of(graph: Graph) -> str:
+    """The earliest stage that a graph can be at."""
+    dialects = {op.name.partition(".")[0] for op in ops.all_ops(graph)}
+    if "buffer" in dialects or any(x.type.strides is not None for x in graph.inputs):
+        return "buffers"
+    return "fused" if "kernel" in dialects else "traced"
 
 
-def stages(graph: Graph, boundary: Boundary) -> Iterator[tuple[str, Graph]]:
-    """Each stage's name and graph, from "traced" to "buffers"."""
-    yield "traced", _checked("trace", graph, always_verify)
-    for stage, names in PIPELINE.items():
-        graph = run_passes(graph, names, always_verify)
+def stages(graph: Graph, boundary: Boundary, watch: Watcher | None = None) -> Iterator[tuple[str, Graph]]:
+    """Each stage's name and graph, from the one that it is at down to "buffers"."""
+    first = stage_of(graph)
+    yield first, _apply("trace", lambda same: same, graph, always_verify, None)
+    for stage, names in PIPELINE.items() if first == "traced" else ():
+        graph = run_passes(graph, names, always_verify, watch)
         yield stage, graph
-    graph = _checked("bufferize", bufferize(graph, boundary), always_verify)
-    yield "buffers", _checked("memory", plan_memory(graph, boundary.donated), always_verify)
+    if first != "buffers":
+        graph = _apply("bufferize", lambda x: bufferize(x, boundary), graph, always_verify, watch)
+        yield (
+            "buffers",
+            _apply("memory", lambda x: plan_memory(x, boundary.donated), graph, always_verify, watch),
+        )

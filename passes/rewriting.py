@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -60,6 +61,7 @@ def everywhere(apply: Callable[[Graph], Graph]) -> Callable[[Graph], Graph]:
             return None
         return ops.emit_like(op, op.operands, list(map(run, op.regions))).results
 
+    @functools.wraps(apply)
     def run(graph: Graph) -> Graph:
         has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         return apply(rewrite_graph(graph, in_regions) if has_regions else graph)

@@ -14,7 +14,7 @@ from agog.ir.primitive import Kind
 from agog.passes import flow, regions
 from agog.passes.autodiff import operand_gradients
 from agog.passes.control_gradients import pull
-from agog.passes.inline import inline, inline_calls
+from agog.passes.inline import expand, inline
 from agog.passes.regions import Values
 
 Tangents: TypeAlias = Mapping[int, Value]  # by the number of an input or an output; the others are zero
@@ -22,7 +22,7 @@ Tangents: TypeAlias = Mapping[int, Value]  # by the number of an input or an out
 
 def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
     """Emit `graph` with tangents beside its values. Returns its outputs and their tangents."""
-    graph = inline_calls(graph)
+    graph = expand(graph)
     tangents = {graph.inputs[at]: tangent for at, tangent in given.items()}
     renamed: dict[Value, Value] = {}
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from agog.runtime.kernels import Kernel, named_kernel
 from agog.runtime.native.structs import StepKind
 
-COPY, WINDOW = "copy_step", "window_step"
+COPY, FILL, WINDOW = "copy_step", "fill_step", "window_step"
 
 
 class StepData(NamedTuple):
-    """Each call is the name of a kernel, or one of the two names above, and its params. A step with no calls
+    """Each call is the name of a kernel, or one of the names above, and its params. A step with no calls
     gives its `operands` to the graph's host function number `host`. A profile shows the `label`."""
 
     label: str

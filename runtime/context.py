@@ -38,7 +38,7 @@ class Settings:
 
     def fix(self) -> None:
         if not self.are_fixed:
-            loader.state.workers.wanted = (self.threads or _default_threads()) - 1
+            loader.state.workers.wanted = (self.threads or default_threads()) - 1
             self.are_fixed = True
 
     def publish(self) -> None:
@@ -46,7 +46,7 @@ class Settings:
         loader.state.is_all_slow = self.logs_placement or self.run_metadata is not None
 
 
-def _default_threads() -> int:
+def default_threads() -> int:
     if given := os.environ.get("AGOG_THREADS"):
         if not given.strip().isdecimal() or not 1 <= int(given) <= MAX_THREADS:
             raise ValueError(f"AGOG_THREADS must be a number from 1 to {MAX_THREADS}, not {given!r}")

@@ -101,3 +101,20 @@ def _trim(root: Path) -> None:
 def _entries(root: Path) -> list[os.DirEntry[str]]:
     with os.scandir(root) as entries:
         return [entry for entry in entries if entry.name.endswith(SUFFIX)]
+
+
+def sizes() -> list[int]:
+    """The bytes of each entry."""
+    root = folder()
+    return [entry.stat().st_size for entry in _entries(root)] if root else []
+
+
+def clear() -> list[int]:
+    """Delete every entry and nothing else. Returns their sizes."""
+    root, removed = folder(), []
+    for entry in _entries(root) if root else ():
+        with contextlib.suppress(FileNotFoundError):  # Another process was first.
+            size = entry.stat().st_size
+            os.unlink(entry.path)
+            removed.append(size)
+    return removed

@@ -9,7 +9,7 @@ from agog.backend.target import Launch, Target
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
 from agog.passes.workspace import ALIGNMENT
-from agog.runtime.blueprint import COPY, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.blueprint import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.kernels import kernel_for
 from agog.runtime.native.structs import StepKind
 from agog.runtime.storage import raise_memory_error
@@ -86,6 +86,10 @@ class Linker:
                 source, destination = op.operands
                 params = [*self._address(source), *self._address(destination), source.type.nbytes]
                 return StepData("copy", [(COPY, params)])
+            case buffer.fill:
+                data = op.attrs["values"].data
+                words = memoryview(data + bytes(-len(data) % 8)).cast("q")
+                return StepData("literal", [(FILL, [*self._address(op.operands[0]), len(data), *words])])
             case buffer.host_call:
                 name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
                 return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)

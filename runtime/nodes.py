@@ -37,7 +37,7 @@ class Node:
     device = CPU
     specs: Sequence[Spec] = ()
     written: Sequence[int] = ()
-    is_cheap, calls_host = False, True
+    is_cheap, calls_host, may_update_in_place = False, True, False
     outcome: Outcome
 
     def __init__(self, name: str, inputs: Sequence[Storage | int]) -> None:
@@ -119,7 +119,8 @@ class PlanNode(Node):
         self.plan, self._input_specs = plan, specs
         self.device, self.specs, self.written = plan.device, plan.specs, plan.written
         self.calls_host = plan.calls_host
-        self.is_cheap = plan.nanoseconds <= CHEAP_UP_TO and not plan.calls_host
+        self.may_update_in_place = bool(plan.written) and not (plan.calls_host or plan.has_loops)
+        self.is_cheap = not plan.has_loops and plan.nanoseconds <= CHEAP_UP_TO and not plan.calls_host
 
     def take_snapshots(self) -> bool:
         super().take_snapshots()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import itertools
-import math
+import os
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
@@ -17,8 +17,10 @@ from agog.ir.dtypes import named
 from agog.ir.graph import Location
 from agog.ir.printer import to_text
 from agog.passes.boundary import Boundary
+from agog.passes.inline import expand
+from agog.passes.rewriting import everywhere
 from agog.runtime import disk_cache
-from agog.runtime.blueprint import COPY, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.blueprint import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.devices import Device
 from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
@@ -28,7 +30,7 @@ from agog.runtime.storage import Spec, Storage, spec_of, to_numpy
 
 RELEASE_GIL_FROM = 200_000  # nanoseconds of work
 
-_BUILT_IN = {COPY: loader.address(COPY), WINDOW: loader.address(WINDOW)}
+_BUILT_IN = {name: loader.address(name) for name in (COPY, FILL, WINDOW)}
 
 
 class Arena:
@@ -73,7 +75,7 @@ class Plan:
 
     def __init__(self, blueprint: Blueprint, graph: Graph, device: Device, is_staged: bool) -> None:
         self.graph, self.device, self.is_staged = graph, device, is_staged
-        self.nanoseconds = math.inf if blueprint.has_loops else blueprint.nanoseconds
+        self.nanoseconds, self.has_loops = blueprint.nanoseconds, blueprint.has_loops
         self.labels = [step.label for step in blueprint.steps]
         self.written = sorted({number for _, number, _ in blueprint.commits})
         self.calls_host = any(not step.calls for step in blueprint.steps + blueprint.inner_steps)
@@ -134,8 +136,14 @@ def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
     """The plans of users' functions are cached on disk, whole. Of an eager op only the kernels are."""
+    if folder := os.environ.get("AGOG_DUMP"):
+        from agog.runtime.listings import dump
+
+        dump(folder, graph, boundary, device.target)
     if not is_staged:
         return Plan(_compile(graph, boundary, device), graph, device, is_staged)
+    if any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph)):
+        graph = everywhere(expand)(graph)  # A name alone does not say what such an op computes.
     text = to_text(graph, locations=True)  # A fault names its line.
     key = disk_cache.key("plan", f"{device.target.identity} {boundary} {text}")
     if (stored := disk_cache.load(key)) is not None:

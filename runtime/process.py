@@ -19,10 +19,10 @@ def _running() -> list[Node]:
 
 
 def _before_fork() -> None:
-    """The child must not find a Variable half updated. A plan that calls the host never updates in place."""
+    """The child must not find a Variable half updated. A plan with a host call or loop never does that."""
     changed.acquire()
     Executor._forks += 1
-    changed.wait_for(lambda: all(node.calls_host or not node.written for node in _running()))
+    changed.wait_for(lambda: not any(node.may_update_in_place for node in _running()))
 
 
 def _in_parent() -> None:

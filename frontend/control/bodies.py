@@ -150,6 +150,11 @@ def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Seque
     return result
 
 
+def _holds_python(op: Operation) -> bool:
+    """Whether its text leaves out some of what it does."""
+    return op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(op.primitive, ops.Composite)
+
+
 def run(
     name: str,
     bodies: Sequence[Body],
@@ -170,8 +175,7 @@ def run(
         raise TraceError(f"{name} asks for both {devices}, but it runs on one device (at {user_location()})")
     request = next(iter(requests.values()), None)
     program: Program = _Opened(graph, (), as_tuple, is_staged=True, request=request)
-    holds_python = any(op.primitive in (ops.host_call, ops.custom_gradient) for op in ops.all_ops(graph))
-    if context.trace is None and not holds_python:
+    if context.trace is None and not any(map(_holds_python, ops.all_ops(graph))):
         key = to_text(graph, locations=True), request
         program = _programs[key] = _programs.get(key) or program
     leaves = [*arguments, *captures.values()]

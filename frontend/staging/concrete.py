@@ -22,6 +22,10 @@ from agog.frontend.statics import goes_by_identity
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, symbol_of
 from agog.frontend.variable import Variable
+from agog.ir import Graph
+from agog.ir.errors import IRError
+from agog.passes.effects import final_values
+from agog.passes.inline import inline_calls
 from agog.runtime.context import context
 from agog.runtime.locations import user_frame
 
@@ -32,7 +36,14 @@ _warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValu
 class Traced:
     """The program for one key. It holds while its `guards` do, and for calls that it `suits`."""
 
-    def __init__(self, function: Callable[..., Any], name: str, call: BoundCall, sizes_vary: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        call: BoundCall,
+        sizes_vary: bool,
+        passes: Sequence[Any],
+    ) -> None:
         before = Survey(function, call.statics)
         with Trace(name) as trace:
             args, kwargs = call.traced(trace)
@@ -42,8 +53,9 @@ class Traced:
             items = [from_numpy(x) if isinstance(x, np.ndarray) else x for x in items]
             trace.graph.outputs = [trace.value_of(x) for x in items if isinstance(x, Array)]
         rebuild = _rebuilder(structure, items)
+        self.graph = trace.graph
         self.program = Program(
-            trace.graph,
+            _rewritten(trace.graph, passes) if passes else trace.graph,
             trace.captures(),
             rebuild,
             is_staged=True,
@@ -80,6 +92,21 @@ class Traced:
         if not all(context.trace is not None and context.trace.can_see(symbol) for symbol in self._outer):
             return False
         return all(call.place_of(variable) == place for variable, place in self._places)
+
+
+def _rewritten(graph: Graph, passes: Sequence[Any]) -> Graph:
+    """The user's passes run once, on the traced graph, so gradients and callers see what they made."""
+    from agog.passes.admission import admit
+    from agog.passes.manager import run_passes
+
+    result = run_passes(graph, ["inline", *passes], check=True)
+    admit(result)
+    for side, old, new in ("inputs", graph.inputs, result.inputs), ("outputs", graph.outputs, result.outputs):
+        if [x.type for x in old] != [x.type for x in new]:
+            raise IRError(f"the passes of {graph.name} must keep the types of its {side}")
+    if not final_values(inline_calls(result)).keys() <= final_values(inline_calls(graph)).keys():
+        raise IRError(f"the passes of {graph.name} made it write an input that is not a Variable it wrote")
+    return result
 
 
 def _warn(message: str) -> None:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
 
@@ -26,12 +26,14 @@ from agog.frontend.staging.retraces import Retraces, difference
 from agog.frontend.staging.signature import BoundCall, TensorSpec
 from agog.frontend.statics import teach_fast_path
 from agog.frontend.tensor import Array
+from agog.ir import Graph
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
 from agog.runtime.profiles import one_step
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Passes = Sequence[Callable[[Graph], Graph]]
 
 MAX_KEYS = 1024  # Each object takes one for a method, and a model may have hundreds of one class.
 MAX_TRACES_PER_KEY = 8  # for captures that go back and forth, such as a training flag
@@ -45,7 +47,12 @@ class Function(Callee, Generic[P, R]):
     `trace_count` says how many times that has happened.
     """
 
-    def __init__(self, python_function: Callable[P, R], input_signature: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self,
+        python_function: Callable[P, R],
+        input_signature: Sequence[Any] | None = None,
+        passes: Passes = (),
+    ) -> None:
         if not callable(python_function):
             raise TypeError(f"ag.function needs something callable, not {type(python_function).__name__}")
         super().__init__()
@@ -61,6 +68,7 @@ class Function(Callee, Generic[P, R]):
         self._traces: dict[Hashable, list[Traced]] = {}
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one that is held
         self._is_method, self._retraces = False, Retraces(self._name)
+        self._passes = _checked(passes) if passes else ()
         self._inputs: InputSignature | None = None
         if input_signature is not None:
             self._inputs = InputSignature(python_function, self._name, input_signature)
@@ -92,7 +100,9 @@ class Function(Callee, Generic[P, R]):
         """By name if it stands where its function was defined; else by its function."""
         module, name = inspect.getmodule(self.python_function), getattr(self, "__qualname__", "")
         found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-        return name if found is self else (function, (self.python_function, self.input_signature))  # type: ignore[comparison-overlap]
+        if found is cast(Any, self):
+            return name
+        return function, (self.python_function, self.input_signature, self._passes)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, without running it. A `TensorSpec` may stand for any tensor.
@@ -110,7 +120,9 @@ class Function(Callee, Generic[P, R]):
                 raise TypeError(f"this trace of {self._name} takes {name} = {old.shown}, not {new.shown}")
             return self(*args, **kwargs)
 
-        return ConcreteFunction(traced.program, tuple(map(strides_of, call.leaves)), call_if_matching)
+        return ConcreteFunction(
+            traced.graph, traced.program, tuple(map(strides_of, call.leaves)), call_if_matching
+        )
 
     def _bind_conformed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
         converted = self._inputs.conform(args, kwargs) if self._inputs else None
@@ -182,13 +194,13 @@ class Function(Callee, Generic[P, R]):
 
     def _trace(self, call: BoundCall) -> Traced:
         sizes_vary = self._inputs is not None and self._inputs.sizes_vary
-        traced = Traced(self.python_function, self._name, call, sizes_vary)
+        traced = Traced(self.python_function, self._name, call, sizes_vary, self._passes)
         self.trace_count += 1
         if not traced.created_variables:
             return traced
         # Only a second run of the body shows whether it keeps the Variables or makes them anew.
         first: Program = traced.program
-        traced = Traced(self.python_function, self._name, call, sizes_vary)
+        traced = Traced(self.python_function, self._name, call, sizes_vary, self._passes)
         self.trace_count += 1
         if traced.created_variables:
             raise lazy_state_error(self._name)
@@ -205,6 +217,14 @@ class Function(Callee, Generic[P, R]):
         drop = functools.partial(_drop, weakref.ref(self), key)
         alive = [reference() for reference in traces[0].keyed_by if isinstance(reference, weakref.ref)]
         traces[0].watches = [weakref.ref(x, drop) for x in alive]
+
+
+def _checked(passes: Passes) -> tuple[Any, ...]:
+    """The compiler's own passes run later anyway, and some of them would lose gradients here."""
+    given = tuple([passes] if callable(passes) else passes)
+    if not all(map(callable, given)):
+        raise TypeError(f"passes is a list of functions from a graph to a graph, not {passes!r}")
+    return given
 
 
 def _with_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -233,12 +253,16 @@ def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -
 
 
 @overload
-def function(fn: Callable[P, R], input_signature: Sequence[Any] | None = None) -> Function[P, R]: ...
+def function(
+    fn: Callable[P, R], input_signature: Sequence[Any] | None = None, passes: Passes = ()
+) -> Function[P, R]: ...
 @overload
 def function(
-    fn: None = None, input_signature: Sequence[Any] | None = None
+    fn: None = None, input_signature: Sequence[Any] | None = None, passes: Passes = ()
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
-def function(fn: Callable[P, R] | None = None, input_signature: Sequence[Any] | None = None) -> Any:
+def function(
+    fn: Callable[P, R] | None = None, input_signature: Sequence[Any] | None = None, passes: Passes = ()
+) -> Any:
     """Stage a function: trace it into a graph, compile that, and replay it on later calls.
 
     Tensors, Variables and NumPy arrays, in any tree, are passed at run time. Every other argument is static:
@@ -247,7 +271,9 @@ def function(fn: Callable[P, R] | None = None, input_signature: Sequence[Any] | 
     An `input_signature` has a `TensorSpec`, or a tree of them, for each leading parameter but a method's
     `self`. Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
     accepts any size: each is traced, with no warning, onto kernels that take their sizes at run time.
+
+    `passes` run on each trace, before the compiler's own: see `ag.extend.rewrite`.
     """
     if fn is None:
-        return functools.partial(Function, input_signature=input_signature)
-    return Function(fn, input_signature)
+        return functools.partial(Function, input_signature=input_signature, passes=passes)
+    return Function(fn, input_signature, passes)

@@ -8,12 +8,9 @@ from typing import Any
 from agog.frontend.program import Program
 from agog.frontend.tensor import Array
 from agog.ir import Graph
-from agog.ir.printer import to_text
 from agog.ir.types import Shape, dense_strides
 from agog.passes.boundary import Boundary
 from agog.runtime.devices import CPU
-
-STAGES = "traced", "optimized", "fused", "buffers", "llvm", "asm"
 
 
 def strides_of(x: Any) -> Shape:
@@ -23,16 +20,23 @@ def strides_of(x: Any) -> Shape:
 class ConcreteFunction:
     """A staged function, traced for particular arguments. Call it with arguments of the same types."""
 
-    def __init__(self, program: Program, strides: tuple[Shape, ...], call: Callable[..., Any]) -> None:
-        self._program, self._call = program, call
+    def __init__(
+        self, graph: Graph, program: Program, strides: tuple[Shape, ...], call: Callable[..., Any]
+    ) -> None:
+        self._graph, self._program, self._call = graph, program, call
         self._boundary = Boundary(
             (*strides, *map(strides_of, program.captures)), sizes_vary=program.sizes_vary
         )
 
     @property
     def graph(self) -> Graph:
-        """The traced IR. Its inputs are the tensors among the arguments, then those that were captured."""
-        return self._program.graph
+        """The traced IR. Its inputs are the tensors among the arguments, then the `captures`."""
+        return self._graph
+
+    @property
+    def captures(self) -> tuple[Any, ...]:
+        """The tensors, Variables and NumPy arrays that the function reads beside its arguments."""
+        return self._program.captures
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -48,14 +52,7 @@ class ConcreteFunction:
 
         With `locations`, each operation of the first four stages shows the Python line that it came from.
         """
-        from agog.passes.manager import stages
-        from agog.runtime.linker import Linker
+        from agog.runtime.listings import listing
 
-        if stage not in STAGES:
-            raise ValueError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
-        for name, graph in stages(self.graph, self._boundary):
-            if name == stage:
-                return to_text(graph, locations=locations)
-        emit = CPU.target.llvm if stage == "llvm" else CPU.target.assembly
-        codes = Linker(graph, CPU.target, not self._boundary.sizes_vary).codes()
-        return "\n".join(emit(code, f"kernel{number}") for number, code in enumerate(codes))
+        graph = self.graph if stage == "traced" else self._program.graph
+        return listing(graph, self._boundary, CPU.target, stage, locations)

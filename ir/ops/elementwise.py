@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agog.ir.dtypes import DType, boolean, i64
+from agog.ir.dtypes import DType, boolean, i64, u64
 from agog.ir.errors import IRError, require
 from agog.ir.graph import Value
 from agog.ir.ops.sources import zeros_like
@@ -161,6 +161,11 @@ THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 THREEFRY_PARITY = 0x1BD11BDA
 
 
+def _threefry_type(key: TensorType, counter: TensorType) -> TensorType:
+    require(key == counter and key.dtype is u64, "needs two uint64 operands of one shape")
+    return key
+
+
 def _threefry(key: Any, counter: Any) -> Any:
     words: list[Any] = [np.asarray(x >> shift).astype(np.uint32) for x in (key, counter) for shift in (0, 32)]
     k0, k1, x0, x1 = words
@@ -175,4 +180,4 @@ def _threefry(key: Any, counter: Any) -> Any:
 
 
 # Threefry-2x32-20 (Salmon et al., 2011): 64 random bits from a uint64 key and counter, low words first.
-threefry = elementwise("threefry", 2, "u", _threefry)
+threefry = Primitive("ag.threefry", Kind.ELEMENTWISE, _threefry_type, _threefry, is_exact=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import DType, i64
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.primitive import Kind, Primitive
@@ -32,7 +33,7 @@ def _iota(*, shape: Shape, steps: Shape) -> Any:
     return total
 
 
-# One number in every element. Other data is always an input of the graph.
+# One number in every element.
 constant = Primitive(
     "ag.constant",
     Kind.SOURCE,
@@ -42,6 +43,29 @@ constant = Primitive(
 
 # Each element is the sum over the axes of its index times that axis's step.
 iota = Primitive("ag.iota", Kind.SOURCE, _iota_type, _iota)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Elements in row-major order. They are held as bytes, so that they compare by their bits."""
+
+    dtype: DType
+    data: bytes
+
+    @property
+    def array(self) -> Any:
+        return np.frombuffer(self.data, self.dtype.dtype)
+
+
+def _literal_type(*, type: TensorType, values: Numbers) -> TensorType:
+    require(values.dtype is type.dtype and len(values.data) == type.nbytes, "needs a value for each element")
+    return type
+
+
+# A list that was written in the program. Any other data is an input of the graph.
+literal = Primitive(
+    "ag.literal", Kind.OTHER, _literal_type, lambda type, values: values.array.reshape(type.shape)
+)
 
 
 def zeros_like(x: Value) -> Value:

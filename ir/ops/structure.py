@@ -32,12 +32,25 @@ assign = Primitive(
 stand_in = Primitive("ag.stand_in", Kind.ELEMENTWISE, _assign_type, assign.reference, assign.derivative)
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Composite(Primitive):
+    """An op from outside the package. Transforms and the compiler replace it by its body."""
+
+    body: Callable[..., Graph]  # (*operand types, **attrs)
+
+
+def body_of(op: Operation) -> Graph:
+    assert isinstance(op.primitive, Composite)
+    return op.primitive.body(*[x.type for x in op.operands], **op.attrs)
+
+
 @dataclass(frozen=True, eq=False)
 class HostFunction:
     """Python code in a graph. `call` gets the operation's location, and then its operands as tensors."""
 
     name: str
     call: Callable[..., None]
+    is_lost: bool = False  # It was read from text, which holds only its name.
 
     def __repr__(self) -> str:
         return json.dumps(self.name)
@@ -81,7 +94,7 @@ class CustomRule:
         return value
 
     def __repr__(self) -> str:
-        return f'"{self.name}"'
+        return json.dumps(self.name)
 
 
 def closure_message(name: str) -> str:

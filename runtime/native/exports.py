@@ -214,6 +214,7 @@ def compile_core() -> bytes:
         recording.traverse_tape,
         recording.destroy_tape,
         runner.copy_step,
+        runner.fill_step,
         runner.window_step,
     )
     return jit.compile_object(str(module), host())

@@ -58,6 +58,12 @@ def copy_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
+def fill_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
+    """params: the slot and byte offset of the destination, the size, and then the bytes themselves."""
+    api.memcpy(k, slots[params[0]] + params[1], params + 3, params[2])
+
+
+@routine(None, Slots, Words, i64, i64, c_void_p)
 def window_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     """params: the new slot, the base's slot, the start's slot and byte offset, the stride in bytes, the
     axis's extent, and the least and greatest start."""

@@ -1,0 +1,7 @@
+"""`python -m agog`: the `agog` command."""
+
+import sys
+
+from agog.frontend.cli.main import main
+
+sys.exit(main())

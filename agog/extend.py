@@ -1,0 +1,5 @@
+"""Add an op or a rewrite to the compiler, from outside the package."""
+
+from agog.frontend.extension import Match, constant_value, made_by, primitive, rewrite
+
+__all__ = ["Match", "constant_value", "made_by", "primitive", "rewrite"]

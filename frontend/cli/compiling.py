@@ -1,0 +1,88 @@
+"""`agog opt`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from agog.frontend.cli.files import Failure, Misuse, load, read_graph, write
+from agog.ir import Graph
+from agog.ir.printer import to_text
+from agog.passes import listed
+from agog.passes.admission import admit
+from agog.passes.boundary import Boundary
+from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_passes, stage_of, summary
+from agog.runtime.devices import CPU
+from agog.runtime.listings import STAGES, listing
+
+FORMATS = STAGES
+
+
+def _pass(name: str) -> str | Pass:
+    module, _, attribute = name.rpartition(":")
+    try:
+        if not module:
+            return find_pass(name)[0]
+        found: Pass = getattr(load(module), attribute)
+        find_pass(found)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise Misuse(f"agog: {error}") from None
+    return found
+
+
+def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, bytes]:
+    """The input after the passes that were asked for, and its text."""
+    for module in options.load:
+        load(module)
+    passes = [_pass(str(name)) for name in listed(options.passes)]
+    graph, text = read_graph(options.file)
+    with reporting(graph):
+        if stage_of(graph) == "traced":
+            admit(graph)
+        return run_passes(graph, passes, check=True, watch=watch), text
+
+
+@contextlib.contextmanager
+def reporting(graph: Graph) -> Iterator[None]:
+    """The verifier checks less of the private dialects than the passes rely on, so there any error is the
+    input's."""
+    blamed = (ValueError, MemoryError, OverflowError) if stage_of(graph) == "traced" else (Exception,)
+    try:
+        yield
+    except blamed as error:
+        raise Failure(f"agog: error: {error or type(error).__name__}") from None
+
+
+def boundary_of(graph: Graph) -> Boundary:
+    return Boundary(tuple([x.type.layout for x in graph.inputs]))
+
+
+def _list_passes() -> None:
+    for name, apply in PASSES.items():
+        print(f"{name:18}{summary(apply)}")
+    for stage, names in PIPELINE.items():
+        print(f"\n--emit {stage} {'runs' if stage == 'optimized' else 'goes on with'} {','.join(names)}")
+
+
+def opt(options: Namespace) -> None:
+    if options.list_passes:
+        return _list_passes()
+    timings: list[tuple[str, float, int]] = []
+
+    def watch(name: str, graph: Graph, seconds: float) -> None:
+        timings.append((name, seconds, len(graph.ops)))
+        if options.print_after_all:
+            print(f"// after {name}\n{to_text(graph, locations=options.locations)}", file=sys.stderr)
+
+    graph, _ = prepared(options, watch)
+    with reporting(graph):
+        stage = options.emit or stage_of(graph)
+        text = listing(graph, boundary_of(graph), CPU.target, stage, options.locations, watch)
+    write(options.output, text)
+    if options.timing:
+        print(f"{'pass':18}{'ms':>10}{'ops after':>12}", file=sys.stderr)
+        for name, seconds, count in timings:
+            print(f"{name:18}{1e3 * seconds:10.3f}{count:12}", file=sys.stderr)
+        print(f"{'total':18}{1e3 * sum(seconds for _, seconds, _ in timings):10.3f}", file=sys.stderr)

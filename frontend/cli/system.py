@@ -1,0 +1,47 @@
+"""`agog info` and `agog cache`."""
+
+from __future__ import annotations
+
+import platform
+from argparse import Namespace
+from importlib.metadata import version
+
+from agog.backend import jit
+from agog.backend.machine import host
+from agog.frontend.cli.files import Failure
+from agog.ir.printer import FORMAT_VERSION
+from agog.runtime import disk_cache
+from agog.runtime.context import default_threads
+from agog.runtime.devices import devices
+
+_NO_CACHE = "none, since its folder cannot be made, or others could write to it"
+
+
+def _sized(sizes: list[int]) -> str:
+    return f"{len(sizes)} entries, {sum(sizes) / 1e6:.1f} MB"
+
+
+def info(_: Namespace) -> None:
+    machine, folder = host(), disk_cache.folder()
+    try:
+        threads = default_threads()
+    except ValueError as error:
+        raise Failure(f"agog: {error}") from None
+    rows = {
+        "agog": f"{version('agog')}, IR text version {FORMAT_VERSION}",
+        "Python": f"{platform.python_version()}, numpy {version('numpy')}, {jit.VERSION}",
+        "CPU": f"{machine.cpu} ({machine.triple}), vectors of {machine.vector_bits} bits, {threads} threads",
+        "devices": ", ".join(map(str, devices())),
+        "cache": _NO_CACHE if folder is None else f"{folder} ({_sized(disk_cache.sizes())})",
+    }
+    for name, text in rows.items():
+        print(f"{name:9}{text}")
+
+
+def cache(options: Namespace) -> None:
+    if (folder := disk_cache.folder()) is None:
+        raise Failure(f"agog: the disk cache is {_NO_CACHE}")
+    try:
+        print(folder if options.action == "path" else f"removed {_sized(disk_cache.clear())} from {folder}")
+    except OSError as error:
+        raise Failure(f"agog: cannot clear {folder}: {error.strerror}") from None

@@ -1,0 +1,220 @@
+"""Ops and rewrites from outside the package. Both are written with ordinary ops, on traced tensors."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from agog.frontend.errors import TraceError
+from agog.frontend.gradients.custom import custom_gradient
+from agog.frontend.op import Op
+from agog.frontend.ops.creation import asarray
+from agog.frontend.ops.promotion import as_value, common_dtype
+from agog.frontend.staging.signature import TensorSpec
+from agog.frontend.statics import static_key
+from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.frontend.tracing import Trace, symbol_of, traced
+from agog.ir import Graph, Operation, TensorType, Value, ops
+from agog.ir.errors import IRError
+from agog.ir.graph import PRIMITIVES, cursor
+from agog.ir.primitive import Kind
+from agog.passes.effects import is_observable
+from agog.passes.inline import inline, inline_calls
+from agog.passes.rewriting import everywhere
+from agog.runtime.bounded import Bounded
+from agog.runtime.context import UNSEEN, context
+
+_NAME = re.compile(r"(?!(ag|kernel|buffer|agog)\.)[A-Za-z_]\w*(\.\w+)+", re.ASCII)
+
+
+def primitive(
+    name: str,
+    *,
+    type_rule: Callable[..., TensorSpec] | None = None,
+    derivative: Callable[..., Any] | None = None,
+) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Make `body(*tensors, **attributes)` an op, called `name` ("dialect.op") in the IR. The compiler
+    replaces it by its body, so it fuses like any other, and every transform takes it.
+
+    `type_rule(*specs, **attributes)` gives the `TensorSpec` of the result, or raises. `derivative(gradient,
+    result, *tensors, **attributes)` gives a gradient, or None, for each tensor. Both default to the body's.
+    """
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ValueError(
+            f"an op's name is like 'mine.softplus', in a dialect other than agog's; {name!r} is not"
+        )
+
+    def decorate(body: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        definition = _Definition(name, body, type_rule, derivative)
+        record = ops.Composite(name, Kind.OTHER, definition.infer, body=definition.graph)
+        signature = inspect.signature(body)
+
+        def emit(operands: Sequence[ArrayLike], attrs: tuple[tuple[str, Any], ...]) -> Tensor:
+            dtype = common_dtype(*operands)  # for Python numbers
+            values = [as_value(x, None if isinstance(x, Array) else dtype) for x in operands]
+            return traced(record(*values, **dict(attrs)))
+
+        op = Op(emit, name)
+
+        @functools.wraps(body)
+        def call(*args: Any, **kwargs: Any) -> Tensor:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            attrs = tuple([(key, _attribute(name, key, x)) for key, x in bound.kwargs.items()])
+            result: Tensor = op([_operand(x) for x in bound.args], attrs)
+            return result
+
+        return call
+
+    return decorate
+
+
+def _operand(x: Any) -> Any:
+    return x if isinstance(x, Array | int | float) else asarray(x)
+
+
+def _attribute(name: str, key: str, x: Any) -> Any:
+    from agog.ir import attributes
+
+    try:
+        if key in ("type", "nest"):
+            raise IRError("called something else")
+        return attributes.plain(tuple(x) if isinstance(x, list) else x)
+    except IRError as error:
+        raise TypeError(f"{name}: the attribute {key} must be {error}. Pass tensors by position") from None
+
+
+class _Definition:
+    def __init__(
+        self,
+        name: str,
+        body: Callable[..., Tensor],
+        type_rule: Callable[..., TensorSpec] | None,
+        derivative: Callable[..., Any] | None,
+    ) -> None:
+        self._name, self._body, self._type_rule, self._derivative = name, body, type_rule, derivative
+        self._graphs: Bounded[Any, Graph] = Bounded(256)
+
+    def infer(self, *types: TensorType, **attrs: Any) -> TensorType:
+        spec = self._type_rule and self._type_rule(*(TensorSpec(x.shape, x.dtype) for x in types), **attrs)
+        found = self.graph(*types, **attrs).outputs[0].type
+        if self._type_rule and not (isinstance(spec, TensorSpec) and found[:2] == (spec.dtype, spec.shape)):
+            raise IRError(f"its body gives {found}, but its type rule {spec}")
+        return found
+
+    def graph(self, *types: TensorType, **attrs: Any) -> Graph:
+        key = types, static_key(sorted(attrs.items()))
+        if (graph := self._graphs.get(key)) is None:
+            with context.scope(UNSEEN), Trace(self._name) as trace:
+                result = self._evaluate(list(map(trace.argument, types)), attrs)
+                trace.graph.outputs = [trace.value_of(result)]
+            if trace.captures() or is_observable(trace.graph):
+                raise TraceError(
+                    f"the body of {self._name} may use only its operands: it can close over no tensor, "
+                    "array or Variable, nor draw from the global stream or call the host"
+                )
+            graph = self._graphs[key] = inline_calls(trace.graph)
+        return graph
+
+    def _evaluate(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Tensor:
+        def forward(*operands: Tensor) -> Tensor:
+            if not isinstance(result := self._body(*operands, **attrs), Tensor):
+                raise TypeError(f"the body must return one tensor, not {type(result).__name__}")
+            return result
+
+        if (derivative := self._derivative) is None:
+            return forward(*operands)
+
+        def with_rule(*operands: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+            result = forward(*operands)
+            return result, lambda gradient: derivative(gradient, result, *operands, **attrs)
+
+        with_rule.__name__ = self._name
+        result: Tensor = custom_gradient(with_rule)(*operands)
+        return result
+
+
+class Match(NamedTuple):
+    """An operation as a rewrite sees it, with traced tensors for its values."""
+
+    name: str
+    operands: tuple[Tensor, ...]
+    attrs: dict[str, Any]
+
+
+def _match(op: Operation) -> Match:
+    return Match(op.name, tuple(map(traced, op.operands)), dict(op.attrs))
+
+
+def _value(x: Tensor) -> Value:
+    if not isinstance(x, Array) or (symbol := symbol_of(x)) is None:
+        raise TypeError("needs a traced tensor, such as an operand that a rewrite was given")
+    return symbol.value
+
+
+def made_by(x: Tensor, name: str) -> Match | None:
+    """In a rewrite: the operation that computed `x`, if it is an op of this name."""
+    op = _value(x).op
+    return _match(op) if op is not None and op.primitive is _known(name) else None
+
+
+def constant_value(x: Tensor) -> float | None:
+    """In a rewrite: the number in every element of `x`, if it is a constant."""
+    number: float | None = ops.constant_value(_value(x))
+    return number
+
+
+def _known(name: str) -> object:
+    if name not in PRIMITIVES:
+        raise ValueError(f"there is no op {name!r}. Names are as in the IR's text, such as 'ag.add'")
+    return PRIMITIVES[name]
+
+
+def rewrite(*names: str) -> Callable[[Callable[..., Any]], Callable[[Graph], Graph]]:
+    """Make `rule(*operands, **attributes)` a pass, which offers it each operation with one of these names.
+
+    The rule returns a tensor of the same type to use in place of the result, or None to leave it. Its
+    operands are already rewritten. Give the pass to `ag.function(passes=...)` or `agog.passes.run`.
+    """
+    if not names or not all(isinstance(name, str) and _known(name) for name in names):
+        raise TypeError("rewrite takes the names of ops: write @rewrite('ag.add')")
+
+    def decorate(rule: Callable[..., Any]) -> Callable[[Graph], Graph]:
+        def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+            return _offer(rule, op, operands) if op.name in names else None
+
+        def apply(graph: Graph) -> Graph:
+            with Graph(graph.name, graph.inputs) as result:
+                result.outputs = inline(graph, graph.inputs, visit=visit)
+            return result
+
+        run = functools.wraps(rule, assigned=("__module__", "__name__", "__doc__"))(everywhere(apply))
+        del run.__wrapped__
+        return run
+
+    return decorate
+
+
+def _offer(rule: Callable[..., Any], op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+    name = getattr(rule, "__name__", "a rewrite")
+    if op.has_effect or len(op.results) != 1 or op.regions:
+        raise IRError(f"{name} cannot rewrite {op.name}: only an op with one result, no region and no effect")
+    with context.scope(UNSEEN), Trace(name) as trace:
+        new = rule(*map(traced, operands), **{key: x for key, x in op.attrs.items() if key != "type"})
+        if new is None:
+            return None
+        if not isinstance(new, Array) or new._spec.type != op.result.type:
+            found = new._spec.type if isinstance(new, Array) else f"a {type(new).__name__}"
+            raise IRError(
+                f"{op.location}: {name} returned {found} for {op.name}, which gives {op.result.type}"
+            )
+        value = trace.value_of(new)
+    if trace.sources:
+        raise TraceError(f"{name} may use only its operands: it can close over no tensor, array or Variable")
+    for each in trace.graph.ops:
+        each.location = op.location._replace(name=each.location.name)
+        cursor.append(each)
+    return [value]

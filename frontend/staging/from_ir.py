@@ -1,0 +1,87 @@
+"""`from_ir`: runs a graph that was parsed, edited or built by hand."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.ops.creation import asarray
+from agog.frontend.program import Program, as_tuple
+from agog.frontend.tensor import Array
+from agog.frontend.variable import Variable
+from agog.ir import Graph, TensorType, ops, parse
+from agog.ir.errors import IRError
+from agog.passes.effects import final_values
+from agog.passes.inline import inline_calls
+from agog.runtime.callee import Callee
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+
+
+class GraphFunction(Callee):
+    """Takes a tensor for each input of its `graph`. Gives its one output, or else a tuple of them."""
+
+    def __init__(self, graph: Graph) -> None:
+        from agog.passes.admission import admit
+
+        super().__init__()
+        admit(graph)
+        for op in ops.all_ops(graph):
+            if op.primitive is ops.host_call and op.attrs["function"].is_lost:
+                raise IRError(
+                    f"{op.location}: ag.host_call stands for Python code, which IR text does not hold. "
+                    "Delete that line, or pass the graph itself"
+                )
+        self.graph, self._name = graph, graph.name or "the graph"
+        self._written = list(final_values(inline_calls(graph)))
+        own = graph.with_ops(list(graph.ops))  # The caller may go on editing theirs.
+        self._program = Program(own, (), None if len(graph.outputs) == 1 else as_tuple, is_staged=True)
+
+    def __repr__(self) -> str:
+        return f"<agog function {self._name}, from IR>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_ir, (str(self.graph),)
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        types = [x.type for x in self._program.graph.inputs]
+        if kwargs or len(args) != len(types):
+            raise TypeError(
+                f"{self._name} takes {len(types)} tensors by position ({', '.join(map(str, types))}), but "
+                f"got {len(args) + len(kwargs)} arguments (at {user_location()}). A traced graph takes the "
+                "tensors among the arguments, and then the `captures` of its concrete function"
+            )
+        with context.scope({"is_muted": True}):
+            leaves = list(map(self._leaf, range(len(args)), args, types))
+        for at in self._written:
+            if not isinstance(args[at], Variable) or sum(x is args[at] for x in args) > 1:
+                raise TypeError(
+                    f"{self._name} writes its input {at}, so that must be an ag.Variable, passed only once "
+                    f"(at {user_location()})"
+                )
+        if context.listeners:
+            return self._program.call_with_callbacks(context.listeners, leaves, ())
+        is_plain = all(isinstance(x, Array) for x in args)
+        return self._program(leaves, functools.partial(self._remember, args, kwargs) if is_plain else None)
+
+    def _leaf(self, at: int, x: Any, type: TensorType) -> Array:
+        leaf = x if isinstance(x, Array) else asarray(x)
+        is_python = not isinstance(x, Array | np.ndarray | np.generic)
+        if is_python and (type.dtype.is_float or leaf.dtype.kind == type.dtype.kind.replace("u", "i")):
+            leaf = asarray(x, type.dtype)
+        if leaf._spec.type != type:
+            raise TypeError(
+                f"input {at} of {self._name} is {type}, not {leaf._spec.type} (at {user_location()})"
+            )
+        return leaf
+
+
+def from_ir(graph_or_text: Graph | str | bytes) -> GraphFunction:
+    """A compiled function from a graph of the `ag` dialect, or from its text.
+
+    It takes a tensor for each input, and a Variable for each that it writes. It gives the one output, or
+    else a tuple of them, and composes with gradients and staging like any function.
+    """
+    return GraphFunction(graph_or_text if isinstance(graph_or_text, Graph) else parse(graph_or_text))

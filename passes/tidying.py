@@ -1,0 +1,35 @@
+"""Keeps what one of the user's ops adds to a trace short: `x * 2.0` is a constant and a product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+
+
+def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | None:
+    """A view or a cast of a constant is a constant."""
+    is_cast = op.primitive is ops.convert
+    if not (is_cast or op.primitive.kind is Kind.VIEW) or (number := ops.constant_value(operands[0])) is None:
+        return None
+    if is_cast:
+        assert ops.convert.reference is not None
+        with np.errstate(all="ignore"):
+            number = ops.convert.reference(np.array(number, operands[0].dtype.dtype), **op.attrs).item()
+    return [ops.constant(type=op.result.type, value=number)]
+
+
+def drop_unused(graph: Graph, first: int, results: Sequence[Value]) -> None:
+    """Drop the operations from number `first` on that have no effect, and that `results` do not need."""
+    live, kept = set(results), []
+    for op in reversed(graph.ops[first:]):
+        if op.primitive is ops.custom_gradient:  # Its rule may read any of them.
+            return
+        if op.primitive is ops.external or not live.isdisjoint(op.results) or op.has_effect:
+            live.update(op.operands)
+            kept.append(op)
+    graph.ops[first:] = kept[::-1]
