@@ -32,8 +32,7 @@ def fold(graph: Graph) -> Graph:
 
 
 def simplify(graph: Graph) -> Graph:
-<<<<<<< HEAD
-    """Fold, and apply the rules below. Only for a graph that will not be differentiated."""
+    """Fold, and apply local rewrites that change no bit. Only for a graph that will not be differentiated."""
     # A mean's gradient has a factor of 1 / n. Were it dropped for n = 1, that size would need its own kernel.
     quotients: set[Value] = set()
 
@@ -45,11 +44,6 @@ def simplify(graph: Graph) -> Graph:
         return None if has_quotient and op.primitive is ops.multiply else _simplify(op)
 
     return rewrite_graph(graph, rule)
-=======
-    """Fold, and apply local rewrites that change no bit. It drops the marks that gradients need, so it
-    is only for a graph that will not be differentiated."""
-    return rewrite_graph(graph, _simplify)
->>>>>>> b364d83 (Add the IR parser, from_ir, the agog command, and ops and rewrites from outside)
 
 
 def _fold(op: Operation) -> Value | None:
