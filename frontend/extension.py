@@ -39,8 +39,9 @@ def primitive(
     """Make `body(*tensors, **attributes)` an op, called `name` ("dialect.op") in the IR. The compiler
     replaces it by its body, so it fuses like any other, and every transform takes it.
 
-    `type_rule(*specs, **attributes)` gives the `TensorSpec` of the result, or raises. `derivative(gradient,
-    result, *tensors, **attributes)` gives a gradient, or None, for each tensor. Both default to the body's.
+    The attributes are its keyword-only parameters. `type_rule(*specs, **attributes)` gives the
+    `TensorSpec` of the result, or raises. `derivative(gradient, result, *tensors, **attributes)` gives a
+    gradient, or None, for each tensor. Both default to the body's.
     """
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ValueError(
@@ -52,19 +53,21 @@ def primitive(
         record = ops.Composite(name, Kind.OTHER, definition.infer, body=definition.graph)
         signature = inspect.signature(body)
 
-        def emit(operands: Sequence[ArrayLike], attrs: tuple[tuple[str, Any], ...]) -> Tensor:
+        def emit(operands: Sequence[ArrayLike], **attrs: Any) -> Tensor:
             dtype = common_dtype(*operands)  # for Python numbers
             values = [as_value(x, None if isinstance(x, Array) else dtype) for x in operands]
-            return traced(record(*values, **dict(attrs)))
+            definition.infer(*(x.type for x in values), **attrs)  # so that its errors keep their classes
+            return traced(record(*values, **attrs))
 
-        op = Op(emit, name)
+        keywords = [each.name for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
+        op = Op(emit, name, keywords=keywords)
 
         @functools.wraps(body)
         def call(*args: Any, **kwargs: Any) -> Tensor:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            attrs = tuple([(key, _attribute(name, key, x)) for key, x in bound.kwargs.items()])
-            result: Tensor = op([_operand(x) for x in bound.args], attrs)
+            attrs = {key: _attribute(name, key, x) for key, x in bound.kwargs.items()}
+            result: Tensor = op([_operand(x) for x in bound.args], **attrs)
             return result
 
         return call
@@ -80,7 +83,7 @@ def _attribute(name: str, key: str, x: Any) -> Any:
     from agog.ir import attributes
 
     try:
-        if key in ("type", "nest"):
+        if key in ("type", "nest", "operands"):
             raise IRError("called something else")
         return attributes.plain(tuple(x) if isinstance(x, list) else x)
     except IRError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from agog.frontend.arguments import OpArguments, is_operand
@@ -51,19 +51,27 @@ class _Case(NamedTuple):
 
 
 class Op(Callee):
-    """A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static.
+    """A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are
+    the `keywords` that the body takes through `**`.
 
     The body runs once for each combination of types and static values, on traced tensors.
     """
 
     __name__: str
 
-    def __init__(self, body: Callable[..., Any], name: str | None = None, donated: int | None = None) -> None:
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        name: str | None = None,
+        donated: int | None = None,
+        keywords: Sequence[str] = (),
+    ) -> None:
         code = body.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         roles = [
             _ROLES.get(body.__annotations__[each].removesuffix(" | None"), Role.STATIC) for each in names
         ]
+        names, roles = (*names, *keywords), roles + [Role.STATIC] * len(keywords)
         super().__init__(names, roles)
         functools.update_wrapper(self, body)
         self._body, self._name, self._donated = body, name or body.__name__, donated

@@ -156,7 +156,9 @@ class Array(Storage):
         return self._show()
 
     def __format__(self, format_spec: str) -> str:
-        return format(self._number("formatting"), format_spec) if format_spec else str(self)
+        if format_spec:
+            return format(self._number("formatting"), format_spec)
+        return str(self) if self.shape or context.trace or not self._spec.device else str(self.numpy())
 
     def to_device(self, device: Device | str, /) -> Tensor:
         """This value on a device."""

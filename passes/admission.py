@@ -5,7 +5,7 @@ from __future__ import annotations
 from agog.ir import Graph, Operation, TensorType, Value, ops, verify
 from agog.ir.errors import IRError
 from agog.ir.primitive import Kind
-from agog.passes.effects import final_values
+from agog.passes.effects import final_values, variable_results
 from agog.passes.inline import inline_calls
 from agog.passes.rewriting import everywhere
 
@@ -25,43 +25,28 @@ def admit(graph: Graph) -> None:
 
 def _check_writes(graph: Graph) -> None:
     latest = set(graph.inputs)
-    due: dict[Value, Operation] = {}  # for each variable that a region has written, that region's op
+    due: dict[Value, Value] = {}  # for each variable that a region has written, the result with its value
     for op in graph.ops:
-        if op.primitive is ops.assign:
-            old, new = op.operands
-            if old not in latest:
+        if op.primitive is ops.assign and (not due or due.get(op.operands[0]) is op.operands[1]):
+            if op.operands[0] not in latest:
                 raise IRError(
                     f"{op.location}: ag.assign must write an input, or the result of its last write"
                 )
-            if (writer := due.pop(old, None)) and not _gives_back(writer, old, new):
-                raise _not_repeated(writer)
-            latest.remove(old)
-            latest.add(op.result)
+            due.pop(op.operands[0], None)
+            latest ^= {op.operands[0], op.result}
         elif op.has_effect and due:
             break
         elif op.primitive.kind is Kind.CONTROL:
             for region in op.regions:
                 _check_writes(region)
-            for at in {at for region in op.regions for at in final_values(region)}:
-                if op.operands[at] not in latest or op.operands[at] in due:
-                    raise _not_repeated(op)
-                due[op.operands[at]] = op
-    if due:
-        raise _not_repeated(next(iter(due.values())))
-
-
-def _gives_back(op: Operation, old: Value, new: Value) -> bool:
-    """Whether `new` is the result in which the op's regions give the last value of the variable `old`."""
-    written = [final_values(region) for region in op.regions]
-    at = next(at for each in written for at in each if op.operands[at] is old)
-    if new.op is not op or (ops.is_steered(op) and at == 0):
-        return False
-    number = op.results.index(new)
-    if ops.is_loop(op) and not at == number < ops.carried(op):
-        return False
-    return all(
-        x.outputs[number] is each.get(at, x.inputs[at]) for x, each in zip(op.regions, written, strict=True)
-    )
+            written = {at for region in op.regions for at in final_values(region)}
+            found = {op.operands[at]: op.results[result] for result, at in variable_results(op).items()}
+            if len(found) < len(written) or (ops.is_steered(op) and 0 in written):
+                raise _not_repeated(op)
+            due |= found
+    for result in due.values():
+        assert result.op is not None
+        raise _not_repeated(result.op)
 
 
 def _not_repeated(op: Operation) -> IRError:

@@ -12,7 +12,7 @@ from agog.ir.ops import Span, View
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, TensorType, canonical_strides
 from agog.passes.boundary import Boundary
-from agog.passes.effects import final_values
+from agog.passes.effects import variable_results
 from agog.passes.lower import NestBuilder
 from agog.passes.updates import replaced_operands, viewed
 
@@ -168,7 +168,7 @@ class _Bufferizer:
 
     def _control(self, op: Operation) -> Sequence[Value]:
         """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
-        replaced, variables = replaced_operands(op), _written_by(op)
+        replaced, variables = replaced_operands(op), variable_results(op).values()
         operands = [
             self._updatable(x) if at in replaced.values() and at not in variables else self.buffer(x)
             for at, x in enumerate(op.operands)
@@ -189,11 +189,6 @@ def _whole(x: Value) -> Value:
     """`x` as all of a dense buffer, and never one that came from outside."""
     base = buffer.base_of(x)
     return x if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size else _copy(x)
-
-
-def _written_by(op: Operation) -> list[int]:
-    """The operands that are variables which its regions write."""
-    return sorted({at for region in op.regions for at in final_values(region)})
 
 
 def _region(graph: Graph, operands: Sequence[Value], targets: Sequence[int]) -> Graph:
@@ -225,6 +220,9 @@ class _RegionBufferizer(_Bufferizer):
     def _cell(self, x: Value) -> Value:
         return self._variable(x)
 
+    def _control(self, op: Operation) -> Sequence[Value]:
+        return list(map(self._held, op.results, super()._control(op)))
+
     def _assign(self, op: Operation) -> Value:
         cell = self._variables[op.result] = self._variable(op.operands[0])
         if (new := self.buffers.get(op.operands[1], op.operands[1])) is not cell:
@@ -236,11 +234,17 @@ def _outlived(graph: Graph) -> set[Value]:
     """The values of variables that are read once a write has begun to replace them."""
     replaced: set[Value] = set()
     outlived: set[Value] = set()
+    repeats: set[tuple[Value, ...]] = set()  # the operands of the writes that only repeat those of a region
     for op in graph.ops:
-        written = [0] if op.primitive is ops.assign else []
+        written, results = [0] if op.primitive is ops.assign else [], {}
         if op.primitive.kind is Kind.CONTROL:
-            written = _written_by(op)
+            results = variable_results(op)
+            written = list(results.values())
             replaced.update(op.operands[at] for at in written)
-        outlived |= replaced.intersection(viewed(x) for at, x in enumerate(op.operands) if at not in written)
-        replaced.update(op.operands[at] for at in written)
+        if op.primitive is not ops.assign or op.operands not in repeats:
+            outlived |= replaced.intersection(
+                viewed(x) for at, x in enumerate(op.operands) if at not in written
+            )
+        replaced.update([op.operands[at] for at in written], [op.results[at] for at in results])
+        repeats.update((op.operands[operand], op.results[at]) for at, operand in results.items())
     return outlived | replaced.intersection(map(viewed, graph.outputs))

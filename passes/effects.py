@@ -22,6 +22,19 @@ def final_values(graph: Graph) -> dict[int, Value]:
     return {number: value for value, number in current.items() if value.op is not None}
 
 
+def variable_results(op: Operation) -> dict[int, int]:
+    """For each variable that the op's regions write: the result that is its last value, and its operand."""
+    finals, found = [final_values(region) for region in op.regions], {}
+    for at in sorted(set[int]().union(*finals)):
+        last = [final.get(at, region.inputs[at]) for final, region in zip(finals, op.regions, strict=True)]
+        numbers = [at][: ops.carried(op) > at] if ops.is_loop(op) else reversed(range(len(op.results)))
+        for number in numbers:
+            if all(region.outputs[number] is x for region, x in zip(op.regions, last, strict=True)):
+                found[number] = at
+                break
+    return found
+
+
 def is_observable(graph: Graph) -> bool:
     """Whether running it twice would show: it writes a variable or calls the host. A check may repeat."""
     return any(op.primitive in (ops.assign, ops.host_call) for op in ops.all_ops(graph))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from agog.ir import kernel, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
+from agog.passes.effects import variable_results
 from agog.passes.rewriting import rewrite_graph
 
 _UPDATES = ops.update_slice, ops.scatter, kernel.insert, kernel.scatter
@@ -25,14 +26,12 @@ def replaced_operands(op: Operation) -> dict[int, int]:
         return {0: 0}
     if op.primitive is not ops.cond:
         return {at: at for at in range(ops.carried(op))}
-    found: dict[int, int] = {}  # by operand
-    for writes_only in True, False:  # A variable must get its own result.
-        for branch in op.regions:
-            numbers = {x: at for at, x in enumerate(branch.inputs) if at}
-            for at, output in enumerate(branch.outputs):
-                is_new = at not in found.values() and (output.made_by(ops.assign) or not writes_only)
-                if is_new and (number := numbers.get(_first_version(output))):
-                    found.setdefault(number, at)
+    found = {operand: result for result, operand in variable_results(op).items()}  # by operand
+    for branch in op.regions:
+        numbers = {x: at for at, x in enumerate(branch.inputs) if at}
+        for at, output in enumerate(branch.outputs):
+            if at not in found.values() and (number := numbers.get(_first_version(output))):
+                found.setdefault(number, at)
     return {result: operand for operand, result in found.items()}
 
 

@@ -119,7 +119,7 @@ def test_dump_has_every_stage_of_every_compile_even_a_cached_one(tmp_path):
     """
     for _ in range(2):
         run_python(program, AGOG_DUMP=str(tmp_path / "new"))
-    endings = "0-traced.ir 1-optimized.ir 2-fused.ir 3-buffers.ir 4-llvm.ll 5-asm.s".split()
+    endings = ["0-traced.ir", "1-optimized.ir", "2-fused.ir", "3-buffers.ir", "4-llvm.ll", "5-asm.s"]
     names = sorted(path.name.partition("-")[2] for path in (tmp_path / "new").iterdir())
     assert names == sorted(
         [f"{stem}.{x}" for stem in ("0001-___odd_name", "0002-multiply") for x in endings] * 2

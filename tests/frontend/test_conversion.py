@@ -198,7 +198,7 @@ def test_python_protocols():
     assert [row.tolist() for row in x] == [[1, 2], [3, 4]]
     assert (int(x[0, 1]), float(x[0, 1]), bool(x[0, 1]), "abc"[x[0, 1]]) == (2, 2.0, True, "c")
     assert [part.item() for part in (*divmod(x[1, 0], 2), *divmod(7, x[1, 1]))] == [1, 1, 1, 3]
-    assert f"{x.mean():.2f}" == "2.50"
+    assert f"{x.mean():.2f}" == "2.50" and f"{x.mean()}" == "2.5"
     assert (x == None, x != "text") == (False, True)  # noqa: E711
 
 

@@ -51,7 +51,7 @@ def test_every_transform_uses_the_derivative(f):
     assert [g.tolist() for g in every_way(gradient, X)] == [expected] * 4
     assert [t.tolist() for t in every_way(lambda x: ag.jvp(f, (x,), (ag.ones(3),))[1], X)] == [expected] * 4
     assert ag.vmap(gradient)(ag.stack([X, X])).tolist() == [expected] * 2
-    assert ag.grad(lambda x: gradient(x).sum())(X).tolist() == (7 * 21 * X).tolist()
+    assert ag.grad(lambda x: gradient(x).sum())(X).tolist() == [21] * 3  # A rule sees the body's result.
 
 
 def test_without_a_derivative_the_body_gives_one():
@@ -73,7 +73,8 @@ def test_a_new_body_under_an_old_name_is_not_taken_from_a_cache(tmp_path):
         for factor in {}:
             scaled = ag.extend.primitive("test.scaled")(lambda x: x * factor)
             x = ag.ones(1)
-            print(ag.function(lambda x: scaled(x))(x).item(), ag.vmap(scaled)(x).item(), ag.cond(True, scaled, scaled, x).item())
+            ys = ag.function(scaled)(x), ag.vmap(scaled)(x), ag.cond(True, scaled, scaled, x)
+            print(*(y.item() for y in ys))
     """
     for factors in [2.0, 3.0], [4.0]:
         found = run_python(program.format(factors), AGOG_CACHE_DIR=str(tmp_path))
@@ -83,7 +84,7 @@ def test_a_new_body_under_an_old_name_is_not_taken_from_a_cache(tmp_path):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: blend(X, X[:2]), (TypeError, IRError), "needs floats of one type"),
+        (lambda: blend(X, X[:2]), TypeError, "needs floats of one type"),
         (lambda: blend(X, X, scale=X), TypeError, "Pass tensors by position"),
         (lambda: extend.primitive("ag.add"), ValueError, "dialect other than"),
         (lambda: extend.primitive("plain"), ValueError, "dialect other than"),
@@ -99,7 +100,7 @@ def test_a_new_body_under_an_old_name_is_not_taken_from_a_cache(tmp_path):
             "must return one tensor",
         ),
         (
-            lambda: extend.primitive("test.bad", type_rule=lambda x: x)(ag.sum)(X),
+            lambda: extend.primitive("test.bad", type_rule=lambda x: x)(lambda x: x.sum())(X),
             IRError,
             "but its type rule",
         ),

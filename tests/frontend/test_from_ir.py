@@ -42,9 +42,9 @@ def test_captures_follow_the_arguments_and_variables_are_written():
         function = ag.from_ir(concrete.ir(stage))
         assert function(X, *concrete.captures).tolist() == expected
     assert total.tolist() == [12, 32]
-    with pytest.raises(TypeError, match="takes 3 tensors by position.*`captures`"):
+    with pytest.raises(TypeError, match=r"takes 3 tensors by position.*`captures`"):
         function(X)
-    with pytest.raises(TypeError, match="must be an ag.Variable"):
+    with pytest.raises(TypeError, match=r"must be an ag.Variable"):
         function(X, X, X)
     with pytest.raises(TypeError, match="passed only once"):
         function(total, total, total)
@@ -57,7 +57,10 @@ def test_an_argument_must_have_its_type(bad):
 
 
 def test_an_error_names_the_line_of_the_text():
-    text = 'func (%i: tensor<i64>) {\n%j = ag.check_index %i {size = 2, wraps = false, message = "not {}"}\nreturn\n}'
+    text = """func (%i: tensor<i64>) {
+        %j = ag.check_index %i {size = 2, wraps = false, message = "not {}"}
+        return
+    }"""
     with pytest.raises(IndexError, match=r"not 5 \(at <text>:2\)"):
         ag.from_ir(text)(5)
 
@@ -72,7 +75,7 @@ def test_python_code_runs_from_a_graph_but_not_from_text():
     flipped = ag.custom_gradient(lambda x: (x.sum(), lambda g: -g * ag.ones(2)))
     graph = ag.function(flipped).trace(X).graph
     assert ag.grad(ag.from_ir(graph))(X).tolist() == [-1, -1] and ag.from_ir(str(graph))(X).item() == 7
-    with pytest.raises(IRError, match="gradient rule .* was Python code"):
+    with pytest.raises(IRError, match=r"gradient rule .* was Python code"):
         ag.grad(ag.from_ir(str(graph)))(X)
 
 
@@ -104,7 +107,7 @@ return %r, %q
 def test_writes_must_form_a_chain(body):
     header = "func (%v: tensor<f32>, %w: tensor<f32>) {\n"
     ag.from_ir(header + LOOP + "%c = ag.assign %v, %a\nreturn\n}")
-    with pytest.raises(IRError, match="ag.assign"):
+    with pytest.raises(IRError, match=r"ag.assign"):
         ag.from_ir(header + body + "return\n}")
 
 

@@ -26,7 +26,7 @@ class Effects:
     def block(self, path, values, depth):
         values = list(values)
         for number in range(random.Random(f"{self.seed} {path}").randint(1, 5)):
-            values.append(self.step(f"{path}.{number}", values, depth) % 1000)
+            values.append(self.step(f"{path}.{number}", values, depth))
         return values[-2:]
 
     def step(self, path, values, depth):
@@ -39,9 +39,9 @@ class Effects:
 
         match draw.randrange(13 if depth < 2 else 9):
             case 0:
-                return v.value()[:: draw.choice([1, -1])]
+                return draw.choice([v.value(), v[::-1]])
             case 1:
-                v.assign((a + w) % 1000)
+                return v.assign(a + w).value()
             case 2:
                 v[i] = w[-1] + 1
             case 3:
@@ -112,6 +112,18 @@ def test_a_condition_may_write_and_draw():
     ag.random.seed(1)
     steps = ag.while_loop(lambda _: (tests.assign_add(1), ag.random.uniform() <= 0.9)[1], lambda n: n + 1, 0)
     assert tests.item() == expected == steps.item() + 1
+
+
+def test_a_branch_may_return_the_variable_that_it_writes():
+    v, x = ag.Variable(ag.zeros(2)), ag.full(2, 9.0)
+
+    def step(_, i):
+        first = ag.cond(i == 1, lambda: v.assign_add(1), lambda: x)
+        second = ag.cond(i == 1, lambda: v.assign_add(1), lambda: v)
+        v.assign_add(10)
+        return None, ag.stack([first[0], second[0]])
+
+    assert ag.scan(step, None, ag.arange(3))[1].tolist() == [[9, 0], [11, 12], [9, 22]] and v[0] == 32
 
 
 def test_a_snapshot_outlives_the_writes_of_a_loop():
