@@ -73,6 +73,7 @@ def _product_type(
     return _generic_type(product, *rest, nest=nest, body=body)
 
 
+# A nest, with a result for each of its `writes`.
 generic = Primitive("kernel.generic", Kind.OTHER, _generic_type)
 
 # (x, *starts, *operands): x, with the nest's one result written over a slice of it.

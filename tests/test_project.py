@@ -1,8 +1,10 @@
 """The layering of the source, the code in the docs, and the example."""
 
 import ast
+import doctest
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 
@@ -37,7 +39,9 @@ def test_a_folder_imports_only_those_below_it(folder):
 
 
 @pytest.mark.parametrize(
-    "module", [ag, ag.linalg, ag.nn, ag.random, ag.tree, ag.debug, ag.errors], ids=lambda m: m.__name__
+    "module",
+    [ag, ag.linalg, ag.nn, ag.random, ag.tree, ag.debug, ag.errors, ag.extend, ag.linalg],
+    ids=lambda m: m.__name__,
 )
 def test_public_functions_have_docstrings_and_signatures(module):
     for name in module.__all__:
@@ -50,6 +54,33 @@ def test_public_functions_have_docstrings_and_signatures(module):
 def test_the_code_in_the_docs_runs(page):
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     assert run_python("\n".join([*blocks, "print('finished')"])).endswith("finished\n")
+
+
+def test_the_tutorial_shows_true_output():
+    outcome = doctest.testfile(
+        str(ROOT / "docs/tutorial.md"), module_relative=False, optionflags=doctest.ELLIPSIS
+    )
+    assert outcome.attempted > 10 and not outcome.failed
+
+
+def test_the_reference_is_that_of_the_records():
+    page = runpy.run_path(str(ROOT / "docs/generate_reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == page, "run python docs/generate_reference.py"
+
+
+def test_the_ir_text_in_the_docs_runs():
+    (text,) = re.findall(
+        r"^agog.ir version.*?^}$", (ROOT / "docs/ir.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    assert ag.from_ir(text)(ag.full((2, 3), 8.0), True).tolist() == [[2] * 3] * 2
+
+
+def test_the_example_of_a_new_op_fuses_and_mends_the_gradient():
+    printed = run_python(
+        f"import runpy; runpy.run_path({str(ROOT / 'examples/new_op.py')!r}, run_name='__main__')"
+    )
+    assert "demo.softplus %0" in printed and "kernels: 1" in printed and "as written: loss inf" in printed
+    assert printed.endswith("loss 200.820, gradient [0.119 0.5   1.   ]\n")
 
 
 def test_the_digits_example_learns_both_ways_and_numpy_computes_none_of_it():

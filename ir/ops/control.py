@@ -39,6 +39,7 @@ def _call_type(*operands: TensorType, body: Graph) -> list[TensorType]:
     return _types(body.outputs)
 
 
+# Runs its region once.
 call = _control("call", _call_type)
 
 # A call of which the backward pass keeps only the operands, and computes the rest again.
@@ -52,6 +53,7 @@ def _cond_type(*operands: TensorType, if_true: Graph, if_false: Graph) -> list[T
     return results
 
 
+# Runs the first of its two regions if its first operand is true, and else the second.
 cond = _control("cond", _cond_type, is_steered=True)
 
 

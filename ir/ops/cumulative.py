@@ -74,6 +74,7 @@ def _linear_recurrence_derivative(op: Operation, index: int, g: Value) -> Value:
     return carried if index else carried * _delayed(op.result, 0, **op.attrs)
 
 
+# The running sum along an axis, from its end if in `reverse`.
 cumulative_sum: Procedure = _running(
     "cumulative_sum",
     1,
@@ -81,6 +82,7 @@ cumulative_sum: Procedure = _running(
     np.add.accumulate,
     each(lambda g, r, x, axis, reverse: cumulative_sum(g, axis=axis, reverse=not reverse)),
 )
+# The running product along an axis.
 cumulative_prod: Procedure = _running(
     "cumulative_prod", 1, NUMBERS, np.multiply.accumulate, each(_running_product_derivative)
 )

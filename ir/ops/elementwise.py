@@ -111,6 +111,7 @@ def _select_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorT
     return x
 
 
+# (condition, x, y): x where the condition holds, and y elsewhere.
 select: Primitive = Primitive(
     "ag.select",
     Kind.ELEMENTWISE,
@@ -130,6 +131,7 @@ def _convert(x: Any, *, dtype: DType) -> Any:
     return np.where(x >= high + 1, dtype.dtype.type(high), np.where(x <= low, dtype.dtype.type(low), inside))
 
 
+# A cast. A float saturates at an integer's limits, and NaN becomes 0.
 convert: Primitive = Primitive(
     "ag.convert",
     Kind.ELEMENTWISE,

@@ -94,6 +94,7 @@ def _batched_slice(op: Operation, size: int, x: Value, *starts: Value) -> Value:
     return gather(x, *indices[x.shape == whole :])
 
 
+# (x, *starts): a window along each span. A negative start counts from the end.
 take_slice: View = View(
     "ag.slice",
     Kind.VIEW,
@@ -133,6 +134,7 @@ def _batched_update(op: Operation, size: int, x: Value, update: Value, *starts: 
     return scatter(x, update, *indices, accumulate=False)
 
 
+# (x, update, *starts): x, with the update in that window.
 update_slice: Primitive = Primitive(
     "ag.update_slice",
     Kind.OTHER,
@@ -162,6 +164,7 @@ def _concat_derivative(op: Operation, index: int, g: Value) -> Value:
     return take_slice(g, index_constant(start), spans=(Span(axis, op.operands[index].shape[axis]),))
 
 
+# Its operands, end to end along an axis.
 concat = Primitive(
     "ag.concat",
     Kind.OTHER,

@@ -149,6 +149,7 @@ def _batched_matmul(op: Operation, size: int, a: Value, b: Value) -> Value:
     return over_leading_axes(op, size, a, b)
 
 
+# The product of the matrices in the last two axes. The other axes must be equal.
 matmul: Primitive = Primitive(
     "ag.matmul",
     Kind.OTHER,

@@ -23,6 +23,7 @@ def _constant_type(*, type: TensorType, value: float) -> TensorType:
 
 def _iota_type(*, shape: Shape, steps: Shape) -> TensorType:
     require(len(shape) == len(steps), "needs one step for each axis")
+    require(min(shape, default=0) >= 0, "a size is negative")
     return TensorType(i64, shape)
 
 

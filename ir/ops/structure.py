@@ -56,6 +56,7 @@ class HostFunction:
         return json.dumps(self.name)
 
 
+# Gives its operands to a Python function.
 host_call = Primitive(
     "ag.host_call",
     Kind.OTHER,

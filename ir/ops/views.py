@@ -81,6 +81,7 @@ def _reshape_axes(x: TensorType, *, shape: Shape) -> AxisMap | None:
     return tuple([None if size == 1 else next(kept) for size in x.shape])
 
 
+# The same elements, in row-major order, in another shape.
 reshape: View = View(
     "ag.reshape",
     Kind.VIEW,
@@ -103,6 +104,7 @@ def _transpose_type(x: TensorType, *, axes: Shape) -> TensorType:
     return TensorType(x.dtype, tuple([x.shape[axis] for axis in axes]))
 
 
+# Axis `i` of the result is axis `axes[i]` of the operand.
 transpose: View = View(
     "ag.transpose",
     Kind.VIEW,
@@ -127,6 +129,7 @@ def _unbroadcast(g: Value, r: Value, x: Value, *, shape: Shape) -> Value:
     return reshaped(PRIMITIVES["ag.reduce_sum"](g, axes=stretched), x.shape)
 
 
+# Repeats the axes of size 1. The rank stays the same.
 broadcast = View(
     "ag.broadcast",
     Kind.VIEW,
@@ -139,6 +142,7 @@ broadcast = View(
     follow=_in_place,
 )
 
+# Its operand, with no gradient.
 stop_gradient = View(
     "ag.stop_gradient",
     Kind.VIEW,

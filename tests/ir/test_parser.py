@@ -149,6 +149,7 @@ MALFORMED = [
     ("0.5}", "[" * 100, 3, 38, "nested at most 8"),
     ("{value = 0.5} ", "", 3, 8, "lacks its value"),
     ("0.5} : tensor<2x3xf32>", "0.5}", 3, 8, "needs the type of its result"),
+    ("ag.multiply %0, %2", "ag.iota {shape = [-2], steps = [1]}", 4, 8, "a size is negative"),
     ("ag.multiply", "ag.multipy", 4, 8, "Did you mean ag.multiply?"),
     ("%0, %2", "%0, %4", 4, 24, "%4 is not defined"),
     ("%0, %2", "%0, %1", 4, 8, "needs 2 operands of one type"),

@@ -1,0 +1,83 @@
+"""Writes reference.md from the records of the ops and passes: `python docs/generate_reference.py`.
+
+An op's description is the comment above its record.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import agog.ir
+from agog.ir import ops
+from agog.ir.graph import PRIMITIVES
+from agog.ir.primitive import Kind, Primitive
+from agog.passes.manager import PASSES, PIPELINE, summary
+
+PAGE = Path(__file__).with_name("reference.md")
+DIALECTS = {
+    "ag": "No op promotes or broadcasts.",
+    "kernel": "This dialect is private, and may change.",
+    "buffer": "This dialect is private, and may change.",
+}
+
+
+def _comments() -> dict[Primitive, str]:
+    found = {}
+    for each in pkgutil.walk_packages(agog.ir.__path__, "agog.ir."):
+        module = importlib.import_module(each.name)
+        for comment, name in re.findall(r"(?m)^((?:# .*\n)+)(\w+)(?:: \w+)? =", inspect.getsource(module)):
+            if isinstance(record := getattr(module, name), Primitive):
+                found[record] = " ".join(line[2:] for line in comment.splitlines())
+    return found
+
+
+def _row(op: Primitive, comment: str | None) -> str:
+    parameters = inspect.signature(op.infer).parameters.values()
+    attributes = [x.name for x in parameters if x.kind is x.KEYWORD_ONLY and x.name != "type"]
+    if isinstance(op, ops.Reduction):
+        comment = f"Folds these axes with `{op.combine}`, and drops them."
+    assert comment, f"the record of {op} needs a comment"
+    traits = {
+        "view": op.kind is Kind.VIEW,
+        "elementwise": op.kind is Kind.ELEMENTWISE,
+        "gradient": op.derivative or (op.kind is Kind.CONTROL and op.name.startswith("ag.")),
+        "effect": op.has_effect and op.name.startswith("ag."),
+    }
+    held = [name for name, holds in traits.items() if holds]
+    return f"| `{op}` | {', '.join(attributes)} | {', '.join(held)} | {comment} |"
+
+
+def _lines() -> Iterator[str]:
+    comments = _comments()
+    yield "# Ops and passes\n\n`python docs/generate_reference.py` writes this page from their records."
+    for dialect, note in DIALECTS.items():
+        records = [op for name, op in sorted(PRIMITIVES.items()) if name.startswith(dialect + ".")]
+        plain = [op for op in records if op.kind is Kind.ELEMENTWISE and op not in comments]
+        yield f"\n## The `{dialect}` dialect\n\n{note}\n"
+        yield "| Op | Attributes | Traits | Meaning |\n|---|---|---|---|"
+        yield from (_row(op, comments.get(op)) for op in records if op not in plain)
+        if plain:
+            yield "\nThe rest are elementwise, on operands of one type, and mean what they do in NumPy.\n"
+            yield "| | Ops |\n|---|---|"
+            for label, chosen in {
+                "Exactly rounded, so they may be folded": [x for x in plain if x.is_exact and x.derivative],
+                "The same, with no gradient": [x for x in plain if x.is_exact and not x.derivative],
+                "Never folded": [x for x in plain if not x.is_exact],
+            }.items():
+                yield f"| {label} | {' '.join(f'`{op}`' for op in chosen)} |"
+    yield "\n## Passes\n\n| Pass | Does |\n|---|---|"
+    yield from (f"| `{name}` | {summary(apply)} |" for name, apply in PASSES.items())
+    yield "\n| Stage | Is made by |\n|---|---|"
+    yield from (f"| `{stage}` | {', '.join(names)} |" for stage, names in PIPELINE.items())
+    yield "| `buffers` | bufferize and memory, which depend on the strides of a call |"
+
+
+def page() -> str:
+    return "\n".join(_lines()) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
