@@ -45,6 +45,15 @@ def _delayed(x: Value, first: float, axis: int, reverse: bool) -> Value:
     return concat(rest, edge, axis=axis) if reverse else concat(edge, rest, axis=axis)
 
 
+def products_of_others(x: Value, axis: int) -> Value:
+    """In each place, the product of the elements before it and of those after it."""
+    before, after = (
+        _delayed(cumulative_prod(x, axis=axis, reverse=reverse), 1, axis, reverse)
+        for reverse in (False, True)
+    )
+    return before * after
+
+
 def _carried_back(g: Value, factors: Value, axis: int, reverse: bool) -> Value:
     """The gradient of each total, together with what reaches it through the later ones."""
     return linear_recurrence(_delayed(factors, 0, axis, not reverse), g, axis=axis, reverse=not reverse)

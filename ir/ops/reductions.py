@@ -19,7 +19,6 @@ from agog.ir.ops.elementwise import (
     bitwise_or,
     convert,
     equal,
-    less,
     maximum,
     minimum,
     multiply,
@@ -95,18 +94,13 @@ def _extreme_derivative(g: Value, r: Value, x: Value, *, axes: Shape) -> Value:
 
 
 def _product_derivative(g: Value, r: Value, x: Value, *, axes: Shape) -> Value:
-    """The product of the other elements. Zeros enter through their sum, which is 0 but has the right
-    derivative, so second derivatives are right too."""
+    """The product of the other elements. A quotient would fail where the whole is 0 or infinite."""
+    from agog.ir.ops.cumulative import products_of_others  # Its own derivatives need this module.
 
-    def over_axes(reduction: Primitive, value: Value) -> Value:
-        return spread(reduction(value, axes=axes), x.shape, axes)
-
-    wide = convert(x, dtype=f64)
-    is_zero = equal(wide, 0)
-    nonzero, zero, count = select(is_zero, 1, wide), select(is_zero, wide, 0), convert(is_zero, dtype=f64)
-    other_count = over_axes(reduce_sum, count) - count
-    other_zeros = select(less(other_count, 2), over_axes(reduce_sum, zero) - zero, 0)
-    others = over_axes(reduce_prod, nonzero) / nonzero * select(equal(other_count, 0), 1, other_zeros)
+    order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+    moved = transposed(convert(x, dtype=f64), order)
+    rows = reshaped(moved, (*r.shape, math.prod(x.shape[axis] for axis in axes)))
+    others = transposed(reshaped(products_of_others(rows, len(r.shape)), moved.shape), inverse(order))
     return spread(g, x.shape, axes) * convert(others, dtype=x.dtype)
 
 

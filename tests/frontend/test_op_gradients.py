@@ -131,3 +131,9 @@ def test_second_order_at_zero(function, x, expected):
     first = ag.grad(lambda x: function(x).sum())
     found = ag.function(ag.grad(lambda x: first(x).sum()))(ag.asarray(x, ag.float32))
     assert found.tolist() == expected
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_product_that_leaves_the_range_keeps_the_gradients_that_do_not(scale):
+    gradient = ag.grad(ag.prod)(np.array([scale, scale, 5.0]))
+    np.testing.assert_allclose(gradient[:2], 5 * scale)

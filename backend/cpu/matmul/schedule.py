@@ -11,6 +11,7 @@ from agog.backend.machine import Machine
 from agog.ir.dtypes import DType
 
 _SCALAR_STEPS = 24  # beyond this, setting up vectors pays
+_LONG, _NARROWEST = 64, 6  # Along this many rows, one masked vector for each beats scalars from this width.
 
 _TILE_DEPTH = 512  # a tile's rows of A stay in the first-level cache
 _THIN_DEPTH = 4096  # so does the row of A that a thin strategy reuses
@@ -99,12 +100,14 @@ def _choose(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
 def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | None:
     """A strategy for an A with too few rows to fill a register tile, if one suits the layout."""
     lanes, depth_block, run = machine.lanes(dtype), min(p.depth, _THIN_DEPTH), _RUN_BYTES // dtype.itemsize
-    if p.m == 1 and p.b_column_stride == 1 and p.n >= 2 * lanes:
+    is_long = p.m == 1 and max(p.n, p.depth) >= _LONG and machine.can_mask(dtype)
+    least = min(2 * lanes, _NARROWEST) if is_long else 2 * lanes
+    if p.m == 1 and p.b_column_stride == 1 and p.n >= least:
         # Cutting the rows of B shortens its runs, but a second thread gains more than that loses.
         pieces = min(tasks, max(p.n // run & -2, 2 if 2 * p.n > run else 1))
         columns = min(_parts(p.n, pieces), 4 * run)
         return _Choice(Recipe(Strategy.AXPYS, depth_block), 1, _even_block(p.n, columns, lanes))
-    if p.m <= SHORT and p.depth >= 2 * lanes * p.m and (p.b_depth_stride == 1 or p.n == 1):
+    if p.m <= SHORT and p.depth >= least * p.m and (p.b_depth_stride == 1 or p.n == 1):
         recipe = Recipe(Strategy.DOTS, depth_block, p.a_depth_stride != 1, p.b_depth_stride != 1)
         return _Choice(recipe, p.m, _even_block(p.n, _parts(p.n, tasks), lanes))
     return None
