@@ -17,7 +17,7 @@ from agog.passes.manager import GRAPH_STAGES, Watcher, stages
 from agog.runtime.linker import Linker
 
 CODE_STAGES = {"llvm": ".ll", "asm": ".s"}  # with the endings of their files
-STAGES = *GRAPH_STAGES, *CODE_STAGES
+STAGES = *GRAPH_STAGES, *CODE_STAGES, "stablehlo"
 
 _dumps = itertools.count(1)
 
@@ -42,7 +42,11 @@ def listing(
     for name, lowered in stages(graph, boundary, watch):
         if name == stage:
             return to_text(lowered, locations=locations)
-    if stage in GRAPH_STAGES:
+        if name == "optimized" and stage == "stablehlo":
+            from agog.passes.stablehlo import to_stablehlo
+
+            return to_stablehlo(lowered, locations=locations)
+    if stage not in CODE_STAGES:
         raise ValueError(f"this graph is already past the stage {stage!r}")
     return "\n".join(kernel_texts(lowered, boundary, target, stage))
 

@@ -48,9 +48,9 @@ class ConcreteFunction:
         return f"<ConcreteFunction {self.graph.name}({inputs}) -> ({outputs})>"
 
     def ir(self, stage: str = "optimized", *, locations: bool = False) -> str:
-        """The program as text at a stage: traced, optimized, fused, buffers, llvm or asm.
+        """The program as text at a stage: traced, optimized, fused, buffers, llvm, asm or stablehlo.
 
-        With `locations`, each operation of the first four stages shows the Python line that it came from.
+        With `locations`, each operation shows, except in llvm and asm, the Python line that it came from.
         """
         from agog.runtime.listings import listing
 

@@ -1,0 +1,205 @@
+"""Values whose operators write StableHLO, in MLIR's generic form. They mean what StableHLO's ops mean."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from agog.ir.dtypes import DType, boolean, i64
+from agog.ir.primitive import Primitive
+from agog.ir.types import Shape, TensorType
+from agog.passes.stablehlo import syntax
+
+Values: TypeAlias = Sequence["Value"]
+Rules: TypeAlias = dict[Primitive, Callable[..., "Value | Values"]]  # (*operands, **attrs)
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Value, Value | float], Value]:
+    return lambda x, y: apply(name, y, x) if reflected else apply(name, x, y)
+
+
+def _comparison(direction: str) -> Callable[[Value, Value | float], Value]:
+    attribute = f"#stablehlo<comparison_direction {direction}>"
+    return lambda x, y: emit(
+        "compare", [x, x.like(y)], TensorType(boolean, x.shape), comparison_direction=attribute
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """Both sides of an operator have one type, or one is a Python number."""
+
+    name: str
+    type: TensorType
+    known: Any = None  # the number in every element, if it is a constant
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    def like(self, x: Value | float) -> Value:
+        return x if isinstance(x, Value) else constant(self.type, x)
+
+    def select(self, if_true: Value | float, if_false: Value | float) -> Value:
+        model = next(x for x in (if_true, if_false) if isinstance(x, Value))
+        return emit("select", [self, model.like(if_true), model.like(if_false)], model.type)
+
+    def astype(self, dtype: DType) -> Value:
+        return self if dtype is self.dtype else emit("convert", [self], TensorType(dtype, self.shape))
+
+    def bitcast(self, dtype: DType) -> Value:
+        return emit("bitcast_convert", [self], TensorType(dtype, self.shape))
+
+    def clamp(self, low: int, high: int) -> Value:
+        return apply("clamp", low, self, high)
+
+    def reshape(self, shape: Shape) -> Value:
+        return self if shape == self.shape else emit("reshape", [self], TensorType(self.dtype, shape))
+
+    def transpose(self, axes: Shape) -> Value:
+        type = TensorType(self.dtype, tuple([self.shape[axis] for axis in axes]))
+        return emit("transpose", [self], type, permutation=axes)
+
+    def broadcast(self, shape: Shape) -> Value:
+        """Stretch the axes of size 1. New axes go last."""
+        if shape == self.shape:
+            return self
+        axes = tuple(range(len(self.shape)))
+        return emit("broadcast_in_dim", [self], TensorType(self.dtype, shape), broadcast_dimensions=axes)
+
+    def __neg__(self) -> Value:
+        return apply("negate", self)
+
+    def __abs__(self) -> Value:
+        return apply("abs", self)
+
+    def __invert__(self) -> Value:
+        return apply("not", self)
+
+    def __rshift__(self, by: Value | float) -> Value:
+        return apply("shift_right_arithmetic" if self.dtype.kind == "i" else "shift_right_logical", self, by)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a StableHLO value is known only when the module runs")
+
+    __add__ = __radd__ = _arithmetic("add")
+    __mul__ = __rmul__ = _arithmetic("multiply")
+    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", reflected=True)
+    __truediv__, __mod__ = _arithmetic("divide"), _arithmetic("remainder")  # as in C
+    __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
+    __lshift__ = _arithmetic("shift_left")
+    __lt__, __le__ = _comparison("LT"), _comparison("LE")
+    __gt__, __ge__ = _comparison("GT"), _comparison("GE")
+    equals, differs = _comparison("EQ"), _comparison("NE")
+
+
+@dataclass
+class Block:
+    """The lines of a function or a region. A region may use the values of the blocks around it."""
+
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+    location: str = ""  # what ends each op's line
+    lines: list[str] = field(default_factory=list)
+    constants: dict[tuple[str, TensorType], Value] = field(default_factory=dict)
+
+    def define(self, types: Sequence[TensorType]) -> list[Value]:
+        return [Value(f"%{next(self.numbers)}", type) for type in types]
+
+
+current: ContextVar[Block] = ContextVar("block")
+
+
+@contextlib.contextmanager
+def writing(block: Block) -> Iterator[Block]:
+    token = current.set(block)
+    try:
+        yield block
+    finally:
+        current.reset(token)
+
+
+def region(types: Sequence[TensorType], build: Callable[..., Values]) -> list[str]:
+    """The lines that `build` writes, given a value of each type."""
+    with writing(Block(current.get().numbers, current.get().location)) as block:
+        inputs = block.define(types)
+        emit_all("return", build(*inputs), [])
+    label = [f"^bb0({', '.join(f'{x.name}: {x.type}' for x in inputs)}):"] if inputs else []
+    return label + [f"  {line}" for line in block.lines]
+
+
+def emit_all(
+    name: str, operands: Values, types: Sequence[TensorType], *regions: list[str], **attrs: str | Shape
+) -> list[Value]:
+    """Write an op, of the `stablehlo` dialect unless its name has another."""
+    block = current.get()
+    results = block.define(types)
+    line = f'"{name if "." in name else f"stablehlo.{name}"}"({", ".join(x.name for x in operands)})'
+    if results:
+        line = f"{', '.join(x.name for x in results)} = {line}"
+    for number, lines in enumerate(regions):
+        block.lines += ["}, {" if number else f"{line} ({{", *lines]
+        line = "})"
+    if attrs:
+        texts = {key: x if isinstance(x, str) else syntax.integers(x) for key, x in attrs.items()}
+        line += f" {{{', '.join(f'{key} = {text}' for key, text in texts.items())}}}"
+    gives = types[0] if len(types) == 1 else f"({', '.join(map(str, types))})"
+    block.lines.append(f"{line} : ({', '.join(str(x.type) for x in operands)}) -> {gives}{block.location}")
+    return results
+
+
+def emit(name: str, operands: Values, type: TensorType, *regions: list[str], **attrs: str | Shape) -> Value:
+    return emit_all(name, operands, [type], *regions, **attrs)[0]
+
+
+def apply(name: str, *operands: Value | float) -> Value:
+    """An op whose operands and result all have one type."""
+    model = next(x for x in operands if isinstance(x, Value))
+    return emit(name, list(map(model.like, operands)), model.type)
+
+
+def constant(type: TensorType, value: float) -> Value:
+    with np.errstate(all="ignore"):
+        number = np.array(value, type.dtype.dtype)[()]
+    text, made = syntax.elements(number) if type.size else "", current.get().constants
+    if (text, type) not in made:
+        name = emit("constant", [], type, value=f"dense<{text}> : {type}").name
+        made[text, type] = Value(name, type, number.item())
+    return made[text, type]
+
+
+def index(number: Value | int) -> Value:
+    return number if isinstance(number, Value) else constant(TensorType(i64, ()), number)
+
+
+def positions(shape: Shape, axis: int) -> Value:
+    """Each element's index along `axis`."""
+    return emit("iota", [], TensorType(i64, shape), iota_dimension=f"{axis % len(shape)} : i64")
+
+
+def combiner(dtype: DType, combine: Callable[[Value, Value], Value]) -> list[str]:
+    """The region of a reduction or a scatter."""
+    return region([TensorType(dtype, ())] * 2, lambda x, y: [combine(x, y)])
+
+
+def repeat_while(holds: Callable[..., Value], step: Callable[..., Values], state: Values) -> list[Value]:
+    types = [x.type for x in state]
+    return emit_all("while", state, types, region(types, lambda *now: [holds(*now)]), region(types, step))
+
+
+def count(length: int, step: Callable[..., Values], state: Values, reverse: bool = False) -> list[Value]:
+    """`state = step(number, *state)`, for each number below `length`."""
+
+    def counted(done: Value, *now: Value) -> Values:
+        return done + 1, *step(length - 1 - done if reverse else done, *now)
+
+    return repeat_while(lambda done, *_: done < length, counted, [index(0), *state])[1:]

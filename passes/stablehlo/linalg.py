@@ -1,0 +1,83 @@
+"""Rules for factorisations and linear systems, as loops that eliminate one column at each step.
+
+StableHLO has no LU, and its `cholesky` is undefined for a matrix that is not positive definite.
+"""
+
+from __future__ import annotations
+
+import math
+
+from agog.ir import ops
+from agog.ir.dtypes import boolean
+from agog.ir.types import TensorType
+from agog.passes.stablehlo.builder import Rules, Value, Values, apply, constant, count, positions
+from agog.passes.stablehlo.indexing import box, concat, gather, line, with_line
+from agog.passes.stablehlo.reductions import reduce_max, reduce_min
+
+_ROWS, _COLUMNS = -2, -1
+
+
+def _past(x: Value, axis: int, at: Value) -> Value:
+    """How far each element of `x` lies past the index `at`."""
+    return positions(x.shape, axis) - at.broadcast(x.shape)
+
+
+def _transposed(x: Value) -> Value:
+    rank = len(x.shape)
+    return x.transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _less_outer(x: Value, column: Value, row: Value) -> Value:
+    return x - column.broadcast(x.shape) * row.broadcast(x.shape)
+
+
+def _cholesky(a: Value) -> Value:
+    def step(at: Value, rest: Value, is_definite: Value) -> Values:
+        column = line(rest, _COLUMNS, at)
+        pivot, below = line(column, _ROWS, at), _past(column, _ROWS, at)
+        root = apply("sqrt", pivot).broadcast(column.shape)
+        column = (below > 0).select(column / root, below.equals(0).select(root, 0))
+        rest = (_past(rest, _COLUMNS, at) > 0).select(_less_outer(rest, column, _transposed(column)), rest)
+        return with_line(rest, _COLUMNS, at, column), is_definite & (pivot > 0)
+
+    half, so_far = a * 0.5, constant(TensorType(boolean, (*a.shape[:-2], 1, 1)), True)
+    factor, is_definite = count(a.shape[-1], step, [half + _transposed(half), so_far])
+    return is_definite.broadcast(a.shape).select(factor, math.nan)
+
+
+def _solve_triangular(a: Value, b: Value, *, lower: bool, unit_diagonal: bool) -> Value:
+    def step(at: Value, x: Value) -> Values:
+        column, row, below = line(a, _COLUMNS, at), line(x, _ROWS, at), _past(x, _ROWS, at)
+        if not unit_diagonal:
+            row /= line(column, _ROWS, at).broadcast(row.shape)
+        x = (below > 0 if lower else below < 0).select(_less_outer(x, column, row), x)
+        return [with_line(x, _ROWS, at, row)]
+
+    return count(a.shape[-1], step, [b], reverse=not lower)[0]
+
+
+def _pivoted(x: Value, at: Value) -> Value:
+    """`x` with the row `at` exchanged for the one, from there down, that is largest in the column `at`."""
+    shape, last = x.shape[:-1], len(x.shape) - 2
+    column, rows, here = line(x, _COLUMNS, at).reshape(shape), positions(shape, last), at.broadcast(shape)
+    sizes = (rows >= here).select(abs(column), -1)
+    is_largest = sizes.equals(reduce_max(sizes, axes=(last,)).broadcast(shape))
+    chosen = reduce_min(is_largest.select(rows, shape[last] - 1), axes=(last,)).broadcast(shape)
+    order = rows.equals(here).select(chosen, rows.equals(chosen).select(here, rows))
+    return gather(x, *(positions(shape, axis) for axis in range(last)), order)
+
+
+def _solve(a: Value, b: Value) -> Value:
+    def step(at: Value, both: Value) -> Values:
+        both = _pivoted(both, at)
+        column = line(both, _COLUMNS, at)
+        factors = column / line(column, _ROWS, at).broadcast(column.shape)
+        return [(_past(both, _ROWS, at) > 0).select(_less_outer(both, factors, line(both, _ROWS, at)), both)]
+
+    size, last = a.shape[-1], len(a.shape) - 1
+    (both,) = count(size, step, [concat(a, b, axis=last)])
+    upper, right = box(both, [0] * (last + 1), a.shape), box(both, [0] * last + [size], b.shape)
+    return _solve_triangular(upper, right, lower=False, unit_diagonal=False)
+
+
+RULES: Rules = {ops.cholesky: _cholesky, ops.solve_triangular: _solve_triangular, ops.solve: _solve}

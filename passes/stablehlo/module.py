@@ -1,0 +1,112 @@
+"""The walk over a graph, the rules for its structure, and the module around it."""
+
+from __future__ import annotations
+
+import re
+
+from agog.ir import Graph, ops
+from agog.ir.errors import IRError
+from agog.ir.primitive import Primitive
+from agog.passes.effects import final_values
+from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
+from agog.passes.stablehlo.builder import (
+    Block,
+    Rules,
+    Value,
+    Values,
+    constant,
+    count,
+    current,
+    emit_all,
+    region,
+    repeat_while,
+    writing,
+)
+
+
+def _translate(graph: Graph, arguments: Values) -> Values:
+    values, block = dict(zip(graph.inputs, arguments, strict=True)), current.get()
+    outer = block.location
+    for op in graph.ops:
+        block.location = outer and f" {syntax.location(op.location)}"
+        results: Value | Values
+        if any(x.type.size for x in op.results):
+            results = RULES[op.primitive](*[values[x] for x in op.operands], **op.attrs)
+        else:  # So no rule has to give an empty result.
+            results = [constant(x.type, 0) for x in op.results]
+        values.update(zip(op.results, [results] if isinstance(results, Value) else results, strict=True))
+    block.location = outer
+    return [values[x] for x in graph.outputs]
+
+
+def _call(*operands: Value, body: Graph) -> Values:
+    return _translate(body, operands)
+
+
+def _cond(*operands: Value, if_true: Graph, if_false: Graph) -> Values:
+    first = region([], lambda: _translate(if_true, operands))
+    second = region([], lambda: _translate(if_false, operands))
+    return emit_all("if", operands[:1], [x.type for x in if_true.outputs], first, second)
+
+
+def _while(*operands: Value, body: Graph) -> Values:
+    start, fixed = operands[: len(body.outputs)], operands[len(body.outputs) :]
+    return repeat_while(lambda flag, *_: flag, lambda *state: _translate(body, [*state, *fixed]), start)
+
+
+def _scan(*operands: Value, carries: int, length: int, reverse: bool, body: Graph) -> Values:
+    def step(at: Value, *state: Value) -> Values:
+        rows = [
+            x if x.type == each.type else indexing.line(x, 0, at).reshape(each.shape)
+            for x, each in zip(operands[carries:], body.inputs[carries:], strict=True)
+        ]
+        outputs = _translate(body, [*state[:carries], *rows])
+        pairs = zip(state[carries:], outputs[carries:], strict=True)
+        return *outputs[:carries], *(indexing.with_line(x, 0, at, y.reshape((1, *y.shape))) for x, y in pairs)
+
+    start = [*operands[:carries], *(constant(ops.stacked(x.type, length), 0) for x in body.outputs[carries:])]
+    return count(length, step, start, reverse) if length else start
+
+
+RULES: Rules = {
+    **elementwise.RULES,
+    **functions.RULES,
+    **indexing.RULES,
+    **reductions.RULES,
+    **linalg.RULES,
+    ops.call: _call,
+    ops.checkpoint: _call,
+    ops.cond: _cond,
+    ops.while_loop: _while,
+    ops.scan: _scan,
+    ops.assign: lambda variable, value: value,
+    ops.stand_in: lambda variable, value: value,
+    ops.stop_gradient: lambda x: x,
+    ops.custom_gradient: lambda *operands, count, arity, rule: operands[:count],
+}
+
+UNEXPORTABLE: dict[Primitive, str] = {
+    ops.host_call: "it runs Python. Trace the function without ag.debug's print, callback and check_numerics",
+    ops.external: "it stands for a tensor that is no input of the graph",
+}
+
+
+def to_stablehlo(graph: Graph, *, locations: bool = False) -> str:
+    """The module for an optimized graph. Its `@main` takes the graph's inputs, and gives the graph's outputs
+    and then the last value of each input that the graph writes."""
+    for op in ops.all_ops(graph):
+        if op.primitive not in RULES:
+            reason = UNEXPORTABLE.get(op.primitive, "there is no rule for it")
+            raise IRError(f"{op.location}: {op.name} cannot be exported to StableHLO: {reason}")
+    written = dict(sorted(final_values(graph).items()))
+    inputs = [Value(f"%arg{at}", x.type) for at, x in enumerate(graph.inputs)]
+    with writing(Block(location=" loc(unknown)" if locations else "")) as block:
+        outputs = _translate(graph.with_ops(graph.ops, [*graph.outputs, *written.values()]), inputs)
+        emit_all("func.return", outputs, [])
+    parameters = [f"{x.name}: {x.type}" for x in inputs]
+    for number, at in enumerate(written, len(graph.outputs)):
+        parameters[at] += f" {{tf.aliasing_output = {number} : i32}}"
+    name = re.sub(r"\W|^(?=\d|$)", "_", graph.name, flags=re.ASCII)
+    signature = f"({', '.join(parameters)}) -> ({', '.join(str(x.type) for x in outputs)})"
+    body = "".join([f"    {line}\n" for line in block.lines])
+    return f"module @{name} {{\n  func.func public @main{signature} {{\n{body}  }}\n}}\n"

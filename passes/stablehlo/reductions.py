@@ -1,0 +1,99 @@
+"""Rules for the ops that combine elements along axes: reductions, running totals, products and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from agog.ir import ops
+from agog.ir.dtypes import f64
+from agog.ir.types import Shape, TensorType
+from agog.passes.stablehlo import syntax
+from agog.passes.stablehlo.builder import (
+    Rules,
+    Value,
+    Values,
+    apply,
+    combiner,
+    constant,
+    count,
+    emit,
+    emit_all,
+    positions,
+    region,
+)
+from agog.passes.stablehlo.elementwise import is_nan
+from agog.passes.stablehlo.indexing import line, with_line
+
+
+def _reduce(reduction: ops.Reduction, combine: str, x: Value, *, axes: Shape) -> Value:
+    dtype = reduction.accumulator(x.dtype)
+    shape = tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
+    if not x.type.size:
+        return constant(TensorType(x.dtype, shape), reduction.identity(dtype))
+    operands = [x.astype(dtype), constant(TensorType(dtype, ()), reduction.identity(dtype))]
+    body = combiner(dtype, partial(apply, combine))
+    return emit("reduce", operands, TensorType(dtype, shape), body, dimensions=axes).astype(x.dtype)
+
+
+def _extreme(reduction: ops.Reduction, combine: str, x: Value, *, axes: Shape) -> Value:
+    """StableHLO's maximum should give NaN if either side is NaN, but XLA's by default need not."""
+    extreme = _reduce(reduction, combine, x, axes=axes)
+    if not x.dtype.is_float:
+        return extreme
+    return _reduce(ops.reduce_max, "or", is_nan(x), axes=axes).select(math.nan, extreme)
+
+
+reduce_max = partial(_extreme, ops.reduce_max, "maximum")
+reduce_min = partial(_extreme, ops.reduce_min, "minimum")
+
+
+def _running(first: int, advance: Callable[..., Value], *operands: Value, axis: int, reverse: bool) -> Value:
+    """A loop, since any other order would round, and overflow, differently."""
+    x = operands[0]
+    dtype = f64 if x.dtype.is_float else x.dtype
+
+    def step(at: Value, total: Value, totals: Value) -> Values:
+        total = advance(total, *(line(each, axis, at).astype(dtype) for each in operands))
+        return total, with_line(totals, axis, at, total.astype(x.dtype))
+
+    start = constant(TensorType(dtype, ops.with_unit_axes(x.shape, (axis,))), first)
+    return count(x.shape[axis], step, [start, x.like(0)], reverse)[1]
+
+
+def _matmul(a: Value, b: Value) -> Value:
+    type, batch = TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]), list(range(len(a.shape) - 2))
+    if not a.type.size:
+        return constant(type, 0)
+    numbers = syntax.structure(
+        "dot",
+        lhs_batching_dimensions=batch,
+        rhs_batching_dimensions=batch,
+        lhs_contracting_dimensions=[len(batch) + 1],
+        rhs_contracting_dimensions=[len(batch)],
+    )
+    precision = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
+    return emit("dot_general", [a, b], type, dot_dimension_numbers=numbers, precision_config=precision)
+
+
+def _argsort(x: Value) -> Value:
+    def precedes(a: Value, b: Value, *_: Value) -> Values:
+        return [(a < b) | (is_nan(b) & a.equals(a)) if x.dtype.is_float else a < b]
+
+    order, axis = positions(x.shape, -1), f"{len(x.shape) - 1} : i64"
+    comparator = region([TensorType(each.dtype, ()) for each in (x, x, order, order)], precedes)
+    return emit_all("sort", [x, order], [x.type, order.type], comparator, dimension=axis, is_stable="true")[1]
+
+
+RULES: Rules = {
+    ops.reduce_sum: partial(_reduce, ops.reduce_sum, "add"),
+    ops.reduce_prod: partial(_reduce, ops.reduce_prod, "multiply"),
+    ops.reduce_max: reduce_max,
+    ops.reduce_min: reduce_min,
+    ops.cumulative_sum: partial(_running, 0, lambda total, x: total + x),
+    ops.cumulative_prod: partial(_running, 1, lambda total, x: total * x),
+    ops.linear_recurrence: partial(_running, 0, lambda total, factor, term: factor * total + term),
+    ops.matmul: _matmul,
+    ops.argsort: _argsort,
+}
