@@ -50,7 +50,7 @@ class ConcreteFunction:
     def ir(self, stage: str = "optimized", *, locations: bool = False) -> str:
         """The program as text at a stage: traced, optimized, fused, buffers, llvm, asm or stablehlo.
 
-        With `locations`, each operation shows, except in llvm and asm, the Python line that it came from.
+        With `locations`, each operation shows the Python line that it came from, except in llvm and asm.
         """
         from agog.runtime.listings import listing
 

@@ -51,7 +51,12 @@ def _cond(*operands: Value, if_true: Graph, if_false: Graph) -> Values:
 
 def _while(*operands: Value, body: Graph) -> Values:
     start, fixed = operands[: len(body.outputs)], operands[len(body.outputs) :]
-    return repeat_while(lambda flag, *_: flag, lambda *state: _translate(body, [*state, *fixed]), start)
+
+    def step(*state: Value) -> Values:
+        flag, *rest = _translate(body, [*state, *fixed])
+        return flag & state[0], *rest  # The old flag is true, but IREE fails on a body that does not read it.
+
+    return repeat_while(lambda flag, *_: flag, step, start)
 
 
 def _scan(*operands: Value, carries: int, length: int, reverse: bool, body: Graph) -> Values:

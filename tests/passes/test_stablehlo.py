@@ -230,7 +230,10 @@ def check_random_program(xla, seed):
         written = sorted(final_values(inline_calls(concrete.graph)))
         for x, y in zip(found, outputs + [state[at - len(case.tensors)] for at in written], strict=True):
             tolerance = 1e-3 * max(1, np.abs(y).max(initial=0)) if y.dtype.kind == "f" else 0
-            assert_near(x, y, tolerance and tolerance / float(np.finfo(y.dtype).eps))
+            if tolerance:
+                np.testing.assert_allclose(x, y, rtol=0, atol=tolerance, strict=True)
+            else:
+                assert_same_bits(x, y)
 
 
 @pytest.mark.parametrize("seed", range(20))
