@@ -1,4 +1,4 @@
-"""Every test runs with a disk cache of its own session, and with the verifier after each pass."""
+"""Each run of the tests has a disk cache of its own, and the verifier after each pass."""
 
 import atexit
 import os
