@@ -121,7 +121,7 @@ def _gather(op: Operation) -> Value:
 
 def _scatter(op: Operation) -> Value:
     x, update, *indices = op.operands
-    if not update.type.size:
+    if not update.type.size or not x.type.size:  # An empty tensor has no place to clamp an index to.
         return x
     nest = NestBuilder(update.shape)
     with nest.body:
