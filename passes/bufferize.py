@@ -169,9 +169,9 @@ class _Bufferizer:
     def _control(self, op: Operation) -> Sequence[Value]:
         """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
         replaced, variables = replaced_operands(op), variable_results(op).values()
+        copied = set(replaced.values()).difference(variables)
         operands = [
-            self._updatable(x) if at in replaced.values() and at not in variables else self.buffer(x)
-            for at, x in enumerate(op.operands)
+            self._updatable(x) if at in copied else self.buffer(x) for at, x in enumerate(op.operands)
         ]
         for at in variables:
             operands[at] = self._cell(op.operands[at])

@@ -10,6 +10,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes.flow import numbers_in
+from agog.passes.reach import Paths
 from agog.passes.rewriting import rewrite_graph
 
 
@@ -36,24 +37,11 @@ class _Trim(NamedTuple):
 
 
 def _trim(op: Operation, live: set[Value]) -> _Trim:
-    carried, flags = set(range(ops.carried(op))), {0} if ops.is_steered(op) else set()
-    outputs = numbers_in(op.results, live) | flags & carried
-    while True:
-        regions = [
-            eliminate_dead_code(x.with_ops(x.ops, [x.outputs[at] for at in sorted(outputs)]))
-            for x in op.regions
-        ]
-        inputs = flags | outputs & carried
-        for region in regions:
-            inputs |= numbers_in(
-                region.inputs, {*region.outputs, *(x for op in region.ops for x in op.operands)}
-            )
-        if inputs & carried <= outputs:
-            break
-        outputs |= inputs & carried
+    inputs, outputs = map(sorted, Paths(op).backwards(numbers_in(op.results, live), to_run=True))
+    regions = [eliminate_dead_code(x.with_ops(x.ops, [x.outputs[at] for at in outputs])) for x in op.regions]
     for region in regions:
-        region.inputs = [region.inputs[at] for at in sorted(inputs)]
-    return _Trim(sorted(inputs), sorted(outputs), regions)
+        region.inputs = [region.inputs[at] for at in inputs]
+    return _Trim(inputs, outputs, regions)
 
 
 def _trimmed(op: Operation, trim: _Trim | None) -> list[Value] | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from agog.ir import ops
 from agog.ir.graph import Operation, Value
 from agog.ir.primitive import Kind
+from agog.passes.reach import Paths, Reached
 
 
 def numbers_in(values: Sequence[Value], chosen: Iterable[Value]) -> set[int]:
@@ -30,23 +31,19 @@ def varying_with(sources: Iterable[Value], block: Sequence[Operation]) -> set[Va
         if varying.isdisjoint(differentiable_operands(op)):
             continue
         if op.primitive.kind is Kind.CONTROL:
-            varying.update(op.results[at] for at in forwards(op, numbers_in(op.operands, varying))[1])
+            varying.update(op.results[at] for at in forwards(op, numbers_in(op.operands, varying)).outputs)
         else:
             varying.update(result for result in op.results if result.dtype.is_float)
     return varying
 
 
-def forwards(op: Operation, operands: set[int]) -> tuple[set[int], set[int]]:
+def _paths(op: Operation) -> Paths:
+    return Paths(op, differentiable_operands, lambda x: x.dtype.is_float)
+
+
+def forwards(op: Operation, operands: set[int]) -> Reached:
     """The inputs of the op's regions that vary with these operands at some step, and the results that do."""
-    inputs, carried = operands, set(range(ops.carried(op)))
-    while True:
-        results = inputs & carried
-        for region in op.regions:
-            varying = varying_with((region.inputs[at] for at in inputs), region.ops)
-            results |= numbers_in(region.outputs, varying)
-        if results & carried <= inputs:
-            return inputs, results
-        inputs = inputs | results & carried
+    return _paths(op).forwards(operands)
 
 
 def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Value]:
@@ -57,22 +54,14 @@ def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Valu
             continue
         operands = differentiable_operands(op)
         if op.primitive.kind is Kind.CONTROL:
-            operands = [op.operands[at] for at in sorted(backwards(op, results)[0])]
+            operands = [op.operands[at] for at in sorted(backwards(op, results).inputs)]
         reached.update((x, None) for x in operands if x.dtype.is_float)
         for at in results:
             del reached[op.results[at]]
     return list(reached)
 
 
-def backwards(op: Operation, results: set[int]) -> tuple[set[int], set[int]]:
+def backwards(op: Operation, results: set[int]) -> Reached:
     """The operands that gradients of these results reach, and the outputs of the op's regions that have a
     gradient at some step."""
-    outputs, carried = results, set(range(ops.carried(op)))
-    while True:
-        operands = outputs & carried
-        for region in op.regions:
-            sources = sources_of([region.outputs[at] for at in outputs], region.ops)
-            operands |= numbers_in(region.inputs, sources)
-        if operands & carried <= outputs:
-            return operands, outputs
-        outputs = outputs | operands & carried
+    return _paths(op).backwards(results)

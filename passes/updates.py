@@ -26,22 +26,25 @@ def replaced_operands(op: Operation) -> dict[int, int]:
         return {0: 0}
     if op.primitive is not ops.cond:
         return {at: at for at in range(ops.carried(op))}
-    found = {operand: result for result, operand in variable_results(op).items()}  # by operand
+    found = variable_results(op)
+    taken = {0, *found.values()}
     for branch in op.regions:
-        numbers = {x: at for at, x in enumerate(branch.inputs) if at}
+        numbers = _input_versions(branch)
         for at, output in enumerate(branch.outputs):
-            if at not in found.values() and (number := numbers.get(_first_version(output))):
-                found.setdefault(number, at)
-    return {result: operand for operand, result in found.items()}
+            if at not in found and (number := numbers.get(output, 0)) not in taken:
+                found[at] = number
+                taken.add(number)
+    return found
 
 
-def _first_version(x: Value) -> Value:
-    while x.op is not None:
-        number = 0 if x.made_by(ops.assign) else replaced_operands(x.op).get(x.op.results.index(x))
-        if number is None:
-            break
-        x = x.op.operands[number]
-    return x
+def _input_versions(graph: Graph) -> dict[Value, int]:
+    """For each value that is an input, or a later version of one: the number of that input."""
+    numbers = {x: at for at, x in enumerate(graph.inputs)}
+    for op in graph.ops:
+        for result, operand in ({0: 0} if op.primitive is ops.assign else replaced_operands(op)).items():
+            if op.operands[operand] in numbers:
+                numbers[op.results[result]] = numbers[op.operands[operand]]
+    return numbers
 
 
 def updated_by(op: Operation) -> list[Value]:

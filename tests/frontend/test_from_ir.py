@@ -1,5 +1,6 @@
 """`from_ir`: how its function is called, what it composes with, and which graphs it refuses."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -114,3 +115,32 @@ def test_writes_must_form_a_chain(body):
 def test_a_size_that_cannot_be_had_is_a_memory_error():
     with pytest.raises(MemoryError):
         ag.from_ir(f"func () {{\n%0 = ag.iota {{shape = [{2**59}], steps = [1]}}\nreturn %0\n}}")()
+
+
+def test_a_scatter_into_an_empty_tensor_writes_nothing():
+    text = """func (%x: tensor<0x70xf32>, %update: tensor<3x70xf32>, %at: tensor<3xi64>) {
+      %y = ag.scatter %x, %update, %at {accumulate = false}
+      return %y
+    }"""
+    assert "kernel.scatter" not in str(ag.passes.run(ag.ir.parse(text), "lower"))
+    assert ag.from_ir(text)(ag.zeros((0, 70)), ag.ones((3, 70)), [0, 1, 2]).shape == (0, 70)
+
+
+def in_loop(inner, state):
+    return ag.scan(lambda s, _: ((*inner(s)[:2], s[0]), None), state, length=1)[0]
+
+
+def in_branch(inner, state):
+    return ag.cond(state[0] > 0, inner, lambda s: s, state)
+
+
+@pytest.mark.parametrize("nest", [in_loop, in_branch])
+def test_deep_nesting_compiles(nest):
+    """A pass that visited each region twice would never finish."""
+    f = lambda state: (state[1] * 2, state[2] * 3, state[0])  # noqa: E731
+    for _ in range(22):
+        f = functools.partial(nest, f)
+    x = ag.asarray(1.0)
+    run = ag.from_ir(ag.function(lambda *state: f(state)[0]).trace(x, x, x).ir("traced"))
+    value, tangent = ag.jvp(lambda y: run(x, y, x), (x,), (x,))
+    assert run(x, x, x).item() == value.item() == tangent.item() == 2
