@@ -26,6 +26,7 @@ from agog.passes.inline import inline, inline_calls
 from agog.passes.rewriting import everywhere
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import UNSEEN, context
+from agog.runtime.devices import ANYWHERE
 
 _NAME = re.compile(r"(?!(ag|kernel|buffer|agog)\.)[A-Za-z_]\w*(\.\w+)+", re.ASCII)
 
@@ -76,7 +77,7 @@ def primitive(
 
 
 def _operand(x: Any) -> Any:
-    return x if isinstance(x, Array | int | float) else asarray(x)
+    return x if isinstance(x, Array | int | float) else asarray(x, device=ANYWHERE)
 
 
 def _attribute(name: str, key: str, x: Any) -> Any:

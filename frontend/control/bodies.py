@@ -53,6 +53,11 @@ class Body:
             self.result = tree.map(as_value, function(*map(trace.argument, types)))
         self.trace = trace
 
+    def source_of(self, x: object) -> Array | None:
+        """The captured tensor that this leaf of the result is, if it is one."""
+        pairs = zip(self.trace.graph.inputs, self.trace.sources, strict=True)
+        return next((source for value, source in pairs if value is x), None)
+
     def finish(self, outputs: Sequence[Value | float], types: Sequence[TensorType]) -> None:
         """A Python number among the outputs becomes a constant of its type."""
         trace = self.trace

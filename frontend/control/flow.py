@@ -14,6 +14,7 @@ from agog.frontend.control.bodies import Body, Environment, Writes, run
 from agog.frontend.control.matching import (
     Mismatch,
     as_leaf,
+    as_operand,
     can_hold,
     describe,
     is_number,
@@ -25,7 +26,7 @@ from agog.frontend.ops.joining import stack
 from agog.frontend.ops.promotion import as_int
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.ir import TensorType, Value
-from agog.ir.dtypes import boolean
+from agog.ir.dtypes import boolean, i64
 from agog.ir.ops import FLAG
 from agog.passes import regions
 from agog.passes.regions import Values
@@ -62,13 +63,30 @@ def _runs_in_python() -> bool:
     return context.runs_eagerly and context.trace is None
 
 
+def _first_state(state: Any) -> Any:
+    """For a loop that runs in Python. Ints and floats stay Python's for a step, to find their dtypes."""
+    return tree.map(lambda x: as_leaf(x) if isinstance(x, bool) else x, with_tensors([state])[0])
+
+
+def _next_state(old: Any, new: Any) -> Any:
+    """The state after such a step, with tensors for its Python numbers."""
+    leaves, structure = tree.flatten(new)
+    is_alike = structure == tree.flatten(old)[1]
+    types = map(type_of, tree.leaves(old) if is_alike else leaves)
+    tensors = [
+        as_leaf(x, type.dtype if can_hold(type, x) else None) if is_number(x) else x
+        for x, type in zip(leaves, types, strict=True)
+    ]
+    return tree.unflatten(structure, iter(tensors))
+
+
 def _flag(op: str, what: str, x: Any) -> Tensor:
     if not isinstance(x, Array | np.ndarray | np.generic | int | float) or type_of(x).shape:
         raise TypeError(
             f"{op}: {what} must be one bool, not {describe(x)} (at {user_location()}). Reduce it with "
             "ag.any or ag.all, or choose element by element with ag.where"
         )
-    return as_leaf(x, None if type_of(x) == FLAG else boolean)
+    return as_operand(x, None if type_of(x) == FLAG else boolean)
 
 
 def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
@@ -89,7 +107,8 @@ def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R],
         sides = sorted(pair[1:], key=is_number)  # A Python number takes the other's type.
         fitting = [type_of(x) for x in sides if all(can_hold(type_of(x), each) for each in sides)]
         if not fitting:
-            raise mismatch.error(pair)
+            others = (first.source_of(pair.first), pair.second), (second.source_of(pair.second), pair.first)
+            raise mismatch.error(pair, [(x, type_of(other)) for x, other in others if x is not None])
         types.append(fitting[0])
     first.finish([pair.first for pair in pairs], types)
     second.finish([pair.second for pair in pairs], types)
@@ -123,14 +142,14 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
         return _flag("while_loop", "the condition", cond(state))
 
     if _runs_in_python():
-        (state,) = with_tensors([state])
+        state = _first_state(state)
         while holds(state):
-            state = body(state)
+            state = _next_state(state, body(state))
         last: S = tree.map(as_leaf, state)
         return last
 
     def traced(function: Callable[[S], Any]) -> Body:
-        return Body("while_loop", lambda *leaves: function(loop.rebuild(leaves)), loop.types)
+        return Body("while_loop", lambda *leaves: function(loop.enter(leaves)), loop.types)
 
     step, outputs = loop.trace(lambda: traced(body), lambda result: result)
     step.finish(outputs, loop.types)
@@ -156,14 +175,19 @@ def _length(sequences: Sequence[tuple[str, Tensor]], length: Any) -> int:
     sizes = {} if length is None else {"length": as_int(length, "scan: length")}
     for path, x in sequences:
         if not x.shape:
-            raise ValueError(f"scan: {path} is {describe(x)}, which has no rows (at {user_location()})")
+            raise ValueError(
+                f"scan: {path} is {describe(x)}, which has no rows (at {user_location()}). A list is a tree: "
+                "to scan over its items, use ag.asarray or ag.stack"
+            )
         sizes[f"len({path})"] = x.shape[0]
     if len(set(sizes.values())) != 1 or min(sizes.values()) < 0:
         found = (
             ", ".join(f"{name} is {size}" for name, size in sizes.items()) or "there is neither xs nor length"
         )
         raise ValueError(f"scan: needs one number of steps, but {found} (at {user_location()})")
-    return next(iter(sizes.values()))
+    if (steps := next(iter(sizes.values()))) > i64.limits[1]:
+        raise OverflowError(f"scan: the length {steps} does not fit int64 (at {user_location()})")
+    return steps
 
 
 def _as_pair(result: Any) -> tuple[Any, Any]:
@@ -191,13 +215,13 @@ def scan(
     """
     require_functions("scan", body=body)
     loop, structure = State("scan", "carry", carry), tree.flatten(xs)[1]
-    named = [(path, as_leaf(x)) for path, x in named_leaves("scan", "xs", xs)]
+    named = [(path, as_operand(x)) for path, x in named_leaves("scan", "xs", xs)]
     sequences, steps, count = [x for _, x in named], _length(named, length), len(loop.types)
     if _runs_in_python() and steps:
         return _scan_in_python(body, carry, tree.unflatten(structure, iter(sequences)), steps, reverse)
 
     def flat(*leaves: Tensor) -> Any:
-        return _as_pair(body(loop.rebuild(leaves[:count]), tree.unflatten(structure, iter(leaves[count:]))))
+        return _as_pair(body(loop.enter(leaves[:count]), tree.unflatten(structure, iter(leaves[count:]))))
 
     rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
     step, outputs = loop.trace(lambda: Body("scan", flat, [*loop.types, *rows]), lambda result: result[0])
@@ -224,9 +248,10 @@ def scan(
 def _scan_in_python(
     body: Callable[..., Any], carry: Any, xs: Any, steps: int, reverse: bool
 ) -> tuple[Any, Any]:
-    order, ys, (carry,) = -1 if reverse else 1, [], with_tensors([carry])
+    order, ys, carry = -1 if reverse else 1, [], _first_state(carry)
     for number in range(steps)[::order]:
-        carry, y = _as_pair(body(carry, tree.map(operator.itemgetter(number), xs)))
+        following, y = _as_pair(body(carry, tree.map(operator.itemgetter(number), xs)))
+        carry = _next_state(carry, following)
         ys.append(tree.map(as_leaf, y))
     return tree.map(as_leaf, carry), tree.map(lambda *rows: stack(rows), *ys[::order])
 

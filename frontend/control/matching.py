@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.ir import TensorType, Value
 from agog.ir.dtypes import DType
 from agog.runtime.context import context
+from agog.runtime.devices import ANYWHERE
 from agog.runtime.locations import user_location
 
 
@@ -25,6 +26,12 @@ def is_number(x: object) -> bool:
 def as_leaf(x: Any, dtype: DType | None = None) -> Tensor:
     with context.scope({"is_muted": True}):
         return x if type(x) is Tensor and dtype is None else asarray(x, dtype)
+
+
+def as_operand(x: Any, dtype: DType | None = None) -> Tensor:
+    """Like `as_leaf`, but data from Python or NumPy follows the other operands to their device."""
+    with context.scope({"is_muted": True}):
+        return x if type(x) is Tensor and dtype is None else asarray(x, dtype, device=ANYWHERE)
 
 
 def type_of(x: Any) -> TensorType:
@@ -64,6 +71,16 @@ class Pair(NamedTuple):
     second: Any
 
 
+# Tensors from outside a branch or loop, each with the type that would have made it fit there.
+Wishes: TypeAlias = Sequence[tuple[Array, TensorType]]
+
+
+class NestedTypeError(TypeError):
+    """A mismatch that an outer loop can mend, if one of these tensors is a Python number in its state."""
+
+    wishes: Wishes = ()
+
+
 class Mismatch(NamedTuple):
     """The words of an error: which op, what its trees are called, where each comes from, and the cure."""
 
@@ -73,11 +90,16 @@ class Mismatch(NamedTuple):
     second: str
     cure: str
 
-    def error(self, pair: Pair) -> TypeError:
-        return TypeError(
+    def error(self, pair: Pair, wishes: Wishes = ()) -> TypeError:
+        message = (
             f"{self.op}: {pair.path} is {describe(pair.first)} {self.first}, but {describe(pair.second)} "
             f"{self.second} (at {user_location()}). {self.cure}"
         )
+        if not wishes or context.trace is None:
+            return TypeError(message)
+        error = NestedTypeError(message)
+        error.wishes = wishes
+        return error
 
     def pairs(self, first: Any, second: Any, path: str | None = None) -> Iterator[Pair]:
         """The leaves of two trees of one structure, in the order of the first."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from agog.frontend import tree
 from agog.frontend.control.bodies import Body
 from agog.frontend.control.matching import (
     Mismatch,
-    as_leaf,
+    NestedTypeError,
+    as_operand,
     can_hold,
     is_number,
     named_leaves,
@@ -21,7 +23,6 @@ from agog.frontend.tensor import Tensor
 from agog.ir import Graph, TensorType, Value, ops
 from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
-from agog.passes.inline import inline_calls
 
 
 class State:
@@ -30,62 +31,110 @@ class State:
     def __init__(self, op: str, root: str, start: Any) -> None:
         cure = "Each step must keep the structure, shapes and dtypes. Use ag.astype, or start from ag.zeros"
         self._mismatch = Mismatch(op, root, "at the start", "after a step", cure)
-        self._start, self._structure = start, tree.flatten(start)[1]
-        self._leaves = [x if is_number(x) else as_leaf(x) for _, x in named_leaves(op, root, start)]
-        self._start = self.rebuild(self._leaves)
+        self._structure = tree.flatten(start)[1]
+        self._leaves = [x if is_number(x) else as_operand(x) for _, x in named_leaves(op, root, start)]
+        self._numbers = [at for at, x in enumerate(self._leaves) if is_number(x)]
+        self._given: Sequence[Tensor] = ()
         self.types = list(map(type_of, self._leaves))
 
     def rebuild(self, leaves: Sequence[Any]) -> Any:
         return tree.unflatten(self._structure, iter(leaves))
 
+    def enter(self, leaves: Sequence[Tensor]) -> Any:
+        """The state for a body that is being traced on these leaves."""
+        self._given = leaves
+        return self.rebuild(leaves)
+
     def tensors(self) -> list[Tensor]:
         pairs = zip(self._leaves, self.types, strict=True)
-        return [as_leaf(x, type.dtype) if is_number(x) else x for x, type in pairs]
+        return [as_operand(x, type.dtype) if is_number(x) else x for x, type in pairs]
 
     def trace(self, make: Callable[[], Body], state_of: Callable[[Any], Any]) -> tuple[Body, list[Any]]:
         """The body, made for the final `types`, and the leaves of the state that it returns."""
-        numbers = [at for at, x in enumerate(self._leaves) if is_number(x)]
-        for attempt in range(2 * len(numbers) + 2):
-            body = make()
-            pairs = list(self._mismatch.pairs(self._start, state_of(body.result)))
-            narrow = _unpromoted(body.trace.graph, numbers) if numbers and not attempt else {}
+        may_narrow, before_guess = bool(self._numbers), None
+        for _ in range(2 * len(self._numbers) + 2):
+            body = self._traced(make, before_guess)
             traced = list(self.types)
-            for at in numbers:
-                new = pairs[at].second
-                if not can_hold(traced[at], new) or (isinstance(new, Value) and new in narrow):
-                    type = (
-                        TensorType(narrow[new], ())
-                        if isinstance(new, Value) and new in narrow
-                        else type_of(new)
-                    )
-                    self.types[at] = type if can_hold(type, self._leaves[at]) else traced[at]
+            pairs = list(self._mismatch.pairs(self.rebuild(self._leaves), state_of(body.result)))
+            for at in self._numbers:
+                if not can_hold(traced[at], pairs[at].second):
+                    self._retype(at, type_of(pairs[at].second))
+            before_guess = None
+            if may_narrow:
+                may_narrow, before_guess = False, list(self.types)
+                graph = body.trace.graph
+                natural = _unpromoted(graph, {graph.inputs[at]: None for at in self._numbers})
+                for at in self._numbers:
+                    if isinstance(new := pairs[at].second, Value) and (dtype := natural.get(new)):
+                        self._retype(at, TensorType(dtype, ()))
             if self.types == traced:
                 break
         for pair, type in zip(pairs, traced, strict=True):
-            if not can_hold(type, pair.second):
-                raise self._mismatch.error(pair._replace(first=type) if is_number(pair.first) else pair)
+            if can_hold(type, pair.second):
+                continue
+            if is_number(pair.first):
+                raise self._mismatch.error(pair._replace(first=type))
+            raise self._mismatch.error(pair, [(pair.first, type_of(pair.second))])
         return body, [pair.second for pair in pairs]
 
+    def _retype(self, at: int, type: TensorType) -> bool:
+        """Give a leaf this type, if it is a Python number that can have it."""
+        if may := is_number(self._leaves[at]) and can_hold(type, self._leaves[at]):
+            self.types[at] = type
+        return may
 
-def _unpromoted(graph: Graph, numbers: Sequence[int]) -> dict[Value, DType]:
-    """The values that seem to be wide only because these inputs are, with the dtype that each would have if
-    the inputs were Python numbers. It is a guess, which the next trace tests."""
-    weak, narrow = {graph.inputs[at] for at in numbers}, dict[Value, DType]()
+    def _traced(self, make: Callable[[], Body], fallback: list[TensorType] | None) -> Body:
+        """Trace the body, and if it refuses the present types, then on these."""
+        if fallback is not None and fallback != self.types:
+            with contextlib.suppress(TypeError):
+                return self._granting(make)
+            self.types = fallback
+        return self._granting(make)
+
+    def _granting(self, make: Callable[[], Body]) -> Body:
+        """Trace the body, and again if a branch or loop in it needs a Python number in another dtype."""
+        tried = {(at, self.types[at]) for at in self._numbers}
+        while True:
+            try:
+                return make()
+            except NestedTypeError as error:
+                numbers = {id(x): at for at, x in enumerate(self._given)}
+                own = [(numbers[id(x)], type) for x, type in error.wishes if id(x) in numbers]
+                granted = next((wish for wish in own if wish not in tried and self._retype(*wish)), None)
+                if granted is None:
+                    starts = [(self._leaves[at], type) for at, type in own if at not in self._numbers]
+                    error.wishes = [*error.wishes, *starts]
+                    raise
+                tried.add(granted)
+
+
+# For values that seem to be wide only because some Python numbers were traced so: the dtype that each would
+# have otherwise, or None if it would be a Python number too.
+_Natural: TypeAlias = dict[Value, DType | None]
+
+
+def _unpromoted(graph: Graph, natural: _Natural) -> _Natural:
+    """Extend what is known of the inputs to all values. It is a guess, which the next trace tests."""
+
+    def join(result: Value, parts: Sequence[tuple[Value, _Natural]]) -> None:
+        if all(x in known for x, known in parts):
+            dtypes = [dtype for x, known in parts if (dtype := known[x])]
+            natural[result] = functools.reduce(promote_types, dtypes) if dtypes else None
+
     for op in graph.ops:
-        if op.primitive is ops.call:
-            body = inline_calls(op.attrs["body"])
-            inner = _unpromoted(body, [at for at, x in enumerate(op.operands) if x in weak])
-            narrow.update((x, inner[y]) for x, y in zip(op.results, body.outputs, strict=True) if y in inner)
+        if op.primitive.kind is Kind.CONTROL:
+            sides = []
+            for region in op.regions:
+                pairs = zip(region.inputs, op.operands, strict=True)
+                sides.append((region, _unpromoted(region, {x: natural[y] for x, y in pairs if y in natural})))
+            for at, result in enumerate(op.results):
+                join(result, [(region.outputs[at], known) for region, known in sides])
         elif op.primitive is ops.convert:
-            source, result = op.operands[0].dtype, op.result.dtype
-            if source.is_float == result.is_float and source.kind != "b" and source.bits < result.bits:
-                narrow[op.result] = source
+            source, wide = op.operands[0].dtype, op.result.dtype
+            if source.is_float == wide.is_float and source.kind != "b" and source.bits < wide.bits:
+                natural[op.result] = source
         elif op.primitive is ops.constant:
-            weak.add(op.result)
+            natural[op.result] = None
         elif op.primitive.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION):
-            alike = [x for x in op.operands if x.dtype is op.result.dtype and x not in weak]
-            if not alike:
-                weak.add(op.result)
-            elif all(x in narrow for x in alike):
-                narrow[op.result] = functools.reduce(promote_types, [narrow[x] for x in alike])
-    return narrow
+            join(op.result, [(x, natural) for x in op.operands if x.dtype is op.result.dtype])
+    return natural

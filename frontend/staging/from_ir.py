@@ -17,6 +17,7 @@ from agog.passes.effects import final_values
 from agog.passes.inline import inline_calls
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
+from agog.runtime.devices import ANYWHERE
 from agog.runtime.locations import user_location
 
 
@@ -67,10 +68,10 @@ class GraphFunction(Callee):
         return self._program(leaves, functools.partial(self._remember, args, kwargs) if is_plain else None)
 
     def _leaf(self, at: int, x: Any, type: TensorType) -> Array:
-        leaf = x if isinstance(x, Array) else asarray(x)
+        leaf = x if isinstance(x, Array) else asarray(x, device=ANYWHERE)
         is_python = not isinstance(x, Array | np.ndarray | np.generic)
         if is_python and (type.dtype.is_float or leaf.dtype.kind == type.dtype.kind.replace("u", "i")):
-            leaf = asarray(x, type.dtype)
+            leaf = asarray(x, type.dtype, device=ANYWHERE)
         if leaf._spec.type != type:
             raise TypeError(
                 f"input {at} of {self._name} is {type}, not {leaf._spec.type} (at {user_location()})"

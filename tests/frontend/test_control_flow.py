@@ -167,6 +167,43 @@ def test_a_python_float_keeps_its_full_precision():
     assert_same_bits(ag.scan(lambda c, _: (0.1, c), np.float64(0), length=2)[1], np.array([0, 0.1]))
 
 
+def folded(total, x):
+    return ag.scan(lambda total, x: (total + x, None), total, x)[0]
+
+
+@pytest.mark.parametrize("start, dtype", [(0.1, "float64"), (0, "float32"), (0, "int32")])
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda total, x: ag.cond(x[0] >= 0, lambda: total + x[0] + x[1], lambda: total),
+        lambda total, x: ag.cond(x[0] < 0, lambda total: total, lambda total: total + x[0] + x[1], total),
+        folded,
+        lambda total, x: ag.scan(lambda total, x: (folded(total, x), None), total, x[:, None])[0],
+    ],
+    ids=["cond", "operand", "scan", "two scans"],
+)
+def test_a_branch_or_loop_in_the_body_gives_a_python_number_its_dtype(start, dtype, add):
+    xs = np.arange(4).astype(dtype).reshape(2, 2)
+    (count, total), _ = ag.scan(lambda c, x: ((c[0] + 1, add(c[1], x)), None), (0, start), xs)
+    assert_same_bits(total, np.dtype(dtype).type(start + 1 + 2 + 3))
+    assert_same_bits(count, np.int64(2))
+
+
+def test_a_python_number_stays_wide_if_a_branch_needs_that():
+    def step(total, x):
+        return ag.cond(x > 0, lambda: total + x, lambda: ag.asarray(0)), None
+
+    assert_same_bits(ag.scan(step, 0, np.int8([100, 100]))[0], np.int64(200))
+
+
+def test_a_python_number_cannot_have_two_dtypes():
+    mixed = np.zeros(2, np.int8), np.zeros(2, np.float32)
+    with pytest.raises(TypeError, match=r"result is float64 .* but float32"):
+        ag.scan(lambda c, x: (ag.cond(True, lambda: x, lambda: c), None), ag.asarray(0.0), np.zeros(2))
+    with pytest.raises(TypeError, match=r"result is \w+ .* in if_true, but"):
+        ag.scan(lambda c, x: (c, ag.tree.map(lambda y: ag.cond(True, lambda: y, lambda: c), x)), 0, mixed)
+
+
 def test_an_explicit_cast_decides_the_dtype():
     total, _ = ag.scan(lambda c, x: (ag.astype(c + x, ag.int64), None), 0, np.full(3, 100, np.int8))
     assert total.dtype is ag.int64
@@ -321,6 +358,25 @@ def test_callbacks_see_control_flow_and_can_replace_its_outputs(stage):
 def test_check_numerics_names_the_op_in_the_body():
     with ag.debug.check_numerics(), pytest.raises(ag.errors.NumericsError, match="result of log"):
         ag.scan(lambda c, _: (ag.log(c), None), 10.0, length=5)
+
+
+def test_a_length_must_fit_int64():
+    with pytest.raises(OverflowError, match="scan: the length"):
+        ag.scan(lambda c, x: (c, x), 0, length=2**63)
+
+
+def test_with_run_functions_eagerly_the_state_holds_tensors_too():
+    def run():
+        def step(state, _):
+            time, is_odd, _ = state
+            return (time + 0.1, ~is_odd, 0.1), ag.astype(is_odd, ag.int8)
+
+        clock = ag.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 0.1, s[1] + 1), (0.0, 0))
+        return clock, ag.scan(step, (0.0, False, np.float64(0)), length=10)
+
+    expected = run()
+    with ag.run_functions_eagerly():
+        ag.tree.map(assert_same_bits, run(), expected)
 
 
 def test_with_run_functions_eagerly_a_body_is_plain_python():

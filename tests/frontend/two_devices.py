@@ -10,6 +10,7 @@ import pytest
 from support import counting, needs_fast_path, run_python
 
 import agog as ag
+from agog import extend
 from agog.errors import PlacementError, TraceError
 
 ag.configure(cpu_devices=2)
@@ -80,6 +81,13 @@ def test_an_op_runs_where_its_first_input_is_or_in_the_scope(stage):
         lambda x: ag.grad(lambda x: ag.sum(x * x))(x),
         lambda x: ag.grad(lambda x: 1.0)(x),
         lambda x: ag.grad(ag.custom_gradient(lambda x: (ag.sum(x), lambda g: np.float32([1, 2]))))(x),
+        lambda x: ag.scan(lambda c, row: (c + row, x), 0.0, np.float32([1, 2]))[0],
+        lambda x: ag.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, s[1] + x), (0, np.float32([1, 2])))[
+            1
+        ],
+        lambda x: ag.cond(True, lambda: x, lambda: -x),
+        lambda x: ag.from_ir("func (%a: tensor<f32>, %b: tensor<2xf32>) {\nreturn %b\n}")(1, x),
+        lambda x: extend.primitive("placed.add")(lambda a, b: a + b)(np.float32([1, 2]), x),
     ],
 )
 def test_python_data_numpy_data_and_the_random_stream_are_never_misplaced(stage, f):
