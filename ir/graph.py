@@ -179,21 +179,17 @@ class Graph:
     __repr__ = __str__
 
     def to_networkx(self) -> networkx.DiGraph[str]:
-        """The data flow: a node for each input, operation and output, with `op`, `types` and `location`."""
-        import networkx
+        """The data flow: a node for each input, operation and output, with `op`, `types` and `location`.
 
-        flow: networkx.DiGraph[str] = networkx.DiGraph(name=self.name)
-        source: dict[Value, str] = {}
+        Those of a loop or branch have names like "op2/body/op0". An edge lists the `operands` that it feeds
+        and the `results` that it carries, and is `ordered` if it leads from one effect to the next.
+        """
+        from agog.ir.exports import to_networkx
 
-        def add(node: str, op: str, uses: Sequence[Value], makes: Sequence[Value], at: Location) -> None:
-            flow.add_node(node, op=op, types=[str(x.type) for x in makes], location=str(at))
-            flow.add_edges_from((source[x], node) for x in uses)
-            source.update(dict.fromkeys(makes, node))
+        return to_networkx(self)
 
-        for number, value in enumerate(self.inputs):
-            add(f"input{number}", "input", (), [value], UNKNOWN)
-        for number, op in enumerate(self.ops):
-            add(f"op{number}", op.primitive.name, op.operands, op.results, op.location)
-        for number, value in enumerate(self.outputs):
-            add(f"output{number}", "output", [value], (), UNKNOWN)
-        return flow
+    def to_dot(self) -> str:
+        """The data flow in Graphviz's language. Regions are clusters, and dashed edges order the effects."""
+        from agog.ir.exports import to_dot
+
+        return to_dot(self)

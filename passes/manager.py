@@ -112,11 +112,13 @@ def stage_of(graph: Graph) -> str:
     return "fused" if "kernel" in dialects else "traced"
 
 
-def stages(graph: Graph, boundary: Boundary, watch: Watcher | None = None) -> Iterator[tuple[str, Graph]]:
+def stages(
+    graph: Graph, boundary: Boundary, watch: Watcher | None = None, first: str | None = None
+) -> Iterator[tuple[str, Graph]]:
     """Each stage's name and graph, from the one that it is at down to "buffers"."""
-    first = stage_of(graph)
+    first = first or stage_of(graph)
     yield first, _apply("trace", lambda same: same, graph, always_verify, None)
-    for stage, names in PIPELINE.items() if first == "traced" else ():
+    for stage, names in list(PIPELINE.items())[GRAPH_STAGES.index(first) :]:
         graph = run_passes(graph, names, always_verify, watch)
         yield stage, graph
     if first != "buffers":

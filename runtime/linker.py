@@ -27,7 +27,7 @@ class Linker:
         self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
         self._inner: list[tuple[Operation, StepData | Launch]] = []
         self._host_calls = itertools.count()
-        if size := _workspace_size(graph):
+        if size := workspace_size(graph):
             self._workspace = self._allocate(size, 0)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" not in op.attrs:
@@ -103,12 +103,14 @@ class Linker:
                 )
         return self._target.schedule(op, self)
 
+    def launches(self) -> list[tuple[Operation, Launch]]:
+        """The graph's own, and then those that its drivers ask for. Nothing is compiled."""
+        steps = [(op, self._step(op)) for op in self._graph.ops]
+        return [(op, step) for op, step in (*steps, *self._inner) if isinstance(step, Launch)]
+
     def codes(self) -> list[Hashable]:
-        """The distinct kernels that the graph launches. Nothing is compiled."""
-        steps = [*map(self._step, self._graph.ops), *(step for _, step in self._inner)]
-        return list(
-            {repr(c.code): c.code for step in steps if isinstance(step, Launch) for c in step.calls}.values()
-        )
+        """The distinct kernels that the graph launches."""
+        return list({repr(c.code): c.code for _, step in self.launches() for c in step.calls}.values())
 
     def _result(self, value: Value) -> ResultData:
         storage = buffer.storage_of(value)
@@ -159,9 +161,9 @@ def _own_size(graph: Graph) -> int:
     return -(-end // ALIGNMENT) * ALIGNMENT
 
 
-def _workspace_size(graph: Graph) -> int:
+def workspace_size(graph: Graph) -> int:
     """Regions side by side never run at once, so they share their bytes."""
-    return _own_size(graph) + max((_workspace_size(x) for op in graph.ops for x in _regions(op)), default=0)
+    return _own_size(graph) + max((workspace_size(x) for op in graph.ops for x in _regions(op)), default=0)
 
 
 def _updates(op: Operation) -> bool:

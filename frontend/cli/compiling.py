@@ -1,4 +1,4 @@
-"""`agog opt`."""
+"""`agog opt` and `agog view`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from agog.frontend.cli.files import Failure, Misuse, load, read_graph, write
+from agog.frontend.cli.files import Failure, Misuse, load, name_of, read_graph, write
 from agog.ir import Graph
 from agog.ir.printer import to_text
 from agog.passes import listed
@@ -17,7 +17,7 @@ from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_
 from agog.runtime.devices import CPU
 from agog.runtime.listings import STAGES, listing
 
-FORMATS = STAGES
+FORMATS = *STAGES, "dot"
 
 
 def _pass(name: str) -> str | Pass:
@@ -79,10 +79,24 @@ def opt(options: Namespace) -> None:
     graph, _ = prepared(options, watch)
     with reporting(graph):
         stage = options.emit or stage_of(graph)
-        text = listing(graph, boundary_of(graph), CPU.target, stage, options.locations, watch)
+        if stage == "dot":
+            text = graph.to_dot()
+        else:
+            text = listing(graph, boundary_of(graph), CPU.target, stage, options.locations, watch)
     write(options.output, text)
     if options.timing:
         print(f"{'pass':18}{'ms':>10}{'ops after':>12}", file=sys.stderr)
         for name, seconds, count in timings:
             print(f"{name:18}{1e3 * seconds:10.3f}{count:12}", file=sys.stderr)
         print(f"{'total':18}{1e3 * sum(seconds for _, seconds, _ in timings):10.3f}", file=sys.stderr)
+
+
+def view(options: Namespace) -> None:
+    from agog.frontend.viewer.page import page
+    from agog.frontend.viewer.sources import IRText
+
+    graph, text = prepared(options)
+    given = IRText(name_of(options.file), text.decode(errors="replace"))
+    with reporting(graph):
+        html = page(graph, graph, boundary_of(graph), CPU.target, given)
+    write(options.output, html)

@@ -21,8 +21,12 @@ class Misuse(Failure):
     """An option is at fault, and not the input."""
 
 
+def name_of(file: str) -> str:
+    return "<stdin>" if file == "-" else file
+
+
 def read_graph(file: str) -> tuple[Graph, bytes]:
-    name = "<stdin>" if file == "-" else file
+    name = name_of(file)
     try:
         with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as stream:
             data = stream.read(MAX_TEXT + 1)

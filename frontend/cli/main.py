@@ -51,6 +51,10 @@ def _parser() -> argparse.ArgumentParser:
     opt.add_argument("--timing", action="store_true", help="print the time of each pass to stderr")
     opt.add_argument("--list-passes", action="store_true", help="list the passes, and exit")
 
+    view = command("view", "write a web page that shows every stage of IR text", compiling.view)
+    _add_input(view)
+    view.add_argument("-o", "--output", default="-", metavar="FILE", help="where to write; stdout by default")
+
     command("info", "show the versions, the processor, the devices and the disk cache", system.info)
     cache = command("cache", "manage the disk cache of compiled code", system.cache)
     cache.add_argument("action", choices=["clear", "path"], help="delete every entry, or print the folder")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agog.frontend.program import Program
 from agog.frontend.tensor import Array
@@ -11,6 +12,9 @@ from agog.ir import Graph
 from agog.ir.types import Shape, dense_strides
 from agog.passes.boundary import Boundary
 from agog.runtime.devices import CPU
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 def strides_of(x: Any) -> Shape:
@@ -56,3 +60,21 @@ class ConcreteFunction:
 
         graph = self.graph if stage == "traced" else self._program.graph
         return listing(graph, self._boundary, CPU.target, stage, locations)
+
+    def to_html(self) -> str:
+        """A web page that links the Python source, every stage and the graph. It needs no other file."""
+        from agog.frontend.viewer.page import page
+
+        return page(self.graph, self._program.graph, self._boundary, CPU.target)
+
+    def view(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page of `to_html` to this file, and return its path."""
+        from pathlib import Path
+
+        Path(path).write_bytes(self.to_html().encode())
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        from agog.frontend.viewer.page import framed
+
+        return framed(self.to_html())

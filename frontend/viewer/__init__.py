@@ -1,0 +1,1 @@
+"""The web page that shows a program at every stage. Python gathers the data, and `assets/` draws it."""

@@ -1,0 +1,153 @@
+"""Which call in the source each op came from, and in which fusion group and kernel it ended.
+
+No pass keeps a record of that. But the ops of one call share a Location object, and passes hand it on. So
+the identity of a Location tells calls apart, even those of one line in a Python loop.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from agog.backend.target import Target
+from agog.frontend.viewer.rows import ANY_GROUP, Mark
+from agog.ir import Graph, Operation, buffer, kernel, ops
+from agog.ir.graph import Location
+from agog.ir.primitive import Kind
+from agog.passes.boundary import Boundary
+from agog.passes.manager import stages
+from agog.runtime.linker import Linker
+
+
+class Group(NamedTuple):
+    """A launch, loop or branch of the last graph."""
+
+    op: Operation
+    depth: int
+    kernels: list[int]
+    is_inlined: bool  # into the kernel that drives the loop or branch around it
+
+
+def is_control(op: Operation) -> bool:
+    return op.primitive.kind is Kind.CONTROL
+
+
+def members(op: Operation) -> list[Operation]:
+    """The op and the scalar ops of its body, in the order of their work."""
+    body = [] if is_control(op) else [each for region in op.regions for each in region.ops]
+    return [op, *body] if op.primitive in (kernel.product, buffer.matmul) else [*body, op]
+
+
+def called(op: Operation) -> list[str]:
+    """The user's ops whose work it does. For IR text that names none, the primitives."""
+    names = [each.location.name or _short_name(each) for each in members(op)]
+    return list(dict.fromkeys(filter(None, names))) or ["copy"]
+
+
+def _short_name(op: Operation) -> str:
+    if op.primitive in (ops.constant, kernel.generic, buffer.launch):
+        return ""
+    return str(op.attrs.get("by") or op.attrs.get("of") or op.name).partition(".")[2]
+
+
+def _clues(op: Operation, location: Location) -> Iterator[Hashable]:
+    """What stays the same about an op's work while it is lowered and fused."""
+    place = id(location)
+    if op.primitive in (ops.matmul, kernel.product, buffer.matmul):
+        yield place, op.operands[0].shape, op.operands[1].shape
+    elif not op.regions:
+        yield place, op.attrs.get("by") or op.attrs.get("of") or op.primitive
+    if "nest" in op.attrs:
+        yield place, id(op.attrs["body"])
+
+
+def _launch_key(op: Operation) -> Hashable:
+    """A driver may launch a product's epilogue alone, as a new op that still has this key."""
+    return id(op.attrs), op.operands[-1:]
+
+
+class Lineage:
+    """Takes a graph through the stages, and follows its ops."""
+
+    def __init__(self, graph: Graph, boundary: Boundary, target: Target) -> None:
+        self.origins: list[Location] = []
+        self._origin_numbers: dict[int, int] = {}
+        self._originals: dict[int, Location] = {}  # by the id of a copy
+        self.graphs: dict[str, Graph] = {}
+        for name, lowered in stages(graph, boundary):
+            self.graphs[name] = lowered
+            if name == "optimized":
+                self.graphs.update(stages(self._told_apart(lowered), boundary, first=name))
+                break
+        buffers = self.graphs["buffers"]
+        self.linker = Linker(buffers, target, not boundary.sizes_vary)
+        launches = self.linker.launches()
+        self.codes = {repr(call.code): call.code for _, launch in launches for call in launch.calls}
+        numbers = {name: number for number, name in enumerate(self.codes)}
+        self._launched = {
+            _launch_key(op): (op, [numbers[repr(call.code)] for call in launch.calls])
+            for op, launch in launches
+        }
+        self.groups = list(self._find_groups(buffers, 0, []))
+        self._numbers = {group.op: number for number, group in enumerate(self.groups)}
+        self._candidates: dict[Hashable, set[int]] = defaultdict(set)
+        for number, group in enumerate(self.groups):
+            for each in members(group.op):
+                places = each.location, self._original(each)
+                for clue in (id(each.location), *(x for place in places for x in _clues(each, place))):
+                    self._candidates[clue].add(number)
+
+    def _told_apart(self, graph: Graph) -> Graph:
+        """The same graph with a Location object for each op, since those of one call may end far apart."""
+        renamed, copies = {x: x for x in graph.inputs}, []
+        for op in graph.ops:
+            copy = op.copy(tuple([renamed[x] for x in op.operands]))
+            copy.attrs = {k: self._told_apart(x) if isinstance(x, Graph) else x for k, x in op.attrs.items()}
+            copy.location = Location(*op.location)
+            self._originals[id(copy.location)] = op.location
+            renamed.update(zip(op.results, copy.results, strict=True))
+            copies.append(copy)
+        return graph.with_ops(copies, [renamed[x] for x in graph.outputs])
+
+    def _original(self, op: Operation) -> Location:
+        return self._originals.get(id(op.location), op.location)
+
+    def _find_groups(self, graph: Graph, depth: int, driver: list[int]) -> Iterator[Group]:
+        for op in graph.ops:
+            if is_control(op) or op.primitive in (buffer.launch, buffer.matmul, buffer.procedure):
+                launched, own = self._launched.get(_launch_key(op), (None, []))
+                kernels = own if launched is op else [*driver, *own]
+                yield Group(op, depth, kernels, is_inlined=not own)
+                for region in op.regions if is_control(op) else ():
+                    yield from self._find_groups(region, depth + 1, kernels)
+
+    def origin(self, op: Operation) -> int:
+        number = self._origin_numbers.setdefault(id(location := self._original(op)), len(self.origins))
+        if number == len(self.origins):
+            self.origins.append(location)
+        return number
+
+    def group(self, op: Operation) -> int:
+        """The one group that does this op's work, or ANY_GROUP if none does or several might."""
+        if op in self._numbers:
+            return self._numbers[op]
+        clues = id(op.location), *_clues(op, op.location)
+        found = [self._candidates[clue] for clue in clues if clue in self._candidates]
+        common = set.intersection(*found) if found else set()
+        return common.pop() if len(common) == 1 else ANY_GROUP
+
+    def marks(self, op: Operation, group: int) -> list[Mark]:
+        return [(origin, group) for origin in dict.fromkeys(map(self.origin, members(op)))]
+
+    def kernel_marks(self) -> list[list[Mark]]:
+        """For each kernel, those of all the work that it does."""
+        marks: list[list[Mark]] = [[] for _ in self.codes]
+        for number, (op, _, kernels, _) in enumerate(self.groups):
+            if len(kernels) == 1:
+                marks[kernels[0]] += self.marks(op, number)
+            else:  # A product, and its epilogue.
+                marks[kernels[0]].append((self.origin(op), number))
+                body = dict.fromkeys(map(self.origin, members(op)[1:] or [op]))
+                marks[kernels[1]] += [(origin, number) for origin in body]
+        return marks

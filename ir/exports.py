@@ -1,0 +1,119 @@
+"""A graph's data flow for other tools: networkx, and Graphviz's DOT.
+
+The regions of control flow are opened: an operand also flows to the region's input, and the region's outputs
+flow to the op. The scalar body of a kernel is not, so a kernel is one node.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from agog.ir.dataflow import Node, nodes_of
+from agog.ir.graph import UNKNOWN, Graph
+from agog.ir.ops import constant
+from agog.ir.primitive import Kind
+
+if TYPE_CHECKING:
+    import networkx
+
+_LONGEST_LINE = 200  # characters of a label
+
+
+class _Edge(NamedTuple):
+    source: str
+    target: str
+    operand: int | None = None  # its position, if the target reads it as one
+    result: int | None = None  # which of the source's results it carries
+    is_order: bool = False
+
+
+def _opened(node: Node) -> dict[str, list[Node]]:
+    return node.regions if node.op is not None and node.op.primitive.kind is Kind.CONTROL else {}
+
+
+def _walk(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for region in _opened(node).values():
+            yield from _walk(region)
+
+
+def _edges(nodes: Sequence[Node]) -> Iterator[_Edge]:
+    for node in _walk(nodes):
+        yield from (_Edge(use.node.id, node.id, at, use.result) for at, use in enumerate(node.uses))
+        if node.after is not None:
+            yield _Edge(node.after, node.id, is_order=True)
+        for region in _opened(node).values():
+            for use, inner in zip(node.uses, region, strict=False):  # A region's inputs come first.
+                yield _Edge(use.node.id, inner.id, 0, use.result)
+            yield from (_Edge(inner.id, node.id) for inner in region if inner.kind == "output")
+
+
+def to_networkx(graph: Graph) -> networkx.DiGraph[str]:
+    import networkx
+
+    nodes = nodes_of(graph)
+    flow: networkx.DiGraph[str] = networkx.DiGraph(name=graph.name)
+    for node in _walk(nodes):
+        types, location = [str(x.type) for x in node.results], node.op.location if node.op else UNKNOWN
+        flow.add_node(node.id, op=node.kind, types=types, location=str(location))
+    for edge in _edges(nodes):
+        if not flow.has_edge(edge.source, edge.target):
+            flow.add_edge(edge.source, edge.target, operands=[], results=[], ordered=False)
+        data = flow.edges[edge.source, edge.target]
+        data["ordered"] |= edge.is_order
+        if edge.operand is not None:
+            data["operands"].append(edge.operand)
+            data["results"].append(edge.result)
+    return flow
+
+
+def to_dot(graph: Graph) -> str:
+    nodes = nodes_of(graph)
+    names = {node.id: node.names for node in _walk(nodes)}
+    lines = [
+        f"digraph {_quoted(graph.name)} {{",
+        '  graph [fontname="monospace", fontsize=10, labeljust=l, style=rounded, color=gray60]',
+        '  node [fontname="monospace", fontsize=10, shape=box]',
+        '  edge [fontname="monospace", fontsize=9]',
+        *_statements(nodes, "  "),
+    ]
+    for edge in _edges(nodes):
+        style = " [style=dashed]" if edge.is_order else ""
+        if edge.result is not None and len(names[edge.source]) > 1:
+            style = f" [label={_quoted(names[edge.source][edge.result])}]"
+        lines.append(f"  {_quoted(edge.source)} -> {_quoted(edge.target)}{style}")
+    return "\n".join([*lines, "}\n"])
+
+
+def _statements(nodes: Sequence[Node], indent: str) -> Iterator[str]:
+    for node in nodes:
+        style = "" if node.op else ", style=rounded"
+        yield f"{indent}{_quoted(node.id)} [label={_quoted(*_label(node))}{style}]"
+        for name, region in _opened(node).items():
+            yield f"{indent}subgraph {_quoted(f'cluster {node.id}/{name}')} {{"
+            yield f"{indent}  label={_quoted(f'{node.kind} {name}')}"
+            yield from _statements(region, indent + "  ")
+            yield f"{indent}}}"
+
+
+def _label(node: Node) -> Iterator[str]:
+    head = f"{', '.join(node.names)} = {node.kind}" if node.names else node.kind
+    if node.op is not None and node.op.primitive is constant:
+        head += f" {node.op.attrs['value']:g}"
+    yield head
+    if node.results:
+        yield ", ".join(str(x.type) for x in node.results)
+    if node.op is not None:
+        inner = () if _opened(node) else (op for region in node.op.regions for op in region.ops)
+        if called := dict.fromkeys(op.location.name for op in (node.op, *inner) if op.location.name):
+            yield ", ".join(called)
+
+
+def _quoted(*lines: str) -> str:
+    """A DOT string that shows these lines as they are. Graphviz reads both backslashes and entities."""
+    cut = (line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "..." for line in lines)
+    shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in cut)
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in shown)
+    return '"' + "\\n".join(escaped) + '"'

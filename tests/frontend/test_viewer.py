@@ -1,0 +1,265 @@
+"""The viewer's page, without a browser: its data, its escaping, and what it gives away."""
+
+import html.parser
+import json
+import linecache
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import viewer_programs as programs
+from support import ROOT, run_python
+from viewer_programs import HOSTILE, spec
+
+import agog as ag
+from agog.frontend.cli.main import main
+
+STAGES = ["traced", "optimized", "fused", "buffers"]
+
+
+class Elements(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.found = []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.found.append((tag, dict(attrs)))
+
+
+def data_of(page):
+    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page)[1])
+
+
+def texts(rows):
+    return [row["text"] for row in rows]
+
+
+def lit(data, pane, text, other):
+    """The rows of `other` that share a mark with the first row of `pane` that holds the text."""
+    marks = next(row for row in data["panes"][pane] if text in row["text"])["marks"]
+    return [
+        row["text"].strip()
+        for row in data["panes"][other]
+        if any(a == b and (g == h or -1 in (g, h)) for a, g in marks for b, h in row.get("marks", ()))
+    ]
+
+
+@pytest.fixture(scope="module")
+def attention():
+    return data_of(programs.attention().to_html())
+
+
+@pytest.fixture
+def view(tmp_path):
+    def run(text, *options):
+        (tmp_path / "in.ir").write_text(text)
+        assert main(["view", str(tmp_path / "in.ir"), "-o", str(tmp_path / "out.html"), *options]) == 0
+        return (tmp_path / "out.html").read_text()
+
+    return run
+
+
+def training_step():
+    w = ag.Variable(np.ones((8, 3), np.float32))
+
+    def step(x, labels):
+        with ag.GradientTape() as tape:
+            loss = ag.mean(ag.nn.sparse_softmax_cross_entropy(ag.cumulative_sum(x, axis=1) @ w, labels))
+        w.assign_sub(tape.gradient(loss, w))
+        return loss
+
+    return ag.function(step).trace(spec(5, 8), ag.TensorSpec((5,), ag.int64))
+
+
+def small_recurrence():
+    """Its driver computes the product, and launches the epilogue alone."""
+
+    def run(h, w):
+        return ag.scan(lambda h, _: (ag.erf(ag.sin(ag.tanh(ag.exp(h @ w)))), None), h, length=3)[0]
+
+    return ag.function(run).trace(spec(1, 63), spec(63, 63))
+
+
+def nested_call():
+    inner = ag.function(lambda x: ag.exp(x))
+    return ag.function(lambda x: inner(inner(x))).trace(spec(3))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        programs.scan_with_cond,
+        training_step,
+        small_recurrence,
+        nested_call,
+        pytest.param(lambda: ag.function(lambda x: x).trace(spec(0)), id="identity"),
+        pytest.param(lambda: ag.function(lambda: None).trace(), id="nothing"),
+    ],
+)
+def test_the_panes_hold_the_text_of_every_stage(make):
+    concrete = make()
+    panes = data_of(concrete.to_html())["panes"]
+    for stage in STAGES:
+        assert texts(panes[stage]) == concrete.ir(stage).splitlines()[1:]
+    for stage in "llvm", "asm":
+        assert "".join(row["code"] + "\n" for row in panes[stage]).split() == concrete.ir(stage).split()
+        assert all(row["marks"] for row in panes[stage])
+
+
+def test_a_line_leads_down_to_its_kernel_and_back(attention):
+    names = [re.search(r"= (\S+)", x)[1] for x in lit(attention, "source", "ag.exp(", "fused")]
+    assert names == ["kernel.generic", "kernel.reduce", "ag.subtract", "ag.exp"]
+    for stage in "llvm", "asm":
+        assert lit(attention, "source", "ag.exp(", stage) == ["kernel1"]
+        assert [x.split()[0] for x in lit(attention, stage, "kernel1", "source")] == ["e", "return"]
+
+
+def test_a_product_and_its_epilogue_are_one_group_of_two_kernels(attention):
+    assert [(row["text"], row["note"]) for row in attention["panes"]["kernels"]] == [
+        ("matmul", "kernel0"),
+        ("max, subtract, exp, sum, divide", "kernel1"),
+        ("matmul, tanh", "kernel0 + kernel2"),
+    ]
+    assert lit(attention, "source", "ag.tanh(", "asm") == ["kernel2"]
+    assert lit(attention, "source", "@ v", "asm") == ["kernel0"]
+
+
+def test_calls_on_one_line_are_told_apart():
+    data = data_of(ag.function(lambda x: ag.exp(ag.exp(x))).trace(spec(3)).to_html())
+    assert lit(data, "traced", "%2 = ag.exp", "optimized") == ["%2 = ag.exp %1 : tensor<3xf32>"]
+
+
+def test_like_ops_of_one_call_are_followed_to_their_own_groups():
+    rows = data_of(training_step().to_html())["panes"]["optimized"]
+    groups = [row.get("group") for row in rows if re.search(r"ag\.(subtract|matmul|cumul)", row["text"])]
+    assert None not in groups and len(set(groups)) >= 4
+
+
+def test_regions_are_named_and_their_launches_nested():
+    data = data_of(programs.scan_with_cond().to_html())
+    traced = data["panes"]["traced"]
+    assert [row["note"] for row in traced if "region" in row["text"]] == ["body", "if_true", "if_false"]
+    at = next(at for at, row in enumerate(traced) if "ag.cond" in row["text"])
+    assert texts(traced[at + traced[at]["span"] - 2 :])[0].lstrip().split()[2] == "ag.exp"
+    assert {"scan (loop)", "    cond (branch)", "        exp"} <= set(texts(data["panes"]["kernels"]))
+    (scan,) = (node for node in data["graphs"]["optimized"] if "regions" in node)
+    assert [list(x["regions"]) for x in scan["regions"]["body"] if "regions" in x] == [
+        ["if_true", "if_false"]
+    ]
+
+
+def test_buffers_have_sizes_and_places_in_the_workspace(attention):
+    rows = attention["panes"]["memory"]
+    assert attention["counts"]["workspace"] == rows[0]["note"] == "12 KiB"
+    assert [(row["note"], row["bar"]) for row in rows[1:3]] == [("6 KiB", [0, 0.5]), ("6 KiB", [0.5, 0.5])]
+
+
+def test_the_page_has_the_functions_involved_and_no_more_and_no_folders():
+    page = programs.attention().to_html()
+    assert "def softmax(x):" in page and "def attend(" in page and "viewer_programs.py" in page
+    assert "hunter2" not in page and "def attention" not in page and str(ROOT) not in page
+
+
+def test_hostile_text_makes_no_element():
+    page = programs.hostile().to_html()
+    assert Elements(page).found == Elements(programs.attention().to_html()).found
+    assert page.isascii()
+    data = data_of(page)
+    assert data["name"] == HOSTILE and any(text.endswith(HOSTILE) for text in texts(data["panes"]["source"]))
+
+
+def test_the_policy_forbids_the_network():
+    found = Elements(programs.hostile().to_html()).found
+    (policy,) = (x["content"] for _, x in found if x.get("http-equiv") == "Content-Security-Policy")
+    assert policy.startswith("default-src 'none';") and not re.search(r"unsafe|http|\*", policy)
+    assert [x["href"] for _, x in found if "href" in x or "src" in x] == ["data:,"]
+
+
+def test_a_notebook_gets_the_page_in_a_sandbox():
+    concrete = programs.hostile()
+    ((tag, attrs),) = Elements(concrete._repr_html_()).found
+    assert (tag, attrs["sandbox"], attrs["srcdoc"]) == ("iframe", "allow-scripts", concrete.to_html())
+
+
+def test_view_writes_the_page(tmp_path):
+    concrete = programs.hostile()
+    assert concrete.view(str(tmp_path / "page.html")) == tmp_path / "page.html"
+    assert (tmp_path / "page.html").read_text() == concrete.to_html()
+
+
+def source_of(file, text="def f(x):\n    return ag.exp(x)\n"):
+    scope = {"ag": ag}
+    exec(compile(text, file, "exec"), scope)
+    return data_of(ag.function(scope["f"]).trace(spec(3)).to_html())["panes"]["source"]
+
+
+@pytest.mark.parametrize("file", ["<stdin>", "/no/such/file.py", "surrogate\udc80.py"], ids=ascii)
+def test_lines_that_cannot_be_read_are_still_there_to_select(file):
+    _, row = source_of(file)
+    assert (row["number"], row["text"], row["note"]) == (2, "exp", "source not available") and row["marks"]
+
+
+@pytest.mark.parametrize("magic", ["", "%time f\n"])
+def test_a_cell_is_read_through_linecache(monkeypatch, magic):
+    lines = ["def f(x):\n", "    return ag.exp(x)\n", magic]
+    monkeypatch.setitem(linecache.cache, "<cell-3>", (0, None, lines, "<cell-3>"))
+    assert texts(source_of("<cell-3>"))[-1] == "    return ag.exp(x)"
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_the_command_takes_any_dialect_and_shows_the_text_as_the_source(view, stage):
+    text = programs.scan_with_cond().ir(stage)
+    data = data_of(view(text))
+    assert [x for x in STAGES if x in data["panes"]] == STAGES[STAGES.index(stage) * (stage != "optimized") :]
+    assert texts(data["panes"]["source"]) == ["in.ir", *text.splitlines()]
+    assert len(lit(data, "source", "ag.exp", "asm")) == 1 and data["graphs"]
+
+
+def test_the_command_runs_passes_first(view):
+    text = ag.function(lambda x: ag.exp(x) + ag.exp(x)).trace(spec(3)).ir("traced")
+    traced = data_of(view(text, "--passes", "cse"))["panes"]["traced"]
+    assert sum("ag.exp" in line for line in texts(traced)) == 1
+
+
+def located(file, line):
+    op = f'%1 = ag.exp %0 : tensor<3xf32> loc("exp"({json.dumps(str(file))}:{line}))'
+    return f"agog.ir version 1\nfunc @f(%0: tensor<3xf32>) {{\n  {op}\n  return %1\n}}\n"
+
+
+def test_ir_text_brings_in_only_functions_of_python_files(view, tmp_path):
+    code = "KEY = 'hunter2'\ndef f(x):\n    return exp(x)\ndef g():\n    return 'hunter2'\n"
+    (tmp_path / "model.py").write_text(code)
+    page = view(located(tmp_path / "model.py", 3))
+    assert texts(data_of(page)["panes"]["source"]) == ["model.py", "def f(x):", "    return exp(x)"]
+    assert "hunter2" not in page and str(tmp_path) not in page
+
+    (tmp_path / "notes.txt").write_text(code)
+    (tmp_path / "link.py").symlink_to(tmp_path / "notes.txt")
+    (tmp_path / "broken.py").write_text(code + "(")
+    (tmp_path / "binary.py").write_bytes(code.encode() + b"\xff")
+    (tmp_path / "folder.py").mkdir()
+    os.mkfifo(tmp_path / "pipe.py")
+    names = "notes.txt", "link.py", "broken.py", "binary.py", "folder.py", "pipe.py", "gone.py", "\0.py"
+    for name, line in [("model.py", 1), ("model.py", 99), *((name, 5) for name in names)]:
+        page = view(located(tmp_path / name, line))
+        assert "hunter2" not in page and data_of(page)["panes"]["source"][1]["note"] == "source not available"
+
+
+def test_the_command_is_a_filter():
+    def run(text):
+        command = [sys.executable, "-m", "agog", "view"]
+        return subprocess.run(command, input=text, capture_output=True, text=True, timeout=300)
+
+    _, row = data_of(run(located("<stdin>", 2)).stdout)["panes"]["source"]
+    assert row["note"] == "source not available"  # That was Python's prompt, and not this pipe.
+    failed = run("nonsense")
+    assert (failed.returncode, failed.stdout) == (1, "") and failed.stderr.startswith("<stdin>:1:1: error")
+
+
+def test_importing_agog_does_not_import_the_viewer():
+    code = "import sys, agog; print([x for x in sys.modules if 'viewer' in x or x == 'agog.ir.exports'])"
+    assert run_python(code) == "[]\n"

@@ -1,0 +1,62 @@
+"""Functions for the tests of the viewer. Their source is what the pages show."""
+
+import linecache
+
+import agog as ag
+
+NOT_IN_ANY_FUNCTION = "hunter2"
+HOSTILE = "</script><img src=x onerror=\"document.title='ran'\"><!--<script> '\\ &lt; $data \u2028\u00e9"
+
+
+def spec(*shape):
+    return ag.TensorSpec(shape, ag.float32)
+
+
+def softmax(x):
+    e = ag.exp(x - ag.max(x, axis=-1, keepdims=True))
+    return e / ag.sum(e, axis=-1, keepdims=True)
+
+
+def attention():
+    def attend(q, k, v):
+        scores = q @ k.T
+        mixed = softmax(scores) @ v
+        return ag.tanh(mixed)
+
+    return ag.function(attend).trace(spec(32, 64), spec(48, 64), spec(48, 64))
+
+
+def scan_with_cond():
+    def step(h, x):
+        h = ag.cond(
+            ag.sum(x) > 0,
+            lambda h: h * 0.5,
+            lambda h: ag.exp(h),
+            h + x,
+        )
+        return h, ag.max(h)
+
+    return ag.function(lambda h, xs: ag.scan(step, h, xs)).trace(spec(128), spec(20, 128))
+
+
+def two_thousand_ops():
+    def deep(x, w):
+        skip = x
+        for layer in range(334):
+            x = ag.tanh(x @ w + layer) * x + skip
+        return ag.cos(x)
+
+    return ag.function(deep).trace(spec(32, 64), spec(64, 64))
+
+
+def hostile():
+    """The text is in the names of the function, its file and its ops, in its source, and in a message."""
+    source = (
+        f"def f(x):\n    with ag.name_scope(HOSTILE):  # {HOSTILE}\n"
+        "        ag.debug.print(HOSTILE)\n        return ag.exp(x)\n"
+    )
+    file, scope = HOSTILE.removeprefix("</script>"), {"ag": ag, "HOSTILE": HOSTILE}
+    linecache.cache[file] = len(source), None, [line + "\n" for line in source.split("\n")], file
+    exec(compile(source, file, "exec"), scope)
+    scope["f"].__name__ = scope["f"].__qualname__ = HOSTILE
+    return ag.function(scope["f"]).trace(spec(4))
