@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.op import Op
@@ -27,6 +29,7 @@ from agog.passes.rewriting import everywhere
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices import ANYWHERE
+from agog.runtime.locations import user_location
 
 _NAME = re.compile(r"(?!(ag|kernel|buffer|agog)\.)[A-Za-z_]\w*(\.\w+)+", re.ASCII)
 
@@ -65,7 +68,10 @@ def primitive(
 
         @functools.wraps(body)
         def call(*args: Any, **kwargs: Any) -> Tensor:
-            bound = signature.bind(*args, **kwargs)
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{name}{signature}: {error} (at {user_location()})") from None
             bound.apply_defaults()
             attrs = {key: _attribute(name, key, x) for key, x in bound.kwargs.items()}
             result: Tensor = op([_operand(x) for x in bound.args], **attrs)
@@ -80,13 +86,20 @@ def _operand(x: Any) -> Any:
     return x if isinstance(x, Array | int | float) else asarray(x, device=ANYWHERE)
 
 
+def _in_python(x: Any) -> Any:
+    """With tuples for lists, and Python's numbers for NumPy's, which IR text could not hold."""
+    if isinstance(x, list | tuple):
+        return tuple(map(_in_python, x))
+    return x.item() if isinstance(x, np.generic) else x
+
+
 def _attribute(name: str, key: str, x: Any) -> Any:
     from agog.ir import attributes
 
     try:
         if key in ("type", "nest", "operands"):
             raise IRError("called something else")
-        return attributes.plain(tuple(x) if isinstance(x, list) else x)
+        return attributes.plain(_in_python(x))
     except IRError as error:
         raise TypeError(f"{name}: the attribute {key} must be {error}. Pass tensors by position") from None
 

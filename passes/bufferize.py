@@ -14,12 +14,13 @@ from agog.ir.types import Shape, TensorType, canonical_strides
 from agog.passes.boundary import Boundary
 from agog.passes.effects import variable_results
 from agog.passes.lower import NestBuilder
-from agog.passes.updates import replaced_operands, viewed
+from agog.passes.updates import replaced_operands
+from agog.passes.writes import outlived, overwritten
 
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:
     with Graph(graph.name) as result:
-        state = _Bufferizer(_overwritten(graph))
+        state = _Bufferizer(overwritten(graph))
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
             state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
         for op in graph.ops:
@@ -30,19 +31,6 @@ def bufferize(graph: Graph, boundary: Boundary) -> Graph:
             output = state.buffer(value)
             result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
     return result
-
-
-def _overwritten(graph: Graph) -> set[Value]:
-    """The writes to variables that nobody can observe: another follows before anything can fail."""
-    unseen: set[Value] = set()
-    recent: set[Value] = set()
-    for op in graph.ops:
-        if op.primitive is ops.assign:
-            unseen.update(recent.intersection(op.operands[:1]))
-            recent.add(op.result)
-        elif recent and (op.has_effect or op.primitive.kind is Kind.CONTROL):
-            recent.clear()
-    return unseen
 
 
 def _alloc(type: TensorType) -> Value:
@@ -68,10 +56,10 @@ def _copy(x: Value) -> Value:
 
 
 class _Bufferizer:
-    def __init__(self, overwritten: set[Value]) -> None:
+    def __init__(self, unseen: set[Value]) -> None:
         self.buffers: dict[Value, Value] = {}
         self._variables: dict[Value, Value] = {}  # for the result of each write, the input written
-        self._overwritten = overwritten
+        self._unseen = unseen
 
     def buffer(self, x: Value) -> Value:
         if x not in self.buffers:  # A source needs memory only now.
@@ -156,7 +144,7 @@ class _Bufferizer:
         previous, value = op.operands
         variable = self._variables[op.result] = self._variable(previous)
         new = self.buffer(value)
-        if op.result not in self._overwritten:
+        if op.result not in self._unseen:
             buffer.commit.emit(variable, new := _whole(new))
         return new
 
@@ -210,7 +198,7 @@ class _RegionBufferizer(_Bufferizer):
 
     def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
         super().__init__(set())
-        self._outlived = _outlived(graph)
+        self._outlived = outlived(graph)
         for x, cell in zip(graph.inputs, inputs, strict=False):
             self._variables[x], self.buffers[x] = cell, self._held(x, cell)
 
@@ -228,23 +216,3 @@ class _RegionBufferizer(_Bufferizer):
         if (new := self.buffers.get(op.operands[1], op.operands[1])) is not cell:
             buffer.store.emit(_whole(new), cell, is_variable=True)
         return self._held(op.result, cell)
-
-
-def _outlived(graph: Graph) -> set[Value]:
-    """The values of variables that are read once a write has begun to replace them."""
-    replaced: set[Value] = set()
-    outlived: set[Value] = set()
-    repeats: set[tuple[Value, ...]] = set()  # the operands of the writes that only repeat those of a region
-    for op in graph.ops:
-        written, results = [0] if op.primitive is ops.assign else [], {}
-        if op.primitive.kind is Kind.CONTROL:
-            results = variable_results(op)
-            written = list(results.values())
-            replaced.update(op.operands[at] for at in written)
-        if op.primitive is not ops.assign or op.operands not in repeats:
-            outlived |= replaced.intersection(
-                viewed(x) for at, x in enumerate(op.operands) if at not in written
-            )
-        replaced.update([op.operands[at] for at in written], [op.results[at] for at in results])
-        repeats.update((op.operands[operand], op.results[at]) for at, operand in results.items())
-    return outlived | replaced.intersection(map(viewed, graph.outputs))

@@ -105,12 +105,17 @@ def closure_message(name: str) -> str:
     )
 
 
+def _custom_type(*operands: TensorType, count: int, arity: int, rule: CustomRule) -> list[TensorType]:
+    require(min(count, arity) >= 0 and count + arity <= len(operands), "needs count + arity operands")
+    return list(operands[:count])
+
+
 # Returns its first `count` operands, whose gradients go by the rule to the next `arity`. The rest are what
 # the function closed over, for which the rule has no gradient.
 custom_gradient = Primitive(
     "ag.custom_gradient",
     Kind.OTHER,
-    lambda *operands, count, arity, rule: list(operands[:count]),
+    _custom_type,
     lambda *operands, count, arity, rule: operands[:count],
 )
 

@@ -166,3 +166,12 @@ def test_a_pass_is_any_function_of_a_graph():
     seen = []
     assert ag.function(lambda x: ag.debug.callback(seen.append, x) or x, passes=[silence])(X).shape == (3,)
     assert not seen
+
+
+def test_numpy_numbers_are_attributes_that_text_can_hold():
+    scale = extend.primitive("test.scale")(lambda x, *, by: x * by[0] * by[1][0])
+    x = ag.asarray(1.0)
+    text = ag.function(lambda x: scale(x, by=[np.float64(2), [np.int32(3)]])).trace(x).ir("traced")
+    assert ag.from_ir(text)(x).item() == 6
+    with pytest.raises(TypeError, match=r"test.scale\(x, \*, by\): too many"):
+        scale(x, 2)

@@ -126,6 +126,13 @@ def test_a_scatter_into_an_empty_tensor_writes_nothing():
     assert ag.from_ir(text)(ag.zeros((0, 70)), ag.ones((3, 70)), [0, 1, 2]).shape == (0, 70)
 
 
+@pytest.mark.parametrize("count, arity", [(5, 0), (1, 1), (1, -3)])
+def test_a_custom_gradient_needs_the_operands_that_it_counts(count, arity):
+    line = f'%y = ag.custom_gradient %x {{count = {count}, arity = {arity}, rule = "f"}}'
+    with pytest.raises(IRError, match=r"count \+ arity"):
+        ag.from_ir(f"func (%x: tensor<f32>) {{\n{line}\nreturn %y\n}}")
+
+
 def in_loop(inner, state):
     return ag.scan(lambda s, _: ((*inner(s)[:2], s[0]), None), state, length=1)[0]
 
