@@ -17,7 +17,7 @@ from agog.ir.kernel import INDEXED, Nest
 from agog.ir.ops import AxisMap
 from agog.ir.types import Shape, TensorType
 from agog.passes.rewriting import Renaming
-from agog.passes.updates import updated_by, viewed
+from agog.passes.updates import Owners
 
 # Past these, a kernel runs out of registers, and each reduction's pass recomputes too much.
 MAX_MEMBERS = 96
@@ -95,6 +95,7 @@ class _Grouping:
     def __init__(self, graph: Graph) -> None:
         self.groups: dict[Operation, _Group] = {}
         self._uses = {value: _Uses(len(graph.ops), None, ()) for value in graph.outputs}
+        self._owners = Owners(graph)
         self._next_effect = len(graph.ops)
         self._next_update: dict[Value, int] = {}
         self._reduced_over: dict[Value, Shape] = {}
@@ -131,7 +132,7 @@ class _Grouping:
             position = group.position
         if op.has_effect:
             self._next_effect = position
-        self._next_update.update(dict.fromkeys(updated_by(op), position))
+        self._next_update.update(dict.fromkeys(self._owners.updated_by(op), position))
         for operand in leading:
             self._use(operand, position, None, ())
 
@@ -158,7 +159,7 @@ class _Grouping:
             return None  # A check must come before later effects, and before any part of an update.
         if op.has_effect and 0 in group.sizes and 0 not in nest.sizes:
             return None  # The check would never run.
-        if any(self._next_update.get(viewed(x), math.inf) <= group.position for x in op.operands):
+        if any(self._next_update.get(self._owners[x], math.inf) <= group.position for x in op.operands):
             return None  # It would still need the old value, so the update could not be in place.
         placement = {
             a: b for a, b in zip(nest.writes[0], uses.axes, strict=True) if a is not None and b is not None

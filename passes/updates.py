@@ -13,11 +13,19 @@ from agog.passes.rewriting import rewrite_graph
 _UPDATES = ops.update_slice, ops.scatter, kernel.insert, kernel.scatter
 
 
-def viewed(x: Value) -> Value:
-    """The value whose memory `x` lies in."""
-    while x.op is not None and x.op.primitive.kind is Kind.VIEW:
-        x = x.op.operands[0]
-    return x
+class Owners(dict[Value, Value]):
+    """For each value of a graph, the one whose memory it lies in: itself, unless it is a view."""
+
+    def __init__(self, graph: Graph) -> None:
+        for op in graph.ops:
+            if op.primitive.kind is Kind.VIEW:
+                self[op.result] = self[op.operands[0]]
+
+    def __missing__(self, x: Value) -> Value:
+        return x
+
+    def updated_by(self, op: Operation) -> list[Value]:
+        return [self[op.operands[at]] for at in replaced_operands(op).values()]
 
 
 def replaced_operands(op: Operation) -> dict[int, int]:
@@ -47,21 +55,18 @@ def _input_versions(graph: Graph) -> dict[Value, int]:
     return numbers
 
 
-def updated_by(op: Operation) -> list[Value]:
-    return [viewed(op.operands[at]) for at in replaced_operands(op).values()]
-
-
 def order_updates(graph: Graph) -> Graph:
     """Put off each update until its result is needed, and copy the slices of what is updated."""
-    updated = {x for op in graph.ops for x in updated_by(op)}
+    owners = Owners(graph)
+    updated = {x for op in graph.ops for x in owners.updated_by(op)}
     if not any(
-        op.primitive in (ops.take_slice, ops.gather) and viewed(op.operands[0]) in updated for op in graph.ops
+        op.primitive in (ops.take_slice, ops.gather) and owners[op.operands[0]] in updated for op in graph.ops
     ):
         return graph
     parts = {
         op.results[0]
         for op in graph.ops
-        if op.primitive is ops.take_slice and (whole := viewed(op.result)) in updated
+        if op.primitive is ops.take_slice and (whole := owners[op.result]) in updated
         if op.result.type.size < whole.type.size
     }
     parts -= {op.operands[0] for op in graph.ops if op.primitive is ops.take_slice}

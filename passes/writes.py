@@ -6,7 +6,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Value
 from agog.ir.primitive import Kind
 from agog.passes.effects import variable_results
-from agog.passes.updates import viewed
+from agog.passes.updates import Owners
 
 
 def overwritten(graph: Graph) -> set[Value]:
@@ -24,6 +24,7 @@ def overwritten(graph: Graph) -> set[Value]:
 
 def outlived(graph: Graph) -> set[Value]:
     """The values of variables that are read once a write has begun to replace them."""
+    owners = Owners(graph)
     replaced: set[Value] = set()
     late: set[Value] = set()
     repeats: set[tuple[Value, ...]] = set()  # the operands of the writes that only repeat those of a region
@@ -34,7 +35,7 @@ def outlived(graph: Graph) -> set[Value]:
             written = list(results.values())
             replaced.update(op.operands[at] for at in written)
         if op.primitive is not ops.assign or op.operands not in repeats:
-            late |= replaced.intersection(viewed(x) for at, x in enumerate(op.operands) if at not in written)
+            late |= replaced.intersection(owners[x] for at, x in enumerate(op.operands) if at not in written)
         replaced.update([op.operands[at] for at in written], [op.results[at] for at in results])
         repeats.update((op.operands[operand], op.results[at]) for at, operand in results.items())
-    return late | replaced.intersection(map(viewed, graph.outputs))
+    return late | replaced.intersection(owners[x] for x in graph.outputs)
