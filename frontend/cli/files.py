@@ -40,14 +40,17 @@ def read_graph(file: str) -> tuple[Graph, bytes]:
 
 def write(file: str, text: str) -> None:
     data = text.encode(errors="backslashreplace")
-    if file == "-":
-        sys.stdout.flush()
-        sys.stdout.buffer.write(data)
-        return
     try:
-        Path(file).write_bytes(data)
+        if file == "-":
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+        else:
+            Path(file).write_bytes(data)
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        raise Failure(f"agog: cannot write {file}: {error.strerror}") from None
+        raise Failure(f"agog: cannot write {'<stdout>' if file == '-' else file}: {error.strerror}") from None
 
 
 def load(name: str) -> ModuleType:

@@ -134,3 +134,12 @@ def test_a_dump_that_cannot_be_written_only_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("AGOG_DUMP", str(tmp_path / "file"))
     with pytest.warns(UserWarning, match="AGOG_DUMP: cannot write"):
         assert ag.function(lambda x: x + x)(x).tolist() == [2, 2]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_an_error_with_no_traceback(file):
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "agog", "opt", file], stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 1 and done.stderr.startswith(b"agog: cannot write <stdout>")
