@@ -105,8 +105,9 @@ class _Lives:
     def merge(self, storage: Value, into: Value) -> None:
         self.merged[storage] = into
         self.last[into] = max(self.last[into], self.last.pop(storage))
-        if storage in self.escaping:
-            self.escaping.add(into)
+        for marked in self.escaping, self.stored:
+            if storage in marked:
+                marked.add(into)
         if storage in self.uses:
             self.uses[into] += self.uses.pop(storage)
 
@@ -120,7 +121,9 @@ class _Lives:
             if (result in self.escaping or result in self.stored) and not copies:
                 continue  # It stays apart, so that it can take over a variable's buffer or a target instead.
             for old in map(self.find, operands):
-                dies = old.op is not None and old not in self.escaping and self.last.get(old) == position
+                if old in self.escaping or old in self.stored:
+                    continue  # It may yet be built in a variable, and so outlive its last use here.
+                dies = old.op is not None and self.last.get(old) == position
                 fits = old.type.nbytes == result.type.nbytes and old not in busy
                 if dies and fits and _in_step(op, old, result, self):
                     self.merge(result, old)
