@@ -28,7 +28,7 @@ def name_of(file: str) -> str:
 def read_graph(file: str) -> tuple[Graph, bytes]:
     name = name_of(file)
     try:
-        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as stream:
+        with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
             data = stream.read(MAX_TEXT + 1)
         return parse(data, file=name), data
     except OSError as error:
