@@ -264,6 +264,7 @@ def test_ctrl_c_stops_a_loop(call):
         import os, signal, threading
         import agog as ag
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts by ignoring it.
         start, limit = ag.zeros(3), ag.Variable(0.0)
         def loop(x):
             return ag.while_loop(lambda x: x[0] < limit, ag.sin, x)
