@@ -75,14 +75,8 @@ def _convert(x: Value, *, dtype: DType) -> Value:
 
 
 def _threefry(key: Value, counter: Value) -> Value:
-    k0, k1, x0, x1 = ((word >> shift).astype(u32) for word in (key, counter) for shift in (0, 32))
-    keys = k0, k1, k0 ^ k1 ^ ops.THREEFRY_PARITY
-    x0, x1 = x0 + k0, x1 + k1
-    for group in range(1, 6):
-        for rotation in ops.THREEFRY_ROTATIONS[(group - 1) % 2]:
-            x0 += x1
-            x1 = (x1 << rotation | x1 >> 32 - rotation) ^ x0
-        x0, x1 = x0 + keys[group % 3], x1 + (keys[(group + 1) % 3] + group)
+    words = ((word >> shift).astype(u32) for word in (key, counter) for shift in (0, 32))
+    x0, x1 = ops.threefry_rounds(*words)
     return x1.astype(u64) << 32 | x0.astype(u64)
 
 

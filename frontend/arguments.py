@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.conversion import (
-    MAX_RANK,
     element_types,
     from_literal,
     holds_arrays,
@@ -21,6 +20,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
 from agog.frontend.weak import MovingSlice, Weak
 from agog.ir.dtypes import f64, i64
+from agog.ir.types import MAX_RANK
 from agog.runtime.devices import ANYWHERE
 from agog.runtime.native.structs import Role
 

@@ -10,8 +10,7 @@ import numpy as np
 from agog.frontend.constants import constant
 from agog.frontend.tensor import Array, DTypeLike, Tensor
 from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
-from agog.ir.types import MAX_RANK as MAX_RANK
-from agog.ir.types import TensorType, canonical_strides
+from agog.ir.types import MAX_RANK, TensorType, canonical_strides
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
 from agog.runtime.devices import ANYWHERE, Device

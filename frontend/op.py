@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from agog.frontend.arguments import OpArguments, is_operand
-from agog.frontend.conversion import MAX_RANK
 from agog.frontend.interception import Interceptor
 from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace
 from agog.frontend.weak import Weak
 from agog.ir.dtypes import i64
+from agog.ir.types import MAX_RANK
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import MAX_ENTRIES, Callee, Route
 from agog.runtime.context import context

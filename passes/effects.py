@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
@@ -27,7 +27,9 @@ def variable_results(op: Operation) -> dict[int, int]:
     finals, found = [final_values(region) for region in op.regions], {}
     for at in sorted(set[int]().union(*finals)):
         last = [final.get(at, region.inputs[at]) for final, region in zip(finals, op.regions, strict=True)]
-        numbers = [at][: ops.carried(op) > at] if ops.is_loop(op) else reversed(range(len(op.results)))
+        numbers: Iterable[int] = reversed(range(len(op.results)))
+        if ops.is_loop(op):  # It must carry the variable.
+            numbers = [at] if at < ops.carried(op) else []
         for number in numbers:
             if all(region.outputs[number] is x for region, x in zip(op.regions, last, strict=True)):
                 found[number] = at

@@ -82,7 +82,8 @@ class Plan:
         self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
         self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged)
         self._held: list[object] = []
-        self._host_calls = [op for op in ops.all_ops(graph) if op.primitive is ops.host_call]
+        searched = ops.all_ops(graph) if self.calls_host else ()
+        self._host_calls = [op for op in searched if op.primitive is ops.host_call]
         self.specs, results = self._tensors(blueprint.results)
         first_update = blueprint.first_update
         self.address = arena.add(

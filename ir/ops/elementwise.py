@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -159,8 +159,21 @@ def _check_index(index: Any, *, size: int, wraps: bool, message: str) -> Any:
 # IndexError, with that index in place of the {} in the message.
 check_index = Primitive("ag.check_index", Kind.ELEMENTWISE, _check_index_type, _check_index, has_effect=True)
 
-THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
-THREEFRY_PARITY = 0x1BD11BDA
+_THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_THREEFRY_PARITY = 0x1BD11BDA
+_Word = TypeVar("_Word", bound=Any)
+
+
+def threefry_rounds(k0: Any, k1: Any, x0: _Word, x1: _Word) -> tuple[_Word, _Word]:
+    """The cipher, on the halves of a key and a counter: any uint32 values that have Python's operators."""
+    keys = k0, k1, k0 ^ k1 ^ _THREEFRY_PARITY
+    x0, x1 = x0 + k0, x1 + k1
+    for group in range(1, 6):
+        for rotation in _THREEFRY_ROTATIONS[(group - 1) % 2]:
+            x0 = x0 + x1
+            x1 = (x1 << rotation | x1 >> 32 - rotation) ^ x0
+        x0, x1 = x0 + keys[group % 3], x1 + (keys[(group + 1) % 3] + group)
+    return x0, x1
 
 
 def _threefry_type(key: TensorType, counter: TensorType) -> TensorType:
@@ -170,14 +183,7 @@ def _threefry_type(key: TensorType, counter: TensorType) -> TensorType:
 
 def _threefry(key: Any, counter: Any) -> Any:
     words: list[Any] = [np.asarray(x >> shift).astype(np.uint32) for x in (key, counter) for shift in (0, 32)]
-    k0, k1, x0, x1 = words
-    keys = k0, k1, k0 ^ k1 ^ THREEFRY_PARITY
-    x0, x1 = x0 + k0, x1 + k1
-    for group in range(1, 6):
-        for rotation in THREEFRY_ROTATIONS[(group - 1) % 2]:
-            x0 = x0 + x1
-            x1 = (x1 << rotation | x1 >> 32 - rotation) ^ x0
-        x0, x1 = x0 + keys[group % 3], x1 + keys[(group + 1) % 3] + group
+    x0, x1 = threefry_rounds(*words)
     return x1.astype(np.uint64) << 32 | x0
 
 
