@@ -72,8 +72,9 @@ class Executor:
         """Finish what is queued, and refuse all new work. Raises an error that nothing has raised yet."""
         with changed:
             self._close()
+            thread = self._thread  # It signs off as soon as the queue is empty, before it has ended.
             self._drain()
-            failure, thread = self._failure, self._thread
+            failure = self._failure
         if thread is not None and thread.is_alive():
             thread.join()
         if failure is not None and not failure.is_seen:

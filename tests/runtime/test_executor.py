@@ -6,6 +6,7 @@ import gc
 import pickle
 import sys
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -15,7 +16,7 @@ from support import PATIENCE, assert_same_bits, await_waiters, both_ways, eventu
 import agog as ag
 from agog.runtime import overlap
 from agog.runtime.execution import execute
-from agog.runtime.executor import MAX_PENDING
+from agog.runtime.executor import MAX_PENDING, changed
 from agog.runtime.native import loader
 from agog.runtime.nodes import Node
 from agog.runtime.promises import is_pending
@@ -525,6 +526,25 @@ def test_shutdown_drains_refuses_new_work_and_may_be_called_twice(stage, asynchr
                 with pytest.raises(RuntimeError, match="shut down"), mode():
                     work()
     assert v.numpy()[0] == 20 and step().numpy()[0] == 21
+
+
+def test_shutdown_waits_for_a_worker_that_has_signed_off():
+    class Lingering(ag.Executor):
+        def _work(self):
+            super()._work()
+            time.sleep(0.2)
+
+        def _drain(self):
+            super()._drain()
+            while self._thread is not None:
+                changed.wait_for(lambda: False, 0.01)
+
+    executor, x = Lingering(), ag.ones(LARGE)
+    with ag.executor_scope(executor):
+        ag.debug.callback(lambda _: None, x)
+        worker = executor._thread
+        executor.shutdown()
+    assert not worker.is_alive()
 
 
 def test_shutdown_raises_an_unseen_error_once_and_releases_a_call_that_waits_for_room():
