@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through the driver alone. Nothing here is imported until a program asks for one."""
