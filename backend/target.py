@@ -1,4 +1,5 @@
-"""What the runtime needs from a kind of processor."""
+"""What the runtime needs from a processor that runs plans. One that launches work on a GPU also needs
+`cuda/launch.py`."""
 
 from __future__ import annotations
 
@@ -19,19 +20,23 @@ class Runner(Structure):
     _fields_: ClassVar[Any] = (("fault", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))
 
 
-class Bindings(Protocol):
+class Places(Protocol):
     """How a kernel finds things in the plan that launches it."""
-
-    may_specialise: bool  # on small sizes
-
-    def inner_step(self, op: Operation) -> tuple[int, float]:
-        """Make an op of a region a step that a driver can run. Returns its number and its nanoseconds."""
 
     def place(self, value: Value) -> tuple[int, int]:
         """The slot that holds a buffer's base address, and the buffer's offset from it, in elements."""
 
     def fault(self, check: Operation) -> int:
         """The number by which a kernel reports that this check failed."""
+
+
+class Bindings(Places, Protocol):
+    """What a CPU kernel may ask of its plan beside that."""
+
+    may_specialise: bool  # on small sizes
+
+    def inner_step(self, op: Operation) -> tuple[int, float]:
+        """Make an op of a region a step that a driver can run. Returns its number and its nanoseconds."""
 
 
 class Call(NamedTuple):
@@ -52,16 +57,18 @@ class Launch(NamedTuple):
     is_driver: bool = False  # It runs a loop or branch, and its time is that of one pass through it.
 
 
-class Target(Protocol):
+class Compiler(Protocol):
     @property
     def identity(self) -> str:
         """Everything beside a kernel's code that its compiled form depends on."""
 
+    def compile(self, code: Hashable) -> bytes: ...
+
+
+class Target(Compiler, Protocol):
     def schedule(self, op: Operation, bindings: Bindings) -> Launch:
         """Choose the loops for a `buffer` op that computes. This runs no LLVM."""
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str: ...
 
     def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str: ...
-
-    def compile(self, code: Hashable) -> bytes: ...

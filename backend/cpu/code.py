@@ -1,68 +1,11 @@
-"""Descriptions of CPU kernels. They hold structure and no sizes, so one kernel serves every shape."""
+"""Descriptions of the CPU kernels that are no loop nests."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from agog.ir import ops
 from agog.ir.dtypes import DType
-from agog.ir.primitive import Kind, Primitive
-
-# How often a value changes: never, with the outer of a kernel's two loops, or with the inner.
-UNIFORM, OUTER, INNER = range(3)
-
-Order: TypeAlias = Literal["map", "along", "across"]
-Scatter: TypeAlias = Literal["set", "add"] | None
-
-
-class Access(NamedTuple):
-    """How a kernel moves through one operand, result or index."""
-
-    dtype: DType
-    level: int
-    step: Literal["none", "unit", "any"]  # the stride along the columns, which is the axis of the vectors
-    coordinates: int = 0  # how many the body computes
-
-
-class Node(NamedTuple):
-    """One scalar operation, on earlier nodes. With no primitive it is the element of an access.
-
-    `at` is the number of that access, or of the first run-time word that the operation reads.
-    """
-
-    primitive: Primitive | None
-    dtype: DType
-    operands: tuple[int, ...] = ()
-    at: int = 0
-    by: ops.Reduction | None = None
-
-    @property
-    def is_costly(self) -> bool:
-        """Whether it takes many instructions."""
-        if self.primitive is None or self.primitive.kind is not Kind.ELEMENTWISE:
-            return False
-        return self.primitive in _SLOW or not (self.primitive.is_exact or self.primitive in _QUICK)
-
-
-_SLOW = ops.floor_divide, ops.remainder, ops.threefry
-_QUICK = ops.copy, ops.check_index
-
-
-class LoopCode(NamedTuple):
-    """A nest of loops over rows and over vectors of columns.
-
-    A "map" has no reduction. One that runs "along" reduces the columns of each row, and one that runs
-    "across" reduces the rows of each vector of columns. If it `is_deep`, further axes are reduced too.
-    The last accesses are those of the `results`. A scatter has one, and then lists its coordinates.
-    """
-
-    order: Order
-    is_deep: bool
-    accesses: tuple[Access, ...]
-    nodes: tuple[Node, ...]
-    results: tuple[int, ...]
-    words: int
-    scatter: Scatter = None
+from agog.ir.primitive import Primitive
 
 
 class MatmulCode(NamedTuple):

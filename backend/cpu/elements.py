@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from agog.backend.builder import Builder, Pointer, Value
-from agog.backend.cpu.code import LoopCode, Node
+from agog.backend.nests.code import LoopCode, Node
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
 from agog.ir.dtypes import i64

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from agog.backend.builder import Builder, Local, Routine, Value
-from agog.backend.cpu.code import UNIFORM, LoopCode, Node
 from agog.backend.cpu.elements import Elements, Position
-from agog.backend.cpu.sweeps import Sweep, Sweeps
 from agog.backend.cpu.tiles import Frame, Tile, kernel
+from agog.backend.nests.code import UNIFORM, LoopCode, Node
+from agog.backend.nests.sweeps import Sweep, Sweeps
 from agog.backend.scalar import RULES
 
 MAX_LANES = 32

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from agog.backend import jit
-from agog.backend.cpu.code import LoopCode, MatmulCode, ProcedureCode
+from agog.backend.cpu.code import MatmulCode, ProcedureCode
 from agog.backend.cpu.drivers.code import DriverCode
 from agog.backend.cpu.drivers.schedule import schedule_driver
 from agog.backend.cpu.grid import Walk
@@ -15,6 +15,7 @@ from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.procedures.schedule import schedule_procedure
 from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
 from agog.backend.machine import Machine
+from agog.backend.nests.code import LoopCode
 from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch
 from agog.ir import Operation, buffer
 

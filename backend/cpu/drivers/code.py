@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-from agog.backend.cpu.code import LoopCode
+from agog.backend.nests.code import LoopCode
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape
 

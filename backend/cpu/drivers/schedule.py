@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from agog.backend.cpu.code import INNER, Access, LoopCode, Node
 from agog.backend.cpu.drivers.code import (
     Branch,
     DriverCode,
@@ -22,7 +21,8 @@ from agog.backend.cpu.drivers.code import (
     Unrolled,
     Window,
 )
-from agog.backend.cpu.schedule import Body
+from agog.backend.cpu.schedule import GridBody
+from agog.backend.nests.code import INNER, Access, LoopCode, Node
 from agog.backend.target import Bindings, Call, Launch
 from agog.ir import Graph, Operation, Value, buffer, kernel, ops
 from agog.ir.dtypes import DType
@@ -298,7 +298,7 @@ class _Driver:
         return Rows(whole._replace(sizes=(1, *whole.sizes[1:])), steps, self._word(whole.sizes[0]))
 
     def _nest(self, op: Operation, runs: Shape) -> Unrolled:
-        body, nest = Body(op, self._bindings), op.attrs["nest"]
+        body, nest = GridBody(op, self._bindings), op.attrs["nest"]
         reads, writes = ([*map(self._place, side)] for side in buffer.nest_operands(op))
         indices = [None] * (len(body.tracks) - len(reads) - len(writes))
         accesses = tuple(

@@ -8,9 +8,9 @@ import operator
 from collections.abc import Sequence
 
 from agog.backend.builder import Value
-from agog.backend.cpu.code import Node
 from agog.backend.cpu.drivers.code import Unrolled
 from agog.backend.cpu.elements import Elements, Position
+from agog.backend.nests.code import Node
 from agog.backend.scalar import RULES
 from agog.ir import kernel
 from agog.ir.dtypes import i64

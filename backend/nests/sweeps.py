@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from agog.backend.cpu.code import INNER, OUTER, UNIFORM, LoopCode
+from agog.backend.nests.code import INNER, OUTER, UNIFORM, LoopCode
 from agog.ir import kernel
 
 
@@ -25,10 +25,13 @@ class Sweep:
 
 
 class Sweeps:
-    """The `uniform` nodes come first, then each of the `sweeps`; `outer_results` are written last of all."""
+    """The `uniform` nodes come first, then each of the `sweeps`; `outer_results` are written last of all.
 
-    def __init__(self, code: LoopCode) -> None:
-        self._code = code
+    Unless it `may_reload`, each sweep computes afresh all that it needs.
+    """
+
+    def __init__(self, code: LoopCode, may_reload: bool = True) -> None:
+        self._code, self._may_reload = code, may_reload and code.order != "map"
         self.levels: list[int] = []
         ready: list[int] = []  # the first sweep in which each node can be computed
         for node in code.nodes:
@@ -61,7 +64,7 @@ class Sweeps:
         for position, sweep in enumerate(self.sweeps):
             sweep.inside = self._needed(sweep, stored)
             for result in sweep.results:
-                if not self._is_dense(result):
+                if not self._can_hold(result):
                     continue
                 # This result's memory is free until now, so an earlier sweep can leave a node in it.
                 for number in reversed(sweep.inside):
@@ -72,12 +75,12 @@ class Sweeps:
                         sweep.inside = self._needed(sweep, {**stored, **sweep.reloads, number: result})
                         break
             stored.update(
-                (code.results[result], result) for result in sweep.results if self._is_dense(result)
+                (code.results[result], result) for result in sweep.results if self._can_hold(result)
             )
 
-    def _is_dense(self, result: int) -> bool:
+    def _can_hold(self, result: int) -> bool:
         code = self._code
-        return code.order != "map" and code.accesses[result - len(code.results)][1:3] == (INNER, "unit")
+        return self._may_reload and code.accesses[result - len(code.results)][1:3] == (INNER, "unit")
 
     def _needed(self, sweep: Sweep, stored: dict[int, int]) -> list[int]:
         code = self._code

@@ -1,0 +1,1 @@
+"""What the targets share in turning a loop nest into a kernel."""
