@@ -9,7 +9,7 @@ from agog.backend import math
 from agog.backend.builder import Value
 from agog.backend.math import gamma
 from agog.ir import ops
-from agog.ir.dtypes import DType, u32, u64
+from agog.ir.dtypes import DType, f32, u32, u64
 from agog.ir.primitive import Primitive
 
 
@@ -69,7 +69,7 @@ def _shift_right(x: Value, by: Value) -> Value:
 def _convert(x: Value, *, dtype: DType) -> Value:
     if not (x.dtype.is_float and dtype.is_integer):
         return x.astype(dtype)
-    low, high = dtype.limits
+    x, (low, high) = x.astype(f32) if x.dtype.is_half else x, dtype.limits
     inside = ((x > low) & (x < high + 1)).select(x, 0).astype(dtype)
     return (x >= high + 1).select(high, (x <= low).select(low, inside))
 

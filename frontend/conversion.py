@@ -19,7 +19,7 @@ from agog.runtime.storage import Spec, spec_of
 
 MAX_LITERAL = 1024  # elements
 
-_BY_NUMPY: dict[np.dtype[Any], DType] = {dtype.dtype: dtype for dtype in BY_NAME.values()}
+_BY_NUMPY: dict[np.dtype[Any], DType] = {t.dtype: t for t in BY_NAME.values() if not t.is_half}
 _recent_specs: Bounded[tuple[Any, ...], Spec] = Bounded(256)
 
 

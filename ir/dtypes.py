@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +16,12 @@ class DType:
     name: str
     kind: Literal["b", "i", "u", "f"]
     itemsize: int
-    dtype: np.dtype[Any]
+    storage: np.dtype[Any]
+    """What NumPy can hold the elements in with no other package: for bfloat16, their bits."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _numpy_bfloat16() if self is bf16 else self.storage
 
     @property
     def bits(self) -> int:
@@ -24,6 +30,11 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.kind == "f"
+
+    @property
+    def is_half(self) -> bool:
+        """Whether this is float16 or bfloat16, which hold numbers but compute in float32."""
+        return self.kind == "f" and self.itemsize == 2
 
     @property
     def is_integer(self) -> bool:
@@ -39,10 +50,14 @@ class DType:
     @property
     def mnemonic(self) -> str:
         """The spelling in IR text."""
+        if self is bf16:
+            return "bf16"
         return "i1" if self.kind == "b" else f"{'ui' if self.kind == 'u' else self.kind}{self.bits}"
 
     def __eq__(self, other: object) -> bool:
         """A dtype also equals its name and NumPy's scalar type, which are accepted wherever it is."""
+        if self is bf16 and sys.modules.get("ml_dtypes") is None:
+            return other is self or (isinstance(other, str) and other == self.name)
         if isinstance(other, np.dtype):
             return other == self.dtype
         return other is self or other is self.dtype.type or (isinstance(other, str) and other == self.name)
@@ -63,12 +78,26 @@ def named(name: str) -> DType:
     return BY_NAME[name]
 
 
-def _define(name: str, kind: Literal["b", "i", "u", "f"]) -> DType:
-    BY_NAME[name] = DType(name, kind, np.dtype(name).itemsize, np.dtype(name))
+def _numpy_bfloat16() -> np.dtype[Any]:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise ModuleNotFoundError(
+            "NumPy has no bfloat16 without the package ml_dtypes: install it, or first convert to float32",
+            name="ml_dtypes",
+        ) from None
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def _define(name: str, kind: Literal["b", "i", "u", "f"], storage: str = "") -> DType:
+    held = np.dtype(storage or name)
+    BY_NAME[name] = DType(name, kind, held.itemsize, held)
     return BY_NAME[name]
 
 
 boolean = _define("bool", "b")
 i8, i16, i32, i64 = (_define(f"int{bits}", "i") for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (_define(f"uint{bits}", "u") for bits in (8, 16, 32, 64))
-f32, f64 = (_define(f"float{bits}", "f") for bits in (32, 64))
+f16, f32, f64 = (_define(f"float{bits}", "f") for bits in (16, 32, 64))
+bf16 = _define("bfloat16", "f", storage="uint16")

@@ -43,11 +43,11 @@ def size_of(of: MemoryType) -> int:
 
 
 def register_type(of: MemoryType, lanes: int = 1) -> Any:
-    """The LLVM type of a value. A bool is one bit here and one byte in memory."""
+    """The LLVM type of a value. A bool is one bit here and one byte in memory; a half is its bits."""
     dtype = as_dtype(of)
     if dtype is None:
         return POINTER
-    if dtype.is_float:
+    if dtype.is_float and not dtype.is_half:
         scalar = ir.FloatType() if dtype is f32 else ir.DoubleType()
     else:
         scalar = ir.IntType(1 if dtype.kind == "b" else dtype.bits)

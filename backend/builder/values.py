@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from llvmlite import ir
 
+from agog.backend.builder import halves
 from agog.backend.builder.layout import register_type
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, i32
+from agog.ir.halves import to_bits
 
 if TYPE_CHECKING:
     from agog.backend.builder.function import Builder
@@ -19,7 +21,9 @@ Operand: TypeAlias = "Value | int | float"
 
 def constant(k: Builder, dtype: DType, number: float, lanes: int = 1) -> Value:
     scalar = register_type(dtype)
-    if dtype.is_float:
+    if dtype.is_half:
+        raw = ir.Constant(scalar, int(to_bits(number, dtype)))
+    elif dtype.is_float:
         raw = ir.Constant(scalar, ctypes.c_float(number).value if dtype is f32 else float(number))
     elif isinstance(number, float):
         raise TypeError(f"{number} is not a value of {dtype}")
@@ -31,11 +35,17 @@ def constant(k: Builder, dtype: DType, number: float, lanes: int = 1) -> Value:
     return Value(k, raw, dtype, lanes)
 
 
+def _computable(x: Value) -> Value:
+    if x.dtype.is_half:
+        raise TypeError(f"there is no arithmetic on {x.dtype}: convert it to float32")
+    return x
+
+
 def _arithmetic(on_float: str, on_signed: str, on_unsigned: str = "") -> tuple[Any, Any]:
     """An operator and its reflection, from the instruction for each kind of dtype."""
 
     def forward(self: Value, other: Operand) -> Value:
-        a, b = self.unify(other)
+        a, b = _computable(self).unify(other)
         name = {"f": on_float, "i": on_signed}.get(a.dtype.kind, on_unsigned or on_signed)
         if not name:
             raise TypeError(f"there is no {on_float or on_signed} on {a.dtype}")
@@ -49,7 +59,7 @@ def _arithmetic(on_float: str, on_signed: str, on_unsigned: str = "") -> tuple[A
 
 def _comparison(symbol: str) -> Any:
     def compare(self: Value, other: Operand) -> Value:
-        a, b = self.unify(other)
+        a, b = _computable(self).unify(other)
         if a.dtype.is_float:  # As in Python, only != holds for a NaN.
             emit = a.k.ir.fcmp_unordered if symbol == "!=" else a.k.ir.fcmp_ordered
         else:
@@ -101,7 +111,7 @@ class Value:
         raise TypeError("this value exists only when the generated code runs: use k.when or select")
 
     def __neg__(self) -> Value:
-        return self.like(self.k.ir.fneg(self.raw)) if self.dtype.is_float else 0 - self
+        return self.like(self.k.ir.fneg(_computable(self).raw)) if self.dtype.is_float else 0 - self
 
     def __invert__(self) -> Value:
         return self ^ (1 if self.dtype is boolean else -1)
@@ -141,7 +151,7 @@ class Value:
         return (self > other).select(self, other)
 
     def _intrinsic(self, name: str, *others: Operand) -> Value:
-        first, *rest = self.unify(*others)
+        first, *rest = _computable(self).unify(*others)
         arguments = [x.raw for x in (first, *rest)]
         return first.like(self.k.intrinsic(name, first.raw.type, arguments, [first.raw.type]))
 
@@ -181,6 +191,8 @@ class Value:
         source, emit = self.dtype, self.k.ir
         if dtype is source:
             return self
+        if source.is_half or dtype.is_half:
+            return halves.convert(self, dtype)
         if dtype is boolean:
             return self != 0
         if source.is_float and dtype.is_float:

@@ -1,0 +1,108 @@
+"""Conversions to and from float16 and bfloat16, whose Values hold their 16 bits as an integer.
+
+Every one goes through float32. LLVM would call a library function for a conversion that the machine
+lacks, and end the process on not finding it, so those are written out in integer arithmetic.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+
+from agog.backend.builder.layout import register_type
+from agog.backend.machine import Machine
+from agog.ir.dtypes import DType, bf16, f16, f32, f64, i32, u16
+
+if TYPE_CHECKING:
+    from agog.backend.builder.values import Value
+
+_INFINITY = 0x7F80_0000
+_QUIET = 0x0040_0000
+_REBIAS = (127 - 15) << 23
+
+
+class _BFloatType(ir.HalfType):  # type: ignore[misc]
+    _instance_cache = None
+
+    def __new__(cls) -> Any:
+        return object.__new__(cls)
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """`x` as `dtype`, where either is a half. A result is rounded once, to nearest with ties to even."""
+    if x.dtype.is_half:
+        return _widen(x).astype(dtype)
+    single = _to_odd_float32(x, dtype)
+    if _has_instruction(x.k.machine, dtype):
+        narrow = x.k.ir.fptrunc(_fenced(single).raw, _native_type(dtype, x.lanes))
+        return _value(x, x.k.ir.bitcast(narrow, register_type(dtype, x.lanes)), dtype)
+    return (_float16_bits(single) if dtype is f16 else _bfloat16_bits(single)).astype(u16).bitcast(dtype)
+
+
+def _has_instruction(machine: Machine, dtype: DType) -> bool:
+    if machine.triple.startswith("nvptx"):
+        return dtype is f16 or int("".join(filter(str.isdigit, machine.cpu))) >= 80
+    # x86's instruction for bfloat16 flushes subnormals to zero.
+    return dtype is f16 and (machine.has("f16c") or machine.triple.startswith(("aarch64", "arm64")))
+
+
+def _native_type(dtype: DType, lanes: int) -> Any:
+    scalar = ir.HalfType() if dtype is f16 else _BFloatType()
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+
+
+def _value(like: Value, raw: Any, dtype: DType) -> Value:
+    return type(like)(like.k, raw, dtype, like.lanes)
+
+
+def _fenced(x: Value) -> Value:
+    """Keeps LLVM from merging a conversion with its neighbours, into an op on halves that is a call."""
+    return x.like(x.k.intrinsic("arithmetic.fence", x.raw.type, [x.raw], [x.raw.type]))
+
+
+def _widen(x: Value) -> Value:
+    emit = x.k.ir
+    if x.dtype is f16 and _has_instruction(x.k.machine, f16):
+        wide = emit.fpext(emit.bitcast(x.raw, _native_type(f16, x.lanes)), register_type(f32, x.lanes))
+        return _fenced(_value(x, wide, f32))
+    bits = x.bitcast(u16).astype(i32)
+    if x.dtype is bf16:
+        return (bits << 16).bitcast(f32)
+    size = bits & 0x7FFF
+    subnormal = (size.astype(f32) * 2.0**-24).as_bits()
+    special = size << 13 | (size > 0x7C00).select(size.constant(_INFINITY | _QUIET), _INFINITY)
+    magnitude = (size < 0x400).select(subnormal, (size < 0x7C00).select((size << 13) + _REBIAS, special))
+    return (magnitude | (bits & 0x8000) << 16).bitcast(f32)
+
+
+def _to_odd_float32(x: Value, half: DType) -> Value:
+    """A float32 that rounds to the same half as `x`: it is exact, or odd and so cannot pass for a tie."""
+    if x.dtype is f32 or x.dtype.bits <= 16 or (x.dtype.is_integer and half is f16):
+        return x.astype(f32)  # An integer that float32 cannot hold is infinite in float16.
+    wide = x.astype(f64)
+    if x.dtype.is_integer and x.dtype.bits == 64:
+        odd = (x >> 11 | (x & 0x7FF != 0).astype(x.dtype)) << 11
+        wide = (abs(wide) < 2.0**53).select(wide, odd.astype(f64))
+    single = wide.astype(f32)
+    back = single.astype(f64)
+    toward_zero = single.as_bits() - (abs(back) > abs(wide)).astype(i32)
+    return (toward_zero | (back != wide).astype(i32)).bitcast(f32)
+
+
+def _bfloat16_bits(x: Value) -> Value:
+    bits = x.as_bits("uint")
+    return (x != x).select(bits | _QUIET, bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+
+def _float16_bits(x: Value) -> Value:
+    magnitude = abs(x)
+    size = magnitude.as_bits()
+    normal = (size - _REBIAS + 0xFFF + (size >> 13 & 1)) >> 13
+    # The last place of a float32 near 0.5 is float16's least subnormal, so this sum does the rounding.
+    subnormal = (magnitude + 0.5).as_bits() - 0x3F00_0000
+    finite = (magnitude < 2.0**-14).select(subnormal, normal.minimum(0x7C00))
+    return (x != x).select(size >> 13 & 0x3FF | 0x7E00, finite) | (x.as_bits() >> 16 & 0x8000)

@@ -1,0 +1,46 @@
+"""float16 and bfloat16 numbers on the host, with NumPy alone.
+
+ml_dtypes may be missing, and where it is not, it rounds twice on the way from float64 or a wide integer.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from agog.ir.dtypes import DType, f16
+
+
+def to_bits(numbers: ArrayLike, dtype: DType) -> NDArray[np.uint16]:
+    """The bits of the nearest halves, with ties to even."""
+    with np.errstate(all="ignore"):
+        wide = _as_float64(np.asarray(numbers))
+        if dtype is f16:
+            return wide.astype(np.float16).view(np.uint16)
+        # An inexact float32 is made odd, so that it cannot pass for a tie.
+        single = wide.astype(np.float32)
+        bits = (single.view(np.uint32) - (abs(single) > abs(wide))) | (single != wide)
+        rounded = np.where(np.isnan(wide), bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        return np.asarray(rounded, np.uint16)
+
+
+def from_bits(bits: NDArray[np.uint16], dtype: DType) -> NDArray[np.float32]:
+    """The same numbers in float32."""
+    if dtype is f16:
+        return bits.view(np.float16).astype(np.float32)
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def nearest(numbers: ArrayLike, dtype: DType) -> NDArray[np.float32]:
+    """The nearest halves, in float32."""
+    return from_bits(to_bits(numbers, dtype), dtype)
+
+
+def _as_float64(x: NDArray[Any]) -> NDArray[np.float64]:
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        # The bits that float64 has no room for are folded into the lowest one that it keeps.
+        odd = ((x >> 11) | (x & 0x7FF != 0)) << 11
+        x = np.where(abs(x.astype(np.float64)) < 2.0**53, x, odd)
+    return x.astype(np.float64)
