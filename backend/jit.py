@@ -18,6 +18,14 @@ from agog.backend.machine import Machine, host
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 
+_ON_ANY_GPU = tuple(
+    f"llvm.{name}."
+    for name in (
+        *("ceil", "copysign", "ctlz", "fabs", "floor", "fma", "rint", "sqrt", "trunc"),
+        *("nvvm.barrier.cta.sync", "nvvm.read.ptx.sreg", "nvvm.shfl.sync"),
+    )
+)
+
 # LLVM's global state is not thread-safe, and a fork must not copy it half-changed.
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -31,7 +39,7 @@ def _new_target_machine(machine: Machine) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=2, jit=True)
+    return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=2, jit=not machine.is_gpu)
 
 
 _target_machine = functools.cache(_new_target_machine)
@@ -44,7 +52,7 @@ def _optimized(text: str, machine: Machine) -> Iterator[Any]:
         target = _target_machine(machine)
         module.triple, module.data_layout = machine.triple, str(target.target_data)
         module.verify()
-        _check_symbols(module)
+        (_check_intrinsics if machine.is_gpu else _check_symbols)(module)
         passes = llvm.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
@@ -65,6 +73,13 @@ def _check_symbols(module: Any) -> None:
         external = symbol.is_declaration and not symbol.name.startswith("llvm.")
         if external and not hasattr(ctypes.pythonapi, symbol.name):
             raise RuntimeError(f"generated code needs the symbol {symbol.name}, which this process lacks")
+
+
+def _check_intrinsics(module: Any) -> None:
+    """LLVM ends the process when a GPU has no instruction for one, as for `exp`, since there is no libm."""
+    for function in module.functions:
+        if function.is_declaration and not function.name.startswith(_ON_ANY_GPU):
+            raise RuntimeError(f"generated code needs {function.name}, which a GPU lacks")
 
 
 def compile_object(text: str, machine: Machine) -> bytes:

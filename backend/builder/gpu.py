@@ -1,0 +1,140 @@
+"""What only a GPU has: kernels, thread numbers, shared memory, barriers, shuffles and inline PTX."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from agog.backend.builder.function import Builder
+from agog.backend.builder.layout import POINTER, register_type
+from agog.backend.builder.module import Module, Routine
+from agog.backend.builder.pointers import Pointer
+from agog.backend.builder.values import Operand, Value
+from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i32, i64, u8, u32
+
+_GLOBAL, _SHARED = 1, 3  # address spaces
+_REGISTERS = {f32: "f", f64: "d"}, {16: "h", 32: "r", 64: "l"}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Kernel(Routine):
+    """An entry point for blocks of exactly `threads`, with few enough registers for `blocks` at once."""
+
+    threads: int
+    blocks: int = 1
+
+    def within(self, module: Module) -> Any:
+        is_new, function = self not in module.defined, super().within(module)
+        if is_new:
+            function.calling_convention = "ptx_kernel"
+            for name, count in ("reqntidx", self.threads), ("minctasm", self.blocks):
+                module.raw.add_named_metadata("nvvm.annotations", [function, name, ir.IntType(32)(count)])
+        return function
+
+
+def _special(k: Builder, name: str) -> Value:
+    return Value(k, k.intrinsic(f"nvvm.read.ptx.sreg.{name}", register_type(u32), [], []), u32)
+
+
+def thread_index(k: Builder) -> Value:
+    """In its block, as an int32."""
+    return _special(k, "tid.x").astype(i32)
+
+
+def block_index(k: Builder, axis: str = "x") -> Value:
+    """As an int64."""
+    return _special(k, f"ctaid.{axis}").astype(i64)
+
+
+def barrier(k: Builder) -> None:
+    """Wait for every thread of the block, and see what they stored. All of them must come here."""
+    k.intrinsic("nvvm.barrier.cta.sync.aligned.all", None, [k.constant(i32, 0).raw], [])
+
+
+def device_pointer(address: Value, element: DType) -> Pointer:
+    """LLVM follows the cast back, and so emits global loads and stores."""
+    k = address.k
+    raw = k.ir.inttoptr(address.raw, ir.PointerType(addrspace=_GLOBAL))
+    return Pointer(k, k.ir.addrspacecast(raw, POINTER), element)
+
+
+def shared_array(k: Builder, element: DType, count: int) -> Pointer:
+    """Uninitialised memory of the block, aligned to 16 bytes. A kernel may have 48 KB in all."""
+    module = k.module.raw
+    name, bytes_type = module.get_unique_name("shared"), k.bytes_type(element.itemsize * count)
+    array = ir.GlobalVariable(module, bytes_type, name, _SHARED)
+    array.type, array.linkage, array.align = ir.PointerType(addrspace=_SHARED), "internal", 16
+    array.initializer = bytes_type(ir.Undefined)
+    return Pointer(k, k.ir.addrspacecast(array, POINTER), element)
+
+
+def shared_address(pointer: Pointer) -> Value:
+    """The 32-bit address by which inline PTX names a place in a `shared_array`."""
+    k = pointer.k
+    raw = k.ir.addrspacecast(pointer.raw, ir.PointerType(addrspace=_SHARED))
+    return Value(k, k.ir.ptrtoint(raw, register_type(u32)), u32)
+
+
+def load_pack(pointer: Pointer, count: int) -> list[Value]:
+    """Adjacent elements, by one instruction. The address must be a multiple of their size."""
+    k, dtype = pointer.k, pointer.element
+    assert isinstance(dtype, DType)
+    if dtype is boolean:
+        return [x != 0 for x in load_pack(pointer.to(u8), count)]
+    raw = k.ir.load(pointer.raw, typ=register_type(dtype, count), align=count * dtype.itemsize)
+    return [Value(k, raw, dtype, count).lane(lane) for lane in range(count)]
+
+
+def store_pack(pointer: Pointer, values: Sequence[Value]) -> None:
+    """The converse of `load_pack`."""
+    values = [x.astype(u8) if x.dtype is boolean else x for x in values]
+    pack = pointer.k.vector(values) if len(values) > 1 else values[0]
+    pointer.k.ir.store(pack.raw, pointer.raw, align=len(values) * pack.dtype.itemsize)
+
+
+def atomic(pointer: Pointer, operation: str, value: Value) -> Value:
+    """Apply "add", "max" or "xchg" indivisibly, in no particular order. Returns what was there."""
+    operation = f"f{operation}" if value.dtype.is_float else operation
+    return value.like(pointer.k.ir.atomic_rmw(operation, pointer.raw, value.raw, "monotonic"))
+
+
+def from_bits(word: Value, dtype: DType) -> Value:
+    """The number in the low bytes of an integer."""
+    low = word.astype(BY_NAME[f"uint{dtype.bits}"])
+    return low != 0 if dtype is boolean else low.bitcast(dtype)
+
+
+def shuffle(value: Value, operand: Operand, mode: str = "bfly") -> Value:
+    """The value of another lane of the warp, all of which must come here. That lane is this one's xor the
+    operand ("bfly"), or less it ("up") or plus it ("down") if there is such a lane, or the operand ("idx")."""
+    k, dtype = value.k, value.dtype
+
+    def moved(word: Value) -> Value:
+        operands = [k.convert(x, i32).raw for x in (-1, word.astype(i32), operand, 0 if mode == "up" else 31)]
+        return Value(k, k.intrinsic(f"nvvm.shfl.sync.{mode}.i32", register_type(u32), operands, []), u32)
+
+    bits = value.astype(u8) if dtype is boolean else value.as_bits("uint")
+    if dtype.bits <= 32:
+        return from_bits(moved(bits), dtype)
+    return from_bits(moved(bits >> 32).astype(i64) << 32 | moved(bits).astype(i64), dtype)
+
+
+def ptx(
+    k: Builder, template: str, results: Sequence[DType], *operands: Value, is_pure: bool = False
+) -> list[Value]:
+    """Inline PTX, in which $0, $1, ... are the results and then the operands. Unless it `is_pure`, it may
+    touch memory and work with the rest of the warp."""
+    floats, integers = _REGISTERS
+    classes = [floats.get(x) or integers[x.bits] for x in (*results, *(x.dtype for x in operands))]
+    constraints = [f"={x}" for x in classes[: len(results)]] + classes[len(results) :]
+    types = list(map(register_type, results))
+    returned = ir.LiteralStructType(types) if len(types) > 1 else types[0] if types else ir.VoidType()
+    signature = ir.FunctionType(returned, [x.raw.type for x in operands])
+    constraints += [] if is_pure else ["~{memory}"]
+    code = ir.InlineAsm(signature, template, ",".join(constraints), side_effect=not is_pure)
+    raw = k.ir.call(code, [x.raw for x in operands], attrs=["readnone" if is_pure else "convergent"])
+    raws = [k.ir.extract_value(raw, at) for at in range(len(types))] if len(types) > 1 else [raw]
+    return [Value(k, each, dtype) for each, dtype in zip(raws, results, strict=False)]

@@ -1,0 +1,23 @@
+"""The function that writes each kind of kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from agog.backend.builder import Builder, Routine
+from agog.backend.cuda.launch import Code
+from agog.backend.cuda.nests.code import MapCode, ReductionCode, ScatterCode
+from agog.backend.cuda.nests.maps import emit_map, emit_scatter
+from agog.backend.cuda.nests.reductions import emit_reduction
+from agog.backend.cuda.words import Words, kernel
+
+_EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
+    MapCode: emit_map,
+    ScatterCode: emit_scatter,
+    ReductionCode: emit_reduction,
+}
+
+
+def entry(name: str, code: Code) -> Routine:
+    return kernel(name, code, lambda k, words: _EMITTERS[type(code.body)](k, words, code.body))

@@ -1,0 +1,1 @@
+"""Maps, reductions, gathers and scatters."""

@@ -1,0 +1,144 @@
+"""The kernel for a nest with reductions. It adds in an order that depends on the shape alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from agog.backend.builder import Builder, Value, gpu
+from agog.backend.cuda.launch import THREADS, WARP
+from agog.backend.cuda.nests.code import ReductionCode
+from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of
+from agog.backend.cuda.words import Words
+from agog.backend.nests.code import Node
+from agog.backend.nests.sweeps import Sweep, Sweeps
+from agog.backend.scalar import RULES
+from agog.ir.dtypes import i32, i64
+
+_THREAD_BITS, _WARP_BITS = THREADS.bit_length() - 1, WARP.bit_length() - 1
+
+
+class _Total:
+    """A thread's running value of one reduction, for each of its results."""
+
+    def __init__(self, k: Builder, node: Node, count: int) -> None:
+        assert node.by is not None
+        self.node, self.combine = node, RULES[node.by.combine]
+        self.dtype, self.identity = node.by.accumulator(node.dtype), node.by.identity(node.dtype)
+        self.locals = [k.local(self.dtype, self.identity) for _ in range(count)]
+
+    def take(self, lane: int, term: Value) -> None:
+        local = self.locals[lane % len(self.locals)]
+        local.value = self.combine(term.astype(self.dtype), local.value)
+
+    def result(self) -> Pack:
+        return [local.value.astype(self.node.dtype) for local in self.locals]
+
+
+class _Team:
+    """The threads of a block whose numbers differ only in some adjacent bits. `member` counts within the
+    team, and `number` counts the teams of the block."""
+
+    def __init__(self, k: Builder, bits: Value, is_spread: bool, lanes: int) -> None:
+        self._k, self._thread, one = k, gpu.thread_index(k), k.constant(i32, 1)
+        self.size, self.count = (one << bits).astype(i64), (one << _THREAD_BITS - bits).astype(i64)
+        lowest = _THREAD_BITS - bits if is_spread else k.constant(i32, 0)
+        self._mask = (one << bits) - 1 << lowest
+        self.member = ((self._thread & self._mask) >> lowest).astype(i64)
+        self.number = (self._thread & ~self._mask if is_spread else self._thread >> bits).astype(i64)
+        self._shared = gpu.shared_array(k, i64, THREADS * lanes)
+
+    def share(self, total: _Total) -> None:
+        """Give every member the total of them all. Every thread of the block must come here."""
+        k = self._k
+        for bit in range(_WARP_BITS):
+            with k.when(self._mask & 1 << bit != 0):
+                for lane, local in enumerate(total.locals):
+                    total.take(lane, gpu.shuffle(local.value, 1 << bit))
+        warps, shared = self._mask & -WARP, self._shared.to(total.dtype)
+        with k.when(warps != 0):
+            for lane, local in enumerate(total.locals):
+                shared[self._thread + lane * THREADS] = local.value
+                local.value = total.identity
+            gpu.barrier(k)
+            other = k.local(i32, 0)
+            with k.repeat() as loop:  # through every choice of the bits that tell its warps apart
+                for lane in range(len(total.locals)):
+                    total.take(lane, shared[(self._thread & ~warps | other.value) + lane * THREADS])
+                other.value = other.value - warps & warps
+                loop.leave_if(other.value == 0)
+            gpu.barrier(k)
+
+
+class _Reduction:
+    def __init__(self, k: Builder, words: Words, code: ReductionCode) -> None:
+        self.k, self.code, self.loops = k, code, code.body.loops
+        self.elements = Elements(k, words, code.body)
+        self.kept = words.space(code.kept_rank, code.body.layout_count)
+        self.reduced = words.space(code.reduced_rank, code.body.layout_count)
+        self.is_across = self.loops.order == "across"
+        self.results = code.body.lanes if self.is_across else 1  # of a team, for each reduction
+        self.team = _Team(k, words.number().astype(i32), self.is_across, self.results)
+        self.split, self.splits = k.constant(i64, 0), k.constant(i64, 1)
+        if code.is_split:
+            self.split, self.splits = gpu.block_index(k, "y"), words.number()
+            self.partials = {at: words.pointer(i64) for at, node in enumerate(self.loops.nodes) if node.by}
+            self.phase = words.number()
+        # A team past the end must still reach the barriers. It starts like the last one, and stores nothing.
+        position = gpu.block_index(k) * self.team.count + self.team.number
+        self.is_wanted, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
+        self.is_leader = self.is_wanted & (self.team.member == 0)
+
+    def emit(self) -> None:
+        plan, at = Sweeps(self.loops, may_reload=False), Position(self.kept.offsets(self.position))
+        self.elements.compute(plan.uniform, at)
+        for phase, sweep in enumerate(plan.sweeps):
+            self.elements.compute(sweep.before, at)
+            if sweep.reductions or sweep.results:
+                totals = self._in_phases(phase, sweep, at) if self.code.is_split else self._sweep(sweep, at)
+                at.values.update((number, total.result()) for number, total in totals.items())
+        with self.k.when(self.is_leader):
+            self.elements.store_results(plan.outer_results, at)
+
+    def _totals(self, numbers: Iterable[int]) -> dict[int, _Total]:
+        return {number: _Total(self.k, self.loops.nodes[number], self.results) for number in numbers}
+
+    def _sweep(self, sweep: Sweep, outer: Position) -> dict[int, _Total]:
+        elements, team, totals = self.elements, self.team, self._totals(sweep.reductions)
+        first, end = self.split * team.size + team.member, self.is_wanted.select(self.reduced.size, 0)
+        with self.k.loop(first, end, team.size * self.splits) as step:
+            at = outer.at(self.reduced.offsets(step, outer.offsets))
+            elements.compute(sweep.inside, at)
+            for total in totals.values():
+                for lane in range(self.code.body.lanes):
+                    term = lane_of(at.values[total.node.operands[0]], lane)
+                    if lane and not self.is_across:
+                        term = (elements.count(at) > lane).select(term, total.identity)
+                    total.take(lane, term)
+            elements.store_results(sweep.results, at)
+        for total in totals.values():
+            team.share(total)
+        return totals
+
+    def _in_phases(self, phase: int, sweep: Sweep, outer: Position) -> dict[int, _Total]:
+        """In its own launch a sweep leaves each block's totals, and later launches add those up."""
+        k, first = self.k, self.position * self.splits
+        with k.when(self.phase == phase):
+            totals = self._sweep(sweep, outer)
+            with k.when(self.is_leader):
+                for number, total in totals.items():
+                    partials = self.partials[number].to(total.dtype) + (first + self.split) * self.results
+                    for lane, local in enumerate(total.locals):
+                        partials[lane] = local.value
+            k.ret()
+        totals = self._totals(sweep.reductions)
+        for number, total in totals.items():
+            with k.loop(self.team.member, self.splits, self.team.size) as split:
+                partials = self.partials[number].to(total.dtype) + (first + split) * self.results
+                for lane in range(self.results):
+                    total.take(lane, partials[lane])
+            self.team.share(total)
+        return totals
+
+
+def emit_reduction(k: Builder, words: Words, code: ReductionCode) -> None:
+    _Reduction(k, words, code).emit()

@@ -1,0 +1,165 @@
+"""Lays a loop nest on the GPU's threads: which axis is packed, and how many threads share a reduction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from agog.backend.cuda.launch import (
+    ENOUGH_BLOCKS,
+    THREADS,
+    WARP,
+    Address,
+    Bindings,
+    HostValue,
+    Launch,
+    Word,
+    ceiling,
+    power_of_two,
+    space_words,
+)
+from agog.backend.cuda.nests.code import COLUMN, BodyCode, MapCode, ReductionCode, ScatterCode
+from agog.backend.nests.body import Axis, Body, divided, merged
+from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order
+from agog.backend.nests.sweeps import Sweeps
+from agog.ir import Operation, buffer, ops
+from agog.ir.dtypes import i64
+
+PACK_BYTES, MAX_LANES = 16, 8
+MAX_COSTLY = 32  # costly nodes times lanes; past this, packs only make the kernel longer
+TILE_PACKS = 8  # the width of the tiles in which a map walks a transposed operand
+SPLIT_FROM = 16  # packs for each thread; a block with less to do is not worth another launch
+
+
+class PackedBody(Body):
+    """A body, and how it moves over the `axes` of its nest. Those have a stride for each layout."""
+
+    def __init__(self, op: Operation, bindings: Bindings, turns: Sequence[int] | None = None) -> None:
+        super().__init__(op, bindings)
+        self._fault = [bindings.fault_address] * any(node.primitive is ops.check_index for node in self.nodes)
+        numbers: dict[tuple[int, ...], int] = {}
+        self._layouts: list[int | None] = [
+            numbers.setdefault(tuple(track.strides), 1 + len(numbers)) for track in self.tracks
+        ]
+        self._bases: list[Word] = [Address(x.slot, x.offset * x.dtype.itemsize) for x in self.tracks]
+        for number, operand in enumerate(buffer.nest_operands(op)[0]):
+            if bindings.is_on_host(operand):
+                slot, offset = bindings.place(operand)
+                size = operand.dtype.itemsize
+                self._layouts[number], self._bases[number] = None, HostValue(slot, offset * size, size)
+        layouts = [[0] * len(self.nest.sizes), *numbers, *([] if turns is None else [turns])]
+        self.layout_count = len(layouts)
+        self.axes = [Axis(size, [each[at] for each in layouts]) for at, size in enumerate(self.nest.sizes)]
+
+    def lanes(self, columns: Axis) -> int:
+        """As many as make the widest of the accesses that could be packed 16 bytes."""
+        pairs = zip(self.tracks, self._layouts, strict=True)
+        sizes = [x.dtype.itemsize for x, at in pairs if at and columns.strides[at] == 1 and x.slot]
+        is_heavy = sum(node.is_costly for node in self.nodes) * 4 > MAX_COSTLY
+        return 1 if is_heavy or self.scatter or not sizes else min(MAX_LANES, PACK_BYTES // max(sizes))
+
+    def bound(
+        self, order: Order, columns: Axis, lanes: int, inner: Sequence[Axis]
+    ) -> tuple[BodyCode, list[Word]]:
+        """Its code, and the words for `Elements`. Packs lie along `columns`, and the inner loop, if the
+        kernel has one, or else the threads, along the `inner` axes."""
+        accesses = []
+        for number, (track, layout) in enumerate(zip(self.tracks, self._layouts, strict=True)):
+            moves = layout is not None and any(axis.strides[layout] for axis in inner)
+            is_uniform = number < self.first_result and not any(track.strides)
+            stride = columns.strides[layout] if layout and lanes > 1 else 0
+            accesses.append(
+                Access(
+                    track.dtype,
+                    INNER if moves else UNIFORM if is_uniform else OUTER,
+                    "none" if stride == 0 else "unit" if stride == 1 else "any",
+                    len(track.indexed),
+                )
+            )
+        loops = LoopCode(
+            order, False, tuple(accesses), tuple(self.nodes), self.results, len(self.words), self.scatter
+        )
+        bases = [base if track.slot else 0 for base, track in zip(self._bases, self.tracks, strict=True)]
+        words = [*bases, *self.words, *self._fault, columns.size, *columns.strides]
+        return BodyCode(loops, tuple(self._layouts), self.layout_count, lanes), words
+
+
+def _in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
+    """The axis that goes over the columns `step` at a time."""
+    strides = [stride * step for stride in columns.strides]
+    strides[COLUMN] = step
+    return Axis(ceiling(columns.size, step) if count is None else count, strides)
+
+
+def _size(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
+    nest = op.attrs["nest"]
+    if nest.inner is not None:
+        return _reduction(PackedBody(op, bindings), bindings)
+    turns, count = [0] * len(nest.sizes), 1
+    if op.attrs.get("accumulate") is False:
+        for axis in reversed([axis for axis in range(len(turns)) if axis not in nest.writes[0]]):
+            turns[axis], count = count, count * nest.sizes[axis]
+    return _contested(PackedBody(op, bindings, turns), bindings) if count > 1 else _map(PackedBody(op, bindings))
+
+
+def _map(body: PackedBody) -> list[Launch]:
+    *rows, columns = axes = merged(body.axes, 1, body.layout_count)
+    lanes = body.lanes(columns)
+    packs = [*rows, _in_steps(columns, lanes)]
+    # A block takes a square of a transposed operand, and so uses all of each line that it brings in.
+    strided = [at for at, stride in enumerate(columns.strides) if abs(stride) > 1]
+    down = next((axis for axis in reversed(rows) if any(abs(axis.strides[at]) == 1 for at in strided)), None)
+    if down is not None and lanes > 1 and columns.size > TILE_PACKS * lanes:
+        tile = [_in_steps(columns, TILE_PACKS * lanes), down, _in_steps(columns, lanes, TILE_PACKS)]
+        packs = [*(axis for axis in rows if axis is not down), *tile]
+    code, words = body.bound("map", columns, lanes, axes)
+    grid = ceiling(_size(packs), THREADS), 1
+    return [Launch(MapCode(code, len(packs)), [*words, *space_words(packs)], grid)]
+
+
+def _contested(body: PackedBody, bindings: Bindings) -> list[Launch]:
+    """Three launches: forget the claims on the places that are aimed at, claim them, and write."""
+    claims = bindings.spare(i64.itemsize * math.prod(size for size, _ in body.tracks[-1].indexed))
+    launches = []
+    for job, is_clearing in ("claim", 1), ("claim", 0), ("write", 0):
+        axes = merged([x for x in body.axes if job == "write" or x.strides[-1]], 1, body.layout_count)
+        code, words = body.bound("map", axes[-1], 1, body.axes)
+        words += *space_words(axes), claims, is_clearing
+        scatter = ScatterCode(code, len(axes), "claim" if job == "claim" else "write")
+        launches.append(Launch(scatter, words, (ceiling(_size(axes), THREADS), 1)))
+    return launches
+
+
+def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
+    kept, reduced, is_across = divided(body.axes, body.nest.inner, body.layout_count)
+    packed = kept if is_across else reduced
+    lanes = body.lanes(packed[-1])
+    code, words = body.bound("across" if is_across else "along", packed[-1], lanes, reduced)
+    packed[-1] = _in_steps(packed[-1], lanes)
+
+    outputs, steps = _size(kept), _size(reduced)
+    if is_across:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
+        most = 1 if outputs >= THREADS * ENOUGH_BLOCKS else THREADS // min(WARP, power_of_two(outputs))
+        team = min(most, power_of_two(ceiling(steps, 4)))
+    else:
+        team = min(THREADS, power_of_two(ceiling(steps, 2)))
+    blocks = ceiling(outputs, THREADS // team)
+    splits = 1
+    if steps > SPLIT_FROM * team:
+        splits = min(ceiling(ENOUGH_BLOCKS, blocks or 1), steps // (4 * team))
+
+    reduction = ReductionCode(code, len(kept), len(reduced), splits > 1)
+    words += *space_words(kept), *space_words(reduced), team.bit_length() - 1
+    if splits == 1:
+        return [Launch(reduction, words, (blocks, 1))]
+    count = outputs * splits * (lanes if is_across else 1)
+    words += splits, *(bindings.spare(8 * count) for node in body.nodes if node.by)
+    plan = Sweeps(code.loops, may_reload=False)
+    phases = [(at, splits) for at, sweep in enumerate(plan.sweeps) if sweep.reductions or sweep.results]
+    # These come last and alone, because a result may replace an operand that every block reads.
+    phases += [(len(plan.sweeps), 1)] * bool(plan.outer_results)
+    return [Launch(reduction, [*words, phase], (blocks, height)) for phase, height in phases]

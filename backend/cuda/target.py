@@ -1,0 +1,49 @@
+"""A GPU as a target. Scheduling imports no builder, so a plan of cached kernels never pays for one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from agog.backend import jit
+from agog.backend.cuda.launch import Bindings, Code, Launch
+from agog.backend.cuda.nests.schedule import schedule_nest
+from agog.backend.machine import Machine
+from agog.backend.target import KERNEL_NAME
+from agog.ir import Operation, buffer
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+
+
+@dataclass(frozen=True)
+class CudaTarget:
+    machine: Machine
+
+    @property
+    def identity(self) -> str:
+        return f"{self.machine} {jit.VERSION}"
+
+    def schedule(self, op: Operation, bindings: Bindings) -> list[Launch]:
+        """The launches, in order, for a `buffer` op that computes. This runs no LLVM."""
+        if op.primitive is buffer.launch:
+            return schedule_nest(op, bindings)
+        raise NotImplementedError(op.name)
+
+    def llvm(self, codes: dict[str, Code]) -> str:
+        """One module, with these kernels by name."""
+        from agog.backend.builder import Module
+        from agog.backend.cuda.kernels import entry
+
+        return str(Module(self.machine, *(entry(name, code) for name, code in codes.items())))
+
+    def ptx(self, codes: Sequence[Code]) -> str:
+        return jit.assembly(self.llvm({f"kernel{at}": code for at, code in enumerate(codes)}), self.machine)
+
+    def compile(self, code: Hashable) -> bytes:
+        assert isinstance(code, Code)
+        return jit.assembly(self.llvm({KERNEL_NAME: code}), self.machine).encode()
+
+
+# The driver compiles PTX for any later GPU, so two targets serve them all, with the oldest drivers that can.
+TURING = CudaTarget(Machine(_TRIPLE, "sm_75", "+ptx63"))
+AMPERE = CudaTarget(Machine(_TRIPLE, "sm_80", "+ptx70"))

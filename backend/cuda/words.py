@@ -1,0 +1,76 @@
+"""A kernel's view of its parameters: numbers, addresses, divisors and spaces, as `launch.py` wrote them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from agog.backend.builder import Builder, Pointer, Value, gpu
+from agog.backend.cuda.launch import MAX_WORDS, Code
+from agog.ir.dtypes import DType, i64, u64
+
+
+class Divisor(NamedTuple):
+    value: Value
+    reciprocal: Value
+    shift: Value
+
+    def divmod(self, x: Value) -> tuple[Value, Value]:
+        """Exact for any int64 that is not negative."""
+        (high,) = gpu.ptx(x.k, "mul.hi.u64 $0, $1, $2;", [u64], x << 1, self.reciprocal, is_pure=True)
+        quotient = (high >> self.shift.astype(u64)).astype(i64)
+        return quotient, x - quotient * self.value
+
+
+class Space(NamedTuple):
+    """Axes that are counted through as one, with a stride along each for several layouts."""
+
+    size: Value
+    outermost: list[Value]
+    others: list[tuple[Divisor, list[Value]]]  # from the innermost out
+
+    def offsets(self, position: Value, start: Sequence[Value] | None = None) -> list[Value]:
+        """Where each layout is at this position."""
+        offsets = list(start or [position.constant(0)] * len(self.outermost))
+        for size, strides in self.others:
+            position, index = size.divmod(position)
+            offsets = [offset + index * stride for offset, stride in zip(offsets, strides, strict=True)]
+        return [offset + position * stride for offset, stride in zip(offsets, self.outermost, strict=True)]
+
+
+class Words:
+    """Each method takes the next words."""
+
+    def __init__(self, words: Iterator[Value]) -> None:
+        self._words = words
+
+    def number(self) -> Value:
+        return next(self._words)
+
+    def numbers(self, count: int) -> list[Value]:
+        return [self.number() for _ in range(count)]
+
+    def pointer(self, element: DType) -> Pointer:
+        return gpu.device_pointer(self.number(), element)
+
+    def divisor(self) -> Divisor:
+        return Divisor(*self.numbers(3))
+
+    def space(self, rank: int, layouts: int) -> Space:
+        size, outermost = self.number(), self.numbers(layouts)
+        return Space(size, outermost, [(self.divisor(), self.numbers(layouts)) for _ in range(rank - 1)])
+
+
+def kernel(name: str, code: Code, emit: Callable[[Builder, Words], None]) -> gpu.Kernel:
+    is_direct = code.words <= MAX_WORDS
+
+    def body(k: Builder, *parameters: Value) -> None:
+        words = iter(parameters)
+        if not is_direct:
+            table = gpu.device_pointer(next(words), i64)
+            words = iter([table[at] for at in range(code.words)])
+        emit(k, Words(words))
+        assert next(words, None) is None, "the schedule gave more words than the kernel takes"
+
+    parameters = (i64,) * (code.words if is_direct else 1)
+    return gpu.Kernel(name, None, parameters, body, threads=code.threads, blocks=code.blocks)
