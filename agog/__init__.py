@@ -137,7 +137,7 @@ from agog.frontend.ops.reductions import (
 )
 from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
-from agog.frontend.settings import configure
+from agog.frontend.settings import configure, release_memory
 from agog.frontend.staging.from_ir import from_ir
 from agog.frontend.staging.function import function
 from agog.frontend.staging.signature import TensorSpec
@@ -314,6 +314,7 @@ __all__ = [
     "profile",
     "random",
     "reciprocal",
+    "release_memory",
     "remainder",
     "remove_op_callback",
     "reshape",

@@ -39,7 +39,9 @@ def _new_target_machine(machine: Machine) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=2, jit=not machine.is_gpu)
+    return target.create_target_machine(
+        cpu=machine.cpu, features=machine.features, opt=2, jit=not machine.is_gpu
+    )
 
 
 _target_machine = functools.cache(_new_target_machine)

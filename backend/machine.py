@@ -25,6 +25,10 @@ class Machine:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
     @functools.cached_property
     def vector_bits(self) -> int:
         return 512 if self.has("avx512f") else 256 if self.has("avx2") else 128

@@ -13,7 +13,7 @@ from agog.ir.types import TensorType
 from agog.runtime.bounded import Bounded
 from agog.runtime.devices import Device
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of
+from agog.runtime.storage import spec_of, tensor_of
 
 MAX_CONSTANTS = 256  # for each device
 
@@ -28,8 +28,9 @@ def constant(number: float, dtype: DType, device: Device) -> Tensor:
     if tensor is None:
         with np.errstate(over="ignore"):
             array = np.array(number, dtype.dtype)
-        # Borrowed memory is never written, so no update can reach the other users of it.
-        tensor = loader.borrow(spec_of(TensorType(dtype, ()), device), array, array.ctypes.data)
+        # Memory that is borrowed or shared is never written, so no update can reach the other users of it.
+        spec = spec_of(TensorType(dtype, ()), device)
+        tensor = tensor_of(array, spec) if device.gpu else loader.borrow(spec, array, array.ctypes.data)
         if number == number:
             _recent[device][key] = tensor
     result: Tensor = loader.alias(tensor)

@@ -15,7 +15,7 @@ from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
 from agog.runtime.devices import ANYWHERE, Device
 from agog.runtime.native import loader
-from agog.runtime.storage import Spec, spec_of
+from agog.runtime.storage import Spec, spec_of, tensor_of
 
 MAX_LITERAL = 1024  # elements
 
@@ -42,7 +42,7 @@ def copy_of(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE)
     spec = _recent_specs.get(key)
     if spec is None:
         spec = _recent_specs[key] = spec_of(TensorType(as_dtype(array.dtype), array.shape), device)
-    tensor: Tensor = loader.copy_in(spec, np.asarray(array, spec.dtype.dtype, order="C"))
+    tensor: Tensor = tensor_of(np.asarray(array, spec.dtype.dtype), spec)
     return tensor
 
 
@@ -72,7 +72,7 @@ def from_literal(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYW
 
 def sharing(data: object, device: Device) -> Tensor | None:
     """A tensor on the data's own memory, or None if it has none that kernels could read."""
-    if isinstance(data, int | float | list | tuple | range | np.generic):
+    if device.gpu or isinstance(data, int | float | list | tuple | range | np.generic):
         return None
     _refuse_mask(type(data))
     array = np.asarray(data)

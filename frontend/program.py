@@ -13,7 +13,7 @@ from agog.frontend.callbacks import Callback, as_input, fire
 from agog.frontend.conversion import from_numpy
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, traced
-from agog.frontend.transfers import transfer
+from agog.frontend.transfers import migrate, transfer
 from agog.frontend.weak import Weak
 from agog.ir import Graph, Value, ops
 from agog.ir.graph import cursor
@@ -21,16 +21,17 @@ from agog.passes.boundary import Boundary
 from agog.passes.effects import final_values
 from agog.passes.inline import inline, inline_calls
 from agog.passes.tidying import drop_unused, spread_constants
-from agog.runtime import placement, tapes
+from agog.runtime import devices, placement, tapes
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
 from agog.runtime.counters import counters
-from agog.runtime.devices import CPU, Device, devices
+from agog.runtime.devices import CPU, Device
 from agog.runtime.execution import run_plan
 from agog.runtime.native import loader
 from agog.runtime.plan import Plan, make_plan
 from agog.runtime.profiles import one_step
+from agog.runtime.storage import Spec
 
 if TYPE_CHECKING:
     from agog.frontend.gradients.pullbacks import Taped
@@ -87,37 +88,57 @@ class Program:
 
     def _outputs(self, arguments: Iterable[Leaf], remember: Remember) -> Sequence[Tensor]:
         leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
-        if context.trace is not None:
-            return self._call(leaves, CPU, None)
-        for x in leaves:
-            tensor = x if isinstance(x, Array) else x.data
-            if tensor is not None and (symbol := symbol_of(tensor)):
-                raise escape_error(symbol)
-        if len(devices()) == 1:
-            return self._call(leaves, CPU, remember)
-        specs = [x._spec if isinstance(x, Array) else None for x in leaves]
-        device = placement.choose_device(self.graph.name, specs, self._written, self._request)
-        misplaced = [x for x in leaves if isinstance(x, Array) and placement.is_misplaced(x._spec, device)]
-        if not misplaced:
+        results = None
+        if context.trace is None:
+            for x in leaves:
+                if (tensor := _tensor_of(x)) is not None and (symbol := symbol_of(tensor)):
+                    raise escape_error(symbol)
+        while results is None:  # Another thread may give an input a new spec at any moment.
+            is_plain = context.trace is not None or len(devices.known) == 1
+            results = self._call(leaves, CPU, remember) if is_plain else self._place(leaves, remember)
+        return results
+
+    def _place(self, leaves: Sequence[Leaf], remember: Remember) -> Sequence[Tensor] | None:
+        """Choose a device, and bring the inputs there."""
+        name, tensors = self.graph.name, list(map(_tensor_of, leaves))
+        specs = [None if x is None else x._spec for x in tensors]
+        device = placement.choose_device(name, specs, self._written, self._request)
+        away: dict[int, Array] = {}
+        for number, (x, spec) in enumerate(zip(tensors, specs, strict=True)):
+            if x is None or spec is None:
+                continue
+            if placement.is_misplaced(spec, device):
+                if self._request is None or not self._request.is_transfer:
+                    placement.allow_copy(name, spec, device)
+                away[id(x)] = x
+            elif not self._can_reach(number, spec, device):
+                if number in self._written:
+                    migrate(x, device)
+                else:
+                    away[id(x)] = x
+        if not away:
             return self._call(leaves, device, remember)
-        if self._request is None or not self._request.is_transfer:
-            for x in misplaced:
-                placement.allow_copy(self.graph.name, x._spec, device)
         with one_step():
-            moved = {id(x): transfer(x, device) for x in {id(x): x for x in misplaced}.values()}
-            return self._call([moved.get(id(x), x) for x in leaves], device, None)
+            moved = {key: transfer(x, device) for key, x in away.items()}
+            placed = [moved.get(id(tensor), x) for x, tensor in zip(leaves, tensors, strict=True)]
+            return self._call(placed, device, None)
+
+    def _can_reach(self, number: int, spec: Spec, device: Device) -> bool:
+        return placement.is_in_reach(spec, device, number == self._donated or number in self._written)
 
     @functools.cached_property
     def _written(self) -> list[int]:
         return _with_final_values(self.graph)[1]
 
-    def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor]:
+    def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
         active, trace = context.tapes, context.trace
         taped = self._taped(leaves, active) if active else None
-        if trace is not None:
-            results = self._stage(trace, self.graph if taped is None else taped.forward, leaves)
-        else:
+        if trace is None:
             results = self._run(taped, leaves, device, remember)
+        else:
+            results = self._stage(trace, self.graph if taped is None else taped.forward, leaves)
+        if results is None:
+            return None
         if taped is not None:
             recording = taped.recording_here() if trace or context.keeps_origins else taped.recording
             recording.record(active, leaves, results)
@@ -144,14 +165,19 @@ class Program:
 
     def _run(
         self, taped: Taped | None, leaves: Sequence[Leaf], device: Device, remember: Remember
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Tensor] | None:
         counters.slow_path_calls += 1
         inputs = [x if isinstance(x, Array) else x.word if x.data is None else x.data for x in leaves]
         specs = tuple([x._spec.settled if isinstance(x, Array) else None for x in inputs])
         plan = self._plans.get((taped, specs, device))
         if plan is None:
+            strangers = {
+                at: x for at, x in enumerate(specs) if x and x.device and x.device.gpu is not device.gpu
+            }
+            if not all(self._can_reach(at, spec, device) for at, spec in strangers.items()):
+                return None
             strides = tuple([() if spec is None else spec.strides for spec in specs])
-            scalars = tuple([at for at, spec in enumerate(specs) if spec is None])
+            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in strangers])
             graph = self.graph if taped is None else taped.forward
             boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
             plan = make_plan(graph, boundary, device, self.is_staged)
@@ -161,8 +187,7 @@ class Program:
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
             numbers = range(len(leaves))
             remember(Route(plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now))
-        results = run_plan(plan, specs, inputs)
-        return self._run(taped, leaves, device, None) if results is None else results
+        return run_plan(plan, specs, inputs)
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:
         if self._request is not None:
@@ -183,6 +208,10 @@ class Program:
         if self.is_staged:
             return ops.call.emit(*operands, body=body).results
         return inline(body, operands, cursor.location, spread_constants)
+
+
+def _tensor_of(x: Leaf) -> Array | None:
+    return x if isinstance(x, Array) else x.data
 
 
 def _operand(trace: Trace, x: Leaf) -> Value:

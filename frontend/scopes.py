@@ -16,8 +16,8 @@ def _changing(changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> S
 
 
 def device(device: Device | str | None) -> Scope:
-    """Run ops, and make tensors, on a device: "cpu:1", or "cpu" for "cpu:0". With None, ops run where their
-    inputs are, as they do by default."""
+    """Run ops, and make tensors, on a device: "cuda:1", or "cuda" for "cuda:0". With None, ops run where
+    their inputs are, as they do by default."""
     found = None if device is None or device is ANYWHERE else find_device(device)
 
     def changes() -> dict[str, Any]:

@@ -1,17 +1,16 @@
-"""`ag.configure` and `ag.debug.stats`."""
+"""`ag.configure`, `ag.release_memory` and `ag.debug.stats`."""
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.tensor import DTypeLike
 from agog.runtime.context import MAX_THREADS, settings
 from agog.runtime.counters import counters
-from agog.runtime.devices import devices, offer_cpus
+from agog.runtime.devices import MAX_CPUS, cpu_count, offer_cpus, open_gpus
 from agog.runtime.native import loader
-
-MAX_CPU_DEVICES = 64
 
 
 def configure(
@@ -26,14 +25,14 @@ def configure(
     `threads`: how many a kernel may use. `cpu_devices`: how many logical CPUs there are, from "cpu:0" on.
     `default_float`: the dtype of Python floats. `log_placement`: whether each call tells stderr its device.
     """
-    for name, count, most in ("threads", threads, MAX_THREADS), ("cpu_devices", cpu_devices, MAX_CPU_DEVICES):
+    for name, count, most in ("threads", threads, MAX_THREADS), ("cpu_devices", cpu_devices, MAX_CPUS):
         if count is not None and (type(count) is not int or not 1 <= count <= most):
             raise ValueError(f"{name} must be an int from 1 to {most}, not {count!r}")
     dtype = settings.default_float if default_float is None else as_dtype(default_float)
     if not dtype.is_float:
         raise ValueError(f"default_float must be a float dtype, not {dtype}")
     changes = dtype is not settings.default_float or threads not in (None, loader.state.workers.wanted + 1)
-    if settings.are_fixed and (changes or cpu_devices not in (None, len(devices()))):
+    if settings.are_fixed and (changes or cpu_devices not in (None, cpu_count())):
         raise RuntimeError("ag.configure must be called before the first op")
     settings.threads, settings.default_float = threads or settings.threads, dtype
     if cpu_devices is not None:
@@ -41,6 +40,13 @@ def configure(
     if log_placement is not None:
         settings.logs_placement = bool(log_placement)
         settings.publish()
+
+
+def release_memory() -> None:
+    """Give back the memory that agog keeps for future tensors, on every device. It does that unasked when
+    its own allocations fail, so this is for the sake of other libraries."""
+    for heap in ctypes.addressof(loader.state.heap), *(gpu.address for gpu in open_gpus()):
+        loader.empty_pool(heap)
 
 
 def stats() -> dict[str, int]:

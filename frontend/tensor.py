@@ -12,10 +12,11 @@ import numpy as np
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE, CPU, Device, devices
+from agog.runtime.devices import ANYWHERE, CPU, Device, find_device, is_cpu_alone
+from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
-from agog.runtime.storage import Storage, spec_of, to_numpy
+from agog.runtime.storage import Storage, spec_of, tensor_of, to_numpy
 
 if TYPE_CHECKING:
     from agog.frontend.ops.indexing import At
@@ -49,7 +50,9 @@ class Array(Storage):
     def device(self) -> Device:
         """In a trace this is not known yet, unless there is only one: it is then `anywhere`."""
         device = self._spec.device
-        return (CPU if len(devices()) == 1 else ANYWHERE) if device is None else device
+        if device is None:
+            return CPU if is_cpu_alone() else ANYWHERE
+        return ANYWHERE if device.number < 0 else device
 
     @property
     def ndim(self) -> int:
@@ -86,7 +89,7 @@ class Array(Storage):
         return array.item()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A read-only NumPy array that shares this value's memory."""
+        """A read-only NumPy array that shares this value's memory, or holds a copy if that is a GPU's."""
         return self._read("numpy()")
 
     def item(self) -> Any:
@@ -98,6 +101,8 @@ class Array(Storage):
         return self._read("tolist()").tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False and self.device.gpu:
+            raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
         return np.array(self._read("np.asarray()"), dtype, copy=copy)
 
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
@@ -265,8 +270,11 @@ class Tensor(Array):
         type = TensorType(named(dtype), tuple(shape))
         if len(data) != type.nbytes:
             raise ValueError(f"the pickle of a {type} holds {len(data)} bytes")
-        home = next((each for each in devices() if each.name == device), CPU)
-        tensor: Tensor = loader.copy_in(spec_of(type, home), data)
+        try:
+            home = find_device(device)
+        except DeviceError:
+            home = CPU
+        tensor: Tensor = tensor_of(data, spec_of(type, home))
         return tensor
 
 

@@ -5,22 +5,13 @@ from __future__ import annotations
 import functools
 
 from agog.frontend.tensor import Array, Tensor
-from agog.ir import Graph, ops
-from agog.passes.boundary import Boundary
 from agog.runtime.context import context
-from agog.runtime.devices import Device
+from agog.runtime.copies import copied, copier
+from agog.runtime.devices import Device, anywhere
 from agog.runtime.execution import run_plan
 from agog.runtime.native import loader
-from agog.runtime.plan import Plan, make_plan
-from agog.runtime.storage import Spec
+from agog.runtime.promises import settled_value
 from agog.runtime.tapes import Pullback, Recording
-
-
-@functools.lru_cache(256)
-def _copier(spec: Spec, device: Device) -> Plan:
-    with Graph("transfer") as graph:
-        graph.outputs = [ops.copy(graph.add_input(spec.type))]
-    return make_plan(graph, Boundary((spec.strides,)), device, is_staged=False)
 
 
 @functools.cache
@@ -32,11 +23,18 @@ def _recording(home: Device) -> Recording:
 
 
 def transfer(x: Array, device: Device) -> Tensor:
-    value = loader.alias(x)
-    spec = value._spec.settled
-    results = run_plan(_copier(spec, device), (spec,), [value])
-    assert results is not None
+    moved: Tensor = loader.alias(x)
+    spec = moved._spec.settled
+    for plan in copier(spec, device):
+        results = run_plan(plan, (moved._spec.settled,), [moved])
+        assert results is not None
+        (moved,) = results
     if context.tapes and spec.dtype.is_float and loader.is_watched(context.tapes, x):
-        _recording(spec.device).record(context.tapes, [x], results)
-    moved: Tensor = results[0]
+        _recording(spec.device).record(context.tapes, [x], (moved,))
     return moved
+
+
+def migrate(variable: Array, device: Device) -> None:
+    """Move a Variable that lives anywhere, as the random stream does, into the memory of a device."""
+    while (value := settled_value(variable))._spec.device.gpu is not device.gpu:
+        loader.replace(variable, value, copied(value, anywhere(device.gpu)))

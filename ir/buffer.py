@@ -6,7 +6,7 @@ Every type has strides, and an offset from the address of the input, `alloc` or 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from agog.ir.errors import require
@@ -128,6 +128,14 @@ def nest_operands(op: Operation) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     operands = op.operands[2:] if op.primitive is matmul else op.operands
     count = len(op.attrs["nest"].reads)
     return operands[:count], operands[count:]
+
+
+def all_steps(graph: Graph) -> Iterator[Operation]:
+    """Its ops and those of its loops and branches, but not those in the bodies of nests."""
+    for op in graph.ops:
+        yield op
+        for region in op.regions if op.primitive.kind is Kind.CONTROL else ():
+            yield from all_steps(region)
 
 
 def can_fail(op: Operation) -> bool:

@@ -148,11 +148,12 @@ class _Bufferizer:
             buffer.commit.emit(variable, new := _whole(new))
         return new
 
-    def _cell(self, x: Value) -> Value:
-        """A buffer with the variable's value `x`, in which the next op may write that variable."""
-        cell = self._updatable(x)
-        buffer.commit.emit(self._variable(x), cell, is_early=True)
-        return cell
+    def _cells(self, values: Sequence[Value]) -> list[Value]:
+        """Buffers with these values of variables, in which the very next step may write those variables."""
+        cells = list(map(self._updatable, values))
+        for x, cell in zip(values, cells, strict=True):
+            buffer.commit.emit(self._variable(x), cell, is_early=True)
+        return cells
 
     def _control(self, op: Operation) -> Sequence[Value]:
         """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
@@ -161,8 +162,8 @@ class _Bufferizer:
         operands = [
             self._updatable(x) if at in copied else self.buffer(x) for at, x in enumerate(op.operands)
         ]
-        for at in variables:
-            operands[at] = self._cell(op.operands[at])
+        for at, cell in zip(variables, self._cells([op.operands[at] for at in variables]), strict=True):
+            operands[at] = cell
         targets = []
         for at, result in enumerate(op.results):
             targets.append(replaced.get(at, len(operands)))
@@ -205,8 +206,8 @@ class _RegionBufferizer(_Bufferizer):
     def _held(self, x: Value, cell: Value) -> Value:
         return _copy(cell) if x in self._outlived else cell
 
-    def _cell(self, x: Value) -> Value:
-        return self._variable(x)
+    def _cells(self, values: Sequence[Value]) -> list[Value]:
+        return list(map(self._variable, values))
 
     def _control(self, op: Operation) -> Sequence[Value]:
         return list(map(self._held, op.results, super()._control(op)))

@@ -14,7 +14,7 @@ COPY, FILL, WINDOW = "copy_step", "fill_step", "window_step"
 
 
 class StepData(NamedTuple):
-    """Each call is the name of a kernel, or one of the names above, and its params. A step with no calls
+    """Each call is the name of a kernel, or of a built-in step, and its params. A step with no calls
     gives its `operands` to the graph's host function number `host`. A profile shows the `label`."""
 
     label: str
@@ -23,6 +23,7 @@ class StepData(NamedTuple):
     kind: int = StepKind.SERIAL
     host: int = 0
     operands: Sequence[ResultData] = ()
+    launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
 
 
 class ResultData(NamedTuple):
@@ -40,7 +41,7 @@ class Blueprint:
 
     input_count: int
     slot_count: int = 0
-    allocations: list[tuple[int, int]] = field(default_factory=list)
+    allocations: list[tuple[int, int, bool]] = field(default_factory=list)  # size, donor, is on the GPU
     steps: list[StepData] = field(default_factory=list)
     inner_steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)
@@ -54,7 +55,7 @@ class Blueprint:
 
     def to_bytes(self) -> bytes:
         """One line of JSON, then the object code of each kernel."""
-        codes = {name: kernel.library.code for name, kernel in self.kernels.items()}
+        codes = {name: kernel.code for name, kernel in self.kernels.items()}
         fields = {**vars(self), "kernels": {name: len(code) for name, code in codes.items()}}
         return b"".join([json.dumps(fields).encode(), b"\n", *codes.values()])
 

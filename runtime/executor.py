@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from agog.runtime import overlap
+from agog.runtime.devices import await_gpus
 from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.nodes import Node, Results
@@ -60,6 +61,7 @@ class Executor:
             failures, self._cancelled = self._drain(), None
         if failures:
             raise failures[0].raised()
+        await_gpus()
 
     def clear_error(self) -> None:
         """Accept work again after an error. The results that it poisoned stay poisoned."""
@@ -144,6 +146,7 @@ class Executor:
                 failures = self._drain()
             finally:
                 self.clear_error()
+        await_gpus()
         return next((failure.raised() for failure in failures if not failure.is_seen), None)
 
     # Submitting

@@ -20,6 +20,8 @@ PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for
 class Linker:
     """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `fault`."""
 
+    is_on_gpu = False
+
     def __init__(self, graph: Graph, target: Target, may_specialise: bool = True) -> None:
         self._graph, self._target, self.may_specialise = graph, target, may_specialise
         self._blueprint = blueprint = Blueprint(len(graph.inputs))
@@ -28,20 +30,27 @@ class Linker:
         self._inner: list[tuple[Operation, StepData | Launch]] = []
         self._host_calls = itertools.count()
         if size := workspace_size(graph):
-            self._workspace = self._allocate(size, 0)
+            self._workspace = self._allocate(size)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" not in op.attrs:
                 donor = self._places[op.operands[0]][0] if op.operands else 0
                 self._places[op.result] = self._allocate(op.result.type.nbytes, donor), 0
+        self._reserve()
         blueprint.slot_count = 1 + blueprint.input_count + len(blueprint.allocations)
         self._place_rest(graph, 0)
+
+    def _reserve(self) -> None:
+        """Make the allocations that the graph does not name."""
+
+    def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
+        return self._workspace, offset
 
     def _place_rest(self, graph: Graph, start: int) -> None:
         """The graph's part of the workspace begins at `start`, and that of its regions after it."""
         end = start + _own_size(graph)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" in op.attrs:
-                self._places[op.result] = self._workspace, start + op.attrs["at"]
+                self._places[op.result] = self._temporary(op.result, start + op.attrs["at"])
             elif op.primitive is buffer.window:
                 _, offset = self._places[buffer.base_of(op.operands[0])]
                 self._places[op.result] = self._blueprint.slot_count, offset
@@ -51,11 +60,16 @@ class Linker:
                 self._places.update((x, self._address(self._passed[x])) for x in region.inputs)
                 self._place_rest(region, end)
 
-    def _allocate(self, size: int, donor: int) -> int:
+    def _allocate(self, size: int, donor: int = 0, is_on_gpu: bool = True) -> int:
+        self._blueprint.allocations.append((0, donor, is_on_gpu and self.is_on_gpu))
+        self._grow(slot := self._blueprint.input_count + len(self._blueprint.allocations), size)
+        return slot
+
+    def _grow(self, slot: int, size: int) -> None:
         if size >= 1 << 60:
             raise_memory_error(size)
-        self._blueprint.allocations.append((size, donor))
-        return self._blueprint.input_count + len(self._blueprint.allocations)
+        allocations, number = self._blueprint.allocations, slot - 1 - self._blueprint.input_count
+        allocations[number] = max(size, allocations[number][0]), *allocations[number][1:]
 
     def place(self, value: Value) -> tuple[int, int]:
         slot, start = self._places[buffer.base_of(value)]
@@ -94,14 +108,17 @@ class Linker:
                 name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
                 return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)
             case buffer.window:
-                base, start = op.operands
-                stride, extent = op.attrs["stride"] * base.dtype.itemsize, op.attrs["extent"]
-                slots = self.place(op.result)[0], self.place(base)[0]
-                limits = op.attrs["span"].start_limits(extent)
-                return StepData(
-                    "window", [(WINDOW, [*slots, *self._address(start), stride, extent, *limits])]
-                )
+                return self._window(op, self._address(op.operands[1]))
         return self._target.schedule(op, self)
+
+    def _window(self, op: Operation, start: tuple[int, int]) -> StepData:
+        base, extent = op.operands[0], op.attrs["extent"]
+        slots, stride = (
+            (self.place(op.result)[0], self.place(base)[0]),
+            op.attrs["stride"] * base.dtype.itemsize,
+        )
+        limits = op.attrs["span"].start_limits(extent)
+        return StepData("window", [(WINDOW, [*slots, *start, stride, extent, *limits])])
 
     def launches(self) -> list[tuple[Operation, Launch]]:
         """The graph's own, and then those that its drivers ask for. Nothing is compiled."""
@@ -120,20 +137,31 @@ class Linker:
         slot, offset = self._address(value)
         return ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
 
+    def _prologue(self) -> list[StepData]:
+        return []
+
+    def _epilogue(self) -> list[StepData]:
+        return []
+
+    def _steps(self, op: Operation) -> list[StepData]:
+        step = self._step(op)
+        # Where sizes vary, a step with nothing to do has its kernel ready for the next size.
+        is_idle = isinstance(step, Launch) and not step.tasks and self.may_specialise
+        return [] if step is None or is_idle else [self._compiled(op, step)]
+
     def link(self) -> Blueprint:
         blueprint = self._blueprint
+        blueprint.steps += self._prologue()
         for op in self._graph.ops:
             if blueprint.first_update is None and _updates(op):
                 blueprint.first_update = len(blueprint.steps)
-            step = self._step(op)
+            blueprint.steps += self._steps(op)
             if op.primitive is buffer.commit:
                 variable, new = (self.place(x)[0] for x in op.operands)
                 moment = 2 * len(blueprint.steps) + op.attrs.get("is_early", False)
                 blueprint.commits.append((moment, variable - 1, new))
-            elif isinstance(step, StepData) or (step is not None and (step.tasks or not self.may_specialise)):
-                # Where sizes vary, a step with nothing to do has its kernel ready for the next size.
-                blueprint.steps.append(self._compiled(op, step))
-        blueprint.inner_steps = [self._compiled(op, step) for op, step in self._inner]
+        blueprint.steps += self._epilogue()
+        blueprint.inner_steps += [self._compiled(op, step) for op, step in self._inner]
         blueprint.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))
         blueprint.results = list(map(self._result, self._graph.outputs))
         return blueprint
@@ -148,7 +176,7 @@ class Linker:
         calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
         is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
         kind = StepKind.DRIVER if step.is_driver else StepKind.PARALLEL if is_parallel else StepKind.SERIAL
-        return StepData(_label(op), calls, step.tasks, kind)
+        return StepData(label_of(op), calls, step.tasks, kind)
 
 
 def _regions(op: Operation) -> list[Graph]:
@@ -172,7 +200,7 @@ def _updates(op: Operation) -> bool:
     return op.primitive is buffer.commit or any(alloc and alloc.operands for alloc in allocs)
 
 
-def _label(op: Operation) -> str:
+def label_of(op: Operation) -> str:
     """The user's ops that a launch does the work of."""
     if _regions(op):
         return op.location.name or "loop"

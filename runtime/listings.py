@@ -9,15 +9,17 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from agog.backend.cuda.target import AMPERE, CudaTarget
 from agog.backend.target import Target
 from agog.ir import Graph
 from agog.ir.printer import to_text
 from agog.passes.boundary import Boundary
 from agog.passes.manager import GRAPH_STAGES, Watcher, stages
+from agog.runtime.cuda.linker import GpuLinker
 from agog.runtime.linker import Linker
 
 CODE_STAGES = {"llvm": ".ll", "asm": ".s"}  # with the endings of their files
-STAGES = *GRAPH_STAGES, *CODE_STAGES, "stablehlo"
+STAGES = *GRAPH_STAGES, *CODE_STAGES, "ptx", "stablehlo"
 
 _dumps = itertools.count(1)
 
@@ -27,6 +29,11 @@ def kernel_texts(buffers: Graph, boundary: Boundary, target: Target, stage: str)
     emit = target.llvm if stage == "llvm" else target.assembly
     for number, code in enumerate(Linker(buffers, target, not boundary.sizes_vary).codes()):
         yield emit(code, f"kernel{number}")
+
+
+def ptx_text(buffers: Graph, boundary: Boundary, host: Target, target: CudaTarget = AMPERE) -> str:
+    """One module, with each distinct kernel that the graph would launch on a GPU."""
+    return target.ptx(GpuLinker(buffers, boundary, host, target).gpu_codes())
 
 
 def listing(
@@ -46,12 +53,14 @@ def listing(
             from agog.passes.stablehlo import to_stablehlo
 
             return to_stablehlo(lowered, locations=locations)
+    if stage == "ptx":
+        return ptx_text(lowered, boundary, target)
     if stage not in CODE_STAGES:
         raise ValueError(f"this graph is already past the stage {stage!r}")
     return "\n".join(kernel_texts(lowered, boundary, target, stage))
 
 
-def dump(folder: str, graph: Graph, boundary: Boundary, target: Target) -> None:
+def dump(folder: str, graph: Graph, boundary: Boundary, target: Target, gpu: CudaTarget | None) -> None:
     """Each stage is written as soon as it exists, so a failing pass leaves what came before it."""
     name = re.sub(r"\W", "_", graph.name, flags=re.ASCII)[:64]
     stem = Path(folder).expanduser() / f"{os.getpid()}-{next(_dumps):04}-{name}"
@@ -63,7 +72,9 @@ def dump(folder: str, graph: Graph, boundary: Boundary, target: Target) -> None:
         stem.parent.mkdir(parents=True, exist_ok=True)
         for stage, lowered in stages(graph, boundary):
             write(stage, ".ir", to_text(lowered, locations=True))
-        for stage, ending in CODE_STAGES.items():
+        if gpu is not None:
+            write("ptx", ".ptx", ptx_text(lowered, boundary, target, gpu))
+        for stage, ending in () if gpu else CODE_STAGES.items():
             write(stage, ending, "\n".join(kernel_texts(lowered, boundary, target, stage)))
     except OSError as error:
         warnings.warn(f"AGOG_DUMP: cannot write to {folder}: {error.strerror}", stacklevel=1)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agog.ir.ops import HostFunction
@@ -28,6 +29,7 @@ Results: TypeAlias = tuple[Any, ...]
 Finish: TypeAlias = Callable[[Results | BaseException], None]
 
 _ids = itertools.count(1)
+_MARK_CLOCK = loader.address("mark_clock")
 
 
 class Node:
@@ -131,16 +133,25 @@ class PlanNode(Node):
         plan, control = self.plan, ctypes.addressof(self.control)
         if self.observer is None:
             return loader.run(plan.address, control, self._input_specs, *self.inputs)
-        clocks = (ctypes.c_int64 * 2 * (len(plan.labels) + 1))()
-        self.control.times = ctypes.addressof(clocks)
-        with self.observer.step(self):
+        times = [0.0] * (len(plan.labels) + 1)
+        with self.observer.step(self), (plan.gpu.timing if plan.gpu else _clocking)(self.control, times):
             start = now()
             results = loader.run(plan.address, control, self._input_specs, *self.inputs)
-        end, times = now(), [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in clocks]
+        end = now()
         if results is not None:
             # The clock after the last step leaves out the wait for the GIL.
+            start = times[0] if plan.gpu else start  # A GPU may first have had other work to finish.
             self.observer.saw(self, start, times[-1] if plan.labels else end, times)
         return results
+
+
+@contextlib.contextmanager
+def _clocking(control: structs.Control, times: list[float]) -> Iterator[None]:
+    """Fill `times` with the moments at which the plan that runs inside passed each of its marks."""
+    clocks = (ctypes.c_int64 * 2 * len(times))()
+    control.mark, control.marks = _MARK_CLOCK, ctypes.addressof(clocks)
+    yield
+    times[:] = [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in clocks]
 
 
 class HostNode(Node):

@@ -32,7 +32,7 @@ def choose_device(
     placed = {
         number: spec.device
         for number, spec in enumerate(specs)
-        if spec and spec.device and spec.device is not ANYWHERE
+        if spec and spec.device and spec.device.number >= 0
     }
     homes = {placed[number] for number in written if number in placed}
     if len(homes) > 1:
@@ -42,11 +42,19 @@ def choose_device(
         )
     if homes:
         return homes.pop()
-    return request.device if request else context.device or next(iter(placed.values()), CPU)
+    usual = max(placed.values(), key=lambda device: device.gpu is not None, default=CPU)
+    return request.device if request else context.device or usual
 
 
-def is_misplaced(spec: Spec | None, device: Device) -> bool:
-    return spec is not None and spec.device is not device and spec.device is not ANYWHERE
+def is_misplaced(spec: Spec, device: Device) -> bool:
+    """Whether the policy has a say."""
+    return spec.device is not device and spec.device is not None and spec.device.number >= 0
+
+
+def is_in_reach(spec: Spec, device: Device, is_written: bool) -> bool:
+    """Whether a plan on this device can take it as it is. A launch takes a single number from the host."""
+    assert spec.device is not None
+    return spec.device.gpu is device.gpu or (spec.device is ANYWHERE and not spec.shape and not is_written)
 
 
 def allow_copy(name: str, spec: Spec, device: Device) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import functools
 import itertools
 import os
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import NoReturn
-
-import numpy as np
+from typing import TYPE_CHECKING, NoReturn
 
 from agog.ir import Graph, TensorType, ops
 from agog.ir.dtypes import named
@@ -21,16 +20,20 @@ from agog.passes.inline import expand
 from agog.passes.rewriting import everywhere
 from agog.runtime import disk_cache
 from agog.runtime.blueprint import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
-from agog.runtime.devices import Device
+from agog.runtime.devices import HOST, Device
 from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
-from agog.runtime.native.structs import STOPPED, StepKind
-from agog.runtime.storage import Spec, Storage, spec_of, to_numpy
+from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
+from agog.runtime.storage import Spec, Storage, spec_of, tensor_of, to_numpy
+
+if TYPE_CHECKING:
+    from agog.runtime.cuda.gpu import Gpu
 
 RELEASE_GIL_FROM = 200_000  # nanoseconds of work
 
 _BUILT_IN = {name: loader.address(name) for name in (COPY, FILL, WINDOW)}
+_HOST_HEAP = ctypes.addressof(loader.state.heap)
 
 
 class Arena:
@@ -45,8 +48,12 @@ class Arena:
         return self._arrays[-1].buffer_info()[0]
 
 
-def _raise_fault(faults: Sequence[tuple[str, str]], is_staged: bool, report: bytes) -> NoReturn:
+def _raise_fault(
+    faults: Sequence[tuple[str, str]], is_staged: bool, gpu: Gpu | None, report: bytes
+) -> NoReturn:
     number, index = struct.unpack("2q", report)
+    if number == DEVICE_FAILED and gpu is not None:
+        raise gpu.failure(index)
     if number == STOPPED:
         raise CancelledError(f"the call was cancelled while it ran (at {user_location()})")
     message, location = faults[number - 1]
@@ -61,35 +68,36 @@ def _call_here(function: Callable[..., None], *tensors: object) -> None:
 
 def _call_on_copies(function: Callable[..., None], location: Location, *tensors: Storage) -> None:
     """The memory of a region is used again, so Python may not keep it."""
-    specs = (spec_of(x._spec.type, x._spec.device) for x in tensors)
-    arrays = (np.asarray(to_numpy(x), order="C") for x in tensors)
-    function(location, *map(loader.copy_in, specs, arrays))
+    function(location, *(tensor_of(to_numpy(x), spec_of(x._spec.type, x._spec.device)) for x in tensors))
 
 
 class Plan:
     """`address` is that of a `native.structs.Plan`, and is valid while this object lives.
 
     It gives results with these `specs`, and writes the inputs numbered in `written`. It has a label for
-    each step.
+    each step. Its steps drive the `gpu`, which is that of the device unless it brings a value from one.
     """
 
-    def __init__(self, blueprint: Blueprint, graph: Graph, device: Device, is_staged: bool) -> None:
-        self.graph, self.device, self.is_staged = graph, device, is_staged
+    def __init__(
+        self, blueprint: Blueprint, graph: Graph, device: Device, is_staged: bool, gpu: Gpu | None = None
+    ) -> None:
+        self.graph, self.device, self.is_staged, self.gpu = graph, device, is_staged, gpu or device.gpu
         self.nanoseconds, self.has_loops = blueprint.nanoseconds, blueprint.has_loops
         self.labels = [step.label for step in blueprint.steps]
         self.written = sorted({number for _, number, _ in blueprint.commits})
         self.calls_host = any(not step.calls for step in blueprint.steps + blueprint.inner_steps)
         self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
-        self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged)
+        self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged, self.gpu)
         self._held: list[object] = []
         searched = ops.all_ops(graph) if self.calls_host else ()
         self._host_calls = [op for op in searched if op.primitive is ops.host_call]
         self.specs, results = self._tensors(blueprint.results)
-        first_update = blueprint.first_update
+        first_update, heaps = blueprint.first_update, (_HOST_HEAP, self.gpu.address if self.gpu else 0)
+        allocations = ((size, donor, heaps[is_on_gpu]) for size, donor, is_on_gpu in blueprint.allocations)
         self.address = arena.add(
             [
                 *(blueprint.input_count, blueprint.slot_count),
-                *(len(blueprint.allocations), arena.add(itertools.chain(*blueprint.allocations))),
+                *(len(blueprint.allocations), arena.add(itertools.chain(*allocations))),
                 *(len(blueprint.steps), arena.add(itertools.chain(*map(self._step, blueprint.steps)))),
                 arena.add(itertools.chain(*(self._step(step, True) for step in blueprint.inner_steps))),
                 *(len(blueprint.results), results),
@@ -123,7 +131,11 @@ class Plan:
             return [id(bound), self._tensors(step.operands)[1], 0, 0, len(step.operands), StepKind.HOST]
         words: list[int] = []
         for name, params in step.calls:
-            words += _BUILT_IN.get(name) or self._kernels[name].address, self._arena.add(params)
+            address = self._kernels[name].address if name in self._kernels else _BUILT_IN.get(name)
+            if address is None:
+                assert self.gpu is not None
+                address, params = self.gpu.bind(name, params, self._kernels.get(step.launched))
+            words += address, self._arena.add(params)
         return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, step.kind]
 
 
@@ -132,7 +144,11 @@ def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
     from agog.runtime.linker import Linker
 
     *_, (_, buffers) = stages(graph, boundary)
-    return Linker(buffers, device.target, not boundary.sizes_vary).link()
+    if device.gpu is None:
+        return Linker(buffers, HOST, not boundary.sizes_vary).link()
+    from agog.runtime.cuda.linker import GpuLinker
+
+    return GpuLinker(buffers, boundary, HOST, device.gpu.target).link()
 
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
@@ -140,13 +156,15 @@ def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool)
     if folder := os.environ.get("AGOG_DUMP"):
         from agog.runtime.listings import dump
 
-        dump(folder, graph, boundary, device.target)
+        dump(folder, graph, boundary, HOST, device.gpu.target if device.gpu else None)
     if not is_staged:
         return Plan(_compile(graph, boundary, device), graph, device, is_staged)
     if any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph)):
         graph = everywhere(expand)(graph)  # A name alone does not say what such an op computes.
     text = to_text(graph, locations=True)  # A fault names its line.
-    key = disk_cache.key("plan", f"{device.target.identity} {boundary} {text}")
+    key = disk_cache.key(
+        "plan", f"{HOST.identity} {device.gpu and device.gpu.target.identity} {boundary} {text}"
+    )
     if (stored := disk_cache.load(key)) is not None:
         return Plan(Blueprint.from_bytes(stored), graph, device, is_staged)
     blueprint = _compile(graph, boundary, device)

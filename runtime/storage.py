@@ -15,6 +15,8 @@ from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
 from agog.runtime.promises import settled_value
 
+POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
+
 
 class Spec:
     """A dtype, a shape, strides and a device. Specs are interned, so the fast path compares addresses.
@@ -75,14 +77,20 @@ def raise_memory_error(size: int) -> NoReturn:
 
 
 loader.set_object(loader.state, "storage_type", Storage)
-loader.set_object(loader.state, "raise_memory_error", loader.immortal(raise_memory_error))
+loader.set_object(loader.state.heap, "raise_failure", loader.immortal(raise_memory_error))
+loader.state.heap.limit = POOL_LIMIT
 
 
 class _Export:
     """Lends a value's memory to NumPy. It holds the buffer, so no update can happen in place."""
 
     def __init__(self, x: Storage) -> None:
-        self.held = x = settled_value(x)
+        x = settled_value(x)
+        if x._spec.device and x._spec.device.gpu:
+            from agog.runtime.copies import copied  # Plans need this module.
+
+            x = copied(x, CPU)
+        self.held = x
         spec = x._spec
         self.__array_interface__ = {
             "version": 3,
@@ -94,5 +102,17 @@ class _Export:
 
 
 def to_numpy(x: Storage) -> np.ndarray[Any, Any]:
-    """A read-only array on the same memory. It waits for a value that is pending."""
+    """A read-only array on the same memory, or with a copy from a GPU. It waits for a pending value."""
     return np.asarray(_Export(x))
+
+
+def tensor_of(array: np.ndarray[Any, Any] | np.generic | bytes, spec: Spec) -> Any:
+    """A tensor with this dense spec, and a copy of the elements, which must have its dtype."""
+    data = array if isinstance(array, bytes) else np.asarray(array, order="C")
+    if spec.device is None or spec.device.gpu is None:
+        return loader.copy_in(spec, data)
+    from agog.runtime.copies import copied
+
+    return copied(
+        loader.borrow(spec_of(spec.type), data, np.frombuffer(data, np.uint8).ctypes.data), spec.device
+    )

@@ -24,14 +24,15 @@ class Kernel(Routine):
     """An entry point for blocks of exactly `threads`, with few enough registers for `blocks` at once."""
 
     threads: int
-    blocks: int = 1
+    blocks: int | None = None
 
     def within(self, module: Module) -> Any:
         is_new, function = self not in module.defined, super().within(module)
         if is_new:
             function.calling_convention = "ptx_kernel"
             for name, count in ("reqntidx", self.threads), ("minctasm", self.blocks):
-                module.raw.add_named_metadata("nvvm.annotations", [function, name, ir.IntType(32)(count)])
+                if count is not None:
+                    module.raw.add_named_metadata("nvvm.annotations", [function, name, ir.IntType(32)(count)])
         return function
 
 
@@ -109,7 +110,7 @@ def from_bits(word: Value, dtype: DType) -> Value:
 
 def shuffle(value: Value, operand: Operand, mode: str = "bfly") -> Value:
     """The value of another lane of the warp, all of which must come here. That lane is this one's xor the
-    operand ("bfly"), or less it ("up") or plus it ("down") if there is such a lane, or the operand ("idx")."""
+    operand ("bfly"), less it ("up") or plus it ("down") if there is such a lane, or the operand ("idx")."""
     k, dtype = value.k, value.dtype
 
     def moved(word: Value) -> Value:

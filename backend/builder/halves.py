@@ -44,7 +44,7 @@ def convert(x: Value, dtype: DType) -> Value:
 
 
 def _has_instruction(machine: Machine, dtype: DType) -> bool:
-    if machine.triple.startswith("nvptx"):
+    if machine.is_gpu:
         return dtype is f16 or int("".join(filter(str.isdigit, machine.cpu))) >= 80
     # x86's instruction for bfloat16 flushes subnormals to zero.
     return dtype is f16 and (machine.has("f16c") or machine.triple.startswith(("aarch64", "arm64")))

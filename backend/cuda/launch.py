@@ -55,18 +55,18 @@ class Code(NamedTuple):
     body: Hashable
     words: int
     threads: int
-    blocks: int
+    blocks: int | None
 
 
 class Launch(NamedTuple):
     """The `grid` counts blocks: under 2**31 along x, and under 2**16 along y. A multiprocessor should have
-    registers for `blocks` of them."""
+    registers for `blocks` of them, if that is given."""
 
     body: Hashable
     words: Sequence[Word]
     grid: tuple[int, int]
     threads: int = THREADS
-    blocks: int = 1
+    blocks: int | None = None
 
     @property
     def code(self) -> Code:

@@ -14,7 +14,7 @@ from agog.passes import listed
 from agog.passes.admission import admit
 from agog.passes.boundary import Boundary
 from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_passes, stage_of, summary
-from agog.runtime.devices import CPU
+from agog.runtime.devices import HOST
 from agog.runtime.listings import STAGES, listing
 
 FORMATS = *STAGES, "dot"
@@ -82,7 +82,7 @@ def opt(options: Namespace) -> None:
         if stage == "dot":
             text = graph.to_dot()
         else:
-            text = listing(graph, boundary_of(graph), CPU.target, stage, options.locations, watch)
+            text = listing(graph, boundary_of(graph), HOST, stage, options.locations, watch)
     write(options.output, text)
     if options.timing:
         print(f"{'pass':18}{'ms':>10}{'ops after':>12}", file=sys.stderr)
@@ -98,5 +98,5 @@ def view(options: Namespace) -> None:
     graph, text = prepared(options)
     given = IRText(name_of(options.file), text.decode(errors="replace"))
     with reporting(graph):
-        html = page(graph, graph, boundary_of(graph), CPU.target, given)
+        html = page(graph, graph, boundary_of(graph), HOST, given)
     write(options.output, html)

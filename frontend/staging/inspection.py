@@ -11,7 +11,7 @@ from agog.frontend.tensor import Array
 from agog.ir import Graph
 from agog.ir.types import Shape, dense_strides
 from agog.passes.boundary import Boundary
-from agog.runtime.devices import CPU
+from agog.runtime.devices import HOST
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -52,20 +52,20 @@ class ConcreteFunction:
         return f"<ConcreteFunction {self.graph.name}({inputs}) -> ({outputs})>"
 
     def ir(self, stage: str = "optimized", *, locations: bool = False) -> str:
-        """The program as text at a stage: traced, optimized, fused, buffers, llvm, asm or stablehlo.
+        """The program as text at a stage: traced, optimized, fused, buffers, llvm, asm, ptx or stablehlo.
 
-        With `locations`, each operation shows the Python line that it came from, except in llvm and asm.
+        With `locations`, each operation shows the Python line that it came from, except in machine code.
         """
         from agog.runtime.listings import listing
 
         graph = self.graph if stage == "traced" else self._program.graph
-        return listing(graph, self._boundary, CPU.target, stage, locations)
+        return listing(graph, self._boundary, HOST, stage, locations)
 
     def to_html(self) -> str:
         """A web page that links the Python source, every stage and the graph. It needs no other file."""
         from agog.frontend.viewer.page import page
 
-        return page(self.graph, self._program.graph, self._boundary, CPU.target)
+        return page(self.graph, self._program.graph, self._boundary, HOST)
 
     def view(self, path: str | os.PathLike[str]) -> Path:
         """Write the page of `to_html` to this file, and return its path."""

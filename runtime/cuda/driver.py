@@ -8,15 +8,16 @@ from __future__ import annotations
 import ctypes
 import enum
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint8, c_uint64, c_void_p
-from typing import Any
+from typing import Any, TypeAlias
 
 from agog.runtime.errors import DeviceError
 
 LIBRARY = "libcuda.so.1"
 
-Handle, Address = c_void_p, c_uint64  # of a context, module, function, stream or event; of device memory
+Handle: TypeAlias = c_void_p  # of a context, module, function, stream or event
+Address: TypeAlias = c_uint64  # in a GPU's memory
 
-# Each returns a Result.
+# Each returns 0, or the number of an error.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
     "cuDriverGetVersion": (POINTER(c_int),),
@@ -70,6 +71,14 @@ class Constant(enum.IntEnum):
 def open_library() -> Any:
     """An object with a C function for each name in the table. Raises OSError if there is no driver."""
     return ctypes.CDLL(LIBRARY)
+
+
+def is_installed() -> bool:
+    try:
+        open_library()
+    except OSError:
+        return False
+    return True
 
 
 class Driver:

@@ -11,7 +11,7 @@ from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api, backward, dispatch, id_sets, log, memory, recording, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
-from agog.runtime.native.memory import allocate, data_of, new_tensor, release
+from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage, Tape
 
@@ -72,12 +72,18 @@ def copy_in(k: Builder, args: Pointer, _: Value) -> Pointer:
     view = k.array(api.BufferView, 1)
     with k.when(api.get_buffer(k, args[1], view, 0) != 0):
         k.ret(k.null())
-    buffer = allocate(k, view.bytes)
+    buffer = allocate(k, api.state(k).heap, view.bytes)
     with k.when(~buffer.is_null):
-        api.memcpy(k, data_of(buffer), view.data, view.bytes)
+        api.memcpy(k, buffer.data, view.data, view.bytes)
     api.release_buffer(k, view)
     api.return_if_null(k, buffer)
-    return _adopt(k, args[0], buffer, data_of(buffer))
+    return _adopt(k, args[0], buffer, buffer.data)
+
+
+@_builtin
+def empty_pool(k: Builder, args: Pointer, _: Value) -> Pointer:
+    memory.empty_pool(k, k.pointer(api.int_of(args[0])))
+    return api.owned(api.none(k))
 
 
 @_builtin
@@ -216,5 +222,6 @@ def compile_core() -> bytes:
         runner.copy_step,
         runner.fill_step,
         runner.window_step,
+        runner.mark_clock,
     )
     return jit.compile_object(str(module), host())

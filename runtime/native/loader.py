@@ -38,16 +38,17 @@ def _generate() -> bytes:
     return compile_core()
 
 
-def _load() -> jit.Library:
-    key = disk_cache.key("core", f"{host()} {jit.VERSION}")
+def load_library(name: str, generate: Callable[[], bytes]) -> jit.Library:
+    key = disk_cache.key(name, f"{host()} {jit.VERSION}")
     code = disk_cache.load(key)
     if code is None:
-        code = _generate()
+        code = generate()
         disk_cache.store(key, code)
-    return jit.Library(code)
+    library: jit.Library = immortal(jit.Library(code))
+    return library
 
 
-_library: jit.Library = immortal(_load())
+_library = load_library("core", _generate)
 address = _library.address
 state = State.from_address(address("state"))
 
@@ -86,6 +87,8 @@ borrow: Callable[[Any, object, int], Any] = _builtin("borrow")
 owner_of: Callable[[Any], Any] = _builtin("owner_of")
 # (spec, data): a Tensor with a copy of a contiguous buffer.
 copy_in: Callable[[Any, Any], Any] = _builtin("copy_in")
+# (address of a heap): give its free buffers back.
+empty_pool: Callable[[int], None] = _builtin("empty_pool")
 # (x): the id of x, which it gets now if it has none.
 identify: Callable[[Any], int] = _builtin("identify")
 # (mode): set this thread's. None is the default; `keys.is_slow` has the others.

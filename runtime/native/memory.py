@@ -8,18 +8,13 @@ from ctypes import POINTER, c_void_p, sizeof
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import i64, u8
 from agog.runtime.native import api
-from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Ref, Storage
+from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Heap, Ref, Storage
 
-POOL_LIMIT = 256 << 20
 HUGE_PAGES_FROM = 4 << 20
 SPARE_TENSORS = 1024
 _PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
 
-BufferRef, StorageRef = POINTER(Buffer), POINTER(Storage)
-
-
-def data_of(buffer: Pointer) -> Pointer:
-    return buffer.to(u8) + BUFFER_HEADER
+BufferRef, HeapRef, StorageRef = POINTER(Buffer), POINTER(Heap), POINTER(Storage)
 
 
 def _size_class(size: Value) -> Value:
@@ -33,47 +28,68 @@ def _capacity(size_class: Value) -> Value:
     return (5 + (size_class & 3)) << (size_class >> 2)
 
 
-@routine(None)
-def empty_pool(k: Builder) -> None:
-    state = api.state(k)
+def _free(buffer: Pointer) -> None:
+    k, heap = buffer.k, buffer.heap
+    with k.when(~heap.discard.is_null):
+        k.call(heap.discard, None, heap, buffer.data)
+    api.free(k, buffer)
+
+
+@routine(None, HeapRef)
+def empty_pool(k: Builder, heap: Pointer) -> None:
     with k.loop(0, SIZE_CLASSES) as size_class, k.repeat() as loop:
-        buffer = state.pool[size_class]
+        buffer = heap.pool[size_class].to(Buffer)
         loop.leave_if(buffer.is_null)
-        state.pool[size_class] = buffer.link
-        api.free(k, buffer)
-    state.pooled_bytes = 0
+        heap.pool[size_class] = buffer.link
+        heap.pooled_bytes -= _capacity(size_class)
+        _free(buffer)
 
 
-@routine(BufferRef, i64, i64)
-def _fresh_buffer(k: Builder, size_class: Value, wanted: Value) -> Pointer:
-    size, memory = _capacity(size_class) + BUFFER_HEADER, k.array(BufferRef, 1)
-    with k.when(api.aligned_malloc(k, memory, 64, size) != 0):
-        empty_pool(k)
-        with k.when(api.aligned_malloc(k, memory, 64, size) != 0):
-            api.return_if_null(k, reported := api.new_int(k, wanted))
-            api.call(api.state(k).raise_memory_error, reported)
-            api.decref(k, reported)
-            k.ret(k.null())
+@routine(BufferRef, HeapRef, i64)
+def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
+    """A header with this many bytes of data, or null."""
+    is_on_host, memory = heap.obtain.is_null, k.array(BufferRef, 1)
+    with k.when(api.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
+        k.ret(k.null())
     buffer: Pointer = memory[0]
+    buffer.heap, buffer.data = heap, buffer.to(u8) + BUFFER_HEADER
+    with k.when(~is_on_host):
+        buffer.data = k.call(heap.obtain, c_void_p, heap, size)
+        with k.when(buffer.data.is_null):
+            api.free(k, buffer)
+            k.ret(k.null())
     if sys.platform == "linux":
-        with k.when(size >= HUGE_PAGES_FROM):
+        with k.when(is_on_host & (size >= HUGE_PAGES_FROM)):
             api.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
-    buffer.size_class = size_class
     return buffer
 
 
-@routine(BufferRef, i64, inline=True)
-def allocate(k: Builder, size: Value) -> Pointer:
-    """A buffer with one reference, or null with MemoryError set."""
+@routine(BufferRef, HeapRef, i64, i64)
+def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -> Pointer:
+    with k.loop(0, 2):
+        buffer = _obtain(k, heap, _capacity(size_class))
+        with k.when(~buffer.is_null):
+            buffer.size_class = size_class
+            k.ret(buffer)
+        empty_pool(k, heap)
+    api.return_if_null(k, reported := api.new_int(k, wanted))
+    api.call(heap.raise_failure, reported)
+    api.decref(k, reported)
+    return k.null()
+
+
+@routine(BufferRef, HeapRef, i64, inline=True)
+def allocate(k: Builder, heap: Pointer, size: Value) -> Pointer:
+    """A buffer with one reference, or null with an exception set."""
     state, size_class = api.state(k), _size_class(size)
-    found = k.local(BufferRef, state.pool[size_class])
+    found = k.local(BufferRef, heap.pool[size_class])
     with k.branch(found.value.is_null, likely=False) as (fresh, pooled):
         with fresh:
-            found.value = _fresh_buffer(k, size_class, size)
+            found.value = _fresh_buffer(k, heap, size_class, size)
             api.return_if_null(k, found.value)
         with pooled:
-            state.pool[size_class] = found.value.link
-            state.pooled_bytes -= _capacity(size_class)
+            heap.pool[size_class] = found.value.link
+            heap.pooled_bytes -= _capacity(size_class)
     buffer: Pointer = found.value
     buffer.references, buffer.bytes = 1, size
     state.live_bytes += size
@@ -83,21 +99,21 @@ def allocate(k: Builder, size: Value) -> Pointer:
 
 @routine(None, BufferRef)
 def _recycle(k: Builder, buffer: Pointer) -> None:
-    state, size_class = api.state(k), buffer.size_class
+    size_class = buffer.size_class
     with k.when(size_class == FOREIGN, likely=False):
         owner = buffer.link
         api.free(k, buffer)
         api.decref(k, owner)
         k.ret()
-    state.live_bytes -= buffer.bytes
-    capacity = _capacity(size_class)
-    with k.when(state.pooled_bytes + capacity > POOL_LIMIT, likely=False):
-        with k.when(capacity > POOL_LIMIT):
-            api.free(k, buffer)
+    api.state(k).live_bytes -= buffer.bytes
+    heap, capacity = buffer.heap, _capacity(size_class)
+    with k.when(heap.pooled_bytes + capacity > heap.limit, likely=False):
+        with k.when(capacity > heap.limit):
+            _free(buffer)
             k.ret()
-        empty_pool(k)  # so that the pool follows the sizes now in use
-    buffer.link, state.pool[size_class] = state.pool[size_class], buffer
-    state.pooled_bytes += capacity
+        empty_pool(k, heap)  # so that the pool follows the sizes now in use
+    buffer.link, heap.pool[size_class] = heap.pool[size_class], buffer
+    heap.pooled_bytes += capacity
 
 
 def retain(buffer: Pointer) -> Pointer:

@@ -7,7 +7,7 @@ from ctypes import POINTER, Structure, c_int64, c_void_p
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api
-from agog.runtime.native.memory import BufferRef, StorageRef, data_of, new_tensor, point_at
+from agog.runtime.native.memory import BufferRef, StorageRef, new_tensor, point_at
 from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, Words
 
 
@@ -58,6 +58,6 @@ def commit(
             k.ret(number)
         leaf, new = leaves[inputs[due.input]], buffers[due.slot]
         # A host call may have left the Variable pending, and so with another spec.
-        point_at(leaf.storage, k.pointer(leaf.word, Object), new, data_of(new))
+        point_at(leaf.storage, k.pointer(leaf.word, Object), new, new.data)
     count: Value = plan.commit_count
     return count

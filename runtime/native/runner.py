@@ -12,7 +12,6 @@ from agog.runtime.native.driving import Run, drive
 from agog.runtime.native.memory import (
     BufferRef,
     allocate,
-    data_of,
     release,
     retain,
 )
@@ -85,17 +84,19 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
             with k.when(is_ours):
                 buffer.value = retain(old)
         with k.when(buffer.value.is_null & succeeded.value, likely=True):
-            buffer.value = allocate(k, allocation.bytes)
+            buffer.value = allocate(k, allocation.heap, allocation.bytes)
             succeeded.value = ~buffer.value.is_null
-        buffers[first + number], slots[first + number] = buffer.value, data_of(buffer.value)
+        buffers[first + number] = buffer.value
+        with k.when(succeeded.value, likely=True):
+            slots[first + number] = buffer.value.data
     result: Value = succeeded.value
     return result
 
 
-def _note_time(control: Pointer, position: Value) -> None:
-    k = control.k
-    with k.when(~control.is_null), k.when(~control.times.is_null):
-        api.read_clock(k, time.CLOCK_MONOTONIC, control.times + 16 * position)
+@routine(None, c_void_p, i64)
+def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
+    """A `Control.mark`. Each clock is seconds and nanoseconds."""
+    api.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
 
 
 @routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)
@@ -144,7 +145,8 @@ def _run_steps(
             k.ret(False)
     leave_python()
     with k.repeat() as loop:
-        _note_time(control, position.value)
+        with k.when(~control.is_null), k.when(~control.mark.is_null):
+            k.call(control.mark, None, control.marks, position.value)
         loop.leave_if(position.value == plan.step_count)
         with k.when(~control.is_null), k.when(control.field("must_stop").atomic_load() != 0):
             fault[0] = (position.value <= plan.first_update).astype(i64) * STOPPED

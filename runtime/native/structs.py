@@ -18,14 +18,36 @@ class Object(Structure):
 Ref = POINTER(Object)
 Refs = POINTER(Ref)
 
-BUFFER_HEADER = 64  # The data follows, aligned to a cache line.
+BUFFER_HEADER = 64  # In the host's memory the data follows, aligned to a cache line.
 FOREIGN = -1
+SIZE_CLASSES = 256
+
+
+class Heap(Structure):
+    """Where buffers come from, and the free ones of each size class, which hold at most `limit` bytes.
+
+    A GPU's has `obtain(heap, bytes)`, which gives an address or null, and `discard(heap, address)`.
+    """
+
+    _fields_: ClassVar[Any] = (
+        ("pooled_bytes", c_int64),
+        ("limit", c_int64),
+        ("obtain", c_void_p),
+        ("discard", c_void_p),
+        ("raise_failure", Ref),  # given the size that could not be had
+        ("pool", c_void_p * SIZE_CLASSES),
+    )
 
 
 class Buffer(Structure):
     """Counted memory. `link` is the next free buffer, or for a FOREIGN one the owner of the memory."""
 
-    _fields_ = (("references", c_int64), ("bytes", c_int64), ("size_class", c_int64), ("link", c_void_p))
+    _fields_ = (
+        *((name, c_int64) for name in ("references", "bytes", "size_class")),
+        ("link", c_void_p),
+        ("heap", POINTER(Heap)),
+        ("data", c_void_p),
+    )
 
 
 class Mark(enum.IntFlag):
@@ -80,7 +102,7 @@ class Commit(Structure):
 class Allocation(Structure):
     """`donor` is the slot of an input whose buffer serves if nothing else holds it, or 0."""
 
-    _fields_ = (("bytes", c_int64), ("donor", c_int64))
+    _fields_ = (("bytes", c_int64), ("donor", c_int64), ("heap", POINTER(Heap)))
 
 
 class Result(Structure):
@@ -113,14 +135,14 @@ class Plan(Structure):
     )
 
 
-STOPPED, RAISED = -1, -2  # the faults that are not a check's
+STOPPED, RAISED, DEVICE_FAILED = -1, -2, -3  # the faults that are not a check's
 
 
 class Control(Structure):
     """How Python steers one run of a plan. If it `is_private`, no other thread can reach what it updates.
-    `times` is null, or gets the clock before each step and after the last, as seconds and nanoseconds."""
+    Unless it is null, `mark(marks, steps done)` is called before each step and after the last."""
 
-    _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("times", c_void_p))
+    _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("mark", c_void_p), ("marks", c_void_p))
 
 
 class Probe(enum.IntEnum):
@@ -276,8 +298,6 @@ OPERATORS = (
 )
 COMPARISONS = "less", "less_equal", "equal", "not_equal", "greater", "greater_equal"  # in CPython's order
 
-SIZE_CLASSES = 256
-
 
 class State(Structure):
     """The core's globals. The GIL protects all but `workers`."""
@@ -291,7 +311,6 @@ class State(Structure):
         ("miss_name", Ref),
         ("operator_miss_name", Ref),
         ("set_item", Ref),
-        ("raise_memory_error", Ref),  # given the size
         ("operators", Ref * (len(OPERATORS) + len(COMPARISONS))),
         ("mode_key", c_int64),
         ("is_all_slow", c_int64),
@@ -302,7 +321,6 @@ class State(Structure):
         ("spare_count", c_int64),
         ("live_bytes", c_int64),
         ("allocated_bytes", c_int64),
-        ("pooled_bytes", c_int64),
-        ("pool", POINTER(Buffer) * SIZE_CLASSES),
+        ("heap", Heap),
         ("workers", Workers),
     )

@@ -11,7 +11,7 @@ from support import assert_same_bits, counting, run_python
 import agog as ag
 from agog.passes.boundary import Boundary
 from agog.passes.manager import stages
-from agog.runtime.devices import CPU
+from agog.runtime.devices import HOST
 from agog.runtime.linker import Linker
 
 
@@ -225,7 +225,7 @@ def test_a_loop_over_small_tensors_is_one_kernel():
 
     def inner_steps(size):
         *_, (_, buffers) = stages(ag.function(run).trace(ag.ones(size)).graph, Boundary(((1,),)))
-        return Linker(buffers, CPU.target).link().inner_steps
+        return Linker(buffers, HOST).link().inner_steps
 
     assert not inner_steps(2) and inner_steps(200)
 

@@ -73,7 +73,9 @@ class Elements:
                 places = self._locate(node.operands[0], node.operands[1:], node.at, at)
                 return [place.load() for place in places]
             case ops.check_index:
-                return [self._check(x, *self._words[node.at : node.at + 3]) for x in at.values[node.operands[0]]]
+                return [
+                    self._check(x, *self._words[node.at : node.at + 3]) for x in at.values[node.operands[0]]
+                ]
         rule, packs = RULES[node.primitive], [at.values[operand] for operand in node.operands]
         if node.primitive is ops.convert:
             rule = functools.partial(rule, dtype=node.dtype)
@@ -130,7 +132,9 @@ class Elements:
         offsets, places = self._offsets(access, at), []
         for lane in range(max(len(offsets), *(len(at.values[x]) for x in coordinates))):
             shifts = (index * stride for index, _, stride in self._clamped(coordinates, word, at, lane))
-            places.append(self._pointer(access, sum(shifts, lane_of(offsets, lane))))
+            places.append(
+                self._pointer(access, functools.reduce(operator.add, shifts, lane_of(offsets, lane)))
+            )
         return places
 
     def _check(self, index: Value, low: Value, size: Value, number: Value) -> Value:

@@ -103,7 +103,9 @@ def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
     if op.attrs.get("accumulate") is False:
         for axis in reversed([axis for axis in range(len(turns)) if axis not in nest.writes[0]]):
             turns[axis], count = count, count * nest.sizes[axis]
-    return _contested(PackedBody(op, bindings, turns), bindings) if count > 1 else _map(PackedBody(op, bindings))
+    return (
+        _contested(PackedBody(op, bindings, turns), bindings) if count > 1 else _map(PackedBody(op, bindings))
+    )
 
 
 def _map(body: PackedBody) -> list[Launch]:

@@ -1,0 +1,210 @@
+"""Turns a graph of buffers into the blueprint of a plan that launches its work on a GPU.
+
+The host runs the plan, loops and branches included. It waits for the GPU only to read a flag or an offset
+that was computed there, and to learn whether a check has failed before it does what cannot be undone.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from agog.backend.cuda.launch import FAULT_BYTES, MAX_WORDS, Address, Code, HostValue, Launch
+from agog.backend.cuda.target import CudaTarget
+from agog.backend.target import Target
+from agog.ir import Graph, Operation, Value, buffer
+from agog.ir.primitive import Kind
+from agog.passes.boundary import Boundary
+from agog.runtime import blueprint
+from agog.runtime.blueprint import StepData
+from agog.runtime.cuda.residence import Residence
+from agog.runtime.cuda.structs import BRANCH, CHECK, CLEAR, COPY, DOWNLOAD, FILL, LAUNCH, LOOP, UPLOAD
+from agog.runtime.kernels import kernel_for
+from agog.runtime.linker import Linker, label_of
+from agog.runtime.native.structs import StepKind
+from agog.runtime.plan import RELEASE_GIL_FROM
+
+CALL_NANOSECONDS = 3_000  # of the host's time, for one call of the driver
+SPARE_ALIGNMENT = 256
+
+
+def _built_in(label: str, name: str, *params: int) -> StepData:
+    return StepData(label, [(name, list(params))])
+
+
+class GpuLinker(Linker):
+    """Beside the graph's buffers a plan has some words on the host, and `extras` on the device: the report
+    of a fault, the scalars that had to move there, and the spare memory of one op at a time."""
+
+    is_on_gpu = True
+
+    def __init__(self, graph: Graph, boundary: Boundary, host: Target, target: CudaTarget) -> None:
+        self._cuda, self._given = target, [graph.inputs[number] for number in boundary.transient]
+        self._residence = Residence(graph, self._given)
+        self.is_on_host = self._residence.is_on_host
+        self._host_words = itertools.count()
+        super().__init__(graph, host, not boundary.sizes_vary)
+        self._codes: dict[Code, None] | None = None  # while it only lists them
+        self._fetched: dict[Value, Address] = {}  # the offsets that the host has read, and that still hold
+        self._may_have_failed = False  # whether a check on the device can have run since the last look
+        written = (op for op in buffer.all_steps(graph) if op.primitive in (buffer.commit, buffer.alloc))
+        self._lasting = {
+            self._residence.storage(op.operands[1] if op.primitive is buffer.commit else op.result)
+            for op in written
+            if op.operands
+        }
+
+    # Places
+
+    def _reserve(self) -> None:
+        self._host, self._extras = self._allocate(0, is_on_gpu=False), self._allocate(0)
+        self.fault_address, self._is_check_due = Address(self._extras, 0), self._host_word()
+        self._moves: list[StepData] = []
+        for x in self._given:
+            if not self.is_on_host(x):
+                source, self._places[x] = self._places[x], (self._extras, FAULT_BYTES + 8 * len(self._moves))
+                self._moves.append(_built_in("copy", UPLOAD, *source, *self._places[x], x.dtype.itemsize))
+        self._spares_begin = self._spares_end = FAULT_BYTES + 8 * len(self._moves)
+        self._grow(self._extras, self._spares_end * bool(self._moves))
+
+    def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
+        return self._host_word() if self.is_on_host(x) else super()._temporary(x, offset)
+
+    def _host_word(self) -> Address:
+        offset = 8 * next(self._host_words)
+        self._grow(self._host, offset + 8)
+        return Address(self._host, offset)
+
+    def spare(self, size: int) -> Address:
+        start = self._spares_end + -self._spares_end % SPARE_ALIGNMENT
+        self._spares_end = start + size
+        self._grow(self._extras, self._spares_end)
+        return Address(self._extras, start)
+
+    # Steps
+
+    def _prologue(self) -> list[StepData]:
+        if not any(map(self._checks_on_device, buffer.all_steps(self._graph))):
+            return self._moves
+        self._grow(self._extras, FAULT_BYTES)
+        return [
+            *self._moves,
+            _built_in("check", CLEAR, *self.fault_address, FAULT_BYTES),
+            self._set_due(False),
+        ]
+
+    def _epilogue(self) -> list[StepData]:
+        return self._check()
+
+    def _steps(self, op: Operation) -> list[StepData]:
+        if op.primitive in (buffer.alloc, buffer.view):
+            return []
+        if op.primitive is buffer.window:
+            fetch, start = self._fetch(op.operands[1])
+            return [*fetch, self._window(op, start)]
+        storages = set(map(self._residence.storage, op.operands))
+        if self._fetched:
+            self._fetched = {
+                x: at
+                for x, at in self._fetched.items()
+                if (storage := self._residence.storage(x)).op is None or storage not in storages
+            }
+        if op.primitive.kind is Kind.CONTROL:
+            return [self._control(op)]
+        is_final = op.primitive is buffer.host_call or not storages.isdisjoint(self._lasting)
+        return [*(self._check() if is_final else ()), *self._work(op)]
+
+    def _work(self, op: Operation) -> list[StepData]:
+        is_copy = op.primitive in (buffer.copy, buffer.store)
+        if op.primitive in (buffer.commit, buffer.host_call):
+            return super()._steps(op)
+        if (is_copy or op.primitive is buffer.launch) and self._residence.runs_on_host(op):
+            return [] if self._codes is not None else super()._steps(op)
+        if is_copy or op.primitive is buffer.fill:
+            ((_, params),) = super()._steps(op)[0].calls
+            name = FILL if not is_copy else UPLOAD if self.is_on_host(op.operands[0]) else COPY
+            self._blueprint.nanoseconds += CALL_NANOSECONDS
+            return [_built_in("copy" if is_copy else "literal", name, *params)] * bool(
+                op.operands[0].type.size
+            )
+        self._spares_end = self._spares_begin
+        launches = self._cuda.schedule(op, self)
+        # Where sizes vary, a launch with nothing to do has its kernel ready for the next size.
+        bound = (self._launch(label_of(op), x) for x in launches if all(x.grid) or not self.may_specialise)
+        steps = [step for step in bound if step is not None]
+        if steps and self._checks_on_device(op):
+            self._may_have_failed = True
+            steps.append(self._set_due(True))
+        return steps
+
+    def _launch(self, label: str, launch: Launch) -> StepData | None:
+        name = ""
+        if self._codes is not None:
+            self._codes[launch.code] = None
+        else:
+            kernel = kernel_for(self._cuda, launch.code)
+            name, self._blueprint.kernels[kernel.name] = kernel.name, kernel
+        if not all(launch.grid):
+            return None
+        if launch.grid[0] >= 1 << 31:
+            raise ValueError(f"{label} has more work than a GPU can take in one launch")
+        words, patches = [], list[int]()
+        for at, word in enumerate(launch.words):
+            words.append((word + (1 << 63)) % (1 << 64) - (1 << 63) if isinstance(word, int) else word.offset)
+            if not isinstance(word, int):
+                patches += at, word.slot, word.size if isinstance(word, HostValue) else 0
+        table = self.spare(8 * len(words)) if len(words) > MAX_WORDS else (0, 0)
+        params = [*launch.grid, launch.threads, *table, len(words), len(patches) // 3, *words, *patches]
+        self._blueprint.nanoseconds += CALL_NANOSECONDS
+        return StepData(label, [(LAUNCH, params)], launched=name)
+
+    def _control(self, op: Operation) -> StepData:
+        """One step, because a commit may be due just after it. Checks that are due are made inside."""
+        is_loop, runs, before = op.primitive is buffer.loop, [], self._may_have_failed
+        after = before or any(
+            self._checks_on_device(x) for region in op.regions for x in buffer.all_steps(region)
+        )
+        self._may_have_failed, self._fetched = after if is_loop else before, {}
+        fetch, flag = self._fetch(op.operands[0])
+        at_entry = self._may_have_failed
+        for region in op.regions:
+            self._may_have_failed, self._fetched = at_entry, {}
+            runs.append([step for inner in region.ops for step in self._steps(inner)])
+        self._may_have_failed, self._fetched = after, {}
+        inner_steps = self._blueprint.inner_steps
+        bounds = list(itertools.accumulate(map(len, (inner_steps, fetch, *runs))))
+        inner_steps += itertools.chain(fetch, *runs)
+        step = _built_in(label_of(op), LOOP if is_loop else BRANCH, *flag, *bounds)
+        return step._replace(kind=StepKind.DRIVER)
+
+    def _fetch(self, x: Value) -> tuple[Sequence[StepData], tuple[int, int]]:
+        """The steps after which a single number is on the host, and its place there."""
+        if self.is_on_host(x) or x in self._fetched:
+            return (), self._fetched.get(x) or self._address(x)
+        place = self._fetched[x] = self._host_word()
+        self._blueprint.nanoseconds += RELEASE_GIL_FROM
+        return [
+            *self._check(),
+            _built_in("wait", DOWNLOAD, *self._address(x), *place, x.dtype.itemsize),
+        ], place
+
+    # Checks
+
+    def _checks_on_device(self, op: Operation) -> bool:
+        return "nest" in op.attrs and buffer.can_fail(op) and not self._residence.runs_on_host(op)
+
+    def _set_due(self, is_due: bool) -> StepData:
+        return _built_in("check", blueprint.FILL, *self._is_check_due, 8, is_due)
+
+    def _check(self) -> list[StepData]:
+        if not self._may_have_failed:
+            return []
+        self._may_have_failed = False
+        self._blueprint.nanoseconds += RELEASE_GIL_FROM
+        return [_built_in("check", CHECK, *self.fault_address, *self._is_check_due)]
+
+    def gpu_codes(self) -> list[Code]:
+        """The distinct kernels that the graph launches on the GPU. Nothing is compiled."""
+        self._codes = {}
+        self.link()
+        return list(self._codes)

@@ -1,0 +1,224 @@
+"""The native steps of a plan that runs on a GPU. The runner calls each as it would a CPU kernel.
+
+All of a GPU's work goes into one stream, whatever the thread. So a freed buffer can be used again at once.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator
+from ctypes import POINTER, c_void_p
+
+from agog.backend import jit
+from agog.backend.builder import Builder, Module, Operand, Pointer, Routine, Value, routine
+from agog.backend.cuda.launch import MAX_WORDS
+from agog.backend.machine import host
+from agog.backend.target import Runner
+from agog.ir.dtypes import i32, i64
+from agog.runtime.cuda.driver import FUNCTIONS, Constant
+from agog.runtime.cuda.structs import GpuState, LaunchParams, Patch
+from agog.runtime.native import api
+from agog.runtime.native.results import Slots
+from agog.runtime.native.structs import DEVICE_FAILED, Words
+
+GpuRef = POINTER(GpuState)
+_STEPS: list[Routine] = []
+
+
+class _Calls:
+    """Calls the driver until one call fails. `result` is that call's."""
+
+    def __init__(self, gpu: Pointer) -> None:
+        self.k, self.gpu, self.result = gpu.k, gpu, gpu.k.local(i32, 0)
+
+    def __call__(self, name: str, *arguments: Operand | Pointer) -> None:
+        with self.k.when(self.result.value == 0, likely=True):
+            self.result.value = self.regardless(name, *arguments)
+
+    def regardless(self, name: str, *arguments: Operand | Pointer) -> Value:
+        k, passed = self.k, list[Value | Pointer]()
+        for x, of in zip(arguments, FUNCTIONS[name], strict=True):
+            dtype = i64 if ctypes.sizeof(of) == 8 else i32
+            passed.append(x if isinstance(x, Pointer) else k.convert(x, i64).astype(dtype))
+        result: Value = k.call(getattr(self.gpu, name), i32, *passed)
+        return result
+
+
+@contextlib.contextmanager
+def _driving(gpu: Pointer) -> Iterator[_Calls]:
+    """The GPU's context is current inside. Afterwards the thread has its own again."""
+    k, call = gpu.k, _Calls(gpu)
+    call("cuCtxPushCurrent_v2", gpu.context)
+    with k.when(call.result.value == 0, likely=True):
+        yield call
+        call.regardless("cuCtxPopCurrent_v2", k.array(c_void_p, 1))
+
+
+def _step(body: Callable[[Builder, Pointer, Pointer], None]) -> None:
+    parameters = Slots, Words, i64, i64, c_void_p
+    _STEPS.append(
+        Routine(body.__name__, None, parameters, lambda k, slots, params, *_: body(k, slots, params))
+    )
+
+
+def _gpu_step(body: Callable[[_Calls, Pointer, Pointer], None]) -> None:
+    """Its params start with the GPU, and the body gets the rest. A failed call is the plan's fault."""
+
+    def step(k: Builder, slots: Pointer, params: Pointer) -> None:
+        with _driving(k.pointer(params[0], GpuState)) as call:
+            body(call, slots, params + 1)
+        with k.when(call.result.value != 0, likely=False):
+            fault = slots[0].to(i64)
+            fault[0], fault[1] = DEVICE_FAILED, call.result.value.astype(i64)
+
+    step.__name__ = body.__name__
+    _step(step)
+
+
+def _place(slots: Pointer, params: Pointer, at: int) -> Pointer:
+    """From a slot and an offset in bytes."""
+    place: Pointer = slots[params[at]] + params[at + 1]
+    return place
+
+
+@_gpu_step
+def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    k, launch, stream = call.k, (params + -1).to(LaunchParams), call.gpu.stream
+    given, size = (launch + 1).to(i64), k.array(i64, 1)
+    is_direct, stack, size[0] = launch.table_slot == 0, k.array(i64, MAX_WORDS), 8 * launch.word_count
+    room = k.local(Words, stack)
+    with k.when(~is_direct, likely=False):
+        room.value = api.malloc(k, size[0])
+    words = room.value
+    with k.branch(words.is_null, likely=False) as (no_room, ready):
+        with no_room:
+            call.result.value = Constant.CUDA_ERROR_OUT_OF_MEMORY
+        with ready:
+            api.memcpy(k, words, given, size[0])
+            with k.loop(0, launch.patch_count) as number:
+                patch = (given + launch.word_count).to(Patch)[number]
+                place = slots[patch.slot] + words[patch.word]
+                words[patch.word] = (patch.size == 0).select(place.address, 0)
+                with k.when(patch.size != 0):
+                    api.memcpy(k, words + patch.word, place, patch.size)
+    with k.when(~is_direct, likely=False):
+        table = slots[launch.table_slot] + launch.table_offset
+        call("cuMemcpyHtoDAsync_v2", table, words, size[0], stream)
+        api.free(k, words)
+        stack[0], size[0] = table.address, 8
+    extra = k.array(i64, 5)
+    extra[0], extra[1] = Constant.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, stack.address
+    extra[2], extra[3] = Constant.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, size.address
+    extra[4] = Constant.CU_LAUNCH_PARAM_END_AS_INT
+    shape = launch.width, launch.height, 1, launch.threads, 1, 1
+    call("cuLaunchKernel", launch.function, *shape, 0, stream, k.null(), extra)
+
+
+# The copies take the place of the source, that of the destination, and the size.
+
+
+@_gpu_step
+def gpu_copy(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    source, destination = _place(slots, params, 0), _place(slots, params, 2)
+    with call.k.when(source != destination):
+        call("cuMemcpyDtoDAsync_v2", destination, source, params[4], call.gpu.stream)
+
+
+@_gpu_step
+def gpu_upload(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    """The driver has read the source when this returns, unless it is page-locked: then a wait must follow."""
+    source, destination = _place(slots, params, 0), _place(slots, params, 2)
+    call("cuMemcpyHtoDAsync_v2", destination, source, params[4], call.gpu.stream)
+
+
+@_gpu_step
+def gpu_download(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    source, destination = _place(slots, params, 0), _place(slots, params, 2)
+    call("cuMemcpyDtoHAsync_v2", destination, source, params[4], call.gpu.stream)
+    call("cuStreamSynchronize", call.gpu.stream)
+
+
+@_gpu_step
+def gpu_fill(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    """params: a place, a size, and then the bytes themselves."""
+    call("cuMemcpyHtoDAsync_v2", _place(slots, params, 0), params + 3, params[2], call.gpu.stream)
+
+
+@_gpu_step
+def gpu_clear(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    """params: a place and a size."""
+    call("cuMemsetD8Async", _place(slots, params, 0), 0, params[2], call.gpu.stream)
+
+
+@_gpu_step
+def gpu_wait(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    call("cuStreamSynchronize", call.gpu.stream)
+
+
+@_gpu_step
+def gpu_check(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    """params: where kernels report a fault, and the host's word that says whether any could have."""
+    is_due = _place(slots, params, 2).to(i64)
+    with call.k.when(is_due[0] != 0):
+        is_due[0] = 0
+        call("cuMemcpyDtoHAsync_v2", slots[0], _place(slots, params, 0), 16, call.gpu.stream)
+        call("cuStreamSynchronize", call.gpu.stream)
+
+
+def _run_inner(slots: Pointer, begin: Value, end: Value) -> None:
+    """Run some of the plan's inner steps, and return from the step that asks if one fails."""
+    k, runner = slots.k, slots[0].to(Runner)
+    with k.loop(begin, end) as number:
+        k.call(runner.run_step, None, runner, number)
+        with k.when(runner.fault[0] != 0, likely=False):
+            k.ret()
+
+
+# These take the place of a flag on the host, and then the bounds of runs of inner steps. The first run
+# brings the flag there. The others are the regions.
+
+
+@_step
+def loop_step(k: Builder, slots: Pointer, params: Pointer) -> None:
+    runner = slots[0].to(Runner)
+    with k.repeat() as loop:
+        _run_inner(slots, params[2], params[3])
+        loop.leave_if(_place(slots, params, 0)[0] == 0)
+        _run_inner(slots, params[3], params[4])
+        k.call(runner.poll, None, runner)
+        loop.leave_if(runner.fault[0] != 0)
+
+
+@_step
+def branch_step(k: Builder, slots: Pointer, params: Pointer) -> None:
+    _run_inner(slots, params[2], params[3])
+    bounds = params + 3 + (_place(slots, params, 0)[0] == 0).astype(i64)
+    _run_inner(slots, bounds[0], bounds[1])
+
+
+@routine(c_void_p, GpuRef, i64)
+def obtain(k: Builder, gpu: Pointer, size: Value) -> Pointer:
+    address = k.array(c_void_p, 1)
+    with _driving(gpu) as call:
+        call("cuMemAlloc_v2", address, size)
+    gpu.refusal = call.result.value.astype(i64)
+    return k.choose(call.result.value == 0, address[0], k.null())
+
+
+@routine(None, GpuRef, c_void_p)
+def discard(k: Builder, gpu: Pointer, address: Pointer) -> None:
+    with _driving(gpu) as call:
+        call("cuStreamSynchronize", gpu.stream)
+        call("cuMemFree_v2", address)
+
+
+@routine(None, POINTER(c_void_p), i64)
+def mark_event(k: Builder, marks: Pointer, position: Value) -> None:
+    """A `Control.mark`. The marks are the GPU, and then the events."""
+    with _driving(marks[0].to(GpuState)) as call:
+        call("cuEventRecord", marks[1 + position], call.gpu.stream)
+
+
+def compile_steps() -> bytes:
+    return jit.compile_object(str(Module(host(), *_STEPS, obtain, discard, mark_event)), host())

@@ -1,0 +1,43 @@
+"""What Python shares with the native steps that drive a GPU."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, Structure, c_int64, c_void_p
+
+from agog.runtime.cuda.driver import FUNCTIONS
+from agog.runtime.native.structs import Heap
+
+
+class GpuState(Heap):
+    """One GPU: its heap, and the driver's functions. `refusal` is why the heap last could not obtain."""
+
+    _fields_ = (
+        ("context", c_void_p),
+        ("stream", c_void_p),
+        ("refusal", c_int64),
+        *((name, c_void_p) for name in FUNCTIONS),
+    )
+
+
+class Patch(Structure):
+    """Adds the address in `slot` to a word. With a `size`, the word becomes that many bytes from there."""
+
+    _fields_ = (("word", c_int64), ("slot", c_int64), ("size", c_int64))
+
+
+class LaunchParams(Structure):
+    """The kernel's words follow, and then the Patches. If there is a `table_slot`, the words are copied to
+    that place on the device, and the kernel gets its address instead."""
+
+    _fields_ = (
+        ("gpu", POINTER(GpuState)),
+        ("function", c_void_p),
+        *((name, c_int64) for name in ("width", "height", "threads", "table_slot", "table_offset")),
+        *((name, c_int64) for name in ("word_count", "patch_count")),
+    )
+
+
+# The steps of `steps.py`. Those that start with "gpu" take its state before their other params.
+LAUNCH, COPY, UPLOAD, DOWNLOAD = "gpu_launch", "gpu_copy", "gpu_upload", "gpu_download"
+FILL, CLEAR, WAIT, CHECK = "gpu_fill", "gpu_clear", "gpu_wait", "gpu_check"
+LOOP, BRANCH = "loop_step", "branch_step"
