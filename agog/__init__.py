@@ -145,7 +145,9 @@ from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import executing_eagerly
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
+from agog.ir.dtypes import bf16 as bfloat16
 from agog.ir.dtypes import boolean as bool
+from agog.ir.dtypes import f16 as float16
 from agog.ir.dtypes import f32 as float32
 from agog.ir.dtypes import f64 as float64
 from agog.ir.dtypes import i8 as int8
@@ -193,6 +195,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bfloat16",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -245,6 +248,7 @@ __all__ = [
     "eye",
     "finfo",
     "flip",
+    "float16",
     "float32",
     "float64",
     "floor",

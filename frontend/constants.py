@@ -9,6 +9,7 @@ import numpy as np
 
 from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import DType
+from agog.ir.halves import as_stored
 from agog.ir.types import TensorType
 from agog.runtime.bounded import Bounded
 from agog.runtime.devices import Device
@@ -27,7 +28,7 @@ def constant(number: float, dtype: DType, device: Device) -> Tensor:
     tensor = _recent[device].get(key)
     if tensor is None:
         with np.errstate(over="ignore"):
-            array = np.array(number, dtype.dtype)
+            array = as_stored(number, dtype)
         # Memory that is borrowed or shared is never written, so no update can reach the other users of it.
         spec = spec_of(TensorType(dtype, ()), device)
         tensor = tensor_of(array, spec) if device.gpu else loader.borrow(spec, array, array.ctypes.data)

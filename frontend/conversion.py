@@ -9,7 +9,8 @@ import numpy as np
 
 from agog.frontend.constants import constant
 from agog.frontend.tensor import Array, DTypeLike, Tensor
-from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
+from agog.ir.dtypes import BY_NAME, DType, bf16, boolean, f64, i64
+from agog.ir.halves import nearest
 from agog.ir.types import MAX_RANK, TensorType, canonical_strides
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
@@ -19,8 +20,12 @@ from agog.runtime.storage import Spec, spec_of, tensor_of
 
 MAX_LITERAL = 1024  # elements
 
-_BY_NUMPY: dict[np.dtype[Any], DType] = {t.dtype: t for t in BY_NAME.values() if not t.is_half}
+_BY_NUMPY: dict[np.dtype[Any], DType] = {t.dtype: t for t in BY_NAME.values() if t is not bf16}
 _recent_specs: Bounded[tuple[Any, ...], Spec] = Bounded(256)
+
+
+def _from_numpy_dtype(dtype: np.dtype[Any]) -> DType | None:
+    return _BY_NUMPY.get(dtype) or (bf16 if bf16 == dtype else None)
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -29,7 +34,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return dtype
     if dtype is float:
         return settings.default_float
-    found = None if dtype is None else _BY_NUMPY.get(np.dtype(dtype).newbyteorder("="))
+    if isinstance(dtype, str) and dtype in BY_NAME:
+        return BY_NAME[dtype]
+    found = None if dtype is None else _from_numpy_dtype(np.dtype(dtype).newbyteorder("="))
     if found is None:
         name = dtype if dtype is None else np.dtype(dtype)
         raise TypeError(f"agog has no dtype {name}; its dtypes are {', '.join(BY_NAME)}")
@@ -76,7 +83,7 @@ def sharing(data: object, device: Device) -> Tensor | None:
         return None
     _refuse_mask(type(data))
     array = np.asarray(data)
-    dtype = _BY_NUMPY.get(array.dtype)
+    dtype = _from_numpy_dtype(array.dtype)
     if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
         return None
     if context.trace is not None or not array.size:
@@ -125,4 +132,4 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
     if type(data) in (float, int, bool) and context.trace is None:
         return constant(data, dtype, device)
     with np.errstate(over="ignore"):
-        return from_literal(np.array(data, dtype.dtype), device)
+        return from_literal(nearest(data, bf16) if dtype is bf16 else np.array(data, dtype.dtype), device)

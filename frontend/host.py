@@ -98,7 +98,7 @@ class _Elements:
     """A tensor's elements, which look the same alone, in a container and in a template."""
 
     def __init__(self, x: Tensor) -> None:
-        self._array = x.numpy()
+        self._array = x._read("printing")
 
     def __repr__(self) -> str:
         return str(self._array)

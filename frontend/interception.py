@@ -12,7 +12,7 @@ from agog.frontend.callbacks import Callback, fire, replacement, snapshot
 from agog.frontend.constants import constant
 from agog.frontend.conversion import as_dtype, element_types, from_numpy, widest_dtype
 from agog.frontend.tensor import Array, Tensor
-from agog.ir.dtypes import DType, boolean, f64, i64
+from agog.ir.dtypes import DType, bf16, boolean, f64, i64
 from agog.runtime.context import context, settings
 from agog.runtime.devices import ANYWHERE
 from agog.runtime.native.structs import Role
@@ -168,7 +168,7 @@ def _number(x: float, operands: _Arguments) -> Tensor:
             dtype, device = other._spec.dtype, other._spec.device or ANYWHERE
             if dtype.is_float or (type(x) is int and dtype.is_integer and _holds(dtype, x)):
                 return constant(x, dtype, device)
-        elif isinstance(other, np.ndarray | np.generic) and other.dtype.kind == "f":
+        elif isinstance(other, np.ndarray | np.generic) and (other.dtype.kind == "f" or bf16 == other.dtype):
             return constant(x, as_dtype(other.dtype), device)
     if isinstance(x, int):
         return constant(x, boolean if type(x) is bool else i64 if _holds(i64, x) else f64, device)

@@ -16,7 +16,7 @@ from agog.frontend.tensor import Tensor
 from agog.ir import Value, ops
 from agog.ir.graph import Location
 from agog.runtime.context import context
-from agog.runtime.storage import to_numpy
+from agog.runtime.storage import to_numbers
 
 
 @contextlib.contextmanager
@@ -47,7 +47,7 @@ def check_gradient(op_type: str, gradient: Value, location: Location) -> None:
 def _verify(subject: str, count: int, location: Location, *tensors: Tensor) -> None:
     """The first `count` tensors are to be checked. The others are what they were made from."""
     for x in tensors[:count]:
-        array = to_numpy(x)
+        array = to_numbers(x)
         if not (finite := np.isfinite(array)).all():
             first = list(map(int, np.unravel_index(finite.argmin(), array.shape)))
             where = f" in {x._spec.type}, the first at {first}" if first else ""
@@ -62,7 +62,7 @@ def _faults(array: np.ndarray[Any, Any]) -> str:
 
 
 def _describe(x: Tensor) -> str:
-    array = to_numpy(x)
+    array = to_numbers(x)
     finite, parts = array[np.isfinite(array)], [str(x._spec.type)]
     if finite.size:
         low, high = finite.min(), finite.max()

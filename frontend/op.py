@@ -14,6 +14,7 @@ from agog.frontend.tracing import Trace
 from agog.frontend.weak import Weak
 from agog.ir.dtypes import i64
 from agog.ir.types import MAX_RANK
+from agog.passes.widening import widen_as_one
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import MAX_ENTRIES, Callee, Route
 from agog.runtime.context import context
@@ -142,7 +143,7 @@ class Op(Callee):
             raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
         rebuild = None if is_single else _as_list if isinstance(result, list) else as_tuple
         program = Program(
-            trace.graph,
+            widen_as_one(trace.graph),
             trace.captures(),
             rebuild,
             is_staged=False,

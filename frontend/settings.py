@@ -31,6 +31,11 @@ def configure(
     dtype = settings.default_float if default_float is None else as_dtype(default_float)
     if not dtype.is_float:
         raise ValueError(f"default_float must be a float dtype, not {dtype}")
+    if dtype.is_half:
+        raise ValueError(
+            f"default_float must be float32 or float64: in {dtype}, Python floats and the means "
+            "of integers would lose most of their digits. Give `dtype=` where tensors are made"
+        )
     changes = dtype is not settings.default_float or threads not in (None, loader.state.workers.wanted + 1)
     if settings.are_fixed and (changes or cpu_devices not in (None, cpu_count())):
         raise RuntimeError("ag.configure must be called before the first op")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from agog.runtime.devices import ANYWHERE, CPU, Device, find_device, is_cpu_alon
 from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
-from agog.runtime.storage import Storage, spec_of, tensor_of, to_numpy
+from agog.runtime.storage import Storage, spec_of, tensor_of, to_numbers, to_numpy, to_stored
 
 if TYPE_CHECKING:
     from agog.frontend.ops.indexing import At
@@ -77,10 +77,11 @@ class Array(Storage):
         """`x.at[index].set(v)` and `x.at[index].add(v)` return an updated tensor."""
         return indexing.At(self)
 
-    def _read(self, how: str) -> np.ndarray[Any, Any]:
+    def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
         if self._spec.device is None or context.trace is not None:
             tracing.allow_read(self, how)
-        return to_numpy(self)
+        array: np.ndarray[Any, Any] = read(self)
+        return array
 
     def _number(self, how: str, error: type[Exception] = TypeError) -> Any:
         array = self._read(how)
@@ -89,8 +90,11 @@ class Array(Storage):
         return array.item()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A read-only NumPy array that shares this value's memory, or holds a copy if that is a GPU's."""
-        return self._read("numpy()")
+        """A read-only NumPy array that shares this value's memory, or holds a copy if that is a GPU's.
+
+        For bfloat16 it needs the package ml_dtypes.
+        """
+        return self._read("numpy()", to_numpy)
 
     def item(self) -> Any:
         """The one element, as a Python number."""
@@ -103,12 +107,13 @@ class Array(Storage):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and self.device.gpu:
             raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
-        return np.array(self._read("np.asarray()"), dtype, copy=copy)
+        read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
+        return np.array(self._read("np.asarray()", read), dtype, copy=copy)
 
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
         """NumPy calls this with what one of its functions made of this tensor."""
         operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
-        if result.dtype.kind == "f" and any(loader.is_watched(context.tapes, x) for x in operands):
+        if result.dtype.kind in "fV" and any(loader.is_watched(context.tapes, x) for x in operands):
             raise ValueError(  # NumPy would take a TypeError for a wrong signature, and go on.
                 f"np.{ufunc_call[0].__name__} would cut the gradient of a tensor that a tape watches. Use "
                 "agog's function, or x.numpy() if no gradient is wanted"
@@ -152,7 +157,7 @@ class Array(Storage):
     def _show(self, *more: str) -> str:
         prefix = f"{type(self).__name__}("
         is_traced = self._spec.device is None or (self._marks and context.trace is not None)
-        text = "<traced>" if is_traced else np.array2string(to_numpy(self), separator=", ", prefix=prefix)
+        text = "<traced>" if is_traced else np.array2string(to_numbers(self), separator=", ", prefix=prefix)
         shape = [f"shape={self.shape}"] if is_traced or "..." in text or not self.size else []
         device = [] if self._spec.device in (None, CPU) else [f"device={self.device}"]
         return f"{prefix}{', '.join([text, *shape, f'dtype={self.dtype}', *device, *more])})"
@@ -163,7 +168,7 @@ class Array(Storage):
     def __format__(self, format_spec: str) -> str:
         if format_spec:
             return format(self._number("formatting"), format_spec)
-        return str(self) if self.shape or context.trace or not self._spec.device else str(self.numpy())
+        return str(self if self.shape or context.trace or not self._spec.device else to_numbers(self))
 
     def to_device(self, device: Device | str, /) -> Tensor:
         """This value on a device."""
@@ -209,12 +214,12 @@ class Array(Storage):
         return reductions.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
-        little_endian = self.dtype.dtype.newbyteorder("<")
+        little_endian = self.dtype.storage.newbyteorder("<")
         return (
             PICKLE_VERSION,
             self.dtype.name,
             self.shape,
-            self._read("pickling").astype(little_endian).tobytes(),
+            self._read("pickling", to_stored).astype(little_endian).tobytes(),
             self.device.name,
         )
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from agog.ir import ops
+from agog.ir import halves, ops
 from agog.ir.dtypes import BY_NAME, DType, i64, u64
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES
@@ -160,7 +160,7 @@ def numbers(items: Any, dtype: DType) -> ops.Numbers:
         if not dtype.is_float and (isinstance(x, float) or not dtype.limits[0] <= x <= dtype.limits[1]):
             _refuse(f"a list of numbers that fit {dtype}, unlike {x}")
     with np.errstate(all="ignore"):
-        return ops.Numbers(dtype, np.array(items, dtype.dtype).tobytes())
+        return ops.Numbers(dtype, halves.as_stored(items, dtype).tobytes())
 
 
 _string, _integers = _instance(str, "a string"), _each(_integer)

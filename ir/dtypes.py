@@ -37,6 +37,11 @@ class DType:
         return self.kind == "f" and self.itemsize == 2
 
     @property
+    def wide(self) -> DType:
+        """The dtype in which arithmetic on this one is done."""
+        return f32 if self.is_half else self
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 

@@ -29,13 +29,23 @@ def to_bits(numbers: ArrayLike, dtype: DType) -> NDArray[np.uint16]:
 def from_bits(bits: NDArray[np.uint16], dtype: DType) -> NDArray[np.float32]:
     """The same numbers in float32."""
     if dtype is f16:
-        return bits.view(np.float16).astype(np.float32)
+        return np.asarray(bits).view(np.float16).astype(np.float32)
     return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
 
 
 def nearest(numbers: ArrayLike, dtype: DType) -> NDArray[np.float32]:
     """The nearest halves, in float32."""
     return from_bits(to_bits(numbers, dtype), dtype)
+
+
+def as_numbers(data: ArrayLike, dtype: DType) -> NDArray[Any]:
+    """Data cast to any dtype, in an array on which NumPy can compute: halves are given in float32."""
+    return nearest(data, dtype) if dtype.is_half else np.array(data, dtype.storage)
+
+
+def as_stored(data: ArrayLike, dtype: DType) -> NDArray[Any]:
+    """Data cast to any dtype, as it lies in memory."""
+    return to_bits(data, dtype).view(dtype.storage) if dtype.is_half else np.array(data, dtype.storage)
 
 
 def _as_float64(x: NDArray[Any]) -> NDArray[np.float64]:

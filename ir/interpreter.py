@@ -1,4 +1,7 @@
-"""Runs the `ag` dialect in NumPy. It is the oracle of the tests and never runs a user's program."""
+"""Runs the `ag` dialect in NumPy. It is the oracle of the tests and never runs a user's program.
+
+Between operations, halves are held in float32 arrays.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from agog.ir import ops
+from agog.ir import halves, ops
 from agog.ir.errors import IRError
-from agog.ir.graph import Graph, Operation
+from agog.ir.graph import Graph, Operation, Value
 
 
 def evaluate(op: Operation, operands: Sequence[Any]) -> list[Any]:
     """The results of one operation."""
     match op.primitive:
         case ops.call | ops.checkpoint:
-            return interpret(op.attrs["body"], operands)
+            return _run(op.attrs["body"], operands)
         case ops.Composite():
-            return interpret(ops.body_of(op), operands)
+            return _run(ops.body_of(op), operands)
         case ops.cond:
-            return interpret(op.attrs["if_true" if operands[0] else "if_false"], operands)
+            return _run(op.attrs["if_true" if operands[0] else "if_false"], operands)
         case ops.while_loop:
             state = list(operands[: len(op.results)])
             while state[0]:
-                state = interpret(op.attrs["body"], [*state, *operands[len(state) :]])
+                state = _run(op.attrs["body"], [*state, *operands[len(state) :]])
             return state
         case ops.scan:
             return _scan(op, operands)
@@ -32,15 +35,23 @@ def evaluate(op: Operation, operands: Sequence[Any]) -> list[Any]:
         raise IRError(f"{op.primitive} has no NumPy reference")
     with np.errstate(all="ignore"):
         results = op.primitive.reference(*operands, **op.attrs)
-    return [np.asarray(x) for x in (results if isinstance(results, tuple) else [results])]
+    pairs = zip(results if isinstance(results, tuple) else [results], op.results, strict=True)
+    return [_held(array, x) for array, x in pairs]
+
+
+def _held(array: Any, x: Value) -> Any:
+    return halves.nearest(array, x.dtype) if x.dtype.is_half else np.asarray(array)
 
 
 def _scan(op: Operation, operands: Sequence[Any]) -> list[Any]:
     count, steps = ops.carried(op), range(op.attrs["length"])
-    state, stacks = list(operands[:count]), [np.empty(x.shape, x.dtype.dtype) for x in op.results[count:]]
+    state, stacks = (
+        list(operands[:count]),
+        [np.empty(x.shape, x.dtype.wide.dtype) for x in op.results[count:]],
+    )
     for step in reversed(steps) if op.attrs["reverse"] else steps:
         inputs = [x[step] if ops.is_sequence(op, at) else x for at, x in enumerate(operands)]
-        outputs = interpret(op.attrs["body"], state + inputs[count:])
+        outputs = _run(op.attrs["body"], state + inputs[count:])
         state = outputs[:count]
         for stack, row in zip(stacks, outputs[count:], strict=True):
             stack[step] = row
@@ -49,6 +60,12 @@ def _scan(op: Operation, operands: Sequence[Any]) -> list[Any]:
 
 def interpret(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
     """The outputs of a graph."""
+    outputs = _run(graph, [_held(*pair) for pair in zip(arguments, graph.inputs, strict=True)])
+    pairs = zip(outputs, graph.outputs, strict=True)
+    return [array.astype(x.dtype.dtype) if x.dtype.is_half else array for array, x in pairs]
+
+
+def _run(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
     arrays = dict(zip(graph.inputs, map(np.asarray, arguments), strict=True))
     for op in graph.ops:
         arrays.update(zip(op.results, evaluate(op, [arrays[x] for x in op.operands]), strict=True))

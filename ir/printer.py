@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agog.ir import halves
 from agog.ir.dtypes import DType, f32
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.ops import Numbers, constant
@@ -38,6 +39,10 @@ def to_text(graph: Graph, *, locations: bool = False) -> str:
 
 def _shortest(number: float, dtype: DType) -> float:
     """A number with the same bits in this dtype, and no more digits than those need."""
+    if dtype.is_half and math.isfinite(number):
+        exact = halves.to_bits(number, dtype)
+        shorter = (float(f"{number:.{digits}g}") for digits in range(1, 6))
+        return next((x for x in shorter if halves.to_bits(x, dtype) == exact), number)
     if dtype is not f32 or not isinstance(number, float) or not abs(number) < 1e38:
         return number
     short = float(str(np.float32(number)))

@@ -14,6 +14,7 @@ from agog.passes.cleanup import eliminate_dead_code
 from agog.passes.flow import differentiable_operands, numbers_in, varying_with
 from agog.passes.inline import expand, inline
 from agog.passes.totals import Totals
+from agog.passes.widening import widen
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
 _RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
@@ -50,7 +51,7 @@ class Differentiation:
         steady: Sequence[int] | None = None,
         saves_all: bool = False,
     ) -> None:
-        self._graph = graph = expand(graph)
+        self._graph = graph = widen(expand(graph))
         self._active = self._varying(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         # What a custom rule reads is unknown until it is traced.

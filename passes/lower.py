@@ -16,6 +16,7 @@ from agog.ir.ops import AxisMap, Reduction, Span, View
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 from agog.passes.rewriting import rewrite_graph
+from agog.passes.widening import is_widening
 
 
 class NestBuilder:
@@ -39,6 +40,8 @@ class NestBuilder:
             if moved is None:
                 break
             x, axes = source, tuple([None if axis is None else axes[axis] for axis in moved])
+        if x.op is not None and is_widening(x.op):  # A float32 copy would triple the traffic.
+            return ops.convert(self.read(x.op.operands[0], axes), dtype=x.dtype)
         if constant := x.made_by(ops.constant):
             return ops.constant(type=TensorType(x.dtype, ()), value=constant.attrs["value"])
         if iota := x.made_by(ops.iota):
@@ -67,9 +70,13 @@ def lower(graph: Graph) -> Graph:
 
     def rule(op: Operation) -> Value | None:
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
-        return None if lowering is None else lowering(op)
+        return None if lowering is None or is_widening(op) else lowering(op)
 
-    return rewrite_graph(graph, rule)
+    # Widenings wait, so that the nests which read them can see what they are.
+    graph = rewrite_graph(graph, rule)
+    if not any(map(is_widening, graph.ops)):
+        return graph
+    return rewrite_graph(graph, lambda op: _elementwise(op) if is_widening(op) else None)
 
 
 def _elementwise(op: Operation) -> Value:

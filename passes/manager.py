@@ -23,6 +23,7 @@ from agog.passes.rewriting import everywhere
 from agog.passes.simplify import fold, simplify
 from agog.passes.updates import order_updates
 from agog.passes.views import hoist_slices, sink_reshapes
+from agog.passes.widening import widen
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's name, result and seconds
@@ -36,6 +37,7 @@ PASSES: dict[str, Pass] = {
     "cse": everywhere(eliminate_common_subexpressions),
     "dce": eliminate_dead_code,
     "lower-control": everywhere(lower_control),
+    "widen": everywhere(widen),
     "hoist-slices": everywhere(hoist_slices),
     "sink-reshapes": everywhere(sink_reshapes),
     "order-updates": everywhere(order_updates),
@@ -48,6 +50,7 @@ PIPELINE = {
     "optimized": ("inline", "expand", "simplify", "hoist-invariants", "cse", "dce"),
     "fused": (
         "lower-control",
+        "widen",
         "hoist-slices",
         "sink-reshapes",
         "order-updates",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from agog.ir import ops
+from agog.ir import halves, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.interpreter import evaluate
 from agog.ir.primitive import Kind, Primitive
@@ -55,7 +55,7 @@ def _fold(op: Operation) -> Value | None:
     if not op.primitive.is_exact or None in numbers:
         return None
     with np.errstate(over="ignore"):
-        arrays = [np.array(number, x.dtype.dtype) for number, x in zip(numbers, op.operands, strict=True)]
+        arrays = [halves.as_numbers(n, x.dtype) for n, x in zip(numbers, op.operands, strict=True)]
     (folded,) = evaluate(op, arrays)
     # Which NaN comes out depends on the machine, so leave that to it.
     if folded != folded and op.primitive is not ops.convert:

@@ -16,13 +16,14 @@ from agog.passes.autodiff import operand_gradients
 from agog.passes.control_gradients import pull
 from agog.passes.inline import expand, inline
 from agog.passes.regions import Values
+from agog.passes.widening import widen
 
 Tangents: TypeAlias = Mapping[int, Value]  # by the number of an input or an output; the others are zero
 
 
 def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
     """Emit `graph` with tangents beside its values. Returns its outputs and their tangents."""
-    graph = expand(graph)
+    graph = widen(expand(graph))
     tangents = {graph.inputs[at]: tangent for at, tangent in given.items()}
     renamed: dict[Value, Value] = {}
 

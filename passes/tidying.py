@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agog.ir import ops
+from agog.ir import halves, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 
@@ -19,7 +19,7 @@ def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | 
     if is_cast:
         assert ops.convert.reference is not None
         with np.errstate(all="ignore"):
-            number = ops.convert.reference(np.array(number, operands[0].dtype.dtype), **op.attrs).item()
+            number = ops.convert.reference(halves.as_numbers(number, operands[0].dtype), **op.attrs).item()
     return [ops.constant(type=op.result.type, value=number)]
 
 

@@ -11,6 +11,7 @@ from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, dense_strides
 from agog.passes.rewriting import Renaming, rewrite_graph
+from agog.passes.widening import is_widening
 
 
 def sink_reshapes(graph: Graph) -> Graph:
@@ -64,8 +65,10 @@ def _unwrapped(x: Value, view: ops.View) -> Value:
 
 
 def _is_given(x: Value) -> bool:
-    """Whether `x` is in memory whatever fuses: an input or a variable, perhaps reshaped."""
+    """Whether `x` is in memory whatever fuses: an input or a variable, perhaps reshaped or widened."""
     source = _unwrapped(x, ops.reshape).op
+    if source is not None and is_widening(source):
+        return _is_given(source.operands[0])
     return source is None or source.primitive is ops.assign
 
 

@@ -25,7 +25,7 @@ from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
-from agog.runtime.storage import Spec, Storage, spec_of, tensor_of, to_numpy
+from agog.runtime.storage import Spec, Storage, spec_of, tensor_of, to_stored
 
 if TYPE_CHECKING:
     from agog.runtime.cuda.gpu import Gpu
@@ -68,7 +68,7 @@ def _call_here(function: Callable[..., None], *tensors: object) -> None:
 
 def _call_on_copies(function: Callable[..., None], location: Location, *tensors: Storage) -> None:
     """The memory of a region is used again, so Python may not keep it."""
-    function(location, *(tensor_of(to_numpy(x), spec_of(x._spec.type, x._spec.device)) for x in tensors))
+    function(location, *(tensor_of(to_stored(x), spec_of(x._spec.type, x._spec.device)) for x in tensors))
 
 
 class Plan:

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from agog.ir.dtypes import DType
+from agog.ir import halves
+from agog.ir.dtypes import DType, bf16
 from agog.ir.types import Shape, TensorType
 from agog.runtime.devices import CPU, Device
 from agog.runtime.locations import user_location
@@ -94,7 +95,7 @@ class _Export:
         spec = x._spec
         self.__array_interface__ = {
             "version": 3,
-            "typestr": spec.dtype.dtype.str,
+            "typestr": spec.dtype.storage.str,
             "shape": spec.shape,
             "strides": tuple([stride * spec.dtype.itemsize for stride in spec.strides]),
             "data": (x._address, True),
@@ -103,6 +104,16 @@ class _Export:
 
 def to_numpy(x: Storage) -> np.ndarray[Any, Any]:
     """A read-only array on the same memory, or with a copy from a GPU. It waits for a pending value."""
+    return to_stored(x).view(bf16.dtype) if x._spec.dtype is bf16 else to_stored(x)
+
+
+def to_numbers(x: Storage) -> np.ndarray[Any, Any]:
+    """As `to_numpy`, with no need of ml_dtypes: bfloat16 is copied to float32."""
+    return halves.from_bits(to_stored(x), bf16) if x._spec.dtype is bf16 else to_stored(x)
+
+
+def to_stored(x: Storage) -> np.ndarray[Any, Any]:
+    """As `to_numpy`, with no need of ml_dtypes: bfloat16 is given as its bits."""
     return np.asarray(_Export(x))
 
 

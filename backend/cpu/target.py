@@ -42,7 +42,7 @@ class CpuTarget:
         grid, params = schedule_matmul(self.machine, first.dtype, tuple(batch), rows, columns, depth, *walks)
         calls = [Call(MatmulCode(first.dtype), params)]
         traffic = math.prod(batch) * (rows + columns) * depth
-        nanoseconds = first.dtype.itemsize * (0.006 * first.size * columns + 0.02 * traffic)
+        nanoseconds = first.dtype.wide.itemsize * (0.006 * first.size * columns + 0.02 * traffic)
         if "nest" in op.attrs:
             epilogue, more = schedule_epilogue(op, bindings, grid)
             calls, nanoseconds = [*calls, epilogue], nanoseconds + more

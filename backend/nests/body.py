@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agog.backend.nests.code import Node, Scatter
 from agog.backend.target import Places
-from agog.ir import Operation, Value, buffer, kernel, ops
+from agog.ir import Operation, Value, buffer, halves, kernel, ops
 from agog.ir.dtypes import DType, f32, i64
 from agog.ir.kernel import INDEXED
 from agog.ir.ops import AxisMap
@@ -97,6 +97,8 @@ def _word(number: float, dtype: DType) -> int:
     """The 64-bit word whose low bytes hold `number`."""
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value
+    if dtype.is_half:
+        return int(halves.to_bits(number, dtype))
     held = ctypes.c_float(number) if dtype is f32 else ctypes.c_double(number)
     return int.from_bytes(bytes(held), "little", signed=True)
 

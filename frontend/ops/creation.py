@@ -85,8 +85,7 @@ def _shared(obj: Any, wanted: DType | None, device: Device) -> Tensor:
 
 def _copied(obj: Any, wanted: DType | None, device: Device) -> Tensor:
     if isinstance(obj, np.ndarray | np.generic):
-        widened = obj.astype(np.float32) if wanted and obj.dtype == np.float16 else obj
-        return conversion.from_numpy(widened, device)
+        return conversion.from_numpy(obj, device)
     types = conversion.element_types(obj)
     if conversion.holds_arrays(types):
         return assemble(obj, wanted)

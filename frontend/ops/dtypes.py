@@ -9,7 +9,7 @@ import numpy as np
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import located
 from agog.frontend.ops.promotion import kind_order, own_dtype, promote_types
-from agog.ir.dtypes import DType, boolean
+from agog.ir.dtypes import DType, bf16, boolean
 
 
 class FloatInfo(NamedTuple):
@@ -37,6 +37,9 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = _dtype_of(type)
     if not dtype.is_float:
         raise located(ValueError(f"needs a float dtype, not {dtype}"), "finfo")
+    if dtype is bf16:
+        greatest = (2 - 2.0**-7) * 2.0**127
+        return FloatInfo(16, 2.0**-7, greatest, -greatest, 2.0**-126, dtype)
     info = np.finfo(dtype.dtype)
     eps, greatest, least, smallest = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, eps, greatest, least, smallest, dtype)

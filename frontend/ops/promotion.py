@@ -11,7 +11,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced, value_of
 from agog.frontend.weak import Weak, fits, is_int
 from agog.ir import Value, ops
-from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
+from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i64
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import settings
 
@@ -20,6 +20,8 @@ _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 def promote_types(a: DType, b: DType) -> DType:
     """The Array API's table. An integer or bool with a float gives that float."""
+    if a.is_half and b.is_half and a is not b:
+        return f32
     if _KIND_ORDER[a.kind] != _KIND_ORDER[b.kind]:
         return max(a, b, key=lambda dtype: _KIND_ORDER[dtype.kind])
     if a.kind == b.kind:

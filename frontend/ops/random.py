@@ -15,7 +15,8 @@ import numpy as np
 from agog.frontend.conversion import as_dtype, copy_of
 from agog.frontend.op import located, named_op, op
 from agog.frontend.ops.creation import ShapeLike, asarray
-from agog.frontend.ops.elementwise import greater, sqrt, where
+from agog.frontend.ops.dtypes import finfo
+from agog.frontend.ops.elementwise import greater, minimum, sqrt, where
 from agog.frontend.ops.functions import cos, log
 from agog.frontend.ops.promotion import (
     as_floats,
@@ -66,6 +67,8 @@ def _bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
 
 def _fraction(bits: Tensor, dtype: DType) -> Tensor:
     """Uniform on [0, 1), from as many of the top bits as the dtype holds."""
+    if dtype.is_half:  # Rounding must not reach 1.
+        return minimum(_fraction(bits, f32), 1 - finfo(dtype).eps / 2).astype(dtype)
     digits, whole = (24, i32) if dtype is f32 else (53, i64)
     return (bits >> 64 - digits).astype(whole).astype(dtype) * 2.0**-digits
 
@@ -80,7 +83,8 @@ def _float_dtype(dtype: DTypeLike | None) -> DType:
 def _index_dtype(dtype: DTypeLike | None, count: int) -> DType:
     """A dtype for the numbers below `count`."""
     chosen = i64 if dtype is None else as_dtype(dtype)
-    if not chosen.is_float and count - 1 > chosen.limits[1]:
+    most = 2 / finfo(chosen).eps if chosen.is_half else math.inf if chosen.is_float else chosen.limits[1]
+    if count - 1 > most:
         raise OverflowError(f"the numbers below {count} do not fit {chosen}")
     return chosen
 
@@ -155,11 +159,11 @@ def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor
 def _normal(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
     chosen, drawing, sizes = _float_dtype(dtype), _take_key(source, advances), as_shape(shape)
     bits = _bits(drawing, sizes)
-    if chosen is f32:  # 31 bits for the radius reach 6.6 standard deviations.
+    if chosen.wide is f32:  # 31 bits for the radius reach 6.6 standard deviations.
         radius, angle = ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31, _fraction(bits << 32, f32)
     else:
         radius, angle = 1 - _fraction(bits, f64), _fraction(_bits(drawing, sizes, _SECOND), f64)
-    return sqrt(-2 * log(radius)) * cos(2 * math.pi * angle)  # Box and Muller's transform
+    return as_tensor(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), chosen)  # Box and Muller's transform
 
 
 def randint(

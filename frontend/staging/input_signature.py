@@ -14,7 +14,7 @@ from agog.frontend.ops.creation import asarray
 from agog.frontend.staging.guards import show
 from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
 from agog.frontend.tensor import Array
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, bf16
 from agog.ir.types import TensorType
 from agog.runtime.context import context
 from agog.runtime.devices import ANYWHERE
@@ -148,8 +148,8 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def _converted(x: Any, dtype: DType) -> Any:
     """Python or NumPy data as a NumPy array of this dtype, or as a tensor."""
-    if isinstance(x, np.ndarray | np.number | np.bool_):
-        if x.dtype == dtype.dtype:
+    if isinstance(x, np.ndarray | np.number | np.bool_) or (isinstance(x, np.generic) and bf16 == x.dtype):
+        if dtype == x.dtype:
             return x
         _check_cast(x, dtype)
     elif not isinstance(x, int | float | list | tuple | range):
@@ -161,16 +161,18 @@ def _converted(x: Any, dtype: DType) -> Any:
         return asarray(x, dtype, device=ANYWHERE)
     elif types:
         _check_kind(widest.dtype, dtype)
-    if context.trace is not None:  # It reads a captured array on each call, and so must see the array itself.
+    # A trace reads a captured array on each call, and so must see the array itself.
+    if context.trace is not None or dtype is bf16:
         return asarray(x, dtype, device=ANYWHERE)
     with np.errstate(over="ignore"):
         return np.asanyarray(x, dtype.dtype)
 
 
 def _check_kind(given: np.dtype[Any], dtype: DType) -> None:
-    if given.kind not in _KIND_RANKS:
+    kind = "f" if bf16 == given else given.kind
+    if kind not in _KIND_RANKS:
         raise TypeError("its elements are not real numbers")
-    if _KIND_RANKS[given.kind] > _KIND_RANKS[dtype.kind]:
+    if _KIND_RANKS[kind] > _KIND_RANKS[dtype.kind]:
         raise TypeError(f"a cast to {dtype} could lose values, so make it yourself")
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from agog.ir import halves
 from agog.ir.dtypes import DType, boolean, i64, u64
 from agog.ir.errors import IRError, require
 from agog.ir.graph import Value
@@ -124,6 +125,8 @@ select: Primitive = Primitive(
 
 def _convert(x: Any, *, dtype: DType) -> Any:
     """As `astype`, but a float saturates at an integer's limits, and NaN becomes 0."""
+    if dtype.is_half:
+        return halves.nearest(x, dtype)
     if x.dtype.kind != "f" or not dtype.is_integer:
         return x.astype(dtype.dtype)
     low, high = dtype.limits

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import halves
 from agog.ir.dtypes import DType, i64
 from agog.ir.errors import require
 from agog.ir.graph import Value
@@ -39,7 +40,7 @@ constant = Primitive(
     "ag.constant",
     Kind.SOURCE,
     _constant_type,
-    lambda type, value: np.full(type.shape, value, type.dtype.dtype),
+    lambda type, value: np.full(type.shape, halves.as_numbers(value, type.dtype)),
 )
 
 # Each element is the sum over the axes of its index times that axis's step.
@@ -55,6 +56,9 @@ class Numbers:
 
     @property
     def array(self) -> Any:
+        """Halves are given in float32."""
+        if self.dtype.is_half:
+            return halves.from_bits(np.frombuffer(self.data, np.uint16), self.dtype)
         return np.frombuffer(self.data, self.dtype.dtype)
 
 

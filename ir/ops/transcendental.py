@@ -83,7 +83,7 @@ def _power(x: Any, y: Any) -> Any:
 
 
 def _power_base(g: Value, r: Value, x: Value, y: Value) -> Value:
-    is_tiny = less(absolute(x), float(np.finfo(x.dtype.dtype).smallest_normal))
+    is_tiny = less(absolute(x), float(np.finfo(x.dtype.wide.dtype).smallest_normal))
     both_zero = bitwise_and(is_tiny, equal(y, 0))  # where the plain rule would give 0 * inf
     return g * (y * power(x, select(both_zero, 1, y - 1)))
 

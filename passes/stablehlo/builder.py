@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from agog.ir import halves
 from agog.ir.dtypes import DType, boolean, i64
 from agog.ir.primitive import Primitive
 from agog.ir.types import Shape, TensorType
@@ -169,8 +170,8 @@ def apply(name: str, *operands: Value | float) -> Value:
 
 def constant(type: TensorType, value: float) -> Value:
     with np.errstate(all="ignore"):
-        number = np.array(value, type.dtype.dtype)[()]
-    text, made = syntax.elements(number) if type.size else "", current.get().constants
+        number = halves.as_numbers(value, type.dtype)[()]
+    text, made = syntax.elements(number, type.dtype) if type.size else "", current.get().constants
     if (text, type) not in made:
         name = emit("constant", [], type, value=f"dense<{text}> : {type}").name
         made[text, type] = Value(name, type, number.item())

@@ -82,6 +82,7 @@ def _shift(shift: Callable[[Value, Value], Value], x: Value, by: Value) -> Value
 
 
 def _convert(x: Value, *, dtype: DType) -> Value:
+    x = x.astype(x.dtype.wide)
     if dtype is boolean:
         return x.differs(0)
     if not (x.dtype.is_float and dtype.is_integer):

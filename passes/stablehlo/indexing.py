@@ -31,7 +31,7 @@ def _iota(*, shape: Shape, steps: Shape) -> Value:
 
 
 def _literal(*, type: TensorType, values: ops.Numbers) -> Value:
-    text = syntax.elements(values.array.reshape(type.shape)[()])
+    text = syntax.elements(values.array.reshape(type.shape)[()], type.dtype)
     return emit("constant", [], type, value=f"dense<{text}> : {type}")
 
 

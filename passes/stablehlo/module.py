@@ -8,6 +8,7 @@ from agog.ir import Graph, ops
 from agog.ir.errors import IRError
 from agog.ir.primitive import Primitive
 from agog.passes.effects import final_values
+from agog.passes.rewriting import everywhere
 from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
 from agog.passes.stablehlo.builder import (
     Block,
@@ -22,6 +23,7 @@ from agog.passes.stablehlo.builder import (
     repeat_while,
     writing,
 )
+from agog.passes.widening import widen
 
 
 def _translate(graph: Graph, arguments: Values) -> Values:
@@ -103,6 +105,7 @@ def to_stablehlo(graph: Graph, *, locations: bool = False) -> str:
         if op.primitive not in RULES:
             reason = UNEXPORTABLE.get(op.primitive, "there is no rule for it")
             raise IRError(f"{op.location}: {op.name} cannot be exported to StableHLO: {reason}")
+    graph = everywhere(widen)(graph)
     written = dict(sorted(final_values(graph).items()))
     inputs = [Value(f"%arg{at}", x.type) for at, x in enumerate(graph.inputs)]
     with writing(Block(location=" loc(unknown)" if locations else "")) as block:

@@ -74,7 +74,9 @@ def _matmul(a: Value, b: Value) -> Value:
         rhs_contracting_dimensions=[len(batch)],
     )
     precision = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
-    return emit("dot_general", [a, b], type, dot_dimension_numbers=numbers, precision_config=precision)
+    wide = type._replace(dtype=a.dtype.wide)
+    product = emit("dot_general", [a, b], wide, dot_dimension_numbers=numbers, precision_config=precision)
+    return product.astype(a.dtype)
 
 
 def _argsort(x: Value) -> Value:

@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import halves
+from agog.ir.dtypes import DType
 from agog.ir.graph import Location
 
 
-def elements(array: Any) -> str:
-    """A NumPy array or scalar, with its exact bits."""
+def elements(array: Any, dtype: DType) -> str:
+    """A NumPy array or scalar, with its exact bits. Halves come in float32."""
     if array.ndim:
-        return f"[{', '.join(map(elements, array))}]"
+        return f"[{', '.join(elements(part, dtype) for part in array)}]"
     if array.dtype.kind != "f":
         return str(array.item()).lower()
     shortest = float(np.format_float_scientific(array))  # MLIR too reads a decimal as a float64 first.
     if np.isfinite(array) and array.dtype.type(shortest) == array:
         digits, mark, exponent = repr(shortest).partition("e")
         return f"{digits}{'' if '.' in digits else '.0'}{mark}{exponent}"
+    if dtype.is_half:
+        return f"0x{int(halves.to_bits(array, dtype)):04X}"
     return f"0x{int(array.view(f'u{array.itemsize}')):0{2 * array.itemsize}X}"
 
 

@@ -17,7 +17,8 @@ from agog.backend.cpu.grid import SCRATCH_BYTES, Walk
 from agog.backend.cpu.matmul.kernel import matmul
 from agog.backend.cpu.matmul.schedule import schedule
 from agog.backend.machine import Machine, host
-from agog.ir.dtypes import BY_NAME, f32, f64
+from agog.ir.dtypes import BY_NAME, bf16, f16, f32, f64
+from agog.ir.halves import nearest
 
 
 class Wide(Machine):
@@ -33,7 +34,7 @@ FOREIGN_MACHINES = {
     "avx512": Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx2,+fma,+avx512f,+avx512bw"),
     "neon": Machine("aarch64-unknown-linux-gnu", "generic", "+neon"),
 }
-GUARD = -12345.0
+GUARD = -12288.0
 
 on_every_machine = pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
 in_both_dtypes = pytest.mark.parametrize("dtype", [f32, f64], ids=str)
@@ -172,6 +173,19 @@ def test_shapes_of_many_blocks_and_tasks(machine, dtype, shape):
 
 
 @on_every_machine
+@pytest.mark.parametrize("half", [f16, bf16], ids=str)
+def test_halves_are_summed_in_float32_and_rounded_once(machine, half):
+    """Sums of small integers are exact in float32, whatever their order."""
+    rng, every = np.random.default_rng(4), list(itertools.product(LAYOUTS, repeat=2))
+    cases = [(tuple(map(int, np.exp(rng.uniform(0, 5, 3)))), layouts) for layouts in 3 * every]
+    large = [*LARGE_SHAPES, (1030, 520, 2), (1, 9000, 40), (9000, 1, 40), (4, 9000, 130)]
+    for (*batch, m, n, depth), layouts in cases + list(itertools.product(large, COMMON_LAYOUTS)):
+        a, b = (rng.integers(-8, 8, (*batch, *sizes)).astype(np.float32) for sizes in ((m, depth), (depth, n)))
+        product = multiply(machine, *(laid_out(x.astype(half.dtype), way) for x, way in zip((a, b), layouts, strict=True)))
+        assert (product.astype(np.float32) == nearest(a @ b, half)).all(), (m, n, depth, layouts)
+
+
+@on_every_machine
 @pytest.mark.parametrize("shape", [(3, 3, 3), (7, 10, 13), (9, 1, 21), (1, 21, 9), (131, 203, 301)], ids=str)
 @pytest.mark.parametrize("layouts", COMMON_LAYOUTS, ids=str)
 def test_infinities_stay_in_their_row_and_column(machine, shape, layouts):
@@ -224,6 +238,6 @@ def test_scheduling_does_not_import_the_builder():
 
 
 @pytest.mark.parametrize("machine", FOREIGN_MACHINES.values(), ids=FOREIGN_MACHINES)
-@in_both_dtypes
+@pytest.mark.parametrize("dtype", [f16, f32, f64], ids=str)
 def test_other_machines_compile(machine, dtype):
     assert jit.compile_object(str(Module(machine, matmul("product", machine, dtype))), machine)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value
-from agog.backend.cpu.grid import SCRATCH_BYTES
 from agog.backend.cpu.matmul.packing import as_rows, packed_if
 from agog.backend.cpu.matmul.product import Matrix, Product, at_least_once
-from agog.backend.cpu.matmul.recipe import PACKED_A_ROWS, panel_width
+from agog.backend.cpu.matmul.recipe import PACKED_A_ROWS, SECOND_OPERAND, panel_width
 from agog.backend.cpu.matmul.register_tiles import cover
 
 
 def blocked(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b: Value) -> None:
-    """Multiply one depth block. Half of `scratch` is for each operand."""
+    """Multiply one depth block."""
     width = block.depth.constant(panel_width(k.machine, block.dtype))
     panels = Matrix(scratch, width, block.depth | 1)  # An odd stride spreads the panels over the cache.
     block = block._replace(b=packed_if(k, pack_b, block.b, panels, block.depth, block.columns))
-    a_copy = as_rows(k, scratch + SCRATCH_BYTES // 2 // block.dtype.itemsize, block.depth)
+    a_copy = as_rows(k, scratch + SECOND_OPERAND // block.dtype.itemsize, block.depth)
     with at_least_once(k, block.rows, PACKED_A_ROWS) as top:
         band = block.row_range(top, (block.rows - top).minimum(PACKED_A_ROWS))
         cover(k, band._replace(a=packed_if(k, pack_a, band.a, a_copy, band.rows, band.depth)))

@@ -7,7 +7,7 @@ from agog.backend.cpu import tiles
 from agog.backend.cpu.matmul.blocked import blocked
 from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import Matrix, Product
-from agog.backend.cpu.matmul.recipe import Recipe, Strategy
+from agog.backend.cpu.matmul.recipe import WIDE_C, Recipe, Strategy
 from agog.backend.cpu.matmul.register_tiles import cover, cover_with_scalars
 from agog.backend.cpu.matmul.thin import axpys, dots
 from agog.backend.machine import Machine
@@ -25,10 +25,12 @@ def matmul(name: str, machine: Machine, dtype: DType) -> Routine:
             product, strategy = _product(k, frame, tile, dtype), _extra(frame.extras, "strategy")
             with k.when(strategy == Strategy.SCALAR):
                 cover_with_scalars(k, product)
-            with k.when(strategy == Strategy.DIRECT):
-                cover(k, product)
+            if not dtype.is_half:
+                with k.when(strategy == Strategy.DIRECT):
+                    cover(k, product)
             with k.when(strategy >= Strategy.BLOCKED):
-                _in_depth_blocks(k, product, frame.extras, frame.scratch.to(dtype))
+                multiply = _rounding_once if dtype.is_half else _in_depth_blocks
+                multiply(k, product, frame.extras, frame.scratch.to(dtype.wide))
 
     return tiles.kernel(name, 3, len(_EXTRAS), body)
 
@@ -48,6 +50,22 @@ def _product(k: Builder, frame: tiles.Frame, tile: tiles.Tile, dtype: DType) -> 
         _extra(frame.extras, "depth"),
         adds=k.constant(boolean, False),
     )
+
+
+def _rounding_once(k: Builder, product: Product, extras: Pointer, scratch: Pointer) -> None:
+    """Sum a tile of halves in scratch memory, and then round it into C."""
+    c, lanes = product.c, k.lanes(product.dtype)
+    sums = Matrix(scratch + WIDE_C // product.dtype.itemsize, product.columns, c.column_stride)
+    _in_depth_blocks(k, product._replace(c=sums), extras, scratch)
+    is_one_run = c.row_stride == product.columns
+    length = is_one_run.select(product.rows * product.columns, product.columns)
+    whole = length & -lanes
+    with k.loop(0, is_one_run.select(1, product.rows)) as row:
+        source, target = sums.row(row), c.row(row)
+        with k.loop(0, whole, lanes) as at:
+            target.store(at, source.load(at, lanes).astype(c.dtype))
+        with k.when(whole < length):
+            target.store(whole, source.load(whole, lanes).astype(c.dtype), length - whole)
 
 
 @outlined

@@ -2,6 +2,7 @@
 
 A target is read as `register_tiles.py` reads B: its column stride leads to the first column of each
 panel, so a stride of one makes a plain row-major matrix. Its rows need room for a whole last vector.
+Halves are widened on the way.
 """
 
 from __future__ import annotations
@@ -18,7 +19,10 @@ _SEGMENT_BITS = 128  # Shuffles are cheap within a segment of a vector, and dear
 def packed_if(
     k: Builder, wanted: Value, source: Matrix, target: Matrix, rows: Value, columns: Value
 ) -> Matrix:
-    """`target`, filled from `source`, if that is wanted; otherwise `source`."""
+    """`target`, filled from `source`, if that is wanted; otherwise `source`. Halves are always copied."""
+    if source.dtype.is_half:
+        _pack(k, source, target, rows, columns)
+        return target
     with k.when(wanted):
         _pack(k, source, target, rows, columns)
     return source.replaced_if(wanted, target)
@@ -36,7 +40,7 @@ def _pack(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Valu
     with k.when(source.column_stride == 1):
         _copy(k, source, target, rows, columns)
         k.ret()
-    with k.when((source.row_stride == 1) & (rows >= _SEGMENT_BITS // source.dtype.bits)):
+    with k.when((source.row_stride == 1) & (rows >= _SEGMENT_BITS // target.dtype.bits)):
         _transpose(k, source, target, rows, columns)
         k.ret()
     _gather(k, source, target, rows, columns)
@@ -48,7 +52,7 @@ def _top_of(k: Builder, target: Matrix, column: Value) -> Pointer:
 
 
 def _copy(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
-    lanes, width = k.lanes(source.dtype), panel_width(k.machine, source.dtype)
+    lanes, width = k.lanes(target.dtype), panel_width(k.machine, target.dtype)
     whole, ahead = columns & -width, _AHEAD * source.row_stride
     with at_least_once(k, rows) as row:
         source_row, target_row = source.row(row), target.from_row(row)
@@ -56,22 +60,23 @@ def _copy(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Valu
             start, panel = source_row + column, target_row.column(column)
             (start + ahead).prefetch()
             for offset in range(0, width, lanes):
-                panel.store(offset, start.load(offset, lanes))
+                panel.store(offset, start.load(offset, lanes).astype(target.dtype))
         with k.loop(whole, columns, lanes) as column:
-            target_row.column(whole).store(column - whole, source_row.load(column, lanes, columns - column))
+            rest = source_row.load(column, lanes, columns - column)
+            target_row.column(whole).store(column - whole, rest.astype(target.dtype))
 
 
 def _gather(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
-    width = panel_width(k.machine, source.dtype)
+    width = panel_width(k.machine, target.dtype)
     with at_least_once(k, rows) as row, at_least_once(k, columns, width) as left:
         start, panel = source.at(row, left), target.at(row, left)
         with at_least_once(k, (columns - left).minimum(width)) as column:
-            panel[column] = start[column * source.column_stride]
+            panel[column] = start[column * source.column_stride].astype(target.dtype)
 
 
 def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
     """Read contiguous columns, a segment from each of several, and write rows."""
-    lanes, side = min(k.lanes(source.dtype), 8), _SEGMENT_BITS // source.dtype.bits
+    lanes, side = min(k.lanes(target.dtype), 8), _SEGMENT_BITS // target.dtype.bits
     last_column, last_top = columns - 1, rows - side
     with at_least_once(k, columns, lanes) as left:
         starts = [source.column((left + lane).minimum(last_column)) for lane in range(lanes)]
@@ -79,7 +84,8 @@ def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns:
         with at_least_once(k, rows, side) as row:
             top = row.minimum(last_top)
             segments = [start.load(top, side) for start in starts]
-            vectors = _transpose_segments([_join(segments[first::side]) for first in range(side)])
+            joined = [_join(segments[first::side]).astype(target.dtype) for first in range(side)]
+            vectors = _transpose_segments(joined)
             corner = strip.row(top)
             for number, vector in enumerate(vectors):
                 corner.store(number * target.row_stride, vector)

@@ -62,7 +62,8 @@ class Product(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return self.c.dtype
+        """That of the sums. Halves are widened as they are read."""
+        return self.c.dtype.wide
 
     def row_range(self, start: Value, count: Value) -> Product:
         return self._replace(a=self.a.from_row(start), c=self.c.from_row(start), rows=count)

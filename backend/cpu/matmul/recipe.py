@@ -14,6 +14,10 @@ TALL, SHORT = 6, 4
 PACKED_B_BYTES = 256 << 10  # stays in a second-level cache while the rows of A pass over it
 PACKED_A_ROWS = 8 * TALL  # whole tiles, and whole cache lines of a transposed A
 
+# Where things lie in scratch memory, in bytes. One packed operand is at its start.
+SECOND_OPERAND = 1 << 20
+WIDE_C = 3 << 19  # A tile of halves is summed here, in float32.
+
 
 class Strategy(enum.IntEnum):
     """How a task computes its part of C. The last two are for an A of very few rows."""

@@ -47,7 +47,7 @@ def cover_with_scalars(k: Builder, product: Product) -> None:
     with _bands(k, product, SHORT) as (a_rows, c_rows), at_least_once(k, product.columns) as column:
         sums = _sums(k, product, a_rows, product.b.column(column), [0], lanes=1)
         for total, c_row in zip(sums, c_rows, strict=True):
-            c_row[column] = total.value
+            c_row[column] = total.value.astype(product.c.dtype)
 
 
 @outlined
@@ -134,9 +134,9 @@ def _sums(
     # A product of no depth always takes the scalar strategy.
     with k.loop(0, product.depth) if lanes == 1 else at_least_once(k, product.depth) as step:
         a_column, b_row = step * product.a.column_stride, panel + step * product.b.row_stride
-        b_vectors = [b_row.load(offset, lanes, count) for offset in offsets]
+        b_vectors = [b_row.load(offset, lanes, count).astype(product.dtype) for offset in offsets]
         for a_row, row_sums in zip(a_rows, sums, strict=True):
-            factor = a_row.load(a_column).splat(lanes)
+            factor = a_row.load(a_column).astype(product.dtype).splat(lanes)
             for b_vector, total in zip(b_vectors, row_sums, strict=True):
                 total.value = factor.muladd(b_vector, total.value)
     return [total for row_sums in sums for total in row_sums]

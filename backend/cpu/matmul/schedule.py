@@ -24,6 +24,7 @@ _SHARED_WORK = 1 << 20  # multiply-adds; less is not worth waking a thread for
 _TASK_WORK = 1 << 18  # several microseconds, against which claiming a task is cheap
 _ENOUGH_TASKS = 16
 _MOST_ROWS = 1024  # packing B costs nothing by now, so huge products may as well have more tasks
+_MOST_WIDENED = 512  # columns of a tile of halves, whose sums must fit in scratch memory
 
 
 class _Problem(NamedTuple):
@@ -92,14 +93,15 @@ def _choose(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
         return thin
     if p.n < p.m and (thin := _thin(machine, dtype, p.transposed, tasks)):
         return _Choice(thin.recipe._replace(transpose=True), thin.columns, thin.rows)
-    if p.n == 1 and p.depth < 2 * machine.lanes(dtype):
+    if p.n == 1 and p.depth < 2 * machine.lanes(dtype.wide):
         return _Choice(Recipe(Strategy.SCALAR, p.depth), _parts(p.m, tasks), 1)
-    return _tiled(machine, dtype, p, tasks)
+    return (_widened if dtype.is_half else _tiled)(machine, dtype, p, tasks)
 
 
 def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | None:
     """A strategy for an A with too few rows to fill a register tile, if one suits the layout."""
-    lanes, depth_block, run = machine.lanes(dtype), min(p.depth, _THIN_DEPTH), _RUN_BYTES // dtype.itemsize
+    lanes, run = machine.lanes(dtype.wide), _RUN_BYTES // dtype.itemsize
+    depth_block = min(p.depth, _THIN_DEPTH)
     is_long = p.m == 1 and max(p.n, p.depth) >= _LONG and machine.can_mask(dtype)
     least = min(2 * lanes, _NARROWEST) if is_long else 2 * lanes
     if p.m == 1 and p.b_column_stride == 1 and p.n >= least:
@@ -109,8 +111,21 @@ def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | 
         return _Choice(Recipe(Strategy.AXPYS, depth_block), 1, _even_block(p.n, columns, lanes))
     if p.m <= SHORT and p.depth >= least * p.m and (p.b_depth_stride == 1 or p.n == 1):
         recipe = Recipe(Strategy.DOTS, depth_block, p.a_depth_stride != 1, p.b_depth_stride != 1)
-        return _Choice(recipe, p.m, _even_block(p.n, _parts(p.n, tasks), lanes))
+        columns = min(_parts(p.n, tasks), 4 * run if dtype.is_half else p.n)
+        return _Choice(recipe, p.m, _even_block(p.n, columns, lanes))
     return None
+
+
+def _widened(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
+    """Register tiles for halves. Both operands are packed, since that is what converts them."""
+    width, depth_block = panel_width(machine, dtype.wide), _even_block(p.depth, _TILE_DEPTH // 2, 16)
+    columns = min(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_WIDENED)
+    largest = _Choice(
+        Recipe(Strategy.BLOCKED, depth_block, pack_a=True, pack_b=True),
+        _even_block(p.m, _MOST_ROWS, TALL),
+        _even_block(p.n, columns, width),
+    )
+    return _divide(p, largest, tasks, width, 4 * TALL, 2 * width)
 
 
 def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value
-from agog.backend.cpu.grid import SCRATCH_BYTES
 from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.packing import as_rows, packed_if
 from agog.backend.cpu.matmul.product import Product, at_least_once
+from agog.backend.cpu.matmul.recipe import SECOND_OPERAND
 
 _DOTS_AT_ONCE = 4
 _AXPYS_AT_ONCE = 8
@@ -16,10 +16,18 @@ _AXPYS_AT_ONCE = 8
 def dots(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b: Value) -> None:
     """Dot A's rows with B's columns. Both must be contiguous, or be packed."""
     a_copy = as_rows(k, scratch, block.depth)
-    b_copy = a_copy._replace(data=scratch + SCRATCH_BYTES // 2 // block.dtype.itemsize)
-    a = packed_if(k, pack_a, block.a, a_copy, block.rows, block.depth)
+    b_copy = a_copy._replace(data=scratch + SECOND_OPERAND // block.dtype.itemsize)
+    block = block._replace(a=packed_if(k, pack_a, block.a, a_copy, block.rows, block.depth))
+    if block.b.dtype.is_half:  # Its copy would be of another dtype, and is best done without.
+        with k.when(~pack_b):
+            _all_dots(k, block)
+            k.ret()
     b = packed_if(k, pack_b, block.b.transposed, b_copy, block.columns, block.depth).transposed
-    block, grouped = block._replace(a=a, b=b), block.columns & -_DOTS_AT_ONCE
+    _all_dots(k, block._replace(b=b))
+
+
+def _all_dots(k: Builder, block: Product) -> None:
+    grouped = block.columns & -_DOTS_AT_ONCE
     with k.loop(0, grouped, _DOTS_AT_ONCE) as left, at_least_once(k, block.rows) as row:
         _dot_columns(k, block, row, left, columns=_DOTS_AT_ONCE, unroll=2)
     with k.loop(grouped, block.columns) as left, at_least_once(k, block.rows) as row:
@@ -35,7 +43,7 @@ def _dot_columns(k: Builder, block: Product, row: Value, left: Value, columns: i
     def add_products(phase: int, step: Value, count: Value | None = None) -> None:
         factor = a_row.load(step, lanes, count)
         for total, b_column in zip(sums[phase], b_columns, strict=True):
-            total.value = factor.muladd(b_column.load(step, lanes, count), total.value)
+            total.value = factor.muladd(b_column.load(step, lanes, count).astype(block.dtype), total.value)
 
     whole = block.depth & -(unroll * lanes)
     with k.loop(0, whole, unroll * lanes) as step:
@@ -66,13 +74,14 @@ def axpys(k: Builder, block: Product, scratch: Pointer) -> None:
 
 def _add_rows(k: Builder, block: Product, sums: Pointer, rows: list[Value]) -> None:
     lanes = k.lanes(block.dtype)
-    weights = [block.a.column(row).load().splat(lanes) for row in rows]
+    weights = [block.a.column(row).load().astype(block.dtype).splat(lanes) for row in rows]
     b_rows = [block.b.row(row) for row in rows]
 
     def add_vector(column: Value, count: Value | None = None) -> None:
-        total = weights[0] * b_rows[0].load(column, lanes, count)
-        for weight, b_row in zip(weights[1:], b_rows[1:], strict=True):
-            total = weight.muladd(b_row.load(column, lanes, count), total)
+        first, *others = (b_row.load(column, lanes, count).astype(block.dtype) for b_row in b_rows)
+        total = weights[0] * first
+        for weight, vector in zip(weights[1:], others, strict=True):
+            total = weight.muladd(vector, total)
         sums.store(column, sums.load(column, lanes) + total)
 
     whole = block.columns & -lanes
