@@ -57,7 +57,19 @@ def _reshapes_freely(x: Value, shape: Shape) -> bool:
 def _reshaped(x: Value, shape: Shape) -> Value:
     if (number := ops.constant_value(x)) is not None:
         return ops.constant(type=x.type._replace(shape=shape), value=number)
-    return ops.reshaped(_unwrapped(x, ops.reshape), shape)
+    x = _unwrapped(x, ops.reshape)
+    if x.shape != shape and (half := _unwidened(x)):  # A nest could not follow the reshape to the widening.
+        return ops.convert(ops.reshaped(half, shape), dtype=x.dtype)
+    return ops.reshaped(x, shape)
+
+
+def _unwidened(x: Value) -> Value | None:
+    """If `x` is a widened half, perhaps reshaped or broadcast: the same view of that half."""
+    if x.op is None or is_widening(x.op):
+        return x.op and x.op.operands[0]
+    if x.op.primitive in (ops.reshape, ops.broadcast) and (half := _unwidened(x.op.operands[0])):
+        return x.op.primitive(half, **x.op.attrs)
+    return None
 
 
 def _unwrapped(x: Value, view: ops.View) -> Value:

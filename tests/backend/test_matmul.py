@@ -180,9 +180,10 @@ def test_halves_are_summed_in_float32_and_rounded_once(machine, half):
     cases = [(tuple(map(int, np.exp(rng.uniform(0, 5, 3)))), layouts) for layouts in 3 * every]
     large = [*LARGE_SHAPES, (1030, 520, 2), (1, 9000, 40), (9000, 1, 40), (4, 9000, 130)]
     for (*batch, m, n, depth), layouts in cases + list(itertools.product(large, COMMON_LAYOUTS)):
-        a, b = (rng.integers(-8, 8, (*batch, *sizes)).astype(np.float32) for sizes in ((m, depth), (depth, n)))
-        product = multiply(machine, *(laid_out(x.astype(half.dtype), way) for x, way in zip((a, b), layouts, strict=True)))
-        assert (product.astype(np.float32) == nearest(a @ b, half)).all(), (m, n, depth, layouts)
+        sides = zip(((*batch, m, depth), (*batch, depth, n)), layouts, strict=True)
+        a, b = (laid_out(rng.integers(-8, 8, shape).astype(half.dtype), layout) for shape, layout in sides)
+        expected = nearest(a.astype(np.float32) @ b.astype(np.float32), half)
+        assert (multiply(machine, a, b).astype(np.float32) == expected).all(), (m, n, depth, layouts)
 
 
 @on_every_machine

@@ -210,7 +210,9 @@ def test_text_keeps_every_bit(half):
     literal = f"ag.literal {{values = [0.1, -inf, 3.0]}} : tensor<3x{half.mnemonic}>"
     parsed = ir.parse(f"func () {{\n%y = {literal}\nreturn %y\n}}")
     assert literal in str(parsed) and ag.from_ir(parsed)().tolist() == [nearest(0.1, half), -np.inf, 3]
-    assert {"f16": "0xFC00", "bf16": "0xFF80"}[half.mnemonic] in ag.function(ag.from_ir(parsed)).trace().ir("stablehlo")
+    assert {"f16": "0xFC00", "bf16": "0xFF80"}[half.mnemonic] in ag.function(ag.from_ir(parsed)).trace().ir(
+        "stablehlo"
+    )
 
 
 @each_half
@@ -282,14 +284,26 @@ def test_a_number_in_a_loop_takes_the_half(half):
     assert total.dtype is half and total.item() == 2 / ag.finfo(half).eps  # Each step is an op, and rounds.
 
 
-def test_widening_needs_no_buffer():
-    x = ag.TensorSpec((64, 64), ag.float16)
-    text = (
-        ag.function(lambda x, b: ag.nn.softmax(x @ (x + b) + x) * x)
-        .trace(x, ag.ones(64, ag.float16))
-        .ir("buffers")
-    )
-    assert "xf32" not in text
+@each_half
+def test_a_widened_value_is_not_changed_by_a_later_write(half):
+    def function(v, x):
+        old, before = v.astype(ag.float32), x.astype(ag.float32)
+        v.assign_add(1)
+        x = (x + 0).at[np.array([1])].add(5)
+        return old * 2 + v, before + x
+
+    for call in function, ag.function(function):
+        results = call(ag.Variable(ag.ones(2, half)), ag.ones(2, half))
+        assert [x.tolist() for x in results] == [[4, 4], [2, 7]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, w, b: ag.nn.softmax((x + b) @ w + x) * x, lambda x, w, b: ag.nn.relu(x @ w + b)],
+)
+def test_widening_needs_no_buffer(function):
+    specs = [ag.TensorSpec(shape, ag.float16) for shape in ((4, 8, 64), (64, 64), (64,))]
+    assert "xf32" not in ag.function(function).trace(*specs).ir("buffers")
 
 
 def test_bfloat16_without_ml_dtypes():

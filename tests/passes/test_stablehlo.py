@@ -436,3 +436,19 @@ def test_matrices_that_are_indefinite_singular_or_partly_unread(xla):
 
     a = np.array([[[4, 1], [3, 5]], [[1, 2], [2, 1]], [[1, 1], [1, 1]], [[2, np.nan], [1, 0]]], np.float32)
     check_function(xla, function, a, np.ones((4, 2, 1), np.float32))
+
+
+@pytest.mark.parametrize("half", [ag.float16, ag.bfloat16], ids=str)
+def test_halves(xla, half):
+    def function(x, w, i):
+        y = ag.nn.softmax(ag.where(x > 1, -np.inf, x @ w) * 0.3).at[i].add(ag.ones(4, half))
+        return y, ag.cumsum(y, 0), ag.argmax(w), (x * 50).astype(ag.int8), ag.grad(lambda x: x[i].max())(x)
+
+    def compare(actual, expected):
+        assert expected.dtype == actual.dtype
+        slack = 2 * ag.finfo(half).eps
+        np.testing.assert_allclose(actual.astype(float), np.asarray(expected, float), slack, slack)
+
+    rng = np.random.default_rng(0)
+    x, w = (ag.asarray(rng.integers(-8, 8, (4, 4)) / 4, half) for _ in range(2))
+    check_function(xla, function, x, w, ag.asarray([1, 1, 3]), compare=compare)
