@@ -69,6 +69,8 @@ def lower(graph: Graph) -> Graph:
     """Turn each op that computes into a loop nest of its own."""
 
     def rule(op: Operation) -> Value | None:
+        if op.primitive is ops.reshape and (source := op.operands[0].op) and is_widening(source):
+            return ops.convert(ops.reshape(*source.operands, **op.attrs), **source.attrs)
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
         return None if lowering is None or is_widening(op) else lowering(op)
 

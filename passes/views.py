@@ -65,8 +65,10 @@ def _reshaped(x: Value, shape: Shape) -> Value:
 
 def _unwidened(x: Value) -> Value | None:
     """If `x` is a widened half, perhaps reshaped or broadcast: the same view of that half."""
-    if x.op is None or is_widening(x.op):
-        return x.op and x.op.operands[0]
+    if x.op is None:
+        return None
+    if is_widening(x.op):
+        return x.op.operands[0]
     if x.op.primitive in (ops.reshape, ops.broadcast) and (half := _unwidened(x.op.operands[0])):
         return x.op.primitive(half, **x.op.attrs)
     return None
