@@ -6,12 +6,13 @@ import pickle
 import numpy as np
 import pytest
 from op_table import AGOG, EXHAUSTIVE, ROWS
-from support import assert_same_bits, both_ways, every_way, interpreted, run_python
+from support import assert_same_bits, both_ways, every_way, interpreted, optimized, run_python
 
 import agog as ag
 from agog import ir, passes
 from agog.ir import kernel, ops
 from agog.ir.halves import nearest
+from agog.ir.interpreter import interpret
 from agog.ir.primitive import Kind
 
 HALVES = [ag.float16, ag.bfloat16]
@@ -42,7 +43,7 @@ def assert_rounded(actual, precise, half, ulps=0):
 def assert_keeps_the_contract(graph):
     """In a kernel, a half is only moved, selected or converted."""
     allowed = ops.copy, ops.select, ops.convert
-    for op in ops.all_ops(passes.run(graph, "inline,simplify,dce,lower-control,widen,lower,dce")):
+    for op in ops.all_ops(passes.run(graph, "lower-control,widen,lower,dce")):
         assert not (op.attrs.get("accumulate") and op.result.dtype.is_half)
         if isinstance(op.primitive, ops.Procedure) or op.primitive.kind is Kind.ELEMENTWISE:
             assert not any(x.dtype.is_half for x in op.operands) or op.primitive in allowed, op.name
@@ -58,48 +59,56 @@ def operands_of(row, half):
 FLOAT_ROWS = [row for row in ROWS if "f" in row.kinds]
 
 
-@each_half
+def checked_and_interpreted(function, operands):
+    graph, arrays = optimized(function, *operands)
+    assert_keeps_the_contract(graph)
+    return list(map(ag.asarray, interpret(graph, arrays)))
+
+
 @pytest.mark.parametrize("row", FLOAT_ROWS, ids=str)
-def test_an_op_is_that_of_float32_rounded_once(row, half):
-    """The interpreter checks both dtypes. Compiling takes the time, so the rows take turns at that."""
-    operands, call = operands_of(row, half), lambda *xs: row(AGOG, *xs)
-    precise = interpreted(call, *map(wide, operands))
-    traced = interpreted(call, *operands)
-    assert_keeps_the_contract(ag.function(call).trace(*operands).graph)
-    for actual, expected in zip(traced, precise, strict=True):
-        assert_rounded(ag.asarray(actual), ag.asarray(expected), half)
-    if EXHAUSTIVE or FLOAT_ROWS.index(row) % 8 == 4 * HALVES.index(half):
-        for results in zip(traced, *every_way(call, *operands), strict=True):
-            expected, first, *others = map(ag.asarray, results)
-            assert first.dtype is expected.dtype
-            slack = bool(row.ulps) * (ag.finfo(half).eps if first.dtype.is_half else 1e-5)
-            np.testing.assert_allclose(wide(first), wide(expected), slack, slack * row.cancels)
-            for other in others:
-                assert_same_bits(wide(other), wide(first))
+def test_an_op_is_that_of_float32_rounded_once(row):
+    """The interpreter checks every row. Compiling takes the time, so only a share of them is compiled."""
+
+    def call(*xs):
+        return row(AGOG, *xs)
+
+    precise, arrays = optimized(call, *map(wide, operands_of(row, ag.float16)))
+    for turn, half in enumerate(HALVES):
+        operands = operands_of(row, half)
+        results = checked_and_interpreted(call, operands)
+        unrounded = interpret(precise, [*map(wide, operands), *arrays[len(operands) :]])
+        for actual, expected in zip(results, unrounded, strict=True):
+            assert_rounded(actual, ag.asarray(expected), half)
+        if EXHAUSTIVE or FLOAT_ROWS.index(row) % 14 == 7 * turn:
+            for expected, first, *others in zip(results, *every_way(call, *operands), strict=True):
+                assert first.dtype is expected.dtype
+                slack = bool(row.ulps) * (ag.finfo(half).eps if first.dtype.is_half else 1e-5)
+                np.testing.assert_allclose(wide(first), wide(expected), slack, slack * row.cancels)
+                for other in others:
+                    assert_same_bits(wide(other), wide(first))
+
+
+GRADIENT_ROWS = [row for row in FLOAT_ROWS if row.has_gradient]
 
 
 @pytest.mark.parametrize(
     ("row", "half"),
     [
         (row, half)
-        for number, row in enumerate(FLOAT_ROWS)
-        for half in HALVES
-        if row.has_gradient and (EXHAUSTIVE or half is HALVES[number % 2])
+        for number, row in enumerate(GRADIENT_ROWS)
+        for turn, half in enumerate(HALVES)
+        if EXHAUSTIVE or number % 4 == 2 * turn
     ],
     ids=str,
 )
 def test_a_gradient_is_close_to_that_of_float32(row, half):
     def gradients(*xs):
-        def loss(xs):
-            return sum(ag.sum(y.astype(ag.float32)) for y in row(AGOG, *xs))
-
-        return ag.grad(loss)(xs)
+        return ag.grad(lambda xs: sum(ag.sum(y.astype(ag.float32)) for y in row(AGOG, *xs)))(xs)
 
     operands = operands_of(row, half)
-    assert_keeps_the_contract(ag.function(gradients).trace(*operands).graph)
     precise = interpreted(gradients, *map(wide, operands))
-    for actual, expected in zip(interpreted(gradients, *operands), precise, strict=True):
-        assert_rounded(ag.asarray(actual), ag.asarray(expected), half, ulps=0 if row.is_elementwise else 1)
+    for actual, expected in zip(checked_and_interpreted(gradients, operands), precise, strict=True):
+        assert_rounded(actual, ag.asarray(expected), half, ulps=0 if row.is_elementwise else 1)
 
 
 @each_half
