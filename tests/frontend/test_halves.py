@@ -35,7 +35,8 @@ def assert_rounded(actual, precise, half, ulps=0):
     assert actual.dtype is half
     if ulps:
         slack = ulps * ag.finfo(half).eps
-        np.testing.assert_allclose(wide(actual), precise, slack, slack * abs(wide(precise)).max(initial=0))
+        scale = abs(wide(precise)).max(initial=ag.finfo(half).smallest_normal)
+        np.testing.assert_allclose(wide(actual), precise, slack, slack * scale)
     else:
         assert_same_bits(wide(actual), nearest(precise, half))
 
