@@ -27,7 +27,7 @@ from agog.frontend.ops.creation import (
     zeros_like,
 )
 from agog.frontend.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum
-from agog.frontend.ops.dtypes import finfo, iinfo, result_type
+from agog.frontend.ops.dtypes import finfo, iinfo, isdtype, result_type
 from agog.frontend.ops.elementwise import (
     abs,
     add,
@@ -271,6 +271,7 @@ __all__ = [
     "int32",
     "int64",
     "ir",
+    "isdtype",
     "isfinite",
     "isinf",
     "isnan",

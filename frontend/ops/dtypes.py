@@ -9,7 +9,8 @@ import numpy as np
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import located
 from agog.frontend.ops.promotion import kind_order, own_dtype, promote_types
-from agog.ir.dtypes import DType, bf16, boolean
+from agog.frontend.tensor import DTypeLike
+from agog.ir.dtypes import BY_NAME, DType, bf16, boolean
 
 
 class FloatInfo(NamedTuple):
@@ -52,6 +53,28 @@ def iinfo(type: Any, /) -> IntegerInfo:
         raise located(ValueError(f"needs an integer dtype, not {dtype}"), "iinfo")
     least, greatest = dtype.limits
     return IntegerInfo(dtype.bits, greatest, least, dtype)
+
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "",
+    "numeric": "iuf",
+}
+
+
+def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
+    """Whether a dtype is this one, or is of a kind such as "real floating". In a tuple, any will do."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str) or kind in BY_NAME:
+        return as_dtype(dtype) is as_dtype(kind)
+    if kind not in _KINDS:
+        raise located(ValueError(f"there is no kind {kind!r}; the kinds are {', '.join(_KINDS)}"), "isdtype")
+    return as_dtype(dtype).kind in _KINDS[kind]
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

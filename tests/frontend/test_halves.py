@@ -173,6 +173,15 @@ def test_casts_to_integers_saturate(half):
 
 
 @each_half
+def test_isdtype(half):
+    assert all(ag.isdtype(half, kind) for kind in ("real floating", "numeric", half, ("bool", half)))
+    assert not ag.isdtype(half, ("bool", "integral", "complex floating", ag.float32))
+    assert ag.isdtype(ag.uint8, "integral") and not ag.isdtype(ag.uint8, "signed integer")
+    with pytest.raises(ValueError, match="real floating"):
+        ag.isdtype(half, "floating")
+
+
+@each_half
 def test_finfo(half):
     import ml_dtypes
 
