@@ -11,3 +11,10 @@ atexit.register(shutil.rmtree, os.environ["AGOG_CACHE_DIR"], ignore_errors=True)
 from agog.passes import manager  # noqa: E402
 
 manager.always_verify = True
+
+pytest_plugins = ["gpus"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", choices=["simulated", "real"], default="simulated", help="what cuda:0 is")
+    parser.addoption("--all-on-gpu", action="store_true", help="run even the tests of the CPU under cuda:0")

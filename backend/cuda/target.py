@@ -11,6 +11,7 @@ from agog.backend.cuda.nests.schedule import schedule_nest
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME
 from agog.ir import Operation, buffer
+from agog.ir.dtypes import DType
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 
@@ -29,19 +30,27 @@ class CudaTarget:
             return schedule_nest(op, bindings)
         raise NotImplementedError(op.name)
 
-    def llvm(self, codes: dict[str, Code]) -> str:
-        """One module, with these kernels by name."""
+    def _module(self, codes: dict[str, Code]) -> str:
+        """PTX with these kernels by name. Only halves gain from a target later than the oldest."""
         from agog.backend.builder import Module
         from agog.backend.cuda.kernels import entry
 
-        return str(Module(self.machine, *(entry(name, code) for name, code in codes.items())))
+        machine = self.machine if any(map(_has_halves, codes.values())) else TURING.machine
+        module = Module(machine, *(entry(name, code) for name, code in codes.items()))
+        return jit.assembly(str(module), machine)
 
     def ptx(self, codes: Sequence[Code]) -> str:
-        return jit.assembly(self.llvm({f"kernel{at}": code for at, code in enumerate(codes)}), self.machine)
+        return self._module({f"kernel{at}": code for at, code in enumerate(codes)})
 
     def compile(self, code: Hashable) -> bytes:
         assert isinstance(code, Code)
-        return jit.assembly(self.llvm({KERNEL_NAME: code}), self.machine).encode()
+        return self._module({KERNEL_NAME: code}).encode()
+
+
+def _has_halves(part: object) -> bool:
+    return (
+        any(map(_has_halves, part)) if isinstance(part, tuple) else isinstance(part, DType) and part.is_half
+    )
 
 
 # The driver compiles PTX for any later GPU, so two targets serve them all, with the oldest drivers that can.

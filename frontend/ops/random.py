@@ -31,12 +31,14 @@ from agog.frontend.ops.promotion import (
 from agog.frontend.ops.reductions import argmax
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
+from agog.frontend.transfers import migrate
 from agog.frontend.variable import Variable
 from agog.frontend.weak import is_int
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, f32, f64, i32, i64, u64
 from agog.ir.types import Shape, TensorType, dense_strides
 from agog.runtime.context import context
+from agog.runtime.devices import ANYWHERE, CPU
 
 # Counters from these on are kept for splitting, for a second word per element, and for seeding.
 _SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
@@ -44,6 +46,19 @@ _SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
 _stream = Variable._holding(
     copy_of(np.frombuffer(os.urandom(8), np.uint64)[0]), trainable=False, name="random"
 )
+
+
+def bring_stream_home() -> None:
+    """The stream stays in the memory of the device that last drew from it."""
+    migrate(_stream, CPU)
+
+
+def _before_fork() -> None:
+    if _stream._spec.device is not ANYWHERE:
+        bring_stream_home()  # The child can use no GPU.
+
+
+os.register_at_fork(before=_before_fork)
 
 
 def _source(key: Tensor | None) -> tuple[Any, bool]:

@@ -1,0 +1,138 @@
+"""The fixtures that give a test a GPU: the simulator's, or with `--gpu=real` the machine's own.
+
+A test that takes `gpus` has cuda:0 and cuda:1, and no other test sees them. They are one GPU, and cuda:1 is
+held to the instructions of sm_75. After each such test, ptxas assembles the kernels that it was the first
+to load.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import textwrap
+
+import pytest
+from support import ROOT, run_python
+
+import agog as ag
+from agog.backend.cuda.target import TURING
+from agog.frontend.ops.random import bring_stream_home
+from agog.runtime import devices
+from agog.runtime.cuda import driver
+from agog.runtime.cuda.gpu import Gpu, find_gpus
+
+_FOLDERS = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
+PTXAS = shutil.which("ptxas", path=os.pathsep.join(_FOLDERS))
+
+needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed, so no kernel is assembled")
+on_every_device = pytest.mark.usefixtures("device")
+
+
+def assemble(ptx, architecture):
+    """What ptxas says about the module."""
+    command = [PTXAS, "-v", f"-arch={architecture}", "-o", os.devnull, "/dev/stdin"]
+    done = subprocess.run(command, input=ptx, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, f"{done.stderr}\n{ptx}"
+    return done.stderr
+
+
+def assemble_for_all(ptx):
+    oldest = "sm_80" if ".target sm_80" in ptx else "sm_75"
+    return [assemble(ptx, architecture) for architecture in (oldest, "sm_90", "sm_120")]
+
+
+class Rig:
+    """`standin` is None on a real GPU."""
+
+    def __init__(self, is_real):
+        self.standin, self.loaded = None, []
+        with pytest.MonkeyPatch.context() as patch:
+            if not is_real:
+                import simulator
+
+                patch.setattr(driver, "open_library", driver.open_library)
+                self.standin = simulator.install()
+            first = find_gpus()[0]
+        second = Gpu(first.driver, 0)
+        second.name, second.target = "cuda:1", TURING
+        self.devices = [
+            devices.Device(x.name, devices.MAX_CPUS + at, x) for at, x in enumerate([first, second])
+        ]
+        for gpu in first, second:
+            gpu._load = functools.partial(self._load, gpu._load)
+
+    def _load(self, load, ptx):
+        module = load(ptx)
+        self.loaded.append(ptx.decode())
+        return module
+
+    def finish(self):
+        try:
+            bring_stream_home()
+            devices.await_gpus()
+        finally:
+            loaded, self.loaded, problems = self.loaded, [], []
+            if self.standin is not None:
+                problems = self.standin.problems[:]
+                self.standin.problems.clear()
+                self.standin.recover()
+            assert not problems, "\n".join(problems)
+        for ptx in loaded if PTXAS else ():
+            assemble_for_all(ptx)
+
+    def run_python(self, code, **environment):
+        """As `support.run_python`, in a process that has a GPU."""
+        if self.standin is None:
+            return run_python(code, **environment)
+        program = f"import simulator\nstandin = simulator.install()\n{textwrap.dedent(code)}"
+        paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+        return run_python(
+            f"{program}\nassert not standin.problems, standin.problems", PYTHONPATH=paths, **environment
+        )
+
+
+@pytest.fixture(scope="session")
+def rig(pytestconfig):
+    return Rig(pytestconfig.getoption("gpu") == "real")
+
+
+@pytest.fixture
+def gpus(rig):
+    devices.why_no_more_gpus()
+    before = list(devices.known)
+    devices.known[:] = [*before[: devices.cpu_count()], *rig.devices]
+    try:
+        yield rig
+        rig.finish()
+    finally:
+        devices.known[:] = before
+
+
+@pytest.fixture
+def standin(gpus):
+    if gpus.standin is None:
+        pytest.skip("it looks inside the simulated driver")
+    return gpus.standin
+
+
+@pytest.fixture
+def on_gpu(gpus):
+    with ag.device("cuda"):
+        yield gpus
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs the test once on each."""
+    if request.param == "cuda":
+        request.getfixturevalue("on_gpu")
+    return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if config.getoption("all_on_gpu") and "device" not in item.fixturenames:
+            item.fixturenames.insert(0, "on_gpu")
+        if {"rig", "on_gpu"} & set(item.fixturenames):
+            item.add_marker("gpu")
