@@ -1,7 +1,10 @@
 """Random programs agree between the NumPy interpreter, eager ops and staging."""
 
 import pytest
+from gpus import on_every_device
 from random_programs import check
+
+pytestmark = on_every_device
 
 
 @pytest.mark.parametrize("seed", range(60))

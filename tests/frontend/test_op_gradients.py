@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from gpus import on_every_device
 from op_table import AGOG, EXHAUSTIVE, NUMPY, ROWS, sample
 from support import assert_same_bits, every_way
 
 import agog as ag
+
+pytestmark = on_every_device
 
 STEP = 1e-6
 

@@ -5,10 +5,13 @@ import itertools
 
 import numpy as np
 import pytest
+from gpus import on_every_device
 from op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, NUMPY, ROWS, edge_values, sample
 from support import assert_same_bits, every_way
 
 import agog as ag
+
+pytestmark = on_every_device
 
 
 def _spaced(x):
