@@ -51,3 +51,20 @@ class Bench:
         return [
             self.download(at, x) for at, x in zip(words, arguments, strict=True) if isinstance(x, np.ndarray)
         ]
+
+
+def kernel(body, declarations="", bounds="", target="sm_80", version="7.0"):
+    """The text of a kernel `k` of two parameters, which it loads into %a and %b. %t is %tid.x.
+
+    %at and %bt point to the thread's own 4 bytes. The body is line 9 of the text.
+    """
+    return f""".version {version} .target {target} .address_size 64 {declarations}
+    .visible .entry k(.param .u64 first, .param .u64 second) {bounds} {{
+    .reg .pred %p<4>; .reg .b16 %h<8>; .reg .b32 %r<32>, %t; .reg .b64 %d<8>, %a, %b, %at, %bt;
+    ld.param.u64 %a, [first];
+    ld.param.u64 %b, [second];
+    mov.u32 %t, %tid.x;
+    mad.wide.u32 %at, %t, 4, %a;
+    mad.wide.u32 %bt, %t, 4, %b;
+    {body}
+    ret; }}"""
