@@ -173,7 +173,8 @@ class GpuLinker(Linker):
         self._may_have_failed, self._fetched = after, {}
         inner_steps = self._blueprint.inner_steps
         bounds = list(itertools.accumulate(map(len, (inner_steps, fetch, *runs))))
-        inner_steps += itertools.chain(fetch, *runs)
+        for step in itertools.chain(fetch, *runs):  # One inside another has its runner already.
+            inner_steps.append(step._replace(kind=StepKind.SERIAL) if step.kind == StepKind.DRIVER else step)
         step = _built_in(label_of(op), LOOP if is_loop else BRANCH, *flag, *bounds)
         return step._replace(kind=StepKind.DRIVER)
 

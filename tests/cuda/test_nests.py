@@ -76,7 +76,9 @@ def test_reductions(shape, axis):
 def test_softmax(shape, axis):
     a = numbers(shape) / 5
     expected = np.exp(a.astype(np.float64))
-    np.testing.assert_allclose(ag.nn.softmax(ag.asarray(a), axis), expected / expected.sum(axis, keepdims=True), 1e-5)
+    np.testing.assert_allclose(
+        ag.nn.softmax(ag.asarray(a), axis), expected / expected.sum(axis, keepdims=True), 1e-5
+    )
 
 
 def test_a_sum_does_not_depend_on_alignment():

@@ -36,7 +36,9 @@ def waits_in(standin, function):
 # Placement
 
 
-@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x[:0], lambda x: x[1, 2]])
+@pytest.mark.parametrize(
+    "view", [lambda x: x, lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x[:0], lambda x: x[1, 2]]
+)
 @pytest.mark.parametrize("path", [("cuda:0", "cpu:0"), ("cuda:0", "cuda:1", "cpu:0")], ids="-".join)
 def test_values_arrive(view, path):
     for at, device in enumerate(path):
@@ -128,7 +130,10 @@ def test_ops_with_scalars_take_the_fast_path_and_never_wait(standin):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_scan_never_waits(standin, reverse):
-    scan, x = ag.function(lambda x: ag.scan(lambda c, row: (c + row, c * row), x[0], x, reverse=reverse)), on_gpu()
+    scan, x = (
+        ag.function(lambda x: ag.scan(lambda c, row: (c + row, c * row), x[0], x, reverse=reverse)),
+        on_gpu(),
+    )
     assert waits_in(standin, lambda: scan(x)) == 0
     for actual, expected in zip(scan(x), scan(ag.asarray(A)), strict=True):
         assert_same_bits(actual, expected)
@@ -276,7 +281,9 @@ def test_a_kernel_is_unloaded_with_its_last_user(gpus, standin):
 
 def test_every_thread_has_the_context():
     x = on_gpu()
-    futures = [in_thread(lambda n: [(x[on_gpu([n % 3])] * n).tolist() for _ in range(5)], n) for n in range(4)]
+    futures = [
+        in_thread(lambda n: [(x[on_gpu([n % 3])] * n).tolist() for _ in range(5)], n) for n in range(4)
+    ]
     assert [each.result(PATIENCE) for each in futures] == [[(A[[n % 3]] * n).tolist()] * 5 for n in range(4)]
 
 
