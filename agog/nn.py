@@ -3,6 +3,7 @@
 from agog.frontend.ops.nn import (
     batch_norm,
     gelu,
+    layer_norm,
     log_softmax,
     one_hot,
     relu,
@@ -17,6 +18,7 @@ from agog.frontend.ops.nn import (
 __all__ = [
     "batch_norm",
     "gelu",
+    "layer_norm",
     "log_softmax",
     "one_hot",
     "relu",

@@ -21,7 +21,7 @@ VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_v
 _ON_ANY_GPU = tuple(
     f"llvm.{name}."
     for name in (
-        *("ceil", "copysign", "ctlz", "fabs", "floor", "fma", "rint", "sqrt", "trunc"),
+        *("arithmetic.fence", "ceil", "copysign", "ctlz", "fabs", "floor", "fma", "rint", "sqrt", "trunc"),
         *("nvvm.barrier.cta.sync", "nvvm.read.ptx.sreg", "nvvm.shfl.sync"),
     )
 )

@@ -119,11 +119,9 @@ def to_stored(x: Storage) -> np.ndarray[Any, Any]:
 
 def tensor_of(array: np.ndarray[Any, Any] | np.generic | bytes, spec: Spec) -> Any:
     """A tensor with this dense spec, and a copy of the elements, which must have its dtype."""
-    data = array if isinstance(array, bytes) else np.asarray(array, order="C")
+    data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array, order="C")
     if spec.device is None or spec.device.gpu is None:
         return loader.copy_in(spec, data)
     from agog.runtime.copies import copied
 
-    return copied(
-        loader.borrow(spec_of(spec.type), data, np.frombuffer(data, np.uint8).ctypes.data), spec.device
-    )
+    return copied(loader.borrow(spec_of(spec.type), data, data.ctypes.data), spec.device)

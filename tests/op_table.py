@@ -41,6 +41,12 @@ def _batch_norm(x, weight, bias, eps=1e-5, *, mean=None, variance=None):
     return np.moveaxis(y if bias is None else y + bias, -1, 1), mean, variance
 
 
+def _layer_norm(x, weight=None, bias=None, eps=1e-5):
+    axes = tuple(range(-(1 if weight is None else weight.ndim), 0))
+    y = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps)
+    return y if weight is None else y * weight + bias
+
+
 def _lgamma(x):
     if x <= 0 and x == np.floor(x):
         return math.inf
@@ -222,6 +228,8 @@ ROWS = [
     ),
     Row("batch_norm", [(4, 3, 2, 5), (3,), (3,)], **COMPOSITE),
     Row("batch_norm", [(7, 3)], lambda xp, x: xp.batch_norm(x, None, None, 0.1), **COMPOSITE),
+    Row("layer_norm", [(3, 37)], **COMPOSITE),
+    Row("layer_norm", [(2, 3, 5), (3, 5), (3, 5)], **COMPOSITE),
     Row(
         "batch_norm",
         [(2, 3, 5), *[(3,)] * 4],

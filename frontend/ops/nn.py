@@ -102,6 +102,28 @@ def batch_norm(
     return y if bias is None else y + by_channel(bias), center, spread
 
 
+@op
+def layer_norm(
+    x: ArrayLike, weight: ArrayLike | None = None, bias: ArrayLike | None = None, eps: float = 1e-5
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axes of `x`: as many as the weight
+    or the bias has, or else one. The variance is biased."""
+    shape, given = shape_of(x), [each for each in (weight, bias) if each is not None]
+    last = shape_of(given[0]) if given else shape[-1:]
+    if not last or any(each != last for each in (shape[-len(last) :], *map(shape_of, given))):
+        found = "".join(f", and {shape_of(each)}" for each in given)
+        raise ValueError(
+            f"the weight and the bias need the shape of the last axes of x, found {shape}{found}"
+        )
+    if not eps >= 0:
+        raise ValueError(f"eps must be at least 0, not {eps}")
+    dtype, axes = floating(common_dtype(x, *given)), tuple(range(-len(last), 0))
+    deviation = as_tensor(x, dtype) - average(as_tensor(x, dtype), axes, keepdims=True)
+    y = deviation * (1 / sqrt(average(deviation * deviation, axes, keepdims=True) + eps))
+    y = y if weight is None else y * as_tensor(weight, dtype)
+    return y if bias is None else y + as_tensor(bias, dtype)
+
+
 def _shifted(x: ArrayLike, axis: Axes) -> Tensor:
     """`x` less its maximum, which changes neither a softmax nor its gradient, and keeps exp finite."""
     t = as_floats(x)

@@ -215,7 +215,9 @@ def test_a_loop_can_be_cancelled():
 def test_an_error_from_loading_holds_the_log(gpus, standin):
     gpu = gpus.devices[0].gpu
     with pytest.raises(ag.errors.DeviceError, match=r"(?s)cuda:0 failed.*\n.*nonsense"):
-        gpu.bind("gpu_launch", [], Kernel("bad", b".version 6.3\n.target sm_75\n.nonsense\n"))
+        gpu.bind(
+            "gpu_launch", [], Kernel("bad", b".version 6.3\n.target sm_75\n.address_size 64\n.nonsense\n")
+        )
     standin.problems.clear()
 
 
@@ -252,10 +254,15 @@ def test_memory_is_used_again_and_can_be_given_back(standin):
     assert standin.allocated == held
 
 
-def test_a_full_pool_makes_room(standin):
-    for megabytes in 900, 1100, 700, 1300:  # No two of these fit at once with a third.
-        ag.asarray(np.zeros(megabytes << 20, np.uint8), device="cuda")
-    ag.release_memory()
+def test_a_full_pool_makes_room(gpus, standin):
+    program = """
+        import agog as ag
+
+        standin = simulator.install(memory=3 << 20)
+        for kilobytes in 900, 1100, 1700, 2500:
+            print(ag.full(kilobytes << 10, 1, ag.int8, device="cuda")[-1].item(), end="")
+    """
+    assert gpus.run_python(program) == "1111"
 
 
 def test_an_update_is_in_place_unless_the_old_value_is_held():
