@@ -111,6 +111,7 @@ NUMPY = SimpleNamespace(
         "softmax": lambda x, axis=-1: np.exp(_log_softmax(x, axis)),
         "log_softmax": _log_softmax,
         "batch_norm": _batch_norm,
+        "layer_norm": _layer_norm,
         "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
         "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
         "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
