@@ -137,6 +137,8 @@ RESULTS = {
     "mul.hi.s16 %h0, -300, 300": -2,
     "mul.wide.s32 %d0, -2, 0x7FFFFFFF": 2 - 2**32,
     "mad.wide.u16 %r0, 65535, 2, 3": 131073,
+    "add.cc.u32 %r1, -1, 1; addc.cc.u32 %r1, 5, -1; addc.u32 %r0, 1, 1": 3,
+    "sub.cc.s64 %d1, 1, 2; subc.cc.s64 %d1, 5, 4; subc.s64 %d0, 9, %d1": 9,
     "div.s32 %r0, -7, 2": -3,
     "rem.s32 %r0, -7, 2": -1,
     "shl.b32 %r0, 1, 32": 0,

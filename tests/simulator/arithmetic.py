@@ -43,6 +43,23 @@ def _wrapping(d, name, type):
     d.apply(np.add if name == "add" else np.subtract, *[raw(TYPES[type])] * 3)
 
 
+@form("(add|sub)()(.cc).([su](?:32|64))")
+@form("(add|sub)(c)(.cc)?.([su](?:32|64))")
+def _carrying(d, name, reads_carry, writes_carry, type):
+    dtype, (out, *texts) = raw(TYPES[type]), d.operands(3)
+    first, second = (d.source(text, dtype) for text in texts)
+    carry_in = d.read(d.carry) if reads_carry else d.constant(0, PRED)
+    slot, carry_out = d.destination(out, dtype), d.write(d.carry if writes_carry else d.new_register(PRED))
+
+    def step(g):
+        a, b, carry = g.read(first, dtype), g.read(second, dtype), g.registers[carry_in]
+        result = g.registers[slot] = a + b + carry if name == "add" else a - b - carry
+        has_wrapped = result < a if name == "add" else result > a
+        g.registers[carry_out] = has_wrapped | (carry & (result == a))
+
+    d.emit(step)
+
+
 @form(f"(div|rem|min|max).{INTEGER}")
 def _integer_binary(d, name, type):
     function = {"div": _quotient, "rem": _remainder, "min": np.minimum, "max": np.maximum}[name]

@@ -48,6 +48,7 @@ class Decoder:
         self.has_cas = False
         self._constants, self._fixed, self._written, self._extensions = {}, set(), [], []
         self._junk = {dtype: uniform(JUNK, dtype) for dtype in (PRED, *UNSIGNED.values())}
+        self.carry = self.new_register(PRED)
         self.begin(Block())
 
     # Blocks
