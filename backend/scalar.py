@@ -56,14 +56,15 @@ def _power(x: Value, y: Value) -> Value:
     return ((y < 0) & (abs(x) != 1)).select(0, result.value)
 
 
-def _shifts_out(x: Value, by: Value) -> Value:
-    return by.as_bits("uint") >= x.dtype.bits
+def _shift(move: Callable[[Value, Value], Value], x: Value, by: Value) -> Value:
+    """Without the mask LLVM drops the test on a GPU, which heeds only 32 bits of the count."""
+    return (by.as_bits("uint") >= x.dtype.bits).select(0, move(x, by & x.dtype.bits - 1))
 
 
 def _shift_right(x: Value, by: Value) -> Value:
     if x.dtype.kind == "i":
-        return x >> _shifts_out(x, by).select(x.dtype.bits - 1, by)
-    return _shifts_out(x, by).select(0, x >> by)
+        return x >> by.as_bits("uint").minimum(x.dtype.bits - 1).as_bits()
+    return _shift(operator.rshift, x, by)
 
 
 def _convert(x: Value, *, dtype: DType) -> Value:
@@ -108,7 +109,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.bitwise_or: operator.or_,
     ops.bitwise_xor: operator.xor,
     ops.invert: operator.invert,
-    ops.shift_left: lambda x, by: _shifts_out(x, by).select(0, x << by),
+    ops.shift_left: lambda x, by: _shift(operator.lshift, x, by),
     ops.shift_right: _shift_right,
     ops.select: Value.select,
     ops.convert: _convert,

@@ -110,16 +110,8 @@ def compare_with_the_cpu(bench, primitive):
         assert_same(*(each[case, 3].view(result.dtype)[:COUNT] for each in (found, rows)))
 
 
-MISCOMPILED = pytest.mark.xfail(
-    reason="NVPTX drops the guard of a 64-bit shift and keeps 32 bits of the count, unless it is masked"
-)
-SHIFTS = ops.shift_left, ops.shift_right
-
-
 @pytest.mark.skipif(not host().has_fma, reason="the math library rounds differently without fma")
-@pytest.mark.parametrize(
-    "primitive", [pytest.param(each, marks=[MISCOMPILED] * (each in SHIFTS)) for each in RULES], ids=str
-)
+@pytest.mark.parametrize("primitive", RULES, ids=str)
 def test_a_scalar_rule_gives_the_bits_of_the_cpu(bench, primitive):
     compare_with_the_cpu(bench, primitive)
 
