@@ -13,18 +13,24 @@ GROUPS = "overhead", "latency", "runtime", "kernels", "programs"
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}; all by default"
+        "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}, as by default; or gpu"
     )
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
-    if not set(options.groups) <= set(GROUPS) or options.rounds < 1 or not 1 <= options.threads <= len(cores):
+    if (
+        not set(options.groups) <= {*GROUPS, "gpu"}
+        or options.rounds < 1
+        or not 1 <= options.threads <= len(cores)
+    ):
         parser.error(
-            f"the groups are {', '.join(GROUPS)}; rounds start at 1; threads go from 1 to {len(cores)}"
+            f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; "
+            f"threads go from 1 to {len(cores)}"
         )
-    if missing := [name for name in ("torch", "jax") if importlib.util.find_spec(name) is None]:
+    peers = ("torch",) if options.groups == ["gpu"] else ("torch", "jax")
+    if missing := [name for name in peers if importlib.util.find_spec(name) is None]:
         parser.error(f"the peers must be installed: pip install {' '.join(missing)}")
 
     # Each library sizes its pool when it is imported. XLA has no setting, and goes by the affinity.
@@ -34,7 +40,7 @@ def main() -> int:
     os.environ["JAX_PLATFORMS"] = "cpu"
     from benchmarks import harness
 
-    print(harness.describe_machine(options.threads), harness.HEADER, sep="\n\n")
+    print(harness.describe_machine(options.threads, peers), harness.HEADER, sep="\n\n")
     is_met = True
     for group in options.groups or GROUPS:
         for workload in importlib.import_module(f"benchmarks.{group}").workloads():

@@ -7,7 +7,7 @@ import re
 import statistics
 import time
 import timeit
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -29,11 +29,24 @@ class Contender(Protocol):
 
 class Statement:
     """An expression, timed in a loop with no call around it. `pause` lets other libraries' threads stop
-    spinning first; `repeats` is how many times the expression does the work."""
+    spinning first; `repeats` is how many times the expression does the work. The clock is read only
+    after a call of `wait`, which is for the work that a GPU still has to do."""
 
-    def __init__(self, text: str, names: Mapping[str, Any], *, pause: float = 0, repeats: int = 1) -> None:
+    def __init__(
+        self,
+        text: str,
+        names: Mapping[str, Any],
+        *,
+        pause: float = 0,
+        repeats: int = 1,
+        wait: Callable[[], None] = lambda: None,
+    ) -> None:
+        def clock() -> float:
+            wait()
+            return time.perf_counter()
+
         self._text, self._names, self._pause, self._repeats = text, dict(names), pause, repeats
-        self._timer = timeit.Timer(text, "import gc; gc.enable()", globals=self._names)
+        self._timer = timeit.Timer(text, "import gc; gc.enable()", clock, self._names)
         self._loops = 0
 
     def result(self) -> Any:
@@ -101,7 +114,9 @@ def _duration(seconds: float) -> str:
 
 
 def _as_numpy(result: Any) -> Any:
-    return np.asarray(result.detach() if hasattr(result, "detach") else result)
+    if str(getattr(result, "dtype", "")).endswith("bfloat16"):
+        result = result.float() if hasattr(result, "detach") else result.astype("float32")
+    return np.asarray(result.detach().cpu() if hasattr(result, "detach") else result)
 
 
 def measure(workload: Workload, rounds: int) -> Iterator[Row]:
@@ -123,8 +138,8 @@ def measure(workload: Workload, rounds: int) -> Iterator[Row]:
         yield Row(workload.name, medians["agog"], peer, medians[peer], ratio, goal)
 
 
-def describe_machine(threads: int) -> str:
+def describe_machine(threads: int, peers: Sequence[str]) -> str:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "jax", "llvmlite"))
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", *peers, "llvmlite"))
     processor = found[1] if found else platform.machine()
     return f"{processor}, {threads} threads; Python {platform.python_version()}, {libraries}"

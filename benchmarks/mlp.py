@@ -20,12 +20,12 @@ def _data() -> tuple[list[Any], Any, Any]:
     return parameters, rng.random((32, 64), np.float32), rng.integers(0, 10, 32)
 
 
-def agog_step(is_staged: bool) -> Callable[[], Any]:
+def agog_step(is_staged: bool, device: str = "cpu") -> Callable[[], Any]:
     import agog as ag
 
     initial, images, labels = _data()
-    parameters = w1, b1, w2, b2 = [ag.Variable(value) for value in initial]
-    x, y = ag.asarray(images), ag.asarray(labels)
+    parameters = w1, b1, w2, b2 = [ag.Variable(ag.asarray(value, device=device)) for value in initial]
+    x, y = ag.asarray(images, device=device), ag.asarray(labels, device=device)
 
     def step(x: ag.Tensor, y: ag.Tensor) -> ag.Tensor:
         with ag.GradientTape() as tape:
@@ -38,12 +38,14 @@ def agog_step(is_staged: bool) -> Callable[[], Any]:
     return lambda: call(x, y)
 
 
-def torch_step() -> Callable[[], Any]:
+def torch_step(device: str = "cpu") -> Callable[[], Any]:
     import torch
 
     initial, images, labels = _data()
-    parameters = w1, b1, w2, b2 = [torch.tensor(value, requires_grad=True) for value in initial]
-    x, y = torch.tensor(images), torch.tensor(labels)
+    parameters = w1, b1, w2, b2 = [
+        torch.tensor(value, device=device, requires_grad=True) for value in initial
+    ]
+    x, y = torch.tensor(images, device=device), torch.tensor(labels, device=device)
 
     def step() -> Any:  # The update is written out, which is quicker than torch.optim.SGD.
         loss = torch.nn.functional.cross_entropy(torch.relu(x @ w1 + b1) @ w2 + b2, y)

@@ -57,18 +57,13 @@ def train(name: str, step: Step, images: ag.Tensor, labels: ag.Tensor, epochs: i
             x, y = images[rows], labels[rows]
             began = time.perf_counter()
             losses.append(step(layers, x, y))
+            ag.async_wait()  # A GPU may still be at work.
             seconds.append(time.perf_counter() - began)
         progress.set_postfix(loss=f"{ag.mean(ag.stack(losses)):.4f}", refresh=False)
     return layers, statistics.median(seconds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=40)
-    epochs = parser.parse_args().epochs
-    if epochs < 1:
-        parser.error("--epochs must be at least 1")
-
+def run(epochs: int) -> None:
     pixels, digits = load_digits(return_X_y=True)
     parts = train_test_split(pixels, digits, test_size=0.2, random_state=0, stratify=digits)
     images, test_images = (ag.asarray(part, ag.float32) / 16 for part in parts[:2])
@@ -78,6 +73,21 @@ def main() -> None:
         layers, seconds = train(name, step, images, labels, epochs)
         accuracy = ag.mean(ag.argmax(predict(layers, test_images), axis=1) == test_labels)
         print(f"{name:6}  accuracy: {accuracy:.1%}  time per step: {seconds * 1e6:.0f} us")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--device", default="cpu", help="cpu, or cuda for a GPU")
+    options = parser.parse_args()
+    if options.epochs < 1:
+        parser.error("--epochs must be at least 1")
+    try:
+        device = ag.device(options.device)
+    except ag.errors.DeviceError as error:
+        parser.error(str(error))
+    with device:
+        run(options.epochs)
 
 
 if __name__ == "__main__":
