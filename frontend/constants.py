@@ -36,3 +36,10 @@ def constant(number: float, dtype: DType, device: Device) -> Tensor:
             _recent[device][key] = tensor
     result: Tensor = loader.alias(tensor)
     return result
+
+
+def is_shared(x: Tensor) -> bool:
+    """Whether `x` is, or is a view of, one of the recent constants."""
+    if any(x._spec.strides) or x._spec.device is None:
+        return False
+    return any(x._address == each._address for each in list(_recent[x._spec.device].values()))

@@ -110,6 +110,26 @@ class Array(Storage):
         read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
         return np.array(self._read("np.asarray()", read), dtype, copy=copy)
 
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """A capsule that shares this value's memory. Whoever takes it must not write to it."""
+        return _interchange().to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        code: tuple[int, int] = _interchange().device_code(self)
+        return code
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        interface: dict[str, Any] = _interchange().cuda_interface(self)
+        return interface
+
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
         """NumPy calls this with what one of its functions made of this tensor."""
         operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
@@ -238,6 +258,12 @@ class Array(Storage):
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _binary
         __lt__ = __le__ = __gt__ = __ge__ = _binary
         __neg__ = __pos__ = __abs__ = __invert__ = _unary
+
+
+def _interchange() -> Any:
+    from agog.frontend import interchange  # Few programs need it.
+
+    return interchange
 
 
 def _no_out() -> NoReturn:

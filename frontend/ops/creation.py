@@ -53,6 +53,9 @@ def asarray(
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
+        if _is_beyond_numpy(obj):
+            tensor = from_dlpack(obj, device=asked or context.device, copy=copy is not False)
+            return tensor if wanted in (None, tensor.dtype) else _converted(tensor, wanted, None, copy)
         if asked is not None and context.trace is not None:
             ask_for(asked)
         place = asked or default_device()
@@ -64,6 +67,24 @@ def asarray(
         return elementwise.astype(tensor, wanted or tensor.dtype, copy=False, device=asked)
     except BAD_INPUT as error:
         raise located(error, "asarray") from None
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's array, on the CPU or a GPU. That memory is never written,
+    but changes to it show. With `copy=False` it is an error if the memory cannot be shared."""
+    if isinstance(x, Array):
+        return asarray(x, device=device or x.device, copy=copy)
+    from agog.frontend import interchange
+
+    return interchange.from_dlpack(x, None if device is None else find_device(device), copy)
+
+
+def _is_beyond_numpy(obj: Any) -> bool:
+    """Whether it is an array that only DLPack can bring: one on a GPU, or PyTorch's in bfloat16."""
+    if isinstance(obj, np.ndarray | type) or not hasattr(obj, "__dlpack_device__"):
+        return False
+    is_bfloat16 = str(getattr(obj, "dtype", "")).endswith("bfloat16")
+    return is_bfloat16 or not hasattr(obj, "__array__") or obj.__dlpack_device__()[0] != 1
 
 
 def _converted(x: Array, dtype: DType, device: Device | None, copy: bool | None) -> Tensor:

@@ -128,6 +128,21 @@ class Gpu:
             if result := self.driver.attempt("cuStreamSynchronize", self.state.stream):
                 raise self.failure(result)
 
+    def wait_for_everyone(self) -> None:
+        """Until the streams of other libraries are idle too. It is for finalizers, and so never raises."""
+        with contextlib.suppress(DeviceError), self._current():
+            self.driver.call("cuCtxSynchronize")
+
+    def hold_back(self, stream: int) -> None:
+        """Have another library's stream wait for all that was launched so far."""
+        with self._current():
+            event = self.driver.get("cuEventCreate", 0)
+            try:
+                self.driver.call("cuEventRecord", event, self.state.stream)
+                self.driver.call("cuStreamWaitEvent", stream, event, 0)
+            finally:
+                self.driver.attempt("cuEventDestroy_v2", event)
+
     def bind(self, name: str, params: list[int], kernel: Kernel | None) -> tuple[int, list[int]]:
         """The address of one of the `steps`, and its whole params."""
         first = [self.address] * name.startswith("gpu") + ([] if kernel is None else [self._function(kernel)])

@@ -274,6 +274,11 @@ class Driver:
         stream.add(lambda: None)  # This waits for other streams, where any work would.
         stream.run_to(stream.end)
 
+    def cuCtxSynchronize(self):
+        context = self._context()
+        for stream in context.legacy, *context.streams:
+            stream.run_to(stream.end)
+
     def cuStreamWaitEvent(self, handle, event, flags):
         stream, record = self._stream(handle), self._find(event, Event, may_be_foreign=True).record
         require(flags == 0, "the flags must be 0")

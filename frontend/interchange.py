@@ -1,0 +1,136 @@
+"""Tensors that share memory with other libraries: DLPack both ways, and the CUDA array interface."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from agog.frontend import constants, tracing
+from agog.frontend.tensor import Array, Tensor
+from agog.ir.dtypes import bf16
+from agog.ir.types import TensorType
+from agog.runtime import dlpack
+from agog.runtime.context import context
+from agog.runtime.copies import copied
+from agog.runtime.devices import ANYWHERE, CPU, MAX_CPUS, Device, find_device
+from agog.runtime.errors import DeviceError
+from agog.runtime.native import loader
+from agog.runtime.promises import settled_value
+from agog.runtime.storage import spec_of, tensor_of
+
+_LEGACY_STREAM, _NO_STREAM = 1, -1
+
+
+def device_code(x: Array) -> tuple[int, int]:
+    return _code_of(x.device)
+
+
+def _code_of(device: Device) -> tuple[int, int]:
+    return (dlpack.CUDA, device.number - MAX_CPUS) if device.gpu else (dlpack.CPU, 0)
+
+
+def _device_of(code: tuple[int, int]) -> Device:
+    kind, number = code
+    if kind in (dlpack.CPU, dlpack.CUDA_HOST):
+        return CPU
+    if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        raise BufferError(f"agog cannot use memory on the DLPack device {tuple(map(int, code))}")
+    try:
+        return find_device(f"cuda:{number}")
+    except DeviceError as error:
+        raise BufferError(str(error)) from None
+
+
+class _Lent:
+    """Holds a value's buffer, so that no update happens in it."""
+
+    def __init__(self, value: Tensor) -> None:
+        spec = value._spec
+        assert spec.device is not None
+        self._value, self._gpu = value, spec.device.gpu
+        type = TensorType(spec.dtype, spec.shape, spec.strides)
+        self.memory = dlpack.Memory(type, value._address, _code_of(value.device))
+
+    def __del__(self) -> None:
+        if self._gpu is not None:  # The borrower's kernels may still be queued, in streams of its own.
+            self._gpu.wait_for_everyone()
+
+
+def _value_to_lend(x: Array, how: str) -> Tensor:
+    if x._spec.device is None or context.trace is not None:
+        tracing.allow_read(x, how)
+    value: Tensor = settled_value(x)
+    if constants.is_shared(value):  # A borrower that wrote to it would change every such number.
+        loader.replace(x, value, value := copied(value, value.device))
+    return value
+
+
+def to_dlpack(
+    x: Array, stream: int | None, max_version: tuple[int, int] | None, dl_device: Any, copy: bool | None
+) -> object:
+    value = _value_to_lend(x, "DLPack")
+    moves = dl_device is not None and tuple(dl_device) != device_code(value)
+    device = _device_of(dl_device) if moves else value.device
+    if moves and copy is False:
+        raise BufferError(f"moving from {value.device} to {device} needs a copy, but copy=False")
+    if stream is not None and (device.gpu is None or type(stream) is not int or stream == 0 or stream < -1):
+        raise ValueError(f"{stream!r} is not a stream of {device}")
+    # PyTorch cannot take negative strides, nor JAX those of a broadcast.
+    is_odd = value.size and any(
+        n > 1 and step <= 0 for n, step in zip(value.shape, value._spec.strides, strict=True)
+    )
+    if is_copy := bool(copy or moves or (is_odd and copy is None)):
+        value = copied(value, device)
+    if device.gpu is not None and stream != _NO_STREAM:
+        device.gpu.hold_back(stream or _LEGACY_STREAM)
+    lent = _Lent(value)
+    return dlpack.lend(lent.memory, lent, max_version is not None and max_version[0] >= 1, is_copy)
+
+
+_pinned: dict[tuple[int, int], _Lent] = {}
+
+
+def cuda_interface(x: Array) -> dict[str, Any]:
+    """A borrower keeps only the object alive, so the object keeps each buffer that it has described."""
+    if (gpu := x.device.gpu) is None or x.dtype is bf16:
+        raise AttributeError(f"{x._spec.type} on {x.device} has no __cuda_array_interface__")
+    lent = _Lent(_value_to_lend(x, "__cuda_array_interface__"))
+    if _pinned.setdefault(key := (id(x), lent.memory.address), lent) is lent:
+        weakref.finalize(x, _pinned.pop, key).atexit = False
+    gpu.wait()  # Not every borrower heeds a stream, nor takes what is marked as read-only.
+    return lent.memory._replace(address=lent.memory.address * bool(x.size)).interface(False) | {
+        "stream": None
+    }
+
+
+def _capsule_of(x: Any, home: Device) -> object:
+    options = {} if home.gpu is None else {"stream": home.gpu.state.stream}
+    try:
+        return x.__dlpack__(max_version=dlpack.VERSION, **options)
+    except TypeError:  # It is older than versions.
+        return x.__dlpack__(**options)
+
+
+def from_dlpack(x: Any, device: Device | None, copy: bool | None) -> Tensor:
+    if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
+        raise AttributeError(f"from_dlpack needs an array that has __dlpack__, not {type(x).__name__}")
+    home = _device_of(x.__dlpack_device__())
+    loan = dlpack.Loan(_capsule_of(x, home))
+    (type_, address, code), device = loan.memory, home if device in (None, ANYWHERE) else device
+    assert device is not None
+    if _device_of(code) is not home:
+        raise BufferError(f"the capsule of this {type(x).__name__} is not on the device that it named")
+    if copy is False and device.gpu is not home.gpu:
+        raise ValueError(f"moving from {home} to {device} needs a copy, but copy=False")
+
+    if type_.size and address % min(8, type_.dtype.itemsize) == 0:
+        loan.before_return = None if home.gpu is None else home.gpu.wait_for_everyone
+        tensor: Tensor = loader.borrow(
+            spec_of(type_, device if device.gpu is home.gpu else home), loan, address
+        )
+        tensor = copied(tensor, device) if copy or device.gpu is not home.gpu else tensor
+    elif type_.size and (home.gpu or copy is False):
+        raise BufferError(f"this {type_.dtype} data is not aligned, so it cannot be shared")
+    else:
+        tensor = tensor_of(loan.as_numpy() if type_.size else b"", spec_of(type_.dense(), device))
+    return tensor
