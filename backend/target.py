@@ -39,6 +39,14 @@ class Bindings(Places, Protocol):
         """Make an op of a region a step that a driver can run. Returns its number and its nanoseconds."""
 
 
+class Walk(NamedTuple):
+    """How one operand moves over a grid. The offset and the strides, one an axis, count elements."""
+
+    slot: int
+    offset: int
+    strides: tuple[int, ...]
+
+
 class Call(NamedTuple):
     """A kernel and its run-time parameters. `code` holds no sizes, and its `repr` identifies it."""
 

@@ -14,18 +14,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from agog.backend.target import Walk
+
 SCRATCH_BYTES = 4 << 20  # 64-byte aligned; pages that no kernel touches cost nothing
 
 HEADER_WORDS = 7
 WALK_WORDS = 4
-
-
-class Walk(NamedTuple):
-    """How one operand moves over a grid. The offset and the strides, one an axis, count elements."""
-
-    slot: int
-    offset: int
-    strides: tuple[int, ...]
 
 
 def _tiles(size: int, block: int) -> int:

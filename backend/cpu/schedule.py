@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from agog.backend.cpu.grid import Grid, Walk
+from agog.backend.cpu.grid import Grid
 from agog.backend.nests.body import Axis, Body, divided, merged
 from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order
-from agog.backend.target import Bindings, Call, Launch
+from agog.backend.target import Bindings, Call, Launch, Walk
 from agog.ir import Operation, kernel
 from agog.ir.types import Shape
 

@@ -10,13 +10,12 @@ from agog.backend import jit
 from agog.backend.cpu.code import MatmulCode, ProcedureCode
 from agog.backend.cpu.drivers.code import DriverCode
 from agog.backend.cpu.drivers.schedule import schedule_driver
-from agog.backend.cpu.grid import Walk
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.procedures.schedule import schedule_procedure
 from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
 from agog.backend.machine import Machine
 from agog.backend.nests.code import LoopCode
-from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch
+from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch, Walk
 from agog.ir import Operation, buffer
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value
 from agog.backend.cpu.matmul.packing import as_rows, packed_if
-from agog.backend.cpu.matmul.product import Matrix, Product, at_least_once
+from agog.backend.cpu.matmul.product import Product, at_least_once
 from agog.backend.cpu.matmul.recipe import PACKED_A_ROWS, SECOND_OPERAND, panel_width
 from agog.backend.cpu.matmul.register_tiles import cover
+from agog.backend.matrix import Matrix
 
 
 def blocked(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b: Value) -> None:

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value
 from agog.backend.cpu.matmul.outline import outlined
-from agog.backend.cpu.matmul.product import Matrix, at_least_once
+from agog.backend.cpu.matmul.product import at_least_once
 from agog.backend.cpu.matmul.recipe import panel_width
+from agog.backend.matrix import Matrix
 
 _AHEAD = 8  # The hardware does not follow long strides, so a copy prefetches this many rows ahead.
 _SEGMENT_BITS = 128  # Shuffles are cheap within a segment of a vector, and dear between segments.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from agog.backend.cpu.grid import Grid, Walk
+from agog.backend.cpu.grid import Grid
 from agog.backend.cpu.matmul.recipe import PACKED_B_BYTES, SHORT, TALL, Recipe, Strategy, panel_width
 from agog.backend.machine import Machine
+from agog.backend.target import Walk
 from agog.ir.dtypes import DType
 
 _SCALAR_STEPS = 24  # beyond this, setting up vectors pays

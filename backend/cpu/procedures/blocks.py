@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agog.backend.builder import Builder, Local, Pointer, Value
 from agog.backend.cpu.matmul.outline import outlined
-from agog.backend.cpu.matmul.product import Matrix
+from agog.backend.matrix import Matrix
 from agog.ir.dtypes import DType, i64
 
 HEIGHT = 4  # the rows of a tile, which stays in registers

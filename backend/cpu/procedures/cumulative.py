@@ -2,29 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.code import ProcedureCode
 from agog.backend.cpu.procedures.schedule import RUNNING_COLUMNS
 from agog.backend.cpu.tiles import Frame, Tile, kernel
-from agog.ir import ops
-from agog.ir.dtypes import f64
-from agog.ir.primitive import Primitive
-
-
-class Recurrence(NamedTuple):
-    arity: int
-    initial: float
-    step: Callable[..., Value]  # (total, *elements)
-
-
-RECURRENCES: dict[Primitive, Recurrence] = {
-    ops.cumulative_sum: Recurrence(1, -0.0, lambda total, x: total + x),  # Adding -0.0 changes nothing.
-    ops.cumulative_prod: Recurrence(1, 1, lambda total, x: total * x),
-    ops.linear_recurrence: Recurrence(2, 0, lambda total, factor, term: factor.muladd(total, term)),
-}
+from agog.backend.procedures.rules import RECURRENCES
 
 
 def running(name: str, code: ProcedureCode) -> Routine:
@@ -42,8 +24,8 @@ def running(name: str, code: ProcedureCode) -> Routine:
 class _Totals:
     def __init__(self, k: Builder, frame: Frame, code: ProcedureCode) -> None:
         self.k, self.frame, self.dtype, self.rule = k, frame, code.dtype, RECURRENCES[code.primitive]
-        self.wide = f64 if code.dtype.is_float else code.dtype
-        self.initial = self.rule.initial if code.dtype.is_float else int(self.rule.initial)
+        self.initial = self.rule.start(k, code.dtype)
+        self.wide = self.initial.dtype
 
     def along(self, tile: Tile) -> None:
         k = self.k

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from agog.backend.builder import Routine
 from agog.backend.cpu.code import ProcedureCode
-from agog.backend.cpu.procedures.cumulative import RECURRENCES, running
+from agog.backend.cpu.procedures.cumulative import running
 from agog.backend.cpu.procedures.linalg import cholesky, solve, solve_triangular
 from agog.backend.cpu.procedures.sort import argsort
+from agog.backend.procedures.rules import RECURRENCES
 from agog.ir import ops
 from agog.ir.primitive import Primitive
 

@@ -6,9 +6,10 @@ import math
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.code import ProcedureCode
-from agog.backend.cpu.matmul.product import Matrix
 from agog.backend.cpu.procedures.blocks import Strip, copy, corner, each_run, substitute, subtract_product
 from agog.backend.cpu.tiles import Frame, Tile, kernel
+from agog.backend.matrix import Matrix
+from agog.backend.procedures.rules import symmetric_part
 from agog.ir.dtypes import DType, boolean, i64
 
 PANEL = 8
@@ -44,8 +45,7 @@ def cholesky(name: str, code: ProcedureCode) -> Routine:
         with frame.tiles() as tile:
             (a, factor), size = _matrices(frame, tile, code.dtype), tile.rows
             with k.loop(0, size) as row, k.loop(row & -PANEL, size) as column:
-                above, below = a.at(row, column)[0], a.at(column, row)[0]
-                factor.row(row)[column] = (above == below).select(above, above * 0.5 + below * 0.5)
+                factor.row(row)[column] = symmetric_part(a.at(row, column)[0], a.at(column, row)[0])
             is_definite = _factor_upper(k, factor, size)
             with k.loop(0, size) as row, k.loop(0, row) as column:
                 factor.row(row)[column] = factor.row(column)[row]

@@ -6,31 +6,25 @@ import math
 from collections.abc import Callable, Sequence
 
 from agog.backend.cpu.code import ProcedureCode
-from agog.backend.cpu.grid import Grid, Walk
+from agog.backend.cpu.grid import Grid
 from agog.backend.cpu.schedule import TASK_ELEMENTS
-from agog.backend.target import Bindings, Call, Launch
+from agog.backend.procedures.walks import forward_walks
+from agog.backend.target import Bindings, Call, Launch, Walk
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
-from agog.ir.types import Shape, TensorType
+from agog.ir.types import TensorType
 
 RUNNING_COLUMNS = 512  # how many totals run side by side in one task
 SOLVED_COLUMNS = 128  # how many right-hand sides of a triangular system are one task
 
 
 def schedule_procedure(op: Operation, bindings: Bindings) -> Launch:
-    walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands]
-    return _SCHEDULES[op.attrs["of"]](op, walks)
+    return _SCHEDULES[op.attrs["of"]](op, forward_walks(op, bindings))
 
 
 def _launch(op: Operation, grid: Grid, walks: list[Walk], time: float, extras: Sequence[int] = ()) -> Launch:
     code = ProcedureCode(op.attrs["of"], op.operands[0].dtype)
     return Launch([Call(code, grid.params(walks, extras))], grid.tasks, time)
-
-
-def _reversed(walk: Walk, shape: Shape, axis: int) -> Walk:
-    strides = list(walk.strides)
-    strides[axis] *= -1
-    return Walk(walk.slot, walk.offset + (shape[axis] - 1) * walk.strides[axis], tuple(strides))
 
 
 def _argsort(op: Operation, walks: list[Walk]) -> Launch:
@@ -43,8 +37,6 @@ def _running(op: Operation, walks: list[Walk]) -> Launch:
     """Totals run "along" each row, or "across" the rows with one total for each column. One kernel does
     both, and its extra says whether to go across."""
     x, axis = op.operands[0].type, op.attrs["axis"]
-    if op.attrs["reverse"]:
-        walks = [_reversed(walk, x.shape, axis) for walk in walks]
     others: list[tuple[int, list[int]]] = [(1, [0] * len(walks))]  # sizes, and each walk's stride
     for each, size in enumerate(x.shape):
         if each != axis and size != 1:
@@ -77,9 +69,6 @@ def _factorisation(op: Operation, walks: list[Walk]) -> Launch:
 
 def _solve_triangular(op: Operation, walks: list[Walk]) -> Launch:
     (a, b, x), square, solved = walks, op.operands[0].shape, op.operands[1].type
-    if not op.attrs["lower"]:  # Read from its last element backwards, an upper triangle is a lower one.
-        a = _reversed(_reversed(a, square, -1), square, -2)
-        b, x = (_reversed(walk, solved.shape, -2) for walk in (b, x))
     grid = Grid(solved.shape, max(1, square[-1]), SOLVED_COLUMNS)
     whole = a._replace(strides=(*a.strides[:-1], 0))  # Every tile of columns reads all of the triangle.
     extras = a.strides[-1], int(op.attrs["unit_diagonal"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.code import ProcedureCode
 from agog.backend.cpu.tiles import Frame, kernel
+from agog.backend.procedures.rules import sorts_before
 from agog.ir.dtypes import i64
 
 
@@ -15,8 +16,7 @@ def _merge(
     left, right = k.local(i64, low), k.local(i64, middle)
     with k.loop(low, high) as place:
         first, second = source[left.value.minimum(middle - 1)], source[right.value.minimum(high - 1)]
-        a, b = keys[first * stride], keys[second * stride]
-        overtakes = (b < a) | ((a != a) & (b == b))  # NaN goes last
+        overtakes = sorts_before(keys[second * stride], keys[first * stride])
         from_right = (left.value >= middle) | ((right.value < high) & overtakes)
         target[place] = from_right.select(second, first)
         left.value += (~from_right).astype(i64)

@@ -1,0 +1,1 @@
+"""What every target's sorts, running totals and factorisations have in common."""
