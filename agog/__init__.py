@@ -10,6 +10,7 @@ from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
+from agog.frontend.namespace import __array_namespace_info__
 from agog.frontend.ops.creation import (
     arange,
     asarray,
@@ -28,7 +29,7 @@ from agog.frontend.ops.creation import (
     zeros_like,
 )
 from agog.frontend.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum
-from agog.frontend.ops.dtypes import finfo, iinfo, isdtype, result_type
+from agog.frontend.ops.dtypes import can_cast, finfo, iinfo, isdtype, result_type
 from agog.frontend.ops.elementwise import (
     abs,
     add,
@@ -166,6 +167,7 @@ from agog.runtime.executor import Executor
 from agog.runtime.profiles import disable_run_metadata, enable_run_metadata, export_run_metadata, profile
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 newaxis = None
 
 __all__ = [
@@ -176,6 +178,7 @@ __all__ = [
     "Tensor",
     "TensorSpec",
     "Variable",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -207,6 +210,7 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "checkpoint",
     "clear_op_callbacks",

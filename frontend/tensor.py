@@ -190,8 +190,16 @@ class Array(Storage):
             return format(self._number("formatting"), format_spec)
         return str(self if self.shape or context.trace or not self._spec.device else to_numbers(self))
 
-    def to_device(self, device: Device | str, /) -> Tensor:
-        """This value on a device."""
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The module `agog`."""
+        from agog.frontend.namespace import namespace_for  # It needs the ops, and they need this module.
+
+        return namespace_for(api_version)
+
+    def to_device(self, device: Device | str, /, *, stream: None = None) -> Tensor:
+        """This value on a device. agog orders its own work, so there is no `stream` to choose."""
+        if stream is not None:
+            raise ValueError(f"to_device: agog orders its own work, so `stream` must be None, not {stream!r}")
         return elementwise.to_device(self, device)
 
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:

@@ -77,6 +77,13 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     return as_dtype(dtype).kind in _KINDS[kind]
 
 
+def can_cast(from_: Any, to: DTypeLike, /) -> bool:
+    """Whether a dtype, or a tensor's, promotes to `to` within its kind, so that no value changes."""
+    source, target = _dtype_of(from_), as_dtype(to)
+    groups = {{"u": "i", "c": "f"}.get(dtype.kind, dtype.kind) for dtype in (source, target)}
+    return len(groups) == 1 and promote_types(source, target) is target
+
+
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype to which these tensors, dtypes and Python numbers promote."""
     if not arrays_and_dtypes:

@@ -24,6 +24,7 @@ SIGNATURES = {
     "tril triu": "x, /, k=0",
     "astype": "x, dtype, /, *, copy=True, device=None",
     "finfo iinfo": "type, /",
+    "can_cast": "from_, to, /",
     "isdtype": "dtype, kind",
     "result_type": "*arrays_and_dtypes",
     "clip": "x, /, min=None, max=None",

@@ -119,5 +119,13 @@ def test_other_dtypes_are_refused(row):
 def test_every_public_op_has_a_row():
     public = [getattr(module, name) for module in (ag, ag.nn, ag.linalg) for name in module.__all__]
     ops = {x.__name__ for x in public if inspect.isroutine(x) and ".frontend.ops." in x.__module__}
-    give_no_tensor = {"broadcast_shapes", "from_dlpack", "finfo", "iinfo", "isdtype", "result_type"}
+    give_no_tensor = {
+        "broadcast_shapes",
+        "can_cast",
+        "from_dlpack",
+        "finfo",
+        "iinfo",
+        "isdtype",
+        "result_type",
+    }
     assert ops - give_no_tensor == {row.name for row in ROWS} - {"getitem", "at"}
