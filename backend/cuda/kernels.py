@@ -10,12 +10,20 @@ from agog.backend.cuda.launch import Code
 from agog.backend.cuda.nests.code import MapCode, ReductionCode, ScatterCode
 from agog.backend.cuda.nests.maps import emit_map, emit_scatter
 from agog.backend.cuda.nests.reductions import emit_reduction
+from agog.backend.cuda.procedures.code import MatrixCode, MergeCode, ScanCode, SortCode
+from agog.backend.cuda.procedures.linalg import emit_matrices
+from agog.backend.cuda.procedures.scans import emit_scan
+from agog.backend.cuda.procedures.sorts import emit_merge, emit_sort
 from agog.backend.cuda.words import Words, kernel
 
 _EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
     MapCode: emit_map,
     ScatterCode: emit_scatter,
     ReductionCode: emit_reduction,
+    ScanCode: emit_scan,
+    SortCode: emit_sort,
+    MergeCode: emit_merge,
+    MatrixCode: emit_matrices,
 }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from agog.backend import jit
 from agog.backend.cuda.launch import Bindings, Code, Launch
 from agog.backend.cuda.nests.schedule import schedule_nest
+from agog.backend.cuda.procedures.schedule import schedule_procedure
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME
 from agog.ir import Operation, buffer
@@ -28,6 +29,8 @@ class CudaTarget:
         """The launches, in order, for a `buffer` op that computes. This runs no LLVM."""
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
+        if op.primitive is buffer.procedure:
+            return schedule_procedure(op, bindings)
         raise NotImplementedError(op.name)
 
     def _module(self, codes: dict[str, Code]) -> str:

@@ -1,0 +1,1 @@
+"""Running totals, sorts and factorisations. Start at `schedule.py`."""
