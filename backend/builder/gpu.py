@@ -79,21 +79,31 @@ def shared_address(pointer: Pointer) -> Value:
     return Value(k, k.ir.ptrtoint(raw, register_type(u32)), u32)
 
 
-def load_pack(pointer: Pointer, count: int) -> list[Value]:
-    """Adjacent elements, by one instruction. The address must be a multiple of their size."""
+def load_vector(pointer: Pointer, lanes: int) -> Value:
+    """Adjacent numbers, by one instruction. The address must be a multiple of their size."""
     k, dtype = pointer.k, pointer.element
     assert isinstance(dtype, DType)
-    if dtype is boolean:
+    raw = k.ir.load(pointer.raw, typ=register_type(dtype, lanes), align=lanes * dtype.itemsize)
+    return Value(k, raw, dtype, lanes)
+
+
+def store_vector(pointer: Pointer, vector: Value) -> None:
+    """The converse of `load_vector`."""
+    pointer.k.ir.store(vector.raw, pointer.raw, align=vector.lanes * vector.dtype.itemsize)
+
+
+def load_pack(pointer: Pointer, count: int) -> list[Value]:
+    """As `load_vector`, for any dtype, with a Value for each lane."""
+    if pointer.element is boolean:
         return [x != 0 for x in load_pack(pointer.to(u8), count)]
-    raw = k.ir.load(pointer.raw, typ=register_type(dtype, count), align=count * dtype.itemsize)
-    return [Value(k, raw, dtype, count).lane(lane) for lane in range(count)]
+    vector = load_vector(pointer, count)
+    return [vector.lane(lane) for lane in range(count)]
 
 
 def store_pack(pointer: Pointer, values: Sequence[Value]) -> None:
     """The converse of `load_pack`."""
     values = [x.astype(u8) if x.dtype is boolean else x for x in values]
-    pack = pointer.k.vector(values) if len(values) > 1 else values[0]
-    pointer.k.ir.store(pack.raw, pointer.raw, align=len(values) * pack.dtype.itemsize)
+    store_vector(pointer, pointer.k.vector(values) if len(values) > 1 else values[0])
 
 
 def atomic(pointer: Pointer, operation: str, value: Value) -> Value:

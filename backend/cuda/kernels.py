@@ -7,6 +7,10 @@ from typing import Any
 
 from agog.backend.builder import Builder, Routine
 from agog.backend.cuda.launch import Code
+from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode
+from agog.backend.cuda.matmul.fma import emit_fma
+from agog.backend.cuda.matmul.tensor_cores import emit_tensor_cores
+from agog.backend.cuda.matmul.thin import emit_thin
 from agog.backend.cuda.nests.code import MapCode, ReductionCode, ScatterCode
 from agog.backend.cuda.nests.maps import emit_map, emit_scatter
 from agog.backend.cuda.nests.reductions import emit_reduction
@@ -20,6 +24,9 @@ _EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
     MapCode: emit_map,
     ScatterCode: emit_scatter,
     ReductionCode: emit_reduction,
+    FmaCode: emit_fma,
+    TensorCoreCode: emit_tensor_cores,
+    ThinCode: emit_thin,
     ScanCode: emit_scan,
     SortCode: emit_sort,
     MergeCode: emit_merge,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agog.backend import jit
 from agog.backend.cuda.launch import Bindings, Code, Launch
+from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.nests.schedule import schedule_nest
 from agog.backend.cuda.procedures.schedule import schedule_procedure
 from agog.backend.machine import Machine
@@ -29,6 +30,8 @@ class CudaTarget:
         """The launches, in order, for a `buffer` op that computes. This runs no LLVM."""
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
+        if op.primitive is buffer.matmul:
+            return schedule_matmul(op, bindings, has_tensor_cores=self != TURING)
         if op.primitive is buffer.procedure:
             return schedule_procedure(op, bindings)
         raise NotImplementedError(op.name)

@@ -84,7 +84,7 @@ class PackedBody(Body):
         return BodyCode(loops, tuple(self._layouts), self.layout_count, lanes), words
 
 
-def _in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
+def in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
     """The axis that goes over the columns `step` at a time."""
     strides = [stride * step for stride in columns.strides]
     strides[COLUMN] = step
@@ -111,12 +111,12 @@ def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
 def _map(body: PackedBody) -> list[Launch]:
     *rows, columns = axes = merged(body.axes, 1, body.layout_count)
     lanes = body.lanes(columns)
-    packs = [*rows, _in_steps(columns, lanes)]
+    packs = [*rows, in_steps(columns, lanes)]
     # A block takes a square of a transposed operand, and so uses all of each line that it brings in.
     strided = [at for at, stride in enumerate(columns.strides) if abs(stride) > 1]
     down = next((axis for axis in reversed(rows) if any(abs(axis.strides[at]) == 1 for at in strided)), None)
     if down is not None and lanes > 1 and columns.size > TILE_PACKS * lanes:
-        tile = [_in_steps(columns, TILE_PACKS * lanes), down, _in_steps(columns, lanes, TILE_PACKS)]
+        tile = [in_steps(columns, TILE_PACKS * lanes), down, in_steps(columns, lanes, TILE_PACKS)]
         packs = [*(axis for axis in rows if axis is not down), *tile]
     code, words = body.bound("map", columns, lanes, axes)
     grid = ceiling(_size(packs), THREADS), 1
@@ -141,7 +141,7 @@ def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
     packed = kept if is_across else reduced
     lanes = body.lanes(packed[-1])
     code, words = body.bound("across" if is_across else "along", packed[-1], lanes, reduced)
-    packed[-1] = _in_steps(packed[-1], lanes)
+    packed[-1] = in_steps(packed[-1], lanes)
 
     outputs, steps = _size(kept), _size(reduced)
     if is_across:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.

@@ -1,0 +1,99 @@
+"""The tiled kernel that needs no tensor cores. Its 16 by 16 threads each sum a square in registers.
+
+Shared memory holds two steps of each operand, one line for each depth. While one step is multiplied, the
+next is on its way from global memory, by way of registers.
+"""
+
+from __future__ import annotations
+
+from agog.backend.builder import Builder, Pointer, Value, gpu
+from agog.backend.cuda.matmul.code import FmaCode
+from agog.backend.cuda.matmul.product import Matrix, Product, load_any
+from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
+from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.cuda.words import Words
+from agog.ir.dtypes import i32, i64
+
+_THREADS_ACROSS = 16
+_PADDING = 4  # With it, the two packs of a deep operand that neighbours transpose go to different banks.
+_MOST_BYTES = 32 << 10  # Two blocks must fit in the shared memory of sm_75.
+
+
+class _Stream:
+    """One operand on its way through shared memory. Each thread carries one pack of each step."""
+
+    def __init__(self, k: Builder, code: FmaCode, matrix: Matrix, is_deep: bool, shared: Pointer) -> None:
+        (side, step, threads, _), self._wide = code.tiling, code.product.dtype.wide
+        self._matrix, self._is_deep, self._shared, self._step = matrix, is_deep, shared, step
+        self._pitch, self._side = side + _PADDING, side
+        self._lanes = lanes = PACK_BYTES // self._wide.itemsize
+        assert side * step == threads * lanes
+        thread = gpu.thread_index(k)
+        if is_deep:  # Two neighbours read one sector.
+            place, depth = thread >> 1 & side - 1, (thread // (2 * side) * 2 + (thread & 1)) * lanes
+        else:
+            place, depth = thread * lanes & side - 1, thread * lanes // side
+        self._depth, self._target = depth, depth * self._pitch + place
+        self._room = matrix.extent.minimum(side).astype(i32) - place
+        self._is_aligned = matrix.is_aligned(is_deep, lanes)
+        offset = place.astype(i64) * matrix.stride + depth.astype(i64) * matrix.depth_stride
+        self._offset = k.local(i64, offset)
+
+    def fetch(self, left: Value) -> Value:
+        """The next pack, when this much depth is left. Whatever lies outside the matrix is zero."""
+        matrix, ahead = self._matrix, left - self._depth
+        along, across = (ahead, self._room) if self._is_deep else (self._room, ahead)
+        first, (stride, _) = matrix.pointer + self._offset.value, matrix.strides(self._is_deep)
+        self._offset.value += matrix.depth_stride * self._step
+        return load_any(first, stride, (across > 0).select(along, 0), self._lanes, self._is_aligned)
+
+    def put(self, stage: Value, pack: Value) -> None:
+        target, pack = self._shared + (stage + self._target), pack.astype(self._wide)
+        if self._is_deep:
+            for lane in range(self._lanes):
+                target[lane * self._pitch] = pack.lane(lane)
+        else:
+            gpu.store_vector(target, pack)
+
+    def packs(self, first: Value, depth: int) -> dict[int, Value]:
+        """A thread's part of one line. Its packs lie apart, so that those of its neighbours adjoin."""
+        line = self._shared + first + depth * self._pitch
+        places = range(0, self._side, _THREADS_ACROSS * self._lanes)
+        return {place: gpu.load_vector(line + place, self._lanes) for place in places}
+
+
+def emit_fma(k: Builder, words: Words, code: FmaCode) -> None:
+    product, (side, step, _, _), wide = Product(k, words, code.product), code.tiling, code.product.dtype.wide
+    lanes, size = PACK_BYTES // wide.itemsize, step * (side + _PADDING)
+    rows_out = min(side, _MOST_BYTES // (side * product.rounded.itemsize))
+    shared = gpu.shared_array(k, wide, max(4 * size, rows_out * side * product.rounded.bits // wide.bits))
+    tile = tile_of_block(product)
+    a = _Stream(k, code, tile.a, code.is_deep[0], shared)
+    b = _Stream(k, code, tile.b, code.is_deep[1], shared + 2 * size)
+
+    # A warp covers 4 rows of 8 threads in a zigzag, which lets shared memory serve 16 of them at once.
+    thread = gpu.thread_index(k)
+    row = (thread & 1 | thread >> 3 & 2 | thread >> 4 & 12) * lanes
+    column = (thread >> 1 & 7 | thread >> 2 & 8) * lanes
+    places = range(0, side, _THREADS_ACROSS * lanes)
+    sums = {(i + lane, j): k.local(wide, 0, lanes) for i in places for lane in range(lanes) for j in places}
+
+    total = product.depth.astype(i32)
+    left, stage = k.local(i32, total), k.local(i32, 0)
+    with k.repeat() as loop:  # The first pass only fetches, and the last fetches nothing but zeros.
+        packs = a.fetch(left.value), b.fetch(left.value)
+        with k.when(left.value != total, likely=True):
+            rows_at, columns_at = stage.value + row, stage.value + column
+            for depth in range(step):
+                rows, columns = a.packs(rows_at, depth), b.packs(columns_at, depth)
+                for (i, j), local in sums.items():
+                    local.value = columns[j].fma(rows[i - i % lanes].lane(i % lanes), local.value)
+        loop.leave_if(left.value <= 0)
+        stage.value ^= size
+        a.put(stage.value, packs[0])
+        b.put(stage.value, packs[1])
+        left.value -= step
+        gpu.barrier(k)
+    gpu.barrier(k)
+    vectors = {place: local.value for place, local in sums.items()}
+    write_tile(product, tile, code.tiling, Sums(row, column, vectors), shared, side, rows_out)

@@ -1,0 +1,103 @@
+"""What every kernel knows of its product: where a tile's operands are, and how to store its sums."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from agog.backend.builder import Builder, Pointer, Value, gpu
+from agog.backend.cuda.matmul.code import ProductCode
+from agog.backend.cuda.nests.elements import Elements, Position
+from agog.backend.cuda.words import Words
+from agog.ir.dtypes import DType
+
+
+class Matrix(NamedTuple):
+    """A or B, from some element on."""
+
+    pointer: Pointer
+    extent: Value
+    stride: Value
+    depth_stride: Value
+
+    def strides(self, is_deep: bool) -> tuple[Value, Value]:
+        """Along its packs, and from one line of them to the next."""
+        return (self.depth_stride, self.stride) if is_deep else (self.stride, self.depth_stride)
+
+    def is_aligned(self, is_deep: bool, lanes: int) -> Value:
+        """Whether one instruction can load any whole pack."""
+        assert isinstance(self.pointer.element, DType)
+        size, (along, between) = self.pointer.element.itemsize, self.strides(is_deep)
+        return (along == 1) & ((self.pointer.address | between * size) & size * lanes - 1 == 0)
+
+
+class Tile(NamedTuple):
+    """The operands from a tile's corner on, and the number of the pack there among the results."""
+
+    a: Matrix
+    b: Matrix
+    pack: Value
+
+
+def load_part(first: Pointer, stride: Value, count: Value, lanes: int) -> Value:
+    """A pack at any address and stride. Only `count` lanes are read, and the others are zero."""
+    k = first.k
+    assert isinstance(first.element, DType)
+    held = [k.local(first.element, 0) for _ in range(lanes)]
+    for lane, local in enumerate(held):
+        with k.when(count > lane):
+            local.value = first[stride * lane]
+    return k.vector([local.value for local in held])
+
+
+def load_any(first: Pointer, stride: Value, count: Value, lanes: int, is_aligned: Value) -> Value:
+    """As `load_part`, but by one instruction where that can be."""
+    k = first.k
+    pack = k.local(first.element, 0, lanes)
+    with k.branch(is_aligned & (count >= lanes), likely=True) as (whole, in_part):
+        with whole:
+            pack.value = gpu.load_vector(first, lanes)
+        with in_part:
+            pack.value = load_part(first, stride, count, lanes)
+    loaded: Value = pack.value
+    return loaded
+
+
+class Product:
+    """A block sums over one span of the depth, which its place along y picks."""
+
+    def __init__(self, k: Builder, words: Words, code: ProductCode) -> None:
+        self.k, self.lanes, self.rounded = k, code.epilogue.lanes, code.epilogue.loops.nodes[0].dtype
+        self._elements = Elements(k, words, code.epilogue)
+        self._packs = words.space(code.epilogue_rank, code.epilogue.layout_count)
+        self._row_step, self._column_step, self._split_step = words.numbers(3)
+        self.tiles = words.space(code.tile_rank, 5)
+        self._operands = [Matrix(words.pointer(code.dtype), *words.numbers(3)) for _ in "ab"]
+        depth, span = words.numbers(2)
+        self._split = gpu.block_index(k, "y")
+        self._start = self._split * span
+        self.depth = (depth - self._start).minimum(span)
+
+    def tile(self, number: Value) -> Tile:
+        a_offset, b_offset, pack, row, column = self.tiles.offsets(number)
+        a, b = (
+            x._replace(
+                pointer=x.pointer + (offset + first * x.stride + self._start * x.depth_stride),
+                extent=x.extent - first,
+            )
+            for x, offset, first in zip(self._operands, (a_offset, b_offset), (row, column), strict=True)
+        )
+        return Tile(a, b, pack + self._split * self._split_step + self._packs_to(row, column))
+
+    def _packs_to(self, row: Value, column: Value) -> Value:
+        return row * self._row_step + (column >> self.lanes.bit_length() - 1) * self._column_step
+
+    def store(self, tile: Tile, row: Value, column: Value, sums: Value) -> None:
+        """Run the epilogue on a pack of rounded sums at this place in a tile, unless that is outside."""
+        elements, count = self._elements, tile.b.extent - column
+        with self.k.when((row < tile.a.extent) & (count > 0)):
+            pack = [sums.lane(0)]
+            for lane in range(1, self.lanes):  # `Elements` wants the last column repeated.
+                pack.append((count > lane).select(sums.lane(lane), pack[-1]))
+            at = Position(self._packs.offsets(tile.pack + self._packs_to(row, column)), {0: pack})
+            elements.compute(range(len(elements.code.nodes)), at)
+            elements.store_results(range(len(elements.code.results)), at)

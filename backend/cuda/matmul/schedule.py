@@ -1,0 +1,192 @@
+"""Chooses the kernel for a product, its tiles, and how many blocks share a depth. Only the shapes and strides
+of A and B decide, so neither an address nor an epilogue changes the order of a sum."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from agog.backend.cuda.launch import (
+    ENOUGH_BLOCKS,
+    THREADS,
+    Address,
+    Bindings,
+    Launch,
+    Word,
+    address_of,
+    ceiling,
+    power_of_two,
+    space_words,
+)
+from agog.backend.cuda.matmul.code import FmaCode, ProductCode, TensorCoreCode, ThinCode, Tiling
+from agog.backend.cuda.matmul.destinations import Destination, dense, results_of
+from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.nests.body import Axis, merged
+from agog.ir import Operation
+from agog.ir.dtypes import DType, f64
+
+LARGE, SMALL, DOUBLE = Tiling(128, 8, 256, 2), Tiling(64, 16, 256, 2), Tiling(64, 8, 256, 2)
+LARGE_HALF, SMALL_HALF = Tiling(128, 32, 128, 2), Tiling(64, 32, 128, 4)
+
+ENOUGH_TILES = 256  # about two for each multiprocessor of a large GPU
+BAND = 8  # Blocks go down this many tiles before they go across, so those that run together share operands.
+THIN_ROWS = 4
+LINE_PACKS = 8  # Neighbouring threads should read at least a cache line together.
+LONGEST_SUM = 1 << 16  # terms in one accumulator, far short of where float32 stalls
+MOST_SPLITS = (1 << 16) - 1
+
+
+class _Operand(NamedTuple):
+    address: Address | int
+    extent: int
+    stride: int
+    depth_stride: int
+
+    @property
+    def is_deep(self) -> bool:
+        """A stride of zero gives nothing to read in packs, so it counts as the longest."""
+        return self.extent == 1 or 0 < abs(self.depth_stride) < (abs(self.stride) or math.inf)
+
+
+class _Problem(NamedTuple):
+    """The `batch` has strides for A and B. If it `is_transposed`, they have traded places."""
+
+    dtype: DType
+    batch: list[Axis]
+    a: _Operand
+    b: _Operand
+    depth: int
+    is_transposed: bool = False
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(axis.size for axis in self.batch)
+
+    @property
+    def transposed(self) -> _Problem:
+        batch = [Axis(size, strides[::-1]) for size, strides in self.batch]
+        return _Problem(self.dtype, batch, self.b, self.a, self.depth, not self.is_transposed)
+
+    def tiles(self, rows: int, columns: int) -> int:
+        return self.matrices * ceiling(self.a.extent, rows) * ceiling(self.b.extent, columns)
+
+    def span(self, splits: int, unit: int, sharers: int = 1) -> int:
+        """The depth for each block, in whole units, if about this many are to share it."""
+        splits = min(max(1, splits, ceiling(self.depth, LONGEST_SUM * sharers)), MOST_SPLITS)
+        return max(1, ceiling(self.depth, splits * unit)) * unit
+
+    def splits(self, span: int) -> int:
+        return max(1, ceiling(self.depth, span))
+
+    def bound(self, tiles: list[Axis], span: int, to: Destination) -> tuple[ProductCode, list[Word]]:
+        """The code and the words for `Product`. The `tiles` have strides in rows and in columns."""
+        rows, steps = self.a.extent, [to.row_packs, 1]
+        if self.is_transposed:
+            rows, steps = self.b.extent, steps[::-1]
+        axes, packs = [Axis(size, [0, 0, 0, *strides]) for size, strides in tiles], rows * to.row_packs
+        for size, strides in reversed(self.batch):
+            axes.insert(0, Axis(size, [*strides, packs, 0, 0]))
+            packs *= size
+        words = [*to.words, *steps, packs, *space_words(axes), *self.a, *self.b, self.depth, span]
+        return ProductCode(self.dtype, len(axes), to.code, to.rank), words
+
+
+class _Tiled(NamedTuple):
+    kind: type[FmaCode | TensorCoreCode]
+    tiling: Tiling
+    span: int
+
+    def launch(self, p: _Problem, to: Destination) -> Launch:
+        side, _, threads, blocks = self.tiling
+        down, across = ceiling(p.a.extent, side), ceiling(p.b.extent, side)
+        bands = ceiling(down, BAND)
+        band = ceiling(down, bands or 1)
+        tiles = [Axis(bands, [band * side, 0]), Axis(across, [0, side]), Axis(band, [side, 0])]
+        product, words = p.bound(tiles, self.span, to)
+        code = self.kind(product, self.tiling, (p.a.is_deep, p.b.is_deep))
+        return Launch(code, words, (p.matrices * bands * across * band, p.splits(self.span)), threads, blocks)
+
+
+class _Thin(NamedTuple):
+    rows: int
+    columns: int
+    team: int
+    span: int
+
+    def launch(self, p: _Problem, to: Destination) -> Launch:
+        down, across = ceiling(p.a.extent, self.rows), ceiling(p.b.extent, self.columns)
+        product, words = p.bound([Axis(down, [self.rows, 0]), Axis(across, [0, self.columns])], self.span, to)
+        code = ThinCode(product, self.rows, p.b.is_deep, is_sum=p.a.address == 0)
+        grid = ceiling(p.matrices * down * across, THREADS // self.team), p.splits(self.span)
+        return Launch(code, [*words, self.team.bit_length() - 1], grid)
+
+
+def schedule_matmul(op: Operation, bindings: Bindings, has_tensor_cores: bool) -> list[Launch]:
+    """Where blocks share the depth, each leaves its sums in spare memory, and a second launch adds those."""
+    p = _problem(op, bindings)
+    on_tensor_cores, (m, n) = has_tensor_cores and p.dtype.is_half, (p.a.extent, p.b.extent)
+    is_thin = min(m, n) <= THIN_ROWS * (1 if on_tensor_cores else 2) or max(m, n) <= 16
+    p = p.transposed if is_thin and n < m else p
+    choice = _thin(p) if is_thin else _tiled(p, on_tensor_cores)
+    splits, size = p.splits(choice.span), p.matrices * m * n
+    if splits == 1:
+        return [choice.launch(p, results_of(op, bindings, in_packs=not is_thin))]
+    wide = p.dtype.wide
+    partials = bindings.spare(splits * size * wide.itemsize)
+    total = _Problem(wide, [Axis(1, [0, 0])], _Operand(0, 1, 0, 0), _Operand(partials, size, 1, size), splits)
+    return [
+        choice.launch(p, dense(partials, wide, splits * p.matrices * m, n, in_packs=not is_thin)),
+        _thin(total, may_split=False).launch(total, results_of(op, bindings, in_packs=False)),
+    ]
+
+
+def _problem(op: Operation, bindings: Bindings) -> _Problem:
+    """Matrices that all meet the same B count as one, if their rows are evenly spaced."""
+    a, b = op.operands[:2]
+    *outer, (depth, a_depth_stride) = zip(a.shape, a.type.layout, strict=True)
+    *b_strides, b_depth_stride, b_stride = b.type.layout
+    pairs = zip(outer, (*b_strides, 0), strict=True)
+    axes = merged([Axis(size, [stride, other]) for (size, stride), other in pairs if size != 1], 1, 2)
+    rows = axes.pop() if axes[-1].strides[1] == 0 else Axis(1, [0, 0])
+    return _Problem(
+        a.dtype,
+        merged(axes, 1, 2),
+        _Operand(address_of(a, bindings), rows.size, rows.strides[0], a_depth_stride),
+        _Operand(address_of(b, bindings), b.shape[-1], b_stride, b_depth_stride),
+        depth,
+    )
+
+
+def _tiled(p: _Problem, on_tensor_cores: bool) -> _Tiled:
+    """Large tiles, if they are mostly full and there are enough of them."""
+    kind = TensorCoreCode if on_tensor_cores else FmaCode
+    large, small = (LARGE_HALF, SMALL_HALF) if on_tensor_cores else (LARGE, SMALL)
+
+    def splits(tiling: Tiling, least_steps: int) -> int:
+        """A block must do enough to repay the trip of its sums through memory."""
+        tiles = p.tiles(tiling.side, tiling.side)
+        return max(1, min(ENOUGH_TILES // (tiles or 1), p.depth // (least_steps * tiling.step)))
+
+    tiles = p.tiles(large.side, large.side)
+    is_full = 3 * tiles <= p.tiles(small.side, small.side)
+    if p.dtype is not f64 and is_full and 2 * tiles * splits(large, 32) >= ENOUGH_TILES:
+        return _Tiled(kind, large, p.span(splits(large, 32), large.step))
+    small = DOUBLE if p.dtype is f64 else small
+    is_long = p.depth >= 32 * small.step  # Fewer steps take about as long as another launch would.
+    return _Tiled(kind, small, p.span(splits(small, 8) if is_long else 1, small.step))
+
+
+def _thin(p: _Problem, may_split: bool = True) -> _Thin:
+    """Teams are as large as it takes to fill the GPU, while each member still has a few steps."""
+    rows, lanes = 1 if p.a.extent == 1 else THIN_ROWS, PACK_BYTES // p.dtype.itemsize
+    columns, steps = (1, ceiling(p.depth, lanes)) if p.b.is_deep else (lanes, p.depth)
+    tiles = p.tiles(rows, columns) or 1
+    team = power_of_two(min(ceiling(steps, 4), ceiling(THREADS * ENOUGH_BLOCKS, tiles), THREADS))
+    if p.b.is_deep:
+        team = max(team, power_of_two(min(steps, LINE_PACKS)))
+    else:
+        team = min(team, THREADS // power_of_two(min(tiles, LINE_PACKS)))
+    splits = 1
+    if may_split and steps > 32 * team:
+        splits = min(ENOUGH_BLOCKS // ceiling(tiles * team, THREADS), steps // (8 * team))
+    return _Thin(rows, columns, team, p.span(splits, lanes, team))

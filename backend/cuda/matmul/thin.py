@@ -1,0 +1,126 @@
+"""The kernel for an A of few rows, for batches of tiny matrices, and for adding up the sums of a split depth.
+B is used too little to be worth sharing, so it goes straight from global memory to registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.backend.builder import Builder, Value, gpu
+from agog.backend.cuda.launch import THREADS, WARP
+from agog.backend.cuda.matmul.code import ThinCode
+from agog.backend.cuda.matmul.product import Product, Tile, load_any
+from agog.backend.cuda.nests.schedule import PACK_BYTES
+from agog.backend.cuda.words import Words
+from agog.ir.dtypes import i32, i64
+
+_THREAD_BITS = THREADS.bit_length() - 1
+
+
+class _Thin:
+    """A team has one tile. Threads that are neighbours read neighbouring packs of B: so they are members of
+    one team if B is deep, and else the same member of several."""
+
+    def __init__(self, k: Builder, words: Words, code: ThinCode) -> None:
+        self.k, self.code, self.product = k, code, Product(k, words, code.product)
+        self.wide, self.lanes = code.product.dtype.wide, PACK_BYTES // code.product.dtype.itemsize
+        self.columns = 1 if code.is_deep else self.lanes
+        self.sums = [k.local(self.wide, 0, self.columns) for _ in range(code.rows)]
+        self.thread, one = gpu.thread_index(k), k.constant(i32, 1)
+        self.bits = words.number().astype(i32)
+        self.team_bits = _THREAD_BITS - self.bits
+        self.size, self.teams = one << self.bits, one << self.team_bits
+        self.first_tile = gpu.block_index(k) * self.teams.astype(i64)
+        # The bits of a thread's number that tell the members of a team apart.
+        self.mask = self.size - 1 if code.is_deep else THREADS - self.teams
+
+    def accumulate(self) -> None:
+        thread, product = self.thread, self.product
+        if self.code.is_deep:
+            team, start, step = thread >> self.bits, (thread & self.mask) * self.lanes, self.size * self.lanes
+        else:
+            team, start, step = thread & ~self.mask, thread >> self.team_bits, self.size
+        number = self.first_tile + team.astype(i64)
+        with self.k.when(number < product.tiles.size):
+            self._sweep(product.tile(number), start.astype(i64), step.astype(i64))
+
+    def _sweep(self, tile: Tile, start: Value, step: Value) -> None:
+        """A first loop keeps several whole packs in flight. A second does what is left, in the same order."""
+        k, code, lanes, (a, b, _), end = self.k, self.code, self.lanes, tile, self.product.depth
+        rows = [a.pointer + (a.extent - 1).minimum(row) * a.stride for row in range(code.rows)]
+        is_a_aligned, is_b_aligned = a.is_aligned(True, lanes), b.is_aligned(code.is_deep, lanes)
+        reach = lanes if code.is_deep else 1
+
+        def factors(depth: Value, is_whole: bool) -> list[Value]:
+            """B's pack, and then what each row of A has to meet it."""
+            count = end - depth if code.is_deep else b.extent
+            packed = [(b.pointer, b, is_b_aligned)]
+            packed += [(row, a, is_a_aligned) for row in rows if code.is_deep and not code.is_sum]
+            found = [
+                gpu.load_vector(first + depth * x.depth_stride, lanes)
+                if is_whole
+                else load_any(
+                    first + depth * x.depth_stride, x.strides(code.is_deep)[0], count, lanes, is_aligned
+                )
+                for first, x, is_aligned in packed
+            ]
+            if code.is_sum:
+                return [*found, k.constant(self.wide, 1, reach)]
+            return found if code.is_deep else [*found, *(row[depth * a.depth_stride] for row in rows)]
+
+        at, together = k.local(i64, start), 4 if code.rows == 1 else 2
+        is_packed = is_b_aligned & ((is_a_aligned | code.is_sum) if code.is_deep else b.extent >= lanes)
+        with k.when(is_packed), k.repeat() as loop:
+            loop.leave_if(at.value + step * (together - 1) + reach > end)
+            for loaded in [factors(at.value + step * turn, True) for turn in range(together)]:
+                self._add(loaded)
+            at.value += step * together
+        with k.loop(at.value, end, step) as depth:
+            self._add(factors(depth, False))
+
+    def _add(self, factors: Sequence[Value]) -> None:
+        pack, *rows = (x.astype(self.wide) for x in factors)
+        for row, local in zip(rows, self.sums, strict=True):
+            if self.code.is_deep:
+                for lane in range(self.lanes):
+                    local.value = pack.lane(lane).fma(row.lane(lane), local.value)
+            else:
+                local.value = pack.fma(row, local.value)
+
+    def finish(self) -> None:
+        """Add up each team within its warps, and then across them. For that, any thread takes any result."""
+        k, product, columns = self.k, self.product, self.columns
+        shared = gpu.shared_array(k, self.wide, self.code.rows * columns * (THREADS + 1))
+        bits = k.local(i32, self.mask & WARP - 1)
+        with k.repeat() as loop:
+            loop.leave_if(bits.value == 0)
+            bit = bits.value & -bits.value
+            for local in self.sums:
+                others = [gpu.shuffle(local.value.lane(lane), bit) for lane in range(columns)]
+                local.value += k.vector(others) if columns > 1 else others[0]
+            bits.value ^= bit
+        for row, local in enumerate(self.sums):
+            for lane in range(columns):
+                (shared + self.thread)[(row * columns + lane) * (THREADS + 1)] = local.value.lane(lane)
+        gpu.barrier(k)
+
+        warps, count = self.mask & -WARP, self.teams * (self.code.rows * columns)
+        with k.loop(self.thread.astype(i64), count.astype(i64), THREADS) as result:
+            column, rest = result.astype(i32) & columns - 1, result.astype(i32) >> columns.bit_length() - 1
+            team, down = rest & self.teams - 1, rest >> self.team_bits
+            leader = team << self.bits if self.code.is_deep else team
+            parts = shared + ((down * columns + column) * (THREADS + 1) + leader)
+            total, other = k.local(self.wide, 0), k.local(i32, 0)
+            with k.repeat() as loop:  # through every choice of the bits that tell its warps apart
+                total.value += parts[other.value]
+                other.value = other.value - warps & warps
+                loop.leave_if(other.value == 0)
+            number = self.first_tile + team.astype(i64)
+            with k.when(number < product.tiles.size):
+                rounded = total.value.astype(product.rounded)
+                product.store(product.tile(number), down.astype(i64), column.astype(i64), rounded)
+
+
+def emit_thin(k: Builder, words: Words, code: ThinCode) -> None:
+    thin = _Thin(k, words, code)
+    thin.accumulate()
+    thin.finish()
