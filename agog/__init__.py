@@ -11,6 +11,7 @@ from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
 from agog.frontend.namespace import __array_namespace_info__
+from agog.frontend.ops.contractions import einsum, tensordot
 from agog.frontend.ops.creation import (
     arange,
     asarray,
@@ -28,7 +29,7 @@ from agog.frontend.ops.creation import (
     zeros,
     zeros_like,
 )
-from agog.frontend.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum
+from agog.frontend.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
 from agog.frontend.ops.dtypes import can_cast, finfo, iinfo, isdtype, result_type
 from agog.frontend.ops.elementwise import (
     abs,
@@ -100,6 +101,7 @@ from agog.frontend.ops.functions import (
     log2,
     log10,
     logaddexp,
+    nextafter,
     sin,
     sinh,
     tan,
@@ -114,6 +116,7 @@ from agog.frontend.ops.manipulation import (
     expand_dims,
     flip,
     matrix_transpose,
+    meshgrid,
     moveaxis,
     permute_dims,
     reshape,
@@ -121,7 +124,8 @@ from agog.frontend.ops.manipulation import (
     tile,
     unstack,
 )
-from agog.frontend.ops.products import matmul
+from agog.frontend.ops.masks import nonzero
+from agog.frontend.ops.products import matmul, vecdot
 from agog.frontend.ops.reductions import (
     all,
     any,
@@ -137,6 +141,9 @@ from agog.frontend.ops.reductions import (
     sum,
     var,
 )
+from agog.frontend.ops.repeating import pad, repeat
+from agog.frontend.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from agog.frontend.ops.sorting import argsort, searchsorted, sort, top_k
 from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure, release_memory
@@ -189,6 +196,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -231,12 +239,14 @@ __all__ = [
     "device",
     "device_policy",
     "devices",
+    "diff",
     "digamma",
     "disable_run_metadata",
     "divide",
     "dynamic_slice",
     "dynamic_update_slice",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "enable_run_metadata",
@@ -279,6 +289,7 @@ __all__ = [
     "ir",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "jacobian",
@@ -303,6 +314,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
@@ -311,11 +323,14 @@ __all__ = [
     "nan",
     "negative",
     "newaxis",
+    "nextafter",
     "nn",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
     "op_callback",
+    "pad",
     "passes",
     "permute_dims",
     "pi",
@@ -328,6 +343,7 @@ __all__ = [
     "release_memory",
     "remainder",
     "remove_op_callback",
+    "repeat",
     "reshape",
     "result_type",
     "roll",
@@ -335,10 +351,12 @@ __all__ = [
     "rsqrt",
     "run_functions_eagerly",
     "scan",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -352,7 +370,9 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
+    "top_k",
     "tree",
     "tril",
     "triu",
@@ -361,9 +381,14 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "value_and_grad",
     "var",
+    "vecdot",
     "vjp",
     "vmap",
     "where",

@@ -20,7 +20,7 @@ from agog.runtime.native.structs import Role
 _Arguments: TypeAlias = tuple[Any, ...]
 
 # A Python int that these take is an index or a bound, and so does not take the dtype of another operand.
-_TAKE_INDICES = {"take", "take_along_axis", "sparse_softmax_cross_entropy", "randint"}
+_TAKE_INDICES = {"repeat", "take", "take_along_axis", "sparse_softmax_cross_entropy", "randint"}
 
 
 class Interceptor:
@@ -123,7 +123,8 @@ class Interceptor:
     ) -> Any:
         """The output of a write is the Variable's new value."""
         if not self._writes_variable:
-            return type(result)(fire(callbacks, self._name, inputs, attrs, tuple(result)))
+            rebuild = getattr(result, "_make", type(result))
+            return rebuild(fire(callbacks, self._name, inputs, attrs, tuple(result)))
         written = snapshot(args[0])
         (replaced,) = fire(callbacks, self._name, inputs, attrs, (written,))
         if replaced is not written:

@@ -43,7 +43,13 @@ def _as_list(*results: Tensor) -> list[Tensor]:
     return list(results)
 
 
-class _Case(NamedTuple):
+def _rebuilder(results: Any) -> Callable[..., Any]:
+    return (
+        type(results) if hasattr(results, "_fields") else _as_list if isinstance(results, list) else as_tuple
+    )
+
+
+class Case(NamedTuple):
     """A program, and for each scalar that it restricts: the leaf's number, its least and greatest word."""
 
     program: Program
@@ -81,7 +87,7 @@ class Op(Callee):
             **dict(zip(names, roles, strict=True)),
         }
         self._interceptor = Interceptor(self._name, body, names, roles, donated is not None)
-        self._cases: Bounded[Hashable, list[_Case]] = Bounded(MAX_ENTRIES)
+        self._cases: Bounded[Hashable, list[Case]] = Bounded(MAX_ENTRIES)
 
     def __repr__(self) -> str:
         return f"<agog op {self._name}>"
@@ -126,14 +132,14 @@ class Op(Callee):
             return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # one call fewer
         return self._miss(*operands)
 
-    def _find(self, arguments: OpArguments) -> _Case | None:
+    def _find(self, arguments: OpArguments) -> Case | None:
         leaves: list[Any] = arguments.leaves
         for case in self._cases.get(arguments.key, ()):
             if all(low <= leaves[number].word <= high for number, low, high in case.limits):
                 return case
         return None
 
-    def _trace(self, arguments: OpArguments) -> _Case:
+    def _trace(self, arguments: OpArguments) -> Case:
         with Trace(self._name, is_library=True) as trace:
             args, kwargs = arguments.traced(trace)
             result = self._body(*args, **kwargs)
@@ -141,7 +147,7 @@ class Op(Callee):
             trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
         if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):
             raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
-        rebuild = None if is_single else _as_list if isinstance(result, list) else as_tuple
+        rebuild = None if is_single else _rebuilder(result)
         program = Program(
             widen_as_one(trace.graph),
             trace.captures(),
@@ -151,7 +157,7 @@ class Op(Callee):
             request=trace.request,
         )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
-        case = _Case(
+        case = Case(
             program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
         )
         self._cases[arguments.key] = [case, *self._cases.get(arguments.key, ())][:MAX_CASES]

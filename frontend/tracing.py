@@ -127,7 +127,7 @@ class Trace:
         self.arguments: list[Array] = []
         self.created: list[weakref.ref[Array]] = []  # Variables
         self.computed: dict[Value, Array] = {}  # on the way to their initial values
-        self.peeked: list[tuple[Array, Tensor]] = []  # captured tensors that Python read, and their values
+        self.peeked: list[tuple[Any, Any]] = []  # tensors and NumPy arrays that Python read, and their values
         self.handovers: list[tuple[Any, Any]] = []  # host callbacks, and the places that made them
         self.lent: dict[int, _Lent] = {}  # by the number of the input
         self.passed_and_captured: dict[int, Array] = {}

@@ -10,7 +10,7 @@ from typing import Any, Self
 from agog.frontend.op import named_op
 from agog.frontend.ops import elementwise
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.indexing import updated
+from agog.frontend.ops.indexing import counting_index, updated
 from agog.frontend.ops.promotion import as_tensor, as_value, broadcast_value, kind_order, own_dtype, shape_of
 from agog.frontend.staging.early import compute_now
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Index, Tensor
@@ -162,6 +162,6 @@ def _assign_div(variable: ArrayLike, divisor: ArrayLike) -> None:
     _write(variable, as_tensor(variable) / divisor)
 
 
-@named_op("setitem")
+@counting_index("setitem")
 def assign_item(variable: ArrayLike, index: Index, value: ArrayLike) -> None:
     _write(variable, updated(variable, index, value, False))

@@ -80,6 +80,16 @@ def _updated(x, index, value, how):
     return result
 
 
+def _argsort(x, axis=-1, descending=False):
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis, kind="stable")
+
+
+def _top_k(x, k, axis=-1):
+    order = np.take(_argsort(x, axis, descending=True), np.arange(k), axis)
+    return np.take_along_axis(x, order, axis), order
+
+
 # Two namespaces with the same names, so that one call serves for both the op and its oracle.
 AGOG = SimpleNamespace(
     **{name: getattr(module, name) for module in (ag, ag.nn, ag.linalg) for name in module.__all__},
@@ -125,6 +135,9 @@ NUMPY = SimpleNamespace(
         "dynamic_update_slice": lambda x, update, start, axis=0: _updated(
             x, _window(start, update.shape[axis], axis), update, np.ndarray.__setitem__
         ),
+        "argsort": _argsort,
+        "sort": lambda x, axis=-1, **how: np.take_along_axis(x, _argsort(x, axis, **how), axis),
+        "top_k": _top_k,
         "set_at": lambda *args: _updated(*args, np.ndarray.__setitem__),
         "add_at": lambda *args: _updated(*args, np.add.at),
     }
@@ -333,6 +346,59 @@ ROWS = [
     ),
     Row("diagonal", [(2, 3, 5)], lambda xp, x: [xp.diagonal(x, offset=k) for k in (0, 3, -1, 5, -9)]),
     Row("outer", [(3,), (17,)]),
+    *elementwise(
+        "nextafter",
+        2,
+        lambda xp, *xs: xp.nextafter(*(x if x.dtype.kind == "f" else x.astype(xp.float32) for x in xs)),
+    ),
+    Row(
+        "meshgrid",
+        [(2,), (3,), (4,)],
+        lambda xp, *xs: [*xp.meshgrid(*xs), *xp.meshgrid(*xs[:2], indexing="ij")],
+    ),
+    Row(
+        "diff",
+        [(3, 5), (3, 2)],
+        lambda xp, x, y: [xp.diff(x, axis=0, n=2), xp.diff(x, prepend=y, append=y[0, 0])],
+    ),
+    Row(
+        "repeat",
+        [(3, 2)],
+        lambda xp, x: [xp.repeat(x, 2), xp.repeat(x, LABELS, axis=0), xp.repeat(x, 0, axis=1)],
+    ),
+    Row("pad", [(2, 3)], lambda xp, x: xp.pad(x, ((1, 0), (2, 3)), constant_values=(1, 0))),
+    Row(
+        "pad",
+        [(3,)],
+        lambda xp, x: [xp.pad(x, (1, 7), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
+    ),
+    Row("sort", [(3, 7)], lambda xp, x: [xp.sort(x), xp.sort(x, 0, descending=True), xp.sort(x[:, :0])]),
+    Row("argsort", [(3, 7)], lambda xp, x: [xp.argsort(x, 0), xp.argsort(x, descending=True)], **FLAT),
+    Row("top_k", [(2, 37)], lambda xp, x: [xp.top_k(x, 2)[0], xp.top_k(x, 1, 0)[0]]),
+    Row("searchsorted", [(6,), (2, 3)], lambda xp, x, y: xp.searchsorted(x, y, sorter=xp.argsort(x)), **FLAT),
+    Row("isin", [(2, 3), (37,)], lambda xp, x, y: [xp.isin(x, y), xp.isin(x, x[0], invert=True)], **FLAT),
+    Row("vecdot", [(2, 1, 5), (3, 5)], ulps=64, cancels=True),
+    Row(
+        "tensordot",
+        [(2, 3, 4), (4, 5, 2)],
+        lambda xp, a, b: xp.tensordot(a, b, ((0, -1), (2, 0))),
+        ulps=64,
+        cancels=True,
+    ),
+    *(
+        Row(
+            "einsum",
+            shapes,
+            lambda xp, *xs, text=text: xp.einsum(text, *xs),
+            domain=(-1, 1),
+            ulps=64,
+            cancels=True,
+        )
+        for text, shapes in [
+            ("...iij,...kj", [(2, 3, 3, 4), (1, 5, 4)]),
+            ("ab,cd,bce->da", [(2, 3), (4, 2), (3, 4, 2)]),
+        ]
+    ),
 ]
 
 

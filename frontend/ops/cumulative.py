@@ -1,13 +1,16 @@
-"""Running sums and products. Integers accumulate in 64 bits unless `dtype` says otherwise."""
+"""Running totals, and `diff`. Integers accumulate in 64 bits unless `dtype` says otherwise."""
 
 from __future__ import annotations
 
 from agog.frontend.op import op
-from agog.frontend.ops.promotion import as_axis, as_tensor
+from agog.frontend.ops.joining import concat
+from agog.frontend.ops.manipulation import broadcast_to
+from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, common_dtype
 from agog.frontend.ops.reductions import widened
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
+from agog.ir.dtypes import boolean
 from agog.ir.types import TensorType
 
 
@@ -49,3 +52,31 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running product along an axis. With no axis, that of the flattened `a`."""
     return cumulative_prod(as_tensor(a).reshape(-1) if axis is None else a, axis, dtype=dtype)
+
+
+@op
+def diff(
+    x: ArrayLike,
+    /,
+    axis: int = -1,
+    *,
+    n: int = 1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Tensor:
+    """Each element less the one before it along an axis, `n` times over. For bools, whether they differ.
+
+    First `prepend` and `append`, which may be single numbers, are joined to the ends of that axis.
+    """
+    given = [part for part in (prepend, x, append) if part is not None]
+    tensor, dtype = as_tensor(x), common_dtype(*given)
+    along = as_axis(axis, tensor.ndim)
+    if as_int(n, "n") < 0:
+        raise ValueError(f"n cannot be negative: {n}")
+    if len(given) > 1:
+        edge, parts = ops.with_unit_axes(tensor.shape, (along,)), [as_tensor(part, dtype) for part in given]
+        tensor = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], along)
+    for _ in range(min(n, tensor.shape[along])):
+        later, earlier = (tensor[*[slice(None)] * along, part] for part in (slice(1, None), slice(-1)))
+        tensor = later != earlier if dtype is boolean else later - earlier
+    return tensor

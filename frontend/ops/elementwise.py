@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, overload
 
 from agog.frontend.conversion import as_dtype
+from agog.frontend.counting import counting_op
 from agog.frontend.op import op
+from agog.frontend.ops.masks import nonzero
 from agog.frontend.ops.promotion import (
     aligned,
     as_floats,
@@ -282,9 +284,17 @@ def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = 
     return result
 
 
-@op
-def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1` where the condition holds, else `x2`. Both are computed."""
+@overload
+def where(condition: ArrayLike, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor: ...
+@counting_op(lambda _, condition, *absent: nonzero(condition))
+def where(condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | None = None, /) -> Any:
+    """`x1` where the condition holds, else `x2`. Both are computed. With neither, `nonzero(condition)`."""
+    if x1 is None and x2 is None:
+        return nonzero(condition)
+    if x1 is None or x2 is None:
+        raise ValueError("needs both x1 and x2, or neither")
     shape = common_shape(shape_of(condition), shape_of(x1), shape_of(x2))
     values = as_value(condition, boolean), *aligned(common_dtype(x1, x2), x1, x2)
     return traced(ops.select(*(ops.stretched(value, shape) for value in values)))

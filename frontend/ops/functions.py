@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from agog.frontend.op import op
-from agog.frontend.ops.elementwise import isinf, on_floats, where
+from agog.frontend.ops.dtypes import finfo
+from agog.frontend.ops.elementwise import (
+    abs,
+    copysign,
+    isinf,
+    isnan,
+    maximum,
+    on_floats,
+    signbit,
+    stop_gradient,
+    where,
+)
 from agog.frontend.ops.promotion import as_tensor, common_dtype, floating
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir import ops
@@ -153,3 +164,20 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     a, b = (as_tensor(x, floating(common_dtype(x1, x2))) for x in (x1, x2))
     high, low = where(a > b, a, b), where(a > b, b, a)
     return high + log1p(exp(where((a == b) & isinf(a), 0, low - high)))
+
+
+@op
+def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The next number of the dtype after `x1`, in the direction of `x2`. Its derivative is that of `x1`."""
+    dtype = floating(common_dtype(x1, x2))
+    x, target, info = as_tensor(x1, dtype), stop_gradient(as_tensor(x2, dtype)), finfo(dtype)
+    here = stop_gradient(x)
+    # 5/8 of eps * |x| is between 0.6 and 1.25 of the gap on either side, so the sum rounds to the neighbour.
+    # Small numbers are scaled up meanwhile, or that step would itself be rounded to whole gaps.
+    scale = where(abs(here) < 1, 16.0, as_tensor(1.0, dtype))
+    step = maximum(abs(here) * scale * (0.625 * info.eps), scale * (info.smallest_normal * info.eps))
+    moved = (x * scale + where(here < target, step, -step)) / scale
+    moved = where((moved == 0) & (here < 0), -(0.0 - moved), moved)
+    moved = where(isinf(here), copysign(info.max, here), moved)
+    moved = where(here == target, where(signbit(target) & (here == 0), -(0.0 - x), x + 0.0), moved)
+    return where(isnan(target), target, moved)

@@ -31,7 +31,7 @@ def _part(x: Any, dtype: DType) -> Tensor:
     return as_tensor(x, dtype)
 
 
-def _parts(arrays: Any, dtype: DType | None = None) -> list[Tensor]:
+def in_one_dtype(arrays: Any, dtype: DType | None = None) -> list[Tensor]:
     """The arrays in one dtype. Python numbers take that of the tensors, however deep in lists they are."""
     if not isinstance(arrays, list | tuple | Array):
         raise TypeError(f"expected a list or tuple of tensors, not {type(arrays).__name__}")
@@ -44,7 +44,7 @@ def _parts(arrays: Any, dtype: DType | None = None) -> list[Tensor]:
 @op
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
     """The arrays joined along an existing axis. With `axis=None` they are flattened first."""
-    parts = [reshape(x, -1) if axis is None else x for x in _parts(arrays)]
+    parts = [reshape(x, -1) if axis is None else x for x in in_one_dtype(arrays)]
     along = 0 if axis is None else as_axis(axis, parts[0].ndim)
     for a, b in itertools.pairwise(x.shape for x in parts):
         if len(a) != len(b) or a[:along] != b[:along] or a[along + 1 :] != b[along + 1 :]:
@@ -55,7 +55,7 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
 @op
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
     """The arrays, which have one shape, joined along a new axis."""
-    parts = _parts(arrays)
+    parts = in_one_dtype(arrays)
     if len(shapes := {x.shape: None for x in parts}) > 1:
         raise ValueError(f"the shapes must all be the same, not {' and '.join(map(str, shapes))}")
     return concat([expand_dims(x, as_int(axis, "an axis")) for x in parts], axis)
@@ -86,7 +86,7 @@ def split(x: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0)
 @named_op("asarray")
 def assemble(items: Sequence[ArrayLike], dtype: DType | None) -> Tensor:
     """One tensor from nested lists that hold tensors."""
-    return stack(_parts(items, dtype))
+    return stack(in_one_dtype(items, dtype))
 
 
 @op

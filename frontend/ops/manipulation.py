@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 from agog.frontend.op import BAD_INPUT, located, op
 from agog.frontend.ops.elementwise import identity
@@ -108,6 +109,20 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
     tensors = list(map(identity, arrays))
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple([broadcast_to(x, shape) for x in tensors])
+
+
+def meshgrid(*arrays: ArrayLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """The vectors, each broadcast along an axis of its own. With "xy" the first two swap places."""
+    try:
+        if indexing not in ("xy", "ij"):
+            raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+        axes = list(range(len(arrays)))
+        if indexing == "xy":
+            axes[:2] = axes[:2][::-1]
+        shapes = ([-1 if each == axis else 1 for each in range(len(axes))] for axis in axes)
+        return broadcast_arrays(*map(reshape, arrays, shapes))
+    except BAD_INPUT as error:
+        raise located(error, "meshgrid") from None
 
 
 @op

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 from agog.frontend.op import op
-from agog.frontend.ops.promotion import as_value, common_dtype, common_shape
+from agog.frontend.ops.manipulation import moveaxis
+from agog.frontend.ops.promotion import as_int, as_tensor, as_value, common_dtype, common_shape, shape_of
+from agog.frontend.ops.reductions import reduce
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -31,3 +33,13 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         b = ops.stretched(b, (*batch, depth, *columns))
     product = traced(ops.reshaped(ops.matmul(a, b), batch + rows + columns))
     return product != 0 if dtype is boolean else product
+
+
+@op
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, axis: int = -1) -> Tensor:
+    """The dot products of the vectors along an axis of each operand, broadcast over the other axes."""
+    dtype = common_dtype(x1, x2)
+    a, b = (moveaxis(as_tensor(x, dtype), as_int(axis, "an axis"), -1) for x in (x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"the shapes {shape_of(x1)} and {shape_of(x2)} differ along axis {axis}")
+    return reduce(ops.reduce_max if dtype is boolean else ops.reduce_sum, as_value(a * b), -1, False)

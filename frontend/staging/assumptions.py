@@ -35,9 +35,13 @@ def guards_for(trace: Trace, before: Survey, after: Survey) -> list[Guard]:
             and after.deferred.is_bound_to(capture.value)
         ):
             writer.same(capture)
-    for tensor, value in trace.peeked:
-        peeked = Capture(None, Probe.ROOT, None, "tensor", tensor, Kind.TENSOR)
-        writer.satisfies(peeked, functools.partial(_has_memory_of, value))
+    for x, value in trace.peeked:
+        if isinstance(x, Array):
+            peeked = Capture(None, Probe.ROOT, None, "tensor", x, Kind.TENSOR)
+            writer.satisfies(peeked, functools.partial(_has_memory_of, value))
+        elif np.array_equal(x, value, equal_nan=True):
+            peeked = Capture(None, Probe.ROOT, None, "an array that gives a shape", x, Kind.NUMPY)
+            writer.satisfies(peeked, functools.partial(_has_elements, _elements(x)))
     return writer.guards
 
 

@@ -57,7 +57,7 @@ def operands_of(row, half):
     return [sample(shape, half, row.domain, seed) for seed, shape in enumerate(shapes)]
 
 
-FLOAT_ROWS = [row for row in ROWS if "f" in row.kinds]
+FLOAT_ROWS = [row for row in ROWS if "f" in row.kinds and row.name != "nextafter"]
 
 
 def checked_and_interpreted(function, operands):

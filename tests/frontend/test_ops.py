@@ -128,4 +128,5 @@ def test_every_public_op_has_a_row():
         "isdtype",
         "result_type",
     }
-    assert ops - give_no_tensor == {row.name for row in ROWS} - {"getitem", "at"}
+    cannot_be_traced = {"nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
+    assert ops - give_no_tensor - cannot_be_traced == {row.name for row in ROWS} - {"getitem", "at"}

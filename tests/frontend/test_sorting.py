@@ -1,0 +1,48 @@
+"""Sorting, searching and `nextafter`, on the values at which they tend to go wrong; and `einsum`'s order."""
+
+import numpy as np
+import pytest
+from gpus import on_every_device
+from op_table import NUMPY, edge_values
+from support import assert_same_bits
+
+import agog as ag
+from agog.ir import ops
+
+
+@on_every_device
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_ties_zeros_and_nan(dtype):
+    array = np.random.default_rng(0).choice(edge_values(dtype), 150)
+    x = ag.asarray(array)
+    for descending in False, True:
+        assert_same_bits(ag.argsort(x, descending=descending), NUMPY.argsort(array, descending=descending))
+    for actual, expected in zip(ag.top_k(x, 9), NUMPY.top_k(array, 9), strict=True):
+        assert_same_bits(actual, expected)
+    for side in "left", "right":
+        assert_same_bits(ag.searchsorted(ag.sort(x), x, side), np.searchsorted(np.sort(array), array, side))
+    assert_same_bits(ag.isin(x, x[:40]), np.isin(array, array[:40]))
+
+
+def test_a_search_compares_as_the_operators_do():
+    assert ag.searchsorted(ag.arange(4, dtype=ag.uint8), 300).item() == 4
+    assert ag.searchsorted(ag.arange(4), 1.5).item() == 2
+    assert ag.isin(ag.asarray([0.1, 0.3]), [0.1, 0.2]).tolist() == [True, False]
+    large = ag.asarray([2**62, 2**62 + 1], ag.uint64)
+    assert ag.isin(large, ag.arange(-50, 1) + 2**62).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("half", [ag.float16, ag.bfloat16])
+def test_nextafter_steps_through_every_half(half):
+    pytest.importorskip("ml_dtypes", reason="NumPy needs it for bfloat16")
+    every = np.arange(2**16, dtype=np.uint16).view(half.dtype)
+    for target in -np.inf, 0.0, np.inf:
+        with np.errstate(all="ignore"):
+            expected = np.nextafter(every, np.full_like(every, target)).astype(np.float32)
+        assert_same_bits(ag.nextafter(every, target).astype(ag.float32), expected)
+
+
+def test_einsum_keeps_its_products_small():
+    square, vector = ag.TensorSpec((64, 64), ag.float32), ag.TensorSpec((64,), ag.float32)
+    graph = ag.function(lambda *xs: ag.einsum("ij,jk,kl,l", *xs)).trace(square, square, square, vector).graph
+    assert [op.result.type.size for op in graph.ops if op.primitive is ops.matmul] == [64] * 3
