@@ -72,6 +72,8 @@ SIGNATURES = {
     "gelu": "x, approximate=False",
     "softmax log_softmax": "x, axis=-1",
     "batch_norm": "x, weight, bias, eps=1e-05, *, mean=None, variance=None",
+    "from_dlpack": "x, /, *, device=None, copy=None",
+    "layer_norm": "x, weight=None, bias=None, eps=1e-05",
     "one_hot": "x, num_classes, dtype=None",
     "softmax_cross_entropy sparse_softmax_cross_entropy": "logits, labels",
     "seed key": "n",

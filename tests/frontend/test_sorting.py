@@ -39,6 +39,7 @@ def test_nextafter_steps_through_every_half(half):
     for target in -np.inf, 0.0, np.inf:
         with np.errstate(all="ignore"):
             expected = np.nextafter(every, np.full_like(every, target)).astype(np.float32)
+            expected[every == target] = target  # NumPy's float16 keeps the sign of the first zero.
         assert_same_bits(ag.nextafter(every, target).astype(ag.float32), expected)
 
 
