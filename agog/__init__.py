@@ -11,6 +11,7 @@ from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
 from agog.frontend.namespace import __array_namespace_info__
+from agog.frontend.ops.complexes import angle, conj, imag, real
 from agog.frontend.ops.contractions import einsum, tensordot
 from agog.frontend.ops.creation import (
     arange,
@@ -156,6 +157,8 @@ from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
 from agog.ir.dtypes import bf16 as bfloat16
 from agog.ir.dtypes import boolean as bool
+from agog.ir.dtypes import c64 as complex64
+from agog.ir.dtypes import c128 as complex128
 from agog.ir.dtypes import f16 as float16
 from agog.ir.dtypes import f32 as float32
 from agog.ir.dtypes import f64 as float64
@@ -192,6 +195,7 @@ __all__ = [
     "add",
     "add_op_callback",
     "all",
+    "angle",
     "any",
     "arange",
     "argmax",
@@ -223,9 +227,12 @@ __all__ = [
     "checkpoint",
     "clear_op_callbacks",
     "clip",
+    "complex64",
+    "complex128",
     "concat",
     "cond",
     "configure",
+    "conj",
     "copysign",
     "cos",
     "cosh",
@@ -280,6 +287,7 @@ __all__ = [
     "hypot",
     "identity",
     "iinfo",
+    "imag",
     "inf",
     "init_scope",
     "int8",
@@ -339,6 +347,7 @@ __all__ = [
     "prod",
     "profile",
     "random",
+    "real",
     "reciprocal",
     "release_memory",
     "remainder",

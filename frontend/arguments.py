@@ -19,7 +19,7 @@ from agog.frontend.statics import from_numpy_as, static_key, teach_fast_path
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
 from agog.frontend.weak import MovingSlice, Weak
-from agog.ir.dtypes import f64, i64
+from agog.ir.dtypes import i64
 from agog.ir.types import MAX_RANK
 from agog.runtime.devices import ANYWHERE
 from agog.runtime.native.structs import Role
@@ -81,6 +81,9 @@ class OpArguments:
         if isinstance(x, np.ndarray | np.generic):
             teach_fast_path(cls)
             return self._take(from_numpy_as(x, role), role, depth + 1)
+        if role is Role.OPERAND and isinstance(x, complex):
+            self.repeatable = False  # The fast path would know it only by its address.
+            return self._leaf(Weak(None, from_literal(np.array(x, np.complex128))))
         if isinstance(x, int | float) and cls not in (bool, int, float):
             self.repeatable = False
             return self._take(int(x) if isinstance(x, int) else float(x), role, depth)
@@ -122,8 +125,8 @@ def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
         issubclass(each, Array | Number | np.ndarray | np.bool_) for each in types
     ):
         raise IndexError(f"a list in an index holds integers, unlike {items!r:.80}: did you mean a tuple?")
-    if holds_arrays(types) or widest_dtype(types) is not f64:
+    if holds_arrays(types) or (widest := widest_dtype(types)) is None or not widest.is_inexact:
         return asarray(items, device=ANYWHERE)
     if role is Role.INDEX:
         return asarray(items, dtype=None if types else i64, device=ANYWHERE)
-    return Weak(None, from_literal(np.array(items, np.float64)))
+    return Weak(None, from_literal(np.array(items, widest.dtype)))

@@ -123,13 +123,17 @@ def replacement(
     if len(returned) != count:
         raise ValueError(problem(f"{len(returned)} outputs"))
     for x in returned:
-        if not isinstance(x, Array | np.ndarray | np.generic | int | float | list):
+        if not isinstance(x, Array | np.ndarray | np.generic | int | float | complex | list):
             raise TypeError(problem(f"a {type(x).__name__} in place of a tensor"))
 
     def as_output(x: Any, old: Tensor) -> Tensor:
         if isinstance(x, Array):
             return x if x is old else asarray(x)
-        is_weak = isinstance(x, int | float | list) and not isinstance(x, np.generic) and old.dtype.is_float
+        is_weak = (
+            isinstance(x, int | float | complex | list)
+            and not isinstance(x, np.generic)
+            and old.dtype.is_inexact
+        )
         return asarray(x, old.dtype if is_weak else None, device=old._spec.device)
 
     return tuple(map(as_output, returned, outputs))

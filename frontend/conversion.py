@@ -9,7 +9,7 @@ import numpy as np
 
 from agog.frontend.constants import constant
 from agog.frontend.tensor import Array, DTypeLike, Tensor
-from agog.ir.dtypes import BY_NAME, DType, bf16, boolean, f64, i64
+from agog.ir.dtypes import BY_NAME, DType, bf16, boolean, c128, f64, i64
 from agog.ir.halves import nearest
 from agog.ir.types import MAX_RANK, TensorType, canonical_strides
 from agog.runtime.bounded import Bounded
@@ -34,6 +34,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return dtype
     if dtype is float:
         return settings.default_float
+    if dtype is complex:
+        return settings.default_float.complex
     if isinstance(dtype, str) and dtype in BY_NAME:
         return BY_NAME[dtype]
     found = None if dtype is None else _from_numpy_dtype(np.dtype(dtype).newbyteorder("="))
@@ -79,7 +81,7 @@ def from_literal(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYW
 
 def sharing(data: object, device: Device) -> Tensor | None:
     """A tensor on the data's own memory, or None if it has none that kernels could read."""
-    if device.gpu or isinstance(data, int | float | list | tuple | range | np.generic):
+    if device.gpu or isinstance(data, int | float | complex | list | tuple | range | np.generic):
         return None
     _refuse_mask(type(data))
     array = np.asarray(data)
@@ -114,8 +116,10 @@ def holds_arrays(types: set[type]) -> bool:
 
 def widest_dtype(types: set[type]) -> DType | None:
     """The dtype that holds Python numbers of these types with no loss; None if they are something else."""
-    if any(issubclass(each, np.generic) or not issubclass(each, int | float) for each in types):
+    if any(issubclass(each, np.generic) or not issubclass(each, int | float | complex) for each in types):
         return None
+    if any(issubclass(each, complex) for each in types):
+        return c128
     return boolean if types == {bool} else i64 if types and all(issubclass(t, int) for t in types) else f64
 
 
@@ -128,7 +132,9 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
         return from_numpy(np.asarray(data), device)
     if widest is f64 and wanted is not None and wanted.is_integer:
         wanted = f64  # NumPy's cast would not saturate.
-    dtype = wanted or (settings.default_float if widest is f64 else widest)
+    if widest is c128 and wanted is not None and not wanted.is_complex:
+        wanted = c128  # The cast is then refused like any other.
+    dtype = wanted or as_dtype({f64: float, c128: complex}.get(widest, widest))
     if type(data) in (float, int, bool) and context.trace is None:
         return constant(data, dtype, device)
     with np.errstate(over="ignore"):

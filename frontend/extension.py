@@ -83,7 +83,7 @@ def primitive(
 
 
 def _operand(x: Any) -> Any:
-    return x if isinstance(x, Array | int | float) else asarray(x, device=ANYWHERE)
+    return x if isinstance(x, Array | int | float | complex) else asarray(x, device=ANYWHERE)
 
 
 def _in_python(x: Any) -> Any:

@@ -157,8 +157,11 @@ def _data(x: Any, operands: _Arguments) -> Tensor:
     if isinstance(x, np.ndarray | np.generic):
         lent = None if context.trace is None else context.trace.last_lent(x)
         return from_numpy(x) if lent is None else lent
-    is_weak = widest_dtype(element_types(x)) is f64
-    return asarray(x, _number(0.0, operands).dtype if is_weak else None, device=ANYWHERE)
+    widest = widest_dtype(element_types(x))
+    if widest is None or not widest.is_inexact:
+        return asarray(x, device=ANYWHERE)
+    met = _number(0.0, operands).dtype
+    return asarray(x, met.complex if widest.is_complex else met, device=ANYWHERE)
 
 
 def _number(x: float, operands: _Arguments) -> Tensor:
@@ -167,8 +170,8 @@ def _number(x: float, operands: _Arguments) -> Tensor:
     for other in operands:
         if isinstance(other, Array):
             dtype, device = other._spec.dtype, other._spec.device or ANYWHERE
-            if dtype.is_float or (type(x) is int and dtype.is_integer and _holds(dtype, x)):
-                return constant(x, dtype, device)
+            if dtype.is_inexact or (type(x) is int and dtype.is_integer and _holds(dtype, x)):
+                return constant(x, dtype.part, device)
         elif isinstance(other, np.ndarray | np.generic) and (other.dtype.kind == "f" or bf16 == other.dtype):
             return constant(x, as_dtype(other.dtype), device)
     if isinstance(x, int):

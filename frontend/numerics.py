@@ -32,7 +32,7 @@ def check_numerics() -> Iterator[None]:
 def check_results(
     op_type: str, inputs: Sequence[Tensor], attrs: object, outputs: Sequence[Tensor], **_: object
 ) -> None:
-    results, operands = ([x for x in side if x.dtype.is_float] for side in (outputs, inputs))
+    results, operands = ([x for x in side if x.dtype.is_inexact] for side in (outputs, inputs))
     if results:
         verify = functools.partial(_verify, f"the result of {context.name_scope}{op_type}", len(results))
         call_on_host(ops.HostFunction("check_numerics", verify), [*results, *operands])
@@ -64,7 +64,9 @@ def _faults(array: np.ndarray[Any, Any]) -> str:
 def _describe(x: Tensor) -> str:
     array = to_numbers(x)
     finite, parts = array[np.isfinite(array)], [str(x._spec.type)]
-    if finite.size:
+    if finite.size and x.dtype.is_complex:
+        parts.append(f"with parts up to {max(abs(finite.real).max(), abs(finite.imag).max()):g} in size")
+    elif finite.size:
         low, high = finite.min(), finite.max()
         parts.append(f"{low:g}" if low == high else f"from {low:g} to {high:g}")
     if finite.size < array.size:

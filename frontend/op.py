@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from agog.frontend.arguments import OpArguments, is_operand
 from agog.frontend.interception import Interceptor
+from agog.frontend.ops.promotion import REALS_ONLY
 from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace
 from agog.frontend.weak import Weak
 from agog.ir.dtypes import i64
+from agog.ir.errors import IRError
 from agog.ir.types import MAX_RANK
 from agog.passes.widening import widen_as_one
 from agog.runtime.bounded import Bounded
@@ -142,7 +144,13 @@ class Op(Callee):
     def _trace(self, arguments: OpArguments) -> Case:
         with Trace(self._name, is_library=True) as trace:
             args, kwargs = arguments.traced(trace)
-            result = self._body(*args, **kwargs)
+            try:
+                result = self._body(*args, **kwargs)
+            except IRError:  # Primitives know which of them take complex numbers, so ops need not.
+                values = (*trace.graph.inputs, *(x for each in trace.graph.ops for x in each.results))
+                if any(x.dtype.is_complex for x in values):
+                    raise TypeError(REALS_ONLY) from None
+                raise
             is_single = isinstance(result, Tensor)
             trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
         if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):

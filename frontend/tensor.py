@@ -21,7 +21,7 @@ from agog.runtime.storage import Storage, spec_of, tensor_of, to_numbers, to_num
 if TYPE_CHECKING:
     from agog.frontend.ops.indexing import At
 
-ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | float | Sequence[Any]"
+ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
 DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"
 Axes: TypeAlias = "int | Sequence[int] | None"
 Index: TypeAlias = Any
@@ -71,6 +71,16 @@ class Array(Storage):
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
         return manipulation.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        """See `ag.real`."""
+        return complexes.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """See `ag.imag`."""
+        return complexes.imag(self)
 
     @property
     def at(self) -> At:
@@ -133,7 +143,7 @@ class Array(Storage):
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
         """NumPy calls this with what one of its functions made of this tensor."""
         operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
-        if result.dtype.kind in "fV" and any(loader.is_watched(context.tapes, x) for x in operands):
+        if result.dtype.kind in "fcV" and any(loader.is_watched(context.tapes, x) for x in operands):
             raise ValueError(  # NumPy would take a TypeError for a wrong signature, and go on.
                 f"np.{ufunc_call[0].__name__} would cut the gradient of a tensor that a tape watches. Use "
                 "agog's function, or x.numpy() if no gradient is wanted"
@@ -148,6 +158,9 @@ class Array(Storage):
 
     def __float__(self) -> float:
         return float(self._number("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("complex()"))
 
     def __int__(self) -> int:
         return int(self._number("int()"))
@@ -205,6 +218,10 @@ class Array(Storage):
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
         """See `ag.astype`."""
         return elementwise.astype(self, dtype, copy=copy)
+
+    def conj(self) -> Tensor:
+        """See `ag.conj`."""
+        return complexes.conj(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """See `ag.reshape`. The sizes may also be given one by one."""
@@ -322,4 +339,4 @@ loader.set_object(loader.state, "tensor_type", Tensor)
 
 # These modules are written in terms of the classes above, and the methods above call them.
 from agog.frontend import tracing  # noqa: E402
-from agog.frontend.ops import elementwise, indexing, manipulation, reductions  # noqa: E402
+from agog.frontend.ops import complexes, elementwise, indexing, manipulation, reductions  # noqa: E402

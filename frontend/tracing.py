@@ -209,6 +209,9 @@ class Trace:
         if not self.is_library:
             cursor.location = location_of("asarray")
         type = TensorType(named(array.dtype.name), array.shape)
+        if type.dtype.is_complex:
+            parts = [self.value_of(self.literal(part)) for part in (array.real, array.imag)]
+            return traced(ops.from_parts(*parts))
         if array.size <= 1:
             return traced(ops.constant(type=type, value=array.item() if array.size else 0))
         return traced(ops.literal(type=type, values=ops.Numbers(type.dtype, array.tobytes())))

@@ -29,7 +29,7 @@ def transfer(x: Array, device: Device) -> Tensor:
         results = run_plan(plan, (moved._spec.settled,), [moved])
         assert results is not None
         (moved,) = results
-    if context.tapes and spec.dtype.is_float and loader.is_watched(context.tapes, x):
+    if context.tapes and spec.dtype.is_inexact and loader.is_watched(context.tapes, x):
         _recording(spec.device).record(context.tapes, [x], (moved,))
     return moved
 

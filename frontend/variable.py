@@ -74,7 +74,7 @@ class Variable(Array):
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
-        self._marks = Mark.VARIABLE | (Mark.TRAINABLE if trainable and self.dtype.is_float else 0)
+        self._marks = Mark.VARIABLE | (Mark.TRAINABLE if trainable and self.dtype.is_inexact else 0)
 
     def value(self) -> Tensor:
         """The value now. Later writes do not change it."""
@@ -113,7 +113,7 @@ class Variable(Array):
 
     def __repr__(self) -> str:
         named = [] if self.name is None else [f"name={self.name!r}"]
-        return self._show(*named, *["trainable=False"] * (self.dtype.is_float and not self.trainable))
+        return self._show(*named, *["trainable=False"] * (self.dtype.is_inexact and not self.trainable))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._unpickle, (self.trainable, *self._pickled()), vars(self)

@@ -17,17 +17,22 @@ def word_of(number: float) -> int:
 
 
 class Weak:
-    """What the body of an op gets for a Python number, or for a list of floats.
+    """What the body of an op gets for a Python number, or for a list of floats. Lists and complex
+    numbers come as `data`.
 
     The number is passed at run time, so one program serves all its values. A body that needs to know more
     asks through `fits` and `equals`; each answer narrows `limits`, the words for which the program holds.
     """
 
-    tensor: Tensor  # int64 or float64
+    tensor: Tensor  # int64, float64 or complex128
 
     def __init__(self, number: float | None, data: Tensor | None = None) -> None:
         self.number, self.data = number, data
-        self.type = TensorType(i64 if isinstance(number, int) else f64, () if data is None else data.shape)
+        self.type = (
+            TensorType(i64 if isinstance(number, int) else f64, ())
+            if data is None
+            else TensorType(data.dtype, data.shape)
+        )
         self.word = 0 if number is None else word_of(number)
         self.limits = i64.limits
 

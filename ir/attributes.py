@@ -157,7 +157,7 @@ def numbers(items: Any, dtype: DType) -> ops.Numbers:
     for x in items if type(items) is tuple else _refuse("a list"):
         if not isinstance(x, int | float):
             _refuse("a list of numbers")
-        if not dtype.is_float and (isinstance(x, float) or not dtype.limits[0] <= x <= dtype.limits[1]):
+        if not dtype.is_inexact and (isinstance(x, float) or not dtype.limits[0] <= x <= dtype.limits[1]):
             _refuse(f"a list of numbers that fit {dtype}, unlike {x}")
     with np.errstate(all="ignore"):
         return ops.Numbers(dtype, halves.as_stored(items, dtype).tobytes())

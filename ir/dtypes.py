@@ -14,7 +14,7 @@ class DType:
     """The type of a tensor's elements. `np.dtype(t)` gives NumPy's equivalent."""
 
     name: str
-    kind: Literal["b", "i", "u", "f"]
+    kind: Literal["b", "i", "u", "f", "c"]
     itemsize: int
     storage: np.dtype[Any]
     """What NumPy can hold the elements in with no other package: for bfloat16, their bits."""
@@ -30,6 +30,25 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.kind == "f"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "c"
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether this is a float or a complex type: one that has gradients."""
+        return self.kind in "fc"
+
+    @property
+    def part(self) -> DType:
+        """The dtype of a complex number's real and imaginary parts. Any other is its own."""
+        return f32 if self is c64 else f64 if self is c128 else self
+
+    @property
+    def complex(self) -> DType:
+        """The least complex dtype that holds this float or complex one."""
+        return c128 if self.part is f64 else c64
 
     @property
     def is_half(self) -> bool:
@@ -95,7 +114,7 @@ def _numpy_bfloat16() -> np.dtype[Any]:
     return dtype
 
 
-def _define(name: str, kind: Literal["b", "i", "u", "f"], storage: str = "") -> DType:
+def _define(name: str, kind: Literal["b", "i", "u", "f", "c"], storage: str = "") -> DType:
     held = np.dtype(storage or name)
     BY_NAME[name] = DType(name, kind, held.itemsize, held)
     return BY_NAME[name]
@@ -105,4 +124,5 @@ boolean = _define("bool", "b")
 i8, i16, i32, i64 = (_define(f"int{bits}", "i") for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (_define(f"uint{bits}", "u") for bits in (8, 16, 32, 64))
 f16, f32, f64 = (_define(f"float{bits}", "f") for bits in (16, 32, 64))
+c64, c128 = (_define(f"complex{bits}", "c") for bits in (64, 128))
 bf16 = _define("bfloat16", "f", storage="uint16")

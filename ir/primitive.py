@@ -41,6 +41,7 @@ class Primitive:
     is_exact: bool = False  # every backend gives the reference's bits, so it may be folded
     has_effect: bool = False
     is_linear: bool = False  # in all its float operands together
+    multiplies_complex: bool = False  # Its rule multiplies by complex numbers, so gradients are conjugated.
     batching: Batching | None = None  # With none, it runs once for each of the batch.
 
     def __post_init__(self) -> None:

@@ -205,7 +205,7 @@ def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: 
             raise ValueError(ops.closure_message(rule.name))
         found = dict(enumerate(rule.trace(arriving, rule.find), first))
     else:
-        (gradient,), derivative = arriving, op.primitive.derivative
-        assert derivative is not None and gradient is not None
-        found = {at: derivative(op, at, gradient) for at in sorted(varying)}
+        (gradient,) = arriving
+        assert gradient is not None
+        found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(varying)}
     return {at: gradient for at, gradient in found.items() if gradient is not None and at in varying}

@@ -33,12 +33,12 @@ def varying_with(sources: Iterable[Value], block: Sequence[Operation]) -> set[Va
         if op.primitive.kind is Kind.CONTROL:
             varying.update(op.results[at] for at in forwards(op, numbers_in(op.operands, varying)).outputs)
         else:
-            varying.update(result for result in op.results if result.dtype.is_float)
+            varying.update(result for result in op.results if result.dtype.is_inexact)
     return varying
 
 
 def _paths(op: Operation) -> Paths:
-    return Paths(op, differentiable_operands, lambda x: x.dtype.is_float)
+    return Paths(op, differentiable_operands, lambda x: x.dtype.is_inexact)
 
 
 def forwards(op: Operation, operands: set[int]) -> Reached:
@@ -47,7 +47,7 @@ def forwards(op: Operation, operands: set[int]) -> Reached:
 
 
 def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Value]:
-    """The float values from outside `block` that gradients of `values` would flow to."""
+    """The float and complex values from outside `block` that gradients of `values` would flow to."""
     reached = dict.fromkeys(values)
     for op in reversed(block):
         if not (results := numbers_in(op.results, reached)):
@@ -55,7 +55,7 @@ def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Valu
         operands = differentiable_operands(op)
         if op.primitive.kind is Kind.CONTROL:
             operands = [op.operands[at] for at in sorted(backwards(op, results).inputs)]
-        reached.update((x, None) for x in operands if x.dtype.is_float)
+        reached.update((x, None) for x in operands if x.dtype.is_inexact)
         for at in results:
             del reached[op.results[at]]
     return list(reached)

@@ -13,6 +13,7 @@ from agog.ir.errors import IRError
 from agog.passes.boundary import Boundary
 from agog.passes.bufferize import bufferize
 from agog.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
+from agog.passes.complexes import interleave, split_complex
 from agog.passes.epilogues import attach_epilogues
 from agog.passes.fuse import fuse
 from agog.passes.inline import expand, inline_calls
@@ -31,6 +32,7 @@ Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's nam
 PASSES: dict[str, Pass] = {
     "inline": everywhere(inline_calls),
     "expand": everywhere(expand),
+    "split-complex": split_complex,
     "fold": everywhere(fold),
     "simplify": everywhere(simplify),
     "hoist-invariants": everywhere(hoist_invariants),
@@ -47,7 +49,7 @@ PASSES: dict[str, Pass] = {
 }
 
 PIPELINE = {
-    "optimized": ("inline", "expand", "simplify", "hoist-invariants", "cse", "dce"),
+    "optimized": ("inline", "expand", "split-complex", "simplify", "hoist-invariants", "cse", "dce"),
     "fused": (
         "lower-control",
         "widen",
@@ -128,5 +130,7 @@ def stages(
         graph = _apply("bufferize", lambda x: bufferize(x, boundary), graph, always_verify, watch)
         yield (
             "buffers",
-            _apply("memory", lambda x: plan_memory(x, boundary.donated), graph, always_verify, watch),
+            _apply(
+                "memory", lambda x: interleave(plan_memory(x, boundary.donated)), graph, always_verify, watch
+            ),
         )

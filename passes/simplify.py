@@ -52,7 +52,7 @@ def _fold(op: Operation) -> Value | None:
     numbers = [ops.constant_value(x) for x in op.operands]
     if op.primitive.kind is Kind.VIEW:
         return ops.constant(type=op.result.type, value=numbers[0])
-    if not op.primitive.is_exact or None in numbers:
+    if not op.primitive.is_exact or None in numbers or op.result.dtype.is_complex:
         return None
     with np.errstate(over="ignore"):
         arrays = [halves.as_numbers(n, x.dtype) for n, x in zip(numbers, op.operands, strict=True)]

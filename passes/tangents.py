@@ -45,18 +45,17 @@ def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tang
 
 
 def _through(op: Operation, arriving: Tangents) -> Tangents:
-    primitive, floats = op.primitive, [at for at, x in enumerate(op.results) if x.dtype.is_float]
+    primitive, floats = op.primitive, [at for at, x in enumerate(op.results) if x.dtype.is_inexact]
     if not floats:
         return {}
     if primitive.is_linear:
         operands = [
-            arriving.get(at) or (ops.zeros_like(x) if x.dtype.is_float else x)
+            arriving.get(at) or (ops.zeros_like(x) if x.dtype.is_inexact else x)
             for at, x in enumerate(op.operands)
         ]
         return {0: primitive(*operands, **op.attrs)}
     if primitive.kind is Kind.ELEMENTWISE or primitive is ops.assign:  # A diagonal is its own transpose.
-        assert primitive.derivative is not None
-        terms = [term for at, tangent in arriving.items() if (term := primitive.derivative(op, at, tangent))]
+        terms = [term for at, tangent in arriving.items() if (term := ops.times_derivative(op, at, tangent))]
         return {0: functools.reduce(operator.add, terms)} if terms else {}
     return _transposed(op, arriving, floats)
 

@@ -197,6 +197,9 @@ LABELS = np.array([4, 0, 4])
 
 ROWS = [
     *elementwise("identity abs square floor ceil trunc round relu", 1),
+    *elementwise("real conj", 1),
+    *elementwise("imag", 1, **FLAT),
+    *elementwise("angle", 1, to_float=True, **FLAT),
     *elementwise("negative positive sign", 1, kinds="iuf"),
     *elementwise("stop_gradient isnan isinf isfinite signbit logical_not", 1, **FLAT),
     *elementwise("add multiply floor_divide remainder maximum minimum", 2),

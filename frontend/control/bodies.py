@@ -86,8 +86,10 @@ class Body:
         return outputs[:count]
 
 
-def _constant(number: float, type: TensorType) -> Value:
-    if type.dtype.is_float:
+def _constant(number: complex, type: TensorType) -> Value:
+    if isinstance(number, complex):
+        return ops.from_parts(_constant(number.real, type._replace(dtype=type.dtype.part)), number.imag)
+    if type.dtype.is_inexact:
         return ops.constant(type=type, value=float(number))
     if not type.dtype.limits[0] <= number <= type.dtype.limits[1]:
         raise OverflowError(

@@ -20,7 +20,7 @@ from agog.runtime.locations import user_location
 
 def is_number(x: object) -> bool:
     """Whether it is a Python number, which has no dtype of its own."""
-    return isinstance(x, int | float) and not isinstance(x, np.generic)
+    return isinstance(x, int | float | complex) and not isinstance(x, np.generic)
 
 
 def as_leaf(x: Any, dtype: DType | None = None) -> Tensor:
@@ -118,7 +118,7 @@ class Mismatch(NamedTuple):
 
 
 def require_leaf(op: str, path: str, x: Any) -> None:
-    if not isinstance(x, Value | Array | np.ndarray | np.number | np.bool_ | int | float):
+    if not isinstance(x, Value | Array | np.ndarray | np.number | np.bool_ | int | float | complex):
         raise TypeError(
             f"{op}: {path} is a {type(x).__name__}, but must be a tensor, a number or a tree of them "
             f"(at {user_location()})"

@@ -131,9 +131,16 @@ def _unpromoted(graph: Graph, natural: _Natural) -> _Natural:
                 join(result, [(region.outputs[at], known) for region, known in sides])
         elif op.primitive is ops.convert:
             source, wide = op.operands[0].dtype, op.result.dtype
-            if source.is_float == wide.is_float and source.kind != "b" and source.bits < wide.bits:
+            if (
+                source.is_inexact == wide.is_inexact
+                and source.is_complex == wide.is_complex
+                and source.kind != "b"
+                and source.bits < wide.bits
+            ):
                 natural[op.result] = source
-        elif op.primitive is ops.constant:
+        elif op.primitive is ops.constant or (
+            op.primitive is ops.from_parts and all(x.made_by(ops.constant) for x in op.operands)
+        ):
             natural[op.result] = None
         elif op.primitive.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION):
             join(op.result, [(x, natural) for x in op.operands if x.dtype is op.result.dtype])

@@ -52,7 +52,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
             if trace is None
             else _stage(trace, first_op, rule, inputs, inner)
         )
-        if active and (floats := [x for x in outputs if x.dtype.is_float]):
+        if active and (floats := [x for x in outputs if x.dtype.is_inexact]):
             recording = tapes.Recording(range(len(inputs)), range(len(floats)), (), rule.pullback)
             recording.record(active, inputs, floats)
         return tree.unflatten(structure, iter(outputs))
@@ -88,7 +88,9 @@ class _Rule:
     ) -> None:
         self.name, self.function, self._result = name, function, result
         self._types = tree.map(_Slot, args)
-        self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_float]  # Only those are on the tape.
+        self._floats = [
+            at for at, x in enumerate(outputs) if x.dtype.is_inexact
+        ]  # Only those are on the tape.
         self._count = len(outputs)
 
     def pullback(self, wanted: bytes, given: bytes) -> tapes.Pullback:

@@ -45,10 +45,12 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     for at, pair in enumerate(mismatch.pairs(tuple(primals), tuple(tangents))):
         _, primal, tangent = pair
         type = type_of(
-            tangent if isinstance(primal, float) and is_number(primal) and not is_number(tangent) else primal
+            tangent
+            if isinstance(primal, float | complex) and is_number(primal) and not is_number(tangent)
+            else primal
         )
-        if type_of(primal).dtype.is_float:
-            if not (type.dtype.is_float and can_hold(type, primal) and can_hold(type, tangent)):
+        if type_of(primal).dtype.is_inexact:
+            if not (type.dtype.is_inexact and can_hold(type, primal) and can_hold(type, tangent)):
                 raise mismatch.error(pair)
             moving[at] = as_leaf(primal, type.dtype), as_leaf(tangent, type.dtype)
     if not moving:
@@ -70,7 +72,7 @@ def _on_tapes(
     """A backward pass is linear, so its own backward pass is the derivative going forwards."""
     result, pullback = vjp(lambda *floats: as_tensors("jvp", f(*floats)), *points)
     zeros, structure = tree.flatten(tree.map(zeros_like, result))
-    floats = [at for at, x in enumerate(zeros) if x.dtype.is_float]
+    floats = [at for at, x in enumerate(zeros) if x.dtype.is_inexact]
 
     def placed(some: Sequence[Tensor]) -> Any:
         own = dict(zip(floats, some, strict=True))

@@ -120,6 +120,7 @@ class GradientTape:
         leaves, structure = self._checked(sources, unconnected_gradients)
         for y in tree.leaves(target):
             _require_floats(y, "take the Jacobian of")
+            _require_real(y, "take the Jacobian of")
             for x in leaves if is_batched else ():
                 if not y.shape or y.shape[:1] != x.shape[:1]:
                     raise ValueError(
@@ -188,10 +189,18 @@ class GradientTape:
 def _require_floats(x: Any, action: str) -> None:
     if not isinstance(x, Array):
         raise TypeError(f"cannot {action} a {type(x).__name__}: make it a tensor with ag.asarray first")
-    if not x.dtype.is_float:
+    if not x.dtype.is_inexact:
         raise TypeError(
             f"cannot {action} a tensor of {x.dtype}: an integer or bool has no gradient, only a float "
             f"(at {user_location()})"
+        )
+
+
+def _require_real(target: Array, action: str, other_cure: str = "") -> None:
+    if target.dtype.is_complex:
+        raise TypeError(
+            f"cannot {action} a tensor of {target.dtype} (at {user_location()}). Use its ag.real, ag.imag or "
+            f"ag.abs{other_cure}"
         )
 
 
@@ -205,6 +214,8 @@ def seeds_for(target: Any, output_gradients: Any) -> dict[int, Tensor]:
 
     def seed(x: Any, given: Any = None) -> None:
         _require_floats(x, "take the gradient of")
+        if given is None:
+            _require_real(x, "take the gradient of", ", or pass output_gradients")
         gradient = ones_like(x) if given is None else asarray(given, x.dtype, device=x._spec.device)
         if gradient.shape != x.shape:
             raise ValueError(

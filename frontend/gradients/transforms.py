@@ -1,4 +1,7 @@
-"""The transforms that run a function under a tape, with JAX's conventions."""
+"""The transforms that run a function under a tape, with JAX's conventions.
+
+One of those is that a complex gradient is the conjugate of the tape's.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +35,17 @@ def _own_tensor(x: Any) -> Tensor:
         return identity(x)
     with context.scope({"device": None}):  # It stays where it is, and its gradient goes there.
         return identity(x)
+
+
+def _conjugated(gradients: Any) -> Any:
+    return tree.map(_conjugate, gradients)
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    if not x.dtype.is_complex:
+        return x
+    with context.scope({"device": None}):
+        return x.conj()
 
 
 def _record(
@@ -91,7 +105,14 @@ def value_and_grad(
         if not isinstance(value, Array) or value.shape:
             found = f"the shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
             raise _error("grad", f"the function must return a scalar to have a gradient, not {found}")
-        return result, tape.gradient(value, kept, unconnected_gradients="zero")
+        if value.dtype.is_complex:
+            raise _error(
+                "grad",
+                f"the function must return a real scalar, not {value.dtype}",
+                "Use ag.vjp, or return ag.real of it",
+            )
+        gradients = tape.gradient(value, kept, unconnected_gradients="zero")
+        return result, _conjugated(gradients)
 
     return evaluate
 
@@ -100,7 +121,7 @@ def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbe
     """Name the first of these arguments that has no gradient."""
     for number in numbers:
         for x in tree.leaves(args[number]):
-            if not (dtype := asarray(x).dtype).is_float:
+            if not (dtype := asarray(x).dtype).is_inexact:
                 verb = "is" if x is args[number] else "holds"
                 found, cure = (
                     (repr(x), f"Pass {int(x)}.0")
@@ -168,13 +189,16 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     )
 
     def pullback(gradient: Any) -> tuple[Any, ...]:
-        pairs = [pair for pair in mismatch.pairs(targets, gradient) if pair.first.dtype.is_float]
+        pairs = [pair for pair in mismatch.pairs(targets, gradient) if pair.first.dtype.is_inexact]
         with context.scope({"device": None}), one_step():
             seeds = (
                 seeds_for([pair.first for pair in pairs], [pair.second for pair in pairs]) if pairs else {}
             )
+            seeds = {number: _conjugate(seed) for number, seed in seeds.items()}
             found = zip(leaves, tape._pull(seeds, leaves, keeps=True), strict=True)
-            return tuple(tree.unflatten(structure, (zeros_like(x) if g is None else g for x, g in found)))
+            return tuple(
+                tree.unflatten(structure, (zeros_like(x) if g is None else _conjugate(g) for x, g in found))
+            )
 
     return result, pullback
 
@@ -202,6 +226,7 @@ def _jacobian(
         with one_step():
             result, sources = _record(name, tape, f, args, kwargs, argnums, has_aux)
             found = tape.jacobian(as_tensors(name, result[0] if has_aux else result), sources, "zero")
+            found = _conjugated(found)
         return (found, result[1]) if has_aux else found
 
     return evaluate

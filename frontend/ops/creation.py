@@ -26,7 +26,7 @@ from agog.frontend.ops.promotion import (
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
-from agog.ir.dtypes import DType, f64, i64
+from agog.ir.dtypes import DType, c128, f64, i64
 from agog.runtime.context import context, settings
 from agog.runtime.devices import ANYWHERE, Device, find_device
 from agog.runtime.placement import default_device
@@ -214,11 +214,12 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, along a new first axis."""
     (count,), given = as_shape(as_int(num, "num")), common_dtype(start, stop)
-    first, last, intervals = as_tensor(start, f64), as_tensor(stop, f64), max(1, count - bool(endpoint))
+    wide = c128 if given.is_complex else f64
+    first, last, intervals = as_tensor(start, wide), as_tensor(stop, wide), max(1, count - bool(endpoint))
     index = _counting(count).reshape(count, *[1] * max(first.ndim, last.ndim))
     numbers = elementwise.where(index == intervals, last, index * ((last - first) / intervals) + first)
-    chosen = _chosen(dtype, device, given if given.is_float else None)
-    return as_tensor(numbers if chosen.is_float else elementwise.floor(numbers), chosen)
+    chosen = _chosen(dtype, device, given if given.is_inexact else None)
+    return as_tensor(numbers if chosen.is_inexact else elementwise.floor(numbers), chosen)
 
 
 def _diagonals(shape: tuple[int, ...]) -> Tensor:

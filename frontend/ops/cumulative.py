@@ -6,12 +6,24 @@ from agog.frontend.op import op
 from agog.frontend.ops.joining import concat
 from agog.frontend.ops.manipulation import broadcast_to
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, common_dtype
-from agog.frontend.ops.reductions import widened
+from agog.frontend.ops.reductions import every_other, widened
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
-from agog.ir.dtypes import boolean
+from agog.ir.dtypes import boolean, c128
 from agog.ir.types import TensorType
+
+
+def _complex_products(z: Value, axis: int) -> Value:
+    """The running product of pairs of neighbours gives every other result, and one more factor the rest."""
+    half, rest = z.shape[axis] // 2, (z.shape[axis] - 1) // 2
+    if not half:
+        return z
+    odd = _complex_products(every_other(z, 0, half, axis) * every_other(z, 1, half, axis), axis)
+    before = ops.take_slice(odd, ops.index_constant(0), spans=(ops.Span(axis, rest),))
+    for start, part in (2, before * every_other(z, 2, rest, axis)), (1, odd):
+        z = ops.update_slice(z, part, ops.index_constant(start), spans=(ops.Span(axis, part.shape[axis], 2),))
+    return z
 
 
 def _accumulate(primitive: ops.Procedure, value: Value, axis: int | None, initial: int | None) -> Tensor:
@@ -19,7 +31,12 @@ def _accumulate(primitive: ops.Procedure, value: Value, axis: int | None, initia
         raise ValueError(f"the shape {value.shape} has several axes, so `axis` must be given")
     value = ops.reshaped(value, value.shape or (1,))
     along = as_axis(0 if axis is None else axis, len(value.shape))
-    totals = primitive(value, axis=along, reverse=False)
+    if not value.dtype.is_complex:
+        totals = primitive(value, axis=along, reverse=False)
+    elif primitive is ops.cumulative_sum:
+        totals = ops.from_parts(*(primitive(x, axis=along, reverse=False) for x in ops.parts_of(value)))
+    else:
+        totals = ops.convert(_complex_products(ops.convert(value, dtype=c128), along), dtype=value.dtype)
     if initial is None:
         return traced(totals)
     edge = TensorType(value.dtype, ops.with_unit_axes(value.shape, (along,)))

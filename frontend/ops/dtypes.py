@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import located
-from agog.frontend.ops.promotion import kind_order, own_dtype, promote_types
+from agog.frontend.ops.promotion import own_dtype, promote_types, with_number
 from agog.frontend.tensor import DTypeLike
 from agog.ir.dtypes import BY_NAME, DType, bf16, boolean
 
@@ -34,8 +35,8 @@ def _dtype_of(x: Any) -> DType:
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """The limits of a float dtype, or of a tensor's."""
-    dtype = _dtype_of(type)
+    """The limits of a float dtype, or of a tensor's. A complex dtype has those of its parts."""
+    dtype = _dtype_of(type).part
     if not dtype.is_float:
         raise located(ValueError(f"needs a float dtype, not {dtype}"), "finfo")
     if dtype is bf16:
@@ -61,8 +62,8 @@ _KINDS = {
     "unsigned integer": "u",
     "integral": "iu",
     "real floating": "f",
-    "complex floating": "",
-    "numeric": "iuf",
+    "complex floating": "c",
+    "numeric": "iufc",
 }
 
 
@@ -88,8 +89,8 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype to which these tensors, dtypes and Python numbers promote."""
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one tensor or dtype")
-    dtype, numbers = boolean, [x for x in arrays_and_dtypes if type(x) in (bool, int, float)]
+    dtype, numbers = boolean, [x for x in arrays_and_dtypes if type(x) in (bool, int, float, complex)]
     for x in arrays_and_dtypes:
-        if type(x) not in (bool, int, float):
+        if type(x) not in (bool, int, float, complex):
             dtype = promote_types(dtype, _dtype_of(x))
-    return max([dtype, *map(own_dtype, numbers)], key=kind_order)
+    return functools.reduce(with_number, map(own_dtype, numbers), dtype)

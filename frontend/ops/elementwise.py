@@ -10,23 +10,28 @@ from agog.frontend.counting import counting_op
 from agog.frontend.op import op
 from agog.frontend.ops.masks import nonzero
 from agog.frontend.ops.promotion import (
+    REALS_ONLY,
     aligned,
     as_floats,
+    as_inexact,
+    as_int,
     as_tensor,
     as_value,
     common_dtype,
     common_shape,
-    floating,
+    inexact,
     own_dtype,
     shape_of,
 )
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import ask_for, traced
-from agog.frontend.weak import equals, fits, is_int
+from agog.frontend.weak import Weak, equals, fits, is_int, pinned
 from agog.ir import ops
-from agog.ir.dtypes import boolean, f64, i8, u64
+from agog.ir.dtypes import boolean, c128, f64, i8, u64
 from agog.ir.primitive import Primitive
 from agog.runtime.devices import Device, find_device
+
+MAX_MULTIPLIED = 16  # Up to this exponent a complex power is a product, so that 1j ** 2 is exactly -1.
 
 
 def _apply(primitive: Primitive, *operands: Any) -> Tensor:
@@ -34,7 +39,7 @@ def _apply(primitive: Primitive, *operands: Any) -> Tensor:
 
 
 def on_floats(primitive: Primitive, *operands: Any) -> Tensor:
-    return traced(primitive(*aligned(floating(common_dtype(*operands)), *operands)))
+    return traced(primitive(*aligned(inexact(common_dtype(*operands)), *operands)))
 
 
 def _on_numbers(primitive: Primitive, *operands: Any) -> Tensor:
@@ -47,13 +52,40 @@ def _on_bools(primitive: Primitive, *operands: Any) -> Tensor:
     return traced(primitive(*aligned(boolean, *operands)))
 
 
+def _is_mixed(x1: Any, x2: Any) -> bool:
+    return own_dtype(x1).is_complex != own_dtype(x2).is_complex
+
+
+def _mixed(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
+    """Arithmetic on a complex and a real operand. A zero for the missing part would make NaN of inf."""
+    dtype, shape = common_dtype(x1, x2), common_shape(shape_of(x1), shape_of(x2))
+    is_left = own_dtype(x1).is_complex
+    z, other = (x1, x2) if is_left else (x2, x1)
+    real, imag = ops.parts_of(ops.stretched(as_value(z, dtype), shape))
+    number = ops.stretched(as_value(other, dtype.part), shape)
+    if primitive in (ops.multiply, ops.divide):
+        imag = primitive(imag, number)
+    elif primitive is ops.subtract and not is_left:
+        imag = -imag
+    return traced(ops.from_parts(primitive(real, number) if is_left else primitive(number, real), imag))
+
+
+def _parts(z: Any) -> tuple[Tensor, Tensor]:
+    real, imag = ops.parts_of(as_value(z))
+    return traced(real), traced(imag)
+
+
+def _from_parts(real: Tensor, imag: Tensor) -> Tensor:
+    return traced(ops.from_parts(as_value(real), as_value(imag)))
+
+
 def _require_numbers(*operands: Any) -> None:
     if common_dtype(*operands) is boolean:
         raise TypeError("this is not defined for bools: use ~ or ^, or cast them with ag.astype")
 
 
 def _require_bits(*operands: Any) -> None:
-    if common_dtype(*operands).is_float:
+    if common_dtype(*operands).is_inexact:
         raise TypeError(f"needs integers or bools, not {' and '.join(str(own_dtype(x)) for x in operands)}")
 
 
@@ -73,8 +105,8 @@ def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
         is_negative = (x1 if x1.dtype.kind == "i" else x2) < 0
         ordered = primitive is ops.not_equal or (primitive is not ops.equal and x1.dtype.kind == "i")
         return where(is_negative, ordered, traced(primitive(*aligned(u64, x1, x2))))
-    elif dtype.is_float and not any(each.is_float for each in tensors):
-        dtype = f64
+    elif dtype.is_inexact and not any(each.is_inexact for each in tensors):
+        dtype = c128 if dtype.is_complex else f64
     return traced(primitive(*aligned(dtype, x1, x2)))
 
 
@@ -84,7 +116,7 @@ def _mirrored(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
 
 
 def _rounded(primitive: Primitive, x: Any) -> Tensor:
-    return _apply(primitive, x) if own_dtype(x).is_float else as_tensor(x)
+    return _apply(primitive, x) if own_dtype(x).is_inexact else as_tensor(x)
 
 
 @op
@@ -126,6 +158,8 @@ def astype(
 @op
 def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 + x2`."""
+    if _is_mixed(x1, x2):
+        return _mixed(ops.add, x1, x2)
     return _apply(ops.bitwise_or if common_dtype(x1, x2) is boolean else ops.add, x1, x2)
 
 
@@ -133,18 +167,22 @@ def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 - x2`."""
     _require_numbers(x1, x2)
-    return _apply(ops.subtract, x1, x2)
+    return (_mixed if _is_mixed(x1, x2) else _apply)(ops.subtract, x1, x2)
 
 
 @op
 def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 * x2`."""
+    if _is_mixed(x1, x2):
+        return _mixed(ops.multiply, x1, x2)
     return _apply(ops.bitwise_and if common_dtype(x1, x2) is boolean else ops.multiply, x1, x2)
 
 
 @op
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 / x2`. Integers give the default float."""
+    if _is_mixed(x1, x2) and own_dtype(x1).is_complex:
+        return _mixed(ops.divide, x1, x2)
     return on_floats(ops.divide, x1, x2)
 
 
@@ -160,14 +198,31 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _on_numbers(ops.remainder, x1, x2)
 
 
+def _whole_power(x: Tensor, n: int) -> Tensor:
+    if n < 0:
+        return _whole_power(1 / x, -n)
+    if n == 1:
+        return x
+    return _whole_power(x, n - 1) * x if n % 2 else _whole_power(x * x, n // 2)
+
+
 @op
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 ** x2`. An integer raised to a tensor of negative integers is truncated towards 0."""
     dtype = common_dtype(x1, x2)
-    if not dtype.is_float and is_int(x2) and fits(x2, -math.inf, -1):
+    if not dtype.is_inexact and is_int(x2) and fits(x2, -math.inf, -1):
         raise ValueError("an integer cannot be raised to a negative power: make the base a float")
     if isinstance(x1, Array) and dtype is not boolean:
         x = as_tensor(x1, dtype)
+        if (
+            dtype.is_complex
+            and is_int(x2)
+            and fits(x2, -MAX_MULTIPLIED, MAX_MULTIPLIED)
+            and not fits(x2, 0, 0)
+        ):
+            return _whole_power(x, as_int(pinned(x2) if isinstance(x2, Weak) else x2, "the exponent"))
+        if dtype.is_complex and equals(x2, 0.5):
+            return sqrt(x)
         if equals(x2, 2):
             return x * x
         if equals(x2, 3):
@@ -195,14 +250,20 @@ def positive(x: ArrayLike, /) -> Tensor:
 
 @op
 def abs(x: ArrayLike, /) -> Tensor:
-    """The absolute value."""
+    """The absolute value. That of a complex number is real, and has the gradient 0 at 0."""
+    if own_dtype(x).is_complex:
+        return on_floats(ops.hypot, *_parts(x))
     return as_tensor(x) if own_dtype(x) is boolean else _apply(ops.absolute, x)
 
 
 @op
 def sign(x: ArrayLike, /) -> Tensor:
-    """-1, 0 or 1; NaN for NaN."""
+    """-1, 0 or 1; NaN for NaN. A complex number gives `x / abs(x)`, or 0."""
     _require_numbers(x)
+    if own_dtype(x).is_complex:
+        size = stop_gradient(maximum(*map(abs, _parts(x))))  # The norm itself may overflow.
+        scaled = as_tensor(x) / where(size == 0, 1, size)
+        return where(size == 0, 0, scaled / where(size == 0, 1, abs(scaled)))
     return _apply(ops.sign, x)
 
 
@@ -221,7 +282,7 @@ def square(x: ArrayLike, /) -> Tensor:
 @op
 def reciprocal(x: ArrayLike, /) -> Tensor:
     """`1 / x`."""
-    return 1 / as_floats(x)
+    return 1 / as_inexact(x)
 
 
 @op
@@ -256,7 +317,9 @@ def trunc(x: ArrayLike, /) -> Tensor:
 
 @op
 def round(x: ArrayLike, /) -> Tensor:
-    """The nearest whole number, with halves going to the even one."""
+    """The nearest whole number, with halves going to the even one. Complex numbers are rounded by parts."""
+    if own_dtype(x).is_complex:
+        return _from_parts(*map(round, _parts(x)))
     return _rounded(ops.rint, x)
 
 
@@ -276,6 +339,8 @@ def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
     """`x`, limited to the range from `min` to `max`."""
     result = as_tensor(x)
+    if result.dtype.is_complex:
+        raise TypeError(REALS_ONLY)
     least, greatest = result.dtype.limits if result.dtype.is_integer else (-math.inf, math.inf)
     if min is not None and not (is_int(min) and fits(min, -math.inf, least)):
         result = maximum(result, min)
@@ -344,13 +409,17 @@ def isnan(x: ArrayLike, /) -> Tensor:
 
 @op
 def isinf(x: ArrayLike, /) -> Tensor:
-    """Whether each element is an infinity."""
+    """Whether each element is an infinity, or has one as a part."""
+    if own_dtype(x).is_complex:
+        return logical_or(*map(isinf, _parts(x)))
     return abs(as_floats(x)) == math.inf
 
 
 @op
 def isfinite(x: ArrayLike, /) -> Tensor:
     """Whether each element is neither NaN nor an infinity."""
+    if own_dtype(x).is_complex:
+        return logical_and(*map(isfinite, _parts(x)))
     return abs(as_floats(x)) < math.inf
 
 

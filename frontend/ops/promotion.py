@@ -15,11 +15,15 @@ from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i64
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import settings
 
-_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
+REALS_ONLY = "this is not defined for complex numbers: take ag.real, ag.imag or ag.abs first"
 
 
 def promote_types(a: DType, b: DType) -> DType:
     """The Array API's table. An integer or bool with a float gives that float."""
+    if a.is_inexact and b.is_inexact and (a.is_complex or b.is_complex):
+        return promote_types(a.part, b.part).complex
     if a.is_half and b.is_half and a is not b:
         return f32
     if _KIND_ORDER[a.kind] != _KIND_ORDER[b.kind]:
@@ -38,6 +42,8 @@ def own_dtype(x: Any) -> DType:
     """The dtype that an operand has, or would have alone."""
     if isinstance(x, Array):
         return x.dtype
+    if isinstance(x, complex) or (isinstance(x, Weak) and x.type.dtype.is_complex):
+        return settings.default_float.complex
     if isinstance(x, Weak | int | float):
         return boolean if isinstance(x, bool) else i64 if is_int(x) else settings.default_float
     raise TypeError(f"expected a tensor, a NumPy array, a number or a list, not {type(x).__name__}")
@@ -50,13 +56,27 @@ def common_dtype(*operands: Any) -> DType:
         if isinstance(x, Array):
             dtype = promote_types(dtype, x.dtype)
     for x in operands:
-        if kind_order(own_dtype(x)) > kind_order(dtype):
-            dtype = own_dtype(x)
+        dtype = with_number(dtype, own_dtype(x))
     return dtype
 
 
+def with_number(dtype: DType, number: DType) -> DType:
+    """What a dtype becomes on meeting a Python number. A complex one leaves a float its precision."""
+    if kind_order(number) <= kind_order(dtype):
+        return dtype
+    return dtype.complex if dtype.is_float else number
+
+
 def floating(dtype: DType) -> DType:
-    return dtype if dtype.is_float else settings.default_float
+    """The dtype in which a function of real numbers computes."""
+    if dtype.is_complex:
+        raise TypeError(REALS_ONLY)
+    return inexact(dtype)
+
+
+def inexact(dtype: DType) -> DType:
+    """As `floating`, for a function that also takes complex numbers."""
+    return dtype if dtype.is_inexact else settings.default_float
 
 
 def as_value(x: Any, dtype: DType | None = None) -> Value:
@@ -65,10 +85,14 @@ def as_value(x: Any, dtype: DType | None = None) -> Value:
     dtype = dtype or own
     if is_int(x) and dtype.is_integer and not fits(x, *dtype.limits):
         raise OverflowError(f"the Python integer {x} is out of bounds for {dtype}")
+    if own.is_complex and dtype.kind not in "bc":
+        raise TypeError(f"a cast from {own} to {dtype} would lose the imaginary part: use ag.real or ag.abs")
     if isinstance(x, Array | Weak):
         value = value_of(x if isinstance(x, Array) else x.tensor)
-    elif dtype.is_float or isinstance(x, float):
-        value = ops.constant(type=TensorType(dtype if dtype.is_float else f64, ()), value=float(x))
+    elif isinstance(x, complex):
+        value = ops.from_parts(as_value(x.real, f64), x.imag)
+    elif dtype.is_inexact or isinstance(x, float):
+        value = ops.constant(type=TensorType(dtype if dtype.is_inexact else f64, ()), value=float(x))
     else:
         value = ops.constant(type=TensorType(dtype, ()), value=bool(x) if dtype is boolean else int(x))
     return value if value.dtype is dtype else ops.convert(value, dtype=dtype)
@@ -80,6 +104,10 @@ def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
 
 def as_floats(x: Any) -> Tensor:
     return as_tensor(x, floating(own_dtype(x)))
+
+
+def as_inexact(x: Any) -> Tensor:
+    return as_tensor(x, inexact(own_dtype(x)))
 
 
 def shape_of(x: Any) -> Shape:

@@ -7,13 +7,14 @@ from typing import Any
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import op
+from agog.frontend.ops.complexes import conj, real
 from agog.frontend.ops.elementwise import isinf, sqrt, stop_gradient, where
 from agog.frontend.ops.functions import exp, log
-from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, floating, own_dtype
+from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, inexact, own_dtype
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
-from agog.ir.dtypes import DType, boolean, f64, i64, u64
+from agog.ir.dtypes import DType, boolean, c128, f64, i64, u64
 from agog.ir.types import dense_strides
 
 
@@ -37,7 +38,7 @@ def _nonempty(x: ArrayLike, axis: Axes) -> Value:
 def widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
     own = own_dtype(x)
     wide: DType = (
-        as_dtype(dtype) if dtype is not None else own if own.is_float else u64 if own.kind == "u" else i64
+        as_dtype(dtype) if dtype is not None else own if own.is_inexact else u64 if own.kind == "u" else i64
     )
     if wide is boolean:
         raise TypeError("cannot accumulate in bool: use ag.any or ag.all")
@@ -57,7 +58,28 @@ def prod(
     x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product. Integers are multiplied in 64 bits unless `dtype` says otherwise."""
-    return reduce(ops.reduce_prod, widened(x, dtype), axis, keepdims)
+    value = widened(x, dtype)
+    if not value.dtype.is_complex:
+        return reduce(ops.reduce_prod, value, axis, keepdims)
+    axes = as_axes(axis, len(value.shape))
+    kept = [each for each in range(len(value.shape)) if each not in axes]
+    shape = tuple([value.shape[each] for each in kept])
+    rows = ops.reshaped(ops.transposed(value, [*axes, *kept]), (_count(value, axis), *shape))
+    product = ops.convert(_complex_product(ops.convert(rows, dtype=c128)), dtype=value.dtype)
+    return traced(ops.reshaped(product, ops.with_unit_axes(value.shape, axes) if keepdims else shape))
+
+
+def every_other(x: Value, start: int, count: int, axis: int) -> Value:
+    return ops.take_slice(x, ops.index_constant(start), spans=(ops.Span(axis, count, 2),))
+
+
+def _complex_product(rows: Value) -> Value:
+    """A reduction combines single real numbers, so this multiplies neighbours until one row is left."""
+    half, is_odd = divmod(rows.shape[0], 2)
+    if not half:
+        return rows if is_odd else ops.constant(type=rows.type._replace(shape=(1, *rows.shape[1:])), value=1)
+    product = _complex_product(every_other(rows, 0, half, 0) * every_other(rows, 1, half, 0))
+    return product * every_other(rows, 2 * half, 1, 0) if is_odd else product
 
 
 @op
@@ -92,14 +114,14 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
 
 def _precise(x: ArrayLike) -> Tensor:
     """Integers as float64: in float32, large ones would lose the differences between them."""
-    return as_tensor(x, None if own_dtype(x).is_float else f64)
+    return as_tensor(x, None if own_dtype(x).is_inexact else f64)
 
 
 @op
 def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The arithmetic mean. Integers give the default float."""
     floats = _precise(x)
-    return as_tensor(sum(floats, axis, keepdims=keepdims) / _count(floats, axis), floating(own_dtype(x)))
+    return as_tensor(sum(floats, axis, keepdims=keepdims) / _count(floats, axis), inexact(own_dtype(x)))
 
 
 @op
@@ -108,8 +130,8 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
     floats = _precise(x)
     deviation = floats - mean(floats, axis, keepdims=True)
     freedom = _count(floats, axis) - correction
-    total = sum(deviation * deviation, axis, keepdims=keepdims)
-    return as_tensor(total / (freedom if freedom > 0 else math.nan), floating(own_dtype(x)))
+    total = sum(real(deviation * conj(deviation)), axis, keepdims=keepdims)
+    return as_tensor(total / (freedom if freedom > 0 else math.nan), inexact(own_dtype(x)).part)
 
 
 @op

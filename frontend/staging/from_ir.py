@@ -70,7 +70,7 @@ class GraphFunction(Callee):
     def _leaf(self, at: int, x: Any, type: TensorType) -> Array:
         leaf = x if isinstance(x, Array) else asarray(x, device=ANYWHERE)
         is_python = not isinstance(x, Array | np.ndarray | np.generic)
-        if is_python and (type.dtype.is_float or leaf.dtype.kind == type.dtype.kind.replace("u", "i")):
+        if is_python and (type.dtype.is_inexact or leaf.dtype.kind == type.dtype.kind.replace("u", "i")):
             leaf = asarray(x, type.dtype, device=ANYWHERE)
         if leaf._spec.type != type:
             raise TypeError(

@@ -22,7 +22,7 @@ from agog.runtime.locations import user_location
 
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
-_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}  # Data may move up this order, and never down.
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # Data may move up this order, and never down.
 
 
 class InputSignature:
@@ -152,7 +152,7 @@ def _converted(x: Any, dtype: DType) -> Any:
         if dtype == x.dtype:
             return x
         _check_cast(x, dtype)
-    elif not isinstance(x, int | float | list | tuple | range):
+    elif not isinstance(x, int | float | complex | list | tuple | range):
         raise TypeError("that is no tensor, array, number or list")
     elif holds_arrays(types := element_types(x)):
         return asarray(x)
@@ -171,7 +171,7 @@ def _converted(x: Any, dtype: DType) -> Any:
 def _check_kind(given: np.dtype[Any], dtype: DType) -> None:
     kind = "f" if bf16 == given else given.kind
     if kind not in _KIND_RANKS:
-        raise TypeError("its elements are not real numbers")
+        raise TypeError("its elements are not numbers")
     if _KIND_RANKS[kind] > _KIND_RANKS[dtype.kind]:
         raise TypeError(f"a cast to {dtype} could lose values, so make it yourself")
 

@@ -16,6 +16,7 @@ from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
 
 FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "iuf", "biu", "biuf"
+COMPLEX = "c"  # None of the sets above has it.
 
 
 def elementwise(
@@ -35,11 +36,18 @@ def elementwise(
         return types[0] if returns is None else TensorType(returns, types[0].shape)
 
     derivative = each(*rules) if rules else None
-    return Primitive(f"ag.{name}", Kind.ELEMENTWISE, infer, reference, derivative, is_exact)
+    multiplies = COMPLEX in kinds and any(rule not in (_same, _negated) for rule in rules)
+    return Primitive(
+        f"ag.{name}", Kind.ELEMENTWISE, infer, reference, derivative, is_exact, multiplies_complex=multiplies
+    )
 
 
 def _same(g: Value, *_: Value) -> Value:
     return g
+
+
+def _negated(g: Value, *_: Value) -> Value:
+    return -g
 
 
 def _flat(g: Value, *_: Value) -> Value:
@@ -55,23 +63,23 @@ def _extreme(beats: Any) -> Callable[[Any, Any], Any]:
     return lambda x, y: np.where(beats(x, y) | (x != x), x, y)
 
 
-copy = elementwise("copy", 1, ANY, np.copy, _same, is_exact=False)
-add = elementwise("add", 2, NUMBERS, np.add, _same, _same)
-subtract = elementwise("subtract", 2, NUMBERS, np.subtract, _same, lambda g, r, x, y: -g)
+copy = elementwise("copy", 1, ANY + COMPLEX, np.copy, _same, is_exact=False)
+add = elementwise("add", 2, NUMBERS + COMPLEX, np.add, _same, _same)
+subtract = elementwise("subtract", 2, NUMBERS + COMPLEX, np.subtract, _same, _negated)
 multiply = elementwise(
-    "multiply", 2, NUMBERS, np.multiply, lambda g, r, x, y: g * y, lambda g, r, x, y: g * x
+    "multiply", 2, NUMBERS + COMPLEX, np.multiply, lambda g, r, x, y: g * y, lambda g, r, x, y: g * x
 )
 divide = elementwise(
-    "divide", 2, FLOATS, np.divide, lambda g, r, x, y: g / y, lambda g, r, x, y: -(g / y * r)
+    "divide", 2, FLOATS + COMPLEX, np.divide, lambda g, r, x, y: g / y, lambda g, r, x, y: -(g / y * r)
 )
 floor_divide = elementwise("floor_divide", 2, NUMBERS, np.floor_divide, _flat, _flat)
 remainder = elementwise(
     "remainder", 2, NUMBERS, np.remainder, _same, lambda g, r, x, y: -g * floor_divide(x, y)
 )
-negative = elementwise("negative", 1, NUMBERS, np.negative, lambda g, r, x: -g)
+negative = elementwise("negative", 1, NUMBERS + COMPLEX, np.negative, _negated)
 sign = elementwise("sign", 1, NUMBERS, np.sign, _flat)
 absolute = elementwise("abs", 1, NUMBERS, np.abs, lambda g, r, x: g * sign(x))
-sqrt = elementwise("sqrt", 1, FLOATS, np.sqrt, lambda g, r, x: g * 0.5 / r)
+sqrt = elementwise("sqrt", 1, FLOATS + COMPLEX, np.sqrt, lambda g, r, x: g * 0.5 / r)
 floor = elementwise("floor", 1, FLOATS, np.floor, _flat)
 ceil = elementwise("ceil", 1, FLOATS, np.ceil, _flat)
 trunc = elementwise("trunc", 1, FLOATS, np.trunc, _flat)
@@ -94,8 +102,8 @@ minimum = elementwise(
     lambda g, r, x, y: _share(g, less(x, y), equal(x, y)),
 )
 
-equal: Primitive = elementwise("equal", 2, ANY, np.equal, returns=boolean)
-not_equal = elementwise("not_equal", 2, ANY, np.not_equal, returns=boolean)
+equal: Primitive = elementwise("equal", 2, ANY + COMPLEX, np.equal, returns=boolean)
+not_equal = elementwise("not_equal", 2, ANY + COMPLEX, np.not_equal, returns=boolean)
 less: Primitive = elementwise("less", 2, ANY, np.less, returns=boolean)
 less_equal = elementwise("less_equal", 2, ANY, np.less_equal, returns=boolean)
 
@@ -125,6 +133,8 @@ select: Primitive = Primitive(
 
 def _convert(x: Any, *, dtype: DType) -> Any:
     """As `astype`, but a float saturates at an integer's limits, and NaN becomes 0."""
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        x = x.real
     if dtype.is_half:
         return halves.nearest(x, dtype)
     if x.dtype.kind != "f" or not dtype.is_integer:
@@ -134,7 +144,7 @@ def _convert(x: Any, *, dtype: DType) -> Any:
     return np.where(x >= high + 1, dtype.dtype.type(high), np.where(x <= low, dtype.dtype.type(low), inside))
 
 
-# A cast. A float saturates at an integer's limits, and NaN becomes 0.
+# A cast. A float saturates at an integer's limits, and NaN becomes 0. A complex number gives its real part.
 convert: Primitive = Primitive(
     "ag.convert",
     Kind.ELEMENTWISE,

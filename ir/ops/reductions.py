@@ -14,6 +14,7 @@ from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.elementwise import (
     ANY,
+    COMPLEX,
     NUMBERS,
     add,
     bitwise_or,
@@ -47,14 +48,15 @@ def _reduction(
     name: str, combine: Primitive, ufunc: Any, identity: Callable[[DType], float], rule: Callable[..., Value]
 ) -> Reduction:
     rounds = combine in (add, multiply)
+    kinds = NUMBERS + COMPLEX if combine is add else NUMBERS if rounds else ANY
 
     def infer(x: TensorType, *, axes: Shape) -> TensorType:
         require(list(axes) == [axis for axis in range(len(x.shape)) if axis in axes], "needs sorted axes")
-        require(x.dtype.kind in (NUMBERS if rounds else ANY), "needs numbers")
+        require(x.dtype.kind in kinds, f"needs numbers of the kinds {kinds!r}")
         return TensorType(x.dtype, tuple([size for axis, size in enumerate(x.shape) if axis not in axes]))
 
     def reference(x: Any, *, axes: Shape) -> Any:
-        wide = np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
+        wide = np.result_type(x.dtype, np.float64) if x.dtype.kind in "fc" else x.dtype
         initial = identity(BY_NAME[wide.name])
         return np.asarray(ufunc.reduce(x, axes, wide, initial=initial)).astype(x.dtype)
 
@@ -117,7 +119,7 @@ reduce_min = _reduction(
 
 
 def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
-    require(a.dtype is b.dtype and a.dtype.kind in NUMBERS, "needs numbers of one dtype")
+    require(a.dtype is b.dtype and a.dtype.kind in NUMBERS + COMPLEX, "needs numbers of one dtype")
     require(len(a.shape) == len(b.shape) >= 2 and a.shape[:-2] == b.shape[:-2], "needs equal batch axes")
     require(a.shape[-1] == b.shape[-2], "the inner sizes differ")
     return TensorType(a.dtype, a.shape[:-1] + b.shape[-1:])
@@ -152,12 +154,13 @@ matmul: Primitive = Primitive(
     each(
         lambda g, r, a, b: matmul(g, matrix_transpose(b)), lambda g, r, a, b: matmul(matrix_transpose(a), g)
     ),
+    multiplies_complex=True,
     batching=_batched_matmul,
 )
 
 
 def _argsort_type(x: TensorType) -> TensorType:
-    require(x.shape, "needs an axis")
+    require(x.shape and not x.dtype.is_complex, "needs an axis of real numbers")
     return TensorType(i64, x.shape)
 
 

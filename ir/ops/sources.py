@@ -16,7 +16,8 @@ from agog.ir.types import Shape, TensorType
 
 
 def _constant_type(*, type: TensorType, value: float) -> TensorType:
-    if not type.dtype.is_float:
+    require(not isinstance(value, complex), "the value must be real: ag.complex joins two constants")
+    if not type.dtype.is_inexact:
         low, high = type.dtype.limits
         require(isinstance(value, int) and low <= value <= high, "the value does not fit the type")
     return type
@@ -35,7 +36,7 @@ def _iota(*, shape: Shape, steps: Shape) -> Any:
     return total
 
 
-# One number in every element.
+# One real number in every element.
 constant = Primitive(
     "ag.constant",
     Kind.SOURCE,
@@ -64,6 +65,7 @@ class Numbers:
 
 def _literal_type(*, type: TensorType, values: Numbers) -> TensorType:
     require(values.dtype is type.dtype and len(values.data) == type.nbytes, "needs a value for each element")
+    require(not type.dtype.is_complex, "the values must be real: ag.complex joins two literals")
     return type
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from agog.ir.graph import Value
 from agog.ir.ops.elementwise import (
+    COMPLEX,
     FLOATS,
     NUMBERS,
     absolute,
@@ -29,6 +30,10 @@ def _function(name: str, reference: Callable[..., Any], *rules: Callable[..., Va
     return elementwise(name, len(rules), FLOATS, reference, *rules, is_exact=False)
 
 
+def _holomorphic(name: str, reference: Callable[..., Any], rule: Callable[..., Value]) -> Primitive:
+    return elementwise(name, 1, FLOATS + COMPLEX, reference, rule, is_exact=False)
+
+
 def _each_element(function: Callable[[float], float]) -> Callable[[Any], Any]:
     return lambda x: np.vectorize(function, [np.float64])(x).astype(x.dtype)
 
@@ -44,24 +49,24 @@ def _over_squares(x: Value, y: Value) -> Value:
     return _over(_over(x, norm), norm)
 
 
-exp = _function("exp", np.exp, lambda g, r, x: g * r)
-expm1 = _function("expm1", np.expm1, lambda g, r, x: g * exp(x))
-log = _function("log", np.log, lambda g, r, x: g / x)
-log1p = _function("log1p", np.log1p, lambda g, r, x: g / (x + 1))
-log2 = _function("log2", np.log2, lambda g, r, x: g / x / math.log(2))
-log10 = _function("log10", np.log10, lambda g, r, x: g / x / math.log(10))
-sin = _function("sin", np.sin, lambda g, r, x: g * cos(x))
-cos: Primitive = _function("cos", np.cos, lambda g, r, x: -g * sin(x))
-tan = _function("tan", np.tan, lambda g, r, x: g * (1 + r * r))
-asin = _function("asin", np.arcsin, lambda g, r, x: g / sqrt((1 - x) * (1 + x)))
-acos = _function("acos", np.arccos, lambda g, r, x: -g / sqrt((1 - x) * (1 + x)))
-atan = _function("atan", np.arctan, lambda g, r, x: g / (1 + x * x))
-sinh = _function("sinh", np.sinh, lambda g, r, x: g * cosh(x))
-cosh: Primitive = _function("cosh", np.cosh, lambda g, r, x: g * sinh(x))
-tanh = _function("tanh", np.tanh, lambda g, r, x: g * ((1 - r) * (1 + r)))
-asinh = _function("asinh", np.arcsinh, lambda g, r, x: g / hypot(x, 1))
-acosh = _function("acosh", np.arccosh, lambda g, r, x: g / (sqrt(x - 1) * sqrt(x + 1)))
-atanh = _function("atanh", np.arctanh, lambda g, r, x: g / ((1 - x) * (1 + x)))
+exp = _holomorphic("exp", np.exp, lambda g, r, x: g * r)
+expm1 = _holomorphic("expm1", np.expm1, lambda g, r, x: g * exp(x))
+log = _holomorphic("log", np.log, lambda g, r, x: g / x)
+log1p = _holomorphic("log1p", np.log1p, lambda g, r, x: g / (x + 1))
+log2 = _holomorphic("log2", np.log2, lambda g, r, x: g / x / math.log(2))
+log10 = _holomorphic("log10", np.log10, lambda g, r, x: g / x / math.log(10))
+sin = _holomorphic("sin", np.sin, lambda g, r, x: g * cos(x))
+cos: Primitive = _holomorphic("cos", np.cos, lambda g, r, x: -g * sin(x))
+tan = _holomorphic("tan", np.tan, lambda g, r, x: g * (1 + r * r))
+asin = _holomorphic("asin", np.arcsin, lambda g, r, x: g / sqrt((1 - x) * (1 + x)))
+acos = _holomorphic("acos", np.arccos, lambda g, r, x: -g / sqrt((1 - x) * (1 + x)))
+atan = _holomorphic("atan", np.arctan, lambda g, r, x: g / (1 + x * x))
+sinh = _holomorphic("sinh", np.sinh, lambda g, r, x: g * cosh(x))
+cosh: Primitive = _holomorphic("cosh", np.cosh, lambda g, r, x: g * sinh(x))
+tanh = _holomorphic("tanh", np.tanh, lambda g, r, x: g * ((1 - r) * (1 + r)))
+asinh = _holomorphic("asinh", np.arcsinh, lambda g, r, x: g / hypot(x, 1))
+acosh = _holomorphic("acosh", np.arccosh, lambda g, r, x: g / (sqrt(x - 1) * sqrt(x + 1)))
+atanh = _holomorphic("atanh", np.arctanh, lambda g, r, x: g / ((1 - x) * (1 + x)))
 erf = _function("erf", _each_element(math.erf), lambda g, r, x: g * _ERF_SLOPE * exp(-(x * x)))
 erfc = _function("erfc", _each_element(math.erfc), lambda g, r, x: g * -_ERF_SLOPE * exp(-(x * x)))
 hypot: Primitive = _function(
@@ -92,4 +97,4 @@ def _power_exponent(g: Value, r: Value, x: Value, y: Value) -> Value:
     return g * (r * log(select(equal(x, 0), 1, x)))
 
 
-power = elementwise("pow", 2, NUMBERS, _power, _power_base, _power_exponent, is_exact=False)
+power = elementwise("pow", 2, NUMBERS + COMPLEX, _power, _power_base, _power_exponent, is_exact=False)

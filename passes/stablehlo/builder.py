@@ -134,7 +134,7 @@ def region(types: Sequence[TensorType], build: Callable[..., Values]) -> list[st
     with writing(Block(current.get().numbers, current.get().location)) as block:
         inputs = block.define(types)
         emit_all("return", build(*inputs), [])
-    label = [f"^bb0({', '.join(f'{x.name}: {x.type}' for x in inputs)}):"] if inputs else []
+    label = [f"^bb0({', '.join(f'{x.name}: {syntax.tensor(x.type)}' for x in inputs)}):"] if inputs else []
     return label + [f"  {line}" for line in block.lines]
 
 
@@ -153,8 +153,9 @@ def emit_all(
     if attrs:
         texts = {key: x if isinstance(x, str) else syntax.integers(x) for key, x in attrs.items()}
         line += f" {{{', '.join(f'{key} = {text}' for key, text in texts.items())}}}"
-    gives = types[0] if len(types) == 1 else f"({', '.join(map(str, types))})"
-    block.lines.append(f"{line} : ({', '.join(str(x.type) for x in operands)}) -> {gives}{block.location}")
+    gives = syntax.tensor(types[0]) if len(types) == 1 else f"({', '.join(map(syntax.tensor, types))})"
+    takes = ", ".join(syntax.tensor(x.type) for x in operands)
+    block.lines.append(f"{line} : ({takes}) -> {gives}{block.location}")
     return results
 
 
@@ -173,7 +174,7 @@ def constant(type: TensorType, value: float) -> Value:
         number = halves.as_numbers(value, type.dtype)[()]
     text, made = syntax.elements(number, type.dtype) if type.size else "", current.get().constants
     if (text, type) not in made:
-        name = emit("constant", [], type, value=f"dense<{text}> : {type}").name
+        name = emit("constant", [], type, value=f"dense<{text}> : {syntax.tensor(type)}").name
         made[text, type] = Value(name, type, number.item())
     return made[text, type]
 

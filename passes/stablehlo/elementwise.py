@@ -8,7 +8,7 @@ from functools import partial
 
 from agog.ir import ops
 from agog.ir.dtypes import DType, boolean, named, u32, u64
-from agog.passes.stablehlo.builder import Rules, Value, apply, count
+from agog.passes.stablehlo.builder import Rules, Value, apply, count, emit
 
 
 def is_nan(x: Value) -> Value:
@@ -131,4 +131,7 @@ RULES: Rules = {
     ops.select: Value.select,
     ops.convert: _convert,
     ops.threefry: _threefry,
+    ops.from_parts: lambda x, y: emit("complex", [x, y], x.type._replace(dtype=x.dtype.complex)),
+    ops.real_part: lambda z: emit("real", [z], z.type._replace(dtype=z.dtype.part)),
+    ops.imag_part: lambda z: emit("imag", [z], z.type._replace(dtype=z.dtype.part)),
 }

@@ -7,6 +7,7 @@ import re
 from agog.ir import Graph, ops
 from agog.ir.errors import IRError
 from agog.ir.primitive import Primitive
+from agog.passes.complexes import split_complex
 from agog.passes.effects import final_values
 from agog.passes.rewriting import everywhere
 from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
@@ -105,16 +106,16 @@ def to_stablehlo(graph: Graph, *, locations: bool = False) -> str:
         if op.primitive not in RULES:
             reason = UNEXPORTABLE.get(op.primitive, "there is no rule for it")
             raise IRError(f"{op.location}: {op.name} cannot be exported to StableHLO: {reason}")
-    graph = everywhere(widen)(graph)
+    graph = everywhere(widen)(split_complex(graph))
     written = dict(sorted(final_values(graph).items()))
     inputs = [Value(f"%arg{at}", x.type) for at, x in enumerate(graph.inputs)]
     with writing(Block(location=" loc(unknown)" if locations else "")) as block:
         outputs = _translate(graph.with_ops(graph.ops, [*graph.outputs, *written.values()]), inputs)
         emit_all("func.return", outputs, [])
-    parameters = [f"{x.name}: {x.type}" for x in inputs]
+    parameters = [f"{x.name}: {syntax.tensor(x.type)}" for x in inputs]
     for number, at in enumerate(written, len(graph.outputs)):
         parameters[at] += f" {{tf.aliasing_output = {number} : i32}}"
     name = re.sub(r"\W|^(?=\d|$)", "_", graph.name, flags=re.ASCII)
-    signature = f"({', '.join(parameters)}) -> ({', '.join(str(x.type) for x in outputs)})"
+    signature = f"({', '.join(parameters)}) -> ({', '.join(syntax.tensor(x.type) for x in outputs)})"
     body = "".join([f"    {line}\n" for line in block.lines])
     return f"module @{name} {{\n  func.func public @main{signature} {{\n{body}  }}\n}}\n"

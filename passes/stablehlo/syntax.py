@@ -10,12 +10,15 @@ import numpy as np
 from agog.ir import halves
 from agog.ir.dtypes import DType
 from agog.ir.graph import Location
+from agog.ir.types import TensorType
 
 
 def elements(array: Any, dtype: DType) -> str:
     """A NumPy array or scalar, with its exact bits. Halves come in float32."""
     if array.ndim:
         return f"[{', '.join(elements(part, dtype) for part in array)}]"
+    if dtype.is_complex:
+        return f"({elements(array.real, dtype.part)}, {elements(array.imag, dtype.part)})"
     if array.dtype.kind != "f":
         return str(array.item()).lower()
     shortest = float(np.format_float_scientific(array))  # MLIR too reads a decimal as a float64 first.
@@ -25,6 +28,12 @@ def elements(array: Any, dtype: DType) -> str:
     if dtype.is_half:
         return f"0x{int(halves.to_bits(array, dtype)):04X}"
     return f"0x{int(array.view(f'u{array.itemsize}')):0{2 * array.itemsize}X}"
+
+
+def tensor(type: TensorType) -> str:
+    if not type.dtype.is_complex:
+        return str(type)
+    return f"tensor<{''.join(f'{size}x' for size in type.shape)}complex<{type.dtype.part.mnemonic}>>"
 
 
 def integers(numbers: Iterable[int]) -> str:

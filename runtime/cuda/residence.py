@@ -70,4 +70,4 @@ class Residence:
 
 
 def _is_count(x: Value) -> bool:
-    return x.type.size == 1 and not x.dtype.is_float
+    return x.type.size == 1 and not x.dtype.is_inexact

@@ -112,6 +112,7 @@ def test_every_value_converts(half, machine, lanes):
 )
 def test_no_conversion_is_a_library_call(machine, instructions):
     pairs = [(a, b) for a in BY_NAME.values() for b in BY_NAME.values() if a.is_half or b.is_half]
+    pairs = [(a, b) for a, b in pairs if not (a.is_complex or b.is_complex)]
     text = jit.assembly(module(machine, pairs, 1), machine)
     assert not re.search(r"__(trunc|extend|gnu|float|fix)", text)
     assert all(instruction in text for instruction in instructions)

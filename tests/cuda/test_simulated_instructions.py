@@ -18,7 +18,7 @@ from agog.ir.types import TensorType
 
 GPU = Machine("nvptx64-nvidia-cuda", "sm_80", "+ptx70")
 COUNT = 256
-DTYPES = [each for each in dtypes.BY_NAME.values() if not each.is_float or each.bits >= 32]
+DTYPES = [each for each in dtypes.BY_NAME.values() if not (each.is_half or each.is_complex)]
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ CASES = [
     (ValueError, "matmul: *(2, 3) and ()", lambda: MATRIX @ 2),
     (ValueError, "pow: *negative power", lambda: INTS**-1),
     (TypeError, "exp: *not str", lambda: ag.exp("1")),
-    (TypeError, "add: *not complex", lambda: MATRIX + 1j),
+    (TypeError, "less: *not defined for complex numbers*", lambda: MATRIX < 1j),
     (TypeError, "equal: *not Fraction", lambda: Fraction(1) == MATRIX),
     (TypeError, "add: *'x2'", lambda: ag.add(MATRIX)),
     (OverflowError, "equal: *int64", lambda: ag.equal(2**70, 2**70)),

@@ -117,8 +117,9 @@ def _is_number(x: Value) -> bool:
 
 
 def _copy(like: Value, source: Place, destination: Place) -> Unrolled:
-    size = like.type.size
-    code = LoopCode("map", False, (_access(like.dtype, 1),) * 2, (Node(None, like.dtype),), (0,), 0)
+    dtype = like.dtype.part
+    size = like.type.nbytes // dtype.itemsize
+    code = LoopCode("map", False, (_access(dtype, 1),) * 2, (Node(None, dtype),), (0,), 0)
     runs = _runs(size) if size > MOST_SCALARS else ()
     return Unrolled(code, (size,), (), (source, destination), ((1,), (1,)), runs)
 
