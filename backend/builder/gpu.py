@@ -62,6 +62,21 @@ def device_pointer(address: Value, element: DType) -> Pointer:
     return Pointer(k, k.ir.addrspacecast(raw, POINTER), element)
 
 
+def global_address(pointer: Pointer) -> Value:
+    """The converse of `device_pointer`."""
+    k = pointer.k
+    raw = k.ir.addrspacecast(pointer.raw, ir.PointerType(addrspace=_GLOBAL))
+    return Value(k, k.ir.ptrtoint(raw, register_type(i64)), i64)
+
+
+def pinned(pointer: Pointer) -> Pointer:
+    """The same place in global memory, by an address that LLVM cannot see into. It would otherwise take the
+    sum apart, and keep a register throughout a loop for each part that does not change there."""
+    assert isinstance(pointer.element, DType)
+    (address,) = ptx(pointer.k, "mov.b64 $0, $1;", [i64], global_address(pointer), is_pure=True)
+    return device_pointer(address, pointer.element)
+
+
 def shared_array(k: Builder, element: DType, count: int) -> Pointer:
     """Uninitialised memory of the block, aligned to 16 bytes. A kernel may have 48 KB in all."""
     module = k.module.raw

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
 from agog.backend.cuda.matmul.code import FmaCode
-from agog.backend.cuda.matmul.product import Matrix, Product, load_any
+from agog.backend.cuda.matmul.product import Cursor, Matrix, Product, load_any
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.backend.cuda.words import Words
@@ -16,6 +16,7 @@ from agog.ir.dtypes import i32, i64
 
 _THREADS_ACROSS = 16
 _PADDING = 4  # With it, the two packs of a deep operand that neighbours transpose go to different banks.
+_NEVER = 1 << 30  # a depth that no block reaches, for threads outside the matrix
 _MOST_BYTES = 32 << 10  # Two blocks must fit in the shared memory of sm_75.
 
 
@@ -24,7 +25,7 @@ class _Stream:
 
     def __init__(self, k: Builder, code: FmaCode, matrix: Matrix, is_deep: bool, shared: Pointer) -> None:
         (side, step, threads, _), self._wide = code.tiling, code.product.dtype.wide
-        self._matrix, self._is_deep, self._shared, self._step = matrix, is_deep, shared, step
+        self._matrix, self._is_deep, self._shared = matrix, is_deep, shared
         self._pitch, self._side = side + _PADDING, side
         self._lanes = lanes = PACK_BYTES // self._wide.itemsize
         assert side * step == threads * lanes
@@ -33,19 +34,22 @@ class _Stream:
             place, depth = thread >> 1 & side - 1, (thread // (2 * side) * 2 + (thread & 1)) * lanes
         else:
             place, depth = thread * lanes & side - 1, thread * lanes // side
-        self._depth, self._target = depth, depth * self._pitch + place
-        self._room = matrix.extent.minimum(side).astype(i32) - place
+        self._target, self._room = (
+            depth * self._pitch + place,
+            matrix.extent.minimum(side).astype(i32) - place,
+        )
+        self._depth = (self._room > 0).select(depth, _NEVER)
         self._is_aligned = matrix.is_aligned(is_deep, lanes)
         offset = place.astype(i64) * matrix.stride + depth.astype(i64) * matrix.depth_stride
-        self._offset = k.local(i64, offset)
+        self._cursor = Cursor(matrix, offset, step)
 
     def fetch(self, left: Value) -> Value:
         """The next pack, when this much depth is left. Whatever lies outside the matrix is zero."""
-        matrix, ahead = self._matrix, left - self._depth
-        along, across = (ahead, self._room) if self._is_deep else (self._room, ahead)
-        first, (stride, _) = matrix.pointer + self._offset.value, matrix.strides(self._is_deep)
-        self._offset.value += matrix.depth_stride * self._step
-        return load_any(first, stride, (across > 0).select(along, 0), self._lanes, self._is_aligned)
+        count = left - self._depth if self._is_deep else (left > self._depth).select(self._room, 0)
+        stride, _ = self._matrix.strides(self._is_deep)
+        pack = load_any(self._cursor.pointer, stride, count, self._lanes, self._is_aligned)
+        self._cursor.advance()
+        return pack
 
     def put(self, stage: Value, pack: Value) -> None:
         target, pack = self._shared + (stage + self._target), pack.astype(self._wide)
@@ -78,16 +82,26 @@ def emit_fma(k: Builder, words: Words, code: FmaCode) -> None:
     places = range(0, side, _THREADS_ACROSS * lanes)
     sums = {(i + lane, j): k.local(wide, 0, lanes) for i in places for lane in range(lanes) for j in places}
 
+    def multiply(stage: Value) -> None:
+        """Each line loads while the one before is multiplied. The warp's barrier costs nothing, but keeps
+        ptxas from loading further ahead than there are registers for."""
+        rows_at, columns_at = stage + row, stage + column
+        following = a.packs(rows_at, 0), b.packs(columns_at, 0)
+        for depth in range(1, step + 1):
+            rows, columns = following
+            if depth < step:
+                following = a.packs(rows_at, depth), b.packs(columns_at, depth)
+            for (i, j), local in sums.items():
+                local.value = columns[j].fma(rows[i - i % lanes].lane(i % lanes), local.value)
+            if depth < step:
+                gpu.ptx(k, "bar.warp.sync 0xffffffff;", [])
+
     total = product.depth.astype(i32)
     left, stage = k.local(i32, total), k.local(i32, 0)
     with k.repeat() as loop:  # The first pass only fetches, and the last fetches nothing but zeros.
         packs = a.fetch(left.value), b.fetch(left.value)
         with k.when(left.value != total, likely=True):
-            rows_at, columns_at = stage.value + row, stage.value + column
-            for depth in range(step):
-                rows, columns = a.packs(rows_at, depth), b.packs(columns_at, depth)
-                for (i, j), local in sums.items():
-                    local.value = columns[j].fma(rows[i - i % lanes].lane(i % lanes), local.value)
+            multiply(stage.value)
         loop.leave_if(left.value <= 0)
         stage.value ^= size
         a.put(stage.value, packs[0])

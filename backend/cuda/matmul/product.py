@@ -8,7 +8,7 @@ from agog.backend.builder import Builder, Pointer, Value, gpu
 from agog.backend.cuda.matmul.code import ProductCode
 from agog.backend.cuda.nests.elements import Elements, Position
 from agog.backend.cuda.words import Words
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, i64
 
 
 class Matrix(NamedTuple):
@@ -27,7 +27,23 @@ class Matrix(NamedTuple):
         """Whether one instruction can load any whole pack."""
         assert isinstance(self.pointer.element, DType)
         size, (along, between) = self.pointer.element.itemsize, self.strides(is_deep)
-        return (along == 1) & ((self.pointer.address | between * size) & size * lanes - 1 == 0)
+        return (along == 1) & ((gpu.global_address(self.pointer) | between * size) & size * lanes - 1 == 0)
+
+
+class Cursor:
+    """A place in a matrix that moves through the depth."""
+
+    def __init__(self, matrix: Matrix, offset: Value, step: int) -> None:
+        assert isinstance(matrix.pointer.element, DType)
+        self._dtype, self._step = matrix.pointer.element, matrix.depth_stride * step
+        self._address = offset.k.local(i64, gpu.global_address(matrix.pointer + offset))
+
+    @property
+    def pointer(self) -> Pointer:
+        return gpu.device_pointer(self._address.value, self._dtype)
+
+    def advance(self) -> None:
+        self._address.value = gpu.global_address(gpu.pinned(self.pointer + self._step))
 
 
 class Tile(NamedTuple):
@@ -45,7 +61,8 @@ def load_part(first: Pointer, stride: Value, count: Value, lanes: int) -> Value:
     held = [k.local(first.element, 0) for _ in range(lanes)]
     for lane, local in enumerate(held):
         with k.when(count > lane):
-            local.value = first[stride * lane]
+            local.value = first[0]
+        first = gpu.pinned(first + stride)
     return k.vector([local.value for local in held])
 
 
@@ -81,7 +98,7 @@ class Product:
         a_offset, b_offset, pack, row, column = self.tiles.offsets(number)
         a, b = (
             x._replace(
-                pointer=x.pointer + (offset + first * x.stride + self._start * x.depth_stride),
+                pointer=gpu.pinned(x.pointer + (offset + first * x.stride + self._start * x.depth_stride)),
                 extent=x.extent - first,
             )
             for x, offset, first in zip(self._operands, (a_offset, b_offset), (row, column), strict=True)

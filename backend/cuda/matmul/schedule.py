@@ -118,7 +118,7 @@ class _Thin(NamedTuple):
         product, words = p.bound([Axis(down, [self.rows, 0]), Axis(across, [0, self.columns])], self.span, to)
         code = ThinCode(product, self.rows, p.b.is_deep, is_sum=p.a.address == 0)
         grid = ceiling(p.matrices * down * across, THREADS // self.team), p.splits(self.span)
-        return Launch(code, [*words, self.team.bit_length() - 1], grid)
+        return Launch(code, [*words, self.team.bit_length() - 1], grid, blocks=3 if self.rows == 1 else 2)
 
 
 def schedule_matmul(op: Operation, bindings: Bindings, has_tensor_cores: bool) -> list[Launch]:

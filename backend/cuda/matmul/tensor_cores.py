@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from agog.backend.builder import Builder, Local, Pointer, Value, gpu
 from agog.backend.cuda.matmul.code import TensorCoreCode, Tiling
-from agog.backend.cuda.matmul.product import Matrix, Product, load_part
+from agog.backend.cuda.matmul.product import Cursor, Matrix, Product, load_part
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.backend.cuda.words import Words
@@ -35,7 +35,7 @@ class _Stream:
         self._line, self._pack = thread // self._packs, thread & self._packs - 1
         along, between = matrix.strides(is_deep)
         offset = self._line.astype(i64) * between + self._pack.astype(i64) * _LANES * along
-        self._offset = k.local(i64, offset)
+        self._cursor = Cursor(matrix, offset, tiling.step)
 
     def _place(self, line: Value, pack: Value) -> Value:
         """Packs trade places within a line, so that the same pack of 8 lines covers all of the banks."""
@@ -45,7 +45,7 @@ class _Stream:
     def fetch(self, stage: Value, left: Value) -> None:
         """Start to copy the next step, when this much depth is left. Outside the matrix it is zero."""
         k, (side, step, threads, _), matrix = self._k, self._tiling, self._matrix
-        first, (along, between) = matrix.pointer + self._offset.value, matrix.strides(self._is_deep)
+        first, (along, between) = self._cursor.pointer, matrix.strides(self._is_deep)
         target = self._shared + (stage + self._place(self._line, self._pack))
         apart, line_bytes = threads // self._packs, self._packs * PACK_BYTES
         is_whole = self._is_aligned & (self._extent == side) & (left >= step)
@@ -57,13 +57,13 @@ class _Stream:
                 lines, length = (self._extent, left) if self._is_deep else (left, self._extent)
                 count = (length - self._pack * _LANES).maximum(0).minimum(_LANES)
                 count = (self._line + at.astype(i32) < lines).select(count, 0)
-                to, source = target + at * line_bytes, first + between * at
+                to, source = target + at * line_bytes, gpu.pinned(first + between * at)
                 with k.branch(self._is_aligned) as (aligned, scattered):
                     with aligned:
                         _copy(to, k.choose(count > 0, source, matrix.pointer), count)
                     with scattered:
                         gpu.store_vector(to, load_part(source, along, count, _LANES))
-        self._offset.value += matrix.depth_stride * step
+        self._cursor.advance()
 
     def squares(self, stage: Value, depth: int, corner: Value, outward: Value, inward: Value) -> list[Value]:
         """The warp's squares at this depth, as four registers each. A register is a quarter of a square,
@@ -84,7 +84,7 @@ class _Stream:
 
 def _copy(target: Pointer, source: Pointer, count: Value) -> None:
     """Start to copy this many halves, and zeros for the rest of a pack."""
-    operands = gpu.shared_address(target), source.address, count * 2
+    operands = gpu.shared_address(target), gpu.global_address(source), count * 2
     gpu.ptx(target.k, "cp.async.cg.shared.global [$0], [$1], 16, $2;", [], *operands)
 
 
@@ -123,26 +123,34 @@ def emit_tensor_cores(k: Builder, words: Words, code: TensorCoreCode) -> None:
     def multiply_held() -> None:
         _multiply(dtype, [x.value for x in held[0]], [x.value for x in held[1]], sums)
 
-    total, lead = product.depth.astype(i32), (stages - 1) * step
-    left, filling = k.local(i32, total), k.local(i32, 0)
-    with k.repeat() as loop:  # The first passes only fetch.
-        gpu.ptx(k, f"cp.async.wait_group {stages - 2};", [])
-        gpu.barrier(k)
-        loop.leave_if(left.value + lead <= 0)
+    left, filling = k.local(i32, product.depth.astype(i32)), k.local(i32, 0)
+
+    def fetch() -> Value:
+        """Start on the next step, and return the stage after its own, which holds the oldest."""
         with k.when(left.value > 0, likely=True):
             a.fetch(filling.value, left.value)
             b.fetch(filling.value, left.value)
         gpu.ptx(k, "cp.async.commit_group;", [])
-        filling.value = oldest = (filling.value == size * (stages - 1)).select(0, filling.value + size)
-        with k.when(left.value + lead <= total, likely=True):
-            # The second half of a step waits in registers, to be multiplied while the next step loads.
-            early = load(oldest, 0)
-            multiply_held()
-            for locals_, values in zip(held, load(oldest, _SQUARE), strict=True):
-                for local, value in zip(locals_, values, strict=True):
-                    local.value = value
-            _multiply(dtype, *early, sums)
         left.value -= step
+        following: Value = (filling.value == size * (stages - 1)).select(0, filling.value + size)
+        filling.value = following
+        return following
+
+    # A loop of its own, since ptxas would turn a branch around `mma` into a second set of sums.
+    with k.loop(0, stages - 1):
+        fetch()
+    with k.repeat() as loop:
+        gpu.ptx(k, f"cp.async.wait_group {stages - 2};", [])
+        gpu.barrier(k)
+        loop.leave_if(left.value + (stages - 1) * step <= 0)
+        oldest = fetch()
+        # The second half of a step waits in registers, to be multiplied while the next step loads.
+        early = load(oldest, 0)
+        multiply_held()
+        for registers, values in zip(held, load(oldest, _SQUARE), strict=True):
+            for local, value in zip(registers, values, strict=True):
+                local.value = value
+        _multiply(dtype, *early, sums)
     multiply_held()
 
     vectors = {

@@ -69,11 +69,17 @@ class _Thin:
 
         at, together = k.local(i64, start), 4 if code.rows == 1 else 2
         is_packed = is_b_aligned & ((is_a_aligned | code.is_sum) if code.is_deep else b.extent >= lanes)
+        dtype, shapes = code.product.dtype, [lanes] + [reach] * code.rows
+        held = [[k.local(dtype, 0, count) for count in shapes] for _ in range(together)]
         with k.when(is_packed), k.repeat() as loop:
+            # What one pass loads, the next adds. Within a pass, ptxas would wait for each load in turn.
+            for loaded in held:
+                self._add([local.value for local in loaded])
             loop.leave_if(at.value + step * (together - 1) + reach > end)
-            for loaded in [factors(at.value + step * turn, True) for turn in range(together)]:
-                self._add(loaded)
-            at.value += step * together
+            for loaded in held:
+                for local, value in zip(loaded, factors(at.value, True), strict=True):
+                    local.value = value
+                at.value += step
         with k.loop(at.value, end, step) as depth:
             self._add(factors(depth, False))
 
