@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from agog.frontend.op import op
+from agog.frontend.ops.complexes import conj
 from agog.frontend.ops.manipulation import moveaxis
 from agog.frontend.ops.promotion import as_int, as_tensor, as_value, common_dtype, common_shape, shape_of
 from agog.frontend.ops.reductions import reduce
@@ -37,9 +38,12 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 @op
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, axis: int = -1) -> Tensor:
-    """The dot products of the vectors along an axis of each operand, broadcast over the other axes."""
+    """The dot products of the vectors along an axis of each operand, broadcast over the other axes.
+
+    Those of `x1` are conjugated.
+    """
     dtype = common_dtype(x1, x2)
     a, b = (moveaxis(as_tensor(x, dtype), as_int(axis, "an axis"), -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"the shapes {shape_of(x1)} and {shape_of(x2)} differ along axis {axis}")
-    return reduce(ops.reduce_max if dtype is boolean else ops.reduce_sum, as_value(a * b), -1, False)
+    return reduce(ops.reduce_max if dtype is boolean else ops.reduce_sum, as_value(conj(a) * b), -1, False)

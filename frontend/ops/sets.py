@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from agog.frontend.counting import NeedsCountError, counting_op, refuse_trace
 from agog.frontend.op import named_op, op
 from agog.frontend.ops import reductions
+from agog.frontend.ops.complexes import imag, real
 from agog.frontend.ops.cumulative import cumulative_sum
 from agog.frontend.ops.elementwise import equal, not_equal, where
 from agog.frontend.ops.masks import true_first
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
-from agog.frontend.ops.sorting import as_table, bisected, order_of, picked
+from agog.frontend.ops.sorting import as_table, bisected, order_of, picked, precedes
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.frontend.weak import is_int
@@ -39,11 +39,26 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
+def _order(x: Tensor) -> Tensor:
+    """Complex numbers go by their real parts, and then by their imaginary ones."""
+    if not x.dtype.is_complex:
+        return order_of(x)
+    minor = order_of(imag(x))
+    return picked(minor, order_of(picked(real(x), minor)))
+
+
+def _precedes(a: Tensor, b: Any) -> Tensor:
+    if not (a.dtype.is_complex or own_dtype(b).is_complex):
+        return precedes(a, b)
+    b = as_table(b, a)
+    return where(real(a) == real(b), precedes(imag(a), imag(b)), precedes(real(a), real(b)))
+
+
 @named_op("unique")
 def _runs(x: ArrayLike) -> tuple[Tensor, ...]:
     """The order that sorts `x`; which of the sorted elements start a run of equals; and as `true_first`."""
     elements = as_tensor(x).reshape(-1)
-    order, places = order_of(elements), traced(ops.positions(elements.shape, 0))
+    order, places = _order(elements), traced(ops.positions(elements.shape, 0))
     ordered = picked(elements, order)
     is_start = (places == 0) | (ordered != picked(ordered, places - 1))
     return order, is_start, *true_first(as_value(is_start))
@@ -80,31 +95,27 @@ def _unique(result: Any, _: object, x: Any, /) -> Any:
     return parts[0] if result is None else result(*parts)
 
 
-def _giving(result: type | None) -> Callable[..., Any]:
-    return functools.partial(_unique, result)
-
-
-@counting_op(_giving(UniqueAll))
+@counting_op(functools.partial(_unique, UniqueAll))
 def unique_all(x: ArrayLike, /) -> UniqueAll:
     """The distinct elements in ascending order, the row-major index at which each first occurs, the indices
     that make `x` from them, and how often each occurs. It cannot be traced."""
     raise NeedsCountError
 
 
-@counting_op(_giving(UniqueCounts))
+@counting_op(functools.partial(_unique, UniqueCounts))
 def unique_counts(x: ArrayLike, /) -> UniqueCounts:
     """The distinct elements in ascending order, and how often each occurs. It cannot be traced."""
     raise NeedsCountError
 
 
-@counting_op(_giving(UniqueInverse))
+@counting_op(functools.partial(_unique, UniqueInverse))
 def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
     """The distinct elements in ascending order, and the indices that make `x` from them. It cannot be
     traced."""
     raise NeedsCountError
 
 
-@counting_op(_giving(None))
+@counting_op(functools.partial(_unique, None))
 def unique_values(x: ArrayLike, /) -> Tensor:
     """The distinct elements in ascending order. It cannot be traced."""
     raise NeedsCountError
@@ -120,7 +131,7 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
     if table.size <= _FEW:
         found = reductions.any(equal(table.reshape(table.size, *[1] * len(shape)), x1), 0)
     else:
-        table = picked(table, order_of(table))
-        places = bisected(table, x1, after_equals=False)
+        table = picked(table, _order(table))
+        places = bisected(table, shape, lambda probe: _precedes(probe, x1))
         found = equal(traced(ops.gather(as_value(table), as_value(places))), x1)
     return ~found if invert else found

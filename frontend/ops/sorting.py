@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from agog.frontend.op import op
-from agog.frontend.ops.elementwise import isnan, where
+from agog.frontend.ops.elementwise import isnan, less, where
 from agog.frontend.ops.indexing import checked
 from agog.frontend.ops.manipulation import moveaxis
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
@@ -14,7 +15,7 @@ from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import f64
-from agog.ir.types import TensorType
+from agog.ir.types import Shape, TensorType
 
 
 class TopK(NamedTuple):
@@ -84,27 +85,27 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
 
 def as_table(x: Any, sought: Any) -> Tensor:
     """Elements among which to look. A list of floats gets the dtype in which `==` would compare it."""
-    if isinstance(x, Array) or not own_dtype(x).is_float:
+    if isinstance(x, Array) or not own_dtype(x).is_inexact:
         return as_tensor(x)
-    return as_tensor(x, sought.dtype if isinstance(sought, Array) and sought.dtype.is_float else f64)
+    part = sought.dtype.part if isinstance(sought, Array) and sought.dtype.is_inexact else f64
+    return as_tensor(x, part.complex if own_dtype(x).is_complex else part)
 
 
-def _precedes(a: Any, b: Any) -> Tensor:
-    ordered: Tensor = a < b
-    if own_dtype(b).is_float:
-        ordered = ordered | (isnan(b) & ~isnan(a))
-    return ordered
+def precedes(a: Any, b: Any) -> Tensor:
+    """`a < b`, but with NaN last."""
+    ordered = less(a, b)
+    return ordered | (isnan(b) & ~isnan(a)) if own_dtype(b).is_float else ordered
 
 
-def bisected(table: Tensor, sought: Any, *, after_equals: bool) -> Tensor:
-    """A binary search of a sorted vector. Its steps are unrolled, so that they fuse into one kernel."""
-    found: Value = ops.stretched(ops.index_constant(0), shape_of(sought))
+def bisected(table: Tensor, shape: Shape, is_beyond: Callable[[Tensor], Tensor]) -> Tensor:
+    """Binary searches of a sorted vector, for the first elements that the sought ones are not beyond. The
+    steps are unrolled, so that they fuse into one kernel."""
+    found: Value = ops.stretched(ops.index_constant(0), shape)
     remaining = table.size + 1  # places that it may still be, from `found` on
     while remaining > 1:
         step = remaining // 2
         probe = traced(ops.gather(as_value(table), found + (step - 1)))
-        is_beyond = ~_precedes(sought, probe) if after_equals else _precedes(probe, sought)
-        found = found + as_value(where(is_beyond, step, 0))
+        found = found + as_value(where(is_beyond(probe), step, 0))
         remaining -= step
     return traced(found)
 
@@ -134,4 +135,4 @@ def searchsorted(
         if order.size and not order.dtype.is_integer:
             raise TypeError(f"the sorter must hold integers, not {order.dtype}")
         table = picked(table, traced(checked(order, table.size, "the sorter's index {} is out of bounds")))
-    return bisected(table, x2, after_equals=side == "right")
+    return bisected(table, shape_of(x2), lambda x: precedes(x, x2) if side == "left" else ~precedes(x2, x))

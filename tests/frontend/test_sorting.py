@@ -24,6 +24,19 @@ def test_ties_zeros_and_nan(dtype):
     assert_same_bits(ag.isin(x, x[:40]), np.isin(array, array[:40]))
 
 
+@on_every_device
+def test_complex_numbers():
+    array = np.random.default_rng(0).choice([0, 1, 2, 3, np.nan], (60, 2)).view(np.complex128)[:, 0]
+    z, numbers = ag.asarray(array), array[~np.isnan(array)]
+    assert_same_bits(ag.isin(z, z[:34] + 1j), np.isin(array, array[:34] + 1j))
+    assert ag.unique_values(numbers).tolist() == np.unique(numbers).tolist()
+    assert ag.vecdot(numbers, numbers).item() == np.vdot(numbers, numbers)
+    assert ag.einsum("i,i", numbers, numbers).item() == numbers @ numbers
+    for unordered in ag.sort, lambda z: ag.top_k(z, 1), lambda z: ag.searchsorted(z, z):
+        with pytest.raises(TypeError, match="complex"):
+            unordered(z)
+
+
 def test_a_search_compares_as_the_operators_do():
     assert ag.searchsorted(ag.arange(4, dtype=ag.uint8), 300).item() == 4
     assert ag.searchsorted(ag.arange(4), 1.5).item() == 2
