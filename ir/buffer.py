@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
@@ -114,6 +114,13 @@ def base_of(value: Value) -> Value:
     """The input, `alloc` or `window` from whose address the offset of `value` counts."""
     op = value.made_by(view)
     return value if op is None else op.operands[0]
+
+
+def part_of(value: Value) -> Literal["real", "imag"] | None:
+    """Which part of complex numbers it views, if it does. No other view halves the size of an element."""
+    if 2 * value.dtype.itemsize != base_of(value).dtype.itemsize:
+        return None
+    return "imag" if value.type.offset % 2 else "real"
 
 
 def storage_of(value: Value) -> Value:

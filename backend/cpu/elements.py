@@ -54,7 +54,7 @@ class Elements:
         self.k, self.frame, self.code = k, frame, code
         self.bases = [frame.base(number).to(access.dtype) for number, access in enumerate(code.accesses)]
         self.column_strides: list[Value | int] = [
-            {"none": 0, "unit": 1, "any": stride}[access.step]  # type: ignore[misc]
+            {"none": 0, "unit": 1, "real": 2, "imag": 2, "any": stride}[access.step]  # type: ignore[misc]
             for access, stride in zip(code.accesses, frame.column_strides, strict=True)
         ]
 
@@ -117,6 +117,10 @@ class Elements:
             return first.load()
         if step == "unit":
             return first.load(0, at.lanes, at.count)
+        if step != "any":
+            part = int(step == "imag")
+            both = first.load(-part, 2 * at.lanes, None if at.count is None else at.count * 2)
+            return both.shuffle(range(part, 2 * at.lanes, 2))
         lanes = [lane if at.count is None else (at.count - 1).minimum(lane) for lane in range(at.lanes)]
         return self.k.vector([first.load(self.frame.column_strides[access] * lane) for lane in lanes])
 
@@ -144,8 +148,17 @@ class Elements:
             shift = self._locate(coordinates, code.words - 2 * len(coordinates), at)
             self.store(len(code.accesses) - 1, at.values[update], at, shift, code.scatter == "add")
             return
-        for number in numbers:
-            self.store(self.access_of(number), at.values[code.results[number]], at)
+        values = {self.access_of(number): at.values[code.results[number]] for number in numbers}
+        for access in list(values):
+            if code.accesses[access].step == "real" and access + 1 in values and at.lanes > 1:
+                self._store_complex(access, values[access], values.pop(access + 1), at)
+            elif access in values:
+                self.store(access, values[access], at)
+
+    def _store_complex(self, access: int, real: Value, imag: Value, at: Position) -> None:
+        order = [lane + part * at.lanes for lane in range(at.lanes) for part in range(2)]
+        both = real.splat(at.lanes).shuffle(order, imag.splat(at.lanes))
+        self.bases[access].store(at.offsets[access], both, None if at.count is None else at.count * 2)
 
     def access_of(self, result: int) -> int:
         return len(self.code.accesses) - len(self.code.results) + result

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from agog.backend.cpu.grid import Grid
 from agog.backend.nests.body import Axis, Body, divided, merged
-from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order
+from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order, Step
 from agog.backend.target import Bindings, Call, Launch, Walk
 from agog.ir import Operation, kernel
 from agog.ir.types import Shape
@@ -52,11 +52,10 @@ class GridBody(Body):
         # A reduction of a single row takes a scalar as that row's own, and so shares the kernel for many.
         is_one_row = order != "map" and len(self.nest.inner) == len(self.nest.sizes)
         level = INNER if moves else UNIFORM if track.is_scalar and not is_one_row else OUTER
-        stride = columns.strides[number] if columns.size > 1 else 1
+        stride = columns.strides[number] if columns.size > 1 else 2 if track.part else 1
         still = stride == 0 or not (moves or order == "across")
-        return Access(
-            track.dtype, level, "none" if still else "unit" if stride == 1 else "any", len(track.indexed)
-        )
+        step: Step = "unit" if stride == 1 else track.part if track.part and stride == 2 else "any"
+        return Access(track.dtype, level, "none" if still else step, len(track.indexed))
 
     def call(self, order: Order, grid: Grid, axes: Sequence[Axis], deep: Sequence[Axis] = ()) -> Call:
         """`axes` are those of the grid, and `deep` the reduced axes beyond it."""
@@ -104,7 +103,10 @@ def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, Call]:
     *_, rows, columns = sizes = _sizes(axes)
     if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
         grid = Grid(sizes, rows or 1, columns or 1)
-    elif rows > 1 and any(abs(stride) > 1 for stride in axes[-1].strides):
+    elif rows > 1 and any(
+        abs(stride) > (2 if track.part else 1)
+        for stride, track in zip(axes[-1].strides, body.tracks, strict=True)
+    ):
         grid = Grid(sizes, TASK_ELEMENTS // TRANSPOSE_TILE, TRANSPOSE_TILE)
     else:
         grid = Grid(sizes, _rows_for(columns), TASK_ELEMENTS)

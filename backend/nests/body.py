@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from agog.backend.nests.code import Node, Scatter
 from agog.backend.target import Places
@@ -25,6 +25,7 @@ class Track(NamedTuple):
     strides: list[int]
     is_scalar: bool = False
     indexed: tuple[tuple[int, int], ...] = ()  # the size and stride of each axis that the body indexes
+    part: Literal["real", "imag"] | None = None
 
 
 class Axis(NamedTuple):
@@ -64,7 +65,14 @@ class Body:
             elif axis is not None:
                 strides[axis] = stride
         is_scalar = self._has_scalars and not axes
-        return Track(value.dtype, *self._bindings.place(value), strides, is_scalar, tuple(indexed))
+        return Track(
+            value.dtype,
+            *self._bindings.place(value),
+            strides,
+            is_scalar,
+            tuple(indexed),
+            buffer.part_of(value),
+        )
 
     def _node(self, op: Operation, operands: tuple[int, ...]) -> Node:
         dtype, words = op.result.dtype, []

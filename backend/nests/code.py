@@ -14,13 +14,17 @@ UNIFORM, OUTER, INNER = range(3)
 Order: TypeAlias = Literal["map", "along", "across"]
 Scatter: TypeAlias = Literal["set", "add"] | None
 
+# The stride along the columns, which is the axis of the vectors. "real" and "imag" are the parts of
+# contiguous complex numbers.
+Step: TypeAlias = Literal["none", "unit", "any", "real", "imag"]
+
 
 class Access(NamedTuple):
     """How a kernel moves through one operand, result or index."""
 
     dtype: DType
     level: int
-    step: Literal["none", "unit", "any"]  # the stride along the columns, which is the axis of the vectors
+    step: Step
     coordinates: int = 0  # how many the body computes
 
 

@@ -74,7 +74,7 @@ def _divide(a: Value, b: Value, c: Value, d: Value) -> Parts:
     a, b, c, d = a * above, b * above, c * below, d * below
     is_steep = less(absolute(c), absolute(d))  # Then both are first divided by i.
     a, b, c, d = (_where(is_steep, *pair) for pair in ((b, a), (-a, b), (d, c), (-c, d)))
-    is_zero = equal(c, 0)
+    is_zero = _both(equal(c, 0), equal(d, 0))
     ratio = _where(_either(is_zero, _is_infinite(d)), 0, d / c)
     norm, scale = _where(is_zero, 0, c + d * ratio), below / above
     return (a + b * ratio) / norm * scale, (b - a * ratio) / norm * scale
