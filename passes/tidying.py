@@ -20,6 +20,7 @@ def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | 
         assert ops.convert.reference is not None
         with np.errstate(all="ignore"):
             number = ops.convert.reference(halves.as_numbers(number, operands[0].dtype), **op.attrs).item()
+        number = number.real if isinstance(number, complex) else number  # Constants lie on the real axis.
     return [ops.constant(type=op.result.type, value=number)]
 
 

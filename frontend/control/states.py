@@ -18,7 +18,7 @@ from agog.frontend.control.matching import (
     named_leaves,
     type_of,
 )
-from agog.frontend.ops.promotion import promote_types
+from agog.frontend.ops.promotion import kind_order, promote_types
 from agog.frontend.tensor import Tensor
 from agog.ir import Graph, TensorType, Value, ops
 from agog.ir.dtypes import DType
@@ -131,12 +131,7 @@ def _unpromoted(graph: Graph, natural: _Natural) -> _Natural:
                 join(result, [(region.outputs[at], known) for region, known in sides])
         elif op.primitive is ops.convert:
             source, wide = op.operands[0].dtype, op.result.dtype
-            if (
-                source.is_inexact == wide.is_inexact
-                and source.is_complex == wide.is_complex
-                and source.kind != "b"
-                and source.bits < wide.bits
-            ):
+            if kind_order(source) == kind_order(wide) and source.kind != "b" and source.bits < wide.bits:
                 natural[op.result] = source
         elif op.primitive is ops.constant or (
             op.primitive is ops.from_parts and all(x.made_by(ops.constant) for x in op.operands)

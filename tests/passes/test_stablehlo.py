@@ -452,3 +452,12 @@ def test_halves(xla, half):
     rng = np.random.default_rng(0)
     x, w = (ag.asarray(rng.integers(-8, 8, (4, 4)) / 4, half) for _ in range(2))
     check_function(xla, function, x, w, ag.asarray([1, 1, 3]), compare=compare)
+
+
+def test_complex_numbers(xla):
+    def f(z):
+        total = ag.scan(lambda total, row: (total * row + 1j, None), ag.ones(2, ag.complex64), z)[0]
+        return ag.sqrt(z @ z.T) / total, z.at[[0, 0]].add(2j)[::-1], abs(z)
+
+    z = np.array([[1 + 2j, -3], [0.5j, 2 - 1j]], np.complex64)
+    check_function(xla, f, z, compare=lambda a, b: np.testing.assert_allclose(a, b, 1e-5, strict=True))
