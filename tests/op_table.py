@@ -101,6 +101,7 @@ NUMPY = SimpleNamespace(
     | {
         "identity": np.copy,
         "stop_gradient": np.copy,
+        "conj": np.copy,  # NumPy makes int8 of bools.
         "empty": np.zeros,
         "empty_like": np.zeros_like,
         "unstack": lambda x, axis=0: tuple(np.moveaxis(x, axis, 0)),

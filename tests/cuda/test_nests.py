@@ -165,3 +165,13 @@ def test_the_benchmarks_are_one_kernel_each_that_moves_16_bytes_and_spills_nothi
     assert ("shfl.sync" in ptx) == (name != "gelu")
     for report in assemble_for_all(ptx):
         assert re.findall(r"(\d+) bytes (?:spill|stack)", report) == ["0"] * 3
+
+
+def test_a_result_of_a_row_may_replace_what_its_whole_team_reads(gpus):
+    def f(xp, x):
+        shift = xp.cumsum(x[:, 0]) + xp.sum(x, axis=1)
+        return xp.cumsum(shift), x - shift[:, None]
+
+    x = np.arange(15.0).reshape(3, 5)
+    found = ag.function(f)(ag, ag.asarray(x, device="cuda:0"))
+    assert [each.tolist() for each in found] == [each.tolist() for each in f(np, x)]

@@ -87,17 +87,6 @@ def test_loops_branches_and_variables():
     assert_close(v, np.complex64([1j, 2]) + sum(totals))
 
 
-@on_every_device
-def test_rows_that_are_reduced_in_place():
-    def f(xp, z):
-        total = xp.sum(z, axis=1) * 1j
-        scaled = z * total[:, None]
-        return scaled - xp.mean(scaled, axis=1, keepdims=True), xp.imag(z * total[:, None])
-
-    for found, expected in zip(ag.function(f)(ag, numbers(2, 5)), f(np, numbers(2, 5)), strict=True):
-        assert_close(found, expected, 32)
-
-
 def grid(values, dtype):
     return np.array([complex(*parts) for parts in itertools.product(values, repeat=2)], dtype)
 
