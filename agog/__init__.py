@@ -1,8 +1,10 @@
 """agog: tensors with gradients, run eagerly or staged through a small compiler."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
-from agog import debug, errors, extend, ir, linalg, nn, passes, random, tree
+from agog import debug, errors, extend, ir, nn, passes, random, tree
 from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
 from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
 from agog.frontend.control.mapping import vmap
@@ -180,6 +182,20 @@ __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 newaxis = None
 
+if _typing.TYPE_CHECKING:
+    from agog import fft, linalg
+else:
+
+    def __getattr__(name: str) -> object:
+        """`fft` and `linalg` load on first use."""
+        if name not in ("fft", "linalg"):
+            raise AttributeError(f"module 'agog' has no attribute {name!r}")
+        return _importlib.import_module(f"agog.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "CancellationManager",
     "DType",
@@ -268,6 +284,7 @@ __all__ = [
     "export_run_metadata",
     "extend",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",

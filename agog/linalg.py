@@ -1,7 +1,62 @@
 """Linear algebra on matrices, and on batches of them."""
 
-from agog.frontend.ops.linalg import cholesky, diagonal, outer, solve, solve_triangular
+from agog.frontend.ops.contractions import tensordot
+from agog.frontend.ops.factorisations import (
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lstsq,
+    matrix_rank,
+    pinv,
+    qr,
+    slogdet,
+    svd,
+    svdvals,
+)
+from agog.frontend.ops.linalg import (
+    cholesky,
+    cross,
+    diagonal,
+    inv,
+    matrix_power,
+    outer,
+    solve,
+    solve_triangular,
+    trace,
+)
 from agog.frontend.ops.manipulation import matrix_transpose
-from agog.frontend.ops.products import matmul
+from agog.frontend.ops.norms import matrix_norm, norm, vector_norm
+from agog.frontend.ops.products import matmul, vecdot
 
-__all__ = ["cholesky", "diagonal", "matmul", "matrix_transpose", "outer", "solve", "solve_triangular"]
+__all__ = [
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

@@ -43,7 +43,8 @@ def _row(op: Primitive, comment: str | None) -> str:
     traits = {
         "view": op.kind is Kind.VIEW,
         "elementwise": op.kind is Kind.ELEMENTWISE,
-        "gradient": op.derivative or (op.kind is Kind.CONTROL and op.name.startswith("ag.")),
+        "host": isinstance(op, ops.Hosted),
+        "gradient": op.has_gradient or (op.kind is Kind.CONTROL and op.name.startswith("ag.")),
         "effect": op.has_effect and op.name.startswith("ag."),
     }
     held = [name for name, holds in traits.items() if holds]

@@ -7,6 +7,7 @@ import math
 import re
 import struct
 from collections.abc import Callable
+from types import UnionType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -109,7 +110,7 @@ def _refuse(expected: str) -> NoReturn:
     raise IRError(expected)
 
 
-def _instance(cls: type, expected: str) -> Decoder:
+def _instance(cls: type | UnionType, expected: str) -> Decoder:
     return lambda x: x if isinstance(x, cls) else _refuse(expected)
 
 
@@ -173,17 +174,28 @@ DECODERS: dict[str, Decoder] = {
         ("axis", "size", "length", "carries", "count", "arity", "at", "stride", "extent"), _integer
     ),
     **dict.fromkeys(
-        ("wraps", "accumulate", "reverse", "lower", "unit_diagonal", "is_early", "is_variable"),
+        (
+            "wraps",
+            "accumulate",
+            "reverse",
+            "lower",
+            "unit_diagonal",
+            "full",
+            "inverse",
+            "is_early",
+            "is_variable",
+        ),
         _instance(bool, "true or false"),
     ),
     "value": lambda x: x if isinstance(x, int | float) else _refuse("a number"),
     "message": _string,
+    "norm": _string,
     "dtype": _instance(DType, "a dtype, such as f32"),
     "span": _span,
     "spans": _each(_span),
     "nest": _record(Nest, _integers, _optional(_integers), _maps, _maps),
     "by": _instance(ops.Reduction, "a reduction, such as ag.reduce_sum"),
-    "of": _instance(ops.Procedure, "a procedure, such as ag.argsort"),
+    "of": _instance(ops.Procedure | ops.Hosted, "a procedure, such as ag.argsort"),
     "function": lambda x: ops.HostFunction(_string(x), _lost("host function", x), is_lost=True),
     "rule": lambda x: ops.CustomRule(_string(x), _lost("gradient rule of", x)),
 }

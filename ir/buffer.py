@@ -109,6 +109,9 @@ matmul = _step("matmul", _check_matmul)
 # (*operands, result, *spares) of the procedure that it is `of`, with that op's attributes.
 procedure = _step("procedure", lambda *operands, of, **attrs: None)
 
+# (*operands, *results) of the op that it is `of`, with that op's attributes. NumPy computes it.
+hosted = _step("hosted", lambda *operands, of, arity, **attrs: None)
+
 
 def base_of(value: Value) -> Value:
     """The input, `alloc` or `window` from whose address the offset of `value` counts."""
@@ -145,8 +148,12 @@ def all_steps(graph: Graph) -> Iterator[Operation]:
             yield from all_steps(region)
 
 
+def lets_python_run(op: Operation) -> bool:
+    return op.primitive in (host_call, hosted, loop)
+
+
 def can_fail(op: Operation) -> bool:
-    if op.primitive in (host_call, loop):  # A loop can be interrupted.
+    if lets_python_run(op):  # It can be interrupted.
         return True
     if op.primitive is branch:
         return any(can_fail(inner) for region in op.regions for inner in region.ops)

@@ -24,9 +24,12 @@ class Kind(enum.Enum):
 # Given an operation, the number of an operand and the gradient of the result: that operand's gradient.
 Derivative: TypeAlias = Callable[[Operation, int, Value], Value | None]
 
-# Given an operation, a batch's size, and operands of which some have that as an extra first axis: the result,
-# with such an axis.
-Batching: TypeAlias = Callable[..., Value]
+# Given an operation, and for each result its gradient or None: the gradient of the first operand.
+Pullback: TypeAlias = Callable[..., Value | None]
+
+# Given an operation, a batch's size, and operands of which some have that as an extra first axis: the result
+# or results, with such an axis.
+Batching: TypeAlias = Callable[..., Value | Sequence[Value]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,12 +46,17 @@ class Primitive:
     is_linear: bool = False  # in all its float operands together
     multiplies_complex: bool = False  # Its rule multiplies by complex numbers, so gradients are conjugated.
     batching: Batching | None = None  # With none, it runs once for each of the batch.
+    pullback: Pullback | None = None  # in place of `derivative`, for one operand and several results
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.derivative is not None or self.pullback is not None
 
     def result_types(self, operands: Sequence[Value], attrs: dict[str, Any]) -> list[TensorType]:
         try:

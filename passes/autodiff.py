@@ -106,9 +106,14 @@ class Differentiation:
             costly = (op for op in graph.ops if op not in self._recomputed)
             return [*graph.inputs, *(result for op in costly for result in op.results)]
         outputs = [value for value in graph.outputs if value in self._active]
-        tail, _ = self._reverse(outputs, watched, _keep_alive)
-        _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
-        return saved
+        while True:
+            tail, _ = self._reverse(outputs, watched, _keep_alive)
+            _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
+            # What is saved may get a gradient in turn, for which an op with several results reads more.
+            more = [x for x in saved if x.op and x.op.primitive.pullback and x in self._active]
+            if set(more).issubset(outputs):
+                return saved
+            outputs += more
 
     def _reverse(
         self, outputs: Sequence[Value], wanted: Sequence[int], observe: Observer | None = None
@@ -204,6 +209,8 @@ def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: 
         if max(varying) >= first + op.attrs["arity"]:
             raise ValueError(ops.closure_message(rule.name))
         found = dict(enumerate(rule.trace(arriving, rule.find), first))
+    elif op.primitive.pullback is not None:
+        found = {0: op.primitive.pullback(op, *arriving)}
     else:
         (gradient,) = arriving
         assert gradient is not None

@@ -94,7 +94,8 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
         if primitive.kind is Kind.ELEMENTWISE:
             return [ops.over_leading_axes(op, size, *operands)]
         if primitive.batching is not None:
-            return [primitive.batching(op, size, *operands)]
+            found = primitive.batching(op, size, *operands)
+            return [found] if isinstance(found, Value) else found
         return _each_in_turn(op, operands, size)
 
     return inline(expand(graph), arguments, visit=visit, renamed=renamed)

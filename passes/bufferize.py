@@ -111,6 +111,11 @@ class _Bufferizer:
                 product = _alloc(TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]))
                 buffer.matmul.emit(a, b, product, *rest, *results, **attrs)
                 return results
+            case ops.Hosted():
+                # One number may be a Python scalar of the call, which is in no buffer that Python could hold.
+                given = [x if any(x.type.layout) else _copy(x) for x in map(self.buffer, operands)]
+                buffer.hosted.emit(*given, *results, of=primitive, arity=len(given), **attrs)
+                return results
             case ops.Procedure():
                 spares = map(_alloc, primitive.spares(*(x.type for x in operands)))
                 return self._step(buffer.procedure, operands, [*results, *spares], of=primitive, **attrs)[:1]

@@ -21,7 +21,7 @@ def differentiable_operands(op: Operation) -> Sequence[Value]:
     if op.primitive in (ops.assign, ops.stand_in):
         return op.operands[:1]
     has_body = op.primitive.kind is Kind.CONTROL or isinstance(op.primitive, ops.Composite)
-    return op.operands if has_body or op.primitive.derivative else ()
+    return op.operands if has_body or op.primitive.has_gradient else ()
 
 
 def varying_with(sources: Iterable[Value], block: Sequence[Operation]) -> set[Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agog.runtime.kernels import Kernel, named_kernel
 from agog.runtime.native.structs import StepKind
@@ -15,7 +15,8 @@ COPY, FILL, WINDOW = "copy_step", "fill_step", "window_step"
 
 class StepData(NamedTuple):
     """Each call is the name of a kernel, or of a built-in step, and its params. A step with no calls
-    gives its `operands` to the graph's host function number `host`. A profile shows the `label`."""
+    gives its `operands` to the graph's host function number `host`, or to the op that is `hosted`.
+    A profile shows the `label`."""
 
     label: str
     calls: list[tuple[str, list[int]]]
@@ -24,6 +25,7 @@ class StepData(NamedTuple):
     host: int = 0
     operands: Sequence[ResultData] = ()
     launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
+    hosted: tuple[str, dict[str, Any]] | None = None  # its name and attributes
 
 
 class ResultData(NamedTuple):

@@ -107,9 +107,15 @@ class Linker:
             case buffer.host_call:
                 name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
                 return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)
+            case buffer.hosted:
+                return self._hosted(op, list(map(self._result, op.operands)))
             case buffer.window:
                 return self._window(op, self._address(op.operands[1]))
         return self._target.schedule(op, self)
+
+    def _hosted(self, op: Operation, operands: list[ResultData]) -> StepData:
+        attrs = dict(op.attrs)
+        return StepData(label_of(op), [], 1, StepKind.HOST, 0, operands, hosted=(attrs.pop("of").name, attrs))
 
     def _window(self, op: Operation, start: tuple[int, int]) -> StepData:
         base, extent = op.operands[0], op.attrs["extent"]

@@ -20,8 +20,9 @@ from agog.passes.inline import expand
 from agog.passes.rewriting import everywhere
 from agog.runtime import disk_cache
 from agog.runtime.blueprint import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
-from agog.runtime.devices import HOST, Device
+from agog.runtime.devices import CPU, HOST, Device
 from agog.runtime.errors import CancelledError
+from agog.runtime.hosted import hosted_step
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
@@ -85,13 +86,14 @@ class Plan:
         self.nanoseconds, self.has_loops = blueprint.nanoseconds, blueprint.has_loops
         self.labels = [step.label for step in blueprint.steps]
         self.written = sorted({number for _, number, _ in blueprint.commits})
-        self.calls_host = any(not step.calls for step in blueprint.steps + blueprint.inner_steps)
+        in_python = [step for step in blueprint.steps + blueprint.inner_steps if not step.calls]
+        self.runs_python, self.calls_host = bool(in_python), any(not step.hosted for step in in_python)
         self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
         self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged, self.gpu)
         self._held: list[object] = []
         searched = ops.all_ops(graph) if self.calls_host else ()
         self._host_calls = [op for op in searched if op.primitive is ops.host_call]
-        self.specs, results = self._tensors(blueprint.results)
+        self.specs, results = self._tensors(blueprint.results, device)
         first_update, heaps = blueprint.first_update, (_HOST_HEAP, self.gpu.address if self.gpu else 0)
         allocations = ((size, donor, heaps[is_on_gpu]) for size, donor, is_on_gpu in blueprint.allocations)
         self.address = arena.add(
@@ -109,26 +111,27 @@ class Plan:
             ]
         )
 
-    def _tensors(self, results: Sequence[ResultData]) -> tuple[list[Spec], int]:
+    def _tensors(self, results: Sequence[ResultData], device: Device) -> tuple[list[Spec], int]:
         """Their specs, and the address of their table."""
         types = (TensorType(named(x.dtype), tuple(x.shape), tuple(x.strides)) for x in results)
-        specs = [spec_of(type, self.device) for type in types]
+        specs = [spec_of(type, device) for type in types]
         self._held.append(specs)
         rows = ((id(spec), x.owner, x.slot, x.offset) for spec, x in zip(specs, results, strict=True))
         return specs, self._arena.add(itertools.chain(*rows))
 
+    def _host_call(self, step: StepData, is_inner: bool) -> Callable[..., None]:
+        op = self._host_calls[step.host]
+        call = op.attrs["function"].call
+        call = functools.partial(_call_on_copies, call) if is_inner else call
+        return functools.partial(call, op.location) if self.is_staged else functools.partial(_call_here, call)
+
     def _step(self, step: StepData, is_inner: bool = False) -> list[int]:
         if not step.calls:
-            op = self._host_calls[step.host]
-            call = op.attrs["function"].call
-            call = functools.partial(_call_on_copies, call) if is_inner else call
-            bound = (
-                functools.partial(call, op.location)
-                if self.is_staged
-                else functools.partial(_call_here, call)
+            self._held.append(
+                call := hosted_step(*step.hosted) if step.hosted else self._host_call(step, is_inner)
             )
-            self._held.append(bound)
-            return [id(bound), self._tensors(step.operands)[1], 0, 0, len(step.operands), StepKind.HOST]
+            _, table = self._tensors(step.operands, CPU if step.hosted else self.device)
+            return [id(call), table, 0, 0, len(step.operands), StepKind.HOST]
         words: list[int] = []
         for name, params in step.calls:
             address = self._kernels[name].address if name in self._kernels else _BUILT_IN.get(name)

@@ -85,7 +85,7 @@ loader.state.heap.limit = POOL_LIMIT
 class _Export:
     """Lends a value's memory to NumPy. It holds the buffer, so no update can happen in place."""
 
-    def __init__(self, x: Storage) -> None:
+    def __init__(self, x: Storage, is_read_only: bool = True) -> None:
         x = settled_value(x)
         if x._spec.device and x._spec.device.gpu:
             from agog.runtime.copies import copied  # Plans need this module.
@@ -98,7 +98,7 @@ class _Export:
             "typestr": spec.dtype.storage.str,
             "shape": spec.shape,
             "strides": tuple([stride * spec.dtype.itemsize for stride in spec.strides]),
-            "data": (x._address, True),
+            "data": (x._address, is_read_only),
         }
 
 
@@ -115,6 +115,11 @@ def to_numbers(x: Storage) -> np.ndarray[Any, Any]:
 def to_stored(x: Storage) -> np.ndarray[Any, Any]:
     """As `to_numpy`, with no need of ml_dtypes: bfloat16 is given as its bits."""
     return np.asarray(_Export(x))
+
+
+def to_writable(x: Storage) -> np.ndarray[Any, Any]:
+    """As `to_stored`, for a plan's step to fill its result in the host's memory."""
+    return np.asarray(_Export(x, is_read_only=False))
 
 
 def tensor_of(array: np.ndarray[Any, Any] | np.generic | bytes, spec: Spec) -> Any:

@@ -4,32 +4,44 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from agog.frontend.op import op
+from agog.frontend.ops.creation import eye
+from agog.frontend.ops.joining import stack
+from agog.frontend.ops.manipulation import broadcast_to, unstack
+from agog.frontend.ops.products import matmul
 from agog.frontend.ops.promotion import (
+    as_axis,
     as_int,
     as_tensor,
     as_value,
     common_dtype,
     common_shape,
-    floating,
+    inexact,
     shape_of,
 )
-from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.ops.reductions import sum
+from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
 
 
-def _square(x: ArrayLike, dtype: DType) -> Value:
+def as_matrices(x: ArrayLike, dtype: DType, is_square: bool = True) -> Value:
+    """`x` as this dtype, and then as float32 if that is a half."""
     shape = shape_of(x)
-    if len(shape) < 2 or shape[-1] != shape[-2]:
-        raise ValueError(f"needs square matrices, not the shape {shape}")
-    return as_value(x, dtype)
+    if len(shape) < 2 or (is_square and shape[-1] != shape[-2]):
+        raise ValueError(f"needs {'square ' * is_square}matrices, not the shape {shape}")
+    return as_value(as_tensor(x, dtype), dtype.wide)
 
 
-def _check_flags(**flags: object) -> None:
+def rounded(x: Tensor, dtype: DType) -> Tensor:
+    """A result of an op on this dtype, as a half again if that was one."""
+    return as_tensor(x, dtype) if dtype.is_half and x.dtype.is_float else x
+
+
+def check_flags(**flags: object) -> None:
     for name, flag in flags.items():
         if not isinstance(flag, bool):
             raise TypeError(f"`{name}` is True or False, not {flag!r}")
@@ -37,23 +49,28 @@ def _check_flags(**flags: object) -> None:
 
 @op
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
-    """The lower triangular `L` with `L @ L.mT == x`, or with `upper` its transpose.
+    """The lower triangular `L` with `L @ conj(L.mT) == x`, or with `upper` its conjugate transpose.
 
-    What is factored is `(x + x.mT) / 2`, so the gradient is symmetric. A matrix that is not positive
-    definite gives NaN, and leaves the rest of its batch alone.
+    What is factored is the Hermitian part of `x`, so the gradient is Hermitian. A matrix that is not
+    positive definite gives NaN, and leaves the rest of its batch alone.
     """
-    _check_flags(upper=upper)
-    factor = ops.cholesky(_square(x, floating(common_dtype(x))))
-    return traced(ops.matrix_transpose(factor) if upper else factor)
+    check_flags(upper=upper)
+    dtype = inexact(common_dtype(x))
+    factor = ops.Matrix.of(as_matrices(x, dtype)).cholesky()
+    return rounded(traced((factor.H if upper else factor).value(dtype)), dtype)
 
 
 def _solved(
-    solver: Callable[[Value, Value], Value], x1: ArrayLike, x2: ArrayLike, left: bool = True
+    solver: Callable[[ops.Matrix, ops.Matrix], ops.Matrix], x1: ArrayLike, x2: ArrayLike, left: bool = True
 ) -> Tensor:
     """Give `solver` one batch shape and a matrix for `x2`. Unless `left`, it gets both transposed."""
-    dtype, shape = floating(common_dtype(x1, x2)), shape_of(x2)
-    a, b, is_vector = _square(x1, dtype), as_value(x2, dtype), len(shape) == 1
-    size = a.shape[-1]
+    dtype, shape = inexact(common_dtype(x1, x2)), shape_of(x2)
+    a, b = as_matrices(x1, dtype), as_value(as_tensor(x2, dtype), dtype.wide)
+    size, is_vector = a.shape[-1], len(shape) == 1
+
+    def solution(*system: Value) -> Value:
+        return solver(*map(ops.Matrix.of, system)).value(dtype)
+
     if not shape or shape[-2 if left and not is_vector else -1] != size:
         wanted = f"(..., {size}, k)" if left else f"(..., k, {size})"
         raise ValueError(
@@ -69,11 +86,12 @@ def _solved(
     if math.prod(a.shape[:-2]) == 1:  # One wide system: one factorisation, and no sum for its gradient.
         order = (len(batch), *range(len(batch)), len(batch) + 1)
         b = ops.transposed(ops.stretched(b, full), order)
-        x = solver(ops.reshaped(a, (size, size)), ops.reshaped(b, (size, math.prod(b.shape[1:]))))
+        x = solution(ops.reshaped(a, (size, size)), ops.reshaped(b, (size, math.prod(b.shape[1:]))))
         x = ops.transposed(ops.reshaped(x, b.shape), ops.inverse(order))
     else:
-        x = solver(ops.stretched(a, (*batch, size, size)), ops.stretched(b, full))
-    return traced(ops.reshaped(x, full[:-1]) if is_vector else x if left else ops.matrix_transpose(x))
+        x = solution(ops.stretched(a, (*batch, size, size)), ops.stretched(b, full))
+    x = ops.reshaped(x, full[:-1]) if is_vector else x if left else ops.matrix_transpose(x)
+    return rounded(traced(x), dtype)
 
 
 @op
@@ -82,7 +100,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
     A matrix that is found to be singular gives infinities or NaN.
     """
-    return _solved(ops.solve, x1, x2)
+    return _solved(ops.Matrix.solve, x1, x2)
 
 
 @op
@@ -102,13 +120,36 @@ def solve_triangular(
     """
     if (upper is None) == (lower is None):
         raise TypeError("needs exactly one of `upper` and `lower`, to say which triangle holds the matrix")
-    _check_flags(
+    check_flags(
         left=left, unitriangular=unitriangular, **{"upper": upper} if lower is None else {"lower": lower}
     )
     is_lower = not upper if lower is None else lower
     return _solved(
-        partial(ops.solve_triangular, lower=is_lower == left, unit_diagonal=unitriangular), A, B, left
+        partial(ops.Matrix.solve_triangular, lower=is_lower == left, unit_diagonal=unitriangular), A, B, left
     )
+
+
+@op
+def inv(x: ArrayLike, /) -> Tensor:
+    """The inverse. A matrix that is found to be singular gives infinities or NaN."""
+    dtype = inexact(common_dtype(x))
+    a = ops.Matrix.of(as_matrices(x, dtype))
+    return rounded(traced(a.inverse().value(dtype)), dtype)
+
+
+@op
+def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
+    """The product of `n` copies of `x`, or of `-n` of its inverse, by repeated squaring."""
+    count = as_int(n, "the exponent")
+    dtype = inexact(common_dtype(x)) if count < 0 else common_dtype(x)
+    square = traced(as_matrices(x, dtype))
+    if not count:
+        return broadcast_to(eye(square.shape[-1], dtype=dtype), square.shape)
+    factors, square = [], inv(square) if count < 0 else square
+    for place, bit in enumerate(reversed(f"{abs(count):b}")):
+        square = square @ square if place else square
+        factors += [square] * int(bit)
+    return rounded(reduce(matmul, factors), dtype)
 
 
 @op
@@ -130,3 +171,21 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"needs two vectors, not the shapes {a.shape} and {b.shape}")
     return a[:, None] * b
+
+
+@op
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
+    """The sum of a `diagonal`. Integers are summed in 64 bits unless `dtype` says otherwise."""
+    return sum(diagonal(x, offset=offset), -1, dtype=dtype)
+
+
+@op
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
+    """The cross products of the vectors along an axis, which has size 3 in both. Other axes broadcast."""
+    a, b = (as_tensor(x, common_dtype(x1, x2)) for x in (x1, x2))
+    if (along := as_int(axis, "an axis")) >= 0 and a.ndim != b.ndim:
+        raise ValueError(f"the shapes {a.shape} and {b.shape} differ in rank, so the axis must be negative")
+    if any(x.shape[as_axis(along, x.ndim)] != 3 for x in (a, b)):
+        raise ValueError(f"needs size 3 along axis {axis}, not the shapes {a.shape} and {b.shape}")
+    u, v = unstack(a, along), unstack(b, along)
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], along)

@@ -32,13 +32,13 @@ def _system_type(a: TensorType, b: TensorType) -> TensorType:
     return b
 
 
-def _past_diagonal(x: Value, lower: bool) -> Value:
+def past_diagonal(x: Value, lower: bool) -> Value:
     """How far each element is from the diagonal, counting away from the lower or the upper triangle."""
     return iota(shape=x.shape, steps=(0,) * (len(x.shape) - 2) + ((-1, 1) if lower else (1, -1)))
 
 
-def _triangle(x: Value, lower: bool, strict: bool = False) -> Value:
-    return select((less if strict else less_equal)(_past_diagonal(x, lower), 0), x, 0)
+def triangle(x: Value, lower: bool, strict: bool = False) -> Value:
+    return select((less if strict else less_equal)(past_diagonal(x, lower), 0), x, 0)
 
 
 def _cholesky(a: Any) -> Any:
@@ -52,8 +52,8 @@ def _cholesky(a: Any) -> Any:
 def _cholesky_derivative(g: Value, r: Value, a: Value) -> Value:
     """The symmetric part of R⁻ᵀ P R⁻¹, where P is the lower triangle of Rᵀ G with its diagonal halved."""
     upper = matrix_transpose(r)
-    product = matmul(upper, _triangle(g, lower=True))
-    middle = select(equal(_past_diagonal(r, lower=True), 0), product * 0.5, _triangle(product, lower=True))
+    product = matmul(upper, triangle(g, lower=True))
+    middle = select(equal(past_diagonal(r, lower=True), 0), product * 0.5, triangle(product, lower=True))
     for _ in range(2):
         middle = matrix_transpose(solve_triangular(upper, middle, lower=False, unit_diagonal=False))
     return (middle + matrix_transpose(middle)) * 0.5
@@ -71,7 +71,7 @@ def _solve_triangular(a: Any, b: Any, *, lower: bool, unit_diagonal: bool) -> An
 def _solve_triangular_derivative(op: Operation, index: int, g: Value) -> Value:
     lower, unit_diagonal = op.attrs["lower"], op.attrs["unit_diagonal"]
     of_b = solve_triangular(matrix_transpose(op.operands[0]), g, lower=not lower, unit_diagonal=unit_diagonal)
-    return of_b if index else _triangle(-matmul(of_b, matrix_transpose(op.result)), lower, unit_diagonal)
+    return of_b if index else triangle(-matmul(of_b, matrix_transpose(op.result)), lower, unit_diagonal)
 
 
 def _solve(a: Any, b: Any) -> Any:

@@ -40,12 +40,16 @@ def lifted(x: Value, original: Value, size: int) -> Value:
 
 def over_leading_axes(op: Operation, size: int, *operands: Value) -> Value:
     """The batching rule of an op that takes any further axes in front, or names its own in attributes."""
+    return with_leading_axis(op, size, *operands).result
+
+
+def with_leading_axis(op: Operation, size: int, *operands: Value) -> Operation:
     attrs = dict(op.attrs)
     if "axis" in attrs:
         attrs["axis"] += 1
     if "axes" in attrs:
         attrs["axes"] = tuple([axis + 1 for axis in attrs["axes"]])
-    return op.primitive(
+    return op.primitive.emit(
         *[lifted(x, each, size) for x, each in zip(operands, op.operands, strict=True)], **attrs
     )
 

@@ -6,6 +6,7 @@ import re
 
 from agog.ir import Graph, ops
 from agog.ir.errors import IRError
+from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Primitive
 from agog.passes.complexes import split_complex
 from agog.passes.effects import final_values
@@ -96,6 +97,7 @@ RULES: Rules = {
 UNEXPORTABLE: dict[Primitive, str] = {
     ops.host_call: "it runs Python. Trace the function without ag.debug's print, callback and check_numerics",
     ops.external: "it stands for a tensor that is no input of the graph",
+    **{x: "NumPy computes it, on the host" for x in PRIMITIVES.values() if isinstance(x, ops.Hosted)},
 }
 
 

@@ -15,6 +15,7 @@ from agog.backend.target import Target
 from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
 from agog.passes.boundary import Boundary
+from agog.passes.workspace import ALIGNMENT
 from agog.runtime import blueprint
 from agog.runtime.blueprint import StepData
 from agog.runtime.cuda.residence import Residence
@@ -30,6 +31,16 @@ SPARE_ALIGNMENT = 256
 
 def _built_in(label: str, name: str, *params: int) -> StepData:
     return StepData(label, [(name, list(params))])
+
+
+def _span(x: Value) -> tuple[int, int]:
+    """In bytes: where the memory of `x` begins, counted from its first element, and how long it is."""
+    if not x.type.size:
+        return 0, 0
+    reaches = [
+        (size - 1) * stride * x.dtype.itemsize for size, stride in zip(x.shape, x.type.layout, strict=True)
+    ]
+    return sum(min(0, reach) for reach in reaches), sum(map(abs, reaches)) + x.dtype.itemsize
 
 
 class GpuLinker(Linker):
@@ -59,6 +70,8 @@ class GpuLinker(Linker):
     def _reserve(self) -> None:
         self._host, self._extras = self._allocate(0, is_on_gpu=False), self._allocate(0)
         self.fault_address, self._is_check_due = Address(self._extras, 0), self._host_word()
+        if any(op.primitive is buffer.hosted for op in buffer.all_steps(self._graph)):
+            self._staging = self._allocate(0, is_on_gpu=False)
         self._moves: list[StepData] = []
         for x in self._given:
             if not self.is_on_host(x):
@@ -118,6 +131,8 @@ class GpuLinker(Linker):
         is_copy = op.primitive in (buffer.copy, buffer.store)
         if op.primitive in (buffer.commit, buffer.host_call):
             return super()._steps(op)
+        if op.primitive is buffer.hosted:
+            return self._through_host(op)
         if (is_copy or op.primitive is buffer.launch) and self._residence.runs_on_host(op):
             return [] if self._codes is not None else super()._steps(op)
         if is_copy or op.primitive is buffer.fill:
@@ -136,6 +151,22 @@ class GpuLinker(Linker):
             self._may_have_failed = True
             steps.append(self._set_due(True))
         return steps
+
+    def _through_host(self, op: Operation) -> list[StepData]:
+        """Download all that each operand spans, compute, and upload the results."""
+        downloads, uploads, copies, end = list[StepData](), list[StepData](), [], 0
+        for at, x in enumerate(op.operands):
+            (slot, offset), (low, size) = self._address(x), _span(x)
+            there, here = (slot, offset + low), (self._staging, end)
+            copies.append(self._result(x)._replace(owner=self._staging, slot=self._staging, offset=end - low))
+            if size and at < op.attrs["arity"]:
+                downloads.append(_built_in("copy", DOWNLOAD, *there, *here, size))
+            elif size:
+                uploads.append(_built_in("copy", UPLOAD, *here, *there, size))
+            end += size + -size % ALIGNMENT
+        self._grow(self._staging, end)
+        self._blueprint.nanoseconds += RELEASE_GIL_FROM
+        return [*downloads, self._hosted(op, copies), *uploads]
 
     def _launch(self, label: str, launch: Launch) -> StepData | None:
         name = ""

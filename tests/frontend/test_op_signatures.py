@@ -68,6 +68,21 @@ SIGNATURES = {
     "outer solve": "x1, x2, /",
     "solve_triangular": "A, B, *, upper=None, left=True, unitriangular=False, lower=None",
     "diagonal": "x, /, *, offset=0",
+    "det eig eigh eigvals eigvalsh inv slogdet svdvals": "x, /",
+    "svd": "x, /, *, full_matrices=True",
+    "qr": "x, /, *, mode='reduced'",
+    "matrix_rank pinv": "x, /, *, rtol=None",
+    "lstsq": "a, b, rcond=None",
+    "matrix_power": "x, n, /",
+    "trace": "x, /, *, offset=0, dtype=None",
+    "cross": "x1, x2, /, *, axis=-1",
+    "vector_norm": "x, /, *, axis=None, keepdims=False, ord=2",
+    "matrix_norm": "x, /, *, keepdims=False, ord='fro'",
+    "norm": "x, ord=None, axis=None, keepdims=False",
+    "fft ifft rfft irfft hfft ihfft": "x, /, n=None, axis=-1, norm='backward'",
+    "fftn ifftn rfftn irfftn": "x, /, s=None, axes=None, norm='backward'",
+    "fftfreq rfftfreq": "n, /, d=1.0, *, dtype=None, device=None",
+    "fftshift ifftshift": "x, /, axes=None",
     "relu sigmoid silu softplus": "x",
     "gelu": "x, approximate=False",
     "softmax log_softmax": "x, axis=-1",
@@ -91,7 +106,9 @@ EXPECTED = {
     **{row.name: "x, /" if len(row.shapes) == 1 else "x1, x2, /" for row in ROWS if row.is_elementwise},
     **{name: signature for names, signature in SIGNATURES.items() for name in names.split()},
 }
-PUBLIC = [getattr(module, name) for module in (ag, ag.linalg, ag.nn, ag.random) for name in module.__all__]
+PUBLIC = [
+    getattr(module, name) for module in (ag, ag.fft, ag.linalg, ag.nn, ag.random) for name in module.__all__
+]
 
 
 @pytest.mark.parametrize(

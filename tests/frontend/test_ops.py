@@ -3,6 +3,7 @@
 import inspect
 import itertools
 
+import linalg_table
 import numpy as np
 import pytest
 from gpus import on_every_device
@@ -117,7 +118,7 @@ def test_other_dtypes_are_refused(row):
 
 
 def test_every_public_op_has_a_row():
-    public = [getattr(module, name) for module in (ag, ag.nn, ag.linalg) for name in module.__all__]
+    public = [getattr(module, name) for module in (ag, ag.nn, ag.linalg, ag.fft) for name in module.__all__]
     ops = {x.__name__ for x in public if inspect.isroutine(x) and ".frontend.ops." in x.__module__}
     give_no_tensor = {
         "broadcast_shapes",
@@ -129,4 +130,7 @@ def test_every_public_op_has_a_row():
         "result_type",
     }
     cannot_be_traced = {"nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
-    assert ops - give_no_tensor - cannot_be_traced == {row.name for row in ROWS} - {"getitem", "at"}
+    assert ops - give_no_tensor - cannot_be_traced == {row.name for row in (*ROWS, *linalg_table.ROWS)} - {
+        "getitem",
+        "at",
+    }

@@ -1,0 +1,89 @@
+"""Discrete Fourier transforms along some axes, by NumPy. `norm` means what it does there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from agog.ir.errors import require
+from agog.ir.graph import Value
+from agog.ir.ops.complexes import from_parts, parts_of
+from agog.ir.ops.elementwise import bitwise_or, equal, select
+from agog.ir.ops.hosted import Hosted
+from agog.ir.ops.sources import positions
+from agog.ir.primitive import Kind, each
+from agog.ir.types import Shape, TensorType
+
+# For each norm, the one that scales the opposite transform as it scales this.
+OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _check(x: TensorType, axes: Shape, norm: str, kind: str) -> None:
+    require(x.dtype.kind == kind and not x.dtype.is_half, "cannot transform this dtype")
+    require(axes and len(set(axes)) == len(axes), "needs distinct axes")
+    require(all(0 <= axis < len(x.shape) and x.shape[axis] for axis in axes), "needs axes with elements")
+    require(norm in OPPOSITE_NORMS, f"the norms are {', '.join(OPPOSITE_NORMS)}")
+
+
+def _resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _fft_type(x: TensorType, *, axes: Shape, inverse: bool, norm: str) -> TensorType:
+    _check(x, axes, norm, "c")
+    return x
+
+
+def _rfft_type(x: TensorType, *, axes: Shape, norm: str) -> TensorType:
+    _check(x, axes, norm, "f")
+    return TensorType(x.dtype.complex, _resized(x.shape, axes[-1], x.shape[axes[-1]] // 2 + 1))
+
+
+def _irfft_type(x: TensorType, *, axes: Shape, size: int, norm: str) -> TensorType:
+    _check(x, axes, norm, "c")
+    require(size > 0 and size // 2 + 1 == x.shape[axes[-1]], "the size does not match the last of the axes")
+    return TensorType(x.dtype.part, _resized(x.shape, axes[-1], size))
+
+
+def _fft(x: Any, *, axes: Shape, inverse: bool, norm: Any) -> Any:
+    return (np.fft.ifftn if inverse else np.fft.fftn)(x, axes=axes, norm=norm)
+
+
+def _irfft(x: Any, *, axes: Shape, size: int, norm: Any) -> Any:
+    return np.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), size], axes, norm)
+
+
+def _scale_paired(half: Value, axis: int, size: int, factor: float) -> Value:
+    """Scale the frequencies that stand for their negatives too: all but 0 and that of Nyquist."""
+    at, parts = positions(half.shape, axis), parts_of(half)
+    is_alone = bitwise_or(equal(at, 0), equal(at * 2, size))
+    return from_parts(*(select(is_alone, x, x * factor) for x in parts))
+
+
+def _rfft_derivative(g: Value, r: Value, x: Value, *, axes: Shape, norm: str) -> Value:
+    size = x.shape[axes[-1]]
+    return irfft(_scale_paired(g, axes[-1], size, 0.5), axes=axes, size=size, norm=OPPOSITE_NORMS[norm])
+
+
+def _irfft_derivative(g: Value, r: Value, x: Value, *, axes: Shape, size: int, norm: str) -> Value:
+    return _scale_paired(rfft(g, axes=axes, norm=OPPOSITE_NORMS[norm]), axes[-1], size, 2)
+
+
+# The transform of complex numbers, or its `inverse`.
+fft: Hosted = Hosted(
+    "ag.fft",
+    Kind.OTHER,
+    _fft_type,
+    _fft,
+    each(
+        lambda g, r, x, axes, inverse, norm: fft(g, axes=axes, inverse=not inverse, norm=OPPOSITE_NORMS[norm])
+    ),
+    is_linear=True,
+)
+
+# The transform of real numbers, without the negative frequencies along the last of the axes.
+rfft: Hosted = Hosted("ag.rfft", Kind.OTHER, _rfft_type, np.fft.rfftn, each(_rfft_derivative), is_linear=True)
+
+# The inverse of `ag.rfft`, with this `size` along the last of the axes.
+irfft: Hosted = Hosted("ag.irfft", Kind.OTHER, _irfft_type, _irfft, each(_irfft_derivative), is_linear=True)

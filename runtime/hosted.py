@@ -1,0 +1,27 @@
+"""The Python side of a plan's step for an op that NumPy computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from agog.ir.graph import PRIMITIVES
+from agog.runtime.storage import Storage, to_stored, to_writable
+
+
+def hosted_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
+    """It takes the operands and then the results, which it fills. All are in the host's memory."""
+    compute = PRIMITIVES[name].reference
+    assert compute is not None
+    attrs = {key: tuple(x) if isinstance(x, list) else x for key, x in attrs.items()}  # JSON has no tuples.
+    count = attrs.pop("arity")
+
+    def step(*tensors: Storage) -> None:
+        with np.errstate(all="ignore"):
+            found = compute(*map(to_stored, tensors[:count]), **attrs)
+        for x, array in zip(tensors[count:], found if isinstance(found, tuple) else [found], strict=True):
+            to_writable(x)[...] = array
+
+    return step
