@@ -16,7 +16,9 @@ from agog.frontend.conversion import element_types, holds_arrays
 from agog.frontend.errors import TraceError
 from agog.frontend.op import BAD_INPUT, Case, F, Op, located
 from agog.frontend.tensor import Array
-from agog.frontend.tracing import symbol_of
+from agog.frontend.tracing import symbol_of, value_of
+from agog.ir import ops
+from agog.ir.interpreter import evaluate
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import MAX_ENTRIES
 from agog.runtime.context import context
@@ -81,7 +83,12 @@ def known_elements(x: Any) -> np.ndarray[Any, Any] | None:
     """The elements of an operand, or None if a trace cannot know them. It is made anew if they change."""
     trace = context.trace
     if isinstance(x, Array):
-        return None if trace and (x._marks or symbol_of(x)) else x._read("counting")
+        if trace is None or not (x._marks or symbol_of(x)):
+            return x._read("counting")
+        source = value_of(x).op
+        if source is None or source.primitive not in (ops.constant, ops.literal):
+            return None
+        return np.asarray(evaluate(source, ())[0])
     if isinstance(x, list | tuple) and holds_arrays(element_types(x)):
         parts: list[Any] = list(map(known_elements, x))
         return None if any(part is None for part in parts) else np.array(parts)

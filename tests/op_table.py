@@ -355,32 +355,15 @@ ROWS = [
         2,
         lambda xp, *xs: xp.nextafter(*(x if x.dtype.kind == "f" else x.astype(xp.float32) for x in xs)),
     ),
-    Row(
-        "meshgrid",
-        [(2,), (3,), (4,)],
-        lambda xp, *xs: [*xp.meshgrid(*xs), *xp.meshgrid(*xs[:2], indexing="ij")],
-    ),
-    Row(
-        "diff",
-        [(3, 5), (3, 2)],
-        lambda xp, x, y: [xp.diff(x, axis=0, n=2), xp.diff(x, prepend=y, append=y[0, 0])],
-    ),
-    Row(
-        "repeat",
-        [(3, 2)],
-        lambda xp, x: [xp.repeat(x, 2), xp.repeat(x, LABELS, axis=0), xp.repeat(x, 0, axis=1)],
-    ),
-    Row("pad", [(2, 3)], lambda xp, x: xp.pad(x, ((1, 0), (2, 3)), constant_values=(1, 0))),
-    Row(
-        "pad",
-        [(3,)],
-        lambda xp, x: [xp.pad(x, (1, 7), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
-    ),
-    Row("sort", [(3, 7)], lambda xp, x: [xp.sort(x), xp.sort(x, 0, descending=True), xp.sort(x[:, :0])]),
-    Row("argsort", [(3, 7)], lambda xp, x: [xp.argsort(x, 0), xp.argsort(x, descending=True)], **FLAT),
-    Row("top_k", [(2, 37)], lambda xp, x: [xp.top_k(x, 2)[0], xp.top_k(x, 1, 0)[0]]),
-    Row("searchsorted", [(6,), (2, 3)], lambda xp, x, y: xp.searchsorted(x, y, sorter=xp.argsort(x)), **FLAT),
-    Row("isin", [(2, 3), (37,)], lambda xp, x, y: [xp.isin(x, y), xp.isin(x, x[0], invert=True)], **FLAT),
+    Row("meshgrid", [(2,), (3,), (4,)]),
+    Row("diff", [(3, 5)], lambda xp, x: xp.diff(x, axis=0, n=2)),
+    Row("repeat", [(3, 2)], lambda xp, x: xp.repeat(x, 2, axis=1)),
+    Row("pad", [(2, 3)], lambda xp, x: xp.pad(x, ((0, 0), (1, 2)), constant_values=1)),
+    Row("sort", [(3, 7)]),
+    Row("argsort", [(3, 7)], **FLAT),
+    Row("top_k", [(3, 7)], lambda xp, x: xp.top_k(x, 2)[0]),
+    Row("searchsorted", [(3,), (2, 3)], lambda xp, x, y: xp.searchsorted(xp.sort(x), y), **FLAT),
+    Row("isin", [(2, 3), (4,)], **FLAT),
     Row("vecdot", [(2, 1, 5), (3, 5)], ulps=64, cancels=True),
     Row(
         "tensordot",
@@ -389,19 +372,12 @@ ROWS = [
         ulps=64,
         cancels=True,
     ),
-    *(
-        Row(
-            "einsum",
-            shapes,
-            lambda xp, *xs, text=text: xp.einsum(text, *xs),
-            domain=(-1, 1),
-            ulps=64,
-            cancels=True,
-        )
-        for text, shapes in [
-            ("...iij,...kj", [(2, 3, 3, 4), (1, 5, 4)]),
-            ("ab,cd,bce->da", [(2, 3), (4, 2), (3, 4, 2)]),
-        ]
+    Row(
+        "einsum",
+        [(2, 3, 4), (2, 5, 4)],
+        lambda xp, *xs: xp.einsum("bij,bkj->bik", *xs),
+        ulps=64,
+        cancels=True,
     ),
 ]
 

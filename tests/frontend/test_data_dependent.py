@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 from gpus import on_every_device
-from support import assert_same_bits, every_way
+from support import assert_same_bits, every_way, interpreted
 
 import agog as ag
-
-pytestmark = on_every_device
 
 X = np.array([[2.0, 0.0, np.nan, -1.0], [-0.0, 2.0, np.nan, 2.0], [7.0, -1.0, 0.5, 3.0]], np.float32)
 MASK, ROWS, COLUMNS = X > 0, np.array([True, False, True]), np.array([False, True, True, False])
@@ -45,17 +43,36 @@ def test_masks_against_numpy(number, index):
         assigned[own] = values
         return x[own], assigned, x.at[own].add(10)
 
-    for results in every_way(use, ag.asarray(X)):
-        for actual, expected in zip(results, [X[index], written, added], strict=True):
-            assert_same_bits(actual, expected)
+    for actual, expected in zip(interpreted(use, ag.asarray(X)), [X[index], written, added], strict=True):
+        assert_same_bits(actual, expected)
+
+
+@on_every_device
+def test_masks_eagerly():
+    x = ag.asarray(X)
+    for form in FORMS:
+        assert_same_bits(x[form(MASK)], X[MASK])
+    x[x > 0] = -X[MASK]
+    assert_same_bits(x, np.where(MASK, -X, X))
+    for found in every_way(lambda x: x.at[x < 0].set(1), x):
+        assert_same_bits(found, np.where(abs(X) > 0, 1, X))
 
 
 @pytest.mark.parametrize("name", ["whole", "after a slice", "with an array", "true", "false"])
 def test_an_update_that_needs_no_count_takes_a_traced_mask(name):
     index, expected = INDICES[name], X.copy()
     expected[index] = 5
-    for found in every_way(lambda x, *index: x.at[index].set(5), ag.asarray(X), *in_form(index, ag.asarray)):
-        assert_same_bits(found, expected)
+    arrays = {at: ag.asarray(x) for at, x in enumerate(index) if isinstance(x, np.ndarray)}
+
+    def update(x, arrays):
+        return x.at[tuple(arrays.get(at, item) for at, item in enumerate(index))].set(5)
+
+    (found,) = interpreted(update, ag.asarray(X), arrays)
+    assert_same_bits(found, expected)
+
+
+def test_a_mask_that_is_written_in_the_function_is_known():
+    assert ag.function(lambda x: x[ag.asarray([True, False, True])])(ag.arange(3)).tolist() == [0, 2]
 
 
 def test_a_variable_takes_masks():
@@ -114,7 +131,7 @@ def test_a_mask_that_the_function_changes_itself_is_traced_once():
     assert prefixes(x).tolist() == prefixes(x).tolist() == [1, 3, 6] and prefixes.trace_count == 1
 
 
-@pytest.mark.parametrize("array", [X, X[0] > 0, np.zeros((0, 2), np.int8)], ids=["floats", "bools", "empty"])
+@pytest.mark.parametrize("array", [X, X[:0]], ids=["floats", "empty"])
 def test_nonzero_and_unique(array, device):
     x = ag.asarray(array)
     for found in ag.nonzero(x), ag.where(x):

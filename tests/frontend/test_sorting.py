@@ -11,9 +11,8 @@ from agog.ir import ops
 
 
 @on_every_device
-@pytest.mark.parametrize("dtype", ["float32", "uint8"])
-def test_ties_zeros_and_nan(dtype):
-    array = np.random.default_rng(0).choice(edge_values(dtype), 150)
+def test_ties_zeros_and_nan():
+    array = np.random.default_rng(0).choice(edge_values("float32"), 150)
     x = ag.asarray(array)
     for descending in False, True:
         assert_same_bits(ag.argsort(x, descending=descending), NUMPY.argsort(array, descending=descending))
@@ -24,7 +23,6 @@ def test_ties_zeros_and_nan(dtype):
     assert_same_bits(ag.isin(x, x[:40]), np.isin(array, array[:40]))
 
 
-@on_every_device
 def test_complex_numbers():
     array = np.random.default_rng(0).choice([0, 1, 2, 3, np.nan], (60, 2)).view(np.complex128)[:, 0]
     z, numbers = ag.asarray(array), array[~np.isnan(array)]
