@@ -1,5 +1,7 @@
 """Building blocks of neural networks."""
 
+from agog.frontend.ops.attention import attention
+from agog.frontend.ops.convolution import avg_pool2d, conv2d, max_pool2d
 from agog.frontend.ops.nn import (
     batch_norm,
     gelu,
@@ -16,10 +18,14 @@ from agog.frontend.ops.nn import (
 )
 
 __all__ = [
+    "attention",
+    "avg_pool2d",
     "batch_norm",
+    "conv2d",
     "gelu",
     "layer_norm",
     "log_softmax",
+    "max_pool2d",
     "one_hot",
     "relu",
     "sigmoid",

@@ -170,9 +170,8 @@ _maps = _each(_each(_optional(_integer)))
 
 DECODERS: dict[str, Decoder] = {
     **dict.fromkeys(("axes", "shape", "steps", "targets"), _integers),
-    **dict.fromkeys(
-        ("axis", "size", "length", "carries", "count", "arity", "at", "stride", "extent"), _integer
-    ),
+    **dict.fromkeys(("axis", "size", "step", "dilation", "length", "carries", "count", "arity"), _integer),
+    **dict.fromkeys(("at", "stride", "extent"), _integer),
     **dict.fromkeys(
         (
             "wraps",

@@ -47,6 +47,26 @@ def _layer_norm(x, weight=None, bias=None, eps=1e-5):
     return y if weight is None else y * weight + bias
 
 
+def _image_windows(x, size, stride, padding, fill=0, dilation=1):
+    """Of the shape (batch, channels, rows, columns, height, width)."""
+    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)], constant_values=fill)
+    reach = [(n - 1) * dilation + 1 for n in size]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))
+    return windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+
+
+def _conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    windows = _image_windows(x, weight.shape[2:], stride, padding, 0, dilation)
+    pairs = zip(np.split(windows, groups, 1), np.split(weight, groups), strict=True)
+    y = np.concatenate([np.einsum("ncyxij,fcij->nfyx", *pair) for pair in pairs], 1)
+    return y if bias is None else y + bias[:, None, None]
+
+
+def _attention(q, k, v, mask=0, causal=False):
+    scores = q @ k.mT / math.sqrt(q.shape[-1]) + mask
+    return np.exp(_log_softmax(np.where(np.tri(*scores.shape[-2:]) >= causal, scores, -np.inf))) @ v
+
+
 def _lgamma(x):
     if x <= 0 and x == np.floor(x):
         return math.inf
@@ -123,6 +143,10 @@ NUMPY = SimpleNamespace(
         "log_softmax": _log_softmax,
         "batch_norm": _batch_norm,
         "layer_norm": _layer_norm,
+        "conv2d": _conv2d,
+        "max_pool2d": lambda x, *how: _image_windows(x, *how, x.min()).max((4, 5)),
+        "avg_pool2d": lambda x, *how: _image_windows(x, *how).mean((4, 5)),
+        "attention": _attention,
         "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
         "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
         "sparse_softmax_cross_entropy": lambda x, labels: -_log_softmax(x)[np.arange(len(x)), labels],
@@ -191,6 +215,7 @@ def reductions(names, **traits):
 
 FUNCTION = {"to_float": True, "ulps": 4}
 COMPOSITE = {"to_float": True, "ulps": 16, "cancels": True}
+PRODUCT = {**COMPOSITE, "ulps": 128, "domain": (-2, 2)}
 RUNNING = {"ulps": 16, "domain": (0.5, 2)}
 FLAT = {"has_gradient": False}
 POSITIVE, BELOW_ONE = (0.2, 3), (-0.9, 0.9)
@@ -254,6 +279,13 @@ ROWS = [
         lambda xp, x, w, b, m, v: xp.batch_norm(x, w, b, mean=m, variance=v),
         domain=POSITIVE,
         **COMPOSITE,
+    ),
+    Row("conv2d", [(2, 2, 4, 5), (4, 1, 3, 2), (4,)], lambda xp, *xs: xp.conv2d(*xs, 2, 1, 1, 2), **PRODUCT),
+    Row("conv2d", [(1, 2, 4, 4), (2, 1, 2, 2)], lambda xp, *xs: xp.conv2d(*xs, None, 1, 0, 2, 2), **PRODUCT),
+    Row("max_pool2d", [(1, 2, 4, 5)], lambda xp, x: xp.max_pool2d(x, (3, 2), 2, 1)),
+    Row("avg_pool2d", [(2, 1, 4, 5)], lambda xp, x: xp.avg_pool2d(x, (2, 3), 1, 1), **COMPOSITE),
+    Row(
+        "attention", [(2, 3, 4), (2, 5, 4), (5, 2)], lambda xp, *xs: xp.attention(*xs, causal=True), **PRODUCT
     ),
     Row("one_hot", [(2, 3)], lambda xp, x: xp.one_hot(x, 19), kinds="iu", domain=(0, 18), **FLAT),
     Row("reshape", [(2, 3, 4)], lambda xp, x: [xp.reshape(x, (-1, 4)), xp.reshape(x, (3, 1, 8))]),

@@ -13,6 +13,7 @@ from agog.ir.ops.linalg import *  # noqa: F403
 from agog.ir.ops.matrices import *  # noqa: F403
 from agog.ir.ops.procedure import *  # noqa: F403
 from agog.ir.ops.reductions import *  # noqa: F403
+from agog.ir.ops.sliding import *  # noqa: F403
 from agog.ir.ops.sources import *  # noqa: F403
 from agog.ir.ops.structure import *  # noqa: F403
 from agog.ir.ops.transcendental import *  # noqa: F403

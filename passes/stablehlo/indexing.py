@@ -128,6 +128,12 @@ def _update_slice(x: Value, update: Value, *starts: Value, spans: Sequence[ops.S
     return _with_box(x, corner, update)
 
 
+def _unfold(x: Value, *, axis: int, size: int, step: int, dilation: int) -> Value:
+    span = ops.Span(axis, ops.window_count(x.shape[axis], size, step, dilation), step)
+    taps = [_slice(x, index(tap * dilation), spans=[span]) for tap in range(size)]
+    return concat(*taps, axis=axis).reshape((*x.shape[:axis], size, span.size, *x.shape[axis + 1 :]))
+
+
 def _places(x: Value, indices: Values) -> Value:
     """A row of coordinates for each index. A scatter would skip those out of bounds, so they are clamped."""
     columns = [at.clamp(0, size - 1) for at, size in zip(indices, x.shape, strict=False)]
@@ -199,6 +205,7 @@ RULES: Rules = {
     ops.concat: concat,
     ops.take_slice: _slice,
     ops.update_slice: _update_slice,
+    ops.unfold: _unfold,
     ops.gather: gather,
     ops.scatter: _scatter,
     ops.check_index: _check_index,

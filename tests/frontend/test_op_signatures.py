@@ -89,6 +89,13 @@ SIGNATURES = {
     "batch_norm": "x, weight, bias, eps=1e-05, *, mean=None, variance=None",
     "from_dlpack": "x, /, *, device=None, copy=None",
     "layer_norm": "x, weight=None, bias=None, eps=1e-05",
+    "attention": "q, k, v, mask=None, causal=False, *, scale=None",
+    "conv2d": "x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1",
+    "max_pool2d": "x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False",
+    "avg_pool2d": (
+        "x, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, "
+        "divisor_override=None"
+    ),
     "one_hot": "x, num_classes, dtype=None",
     "softmax_cross_entropy sparse_softmax_cross_entropy": "logits, labels",
     "seed key": "n",
