@@ -5,12 +5,14 @@ ml_dtypes may be missing, and where it is not, it rounds twice on the way from f
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from agog.ir.dtypes import DType, f16
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
 
 
 def to_bits(numbers: ArrayLike, dtype: DType) -> NDArray[np.uint16]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -80,6 +79,8 @@ def find_pass(each: str | Pass) -> tuple[str, Pass]:
     if not isinstance(each, str):
         raise TypeError(f"a pass is a name, or a function from a graph to a graph, not {each!r}")
     if each not in PASSES:
+        import difflib  # A first op need not load it.
+
         guess = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(each, PASSES, 1))
         raise ValueError(f"there is no pass {each!r}; the passes are {', '.join(PASSES)}.{guess}")
     return each, PASSES[each]

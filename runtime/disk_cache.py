@@ -29,8 +29,10 @@ def _environment() -> bytes:
     digest = hashlib.sha256(sys.version.encode())
     package = Path(__file__).parent.parent
     for part in "ir", "passes", "backend", "runtime":
-        for source in sorted((package / part).rglob("*.py")):
-            digest.update(source.read_bytes())
+        for place, _, names in sorted(os.walk(package / part)):  # pathlib would slow every import.
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{place}/{name}", "rb", buffering=0) as source:
+                    digest.update(source.read())
     return digest.digest()
 
 

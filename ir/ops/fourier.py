@@ -50,6 +50,10 @@ def _fft(x: Any, *, axes: Shape, inverse: bool, norm: Any) -> Any:
     return (np.fft.ifftn if inverse else np.fft.fftn)(x, axes=axes, norm=norm)
 
 
+def _rfft(x: Any, *, axes: Shape, norm: Any) -> Any:
+    return np.fft.rfftn(x, axes=axes, norm=norm)
+
+
 def _irfft(x: Any, *, axes: Shape, size: int, norm: Any) -> Any:
     return np.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), size], axes, norm)
 
@@ -83,7 +87,7 @@ fft: Hosted = Hosted(
 )
 
 # The transform of real numbers, without the negative frequencies along the last of the axes.
-rfft: Hosted = Hosted("ag.rfft", Kind.OTHER, _rfft_type, np.fft.rfftn, each(_rfft_derivative), is_linear=True)
+rfft: Hosted = Hosted("ag.rfft", Kind.OTHER, _rfft_type, _rfft, each(_rfft_derivative), is_linear=True)
 
 # The inverse of `ag.rfft`, with this `size` along the last of the axes.
 irfft: Hosted = Hosted("ag.irfft", Kind.OTHER, _irfft_type, _irfft, each(_irfft_derivative), is_linear=True)
