@@ -38,8 +38,16 @@ def main() -> int:
     for name in "AGOG_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
         os.environ[name] = str(options.threads)
     os.environ["JAX_PLATFORMS"] = "cpu"
+    import agog as ag
     from benchmarks import harness
 
+    if "gpu" in options.groups:
+        try:
+            ag.device("cuda")
+        except ag.errors.DeviceError as error:
+            parser.error(str(error))
+        if not importlib.import_module("torch").cuda.is_available():
+            parser.error("this PyTorch cannot use the GPU; install a build for CUDA")
     print(harness.describe_machine(options.threads, peers), harness.HEADER, sep="\n\n")
     is_met = True
     for group in options.groups or GROUPS:

@@ -73,7 +73,6 @@ def _require_near(ours: np.ndarray, theirs: np.ndarray) -> None:
 
 
 def workloads() -> Iterator[Workload]:
-    ag.device(DEVICE)  # It raises, and says why, if there is none.
     torch.set_float32_matmul_precision("highest")  # no TF32, as in agog
     small = lambda: _contenders("a + b", "PyTorch", *_operands((2, 2), "ab"))  # noqa: E731
     yield Workload(f"`a + b`, 2x2, on {torch.cuda.get_device_name()}", small, [Goal(("PyTorch",), 1.5, 3)])

@@ -89,7 +89,8 @@ class Gpu:
         state: GpuState = loader.immortal(GpuState(**self.driver.addresses))
         state.context = self.driver.get("cuDevicePrimaryCtxRetain", self._handle)
         with self._current(state):
-            state.stream = self.driver.get("cuStreamCreate", Constant.CU_STREAM_NON_BLOCKING)
+            # It keeps order with the default stream, in which PyTorch and CuPy write to what they have lent.
+            state.stream = self.driver.get("cuStreamCreate", Constant.CU_STREAM_DEFAULT)
         state.obtain, state.discard = steps().address("obtain"), steps().address("discard")
         state.limit = 1 << 62  # To free is to wait, so the pool empties only when memory runs out.
         loader.set_object(state, "raise_failure", loader.immortal(self._refuse))

@@ -1,5 +1,7 @@
 """What solvers and samplers, written as their users write them, need of the library."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import needs_fast_path, run_python
@@ -36,3 +38,55 @@ def test_work_on_a_value_that_was_assigned_leaves_the_variable_alone(size, chang
 
     ag.scan(step, None, x[None])
     assert v.value().tolist() == (x + 1).tolist()
+
+
+@pytest.mark.parametrize("stop", [0, 2, 5], ids=["no step", "two steps", "a failure"])
+def test_several_variables_are_written_before_a_loop_and_in_it(device, stop):
+    def step(state):
+        a.assign_add(b)
+        b.assign(b * 2)
+        c.assign(a + c)
+        total.assign_add(a[state[None]].sum())
+        return state + 1
+
+    def f(state):
+        first = a.value()
+        a.assign(b + 1)
+        b.assign(first)
+        c.assign(a)
+        other.assign(c * 3)
+        total.assign_add(1)
+        ag.while_loop(lambda state: state < stop, step, state)
+        other.assign_add(1)
+
+    values = []
+    for mode in ag.run_functions_eagerly, contextlib.nullcontext:
+        a, b, c, other, total = variables = [ag.Variable(ag.arange(3) + 10 * n) for n in range(5)]
+        with mode(), pytest.raises(IndexError) if stop > 3 else contextlib.nullcontext():
+            ag.function(f)(ag.asarray(0))
+        assert {str(v.device) for v in variables} == {f"{device}:0"}
+        values.append([v.tolist() for v in variables])
+    assert values[1] == values[0]
+
+
+def test_python_never_gets_the_memory_that_a_loop_writes_variables_in(device):
+    variables, held = [ag.Variable(ag.arange(3) + 10 * n) for n in range(3)], []
+
+    def look():
+        held.extend((v.value(), v.tolist()) for v in variables)
+
+    def step(*_):
+        ag.debug.callback(look)
+        for v in variables:
+            v.assign(v * 2)
+        return None, None
+
+    @ag.function
+    def f():
+        for v in variables:
+            v.assign_add(1)
+        ag.scan(step, None, length=2)
+
+    f()
+    assert len(held) == 6 and all(value.tolist() == then for value, then in held)
+    assert [v.tolist() for v in variables] == [[4, 8, 12], [44, 48, 52], [84, 88, 92]]

@@ -191,6 +191,16 @@ def test_a_gpu_tensor_is_shared_and_the_borrower_waits(standin):
     assert standin.calls["cuStreamWaitEvent"] == before + 2
 
 
+def test_the_owner_may_write_between_ops_in_the_default_stream(gpus):
+    owned, gpu = ag.asarray(np.ones(3, np.int8), device="cuda"), gpus.devices[0].gpu
+    x = ag.from_dlpack(Wrapped(owned))
+    before = x + 1
+    with gpu._current():
+        gpu.driver.call("cuMemsetD8Async", owned._address, 5, 3, None)
+    after = x + 1
+    assert (before.tolist(), after.tolist()) == ([2] * 3, [6] * 3)
+
+
 def test_between_the_host_and_a_gpu(gpus):
     x = ag.from_dlpack(A, device="cuda")
     assert str(x.device) == str(ag.asarray(Wrapped(x)).device) == "cuda:0"

@@ -110,12 +110,13 @@ def test_importing_starts_no_thread_and_the_first_op_fixes_the_settings():
         before = threads()
         import agog as ag
 
-        ag.devices(), ag.debug.stats(), ag.function(ag.exp), ag.executing_eagerly()
+        ag.debug.stats(), ag.function(ag.exp), ag.executing_eagerly()
         with ag.device("cpu"), ag.name_scope("a"), ag.device_policy("warn"):
             print(threads() - before, threading.active_count())
+        ag.devices()  # It fixes no setting, but a GPU's driver may start threads.
         ag.configure(threads=2, cpu_devices=3)
         ag.configure(cpu_devices=2, default_float=ag.float64)
-        print(ag.ones(1).dtype, ag.devices())
+        print(ag.ones(1).dtype, [x for x in ag.devices() if str(x).startswith("cpu")])
         ag.configure(threads=2, cpu_devices=2, default_float=ag.float64, log_placement=False)
         for late in {"threads": 1}, {"cpu_devices": 3}, {"default_float": ag.float32}:
             try:

@@ -9,7 +9,7 @@ from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.nests.code import ReductionCode
 from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of
 from agog.backend.cuda.words import Words
-from agog.backend.nests.code import OUTER, Node
+from agog.backend.nests.code import Node
 from agog.backend.nests.sweeps import Sweep, Sweeps
 from agog.backend.scalar import RULES
 from agog.ir.dtypes import i32, i64
@@ -96,10 +96,8 @@ class _Reduction:
             if sweep.reductions or sweep.results:
                 totals = self._in_phases(phase, sweep, at) if self.code.is_split else self._sweep(sweep, at)
                 at.values.update((number, total.result()) for number, total in totals.items())
-        if plan.outer_results and any(
-            x.level == OUTER for x in self.loops.accesses[: -len(self.loops.results)]
-        ):
-            gpu.barrier(self.k)  # A result may replace an operand that the whole team reads.
+        if plan.outer_results:
+            gpu.barrier(self.k)  # A result may replace an operand that other threads of the block read.
         with self.k.when(self.is_leader):
             self.elements.store_results(plan.outer_results, at)
 

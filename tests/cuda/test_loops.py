@@ -1,0 +1,57 @@
+"""Branches and loops, and their gradients, against the CPU. Their bodies work in place wherever they can."""
+
+import numpy as np
+import pytest
+
+import agog as ag
+
+pytestmark = pytest.mark.usefixtures("gpus")
+
+
+def assert_same_on_both(function, *arrays):
+    staged = ag.function(function)
+    expected, actual = (staged(*(ag.asarray(x, device=at) for x in arrays)) for at in ("cpu", "cuda"))
+    assert {str(x.device) for x in ag.tree.leaves(actual)} == {"cuda:0"}
+    ag.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-12, 1e-12, strict=True), actual, expected)
+
+
+def by_scan(xs, w):
+    def step(h, x):
+        h = ag.tanh(h @ w + x)
+        return h, h.sum()
+
+    last, sums = ag.scan(step, xs[0], xs)
+    return (last * last).sum() + sums.sum()
+
+
+def by_while(xs, w):
+    def step(state):
+        return state[0] + 1, state[1] + w[0, 0] * ag.sin(state[1])
+
+    return ag.while_loop(lambda state: state[0] < 3, step, (0, xs))[1].sum()
+
+
+def by_cond(xs, w):
+    def step(h, i):
+        return ag.cond(xs[i, 0] > 0, lambda: h.at[i].add(xs[i] @ w[i]), lambda: ag.nn.softmax(h)), None
+
+    return (ag.scan(step, w[0], ag.arange(len(xs)))[0] ** 2).sum()
+
+
+@pytest.mark.parametrize("loss", [by_scan, by_while, by_cond])
+def test_gradients(loss):
+    rng = np.random.default_rng(0)
+    xs = rng.normal(size=(4, 5))
+    xs[:, 0] = 1, -1, 1, -1
+    assert_same_on_both(ag.value_and_grad(loss, (0, 1)), xs, rng.normal(size=(5, 5)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((0,), None), ((70,), None), ((30_000,), None), ((3, 70), 1), ((70, 3), 0)], ids=str
+)
+def test_a_running_sum_replaces_the_total_that_other_threads_read(shape, axis):
+    def f(xs, start):
+        return ag.scan(lambda total, x: (total + x.sum(axis), None), start, xs)[0]
+
+    xs = np.random.default_rng(0).integers(-9, 9, (2, *shape))
+    assert_same_on_both(f, xs, xs[0].sum(axis))
