@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import time
+from threading import get_ident
 from typing import Any
 
 from agog.frontend.errors import TraceError
@@ -14,6 +17,10 @@ from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
+
+# The thread that is updating each tensor. Others wait their turn, or one's write would undo another's.
+_writers: dict[int, int] = {}
+os.register_at_fork(after_in_child=_writers.clear)
 
 
 def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
@@ -34,10 +41,17 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
                 f"{trace.scope.name} assigns into a tensor that it was passed or that it captured, which a "
                 f"trace cannot do (at {user_location()}). Use x = x.at[index].set(v), or an ag.Variable"
             )
-    # The object `x` now stands for a new value. Whatever was made from the old one holds that, not `x`.
-    new = indexing.updated_in_place(x, index, *value)
-    loader.become(x, new)
-    x._id = new._id
+    key, thread = id(x), get_ident()
+    try:
+        while _writers.setdefault(key, thread) != thread:
+            time.sleep(1e-5)
+        # The object `x` now stands for a new value. Whatever was made from the old one holds that, not `x`.
+        new = indexing.updated_in_place(x, index, *value)
+        loader.become(x, new)
+        x._id = new._id
+    finally:
+        if _writers.get(key) == thread:
+            del _writers[key]
 
 
 def connect() -> None:

@@ -1,9 +1,11 @@
 """Reading and writing by index, against NumPy."""
 
+import threading
+
 import numpy as np
 import pytest
 from op_table import EXHAUSTIVE
-from support import assert_same_bits, counting, every_way, needs_fast_path
+from support import PATIENCE, assert_same_bits, counting, every_way, in_thread, needs_fast_path
 
 import agog as ag
 
@@ -208,3 +210,22 @@ def test_an_assignment_that_would_be_lost_is_an_error():
         ag.function(lambda argument: argument.__setitem__(0, 1))(x)
     with pytest.raises(ag.errors.TraceError, match=r"\.at"):
         ag.function(lambda: x.__setitem__(0, 1))()
+
+
+def test_threads_that_fill_one_tensor_lose_no_write():
+    x, has_computed, has_written = ag.zeros(2), threading.Event(), threading.Event()
+
+    def dawdle(*_, **__):
+        has_computed.set()
+        has_written.wait(0.2)  # The other thread would write now, if it did not wait its turn.
+
+    def first():
+        with ag.op_callback(dawdle):
+            x[0] = 1
+
+    writing = in_thread(first)
+    assert has_computed.wait(PATIENCE)
+    x[1] = 2
+    has_written.set()
+    writing.result()
+    assert x.tolist() == [1, 2]
