@@ -71,6 +71,8 @@ def to_dlpack(
     value = _value_to_lend(x, "DLPack")
     moves = dl_device is not None and tuple(dl_device) != device_code(value)
     device = _device_of(dl_device) if moves else value.device
+    if moves and _code_of(device) != tuple(dl_device):
+        raise BufferError(f"agog cannot put memory on the DLPack device {tuple(map(int, dl_device))}")
     if moves and copy is False:
         raise BufferError(f"moving from {value.device} to {device} needs a copy, but copy=False")
     if stream is not None and (device.gpu is None or type(stream) is not int or stream == 0 or stream < -1):
@@ -79,8 +81,11 @@ def to_dlpack(
     is_odd = value.size and any(
         n > 1 and step <= 0 for n, step in zip(value.shape, value._spec.strides, strict=True)
     )
-    if is_copy := bool(copy or moves or (is_odd and copy is None)):
-        value = copied(value, device)
+    is_copy = bool(copy or moves)
+    if is_copy or (is_odd and copy is None):
+        old, value = value, copied(value, device)
+        # So that even `ag.zeros(n)` is shared, `x` moves to the copy, unless it shows another's memory.
+        is_copy = is_copy or loader.owner_of(old) is not None or not loader.replace(x, old, value)
     if device.gpu is not None and stream != _NO_STREAM:
         device.gpu.hold_back(stream or _LEGACY_STREAM)
     lent = _Lent(value)
@@ -103,10 +108,10 @@ def cuda_interface(x: Array) -> dict[str, Any]:
     }
 
 
-def _capsule_of(x: Any, home: Device) -> object:
+def _capsule_of(x: Any, home: Device, **demands: object) -> object:
     options = {} if home.gpu is None else {"stream": home.gpu.state.stream}
     try:
-        return x.__dlpack__(max_version=dlpack.VERSION, **options)
+        return x.__dlpack__(max_version=dlpack.VERSION, **options, **demands)
     except TypeError:  # It is older than versions.
         return x.__dlpack__(**options)
 
@@ -114,8 +119,18 @@ def _capsule_of(x: Any, home: Device) -> object:
 def from_dlpack(x: Any, device: Device | None, copy: bool | None) -> Tensor:
     if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
         raise AttributeError(f"from_dlpack needs an array that has __dlpack__, not {type(x).__name__}")
-    home = _device_of(x.__dlpack_device__())
-    loan = dlpack.Loan(_capsule_of(x, home))
+    if callable(is_negated := getattr(x, "is_neg", None)) and is_negated():
+        raise BufferError(
+            "PyTorch would export this lazily negated tensor with no sign: pass x.resolve_neg()"
+        )
+    demands: dict[str, object] = {"copy": False} if copy is False else {}
+    try:
+        home = _device_of(x.__dlpack_device__())
+    except BufferError:
+        if device in (None, ANYWHERE) or copy is False:
+            raise
+        home, demands["dl_device"] = CPU, _code_of(CPU)  # Only its own library can fetch it.
+    loan = dlpack.Loan(_capsule_of(x, home, **demands))
     (type_, address, code), device = loan.memory, home if device in (None, ANYWHERE) else device
     assert device is not None
     if _device_of(code) is not home:

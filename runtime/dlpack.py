@@ -150,6 +150,8 @@ class Loan:
         if not 0 <= tensor.rank <= MAX_RANK:
             raise BufferError(f"a tensor can have at most {MAX_RANK} axes, not {tensor.rank}")
         shape = tuple(tensor.shape[: tensor.rank])
+        if min(shape, default=0) < 0:
+            raise BufferError(f"a shape cannot have a negative size: {shape}")
         strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
         type = TensorType(dtype, shape, canonical_strides(shape, strides))
         self.memory = Memory(

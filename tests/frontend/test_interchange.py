@@ -1,6 +1,8 @@
 """Memory that is shared with NumPy, PyTorch and JAX."""
 
+import ctypes
 import gc
+import struct
 import sys
 import weakref
 
@@ -12,6 +14,7 @@ import agog as ag
 from agog.ir.dtypes import BY_NAME
 
 A = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+VERSIONED, USED, READ_ONLY, COPIED = b"dltensor_versioned", b"used_dltensor_versioned", 1, 2
 VIEWS = {
     "dense": lambda x: x,
     "transposed": lambda x: x.T,
@@ -114,6 +117,133 @@ def test_a_deleter_runs_once_when_the_last_view_dies(is_old):
     assert sys.getrefcount(array) == before
 
 
+class Producer:
+    """Six doubles in a versioned capsule that is laid out from DLPack's header, with no help from NumPy."""
+
+    def __init__(self, major=1, code=2, offset=0, shape=(2, 3), strides=None, device=1, has_deleter=True):
+        self.data, self.deletions, self.device = np.arange(6.0), 0, device
+        self.shape, self.strides = np.array(shape, np.int64), np.array(strides or (), np.int64)
+        self.deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.delete)
+        head = major, 7, 0, ctypes.cast(self.deleter, ctypes.c_void_p).value * has_deleter, READ_ONLY
+        layout = self.shape.ctypes.data * bool(shape), self.strides.ctypes.data * bool(strides), offset
+        fields = *head, self.data.ctypes.data, 1, 0, len(shape), code, 64, 1, *layout
+        self.managed = ctypes.create_string_buffer(struct.pack("IIPPQPiiiBBHPPQ", *fields))
+
+    def delete(self, address):
+        self.deletions += address == ctypes.addressof(self.managed)
+
+    def __dlpack__(self, **options):
+        new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        self.options = options
+        self.capsule = new(("PyCapsule_New", ctypes.pythonapi))(self.managed, VERSIONED, None)
+        return self.capsule
+
+    def __dlpack_device__(self):
+        return self.device, 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, [[0, 1, 2], [3, 4, 5]]),
+        ({"offset": 40, "strides": (-1, -2)}, [[5, 3, 1], [4, 2, 0]]),
+        ({"offset": 8, "strides": (0, 1)}, [[1, 2, 3]] * 2),
+        ({"offset": 16, "shape": ()}, 2),
+        ({"shape": (2, 0)}, [[], []]),
+    ],
+)
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_a_foreign_deleter_runs_once_in_any_thread(fields, expected, copy):
+    producer = Producer(**fields)
+    held = [ag.from_dlpack(producer, copy=copy)]
+    assert "used_dltensor_versioned" in repr(producer.capsule)
+    assert producer.options.get("copy") is (False if copy is False else None)
+    with ag.async_scope():
+        assert (held[0] * 1).tolist() == expected
+    assert producer.deletions == (copy is True or held[0].size == 0)
+    in_thread(held.clear).result()
+    assert producer.deletions == 1
+
+
+@pytest.mark.parametrize("fields", [{"major": 2}, {"code": 3}, {"shape": (1,) * 99}, {"shape": (-2, -3)}])
+def test_a_capsule_that_is_refused_stays_with_its_owner(fields):
+    producer = Producer(**fields)
+    with pytest.raises(BufferError):
+        ag.from_dlpack(producer)
+    gc.collect()
+    assert producer.deletions == 0 and "used" not in repr(producer.capsule)
+
+
+def test_a_capsule_may_have_no_deleter():
+    assert ag.from_dlpack(Producer(has_deleter=False)).sum() == 15
+
+
+def test_its_own_library_fetches_an_array_from_an_unknown_device():
+    producer = Producer(device=8)
+    assert ag.from_dlpack(producer, device="cpu").sum() == 15
+    assert producer.options["dl_device"] == (1, 0) and producer.deletions == 1
+    with pytest.raises(BufferError, match="DLPack device"):
+        ag.from_dlpack(producer, device="cpu", copy=False)
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, READ_ONLY), (False, READ_ONLY), (True, COPIED)])
+def test_a_capsule_has_true_flags_and_a_deleter_that_needs_no_gil(copy, flags):
+    call = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    with counting() as change:
+        capsule = ag.asarray(A).__dlpack__(max_version=(1, 3), copy=copy)
+        address = call(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, VERSIONED)
+        call(("PyCapsule_SetName", ctypes.pythonapi))(capsule, USED)
+        major, _, _, deleter, actual = struct.unpack("IIPPQ", ctypes.string_at(address, 32))
+        del capsule
+        in_thread(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(deleter), address).result()
+    assert (major, actual, change["live_bytes"]) == (1, flags, 0)
+
+
+@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize("make", [ag.zeros, lambda shape: ag.Variable(ag.ones(shape))])
+def test_a_constant_tensor_is_shared_too(peer, make):
+    (take, address_of), x = PEERS[peer], make((2, 3))
+    assert address_of(take(x)) == address_of(take(x)) == x.numpy().ctypes.data
+
+
+def test_lending_does_not_end_a_loan():
+    array = np.arange(3.0)
+    x = ag.from_dlpack(array[::-1])
+    theirs = np.from_dlpack(x)
+    array[0] = 7
+    assert x.tolist() == [2, 1, 7] and theirs.tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize("name", ["bool", "uint8", "int32", "float16", "float32", "complex64"])
+@pytest.mark.parametrize("data", [[[1, 0, 1]] * 2, 1])
+def test_what_a_peer_owns_outlives_it(peer, name, data):
+    (take, address_of), expected = PEERS[peer], np.array(data, name)
+    theirs = take(expected.copy())
+    theirs = theirs.clone() if peer == "torch" else theirs.copy()
+    address, x = address_of(theirs), ag.from_dlpack(theirs, copy=False)
+    del theirs
+    gc.collect()
+    again = take(x)
+    assert x._address == address and (peer == "jax" or address_of(again) == address)
+    del x
+    assert_same_bits(again, expected)
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_round_trips_give_the_first_owner_its_memory_back(peer):
+    take, array = PEERS[peer][0], A.copy()
+    watch, x = weakref.ref(array), array
+    for _ in range(20):
+        x = ag.from_dlpack(take(x))
+    assert_same_bits(x, A)
+    del array, x
+    for _ in range(20):  # JAX lets go of one link at each call.
+        take(np.zeros(1))
+        gc.collect(0)
+    assert watch() is None
+
+
 def test_a_capsule_that_nobody_takes_frees_its_tensor():
     with counting() as change:
         for version in None, (1, 0):
@@ -128,6 +258,10 @@ def test_shared_memory_is_never_written():
     v.assign_add(1)
     assert_same_bits(array, A)
     assert_same_bits(exported, A)
+    y = ag.asarray(A)
+    lent = np.from_dlpack(y)
+    y[0] = -1
+    assert_same_bits(lent, A)
     assert not exported.flags.writeable and np.from_dlpack(v, copy=True).flags.writeable
 
 
@@ -154,6 +288,8 @@ def test_what_cannot_be_exchanged():
         ag.from_dlpack([1])
     with pytest.raises(BufferError, match=r"DLPack device \(8, 0\)"):
         ag.from_dlpack(Wrapped(A, device=(8, 0)))
+    with pytest.raises(BufferError, match=r"cannot put memory on the DLPack device \(3, 0\)"):
+        ag.ones(2).__dlpack__(dl_device=(3, 0))
     with pytest.raises(ValueError, match="not a stream of cpu:0"):
         ag.ones(2).__dlpack__(stream=1)
     with pytest.raises(ag.errors.TraceError):
@@ -161,20 +297,29 @@ def test_what_cannot_be_exchanged():
     assert not hasattr(ag.ones(2), "__cuda_array_interface__")
 
 
+def test_pytorchs_lazy_negation_is_not_lost():
+    negated = torch_().tensor([1 + 2j]).conj().imag
+    with pytest.raises(BufferError, match="resolve_neg"):
+        ag.from_dlpack(negated)
+    assert ag.from_dlpack(negated.resolve_neg()).tolist() == [-2]
+
+
 def test_a_pending_value_is_awaited():
     with ag.async_scope():
         assert np.from_dlpack(ag.ones((300, 300)) @ ag.ones((300, 300)))[0, 0] == 300
 
 
-def test_exit_is_clean_with_memory_still_shared():
-    program = """
-        import numpy as np, agog as ag
-        a, b = np.from_dlpack(ag.arange(3)), ag.from_dlpack(np.arange(3))
+@pytest.mark.parametrize("peer", ["numpy", "torch", "jax.numpy"])
+def test_exit_is_clean_with_memory_still_shared(peer):
+    pytest.importorskip(peer, reason="it is large, and is not in the test extra")
+    program = f"""
+        import {peer} as xp, agog as ag
+        a, b = xp.from_dlpack(ag.arange(3)), ag.from_dlpack(xp.arange(3))
         cycle = [a, b, ag.arange(2).__dlpack__()]
         cycle.append(cycle)
-        print(a + b)
+        print((ag.from_dlpack(a) + b).tolist())
     """
-    assert run_python(program) == "Tensor([0, 2, 4], dtype=int64)\n"
+    assert run_python(program) == "[0, 2, 4]\n"
 
 
 def test_a_gpu_tensor_is_shared_and_the_borrower_waits(standin):
