@@ -187,7 +187,7 @@ _LATE = {
 }
 
 if _typing.TYPE_CHECKING:
-    from agog import debug, extend, fft, linalg, nn
+    from agog import debug, distributed, extend, fft, linalg, nn
     from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
     from agog.frontend.control.mapping import vmap
     from agog.frontend.gradients.custom import custom_gradient
@@ -284,6 +284,7 @@ __all__ = [
     "diff",
     "digamma",
     "disable_run_metadata",
+    "distributed",
     "divide",
     "dynamic_slice",
     "dynamic_update_slice",

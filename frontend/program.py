@@ -182,7 +182,7 @@ class Program:
             boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
             plan = make_plan(graph, boundary, device, self.is_staged)
             self._plans[taped, specs, device] = plan
-        if remember is not None and context.may_take_fast_path:
+        if remember is not None and context.may_take_fast_path and not plan.meets_ranks:
             recording = None if taped is None else taped.recording
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
             numbers = range(len(leaves))

@@ -188,6 +188,8 @@ DECODERS: dict[str, Decoder] = {
     ),
     "value": lambda x: x if isinstance(x, int | float) else _refuse("a number"),
     "message": _string,
+    "label": _string,
+    "root": _integer,
     "norm": _string,
     "dtype": _instance(DType, "a dtype, such as f32"),
     "span": _span,

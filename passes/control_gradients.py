@@ -14,7 +14,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.passes import flow, regions
 from agog.passes.autodiff import Differentiation, Observer
-from agog.passes.effects import final_values, unobservable
+from agog.passes.effects import communicates, final_values, unobservable
 from agog.passes.inline import inline
 from agog.passes.regions import Values
 from agog.passes.rewinding import rewind
@@ -204,5 +204,6 @@ def _while(op: Operation, start: Gradients, wanted: Sequence[int], observe: Obse
         op.results[-1],
         undo,
         _filled(start, wanted, op.operands),
+        is_shared=communicates(body),
     )
     return dict(zip(wanted, gradients, strict=True))

@@ -38,12 +38,22 @@ def variable_results(op: Operation) -> dict[int, int]:
 
 
 def is_observable(graph: Graph) -> bool:
-    """Whether running it twice would show: it writes a variable or calls the host. A check may repeat."""
-    return any(op.primitive in (ops.assign, ops.host_call) for op in ops.all_ops(graph))
+    """Whether running it twice would show: it writes a variable, calls the host or meets the other ranks.
+    A check may repeat."""
+    return communicates(graph) or any(
+        op.primitive in (ops.assign, ops.host_call) for op in ops.all_ops(graph)
+    )
+
+
+def communicates(graph: Graph) -> bool:
+    return any(isinstance(op.primitive, ops.Collective) for op in ops.all_ops(graph))
 
 
 def unobservable(graph: Graph) -> Graph:
-    """A graph with the same outputs and gradients, that writes no variable and calls no host function."""
+    """A graph with the same outputs and gradients, that writes no variable and calls no host function.
+
+    Collectives have to stay. They get a label of their own, so that a repeat can meet only another repeat.
+    """
     if not is_observable(graph):
         return graph
 
@@ -52,7 +62,13 @@ def unobservable(graph: Graph) -> Graph:
             return [ops.stand_in(*operands)]
         if op.primitive.kind is Kind.CONTROL:
             return ops.emit_like(op, operands, list(map(unobservable, op.regions))).results
-        return () if op.primitive is ops.host_call else None
+        if op.primitive in (ops.host_call, ops.barrier):
+            return ()
+        if isinstance(op.primitive, ops.Collective):
+            return op.primitive.emit(
+                *operands, **op.attrs | {"label": f"a repeat of {op.attrs['label']}"}
+            ).results
+        return None
 
     with Graph(graph.name, graph.inputs) as result:
         result.outputs = inline(graph, graph.inputs, visit=visit)

@@ -38,11 +38,19 @@ def _advance(step: Build, state: Values, count: Value) -> Values:
 
 
 def rewind(
-    step: Build, start: Values, length: Value, undo: Callable[[Values, Values], Values], totals: Values
+    step: Build,
+    start: Values,
+    length: Value,
+    undo: Callable[[Values, Values], Values],
+    totals: Values,
+    is_shared: bool = False,
 ) -> Values:
-    """Fold `undo(state, totals)` over the state before each of `length` steps, the last first."""
+    """Fold `undo(state, totals)` over the state before each of `length` steps, the last first.
+
+    If the loop `is_shared` by ranks, whose states may differ in size, all must repeat the same steps.
+    """
     size = max(1, sum(x.type.nbytes for x in start))
-    depth = min(MOST_SNAPSHOTS, max(FEWEST_SNAPSHOTS, SNAPSHOT_BYTES // size))
+    depth = min(MOST_SNAPSHOTS, max(FEWEST_SNAPSHOTS, 0 if is_shared else SNAPSHOT_BYTES // size))
     zero = ops.index_constant(0)
     # The first stack holds how many steps came before each snapshot.
     stacks = [

@@ -35,11 +35,21 @@ class Settings:
     are_fixed: bool = False
     logs_placement: bool = False
     run_metadata: Profile | None = None  # while it is being collected
+    neighbours: int = 1  # the ranks that run on this one's cores, itself among them
 
     def fix(self) -> None:
         if not self.are_fixed:
-            loader.state.workers.wanted = (self.threads or default_threads()) - 1
+            self._count_workers()
             self.are_fixed = True
+
+    def share_cores(self, neighbours: int) -> None:
+        """This may follow the first op, since no plan minds having fewer threads."""
+        self.neighbours = neighbours
+        if self.are_fixed:
+            self._count_workers()
+
+    def _count_workers(self) -> None:
+        loader.state.workers.wanted = (self.threads or default_threads()) - 1
 
     def publish(self) -> None:
         """Tell the fast path whether Python must see every call, in every thread."""
@@ -51,7 +61,7 @@ def default_threads() -> int:
         if not given.strip().isdecimal() or not 1 <= int(given) <= MAX_THREADS:
             raise ValueError(f"AGOG_THREADS must be a number from 1 to {MAX_THREADS}, not {given!r}")
         return int(given)
-    return core_count()
+    return max(1, core_count() // settings.neighbours)
 
 
 class ThreadContext(threading.local):

@@ -21,6 +21,10 @@ from agog.runtime.storage import Spec, Storage
 
 def run_plan(plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> Results | None:
     """The plan's results, or None if an input no longer has its spec. An int is the bits of a scalar."""
+    if plan.meets_ranks:
+        from agog.runtime.distributed.calls import CollectiveNode
+
+        return CollectiveNode(plan, specs, inputs).execute()
     if not context.needs_nodes and not loader.state.is_all_slow:
         results = loader.run(plan.address, 0, specs, *inputs)
         if results is not None:

@@ -120,7 +120,7 @@ class PlanNode(Node):
         super().__init__(plan.graph.name, inputs)
         self.plan, self._input_specs = plan, specs
         self.device, self.specs, self.written = plan.device, plan.specs, plan.written
-        self.calls_host = plan.calls_host
+        self.calls_host = plan.calls_host or plan.meets_ranks
         self.may_update_in_place = bool(plan.written) and not (plan.runs_python or plan.has_loops)
         self.is_cheap = not plan.has_loops and plan.nanoseconds <= CHEAP_UP_TO and not plan.runs_python
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from agog.ir import Graph, TensorType, ops
 from agog.ir.dtypes import named
-from agog.ir.graph import Location
+from agog.ir.graph import PRIMITIVES, Location
 from agog.ir.printer import to_text
 from agog.passes.boundary import Boundary
 from agog.passes.inline import expand
@@ -72,11 +72,22 @@ def _call_on_copies(function: Callable[..., None], location: Location, *tensors:
     function(location, *(tensor_of(to_stored(x), spec_of(x._spec.type, x._spec.device)) for x in tensors))
 
 
+def _is_collective(step: StepData) -> bool:
+    return step.hosted is not None and isinstance(PRIMITIVES[step.hosted[0]], ops.Collective)
+
+
+def _has_other_ranks() -> bool:
+    from agog.runtime.distributed.job import job
+
+    return job().size > 1
+
+
 class Plan:
     """`address` is that of a `native.structs.Plan`, and is valid while this object lives.
 
     It gives results with these `specs`, and writes the inputs numbered in `written`. It has a label for
     each step. Its steps drive the `gpu`, which is that of the device unless it brings a value from one.
+    If it `meets_ranks`, it runs only as a node, which keeps its turn among the collectives of all executors.
     """
 
     def __init__(
@@ -88,6 +99,7 @@ class Plan:
         self.written = sorted({number for _, number, _ in blueprint.commits})
         in_python = [step for step in blueprint.steps + blueprint.inner_steps if not step.calls]
         self.runs_python, self.calls_host = bool(in_python), any(not step.hosted for step in in_python)
+        self.meets_ranks = any(map(_is_collective, in_python)) and _has_other_ranks()
         self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
         self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged, self.gpu)
         self._held: list[object] = []
@@ -119,6 +131,15 @@ class Plan:
         rows = ((id(spec), x.owner, x.slot, x.offset) for spec, x in zip(specs, results, strict=True))
         return specs, self._arena.add(itertools.chain(*rows))
 
+    def _in_python(self, step: StepData, is_inner: bool) -> Callable[..., None]:
+        if step.hosted is None:
+            return self._host_call(step, is_inner)
+        if not _is_collective(step):
+            return hosted_step(*step.hosted)
+        from agog.runtime.distributed.calls import collective_step
+
+        return collective_step(*step.hosted)
+
     def _host_call(self, step: StepData, is_inner: bool) -> Callable[..., None]:
         op = self._host_calls[step.host]
         call = op.attrs["function"].call
@@ -127,9 +148,7 @@ class Plan:
 
     def _step(self, step: StepData, is_inner: bool = False) -> list[int]:
         if not step.calls:
-            self._held.append(
-                call := hosted_step(*step.hosted) if step.hosted else self._host_call(step, is_inner)
-            )
+            self._held.append(call := self._in_python(step, is_inner))
             _, table = self._tensors(step.operands, CPU if step.hosted else self.device)
             return [id(call), table, 0, 0, len(step.operands), StepKind.HOST]
         words: list[int] = []

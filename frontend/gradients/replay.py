@@ -35,6 +35,9 @@ _PUBLIC_NAMES = {
     ops.gather: "getitem",
     ops.update_slice: "at",
     ops.scatter: "at",
+    ops.all_reduce_sum: "all_reduce",
+    ops.all_reduce_mean: "all_reduce",
+    ops.broadcast_from: "broadcast",
 }
 
 _singles: Bounded[tuple[Any, ...], ProgramCallee] = Bounded(1024)

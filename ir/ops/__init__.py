@@ -1,5 +1,6 @@
 """The `ag` dialect: strict primitives on immutable tensors. They neither promote nor broadcast."""
 
+from agog.ir.ops.collectives import *  # noqa: F403
 from agog.ir.ops.complexes import *  # noqa: F403
 from agog.ir.ops.control import *  # noqa: F403
 from agog.ir.ops.cumulative import *  # noqa: F403

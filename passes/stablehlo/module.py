@@ -98,6 +98,7 @@ UNEXPORTABLE: dict[Primitive, str] = {
     ops.host_call: "it runs Python. Trace the function without ag.debug's print, callback and check_numerics",
     ops.external: "it stands for a tensor that is no input of the graph",
     **{x: "NumPy computes it, on the host" for x in PRIMITIVES.values() if isinstance(x, ops.Hosted)},
+    **{x: "it needs the other ranks, over MPI" for x in PRIMITIVES.values() if isinstance(x, ops.Collective)},
 }
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from agog.backend.cuda.launch import FAULT_BYTES, MAX_WORDS, Address, Code, HostValue, Launch
 from agog.backend.cuda.target import CudaTarget
 from agog.backend.target import Target
-from agog.ir import Graph, Operation, Value, buffer
+from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
 from agog.passes.boundary import Boundary
 from agog.passes.workspace import ALIGNMENT
@@ -124,7 +124,8 @@ class GpuLinker(Linker):
             }
         if op.primitive.kind is Kind.CONTROL:
             return [self._control(op)]
-        is_final = op.primitive is buffer.host_call or not storages.isdisjoint(self._lasting)
+        is_seen = op.primitive is buffer.host_call or isinstance(op.attrs.get("of"), ops.Collective)
+        is_final = is_seen or not storages.isdisjoint(self._lasting)
         return [*(self._check() if is_final else ()), *self._work(op)]
 
     def _work(self, op: Operation) -> list[StepData]:

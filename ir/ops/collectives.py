@@ -1,0 +1,149 @@
+"""Ops in which every rank of a job takes part. None names the rank that runs it, so a plan suits any.
+
+Derivatives are those of the sum of all the ranks' targets, so the rule of each is another of these.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agog.ir.errors import require
+from agog.ir.graph import Operation, Value
+from agog.ir.ops.elementwise import ANY, COMPLEX, NUMBERS, bitwise_or, convert, equal, not_equal, select
+from agog.ir.ops.hosted import Hosted
+from agog.ir.ops.views import transpose
+from agog.ir.primitive import Kind, each
+from agog.ir.types import TensorType
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Collective(Hosted):
+    """A hosted op that is an effect, and takes halves. Its `reference` is what it does in a job of one rank.
+
+    Its `label` says what the operand stands for. Ranks that meet with different labels are out of step.
+    """
+
+    has_effect: bool = True
+
+
+def _same(x: Any, **_: object) -> Any:
+    return x
+
+
+def _of_gradient(label: str) -> str:
+    return f"the gradient of {label}"
+
+
+def _all_reduce(name: str, kinds: str, rule: Callable[..., Value], is_linear: bool) -> Collective:
+    def infer(x: TensorType, *, label: str) -> TensorType:
+        require(x.dtype.kind in kinds, f"needs numbers of the kinds {kinds!r}")
+        return x
+
+    return Collective(f"ag.all_reduce_{name}", Kind.OTHER, infer, _same, each(rule), is_linear=is_linear)
+
+
+def _sum_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
+    return all_reduce_sum(g, label=_of_gradient(label))
+
+
+def _mean_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
+    return all_reduce_mean(g, label=_of_gradient(label))
+
+
+def _extreme_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
+    """The ranks that tie share it. If the extreme is NaN, those with a NaN do."""
+    chosen, wide = bitwise_or(equal(x, r), not_equal(x, x)), x.dtype.wide
+    ties = all_reduce_sum(convert(chosen, dtype=wide), label=f"the ties in {label}")
+    total = all_reduce_sum(convert(g, dtype=wide), label=_of_gradient(label))
+    return select(chosen, convert(total / ties, dtype=x.dtype), 0)
+
+
+# The sum of all the ranks' operands, added in the order of the ranks.
+all_reduce_sum: Collective = _all_reduce("sum", NUMBERS + COMPLEX, _sum_derivative, True)
+
+# That sum, divided by the number of ranks.
+all_reduce_mean: Collective = _all_reduce("mean", "f" + COMPLEX, _mean_derivative, True)
+
+# The greatest of all the ranks' operands, element by element.
+all_reduce_max: Collective = _all_reduce("max", ANY, _extreme_derivative, False)
+
+# The least of all the ranks' operands, element by element.
+all_reduce_min: Collective = _all_reduce("min", ANY, _extreme_derivative, False)
+
+
+def _swapped(x: Value) -> Value:
+    return transpose(x, axes=(1, 0, *range(2, len(x.shape))))
+
+
+def _gathered_type(x: TensorType, *, size: int, label: str) -> TensorType:
+    require(size > 0, "needs at least one rank")
+    return TensorType(x.dtype, (size, *x.shape))
+
+
+def _scattered_type(x: TensorType, *, size: int, label: str) -> TensorType:
+    require(size > 0 and x.shape[:1] == (size,), "needs a row for each rank")
+    require(x.dtype.kind in NUMBERS + COMPLEX, "needs numbers")
+    return TensorType(x.dtype, x.shape[1:])
+
+
+def _gather_batch(op: Operation, _: int, x: Value) -> Value:
+    return _swapped(all_gather(x, **op.attrs))
+
+
+# The operands of all the `size` ranks, stacked.
+all_gather: Collective = Collective(
+    "ag.all_gather",
+    Kind.OTHER,
+    _gathered_type,
+    lambda x, size, label: x[None],
+    each(lambda g, r, x, size, label: reduce_scatter(g, size=size, label=_of_gradient(label))),
+    is_linear=True,
+    batching=_gather_batch,
+)
+
+# For rank `r`, the sum of row `r` of the operands of all the `size` ranks.
+reduce_scatter: Collective = Collective(
+    "ag.reduce_scatter",
+    Kind.OTHER,
+    _scattered_type,
+    lambda x, size, label: x[0],
+    each(lambda g, r, x, size, label: all_gather(g, size=size, label=_of_gradient(label))),
+    is_linear=True,
+    batching=lambda op, _, x: reduce_scatter(_swapped(x), **op.attrs),
+)
+
+
+def _rooted_type(x: TensorType, *, root: int, label: str) -> TensorType:
+    require(root >= 0, "the root must be a rank")
+    return x
+
+
+def _summed_type(x: TensorType, *, root: int, label: str) -> TensorType:
+    require(x.dtype.kind in NUMBERS + COMPLEX, "needs numbers")
+    return _rooted_type(x, root=root, label=label)
+
+
+# The operand of the rank `root`.
+broadcast_from: Collective = Collective(
+    "ag.broadcast_from",
+    Kind.OTHER,
+    _rooted_type,
+    _same,
+    each(lambda g, r, x, root, label: reduce_to(g, root=root, label=_of_gradient(label))),
+    is_linear=True,
+)
+
+# For the rank `root`, the sum of all the ranks' operands. For the others, zeros.
+reduce_to: Collective = Collective(
+    "ag.reduce_to",
+    Kind.OTHER,
+    _summed_type,
+    _same,
+    each(lambda g, r, x, root, label: broadcast_from(g, root=root, label=_of_gradient(label))),
+    is_linear=True,
+)
+
+# Waits until every rank has reached it.
+barrier: Collective = Collective("ag.barrier", Kind.OTHER, lambda *, label: [], lambda label: ())

@@ -1,0 +1,101 @@
+"""How a rank ends. One that fails takes the job with it, and one that finishes tells those that wait."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import time
+from types import TracebackType
+from typing import Any, NoReturn
+
+from mpi4py import MPI
+
+from agog.runtime.distributed.calls import queued
+from agog.runtime.distributed.group import FINISHED, Group
+from agog.runtime.promises import changed
+
+FORWARDING_SECONDS = 0.2  # A launcher that is told to abort drops the output that it has not yet read.
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def watch_for_the_end(group: Group) -> None:
+    ending = _Ending(group)
+    sys.excepthook = ending.on_exception
+    sys.exit = ending.exit
+    atexit.register(ending.finish)
+    os.register_at_fork(after_in_child=ending.disown)
+    # MPI deletes this attribute first of all, if the program itself finalizes it.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: ending.finish()), True)
+
+
+class _Ending:
+    def __init__(self, group: Group) -> None:
+        self._group, self._is_rank = group, True
+        self._show_exception, self._exit = sys.excepthook, sys.exit
+
+    def disown(self) -> None:
+        self._is_rank, self._group.refusal = False, "this process is a fork of a rank"
+
+    def on_exception(
+        self, cls: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self._show_exception(cls, error, traceback)
+        finally:
+            self.abort(INTERRUPTED if issubclass(cls, KeyboardInterrupt) else 1, f"raised {cls.__name__}")
+
+    def exit(self, status: Any = None, /) -> NoReturn:
+        """`sys.exit`. No hook is told the status with which Python exits, so its exception has to tell."""
+        if status is None or status == 0 or not self._is_rank:
+            self._exit(status)
+        raise _FailingExit(status, self)
+
+    def abort(self, status: int, cause: str) -> None:
+        if not self._is_rank:
+            return
+        for stream, text in (sys.stdout, ""), (sys.stderr, self._notice(cause)):
+            with contextlib.suppress(Exception):  # A closed stream must not keep the job alive.
+                print(text, end="", file=stream, flush=True)
+        time.sleep(FORWARDING_SECONDS)
+        MPI.COMM_WORLD.Abort(status)
+
+    def _notice(self, cause: str) -> str:
+        return f"agog: rank {self._group.rank} of {self._group.size} {cause}, which ends the job\n"
+
+    def finish(self) -> None:
+        """Answer each collective of the other ranks with "finished", until they all say the same."""
+        if not self._is_rank:
+            return
+        try:
+            for stream in sys.stdout, sys.stderr:  # Another rank may yet end this one.
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            with changed:
+                changed.wait_for(lambda: not queued)
+            while self._group.meet(FINISHED, (), lambda: None):
+                pass
+        except BaseException as error:
+            self.abort(1, f"could not finish ({error!r})")
+        self._is_rank, self._group.refusal = False, "this rank has finished"
+
+
+class _FailingExit(SystemExit):
+    """If nothing catches it, the interpreter reads its `code` with no Python frame left."""
+
+    def __init__(self, status: object, ending: _Ending) -> None:
+        super().__init__(status)
+        self._ending = ending
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if name == "code" and sys._getframe().f_back is None:
+            is_number = isinstance(found, int)
+            cause = f"exited with status {found}" if is_number else f"exited with {str(found)!r}"
+            self._ending.abort((is_number and found % 256) or 1, cause)
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SystemExit, self.args

@@ -1,0 +1,113 @@
+"""Finds the job that this process is a rank of: what the launcher says, and whether MPI agrees."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import threading
+from typing import TYPE_CHECKING, NamedTuple
+
+from agog.runtime.context import settings
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+    from agog.runtime.distributed.group import Group
+
+# The variables in which a launcher gives the rank and, if it does, the number of ranks. Slurm's come last,
+# since an mpiexec that starts its daemons with srun passes theirs on.
+LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", None),
+    ("PMI_ID", None),
+    ("PMIX_RANK", None),
+    ("PALS_RANKID", None),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+class Job(NamedTuple):
+    rank: int
+    size: int
+    group: Group | None = None  # A rank that is alone has none.
+
+
+class _Launch(NamedTuple):
+    """What a launcher's variables say, and those as text."""
+
+    rank: int
+    size: int | None
+    evidence: str
+
+
+_job: Job | None = None
+_lock = threading.Lock()
+
+
+def job() -> Job:
+    """The first call joins it, and waits for the other ranks to do so."""
+    global _job
+    if _job is None:
+        with _lock:
+            _job = _job or _join()
+    return _job
+
+
+def _launch() -> _Launch | None:
+    for names in LAUNCHERS:
+        found = {name: os.environ.get(name, "") for name in names if name}
+        if all(map(str.isdecimal, found.values())):
+            rank, *size = map(int, found.values())
+            return _Launch(rank, size[0] if size else None, " ".join(map("=".join, found.items())))
+    return None
+
+
+def _join() -> Job:
+    launch = _launch()
+    if launch is None or launch.size == 1:
+        loaded = sys.modules.get("mpi4py.MPI")  # The program may know of a launcher that agog does not.
+        if loaded is None or not loaded.Is_initialized() or loaded.Is_finalized():
+            return Job(0, 1)
+    world = _world(launch)
+    if world.size == 1:
+        return Job(0, 1)
+    from agog.runtime.distributed.endings import watch_for_the_end
+    from agog.runtime.distributed.group import Group
+
+    group = Group(world.Dup())  # The program's own messages cannot meet those on a duplicate.
+    watch_for_the_end(group)
+    settings.share_cores(_neighbours(group.communicator))
+    return Job(world.rank, world.size, group)
+
+
+def _world(launch: _Launch | None) -> Intracomm:
+    started = f"a launcher started this process as one of several ranks ({launch and launch.evidence})"
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # The latter means that it found no MPI library.
+        raise ImportError(
+            f"{started}, but mpi4py cannot be loaded: {error}. Install agog[mpi], and an MPI library"
+        ) from error
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
+    world = MPI.COMM_WORLD
+    if launch and (launch.rank != world.rank or launch.size not in (None, world.size)):
+        raise RuntimeError(
+            f"{started}, but to MPI it is rank {world.rank} of {world.size}. Use the launcher that belongs "
+            f"to mpi4py's library, which is {MPI.get_vendor()[0]}"
+        )
+    if world.size > 1 and MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        raise RuntimeError(
+            "an executor calls MPI from its own thread, so MPI needs THREAD_SERIALIZED or more"
+        )
+    return world
+
+
+def _neighbours(communicator: Intracomm) -> int:
+    """How many ranks may run on the cores that this one may, itself among them."""
+    host, cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    places = communicator.allgather((host, cores))
+    return sum(other == host and not cores.isdisjoint(theirs) for other, theirs in places)
