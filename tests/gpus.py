@@ -1,12 +1,12 @@
 """The fixtures that give a test a GPU: the simulator's, or with `--gpu=real` the machine's own.
 
 A test that takes `gpus` has cuda:0 and cuda:1, and no other test sees them. They are one GPU, and cuda:1 is
-held to the instructions of sm_75. After each such test, ptxas assembles the kernels that it was the first
-to load.
+held to the instructions of sm_75. ptxas assembles every kernel that such tests load, some tens at a time.
 """
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import textwrap
@@ -24,6 +24,11 @@ from agog.runtime.cuda.gpu import Gpu, find_gpus
 _FOLDERS = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
 PTXAS = shutil.which("ptxas", path=os.pathsep.join(_FOLDERS))
 
+BATCH = 32  # kernels; ptxas takes longer to start than to assemble a small one
+_DECLARED = re.compile(
+    r"^\.(?:visible|func|global|const|shared)\b[^=\n]*?([\w$]+)(?:\(|\[\d+\].*)?$", re.MULTILINE
+)
+
 needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed, so no kernel is assembled")
 on_every_device = pytest.mark.usefixtures("device")
 
@@ -39,6 +44,23 @@ def assemble(ptx, architecture):
 def assemble_for_all(ptx):
     oldest = "sm_80" if ".target sm_80" in ptx else "sm_75"
     return [assemble(ptx, architecture) for architecture in (oldest, "sm_90", "sm_120")]
+
+
+def assemble_together(modules):
+    """As one module for each target. What each declares gets its number as a suffix."""
+    joined = {}
+    for number, ptx in enumerate(modules):
+        head, separator, body = ptx.partition(".address_size 64")
+        names = "|".join(map(re.escape, _DECLARED.findall(body)))
+        body = re.sub(rf"(?<![\w$])({names})(?![\w$])", rf"\1_{number}", body)
+        joined.setdefault(head + separator, []).append(body)
+    try:
+        for head, bodies in joined.items():
+            assemble_for_all(head + "".join(bodies))
+    except AssertionError:
+        for ptx in modules:  # to show only the one at fault
+            assemble_for_all(ptx)
+        raise
 
 
 class Rig:
@@ -71,14 +93,18 @@ class Rig:
             bring_stream_home()
             devices.await_gpus()
         finally:
-            loaded, self.loaded, problems = self.loaded, [], []
+            problems = []
             if self.standin is not None:
                 problems = self.standin.problems[:]
                 self.standin.problems.clear()
                 self.standin.recover()
             assert not problems, "\n".join(problems)
-        for ptx in loaded if PTXAS else ():
-            assemble_for_all(ptx)
+        if len(self.loaded) >= BATCH:
+            self.assemble()
+
+    def assemble(self):
+        loaded, self.loaded = self.loaded, []
+        assemble_together(loaded if PTXAS else [])
 
     def run_python(self, code, **environment):
         """As `support.run_python`, in a process that has a GPU."""
@@ -93,7 +119,9 @@ class Rig:
 
 @pytest.fixture(scope="session")
 def rig(pytestconfig):
-    return Rig(pytestconfig.getoption("gpu") == "real")
+    rig = Rig(pytestconfig.getoption("gpu") == "real")
+    yield rig
+    rig.assemble()
 
 
 @pytest.fixture

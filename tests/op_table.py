@@ -183,6 +183,7 @@ class Row:
     to_float: bool = False
     is_elementwise: bool = False  # so it takes any shapes, and any values
     has_gradient: bool = True
+    is_unordered: bool = False  # A GPU adds in any order, so only exact sums have known bits.
 
     def __call__(self, xp, *operands):
         result = self.call(xp, *operands) if self.call else getattr(xp, self.name)(*operands)
@@ -317,6 +318,7 @@ ROWS = [
         [(2, 5), (3,)],
         lambda xp, x, v: [xp.add_at(x, (..., i), v) for i in (LABELS, slice(1, 4))],
         kinds="iuf",
+        is_unordered=True,
     ),
     Row("asarray", [(3,), (3,)], lambda xp, x, y: [xp.asarray(x), xp.asarray([x, y])]),
     Row("full", [(3,)], lambda xp, x: xp.full((2, 3), x)),

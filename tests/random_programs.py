@@ -300,7 +300,7 @@ class Case:
         self.initial = [self._array() for _ in range(draw.choice([0, 0, 1, 2]))]
         self.initial += [np.array(np.flip(x)) for x in self.initial[: draw.randint(0, 1)]]
         self.variables = [ag.Variable(x) for x in self.initial]
-        self.grades = []
+        self.grades, self.is_ordered = [], True
 
     def _array(self):
         shape = self.random.choices(self.sizes, k=self.random.choice([0, 1, 2, 2, 2, 3, 3, 4]))
@@ -363,7 +363,7 @@ class Case:
         pairs = list(zip([*(actual[0] or []), *actual[1]], [*(expected[0] or []), *expected[1]], strict=True))
         grades = [ROUNDED] * len(pairs) if actual[0] is None else self.grades
         for (x, y), grade in zip(pairs, grades, strict=True):
-            if grade <= same_bits_up_to or y.dtype.kind != "f":
+            if (self.is_ordered and grade <= same_bits_up_to) or y.dtype.kind != "f":
                 assert_same_bits(x, y)
             else:
                 tolerance = 1e-3 * max(1, np.abs(y).max(initial=0))
@@ -374,7 +374,11 @@ def check(seed):
     case = Case(seed)
     program = case.function()
     staged = ag.function(program)
-    expected = case.interpreted(staged.trace(case.tensors, case.variables).graph)
+    graph = staged.trace(case.tensors, case.variables).graph
+    if case.tensors[0].device.gpu:  # It adds to one place in any order.
+        adding = (op for op in graph.ops if op.primitive is ops.scatter and op.attrs["accumulate"])
+        case.is_ordered = not any(is_float(op.result) for op in adding)
+    expected = case.interpreted(graph)
     eager = case.called(program, hold=False)
     case.compare(eager, expected, EXACT)
     first = case.called(staged, hold=False)

@@ -48,6 +48,8 @@ def expected_results(row, arrays):
 
 
 def check(row, arrays, layout="dense"):
+    if row.is_unordered:
+        arrays = [np.round(x * 64) / 64 if x.dtype.kind == "f" else x for x in arrays]
     first, *others = every_way(lambda *xs: row(AGOG, *xs), *map(LAYOUTS[layout], arrays))
     for actual, expected in zip(first, expected_results(row, arrays), strict=True):
         assert isinstance(actual, ag.Tensor)
