@@ -177,6 +177,7 @@ _LATE = {
     "gradients.forward": ("jvp",),
     "gradients.tape": ("GradientTape",),
     "gradients.transforms": ("grad", "hessian", "jacobian", "value_and_grad", "vjp"),
+    "ops.closeness": ("allclose", "isclose"),
     "ops.contractions": ("einsum", "tensordot"),
     "ops.repeating": ("pad", "repeat"),
     "ops.sets": ("isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
@@ -194,6 +195,7 @@ if _typing.TYPE_CHECKING:
     from agog.frontend.gradients.forward import jvp
     from agog.frontend.gradients.tape import GradientTape
     from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
+    from agog.frontend.ops.closeness import allclose, isclose
     from agog.frontend.ops.contractions import einsum, tensordot
     from agog.frontend.ops.repeating import pad, repeat
     from agog.frontend.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
@@ -205,7 +207,7 @@ else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
-            raise AttributeError(f"module 'agog' has no attribute {name!r}")
+            raise _importlib.import_module("agog.frontend.spellings").missing(name)
         home = next((module for module, names in _LATE.items() if name in names), None)
         if home is None:
             return _importlib.import_module(f"agog.{name}")
@@ -230,6 +232,7 @@ __all__ = [
     "add",
     "add_op_callback",
     "all",
+    "allclose",
     "angle",
     "any",
     "arange",
@@ -332,6 +335,7 @@ __all__ = [
     "int32",
     "int64",
     "ir",
+    "isclose",
     "isdtype",
     "isfinite",
     "isin",

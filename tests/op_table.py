@@ -397,6 +397,8 @@ ROWS = [
     Row("argsort", [(3, 7)], **FLAT),
     Row("top_k", [(3, 7)], lambda xp, x: xp.top_k(x, 2)[0]),
     Row("searchsorted", [(3,), (2, 3)], lambda xp, x, y: xp.searchsorted(xp.sort(x), y), **FLAT),
+    Row("isclose", [(2, 3), (3,)], lambda xp, a, b: xp.isclose(a, b, rtol=0.5), **FLAT),
+    Row("allclose", [(2, 3), (3,)], lambda xp, a, b: xp.allclose(a, b, atol=4), **FLAT),
     Row("isin", [(2, 3), (4,)], **FLAT),
     Row("vecdot", [(2, 1, 5), (3, 5)], ulps=64, cancels=True),
     Row(

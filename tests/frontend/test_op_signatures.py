@@ -13,6 +13,7 @@ import agog as ag
 
 NEW = "dtype=None, *, device=None"
 SIGNATURES = {
+    "isclose allclose": "a, b, rtol=1e-05, atol=1e-08, equal_nan=False",
     "arange": f"start, /, stop=None, step=1, {NEW}",
     "asarray": f"obj, /, {NEW}, copy=None",
     "empty ones zeros": f"shape, {NEW}",
