@@ -14,6 +14,7 @@ from agog.frontend import tree
 from agog.frontend.control.flow import require_functions
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves
 from agog.frontend.gradients.tape import GradientTape, seeds_for
+from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
@@ -27,10 +28,10 @@ def _error(name: str, problem: str, cure: str = "") -> TypeError:
     return TypeError(f"{name}: {problem} (at {user_location()}){cure and '. '}{cure}")
 
 
-def _own_tensor(x: Any) -> Tensor:
+def _own_tensor(x: Any) -> Any:
     """A new tensor, so that an argument that is also passed elsewhere, or captured, counts only here."""
     if not isinstance(x, Array):
-        return asarray(x)
+        return x if isinstance(x, Module) else asarray(x)
     if context.device is None:
         return identity(x)
     with context.scope({"device": None}):  # It stays where it is, and its gradient goes there.
@@ -70,12 +71,12 @@ def _record(
     sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:
         try:
-            tape.watch(sources)
+            tape.watch(tree.map(lambda x: x.parameters() if isinstance(x, Module) else x, sources))
         except TypeError:
             _require_floats(name, f, args, numbers)
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
-        kept = tree.map(_same_value, sources)
+        kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _same_value(x), sources)
         result = f(*arguments, **kwargs)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
@@ -89,6 +90,8 @@ def value_and_grad(
 
     For several `argnums` the gradient is a tuple. With `has_aux`, `f` returns `(value, anything)`, and that
     pair is the first result. Outside a trace `f` runs eagerly, so it may branch on tensors.
+
+    The gradient of a Module is a list like its `parameters()`.
     """
     require_functions("grad", f=f)
 
@@ -121,7 +124,7 @@ def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbe
     """Name the first of these arguments that has no gradient."""
     for number in numbers:
         for x in tree.leaves(args[number]):
-            if not (dtype := asarray(x).dtype).is_inexact:
+            if not isinstance(x, Module) and not (dtype := asarray(x).dtype).is_inexact:
                 verb = "is" if x is args[number] else "holds"
                 found, cure = (
                     (repr(x), f"Pass {int(x)}.0")

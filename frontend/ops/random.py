@@ -16,10 +16,11 @@ from agog.frontend.conversion import as_dtype, copy_of
 from agog.frontend.op import located, named_op, op
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.elementwise import greater, minimum, sqrt, where
+from agog.frontend.ops.elementwise import greater, identity, minimum, sqrt, where
 from agog.frontend.ops.functions import cos, log
 from agog.frontend.ops.promotion import (
     as_floats,
+    as_inexact,
     as_shape,
     as_tensor,
     as_value,
@@ -145,6 +146,13 @@ def get_state() -> Tensor:
     return _stream.value()
 
 
+def next_key() -> Tensor:
+    """The key with which the next draw from the global stream would be made, in place of that draw."""
+    taken = _stream.value()
+    _stream.assign_add(1)
+    return taken
+
+
 def set_state(state: ArrayLike) -> None:
     """Return the global stream to a state from `get_state`."""
     _set_state(_stream, state)
@@ -243,6 +251,24 @@ def _bernoulli(
 ) -> Tensor:
     drawn = _fraction(_bits(_take_key(source, advances), _filling(shape, p)), f64) < as_tensor(p, f64)
     return drawn if dtype is None else drawn.astype(dtype)
+
+
+def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Tensor | None = None) -> Tensor:
+    """`x` with each element zeroed with probability `p`, and the rest divided by `1 - p`.
+
+    Unless it is `training` and `p` is above 0, this is `x`, and nothing is drawn.
+    """
+    is_number = isinstance(p, int | float | np.floating)
+    if is_number and not 0 <= p <= 1:  # type: ignore[operator]
+        raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "dropout")
+    return _dropout(*_source(key), x, p) if training and not (is_number and p == 0) else identity(x)
+
+
+@named_op("dropout")
+def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> Tensor:
+    t, chance = as_inexact(x), as_tensor(p, f64)
+    scale = where(chance < 1, 1 / where(chance < 1, 1 - chance, 1), 0).astype(t.dtype.wide)
+    return where(_bernoulli(source, advances, chance, t.shape, None), 0, t * scale).astype(t.dtype, copy=False)
 
 
 def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
 
 def package_of(module: object) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+class Watched:
+    """One of agog's objects whose attributes are the user's to rebind, as those of a layer are."""
+
+    def _watched(self) -> Iterable[str]:
+        """The names of the attributes that agog's code may read from it."""
+        raise NotImplementedError
 
 
 class Libraries:

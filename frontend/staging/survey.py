@@ -21,7 +21,7 @@ from agog.frontend.staging.bytecode import ANY_ATTRIBUTE, UNUSED, WHOLE, Uses, r
 from agog.frontend.staging.captures import MAPPINGS, MAX_ITEMS, Capture, Kind, entries_of, kind_of
 from agog.frontend.staging.deferred import Deferred, Handover
 from agog.frontend.staging.guards import probe, show
-from agog.frontend.staging.libraries import Libraries, package_of
+from agog.frontend.staging.libraries import Libraries, Watched, package_of
 from agog.frontend.staging.signature import Static
 from agog.frontend.statics import goes_by_identity, static_key
 from agog.runtime.callee import Callee
@@ -183,6 +183,8 @@ class Survey:
                 self._use(owner, self._uses_of_self(getter))
             elif not (callable(found) and defining[0].__module__ in self._libraries):
                 self._step(owner, Probe.ATTRIBUTE, name, uses)
+            elif issubclass(type(x), Watched):
+                self._use(owner, WHOLE)
             elif owner.kind is Kind.CONTAINER and not (name in _WRITERS or self.deferred.has_method(x, name)):
                 self._use(owner, WHOLE)
 
@@ -276,6 +278,10 @@ class Survey:
             implied = implied - {"__eq__", "__replace__"} | {field.name for field in dataclasses.fields(x)}
         if tree.node_type(type(x)) is not None:
             implied |= {*_own_names(x), *getattr(type(x), "__slots__", ())}
+        if issubclass(type(x), Watched):
+            implied |= {*x._watched()}
+            attributes = self._child(owner, Probe.ATTRIBUTE, "__dict__", f"vars({owner.path})")
+            self._use(self._child(attributes, Probe.LENGTH, None), WHOLE)  # A new one may hold parameters.
         self._take(owner, implied)
 
     def _take_mentioned(self) -> None:

@@ -1,0 +1,1 @@
+"""Modules, layers, optimisers and their files: plain Python over the ops."""

@@ -1,0 +1,182 @@
+"""`ag.save` and `ag.load`. The safetensors library writes the files and checks them; agog maps them."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from agog.frontend.conversion import sharing
+from agog.frontend.ops.creation import asarray
+from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.ir.dtypes import BY_NAME, boolean, c128
+from agog.ir.types import MAX_RANK, MAX_SIZE, TensorType
+from agog.runtime.context import UNSEEN, context
+from agog.runtime.copies import copied
+from agog.runtime.devices import CPU, Device
+from agog.runtime.native import loader
+from agog.runtime.placement import default_device
+from agog.runtime.storage import spec_of, tensor_of, to_stored
+
+Path: TypeAlias = str | os.PathLike[str]
+
+VERSION, VERSION_KEY = 1, "agog_version"
+
+# The format's names are the IR's, in capitals. It has no complex128.
+_DTYPES = {"BOOL": boolean} | {x.short.upper(): x for x in BY_NAME.values() if x not in (boolean, c128)}
+
+
+def _safetensors() -> Any:
+    try:
+        import safetensors
+    except ImportError:
+        pass
+    else:
+        if hasattr(safetensors, "TensorSpec"):
+            return safetensors
+    raise ImportError('ag.save and ag.load need safetensors 0.8 or later: pip install "safetensors>=0.8"')
+
+
+def save(path: Path, tensors_by_name: Mapping[str, ArrayLike]) -> None:
+    """Write tensors, Variables, NumPy arrays or numbers to a safetensors file.
+
+    The file is replaced whole or not at all, and tensors that were loaded from it keep their values.
+    """
+    library, path = _safetensors(), os.fsdecode(path)
+    if not isinstance(tensors_by_name, Mapping):
+        found = type(tensors_by_name).__name__
+        raise TypeError(f"save needs a dict of tensors by name, such as a state_dict(), not a {found}")
+    stored = {name: _stored(path, name, x) for name, x in tensors_by_name.items()}
+    specs = {
+        name: library.TensorSpec(dtype=dtype, shape=x.shape, data_ptr=x.ctypes.data, data_len=x.nbytes)
+        for name, (dtype, x) in stored.items()
+    }
+    try:
+        with _replacing(path) as temporary:
+            library.serialize_file(specs, temporary, metadata={VERSION_KEY: str(VERSION)})
+    except library.SafetensorError as error:
+        raise OSError(f"cannot save {path}: {error}") from None
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) if error.errno else error from None
+
+
+def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]:
+    """The name of its dtype, and its elements in the host's memory, in order."""
+    if not isinstance(name, str):
+        raise TypeError(f"cannot save {path}: a name is a string, not {name!r}")
+    if name == "__metadata__":
+        raise ValueError(f"cannot save {path}: the format keeps the name {name!r} for itself")
+    try:
+        if not isinstance(x, Array):
+            with context.scope(UNSEEN):
+                shared = sharing(x, CPU) if isinstance(x, np.ndarray) else None
+                exact = np.float64(x) if isinstance(x, float) else x
+                x = asarray(exact, device=CPU) if shared is None else shared
+        if x.dtype not in _DTYPES.values():
+            raise TypeError(f"the format has no {x.dtype}")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"cannot save {name!r}, a {type(x).__name__}, in {path}: {error}") from None
+    return x.dtype.name, np.asarray(x._read("ag.save", to_stored), order="C")
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[str]:
+    """A new file that takes the place and the permissions of this one, unless the block fails."""
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"cannot save {path}: it is no file")
+    temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
+    os.close(os.open(temporary, os.O_CREAT | os.O_EXCL, 0o666))
+    try:
+        mode = stat.S_IMODE(os.stat(target if os.path.exists(target) else temporary).st_mode)
+        yield temporary
+        with open(temporary, "rb") as file:
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def load(path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors file, by name.
+
+    They share the file's pages, which are read when they are used. Only a tensor that the file does not
+    align, or that goes to a GPU, is copied. While they live, the file may be replaced or deleted, but not
+    written in place.
+    """
+    library, path = _safetensors(), os.fsdecode(path)
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise ValueError(f"cannot load {path}: only a regular file can be mapped")
+    while True:  # The library opens the file by name, and a save may replace it in between.
+        with open(path, "rb") as file:
+            types = _read_header(library, path)
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                pages = _Pages(file.fileno(), 0, access=mmap.ACCESS_READ)
+                break
+    # The library has checked that the tensors fill the end of the file, with no gap.
+    offset, tensors = len(pages) - sum(type.nbytes for type in types.values()), {}
+    for name, type in types.items():
+        tensors[name] = pages.tensor(type, offset, default_device())
+        offset += type.nbytes
+    return tensors
+
+
+def _read_header(library: Any, path: str) -> dict[str, TensorType]:
+    """The type of each tensor, in the order of their bytes."""
+    try:
+        with library.safe_open(path, framework="numpy") as file:
+            version = (file.metadata() or {}).get(VERSION_KEY, str(VERSION))
+            parts = {name: file.get_slice(name) for name in file.offset_keys()}
+            found = {name: (part.get_dtype(), tuple(part.get_shape())) for name, part in parts.items()}
+    except library.SafetensorError as error:
+        raise ValueError(f"cannot load {path}: it is truncated, or no safetensors file ({error})") from None
+    if version != str(VERSION):
+        raise ValueError(f"cannot load {path}: it was saved in format {version}, by a newer agog")
+    for name, (code, shape) in found.items():
+        if code not in _DTYPES:
+            raise ValueError(f"cannot load {path}: {name!r} has the dtype {code}, which agog lacks")
+        if len(shape) > MAX_RANK or np.prod([float(size or 1) for size in shape]) >= MAX_SIZE:
+            raise ValueError(f"cannot load {path}: {name!r} has too large a shape, {shape}")
+    return {name: TensorType(_DTYPES[code], shape) for name, (code, shape) in found.items()}
+
+
+class _Pages(mmap.mmap):
+    """A mapped file. The tensors on it keep it open."""
+
+    def tensor(self, type: TensorType, offset: int, device: Device) -> Tensor:
+        data = np.frombuffer(self, np.uint8, type.nbytes, offset)
+        tensor: Tensor
+        if type.dtype is boolean:  # Kernels rely on a true byte being 1.
+            tensor = tensor_of(data != 0, spec_of(type, device))
+        elif offset % type.dtype.itemsize or not type.size:
+            tensor = tensor_of(data, spec_of(type, device))
+        elif device.gpu:
+            tensor = copied(loader.borrow(spec_of(type), self, data.ctypes.data), device)
+        else:
+            tensor = loader.borrow(spec_of(type, device), self, data.ctypes.data)
+            return tensor
+        self.evict()
+        return tensor
+
+    def evict(self) -> None:
+        """Stop counting as resident what has been read. The system brings it back if it is read again."""
+        with contextlib.suppress(OSError):  # The process may have locked its memory.
+            self.madvise(mmap.MADV_DONTNEED)
+
+
+def is_mapped(x: Array) -> bool:
+    return isinstance(loader.owner_of(x), _Pages)
+
+
+def evict(x: Array) -> None:
+    """Called when `x` has been copied, so that a file and its copy are not both resident."""
+    if isinstance(pages := loader.owner_of(x), _Pages):
+        pages.evict()

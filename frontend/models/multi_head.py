@@ -1,0 +1,192 @@
+"""Multi-head attention, with the arguments, weights and masks of PyTorch's `MultiheadAttention`."""
+
+from __future__ import annotations
+
+import math
+
+from agog.frontend.models.layers import Linear, as_fraction, as_size, linear
+from agog.frontend.models.module import Layer
+from agog.frontend.models.state import Maker
+from agog.frontend.op import located, named_op
+from agog.frontend.ops import random, reductions
+from agog.frontend.ops.attention import attention
+from agog.frontend.ops.creation import DeviceLike, arange, asarray, zeros
+from agog.frontend.ops.elementwise import where
+from agog.frontend.ops.joining import concat, split
+from agog.frontend.ops.manipulation import broadcast_to, moveaxis
+from agog.frontend.ops.nn import softmax
+from agog.frontend.ops.promotion import as_tensor, shape_of
+from agog.frontend.ops.repeating import pad
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
+from agog.frontend.variable import Variable
+from agog.ir.dtypes import boolean
+
+
+class MultiHeadAttention(Layer):
+    """Attention by `num_heads` heads, between projections of its inputs and of its result.
+
+    Inputs are `(positions, batch, features)`, or `(batch, positions, features)` with `batch_first`, or have
+    no batch. `dropout` applies to the attention weights.
+    """
+
+    __module__ = "agog.nn"
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        width = self.embed_dim = as_size("embed_dim", embed_dim, 1)
+        self.num_heads, self.dropout = as_size("num_heads", num_heads, 1), as_fraction("dropout", dropout)
+        self.kdim = width if kdim is None else as_size("kdim", kdim, 1)
+        self.vdim = width if vdim is None else as_size("vdim", vdim, 1)
+        self.add_zero_attn, self.batch_first = add_zero_attn, batch_first
+        if width % num_heads:
+            raise ValueError(f"{num_heads} heads must divide an embed_dim of {width}")
+        make, is_packed = Maker(device, dtype), self.kdim == self.vdim == width
+
+        def glorot(*shape: int) -> Variable:
+            return make.uniform(shape, math.sqrt(6 / sum(shape)))
+
+        def extra_position() -> Variable:
+            return make.drawn(
+                (1, 1, width), lambda dtype, key: random.normal((1, 1, width), dtype=dtype, key=key) * width**-0.5
+            )
+
+        self.in_proj_weight = glorot(3 * width, width) if is_packed else None
+        if not is_packed:
+            self.q_proj_weight, self.k_proj_weight = glorot(width, width), glorot(width, self.kdim)
+            self.v_proj_weight = glorot(width, self.vdim)
+        self.in_proj_bias = make.full((3 * width,), 0) if bias else None
+        self.bias_k, self.bias_v = (extra_position(), extra_position()) if add_bias_kv else (None, None)
+        self.out_proj = Linear(width, width, False, device, dtype)
+        self.out_proj.bias = make.full((width,), 0) if bias else None
+
+    def forward(
+        self,
+        query: ArrayLike,
+        key: ArrayLike | None = None,
+        value: ArrayLike | None = None,
+        key_padding_mask: ArrayLike | None = None,
+        need_weights: bool = True,
+        attn_mask: ArrayLike | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The result, and the attention weights or None. The key defaults to the query, and the value to it.
+
+        Unlike that of `ag.nn.attention`, a bool mask here is True where attention is *forbidden*; a float one
+        is added to the scores. `key_padding_mask` is `(batch, keys)`, and `attn_mask` is `(queries, keys)`
+        or `(batch * num_heads, queries, keys)`. `is_causal` needs no mask.
+        """
+        key = query if key is None else key
+        q, k, v = map(self._by_head, self._projected(query, key, key if value is None else value))
+        mask = None
+        is_square = q.shape[-2] == k.shape[-2] and self.bias_k is None and not self.add_zero_attn
+        is_explicit = need_weights or (self.training and self.dropout > 0)
+        masks_future = is_causal and (is_explicit or not is_square)
+        if masks_future or attn_mask is not None or key_padding_mask is not None:
+            mask = _merged_mask(q, k, attn_mask, key_padding_mask, masks_future)
+        if self.bias_k is not None and self.bias_v is not None:
+            k, v, mask = _with_position(k, v, mask, self.bias_k, self.bias_v)
+        if self.add_zero_attn:
+            k, v, mask = _with_position(k, v, mask, None, None)
+        if is_explicit:
+            weights = random.dropout(_weights(q, k, mask), self.dropout, self.training)
+            heads = weights @ v
+        else:
+            heads = attention(q, k, v, mask, is_causal and not masks_future)
+        joined = moveaxis(heads, -2, 1 if heads.ndim == 4 and self.batch_first else 0)
+        result = self.out_proj(joined.reshape(*joined.shape[:-2], self.embed_dim))
+        return result, (weights.mean(-3) if average_attn_weights else weights) if need_weights else None
+
+    def _projected(self, *inputs: ArrayLike) -> list[Tensor]:
+        query, key, value = given = [x if isinstance(x, Array) else asarray(x) for x in inputs]
+        shapes, batch = [x.shape for x in given], slice(0, 1) if self.batch_first else slice(1, 2)
+        if (
+            {len(shape) for shape in shapes} not in ({2}, {3})
+            or [shape[-1] for shape in shapes] != [self.embed_dim, self.kdim, self.vdim]
+            or key.shape[:-1] != value.shape[:-1]
+            or (query.ndim == 3 and query.shape[batch] != key.shape[batch])
+        ):
+            axes = "batch, positions" if self.batch_first else "positions, batch"
+            problem = (
+                f"the query, key and value need shapes like ({axes}, features), with {self.embed_dim}, "
+                f"{self.kdim} and {self.vdim} features, not {shapes}"
+            )
+            raise located(ValueError(problem), "MultiHeadAttention")
+        if self.in_proj_weight is None:
+            weights: list[Array] = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+        elif query is key is value:
+            return list(split(linear(query, self.in_proj_weight, self.in_proj_bias), 3, -1))
+        else:
+            weights = list(split(self.in_proj_weight, 3))
+        biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
+        return list(map(linear, given, weights, biases))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """As `(batch, heads, positions, features)`, or without the batch."""
+        parts = x.reshape(*x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)
+        return moveaxis(parts, 1 if x.ndim == 3 and self.batch_first else 0, -2)
+
+
+@named_op("MultiHeadAttention")
+def _merged_mask(
+    q: ArrayLike, k: ArrayLike, pairs: ArrayLike | None, padding: ArrayLike | None, is_causal: bool
+) -> Tensor:
+    """What to add to the scores."""
+    (*batch, heads, queries, _), keys, dtype = shape_of(q), shape_of(k)[-2], as_tensor(q).dtype
+    masks = [arange(queries)[:, None] < arange(keys)] if is_causal else []
+    if pairs is not None:
+        allowed = (queries, keys), (math.prod(batch) * heads, queries, keys)
+        if shape_of(pairs) not in allowed:
+            raise ValueError(f"attn_mask needs the shape {allowed[0]} or {allowed[1]}, not {shape_of(pairs)}")
+        given = as_tensor(pairs)
+        masks.append(given if given.ndim == 2 else given.reshape(*batch, heads, queries, keys))
+    if padding is not None:
+        if shape_of(padding) != (*batch, keys):
+            raise ValueError(f"key_padding_mask needs the shape {(*batch, keys)}, not {shape_of(padding)}")
+        masks.append(as_tensor(padding)[..., None, None, :])
+    total = zeros((), dtype)
+    for mask in masks:
+        if not (mask.dtype is boolean or mask.dtype.is_float):
+            raise TypeError(f"a mask holds bools or floats, not {mask.dtype}")
+        total = where(mask, -math.inf, total) if mask.dtype is boolean else total + mask.astype(dtype)
+    return total
+
+
+def _with_position(
+    k: Tensor, v: Tensor, mask: Tensor | None, key: Array | None, value: Array | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """With one more key and value, zeros by default, which no mask hides."""
+
+    def padded(x: Tensor, axis: int) -> Tensor:
+        return pad(x, [(0, int(at == axis)) for at in range(-x.ndim, 0)])
+
+    def extended(x: Tensor, extra: Array | None) -> Tensor:
+        if extra is None:
+            return padded(x, -2)
+        shape = *x.shape[:-2], 1, x.shape[-1]
+        return concat([x, broadcast_to(extra.reshape(shape[-3:]), shape)], axis=-2)
+
+    return extended(k, key), extended(v, value), None if mask is None else padded(mask, -1)
+
+
+@named_op("attention_weights")
+def _weights(q: ArrayLike, k: ArrayLike, mask: ArrayLike | None) -> Tensor:
+    """A query that may see no key gets zeros."""
+    scores = (as_tensor(q) * shape_of(q)[-1] ** -0.5) @ as_tensor(k).mT
+    if mask is None:
+        return softmax(scores)
+    is_hidden = as_tensor(mask) == -math.inf
+    is_blind = reductions.all(is_hidden, -1, keepdims=True)
+    return where(is_blind, 0, softmax(where(is_blind, 0, where(is_hidden, -math.inf, scores + mask))))

@@ -1,0 +1,182 @@
+"""The values of a model's Variables: initial ones that cost nothing until they are read, and loaded ones that
+share their memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.frontend.conversion import as_dtype
+from agog.frontend.models import files
+from agog.frontend.op import named_op
+from agog.frontend.ops import random, reductions
+from agog.frontend.ops.creation import DeviceLike, asarray, full
+from agog.frontend.ops.elementwise import astype, copy, equal, identity, isnan
+from agog.frontend.ops.promotion import kind_order
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
+from agog.frontend.variable import Variable
+from agog.ir.dtypes import DType
+from agog.ir.types import Shape, TensorType
+from agog.runtime.context import UNSEEN, context
+from agog.runtime.devices import ANYWHERE, CPU, Device, find_device
+from agog.runtime.executor import Executor
+from agog.runtime.native import loader
+from agog.runtime.placement import default_device
+from agog.runtime.promises import Outcome, Promise, settled_value
+from agog.runtime.storage import spec_of
+
+MAX_NAMES_SHOWN = 20
+
+_DONE = Outcome(lambda outcomes: None)
+_DONE.is_done = True
+
+
+def at_once(device: Device | None) -> Any:
+    """A scope in which ops run now and on this device, whatever scopes the caller is in."""
+    plain = {"executor": Executor(asynchronous=False), "is_async": False, "managers": (), "profiles": ()}
+    return context.scope({**UNSEEN, **plain, "device": device, "policy": "silent"})
+
+
+class _Postponed(Promise):
+    """A promise that whoever first asks for the value keeps."""
+
+    def __init__(self, compute: Callable[[], Tensor], device: Device) -> None:
+        self.outcome, self._compute, self._device = _DONE, compute, device
+        self._value: Tensor | None = None
+
+    @property
+    def value(self) -> Tensor:  # type: ignore[override]
+        if self._value is None:  # Two threads may both compute it, with the same result.
+            with at_once(self._device):
+                self._value = self._compute()
+        return self._value
+
+
+def _postponed(compute: Callable[[], Tensor], type: TensorType, device: Device) -> Tensor:
+    tensor: Tensor = _Postponed(compute, device).tensor(spec_of(type, device))
+    return tensor
+
+
+class Maker:
+    """Makes the Variables of a layer. Their values are computed when they are first read, if ever."""
+
+    def __init__(self, device: DeviceLike, dtype: DTypeLike | None) -> None:
+        self._device = default_device() if device in (None, ANYWHERE) else find_device(device or CPU)
+        self._dtype = as_dtype(float if dtype is None else dtype)
+        if not self._dtype.is_float:
+            raise TypeError(f"a layer needs a float dtype, not {self._dtype}")
+
+    def full(
+        self, shape: Shape, value: float, *, dtype: DType | None = None, trainable: bool = True
+    ) -> Variable:
+        type = TensorType(dtype or self._dtype, shape)
+        return self._variable(lambda: full(shape, value, type.dtype), type, trainable)
+
+    def uniform(self, shape: Shape, bound: float) -> Variable:
+        return self.drawn(shape, lambda dtype, key: (2 * random.uniform(shape, dtype=dtype, key=key) - 1) * bound)
+
+    def drawn(self, shape: Shape, draw: Callable[[DType, Tensor], Tensor]) -> Variable:
+        """The key is taken now, so no value depends on when, or whether, the others are read."""
+        dtype = self._dtype
+        with context.scope({"is_muted": True}):
+            key = random.next_key()
+        return self._variable(lambda: astype(draw(dtype.wide, key), dtype), TensorType(dtype, shape), True)
+
+    def _variable(self, compute: Callable[[], Tensor], type: TensorType, trainable: bool) -> Variable:
+        if context.trace is None:
+            return Variable._holding(_postponed(compute, type, self._device), trainable=trainable, name=None)
+        variable = Variable(compute(), trainable=trainable)  # The trace must know of it.
+        loader.become(variable, converted(variable, type.dtype, self._device))
+        return variable
+
+
+def converted(x: Array, dtype: DType, device: Device) -> Tensor:
+    """The value of `x` as a Variable can hold it: dense, and in memory that nothing else can change."""
+    type, snapshot = TensorType(dtype, x.shape), loader.alias(x)
+    if isinstance(loader.owner_of(snapshot), _Postponed):
+        return _postponed(functools.partial(_converted_now, snapshot, dtype, device), type, device)
+    return _converted_now(snapshot, dtype, device)
+
+
+def _converted_now(x: Array, dtype: DType, device: Device) -> Tensor:
+    value: Tensor = settled_value(x)
+    wanted = spec_of(TensorType(dtype, x.shape), device)
+    if value._spec is wanted and (loader.owner_of(value) is None or files.is_mapped(value)):
+        return value
+    with at_once(device):
+        result = astype(value, dtype)
+        if result._spec is not wanted:
+            result = copy(result)
+    files.evict(value)
+    return result
+
+
+def snapshots(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
+    with context.scope({"device": None}):
+        return {name: identity(x) for name, x in variables.items()}
+
+
+class Mismatches(NamedTuple):
+    """The names that `load_state_dict` found no tensor for, and those that it had no use for."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def restore(owner: str, variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool) -> Mismatches:
+    """Give the Variables these values: all of them, or none. One that has several names needs only one."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"load_state_dict needs a dict of tensors by name, not a {type(state).__name__}")
+    given = {name: _as_array(name, state[name]) for name in variables if name in state}
+    first_names = {variables[name]: name for name in reversed(given)}
+    missing = [name for name, variable in variables.items() if variable not in first_names]
+    unexpected = [name for name in state if name not in variables]
+    problems = [f"{name!r} is missing" for name in missing] if strict else []
+    problems += [f"{name!r} is unexpected" for name in unexpected] if strict else []
+    for name, x in given.items():
+        variable, first = variables[name], first_names[variables[name]]
+        if x.shape != variable.shape:
+            problems.append(f"{name!r} has the shape {x.shape}, not {variable.shape}")
+        elif kind_order(x.dtype) > kind_order(variable.dtype):
+            problems.append(f"{name!r} is {x.dtype}, which {variable.dtype} cannot hold")
+        elif name != first and context.trace is None and not _are_equal(x, given[first]):
+            problems.append(f"{name!r} and {first!r} are one Variable, but are given different values")
+    if problems:
+        more = [f"and {len(problems) - MAX_NAMES_SHOWN} more"] * (len(problems) > MAX_NAMES_SHOWN)
+        raise ValueError(f"cannot load the state of {owner}: {'; '.join(problems[:MAX_NAMES_SHOWN] + more)}")
+    if context.trace is not None:
+        for variable, name in first_names.items():
+            variable.assign(given[name])
+    else:
+        replace({x: converted(given.pop(name), x.dtype, x.device) for x, name in first_names.items()})
+    return Mismatches(missing, unexpected)
+
+
+def replace(values: Mapping[Variable, Tensor]) -> None:
+    """Point each Variable at a `converted` value. It stays the same object, for optimisers and traces."""
+    for variable, value in values.items():
+        loader.become(variable, value)
+
+
+def _as_array(name: str, x: Any) -> Array:
+    try:
+        return x if isinstance(x, Array) else asarray(np.float64(x) if isinstance(x, float) else x)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"load_state_dict: {name!r} is a {type(x).__name__}, not a tensor: {error}") from None
+
+
+def _are_equal(x: Array, y: Array) -> bool:
+    if x.shape != y.shape or (x._spec is y._spec and x._address and x._address == y._address):
+        return x.shape == y.shape
+    with at_once(x.device):
+        is_equal = bool(_all_equal(x, y))
+    files.evict(x)
+    return is_equal
+
+
+@named_op("equal")
+def _all_equal(x: ArrayLike, y: ArrayLike) -> Tensor:
+    return reductions.all(equal(x, y) | isnan(x) & isnan(y))
