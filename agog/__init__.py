@@ -178,6 +178,7 @@ _LATE = {
     "gradients.tape": ("GradientTape",),
     "gradients.transforms": ("grad", "hessian", "jacobian", "value_and_grad", "vjp"),
     "ops.closeness": ("allclose", "isclose"),
+    "models.files": ("load", "save"),
     "ops.contractions": ("einsum", "tensordot"),
     "ops.repeating": ("pad", "repeat"),
     "ops.sets": ("isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
@@ -188,13 +189,14 @@ _LATE = {
 }
 
 if _typing.TYPE_CHECKING:
-    from agog import debug, distributed, extend, fft, linalg, nn
+    from agog import debug, distributed, extend, fft, linalg, nn, optim
     from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
     from agog.frontend.control.mapping import vmap
     from agog.frontend.gradients.custom import custom_gradient
     from agog.frontend.gradients.forward import jvp
     from agog.frontend.gradients.tape import GradientTape
     from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
+    from agog.frontend.models.files import load, save
     from agog.frontend.ops.closeness import allclose, isclose
     from agog.frontend.ops.contractions import einsum, tensordot
     from agog.frontend.ops.repeating import pad, repeat
@@ -348,6 +350,7 @@ __all__ = [
     "lgamma",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -379,6 +382,7 @@ __all__ = [
     "ones",
     "ones_like",
     "op_callback",
+    "optim",
     "pad",
     "passes",
     "permute_dims",
@@ -400,6 +404,7 @@ __all__ = [
     "round",
     "rsqrt",
     "run_functions_eagerly",
+    "save",
     "scan",
     "searchsorted",
     "sign",

@@ -1,5 +1,8 @@
 """Building blocks of neural networks."""
 
+from agog.frontend.models.layers import BatchNorm, Conv2d, Dropout, Embedding, LayerNorm, Linear
+from agog.frontend.models.module import Module, Sequential
+from agog.frontend.models.multi_head import MultiHeadAttention
 from agog.frontend.ops.attention import attention
 from agog.frontend.ops.convolution import avg_pool2d, conv2d, max_pool2d
 from agog.frontend.ops.nn import (
@@ -16,12 +19,23 @@ from agog.frontend.ops.nn import (
     softplus,
     sparse_softmax_cross_entropy,
 )
+from agog.frontend.ops.random import dropout
 
 __all__ = [
+    "BatchNorm",
+    "Conv2d",
+    "Dropout",
+    "Embedding",
+    "LayerNorm",
+    "Linear",
+    "Module",
+    "MultiHeadAttention",
+    "Sequential",
     "attention",
     "avg_pool2d",
     "batch_norm",
     "conv2d",
+    "dropout",
     "gelu",
     "layer_norm",
     "log_softmax",

@@ -40,7 +40,19 @@ def test_a_folder_imports_only_those_below_it(folder):
 
 @pytest.mark.parametrize(
     "module",
-    [ag, ag.linalg, ag.nn, ag.random, ag.tree, ag.debug, ag.errors, ag.extend, ag.fft, ag.distributed],
+    [
+        ag,
+        ag.linalg,
+        ag.nn,
+        ag.optim,
+        ag.random,
+        ag.tree,
+        ag.debug,
+        ag.errors,
+        ag.extend,
+        ag.fft,
+        ag.distributed,
+    ],
     ids=lambda m: m.__name__,
 )
 def test_public_functions_have_docstrings_and_signatures(module):

@@ -27,8 +27,10 @@ Path: TypeAlias = str | os.PathLike[str]
 
 VERSION, VERSION_KEY = 1, "agog_version"
 
-# The format's names are the IR's, in capitals. It has no complex128.
-_DTYPES = {"BOOL": boolean} | {x.short.upper(): x for x in BY_NAME.values() if x not in (boolean, c128)}
+# By the format's names. It has no complex128.
+_DTYPES = {"BOOL": boolean} | {
+    x.mnemonic.upper().replace("UI", "U"): x for x in BY_NAME.values() if x not in (boolean, c128)
+}
 
 
 def _safetensors() -> Any:
@@ -153,9 +155,8 @@ class _Pages(mmap.mmap):
 
     def tensor(self, type: TensorType, offset: int, device: Device) -> Tensor:
         data = np.frombuffer(self, np.uint8, type.nbytes, offset)
-        tensor: Tensor
         if type.dtype is boolean:  # Kernels rely on a true byte being 1.
-            tensor = tensor_of(data != 0, spec_of(type, device))
+            tensor: Tensor = tensor_of(data != 0, spec_of(type, device))
         elif offset % type.dtype.itemsize or not type.size:
             tensor = tensor_of(data, spec_of(type, device))
         elif device.gpu:

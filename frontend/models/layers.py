@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agog.frontend.models.module import Layer
-from agog.frontend.models.state import Maker
+from agog.frontend.models.state import Maker, as_array
 from agog.frontend.op import located, named_op
 from agog.frontend.ops import random
 from agog.frontend.ops.convolution import conv2d
@@ -128,7 +128,9 @@ class Conv2d(Layer):
         if self.padding_mode != "zeros" and padding != "valid":
             reaches = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
             totals = reaches if isinstance(padding, str) else [2 * each for each in padding]
-            widths = [(0, 0)] * (len(shape_of(x)) - 2) + [(each // 2, each - each // 2) for each in totals]
+            widths = [(0, 0)] * (as_array("x", x).ndim - 2) + [
+                (each // 2, each - each // 2) for each in totals
+            ]
             x, padding = pad(x, widths, mode=_PADDING_MODES[self.padding_mode]), (0, 0)
         return conv2d(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
@@ -240,7 +242,8 @@ class BatchNorm(Layer):
 
     def forward(self, x: ArrayLike) -> Tensor:
         """`x`, normalised."""
-        shape, mean, variance = shape_of(x), self.running_mean, self.running_var
+        x = as_array("x", x)
+        shape, mean, variance = x.shape, self.running_mean, self.running_var
         if shape[1:2] != (self.num_features,):
             problem = f"x needs a shape like (batch, {self.num_features}, ...), not {shape}"
             raise located(ValueError(problem), "BatchNorm")

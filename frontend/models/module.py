@@ -25,7 +25,19 @@ PICKLE_VERSION = 1
 _SETTINGS = int, float, str, type(None)
 
 
-class Module(Watched):
+class Versioned:
+    """Pickled as its attributes, with a version."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "__version__": PICKLE_VERSION}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        if (version := attributes.get("__version__", PICKLE_VERSION)) != PICKLE_VERSION:
+            raise ValueError(f"this {type(self).__name__} was pickled in format {version}, by a newer agog")
+        vars(self).update({name: x for name, x in attributes.items() if name != "__version__"})
+
+
+class Module(Watched, Versioned):
     """A part of a model. A subclass keeps Variables and modules in its attributes, alone or in lists, dicts
     and other trees, and defines `forward`, which calling it runs.
 
@@ -108,7 +120,7 @@ class Module(Watched):
         if context.trace is not None:
             raise TraceError("Module.to cannot be staged: call it before the function")
         if dtype is None and not _is_device(device):
-            device, dtype = None, device  # type: ignore[assignment]
+            device, dtype = None, device
         place = None if device is None else find_device(device)  # type: ignore[arg-type]
         wanted = None if dtype is None else as_dtype(dtype)
         if wanted is not None and not wanted.is_float:
@@ -145,14 +157,6 @@ class Module(Watched):
         body = textwrap.indent("\n".join(self._shown()), "  ")
         return f"{type(self).__name__}(\n{body}\n)" if body else f"{type(self).__name__}()"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "__version__": PICKLE_VERSION}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        if (version := attributes.get("__version__", PICKLE_VERSION)) != PICKLE_VERSION:
-            raise ValueError(f"this module was pickled in format {version}, by a newer agog")
-        vars(self).update({name: x for name, x in attributes.items() if name != "__version__"})
-
 
 class Layer(Module):
     """A module whose `forward` is agog's. It keeps its constructor's arguments under their own names."""
@@ -163,10 +167,10 @@ class Layer(Module):
     def __repr__(self) -> str:
         own = next(cls for cls in type(self).__mro__ if Layer in cls.__bases__)
         shown = []
-        for name, parameter in inspect.signature(own.__init__).parameters.items():
+        for name, parameter in inspect.signature(own).parameters.items():
             x = getattr(self, name, parameter.default)
-            x = x is not None if name == "bias" and hasattr(self, name) else x
-            if name != "self" and x not in (parameter.default, (parameter.default,) * 2):
+            x = isinstance(x, Array) or bool(x) if name == "bias" else x
+            if x not in (parameter.default, (parameter.default,) * 2):
                 shown.append(repr(x) if parameter.default is parameter.empty else f"{name}={x!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -236,7 +240,7 @@ def _is_device(x: object) -> bool:
     return isinstance(x, Device) or (isinstance(x, str) and x not in BY_NAME)
 
 
-def _parts(x: Any) -> Iterable[tuple[Any, Any]] | None:
+def parts_of(x: Any) -> Iterable[tuple[Any, Any]] | None:
     """The children of a module or a container, with their keys. None for anything else."""
     if isinstance(x, Module):
         return vars(x).items()
@@ -261,7 +265,7 @@ def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]
             if isinstance(x, Variable) or not (is_deep or x is root):
                 return
         ancestors.add(id(x))
-        for key, part in _parts(x) or ():
+        for key, part in parts_of(x) or ():
             if not isinstance(part, _SETTINGS) and id(part) not in ancestors:
                 visit(f"{name}.{key}" if name else str(key), part)
         ancestors.remove(id(x))

@@ -8,13 +8,12 @@ from agog.frontend.models.layers import Linear, as_fraction, as_size, linear
 from agog.frontend.models.module import Layer
 from agog.frontend.models.state import Maker
 from agog.frontend.op import located, named_op
-from agog.frontend.ops import random, reductions
-from agog.frontend.ops.attention import attention
+from agog.frontend.ops import random
+from agog.frontend.ops.attention import attention, softmax_or_zeros
 from agog.frontend.ops.creation import DeviceLike, arange, asarray, zeros
 from agog.frontend.ops.elementwise import where
 from agog.frontend.ops.joining import concat, split
 from agog.frontend.ops.manipulation import broadcast_to, moveaxis
-from agog.frontend.ops.nn import softmax
 from agog.frontend.ops.promotion import as_tensor, shape_of
 from agog.frontend.ops.repeating import pad
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
@@ -49,6 +48,7 @@ class MultiHeadAttention(Layer):
         self.num_heads, self.dropout = as_size("num_heads", num_heads, 1), as_fraction("dropout", dropout)
         self.kdim = width if kdim is None else as_size("kdim", kdim, 1)
         self.vdim = width if vdim is None else as_size("vdim", vdim, 1)
+        self.bias, self.add_bias_kv = bias, add_bias_kv
         self.add_zero_attn, self.batch_first = add_zero_attn, batch_first
         if width % num_heads:
             raise ValueError(f"{num_heads} heads must divide an embed_dim of {width}")
@@ -59,7 +59,8 @@ class MultiHeadAttention(Layer):
 
         def extra_position() -> Variable:
             return make.drawn(
-                (1, 1, width), lambda dtype, key: random.normal((1, 1, width), dtype=dtype, key=key) * width**-0.5
+                (1, 1, width),
+                lambda dtype, key: random.normal((1, 1, width), dtype=dtype, key=key) * width**-0.5,
             )
 
         self.in_proj_weight = glorot(3 * width, width) if is_packed else None
@@ -67,7 +68,8 @@ class MultiHeadAttention(Layer):
             self.q_proj_weight, self.k_proj_weight = glorot(width, width), glorot(width, self.kdim)
             self.v_proj_weight = glorot(width, self.vdim)
         self.in_proj_bias = make.full((3 * width,), 0) if bias else None
-        self.bias_k, self.bias_v = (extra_position(), extra_position()) if add_bias_kv else (None, None)
+        self.bias_k = extra_position() if add_bias_kv else None
+        self.bias_v = extra_position() if add_bias_kv else None
         self.out_proj = Linear(width, width, False, device, dtype)
         self.out_proj.bias = make.full((width,), 0) if bias else None
 
@@ -91,9 +93,8 @@ class MultiHeadAttention(Layer):
         key = query if key is None else key
         q, k, v = map(self._by_head, self._projected(query, key, key if value is None else value))
         mask = None
-        is_square = q.shape[-2] == k.shape[-2] and self.bias_k is None and not self.add_zero_attn
         is_explicit = need_weights or (self.training and self.dropout > 0)
-        masks_future = is_causal and (is_explicit or not is_square)
+        masks_future = is_causal and (is_explicit or self.bias_k is not None or self.add_zero_attn)
         if masks_future or attn_mask is not None or key_padding_mask is not None:
             mask = _merged_mask(q, k, attn_mask, key_padding_mask, masks_future)
         if self.bias_k is not None and self.bias_v is not None:
@@ -104,7 +105,7 @@ class MultiHeadAttention(Layer):
             weights = random.dropout(_weights(q, k, mask), self.dropout, self.training)
             heads = weights @ v
         else:
-            heads = attention(q, k, v, mask, is_causal and not masks_future)
+            heads = attention(q, k, v, mask, bool(is_causal and not masks_future))
         joined = moveaxis(heads, -2, 1 if heads.ndim == 4 and self.batch_first else 0)
         result = self.out_proj(joined.reshape(*joined.shape[:-2], self.embed_dim))
         return result, (weights.mean(-3) if average_attn_weights else weights) if need_weights else None
@@ -184,9 +185,6 @@ def _with_position(
 @named_op("attention_weights")
 def _weights(q: ArrayLike, k: ArrayLike, mask: ArrayLike | None) -> Tensor:
     """A query that may see no key gets zeros."""
-    scores = (as_tensor(q) * shape_of(q)[-1] ** -0.5) @ as_tensor(k).mT
-    if mask is None:
-        return softmax(scores)
-    is_hidden = as_tensor(mask) == -math.inf
-    is_blind = reductions.all(is_hidden, -1, keepdims=True)
-    return where(is_blind, 0, softmax(where(is_blind, 0, where(is_hidden, -math.inf, scores + mask))))
+    dtype = as_tensor(q).dtype
+    scores = as_tensor(q, dtype.wide) @ as_tensor(k, dtype.wide).mT * shape_of(q)[-1] ** -0.5
+    return as_tensor(softmax_or_zeros(scores if mask is None else scores + mask), dtype)

@@ -14,13 +14,14 @@ from agog.frontend.models import files
 from agog.frontend.op import named_op
 from agog.frontend.ops import random, reductions
 from agog.frontend.ops.creation import DeviceLike, asarray, full
-from agog.frontend.ops.elementwise import astype, copy, equal, identity, isnan
+from agog.frontend.ops.elementwise import astype, equal, identity, isnan
 from agog.frontend.ops.promotion import kind_order
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import UNSEEN, context
+from agog.runtime.copies import copied
 from agog.runtime.devices import ANYWHERE, CPU, Device, find_device
 from agog.runtime.executor import Executor
 from agog.runtime.native import loader
@@ -76,7 +77,9 @@ class Maker:
         return self._variable(lambda: full(shape, value, type.dtype), type, trainable)
 
     def uniform(self, shape: Shape, bound: float) -> Variable:
-        return self.drawn(shape, lambda dtype, key: (2 * random.uniform(shape, dtype=dtype, key=key) - 1) * bound)
+        return self.drawn(
+            shape, lambda dtype, key: (2 * random.uniform(shape, dtype=dtype, key=key) - 1) * bound
+        )
 
     def drawn(self, shape: Shape, draw: Callable[[DType, Tensor], Tensor]) -> Variable:
         """The key is taken now, so no value depends on when, or whether, the others are read."""
@@ -106,10 +109,10 @@ def _converted_now(x: Array, dtype: DType, device: Device) -> Tensor:
     wanted = spec_of(TensorType(dtype, x.shape), device)
     if value._spec is wanted and (loader.owner_of(value) is None or files.is_mapped(value)):
         return value
-    with at_once(device):
+    with at_once(CPU if device is ANYWHERE else device):
         result = astype(value, dtype)
-        if result._spec is not wanted:
-            result = copy(result)
+    if result._spec is not wanted:
+        result = copied(result, device)
     files.evict(value)
     return result
 
@@ -126,11 +129,13 @@ class Mismatches(NamedTuple):
     unexpected_keys: list[str]
 
 
-def restore(owner: str, variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool) -> Mismatches:
+def restore(
+    owner: str, variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
+) -> Mismatches:
     """Give the Variables these values: all of them, or none. One that has several names needs only one."""
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict needs a dict of tensors by name, not a {type(state).__name__}")
-    given = {name: _as_array(name, state[name]) for name in variables if name in state}
+    given = {name: as_array(repr(name), state[name]) for name in variables if name in state}
     first_names = {variables[name]: name for name in reversed(given)}
     missing = [name for name, variable in variables.items() if variable not in first_names]
     unexpected = [name for name in state if name not in variables]
@@ -161,11 +166,11 @@ def replace(values: Mapping[Variable, Tensor]) -> None:
         loader.become(variable, value)
 
 
-def _as_array(name: str, x: Any) -> Array:
+def as_array(what: str, x: Any) -> Array:
     try:
         return x if isinstance(x, Array) else asarray(np.float64(x) if isinstance(x, float) else x)
     except (TypeError, ValueError) as error:
-        raise TypeError(f"load_state_dict: {name!r} is a {type(x).__name__}, not a tensor: {error}") from None
+        raise TypeError(f"{what} is a {type(x).__name__}, not a tensor: {error}") from None
 
 
 def _are_equal(x: Array, y: Array) -> bool:

@@ -34,7 +34,7 @@ def _masked(scores: Tensor, mask: ArrayLike) -> Tensor:
     return where(spread, scores, -math.inf) if dtype is boolean else scores + spread
 
 
-def _weights(scores: Tensor) -> Tensor:
+def softmax_or_zeros(scores: Tensor) -> Tensor:
     """A softmax that makes zeros of a row that is all minus infinity."""
     peak = stop_gradient(reduce(ops.reduce_max, as_value(scores), -1, keepdims=True))
     weights = exp(scores - where(peak == -math.inf, 0, peak))
@@ -75,4 +75,4 @@ def attention(
         scores = _masked(scores, mask)
     if causal:
         scores = where(traced(ops.past_diagonal(as_value(scores), lower=True)) <= 0, scores, -math.inf)
-    return as_tensor(_weights(scores) @ as_tensor(v, dtype.wide), dtype)
+    return as_tensor(softmax_or_zeros(scores) @ as_tensor(v, dtype.wide), dtype)

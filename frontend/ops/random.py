@@ -268,7 +268,9 @@ def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Ten
 def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> Tensor:
     t, chance = as_inexact(x), as_tensor(p, f64)
     scale = where(chance < 1, 1 / where(chance < 1, 1 - chance, 1), 0).astype(t.dtype.wide)
-    return where(_bernoulli(source, advances, chance, t.shape, None), 0, t * scale).astype(t.dtype, copy=False)
+    return where(_bernoulli(source, advances, chance, t.shape, None), 0, t * scale).astype(
+        t.dtype, copy=False
+    )
 
 
 def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:

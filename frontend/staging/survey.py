@@ -183,9 +183,9 @@ class Survey:
                 self._use(owner, self._uses_of_self(getter))
             elif not (callable(found) and defining[0].__module__ in self._libraries):
                 self._step(owner, Probe.ATTRIBUTE, name, uses)
-            elif issubclass(type(x), Watched):
-                self._use(owner, WHOLE)
-            elif owner.kind is Kind.CONTAINER and not (name in _WRITERS or self.deferred.has_method(x, name)):
+            elif owner.kind is Kind.CONTAINER and (name in _WRITERS or self.deferred.has_method(x, name)):
+                pass
+            elif owner.kind is Kind.CONTAINER or issubclass(type(x), Watched):
                 self._use(owner, WHOLE)
 
     def _whole(self, capture: Capture) -> None:
