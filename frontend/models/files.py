@@ -7,7 +7,7 @@ import mmap
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -156,16 +156,15 @@ class _Pages(mmap.mmap):
     def tensor(self, type: TensorType, offset: int, device: Device) -> Tensor:
         data = np.frombuffer(self, np.uint8, type.nbytes, offset)
         if type.dtype is boolean:  # Kernels rely on a true byte being 1.
-            tensor: Tensor = tensor_of(data != 0, spec_of(type, device))
+            tensor = tensor_of(data != 0, spec_of(type, device))
         elif offset % type.dtype.itemsize or not type.size:
             tensor = tensor_of(data, spec_of(type, device))
         elif device.gpu:
             tensor = copied(loader.borrow(spec_of(type), self, data.ctypes.data), device)
         else:
-            tensor = loader.borrow(spec_of(type, device), self, data.ctypes.data)
-            return tensor
+            return cast(Tensor, loader.borrow(spec_of(type, device), self, data.ctypes.data))
         self.evict()
-        return tensor
+        return cast(Tensor, tensor)
 
     def evict(self) -> None:
         """Stop counting as resident what has been read. The system brings it back if it is read again."""

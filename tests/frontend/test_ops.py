@@ -122,6 +122,7 @@ def test_other_dtypes_are_refused(row):
 def test_every_public_op_has_a_row():
     public = [getattr(module, name) for module in (ag, ag.nn, ag.linalg, ag.fft) for name in module.__all__]
     ops = {x.__name__ for x in public if inspect.isroutine(x) and ".frontend.ops." in x.__module__}
+    ops.remove("dropout")  # Like the draws of ag.random, it has no one value to compare.
     give_no_tensor = {
         "broadcast_shapes",
         "can_cast",
