@@ -163,7 +163,7 @@ class Survey:
     def _method(self, method: Capture, uses: Uses) -> None:
         function, instance, holder = method.value.__func__, method.value.__self__, method.parent
         self._use(self._child(method, Probe.ATTRIBUTE, "__func__", method.path), uses)
-        if holder is None or holder.value is not instance or not _is_keyed_by_value(holder):
+        if holder is None or holder.value is not instance or not _stands_for_self(holder, method):
             holder = self._child(
                 method, Probe.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
             )
@@ -308,6 +308,12 @@ def _path(parent: str, how: Probe, key: Any) -> str:
 def _is_keyed_by_value(capture: Capture) -> bool:
     """Whether it is an argument in whose place a later call may pass an equal object."""
     return capture.parent is None and capture.key is not None and not goes_by_identity(capture.value)
+
+
+def _stands_for_self(holder: Capture, method: Capture) -> bool:
+    """Each capture of a container is surveyed afresh, so a new one for `self` would lead on for ever."""
+    is_from_class = method.probe is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
+    return _is_keyed_by_value(holder) or (holder.kind is Kind.CONTAINER and is_from_class)
 
 
 def _own_names(x: Any) -> Collection[str]:

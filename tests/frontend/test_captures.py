@@ -777,3 +777,22 @@ def test_too_much_to_watch_is_a_warning(grow):
     with pytest.warns(UserWarning, match="captures too much to watch.*thing"):
         gives(f, 2)
     assert f.trace_count == 1
+
+
+Bounds = collections.namedtuple("Bounds", "low high")
+
+
+class Rates(dict):
+    def __missing__(self, key):
+        return self["default"]
+
+
+def test_a_container_with_methods_is_watched_and_is_not_too_much():
+    bounds, rates = Bounds(1, 2), Rates(default=1)
+    f = ag.function(lambda x: x * max(bounds) * sum(map(rates.__getitem__, "a")))
+    gives(f, 2)
+    bounds = Bounds(3, 2)
+    gives(f, 3)
+    rates["default"] = 2
+    gives(f, 6)
+    assert f.trace_count == 3
