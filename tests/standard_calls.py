@@ -91,7 +91,9 @@ class Draw:
             edges = edge_values(part.dtype.name)
             if part.dtype.kind == "f" and not (extremes and dtype.kind == "f"):
                 edges = np.array([0.0, -0.0, 1, -1, 0.5, 2, np.inf, -np.inf, np.nan], part.dtype)
-            np.copyto(part, self.rng.choice(edges, shape), where=self.rng.random(shape) < self.pick(0, 0.1, 0.6))
+            np.copyto(
+                part, self.rng.choice(edges, shape), where=self.rng.random(shape) < self.pick(0, 0.1, 0.6)
+            )
         return x
 
     def tensor(self, kinds=ALL, extremes=True, **shape):
@@ -103,8 +105,12 @@ class Draw:
     def pair(self, kinds):
         """Two operands that broadcast. One may be a Python number."""
         shape, dtype = self.shape(), self.dtype(kinds)
-        first, second = (self.array(self.part_of(shape), each) for each in (dtype, self.partner(dtype, kinds)))
-        return self.pick((first, second), (first, second), (first, self.scalar(dtype)), (self.scalar(dtype), first))
+        first, second = (
+            self.array(self.part_of(shape), each) for each in (dtype, self.partner(dtype, kinds))
+        )
+        return self.pick(
+            (first, second), (first, second), (first, self.scalar(dtype)), (self.scalar(dtype), first)
+        )
 
     def factors(self, kinds, *shapes):
         dtype = self.dtype(kinds)
@@ -177,7 +183,9 @@ calls("bitwise_left_shift bitwise_right_shift", lambda d: call((x := d.pair("iu"
 def _(d):
     x, y = d.pair(NUMERIC)
     if np.iscomplexobj(x) or np.iscomplexobj(y):  # The standard leaves their special cases open.
-        x, y = (d.plain(each.shape, each.dtype) if isinstance(each, np.ndarray) else each or 1 for each in (x, y))
+        x, y = (
+            d.plain(each.shape, each.dtype) if isinstance(each, np.ndarray) else each or 1 for each in (x, y)
+        )
     return call(x, _not_negative(y))
 
 
@@ -222,7 +230,9 @@ calls("broadcast_shapes", lambda d: call(*map(d.part_of, [d.shape()] * d.number(
 @calls("asarray")
 def _(d):
     x = d.tensor()
-    return d.pick(call(x, **d.some(copy=FLAGS)), call(d.plain(x.shape, x.dtype).tolist(), **d.some(dtype=[x.dtype])))
+    return d.pick(
+        call(x, **d.some(copy=FLAGS)), call(d.plain(x.shape, x.dtype).tolist(), **d.some(dtype=[x.dtype]))
+    )
 
 
 @calls("astype")
@@ -256,7 +266,9 @@ def _(d):
 @calls("meshgrid")
 def _(d):
     dtype = d.dtype(NUMERIC)
-    return call(*(d.array((d.size(),), dtype) for _ in range(d.number(0, 3))), **d.some(indexing=("xy", "ij")))
+    return call(
+        *(d.array((d.size(),), dtype) for _ in range(d.number(0, 3))), **d.some(indexing=("xy", "ij"))
+    )
 
 
 # Shapes and indices
@@ -395,7 +407,10 @@ def _(d):
     return call(x, **d.some(axis=[d.axis(x.ndim) if x.ndim else None], keepdims=FLAGS))
 
 
-calls("sort argsort", lambda d: call(x := d.tensor(REAL, rank=1), **d.some(axis=[d.axis(x.ndim)], descending=FLAGS)))
+calls(
+    "sort argsort",
+    lambda d: call(x := d.tensor(REAL, rank=1), **d.some(axis=[d.axis(x.ndim)], descending=FLAGS)),
+)
 
 
 @calls("searchsorted")

@@ -25,8 +25,8 @@ INTERPRETED, EAGER = (60, 12) if EXHAUSTIVE else (6, 2)
 
 GIVE_NO_TENSOR = {"broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"}
 ONLY_EAGER = {"from_dlpack", "nonzero", *(name for name in CALLS if name.startswith("unique"))}
-ROUND_ELEMENTS = """abs acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 hypot log log1p log2 log10 sin
-sinh tan tanh fft.fftfreq fft.rfftfreq"""
+ROUND_ELEMENTS = """abs acos acosh asin asinh atan atan2 atanh cos cosh exp expm1 hypot log log1p log2 log10
+sin sinh tan tanh fft.fftfreq fft.rfftfreq"""
 ROUND_IF_COMPLEX = "add divide multiply reciprocal sign sqrt square subtract diff"
 ROUND_SUMS = """cumulative_prod cumulative_sum linspace logaddexp matmul mean pow prod std sum tensordot var
 vecdot"""
@@ -78,7 +78,13 @@ def function_of(name, call, xp):
 
 def _svd(xp, u, s, vh):
     count = s.shape[-1]
-    return [abs(u[..., :count]), s, u[..., :count] @ vh[..., :count, :], u @ xp.conj(u).mT, xp.conj(vh).mT @ vh]
+    return [
+        abs(u[..., :count]),
+        s,
+        u[..., :count] @ vh[..., :count, :],
+        u @ xp.conj(u).mT,
+        xp.conj(vh).mT @ vh,
+    ]
 
 
 def _eig(xp, values, vectors):
@@ -163,7 +169,9 @@ def _plain(x):
 @pytest.mark.parametrize("name", sorted(GIVE_NO_TENSOR))
 def test_answers_about_types(name):
     for call in draws(name, 100):
-        found, expected = (function_of(name, call, xp)(*map(xp.asarray, arrays_of(call))) for xp in (ag, strict))
+        found, expected = (
+            function_of(name, call, xp)(*map(xp.asarray, arrays_of(call))) for xp in (ag, strict)
+        )
         if name.endswith("info"):
             expected = [getattr(expected[0], field) for field in getattr(ag, name)(*call.args)._fields]
         assert list(map(_plain, found)) == list(map(_plain, expected)), call
@@ -174,7 +182,9 @@ TRACED = [name for name in ON_TENSORS if name not in ONLY_EAGER and arrays_of(ne
 
 def _another(name, x):
     """A first operand that suits the same call."""
-    return np.array(x * 2 if name.startswith("linalg.") else x if name == "searchsorted" else np.flip(x), x.dtype)
+    return np.array(
+        x * 2 if name.startswith("linalg.") else x if name == "searchsorted" else np.flip(x), x.dtype
+    )
 
 
 @pytest.mark.parametrize("name", TRACED)
@@ -183,7 +193,9 @@ def test_vmap(name):
         if can_be_traced(name, call) and (arrays := arrays_of(call)):
             members = arrays, [_another(name, arrays[0]), *arrays[1:]]
             mapped = ag.vmap(function_of(name, call, ag), (-1, *[None] * (len(arrays) - 1)))
-            found = interpreted(mapped, *map(ag.asarray, [np.stack([xs[0] for xs in members], -1), *arrays[1:]]))
+            found = interpreted(
+                mapped, *map(ag.asarray, [np.stack([xs[0] for xs in members], -1), *arrays[1:]])
+            )
             for at, member in enumerate(members):
                 check(name, call, [x[at, ...] for x in found], expected_results(name, call, member))
 
@@ -214,7 +226,9 @@ def check_gradients(name, call):
         return ag.tree.leaves(ag.vjp(function, {at: xs[at] for at in directions})[1](weights))
 
     def total(step):
-        moved = [np.asarray(x + step * directions[at]) if at in directions else x for at, x in enumerate(arrays)]
+        moved = [
+            np.asarray(x + step * directions[at]) if at in directions else x for at, x in enumerate(arrays)
+        ]
         found = expected_results(name, call, moved)
         return sum(np.sum(found[at] * weight).real for at, weight in weights.items())
 
