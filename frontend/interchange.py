@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from typing import Any
 
@@ -14,11 +15,30 @@ from agog.runtime.context import context
 from agog.runtime.copies import copied
 from agog.runtime.devices import ANYWHERE, CPU, MAX_CPUS, Device, find_device
 from agog.runtime.errors import DeviceError
+from agog.runtime.locations import user_frame
 from agog.runtime.native import loader
 from agog.runtime.promises import settled_value
 from agog.runtime.storage import spec_of, tensor_of
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1
+
+
+def warn_of_hidden_read() -> None:
+    """NumPy reads a watched tensor. SciPy then returns a tensor, so nothing shows that it has no gradient."""
+    (frame, level), library = user_frame(), None
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in ("scipy", "sklearn"):
+            library = package
+        elif package != "numpy":
+            break
+        frame, level = frame.f_back, level + 1
+    if library is not None:
+        warnings.warn(
+            f"{library} hands a tensor that a tape watches to NumPy, which cuts its gradient. Use agog's "
+            "function, or pass ag.stop_gradient(x) if no gradient is wanted",
+            stacklevel=level,
+        )
 
 
 def device_code(x: Array) -> tuple[int, int]:

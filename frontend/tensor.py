@@ -117,6 +117,8 @@ class Array(Storage):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and self.device.gpu:
             raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
+        if context.tapes and self.dtype.is_inexact and loader.is_watched(context.tapes, self):
+            _interchange().warn_of_hidden_read()
         read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
         return np.array(self._read("np.asarray()", read), dtype, copy=copy)
 
