@@ -9,8 +9,11 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import PATIENCE
+from support import PATIENCE, ROOT
+
+import agog as ag
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -148,3 +151,17 @@ def test_tensors_on_a_simulated_gpu_go_through_the_host():
         assert not standin.problems
     """)
     assert job.returncode == 0, job.stderr
+
+
+def test_the_example_learns_what_one_process_does(tmp_path):
+    pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
+    example = [ROOT / "examples/data_parallel.py", "--epochs", "8", "--save"]
+    subprocess.run(
+        [sys.executable, *example, tmp_path / "alone", "--eager"], check=True, timeout=4 * PATIENCE
+    )
+    job = launch(2, *example, tmp_path / "shared")
+    accuracies = re.findall(r"accuracy: ([\d.]+)%", job.stdout)
+    assert job.returncode == 0 and len(accuracies) == 8 and float(accuracies[-1]) > 93, job.stderr
+    alone, shared = (ag.load(tmp_path / name) for name in ("alone", "shared"))
+    assert len(alone) == 4
+    ag.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), alone, shared)
