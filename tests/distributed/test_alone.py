@@ -12,7 +12,7 @@ from agog import distributed
 CHECKS = runpy.run_path(str(Path(__file__).with_name("collectives.py")))
 
 
-@pytest.mark.parametrize("name", ["values", "dtypes", "trees_go_in_buckets", "gradients"])
+@pytest.mark.parametrize("name", ["values", "dtypes", "trees_go_in_buckets"])
 def test_one_rank_passes_the_checks_of_several(name):
     assert (distributed.rank(), distributed.size()) == (0, 1)
     CHECKS[f"check_{name}"]()

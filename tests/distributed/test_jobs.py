@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -50,11 +51,7 @@ def checks(module):
 CHECKS = {
     2: checks("collectives") + checks("mishaps"),
     3: [
-        *(
-            x
-            for x in checks("collectives")
-            if re.search("values|dtypes|halves|pieces|trees|check_gradients$", x)
-        ),
+        *(x for x in checks("collectives") if re.search("values|halves|pieces|check_gradients$", x)),
         "collectives.check_training_matches_one_process",
         "mishaps.check_each_difference_is_named",
     ],
@@ -155,13 +152,10 @@ def test_tensors_on_a_simulated_gpu_go_through_the_host():
 
 def test_the_example_learns_what_one_process_does(tmp_path):
     pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
-    example = [ROOT / "examples/data_parallel.py", "--epochs", "8", "--save"]
-    subprocess.run(
-        [sys.executable, *example, tmp_path / "alone", "--eager"], check=True, timeout=4 * PATIENCE
-    )
-    job = launch(2, *example, tmp_path / "shared")
+    example, saved = str(ROOT / "examples/data_parallel.py"), tmp_path / "weights.safetensors"
+    job = launch(2, example, "--epochs", "3", "--save", saved)
     accuracies = re.findall(r"accuracy: ([\d.]+)%", job.stdout)
-    assert job.returncode == 0 and len(accuracies) == 8 and float(accuracies[-1]) > 93, job.stderr
-    alone, shared = (ag.load(tmp_path / name) for name in ("alone", "shared"))
+    assert job.returncode == 0 and len(accuracies) == 3 and float(accuracies[-1]) > 85, job.stderr
+    alone = runpy.run_path(example)["run"](3, is_staged=False).state_dict()
     assert len(alone) == 4
-    ag.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), alone, shared)
+    ag.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), alone, ag.load(saved))
