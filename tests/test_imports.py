@@ -12,6 +12,7 @@ LATE = (
     *(f"agog.frontend.ops.{name}" for name in ("contractions", "repeating", "sets", "sorting")),
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "stablehlo")),
     *("agog.frontend.staging.function", "agog.runtime.cuda", "agog.backend.cuda", "agog.backend.builder"),
+    *("agog.backend.cpu.drivers", "agog.backend.cpu.procedures", "agog.frontend.models"),
     *("agog.ir.parser", "numpy.fft", "numpy.random", "numpy.typing", "networkx", "ml_dtypes", "difflib"),
 )
 

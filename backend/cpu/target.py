@@ -8,10 +8,7 @@ from dataclasses import dataclass
 
 from agog.backend import jit
 from agog.backend.cpu.code import MatmulCode, ProcedureCode
-from agog.backend.cpu.drivers.code import DriverCode
-from agog.backend.cpu.drivers.schedule import schedule_driver
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
-from agog.backend.cpu.procedures.schedule import schedule_procedure
 from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
 from agog.backend.machine import Machine
 from agog.backend.nests.code import LoopCode
@@ -31,8 +28,12 @@ class CpuTarget:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
         if op.primitive is buffer.procedure:
+            from agog.backend.cpu.procedures.schedule import schedule_procedure
+
             return schedule_procedure(op, bindings)
         if op.primitive in (buffer.loop, buffer.branch):
+            from agog.backend.cpu.drivers.schedule import schedule_driver
+
             return schedule_driver(op, bindings)
         walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands[:3]]
         first = op.operands[0].type
@@ -49,6 +50,7 @@ class CpuTarget:
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         from agog.backend.builder import Module
+        from agog.backend.cpu.drivers.code import DriverCode
         from agog.backend.cpu.drivers.kernel import driver
         from agog.backend.cpu.loops import loops
         from agog.backend.cpu.matmul.kernel import matmul
