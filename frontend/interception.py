@@ -61,6 +61,8 @@ class Interceptor:
             shown = args
             if args and (type(first := args[0]) is not Tensor or self._updates) and isinstance(first, Array):
                 shown = (snapshot(first), *[snapshot(x) if x is first else x for x in args[1:]])
+            elif self._writes_variable and type(first) is list:
+                shown = (list(map(snapshot, first)), *args[1:])
             result = op(*args, **kwargs)
             count, attrs = self._operand_count, self._default_attrs
             if self._is_regular and len(args) >= count:
@@ -121,14 +123,16 @@ class Interceptor:
         result: Any,
         args: _Arguments,
     ) -> Any:
-        """The output of a write is the Variable's new value."""
+        """A write's first argument is a Variable or a list of them, and its outputs are their new values."""
         if not self._writes_variable:
             rebuild = getattr(result, "_make", type(result))
             return rebuild(fire(callbacks, self._name, inputs, attrs, tuple(result)))
-        written = snapshot(args[0])
-        (replaced,) = fire(callbacks, self._name, inputs, attrs, (written,))
-        if replaced is not written:
-            args[0].assign(replaced)
+        variables = args[0] if type(args[0]) is list else args[:1]
+        written = tuple(map(snapshot, variables))
+        replaced = fire(callbacks, self._name, inputs, attrs, written)
+        for variable, old, new in zip(variables, written, replaced, strict=True):
+            if new is not old:
+                variable.assign(new)
         return result
 
 

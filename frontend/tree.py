@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from agog.frontend.staging.libraries import Watched
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
 
@@ -67,6 +68,11 @@ def _dataclass(cls: type[Any]) -> NodeType:
     return NodeType(split, join)
 
 
+def _is_agogs(cls: type) -> bool:
+    """A user's Module counts: like any other, it goes by identity."""
+    return cls.__module__.partition(".")[0] == "agog" or issubclass(cls, Watched)
+
+
 def node_type(cls: type[Any]) -> NodeType | None:
     """How to take apart and rebuild objects of a class; None if they are leaves."""
     try:
@@ -75,7 +81,7 @@ def node_type(cls: type[Any]) -> NodeType | None:
         found = _registered.get(cls)
     if found is None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
         found = NodeType(lambda x: (x, None), lambda data, items: tuple.__new__(cls, items))
-    elif found is None and dataclasses.is_dataclass(cls) and cls.__module__.partition(".")[0] != "agog":
+    elif found is None and dataclasses.is_dataclass(cls) and not _is_agogs(cls):
         found = _dataclass(cls)
     _known[cls] = found
     return found

@@ -254,8 +254,9 @@ class BatchNorm(Layer):
             problem = f"x of shape {shape} has one value a channel, and so no variance: call eval() first"
             raise located(ValueError(problem), "BatchNorm")
         y, *statistics = batch_norm(x, self.weight, self.bias, self.eps)
-        if count and self.training and self.track_running_stats and self.num_batches_tracked is not None:
-            _track([mean, variance], statistics, self.num_batches_tracked, count / (count - 1), self.momentum)  # type: ignore[list-item]
+        if count and self.training and self.track_running_stats and mean is not None:
+            running: list[Any] = [self.num_batches_tracked, mean, variance]
+            _track(running, statistics, count / (count - 1), self.momentum)
         return y
 
 
@@ -263,14 +264,14 @@ class BatchNorm(Layer):
 def _track(
     running: Sequence[ArrayLike],
     batch: Sequence[ArrayLike],
-    batches: ArrayLike,
     correction: ArrayLike,
     momentum: ArrayLike | None,
 ) -> None:
-    seen = as_tensor(batches) + 1
+    batches, *averages = map(as_tensor, running)
+    seen = batches + 1
     ops.assign(as_value(batches), as_value(seen))
     share = as_tensor(1 / as_tensor(seen, f64) if momentum is None else momentum, f64)
-    for old, new, factor in zip(map(as_tensor, running), batch, (1, correction), strict=True):
+    for old, new, factor in zip(averages, batch, (1, correction), strict=True):
         now = (1 - share) * old + share * as_tensor(factor, f64) * stop_gradient(new)
         ops.assign(as_value(old), as_value(now, old.dtype))
 

@@ -6,6 +6,7 @@ import inspect
 import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, Self, overload
 
 from agog.frontend import tree
@@ -23,6 +24,8 @@ from agog.runtime.devices import Device, find_device
 PICKLE_VERSION = 1
 
 _SETTINGS = int, float, str, type(None)
+# The modules whose `train` is running. One inside may link back to them.
+_switching: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
 
 
 class Versioned:
@@ -104,8 +107,13 @@ class Module(Watched, Versioned):
         if not isinstance(mode, bool):
             raise TypeError(f"the mode is True or False, not {mode!r}")
         self.training = mode
-        for child in self.children():
-            child.train(mode)
+        outer = _switching.set((*_switching.get(), id(self)))
+        try:
+            for child in self.children():
+                if id(child) not in _switching.get():
+                    child.train(mode)
+        finally:
+            _switching.reset(outer)
         return self
 
     def eval(self) -> Self:
@@ -133,7 +141,7 @@ class Module(Watched, Versioned):
             (module, name, moved(x))
             for module in self.modules()
             for name, x in vars(module).items()
-            if isinstance(x, Tensor)
+            if isinstance(x, Tensor) and x._spec.device is not None  # A trace may have left one behind.
         ]
         state.replace({x: moved(x) for _, x in _once(_walk(self), Variable)})
         for module, name, tensor in constants:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,8 +40,8 @@ class Optimizer(Watched, Versioned):
     __module__ = "agog.optim"
 
     def __init__(self, parameters: Any, lr: Rate) -> None:
-        is_tree = tree.node_type(type(parameters)) is not None
-        self._tree = _copied(parameters if is_tree or not hasattr(parameters, "__next__") else [*parameters])
+        given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
+        self._tree = tree.map(lambda x: x, given)  # The caller may go on to change its own.
         self._parameters = _checked(type(self).__name__, self._tree)
         # Steps in all, and then those of each parameter, which fall behind when it has no gradient.
         counts = np.zeros(1 + len(self._parameters), np.int64)
@@ -85,8 +85,10 @@ class Optimizer(Watched, Versioned):
             rule, found = self._rule(), list(_matched(self._tree, gradients, ""))
         except (TypeError, ValueError) as error:
             raise located(error, f"{type(self).__name__}.step") from None
-        slots = [list(each.values()) for each in self._fit(rule).values()]
-        rules.step(rule, list(self._parameters.values()), found, slots, self._counts, self._rate())
+        variables = [self._counts]
+        for name, slots in self._fit(rule).items():
+            variables += self._parameters[name], *slots.values()
+        rules.step(rule, variables, found, self._rate())
 
     def _fit(self, rule: rules.Rule) -> dict[str, dict[str, Variable]]:
         """For each parameter the state that the rule needs, wherever `Module.to` may have taken it."""
@@ -94,7 +96,7 @@ class Optimizer(Watched, Versioned):
         if self._fitted is None or self._fitted[0] != forms:
             fitted = {}
             for name, x in self._parameters.items():
-                own, wanted = self._slots[name], (*rule.slots, *["master"] * x.dtype.is_half)
+                own, wanted = self._slots[name], rules.slot_names(rule, x.dtype)
                 fitted[name] = {
                     slot: _slot(own.get(slot), x.shape, x.dtype.wide, x.device) for slot in wanted
                 }
@@ -233,10 +235,6 @@ def _as_rate(lr: Any) -> Any:
     if lr.shape:
         raise ValueError(f"lr must be a scalar, not of shape {lr.shape}")
     return lr
-
-
-def _copied(parameters: Any) -> Any:
-    return tree.map(lambda x: x, parameters)
 
 
 def _named(x: Any, name: str) -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from agog.frontend.ops.promotion import as_tensor, as_value
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
-from agog.ir.dtypes import f64
+from agog.ir.dtypes import DType, f64
 
 
 class Descent(NamedTuple):
@@ -70,35 +70,41 @@ class Moments(NamedTuple):
 Rule: TypeAlias = Descent | Moments
 
 
-def step(rule: Rule, *operands: Any) -> None:
-    _step(type(rule), tuple(rule), *operands)  # The fast path keys only plain tuples by value.
+def slot_names(rule: Rule, dtype: DType) -> tuple[str, ...]:
+    """Those of the tensors that are kept for a parameter."""
+    return (*rule.slots, "master") if dtype.is_half else rule.slots
+
+
+def step(rule: Rule, variables: Sequence[Any], gradients: Sequence[Any], lr: ArrayLike) -> None:
+    """`variables` are the counts of steps, and then each parameter followed by its slots."""
+    _step(variables, gradients, lr, type(rule), tuple(rule))  # The fast path keys only plain tuples by value.
 
 
 @named_op("optimizer_step")
 def _step(
+    variables: Sequence[ArrayLike],
+    gradients: Sequence[ArrayLike],
+    lr: ArrayLike,
     kind: type[Rule],
     settings: Any,
-    parameters: Sequence[ArrayLike],
-    gradients: Sequence[ArrayLike],
-    slots: Sequence[ArrayLike],
-    counts: ArrayLike,
-    lr: ArrayLike,
 ) -> None:
-    rule = kind(*settings)
-    counted = as_tensor(counts) + asarray([1, *(int(g is not None) for g in gradients)])
+    rule, (counts, *rest) = kind(*settings), map(as_tensor, variables)
+    counted = counts + asarray([1, *(int(g is not None) for g in gradients)])
     factors = rule.factors(as_tensor(lr, f64), counted)
-    dtypes = dict.fromkeys(as_tensor(x).dtype.wide.part for x in parameters)
+    dtypes = dict.fromkeys(x.dtype.wide.part for x in rest)
     rounded = {dtype: [as_tensor(each, dtype) for each in factors] for dtype in dtypes}
-    rows: Any = zip(parameters, gradients, slots, strict=True)
-    for number, (x, g, own) in enumerate(rows, 1):
+    remaining = iter(rest)
+    for number, g in enumerate(gradients, 1):
+        x = next(remaining)
+        slots = [next(remaining) for _ in slot_names(rule, x.dtype)]
         if g is not None:
-            mine = [each[number] if each.ndim else each for each in rounded[x.dtype.wide.part]]
-            for variable, value in zip([x, *own], _updated(rule, x, g, own, mine), strict=True):
+            own = [each[number] if each.ndim else each for each in rounded[x.dtype.wide.part]]
+            for variable, value in zip([x, *slots], _updated(rule, x, g, slots, own), strict=True):
                 ops.assign(as_value(variable), as_value(value, variable.dtype))
     ops.assign(as_value(counts), as_value(counted))
 
 
-def _updated(rule: Rule, x: Tensor, g: Tensor, slots: list[Tensor], factors: list[Tensor]) -> list[Tensor]:
+def _updated(rule: Rule, x: Tensor, g: ArrayLike, slots: list[Tensor], factors: list[Tensor]) -> list[Tensor]:
     g, wide = as_tensor(g, x.dtype.wide), as_tensor(x, x.dtype.wide)
     g = -g if rule.maximize else g
     if x.dtype.is_complex:  # Each part is a parameter of its own.

@@ -16,10 +16,11 @@ from agog.frontend.ops import random, reductions
 from agog.frontend.ops.creation import DeviceLike, asarray, full
 from agog.frontend.ops.elementwise import astype, equal, identity, isnan
 from agog.frontend.ops.promotion import kind_order
+from agog.frontend.settings import release_memory
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
-from agog.ir.types import Shape, TensorType
+from agog.ir.types import MAX_SIZE, Shape, TensorType
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.copies import copied
 from agog.runtime.devices import ANYWHERE, CPU, Device, find_device
@@ -85,10 +86,12 @@ class Maker:
         """The key is taken now, so no value depends on when, or whether, the others are read."""
         dtype = self._dtype
         with context.scope({"is_muted": True}):
-            key = random.next_key()
+            key = settled_value(random.next_key()) if context.trace is None else random.next_key()
         return self._variable(lambda: astype(draw(dtype.wide, key), dtype), TensorType(dtype, shape), True)
 
     def _variable(self, compute: Callable[[], Tensor], type: TensorType, trainable: bool) -> Variable:
+        if type.nbytes >= MAX_SIZE:
+            raise MemoryError(f"a tensor of shape {type.shape} is too large")
         if context.trace is None:
             return Variable._holding(_postponed(compute, type, self._device), trainable=trainable, name=None)
         variable = Variable(compute(), trainable=trainable)  # The trace must know of it.
@@ -156,7 +159,9 @@ def restore(
         for variable, name in first_names.items():
             variable.assign(given[name])
     else:
-        replace({x: converted(given.pop(name), x.dtype, x.device) for x, name in first_names.items()})
+        replace({x: converted(given[name], x.dtype, x.device) for x, name in first_names.items()})
+        if any(map(files.is_mapped, first_names)):
+            release_memory()  # The old values would otherwise wait in the pool, beside the file's pages.
     return Mismatches(missing, unexpected)
 
 

@@ -148,9 +148,12 @@ def get_state() -> Tensor:
 
 def next_key() -> Tensor:
     """The key with which the next draw from the global stream would be made, in place of that draw."""
-    taken = _stream.value()
-    _stream.assign_add(1)
-    return taken
+    return _next_key(_stream)
+
+
+@named_op("next_key")
+def _next_key(stream: ArrayLike) -> Tensor:
+    return traced(ops.copy(_take_key(stream, True)))
 
 
 def set_state(state: ArrayLike) -> None:

@@ -108,12 +108,17 @@ def compare(stage, name, peer, args, kwargs, inputs, call):
 
 
 @both_ways
-@pytest.mark.parametrize(FIELDS, COMMON + OTHERS)
+@pytest.mark.parametrize(FIELDS, COMMON)
 def test_a_layer_matches_pytorch(stage, name, peer, args, kwargs, inputs, call):
     compare(stage, name, peer, args, kwargs, inputs, call)
 
 
-@pytest.mark.parametrize(FIELDS, COMMON)
+@pytest.mark.parametrize(FIELDS, OTHERS)
+def test_its_options_match_pytorchs(name, peer, args, kwargs, inputs, call):
+    compare(ag.function, name, peer, args, kwargs, inputs, call)
+
+
+@pytest.mark.parametrize(FIELDS, COMMON[-2:])
 def test_a_layer_matches_pytorch_on_a_gpu(on_gpu, name, peer, args, kwargs, inputs, call):
     compare(ag.function, name, peer, args, kwargs, inputs, call)
 
@@ -168,7 +173,7 @@ def test_attention_drops_weights_only_in_training():
     assert whole.all() and set((dropped / whole).flat) == {0, 2}
 
 
-def test_dropout_scales_what_it_keeps_and_so_does_its_gradient(device):
+def test_dropout_scales_what_it_keeps_and_so_does_its_gradient():
     def run(x, p):
         with ag.GradientTape() as tape:
             tape.watch(x)

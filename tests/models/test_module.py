@@ -192,7 +192,8 @@ def test_a_module_moves_and_its_staged_calls_follow(gpus):
     assert net.to(ag.float64) is net and staged(X).dtype is ag.float64
     net.to("cuda", "float32")
     with ag.device_policy("explicit"):
-        assert str((found := staged(X)).device) == "cuda:0"
+        found = staged(X)
+    assert str(found.device) == "cuda:0"
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert list(map(id, parameters)) == list(map(id, net.parameters()))
     assert {(str(x.dtype), str(x.device)) for x in net.buffers()} == {
@@ -216,6 +217,21 @@ def test_a_pickle_of_version_1_opens():
     assert layer.__getstate__() == {"p": 0.25, "training": False, "__version__": 1}
     with pytest.raises(ValueError, match="format 2, by a newer agog"):
         pickle.loads(stored.replace(b"I1\n", b"I2\n"))
+
+
+def test_a_module_may_be_a_dataclass():
+    @dataclasses.dataclass
+    class Power(nn.Module):
+        base: ag.Variable
+        exponent: int
+
+        def forward(self):
+            return self.base**self.exponent
+
+    power, slope = Power(ag.Variable(2.0), 3), ag.function(ag.grad(lambda model: model()))
+    assert slope(power)[0] == 12
+    power.exponent = 2
+    assert slope(power)[0] == 4
 
 
 class Doubled(nn.Linear):
@@ -256,7 +272,8 @@ def test_no_change_is_stale(change):
     passed, captured = ag.function(run), ag.function(lambda: run(net))
     *_, before = (each() for each in [captured, lambda: passed(net)] * 2)
     change(net)
-    assert not np.allclose(expected := run(net), before)
+    expected = run(net)
+    assert not np.allclose(expected, before)
     for found in passed(net), captured():
         np.testing.assert_allclose(found, expected, atol=1e-5)
 

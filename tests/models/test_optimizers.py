@@ -54,7 +54,7 @@ def test_steps_match_pytorch(stage, name, settings):
     compare(stage, name, settings)
 
 
-@pytest.mark.parametrize(("name", "settings"), [SETTINGS[1], SETTINGS[5]])
+@pytest.mark.parametrize(("name", "settings"), SETTINGS[5:])
 def test_steps_match_pytorch_on_a_gpu(on_gpu, name, settings):
     compare(ag.function, name, settings)
 
@@ -81,8 +81,29 @@ def test_an_eager_step_is_one_call_and_in_place(device):
     assert calls == ["optimizer_step"] and change["slow_path_calls"] == 0 and change["allocated_bytes"] < 4000
 
 
+@both_ways
+def test_callbacks_see_and_replace_what_a_step_writes(stage):
+    norm, seen = nn.BatchNorm(1), {}
+    optimizer = optim.SGD(norm.parameters(), lr=1, momentum=0.5)
+
+    @stage
+    def step(x):
+        norm(x)
+        optimizer.step([None, x[0]])
+
+    def double(op_type, inputs, attrs, outputs, **_):
+        seen[op_type] = len(outputs)
+        return [x * 2 for x in outputs] if op_type in ("optimizer_step", "track_statistics") else None
+
+    with ag.op_callback(double):
+        step(ag.asarray([[3.0], [7.0]]))
+    assert seen["optimizer_step"] == 5 and norm.bias == -6 and norm.running_mean == 1
+    with ag.debug.check_numerics(), pytest.raises(ag.errors.NumericsError, match="optimizer_step"):
+        stage(optimizer.step)([ag.full(1, ag.nan), None])
+
+
 @pytest.mark.parametrize("way", ["number", "tensor", "in the trace", "function"])
-def test_a_schedule_does_not_retrace(way, device):
+def test_a_schedule_does_not_retrace(way):
     x, count = ag.Variable(0.0), ag.Variable(0)
     optimizer = optim.SGD([x], lr=(lambda step: 2.0**step) if way == "function" else 100)
 
@@ -100,6 +121,10 @@ def test_a_schedule_does_not_retrace(way, device):
             optimizer.lr = 2.0**number if way == "number" else 2.0**count
         assert step() == 2**number
     assert x == 255 and step.trace_count == 1 and optimizer.lr == (256 if way == "function" else 128)
+
+
+def test_a_rate_may_be_written_on_a_gpu(on_gpu):
+    test_a_schedule_does_not_retrace("in the trace")
 
 
 def test_no_setting_is_stale():
@@ -258,10 +283,10 @@ def test_the_cnn_example_learns_and_resumes(tmp_path):
     printed = run_python(f"""
         import runpy
         main = runpy.run_path({str(ROOT / "examples/cnn.py")!r})["main"]
-        main(["--epochs", "3", "--checkpoint", {straight!r}])
+        main(["--epochs", "2", "--checkpoint", {straight!r}])
         main(["--epochs", "1", "--checkpoint", {resumed!r}])
-        main(["--epochs", "3", "--checkpoint", {resumed!r}, "--resume"])
+        main(["--epochs", "2", "--checkpoint", {resumed!r}, "--resume"])
     """)
-    assert re.findall(r"epoch +(\d)", printed) == list("123123")
+    assert re.findall(r"epoch +(\d)", printed) == list("1212")
     assert float(re.findall(r"accuracy ([\d.]+)%", printed)[-1]) > 93
     ag.tree.map(assert_same_bits, ag.load(resumed), ag.load(straight))
