@@ -99,7 +99,7 @@ def test_callbacks_see_and_replace_what_a_step_writes(stage):
         step(ag.asarray([[3.0], [7.0]]))
     assert seen["optimizer_step"] == 5 and norm.bias == -6 and norm.running_mean == 1
     with ag.debug.check_numerics(), pytest.raises(ag.errors.NumericsError, match="optimizer_step"):
-        stage(optimizer.step)([ag.full(1, ag.nan), None])
+        stage(optimizer.step)([np.float32([np.nan]), None])
 
 
 @pytest.mark.parametrize("way", ["number", "tensor", "in the trace", "function"])
