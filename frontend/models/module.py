@@ -264,22 +264,20 @@ def parts_of(x: Any) -> Iterable[tuple[Any, Any]] | None:
 
 def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]]:
     """The modules and Variables under each of their names. A link back to an ancestor is not followed."""
-    found: list[tuple[str, Module | Variable]] = []
-    ancestors: set[int] = set()
+    return list(_visit("", root, (), is_deep))
 
-    def visit(name: str, x: Any) -> None:
-        if isinstance(x, Module | Variable):
-            found.append((name, x))
-            if isinstance(x, Variable) or not (is_deep or x is root):
-                return
-        ancestors.add(id(x))
-        for key, part in parts_of(x) or ():
-            if not isinstance(part, _SETTINGS) and id(part) not in ancestors:
-                visit(f"{name}.{key}" if name else str(key), part)
-        ancestors.remove(id(x))
 
-    visit("", root)
-    return found
+def _visit(
+    name: str, x: Any, ancestors: tuple[int, ...], is_deep: bool
+) -> Iterator[tuple[str, Module | Variable]]:
+    if isinstance(x, Module | Variable):
+        yield name, x
+        if isinstance(x, Variable) or (ancestors and not is_deep):
+            return
+    ancestors = *ancestors, id(x)
+    for key, part in parts_of(x) or ():
+        if not isinstance(part, _SETTINGS) and id(part) not in ancestors:
+            yield from _visit(f"{name}.{key}" if name else str(key), part, ancestors, is_deep)
 
 
 def _once(found: Iterable[tuple[str, Any]], cls: type) -> list[tuple[str, Any]]:
@@ -299,4 +297,4 @@ def _variables(module: Module) -> dict[str, Variable]:
 
 
 def _may_hold_state(x: Any) -> bool:
-    return bool(_walk(x, is_deep=False)) or (isinstance(x, list | dict) and not x)
+    return any(_visit("", x, (), False)) or (isinstance(x, list | dict) and not x)

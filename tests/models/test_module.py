@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -54,6 +56,18 @@ def test_names_follow_attributes_and_containers():
     assert net.eval() is net and not any(x.training for x in net.modules())
     net.first.bias.trainable = False
     assert len(net.parameters()) == 3 and len(net.buffers()) == 4
+
+
+def test_a_model_is_freed_without_the_collector():
+    gc.disable()
+    try:
+        net = Net().eval()
+        ag.optim.SGD(net.parameters()).step(None)
+        weight = weakref.ref(net.first.weight)
+        del net
+        assert weight() is None
+    finally:
+        gc.enable()
 
 
 def test_repr_shows_the_structure():
