@@ -185,9 +185,9 @@ def test_a_long_while_loop_takes_no_more_memory_than_a_short_one():
         return by_scan(lambda y: y + w * ag.sin(y), x, 200_000).sum()
 
     args, used = ag.tree.map(ag.asarray, (X, np.float64(1e-5))), []
-    for count in 2, 2, 200_000:
+    for count in ag.tree.map(ag.asarray, (2, 2, 200_000)):
         with counting() as change:
-            found = gradient(*args, ag.asarray(count))
+            found = gradient(*args, count)
         used.append(change["allocated_bytes"])
     assert_close(found, ag.grad(stacking, (0, 1))(*args))
     assert used[1] == used[2]
