@@ -52,7 +52,7 @@ def assemble_together(modules):
     for number, ptx in enumerate(modules):
         head, separator, body = ptx.partition(".address_size 64")
         names = "|".join(map(re.escape, _DECLARED.findall(body)))
-        body = re.sub(rf"(?<![\w$])({names})(?![\w$])", rf"\1_{number}", body)
+        body = re.sub(rf"(?<![\w$.])({names})(?![\w$])", rf"\1_{number}", body)
         joined.setdefault(head + separator, []).append(body)
     try:
         for head, bodies in joined.items():
