@@ -361,6 +361,7 @@ def test_the_cuda_interface_keeps_its_buffer(gpus):
     interface = x.__cuda_array_interface__
     expected = {"shape": (2, 4), "strides": (48, 4), "typestr": "<f4", "version": 3, "stream": None}
     assert interface == expected | {"data": (x._address, False)}
+    gc.collect()  # so that no garbage of other tests is freed meanwhile
     with counting() as change:
         x[0] = 1
     assert change["live_bytes"] == 32
