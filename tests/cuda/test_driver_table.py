@@ -38,7 +38,8 @@ def parameter_types(header, symbol):
     declaration = r"CUresult CUDAAPI (cu\w+)\s*\(([^)]*)\);"
     symbols = dict(re.findall(declaration, internal))
     symbols |= {renamed.get(name, name): each for name, each in re.findall(declaration, public)}
-    return [re.sub(r"\bconst\b|\w+\s*$", "", each).strip() for each in symbols[symbol].split(",")]
+    parameters = [] if symbols[symbol] == "void" else symbols[symbol].split(",")
+    return [re.sub(r"\bconst\b|\w+\s*$", "", each).strip() for each in parameters]
 
 
 def spellings(header, type):
