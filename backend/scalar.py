@@ -9,7 +9,7 @@ from agog.backend import math
 from agog.backend.builder import Value
 from agog.backend.math import gamma
 from agog.ir import ops
-from agog.ir.dtypes import DType, f32, u32, u64
+from agog.ir.dtypes import DType, f32, f64, u32, u64
 from agog.ir.primitive import Primitive
 
 
@@ -23,6 +23,22 @@ def _extreme(plain: Callable[[Value, Value], Value]) -> Callable[[Value, Value],
     return lambda x, y: (x != x).select(x, plain(x, y)) if x.dtype.is_float else plain(x, y)
 
 
+def _quotient(x: Value, y: Value) -> Value:
+    """`x // y`, truncated. No CPU divides vectors of integers, but floats with bits to spare are exact."""
+    x, y = x.unify(y)
+    if x.lanes == 1 or x.k.machine.is_gpu:
+        return x // y
+    wide = f32 if x.dtype.bits <= 16 else f64
+    a, b = x.astype(wide), y.astype(wide)
+    if x.dtype.bits < 64:
+        return (a / b).astype(x.dtype)
+    quotient = x.k.local(x.dtype, (a / b).astype(x.dtype), x.lanes)
+    with x.k.when((abs(a).maximum(abs(b)) >= 2.0**52).any(), likely=False):
+        quotient.value = x // y
+    result: Value = quotient.value
+    return result
+
+
 def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """Python's `divmod`. An integer divided by zero gives (0, 0)."""
     if x.dtype.is_float:
@@ -31,7 +47,8 @@ def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
     else:
         negates = y == -1 if x.dtype.kind == "i" else y != y
         divisor = ((y == 0) | negates).select(1, y)  # The hardware traps on 0, and on INT_MIN / -1.
-        quotient, rest = (y == 0).select(0, negates.select(-x, x // divisor)), x % divisor
+        truncated = _quotient(x, divisor)
+        quotient, rest = (y == 0).select(0, negates.select(-x, truncated)), x - truncated * divisor
     overshot = (rest != 0) & ((rest < 0) ^ (y < 0))
     quotient, rest = overshot.select(quotient - 1, quotient), overshot.select(rest + y, rest)
     if not x.dtype.is_float:

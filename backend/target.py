@@ -62,6 +62,7 @@ class Launch(NamedTuple):
     nanoseconds: float  # a rough estimate, for one core
     is_ordered: bool = False  # the tasks are not independent after all
     needs_scratch: bool = False
+    phases: int = 1  # Its tasks are this many equal groups, which run in turn and share one scratch memory.
     is_driver: bool = False  # It runs a loop or branch, and its time is that of one pass through it.
 
 

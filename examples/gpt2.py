@@ -108,12 +108,12 @@ class GPT2:
         """Those after the last alone. The position is a tensor, so one trace serves every new token."""
         return self.scores(self.states(tokens, start, cache)[-1])
 
-    def generate(self, prompt: Sequence[int], count: int, temperature: float = 0, top: int = 50) -> Iterator[int]:
+    def generate(
+        self, prompt: Sequence[int], count: int, temperature: float = 0, top: int = 50
+    ) -> Iterator[int]:
         """`count` more tokens. Each is the likeliest, or with a temperature is drawn from the `top` ones."""
-        if len(prompt) + count > self.config["n_positions"]:
-            raise ValueError(
-                f"{len(prompt)} tokens and {count} more exceed the model's {self.config['n_positions']} positions"
-            )
+        if len(prompt) + count > (limit := self.config["n_positions"]):
+            raise ValueError(f"{len(prompt)} tokens and {count} more exceed the model's {limit} positions")
         cache, tokens, start = self.new_cache(len(prompt) + count), ag.asarray(prompt), 0
         for _ in range(count):
             logits = self.next_logits(tokens, ag.asarray(start), cache)

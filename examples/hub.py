@@ -14,4 +14,6 @@ def model_file(model: str, name: str) -> Path:
     try:
         return Path(hf_hub_download(model, name))
     except Exception as error:  # The hub's client has many kinds, and so has its HTTP library.
-        raise FileNotFoundError(f"{model} is no folder, and the hub gave no {name} for it: {error}") from error
+        raise FileNotFoundError(
+            f"{model} is no folder, and the hub gave no {name} for it: {error}"
+        ) from error

@@ -13,6 +13,7 @@ from agog.ir.primitive import Kind
 from agog.ir.types import Shape, TensorType, canonical_strides
 from agog.passes.boundary import Boundary
 from agog.passes.effects import variable_results
+from agog.passes.layouts import result_types, takes_any_order
 from agog.passes.lower import NestBuilder
 from agog.passes.updates import replaced_operands
 from agog.passes.writes import outlived, overwritten
@@ -20,7 +21,7 @@ from agog.passes.writes import outlived, overwritten
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:
     with Graph(graph.name) as result:
-        state = _Bufferizer(overwritten(graph))
+        state = _Bufferizer(overwritten(graph), takes_any_order(graph))
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
             state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
         for op in graph.ops:
@@ -56,10 +57,10 @@ def _copy(x: Value) -> Value:
 
 
 class _Bufferizer:
-    def __init__(self, unseen: set[Value]) -> None:
+    def __init__(self, unseen: set[Value], unordered: set[Value]) -> None:
         self.buffers: dict[Value, Value] = {}
         self._variables: dict[Value, Value] = {}  # for the result of each write, the input written
-        self._unseen = unseen
+        self._unseen, self._unordered = unseen, unordered
 
     def buffer(self, x: Value) -> Value:
         if x not in self.buffers:  # A source needs memory only now.
@@ -98,10 +99,11 @@ class _Bufferizer:
                 return [result]
             case kernel.scatter:
                 return self._step(buffer.launch, operands[1:], [self._updatable(operands[0])], **attrs)
+            case kernel.generic:
+                layouts = result_types(op, [self.buffer(x).type for x in operands], self._unordered)
+                return self._step(buffer.launch, operands, [buffer.alloc(type=x) for x in layouts], **attrs)
         results = [_alloc(result.type) for result in op.results]
         match primitive:
-            case kernel.generic:
-                return self._step(buffer.launch, operands, results, **attrs)
             case ops.literal:
                 return self._step(buffer.fill, (), results, values=attrs["values"])
             case ops.matmul:
@@ -203,7 +205,7 @@ class _RegionBufferizer(_Bufferizer):
     """Here a variable is a cell that each write overwrites, so a value that is needed later is copied."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
-        super().__init__(set())
+        super().__init__(set(), set())
         self._outlived = outlived(graph)
         for x, cell in zip(graph.inputs, inputs, strict=False):
             self._variables[x], self.buffers[x] = cell, self._held(x, cell)

@@ -26,6 +26,7 @@ class StepData(NamedTuple):
     operands: Sequence[ResultData] = ()
     launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
     hosted: tuple[str, dict[str, Any]] | None = None  # its name and attributes
+    phases: int = 1
 
 
 class ResultData(NamedTuple):

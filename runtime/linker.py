@@ -182,7 +182,7 @@ class Linker:
         calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
         is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
         kind = StepKind.DRIVER if step.is_driver else StepKind.PARALLEL if is_parallel else StepKind.SERIAL
-        return StepData(label_of(op), calls, step.tasks, kind)
+        return StepData(label_of(op), calls, step.tasks, kind, phases=step.phases)
 
 
 def _regions(op: Operation) -> list[Graph]:

@@ -150,7 +150,7 @@ class Plan:
         if not step.calls:
             self._held.append(call := self._in_python(step, is_inner))
             _, table = self._tensors(step.operands, CPU if step.hosted else self.device)
-            return [id(call), table, 0, 0, len(step.operands), StepKind.HOST]
+            return [id(call), table, 0, 0, len(step.operands), StepKind.HOST, 1]
         words: list[int] = []
         for name, params in step.calls:
             address = self._kernels[name].address if name in self._kernels else _BUILT_IN.get(name)
@@ -158,7 +158,7 @@ class Plan:
                 assert self.gpu is not None
                 address, params = self.gpu.bind(name, params, self._kernels.get(step.launched))
             words += address, self._arena.add(params)
-        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, step.kind]
+        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, step.kind, step.phases]
 
 
 def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:

@@ -10,7 +10,7 @@ from agog.backend.builder import Builder, Pointer, Value
 from agog.backend.nests.code import LoopCode, Node
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import DType, i64
 
 
 class Surroundings(Protocol):
@@ -121,8 +121,29 @@ class Elements:
             part = int(step == "imag")
             both = first.load(-part, 2 * at.lanes, None if at.count is None else at.count * 2)
             return both.shuffle(range(part, 2 * at.lanes, 2))
-        lanes = [lane if at.count is None else (at.count - 1).minimum(lane) for lane in range(at.lanes)]
-        return self.k.vector([first.load(self.frame.column_strides[access] * lane) for lane in lanes])
+        return self._load_strided(first, self.frame.column_strides[access], at)
+
+    def _load_strided(self, first: Pointer, stride: Value, at: Position) -> Value:
+        def one_by_one() -> Value:
+            lanes = [lane if at.count is None else (at.count - 1).minimum(lane) for lane in range(at.lanes)]
+            return k.vector([first.load(stride * lane) for lane in lanes])
+
+        k, dtype = self.k, first.element
+        assert isinstance(dtype, DType)
+        if dtype.bits < 16 or not k.machine.can_mask(dtype):
+            return one_by_one()
+        loaded = k.local(dtype, 0, at.lanes)
+        with k.branch(stride == 2) as (
+            alternate,
+            other,
+        ):  # as in most convolutions and poolings with a stride
+            with alternate:
+                count = k.convert(at.lanes if at.count is None else at.count, i64)
+                loaded.value = first.load(0, 2 * at.lanes, 2 * count - 1).shuffle(range(0, 2 * at.lanes, 2))
+            with other:
+                loaded.value = one_by_one()
+        result: Value = loaded.value
+        return result
 
     def store(
         self, access: int, value: Value, at: Position, shift: Value | None = None, adds: bool = False
@@ -159,6 +180,10 @@ class Elements:
         order = [lane + part * at.lanes for lane in range(at.lanes) for part in range(2)]
         both = real.splat(at.lanes).shuffle(order, imag.splat(at.lanes))
         self.bases[access].store(at.offsets[access], both, None if at.count is None else at.count * 2)
+
+    def is_index(self, access: int) -> bool:
+        """Whether it only counts, and has no memory."""
+        return any(node.primitive is kernel.index and node.at == access for node in self.code.nodes)
 
     def access_of(self, result: int) -> int:
         return len(self.code.accesses) - len(self.code.results) + result

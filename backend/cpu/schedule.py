@@ -5,16 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from agog.backend.cpu.grid import Grid
-from agog.backend.nests.body import Axis, Body, divided, merged
+from agog.backend.cpu.code import MOST_COLUMNS, MOST_SHARING, Reducing, StagingCode
+from agog.backend.cpu.grid import SCRATCH_BYTES, Grid
+from agog.backend.nests.body import Axis, Body, by_result, divided, merged
 from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order, Step
+from agog.backend.nests.sweeps import Sweeps
 from agog.backend.target import Bindings, Call, Launch, Walk
 from agog.ir import Operation, kernel
+from agog.ir.dtypes import f32, f64
 from agog.ir.types import Shape
 
 TASK_ELEMENTS = 1 << 14
-TRANSPOSE_TILE = 64
-COLUMN_RUN = 64  # whole vectors and whole cache lines, for any dtype
+STRIDED_TILE = 64
+STAGED_TILE, MOST_STAGED = 128, 4
+SCRATCH = -1  # the slot of a track that is staged
+
+SHORT_RUN = 8  # A reduced axis that is shorter leaves most lanes idle.
+LEAST_BAND, BAND_BYTES = 8, 1 << 14  # as many rows as the hardware prefetches, or all that are near
+FEW_TASKS = 7
+CHUNK_ELEMENTS, CHUNK_RUN = 1 << 15, 32
+MOST_CUT_REDUCTIONS = SCRATCH_BYTES // (8 * MOST_COLUMNS * MOST_SHARING)
+
+_STAGED_AS = {4: f32, 8: f64}
 
 
 class GridBody(Body):
@@ -55,30 +67,36 @@ class GridBody(Body):
         stride = columns.strides[number] if columns.size > 1 else 2 if track.part else 1
         still = stride == 0 or not (moves or order == "across")
         step: Step = "unit" if stride == 1 else track.part if track.part and stride == 2 else "any"
-        return Access(track.dtype, level, "none" if still else step, len(track.indexed))
+        return Access(
+            track.dtype, level, "none" if still else step, len(track.indexed), track.slot == SCRATCH
+        )
 
-    def call(self, order: Order, grid: Grid, axes: Sequence[Axis], deep: Sequence[Axis] = ()) -> Call:
-        """`axes` are those of the grid, and `deep` the reduced axes beyond it."""
+    def call(
+        self,
+        order: Order,
+        grid: Grid,
+        axes: Sequence[Axis],
+        deep: Sequence[Axis] = (),
+        more: Sequence[int] = (),
+    ) -> Call:
+        """`axes` are those of the grid, and `deep` the reduced axes beyond it. `more` ends the extras."""
         rows, columns = axes[-2:]
         innermost = [rows if order == "across" else columns, *deep]
         accesses = tuple(
             [self._access(number, order, columns, innermost) for number in range(len(self.tracks))]
         )
-        walks = [
-            Walk(track.slot, track.offset, tuple([axis.strides[number] for axis in axes]))
-            for number, track in enumerate(self.tracks)
-        ]
-        words = self.words
-        if deep:
-            skipped = (len(axes) - 2) * (1 + len(walks))
-            words = [*words, math.prod(axis.size for axis in deep), len(deep), skipped]
-        params = grid.params(walks, words)
+        words = [*self.words, *more]
+        params = grid.params([self.walk(number, axes) for number in range(len(self.tracks))], words)
         for axis in reversed(deep):
             params += axis.size, *axis.strides
         code = LoopCode(
             order, bool(deep), accesses, tuple(self.nodes), self.results, len(words), self.scatter
         )
         return Call(code, params)
+
+    def walk(self, number: int, axes: Sequence[Axis]) -> Walk:
+        track = self.tracks[number]
+        return Walk(max(track.slot, 0), track.offset, tuple([axis.strides[number] for axis in axes]))
 
 
 def _sizes(axes: Sequence[Axis]) -> Shape:
@@ -94,35 +112,110 @@ def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
     axes = [
         Axis(size, [track.strides[axis] for track in body.tracks]) for axis, size in enumerate(nest.sizes)
     ]
-    grid, call = _map(body, axes) if nest.inner is None else _reduction(body, axes, nest.inner)
-    return Launch([call], grid.tasks, math.prod(nest.sizes) * body.cost(), is_ordered=bool(body.scatter))
+    nanoseconds = math.prod(nest.sizes) * body.cost()
+    if nest.inner is not None:
+        grid, call, phases = _reduction(body, axes, nest.inner)
+        return Launch([call], grid.tasks, nanoseconds, needs_scratch=phases > 1, phases=phases)
+    grid, calls = _map(body, axes)
+    return Launch(calls, grid.tasks, nanoseconds, is_ordered=bool(body.scatter), needs_scratch=len(calls) > 1)
 
 
-def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, Call]:
-    axes = merged(axes, 2, len(body.tracks))
+def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
+    axes = merged(axes if body.scatter else by_result(axes, -1), 2, len(body.tracks))
     *_, rows, columns = sizes = _sizes(axes)
+    strided = [at for at, x in enumerate(body.tracks) if abs(axes[-1].strides[at]) > (2 if x.part else 1)]
     if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
         grid = Grid(sizes, rows or 1, columns or 1)
-    elif rows > 1 and any(
-        abs(stride) > (2 if track.part else 1)
-        for stride, track in zip(axes[-1].strides, body.tracks, strict=True)
-    ):
-        grid = Grid(sizes, TASK_ELEMENTS // TRANSPOSE_TILE, TRANSPOSE_TILE)
+    elif staged := _staged(body, axes, strided):
+        return staged
+    elif rows > 1 and any(abs(axes[-1].strides[at]) > 2 for at in strided):
+        grid = Grid(sizes, TASK_ELEMENTS // STRIDED_TILE, STRIDED_TILE)
     else:
         grid = Grid(sizes, _rows_for(columns), TASK_ELEMENTS)
-    return grid, body.call("map", grid, axes)
+    return grid, [body.call("map", grid, axes)]
 
 
-def _reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[Grid, Call]:
+def _staged(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[Grid, list[Call]] | None:
+    """If operands are transposed against the result: tiles of both axes, which `staging.py` turns round."""
+    tracks, columns = body.tracks, axes[-1]
+    plain = [at for at in strided if at < len(body.nest.reads) and not tracks[at].indexed]
+    turned = [
+        (at, axis)
+        for axis in axes[:-1]
+        for at in plain
+        if axis.strides[at] == 1 and axis.size <= abs(columns.strides[at])  # unlike windows that overlap
+        if tracks[at].dtype.itemsize in _STAGED_AS
+    ]
+    if not turned:
+        return None
+    down, itemsize = turned[0][1], tracks[turned[0][0]].dtype.itemsize
+    chosen = [at for at, axis in turned if axis is down and tracks[at].dtype.itemsize == itemsize][
+        :MOST_STAGED
+    ]
+    axes = [*(axis for axis in axes[:-1] if axis is not down), down, columns]
+    width = min(columns.size, max(STAGED_TILE, TASK_ELEMENTS // (down.size or 1)))
+    pitch = -(-width // 16) * 16 | 16  # an odd number of cache lines, to spread the rows over the cache
+    grid = Grid(_sizes(axes), STAGED_TILE, width or 1)
+    room = pitch * min(down.size, STAGED_TILE)
+    places = [word for number in range(len(chosen)) for word in (number * room, pitch)]
+    params = grid.params([body.walk(at, axes) for at in chosen], places)
+    axes = [Axis(size, list(strides)) for size, strides in axes]
+    for number, at in enumerate(chosen):
+        tracks[at] = tracks[at]._replace(slot=SCRATCH, offset=number * room)
+        axes[-2].strides[at], axes[-1].strides[at] = pitch, 1
+    return grid, [Call(StagingCode(_STAGED_AS[itemsize], len(chosen)), params), body.call("map", grid, axes)]
+
+
+def _reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[Grid, Call, int]:
+    """Also gives the number of phases."""
     kept, (*deep, reduced), is_across = divided(axes, inner, len(body.tracks))
-    results_per_task = _rows_for(reduced.size * math.prod(_sizes(deep)))
+    is_across |= bool(deep) and len(kept) > 1 and reduced.size < min(SHORT_RUN, kept[-1].size)  # a pooling
+    depth = math.prod(_sizes(deep))
     if is_across:
         axes = [*kept[:-1], reduced, kept[-1]]
-        grid = Grid(_sizes(axes), reduced.size, -(-results_per_task // COLUMN_RUN) * COLUMN_RUN)
-        return grid, body.call("across", grid, axes, deep)
-    axes = [*kept, reduced]
-    grid = Grid(_sizes(axes), results_per_task, reduced.size)
-    return grid, body.call("along", grid, axes, deep)
+        grid, per_step = (
+            Grid(_sizes(axes), reduced.size, MOST_COLUMNS),
+            min(kept[-1].size, MOST_COLUMNS) * depth,
+        )
+    else:
+        axes = [*kept, reduced]
+        grid, per_step = Grid(_sizes(axes), _rows_for(reduced.size * depth), reduced.size), depth
+    reach = max(
+        abs(stride) * x.dtype.itemsize for stride, x in zip(reduced.strides, body.tracks, strict=True)
+    )
+
+    def call(grid: Grid, axes: Sequence[Axis], chunks: int, phase_tasks: int) -> Call:
+        how = Reducing(
+            band=max(LEAST_BAND, BAND_BYTES // (reach or 1)),
+            chunks=chunks,
+            spacing=grid.tiles[1] if is_across else 1,
+            phase_tasks=phase_tasks,
+            deep_count=depth,
+            deep_rank=len(deep),
+            skipped=(len(axes) - 2) * (1 + len(body.tracks)),
+        )
+        return body.call("across" if is_across else "along", grid, axes, deep, how)
+
+    whole = call(grid, axes, 1, grid.tasks)
+    chunks = min(
+        MOST_SHARING // (grid.tasks or 1),
+        reduced.size * per_step // CHUNK_ELEMENTS,
+        reduced.size // CHUNK_RUN,
+    )
+    if (
+        chunks < 2
+        or grid.tasks > FEW_TASKS
+        or not grid.tasks
+        or sum(bool(node.by) for node in body.nodes) > MOST_CUT_REDUCTIONS
+    ):
+        return grid, whole, 1
+    block = -(-reduced.size // (chunks * CHUNK_RUN)) * CHUNK_RUN
+    cut = grid._replace(row_block=block) if is_across else grid._replace(row_block=1, column_block=block)
+    assert isinstance(whole.code, LoopCode)
+    plan = Sweeps(whole.code)
+    phases = Axis(len(plan.phases) + bool(plan.outer_results), [0] * len(body.tracks))
+    grid = cut._replace(sizes=(phases.size, *cut.sizes))
+    return grid, call(grid, [phases, *axes], -(-reduced.size // block), cut.tasks), phases.size
 
 
 def schedule_epilogue(op: Operation, bindings: Bindings, grid: Grid) -> tuple[Call, float]:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from agog.backend import jit
-from agog.backend.cpu.code import MatmulCode, ProcedureCode
+from agog.backend.cpu.code import MatmulCode, ProcedureCode, StagingCode
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
 from agog.backend.machine import Machine
@@ -52,13 +52,18 @@ class CpuTarget:
         from agog.backend.builder import Module
         from agog.backend.cpu.drivers.code import DriverCode
         from agog.backend.cpu.drivers.kernel import driver
-        from agog.backend.cpu.loops import loops
+        from agog.backend.cpu.loops import map_kernel
         from agog.backend.cpu.matmul.kernel import matmul
         from agog.backend.cpu.procedures.kernels import KERNELS
+        from agog.backend.cpu.reductions import reduction_kernel
+        from agog.backend.cpu.staging import staging_kernel
 
         match code:
             case LoopCode():
+                loops = map_kernel if code.order == "map" else reduction_kernel
                 return str(Module(self.machine, loops(name, code)))
+            case StagingCode():
+                return str(Module(self.machine, staging_kernel(name, code)))
             case DriverCode():
                 return str(Module(self.machine, driver(name, code)))
             case MatmulCode():

@@ -18,6 +18,7 @@ PARAMETERS = ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), i6
 class Tile:
     """One task. For each walk, `offsets` leads from its slot to the tile's first element."""
 
+    number: Value
     rows: Value
     columns: Value
     offsets: list[Value]
@@ -81,6 +82,7 @@ class Frame:
                     corner = row.value * self.row_strides[walk] + column.value * self.column_strides[walk]
                     offset.value = outer[walk] + corner
             yield Tile(
+                task,
                 (rows - row.value).minimum(row_block),
                 (columns - column.value).minimum(column_block),
                 [offset.value for offset in offsets],

@@ -121,6 +121,11 @@ def merged(axes: Sequence[Axis], least: int, tracks: int) -> list[Axis]:
     return [Axis(1, [0] * tracks)] * (least - len(joined)) + joined
 
 
+def by_result(axes: Sequence[Axis], track: int) -> list[Axis]:
+    """The axes of a map, in the order in which the memory of this track has them."""
+    return sorted(axes, key=lambda axis: -abs(axis.strides[track]))
+
+
 def divided(axes: Sequence[Axis], inner: Shape, tracks: int) -> tuple[list[Axis], list[Axis], bool]:
     """The kept and the reduced axes, each merged, and whether vectors should lie along the last kept one."""
     # Follow the track that moves along the most axes: vectors go where it moves least.

@@ -26,6 +26,7 @@ class Access(NamedTuple):
     level: int
     step: Step
     coordinates: int = 0  # how many the body computes
+    is_staged: bool = False  # It is read from a copy of the tile, in scratch memory.
 
 
 class Node(NamedTuple):

@@ -12,7 +12,7 @@ from agog.backend.nests.code import INNER, OUTER, UNIFORM, LoopCode
 from agog.ir import kernel
 
 
-@dataclass
+@dataclass(eq=False)
 class Sweep:
     """One run of the inner loop. All numbers are of nodes, except those of results."""
 
@@ -55,6 +55,7 @@ class Sweeps:
                 self.sweeps[ready[number]].results.append(result)
             else:
                 self.outer_results.append(result)
+        self.phases = [sweep for sweep in self.sweeps if sweep.reductions or sweep.results]  # those that loop
         self._fill()
 
     def _fill(self) -> None:

@@ -134,7 +134,7 @@ def _shifted(x: ArrayLike, axis: Axes) -> Tensor:
 def softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along the axis."""
     weights = exp(_shifted(x, axis))
-    return weights / sum(weights, axis, keepdims=True)
+    return weights * (1 / sum(weights, axis, keepdims=True))
 
 
 @op

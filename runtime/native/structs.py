@@ -89,6 +89,7 @@ class Step(Structure):
         ("epilogue_params", Words),
         ("tasks", c_int64),
         ("kind", c_int64),
+        ("phases", c_int64),  # as in `backend.target.Launch`
     )
 
 
@@ -268,10 +269,11 @@ class Workers(Structure):
         ("mutex", c_uint8 * 128),
         ("wake", c_uint8 * 128),
         *((name, c_int64) for name in ("wanted", "started", "sleeping", "is_busy", "generation", "is_open")),
-        *((name, c_int64) for name in ("inside", "next_task")),
+        *((name, c_int64) for name in ("inside", "next_task", "end_task")),
         ("spared", c_int64),  # how many workers sit out, to leave their cores to Python
         ("step", POINTER(Step)),
         ("slots", c_void_p),
+        ("scratch", c_void_p),  # the caller's
     )
 
 

@@ -40,12 +40,13 @@ def run_tasks(k: Builder, step: Pointer, slots: Pointer, begin: Value, end: Valu
 @routine(None, c_void_p)
 def _claim_tasks(k: Builder, scratch: Pointer) -> None:
     workers = api.state(k).workers
-    step = workers.step
-    share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD)).maximum(1)
+    step, end = workers.step, workers.end_task
+    scratch = k.choose(step.phases > 1, workers.scratch, scratch)
+    share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD * step.phases)).maximum(1)
     with k.repeat() as loop:
         begin = workers.field("next_task").atomic("add", share)
-        loop.leave_if(begin >= step.tasks)
-        run_tasks(k, step, workers.slots, begin, (begin + share).minimum(step.tasks), scratch)
+        loop.leave_if(begin >= end)
+        run_tasks(k, step, workers.slots, begin, (begin + share).minimum(end), scratch)
 
 
 @routine(None, i64)
@@ -96,7 +97,17 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
         k.ret()
     with k.loop(workers.started, workers.wanted):
         api.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.null())
-    workers.started, workers.step, workers.slots, workers.next_task = workers.wanted, step, slots, 0
+    workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
+    count = step.tasks // step.phases
+    with k.loop(0, step.tasks, count) as first:
+        workers.next_task, workers.end_task = first, first + count
+        _share_out(k, scratch)
+    workers.field("is_busy").atomic("xchg", 0)
+
+
+def _share_out(k: Builder, scratch: Pointer) -> None:
+    """Open the job, work on it, and wait until it is done."""
+    workers = api.state(k).workers
     workers.field("is_open").atomic("xchg", 1)
     workers.field("generation").atomic("add", 1)
     with k.when(workers.field("sleeping").atomic_load() != 0):
@@ -112,4 +123,3 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
         spins.value += 1
         with k.when(spins.value > SPINS):
             api.thread_yield(k)
-    workers.field("is_busy").atomic("xchg", 0)

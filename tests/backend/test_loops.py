@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting
+from support import assert_same_bits, counting, run_python
 
 import agog as ag
 from agog.backend.cpu.target import CpuTarget
@@ -44,6 +44,99 @@ def test_reductions_that_take_many_tasks(axes):
         expected = x.transpose(order) - x.transpose(order).max(axes, keepdims=True)
         assert_same_bits(centred, expected)
         assert_same_bits(total, expected.sum(axes))
+
+
+def normalised(xp, x, shift, axes):
+    """Three sweeps, with results that are swept and results that are not."""
+    centred = x - xp.max(x, axis=axes, keepdims=True)
+    total = xp.sum(centred, axis=axes, keepdims=True)
+    return centred - total, total + shift * 2, xp.argmin(x, axis=axes[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((300_001,), (0,)),
+        ((3, 70_003), (1,)),
+        ((70_003, 3), (0,)),
+        ((333, 2_100), (0,)),
+        ((2, 400, 333), (1,)),
+        ((5, 2, 30_001), (0, 2)),
+        ((3, 2, 2_001, 40), (0, 2)),
+    ],
+)
+def test_reductions_that_are_cut_into_chunks(shape, axes):
+    x = numbers(*shape, dtype=np.float64)
+    shift = x.sum(axes, keepdims=True)
+
+    def in_a_loop(x, shift):
+        return [y[1] for y in ag.scan(lambda x, _: (x + 0.0, normalised(ag, x, shift, axes)), x, length=2)[1]]
+
+    for function in lambda *xs: normalised(ag, *xs, axes), in_a_loop:
+        for result, expected in zip(
+            ag.function(function)(x, shift), normalised(np, x, shift, axes), strict=True
+        ):
+            assert_same_bits(result, expected)
+
+
+@pytest.mark.parametrize("place", [0, 17, 40_000, 99_999])
+def test_a_nan_in_any_chunk_is_the_maximum(place):
+    x = numbers(100_000, 2)
+    x[place, 1] = np.nan
+    assert_same_bits(ag.max(x, 0), x.max(0))
+    assert_same_bits(ag.min(x.T.copy(), 1), x.min(0))
+
+
+def test_chunks_give_the_same_bits_on_any_number_of_threads():
+    code = """
+        import agog as ag
+        x = ag.random.normal((3000, 300), key=ag.random.key(0), dtype=ag.float64)
+        print([y.numpy().tobytes().hex() for y in (x.sum(), x.sum(0), ag.var(x), ag.logsumexp(x, 0))])
+    """
+    assert len({run_python(code, AGOG_THREADS=threads) for threads in ("1", "2", "5")}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "int16", "complex64"])
+def test_transposed_operands_of_every_size(dtype):
+    for rows, columns in (2, 2), (3, 5), (4, 9), (129, 131), (2, 20_000), (20_000, 3), (0, 4):
+        mixed = ag.function(lambda a, b, c: a.mT + b - c.mT * a.mT)
+        a, b = numbers(2, rows, columns, dtype=dtype), numbers(2, columns, rows, dtype=dtype)
+        assert_same_bits(
+            mixed(*(t := [ag.asarray(x) for x in (a, b, a[0] + 1)])), a.mT + b - (a[0] + 1).T * a.mT
+        )
+        assert_same_bits(t[0].mT[:, ::-1] + t[1], a.mT[:, ::-1] + b)
+
+
+def test_a_map_keeps_the_order_that_its_operands_share():
+    x = numbers(3, 4, 5)
+    turned, expected = ag.permute_dims(ag.asarray(x), (2, 0, 1)), x.transpose(2, 0, 1)
+    result = turned * turned + zeros(4)
+    assert_same_bits(result, expected * expected + 0)
+    assert result.numpy().strides == expected.strides
+    assert (turned + zeros(turned.shape)).numpy().flags.c_contiguous
+    variable = ag.Variable(result)
+    variable += result
+    result[0] = 1
+    assert_same_bits(variable.value().reshape(-1), (2 * expected * expected + 0).reshape(-1))
+    assert_same_bits(result[1:], (expected * expected + 0)[1:])
+
+
+def test_every_other_element_is_read_without_touching_the_next():
+    for length in range(1, 140, 3):
+        x = numbers(length)
+        assert_same_bits(-ag.asarray(x)[::2], -x[::2])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_integer_division_is_exact_at_every_magnitude(dtype):
+    rng, info = np.random.default_rng(0), np.iinfo(dtype)
+    shifts = np.sort(rng.integers(0, info.bits, 50_000)).astype(dtype)
+    x = rng.integers(info.min, info.max, shifts.shape, dtype, endpoint=True) >> shifts
+    y = x[::-1] >> rng.permutation(shifts) | np.array(2, dtype)
+    y = np.where(shifts > info.bits // 8, y >> shifts | np.array(2, dtype), y)
+    for near in x, x // y * y, x // y * y - np.array(1, dtype):
+        assert_same_bits(ag.asarray(near) // y, near // y)
+        assert_same_bits(ag.asarray(near) % y, near % y)
 
 
 def test_what_follows_an_empty_reduction_still_runs():

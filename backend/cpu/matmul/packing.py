@@ -22,10 +22,10 @@ def packed_if(
 ) -> Matrix:
     """`target`, filled from `source`, if that is wanted; otherwise `source`. Halves are always copied."""
     if source.dtype.is_half:
-        _pack(k, source, target, rows, columns)
+        pack(k, source, target, rows, columns)
         return target
     with k.when(wanted):
-        _pack(k, source, target, rows, columns)
+        pack(k, source, target, rows, columns)
     return source.replaced_if(wanted, target)
 
 
@@ -37,7 +37,7 @@ def as_rows(k: Builder, memory: Pointer, length: Value) -> Matrix:
 
 
 @outlined
-def _pack(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
+def pack(k: Builder, source: Matrix, target: Matrix, rows: Value, columns: Value) -> None:
     with k.when(source.column_stride == 1):
         _copy(k, source, target, rows, columns)
         k.ret()

@@ -82,7 +82,7 @@ class Elements:
         return [rule(*(lane_of(pack, lane) for pack in packs)) for lane in range(max(map(len, packs)))]
 
     def _is_packed(self, access: int) -> bool:
-        return self.code.accesses[access][2:] == ("unit", 0)
+        return self.code.accesses[access][2:4] == ("unit", 0)
 
     def _pointer(self, access: int, offset: Value) -> Pointer:
         return gpu.device_pointer(self._bases[access], self.code.accesses[access].dtype) + offset

@@ -19,7 +19,7 @@ from agog.backend.cuda.launch import (
     space_words,
 )
 from agog.backend.cuda.nests.code import COLUMN, BodyCode, MapCode, ReductionCode, ScatterCode
-from agog.backend.nests.body import Axis, Body, divided, merged
+from agog.backend.nests.body import Axis, Body, by_result, divided, merged
 from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order
 from agog.backend.nests.sweeps import Sweeps
 from agog.ir import Operation, buffer, ops
@@ -109,7 +109,8 @@ def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
 
 
 def _map(body: PackedBody) -> list[Launch]:
-    *rows, columns = axes = merged(body.axes, 1, body.layout_count)
+    ordered = body.axes if body.scatter else by_result(body.axes, -1)
+    *rows, columns = axes = merged(ordered, 1, body.layout_count)
     lanes = body.lanes(columns)
     packs = [*rows, in_steps(columns, lanes)]
     # A block takes a square of a transposed operand, and so uses all of each line that it brings in.
@@ -161,7 +162,7 @@ def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
     count = outputs * splits * (lanes if is_across else 1)
     words += splits, *(bindings.spare(8 * count) for node in body.nodes if node.by)
     plan = Sweeps(code.loops, may_reload=False)
-    phases = [(at, splits) for at, sweep in enumerate(plan.sweeps) if sweep.reductions or sweep.results]
+    phases = [(at, splits) for at, sweep in enumerate(plan.sweeps) if sweep in plan.phases]
     # These come last and alone, because a result may replace an operand that every block reads.
     phases += [(len(plan.sweeps), 1)] * bool(plan.outer_results)
     return [Launch(reduction, [*words, phase], (blocks, height)) for phase, height in phases]
