@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType, f32
+from agog.runtime.cores import core_count
 from agog.runtime.devices import Device
 from agog.runtime.executor import Executor
 from agog.runtime.native import loader
-from agog.runtime.overlap import core_count
 from agog.runtime.tapes import Tape
 
 if TYPE_CHECKING:

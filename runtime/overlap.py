@@ -7,9 +7,9 @@ the part that shares a core with Python does. Call these with `promises.changed`
 
 from __future__ import annotations
 
-import os
 import sys
 
+from agog.runtime.cores import core_count
 from agog.runtime.native import loader
 
 SWITCH_MICROSECONDS = 100
@@ -18,10 +18,6 @@ waiting: set[int] = set()  # the threads that are blocked on queued work, and so
 
 _is_on = False
 _usual_interval: int | None = None  # while it is shortened
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 _CORES = core_count()

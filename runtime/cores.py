@@ -1,0 +1,46 @@
+"""How many cores this process may keep busy."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def core_count() -> int:
+    """Those that it may run on, or fewer if a container rations its time. Threads beyond the ration would
+    use it up early, and then all be stopped until the next period."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([allowed, *quotas(Path("/proc/self"))])
+
+
+def quotas(process: Path) -> Iterator[int]:
+    """The cores' worth of time, rounded up, that each control group above a process allows."""
+    for folder in _groups(process):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:  # versions 2 and 1
+            with contextlib.suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
+                quota, period = (int(x) for name in names for x in (folder / name).read_bytes().split())
+                if quota > 0 and period > 0:
+                    yield math.ceil(quota / period)
+
+
+def _groups(process: Path) -> Iterator[Path]:
+    """The folders of its groups and of their ancestors, as far as they are mounted."""
+    try:
+        memberships, mounts = (os.fsdecode((process / x).read_bytes()) for x in ("cgroup", "mountinfo"))
+    except OSError:
+        return
+    paths = {}
+    for line in memberships.splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or "cpu" in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in mounts.splitlines():
+        place, _, system = (part.split() for part in line.partition(" - "))
+        if system and (group := paths.get(system[0])):
+            # A container often has its own group mounted as the root.
+            root, mounted = place[3:5]
+            inside = group.relative_to(root) if group.is_relative_to(root) else Path()
+            yield from (mounted / each for each in (inside, *inside.parents))
