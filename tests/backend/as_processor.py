@@ -1,0 +1,196 @@
+"""`python as_processor.py TRIPLE CPU FEATURES run|compile` puts every kind of kernel on that processor.
+
+To run them, it tells agog that this is the host, before the native core is generated. Otherwise the host runs
+each plan, and its kernels and the core are only compiled for the other processor.
+"""
+
+import ctypes
+import struct
+import sys
+import types
+
+import llvmlite.binding as llvm
+import numpy as np
+
+triple, cpu, features, mode = sys.argv[1:]
+if mode == "run":
+    llvm.get_host_cpu_name = lambda: cpu
+    llvm.get_host_cpu_features = lambda: types.SimpleNamespace(flatten=lambda: features)
+
+import agog as ag  # noqa: E402
+from agog.backend.cpu.target import CpuTarget  # noqa: E402
+from agog.backend.machine import Machine, host  # noqa: E402
+from agog.runtime import linker  # noqa: E402
+from agog.runtime.native import exports, loader  # noqa: E402
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape, dtype=np.float32):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def integers(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+def softmax(xp, x):
+    weights = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return weights / xp.sum(weights, axis=-1, keepdims=True)
+
+
+def updates(xp, x, i):
+    if xp is ag:
+        return x.at[i].add(x[i] * 2), x.at[1:4, ::2].set(0.5)
+    added, cleared = x.copy(), x.copy()
+    np.add.at(added, i, x[i] * 2)
+    cleared[1:4, ::2] = 0.5
+    return added, cleared
+
+
+def bfloats(xp, x):
+    if xp is ag:
+        half = x.astype(ag.bfloat16)
+        return (half + half).astype(ag.float32)
+    bits = x.view(np.uint32)
+    return 2 * ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def convolution(xp, x, weight):
+    if xp is ag:
+        return ag.nn.conv2d(x, weight, padding=1), ag.nn.max_pool2d(x, 2)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, weight), x.reshape(2, 3, 5, 2, 9, 2).max((3, 5))
+
+
+def drivers(xp, small, narrow, state):
+    """Unrolled scalars and vectors, both kinds of product, a window, a branch and an ordinary step."""
+
+    def step(state, row):
+        state = xp.tanh(narrow.T @ (narrow @ state) / 99 + xp.sum(small @ row))
+        sides = (lambda: state / 2), (lambda: xp.sort(state))
+        state = ag.cond(row[0] > 0, *sides) if xp is ag else sides[int(row[0] <= 0)]()
+        return state, xp.max(state)
+
+    if xp is ag:
+        return ag.scan(step, state, small)
+    peaks = []
+    for row in small:
+        state, peak = step(state, row)
+        peaks.append(peak)
+    return state, np.stack(peaks)
+
+
+def draws(xp):
+    """A draw does not depend on the lanes that made it, and has the right moments."""
+    if xp is np:
+        return np.True_, np.float32([0.5, 0, 1])
+    key = ag.random.key(7)
+    uniform, normal = ag.random.uniform((100_003,), key=key), ag.random.normal((100_003,), key=key)
+    moments = ag.stack([uniform.mean(), normal.mean(), (normal * normal).mean()])
+    return ag.all(uniform[:3] == ag.random.uniform((3,), key=key)), ag.round(moments * 20) / 20
+
+
+def divisions(xp, a, b):
+    return a // (b >> 3 | 1), a % (b | 1), a * b, xp.maximum(a, b) << 1
+
+
+matrix, large, square = floats(37, 67), floats(301, 1031), floats(19, 19, dtype=np.float64)
+indices = np.array([3, 0, -1, 3, 20])
+# Each function takes NumPy or agog, and then these operands.
+PROGRAMS = {
+    "math": (lambda xp, x: xp.exp(x) + xp.log(abs(x)) * xp.sin(x) - xp.sqrt(x * x), matrix),
+    "float64 math": (lambda xp, x: xp.tanh(x) + abs(x) ** x + xp.atan2(x, x + 1), square),
+    "rounding": (lambda xp, x: xp.floor(x) + xp.ceil(x) * xp.round(x) + xp.trunc(x) + x % 0.75, matrix),
+    "bools": (lambda xp, x: (xp.where(x > 0, x, 1).astype(xp.int16), xp.any(x > 2, axis=0)), matrix),
+    "strides": (lambda xp, x: (x[:, :37].T + x[:, 30:], x[::-2, ::3] * x[0, ::3]), matrix),
+    "large maps": (lambda xp, x, y: (x + 1, x.T * y), large, floats(1031, 301)),
+    "along": (lambda xp, x: (softmax(xp, x), xp.argmax(x, axis=1)), matrix),
+    "across": (lambda xp, x: (xp.min(x, axis=0), xp.argmin(x, axis=0), xp.var(x, axis=0)), matrix),
+    "large sums": (lambda xp, x: (xp.mean(x), xp.mean(x, axis=0), xp.mean(x, axis=1), xp.max(x)), large),
+    "gathers": (lambda xp, x, i: (x[i], x[:, i], x[i, i]), matrix, indices),
+    "updates": (updates, matrix, indices),
+    "int8": (divisions, integers(np.int8, 131), integers(np.int8, 131)),
+    "uint32": (divisions, integers(np.uint32, 67), integers(np.uint32, 67)),
+    "int64": (divisions, integers(np.int64, 67), integers(np.int64, 67)),
+    "conversions": (lambda xp, x: (x.astype(xp.float64), x.astype(xp.float32)), integers(np.uint64, 67)),
+    "float16": (
+        lambda xp, x: (x * x, xp.max(x, axis=0), x @ x.T),
+        integers(np.int8, 9, 37) // 32 * np.float16(1),
+    ),
+    "bfloat16": (bfloats, matrix),
+    "complex": (lambda xp, z: (z * z / (z + 9), xp.sum(abs(z), axis=0)), matrix + 1j * matrix[::-1]),
+    "products": (
+        lambda xp, a, b: (xp.maximum(a @ a.T, 0), a @ a[0], a[:, 0] @ a, b.T @ b / 99),
+        matrix,
+        large,
+    ),
+    "batched products": (lambda xp, a: a @ a.mT, floats(3, 21, 17, dtype=np.float64)),
+    "convolution": (convolution, floats(2, 3, 10, 18), floats(5, 3, 3, 3)),
+    "procedures": (lambda xp, x: (xp.argsort(x, stable=True), xp.cumulative_sum(x, axis=0)), matrix),
+    "factorisations": (lambda xp, a: (xp.linalg.solve(a, a.T), xp.linalg.cholesky(a @ a.T)), square),
+    "drivers": (drivers, floats(4, 4), floats(70, 21), floats(21)),
+    "draws": (draws,),
+}
+
+
+def check_results():
+    for name, (program, *operands) in PROGRAMS.items():
+        print(name, flush=True)  # LLVM may end the process.
+        found = ag.function(program)(ag, *map(ag.asarray, operands))
+        for ours, theirs in zip(ag.tree.leaves(found), ag.tree.leaves(program(np, *operands)), strict=True):
+            if theirs.dtype.kind in "biu":
+                np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+            else:
+                tolerance = 1e-9 if theirs.dtype == np.float64 else 3e-5
+                np.testing.assert_allclose(ours.numpy(), theirs, tolerance, tolerance, strict=True)
+
+
+def check_core():
+    """The fast path, the tape and a Variable's commit."""
+    weights, x = ag.Variable(ag.asarray(matrix)), ag.asarray(matrix)
+    for _ in range(2):
+        misses = ag.debug.stats()["slow_path_calls"]
+        with ag.GradientTape() as tape:
+            y = weights * x
+        weights.assign_sub(tape.gradient(y, weights, x))
+    assert ag.debug.stats()["slow_path_calls"] == misses
+    np.testing.assert_array_equal(weights.numpy(), matrix - matrix * matrix - matrix * matrix)
+
+
+def undefined_symbols(elf):
+    (start,), (size, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<2H", elf, 0x3A)
+    sections = [struct.unpack_from("<4xI16x2QI", elf, start + size * number) for number in range(count)]
+    ((_, start, size, link),) = [section for section in sections if section[0] == 2]  # the symbol table
+    names = elf[sections[link][1] :]
+    symbols = struct.iter_unpack("<I2xH16x", elf[start : start + size])
+    return {names[at : names.index(0, at)].decode() for at, section in symbols if at and not section}
+
+
+machine, objects, link = Machine(triple, cpu, features), {}, linker.Linker.link
+
+
+def link_and_keep(self):
+    blueprint = link(self)
+    if mode == "run":
+        objects.update((name, kernel.code) for name, kernel in blueprint.kernels.items())
+    else:
+        target = CpuTarget(machine)
+        codes = linker.Linker(self._graph, target).codes()
+        objects.update((repr(code), target.compile(code)) for code in codes if repr(code) not in objects)
+    return blueprint
+
+
+linker.Linker.link = link_and_keep
+assert (host() == machine) == (mode == "run")
+ag.configure(threads=3)
+check_results()
+check_core()
+exports.host = lambda: machine
+objects["core"] = loader._library.code if mode == "run" else exports.compile_core()
+needed = set().union(*map(undefined_symbols, objects.values()))
+assert "pthread_create" in needed
+unresolved = [name for name in needed if not hasattr(ctypes.pythonapi, name)]
+assert not unresolved, unresolved
