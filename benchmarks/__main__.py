@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-GROUPS = "overhead", "latency", "runtime", "kernels", "programs"
+GROUPS = "overhead", "latency", "runtime", "kernels", "programs", "scaling"
 
 
 def main() -> int:

@@ -78,13 +78,15 @@ def require_close(ours: np.ndarray, theirs: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Workload:
-    """`prepare` gives the contenders by name, "agog" among them. `compare` raises if two results differ."""
+    """`prepare` gives the contenders by name, "agog" among them. `compare` raises if two results differ.
+    If it `is_memory`, their samples are bytes."""
 
     name: str
     prepare: Callable[[], Mapping[str, Contender]]
     goals: list[Goal]
     max_rounds: int = 1000
     compare: Callable[[np.ndarray, np.ndarray], None] = require_close
+    is_memory: bool = False
 
 
 class Row(NamedTuple):
@@ -94,6 +96,7 @@ class Row(NamedTuple):
     theirs: float
     ratio: float
     goal: Goal
+    is_memory: bool = False
 
     @property
     def is_met(self) -> bool:
@@ -102,7 +105,10 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         ratio = f"{self.ratio:.{2 if self.ratio < 10 else 1}f}x{'' if self.is_met else ' (short)'}"
         aim = "" if self.goal.aim is None else f"{self.goal.aim:g}x"
-        cells = self.workload, _duration(self.ours), self.peer, _duration(self.theirs), ratio
+        ours, theirs = (
+            f"{x / 1e6:.0f} MB" if self.is_memory else _duration(x) for x in (self.ours, self.theirs)
+        )
+        cells = self.workload, ours, self.peer, theirs, ratio
         return f"| {' | '.join(cells)} | {self.goal.must:g}x | {aim} |"
 
 
@@ -135,7 +141,7 @@ def measure(workload: Workload, rounds: int) -> Iterator[Row]:
     for goal in workload.goals:
         peer = min(goal.peers, key=medians.__getitem__)
         ratio = statistics.median(sample[peer] / sample["agog"] for sample in samples)
-        yield Row(workload.name, medians["agog"], peer, medians[peer], ratio, goal)
+        yield Row(workload.name, medians["agog"], peer, medians[peer], ratio, goal, workload.is_memory)
 
 
 def describe_machine(threads: int, peers: Sequence[str]) -> str:

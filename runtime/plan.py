@@ -20,6 +20,7 @@ from agog.passes.inline import expand
 from agog.passes.rewriting import everywhere
 from agog.runtime import disk_cache
 from agog.runtime.blueprint import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.collector import without_collections
 from agog.runtime.devices import CPU, HOST, Device
 from agog.runtime.errors import CancelledError
 from agog.runtime.hosted import hosted_step
@@ -175,6 +176,10 @@ def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
     """The plans of users' functions are cached on disk, whole. Of an eager op only the kernels are."""
+    return without_collections(lambda: _make_plan(graph, boundary, device, is_staged))
+
+
+def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
     if folder := os.environ.get("AGOG_DUMP"):
         from agog.runtime.listings import dump
 

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
-from agog.backend.builder.layout import POINTER, MemoryType, as_dtype, pointee, register_type, size_of
+from agog.backend.builder.layout import (
+    POINTER,
+    MemoryType,
+    as_dtype,
+    bytes_type,
+    pointee,
+    register_type,
+    size_of,
+)
 from agog.backend.builder.pointers import Pointer
 from agog.backend.builder.values import Operand, Value, constant
 from agog.ir.dtypes import DType, i32, i64, u8
@@ -112,7 +120,7 @@ class Builder:
 
     def array(self, element: MemoryType, count: int) -> Pointer:
         """Uninitialised stack memory that lasts until the function returns."""
-        slot = self.allocate(self.bytes_type(size_of(element) * count))
+        slot = self.allocate(bytes_type(size_of(element) * count))
         slot.align = 16
         return Pointer(self, slot, element)
 
@@ -125,6 +133,11 @@ class Builder:
         return Pointer(self, self.module.variable(name, size_of(element), define), element)
 
     # Control flow
+
+    @property
+    def straight_run(self) -> int:
+        """How many instructions there have been since the last branch."""
+        return len(self.ir.block.instructions)
 
     @contextlib.contextmanager
     def repeat(self) -> Iterator[Loop]:
@@ -189,9 +202,6 @@ class Builder:
         slot = self._entry.alloca(raw_type)
         slot.type = POINTER
         return slot
-
-    def bytes_type(self, size: int) -> Any:
-        return ir.ArrayType(register_type(u8), size)
 
     def wrap(self, raw: Any, of: MemoryType, lanes: int = 1) -> Any:
         dtype = as_dtype(of)

@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from agog.backend.builder.function import Builder
-from agog.backend.builder.layout import POINTER, register_type
+from agog.backend.builder.layout import POINTER, bytes_type, register_type
 from agog.backend.builder.module import Module, Routine
 from agog.backend.builder.pointers import Pointer
 from agog.backend.builder.values import Operand, Value
@@ -80,10 +80,10 @@ def pinned(pointer: Pointer) -> Pointer:
 def shared_array(k: Builder, element: DType, count: int) -> Pointer:
     """Uninitialised memory of the block, aligned to 16 bytes. A kernel may have 48 KB in all."""
     module = k.module.raw
-    name, bytes_type = module.get_unique_name("shared"), k.bytes_type(element.itemsize * count)
-    array = ir.GlobalVariable(module, bytes_type, name, _SHARED)
+    name, memory = module.get_unique_name("shared"), bytes_type(element.itemsize * count)
+    array = ir.GlobalVariable(module, memory, name, _SHARED)
     array.type, array.linkage, array.align = ir.PointerType(addrspace=_SHARED), "internal", 16
-    array.initializer = bytes_type(ir.Undefined)
+    array.initializer = memory(ir.Undefined)
     return Pointer(k, k.ir.addrspacecast(array, POINTER), element)
 
 

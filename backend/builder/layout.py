@@ -4,6 +4,7 @@ code share one definition of every struct."""
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -38,10 +39,16 @@ def pointee(of: MemoryType) -> MemoryType:
     return target if isinstance(target, type) else u8
 
 
+@functools.lru_cache(256)
+def bytes_type(size: int) -> Any:
+    return ir.ArrayType(register_type(u8), size)
+
+
 def size_of(of: MemoryType) -> int:
     return of.itemsize if isinstance(of, DType) else ctypes.sizeof(of)
 
 
+@functools.cache
 def register_type(of: MemoryType, lanes: int = 1) -> Any:
     """The LLVM type of a value. A bool is one bit here and one byte in memory; a half is its bits."""
     dtype = as_dtype(of)

@@ -9,6 +9,7 @@ from agog.backend.builder.layout import (
     POINTER,
     MemoryType,
     as_dtype,
+    bytes_type,
     is_aggregate,
     pointee,
     register_type,
@@ -64,7 +65,7 @@ class Pointer:
         if isinstance(index, int) and index == 0:
             return self
         at = index.astype(i64) if isinstance(index, Value) else self.k.constant(i64, index)
-        unit = self.k.bytes_type(size_of(self.element))
+        unit = bytes_type(size_of(self.element))
         return Pointer(self.k, self.k.ir.gep(self.raw, [at.raw], source_etype=unit), self.element)
 
     def __getitem__(self, index: Operand) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,6 +21,12 @@ Operand: TypeAlias = "Value | int | float"
 
 
 def constant(k: Builder, dtype: DType, number: float, lanes: int = 1) -> Value:
+    # Most are small integers. Floats are not looked up, since -0.0 would find 0.0.
+    make = _recent_constant if isinstance(number, int) else _constant
+    return Value(k, make(dtype, number, lanes), dtype, lanes)
+
+
+def _constant(dtype: DType, number: float, lanes: int) -> Any:
     scalar = register_type(dtype)
     if dtype.is_half:
         raw = ir.Constant(scalar, int(to_bits(number, dtype)))
@@ -32,7 +39,10 @@ def constant(k: Builder, dtype: DType, number: float, lanes: int = 1) -> Value:
     if lanes > 1:
         raw = ir.values.FormattedConstant(scalar, f"splat ({raw})")
         raw.type = register_type(dtype, lanes)  # Given this type, the constructor would spell out each lane.
-    return Value(k, raw, dtype, lanes)
+    return raw
+
+
+_recent_constant = functools.lru_cache(1024)(_constant)
 
 
 def _computable(x: Value) -> Value:

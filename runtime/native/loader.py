@@ -13,6 +13,7 @@ import numpy as np
 from agog.backend import jit
 from agog.backend.machine import host
 from agog.runtime import disk_cache
+from agog.runtime.collector import without_collections
 from agog.runtime.native.structs import State
 
 _METH_FASTCALL = 0x80
@@ -42,7 +43,7 @@ def load_library(name: str, generate: Callable[[], bytes]) -> jit.Library:
     key = disk_cache.key(name, f"{host()} {jit.VERSION}")
     code = disk_cache.load(key)
     if code is None:
-        code = generate()
+        code = without_collections(generate)
         disk_cache.store(key, code)
     library: jit.Library = immortal(jit.Library(code))
     return library

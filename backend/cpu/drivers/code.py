@@ -78,10 +78,11 @@ class Window(NamedTuple):
     word: int
 
 
-class Step(NamedTuple):
-    """One of the plan's inner steps."""
+class Steps(NamedTuple):
+    """A range of the plan's inner steps."""
 
-    number: int
+    start: int
+    stop: int
 
 
 class Branch(NamedTuple):
@@ -98,7 +99,7 @@ class Loop(NamedTuple):
     word: int
 
 
-Statement: TypeAlias = Unrolled | Rows | SmallProduct | NarrowProduct | Window | Step | Branch | Loop
+Statement: TypeAlias = Unrolled | Rows | SmallProduct | NarrowProduct | Window | Steps | Branch | Loop
 
 
 class DriverCode(NamedTuple):

@@ -16,7 +16,7 @@ from agog.backend.cpu.drivers.code import (
     Rows,
     SmallProduct,
     Statement,
-    Step,
+    Steps,
     Unrolled,
     Window,
 )
@@ -26,6 +26,9 @@ from agog.backend.cpu.elements import Elements
 from agog.backend.cpu.tiles import PARAMETERS
 from agog.backend.target import POLL_NANOSECONDS, Runner
 from agog.ir.dtypes import boolean, i64, u8
+
+# Of instructions with no branch. LLVM selects instructions in time that grows with the square of their number.
+LONGEST_RUN = 1500
 
 
 def driver(name: str, code: DriverCode) -> Routine:
@@ -75,6 +78,9 @@ class _Driver:
     def _block(self, statements: Sequence[Statement]) -> None:
         k = self.k
         for statement in statements:
+            if k.straight_run > LONGEST_RUN:
+                with k.when(self.runner.fault[0] != 0, likely=False):  # Never, but LLVM cannot know that.
+                    k.pause()
             match statement:
                 case Unrolled():
                     self._unroll(statement, self._bases(statement))
@@ -91,8 +97,9 @@ class _Driver:
                     start = self._address(place).to(i64)[0]
                     start = (start < 0).select(start + extent, start).maximum(low).minimum(high)
                     self.slots[new] = self.slots[base] + start * stride
-                case Step(number):
-                    self._ask_runner(self.runner.run_step, k.constant(i64, number))
+                case Steps(first, stop):
+                    with k.loop(first, stop) as number:
+                        self._ask_runner(self.runner.run_step, number)
                 case Branch(flag, if_true, if_false):
                     with k.branch(self._address(flag).to(boolean)[0]) as (then, otherwise):
                         with then:

@@ -17,7 +17,7 @@ from agog.backend.cpu.drivers.code import (
     Shared,
     SmallProduct,
     Statement,
-    Step,
+    Steps,
     Unrolled,
     Window,
 )
@@ -37,6 +37,7 @@ MOST_NARROW = 1 << 20  # elements; a larger matrix is worth sharing among thread
 MOST_ROWS = 1 << 13  # of a nest that a driver loops over, for the same reason
 UNROLLED_WORK = 200  # instructions; about what it costs to call a kernel
 COSTLY_WORK = 25
+DRIVER_WORK = 20_000  # in all. LLVM's time grows faster than the length of a function.
 STEP_NANOSECONDS = 15
 
 
@@ -45,12 +46,13 @@ def schedule_driver(op: Operation, bindings: Bindings) -> Launch:
     return Launch([Call(driver.code, driver.words)], 1, driver.nanoseconds, is_driver=True)
 
 
-def _nested(op: Operation) -> Iterator[Operation]:
-    """The op, and those in its regions."""
-    yield op
+def _nested(op: Operation, depth: int = 0) -> dict[Operation, int]:
+    """The op and those in its regions, each with the number of loops around it."""
+    depths = {op: depth}
     for region in op.regions if op.primitive.kind is Kind.CONTROL else ():
         for inner in region.ops:
-            yield from _nested(inner)
+            depths |= _nested(inner, depth + (op.primitive is buffer.loop))
+    return depths
 
 
 def _parts(op: Operation) -> list[Operation]:
@@ -86,6 +88,18 @@ def _runs_of_nest(launch: Operation) -> Shape:
         return ()
     pays = sizes[-1] > MOST_SCALARS or any(map(_is_costly, launch.attrs["body"].ops))
     return _runs(sizes[-1]) if pays else ()
+
+
+def _copies(launch: Operation) -> int:
+    """Of its body, if it is unrolled."""
+    sizes, runs = launch.attrs["nest"].sizes, _runs_of_nest(launch)
+    copies: int = math.prod(sizes[:-1]) * len(runs) if runs else math.prod(sizes)
+    return copies
+
+
+def _body_work(launch: Operation) -> int:
+    scalars = launch.attrs["body"].ops
+    return 3 + sum(COSTLY_WORK if _is_costly(x) else x.primitive is not ops.constant for x in scalars)
 
 
 def _suits_rows(launch: Operation) -> bool:
@@ -158,7 +172,9 @@ class _Driver:
         self._limit = MOST_UNROLLED if bindings.may_specialise else 1
         self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
         self._outer = set(op.operands)
-        everything = [part for each in _nested(op) for part in self._pieces(each)]
+        depths, self._left_out = _nested(op), set[Operation]()
+        self._ration(sorted(depths, key=depths.__getitem__, reverse=True))
+        everything = [part for each in depths for part in self._pieces(each)]
         for each in everything:
             for region in each.regions if each.primitive.kind is Kind.CONTROL else ():
                 self._passed.update(zip(region.inputs, each.operands, strict=True))
@@ -191,14 +207,37 @@ class _Driver:
         epilogue = tuple([_copy(x, inside, outside) for x, outside, inside in kept])
         self.code = DriverCode(tuple([x.type.nbytes for x in private]), body, epilogue)
 
+    def _ration(self, innermost_first: Sequence[Operation]) -> None:
+        """What comes after the driver is full is left to the runner."""
+        room = DRIVER_WORK
+        for op in innermost_first:
+            if room > 0:
+                room -= sum(self._work(piece) for piece in self._pieces(op) if not self._is_step(piece))
+            else:
+                self._left_out.add(op)
+
+    def _work(self, op: Operation) -> int:
+        """Roughly the instructions that the driver needs to do it itself."""
+        match op.primitive:
+            case buffer.launch:
+                return (_copies(op) if self._unrolls(op) else MOST_SCALARS) * _body_work(op)
+            case buffer.matmul:
+                size = op.operands[0].type.size * op.operands[2].shape[-1]
+                return 3 * size if self._is_small(op) else UNROLLED_WORK
+            case buffer.copy | buffer.store:
+                return 2 * min(op.operands[0].type.size, MOST_SCALARS)
+        return 0
+
     def _pieces(self, op: Operation) -> list[Operation]:
         """The op, or its parts if the driver is to compute the first itself."""
         parts = _parts(op)
-        return [op] if self._is_step(parts[0]) else parts
+        return [op] if op in self._left_out or self._is_step(parts[0]) else parts
 
     def _is_step(self, op: Operation) -> bool:
         if not op.primitive.has_effect or op.primitive.kind is Kind.CONTROL:
             return False
+        if op in self._left_out:
+            return True
         match op.primitive:
             case buffer.copy | buffer.store:
                 return not self._fits(op.operands[0].type.size, op.operands)
@@ -209,13 +248,12 @@ class _Driver:
         return True
 
     def _unrolls(self, launch: Operation) -> bool:
-        sizes, scalars = launch.attrs["nest"].sizes, launch.attrs["body"].ops
+        size = math.prod(launch.attrs["nest"].sizes)
         # What it reads decides, since it may write a number into a row of a scan's results.
-        if not self._fits(size := math.prod(sizes), buffer.nest_operands(launch)[0] or launch.operands):
+        if not self._fits(size, buffer.nest_operands(launch)[0] or launch.operands):
             return False
-        copies: int = math.prod(sizes[:-1]) * len(runs) if (runs := _runs_of_nest(launch)) else size
-        work = 3 + sum(COSTLY_WORK if _is_costly(x) else x.primitive is not ops.constant for x in scalars)
-        return copies <= ALWAYS_UNROLLED or copies * work <= UNROLLED_WORK
+        copies = _copies(launch)
+        return copies <= ALWAYS_UNROLLED or copies * _body_work(launch) <= UNROLLED_WORK
 
     def _is_small(self, product: Operation) -> bool:
         a, _, c = product.operands
@@ -249,13 +287,20 @@ class _Driver:
 
     def _block(self, region: Graph) -> tuple[Statement, ...]:
         pieces = (piece for op in region.ops for piece in self._pieces(op))
-        return tuple([statement for piece in pieces for statement in self._statements(piece)])
+        block: list[Statement] = []
+        for statement in (each for piece in pieces for each in self._statements(piece)):
+            last = block[-1] if block else None
+            if isinstance(statement, Steps) and isinstance(last, Steps) and last.stop == statement.start:
+                block[-1] = Steps(last.start, statement.stop)
+            else:
+                block.append(statement)
+        return tuple(block)
 
     def _statements(self, op: Operation) -> Iterator[Statement]:
         if self._is_step(op):
             number, nanoseconds = self._bindings.inner_step(op)
             self.nanoseconds += STEP_NANOSECONDS + nanoseconds
-            yield Step(number)
+            yield Steps(number, number + 1)
             return
         match op.primitive:
             case buffer.loop:

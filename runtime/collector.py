@@ -1,0 +1,41 @@
+"""Holds Python's garbage collector off while the compiler runs.
+
+A graph is a great many small objects that live until the next pass is done. The collector would walk them
+again and again, and free next to nothing.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_is_paused = False
+
+
+def without_collections(work: Callable[[], T]) -> T:
+    """The pause ends with the call that began it, so overlapping calls cannot keep it up for ever."""
+    global _is_paused
+    if not gc.isenabled():
+        return work()
+    try:
+        _is_paused = True
+        gc.disable()
+        return work()
+    finally:
+        gc.enable()
+        _is_paused = False
+
+
+def _resume_in_child() -> None:
+    """The thread that would have ended the pause stayed with the parent."""
+    global _is_paused
+    if _is_paused:
+        gc.enable()
+        _is_paused = False
+
+
+os.register_at_fork(after_in_child=_resume_in_child)
