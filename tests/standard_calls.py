@@ -7,6 +7,7 @@ import numpy as np
 from op_table import DTYPES, edge_values
 
 ALL, NUMERIC, REAL, INEXACT = "biufc", "iufc", "iuf", "fc"  # in NumPy's letters for kinds
+FLAGS = (False, True)
 _DTYPES = [np.dtype(name) for name in (*DTYPES, "complex64", "complex128")]
 _FAMILIES = {"b": "b", "i": "iu", "u": "iu", "f": "fc", "c": "fc"}
 
@@ -153,6 +154,8 @@ def _binary(names, kinds):
     calls(names, lambda d: call(*d.pair(kinds)))
 
 
+# Elementwise functions
+
 _unary("abs conj isfinite isinf isnan negative positive real round sign square", NUMERIC)
 _unary("acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh", INEXACT)
 _unary("exp expm1 log log1p log2 log10 reciprocal sqrt", INEXACT)
@@ -210,8 +213,6 @@ def _(d):
     return call(*d.pick((x, table), (x, table), (x, 1), (1, table)), **d.some(invert=FLAGS))
 
 
-FLAGS = (False, True)
-
 # Creation and dtypes
 
 calls("zeros ones empty", lambda d: call(d.pick(d.shape(), d.size()), **d.some(dtype=[d.dtype()])))
@@ -239,8 +240,8 @@ def _(d):
 def _(d):
     x = d.tensor()
     dtype = d.dtype("c" if x.dtype.kind == "c" else ALL)
-    is_in_range = x.dtype.kind == "f" and dtype.kind in "iu"
-    return call(np.asarray(abs(9 * d.plain(x.shape, x.dtype))) if is_in_range else x, dtype)
+    must_fit = x.dtype.kind == "f" and dtype.kind in "iu"
+    return call(np.asarray(abs(9 * d.plain(x.shape, x.dtype))) if must_fit else x, dtype)
 
 
 @calls("isdtype")

@@ -47,6 +47,40 @@ def test_masks_against_numpy(number, index):
         assert_same_bits(actual, expected)
 
 
+def random_index(rng, shape):
+    """Masks among all other kinds of item. Masks and arrays select equally many, so that they broadcast."""
+    items, axis, count = [], 0, rng.integers(3)
+    while axis < len(shape):
+        size, mask = shape[axis], np.zeros(shape[axis : axis + rng.integers(1, 3)], bool)
+        mask.flat[rng.permutation(mask.size)[:count]] = True
+        choices = [
+            *[(mask, mask.ndim)] * 3,
+            (rng.integers(-size, size, (2, count)[rng.integers(2) :]), 1),
+            (int(rng.integers(-size, size)), 1),
+            (slice(rng.choice([None, -2, 1]), None, rng.choice([1, -1, -2])), 1),
+            (None, 0),
+            (bool(count), 0),
+            *[([], 1)] * (not count),
+            *[(..., rng.integers(len(shape) - axis + 1))] * all(item is not ... for item in items),
+        ]
+        item, used = choices[rng.integers(len(choices))]
+        items.append(item)
+        axis += used
+    return tuple(items)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_masks(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=rng.integers(2, 5, rng.integers(1, 5)))
+    index, written = random_index(rng, x.shape), x.copy()
+    written[index] = values = rng.normal(size=x[index].shape[seed % 2 :])
+    own = in_form(index, FORMS[seed % 2])
+    found = interpreted(lambda x: (x[own], x.at[own].set(values)), ag.asarray(x))
+    for actual, expected in zip(found, [x[index], written], strict=True):
+        assert_same_bits(actual, expected)
+
+
 @on_every_device
 def test_masks_eagerly():
     x = ag.asarray(X)

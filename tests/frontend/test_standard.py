@@ -1,4 +1,5 @@
-"""Random calls of every function of the Array API standard, against array-api-strict.
+"""Random calls of every function of the Array API standard, against array-api-strict: values, `vmap`
+and gradients.
 
 Compiling is what takes the time, so most calls go through the interpreter. AGOG_TEST_EXHAUSTIVE=1 draws
 many more, and compiles more of them.
@@ -30,6 +31,7 @@ sin sinh tan tanh fft.fftfreq fft.rfftfreq"""
 ROUND_IF_COMPLEX = "add divide multiply reciprocal sign sqrt square subtract diff"
 ROUND_SUMS = """cumulative_prod cumulative_sum linspace logaddexp matmul mean pow prod std sum tensordot var
 vecdot"""
+# Where the standard leaves the sign of a zero open, or NumPy departs from it.
 ANY_ZERO = {"clip", "max", "maximum", "min", "minimum", "sign", "remainder", "unique_values"}
 
 
@@ -95,6 +97,7 @@ def _empty(xp, x):
     return [xp.zeros_like(x)]
 
 
+# Where several results are right, what they have in common.
 UNIQUE = {
     "linalg.svd": _svd,
     "linalg.qr": lambda xp, q, r: [q[..., : min(r.shape[-2:])], r, q @ xp.conj(q).mT],
