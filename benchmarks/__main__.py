@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-GROUPS = "overhead", "latency", "runtime", "kernels", "programs", "scaling"
+GROUPS = "overhead", "latency", "runtime", "kernels", "programs", "models", "scaling"
 
 
 def main() -> int:

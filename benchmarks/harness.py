@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import platform
 import re
 import statistics
+import sys
 import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +19,13 @@ import numpy as np
 
 HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
 SAMPLE_SECONDS = 0.05
+PAUSE = 0.15  # OpenBLAS and OpenMP spin for about this long after their last job.
+
+
+def example(name: str) -> Any:
+    if (folder := str(Path(__file__).parents[1] / "examples")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(name)
 
 
 class Contender(Protocol):

@@ -12,9 +12,7 @@ import numpy as np
 import torch
 
 import agog as ag
-from benchmarks.harness import Goal, Statement, Workload
-
-PAUSE = 0.15  # OpenBLAS and OpenMP spin for about this long after their last job.
+from benchmarks.harness import PAUSE, Goal, Statement, Workload
 
 # The shapes as stored, the expression, and the dtype.
 PRODUCTS: list[tuple[tuple[int, ...], tuple[int, ...], str, Any]] = [

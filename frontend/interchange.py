@@ -101,6 +101,7 @@ def to_dlpack(
     is_odd = value.size and any(
         n > 1 and step <= 0 for n, step in zip(value.shape, value._spec.strides, strict=True)
     )
+    is_odd = is_odd or value._address % value.dtype.part.itemsize > 0  # It lies in a mapped file.
     is_copy = bool(copy or moves)
     if is_copy or (is_odd and copy is None):
         old, value = value, copied(value, device)

@@ -1,6 +1,7 @@
 """What tests in several folders share."""
 
 import contextlib
+import importlib
 import os
 import subprocess
 import sys
@@ -62,6 +63,12 @@ class counting:
 
     def __exit__(self, *exception):
         self.change.update({name: count - self.start[name] for name, count in ag.debug.stats().items()})
+
+
+def example(name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "examples")
+        return importlib.import_module(name)
 
 
 def run_python(code, **environment):

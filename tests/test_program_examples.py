@@ -1,24 +1,17 @@
 """The examples of compiled loops and transforms, against answers that owe nothing to agog."""
 
-import importlib
 import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, example
 
 import agog as ag
 
 pytest.importorskip("scipy", reason="the examples take diagnostics and a reference solver from SciPy")
 pytest.importorskip("matplotlib", reason="the examples draw with Matplotlib")
-
-
-def example(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "examples")
-        return importlib.import_module(name)
 
 
 diagnostics, no_u_turn = example("diagnostics"), example("no_u_turn")

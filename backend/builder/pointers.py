@@ -108,11 +108,12 @@ class Pointer:
         if dtype is boolean:
             return at.to(u8).load(0, lanes, count) != 0
         vector = register_type(dtype, lanes)
+        align = dtype.itemsize if k.machine.is_gpu else 1  # A mapped file can have weights at any address.
         if count is None:
-            return Value(k, k.ir.load(at.raw, typ=vector, align=dtype.itemsize), dtype, lanes)
+            return Value(k, k.ir.load(at.raw, typ=vector, align=align), dtype, lanes)
         zero = k.constant(dtype, 0, lanes)
         if k.machine.can_mask(dtype):
-            arguments = [at.raw, k.constant(i32, dtype.itemsize).raw, k.first(count, lanes).raw, zero.raw]
+            arguments = [at.raw, k.constant(i32, align).raw, k.first(count, lanes).raw, zero.raw]
             return zero.like(k.intrinsic("masked.load", vector, arguments, [vector, POINTER]))
         staging = k.array(dtype, lanes)
         staging.store(0, zero)

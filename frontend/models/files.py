@@ -110,9 +110,8 @@ def _replacing(path: str) -> Iterator[str]:
 def load(path: Path) -> dict[str, Tensor]:
     """The tensors of a safetensors file, by name.
 
-    They share the file's pages, which are read when they are used. Only a tensor that the file does not
-    align, or that goes to a GPU, is copied. While they live, the file may be replaced or deleted, but not
-    written in place.
+    They share the file's pages, which are read when they are used. Only bools, and what goes to a GPU, are
+    copied. While they live, the file may be replaced or deleted, but not written in place.
     """
     library, path = _safetensors(), os.fsdecode(path)
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
@@ -157,7 +156,7 @@ class _Pages(mmap.mmap):
         data = np.frombuffer(self, np.uint8, type.nbytes, offset)
         if type.dtype is boolean:  # Kernels rely on a true byte being 1.
             tensor = tensor_of(data != 0, spec_of(type, device))
-        elif offset % type.dtype.itemsize or not type.size:
+        elif not type.size:
             tensor = tensor_of(data, spec_of(type, device))
         elif device.gpu:
             tensor = copied(loader.borrow(spec_of(type), self, data.ctypes.data), device)

@@ -115,7 +115,7 @@ def test_unaligned_tensors_and_odd_bools_are_read_rightly(path, misalignment):
     path.write_bytes(written(header, b"\0\1\7" + struct.pack("<2df", 1.5, 2.5, 4), misalignment))
     loaded = ag.load(path)
     assert (loaded["x"] * loaded["y"]).tolist() == [6, 10] and loaded["b"].sum() == 2
-    assert all(x.numpy().flags.aligned for x in loaded.values())
+    assert all(np.from_dlpack(x).flags.aligned for x in loaded.values())
 
 
 WHOLE = written({"w": entry("F32", [4], 0, 16)}, bytes(16))
@@ -234,4 +234,4 @@ def test_a_model_is_resident_once(path, dtype, misalignment):
         print(peak() - start)
     """)
     loaded, used = map(float, printed.split())
-    assert (misalignment or loaded < 8) and 32 < used < 1.25 * 64
+    assert loaded < 8 and 32 < used < 1.25 * 64
