@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-GROUPS = "overhead", "latency", "runtime", "kernels", "programs", "models", "scaling"
+GROUPS = "overhead", "latency", "runtime", "kernels", "products", "programs", "models", "scaling"
 
 
 def main() -> int:
@@ -18,7 +18,12 @@ def main() -> int:
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--record", action="store_true", help="also rewrite the table in docs/performance.md, and the chart"
+    )
     options = parser.parse_args()
+    if options.record and (options.groups or options.only):
+        parser.error("--record replaces every figure, so it takes neither groups nor --only")
     cores = sorted(os.sched_getaffinity(0))
     if (
         not set(options.groups) <= {*GROUPS, "gpu"}
@@ -29,9 +34,11 @@ def main() -> int:
             f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; "
             f"threads go from 1 to {len(cores)}"
         )
-    peers = ("torch",) if options.groups == ["gpu"] else ("torch", "jax")
-    if missing := [name for name in peers if importlib.util.find_spec(name) is None]:
-        parser.error(f"the peers must be installed: pip install {' '.join(missing)}")
+    groups = options.groups or GROUPS
+    peers = ("torch",) if groups == ["gpu"] else ("torch", "jax", *["transformers"] * ("models" in groups))
+    needed = *peers, *["matplotlib"] * options.record
+    if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
+        parser.error(f"these must be installed: pip install {' '.join(missing)}")
 
     # Each library sizes its pool when it is imported. XLA has no setting, and goes by the affinity.
     os.sched_setaffinity(0, cores[: options.threads])
@@ -48,15 +55,17 @@ def main() -> int:
             parser.error(str(error))
         if not importlib.import_module("torch").cuda.is_available():
             parser.error("this PyTorch cannot use the GPU; install a build for CUDA")
-    print(harness.describe_machine(options.threads, peers), harness.HEADER, sep="\n\n")
-    is_met = True
-    for group in options.groups or GROUPS:
+    machine, rows = harness.describe_machine(options.threads, peers), []
+    print(machine, harness.HEADER, sep="\n\n")
+    for group in groups:
         for workload in importlib.import_module(f"benchmarks.{group}").workloads():
             if re.search(options.only, workload.name):
                 for row in harness.measure(workload, options.rounds):
                     print(row, flush=True)
-                    is_met &= row.is_met
-    return 0 if is_met else 1
+                    rows.append(row)
+    if options.record:
+        importlib.import_module("benchmarks.record").record(machine, rows)
+    return 0 if all(row.is_met for row in rows) else 1
 
 
 sys.exit(main())

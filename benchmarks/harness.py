@@ -28,6 +28,14 @@ def example(name: str) -> Any:
     return importlib.import_module(name)
 
 
+def normal(shape: tuple[int, ...], dtype: Any = np.float32) -> Any:
+    return np.random.default_rng(shape).standard_normal(shape, dtype)
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
+
+
 class Contender(Protocol):
     def result(self) -> Any:
         """Do the work once, and return what it computed."""

@@ -1,10 +1,10 @@
-"""How fast the generated loops are on large tensors."""
+"""How fast the generated loops are: elementwise work, normalisations, reductions and transposes."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,68 +12,86 @@ import numpy as np
 import torch
 
 import agog as ag
-from benchmarks.harness import PAUSE, Goal, Statement, Workload
+from benchmarks.harness import PAUSE, Goal, Statement, Workload, normal, shape_text
 
-# The shapes as stored, the expression, and the dtype.
-PRODUCTS: list[tuple[tuple[int, ...], tuple[int, ...], str, Any]] = [
-    *(((n, n), (n, n), "a @ b", np.float32) for n in (64, 256, 1024, 2048)),
-    ((333, 517), (517, 129), "a @ b", np.float32),
-    ((512, 512), (512, 512), "a.T @ b", np.float32),
-    ((512, 512), (512, 512), "a @ b.T", np.float32),
-    ((32, 128, 64), (32, 64, 128), "a @ b", np.float32),
-    ((2048, 2048), (2048,), "a @ b", np.float32),
-    ((2048,), (2048, 2048), "a @ b", np.float32),
-    ((1024, 1024), (1024, 1024), "a @ b", np.float64),
-]
+Shape = tuple[int, ...]
+Contenders = dict[str, Statement]
 
-
-def _normal(shape: tuple[int, ...], dtype: Any = np.float32) -> Any:
-    return np.random.default_rng(shape).standard_normal(shape, dtype)
+MATRIX = 4096, 1024
+NEIGHBOURS = (16384, 100), (64, 50257)
+ELEMENTWISE = "a + b", "xp.exp(a)", "a * b + 2.0 * a"
+EAGER: dict[str, tuple[Any, Callable[..., Any]]] = {
+    "agog": (ag, ag.asarray),
+    "NumPy": (np, np.array),
+    "PyTorch": (torch, torch.tensor),
+}
 
 
-def _gelu() -> dict[str, Statement]:
+def _calls(arrays: list[Any], **functions: Callable[..., Any]) -> Contenders:
+    """Each library's function, on its own copy of the arrays."""
+    contenders = {}
+    for name, function in functions.items():
+        convert = jax.device_put if name == "JAX" else EAGER[name][1]
+        names = {"f": jax.jit(function) if name == "JAX" else function, "xs": [*map(convert, arrays)]}
+        contenders[name] = Statement("f(*xs)" + ".block_until_ready()" * (name == "JAX"), names, pause=PAUSE)
+    return contenders
+
+
+def _gelu() -> Contenders:
     def formula(tanh: Any) -> Any:
         return lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
-    x = _normal((1 << 22,))
+    ours, compiled = ag.function(formula(ag.tanh)), torch.compile(formula(torch.tanh))
+    contenders = _calls([normal((1 << 22,))], agog=ours, JAX=formula(jax.numpy.tanh), PyTorch=compiled)
+    contenders["torch.compile"] = contenders.pop("PyTorch")
+    return contenders
+
+
+def _softmax(shape: Shape) -> Contenders:
+    return _calls([normal(shape)], agog=ag.nn.softmax, JAX=jax.nn.softmax, PyTorch=lambda x: x.softmax(-1))
+
+
+def _layer_norm(shape: Shape) -> Contenders:
+    def in_jax(x: Any, weight: Any, bias: Any) -> Any:
+        return jax.nn.standardize(x, epsilon=1e-5) * weight + bias
+
+    def in_torch(x: Any, weight: Any, bias: Any) -> Any:
+        return torch.layer_norm(x, weight.shape, weight, bias)
+
+    arrays = [normal(shape), normal(shape[-1:]), normal(shape[-1:])[::-1].copy()]
+    return _calls(arrays, agog=ag.nn.layer_norm, JAX=in_jax, PyTorch=in_torch)
+
+
+def _everywhere(function: Callable[..., Any], *shapes: Shape) -> Contenders:
+    arrays = [normal(shape) + number for number, shape in enumerate(shapes)]
+    return _calls(arrays, **dict.fromkeys([*EAGER, "JAX"], function))
+
+
+def _elementwise(text: str, size: int) -> Contenders:
+    a, b = normal((2, size))
     return {
-        "agog": Statement("f(x)", {"f": ag.function(formula(ag.tanh)), "x": ag.asarray(x)}, pause=PAUSE),
-        "JAX": Statement(
-            "f(x).block_until_ready()",
-            {"f": jax.jit(formula(jax.numpy.tanh)), "x": jax.device_put(x)},
-            pause=PAUSE,
-        ),
-        "torch.compile": Statement(
-            "f(x)", {"f": torch.compile(formula(torch.tanh)), "x": torch.tensor(x)}, pause=PAUSE
-        ),
+        name: Statement(text, {"xp": xp, "a": convert(a), "b": convert(b)}, pause=PAUSE * (size > 10_000))
+        for name, (xp, convert) in EAGER.items()
     }
-
-
-def _softmax() -> dict[str, Statement]:
-    x = _normal((4096, 1024))
-    return {
-        "agog": Statement("f(x)", {"f": ag.nn.softmax, "x": ag.asarray(x)}, pause=PAUSE),
-        "JAX": Statement(
-            "f(x).block_until_ready()", {"f": jax.jit(jax.nn.softmax), "x": jax.device_put(x)}, pause=PAUSE
-        ),
-        "PyTorch": Statement("f(x, -1)", {"f": torch.softmax, "x": torch.tensor(x)}, pause=PAUSE),
-    }
-
-
-def _product(
-    a_shape: tuple[int, ...], b_shape: tuple[int, ...], text: str, dtype: Any
-) -> dict[str, Statement]:
-    a, b = _normal(a_shape, dtype), _normal(b_shape, dtype)[::-1].copy()
-    converters: dict[str, Any] = {"agog": ag.asarray, "OpenBLAS": np.array, "PyTorch": torch.tensor}
-    return {name: Statement(text, {"a": to(a), "b": to(b)}, pause=PAUSE) for name, to in converters.items()}
 
 
 def workloads() -> Iterator[Workload]:
     yield Workload("Staged tanh-GELU, 4M elements", _gelu, [Goal(("JAX", "torch.compile"), 1, None)])
-    yield Workload("Softmax, 4096x1024", _softmax, [Goal(("JAX", "PyTorch"), 1.5, None)])
-    for a, b, text, dtype in PRODUCTS:
-        shapes = " and ".join("x".join(map(str, shape)) for shape in (a, b))
-        name = f"`{text}`, {shapes}{', float64' * (dtype is np.float64)}"
-        yield Workload(
-            name, functools.partial(_product, a, b, text, dtype), [Goal(("OpenBLAS", "PyTorch"), 0.7, 1.1)]
-        )
+    for name, prepare in ("Softmax", _softmax), ("Layer norm", _layer_norm):
+        for shape in MATRIX, *NEIGHBOURS:
+            goal = Goal(("JAX", "PyTorch"), 1.5, None)
+            yield Workload(f"{name}, {shape_text(shape)}", functools.partial(prepare, shape), [goal])
+    goals = [Goal(("NumPy", "PyTorch", "JAX"), 0.9, 1.5)]
+    for shape in MATRIX, NEIGHBOURS[0]:
+        for axis in 0, 1, None:
+            prepare = functools.partial(_everywhere, lambda x, axis=axis: x.sum(axis), shape)
+            yield Workload(f"`sum(a, axis={axis})`, {shape_text(shape)}", prepare, goals)
+    for shape in MATRIX, (1000, 1000):
+        prepare = functools.partial(_everywhere, lambda a, b: a.T + b, shape, shape[::-1])
+        yield Workload(f"`a.T + b`, {shape_text(shape)}", prepare, goals)
+    for text in ELEMENTWISE:
+        for size in 100, 10_000, 100_000, 1_000_000, 10_000_000:
+            name = f"Eager `{text.removeprefix('xp.')}`, {size:,} elements"
+            yield Workload(
+                name, functools.partial(_elementwise, text, size), [Goal(("NumPy", "PyTorch"), 0.9, 2)]
+            )

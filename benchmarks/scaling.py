@@ -1,4 +1,4 @@
-"""Ten times the ops, or the data, against ten runs of a tenth. A ratio of 1x is linear, and more is better."""
+"""Ten times the ops, or the data, against ten runs of a tenth. A ratio of 1x is linear, and more is good."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Long programs cost in proportion to their length. Calls and instructions are counted, and nothing is timed."""
+"""Long programs cost in proportion to their length. Calls and instructions are counted, not timed."""
 
 import gc
 import re

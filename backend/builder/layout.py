@@ -48,10 +48,13 @@ def size_of(of: MemoryType) -> int:
     return of.itemsize if isinstance(of, DType) else ctypes.sizeof(of)
 
 
-@functools.cache
 def register_type(of: MemoryType, lanes: int = 1) -> Any:
     """The LLVM type of a value. A bool is one bit here and one byte in memory; a half is its bits."""
-    dtype = as_dtype(of)
+    return _register_type(as_dtype(of), lanes)
+
+
+@functools.cache
+def _register_type(dtype: DType | None, lanes: int) -> Any:
     if dtype is None:
         return POINTER
     if dtype.is_float and not dtype.is_half:

@@ -117,9 +117,8 @@ def test_gpt2_names_what_is_wrong(tiny):
         gpt2.GPT2(tiny)
 
 
-def test_resnet18_has_the_logits_of_pytorch_and_knows_a_daisy(monkeypatch):
+def test_resnet18_has_the_logits_of_pytorch_and_knows_a_daisy():
     path, torch = downloaded(RESNET), pytest.importorskip("torch")
-    monkeypatch.syspath_prepend(ROOT)
     theirs = importlib.import_module("benchmarks.torch_resnet").resnet18
     weights = importlib.import_module("safetensors.torch").load_file(path)
     flower = pytest.importorskip("sklearn.datasets").load_sample_images().filenames[1]

@@ -27,7 +27,7 @@ from agog.backend.cpu.tiles import PARAMETERS
 from agog.backend.target import POLL_NANOSECONDS, Runner
 from agog.ir.dtypes import boolean, i64, u8
 
-# Of instructions with no branch. LLVM selects instructions in time that grows with the square of their number.
+# Of instructions with no branch. LLVM's time to select them grows with the square of their number.
 LONGEST_RUN = 1500
 
 
