@@ -127,6 +127,7 @@ def test_every_other_element_is_read_without_touching_the_next():
         assert_same_bits(-ag.asarray(x)[::2], -x[::2])
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
 def test_integer_division_is_exact_at_every_magnitude(dtype):
     rng, info = np.random.default_rng(0), np.iinfo(dtype)

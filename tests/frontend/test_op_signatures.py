@@ -97,6 +97,7 @@ SIGNATURES = {
         "x, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, "
         "divisor_override=None"
     ),
+    "dropout": "x, p=0.5, training=True, *, key=None",
     "one_hot": "x, num_classes, dtype=None",
     "softmax_cross_entropy sparse_softmax_cross_entropy": "logits, labels",
     "seed key": "n",
