@@ -192,6 +192,24 @@ class Value:
     def copysign(self, sign: Operand) -> Value:
         return self._intrinsic("copysign", sign)
 
+    @property
+    def has_ldexp(self) -> bool:
+        """Whether it fills whole registers of a machine that has the instruction."""
+        return self.k.machine.has("avx512f") and self.lanes * self.dtype.bits in (512, 1024)
+
+    def ldexp(self, exponent: Value) -> Value:
+        """`self * 2**exponent`, rounded once. The exponent is a whole number, as a float."""
+        k, lanes = self.k, self.k.machine.lanes(self.dtype)
+        if self.lanes > lanes:
+            low, high = (
+                self.shuffle(x).ldexp(exponent.shuffle(x)) for x in (range(lanes), range(lanes, 2 * lanes))
+            )
+            return low.shuffle(range(2 * lanes), high)
+        every_lane, usual_rounding = constant(k, BY_NAME[f"int{lanes}"], -1), constant(k, i32, 4)
+        arguments = [x.raw for x in (self, exponent, self, every_lane, usual_rounding)]
+        name = f"x86.avx512.mask.scalef.{'ps' if self.dtype.bits == 32 else 'pd'}.512"
+        return self.like(k.intrinsic(name, self.raw.type, arguments, []))
+
     def leading_zeros(self) -> Value:
         zero_is_poison = constant(self.k, boolean, 0).raw
         return self.like(self.k.intrinsic("ctlz", self.raw.type, [self.raw, zero_is_poison], [self.raw.type]))

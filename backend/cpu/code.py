@@ -8,6 +8,7 @@ from agog.ir.dtypes import DType
 from agog.ir.primitive import Primitive
 
 MOST_COLUMNS = 1024  # in a tile of a reduction across rows
+MOST_ROWS = 32  # in a band of a reduction along rows
 MOST_SHARING = 32  # tasks, in a phase of a reduction that is cut into chunks
 
 Word = TypeVar("Word")

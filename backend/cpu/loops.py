@@ -67,8 +67,7 @@ class Loops:
         whole = count & -lanes
         with k.loop(0, whole, lanes) as column:
             visit(replace(at.moved(column, strides), lanes=lanes), column)
-        # Where lanes do not meet, the tail goes one register at a time: less code, and quicker if it is all.
-        lanes //= 1 if self.code.order == "along" else 2
+        lanes //= 2  # The tail goes one register at a time: less code, and quicker if it is all.
         with k.loop(whole, count, lanes) as column:
             visit(
                 replace(at.moved(column, strides), lanes=lanes, count=(count - column).minimum(lanes)), column

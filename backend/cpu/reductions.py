@@ -8,10 +8,12 @@ combine those in order. The results that are not swept come last and alone, sinc
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 from collections.abc import Iterator, Sequence
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
-from agog.backend.cpu.code import MOST_COLUMNS, MOST_SHARING, Reducing
+from agog.backend.cpu.code import MOST_COLUMNS, MOST_ROWS, MOST_SHARING, Reducing
 from agog.backend.cpu.elements import Position
 from agog.backend.cpu.loops import Loops
 from agog.backend.cpu.tiles import Frame, Tile, kernel
@@ -64,6 +66,14 @@ class _Running:
         nans: Value = self._nans.value
         return (nans != nans).select(nans, lanes)
 
+    def across(self) -> Value:
+        """The total of the lanes."""
+        total, lanes = self._total, self._lanes.value
+        if self._nans is None:
+            return lanes.reduce(total.combine)
+        nans = self._nans.value
+        return (nans != nans).any().select(math.nan, lanes.reduce(total.plain))
+
 
 class _Reduction(Loops):
     def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
@@ -113,17 +123,35 @@ class _Reduction(Loops):
 
 
 class _Along(_Reduction):
-    """One row at a time, so that it is still in the cache for the later sweeps."""
+    """Each sweep takes a band of rows, which is still in the cache for the next. The rows do not wait for
+    one another, so the processor overlaps the ends of short ones. Their totals wait on the stack."""
 
     def reduce(self, tile: Tile, corner: Position) -> None:
-        self.rows(corner, 0, tile.rows, lambda at, _: self._row(at, tile.columns))
+        k, plan = self.k, self.plan
+        stages = [[sweep] for sweep in plan.sweeps]
+        if len(stages) > 1 and plan.sweeps[-1] not in plan.phases:
+            stages[-2:] = [plan.sweeps[-2:]]
+        held: dict[int, Pointer] = {}
 
-    def _row(self, outer: Position, length: Value) -> None:
-        for sweep in self.plan.sweeps:
-            self.elements.compute(sweep.before, outer)
-            if sweep in self.plan.phases:
-                self._sweep(sweep, outer, length)
-        self.elements.store_results(self.plan.outer_results, outer)
+        def row(stage: list[Sweep], at: Position, place: Value) -> None:
+            at.values.update((number, values[place]) for number, values in held.items())
+            known = set(at.values)
+            for sweep in stage:
+                self.elements.compute(sweep.before, at)
+                if sweep in plan.phases:
+                    self._sweep(sweep, at, tile.columns)
+            if stage is stages[-1]:
+                self.elements.store_results(plan.outer_results, at)
+                return
+            for number in sorted(at.values.keys() - known):
+                held[number] = k.array(at.values[number].dtype, MOST_ROWS)
+                held[number][place] = at.values[number]
+
+        band = self.how.band if len(stages) > 1 else tile.rows
+        with k.loop(0, tile.rows, band) as top:
+            start, count = corner.moved(top, list(self.frame.row_strides)), (tile.rows - top).minimum(band)
+            for stage in stages:
+                self.rows(start, 0, count, functools.partial(row, stage))
 
     def _sweep(self, sweep: Sweep, outer: Position, length: Value) -> None:
         k, totals = self.k, {number: self.totals[number] for number in sweep.reductions}
@@ -132,13 +160,14 @@ class _Along(_Reduction):
 
         def step(at: Position, _: Value) -> None:
             if at.count is None:
-                self._fetch_next_row(sweep, at)
+                self._fetch_next_band(sweep, at)
             self.step(sweep, at)
             for total, lanes in pairs:
                 term = at.values[total.term]
-                lanes.take(
-                    term if at.count is None else k.first(at.count, at.lanes).select(term, total.identity)
-                )
+                if at.count is not None:
+                    term = k.first(at.count, at.lanes).select(term, total.identity)
+                    term = term.shuffle(range(self.lanes), term.constant(total.identity))
+                lanes.take(term)
 
         with k.when(self.is_due(sweep), likely=True), self.deep_axes(outer) as start:
             self.columns(start, length, step)
@@ -151,16 +180,18 @@ class _Along(_Reduction):
                 for total, lanes in pairs:
                     lanes.take(total.shared(place).load(0, self.lanes))
         for number, (total, lanes) in zip(totals, pairs, strict=True):
-            outer.values[number] = lanes.value.reduce(total.combine).astype(total.result_dtype)
+            outer.values[number] = lanes.across().astype(total.result_dtype)
 
-    def _fetch_next_row(self, sweep: Sweep, at: Position) -> None:
-        """The second sweep finds its row in the cache, which leaves the memory idle."""
+    def _fetch_next_band(self, sweep: Sweep, at: Position) -> None:
+        """The second sweep finds its rows in the cache, which leaves the memory idle."""
         if sweep not in self.plan.phases[1:2]:
             return
         for number, access in enumerate(self.code.accesses):
             is_index = self.elements.is_index(number)
             if (access.level, access.step) == (INNER, "unit") and not is_index:
-                ahead = self.elements.bases[number] + (at.offsets[number] + self.frame.row_strides[number])
+                ahead = self.elements.bases[number] + (
+                    at.offsets[number] + self.how.band * self.frame.row_strides[number]
+                )
                 for lane in range(0, at.lanes, 64 // access.dtype.itemsize):
                     (ahead + lane).prefetch()
 

@@ -36,11 +36,16 @@ EXP_SERIES = {
 
 def count_doublings(x: Value, extra: int = 0) -> tuple[Value, Value]:
     """The n nearest to x / ln 2, and n + extra in the form that `scale` takes."""
-    return nearest(x, 1 / LN2, 2 * BIAS[x.dtype] + extra)
+    n, biased = nearest(x, 1 / LN2, 2 * BIAS[x.dtype] + extra)
+    if x.has_ldexp:
+        return n, n + extra if extra else n
+    return n, biased
 
 
 def scale(x: Value, doublings: Value) -> Value:
-    """x 2^n, in two steps so that overflow and gradual underflow come from the last rounding alone."""
+    """x 2^n, where overflow and gradual underflow come from one last rounding."""
+    if doublings.dtype.is_float:
+        return x.ldexp(doublings)
     half = doublings >> 1
     return x * power_of_two(half) * power_of_two(doublings - half)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from agog.backend.cpu.body import GridBody
 from agog.backend.cpu.drivers.code import (
     Branch,
     DriverCode,
@@ -21,7 +22,6 @@ from agog.backend.cpu.drivers.code import (
     Unrolled,
     Window,
 )
-from agog.backend.cpu.schedule import GridBody
 from agog.backend.nests.code import INNER, Access, LoopCode, Node
 from agog.backend.target import Bindings, Call, Launch
 from agog.ir import Graph, Operation, Value, buffer, kernel, ops

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from agog.backend.cpu.body import TASK_ELEMENTS
 from agog.backend.cpu.code import ProcedureCode
 from agog.backend.cpu.grid import Grid
-from agog.backend.cpu.schedule import TASK_ELEMENTS
 from agog.backend.procedures.walks import forward_walks
 from agog.backend.target import Bindings, Call, Launch, Walk
 from agog.ir import Operation, ops
