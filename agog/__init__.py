@@ -1,13 +1,27 @@
 """agog: tensors with gradients, run eagerly or staged through a small compiler."""
 
-import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
+from agog.runtime.collector import import_without_collections as _import
+
+_import("agog.frontend.control.flow")  # This loads NumPy and most of agog.
+
+# ruff: noqa: E402
 from agog import errors, ir, passes, random, tree
 from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
+from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
+from agog.frontend.control.mapping import vmap
+from agog.frontend.gradients.custom import custom_gradient
+from agog.frontend.gradients.forward import jvp
+from agog.frontend.gradients.tape import GradientTape
+from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
+from agog.frontend.late import late_module as _late_module
+from agog.frontend.models.files import load, save
 from agog.frontend.namespace import __array_namespace_info__
+from agog.frontend.ops.closeness import allclose, isclose
 from agog.frontend.ops.complexes import angle, conj, imag, real
+from agog.frontend.ops.contractions import einsum, tensordot
 from agog.frontend.ops.creation import (
     arange,
     asarray,
@@ -137,9 +151,15 @@ from agog.frontend.ops.reductions import (
     sum,
     var,
 )
+from agog.frontend.ops.repeating import pad, repeat
+from agog.frontend.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from agog.frontend.ops.sorting import argsort, searchsorted, sort, top_k
 from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure, release_memory
+from agog.frontend.staging.from_ir import from_ir
+from agog.frontend.staging.function import function
+from agog.frontend.staging.signature import TensorSpec
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import executing_eagerly
 from agog.frontend.variable import Variable
@@ -169,55 +189,11 @@ __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 newaxis = None
 
-# What a first op does not need loads on first use: any submodule in `__all__`, and these of the front end.
-_LATE = {
-    "control.flow": ("checkpoint", "cond", "scan", "while_loop"),
-    "control.mapping": ("vmap",),
-    "gradients.custom": ("custom_gradient",),
-    "gradients.forward": ("jvp",),
-    "gradients.tape": ("GradientTape",),
-    "gradients.transforms": ("grad", "hessian", "jacobian", "value_and_grad", "vjp"),
-    "ops.closeness": ("allclose", "isclose"),
-    "models.files": ("load", "save"),
-    "ops.contractions": ("einsum", "tensordot"),
-    "ops.repeating": ("pad", "repeat"),
-    "ops.sets": ("isin", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
-    "ops.sorting": ("argsort", "searchsorted", "sort", "top_k"),
-    "staging.from_ir": ("from_ir",),
-    "staging.function": ("function",),
-    "staging.signature": ("TensorSpec",),
-}
-
 if _typing.TYPE_CHECKING:
     from agog import debug, distributed, extend, fft, linalg, nn, optim
-    from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
-    from agog.frontend.control.mapping import vmap
-    from agog.frontend.gradients.custom import custom_gradient
-    from agog.frontend.gradients.forward import jvp
-    from agog.frontend.gradients.tape import GradientTape
-    from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
-    from agog.frontend.models.files import load, save
-    from agog.frontend.ops.closeness import allclose, isclose
-    from agog.frontend.ops.contractions import einsum, tensordot
-    from agog.frontend.ops.repeating import pad, repeat
-    from agog.frontend.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-    from agog.frontend.ops.sorting import argsort, searchsorted, sort, top_k
-    from agog.frontend.staging.from_ir import from_ir
-    from agog.frontend.staging.function import function
-    from agog.frontend.staging.signature import TensorSpec
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise _importlib.import_module("agog.frontend.spellings").missing(name)
-        home = next((module for module, names in _LATE.items() if name in names), None)
-        if home is None:
-            return _importlib.import_module(f"agog.{name}")
-        return globals().setdefault(name, getattr(_importlib.import_module(f"agog.frontend.{home}"), name))
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
+    for _name in "debug", "distributed", "extend", "fft", "linalg", "nn", "optim":
+        globals()[_name] = _late_module(f"agog.{_name}")
 
 __all__ = [
     "CancellationManager",

@@ -32,7 +32,7 @@ def _gradient(ops: int) -> Callable[..., Any]:
 
 
 def chain(ops: int) -> Call:
-    return _staged(lambda x: functools.reduce(lambda y, _: y * x + y, range(ops // 2), x), _tensor(64))
+    return _staged(lambda x: functools.reduce(lambda y, _: y * x + x, range(ops // 2), x), _tensor(64))
 
 
 def wide(ops: int) -> Call:

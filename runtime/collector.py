@@ -1,7 +1,7 @@
-"""Holds Python's garbage collector off while the compiler runs.
+"""Holds Python's garbage collector off while agog is imported, and while the compiler runs.
 
-A graph is a great many small objects that live until the next pass is done. The collector would walk them
-again and again, and free next to nothing.
+Both make a great many small objects that live on. The collector would walk them again and again, and free
+next to nothing.
 """
 
 from __future__ import annotations
@@ -28,6 +28,16 @@ def without_collections(work: Callable[[], T]) -> T:
     finally:
         gc.enable()
         _is_paused = False
+
+
+def import_without_collections(name: str) -> None:
+    def load() -> None:
+        __import__(name)
+        if not gc.get_freeze_count():  # Thawing puts everything into the oldest generation, without a walk.
+            gc.freeze()
+            gc.unfreeze()
+
+    without_collections(load)
 
 
 def _resume_in_child() -> None:

@@ -5,14 +5,15 @@ from support import run_python
 
 import agog as ag
 
+SUBMODULES = "linalg", "fft", "nn", "debug", "extend", "optim", "distributed"
+
 # Beginnings of names. Each would add milliseconds to every program.
 LATE = (
-    *(f"agog.{name}" for name in ("linalg", "fft", "nn", "debug", "extend", "optim", "distributed")),
-    *(f"agog.frontend.{name}" for name in ("control", "gradients", "viewer", "cli", "interchange")),
-    *(f"agog.frontend.ops.{name}" for name in ("contractions", "repeating", "sets", "sorting")),
+    *(f"agog.frontend.{name}" for name in ("viewer", "cli", "interchange", "extension", "models.layers")),
+    *(f"agog.frontend.ops.{name}" for name in ("linalg", "fft", "nn", "convolution", "distributed")),
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "stablehlo")),
-    *("agog.frontend.staging.function", "agog.runtime.cuda", "agog.backend.cuda", "agog.backend.builder"),
-    *("agog.backend.cpu.drivers", "agog.backend.cpu.procedures", "agog.frontend.models"),
+    *("agog.runtime.cuda", "agog.runtime.distributed", "agog.backend.cuda", "agog.backend.builder"),
+    *("agog.backend.cpu.drivers", "agog.backend.cpu.procedures"),
     *("agog.ir.parser", "numpy.fft", "numpy.random", "numpy.typing", "networkx", "ml_dtypes", "difflib"),
 )
 
@@ -29,26 +30,31 @@ def test_a_first_op_loads_only_what_it_needs():
     assert "agog.passes.manager" in loaded and [name for name in loaded if name.startswith(LATE)] == []
 
 
-def test_late_names_look_like_any_other():
+def test_late_modules_look_like_any_other():
     run_python("""
-        import agog as ag
-        assert set(ag.__all__) <= set(dir(ag)) and "function" not in vars(ag)
+        import inspect, agog as ag
+        assert "Adam" in dir(ag.optim) and not hasattr(ag.debug, "nothing")
         import agog.linalg
-        from agog import *
+        from agog.fft import *
         from agog.nn import relu
-        assert [name for name in ag.__all__ if globals()[name] is not vars(ag)[name]] == []
-        assert linalg is agog.linalg and relu is nn.relu
+        assert agog.linalg.solve and relu is ag.nn.relu and irfft is ag.fft.irfft
+        assert ag.extend.__all__ and ag.extend.__doc__ and inspect.getsource(ag.distributed)
     """)
 
 
+def test_no_module_keeps_a_getattr():
+    """CPython would not cache its attributes."""
+    for module in ag, *(getattr(ag, name) for name in SUBMODULES):
+        assert module.__all__ and "__getattr__" not in vars(module)
+
+
 @pytest.mark.parametrize("in_a_trace", [False, True])
-def test_any_late_name_may_be_the_first(in_a_trace):
+def test_any_late_module_may_be_the_first(in_a_trace):
     run_python(f"""
         import os, agog as ag
-        others = set(ag.__all__) - set(vars(ag)) - {{x for names in ag._LATE.values() for x in names[1:]}}
-        for name in others:
+        for name in {SUBMODULES}:
             if not os.fork():
-                use = lambda: getattr(ag, name) and None
+                use = lambda: getattr(ag, name).__all__ and None
                 ag.function(use).trace() if {in_a_trace} else use()
                 os._exit(0)
             assert os.wait()[1] == 0, name
@@ -56,13 +62,23 @@ def test_any_late_name_may_be_the_first(in_a_trace):
 
 
 def test_threads_may_load_them_at_once():
-    run_python("""
+    run_python(f"""
         import sys, agog as ag
         from concurrent.futures import ThreadPoolExecutor
         sys.setswitchinterval(1e-5)
-        late = sorted(set(ag.__all__) - set(vars(ag)))
-        found = list(ThreadPoolExecutor(len(late)).map(lambda name: getattr(ag, name), late))
-        assert found == [vars(ag)[name] for name in late]
+        late = [getattr(ag, name) for name in {SUBMODULES}] * 2
+        assert list(ThreadPoolExecutor(len(late)).map(lambda x: x.__all__, late)) == [x.__all__ for x in late]
+    """)
+
+
+@pytest.mark.parametrize("setup", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_collector_as_it_was(setup):
+    run_python(f"""
+        import gc
+        {setup}
+        before = gc.isenabled(), gc.get_freeze_count() > 0
+        import agog
+        assert (gc.isenabled(), gc.get_freeze_count() > 0) == before
     """)
 
 

@@ -68,10 +68,11 @@ class _Running:
 
     def across(self) -> Value:
         """The total of the lanes."""
-        total, lanes = self._total, self._lanes.value
+        total = self._total
+        lanes: Value = self._lanes.value
         if self._nans is None:
             return lanes.reduce(total.combine)
-        nans = self._nans.value
+        nans: Value = self._nans.value
         return (nans != nans).any().select(math.nan, lanes.reduce(total.plain))
 
 

@@ -1,14 +1,16 @@
-"""Names from other libraries: the few that agog has too, and the advice for the rest."""
+"""NumPy's names outside the standard: the few that agog has too, and the advice for the rest."""
 
 import re
 
 import numpy as np
 import pytest
-from support import both_ways
+from support import ROOT, both_ways
 
 import agog as ag
-from agog.frontend.spellings import NUMPY, OTHERS
 
+NUMPY = dict(
+    re.findall(r"^\| `(.+?)` \| `(.+)` \|$", (ROOT / "docs/numpy-names.md").read_text(), re.MULTILINE)
+)
 DATA = {
     "x": np.array([[0.5, -0.25, 0], [1.5, 2.5, -0.75], [0.125, 3, 1]]),
     "y": np.array([[2.0, 3, -1], [-2, 0.75, 4], [1, 1.5, -3]]),
@@ -21,8 +23,7 @@ DATA = {
 
 @pytest.mark.parametrize("call", NUMPY)
 def test_the_advice_for_a_numpy_name_gives_numpys_answer(call):
-    with pytest.raises(AttributeError, match=re.escape(f"np.{call} is {NUMPY[call]}")):
-        getattr(ag, call.partition("(")[0])
+    assert not hasattr(ag, call.partition("(")[0])
     data = DATA | {"x": np.where(DATA["y"] == 4, np.nan, DATA["x"])} if call.startswith("nan") else DATA
     shared = {"np": np, "ag": ag, "n": 4, "f": lambda row: row / row.sum()}
     actual = eval(NUMPY[call], shared | ag.tree.map(ag.asarray, data))
@@ -34,14 +35,6 @@ def test_the_advice_for_a_numpy_name_gives_numpys_answer(call):
     for ours, theirs in zip(ag.tree.leaves(actual), ag.tree.leaves(expected), strict=True):
         assert np.shape(ours) == np.shape(theirs)
         np.testing.assert_allclose(np.asarray(ours), theirs, 1e-6)
-
-
-@pytest.mark.parametrize("ours", OTHERS)
-def test_the_advice_for_other_names_exists(ours):
-    assert callable(eval(ours.replace(" or ", " and ")))
-    for name in OTHERS[ours].split():
-        with pytest.raises(AttributeError, match=f"it is {ours}"):
-            getattr(ag, name)
 
 
 @both_ways
