@@ -7,6 +7,7 @@ import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from types import FunctionType
 from typing import Any, Self, overload
 
 from agog.frontend import tree
@@ -18,6 +19,7 @@ from agog.frontend.staging.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
+from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.devices import Device, find_device
 
@@ -276,8 +278,16 @@ def _visit(
             return
     ancestors = *ancestors, id(x)
     for key, part in parts_of(x) or ():
-        if not isinstance(part, _SETTINGS) and id(part) not in ancestors:
-            yield from _visit(f"{name}.{key}" if name else str(key), part, ancestors, is_deep)
+        if not isinstance(part, _SETTINGS) and id(inner := _unwrapped(part)) not in ancestors:
+            yield from _visit(f"{name}.{key}" if name else str(key), inner, ancestors, is_deep)
+
+
+def _unwrapped(x: Any) -> Any:
+    """The module in `ag.checkpoint(module)`, `ag.function(module)` or the like, or else `x`."""
+    inner = x
+    while isinstance(inner, FunctionType | Callee):
+        inner = getattr(inner, "__wrapped__", None)
+    return inner if isinstance(inner, Module) else x
 
 
 def _once(found: Iterable[tuple[str, Any]], cls: type) -> list[tuple[str, Any]]:
@@ -297,4 +307,4 @@ def _variables(module: Module) -> dict[str, Variable]:
 
 
 def _may_hold_state(x: Any) -> bool:
-    return any(_visit("", x, (), False)) or (isinstance(x, list | dict) and not x)
+    return any(_visit("", _unwrapped(x), (), False)) or (isinstance(x, list | dict) and not x)

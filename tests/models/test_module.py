@@ -334,3 +334,16 @@ def test_the_gradient_of_a_module_is_that_of_its_parameters(stage):
     each = stage(ag.vmap(lambda row: ag.grad(loss)(net, row)))(x)
     for pair in (found, expected), ([g.sum(0) for g in each], expected[0]):
         ag.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4), *pair)
+
+
+@pytest.mark.parametrize("wrap", [ag.function, ag.checkpoint, lambda f: ag.function(ag.vmap(f))])
+def test_a_module_inside_a_transform_is_trained_saved_and_switched(wrap):
+    inner = nn.Sequential(nn.Linear(2, 2), nn.Dropout(1.0))
+    model = nn.Sequential(wrap(inner), ag.function(nn.relu))
+    assert list(model.state_dict()) == ["0.0.weight", "0.0.bias"] and model.children() == [inner]
+    model.load_state_dict({"0.0.weight": ag.eye(2), "0.0.bias": ag.zeros(2)})
+    staged = ag.function(lambda x: model(x))
+    assert not staged(X).numpy().any()
+    model.eval()
+    assert staged(X).tolist() == X.clip(0).tolist()
+    assert ag.grad(lambda model: model(X).sum())(model)[1].tolist() == [2, 2]
