@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import warnings
 import weakref
 from typing import Any
@@ -101,7 +102,8 @@ def to_dlpack(
     is_odd = value.size and any(
         n > 1 and step <= 0 for n, step in zip(value.shape, value._spec.strides, strict=True)
     )
-    is_odd = is_odd or value._address % value.dtype.part.itemsize > 0  # It lies in a mapped file.
+    # A loaded file may not align its tensors, and a borrower that wrote to its pages would end the process.
+    is_odd = is_odd or isinstance(loader.owner_of(value), mmap.mmap)
     is_copy = bool(copy or moves)
     if is_copy or (is_odd and copy is None):
         old, value = value, copied(value, device)

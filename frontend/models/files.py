@@ -49,6 +49,8 @@ def save(path: Path, tensors_by_name: Mapping[str, ArrayLike]) -> None:
 
     The file is replaced whole or not at all, and tensors that were loaded from it keep their values.
     """
+    if isinstance(path, Mapping):
+        raise TypeError("save takes the path first, and then the tensors")
     library, path = _safetensors(), os.fsdecode(path)
     if not isinstance(tensors_by_name, Mapping):
         found = type(tensors_by_name).__name__
@@ -73,6 +75,9 @@ def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]
         raise TypeError(f"cannot save {path}: a name is a string, not {name!r}")
     if name == "__metadata__":
         raise ValueError(f"cannot save {path}: the format keeps the name {name!r} for itself")
+    if isinstance(x, Mapping):
+        example = f"{name}.{next(iter(x), 'weight')}"
+        raise TypeError(f"cannot save {name!r}, a dict, in {path}: name each tensor, as in {example!r}")
     try:
         if not isinstance(x, Array):
             with context.scope(UNSEEN):
@@ -90,8 +95,9 @@ def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]
 def _replacing(path: str) -> Iterator[str]:
     """A new file that takes the place and the permissions of this one, unless the block fails."""
     target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise (IsADirectoryError if os.path.isdir(target) else OSError)(f"cannot save {path}: it is no file")
+    is_folder = path.endswith(os.sep) or os.path.isdir(target)
+    if is_folder or (os.path.exists(target) and not os.path.isfile(target)):
+        raise (IsADirectoryError if is_folder else OSError)(f"cannot save {path}: it is no file")
     temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
     os.close(os.open(temporary, os.O_CREAT | os.O_EXCL, 0o666))
     try:

@@ -235,3 +235,25 @@ def test_a_model_is_resident_once(path, dtype, misalignment):
     """)
     loaded, used = map(float, printed.split())
     assert loaded < 8 and 32 < used < 1.25 * 64
+
+
+def test_pytorch_may_write_to_what_it_takes_of_a_loaded_tensor(path):
+    torch = pytest.importorskip("torch")
+    ag.save(path, {"x": ag.ones((2, 2))})
+    x = ag.load(path)["x"]
+    for view in x, x.T, x[1], ag.identity(x):
+        assert torch.from_dlpack(view).add_(1).min() == 2
+    assert x.tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_path_that_names_a_folder_is_not_saved_as_a_file(tmp_path):
+    with pytest.raises(IsADirectoryError, match="runs/"):
+        ag.save(f"{tmp_path}/runs/", {"x": 1})
+    assert not list(tmp_path.iterdir())
+
+
+def test_save_explains_pytorchs_order_of_arguments_and_nested_dicts(path):
+    with pytest.raises(TypeError, match="takes the path first"):
+        ag.save({"x": 1}, path)
+    with pytest.raises(TypeError, match=r"'model', a dict.*'model.weight'"):
+        ag.save(path, {"model": {"weight": 1}})
