@@ -29,6 +29,8 @@ Rate: TypeAlias = "float | Array | Callable[[Tensor], Any]"
 
 STATE_VERSION = 1
 
+_FROZEN = "A frozen parameter keeps its place in the optimiser: give it None, or make a new optimiser"
+
 
 class Optimizer(Watched, Versioned):
     """What SGD, Adam and AdamW share.
@@ -43,6 +45,7 @@ class Optimizer(Watched, Versioned):
         given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
         self._tree = tree.map(lambda x: x, given)  # The caller may go on to change its own.
         self._parameters = _checked(type(self).__name__, self._tree)
+        self._never_trainable = {name for name, x in self._parameters.items() if not x.trainable}
         # Steps in all, and then those of each parameter, which fall behind when it has no gradient.
         counts = np.zeros(1 + len(self._parameters), np.int64)
         self._counts = Variable(counts, trainable=False)
@@ -61,7 +64,7 @@ class Optimizer(Watched, Versioned):
         """The learning rate of the next step: a float, or a tensor in a trace.
 
         Set it to a number, to a scalar tensor, or to a function of the number of steps so far, which comes as
-        an int64 tensor. New numbers and tensors cause no new trace.
+        an int64 tensor. New numbers and tensors cause no new trace. A Variable is read at each step.
         """
         rate = self._rate()
         return float(rate) if context.trace is None else asarray(rate)
@@ -71,11 +74,15 @@ class Optimizer(Watched, Versioned):
         if not callable(lr):
             with context.scope({"device": None}):
                 self._lr.assign(_as_rate(lr))
-        self._schedule = lr if callable(lr) else None
+        self._schedule = lr if callable(lr) or isinstance(lr, Variable) else None
+
+    def _stored_rate(self) -> Variable:
+        """Where the rate is kept, unless it is a function's to give."""
+        return self._schedule if isinstance(self._schedule, Variable) else self._lr
 
     def _rate(self) -> Any:
-        if self._schedule is None:
-            return self._lr
+        if not callable(self._schedule):
+            return self._stored_rate()
         with context.scope({"device": None}):
             return _as_rate(self._schedule(self._counts[0]))
 
@@ -83,6 +90,10 @@ class Optimizer(Watched, Versioned):
         """Update the parameters by their gradients, in a tree like theirs. One with None is left alone."""
         try:
             rule, found = self._rule(), list(_matched(self._tree, gradients, ""))
+            for (name, x), gradient in zip(self._parameters.items(), found, strict=True):
+                # Freezing one layer and thawing another shifts `model.parameters()`, and shapes may not tell.
+                if gradient is not None and not x.trainable and name not in self._never_trainable:
+                    raise ValueError(f"{name!r} has been frozen, but is given a gradient. {_FROZEN}")
         except (TypeError, ValueError) as error:
             raise located(error, f"{type(self).__name__}.step") from None
         variables = [self._counts]
@@ -108,18 +119,19 @@ class Optimizer(Watched, Versioned):
     def _variables(self) -> dict[str, Variable]:
         fitted = self._fit(self._rule())
         slots = {f"{name}.{slot}": x for name, each in fitted.items() for slot, x in each.items()}
-        return {"lr": self._lr, "steps": self._counts, **slots}
+        return {"lr": self._stored_rate(), "steps": self._counts, **slots}
 
     def state_dict(self) -> dict[str, Tensor]:
         """The learning rate, the counts of steps, and each parameter's state, as in "0.exp_avg".
 
-        A schedule and the other settings are the constructor's to give.
+        The rate is that of the next step. A schedule and the other settings are the constructor's to give.
         """
-        return {"version": asarray(STATE_VERSION), **state.snapshots(self._variables())}
+        found = {"version": asarray(STATE_VERSION), **state.snapshots(self._variables())}
+        return found | {"lr": asarray(self._rate(), f64)} if callable(self._schedule) else found
 
     def load_state_dict(self, state_dict: Mapping[str, ArrayLike]) -> None:
         """Return to a `state_dict`. One that does not fit is a ValueError, and changes nothing."""
-        name, given = type(self).__name__, dict(state_dict)
+        name, given = type(self).__name__, dict(state.as_mapping(state_dict))
         if "version" not in given:
             raise ValueError(f"cannot load the state of {name}: 'version' is missing")
         if (version := asarray(given.pop("version")).tolist()) != STATE_VERSION:
@@ -134,11 +146,12 @@ class Optimizer(Watched, Versioned):
         return super().__getstate__() | {"_fitted": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__(attributes)
+        super().__setstate__({"_never_trainable": set(attributes["_parameters"]), **attributes})
         _slot(self._lr, (), f64, ANYWHERE)
 
     def __repr__(self) -> str:
-        settings = {"lr": self._schedule or self.lr} | {k: x for k, x in vars(self).items() if k[0] != "_"}
+        settings = {"lr": self._schedule if callable(self._schedule) else self.lr}
+        settings |= {name: x for name, x in vars(self).items() if not name.startswith("_")}
         return f"{type(self).__name__}({', '.join(f'{name}={x!r}' for name, x in settings.items())})"
 
 
@@ -278,9 +291,10 @@ def _matched(x: Any, gradient: Any, name: str) -> Iterator[Array | None]:
     else:
         given = tree.children_like(x, gradient)
     if given is None:
+        is_any_frozen = not all(each.trainable for each in tree.leaves(x))
         raise ValueError(
             f"the parameters{name and f' at {name!r}'} have {tree.outline(x)}, but their gradients "
-            f"{tree.outline(gradient)}"
+            f"{tree.outline(gradient)}{f'. {_FROZEN}' if is_any_frozen else ''}"
         )
     for (key, part), each in zip(parts, given, strict=True):
         yield from _matched(part, each, f"{name}.{key}" if name else str(key))

@@ -136,8 +136,7 @@ def restore(
     owner: str, variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
 ) -> Mismatches:
     """Give the Variables these values: all of them, or none. One that has several names needs only one."""
-    if not isinstance(state, Mapping):
-        raise TypeError(f"load_state_dict needs a dict of tensors by name, not a {type(state).__name__}")
+    state = as_mapping(state)
     given = {name: as_array(repr(name), state[name]) for name in variables if name in state}
     first_names = {variables[name]: name for name in reversed(given)}
     missing = [name for name, variable in variables.items() if variable not in first_names]
@@ -169,6 +168,12 @@ def replace(values: Mapping[Variable, Tensor]) -> None:
     """Point each Variable at a `converted` value. It stays the same object, for optimisers and traces."""
     for variable, value in values.items():
         loader.become(variable, value)
+
+
+def as_mapping(state: Any) -> Mapping[str, Any]:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"load_state_dict needs a dict of tensors by name, not a {type(state).__name__}")
+    return state
 
 
 def as_array(what: str, x: Any) -> Array:

@@ -290,3 +290,49 @@ def test_the_cnn_example_learns_and_resumes(tmp_path):
     assert re.findall(r"epoch +(\d)", printed) == list("1212")
     assert float(re.findall(r"accuracy ([\d.]+)%", printed)[-1]) > 93
     ag.tree.map(assert_same_bits, ag.load(resumed), ag.load(straight))
+
+
+@both_ways
+def test_a_rate_that_is_a_variable_is_followed_saved_and_restored(stage):
+    x, rate = ag.Variable(0.0), ag.Variable(1.0, trainable=False)
+    optimizer = optim.SGD([x], lr=rate)
+    step = stage(lambda: optimizer.step([-1.0]))
+    step()
+    rate.assign(2)
+    step()
+    saved = optimizer.state_dict()
+    rate.assign(4)
+    assert x == 3 and optimizer.lr == 4 and "lr=4.0" in repr(optimizer)
+    optimizer.load_state_dict(saved)
+    assert rate == 2
+    optimizer.lr = 8
+    step()
+    assert x == 11 and rate == 2
+
+
+def test_the_state_has_the_rate_that_a_schedule_has_reached():
+    x = ag.Variable(0.0)
+    scheduled, plain = optim.SGD([x], lr=lambda step: 0.5**step), optim.SGD([x])
+    scheduled.step([1.0])
+    plain.load_state_dict(scheduled.state_dict())
+    assert plain.lr == 0.5
+    with pytest.raises(TypeError, match="needs a dict of tensors by name, not a str"):
+        plain.load_state_dict("state.safetensors")
+
+
+@both_ways
+def test_a_frozen_parameter_does_not_take_the_gradient_of_a_thawed_one(stage):
+    model = nn.Sequential(nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False))
+    model[0].weight.trainable = False
+    optimizer = optim.SGD(model.parameters())
+    step = stage(lambda: optimizer.step(ag.grad(lambda model: model(ag.ones(1)).sum())(model)))
+    step()
+    model[1].weight.trainable = False
+    with pytest.raises(ValueError, match=r"length 0\. A frozen parameter keeps its place"):
+        step()
+    model[0].weight.trainable = True
+    with pytest.raises(ValueError, match="'0' has been frozen, but is given a gradient"):
+        step()
+    optimizer.step([None])
+    optim.SGD([plain := ag.Variable(1.0, trainable=False)], lr=1).step([1.0])
+    assert plain == 0
