@@ -15,6 +15,8 @@ import agog as ag
 # For each layer the keys and the values, of the shape (heads, positions, features).
 Cache = list[tuple[ag.Variable, ag.Variable]]
 
+PIECE = 128  # A longer prompt goes in pieces, since attention holds a score for each pair of tokens.
+
 # The settings that would make it another model.
 EXPECTED = {
     "model_type": "gpt2",
@@ -112,12 +114,16 @@ class GPT2:
         self, prompt: Sequence[int], count: int, temperature: float = 0, top: int = 50
     ) -> Iterator[int]:
         """`count` more tokens. Each is the likeliest, or with a temperature is drawn from the `top` ones."""
+        if not len(prompt):
+            raise ValueError("the prompt needs at least one token")
         if len(prompt) + count > (limit := self.config["n_positions"]):
             raise ValueError(f"{len(prompt)} tokens and {count} more exceed the model's {limit} positions")
         cache, tokens, start = self.new_cache(len(prompt) + count), ag.asarray(prompt), 0
         for _ in range(count):
-            logits = self.next_logits(tokens, ag.asarray(start), cache)
-            start += tokens.shape[0]
+            for first in range(0, len(tokens), PIECE):
+                piece = tokens[first : first + PIECE] if len(tokens) > PIECE else tokens
+                logits = self.next_logits(piece, ag.asarray(start), cache)
+                start += len(piece)
             if temperature:
                 best, choices = ag.top_k(logits, min(top, logits.size))
                 tokens = choices[ag.random.categorical(best / temperature)].reshape((1,))

@@ -64,7 +64,7 @@ def test_distilgpt2_holds_its_weights_once():
         def peak():
             return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
         start, model = peak(), gpt2.GPT2({str(folder)!r})
-        list(model.generate(list(range(128)), 32))
+        list(model.generate(list(range(992)), 32))
         print(peak() - start, sum(4 * x.size for x in model.weights.values()))
     """).split()
     assert 0.9 < int(grown) / int(weights) < 1.5
@@ -95,6 +95,13 @@ def test_a_token_updates_the_cache_in_place_and_compiles_nothing(tiny):
     at_once = model.logits.trace(ag.asarray(text), ag.asarray(0), cache := model.new_cache(293))
     assert ag.argmax(at_once(ag.asarray(text), ag.asarray(0), cache), 1).tolist()[2:-1] == text[3:]
     assert "ag.literal" not in at_once.ir() and len(at_once.graph.inputs) >= len(model.weights)
+
+
+def test_a_long_prompt_in_pieces_gives_the_same_tokens(tiny):
+    model, prompt = gpt2.GPT2(tiny), np.random.default_rng(0).integers(50, size=2 * gpt2.PIECE + 1).tolist()
+    text = prompt + list(model.generate(prompt, 8))
+    logits = model.logits(ag.asarray(text), ag.asarray(0), model.new_cache(len(text)))
+    assert ag.argmax(logits, 1).tolist()[-9:-1] == text[-8:]
 
 
 def test_gpt2_samples_by_the_seed(tiny):
