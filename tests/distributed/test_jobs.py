@@ -24,11 +24,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def launch(count, *arguments):
+def launch(count, *arguments, wrapper=()):
     paths = filter(None, [str(HERE), str(HERE.parent), os.environ.get("PYTHONPATH")])
     environment = {name: x for name, x in os.environ.items() if name != "AGOG_THREADS"}
     environment["PYTHONPATH"] = os.pathsep.join(paths)
-    command, pipe = [MPIEXEC, "-n", str(count), sys.executable, *arguments], subprocess.PIPE
+    command, pipe = [MPIEXEC, "-n", str(count), *wrapper, sys.executable, *arguments], subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True) as job:
         try:
             output, errors = job.communicate(timeout=4 * PATIENCE)
@@ -86,6 +86,12 @@ def test_every_rank_passes_every_check(count):
 def test_a_rank_that_fails_ends_the_job(failure, others, status, text):
     job = run(f"init()\nif rank():\n    {failure}\n{others}\nprint('went on')")
     assert job.returncode == status and text in job.stderr and "went on" not in job.stdout, job.stderr
+
+
+def test_the_documented_wrapper_ends_a_job_whose_rank_fails_before_it_joins():
+    program = "from agog.runtime.distributed import job; 1 / job._launch().rank; job.job()"
+    job = launch(2, "-c", program, wrapper=("sh", "-c", '"$0" "$@" || kill $$'))
+    assert job.returncode and "ZeroDivisionError" in job.stderr
 
 
 def test_a_rank_that_has_finished_is_an_error_to_those_that_wait():
