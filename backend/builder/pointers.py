@@ -159,3 +159,9 @@ class Pointer:
         """Apply "add", "sub" or "xchg" indivisibly, and return what was there before."""
         value = self.k.convert(operand, self._dtype)
         return value.like(self.k.ir.atomic_rmw(operation, self.raw, value.raw, "seq_cst"))
+
+    def atomic_claim(self, operand: Operand) -> Value:
+        """Store it if 0 is there, indivisibly, and return whether that was so."""
+        k, value = self.k, self.k.convert(operand, self._dtype)
+        outcome = k.ir.cmpxchg(self.raw, value.constant(0).raw, value.raw, "seq_cst")
+        return Value(k, k.ir.extract_value(outcome, 1), boolean)

@@ -102,9 +102,10 @@ class Elements:
             outside &= k.first(at.count, index.lanes)
         with k.when(outside.any(), likely=False):
             fault = self.frame.slots[0].to(i64)
-            fault[0] = words[2]
-            for lane in reversed(range(index.lanes)):
-                fault[1] = outside.lane(lane).select(index.lane(lane), fault[1])
+            # The first to fail reports. Other tasks go on, and a later phase finds garbage in scratch memory.
+            with k.when(fault.atomic_claim(words[2])):
+                for lane in reversed(range(index.lanes)):
+                    fault[1] = outside.lane(lane).select(index.lane(lane), fault[1])
             self.frame.stop()
         return (index < 0).select(index + size, index)
 

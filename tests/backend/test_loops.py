@@ -87,6 +87,19 @@ def test_a_nan_in_any_chunk_is_the_maximum(place):
     assert_same_bits(ag.min(x.T.copy(), 1), x.min(0))
 
 
+def test_the_first_check_to_fail_is_the_one_reported():
+    code = """
+        import agog as ag, numpy as np, pytest
+        table, others = ag.arange(10), ag.arange(20)
+        twice = ag.function(lambda i: others[table[i].max() - i].sum())
+        for place in range(0, 400_000, 50_001):
+            ag.full(400_000, 1e9).sum()  # This leaves large totals in scratch memory.
+            with pytest.raises(IndexError, match="index 77 .* size 10"):
+                twice(np.where(np.arange(400_000) == place, 77, 0))
+    """
+    run_python(code, AGOG_THREADS="3")
+
+
 def test_chunks_give_the_same_bits_on_any_number_of_threads():
     code = """
         import agog as ag
