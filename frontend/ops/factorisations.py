@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from agog.frontend.op import op
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.elementwise import maximum
+from agog.frontend.ops.elementwise import maximum, where
 from agog.frontend.ops.linalg import as_matrices, check_flags, rounded
 from agog.frontend.ops.products import matmul
 from agog.frontend.ops.promotion import (
@@ -152,9 +152,12 @@ def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
 @op
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqResult:
     """The least `x` that minimises `|a @ x - b|`, each column's sum of squared residuals, and the rank and
-    singular values of `a`. `rcond` is the `rtol` of `pinv`. `b` is a vector only if it has one axis."""
+    singular values of `a`. `rcond` is the `rtol` of `pinv`, but a negative one means `eps`. `b` is a vector
+    only if it has one axis."""
     dtype, shape = inexact(common_dtype(a, b)), shape_of(b)
     matrices, tolerances = _with_tolerances(a, dtype, rcond)
+    if rcond is not None:
+        tolerances = as_value(where(traced(tolerances) < 0, finfo(matrices.dtype).eps, traced(tolerances)))
     if not shape or shape[-2:][0] != (rows := matrices.shape[-2]):
         raise ValueError(f"the shape {shape_of(a)} needs a right-hand side with as many rows, not {shape}")
     wanted = as_tensor(as_tensor(b, dtype), dtype.wide).reshape(shape if len(shape) > 1 else (rows, 1))

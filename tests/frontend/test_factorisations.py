@@ -121,6 +121,14 @@ def test_a_matrix_on_which_lapack_fails_gives_nan(monkeypatch):
     assert_same_bits(linalg.eigvalsh(np.array([[[7.0]], [[2.0]]])), [[np.nan], [2.0]])
 
 
+def test_a_negative_rcond_means_the_machines_precision():
+    a, b = np.diag([2.0, 1e-20]), np.ones(2)
+    for lstsq in (linalg.lstsq, ag.function(linalg.lstsq)):
+        for rcond in (-1, ag.asarray(-1.0)):
+            x, _, rank, _ = lstsq(a, b, rcond)
+            assert x.tolist() == [0.5, 0] and rank == 1
+
+
 def test_results_have_names_on_every_path():
     x = ag.eye(2)
     with ag.op_callback(lambda *_, **__: None):
