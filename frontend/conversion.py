@@ -38,6 +38,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return settings.default_float.complex
     if isinstance(dtype, str) and dtype in BY_NAME:
         return BY_NAME[dtype]
+    if isinstance(dtype, Array):  # NumPy would quietly take its dtype.
+        raise TypeError(f"expected a dtype, not a {type(dtype).__name__}")
     found = None if dtype is None else _from_numpy_dtype(np.dtype(dtype).newbyteorder("="))
     if found is None:
         name = dtype if dtype is None else np.dtype(dtype)

@@ -122,6 +122,11 @@ class Array(Storage):
         read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
         return np.array(self._read("np.asarray()", read), dtype, copy=copy)
 
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]:
+        """For `np.result_type(x)`, and so `jnp.asarray(x)`: NumPy reads `dtype` only if that is its own."""
+        return self.dtype.dtype
+
     def __dlpack__(
         self,
         *,

@@ -297,6 +297,14 @@ def test_what_cannot_be_exchanged():
     assert not hasattr(ag.ones(2), "__cuda_array_interface__")
 
 
+def test_numpy_and_jax_find_a_tensors_dtype():
+    x = ag.asarray(A)
+    assert np.result_type(x, np.int8) == np.float32
+    with pytest.raises(TypeError, match="expected a dtype, not a Tensor"):
+        ag.Variable(1.0, x)
+    np.testing.assert_array_equal(jax_().numpy.asarray(x[..., ::2]), A[..., ::2], strict=True)
+
+
 def test_pytorchs_lazy_negation_is_not_lost():
     negated = torch_().tensor([1 + 2j]).conj().imag
     with pytest.raises(BufferError, match="resolve_neg"):
