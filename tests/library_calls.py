@@ -161,6 +161,15 @@ def test_a_gradient_that_scipy_cuts_gives_a_warning(f):
     ag.grad(lambda p: ag.sum(f(ag.stop_gradient(p)) * p * np.asarray(p)))(DATA["p"])
 
 
+@pytest.mark.filterwarnings("error")
+def test_overlap_add_gives_a_warning():
+    x, window = ag.ones(200, ag.float64), ag.ones(3, ag.float64)
+    with pytest.warns(UserWarning, match="oaconvolve gives wrong answers") as caught:
+        signal.oaconvolve(x, window)
+    assert {warning.filename for warning in caught} == {__file__}
+    np.testing.assert_allclose(signal.fftconvolve(x, window), signal.oaconvolve(np.asarray(x), np.ones(3)))
+
+
 @pytest.mark.parametrize("name", SKLEARN)
 def test_sklearn(name):
     with sklearn.config_context(array_api_dispatch=True):
