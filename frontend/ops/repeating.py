@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from agog.frontend.ops.cumulative import cumulative_sum
 from agog.frontend.ops.elementwise import clip, minimum
 from agog.frontend.ops.joining import concat
 from agog.frontend.ops.manipulation import broadcast_to, expand_dims, moveaxis
-from agog.frontend.ops.promotion import as_axis, as_tensor, as_value, own_dtype, shape_of
+from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.frontend.weak import Weak, is_int, pinned
@@ -97,6 +97,9 @@ _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 
 def _widths(pad_width: Any, rank: int) -> list[list[int]]:
+    if isinstance(pad_width, Mapping):
+        by_axis = dict(zip(as_axes(tuple(pad_width), rank), pad_width.values(), strict=True))
+        return [_widths(by_axis.get(axis, 0), 1)[0] for axis in range(rank)]
     widths = np.asarray(pad_width)
     if widths.size and widths.dtype.kind not in "iu":
         raise TypeError(f"the widths must be integers, not {pad_width!r}")
@@ -114,7 +117,7 @@ def _widths(pad_width: Any, rank: int) -> list[list[int]]:
 @op
 def pad(
     array: ArrayLike,
-    pad_width: int | Sequence[int] | Sequence[Sequence[int]],
+    pad_width: int | Sequence[int] | Sequence[Sequence[int]] | Mapping[int, int | Sequence[int]],
     mode: str = "constant",
     *,
     constant_values: ArrayLike | None = None,
@@ -122,7 +125,8 @@ def pad(
     """`array` with more elements before and after each axis, as in NumPy.
 
     The widths, and the constants, are one number, one `(before, after)` pair, or a pair for each axis. The
-    mode is "constant" (by default 0), "edge", "reflect", "symmetric" or "wrap".
+    widths may also be a dict from axes to numbers or pairs. The mode is "constant" (by default 0), "edge",
+    "reflect", "symmetric" or "wrap".
     """
     x = as_tensor(array)
     if mode != "constant" and mode not in _SOURCES:

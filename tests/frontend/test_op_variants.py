@@ -13,6 +13,7 @@ CALLS = {
     "repeat": lambda xp, x: [xp.repeat(x, 2), xp.repeat(x, 0, axis=1), xp.repeat(x, [2, 0, 1], axis=1)],
     "pad with constants": lambda xp, x: [
         xp.pad(x, 1),
+        xp.pad(x, {-1: (1, 2), 0: 3} if xp is AGOG else ((3, 3), (0, 0), (1, 2))),
         xp.pad(x[0], (1, 2), constant_values=((1, 2), (3, 4))),
     ],
     "pad with copies": lambda xp, x: [
