@@ -57,14 +57,14 @@ def copy_of(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE)
     return tensor
 
 
-def _refuse_mask(cls: type) -> None:
+def refuse_mask(cls: type) -> None:
     if cls is not np.ndarray and issubclass(cls, np.ndarray) and hasattr(cls, "mask"):
         raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
 
 
 def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
     """As `copy_of`; but a trace captures the array, and so reads it on each call."""
-    _refuse_mask(type(array))
+    refuse_mask(type(array))
     if context.trace is None or isinstance(array, np.generic):
         return from_literal(array, device)
     tensor: Tensor = context.trace.lend(np.asarray(array), copy_of(array))
@@ -85,7 +85,7 @@ def sharing(data: object, device: Device) -> Tensor | None:
     """A tensor on the data's own memory, or None if it has none that kernels could read."""
     if device.gpu or isinstance(data, int | float | complex | list | tuple | range | np.generic):
         return None
-    _refuse_mask(type(data))
+    refuse_mask(type(data))
     array = np.asarray(data)
     dtype = _from_numpy_dtype(array.dtype)
     if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
@@ -130,7 +130,7 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
     widest = widest_dtype(types)
     if widest is None:
         for each in types:
-            _refuse_mask(each)
+            refuse_mask(each)
         return from_numpy(np.asarray(data), device)
     if widest is f64 and wanted is not None and wanted.is_integer:
         wanted = f64  # NumPy's cast would not saturate.

@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from agog.frontend import constants, tracing
+from agog.frontend.conversion import refuse_mask
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import bf16
 from agog.ir.types import TensorType
@@ -146,6 +147,7 @@ def from_dlpack(x: Any, device: Device | None, copy: bool | None) -> Tensor:
         raise BufferError(
             "PyTorch would export this lazily negated tensor with no sign: pass x.resolve_neg()"
         )
+    refuse_mask(type(x))
     demands: dict[str, object] = {"copy": False} if copy is False else {}
     try:
         home = _device_of(x.__dlpack_device__())

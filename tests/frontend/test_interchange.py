@@ -286,6 +286,8 @@ def test_copies_on_request_and_by_need():
 def test_what_cannot_be_exchanged():
     with pytest.raises(AttributeError, match="__dlpack__, not list"):
         ag.from_dlpack([1])
+    with pytest.raises(TypeError, match="would lose its mask"):
+        ag.from_dlpack(np.ma.masked_less(A, 3))
     with pytest.raises(BufferError, match=r"DLPack device \(8, 0\)"):
         ag.from_dlpack(Wrapped(A, device=(8, 0)))
     with pytest.raises(BufferError, match=r"cannot put memory on the DLPack device \(3, 0\)"):
