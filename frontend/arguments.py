@@ -101,6 +101,9 @@ class OpArguments:
             self._key.append((isinstance(x, list), len(x)))
             items = [self._take(item, role, depth + 1) for item in x]
             return items if isinstance(x, list) else tuple(items)
+        if role is Role.STATIC and (contents := _contents(x)) is not None:
+            self.repeatable = False  # The fast path would know it by its address, and miss a change.
+            self._take(contents, role, depth + 1)
         teach_fast_path(cls)
         self._key.append(static_key(x))
         self.held.append(x)
@@ -114,6 +117,15 @@ class OpArguments:
             return MovingSlice(self._leaf(Weak(start)), stop - start, self._take(x.step, Role.STATIC))
         self._key.append(slice)
         return slice(*(self._take(part, Role.STATIC) for part in (x.start, x.stop, x.step)))
+
+
+def _contents(x: Any) -> Any:
+    """What a container that is no list holds, such as a dict, a deque or another library's array."""
+    if isinstance(x, Mapping):
+        return list(x.items())
+    if isinstance(x, Sequence) and not isinstance(x, str | bytes):
+        return list(x)
+    return np.asarray(x) if hasattr(type(x), "__array__") else None
 
 
 def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:

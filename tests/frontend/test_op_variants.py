@@ -1,5 +1,9 @@
 """More ways to call composed ops. The interpreter runs them, because compiling takes the time."""
 
+import array
+import collections
+import functools
+
 import numpy as np
 import pytest
 from op_table import AGOG, NUMPY
@@ -45,3 +49,14 @@ def test_against_numpy(call):
     found = interpreted(ag.vmap(lambda x: call(AGOG, x)), ag.asarray(batch))
     for actual, *expected in zip(found, *(call(NUMPY, x) for x in batch), strict=True):
         np.testing.assert_array_equal(actual, np.stack(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    "make", [collections.deque, collections.UserList, functools.partial(array.array, "q")]
+)
+def test_a_static_container_is_read_on_each_call(make):
+    x, numbers, by_axis = ag.zeros(4), make([1, 3]), {0: [1, 1]}
+    for first in (1, 1, 2):
+        numbers[0] = by_axis[0][0] = first
+        assert len(ag.pad(x, numbers)) == first + 7 and len(ag.pad(x, by_axis)) == first + 5
+        assert len(ag.split(x, numbers)[0]) == first
