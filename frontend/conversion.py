@@ -137,7 +137,15 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
     if widest is c128 and wanted is not None and not wanted.is_complex:
         wanted = c128  # The cast is then refused like any other.
     dtype = wanted or as_dtype({f64: float, c128: complex}.get(widest, widest))
-    if type(data) in (float, int, bool) and context.trace is None:
-        return constant(data, dtype, device)
-    with np.errstate(over="ignore"):
-        return from_literal(nearest(data, bf16) if dtype is bf16 else np.array(data, dtype.dtype), device)
+    try:
+        if type(data) in (float, int, bool) and context.trace is None:
+            return constant(data, dtype, device)
+        with np.errstate(over="ignore"):
+            array = nearest(data, bf16) if dtype is bf16 else np.array(data, dtype.dtype)
+    except OverflowError as error:
+        if "C long" not in str(error):
+            raise
+        raise OverflowError(
+            f"a Python integer is out of bounds for {dtype}: give a dtype that holds it"
+        ) from None
+    return from_literal(array, device)

@@ -27,6 +27,7 @@ CASES = [
     (TypeError, "equal: *not Fraction", lambda: Fraction(1) == MATRIX),
     (TypeError, "add: *'x2'", lambda: ag.add(MATRIX)),
     (OverflowError, "equal: *int64", lambda: ag.equal(2**70, 2**70)),
+    (OverflowError, "asarray: *int64: give a dtype*", lambda: ag.asarray([2**63])),
     (AxisError, "sum: axis 2 *rank 2", lambda: MATRIX.sum(2)),
     (AxisError, "softmax: axis -3", lambda: ag.nn.softmax(MATRIX, -3)),
     (ValueError, "sum: *repeated", lambda: MATRIX.sum((0, -2))),
