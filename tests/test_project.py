@@ -68,6 +68,17 @@ def test_the_code_in_the_docs_runs(page):
     assert run_python("\n".join([*blocks, "print('finished')"])).endswith("finished\n")
 
 
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for name, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w\- ]", "", title).replace(" ", "-") for title in titles]
+
+
 def test_the_tutorial_shows_true_output():
     outcome = doctest.testfile(
         str(ROOT / "docs/tutorial.md"), module_relative=False, optionflags=doctest.ELLIPSIS
