@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+from pathlib import Path
 
 GROUPS = "overhead", "latency", "runtime", "kernels", "products", "programs", "models", "scaling"
 
@@ -45,6 +46,8 @@ def main() -> int:
     for name in "AGOG_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
         os.environ[name] = str(options.threads)
     os.environ["JAX_PLATFORMS"] = "cpu"
+    if "avx512bw" in Path("/proc/cpuinfo").read_text():  # OpenBLAS uses AVX2 on models that it does not know.
+        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
     import agog as ag
     from benchmarks import harness
 
