@@ -57,12 +57,10 @@ class Info:
 
     def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
         """The dtypes that Python numbers become, and that of indices."""
+        if device is not None:
+            find_device(device)
         real = settings.default_float
-        pairs = [
-            x for x in self.dtypes(device=device, kind="complex floating").values() if x.bits > real.bits
-        ]
-        complex = {"complex floating": min(pairs, key=lambda dtype: dtype.bits)} if pairs else {}
-        return {"real floating": real, **complex, "integral": i64, "indexing": i64}
+        return {"real floating": real, "complex floating": real.complex, "integral": i64, "indexing": i64}
 
     def dtypes(
         self, *, device: Device | str | None = None, kind: str | tuple[str, ...] | None = None
