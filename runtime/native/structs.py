@@ -262,6 +262,15 @@ class Callee(Object):
     )
 
 
+MOST_STRETCHES = 16
+
+
+class Stretch(Structure):
+    """The tasks that are left of one part of a job. No two lie in the same cache line."""
+
+    _fields_ = (("next", c_int64), ("end", c_int64), ("padding", c_uint8 * 112))
+
+
 class Workers(Structure):
     """The thread pool, and its one job."""
 
@@ -269,11 +278,12 @@ class Workers(Structure):
         ("mutex", c_uint8 * 128),
         ("wake", c_uint8 * 128),
         *((name, c_int64) for name in ("wanted", "started", "sleeping", "is_busy", "generation", "is_open")),
-        *((name, c_int64) for name in ("inside", "next_task", "end_task")),
+        *((name, c_int64) for name in ("inside", "stretch_count")),
         ("spared", c_int64),  # how many workers sit out, to leave their cores to Python
         ("step", POINTER(Step)),
         ("slots", c_void_p),
         ("scratch", c_void_p),  # the caller's
+        ("stretches", Stretch * MOST_STRETCHES),
     )
 
 

@@ -1,4 +1,8 @@
-"""The thread pool. The calling thread works too, and never waits for a worker that has not yet woken."""
+"""The thread pool. The calling thread works too, and never waits for a worker that has not yet woken.
+
+Each thread begins with a stretch of the tasks that is its own, and then helps with the others. So it meets the
+same part of a tensor in one kernel after another, and finds that in its core's cache.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.cpu.grid import SCRATCH_BYTES
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import api
-from agog.runtime.native.structs import Step
+from agog.runtime.native.structs import MOST_STRETCHES, Step
 
 SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
 CLAIMS_PER_THREAD = 16
@@ -37,16 +41,19 @@ def run_tasks(k: Builder, step: Pointer, slots: Pointer, begin: Value, end: Valu
         k.call(step.epilogue, None, slots, step.epilogue_params, task, task + 1, scratch)
 
 
-@routine(None, c_void_p)
-def _claim_tasks(k: Builder, scratch: Pointer) -> None:
+@routine(None, i64, c_void_p)
+def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
     workers = api.state(k).workers
-    step, end = workers.step, workers.end_task
+    step, count = workers.step, workers.stretch_count
     scratch = k.choose(step.phases > 1, workers.scratch, scratch)
     share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD * step.phases)).maximum(1)
-    with k.repeat() as loop:
-        begin = workers.field("next_task").atomic("add", share)
-        loop.leave_if(begin >= end)
-        run_tasks(k, step, workers.slots, begin, (begin + share).minimum(end), scratch)
+    with k.loop(thread, thread + count) as number:
+        stretch = workers.stretches[number % count]
+        with k.repeat() as loop:
+            loop.leave_if(stretch.field("next").atomic_load() >= stretch.end)
+            begin = stretch.field("next").atomic("add", share)
+            loop.leave_if(begin >= stretch.end)
+            run_tasks(k, step, workers.slots, begin, (begin + share).minimum(stretch.end), scratch)
 
 
 @routine(None, i64)
@@ -72,7 +79,7 @@ def _helpers(workers: Pointer) -> Value:
 
 
 @routine(c_void_p, c_void_p)
-def _worker(k: Builder, _: Pointer) -> Pointer:
+def _worker(k: Builder, number: Pointer) -> Pointer:
     workers, scratch = api.state(k).workers, thread_scratch(k)
     with k.repeat() as loop:
         loop.leave_if(scratch.is_null)
@@ -80,7 +87,7 @@ def _worker(k: Builder, _: Pointer) -> Pointer:
         # Step inside before looking: the caller closes the job, and then waits until nobody is inside.
         is_needed = workers.field("inside").atomic("add", 1) < _helpers(workers)
         with k.when(is_needed & (workers.field("is_open").atomic_load() != 0)):
-            _claim_tasks(k, scratch)
+            _claim_tasks(k, number.address, scratch)
         workers.field("inside").atomic("sub", 1)
         _await_job(k, seen)
     return k.null()
@@ -95,12 +102,15 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
     with k.when(is_alone.value):
         run_tasks(k, step, slots, 0, step.tasks, scratch)
         k.ret()
-    with k.loop(workers.started, workers.wanted):
-        api.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.null())
+    with k.loop(workers.started, workers.wanted) as started:
+        api.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
     workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
     count = step.tasks // step.phases
+    workers.stretch_count = parts = (workers.wanted + 1).minimum(MOST_STRETCHES)
     with k.loop(0, step.tasks, count) as first:
-        workers.next_task, workers.end_task = first, first + count
+        with k.loop(0, parts) as part:
+            stretch = workers.stretches[part]
+            stretch.next, stretch.end = (first + count * each // parts for each in (part, part + 1))
         _share_out(k, scratch)
     workers.field("is_busy").atomic("xchg", 0)
 
@@ -114,7 +124,7 @@ def _share_out(k: Builder, scratch: Pointer) -> None:
         api.lock(k, workers.mutex)
         api.wake_all(k, workers.wake)
         api.unlock(k, workers.mutex)
-    _claim_tasks(k, scratch)
+    _claim_tasks(k, k.constant(i64, 0), scratch)
     workers.field("is_open").atomic("xchg", 0)
     spins = k.local(i64, 0)
     with k.repeat() as loop:
