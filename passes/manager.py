@@ -122,6 +122,10 @@ def stages(
     graph: Graph, boundary: Boundary, watch: Watcher | None = None, first: str | None = None
 ) -> Iterator[tuple[str, Graph]]:
     """Each stage's name and graph, from the one that it is at down to "buffers"."""
+
+    def share_memory(buffers: Graph) -> Graph:
+        return interleave(plan_memory(buffers, boundary.donated))
+
     first = first or stage_of(graph)
     yield first, _apply("trace", lambda same: same, graph, always_verify, None)
     for stage, names in list(PIPELINE.items())[GRAPH_STAGES.index(first) :]:
@@ -129,9 +133,4 @@ def stages(
         yield stage, graph
     if first != "buffers":
         graph = _apply("bufferize", lambda x: bufferize(x, boundary), graph, always_verify, watch)
-        yield (
-            "buffers",
-            _apply(
-                "memory", lambda x: interleave(plan_memory(x, boundary.donated)), graph, always_verify, watch
-            ),
-        )
+        yield "buffers", _apply("memory", share_memory, graph, always_verify, watch)

@@ -1,7 +1,7 @@
 """The thread pool. The calling thread works too, and never waits for a worker that has not yet woken.
 
-Each thread begins with a stretch of the tasks that is its own, and then helps with the others. So it meets the
-same part of a tensor in one kernel after another, and finds that in its core's cache.
+Each thread begins with a stretch of the tasks that is its own, and then helps with the others. So it meets
+the same part of a tensor in one kernel after another, and finds that in its core's cache.
 """
 
 from __future__ import annotations
