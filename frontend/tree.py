@@ -163,6 +163,20 @@ def children_like(node: Any, other: Any) -> list[Any] | None:
     return found if other_data == data and len(found) == len(list(children)) else None
 
 
+def steps(node: Any) -> list[str]:
+    """How code would reach each child of a node."""
+    if isinstance(node, dict):
+        return [f"[{key!r}]" for key in node]
+    kind = node_type(type(node))
+    assert kind is not None
+    children, data = kind.split(node)
+    count = len(list(children))
+    names = getattr(node, "_fields", data if dataclasses.is_dataclass(node) else None)
+    if type(node) in _registered or not isinstance(names, tuple):
+        return [f"[{at}]" for at in range(count)]
+    return [f".{name}" for name in names]
+
+
 def outline(x: Any) -> str:
     if isinstance(x, dict):
         return f"the keys {list(x)}"

@@ -19,7 +19,9 @@ from agog.frontend.control.matching import (
     describe,
     is_number,
     named_leaves,
+    require_functions,
     type_of,
+    with_tensors,
 )
 from agog.frontend.control.states import State
 from agog.frontend.ops.joining import stack
@@ -36,27 +38,6 @@ from agog.runtime.locations import user_location
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
-
-
-def require_functions(op: str, **functions: object) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise TypeError(
-                f"{op}: {name} must be a function, not {describe(function)} (at {user_location()})"
-            )
-
-
-def with_tensors(arguments: Any) -> Any:
-    """NumPy's arrays as tensors, so that a traced value can index them."""
-    is_numpy = np.ndarray | np.number | np.bool_
-
-    def converted(x: Any) -> Any:
-        has_any = any(isinstance(leaf, is_numpy) for leaf in tree.leaves(x))
-        return (
-            tree.map(lambda leaf: as_leaf(leaf) if isinstance(leaf, is_numpy) else leaf, x) if has_any else x
-        )
-
-    return [converted(x) for x in arguments]
 
 
 def _runs_in_python() -> bool:

@@ -8,8 +8,15 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.bodies import Body, Environment, run
-from agog.frontend.control.flow import require_functions, with_tensors
-from agog.frontend.control.matching import as_leaf, describe, named_leaves, require_leaf, type_of
+from agog.frontend.control.matching import (
+    as_leaf,
+    describe,
+    named_leaves,
+    require_functions,
+    require_leaf,
+    type_of,
+    with_tensors,
+)
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.regions import Values

@@ -1,4 +1,4 @@
-"""Matches the trees that branches and loop bodies return, and says where they differ."""
+"""Takes in what branches, loops and transforms are given; matches their trees, and says where they differ."""
 
 from __future__ import annotations
 
@@ -58,13 +58,6 @@ def describe(x: Any) -> str:
     )
 
 
-def _steps(x: Any, data: Any, count: int) -> Sequence[str]:
-    if isinstance(x, dict):
-        return [f"[{key!r}]" for key in x]
-    names = getattr(x, "_fields", data if hasattr(x, "__dataclass_fields__") else None)
-    return [f".{name}" for name in names] if isinstance(names, tuple) else [f"[{at}]" for at in range(count)]
-
-
 class Pair(NamedTuple):
     path: str
     first: Any
@@ -112,8 +105,7 @@ class Mismatch(NamedTuple):
             return
         if kind is None or (others := tree.children_like(first, second)) is None:
             raise self.error(here)
-        children, data = kind.split(first)
-        for step, child, other in zip(_steps(first, data, len(others)), children, others, strict=True):
+        for step, child, other in zip(tree.steps(first), kind.split(first)[0], others, strict=True):
             yield from self.pairs(child, other, here.path + step)
 
 
@@ -128,3 +120,24 @@ def require_leaf(op: str, path: str, x: Any) -> None:
 def named_leaves(op: str, root: str, x: Any) -> list[tuple[str, Any]]:
     """Each leaf with its path. All must be tensors or numbers."""
     return [(path, leaf) for path, leaf, _ in Mismatch(op, root, "", "", "").pairs(x, x)]
+
+
+def require_functions(op: str, **functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(
+                f"{op}: {name} must be a function, not {describe(function)} (at {user_location()})"
+            )
+
+
+def with_tensors(arguments: Any) -> Any:
+    """NumPy's arrays as tensors, so that a traced value can index them."""
+    is_numpy = np.ndarray | np.number | np.bool_
+
+    def converted(x: Any) -> Any:
+        has_any = any(isinstance(leaf, is_numpy) for leaf in tree.leaves(x))
+        return (
+            tree.map(lambda leaf: as_leaf(leaf) if isinstance(leaf, is_numpy) else leaf, x) if has_any else x
+        )
+
+    return [converted(x) for x in arguments]

@@ -7,7 +7,6 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.bodies import Body, Environment, run
-from agog.frontend.control.flow import require_functions, with_tensors
 from agog.frontend.control.matching import (
     Mismatch,
     as_leaf,
@@ -15,7 +14,9 @@ from agog.frontend.control.matching import (
     describe,
     is_number,
     named_leaves,
+    require_functions,
     type_of,
+    with_tensors,
 )
 from agog.frontend.gradients.transforms import as_tensors, vjp
 from agog.frontend.ops.creation import zeros_like

@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agog.frontend import tree
-from agog.frontend.control.flow import require_functions
-from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves
+from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like

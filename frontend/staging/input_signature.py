@@ -113,7 +113,7 @@ class InputSignature:
             raise TypeError(self._mismatch(path, spec, _shown(x)))
         children, data = kind.split(x)
         old = list(children)
-        paths = (path + step for step in _steps(x, len(old)))
+        paths = (path + step for step in tree.steps(x))
         new = [self._tree(*each) for each in zip(paths, specs, old, strict=True)]
         return x if all(a is b for a, b in zip(old, new, strict=True)) else kind.join(data, new)
 
@@ -185,14 +185,6 @@ def _check_cast(array: np.ndarray[Any, Any] | np.generic, dtype: DType) -> None:
     for value in int(np.asarray(array).min()), int(np.asarray(array).max()):
         if not dtype.limits[0] <= value <= dtype.limits[1]:
             raise ValueError(f"{value} is out of bounds for {dtype}")
-
-
-def _steps(node: Any, count: int) -> list[str]:
-    """How code would reach each child of a node."""
-    if isinstance(node, dict):
-        return [f"[{key!r}]" for key in node]
-    names = getattr(node, "_fields", None) or getattr(node, "__dataclass_fields__", ())
-    return [f".{name}" for name in names] if len(names) == count else [f"[{at}]" for at in range(count)]
 
 
 def _shown(x: Any) -> str:
