@@ -31,6 +31,9 @@ from agog.runtime.promises import Outcome, Promise, settled_value
 from agog.runtime.storage import spec_of
 
 MAX_NAMES_SHOWN = 20
+OPTIONAL_NAME = (
+    "num_batches_tracked"  # Older weights lack this count of a batch norm, and PyTorch loads them.
+)
 
 _DONE = Outcome(lambda outcomes: None)
 _DONE.is_done = True
@@ -139,7 +142,8 @@ def restore(
     state = as_mapping(state)
     given = {name: as_array(repr(name), state[name]) for name in variables if name in state}
     first_names = {variables[name]: name for name in reversed(given)}
-    missing = [name for name, variable in variables.items() if variable not in first_names]
+    absent = [name for name, variable in variables.items() if variable not in first_names]
+    missing = [name for name in absent if name.rpartition(".")[2] != OPTIONAL_NAME]
     unexpected = [name for name in state if name not in variables]
     problems = [f"{name!r} is missing" for name in missing] if strict else []
     problems += [f"{name!r} is unexpected" for name in unexpected] if strict else []

@@ -6,6 +6,7 @@ import math
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.op import op
+from agog.frontend.ops.creation import ones_like
 from agog.frontend.ops.elementwise import on_floats, sqrt, stop_gradient, where
 from agog.frontend.ops.functions import exp, log, logaddexp, tanh
 from agog.frontend.ops.indexing import checked
@@ -97,7 +98,10 @@ def batch_norm(
     center = average(t, axes) if mean is None else as_tensor(mean, dtype)
     deviation = t - by_channel(center)
     spread = average(deviation * deviation, axes) if variance is None else as_tensor(variance, dtype)
-    scale = (1 if weight is None else as_tensor(weight, dtype)) / sqrt(spread + eps)
+    # The variance of an empty batch is NaN, which must not reach the weight's gradient.
+    scale = (1 if weight is None else as_tensor(weight, dtype)) / sqrt(
+        spread + eps if t.size else ones_like(spread)
+    )
     y = deviation * by_channel(scale)
     return y if bias is None else y + by_channel(bias), center, spread
 

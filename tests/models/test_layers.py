@@ -231,3 +231,16 @@ def test_dropout_draws_only_when_it_must():
 def test_bad_input_is_explained(act, error, message):
     with pytest.raises(error, match=message):
         act()
+
+
+@both_ways
+def test_an_empty_batch_gives_batch_norm_gradients_of_zero(stage):
+    norm = nn.BatchNorm(2)
+    gradients = stage(ag.grad(lambda norm, x: norm(x).sum()))(norm, ag.zeros((0, 2, 3)))
+    assert [g.tolist() for g in gradients] == [[0, 0]] * 2 and norm.running_var.tolist() == [1, 1]
+
+
+def test_batch_norm_loads_weights_from_before_pytorch_counted_batches():
+    model = nn.Sequential(nn.BatchNorm(2))
+    weights = {f"0.{name}": [2.0, 3.0] for name in ("weight", "bias", "running_mean", "running_var")}
+    assert model.load_state_dict(weights) == ([], []) and model[0].running_var.tolist() == [2, 3]
