@@ -1,12 +1,11 @@
 """Continue a text with a pretrained GPT-2."""
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from hub import model_file
+from hub import model_config, model_file
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
@@ -16,6 +15,17 @@ import agog as ag
 Cache = list[tuple[ag.Variable, ag.Variable]]
 
 PIECE = 128  # A longer prompt goes in pieces, since attention holds a score for each pair of tokens.
+
+# A configuration may leave out what it shares with the smallest GPT-2.
+DEFAULTS = {
+    "n_embd": 768,
+    "n_head": 12,
+    "n_layer": 12,
+    "n_positions": 1024,
+    "vocab_size": 50257,
+    "layer_norm_epsilon": 1e-5,
+    "eos_token_id": 50256,
+}
 
 # The settings that would make it another model.
 EXPECTED = {
@@ -49,12 +59,14 @@ class GPT2:
     """The weights stay in the file that is mapped, and are run-time inputs of the staged methods."""
 
     def __init__(self, model: str = "distilbert/distilgpt2", device: str = "cpu") -> None:
-        self.config = json.loads(model_file(model, "config.json").read_text())
+        self.config = DEFAULTS | model_config(model)
         for name, value in EXPECTED.items():
             if self.config.get(name, value) != value:
                 raise ValueError(f"{model} has {name} = {self.config[name]!r}, but GPT-2 has {value!r}")
         path = model_file(model, "model.safetensors")
         stored = {name.removeprefix("transformer."): x for name, x in ag.load(path).items()}
+        if f"h.{self.config['n_layer']}.ln_1.weight" in stored:
+            raise ValueError(f"{path} has more than the {self.config['n_layer']} layers of its configuration")
         self.weights = {}
         for name, shape in weight_shapes(self.config).items():
             if name not in stored or stored[name].shape != shape:
@@ -132,6 +144,14 @@ class GPT2:
             yield int(tokens.item())
 
 
+def read_tokenizer(model: str) -> Tokenizer:
+    path = model_file(model, "tokenizer.json")
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises no narrower kind.
+        raise ValueError(f"{path} is no tokenizer: {error}") from None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
@@ -148,9 +168,12 @@ def main() -> None:
     times = []
     try:
         model = GPT2(options.model, options.device)
-        tokenizer = Tokenizer.from_file(str(model_file(options.model, "tokenizer.json")))
+        tokenizer = read_tokenizer(options.model)
         end, stream = model.config["eos_token_id"], DecodeStream(skip_special_tokens=True)
-        prompt, text = tokenizer.encode(options.prompt).ids or [end], options.prompt
+        text = options.prompt.encode(errors="surrogateescape").decode(
+            errors="replace"
+        )  # It may not be UTF-8.
+        prompt = tokenizer.encode(text).ids or [end]
         for token in model.generate(prompt, options.tokens, options.temperature, options.top):
             if token == end:
                 break

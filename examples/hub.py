@@ -1,5 +1,6 @@
 """Finds the files of a pretrained model, in a folder or on the Hugging Face hub."""
 
+import json
 from pathlib import Path
 
 
@@ -17,3 +18,11 @@ def model_file(model: str, name: str) -> Path:
         raise FileNotFoundError(
             f"{model} is no folder, and the hub gave no {name} for it: {error}"
         ) from error
+
+
+def model_config(model: str) -> dict:
+    path = model_file(model, "config.json")
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path} is no JSON object: {error}") from None

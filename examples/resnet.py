@@ -1,11 +1,10 @@
 """Classify an image with a pretrained ResNet-18 or ResNet-34."""
 
 import argparse
-import json
 import sys
 
 import numpy as np
-from hub import model_file
+from hub import model_config, model_file
 from PIL import Image, ImageOps
 
 import agog as ag
@@ -49,7 +48,7 @@ class ResNet(nn.Module):
 
 def pretrained(model: str = "timm/resnet18.a1_in1k") -> tuple[ResNet, dict]:
     """The network, ready to classify, and its configuration."""
-    config = json.loads(model_file(model, "config.json").read_text())
+    config = model_config(model)
     if config.get("architecture") not in BLOCKS:
         raise ValueError(
             f"{model} must be a {' or '.join(BLOCKS)} of timm's, not {config.get('architecture')}"
@@ -63,7 +62,10 @@ def pretrained(model: str = "timm/resnet18.a1_in1k") -> tuple[ResNet, dict]:
 def prepared(path: str, how: dict) -> ag.Tensor:
     """A batch of one: the middle of the image, scaled and normalised as the configuration says."""
     with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file).convert("RGB")
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and leave the image white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    image = image.convert("RGB")
     side, (width, height) = how["input_size"][-1], image.size
     seen = min(width, height) * how["crop_pct"]
     box = (width - seen) / 2, (height - seen) / 2, (width + seen) / 2, (height + seen) / 2
@@ -77,7 +79,7 @@ def class_names(config: dict) -> dict[str, str]:
     if "label_names" in config or config["num_classes"] != 1000:
         return {str(number): name for number, name in enumerate(config.get("label_names", ()))}
     try:
-        return json.loads(model_file(NAMES_FROM, "config.json").read_text())["id2label"]
+        return model_config(NAMES_FROM)["id2label"]
     except FileNotFoundError:
         return {}
 

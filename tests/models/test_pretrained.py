@@ -124,6 +124,30 @@ def test_gpt2_names_what_is_wrong(tiny):
         gpt2.GPT2(tiny)
 
 
+def test_gpt2_names_a_damaged_file_and_layers_that_it_would_skip(tiny, tmp_path):
+    config = json.loads((path := tmp_path / "config.json").read_text())
+    for text, message in [
+        ("{", "config.json is no JSON object"),
+        ("{}", r"no wte.weight of the shape \(50257, 768\)"),
+        (json.dumps(config | {"n_layer": 1}), "more than the 1 layers"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(ValueError, match=message):
+            gpt2.GPT2(tiny)
+    (tmp_path / "tokenizer.json").write_text("{")
+    with pytest.raises(ValueError, match=r"tokenizer\.json is no tokenizer"):
+        gpt2.read_tokenizer(tiny)
+
+
+def test_resnet_sees_an_image_of_16_bits_as_one_of_8(tmp_path):
+    how = {"input_size": [3, 4, 4], "crop_pct": 1, "interpolation": "bicubic", "mean": [0.0], "std": [1.0]}
+    greys, seen = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4, []
+    for pixels in greys, greys.astype(np.uint16) * 257:
+        resnet.Image.fromarray(pixels).save(path := tmp_path / "grey.png")
+        seen.append(resnet.prepared(path, how).tolist())
+    assert seen[0] == seen[1]
+
+
 def test_resnet18_has_the_logits_of_pytorch_and_knows_a_daisy():
     path, torch = downloaded(RESNET), pytest.importorskip("torch")
     theirs = importlib.import_module("benchmarks.torch_resnet").resnet18
