@@ -13,6 +13,9 @@ from agog.backend.target import Bindings, Call, Launch
 from agog.ir import Operation
 from agog.ir.dtypes import f32, f64
 
+# Nanoseconds for a byte. Cheap kernels on one tensor all count as this, so that all of them are shared among
+# threads or none is: moving the tensor from core to core between them would cost more than they do.
+LEAST_COST = 0.1
 STRIDED_TILE = 64
 STAGED_TILE, MOST_STAGED = 128, 4
 
@@ -24,7 +27,8 @@ def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
     axes = [
         Axis(size, [track.strides[axis] for track in body.tracks]) for axis, size in enumerate(nest.sizes)
     ]
-    nanoseconds = math.prod(nest.sizes) * body.cost()
+    widest = max(track.dtype.itemsize for track in body.tracks)
+    nanoseconds = math.prod(nest.sizes) * max(body.cost(), LEAST_COST * widest)
     if nest.inner is not None:
         grid, call, phases = schedule_reduction(body, axes, nest.inner)
         return Launch([call], grid.tasks, nanoseconds, needs_scratch=phases > 1, phases=phases)

@@ -26,6 +26,23 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counting threads needs /proc")
+@pytest.mark.parametrize("work", ["a * a", "2.0 * a", "a.sum()"])
+def test_cheap_kernels_are_shared_among_threads_from_the_same_size(work):
+    program = f"""
+        import os
+        import numpy as np
+        import agog as ag
+
+        for size in 70_000, 80_000:
+            a = ag.from_dlpack(np.ones(size, "float32"))
+            before = len(os.listdir("/proc/self/task"))
+            {work}
+            print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run_python(program, AGOG_THREADS="2").split() == ["0", "1"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counting threads needs /proc")
 def test_workers_start_with_the_first_large_kernel():
     program = """
         import os
