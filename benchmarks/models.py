@@ -33,7 +33,7 @@ def _gpt2(decodes: bool) -> dict[str, Statement]:
 
     @torch.inference_mode()
     def in_torch() -> torch.Tensor:
-        logits = theirs(ids, past_key_values=past, logits_to_keep=1).logits[0, -1]
+        logits = theirs(ids, past, logits_to_keep=1).logits[0, -1]
         if past is not None:
             past.crop(-1)
         return logits
