@@ -27,7 +27,7 @@ def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
     axes = [
         Axis(size, [track.strides[axis] for track in body.tracks]) for axis, size in enumerate(nest.sizes)
     ]
-    widest = max(track.dtype.itemsize for track in body.tracks)
+    widest = max((track.dtype.itemsize for track in body.tracks if any(track.strides)), default=0)
     nanoseconds = math.prod(nest.sizes) * max(body.cost(), LEAST_COST * widest)
     if nest.inner is not None:
         grid, call, phases = schedule_reduction(body, axes, nest.inner)
