@@ -52,18 +52,7 @@ class OpArguments:
 
     def traced(self, trace: Trace) -> tuple[list[Any], dict[str, Any]]:
         """The arguments again, with an input of the trace for each leaf."""
-
-        def replace(x: Any) -> Any:
-            if isinstance(x, Array):
-                return trace.argument(x._spec.type)
-            if isinstance(x, Weak | MovingSlice):
-                weak = x if isinstance(x, Weak) else x.start
-                weak.tensor = trace.argument(weak.type)
-            elif type(x) in (tuple, list):
-                return type(x)(map(replace, x))
-            return x
-
-        return [replace(x) for x in self._args], {name: replace(x) for name, x in self._kwargs.items()}
+        return _traced(self._args, trace), {name: _traced(x, trace) for name, x in self._kwargs.items()}
 
     def _leaf(self, x: Array | Weak) -> Any:
         self.leaves.append(x)
@@ -117,6 +106,17 @@ class OpArguments:
             return MovingSlice(self._leaf(Weak(start)), stop - start, self._take(x.step, Role.STATIC))
         self._key.append(slice)
         return slice(*(self._take(part, Role.STATIC) for part in (x.start, x.stop, x.step)))
+
+
+def _traced(x: Any, trace: Trace) -> Any:
+    if isinstance(x, Array):
+        return trace.argument(x._spec.type)
+    if isinstance(x, Weak | MovingSlice):
+        weak = x if isinstance(x, Weak) else x.start
+        weak.tensor = trace.argument(weak.type)
+    elif type(x) in (tuple, list):
+        return type(x)(_traced(item, trace) for item in x)
+    return x
 
 
 def _contents(x: Any) -> Any:

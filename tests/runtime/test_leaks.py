@@ -208,3 +208,26 @@ def test_a_long_tape_knows_each_value_that_it_watches():
     assert [tape.gradient(y, x).item() for _ in range(2)] == [20_001] * 2
     with pytest.raises(ValueError, match="never watched"):
         tape.gradient(y, others)
+
+
+def test_a_call_that_compiles_leaves_no_tensor_to_the_collector():
+    program = """
+        import gc
+        import agog as ag
+
+        def loop(x):
+            return ag.scan(lambda carry, row: (carry + row, carry), x[0], x)[1].sum()
+
+        gc.disable()
+        for work in (
+            lambda x: ag.concat([x * 2, ag.tanh(x)])[1:5],
+            ag.function(lambda x: ag.nn.softmax(x @ x)),
+            ag.grad(lambda x: ag.function(ag.sin)(x + 1).sum()),
+            ag.vmap(ag.cos),
+            ag.grad(loop),
+        ):
+            before = ag.debug.stats()["live_bytes"]
+            work(ag.ones((300, 300)))
+            print(ag.debug.stats()["live_bytes"] - before)
+    """
+    assert [int(held) < 1000 for held in run_python(program).split()] == [True] * 5
