@@ -22,7 +22,8 @@ WITHOUT_MPI = """
     import sys
     import agog as ag
 
-    assert not [name for name in sys.modules if "distributed" in name or "mpi4py" in name]
+    assert [name for name in sys.modules if "distributed" in name or "mpi4py" in name] == ["agog.distributed"]
+    assert "all_reduce" not in vars(ag.distributed)  # listed, but not loaded
     sys.modules["mpi4py"] = None
     try:
         print(ag.distributed.all_reduce(2).item())

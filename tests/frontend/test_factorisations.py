@@ -235,7 +235,7 @@ def test_a_plan_from_the_disk_cache():
     program = """
         import sys
         import agog as ag
-        assert "agog.linalg" not in sys.modules and "agog.fft" not in sys.modules
+        assert "svd" not in vars(ag.linalg) and "rfftn" not in vars(ag.fft)  # not loaded yet
         x = ag.asarray([[3.0, 0.0], [0.0, 4.0]])
         print(ag.function(lambda x: ag.linalg.svd(ag.fft.irfftn(ag.fft.rfftn(x))).S)(x).tolist())
         print("agog.runtime.linker" in sys.modules)
