@@ -50,6 +50,10 @@ class TensorType(NamedTuple):
         return f"buffer<{text}{layout}{f', offset={self.offset}' if self.offset else ''}>"
 
 
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def dense_strides(shape: Shape) -> Shape:
     """Row-major strides. A stride that is never taken is 0, so that equal layouts compare equal."""
     strides, step = [], 0 if 0 in shape else 1

@@ -94,9 +94,13 @@ def divisor_words(divisor: int) -> list[int]:
     return [divisor, ceiling(1 << 63 + shift, max(1, divisor)), shift]
 
 
+def space_size(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
 def space_words(axes: Sequence[Axis]) -> list[int]:
     """For `Words.space`. There must be an axis."""
-    words = [math.prod(axis.size for axis in axes), *axes[0].strides]
+    words = [space_size(axes), *axes[0].strides]
     for axis in reversed(axes[1:]):
         words += *divisor_words(axis.size), *axis.strides
     return words

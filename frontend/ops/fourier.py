@@ -20,7 +20,7 @@ from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import f64
-from agog.ir.types import Shape
+from agog.ir.types import Shape, resized
 from agog.runtime.context import settings
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
@@ -61,7 +61,7 @@ def _extents(x: Tensor, s: Sizes, axes: Axes, is_half: bool = False) -> tuple[Sh
 def _fitted(x: Tensor, axes: Shape, sizes: Sequence[int]) -> Value:
     for axis, size in zip(axes, sizes, strict=True):
         if (missing := size - x.shape[axis]) > 0:
-            x = concat([x, zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)], axis)
+            x = concat([x, zeros(resized(x.shape, axis, missing), x.dtype)], axis)
         elif missing:
             x = x[*[slice(None)] * axis, :size]
     return as_value(x)

@@ -19,11 +19,7 @@ from agog.frontend.tracing import traced
 from agog.frontend.weak import Weak, is_int, pinned
 from agog.ir import ops
 from agog.ir.dtypes import i64
-from agog.ir.types import Shape
-
-
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
+from agog.ir.types import resized
 
 
 def _taken(x: Tensor, places: Tensor, axis: int) -> Tensor:
@@ -79,8 +75,8 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tens
     if count < 0:
         raise ValueError(f"a count cannot be negative: {count}")
     spread = expand_dims(tensor, along + 1)
-    spread = broadcast_to(spread, _resized(spread.shape, along + 1, count))
-    return spread.reshape(_resized(tensor.shape, along, size * count))
+    spread = broadcast_to(spread, resized(spread.shape, along + 1, count))
+    return spread.reshape(resized(tensor.shape, along, size * count))
 
 
 def _folded(places: Tensor, period: int, mirror: int) -> Tensor:
@@ -138,7 +134,7 @@ def pad(
     def border(axis: int, side: int, width: int) -> Tensor:
         size = x.shape[axis]
         if mode == "constant":
-            return broadcast_to(fill[axis, side], _resized(x.shape, axis, width))
+            return broadcast_to(fill[axis, side], resized(x.shape, axis, width))
         if not size:
             raise ValueError(f"axis {axis} is empty, so only the mode 'constant' can extend it")
         places = traced(ops.positions((width,), 0)) + (size if side else -width)

@@ -15,7 +15,7 @@ from agog.ir.ops.indexing import Span, concat, take_slice
 from agog.ir.ops.procedure import Procedure
 from agog.ir.ops.sources import constant, index_constant
 from agog.ir.primitive import Derivative, Kind, each
-from agog.ir.types import TensorType
+from agog.ir.types import TensorType, resized
 
 
 def _running(name: str, arity: int, kinds: str, forwards: Callable[..., Any], rule: Derivative) -> Procedure:
@@ -40,7 +40,7 @@ def _delayed(x: Value, first: float, axis: int, reverse: bool) -> Value:
     """In each place, the element of `x` that a running total meets one step earlier."""
     if not x.shape[axis]:
         return x
-    edge = constant(type=TensorType(x.dtype, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), value=first)
+    edge = constant(type=TensorType(x.dtype, resized(x.shape, axis, 1)), value=first)
     rest = take_slice(x, index_constant(int(reverse)), spans=(Span(axis, x.shape[axis] - 1),))
     return concat(rest, edge, axis=axis) if reverse else concat(edge, rest, axis=axis)
 

@@ -13,7 +13,7 @@ from agog.ir.ops.elementwise import bitwise_or, equal, select
 from agog.ir.ops.hosted import Hosted
 from agog.ir.ops.sources import positions
 from agog.ir.primitive import Kind, each
-from agog.ir.types import Shape, TensorType
+from agog.ir.types import Shape, TensorType, resized
 
 # For each norm, the one that scales the opposite transform as it scales this.
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -26,10 +26,6 @@ def _check(x: TensorType, axes: Shape, norm: str, kind: str) -> None:
     require(norm in OPPOSITE_NORMS, f"the norms are {', '.join(OPPOSITE_NORMS)}")
 
 
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
 def _fft_type(x: TensorType, *, axes: Shape, inverse: bool, norm: str) -> TensorType:
     _check(x, axes, norm, "c")
     return x
@@ -37,13 +33,13 @@ def _fft_type(x: TensorType, *, axes: Shape, inverse: bool, norm: str) -> Tensor
 
 def _rfft_type(x: TensorType, *, axes: Shape, norm: str) -> TensorType:
     _check(x, axes, norm, "f")
-    return TensorType(x.dtype.complex, _resized(x.shape, axes[-1], x.shape[axes[-1]] // 2 + 1))
+    return TensorType(x.dtype.complex, resized(x.shape, axes[-1], x.shape[axes[-1]] // 2 + 1))
 
 
 def _irfft_type(x: TensorType, *, axes: Shape, size: int, norm: str) -> TensorType:
     _check(x, axes, norm, "c")
     require(size > 0 and size // 2 + 1 == x.shape[axes[-1]], "the size does not match the last of the axes")
-    return TensorType(x.dtype.part, _resized(x.shape, axes[-1], size))
+    return TensorType(x.dtype.part, resized(x.shape, axes[-1], size))
 
 
 def _fft(x: Any, *, axes: Shape, inverse: bool, norm: Any) -> Any:

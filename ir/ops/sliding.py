@@ -12,7 +12,7 @@ from agog.ir.ops.indexing import Span, take_slice, update_slice
 from agog.ir.ops.sources import index_constant, zeros_like
 from agog.ir.ops.views import View, over_leading_axes, reshaped
 from agog.ir.primitive import Kind, each
-from agog.ir.types import Shape, TensorType
+from agog.ir.types import Shape, TensorType, resized
 
 
 def window_count(extent: int, size: int, step: int, dilation: int) -> int:
@@ -45,7 +45,7 @@ def _fold(g: Value, r: Value, x: Value, *, axis: int, size: int, step: int, dila
     total = zeros_like(x)
     for number in range(g.shape[along]):
         part = take_slice(g, index_constant(number), spans=(Span(along, 1),))
-        part = reshaped(part, (*x.shape[:axis], span.size, *x.shape[axis + 1 :]))
+        part = reshaped(part, resized(x.shape, axis, span.size))
         start = index_constant(number * distance)
         if any(back * distance % span.step == 0 for back in range(1, number + 1)):  # It meets an earlier one.
             part = take_slice(total, start, spans=(span,)) + part

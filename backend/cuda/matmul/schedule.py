@@ -16,6 +16,7 @@ from agog.backend.cuda.launch import (
     address_of,
     ceiling,
     power_of_two,
+    space_size,
     space_words,
 )
 from agog.backend.cuda.matmul.code import FmaCode, ProductCode, TensorCoreCode, ThinCode, Tiling
@@ -60,7 +61,7 @@ class _Problem(NamedTuple):
 
     @property
     def matrices(self) -> int:
-        return math.prod(axis.size for axis in self.batch)
+        return space_size(self.batch)
 
     @property
     def transposed(self) -> _Problem:

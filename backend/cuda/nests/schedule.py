@@ -16,6 +16,7 @@ from agog.backend.cuda.launch import (
     Word,
     ceiling,
     power_of_two,
+    space_size,
     space_words,
 )
 from agog.backend.cuda.nests.code import COLUMN, BodyCode, MapCode, ReductionCode, ScatterCode
@@ -91,10 +92,6 @@ def in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
     return Axis(ceiling(columns.size, step) if count is None else count, strides)
 
 
-def _size(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.size for axis in axes)
-
-
 def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
     nest = op.attrs["nest"]
     if nest.inner is not None:
@@ -120,7 +117,7 @@ def _map(body: PackedBody) -> list[Launch]:
         tile = [in_steps(columns, TILE_PACKS * lanes), down, in_steps(columns, lanes, TILE_PACKS)]
         packs = [*(axis for axis in rows if axis is not down), *tile]
     code, words = body.bound("map", columns, lanes, axes)
-    grid = ceiling(_size(packs), THREADS), 1
+    grid = ceiling(space_size(packs), THREADS), 1
     return [Launch(MapCode(code, len(packs)), [*words, *space_words(packs)], grid)]
 
 
@@ -133,7 +130,7 @@ def _contested(body: PackedBody, bindings: Bindings) -> list[Launch]:
         code, words = body.bound("map", axes[-1], 1, body.axes)
         words += *space_words(axes), claims, is_clearing
         scatter = ScatterCode(code, len(axes), "claim" if job == "claim" else "write")
-        launches.append(Launch(scatter, words, (ceiling(_size(axes), THREADS), 1)))
+        launches.append(Launch(scatter, words, (ceiling(space_size(axes), THREADS), 1)))
     return launches
 
 
@@ -144,7 +141,7 @@ def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
     code, words = body.bound("across" if is_across else "along", packed[-1], lanes, reduced)
     packed[-1] = in_steps(packed[-1], lanes)
 
-    outputs, steps = _size(kept), _size(reduced)
+    outputs, steps = space_size(kept), space_size(reduced)
     if is_across:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
         most = 1 if outputs >= THREADS * ENOUGH_BLOCKS else THREADS // min(WARP, power_of_two(outputs))
         team = min(most, power_of_two(ceiling(steps, 4)))

@@ -16,6 +16,7 @@ from agog.backend.cuda.launch import (
     ceiling,
     divisor_words,
     power_of_two,
+    space_size,
     space_words,
 )
 from agog.backend.cuda.procedures.code import (
@@ -62,10 +63,6 @@ def _pieces(batch: Sequence[Axis], size: int, width: int, strides: Sequence[int]
     return [*(Axis(axis.size, [*axis.strides, 0]) for axis in batch), pieces]
 
 
-def _size(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.size for axis in axes)
-
-
 def _team(count: int, share: int) -> int:
     """The threads that have about `share` of these elements each, or else a whole block."""
     return min(THREADS, power_of_two(ceiling(count, share)))
@@ -75,7 +72,7 @@ def _running(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Launc
     """Lines that are too few to fill the GPU are cut into chunks, which a first launch summarises."""
     x, axis = op.operands[0].type, op.attrs["axis"]
     others = _axes(op, walks, (at for at in range(len(x.shape)) if at != axis))
-    lines, length, steps = _size(others), x.shape[axis], [walk.strides[axis] for walk in walks]
+    lines, length, steps = space_size(others), x.shape[axis], [walk.strides[axis] for walk in walks]
     is_across = others[-1].size >= MANY_COLUMNS and abs(others[-1].strides[-1]) < abs(steps[-1])
     is_serial = is_across or length <= SHORT_LINE
     team = 1 if is_serial else _team(length, ITEMS)
@@ -101,7 +98,7 @@ def _argsort(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Launc
     length, steps = x.shape[-1], [walks[0].strides[-1], 1]
     width = _team(length, ITEMS) * ITEMS
     runs = _pieces(_axes(op, walks[:2], range(len(x.shape) - 1)), length, width, steps)
-    passes, grid = max(0, runs[-1].size - 1).bit_length(), (ceiling(_size(runs), TILE // width), 1)
+    passes, grid = max(0, runs[-1].size - 1).bit_length(), (ceiling(space_size(runs), TILE // width), 1)
     keys = [bindings.spare(x.size * x.dtype.itemsize) if passes else 0 for _ in orders]
     # Two sets of buffers take turns, so that the last launch writes the result.
     turns: list[tuple[Word, Word]] = [(orders[left % 2], keys[left % 2]) for left in range(passes, -1, -1)]
@@ -132,7 +129,7 @@ def _matrices(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Laun
         _team(size * width, MATRIX_SHARE),
         width | 1,
     )  # An odd pitch spreads a column over the banks.
-    blocks = ceiling(_size(tasks), THREADS // team) if size else 0
+    blocks = ceiling(space_size(tasks), THREADS // team) if size else 0
     needed = THREADS // team * size * pitch * dtype.itemsize
     shared_bytes = next((room for room in SHARED_BYTES if needed <= room), 0)
     words: list[Word] = []
