@@ -10,6 +10,7 @@ from agog.backend.cuda.launch import Bindings, Code, Launch
 from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.nests.schedule import schedule_nest
 from agog.backend.cuda.procedures.schedule import schedule_procedure
+from agog.backend.cuda.workarounds import hide_negations
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME
 from agog.ir import Operation, buffer
@@ -43,7 +44,7 @@ class CudaTarget:
 
         machine = self.machine if any(map(_has_halves, codes.values())) else TURING.machine
         module = Module(machine, *(entry(name, code) for name, code in codes.items()))
-        return jit.assembly(str(module), machine)
+        return hide_negations(jit.assembly(str(module), machine))
 
     def ptx(self, codes: Sequence[Code]) -> str:
         return self._module({f"kernel{at}": code for at, code in enumerate(codes)})
