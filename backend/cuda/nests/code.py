@@ -20,11 +20,15 @@ class BodyCode(NamedTuple):
     layouts: tuple[int | None, ...]
     layout_count: int
     lanes: int  # the columns in a pack
+    is_even: bool = False  # Rows are whole numbers of packs, so a pack is aligned if its operand is.
 
 
 class MapCode(NamedTuple):
+    """Each thread takes `unroll` packs, so that their loads are in flight together."""
+
     body: BodyCode
     rank: int
+    unroll: int = 1
 
 
 class ScatterCode(NamedTuple):
@@ -38,9 +42,15 @@ class ScatterCode(NamedTuple):
 
 class ReductionCode(NamedTuple):
     """A *team* of a block's threads shares the reduced axes of one row, or of one pack of columns. If it
-    `is_split`, several blocks do, and each sweep is a launch of its own."""
+    `is_split`, several blocks do, and each sweep is a launch of its own.
+
+    A thread takes `unroll` packs in each iteration. If it `is_persistent`, one iteration covers the row,
+    which then stays in registers from sweep to sweep.
+    """
 
     body: BodyCode
     kept_rank: int
     reduced_rank: int
     is_split: bool
+    unroll: int
+    is_persistent: bool

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from agog.backend.builder import Builder, Pointer, Value, gpu
+from agog.backend.builder import Builder, Operand, Pointer, Value, gpu
 from agog.backend.cuda.nests.code import COLUMN, BodyCode
 from agog.backend.cuda.words import Words
 from agog.backend.nests.code import Node
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64
 
 Pack: TypeAlias = list[Value]  # one value for each lane, or one for them all
 
@@ -30,8 +31,15 @@ class Position:
     offsets: list[Value]
     values: dict[int, Pack] = field(default_factory=dict)
 
-    def at(self, offsets: list[Value]) -> Position:
-        return Position(offsets, dict(self.values))
+
+def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tuple[Value, Value]]:
+    """The numbers of `count` packs, `stride` apart, and whether each is before `end`. One that is not repeats
+    the first, so it may be loaded and stored like the others, with no branch."""
+    numbers = [first + stride * at for at in range(1, count)]
+    return [
+        (first, first.k.constant(boolean, True)),
+        *(((x < end).select(x, first), x < end) for x in numbers),
+    ]
 
 
 class Elements:
@@ -46,15 +54,17 @@ class Elements:
         self._columns, self._column_strides = words.number(), words.numbers(body.layout_count)
 
     def count(self, at: Position) -> Value:
-        """How many columns there are from the pack's first on."""
+        """How many lanes of the pack lie within the row; or more, if all do."""
+        if self.body.is_even:
+            return self.k.constant(i64, self.body.lanes)
         return self._columns - at.offsets[COLUMN]
 
-    def compute(self, numbers: Iterable[int], at: Position) -> None:
-        """Those that `at` holds already are left as they are."""
-        nodes = {number: self.code.nodes[number] for number in numbers if number not in at.values}
+    def compute(self, numbers: Iterable[int], *positions: Position) -> None:
+        """Compute these nodes at each position, apart from those that the positions already hold."""
+        nodes = {number: self.code.nodes[number] for number in numbers if number not in positions[0].values}
         reads = [number for number, node in nodes.items() if node.primitive is None]
-        self._load_packs([number for number in reads if self._is_packed(number)], at)
-        for number, node in nodes.items():
+        self._load_packs([number for number in reads if self._is_packed(number)], positions)
+        for (number, node), at in itertools.product(nodes.items(), positions):
             # An indexed operand has no element of its own: `kernel.load` reads it.
             if number not in at.values and not (number in reads and self.code.accesses[number].coordinates):
                 at.values[number] = self._evaluate(node, at)
@@ -96,29 +106,35 @@ class Elements:
         stride, last = 1 if step == "unit" else self._column_strides[layout], self.count(at) - 1
         return [first, *(first + last.minimum(lane) * stride for lane in range(1, self.body.lanes))]
 
-    def _can_pack(self, accesses: Iterable[int], at: Position) -> Value:
-        """Whether the pack is whole and aligned. That changes how it moves, never what is computed."""
+    def _can_pack(self, accesses: Iterable[int], positions: Sequence[Position]) -> Value:
+        """Whether the packs are whole and aligned. That changes how they move, never what is computed."""
         lanes, stray = self.body.lanes, []
-        for access in accesses:
+        for access, at in itertools.product(accesses, positions):
             size = self.code.accesses[access].dtype.itemsize
-            stray.append(self._bases[access] + self._offsets(access, at)[0] * size & size * lanes - 1)
-        return (self.count(at) >= lanes) & (functools.reduce(operator.or_, stray) == 0)
+            offset = 0 if self.body.is_even else self._offsets(access, at)[0] * size
+            stray.append(self._bases[access] + offset & size * lanes - 1)
+        is_aligned = functools.reduce(operator.or_, stray) == 0
+        return functools.reduce(operator.and_, (self.count(at) >= lanes for at in positions), is_aligned)
 
-    def _load_packs(self, accesses: Sequence[int], at: Position) -> None:
+    def _load_packs(self, accesses: Sequence[int], positions: Sequence[Position]) -> None:
         """All under one branch, so that they are in flight together."""
         if not accesses:
             return
         k, lanes = self.k, self.body.lanes
-        held = {x: [k.local(self.code.accesses[x].dtype, 0) for _ in range(lanes)] for x in accesses}
-        with k.branch(self._can_pack(accesses, at), likely=True) as branches:
+        loads = [
+            (access, at, [k.local(self.code.accesses[access].dtype, 0) for _ in range(lanes)])
+            for access, at in itertools.product(accesses, positions)
+        ]
+        with k.branch(self._can_pack(accesses, positions), likely=True) as branches:
             for is_whole, branch in zip((True, False), branches, strict=True):
                 with branch:
-                    for access in accesses:
+                    for access, at, held in loads:
                         places = [self._pointer(access, offset) for offset in self._offsets(access, at)]
                         pack = gpu.load_pack(places[0], lanes) if is_whole else [x.load() for x in places]
-                        for local, value in zip(held[access], pack, strict=True):
+                        for local, value in zip(held, pack, strict=True):
                             local.value = value
-        at.values.update((access, [local.value for local in held[access]]) for access in accesses)
+        for access, at, held in loads:
+            at.values[access] = [local.value for local in held]
 
     def _clamped(self, coordinates: Iterable[int], word: int, at: Position, lane: int) -> list[list[Value]]:
         """Each computed coordinate, with the size and the stride of its axis."""
@@ -146,26 +162,25 @@ class Elements:
                 self._fault[0], self._fault[1] = number, index
         return (index < 0).select(index + size, index)
 
-    def store_results(self, results: Iterable[int], at: Position) -> None:
-        code = self.code
-        first = len(code.accesses) - len(code.results)
-        packs = {first + result: at.values[code.results[result]] for result in results}
-        packed = {access: pack for access, pack in packs.items() if self._is_packed(access)}
-        self._store_lanes({access: pack for access, pack in packs.items() if access not in packed}, at)
+    def store_results(self, results: Iterable[int], *positions: Position) -> None:
+        first = len(self.code.accesses) - len(self.code.results)
+        nodes = {first + result: self.code.results[result] for result in results}  # by access
+        packed = {access: node for access, node in nodes.items() if self._is_packed(access)}
+        self._store_lanes({access: node for access, node in nodes.items() if access not in packed}, positions)
         if not packed:
             return
-        with self.k.branch(self._can_pack(packed, at), likely=True) as (whole, in_part):
+        with self.k.branch(self._can_pack(packed, positions), likely=True) as (whole, in_part):
             with whole:
-                for access, pack in packed.items():
-                    values = [lane_of(pack, lane) for lane in range(self.body.lanes)]
+                for (access, node), at in itertools.product(packed.items(), positions):
+                    values = [lane_of(at.values[node], lane) for lane in range(self.body.lanes)]
                     gpu.store_pack(self._pointer(access, self._offsets(access, at)[0]), values)
             with in_part:
-                self._store_lanes(packed, at)
+                self._store_lanes(packed, positions)
 
-    def _store_lanes(self, packs: Mapping[int, Pack], at: Position) -> None:
-        for access, pack in packs.items():
+    def _store_lanes(self, nodes: Mapping[int, int], positions: Sequence[Position]) -> None:
+        for (access, node), at in itertools.product(nodes.items(), positions):
             for lane, offset in enumerate(self._offsets(access, at)):
-                self._pointer(access, offset)[0] = lane_of(pack, lane)
+                self._pointer(access, offset)[0] = lane_of(at.values[node], lane)
 
     def destination(self, at: Position) -> tuple[Pointer, Value]:
         """Where a scatter writes, and the number of that place among all that its coordinates could name."""

@@ -1,34 +1,37 @@
-"""The kernels in which each thread has one pack to itself: maps, gathers and scatters."""
+"""The kernels in which each thread has its packs to itself: maps, gathers and scatters."""
 
 from __future__ import annotations
 
 from agog.backend.builder import Builder, gpu
 from agog.backend.cuda.launch import THREADS
 from agog.backend.cuda.nests.code import MapCode, ScatterCode
-from agog.backend.cuda.nests.elements import Elements, Position
+from agog.backend.cuda.nests.elements import Elements, Position, unrolled
 from agog.backend.cuda.words import Words
 from agog.ir.dtypes import i64
 
 
-def _computed(k: Builder, words: Words, code: MapCode | ScatterCode) -> tuple[Elements, Position]:
-    """The whole body at this thread's pack. A thread that has none returns."""
+def _computed(
+    k: Builder, words: Words, code: MapCode | ScatterCode, unroll: int = 1
+) -> tuple[Elements, list[Position]]:
+    """The whole body at this thread's packs. A thread that has none returns."""
     elements = Elements(k, words, code.body)
     space = words.space(code.rank, code.body.layout_count)
-    position = gpu.block_index(k) * THREADS + gpu.thread_index(k).astype(i64)
-    with k.when(position >= space.size):
+    first = gpu.block_index(k) * (THREADS * unroll) + gpu.thread_index(k).astype(i64)
+    with k.when(first >= space.size):
         k.ret()
-    at = Position(space.offsets(position))
-    with k.when(elements.count(at) <= 0):  # The last tile of a row may overhang it.
+    positions = [Position(space.offsets(x)) for x, _ in unrolled(first, THREADS, space.size, unroll)]
+    with k.when(elements.count(positions[0]) <= 0):  # The last tile of a row may overhang it.
         k.ret()
-    elements.compute(range(len(code.body.loops.nodes)), at)
-    return elements, at
+    elements.compute(range(len(code.body.loops.nodes)), *positions)
+    return elements, positions
 
 
 def emit_map(k: Builder, words: Words, code: MapCode) -> None:
-    loops, (elements, at) = code.body.loops, _computed(k, words, code)
+    loops, (elements, positions) = code.body.loops, _computed(k, words, code, code.unroll)
     if loops.scatter is None:
-        elements.store_results(range(len(loops.results)), at)
+        elements.store_results(range(len(loops.results)), *positions)
         return
+    (at,) = positions
     (place, _), (update,) = elements.destination(at), at.values[loops.results[0]]
     if loops.scatter == "add":
         gpu.atomic(place, "add", update)
@@ -37,7 +40,7 @@ def emit_map(k: Builder, words: Words, code: MapCode) -> None:
 
 
 def emit_scatter(k: Builder, words: Words, code: ScatterCode) -> None:
-    elements, at = _computed(k, words, code)
+    elements, (at,) = _computed(k, words, code)
     (place, number), turn = elements.destination(at), at.offsets[-1]
     claim, is_clearing = words.pointer(i64) + number, words.number() != 0
     if code.job == "write":

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.nests.code import ReductionCode
-from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of
+from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of, unrolled
 from agog.backend.cuda.words import Words
 from agog.backend.nests.code import Node
 from agog.backend.nests.sweeps import Sweep, Sweeps
@@ -15,6 +17,8 @@ from agog.backend.scalar import RULES
 from agog.ir.dtypes import i32, i64
 
 _THREAD_BITS, _WARP_BITS = THREADS.bit_length() - 1, WARP.bit_length() - 1
+
+_Packs: TypeAlias = list[tuple[Position, Value]]  # each with whether it counts, or only repeats the first
 
 
 class _Total:
@@ -86,6 +90,8 @@ class _Reduction:
         # A team past the end must still reach the barriers. It starts like the last one, and stores nothing.
         position = gpu.block_index(k) * self.team.count + self.team.number
         self.is_wanted, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
+        self.has_spare_teams = (gpu.block_index(k) + 1) * self.team.count > self.kept.size
+        self._row: _Packs = []  # this thread's part of it, if the kernel is persistent
         self.is_leader = self.is_wanted & (self.team.member == 0)
 
     def emit(self) -> None:
@@ -105,21 +111,41 @@ class _Reduction:
         return {number: _Total(self.k, self.loops.nodes[number], self.results) for number in numbers}
 
     def _sweep(self, sweep: Sweep, outer: Position) -> dict[int, _Total]:
-        elements, team, totals = self.elements, self.team, self._totals(sweep.reductions)
-        first, end = self.split * team.size + team.member, self.is_wanted.select(self.reduced.size, 0)
-        with self.k.loop(first, end, team.size * self.splits) as step:
-            at = outer.at(self.reduced.offsets(step, outer.offsets))
-            elements.compute(sweep.inside, at)
-            for total in totals.values():
-                for lane in range(self.code.body.lanes):
-                    term = lane_of(at.values[total.node.operands[0]], lane)
-                    if lane and not self.is_across:
-                        term = (elements.count(at) > lane).select(term, total.identity)
-                    total.take(lane, term)
-            elements.store_results(sweep.results, at)
+        k, team, totals = self.k, self.team, self._totals(sweep.reductions)
+        first, stride = self.split * team.size + team.member, team.size * self.splits
+        if self.code.is_persistent:
+            self._row = self._row or self._packs(first, stride, outer)
+            self._accumulate(sweep, totals, self._row, outer)
+            if sweep.results:
+                with k.when(self.has_spare_teams):  # They read the last row, which a result may replace.
+                    gpu.barrier(k)
+                with k.when(self.is_wanted):
+                    self.elements.store_results(sweep.results, *(at for at, _ in self._row))
+        else:
+            end = self.is_wanted.select(self.reduced.size, 0)
+            with k.loop(first, end, stride * self.code.unroll) as step:
+                packs = self._packs(step, stride, outer)
+                self._accumulate(sweep, totals, packs, outer)
+                self.elements.store_results(sweep.results, *(at for at, _ in packs))
         for total in totals.values():
             team.share(total)
         return totals
+
+    def _packs(self, first: Value, stride: Value, outer: Position) -> _Packs:
+        steps = unrolled(first, stride, self.reduced.size, self.code.unroll)
+        return [(Position(self.reduced.offsets(step, outer.offsets)), counts) for step, counts in steps]
+
+    def _accumulate(self, sweep: Sweep, totals: dict[int, _Total], packs: _Packs, outer: Position) -> None:
+        for at, _ in packs:
+            at.values.update(outer.values)
+        self.elements.compute(sweep.inside, *(at for at, _ in packs))
+        for total, (at, counts) in itertools.product(totals.values(), packs):
+            for lane in range(self.code.body.lanes):
+                term = lane_of(at.values[total.node.operands[0]], lane)
+                is_inside = (
+                    counts & (self.elements.count(at) > lane) if lane and not self.is_across else counts
+                )
+                total.take(lane, is_inside.select(term, total.identity))
 
     def _in_phases(self, phase: int, sweep: Sweep, outer: Position) -> dict[int, _Total]:
         """In its own launch a sweep leaves each block's totals, and later launches add those up."""

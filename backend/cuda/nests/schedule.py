@@ -30,6 +30,10 @@ PACK_BYTES, MAX_LANES = 16, 8
 MAX_COSTLY = 32  # costly nodes times lanes; past this, packs only make the kernel longer
 TILE_PACKS = 8  # the width of the tiles in which a map walks a transposed operand
 SPLIT_FROM = 16  # packs for each thread; a block with less to do is not worth another launch
+LARGE = 1 << 17  # elements; a smaller nest takes as long as its launch, and so keeps to the shortest kernel
+MAP_UNROLL, REDUCTION_UNROLL = 2, 4  # the most packs that a thread of a large nest takes at once
+MAX_UNROLLED = 1024  # nodes times lanes times packs, where a costly node counts as COSTLY_NODE
+COSTLY_NODE = 16
 
 
 class PackedBody(Body):
@@ -42,6 +46,7 @@ class PackedBody(Body):
         self._layouts: list[int | None] = [
             numbers.setdefault(tuple(track.strides), 1 + len(numbers)) for track in self.tracks
         ]
+        self.result_layout = numbers[tuple(self.tracks[-1].strides)]
         self._bases: list[Word] = [Address(x.slot, x.offset * x.dtype.itemsize) for x in self.tracks]
         for number, operand in enumerate(buffer.nest_operands(op)[0]):
             if bindings.is_on_host(operand):
@@ -58,6 +63,21 @@ class PackedBody(Body):
         sizes = [x.dtype.itemsize for x, at in pairs if at and columns.strides[at] == 1 and x.slot]
         is_heavy = sum(node.is_costly for node in self.nodes) * 4 > MAX_COSTLY
         return 1 if is_heavy or self.scatter or not sizes else min(MAX_LANES, PACK_BYTES // max(sizes))
+
+    @property
+    def is_large(self) -> bool:
+        return math.prod(self.nest.sizes) >= LARGE
+
+    def unroll(self, lanes: int, most: int) -> int:
+        """How many packs a thread should take at once."""
+        cost = lanes * sum(COSTLY_NODE if node.is_costly else 1 for node in self.nodes)
+        return max(1, min(most, MAX_UNROLLED // cost)) if self.is_large and not self.scatter else 1
+
+    def is_even(self, columns: Axis, lanes: int, others: Sequence[Axis]) -> bool:
+        """For `BodyCode`. The `others` are the rest of the nest's axes."""
+        packed = [at for at, stride in enumerate(columns.strides) if stride == 1]
+        strides = (axis.strides[at] for axis in others for at in packed)
+        return self.is_large and not any(count % lanes for count in (columns.size, *strides))
 
     def bound(
         self, order: Order, columns: Axis, lanes: int, inner: Sequence[Axis]
@@ -106,19 +126,21 @@ def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
 
 
 def _map(body: PackedBody) -> list[Launch]:
-    ordered = body.axes if body.scatter else by_result(body.axes, -1)
+    ordered = body.axes if body.scatter else by_result(body.axes, body.result_layout)
     *rows, columns = axes = merged(ordered, 1, body.layout_count)
     lanes = body.lanes(columns)
     packs = [*rows, in_steps(columns, lanes)]
+    unroll, is_even = body.unroll(lanes, MAP_UNROLL), body.is_even(columns, lanes, rows)
     # A block takes a square of a transposed operand, and so uses all of each line that it brings in.
     strided = [at for at, stride in enumerate(columns.strides) if abs(stride) > 1]
     down = next((axis for axis in reversed(rows) if any(abs(axis.strides[at]) == 1 for at in strided)), None)
     if down is not None and lanes > 1 and columns.size > TILE_PACKS * lanes:
         tile = [in_steps(columns, TILE_PACKS * lanes), down, in_steps(columns, lanes, TILE_PACKS)]
         packs = [*(axis for axis in rows if axis is not down), *tile]
+        unroll, is_even = 1, is_even and columns.size % (TILE_PACKS * lanes) == 0
     code, words = body.bound("map", columns, lanes, axes)
-    grid = ceiling(space_size(packs), THREADS), 1
-    return [Launch(MapCode(code, len(packs)), [*words, *space_words(packs)], grid)]
+    code, grid = code._replace(is_even=is_even), (ceiling(space_size(packs), THREADS * unroll), 1)
+    return [Launch(MapCode(code, len(packs), unroll), [*words, *space_words(packs)], grid)]
 
 
 def _contested(body: PackedBody, bindings: Bindings) -> list[Launch]:
@@ -139,20 +161,26 @@ def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
     packed = kept if is_across else reduced
     lanes = body.lanes(packed[-1])
     code, words = body.bound("across" if is_across else "along", packed[-1], lanes, reduced)
+    others = [*packed[:-1], *(reduced if is_across else kept)]
+    code = code._replace(is_even=body.is_even(packed[-1], lanes, others))
     packed[-1] = in_steps(packed[-1], lanes)
 
-    outputs, steps = space_size(kept), space_size(reduced)
+    outputs, steps, unroll = space_size(kept), space_size(reduced), body.unroll(lanes, REDUCTION_UNROLL)
     if is_across:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
         most = 1 if outputs >= THREADS * ENOUGH_BLOCKS else THREADS // min(WARP, power_of_two(outputs))
         team = min(most, power_of_two(ceiling(steps, 4)))
+    elif unroll > 1:  # It takes two threads to read a whole sector of memory.
+        team = min(THREADS, max(power_of_two(ceiling(steps, unroll)), min(2, steps)))
     else:
         team = min(THREADS, power_of_two(ceiling(steps, 2)))
+    is_persistent = body.is_large and team <= steps <= team * unroll
+    unroll = ceiling(steps, team) if is_persistent else unroll
     blocks = ceiling(outputs, THREADS // team)
     splits = 1
     if steps > SPLIT_FROM * team:
         splits = min(ceiling(ENOUGH_BLOCKS, blocks or 1), steps // (4 * team))
 
-    reduction = ReductionCode(code, len(kept), len(reduced), splits > 1)
+    reduction = ReductionCode(code, len(kept), len(reduced), splits > 1, unroll, is_persistent)
     words += *space_words(kept), *space_words(reduced), team.bit_length() - 1
     if splits == 1:
         return [Launch(reduction, words, (blocks, 1))]
