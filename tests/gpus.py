@@ -104,7 +104,7 @@ class Rig:
 
     def assemble(self):
         loaded, self.loaded = self.loaded, []
-        assemble_together(loaded if PTXAS else [])
+        assemble_together(loaded if PTXAS and self.standin else [])  # A real driver has assembled them.
 
     def run_python(self, code, **environment):
         """As `support.run_python`, in a process that has a GPU."""

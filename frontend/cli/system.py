@@ -6,6 +6,7 @@ import platform
 from argparse import Namespace
 from importlib.metadata import version
 
+import agog
 from agog.backend import jit
 from agog.backend.machine import host
 from agog.frontend.cli.files import Failure
@@ -29,7 +30,7 @@ def info(_: Namespace) -> None:
         raise Failure(f"agog: {error}") from None
     gpus = [f"{x.gpu.model} (sm_{x.gpu.capability[0]}{x.gpu.capability[1]})" for x in devices() if x.gpu]
     rows = {
-        "agog": f"{version('agog')}, IR text version {FORMAT_VERSION}",
+        "agog": f"{agog.__version__}, IR text version {FORMAT_VERSION}",
         "Python": f"{platform.python_version()}, numpy {version('numpy')}, {jit.VERSION}",
         "CPU": f"{machine.cpu} ({machine.triple}), vectors of {machine.vector_bits} bits, {threads} threads",
         "GPU": "; ".join([*gpus, why_no_more_gpus()]).removesuffix("; "),
