@@ -26,7 +26,7 @@ PTXAS = shutil.which("ptxas", path=os.pathsep.join(_FOLDERS))
 
 BATCH = 32  # kernels; ptxas takes longer to start than to assemble a small one
 _DECLARED = re.compile(
-    r"^\.(?:visible|func|global|const|shared)\b[^=\n]*?([\w$]+)(?:\(|\[\d+\].*)?$", re.MULTILINE
+    r"^\.(?:visible|extern|func|global|const|shared)\b[^=\n]*?([\w$]+)(?:\(|\[\d*\].*)?$", re.MULTILINE
 )
 
 needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed, so no kernel is assembled")
@@ -42,6 +42,8 @@ def assemble(ptx, architecture):
 
 
 def assemble_for_all(ptx):
+    if ".target sm_90a" in ptx:
+        return [assemble(ptx, "sm_90a")]
     oldest = "sm_80" if ".target sm_80" in ptx else "sm_75"
     return [assemble(ptx, architecture) for architecture in (oldest, "sm_90", "sm_120")]
 

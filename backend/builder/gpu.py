@@ -87,6 +87,14 @@ def shared_array(k: Builder, element: DType, count: int) -> Pointer:
     return Pointer(k, k.ir.addrspacecast(array, POINTER), element)
 
 
+def dynamic_shared(k: Builder, align: int) -> Pointer:
+    """The block's memory whose size the launch gives. Only this kind can exceed 48 KB."""
+    module = k.module.raw
+    array = ir.GlobalVariable(module, bytes_type(0), module.get_unique_name("dynamic"), _SHARED)
+    array.type, array.align = ir.PointerType(addrspace=_SHARED), align
+    return Pointer(k, k.ir.addrspacecast(array, POINTER), u8)
+
+
 def shared_address(pointer: Pointer) -> Value:
     """The 32-bit address by which inline PTX names a place in a `shared_array`."""
     k = pointer.k
@@ -153,13 +161,33 @@ def ptx(
 ) -> list[Value]:
     """Inline PTX, in which $0, $1, ... are the results and then the operands. Unless it `is_pure`, it may
     touch memory and work with the rest of the warp."""
+    return _inline(k, template, results, [_constraint(x.dtype) for x in operands], operands, is_pure)
+
+
+def ptx_in_place(template: str, updated: Sequence[Value], *operands: Value) -> list[Value]:
+    """Inline PTX that both reads and writes n registers, from $0 on, and returns their new values. LLVM
+    numbers those twice, so the other operands start at $2n."""
+    inputs = [*map(str, range(len(updated))), *(_constraint(x.dtype) for x in operands)]
+    return _inline(updated[0].k, template, [x.dtype for x in updated], inputs, [*updated, *operands], False)
+
+
+def _constraint(dtype: DType) -> str:
     floats, integers = _REGISTERS
-    classes = [floats.get(x) or integers[x.bits] for x in (*results, *(x.dtype for x in operands))]
-    constraints = [f"={x}" for x in classes[: len(results)]] + classes[len(results) :]
+    return floats.get(dtype) or integers[dtype.bits]
+
+
+def _inline(
+    k: Builder,
+    template: str,
+    results: Sequence[DType],
+    inputs: Sequence[str],
+    operands: Sequence[Value],
+    is_pure: bool,
+) -> list[Value]:
+    constraints = [*(f"={_constraint(x)}" for x in results), *inputs, *([] if is_pure else ["~{memory}"])]
     types = list(map(register_type, results))
     returned = ir.LiteralStructType(types) if len(types) > 1 else types[0] if types else ir.VoidType()
     signature = ir.FunctionType(returned, [x.raw.type for x in operands])
-    constraints += [] if is_pure else ["~{memory}"]
     code = ir.InlineAsm(signature, template, ",".join(constraints), side_effect=not is_pure)
     raw = k.ir.call(code, [x.raw for x in operands], attrs=["readnone" if is_pure else "convergent"])
     raws = [k.ir.extract_value(raw, at) for at in range(len(types))] if len(types) > 1 else [raw]

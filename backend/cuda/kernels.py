@@ -7,10 +7,11 @@ from typing import Any
 
 from agog.backend.builder import Builder, Routine
 from agog.backend.cuda.launch import Code
-from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode
+from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
 from agog.backend.cuda.matmul.fma import emit_fma
 from agog.backend.cuda.matmul.tensor_cores import emit_tensor_cores
 from agog.backend.cuda.matmul.thin import emit_thin
+from agog.backend.cuda.matmul.warpgroups import emit_warpgroups
 from agog.backend.cuda.nests.code import MapCode, ReductionCode, ScatterCode
 from agog.backend.cuda.nests.maps import emit_map, emit_scatter
 from agog.backend.cuda.nests.reductions import emit_reduction
@@ -26,6 +27,7 @@ _EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
     ReductionCode: emit_reduction,
     FmaCode: emit_fma,
     TensorCoreCode: emit_tensor_cores,
+    WarpgroupCode: emit_warpgroups,
     ThinCode: emit_thin,
     ScanCode: emit_scan,
     SortCode: emit_sort,

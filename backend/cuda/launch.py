@@ -60,13 +60,14 @@ class Code(NamedTuple):
 
 class Launch(NamedTuple):
     """The `grid` counts blocks: under 2**31 along x, and under 2**16 along y. A multiprocessor should have
-    registers for `blocks` of them, if that is given."""
+    registers for `blocks` of them, if that is given. `shared_bytes` is a block's dynamic shared memory."""
 
     body: Hashable
     words: Sequence[Word]
     grid: tuple[int, int]
     threads: int = THREADS
     blocks: int | None = None
+    shared_bytes: int = 0
 
     @property
     def code(self) -> Code:

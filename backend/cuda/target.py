@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agog.backend import jit
 from agog.backend.cuda.launch import Bindings, Code, Launch
+from agog.backend.cuda.matmul.code import WarpgroupCode
 from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.nests.schedule import schedule_nest
 from agog.backend.cuda.procedures.schedule import schedule_procedure
@@ -32,7 +33,9 @@ class CudaTarget:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
         if op.primitive is buffer.matmul:
-            return schedule_matmul(op, bindings, has_tensor_cores=self != TURING)
+            return schedule_matmul(
+                op, bindings, has_tensor_cores=self != TURING, has_warpgroups=self == HOPPER
+            )
         if op.primitive is buffer.procedure:
             return schedule_procedure(op, bindings)
         raise NotImplementedError(op.name)
@@ -42,7 +45,10 @@ class CudaTarget:
         from agog.backend.builder import Module
         from agog.backend.cuda.kernels import entry
 
-        machine = self.machine if any(map(_has_halves, codes.values())) else TURING.machine
+        target = AMPERE if self != TURING and any(map(_has_halves, codes.values())) else TURING
+        machine = (
+            HOPPER if any(isinstance(x.body, WarpgroupCode) for x in codes.values()) else target
+        ).machine
         module = Module(machine, *(entry(name, code) for name, code in codes.items()))
         return hide_negations(jit.assembly(str(module), machine))
 
@@ -60,6 +66,11 @@ def _has_halves(part: object) -> bool:
     )
 
 
-# The driver compiles PTX for any later GPU, so two targets serve them all, with the oldest drivers that can.
+# The driver compiles PTX for any later GPU, so a kernel is written for the oldest target that can run it.
 TURING = CudaTarget(Machine(_TRIPLE, "sm_75", "+ptx63"))
 AMPERE = CudaTarget(Machine(_TRIPLE, "sm_80", "+ptx70"))
+HOPPER = CudaTarget(Machine(_TRIPLE, "sm_90a", "+ptx80"))  # Code for this one runs on no later GPU.
+
+
+def target_for(capability: tuple[int, int]) -> CudaTarget:
+    return HOPPER if capability == (9, 0) else AMPERE if capability >= (8, 0) else TURING

@@ -34,6 +34,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cuModuleLoadDataEx": (POINTER(Handle), c_void_p, c_uint, POINTER(c_int), POINTER(c_void_p)),
     "cuModuleGetFunction": (POINTER(Handle), Handle, c_char_p),
     "cuModuleUnload": (Handle,),
+    "cuFuncSetAttribute": (Handle, c_int, c_int),
     "cuLaunchKernel": (Handle, *[c_uint] * 7, Handle, POINTER(c_void_p), POINTER(c_void_p)),
     "cuMemAlloc_v2": (POINTER(Address), c_size_t),
     "cuMemFree_v2": (Address,),
@@ -61,6 +62,7 @@ class Constant(enum.IntEnum):
     CUDA_ERROR_NO_DEVICE = 100
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
     CU_JIT_ERROR_LOG_BUFFER = 5
     CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
     CU_STREAM_DEFAULT = 0

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from agog.backend import jit
-from agog.backend.cuda.target import AMPERE, TURING
+from agog.backend.cuda.target import target_for
 from agog.backend.target import KERNEL_NAME
 from agog.runtime.cuda.driver import Constant, Driver, Handle
 from agog.runtime.cuda.structs import GpuState
@@ -62,7 +62,7 @@ class Gpu:
                 "cuDeviceGetAttribute", Constant.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._handle
             ),
         )
-        self.target = AMPERE if self.capability >= (8, 0) else TURING
+        self.target = target_for(self.capability)
         self._state: GpuState | None = None
         self._opening = threading.RLock()
         self._functions: weakref.WeakKeyDictionary[Kernel, int] = weakref.WeakKeyDictionary()
@@ -146,16 +146,21 @@ class Gpu:
 
     def bind(self, name: str, params: list[int], kernel: Kernel | None) -> tuple[int, list[int]]:
         """The address of one of the `steps`, and its whole params."""
-        first = [self.address] * name.startswith("gpu") + ([] if kernel is None else [self._function(kernel)])
-        return steps().address(name), first + params
+        if kernel is not None:  # The params of a launch start with its dynamic shared memory.
+            params = [self._function(kernel, params[0]), *params]
+        return steps().address(name), [self.address] * name.startswith("gpu") + params
 
-    def _function(self, kernel: Kernel) -> int:
+    def _function(self, kernel: Kernel, shared_bytes: int) -> int:
         """The handle by which to launch a kernel. It stays loaded for as long as the kernel lives."""
         if kernel not in self._functions:
             with self._current():
                 module = self._load(kernel.code)
                 weakref.finalize(kernel, self._unload, module).atexit = False
-                self._functions[kernel] = self.driver.get("cuModuleGetFunction", module, KERNEL_NAME.encode())
+                function = self.driver.get("cuModuleGetFunction", module, KERNEL_NAME.encode())
+                if shared_bytes:
+                    limit = Constant.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                    self.driver.call("cuFuncSetAttribute", function, limit, shared_bytes)
+                self._functions[kernel] = function
         return self._functions[kernel]
 
     def _load(self, ptx: bytes) -> Handle:

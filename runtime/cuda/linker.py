@@ -186,7 +186,8 @@ class GpuLinker(Linker):
             if not isinstance(word, int):
                 patches += at, word.slot, word.size if isinstance(word, HostValue) else 0
         table = self.spare(8 * len(words)) if len(words) > MAX_WORDS else (0, 0)
-        params = [*launch.grid, launch.threads, *table, len(words), len(patches) // 3, *words, *patches]
+        shape = launch.shared_bytes, *launch.grid, launch.threads
+        params = [*shape, *table, len(words), len(patches) // 3, *words, *patches]
         self._blueprint.nanoseconds += CALL_NANOSECONDS
         return StepData(label, [(LAUNCH, params)], launched=name)
 

@@ -112,7 +112,7 @@ def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
     extra[2], extra[3] = Constant.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, size.address
     extra[4] = Constant.CU_LAUNCH_PARAM_END_AS_INT
     shape = launch.width, launch.height, 1, launch.threads, 1, 1
-    call("cuLaunchKernel", launch.function, *shape, 0, stream, k.null(), extra)
+    call("cuLaunchKernel", launch.function, *shape, launch.shared_bytes, stream, k.null(), extra)
 
 
 # The copies take the place of the source, that of the destination, and the size.

@@ -32,8 +32,8 @@ class LaunchParams(Structure):
     _fields_ = (
         ("gpu", POINTER(GpuState)),
         ("function", c_void_p),
-        *((name, c_int64) for name in ("width", "height", "threads", "table_slot", "table_offset")),
-        *((name, c_int64) for name in ("word_count", "patch_count")),
+        *((name, c_int64) for name in ("shared_bytes", "width", "height", "threads")),
+        *((name, c_int64) for name in ("table_slot", "table_offset", "word_count", "patch_count")),
     )
 
 

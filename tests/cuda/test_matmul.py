@@ -10,7 +10,7 @@ from support import assert_same_bits
 import agog as ag
 from agog.backend.cuda import target
 from agog.backend.cuda.matmul import schedule
-from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode
+from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
 
 pytestmark = pytest.mark.usefixtures("on_gpu")
 
@@ -69,7 +69,9 @@ def assert_product(found, a, b):
 
 
 def kinds(launches):
-    return [(type(x.body), x.body.rows if type(x.body) is ThinCode else x.body.tiling.side) for x in launches]
+    return [
+        (type(x.body), x.body.rows if type(x.body) is ThinCode else x.body.tiling.columns) for x in launches
+    ]
 
 
 SUM = ThinCode, 1
@@ -83,6 +85,9 @@ KERNELS = [  # (m, depth, n), dtype, device, the layouts of A and B, and the ker
     ((202, 139, 197), "bfloat16", AMPERE, "rr cc", [(TensorCoreCode, 128)]),
     ((66, 2051, 67), "float16", AMPERE, "rc", [(TensorCoreCode, 128), SUM]),
     ((73, 171, 61), "float16", AMPERE, "rc cr", [(TensorCoreCode, 64)]),
+    ((250, 331, 243), "bfloat16", AMPERE, "rr cc", [(WarpgroupCode, 256)]),
+    ((256, 384, 256), "float16", AMPERE, "rc cr", [(WarpgroupCode, 256)]),
+    ((243, 267, 125), "float16", AMPERE, "rr cc", [(WarpgroupCode, 128)]),
     ((1, 75, 301), "float32", AMPERE, "rr rc", [(ThinCode, 1)]),
     ((301, 75, 1), "bfloat16", AMPERE, "rc cc", [(ThinCode, 1)]),
     ((7, 75, 41), "float64", AMPERE, "rr rc", [(ThinCode, 4)]),
@@ -96,6 +101,8 @@ KERNELS = [  # (m, depth, n), dtype, device, the layouts of A and B, and the ker
 def test_each_kernel_at_any_address_and_stride(gpus, launches, shape, dtype, device, layouts, kernels):
     if TensorCoreCode in dict(kernels) and gpus.devices[0].gpu.target == target.TURING:
         pytest.skip("this GPU is older than sm_80")
+    if WarpgroupCode in dict(kernels) and gpus.devices[0].gpu.target != target.HOPPER:
+        pytest.skip("this GPU is not sm_90")
     a, b = numbers(*shape[:2]), numbers(*shape[1:])
     if not ROUNDING[dtype]:  # Sums of these round, and so show their order.
         a = (a / 3).astype(np.float32).astype(np.float64)
@@ -195,6 +202,8 @@ def costly(a, b, bias):
     [
         (layer, (130, 9), 127, "float32"),
         (layer, (131, 40), 127, "bfloat16"),
+        (layer, (250, 270), 250, "bfloat16"),
+        (several_results, (2, 120, 256), 120, "float16"),
         (layer, (18, 520), 23, "float64"),
         (layer, (50, 30), 3, "float32"),
         (several_results, (3, 17, 9), 19, "float32"),

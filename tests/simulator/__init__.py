@@ -1,8 +1,9 @@
 """A strict PTX interpreter behind a stand-in for the CUDA driver, for testing without a GPU.
 
 Text goes through `parser` and `loader`, which turns each instruction into a closure by the tables of
-`arithmetic`, `conversions`, `accesses`, `atomics`, `copies`, `warps` and `matrices`. `execution` runs them on
-arrays with an element for each thread. `driver` models the API, and `standin` makes C functions of it.
+`arithmetic`, `conversions`, `accesses`, `atomics`, `copies`, `warps`, `matrices` and `warpgroups`.
+`execution` runs them on arrays with an element for each thread. `driver` models the API, and `standin` makes
+C functions of it.
 """
 
 from agog.runtime.cuda import driver as _binding

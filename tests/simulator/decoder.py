@@ -41,8 +41,8 @@ class Block:
 
 
 class Decoder:
-    def __init__(self, version, target):
-        self.version, self.target = version, target
+    def __init__(self, version, target, is_specific):
+        self.version, self.target, self.is_specific = version, target, is_specific
         self.registers, self.blocks, self.origins = [], [], {}
         self.scopes, self.instruction = [], None
         self.has_cas = False

@@ -18,6 +18,7 @@ from simulator.values import U8, U64
 
 MAX_GRID, MAX_BLOCK, MAX_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 ERROR_LOG, ERROR_LOG_SIZE = 5, 6
+DYNAMIC_SHARED, MAX_SHARED = 8, 227 << 10  # an attribute of a function, and its limit on sm_90
 PARAMETERS_END, PARAMETERS_BUFFER, PARAMETERS_SIZE = 0, 1, 2
 NON_BLOCKING, DISABLE_TIMING, LEGACY_STREAM = 1, 2, 1
 
@@ -209,6 +210,13 @@ class Driver:
         module.code.unload()
         require(not was_in_use, "queued work still uses the module")
 
+    def cuFuncSetAttribute(self, handle, attribute, value):
+        kernel = self._find(handle, Function).kernel
+        require(attribute == DYNAMIC_SHARED, f"attribute {attribute} is not modelled")
+        total = kernel.sizes["shared"] + value
+        require(value >= 0 and total <= MAX_SHARED, f"a block cannot have {total} bytes of shared memory")
+        kernel.shared_limit = total
+
     def cuLaunchKernel(self, handle, *arguments):
         grid, block, (shared_bytes, stream, pointers, extra) = arguments[:3], arguments[3:6], arguments[6:]
         (context, code, kernel), stream = self._find(handle, Function), self._stream(stream)
@@ -320,7 +328,7 @@ def _check_shape(kernel, grid, block, shared_bytes):
     required = kernel.bounds.get("reqntid", block)
     require(block == required, f"the block {block} of {kernel.name} is not its .reqntid {required}")
     total = kernel.sizes["shared"] + shared_bytes
-    require(total <= loader.LIMITS["shared"], f"{kernel.name} cannot have {total} bytes of shared memory")
+    require(total <= kernel.shared_limit, f"{kernel.name} cannot have {total} bytes of shared memory")
 
 
 def _parameters(kernel, pointers, extra):

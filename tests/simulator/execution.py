@@ -66,6 +66,7 @@ class Batch:
             self.threads = self.threads[self.threads % launch.stride < launch.block_size]
         self.watch = Watch(launch.order, launch.describe, launch.kernel.has_cas)
         self.copies, self._regions = [], {}
+        self.products = [[]]  # what each pending group of `wgmma` reads; the last group is still open
 
     @functools.cached_property
     def commits(self):

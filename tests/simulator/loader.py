@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from simulator import accesses, arithmetic, atomics, conversions, copies, matrices, warps  # noqa: F401
+from simulator import accesses, arithmetic, atomics, conversions, copies, matrices, warpgroups, warps  # noqa: F401
 from simulator.decoder import Block, Decoder
 from simulator.errors import Fault, Rejected
 from simulator.forms import find
@@ -26,6 +26,7 @@ class Kernel:
     blocks: list
     origins: dict  # the instruction of each step
     has_cas: bool
+    shared_limit: int = LIMITS["shared"]  # static and dynamic together
 
     def __post_init__(self):
         self.sizes = {
@@ -42,6 +43,8 @@ class Module:
         self.source, self._heap, self._globals = parse(text), heap, []
         if self.source.target > capability:
             raise Rejected(f".target sm_{self.source.target} is newer than the device, sm_{capability}")
+        if self.source.is_specific and capability not in (self.source.target, math.inf):
+            raise Rejected(f".target sm_{self.source.target}a does not run on sm_{capability}")
         try:
             self.variables = [self._place(*each) for each in enumerate(self.source.variables)]
             entries = [function for function in self.source.functions.values() if function.is_entry]
@@ -68,7 +71,7 @@ class _Loader:
     def __init__(self, module):
         self.source, self.variables = module.source, list(module.variables)
         self.module_scope = {variable.name: variable for variable in module.variables}
-        self.d = Decoder(self.source.version, self.source.target)
+        self.d = Decoder(self.source.version, self.source.target, self.source.is_specific)
         self.calls = []  # (name, the block to return to) for those being inlined
 
     def kernel(self, entry):

@@ -13,7 +13,7 @@ OLDEST_VERSIONS = {70: 60, 75: 63, 80: 70, 86: 71, 89: 78, 90: 78, 100: 86, 120:
 
 COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 SPACE = re.compile(r"\s*")
-HEADER = re.compile(r"\.version (\d)\.(\d)\s+\.target sm_(\d+)\s+\.address_size 64\b")
+HEADER = re.compile(r"\.version (\d)\.(\d)\s+\.target sm_(\d+)(a?)\s+\.address_size 64\b")
 LINKAGE = r"(?:\.(?:visible|weak)\s+)?"
 FUNCTION = re.compile(rf"{LINKAGE}\.(entry|func)\s+(?:\(([^)]*)\)\s*)?({NAME})\s*(?:\(([^)]*)\))?")
 BOUND = re.compile(r"\.(maxntid|reqntid|minnctapersm|maxnreg)\s+(\d+(?:\s*,\s*\d+){0,2})")
@@ -73,6 +73,7 @@ class Function(NamedTuple):
 class Source:
     version: int  # 70 for 7.0
     target: int
+    is_specific: bool  # as for sm_90a, whose code runs on no later GPU
     variables: list = field(default_factory=list)
     functions: dict = field(default_factory=dict)
 
@@ -121,8 +122,9 @@ def parse(text):
 
 
 def _source(scanner):
-    major, minor, target = map(int, scanner.expect(HEADER, ".version, .target and .address_size 64").groups())
-    source = Source(10 * major + minor, target)
+    *numbers, suffix = scanner.expect(HEADER, ".version, .target and .address_size 64").groups()
+    major, minor, target = map(int, numbers)
+    source = Source(10 * major + minor, target, bool(suffix))
     if source.version < OLDEST_VERSIONS.get(target, math.inf):
         raise Rejected(f"PTX {major}.{minor} has no target sm_{target}")
     while scanner.at < len(scanner.text):

@@ -36,7 +36,7 @@ def meet(d, mask=str(FULL)):
     return slot
 
 
-def _whole_blocks(g):
+def whole_blocks(g):
     if len(g.threads) == len(g.batch.threads):
         return True
     blocks = (g.threads - g.batch.first_thread) // g.batch.launch.stride
@@ -54,7 +54,7 @@ def _barrier(d):
         if len(g.threads) == len(g.batch.threads):
             g.batch.watch.forget()
 
-    d.gate(_whole_blocks)
+    d.gate(whole_blocks)
     d.emit(step)
 
 

@@ -22,9 +22,10 @@ class ProductCode(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """A block computes a square of this `side`, and goes through the depth a `step` at a time."""
+    """A block computes a tile of the result, and goes through the depth a `step` at a time."""
 
-    side: int
+    rows: int
+    columns: int
     step: int
     threads: int
     blocks: int  # for which a multiprocessor should have registers
@@ -42,6 +43,16 @@ class FmaCode(TiledCode):
 
 class TensorCoreCode(TiledCode):
     """Each warp sums a quarter of the tile, of halves."""
+
+
+class WarpgroupCode(TiledCode):
+    """Each warpgroup sums 64 rows of the tile, of halves. It needs sm_90."""
+
+    STAGES = 4
+
+    @property
+    def stage_bytes(self) -> int:
+        return 2 * (self.tiling.rows + self.tiling.columns) * self.tiling.step
 
 
 class ThinCode(NamedTuple):

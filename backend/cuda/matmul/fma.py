@@ -24,7 +24,7 @@ class _Stream:
     """One operand on its way through shared memory. Each thread carries one pack of each step."""
 
     def __init__(self, k: Builder, code: FmaCode, matrix: Matrix, is_deep: bool, shared: Pointer) -> None:
-        (side, step, threads, _), self._wide = code.tiling, code.product.dtype.wide
+        (side, _, step, threads, _), self._wide = code.tiling, code.product.dtype.wide
         self._matrix, self._is_deep, self._shared = matrix, is_deep, shared
         self._pitch, self._side = side + _PADDING, side
         self._lanes = lanes = PACK_BYTES // self._wide.itemsize
@@ -67,7 +67,7 @@ class _Stream:
 
 
 def emit_fma(k: Builder, words: Words, code: FmaCode) -> None:
-    product, (side, step, _, _), wide = Product(k, words, code.product), code.tiling, code.product.dtype.wide
+    product, (side, _, step, *_), wide = Product(k, words, code.product), code.tiling, code.product.dtype.wide
     lanes, size = PACK_BYTES // wide.itemsize, step * (side + _PADDING)
     rows_out = min(side, _MOST_BYTES // (side * product.rounded.itemsize))
     shared = gpu.shared_array(k, wide, max(4 * size, rows_out * side * product.rounded.bits // wide.bits))

@@ -19,18 +19,28 @@ from agog.backend.cuda.launch import (
     space_size,
     space_words,
 )
-from agog.backend.cuda.matmul.code import FmaCode, ProductCode, TensorCoreCode, ThinCode, Tiling
+from agog.backend.cuda.matmul.code import (
+    FmaCode,
+    ProductCode,
+    TensorCoreCode,
+    ThinCode,
+    TiledCode,
+    Tiling,
+    WarpgroupCode,
+)
 from agog.backend.cuda.matmul.destinations import Destination, dense, results_of
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.backend.nests.body import Axis, merged
 from agog.ir import Operation
 from agog.ir.dtypes import DType, f64
 
-LARGE, SMALL, DOUBLE = Tiling(128, 8, 256, 2), Tiling(64, 16, 256, 2), Tiling(64, 8, 256, 2)
-LARGE_HALF, SMALL_HALF = Tiling(128, 32, 128, 2), Tiling(64, 32, 128, 4)
+LARGE, SMALL, DOUBLE = Tiling(128, 128, 8, 256, 2), Tiling(64, 64, 16, 256, 2), Tiling(64, 64, 8, 256, 2)
+LARGE_HALF, SMALL_HALF = Tiling(128, 128, 32, 128, 2), Tiling(64, 64, 32, 128, 4)
+WARPGROUP_TILINGS = Tiling(128, 256, 64, 256, 1), Tiling(128, 128, 64, 256, 1)
 
 ENOUGH_TILES = 256  # about two for each multiprocessor of a large GPU
 BAND = 8  # Blocks go down this many tiles before they go across, so those that run together share operands.
+WARPGROUP_DEPTH = 256
 THIN_ROWS = 4
 LINE_PACKS = 8  # Neighbouring threads should read at least a cache line together.
 LONGEST_SUM = 1 << 16  # terms in one accumulator, far short of where float32 stalls
@@ -93,19 +103,21 @@ class _Problem(NamedTuple):
 
 
 class _Tiled(NamedTuple):
-    kind: type[FmaCode | TensorCoreCode]
+    kind: type[TiledCode]
     tiling: Tiling
     span: int
 
     def launch(self, p: _Problem, to: Destination) -> Launch:
-        side, _, threads, blocks = self.tiling
-        down, across = ceiling(p.a.extent, side), ceiling(p.b.extent, side)
+        rows, columns, _, threads, blocks = self.tiling
+        down, across = ceiling(p.a.extent, rows), ceiling(p.b.extent, columns)
         bands = ceiling(down, BAND)
         band = ceiling(down, bands or 1)
-        tiles = [Axis(bands, [band * side, 0]), Axis(across, [0, side]), Axis(band, [side, 0])]
+        tiles = [Axis(bands, [band * rows, 0]), Axis(across, [0, columns]), Axis(band, [rows, 0])]
         product, words = p.bound(tiles, self.span, to)
         code = self.kind(product, self.tiling, (p.a.is_deep, p.b.is_deep))
-        return Launch(code, words, (p.matrices * bands * across * band, p.splits(self.span)), threads, blocks)
+        grid = p.matrices * bands * across * band, p.splits(self.span)
+        shared_bytes = code.STAGES * code.stage_bytes if isinstance(code, WarpgroupCode) else 0
+        return Launch(code, words, grid, threads, blocks, shared_bytes)
 
 
 class _Thin(NamedTuple):
@@ -122,13 +134,15 @@ class _Thin(NamedTuple):
         return Launch(code, [*words, self.team.bit_length() - 1], grid, blocks=3 if self.rows == 1 else 2)
 
 
-def schedule_matmul(op: Operation, bindings: Bindings, has_tensor_cores: bool) -> list[Launch]:
+def schedule_matmul(
+    op: Operation, bindings: Bindings, has_tensor_cores: bool, has_warpgroups: bool
+) -> list[Launch]:
     """Where blocks share the depth, each leaves its sums in spare memory, and a second launch adds those."""
     p = _problem(op, bindings)
     on_tensor_cores, (m, n) = has_tensor_cores and p.dtype.is_half, (p.a.extent, p.b.extent)
     is_thin = min(m, n) <= THIN_ROWS * (1 if on_tensor_cores else 2) or max(m, n) <= 16
     p = p.transposed if is_thin and n < m else p
-    choice = _thin(p) if is_thin else _tiled(p, on_tensor_cores)
+    choice = _thin(p) if is_thin else (has_warpgroups and _by_warpgroups(p)) or _tiled(p, on_tensor_cores)
     splits, size = p.splits(choice.span), p.matrices * m * n
     if splits == 1:
         return [choice.launch(p, results_of(op, bindings, in_packs=not is_thin))]
@@ -158,6 +172,17 @@ def _problem(op: Operation, bindings: Bindings) -> _Problem:
     )
 
 
+def _by_warpgroups(p: _Problem) -> _Tiled | None:
+    """A multiprocessor holds one such block, so the tiles must fill the GPU, and be deep enough to repay the
+    start and the end of the pipeline, which nothing overlaps."""
+    for tiling in WARPGROUP_TILINGS if p.dtype.is_half and p.depth >= WARPGROUP_DEPTH else ():
+        area = tiling.rows * tiling.columns
+        tiles = p.tiles(tiling.rows, tiling.columns)
+        if 8 * tiles >= 3 * ENOUGH_TILES and 4 * p.tiles(1, 1) >= 3 * tiles * area:
+            return _Tiled(WarpgroupCode, tiling, p.span(1, tiling.step))
+    return None
+
+
 def _tiled(p: _Problem, on_tensor_cores: bool) -> _Tiled:
     """Large tiles, if they are mostly full and there are enough of them."""
     kind = TensorCoreCode if on_tensor_cores else FmaCode
@@ -165,11 +190,11 @@ def _tiled(p: _Problem, on_tensor_cores: bool) -> _Tiled:
 
     def splits(tiling: Tiling, least_steps: int) -> int:
         """A block must do enough to repay the trip of its sums through memory."""
-        tiles = p.tiles(tiling.side, tiling.side)
+        tiles = p.tiles(tiling.rows, tiling.columns)
         return max(1, min(ENOUGH_TILES // (tiles or 1), p.depth // (least_steps * tiling.step)))
 
-    tiles = p.tiles(large.side, large.side)
-    is_full = 3 * tiles <= p.tiles(small.side, small.side)
+    tiles = p.tiles(large.rows, large.columns)
+    is_full = 3 * tiles <= p.tiles(small.rows, small.columns)
     if p.dtype is not f64 and is_full and 2 * tiles * splits(large, 32) >= ENOUGH_TILES:
         return _Tiled(kind, large, p.span(splits(large, 32), large.step))
     small = DOUBLE if p.dtype is f64 else small

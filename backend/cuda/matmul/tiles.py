@@ -37,7 +37,7 @@ def write_tile(
 ) -> None:
     """`shared` has room for this many `rows`, which is all or half of them. No thread may still need it."""
     k, shared, lanes = product.k, shared.to(product.rounded), product.lanes
-    thread, row_packs = gpu.thread_index(k), tiling.side // lanes
+    thread, row_packs = gpu.thread_index(k), tiling.columns // lanes
 
     def put(first: int) -> None:
         mine = shared + (sums.row * pitch + sums.column)
@@ -54,7 +54,7 @@ def write_tile(
         with k.loop((thread // row_packs).astype(i64), end, tiling.threads // row_packs) as row:
             pack = gpu.load_vector(shared + (row.astype(i32) * pitch + column), lanes)
             product.store(tile, first.value + row, column.astype(i64), pack)
-        if rows == tiling.side:
+        if rows == tiling.rows:
             halves.leave()
         else:
             halves.leave_if(first.value != 0)
