@@ -9,6 +9,7 @@ _import("agog.frontend.control.flow")  # This loads NumPy and most of agog.
 
 # ruff: noqa: E402
 from agog import errors, ir, passes, random, tree
+from agog import types as types
 from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
 from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
 from agog.frontend.control.mapping import vmap
@@ -155,6 +156,8 @@ from agog.frontend.ops.repeating import pad, repeat
 from agog.frontend.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from agog.frontend.ops.sorting import argsort, searchsorted, sort, top_k
 from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
+from agog.frontend.pickling.migration import install as _open_released_pickles
+from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure, release_memory
 from agog.frontend.staging.from_ir import from_ir
@@ -427,3 +430,7 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_publish(globals())
+_publish(vars(ir))
+_open_released_pickles()

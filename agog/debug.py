@@ -2,6 +2,9 @@
 
 from agog.frontend.host import callback, print
 from agog.frontend.numerics import check_numerics
+from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.settings import stats
 
 __all__ = ["callback", "check_numerics", "print", "stats"]
+
+_publish(globals())

@@ -1,5 +1,8 @@
 """Collectives, for a program that runs as several ranks under MPI."""
 
 from agog.frontend.ops.distributed import all_gather, all_reduce, barrier, broadcast, init, rank, size
+from agog.frontend.pickling.public_names import publish as _publish
 
 __all__ = ["all_gather", "all_reduce", "barrier", "broadcast", "init", "rank", "size"]
+
+_publish(globals())

@@ -1,6 +1,11 @@
 """Linear algebra on matrices, and on batches of them."""
 
 from agog.frontend.ops.contractions import tensordot
+from agog.frontend.ops.factorisations import EigResult as EigResult
+from agog.frontend.ops.factorisations import LstsqResult as LstsqResult
+from agog.frontend.ops.factorisations import QRResult as QRResult
+from agog.frontend.ops.factorisations import SlogdetResult as SlogdetResult
+from agog.frontend.ops.factorisations import SVDResult as SVDResult
 from agog.frontend.ops.factorisations import (
     det,
     eig,
@@ -29,7 +34,9 @@ from agog.frontend.ops.linalg import (
 from agog.frontend.ops.manipulation import matrix_transpose
 from agog.frontend.ops.norms import matrix_norm, norm, vector_norm
 from agog.frontend.ops.products import matmul, vecdot
+from agog.frontend.pickling.public_names import publish as _publish
 
+# Pickles also store the types of results under this module's name, so those are imported too.
 __all__ = [
     "cholesky",
     "cross",
@@ -60,3 +67,5 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+_publish(globals())

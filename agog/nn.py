@@ -3,6 +3,7 @@
 from agog.frontend.models.layers import BatchNorm, Conv2d, Dropout, Embedding, LayerNorm, Linear
 from agog.frontend.models.module import Module, Sequential
 from agog.frontend.models.multi_head import MultiHeadAttention
+from agog.frontend.models.state import Mismatches as Mismatches
 from agog.frontend.ops.attention import attention
 from agog.frontend.ops.convolution import avg_pool2d, conv2d, max_pool2d
 from agog.frontend.ops.nn import (
@@ -20,7 +21,9 @@ from agog.frontend.ops.nn import (
     sparse_softmax_cross_entropy,
 )
 from agog.frontend.ops.random import dropout
+from agog.frontend.pickling.public_names import publish as _publish
 
+# Pickles also store the types of results under this module's name, so those are imported too.
 __all__ = [
     "BatchNorm",
     "Conv2d",
@@ -49,3 +52,5 @@ __all__ = [
     "softplus",
     "sparse_softmax_cross_entropy",
 ]
+
+_publish(globals())

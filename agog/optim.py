@@ -1,5 +1,8 @@
 """Optimisers, which update Variables by their gradients."""
 
 from agog.frontend.models.optimizers import SGD, Adam, AdamW, Optimizer
+from agog.frontend.pickling.public_names import publish as _publish
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+
+_publish(globals())

@@ -13,6 +13,7 @@ from agog.frontend.ops.random import (
     split,
     uniform,
 )
+from agog.frontend.pickling.public_names import publish as _publish
 
 __all__ = [
     "bernoulli",
@@ -27,3 +28,5 @@ __all__ = [
     "split",
     "uniform",
 ]
+
+_publish(globals())

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import os
 import subprocess
 import sys
@@ -63,6 +64,11 @@ class counting:
 
     def __exit__(self, *exception):
         self.change.update({name: count - self.start[name] for name, count in ag.debug.stats().items()})
+
+
+def defined_in(function):
+    """The module that holds the source of a function or an op. Its `__module__` is the public one."""
+    return inspect.unwrap(function).__globals__["__name__"]
 
 
 def example(name):

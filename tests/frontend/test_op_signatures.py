@@ -8,6 +8,7 @@ import inspect
 
 import pytest
 from op_table import ROWS
+from support import defined_in
 
 import agog as ag
 
@@ -121,7 +122,7 @@ PUBLIC = [
 
 
 @pytest.mark.parametrize(
-    "op", [x for x in PUBLIC if inspect.isroutine(x) and ".ops." in x.__module__], ids=lambda op: op.__name__
+    "op", [x for x in PUBLIC if inspect.isroutine(x) and ".ops." in defined_in(x)], ids=lambda op: op.__name__
 )
 def test_signature_and_docstring(op):
     parameters = [each.replace(annotation=each.empty) for each in inspect.signature(op).parameters.values()]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gpus import on_every_device
 from op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, NUMPY, ROWS, edge_values, sample
-from support import assert_same_bits, every_way
+from support import assert_same_bits, defined_in, every_way
 
 import agog as ag
 
@@ -121,7 +121,7 @@ def test_other_dtypes_are_refused(row):
 
 def test_every_public_op_has_a_row():
     public = [getattr(module, name) for module in (ag, ag.nn, ag.linalg, ag.fft) for name in module.__all__]
-    ops = {x.__name__ for x in public if inspect.isroutine(x) and ".frontend.ops." in x.__module__}
+    ops = {x.__name__ for x in public if inspect.isroutine(x) and ".frontend.ops." in defined_in(x)}
     ops.remove("dropout")  # Like the draws of ag.random, it has no one value to compare.
     give_no_tensor = {
         "broadcast_shapes",

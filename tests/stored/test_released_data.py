@@ -230,3 +230,32 @@ def test_training_goes_on_from_a_checkpoint():
     optimizer.load_state_dict(parts["optimizer"])
     train(model, optimizer)
     assert_close(model.parameters(), [x for _, x in sorted(parts["after"].items())])
+
+
+@pytest.mark.parametrize("make", [public_names, values])
+def test_new_pickles_name_only_public_modules(make):
+    named = {name: modules_named_in(pickle.dumps(x)) for name, x in make().items()}
+    assert {name: modules for name, modules in named.items() if modules - PUBLIC_MODULES} == {}
+
+
+def test_a_released_name_opens_after_its_module_is_split():
+    """One of these modules loads with agog, and the other on first use."""
+    run_python("""
+        import pickle, sys, agog as ag
+        from agog.frontend.pickling import migration
+        early, late = "agog.frontend.tensor", "agog.frontend.models.layers"
+        assert early in sys.modules and late not in sys.modules
+        for module in early, late:
+            migration.RELEASED_NAMES[module]["agog.fft"] = "rfft"
+        migration.install()
+        for module in early, late:
+            assert pickle.loads(f"c{module}\\nrfft\\n.".encode()) is ag.fft.rfft
+            assert not hasattr(sys.modules[module], "irfft")
+    """)
+
+
+def test_a_name_that_was_never_released_stays_an_error():
+    with pytest.raises(AttributeError, match="nothing"):
+        pickle.loads(b"cagog.frontend.ops.functions\nnothing\n.")
+    with pytest.raises(ModuleNotFoundError):
+        pickle.loads(b"cagog.frontend.ops.nothing\nexp\n.")

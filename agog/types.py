@@ -1,0 +1,37 @@
+"""The names under which pickles store what agog returns but does not export. Programs need none of them.
+
+Stored pickles hold these names, so they must stay, wherever their definitions move.
+"""
+
+from agog.frontend.namespace import Info
+from agog.frontend.ops.dtypes import FloatInfo, IntegerInfo
+from agog.frontend.ops.indexing import At
+from agog.frontend.ops.sets import UniqueAll, UniqueCounts, UniqueInverse
+from agog.frontend.ops.sorting import TopK
+from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.staging.methods import BoundFunction
+from agog.frontend.tensor import Array
+from agog.ir.dtypes import named
+from agog.runtime.devices import find_device
+from agog.runtime.profiles import Event, Profile, ProfiledGraph, _Run
+
+__all__ = [
+    "Array",
+    "At",
+    "BoundFunction",
+    "Event",
+    "FloatInfo",
+    "Info",
+    "IntegerInfo",
+    "Profile",
+    "ProfiledGraph",
+    "TopK",
+    "UniqueAll",
+    "UniqueCounts",
+    "UniqueInverse",
+    "_Run",
+    "find_device",
+    "named",
+]
+
+_publish(globals())
