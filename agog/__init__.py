@@ -5,24 +5,26 @@ from math import e, inf, nan, pi
 
 from agog.runtime.collector import import_without_collections as _import
 
-_import("agog.frontend.control.flow")  # This loads NumPy and most of agog.
+_import("agog.frontend.control.ops")  # This loads NumPy and most of agog.
 
 # ruff: noqa: E402
 from agog import errors, ir, passes, random, tree
 from agog import types as types
-from agog.frontend.callbacks import add_op_callback, clear_op_callbacks, op_callback, remove_op_callback
-from agog.frontend.control.flow import checkpoint, cond, scan, while_loop
-from agog.frontend.control.mapping import vmap
+from agog.frontend.control.ops import checkpoint, cond, scan, while_loop
+from agog.frontend.control.vmap import vmap
+from agog.frontend.debugging.callbacks import (
+    add_op_callback,
+    clear_op_callbacks,
+    op_callback,
+    remove_op_callback,
+)
 from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
-from agog.frontend.late import late_module as _late_module
+from agog.frontend.lazy_import import late_module as _late_module
 from agog.frontend.models.files import load, save
 from agog.frontend.namespace import __array_namespace_info__
-from agog.frontend.ops.closeness import allclose, isclose
-from agog.frontend.ops.complexes import angle, conj, imag, real
-from agog.frontend.ops.contractions import einsum, tensordot
 from agog.frontend.ops.creation import (
     arange,
     asarray,
@@ -40,9 +42,12 @@ from agog.frontend.ops.creation import (
     zeros,
     zeros_like,
 )
-from agog.frontend.ops.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
 from agog.frontend.ops.dtypes import can_cast, finfo, iinfo, isdtype, result_type
-from agog.frontend.ops.elementwise import (
+from agog.frontend.ops.math.closeness import allclose, isclose
+from agog.frontend.ops.math.complexes import angle, conj, imag, real
+from agog.frontend.ops.math.contractions import einsum, tensordot
+from agog.frontend.ops.math.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
+from agog.frontend.ops.math.elementwise import (
     abs,
     add,
     astype,
@@ -91,7 +96,23 @@ from agog.frontend.ops.elementwise import (
     trunc,
     where,
 )
-from agog.frontend.ops.functions import (
+from agog.frontend.ops.math.products import matmul, vecdot
+from agog.frontend.ops.math.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from agog.frontend.ops.math.transcendental import (
     acos,
     acosh,
     asin,
@@ -118,9 +139,13 @@ from agog.frontend.ops.functions import (
     tan,
     tanh,
 )
-from agog.frontend.ops.indexing import take, take_along_axis
-from agog.frontend.ops.joining import concat, roll, split, stack
-from agog.frontend.ops.manipulation import (
+from agog.frontend.ops.selection.dynamic_slices import dynamic_slice, dynamic_update_slice
+from agog.frontend.ops.selection.indexing import take, take_along_axis
+from agog.frontend.ops.selection.masks import nonzero
+from agog.frontend.ops.selection.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from agog.frontend.ops.selection.sorting import argsort, searchsorted, sort, top_k
+from agog.frontend.ops.shapes.joining import concat, roll, split, stack
+from agog.frontend.ops.shapes.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -135,27 +160,7 @@ from agog.frontend.ops.manipulation import (
     tile,
     unstack,
 )
-from agog.frontend.ops.masks import nonzero
-from agog.frontend.ops.products import matmul, vecdot
-from agog.frontend.ops.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from agog.frontend.ops.repeating import pad, repeat
-from agog.frontend.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-from agog.frontend.ops.sorting import argsort, searchsorted, sort, top_k
-from agog.frontend.ops.windows import dynamic_slice, dynamic_update_slice
+from agog.frontend.ops.shapes.repeating import pad, repeat
 from agog.frontend.pickling.migration import install as _open_released_pickles
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
@@ -182,11 +187,16 @@ from agog.ir.dtypes import u8 as uint8
 from agog.ir.dtypes import u16 as uint16
 from agog.ir.dtypes import u32 as uint32
 from agog.ir.dtypes import u64 as uint64
-from agog.runtime.cancellation import CancellationManager
-from agog.runtime.devices import devices
-from agog.runtime.execution import async_clear_error, async_scope, async_wait, executor_scope
-from agog.runtime.executor import Executor
-from agog.runtime.profiles import disable_run_metadata, enable_run_metadata, export_run_metadata, profile
+from agog.runtime.devices.device import devices
+from agog.runtime.executor.cancellation import CancellationManager
+from agog.runtime.executor.execution import async_clear_error, async_scope, async_wait, executor_scope
+from agog.runtime.executor.executor import Executor
+from agog.runtime.profiling.profiles import (
+    disable_run_metadata,
+    enable_run_metadata,
+    export_run_metadata,
+    profile,
+)
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

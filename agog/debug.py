@@ -1,7 +1,7 @@
 """Looking into what agog does."""
 
-from agog.frontend.host import callback, print
-from agog.frontend.numerics import check_numerics
+from agog.frontend.debugging.host_calls import callback, print
+from agog.frontend.debugging.numerics import check_numerics
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.settings import stats
 

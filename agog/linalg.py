@@ -1,12 +1,11 @@
 """Linear algebra on matrices, and on batches of them."""
 
-from agog.frontend.ops.contractions import tensordot
-from agog.frontend.ops.factorisations import EigResult as EigResult
-from agog.frontend.ops.factorisations import LstsqResult as LstsqResult
-from agog.frontend.ops.factorisations import QRResult as QRResult
-from agog.frontend.ops.factorisations import SlogdetResult as SlogdetResult
-from agog.frontend.ops.factorisations import SVDResult as SVDResult
-from agog.frontend.ops.factorisations import (
+from agog.frontend.ops.linalg.factorisations import EigResult as EigResult
+from agog.frontend.ops.linalg.factorisations import LstsqResult as LstsqResult
+from agog.frontend.ops.linalg.factorisations import QRResult as QRResult
+from agog.frontend.ops.linalg.factorisations import SlogdetResult as SlogdetResult
+from agog.frontend.ops.linalg.factorisations import SVDResult as SVDResult
+from agog.frontend.ops.linalg.factorisations import (
     det,
     eig,
     eigh,
@@ -20,7 +19,7 @@ from agog.frontend.ops.factorisations import (
     svd,
     svdvals,
 )
-from agog.frontend.ops.linalg import (
+from agog.frontend.ops.linalg.matrices import (
     cholesky,
     cross,
     diagonal,
@@ -31,9 +30,10 @@ from agog.frontend.ops.linalg import (
     solve_triangular,
     trace,
 )
-from agog.frontend.ops.manipulation import matrix_transpose
-from agog.frontend.ops.norms import matrix_norm, norm, vector_norm
-from agog.frontend.ops.products import matmul, vecdot
+from agog.frontend.ops.linalg.norms import matrix_norm, norm, vector_norm
+from agog.frontend.ops.math.contractions import tensordot
+from agog.frontend.ops.math.products import matmul, vecdot
+from agog.frontend.ops.shapes.manipulation import matrix_transpose
 from agog.frontend.pickling.public_names import publish as _publish
 
 # Pickles also store the types of results under this module's name, so those are imported too.

@@ -4,9 +4,9 @@ from agog.frontend.models.layers import BatchNorm, Conv2d, Dropout, Embedding, L
 from agog.frontend.models.module import Module, Sequential
 from agog.frontend.models.multi_head import MultiHeadAttention
 from agog.frontend.models.state import Mismatches as Mismatches
-from agog.frontend.ops.attention import attention
-from agog.frontend.ops.convolution import avg_pool2d, conv2d, max_pool2d
-from agog.frontend.ops.nn import (
+from agog.frontend.ops.nn.attention import attention
+from agog.frontend.ops.nn.convolution import avg_pool2d, conv2d, max_pool2d
+from agog.frontend.ops.nn.functional import (
     batch_norm,
     gelu,
     layer_norm,

@@ -4,6 +4,6 @@
 from agog.frontend import tensor as tensor
 
 # isort: split
-from agog.frontend import operators
+from agog.frontend.dispatch import operators
 
 operators.connect()

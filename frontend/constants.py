@@ -12,7 +12,7 @@ from agog.ir.dtypes import DType
 from agog.ir.halves import as_stored
 from agog.ir.types import TensorType
 from agog.runtime.bounded import Bounded
-from agog.runtime.devices import Device
+from agog.runtime.devices.device import Device
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of, tensor_of
 

@@ -14,7 +14,7 @@ from agog.ir.halves import nearest
 from agog.ir.types import MAX_RANK, TensorType, canonical_strides
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
-from agog.runtime.devices import ANYWHERE, Device
+from agog.runtime.devices.device import ANYWHERE, Device
 from agog.runtime.native import loader
 from agog.runtime.storage import Spec, spec_of, tensor_of
 

@@ -10,25 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend.dispatch.op import Op
+from agog.frontend.dispatch.statics import static_key
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.custom import custom_gradient
-from agog.frontend.op import Op
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.promotion import as_value, common_dtype
 from agog.frontend.staging.signature import TensorSpec
-from agog.frontend.statics import static_key
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import Trace, symbol_of, traced
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, cursor
 from agog.ir.primitive import Kind
-from agog.passes.effects import is_observable
-from agog.passes.inline import inline, inline_calls
+from agog.passes.analysis.effects import is_observable
+from agog.passes.optimize.inline import inline, inline_calls
 from agog.passes.rewriting import everywhere
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import UNSEEN, context
-from agog.runtime.devices import ANYWHERE
+from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.locations import user_location
 
 _NAME = re.compile(r"(?!(ag|kernel|buffer|agog)\.)[A-Za-z_]\w*(\.\w+)+", re.ASCII)
@@ -94,7 +94,7 @@ def _in_python(x: Any) -> Any:
 
 
 def _attribute(name: str, key: str, x: Any) -> Any:
-    from agog.ir import attributes
+    from agog.ir.text import attributes
 
     try:
         if key in ("type", "nest", "operands"):

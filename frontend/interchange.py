@@ -14,12 +14,12 @@ from agog.ir.dtypes import bf16
 from agog.ir.types import TensorType
 from agog.runtime import dlpack
 from agog.runtime.context import context
-from agog.runtime.copies import copied
-from agog.runtime.devices import ANYWHERE, CPU, MAX_CPUS, Device, find_device
+from agog.runtime.devices.copies import copied
+from agog.runtime.devices.device import ANYWHERE, CPU, MAX_CPUS, Device, find_device
 from agog.runtime.errors import DeviceError
+from agog.runtime.executor.futures import settled_value
 from agog.runtime.locations import user_frame
 from agog.runtime.native import loader
-from agog.runtime.promises import settled_value
 from agog.runtime.storage import spec_of, tensor_of
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1

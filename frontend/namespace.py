@@ -11,9 +11,9 @@ from agog.frontend.ops.dtypes import isdtype
 from agog.ir.dtypes import BY_NAME, DType, i64
 from agog.ir.types import MAX_RANK
 from agog.runtime.context import settings
-from agog.runtime.devices import Device, devices, find_device
+from agog.runtime.devices.device import Device, devices, find_device
+from agog.runtime.devices.placement import default_device
 from agog.runtime.locations import user_frame
-from agog.runtime.placement import default_device
 
 VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from agog.runtime.context import Policy, context
-from agog.runtime.devices import ANYWHERE, Device, find_device
+from agog.runtime.devices.device import ANYWHERE, Device, find_device
 from agog.runtime.scope import Scope
 
 

@@ -8,9 +8,9 @@ import dataclasses
 from agog.frontend.conversion import as_dtype
 from agog.frontend.tensor import DTypeLike
 from agog.runtime.context import MAX_THREADS, settings
-from agog.runtime.counters import counters
-from agog.runtime.devices import MAX_CPUS, cpu_count, offer_cpus, open_gpus
+from agog.runtime.devices.device import MAX_CPUS, cpu_count, offer_cpus, open_gpus
 from agog.runtime.native import loader
+from agog.runtime.profiling.counters import counters
 
 
 def configure(

@@ -12,14 +12,14 @@ import numpy as np
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE, CPU, Device, find_device, is_cpu_alone
+from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device, is_cpu_alone
 from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
 from agog.runtime.storage import Storage, spec_of, tensor_of, to_numbers, to_numpy, to_stored
 
 if TYPE_CHECKING:
-    from agog.frontend.ops.indexing import At
+    from agog.frontend.ops.selection.indexing import At
 
 ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
 DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"
@@ -346,4 +346,6 @@ loader.set_object(loader.state, "tensor_type", Tensor)
 
 # These modules are written in terms of the classes above, and the methods above call them.
 from agog.frontend import tracing  # noqa: E402
-from agog.frontend.ops import complexes, elementwise, indexing, manipulation, reductions  # noqa: E402
+from agog.frontend.ops.math import complexes, elementwise, reductions  # noqa: E402
+from agog.frontend.ops.selection import indexing  # noqa: E402
+from agog.frontend.ops.shapes import manipulation  # noqa: E402

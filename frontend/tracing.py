@@ -16,10 +16,10 @@ from agog.ir.dtypes import named
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
 from agog.ir.types import MAX_SIZE, TensorType
 from agog.runtime.context import context, settings
-from agog.runtime.devices import ANYWHERE, Device, find_device
+from agog.runtime.devices.device import ANYWHERE, Device, find_device
+from agog.runtime.devices.placement import Request
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
-from agog.runtime.placement import Request
 from agog.runtime.storage import spec_of, to_numpy
 
 

@@ -6,11 +6,11 @@ import functools
 
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
-from agog.runtime.copies import copied, copier
-from agog.runtime.devices import Device, anywhere
-from agog.runtime.execution import run_plan
+from agog.runtime.devices.copies import copied, copier
+from agog.runtime.devices.device import Device, anywhere
+from agog.runtime.executor.execution import run_plan
+from agog.runtime.executor.futures import settled_value
 from agog.runtime.native import loader
-from agog.runtime.promises import settled_value
 from agog.runtime.tapes import Pullback, Recording
 
 

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from agog.frontend.staging.libraries import Watched
+from agog.frontend.staging.captures.libraries import Watched
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
 

@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from agog.frontend.op import named_op
-from agog.frontend.ops import elementwise
+from agog.frontend.dispatch.op import named_op
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.indexing import counting_index, updated
+from agog.frontend.ops.math import elementwise
 from agog.frontend.ops.promotion import as_tensor, as_value, broadcast_value, kind_order, own_dtype, shape_of
-from agog.frontend.staging.early import compute_now
+from agog.frontend.ops.selection.indexing import counting_index, updated
+from agog.frontend.staging.eval_during_trace import compute_now
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Index, Tensor
 from agog.ir import ops
 from agog.runtime.context import UNSEEN, context

@@ -172,7 +172,7 @@ class Graph:
         cursor.location = cursor.outer_locations.pop()
 
     def __str__(self) -> str:
-        from agog.ir.printer import to_text
+        from agog.ir.text.printer import to_text
 
         return to_text(self)
 
@@ -184,12 +184,12 @@ class Graph:
         Those of a loop or branch have names like "op2/body/op0". An edge lists the `operands` that it feeds
         and the `results` that it carries, and is `ordered` if it leads from one effect to the next.
         """
-        from agog.ir.exports import to_networkx
+        from agog.ir.graph_export import to_networkx
 
         return to_networkx(self)
 
     def to_dot(self) -> str:
         """The data flow in Graphviz's language. Regions are clusters, and dashed edges order the effects."""
-        from agog.ir.exports import to_dot
+        from agog.ir.graph_export import to_dot
 
         return to_dot(self)

@@ -9,11 +9,11 @@ from agog.ir import ops
 from agog.ir.dtypes import DType
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
-from agog.passes import regions
-from agog.passes.autodiff import has_custom_rules
-from agog.passes.effects import final_values, is_observable
-from agog.passes.inline import expand, inline
-from agog.passes.regions import Values
+from agog.passes import control_builders
+from agog.passes.analysis.effects import final_values, is_observable
+from agog.passes.autodiff.reverse import has_custom_rules
+from agog.passes.control_builders import Values
+from agog.passes.optimize.inline import expand, inline
 
 
 def map_over(graph: Graph, arguments: Values, size: int) -> Values:
@@ -66,14 +66,16 @@ def _one_by_one(graph: Graph, arguments: Values, size: int, written: dict[int, V
         return outputs[: len(state)], outputs[len(state) :]
 
     variables = [arguments[at] for at in written]
-    state, outputs = regions.over_rows(step, variables, [arguments[at] for at in rows], size)
+    state, outputs = control_builders.over_rows(step, variables, [arguments[at] for at in rows], size)
     for variable, value in zip(variables, state, strict=True):
         ops.assign(variable, value)
     return outputs
 
 
 def _each_in_turn(op: Operation, operands: Values, size: int) -> Values:
-    alone = regions.region(regions.types_of(op.operands), lambda x: op.primitive.emit(*x, **op.attrs).results)
+    alone = control_builders.region(
+        control_builders.types_of(op.operands), lambda x: op.primitive.emit(*x, **op.attrs).results
+    )
     return _one_by_one(alone, operands, size, {})
 
 
@@ -152,7 +154,7 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
 
 def _batched_region(graph: Graph, inputs: set[int], size: int) -> Graph:
     types = [ops.stacked(x.type, size) if at in inputs else x.type for at, x in enumerate(graph.inputs)]
-    return regions.region(types, lambda arguments: _batch(graph, arguments, size))
+    return control_builders.region(types, lambda arguments: _batch(graph, arguments, size))
 
 
 def _swapped(x: Value) -> Value:
@@ -191,7 +193,7 @@ def _for_those(mask: Value, first: Value, graph: Graph, arguments: Values) -> Va
     them, so that they fail no check, enter no endless loop, and put no NaN in a gradient."""
     own = list(arguments)
     for at in _differing(arguments, graph.inputs):
-        borrowed = ops.stop_gradient(regions.row(own[at], first))
+        borrowed = ops.stop_gradient(control_builders.row(own[at], first))
         own[at] = _where(mask, own[at], ops.stretched(borrowed, own[at].shape))
     return _batch_all(graph, own, mask.shape[0])
 
@@ -204,7 +206,7 @@ def _both_branches(op: Operation, operands: Values, size: int) -> Values:
     for mask, graph in zip((operands[0], ops.invert(operands[0])), op.regions, strict=True):
         first = _first(mask)
         run = functools.partial(_for_those, mask, first, graph, operands)
-        sides.append(regions.branch(ops.less(first, size), run, unused))
+        sides.append(control_builders.branch(ops.less(first, size), run, unused))
     return [_where(operands[0], *pair) for pair in zip(*sides, strict=True)]
 
 
@@ -229,4 +231,4 @@ def _in_lockstep(op: Operation, operands: Values, size: int) -> Values:
         return flagged([_where(state[0], new, old) for new, old in zip(stepped, state, strict=True)])
 
     start = [ops.lifted(x, original, size) for x, original in zip(operands, op.results, strict=False)]
-    return regions.repeat(flagged(start), step)[2:]
+    return control_builders.repeat(flagged(start), step)[2:]

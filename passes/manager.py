@@ -9,21 +9,21 @@ from typing import TypeAlias
 
 from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
-from agog.passes.boundary import Boundary
-from agog.passes.bufferize import bufferize
-from agog.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from agog.passes.complexes import interleave, split_complex
-from agog.passes.epilogues import attach_epilogues
-from agog.passes.fuse import fuse
-from agog.passes.inline import expand, inline_calls
-from agog.passes.loops import hoist_invariants, lower_control
-from agog.passes.lower import lower
-from agog.passes.memory import plan_memory
+from agog.passes.fusion.epilogues import attach_epilogues
+from agog.passes.fusion.fuse import fuse
+from agog.passes.fusion.lower import lower
+from agog.passes.fusion.views import hoist_slices, sink_reshapes
+from agog.passes.memory.buffer_reuse import plan_memory
+from agog.passes.memory.bufferize import bufferize
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.memory.inplace import order_updates
+from agog.passes.optimize.cleanup import eliminate_common_subexpressions, eliminate_dead_code
+from agog.passes.optimize.inline import expand, inline_calls
+from agog.passes.optimize.loops import hoist_invariants, lower_control
+from agog.passes.optimize.simplify import fold, simplify
+from agog.passes.optimize.upcast import widen
 from agog.passes.rewriting import everywhere
-from agog.passes.simplify import fold, simplify
-from agog.passes.updates import order_updates
-from agog.passes.views import hoist_slices, sink_reshapes
-from agog.passes.widening import widen
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's name, result and seconds

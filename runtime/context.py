@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType, f32
-from agog.runtime.cores import core_count
-from agog.runtime.devices import Device
-from agog.runtime.executor import Executor
+from agog.runtime.devices.cores import core_count
+from agog.runtime.devices.device import Device
+from agog.runtime.executor.executor import Executor
 from agog.runtime.native import loader
 from agog.runtime.tapes import Tape
 
 if TYPE_CHECKING:
-    from agog.runtime.cancellation import CancellationManager
-    from agog.runtime.profiles import Profile
+    from agog.runtime.executor.cancellation import CancellationManager
+    from agog.runtime.profiling.profiles import Profile
 
 MAX_THREADS = 1024
 

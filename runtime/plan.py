@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, NoReturn
 from agog.ir import Graph, TensorType, ops
 from agog.ir.dtypes import named
 from agog.ir.graph import PRIMITIVES, Location
-from agog.ir.printer import to_text
-from agog.passes.boundary import Boundary
-from agog.passes.inline import expand
+from agog.ir.text.printer import to_text
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.optimize.inline import expand
 from agog.passes.rewriting import everywhere
-from agog.runtime import disk_cache
-from agog.runtime.blueprint import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
 from agog.runtime.collector import without_collections
-from agog.runtime.devices import CPU, HOST, Device
+from agog.runtime.compile import disk_cache
+from agog.runtime.compile.serialised_plan import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.devices.device import CPU, HOST, Device
 from agog.runtime.errors import CancelledError
-from agog.runtime.hosted import hosted_step
+from agog.runtime.host_fallback import hosted_step
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
@@ -164,7 +164,7 @@ class Plan:
 
 def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
     from agog.passes.manager import stages
-    from agog.runtime.linker import Linker
+    from agog.runtime.compile.linker import Linker
 
     *_, (_, buffers) = stages(graph, boundary)
     if device.gpu is None:
@@ -181,7 +181,7 @@ def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool)
 
 def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
     if folder := os.environ.get("AGOG_DUMP"):
-        from agog.runtime.listings import dump
+        from agog.runtime.compile.listings import dump
 
         dump(folder, graph, boundary, HOST, device.gpu.target if device.gpu else None)
     if not is_staged:

@@ -10,11 +10,11 @@ import numpy as np
 from agog.ir import halves
 from agog.ir.dtypes import DType, bf16
 from agog.ir.types import Shape, TensorType
-from agog.runtime.devices import CPU, Device
+from agog.runtime.devices.device import CPU, Device
+from agog.runtime.executor.futures import settled_value
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
-from agog.runtime.promises import settled_value
 
 POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
 
@@ -88,7 +88,7 @@ class _Export:
     def __init__(self, x: Storage, is_read_only: bool = True) -> None:
         x = settled_value(x)
         if x._spec.device and x._spec.device.gpu:
-            from agog.runtime.copies import copied  # Plans need this module.
+            from agog.runtime.devices.copies import copied  # Plans need this module.
 
             x = copied(x, CPU)
         self.held = x
@@ -127,6 +127,6 @@ def tensor_of(array: np.ndarray[Any, Any] | np.generic | bytes, spec: Spec) -> A
     data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array, order="C")
     if spec.device is None or spec.device.gpu is None:
         return loader.copy_in(spec, data)
-    from agog.runtime.copies import copied
+    from agog.runtime.devices.copies import copied
 
     return copied(loader.borrow(spec_of(spec.type), data, data.ctypes.data), spec.device)

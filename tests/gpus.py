@@ -17,9 +17,9 @@ from support import ROOT, run_python
 import agog as ag
 from agog.backend.cuda.target import TURING
 from agog.frontend.ops.random import bring_stream_home
-from agog.runtime import devices
 from agog.runtime.cuda import driver
 from agog.runtime.cuda.gpu import Gpu, find_gpus
+from agog.runtime.devices import device as devices
 
 _FOLDERS = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
 PTXAS = shutil.which("ptxas", path=os.pathsep.join(_FOLDERS))

@@ -10,11 +10,11 @@ SUBMODULES = "linalg", "fft", "nn", "debug", "extend", "optim", "distributed"
 # Beginnings of names. Each would add milliseconds to every program.
 LATE = (
     *(f"agog.frontend.{name}" for name in ("viewer", "cli", "interchange", "extension", "models.layers")),
-    *(f"agog.frontend.ops.{name}" for name in ("linalg", "fft", "nn", "convolution", "distributed")),
+    *(f"agog.frontend.ops.{name}" for name in ("linalg", "fourier", "nn", "distributed")),
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "stablehlo")),
     *("agog.runtime.cuda", "agog.runtime.distributed", "agog.backend.cuda", "agog.backend.builder"),
-    *("agog.backend.cpu.drivers", "agog.backend.cpu.procedures"),
-    *("agog.ir.parser", "numpy.fft", "numpy.random", "numpy.typing", "networkx", "ml_dtypes", "difflib"),
+    *("agog.backend.cpu.control_flow", "agog.backend.cpu.custom_kernels"),
+    *("agog.ir.text.parser", "numpy.fft", "numpy.random", "numpy.typing", "networkx", "ml_dtypes", "difflib"),
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import agog as ag
-from agog.backend.cpu.drivers import kernel, schedule
+from agog.backend.cpu.control_flow import kernel, schedule
 from benchmarks.graphs import GRAPHS, long_loop
 
 

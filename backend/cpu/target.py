@@ -7,11 +7,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from agog.backend import jit
-from agog.backend.cpu.code import MatmulCode, ProcedureCode, StagingCode
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
-from agog.backend.cpu.schedule import schedule_epilogue, schedule_nest
+from agog.backend.cpu.nests.schedule import schedule_epilogue, schedule_nest
+from agog.backend.cpu.spec import MatmulCode, ProcedureCode, StagingCode
 from agog.backend.machine import Machine
-from agog.backend.nests.code import LoopCode
+from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch, Walk
 from agog.ir import Operation, buffer
 
@@ -28,11 +28,11 @@ class CpuTarget:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
         if op.primitive is buffer.procedure:
-            from agog.backend.cpu.procedures.schedule import schedule_procedure
+            from agog.backend.cpu.custom_kernels.schedule import schedule_procedure
 
             return schedule_procedure(op, bindings)
         if op.primitive in (buffer.loop, buffer.branch):
-            from agog.backend.cpu.drivers.schedule import schedule_driver
+            from agog.backend.cpu.control_flow.schedule import schedule_driver
 
             return schedule_driver(op, bindings)
         walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands[:3]]
@@ -50,13 +50,13 @@ class CpuTarget:
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         from agog.backend.builder import Module
-        from agog.backend.cpu.drivers.code import DriverCode
-        from agog.backend.cpu.drivers.kernel import driver
-        from agog.backend.cpu.loops import map_kernel
+        from agog.backend.cpu.control_flow.kernel import driver
+        from agog.backend.cpu.control_flow.spec import DriverCode
+        from agog.backend.cpu.custom_kernels.kernels import KERNELS
         from agog.backend.cpu.matmul.kernel import matmul
-        from agog.backend.cpu.procedures.kernels import KERNELS
-        from agog.backend.cpu.reductions import reduction_kernel
-        from agog.backend.cpu.staging import staging_kernel
+        from agog.backend.cpu.nests.loops import map_kernel
+        from agog.backend.cpu.nests.reductions import reduction_kernel
+        from agog.backend.cpu.nests.transpose_tiles import staging_kernel
 
         match code:
             case LoopCode():

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from agog.backend.builder import Builder, Routine
+from agog.backend.cuda.custom_kernels.linalg import emit_matrices
+from agog.backend.cuda.custom_kernels.scans import emit_scan
+from agog.backend.cuda.custom_kernels.sorts import emit_merge, emit_sort
+from agog.backend.cuda.custom_kernels.spec import MatrixCode, MergeCode, ScanCode, SortCode
 from agog.backend.cuda.launch import Code
-from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode
 from agog.backend.cuda.matmul.fma import emit_fma
+from agog.backend.cuda.matmul.spec import FmaCode, TensorCoreCode, ThinCode
 from agog.backend.cuda.matmul.tensor_cores import emit_tensor_cores
 from agog.backend.cuda.matmul.thin import emit_thin
-from agog.backend.cuda.nests.code import MapCode, ReductionCode, ScatterCode
 from agog.backend.cuda.nests.maps import emit_map, emit_scatter
 from agog.backend.cuda.nests.reductions import emit_reduction
-from agog.backend.cuda.procedures.code import MatrixCode, MergeCode, ScanCode, SortCode
-from agog.backend.cuda.procedures.linalg import emit_matrices
-from agog.backend.cuda.procedures.scans import emit_scan
-from agog.backend.cuda.procedures.sorts import emit_merge, emit_sort
-from agog.backend.cuda.words import Words, kernel
+from agog.backend.cuda.nests.spec import MapCode, ReductionCode, ScatterCode
+from agog.backend.cuda.params import Words, kernel
 
 _EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
     MapCode: emit_map,

@@ -1,4 +1,4 @@
-"""How a schedule describes a launch. A kernel's parameters are 64-bit words, which `words.py` reads back in
+"""How a schedule describes a launch. A kernel's parameters are 64-bit words, which `params.py` reads back in
 the same order. Nothing about a shape is compiled in but the number of its axes."""
 
 from __future__ import annotations

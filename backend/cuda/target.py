@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from agog.backend import jit
+from agog.backend.cuda.custom_kernels.schedule import schedule_procedure
 from agog.backend.cuda.launch import Bindings, Code, Launch
 from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.nests.schedule import schedule_nest
-from agog.backend.cuda.procedures.schedule import schedule_procedure
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME
 from agog.ir import Operation, buffer

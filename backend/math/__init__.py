@@ -5,10 +5,10 @@ the other lanes nor their number. Polynomials are minimax fits, with the constan
 """
 
 from agog.backend.math.algebraic import fmod, hypot
-from agog.backend.math.arcs import acos, asin, atan, atan2
 from agog.backend.math.error_function import erf, erfc
 from agog.backend.math.exponential import exp, expm1
 from agog.backend.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
+from agog.backend.math.inverse_trig import acos, asin, atan, atan2
 from agog.backend.math.logarithm import log, log1p, log2, log10
 from agog.backend.math.power import pow
 from agog.backend.math.trigonometric import cos, sin, tan

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 
 from agog.backend.builder import Value
+from agog.backend.math.double_float import Pair
 from agog.backend.math.floats import polynomial
 from agog.backend.math.logarithm import log
-from agog.backend.math.pairs import Pair
 from agog.backend.math.power import log_pair
 from agog.backend.math.trigonometric import sin_and_cos
 from agog.ir.dtypes import f64

@@ -10,10 +10,10 @@ from __future__ import annotations
 import math
 
 from agog.backend.builder import Value
+from agog.backend.math.double_float import Pair
 from agog.backend.math.exponential import EXP_LIMIT, LN2_PARTS, count_doublings, scale
 from agog.backend.math.floats import BIAS, FRACTION_BITS, clamp, decompose, nearest, polynomial, power_of_two
 from agog.backend.math.logarithm import with_log_limits
-from agog.backend.math.pairs import Pair
 from agog.ir.dtypes import f32, f64
 
 # For float32: 2 atanh(s) / (s ln 2) as a polynomial in s², for |s| <= (√2 - 1) / (√2 + 1)

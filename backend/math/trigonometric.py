@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agog.backend.builder import Value
 from agog.backend.math.floats import odd_series, polynomial
-from agog.backend.math.quadrants import reduce_angle
+from agog.backend.math.range_reduction import reduce_angle
 from agog.ir.dtypes import f32, f64
 
 # (sin(r) - r) / r³ as a polynomial in r², for |r| <= 1.01 π/4

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from agog.backend.nests.code import Node, Scatter
+from agog.backend.nests.spec import Node, Scatter
 from agog.backend.target import Places
 from agog.ir import Operation, Value, buffer, halves, kernel, ops
 from agog.ir.dtypes import DType, f32, i64

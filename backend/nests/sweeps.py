@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from agog.backend.nests.code import INNER, OUTER, UNIFORM, LoopCode
+from agog.backend.nests.spec import INNER, OUTER, UNIFORM, LoopCode
 from agog.ir import kernel
 
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 from agog.frontend.cli.files import Failure, Misuse, load, name_of, read_graph, write
 from agog.ir import Graph
-from agog.ir.printer import to_text
+from agog.ir.text.printer import to_text
 from agog.passes import listed
-from agog.passes.admission import admit
-from agog.passes.boundary import Boundary
 from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_passes, stage_of, summary
-from agog.runtime.devices import HOST
-from agog.runtime.listings import STAGES, listing
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.validate_input import admit
+from agog.runtime.compile.listings import STAGES, listing
+from agog.runtime.devices.device import HOST
 
 FORMATS = *STAGES, "dot"
 

@@ -10,7 +10,7 @@ from types import ModuleType
 
 from agog.ir import Graph, parse
 from agog.ir.errors import IRError
-from agog.ir.tokens import MAX_TEXT
+from agog.ir.text.tokens import MAX_TEXT
 
 
 class Failure(Exception):

@@ -9,10 +9,10 @@ from importlib.metadata import version
 from agog.backend import jit
 from agog.backend.machine import host
 from agog.frontend.cli.files import Failure
-from agog.ir.printer import FORMAT_VERSION
-from agog.runtime import disk_cache
+from agog.ir.text.printer import FORMAT_VERSION
+from agog.runtime.compile import disk_cache
 from agog.runtime.context import default_threads
-from agog.runtime.devices import devices, why_no_more_gpus
+from agog.runtime.devices.device import devices, why_no_more_gpus
 
 _NO_CACHE = "none, since its folder cannot be made, or others could write to it"
 

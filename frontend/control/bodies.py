@@ -9,21 +9,21 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
+from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.errors import TraceError
-from agog.frontend.program import Program, as_tuple
-from agog.frontend.staging.concrete import lazy_state_error
+from agog.frontend.staging.trace import lazy_state_error
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, location_of, resolved
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.graph import cursor
-from agog.ir.printer import to_text
-from agog.passes.effects import final_values
-from agog.passes.inline import inline, inline_calls
-from agog.passes.regions import Values
+from agog.ir.text.printer import to_text
+from agog.passes.analysis.effects import final_values
+from agog.passes.control_builders import Values
+from agog.passes.optimize.inline import inline, inline_calls
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
+from agog.runtime.devices.placement import Request
 from agog.runtime.locations import user_location
-from agog.runtime.placement import Request
 
 # The value that each captured tensor or Variable has at some point, by its id().
 Environment: TypeAlias = dict[int, Value]

@@ -14,7 +14,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.ir import TensorType, Value
 from agog.ir.dtypes import DType
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE
+from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.locations import user_location
 
 

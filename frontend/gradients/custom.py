@@ -11,9 +11,9 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.elementwise import identity
-from agog.frontend.staging.captures import Kind
-from agog.frontend.staging.survey import Survey
+from agog.frontend.ops.math.elementwise import identity
+from agog.frontend.staging.captures.analysis import Survey
+from agog.frontend.staging.captures.capture import Kind
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, location_of, symbol_of, traced
 from agog.ir import Graph, Value, ops
@@ -21,7 +21,7 @@ from agog.ir.graph import cursor
 from agog.ir.types import TensorType
 from agog.runtime import tapes
 from agog.runtime.context import context
-from agog.runtime.devices import Device
+from agog.runtime.devices.device import Device
 from agog.runtime.native import loader
 
 
@@ -157,7 +157,7 @@ def _mirrors(gradient: Any, argument: Any) -> bool:
 def _stage(
     trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
 ) -> list[Tensor]:
-    from agog.passes.flow import sources_of
+    from agog.passes.autodiff.activity import sources_of
 
     results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
     closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]

@@ -22,7 +22,7 @@ from agog.frontend.gradients.transforms import as_tensors, vjp
 from agog.frontend.ops.creation import zeros_like
 from agog.frontend.tensor import Tensor
 from agog.ir import ops
-from agog.passes.regions import Values
+from agog.passes.control_builders import Values
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
@@ -91,7 +91,7 @@ def _in_trace(
     body.finish(outputs, list(map(type_of, outputs)))
 
     def build(given: Values, outer: Environment) -> Values:
-        from agog.passes.tangents import push
+        from agog.passes.autodiff.forward import push
 
         arguments = body.arguments(given[: len(points)], outer)
         values, found = push(body.graph, arguments, dict(enumerate(given[len(points) :])))

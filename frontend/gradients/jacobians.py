@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from agog.frontend.control.mapping import vmap
+from agog.frontend.control.vmap import vmap
 from agog.frontend.ops.creation import arange, zeros
-from agog.frontend.ops.manipulation import broadcast_to
+from agog.frontend.ops.shapes.manipulation import broadcast_to
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.types import Shape
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+from agog.frontend.debugging.numerics import check_gradient, check_results
+from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.gradients.replay import keeping_types, replay
-from agog.frontend.numerics import check_gradient, check_results
-from agog.frontend.program import Program, ProgramCallee, as_tuple
 from agog.frontend.tensor import Tensor
 from agog.ir.graph import Location
-from agog.passes.autodiff import Differentiation, Observer
+from agog.passes.autodiff.reverse import Differentiation, Observer
 from agog.runtime.context import context
 from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.tapes import Pullback, Recording

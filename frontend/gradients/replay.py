@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from agog.frontend.callbacks import Callback, fire
-from agog.frontend.host import call_on_host
-from agog.frontend.ops.elementwise import identity
-from agog.frontend.program import Program, ProgramCallee, as_tuple
-from agog.frontend.statics import static_key
+from agog.frontend.debugging.callbacks import Callback, fire
+from agog.frontend.debugging.host_calls import call_on_host
+from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
+from agog.frontend.dispatch.statics import static_key
+from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.tensor import Tensor
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.primitive import Primitive

@@ -10,13 +10,13 @@ from agog.frontend import tree
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.jacobians import jacobians
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
-from agog.frontend.ops.elementwise import identity
+from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.variable import Variable
 from agog.runtime.context import context, settings
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
-from agog.runtime.profiles import one_step
+from agog.runtime.profiling.profiles import one_step
 from agog.runtime.tapes import Tape
 
 

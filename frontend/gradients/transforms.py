@@ -15,12 +15,12 @@ from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, requ
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
-from agog.frontend.ops.elementwise import identity
+from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
-from agog.runtime.profiles import one_step
+from agog.runtime.profiling.profiles import one_step
 
 
 def _error(name: str, problem: str, cure: str = "") -> TypeError:

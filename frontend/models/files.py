@@ -17,10 +17,10 @@ from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.ir.dtypes import BY_NAME, boolean, c128
 from agog.ir.types import MAX_RANK, MAX_SIZE, TensorType
 from agog.runtime.context import UNSEEN, context
-from agog.runtime.copies import copied
-from agog.runtime.devices import CPU, Device
+from agog.runtime.devices.copies import copied
+from agog.runtime.devices.device import CPU, Device
+from agog.runtime.devices.placement import default_device
 from agog.runtime.native import loader
-from agog.runtime.placement import default_device
 from agog.runtime.storage import spec_of, tensor_of, to_stored
 
 Path: TypeAlias = str | os.PathLike[str]

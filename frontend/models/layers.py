@@ -7,17 +7,17 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from agog.frontend.dispatch.op import located, named_op
 from agog.frontend.models.module import Layer
 from agog.frontend.models.state import Maker, as_array
-from agog.frontend.op import located, named_op
 from agog.frontend.ops import random
-from agog.frontend.ops.convolution import conv2d
 from agog.frontend.ops.creation import DeviceLike, arange, ones
-from agog.frontend.ops.elementwise import stop_gradient, where
-from agog.frontend.ops.indexing import checked
-from agog.frontend.ops.nn import batch_norm, layer_norm
+from agog.frontend.ops.math.elementwise import stop_gradient, where
+from agog.frontend.ops.nn.convolution import conv2d
+from agog.frontend.ops.nn.functional import batch_norm, layer_norm
 from agog.frontend.ops.promotion import as_floats, as_tensor, as_value, shape_of
-from agog.frontend.ops.repeating import pad
+from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops

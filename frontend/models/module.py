@@ -15,13 +15,13 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.errors import TraceError
 from agog.frontend.models import state
 from agog.frontend.ops.creation import DeviceLike
-from agog.frontend.staging.libraries import Watched
+from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
-from agog.runtime.devices import Device, find_device
+from agog.runtime.devices.device import Device, find_device
 
 PICKLE_VERSION = 1
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 
+from agog.frontend.dispatch.op import located, named_op
 from agog.frontend.models.layers import Linear, as_fraction, as_size, linear
 from agog.frontend.models.module import Layer
 from agog.frontend.models.state import Maker
-from agog.frontend.op import located, named_op
 from agog.frontend.ops import random
-from agog.frontend.ops.attention import attention, softmax_or_zeros
 from agog.frontend.ops.creation import DeviceLike, arange, asarray, zeros
-from agog.frontend.ops.elementwise import where
-from agog.frontend.ops.joining import concat, split
-from agog.frontend.ops.manipulation import broadcast_to, moveaxis
+from agog.frontend.ops.math.elementwise import where
+from agog.frontend.ops.nn.attention import attention, softmax_or_zeros
 from agog.frontend.ops.promotion import as_tensor, shape_of
-from agog.frontend.ops.repeating import pad
+from agog.frontend.ops.shapes.joining import concat, split
+from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis
+from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import boolean

@@ -11,19 +11,19 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import copy_of
+from agog.frontend.dispatch.op import located
 from agog.frontend.models import rules, state
 from agog.frontend.models.module import Versioned, parts_of
-from agog.frontend.op import located
 from agog.frontend.ops.creation import asarray, zeros
-from agog.frontend.ops.elementwise import copy
+from agog.frontend.ops.math.elementwise import copy
 from agog.frontend.ops.promotion import kind_order
-from agog.frontend.staging.libraries import Watched
+from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType, f64, i64
 from agog.ir.types import Shape
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE, Device
+from agog.runtime.devices.device import ANYWHERE, Device
 
 Rate: TypeAlias = "float | Array | Callable[[Tensor], Any]"
 

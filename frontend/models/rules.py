@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from agog.frontend.op import named_op
+from agog.frontend.dispatch.op import named_op
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.elementwise import maximum, sqrt, where
+from agog.frontend.ops.math.elementwise import maximum, sqrt, where
 from agog.frontend.ops.promotion import as_tensor, as_value
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced

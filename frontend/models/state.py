@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agog.frontend.conversion import as_dtype
+from agog.frontend.dispatch.op import named_op
 from agog.frontend.models import files
-from agog.frontend.op import named_op
-from agog.frontend.ops import random, reductions
+from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, asarray, full
-from agog.frontend.ops.elementwise import astype, equal, identity, isnan
+from agog.frontend.ops.math import reductions
+from agog.frontend.ops.math.elementwise import astype, equal, identity, isnan
 from agog.frontend.ops.promotion import kind_order
 from agog.frontend.settings import release_memory
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
@@ -22,12 +23,12 @@ from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
 from agog.ir.types import MAX_SIZE, Shape, TensorType
 from agog.runtime.context import UNSEEN, context
-from agog.runtime.copies import copied
-from agog.runtime.devices import ANYWHERE, CPU, Device, find_device
-from agog.runtime.executor import Executor
+from agog.runtime.devices.copies import copied
+from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device
+from agog.runtime.devices.placement import default_device
+from agog.runtime.executor.executor import Executor
+from agog.runtime.executor.futures import Outcome, Promise, settled_value
 from agog.runtime.native import loader
-from agog.runtime.placement import default_device
-from agog.runtime.promises import Outcome, Promise, settled_value
 from agog.runtime.storage import spec_of
 
 MAX_NAMES_SHOWN = 20

@@ -10,9 +10,8 @@ import numpy as np
 
 from agog.frontend import conversion
 from agog.frontend.conversion import as_dtype
-from agog.frontend.op import BAD_INPUT, located, op
-from agog.frontend.ops import elementwise
-from agog.frontend.ops.joining import assemble
+from agog.frontend.dispatch.op import BAD_INPUT, located, op
+from agog.frontend.ops.math import elementwise
 from agog.frontend.ops.promotion import (
     as_int,
     as_shape,
@@ -23,13 +22,14 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
+from agog.frontend.ops.shapes.joining import assemble
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
 from agog.ir.dtypes import DType, c128, f64, i64
 from agog.runtime.context import context, settings
-from agog.runtime.devices import ANYWHERE, Device, find_device
-from agog.runtime.placement import default_device
+from agog.runtime.devices.device import ANYWHERE, Device, find_device
+from agog.runtime.devices.placement import default_device
 
 ShapeLike: TypeAlias = int | Sequence[int]
 DeviceLike: TypeAlias = Device | str | None

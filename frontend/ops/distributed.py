@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from agog.frontend import tree
 from agog.frontend.control.matching import as_operand, require_leaf
-from agog.frontend.op import BAD_INPUT, located, named_op
+from agog.frontend.dispatch.op import BAD_INPUT, located, named_op
 from agog.frontend.ops.promotion import REALS_ONLY, as_int, as_value, inexact, own_dtype
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agog.frontend.conversion import as_dtype
-from agog.frontend.op import located
+from agog.frontend.dispatch.op import located
 from agog.frontend.ops.promotion import own_dtype, promote_types, with_number
 from agog.frontend.tensor import DTypeLike
 from agog.ir.dtypes import BY_NAME, DType, bf16, boolean

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from agog.frontend.conversion import as_dtype
-from agog.frontend.op import op
-from agog.frontend.ops.complexes import conj
+from agog.frontend.dispatch.op import op
 from agog.frontend.ops.creation import DeviceLike, arange, zeros
-from agog.frontend.ops.elementwise import where
-from agog.frontend.ops.joining import concat, roll
+from agog.frontend.ops.math.complexes import conj
+from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.promotion import as_axes, as_int, as_items, as_tensor, as_value, common_dtype, inexact
+from agog.frontend.ops.shapes.joining import concat, roll
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops

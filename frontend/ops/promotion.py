@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.exceptions import AxisError
 
+from agog.frontend.dispatch.weak import Weak, fits, is_int
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced, value_of
-from agog.frontend.weak import Weak, fits, is_int
 from agog.ir import Value, ops
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i64
 from agog.ir.types import Shape, TensorType

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.conversion import as_dtype, copy_of
-from agog.frontend.op import located, named_op, op
+from agog.frontend.dispatch.op import located, named_op, op
+from agog.frontend.dispatch.weak import is_int
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.elementwise import greater, identity, minimum, sqrt, where
-from agog.frontend.ops.functions import cos, log
+from agog.frontend.ops.math.elementwise import greater, identity, minimum, sqrt, where
+from agog.frontend.ops.math.reductions import argmax
+from agog.frontend.ops.math.transcendental import cos, log
 from agog.frontend.ops.promotion import (
     as_floats,
     as_inexact,
@@ -29,17 +31,15 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
-from agog.frontend.ops.reductions import argmax
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.frontend.transfers import migrate
 from agog.frontend.variable import Variable
-from agog.frontend.weak import is_int
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, f32, f64, i32, i64, u64
 from agog.ir.types import Shape, TensorType, dense_strides
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE, CPU
+from agog.runtime.devices.device import ANYWHERE, CPU
 
 # Counters from these on are kept for splitting, for a second word per element, and for seeding.
 _SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.ops.creation import asarray
-from agog.frontend.program import Program, as_tuple
 from agog.frontend.tensor import Array
 from agog.frontend.variable import Variable
 from agog.ir import Graph, TensorType, ops, parse
 from agog.ir.errors import IRError
-from agog.passes.effects import final_values
-from agog.passes.inline import inline_calls
+from agog.passes.analysis.effects import final_values
+from agog.passes.optimize.inline import inline_calls
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE
+from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.locations import user_location
 
 
@@ -25,7 +25,7 @@ class GraphFunction(Callee):
     """Takes a tensor for each input of its `graph`. Gives its one output, or else a tuple of them."""
 
     def __init__(self, graph: Graph) -> None:
-        from agog.passes.admission import admit
+        from agog.passes.validate_input import admit
 
         super().__init__()
         admit(graph)

@@ -13,23 +13,23 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overlo
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.callbacks import parts_of
+from agog.frontend.debugging.callbacks import parts_of
+from agog.frontend.dispatch.program import Program
+from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.ops.creation import asarray
-from agog.frontend.program import Program
-from agog.frontend.staging import guards
-from agog.frontend.staging.concrete import Traced, lazy_state_error
-from agog.frontend.staging.guards import Change
+from agog.frontend.staging.captures import guards
+from agog.frontend.staging.captures.guards import Change
+from agog.frontend.staging.concrete_function import ConcreteFunction, strides_of
 from agog.frontend.staging.input_signature import InputSignature
-from agog.frontend.staging.inspection import ConcreteFunction, strides_of
 from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.staging.retraces import Retraces, difference
 from agog.frontend.staging.signature import BoundCall, TensorSpec
-from agog.frontend.statics import teach_fast_path
+from agog.frontend.staging.trace import Traced, lazy_state_error
 from agog.frontend.tensor import Array
 from agog.ir import Graph
 from agog.runtime.callee import Callee, Route
 from agog.runtime.context import context
-from agog.runtime.profiles import one_step
+from agog.runtime.profiling.profiles import one_step
 
 P = ParamSpec("P")
 R = TypeVar("R")

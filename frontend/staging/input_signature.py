@@ -11,13 +11,13 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, holds_arrays, widest_dtype
 from agog.frontend.ops.creation import asarray
-from agog.frontend.staging.guards import show
+from agog.frontend.staging.captures.guards import show
 from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType, bf16
 from agog.ir.types import TensorType
 from agog.runtime.context import context
-from agog.runtime.devices import ANYWHERE
+from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.locations import user_location
 
 _Parameter = inspect.Parameter

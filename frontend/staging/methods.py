@@ -8,8 +8,8 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agog.frontend.staging.concrete_function import ConcreteFunction
     from agog.frontend.staging.function import Function
-    from agog.frontend.staging.inspection import ConcreteFunction
 
 
 class BoundFunction:

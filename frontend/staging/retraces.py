@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable
 
-from agog.frontend.staging.guards import Change
+from agog.frontend.staging.captures.guards import Change
 from agog.frontend.staging.signature import Feature
 from agog.runtime.bounded import Bounded
 from agog.runtime.locations import user_frame

@@ -15,9 +15,9 @@ from agog.frontend.viewer.rows import ANY_GROUP, Mark
 from agog.ir import Graph, Operation, buffer, kernel, ops
 from agog.ir.graph import Location
 from agog.ir.primitive import Kind
-from agog.passes.boundary import Boundary
 from agog.passes.manager import stages
-from agog.runtime.linker import Linker
+from agog.passes.memory.calling_convention import Boundary
+from agog.runtime.compile.linker import Linker
 
 
 class Group(NamedTuple):

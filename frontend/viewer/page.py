@@ -13,7 +13,7 @@ from agog.backend.target import Target
 from agog.frontend.viewer.panes import gather
 from agog.frontend.viewer.sources import IRText
 from agog.ir import Graph
-from agog.passes.boundary import Boundary
+from agog.passes.memory.calling_convention import Boundary
 
 _SCRIPTS = "elements", "selection", "syntax", "pane", "listing", "layout", "picture", "graph", "main"
 

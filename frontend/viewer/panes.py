@@ -9,11 +9,12 @@ from agog.backend.target import Target
 from agog.frontend.viewer.lineage import Group, Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
 from agog.frontend.viewer.sources import IRText, short_name, source_rows
-from agog.ir import Graph, Operation, Value, buffer, ops, printer
+from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.dataflow import Node, nodes_of
-from agog.passes.boundary import Boundary
+from agog.ir.text import printer
 from agog.passes.manager import stage_of
-from agog.runtime.linker import workspace_size
+from agog.passes.memory.calling_convention import Boundary
+from agog.runtime.compile.linker import workspace_size
 
 _LAUNCHED = ops.matmul, buffer.matmul, buffer.procedure  # though they have no body
 

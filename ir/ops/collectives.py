@@ -11,8 +11,17 @@ from typing import Any
 
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.elementwise import ANY, COMPLEX, NUMBERS, bitwise_or, convert, equal, not_equal, select
-from agog.ir.ops.hosted import Hosted
+from agog.ir.ops.elementwise.arithmetic import (
+    ANY,
+    COMPLEX,
+    NUMBERS,
+    bitwise_or,
+    convert,
+    equal,
+    not_equal,
+    select,
+)
+from agog.ir.ops.host_fallback import Hosted
 from agog.ir.ops.views import transpose
 from agog.ir.primitive import Kind, each
 from agog.ir.types import TensorType

@@ -10,10 +10,10 @@ import numpy as np
 from agog.ir.dtypes import f64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.elementwise import FLOATS, NUMBERS, convert
+from agog.ir.ops.creation import constant, index_constant
+from agog.ir.ops.custom_kernel import Procedure
+from agog.ir.ops.elementwise.arithmetic import FLOATS, NUMBERS, convert
 from agog.ir.ops.indexing import Span, concat, take_slice
-from agog.ir.ops.procedure import Procedure
-from agog.ir.ops.sources import constant, index_constant
 from agog.ir.primitive import Derivative, Kind, each
 from agog.ir.types import TensorType, resized
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from agog.ir.errors import require
 from agog.ir.graph import Value
-from agog.ir.ops.complexes import from_parts, parts_of
-from agog.ir.ops.elementwise import bitwise_or, equal, select
-from agog.ir.ops.hosted import Hosted
-from agog.ir.ops.sources import positions
+from agog.ir.ops.creation import positions
+from agog.ir.ops.elementwise.arithmetic import bitwise_or, equal, select
+from agog.ir.ops.elementwise.complexes import from_parts, parts_of
+from agog.ir.ops.host_fallback import Hosted
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType, resized
 

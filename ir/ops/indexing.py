@@ -16,9 +16,9 @@ import numpy as np
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.elementwise import equal, less, maximum, minimum, select
+from agog.ir.ops.creation import constant, index_constant, iota, positions, zeros_like
+from agog.ir.ops.elementwise.arithmetic import equal, less, maximum, minimum, select
 from agog.ir.ops.reductions import spread
-from agog.ir.ops.sources import constant, index_constant, iota, positions, zeros_like
 from agog.ir.ops.views import View, lifted, over_leading_axes
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, dense_strides

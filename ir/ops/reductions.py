@@ -12,7 +12,8 @@ import numpy as np
 from agog.ir.dtypes import BY_NAME, DType, f64, i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.elementwise import (
+from agog.ir.ops.custom_kernel import Procedure
+from agog.ir.ops.elementwise.arithmetic import (
     ANY,
     COMPLEX,
     NUMBERS,
@@ -26,7 +27,6 @@ from agog.ir.ops.elementwise import (
     not_equal,
     select,
 )
-from agog.ir.ops.procedure import Procedure
 from agog.ir.ops.views import inverse, over_leading_axes, reshaped, stretched, transpose, transposed
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType

@@ -8,8 +8,8 @@ import numpy as np
 
 from agog.ir.errors import require
 from agog.ir.graph import Value
+from agog.ir.ops.creation import index_constant, zeros_like
 from agog.ir.ops.indexing import Span, take_slice, update_slice
-from agog.ir.ops.sources import index_constant, zeros_like
 from agog.ir.ops.views import View, over_leading_axes, reshaped
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType, resized

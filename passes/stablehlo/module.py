@@ -8,8 +8,9 @@ from agog.ir import Graph, ops
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Primitive
+from agog.passes.analysis.effects import final_values
 from agog.passes.complexes import split_complex
-from agog.passes.effects import final_values
+from agog.passes.optimize.upcast import widen
 from agog.passes.rewriting import everywhere
 from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
 from agog.passes.stablehlo.builder import (
@@ -25,7 +26,6 @@ from agog.passes.stablehlo.builder import (
     repeat_while,
     writing,
 )
-from agog.passes.widening import widen
 
 
 def _translate(graph: Graph, arguments: Values) -> Values:

@@ -15,10 +15,10 @@ from typing import NoReturn
 from agog.backend import jit
 from agog.backend.cuda.target import AMPERE, TURING
 from agog.backend.target import KERNEL_NAME
+from agog.runtime.compile.kernels import Kernel
 from agog.runtime.cuda.driver import Constant, Driver, Handle
 from agog.runtime.cuda.structs import GpuState
 from agog.runtime.errors import DeviceError
-from agog.runtime.kernels import Kernel
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader, structs
 

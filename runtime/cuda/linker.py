@@ -14,14 +14,14 @@ from agog.backend.cuda.target import CudaTarget
 from agog.backend.target import Target
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
-from agog.passes.boundary import Boundary
-from agog.passes.workspace import ALIGNMENT
-from agog.runtime import blueprint
-from agog.runtime.blueprint import StepData
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.memory.workspace import ALIGNMENT
+from agog.runtime.compile import serialised_plan as blueprint
+from agog.runtime.compile.kernels import kernel_for
+from agog.runtime.compile.linker import Linker, label_of
+from agog.runtime.compile.serialised_plan import StepData
 from agog.runtime.cuda.residence import Residence
 from agog.runtime.cuda.structs import BRANCH, CHECK, CLEAR, COPY, DOWNLOAD, FILL, LAUNCH, LOOP, UPLOAD
-from agog.runtime.kernels import kernel_for
-from agog.runtime.linker import Linker, label_of
 from agog.runtime.native.structs import StepKind
 from agog.runtime.plan import RELEASE_GIL_FROM
 

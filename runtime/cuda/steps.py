@@ -18,7 +18,7 @@ from agog.backend.target import Runner
 from agog.ir.dtypes import i32, i64
 from agog.runtime.cuda.driver import FUNCTIONS, Constant
 from agog.runtime.cuda.structs import GpuState, LaunchParams, Patch
-from agog.runtime.native import api
+from agog.runtime.native import cpython as api
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import DEVICE_FAILED, Words
 

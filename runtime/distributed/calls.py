@@ -13,12 +13,12 @@ from agog.runtime.context import context
 from agog.runtime.distributed.group import NO_STEP, Group, Intent
 from agog.runtime.distributed.job import job
 from agog.runtime.distributed.transfers import TRANSFERS
-from agog.runtime.execution import execute
-from agog.runtime.hosted import hosted_step
+from agog.runtime.executor.execution import execute
+from agog.runtime.executor.futures import Failure, Outcome, Waiter
+from agog.runtime.executor.nodes import PlanNode, Results
+from agog.runtime.host_fallback import hosted_step
 from agog.runtime.locations import user_location
-from agog.runtime.nodes import PlanNode, Results
 from agog.runtime.plan import Plan
-from agog.runtime.promises import Failure, Outcome, Waiter
 from agog.runtime.storage import Spec, Storage, to_stored, to_writable
 
 if TYPE_CHECKING:

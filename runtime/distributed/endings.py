@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 from agog.runtime.distributed.calls import queued
 from agog.runtime.distributed.group import FINISHED, Group
-from agog.runtime.promises import changed
+from agog.runtime.executor.futures import changed
 
 FORWARDING_SECONDS = 0.2  # A launcher that is told to abort drops the output that it has not yet read.
 INTERRUPTED = 128 + signal.SIGINT

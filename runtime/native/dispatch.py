@@ -6,11 +6,11 @@ from ctypes import POINTER
 
 from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
-from agog.runtime.native import api
+from agog.runtime.native import cpython
 from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
-from agog.runtime.native.recording import record
 from agog.runtime.native.runner import Room, run_plan
 from agog.runtime.native.structs import OPERATORS, Callee, Entry, Guard, Object, Probe, Ref, Refs
+from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
 
@@ -19,24 +19,24 @@ EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
 def _probe(k: Builder, guard: Pointer, source: Pointer) -> Pointer:
     """A new reference to the value that a guard looks at, or null."""
     for probe, value in (
-        (Probe.ITEM, lambda: api.get_item(k, source, guard.key)),
-        (Probe.ATTRIBUTE, lambda: api.get_attribute(k, source, guard.key)),
-        (Probe.ROOT, lambda: api.owned(guard.key)),
-        (Probe.CELL, lambda: api.cell_get(k, source)),
-        (Probe.TYPE, lambda: api.owned(source.type)),
-        (Probe.CALL, lambda: api.call(guard.key, source)),
+        (Probe.ITEM, lambda: cpython.get_item(k, source, guard.key)),
+        (Probe.ATTRIBUTE, lambda: cpython.get_attribute(k, source, guard.key)),
+        (Probe.ROOT, lambda: cpython.owned(guard.key)),
+        (Probe.CELL, lambda: cpython.cell_get(k, source)),
+        (Probe.TYPE, lambda: cpython.owned(source.type)),
+        (Probe.CALL, lambda: cpython.call(guard.key, source)),
     ):
         with k.when(guard.probe == probe):
             k.ret(value())
-    with k.when(api.length(k, source) == guard.expected):
-        k.ret(api.owned(source))
+    with k.when(cpython.length(k, source) == guard.expected):
+        k.ret(cpython.owned(source))
     return k.null()
 
 
 @routine(boolean, EntryRef)
 def _guards_hold(k: Builder, entry: Pointer) -> Value:
     room, passed = Room(k, entry.guard_count), k.local(i64, 0)
-    api.return_if_null(k, room.words, False)
+    cpython.return_if_null(k, room.words, False)
     values = room.words.to(Ref)
     values[0] = k.null()  # the source of the first guard, which is a root
     with k.repeat() as loop:
@@ -44,18 +44,18 @@ def _guards_hold(k: Builder, entry: Pointer) -> Value:
         guard = entry.guards[passed.value]
         value = _probe(k, guard, values[guard.source])
         with k.when(value.is_null):
-            with k.when(~api.error_occurred(k).is_null):
-                api.forget_ordinary_error(k)
+            with k.when(~cpython.error_occurred(k).is_null):
+                cpython.forget_ordinary_error(k)
             loop.leave()
         with k.when(
             (guard.expected != 0) & (guard.probe != Probe.LENGTH) & (value.address != guard.expected)
         ):
-            api.decref(k, value)
+            cpython.decref(k, value)
             loop.leave()
         values[passed.value] = value
         passed.value += 1
     with k.loop(0, passed.value) as number:
-        api.disown(values[number])
+        cpython.disown(values[number])
     room.free()
     held: Value = passed.value == entry.guard_count
     return held
@@ -94,18 +94,18 @@ def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
 @routine(EntryRef, CalleeRef, KeyRef, inline=True)
 def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
     """The entry for a call, with a reference to its owner; or null."""
-    api.return_if_null(k, callee.buckets)  # Converting an argument ran Python code, which may empty it.
+    cpython.return_if_null(k, callee.buckets)  # Converting an argument ran Python code, which may empty it.
     entry = k.local(EntryRef, callee.buckets[key.hash >> 40 & callee.bucket_mask])
-    api.return_if_null(k, entry.value)
-    api.keep(entry.value.owner)  # Guards run Python code, which may evict it.
+    cpython.return_if_null(k, entry.value)
+    cpython.keep(entry.value.owner)  # Guards run Python code, which may evict it.
     with k.repeat() as loop:
         current = entry.value
         with k.when(_serves(k, current, key), likely=True):
             k.ret(current)
-        entry.value = k.choose(api.error_occurred(k).is_null, current.next, k.null())
+        entry.value = k.choose(cpython.error_occurred(k).is_null, current.next, k.null())
         with k.when(~entry.value.is_null):
-            api.keep(entry.value.owner)
-        api.drop(current.owner)
+            cpython.keep(entry.value.owner)
+        cpython.drop(current.owner)
         loop.leave_if(entry.value.is_null)
     return k.null()
 
@@ -121,7 +121,7 @@ def _record(k: Builder, entry: Pointer, key: Pointer, results: Pointer, saved: P
 def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     count = entry.plan.result_count
     room, returned = Room(k, count), k.local(Ref, k.null())
-    api.return_if_null(k, room.words)
+    cpython.return_if_null(k, room.words)
     results = room.words.to(Ref)
     with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results, k.null()), likely=True):
         visible, recorded = k.local(i64, count), k.local(boolean, True)
@@ -131,11 +131,11 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
             recorded.value = _record(k, entry, key, results, saved)
         with k.when(recorded.value, likely=True), k.branch(entry.rebuild.is_null) as (single, tree):
             with single:
-                returned.value = api.keep(results[0])
+                returned.value = cpython.keep(results[0])
             with tree:
-                returned.value = api.vectorcall(k, entry.rebuild, results, visible.value, k.null())
+                returned.value = cpython.vectorcall(k, entry.rebuild, results, visible.value, k.null())
         with k.loop(0, count) as number:
-            api.drop(results[number])
+            cpython.drop(results[number])
     room.free()
     result: Pointer = returned.value
     return result
@@ -144,20 +144,20 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
 @routine(Ref, CalleeRef, Refs, i64, Ref)
 def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer) -> Pointer:
     """Null with no exception set is a miss. The key is large: it leaves the stack before a slow path runs."""
-    mode = api.thread_get(k, api.state(k).mode_key)
+    mode = cpython.thread_get(k, cpython.state(k).mode_key)
     with k.when(is_slow(k, mode) | callee.buckets.is_null, likely=False):
         k.ret(k.null())
     key, result = new_key(k, mode), k.local(Ref, k.null())
     with k.when(~mode.is_null):
-        api.keep(mode)
+        cpython.keep(mode)
     with k.when(add_arguments(k, key, callee, args, count, keywords), likely=True):
         entry = _find(k, callee, key)
         with k.when(~entry.is_null, likely=True):
             result.value = _run(k, entry, key)
-            api.drop(entry.owner)
+            cpython.drop(entry.owner)
     drop_leaves(key)
     with k.when(~mode.is_null):
-        api.drop(mode)
+        cpython.drop(mode)
     returned: Pointer = result.value
     return returned
 
@@ -166,12 +166,12 @@ def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, key
 def _miss(
     k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer, name: Pointer
 ) -> Pointer:
-    with k.when(~api.error_occurred(k).is_null):
+    with k.when(~cpython.error_occurred(k).is_null):
         k.ret(k.null())
-    slow_path = api.get_attribute(k, callee, name)
-    api.return_if_null(k, slow_path)
-    result: Pointer = api.vectorcall(k, slow_path, args, count, keywords)
-    api.decref(k, slow_path)
+    slow_path = cpython.get_attribute(k, callee, name)
+    cpython.return_if_null(k, slow_path)
+    result: Pointer = cpython.vectorcall(k, slow_path, args, count, keywords)
+    cpython.decref(k, slow_path)
     return result
 
 
@@ -188,11 +188,11 @@ def _dispatch(
 def call_callee(
     k: Builder, callee: Pointer, args: Pointer, flagged_count: Value, keywords: Pointer
 ) -> Pointer:
-    return _dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, api.state(k).miss_name)
+    return _dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, cpython.state(k).miss_name)
 
 
 def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Pointer:
-    state, args = api.state(k), k.array(Ref, len(operands))
+    state, args = cpython.state(k), k.array(Ref, len(operands))
     for at, operand in enumerate(operands):
         args[at] = operand
     return _dispatch(k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name)
@@ -203,8 +203,8 @@ def operator_slot(number: int) -> Routine:
 
     def body(k: Builder, *operands: Pointer) -> Pointer:
         if arity == 3:  # pow(x, y, modulus)
-            with k.when(operands[2] != api.none(k)):
-                k.ret(api.owned(k.symbol("_Py_NotImplementedStruct", Object)))
+            with k.when(operands[2] != cpython.none(k)):
+                k.ret(cpython.owned(k.symbol("_Py_NotImplementedStruct", Object)))
         return _call_operator(k, number, *operands[:2])
 
     return Routine(f"slot_{name}", Ref, (Ref,) * arity, body)
@@ -218,10 +218,10 @@ def slot_compare(k: Builder, x: Pointer, y: Pointer, comparison: Value) -> Point
 @routine(i32, Ref, Ref, Ref)
 def slot_set_item(k: Builder, x: Pointer, index: Pointer, value: Pointer) -> int:
     """Calls `set_item(x, references to x, index[, value])`. One reference means that `x` is a temporary."""
-    args, references = k.array(Ref, 4), api.new_int(k, x.refcount.minimum(2))
+    args, references = k.array(Ref, 4), cpython.new_int(k, x.refcount.minimum(2))
     args[0], args[1], args[2], args[3] = x, references, index, value
-    result = api.vectorcall(k, api.state(k).set_item, args, 4 - value.is_null.astype(i64), k.null())
-    api.decref(k, references)
-    api.return_if_null(k, result, -1)
-    api.decref(k, result)
+    result = cpython.vectorcall(k, cpython.state(k).set_item, args, 4 - value.is_null.astype(i64), k.null())
+    cpython.decref(k, references)
+    cpython.return_if_null(k, result, -1)
+    cpython.decref(k, result)
     return 0

@@ -1,7 +1,7 @@
 """Turns a call's arguments into a key of words and a list of leaves.
 
-The leaves come in the order in which `frontend/arguments.py` finds them. An argument that this cannot
-describe, it leaves to the slow path by returning False.
+The leaves come in the order in which `frontend/dispatch/arguments.py` finds them. An argument that this
+cannot describe, it leaves to the slow path by returning False.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from ctypes import POINTER, Structure, c_int64
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
-from agog.runtime.native import api
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import StorageRef
-from agog.runtime.native.recording import is_watched
 from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import Callee, Mark, Object, Ref, Refs, Role, Storage
+from agog.runtime.native.tape.recording import is_watched
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
 MAX_TEXTS = 1 << 14
@@ -47,32 +47,32 @@ def is_slow(k: Builder, mode: Pointer) -> Value:
     """A thread's mode is null by default, and False to ask for the slow path. Or else it is a triple: the
     tapes that record; None or a number for the scopes that a plan depends on; and None or, if it has op
     callbacks, a list of whether they are muted."""
-    false, slow = k.symbol("_Py_FalseStruct", Object), k.local(boolean, api.state(k).is_all_slow != 0)
+    false, slow = k.symbol("_Py_FalseStruct", Object), k.local(boolean, cpython.state(k).is_all_slow != 0)
     with k.when(~mode.is_null), k.branch(mode == false) as (asked, triple):
         with asked:
             slow.value = True
-        with triple, k.when((muted := mode.to(api.Tuple).items[2]) != api.none(k), likely=False):
-            slow.value |= muted.to(api.List).items[0] == false
+        with triple, k.when((muted := mode.to(cpython.Tuple).items[2]) != cpython.none(k), likely=False):
+            slow.value |= muted.to(cpython.List).items[0] == false
     result: Value = slow.value
     return result
 
 
 def new_key(k: Builder, mode: Pointer) -> Pointer:
-    key, state = k.array(Key, 1), api.state(k)
+    key, state = k.array(Key, 1), cpython.state(k)
     state.calls = call = state.calls + MAX_LEAVES
     key.length, key.hash, key.leaf_count, key.call, key.tapes = 0, 0, 0, call, k.null()
     with k.when(~mode.is_null):
-        tapes, scopes = (mode.to(api.Tuple).items[part] for part in range(2))
-        key.tapes = k.choose(tapes.to(api.Tuple).size == 0, k.null(), tapes)
-        with k.when(scopes != api.none(k), likely=False):
-            _push(key, Tag.SCOPE, api.int_of(scopes))
+        tapes, scopes = (mode.to(cpython.Tuple).items[part] for part in range(2))
+        key.tapes = k.choose(tapes.to(cpython.Tuple).size == 0, k.null(), tapes)
+        with k.when(scopes != cpython.none(k), likely=False):
+            _push(key, Tag.SCOPE, cpython.int_of(scopes))
     return key
 
 
 def drop_leaves(key: Pointer, keeping: Operand = 0) -> None:
     k = key.k
     with k.loop(keeping, key.leaf_count) as number, k.when(~key.leaves[number].storage.is_null):
-        api.drop(key.leaves[number].storage)
+        cpython.drop(key.leaves[number].storage)
     key.leaf_count = keeping
 
 
@@ -98,7 +98,7 @@ def _is_full(key: Pointer) -> Value:
 @routine(i64, KeyRef, StorageRef)
 def _first_leaf(k: Builder, key: Pointer, variable: Pointer) -> Value:
     """The number of the first leaf that is this Variable, which may be the one about to be added."""
-    with k.when(api.state(k).calls == key.call, likely=True):
+    with k.when(cpython.state(k).calls == key.call, likely=True):
         with k.when(variable.visit & -MAX_LEAVES != key.call):
             variable.visit = key.call + key.leaf_count
         k.ret(variable.visit - key.call)
@@ -117,13 +117,13 @@ def _add_storage(k: Builder, key: Pointer, x: Pointer) -> None:
     _push(key, word.value)
     with k.when(x.marks != 0):
         _push(key, x.type.address, _first_leaf(k, key, x))
-    _push_leaf(key, api.keep(x), x.spec.address)
+    _push_leaf(key, cpython.keep(x), x.spec.address)
 
 
 def _small_int(x: Pointer) -> Value:
     """The value of an int. If it needs more than 64 bits, the routine returns False."""
     k, overflow = x.k, x.k.array(i32, 1)
-    number: Value = api.to_int(k, x, overflow)
+    number: Value = cpython.to_int(k, x, overflow)
     with k.when(overflow[0] != 0, likely=False):
         k.ret(False)
     return number
@@ -143,26 +143,26 @@ def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag
 @routine(boolean, KeyRef, Ref)
 def _add_text(k: Builder, key: Pointer, text: Pointer) -> Value:
     """Equal strings need not be one object, so each text gets a number that is never used again."""
-    state = api.state(k)
-    number = api.dict_get(k, state.texts, text)
+    state = cpython.state(k)
+    number = cpython.dict_get(k, state.texts, text)
     with k.when(~number.is_null, likely=True):
-        _push(key, Tag.TEXT, api.int_of(number))
+        _push(key, Tag.TEXT, cpython.int_of(number))
         k.ret(True)
-    with k.when(api.length(k, state.texts) >= MAX_TEXTS):
-        api.dict_clear(k, state.texts)
+    with k.when(cpython.length(k, state.texts) >= MAX_TEXTS):
+        cpython.dict_clear(k, state.texts)
     state.last_id += 1
     _push(key, Tag.TEXT, state.last_id)
-    api.return_if_null(k, number := api.new_int(k, state.last_id), False)
-    stored: Value = api.dict_set(k, state.texts, text, number) == 0
-    api.decref(k, number)
+    cpython.return_if_null(k, number := cpython.new_int(k, state.last_id), False)
+    stored: Value = cpython.dict_set(k, state.texts, text, number) == 0
+    cpython.decref(k, number)
     return stored
 
 
 @routine(boolean, KeyRef, Ref, i64, i64)
 def _add_held(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
     """Add an item of a container, which Python code that runs meanwhile could remove."""
-    added: Value = _add_any(k, key, api.owned(x), role, depth + 1)
-    api.disown(x)
+    added: Value = _add_any(k, key, cpython.owned(x), role, depth + 1)
+    cpython.disown(x)
     return added
 
 
@@ -182,17 +182,17 @@ def _end(key: Pointer) -> None:
 def _slice_bound(k: Builder, x: Pointer) -> Value:
     """The value of a Python or NumPy integer. Anything else, or one that is too large, is negative."""
     with (
-        k.when(~api.is_exactly(x, "Long")),
-        k.when(api.is_subtype(k, x.type, api.state(k).numpy_integer) == 0),
+        k.when(~cpython.is_exactly(x, "Long")),
+        k.when(cpython.is_subtype(k, x.type, cpython.state(k).numpy_integer) == 0),
     ):
         k.ret(-1)
-    return api.int_of(x)
+    return cpython.int_of(x)
 
 
 @routine(boolean, KeyRef, Ref, i64, i64)
 def _add_container(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> int:
-    with k.when(api.is_exactly(x, "Slice")):
-        start, stop, step = (x.to(api.Slice).parts[part] for part in range(3))
+    with k.when(cpython.is_exactly(x, "Slice")):
+        start, stop, step = (x.to(cpython.Slice).parts[part] for part in range(3))
         with k.when(role == Role.INDEX):
             first, last = _slice_bound(k, start), _slice_bound(k, stop)
             # Only the length is static, so x[i : i + n] is one plan.
@@ -204,28 +204,28 @@ def _add_container(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Val
         for part in start, stop, step:
             _add_item(key, part, Role.STATIC, depth)
         k.ret(True)
-    is_tuple = api.is_exactly(x, "Tuple")
+    is_tuple = cpython.is_exactly(x, "Tuple")
     # A sequence in the place of one operand is data, which Python must convert.
     with k.when((role == Role.OPERAND) | ((role == Role.INDEX) & (~is_tuple | (depth > 0)))):
         k.ret(False)
     with k.when(is_tuple):
         _push(key, Tag.TUPLE)
-        with k.loop(0, x.to(api.Tuple).size) as at:
-            _add_item(key, x.to(api.Tuple).items[at], role, depth)
+        with k.loop(0, x.to(cpython.Tuple).size) as at:
+            _add_item(key, x.to(cpython.Tuple).items[at], role, depth)
         _end(key)
     position = k.array(i64, 1)
     position[0] = 0
-    with k.when(api.is_exactly(x, "List")):
+    with k.when(cpython.is_exactly(x, "List")):
         _push(key, Tag.LIST)
         with k.repeat() as loop:
-            loop.leave_if(position[0] >= x.to(api.List).size)
-            _add_item(key, x.to(api.List).items[position[0]], role, depth)
+            loop.leave_if(position[0] >= x.to(cpython.List).size)
+            _add_item(key, x.to(cpython.List).items[position[0]], role, depth)
             position[0] += 1
         _end(key)
     _push(key, Tag.DICT)
     pair = k.array(Ref, 2)
     with k.repeat() as loop:
-        loop.leave_if(api.dict_next(k, x, position, pair, pair + 1) == 0)
+        loop.leave_if(cpython.dict_next(k, x, position, pair, pair + 1) == 0)
         _add_item(key, pair[0], Role.STATIC, depth)
         _add_item(key, pair[1], role, depth)
     _end(key)
@@ -234,39 +234,39 @@ def _add_container(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Val
 
 @routine(boolean, KeyRef, Ref, i64, i64)
 def _add_any(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
-    state = api.state(k)
+    state = cpython.state(k)
     with k.when(_is_full(key) | (depth > MAX_DEPTH), likely=False):
         k.ret(False)
-    with k.when(api.is_exactly(x, "Float")):
-        _add_number(key, x.to(api.Float).bits, role, Tag.FLOAT, Tag.STATIC_FLOAT)
-    with k.when(api.is_exactly(x, "Long")):
+    with k.when(cpython.is_exactly(x, "Float")):
+        _add_number(key, x.to(cpython.Float).bits, role, Tag.FLOAT, Tag.STATIC_FLOAT)
+    with k.when(cpython.is_exactly(x, "Long")):
         _add_number(key, _small_int(x), role, Tag.INT, Tag.STATIC_INT)
-    with k.when((x == api.none(k)) | api.is_exactly(x, "Bool")):
+    with k.when((x == cpython.none(k)) | cpython.is_exactly(x, "Bool")):
         _push(key, x.address)
         k.ret(True)
-    with k.when(api.is_exactly(x, "Unicode")):
+    with k.when(cpython.is_exactly(x, "Unicode")):
         k.ret(_add_text(k, key, x))
-    tuple_or_list = api.is_exactly(x, "Tuple") | api.is_exactly(x, "List")
-    with k.when(tuple_or_list | api.is_exactly(x, "Dict") | api.is_exactly(x, "Slice")):
+    tuple_or_list = cpython.is_exactly(x, "Tuple") | cpython.is_exactly(x, "List")
+    with k.when(tuple_or_list | cpython.is_exactly(x, "Dict") | cpython.is_exactly(x, "Slice")):
         k.ret(_add_container(k, key, x, role, depth))
-    with k.when(api.is_subtype(k, x.type, state.storage_type) != 0):
+    with k.when(cpython.is_subtype(k, x.type, state.storage_type) != 0):
         with k.when(role != Role.STATIC):
             _add_storage(k, key, x)
         k.ret(role != Role.STATIC)
-    expander = api.dict_get(k, state.expanders, x.type)
-    api.return_if_null(k, expander, False)
-    with k.when(expander == api.none(k)):
+    expander = cpython.dict_get(k, state.expanders, x.type)
+    cpython.return_if_null(k, expander, False)
+    with k.when(expander == cpython.none(k)):
         _push(key, x.address)
         k.ret(True)
-    number = api.new_int(k, role)  # small ints are never allocated
-    expanded = api.call(api.owned(expander), x, number)
-    api.decref(k, expander)
-    api.decref(k, number)
+    number = cpython.new_int(k, role)  # small ints are never allocated
+    expanded = cpython.call(cpython.owned(expander), x, number)
+    cpython.decref(k, expander)
+    cpython.decref(k, number)
     with k.when(expanded.is_null):
-        api.forget_ordinary_error(k)
+        cpython.forget_ordinary_error(k)
         k.ret(False)
     added: Value = _add_any(k, key, expanded, role, depth + 1)
-    api.decref(k, expanded)
+    cpython.decref(k, expanded)
     return added
 
 
@@ -276,7 +276,7 @@ def add_arguments(
 ) -> int:
     total = k.local(i64, count)
     with k.when(~keywords.is_null):
-        total.value += keywords.to(api.Tuple).size
+        total.value += keywords.to(cpython.Tuple).size
     with k.when(total.value > MAX_LEAVES, likely=False):
         k.ret(False)
     with k.loop(0, total.value) as number:
@@ -284,18 +284,18 @@ def add_arguments(
             k.ret(False)
         x, parameter = args[number], k.local(i64, number)
         with k.when(number >= count):
-            name, names = keywords.to(api.Tuple).items[number - count], callee.names.to(api.Tuple)
+            name, names = keywords.to(cpython.Tuple).items[number - count], callee.names.to(cpython.Tuple)
             parameter.value = -1
             with k.loop(0, names.size) as at, k.when(names.items[at] == name):
                 parameter.value = at
             _push(key, Tag.KEYWORD, parameter.value)
             with k.when(parameter.value < 0):
-                with k.when((callee.roles != 0) | ~api.is_exactly(name, "Unicode")):
+                with k.when((callee.roles != 0) | ~cpython.is_exactly(name, "Unicode")):
                     k.ret(False)
                 with k.when(~_add_text(k, key, name)):
                     k.ret(False)
         role = callee.roles >> 2 * parameter.value.maximum(0).minimum(31) & 3
-        is_tensor = (x.type == api.state(k).tensor_type) & (role != Role.STATIC)
+        is_tensor = (x.type == cpython.state(k).tensor_type) & (role != Role.STATIC)
         with k.branch(is_tensor, likely=True) as (tensor, other):
             with tensor:
                 _add_storage(k, key, x.to(Storage))

@@ -12,8 +12,8 @@ import numpy as np
 
 from agog.backend import jit
 from agog.backend.machine import host
-from agog.runtime import disk_cache
 from agog.runtime.collector import without_collections
+from agog.runtime.compile import disk_cache
 from agog.runtime.native.structs import State
 
 _METH_FASTCALL = 0x80
@@ -34,7 +34,7 @@ def immortal(x: Any) -> Any:
 
 
 def _generate() -> bytes:
-    from agog.runtime.native.exports import compile_core
+    from agog.runtime.native.entry_points import compile_core
 
     return compile_core()
 

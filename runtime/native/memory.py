@@ -7,7 +7,7 @@ from ctypes import POINTER, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import i64, u8
-from agog.runtime.native import api
+from agog.runtime.native import cpython
 from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Heap, Ref, Storage
 
 HUGE_PAGES_FROM = 4 << 20
@@ -32,7 +32,7 @@ def _free(buffer: Pointer) -> None:
     k, heap = buffer.k, buffer.heap
     with k.when(~heap.discard.is_null):
         k.call(heap.discard, None, heap, buffer.data)
-    api.free(k, buffer)
+    cpython.free(k, buffer)
 
 
 @routine(None, HeapRef)
@@ -49,18 +49,18 @@ def empty_pool(k: Builder, heap: Pointer) -> None:
 def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
     """A header with this many bytes of data, or null."""
     is_on_host, memory = heap.obtain.is_null, k.array(BufferRef, 1)
-    with k.when(api.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
+    with k.when(cpython.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
         k.ret(k.null())
     buffer: Pointer = memory[0]
     buffer.heap, buffer.data = heap, buffer.to(u8) + BUFFER_HEADER
     with k.when(~is_on_host):
         buffer.data = k.call(heap.obtain, c_void_p, heap, size)
         with k.when(buffer.data.is_null):
-            api.free(k, buffer)
+            cpython.free(k, buffer)
             k.ret(k.null())
     if sys.platform == "linux":
         with k.when(is_on_host & (size >= HUGE_PAGES_FROM)):
-            api.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
+            cpython.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
     return buffer
 
 
@@ -72,21 +72,21 @@ def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -
             buffer.size_class = size_class
             k.ret(buffer)
         empty_pool(k, heap)
-    api.return_if_null(k, reported := api.new_int(k, wanted))
-    api.call(heap.raise_failure, reported)
-    api.decref(k, reported)
+    cpython.return_if_null(k, reported := cpython.new_int(k, wanted))
+    cpython.call(heap.raise_failure, reported)
+    cpython.decref(k, reported)
     return k.null()
 
 
 @routine(BufferRef, HeapRef, i64, inline=True)
 def allocate(k: Builder, heap: Pointer, size: Value) -> Pointer:
     """A buffer with one reference, or null with an exception set."""
-    state, size_class = api.state(k), _size_class(size)
+    state, size_class = cpython.state(k), _size_class(size)
     found = k.local(BufferRef, heap.pool[size_class])
     with k.branch(found.value.is_null, likely=False) as (fresh, pooled):
         with fresh:
             found.value = _fresh_buffer(k, heap, size_class, size)
-            api.return_if_null(k, found.value)
+            cpython.return_if_null(k, found.value)
         with pooled:
             heap.pool[size_class] = found.value.link
             heap.pooled_bytes -= _capacity(size_class)
@@ -102,10 +102,10 @@ def _recycle(k: Builder, buffer: Pointer) -> None:
     size_class = buffer.size_class
     with k.when(size_class == FOREIGN, likely=False):
         owner = buffer.link
-        api.free(k, buffer)
-        api.decref(k, owner)
+        cpython.free(k, buffer)
+        cpython.decref(k, owner)
         k.ret()
-    api.state(k).live_bytes -= buffer.bytes
+    cpython.state(k).live_bytes -= buffer.bytes
     heap, capacity = buffer.heap, _capacity(size_class)
     with k.when(heap.pooled_bytes + capacity > heap.limit, likely=False):
         with k.when(capacity > heap.limit):
@@ -130,41 +130,41 @@ def release(buffer: Pointer) -> None:
 @routine(StorageRef, Ref, BufferRef, c_void_p, inline=True)
 def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
     """A tensor with its own reference to `buffer`, or null with MemoryError set."""
-    state = api.state(k)
+    state = cpython.state(k)
     found = k.local(StorageRef, state.spare_tensors)
     with k.branch(found.value.is_null, likely=False) as (fresh, spare):
         with fresh:
-            memory = api.object_malloc(k, sizeof(Storage))
+            memory = cpython.object_malloc(k, sizeof(Storage))
             with k.when(memory.is_null):
-                k.ret(api.no_memory(k))
-            found.value = api.object_init(k, memory, state.tensor_type)
+                k.ret(cpython.no_memory(k))
+            found.value = cpython.object_init(k, memory, state.tensor_type)
             found.value.weak_references, found.value.marks = k.null(), 0
         with spare:  # It kept its reference to the type.
             state.spare_tensors = found.value.data
             state.spare_count -= 1
             found.value.refcount = 1
     tensor: Pointer = found.value
-    tensor.spec, tensor.buffer, tensor.data, tensor.id = api.keep(spec), retain(buffer), data, 0
+    tensor.spec, tensor.buffer, tensor.data, tensor.id = cpython.keep(spec), retain(buffer), data, 0
     return tensor
 
 
 def point_at(x: Pointer, spec: Pointer, buffer: Pointer, data: Pointer) -> None:
     """Give `x` another value. Dropping the old one can run Python code, so that comes last."""
     old_spec, old_buffer = x.spec, x.buffer
-    x.spec, x.buffer, x.data = api.keep(spec), retain(buffer), data
+    x.spec, x.buffer, x.data = cpython.keep(spec), retain(buffer), data
     with x.k.when(~old_buffer.is_null):
         release(old_buffer)
-        api.drop(old_spec)
+        cpython.drop(old_spec)
 
 
 @routine(None, StorageRef)
 def destroy_storage(k: Builder, x: Pointer) -> None:
-    state = api.state(k)
+    state = cpython.state(k)
     with k.when(~x.weak_references.is_null, likely=False):
-        api.clear_weak_references(k, x)
+        cpython.clear_weak_references(k, x)
     with k.when(~x.buffer.is_null, likely=True):
         release(x.buffer)
-        api.drop(x.spec)
+        cpython.drop(x.spec)
     with k.when((x.type == state.tensor_type) & (state.spare_count < SPARE_TENSORS), likely=True):
         x.data, state.spare_tensors = state.spare_tensors, x
         state.spare_count += 1
@@ -174,14 +174,14 @@ def destroy_storage(k: Builder, x: Pointer) -> None:
 
 def free_object(x: Pointer) -> None:
     of_type = x.type
-    x.k.call(api.type_slot(x.k, of_type, _PY_TP_FREE), None, x)
-    api.decref(x.k, of_type)
+    x.k.call(cpython.type_slot(x.k, of_type, _PY_TP_FREE), None, x)
+    cpython.decref(x.k, of_type)
 
 
 def id_of(x: Pointer) -> Value:
     """The id of `x`, which gets one if it has none."""
     with x.k.when(x.id == 0):
-        state = api.state(x.k)
+        state = cpython.state(x.k)
         state.last_id = x.id = state.last_id + 1
     tensor_id: Value = x.id
     return tensor_id

@@ -6,7 +6,7 @@ from ctypes import POINTER, Structure, c_int64, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import api
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import BufferRef, StorageRef, new_tensor, point_at
 from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, Words
 
@@ -28,7 +28,7 @@ def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Poin
         tensor = new_tensor(k, result.spec, buffers[result.owner], slots[result.slot] + result.offset)
         with k.when(tensor.is_null, likely=False):
             with k.loop(0, number) as made:
-                api.drop(tensors[made])
+                cpython.drop(tensors[made])
                 tensors[made] = k.null()
             k.ret(False)
         tensors[number] = tensor
@@ -37,12 +37,12 @@ def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Poin
 
 @routine(boolean, POINTER(Step), Slots, Buffers)
 def call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Value:
-    api.return_if_null(k, tensors := api.new_tuple(k, step.tasks), False)
-    items, returned = tensors.to(api.Tuple).items, k.local(Ref, k.null())
+    cpython.return_if_null(k, tensors := cpython.new_tuple(k, step.tasks), False)
+    items, returned = tensors.to(cpython.Tuple).items, k.local(Ref, k.null())
     with k.when(wrap(k, step.params, step.tasks, slots, buffers, items)):
-        returned.value = api.vectorcall(k, step.kernel, items, step.tasks, k.null())
-    api.decref(k, tensors)
-    api.decref(k, returned.value)
+        returned.value = cpython.vectorcall(k, step.kernel, items, step.tasks, k.null())
+    cpython.decref(k, tensors)
+    cpython.decref(k, returned.value)
     succeeded: Value = ~returned.value.is_null
     return succeeded
 

@@ -7,8 +7,8 @@ from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import api
-from agog.runtime.native.driving import Run, drive
+from agog.runtime.native import cpython
+from agog.runtime.native.loop_runner import Run, drive
 from agog.runtime.native.memory import (
     BufferRef,
     allocate,
@@ -38,14 +38,14 @@ class Room:
         self._k, self._stack = k, k.array(c_void_p, STACK_WORDS)
         words = k.local(Slots, self._stack)
         with k.when(count > STACK_WORDS, likely=False):
-            words.value = api.malloc(k, count * 8)
+            words.value = cpython.malloc(k, count * 8)
             with k.when(words.value.is_null):
-                api.no_memory(k)
+                cpython.no_memory(k)
         self.words: Pointer = words.value
 
     def free(self) -> None:
         with self._k.when(self.words != self._stack, likely=False):
-            api.free(self._k, self.words)
+            cpython.free(self._k, self.words)
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
@@ -53,13 +53,13 @@ def copy_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     """params: the slot and byte offset of the source, those of the destination, and the size."""
     source, destination = (slots[params[at]] + params[at + 1] for at in (0, 2))
     with k.when(source != destination):
-        api.memcpy(k, destination, source, params[4])
+        cpython.memcpy(k, destination, source, params[4])
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
 def fill_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     """params: the slot and byte offset of the destination, the size, and then the bytes themselves."""
-    api.memcpy(k, slots[params[0]] + params[1], params + 3, params[2])
+    cpython.memcpy(k, slots[params[0]] + params[1], params + 3, params[2])
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
@@ -96,7 +96,7 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
 @routine(None, c_void_p, i64)
 def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
     """A `Control.mark`. Each clock is seconds and nanoseconds."""
-    api.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
+    cpython.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
 
 
 @routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)
@@ -121,11 +121,11 @@ def _run_steps(
             with k.when(~control.is_null):
                 may_release.value |= control.is_private != 0
             with k.when(may_release.value):
-                thread.value = api.release_gil(k)
+                thread.value = cpython.release_gil(k)
 
     def enter_python(moment: Value) -> None:
         with k.when(~thread.value.is_null, likely=False):
-            api.acquire_gil(k, thread.value)
+            cpython.acquire_gil(k, thread.value)
             thread.value = k.null()
         with k.when(plan.commit_count != 0, likely=False):
             committed.value = commit(k, plan, leaves, inputs, buffers, committed.value, moment)
@@ -141,7 +141,7 @@ def _run_steps(
     with k.when(plan.needs_scratch != 0):
         scratch.value = thread_scratch(k)
         with k.when(scratch.value.is_null, likely=False):
-            api.no_memory(k)
+            cpython.no_memory(k)
             k.ret(False)
     leave_python()
     with k.repeat() as loop:
@@ -170,9 +170,9 @@ def _run_steps(
     enter_python(2 * position.value + 1)
     with k.when(fault[0] != 0, likely=False):
         with k.when(fault[0] != RAISED):
-            api.return_if_null(k, report := api.new_bytes(k, fault, 16), False)
-            api.call(plan.raise_fault, report)
-            api.decref(k, report)
+            cpython.return_if_null(k, report := cpython.new_bytes(k, fault, 16), False)
+            cpython.call(plan.raise_fault, report)
+            cpython.decref(k, report)
         k.ret(False)
     return True
 
@@ -188,7 +188,7 @@ def run_plan(
         with k.when(~leaf.storage.is_null), k.when(leaf.storage.spec.address != leaf.word, likely=False):
             k.ret(False)
     room = Room(k, 2 * plan.slot_count)
-    api.return_if_null(k, room.words, False)
+    cpython.return_if_null(k, room.words, False)
     slots, buffers = room.words, (room.words + plan.slot_count).to(BufferRef)
     # The call holds its inputs' buffers, since another thread may write a Variable while the GIL is free.
     with k.loop(0, plan.input_count) as number:

@@ -9,9 +9,9 @@ from __future__ import annotations
 from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
-from agog.backend.cpu.grid import SCRATCH_BYTES
+from agog.backend.cpu.nests.grid import SCRATCH_BYTES
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import api
+from agog.runtime.native import cpython
 from agog.runtime.native.structs import MOST_STRETCHES, Step
 
 SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
@@ -21,12 +21,12 @@ CLAIMS_PER_THREAD = 16
 @routine(c_void_p)
 def thread_scratch(k: Builder) -> Pointer:
     """This thread's scratch memory, which is freed when the thread ends. Null if there is none to be had."""
-    key, memory = api.state(k).scratch_key, k.array(c_void_p, 1)
-    memory[0] = api.thread_get(k, key)
+    key, memory = cpython.state(k).scratch_key, k.array(c_void_p, 1)
+    memory[0] = cpython.thread_get(k, key)
     with k.when(memory[0].is_null, likely=False):
-        with k.when(api.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
+        with k.when(cpython.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
             k.ret(k.null())
-        api.thread_set(k, key, memory[0])
+        cpython.thread_set(k, key, memory[0])
     scratch: Pointer = memory[0]
     return scratch
 
@@ -43,7 +43,7 @@ def run_tasks(k: Builder, step: Pointer, slots: Pointer, begin: Value, end: Valu
 
 @routine(None, i64, c_void_p)
 def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
-    workers = api.state(k).workers
+    workers = cpython.state(k).workers
     step, count = workers.step, workers.stretch_count
     scratch = k.choose(step.phases > 1, workers.scratch, scratch)
     share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD * step.phases)).maximum(1)
@@ -58,19 +58,19 @@ def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
 
 @routine(None, i64)
 def _await_job(k: Builder, seen: Value) -> None:
-    workers = api.state(k).workers
+    workers = cpython.state(k).workers
     generation = workers.field("generation")
     with k.loop(0, SPINS):
         with k.when(generation.atomic_load() != seen):
             k.ret()
         k.pause()
-    api.lock(k, workers.mutex)
+    cpython.lock(k, workers.mutex)
     workers.field("sleeping").atomic("add", 1)
     with k.repeat() as loop:
         loop.leave_if(generation.atomic_load() != seen)
-        api.wait(k, workers.wake, workers.mutex)
+        cpython.wait(k, workers.wake, workers.mutex)
     workers.field("sleeping").atomic("sub", 1)
-    api.unlock(k, workers.mutex)
+    cpython.unlock(k, workers.mutex)
 
 
 def _helpers(workers: Pointer) -> Value:
@@ -80,7 +80,7 @@ def _helpers(workers: Pointer) -> Value:
 
 @routine(c_void_p, c_void_p)
 def _worker(k: Builder, number: Pointer) -> Pointer:
-    workers, scratch = api.state(k).workers, thread_scratch(k)
+    workers, scratch = cpython.state(k).workers, thread_scratch(k)
     with k.repeat() as loop:
         loop.leave_if(scratch.is_null)
         seen = workers.field("generation").atomic_load()
@@ -95,7 +95,7 @@ def _worker(k: Builder, number: Pointer) -> Pointer:
 
 @routine(None, POINTER(Step), c_void_p, c_void_p)
 def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) -> None:
-    workers = api.state(k).workers
+    workers = cpython.state(k).workers
     is_alone = k.local(boolean, _helpers(workers) <= 0)
     with k.when(~is_alone.value):
         is_alone.value = workers.field("is_busy").atomic("xchg", 1) != 0  # Another thread has the pool.
@@ -103,7 +103,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
         run_tasks(k, step, slots, 0, step.tasks, scratch)
         k.ret()
     with k.loop(workers.started, workers.wanted) as started:
-        api.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
+        cpython.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
     workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
     count = step.tasks // step.phases
     workers.stretch_count = parts = (workers.wanted + 1).minimum(MOST_STRETCHES)
@@ -117,13 +117,13 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
 
 def _share_out(k: Builder, scratch: Pointer) -> None:
     """Open the job, work on it, and wait until it is done."""
-    workers = api.state(k).workers
+    workers = cpython.state(k).workers
     workers.field("is_open").atomic("xchg", 1)
     workers.field("generation").atomic("add", 1)
     with k.when(workers.field("sleeping").atomic_load() != 0):
-        api.lock(k, workers.mutex)
-        api.wake_all(k, workers.wake)
-        api.unlock(k, workers.mutex)
+        cpython.lock(k, workers.mutex)
+        cpython.wake_all(k, workers.wake)
+        cpython.unlock(k, workers.mutex)
     _claim_tasks(k, k.constant(i64, 0), scratch)
     workers.field("is_open").atomic("xchg", 0)
     spins = k.local(i64, 0)
@@ -132,4 +132,4 @@ def _share_out(k: Builder, scratch: Pointer) -> None:
         k.pause()
         spins.value += 1
         with k.when(spins.value > SPINS):
-            api.thread_yield(k)
+            cpython.thread_yield(k)

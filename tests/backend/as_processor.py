@@ -20,8 +20,8 @@ if mode == "run":
 import agog as ag  # noqa: E402
 from agog.backend.cpu.target import CpuTarget  # noqa: E402
 from agog.backend.machine import Machine, host  # noqa: E402
-from agog.runtime import linker  # noqa: E402
-from agog.runtime.native import exports, loader  # noqa: E402
+from agog.runtime.compile import linker  # noqa: E402
+from agog.runtime.native import entry_points, loader  # noqa: E402
 
 rng = np.random.default_rng(0)
 
@@ -188,8 +188,8 @@ assert (host() == machine) == (mode == "run")
 ag.configure(threads=3)
 check_results()
 check_core()
-exports.host = lambda: machine
-objects["core"] = loader._library.code if mode == "run" else exports.compile_core()
+entry_points.host = lambda: machine
+objects["core"] = loader._library.code if mode == "run" else entry_points.compile_core()
 needed = set().union(*map(undefined_symbols, objects.values()))
 assert "pthread_create" in needed
 unresolved = [name for name in needed if not hasattr(ctypes.pythonapi, name)]

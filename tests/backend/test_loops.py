@@ -7,13 +7,13 @@ from support import assert_same_bits, counting, run_python
 import agog as ag
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.machine import Machine
-from agog.frontend.program import Program
+from agog.frontend.dispatch.program import Program
 from agog.ir import Graph, TensorType, ops
 from agog.ir.dtypes import f32
 from agog.ir.types import dense_strides
-from agog.passes.boundary import Boundary
 from agog.passes.manager import stages
-from agog.runtime.linker import Linker
+from agog.passes.memory.calling_convention import Boundary
+from agog.runtime.compile.linker import Linker
 
 
 def numbers(*shape, dtype=np.float32):

@@ -13,9 +13,9 @@ import pytest
 
 from agog.backend import jit
 from agog.backend.builder import Module
-from agog.backend.cpu.grid import SCRATCH_BYTES
 from agog.backend.cpu.matmul.kernel import matmul
 from agog.backend.cpu.matmul.schedule import schedule
+from agog.backend.cpu.nests.grid import SCRATCH_BYTES
 from agog.backend.machine import Machine, host
 from agog.backend.target import Walk
 from agog.ir.dtypes import BY_NAME, bf16, f16, f32, f64

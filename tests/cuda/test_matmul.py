@@ -10,7 +10,7 @@ from support import assert_same_bits
 import agog as ag
 from agog.backend.cuda import target
 from agog.backend.cuda.matmul import schedule
-from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode
+from agog.backend.cuda.matmul.spec import FmaCode, TensorCoreCode, ThinCode
 
 pytestmark = pytest.mark.usefixtures("on_gpu")
 

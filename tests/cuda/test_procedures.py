@@ -5,8 +5,8 @@ import pytest
 from support import assert_same_bits
 
 import agog as ag
-from agog.backend.cuda.procedures import schedule
-from agog.backend.cuda.procedures.code import TILE
+from agog.backend.cuda.custom_kernels import schedule
+from agog.backend.cuda.custom_kernels.spec import TILE
 from agog.frontend.ops.promotion import as_value
 from agog.frontend.tracing import traced
 from agog.ir import ops

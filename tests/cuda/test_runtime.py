@@ -10,7 +10,7 @@ import pytest
 from support import PATIENCE, assert_same_bits, both_ways, counting, in_thread, needs_fast_path
 
 import agog as ag
-from agog.runtime.kernels import Kernel
+from agog.runtime.compile.kernels import Kernel
 
 pytestmark = pytest.mark.usefixtures("gpus")
 

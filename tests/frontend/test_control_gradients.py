@@ -10,7 +10,7 @@ from support import both_ways, counting, interpreted, optimized
 import agog as ag
 from agog.ir import Graph, interpreter, ops
 from agog.ir.primitive import Kind
-from agog.passes import autodiff, rewinding
+from agog.passes.autodiff import checkpointing, reverse
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -204,7 +204,7 @@ def rewound(length):
 
     with Graph() as graph:
         zero = ops.index_constant(0)
-        graph.outputs = rewinding.rewind(step, [zero], ops.index_constant(length), undo, [zero])
+        graph.outputs = checkpointing.rewind(step, [zero], ops.index_constant(length), undo, [zero])
     return graph
 
 
@@ -223,7 +223,7 @@ def evaluated(monkeypatch):
 def test_rewinding_visits_each_state_and_repeats_each_step_a_few_times(
     snapshots, length, runs, evaluated, monkeypatch
 ):
-    monkeypatch.setattr(rewinding, "MOST_SNAPSHOTS", snapshots)
+    monkeypatch.setattr(checkpointing, "MOST_SNAPSHOTS", snapshots)
     expected = 0
     for state in reversed(range(length)):
         expected = (expected * 31 + state) % (10**9 + 7)
@@ -328,9 +328,9 @@ NESTINGS = {
 
 @pytest.mark.parametrize("nest", NESTINGS.values(), ids=NESTINGS)
 def test_the_work_of_differentiating_is_not_exponential_in_the_depth(nest, monkeypatch):
-    calls, rule = [], autodiff.operand_gradients
+    calls, rule = [], reverse.operand_gradients
     monkeypatch.setattr(
-        autodiff, "operand_gradients", lambda op, *rest: (calls.append(op.primitive), rule(op, *rest))[1]
+        reverse, "operand_gradients", lambda op, *rest: (calls.append(op.primitive), rule(op, *rest))[1]
     )
     ag.function(ag.grad(in_python(nest, ag.erf, 5))).trace(ag.ones(()))
     assert 0 < calls.count(ops.erf) <= 7

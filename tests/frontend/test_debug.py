@@ -366,7 +366,7 @@ def test_a_plan_from_the_disk_cache_calls_the_functions_of_this_process():
             return inner(inner(x))
 
         f(ag.asarray(3))
-        print("agog.runtime.linker" in sys.modules)
+        print("agog.runtime.compile.linker" in sys.modules)
     """
     assert run_python(program, WORD="a") == "A 3\na 3\na 6\nTrue\n"
     assert run_python(program, WORD="b") == "B 3\nb 3\nb 6\nFalse\n"

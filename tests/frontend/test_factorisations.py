@@ -238,7 +238,7 @@ def test_a_plan_from_the_disk_cache():
         assert "svd" not in vars(ag.linalg) and "rfftn" not in vars(ag.fft)  # not loaded yet
         x = ag.asarray([[3.0, 0.0], [0.0, 4.0]])
         print(ag.function(lambda x: ag.linalg.svd(ag.fft.irfftn(ag.fft.rfftn(x))).S)(x).tolist())
-        print("agog.runtime.linker" in sys.modules)
+        print("agog.runtime.compile.linker" in sys.modules)
     """
     assert run_python(program).startswith("[4.0, 3.0]") and run_python(program) == "[4.0, 3.0]\nFalse\n"
 

@@ -8,7 +8,7 @@ import pytest
 from support import assert_same_bits, every_way
 
 import agog as ag
-from agog.frontend.op import Op
+from agog.frontend.dispatch.op import Op
 from agog.frontend.ops.promotion import as_value
 from agog.frontend.tracing import traced
 from agog.ir import ops

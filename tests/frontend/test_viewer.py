@@ -261,5 +261,5 @@ def test_the_command_is_a_filter():
 
 
 def test_importing_agog_does_not_import_the_viewer():
-    code = "import sys, agog; print([x for x in sys.modules if 'viewer' in x or x == 'agog.ir.exports'])"
+    code = "import sys, agog; print([x for x in sys.modules if 'viewer' in x or x == 'agog.ir.graph_export'])"
     assert run_python(code) == "[]\n"

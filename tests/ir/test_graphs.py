@@ -12,7 +12,7 @@ from agog.ir.dtypes import f32, f64, i64
 from agog.ir.errors import IRError
 from agog.ir.graph import Location, cursor
 from agog.ir.interpreter import interpret
-from agog.ir.printer import to_text
+from agog.ir.text.printer import to_text
 from agog.passes import run
 
 MATRIX = TensorType(f32, (2, 3))

@@ -14,10 +14,10 @@ from agog.ir import buffer, ops, parse, verify
 from agog.ir.graph import PRIMITIVES
 from agog.ir.interpreter import interpret
 from agog.ir.primitive import Kind
-from agog.passes.boundary import Boundary
-from agog.passes.effects import final_values
-from agog.passes.inline import inline_calls
+from agog.passes.analysis.effects import final_values
 from agog.passes.manager import stages
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.optimize.inline import inline_calls
 
 TOKEN = re.compile(r'%\w+|-?\d+(?:\.\d+)?|[a-z_]+\.[a-z_0-9]+|[a-z]+\d+|\w+|"[^"]*"|\s+|.')
 NUMBERS = [*range(-3, 8), 40, 2**31, 2**62, 2**63 - 1, -(2**63), 2**64 - 1, 2**64, 0.5, "nan", "true", "null"]

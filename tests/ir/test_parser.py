@@ -14,7 +14,7 @@ import agog as ag
 from agog.errors import IRError
 from agog.ir import parse
 from agog.ir.graph import PRIMITIVES
-from agog.ir.printer import to_text
+from agog.ir.text.printer import to_text
 
 STAGES = "traced", "optimized", "fused", "buffers"
 RELEASED = (ROOT / "tests/ir/samples/version1.ir").read_text()

@@ -11,7 +11,7 @@ from support import assert_same_bits
 import agog as ag
 from agog.ir import TensorType, Value
 from agog.ir.dtypes import u8
-from agog.passes.workspace import ALIGNMENT, Life, pack
+from agog.passes.memory.workspace import ALIGNMENT, Life, pack
 
 START = np.arange(400, dtype=np.float32).reshape(20, 20) % 7
 

@@ -18,9 +18,9 @@ import agog as ag
 from agog.ir import Graph, TensorType, ops
 from agog.ir.graph import PRIMITIVES
 from agog.ir.interpreter import interpret
-from agog.passes.effects import final_values
-from agog.passes.inline import inline_calls
-from agog.passes.regions import over_rows, region
+from agog.passes.analysis.effects import final_values
+from agog.passes.control_builders import over_rows, region
+from agog.passes.optimize.inline import inline_calls
 from agog.passes.stablehlo import RULES, UNEXPORTABLE, to_stablehlo
 
 SOME_DTYPES = DTYPES if EXHAUSTIVE else ["bool", "int8", "uint64", "float32"]

@@ -8,7 +8,7 @@ from support import PATIENCE, await_waiters, both_ways, held_up, in_thread
 
 import agog as ag
 from agog.errors import CancelledError
-from agog.runtime.nodes import Node
+from agog.runtime.executor.nodes import Node
 
 modes = pytest.mark.parametrize("mode", [contextlib.nullcontext, ag.async_scope], ids=["sync", "async"])
 

@@ -7,7 +7,7 @@ import pytest
 from support import counting, needs_fast_path, run_python
 
 import agog as ag
-from agog.frontend import program
+from agog.frontend.dispatch import program
 from agog.runtime import callee
 
 

@@ -9,10 +9,10 @@ import pytest
 from support import assert_same_bits, counting, run_python
 
 import agog as ag
-from agog.passes.boundary import Boundary
 from agog.passes.manager import stages
-from agog.runtime.devices import HOST
-from agog.runtime.linker import Linker
+from agog.passes.memory.calling_convention import Boundary
+from agog.runtime.compile.linker import Linker
+from agog.runtime.devices.device import HOST
 
 
 class Effects:

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from agog.runtime import context, cores
+from agog.runtime import context
+from agog.runtime.devices import cores
 
 
 def version1(folder, quota):

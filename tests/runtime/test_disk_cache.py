@@ -9,7 +9,7 @@ import pytest
 from support import counting, run_python
 
 import agog as ag
-from agog.runtime import disk_cache
+from agog.runtime.compile import disk_cache
 
 PROGRAM = """
     import json, sys

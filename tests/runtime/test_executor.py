@@ -14,12 +14,12 @@ import pytest
 from support import PATIENCE, assert_same_bits, await_waiters, both_ways, eventually, held_up, in_thread
 
 import agog as ag
-from agog.runtime import overlap
-from agog.runtime.execution import execute
-from agog.runtime.executor import MAX_PENDING, changed
+from agog.runtime.executor import overlap
+from agog.runtime.executor.execution import execute
+from agog.runtime.executor.executor import MAX_PENDING, changed
+from agog.runtime.executor.futures import is_pending
+from agog.runtime.executor.nodes import Node
 from agog.runtime.native import loader
-from agog.runtime.nodes import Node
-from agog.runtime.promises import is_pending
 
 LARGE = 200_000  # elements, on which no op is cheap
 

@@ -14,7 +14,7 @@ from support import PATIENCE, eventually
 
 import agog as ag
 from agog.errors import CancelledError
-from agog.runtime.promises import settle
+from agog.runtime.executor.futures import settle
 
 PENDING = "pending"
 MODULUS = 1009

@@ -37,7 +37,7 @@ def in_child(call):
     assert os.waitpid(child, 0)[1] == 0
 
 def interrupt_when_waiting():
-    from agog.runtime import overlap
+    from agog.runtime.executor import overlap
 
     def watch():
         while main.ident not in overlap.waiting:
@@ -127,7 +127,7 @@ def test_ctrl_c_abandons_the_queue_and_the_next_op_works(wait):
 
 def test_ctrl_c_is_reported_to_other_threads_that_wait_for_the_work():
     program = """
-        from agog.runtime import overlap
+        from agog.runtime.executor import overlap
 
         executor = ag.Executor()
         other = threading.Thread(target=lambda: print(outcome(executor.wait)))
@@ -147,7 +147,7 @@ def test_ctrl_c_is_reported_to_other_threads_that_wait_for_the_work():
 def test_ctrl_c_at_any_moment_leaves_the_executor_working():
     program = """
         import random
-        from agog.runtime.promises import changed
+        from agog.runtime.executor.futures import changed
 
         def interrupt(*_):
             if armed:
@@ -208,7 +208,7 @@ def test_exit_runs_the_queue_as_far_as_its_last_host_call():
 
 def test_exit_does_not_wait_for_ever_for_a_callback():
     program = """
-        from agog.runtime import process
+        from agog.runtime.executor import process
 
         process.PATIENCE_SECONDS = 0.1
         scope = ag.async_scope()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
-from agog.backend.cpu import tiles
 from agog.backend.cpu.matmul.blocked import blocked
 from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import Product
 from agog.backend.cpu.matmul.recipe import WIDE_C, Recipe, Strategy
 from agog.backend.cpu.matmul.register_tiles import cover, cover_with_scalars
 from agog.backend.cpu.matmul.thin import axpys, dots
+from agog.backend.cpu.nests import tiles
 from agog.backend.machine import Machine
 from agog.backend.matrix import Matrix
 from agog.ir.dtypes import DType, boolean, i64

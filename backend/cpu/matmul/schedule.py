@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from agog.backend.cpu.grid import Grid
 from agog.backend.cpu.matmul.recipe import PACKED_B_BYTES, SHORT, TALL, Recipe, Strategy, panel_width
+from agog.backend.cpu.nests.grid import Grid
 from agog.backend.machine import Machine
 from agog.backend.target import Walk
 from agog.ir.dtypes import DType

@@ -1,1 +1,1 @@
-"""The matrix product. Start at `schedule.py`, which chooses among the kernels that `code.py` describes."""
+"""The matrix product. Start at `schedule.py`, which chooses among the kernels that `spec.py` describes."""

@@ -6,10 +6,10 @@ import math
 from typing import NamedTuple
 
 from agog.backend.cuda.launch import Address, Bindings, Word, address_of, space_words
-from agog.backend.cuda.nests.code import BodyCode
 from agog.backend.cuda.nests.schedule import PACK_BYTES, PackedBody, in_steps
+from agog.backend.cuda.nests.spec import BodyCode
 from agog.backend.nests.body import Axis, merged
-from agog.backend.nests.code import INNER, Access, LoopCode, Node
+from agog.backend.nests.spec import INNER, Access, LoopCode, Node
 from agog.ir import Operation
 from agog.ir.dtypes import DType
 

@@ -7,11 +7,11 @@ next is on its way from global memory, by way of registers.
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
-from agog.backend.cuda.matmul.code import FmaCode
 from agog.backend.cuda.matmul.product import Cursor, Matrix, Product, load_any
+from agog.backend.cuda.matmul.spec import FmaCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import i32, i64
 
 _THREADS_ACROSS = 16

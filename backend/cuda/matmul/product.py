@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
-from agog.backend.cuda.matmul.code import ProductCode
+from agog.backend.cuda.matmul.spec import ProductCode
 from agog.backend.cuda.nests.elements import Elements, Position
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import DType, i64
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from agog.backend.builder import Builder, Local, Pointer, Value, gpu
-from agog.backend.cuda.matmul.code import TensorCoreCode, Tiling
 from agog.backend.cuda.matmul.product import Cursor, Matrix, Product, load_part
+from agog.backend.cuda.matmul.spec import TensorCoreCode, Tiling
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import DType, f16, f32, i32, i64, u8, u32
 
 _LANES = 8

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.launch import THREADS, WARP
-from agog.backend.cuda.matmul.code import ThinCode
 from agog.backend.cuda.matmul.product import Product, Tile, load_any
+from agog.backend.cuda.matmul.spec import ThinCode
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import i32, i64
 
 _THREAD_BITS = THREADS.bit_length() - 1

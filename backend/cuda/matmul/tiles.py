@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agog.backend.builder import Pointer, Value, gpu
-from agog.backend.cuda.matmul.code import Tiling
 from agog.backend.cuda.matmul.product import Product, Tile
+from agog.backend.cuda.matmul.spec import Tiling
 from agog.ir.dtypes import i32, i64
 
 

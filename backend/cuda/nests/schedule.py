@@ -19,9 +19,9 @@ from agog.backend.cuda.launch import (
     space_size,
     space_words,
 )
-from agog.backend.cuda.nests.code import COLUMN, BodyCode, MapCode, ReductionCode, ScatterCode
+from agog.backend.cuda.nests.spec import COLUMN, BodyCode, MapCode, ReductionCode, ScatterCode
 from agog.backend.nests.body import Axis, Body, by_result, divided, merged
-from agog.backend.nests.code import INNER, OUTER, UNIFORM, Access, LoopCode, Order
+from agog.backend.nests.spec import INNER, OUTER, UNIFORM, Access, LoopCode, Order
 from agog.backend.nests.sweeps import Sweeps
 from agog.ir import Operation, buffer, ops
 from agog.ir.dtypes import i64

@@ -1,0 +1,148 @@
+"""Cholesky, LU and triangular solves. A task is one matrix of a batch, which it factors a panel at a time."""
+
+from __future__ import annotations
+
+import math
+
+from agog.backend.builder import Builder, Pointer, Routine, Value
+from agog.backend.cpu.custom_kernels.blocks import Strip, copy, corner, each_run, substitute, subtract_product
+from agog.backend.cpu.nests.tiles import Frame, Tile, kernel
+from agog.backend.cpu.spec import ProcedureCode
+from agog.backend.custom_kernels.rules import symmetric_part
+from agog.backend.matrix import Matrix
+from agog.ir.dtypes import DType, boolean, i64
+
+PANEL = 8
+
+
+def _matrices(frame: Frame, tile: Tile, dtype: DType) -> list[Matrix]:
+    return [
+        Matrix(frame.base(walk).to(dtype) + offset, frame.row_strides[walk], frame.column_strides[walk])
+        for walk, offset in enumerate(tile.offsets)
+    ]
+
+
+def solve_triangular(name: str, code: ProcedureCode) -> Routine:
+    """Its walks are a lower triangle, B and X. Its extras are the triangle's column stride, and whether its
+    diagonal is all ones. A task is some columns of X."""
+
+    def body(k: Builder, frame: Frame) -> None:
+        with frame.tiles() as tile:
+            a, b, x = _matrices(frame, tile, code.dtype)
+            copy(k, x, b, tile.rows, tile.columns)
+            substitute(
+                k, a._replace(column_stride=frame.extras[0]), x, tile.rows, tile.columns, frame.extras[1] != 0
+            )
+
+    return kernel(name, 3, 2, body)
+
+
+def cholesky(name: str, code: ProcedureCode) -> Routine:
+    """Its walks are the matrix and the factor. It makes the upper factor, whose rows suit vectors, and then
+    turns that over."""
+
+    def body(k: Builder, frame: Frame) -> None:
+        with frame.tiles() as tile:
+            (a, factor), size = _matrices(frame, tile, code.dtype), tile.rows
+            with k.loop(0, size) as row, k.loop(row & -PANEL, size) as column:
+                factor.row(row)[column] = symmetric_part(a.at(row, column)[0], a.at(column, row)[0])
+            is_definite = _factor_upper(k, factor, size)
+            with k.loop(0, size) as row, k.loop(0, row) as column:
+                factor.row(row)[column] = factor.row(column)[row]
+                factor.row(column)[row] = 0.0
+            with k.when(~is_definite, likely=False), k.loop(0, size * size) as place:
+                factor.data[place] = math.nan
+
+    return kernel(name, 2, 0, body)
+
+
+def _factor_upper(k: Builder, u: Matrix, size: Value) -> Value:
+    """Turn the upper triangle of UᵀU into U, and say whether every pivot was positive."""
+    is_definite = k.local(boolean, True)
+    with k.loop(0, size, PANEL) as top:
+        height = (size - top).minimum(PANEL)
+        block, above = corner(u, top, top), u.from_column(top)
+        with k.when(top > 0):
+            subtract_product(k, block, above.transposed, above, height, size - top, top)
+        with k.loop(0, height) as step:
+            row = block.row(step)
+            is_definite.value &= row[step] > 0.0
+            row[step] = pivot = row[step].sqrt()
+            with k.loop(step + 1, height) as column:
+                row[column] /= pivot
+            with k.loop(step + 1, height) as later:
+                target, factor = block.row(later), -row[later]
+                with k.loop(later, height) as column:
+                    target[column] = factor.muladd(row[column], target[column])
+        with k.when(top + height < size):
+            rest = block.from_column(height)
+            substitute(k, block.transposed, rest, height, size - top - height, k.constant(boolean, False))
+    result: Value = is_definite.value
+    return result
+
+
+def solve(name: str, code: ProcedureCode) -> Routine:
+    """Its walks are A, B, X and a spare for the factors."""
+
+    def body(k: Builder, frame: Frame) -> None:
+        with frame.tiles() as tile:
+            (a, b, x, lu), size, columns = _matrices(frame, tile, code.dtype), tile.rows, tile.columns
+            copy(k, lu, a, size, size)
+            copy(k, x, b, size, columns)
+            _factor_with_pivots(k, lu, x, size, columns)
+            substitute(k, lu, x, size, columns, k.constant(boolean, True))
+            # Read from its last element backwards, an upper triangle is a lower one.
+            upper = Matrix(lu.at(size - 1, size - 1), -lu.row_stride, -lu.column_stride)
+            backwards = Matrix(x.row(size - 1), -x.row_stride, x.column_stride)
+            substitute(k, upper, backwards, size, columns, k.constant(boolean, False))
+
+    return kernel(name, 4, 0, body)
+
+
+def _factor_with_pivots(k: Builder, lu: Matrix, x: Matrix, size: Value, columns: Value) -> None:
+    """Turn a matrix into its factors L and U. The rows of X are exchanged along with its own."""
+    with k.loop(0, size, PANEL) as top:
+        end = (top + PANEL).minimum(size)
+        with k.loop(top, end) as step:
+            chosen = _largest_below(k, lu, step, size)
+            with k.when(chosen != step):
+                _exchange(k, lu, step, chosen, size)
+                _exchange(k, x, step, chosen, columns)
+            _eliminate(k, lu, step, end, size)
+        with k.when(end < size):
+            right, rest = corner(lu, top, end), size - end
+            substitute(k, corner(lu, top, top), right, end - top, rest, k.constant(boolean, True))
+            subtract_product(k, corner(lu, end, end), corner(lu, end, top), right, rest, rest, end - top)
+
+
+def _largest_below(k: Builder, lu: Matrix, step: Value, size: Value) -> Value:
+    """The first row, from the diagonal down, with the greatest magnitude in this column."""
+    chosen, largest = k.local(i64, step), k.local(lu.dtype, abs(lu.row(step)[step]))
+    with k.loop(step + 1, size) as row:
+        magnitude = abs(lu.row(row)[step])
+        chosen.value = (magnitude > largest.value).select(row, chosen.value)
+        largest.value = magnitude.maximum(largest.value)
+    result: Value = chosen.value
+    return result
+
+
+def _exchange(k: Builder, matrix: Matrix, one: Value, other: Value, columns: Value) -> None:
+    first, second = matrix.row(one), matrix.row(other)
+
+    def swap(strip: Strip) -> None:
+        held = strip.load(first)
+        strip.store(first, strip.load(second))
+        strip.store(second, held)
+
+    each_run(k, matrix.dtype, columns, swap)
+
+
+def _eliminate(k: Builder, lu: Matrix, step: Value, end: Value, size: Value) -> None:
+    """Make one column of L, and take its part out of the later columns up to `end`."""
+    pivot_row: Pointer = lu.row(step)
+    pivot = pivot_row[step]
+    with k.loop(step + 1, size) as row:
+        target = lu.row(row)
+        target[step] = factor = target[step] / pivot
+        with k.loop(step + 1, end) as column:
+            target[column] = (-factor).muladd(pivot_row[column], target[column])

@@ -1,0 +1,1 @@
+"""Compiles loop nests for the CPU: elementwise maps and reductions."""

@@ -1,0 +1,93 @@
+"""How the operands of a loop nest move over the CPU's grid, and the call of a kernel that says so."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.backend.cpu.nests.grid import Grid
+from agog.backend.nests.body import Axis, Body
+from agog.backend.nests.spec import INNER, OUTER, UNIFORM, Access, LoopCode, Order, Step
+from agog.backend.target import Call, Walk
+from agog.ir import kernel
+from agog.ir.types import Shape
+
+TASK_ELEMENTS = 1 << 14
+SCRATCH = -1  # the slot of a track that is staged
+
+
+class GridBody(Body):
+    """A body, and how it moves over the grid."""
+
+    def cost(self) -> float:
+        """Roughly the nanoseconds for one element."""
+        traffic = sum(track.dtype.itemsize for track in self.tracks if any(track.strides))
+        return 0.02 * traffic + sum(0.4 if node.is_costly else 0.02 for node in self.nodes)
+
+    def _usually_moves(self, number: int) -> bool:
+        """Whether a track of a reduction over one element would follow reduced axes that were longer."""
+        if number < self.first_result:
+            # An operand that follows the kept axes and has no axis to spare has none of the reduced ones.
+            reads = self.nest.reads
+            is_kept = (
+                number < len(reads) and None not in reads[number] and any(None in axes for axes in reads)
+            )
+            return not (self.tracks[number].is_scalar or is_kept)
+        moving: list[bool] = []
+        for node in self.nodes:
+            if node.primitive in (None, kernel.index):
+                moving.append(self._usually_moves(node.at))
+            else:
+                moving.append(not node.by and any(moving[x] for x in node.operands))
+        return moving[self.results[number - self.first_result]]
+
+    def _access(self, number: int, order: Order, columns: Axis, innermost: Sequence[Axis]) -> Access:
+        track = self.tracks[number]
+        if all(axis.size == 1 for axis in innermost):
+            # The inner loop takes one step, so any choice is right. The usual shape's needs no new kernel.
+            moves = not track.is_scalar if order == "map" else self._usually_moves(number)
+        else:
+            moves = any(axis.strides[number] for axis in innermost)
+        # A reduction of a single row takes a scalar as that row's own, and so shares the kernel for many.
+        is_one_row = order != "map" and len(self.nest.inner) == len(self.nest.sizes)
+        level = INNER if moves else UNIFORM if track.is_scalar and not is_one_row else OUTER
+        stride = columns.strides[number] if columns.size > 1 else 2 if track.part else 1
+        still = stride == 0 or not (moves or order == "across")
+        step: Step = "unit" if stride == 1 else track.part if track.part and stride == 2 else "any"
+        return Access(
+            track.dtype, level, "none" if still else step, len(track.indexed), track.slot == SCRATCH
+        )
+
+    def call(
+        self,
+        order: Order,
+        grid: Grid,
+        axes: Sequence[Axis],
+        deep: Sequence[Axis] = (),
+        more: Sequence[int] = (),
+    ) -> Call:
+        """`axes` are those of the grid, and `deep` the reduced axes beyond it. `more` ends the extras."""
+        rows, columns = axes[-2:]
+        innermost = [rows if order == "across" else columns, *deep]
+        accesses = tuple(
+            [self._access(number, order, columns, innermost) for number in range(len(self.tracks))]
+        )
+        words = [*self.words, *more]
+        params = grid.params([self.walk(number, axes) for number in range(len(self.tracks))], words)
+        for axis in reversed(deep):
+            params += axis.size, *axis.strides
+        code = LoopCode(
+            order, bool(deep), accesses, tuple(self.nodes), self.results, len(words), self.scatter
+        )
+        return Call(code, params)
+
+    def walk(self, number: int, axes: Sequence[Axis]) -> Walk:
+        track = self.tracks[number]
+        return Walk(max(track.slot, 0), track.offset, tuple([axis.strides[number] for axis in axes]))
+
+
+def sizes_of(axes: Sequence[Axis]) -> Shape:
+    return tuple([axis.size for axis in axes])
+
+
+def rows_for(elements_per_row: int) -> int:
+    return max(1, TASK_ELEMENTS // max(1, elements_per_row))

@@ -1,0 +1,190 @@
+"""Evaluates the body of a loop nest at one position: loads, scalar rules, checks and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from agog.backend.builder import Builder, Pointer, Value
+from agog.backend.nests.spec import LoopCode, Node
+from agog.backend.scalar import RULES
+from agog.ir import kernel, ops
+from agog.ir.dtypes import DType, i64
+
+
+class Surroundings(Protocol):
+    """What a body needs from the kernel around it: see `tiles.Frame`."""
+
+    slots: Pointer
+    extras: Pointer
+    column_strides: list[Value]
+
+    def base(self, walk: int) -> Pointer: ...
+
+    def stop(self) -> None:
+        """Leave the kernel, after a failed check."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place in the loops: the offset of each access, and the nodes already computed there.
+
+    `lanes` columns are handled at once, of which only `count` exist if that is given.
+    """
+
+    offsets: list[Value]
+    lanes: int = 1
+    count: Value | None = None
+    values: dict[int, Value] = field(default_factory=dict)
+
+    def moved(self, steps: Value, strides: list[Value | int]) -> Position:
+        return self.at(
+            [offset + steps * stride for offset, stride in zip(self.offsets, strides, strict=True)]
+        )
+
+    def at(self, offsets: list[Value]) -> Position:
+        return replace(self, offsets=offsets, values=dict(self.values))
+
+
+class Elements:
+    """The body of one kernel. Making it loads what does not change while the kernel runs."""
+
+    def __init__(self, k: Builder, frame: Surroundings, code: LoopCode) -> None:
+        self.k, self.frame, self.code = k, frame, code
+        self.bases = [frame.base(number).to(access.dtype) for number, access in enumerate(code.accesses)]
+        self.column_strides: list[Value | int] = [
+            {"none": 0, "unit": 1, "real": 2, "imag": 2, "any": stride}[access.step]  # type: ignore[misc]
+            for access, stride in zip(code.accesses, frame.column_strides, strict=True)
+        ]
+
+    def compute(self, numbers: Iterable[int], at: Position) -> None:
+        for number in numbers:
+            node = self.code.nodes[number]
+            # An indexed operand has no element of its own: `kernel.load` reads it.
+            if node.primitive is not None or not self.code.accesses[node.at].coordinates:
+                at.values[number] = self._evaluate(node, at)
+
+    def _evaluate(self, node: Node, at: Position) -> Value:
+        match node.primitive:
+            case None:
+                return self.load(node.at, at)
+            case ops.constant:
+                return (self.frame.extras + node.at).to(node.dtype).load()
+            case kernel.index:
+                still = self.code.accesses[node.at].step == "none"
+                return at.offsets[node.at] + (0 if still else self._lane_offsets(node.at, at))
+            case kernel.load:
+                return self.load(node.operands[0], at, self._locate(node.operands[1:], node.at, at))
+            case ops.check_index:
+                return self._check(at.values[node.operands[0]], self.frame.extras + node.at, at)
+            case ops.convert:
+                return RULES[ops.convert](at.values[node.operands[0]], dtype=node.dtype)
+        return RULES[node.primitive](*(at.values[operand] for operand in node.operands))
+
+    def _lane_offsets(self, access: int, at: Position) -> Value:
+        """How far each lane is from the first. A lane that does not exist repeats the last that does."""
+        lane = self.k.iota(i64, at.lanes)
+        return (lane if at.count is None else lane.minimum(at.count - 1)) * self.column_strides[access]
+
+    def _locate(self, coordinates: Iterable[int], word: int, at: Position) -> Value:
+        """The offset that computed coordinates add. Each has a size and a stride among the words."""
+        offset = self.k.constant(i64, 0)
+        for axis, coordinate in enumerate(coordinates):
+            size, stride = (self.frame.extras[word + 2 * axis + half] for half in range(2))
+            offset += at.values[coordinate].maximum(0).minimum(size - 1) * stride
+        return offset
+
+    def _check(self, index: Value, words: Pointer, at: Position) -> Value:
+        k, size = self.k, words[1]
+        outside = (index < words[0]) | (index >= size)
+        if at.count is not None and index.lanes > 1:
+            outside &= k.first(at.count, index.lanes)
+        with k.when(outside.any(), likely=False):
+            fault = self.frame.slots[0].to(i64)
+            # The first to fail reports. Other tasks go on, and a later phase finds garbage in scratch memory.
+            with k.when(fault.atomic_claim(words[2])):
+                for lane in reversed(range(index.lanes)):
+                    fault[1] = outside.lane(lane).select(index.lane(lane), fault[1])
+            self.frame.stop()
+        return (index < 0).select(index + size, index)
+
+    def load(self, access: int, at: Position, shift: Value | None = None) -> Value:
+        first, step = self.bases[access] + at.offsets[access], self.code.accesses[access].step
+        if shift is not None and shift.lanes > 1:
+            return first.gather(shift + self._lane_offsets(access, at))
+        first += 0 if shift is None else shift
+        if step == "none" or at.lanes == 1:
+            return first.load()
+        if step == "unit":
+            return first.load(0, at.lanes, at.count)
+        if step != "any":
+            part = int(step == "imag")
+            both = first.load(-part, 2 * at.lanes, None if at.count is None else at.count * 2)
+            return both.shuffle(range(part, 2 * at.lanes, 2))
+        return self._load_strided(first, self.frame.column_strides[access], at)
+
+    def _load_strided(self, first: Pointer, stride: Value, at: Position) -> Value:
+        def one_by_one() -> Value:
+            lanes = [lane if at.count is None else (at.count - 1).minimum(lane) for lane in range(at.lanes)]
+            return k.vector([first.load(stride * lane) for lane in lanes])
+
+        k, dtype = self.k, first.element
+        assert isinstance(dtype, DType)
+        if dtype.bits < 16 or not k.machine.can_mask(dtype):
+            return one_by_one()
+        loaded = k.local(dtype, 0, at.lanes)
+        with k.branch(stride == 2) as (
+            alternate,
+            other,
+        ):  # as in most convolutions and poolings with a stride
+            with alternate:
+                count = k.convert(at.lanes if at.count is None else at.count, i64)
+                loaded.value = first.load(0, 2 * at.lanes, 2 * count - 1).shuffle(range(0, 2 * at.lanes, 2))
+            with other:
+                loaded.value = one_by_one()
+        result: Value = loaded.value
+        return result
+
+    def store(
+        self, access: int, value: Value, at: Position, shift: Value | None = None, adds: bool = False
+    ) -> None:
+        k, first, value = self.k, self.bases[access] + at.offsets[access], value.splat(at.lanes)
+        shift = k.constant(i64, 0) if shift is None else shift
+        if shift.lanes == 1 and (at.lanes == 1 or self.code.accesses[access].step == "unit"):
+            first.store(shift, value + first.load(shift, at.lanes, at.count) if adds else value, at.count)
+            return
+        # One lane at a time and in order, because two lanes may meet.
+        values, places = k.array(value.dtype, at.lanes), k.array(i64, at.lanes)
+        values.store(0, value)
+        places.store(0, shift + self._lane_offsets(access, at))
+        with k.loop(0, at.lanes if at.count is None else at.count) as lane:
+            place = first + places[lane]
+            place[0] = place[0] + values[lane] if adds else values[lane]
+
+    def store_results(self, numbers: Iterable[int], at: Position) -> None:
+        """Write the results with these numbers."""
+        code = self.code
+        if code.scatter:
+            update, *coordinates = code.results
+            shift = self._locate(coordinates, code.words - 2 * len(coordinates), at)
+            self.store(len(code.accesses) - 1, at.values[update], at, shift, code.scatter == "add")
+            return
+        values = {self.access_of(number): at.values[code.results[number]] for number in numbers}
+        for access in list(values):
+            if code.accesses[access].step == "real" and access + 1 in values and at.lanes > 1:
+                self._store_complex(access, values[access], values.pop(access + 1), at)
+            elif access in values:
+                self.store(access, values[access], at)
+
+    def _store_complex(self, access: int, real: Value, imag: Value, at: Position) -> None:
+        order = [lane + part * at.lanes for lane in range(at.lanes) for part in range(2)]
+        both = real.splat(at.lanes).shuffle(order, imag.splat(at.lanes))
+        self.bases[access].store(at.offsets[access], both, None if at.count is None else at.count * 2)
+
+    def is_index(self, access: int) -> bool:
+        """Whether it only counts, and has no memory."""
+        return any(node.primitive is kernel.index and node.at == access for node in self.code.nodes)
+
+    def access_of(self, result: int) -> int:
+        return len(self.code.accesses) - len(self.code.results) + result

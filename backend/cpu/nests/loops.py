@@ -1,0 +1,84 @@
+"""Loops over the rows of a tile and over explicit vectors of its columns: maps, gathers and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from agog.backend.builder import Builder, Operand, Routine, Value
+from agog.backend.cpu.nests.elements import Elements, Position
+from agog.backend.cpu.nests.tiles import Frame, Tile, kernel
+from agog.backend.nests.spec import UNIFORM, LoopCode
+from agog.backend.nests.sweeps import Sweep, Sweeps
+
+MAX_LANES = 32
+
+Visit: TypeAlias = Callable[[Position, Value], None]  # gets the position, and the row's or column's number
+
+
+def map_kernel(name: str, code: LoopCode) -> Routine:
+    return kernel(name, len(code.accesses), code.words, lambda k, frame: Loops(k, frame, code).emit())
+
+
+class Loops:
+    """The loops of a map. Those of reductions replace `cover`."""
+
+    def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
+        self.k, self.frame, self.code = k, frame, code
+        self.elements, self.plan = Elements(k, frame, code), Sweeps(code)
+        self.lanes = self._choose_lanes()
+
+    def _choose_lanes(self) -> int:
+        """Two registers of the widest type: two independent chains of instructions hide their latency."""
+        moving = [
+            node.dtype for node, at in zip(self.code.nodes, self.plan.levels, strict=True) if at != UNIFORM
+        ]
+        moving = moving or [self.code.accesses[-1].dtype]
+        bits = max(dtype.bits for dtype in [dtype for dtype in moving if dtype.is_float] or moving)
+        return min(MAX_LANES, 2 * self.k.machine.vector_bits // bits)
+
+    def emit(self) -> None:
+        origin = Position([self.frame.start(access) for access in range(len(self.code.accesses))])
+        self.elements.compute(self.plan.uniform, origin)
+        with self.frame.tiles() as tile:
+            offsets = list(tile.offsets)
+            for number, access in enumerate(self.code.accesses):
+                if access.is_staged:  # Each tile of it is copied to the same place.
+                    offsets[number] = origin.offsets[number]
+                    self.elements.bases[number] = self.frame.scratch.to(access.dtype)
+            self.cover(tile, origin.at(offsets))
+
+    def cover(self, tile: Tile, corner: Position) -> None:
+        (sweep,) = self.plan.sweeps
+
+        def row(start: Position, _: Value) -> None:
+            self.elements.compute(sweep.before, start)
+            self.columns(start, tile.columns, lambda at, _: self.step(sweep, at))
+
+        self.rows(corner, 0, tile.rows, row)
+
+    def rows(self, at: Position, start: Operand, stop: Value, visit: Visit) -> None:
+        with self.k.loop(start, stop) as row:
+            visit(at.moved(row, list(self.frame.row_strides)), row)
+
+    def columns(self, at: Position, count: Value, visit: Visit) -> None:
+        k, lanes, strides = self.k, self.lanes, self.elements.column_strides
+        whole = count & -lanes
+        with k.loop(0, whole, lanes) as column:
+            visit(replace(at.moved(column, strides), lanes=lanes), column)
+        lanes //= 2  # The tail goes one register at a time: less code, and quicker if it is all.
+        with k.loop(whole, count, lanes) as column:
+            visit(
+                replace(at.moved(column, strides), lanes=lanes, count=(count - column).minimum(lanes)), column
+            )
+
+    def step(self, sweep: Sweep, at: Position) -> None:
+        """What a sweep does at one position."""
+        elements = self.elements
+        for number, result in sweep.reloads.items():
+            at.values[number] = elements.load(elements.access_of(result), at)
+        elements.compute(sweep.inside, at)
+        for result, number in sweep.parks.items():
+            elements.store(elements.access_of(result), at.values[number], at)
+        elements.store_results(sweep.results, at)

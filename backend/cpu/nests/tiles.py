@@ -1,0 +1,94 @@
+"""The kernel's side of `grid.py`: the signature of a kernel, and the loop over its tasks."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from agog.backend.builder import Builder, Pointer, Routine, Value
+from agog.backend.cpu.nests.grid import HEADER_WORDS, WALK_WORDS
+from agog.ir.dtypes import i64
+
+PARAMETERS = ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), i64, i64, ctypes.c_void_p
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One task. For each walk, `offsets` leads from its slot to the tile's first element."""
+
+    number: Value
+    rows: Value
+    columns: Value
+    offsets: list[Value]
+
+
+class Frame:
+    """What a kernel was called with, for a kernel with this many walks and extras."""
+
+    def __init__(self, k: Builder, arguments: Sequence[Pointer | Value], walks: int, extras: int) -> None:
+        slots, params, begin, end, scratch = arguments
+        assert isinstance(slots, Pointer) and isinstance(params, Pointer) and isinstance(scratch, Pointer)
+        assert isinstance(begin, Value) and isinstance(end, Value)
+        self.k, self.slots, self.scratch = k, slots, scratch
+        self._params, self._begin, self._end = params, begin, end
+        self._walks = [params + (HEADER_WORDS + WALK_WORDS * index) for index in range(walks)]
+        self.extras = params + (HEADER_WORDS + WALK_WORDS * walks)
+        self.outer_axes = self.extras + extras
+        self.row_strides: list[Value] = [walk[2] for walk in self._walks]
+        self.column_strides: list[Value] = [walk[3] for walk in self._walks]
+
+    def base(self, walk: int) -> Pointer:
+        """The address in a walk's slot."""
+        base: Pointer = self.slots[self._walks[walk][0]]
+        return base
+
+    def stop(self) -> None:
+        self.k.ret()
+
+    def start(self, walk: int) -> Value:
+        """A walk's offset at the origin of the grid."""
+        start: Value = self._walks[walk][1]
+        return start
+
+    def advance(self, offsets: Sequence[Value], position: Value, axes: Pointer, rank: Value) -> list[Value]:
+        """`offsets` moved to a flat position over `rank` axes, each a size and a stride for every walk."""
+        k, moved = self.k, [self.k.local(i64, offset) for offset in offsets]
+        rest = k.local(i64, position)
+        with k.loop(0, rank) as number:
+            axis = axes + number * (1 + len(offsets))
+            size = axis[0]
+            index, rest.value = rest.value % size, rest.value // size
+            for walk, offset in enumerate(moved):
+                offset.value += index * axis[1 + walk]
+        return [offset.value for offset in moved]
+
+    @contextlib.contextmanager
+    def tiles(self) -> Iterator[Tile]:
+        """Loop over this call's tasks."""
+        k = self.k
+        rows, columns, row_block, column_block = (self._params[word] for word in range(4))
+        with k.loop(self._begin, self._end) as task:
+            row, column = k.local(i64, 0), k.local(i64, 0)
+            offsets = [k.local(i64, self.start(walk)) for walk in range(len(self._walks))]
+            with k.when(task != 0):  # A small kernel is one task, and should not pay for divisions.
+                row_tiles, column_tiles, rank = (self._params[word] for word in range(4, HEADER_WORDS))
+                column.value = task % column_tiles * column_block
+                row.value = task // column_tiles % row_tiles * row_block
+                position = task // column_tiles // row_tiles
+                outer = self.advance([offset.value for offset in offsets], position, self.outer_axes, rank)
+                for walk, offset in enumerate(offsets):
+                    corner = row.value * self.row_strides[walk] + column.value * self.column_strides[walk]
+                    offset.value = outer[walk] + corner
+            yield Tile(
+                task,
+                (rows - row.value).minimum(row_block),
+                (columns - column.value).minimum(column_block),
+                [offset.value for offset in offsets],
+            )
+
+
+def kernel(name: str, walks: int, extras: int, body: Callable[[Builder, Frame], None]) -> Routine:
+    """The function to export for a kernel."""
+    return Routine(name, None, PARAMETERS, lambda k, *arguments: body(k, Frame(k, arguments, walks, extras)))

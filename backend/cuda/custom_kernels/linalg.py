@@ -1,0 +1,188 @@
+"""Cholesky, LU and triangular solves. A team eliminates in a copy of its matrix, one row at each step.
+
+Every element has its products taken away one by one, in order, so its bits do not depend on the team.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+
+from agog.backend.builder import Builder, Value, gpu
+from agog.backend.cuda.custom_kernels.spec import MatrixCode
+from agog.backend.cuda.custom_kernels.teams import Team
+from agog.backend.cuda.launch import THREADS, WARP
+from agog.backend.cuda.params import Words
+from agog.backend.custom_kernels.rules import symmetric_part
+from agog.backend.matrix import Matrix
+from agog.ir import ops
+from agog.ir.dtypes import boolean, i32, i64
+from agog.ir.primitive import Primitive
+
+_WARP_BITS = WARP.bit_length() - 1
+ROWS_AT_ONCE = 4  # whose loads a thread has in flight together
+
+
+class _Task:
+    """The `matrices` are the operands and the result, from the first of the task's `columns`. The `work` is
+    the team's own, and has `size` rows."""
+
+    def __init__(self, k: Builder, words: Words, code: MatrixCode, count: int) -> None:
+        self.k = k
+        matrices = [Matrix(words.pointer(code.dtype), *words.numbers(2)) for _ in range(count)]
+        tasks, (self.size, columns, piece, pitch, bits) = words.space(code.rank, count + 1), words.numbers(5)
+        self.team = team = Team(k, bits, tasks.size)
+        self.member, self.members = team.member.astype(i64), team.size.astype(i64)
+        *offsets, first_column = tasks.offsets(team.task)
+        self.matrices = [x._replace(data=x.data + at) for x, at in zip(matrices, offsets, strict=True)]
+        self.columns = (columns - first_column).minimum(piece)
+        number = team.number.astype(i64)
+        if code.shared_bytes:
+            room = gpu.shared_array(k, code.dtype, code.shared_bytes // code.dtype.itemsize)
+        else:
+            room = words.pointer(code.dtype)
+            number += gpu.block_index(k) * (k.constant(i64, THREADS) >> bits)
+        self.work = Matrix(room + number * self.size * pitch, pitch, k.constant(i64, 1))
+
+    @contextlib.contextmanager
+    def each_column(self, columns: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """Neighbours take adjacent columns, and the rest of the team shares the rows. Gives a column, this
+        thread's first row, and the step between its rows."""
+        needed = 32 - (columns.minimum(WARP).maximum(1) - 1).astype(i32).leading_zeros()
+        bits = needed.minimum(self.team.bits).astype(i64)
+        lanes = bits.constant(1) << bits
+        with self.k.loop(self.member & lanes - 1, columns, lanes) as column:
+            yield column, self.member >> bits, self.members >> bits
+
+    @contextlib.contextmanager
+    def each_element(self, columns: Value) -> Iterator[tuple[Value, Value]]:
+        with self.each_column(columns) as (column, first, step), self.k.loop(first, self.size, step) as row:
+            yield row, column
+
+    def copy(self, target: Matrix, source: Matrix, columns: Value) -> None:
+        with self.each_element(columns) as (row, column):
+            target.at(row, column)[0] = source.at(row, column)[0]
+
+    def eliminate(
+        self,
+        x: Matrix,
+        factors: Matrix,
+        step: Value,
+        columns: Value,
+        divisor: Value | None = None,
+        is_upper: bool = False,
+    ) -> None:
+        """Take row `step` of `x`, over the `divisor`, from each later row, times that row's factor in column
+        `step`. If it `is_upper`, only the upper triangle of those rows changes. Ends in a barrier."""
+        k = self.k
+        with self.each_column(columns) as (column, first, stride):
+            known = x.at(step, column).load()
+            known = known if divisor is None else known / divisor
+            end = step + 2 + column if is_upper else self.size
+            with k.loop(step + 1 + first, end, stride * ROWS_AT_ONCE) as top:
+                rows = [top + stride * at for at in range(ROWS_AT_ONCE)]
+                safe = [(row < end).select(row, top) for row in rows]
+                rests = [(-factors.at(row, step)[0]).muladd(known, x.at(row, column)[0]) for row in safe]
+                for row, rest in zip(rows, rests, strict=True):
+                    with k.when(row < end):
+                        x.at(row, column)[0] = rest
+        gpu.barrier(k)
+
+    def substitute(self, a: Matrix, x: Matrix, result: Matrix, is_unit: Value) -> None:
+        """result = A⁻¹ X, for the lower triangle of A. The rows of X stay undivided, to save a barrier."""
+
+        def diagonal(row: Value) -> Value:
+            return is_unit.select(1.0, a.at(row, row).load())
+
+        with self.k.loop(0, self.size - 1) as step:
+            self.eliminate(x, a, step, self.columns, diagonal(step))
+        with self.k.when(self.team.is_wanted), self.each_element(self.columns) as (row, column):
+            result.at(row, column)[0] = x.at(row, column)[0] / diagonal(row)
+
+
+def _solve_triangular(k: Builder, words: Words, code: MatrixCode) -> None:
+    task = _Task(k, words, code, 3)
+    a, b, result = task.matrices
+    task.copy(task.work, b, task.columns)
+    gpu.barrier(k)
+    task.substitute(a, task.work, result, is_unit=words.number() != 0)
+
+
+def _cholesky(k: Builder, words: Words, code: MatrixCode) -> None:
+    """It makes the upper factor, whose rows suit a warp, and turns that over on the way out."""
+    task = _Task(k, words, code, 2)
+    (a, result), u, size = task.matrices, task.work, task.size
+    with task.each_element(size) as (row, column):
+        u.row(row)[column] = symmetric_part(a.at(row, column)[0], a.at(column, row)[0])
+    gpu.barrier(k)
+    is_definite = k.local(boolean, True)
+    with k.loop(0, size) as step:
+        square = u.row(step)[step]
+        is_definite.value &= square > 0.0
+        pivot = square.sqrt()
+        with k.loop(step + 1 + task.member, size, task.members) as column:
+            u.row(step)[column] /= pivot
+        gpu.barrier(k)
+        with k.when(task.member == 0):
+            u.row(step)[step] = pivot
+        task.eliminate(u.from_column(step + 1), u.transposed, step, size - step - 1, is_upper=True)
+    with k.when(task.team.is_wanted), task.each_element(size) as (row, column):
+        element = (column <= row).select(u.row(column)[row], 0.0)
+        result.at(row, column)[0] = is_definite.value.select(element, math.nan)
+
+
+def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
+    """The first row, from the diagonal down, with the greatest magnitude in this column. Only on the diagonal
+    is a NaN chosen. Each warp of a team looks for itself."""
+    chosen, largest = k.local(i32, step.astype(i32)), k.local(task.work.dtype, abs(task.work.row(step)[step]))
+
+    def consider(row: Value, magnitude: Value) -> None:
+        is_better = (magnitude > largest.value) | ((magnitude == largest.value) & (row < chosen.value))
+        chosen.value = is_better.select(row, chosen.value)
+        largest.value = is_better.select(magnitude, largest.value)
+
+    with k.loop(step + 1 + (task.member & WARP - 1), task.size, task.members.minimum(WARP)) as row:
+        consider(row.astype(i32), abs(task.work.row(row)[step]))
+    for bit in range(_WARP_BITS):
+        with k.when(task.team.bits > bit):
+            consider(gpu.shuffle(chosen.value, 1 << bit), gpu.shuffle(largest.value, 1 << bit))
+    found: Value = chosen.value
+    return found.astype(i64)
+
+
+def _solve(k: Builder, words: Words, code: MatrixCode) -> None:
+    """The right-hand sides lie beside the matrix, so elimination leaves only U to solve."""
+    task = _Task(k, words, code, 3)
+    (a, b, result), lu, size = task.matrices, task.work, task.size
+    x, width, last = lu.from_column(size), size + task.columns, size - 1
+    task.copy(lu, a, size)
+    task.copy(x, b, task.columns)
+    gpu.barrier(k)
+    with k.loop(0, last) as step:
+        chosen = _largest_below(k, task, step)
+        top, other = lu.row(step), lu.row(chosen)
+        displaced, pivot = top[step], other[step]
+        gpu.barrier(k)
+        with k.when(chosen != step), k.loop(step + 1 + task.member, width, task.members) as column:
+            top[column], other[column] = other[column], top[column]
+        with k.loop(step + task.member, size, task.members) as row:
+            factor = (row == chosen).select(displaced, lu.row(row)[step]) / pivot
+            lu.row(row)[step] = (row == step).select(pivot, factor)
+        gpu.barrier(k)
+        task.eliminate(lu.from_column(step + 1), lu, step, width - step - 1)
+    # Read from its last element backwards, an upper triangle is a lower one.
+    upper = Matrix(lu.at(last, last), -lu.row_stride, -lu.column_stride)
+    x, result = (Matrix(each.row(last), -each.row_stride, each.column_stride) for each in (x, result))
+    task.substitute(upper, x, result, is_unit=k.constant(boolean, False))
+
+
+_EMITTERS: dict[Primitive, Callable[[Builder, Words, MatrixCode], None]] = {
+    ops.cholesky: _cholesky,
+    ops.solve: _solve,
+    ops.solve_triangular: _solve_triangular,
+}
+
+
+def emit_matrices(k: Builder, words: Words, code: MatrixCode) -> None:
+    _EMITTERS[code.primitive](k, words, code)

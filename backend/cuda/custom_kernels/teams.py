@@ -1,0 +1,53 @@
+"""How the threads of a block divide into teams, and hand one another the elements of a tile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.backend.builder import Builder, Value, gpu
+from agog.backend.cuda.custom_kernels.spec import ITEMS, TILE
+from agog.backend.cuda.launch import THREADS
+from agog.ir.dtypes import DType, i32, i64
+
+
+class Team:
+    """2**bits adjacent threads with one task. `member` counts within the team, and `number` counts the teams
+    of the block. One past the last task must still reach the barriers, so it repeats that task."""
+
+    def __init__(self, k: Builder, bits: Value, tasks: Value) -> None:
+        self.bits, self.thread = bits.astype(i32), gpu.thread_index(k)
+        self.size = k.constant(i32, 1) << self.bits
+        self.member, self.number = self.thread & self.size - 1, self.thread >> self.bits
+        task = gpu.block_index(k) * (k.constant(i64, THREADS) >> bits) + self.number.astype(i64)
+        self.is_wanted, self.task = task < tasks, task.minimum(tasks - 1)
+        self.first_slot = (self.thread - self.member) * ITEMS  # of its part of a tile
+
+    def stripes(self) -> list[Value]:
+        """This thread's places in the team's part of a tile, such that neighbours have adjacent ones."""
+        return [self.member + self.size * item for item in range(ITEMS)]
+
+
+class Tile:
+    """ITEMS *slots* of shared memory for each thread. A gap after each row of banks spares the threads
+    conflicts when each goes through adjacent slots."""
+
+    def __init__(self, k: Builder, dtype: DType) -> None:
+        self._row_bits = 4 if dtype.itemsize == 8 else 5
+        self._data = gpu.shared_array(k, dtype, TILE + (TILE >> self._row_bits))
+        self._first = gpu.thread_index(k) * ITEMS
+
+    def __getitem__(self, slot: Value) -> Value:
+        return self._data.load(slot + (slot >> self._row_bits))
+
+    def __setitem__(self, slot: Value, value: Value) -> None:
+        self._data[slot + (slot >> self._row_bits)] = value
+
+    @property
+    def own(self) -> list[Value]:
+        """The adjacent slots that belong to this thread."""
+        return [self[self._first + item] for item in range(ITEMS)]
+
+    @own.setter
+    def own(self, values: Sequence[Value]) -> None:
+        for item, value in enumerate(values):
+            self[self._first + item] = value

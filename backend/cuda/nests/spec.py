@@ -1,0 +1,46 @@
+"""Descriptions of the kernels for loop nests.
+
+A thread works on a *pack* of adjacent columns, so that one access moves up to 16 bytes. Accesses with the
+same strides share a *layout*, and so their arithmetic on offsets.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from agog.backend.nests.spec import LoopCode
+
+COLUMN = 0  # the layout whose offset is the number of a pack's first column
+
+
+class BodyCode(NamedTuple):
+    """For each access of the `loops`, the number of its layout; or None if it is a value from the host."""
+
+    loops: LoopCode
+    layouts: tuple[int | None, ...]
+    layout_count: int
+    lanes: int  # the columns in a pack
+
+
+class MapCode(NamedTuple):
+    body: BodyCode
+    rank: int
+
+
+class ScatterCode(NamedTuple):
+    """Where several updates may meet, the last must win. So a "claim" leaves in each place the greatest turn
+    that aims at it, and then only that turn does "write". The last layout counts the turns."""
+
+    body: BodyCode
+    rank: int
+    job: Literal["claim", "write"]
+
+
+class ReductionCode(NamedTuple):
+    """A *team* of a block's threads shares the reduced axes of one row, or of one pack of columns. If it
+    `is_split`, several blocks do, and each sweep is a launch of its own."""
+
+    body: BodyCode
+    kept_rank: int
+    reduced_rank: int
+    is_split: bool

@@ -1,0 +1,269 @@
+"""`cond`, `while_loop`, `scan` and `checkpoint`. Each traces its functions, eagerly too."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.control.bodies import Body, Environment, Writes, run
+from agog.frontend.control.loop_carry import State
+from agog.frontend.control.matching import (
+    Mismatch,
+    as_leaf,
+    as_operand,
+    can_hold,
+    describe,
+    is_number,
+    named_leaves,
+    require_functions,
+    type_of,
+    with_tensors,
+)
+from agog.frontend.ops.promotion import as_int
+from agog.frontend.ops.shapes.joining import stack
+from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.ir import TensorType, Value
+from agog.ir.dtypes import boolean, i64
+from agog.ir.ops import FLAG
+from agog.passes import control_builders
+from agog.passes.control_builders import Values
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+def _runs_in_python() -> bool:
+    return context.runs_eagerly and context.trace is None
+
+
+def _first_state(state: Any) -> Any:
+    """For a loop that runs in Python. Ints and floats stay Python's for a step, to find their dtypes."""
+    return tree.map(lambda x: as_leaf(x) if isinstance(x, bool) else x, with_tensors([state])[0])
+
+
+def _next_state(old: Any, new: Any) -> Any:
+    """The state after such a step, with tensors for its Python numbers."""
+    leaves, structure = tree.flatten(new)
+    is_alike = structure == tree.flatten(old)[1]
+    types = map(type_of, tree.leaves(old) if is_alike else leaves)
+    tensors = [
+        as_leaf(x, type.dtype if can_hold(type, x) else None) if is_number(x) else x
+        for x, type in zip(leaves, types, strict=True)
+    ]
+    return tree.unflatten(structure, iter(tensors))
+
+
+def _flag(op: str, what: str, x: Any) -> Tensor:
+    if not isinstance(x, Array | np.ndarray | np.generic | int | float) or type_of(x).shape:
+        raise TypeError(
+            f"{op}: {what} must be one bool, not {describe(x)} (at {user_location()}). Reduce it with "
+            "ag.any or ag.all, or choose element by element with ag.where"
+        )
+    return as_operand(x, None if type_of(x) == FLAG else boolean)
+
+
+def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
+    """`if_true(*operands) if pred else if_false(*operands)`, where `pred` may be a traced value.
+
+    Both are traced, and one runs. They must return trees of one structure, with equal shapes and dtypes.
+    """
+    require_functions("cond", if_true=if_true, if_false=if_false)
+    flag = _flag("cond", "the predicate", pred)
+    if _runs_in_python():
+        chosen: R = tree.map(as_leaf, (if_true if flag else if_false)(*with_tensors(operands)))
+        return chosen
+    first, second = (Body("cond", lambda f=f: f(*with_tensors(operands)), ()) for f in (if_true, if_false))
+    cure = "The branches must agree in structure, shapes and dtypes. Use ag.astype or ag.broadcast_to"
+    mismatch = Mismatch("cond", "result", "in if_true", "in if_false", cure)
+    pairs, types = list(mismatch.pairs(first.result, second.result)), []
+    for pair in pairs:
+        sides = sorted(pair[1:], key=is_number)  # A Python number takes the other's type.
+        fitting = [type_of(x) for x in sides if all(can_hold(type_of(x), each) for each in sides)]
+        if not fitting:
+            others = (first.source_of(pair.first), pair.second), (second.source_of(pair.second), pair.first)
+            raise mismatch.error(pair, [(x, type_of(other)) for x, other in others if x is not None])
+        types.append(fitting[0])
+    first.finish([pair.first for pair in pairs], types)
+    second.finish([pair.second for pair in pairs], types)
+    writes = Writes(first, second)
+
+    def build(given: Values, outer: Environment) -> Values:
+        sides = (functools.partial(_with_writes, body, (), outer, writes) for body in (first, second))
+        return writes.commit(control_builders.branch(given[0], *sides), outer)
+
+    result: R = tree.unflatten(
+        tree.flatten(first.result)[1], iter(run("cond", [first, second], [flag], build))
+    )
+    return result
+
+
+def _with_writes(body: Body, given: Values, outer: Environment, writes: Writes) -> Values:
+    inner = dict(outer)
+    return *body.emit(given, inner), *writes.of(inner)
+
+
+def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S) -> S:
+    """`while cond(state): state = body(state)`, as one compiled loop. It returns the last state.
+
+    The state is a tree whose structure, shapes and dtypes each step keeps. A Python number in it takes the
+    dtype that the body gives it.
+    """
+    require_functions("while_loop", cond=cond, body=body)
+    loop = State("while_loop", "state", state)
+
+    def holds(state: S) -> Tensor:
+        return _flag("while_loop", "the condition", cond(state))
+
+    if _runs_in_python():
+        state = _first_state(state)
+        while holds(state):
+            state = _next_state(state, body(state))
+        last: S = tree.map(as_leaf, state)
+        return last
+
+    def traced(function: Callable[[S], Any]) -> Body:
+        return Body("while_loop", lambda *leaves: function(loop.enter(leaves)), loop.types)
+
+    step, outputs = loop.trace(lambda: traced(body), lambda result: result)
+    step.finish(outputs, loop.types)
+    test = traced(holds)
+    test.finish([test.result], [FLAG])
+    writes = Writes(step, test)
+
+    def flagged(state: Values, environment: Environment) -> Values:
+        return *test.emit(state, environment), *state, *writes.of(environment)
+
+    def build(given: Values, outer: Environment) -> Values:
+        def following(carried: Values) -> Values:
+            state, inner = writes.split(carried[1:], outer)
+            return flagged(step.emit(state, inner), inner)
+
+        return writes.commit(control_builders.repeat(flagged(given, outer), following)[1:], outer)
+
+    result: S = loop.rebuild(run("while_loop", [step, test], loop.tensors(), build))
+    return result
+
+
+def _length(sequences: Sequence[tuple[str, Tensor]], length: Any) -> int:
+    sizes = {} if length is None else {"length": as_int(length, "scan: length")}
+    for path, x in sequences:
+        if not x.shape:
+            raise ValueError(
+                f"scan: {path} is {describe(x)}, which has no rows (at {user_location()}). A list is a tree: "
+                "to scan over its items, use ag.asarray or ag.stack"
+            )
+        sizes[f"len({path})"] = x.shape[0]
+    if len(set(sizes.values())) != 1 or min(sizes.values()) < 0:
+        found = (
+            ", ".join(f"{name} is {size}" for name, size in sizes.items()) or "there is neither xs nor length"
+        )
+        raise ValueError(f"scan: needs one number of steps, but {found} (at {user_location()})")
+    if (steps := next(iter(sizes.values()))) > i64.limits[1]:
+        raise OverflowError(f"scan: the length {steps} does not fit int64 (at {user_location()})")
+    return steps
+
+
+def _as_pair(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(
+            f"scan: the body must return a pair (carry, y), not {describe(result)} (at {user_location()}). "
+            "With nothing to stack, return (carry, None)"
+        )
+    return result[0], result[1]
+
+
+def scan(
+    body: Callable[[S, Any], tuple[S, Any]],
+    carry: S,
+    xs: Any = None,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[S, Any]:
+    """`carry, y = body(carry, x)` for each row `x` of `xs`, as one compiled loop. It returns the last carry,
+    and the `y` stacked. All three are trees.
+
+    With no `xs`, give a `length`. With `reverse` it goes from the last row to the first, and each `y` stays
+    in its own row. A Python number in the carry takes the dtype that the body gives it.
+    """
+    require_functions("scan", body=body)
+    loop, structure = State("scan", "carry", carry), tree.flatten(xs)[1]
+    named = [(path, as_operand(x)) for path, x in named_leaves("scan", "xs", xs)]
+    sequences, steps, count = [x for _, x in named], _length(named, length), len(loop.types)
+    if _runs_in_python() and steps:
+        return _scan_in_python(body, carry, tree.unflatten(structure, iter(sequences)), steps, reverse)
+
+    def flat(*leaves: Tensor) -> Any:
+        return _as_pair(body(loop.enter(leaves[:count]), tree.unflatten(structure, iter(leaves[count:]))))
+
+    rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
+    step, outputs = loop.trace(lambda: Body("scan", flat, [*loop.types, *rows]), lambda result: result[0])
+    ys = [y for _, y in named_leaves("scan", "y", step.result[1])]
+    step.finish([*outputs, *ys], [*loop.types, *map(type_of, ys)])
+    writes = Writes(step)
+
+    def build(given: Values, outer: Environment) -> Values:
+        def following(carried: Values, rows: Values) -> tuple[Values, Values]:
+            state, inner = writes.split(carried, outer)
+            outputs = step.emit([*state, *rows], inner)
+            return [*outputs[:count], *writes.of(inner)], outputs[count:]
+
+        start = [*given[:count], *writes.of(outer)]
+        last, stacks = control_builders.over_rows(following, start, given[count:], steps, bool(reverse))
+        return *writes.commit(last, outer), *stacks
+
+    results = run("scan", [step], [*loop.tensors(), *sequences], build, ("length", steps, "reverse", reverse))
+    return loop.rebuild(results[:count]), tree.unflatten(
+        tree.flatten(step.result[1])[1], iter(results[count:])
+    )
+
+
+def _scan_in_python(
+    body: Callable[..., Any], carry: Any, xs: Any, steps: int, reverse: bool
+) -> tuple[Any, Any]:
+    order, ys, carry = -1 if reverse else 1, [], _first_state(carry)
+    for number in range(steps)[::order]:
+        following, y = _as_pair(body(carry, tree.map(operator.itemgetter(number), xs)))
+        carry = _next_state(carry, following)
+        ys.append(tree.map(as_leaf, y))
+    return tree.map(as_leaf, carry), tree.map(lambda *rows: stack(rows), *ys[::order])
+
+
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
+    """`f`, with a backward pass that keeps only what goes into it and computes the rest again.
+
+    That trades time for memory. `f` is traced; its prints and writes happen once, in the forward pass.
+    """
+    require_functions("checkpoint", f=f)
+
+    @functools.wraps(f, updated=())
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if _runs_in_python():
+            return f(*args, **kwargs)
+
+        def converted() -> R:
+            return f(*with_tensors(args), **dict(zip(kwargs, with_tensors(kwargs.values()), strict=True)))
+
+        body = Body("checkpoint", converted, ())
+        values = [x for x in tree.leaves(body.result) if isinstance(x, Value)]
+        body.finish(values, control_builders.types_of(values))
+        writes = Writes(body)
+
+        def build(_: Values, outer: Environment) -> Values:
+            return writes.commit(
+                control_builders.checkpointed(lambda: _with_writes(body, (), outer, writes)), outer
+            )
+
+        results = iter(run("checkpoint", [body], [], build))
+        result: R = tree.map(lambda x: next(results) if isinstance(x, Value) else x, body.result)
+        return result
+
+    return call

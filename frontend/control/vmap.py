@@ -1,0 +1,113 @@
+"""`vmap`, with JAX's conventions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from agog.frontend import tree
+from agog.frontend.control.bodies import Body, Environment, run
+from agog.frontend.control.matching import (
+    as_leaf,
+    describe,
+    named_leaves,
+    require_functions,
+    require_leaf,
+    type_of,
+    with_tensors,
+)
+from agog.frontend.tensor import Tensor
+from agog.ir import TensorType, Value, ops
+from agog.passes.control_builders import Values
+from agog.runtime.locations import user_location
+
+
+def _error(problem: str) -> ValueError:
+    return ValueError(f"vmap: {problem} (at {user_location()})")
+
+
+def _axes(axes: Any, x: Any, name: str) -> list[int | None]:
+    """An axis for each leaf of `x`, from a tree that may stop short of the leaves."""
+    if axes is None or (hasattr(axes, "__index__") and not isinstance(axes, bool)):
+        return [None if axes is None else int(axes)] * len(tree.leaves(x))
+    kind = tree.node_type(type(x))
+    if isinstance(axes, tuple | list) and isinstance(x, tuple | list) and len(axes) == len(x):
+        parts: list[Any] | None = list(axes)
+    else:
+        parts = tree.children_like(x, axes) if kind else None
+    if kind is None or parts is None:
+        raise _error(f"{name} has {axes!r} for {describe(x)}. It needs an int, None, or a tree like that one")
+    return [
+        axis for part, child in zip(parts, kind.split(x)[0], strict=True) for axis in _axes(part, child, name)
+    ]
+
+
+def _within(axis: int, rank: int, what: str) -> int:
+    if not -rank <= axis < rank:
+        raise _error(f"{what} has no axis {axis}")
+    return axis % rank
+
+
+def _moved(x: Value, source: int, destination: int) -> Value:
+    order = [axis for axis in range(len(x.shape)) if axis != source]
+    order.insert(destination, source)
+    return ops.transposed(x, order)
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """A function that applies `f` to each slice of its arguments, all at once, and stacks the results.
+
+    `in_axes` is the axis to slice along, or None for what every slice shares; or a tuple with one of those,
+    or a tree of them, for each positional argument. Keyword arguments are sliced along their first axis.
+    `out_axes` says in the same way where the new axis goes in the results.
+    """
+    require_functions("vmap", f=f)
+
+    @functools.wraps(f, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = tree.flatten((args, kwargs))
+        axes = [*_axes(in_axes, args, "in_axes"), *_axes(0, kwargs, "")]
+        batches: dict[int, tuple[Tensor, int]] = {}
+        for at, axis in enumerate(axes):
+            if axis is not None:
+                require_leaf("vmap", "an argument to map over", leaves[at])
+                x = as_leaf(leaves[at])
+                batches[at] = x, _within(axis, x.ndim, f"an argument that is {describe(x)}")
+        sizes = {x.shape[axis] for x, axis in batches.values()}
+        if len(sizes) != 1:
+            found = ", ".join(f"axis {axis} of {x.shape}" for x, axis in batches.values()) or "nothing"
+            raise _error(f"needs axes of one size to map over, but got {found}")
+        (size,) = sizes
+
+        def single(*slices: Tensor) -> Any:
+            own = dict(zip(batches, slices, strict=True))
+            items = [own[at] if at in own else with_tensors([x])[0] for at, x in enumerate(leaves)]
+            args, kwargs = tree.unflatten(structure, iter(items))
+            return f(*args, **kwargs)
+
+        types = [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in batches.values()]
+        body = Body("vmap", single, types)
+        named = named_leaves("vmap", "result", body.result)
+        body.finish([x for _, x in named], [type_of(x) for _, x in named])
+        destinations = _axes(out_axes, body.result, "out_axes")
+
+        def placed(x: Value, original: Value, axis: int | None, path: str) -> Value:
+            if axis is None and x.type != original.type:
+                raise _error(f"out_axes is None for {path}, which is not the same for the whole batch")
+            if axis is None:
+                return x
+            x = ops.lifted(x, original, size)
+            return _moved(x, 0, _within(axis, len(x.shape), f"{path}, stacked to the shape {x.shape},"))
+
+        def build(given: Values, outer: Environment) -> Values:
+            from agog.passes.batching import map_over
+
+            fronted = [_moved(x, axis, 0) for x, (_, axis) in zip(given, batches.values(), strict=True)]
+            outputs = map_over(body.graph, body.arguments(fronted, outer), size)
+            return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
+
+        results = run("vmap", [body], [x for x, _ in batches.values()], build)
+        return tree.unflatten(tree.flatten(body.result)[1], iter(results))
+
+    return mapped

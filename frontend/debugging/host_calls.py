@@ -1,0 +1,120 @@
+"""Host calls: Python code that runs in order with the ops around it, also in staged functions and queues."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import string
+from collections.abc import Callable, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import escape_error, location_of, symbol_of
+from agog.ir import ops
+from agog.ir.graph import Location, cursor
+from agog.runtime.context import UNSEEN, context
+from agog.runtime.executor import execution
+from agog.runtime.locations import on_behalf_of, user_frame, user_location
+
+MAX_DEPTH = 32  # Each level has a call's key on the C stack, which Python's own limit does not count.
+
+
+def call_on_host(function: ops.HostFunction, tensors: Sequence[Array]) -> None:
+    if (trace := context.trace) is not None:
+        cursor.location = location_of(function.name)
+        ops.host_call.emit(*map(trace.value_of, tensors), function=function)
+        return
+    for x in tensors:
+        if symbol := symbol_of(x):
+            raise escape_error(symbol)
+    execution.call_host(function, tensors)
+
+
+def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    items, structure = tree.flatten((args, kwargs))
+    others = {at: x for at, x in enumerate(items) if not isinstance(x, Array)}
+    count = len(items)
+
+    def call(_: Location, *tensors: Tensor) -> None:
+        if context.host_depth >= MAX_DEPTH:
+            raise RecursionError(f"host callbacks are nested more than {MAX_DEPTH} deep")
+        given = iter(tensors)
+        args, kwargs = tree.unflatten(
+            structure, (others[at] if at in others else next(given) for at in range(count))
+        )
+        apart = {**UNSEEN, "is_async": False, "host_depth": context.host_depth + 1}
+        with context.scope(apart), on_behalf_of(None):
+            fn(*args, **kwargs)
+
+    call_on_host(ops.HostFunction(name, call), [x for x in items if isinstance(x, Array)])
+
+
+def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
+    """Call `fn(*xs, **named)` when the program gets here: on each call of a staged function, and in queue
+    order in async mode. It gets the tensors and Variables among them as eager tensors. Its result is unused.
+    """
+    if not callable(fn):
+        raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
+    if context.trace is not None:
+        frame, _ = user_frame()
+        context.trace.handovers.append((fn, frame and (frame.f_code, frame.f_lasti)))
+    _call_later("callback", fn, xs, named)
+
+
+def print(
+    *values: Any,
+    sep: str = " ",
+    end: str = "\n",
+    file: TextIO | None = None,
+    flush: bool = True,
+    **named: Any,
+) -> None:
+    """Python's `print`, when the program gets here. Tensors show their elements.
+
+    A first string with `{}` fields is a template for the other values: `print("loss {:.3f}", loss)`.
+    """
+    given = {*map(str, range(len(values) - 1)), *named}
+    fields = _fields(values[0]) if values and given else set()
+    if named and not fields:
+        raise TypeError(f"ag.debug.print got {', '.join(named)}, but no template such as '{{name}}' to fill")
+    if fields and fields != given:
+        raise TypeError(
+            f"the template {values[0]!r} has the fields {sorted(fields)}, but ag.debug.print got values for "
+            f"{sorted(given)} (at {user_location()})"
+        )
+
+    def show(values: tuple[Any, ...], named: dict[str, Any]) -> None:
+        values, named = tree.map(lambda x: _Elements(x) if isinstance(x, Tensor) else x, (values, named))
+        shown = [values[0].format(*values[1:], **named)] if fields else values
+        builtins.print(*shown, sep=sep, end=end, file=file, flush=flush)
+
+    _call_later("print", show, (values, named), {})
+
+
+class _Elements:
+    """A tensor's elements, which look the same alone, in a container and in a template."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._array = x._read("printing")
+
+    def __repr__(self) -> str:
+        return str(self._array)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return repr(self)
+        return np.array2string(self._array, formatter={"all": lambda x: format(x, spec)})
+
+
+def _fields(text: object) -> set[str]:
+    """The names and numbers of a template's fields. Braces around anything else make it plain text."""
+    try:
+        parts = list(string.Formatter().parse(text)) if isinstance(text, str) else []
+    except ValueError:
+        return set()
+    numbers = map(str, itertools.count())
+    names = {name or next(numbers) for _, name, _, _ in parts if name is not None}
+    return names if all(name.isdecimal() or name.isidentifier() for name in names) else set()

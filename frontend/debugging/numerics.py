@@ -1,0 +1,74 @@
+"""`check_numerics`: an op callback that follows each op with a host call, which looks at the results."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.debugging.callbacks import op_callback
+from agog.frontend.debugging.host_calls import call_on_host
+from agog.frontend.errors import NumericsError
+from agog.frontend.tensor import Tensor
+from agog.ir import Value, ops
+from agog.ir.graph import Location
+from agog.runtime.context import context
+from agog.runtime.storage import to_numbers
+
+
+@contextlib.contextmanager
+def check_numerics() -> Iterator[None]:
+    """Raise NumericsError at the first op whose result, or whose gradient, has a NaN or an infinity.
+
+    Staged functions are traced again, with the checks in them.
+    """
+    with context.scope({"keeps_origins": True}), op_callback(check_results):
+        yield
+
+
+def check_results(
+    op_type: str, inputs: Sequence[Tensor], attrs: object, outputs: Sequence[Tensor], **_: object
+) -> None:
+    results, operands = ([x for x in side if x.dtype.is_inexact] for side in (outputs, inputs))
+    if results:
+        verify = functools.partial(_verify, f"the result of {context.name_scope}{op_type}", len(results))
+        call_on_host(ops.HostFunction("check_numerics", verify), [*results, *operands])
+
+
+def check_gradient(op_type: str, gradient: Value, location: Location) -> None:
+    """Add a check to a backward graph. It comes after a whole rule, which may make a NaN and mask it."""
+    verify = functools.partial(_verify, f"the gradient of {location.name or op_type}", 1)
+    ops.host_call.emit(gradient, function=ops.HostFunction("check_numerics", verify))
+
+
+def _verify(subject: str, count: int, location: Location, *tensors: Tensor) -> None:
+    """The first `count` tensors are to be checked. The others are what they were made from."""
+    for x in tensors[:count]:
+        array = to_numbers(x)
+        if not (finite := np.isfinite(array)).all():
+            first = list(map(int, np.unravel_index(finite.argmin(), array.shape)))
+            where = f" in {x._spec.type}, the first at {first}" if first else ""
+            inputs = "".join(f"\n  input: {_describe(each)}" for each in tensors[count:])
+            raise NumericsError(f"{subject} has {_faults(array)}{where} (at {location}){inputs}")
+
+
+def _faults(array: np.ndarray[Any, Any]) -> str:
+    nans, infinities = np.isnan(array).sum(), np.isinf(array).sum()
+    counts = (nans, "NaN", "NaNs"), (infinities, "infinity", "infinities")
+    return " and ".join(f"{count} {one if count == 1 else many}" for count, one, many in counts if count)
+
+
+def _describe(x: Tensor) -> str:
+    array = to_numbers(x)
+    finite, parts = array[np.isfinite(array)], [str(x._spec.type)]
+    if finite.size and x.dtype.is_complex:
+        parts.append(f"with parts up to {max(abs(finite.real).max(), abs(finite.imag).max()):g} in size")
+    elif finite.size:
+        low, high = finite.min(), finite.max()
+        parts.append(f"{low:g}" if low == high else f"from {low:g} to {high:g}")
+    if finite.size < array.size:
+        parts.append(f"already with {_faults(array)}")
+    return ", ".join(parts)

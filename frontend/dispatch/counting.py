@@ -1,0 +1,97 @@
+"""Ops whose result may have a shape that depends on data.
+
+No type has a size that is known only at run time. So such an op takes a detour through Python, which reads
+a count, and then calls ordinary ops that are told it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, cast
+
+import numpy as np
+
+from agog.frontend.conversion import element_types, holds_arrays
+from agog.frontend.dispatch.arguments import OpArguments
+from agog.frontend.dispatch.op import BAD_INPUT, Case, F, Op, located
+from agog.frontend.errors import TraceError
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import symbol_of, value_of
+from agog.ir import ops
+from agog.ir.interpreter import evaluate
+from agog.runtime.bounded import Bounded
+from agog.runtime.callee import MAX_ENTRIES
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+
+
+class NeedsCountError(Exception):
+    """The body of a counting op raises this if the types of its arguments do not give that of its result."""
+
+
+class CountingOp(Op):
+    """If the body needs a count, the result is `detour(op, *the caller's arguments)`."""
+
+    def __init__(
+        self, body: Callable[..., Any], detour: Callable[..., Any], name: str | None, donated: int | None
+    ) -> None:
+        super().__init__(body, name, donated)
+        self._detour = detour
+        self._detoured: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # what each key holds
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super()._miss(*args, **kwargs)
+        except NeedsCountError:
+            if context.trace is not None and context.trace.is_library:
+                raise
+        try:
+            return self._detour(self, *args, **kwargs)
+        except BAD_INPUT as error:
+            raise located(error, self._name) from None
+
+    def _trace(self, arguments: OpArguments) -> Case:
+        if arguments.key in self._detoured:
+            raise NeedsCountError
+        try:
+            return super()._trace(arguments)
+        except NeedsCountError:
+            self._detoured[arguments.key] = arguments.held
+            raise
+
+
+def counting_op(
+    detour: Callable[..., Any], name: str | None = None, *, donated: int | None = None
+) -> Callable[[F], F]:
+    """As `named_op`, for a body that may raise `NeedsCountError`."""
+
+    def decorate(body: F) -> F:
+        return cast(F, CountingOp(body, detour, name, donated))
+
+    return decorate
+
+
+def refuse_trace(what: str, cure: str) -> None:
+    if context.trace is not None:
+        raise TraceError(
+            f"the shape of {what} depends on data, which is not known while {context.trace.scope.name} is "
+            f"traced (at {user_location()}). {cure}, or do this outside the function"
+        )
+
+
+def known_elements(x: Any) -> np.ndarray[Any, Any] | None:
+    """The elements of an operand, or None if a trace cannot know them. It is made anew if they change."""
+    trace = context.trace
+    if isinstance(x, Array):
+        if trace is None or not (x._marks or symbol_of(x)):
+            return x._read("counting")
+        source = value_of(x).op
+        if source is None or source.primitive not in (ops.constant, ops.literal):
+            return None
+        return np.asarray(evaluate(source, ())[0])
+    if isinstance(x, list | tuple) and holds_arrays(element_types(x)):
+        parts: list[Any] = list(map(known_elements, x))
+        return None if any(part is None for part in parts) else np.array(parts)
+    if trace is not None and isinstance(x, np.ndarray):
+        trace.peeked.append((x, x.copy()))
+    return np.asarray(x)

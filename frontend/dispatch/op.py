@@ -1,0 +1,187 @@
+"""An op is a staged function whose body the library supplies."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+from agog.frontend.debugging.interception import Interceptor
+from agog.frontend.dispatch.arguments import OpArguments, is_operand
+from agog.frontend.dispatch.program import Program, as_tuple
+from agog.frontend.dispatch.weak import Weak
+from agog.frontend.ops.promotion import REALS_ONLY
+from agog.frontend.tensor import Tensor
+from agog.frontend.tracing import Trace
+from agog.ir.dtypes import i64
+from agog.ir.errors import IRError
+from agog.ir.types import MAX_RANK
+from agog.passes.optimize.upcast import widen_as_one
+from agog.runtime.bounded import Bounded
+from agog.runtime.callee import MAX_ENTRIES, Callee, Route
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.native.structs import Role
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_CASES = 64  # for one key
+
+_ROLES = {"ArrayLike": Role.OPERAND, "Index": Role.INDEX, "Sequence[ArrayLike]": Role.TREE}
+
+_USUAL_OPERANDS = {Tensor, float, int}
+
+BAD_INPUT = TypeError, ValueError, IndexError, ArithmeticError, MemoryError
+
+
+def located(error: Exception, name: str) -> Exception:
+    """The error, naming the op and the user's line."""
+    if len(error.args) != 1 or "(at " in str(error):
+        return error
+    return type(error)(f"{name}: {error} (at {user_location()})").with_traceback(error.__traceback__)
+
+
+def _as_list(*results: Tensor) -> list[Tensor]:
+    return list(results)
+
+
+def _rebuilder(results: Any) -> Callable[..., Any]:
+    return (
+        type(results) if hasattr(results, "_fields") else _as_list if isinstance(results, list) else as_tuple
+    )
+
+
+class Case(NamedTuple):
+    """A program, and for each scalar that it restricts: the leaf's number, its least and greatest word."""
+
+    program: Program
+    limits: list[tuple[int, int, int]]
+    held: list[object]  # the key has their ids
+
+
+class Op(Callee):
+    """A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are
+    the `keywords` that the body takes through `**`.
+
+    The body runs once for each combination of types and static values, on traced tensors.
+    """
+
+    __name__: str
+
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        name: str | None = None,
+        donated: int | None = None,
+        keywords: Sequence[str] = (),
+    ) -> None:
+        code = body.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        roles = [
+            _ROLES.get(body.__annotations__[each].removesuffix(" | None"), Role.STATIC) for each in names
+        ]
+        names, roles = (*names, *keywords), roles + [Role.STATIC] * len(keywords)
+        super().__init__(names, roles)
+        functools.update_wrapper(self, body)
+        self._body, self._name, self._donated = body, name or body.__name__, donated
+        self._role_of: dict[int | str, Role] = {
+            **dict(enumerate(roles)),
+            **dict(zip(names, roles, strict=True)),
+        }
+        self._interceptor = Interceptor(self._name, body, names, roles, donated is not None)
+        self._cases: Bounded[Hashable, list[Case]] = Bounded(MAX_ENTRIES)
+
+    def __repr__(self) -> str:
+        return f"<agog op {self._name}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """An op binds like the function that it looks like; `inspect` and `help` then treat it as one."""
+        return self if instance is None else functools.partial(self, instance)
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace = context.trace
+        if trace is not None and trace.is_library:
+            return self._body(*args, **kwargs)
+        if (callbacks := context.callbacks) and not (muted := context.muted)[0]:
+            return self._interceptor.call(self, args, kwargs, callbacks, muted, trace)
+        try:
+            arguments = OpArguments(args, kwargs, self._role_of)
+            program, limits, _ = self._find(arguments) or self._trace(arguments)
+        except BAD_INPUT as error:
+            raise located(error, self._name) from None
+
+        def remember(route: Route) -> None:
+            route.limits = [word for limit in limits for word in limit]
+            route.held += arguments.held
+            self._remember(args, kwargs, route)
+
+        return program(arguments.leaves, remember if arguments.repeatable else None)
+
+    def _miss_as_operator(self, *operands: Any) -> Any:
+        """An operator gives the other operand's class its turn, unless the op takes anything there."""
+        for x in operands:
+            if (
+                type(x) not in _USUAL_OPERANDS
+                and not is_operand(x)
+                and self._role_of.get(1) is not Role.INDEX
+            ):
+                return NotImplemented
+        trace = context.trace
+        if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
+            return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # one call fewer
+        return self._miss(*operands)
+
+    def _find(self, arguments: OpArguments) -> Case | None:
+        leaves: list[Any] = arguments.leaves
+        for case in self._cases.get(arguments.key, ()):
+            if all(low <= leaves[number].word <= high for number, low, high in case.limits):
+                return case
+        return None
+
+    def _trace(self, arguments: OpArguments) -> Case:
+        with Trace(self._name, is_library=True) as trace:
+            args, kwargs = arguments.traced(trace)
+            try:
+                result = self._body(*args, **kwargs)
+            except IRError:  # Primitives know which of them take complex numbers, so ops need not.
+                values = (*trace.graph.inputs, *(x for each in trace.graph.ops for x in each.results))
+                if any(x.dtype.is_complex for x in values):
+                    raise TypeError(REALS_ONLY) from None
+                raise
+            is_single = isinstance(result, Tensor)
+            trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
+        if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):
+            raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
+        rebuild = None if is_single else _rebuilder(result)
+        program = Program(
+            widen_as_one(trace.graph),
+            trace.captures(),
+            rebuild,
+            is_staged=False,
+            donated=self._donated,
+            request=trace.request,
+        )
+        scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
+        case = Case(
+            program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
+        )
+        self._cases[arguments.key] = [case, *self._cases.get(arguments.key, ())][:MAX_CASES]
+        return case
+
+
+def op(body: F) -> F:
+    """Make a function an op."""
+    return cast(F, Op(body))
+
+
+def named_op(name: str, *, donated: int | None = None) -> Callable[[F], F]:
+    """Make a private function an op that goes by a public name. Its result may take over the memory of the
+    leaf numbered `donated`, which the caller then drops."""
+
+    def decorate(body: F) -> F:
+        return cast(F, Op(body, name, donated))
+
+    return decorate

@@ -1,0 +1,63 @@
+"""Connects the native slots of tensors to ops, and gives `x[index] = value` its meaning."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from threading import get_ident
+from typing import Any
+
+from agog.frontend.errors import TraceError
+from agog.frontend.ops.math import elementwise, products
+from agog.frontend.ops.selection import indexing
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import symbol_of
+from agog.frontend.variable import Variable, assign_item
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.native import loader
+from agog.runtime.native.structs import COMPARISONS, OPERATORS
+
+# The thread that is updating each tensor. Others wait their turn, or one's write would undo another's.
+_writers: dict[int, int] = {}
+os.register_at_fork(after_in_child=_writers.clear)
+
+
+def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
+    if not value:
+        raise TypeError("elements cannot be deleted from a tensor")
+    if isinstance(x, Variable):
+        assign_item(x, index, *value)
+        return
+    if references == 1:
+        raise TypeError(
+            f"this assigns into a temporary tensor, so the write would be lost (at {user_location()}). "
+            "Write x[i, j] = v, not x[i][j] = v"
+        )
+    if (trace := context.trace) is not None:
+        symbol = symbol_of(x)
+        if symbol is None or symbol.scope is not trace.scope or any(x is each for each in trace.arguments):
+            raise TraceError(
+                f"{trace.scope.name} assigns into a tensor that it was passed or that it captured, which a "
+                f"trace cannot do (at {user_location()}). Use x = x.at[index].set(v), or an ag.Variable"
+            )
+    key, thread = id(x), get_ident()
+    try:
+        while _writers.setdefault(key, thread) != thread:
+            time.sleep(1e-5)
+        # The object `x` now stands for a new value. Whatever was made from the old one holds that, not `x`.
+        new = indexing.updated_in_place(x, index, *value)
+        loader.become(x, new)
+        x._id = new._id
+    finally:
+        if _writers.get(key) == thread:
+            del _writers[key]
+
+
+def connect() -> None:
+    known = vars(elementwise) | {"matmul": products.matmul, "getitem": indexing.getitem}
+    slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
+    for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):
+        slots[number] = id(loader.immortal(known[name]))
+    loader.set_object(loader.state, "set_item", loader.immortal(_set_item))

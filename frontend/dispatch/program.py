@@ -1,0 +1,240 @@
+"""Programs: the slow path's half of every call. An op, a staged function and a backward pass are each one.
+
+Eagerly a program runs a plan; in a trace it joins the graph; under a tape it also leaves an entry.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from agog.frontend.conversion import from_numpy
+from agog.frontend.debugging.callbacks import Callback, as_input, fire
+from agog.frontend.dispatch.weak import Weak
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, traced
+from agog.frontend.transfers import migrate, transfer
+from agog.ir import Graph, Value, ops
+from agog.ir.graph import cursor
+from agog.passes.analysis.effects import final_values
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.optimize.inline import inline, inline_calls
+from agog.passes.optimize.trace_cleanup import drop_unused, spread_constants
+from agog.runtime import tapes
+from agog.runtime.bounded import Bounded
+from agog.runtime.callee import Callee, Route
+from agog.runtime.context import context
+from agog.runtime.devices import device as devices
+from agog.runtime.devices import placement
+from agog.runtime.devices.device import CPU, Device
+from agog.runtime.executor.execution import run_plan
+from agog.runtime.native import loader
+from agog.runtime.plan import Plan, make_plan
+from agog.runtime.profiling.counters import counters
+from agog.runtime.profiling.profiles import one_step
+from agog.runtime.storage import Spec
+
+if TYPE_CHECKING:
+    from agog.frontend.gradients.pullbacks import Taped
+
+MAX_PLANS = 64  # of one program: one for each choice of strides, and of inputs to watch
+
+Leaf: TypeAlias = Array | Weak
+Remember: TypeAlias = Callable[[Route], None] | None  # gets what the fast path needs to repeat a call
+
+
+def as_tuple(*results: Tensor) -> tuple[Tensor, ...]:
+    return results
+
+
+class Program:
+    """A graph whose inputs are a call's leaves and then the `captures`.
+
+    `rebuild` makes the call's result from the graph's outputs, and is None if that is the one output.
+    A program `is_staged` if it comes from a user's function. With a `request` it runs on that device.
+    If its `sizes_vary`, it shares its kernels with programs that differ from it only in their sizes.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        captures: tuple[Any, ...],
+        rebuild: Callable[..., Any] | None,
+        *,
+        is_staged: bool,
+        donated: int | None = None,
+        request: placement.Request | None = None,
+        sizes_vary: bool = False,
+    ) -> None:
+        self.graph, self.captures, self.rebuild = graph, captures, rebuild
+        self.is_staged, self._donated, self._request = is_staged, donated, request
+        self.sizes_vary = sizes_vary
+        self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
+        self._variants: Bounded[tuple[int, ...], Taped | None] = Bounded(MAX_PLANS)
+
+    def __call__(self, arguments: Iterable[Leaf], remember: Remember = None) -> Any:
+        return self._rebuilt(self._outputs(arguments, remember))
+
+    def call_with_callbacks(
+        self, listeners: Sequence[Callback], arguments: Sequence[Array], attrs: tuple[Any, ...]
+    ) -> Any:
+        """Call it as one op."""
+        with context.scope({"is_muted": True}):
+            inputs = tuple(map(as_input, arguments))
+            outputs = tuple(self._outputs(arguments, None))
+            return self._rebuilt(fire(listeners, self.graph.name, inputs, attrs, outputs))
+
+    def _rebuilt(self, outputs: Sequence[Tensor]) -> Any:
+        return outputs[0] if self.rebuild is None else self.rebuild(*outputs)
+
+    def _outputs(self, arguments: Iterable[Leaf], remember: Remember) -> Sequence[Tensor]:
+        leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
+        results = None
+        if context.trace is None:
+            for x in leaves:
+                if (tensor := _tensor_of(x)) is not None and (symbol := symbol_of(tensor)):
+                    raise escape_error(symbol)
+        while results is None:  # Another thread may give an input a new spec at any moment.
+            is_plain = context.trace is not None or len(devices.known) == 1
+            results = self._call(leaves, CPU, remember) if is_plain else self._place(leaves, remember)
+        return results
+
+    def _place(self, leaves: Sequence[Leaf], remember: Remember) -> Sequence[Tensor] | None:
+        """Choose a device, and bring the inputs there."""
+        name, tensors = self.graph.name, list(map(_tensor_of, leaves))
+        specs = [None if x is None else x._spec for x in tensors]
+        device = placement.choose_device(name, specs, self._written, self._request)
+        away: dict[int, Array] = {}
+        for number, (x, spec) in enumerate(zip(tensors, specs, strict=True)):
+            if x is None or spec is None:
+                continue
+            if placement.is_misplaced(spec, device):
+                if self._request is None or not self._request.is_transfer:
+                    placement.allow_copy(name, spec, device)
+                away[id(x)] = x
+            elif not self._can_reach(number, spec, device):
+                if number in self._written:
+                    migrate(x, device)
+                else:
+                    away[id(x)] = x
+        if not away:
+            return self._call(leaves, device, remember)
+        with one_step():
+            moved = {key: transfer(x, device) for key, x in away.items()}
+            placed = [moved.get(id(tensor), x) for x, tensor in zip(leaves, tensors, strict=True)]
+            return self._call(placed, device, None)
+
+    def _can_reach(self, number: int, spec: Spec, device: Device) -> bool:
+        return placement.is_in_reach(spec, device, number == self._donated or number in self._written)
+
+    @functools.cached_property
+    def _written(self) -> list[int]:
+        return _with_final_values(self.graph)[1]
+
+    def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
+        active, trace = context.tapes, context.trace
+        taped = self._taped(leaves, active) if active else None
+        if trace is None:
+            results = self._run(taped, leaves, device, remember)
+        else:
+            results = self._stage(trace, self.graph if taped is None else taped.forward, leaves)
+        if results is None:
+            return None
+        if taped is not None:
+            recording = taped.recording_here() if trace or context.keeps_origins else taped.recording
+            recording.record(active, leaves, results)
+        return results[: len(self.graph.outputs)]
+
+    def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> Taped | None:
+        watched = tuple(
+            [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
+        )
+        if not watched:
+            return None
+        try:
+            return self._variants[watched]
+        except KeyError:
+            from agog.frontend.gradients.pullbacks import Taped
+            from agog.passes.autodiff.reverse import Differentiation
+
+        differentiation = Differentiation(self.graph, watched)
+        taped = None
+        if differentiation.differentiable:
+            taped = Taped(differentiation, watched, self.is_staged, self.sizes_vary)
+        self._variants[watched] = taped
+        return taped
+
+    def _run(
+        self, taped: Taped | None, leaves: Sequence[Leaf], device: Device, remember: Remember
+    ) -> Sequence[Tensor] | None:
+        counters.slow_path_calls += 1
+        inputs = [x if isinstance(x, Array) else x.word if x.data is None else x.data for x in leaves]
+        specs = tuple([x._spec.settled if isinstance(x, Array) else None for x in inputs])
+        plan = self._plans.get((taped, specs, device))
+        if plan is None:
+            strangers = {
+                at: x for at, x in enumerate(specs) if x and x.device and x.device.gpu is not device.gpu
+            }
+            if not all(self._can_reach(at, spec, device) for at, spec in strangers.items()):
+                return None
+            strides = tuple([() if spec is None else spec.strides for spec in specs])
+            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in strangers])
+            graph = self.graph if taped is None else taped.forward
+            boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
+            plan = make_plan(graph, boundary, device, self.is_staged)
+            self._plans[taped, specs, device] = plan
+        if remember is not None and context.may_take_fast_path and not plan.meets_ranks:
+            recording = None if taped is None else taped.recording
+            now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
+            numbers = range(len(leaves))
+            remember(Route(plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now))
+        return run_plan(plan, specs, inputs)
+
+    def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:
+        if self._request is not None:
+            trace.ask_for(*self._request)
+        cursor.location = location_of(graph.name)
+        first, operands = len(trace.graph.ops), [_operand(trace, x) for x in leaves]
+        body, written = _with_final_values(graph)
+        values = self._emit(body, operands)
+        if not self.is_staged:
+            drop_unused(trace.graph, first, values)
+        for number, value in zip(written, values[len(graph.outputs) :], strict=True):
+            variable = leaves[number]
+            assert isinstance(variable, Array)
+            trace.write(variable, value)
+        return [traced(value) for value in values[: len(graph.outputs)]]
+
+    def _emit(self, body: Graph, operands: Sequence[Value]) -> Sequence[Value]:
+        if self.is_staged:
+            return ops.call.emit(*operands, body=body).results
+        return inline(body, operands, cursor.location, spread_constants)
+
+
+def _tensor_of(x: Leaf) -> Array | None:
+    return x if isinstance(x, Array) else x.data
+
+
+def _operand(trace: Trace, x: Leaf) -> Value:
+    if isinstance(x, Array):
+        return trace.value_of(x)
+    return ops.constant(type=x.type, value=x.number) if x.data is None else trace.value_of(x.data)
+
+
+def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:
+    """The graph, also returning the last value of each variable that it writes; and their numbers."""
+    graph = inline_calls(graph)
+    final = final_values(graph)
+    return graph.with_ops(graph.ops, [*graph.outputs, *final.values()]) if final else graph, list(final)
+
+
+class ProgramCallee(Callee):
+    """Puts the fast path in front of a program that takes tensors alone."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._program = program
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._program(args, functools.partial(self._remember, args, kwargs))

@@ -1,0 +1,1 @@
+"""The ops of `ag.linalg`. They load on first use."""

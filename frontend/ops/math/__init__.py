@@ -1,0 +1,1 @@
+"""Ops that compute on numbers: elementwise functions, reductions and products."""

@@ -1,0 +1,31 @@
+"""Comparisons with a tolerance."""
+
+from __future__ import annotations
+
+from agog.frontend.dispatch.op import op
+from agog.frontend.ops.math.elementwise import isfinite, isnan
+from agog.frontend.ops.math.reductions import all
+from agog.frontend.ops.promotion import as_tensor, common_dtype, promote_types
+from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.ir.dtypes import f64
+
+
+@op
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
+    dtype = common_dtype(a, b)
+    if not any(isinstance(each, Array) and each.dtype.is_inexact for each in (a, b)):
+        dtype = promote_types(dtype, f64)  # The default float would round integers and Python's floats.
+    x, y = as_tensor(a, dtype.wide), as_tensor(b, dtype.wide)
+    close = (abs(x - y) <= abs(y) * rtol + atol) & isfinite(y) | (x == y)
+    return close | isnan(x) & isnan(y) if equal_nan else close
+
+
+@op
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `isclose` holds everywhere, as a tensor of one bool."""
+    return all(isclose(a, b, rtol, atol, equal_nan))

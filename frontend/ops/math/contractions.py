@@ -1,0 +1,194 @@
+"""Sums of products over labelled axes: `einsum` and `tensordot`."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import string
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from agog.frontend.dispatch.op import BAD_INPUT, located, named_op, op
+from agog.frontend.ops.promotion import as_axes, as_int, as_items, as_value, common_dtype
+from agog.frontend.ops.shapes.joining import in_one_dtype
+from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import Value, ops
+from agog.ir.dtypes import boolean, i64
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+
+Labels = Sequence[Hashable]  # letters; or for the axes of an ellipsis, their places from its end
+
+
+class _Term(NamedTuple):
+    value: Value
+    labels: Labels
+
+    def sizes(self, labels: Labels) -> tuple[int, ...]:
+        return tuple([self.value.shape[self.labels.index(label)] for label in labels])
+
+    def arranged(self, *groups: Labels) -> Value:
+        """The value with one axis for each group of labels."""
+        order = [self.labels.index(label) for group in groups for label in group]
+        shape = tuple([math.prod(self.sizes(group)) for group in groups])
+        return ops.reshaped(ops.transposed(self.value, order), shape)
+
+    def spread(self, sizes: dict[Hashable, int]) -> Value:
+        """The value, broadcast to these labels."""
+        value = self.arranged(*([label] if label in self.labels else [] for label in sizes))
+        return ops.stretched(value, tuple(sizes.values()))
+
+    def summed(self, kept: Collection[Hashable]) -> _Term:
+        axes = tuple([axis for axis, label in enumerate(self.labels) if label not in kept])
+        value = ops.reduce_sum(self.value, axes=axes) if axes else self.value
+        return _Term(value, [label for label in self.labels if label in kept])
+
+    def diagonal(self) -> _Term:
+        """With no label twice."""
+        distinct = list(dict.fromkeys(self.labels))
+        if len(distinct) == len(self.labels):
+            return self
+        places = (ops.positions(self.sizes(distinct), distinct.index(label)) for label in self.labels)
+        return _Term(ops.gather(self.value, *places), distinct)
+
+
+def _product(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
+    """Every label that only one of the terms has is kept."""
+    shared = [label for label in a.labels if label in b.labels]
+    batch, depth = [x for x in shared if x in kept], [x for x in shared if x not in kept]
+    rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
+    if not depth or not (rows or columns):
+        sizes = {label: size for x in (a, b) for label, size in zip(x.labels, x.value.shape, strict=True)}
+        return _Term(a.spread(sizes) * b.spread(sizes), list(sizes)).summed(kept)
+    leading = [[label] for label in batch]
+    value = ops.matmul(a.arranged(*leading, rows, depth), b.arranged(*leading, depth, columns))
+    return _Term(ops.reshaped(value, a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)
+
+
+def _contracted(terms: list[_Term], output: Labels) -> Tensor:
+    """Two terms at a time: of those that share a label, the two whose product most shrinks what is left."""
+    dtype = terms[0].value.dtype
+    sizes = {label: size for x in terms for label, size in zip(x.labels, x.value.shape, strict=True)}
+
+    def needed(*without: int) -> set[Hashable]:
+        return {*output, *(label for at, x in enumerate(terms) if at not in without for label in x.labels)}
+
+    def cost(pair: tuple[int, int]) -> tuple[bool, int, int]:
+        a, b = (set(terms[at].labels) for at in pair)
+        result, first, second, work = (
+            math.prod(map(sizes.__getitem__, labels)) for labels in ((a | b) & needed(*pair), a, b, a | b)
+        )
+        return a.isdisjoint(b), result - first - second, work
+
+    # Halves are rounded once, so only a lone product may take them as they are.
+    is_lone = len(terms) == 2 and all(needed(at).issuperset(x.labels) for at, x in enumerate(terms))
+    working = i64 if dtype is boolean else dtype if is_lone else dtype.wide
+    terms = [
+        _Term(as_value(traced(x.value), working), x.labels).summed(needed(at)) for at, x in enumerate(terms)
+    ]
+    while len(terms) > 1:
+        first, second = min(itertools.combinations(range(len(terms)), 2), key=cost)
+        terms[first] = _product(terms[first], terms[second], needed(first, second))
+        del terms[second]
+    return traced(as_value(traced(terms[0].arranged(*([label] for label in output))), dtype))
+
+
+def _labels(text: str, spanned: int) -> list[Hashable]:
+    """Those of one part of the subscripts, whose ellipsis stands for this many axes."""
+    before, dots, after = text.partition("...")
+    if not set(before + after) <= set(_LETTERS):
+        raise ValueError(f"the subscripts {text!r} must be letters, with at most one '...'")
+    return [*before, *range(-spanned if dots else 0, 0), *after]
+
+
+def _term(text: str, x: Tensor) -> _Term:
+    labels = _labels(text, x.ndim - len(text.replace("...", "")))
+    if len(labels) != x.ndim:
+        raise ValueError(f"the subscripts {text!r} do not fit the shape {x.shape}")
+    term = _Term(as_value(x), labels)
+    if term.sizes(labels) != x.shape:
+        raise ValueError(f"in {text!r} one letter stands for axes of different sizes: {x.shape}")
+    return term.diagonal()
+
+
+def _broadcast(terms: list[_Term]) -> list[_Term]:
+    """An axis of size 1 is dropped if its label has another size elsewhere."""
+    sizes: dict[Hashable, int] = {}
+    for term in terms:
+        for label, size in zip(term.labels, term.value.shape, strict=True):
+            if size != 1 and sizes.setdefault(label, size) != size:
+                name = label if isinstance(label, str) else "..."
+                raise ValueError(f"the subscript {name!r} has the sizes {sizes[label]} and {size}")
+    kept = [[x for x in term.labels if term.sizes([x]) == (sizes.get(x, 1),)] for term in terms]
+    return [
+        _Term(ops.reshaped(term.value, term.sizes(labels)), labels)
+        for term, labels in zip(terms, kept, strict=True)
+    ]
+
+
+@named_op("einsum")
+def _einsum(operands: Sequence[ArrayLike], subscripts: str) -> Tensor:
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    tensors, texts = in_one_dtype(operands), given.split(",")
+    if len(texts) != len(tensors):
+        raise ValueError(f"{subscripts!r} is for {len(texts)} operands, not {len(tensors)}")
+    terms = _broadcast(list(map(_term, texts, tensors)))
+    known = {label for term in terms for label in term.labels}
+    spanned = sum(isinstance(label, int) for label in known)
+    if not arrow:
+        counts = collections.Counter(given)
+        wanted = "..." + "".join(letter for letter in _LETTERS if counts[letter] == 1)
+    output = _labels(wanted, spanned)
+    if spanned and "..." not in wanted:
+        raise ValueError(
+            f"the output of {subscripts!r} needs a '...' for the axes that the operands have there"
+        )
+    if len(set(output)) != len(output) or not known.issuperset(output):
+        raise ValueError(
+            f"each letter of the output of {subscripts!r} must occur once, and in an operand too"
+        )
+    return _contracted(terms, output)
+
+
+def _spelt(labels: Any) -> str:
+    if any(x is not ... and not 0 <= as_int(x, "a subscript") < len(_LETTERS) for x in labels):
+        raise ValueError(f"a subscript must be from 0 to {len(_LETTERS) - 1}, unlike in {labels}")
+    return "".join("..." if label is ... else _LETTERS[label] for label in labels)
+
+
+def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tensor:
+    """A sum of products in Einstein's notation, as in NumPy: `einsum("ij,jk->ik", a, b)` is `a @ b`.
+
+    The order of the products is always chosen to keep them small, whatever `optimize` says.
+    """
+    if not isinstance(subscripts, str):  # Each operand is followed by a list of ints.
+        items = [subscripts, *operands]
+        try:
+            if not operands or not all(isinstance(x, list | tuple) for x in items[1::2]):
+                raise TypeError("the first argument must be the subscripts, such as 'ij,jk->ik'")
+            output = "->" + _spelt(items.pop()) if len(items) % 2 else ""
+            subscripts, operands = ",".join(map(_spelt, items[1::2])) + output, tuple(items[::2])
+        except BAD_INPUT as error:
+            raise located(error, "einsum") from None
+    return _einsum(operands, subscripts)
+
+
+@op
+def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Tensor:
+    """The sum of products over pairs of axes: those in two lists, or this many of the last of `x1` and the
+    first of `x2`. The result has the other axes of `x1`, and then those of `x2`."""
+    a, b = (as_value(x, common_dtype(x1, x2)) for x in (x1, x2))
+    if not isinstance(axes, Sequence):
+        if not 0 <= (count := as_int(axes, "axes")) <= min(len(a.shape), len(b.shape)):
+            raise ValueError(f"cannot sum over {count} axes of the shapes {a.shape} and {b.shape}")
+        axes = tuple(range(-count, 0)), tuple(range(count))
+    if len(axes) != 2:
+        raise ValueError(f"axes must be a number or two lists of axes, not {axes}")
+    left, right = (as_axes(as_items(own), len(x.shape)) for own, x in zip(axes, (a, b), strict=True))
+    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+        raise ValueError(f"the axes {left} of {a.shape} and {right} of {b.shape} differ in size")
+    first, partners = list(range(len(a.shape))), dict(zip(right, left, strict=True))
+    second = [partners.get(axis, len(first) + axis) for axis in range(len(b.shape))]
+    return _contracted([_Term(a, first), _Term(b, second)], [x for x in first + second if x not in left])

@@ -1,0 +1,1 @@
+"""The ops of `ag.nn`. They load on first use."""

@@ -1,0 +1,217 @@
+"""Convolution and pooling of images, which are laid out as in PyTorch: (batch, channels, height, width)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from agog.frontend.dispatch.op import op
+from agog.frontend.ops.math.elementwise import clip
+from agog.frontend.ops.promotion import (
+    as_floats,
+    as_int,
+    as_items,
+    as_tensor,
+    as_value,
+    common_dtype,
+    inexact,
+    shape_of,
+)
+from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import Value, ops
+from agog.ir.ops import Span
+from agog.ir.types import Shape
+
+Pair: TypeAlias = int | Sequence[int]  # for the height and the width
+
+_TAPS = 2, 4  # the axes of `_windows` that lie within a window
+
+
+class _Slide(NamedTuple):
+    """How a window moves along one axis, and how much padding lies on each side of that."""
+
+    size: int
+    step: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, extent: int) -> int:
+        return (self.before + extent + self.after - self.reach) // self.step + 1
+
+    def rounded_up(self, extent: int) -> _Slide:
+        """With room for a last window that sticks out, unless it would start beyond the image."""
+        spare = -(self.before + extent + self.after - self.reach) % self.step
+        longer = self._replace(after=self.after + spare)
+        return longer if (longer.count(extent) - 1) * self.step < self.before + extent else self
+
+
+def _pair(given: Any, name: str, least: int) -> Shape:
+    numbers = tuple([as_int(x, name) for x in as_items(given)])
+    if len(numbers) not in (1, 2) or min(numbers) < least:
+        raise ValueError(f"{name} must be one or two integers of at least {least}, not {given!r}")
+    return numbers * (2 // len(numbers))
+
+
+def _slides(size: Pair, stride: Pair, padding: Pair | str, dilation: Pair) -> list[_Slide]:
+    axes = _pair(size, "the kernel's size", 1), _pair(stride, "stride", 1), _pair(dilation, "dilation", 1)
+    bare = [_Slide(size, step, spacing, 0, 0) for size, step, spacing in zip(*axes, strict=True)]
+    if not isinstance(padding, str):
+        return [
+            x._replace(before=n, after=n) for x, n in zip(bare, _pair(padding, "padding", 0), strict=True)
+        ]
+    if padding == "valid":
+        return bare
+    if padding != "same":
+        raise ValueError(f"padding is a number, a pair, 'valid' or 'same', not {padding!r}")
+    if any(x.step != 1 for x in bare):
+        raise ValueError(f"padding='same' needs a stride of 1, not {stride}")
+    return [x._replace(before=(x.reach - 1) // 2, after=x.reach // 2) for x in bare]
+
+
+def _image_shape(x: ArrayLike) -> Shape:
+    shape = shape_of(x)
+    if len(shape) not in (3, 4):
+        raise ValueError(
+            f"x needs the shape (batch, channels, height, width), or its last three, not {shape}"
+        )
+    return shape
+
+
+def _windows(images: Tensor, slides: Sequence[_Slide], fill: float) -> Value:
+    """A view of the shape (batch, channels, window's height, rows, window's width, columns)."""
+    x = ops.reshaped(as_value(images), (1, *images.shape)[-4:])
+    sizes = [each.before + size + each.after for each, size in zip(slides, x.shape[2:], strict=True)]
+    if any(size < each.reach for each, size in zip(slides, sizes, strict=True)):
+        raise ValueError(
+            f"a window that spans {tuple(each.reach for each in slides)} does not fit images of the shape "
+            f"{images.shape}, which measure {tuple(sizes)} with their padding"
+        )
+    if (padded := x.type._replace(shape=(*x.shape[:2], *sizes))) != x.type:
+        starts = [ops.index_constant(each.before) for each in slides]
+        spans = Span(2, x.shape[2]), Span(3, x.shape[3])
+        x = ops.update_slice(ops.constant(type=padded, value=fill), x, *starts, spans=spans)
+    for axis, each in zip(_TAPS, slides, strict=True):
+        x = ops.unfold(x, axis=axis, size=each.size, step=each.step, dilation=each.dilation)
+    return x
+
+
+def _like(result: Value, shape: Shape) -> Tensor:
+    """Without the batch's axis, if images of this shape had none."""
+    return traced(ops.reshaped(result, result.shape[-len(shape) :]))
+
+
+def _by_product(windows: Value, weight: Value, groups: int) -> Value:
+    """For each group, one product of its filters with the windows of the whole batch."""
+    batch, _, _, rows, _, columns = windows.shape
+    filters, depth = weight.shape[0], math.prod(weight.shape[1:])
+    leading = (groups,) * (groups > 1)
+    windows = ops.reshaped(
+        ops.transposed(windows, (1, *_TAPS, 0, 3, 5)), (*leading, depth, batch * rows * columns)
+    )
+    product = ops.matmul(ops.reshaped(weight, (*leading, filters // groups, depth)), windows)
+    if batch == 1:  # A transpose would keep what follows from becoming the product's epilogue.
+        return ops.reshaped(product, (1, filters, rows, columns))
+    return ops.transposed(ops.reshaped(product, (filters, batch, rows, columns)), (1, 0, 2, 3))
+
+
+def _by_channel(windows: Value, weight: Value) -> Value:
+    """Each channel has one filter of its own, so a copy of the windows would be read only once."""
+    channels, _, height, width = weight.shape
+    factors = ops.stretched(ops.reshaped(weight, (1, channels, height, 1, width, 1)), windows.shape)
+    return ops.reduce_sum(windows * factors, axes=_TAPS)
+
+
+@op
+def conv2d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The correlation of images with filters of the shape (filters, channels / groups, height, width).
+
+    The padding is of zeros, and may be "valid" or "same". One image needs no axis for the batch.
+    """
+    shape, kernel = _image_shape(x), shape_of(weight)
+    if (groups := as_int(groups, "groups")) < 1:
+        raise ValueError(f"groups must be at least 1, not {groups}")
+    if len(kernel) != 4 or kernel[1] * groups != shape[-3] or kernel[0] % groups:
+        raise ValueError(
+            f"images of the shape {shape} in {groups} groups need a weight of the shape (a multiple of "
+            f"{groups}, {shape[-3]} / {groups}, height, width), not {kernel}"
+        )
+    if bias is not None and shape_of(bias) != kernel[:1]:
+        raise ValueError(f"a weight of the shape {kernel} needs a bias of {kernel[:1]}, not {shape_of(bias)}")
+    dtype = inexact(common_dtype(*(each for each in (x, weight, bias) if each is not None)))
+    precise = dtype if bias is None else dtype.wide  # Halves are rounded once.
+    windows = _windows(as_tensor(x, precise), _slides(kernel[2:], stride, padding, dilation), 0)
+    filters, is_depthwise = as_value(weight, precise), kernel[:2] == (groups, 1)
+    y = _like(_by_channel(windows, filters) if is_depthwise else _by_product(windows, filters, groups), shape)
+    return y if bias is None else as_tensor(y + as_tensor(bias, precise)[:, None, None], dtype)
+
+
+def _pooling(
+    shape: Shape, size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, ceil_mode: bool
+) -> list[_Slide]:
+    slides = _slides(size, size if stride is None else stride, _pair(padding, "padding", 0), dilation)
+    if any(2 * each.before > each.size for each in slides):
+        raise ValueError(f"the padding, {padding}, may be at most half of the kernel's size, {size}")
+    if 0 in shape[-2:]:
+        raise ValueError(f"images of the shape {shape} have nothing to pool")
+    return list(map(_Slide.rounded_up, slides, shape[-2:])) if ceil_mode else slides
+
+
+@op
+def max_pool2d(
+    x: ArrayLike,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The greatest element of each window. By default windows do not overlap. Ties share the gradient."""
+    shape, images = _image_shape(x), as_tensor(x)
+    slides = _pooling(shape, kernel_size, stride, padding, dilation, ceil_mode)
+    windows = _windows(images, slides, ops.reduce_max.identity(images.dtype.part))
+    return _like(ops.reduce_max(windows, axes=_TAPS), shape)
+
+
+@op
+def avg_pool2d(
+    x: ArrayLike,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window. By default windows do not overlap, and the padding counts as zeros."""
+    shape = _image_shape(x)
+    slides = _pooling(shape, kernel_size, stride, padding, 1, ceil_mode)
+    totals = _like(ops.reduce_sum(_windows(as_floats(x), slides, 0), axes=_TAPS), shape)
+    if divisor_override is not None:
+        if not as_int(divisor_override, "divisor_override"):
+            raise ValueError("divisor_override cannot be 0")
+        return totals / divisor_override
+
+    def counted(axis: int, slide: _Slide) -> Tensor | int:
+        """How many elements of each window count, along one of the last two axes."""
+        margin = slide.before if count_include_pad else 0
+        if slide.after == margin == slide.before:
+            return slide.size
+        first = traced(ops.positions(totals.shape, totals.ndim + axis)) * slide.step - slide.before
+        return clip(first + slide.size, None, shape[axis] + margin) - clip(first, -margin, None)
+
+    return totals / (counted(-2, slides[0]) * counted(-1, slides[1]))

@@ -1,0 +1,186 @@
+"""Activations, normalisation and losses. Each is written with ordinary ops, which fuse even eagerly."""
+
+from __future__ import annotations
+
+import math
+
+from agog.frontend.conversion import as_dtype
+from agog.frontend.dispatch.op import op
+from agog.frontend.ops.creation import ones_like
+from agog.frontend.ops.math.elementwise import on_floats, sqrt, stop_gradient, where
+from agog.frontend.ops.math.reductions import mean as average
+from agog.frontend.ops.math.reductions import reduce, sum
+from agog.frontend.ops.math.transcendental import exp, log, logaddexp, tanh
+from agog.frontend.ops.promotion import (
+    as_floats,
+    as_shape,
+    as_tensor,
+    as_value,
+    common_dtype,
+    floating,
+    shape_of,
+)
+from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import ops
+
+
+@op
+def relu(x: ArrayLike) -> Tensor:
+    """`x` where it is positive, else 0. Its gradient at 0 is 0."""
+    tensor = as_tensor(x)
+    return where(tensor <= 0, False, tensor)
+
+
+@op
+def gelu(x: ArrayLike, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution function of `x`; with `approximate`, by the usual tanh formula."""
+    if not isinstance(approximate, bool):
+        raise TypeError(f"`approximate` is True or False, not {approximate!r}")
+    t = as_floats(x)
+    if approximate:
+        near = where(abs(t) < 100, t, 0)  # Further out tanh is flat, and the cube's gradient could overflow.
+        return 0.5 * t * (1 + tanh(math.sqrt(2 / math.pi) * (t + 0.044715 * (near * near * near))))
+    return 0.5 * t * on_floats(ops.erfc, t * -math.sqrt(0.5))
+
+
+@op
+def sigmoid(x: ArrayLike) -> Tensor:
+    """`1 / (1 + exp(-x))`, with no overflow in it or in its gradient."""
+    t = as_floats(x)
+    small = exp(where(t < 0, t, -t))
+    return where(t < 0, small, 1) / (1 + small)
+
+
+@op
+def silu(x: ArrayLike) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return as_floats(x) * sigmoid(x)
+
+
+@op
+def softplus(x: ArrayLike) -> Tensor:
+    """`log(1 + exp(x))`, without overflow."""
+    return logaddexp(x, 0)
+
+
+@op
+def batch_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    eps: float = 1e-5,
+    *,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` for each channel on axis 1, with that mean and
+    variance. Unless both are given they are those of `x` over its other axes, and the variance is biased."""
+    shape = shape_of(x)
+    if len(shape) < 2:
+        raise ValueError(f"x needs a shape like (batch, channels, ...), not {shape}")
+    if (mean is None) != (variance is None):
+        raise ValueError("mean and variance must be given together")
+    if not eps >= 0:
+        raise ValueError(f"eps must be at least 0, not {eps}")
+    named = {"weight": weight, "bias": bias, "mean": mean, "variance": variance}
+    given = {name: each for name, each in named.items() if each is not None}
+    for name, each in given.items():
+        if shape_of(each) != shape[1:2]:
+            raise ValueError(f"x of shape {shape} needs a {name} of shape {shape[1:2]}, not {shape_of(each)}")
+    dtype = floating(common_dtype(x, *given.values()))
+
+    def by_channel(each: ArrayLike) -> Tensor:
+        return as_tensor(each, dtype).reshape((shape[1], *[1] * (len(shape) - 2)))
+
+    t, axes = as_tensor(x, dtype), (0, *range(2, len(shape)))
+    center = average(t, axes) if mean is None else as_tensor(mean, dtype)
+    deviation = t - by_channel(center)
+    spread = average(deviation * deviation, axes) if variance is None else as_tensor(variance, dtype)
+    # The variance of an empty batch is NaN, which must not reach the weight's gradient.
+    scale = (1 if weight is None else as_tensor(weight, dtype)) / sqrt(
+        spread + eps if t.size else ones_like(spread)
+    )
+    y = deviation * by_channel(scale)
+    return y if bias is None else y + by_channel(bias), center, spread
+
+
+@op
+def layer_norm(
+    x: ArrayLike, weight: ArrayLike | None = None, bias: ArrayLike | None = None, eps: float = 1e-5
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axes of `x`: as many as the weight
+    or the bias has, or else one. The variance is biased."""
+    shape, given = shape_of(x), [each for each in (weight, bias) if each is not None]
+    last = shape_of(given[0]) if given else shape[-1:]
+    if not last or any(each != last for each in (shape[-len(last) :], *map(shape_of, given))):
+        found = "".join(f", and {shape_of(each)}" for each in given)
+        raise ValueError(
+            f"the weight and the bias need the shape of the last axes of x, found {shape}{found}"
+        )
+    if not eps >= 0:
+        raise ValueError(f"eps must be at least 0, not {eps}")
+    dtype, axes = floating(common_dtype(x, *given)), tuple(range(-len(last), 0))
+    deviation = as_tensor(x, dtype) - average(as_tensor(x, dtype), axes, keepdims=True)
+    y = deviation * (1 / sqrt(average(deviation * deviation, axes, keepdims=True) + eps))
+    y = y if weight is None else y * as_tensor(weight, dtype)
+    return y if bias is None else y + as_tensor(bias, dtype)
+
+
+def _shifted(x: ArrayLike, axis: Axes) -> Tensor:
+    """`x` less its maximum, which changes neither a softmax nor its gradient, and keeps exp finite."""
+    t = as_floats(x)
+    return t - stop_gradient(reduce(ops.reduce_max, as_value(t), axis, keepdims=True))
+
+
+@op
+def softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along the axis."""
+    weights = exp(_shifted(x, axis))
+    return weights * (1 / sum(weights, axis, keepdims=True))
+
+
+@op
+def log_softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
+    """The logarithm of `softmax`, accurate where that would underflow."""
+    shifted = _shifted(x, axis)
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+
+
+@op
+def softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Tensor:
+    """One loss for each row of `logits`, where `labels` has a row of probabilities."""
+    if shape_of(logits) != shape_of(labels):
+        raise ValueError(
+            f"the logits have the shape {shape_of(logits)} and the labels {shape_of(labels)}; for class "
+            "numbers use sparse_softmax_cross_entropy"
+        )
+    logs = log_softmax(logits)
+    weights = as_tensor(labels, logs.dtype)
+    return -sum(weights * where((weights == 0) & (logs == -math.inf), 0, logs), -1)
+
+
+def _is_class(labels: ArrayLike, classes: int) -> Tensor:
+    """For each label a row of bools, true at that class."""
+    tensor = as_tensor(labels)
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"the labels must be integers, not {tensor.dtype}")
+    numbers = checked(tensor, classes, f"label {{}} is out of bounds for {classes} classes", wraps=False)
+    return traced(numbers)[..., None] == traced(ops.positions((classes,), 0))
+
+
+@op
+def one_hot(x: ArrayLike, num_classes: int, dtype: DTypeLike | None = None) -> Tensor:
+    """For each label a row of zeros, with a one at that class. A label out of range is an IndexError."""
+    return as_tensor(_is_class(x, *as_shape([num_classes])), as_dtype(float if dtype is None else dtype))
+
+
+@op
+def sparse_softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Tensor:
+    """One loss for each row of `logits`, where `labels` has a class number, or else IndexError."""
+    shape = shape_of(logits)
+    if not shape or shape[:-1] != shape_of(labels):
+        raise ValueError(f"logits of shape {shape} need labels of shape {shape[:-1]}, not {shape_of(labels)}")
+    shifted = _shifted(logits, -1)
+    return log(sum(exp(shifted), -1)) - sum(where(_is_class(labels, shape[-1]), shifted, 0), -1)

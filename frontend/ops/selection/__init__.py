@@ -1,0 +1,1 @@
+"""Ops that select or reorder elements: indexing, masks, sorting and sets."""

@@ -1,0 +1,319 @@
+"""`x[index]`, `x.at[index]` and `x[index] = value`, with all of NumPy's indices."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agog.frontend.conversion import element_types, holds_arrays
+from agog.frontend.dispatch.counting import NeedsCountError, counting_op
+from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.weak import MovingSlice, fits, is_int, pinned
+from agog.frontend.ops.promotion import (
+    as_axis,
+    as_tensor,
+    as_value,
+    broadcast_value,
+    common_shape,
+    kind_order,
+    own_dtype,
+    shape_of,
+)
+from agog.frontend.ops.selection.masks import find_true
+from agog.frontend.tensor import Array, ArrayLike, Index, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import Value, ops
+from agog.ir.dtypes import boolean, i64, u64
+from agog.ir.ops import Span
+from agog.ir.types import Shape
+from agog.runtime.context import context
+
+
+def checked(indices: Array, size: int, message: str, *, wraps: bool = True) -> Value:
+    """Indices as int64 in [0, size). Others raise IndexError when the op runs."""
+    value = as_value(indices)
+    if value.dtype is u64:  # A huge one must not turn into a negative one.
+        value = ops.minimum(value, i64.limits[1])
+    named = f"{context.trace.scope.name}: {message}"
+    return ops.check_index(as_value(traced(value), i64), size=size, wraps=wraps, message=named)
+
+
+def _out_of_bounds(index: object, axis: int, size: int) -> str:
+    return f"index {index} is out of bounds for axis {axis} with size {size}"
+
+
+class _Counted:
+    """Stands in an index for a mask of this shape. The next item starts with the places of its true ones."""
+
+    def __init__(self, shape: Shape, count: int) -> None:
+        self.shape, self.count = shape, count
+
+
+_counted = functools.lru_cache(1024)(_Counted)  # The fast path knows one by its address.
+
+
+def _is_mask(item: Any) -> bool:
+    """For an item as the user gave it."""
+    if isinstance(item, list | tuple):
+        types = element_types(item)
+        if holds_arrays(types) or np.ndarray in types:
+            return all(isinstance(x, bool) or _is_mask(x) for x in item)
+        return bool(types) and types <= {bool, np.bool_}
+    return isinstance(item, Array | np.ndarray | np.generic) and boolean == item.dtype
+
+
+def _with_counts(access: Callable[..., Any], x: Any, index: Any, *rest: Any) -> Any:
+    items = []
+    for item in index if isinstance(index, tuple) else (index,):
+        if _is_mask(item):
+            places, count, shape = find_true(item, "x[mask]")
+            items += [_counted(shape, count), places]
+        else:
+            items.append(item)
+    return access(x, tuple(items), *rest)
+
+
+counting_index = functools.partial(counting_op, _with_counts)
+
+
+class _Mask(NamedTuple):
+    """If it is not counted, its `places` are all of them, and `flags` tells which are true."""
+
+    shape: Shape
+    places: Value
+    flags: Value | None = None
+
+
+def _items(index: Any) -> Iterator[Any]:
+    given = iter(index if type(index) is tuple else [index])
+    for item in given:
+        if isinstance(item, _Counted):
+            yield _Mask(item.shape, as_value(next(given)[: item.count]))
+        elif isinstance(item, bool):
+            yield _Mask((), ops.positions((int(item),), 0))
+        elif isinstance(item, Array) and item.dtype is boolean:
+            flags = as_value(item) if item.size else None
+            yield _Mask(item.shape, ops.positions((item.size,), 0), flags)
+        else:
+            yield item
+
+
+class _Selection:
+    """An index, resolved against a shape into three steps that run forwards to read and backwards to write.
+
+    First `spans` cut out a window, and a reshape drops the axes of ints, adds those of None and merges those
+    of each mask. Then the axes that arrays and masks index move to the front, and are gathered. Last, the
+    gathered axes move into place.
+
+    A mask that is not counted selects everything. A write then keeps the old elements where it is false.
+    """
+
+    def __init__(self, shape: Shape, index: Any) -> None:
+        items = list(_items(index))
+        ellipses = sum(item is Ellipsis for item in items)
+        used = sum(len(x.shape) if isinstance(x, _Mask) else x is not None for x in items) - ellipses
+        if ellipses > 1:
+            raise IndexError("an index can have only one ellipsis")
+        if used > len(shape):
+            raise IndexError(f"too many indices: {used} for a tensor of shape {shape}")
+        self._uncounted: dict[int, Value] = {}  # the flags, by axis of the view
+        self._spans: list[Span] = []
+        self._starts: list[Value] = []
+        self._arrays: dict[int, Value] = {}  # by axis of the view
+        view: list[int] = []
+        advanced: list[tuple[int, int]] = []  # each int or array's place among the items, and in the view
+        axis = 0
+        for place, item in enumerate(items if ellipses else [*items, ...]):
+            if item is None:
+                view.append(1)
+            elif item is Ellipsis:
+                view += shape[axis : (axis := axis + len(shape) - used)]
+            elif isinstance(item, _Mask):
+                advanced.append((place, len(view)))
+                view.append(self._mask(item, shape, axis, len(view)))
+                axis += len(item.shape)
+            else:
+                if not isinstance(item, slice | MovingSlice):
+                    advanced.append((place, len(view)))
+                view += self._take(item, axis, shape[axis], len(view))
+                axis += 1
+        self._view = tuple(view)
+        self._order = [*self._arrays, *(each for each in range(len(view)) if each not in self._arrays)]
+        others = [x for at, x in self._arrays.items() if at not in self._uncounted]
+        if len(self._uncounted) > 1 or (
+            self._uncounted and any(x.shape[-1:] > (1,) or not x.type.size for x in others)
+        ):
+            raise NeedsCountError  # It decides which elements of the other arrays go with which of the mask.
+        try:
+            block = common_shape(*(x.shape for x in self._arrays.values()))
+        except ValueError as error:
+            raise IndexError(f"among the index arrays, {error}") from None
+        self._indices = [ops.stretched(x, block) for x in self._arrays.values()]
+        # As in NumPy, the gathered axes stay where the arrays were only if nothing separates those.
+        together = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+        gathered = block + tuple([view[each] for each in self._order[len(self._arrays) :]])
+        rest, at = list(range(len(block), len(gathered))), advanced[0][1] if together else 0
+        self._placement = [*rest[:at], *range(len(block)), *rest[at:]]
+        self.shape = tuple([gathered[each] for each in self._placement])
+        self._counted_axis = at + len(block) - 1 - len(self.shape)  # from the end, as values align
+
+    def _mask(self, mask: _Mask, shape: Shape, axis: int, view_axis: int) -> int:
+        """Note a mask whose axes start here, and return the size that they have together."""
+        covered = shape[axis : axis + len(mask.shape)]
+        if any(own not in (0, size) for own, size in zip(mask.shape, covered, strict=True)):
+            raise IndexError(f"a mask of shape {mask.shape} does not fit the shape {shape} at axis {axis}")
+        self._arrays[view_axis] = mask.places
+        if mask.flags is not None:
+            self._uncounted[view_axis] = mask.flags
+        return math.prod(covered)
+
+    def _take(self, item: Any, axis: int, size: int, view_axis: int) -> list[int]:
+        """Note what one item does to its axis, and return the sizes that it leaves in the view."""
+        if isinstance(item, MovingSlice):
+            start, length, step = item
+            if (
+                (step is None or (is_int(step) and step == 1))
+                and length >= 0
+                and fits(start, 0, size - length)
+            ):
+                return [self._cut(start, Span(axis, length))]
+            item = slice(pinned(start), pinned(start) + length, step)
+        if isinstance(item, slice):
+            chosen = range(*item.indices(size))
+            if chosen == range(size):
+                return [size]
+            span = Span(axis, len(chosen), chosen.step if len(chosen) > 1 else 1)
+            return [self._cut(chosen.start if chosen else 0, span)]
+        if is_int(item):
+            if not fits(item, -size, size - 1):
+                raise IndexError(_out_of_bounds(item, axis, size))
+            self._cut(item, Span(axis, 1))
+            return []
+        if not isinstance(item, Array) or not item.dtype.is_integer:
+            found = f"a {item.dtype} tensor" if isinstance(item, Array) else repr(item)
+            raise IndexError(
+                f"an index is made of ints, slices, None, ..., integer arrays and masks, not {found}"
+            )
+        indices = checked(item, size, _out_of_bounds("{}", axis, size))
+        if size and not item.shape:  # As an int, it gives a view, and an update along any axis is in place.
+            self._cut(traced(indices), Span(axis, 1))
+            return []
+        self._arrays[view_axis] = indices
+        return [size]
+
+    def _cut(self, start: Any, span: Span) -> int:
+        self._spans.append(span)
+        self._starts.append(as_value(start, i64))
+        return span.size
+
+    def _window(self, x: Value) -> Value:
+        return ops.take_slice(x, *self._starts, spans=tuple(self._spans)) if self._spans else x
+
+    def _in_front(self, window: Value) -> Value:
+        return ops.transposed(ops.reshaped(window, self._view), self._order)
+
+    def read(self, x: Value) -> Value:
+        if self._uncounted:
+            raise NeedsCountError
+        part = self._in_front(self._window(x))
+        return ops.transposed(ops.gather(part, *self._indices), self._placement) if self._indices else part
+
+    def write(self, x: Value, value: Any, accumulate: bool) -> Value:
+        update = as_value(value, x.dtype)
+        extra = len(update.shape) - len(self.shape)
+        if extra > 0 and set(update.shape[:extra]) == {1}:
+            update = ops.reshaped(update, update.shape[extra:])
+        if self._uncounted and ((1,) * len(self.shape) + update.shape)[self._counted_axis] != 1:
+            raise NeedsCountError
+        update, window = broadcast_value(update, self.shape), self._window(x)
+        if accumulate and (x.dtype is boolean or kind_order(own_dtype(value)) > kind_order(x.dtype)):
+            raise TypeError(f"cannot add {own_dtype(value)} to {x.dtype}: cast with ag.astype")
+        old = self._in_front(window)
+        update = ops.transposed(update, ops.inverse(self._placement))
+        if len(self._indices) > len(self._uncounted):
+            update = ops.scatter(old, update, *self._indices, accumulate=accumulate)
+        elif accumulate:
+            update = old + update
+        for view_axis, flags in self._uncounted.items():
+            line = tuple([flags.type.size if each == view_axis else 1 for each in self._order])
+            update = ops.select(ops.stretched(ops.reshaped(flags, line), old.shape), update, old)
+        update = ops.transposed(update, ops.inverse(self._order))
+        return ops.update_slice(
+            x, ops.reshaped(update, window.shape), *self._starts, spans=tuple(self._spans)
+        )
+
+
+@counting_index()
+def getitem(x: ArrayLike, index: Index) -> Tensor:
+    """`x[index]`."""
+    value = as_value(x)
+    return traced(_Selection(value.shape, index).read(value))
+
+
+@counting_index("at")
+def updated(x: ArrayLike, index: Index, value: ArrayLike, accumulate: bool) -> Tensor:
+    old = as_value(x)
+    return traced(_Selection(old.shape, index).write(old, value, accumulate))
+
+
+@counting_index("setitem", donated=0)
+def updated_in_place(x: ArrayLike, index: Index, value: ArrayLike) -> Tensor:
+    return updated(x, index, value, False)
+
+
+class At:
+    """`x.at`: index it, then `set` or `add`."""
+
+    __slots__ = ("_index", "_x")
+    __iter__ = None  # or Python would index it with 0, 1, 2 and so on for ever
+
+    def __init__(self, x: Array, index: Index = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Index) -> At:
+        if self._index is not ...:
+            raise TypeError("x.at takes one index: write x.at[i, j], not x.at[i][j]")
+        return At(self._x, index)
+
+    def set(self, value: ArrayLike) -> Tensor:
+        """A tensor like `x`, with `value` at the index. Where an index repeats, the last value wins."""
+        return updated(self._x, self._index, value, False)
+
+    def add(self, value: ArrayLike) -> Tensor:
+        """A tensor like `x`, with `value` added at the index. Where an index repeats, the values add up."""
+        return updated(self._x, self._index, value, True)
+
+
+def _refuse_mask(indices: Tensor) -> None:
+    if indices.dtype is boolean:
+        raise IndexError("the indices must be integers, not bools: to select by a mask, write x[mask]")
+
+
+@op
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
+    """The slices of `x` at `indices` along an axis. With no axis, elements of the flattened `x`."""
+    tensor = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
+    chosen = as_tensor(indices, i64 if 0 in shape_of(indices) else None)  # An empty list holds floats.
+    _refuse_mask(chosen)
+    return tensor[*[slice(None)] * (0 if axis is None else as_axis(axis, tensor.ndim)), chosen]
+
+
+@op
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tensor:
+    """For each position of `indices`, the element of `x` there, but at that index along the axis."""
+    tensor, chosen = as_tensor(x), as_tensor(indices)
+    along = as_axis(axis, tensor.ndim)
+    _refuse_mask(chosen)
+    if chosen.ndim != tensor.ndim:
+        raise ValueError(f"the shapes {tensor.shape} and {chosen.shape} must have the same rank")
+    lines = (
+        tuple([size if each == at else 1 for each in range(tensor.ndim)])
+        for at, size in enumerate(tensor.shape)
+    )
+    return tensor[
+        tuple([chosen if at == along else traced(ops.positions(line, at)) for at, line in enumerate(lines)])
+    ]

@@ -1,0 +1,138 @@
+"""Sorting and searching. NaN counts as greater than any number, and the two zeros as equal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from agog.frontend.dispatch.op import op
+from agog.frontend.ops.math.elementwise import isnan, less, where
+from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
+from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.ops.shapes.manipulation import moveaxis
+from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import Value, ops
+from agog.ir.dtypes import f64
+from agog.ir.types import Shape, TensorType
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def picked(rows: Tensor, places: Tensor) -> Tensor:
+    """`take_along_axis` on the last axis, for places that need no check."""
+    leading = [ops.positions(places.shape, axis) for axis in range(rows.ndim - 1)]
+    return traced(ops.gather(as_value(rows), *leading, as_value(places)))
+
+
+def order_of(rows: Tensor, descending: bool = False) -> Tensor:
+    """The stable order along the last axis."""
+    if descending:  # Reversing twice leaves equal elements as they were.
+        return rows.shape[-1] - 1 - order_of(rows[..., ::-1])[..., ::-1]
+    return traced(ops.argsort(as_value(rows)))
+
+
+def _rows(x: ArrayLike, axis: int) -> Tensor:
+    return moveaxis(x, as_axis(axis, len(shape_of(x))), -1)
+
+
+@op
+def argsort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+    """The indices that sort `x` along an axis. Equal elements keep their order, and NaN is greatest."""
+    return moveaxis(order_of(_rows(x, axis), descending), -1, axis)
+
+
+@op
+def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+    """`x` sorted along an axis. Equal elements always keep their order, and NaN is greatest."""
+    rows = _rows(x, axis)
+    return moveaxis(picked(rows, order_of(rows, descending)), -1, axis)
+
+
+def _greatest(rows: Tensor, k: int) -> Tensor:
+    """The places of the `k` greatest. In a long row they lie in the `k` runs with the greatest maxima, and
+    only those are sorted."""
+    *batch, size = rows.shape
+    run = math.isqrt(size // max(k, 1))
+    if run < 4 or not k:
+        return order_of(rows, descending=True)[..., :k]
+    least = -math.inf if rows.dtype.is_float else rows.dtype.limits[0]
+    filler = ops.constant(type=TensorType(rows.dtype, (*batch, -size % run)), value=least)
+    padded = traced(ops.concat(as_value(rows), filler, axis=len(batch)))  # The filler is last, so loses ties.
+    runs = as_value(padded.reshape(*batch, -(-size // run), run))
+    best = order_of(traced(ops.reduce_max(runs, axes=(rows.ndim,))), descending=True)[..., :k]
+    starts = picked(best, order_of(best))[..., None] * run
+    candidates = (starts + traced(ops.positions((run,), 0))).reshape(*batch, k * run)
+    return picked(candidates, order_of(picked(padded, candidates), descending=True)[..., :k])
+
+
+@op
+def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
+    """The `k` greatest elements along an axis, greatest first, and their indices.
+
+    Of equal elements the first wins. NaN is greatest.
+    """
+    rows, count = _rows(x, axis), as_int(k, "k")
+    if not 0 <= count <= rows.shape[-1]:
+        raise ValueError(f"cannot take {count} elements from axis {axis} of the shape {shape_of(x)}")
+    places = _greatest(rows, count)
+    return TopK(moveaxis(picked(rows, places), -1, axis), moveaxis(places, -1, axis))
+
+
+def as_table(x: Any, sought: Any) -> Tensor:
+    """Elements among which to look. A list of floats gets the dtype in which `==` would compare it."""
+    if isinstance(x, Array) or not own_dtype(x).is_inexact:
+        return as_tensor(x)
+    part = sought.dtype.part if isinstance(sought, Array) and sought.dtype.is_inexact else f64
+    return as_tensor(x, part.complex if own_dtype(x).is_complex else part)
+
+
+def precedes(a: Any, b: Any) -> Tensor:
+    """`a < b`, but with NaN last."""
+    ordered = less(a, b)
+    return ordered | (isnan(b) & ~isnan(a)) if own_dtype(b).is_float else ordered
+
+
+def bisected(table: Tensor, shape: Shape, is_beyond: Callable[[Tensor], Tensor]) -> Tensor:
+    """Binary searches of a sorted vector, for the first elements that the sought ones are not beyond. The
+    steps are unrolled, so that they fuse into one kernel."""
+    found: Value = ops.stretched(ops.index_constant(0), shape)
+    remaining = table.size + 1  # places that it may still be, from `found` on
+    while remaining > 1:
+        step = remaining // 2
+        probe = traced(ops.gather(as_value(table), found + (step - 1)))
+        found = found + as_value(where(is_beyond(probe), step, 0))
+        remaining -= step
+    return traced(found)
+
+
+@op
+def searchsorted(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    side: Literal["left", "right"] = "left",
+    sorter: ArrayLike | None = None,
+) -> Tensor:
+    """Where each element of `x2` belongs in the sorted vector `x1`: on this side of any that equal it.
+
+    If `x1` is not sorted, `sorter` has the indices that sort it.
+    """
+    if side not in ("left", "right"):
+        raise ValueError(f"the side must be 'left' or 'right', not {side!r}")
+    own_dtype(x2)
+    table = as_table(x1, x2)
+    if table.ndim != 1:
+        raise ValueError(f"can only search a vector, not the shape {table.shape}")
+    if sorter is not None:
+        order = as_tensor(sorter)
+        if order.shape != table.shape:
+            raise ValueError(f"the sorter has the shape {order.shape}, and not {table.shape}")
+        if order.size and not order.dtype.is_integer:
+            raise TypeError(f"the sorter must hold integers, not {order.dtype}")
+        table = picked(table, traced(checked(order, table.size, "the sorter's index {} is out of bounds")))
+    return bisected(table, shape_of(x2), lambda x: precedes(x, x2) if side == "left" else ~precedes(x2, x))

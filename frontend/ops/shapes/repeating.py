@@ -1,0 +1,146 @@
+"""Ops that make a tensor longer with copies of its own elements: `repeat` and `pad`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.dispatch.counting import NeedsCountError, counting_op, known_elements, refuse_trace
+from agog.frontend.dispatch.op import named_op, op
+from agog.frontend.dispatch.weak import Weak, is_int, pinned
+from agog.frontend.ops.math.cumulative import cumulative_sum
+from agog.frontend.ops.math.elementwise import clip, minimum
+from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, as_value, own_dtype, shape_of
+from agog.frontend.ops.shapes.joining import concat
+from agog.frontend.ops.shapes.manipulation import broadcast_to, expand_dims, moveaxis
+from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import ops
+from agog.ir.dtypes import i64
+from agog.ir.types import resized
+
+
+def _taken(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """`take`, for a vector of places that need no check."""
+    return moveaxis(traced(ops.gather(as_value(moveaxis(x, axis, 0)), as_value(places))), 0, axis)
+
+
+def _with_axis(x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    tensor = as_tensor(x)
+    return (tensor.reshape(-1), 0) if axis is None else (tensor, as_axis(axis, tensor.ndim))
+
+
+@named_op("repeat")
+def _repeat_each(x: ArrayLike, counts: ArrayLike, axis: int | None, total: int) -> Tensor:
+    tensor, along = _with_axis(x, axis)
+    ends = as_value(cumulative_sum(as_tensor(counts, i64)))
+    marks = ops.stretched(ops.index_constant(0), (total + 1,))
+    marks = ops.scatter(marks, ops.zeros_like(ends) + 1, ends, accumulate=True)
+    return _taken(tensor, cumulative_sum(traced(marks))[:total], along)
+
+
+def _repeat_by_counts(
+    repeat: Callable[..., Tensor], x: Any, repeats: Any, /, axis: int | None = None
+) -> Tensor:
+    counts = known_elements(repeats)
+    if counts is None:
+        refuse_trace("the result of repeat", "Repeat by the greatest count, and mask the rest with ag.where")
+    assert counts is not None
+    if counts.size and counts.min() < 0:
+        raise ValueError(f"a count cannot be negative: {counts.min()}")
+    if counts.size == 1:
+        return repeat(x, counts.item(), axis)
+    if counts.sum(dtype=np.float64) >= 2**62:
+        raise MemoryError("the counts add up to too much")
+    return _repeat_each(x, repeats, axis, int(counts.sum()))
+
+
+@counting_op(_repeat_by_counts)
+def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tensor:
+    """Each slice along an axis, `repeats` times in a row. With no axis, each element of the flattened `x`.
+
+    `repeats` is one count, or one for each slice. It gives the shape, so it cannot be traced.
+    """
+    tensor, along = _with_axis(x, axis)
+    size = tensor.shape[along]
+    if not own_dtype(repeats).is_integer and 0 not in shape_of(repeats):
+        raise TypeError(f"the counts must be integers, not {own_dtype(repeats)}")
+    if not is_int(repeats):
+        if shape_of(repeats) not in ((), (1,), (size,)):
+            raise ValueError(f"needs one count or {size}, not the shape {shape_of(repeats)}")
+        raise NeedsCountError
+    count: Any = pinned(repeats) if isinstance(repeats, Weak) else repeats
+    if count < 0:
+        raise ValueError(f"a count cannot be negative: {count}")
+    spread = expand_dims(tensor, along + 1)
+    spread = broadcast_to(spread, resized(spread.shape, along + 1, count))
+    return spread.reshape(resized(tensor.shape, along, size * count))
+
+
+def _folded(places: Tensor, period: int, mirror: int) -> Tensor:
+    return minimum(places % period, mirror - places % period)
+
+
+# For places beyond the ends of an axis of this size, those that they copy.
+_SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "edge": lambda places, size: clip(places, 0, size - 1),
+    "wrap": lambda places, size: places % size,
+    "reflect": lambda places, size: _folded(places, max(1, 2 * size - 2), 2 * size - 2),
+    "symmetric": lambda places, size: _folded(places, 2 * size, 2 * size - 1),
+}
+
+
+def _widths(pad_width: Any, rank: int) -> list[list[int]]:
+    if isinstance(pad_width, Mapping):
+        by_axis = dict(zip(as_axes(tuple(pad_width), rank), pad_width.values(), strict=True))
+        return [_widths(by_axis.get(axis, 0), 1)[0] for axis in range(rank)]
+    widths = np.asarray(pad_width)
+    if widths.size and widths.dtype.kind not in "iu":
+        raise TypeError(f"the widths must be integers, not {pad_width!r}")
+    if np.any(widths < 0):
+        raise ValueError(f"a width cannot be negative: {pad_width}")
+    try:
+        pairs: list[list[int]] = np.broadcast_to(widths, (rank, 2)).tolist() if rank else []
+    except ValueError:
+        raise ValueError(
+            f"needs one width, one pair, or a pair for each of {rank} axes: {pad_width}"
+        ) from None
+    return pairs
+
+
+@op
+def pad(
+    array: ArrayLike,
+    pad_width: int | Sequence[int] | Sequence[Sequence[int]] | Mapping[int, int | Sequence[int]],
+    mode: str = "constant",
+    *,
+    constant_values: ArrayLike | None = None,
+) -> Tensor:
+    """`array` with more elements before and after each axis, as in NumPy.
+
+    The widths, and the constants, are one number, one `(before, after)` pair, or a pair for each axis. The
+    widths may also be a dict from axes to numbers or pairs. The mode is "constant" (by default 0), "edge",
+    "reflect", "symmetric" or "wrap".
+    """
+    x = as_tensor(array)
+    if mode != "constant" and mode not in _SOURCES:
+        raise ValueError(f"there is no mode {mode!r}; the modes are constant, {', '.join(_SOURCES)}")
+    if mode != "constant" and constant_values is not None:
+        raise ValueError(f"the mode {mode!r} takes no constant_values")
+    fill = broadcast_to(as_tensor(0 if constant_values is None else constant_values, x.dtype), (x.ndim, 2))
+
+    def border(axis: int, side: int, width: int) -> Tensor:
+        size = x.shape[axis]
+        if mode == "constant":
+            return broadcast_to(fill[axis, side], resized(x.shape, axis, width))
+        if not size:
+            raise ValueError(f"axis {axis} is empty, so only the mode 'constant' can extend it")
+        places = traced(ops.positions((width,), 0)) + (size if side else -width)
+        return _taken(x, _SOURCES[mode](places, size), axis)
+
+    for axis, widths in enumerate(_widths(pad_width, x.ndim)):
+        before, after = ([border(axis, side, width)] if width else [] for side, width in enumerate(widths))
+        x = concat([*before, x, *after], axis) if before or after else x
+    return x

@@ -1,0 +1,1 @@
+"""Finds the values that a staged function reads from outside its arguments, and guards its traces on them."""

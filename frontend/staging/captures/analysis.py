@@ -1,0 +1,347 @@
+"""Finds a function's captures: follows each step that its code takes, and the code that it finds on the way.
+
+Where code uses a value whole, anything may be read from it. The survey then takes every item of a container,
+and those attributes of an object that any of the code mentions.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from types import FunctionType, ModuleType
+from typing import Any
+
+from agog.frontend import tree
+from agog.frontend.dispatch.statics import goes_by_identity, static_key
+from agog.frontend.staging.captures.bytecode import ANY_ATTRIBUTE, UNUSED, WHOLE, Uses, reads_of
+from agog.frontend.staging.captures.capture import MAPPINGS, MAX_ITEMS, Capture, Kind, entries_of, kind_of
+from agog.frontend.staging.captures.deferred import Deferred, Handover
+from agog.frontend.staging.captures.guards import probe, show
+from agog.frontend.staging.captures.libraries import Libraries, Watched, package_of
+from agog.frontend.staging.signature import Static
+from agog.runtime.callee import Callee
+from agog.runtime.native.structs import Probe
+
+MAX_CAPTURES, MAX_DEPTH = 10_000, 200
+
+# Methods of containers that read nothing from them.
+_WRITERS = {"append", "appendleft", "extend", "add", "insert", "update", "clear"}
+# Special methods that no result goes through.
+_BOOKKEEPING = {"__repr__", "__str__", "__hash__", "__del__", "__setattr__", "__getstate__", "__setstate__"}
+_CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
+_METADATA = {"shape", "dtype", "ndim", "size"}
+_UNWATCHED_MODULES = {"agog", "numpy", "sys"}
+# The attributes in which Python's own wrappers keep what they call.
+_PARTS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    property: ("fget",),
+}
+
+
+class Survey:
+    """The `captures` of a function and of its static arguments, as things stand now, each after its parent.
+
+    `names` are those that the code mentions. `cut_at` is the first capture that a limit cut short.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], statics: Sequence[Static], handovers: Iterable[Handover] = ()
+    ) -> None:
+        self.deferred = Deferred(handovers)
+        self.captures: list[Capture] = []
+        self.names: set[str] = set()
+        self.cut_at: str | None = None
+        self._libraries = Libraries(getattr(function, "__module__", None))
+        self._queue: deque[tuple[Capture, Uses]] = deque()  # Nearer values come first, in case of a cut.
+        self._queued: set[tuple[Capture, Uses]] = set()
+        self._children: dict[tuple[Capture, Probe, Any], Capture | None] = {}
+        self._objects: dict[int, Capture] = {}  # the first capture of each, from which all its steps start
+        self._unmentioned: dict[Capture, set[str]] = {}  # the attributes of whole objects, until named
+        self._fields: set[tuple[Probe, str]] = set()
+        self._indexed: set[Capture] = set()
+
+        self._use(self._root(function, function.__name__ if inspect.isfunction(function) else "self"), WHOLE)
+        parameters = self._parameters(function)
+        for number, (name, x, is_whole_argument) in enumerate(statics):
+            if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # The key has their value.
+                argument = self._add(None, Probe.ROOT, number, name, x)
+                self._use(argument, parameters.get(name, WHOLE) if is_whole_argument else WHOLE)
+        while self._queue:
+            while self._queue:
+                with contextlib.suppress(Exception):  # An object that cannot be looked into is left at that.
+                    self._visit(*self._queue.popleft())
+            self._take_mentioned()
+        for capture in self.captures:
+            capture.is_read |= self._is_read_through_parent(capture)
+
+    # Making captures
+
+    def _add(self, parent: Capture | None, how: Probe, key: Any, path: str, value: Any) -> Capture:
+        depth = parent.depth + 1 if parent else 0
+        self.captures.append(Capture(parent, how, key, path, value, kind_of(value), depth))
+        return self.captures[-1]
+
+    def _root(self, x: Any, path: str) -> Capture:
+        if id(x) not in self._objects:
+            self._objects[id(x)] = self._add(None, Probe.ROOT, None, path, x)
+        return self._objects[id(x)]
+
+    def _child(self, parent: Capture | None, how: Probe, key: Any, path: str = "") -> Capture | None:
+        """What a step leads to. None if it fails, which the function may never find out."""
+        if parent is None:
+            return None
+        if (parent, how, key) not in self._children:
+            self._children[parent, how, key] = None
+            if len(self.captures) >= MAX_CAPTURES or parent.depth >= MAX_DEPTH:
+                self.cut_at = self.cut_at or parent.path
+                return None
+            with contextlib.suppress(Exception):
+                value, again = probe(how, parent.value, key), probe(how, parent.value, key)
+                if (
+                    value is again
+                    or kind_of(value) is not Kind.PLAIN
+                    or static_key(value) == static_key(again)
+                ):
+                    child = self._add(parent, how, key, path or _path(parent.path, how, key), value)
+                    child.is_fresh = value is not again and how is not Probe.LENGTH
+                    self._children[parent, how, key] = child
+        return self._children[parent, how, key]
+
+    def _use(self, capture: Capture | None, uses: Uses) -> None:
+        if capture is None or (capture.kind is Kind.PLAIN and not uses.whole and not uses.steps):
+            return
+        capture.is_used = True
+        capture.is_read |= uses.is_read
+        if uses.is_indexed:
+            self._indexed.add(capture)
+        if capture.kind is Kind.OBJECT and not capture.is_fresh and not _is_keyed_by_value(capture):
+            capture = self._objects.setdefault(id(capture.value), capture)
+        if capture.kind is not Kind.PLAIN and (capture, uses) not in self._queued:
+            self._queued.add((capture, uses))
+            self._queue.append((capture, uses))
+
+    def _step(self, parent: Capture, how: Probe, key: Any, uses: Uses) -> None:
+        if child := self._child(parent, how, key):
+            child.is_named = True
+            self._use(child, uses)
+            if child.is_fresh and child.kind not in (Kind.PLAIN, Kind.METHOD):
+                self._use(parent, WHOLE)  # to find what it is made from
+
+    # Following values
+
+    def _visit(self, capture: Capture, uses: Uses) -> None:
+        x = capture.value
+        if self.deferred.accounts_for(x, uses.whole) and not uses.steps:
+            if capture.kind is Kind.METHOD:
+                self._method(capture, UNUSED)
+        elif capture.kind is Kind.METHOD:
+            self._method(capture, WHOLE)
+        elif capture.kind is Kind.TENSOR:
+            self._offer_attributes(capture)  # A Variable has a name, and may be given more.
+        elif capture.kind is Kind.NUMPY:
+            capture.element_reads = max(capture.element_reads, _element_reads(uses))
+        elif not (isinstance(x, ModuleType) and package_of(x.__name__) in _UNWATCHED_MODULES):
+            for (how, key), further in uses.steps.items():
+                if how is Probe.ATTRIBUTE:
+                    self._attribute(capture, key, further)
+                elif how is Probe.LENGTH or not isinstance(x, dict) or key in x:  # A defaultdict would grow.
+                    self._step(capture, how, key, further)
+            for name in uses.optional:
+                self._use(
+                    self._child(capture, Probe.CALL, _has(name), f"hasattr({capture.path}, {name!r})"), WHOLE
+                )
+            if uses.whole and not capture.is_fresh:
+                self._whole(capture)
+
+    def _method(self, method: Capture, uses: Uses) -> None:
+        function, instance, holder = method.value.__func__, method.value.__self__, method.parent
+        self._use(self._child(method, Probe.ATTRIBUTE, "__func__", method.path), uses)
+        if holder is None or holder.value is not instance or not _stands_for_self(holder, method):
+            holder = self._child(
+                method, Probe.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
+            )
+        self._use(holder, self._uses_of_self(function) if uses.whole else UNUSED)
+
+    def _attribute(self, owner: Capture, name: str, uses: Uses) -> None:
+        x = owner.value
+        defining = [cls for cls in type(x).__mro__ if name in vars(cls)]
+        if name in _own_names(x) or not (defining or isinstance(x, ModuleType)):
+            self._step(owner, Probe.ATTRIBUTE, name, uses)
+        elif not isinstance(x, ModuleType):  # To ask a module for anything else might start an import.
+            found = vars(defining[0])[name]
+            if isinstance(found, property | functools.cached_property):
+                # It may be slow or have effects, so look at what it reads and do not run it.
+                self._use(self._root(found, f"{owner.path}.{name}"), WHOLE)
+                getter = found.fget if isinstance(found, property) else found.func
+                self._use(owner, self._uses_of_self(getter))
+            elif not (callable(found) and defining[0].__module__ in self._libraries):
+                self._step(owner, Probe.ATTRIBUTE, name, uses)
+            elif owner.kind is Kind.CONTAINER and (name in _WRITERS or self.deferred.has_method(x, name)):
+                pass
+            elif owner.kind is Kind.CONTAINER or issubclass(type(x), Watched):
+                self._use(owner, WHOLE)
+
+    def _whole(self, capture: Capture) -> None:
+        x = capture.value
+        if capture.kind is Kind.CONTAINER:
+            self._items(capture)
+        elif isinstance(x, FunctionType) and x.__globals__.get("__name__") not in self._libraries:
+            self._code(x, capture.path)
+        for part in _PARTS.get(type(x), ()):
+            self._step(capture, Probe.ATTRIBUTE, part, WHOLE)
+        if inspect.getattr_static(x, "__wrapped__", None) is not None:
+            self._use(self._child(capture, Probe.ATTRIBUTE, "__wrapped__", capture.path), WHOLE)
+        if not isinstance(x, Callee) and not (isinstance(x, ModuleType) and x.__name__ in self._libraries):
+            self._offer_attributes(capture)
+
+    def _items(self, container: Capture) -> None:
+        x, outer = container.value, container.parent
+        while outer is not None and outer.kind is Kind.CONTAINER:
+            if outer.value is x:
+                return  # It holds itself.
+            outer = outer.parent
+        container.entries = entries_of(x)
+        if len(x) <= MAX_ITEMS and not isinstance(x, set):
+            self._use(self._child(container, Probe.LENGTH, None), WHOLE)
+            for key in list(x) if isinstance(x, MAPPINGS) else range(len(x)):
+                self._use(self._child(container, Probe.ITEM, key), WHOLE)
+
+    def _code(self, function: FunctionType, path: str) -> None:
+        code, space = function.__code__, function.__globals__
+        reads = reads_of(code, self.deferred.counts)
+        self.names |= reads.names
+        self._fields |= reads.fields
+        for name, uses in reads.globals.items():
+            self._use(self._child(self._root(space, "globals"), Probe.ITEM, name, name), uses)
+        for name in reads.imports & sys.modules.keys():
+            self._use(self._root(sys.modules[name], name), WHOLE)
+        # Cells and defaults are reached through the function. To hold them would keep their contents alive.
+        root = self._root(function, path)
+        for number, name in enumerate(code.co_freevars):
+            cell = self._child(self._child(root, Probe.ATTRIBUTE, "__closure__"), Probe.ITEM, number)
+            if name != "__class__" and name in reads.locals:  # The former is only there for `super()`.
+                self._use(self._child(cell, Probe.CELL, None, name), reads.locals[name])
+        for holder, key, name, default in _defaults(function):
+            if kind_of(default) is not Kind.PLAIN:
+                defaults = self._child(root, Probe.ATTRIBUTE, holder)
+                self._use(self._child(defaults, Probe.ITEM, key, name), reads.locals.get(name, UNUSED))
+
+    def _parameters(self, function: Any) -> dict[str, Uses]:
+        plain = function.__func__ if inspect.ismethod(function) else function
+        return (
+            reads_of(plain.__code__, self.deferred.counts).locals if isinstance(plain, FunctionType) else {}
+        )
+
+    def _uses_of_self(self, function: Any) -> Uses:
+        if isinstance(function, Callee):
+            function = getattr(function, "python_function", None)
+        if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
+            return WHOLE
+        return self._parameters(function).get(function.__code__.co_varnames[0], UNUSED)
+
+    def _is_read_through_parent(self, capture: Capture) -> bool:
+        """Whether code may read it with a computed key, or from its parent under another name."""
+        parent = capture.parent
+        if parent in self._indexed and capture.probe is Probe.ITEM:
+            return True
+        is_whole = parent is not None and (parent in self._unmentioned or parent.entries is not None)
+        return is_whole and (capture.probe, capture.key) in self._fields
+
+    # The attributes of objects that are used whole
+
+    def _classes(self, x: Any) -> list[type]:
+        """The user's classes in which an attribute of `x` may be defined."""
+        classes = x.__mro__ if isinstance(x, type) else type(x).__mro__
+        return [cls for cls in classes if cls.__module__ not in self._libraries]
+
+    def _offer_attributes(self, owner: Capture) -> None:
+        x, classes = owner.value, self._classes(owner.value)
+        if isinstance(x, type) and not classes:
+            return
+        self._unmentioned[owner] = {*_own_names(x), *(name for cls in classes for name in vars(cls))}
+        # Syntax calls special methods, and the functions on trees read fields, without naming them.
+        skipped = _BOOKKEEPING if isinstance(x, type) else _BOOKKEEPING | _CONSTRUCTORS
+        implied = {
+            name
+            for cls in classes
+            for name, found in vars(cls).items()
+            if name.startswith("__") and name not in skipped and isinstance(found, FunctionType | Callee)
+        }
+        if dataclasses.is_dataclass(type(x)):
+            implied = implied - {"__eq__", "__replace__"} | {field.name for field in dataclasses.fields(x)}
+        if tree.node_type(type(x)) is not None:
+            implied |= {*_own_names(x), *getattr(type(x), "__slots__", ())}
+        if issubclass(type(x), Watched):
+            implied |= {*x._watched()}
+            attributes = self._child(owner, Probe.ATTRIBUTE, "__dict__", f"vars({owner.path})")
+            self._use(self._child(attributes, Probe.LENGTH, None), WHOLE)  # A new one may hold parameters.
+        self._take(owner, implied)
+
+    def _take_mentioned(self) -> None:
+        for owner, names in self._unmentioned.items():
+            with contextlib.suppress(Exception):
+                takes_all = ANY_ATTRIBUTE in self.names and not isinstance(owner.value, type | ModuleType)
+                self._take(owner, names & self.names.union(_own_names(owner.value) if takes_all else ()))
+
+    def _take(self, owner: Capture, names: set[str]) -> None:
+        self._unmentioned[owner] -= names
+        for name in sorted(names - {"__dict__", "__weakref__"}):
+            self._attribute(owner, name, WHOLE)
+            definitions = [vars(cls)[name] for cls in self._classes(owner.value) if name in vars(cls)]
+            for overridden in definitions[1:]:  # what `super()` would find
+                self._use(self._root(overridden, f"{owner.path}.{name}"), WHOLE)
+
+
+def _path(parent: str, how: Probe, key: Any) -> str:
+    if how is Probe.LENGTH:
+        return f"len({parent})"
+    return f"{parent}.{key}" if how is Probe.ATTRIBUTE else f"{parent}[{show(key)}]"
+
+
+def _is_keyed_by_value(capture: Capture) -> bool:
+    """Whether it is an argument in whose place a later call may pass an equal object."""
+    return capture.parent is None and capture.key is not None and not goes_by_identity(capture.value)
+
+
+def _stands_for_self(holder: Capture, method: Capture) -> bool:
+    """Each capture of a container is surveyed afresh, so a new one for `self` would lead on for ever."""
+    is_from_class = method.probe is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
+    return _is_keyed_by_value(holder) or (holder.kind is Kind.CONTAINER and is_from_class)
+
+
+def _own_names(x: Any) -> Collection[str]:
+    lookup: Any = type(x).__getattribute__  # not `getattr`, which a `__getattr__` would answer
+    try:
+        names: Collection[str] = lookup(x, "__dict__").keys()
+    except AttributeError:
+        return ()
+    return names
+
+
+@functools.lru_cache(1024)
+def _has(name: str) -> Callable[[Any], bool]:
+    return lambda x: name in _own_names(x)
+
+
+def _defaults(function: FunctionType) -> Iterable[tuple[str, int | str, str, Any]]:
+    """For each default: the function's attribute that holds it, its key there, its parameter, and itself."""
+    code, positional = function.__code__, function.__defaults__ or ()
+    for number, default in enumerate(positional):
+        yield "__defaults__", number, code.co_varnames[code.co_argcount - len(positional) + number], default
+    for name, default in (function.__kwdefaults__ or {}).items():
+        yield "__kwdefaults__", name, name, default
+
+
+def _element_reads(uses: Uses) -> int:
+    return uses.whole + sum(
+        _element_reads(further)
+        for (how, key), further in uses.steps.items()
+        if how is Probe.ITEM or (how is Probe.ATTRIBUTE and key not in _METADATA)
+    )

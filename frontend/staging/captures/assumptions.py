@@ -1,0 +1,170 @@
+"""Decides what a trace assumes about each capture, and writes the guards for it.
+
+What the function changes itself, such as a count of its traces, is not assumed: each trace would undo the
+last. To tell that apart takes a survey from before the trace and one from after it.
+"""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.dispatch.statics import static_key
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.analysis import Survey
+from agog.frontend.staging.captures.capture import MAX_ITEMS, Capture, Kind, entries_of
+from agog.frontend.staging.captures.guards import Guard, loosely, probe, show
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import Trace, symbol_of
+from agog.runtime.native.structs import Probe
+
+
+def guards_for(trace: Trace, before: Survey, after: Survey) -> list[Guard]:
+    writer, changes = _Writer(), _OwnChanges(trace, before, after)
+    for capture in after.captures:
+        if capture.is_used and not changes.includes(capture):
+            _assume(capture, trace, writer)
+        if (
+            capture.kind is Kind.CONTAINER
+            and not capture.is_fresh
+            and after.deferred.is_bound_to(capture.value)
+        ):
+            writer.same(capture)
+    for x, value in trace.peeked:
+        if isinstance(x, Array):
+            peeked = Capture(None, Probe.ROOT, None, "tensor", x, Kind.TENSOR)
+            writer.satisfies(peeked, functools.partial(_has_memory_of, value))
+        elif np.array_equal(x, value, equal_nan=True):
+            peeked = Capture(None, Probe.ROOT, None, "an array that gives a shape", x, Kind.NUMPY)
+            writer.satisfies(peeked, functools.partial(_has_elements, _elements(x)))
+    return writer.guards
+
+
+def frozen_numbers(before: Survey, after: Survey) -> list[str]:
+    """The paths of the numbers that the function both changes and reads. A replay repeats neither."""
+    old = {x.place: x.value for x in before.captures if _is_number(x)}
+    read = (x for x in after.captures if x.is_read and _is_number(x) and x.place in old)
+    return list({x.place: x.path for x in read if static_key(x.value) != static_key(old[x.place])}.values())
+
+
+def _is_number(capture: Capture) -> bool:
+    """A bool is left out: a flag such as `is_built` is meant to change once."""
+    x = capture.value
+    return capture.kind is Kind.PLAIN and isinstance(x, numbers.Number) and not isinstance(x, bool)
+
+
+def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:
+    x = capture.value
+    if capture.kind is Kind.PLAIN and capture.is_fresh and capture.parent is not None:
+        # The fast path compares addresses, so this needs a call.
+        writer.satisfies(capture.parent, functools.partial(_gives, capture.probe, capture.key, x), capture)
+    elif capture.kind is Kind.PLAIN:
+        writer.equal(capture)
+    elif capture.kind is Kind.CONTAINER and not capture.is_fresh:
+        writer.same(Capture(capture, Probe.TYPE, None, f"type({capture.path})", type(x), Kind.OBJECT))
+        if capture.entries is not None and (isinstance(x, set) or len(x) > MAX_ITEMS):
+            writer.satisfies(capture, functools.partial(_has_entries, capture.entries))
+    elif capture.kind is not Kind.METHOD and not capture.is_fresh:
+        writer.same(capture)
+        # Ops read an array on each call, but what NumPy or Python computed from it is a constant.
+        if capture.element_reads and capture.element_reads > _times_lent(x, trace):
+            writer.satisfies(capture, functools.partial(_has_elements, _elements(x)))
+
+
+class _OwnChanges:
+    """What the function did to its captures while it was traced. Ask about parents before their children."""
+
+    def __init__(self, trace: Trace, before: Survey, after: Survey) -> None:
+        self._trace, self._names = trace, after.names
+        self._old_values = {capture.place: capture.value for capture in before.captures}
+        self._old_entries = {id(x.value): x.entries for x in before.captures if x.entries is not None}
+        self._changed_containers: set[Capture] = set()
+
+    def includes(self, capture: Capture) -> bool:
+        x = capture.value
+        old = self._old_values.get(capture.place)
+        if capture.kind is Kind.TENSOR and (symbol := symbol_of(x)) and symbol.scope is self._trace.scope:
+            if any(old is source for source in self._trace.sources):
+                raise TraceError(
+                    f"{self._trace.scope.name} reads {capture.path} and rebinds it to a traced value, which "
+                    "later calls would not see. Keep it in an ag.Variable, or pass it in and return it"
+                )
+            return True
+        if capture.kind is Kind.PLAIN:
+            # A value that takes the place of None is lazy state, which stays as it is from now on.
+            return self._is_in_log(capture) or (old is not None and static_key(old) != static_key(x))
+        if capture.kind is Kind.CONTAINER:
+            entries = self._old_entries.get(id(x))
+            was_edited = entries is not None and not _has_entries(entries, x)
+            if was_edited or (type(old) is type(x) and old is not x) or self._is_in_log(capture):
+                self._changed_containers.add(capture)
+        return capture in self._changed_containers
+
+    def _is_in_log(self, capture: Capture) -> bool:
+        """Whether the function changes the container that holds it, and never asks for this item."""
+        is_named = capture.is_named or (isinstance(capture.key, str) and capture.key in self._names)
+        return capture.parent in self._changed_containers and not is_named
+
+
+class _Writer:
+    """Each test comes with the steps that lead to it. No other step is taken on a call."""
+
+    def __init__(self) -> None:
+        self.guards: list[Guard] = []
+        self._numbers: dict[Capture, int] = {}
+
+    def same(self, capture: Capture) -> None:
+        if capture.parent is not None:
+            guard = self.guards[self._reach(capture)]
+            guard.test, guard.expected, guard.shown = "same", loosely(capture.value), show(capture.value)
+
+    def equal(self, capture: Capture) -> None:
+        guard, value = self.guards[self._reach(capture)], capture.value
+        guard.test, guard.expected, guard.shown = "equal", lambda: value, show(value)
+
+    def satisfies(self, capture: Capture, test: Callable[[Any], bool], about: Capture | None = None) -> None:
+        source, about = self._reach(capture), about or capture
+        self.guards.append(
+            Guard(Probe.CALL, source, test, about.path, "equal", lambda: True, show(about.value))
+        )
+
+    def _reach(self, capture: Capture) -> int:
+        if capture not in self._numbers:
+            source = 0 if capture.parent is None else self._reach(capture.parent)
+            key = loosely(capture.value) if capture.parent is None and capture.key is None else capture.key
+            self._numbers[capture] = len(self.guards)
+            self.guards.append(Guard(capture.probe, source, key, capture.path))
+        return self._numbers[capture]
+
+
+def _times_lent(array: np.ndarray[Any, Any], trace: Trace) -> int:
+    return sum(np.may_share_memory(array, lent.array) for lent in trace.lent.values())
+
+
+def _gives(how: Probe, key: Any, expected: Any, x: Any) -> bool:
+    return bool(static_key(probe(how, x, key)) == static_key(expected))
+
+
+def _has_memory_of(old: Array, x: Array) -> bool:
+    return x._address == old._address and x._spec is old._spec
+
+
+def _has_entries(old: list[Any], container: Any) -> bool:
+    now = entries_of(container)
+    return len(now) == len(old) and all(map(operator.is_, now, old))
+
+
+def _elements(x: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    distinct = tuple(
+        [slice(None) if stride else slice(1) for stride in x.strides]
+    )  # A broadcast may be vast.
+    return x.shape, x.dtype, np.asarray(x)[(*distinct, ...)].tobytes()
+
+
+def _has_elements(old: tuple[Any, ...], x: np.ndarray[Any, Any]) -> bool:
+    return _elements(x) == old

@@ -1,0 +1,115 @@
+"""Guards: what a trace assumed about its captures, in a form that Python and the fast path both check."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import reprlib
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from agog.frontend.dispatch.statics import static_key
+from agog.frontend.tensor import Array
+from agog.ir.dtypes import DType
+from agog.runtime.callee import Route
+from agog.runtime.native.structs import Probe
+
+_SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
+
+_PROBES: dict[Probe, Callable[[Any, Any], Any]] = {
+    Probe.CELL: lambda cell, _: cell.cell_contents,
+    Probe.ATTRIBUTE: getattr,
+    Probe.ITEM: operator.getitem,
+    Probe.TYPE: lambda x, _: type(x),
+    Probe.LENGTH: lambda x, _: len(x),
+    Probe.CALL: lambda x, key: key(x),
+}
+
+
+def probe(how: Probe, source: Any, key: Any) -> Any:
+    return _PROBES[how](source, key)
+
+
+def loosely(x: Any) -> Callable[[], Any]:
+    """A weak reference if `x` takes one, so that a trace does not keep its captures' owners alive."""
+    try:
+        return weakref.ref(x)
+    except TypeError:
+        return lambda: x
+
+
+def show(x: Any) -> str:
+    """A few words for a message. A user's own `__repr__` may be slow, so it is not called."""
+    cls = type(x)
+    if issubclass(cls, Array | np.ndarray):
+        return f"a {x.dtype}{list(x.shape)} {cls.__name__}"
+    is_simple = issubclass(cls, _SIMPLE) or (issubclass(cls, int) and x.bit_length() < 1024)
+    return reprlib.repr(x) if is_simple else f"<{cls.__name__} at {id(x):#x}>"
+
+
+@dataclass
+class Guard:
+    """One look, from the value of the guard numbered `source`.
+
+    The key of a root is a reference to it, or the number of a static argument.
+    The value must be the `same` object as was `expected`, or an `equal` one, or it is only a `step`.
+    """
+
+    probe: Probe
+    source: int
+    key: Any
+    path: str
+    test: Literal["step", "same", "equal"] = "step"
+    expected: Callable[[], Any] = lambda: None
+    shown: str = ""
+
+    def holds(self, value: Any) -> bool:
+        if self.test == "same":
+            return value is self.expected() and value is not None  # A dead reference gives None.
+        return self.test == "step" or static_key(value) == static_key(self.expected())
+
+
+class Change(NamedTuple):
+    """A capture that is no longer what it was. If it `may_return` to that, the old trace is worth keeping."""
+
+    path: str
+    old: str
+    new: str
+    may_return: bool
+
+
+def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change:
+    """The value of each guard, or the first change."""
+    values: list[Any] = []
+    for guard in guards:
+        try:
+            if guard.probe is Probe.ROOT:
+                value = statics[guard.key] if isinstance(guard.key, int) else guard.key()
+            else:
+                value = probe(guard.probe, values[guard.source], guard.key)
+        except Exception:  # Whatever user code raises here, the capture is gone.
+            return Change(guard.path, guard.shown, "nothing", False)
+        if not guard.holds(value):
+            if guard.probe is Probe.CALL:
+                return Change(guard.path, guard.shown, "other contents", False)
+            old = guard.expected()  # If it is an array, only the old trace may be keeping it alive.
+            is_alive = old is not None and not issubclass(type(old), Array | np.ndarray)
+            return Change(guard.path, guard.shown, show(value), guard.test == "equal" or is_alive)
+        values.append(value)
+    return values
+
+
+def add_to_route(guards: Sequence[Guard], values: Sequence[Any], route: Route) -> None:
+    """Have the fast path check that each guard finds the very object that it found now."""
+    words: list[int] = []
+    for guard, value in zip(guards, values, strict=True):
+        expected = value if guard.probe is Probe.LENGTH else 0 if guard.test == "step" else id(value)
+        words += guard.probe, guard.source, id(value if guard.probe is Probe.ROOT else guard.key), expected
+        if guard.test != "step" or guard.probe is Probe.ROOT:
+            route.depend_on(value)
+    route.guards = words
+    route.held.append(guards)

@@ -1,0 +1,1 @@
+"""The primitives that work on each element by itself."""

@@ -1,0 +1,281 @@
+"""Factorisations by LAPACK, and what follows from them. The last two axes hold the matrices.
+
+A rule builds terms only for the results that have gradients. That keeps the gradient of eigenvalues or
+singular values finite where they repeat, as that of the vectors is not.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from agog.ir import lapack
+from agog.ir.errors import require
+from agog.ir.graph import Operation, Value
+from agog.ir.ops.creation import zeros_like
+from agog.ir.ops.cumulative import products_of_others
+from agog.ir.ops.elementwise.arithmetic import absolute, equal, select
+from agog.ir.ops.host_fallback import Hosted
+from agog.ir.ops.linalg.matrices import Matrix
+from agog.ir.ops.reductions import is_extreme, reduce_max
+from agog.ir.ops.views import stretched
+from agog.ir.primitive import Kind, each
+from agog.ir.types import Shape, TensorType
+
+
+def _record(
+    name: str, infer: Callable[..., list[TensorType]], compute: Callable[..., Any], **rule: Any
+) -> Hosted:
+    return Hosted(f"ag.{name}", Kind.OTHER, infer, lapack.total(compute, infer), **rule)
+
+
+def _sizes(x: TensorType, is_square: bool = False) -> tuple[Shape, int, int]:
+    """The batch, the rows and the columns."""
+    require(x.dtype.kind in "fc" and not x.dtype.is_half, "needs floats of 32 bits or more")
+    require(len(x.shape) >= 2, "needs matrices")
+    require(not is_square or x.shape[-1] == x.shape[-2], "needs square matrices")
+    return x.shape[:-2], x.shape[-2], x.shape[-1]
+
+
+def _sum(*terms: Matrix | None) -> Matrix | None:
+    given = list(filter(None, terms))
+    return functools.reduce(operator.add, given) if given else None
+
+
+def _over_gaps(x: Matrix, values: Matrix) -> Matrix:
+    """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
+    return x.with_diagonal(0) / (values - values.T).with_diagonal(1)
+
+
+def _keeping_phases(g: Matrix, vectors: Matrix, by_phase: Matrix | None = None) -> Matrix:
+    """Complex vectors are turned so that their largest element stays real. This adds the gradient through
+    that turn, which leaves none `by_phase`: the rules below can then turn the vectors as they please."""
+    if vectors.im is None:
+        return g
+    by_phase = by_phase or (vectors.conj * g).imag.column_sums()
+    sizes, axes = select(equal(vectors.im, 0), absolute(vectors.re), 0), (len(vectors.shape) - 2,)
+    pivots = Matrix(select(is_extreme(sizes, reduce_max(sizes, axes=axes), axes), vectors.re, 0))
+    return g - (pivots * (by_phase / (pivots * pivots).column_sums())).times_i
+
+
+def _given(gradient: Value | None) -> Matrix | None:
+    return None if gradient is None else Matrix.of(gradient)
+
+
+def _leading(whole: Matrix, given: Matrix | None, count: int) -> tuple[Matrix, Matrix | None]:
+    """The first columns of a unitary matrix, and their gradient. The rest only span what those leave."""
+    if (size := whole.shape[-1]) == count:
+        return whole, given
+    first, rest = whole.columns(0, count), whole.columns(count, size)
+    return first, given and given.columns(0, count) - rest @ (given.columns(count, size).H @ first)
+
+
+# Singular values
+
+
+def _svdvals_type(x: TensorType) -> list[TensorType]:
+    batch, rows, columns = _sizes(x)
+    return [TensorType(x.dtype.part, (*batch, min(rows, columns)))]
+
+
+def _svd_type(x: TensorType, *, full: bool) -> list[TensorType]:
+    batch, rows, columns = _sizes(x)
+    left, right = (rows, columns) if full else (min(rows, columns),) * 2
+    u, vh = (TensorType(x.dtype, (*batch, *shape)) for shape in ((rows, left), (right, columns)))
+    return [u, *_svdvals_type(x), vh]
+
+
+def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: Value | None) -> Value:
+    dtype, s = op.operands[0].dtype, Matrix.row(op.results[1])
+    count, (rows, columns) = s.shape[-1], op.operands[0].shape[-2:]
+    u, gu = _leading(Matrix.of(op.results[0]), _given(of_u), count)
+    v, gv = _leading(Matrix.of(op.results[2]).H, Matrix.of(of_vh).H if of_vh else None, count)
+    if not (gu or gv):
+        assert of_s is not None
+        return ((u * Matrix.row(of_s)) @ v.H).value(dtype)
+    if dtype.is_complex:
+        by_phase = _sum(gu and (u.conj * gu).imag.column_sums(), gv and (v.conj * gv).imag.column_sums())
+        gu = _keeping_phases(gu or u.map(zeros_like), u, by_phase)
+    a, b = gu and u.H @ gu, gv and v.H @ gv
+    together, against = _sum(a, b), _sum(a, b and -b)
+    assert together and against
+    # The diagonal turns a pair of vectors against each other, which real ones cannot do.
+    turning = (against - against.H) / (s + s.T if dtype.is_complex else (s + s.T).with_diagonal(1))
+    left = u @ ((_over_gaps(together - together.H, s) + turning) * 0.5)
+    if of_s:
+        left += u * Matrix.row(of_s)
+    if gu and a and rows > count:
+        left += (gu - u @ a) / s
+    result = left @ v.H
+    if gv and b and columns > count:
+        result += u @ ((gv - v @ b) / s).H
+    return result.value(dtype)
+
+
+# (u, s, vh) with x = u diag(s) vh, and s descending. If `full`, u and vh are square.
+svd: Hosted = _record("svd", _svd_type, lapack.svd, pullback=_svd_pullback)
+
+# The singular values, descending.
+svdvals = _record(
+    "svdvals",
+    _svdvals_type,
+    np.linalg.svdvals,
+    derivative=each(lambda g, r, x: _svd_pullback(svd.emit(x, full=False), None, g, None)),
+)
+
+
+def _pinv_type(x: TensorType, rtol: TensorType) -> list[TensorType]:
+    batch, rows, columns = _sizes(x)
+    require(rtol == TensorType(x.dtype.part, batch), "needs a tolerance for each matrix")
+    return [TensorType(x.dtype, (*batch, columns, rows))]
+
+
+def _pinv_derivative(gradient: Value, result: Value, x: Value, rtol: Value) -> Value:
+    g, p, a = map(Matrix.of, (gradient, result, x))
+    if is_wide := a.shape[-2] < a.shape[-1]:  # so that each square product is the smaller one
+        g, p, a = g.H, p.H, a.H
+    projection, outward = p @ a, g.H @ (p @ p.H)
+    inward = p @ g.H - p @ g.H @ projection
+    found = outward - a @ (p @ outward) + p.H @ (inward - g @ p.H)
+    return (found.H if is_wide else found).value(x.dtype)
+
+
+# (x, rtol): the pseudo-inverse, in which a singular value up to rtol times the largest counts as zero.
+pinv = _record("pinv", _pinv_type, lapack.pinv, derivative=each(_pinv_derivative, None))
+
+
+# Eigenvalues
+
+
+def _eigvalsh_type(x: TensorType) -> list[TensorType]:
+    batch, size, _ = _sizes(x, is_square=True)
+    return [TensorType(x.dtype.part, (*batch, size))]
+
+
+def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | None) -> Value:
+    values, v = Matrix.row(op.results[0]), Matrix.of(op.results[1])
+    left = _sum(
+        v * Matrix.row(of_values) if of_values else None,
+        v @ _over_gaps(v.H @ _keeping_phases(Matrix.of(of_vectors), v), values) if of_vectors else None,
+    )
+    assert left is not None
+    found = left @ v.H
+    return ((found + found.H) * 0.5).value(op.operands[0].dtype)
+
+
+# (values, vectors) of the Hermitian part of a matrix. The values ascend.
+eigh: Hosted = _record("eigh", lambda x: [*_eigvalsh_type(x), x], lapack.eigh, pullback=_eigh_pullback)
+
+# The eigenvalues of the Hermitian part of a matrix, ascending.
+eigvalsh = _record(
+    "eigvalsh",
+    _eigvalsh_type,
+    lapack.eigvalsh,
+    derivative=each(lambda g, r, x: _eigh_pullback(eigh.emit(x), g, None)),
+)
+
+
+def _eig_type(x: TensorType) -> list[TensorType]:
+    batch, size, _ = _sizes(x, is_square=True)
+    return [TensorType(x.dtype.complex, (*batch, size)), TensorType(x.dtype.complex, x.shape)]
+
+
+def _eig_pullback(op: Operation, of_values: Value | None, of_vectors: Value | None) -> Value:
+    values, v = Matrix.row(op.results[0]), Matrix.of(op.results[1])
+    right = Matrix.row(of_values).T * v.H if of_values else None
+    if of_vectors:
+        g = _keeping_phases(Matrix.of(of_vectors), v)
+        g -= v * (v.conj * g).real.column_sums()  # Their length stays 1.
+        right = _sum(right, _over_gaps(v.H @ g, values.conj) @ v.H)
+    assert right is not None
+    return v.H.solve(right).value(op.operands[0].dtype)
+
+
+# (values, vectors), both complex, in no particular order. Each vector has length 1.
+eig = _record("eig", _eig_type, np.linalg.eig, pullback=_eig_pullback)
+
+
+# QR
+
+
+def _qr_type(x: TensorType, *, full: bool) -> list[TensorType]:
+    batch, rows, columns = _sizes(x)
+    inner = rows if full else min(rows, columns)
+    return [TensorType(x.dtype, (*batch, rows, inner)), TensorType(x.dtype, (*batch, inner, columns))]
+
+
+def _qr_pullback(op: Operation, of_q: Value | None, of_r: Value | None) -> Value:
+    """The columns of a wide matrix past its first square are only multiplied by Qᴴ."""
+    (x,), count = op.operands, min(op.operands[0].shape[-2:])
+    q, gq = _leading(Matrix.of(op.results[0]), _given(of_q), count)
+    r, gr = Matrix.of(op.results[1]).rows(0, count), Matrix.of(of_r).rows(0, count) if of_r else None
+    rest = None
+    if (width := x.shape[-1]) > count:
+        beyond = Matrix.of(x).columns(count, width)
+        rest = q @ gr.columns(count, width) if gr else beyond.map(zeros_like)
+        gq = _sum(gq, gr and beyond @ gr.columns(count, width).H)
+        r, gr = r.columns(0, count), gr and gr.columns(0, count)
+    middle = _sum(gr and gr @ r.H, gq and -(q.H @ gq))
+    assert middle is not None
+    above = middle.triangle(lower=False, strict=True)
+    left = _sum(gq, q @ (above + above.H).with_diagonal(middle.real))
+    assert left is not None
+    found = r.solve_triangular(left.H, lower=False).H
+    return (found.beside(rest) if rest else found).value(x.dtype)
+
+
+# (q, r) with x = q r. If `full`, q is square.
+qr = _record("qr", _qr_type, lapack.qr, pullback=_qr_pullback)
+
+
+# Determinants
+
+
+def _det_type(x: TensorType) -> list[TensorType]:
+    return [TensorType(x.dtype, _sizes(x, is_square=True)[0])]
+
+
+def _adjugate_derivative(g: Value, result: Value, x: Value) -> Value:
+    """It divides by nothing, so it holds at a singular matrix too."""
+    left, values, right = svd.emit(x, full=False).results
+    u, vh = Matrix.of(left), Matrix.of(right)
+    rows = Matrix(stretched(Matrix.row(values).re, x.shape)).with_diagonal(1)
+    but_two = Matrix(products_of_others(rows.re, len(x.shape) - 1)).with_diagonal(0)
+    turned = vh @ Matrix.of(g) @ u
+    middle = (-(but_two * turned)).with_diagonal(turned.diagonal() @ but_two)
+    sign = Matrix.single(det((u @ vh).value(x.dtype)))
+    return (u @ (middle * sign.conj) @ vh).value(x.dtype)
+
+
+def _slogdet_pullback(op: Operation, of_sign: Value | None, of_log: Value | None) -> Value | None:
+    (x,), (sign, _) = op.operands, op.results
+    scale = Matrix.single(of_log) if of_log else None
+    if of_sign and x.dtype.is_complex:
+        scale = _sum(scale, (Matrix.single(of_sign) * Matrix.single(sign).conj).imag.times_i)
+    return (Matrix.of(x).H.inverse() * scale).value(x.dtype) if scale else None
+
+
+# The determinant times the inverse, which exists even where the inverse does not.
+adjugate = _record(
+    "adjugate", lambda x: _det_type(x) and [x], lapack.adjugate, derivative=each(_adjugate_derivative)
+)
+
+# The determinant.
+det: Hosted = _record(
+    "det",
+    _det_type,
+    np.linalg.det,
+    derivative=each(lambda g, r, x: (Matrix.of(adjugate(x)).H * Matrix.single(g)).value(x.dtype)),
+)
+
+# (sign, log): the determinant over its magnitude or else 0, and the logarithm of that magnitude.
+slogdet = _record(
+    "slogdet",
+    lambda x: [*_det_type(x), TensorType(x.dtype.part, x.shape[:-2])],
+    np.linalg.slogdet,
+    pullback=_slogdet_pullback,
+)

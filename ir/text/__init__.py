@@ -1,0 +1,1 @@
+"""The text format of the IR: its printer and its parser."""

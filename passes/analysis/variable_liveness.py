@@ -1,0 +1,41 @@
+"""Which values of variables need a buffer of their own: not those that nobody sees, but those read late."""
+
+from __future__ import annotations
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Value
+from agog.ir.primitive import Kind
+from agog.passes.analysis.effects import variable_results
+from agog.passes.memory.inplace import Owners
+
+
+def overwritten(graph: Graph) -> set[Value]:
+    """The writes to variables that nobody can observe: another follows before anything can fail."""
+    unseen: set[Value] = set()
+    recent: set[Value] = set()
+    for op in graph.ops:
+        if op.primitive is ops.assign:
+            unseen.update(recent.intersection(op.operands[:1]))
+            recent.add(op.result)
+        elif recent and (op.has_effect or op.primitive.kind is Kind.CONTROL):
+            recent.clear()
+    return unseen
+
+
+def outlived(graph: Graph) -> set[Value]:
+    """The values of variables that are read once a write has begun to replace them."""
+    owners = Owners(graph)
+    replaced: set[Value] = set()
+    late: set[Value] = set()
+    repeats: set[tuple[Value, ...]] = set()  # the operands of the writes that only repeat those of a region
+    for op in graph.ops:
+        written, results = [0] if op.primitive is ops.assign else [], {}
+        if op.primitive.kind is Kind.CONTROL:
+            results = variable_results(op)
+            written = list(results.values())
+            replaced.update(op.operands[at] for at in written)
+        if op.primitive is not ops.assign or op.operands not in repeats:
+            late |= replaced.intersection(owners[x] for at, x in enumerate(op.operands) if at not in written)
+        replaced.update([op.operands[at] for at in written], [op.results[at] for at in results])
+        repeats.update((op.operands[operand], op.results[at]) for at, operand in results.items())
+    return late | replaced.intersection(owners[x] for x in graph.outputs)

@@ -1,0 +1,1 @@
+"""Automatic differentiation of graphs, in reverse mode and in forward mode."""

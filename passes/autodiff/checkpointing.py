@@ -1,0 +1,74 @@
+"""Visits the states of a loop from last to first in bounded memory, when its length is not known beforehand.
+
+It keeps a stack of snapshots, and runs forwards from the latest to reach the state that it needs. Snapshots
+are spaced by the binomial rule of Griewank and Walther's "Revolve": with `s` of them and `r` runs of each
+step, it covers C(s + r, r) steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from agog.ir import ops
+from agog.ir.dtypes import f64, i64
+from agog.ir.graph import Value
+from agog.passes.control_builders import Build, Values, repeat_while, row, with_row
+
+MOST_SNAPSHOTS, FEWEST_SNAPSHOTS = 64, 16
+SNAPSHOT_BYTES = 4 << 20  # for all together, unless the fewest take more
+MOST_RUNS = 8  # The rule is followed this far. Longer loops are still right, but slower.
+
+
+def _stride(distance: Value, spare: Value) -> Value:
+    """How far to go before the next snapshot. With no `spare` place beside the goal's, all the way."""
+    steps, places = ops.convert(distance, dtype=f64), ops.convert(spare, dtype=f64)
+    covered, runs = places + 1, ops.zeros_like(places) + 1
+    for run in range(2, MOST_RUNS + 1):
+        runs += ops.convert(ops.less(covered, steps), dtype=f64)
+        covered *= places * (1 / run) + 1
+    stride = ops.convert(steps * runs / (places + runs), dtype=i64)
+    return ops.select(ops.equal(spare, 0), distance, ops.maximum(stride, 1))
+
+
+def _advance(step: Build, state: Values, count: Value) -> Values:
+    def counted(state: Values) -> Values:
+        return state[0] - 1, *step(state[1:])
+
+    return repeat_while(lambda state: ops.less(0, state[0]), counted, [count, *state])[1:]
+
+
+def rewind(
+    step: Build,
+    start: Values,
+    length: Value,
+    undo: Callable[[Values, Values], Values],
+    totals: Values,
+    is_shared: bool = False,
+) -> Values:
+    """Fold `undo(state, totals)` over the state before each of `length` steps, the last first.
+
+    If the loop `is_shared` by ranks, whose states may differ in size, all must repeat the same steps.
+    """
+    size = max(1, sum(x.type.nbytes for x in start))
+    depth = min(MOST_SNAPSHOTS, max(FEWEST_SNAPSHOTS, 0 if is_shared else SNAPSHOT_BYTES // size))
+    zero = ops.index_constant(0)
+    # The first stack holds how many steps came before each snapshot.
+    stacks = [
+        with_row(ops.constant(type=ops.stacked(x.type, depth), value=0), zero, x) for x in (zero, *start)
+    ]
+
+    def visit(loop: Values) -> Values:
+        goal, top, *stacks = loop[: -len(totals)]
+
+        def snapshot(search: Values) -> Values:
+            top, *stacks = search
+            at, *state = (row(stack, top) for stack in stacks)
+            stride = _stride(goal - at, depth - 2 - top)
+            reached = at + stride, *_advance(step, state, stride)
+            return top + 1, *(with_row(stack, top + 1, x) for stack, x in zip(stacks, reached, strict=True))
+
+        top, *stacks = repeat_while(lambda x: ops.less(row(x[1], x[0]), goal), snapshot, [top, *stacks])
+        return goal - 1, top - 1, *stacks, *undo([row(x, top) for x in stacks[1:]], loop[-len(totals) :])
+
+    loop = repeat_while(lambda x: ops.less_equal(0, x[0]), visit, [length - 1, zero, *stacks, *totals])
+    return loop[-len(totals) :]

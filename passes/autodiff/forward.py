@@ -1,0 +1,110 @@
+"""Forward-mode differentiation. It needs no rules of its own: a tangent rule is the transpose of a gradient
+rule, and transposing a linear function is taking its gradient."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+from agog.passes import control_builders
+from agog.passes.autodiff import activity
+from agog.passes.autodiff.control_flow import pull
+from agog.passes.autodiff.reverse import operand_gradients
+from agog.passes.control_builders import Values
+from agog.passes.optimize.inline import expand, inline
+from agog.passes.optimize.upcast import widen
+
+Tangents: TypeAlias = Mapping[int, Value]  # by the number of an input or an output; the others are zero
+
+
+def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
+    """Emit `graph` with tangents beside its values. Returns its outputs and their tangents."""
+    graph = widen(expand(graph))
+    tangents = {graph.inputs[at]: tangent for at, tangent in given.items()}
+    renamed: dict[Value, Value] = {}
+
+    def visit(op: Operation, operands: Values) -> Values | None:
+        if not any(x in tangents for x in activity.differentiable_operands(op)):
+            return None
+        arriving = {at: tangents[x] for at, x in enumerate(op.operands) if x in tangents}
+        if op.primitive.kind is Kind.CONTROL:
+            results, found = _through_regions(op, operands, arriving)
+        else:
+            attrs = {name: x.renamed(renamed) if name == "rule" else x for name, x in op.attrs.items()}
+            copy = op.primitive.emit(*operands, **attrs)
+            results, found = copy.results, _through(copy, arriving)
+        tangents.update((op.results[at], tangent) for at, tangent in found.items())
+        return results
+
+    outputs = inline(graph, arguments, visit=visit, renamed=renamed)
+    return outputs, {at: tangents[x] for at, x in enumerate(graph.outputs) if x in tangents}
+
+
+def _through(op: Operation, arriving: Tangents) -> Tangents:
+    primitive, floats = op.primitive, [at for at, x in enumerate(op.results) if x.dtype.is_inexact]
+    if not floats:
+        return {}
+    if primitive.is_linear:
+        operands = [
+            arriving.get(at) or (ops.zeros_like(x) if x.dtype.is_inexact else x)
+            for at, x in enumerate(op.operands)
+        ]
+        return {0: primitive(*operands, **op.attrs)}
+    if primitive.kind is Kind.ELEMENTWISE or primitive is ops.assign:  # A diagonal is its own transpose.
+        terms = [term for at, tangent in arriving.items() if (term := ops.times_derivative(op, at, tangent))]
+        return {0: functools.reduce(operator.add, terms)} if terms else {}
+    return _transposed(op, arriving, floats)
+
+
+def _transposed(op: Operation, arriving: Tangents, floats: Sequence[int]) -> Tangents:
+    paired: list[Value] = []  # for each gradient that the rule gives, the tangent of that operand
+
+    def backward(inputs: Values) -> Values:
+        given = dict(zip(floats, inputs, strict=True))
+        found = operand_gradients(op, [given.get(at) for at in range(len(op.results))], set(arriving))
+        paired.extend(arriving[at] for at in found)
+        return list(found.values())
+
+    results = [op.results[at] for at in floats]
+    (linear,), free = control_builders.closed(control_builders.types_of(results), backward)
+    found = pull(linear, [*map(ops.zeros_like, results), *free], dict(enumerate(paired)), range(len(floats)))
+    return {floats[at]: tangent for at, tangent in found.items()}
+
+
+def _interleaved(values: Values, tangents: Tangents, numbers: set[int]) -> list[Value]:
+    """Each value, and then its tangent if it is among `numbers`. So what a loop carries still comes first."""
+    return [
+        x
+        for at, value in enumerate(values)
+        for x in ((value, tangents.get(at) or ops.zeros_like(value)) if at in numbers else (value,))
+    ]
+
+
+def _parted(interleaved: Values, numbers: set[int]) -> tuple[Values, Tangents]:
+    values, tangents, items = list[Value](), {}, iter(interleaved)
+    for value in items:
+        if len(values) in numbers:
+            tangents[len(values)] = next(items)
+        values.append(value)
+    return values, tangents
+
+
+def _through_regions(op: Operation, operands: Values, arriving: Tangents) -> tuple[Values, Tangents]:
+    inputs, outputs = activity.forwards(op, set(arriving))
+
+    def extended(graph: Graph, arguments: Values) -> Values:
+        return _interleaved(*push(graph, *_parted(arguments, inputs)), outputs)
+
+    before = op.regions[0].inputs
+    types = control_builders.types_of(_interleaved(before, dict(enumerate(before)), inputs))
+    bodies, read_by_rules = control_builders.closed(
+        types, *(functools.partial(extended, x) for x in op.regions)
+    )
+    carries = sum(1 + (at in inputs) for at in range(ops.carried(op)))
+    new = ops.emit_like(op, [*_interleaved(operands, arriving, inputs), *read_by_rules], bodies, carries)
+    return _parted(new.results, outputs)

@@ -1,0 +1,218 @@
+"""Reverse-mode differentiation: what a forward graph must save, and the backward graph that reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from agog.ir import ops
+from agog.ir.errors import IRError
+from agog.ir.graph import Graph, Location, Operation, Value, cursor
+from agog.ir.primitive import Kind
+from agog.passes.autodiff.accumulate import Totals
+from agog.passes.autodiff.activity import differentiable_operands, numbers_in, varying_with
+from agog.passes.optimize.cleanup import eliminate_dead_code
+from agog.passes.optimize.inline import expand, inline
+from agog.passes.optimize.upcast import widen
+
+# Running these again inside a fused backward kernel is cheaper than storing and loading their results.
+_RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
+_SMALL_PART = 4  # A slice this many times smaller than its source is worth saving.
+
+# May add operations on each gradient that leaves one of the user's ops. It is told which op that is.
+Observer: TypeAlias = Callable[[Value, Location], None]
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A graph from the saved values, the given gradients and the `externals`, to the gradients of the
+    forward inputs with the numbers in `produces`."""
+
+    graph: Graph
+    produces: list[int]
+    externals: list[Any]
+
+
+class Differentiation:
+    """A graph, prepared for gradients with respect to its `watched` inputs.
+
+    `forward` returns the graph's outputs and then the `saved` values. Those that are not inputs count as
+    outputs like any other, which is what makes gradients of gradients work.
+
+    For the body of a loop, `steady` numbers the inputs that are the same at every step. Where both passes go
+    into one graph, saving is free: `saves_all` then spares the trial run that finds what is needed.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        watched: Sequence[int],
+        steady: Sequence[int] | None = None,
+        saves_all: bool = False,
+    ) -> None:
+        self._graph = graph = widen(expand(graph))
+        self._active = self._varying(watched)
+        self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
+        # What a custom rule reads is unknown until it is traced.
+        self._saves_all = saves_all or has_custom_rules(graph)
+        if self._has_regions:
+            self._graph = graph = self._with_prepared_loops()
+            self._active = self._varying(watched)
+        self._recomputed = _recomputed(graph, steady)
+        self.saved = self._choose_saved(watched)
+        self.forward = graph.with_ops(graph.ops, graph.outputs + self.saved)
+        self.differentiable = [
+            number
+            for number, value in enumerate(self.forward.outputs)
+            if value in self._active and (number < len(graph.outputs) or value.op is not None)
+        ]
+
+    def backward(
+        self, given: Sequence[int], wanted: Sequence[int], observe: Observer | None = None
+    ) -> Backward:
+        """The backward graph, when the outputs numbered in `given` have gradients."""
+        tail, produces = self._reverse([self.forward.outputs[number] for number in given], wanted, observe)
+        externals = [op for op in tail.ops if op.primitive is ops.external]
+        inputs = [*self.saved, *tail.inputs, *(op.result for op in externals)]
+        needed, missing = self._slice(tail, set(inputs), recompute_all=True)
+        if missing:
+            raise IRError("a custom gradient rule reads a value that its forward pass did not keep")
+        sliced = Graph(tail.name, inputs).with_ops(needed, tail.outputs)
+        with Graph(tail.name) as graph:  # a copy, so that its inputs are nobody's results
+            graph.outputs = inline(sliced, [graph.add_input(value.type) for value in inputs])
+        return Backward(graph, produces, [op.attrs["source"] for op in externals])
+
+    def _varying(self, inputs: Sequence[int]) -> set[Value]:
+        return varying_with((self._graph.inputs[index] for index in inputs), self._graph.ops)
+
+    def _with_prepared_loops(self) -> Graph:
+        from agog.passes.autodiff.control_flow import Loops  # They differentiate their regions.
+
+        self._loops, graph = Loops(), self._graph
+
+        def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+            if not ops.is_loop(op) or self._active.isdisjoint(op.results):
+                return None
+            return self._loops.prepare(op, operands, numbers_in(op.operands, self._active))
+
+        with Graph(graph.name, graph.inputs) as prepared:
+            prepared.outputs = inline(graph, graph.inputs, visit=visit)
+        return prepared
+
+    def _choose_saved(self, watched: Sequence[int]) -> list[Value]:
+        graph = self._graph
+        if self._saves_all:  # that is, enough to recompute anything
+            costly = (op for op in graph.ops if op not in self._recomputed)
+            return [*graph.inputs, *(result for op in costly for result in op.results)]
+        outputs = [value for value in graph.outputs if value in self._active]
+        while True:
+            tail, _ = self._reverse(outputs, watched, _keep_alive)
+            _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
+            # What is saved may get a gradient in turn, for which an op with several results reads more.
+            more = [x for x in saved if x.op and x.op.primitive.pullback and x in self._active]
+            if set(more).issubset(outputs):
+                return saved
+            outputs += more
+
+    def _reverse(
+        self, outputs: Sequence[Value], wanted: Sequence[int], observe: Observer | None = None
+    ) -> tuple[Graph, list[int]]:
+        """The backward operations. They use the forward graph's values freely."""
+        graph = self._graph
+        varying, totals = self._varying(wanted), Totals()
+        with Graph(f"{graph.name}_backward") as tail:
+            for value in outputs:
+                seed = tail.add_input(value.type)
+                if value in varying:
+                    totals.add(value, seed)
+            for op in reversed(graph.ops):
+                cursor.location = op.location
+                arriving = list(map(totals.take, op.results))
+                if any(arriving) and not varying.isdisjoint(differentiable_operands(op)):
+                    numbers = numbers_in(op.operands, varying)
+                    if is_control := op.primitive.kind is Kind.CONTROL:
+                        given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
+                        found = self._loops.gradients(op, given, numbers, totals, observe)
+                    else:
+                        found = operand_gradients(op, arriving, numbers)
+                    for number, gradient in found.items():
+                        operand = op.operands[number]
+                        totals.add(operand, gradient)
+                        is_inner = operand.op is not None and operand.op.location is op.location
+                        if observe and not (is_inner or is_control) and (total := totals.get(operand)):
+                            observe(total, op.location)  # the sum, which may overflow
+            produced = {at: total for at in wanted if (total := totals.get(graph.inputs[at]))}
+        tail.outputs = list(produced.values())
+        # A region must not keep an operand that only the dead part of its recomputation reads.
+        if self._has_regions and not self._saves_all:
+            tail = eliminate_dead_code(tail)
+        return tail, list(produced)
+
+    def _slice(
+        self, tail: Graph, known: set[Value], recompute_all: bool
+    ) -> tuple[list[Operation], list[Value]]:
+        """The operations that compute the outputs of `tail` from `known`, and what else those need."""
+        needed = dict.fromkeys(tail.outputs)
+        free = set() if recompute_all else set(self._graph.outputs)  # these exist anyway
+        kept = []
+        for is_backward, block in (True, tail.ops), (False, self._graph.ops):
+            for op in reversed(block):
+                results = [x for x in op.results if x in needed and x not in known]
+                cheap = op in self._recomputed and free.isdisjoint(results)
+                if (results and (is_backward or cheap)) or (is_backward and op.has_effect):
+                    kept.append(op)
+                    needed.update(dict.fromkeys(op.operands))
+                    for result in results:
+                        del needed[result]
+        return kept[::-1], [value for value in needed if value not in known]
+
+
+def has_custom_rules(*graphs: Graph) -> bool:
+    primitives = (op.primitive for graph in graphs for op in ops.all_ops(graph))
+    return any(each is ops.custom_gradient or isinstance(each, ops.Composite) for each in primitives)
+
+
+_OBSERVER = ops.HostFunction("observer", lambda *_: None)
+
+
+def _keep_alive(gradient: Value, _: Location) -> None:
+    """Stands for any observer, which may read a gradient that nothing else does, as one into `floor`."""
+    ops.host_call.emit(gradient, function=_OBSERVER)
+
+
+def _recomputed(graph: Graph, steady: Sequence[int] | None) -> set[Operation]:
+    """The operations that the backward pass runs again, so that their results need not be saved."""
+    chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED or op.primitive is ops.literal}
+    if steady is None:
+        return chosen
+    # A loop would save each value at every step: so never one that does not change, nor a whole for its part.
+    unchanging = {graph.inputs[at] for at in steady}
+    for op in graph.ops:
+        is_simple = op.primitive.kind is not Kind.CONTROL and (op in chosen or not op.has_effect)
+        if is_simple and unchanging.issuperset(op.operands):
+            unchanging.update(op.results)
+            chosen.add(op)
+        elif op.primitive is ops.take_slice and op.operands[0] not in unchanging and _is_small_part(op):
+            chosen.remove(op)
+    return chosen
+
+
+def _is_small_part(op: Operation) -> bool:
+    return _SMALL_PART * op.result.type.size < op.operands[0].type.size
+
+
+def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: set[int]) -> dict[int, Value]:
+    """Emit the gradients of the operands with these numbers, for an op with no regions."""
+    if op.primitive is ops.custom_gradient:
+        rule, first = op.attrs["rule"], len(op.results)
+        if max(varying) >= first + op.attrs["arity"]:
+            raise ValueError(ops.closure_message(rule.name))
+        found = dict(enumerate(rule.trace(arriving, rule.find), first))
+    elif op.primitive.pullback is not None:
+        found = {0: op.primitive.pullback(op, *arriving)}
+    else:
+        (gradient,) = arriving
+        assert gradient is not None
+        found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(varying)}
+    return {at: gradient for at, gradient in found.items() if gradient is not None and at in varying}

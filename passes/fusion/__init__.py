@@ -1,0 +1,1 @@
+"""Lowers ops to loop nests, and fuses those into fewer kernels."""

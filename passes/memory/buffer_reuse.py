@@ -1,0 +1,201 @@
+"""Shares memory between buffers: results overwrite operands that die, updates take over the old value's
+buffer, and what never leaves the plan is packed into one workspace."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator
+
+from agog.ir import buffer, ops
+from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.kernel import INDEXED
+from agog.ir.primitive import Kind
+from agog.passes.memory.workspace import Life, pack
+from agog.passes.rewriting import Renaming
+
+
+def plan_memory(graph: Graph, donated: int | None = None, is_region: bool = False) -> Graph:
+    """`donated` is the number of an input that the first output replaces. A region has a workspace of its
+    own, and nothing leaves it."""
+    lives = _Lives(graph, is_region)
+    for position, op in enumerate(graph.ops):
+        if op.primitive in (buffer.launch, buffer.copy):
+            lives.overwrite_dying(op, position)
+    for position, op in enumerate(graph.ops):
+        if op.primitive is buffer.store:
+            lives.build_in_target(op, position)
+    donors = _donors(graph, lives, donated)
+    for op in graph.ops:
+        if op.primitive is buffer.matmul and "nest" in op.attrs:
+            lives.store_product_in_result(op, donors)
+    return _rebuild(graph, lives, donors, pack(lives.temporaries()))
+
+
+def _donors(graph: Graph, lives: _Lives, donated: int | None) -> dict[Value, Value]:
+    """For each storage that can live in the memory of the input that it replaces, that input."""
+    if any(map(buffer.lets_python_run, ops.all_ops(graph))):
+        return {}  # Python could take hold of a buffer after the runner has found that nothing else does.
+    # Only the first write to a variable finds the input's buffer still in it.
+    first_writes: dict[Value, tuple[Value, int]] = {}
+    for position, op in enumerate(graph.ops):
+        if op.primitive is buffer.commit:
+            first_writes.setdefault(op.operands[0], (op.operands[1], position))
+    if donated is not None:
+        first_writes.setdefault(graph.inputs[donated], (graph.outputs[0], len(graph.ops)))
+    donors: dict[Value, Value] = {}
+    for old, (new, position) in first_writes.items():
+        if lives.can_take_over(old, lives.find(new), position):
+            donors.setdefault(lives.find(new), old)
+    return donors
+
+
+def _in_step(op: Operation, read: Value, written: Value, lives: _Lives) -> bool:
+    """Whether `op` reads each element of the storage `read` only just before it writes the same element of
+    the storage `written`, so that the two can be one."""
+    if op.primitive is buffer.copy:
+        return op.operands[0].type.offset == 0 and not buffer.base_of(op.operands[0]).made_by(buffer.window)
+    if "nest" not in op.attrs or (op.primitive is buffer.matmul and read in map(lives.find, op.operands[:2])):
+        return False
+    nest = op.attrs["nest"]
+    walks = set()
+    operands, results = buffer.nest_operands(op)
+    for value, axes in zip(operands + results, nest.reads + nest.writes, strict=True):
+        if lives.find(value) in (read, written):
+            # Each sweep of a reduction reads again what lies on its axes, which may be axes of size 1.
+            revisited = nest.inner == () or not set(axes).isdisjoint(nest.inner or ())
+            if revisited or INDEXED in axes or buffer.base_of(value).made_by(buffer.window):
+                return False
+            strides = frozenset((axis, n) for axis, n in zip(axes, value.type.layout, strict=True) if n)
+            walks.add((value.dtype.itemsize, value.type.offset, strides))
+    return len(walks) == 1
+
+
+class _Lives:
+    """When each storage is first and last used, as storages merge."""
+
+    def __init__(self, graph: Graph, is_region: bool) -> None:
+        self.ops = graph.ops
+        self.uses: dict[Value, list[int]] = {x: [] for x in graph.inputs if is_region}
+        self.stored: set[Value] = set()
+        self.first: dict[Value, int] = {}
+        self.last: dict[Value, int] = {}
+        self.merged: dict[Value, Value] = {}
+        self.escaping = set(map(buffer.storage_of, graph.outputs))
+        self.failures = [position for position, op in enumerate(graph.ops) if buffer.can_fail(op)]
+        for position, op in enumerate(graph.ops):
+            if op.primitive is buffer.store:
+                self.stored.add(buffer.storage_of(op.operands[0]))
+            if op.primitive is buffer.host_call and not is_region:
+                self.escaping.update(map(buffer.storage_of, op.operands))
+            if op.primitive is buffer.commit:
+                self.escaping.add(buffer.storage_of(op.operands[1]))
+            elif op.primitive is not buffer.view:
+                for storage in map(buffer.storage_of, op.operands):
+                    self.first.setdefault(storage, position)
+                    self.last[storage] = position
+                    if is_region:
+                        self.uses.setdefault(storage, []).append(position)
+
+    def find(self, value: Value) -> Value:
+        storage = buffer.storage_of(value)
+        while storage in self.merged:
+            storage = self.merged[storage]
+        return storage
+
+    def merge(self, storage: Value, into: Value) -> None:
+        self.merged[storage] = into
+        self.last[into] = max(self.last[into], self.last.pop(storage))
+        for marked in self.escaping, self.stored:
+            if storage in marked:
+                marked.add(into)
+        if storage in self.uses:
+            self.uses[into] += self.uses.pop(storage)
+
+    def overwrite_dying(self, op: Operation, position: int) -> None:
+        copies = op.primitive is buffer.copy
+        operands, results = (op.operands[:1], op.operands[1:]) if copies else buffer.nest_operands(op)
+        busy = set(map(self.find, results))
+        for result in results:
+            if not result.made_by(buffer.alloc) or self.first[result] != position:
+                continue
+            if (result in self.escaping or result in self.stored) and not copies:
+                continue  # It stays apart, so that it can take over a variable's buffer or a target instead.
+            for old in map(self.find, operands):
+                if old in self.escaping or old in self.stored:
+                    continue  # It may yet be built in a variable, and so outlive its last use here.
+                dies = old.op is not None and self.last.get(old) == position
+                fits = old.type.nbytes == result.type.nbytes and old not in busy
+                if dies and fits and _in_step(op, old, result, self):
+                    self.merge(result, old)
+                    busy.add(old)
+                    break
+
+    def can_take_over(self, old: Value, new: Value, done: int) -> bool:
+        """Whether `new`, complete at position `done`, can live in the memory of the input `old`."""
+        if new.op is None or new not in self.first or old in self.escaping:
+            return False
+        start, last = self.first[new], self.last.get(old, -1)
+        if not old.type.is_dense or old.type.nbytes != new.type.nbytes or last > start:
+            return False
+        return self._is_safe(start, done) and (last < start or _in_step(self.ops[start], old, new, self))
+
+    def _is_safe(self, start: int, done: int) -> bool:
+        """A failure half way would leave neither the old value nor the new."""
+        return bisect.bisect_left(self.failures, start) == bisect.bisect_left(self.failures, done)
+
+    def build_in_target(self, store: Operation, position: int) -> None:
+        """Let what is stored be computed in the target itself, if nothing needs the target meanwhile."""
+        new, target = map(self.find, store.operands)
+        if new.op is None or new.type.nbytes != target.type.nbytes:
+            return
+        start, uses = self.first[new], self.uses[target]
+        if any(start < use <= self.last[new] and use != position for use in uses):
+            return
+        if store.attrs["is_variable"] and not self._is_safe(start, position):
+            return
+        if start not in uses or start == position or _in_step(self.ops[start], target, new, self):
+            self.merge(new, target)
+
+    def store_product_in_result(self, op: Operation, donors: dict[Value, Value]) -> None:
+        """The product needs no room of its own if the epilogue can turn it into a result in place."""
+        product = op.operands[2]
+        for result in map(self.find, buffer.nest_operands(op)[1]):
+            if result.op is not None and result not in donors and _in_step(op, product, result, self):
+                self.merge(product, result)
+                return
+
+    def temporaries(self) -> dict[Value, Life]:
+        """The storages that never leave the plan."""
+        return {
+            storage: Life(self.first[storage], last)
+            for storage, last in self.last.items()
+            if storage.op is not None and storage not in self.escaping
+        }
+
+
+def _rebuild(graph: Graph, lives: _Lives, donors: dict[Value, Value], offsets: dict[Value, int]) -> Graph:
+    if not (lives.merged or donors or offsets or any(op.primitive.kind is Kind.CONTROL for op in graph.ops)):
+        return graph
+    renamed = Renaming()
+
+    def rebuilt(op: Operation) -> Iterator[Value]:
+        operands = renamed.of(op.operands)
+        if op.primitive is buffer.alloc and op.result in lives.merged:
+            yield buffer.view(*renamed.of([lives.find(op.result)]), **op.attrs)
+        elif op.primitive is buffer.alloc:
+            donor = [donors[op.result]] if op.result in donors else []
+            place = {"at": offsets[op.result]} if op.result in offsets else {}
+            yield buffer.alloc(*donor, **op.attrs, **place)
+        elif op.primitive is buffer.view:
+            yield buffer.view(buffer.base_of(operands[0]), **op.attrs)
+        elif op.primitive.kind is Kind.CONTROL:
+            ops.emit_like(op, operands, [plan_memory(region, is_region=True) for region in op.regions])
+        elif op.primitive not in (buffer.copy, buffer.store) or len(set(map(lives.find, op.operands))) == 2:
+            yield from op.primitive.emit(*operands, **op.attrs).results
+
+    with Graph(graph.name, graph.inputs) as result:
+        for op in graph.ops:
+            cursor.location = op.location
+            renamed.replace(op.results, list(rebuilt(op)))
+    result.outputs = list(renamed.of(graph.outputs))
+    return result

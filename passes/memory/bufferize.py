@@ -1,0 +1,227 @@
+"""Gives every tensor a place in memory. Each result gets a new buffer; `buffer_reuse.py` then shares
+them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from agog.ir import buffer, kernel, ops
+from agog.ir.errors import IRError
+from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.ops import Span, View
+from agog.ir.primitive import Kind
+from agog.ir.types import Shape, TensorType, canonical_strides
+from agog.passes.analysis.effects import variable_results
+from agog.passes.analysis.variable_liveness import outlived, overwritten
+from agog.passes.fusion.lower import NestBuilder
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.memory.inplace import replaced_operands
+from agog.passes.memory.layouts import result_types, takes_any_order
+
+
+def bufferize(graph: Graph, boundary: Boundary) -> Graph:
+    with Graph(graph.name) as result:
+        state = _Bufferizer(overwritten(graph), takes_any_order(graph))
+        for value, strides in zip(graph.inputs, boundary.strides, strict=True):
+            state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
+        for op in graph.ops:
+            cursor.location = op.location
+            state.visit(op)
+        transient = {result.inputs[index] for index in boundary.transient}
+        for value in graph.outputs:
+            output = state.buffer(value)
+            result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
+    return result
+
+
+def _alloc(type: TensorType) -> Value:
+    return buffer.alloc(type=type.dense())
+
+
+def _view(x: Value, shape: Shape, strides: Shape, shift: int = 0) -> Value:
+    type = TensorType(x.dtype, shape, canonical_strides(shape, strides), x.type.offset + shift)
+    return x if type == x.type else buffer.view(buffer.base_of(x), type=type)
+
+
+def _copy(x: Value) -> Value:
+    """A new dense buffer with the elements of `x`, which is a buffer or the result of a source."""
+    result = _alloc(x.type)
+    if x.type.strides is not None and x.type.is_dense:
+        buffer.copy.emit(x, result)
+        return result
+    nest = NestBuilder(x.shape)
+    with nest.body:
+        attrs = nest.attrs([nest.read(x)])
+    buffer.launch.emit(*nest.operands, result, **attrs)
+    return result
+
+
+class _Bufferizer:
+    def __init__(self, unseen: set[Value], unordered: set[Value]) -> None:
+        self.buffers: dict[Value, Value] = {}
+        self._variables: dict[Value, Value] = {}  # for the result of each write, the input written
+        self._unseen, self._unordered = unseen, unordered
+
+    def buffer(self, x: Value) -> Value:
+        if x not in self.buffers:  # A source needs memory only now.
+            self.buffers[x] = _copy(x)
+        return self.buffers[x]
+
+    def visit(self, op: Operation) -> None:
+        if op.primitive.kind is not Kind.SOURCE:
+            self.buffers.update(zip(op.results, self._results(op), strict=True))
+
+    def _results(self, op: Operation) -> Sequence[Value]:
+        primitive, operands, attrs = op.primitive, op.operands, op.attrs
+        match primitive:
+            case ops.take_slice:
+                return [self._slice(self.buffer(operands[0]), operands[1:], attrs["spans"])]
+            case View():
+                x = self.buffer(operands[0])
+                if (strides := primitive.restride(x.type, **attrs)) is None:
+                    x = _copy(x)
+                    strides = op.result.type.layout
+                return [_view(x, op.result.shape, strides)]
+            case ops.assign:
+                return [self._assign(op)]
+            case ops.while_loop | ops.cond:
+                return self._control(op)
+            case ops.host_call:
+                return self._step(buffer.host_call, operands, [], **attrs)
+            case kernel.empty:
+                return [_alloc(op.result.type)]
+            case kernel.insert:
+                result, count = self._updatable(operands[0]), len(attrs["spans"])
+                part = self._slice(result, operands[1 : 1 + count], attrs["spans"])
+                self._step(
+                    buffer.launch, operands[1 + count :], [part], nest=attrs["nest"], body=attrs["body"]
+                )
+                return [result]
+            case kernel.scatter:
+                return self._step(buffer.launch, operands[1:], [self._updatable(operands[0])], **attrs)
+            case kernel.generic:
+                layouts = result_types(op, [self.buffer(x).type for x in operands], self._unordered)
+                return self._step(buffer.launch, operands, [buffer.alloc(type=x) for x in layouts], **attrs)
+        results = [_alloc(result.type) for result in op.results]
+        match primitive:
+            case ops.literal:
+                return self._step(buffer.fill, (), results, values=attrs["values"])
+            case ops.matmul:
+                return self._step(buffer.matmul, operands, results)
+            case kernel.product:
+                a, b, *rest = map(self.buffer, operands)
+                product = _alloc(TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]))
+                buffer.matmul.emit(a, b, product, *rest, *results, **attrs)
+                return results
+            case ops.Hosted():
+                # One number may be a Python scalar of the call, which is in no buffer that Python could hold.
+                given = [x if any(x.type.layout) else _copy(x) for x in map(self.buffer, operands)]
+                buffer.hosted.emit(*given, *results, of=primitive, arity=len(given), **attrs)
+                return results
+            case ops.Procedure():
+                spares = map(_alloc, primitive.spares(*(x.type for x in operands)))
+                return self._step(buffer.procedure, operands, [*results, *spares], of=primitive, **attrs)[:1]
+        raise IRError(f"{op.location}: {primitive} must be lowered before buffers are planned")
+
+    def _step(self, step: Any, operands: Sequence[Value], results: list[Value], **attrs: Any) -> list[Value]:
+        step.emit(*map(self.buffer, operands), *results, **attrs)
+        return results
+
+    def _updatable(self, x: Value) -> Value:
+        return _copy(self.buffers.get(x, x))
+
+    def _slice(self, x: Value, starts: Sequence[Value], spans: tuple[Span, ...]) -> Value:
+        shape, shift = list(x.shape), 0
+        strides = ops.take_slice.restride(x.type, spans=spans)
+        assert strides is not None
+        for start, span in zip(starts, spans, strict=True):
+            extent, stride = x.shape[span.axis], x.type.layout[span.axis]
+            if (known := ops.constant_value(start)) is not None:
+                shift += span.clamp(known, extent) * stride
+            else:
+                x = buffer.window(x, self.buffer(start), span=span, stride=stride, extent=extent)
+            shape[span.axis] = span.size
+        return _view(x, tuple(shape), strides, shift)
+
+    def _variable(self, x: Value) -> Value:
+        """The input that `x` is a value of."""
+        return self._variables.get(x) or self.buffers[x]
+
+    def _assign(self, op: Operation) -> Value:
+        previous, value = op.operands
+        variable = self._variables[op.result] = self._variable(previous)
+        new = self.buffer(value)
+        if op.result not in self._unseen:
+            buffer.commit.emit(variable, new := _whole(new))
+        return new
+
+    def _cells(self, values: Sequence[Value]) -> list[Value]:
+        """Buffers with these values of variables, in which the very next step may write those variables."""
+        cells = list(map(self._updatable, values))
+        for x, cell in zip(values, cells, strict=True):
+            buffer.commit.emit(self._variable(x), cell, is_early=True)
+        return cells
+
+    def _control(self, op: Operation) -> Sequence[Value]:
+        """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
+        replaced, variables = replaced_operands(op), variable_results(op).values()
+        copied = set(replaced.values()).difference(variables)
+        operands = [
+            self._updatable(x) if at in copied else self.buffer(x) for at, x in enumerate(op.operands)
+        ]
+        for at, cell in zip(variables, self._cells([op.operands[at] for at in variables]), strict=True):
+            operands[at] = cell
+        targets = []
+        for at, result in enumerate(op.results):
+            targets.append(replaced.get(at, len(operands)))
+            operands += [] if at in replaced else [_alloc(result.type)]
+        regions = {name: _region(x, operands, targets) for name, x in op.attrs.items()}
+        step = buffer.loop if op.primitive is ops.while_loop else buffer.branch
+        step.emit(*operands, targets=tuple(targets), **regions)
+        return [operands[at] for at in targets]
+
+
+def _whole(x: Value) -> Value:
+    """`x` as all of a dense buffer, and never one that came from outside."""
+    base = buffer.base_of(x)
+    return x if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size else _copy(x)
+
+
+def _region(graph: Graph, operands: Sequence[Value], targets: Sequence[int]) -> Graph:
+    with Graph() as result:
+        inputs = [result.add_input(x.type._replace(offset=0)) for x in operands]
+        state = _RegionBufferizer(graph, inputs)
+        for op in graph.ops:
+            cursor.location = op.location
+            state.visit(op)
+        # All are read before any is stored, since one may be a view of another's target.
+        pairs = [(state.buffers.get(x, x), inputs[at]) for x, at in zip(graph.outputs, targets, strict=True)]
+        for new, target in [(_whole(new), target) for new, target in pairs if new is not target]:
+            buffer.store.emit(new, target, is_variable=False)
+    return result
+
+
+class _RegionBufferizer(_Bufferizer):
+    """Here a variable is a cell that each write overwrites, so a value that is needed later is copied."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
+        super().__init__(set(), set())
+        self._outlived = outlived(graph)
+        for x, cell in zip(graph.inputs, inputs, strict=False):
+            self._variables[x], self.buffers[x] = cell, self._held(x, cell)
+
+    def _held(self, x: Value, cell: Value) -> Value:
+        return _copy(cell) if x in self._outlived else cell
+
+    def _cells(self, values: Sequence[Value]) -> list[Value]:
+        return list(map(self._variable, values))
+
+    def _control(self, op: Operation) -> Sequence[Value]:
+        return list(map(self._held, op.results, super()._control(op)))
+
+    def _assign(self, op: Operation) -> Value:
+        cell = self._variables[op.result] = self._variable(op.operands[0])
+        if (new := self.buffers.get(op.operands[1], op.operands[1])) is not cell:
+            buffer.store.emit(_whole(new), cell, is_variable=True)
+        return self._held(op.result, cell)

@@ -1,0 +1,107 @@
+"""Passes on control flow: moving work out of loops, and reducing scans and checkpoints to plainer ops."""
+
+from __future__ import annotations
+
+from agog.ir import kernel, ops
+from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.primitive import Kind
+from agog.ir.types import TensorType
+from agog.passes import control_builders
+from agog.passes.analysis.effects import final_values
+from agog.passes.control_builders import Values
+from agog.passes.optimize.inline import inline
+from agog.passes.rewriting import Renaming, rewrite_graph
+
+_FREE = Kind.SOURCE, Kind.VIEW  # They run no kernel, and inside a region they can still fuse.
+
+
+def hoist_invariants(graph: Graph) -> Graph:
+    """Compute before a loop what would be the same at every step."""
+    if not any(map(ops.is_loop, graph.ops)):
+        return graph
+    return rewrite_graph(graph, lambda op: _hoist(op) if ops.is_loop(op) else None)
+
+
+def _hoist(loop: Operation) -> Values | None:
+    body, count = loop.attrs["body"], ops.carried(loop)
+    outside = {
+        x: loop.operands[at]
+        for at, x in enumerate(body.inputs)
+        if (body.outputs[at] is x if at < count else not ops.is_sequence(loop, at))
+    }
+    new, operands, inside = Graph(body.name, body.inputs), list(loop.operands), Renaming()
+    for op in body.ops:
+        # A loop that never runs must neither fail nor hang.
+        can_move = not op.has_effect and op.primitive.kind is not Kind.CONTROL
+        if is_invariant := can_move and all(x in outside for x in op.operands):
+            cursor.append(moved := op.copy(tuple([outside[x] for x in op.operands])))
+            outside.update(zip(op.results, moved.results, strict=True))
+        if is_invariant and op.primitive.kind not in _FREE:
+            inside.replace(op.results, [new.add_input(x.type) for x in op.results])
+            operands += moved.results
+        else:
+            with new:
+                inside.keep(op)
+    new.outputs = list(inside.of(body.outputs))
+    return ops.emit_like(loop, operands, [new]).results if len(operands) > len(loop.operands) else None
+
+
+def lower_control(graph: Graph) -> Graph:
+    """Open checkpoints, and turn scans into while loops. After this no pass may merge common work."""
+    if not any(op.primitive in (ops.scan, ops.checkpoint) for op in graph.ops):
+        return graph
+
+    written: dict[Value, Value] = {}  # for the last value that a checkpoint gives a variable, the one before
+
+    def rule(op: Operation) -> Values | None:
+        if op.primitive is ops.checkpoint:
+            body, renamed = op.attrs["body"], dict[Value, Value]()
+            results = inline(body, op.operands, renamed=renamed)
+            written.update((renamed[x], op.operands[at]) for at, x in final_values(body).items())
+            return results
+        if op.primitive is ops.assign and written.get(op.operands[1]) is op.operands[0]:
+            return op.operands[1:]
+        return _as_while(op) if op.primitive is ops.scan else None
+
+    return rewrite_graph(graph, rule)
+
+
+def _at_least_one_row(type: TensorType) -> TensorType:
+    return type._replace(shape=(type.shape[0] or 1, *type.shape[1:]))
+
+
+def _with_a_row(sequence: Value) -> Value:
+    """A scan of no steps gets rows that it never touches, so that its loop is that of any other length."""
+    type = _at_least_one_row(sequence.type)
+    if type == sequence.type:
+        return sequence
+    if (number := ops.constant_value(sequence)) is not None:
+        return ops.constant(type=type, value=number)
+    cut = sequence.made_by(ops.take_slice)  # as are the results of another such scan
+    return cut.operands[0] if cut and cut.operands[0].type == type else kernel.empty(type=type)
+
+
+def _as_while(op: Operation) -> Values:
+    body, count, length = op.attrs["body"], ops.carried(op), op.attrs["length"]
+
+    given = [_with_a_row(x) if ops.is_sequence(op, at) else x for at, x in enumerate(op.operands)]
+
+    def step(state: Values) -> Values:
+        done, carries, stacks = state[0], state[1 : 1 + count], state[1 + count :]
+        number = length - 1 - done if op.attrs["reverse"] else done
+
+        def read(x: Value, like: Value) -> Value:
+            return x if x.type == like.type else control_builders.row(x, number)
+
+        outputs = inline(body, [*carries, *map(read, given[count:], body.inputs[count:])])
+        stacks = [
+            control_builders.with_row(x, number, y) for x, y in zip(stacks, outputs[count:], strict=True)
+        ]
+        return done + 1, *outputs[:count], *stacks
+
+    stacks = [kernel.empty(type=_at_least_one_row(x.type)) for x in op.results[count:]]
+    start = [ops.index_constant(0), *op.operands[:count], *stacks]
+    _, *results = control_builders.repeat_while(lambda state: ops.less(state[0], length), step, start)
+    if not length:
+        results[count:] = [ops.take_slice(x, start[0], spans=(ops.Span(0, 0),)) for x in results[count:]]
+    return results

@@ -1,0 +1,128 @@
+"""float16 and bfloat16 only hold numbers: whatever computes on them does so in float32.
+
+Afterwards a half is only moved, selected, converted, or multiplied as a matrix. That is all that a target
+has to support.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.ir import halves, ops
+from agog.ir.dtypes import f32
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+from agog.passes.optimize.inline import inline
+from agog.passes.optimize.trace_cleanup import drop_unused
+
+_MOVES = ops.copy, ops.select, ops.convert, ops.stand_in
+
+
+def widen(graph: Graph) -> Graph:
+    """Compute each op on halves in float32, and round its result."""
+    return _widened(graph, _Widener())
+
+
+def widen_as_one(graph: Graph) -> Graph:
+    """As `widen`, for the body of one op: its constants, and what it computes on the way, are not rounded.
+
+    Derivatives are taken of the result, so they too are computed in float32 and rounded once.
+    """
+    return _widened(graph, _OneOpWidener())
+
+
+def is_widening(op: Operation) -> bool:
+    return op.primitive is ops.convert and op.operands[0].dtype.is_half and op.result.dtype is f32
+
+
+def _widened(graph: Graph, widener: _Widener) -> Graph:
+    if not any(_computes_on_halves(op) for op in graph.ops):
+        return graph
+    with Graph(graph.name, graph.inputs) as result:
+        result.outputs = inline(graph, graph.inputs, visit=widener.visit)
+    drop_unused(result, 0, result.outputs)
+    return result
+
+
+def _computes_on_halves(op: Operation) -> bool:
+    primitive = op.primitive
+    if not any(x.dtype.is_half for x in op.operands) or primitive in _MOVES:
+        return False
+    if primitive is ops.scatter:
+        return bool(op.attrs["accumulate"])
+    return primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or isinstance(primitive, ops.Procedure)
+
+
+class _Widener:
+    def __init__(self) -> None:
+        self._wide: dict[Value, Value] = {}
+
+    def visit(self, op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if not _computes_on_halves(op):
+            return None
+        if op.primitive is ops.scatter and operands[2].type.size == 1:
+            # One index cannot repeat, so the rest of the tensor need not be widened.
+            x, update, *indices = operands
+            total = ops.convert(self.wide(ops.gather(x, *indices)) + self.wide(update), dtype=x.dtype)
+            return [ops.scatter(x, total, *indices, accumulate=False)]
+        return self.in_float32(op, operands)
+
+    def in_float32(self, op: Operation, operands: Sequence[Value]) -> list[Value]:
+        results = op.primitive.emit(*map(self.wide, operands), **op.attrs).results
+        return [
+            self.rounded(new, old) if old.dtype.is_half else new
+            for new, old in zip(results, op.results, strict=True)
+        ]
+
+    def rounded(self, wide: Value, like: Value) -> Value:
+        return ops.convert(wide, dtype=like.dtype)
+
+    def number(self, constant: Value) -> float:
+        return float(halves.nearest(ops.constant_value(constant), constant.dtype))
+
+    def wide(self, x: Value) -> Value:
+        if x.dtype.is_half and x not in self._wide:
+            self._wide[x] = self._converted(x)
+        return self._wide.get(x, x)
+
+    def _converted(self, x: Value) -> Value:
+        if x.made_by(ops.constant):
+            return ops.constant(type=x.type._replace(dtype=f32), value=self.number(x))
+        if x.op is not None and isinstance(view := x.op.primitive, ops.View):
+            source, *rest = x.op.operands
+            # Converting first lets the gradient of a broadcast be summed before it is rounded.
+            if view.follow(source.type, **x.op.attrs) is not None:
+                return view(self.wide(source), *rest, **x.op.attrs)
+        return ops.convert(x, dtype=f32)
+
+
+class _OneOpWidener(_Widener):
+    """Each half that is computed has an unrounded twin, which later operations read in its place."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._computed: set[Value] = set()
+
+    def visit(self, op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if op.primitive is ops.convert and operands[0] in self._computed and not op.result.dtype.is_half:
+            return [ops.convert(self.wide(operands[0]), **op.attrs)]
+        if self._moves_twins(op, operands):
+            return self.in_float32(op, operands)
+        return super().visit(op, operands)
+
+    def _moves_twins(self, op: Operation, operands: Sequence[Value]) -> bool:
+        if op.primitive is ops.select:
+            return any(x in self._wide for x in operands)
+        if op.primitive is ops.concat:
+            return not self._computed.isdisjoint(operands)
+        moves = ops.copy, ops.gather, ops.scatter, ops.update_slice
+        return (op.primitive.kind is Kind.VIEW or op.primitive in moves) and operands[0] in self._computed
+
+    def rounded(self, wide: Value, like: Value) -> Value:
+        narrow = super().rounded(wide, like)
+        self._wide[narrow] = wide
+        self._computed.add(narrow)
+        return narrow
+
+    def number(self, constant: Value) -> float:
+        return float(ops.constant_value(constant))

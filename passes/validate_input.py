@@ -1,0 +1,56 @@
+"""What a graph from outside must meet before it is compiled, beyond what the verifier checks."""
+
+from __future__ import annotations
+
+from agog.ir import Graph, Operation, TensorType, Value, ops, verify
+from agog.ir.errors import IRError
+from agog.ir.primitive import Kind
+from agog.passes.analysis.effects import final_values, variable_results
+from agog.passes.optimize.inline import inline_calls
+from agog.passes.rewriting import everywhere
+
+
+def admit(graph: Graph) -> None:
+    """Raise IRError unless it is all in the `ag` dialect, and its writes form one chain for each variable."""
+    verify(graph)
+    for op in ops.all_ops(graph):
+        is_public = op.name.startswith("ag.") and op.primitive is not ops.external
+        if not (is_public or isinstance(op.primitive, ops.Composite)):
+            raise IRError(f"{op.location}: {op.name} cannot run from outside: only the ag dialect can")
+    values = [*graph.inputs, *(x for op in ops.all_ops(graph) for x in op.results)]
+    if any(x.type != TensorType(x.dtype, x.shape) for x in values):
+        raise IRError(f"@{graph.name} has buffers, but only tensors can run from outside")
+    _check_writes(everywhere(inline_calls)(graph))
+
+
+def _check_writes(graph: Graph) -> None:
+    latest = set(graph.inputs)
+    due: dict[Value, Value] = {}  # for each variable that a region has written, the result with its value
+    for op in graph.ops:
+        if op.primitive is ops.assign and (not due or due.get(op.operands[0]) is op.operands[1]):
+            if op.operands[0] not in latest:
+                raise IRError(
+                    f"{op.location}: ag.assign must write an input, or the result of its last write"
+                )
+            due.pop(op.operands[0], None)
+            latest ^= {op.operands[0], op.result}
+        elif op.has_effect and due:
+            break
+        elif op.primitive.kind is Kind.CONTROL:
+            for region in op.regions:
+                _check_writes(region)
+            written = {at for region in op.regions for at in final_values(region)}
+            found = {op.operands[at]: op.results[result] for result, at in variable_results(op).items()}
+            if len(found) < len(written) or (ops.is_steered(op) and 0 in written):
+                raise _not_repeated(op)
+            due |= found
+    for result in due.values():
+        assert result.op is not None
+        raise _not_repeated(result.op)
+
+
+def _not_repeated(op: Operation) -> IRError:
+    return IRError(
+        f"{op.location}: {op.name} writes a variable, so it must take the variable's latest value, give its "
+        "last value as a result (carried, in a loop), and be followed by an ag.assign of that result"
+    )

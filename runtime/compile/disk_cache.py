@@ -1,0 +1,122 @@
+"""Compiled code on disk. An entry is one checksummed file; any fault in it, or in the folder, is a miss.
+
+The files hold machine code that will be run, so a folder that others could write to is not used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import threading
+from pathlib import Path
+
+from agog.runtime.profiling.counters import counters
+
+MAGIC = b"agog cache 1\n"
+SUFFIX = ".agog"
+MAX_BYTES = 256 << 20
+_CHECK_SIZE_EVERY = 64  # stores
+
+_stores = 0
+
+
+@functools.cache
+def _environment() -> bytes:
+    """A digest of agog's sources and of the interpreter's version."""
+    digest = hashlib.sha256(sys.version.encode())
+    package = Path(__file__).parents[2]
+    for part in "ir", "passes", "backend", "runtime":
+        for place, _, names in sorted(os.walk(package / part)):  # pathlib would slow every import.
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{place}/{name}", "rb", buffering=0) as source:
+                    digest.update(source.read())
+    return digest.digest()
+
+
+def key(kind: str, description: str) -> str:
+    """The name of the entry for something compiled from `description`."""
+    return f"{kind}-{hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]}"
+
+
+@functools.cache
+def folder() -> Path | None:
+    try:
+        chosen = os.environ.get("AGOG_CACHE_DIR")
+        path = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agog")
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except (OSError, RuntimeError, ValueError):
+        return None
+    return path.absolute() if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
+
+
+def _header(key: str, payload: bytes) -> bytes:
+    return MAGIC + hashlib.sha256(key.encode() + payload).digest()
+
+
+def load(key: str) -> bytes | None:
+    if (root := folder()) is None:
+        return None
+    try:
+        content = (root / (key + SUFFIX)).read_bytes()
+    except OSError:
+        return None
+    payload = content[len(MAGIC) + 32 :]
+    if not content.startswith(_header(key, payload)):
+        return None
+    counters.disk_cache_hits += 1
+    return payload
+
+
+def store(key: str, payload: bytes) -> None:
+    global _stores
+    if (root := folder()) is None:
+        return
+    draft = root / f"{key}.{os.getpid()}.{threading.get_ident()}{SUFFIX}"
+    try:
+        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(_header(key, payload) + payload)
+        draft.replace(root / (key + SUFFIX))
+        if _stores % _CHECK_SIZE_EVERY == 0:
+            _trim(root)
+        _stores += 1
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _trim(root: Path) -> None:
+    """If the folder is too large, delete the entries that were read longest ago."""
+    files = sorted((entry.stat().st_atime, entry.stat().st_size, entry.path) for entry in _entries(root))
+    total = sum(size for _, size, _ in files)
+    if total > MAX_BYTES:
+        for _, size, path in files:
+            if total <= MAX_BYTES * 3 // 4:
+                break
+            os.unlink(path)
+            total -= size
+
+
+def _entries(root: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(root) as entries:
+        return [entry for entry in entries if entry.name.endswith(SUFFIX)]
+
+
+def sizes() -> list[int]:
+    """The bytes of each entry."""
+    root = folder()
+    return [entry.stat().st_size for entry in _entries(root)] if root else []
+
+
+def clear() -> list[int]:
+    """Delete every entry and nothing else. Returns their sizes."""
+    root, removed = folder(), []
+    for entry in _entries(root) if root else ():
+        with contextlib.suppress(FileNotFoundError):  # Another process was first.
+            size = entry.stat().st_size
+            os.unlink(entry.path)
+            removed.append(size)
+    return removed

@@ -1,0 +1,215 @@
+"""Turns a graph in the `buffer` dialect into a blueprint: numbers its slots and finds its kernels."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+
+from agog.backend.target import Launch, Target
+from agog.ir import Graph, Operation, Value, buffer, ops
+from agog.ir.primitive import Kind
+from agog.passes.memory.workspace import ALIGNMENT
+from agog.runtime.compile.kernels import kernel_for
+from agog.runtime.compile.serialised_plan import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.native.structs import StepKind
+from agog.runtime.storage import raise_memory_error
+
+PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
+
+
+class Linker:
+    """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `fault`."""
+
+    is_on_gpu = False
+
+    def __init__(self, graph: Graph, target: Target, may_specialise: bool = True) -> None:
+        self._graph, self._target, self.may_specialise = graph, target, may_specialise
+        self._blueprint = blueprint = Blueprint(len(graph.inputs))
+        self._places = {value: (1 + number, 0) for number, value in enumerate(graph.inputs)}  # slot, bytes
+        self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
+        self._inner: list[tuple[Operation, StepData | Launch]] = []
+        self._host_calls = itertools.count()
+        if size := workspace_size(graph):
+            self._workspace = self._allocate(size)
+        for op in graph.ops:
+            if op.primitive is buffer.alloc and "at" not in op.attrs:
+                donor = self._places[op.operands[0]][0] if op.operands else 0
+                self._places[op.result] = self._allocate(op.result.type.nbytes, donor), 0
+        self._reserve()
+        blueprint.slot_count = 1 + blueprint.input_count + len(blueprint.allocations)
+        self._place_rest(graph, 0)
+
+    def _reserve(self) -> None:
+        """Make the allocations that the graph does not name."""
+
+    def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
+        return self._workspace, offset
+
+    def _place_rest(self, graph: Graph, start: int) -> None:
+        """The graph's part of the workspace begins at `start`, and that of its regions after it."""
+        end = start + _own_size(graph)
+        for op in graph.ops:
+            if op.primitive is buffer.alloc and "at" in op.attrs:
+                self._places[op.result] = self._temporary(op.result, start + op.attrs["at"])
+            elif op.primitive is buffer.window:
+                _, offset = self._places[buffer.base_of(op.operands[0])]
+                self._places[op.result] = self._blueprint.slot_count, offset
+                self._blueprint.slot_count += 1
+            for region in _regions(op):
+                self._passed.update(zip(region.inputs, op.operands, strict=True))
+                self._places.update((x, self._address(self._passed[x])) for x in region.inputs)
+                self._place_rest(region, end)
+
+    def _allocate(self, size: int, donor: int = 0, is_on_gpu: bool = True) -> int:
+        self._blueprint.allocations.append((0, donor, is_on_gpu and self.is_on_gpu))
+        self._grow(slot := self._blueprint.input_count + len(self._blueprint.allocations), size)
+        return slot
+
+    def _grow(self, slot: int, size: int) -> None:
+        if size >= 1 << 60:
+            raise_memory_error(size)
+        allocations, number = self._blueprint.allocations, slot - 1 - self._blueprint.input_count
+        allocations[number] = max(size, allocations[number][0]), *allocations[number][1:]
+
+    def place(self, value: Value) -> tuple[int, int]:
+        slot, start = self._places[buffer.base_of(value)]
+        return slot, start // value.dtype.itemsize + value.type.offset
+
+    def fault(self, check: Operation) -> int:
+        self._blueprint.faults.append((check.attrs["message"], str(check.location)))
+        return len(self._blueprint.faults)
+
+    def inner_step(self, op: Operation) -> tuple[int, float]:
+        step = self._step(op)
+        assert step is not None
+        self._inner.append((op, step))
+        nanoseconds = (
+            step.nanoseconds if isinstance(step, Launch) else 0.1 * sum(x.type.nbytes for x in op.operands)
+        )
+        return len(self._inner) - 1, nanoseconds
+
+    def _address(self, value: Value) -> tuple[int, int]:
+        slot, offset = self.place(value)
+        return slot, offset * value.dtype.itemsize
+
+    def _step(self, op: Operation) -> StepData | Launch | None:
+        match op.primitive:
+            case buffer.alloc | buffer.view | buffer.commit:
+                return None
+            case buffer.copy | buffer.store:
+                source, destination = op.operands
+                params = [*self._address(source), *self._address(destination), source.type.nbytes]
+                return StepData("copy", [(COPY, params)])
+            case buffer.fill:
+                data = op.attrs["values"].data
+                words = memoryview(data + bytes(-len(data) % 8)).cast("q")
+                return StepData("literal", [(FILL, [*self._address(op.operands[0]), len(data), *words])])
+            case buffer.host_call:
+                name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
+                return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)
+            case buffer.hosted:
+                return self._hosted(op, list(map(self._result, op.operands)))
+            case buffer.window:
+                return self._window(op, self._address(op.operands[1]))
+        return self._target.schedule(op, self)
+
+    def _hosted(self, op: Operation, operands: list[ResultData]) -> StepData:
+        attrs = dict(op.attrs)
+        return StepData(label_of(op), [], 1, StepKind.HOST, 0, operands, hosted=(attrs.pop("of").name, attrs))
+
+    def _window(self, op: Operation, start: tuple[int, int]) -> StepData:
+        base, extent = op.operands[0], op.attrs["extent"]
+        slots, stride = (
+            (self.place(op.result)[0], self.place(base)[0]),
+            op.attrs["stride"] * base.dtype.itemsize,
+        )
+        limits = op.attrs["span"].start_limits(extent)
+        return StepData("window", [(WINDOW, [*slots, *start, stride, extent, *limits])])
+
+    def launches(self) -> list[tuple[Operation, Launch]]:
+        """The graph's own, and then those that its drivers ask for. Nothing is compiled."""
+        steps = [(op, self._step(op)) for op in self._graph.ops]
+        return [(op, step) for op, step in (*steps, *self._inner) if isinstance(step, Launch)]
+
+    def codes(self) -> list[Hashable]:
+        """The distinct kernels that the graph launches."""
+        return list({repr(c.code): c.code for _, step in self.launches() for c in step.calls}.values())
+
+    def _result(self, value: Value) -> ResultData:
+        storage = buffer.storage_of(value)
+        while storage in self._passed:
+            storage = buffer.storage_of(self._passed[storage])
+        owner, type = self._places[storage][0], value.type
+        slot, offset = self._address(value)
+        return ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
+
+    def _prologue(self) -> list[StepData]:
+        return []
+
+    def _epilogue(self) -> list[StepData]:
+        return []
+
+    def _steps(self, op: Operation) -> list[StepData]:
+        step = self._step(op)
+        # Where sizes vary, a step with nothing to do has its kernel ready for the next size.
+        is_idle = isinstance(step, Launch) and not step.tasks and self.may_specialise
+        return [] if step is None or is_idle else [self._compiled(op, step)]
+
+    def link(self) -> Blueprint:
+        blueprint = self._blueprint
+        blueprint.steps += self._prologue()
+        for op in self._graph.ops:
+            if blueprint.first_update is None and _updates(op):
+                blueprint.first_update = len(blueprint.steps)
+            blueprint.steps += self._steps(op)
+            if op.primitive is buffer.commit:
+                variable, new = (self.place(x)[0] for x in op.operands)
+                moment = 2 * len(blueprint.steps) + op.attrs.get("is_early", False)
+                blueprint.commits.append((moment, variable - 1, new))
+        blueprint.steps += self._epilogue()
+        blueprint.inner_steps += [self._compiled(op, step) for op, step in self._inner]
+        blueprint.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))
+        blueprint.results = list(map(self._result, self._graph.outputs))
+        return blueprint
+
+    def _compiled(self, op: Operation, step: StepData | Launch) -> StepData:
+        if isinstance(step, StepData):
+            return step
+        blueprint, kernels = self._blueprint, [kernel_for(self._target, call.code) for call in step.calls]
+        blueprint.kernels.update((kernel.name, kernel) for kernel in kernels)
+        blueprint.needs_scratch |= step.needs_scratch
+        blueprint.nanoseconds += step.nanoseconds
+        calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
+        is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
+        kind = StepKind.DRIVER if step.is_driver else StepKind.PARALLEL if is_parallel else StepKind.SERIAL
+        return StepData(label_of(op), calls, step.tasks, kind, phases=step.phases)
+
+
+def _regions(op: Operation) -> list[Graph]:
+    return op.regions if op.primitive.kind is Kind.CONTROL else []
+
+
+def _own_size(graph: Graph) -> int:
+    packed = (op for op in graph.ops if op.primitive is buffer.alloc and "at" in op.attrs)
+    end: int = max((op.attrs["at"] + max(1, op.result.type.nbytes) for op in packed), default=0)
+    return -(-end // ALIGNMENT) * ALIGNMENT
+
+
+def workspace_size(graph: Graph) -> int:
+    """Regions side by side never run at once, so they share their bytes."""
+    return _own_size(graph) + max((workspace_size(x) for op in graph.ops for x in _regions(op)), default=0)
+
+
+def _updates(op: Operation) -> bool:
+    """Whether it commits, or touches a buffer that may be an input's."""
+    allocs = (buffer.storage_of(x).op for x in op.operands) if op.has_effect else ()
+    return op.primitive is buffer.commit or any(alloc and alloc.operands for alloc in allocs)
+
+
+def label_of(op: Operation) -> str:
+    """The user's ops that a launch does the work of."""
+    if _regions(op):
+        return op.location.name or "loop"
+    inner = [each.location.name for region in op.regions for each in region.ops]
+    names = [op.location.name, *inner] if op.primitive is buffer.matmul else [*inner, op.location.name]
+    return "+".join(dict.fromkeys(filter(None, names))) or "copy"

@@ -1,0 +1,76 @@
+"""A plan as plain data, which is also how the disk cache holds it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from agog.runtime.compile.kernels import Kernel, named_kernel
+from agog.runtime.native.structs import StepKind
+
+COPY, FILL, WINDOW = "copy_step", "fill_step", "window_step"
+
+
+class StepData(NamedTuple):
+    """Each call is the name of a kernel, or of a built-in step, and its params. A step with no calls
+    gives its `operands` to the graph's host function number `host`, or to the op that is `hosted`.
+    A profile shows the `label`."""
+
+    label: str
+    calls: list[tuple[str, list[int]]]
+    tasks: int = 1
+    kind: int = StepKind.SERIAL
+    host: int = 0
+    operands: Sequence[ResultData] = ()
+    launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
+    hosted: tuple[str, dict[str, Any]] | None = None  # its name and attributes
+    phases: int = 1
+
+
+class ResultData(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    owner: int
+    slot: int
+    offset: int
+
+
+@dataclass
+class Blueprint:
+    """The fields mean what those of `native.structs.Plan` do. A fault is a message and a location."""
+
+    input_count: int
+    slot_count: int = 0
+    allocations: list[tuple[int, int, bool]] = field(default_factory=list)  # size, donor, is on the GPU
+    steps: list[StepData] = field(default_factory=list)
+    inner_steps: list[StepData] = field(default_factory=list)
+    results: list[ResultData] = field(default_factory=list)
+    faults: list[tuple[str, str]] = field(default_factory=list)
+    commits: list[tuple[int, int, int]] = field(default_factory=list)
+    first_update: int | None = None
+    nanoseconds: float = 0  # a rough estimate, for one core
+    needs_scratch: bool = False
+    has_loops: bool = False
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        """One line of JSON, then the object code of each kernel."""
+        codes = {name: kernel.code for name, kernel in self.kernels.items()}
+        fields = {**vars(self), "kernels": {name: len(code) for name, code in codes.items()}}
+        return b"".join([json.dumps(fields).encode(), b"\n", *codes.values()])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Blueprint:
+        line, _, codes = data.partition(b"\n")
+        fields, start = json.loads(line), 0
+        for name, size in fields["kernels"].items():
+            fields["kernels"][name] = named_kernel(name, codes[start : start + size].__bytes__)
+            start += size
+        for table in "steps", "inner_steps":
+            steps = (StepData(*step) for step in fields[table])
+            fields[table] = [x._replace(operands=[ResultData(*each) for each in x.operands]) for x in steps]
+        fields["results"] = [ResultData(*result) for result in fields["results"]]
+        return cls(**fields)

@@ -1,0 +1,1 @@
+"""Runs work at once or from a queue: executors, futures and cancellation."""

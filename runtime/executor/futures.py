@@ -1,0 +1,127 @@
+"""Tensors whose values are still to come, and how to wait for them.
+
+Such a tensor holds a Promise in place of memory. It takes on the value when it is next used, so copies of it
+on tapes and in queues need no telling.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from agog.runtime.errors import CancelledError
+from agog.runtime.executor.monitor import Monitor
+from agog.runtime.native import loader
+
+if TYPE_CHECKING:
+    from agog.runtime.storage import Spec, Storage
+
+# One lock guards every node, executor and cancellation manager, and whoever changes one notifies all. Work
+# thus has one order across executors, so no two can wait for each other.
+changed = Monitor()
+
+Waiter: TypeAlias = Callable[[Sequence["Outcome"]], None]  # returns once they are all done
+
+
+class Failure:
+    """An error that may be raised many times, in many threads. To see it is to see the one that it is
+    `part_of`, and all the other parts."""
+
+    is_exiting = False  # whether the process is, and has dropped the queued work
+
+    def __init__(self, error: BaseException) -> None:
+        # A traceback leads to tensors, and a cycle through a tensor is never collected. So this one has
+        # none, and only copies are raised.
+        self.error, self._is_seen = _copy_of(error), False
+        self.part_of: Failure | None = None
+
+    @property
+    def is_seen(self) -> bool:
+        return (self.part_of or self)._is_seen
+
+    def raised(self) -> BaseException:
+        (self.part_of or self)._is_seen = True
+        if self.is_exiting and isinstance(self.error, CancelledError) and threading.current_thread().daemon:
+            return SystemExit()  # It ends the thread with no traceback.
+        return _copy_of(self.error)
+
+
+def _copy_of(error: BaseException) -> BaseException:
+    cls = type(error)
+    for make in (lambda: copy.copy(error), lambda: cls.__new__(cls)):
+        with contextlib.suppress(Exception):  # Its __init__ may want other arguments than its `args`.
+            twin: BaseException = make()  # type: ignore[no-untyped-call]
+            twin.args = error.args
+            vars(twin).update(
+                {name: copy.copy(x) if name == "__notes__" else x for name, x in vars(error).items()}
+            )
+            return twin
+    return error.with_traceback(None)
+
+
+class Outcome:
+    """How a node ended, if it has."""
+
+    __slots__ = ("failure", "is_done", "wait_for")
+
+    def __init__(self, wait_for: Waiter) -> None:
+        self.is_done, self.wait_for = False, wait_for
+        self.failure: Failure | None = None
+
+
+class Promise:
+    """A node's result, or what it leaves in a Variable. Only a result is poisoned if the node fails: a
+    Variable's `value` is there from the start, as a private cell that the node writes."""
+
+    __slots__ = ("outcome", "value")
+
+    def __init__(self, outcome: Outcome, value: Storage | None = None) -> None:
+        self.outcome, self.value = outcome, value
+
+    def tensor(self, spec: Spec) -> Any:
+        return loader.borrow(spec.pending(), self, 0)
+
+
+def is_pending(x: Storage) -> bool:
+    return x._spec._settled is not None
+
+
+def _latest(x: Storage) -> tuple[Any, Promise | None]:
+    """A snapshot of `x` after all the finished work on it, and the promise that still stands in the way."""
+    snapshot = value = loader.alias(x)
+    promise: Promise | None = None
+    while is_pending(value):
+        promise = loader.owner_of(value)
+        assert promise is not None
+        if not promise.outcome.is_done or promise.value is None:
+            break
+        value, promise = loader.alias(promise.value), None
+    if value is not snapshot:
+        loader.replace(x, snapshot, value)
+    return value, promise
+
+
+def settle(x: Storage) -> Outcome | None:
+    """Give `x` its value without waiting. Returns what it is waiting for, or what poisoned it."""
+    promise = _latest(x)[1] if is_pending(x) else None
+    return None if promise is None else promise.outcome
+
+
+def settled_value(x: Storage) -> Any:
+    """A snapshot of `x`, once the work that was submitted on it so far is done. Raises if it is poisoned."""
+    value, promise = _latest(x)
+    if promise is None:
+        return value
+    while promise is not None:
+        outcome = promise.outcome
+        if not outcome.is_done:
+            outcome.wait_for([outcome])
+        elif promise.value is None:
+            assert outcome.failure is not None
+            raise outcome.failure.raised()
+        value, promise = _latest(value)
+    settle(x)
+    return value

@@ -1,0 +1,175 @@
+"""Nodes: the units of work that executors run."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from agog.ir.ops import HostFunction
+from agog.runtime.devices.device import CPU
+from agog.runtime.errors import CancelledError
+from agog.runtime.executor.futures import Failure, Outcome, Promise, Waiter, settle
+from agog.runtime.locations import on_behalf_of, user_location
+from agog.runtime.native import loader, structs
+from agog.runtime.plan import Plan
+from agog.runtime.storage import Spec, Storage
+
+if TYPE_CHECKING:
+    from agog.runtime.executor.cancellation import CancellationManager
+    from agog.runtime.profiling.profiles import Observer
+
+CHEAP_UP_TO = 20_000  # nanoseconds of work; handing it to another thread would take longer
+
+Results: TypeAlias = tuple[Any, ...]
+Finish: TypeAlias = Callable[[Results | BaseException], None]
+
+_ids = itertools.count(1)
+_MARK_CLOCK = loader.address("mark_clock")
+
+
+class Node:
+    """Work on some inputs, where an int is the bits of a scalar. It gives results with the `specs`, and
+    writes the Variables numbered in `written`."""
+
+    device = CPU
+    specs: Sequence[Spec] = ()
+    written: Sequence[int] = ()
+    is_cheap, calls_host, may_update_in_place = False, True, False
+    outcome: Outcome
+
+    def __init__(self, name: str, inputs: Sequence[Storage | int]) -> None:
+        self.name, self.inputs, self.location = name, list(inputs), user_location()
+        self.id, self.is_abandoned = 0, False  # If it is, nobody wants to hear how it ends.
+        self.control = structs.Control()
+        self.managers: tuple[CancellationManager, ...] = ()
+        self.observer: Observer | None = None
+        self._promises: list[Promise] = []
+
+    def run(self) -> Results | None:
+        """Do the work on this thread. None means that an input has changed its spec, and nothing ran."""
+        raise NotImplementedError
+
+    def start(self, finish: Finish) -> None:
+        """Begin the work, and see that `finish` is called when it is complete: now, or from any thread."""
+        with on_behalf_of(self.location):
+            results = self.run()
+        assert results is not None, "a queued node has its inputs to itself"
+        finish(results)
+
+    def number(self) -> None:
+        self.id = next(_ids)
+
+    def obstacles(self) -> list[Outcome]:
+        """The unfinished or failed work that its inputs come from."""
+        return [found for x in self.inputs if not isinstance(x, int) and (found := settle(x))]
+
+    def promise(self, wait_for: Waiter) -> Results:
+        """The tensors that stand for its results."""
+        self.outcome = Outcome(wait_for)
+        self._promises = [Promise(self.outcome) for _ in self.specs]
+        return tuple([each.tensor(spec) for each, spec in zip(self._promises, self.specs, strict=True)])
+
+    def take_snapshots(self) -> bool:
+        """Hold the inputs' values, not the user's objects. False if they are no longer what it is for."""
+        self.inputs = [x if isinstance(x, int) else loader.alias(x) for x in self.inputs]
+        return True
+
+    def claim(self, inputs: Sequence[Any]) -> None:
+        """Make the Variables that it writes pending, so that all later uses of them come after it."""
+        self.control.is_private = True
+        for number in self.written:
+            while True:
+                self.inputs[number] = cell = loader.alias(inputs[number])
+                if loader.replace(inputs[number], cell, Promise(self.outcome, cell).tensor(cell._spec)):
+                    break
+
+    def end(self, ending: Results | Failure) -> None:
+        if isinstance(ending, Failure):
+            self.outcome.failure = ending
+        else:
+            for promise, value in zip(self._promises, ending, strict=True):
+                promise.value = value
+        self.outcome.is_done = True
+        self.inputs, self._promises = [], []
+
+    def cancellation(self, cause: str = "") -> CancelledError:
+        return CancelledError(f"{self.name} was cancelled{cause} (at {self.location})")
+
+    def failure(self, error: BaseException) -> Failure:
+        """The error, citing the line that submitted this node."""
+        failure, citation = Failure(error), f"{self.name} was submitted at {self.location}"
+        kept = failure.error
+        if f"(at {self.location})" not in str(error):
+            if len(kept.args) == 1 and str(kept) == kept.args[0]:
+                kept.args = (f"{kept} ({citation})",)
+            else:
+                kept.add_note(citation)
+        frames = traceback.walk_tb(error.__traceback__)
+        if own := [x for x in frames if not str(x[0].f_globals.get("__name__")).startswith("agog.")]:
+            kept.add_note("".join(["It was raised at:\n", *traceback.StackSummary.extract(own).format()]))
+        return failure
+
+
+class PlanNode(Node):
+    def __init__(self, plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> None:
+        super().__init__(plan.graph.name, inputs)
+        self.plan, self._input_specs = plan, specs
+        self.device, self.specs, self.written = plan.device, plan.specs, plan.written
+        self.calls_host = plan.calls_host or plan.meets_ranks
+        self.may_update_in_place = bool(plan.written) and not (plan.runs_python or plan.has_loops)
+        self.is_cheap = not plan.has_loops and plan.nanoseconds <= CHEAP_UP_TO and not plan.runs_python
+
+    def take_snapshots(self) -> bool:
+        super().take_snapshots()
+        pairs = zip(self.inputs, self._input_specs, strict=True)
+        return all(isinstance(x, int) or x._spec.settled is spec for x, spec in pairs)
+
+    def run(self) -> Results | None:
+        plan, control = self.plan, ctypes.addressof(self.control)
+        if self.observer is None:
+            return loader.run(plan.address, control, self._input_specs, *self.inputs)
+        times = [0.0] * (len(plan.labels) + 1)
+        with self.observer.step(self), (plan.gpu.timing if plan.gpu else _clocking)(self.control, times):
+            start = now()
+            results = loader.run(plan.address, control, self._input_specs, *self.inputs)
+        end = now()
+        if results is not None:
+            # The clock after the last step leaves out the wait for the GIL.
+            start = times[0] if plan.gpu else start  # A GPU may first have had other work to finish.
+            self.observer.saw(self, start, times[-1] if plan.labels else end, times)
+        return results
+
+
+@contextlib.contextmanager
+def _clocking(control: structs.Control, times: list[float]) -> Iterator[None]:
+    """Fill `times` with the moments at which the plan that runs inside passed each of its marks."""
+    clocks = (ctypes.c_int64 * 2 * len(times))()
+    control.mark, control.marks = _MARK_CLOCK, ctypes.addressof(clocks)
+    yield
+    times[:] = [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in clocks]
+
+
+class HostNode(Node):
+    def __init__(self, function: HostFunction, inputs: Sequence[Storage]) -> None:
+        super().__init__(function.name, [loader.alias(x) for x in inputs])
+        self._function = function
+
+    def run(self) -> Results:
+        if self.observer is None:
+            self._function.call(self.location, *self.inputs)
+            return ()
+        with self.observer.step(self):
+            start = now()
+            self._function.call(self.location, *self.inputs)
+        self.observer.saw(self, start, now())
+        return ()
+
+
+def now() -> float:
+    """The clock that the native runner reads."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)

@@ -1,0 +1,232 @@
+"""The core as one module, and the functions by which Python drives it. They trust their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from ctypes import sizeof
+
+from agog.backend import jit
+from agog.backend.builder import Builder, Module, Pointer, Routine, Value
+from agog.backend.machine import host
+from agog.ir.dtypes import boolean, i64
+from agog.runtime.native import cpython, dispatch, memory, runner
+from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
+from agog.runtime.native.memory import allocate, new_tensor, release
+from agog.runtime.native.results import Leaf
+from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage, Tape
+from agog.runtime.native.tape import backward, id_sets, log, recording
+
+_BUILTINS: list[Routine] = []
+
+
+def _builtin(body: Callable[[Builder, Pointer, Value], Pointer]) -> None:
+    """Export `body(k, args, count)` with CPython's METH_FASTCALL convention."""
+    _BUILTINS.append(Routine(body.__name__, Ref, (Ref, Refs, i64), lambda k, _, *rest: body(k, *rest)))
+
+
+def _adopt(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
+    tensor: Pointer = new_tensor(k, spec, buffer, data)
+    release(buffer)
+    return tensor
+
+
+@_builtin
+def alias(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x = args[0].to(Storage)
+    tensor: Pointer = new_tensor(k, x.spec, x.buffer, x.data)
+    return tensor
+
+
+@_builtin
+def become(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x, value = args[0].to(Storage), args[1].to(Storage)
+    memory.point_at(x, value.spec, value.buffer, value.data)
+    return cpython.owned(cpython.none(k))
+
+
+@_builtin
+def replace(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x, old, new = (args[number].to(Storage) for number in range(3))
+    is_unchanged = x.buffer == old.buffer
+    with k.when(is_unchanged):
+        memory.point_at(x, new.spec, new.buffer, new.data)
+    return _as_bool(k, is_unchanged)
+
+
+@_builtin
+def borrow(k: Builder, args: Pointer, _: Value) -> Pointer:
+    buffer = cpython.malloc(k, sizeof(Buffer)).to(Buffer)
+    with k.when(buffer.is_null):
+        k.ret(cpython.no_memory(k))
+    buffer.references, buffer.bytes, buffer.size_class, buffer.link = 1, 0, FOREIGN, cpython.owned(args[1])
+    return _adopt(k, args[0], buffer, k.pointer(cpython.int_of(args[2])))
+
+
+@_builtin
+def owner_of(k: Builder, args: Pointer, _: Value) -> Pointer:
+    buffer = args[0].to(Storage).buffer
+    return cpython.owned(k.choose(buffer.size_class == FOREIGN, buffer.link.to(Object), cpython.none(k)))
+
+
+@_builtin
+def copy_in(k: Builder, args: Pointer, _: Value) -> Pointer:
+    view = k.array(cpython.BufferView, 1)
+    with k.when(cpython.get_buffer(k, args[1], view, 0) != 0):
+        k.ret(k.null())
+    buffer = allocate(k, cpython.state(k).heap, view.bytes)
+    with k.when(~buffer.is_null):
+        cpython.memcpy(k, buffer.data, view.data, view.bytes)
+    cpython.release_buffer(k, view)
+    cpython.return_if_null(k, buffer)
+    return _adopt(k, args[0], buffer, buffer.data)
+
+
+@_builtin
+def empty_pool(k: Builder, args: Pointer, _: Value) -> Pointer:
+    memory.empty_pool(k, k.pointer(cpython.int_of(args[0])))
+    return cpython.owned(cpython.none(k))
+
+
+@_builtin
+def identify(k: Builder, args: Pointer, _: Value) -> Pointer:
+    number: Pointer = cpython.new_int(k, memory.id_of(args[0].to(Storage)))
+    return number
+
+
+@_builtin
+def set_mode(k: Builder, args: Pointer, _: Value) -> Pointer:
+    key = cpython.state(k).mode_key
+    old = cpython.thread_get(k, key)
+    cpython.thread_set(k, key, k.null())
+    with k.when(args[0] != cpython.none(k)):
+        cpython.thread_set(k, key, cpython.owned(args[0]))
+    cpython.decref(k, old)
+    return cpython.owned(cpython.none(k))
+
+
+@_builtin
+def run(k: Builder, args: Pointer, _: Value) -> Pointer:
+    plan = k.pointer(cpython.int_of(args[0]), Plan)
+    room = runner.Room(k, 3 * plan.input_count)
+    cpython.return_if_null(k, room.words)
+    inputs, leaves = room.words.to(i64), (room.words + plan.input_count).to(Leaf)
+    with k.loop(0, plan.input_count) as number:
+        x, leaf = args[3 + number], leaves[number]
+        inputs[number], leaf.storage, leaf.word = number, x, args[2].to(cpython.Tuple).items[number].address
+        with k.when(cpython.is_exactly(x, "Long")):
+            leaf.storage, leaf.word = k.null(), cpython.int_of(x)
+    results = k.local(Ref, cpython.new_tuple(k, plan.result_count))
+    with k.when(~results.value.is_null):
+        items = results.value.to(cpython.Tuple).items
+        with k.when(~runner.run_plan(k, plan, leaves, inputs, items, k.pointer(cpython.int_of(args[1])))):
+            cpython.decref(k, results.value)
+            results.value = k.null()
+            with k.when(cpython.error_occurred(k).is_null):
+                results.value = cpython.owned(cpython.none(k))
+    room.free()
+    result: Pointer = results.value
+    return result
+
+
+def _all_have_memory(key: Pointer) -> Value:
+    """No plan may be found for a tensor that is pending."""
+    k = key.k
+    found = k.local(boolean, True)
+    with k.loop(0, key.leaf_count) as number, k.when(~key.leaves[number].storage.is_null):
+        x = key.leaves[number].storage
+        found.value &= ~x.data.is_null & (x.spec.address == key.leaves[number].word)
+    result: Value = found.value
+    return result
+
+
+@_builtin
+def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
+    callee, keywords, captures = args[0], args[1], args[2]
+    mode = cpython.thread_get(k, cpython.state(k).mode_key)
+    with k.when(is_slow(k, mode)):
+        k.ret(cpython.owned(cpython.none(k)))
+    key = new_key(k, mode)
+    result = k.local(Ref, cpython.owned(cpython.none(k)))
+    with k.when(
+        add_arguments(k, key, callee, args + 3, count - 3 - keywords.to(cpython.Tuple).size, keywords)
+    ):
+        header = key.hash, key.length
+        with k.when(add_captures(k, key, captures)), k.when(_all_have_memory(key)):
+            key.words[key.length], key.words[key.length + 1] = header
+            cpython.decref(k, result.value)
+            result.value = cpython.new_bytes(k, key.words, 8 * (key.length + 2))
+    drop_leaves(key)
+    with k.when(~cpython.error_occurred(k).is_null):
+        cpython.decref(k, result.value)
+        k.ret(k.null())
+    described: Pointer = result.value
+    return described
+
+
+def _none_unless_failed(k: Builder, succeeded: Value) -> Pointer:
+    with k.when(~succeeded):
+        k.ret(k.null())
+    return cpython.owned(cpython.none(k))
+
+
+def _as_bool(k: Builder, truth: Value) -> Pointer:
+    return cpython.owned(
+        k.choose(truth, k.symbol("_Py_TrueStruct", Object), k.symbol("_Py_FalseStruct", Object))
+    )
+
+
+@_builtin
+def watch(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _none_unless_failed(k, recording.watch(k, args[0], args[1]))
+
+
+@_builtin
+def watches(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _as_bool(k, id_sets.contains(k, args[0].to(Tape).watched, args[1].to(Storage).id))
+
+
+@_builtin
+def is_watched(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _as_bool(k, recording.is_watched(k, args[0], args[1]))
+
+
+@_builtin
+def record(k: Builder, args: Pointer, _: Value) -> Pointer:
+    how = k.pointer(cpython.int_of(args[0]))
+    return _none_unless_failed(k, recording.record_tensors(k, how, args[1], args[2], args[3]))
+
+
+@_builtin
+def clear(k: Builder, args: Pointer, _: Value) -> Pointer:
+    recording.clear_tape(k, args[0])
+    return cpython.owned(cpython.none(k))
+
+
+@_builtin
+def walk_backward(k: Builder, args: Pointer, _: Value) -> Pointer:
+    tape = args[0].to(Tape)
+    entries = log.taken(tape.log)
+    with k.when(args[1] == k.symbol("_Py_TrueStruct", Object)), k.when(~log.copy(k, entries, tape.log)):
+        log.discard(k, entries)
+        k.ret(k.null())
+    return _none_unless_failed(k, backward.walk(k, entries, args[2], args[3], args[4]))
+
+
+def compile_core() -> bytes:
+    module = Module(
+        host(),
+        *_BUILTINS,
+        *map(dispatch.operator_slot, range(len(OPERATORS))),
+        dispatch.slot_compare,
+        dispatch.slot_set_item,
+        dispatch.call_callee,
+        memory.destroy_storage,
+        recording.clear_tape,
+        recording.traverse_tape,
+        recording.destroy_tape,
+        runner.copy_step,
+        runner.fill_step,
+        runner.window_step,
+        runner.mark_clock,
+    )
+    return jit.compile_object(str(module), host())

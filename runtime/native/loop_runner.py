@@ -1,0 +1,90 @@
+"""The runner's side of a compiled loop or branch: it runs inner steps, and lets the loop be interrupted."""
+
+from __future__ import annotations
+
+import time
+from ctypes import POINTER, c_int64, c_void_p
+
+from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.target import Runner
+from agog.ir.dtypes import i64
+from agog.runtime.native import cpython
+from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit
+from agog.runtime.native.structs import RAISED, STOPPED, Control, Plan, StepKind, Words
+from agog.runtime.native.workers import run_parallel, run_tasks
+
+SIGNAL_NANOSECONDS = 50_000_000  # between looks for Ctrl-C, each of which must wait for the GIL
+
+
+class Run(Runner):
+    """`thread` is null while the GIL is held. `committed` counts the commits made, and `looked` is the
+    clock at the last look for a signal, or 0."""
+
+    _fields_ = (
+        ("plan", POINTER(Plan)),
+        ("leaves", Leaves),
+        ("inputs", Words),
+        ("slots", Slots),
+        ("buffers", Buffers),
+        ("control", POINTER(Control)),
+        ("scratch", c_void_p),
+        ("thread", c_void_p),
+        *((name, c_int64) for name in ("position", "committed", "looked")),
+    )
+
+
+def _enter_python(run: Pointer) -> None:
+    k = run.k
+    with k.when(~run.thread.is_null):
+        cpython.acquire_gil(k, run.thread)
+        run.thread = k.null()
+    run.committed = commit(k, run.plan, run.leaves, run.inputs, run.buffers, run.committed, 2 * run.position)
+
+
+@routine(None, POINTER(Run), i64)
+def _run_step(k: Builder, run: Pointer, number: Value) -> None:
+    step = run.plan.inner_steps[number]
+    with k.when(step.kind == StepKind.SERIAL, likely=True):
+        run_tasks(k, step, run.slots, 0, step.tasks, run.scratch)
+        k.ret()
+    with k.when(step.kind == StepKind.PARALLEL):
+        run_parallel(k, step, run.slots, run.scratch)
+        k.ret()
+    _enter_python(run)
+    with k.when(~call_host(k, step, run.slots, run.buffers)):
+        run.fault[0] = RAISED
+    _stop_if_told(run)
+
+
+def _stop_if_told(run: Pointer) -> None:
+    k = run.k
+    with k.when(~run.control.is_null & (run.fault[0] == 0)):
+        run.fault[0] = (run.control.field("must_stop").atomic_load() != 0).astype(i64) * STOPPED
+
+
+@routine(None, POINTER(Run))
+def _poll(k: Builder, run: Pointer) -> None:
+    """A loop that has come this far lets other threads run. One that updates Variables waits for its first
+    look for a signal, so that all but long updates stay indivisible."""
+    clock = k.array(i64, 2)
+    cpython.read_clock(k, time.CLOCK_MONOTONIC, clock)
+    now = clock[0] * 1_000_000_000 + clock[1]
+    run.looked = (run.looked == 0).select(now, run.looked)
+    with k.when(is_due := now - run.looked > SIGNAL_NANOSECONDS):
+        run.looked = now
+        _enter_python(run)
+        with k.when(cpython.check_signals(k) != 0):
+            run.fault[0] = RAISED
+    with k.when(run.thread.is_null & (is_due | (run.plan.updates == 0))):
+        run.thread = cpython.release_gil(k)
+    _stop_if_told(run)
+
+
+@routine(None, POINTER(Run))
+def drive(k: Builder, run: Pointer) -> None:
+    """Run the driver that is the plan's step at `run.position`."""
+    slots, step, fault = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
+    run.run_step, run.poll, run.looked, run.fault[0] = _run_step.pointer(k), _poll.pointer(k), 0, 0
+    slots[0] = run
+    k.call(step.kernel, None, slots, step.params, k.constant(i64, 0), k.constant(i64, 1), run.scratch)
+    slots[0], fault[0], fault[1] = fault, run.fault[0], run.fault[1]

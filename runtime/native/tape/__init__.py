@@ -1,0 +1,1 @@
+"""The native half of the gradient tape: recording calls, and walking them backwards."""

@@ -1,0 +1,1 @@
+"""Records what ran and for how long, and reports it."""
