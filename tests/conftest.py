@@ -15,7 +15,7 @@ from agog.passes import manager  # noqa: E402
 
 manager.always_verify = True
 
-pytest_plugins = ["gpus"]
+pytest_plugins = ["support.gpus"]
 
 
 @pytest.fixture(autouse=True, scope="module")

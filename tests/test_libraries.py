@@ -22,9 +22,10 @@ EINOPS = {
 def test_scipy_and_scikit_learn_give_numpys_answers():
     if not importlib.util.find_spec("sklearn"):
         pytest.skip("scikit-learn and SciPy come with the test extra")
+    calls = str(ROOT / "tests/support/library_calls.py")
     program = f"""
         import sys, pytest
-        options = ["-q", "--tb=short", "-p", "no:cacheprovider", {str(ROOT / "tests/library_calls.py")!r}]
+        options = ["-q", "--tb=short", "-p", "no:cacheprovider", {calls!r}]
         sys.stdout = sys.stderr
         sys.exit(pytest.main(options))
     """

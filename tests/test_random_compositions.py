@@ -1,7 +1,7 @@
 """Random compositions of transforms and control flow agree with Python loops and finite differences."""
 
 import pytest
-from random_compositions import check
+from support.random_compositions import check
 
 
 @pytest.mark.parametrize("seed", range(75))

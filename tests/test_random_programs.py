@@ -1,8 +1,8 @@
 """Random programs agree between the NumPy interpreter, eager ops and staging."""
 
 import pytest
-from gpus import on_every_device
-from random_programs import check
+from support.gpus import on_every_device
+from support.random_programs import check
 
 pytestmark = on_every_device
 

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
 from support import assert_same_bits, counting
+from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
 
 import agog as ag
 

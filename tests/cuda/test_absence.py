@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from gpus import assemble_for_all, needs_ptxas
 from support import ROOT, run_python
+from support.gpus import assemble_for_all, needs_ptxas
 
 import agog as ag
 from agog.backend import jit

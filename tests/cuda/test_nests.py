@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from gpus import assemble_for_all, needs_ptxas
 from support import assert_same_bits
+from support.gpus import assemble_for_all, needs_ptxas
 
 import agog as ag
 

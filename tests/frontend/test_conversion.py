@@ -6,8 +6,8 @@ import pickle
 
 import numpy as np
 import pytest
-from op_table import DTYPES, edge_values
 from support import assert_same_bits, every_way
+from support.op_table import DTYPES, edge_values
 
 import agog as ag
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import networkx
 import pytest
-import viewer_programs as programs
-from viewer_programs import HOSTILE, spec
+from support import viewer_programs as programs
+from support.viewer_programs import HOSTILE, spec
 
 import agog as ag
 from agog.frontend.cli.main import main

@@ -7,8 +7,8 @@ import struct
 
 import numpy as np
 import pytest
-from random_programs import ROUNDED, Case
 from support import ROOT, assert_same_bits
+from support.random_programs import ROUNDED, Case
 
 import agog as ag
 from agog.errors import IRError

@@ -8,11 +8,11 @@ import sys
 
 import numpy as np
 import pytest
-from op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
-from random_compositions import Generator, Scope, assert_close
-from random_programs import Case
 from support import ROOT, assert_same_bits, run_python
-from xla_consumer import consumer
+from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
+from support.random_compositions import Generator, Scope, assert_close
+from support.random_programs import Case
+from support.xla_consumer import consumer
 
 import agog as ag
 from agog.ir import Graph, TensorType, ops

@@ -7,8 +7,8 @@ position, and that a few have NumPy's default where the standard has none.
 import inspect
 
 import pytest
-from op_table import ROWS
 from support import defined_in
+from support.op_table import ROWS
 
 import agog as ag
 

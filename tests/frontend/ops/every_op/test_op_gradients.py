@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from gpus import on_every_device
-from op_table import AGOG, EXHAUSTIVE, NUMPY, ROWS, sample
 from support import assert_same_bits, every_way
+from support.gpus import on_every_device
+from support.op_table import AGOG, EXHAUSTIVE, NUMPY, ROWS, sample
 
 import agog as ag
 

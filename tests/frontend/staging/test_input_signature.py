@@ -9,10 +9,10 @@ import sys
 
 import numpy as np
 import pytest
+from support import counting, needs_fast_path, run_python
 
 import agog as ag
 from agog.ir.interpreter import interpret
-from tests.support import counting, needs_fast_path, run_python
 
 Spec = ag.TensorSpec
 ROWS, VECTOR, NUMBER = Spec((None, 3)), Spec((None,)), Spec(())

@@ -5,9 +5,9 @@ Each row is tried on real or on complex numbers. AGOG_TEST_EXHAUSTIVE=1 tries bo
 
 import numpy as np
 import pytest
-from linalg_table import ROWS, sample
-from op_table import EXHAUSTIVE
 from support import assert_same_bits, counting, every_way, interpreted, needs_fast_path, optimized, run_python
+from support.linalg_table import ROWS, sample
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog import fft, linalg

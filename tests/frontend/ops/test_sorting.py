@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from gpus import on_every_device
-from op_table import NUMPY, edge_values
 from support import assert_same_bits
+from support.gpus import on_every_device
+from support.op_table import NUMPY, edge_values
 
 import agog as ag
 from agog.ir import ops

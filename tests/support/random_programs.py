@@ -10,11 +10,11 @@ import random
 from typing import Any, NamedTuple
 
 import numpy as np
-from support import assert_same_bits
 
 import agog as ag
 from agog.ir import ops
 from agog.ir.interpreter import evaluate
+from support import assert_same_bits
 
 FLOATS = ["float32", "float32", "float64"]
 OTHERS = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]

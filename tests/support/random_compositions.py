@@ -8,9 +8,9 @@ import random
 from typing import NamedTuple
 
 import numpy as np
-from support import interpreted
 
 import agog as ag
+from support import interpreted
 
 STEP = 1e-6
 

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from op_table import DTYPES, edge_values
+
+from support.op_table import DTYPES, edge_values
 
 ALL, NUMERIC, REAL, INEXACT = "biufc", "iufc", "iuf", "fc"  # in NumPy's letters for kinds
 FLAGS = (False, True)

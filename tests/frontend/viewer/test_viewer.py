@@ -10,9 +10,9 @@ import sys
 
 import numpy as np
 import pytest
-import viewer_programs as programs
 from support import ROOT, run_python
-from viewer_programs import HOSTILE, spec
+from support import viewer_programs as programs
+from support.viewer_programs import HOSTILE, spec
 
 import agog as ag
 from agog.frontend.cli.main import main

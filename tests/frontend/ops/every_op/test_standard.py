@@ -12,9 +12,9 @@ import zlib
 
 import numpy as np
 import pytest
-from op_table import EXHAUSTIVE
-from standard_calls import CALLS, Draw
 from support import assert_same_bits, interpreted
+from support.op_table import EXHAUSTIVE
+from support.standard_calls import CALLS, Draw
 
 import agog as ag
 

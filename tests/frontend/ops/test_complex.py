@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from gpus import on_every_device
+from support.gpus import on_every_device
 
 import agog as ag
 from agog.ir.interpreter import interpret

@@ -6,8 +6,8 @@ import functools
 
 import numpy as np
 import pytest
-from op_table import AGOG, NUMPY
 from support import interpreted
+from support.op_table import AGOG, NUMPY
 
 import agog as ag
 

@@ -12,7 +12,6 @@ import subprocess
 import textwrap
 
 import pytest
-from support import ROOT, run_python
 
 import agog as ag
 from agog.backend.cuda.target import TURING
@@ -20,6 +19,7 @@ from agog.frontend.ops.random import bring_stream_home
 from agog.runtime.cuda import driver
 from agog.runtime.cuda.gpu import Gpu, find_gpus
 from agog.runtime.devices import device as devices
+from support import ROOT, run_python
 
 _FOLDERS = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
 PTXAS = shutil.which("ptxas", path=os.pathsep.join(_FOLDERS))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from op_table import EXHAUSTIVE
 from support import both_ways, counting, interpreted, optimized
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog.ir import Graph, interpreter, ops

@@ -4,8 +4,8 @@ import threading
 
 import numpy as np
 import pytest
-from op_table import EXHAUSTIVE
 from support import PATIENCE, assert_same_bits, counting, every_way, in_thread, needs_fast_path
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 

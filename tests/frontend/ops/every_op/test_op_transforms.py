@@ -7,8 +7,8 @@ import itertools
 
 import numpy as np
 import pytest
-from op_table import AGOG, EXHAUSTIVE, NUMPY, ROWS, sample
 from support import interpreted, optimized
+from support.op_table import AGOG, EXHAUSTIVE, NUMPY, ROWS, sample
 
 import agog as ag
 from agog.ir import ops

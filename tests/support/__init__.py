@@ -21,7 +21,7 @@ from agog import passes
 from agog.ir import verify
 from agog.ir.interpreter import interpret
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 needs_fast_path = pytest.mark.skipif(os.environ.get("AGOG_FAST_PATH") == "0", reason="the fast path is off")
 both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])

@@ -5,8 +5,8 @@ import operator
 
 import numpy as np
 import pytest
-from op_table import DTYPES
 from support import assert_same_bits, counting, every_way, needs_fast_path
+from support.op_table import DTYPES
 
 import agog as ag
 

@@ -5,8 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from op_table import AGOG, EXHAUSTIVE, ROWS
 from support import assert_same_bits, both_ways, every_way, interpreted, optimized, run_python
+from support.op_table import AGOG, EXHAUSTIVE, ROWS
 
 import agog as ag
 from agog import ir, passes

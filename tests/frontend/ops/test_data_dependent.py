@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from gpus import on_every_device
 from support import assert_same_bits, every_way, interpreted
+from support.gpus import on_every_device
 
 import agog as ag
 

@@ -3,12 +3,11 @@
 import inspect
 import itertools
 
-import linalg_table
 import numpy as np
 import pytest
-from gpus import on_every_device
-from op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, NUMPY, ROWS, edge_values, sample
-from support import assert_same_bits, defined_in, every_way
+from support import assert_same_bits, defined_in, every_way, linalg_table
+from support.gpus import on_every_device
+from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, NUMPY, ROWS, edge_values, sample
 
 import agog as ag
 

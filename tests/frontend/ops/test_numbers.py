@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from op_table import DTYPES, FLOATS, INTEGERS, edge_values
 from support import assert_same_bits, every_way
+from support.op_table import DTYPES, FLOATS, INTEGERS, edge_values
 
 import agog as ag
 

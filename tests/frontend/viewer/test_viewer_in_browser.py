@@ -4,8 +4,8 @@ import re
 import shutil
 
 import pytest
-import viewer_programs as programs
-from viewer_programs import HOSTILE, spec
+from support import viewer_programs as programs
+from support.viewer_programs import HOSTILE, spec
 
 import agog as ag
 from agog.frontend.cli.main import main
