@@ -157,7 +157,7 @@ def _mirrors(gradient: Any, argument: Any) -> bool:
 def _stage(
     trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
 ) -> list[Tensor]:
-    from agog.passes.autodiff.activity import sources_of
+    from agog.passes.analysis.activity import sources_of
 
     results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
     closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]

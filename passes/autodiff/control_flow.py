@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.passes import control_builders
+from agog.passes.analysis import activity
 from agog.passes.analysis.effects import communicates, final_values, unobservable
-from agog.passes.autodiff import activity
 from agog.passes.autodiff.accumulate import Totals
 from agog.passes.autodiff.checkpointing import rewind
 from agog.passes.autodiff.reverse import Differentiation, Observer

@@ -12,7 +12,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes import control_builders
-from agog.passes.autodiff import activity
+from agog.passes.analysis import activity
 from agog.passes.autodiff.control_flow import pull
 from agog.passes.autodiff.reverse import operand_gradients
 from agog.passes.control_builders import Values

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
+from agog.passes.analysis.activity import numbers_in
 from agog.passes.analysis.reachability import Paths
-from agog.passes.autodiff.activity import numbers_in
 from agog.passes.rewriting import rewrite_graph
 
 
