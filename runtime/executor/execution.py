@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from agog.ir.ops import HostFunction
 from agog.runtime.context import context, settings
+from agog.runtime.executor import process as process  # It registers its hooks.
 from agog.runtime.executor.executor import Executor
 from agog.runtime.executor.futures import is_pending, settle, settled_value
 from agog.runtime.executor.nodes import HostNode, Node, PlanNode, Results

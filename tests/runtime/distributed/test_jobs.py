@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def launch(count, *arguments, wrapper=()):
-    paths = filter(None, [str(HERE), str(HERE.parent), os.environ.get("PYTHONPATH")])
+    paths = filter(None, [str(HERE), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     environment = {name: x for name, x in os.environ.items() if name != "AGOG_THREADS"}
     environment["PYTHONPATH"] = os.pathsep.join(paths)
     command, pipe = [MPIEXEC, "-n", str(count), *wrapper, sys.executable, *arguments], subprocess.PIPE
