@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from agog.backend import jit
+from agog.backend.cuda.custom_kernels.schedule import schedule_procedure
 from agog.backend.cuda.launch import Bindings, Code, Launch
 from agog.backend.cuda.matmul.code import WarpgroupCode
 from agog.backend.cuda.matmul.schedule import schedule_matmul

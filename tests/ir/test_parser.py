@@ -7,14 +7,14 @@ import struct
 
 import numpy as np
 import pytest
-from random_programs import ROUNDED, Case
 from support import ROOT, assert_same_bits
+from support.random_programs import ROUNDED, Case
 
 import agog as ag
 from agog.errors import IRError
 from agog.ir import parse
 from agog.ir.graph import PRIMITIVES
-from agog.ir.printer import to_text
+from agog.ir.text.printer import to_text
 
 STAGES = "traced", "optimized", "fused", "buffers"
 RELEASED = (ROOT / "tests/ir/samples/version1.ir").read_text()

@@ -8,19 +8,19 @@ import sys
 
 import numpy as np
 import pytest
-from op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
-from random_compositions import Generator, Scope, assert_close
-from random_programs import Case
 from support import ROOT, assert_same_bits, run_python
-from xla_consumer import consumer
+from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
+from support.random_compositions import Generator, Scope, assert_close
+from support.random_programs import Case
+from support.xla_consumer import consumer
 
 import agog as ag
 from agog.ir import Graph, TensorType, ops
 from agog.ir.graph import PRIMITIVES
 from agog.ir.interpreter import interpret
-from agog.passes.effects import final_values
-from agog.passes.inline import inline_calls
-from agog.passes.regions import over_rows, region
+from agog.passes.analysis.effects import final_values
+from agog.passes.control_builders import over_rows, region
+from agog.passes.optimize.inline import inline_calls
 from agog.passes.stablehlo import RULES, UNEXPORTABLE, to_stablehlo
 
 SOME_DTYPES = DTYPES if EXHAUSTIVE else ["bool", "int8", "uint64", "float32"]

@@ -29,6 +29,7 @@ from agog.backend.cuda.matmul.code import (
     WarpgroupCode,
 )
 from agog.backend.cuda.matmul.destinations import Destination, dense, results_of
+from agog.backend.cuda.matmul.spec import FmaCode, ProductCode, TensorCoreCode, ThinCode, Tiling
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.backend.nests.body import Axis, merged
 from agog.ir import Operation
