@@ -10,6 +10,7 @@ _import("agog.frontend.control.ops")  # This loads NumPy and most of agog.
 # ruff: noqa: E402
 from agog import errors, ir, passes, random, tree
 from agog import types as types
+from agog.frontend import VERSION as _VERSION
 from agog.frontend.control.ops import checkpoint, cond, scan, while_loop
 from agog.frontend.control.vmap import vmap
 from agog.frontend.debugging.callbacks import (
@@ -198,7 +199,7 @@ from agog.runtime.profiling.profiles import (
     profile,
 )
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 __array_api_version__ = "2025.12"
 newaxis = None
 

@@ -7,3 +7,5 @@ from agog.frontend import tensor as tensor
 from agog.frontend.dispatch import operators
 
 operators.connect()
+
+VERSION = "0.1.0"

@@ -11,13 +11,11 @@ from agog.backend.cuda.custom_kernels.scans import emit_scan
 from agog.backend.cuda.custom_kernels.sorts import emit_merge, emit_sort
 from agog.backend.cuda.custom_kernels.spec import MatrixCode, MergeCode, ScanCode, SortCode
 from agog.backend.cuda.launch import Code
-from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
 from agog.backend.cuda.matmul.fma import emit_fma
-from agog.backend.cuda.matmul.spec import FmaCode, TensorCoreCode, ThinCode
+from agog.backend.cuda.matmul.spec import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
 from agog.backend.cuda.matmul.tensor_cores import emit_tensor_cores
 from agog.backend.cuda.matmul.thin import emit_thin
 from agog.backend.cuda.matmul.warpgroups import emit_warpgroups
-from agog.backend.cuda.nests.code import MapCode, ReductionCode, ScatterCode
 from agog.backend.cuda.nests.maps import emit_map, emit_scatter
 from agog.backend.cuda.nests.reductions import emit_reduction
 from agog.backend.cuda.nests.spec import MapCode, ReductionCode, ScatterCode

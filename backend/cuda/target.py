@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from agog.backend import jit
 from agog.backend.cuda.custom_kernels.schedule import schedule_procedure
 from agog.backend.cuda.launch import Bindings, Code, Launch
-from agog.backend.cuda.matmul.code import WarpgroupCode
 from agog.backend.cuda.matmul.schedule import schedule_matmul
+from agog.backend.cuda.matmul.spec import WarpgroupCode
 from agog.backend.cuda.nests.schedule import schedule_nest
-from agog.backend.cuda.procedures.schedule import schedule_procedure
 from agog.backend.cuda.workarounds import hide_negations
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-import agog
+from agog.frontend import VERSION
 from agog.frontend.cli import compiling, system
 from agog.frontend.cli.files import Failure, Misuse
 
@@ -29,7 +29,7 @@ def _add_input(command: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("agog", description="Look into agog's compiler.", epilog=_EPILOG)
-    parser.add_argument("--version", action="version", version=f"agog {agog.__version__}")
+    parser.add_argument("--version", action="version", version=f"agog {VERSION}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
 
     def command(name: str, summary: str, run: object) -> argparse.ArgumentParser:

@@ -6,9 +6,9 @@ import platform
 from argparse import Namespace
 from importlib.metadata import version
 
-import agog
 from agog.backend import jit
 from agog.backend.machine import host
+from agog.frontend import VERSION
 from agog.frontend.cli.files import Failure
 from agog.ir.text.printer import FORMAT_VERSION
 from agog.runtime.compile import disk_cache
@@ -30,7 +30,7 @@ def info(_: Namespace) -> None:
         raise Failure(f"agog: {error}") from None
     gpus = [f"{x.gpu.model} (sm_{x.gpu.capability[0]}{x.gpu.capability[1]})" for x in devices() if x.gpu]
     rows = {
-        "agog": f"{agog.__version__}, IR text version {FORMAT_VERSION}",
+        "agog": f"{VERSION}, IR text version {FORMAT_VERSION}",
         "Python": f"{platform.python_version()}, numpy {version('numpy')}, {jit.VERSION}",
         "CPU": f"{machine.cpu} ({machine.triple}), vectors of {machine.vector_bits} bits, {threads} threads",
         "GPU": "; ".join([*gpus, why_no_more_gpus()]).removesuffix("; "),

@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 import pytest
-from op_table import EXHAUSTIVE, edge_values
 from support import assert_same_bits
+from support.op_table import EXHAUSTIVE, edge_values
 
 import agog as ag
 

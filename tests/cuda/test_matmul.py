@@ -10,7 +10,7 @@ from support.gpus import assemble_for_all, needs_ptxas
 import agog as ag
 from agog.backend.cuda import target
 from agog.backend.cuda.matmul import schedule
-from agog.backend.cuda.matmul.code import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
+from agog.backend.cuda.matmul.spec import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
 
 pytestmark = pytest.mark.usefixtures("on_gpu")
 

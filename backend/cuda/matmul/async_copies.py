@@ -9,8 +9,8 @@ of 128 bytes this is the layout that `wgmma` calls the 128-byte swizzle.
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
-from agog.backend.cuda.matmul.code import Tiling
 from agog.backend.cuda.matmul.product import Cursor, Matrix, load_part
+from agog.backend.cuda.matmul.spec import Tiling
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.ir.dtypes import i32, i64
 

@@ -19,7 +19,8 @@ from agog.backend.cuda.launch import (
     space_size,
     space_words,
 )
-from agog.backend.cuda.matmul.code import (
+from agog.backend.cuda.matmul.destinations import Destination, dense, results_of
+from agog.backend.cuda.matmul.spec import (
     FmaCode,
     ProductCode,
     TensorCoreCode,
@@ -28,8 +29,6 @@ from agog.backend.cuda.matmul.code import (
     Tiling,
     WarpgroupCode,
 )
-from agog.backend.cuda.matmul.destinations import Destination, dense, results_of
-from agog.backend.cuda.matmul.spec import FmaCode, ProductCode, TensorCoreCode, ThinCode, Tiling
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.backend.nests.body import Axis, merged
 from agog.ir import Operation

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from agog.backend.builder import Builder, Local, Value, gpu
 from agog.backend.cuda.matmul.async_copies import LANES, PANEL, AsyncOperand
-from agog.backend.cuda.matmul.code import TensorCoreCode
 from agog.backend.cuda.matmul.product import Product
+from agog.backend.cuda.matmul.spec import TensorCoreCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import DType, f16, f32, i32, u8, u32
 
 _SQUARE = 16

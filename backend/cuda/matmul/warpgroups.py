@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from agog.backend.builder import Builder, Local, Value, gpu
 from agog.backend.cuda.matmul.async_copies import LANES, PANEL, AsyncOperand
-from agog.backend.cuda.matmul.code import WarpgroupCode
 from agog.backend.cuda.matmul.product import Product
+from agog.backend.cuda.matmul.spec import WarpgroupCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import f16, f32, i32, i64
 
 _DEPTH = 16  # of one instruction

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, gpu
-from agog.backend.cuda.nests.code import COLUMN, BodyCode
-from agog.backend.cuda.words import Words
-from agog.backend.nests.code import Node
+from agog.backend.cuda.nests.spec import COLUMN, BodyCode
+from agog.backend.cuda.params import Words
+from agog.backend.nests.spec import Node
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
 from agog.ir.dtypes import boolean, i64

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from agog.backend.builder import Builder, gpu
 from agog.backend.cuda.launch import THREADS
-from agog.backend.cuda.nests.code import MapCode, ScatterCode
 from agog.backend.cuda.nests.elements import Elements, Position, unrolled
-from agog.backend.cuda.words import Words
+from agog.backend.cuda.nests.spec import MapCode, ScatterCode
+from agog.backend.cuda.params import Words
 from agog.ir.dtypes import i64
 
 

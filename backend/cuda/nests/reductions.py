@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.launch import THREADS, WARP
-from agog.backend.cuda.nests.code import ReductionCode
 from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of, unrolled
-from agog.backend.cuda.words import Words
-from agog.backend.nests.code import Node
+from agog.backend.cuda.nests.spec import ReductionCode
+from agog.backend.cuda.params import Words
+from agog.backend.nests.spec import Node
 from agog.backend.nests.sweeps import Sweep, Sweeps
 from agog.backend.scalar import RULES
 from agog.ir.dtypes import i32, i64
