@@ -4,34 +4,69 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 import agog as ag
 from benchmarks import mlp
-from benchmarks.harness import Goal, Statement, Workload
+from benchmarks.harness import Goal, Statement, Workload, normal, shape_text
 
 DEVICE = "cuda"
-SHAPE = 16384, 4096  # 256 MB, far more than a GPU's cache
-MATRIX = 4096, 4096
+LARGE = 16384, 4096  # 256 MB of float32, far more than a GPU's cache
+COMPILED, CUBLAS, EAGER = "torch.compile", "cuBLAS", "PyTorch"
+FUSED, OTHER = Goal((COMPILED,), 0.9, None), Goal((EAGER,), 0.5, 1)
+
+
+class Case(NamedTuple):
+    """One function as agog and PyTorch spell it, and the shapes of its operands. agog's is staged."""
+
+    title: str
+    ours: Callable[..., Any]
+    theirs: Callable[..., Any]
+    shapes: Sequence[tuple[int, ...]]
+    goal: Goal
+    dtype: str = "float32"
 
 
 def _gelu(xp: Any, x: Any) -> Any:
     return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
-# As agog and PyTorch spell it.
-FUSED: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    "tanh-GELU": (functools.partial(_gelu, ag), functools.partial(_gelu, torch)),
-    "softmax": (lambda x: ag.nn.softmax(x), lambda x: torch.softmax(x, -1)),
-    "layer norm": (lambda x: ag.nn.layer_norm(x), lambda x: torch.nn.functional.layer_norm(x, x.shape[-1:])),
-    "sum of each row": (lambda x: x.sum(1),) * 2,
-    "sum of each column": (lambda x: x.sum(0),) * 2,
-    "sum of squares": (lambda x: (x * x).sum(),) * 2,
-}
+def _our_rnn(xs: Any, w: Any) -> Any:
+    return ag.scan(lambda h, x: (ag.tanh(h @ w / 20 + x), None), xs[0], xs)[0]
+
+
+def _their_rnn(xs: Any, w: Any) -> Any:
+    return functools.reduce(lambda h, x: torch.tanh(h @ w / 20 + x), xs, xs[0])
+
+
+def _cases() -> Iterator[Case]:
+    softmax = ag.nn.softmax, lambda x: torch.softmax(x, -1)
+    layer_norm = ag.nn.layer_norm, lambda x: F.layer_norm(x, x.shape[-1:])
+    yield Case("tanh-GELU", functools.partial(_gelu, ag), functools.partial(_gelu, torch), [LARGE], FUSED)
+    yield Case("`x + row`", lambda x, y: x + y, lambda x, y: x + y, [LARGE, LARGE[1:]], FUSED)
+    for shape, dtype in (LARGE, "float32"), ((65536, 768), "float32"), (LARGE, "bfloat16"):
+        yield Case("Softmax", *softmax, [shape], FUSED, dtype)
+        yield Case("Layer norm", *layer_norm, [shape], FUSED, dtype)
+    yield Case("Softmax", *softmax, [(1024, 50257)], FUSED)
+    yield Case("Sum of each row", lambda x: x.sum(1), lambda x: x.sum(1), [LARGE], FUSED)
+    yield Case("Sum of each column", lambda x: x.sum(0), lambda x: x.sum(0), [LARGE], FUSED)
+    yield Case("Sum of squares", lambda x: (x * x).sum(), lambda x: (x * x).sum(), [LARGE], FUSED)
+    for dtype, must in ("float32", 0.7), ("bfloat16", 0.4):
+        for m, k, n in (4096, 4096, 4096), (1024, 1024, 1024), (1, 4096, 4096):
+            yield Case("`a @ b`", ag.matmul, torch.matmul, [(m, k), (k, n)], Goal((CUBLAS,), must, 1), dtype)
+    yield Case("An RNN by `scan`", _our_rnn, _their_rnn, [(200, 32, 128), (128, 128)], OTHER)
+    yield Case("Cumulative sum of rows", lambda x: ag.cumsum(x, 1), lambda x: x.cumsum(1), [LARGE], OTHER)
+    yield Case("Sort", ag.sort, lambda x: x.sort()[0], [(1 << 22,)], OTHER)
+    convolutions = functools.partial(ag.nn.conv2d, padding=1), functools.partial(F.conv2d, padding=1)
+    yield Case("Convolution", *convolutions, [(32, 64, 56, 56), (64, 64, 3, 3)], OTHER)
+    for dtype in "float32", "bfloat16":
+        shapes = [(8, 12, 512, 64)] * 3
+        yield Case("Attention", ag.nn.attention, F.scaled_dot_product_attention, shapes, OTHER, dtype)
 
 
 def _contenders(text: str, peer: str, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Statement]:
@@ -41,46 +76,49 @@ def _contenders(text: str, peer: str, ours: dict[str, Any], theirs: dict[str, An
     }
 
 
-def _operands(shape: tuple[int, ...], names: str, dtype: str = "float32") -> list[dict[str, Any]]:
-    rng = np.random.default_rng(0)
-    arrays = {name: rng.standard_normal(shape, np.float32) for name in names}
-    return [
-        {name: ag.asarray(x, dtype, device=DEVICE) for name, x in arrays.items()},
-        {name: torch.tensor(x).to(DEVICE, getattr(torch, dtype)) for name, x in arrays.items()},
-    ]
+_normal = functools.cache(normal)
 
 
-def _step() -> dict[str, Statement]:
-    steps = mlp.agog_step(is_staged=True, device=DEVICE), mlp.torch_step(DEVICE)
-    for step in steps * 10:  # so that the losses that are compared depend on the updates
-        step()
-    return _contenders("step()", "PyTorch", *({"step": step} for step in steps))
-
-
-def _fused(name: str) -> dict[str, Statement]:
-    (ours, theirs), (f, g) = _operands(SHAPE, "x"), FUSED[name]
-    return _contenders(
-        "f(x)", "torch.compile", ours | {"f": ag.function(f)}, theirs | {"f": torch.compile(g)}
+def _operands(shapes: Sequence[tuple[int, ...]], dtype: str) -> tuple[list[Any], list[Any]]:
+    arrays = [np.roll(_normal(shape), at) for at, shape in enumerate(shapes)]
+    return (
+        [ag.asarray(x, dtype, device=DEVICE) for x in arrays],
+        [torch.tensor(x).to(DEVICE, getattr(torch, dtype)) for x in arrays],
     )
 
 
-def _product(dtype: str) -> dict[str, Statement]:
-    return _contenders("a @ b", "cuBLAS", *_operands(MATRIX, "ab", dtype))
+def _small_op() -> dict[str, Statement]:
+    return _contenders("a + b", EAGER, *({"a": a, "b": b} for a, b in _operands([(2, 2)] * 2, "float32")))
 
 
-def _require_near(ours: np.ndarray, theirs: np.ndarray) -> None:
-    np.testing.assert_allclose(ours, theirs, 0, 0.01 * np.abs(ours).max())
+def _step(is_staged: bool) -> dict[str, Statement]:
+    steps = mlp.agog_step(is_staged, DEVICE), mlp.torch_step(DEVICE)
+    for step in steps * 10:  # so that the losses that are compared depend on the updates
+        step()
+    return _contenders("step()", EAGER, *({"step": step} for step in steps))
+
+
+def _prepare(case: Case) -> dict[str, Statement]:
+    (peer,), (ours, theirs) = case.goal.peers, _operands(case.shapes, case.dtype)
+    compiled = torch.compile(case.theirs, dynamic=False) if peer == COMPILED else case.theirs
+    return _contenders(
+        "f(*xs)", peer, {"f": ag.function(case.ours), "xs": ours}, {"f": compiled, "xs": theirs}
+    )
+
+
+def _require_near(tolerance: float, ours: np.ndarray, theirs: np.ndarray) -> None:
+    """As a share of the largest result. NumPy's own assertion takes seconds on such arrays."""
+    error, largest = np.abs(ours - theirs).max(), np.abs(ours).max()
+    assert ours.shape == theirs.shape and error <= tolerance * largest, f"{error} apart, of {largest}"
 
 
 def workloads() -> Iterator[Workload]:
-    torch.set_float32_matmul_precision("highest")  # no TF32, as in agog
-    small = lambda: _contenders("a + b", "PyTorch", *_operands((2, 2), "ab"))  # noqa: E731
-    yield Workload(f"`a + b`, 2x2, on {torch.cuda.get_device_name()}", small, [Goal(("PyTorch",), 1.5, 3)])
-    yield Workload("Staged SGD step, MLP 64-128-10, batch 32", _step, [Goal(("PyTorch",), 3, 10)])
-    for name in FUSED:
-        title = f"Staged {name}, {SHAPE[0]}x{SHAPE[1]}"
-        yield Workload(title, functools.partial(_fused, name), [Goal(("torch.compile",), 0.9, None)])
-    title = f"`a @ b`, {MATRIX[0]}x{MATRIX[1]}"
-    yield Workload(title, functools.partial(_product, "float32"), [Goal(("cuBLAS",), 0.7, 1)])
-    in_halves = functools.partial(_product, "bfloat16")
-    yield Workload(f"{title}, bfloat16", in_halves, [Goal(("cuBLAS",), 0.4, 1)], compare=_require_near)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # as in agog
+    yield Workload(f"`a + b`, 2x2, on {torch.cuda.get_device_name()}", _small_op, [Goal((EAGER,), 1.5, 3)])
+    yield Workload("Eager SGD step, MLP 64-128-10, batch 32", lambda: _step(False), [Goal((EAGER,), 1.5, 3)])
+    yield Workload("The same step, staged", lambda: _step(True), [Goal((EAGER,), 3, 10)])
+    for case in _cases():
+        is_half = case.dtype == "bfloat16"
+        title = f"{case.title}, {' and '.join(map(shape_text, case.shapes[:2]))}{', bfloat16' * is_half}"
+        compare = functools.partial(_require_near, 0.02 if is_half else 1e-4)
+        yield Workload(title, functools.partial(_prepare, case), [case.goal], compare=compare)
