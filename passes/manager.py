@@ -13,14 +13,16 @@ from agog.passes.complexes import interleave, split_complex
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
+from agog.passes.fusion.lower_control import lower_control
 from agog.passes.fusion.views import hoist_slices, sink_reshapes
 from agog.passes.memory.buffer_reuse import plan_memory
 from agog.passes.memory.bufferize import bufferize
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.memory.inplace import order_updates
-from agog.passes.optimize.cleanup import eliminate_common_subexpressions, eliminate_dead_code
+from agog.passes.optimize.cse import eliminate_common_subexpressions
+from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline_calls
-from agog.passes.optimize.loops import hoist_invariants, lower_control
+from agog.passes.optimize.licm import hoist_invariants
 from agog.passes.optimize.simplify import fold, simplify
 from agog.passes.optimize.upcast import widen
 from agog.passes.rewriting import everywhere

@@ -55,6 +55,6 @@ def _needed_ops(trace: Trace, wanted: Value) -> list[Operation]:
 
 def _without_writes(graph: Graph) -> Graph:
     """The writes so far count for the value, but the call itself will make them, and the host calls."""
-    from agog.passes.optimize.cleanup import eliminate_dead_code
+    from agog.passes.optimize.dce import eliminate_dead_code
 
     return eliminate_dead_code(unobservable(inline_calls(graph)))

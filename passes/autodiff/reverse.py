@@ -12,7 +12,7 @@ from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import differentiable_operands, numbers_in, varying_with
 from agog.passes.autodiff.accumulate import Totals
-from agog.passes.optimize.cleanup import eliminate_dead_code
+from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.optimize.upcast import widen
 

@@ -13,7 +13,7 @@ from agog.ir.errors import IRError
 from agog.ir.graph import cursor
 from agog.ir.kernel import Nest
 from agog.ir.ops import AxisMap
-from agog.passes.optimize.cleanup import eliminate_dead_code
+from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.rewriting import everywhere, rewrite_graph
 
 

@@ -1,9 +1,7 @@
-"""Removes work that is repeated or unused."""
+"""Dead code elimination."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from agog.ir import ops
@@ -51,18 +49,3 @@ def _trimmed(op: Operation, trim: _Trim | None) -> list[Value] | None:
     new = ops.emit_like(op, [op.operands[at] for at in trim.inputs], trim.regions, carries)
     kept = dict(zip(trim.outputs, new.results, strict=True))
     return [kept.get(at, dead) for at, dead in enumerate(op.results)]
-
-
-def eliminate_common_subexpressions(graph: Graph) -> Graph:
-    """Compute equal operations on equal operands once."""
-    seen: dict[Hashable, Operation] = {}
-
-    def reuse(op: Operation) -> tuple[Value, ...] | None:
-        if op.has_effect and op.primitive.kind is not Kind.ELEMENTWISE:  # A check need pass only once.
-            return None
-        # Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing.
-        attrs = [(name, struct.pack("d", x) if isinstance(x, float) else x) for name, x in op.attrs.items()]
-        first = seen.setdefault((op.primitive, op.operands, *attrs), op)
-        return None if first is op else first.results
-
-    return rewrite_graph(graph, reuse)

@@ -1,49 +1,15 @@
-"""Passes on control flow: moving work out of loops, and reducing scans and checkpoints to plainer ops."""
+"""Reduces scans and checkpoints to plainer ops."""
 
 from __future__ import annotations
 
 from agog.ir import kernel, ops
-from agog.ir.graph import Graph, Operation, Value, cursor
-from agog.ir.primitive import Kind
+from agog.ir.graph import Graph, Operation, Value
 from agog.ir.types import TensorType
 from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values
 from agog.passes.control_builders import Values
 from agog.passes.optimize.inline import inline
-from agog.passes.rewriting import Renaming, rewrite_graph
-
-_FREE = Kind.SOURCE, Kind.VIEW  # They run no kernel, and inside a region they can still fuse.
-
-
-def hoist_invariants(graph: Graph) -> Graph:
-    """Compute before a loop what would be the same at every step."""
-    if not any(map(ops.is_loop, graph.ops)):
-        return graph
-    return rewrite_graph(graph, lambda op: _hoist(op) if ops.is_loop(op) else None)
-
-
-def _hoist(loop: Operation) -> Values | None:
-    body, count = loop.attrs["body"], ops.carried(loop)
-    outside = {
-        x: loop.operands[at]
-        for at, x in enumerate(body.inputs)
-        if (body.outputs[at] is x if at < count else not ops.is_sequence(loop, at))
-    }
-    new, operands, inside = Graph(body.name, body.inputs), list(loop.operands), Renaming()
-    for op in body.ops:
-        # A loop that never runs must neither fail nor hang.
-        can_move = not op.has_effect and op.primitive.kind is not Kind.CONTROL
-        if is_invariant := can_move and all(x in outside for x in op.operands):
-            cursor.append(moved := op.copy(tuple([outside[x] for x in op.operands])))
-            outside.update(zip(op.results, moved.results, strict=True))
-        if is_invariant and op.primitive.kind not in _FREE:
-            inside.replace(op.results, [new.add_input(x.type) for x in op.results])
-            operands += moved.results
-        else:
-            with new:
-                inside.keep(op)
-    new.outputs = list(inside.of(body.outputs))
-    return ops.emit_like(loop, operands, [new]).results if len(operands) > len(loop.operands) else None
+from agog.passes.rewriting import rewrite_graph
 
 
 def lower_control(graph: Graph) -> Graph:

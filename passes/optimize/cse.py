@@ -1,0 +1,25 @@
+"""Common subexpression elimination."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable
+
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.primitive import Kind
+from agog.passes.rewriting import rewrite_graph
+
+
+def eliminate_common_subexpressions(graph: Graph) -> Graph:
+    """Compute equal operations on equal operands once."""
+    seen: dict[Hashable, Operation] = {}
+
+    def reuse(op: Operation) -> tuple[Value, ...] | None:
+        if op.has_effect and op.primitive.kind is not Kind.ELEMENTWISE:  # A check need pass only once.
+            return None
+        # Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing.
+        attrs = [(name, struct.pack("d", x) if isinstance(x, float) else x) for name, x in op.attrs.items()]
+        first = seen.setdefault((op.primitive, op.operands, *attrs), op)
+        return None if first is op else first.results
+
+    return rewrite_graph(graph, reuse)
