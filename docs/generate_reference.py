@@ -43,7 +43,7 @@ def _row(op: Primitive, comment: str | None) -> str:
     traits = {
         "view": op.kind is Kind.VIEW,
         "elementwise": op.kind is Kind.ELEMENTWISE,
-        "host": isinstance(op, ops.Hosted),
+        "host": isinstance(op, ops.HostFallback),
         "gradient": op.has_gradient or (op.kind is Kind.CONTROL and op.name.startswith("ag.")),
         "effect": op.has_effect and op.name.startswith("ag."),
     }

@@ -94,12 +94,12 @@ def _in_python(x: Any) -> Any:
 
 
 def _attribute(name: str, key: str, x: Any) -> Any:
-    from agog.ir.text import attributes
+    from agog.ir.text import literals
 
     try:
         if key in ("type", "nest", "operands"):
             raise IRError("called something else")
-        return attributes.plain(_in_python(x))
+        return literals.plain(_in_python(x))
     except IRError as error:
         raise TypeError(f"{name}: the attribute {key} must be {error}. Pass tensors by position") from None
 

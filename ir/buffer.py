@@ -33,7 +33,7 @@ view = Primitive("buffer.view", Kind.OTHER, lambda base, *, type: _buffer(base) 
 window = Primitive("buffer.window", Kind.OTHER, lambda base, start, *, span, stride, extent: _buffer(base))
 
 
-def _step(name: str, check: Callable[..., object], kind: Kind = Kind.OTHER) -> Primitive:
+def _effect_op(name: str, check: Callable[..., object], kind: Kind = Kind.OTHER) -> Primitive:
     """An op with no results. It takes the operands and attributes that `check` does."""
 
     @functools.wraps(check)
@@ -71,23 +71,23 @@ def _check_matmul(
 
 
 # (source, destination), both dense. Does nothing if they are the same memory.
-copy = _step("copy", _check_copy)
+copy = _effect_op("copy", _check_copy)
 
 # Writes its `values` to a dense buffer.
-fill = _step(
+fill = _effect_op(
     "fill", lambda x, *, values: require(len(values.data) == x.nbytes, "needs a value for each element")
 )
 
 # (variable, buffer): the variable that was passed as this input holds the buffer from now on. If it
 # `is_early`, that is only once the next op has ended, which keeps the buffer whole even if it fails.
-commit = _step("commit", lambda variable, new, *, is_early=False: _check_copy(variable, new))
+commit = _effect_op("commit", lambda variable, new, *, is_early=False: _check_copy(variable, new))
 
 # Runs its body for as long as its first operand holds true. The inputs of a region are the very memory of
 # the operands, and it has no outputs: it stores in the operands whose numbers are the `targets`.
-loop = _step("loop", lambda *x, targets, body: _check_regions(x, targets, body), Kind.CONTROL)
+loop = _effect_op("loop", lambda *x, targets, body: _check_regions(x, targets, body), Kind.CONTROL)
 
 # Runs one of its two regions, as its first operand says.
-branch = _step(
+branch = _effect_op(
     "branch",
     lambda *x, targets, if_true, if_false: _check_regions(x, targets, if_true, if_false),
     Kind.CONTROL,
@@ -95,22 +95,22 @@ branch = _step(
 
 # (source, target), in a region: a copy that ends the use of what the target held. If it `is_variable`, the
 # target must hold the old value or the new one, whole, wherever something could fail.
-store = _step("store", lambda source, target, *, is_variable: _check_copy(source, target))
+store = _effect_op("store", lambda source, target, *, is_variable: _check_copy(source, target))
 
 # Gives its operands to a Python function, which may keep them.
-host_call = _step("host_call", lambda *operands, function: None)
+host_call = _effect_op("host_call", lambda *operands, function: None)
 
 # (*operands, *results) of a nest. With `accumulate` it is a scatter.
-launch = _step("launch", _check_launch)
+launch = _effect_op("launch", _check_launch)
 
 # (a, b, product), then the other operands and the results of the epilogue if it has one.
-matmul = _step("matmul", _check_matmul)
+matmul = _effect_op("matmul", _check_matmul)
 
 # (*operands, result, *spares) of the procedure that it is `of`, with that op's attributes.
-procedure = _step("procedure", lambda *operands, of, **attrs: None)
+procedure = _effect_op("procedure", lambda *operands, of, **attrs: None)
 
 # (*operands, *results) of the op that it is `of`, with that op's attributes. NumPy computes it.
-hosted = _step("hosted", lambda *operands, of, arity, **attrs: None)
+hosted = _effect_op("hosted", lambda *operands, of, arity, **attrs: None)
 
 
 def base_of(value: Value) -> Value:

@@ -12,7 +12,7 @@ from agog.ir.graph import Graph, Operation, Value
 class Use(NamedTuple):
     """One result of an earlier node of the same graph."""
 
-    node: Node
+    node: DataflowNode
     result: int
 
     @property
@@ -20,7 +20,7 @@ class Use(NamedTuple):
         return self.node.names[self.result]
 
 
-class Node(NamedTuple):
+class DataflowNode(NamedTuple):
     """An input, an operation or an output. A region that several ops share has nodes for each of them."""
 
     id: str  # its path: "input0", "op2", "op2/body/output0"
@@ -30,16 +30,16 @@ class Node(NamedTuple):
     names: list[str]  # of its results, as the printer gives them
     uses: list[Use]
     after: str | None  # if it has an effect, the node with the effect before it
-    regions: dict[str, list[Node]]
+    regions: dict[str, list[DataflowNode]]
 
 
-def nodes_of(graph: Graph) -> list[Node]:
+def nodes_of(graph: Graph) -> list[DataflowNode]:
     """Its inputs, its operations in order, and its outputs."""
     return _nodes(graph, "", itertools.count())
 
 
-def _nodes(graph: Graph, path: str, numbers: Iterator[int]) -> list[Node]:
-    nodes: list[Node] = []
+def _nodes(graph: Graph, path: str, numbers: Iterator[int]) -> list[DataflowNode]:
+    nodes: list[DataflowNode] = []
     made: dict[Value, Use] = {}
     last_effect = None
 
@@ -52,7 +52,7 @@ def _nodes(graph: Graph, path: str, numbers: Iterator[int]) -> list[Node]:
             regions = {name: _nodes(x, f"{id}/{name}/", numbers) for name, x in inner.items()}
             if op.has_effect:
                 after, last_effect = last_effect, id
-        nodes.append(Node(id, kind, op, gives, names, [made[x] for x in reads], after, regions))
+        nodes.append(DataflowNode(id, kind, op, gives, names, [made[x] for x in reads], after, regions))
         made.update((value, Use(nodes[-1], at)) for at, value in enumerate(gives))
 
     for at, value in enumerate(graph.inputs):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from agog.ir.dataflow import Node, nodes_of
+from agog.ir.dataflow import DataflowNode, nodes_of
 from agog.ir.graph import UNKNOWN, Graph
 from agog.ir.ops import constant
 from agog.ir.primitive import Kind
@@ -28,23 +28,23 @@ class _Edge(NamedTuple):
     is_order: bool = False
 
 
-def _opened(node: Node) -> dict[str, list[Node]]:
+def _control_regions(node: DataflowNode) -> dict[str, list[DataflowNode]]:
     return node.regions if node.op is not None and node.op.primitive.kind is Kind.CONTROL else {}
 
 
-def _walk(nodes: Sequence[Node]) -> Iterator[Node]:
+def _walk(nodes: Sequence[DataflowNode]) -> Iterator[DataflowNode]:
     for node in nodes:
         yield node
-        for region in _opened(node).values():
+        for region in _control_regions(node).values():
             yield from _walk(region)
 
 
-def _edges(nodes: Sequence[Node]) -> Iterator[_Edge]:
+def _edges(nodes: Sequence[DataflowNode]) -> Iterator[_Edge]:
     for node in _walk(nodes):
         yield from (_Edge(use.node.id, node.id, at, use.result) for at, use in enumerate(node.uses))
         if node.after is not None:
             yield _Edge(node.after, node.id, is_order=True)
-        for region in _opened(node).values():
+        for region in _control_regions(node).values():
             for use, inner in zip(node.uses, region, strict=False):  # A region's inputs come first.
                 yield _Edge(use.node.id, inner.id, 0, use.result)
             yield from (_Edge(inner.id, node.id) for inner in region if inner.kind == "output")
@@ -54,19 +54,19 @@ def to_networkx(graph: Graph) -> networkx.DiGraph[str]:
     import networkx
 
     nodes = nodes_of(graph)
-    flow: networkx.DiGraph[str] = networkx.DiGraph(name=graph.name)
+    digraph: networkx.DiGraph[str] = networkx.DiGraph(name=graph.name)
     for node in _walk(nodes):
         types, location = [str(x.type) for x in node.results], node.op.location if node.op else UNKNOWN
-        flow.add_node(node.id, op=node.kind, types=types, location=str(location))
+        digraph.add_node(node.id, op=node.kind, types=types, location=str(location))
     for edge in _edges(nodes):
-        if not flow.has_edge(edge.source, edge.target):
-            flow.add_edge(edge.source, edge.target, operands=[], results=[], ordered=False)
-        data = flow.edges[edge.source, edge.target]
+        if not digraph.has_edge(edge.source, edge.target):
+            digraph.add_edge(edge.source, edge.target, operands=[], results=[], ordered=False)
+        data = digraph.edges[edge.source, edge.target]
         data["ordered"] |= edge.is_order
         if edge.operand is not None:
             data["operands"].append(edge.operand)
             data["results"].append(edge.result)
-    return flow
+    return digraph
 
 
 def to_dot(graph: Graph) -> str:
@@ -87,18 +87,18 @@ def to_dot(graph: Graph) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def _statements(nodes: Sequence[Node], indent: str) -> Iterator[str]:
+def _statements(nodes: Sequence[DataflowNode], indent: str) -> Iterator[str]:
     for node in nodes:
         style = "" if node.op else ", style=rounded"
         yield f"{indent}{_quoted(node.id)} [label={_quoted(*_label(node))}{style}]"
-        for name, region in _opened(node).items():
+        for name, region in _control_regions(node).items():
             yield f"{indent}subgraph {_quoted(f'cluster {node.id}/{name}')} {{"
             yield f"{indent}  label={_quoted(f'{node.kind} {name}')}"
             yield from _statements(region, indent + "  ")
             yield f"{indent}}}"
 
 
-def _label(node: Node) -> Iterator[str]:
+def _label(node: DataflowNode) -> Iterator[str]:
     head = f"{', '.join(node.names)} = {node.kind}" if node.names else node.kind
     if node.op is not None and node.op.primitive is constant:
         head += f" {node.op.attrs['value']:g}"
@@ -106,7 +106,7 @@ def _label(node: Node) -> Iterator[str]:
     if node.results:
         yield ", ".join(str(x.type) for x in node.results)
     if node.op is not None:
-        inner = () if _opened(node) else (op for region in node.op.regions for op in region.ops)
+        inner = () if _control_regions(node) else (op for region in node.op.regions for op in region.ops)
         if called := dict.fromkeys(op.location.name for op in (node.op, *inner) if op.location.name):
             yield ", ".join(called)
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from agog.ir import ops
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
 from agog.ir.graph import Graph
-from agog.ir.ops import AxisMap, Span, matmul
+from agog.ir.ops import AxisMap, Span
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 
@@ -65,10 +66,10 @@ def _scatter_type(
     return x
 
 
-def _product_type(
+def _matmul_type(
     a: TensorType, b: TensorType, *rest: TensorType, nest: Nest, body: Graph
 ) -> list[TensorType]:
-    product = matmul.infer(a, b)
+    product = ops.matmul.infer(a, b)
     assert isinstance(product, TensorType)
     return _generic_type(product, *rest, nest=nest, body=body)
 
@@ -83,7 +84,7 @@ insert = Primitive("kernel.insert", Kind.OTHER, _insert_type)
 scatter = Primitive("kernel.scatter", Kind.OTHER, _scatter_type)
 
 # (a, b, *operands): the nest is an epilogue, whose first input is an element of a @ b.
-product = Primitive("kernel.matmul", Kind.OTHER, _product_type)
+matmul = Primitive("kernel.matmul", Kind.OTHER, _matmul_type)
 
 # A tensor whose every element will be inserted.
 empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type)

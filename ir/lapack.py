@@ -15,7 +15,7 @@ from agog.ir.types import TensorType
 _NAN = {"f": math.nan, "c": complex(math.nan, math.nan)}
 
 
-def total(compute: Callable[..., Any], infer: Callable[..., list[TensorType]]) -> Callable[..., Any]:
+def nan_on_failure(compute: Callable[..., Any], infer: Callable[..., list[TensorType]]) -> Callable[..., Any]:
     """`compute` gets finite matrices in double precision, and its results take the types of `infer`."""
 
     def reference(*arrays: Any, **attrs: Any) -> tuple[Any, ...]:
@@ -47,7 +47,7 @@ def _hermitian(x: Any) -> Any:
     return x / 2 + x.mT.conj() / 2
 
 
-def _turn(vectors: Any) -> Any:
+def _fix_phases(vectors: Any) -> Any:
     """Make the largest element of each complex column positive, in place. Returns the factors."""
     largest = abs(vectors).argmax(-2, keepdims=True)
     pivots = np.take_along_axis(vectors, largest, -2)
@@ -59,7 +59,7 @@ def _turn(vectors: Any) -> Any:
 def eigh(x: Any) -> tuple[Any, Any]:
     values, vectors = np.linalg.eigh(_hermitian(x))
     if x.dtype.kind == "c" and x.size:
-        _turn(vectors)
+        _fix_phases(vectors)
     return values, vectors
 
 
@@ -71,7 +71,7 @@ def svd(x: Any, *, full: bool) -> tuple[Any, Any, Any]:
     u, s, vh = np.linalg.svd(x, full_matrices=full)
     if x.dtype.kind == "c" and x.size:
         count = s.shape[-1]
-        vh[..., :count, :] *= _turn(u[..., :count]).mT.conj()
+        vh[..., :count, :] *= _fix_phases(u[..., :count]).mT.conj()
     return u, s, vh
 
 

@@ -16,12 +16,12 @@ from agog.passes.control_builders import Values
 from agog.passes.optimize.inline import expand, inline
 
 
-def map_over(graph: Graph, arguments: Values, size: int) -> Values:
+def emit_batched(graph: Graph, arguments: Values, size: int) -> Values:
     """Emit `graph` for a batch. Its writes to variables have the effect that they would have in a loop."""
     graph = expand(graph)
     written, increments = final_values(graph), _increments(graph)
     if written.keys() != increments.keys():
-        return _one_by_one(graph, arguments, size, written)
+        return _scan_over_batch(graph, arguments, size, written)
     # A counter, such as the random stream, can be told at once what it will hold for each of the batch.
     starts = list(arguments)
     for at, increment in increments.items():
@@ -39,25 +39,25 @@ def _wrapped(number: int, dtype: DType) -> int:
 
 def _increments(graph: Graph) -> dict[int, int]:
     """By how much the graph raises each integer variable that it only ever adds constants to."""
-    totals = {x: (at, 0) for at, x in enumerate(graph.inputs) if x.dtype.is_integer}
+    counters = {x: (at, 0) for at, x in enumerate(graph.inputs) if x.dtype.is_integer}
     for op in graph.ops:
-        if op.primitive is ops.assign and (known := totals.pop(op.operands[0], None)):
+        if op.primitive is ops.assign and (known := counters.pop(op.operands[0], None)):
             add = op.operands[1].made_by(ops.add)
             step = ops.constant_value(add.operands[1]) if add and add.operands[0] is op.operands[0] else None
             if step is not None and 0 <= known[1] + step <= op.result.dtype.limits[1]:
-                totals[op.result] = known[0], known[1] + step
-    return {at: total for value, (at, total) in totals.items() if value.op is not None}
+                counters[op.result] = known[0], known[1] + step
+    return {at: total for value, (at, total) in counters.items() if value.op is not None}
 
 
-def _differing(values: Values, originals: Values) -> set[int]:
+def _batched_positions(values: Values, originals: Values) -> set[int]:
     return {
         at for at, (x, original) in enumerate(zip(values, originals, strict=True)) if x.type != original.type
     }
 
 
-def _one_by_one(graph: Graph, arguments: Values, size: int, written: dict[int, Value]) -> Values:
+def _scan_over_batch(graph: Graph, arguments: Values, size: int, written: dict[int, Value]) -> Values:
     """A scan over the batch."""
-    rows = sorted(_differing(arguments, graph.inputs))
+    rows = sorted(_batched_positions(arguments, graph.inputs))
     whole = graph.with_ops(graph.ops, [*written.values(), *graph.outputs])
 
     def step(state: Values, given: Values) -> tuple[Values, Values]:
@@ -66,28 +66,28 @@ def _one_by_one(graph: Graph, arguments: Values, size: int, written: dict[int, V
         return outputs[: len(state)], outputs[len(state) :]
 
     variables = [arguments[at] for at in written]
-    state, outputs = control_builders.over_rows(step, variables, [arguments[at] for at in rows], size)
+    state, outputs = control_builders.emit_scan(step, variables, [arguments[at] for at in rows], size)
     for variable, value in zip(variables, state, strict=True):
         ops.assign(variable, value)
     return outputs
 
 
-def _each_in_turn(op: Operation, operands: Values, size: int) -> Values:
+def _op_in_scan(op: Operation, operands: Values, size: int) -> Values:
     alone = control_builders.region(
         control_builders.types_of(op.operands), lambda x: op.primitive.emit(*x, **op.attrs).results
     )
-    return _one_by_one(alone, operands, size, {})
+    return _scan_over_batch(alone, operands, size, {})
 
 
 def _batch(graph: Graph, arguments: Values, size: int) -> Values:
     renamed: dict[Value, Value] = {}
 
     def visit(op: Operation, operands: Values) -> Values | None:
-        primitive, differing = op.primitive, _differing(operands, op.operands)
+        primitive, batched = op.primitive, _batched_positions(operands, op.operands)
         # Even with no batch among its operands, a custom rule may read one, and must see each gradient apart.
         if primitive is ops.custom_gradient:
             return _custom_gradient(op, operands, size, renamed)
-        if not differing and not has_custom_rules(*op.regions):
+        if not batched and not has_custom_rules(*op.regions):
             return None
         if primitive is ops.assign:  # of a counter
             return operands[1:]
@@ -98,7 +98,7 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
         if primitive.batching is not None:
             found = primitive.batching(op, size, *operands)
             return [found] if isinstance(found, Value) else found
-        return _each_in_turn(op, operands, size)
+        return _op_in_scan(op, operands, size)
 
     return inline(expand(graph), arguments, visit=visit, renamed=renamed)
 
@@ -106,7 +106,9 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
 def _batch_all(graph: Graph, arguments: Values, size: int) -> Values:
     """As `_batch`, with the extra axis on every output."""
     outputs = _batch(graph, arguments, size)
-    return [ops.lifted(x, original, size) for x, original in zip(outputs, graph.outputs, strict=True)]
+    return [
+        ops.with_batch_axis(x, original, size) for x, original in zip(outputs, graph.outputs, strict=True)
+    ]
 
 
 def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[Value, Value]) -> Values:
@@ -131,25 +133,29 @@ def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[V
             for x, each in zip(pulled, arguments, strict=True)
         ]
 
-    results = [ops.lifted(x, original, size) for x, original in zip(operands, op.results, strict=False)]
+    results = [
+        ops.with_batch_axis(x, original, size) for x, original in zip(operands, op.results, strict=False)
+    ]
     attrs = {**op.attrs, "rule": ops.CustomRule(rule.name, trace, (*rule.renamings, renamed))}
     return ops.custom_gradient.emit(*results, *operands[count:], **attrs).results
 
 
 def _control(op: Operation, operands: Values, size: int) -> Values:
-    inputs, carried = _differing(operands, op.operands), set(range(ops.carried(op)))
-    while not (ops.is_steered(op) and 0 in inputs):
+    inputs, carried = _batched_positions(operands, op.operands), set(range(ops.carried(op)))
+    while not (ops.is_predicated(op) and 0 in inputs):
         bodies = [_batched_region(graph, inputs, size) for graph in op.regions]
-        outputs = (inputs & carried).union(*(_differing(x.outputs, op.regions[0].outputs) for x in bodies))
+        outputs = (inputs & carried).union(
+            *(_batched_positions(x.outputs, op.regions[0].outputs) for x in bodies)
+        )
         if outputs & carried <= inputs:
-            return _in_unison(op, operands, size, bodies, inputs, outputs)
+            return _uniform_control(op, operands, size, bodies, inputs, outputs)
         inputs |= outputs & carried
     # An idle member's gradient is zero, of which a custom rule could make anything.
     if not size or any(map(is_observable, op.regions)) or has_custom_rules(*op.regions):
-        return _each_in_turn(op, operands, size)
+        return _op_in_scan(op, operands, size)
     if op.primitive is ops.cond:
         return _both_branches(op, operands, size)
-    return (_in_lockstep if _is_plain(op.attrs["body"]) else _each_in_turn)(op, operands, size)
+    return (_in_lockstep if _is_cheap_to_mask(op.attrs["body"]) else _op_in_scan)(op, operands, size)
 
 
 def _batched_region(graph: Graph, inputs: set[int], size: int) -> Graph:
@@ -161,7 +167,7 @@ def _swapped(x: Value) -> Value:
     return ops.transpose(x, axes=(1, 0, *range(2, len(x.shape))))
 
 
-def _in_unison(
+def _uniform_control(
     op: Operation, operands: Values, size: int, bodies: Sequence[Graph], inputs: set[int], outputs: set[int]
 ) -> Values:
     """The whole batch takes the same path, so the op stays as it is, with batches in its regions."""
@@ -169,11 +175,15 @@ def _in_unison(
         with body:
             pairs = enumerate(zip(body.outputs, op.regions[0].outputs, strict=True))
             body.outputs = [
-                ops.lifted(x, original, size) if at in outputs else x for at, (x, original) in pairs
+                ops.with_batch_axis(x, original, size) if at in outputs else x for at, (x, original) in pairs
             ]
     new = list(operands)
     for at in inputs:
-        new[at] = _swapped(new[at]) if ops.is_sequence(op, at) else ops.lifted(new[at], op.operands[at], size)
+        new[at] = (
+            _swapped(new[at])
+            if ops.is_sequence(op, at)
+            else ops.with_batch_axis(new[at], op.operands[at], size)
+        )
     first_stack = ops.carried(op) if op.primitive is ops.scan else len(op.results)
     results = ops.emit_like(op, new, bodies).results
     return [_swapped(x) if at in outputs and at >= first_stack else x for at, x in enumerate(results)]
@@ -188,11 +198,11 @@ def _first(mask: Value) -> Value:
     return ops.reduce_min(ops.select(mask, ops.positions(mask.shape, 0), mask.shape[0]), axes=(0,))
 
 
-def _for_those(mask: Value, first: Value, graph: Graph, arguments: Values) -> Values:
+def _run_masked(mask: Value, first: Value, graph: Graph, arguments: Values) -> Values:
     """Run a region for those of the batch that are in the mask. The rest borrow the inputs of the `first` of
     them, so that they fail no check, enter no endless loop, and put no NaN in a gradient."""
     own = list(arguments)
-    for at in _differing(arguments, graph.inputs):
+    for at in _batched_positions(arguments, graph.inputs):
         borrowed = ops.stop_gradient(control_builders.row(own[at], first))
         own[at] = _where(mask, own[at], ops.stretched(borrowed, own[at].shape))
     return _batch_all(graph, own, mask.shape[0])
@@ -205,12 +215,12 @@ def _both_branches(op: Operation, operands: Values, size: int) -> Values:
     sides = []
     for mask, graph in zip((operands[0], ops.invert(operands[0])), op.regions, strict=True):
         first = _first(mask)
-        run = functools.partial(_for_those, mask, first, graph, operands)
-        sides.append(control_builders.branch(ops.less(first, size), run, unused))
+        run = functools.partial(_run_masked, mask, first, graph, operands)
+        sides.append(control_builders.emit_cond(ops.less(first, size), run, unused))
     return [_where(operands[0], *pair) for pair in zip(*sides, strict=True)]
 
 
-def _is_plain(body: Graph) -> bool:
+def _is_cheap_to_mask(body: Graph) -> bool:
     """Whether a step costs about as much as masking all its state would. One that updates a few elements
     of a large state costs far less, and one with loops of its own would wait for the slowest each time."""
     updates = ops.update_slice, ops.scatter, ops.gather
@@ -227,8 +237,10 @@ def _in_lockstep(op: Operation, operands: Values, size: int) -> Values:
 
     def step(loop: Values) -> Values:
         _, first, *state = loop
-        stepped = _for_those(state[0], first, op.attrs["body"], [*state, *operands[count:]])
+        stepped = _run_masked(state[0], first, op.attrs["body"], [*state, *operands[count:]])
         return flagged([_where(state[0], new, old) for new, old in zip(stepped, state, strict=True)])
 
-    start = [ops.lifted(x, original, size) for x, original in zip(operands, op.results, strict=False)]
-    return control_builders.repeat(flagged(start), step)[2:]
+    start = [
+        ops.with_batch_axis(x, original, size) for x, original in zip(operands, op.results, strict=False)
+    ]
+    return control_builders.emit_while(flagged(start), step)[2:]

@@ -54,17 +54,17 @@ def types_of(values: Values) -> list[TensorType]:
     return [x.type for x in values]
 
 
-def checkpointed(build: Callable[[], Values]) -> Values:
+def emit_checkpoint(build: Callable[[], Values]) -> Values:
     (body,), free = closed([], lambda _: build())
     return ops.checkpoint.emit(*free, body=body).results
 
 
-def branch(flag: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> Values:
+def emit_cond(flag: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> Values:
     (first, second), free = closed([ops.FLAG], lambda _: if_true(), lambda _: if_false())
     return ops.cond.emit(flag, *free, if_true=first, if_false=second).results
 
 
-def repeat(state: Values, step: Build) -> Values:
+def emit_while(state: Values, step: Build) -> Values:
     """Apply `step` for as long as the first of the state is true."""
     (body,), free = closed(types_of(state), step)
     return ops.while_loop.emit(*state, *free, body=body).results
@@ -74,10 +74,10 @@ def repeat_while(holds: Callable[[Values], Value], step: Build, state: Values) -
     def flagged(state: Values) -> Values:
         return holds(state), *state
 
-    return repeat(flagged(state), lambda state: flagged(step(state[1:])))[1:]
+    return emit_while(flagged(state), lambda state: flagged(step(state[1:])))[1:]
 
 
-def over_rows(
+def emit_scan(
     step: Callable[[Values, Values], tuple[Values, Values]],
     state: Values,
     sequences: Values,

@@ -24,7 +24,7 @@ from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline_calls
 from agog.passes.optimize.licm import hoist_invariants
 from agog.passes.optimize.simplify import fold, simplify
-from agog.passes.optimize.upcast import widen
+from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
 
 Pass: TypeAlias = Callable[[Graph], Graph]
@@ -40,7 +40,7 @@ PASSES: dict[str, Pass] = {
     "cse": everywhere(eliminate_common_subexpressions),
     "dce": eliminate_dead_code,
     "lower-control": everywhere(lower_control),
-    "widen": everywhere(widen),
+    "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
     "sink-reshapes": everywhere(sink_reshapes),
     "order-updates": everywhere(order_updates),

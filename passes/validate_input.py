@@ -10,7 +10,7 @@ from agog.passes.optimize.inline import inline_calls
 from agog.passes.rewriting import everywhere
 
 
-def admit(graph: Graph) -> None:
+def validate_input(graph: Graph) -> None:
     """Raise IRError unless it is all in the `ag` dialect, and its writes form one chain for each variable."""
     verify(graph)
     for op in ops.all_ops(graph):
@@ -41,7 +41,7 @@ def _check_writes(graph: Graph) -> None:
                 _check_writes(region)
             written = {at for region in op.regions for at in final_values(region)}
             found = {op.operands[at]: op.results[result] for result, at in variable_results(op).items()}
-            if len(found) < len(written) or (ops.is_steered(op) and 0 in written):
+            if len(found) < len(written) or (ops.is_predicated(op) and 0 in written):
                 raise _not_repeated(op)
             due |= found
     for result in due.values():

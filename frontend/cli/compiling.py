@@ -13,7 +13,7 @@ from agog.ir.text.printer import to_text
 from agog.passes import listed
 from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_passes, stage_of, summary
 from agog.passes.memory.calling_convention import Boundary
-from agog.passes.validate_input import admit
+from agog.passes.validate_input import validate_input
 from agog.runtime.compile.listings import STAGES, listing
 from agog.runtime.devices.device import HOST
 
@@ -40,7 +40,7 @@ def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, b
     graph, text = read_graph(options.file)
     with reporting(graph):
         if stage_of(graph) == "traced":
-            admit(graph)
+            validate_input(graph)
         return run_passes(graph, passes, check=True, watch=watch), text
 
 

@@ -97,7 +97,7 @@ def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R],
 
     def build(given: Values, outer: Environment) -> Values:
         sides = (functools.partial(_with_writes, body, (), outer, writes) for body in (first, second))
-        return writes.commit(control_builders.branch(given[0], *sides), outer)
+        return writes.commit(control_builders.emit_cond(given[0], *sides), outer)
 
     result: R = tree.unflatten(
         tree.flatten(first.result)[1], iter(run("cond", [first, second], [flag], build))
@@ -146,7 +146,7 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
             state, inner = writes.split(carried[1:], outer)
             return flagged(step.emit(state, inner), inner)
 
-        return writes.commit(control_builders.repeat(flagged(given, outer), following)[1:], outer)
+        return writes.commit(control_builders.emit_while(flagged(given, outer), following)[1:], outer)
 
     result: S = loop.rebuild(run("while_loop", [step, test], loop.tensors(), build))
     return result
@@ -217,7 +217,7 @@ def scan(
             return [*outputs[:count], *writes.of(inner)], outputs[count:]
 
         start = [*given[:count], *writes.of(outer)]
-        last, stacks = control_builders.over_rows(following, start, given[count:], steps, bool(reverse))
+        last, stacks = control_builders.emit_scan(following, start, given[count:], steps, bool(reverse))
         return *writes.commit(last, outer), *stacks
 
     results = run("scan", [step], [*loop.tensors(), *sequences], build, ("length", steps, "reverse", reverse))
@@ -259,7 +259,7 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
 
         def build(_: Values, outer: Environment) -> Values:
             return writes.commit(
-                control_builders.checkpointed(lambda: _with_writes(body, (), outer, writes)), outer
+                control_builders.emit_checkpoint(lambda: _with_writes(body, (), outer, writes)), outer
             )
 
         results = iter(run("checkpoint", [body], [], build))

@@ -97,14 +97,14 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 raise _error(f"out_axes is None for {path}, which is not the same for the whole batch")
             if axis is None:
                 return x
-            x = ops.lifted(x, original, size)
+            x = ops.with_batch_axis(x, original, size)
             return _moved(x, 0, _within(axis, len(x.shape), f"{path}, stacked to the shape {x.shape},"))
 
         def build(given: Values, outer: Environment) -> Values:
-            from agog.passes.batching import map_over
+            from agog.passes.batching import emit_batched
 
             fronted = [_moved(x, axis, 0) for x, (_, axis) in zip(given, batches.values(), strict=True)]
-            outputs = map_over(body.graph, body.arguments(fronted, outer), size)
+            outputs = emit_batched(body.graph, body.arguments(fronted, outer), size)
             return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
 
         results = run("vmap", [body], [x for x, _ in batches.values()], build)

@@ -16,7 +16,7 @@ from agog.frontend.tracing import Trace
 from agog.ir.dtypes import i64
 from agog.ir.errors import IRError
 from agog.ir.types import MAX_RANK
-from agog.passes.optimize.upcast import widen_as_one
+from agog.passes.optimize.upcast import upcast_op_body
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import MAX_ENTRIES, Callee, Route
 from agog.runtime.context import context
@@ -157,7 +157,7 @@ class Op(Callee):
             raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
         rebuild = None if is_single else _rebuilder(result)
         program = Program(
-            widen_as_one(trace.graph),
+            upcast_op_body(trace.graph),
             trace.captures(),
             rebuild,
             is_staged=False,

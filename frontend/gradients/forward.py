@@ -91,10 +91,10 @@ def _in_trace(
     body.finish(outputs, list(map(type_of, outputs)))
 
     def build(given: Values, outer: Environment) -> Values:
-        from agog.passes.autodiff.forward import push
+        from agog.passes.autodiff.forward import emit_jvp
 
         arguments = body.arguments(given[: len(points)], outer)
-        values, found = push(body.graph, arguments, dict(enumerate(given[len(points) :])))
+        values, found = emit_jvp(body.graph, arguments, dict(enumerate(given[len(points) :])))
         return *values, *(found.get(at) or ops.zeros_like(x) for at, x in enumerate(values))
 
     results, structure = iter(run("jvp", [body], [*points, *directions], build)), tree.flatten(body.result)[1]

@@ -25,10 +25,10 @@ class GraphFunction(Callee):
     """Takes a tensor for each input of its `graph`. Gives its one output, or else a tuple of them."""
 
     def __init__(self, graph: Graph) -> None:
-        from agog.passes.validate_input import admit
+        from agog.passes.validate_input import validate_input
 
         super().__init__()
-        admit(graph)
+        validate_input(graph)
         for op in ops.all_ops(graph):
             if op.primitive is ops.host_call and op.attrs["function"].is_lost:
                 raise IRError(

@@ -97,10 +97,10 @@ class Traced:
 def _rewritten(graph: Graph, passes: Sequence[Any]) -> Graph:
     """The user's passes run once, on the traced graph, so gradients and callers see what they made."""
     from agog.passes.manager import run_passes
-    from agog.passes.validate_input import admit
+    from agog.passes.validate_input import validate_input
 
     result = run_passes(graph, ["inline", *passes], check=True)
-    admit(result)
+    validate_input(result)
     for side, old, new in ("inputs", graph.inputs, result.inputs), ("outputs", graph.outputs, result.outputs):
         if [x.type for x in old] != [x.type for x in new]:
             raise IRError(f"the passes of {graph.name} must keep the types of its {side}")

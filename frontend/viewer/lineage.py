@@ -36,7 +36,7 @@ def is_control(op: Operation) -> bool:
 def members(op: Operation) -> list[Operation]:
     """The op and the scalar ops of its body, in the order of their work."""
     body = [] if is_control(op) else [each for region in op.regions for each in region.ops]
-    return [op, *body] if op.primitive in (kernel.product, buffer.matmul) else [*body, op]
+    return [op, *body] if op.primitive in (kernel.matmul, buffer.matmul) else [*body, op]
 
 
 def called(op: Operation) -> list[str]:
@@ -54,7 +54,7 @@ def _short_name(op: Operation) -> str:
 def _clues(op: Operation, location: Location) -> Iterator[Hashable]:
     """What stays the same about an op's work while it is lowered and fused."""
     place = id(location)
-    if op.primitive in (ops.matmul, kernel.product, buffer.matmul):
+    if op.primitive in (ops.matmul, kernel.matmul, buffer.matmul):
         yield place, op.operands[0].shape, op.operands[1].shape
     elif not op.regions:
         yield place, op.attrs.get("by") or op.attrs.get("of") or op.primitive

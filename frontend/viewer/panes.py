@@ -10,7 +10,7 @@ from agog.frontend.viewer.lineage import Group, Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
 from agog.frontend.viewer.sources import IRText, short_name, source_rows
 from agog.ir import Graph, Operation, Value, buffer, ops
-from agog.ir.dataflow import Node, nodes_of
+from agog.ir.dataflow import DataflowNode, nodes_of
 from agog.ir.text import printer
 from agog.passes.manager import stage_of
 from agog.passes.memory.calling_convention import Boundary
@@ -68,7 +68,7 @@ class _Stage:
         self._op_rows = (at for at, line in enumerate(lines) if line.op is not None)
         self.graph, _ = self._block(self.nodes, 0, None)
 
-    def _block(self, nodes: Sequence[Node], first: int, group: int | None) -> tuple[list[Any], int]:
+    def _block(self, nodes: Sequence[DataflowNode], first: int, group: int | None) -> tuple[list[Any], int]:
         """What to draw of a graph whose text starts at this row, and the row after its end. The scalar ops
         of a kernel are all in its `group`."""
         numbers = {node.id: at for at, node in enumerate(nodes)}
@@ -84,7 +84,7 @@ class _Stage:
         self.rows[first]["span"] = end + 1 - first
         return drawn, end + 2  # past `return` and the brace
 
-    def _operation(self, node: Node, op: Operation, shape: dict[str, Any], outer: int | None) -> int:
+    def _operation(self, node: DataflowNode, op: Operation, shape: dict[str, Any], outer: int | None) -> int:
         lineage, at = self._lineage, next(self._op_rows)
         group = lineage.group(op) if outer is None else outer
         row, end = self.rows[at], at + 1
@@ -127,7 +127,7 @@ def _group_row(number: int, group: Group, lineage: Lineage) -> Row:
     return row
 
 
-def _allocations(nodes: Sequence[Node]) -> Iterator[tuple[Node, Operation]]:
+def _allocations(nodes: Sequence[DataflowNode]) -> Iterator[tuple[DataflowNode, Operation]]:
     for node in nodes:
         if node.op is not None and node.op.primitive is buffer.alloc:
             yield node, node.op
@@ -135,8 +135,8 @@ def _allocations(nodes: Sequence[Node]) -> Iterator[tuple[Node, Operation]]:
             yield from _allocations(region)
 
 
-def _memory_rows(nodes: Sequence[Node], lineage: Lineage, workspace: int) -> Iterator[Row]:
-    def row_of(node: Node, detail: str = "") -> Row:
+def _memory_rows(nodes: Sequence[DataflowNode], lineage: Lineage, workspace: int) -> Iterator[Row]:
+    def row_of(node: DataflowNode, detail: str = "") -> Row:
         text = f"{node.names[0]} {_types(node.results)} {detail}".rstrip()
         marks = lineage.marks(node.op, ANY_GROUP) if node.op else []
         return {"text": text, "note": size_text(node.results[0].type.nbytes), "marks": marks}

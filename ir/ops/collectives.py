@@ -21,14 +21,14 @@ from agog.ir.ops.elementwise.arithmetic import (
     not_equal,
     select,
 )
-from agog.ir.ops.host_fallback import Hosted
+from agog.ir.ops.host_fallback import HostFallback
 from agog.ir.ops.views import transpose
 from agog.ir.primitive import Kind, each
 from agog.ir.types import TensorType
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Collective(Hosted):
+class Collective(HostFallback):
     """A hosted op that is an effect, and takes halves. Its `reference` is what it does in a job of one rank.
 
     Its `label` says what the operand stands for. Ranks that meet with different labels are out of step.

@@ -23,7 +23,7 @@ FLAG = TensorType(boolean, ())
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Control(Primitive):
     is_loop: bool = False
-    is_steered: bool = False  # by its first operand, a flag
+    is_predicated: bool = False  # by its first operand, a flag
 
 
 def _control(name: str, infer: Callable[..., list[TensorType]], **traits: bool) -> Control:
@@ -54,7 +54,7 @@ def _cond_type(*operands: TensorType, if_true: Graph, if_false: Graph) -> list[T
 
 
 # Runs the first of its two regions if its first operand is true, and else the second.
-cond = _control("cond", _cond_type, is_steered=True)
+cond = _control("cond", _cond_type, is_predicated=True)
 
 
 def _while_type(*operands: TensorType, body: Graph) -> list[TensorType]:
@@ -65,7 +65,7 @@ def _while_type(*operands: TensorType, body: Graph) -> list[TensorType]:
 
 
 # Runs the body for as long as the first value that it carries is true. It carries all its results.
-while_loop = _control("while", _while_type, is_loop=True, is_steered=True)
+while_loop = _control("while", _while_type, is_loop=True, is_predicated=True)
 
 
 def stacked(type: TensorType, length: int) -> TensorType:
@@ -103,8 +103,8 @@ def is_loop(op: Operation) -> bool:
     return isinstance(op.primitive, Control) and op.primitive.is_loop
 
 
-def is_steered(op: Operation) -> bool:
-    return isinstance(op.primitive, Control) and op.primitive.is_steered
+def is_predicated(op: Operation) -> bool:
+    return isinstance(op.primitive, Control) and op.primitive.is_predicated
 
 
 def emit_like(

@@ -11,14 +11,16 @@ from agog.ir.dtypes import f64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import constant, index_constant
-from agog.ir.ops.custom_kernel import Procedure
+from agog.ir.ops.custom_kernel import CustomKernel
 from agog.ir.ops.elementwise.arithmetic import FLOATS, NUMBERS, convert
 from agog.ir.ops.indexing import Span, concat, take_slice
 from agog.ir.primitive import Derivative, Kind, each
 from agog.ir.types import TensorType, resized
 
 
-def _running(name: str, arity: int, kinds: str, forwards: Callable[..., Any], rule: Derivative) -> Procedure:
+def _cumulative(
+    name: str, arity: int, kinds: str, forwards: Callable[..., Any], rule: Derivative
+) -> CustomKernel:
     """`forwards` is the reference along the first axis. Floats are accumulated in float64."""
 
     def infer(*types: TensorType, axis: int, reverse: bool) -> TensorType:
@@ -33,10 +35,10 @@ def _running(name: str, arity: int, kinds: str, forwards: Callable[..., Any], ru
         totals = forwards(*(np.moveaxis(x, axis, 0)[::step].astype(wide) for x in arrays))
         return np.moveaxis(totals[::step], 0, axis).astype(dtype)
 
-    return Procedure(f"ag.{name}", Kind.OTHER, infer, reference, rule)
+    return CustomKernel(f"ag.{name}", Kind.OTHER, infer, reference, rule)
 
 
-def _delayed(x: Value, first: float, axis: int, reverse: bool) -> Value:
+def _shifted(x: Value, first: float, axis: int, reverse: bool) -> Value:
     """In each place, the element of `x` that a running total meets one step earlier."""
     if not x.shape[axis]:
         return x
@@ -48,27 +50,27 @@ def _delayed(x: Value, first: float, axis: int, reverse: bool) -> Value:
 def products_of_others(x: Value, axis: int) -> Value:
     """In each place, the product of the elements before it and of those after it."""
     before, after = (
-        _delayed(cumulative_prod(x, axis=axis, reverse=reverse), 1, axis, reverse)
+        _shifted(cumulative_prod(x, axis=axis, reverse=reverse), 1, axis, reverse)
         for reverse in (False, True)
     )
     return before * after
 
 
-def _carried_back(g: Value, factors: Value, axis: int, reverse: bool) -> Value:
+def _accumulated_cotangent(g: Value, factors: Value, axis: int, reverse: bool) -> Value:
     """The gradient of each total, together with what reaches it through the later ones."""
-    return linear_recurrence(_delayed(factors, 0, axis, not reverse), g, axis=axis, reverse=not reverse)
+    return linear_recurrence(_shifted(factors, 0, axis, not reverse), g, axis=axis, reverse=not reverse)
 
 
-def _running_product_derivative(g: Value, r: Value, x: Value, *, axis: int, reverse: bool) -> Value:
+def _cumulative_prod_derivative(g: Value, r: Value, x: Value, *, axis: int, reverse: bool) -> Value:
     """Nothing is divided, so zeros need no care. In float32 either half could overflow alone."""
     if x.dtype is not f64:
         wide = convert(x, dtype=f64)
         products = cumulative_prod(wide, axis=axis, reverse=reverse)
-        gradient = _running_product_derivative(
+        gradient = _cumulative_prod_derivative(
             convert(g, dtype=f64), products, wide, axis=axis, reverse=reverse
         )
         return convert(gradient, dtype=x.dtype)
-    return _delayed(r, 1, axis, reverse) * _carried_back(g, x, axis, reverse)
+    return _shifted(r, 1, axis, reverse) * _accumulated_cotangent(g, x, axis, reverse)
 
 
 def _linear_recurrence(factors: Any, terms: Any) -> Any:
@@ -79,12 +81,12 @@ def _linear_recurrence(factors: Any, terms: Any) -> Any:
 
 
 def _linear_recurrence_derivative(op: Operation, index: int, g: Value) -> Value:
-    carried = _carried_back(g, op.operands[0], **op.attrs)
-    return carried if index else carried * _delayed(op.result, 0, **op.attrs)
+    carried = _accumulated_cotangent(g, op.operands[0], **op.attrs)
+    return carried if index else carried * _shifted(op.result, 0, **op.attrs)
 
 
 # The running sum along an axis, from its end if in `reverse`.
-cumulative_sum: Procedure = _running(
+cumulative_sum: CustomKernel = _cumulative(
     "cumulative_sum",
     1,
     NUMBERS,
@@ -92,11 +94,11 @@ cumulative_sum: Procedure = _running(
     each(lambda g, r, x, axis, reverse: cumulative_sum(g, axis=axis, reverse=not reverse)),
 )
 # The running product along an axis.
-cumulative_prod: Procedure = _running(
-    "cumulative_prod", 1, NUMBERS, np.multiply.accumulate, each(_running_product_derivative)
+cumulative_prod: CustomKernel = _cumulative(
+    "cumulative_prod", 1, NUMBERS, np.multiply.accumulate, each(_cumulative_prod_derivative)
 )
 
 # (factors, terms): from a total of 0, each step gives `factor * total + term`.
-linear_recurrence: Procedure = _running(
+linear_recurrence: CustomKernel = _cumulative(
     "linear_recurrence", 2, FLOATS, _linear_recurrence, _linear_recurrence_derivative
 )

@@ -11,8 +11,8 @@ from agog.ir.types import TensorType
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Procedure(Primitive):
+class CustomKernel(Primitive):
     """Works on whole rows or matrices. Its operands have any strides, and the same leading batch axes."""
 
     batching: Batching | None = over_leading_axes
-    spares: Callable[..., list[TensorType]] = lambda *operands: []  # its working room, from their types
+    scratch: Callable[..., list[TensorType]] = lambda *operands: []  # its working room, from their types

@@ -11,7 +11,7 @@ from agog.ir.graph import Value
 from agog.ir.ops.creation import positions
 from agog.ir.ops.elementwise.arithmetic import bitwise_or, equal, select
 from agog.ir.ops.elementwise.complexes import from_parts, parts_of
-from agog.ir.ops.host_fallback import Hosted
+from agog.ir.ops.host_fallback import HostFallback
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType, resized
 
@@ -71,7 +71,7 @@ def _irfft_derivative(g: Value, r: Value, x: Value, *, axes: Shape, size: int, n
 
 
 # The transform of complex numbers, or its `inverse`.
-fft: Hosted = Hosted(
+fft: HostFallback = HostFallback(
     "ag.fft",
     Kind.OTHER,
     _fft_type,
@@ -83,7 +83,11 @@ fft: Hosted = Hosted(
 )
 
 # The transform of real numbers, without the negative frequencies along the last of the axes.
-rfft: Hosted = Hosted("ag.rfft", Kind.OTHER, _rfft_type, _rfft, each(_rfft_derivative), is_linear=True)
+rfft: HostFallback = HostFallback(
+    "ag.rfft", Kind.OTHER, _rfft_type, _rfft, each(_rfft_derivative), is_linear=True
+)
 
 # The inverse of `ag.rfft`, with this `size` along the last of the axes.
-irfft: Hosted = Hosted("ag.irfft", Kind.OTHER, _irfft_type, _irfft, each(_irfft_derivative), is_linear=True)
+irfft: HostFallback = HostFallback(
+    "ag.irfft", Kind.OTHER, _irfft_type, _irfft, each(_irfft_derivative), is_linear=True
+)

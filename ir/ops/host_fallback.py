@@ -14,7 +14,7 @@ def _batched(op: Operation, size: int, *operands: Value) -> tuple[Value, ...]:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Hosted(Primitive):
+class HostFallback(Primitive):
     """Its `reference` is what runs, so that must be pure and raise nothing, whatever the numbers are.
 
     It takes no halves, and any further axes in front. Its attributes are what JSON can hold.

@@ -19,7 +19,7 @@ from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import constant, index_constant, iota, positions, zeros_like
 from agog.ir.ops.elementwise.arithmetic import equal, less, maximum, minimum, select
 from agog.ir.ops.reductions import spread
-from agog.ir.ops.views import View, lifted, over_leading_axes
+from agog.ir.ops.views import View, over_leading_axes, with_batch_axis
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, dense_strides
 
@@ -56,7 +56,7 @@ def _slice_type(x: TensorType, *starts: TensorType, spans: tuple[Span, ...]) -> 
     return TensorType(x.dtype, tuple(shape))
 
 
-def _window(x: Any, starts: Sequence[Any], spans: tuple[Span, ...]) -> Any:
+def _slice_index(x: Any, starts: Sequence[Any], spans: tuple[Span, ...]) -> Any:
     index = [np.arange(size) for size in x.shape]
     for start, span in zip(starts, spans, strict=True):
         index[span.axis] = span.clamp(int(start), x.shape[span.axis]) + span.step * np.arange(span.size)
@@ -72,7 +72,7 @@ def _shifted(spans: tuple[Span, ...]) -> tuple[Span, ...]:
     return tuple([span._replace(axis=span.axis + 1) for span in spans])
 
 
-def _window_indices(
+def _slice_coordinates(
     whole: Shape, part: Shape, starts: Sequence[Value], spans: tuple[Span, ...]
 ) -> list[Value]:
     """For `gather`: the places of a window whose starts differ across a batch. Only `part` has its axis."""
@@ -90,7 +90,7 @@ def _batched_slice(op: Operation, size: int, x: Value, *starts: Value) -> Value:
     whole, spans = op.operands[0].shape, op.attrs["spans"]
     if not any(start.shape for start in starts):
         return take_slice(x, *starts, spans=_shifted(spans))
-    indices = _window_indices(whole, (size, *op.result.shape), starts, spans)
+    indices = _slice_coordinates(whole, (size, *op.result.shape), starts, spans)
     return gather(x, *indices[x.shape == whole :])
 
 
@@ -99,7 +99,7 @@ take_slice: View = View(
     "ag.slice",
     Kind.VIEW,
     _slice_type,
-    lambda x, *starts, spans: x[_window(x, starts, spans)],
+    lambda x, *starts, spans: x[_slice_index(x, starts, spans)],
     lambda op, _, g: update_slice(zeros_like(op.operands[0]), g, *op.operands[1:], **op.attrs),
     is_linear=True,
     batching=_batched_slice,
@@ -115,7 +115,7 @@ def _update_slice_type(x: TensorType, update: TensorType, *starts: TensorType, s
 
 def _update_slice(x: Any, update: Any, *starts: Any, spans: tuple[Span, ...]) -> Any:
     result = x.copy()
-    result[_window(x, starts, spans)] = update
+    result[_slice_index(x, starts, spans)] = update
     return result
 
 
@@ -127,10 +127,10 @@ def _update_slice_derivative(op: Operation, index: int, g: Value) -> Value:
 
 
 def _batched_update(op: Operation, size: int, x: Value, update: Value, *starts: Value) -> Value:
-    x, update = lifted(x, op.operands[0], size), lifted(update, op.operands[1], size)
+    x, update = with_batch_axis(x, op.operands[0], size), with_batch_axis(update, op.operands[1], size)
     if not any(start.shape for start in starts):
         return update_slice(x, update, *starts, spans=_shifted(op.attrs["spans"]))
-    indices = _window_indices(op.result.shape, update.shape, starts, op.attrs["spans"])
+    indices = _slice_coordinates(op.result.shape, update.shape, starts, op.attrs["spans"])
     return scatter(x, update, *indices, accumulate=False)
 
 
@@ -195,7 +195,7 @@ def _gather(x: Any, *indices: Any) -> Any:
 def _batched_indices(op: Operation, size: int, indices: Sequence[Value]) -> list[Value]:
     """An index for the batch's axis, and then the others."""
     original = op.operands[-1]
-    return [positions((size, *original.shape), 0), *(lifted(x, original, size) for x in indices)]
+    return [positions((size, *original.shape), 0), *(with_batch_axis(x, original, size) for x in indices)]
 
 
 def _batched_gather(op: Operation, size: int, x: Value, *indices: Value) -> Value:
@@ -246,7 +246,7 @@ def _scatter_derivative(op: Operation, index: int, g: Value) -> Value:
 
 
 def _batched_scatter(op: Operation, size: int, x: Value, update: Value, *indices: Value) -> Value:
-    x, update = lifted(x, op.operands[0], size), lifted(update, op.operands[1], size)
+    x, update = with_batch_axis(x, op.operands[0], size), with_batch_axis(update, op.operands[1], size)
     return scatter(x, update, *_batched_indices(op, size, indices), **op.attrs)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from agog.ir.dtypes import BY_NAME, DType, f64, i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.custom_kernel import Procedure
+from agog.ir.ops.custom_kernel import CustomKernel
 from agog.ir.ops.elementwise.arithmetic import (
     ANY,
     COMPLEX,
@@ -165,10 +165,10 @@ def _argsort_type(x: TensorType) -> TensorType:
 
 
 # The stable order along the last axis, with NaN last.
-argsort = Procedure(
+argsort = CustomKernel(
     "ag.argsort",
     Kind.OTHER,
     _argsort_type,
     lambda x: np.argsort(x, kind="stable"),
-    spares=lambda x: [_argsort_type(x)],
+    scratch=lambda x: [_argsort_type(x)],
 )

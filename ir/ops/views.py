@@ -33,7 +33,7 @@ def _to_batched_shape(op: Operation, size: int, x: Value) -> Value:
     return op.primitive(x, shape=(size, *op.result.shape))
 
 
-def lifted(x: Value, original: Value, size: int) -> Value:
+def with_batch_axis(x: Value, original: Value, size: int) -> Value:
     """`x`, which stands for `original` in a batch, with the batch's axis if it lacks one."""
     return stretched(x, (size, *original.shape))
 
@@ -50,7 +50,7 @@ def with_leading_axis(op: Operation, size: int, *operands: Value) -> Operation:
     if "axes" in attrs:
         attrs["axes"] = tuple([axis + 1 for axis in attrs["axes"]])
     return op.primitive.emit(
-        *[lifted(x, each, size) for x, each in zip(operands, op.operands, strict=True)], **attrs
+        *[with_batch_axis(x, each, size) for x, each in zip(operands, op.operands, strict=True)], **attrs
     )
 
 

@@ -12,7 +12,7 @@ from agog.ir import buffer, ops
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, Graph, Location, Operation, Value
 from agog.ir.primitive import Primitive
-from agog.ir.text import attributes
+from agog.ir.text import literals
 from agog.ir.text.printer import FORMAT_VERSION
 from agog.ir.text.tokens import Token, Tokens
 from agog.ir.types import TensorType
@@ -58,7 +58,7 @@ class _Parser:
         return graph
 
     def _integer(self, token: Token) -> int:
-        if not isinstance(number := attributes.read_number(self._tokens), int):
+        if not isinstance(number := literals.read_number(self._tokens), int):
             raise self._tokens.error(token, f"expected an integer, but found {token}")
         return number
 
@@ -72,7 +72,7 @@ class _Parser:
         for _ in tokens.listed(")"):
             name = tokens.expect("value", "an input, such as %0")
             tokens.expect(":")
-            self._define(scope, name, graph.add_input(attributes.read_type(tokens)))
+            self._define(scope, name, graph.add_input(literals.read_type(tokens)))
         tokens.skip_lines()
         tokens.expect("{")
         tokens.skip_lines()
@@ -116,10 +116,10 @@ class _Parser:
                 name, f"there is no op {name}" + "".join(f". Did you mean {x}?" for x in close)
             )
         operands = self._uses(scope)
-        fields = attributes.read_fields(tokens) if tokens.accept("{") else {}
+        fields = literals.read_fields(tokens) if tokens.accept("{") else {}
         declared = None
         if tokens.accept(":"):
-            declared = self._separated(tokens.next.kind, lambda: attributes.read_type(tokens))
+            declared = self._separated(tokens.next.kind, lambda: literals.read_type(tokens))
         location = self._location() if tokens.accept("name", "loc") else Location(self._file, name.line)
         tokens.expect("newline", "the end of the line")
         tokens.skip_lines()
@@ -138,9 +138,9 @@ class _Parser:
         """`("file":line)`, or `("name"("file":line))`."""
         tokens, name = self._tokens, ""
         tokens.expect("(")
-        file = attributes.read_string(tokens)
+        file = literals.read_string(tokens)
         if is_named := tokens.accept("("):
-            name, file = file, attributes.read_string(tokens)
+            name, file = file, literals.read_string(tokens)
         tokens.expect(":")
         location = Location(file, self._integer(tokens.next), name)
         for _ in range(2 if is_named else 1):
@@ -160,11 +160,11 @@ class _Parser:
             if not declared:
                 raise self._tokens.error(name, f"{primitive} needs the type of its result, after a ':'")
             attrs["type"] = declared[0]
-        decoders = attributes.DECODERS
+        decoders = literals.DECODERS
         if "values" in fields and (holders := declared or operands):
-            decoders = decoders | {"values": functools.partial(attributes.numbers, dtype=holders[0].dtype)}
+            decoders = decoders | {"values": functools.partial(literals.numbers, dtype=holders[0].dtype)}
         for key, (token, value) in fields.items():
-            decode = attributes.plain if isinstance(primitive, ops.Composite) else decoders.get(key)
+            decode = literals.plain if isinstance(primitive, ops.Composite) else decoders.get(key)
             if decode is None or (keywords is not None and key not in keywords):
                 raise self._tokens.error(token, f"{primitive} has no attribute {token}")
             try:
@@ -206,4 +206,4 @@ class _Parser:
             ArithmeticError,
         ) as error:  # An added op's rule may raise any of these.
             raise self._tokens.error(name, str(error)[:1000]) from None
-        return [attributes.checked_size(self._tokens, name, type) for type in types]
+        return [literals.checked_size(self._tokens, name, type) for type in types]

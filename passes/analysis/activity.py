@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from agog.ir import ops
 from agog.ir.graph import Operation, Value
 from agog.ir.primitive import Kind
-from agog.passes.analysis.reachability import Paths, Reached
+from agog.passes.analysis.reachability import Reachability, Reached
 
 
 def numbers_in(values: Sequence[Value], chosen: Iterable[Value]) -> set[int]:
@@ -24,26 +24,26 @@ def differentiable_operands(op: Operation) -> Sequence[Value]:
     return op.operands if has_body or op.primitive.has_gradient else ()
 
 
-def varying_with(sources: Iterable[Value], block: Sequence[Operation]) -> set[Value]:
+def active_values(sources: Iterable[Value], block: Sequence[Operation]) -> set[Value]:
     """The values through which a gradient can reach one of `sources`."""
-    varying = set(sources)
+    active = set(sources)
     for op in block:
-        if varying.isdisjoint(differentiable_operands(op)):
+        if active.isdisjoint(differentiable_operands(op)):
             continue
         if op.primitive.kind is Kind.CONTROL:
-            varying.update(op.results[at] for at in forwards(op, numbers_in(op.operands, varying)).outputs)
+            active.update(op.results[at] for at in forwards(op, numbers_in(op.operands, active)).outputs)
         else:
-            varying.update(result for result in op.results if result.dtype.is_inexact)
-    return varying
+            active.update(result for result in op.results if result.dtype.is_inexact)
+    return active
 
 
-def _paths(op: Operation) -> Paths:
-    return Paths(op, differentiable_operands, lambda x: x.dtype.is_inexact)
+def _reachability(op: Operation) -> Reachability:
+    return Reachability(op, differentiable_operands, lambda x: x.dtype.is_inexact)
 
 
 def forwards(op: Operation, operands: set[int]) -> Reached:
     """The inputs of the op's regions that vary with these operands at some step, and the results that do."""
-    return _paths(op).forwards(operands)
+    return _reachability(op).forwards(operands)
 
 
 def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Value]:
@@ -64,4 +64,4 @@ def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Valu
 def backwards(op: Operation, results: set[int]) -> Reached:
     """The operands that gradients of these results reach, and the outputs of the op's regions that have a
     gradient at some step."""
-    return _paths(op).backwards(results)
+    return _reachability(op).backwards(results)

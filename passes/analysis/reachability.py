@@ -30,16 +30,16 @@ class _Ports(NamedTuple):
     outputs: Sequence[int]
 
 
-class Paths:
+class Reachability:
     """Paths lead from the `operands` of each op to its results, through values that `passes` lets by."""
 
     def __init__(
         self,
         op: Operation,
         operands: Callable[[Operation], Sequence[Value]] = lambda op: op.operands,
-        passes: Callable[[Value], bool] = lambda _: True,
+        admits: Callable[[Value], bool] = lambda _: True,
     ) -> None:
-        self._operands, self._passes = operands, passes
+        self._operands, self._admits = operands, admits
         self._nodes = itertools.count()
         self._edges: list[tuple[int, int]] = []
         self._effects: list[int] = []
@@ -59,7 +59,7 @@ class Paths:
         inputs, outputs = ([next(self._nodes) for _ in side] for side in (op.operands, op.results))
         for at in range(ops.carried(op)):
             edges += (inputs[at], outputs[at]), (outputs[at], inputs[at])
-        if ops.is_steered(op) and self._passes(op.operands[0]):
+        if ops.is_predicated(op) and self._admits(op.operands[0]):
             edges += (inputs[0], itself), *((itself, output) for output in outputs)
         for region in op.regions:
             nodes = dict(
@@ -79,8 +79,8 @@ class Paths:
             nodes.update(zip(op.results, ports.outputs, strict=True))
             return
         itself = next(self._nodes)
-        self._edges += [(nodes[x], itself) for x in self._operands(op) if self._passes(x)]
-        nodes.update((x, itself if self._passes(x) else next(self._nodes)) for x in op.results)
+        self._edges += [(nodes[x], itself) for x in self._operands(op) if self._admits(x)]
+        nodes.update((x, itself if self._admits(x) else next(self._nodes)) for x in op.results)
         if op.has_effect:
             self._effects.append(itself)
 

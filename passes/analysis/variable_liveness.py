@@ -6,25 +6,25 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Value
 from agog.ir.primitive import Kind
 from agog.passes.analysis.effects import variable_results
-from agog.passes.memory.inplace import Owners
+from agog.passes.memory.inplace import ViewRoots
 
 
-def overwritten(graph: Graph) -> set[Value]:
+def dead_writes(graph: Graph) -> set[Value]:
     """The writes to variables that nobody can observe: another follows before anything can fail."""
-    unseen: set[Value] = set()
+    dead: set[Value] = set()
     recent: set[Value] = set()
     for op in graph.ops:
         if op.primitive is ops.assign:
-            unseen.update(recent.intersection(op.operands[:1]))
+            dead.update(recent.intersection(op.operands[:1]))
             recent.add(op.result)
         elif recent and (op.has_effect or op.primitive.kind is Kind.CONTROL):
             recent.clear()
-    return unseen
+    return dead
 
 
-def outlived(graph: Graph) -> set[Value]:
+def read_after_write(graph: Graph) -> set[Value]:
     """The values of variables that are read once a write has begun to replace them."""
-    owners = Owners(graph)
+    roots = ViewRoots(graph)
     replaced: set[Value] = set()
     late: set[Value] = set()
     repeats: set[tuple[Value, ...]] = set()  # the operands of the writes that only repeat those of a region
@@ -35,7 +35,7 @@ def outlived(graph: Graph) -> set[Value]:
             written = list(results.values())
             replaced.update(op.operands[at] for at in written)
         if op.primitive is not ops.assign or op.operands not in repeats:
-            late |= replaced.intersection(owners[x] for at, x in enumerate(op.operands) if at not in written)
+            late |= replaced.intersection(roots[x] for at, x in enumerate(op.operands) if at not in written)
         replaced.update([op.operands[at] for at in written], [op.results[at] for at in results])
         repeats.update((op.operands[operand], op.results[at]) for at, operand in results.items())
-    return late | replaced.intersection(owners[x] for x in graph.outputs)
+    return late | replaced.intersection(roots[x] for x in graph.outputs)

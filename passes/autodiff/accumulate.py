@@ -10,7 +10,7 @@ from agog.ir import ops
 from agog.ir.graph import Operation, Value
 
 
-class Totals:
+class Accumulator:
     def __init__(self) -> None:
         self._sums: dict[Value, Value] = {}
         self._parts: dict[Value, list[Operation]] = {}  # They wait for a whole gradient to be added to.
@@ -18,7 +18,7 @@ class Totals:
     def add(self, value: Value, gradient: Value) -> None:
         total, padding = self._sums.get(value), _padding(gradient)
         if padding is None:
-            self._settle(value, gradient if total is None else total + gradient)
+            self._add_pending_parts(value, gradient if total is None else total + gradient)
         elif total is None:
             self._parts.setdefault(value, []).append(padding)
         else:
@@ -27,7 +27,7 @@ class Totals:
     def get(self, value: Value) -> Value | None:
         """The sum so far, if any gradient has arrived."""
         if parts := self._parts.get(value):
-            self._settle(value, parts.pop(0).result)
+            self._add_pending_parts(value, parts.pop(0).result)
         return self._sums.get(value)
 
     def take(self, value: Value) -> Value | None:
@@ -38,7 +38,7 @@ class Totals:
         """Remove the sum so far, unless there are only parts. The caller adds to it, and gives it back."""
         return self._sums.pop(value, None)
 
-    def _settle(self, value: Value, total: Value) -> None:
+    def _add_pending_parts(self, value: Value, total: Value) -> None:
         for padding in self._parts.pop(value, ()):
             total = _with_part(total, padding)
         self._sums[value] = total

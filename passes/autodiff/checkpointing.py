@@ -19,15 +19,15 @@ SNAPSHOT_BYTES = 4 << 20  # for all together, unless the fewest take more
 MOST_RUNS = 8  # The rule is followed this far. Longer loops are still right, but slower.
 
 
-def _stride(distance: Value, spare: Value) -> Value:
+def _stride(distance: Value, free_slots: Value) -> Value:
     """How far to go before the next snapshot. With no `spare` place beside the goal's, all the way."""
-    steps, places = ops.convert(distance, dtype=f64), ops.convert(spare, dtype=f64)
-    covered, runs = places + 1, ops.zeros_like(places) + 1
+    steps, slots = ops.convert(distance, dtype=f64), ops.convert(free_slots, dtype=f64)
+    covered, runs = slots + 1, ops.zeros_like(slots) + 1
     for run in range(2, MOST_RUNS + 1):
         runs += ops.convert(ops.less(covered, steps), dtype=f64)
-        covered *= places * (1 / run) + 1
-    stride = ops.convert(steps * runs / (places + runs), dtype=i64)
-    return ops.select(ops.equal(spare, 0), distance, ops.maximum(stride, 1))
+        covered *= slots * (1 / run) + 1
+    stride = ops.convert(steps * runs / (slots + runs), dtype=i64)
+    return ops.select(ops.equal(free_slots, 0), distance, ops.maximum(stride, 1))
 
 
 def _advance(step: Build, state: Values, count: Value) -> Values:
@@ -37,12 +37,12 @@ def _advance(step: Build, state: Values, count: Value) -> Values:
     return repeat_while(lambda state: ops.less(0, state[0]), counted, [count, *state])[1:]
 
 
-def rewind(
+def fold_in_reverse(
     step: Build,
     start: Values,
     length: Value,
-    undo: Callable[[Values, Values], Values],
-    totals: Values,
+    backward_step: Callable[[Values, Values], Values],
+    cotangents: Values,
     is_shared: bool = False,
 ) -> Values:
     """Fold `undo(state, totals)` over the state before each of `length` steps, the last first.
@@ -58,7 +58,7 @@ def rewind(
     ]
 
     def visit(loop: Values) -> Values:
-        goal, top, *stacks = loop[: -len(totals)]
+        goal, top, *stacks = loop[: -len(cotangents)]
 
         def snapshot(search: Values) -> Values:
             top, *stacks = search
@@ -68,7 +68,12 @@ def rewind(
             return top + 1, *(with_row(stack, top + 1, x) for stack, x in zip(stacks, reached, strict=True))
 
         top, *stacks = repeat_while(lambda x: ops.less(row(x[1], x[0]), goal), snapshot, [top, *stacks])
-        return goal - 1, top - 1, *stacks, *undo([row(x, top) for x in stacks[1:]], loop[-len(totals) :])
+        return (
+            goal - 1,
+            top - 1,
+            *stacks,
+            *backward_step([row(x, top) for x in stacks[1:]], loop[-len(cotangents) :]),
+        )
 
-    loop = repeat_while(lambda x: ops.less_equal(0, x[0]), visit, [length - 1, zero, *stacks, *totals])
-    return loop[-len(totals) :]
+    loop = repeat_while(lambda x: ops.less_equal(0, x[0]), visit, [length - 1, zero, *stacks, *cotangents])
+    return loop[-len(cotangents) :]

@@ -15,8 +15,8 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.passes import control_builders
 from agog.passes.analysis import activity
 from agog.passes.analysis.effects import communicates, final_values, unobservable
-from agog.passes.autodiff.accumulate import Totals
-from agog.passes.autodiff.checkpointing import rewind
+from agog.passes.autodiff.accumulate import Accumulator
+from agog.passes.autodiff.checkpointing import fold_in_reverse
 from agog.passes.autodiff.reverse import Differentiation, Observer
 from agog.passes.control_builders import Values
 from agog.passes.optimize.inline import inline
@@ -24,7 +24,7 @@ from agog.passes.optimize.inline import inline
 Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
 
 
-def pull(
+def emit_vjp(
     graph: Graph, arguments: Values, given: Gradients, wanted: Sequence[int], observe: Observer | None = None
 ) -> Gradients:
     """Emit `graph` again, and then its backward pass from the gradients of some outputs."""
@@ -54,35 +54,35 @@ def _emit_backward(
     return dict(zip(backward.produces, gradients, strict=True))
 
 
-def _filled(gradients: Gradients, numbers: Sequence[int], like: Values) -> list[Value]:
+def _or_zeros(gradients: Gradients, numbers: Sequence[int], like: Values) -> list[Value]:
     return [gradients.get(at) or ops.zeros_like(like[at]) for at in numbers]
 
 
-def _summing(body: Graph, steady: Sequence[int]) -> Graph:
+def _returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
     """The body, also returning these inputs. Their gradients so far then enter its backward pass as those of
     outputs, and a step that reads a few elements adds to only those."""
-    return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in steady)])
+    return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in invariant)])
 
 
-def _steady(op: Operation) -> list[int]:
+def _invariant(op: Operation) -> list[int]:
     """The operands that the op's regions see whole and unchanged, whenever they run."""
     return [at for at in range(ops.carried(op), len(op.operands)) if not ops.is_sequence(op, at)]
 
 
-class Stacked(NamedTuple):
+class PreparedScan(NamedTuple):
     """How a scan's body was differentiated. The inputs that it is `summing` follow its `outputs`."""
 
     body: Differentiation
     outputs: int
-    summing: list[int]
-    places: list[int]  # for each saved value: among the scan's operands and then its results
+    returned_inputs: list[int]
+    positions: list[int]  # for each saved value: among the scan's operands and then its results
 
 
-class Loops:
+class ControlFlowGradients:
     """Makes the loops of one graph keep what their backward passes need, and then emits those."""
 
     def __init__(self) -> None:
-        self._stacked: dict[Operation, Stacked] = {}
+        self._scans: dict[Operation, PreparedScan] = {}
 
     def prepare(self, op: Operation, operands: Values, watched: set[int]) -> Values:
         """Emit a loop like `op`, with further results."""
@@ -92,16 +92,18 @@ class Loops:
             def counting(state: Values) -> Values:
                 return *inline(body, [*state[:-1], *operands[count:]]), state[-1] + 1
 
-            return control_builders.repeat([*operands[:count], ops.index_constant(0)], counting)[:-1]
-        inputs, steady = activity.forwards(op, watched)[0], _steady(op)
-        summing = [at for at in steady if at in inputs]
-        inner = Differentiation(_summing(body, summing), sorted(inputs), steady)
-        places = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
+            return control_builders.emit_while([*operands[:count], ops.index_constant(0)], counting)[:-1]
+        inputs, invariant = activity.forwards(op, watched)[0], _invariant(op)
+        returned_inputs = [at for at in invariant if at in inputs]
+        inner = Differentiation(_returning_inputs(body, returned_inputs), sorted(inputs), invariant)
+        positions = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
         outputs = inner.forward.outputs[: len(body.outputs)]
-        outputs += [x for x in inner.saved if x not in places and x not in outputs[count:]]
-        places = {x: len(operands) + at for at, x in enumerate(outputs) if at >= count} | places
+        outputs += [x for x in inner.saved if x not in positions and x not in outputs[count:]]
+        positions = {x: len(operands) + at for at, x in enumerate(outputs) if at >= count} | positions
         scan = ops.emit_like(op, operands, [inner.forward.with_ops(inner.forward.ops, outputs)])
-        self._stacked[scan] = Stacked(inner, len(body.outputs), summing, [places[x] for x in inner.saved])
+        self._scans[scan] = PreparedScan(
+            inner, len(body.outputs), returned_inputs, [positions[x] for x in inner.saved]
+        )
         return scan.results[: len(op.results)]
 
     def gradients(
@@ -109,7 +111,7 @@ class Loops:
         op: Operation,
         arriving: Gradients,
         watched: set[int],
-        totals: Totals,
+        cotangents: Accumulator,
         observe: Observer | None,
     ) -> Gradients:
         """Emit the gradients of the `watched` operands of any op with regions.
@@ -123,38 +125,40 @@ class Loops:
         if not wanted:
             return {}
         so_far = {
-            at: total for at in _steady(op) if at in wanted and (total := totals.take_whole(op.operands[at]))
+            at: total
+            for at in _invariant(op)
+            if at in wanted and (total := cotangents.take_whole(op.operands[at]))
         }
         if not ops.is_loop(op):
-            return _again(op, given, so_far, wanted, observe)
+            return _recomputing_vjp(op, given, so_far, wanted, observe)
         start = {at: given[at] for at in given if at < ops.carried(op)} | so_far
         if op.primitive is ops.scan:
-            return _scan(op, self._stacked[op], given, start, wanted, observe)
-        return _while(op, start, wanted, observe)
+            return _scan_vjp(op, self._scans[op], given, start, wanted, observe)
+        return _while_vjp(op, start, wanted, observe)
 
 
-def _again(
+def _recomputing_vjp(
     op: Operation, given: Gradients, so_far: Gradients, wanted: Sequence[int], observe: Observer | None
 ) -> Gradients:
     """A branch or a checkpoint runs its region again, and then that region's backward pass."""
-    flowing = {**given, **dict(enumerate(so_far.values(), len(op.results)))}
+    seeds = {**given, **dict(enumerate(so_far.values(), len(op.results)))}
 
     def through(region: Graph) -> Values:
-        found = pull(_summing(region, list(so_far)), op.operands, flowing, wanted, observe)
-        return _filled(found, wanted, op.operands)
+        found = emit_vjp(_returning_inputs(region, list(so_far)), op.operands, seeds, wanted, observe)
+        return _or_zeros(found, wanted, op.operands)
 
     sides = [functools.partial(through, region) for region in op.regions]
     values = (
-        control_builders.branch(op.operands[0], *sides)
+        control_builders.emit_cond(op.operands[0], *sides)
         if op.primitive is ops.cond
-        else control_builders.checkpointed(*sides)
+        else control_builders.emit_checkpoint(*sides)
     )
     return dict(zip(wanted, values, strict=True))
 
 
-def _scan(
+def _scan_vjp(
     op: Operation,
-    stacked: Stacked,
+    stacked: PreparedScan,
     given: Gradients,
     start: Gradients,
     wanted: Sequence[int],
@@ -162,8 +166,10 @@ def _scan(
 ) -> Gradients:
     inner, count, forward = stacked.body, ops.carried(op), [*op.operands, *op.results]
     body: Graph = op.attrs["body"]
-    totals = [at for at in wanted if not ops.is_sequence(op, at)]
-    total_outputs = [at if at < count else stacked.outputs + stacked.summing.index(at) for at in totals]
+    accumulated = [at for at in wanted if not ops.is_sequence(op, at)]
+    accumulated_outputs = [
+        at if at < count else stacked.outputs + stacked.returned_inputs.index(at) for at in accumulated
+    ]
     sequences = [at for at in wanted if ops.is_sequence(op, at)]
     saved_outputs = {x: at for at, x in enumerate(inner.forward.outputs)}
     arriving = {
@@ -171,42 +177,44 @@ def _scan(
         for at, gradient in given.items()
         if at >= count
     }
-    kept = [forward[at] for at in stacked.places]
+    kept = [forward[at] for at in stacked.positions]
     stacks = [x for x, each in zip(kept, inner.saved, strict=True) if x.type != each.type]
 
     def step(state: Values, rows: Values) -> tuple[Values, Values]:
         row = iter(rows)
         saved = [x if x.type == each.type else next(row) for x, each in zip(kept, inner.saved, strict=True)]
-        flowing = dict(zip([*total_outputs, *arriving], [*state, *row], strict=True))
-        found = _emit_backward(inner, saved, flowing, wanted, observe)
-        return _filled(found, totals, body.inputs), _filled(found, sequences, body.inputs)
+        seeds = dict(zip([*accumulated_outputs, *arriving], [*state, *row], strict=True))
+        found = _emit_backward(inner, saved, seeds, wanted, observe)
+        return _or_zeros(found, accumulated, body.inputs), _or_zeros(found, sequences, body.inputs)
 
-    state, rows = control_builders.over_rows(
+    state, rows = control_builders.emit_scan(
         step,
-        _filled(start, totals, op.operands),
+        _or_zeros(start, accumulated, op.operands),
         [*stacks, *arriving.values()],
         op.attrs["length"],
         not op.attrs["reverse"],
     )
-    return dict(zip([*totals, *sequences], [*state, *rows], strict=True))
+    return dict(zip([*accumulated, *sequences], [*state, *rows], strict=True))
 
 
-def _while(op: Operation, start: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
+def _while_vjp(op: Operation, start: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
     body, count = unobservable(op.attrs["body"]), ops.carried(op)
-    steady, summing = op.operands[count:], [at for at in wanted if at >= count]
-    outputs = [at if at < count else count + summing.index(at) for at in wanted]
+    invariant, returned_inputs = op.operands[count:], [at for at in wanted if at >= count]
+    outputs = [at if at < count else count + returned_inputs.index(at) for at in wanted]
 
-    def undo(state: Values, gradients: Values) -> Values:
-        flowing = dict(zip(outputs, gradients, strict=True))
-        found = pull(_summing(body, summing), [*state, *steady], flowing, wanted, observe)
-        return _filled(found, wanted, op.operands)
+    def backward_step(state: Values, gradients: Values) -> Values:
+        seeds = dict(zip(outputs, gradients, strict=True))
+        found = emit_vjp(
+            _returning_inputs(body, returned_inputs), [*state, *invariant], seeds, wanted, observe
+        )
+        return _or_zeros(found, wanted, op.operands)
 
-    gradients = rewind(
-        lambda state: inline(body, [*state, *steady]),
+    gradients = fold_in_reverse(
+        lambda state: inline(body, [*state, *invariant]),
         op.operands[:count],
         op.results[-1],
-        undo,
-        _filled(start, wanted, op.operands),
+        backward_step,
+        _or_zeros(start, wanted, op.operands),
         is_shared=communicates(body),
     )
     return dict(zip(wanted, gradients, strict=True))

@@ -13,18 +13,18 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes import control_builders
 from agog.passes.analysis import activity
-from agog.passes.autodiff.control_flow import pull
+from agog.passes.autodiff.control_flow import emit_vjp
 from agog.passes.autodiff.reverse import operand_gradients
 from agog.passes.control_builders import Values
 from agog.passes.optimize.inline import expand, inline
-from agog.passes.optimize.upcast import widen
+from agog.passes.optimize.upcast import upcast
 
 Tangents: TypeAlias = Mapping[int, Value]  # by the number of an input or an output; the others are zero
 
 
-def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
+def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
     """Emit `graph` with tangents beside its values. Returns its outputs and their tangents."""
-    graph = widen(expand(graph))
+    graph = upcast(expand(graph))
     tangents = {graph.inputs[at]: tangent for at, tangent in given.items()}
     renamed: dict[Value, Value] = {}
 
@@ -33,11 +33,11 @@ def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tang
             return None
         arriving = {at: tangents[x] for at, x in enumerate(op.operands) if x in tangents}
         if op.primitive.kind is Kind.CONTROL:
-            results, found = _through_regions(op, operands, arriving)
+            results, found = _control_jvp(op, operands, arriving)
         else:
             attrs = {name: x.renamed(renamed) if name == "rule" else x for name, x in op.attrs.items()}
             copy = op.primitive.emit(*operands, **attrs)
-            results, found = copy.results, _through(copy, arriving)
+            results, found = copy.results, _op_jvp(copy, arriving)
         tangents.update((op.results[at], tangent) for at, tangent in found.items())
         return results
 
@@ -45,7 +45,7 @@ def push(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tang
     return outputs, {at: tangents[x] for at, x in enumerate(graph.outputs) if x in tangents}
 
 
-def _through(op: Operation, arriving: Tangents) -> Tangents:
+def _op_jvp(op: Operation, arriving: Tangents) -> Tangents:
     primitive, floats = op.primitive, [at for at, x in enumerate(op.results) if x.dtype.is_inexact]
     if not floats:
         return {}
@@ -58,10 +58,10 @@ def _through(op: Operation, arriving: Tangents) -> Tangents:
     if primitive.kind is Kind.ELEMENTWISE or primitive is ops.assign:  # A diagonal is its own transpose.
         terms = [term for at, tangent in arriving.items() if (term := ops.times_derivative(op, at, tangent))]
         return {0: functools.reduce(operator.add, terms)} if terms else {}
-    return _transposed(op, arriving, floats)
+    return _jvp_by_transposition(op, arriving, floats)
 
 
-def _transposed(op: Operation, arriving: Tangents, floats: Sequence[int]) -> Tangents:
+def _jvp_by_transposition(op: Operation, arriving: Tangents, floats: Sequence[int]) -> Tangents:
     paired: list[Value] = []  # for each gradient that the rule gives, the tangent of that operand
 
     def backward(inputs: Values) -> Values:
@@ -72,7 +72,9 @@ def _transposed(op: Operation, arriving: Tangents, floats: Sequence[int]) -> Tan
 
     results = [op.results[at] for at in floats]
     (linear,), free = control_builders.closed(control_builders.types_of(results), backward)
-    found = pull(linear, [*map(ops.zeros_like, results), *free], dict(enumerate(paired)), range(len(floats)))
+    found = emit_vjp(
+        linear, [*map(ops.zeros_like, results), *free], dict(enumerate(paired)), range(len(floats))
+    )
     return {floats[at]: tangent for at, tangent in found.items()}
 
 
@@ -85,7 +87,7 @@ def _interleaved(values: Values, tangents: Tangents, numbers: set[int]) -> list[
     ]
 
 
-def _parted(interleaved: Values, numbers: set[int]) -> tuple[Values, Tangents]:
+def _deinterleaved(interleaved: Values, numbers: set[int]) -> tuple[Values, Tangents]:
     values, tangents, items = list[Value](), {}, iter(interleaved)
     for value in items:
         if len(values) in numbers:
@@ -94,11 +96,11 @@ def _parted(interleaved: Values, numbers: set[int]) -> tuple[Values, Tangents]:
     return values, tangents
 
 
-def _through_regions(op: Operation, operands: Values, arriving: Tangents) -> tuple[Values, Tangents]:
+def _control_jvp(op: Operation, operands: Values, arriving: Tangents) -> tuple[Values, Tangents]:
     inputs, outputs = activity.forwards(op, set(arriving))
 
     def extended(graph: Graph, arguments: Values) -> Values:
-        return _interleaved(*push(graph, *_parted(arguments, inputs)), outputs)
+        return _interleaved(*emit_jvp(graph, *_deinterleaved(arguments, inputs)), outputs)
 
     before = op.regions[0].inputs
     types = control_builders.types_of(_interleaved(before, dict(enumerate(before)), inputs))
@@ -107,4 +109,4 @@ def _through_regions(op: Operation, operands: Values, arriving: Tangents) -> tup
     )
     carries = sum(1 + (at in inputs) for at in range(ops.carried(op)))
     new = ops.emit_like(op, [*_interleaved(operands, arriving, inputs), *read_by_rules], bodies, carries)
-    return _parted(new.results, outputs)
+    return _deinterleaved(new.results, outputs)

@@ -10,11 +10,11 @@ from agog.ir import ops
 from agog.ir.errors import IRError
 from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
-from agog.passes.analysis.activity import differentiable_operands, numbers_in, varying_with
-from agog.passes.autodiff.accumulate import Totals
+from agog.passes.analysis.activity import active_values, differentiable_operands, numbers_in
+from agog.passes.autodiff.accumulate import Accumulator
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline
-from agog.passes.optimize.upcast import widen
+from agog.passes.optimize.upcast import upcast
 
 # Running these again inside a fused backward kernel is cheaper than storing and loading their results.
 _RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
@@ -48,18 +48,18 @@ class Differentiation:
         self,
         graph: Graph,
         watched: Sequence[int],
-        steady: Sequence[int] | None = None,
+        invariant: Sequence[int] | None = None,
         saves_all: bool = False,
     ) -> None:
-        self._graph = graph = widen(expand(graph))
-        self._active = self._varying(watched)
+        self._graph = graph = upcast(expand(graph))
+        self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         # What a custom rule reads is unknown until it is traced.
         self._saves_all = saves_all or has_custom_rules(graph)
         if self._has_regions:
             self._graph = graph = self._with_prepared_loops()
-            self._active = self._varying(watched)
-        self._recomputed = _recomputed(graph, steady)
+            self._active = self._active_values(watched)
+        self._recomputed = _recomputed(graph, invariant)
         self.saved = self._choose_saved(watched)
         self.forward = graph.with_ops(graph.ops, graph.outputs + self.saved)
         self.differentiable = [
@@ -83,18 +83,20 @@ class Differentiation:
             graph.outputs = inline(sliced, [graph.add_input(value.type) for value in inputs])
         return Backward(graph, produces, [op.attrs["source"] for op in externals])
 
-    def _varying(self, inputs: Sequence[int]) -> set[Value]:
-        return varying_with((self._graph.inputs[index] for index in inputs), self._graph.ops)
+    def _active_values(self, inputs: Sequence[int]) -> set[Value]:
+        return active_values((self._graph.inputs[index] for index in inputs), self._graph.ops)
 
     def _with_prepared_loops(self) -> Graph:
-        from agog.passes.autodiff.control_flow import Loops  # They differentiate their regions.
+        from agog.passes.autodiff.control_flow import (
+            ControlFlowGradients,  # They differentiate their regions.
+        )
 
-        self._loops, graph = Loops(), self._graph
+        self._control_flow, graph = ControlFlowGradients(), self._graph
 
         def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
             if not ops.is_loop(op) or self._active.isdisjoint(op.results):
                 return None
-            return self._loops.prepare(op, operands, numbers_in(op.operands, self._active))
+            return self._control_flow.prepare(op, operands, numbers_in(op.operands, self._active))
 
         with Graph(graph.name, graph.inputs) as prepared:
             prepared.outputs = inline(graph, graph.inputs, visit=visit)
@@ -120,29 +122,29 @@ class Differentiation:
     ) -> tuple[Graph, list[int]]:
         """The backward operations. They use the forward graph's values freely."""
         graph = self._graph
-        varying, totals = self._varying(wanted), Totals()
+        active, cotangents = self._active_values(wanted), Accumulator()
         with Graph(f"{graph.name}_backward") as tail:
             for value in outputs:
                 seed = tail.add_input(value.type)
-                if value in varying:
-                    totals.add(value, seed)
+                if value in active:
+                    cotangents.add(value, seed)
             for op in reversed(graph.ops):
                 cursor.location = op.location
-                arriving = list(map(totals.take, op.results))
-                if any(arriving) and not varying.isdisjoint(differentiable_operands(op)):
-                    numbers = numbers_in(op.operands, varying)
+                arriving = list(map(cotangents.take, op.results))
+                if any(arriving) and not active.isdisjoint(differentiable_operands(op)):
+                    numbers = numbers_in(op.operands, active)
                     if is_control := op.primitive.kind is Kind.CONTROL:
                         given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
-                        found = self._loops.gradients(op, given, numbers, totals, observe)
+                        found = self._control_flow.gradients(op, given, numbers, cotangents, observe)
                     else:
                         found = operand_gradients(op, arriving, numbers)
                     for number, gradient in found.items():
                         operand = op.operands[number]
-                        totals.add(operand, gradient)
+                        cotangents.add(operand, gradient)
                         is_inner = operand.op is not None and operand.op.location is op.location
-                        if observe and not (is_inner or is_control) and (total := totals.get(operand)):
+                        if observe and not (is_inner or is_control) and (total := cotangents.get(operand)):
                             observe(total, op.location)  # the sum, which may overflow
-            produced = {at: total for at in wanted if (total := totals.get(graph.inputs[at]))}
+            produced = {at: total for at in wanted if (total := cotangents.get(graph.inputs[at]))}
         tail.outputs = list(produced.values())
         # A region must not keep an operand that only the dead part of its recomputation reads.
         if self._has_regions and not self._saves_all:
@@ -181,13 +183,13 @@ def _keep_alive(gradient: Value, _: Location) -> None:
     ops.host_call.emit(gradient, function=_OBSERVER)
 
 
-def _recomputed(graph: Graph, steady: Sequence[int] | None) -> set[Operation]:
+def _recomputed(graph: Graph, invariant: Sequence[int] | None) -> set[Operation]:
     """The operations that the backward pass runs again, so that their results need not be saved."""
     chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED or op.primitive is ops.literal}
-    if steady is None:
+    if invariant is None:
         return chosen
     # A loop would save each value at every step: so never one that does not change, nor a whole for its part.
-    unchanging = {graph.inputs[at] for at in steady}
+    unchanging = {graph.inputs[at] for at in invariant}
     for op in graph.ops:
         is_simple = op.primitive.kind is not Kind.CONTROL and (op in chosen or not op.has_effect)
         if is_simple and unchanging.issuperset(op.operands):
@@ -202,11 +204,11 @@ def _is_small_part(op: Operation) -> bool:
     return _SMALL_PART * op.result.type.size < op.operands[0].type.size
 
 
-def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: set[int]) -> dict[int, Value]:
+def operand_gradients(op: Operation, arriving: Sequence[Value | None], active: set[int]) -> dict[int, Value]:
     """Emit the gradients of the operands with these numbers, for an op with no regions."""
     if op.primitive is ops.custom_gradient:
         rule, first = op.attrs["rule"], len(op.results)
-        if max(varying) >= first + op.attrs["arity"]:
+        if max(active) >= first + op.attrs["arity"]:
             raise ValueError(ops.closure_message(rule.name))
         found = dict(enumerate(rule.trace(arriving, rule.find), first))
     elif op.primitive.pullback is not None:
@@ -214,5 +216,5 @@ def operand_gradients(op: Operation, arriving: Sequence[Value | None], varying: 
     else:
         (gradient,) = arriving
         assert gradient is not None
-        found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(varying)}
-    return {at: gradient for at, gradient in found.items() if gradient is not None and at in varying}
+        found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(active)}
+    return {at: gradient for at, gradient in found.items() if gradient is not None and at in active}

@@ -60,6 +60,6 @@ def _attach(product: Value, epilogue: Operation, keep_product: bool, renamed: Re
     )
     operands = [*product.op.operands, *(epilogue.operands[index] for index in rest)]
     body = reordered.with_ops(body.ops, body.outputs + [body.inputs[at]] * keep_product)
-    fused = kernel.product.emit(*renamed.of(operands), nest=nest, body=body)
+    fused = kernel.matmul.emit(*renamed.of(operands), nest=nest, body=body)
     fused.location = product.op.location
     return fused

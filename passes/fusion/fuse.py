@@ -16,7 +16,7 @@ from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.kernel import INDEXED, Nest
 from agog.ir.ops import AxisMap
 from agog.ir.types import Shape, TensorType
-from agog.passes.memory.inplace import Owners
+from agog.passes.memory.inplace import ViewRoots
 from agog.passes.rewriting import Renaming
 
 # Past these, a kernel runs out of registers, and each reduction's pass recomputes too much.
@@ -27,14 +27,14 @@ Placement: TypeAlias = dict[int, int]  # for each axis of a member's nest, the g
 
 
 @dataclass(eq=False)
-class _Group:
+class _FusionGroup:
     """The nests that will run as one, at the position of the last. `members` is in reverse order."""
 
     position: int
     sizes: Shape
     inner: Shape | None
     members: list[tuple[Operation, Placement]] = field(default_factory=list)
-    exports: dict[Value, AxisMap] = field(default_factory=dict)
+    extra_results: dict[Value, AxisMap] = field(default_factory=dict)
     reductions: int = 0
 
     @property
@@ -47,7 +47,7 @@ class _Uses:
     """How a value is used. `group` is the earliest user, if that is a nest that reads it with one map."""
 
     position: int
-    group: _Group | None
+    group: _FusionGroup | None
     axes: AxisMap
     elsewhere: bool = False
 
@@ -65,7 +65,7 @@ def fuse(graph: Graph) -> Graph:
                 renamed.keep(op)
             elif op is group.root:
                 cursor.location = op.location
-                renamed.replace((*op.results, *group.exports), _emit(group, renamed).results)
+                renamed.replace((*op.results, *group.extra_results), _emit(group, renamed).results)
     result.outputs = list(renamed.of(graph.outputs))
     return result
 
@@ -93,9 +93,9 @@ class _Grouping:
     """Decides the group of every nest."""
 
     def __init__(self, graph: Graph) -> None:
-        self.groups: dict[Operation, _Group] = {}
+        self.groups: dict[Operation, _FusionGroup] = {}
         self._uses = {value: _Uses(len(graph.ops), None, ()) for value in graph.outputs}
-        self._owners = Owners(graph)
+        self._roots = ViewRoots(graph)
         self._next_effect = len(graph.ops)
         self._next_update: dict[Value, int] = {}
         self._reduced_over: dict[Value, Shape] = {}
@@ -119,7 +119,7 @@ class _Grouping:
         if "nest" in op.attrs:
             nest = op.attrs["nest"]
             group, placement = self._join(op) or (
-                _Group(position, nest.sizes, nest.inner),
+                _FusionGroup(position, nest.sizes, nest.inner),
                 {axis: axis for axis in range(len(nest.sizes))},
             )
             group.members.append((op, placement))
@@ -132,11 +132,11 @@ class _Grouping:
             position = group.position
         if op.has_effect:
             self._next_effect = position
-        self._next_update.update(dict.fromkeys(self._owners.updated_by(op), position))
+        self._next_update.update(dict.fromkeys(self._roots.updated_by(op), position))
         for operand in leading:
             self._use(operand, position, None, ())
 
-    def _use(self, value: Value, position: int, group: _Group | None, axes: AxisMap) -> None:
+    def _use(self, value: Value, position: int, group: _FusionGroup | None, axes: AxisMap) -> None:
         uses = self._uses.get(value)
         if uses is None or position < uses.position:
             self._uses[value] = _Uses(position, group, axes, elsewhere=uses is not None)
@@ -145,7 +145,7 @@ class _Grouping:
         elif group is not uses.group or axes != uses.axes:
             uses.group = None
 
-    def _join(self, op: Operation) -> tuple[_Group, Placement] | None:
+    def _join(self, op: Operation) -> tuple[_FusionGroup, Placement] | None:
         """Add the axes that `op` needs to the group of its earliest user, if it can run there."""
         if op.primitive is not kernel.generic or len(op.results) != 1:
             return None
@@ -159,7 +159,7 @@ class _Grouping:
             return None  # A check must come before later effects, and before any part of an update.
         if op.has_effect and 0 in group.sizes and 0 not in nest.sizes:
             return None  # The check would never run.
-        if any(self._next_update.get(self._owners[x], math.inf) <= group.position for x in op.operands):
+        if any(self._next_update.get(self._roots[x], math.inf) <= group.position for x in op.operands):
             return None  # It would still need the old value, so the update could not be in place.
         placement = {
             a: b for a, b in zip(nest.writes[0], uses.axes, strict=True) if a is not None and b is not None
@@ -183,11 +183,11 @@ class _Grouping:
             elif placement or uses.elsewhere:
                 return None
         if uses.elsewhere:
-            group.exports[op.result] = uses.axes
+            group.extra_results[op.result] = uses.axes
         return group, placement
 
 
-def _emit(group: _Group, renamed: Renaming) -> Operation:
+def _emit(group: _FusionGroup, renamed: Renaming) -> Operation:
     """One operation that does the work of all the group's members."""
     reads: dict[tuple[Value, AxisMap], Value] = {}
     elements: dict[Value, Value] = {}
@@ -211,9 +211,9 @@ def _emit(group: _Group, renamed: Renaming) -> Operation:
                 local[scalar.result] = copy.result
             outputs = [local[x] for x in inner.outputs]
             elements[op.results[0]] = outputs[0]
-    body.outputs = outputs + [elements[value] for value in group.exports]
+    body.outputs = outputs + [elements[value] for value in group.extra_results]
     root = group.root
-    writes = (*root.attrs["nest"].writes, *group.exports.values())
+    writes = (*root.attrs["nest"].writes, *group.extra_results.values())
     nest = Nest(group.sizes, group.inner, tuple([axes for _, axes in reads]), writes)
     operands = renamed.of((*_split(root)[0], *(operand for operand, _ in reads)))
     return root.primitive.emit(*operands, **{**root.attrs, "nest": nest, "body": body})

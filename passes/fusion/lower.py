@@ -15,7 +15,7 @@ from agog.ir.kernel import INDEXED, Nest
 from agog.ir.ops import AxisMap, Reduction, Span, View
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
-from agog.passes.optimize.upcast import is_widening
+from agog.passes.optimize.upcast import is_upcast
 from agog.passes.rewriting import rewrite_graph
 
 
@@ -40,7 +40,7 @@ class NestBuilder:
             if moved is None:
                 break
             x, axes = source, tuple([None if axis is None else axes[axis] for axis in moved])
-        if x.op is not None and is_widening(x.op):  # A float32 copy would triple the traffic.
+        if x.op is not None and is_upcast(x.op):  # A float32 copy would triple the traffic.
             return ops.convert(self.read(x.op.operands[0], axes), dtype=x.dtype)
         if constant := x.made_by(ops.constant):
             return ops.constant(type=TensorType(x.dtype, ()), value=constant.attrs["value"])
@@ -69,16 +69,16 @@ def lower(graph: Graph) -> Graph:
     """Turn each op that computes into a loop nest of its own."""
 
     def rule(op: Operation) -> Value | None:
-        if op.primitive is ops.reshape and (source := op.operands[0].op) and is_widening(source):
+        if op.primitive is ops.reshape and (source := op.operands[0].op) and is_upcast(source):
             return ops.convert(ops.reshape(*source.operands, **op.attrs), **source.attrs)
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
-        return None if lowering is None or is_widening(op) else lowering(op)
+        return None if lowering is None or is_upcast(op) else lowering(op)
 
     # Widenings wait, so that the nests which read them can see what they are.
     graph = rewrite_graph(graph, rule)
-    if not any(map(is_widening, graph.ops)):
+    if not any(map(is_upcast, graph.ops)):
         return graph
-    return rewrite_graph(graph, lambda op: _elementwise(op) if is_widening(op) else None)
+    return rewrite_graph(graph, lambda op: _elementwise(op) if is_upcast(op) else None)
 
 
 def _elementwise(op: Operation) -> Value:
@@ -103,9 +103,9 @@ def _matmul(op: Operation) -> Value | None:
     if a.dtype.is_float:
         return None
     nest = NestBuilder((*op.result.shape, a.shape[-1]), (len(a.shape),))
-    *batch, row, column, depth = nest.axes
+    *batch, row, column, k = nest.axes
     with nest.body:
-        term = nest.read(a, (*batch, row, depth)) * nest.read(b, (*batch, depth, column))
+        term = nest.read(a, (*batch, row, k)) * nest.read(b, (*batch, k, column))
         total = kernel.reduce(term, by=ops.reduce_sum)
     return nest.finish(total, nest.axes[:-1])
 

@@ -10,7 +10,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, dense_strides
-from agog.passes.optimize.upcast import is_widening
+from agog.passes.optimize.upcast import is_upcast
 from agog.passes.rewriting import Renaming, rewrite_graph
 
 
@@ -58,18 +58,20 @@ def _reshaped(x: Value, shape: Shape) -> Value:
     if (number := ops.constant_value(x)) is not None:
         return ops.constant(type=x.type._replace(shape=shape), value=number)
     x = _unwrapped(x, ops.reshape)
-    if x.shape != shape and (half := _unwidened(x)):  # A nest could not follow the reshape to the widening.
+    if x.shape != shape and (
+        half := _before_upcast(x)
+    ):  # A nest could not follow the reshape to the widening.
         return ops.convert(ops.reshaped(half, shape), dtype=x.dtype)
     return ops.reshaped(x, shape)
 
 
-def _unwidened(x: Value) -> Value | None:
+def _before_upcast(x: Value) -> Value | None:
     """If `x` is a widened half, perhaps reshaped or broadcast: the same view of that half."""
     if x.op is None:
         return None
-    if is_widening(x.op):
+    if is_upcast(x.op):
         return x.op.operands[0]
-    if x.op.primitive in (ops.reshape, ops.broadcast) and (half := _unwidened(x.op.operands[0])):
+    if x.op.primitive in (ops.reshape, ops.broadcast) and (half := _before_upcast(x.op.operands[0])):
         return x.op.primitive(half, **x.op.attrs)
     return None
 
@@ -81,7 +83,7 @@ def _unwrapped(x: Value, view: ops.View) -> Value:
 def _is_given(x: Value) -> bool:
     """Whether `x` is in memory whatever fuses: an input or a variable, perhaps reshaped or widened."""
     source = _unwrapped(x, ops.reshape).op
-    if source is not None and is_widening(source):
+    if source is not None and is_upcast(source):
         return _is_given(source.operands[0])
     return source is None or source.primitive is ops.assign
 

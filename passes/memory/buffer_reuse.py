@@ -10,28 +10,28 @@ from agog.ir import buffer, ops
 from agog.ir.graph import Graph, Operation, Value, cursor
 from agog.ir.kernel import INDEXED
 from agog.ir.primitive import Kind
-from agog.passes.memory.workspace import Life, pack
+from agog.passes.memory.workspace import LiveRange, pack
 from agog.passes.rewriting import Renaming
 
 
 def plan_memory(graph: Graph, donated: int | None = None, is_region: bool = False) -> Graph:
     """`donated` is the number of an input that the first output replaces. A region has a workspace of its
     own, and nothing leaves it."""
-    lives = _Lives(graph, is_region)
+    ranges = _LiveRanges(graph, is_region)
     for position, op in enumerate(graph.ops):
         if op.primitive in (buffer.launch, buffer.copy):
-            lives.overwrite_dying(op, position)
+            ranges.overwrite_dying(op, position)
     for position, op in enumerate(graph.ops):
         if op.primitive is buffer.store:
-            lives.build_in_target(op, position)
-    donors = _donors(graph, lives, donated)
+            ranges.build_in_target(op, position)
+    donors = _donors(graph, ranges, donated)
     for op in graph.ops:
         if op.primitive is buffer.matmul and "nest" in op.attrs:
-            lives.store_product_in_result(op, donors)
-    return _rebuild(graph, lives, donors, pack(lives.temporaries()))
+            ranges.store_product_in_result(op, donors)
+    return _rebuild(graph, ranges, donors, pack(ranges.temporaries()))
 
 
-def _donors(graph: Graph, lives: _Lives, donated: int | None) -> dict[Value, Value]:
+def _donors(graph: Graph, ranges: _LiveRanges, donated: int | None) -> dict[Value, Value]:
     """For each storage that can live in the memory of the input that it replaces, that input."""
     if any(map(buffer.lets_python_run, ops.all_ops(graph))):
         return {}  # Python could take hold of a buffer after the runner has found that nothing else does.
@@ -44,33 +44,35 @@ def _donors(graph: Graph, lives: _Lives, donated: int | None) -> dict[Value, Val
         first_writes.setdefault(graph.inputs[donated], (graph.outputs[0], len(graph.ops)))
     donors: dict[Value, Value] = {}
     for old, (new, position) in first_writes.items():
-        if lives.can_take_over(old, lives.find(new), position):
-            donors.setdefault(lives.find(new), old)
+        if ranges.can_take_over(old, ranges.find(new), position):
+            donors.setdefault(ranges.find(new), old)
     return donors
 
 
-def _in_step(op: Operation, read: Value, written: Value, lives: _Lives) -> bool:
+def _can_alias(op: Operation, read: Value, written: Value, ranges: _LiveRanges) -> bool:
     """Whether `op` reads each element of the storage `read` only just before it writes the same element of
     the storage `written`, so that the two can be one."""
     if op.primitive is buffer.copy:
         return op.operands[0].type.offset == 0 and not buffer.base_of(op.operands[0]).made_by(buffer.window)
-    if "nest" not in op.attrs or (op.primitive is buffer.matmul and read in map(lives.find, op.operands[:2])):
+    if "nest" not in op.attrs or (
+        op.primitive is buffer.matmul and read in map(ranges.find, op.operands[:2])
+    ):
         return False
     nest = op.attrs["nest"]
-    walks = set()
+    accesses = set()
     operands, results = buffer.nest_operands(op)
     for value, axes in zip(operands + results, nest.reads + nest.writes, strict=True):
-        if lives.find(value) in (read, written):
+        if ranges.find(value) in (read, written):
             # Each sweep of a reduction reads again what lies on its axes, which may be axes of size 1.
             revisited = nest.inner == () or not set(axes).isdisjoint(nest.inner or ())
             if revisited or INDEXED in axes or buffer.base_of(value).made_by(buffer.window):
                 return False
             strides = frozenset((axis, n) for axis, n in zip(axes, value.type.layout, strict=True) if n)
-            walks.add((value.dtype.itemsize, value.type.offset, strides))
-    return len(walks) == 1
+            accesses.add((value.dtype.itemsize, value.type.offset, strides))
+    return len(accesses) == 1
 
 
-class _Lives:
+class _LiveRanges:
     """When each storage is first and last used, as storages merge."""
 
     def __init__(self, graph: Graph, is_region: bool) -> None:
@@ -125,7 +127,7 @@ class _Lives:
                     continue  # It may yet be built in a variable, and so outlive its last use here.
                 dies = old.op is not None and self.last.get(old) == position
                 fits = old.type.nbytes == result.type.nbytes and old not in busy
-                if dies and fits and _in_step(op, old, result, self):
+                if dies and fits and _can_alias(op, old, result, self):
                     self.merge(result, old)
                     busy.add(old)
                     break
@@ -137,7 +139,7 @@ class _Lives:
         start, last = self.first[new], self.last.get(old, -1)
         if not old.type.is_dense or old.type.nbytes != new.type.nbytes or last > start:
             return False
-        return self._is_safe(start, done) and (last < start or _in_step(self.ops[start], old, new, self))
+        return self._is_safe(start, done) and (last < start or _can_alias(self.ops[start], old, new, self))
 
     def _is_safe(self, start: int, done: int) -> bool:
         """A failure half way would leave neither the old value nor the new."""
@@ -153,35 +155,37 @@ class _Lives:
             return
         if store.attrs["is_variable"] and not self._is_safe(start, position):
             return
-        if start not in uses or start == position or _in_step(self.ops[start], target, new, self):
+        if start not in uses or start == position or _can_alias(self.ops[start], target, new, self):
             self.merge(new, target)
 
     def store_product_in_result(self, op: Operation, donors: dict[Value, Value]) -> None:
         """The product needs no room of its own if the epilogue can turn it into a result in place."""
         product = op.operands[2]
         for result in map(self.find, buffer.nest_operands(op)[1]):
-            if result.op is not None and result not in donors and _in_step(op, product, result, self):
+            if result.op is not None and result not in donors and _can_alias(op, product, result, self):
                 self.merge(product, result)
                 return
 
-    def temporaries(self) -> dict[Value, Life]:
+    def temporaries(self) -> dict[Value, LiveRange]:
         """The storages that never leave the plan."""
         return {
-            storage: Life(self.first[storage], last)
+            storage: LiveRange(self.first[storage], last)
             for storage, last in self.last.items()
             if storage.op is not None and storage not in self.escaping
         }
 
 
-def _rebuild(graph: Graph, lives: _Lives, donors: dict[Value, Value], offsets: dict[Value, int]) -> Graph:
-    if not (lives.merged or donors or offsets or any(op.primitive.kind is Kind.CONTROL for op in graph.ops)):
+def _rebuild(
+    graph: Graph, ranges: _LiveRanges, donors: dict[Value, Value], offsets: dict[Value, int]
+) -> Graph:
+    if not (ranges.merged or donors or offsets or any(op.primitive.kind is Kind.CONTROL for op in graph.ops)):
         return graph
     renamed = Renaming()
 
     def rebuilt(op: Operation) -> Iterator[Value]:
         operands = renamed.of(op.operands)
-        if op.primitive is buffer.alloc and op.result in lives.merged:
-            yield buffer.view(*renamed.of([lives.find(op.result)]), **op.attrs)
+        if op.primitive is buffer.alloc and op.result in ranges.merged:
+            yield buffer.view(*renamed.of([ranges.find(op.result)]), **op.attrs)
         elif op.primitive is buffer.alloc:
             donor = [donors[op.result]] if op.result in donors else []
             place = {"at": offsets[op.result]} if op.result in offsets else {}
@@ -190,7 +194,7 @@ def _rebuild(graph: Graph, lives: _Lives, donors: dict[Value, Value], offsets: d
             yield buffer.view(buffer.base_of(operands[0]), **op.attrs)
         elif op.primitive.kind is Kind.CONTROL:
             ops.emit_like(op, operands, [plan_memory(region, is_region=True) for region in op.regions])
-        elif op.primitive not in (buffer.copy, buffer.store) or len(set(map(lives.find, op.operands))) == 2:
+        elif op.primitive not in (buffer.copy, buffer.store) or len(set(map(ranges.find, op.operands))) == 2:
             yield from op.primitive.emit(*operands, **op.attrs).results
 
     with Graph(graph.name, graph.inputs) as result:

@@ -13,7 +13,7 @@ from agog.ir.ops import Span, View
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, TensorType, canonical_strides
 from agog.passes.analysis.effects import variable_results
-from agog.passes.analysis.variable_liveness import outlived, overwritten
+from agog.passes.analysis.variable_liveness import dead_writes, read_after_write
 from agog.passes.fusion.lower import NestBuilder
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.memory.inplace import replaced_operands
@@ -22,7 +22,7 @@ from agog.passes.memory.layouts import result_types, takes_any_order
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:
     with Graph(graph.name) as result:
-        state = _Bufferizer(overwritten(graph), takes_any_order(graph))
+        state = _Bufferizer(dead_writes(graph), takes_any_order(graph))
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
             state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
         for op in graph.ops:
@@ -58,10 +58,10 @@ def _copy(x: Value) -> Value:
 
 
 class _Bufferizer:
-    def __init__(self, unseen: set[Value], unordered: set[Value]) -> None:
+    def __init__(self, dead: set[Value], unordered: set[Value]) -> None:
         self.buffers: dict[Value, Value] = {}
         self._variables: dict[Value, Value] = {}  # for the result of each write, the input written
-        self._unseen, self._unordered = unseen, unordered
+        self._dead_writes, self._unordered = dead, unordered
 
     def buffer(self, x: Value) -> Value:
         if x not in self.buffers:  # A source needs memory only now.
@@ -109,19 +109,19 @@ class _Bufferizer:
                 return self._step(buffer.fill, (), results, values=attrs["values"])
             case ops.matmul:
                 return self._step(buffer.matmul, operands, results)
-            case kernel.product:
+            case kernel.matmul:
                 a, b, *rest = map(self.buffer, operands)
                 product = _alloc(TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]))
                 buffer.matmul.emit(a, b, product, *rest, *results, **attrs)
                 return results
-            case ops.Hosted():
+            case ops.HostFallback():
                 # One number may be a Python scalar of the call, which is in no buffer that Python could hold.
                 given = [x if any(x.type.layout) else _copy(x) for x in map(self.buffer, operands)]
                 buffer.hosted.emit(*given, *results, of=primitive, arity=len(given), **attrs)
                 return results
-            case ops.Procedure():
-                spares = map(_alloc, primitive.spares(*(x.type for x in operands)))
-                return self._step(buffer.procedure, operands, [*results, *spares], of=primitive, **attrs)[:1]
+            case ops.CustomKernel():
+                scratch = map(_alloc, primitive.scratch(*(x.type for x in operands)))
+                return self._step(buffer.procedure, operands, [*results, *scratch], of=primitive, **attrs)[:1]
         raise IRError(f"{op.location}: {primitive} must be lowered before buffers are planned")
 
     def _step(self, step: Any, operands: Sequence[Value], results: list[Value], **attrs: Any) -> list[Value]:
@@ -152,16 +152,16 @@ class _Bufferizer:
         previous, value = op.operands
         variable = self._variables[op.result] = self._variable(previous)
         new = self.buffer(value)
-        if op.result not in self._unseen:
+        if op.result not in self._dead_writes:
             buffer.commit.emit(variable, new := _whole(new))
         return new
 
-    def _cells(self, values: Sequence[Value]) -> list[Value]:
+    def _mutable_buffers(self, values: Sequence[Value]) -> list[Value]:
         """Buffers with these values of variables, in which the very next step may write those variables."""
-        cells = list(map(self._updatable, values))
-        for x, cell in zip(values, cells, strict=True):
-            buffer.commit.emit(self._variable(x), cell, is_early=True)
-        return cells
+        mutables = list(map(self._updatable, values))
+        for x, mutable in zip(values, mutables, strict=True):
+            buffer.commit.emit(self._variable(x), mutable, is_early=True)
+        return mutables
 
     def _control(self, op: Operation) -> Sequence[Value]:
         """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
@@ -170,8 +170,10 @@ class _Bufferizer:
         operands = [
             self._updatable(x) if at in copied else self.buffer(x) for at, x in enumerate(op.operands)
         ]
-        for at, cell in zip(variables, self._cells([op.operands[at] for at in variables]), strict=True):
-            operands[at] = cell
+        for at, mutable in zip(
+            variables, self._mutable_buffers([op.operands[at] for at in variables]), strict=True
+        ):
+            operands[at] = mutable
         targets = []
         for at, result in enumerate(op.results):
             targets.append(replaced.get(at, len(operands)))
@@ -207,21 +209,21 @@ class _RegionBufferizer(_Bufferizer):
 
     def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
         super().__init__(set(), set())
-        self._outlived = outlived(graph)
-        for x, cell in zip(graph.inputs, inputs, strict=False):
-            self._variables[x], self.buffers[x] = cell, self._held(x, cell)
+        self._read_after_write = read_after_write(graph)
+        for x, mutable in zip(graph.inputs, inputs, strict=False):
+            self._variables[x], self.buffers[x] = mutable, self._held(x, mutable)
 
-    def _held(self, x: Value, cell: Value) -> Value:
-        return _copy(cell) if x in self._outlived else cell
+    def _held(self, x: Value, mutable: Value) -> Value:
+        return _copy(mutable) if x in self._read_after_write else mutable
 
-    def _cells(self, values: Sequence[Value]) -> list[Value]:
+    def _mutable_buffers(self, values: Sequence[Value]) -> list[Value]:
         return list(map(self._variable, values))
 
     def _control(self, op: Operation) -> Sequence[Value]:
         return list(map(self._held, op.results, super()._control(op)))
 
     def _assign(self, op: Operation) -> Value:
-        cell = self._variables[op.result] = self._variable(op.operands[0])
-        if (new := self.buffers.get(op.operands[1], op.operands[1])) is not cell:
-            buffer.store.emit(_whole(new), cell, is_variable=True)
-        return self._held(op.result, cell)
+        mutable = self._variables[op.result] = self._variable(op.operands[0])
+        if (new := self.buffers.get(op.operands[1], op.operands[1])) is not mutable:
+            buffer.store.emit(_whole(new), mutable, is_variable=True)
+        return self._held(op.result, mutable)

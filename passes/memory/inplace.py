@@ -13,7 +13,7 @@ from agog.passes.rewriting import rewrite_graph
 _UPDATES = ops.update_slice, ops.scatter, kernel.insert, kernel.scatter
 
 
-class Owners(dict[Value, Value]):
+class ViewRoots(dict[Value, Value]):
     """For each value of a graph, the one whose memory it lies in: itself, unless it is a view."""
 
     def __init__(self, graph: Graph) -> None:
@@ -57,16 +57,16 @@ def _input_versions(graph: Graph) -> dict[Value, int]:
 
 def order_updates(graph: Graph) -> Graph:
     """Put off each update until its result is needed, and copy the slices of what is updated."""
-    owners = Owners(graph)
-    updated = {x for op in graph.ops for x in owners.updated_by(op)}
+    roots = ViewRoots(graph)
+    updated = {x for op in graph.ops for x in roots.updated_by(op)}
     if not any(
-        op.primitive in (ops.take_slice, ops.gather) and owners[op.operands[0]] in updated for op in graph.ops
+        op.primitive in (ops.take_slice, ops.gather) and roots[op.operands[0]] in updated for op in graph.ops
     ):
         return graph
     parts = {
         op.results[0]
         for op in graph.ops
-        if op.primitive is ops.take_slice and (whole := owners[op.result]) in updated
+        if op.primitive is ops.take_slice and (whole := roots[op.result]) in updated
         if op.result.type.size < whole.type.size
     }
     parts -= {op.operands[0] for op in graph.ops if op.primitive is ops.take_slice}

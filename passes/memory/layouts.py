@@ -8,7 +8,7 @@ from agog.ir import kernel, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.types import Shape, TensorType, canonical_strides
 
-_TAKE_ANY_STRIDES = kernel.generic, kernel.product, ops.matmul
+_TAKE_ANY_STRIDES = kernel.generic, kernel.matmul, ops.matmul
 
 
 def takes_any_order(graph: Graph) -> set[Value]:

@@ -12,16 +12,20 @@ ALIGNMENT = 64
 _ENDLESS = 1 << 256
 
 
-class Life(NamedTuple):
+class LiveRange(NamedTuple):
     """The positions of the first and the last operation that use a block."""
 
     first: int
     last: int
 
 
-def pack(lives: Mapping[Value, Life]) -> dict[Value, int]:
+def pack(ranges: Mapping[Value, LiveRange]) -> dict[Value, int]:
     """An offset in bytes for each block."""
-    events = [(position, ends, block) for block, life in lives.items() for ends, position in enumerate(life)]
+    events = [
+        (position, ends, block)
+        for block, live_range in ranges.items()
+        for ends, position in enumerate(live_range)
+    ]
     gaps = _Gaps()
     offsets: dict[Value, int] = {}
     for _, ends, block in sorted(events, key=lambda event: event[:2]):

@@ -8,7 +8,7 @@ from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import numbers_in
-from agog.passes.analysis.reachability import Paths
+from agog.passes.analysis.reachability import Reachability
 from agog.passes.rewriting import rewrite_graph
 
 
@@ -35,7 +35,7 @@ class _Trim(NamedTuple):
 
 
 def _trim(op: Operation, live: set[Value]) -> _Trim:
-    inputs, outputs = map(sorted, Paths(op).backwards(numbers_in(op.results, live), to_run=True))
+    inputs, outputs = map(sorted, Reachability(op).backwards(numbers_in(op.results, live), to_run=True))
     regions = [eliminate_dead_code(x.with_ops(x.ops, [x.outputs[at] for at in outputs])) for x in op.regions]
     for region in regions:
         region.inputs = [region.inputs[at] for at in inputs]

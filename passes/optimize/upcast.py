@@ -18,28 +18,28 @@ from agog.passes.optimize.trace_cleanup import drop_unused
 _MOVES = ops.copy, ops.select, ops.convert, ops.stand_in
 
 
-def widen(graph: Graph) -> Graph:
+def upcast(graph: Graph) -> Graph:
     """Compute each op on halves in float32, and round its result."""
-    return _widened(graph, _Widener())
+    return _run(graph, _Upcaster())
 
 
-def widen_as_one(graph: Graph) -> Graph:
+def upcast_op_body(graph: Graph) -> Graph:
     """As `widen`, for the body of one op: its constants, and what it computes on the way, are not rounded.
 
     Derivatives are taken of the result, so they too are computed in float32 and rounded once.
     """
-    return _widened(graph, _OneOpWidener())
+    return _run(graph, _OpBodyUpcaster())
 
 
-def is_widening(op: Operation) -> bool:
+def is_upcast(op: Operation) -> bool:
     return op.primitive is ops.convert and op.operands[0].dtype.is_half and op.result.dtype is f32
 
 
-def _widened(graph: Graph, widener: _Widener) -> Graph:
+def _run(graph: Graph, upcaster: _Upcaster) -> Graph:
     if not any(_computes_on_halves(op) for op in graph.ops):
         return graph
     with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=widener.visit)
+        result.outputs = inline(graph, graph.inputs, visit=upcaster.visit)
     drop_unused(result, 0, result.outputs)
     return result
 
@@ -50,10 +50,10 @@ def _computes_on_halves(op: Operation) -> bool:
         return False
     if primitive is ops.scatter:
         return bool(op.attrs["accumulate"])
-    return primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or isinstance(primitive, ops.Procedure)
+    return primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or isinstance(primitive, ops.CustomKernel)
 
 
-class _Widener:
+class _Upcaster:
     def __init__(self) -> None:
         self._wide: dict[Value, Value] = {}
 
@@ -96,7 +96,7 @@ class _Widener:
         return ops.convert(x, dtype=f32)
 
 
-class _OneOpWidener(_Widener):
+class _OpBodyUpcaster(_Upcaster):
     """Each half that is computed has an unrounded twin, which later operations read in its place."""
 
     def __init__(self) -> None:

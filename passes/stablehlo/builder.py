@@ -17,15 +17,15 @@ from agog.ir.primitive import Primitive
 from agog.ir.types import Shape, TensorType
 from agog.passes.stablehlo import syntax
 
-Values: TypeAlias = Sequence["Value"]
-Rules: TypeAlias = dict[Primitive, Callable[..., "Value | Values"]]  # (*operands, **attrs)
+HloValues: TypeAlias = Sequence["HloValue"]
+Rules: TypeAlias = dict[Primitive, Callable[..., "HloValue | HloValues"]]  # (*operands, **attrs)
 
 
-def _arithmetic(name: str, reflected: bool = False) -> Callable[[Value, Value | float], Value]:
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[HloValue, HloValue | float], HloValue]:
     return lambda x, y: apply(name, y, x) if reflected else apply(name, x, y)
 
 
-def _comparison(direction: str) -> Callable[[Value, Value | float], Value]:
+def _comparison(direction: str) -> Callable[[HloValue, HloValue | float], HloValue]:
     attribute = f"#stablehlo<comparison_direction {direction}>"
     return lambda x, y: emit(
         "compare", [x, x.like(y)], TensorType(boolean, x.shape), comparison_direction=attribute
@@ -33,7 +33,7 @@ def _comparison(direction: str) -> Callable[[Value, Value | float], Value]:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class HloValue:
     """Both sides of an operator have one type, or one is a Python number."""
 
     name: str
@@ -48,46 +48,46 @@ class Value:
     def shape(self) -> Shape:
         return self.type.shape
 
-    def like(self, x: Value | float) -> Value:
-        return x if isinstance(x, Value) else constant(self.type, x)
+    def like(self, x: HloValue | float) -> HloValue:
+        return x if isinstance(x, HloValue) else constant(self.type, x)
 
-    def select(self, if_true: Value | float, if_false: Value | float) -> Value:
-        model = next(x for x in (if_true, if_false) if isinstance(x, Value))
+    def select(self, if_true: HloValue | float, if_false: HloValue | float) -> HloValue:
+        model = next(x for x in (if_true, if_false) if isinstance(x, HloValue))
         return emit("select", [self, model.like(if_true), model.like(if_false)], model.type)
 
-    def astype(self, dtype: DType) -> Value:
+    def astype(self, dtype: DType) -> HloValue:
         return self if dtype is self.dtype else emit("convert", [self], TensorType(dtype, self.shape))
 
-    def bitcast(self, dtype: DType) -> Value:
+    def bitcast(self, dtype: DType) -> HloValue:
         return emit("bitcast_convert", [self], TensorType(dtype, self.shape))
 
-    def clamp(self, low: int, high: int) -> Value:
+    def clamp(self, low: int, high: int) -> HloValue:
         return apply("clamp", low, self, high)
 
-    def reshape(self, shape: Shape) -> Value:
+    def reshape(self, shape: Shape) -> HloValue:
         return self if shape == self.shape else emit("reshape", [self], TensorType(self.dtype, shape))
 
-    def transpose(self, axes: Shape) -> Value:
+    def transpose(self, axes: Shape) -> HloValue:
         type = TensorType(self.dtype, tuple([self.shape[axis] for axis in axes]))
         return emit("transpose", [self], type, permutation=axes)
 
-    def broadcast(self, shape: Shape) -> Value:
+    def broadcast(self, shape: Shape) -> HloValue:
         """Stretch the axes of size 1. New axes go last."""
         if shape == self.shape:
             return self
         axes = tuple(range(len(self.shape)))
         return emit("broadcast_in_dim", [self], TensorType(self.dtype, shape), broadcast_dimensions=axes)
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> HloValue:
         return apply("negate", self)
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> HloValue:
         return apply("abs", self)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> HloValue:
         return apply("not", self)
 
-    def __rshift__(self, by: Value | float) -> Value:
+    def __rshift__(self, by: HloValue | float) -> HloValue:
         return apply("shift_right_arithmetic" if self.dtype.kind == "i" else "shift_right_logical", self, by)
 
     def __bool__(self) -> bool:
@@ -111,10 +111,10 @@ class Block:
     numbers: Iterator[int] = field(default_factory=itertools.count)
     location: str = ""  # what ends each op's line
     lines: list[str] = field(default_factory=list)
-    constants: dict[tuple[str, TensorType], Value] = field(default_factory=dict)
+    constants: dict[tuple[str, TensorType], HloValue] = field(default_factory=dict)
 
-    def define(self, types: Sequence[TensorType]) -> list[Value]:
-        return [Value(f"%{next(self.numbers)}", type) for type in types]
+    def define(self, types: Sequence[TensorType]) -> list[HloValue]:
+        return [HloValue(f"%{next(self.numbers)}", type) for type in types]
 
 
 current: ContextVar[Block] = ContextVar("block")
@@ -129,7 +129,7 @@ def writing(block: Block) -> Iterator[Block]:
         current.reset(token)
 
 
-def region(types: Sequence[TensorType], build: Callable[..., Values]) -> list[str]:
+def region(types: Sequence[TensorType], build: Callable[..., HloValues]) -> list[str]:
     """The lines that `build` writes, given a value of each type."""
     with writing(Block(current.get().numbers, current.get().location)) as block:
         inputs = block.define(types)
@@ -139,8 +139,8 @@ def region(types: Sequence[TensorType], build: Callable[..., Values]) -> list[st
 
 
 def emit_all(
-    name: str, operands: Values, types: Sequence[TensorType], *regions: list[str], **attrs: str | Shape
-) -> list[Value]:
+    name: str, operands: HloValues, types: Sequence[TensorType], *regions: list[str], **attrs: str | Shape
+) -> list[HloValue]:
     """Write an op, of the `stablehlo` dialect unless its name has another."""
     block = current.get()
     results = block.define(types)
@@ -159,49 +159,55 @@ def emit_all(
     return results
 
 
-def emit(name: str, operands: Values, type: TensorType, *regions: list[str], **attrs: str | Shape) -> Value:
+def emit(
+    name: str, operands: HloValues, type: TensorType, *regions: list[str], **attrs: str | Shape
+) -> HloValue:
     return emit_all(name, operands, [type], *regions, **attrs)[0]
 
 
-def apply(name: str, *operands: Value | float) -> Value:
+def apply(name: str, *operands: HloValue | float) -> HloValue:
     """An op whose operands and result all have one type."""
-    model = next(x for x in operands if isinstance(x, Value))
+    model = next(x for x in operands if isinstance(x, HloValue))
     return emit(name, list(map(model.like, operands)), model.type)
 
 
-def constant(type: TensorType, value: float) -> Value:
+def constant(type: TensorType, value: float) -> HloValue:
     with np.errstate(all="ignore"):
         number = halves.as_numbers(value, type.dtype)[()]
     text, made = syntax.elements(number, type.dtype) if type.size else "", current.get().constants
     if (text, type) not in made:
         name = emit("constant", [], type, value=f"dense<{text}> : {syntax.tensor(type)}").name
-        made[text, type] = Value(name, type, number.item())
+        made[text, type] = HloValue(name, type, number.item())
     return made[text, type]
 
 
-def index(number: Value | int) -> Value:
-    return number if isinstance(number, Value) else constant(TensorType(i64, ()), number)
+def index(number: HloValue | int) -> HloValue:
+    return number if isinstance(number, HloValue) else constant(TensorType(i64, ()), number)
 
 
-def positions(shape: Shape, axis: int) -> Value:
+def positions(shape: Shape, axis: int) -> HloValue:
     """Each element's index along `axis`."""
     return emit("iota", [], TensorType(i64, shape), iota_dimension=f"{axis % len(shape)} : i64")
 
 
-def combiner(dtype: DType, combine: Callable[[Value, Value], Value]) -> list[str]:
+def combiner(dtype: DType, combine: Callable[[HloValue, HloValue], HloValue]) -> list[str]:
     """The region of a reduction or a scatter."""
     return region([TensorType(dtype, ())] * 2, lambda x, y: [combine(x, y)])
 
 
-def repeat_while(holds: Callable[..., Value], step: Callable[..., Values], state: Values) -> list[Value]:
+def repeat_while(
+    holds: Callable[..., HloValue], step: Callable[..., HloValues], state: HloValues
+) -> list[HloValue]:
     types = [x.type for x in state]
     return emit_all("while", state, types, region(types, lambda *now: [holds(*now)]), region(types, step))
 
 
-def count(length: int, step: Callable[..., Values], state: Values, reverse: bool = False) -> list[Value]:
+def count(
+    length: int, step: Callable[..., HloValues], state: HloValues, reverse: bool = False
+) -> list[HloValue]:
     """`state = step(number, *state)`, for each number below `length`."""
 
-    def counted(done: Value, *now: Value) -> Values:
+    def counted(done: HloValue, *now: HloValue) -> HloValues:
         return done + 1, *step(length - 1 - done if reverse else done, *now)
 
     return repeat_while(lambda done, *_: done < length, counted, [index(0), *state])[1:]

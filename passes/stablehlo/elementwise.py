@@ -8,39 +8,41 @@ from functools import partial
 
 from agog.ir import ops
 from agog.ir.dtypes import DType, boolean, named, u32, u64
-from agog.passes.stablehlo.builder import Rules, Value, apply, count, emit
+from agog.passes.stablehlo.builder import HloValue, Rules, apply, count, emit
 
 
-def is_nan(x: Value) -> Value:
+def is_nan(x: HloValue) -> HloValue:
     return x.differs(x)
 
 
-def copysign(x: Value, sign: Value) -> Value:
+def copysign(x: HloValue, sign: HloValue) -> HloValue:
     return (sign.bitcast(named(f"int{x.dtype.bits}")) < 0).select(-(size := abs(x)), size)
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: HloValue) -> HloValue:
     if x.dtype.kind == "u":
         return x.differs(0).astype(x.dtype)
     return x.equals(0).select(0, apply("sign", x))  # StableHLO keeps the sign of a zero.
 
 
-def _extreme(name: str, beats: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
+def _extreme(
+    name: str, beats: Callable[[HloValue, HloValue], HloValue], x: HloValue, y: HloValue
+) -> HloValue:
     """StableHLO puts -0.0 below 0.0. In agog they tie, and the second operand wins."""
     return (beats(x, y) | is_nan(x)).select(x, y) if x.dtype.is_float else apply(name, x, y)
 
 
-def _overshoots(rest: Value, y: Value) -> Value:
+def _overshoots(rest: HloValue, y: HloValue) -> HloValue:
     """Whether rounding the quotient towards zero has rounded it up."""
     return rest.differs(0) & ((rest < 0) ^ (y < 0))
 
 
-def _safe_divisor(y: Value) -> Value:
+def _safe_divisor(y: HloValue) -> HloValue:
     """1 in place of 0 and -1, by which an integer division may be undefined."""
     return (y.equals(0) | y.equals(-1) if y.dtype.kind == "i" else y.equals(0)).select(1, y)
 
 
-def _floor_divide(x: Value, y: Value) -> Value:
+def _floor_divide(x: HloValue, y: HloValue) -> HloValue:
     if x.dtype.is_float:
         rest, plain = x % y, x / y
         quotient = (x - rest) / y
@@ -55,18 +57,18 @@ def _floor_divide(x: Value, y: Value) -> Value:
     return y.equals(0).select(0, quotient)
 
 
-def _remainder(x: Value, y: Value) -> Value:
+def _remainder(x: HloValue, y: HloValue) -> HloValue:
     rest = x % (y if x.dtype.is_float else _safe_divisor(y))
     if x.dtype.kind != "u":
         rest = _overshoots(rest, y).select(rest + y, rest)
     return copysign(rest, y) if x.dtype.is_float else rest
 
 
-def _power(x: Value, y: Value) -> Value:
+def _power(x: HloValue, y: HloValue) -> HloValue:
     if x.dtype.is_float:
         return apply("power", x, y)
 
-    def step(_: Value, result: Value, square: Value, bits: Value) -> list[Value]:
+    def step(_: HloValue, result: HloValue, square: HloValue, bits: HloValue) -> list[HloValue]:
         return [(bits & 1).differs(0).select(result * square, result), square * square, bits >> 1]
 
     length = x.dtype.bits if y.known is None else y.known.bit_length()
@@ -75,13 +77,13 @@ def _power(x: Value, y: Value) -> Value:
     return ((y < 0) & abs(x).differs(1)).select(0, result) if x.dtype.kind == "i" else result
 
 
-def _shift(shift: Callable[[Value, Value], Value], x: Value, by: Value) -> Value:
+def _shift(shift: Callable[[HloValue, HloValue], HloValue], x: HloValue, by: HloValue) -> HloValue:
     is_inside = (by >= 0) & (by < x.dtype.bits)
     shifted = shift(x, is_inside.select(by, x.dtype.bits - 1))
     return shifted if shift is operator.rshift and x.dtype.kind == "i" else is_inside.select(shifted, 0)
 
 
-def _convert(x: Value, *, dtype: DType) -> Value:
+def _convert(x: HloValue, *, dtype: DType) -> HloValue:
     x = x.astype(x.dtype.wide)
     if dtype is boolean:
         return x.differs(0)
@@ -92,7 +94,7 @@ def _convert(x: Value, *, dtype: DType) -> Value:
     return (x >= float(high + 1)).select(high, (x <= low).select(low, inside))
 
 
-def _threefry(key: Value, counter: Value) -> Value:
+def _threefry(key: HloValue, counter: HloValue) -> HloValue:
     words = ((half & 0xFFFFFFFF).astype(u32) for x in (key, counter) for half in (x, x >> 32))
     x0, x1 = ops.threefry_rounds(*words)
     return x1.astype(u64) << 32 | x0.astype(u64)
@@ -118,8 +120,8 @@ RULES: Rules = {
     ops.copysign: copysign,
     ops.maximum: partial(_extreme, "maximum", operator.gt),
     ops.minimum: partial(_extreme, "minimum", operator.lt),
-    ops.equal: Value.equals,
-    ops.not_equal: Value.differs,
+    ops.equal: HloValue.equals,
+    ops.not_equal: HloValue.differs,
     ops.less: operator.lt,
     ops.less_equal: operator.le,
     ops.bitwise_and: operator.and_,
@@ -128,7 +130,7 @@ RULES: Rules = {
     ops.invert: operator.invert,
     ops.shift_left: partial(_shift, operator.lshift),
     ops.shift_right: partial(_shift, operator.rshift),
-    ops.select: Value.select,
+    ops.select: HloValue.select,
     ops.convert: _convert,
     ops.threefry: _threefry,
     ops.from_parts: lambda x, y: emit("complex", [x, y], x.type._replace(dtype=x.dtype.complex)),

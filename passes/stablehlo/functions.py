@@ -7,7 +7,7 @@ from functools import partial
 
 from agog.ir import ops
 from agog.ir.dtypes import f64
-from agog.passes.stablehlo.builder import Rules, Value, apply
+from agog.passes.stablehlo.builder import HloValue, Rules, apply
 from agog.passes.stablehlo.elementwise import copysign
 
 _sqrt, _exp, _expm1 = (partial(apply, name) for name in ("sqrt", "exponential", "exponential_minus_one"))
@@ -16,50 +16,50 @@ _log, _log1p, _atan2 = (partial(apply, name) for name in ("log", "log_plus_one",
 _HUGE = 2.0**28  # Beside its square, 1 is lost in any float.
 
 
-def _logarithm(base: int, x: Value) -> Value:
+def _logarithm(base: int, x: HloValue) -> HloValue:
     """Exact at the powers of the base."""
     result = _log(x) / math.log(base)
     whole = apply("round_nearest_even", result)
     return apply("power", base, whole).equals(x).select(whole, result)
 
 
-def _other_leg(x: Value) -> Value:
+def _other_leg(x: HloValue) -> HloValue:
     return _sqrt((1 - x) * (1 + x))
 
 
-def _half_exp(a: Value) -> Value:
+def _half_exp(a: HloValue) -> HloValue:
     """exp(a) / 2, which is still finite a little past the point where exp(a) is not."""
     return (a < 64).select(_exp(a) * 0.5, _exp(a - 1) * (math.e / 2))
 
 
-def _sinh(x: Value) -> Value:
+def _sinh(x: HloValue) -> HloValue:
     a = abs(x)
     t = _expm1(a)
     return copysign((a < 20).select((t + t / (t + 1)) * 0.5, _half_exp(a)), x)
 
 
-def _cosh(x: Value) -> Value:
+def _cosh(x: HloValue) -> HloValue:
     a = abs(x)
     return _half_exp(a) + _exp(-a) * 0.5
 
 
-def _asinh(x: Value) -> Value:
+def _asinh(x: HloValue) -> HloValue:
     a = abs(x)
     near = _log1p(a + a * (a / (1 + _sqrt(1 + a * a))))
     return copysign((a < _HUGE).select(near, _log(a) + math.log(2)), x)
 
 
-def _acosh(x: Value) -> Value:
+def _acosh(x: HloValue) -> HloValue:
     t = x - 1
     return (x < _HUGE).select(_log1p(t + _sqrt(t) * _sqrt(x + 1)), _log(x) + math.log(2))
 
 
-def _atanh(x: Value) -> Value:
+def _atanh(x: HloValue) -> HloValue:
     a = abs(x)
     return copysign(_log1p((a + a) / (1 - a)) * 0.5, x)
 
 
-def _hypot(x: Value, y: Value) -> Value:
+def _hypot(x: HloValue, y: HloValue) -> HloValue:
     a, b = abs(x), abs(y)
     is_less = a < b
     small, large = is_less.select(a, b), is_less.select(b, a)
@@ -68,25 +68,25 @@ def _hypot(x: Value, y: Value) -> Value:
     return (a.equals(math.inf) | b.equals(math.inf)).select(math.inf, finite)
 
 
-def _in_float64(name: str, x: Value) -> Value:
+def _in_float64(name: str, x: HloValue) -> HloValue:
     return apply(name, x.astype(f64)).astype(x.dtype)
 
 
-def _is_pole(x: Value) -> Value:
+def _is_pole(x: HloValue) -> HloValue:
     return (x <= 0) & apply("floor", x).equals(x)
 
 
-def _digamma(x: Value) -> Value:
+def _digamma(x: HloValue) -> HloValue:
     return x.equals(0).select(copysign(x.like(math.inf), -x), _in_float64("chlo.digamma", x))
 
 
-def _polygamma(order: Value, given: Value) -> Value:
+def _polygamma(order: HloValue, given: HloValue) -> HloValue:
     """CHLO's series does not hold below zero. There the terms, mirrored, are a sum from the one nearest to
     zero less a sum from 1 - x."""
     n, x = order.astype(f64), given.astype(f64)
     sign = (n % 2).equals(0).select(n.like(-1), 1)
 
-    def from_zero_up(y: Value) -> Value:
+    def from_zero_up(y: HloValue) -> HloValue:
         return y.equals(0).select(
             sign * math.inf, y.equals(math.inf).select(0, apply("chlo.polygamma", n, y))
         )

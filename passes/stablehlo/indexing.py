@@ -12,9 +12,9 @@ from agog.ir.dtypes import boolean, i64
 from agog.ir.types import Shape, TensorType
 from agog.passes.stablehlo import syntax
 from agog.passes.stablehlo.builder import (
+    HloValue,
+    HloValues,
     Rules,
-    Value,
-    Values,
     apply,
     combiner,
     constant,
@@ -24,18 +24,18 @@ from agog.passes.stablehlo.builder import (
 )
 
 
-def _iota(*, shape: Shape, steps: Shape) -> Value:
+def _iota(*, shape: Shape, steps: Shape) -> HloValue:
     terms = [(positions(shape, axis), step) for axis, step in enumerate(steps) if step and shape[axis] > 1]
     scaled = [x if step == 1 else x * step for x, step in terms]
     return functools.reduce(operator.add, scaled) if scaled else constant(TensorType(i64, shape), 0)
 
 
-def _literal(*, type: TensorType, values: ops.Numbers) -> Value:
+def _literal(*, type: TensorType, values: ops.Numbers) -> HloValue:
     text = syntax.elements(values.array.reshape(type.shape)[()], type.dtype)
     return emit("constant", [], type, value=f"dense<{text}> : {type}")
 
 
-def concat(*parts: Value, axis: int) -> Value:
+def concat(*parts: HloValue, axis: int) -> HloValue:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     filled = [part for part in parts if part.type.size]
@@ -44,7 +44,7 @@ def concat(*parts: Value, axis: int) -> Value:
     return emit("concatenate", filled, TensorType(parts[0].dtype, tuple(shape)), dimension=f"{axis} : i64")
 
 
-def box(x: Value, corner: Sequence[Value | int], shape: Shape) -> Value:
+def box(x: HloValue, corner: Sequence[HloValue | int], shape: Shape) -> HloValue:
     """The part of `x` that starts at `corner` and has this shape."""
     if shape == x.shape:
         return x
@@ -55,31 +55,33 @@ def box(x: Value, corner: Sequence[Value | int], shape: Shape) -> Value:
     return emit("slice", [x], type, start_indices=known, limit_indices=ends, strides=(1,) * len(shape))
 
 
-def _with_box(x: Value, corner: Sequence[Value | int], part: Value) -> Value:
+def _with_box(x: HloValue, corner: Sequence[HloValue | int], part: HloValue) -> HloValue:
     return emit("dynamic_update_slice", [x, part, *map(index, corner)], x.type)
 
 
-def line(x: Value, axis: int, at: Value) -> Value:
+def line(x: HloValue, axis: int, at: HloValue) -> HloValue:
     """The elements at one index along `axis`, which keeps a size of 1."""
-    corner: list[Value | int] = [0] * len(x.shape)
+    corner: list[HloValue | int] = [0] * len(x.shape)
     shape = list(x.shape)
     corner[axis], shape[axis] = at, 1
     return box(x, corner, tuple(shape))
 
 
-def with_line(x: Value, axis: int, at: Value, new: Value) -> Value:
-    corner: list[Value | int] = [0] * len(x.shape)
+def with_line(x: HloValue, axis: int, at: HloValue, new: HloValue) -> HloValue:
+    corner: list[HloValue | int] = [0] * len(x.shape)
     corner[axis] = at
     return _with_box(x, corner, new)
 
 
-def _from_end(at: Value, size: int) -> Value:
+def _from_end(at: HloValue, size: int) -> HloValue:
     return (at < 0).select(at + size, at)
 
 
-def _bounds(x: Value, starts: Values, spans: Sequence[ops.Span]) -> tuple[list[Value | int], Shape, Shape]:
+def _bounds(
+    x: HloValue, starts: HloValues, spans: Sequence[ops.Span]
+) -> tuple[list[HloValue | int], Shape, Shape]:
     """The corner and shape of the least box around a slice, and the slice's strides in it."""
-    corner: list[Value | int] = [0] * len(x.shape)
+    corner: list[HloValue | int] = [0] * len(x.shape)
     shape, strides = list(x.shape), [1] * len(x.shape)
     for start, span in zip(starts, spans, strict=True):
         extent = x.shape[span.axis]
@@ -94,12 +96,12 @@ def _bounds(x: Value, starts: Values, spans: Sequence[ops.Span]) -> tuple[list[V
     return corner, tuple(shape), tuple(strides)
 
 
-def _reversed(x: Value, spans: Sequence[ops.Span]) -> Value:
+def _reversed(x: HloValue, spans: Sequence[ops.Span]) -> HloValue:
     axes = tuple(sorted(span.axis for span in spans if span.step < 0))
     return emit("reverse", [x], x.type, dimensions=axes) if axes else x
 
 
-def _slice(x: Value, *starts: Value, spans: Sequence[ops.Span]) -> Value:
+def _slice(x: HloValue, *starts: HloValue, spans: Sequence[ops.Span]) -> HloValue:
     corner, shape, strides = _bounds(x, starts, spans)
     part = box(x, corner, shape)
     type = TensorType(x.dtype, tuple([-(-size // step) for size, step in zip(shape, strides, strict=True)]))
@@ -109,12 +111,12 @@ def _slice(x: Value, *starts: Value, spans: Sequence[ops.Span]) -> Value:
     return _reversed(part, spans)
 
 
-def _update_slice(x: Value, update: Value, *starts: Value, spans: Sequence[ops.Span]) -> Value:
+def _update_slice(x: HloValue, update: HloValue, *starts: HloValue, spans: Sequence[ops.Span]) -> HloValue:
     if not update.type.size:
         return x
     corner, shape, strides = _bounds(x, starts, spans)
 
-    def spaced(part: Value) -> Value:
+    def spaced(part: HloValue) -> HloValue:
         operands, zeros = [part, constant(TensorType(part.dtype, ()), 0)], (0,) * len(shape)
         type, gaps = TensorType(part.dtype, shape), tuple([stride - 1 for stride in strides])
         return emit(
@@ -128,20 +130,20 @@ def _update_slice(x: Value, update: Value, *starts: Value, spans: Sequence[ops.S
     return _with_box(x, corner, update)
 
 
-def _unfold(x: Value, *, axis: int, size: int, step: int, dilation: int) -> Value:
+def _unfold(x: HloValue, *, axis: int, size: int, step: int, dilation: int) -> HloValue:
     span = ops.Span(axis, ops.window_count(x.shape[axis], size, step, dilation), step)
     taps = [_slice(x, index(tap * dilation), spans=[span]) for tap in range(size)]
     return concat(*taps, axis=axis).reshape((*x.shape[:axis], size, span.size, *x.shape[axis + 1 :]))
 
 
-def _places(x: Value, indices: Values) -> Value:
+def _coordinates(x: HloValue, indices: HloValues) -> HloValue:
     """A row of coordinates for each index. A scatter would skip those out of bounds, so they are clamped."""
     columns = [at.clamp(0, size - 1) for at, size in zip(indices, x.shape, strict=False)]
     return concat(*(column.reshape((column.type.size, 1)) for column in columns), axis=1)
 
 
-def _read(x: Value, places: Value) -> Value:
-    length, rank = places.shape
+def _read(x: HloValue, coordinates: HloValue) -> HloValue:
+    length, rank = coordinates.shape
     axes, rest = list(range(rank)), x.shape[rank:]
     numbers = syntax.structure(
         "gather",
@@ -151,11 +153,13 @@ def _read(x: Value, places: Value) -> Value:
         index_vector_dim=1,
     )
     type = TensorType(x.dtype, (length, *rest))
-    return emit("gather", [x, places], type, dimension_numbers=numbers, slice_sizes=(1,) * rank + rest)
+    return emit("gather", [x, coordinates], type, dimension_numbers=numbers, slice_sizes=(1,) * rank + rest)
 
 
-def _write(x: Value, places: Value, rows: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    axes = list(range(places.shape[1]))
+def _write(
+    x: HloValue, coordinates: HloValue, rows: HloValue, combine: Callable[[HloValue, HloValue], HloValue]
+) -> HloValue:
+    axes = list(range(coordinates.shape[1]))
     numbers = syntax.structure(
         "scatter",
         update_window_dims=list(range(1, len(rows.shape))),
@@ -164,33 +168,33 @@ def _write(x: Value, places: Value, rows: Value, combine: Callable[[Value, Value
         index_vector_dim=1,
     )
     body = combiner(x.dtype, combine)
-    return emit("scatter", [x, places, rows], x.type, body, scatter_dimension_numbers=numbers)
+    return emit("scatter", [x, coordinates, rows], x.type, body, scatter_dimension_numbers=numbers)
 
 
-def gather(x: Value, *indices: Value) -> Value:
+def gather(x: HloValue, *indices: HloValue) -> HloValue:
     shape = indices[0].shape + x.shape[len(indices) :]
     return (
-        _read(x, _places(x, indices)).reshape(shape)
+        _read(x, _coordinates(x, indices)).reshape(shape)
         if x.type.size
         else constant(TensorType(x.dtype, shape), 0)
     )
 
 
-def _scatter(x: Value, update: Value, *indices: Value, accumulate: bool) -> Value:
+def _scatter(x: HloValue, update: HloValue, *indices: HloValue, accumulate: bool) -> HloValue:
     if not update.type.size:
         return x
-    places, length = _places(x, indices), math.prod(indices[0].shape)
+    coordinates, length = _coordinates(x, indices), math.prod(indices[0].shape)
     rows = update.reshape((length, *x.shape[len(indices) :]))
     if accumulate:
-        return _write(x, places, rows, operator.or_ if x.dtype is boolean else operator.add)
+        return _write(x, coordinates, rows, operator.or_ if x.dtype is boolean else operator.add)
     if length > 1:  # Writes come in any order, so all those to one place must bring the row of the last.
         zeros = constant(TensorType(i64, x.shape[: len(indices)]), 0)
-        last = _write(zeros, places, positions((length,), 0), functools.partial(apply, "maximum"))
-        rows = _read(rows, _read(last, places).reshape((length, 1)))
-    return _write(x, places, rows, lambda old, new: new)
+        last = _write(zeros, coordinates, positions((length,), 0), functools.partial(apply, "maximum"))
+        rows = _read(rows, _read(last, coordinates).reshape((length, 1)))
+    return _write(x, coordinates, rows, lambda old, new: new)
 
 
-def _check_index(at: Value, *, size: int, wraps: bool, message: str) -> Value:
+def _check_index(at: HloValue, *, size: int, wraps: bool, message: str) -> HloValue:
     """StableHLO cannot raise an error, so an index out of bounds becomes the nearest that is not."""
     return (_from_end(at, size) if wraps else at).clamp(0, max(size - 1, 0))
 
@@ -199,9 +203,9 @@ RULES: Rules = {
     ops.constant: constant,
     ops.iota: _iota,
     ops.literal: _literal,
-    ops.reshape: Value.reshape,
-    ops.transpose: Value.transpose,
-    ops.broadcast: Value.broadcast,
+    ops.reshape: HloValue.reshape,
+    ops.transpose: HloValue.transpose,
+    ops.broadcast: HloValue.broadcast,
     ops.concat: concat,
     ops.take_slice: _slice,
     ops.update_slice: _update_slice,

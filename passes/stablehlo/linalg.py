@@ -10,29 +10,29 @@ import math
 from agog.ir import ops
 from agog.ir.dtypes import boolean
 from agog.ir.types import TensorType
-from agog.passes.stablehlo.builder import Rules, Value, Values, apply, constant, count, positions
+from agog.passes.stablehlo.builder import HloValue, HloValues, Rules, apply, constant, count, positions
 from agog.passes.stablehlo.indexing import box, concat, gather, line, with_line
 from agog.passes.stablehlo.reductions import reduce_max, reduce_min
 
 _ROWS, _COLUMNS = -2, -1
 
 
-def _past(x: Value, axis: int, at: Value) -> Value:
+def _past(x: HloValue, axis: int, at: HloValue) -> HloValue:
     """How far each element of `x` lies past the index `at`."""
     return positions(x.shape, axis) - at.broadcast(x.shape)
 
 
-def _transposed(x: Value) -> Value:
+def _transposed(x: HloValue) -> HloValue:
     rank = len(x.shape)
     return x.transpose((*range(rank - 2), rank - 1, rank - 2))
 
 
-def _less_outer(x: Value, column: Value, row: Value) -> Value:
+def _less_outer(x: HloValue, column: HloValue, row: HloValue) -> HloValue:
     return x - column.broadcast(x.shape) * row.broadcast(x.shape)
 
 
-def _cholesky(a: Value) -> Value:
-    def step(at: Value, rest: Value, is_definite: Value) -> Values:
+def _cholesky(a: HloValue) -> HloValue:
+    def step(at: HloValue, rest: HloValue, is_definite: HloValue) -> HloValues:
         column = line(rest, _COLUMNS, at)
         pivot, below = line(column, _ROWS, at), _past(column, _ROWS, at)
         root = apply("sqrt", pivot).broadcast(column.shape)
@@ -45,8 +45,8 @@ def _cholesky(a: Value) -> Value:
     return is_definite.broadcast(a.shape).select(factor, math.nan)
 
 
-def _solve_triangular(a: Value, b: Value, *, lower: bool, unit_diagonal: bool) -> Value:
-    def step(at: Value, x: Value) -> Values:
+def _solve_triangular(a: HloValue, b: HloValue, *, lower: bool, unit_diagonal: bool) -> HloValue:
+    def step(at: HloValue, x: HloValue) -> HloValues:
         column, row, below = line(a, _COLUMNS, at), line(x, _ROWS, at), _past(x, _ROWS, at)
         if not unit_diagonal:
             row /= line(column, _ROWS, at).broadcast(row.shape)
@@ -56,7 +56,7 @@ def _solve_triangular(a: Value, b: Value, *, lower: bool, unit_diagonal: bool) -
     return count(a.shape[-1], step, [b], reverse=not lower)[0]
 
 
-def _pivoted(x: Value, at: Value) -> Value:
+def _pivoted(x: HloValue, at: HloValue) -> HloValue:
     """`x` with the row `at` exchanged for the one, from there down, that is largest in the column `at`."""
     shape, last = x.shape[:-1], len(x.shape) - 2
     column, rows, here = line(x, _COLUMNS, at).reshape(shape), positions(shape, last), at.broadcast(shape)
@@ -67,8 +67,8 @@ def _pivoted(x: Value, at: Value) -> Value:
     return gather(x, *(positions(shape, axis) for axis in range(last)), order)
 
 
-def _solve(a: Value, b: Value) -> Value:
-    def step(at: Value, both: Value) -> Values:
+def _solve(a: HloValue, b: HloValue) -> HloValue:
+    def step(at: HloValue, both: HloValue) -> HloValues:
         both = _pivoted(both, at)
         column = line(both, _COLUMNS, at)
         factors = column / line(column, _ROWS, at).broadcast(column.shape)

@@ -10,14 +10,14 @@ from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Primitive
 from agog.passes.analysis.effects import final_values
 from agog.passes.complexes import split_complex
-from agog.passes.optimize.upcast import widen
+from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
 from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
 from agog.passes.stablehlo.builder import (
     Block,
+    HloValue,
+    HloValues,
     Rules,
-    Value,
-    Values,
     constant,
     count,
     current,
@@ -28,43 +28,43 @@ from agog.passes.stablehlo.builder import (
 )
 
 
-def _translate(graph: Graph, arguments: Values) -> Values:
+def _translate(graph: Graph, arguments: HloValues) -> HloValues:
     values, block = dict(zip(graph.inputs, arguments, strict=True)), current.get()
     outer = block.location
     for op in graph.ops:
         block.location = outer and f" {syntax.location(op.location)}"
-        results: Value | Values
+        results: HloValue | HloValues
         if any(x.type.size for x in op.results):
             results = RULES[op.primitive](*[values[x] for x in op.operands], **op.attrs)
         else:  # So no rule has to give an empty result.
             results = [constant(x.type, 0) for x in op.results]
-        values.update(zip(op.results, [results] if isinstance(results, Value) else results, strict=True))
+        values.update(zip(op.results, [results] if isinstance(results, HloValue) else results, strict=True))
     block.location = outer
     return [values[x] for x in graph.outputs]
 
 
-def _call(*operands: Value, body: Graph) -> Values:
+def _call(*operands: HloValue, body: Graph) -> HloValues:
     return _translate(body, operands)
 
 
-def _cond(*operands: Value, if_true: Graph, if_false: Graph) -> Values:
+def _cond(*operands: HloValue, if_true: Graph, if_false: Graph) -> HloValues:
     first = region([], lambda: _translate(if_true, operands))
     second = region([], lambda: _translate(if_false, operands))
     return emit_all("if", operands[:1], [x.type for x in if_true.outputs], first, second)
 
 
-def _while(*operands: Value, body: Graph) -> Values:
+def _while(*operands: HloValue, body: Graph) -> HloValues:
     start, fixed = operands[: len(body.outputs)], operands[len(body.outputs) :]
 
-    def step(*state: Value) -> Values:
+    def step(*state: HloValue) -> HloValues:
         flag, *rest = _translate(body, [*state, *fixed])
         return flag & state[0], *rest  # The old flag is true, but IREE fails on a body that does not read it.
 
     return repeat_while(lambda flag, *_: flag, step, start)
 
 
-def _scan(*operands: Value, carries: int, length: int, reverse: bool, body: Graph) -> Values:
-    def step(at: Value, *state: Value) -> Values:
+def _scan(*operands: HloValue, carries: int, length: int, reverse: bool, body: Graph) -> HloValues:
+    def step(at: HloValue, *state: HloValue) -> HloValues:
         rows = [
             x if x.type == each.type else indexing.line(x, 0, at).reshape(each.shape)
             for x, each in zip(operands[carries:], body.inputs[carries:], strict=True)
@@ -97,7 +97,7 @@ RULES: Rules = {
 UNEXPORTABLE: dict[Primitive, str] = {
     ops.host_call: "it runs Python. Trace the function without ag.debug's print, callback and check_numerics",
     ops.external: "it stands for a tensor that is no input of the graph",
-    **{x: "NumPy computes it, on the host" for x in PRIMITIVES.values() if isinstance(x, ops.Hosted)},
+    **{x: "NumPy computes it, on the host" for x in PRIMITIVES.values() if isinstance(x, ops.HostFallback)},
     **{x: "it needs the other ranks, over MPI" for x in PRIMITIVES.values() if isinstance(x, ops.Collective)},
 }
 
@@ -109,9 +109,9 @@ def to_stablehlo(graph: Graph, *, locations: bool = False) -> str:
         if op.primitive not in RULES:
             reason = UNEXPORTABLE.get(op.primitive, "there is no rule for it")
             raise IRError(f"{op.location}: {op.name} cannot be exported to StableHLO: {reason}")
-    graph = everywhere(widen)(split_complex(graph))
+    graph = everywhere(upcast)(split_complex(graph))
     written = dict(sorted(final_values(graph).items()))
-    inputs = [Value(f"%arg{at}", x.type) for at, x in enumerate(graph.inputs)]
+    inputs = [HloValue(f"%arg{at}", x.type) for at, x in enumerate(graph.inputs)]
     with writing(Block(location=" loc(unknown)" if locations else "")) as block:
         outputs = _translate(graph.with_ops(graph.ops, [*graph.outputs, *written.values()]), inputs)
         emit_all("func.return", outputs, [])

@@ -11,9 +11,9 @@ from agog.ir.dtypes import f64
 from agog.ir.types import Shape, TensorType
 from agog.passes.stablehlo import syntax
 from agog.passes.stablehlo.builder import (
+    HloValue,
+    HloValues,
     Rules,
-    Value,
-    Values,
     apply,
     combiner,
     constant,
@@ -27,7 +27,7 @@ from agog.passes.stablehlo.elementwise import is_nan
 from agog.passes.stablehlo.indexing import line, with_line
 
 
-def _reduce(reduction: ops.Reduction, combine: str, x: Value, *, axes: Shape) -> Value:
+def _reduce(reduction: ops.Reduction, combine: str, x: HloValue, *, axes: Shape) -> HloValue:
     dtype = reduction.accumulator(x.dtype)
     shape = tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
     if not x.type.size:
@@ -37,7 +37,7 @@ def _reduce(reduction: ops.Reduction, combine: str, x: Value, *, axes: Shape) ->
     return emit("reduce", operands, TensorType(dtype, shape), body, dimensions=axes).astype(x.dtype)
 
 
-def _extreme(reduction: ops.Reduction, combine: str, x: Value, *, axes: Shape) -> Value:
+def _extreme(reduction: ops.Reduction, combine: str, x: HloValue, *, axes: Shape) -> HloValue:
     """StableHLO's maximum should give NaN if either side is NaN, but XLA's by default need not."""
     extreme = _reduce(reduction, combine, x, axes=axes)
     if not x.dtype.is_float:
@@ -49,20 +49,22 @@ reduce_max = partial(_extreme, ops.reduce_max, "maximum")
 reduce_min = partial(_extreme, ops.reduce_min, "minimum")
 
 
-def _running(first: int, advance: Callable[..., Value], *operands: Value, axis: int, reverse: bool) -> Value:
+def _cumulative(
+    first: int, advance: Callable[..., HloValue], *operands: HloValue, axis: int, reverse: bool
+) -> HloValue:
     """A loop, since any other order would round, and overflow, differently."""
     x = operands[0]
     dtype = f64 if x.dtype.is_float else x.dtype
 
-    def step(at: Value, total: Value, totals: Value) -> Values:
+    def step(at: HloValue, total: HloValue, results: HloValue) -> HloValues:
         total = advance(total, *(line(each, axis, at).astype(dtype) for each in operands))
-        return total, with_line(totals, axis, at, total.astype(x.dtype))
+        return total, with_line(results, axis, at, total.astype(x.dtype))
 
     start = constant(TensorType(dtype, ops.with_unit_axes(x.shape, (axis,))), first)
     return count(x.shape[axis], step, [start, x.like(0)], reverse)[1]
 
 
-def _matmul(a: Value, b: Value) -> Value:
+def _matmul(a: HloValue, b: HloValue) -> HloValue:
     type, batch = TensorType(a.dtype, a.shape[:-1] + b.shape[-1:]), list(range(len(a.shape) - 2))
     if not a.type.size:
         return constant(type, 0)
@@ -79,8 +81,8 @@ def _matmul(a: Value, b: Value) -> Value:
     return product.astype(a.dtype)
 
 
-def _argsort(x: Value) -> Value:
-    def precedes(a: Value, b: Value, *_: Value) -> Values:
+def _argsort(x: HloValue) -> HloValue:
+    def precedes(a: HloValue, b: HloValue, *_: HloValue) -> HloValues:
         return [(a < b) | (is_nan(b) & a.equals(a)) if x.dtype.is_float else a < b]
 
     order, axis = positions(x.shape, -1), f"{len(x.shape) - 1} : i64"
@@ -93,9 +95,9 @@ RULES: Rules = {
     ops.reduce_prod: partial(_reduce, ops.reduce_prod, "multiply"),
     ops.reduce_max: reduce_max,
     ops.reduce_min: reduce_min,
-    ops.cumulative_sum: partial(_running, 0, lambda total, x: total + x),
-    ops.cumulative_prod: partial(_running, 1, lambda total, x: total * x),
-    ops.linear_recurrence: partial(_running, 0, lambda total, factor, term: factor * total + term),
+    ops.cumulative_sum: partial(_cumulative, 0, lambda total, x: total + x),
+    ops.cumulative_prod: partial(_cumulative, 1, lambda total, x: total * x),
+    ops.linear_recurrence: partial(_cumulative, 0, lambda total, factor, term: factor * total + term),
     ops.matmul: _matmul,
     ops.argsort: _argsort,
 }

@@ -11,7 +11,7 @@ from support import assert_same_bits
 import agog as ag
 from agog.ir import TensorType, Value
 from agog.ir.dtypes import u8
-from agog.passes.memory.workspace import ALIGNMENT, Life, pack
+from agog.passes.memory.workspace import ALIGNMENT, LiveRange, pack
 
 START = np.arange(400, dtype=np.float32).reshape(20, 20) % 7
 
@@ -115,19 +115,25 @@ def test_a_chain_of_products_needs_two_temporaries():
 
 def test_blocks_that_live_together_never_overlap():
     draw = random.Random(0)
-    lives = {}
+    ranges = {}
     for _ in range(300):
         first = draw.randrange(200)
-        lives[Value(TensorType(u8, (draw.randrange(1000),)))] = Life(first, first + draw.randrange(20))
-    offsets = pack(lives)
+        ranges[Value(TensorType(u8, (draw.randrange(1000),)))] = LiveRange(first, first + draw.randrange(20))
+    offsets = pack(ranges)
     assert all(offset % ALIGNMENT == 0 for offset in offsets.values())
-    for a, b in itertools.combinations(sorted(lives, key=offsets.get), 2):
-        together = lives[a].first <= lives[b].last and lives[b].first <= lives[a].last
+    for a, b in itertools.combinations(sorted(ranges, key=offsets.get), 2):
+        together = ranges[a].first <= ranges[b].last and ranges[b].first <= ranges[a].last
         assert not together or offsets[a] + a.type.nbytes <= offsets[b]
-    assert max(offsets.values()) < sum(block.type.nbytes for block in lives) / 5
+    assert max(offsets.values()) < sum(block.type.nbytes for block in ranges) / 5
 
 
 def test_neighbouring_gaps_join():
     left, middle, right, last, whole = (Value(TensorType(u8, (size,))) for size in (64, 64, 64, 64, 192))
-    lives = {left: Life(0, 1), middle: Life(0, 2), right: Life(0, 1), last: Life(0, 3), whole: Life(3, 3)}
-    assert pack(lives)[whole] == 0
+    ranges = {
+        left: LiveRange(0, 1),
+        middle: LiveRange(0, 2),
+        right: LiveRange(0, 1),
+        last: LiveRange(0, 3),
+        whole: LiveRange(3, 3),
+    }
+    assert pack(ranges)[whole] == 0

@@ -19,7 +19,7 @@ from agog.ir import Graph, TensorType, ops
 from agog.ir.graph import PRIMITIVES
 from agog.ir.interpreter import interpret
 from agog.passes.analysis.effects import final_values
-from agog.passes.control_builders import over_rows, region
+from agog.passes.control_builders import emit_scan, region
 from agog.passes.optimize.inline import inline_calls
 from agog.passes.stablehlo import RULES, UNEXPORTABLE, to_stablehlo
 
@@ -391,7 +391,7 @@ def test_slices_with_any_start_and_step(xla, dtype):
                 results += [part, ops.update_slice(x, part, *at, spans=spans)]
             return (), results
 
-        return over_rows(cuts, [], [starts], starts.shape[0])[1]
+        return emit_scan(cuts, [], [starts], starts.shape[0])[1]
 
     rng = np.random.default_rng(0)
     check_primitives(xla, build, *sample(rng, (2, 4, 7), dtype, (-3, 3)), starts)

@@ -53,7 +53,7 @@ class LstsqResult(NamedTuple):
     singular_values: Tensor
 
 
-def _results(primitive: ops.Hosted, x: ArrayLike, is_square: bool, **attrs: bool) -> list[Tensor]:
+def _results(primitive: ops.HostFallback, x: ArrayLike, is_square: bool, **attrs: bool) -> list[Tensor]:
     dtype = inexact(common_dtype(x))
     results = primitive.emit(as_matrices(x, dtype, is_square), **attrs).results
     return [rounded(traced(each), dtype) for each in results]

@@ -26,7 +26,7 @@ def _complex_products(z: Value, axis: int) -> Value:
     return z
 
 
-def _accumulate(primitive: ops.Procedure, value: Value, axis: int | None, initial: int | None) -> Tensor:
+def _accumulate(primitive: ops.CustomKernel, value: Value, axis: int | None, initial: int | None) -> Tensor:
     if axis is None and len(value.shape) > 1:
         raise ValueError(f"the shape {value.shape} has several axes, so `axis` must be given")
     value = ops.reshaped(value, value.shape or (1,))

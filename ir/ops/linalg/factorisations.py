@@ -19,7 +19,7 @@ from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import zeros_like
 from agog.ir.ops.cumulative import products_of_others
 from agog.ir.ops.elementwise.arithmetic import absolute, equal, select
-from agog.ir.ops.host_fallback import Hosted
+from agog.ir.ops.host_fallback import HostFallback
 from agog.ir.ops.linalg.matrices import Matrix
 from agog.ir.ops.reductions import is_extreme, reduce_max
 from agog.ir.ops.views import stretched
@@ -27,10 +27,10 @@ from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType
 
 
-def _record(
+def _lapack_op(
     name: str, infer: Callable[..., list[TensorType]], compute: Callable[..., Any], **rule: Any
-) -> Hosted:
-    return Hosted(f"ag.{name}", Kind.OTHER, infer, lapack.total(compute, infer), **rule)
+) -> HostFallback:
+    return HostFallback(f"ag.{name}", Kind.OTHER, infer, lapack.nan_on_failure(compute, infer), **rule)
 
 
 def _sizes(x: TensorType, is_square: bool = False) -> tuple[Shape, int, int]:
@@ -117,10 +117,10 @@ def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: 
 
 
 # (u, s, vh) with x = u diag(s) vh, and s descending. If `full`, u and vh are square.
-svd: Hosted = _record("svd", _svd_type, lapack.svd, pullback=_svd_pullback)
+svd: HostFallback = _lapack_op("svd", _svd_type, lapack.svd, pullback=_svd_pullback)
 
 # The singular values, descending.
-svdvals = _record(
+svdvals = _lapack_op(
     "svdvals",
     _svdvals_type,
     np.linalg.svdvals,
@@ -145,7 +145,7 @@ def _pinv_derivative(gradient: Value, result: Value, x: Value, rtol: Value) -> V
 
 
 # (x, rtol): the pseudo-inverse, in which a singular value up to rtol times the largest counts as zero.
-pinv = _record("pinv", _pinv_type, lapack.pinv, derivative=each(_pinv_derivative, None))
+pinv = _lapack_op("pinv", _pinv_type, lapack.pinv, derivative=each(_pinv_derivative, None))
 
 
 # Eigenvalues
@@ -168,10 +168,12 @@ def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | N
 
 
 # (values, vectors) of the Hermitian part of a matrix. The values ascend.
-eigh: Hosted = _record("eigh", lambda x: [*_eigvalsh_type(x), x], lapack.eigh, pullback=_eigh_pullback)
+eigh: HostFallback = _lapack_op(
+    "eigh", lambda x: [*_eigvalsh_type(x), x], lapack.eigh, pullback=_eigh_pullback
+)
 
 # The eigenvalues of the Hermitian part of a matrix, ascending.
-eigvalsh = _record(
+eigvalsh = _lapack_op(
     "eigvalsh",
     _eigvalsh_type,
     lapack.eigvalsh,
@@ -196,7 +198,7 @@ def _eig_pullback(op: Operation, of_values: Value | None, of_vectors: Value | No
 
 
 # (values, vectors), both complex, in no particular order. Each vector has length 1.
-eig = _record("eig", _eig_type, np.linalg.eig, pullback=_eig_pullback)
+eig = _lapack_op("eig", _eig_type, np.linalg.eig, pullback=_eig_pullback)
 
 
 # QR
@@ -229,7 +231,7 @@ def _qr_pullback(op: Operation, of_q: Value | None, of_r: Value | None) -> Value
 
 
 # (q, r) with x = q r. If `full`, q is square.
-qr = _record("qr", _qr_type, lapack.qr, pullback=_qr_pullback)
+qr = _lapack_op("qr", _qr_type, lapack.qr, pullback=_qr_pullback)
 
 
 # Determinants
@@ -260,12 +262,12 @@ def _slogdet_pullback(op: Operation, of_sign: Value | None, of_log: Value | None
 
 
 # The determinant times the inverse, which exists even where the inverse does not.
-adjugate = _record(
+adjugate = _lapack_op(
     "adjugate", lambda x: _det_type(x) and [x], lapack.adjugate, derivative=each(_adjugate_derivative)
 )
 
 # The determinant.
-det: Hosted = _record(
+det: HostFallback = _lapack_op(
     "det",
     _det_type,
     np.linalg.det,
@@ -273,7 +275,7 @@ det: Hosted = _record(
 )
 
 # (sign, log): the determinant over its magnitude or else 0, and the logarithm of that magnitude.
-slogdet = _record(
+slogdet = _lapack_op(
     "slogdet",
     lambda x: [*_det_type(x), TensorType(x.dtype.part, x.shape[:-2])],
     np.linalg.slogdet,

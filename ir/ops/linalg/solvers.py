@@ -11,7 +11,7 @@ import numpy as np
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import iota
-from agog.ir.ops.custom_kernel import Procedure
+from agog.ir.ops.custom_kernel import CustomKernel
 from agog.ir.ops.elementwise.arithmetic import equal, less, less_equal, select
 from agog.ir.ops.reductions import matmul, matrix_transpose
 from agog.ir.primitive import Kind, each
@@ -88,10 +88,10 @@ def _solve_derivative(op: Operation, index: int, g: Value) -> Value:
 
 
 # The lower factor of the symmetric part of a matrix; all NaN if that is not positive definite.
-cholesky = Procedure("ag.cholesky", Kind.OTHER, _square_type, _cholesky, each(_cholesky_derivative))
+cholesky = CustomKernel("ag.cholesky", Kind.OTHER, _square_type, _cholesky, each(_cholesky_derivative))
 
 # (a, b): the x with a x = b. It reads only one triangle of a, and with `unit_diagonal` not the diagonal.
-solve_triangular: Procedure = Procedure(
+solve_triangular: CustomKernel = CustomKernel(
     "ag.solve_triangular",
     Kind.OTHER,
     lambda a, b, *, lower, unit_diagonal: _system_type(a, b),
@@ -100,6 +100,6 @@ solve_triangular: Procedure = Procedure(
 )
 
 # (a, b): the x with a x = b, by LU with partial pivoting. The factors go in the spare.
-solve: Procedure = Procedure(
-    "ag.solve", Kind.OTHER, _system_type, _solve, _solve_derivative, spares=lambda a, b: [a]
+solve: CustomKernel = CustomKernel(
+    "ag.solve", Kind.OTHER, _system_type, _solve, _solve_derivative, scratch=lambda a, b: [a]
 )

@@ -204,7 +204,7 @@ def rewound(length):
 
     with Graph() as graph:
         zero = ops.index_constant(0)
-        graph.outputs = checkpointing.rewind(step, [zero], ops.index_constant(length), undo, [zero])
+        graph.outputs = checkpointing.fold_in_reverse(step, [zero], ops.index_constant(length), undo, [zero])
     return graph
 
 

@@ -46,7 +46,7 @@ def assert_keeps_the_contract(graph):
     allowed = ops.copy, ops.select, ops.convert
     for op in ops.all_ops(passes.run(graph, "lower-control,widen,lower,dce")):
         assert not (op.attrs.get("accumulate") and op.result.dtype.is_half)
-        if isinstance(op.primitive, ops.Procedure) or op.primitive.kind is Kind.ELEMENTWISE:
+        if isinstance(op.primitive, ops.CustomKernel) or op.primitive.kind is Kind.ELEMENTWISE:
             assert not any(x.dtype.is_half for x in op.operands) or op.primitive in allowed, op.name
         if op.primitive is kernel.reduce:
             assert not op.result.dtype.is_half

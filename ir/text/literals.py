@@ -196,7 +196,7 @@ DECODERS: dict[str, Decoder] = {
     "spans": _each(_span),
     "nest": _record(Nest, _integers, _optional(_integers), _maps, _maps),
     "by": _instance(ops.Reduction, "a reduction, such as ag.reduce_sum"),
-    "of": _instance(ops.Procedure | ops.Hosted, "a procedure, such as ag.argsort"),
+    "of": _instance(ops.CustomKernel | ops.HostFallback, "a procedure, such as ag.argsort"),
     "function": lambda x: ops.HostFunction(_string(x), _lost("host function", x), is_lost=True),
     "rule": lambda x: ops.CustomRule(_string(x), _lost("gradient rule of", x)),
 }
