@@ -12,6 +12,7 @@ from pathlib import Path
 
 import agog.ir
 from agog.ir import ops
+from agog.ir.attributes import RESULT_TYPE
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Kind, Primitive
 from agog.passes.manager import PASSES, PIPELINE, summary
@@ -35,8 +36,7 @@ def _comments() -> dict[Primitive, str]:
 
 
 def _row(op: Primitive, comment: str | None) -> str:
-    parameters = inspect.signature(op.infer).parameters.values()
-    attributes = [x.name for x in parameters if x.kind is x.KEYWORD_ONLY and x.name != "type"]
+    attributes = [name for name, kind in op.attributes.items() if kind is not RESULT_TYPE]
     if isinstance(op, ops.Reduction):
         comment = f"Folds these axes with `{op.combine}`, and drops them."
     assert comment, f"the record of {op} needs a comment"

@@ -20,6 +20,7 @@ from agog.frontend.staging.signature import TensorSpec
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import Trace, symbol_of, traced
 from agog.ir import Graph, Operation, TensorType, Value, ops
+from agog.ir.attributes import PLAIN
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, cursor
 from agog.ir.primitive import Kind
@@ -94,12 +95,10 @@ def _in_python(x: Any) -> Any:
 
 
 def _attribute(name: str, key: str, x: Any) -> Any:
-    from agog.ir.text import literals
-
     try:
         if key in ("type", "nest", "operands"):
             raise IRError("called something else")
-        return literals.plain(_in_python(x))
+        return PLAIN.decode(_in_python(x))
     except IRError as error:
         raise TypeError(f"{name}: the attribute {key} must be {error}. Pass tensors by position") from None
 

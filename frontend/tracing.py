@@ -12,6 +12,7 @@ import numpy as np
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
 from agog.ir import ops
+from agog.ir.attributes import Numbers
 from agog.ir.dtypes import named
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
 from agog.ir.types import MAX_SIZE, TensorType
@@ -214,7 +215,7 @@ class Trace:
             return traced(ops.from_parts(*parts))
         if array.size <= 1:
             return traced(ops.constant(type=type, value=array.item() if array.size else 0))
-        return traced(ops.literal(type=type, values=ops.Numbers(type.dtype, array.tobytes())))
+        return traced(ops.literal(type=type, values=Numbers(type.dtype, array.tobytes())))
 
     def lend(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
         """Capture a NumPy array. `captures` decides whether it is read again on each call."""

@@ -6,13 +6,14 @@ Every type has strides, and an offset from the address of the input, `alloc` or 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
-from agog.ir.kernel import Nest
-from agog.ir.ops import FLAG
+from agog.ir.kernel import NEST, Nest
+from agog.ir.ops import FLAG, HOST_FUNCTION, SPAN, CustomKernel, HostFallback
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import TensorType
 
@@ -24,16 +25,37 @@ def _buffer(type: TensorType) -> TensorType:
 
 # Memory of its own, or with `at` that many bytes into the workspace. An operand is an input whose memory
 # it takes over, if nothing else holds that memory when the plan runs.
-alloc = Primitive("buffer.alloc", Kind.OTHER, lambda donor=None, *, type, at=None: _buffer(type))
+alloc = Primitive(
+    "buffer.alloc",
+    Kind.OTHER,
+    lambda donor=None, *, type, at=None: _buffer(type),
+    attributes={"type": attr.RESULT_TYPE, "at": attr.optional(attr.INTEGER)},
+)
 
 # The same memory, addressed in another way.
-view = Primitive("buffer.view", Kind.OTHER, lambda base, *, type: _buffer(base) and _buffer(type))
+view = Primitive(
+    "buffer.view",
+    Kind.OTHER,
+    lambda base, *, type: _buffer(base) and _buffer(type),
+    attributes={"type": attr.RESULT_TYPE},
+)
 
 # (base, start): base, moved along an axis of this stride and extent to where the span starts.
-window = Primitive("buffer.window", Kind.OTHER, lambda base, start, *, span, stride, extent: _buffer(base))
+window = Primitive(
+    "buffer.window",
+    Kind.OTHER,
+    lambda base, start, *, span, stride, extent: _buffer(base),
+    attributes={"span": SPAN, "stride": attr.INTEGER, "extent": attr.INTEGER},
+)
 
 
-def _effect_op(name: str, check: Callable[..., object], kind: Kind = Kind.OTHER) -> Primitive:
+def _effect_op(
+    name: str,
+    check: Callable[..., object],
+    kind: Kind = Kind.OTHER,
+    record: type[Primitive] = Primitive,
+    **fields: Any,
+) -> Primitive:
     """An op with no results. It takes the operands and attributes that `check` does."""
 
     @functools.wraps(check)
@@ -41,7 +63,15 @@ def _effect_op(name: str, check: Callable[..., object], kind: Kind = Kind.OTHER)
         check(*map(_buffer, operands), **attrs)
         return []
 
-    return Primitive(f"buffer.{name}", kind, infer, has_effect=True)
+    return record(f"buffer.{name}", kind, infer, has_effect=True, **fields)
+
+
+class _Wrapper(Primitive):
+    """Runs the `ag` op that its attribute `of` names, and so has that op's attributes too."""
+
+    def attributes_given(self, literals: Mapping[str, Any]) -> Mapping[str, attr.Attribute]:
+        of = literals.get("of")
+        return {**self.attributes, **of.attributes} if isinstance(of, Primitive) else self.attributes
 
 
 def _check_copy(source: TensorType, destination: TensorType) -> None:
@@ -75,42 +105,77 @@ copy = _effect_op("copy", _check_copy)
 
 # Writes its `values` to a dense buffer.
 fill = _effect_op(
-    "fill", lambda x, *, values: require(len(values.data) == x.nbytes, "needs a value for each element")
+    "fill",
+    lambda x, *, values: require(len(values.data) == x.nbytes, "needs a value for each element"),
+    attributes={"values": attr.ELEMENTS},
 )
 
 # (variable, buffer): the variable that was passed as this input holds the buffer from now on. If it
 # `is_early`, that is only once the next op has ended, which keeps the buffer whole even if it fails.
-commit = _effect_op("commit", lambda variable, new, *, is_early=False: _check_copy(variable, new))
+commit = _effect_op(
+    "commit",
+    lambda variable, new, *, is_early=False: _check_copy(variable, new),
+    attributes={"is_early": attr.optional(attr.BOOLEAN)},
+)
 
 # Runs its body for as long as its first operand holds true. The inputs of a region are the very memory of
 # the operands, and it has no outputs: it stores in the operands whose numbers are the `targets`.
-loop = _effect_op("loop", lambda *x, targets, body: _check_regions(x, targets, body), Kind.CONTROL)
+loop = _effect_op(
+    "loop",
+    lambda *x, targets, body: _check_regions(x, targets, body),
+    Kind.CONTROL,
+    attributes={"targets": attr.INTEGERS, "body": attr.REGION},
+)
 
 # Runs one of its two regions, as its first operand says.
 branch = _effect_op(
     "branch",
     lambda *x, targets, if_true, if_false: _check_regions(x, targets, if_true, if_false),
     Kind.CONTROL,
+    attributes={"targets": attr.INTEGERS, "if_true": attr.REGION, "if_false": attr.REGION},
 )
 
 # (source, target), in a region: a copy that ends the use of what the target held. If it `is_variable`, the
 # target must hold the old value or the new one, whole, wherever something could fail.
-store = _effect_op("store", lambda source, target, *, is_variable: _check_copy(source, target))
+store = _effect_op(
+    "store",
+    lambda source, target, *, is_variable: _check_copy(source, target),
+    attributes={"is_variable": attr.BOOLEAN},
+)
 
 # Gives its operands to a Python function, which may keep them.
-host_call = _effect_op("host_call", lambda *operands, function: None)
+host_call = _effect_op("host_call", lambda *operands, function: None, attributes={"function": HOST_FUNCTION})
 
 # (*operands, *results) of a nest. With `accumulate` it is a scatter.
-launch = _effect_op("launch", _check_launch)
+launch = _effect_op(
+    "launch",
+    _check_launch,
+    attributes={"nest": NEST, "body": attr.REGION, "accumulate": attr.optional(attr.BOOLEAN)},
+)
 
 # (a, b, product), then the other operands and the results of the epilogue if it has one.
-matmul = _effect_op("matmul", _check_matmul)
+matmul = _effect_op(
+    "matmul", _check_matmul, attributes={"nest": attr.optional(NEST), "body": attr.optional(attr.REGION)}
+)
 
 # (*operands, result, *spares) of the procedure that it is `of`, with that op's attributes.
-procedure = _effect_op("procedure", lambda *operands, of, **attrs: None)
+procedure = _effect_op(
+    "procedure",
+    lambda *operands, of, **attrs: None,
+    record=_Wrapper,
+    attributes={"of": attr.instance_of(CustomKernel, "an op with a custom kernel, such as ag.argsort")},
+)
 
 # (*operands, *results) of the op that it is `of`, with that op's attributes. NumPy computes it.
-hosted = _effect_op("hosted", lambda *operands, of, arity, **attrs: None)
+hosted = _effect_op(
+    "hosted",
+    lambda *operands, of, arity, **attrs: None,
+    record=_Wrapper,
+    attributes={
+        "of": attr.instance_of(HostFallback, "an op that NumPy computes, such as ag.svd"),
+        "arity": attr.INTEGER,
+    },
+)
 
 
 def base_of(value: Value) -> Value:

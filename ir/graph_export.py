@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from agog.ir.attributes import ELEMENT
 from agog.ir.dataflow import DataflowNode, nodes_of
 from agog.ir.graph import UNKNOWN, Graph
-from agog.ir.ops import constant
 from agog.ir.primitive import Kind
 
 if TYPE_CHECKING:
@@ -100,8 +100,9 @@ def _statements(nodes: Sequence[DataflowNode], indent: str) -> Iterator[str]:
 
 def _label(node: DataflowNode) -> Iterator[str]:
     head = f"{', '.join(node.names)} = {node.kind}" if node.names else node.kind
-    if node.op is not None and node.op.primitive is constant:
-        head += f" {node.op.attrs['value']:g}"
+    if node.op is not None:
+        kinds = node.op.primitive.attributes
+        head += "".join(f" {x:g}" for name, x in node.op.attrs.items() if kinds.get(name) is ELEMENT)
     yield head
     if node.results:
         yield ", ".join(str(x.type) for x in node.results)

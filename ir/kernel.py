@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from agog.ir import attributes as attr
 from agog.ir import ops
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
@@ -46,6 +47,11 @@ class Nest(NamedTuple):
                 require(axis == INDEXED or size == (1 if axis is None else self.sizes[axis]), "a map misfits")
 
 
+_AXIS_MAPS = attr.list_of(attr.list_of(attr.or_null(attr.INTEGER)))
+NEST = attr.record_of(Nest, attr.INTEGERS, attr.or_null(attr.INTEGERS), _AXIS_MAPS, _AXIS_MAPS)
+_NEST_AND_BODY = {"nest": NEST, "body": attr.REGION}
+
+
 def _generic_type(*operands: TensorType, nest: Nest, body: Graph) -> list[TensorType]:
     nest.check(operands, body)
     require(len(body.outputs) == len(nest.writes), "needs a map for each result")
@@ -75,25 +81,36 @@ def _matmul_type(
 
 
 # A nest, with a result for each of its `writes`.
-generic = Primitive("kernel.generic", Kind.OTHER, _generic_type)
+generic = Primitive("kernel.generic", Kind.OTHER, _generic_type, attributes=_NEST_AND_BODY)
 
 # (x, *starts, *operands): x, with the nest's one result written over a slice of it.
-insert = Primitive("kernel.insert", Kind.OTHER, _insert_type)
+insert = Primitive(
+    "kernel.insert", Kind.OTHER, _insert_type, attributes={"spans": ops.SPANS, **_NEST_AND_BODY}
+)
 
 # (x, *operands): x, with the body's first output written at the coordinates that its other outputs give.
-scatter = Primitive("kernel.scatter", Kind.OTHER, _scatter_type)
+scatter = Primitive(
+    "kernel.scatter", Kind.OTHER, _scatter_type, attributes={"accumulate": attr.BOOLEAN, **_NEST_AND_BODY}
+)
 
 # (a, b, *operands): the nest is an epilogue, whose first input is an element of a @ b.
-matmul = Primitive("kernel.matmul", Kind.OTHER, _matmul_type)
+matmul = Primitive("kernel.matmul", Kind.OTHER, _matmul_type, attributes=_NEST_AND_BODY)
 
 # A tensor whose every element will be inserted.
-empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type)
+empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type, attributes={"type": attr.RESULT_TYPE})
 
 # In a body: the sum over the nest's axes of the loop's index times that axis's step.
-index = Primitive("kernel.index", Kind.OTHER, lambda *, steps: TensorType(i64, ()))
+index = Primitive(
+    "kernel.index", Kind.OTHER, lambda *, steps: TensorType(i64, ()), attributes={"steps": attr.INTEGERS}
+)
 
 # In a body: the element of an input at these INDEXED coordinates, each clamped to its axis.
 load = Primitive("kernel.load", Kind.OTHER, lambda x, *coordinates: x)
 
 # In a body: its operand, reduced over the inner axes.
-reduce = Primitive("kernel.reduce", Kind.OTHER, lambda x, *, by: x)
+reduce = Primitive(
+    "kernel.reduce",
+    Kind.OTHER,
+    lambda x, *, by: x,
+    attributes={"by": attr.instance_of(ops.Reduction, "a reduction, such as ag.reduce_sum")},
+)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from agog.ir.attributes import Attribute
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, Operation, Value, cursor
 from agog.ir.types import TensorType
@@ -47,6 +48,7 @@ class Primitive:
     multiplies_complex: bool = False  # Its rule multiplies by complex numbers, so gradients are conjugated.
     batching: Batching | None = None  # With none, it runs once for each of the batch.
     pullback: Pullback | None = None  # in place of `derivative`, for one operand and several results
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the keywords of `infer`, in order
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -57,6 +59,10 @@ class Primitive:
     @property
     def has_gradient(self) -> bool:
         return self.derivative is not None or self.pullback is not None
+
+    def attributes_given(self, literals: Mapping[str, Any]) -> Mapping[str, Attribute]:
+        """The attributes of an operation whose text has these fields. For most ops they are fixed."""
+        return self.attributes
 
     def result_types(self, operands: Sequence[Value], attrs: dict[str, Any]) -> list[TensorType]:
         try:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.elementwise.arithmetic import (
@@ -50,7 +51,15 @@ def _all_reduce(name: str, kinds: str, rule: Callable[..., Value], is_linear: bo
         require(x.dtype.kind in kinds, f"needs numbers of the kinds {kinds!r}")
         return x
 
-    return Collective(f"ag.all_reduce_{name}", Kind.OTHER, infer, _same, each(rule), is_linear=is_linear)
+    return Collective(
+        f"ag.all_reduce_{name}",
+        Kind.OTHER,
+        infer,
+        _same,
+        each(rule),
+        is_linear=is_linear,
+        attributes={"label": attr.STRING},
+    )
 
 
 def _sum_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
@@ -110,6 +119,7 @@ all_gather: Collective = Collective(
     each(lambda g, r, x, size, label: reduce_scatter(g, size=size, label=_of_gradient(label))),
     is_linear=True,
     batching=_gather_batch,
+    attributes={"size": attr.INTEGER, "label": attr.STRING},
 )
 
 # For rank `r`, the sum of row `r` of the operands of all the `size` ranks.
@@ -121,6 +131,7 @@ reduce_scatter: Collective = Collective(
     each(lambda g, r, x, size, label: all_gather(g, size=size, label=_of_gradient(label))),
     is_linear=True,
     batching=lambda op, _, x: reduce_scatter(_swapped(x), **op.attrs),
+    attributes={"size": attr.INTEGER, "label": attr.STRING},
 )
 
 
@@ -142,6 +153,7 @@ broadcast_from: Collective = Collective(
     _same,
     each(lambda g, r, x, root, label: reduce_to(g, root=root, label=_of_gradient(label))),
     is_linear=True,
+    attributes={"root": attr.INTEGER, "label": attr.STRING},
 )
 
 # For the rank `root`, the sum of all the ranks' operands. For the others, zeros.
@@ -152,7 +164,10 @@ reduce_to: Collective = Collective(
     _same,
     each(lambda g, r, x, root, label: broadcast_from(g, root=root, label=_of_gradient(label))),
     is_linear=True,
+    attributes={"root": attr.INTEGER, "label": attr.STRING},
 )
 
 # Waits until every rank has reached it.
-barrier: Collective = Collective("ag.barrier", Kind.OTHER, lambda *, label: [], lambda label: ())
+barrier: Collective = Collective(
+    "ag.barrier", Kind.OTHER, lambda *, label: [], lambda label: (), attributes={"label": attr.STRING}
+)

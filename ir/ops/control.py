@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agog.ir import attributes as attr
 from agog.ir.dtypes import boolean
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
@@ -26,8 +27,8 @@ class Control(Primitive):
     is_predicated: bool = False  # by its first operand, a flag
 
 
-def _control(name: str, infer: Callable[..., list[TensorType]], **traits: bool) -> Control:
-    return Control(f"ag.{name}", Kind.CONTROL, infer, **traits)  # type: ignore[arg-type]
+def _control(name: str, infer: Callable[..., list[TensorType]], **fields: Any) -> Control:
+    return Control(f"ag.{name}", Kind.CONTROL, infer, **fields)
 
 
 def _types(values: Sequence[Value]) -> list[TensorType]:
@@ -40,10 +41,10 @@ def _call_type(*operands: TensorType, body: Graph) -> list[TensorType]:
 
 
 # Runs its region once.
-call = _control("call", _call_type)
+call = _control("call", _call_type, attributes={"body": attr.REGION})
 
 # A call of which the backward pass keeps only the operands, and computes the rest again.
-checkpoint = _control("checkpoint", _call_type)
+checkpoint = _control("checkpoint", _call_type, attributes={"body": attr.REGION})
 
 
 def _cond_type(*operands: TensorType, if_true: Graph, if_false: Graph) -> list[TensorType]:
@@ -54,7 +55,9 @@ def _cond_type(*operands: TensorType, if_true: Graph, if_false: Graph) -> list[T
 
 
 # Runs the first of its two regions if its first operand is true, and else the second.
-cond = _control("cond", _cond_type, is_predicated=True)
+cond = _control(
+    "cond", _cond_type, is_predicated=True, attributes={"if_true": attr.REGION, "if_false": attr.REGION}
+)
 
 
 def _while_type(*operands: TensorType, body: Graph) -> list[TensorType]:
@@ -65,7 +68,9 @@ def _while_type(*operands: TensorType, body: Graph) -> list[TensorType]:
 
 
 # Runs the body for as long as the first value that it carries is true. It carries all its results.
-while_loop = _control("while", _while_type, is_loop=True, is_predicated=True)
+while_loop = _control(
+    "while", _while_type, is_loop=True, is_predicated=True, attributes={"body": attr.REGION}
+)
 
 
 def stacked(type: TensorType, length: int) -> TensorType:
@@ -87,7 +92,17 @@ def _scan_type(
 
 # Runs the body `length` times. An operand with one axis more than its input is a *sequence*, of which each
 # step gets one row. The outputs after the first `carries` are stacked.
-scan = _control("scan", _scan_type, is_loop=True)
+scan = _control(
+    "scan",
+    _scan_type,
+    is_loop=True,
+    attributes={
+        "carries": attr.INTEGER,
+        "length": attr.INTEGER,
+        "reverse": attr.BOOLEAN,
+        "body": attr.REGION,
+    },
+)
 
 
 def carried(op: Operation) -> int:

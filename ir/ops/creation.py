@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir import halves
-from agog.ir.dtypes import DType, i64
+from agog.ir.attributes import Numbers
+from agog.ir.dtypes import i64
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.primitive import Kind, Primitive
@@ -42,25 +43,13 @@ constant = Primitive(
     Kind.SOURCE,
     _constant_type,
     lambda type, value: np.full(type.shape, halves.as_numbers(value, type.dtype)),
+    attributes={"type": attr.RESULT_TYPE, "value": attr.ELEMENT},
 )
 
 # Each element is the sum over the axes of its index times that axis's step.
-iota = Primitive("ag.iota", Kind.SOURCE, _iota_type, _iota)
-
-
-@dataclass(frozen=True)
-class Numbers:
-    """Elements in row-major order. They are held as bytes, so that they compare by their bits."""
-
-    dtype: DType
-    data: bytes
-
-    @property
-    def array(self) -> Any:
-        """Halves are given in float32."""
-        if self.dtype.is_half:
-            return halves.from_bits(np.frombuffer(self.data, np.uint16), self.dtype)
-        return np.frombuffer(self.data, self.dtype.dtype)
+iota = Primitive(
+    "ag.iota", Kind.SOURCE, _iota_type, _iota, attributes={"shape": attr.INTEGERS, "steps": attr.INTEGERS}
+)
 
 
 def _literal_type(*, type: TensorType, values: Numbers) -> TensorType:
@@ -71,7 +60,11 @@ def _literal_type(*, type: TensorType, values: Numbers) -> TensorType:
 
 # A list that was written in the program. Any other data is an input of the graph.
 literal = Primitive(
-    "ag.literal", Kind.OTHER, _literal_type, lambda type, values: values.array.reshape(type.shape)
+    "ag.literal",
+    Kind.OTHER,
+    _literal_type,
+    lambda type, values: values.array.reshape(type.shape),
+    attributes={"type": attr.RESULT_TYPE, "values": attr.ELEMENTS},
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.dtypes import f64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
@@ -35,7 +36,14 @@ def _cumulative(
         totals = forwards(*(np.moveaxis(x, axis, 0)[::step].astype(wide) for x in arrays))
         return np.moveaxis(totals[::step], 0, axis).astype(dtype)
 
-    return CustomKernel(f"ag.{name}", Kind.OTHER, infer, reference, rule)
+    return CustomKernel(
+        f"ag.{name}",
+        Kind.OTHER,
+        infer,
+        reference,
+        rule,
+        attributes={"axis": attr.AXIS, "reverse": attr.BOOLEAN},
+    )
 
 
 def _shifted(x: Value, first: float, axis: int, reverse: bool) -> Value:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind, Primitive, each
@@ -38,6 +40,9 @@ class Composite(Primitive):
 
     body: Callable[..., Graph]  # (*operand types, **attrs)
 
+    def attributes_given(self, literals: Mapping[str, Any]) -> Mapping[str, attr.Attribute]:
+        return dict.fromkeys(literals, attr.PLAIN)
+
 
 def body_of(op: Operation) -> Graph:
     assert isinstance(op.primitive, Composite)
@@ -56,6 +61,15 @@ class HostFunction:
         return json.dumps(self.name)
 
 
+def _lost(kind: str, name: str) -> Callable[..., NoReturn]:
+    """Stands for Python code that text gave only the name of. It raises once it is needed."""
+    return lambda *_: attr.refuse(f"the {kind} {name!r} was Python code, which IR text does not hold")
+
+
+HOST_FUNCTION = attr.Attribute(
+    lambda x: HostFunction(attr.STRING.decode(x), _lost("host function", x), is_lost=True)
+)
+
 # Gives its operands to a Python function.
 host_call = Primitive(
     "ag.host_call",
@@ -63,6 +77,7 @@ host_call = Primitive(
     lambda *operands, function: [],
     lambda *operands, function: (),
     has_effect=True,
+    attributes={"function": HOST_FUNCTION},
 )
 
 
@@ -98,6 +113,10 @@ class CustomRule:
         return json.dumps(self.name)
 
 
+_RULE = attr.Attribute(lambda x: CustomRule(attr.STRING.decode(x), _lost("gradient rule of", x)))
+_PYTHON_OBJECT = attr.Attribute(lambda _: attr.refuse("a Python object, which IR text does not hold"))
+
+
 def closure_message(name: str) -> str:
     return (
         f"{name} has a custom gradient but closes over a value that is being differentiated, whose "
@@ -117,7 +136,13 @@ custom_gradient = Primitive(
     Kind.OTHER,
     _custom_type,
     lambda *operands, count, arity, rule: operands[:count],
+    attributes={"count": attr.INTEGER, "arity": attr.INTEGER, "rule": _RULE},
 )
 
 # A tensor from outside that a custom rule reads. It becomes an input of the backward graph.
-external = Primitive("ag.external", Kind.OTHER, lambda *, type, source: type)
+external = Primitive(
+    "ag.external",
+    Kind.OTHER,
+    lambda *, type, source: type,
+    attributes={"type": attr.RESULT_TYPE, "source": _PYTHON_OBJECT},
+)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.ops.creation import positions
@@ -80,14 +81,27 @@ fft: HostFallback = HostFallback(
         lambda g, r, x, axes, inverse, norm: fft(g, axes=axes, inverse=not inverse, norm=OPPOSITE_NORMS[norm])
     ),
     is_linear=True,
+    attributes={"axes": attr.AXES, "inverse": attr.BOOLEAN, "norm": attr.STRING},
 )
 
 # The transform of real numbers, without the negative frequencies along the last of the axes.
 rfft: HostFallback = HostFallback(
-    "ag.rfft", Kind.OTHER, _rfft_type, _rfft, each(_rfft_derivative), is_linear=True
+    "ag.rfft",
+    Kind.OTHER,
+    _rfft_type,
+    _rfft,
+    each(_rfft_derivative),
+    is_linear=True,
+    attributes={"axes": attr.AXES, "norm": attr.STRING},
 )
 
 # The inverse of `ag.rfft`, with this `size` along the last of the axes.
 irfft: HostFallback = HostFallback(
-    "ag.irfft", Kind.OTHER, _irfft_type, _irfft, each(_irfft_derivative), is_linear=True
+    "ag.irfft",
+    Kind.OTHER,
+    _irfft_type,
+    _irfft,
+    each(_irfft_derivative),
+    is_linear=True,
+    attributes={"axes": attr.AXES, "size": attr.INTEGER, "norm": attr.STRING},
 )

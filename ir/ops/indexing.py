@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
@@ -42,6 +43,10 @@ class Span(NamedTuple):
         """Where the span really starts. A negative start counts from the end."""
         low, high = self.start_limits(extent)
         return min(max(start + extent if start < 0 else start, low), high)
+
+
+SPAN = attr.record_of(Span, attr.INTEGER, attr.INTEGER, attr.INTEGER)
+SPANS = attr.list_of(SPAN)
 
 
 def _slice_type(x: TensorType, *starts: TensorType, spans: tuple[Span, ...]) -> TensorType:
@@ -105,6 +110,7 @@ take_slice: View = View(
     batching=_batched_slice,
     restride=_slice_strides,
     follow=lambda x, spans: None,
+    attributes={"spans": SPANS},
 )
 
 
@@ -143,6 +149,7 @@ update_slice: Primitive = Primitive(
     _update_slice_derivative,
     is_linear=True,
     batching=_batched_update,
+    attributes={"spans": SPANS},
 )
 
 
@@ -173,6 +180,7 @@ concat = Primitive(
     _concat_derivative,
     is_linear=True,
     batching=over_leading_axes,
+    attributes={"axis": attr.AXIS},
 )
 
 
@@ -259,4 +267,5 @@ scatter: Primitive = Primitive(
     _scatter_derivative,
     is_linear=True,
     batching=_batched_scatter,
+    attributes={"accumulate": attr.BOOLEAN},
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.dtypes import BY_NAME, DType, f64, i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
@@ -68,6 +69,7 @@ def _reduction(
         each(rule),
         is_linear=combine is add,
         batching=over_leading_axes,
+        attributes={"axes": attr.AXES},
         combine=combine,
         identity=identity,
         rounds=rounds,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.ops.creation import index_constant, zeros_like
@@ -65,4 +66,5 @@ unfold = View(
     batching=over_leading_axes,
     restride=_unfold_strides,
     follow=lambda x, **_: None,
+    attributes={"axis": attr.AXIS, "size": attr.INTEGER, "step": attr.INTEGER, "dilation": attr.INTEGER},
 )

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import PRIMITIVES, Operation, Value
 from agog.ir.primitive import Kind, Primitive, each
@@ -45,10 +46,11 @@ def over_leading_axes(op: Operation, size: int, *operands: Value) -> Value:
 
 def with_leading_axis(op: Operation, size: int, *operands: Value) -> Operation:
     attrs = dict(op.attrs)
-    if "axis" in attrs:
-        attrs["axis"] += 1
-    if "axes" in attrs:
-        attrs["axes"] = tuple([axis + 1 for axis in attrs["axes"]])
+    for name, kind in op.primitive.attributes.items():
+        if kind is attr.AXIS:
+            attrs[name] += 1
+        elif kind is attr.AXES:
+            attrs[name] = tuple([axis + 1 for axis in attrs[name]])
     return op.primitive.emit(
         *[with_batch_axis(x, each, size) for x, each in zip(operands, op.operands, strict=True)], **attrs
     )
@@ -96,6 +98,7 @@ reshape: View = View(
     batching=_to_batched_shape,
     restride=_reshape_strides,
     follow=_reshape_axes,
+    attributes={"shape": attr.INTEGERS},
 )
 
 
@@ -119,6 +122,7 @@ transpose: View = View(
     batching=lambda op, size, x: transpose(x, axes=(0, *(axis + 1 for axis in op.attrs["axes"]))),
     restride=lambda x, axes: tuple([x.layout[axis] for axis in axes]),
     follow=lambda x, axes: tuple([None if n == 1 else axes.index(axis) for axis, n in enumerate(x.shape)]),
+    attributes={"axes": attr.INTEGERS},
 )
 
 
@@ -144,6 +148,7 @@ broadcast = View(
     batching=_to_batched_shape,
     restride=lambda x, shape: x.layout,
     follow=_in_place,
+    attributes={"shape": attr.INTEGERS},
 )
 
 # Its operand, with no gradient.

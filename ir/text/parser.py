@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import difflib
-import functools
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from agog.ir import buffer, ops
+from agog.ir import attributes as attr
+from agog.ir import buffer, kernel, ops  # noqa: F401  Importing a dialect registers its ops.
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, Graph, Location, Operation, Value
 from agog.ir.primitive import Primitive
@@ -24,15 +23,6 @@ Scope = dict[str, Value]
 
 def parse(text: str | bytes, file: str) -> Graph:
     return _Parser(Tokens(text), file).module()
-
-
-@functools.lru_cache(256)
-def _keywords(primitive: Primitive) -> dict[str, bool] | None:
-    """Its attributes, each with whether it is required; or None if its type rule takes any."""
-    parameters = inspect.signature(primitive.infer).parameters.values()
-    if any(each.kind is each.VAR_KEYWORD for each in parameters):
-        return None
-    return {each.name: each.default is each.empty for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 
 def _listed(types: list[TensorType]) -> str:
@@ -123,7 +113,10 @@ class _Parser:
         location = self._location() if tokens.accept("name", "loc") else Location(self._file, name.line)
         tokens.expect("newline", "the end of the line")
         tokens.skip_lines()
-        attrs = self._attrs(name, primitive, fields, operands, declared) | self._regions(primitive, depth)
+        kinds = primitive.attributes_given({key: literal for key, (_, literal) in fields.items()})
+        attrs = self._attrs(name, kinds, fields, operands, declared) | self._regions(name, kinds, depth)
+        if missing := [key for key, kind in kinds.items() if kind.is_required and key not in attrs]:
+            raise tokens.error(name, f"{primitive} lacks its {' and '.join(missing)}")
         types = self._types(name, primitive, operands, attrs)
         if declared not in (None, types):
             raise tokens.error(name, f"{primitive} gives {_listed(types)}, not {_listed(declared)}")
@@ -150,40 +143,36 @@ class _Parser:
     def _attrs(
         self,
         name: Token,
-        primitive: Primitive,
+        kinds: Mapping[str, attr.Attribute],
         fields: dict[str, tuple[Token, Any]],
         operands: list[Value],
         declared: list[TensorType] | None,
     ) -> dict[str, Any]:
-        keywords, attrs = _keywords(primitive), dict[str, Any]()
-        if keywords and "type" in keywords:
+        """Decode the attributes other than regions. `declared` is the types after the colon."""
+        attrs: dict[str, Any] = {}
+        for key in (key for key, kind in kinds.items() if kind is attr.RESULT_TYPE):
             if not declared:
-                raise self._tokens.error(name, f"{primitive} needs the type of its result, after a ':'")
-            attrs["type"] = declared[0]
-        decoders = literals.DECODERS
-        if "values" in fields and (holders := declared or operands):
-            decoders = decoders | {"values": functools.partial(literals.numbers, dtype=holders[0].dtype)}
-        for key, (token, value) in fields.items():
-            decode = literals.plain if isinstance(primitive, ops.Composite) else decoders.get(key)
-            if decode is None or (keywords is not None and key not in keywords):
-                raise self._tokens.error(token, f"{primitive} has no attribute {token}")
+                raise self._tokens.error(name, f"{name.text} needs the type of its result, after a ':'")
+            attrs[key] = declared[0]
+        for key, (token, literal) in fields.items():
+            if key not in kinds or kinds[key].written_as != "field":
+                raise self._tokens.error(token, f"{name.text} has no attribute {token}")
             try:
-                attrs[key] = decode(value)
+                if kinds[key] is not attr.ELEMENTS:
+                    attrs[key] = kinds[key].decode(literal)
+                elif holders := declared or operands:  # The elements are the result's, or else the operand's.
+                    attrs[key] = attr.Numbers.decode(literal, holders[0].dtype)
             except IRError as error:
                 raise self._tokens.error(token, f"{key} must be {error}") from None
         return attrs
 
-    def _regions(self, primitive: Primitive, depth: int) -> dict[str, Graph]:
-        keys = iter(("if_true", "if_false") if primitive in (ops.cond, buffer.branch) else ("body",))
+    def _regions(self, name: Token, kinds: Mapping[str, attr.Attribute], depth: int) -> dict[str, Graph]:
+        """Regions have no names in text. They come in the order in which the op declares them."""
+        keys = (key for key, kind in kinds.items() if kind.written_as == "region")
         regions: dict[str, Graph] = {}
         while token := self._tokens.accept("name", "region"):
-            key, keywords = next(keys, None), _keywords(primitive)
-            if (
-                key is None
-                or isinstance(primitive, ops.Composite)
-                or (keywords is not None and key not in keywords)
-            ):
-                raise self._tokens.error(token, f"{primitive} takes no {'further ' * bool(regions)}region")
+            if (key := next(keys, None)) is None:
+                raise self._tokens.error(token, f"{name.text} takes no {'further ' * bool(regions)}region")
             regions[key] = self._graph(depth + 1)
             self._tokens.skip_lines()
         return regions
@@ -191,13 +180,6 @@ class _Parser:
     def _types(
         self, name: Token, primitive: Primitive, operands: list[Value], attrs: dict[str, Any]
     ) -> list[TensorType]:
-        missing = [
-            key
-            for key, is_required in (_keywords(primitive) or {}).items()
-            if is_required and key not in attrs
-        ]
-        if missing:
-            raise self._tokens.error(name, f"{primitive} lacks its {' and '.join(missing)}")
         try:
             types = primitive.result_types(operands, attrs)
         except (

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir import halves
 from agog.ir.dtypes import DType, f32
 from agog.ir.graph import Graph, Operation, Value
-from agog.ir.ops import Numbers, constant
 from agog.ir.types import TensorType
 
 FORMAT_VERSION = 1
@@ -58,7 +58,7 @@ def _attribute(value: object) -> str:
         return json.dumps(value)
     if isinstance(value, float) and math.isnan(value):  # A NaN's sign and payload are part of it.
         return f"nan({struct.pack('>d', value).hex()})"
-    if isinstance(value, Numbers):
+    if isinstance(value, attr.Numbers):
         return _attribute(tuple([_shortest(x, value.dtype) for x in value.array.tolist()]))
     if isinstance(value, tuple):
         if fields := getattr(value, "_fields", None):
@@ -69,6 +69,16 @@ def _attribute(value: object) -> str:
 
 def _attributes(attrs: dict[str, object]) -> str:
     return f"{{{', '.join(f'{name} = {_attribute(value)}' for name, value in attrs.items())}}}"
+
+
+def _fields(op: Operation) -> dict[str, object]:
+    """The attributes that go in braces: all but the regions and the result's type."""
+    kinds = op.primitive.attributes
+    return {
+        name: _shortest(x, op.result.dtype) if kinds.get(name) is attr.ELEMENT else x
+        for name, x in op.attrs.items()
+        if kinds.get(name) is not attr.RESULT_TYPE and not isinstance(x, Graph)
+    }
 
 
 class _Printer:
@@ -98,11 +108,7 @@ class _Printer:
         line = f"{op.primitive.name}{self.uses(op.operands)}"
         if op.results:
             line = f"{', '.join(map(self.define, op.results))} = {line}"
-        # An attribute called `type` is the type of the result, which is printed anyway.
-        attrs = {name: x for name, x in op.attrs.items() if name != "type" and not isinstance(x, Graph)}
-        if op.primitive is constant:
-            attrs["value"] = _shortest(op.attrs["value"], op.result.dtype)
-        if attrs:
+        if attrs := _fields(op):
             line += f" {_attributes(attrs)}"
         if op.results:
             line += f" : {', '.join(str(value.type) for value in op.results)}"

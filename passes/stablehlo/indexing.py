@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from agog.ir import ops
+from agog.ir.attributes import Numbers
 from agog.ir.dtypes import boolean, i64
 from agog.ir.types import Shape, TensorType
 from agog.passes.stablehlo import syntax
@@ -30,7 +31,7 @@ def _iota(*, shape: Shape, steps: Shape) -> HloValue:
     return functools.reduce(operator.add, scaled) if scaled else constant(TensorType(i64, shape), 0)
 
 
-def _literal(*, type: TensorType, values: ops.Numbers) -> HloValue:
+def _literal(*, type: TensorType, values: Numbers) -> HloValue:
     text = syntax.elements(values.array.reshape(type.shape)[()], type.dtype)
     return emit("constant", [], type, value=f"dense<{text}> : {type}")
 

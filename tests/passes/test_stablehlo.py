@@ -16,6 +16,7 @@ from support.xla_consumer import consumer
 
 import agog as ag
 from agog.ir import Graph, TensorType, ops
+from agog.ir.attributes import Numbers
 from agog.ir.graph import PRIMITIVES
 from agog.ir.interpreter import interpret
 from agog.passes.analysis.effects import final_values
@@ -344,7 +345,7 @@ def test_constants_keep_their_bits(xla, dtype):
     type = TensorType(getattr(ag, dtype), (1, len(values)))
 
     def build():
-        whole = ops.literal(type=type, values=ops.Numbers(type.dtype, values.tobytes()))
+        whole = ops.literal(type=type, values=Numbers(type.dtype, values.tobytes()))
         return [whole, *(ops.constant(type=type, value=x.item()) for x in values[:24])]
 
     def compare(actual, expected):

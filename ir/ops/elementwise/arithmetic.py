@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir import halves
 from agog.ir.dtypes import DType, boolean, i64, u64
 from agog.ir.errors import IRError, require
@@ -153,6 +154,7 @@ convert: Primitive = Primitive(
     each(lambda g, r, x, dtype: convert(g, dtype=x.dtype)),
     is_exact=True,
     is_linear=True,
+    attributes={"dtype": attr.DTYPE},
 )
 
 
@@ -170,7 +172,14 @@ def _check_index(index: Any, *, size: int, wraps: bool, message: str) -> Any:
 
 # Gives indices in [0, size), counting negative ones from the end if it `wraps`. Any other index raises
 # IndexError, with that index in place of the {} in the message.
-check_index = Primitive("ag.check_index", Kind.ELEMENTWISE, _check_index_type, _check_index, has_effect=True)
+check_index = Primitive(
+    "ag.check_index",
+    Kind.ELEMENTWISE,
+    _check_index_type,
+    _check_index,
+    has_effect=True,
+    attributes={"size": attr.INTEGER, "wraps": attr.BOOLEAN, "message": attr.STRING},
+)
 
 _THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _THREEFRY_PARITY = 0x1BD11BDA

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir import lapack
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
@@ -28,9 +29,9 @@ from agog.ir.types import Shape, TensorType
 
 
 def _lapack_op(
-    name: str, infer: Callable[..., list[TensorType]], compute: Callable[..., Any], **rule: Any
+    name: str, infer: Callable[..., list[TensorType]], compute: Callable[..., Any], **fields: Any
 ) -> HostFallback:
-    return HostFallback(f"ag.{name}", Kind.OTHER, infer, lapack.nan_on_failure(compute, infer), **rule)
+    return HostFallback(f"ag.{name}", Kind.OTHER, infer, lapack.nan_on_failure(compute, infer), **fields)
 
 
 def _sizes(x: TensorType, is_square: bool = False) -> tuple[Shape, int, int]:
@@ -117,7 +118,9 @@ def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: 
 
 
 # (u, s, vh) with x = u diag(s) vh, and s descending. If `full`, u and vh are square.
-svd: HostFallback = _lapack_op("svd", _svd_type, lapack.svd, pullback=_svd_pullback)
+svd: HostFallback = _lapack_op(
+    "svd", _svd_type, lapack.svd, pullback=_svd_pullback, attributes={"full": attr.BOOLEAN}
+)
 
 # The singular values, descending.
 svdvals = _lapack_op(
@@ -231,7 +234,7 @@ def _qr_pullback(op: Operation, of_q: Value | None, of_r: Value | None) -> Value
 
 
 # (q, r) with x = q r. If `full`, q is square.
-qr = _lapack_op("qr", _qr_type, lapack.qr, pullback=_qr_pullback)
+qr = _lapack_op("qr", _qr_type, lapack.qr, pullback=_qr_pullback, attributes={"full": attr.BOOLEAN})
 
 
 # Determinants

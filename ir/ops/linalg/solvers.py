@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import iota
@@ -97,6 +98,7 @@ solve_triangular: CustomKernel = CustomKernel(
     lambda a, b, *, lower, unit_diagonal: _system_type(a, b),
     _solve_triangular,
     _solve_triangular_derivative,
+    attributes={"lower": attr.BOOLEAN, "unit_diagonal": attr.BOOLEAN},
 )
 
 # (a, b): the x with a x = b, by LU with partial pivoting. The factors go in the spare.
