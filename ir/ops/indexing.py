@@ -19,8 +19,7 @@ from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import constant, index_constant, iota, positions, zeros_like
 from agog.ir.ops.elementwise.arithmetic import equal, less, maximum, minimum, select
-from agog.ir.ops.reductions import spread
-from agog.ir.ops.views import View, over_leading_axes, with_batch_axis
+from agog.ir.ops.views import View, over_leading_axes, spread, with_batch_axis
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, dense_strides
 

@@ -13,6 +13,7 @@ from agog.ir import attributes as attr
 from agog.ir.dtypes import BY_NAME, DType, f64, i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
+from agog.ir.ops.cumulative import products_of_others
 from agog.ir.ops.custom_kernel import CustomKernel
 from agog.ir.ops.elementwise.arithmetic import (
     ANY,
@@ -28,7 +29,7 @@ from agog.ir.ops.elementwise.arithmetic import (
     not_equal,
     select,
 )
-from agog.ir.ops.views import inverse, over_leading_axes, reshaped, stretched, transpose, transposed
+from agog.ir.ops.views import inverse, over_leading_axes, reshaped, spread, transpose, transposed
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType
 
@@ -76,15 +77,6 @@ def _reduction(
     )
 
 
-def with_unit_axes(shape: Shape, axes: Shape) -> Shape:
-    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
-
-
-def spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
-    """The result of a reduction, repeated along the axes that it dropped from `shape`."""
-    return stretched(reshaped(reduced, with_unit_axes(shape, axes)), shape)
-
-
 def is_extreme(x: Value, extreme: Value, axes: Shape) -> Value:
     """Which elements give the maximum or minimum `extreme`. If that is NaN, the NaNs do."""
     chosen = equal(x, spread(extreme, x.shape, axes))
@@ -99,8 +91,6 @@ def _extreme_derivative(g: Value, r: Value, x: Value, *, axes: Shape) -> Value:
 
 def _product_derivative(g: Value, r: Value, x: Value, *, axes: Shape) -> Value:
     """The product of the other elements. A quotient would fail where the whole is 0 or infinite."""
-    from agog.ir.ops.cumulative import products_of_others  # Its own derivatives need this module.
-
     order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
     moved = transposed(convert(x, dtype=f64), order)
     rows = reshaped(moved, (*r.shape, math.prod(x.shape[axis] for axis in axes)))

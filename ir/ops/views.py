@@ -178,3 +178,12 @@ def stretched(x: Value, shape: Shape) -> Value:
         return x
     x = reshaped(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
     return broadcast(x, shape=shape)
+
+
+def with_unit_axes(shape: Shape, axes: Shape) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def spread(reduced: Value, shape: Shape, axes: Shape) -> Value:
+    """The result of a reduction, repeated along the axes that it dropped from `shape`."""
+    return stretched(reshaped(reduced, with_unit_axes(shape, axes)), shape)
