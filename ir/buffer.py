@@ -125,6 +125,7 @@ loop = _effect_op(
     lambda *x, targets, body: _check_regions(x, targets, body),
     Kind.CONTROL,
     attributes={"targets": attr.INTEGERS, "body": attr.REGION},
+    runs_python=True,
 )
 
 # Runs one of its two regions, as its first operand says.
@@ -144,7 +145,9 @@ store = _effect_op(
 )
 
 # Gives its operands to a Python function, which may keep them.
-host_call = _effect_op("host_call", lambda *operands, function: None, attributes={"function": HOST_FUNCTION})
+host_call = _effect_op(
+    "host_call", lambda *operands, function: None, attributes={"function": HOST_FUNCTION}, runs_python=True
+)
 
 # (*operands, *results) of a nest. With `accumulate` it is a scatter.
 launch = _effect_op(
@@ -175,6 +178,7 @@ hosted = _effect_op(
         "of": attr.instance_of(HostFallback, "an op that NumPy computes, such as ag.svd"),
         "arity": attr.INTEGER,
     },
+    runs_python=True,
 )
 
 
@@ -213,12 +217,8 @@ def all_steps(graph: Graph) -> Iterator[Operation]:
             yield from all_steps(region)
 
 
-def lets_python_run(op: Operation) -> bool:
-    return op.primitive in (host_call, hosted, loop)
-
-
 def can_fail(op: Operation) -> bool:
-    if lets_python_run(op):  # It can be interrupted.
+    if op.primitive.runs_python:  # It can be interrupted.
         return True
     if op.primitive is branch:
         return any(can_fail(inner) for region in op.regions for inner in region.ops)

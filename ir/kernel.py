@@ -81,20 +81,32 @@ def _matmul_type(
 
 
 # A nest, with a result for each of its `writes`.
-generic = Primitive("kernel.generic", Kind.OTHER, _generic_type, attributes=_NEST_AND_BODY)
+generic = Primitive(
+    "kernel.generic", Kind.OTHER, _generic_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
+)
 
 # (x, *starts, *operands): x, with the nest's one result written over a slice of it.
 insert = Primitive(
-    "kernel.insert", Kind.OTHER, _insert_type, attributes={"spans": ops.SPANS, **_NEST_AND_BODY}
+    "kernel.insert",
+    Kind.OTHER,
+    _insert_type,
+    attributes={"spans": ops.SPANS, **_NEST_AND_BODY},
+    updates_part=True,
 )
 
 # (x, *operands): x, with the body's first output written at the coordinates that its other outputs give.
 scatter = Primitive(
-    "kernel.scatter", Kind.OTHER, _scatter_type, attributes={"accumulate": attr.BOOLEAN, **_NEST_AND_BODY}
+    "kernel.scatter",
+    Kind.OTHER,
+    _scatter_type,
+    attributes={"accumulate": attr.BOOLEAN, **_NEST_AND_BODY},
+    updates_part=True,
 )
 
 # (a, b, *operands): the nest is an epilogue, whose first input is an element of a @ b.
-matmul = Primitive("kernel.matmul", Kind.OTHER, _matmul_type, attributes=_NEST_AND_BODY)
+matmul = Primitive(
+    "kernel.matmul", Kind.OTHER, _matmul_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
+)
 
 # A tensor whose every element will be inserted.
 empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type, attributes={"type": attr.RESULT_TYPE})

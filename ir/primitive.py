@@ -50,6 +50,21 @@ class Primitive:
     pullback: Pullback | None = None  # in place of `derivative`, for one operand and several results
     attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the keywords of `infer`, in order
 
+    # Further traits. A pass that treats some ops alike asks for one of these, and keeps no list of its own.
+    is_observable: bool = False  # Running it twice would show. A failed check, though an effect, would not.
+    aliases_variable: bool = (
+        False  # The result stands for the Variable in operand 0, which gets its gradient.
+    )
+    updates_part: bool = (
+        False  # The result is operand 0 with some elements replaced, and can reuse its buffer.
+    )
+    reads_part: bool = False  # The result is some elements of operand 0. The other operands say which.
+    accepts_halves: bool = False  # Though elementwise, it does no arithmetic, so halves need no upcast.
+    is_partwise: bool = False  # On complex numbers it is the same op on the real and the imaginary parts.
+    fuses_with_user: bool = False  # Like an elementwise op or a reduction, it can share its user's kernel.
+    accepts_any_strides: bool = False  # Its kernel never needs a row-major copy of an operand.
+    runs_python: bool = False  # Python code, or a signal handler, may run before it ends.
+
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
 

@@ -223,8 +223,11 @@ def _both_branches(op: Operation, operands: Values, size: int) -> Values:
 def _is_cheap_to_mask(body: Graph) -> bool:
     """Whether a step costs about as much as masking all its state would. One that updates a few elements
     of a large state costs far less, and one with loops of its own would wait for the slowest each time."""
-    updates = ops.update_slice, ops.scatter, ops.gather
-    return not any(ops.is_loop(op) or op.primitive in updates or op.has_effect for op in ops.all_ops(body))
+    return not any(ops.is_loop(op) or _touches_part(op) or op.has_effect for op in ops.all_ops(body))
+
+
+def _touches_part(op: Operation) -> bool:
+    return op.primitive.updates_part or (op.primitive.reads_part and op.primitive.kind is not Kind.VIEW)
 
 
 def _in_lockstep(op: Operation, operands: Values, size: int) -> Values:

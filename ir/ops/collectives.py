@@ -36,6 +36,7 @@ class Collective(HostFallback):
     """
 
     has_effect: bool = True
+    is_observable: bool = True
 
 
 def _same(x: Any, **_: object) -> Any:

@@ -28,10 +28,20 @@ assign = Primitive(
     lambda _, value: value,
     each(lambda g, *_: g, None),
     has_effect=True,
+    is_observable=True,
+    aliases_variable=True,
 )
 
 # The value and the gradient of an `assign`, with no write.
-stand_in = Primitive("ag.stand_in", Kind.ELEMENTWISE, _assign_type, assign.reference, assign.derivative)
+stand_in = Primitive(
+    "ag.stand_in",
+    Kind.ELEMENTWISE,
+    _assign_type,
+    assign.reference,
+    assign.derivative,
+    aliases_variable=True,
+    accepts_halves=True,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -78,6 +88,7 @@ host_call = Primitive(
     lambda *operands, function: (),
     has_effect=True,
     attributes={"function": HOST_FUNCTION},
+    is_observable=True,
 )
 
 

@@ -110,6 +110,7 @@ take_slice: View = View(
     restride=_slice_strides,
     follow=lambda x, spans: None,
     attributes={"spans": SPANS},
+    reads_part=True,
 )
 
 
@@ -149,6 +150,7 @@ update_slice: Primitive = Primitive(
     is_linear=True,
     batching=_batched_update,
     attributes={"spans": SPANS},
+    updates_part=True,
 )
 
 
@@ -218,6 +220,8 @@ gather: Primitive = Primitive(
     lambda op, _, g: scatter(zeros_like(op.operands[0]), g, *op.operands[1:], accumulate=True),
     is_linear=True,
     batching=_batched_gather,
+    reads_part=True,
+    fuses_with_user=True,
 )
 
 
@@ -267,4 +271,5 @@ scatter: Primitive = Primitive(
     is_linear=True,
     batching=_batched_scatter,
     attributes={"accumulate": attr.BOOLEAN},
+    updates_part=True,
 )

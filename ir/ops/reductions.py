@@ -69,6 +69,7 @@ def _reduction(
         reference,
         each(rule),
         is_linear=combine is add,
+        is_partwise=combine is add,
         batching=over_leading_axes,
         attributes={"axes": attr.AXES},
         combine=combine,
@@ -148,6 +149,8 @@ matmul: Primitive = Primitive(
     ),
     multiplies_complex=True,
     batching=_batched_matmul,
+    fuses_with_user=True,
+    accepts_any_strides=True,
 )
 
 

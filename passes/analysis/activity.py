@@ -18,7 +18,7 @@ def numbers_in(values: Sequence[Value], chosen: Iterable[Value]) -> set[int]:
 def differentiable_operands(op: Operation) -> Sequence[Value]:
     if op.primitive is ops.custom_gradient:
         return op.operands[len(op.results) :]
-    if op.primitive in (ops.assign, ops.stand_in):
+    if op.primitive.aliases_variable:
         return op.operands[:1]
     has_body = op.primitive.kind is Kind.CONTROL or isinstance(op.primitive, ops.Composite)
     return op.operands if has_body or op.primitive.has_gradient else ()

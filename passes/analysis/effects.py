@@ -40,9 +40,7 @@ def variable_results(op: Operation) -> dict[int, int]:
 def is_observable(graph: Graph) -> bool:
     """Whether running it twice would show: it writes a variable, calls the host or meets the other ranks.
     A check may repeat."""
-    return communicates(graph) or any(
-        op.primitive in (ops.assign, ops.host_call) for op in ops.all_ops(graph)
-    )
+    return any(op.primitive.is_observable for op in ops.all_ops(graph))
 
 
 def communicates(graph: Graph) -> bool:
@@ -62,7 +60,7 @@ def unobservable(graph: Graph) -> Graph:
             return [ops.stand_in(*operands)]
         if op.primitive.kind is Kind.CONTROL:
             return ops.emit_like(op, operands, list(map(unobservable, op.regions))).results
-        if op.primitive in (ops.host_call, ops.barrier):
+        if op.primitive.is_observable and not op.results:
             return ()
         if isinstance(op.primitive, ops.Collective):
             return op.primitive.emit(

@@ -33,7 +33,7 @@ class _Splitter:
             case ops.select:
                 pairs = zip(*map(self.parts, operands[1:]), strict=True)
                 return ops.from_parts(*(ops.select(operands[0], *pair) for pair in pairs))
-            case ops.add | ops.subtract | ops.negative | ops.reduce_sum:
+            case _ if primitive.is_partwise:
                 sides = zip(*map(self.parts, operands), strict=True)
                 return ops.from_parts(*(primitive(*side, **op.attrs) for side in sides))
             case ops.matmul:

@@ -25,10 +25,7 @@ def _blocks_fusion(reshape: Operation) -> bool:
     (x,) = reshape.operands
     if x.op is None or ops.reshape.follow(x.type, **reshape.attrs) is not None:
         return False
-    return x.op.primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or x.op.primitive in _FUSIBLE
-
-
-_FUSIBLE = ops.matmul, ops.gather
+    return x.op.primitive.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or x.op.primitive.fuses_with_user
 
 
 def _sink(op: Operation) -> Value | None:

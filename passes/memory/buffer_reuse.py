@@ -33,7 +33,7 @@ def plan_memory(graph: Graph, donated: int | None = None, is_region: bool = Fals
 
 def _donors(graph: Graph, ranges: _LiveRanges, donated: int | None) -> dict[Value, Value]:
     """For each storage that can live in the memory of the input that it replaces, that input."""
-    if any(map(buffer.lets_python_run, ops.all_ops(graph))):
+    if any(op.primitive.runs_python for op in ops.all_ops(graph)):
         return {}  # Python could take hold of a buffer after the runner has found that nothing else does.
     # Only the first write to a variable finds the input's buffer still in it.
     first_writes: dict[Value, tuple[Value, int]] = {}

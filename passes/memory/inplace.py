@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from agog.ir import kernel, ops
+from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes.analysis.effects import variable_results
 from agog.passes.rewriting import rewrite_graph
-
-_UPDATES = ops.update_slice, ops.scatter, kernel.insert, kernel.scatter
 
 
 class ViewRoots(dict[Value, Value]):
@@ -30,7 +28,7 @@ class ViewRoots(dict[Value, Value]):
 
 def replaced_operands(op: Operation) -> dict[int, int]:
     """For each result that is a new version of an operand, and could take its memory: that operand."""
-    if op.primitive in _UPDATES:
+    if op.primitive.updates_part:
         return {0: 0}
     if op.primitive is not ops.cond:
         return {at: at for at in range(ops.carried(op))}
@@ -59,9 +57,7 @@ def order_updates(graph: Graph) -> Graph:
     """Put off each update until its result is needed, and copy the slices of what is updated."""
     roots = ViewRoots(graph)
     updated = {x for op in graph.ops for x in roots.updated_by(op)}
-    if not any(
-        op.primitive in (ops.take_slice, ops.gather) and roots[op.operands[0]] in updated for op in graph.ops
-    ):
+    if not any(op.primitive.reads_part and roots[op.operands[0]] in updated for op in graph.ops):
         return graph
     parts = {
         op.results[0]
@@ -94,7 +90,7 @@ def _delayed(block: Sequence[Operation], outputs: Sequence[Value]) -> list[Opera
                     stack.append(waiting.pop(earlier))
 
     for op in block:
-        if op.primitive in _UPDATES:
+        if op.primitive.updates_part:
             waiting[op.result] = op
         else:
             release(op.operands)

@@ -8,13 +8,11 @@ from agog.ir import kernel, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.types import Shape, TensorType, canonical_strides
 
-_TAKE_ANY_STRIDES = kernel.generic, kernel.matmul, ops.matmul
-
 
 def takes_any_order(graph: Graph) -> set[Value]:
     """The results of nests that nothing would have to copy into row-major order."""
     results = {x for op in graph.ops if op.primitive is kernel.generic for x in op.results}
-    return results.difference(*(op.operands for op in graph.ops if op.primitive not in _TAKE_ANY_STRIDES))
+    return results.difference(*(op.operands for op in graph.ops if not op.primitive.accepts_any_strides))
 
 
 def result_types(op: Operation, operands: Sequence[TensorType], unordered: set[Value]) -> list[TensorType]:

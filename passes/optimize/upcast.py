@@ -15,8 +15,6 @@ from agog.ir.primitive import Kind
 from agog.passes.optimize.inline import inline
 from agog.passes.optimize.trace_cleanup import drop_unused
 
-_MOVES = ops.copy, ops.select, ops.convert, ops.stand_in
-
 
 def upcast(graph: Graph) -> Graph:
     """Compute each op on halves in float32, and round its result."""
@@ -46,7 +44,7 @@ def _run(graph: Graph, upcaster: _Upcaster) -> Graph:
 
 def _computes_on_halves(op: Operation) -> bool:
     primitive = op.primitive
-    if not any(x.dtype.is_half for x in op.operands) or primitive in _MOVES:
+    if not any(x.dtype.is_half for x in op.operands) or primitive.accepts_halves:
         return False
     if primitive is ops.scatter:
         return bool(op.attrs["accumulate"])
@@ -115,8 +113,9 @@ class _OpBodyUpcaster(_Upcaster):
             return any(x in self._wide for x in operands)
         if op.primitive is ops.concat:
             return not self._computed.isdisjoint(operands)
-        moves = ops.copy, ops.gather, ops.scatter, ops.update_slice
-        return (op.primitive.kind is Kind.VIEW or op.primitive in moves) and operands[0] in self._computed
+        primitive = op.primitive
+        moves = primitive.kind is Kind.VIEW or primitive.reads_part or primitive.updates_part
+        return (moves or primitive is ops.copy) and operands[0] in self._computed
 
     def rounded(self, wide: Value, like: Value) -> Value:
         narrow = super().rounded(wide, like)

@@ -28,6 +28,7 @@ def elementwise(
     *rules: Callable[..., Value] | None,
     returns: DType | None = None,
     is_exact: bool = True,
+    **traits: Any,
 ) -> Primitive:
     """An op whose operands all have one type, with a dtype of one of these `kinds`."""
 
@@ -39,7 +40,14 @@ def elementwise(
     derivative = each(*rules) if rules else None
     multiplies = COMPLEX in kinds and any(rule not in (_same, _negated) for rule in rules)
     return Primitive(
-        f"ag.{name}", Kind.ELEMENTWISE, infer, reference, derivative, is_exact, multiplies_complex=multiplies
+        f"ag.{name}",
+        Kind.ELEMENTWISE,
+        infer,
+        reference,
+        derivative,
+        is_exact,
+        multiplies_complex=multiplies,
+        **traits,
     )
 
 
@@ -64,9 +72,9 @@ def _extreme(beats: Any) -> Callable[[Any, Any], Any]:
     return lambda x, y: np.where(beats(x, y) | (x != x), x, y)
 
 
-copy = elementwise("copy", 1, ANY + COMPLEX, np.copy, _same, is_exact=False)
-add = elementwise("add", 2, NUMBERS + COMPLEX, np.add, _same, _same)
-subtract = elementwise("subtract", 2, NUMBERS + COMPLEX, np.subtract, _same, _negated)
+copy = elementwise("copy", 1, ANY + COMPLEX, np.copy, _same, is_exact=False, accepts_halves=True)
+add = elementwise("add", 2, NUMBERS + COMPLEX, np.add, _same, _same, is_partwise=True)
+subtract = elementwise("subtract", 2, NUMBERS + COMPLEX, np.subtract, _same, _negated, is_partwise=True)
 multiply = elementwise(
     "multiply", 2, NUMBERS + COMPLEX, np.multiply, lambda g, r, x, y: g * y, lambda g, r, x, y: g * x
 )
@@ -77,7 +85,7 @@ floor_divide = elementwise("floor_divide", 2, NUMBERS, np.floor_divide, _flat, _
 remainder = elementwise(
     "remainder", 2, NUMBERS, np.remainder, _same, lambda g, r, x, y: -g * floor_divide(x, y)
 )
-negative = elementwise("negative", 1, NUMBERS + COMPLEX, np.negative, _negated)
+negative = elementwise("negative", 1, NUMBERS + COMPLEX, np.negative, _negated, is_partwise=True)
 sign = elementwise("sign", 1, NUMBERS, np.sign, _flat)
 absolute = elementwise("abs", 1, NUMBERS, np.abs, lambda g, r, x: g * sign(x))
 sqrt = elementwise("sqrt", 1, FLOATS + COMPLEX, np.sqrt, lambda g, r, x: g * 0.5 / r)
@@ -129,6 +137,7 @@ select: Primitive = Primitive(
     np.where,
     each(None, lambda g, r, c, x, y: select(c, g, 0), lambda g, r, c, x, y: select(c, 0, g)),
     is_exact=True,
+    accepts_halves=True,
 )
 
 
@@ -155,6 +164,7 @@ convert: Primitive = Primitive(
     is_exact=True,
     is_linear=True,
     attributes={"dtype": attr.DTYPE},
+    accepts_halves=True,
 )
 
 
