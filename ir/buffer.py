@@ -1,6 +1,8 @@
-"""The `buffer` dialect: memory, views of it, and launches that write to it, in the order in which they run.
+"""The `buffer` dialect: allocations, views of them, and the kernel launches that write to them.
 
-Every type has strides, and an offset from the address of the input, `alloc` or `window` that it views.
+It is the last stage before a plan, and corresponds to MLIR's `memref` level. Launches have no results: they
+write to some of their operands, so the order of the ops matters. Every type has strides, and an offset from
+the address of the input, `alloc` or `window` (a subview at a run-time index) that it views.
 """
 
 from __future__ import annotations
@@ -23,8 +25,8 @@ def _buffer(type: TensorType) -> TensorType:
     return type
 
 
-# Memory of its own, or with `at` that many bytes into the workspace. An operand is an input whose memory
-# it takes over, if nothing else holds that memory when the plan runs.
+# A new buffer, or with `at` the part of the workspace at that byte offset. An operand is a donated input: its
+# memory is reused if nothing else holds it when the plan runs.
 alloc = Primitive(
     "buffer.alloc",
     Kind.OTHER,
@@ -40,7 +42,8 @@ view = Primitive(
     attributes={"type": attr.RESULT_TYPE},
 )
 
-# (base, start): base, moved along an axis of this stride and extent to where the span starts.
+# (base, start): a subview at a run-time index. It is base, advanced to the span's start along an axis of this
+# stride and extent.
 window = Primitive(
     "buffer.window",
     Kind.OTHER,
@@ -56,7 +59,7 @@ def _effect_op(
     record: type[Primitive] = Primitive,
     **fields: Any,
 ) -> Primitive:
-    """An op with no results. It takes the operands and attributes that `check` does."""
+    """An op with no results, whose operands are all buffers. `check` is its type rule."""
 
     @functools.wraps(check)
     def infer(*operands: TensorType, **attrs: Any) -> list[TensorType]:
@@ -110,16 +113,16 @@ fill = _effect_op(
     attributes={"values": attr.ELEMENTS},
 )
 
-# (variable, buffer): the variable that was passed as this input holds the buffer from now on. If it
-# `is_early`, that is only once the next op has ended, which keeps the buffer whole even if it fails.
+# (variable, buffer): points the Variable that was passed as this input at the buffer. With `is_early` it
+# comes before the op that writes the buffer, and takes effect when that op ends, even if it fails.
 commit = _effect_op(
     "commit",
     lambda variable, new, *, is_early=False: _check_copy(variable, new),
     attributes={"is_early": attr.optional(attr.BOOLEAN)},
 )
 
-# Runs its body for as long as its first operand holds true. The inputs of a region are the very memory of
-# the operands, and it has no outputs: it stores in the operands whose numbers are the `targets`.
+# Runs its body while its first operand is true. The region's inputs alias the operands. It has no outputs,
+# and stores to the operands that `targets` numbers.
 loop = _effect_op(
     "loop",
     lambda *x, targets, body: _check_regions(x, targets, body),
@@ -136,8 +139,8 @@ branch = _effect_op(
     attributes={"targets": attr.INTEGERS, "if_true": attr.REGION, "if_false": attr.REGION},
 )
 
-# (source, target), in a region: a copy that ends the use of what the target held. If it `is_variable`, the
-# target must hold the old value or the new one, whole, wherever something could fail.
+# (source, target), in a region: overwrites the target. With `is_variable` the target is a Variable's, and
+# must hold all of the old value or all of the new one wherever something could fail.
 store = _effect_op(
     "store",
     lambda source, target, *, is_variable: _check_copy(source, target),
@@ -149,7 +152,7 @@ host_call = _effect_op(
     "host_call", lambda *operands, function: None, attributes={"function": HOST_FUNCTION}, runs_python=True
 )
 
-# (*operands, *results) of a nest. With `accumulate` it is a scatter.
+# (*operands, *results): runs a loop nest. If `accumulate` is given, true or false, the nest is a scatter.
 launch = _effect_op(
     "launch",
     _check_launch,
@@ -161,7 +164,7 @@ matmul = _effect_op(
     "matmul", _check_matmul, attributes={"nest": attr.optional(NEST), "body": attr.optional(attr.REGION)}
 )
 
-# (*operands, result, *spares) of the procedure that it is `of`, with that op's attributes.
+# (*operands, result, *scratch buffers): runs the custom kernel of the op `of`, with that op's attributes.
 procedure = _effect_op(
     "procedure",
     lambda *operands, of, **attrs: None,
@@ -169,7 +172,8 @@ procedure = _effect_op(
     attributes={"of": attr.instance_of(CustomKernel, "an op with a custom kernel, such as ag.argsort")},
 )
 
-# (*operands, *results) of the op that it is `of`, with that op's attributes. NumPy computes it.
+# (*operands, *results): the host fallback. NumPy computes the op `of`, with that op's attributes, from the
+# first `arity` buffers.
 hosted = _effect_op(
     "hosted",
     lambda *operands, of, arity, **attrs: None,
@@ -189,7 +193,10 @@ def base_of(value: Value) -> Value:
 
 
 def part_of(value: Value) -> Literal["real", "imag"] | None:
-    """Which part of complex numbers it views, if it does. No other view halves the size of an element."""
+    """Whether `value` views the real or the imaginary parts of a complex buffer, or neither.
+
+    Only such a view has elements half the size of its base's.
+    """
     if 2 * value.dtype.itemsize != base_of(value).dtype.itemsize:
         return None
     return "imag" if value.type.offset % 2 else "real"
@@ -218,7 +225,8 @@ def all_steps(graph: Graph) -> Iterator[Operation]:
 
 
 def can_fail(op: Operation) -> bool:
-    if op.primitive.runs_python:  # It can be interrupted.
+    """Whether the op may raise: through a failed check, an error in Python code, or an interrupt."""
+    if op.primitive.runs_python:
         return True
     if op.primitive is branch:
         return any(can_fail(inner) for region in op.regions for inner in region.ops)

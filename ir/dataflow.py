@@ -1,4 +1,4 @@
-"""A graph as nodes and edges, for whatever draws or exports it."""
+"""A graph as explicit nodes and edges, which the viewer and `graph_export.py` draw."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class DataflowNode(NamedTuple):
 
 
 def nodes_of(graph: Graph) -> list[DataflowNode]:
-    """Its inputs, its operations in order, and its outputs."""
+    """A node for each of the graph's inputs, then for each operation, then for each output."""
     return _nodes(graph, "", itertools.count())
 
 

@@ -1,4 +1,4 @@
-"""Element types. Each exists once, so the library compares them by identity."""
+"""The element types. Each is a singleton, so the library compares them with `is`."""
 
 from __future__ import annotations
 

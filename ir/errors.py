@@ -1,4 +1,4 @@
-"""The error that the IR raises."""
+"""`IRError`, and the `require` with which type rules raise it."""
 
 
 class IRError(ValueError):

@@ -1,7 +1,11 @@
 """Values, operations and graphs: the one structure that every dialect uses.
 
-A graph is a single block. An attribute that is itself a graph is a region; it sees only its own inputs.
-Nothing changes once it is built, so a pass makes a new graph, which may share operations with the old.
+A graph is a single block in SSA form. An attribute that is itself a graph is a region. A region is isolated
+from above: it can use only its own inputs. Nothing changes once it is built, so a pass makes a new graph,
+which may share operations with the old one.
+
+There is no builder object. Inside `with graph:`, calling a primitive appends an operation at this thread's
+insertion point, `cursor`.
 """
 
 from __future__ import annotations
@@ -19,12 +23,15 @@ if TYPE_CHECKING:
 
     from agog.ir.primitive import Primitive
 
+# Every op of every dialect, by its name in text. A record adds itself when it is created.
 PRIMITIVES: dict[str, Primitive] = {}
 
 
 class Location(NamedTuple):
-    """The line of Python that an operation came from, and the op that was called there, after any name
-    scopes: "encoder/softmax". The operations of one such call share one Location object."""
+    """Where an operation came from: a line of Python, and the `name` of the op that was called there,
+    after any name scopes ("encoder/softmax"). All the operations of one such call share one Location
+    object.
+    """
 
     file: str
     line: int
@@ -38,8 +45,21 @@ UNKNOWN = Location("<unknown>", 0)
 
 
 class Value:
-    """A result of an operation, or an input of a graph. Arithmetic on it adds operations, strictly:
-    both sides have one type, or one is a Python number."""
+    """An SSA value: a result of an operation, or an input of a graph.
+
+    While a graph is being built, `+`, `-`, `*` and `/` on values append operations to it. They neither
+    promote nor broadcast: both sides have one type, or one is a Python number.
+
+    Attributes:
+        type: Its `TensorType`.
+        op: The `Operation` that defines it, or None for an input.
+
+    Example:
+        >>> graph = ag.function(lambda x: -x).trace(ag.ones(2)).graph
+        >>> (y,) = graph.outputs
+        >>> y.op.name, y.shape, graph.inputs[0].op
+        ('ag.negative', (2,), None)
+    """
 
     __slots__ = ("op", "type")
 
@@ -48,13 +68,16 @@ class Value:
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self.type.dtype
 
     @property
     def shape(self) -> Shape:
+        """The size of each of its axes."""
         return self.type.shape
 
     def made_by(self, primitive: Primitive) -> Operation | None:
+        """The operation that defines this value if it applies `primitive`, and else None."""
         return self.op if self.op is not None and self.op.primitive is primitive else None
 
     def __add__(self, other: Value | float) -> Value:
@@ -85,7 +108,24 @@ class Value:
 
 
 class Operation:
-    """One use of a primitive."""
+    """One application of a primitive to operands: a line of IR text.
+
+    Attributes:
+        primitive: The record that defines the op.
+        operands: The values that it reads.
+        results: The values that it defines.
+        attrs: Its compile-time constants, by name. Regions are among them.
+        location: The `file` and `line` of the Python code that it came from.
+
+    Example:
+        >>> graph = ag.ir.parse('''func (%x: tensor<2x3xf32>) {
+        ...   %y = ag.reduce_sum %x {axes = [1]}
+        ...   return %y
+        ... }''')
+        >>> (op,) = graph.ops
+        >>> op.name, op.attrs, op.result.shape
+        ('ag.reduce_sum', {'axes': (1,)}, (2,))
+    """
 
     __slots__ = ("attrs", "location", "operands", "primitive", "results")
 
@@ -102,15 +142,18 @@ class Operation:
 
     @property
     def name(self) -> str:
+        """The op's name in IR text, such as `ag.add`."""
         return self.primitive.name
 
     @property
     def result(self) -> Value:
+        """The result of an operation that has exactly one."""
         (result,) = self.results
         return result
 
     @property
     def regions(self) -> list[Graph]:
+        """The graphs among its attributes, such as the body of a loop."""
         return [attr for attr in self.attrs.values() if isinstance(attr, Graph)]
 
     @property
@@ -126,7 +169,7 @@ class Operation:
 
 
 class _Cursor(threading.local):
-    """Where this thread's new operations go, and the location that they get."""
+    """This thread's insertion point: the graph that new operations go to, and the location that they get."""
 
     def __init__(self) -> None:
         self.graphs: list[Graph] = []
@@ -143,8 +186,28 @@ cursor = _Cursor()
 
 
 class Graph:
-    """Inputs, operations in the order in which they run, and outputs. Inside `with graph:`, calling a
-    primitive appends to it; leaving the block puts the cursor's location back."""
+    """A function in the IR: inputs, operations in the order in which they run, and outputs.
+
+    A graph comes from tracing, from `agog.ir.parse` or from a pass. Treat it as immutable, and use `with_ops`
+    to make a changed one. `str(graph)` is its text. Inside `with graph:`, calling a primitive appends an
+    operation to it.
+
+    Attributes:
+        name: The name after `@` in its text. It may be empty.
+        inputs: A list of `Value`.
+        ops: A list of `Operation`.
+        outputs: A list of `Value`.
+
+    Example:
+        >>> def square(x):
+        ...     return x * x
+        >>> print(ag.function(square).trace(ag.ones(2)).graph, end="")
+        agog.ir version 1
+        func @square(%0: tensor<2xf32>) {
+          %1 = ag.multiply %0, %0 : tensor<2xf32>
+          return %1
+        }
+    """
 
     __slots__ = ("inputs", "name", "ops", "outputs")
 
@@ -154,10 +217,23 @@ class Graph:
         self.outputs: list[Value] = []
 
     def add_input(self, type: TensorType) -> Value:
+        """Append an input to a graph that is being built, and return it."""
         self.inputs.append(Value(type))
         return self.inputs[-1]
 
     def with_ops(self, ops: list[Operation], outputs: Sequence[Value] | None = None) -> Graph:
+        """A new graph with this one's name and inputs, and other operations.
+
+        Args:
+            ops: The new graph's operations. They may be shared with this graph.
+            outputs: Its outputs, if they differ from this graph's.
+
+        Example:
+            >>> graph = ag.function(lambda x: -x).trace(ag.ones(2)).graph
+            >>> identity = graph.with_ops([], graph.inputs)
+            >>> len(identity.ops), len(graph.ops)
+            (0, 1)
+        """
         graph = Graph(self.name, self.inputs)
         graph.ops, graph.outputs = ops, list(self.outputs if outputs is None else outputs)
         return graph
@@ -179,17 +255,30 @@ class Graph:
     __repr__ = __str__
 
     def to_networkx(self) -> networkx.DiGraph[str]:
-        """The data flow: a node for each input, operation and output, with `op`, `types` and `location`.
+        """The data flow as a `networkx.DiGraph`.
 
-        Those of a loop or branch have names like "op2/body/op0". An edge lists the `operands` that it feeds
-        and the `results` that it carries, and is `ordered` if it leads from one effect to the next.
+        There is a node for each input, operation and output, with the attributes `op`, `types` and
+        `location`. Nodes inside a loop or a branch have names like `op2/body/op0`. An edge lists the
+        `operands` that it feeds and the `results` that it carries, and is `ordered` if it leads from one
+        effect to the next.
+
+        Example:
+            >>> graph = ag.function(lambda x: -x).trace(ag.ones(2)).graph
+            >>> list(graph.to_networkx().edges)
+            [('input0', 'op0'), ('op0', 'output0')]
         """
         from agog.ir.graph_export import to_networkx
 
         return to_networkx(self)
 
     def to_dot(self) -> str:
-        """The data flow in Graphviz's language. Regions are clusters, and dashed edges order the effects."""
+        """The data flow in Graphviz's DOT language. Regions are clusters, and dashed edges order the effects.
+
+        Example:
+            >>> graph = ag.function(lambda x: -x).trace(ag.ones(2)).graph
+            >>> '"input0" -> "op0"' in graph.to_dot()
+            True
+        """
         from agog.ir.graph_export import to_dot
 
         return to_dot(self)

@@ -1,7 +1,7 @@
-"""A graph's data flow for other tools: networkx, and Graphviz's DOT.
+"""Exports a graph's data flow to networkx and to Graphviz's DOT.
 
-The regions of control flow are opened: an operand also flows to the region's input, and the region's outputs
-flow to the op. The scalar body of a kernel is not, so a kernel is one node.
+The regions of control flow are expanded: each operand has an edge to the region's input, and the region's
+outputs have edges to the op. The scalar body of a kernel is not expanded, so a kernel is one node.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""Runs the `ag` dialect in NumPy. It is the oracle of the tests and never runs a user's program.
+"""Evaluates the `ag` dialect with each op's NumPy reference.
 
-Between operations, halves are held in float32 arrays.
+The tests compare compiled code with `interpret`, and constant folding calls `evaluate` on single numbers. It
+never runs a user's program. Between operations, float16 and bfloat16 values are held in float32 arrays.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The `kernel` dialect: loop nests with a scalar body, in the manner of MLIR's `linalg.generic`.
 
-A body is a graph on tensors of rank 0. It holds elementwise `ag` ops, constants, and the three ops below.
-Views, constants and plain matrix products stay in the `ag` dialect at this stage.
+A body is a region on tensors of rank 0. It holds elementwise `ag` ops, constants, and `kernel.index`,
+`kernel.load` and `kernel.reduce`. Nests still take and give whole tensors. Views, constants, control flow,
+plain matmuls and ops that have no nest stay in the `ag` dialect at this stage.
 """
 
 from __future__ import annotations
@@ -21,11 +22,14 @@ INDEXED = -1  # in an axis map: the body computes this coordinate
 
 
 class Nest(NamedTuple):
-    """Loops over axes of these `sizes`, none of which is 1.
+    """The iteration space of a kernel, and its indexing maps.
 
-    For each axis of each of the body's inputs, `reads` names the loop that moves along it, or None for an
-    axis of size 1; `writes` does the same for the results. Reductions in the body run over the `inner`
-    axes, one after another; `inner` is None if there is none.
+    There is one loop for each of `sizes`, none of which is 1. `reads` has a map for each input of the body,
+    and `writes` one for each result. A map gives, for each axis of its tensor, the loop that indexes it, or
+    None for an axis of size 1. `inner` lists the loops that the body's reductions run over, or is None if the
+    body has no reduction. The row sums of a 4x8 matrix are:
+
+        Nest(sizes=(4, 8), inner=(1,), reads=((0, 1),), writes=((0,),))
     """
 
     sizes: Shape
@@ -80,7 +84,7 @@ def _matmul_type(
     return _generic_type(product, *rest, nest=nest, body=body)
 
 
-# A nest, with a result for each of its `writes`.
+# A loop nest, with a result for each of its `writes`.
 generic = Primitive(
     "kernel.generic", Kind.OTHER, _generic_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
 )
@@ -108,7 +112,7 @@ matmul = Primitive(
     "kernel.matmul", Kind.OTHER, _matmul_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
 )
 
-# A tensor whose every element will be inserted.
+# An uninitialised tensor, for `kernel.insert` to fill.
 empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type, attributes={"type": attr.RESULT_TYPE})
 
 # In a body: the sum over the nest's axes of the loop's index times that axis's step.

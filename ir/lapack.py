@@ -1,4 +1,7 @@
-"""NumPy's factorisations, made total: a matrix that is not finite, or on which LAPACK fails, gives NaN."""
+"""The NumPy code behind the ops of `ops/linalg/factorisations.py`.
+
+A running plan cannot raise LinAlgError, so a matrix that is not finite, or on which LAPACK fails, gives NaN.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,11 @@ _NAN = {"f": math.nan, "c": complex(math.nan, math.nan)}
 
 
 def nan_on_failure(compute: Callable[..., Any], infer: Callable[..., list[TensorType]]) -> Callable[..., Any]:
-    """`compute` gets finite matrices in double precision, and its results take the types of `infer`."""
+    """Make an op's reference from `compute`, which gets finite matrices in double precision.
+
+    The results are cast to the types that `infer` gives. If the whole batch fails, each matrix is tried
+    alone, so that only the bad ones give NaN.
+    """
 
     def reference(*arrays: Any, **attrs: Any) -> tuple[Any, ...]:
         types = infer(*(TensorType(BY_NAME[x.dtype.name], x.shape) for x in arrays), **attrs)
@@ -48,7 +55,8 @@ def _hermitian(x: Any) -> Any:
 
 
 def _fix_phases(vectors: Any) -> Any:
-    """Make the largest element of each complex column positive, in place. Returns the factors."""
+    """Scale each complex column, in place, so that its largest element is real and
+    positive. Returns the factors."""
     largest = abs(vectors).argmax(-2, keepdims=True)
     pivots = np.take_along_axis(vectors, largest, -2)
     vectors *= (factors := pivots.conj() / abs(pivots))

@@ -1,4 +1,9 @@
-"""The record that defines an op. Passes ask it for kinds and traits, never for names."""
+"""`Primitive`, the record that defines an op.
+
+A record holds all that is independent of the target: the type rule, the attributes, a NumPy reference, the
+derivative (VJP) and batching rules, and traits. Passes that treat a class of ops alike ask for a `Kind` or a
+trait. A target's code for the op is in `agog.backend`.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +19,8 @@ from agog.ir.types import TensorType
 
 
 class Kind(enum.Enum):
+    """The broad class of an op, which decides how it is lowered."""
+
     SOURCE = enum.auto()  # made from attributes alone
     ELEMENTWISE = enum.auto()
     VIEW = enum.auto()  # moves no data
@@ -22,14 +29,15 @@ class Kind(enum.Enum):
     OTHER = enum.auto()
 
 
-# Given an operation, the number of an operand and the gradient of the result: that operand's gradient.
+# The VJP for one operand: `(operation, operand's index, result's gradient)` gives that operand's gradient.
 Derivative: TypeAlias = Callable[[Operation, int, Value], Value | None]
 
-# Given an operation, and for each result its gradient or None: the gradient of the first operand.
+# The VJP of an op with several results: `(operation, *gradients)`, with None for a result that has no
+# gradient, gives the gradient of the first operand.
 Pullback: TypeAlias = Callable[..., Value | None]
 
-# Given an operation, a batch's size, and operands of which some have that as an extra first axis: the result
-# or results, with such an axis.
+# The rule for `vmap`: `(operation, batch size, *operands)` gives the results, batch axis first. At least one
+# operand has the batch axis, also first. The others are as they were.
 Batching: TypeAlias = Callable[..., Value | Sequence[Value]]
 
 
@@ -43,10 +51,10 @@ class Primitive:
     reference: Callable[..., Any] | None = None  # (*arrays, **attrs), in NumPy
     derivative: Derivative | None = None
     is_exact: bool = False  # every backend gives the reference's bits, so it may be folded
-    has_effect: bool = False
-    is_linear: bool = False  # in all its float operands together
+    has_effect: bool = False  # It is never dropped, and keeps its order among the other effects.
+    is_linear: bool = False  # jointly in its float operands, so its JVP is the op itself
     multiplies_complex: bool = False  # Its rule multiplies by complex numbers, so gradients are conjugated.
-    batching: Batching | None = None  # With none, it runs once for each of the batch.
+    batching: Batching | None = None  # With none, `vmap` scans over the batch.
     pullback: Pullback | None = None  # in place of `derivative`, for one operand and several results
     attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the keywords of `infer`, in order
 
@@ -80,6 +88,7 @@ class Primitive:
         return self.attributes
 
     def result_types(self, operands: Sequence[Value], attrs: dict[str, Any]) -> list[TensorType]:
+        """Run the type rule. Its errors gain the op's name and its operands' types."""
         try:
             types = self.infer(*[x.type for x in operands], **attrs)
         except (IRError, TypeError) as error:
@@ -88,6 +97,7 @@ class Primitive:
         return types if isinstance(types, list) else [types]
 
     def emit(self, *operands: Value, **attrs: Any) -> Operation:
+        """Append an operation, with any number of results, to the current graph."""
         op = Operation(self, operands, attrs, self.result_types(operands, attrs), cursor.location)
         cursor.append(op)
         return op

@@ -1,4 +1,4 @@
-"""The type of a value."""
+"""`TensorType`, the type of every IR value, and arithmetic on shapes and strides."""
 
 from __future__ import annotations
 
@@ -14,7 +14,19 @@ MAX_SIZE = 1 << 60  # elements, and a bound on each axis
 
 
 class TensorType(NamedTuple):
-    """A dtype and a shape. In the buffer dialect it also has strides and an offset, in elements."""
+    """The type of an IR value: a dtype and a static shape.
+
+    Attributes:
+        dtype: The type of the elements.
+        shape: The size of each axis.
+        strides: In the `buffer` dialect, the step of each axis in elements. None for a tensor.
+        offset: In the `buffer` dialect, the number of elements before the first.
+
+    Example:
+        >>> type = ag.ir.TensorType(ag.float32, (2, 3))
+        >>> print(type, type.size, type.nbytes)
+        tensor<2x3xf32> 6 24
+    """
 
     dtype: DType
     shape: Shape
@@ -23,10 +35,12 @@ class TensorType(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements take when they are stored with no gaps."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
@@ -40,6 +54,7 @@ class TensorType(NamedTuple):
         return self.layout == dense_strides(self.shape)
 
     def dense(self) -> TensorType:
+        """The type of a row-major buffer with this dtype and shape."""
         return TensorType(self.dtype, self.shape, dense_strides(self.shape))
 
     def __str__(self) -> str:
@@ -51,11 +66,13 @@ class TensorType(NamedTuple):
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape`, with `size` at `axis`."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def dense_strides(shape: Shape) -> Shape:
-    """Row-major strides. A stride that is never taken is 0, so that equal layouts compare equal."""
+    """Row-major strides. An axis of size 1, and every axis of an empty tensor, gets 0, so that
+    equal layouts compare equal."""
     strides, step = [], 0 if 0 in shape else 1
     for size in reversed(shape):
         strides.append(0 if size == 1 else step)
@@ -64,7 +81,7 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 def canonical_strides(shape: Shape, strides: Shape) -> Shape:
-    """`strides`, with 0 for each one that is never taken."""
+    """`strides`, with 0 for an axis of size 1 and for every axis of an empty tensor."""
     if 0 in shape:
         return (0,) * len(shape)
     return tuple([0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)])

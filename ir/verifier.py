@@ -1,4 +1,4 @@
-"""Checks that a graph is well formed."""
+"""The verifier: checks SSA form and re-runs each op's type rule, in every dialect."""
 
 from __future__ import annotations
 
@@ -12,7 +12,23 @@ def _listed(types: list[TensorType]) -> str:
 
 
 def verify(graph: Graph) -> None:
-    """Raise IRError unless each value is defined once, before its uses, with the type that its op gives."""
+    """Check a graph that was built or changed in Python.
+
+    Each value must be defined once, before its uses, and have the type that its op's type rule gives. Regions
+    are checked too.
+
+    Raises:
+        IRError: A rule is broken. If an operation is at fault, the message starts with its location.
+
+    Example:
+        >>> graph = ag.function(lambda x: -x).trace(ag.ones(2)).graph
+        >>> ag.ir.verify(graph)
+        >>> try:
+        ...     ag.ir.verify(graph.with_ops([]))
+        ... except ag.errors.IRError as error:
+        ...     print(str(error).partition(" ")[2])
+        returns a value that it does not define
+    """
     defined = set(graph.inputs)
     if len(defined) != len(graph.inputs):
         raise IRError(f"@{graph.name} lists an input twice")

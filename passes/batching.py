@@ -1,4 +1,9 @@
-"""Runs a graph on a batch at once. A value that differs across the batch gets an extra first axis."""
+"""Batching, the transform behind `vmap`: rewrites a graph to run on a whole batch at once.
+
+A value that differs across the batch is *batched*: it gets an extra first axis, and is recognised by its
+changed type. Each op's rule is in its record. An op with no rule runs in a scan over the batch. Control flow
+keeps its form if its predicate is not batched, and else runs under a mask or in such a scan.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +22,36 @@ from agog.passes.optimize.inline import expand, inline
 
 
 def emit_batched(graph: Graph, arguments: Values, size: int) -> Values:
-    """Emit `graph` for a batch. Its writes to variables have the effect that they would have in a loop."""
+    """Emit `graph` for a batch of `size`. An argument with an extra first axis is batched, and the others are
+    shared.
+
+    Writes to Variables have the effect that they would have in a loop over the batch. In the example, only
+    the first argument is batched.
+
+    Before:
+
+        func (%0: tensor<3xf32>, %1: tensor<3xf32>) {
+          %2 = ag.multiply %0, %1 : tensor<3xf32>
+          %3 = ag.reduce_sum %2 {axes = [0]} : tensor<f32>
+          return %3
+        }
+
+    After:
+
+        func (%0: tensor<5x3xf32>, %1: tensor<3xf32>) {
+          %2 = ag.reshape %1 {shape = [1, 3]} : tensor<1x3xf32>
+          %3 = ag.broadcast %2 {shape = [5, 3]} : tensor<5x3xf32>
+          %4 = ag.multiply %0, %3 : tensor<5x3xf32>
+          %5 = ag.reduce_sum %4 {axes = [1]} : tensor<5xf32>
+          return %5
+        }
+    """
     graph = expand(graph)
     written, increments = final_values(graph), _increments(graph)
     if written.keys() != increments.keys():
         return _scan_over_batch(graph, arguments, size, written)
-    # A counter, such as the random stream, can be told at once what it will hold for each of the batch.
+    # Every Variable written is a counter, such as the random stream's. Its value for each member of the batch
+    # is start + index * increment, so no loop is needed.
     starts = list(arguments)
     for at, increment in increments.items():
         counter = arguments[at]
@@ -38,7 +67,7 @@ def _wrapped(number: int, dtype: DType) -> int:
 
 
 def _increments(graph: Graph) -> dict[int, int]:
-    """By how much the graph raises each integer variable that it only ever adds constants to."""
+    """For each integer Variable that the graph only adds constants to, by input position: their sum."""
     counters = {x: (at, 0) for at, x in enumerate(graph.inputs) if x.dtype.is_integer}
     for op in graph.ops:
         if op.primitive is ops.assign and (known := counters.pop(op.operands[0], None)):
@@ -56,7 +85,8 @@ def _batched_positions(values: Values, originals: Values) -> set[int]:
 
 
 def _scan_over_batch(graph: Graph, arguments: Values, size: int, written: dict[int, Value]) -> Values:
-    """A scan over the batch."""
+    """The fallback: run `graph` on each member of the batch in turn, carrying the
+    Variables that it writes."""
     rows = sorted(_batched_positions(arguments, graph.inputs))
     whole = graph.with_ops(graph.ops, [*written.values(), *graph.outputs])
 
@@ -84,7 +114,8 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
 
     def visit(op: Operation, operands: Values) -> Values | None:
         primitive, batched = op.primitive, _batched_positions(operands, op.operands)
-        # Even with no batch among its operands, a custom rule may read one, and must see each gradient apart.
+        # Even with no batched operand, a custom rule may close over a batched value, and it must get each
+        # member's gradient separately.
         if primitive is ops.custom_gradient:
             return _custom_gradient(op, operands, size, renamed)
         if not batched and not has_custom_rules(*op.regions):
@@ -141,6 +172,8 @@ def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[V
 
 
 def _control(op: Operation, operands: Values, size: int) -> Values:
+    """Batch a control-flow op. A carried value that becomes batched in the body is batched from the start,
+    so this iterates to a fixed point."""
     inputs, carried = _batched_positions(operands, op.operands), set(range(ops.carried(op)))
     while not (ops.is_predicated(op) and 0 in inputs):
         bodies = [_batched_region(graph, inputs, size) for graph in op.regions]
@@ -150,7 +183,8 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
         if outputs & carried <= inputs:
             return _uniform_control(op, operands, size, bodies, inputs, outputs)
         inputs |= outputs & carried
-    # An idle member's gradient is zero, of which a custom rule could make anything.
+    # The predicate is batched. A masked-out member has a gradient of zero, which a custom rule could turn
+    # into anything, and effects cannot be masked at all.
     if not size or any(map(is_observable, op.regions)) or has_custom_rules(*op.regions):
         return _op_in_scan(op, operands, size)
     if op.primitive is ops.cond:
@@ -170,7 +204,8 @@ def _swapped(x: Value) -> Value:
 def _uniform_control(
     op: Operation, operands: Values, size: int, bodies: Sequence[Graph], inputs: set[int], outputs: set[int]
 ) -> Values:
-    """The whole batch takes the same path, so the op stays as it is, with batches in its regions."""
+    """The predicate is not batched, so the whole batch takes one path. Emit the same
+    op, with batched regions."""
     for body in bodies:
         with body:
             pairs = enumerate(zip(body.outputs, op.regions[0].outputs, strict=True))
@@ -194,13 +229,16 @@ def _where(mask: Value, chosen: Value, other: Value) -> Value:
 
 
 def _first(mask: Value) -> Value:
-    """The number of the first that is true, or their count."""
+    """The index of the first true element, or the length if there is none."""
     return ops.reduce_min(ops.select(mask, ops.positions(mask.shape, 0), mask.shape[0]), axes=(0,))
 
 
 def _run_masked(mask: Value, first: Value, graph: Graph, arguments: Values) -> Values:
-    """Run a region for those of the batch that are in the mask. The rest borrow the inputs of the `first` of
-    them, so that they fail no check, enter no endless loop, and put no NaN in a gradient."""
+    """Run a region on the whole batch, of which only the members in `mask` matter.
+
+    The others borrow the inputs of member `first`, which is in the mask. So they fail no check, enter no
+    endless loop, and put no NaN in a gradient.
+    """
     own = list(arguments)
     for at in _batched_positions(arguments, graph.inputs):
         borrowed = ops.stop_gradient(control_builders.row(own[at], first))
@@ -209,6 +247,9 @@ def _run_masked(mask: Value, first: Value, graph: Graph, arguments: Values) -> V
 
 
 def _both_branches(op: Operation, operands: Values, size: int) -> Values:
+    """A cond with a batched predicate: run each branch that some member takes, and
+    select between the results."""
+
     def unused() -> Values:
         return [ops.constant(type=ops.stacked(x.type, size), value=0) for x in op.results]
 
@@ -221,8 +262,11 @@ def _both_branches(op: Operation, operands: Values, size: int) -> Values:
 
 
 def _is_cheap_to_mask(body: Graph) -> bool:
-    """Whether a step costs about as much as masking all its state would. One that updates a few elements
-    of a large state costs far less, and one with loops of its own would wait for the slowest each time."""
+    """Whether an iteration costs about as much as masking the whole state does.
+
+    One that touches a few elements of a large state costs far less. One with inner loops would wait for the
+    slowest member each time.
+    """
     return not any(ops.is_loop(op) or _touches_part(op) or op.has_effect for op in ops.all_ops(body))
 
 
@@ -231,7 +275,8 @@ def _touches_part(op: Operation) -> bool:
 
 
 def _in_lockstep(op: Operation, operands: Values, size: int) -> Values:
-    """All step together until the last is done. Those that are done keep their state."""
+    """A while loop with a batched predicate: all members iterate until the last is done, and those that
+    are done keep their state."""
     count = ops.carried(op)
 
     def flagged(state: Values) -> Values:

@@ -1,6 +1,9 @@
-"""Writes branches and loops from Python functions on Values.
+"""Builders that emit branches and loops from Python functions on Values, for transforms to use.
 
-A region sees only its own inputs, so whatever else such a function uses becomes a further operand.
+    emit_cond(flag, lambda: [x * y], lambda: [x])
+
+A region can use only its own inputs. So whatever else such a function uses, here `x` and `y`, becomes an
+extra operand of the op (closure conversion).
 """
 
 from __future__ import annotations
@@ -25,7 +28,11 @@ def region(types: Sequence[TensorType], build: Build, name: str = "") -> Graph:
 
 
 def closed(types: Sequence[TensorType], *builds: Build) -> tuple[list[Graph], list[Value]]:
-    """A region for each of `builds`, and the outer values that they all take after inputs of these types."""
+    """Build a region from each of `builds`, and close them over the outer values that any of them uses.
+
+    Returns the regions and those free values. Each region takes inputs of these `types`, and then all the
+    free values.
+    """
     opened, free = [region(types, build) for build in builds], dict[Value, None]()
     for graph in opened:
         for op in graph.ops:
@@ -55,6 +62,7 @@ def types_of(values: Values) -> list[TensorType]:
 
 
 def emit_checkpoint(build: Callable[[], Values]) -> Values:
+    """Emit an `ag.checkpoint` around what `build` emits."""
     (body,), free = closed([], lambda _: build())
     return ops.checkpoint.emit(*free, body=body).results
 
@@ -65,12 +73,14 @@ def emit_cond(flag: Value, if_true: Callable[[], Values], if_false: Callable[[],
 
 
 def emit_while(state: Values, step: Build) -> Values:
-    """Apply `step` for as long as the first of the state is true."""
+    """Emit an `ag.while` that applies `step` for as long as `state[0]`, a bool, is true."""
     (body,), free = closed(types_of(state), step)
     return ops.while_loop.emit(*state, *free, body=body).results
 
 
 def repeat_while(holds: Callable[[Values], Value], step: Build, state: Values) -> Values:
+    """As `emit_while`, but the condition is `holds(state)` and is not part of the state."""
+
     def flagged(state: Values) -> Values:
         return holds(state), *state
 
@@ -84,7 +94,10 @@ def emit_scan(
     length: int,
     reverse: bool = False,
 ) -> tuple[Values, Values]:
-    """A scan. `step` takes the state and a row of each sequence, and gives the next state and new rows."""
+    """Emit an `ag.scan`, and return its final state and its stacked outputs.
+
+    `step` takes the state and a row of each sequence, and gives the next state and a row of each output.
+    """
     count = len(state)
 
     def flat(inputs: Values) -> Values:
@@ -102,9 +115,11 @@ _ROW = (ops.Span(0, 1),)
 
 
 def row(x: Value, number: Value) -> Value:
+    """`x[number]`."""
     return ops.reshape(ops.take_slice(x, number, spans=_ROW), shape=x.shape[1:])
 
 
 def with_row(x: Value, number: Value, new: Value) -> Value:
+    """`x`, with `x[number]` replaced by `new`."""
     shape: Shape = (1, *new.shape)
     return ops.update_slice(x, ops.reshape(new, shape=shape), number, spans=_ROW)

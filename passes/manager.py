@@ -1,4 +1,9 @@
-"""The passes by name, and the order in which they take a traced graph down to buffers."""
+"""The pass manager: the passes by name, and the default pipeline from a traced graph down to buffers.
+
+A pass is a function from a graph to a graph. The first sentence of its docstring goes in the reference and in
+`agog opt --list-passes`, and the tests check the IR that the docstring shows before and after. `order.py` has
+the rules that the pipeline's order must meet.
+"""
 
 from __future__ import annotations
 
@@ -49,6 +54,11 @@ PASSES: dict[str, Pass] = {
     "epilogues": everywhere(attach_epilogues),
 }
 
+# What runs on a traced graph ahead of a user's own passes, and so before any transform of it.
+BEFORE_TRANSFORMS = ("inline",)
+
+# The passes that make each stage from the one before. The last stage, "buffers", also depends on the strides
+# of a call, so `stages` runs its passes itself.
 PIPELINE = {
     "optimized": ("inline", "expand", "split-complex", "simplify", "hoist-invariants", "cse", "dce"),
     "fused": (
@@ -107,13 +117,14 @@ def _apply(name: str, apply: Pass, graph: Graph, check: bool, watch: Watcher | N
 def run_passes(
     graph: Graph, passes: Iterable[str | Pass], check: bool, watch: Watcher | None = None
 ) -> Graph:
+    """Apply passes in order. With `check`, verify the result of each."""
     for name, apply in list(map(find_pass, passes)):
         graph = _apply(name, apply, graph, check, watch)
     return graph
 
 
 def stage_of(graph: Graph) -> str:
-    """The earliest stage that a graph can be at."""
+    """The earliest stage that a graph can be at, judging by its dialects."""
     dialects = {op.name.partition(".")[0] for op in ops.all_ops(graph)}
     if "buffer" in dialects or any(x.type.strides is not None for x in graph.inputs):
         return "buffers"
@@ -123,7 +134,8 @@ def stage_of(graph: Graph) -> str:
 def stages(
     graph: Graph, boundary: Boundary, watch: Watcher | None = None, first: str | None = None
 ) -> Iterator[tuple[str, Graph]]:
-    """Each stage's name and graph, from the one that it is at down to "buffers"."""
+    """Compile a graph, yielding each stage's name and graph, from `first` (by default
+    its own) to "buffers"."""
 
     def share_memory(buffers: Graph) -> Graph:
         return interleave(plan_memory(buffers, boundary.donated))

@@ -1,4 +1,9 @@
-"""The walk that most passes share: rebuild a graph, offering each operation to a rule."""
+"""The rewrite driver that most passes share. It rebuilds a graph in one forward sweep, and offers each
+operation to a rule.
+
+It does not update the values that custom gradient rules close over. To rewrite a graph that may still be
+differentiated, use `optimize.inline.inline` with a `visit` function.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,8 @@ Rule: TypeAlias = Callable[[Operation], Value | Sequence[Value] | None]
 
 
 class Renaming(dict[Value, Value]):
-    """What values of the old graph have become in the new one. A value that is not listed stays itself."""
+    """Maps values of the old graph to those of the new one, like MLIR's `IRMapping`. Unlisted
+    values map to themselves."""
 
     def of(self, values: Iterable[Value]) -> tuple[Value, ...]:
         return tuple([self.get(x, x) for x in values])
@@ -54,7 +60,8 @@ def rewrite_graph(graph: Graph, rule: Rule) -> Graph:
 
 
 def everywhere(apply: Callable[[Graph], Graph]) -> Callable[[Graph], Graph]:
-    """A pass that applies this one to the regions of calls, branches and loops, and then to the graph."""
+    """Make a pass recursive: apply it to the regions of calls, branches and loops, innermost first, and
+    then to the graph."""
 
     def in_regions(op: Operation) -> Sequence[Value] | None:
         if op.primitive.kind is not Kind.CONTROL:

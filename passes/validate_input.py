@@ -1,4 +1,8 @@
-"""What a graph from outside must meet before it is compiled, beyond what the verifier checks."""
+"""Checks a graph that the tracer did not make, from IR text or a user's pass, before it is compiled.
+
+The verifier checks only SSA form and types. The passes also rely on the invariants here, which tracing
+guarantees.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,12 @@ from agog.passes.rewriting import everywhere
 
 
 def validate_input(graph: Graph) -> None:
-    """Raise IRError unless it is all in the `ag` dialect, and its writes form one chain for each variable."""
+    """Raise IRError unless the graph is all in the `ag` dialect, and the writes to each Variable form one
+    chain.
+
+    Each `ag.assign` must take the result of the one before. A write in a region must be returned from it, and
+    repeated by an `ag.assign` after the region's op.
+    """
     verify(graph)
     for op in ops.all_ops(graph):
         is_public = op.name.startswith("ag.") and op.primitive is not ops.external

@@ -1,4 +1,10 @@
-"""The `ag` dialect: strict primitives on immutable tensors. They neither promote nor broadcast."""
+"""The `ag` dialect: strict primitives on immutable tensors, like `jax.lax`. They neither promote nor
+broadcast.
+
+Each op is one `Primitive` record, and the comment above a record is its entry in the reference. The modules
+also have helpers that emit a few ops, such as `reshaped`. In a derivative rule, `g` is the gradient of the
+result `r`.
+"""
 
 from agog.ir.ops.collectives import *  # noqa: F403
 from agog.ir.ops.control import *  # noqa: F403

@@ -1,6 +1,8 @@
-"""Ops in which every rank of a job takes part. None names the rank that runs it, so a plan suits any.
+"""Collectives: ops in which every rank of a distributed job takes part.
 
-Derivatives are those of the sum of all the ranks' targets, so the rule of each is another of these.
+No op names the rank that runs it, so all ranks can use the same plan. Gradients are those of the sum of all
+the ranks' losses, so the derivative of a collective is another collective. `agog.runtime.distributed` does
+the communication.
 """
 
 from __future__ import annotations
@@ -30,9 +32,10 @@ from agog.ir.types import TensorType
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Collective(HostFallback):
-    """A hosted op that is an effect, and takes halves. Its `reference` is what it does in a job of one rank.
+    """A host fallback that is an effect, and accepts float16 and bfloat16.
 
-    Its `label` says what the operand stands for. Ranks that meet with different labels are out of step.
+    Its `reference` is what it does in a job of one rank. Its `label` attribute describes the operand, so that
+    ranks which reach different collectives get an error and not each other's data.
     """
 
     has_effect: bool = True
@@ -72,7 +75,7 @@ def _mean_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
 
 
 def _extreme_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
-    """The ranks that tie share it. If the extreme is NaN, those with a NaN do."""
+    """Ranks that tie for the extreme share the gradient equally. If it is NaN, the ranks with a NaN do."""
     chosen, wide = bitwise_or(equal(x, r), not_equal(x, x)), x.dtype.wide
     ties = all_reduce_sum(convert(chosen, dtype=wide), label=f"the ties in {label}")
     total = all_reduce_sum(convert(g, dtype=wide), label=_of_gradient(label))
@@ -82,7 +85,7 @@ def _extreme_derivative(g: Value, r: Value, x: Value, *, label: str) -> Value:
 # The sum of all the ranks' operands, added in the order of the ranks.
 all_reduce_sum: Collective = _all_reduce("sum", NUMBERS + COMPLEX, _sum_derivative, True)
 
-# That sum, divided by the number of ranks.
+# The mean of all the ranks' operands.
 all_reduce_mean: Collective = _all_reduce("mean", "f" + COMPLEX, _mean_derivative, True)
 
 # The greatest of all the ranks' operands, element by element.

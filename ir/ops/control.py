@@ -1,8 +1,8 @@
-"""Ops that run regions: calls, branches and loops.
+"""Control flow: the ops that run regions, which are calls, branches and loops.
 
 All have one layout, so that most passes need not tell them apart. Each region has an input for each operand
-and an output for each result. In a loop, the first outputs are *carried*: they are the first inputs of the
-next step.
+and an output for each result. In a loop, the first outputs are *carried*: they become the first inputs of the
+next iteration. The other operands are loop-invariant, or are sequences that a scan reads a row at a time.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ FLAG = TensorType(boolean, ())
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Control(Primitive):
     is_loop: bool = False
-    is_predicated: bool = False  # by its first operand, a flag
+    is_predicated: bool = False  # Its first operand, a bool, decides whether or which region runs.
 
 
 def _control(name: str, infer: Callable[..., list[TensorType]], **fields: Any) -> Control:
@@ -43,7 +43,7 @@ def _call_type(*operands: TensorType, body: Graph) -> list[TensorType]:
 # Runs its region once.
 call = _control("call", _call_type, attributes={"body": attr.REGION})
 
-# A call of which the backward pass keeps only the operands, and computes the rest again.
+# A call that is rematerialised: the backward pass keeps only its operands, and computes the rest again.
 checkpoint = _control("checkpoint", _call_type, attributes={"body": attr.REGION})
 
 
@@ -74,6 +74,7 @@ while_loop = _control(
 
 
 def stacked(type: TensorType, length: int) -> TensorType:
+    """The type of `length` such tensors, stacked along a new first axis."""
     return TensorType(type.dtype, (length, *type.shape))
 
 
@@ -106,11 +107,12 @@ scan = _control(
 
 
 def carried(op: Operation) -> int:
-    """How many values go from each step to the next."""
+    """The number of loop-carried values, which is 0 for an op that is not a loop."""
     return len(op.results) if op.primitive is while_loop else int(op.attrs.get("carries", 0))
 
 
 def is_sequence(op: Operation, number: int) -> bool:
+    """Whether a scan reads this operand a row at a time."""
     return op.operands[number].type != op.regions[0].inputs[number].type
 
 

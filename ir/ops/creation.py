@@ -1,4 +1,4 @@
-"""Ops that make a tensor from their attributes alone."""
+"""Ops that make a tensor from their attributes alone: `constant`, `iota` and `literal`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Running totals along an `axis`, from its start, or from its end if they go in `reverse`."""
+"""Cumulative ops (prefix sums and their kin) along an `axis`. With `reverse` they start from its end."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from agog.ir.types import TensorType, resized
 def _cumulative(
     name: str, arity: int, kinds: str, forwards: Callable[..., Any], rule: Derivative
 ) -> CustomKernel:
-    """`forwards` is the reference along the first axis. Floats are accumulated in float64."""
+    """Define a cumulative op. `forwards` is its reference along axis 0. Floats are accumulated in float64."""
 
     def infer(*types: TensorType, axis: int, reverse: bool) -> TensorType:
         fits = len(types) == types.count(types[0]) == arity and types[0].dtype.kind in kinds
@@ -47,7 +47,7 @@ def _cumulative(
 
 
 def _shifted(x: Value, first: float, axis: int, reverse: bool) -> Value:
-    """In each place, the element of `x` that a running total meets one step earlier."""
+    """`x` shifted by one element in the direction of accumulation, with `first` in the gap."""
     if not x.shape[axis]:
         return x
     edge = constant(type=TensorType(x.dtype, resized(x.shape, axis, 1)), value=first)
@@ -56,7 +56,7 @@ def _shifted(x: Value, first: float, axis: int, reverse: bool) -> Value:
 
 
 def products_of_others(x: Value, axis: int) -> Value:
-    """In each place, the product of the elements before it and of those after it."""
+    """For each element, the product of all the others along `axis`, computed without division."""
     before, after = (
         _shifted(cumulative_prod(x, axis=axis, reverse=reverse), 1, axis, reverse)
         for reverse in (False, True)
@@ -65,12 +65,13 @@ def products_of_others(x: Value, axis: int) -> Value:
 
 
 def _accumulated_cotangent(g: Value, factors: Value, axis: int, reverse: bool) -> Value:
-    """The gradient of each total, together with what reaches it through the later ones."""
+    """The whole gradient of each partial result: its own, plus what flows back from the later ones."""
     return linear_recurrence(_shifted(factors, 0, axis, not reverse), g, axis=axis, reverse=not reverse)
 
 
 def _cumulative_prod_derivative(g: Value, r: Value, x: Value, *, axis: int, reverse: bool) -> Value:
-    """Nothing is divided, so zeros need no care. In float32 either half could overflow alone."""
+    """Divides by nothing, so zeros need no care. It works in float64, since in float32 either factor could
+    overflow where their product does not."""
     if x.dtype is not f64:
         wide = convert(x, dtype=f64)
         products = cumulative_prod(wide, axis=axis, reverse=reverse)
@@ -93,7 +94,7 @@ def _linear_recurrence_derivative(op: Operation, index: int, g: Value) -> Value:
     return carried if index else carried * _shifted(op.result, 0, **op.attrs)
 
 
-# The running sum along an axis, from its end if in `reverse`.
+# The cumulative sum along an axis, from its end if `reverse`.
 cumulative_sum: CustomKernel = _cumulative(
     "cumulative_sum",
     1,
@@ -101,7 +102,7 @@ cumulative_sum: CustomKernel = _cumulative(
     np.add.accumulate,
     each(lambda g, r, x, axis, reverse: cumulative_sum(g, axis=axis, reverse=not reverse)),
 )
-# The running product along an axis.
+# The cumulative product along an axis, from its end if `reverse`.
 cumulative_prod: CustomKernel = _cumulative(
     "cumulative_prod", 1, NUMBERS, np.multiply.accumulate, each(_cumulative_prod_derivative)
 )

@@ -1,4 +1,5 @@
-"""The record of an op that is no loop nest, and so has a kernel of its own on each target."""
+"""The record of an op that is not a loop nest, such as a sort, and so has a hand-written
+kernel on each target."""
 
 from __future__ import annotations
 
@@ -12,7 +13,10 @@ from agog.ir.types import TensorType
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CustomKernel(Primitive):
-    """Works on whole rows or matrices. Its operands have any strides, and the same leading batch axes."""
+    """An op on whole rows or matrices, which never fuses. It becomes a `buffer.procedure`.
+
+    Its operands may have any strides, and share their leading batch axes.
+    """
 
     batching: Batching | None = over_leading_axes
-    scratch: Callable[..., list[TensorType]] = lambda *operands: []  # its working room, from their types
+    scratch: Callable[..., list[TensorType]] = lambda *operands: []  # from the operands' types

@@ -1,4 +1,4 @@
-"""Ops about the program rather than its numbers: effects, and custom derivatives."""
+"""Ops that do no arithmetic: writes to Variables, calls to Python, custom gradients, and users' own ops."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ def _assign_type(variable: TensorType, value: TensorType) -> TensorType:
     return value
 
 
-# A variable is an input of the graph, and the result of each write to it stands for it from then on.
-# So a later read has the new value, but its gradient goes to the variable and not through the write.
+# (variable, value): writes a Variable. A Variable is an input of the graph, and after each write the result
+# stands for it. So a later read sees the new value, but its gradient goes to the Variable and not to the
+# value.
 assign = Primitive(
     "ag.assign",
     Kind.OTHER,
@@ -32,7 +33,7 @@ assign = Primitive(
     aliases_variable=True,
 )
 
-# The value and the gradient of an `assign`, with no write.
+# An `ag.assign` without the write, for code that is run a second time. It has the same result and gradient.
 stand_in = Primitive(
     "ag.stand_in",
     Kind.ELEMENTWISE,
@@ -46,7 +47,7 @@ stand_in = Primitive(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Composite(Primitive):
-    """An op from outside the package. Transforms and the compiler replace it by its body."""
+    """An op that was added with `ag.extend.primitive`. The `expand` pass replaces it by its body."""
 
     body: Callable[..., Graph]  # (*operand types, **attrs)
 
@@ -93,7 +94,7 @@ host_call = Primitive(
 
 
 def all_ops(graph: Graph) -> Iterator[Operation]:
-    """In program order, those in regions too."""
+    """Every operation of the graph, and of its regions at any depth, in program order."""
     for op in graph.ops:
         yield op
         for region in op.regions:
@@ -102,10 +103,12 @@ def all_ops(graph: Graph) -> Iterator[Operation]:
 
 @dataclass(frozen=True, eq=False)
 class CustomRule:
-    """A derivative that is traced only when it is needed, so it knows which gradients exist.
+    """A user's gradient rule. It is traced only during the backward pass, when it is known which results have
+    gradients.
 
-    `trace(gradients, find)` emits the operands' gradients. It may read values of the graph in which
-    it was made; `find` says what each has become after the `renamings` that inlining has applied.
+    `trace(gradients, find)` emits the operands' gradients. The rule may close over values of the graph in
+    which it was made. Inlining copies those values, and each copy adds a mapping to `renamings`. `find`
+    applies them all, to give the value's present counterpart.
     """
 
     name: str
@@ -140,8 +143,8 @@ def _custom_type(*operands: TensorType, count: int, arity: int, rule: CustomRule
     return list(operands[:count])
 
 
-# Returns its first `count` operands, whose gradients go by the rule to the next `arity`. The rest are what
-# the function closed over, for which the rule has no gradient.
+# Returns its first `count` operands. The `rule` turns their gradients into those of the next `arity`
+# operands. The rest are values that the function closed over, for which the rule has no gradient.
 custom_gradient = Primitive(
     "ag.custom_gradient",
     Kind.OTHER,

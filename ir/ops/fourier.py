@@ -1,4 +1,5 @@
-"""Discrete Fourier transforms along some axes, by NumPy. `norm` means what it does there."""
+"""Discrete Fourier transforms along some axes, as host fallbacks. `norm` means
+what it does in `numpy.fft`."""
 
 from __future__ import annotations
 
@@ -16,7 +17,7 @@ from agog.ir.ops.host_fallback import HostFallback
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType, resized
 
-# For each norm, the one that scales the opposite transform as it scales this.
+# For each norm, the one that gives the transform in the other direction the same scale factor.
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -56,7 +57,7 @@ def _irfft(x: Any, *, axes: Shape, size: int, norm: Any) -> Any:
 
 
 def _scale_paired(half: Value, axis: int, size: int, factor: float) -> Value:
-    """Scale the frequencies that stand for their negatives too: all but 0 and that of Nyquist."""
+    """Scale the bins of a half spectrum that also stand for a negative frequency: all but 0 and Nyquist."""
     at, parts = positions(half.shape, axis), parts_of(half)
     is_alone = bitwise_or(equal(at, 0), equal(at * 2, size))
     return from_parts(*(select(is_alone, x, x * factor) for x in parts))

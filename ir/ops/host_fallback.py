@@ -1,4 +1,4 @@
-"""The record of an op that has no kernel: a step of the plan has NumPy compute it, on the host."""
+"""The record of an op that has no kernel, such as an SVD. The plan calls NumPy for it, on the host."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ def _batched(op: Operation, size: int, *operands: Value) -> tuple[Value, ...]:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class HostFallback(Primitive):
-    """Its `reference` is what runs, so that must be pure and raise nothing, whatever the numbers are.
+    """An op whose `reference` is what really runs. It becomes a `buffer.hosted`.
 
-    It takes no halves, and any further axes in front. Its attributes are what JSON can hold.
+    The reference must be pure, and must not raise whatever the numbers are. The op takes no float16 or
+    bfloat16, and must accept extra leading batch axes. Its attributes must fit in JSON, since plans are
+    cached on disk.
     """
 
     batching: Batching | None = _batched

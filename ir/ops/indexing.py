@@ -1,6 +1,7 @@
-"""Ops that read or replace part of a tensor.
+"""Ops that read or replace part of a tensor: slices, `concat`, `gather` and `scatter`.
 
-None of them can leave its operand: starts and indices are clamped. Raising IndexError is `check_index`'s job.
+None can go out of bounds, because starts and indices are clamped. To raise IndexError, the frontend first
+passes them through `check_index`.
 """
 
 from __future__ import annotations
@@ -79,7 +80,10 @@ def _shifted(spans: tuple[Span, ...]) -> tuple[Span, ...]:
 def _slice_coordinates(
     whole: Shape, part: Shape, starts: Sequence[Value], spans: tuple[Span, ...]
 ) -> list[Value]:
-    """For `gather`: the places of a window whose starts differ across a batch. Only `part` has its axis."""
+    """The indices that turn a slice with batched starts into a gather or a scatter.
+
+    `whole` is the shape of the sliced tensor without the batch axis, and `part` that of the slice with it.
+    """
     block = part[: 2 + max(span.axis for span in spans)]
     indices = [positions(block, axis) for axis in range(len(block))]
     for start, span in zip(starts, spans, strict=True):
@@ -98,7 +102,7 @@ def _batched_slice(op: Operation, size: int, x: Value, *starts: Value) -> Value:
     return gather(x, *indices[x.shape == whole :])
 
 
-# (x, *starts): a window along each span. A negative start counts from the end.
+# (x, *starts): the slice that has each span, from its start. A negative start counts from the end.
 take_slice: View = View(
     "ag.slice",
     Kind.VIEW,
@@ -140,7 +144,7 @@ def _batched_update(op: Operation, size: int, x: Value, update: Value, *starts: 
     return scatter(x, update, *indices, accumulate=False)
 
 
-# (x, update, *starts): x, with the update in that window.
+# (x, update, *starts): x, with that slice replaced by the update.
 update_slice: Primitive = Primitive(
     "ag.update_slice",
     Kind.OTHER,

@@ -1,4 +1,4 @@
-"""Ops that combine the elements along some axes: reductions, the matrix product, and sorting."""
+"""Ops that combine the elements along some axes: reductions, `matmul` and `argsort`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Reduction(Primitive):
 
     combine: Primitive
     identity: Callable[[DType], float]
-    rounds: bool  # so float32 is accumulated in float64, and a long sum never stalls
+    rounds: bool  # `combine` rounds, so floats are accumulated in float64 to keep long sums accurate.
 
     def accumulator(self, dtype: DType) -> DType:
         return f64 if self.rounds and dtype.is_float else dtype
@@ -124,7 +124,8 @@ def matrix_transpose(x: Value) -> Value:
 
 
 def _batched_matmul(op: Operation, size: int, a: Value, b: Value) -> Value:
-    """Where the batch shares one side, the other sides join into one large matrix."""
+    """If only `a` is batched, or `b` is a batch of vectors, fold the batch into the rows
+    of one large matmul."""
     *batch, rows, columns = op.result.shape
     rank = len(op.result.shape)
     if b.type == op.operands[1].type:

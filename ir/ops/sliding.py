@@ -1,4 +1,5 @@
-"""Windows that slide along an axis, from which convolution and pooling are made."""
+"""`unfold`, a view of sliding windows. A convolution is a matmul of it, and a pooling
+is a reduction of it."""
 
 from __future__ import annotations
 
@@ -38,7 +39,11 @@ def _unfold_strides(x: TensorType, *, axis: int, size: int, step: int, dilation:
 
 
 def _fold(g: Value, r: Value, x: Value, *, axis: int, size: int, step: int, dilation: int) -> Value:
-    """Add the windows back: a slice for each place in a window, or for each window if those are fewer."""
+    """The VJP of `unfold`, which adds the windows back together.
+
+    It emits one slice update for each position in a window, or one for each window if there are fewer of
+    those.
+    """
     count = g.shape[axis + 1]
     along, distance, span = (axis, dilation, Span(axis, count, step))
     if count < size:
@@ -48,7 +53,7 @@ def _fold(g: Value, r: Value, x: Value, *, axis: int, size: int, step: int, dila
         part = take_slice(g, index_constant(number), spans=(Span(along, 1),))
         part = reshaped(part, resized(x.shape, axis, span.size))
         start = index_constant(number * distance)
-        if any(back * distance % span.step == 0 for back in range(1, number + 1)):  # It meets an earlier one.
+        if any(back * distance % span.step == 0 for back in range(1, number + 1)):  # Updates overlap.
             part = take_slice(total, start, spans=(span,)) + part
         total = update_slice(total, part, start, spans=(span,))
     return total

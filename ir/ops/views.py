@@ -1,4 +1,4 @@
-"""Ops that only change how elements are addressed."""
+"""Views: ops that change how elements are addressed and move no data. Also the default batching rule."""
 
 from __future__ import annotations
 
@@ -15,15 +15,22 @@ from agog.ir.graph import PRIMITIVES, Operation, Value
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType, dense_strides
 
+# An indexing map: for each axis of a tensor, the loop (or result axis) that indexes it, or None if its size
+# is 1.
 AxisMap: TypeAlias = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class View(Primitive):
-    """Both rules take the operand's type and the attributes, and give None where they do not apply."""
+    """An op that can be a change of strides. Both rules take the operand's type and the attributes.
 
-    restride: Callable[..., Shape | None]  # the strides of the result
-    follow: Callable[..., AxisMap | None]  # for each axis of the operand, the result's axis that moves it
+    `restride` gives the result's strides, or None if the operand must be copied first. `follow` gives the
+    axis of the result that indexes each axis of the operand, which lets a loop nest read through the view, or
+    None if there is no such map.
+    """
+
+    restride: Callable[..., Shape | None]
+    follow: Callable[..., AxisMap | None]
 
 
 def _in_place(x: TensorType, **_: Shape) -> AxisMap:
@@ -35,16 +42,20 @@ def _to_batched_shape(op: Operation, size: int, x: Value) -> Value:
 
 
 def with_batch_axis(x: Value, original: Value, size: int) -> Value:
-    """`x`, which stands for `original` in a batch, with the batch's axis if it lacks one."""
+    """`x`, the batched counterpart of `original`, broadcast along the batch axis if it lacks one."""
     return stretched(x, (size, *original.shape))
 
 
 def over_leading_axes(op: Operation, size: int, *operands: Value) -> Value:
-    """The batching rule of an op that takes any further axes in front, or names its own in attributes."""
+    """The default batching rule: apply the same op with the batch axis in front of every operand.
+
+    It suits an op that accepts extra leading axes, or that names its axes in `AXIS` and `AXES` attributes.
+    """
     return with_leading_axis(op, size, *operands).result
 
 
 def with_leading_axis(op: Operation, size: int, *operands: Value) -> Operation:
+    """`over_leading_axes` for any number of results. Returns the new operation."""
     attrs = dict(op.attrs)
     for name, kind in op.primitive.attributes.items():
         if kind is attr.AXIS:
@@ -62,7 +73,8 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 def _reshape_strides(x: TensorType, *, shape: Shape) -> Shape | None:
-    """Carve the new axes, from the last, out of runs of old axes that are evenly spaced in memory."""
+    """Strides for a reshape with no copy, or None. Old axes can merge only if they are
+    evenly spaced in memory."""
     if x.is_dense:
         return dense_strides(shape)
     old = [(size, stride) for size, stride in zip(x.shape, x.layout, strict=True) if size != 1]
@@ -103,6 +115,7 @@ reshape: View = View(
 
 
 def inverse(axes: Sequence[int]) -> Shape:
+    """The inverse of a permutation."""
     return tuple(axes.index(axis) for axis in range(len(axes)))
 
 
@@ -133,6 +146,8 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
 
 
 def _unbroadcast(g: Value, r: Value, x: Value, *, shape: Shape) -> Value:
+    """`broadcast` and `reduce_sum` are each other's derivative, so this one finds the
+    other in the registry."""
     stretched = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     return reshaped(PRIMITIVES["ag.reduce_sum"](g, axes=stretched), x.shape)
 
@@ -164,16 +179,21 @@ stop_gradient = View(
 
 
 def reshaped(x: Value, shape: Shape) -> Value:
+    """`reshape`, which emits nothing if the shape is the same."""
     return x if x.shape == shape else reshape(x, shape=shape)
 
 
 def transposed(x: Value, axes: Sequence[int]) -> Value:
+    """`transpose`, which emits nothing if the order is the same."""
     return x if list(axes) == sorted(axes) else transpose(x, axes=tuple(axes))
 
 
 def stretched(x: Value, shape: Shape) -> Value:
-    """`x` broadcast to `shape` by NumPy's rule. New axes of size 1 are broadcast too, so that the gradient
-    for a batch of one has the sum, and the kernels, that it has for any other."""
+    """`x` broadcast to `shape` by NumPy's rule.
+
+    It emits a broadcast even if the new axes all have size 1. The gradient for a batch of one then has the
+    same sum, and so the same kernels, as for any other batch.
+    """
     if x.shape == shape:
         return x
     x = reshaped(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
@@ -181,6 +201,7 @@ def stretched(x: Value, shape: Shape) -> Value:
 
 
 def with_unit_axes(shape: Shape, axes: Shape) -> Shape:
+    """`shape`, with size 1 at these axes."""
     return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
 
 

@@ -1,1 +1,1 @@
-"""The text format of the IR: its printer and its parser."""
+"""The text format of the IR. `printer.py` writes it; `tokens.py`, `literals.py` and `parser.py` read it."""

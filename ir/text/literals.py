@@ -1,4 +1,8 @@
-"""Reads types and attributes from IR text. What an attribute may hold follows from its name."""
+"""Parses the leaves of IR text: types, numbers, strings, and the lists and records that attributes are
+written as.
+
+It knows nothing of any op. What a literal means is up to the kind of attribute that the op declares.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +73,7 @@ def read_number(tokens: Tokens) -> float:
 
 
 def read_fields(tokens: Tokens, depth: int = 0) -> dict[str, tuple[Token, Any]]:
-    """What follows a `{`: each name, with its first token and its plain value."""
+    """Read `name = literal, ...}`, after the `{`. Gives each name's token, for errors, and its literal."""
     fields = {}
     for _ in tokens.listed("}"):
         name = tokens.expect("name", "the name of an attribute")

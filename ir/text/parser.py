@@ -1,4 +1,8 @@
-"""Reads the text of any dialect. Each op is checked by its type rule as it is read."""
+"""A recursive-descent parser for IR text. One syntax serves every dialect.
+
+An op's record says which attributes and regions it takes, and its type rule checks each operation as it is
+read. The text may be untrusted, so every failure is an IRError with a line and a column.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-"""Graphs as text, in one syntax for every dialect."""
+"""Prints graphs, in one syntax for every dialect. The parser reads the text back with every
+bit of every number."""
 
 from __future__ import annotations
 

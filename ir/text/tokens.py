@@ -1,4 +1,4 @@
-"""Cuts IR text into tokens, and says where in it an error is."""
+"""The lexer of IR text, and errors that point at a line and a column."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def error_at(text: str, position: int, problem: str) -> IRError:
 
 
 class Tokens:
-    """`next` is the token that will be taken next. Inside brackets, line ends are only space."""
+    """A stream of tokens with one of lookahead, `next`."""
 
     def __init__(self, text: str | bytes) -> None:
         if len(text) > MAX_TEXT:
@@ -99,7 +99,11 @@ class Tokens:
             pass
 
     def listed(self, closing: str) -> Iterator[None]:
-        """Stop at each item of a list with commas between, and then take its closing bracket."""
+        """Yield once for each item of a comma-separated list, which the caller reads, and then take
+        `closing`.
+
+        Line ends between the items are skipped.
+        """
         self.skip_lines()
         while not self.accept(closing):
             yield

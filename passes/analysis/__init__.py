@@ -1,1 +1,1 @@
-"""Analyses that several passes share, such as reachability and the effects of a graph."""
+"""Analyses that several passes share: activity, reachability, effects, and the liveness of Variables."""

@@ -1,4 +1,8 @@
-"""Where derivatives can flow: forwards from some values, and backwards to them."""
+"""Activity analysis: finds the values that derivatives flow through.
+
+A value is *active* if it is a float or complex number that depends differentiably on one of the chosen
+inputs. Autodiff emits nothing for the others.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,13 @@ from agog.passes.analysis.reachability import Reachability, Reached
 
 
 def numbers_in(values: Sequence[Value], chosen: Iterable[Value]) -> set[int]:
+    """The positions in `values` of those that are among `chosen`."""
     chosen = chosen if isinstance(chosen, set | dict) else set(chosen)
     return {number for number, value in enumerate(values) if value in chosen}
 
 
 def differentiable_operands(op: Operation) -> Sequence[Value]:
+    """The operands that a gradient of the op's results can flow to."""
     if op.primitive is ops.custom_gradient:
         return op.operands[len(op.results) :]
     if op.primitive.aliases_variable:
@@ -25,7 +31,7 @@ def differentiable_operands(op: Operation) -> Sequence[Value]:
 
 
 def active_values(sources: Iterable[Value], block: Sequence[Operation]) -> set[Value]:
-    """The values through which a gradient can reach one of `sources`."""
+    """`sources`, and the values of `block` that depend differentiably on them."""
     active = set(sources)
     for op in block:
         if active.isdisjoint(differentiable_operands(op)):
@@ -42,7 +48,8 @@ def _reachability(op: Operation) -> Reachability:
 
 
 def forwards(op: Operation, operands: set[int]) -> Reached:
-    """The inputs of the op's regions that vary with these operands at some step, and the results that do."""
+    """Given the active operands of a control-flow op: the region inputs that are active in some iteration,
+    and the active results."""
     return _reachability(op).forwards(operands)
 
 
@@ -62,6 +69,6 @@ def sources_of(values: Iterable[Value], block: Sequence[Operation]) -> list[Valu
 
 
 def backwards(op: Operation, results: set[int]) -> Reached:
-    """The operands that gradients of these results reach, and the outputs of the op's regions that have a
-    gradient at some step."""
+    """Given the results of a control-flow op that have gradients: the operands that those reach, and the
+    region outputs that have a gradient in some iteration."""
     return _reachability(op).backwards(results)

@@ -1,4 +1,4 @@
-"""What a graph does beside giving its outputs: the variables that it writes, and how to leave that out."""
+"""Queries about a graph's side effects, and a rewrite that strips them so that the graph can be run again."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from agog.passes.optimize.inline import inline
 
 
 def final_values(graph: Graph) -> dict[int, Value]:
-    """The last value of each variable that a graph with no calls writes, by the number of its input.
+    """Maps the input position of each Variable that the graph writes to its last value. Calls must be
+    inlined.
 
     A write in a region is always repeated after that region's op, so regions need no search.
     """
@@ -23,7 +24,8 @@ def final_values(graph: Graph) -> dict[int, Value]:
 
 
 def variable_results(op: Operation) -> dict[int, int]:
-    """For each variable that the op's regions write: the result that is its last value, and its operand."""
+    """For each Variable that the op's regions write, maps the position of the result that holds its last
+    value to the position of its operand."""
     finals, found = [final_values(region) for region in op.regions], {}
     for at in sorted(set[int]().union(*finals)):
         last = [final.get(at, region.inputs[at]) for final, region in zip(finals, op.regions, strict=True)]
@@ -38,8 +40,10 @@ def variable_results(op: Operation) -> dict[int, int]:
 
 
 def is_observable(graph: Graph) -> bool:
-    """Whether running it twice would show: it writes a variable, calls the host or meets the other ranks.
-    A check may repeat."""
+    """Whether running the graph twice would show: it writes a Variable, calls the host or has a collective.
+
+    An index check does not count, since it passes or fails in the same way each time.
+    """
     return any(op.primitive.is_observable for op in ops.all_ops(graph))
 
 
@@ -48,9 +52,10 @@ def communicates(graph: Graph) -> bool:
 
 
 def unobservable(graph: Graph) -> Graph:
-    """A graph with the same outputs and gradients, that writes no variable and calls no host function.
+    """A graph with the same outputs and gradients that writes no Variable and calls no host function.
 
-    Collectives have to stay. They get a label of their own, so that a repeat can meet only another repeat.
+    Backward passes recompute with it. Collectives that give a result have to stay. They get a new label, so
+    that one rank's recomputation can match only another rank's.
     """
     if not is_observable(graph):
         return graph

@@ -1,6 +1,9 @@
-"""What leads to what inside an op with regions, at any depth and over any number of steps.
+"""Which operands of a control-flow op can influence which of its results, at any depth and over any number of
+iterations.
 
-The op is flattened into one directed graph, so a question is one search, and not a fixed point for each loop.
+The op and its nested regions are flattened into one directed graph, with a back edge for each loop-carried
+value. A query is then one graph search. A fixed point for each loop would take time exponential in the depth
+of nesting. Dead code elimination and activity analysis both use it.
 """
 
 from __future__ import annotations
@@ -16,14 +19,14 @@ from agog.ir.primitive import Kind
 
 
 class Reached(NamedTuple):
-    """The numbers of some inputs and outputs of an op's regions."""
+    """The positions of the inputs and outputs of an op's regions that a search reached."""
 
     inputs: set[int]
     outputs: set[int]
 
 
 class _Ports(NamedTuple):
-    """The nodes of an op: one for its running at all, and one for each operand and result."""
+    """The nodes of a control-flow op: one for the decision to run it, and one for each operand and result."""
 
     itself: int
     inputs: Sequence[int]
@@ -31,7 +34,11 @@ class _Ports(NamedTuple):
 
 
 class Reachability:
-    """Paths lead from the `operands` of each op to its results, through values that `passes` lets by."""
+    """The dependence graph of one control-flow op.
+
+    Each inner op has edges from `operands(op)` to its results. Paths go only through values that `admits`
+    accepts.
+    """
 
     def __init__(
         self,
@@ -46,10 +53,12 @@ class Reachability:
         self._ports = self._add_control(op)
 
     def forwards(self, inputs: Iterable[int]) -> Reached:
+        """What depends on these inputs."""
         return self._search([self._ports.inputs[at] for at in inputs], self._edges)
 
     def backwards(self, outputs: Iterable[int], to_run: bool = False) -> Reached:
-        """With `to_run`, also from the op's effects, and from the choice of what runs."""
+        """What these outputs depend on. With `to_run`, also what the op's effects and
+        its predicate depend on."""
         starts = [self._ports.outputs[at] for at in outputs]
         starts += [self._ports.itself, *self._effects] if to_run else []
         return self._search(starts, [(end, start) for start, end in self._edges])

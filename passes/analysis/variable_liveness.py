@@ -1,4 +1,5 @@
-"""Which values of variables need a buffer of their own: not those that nobody sees, but those read late."""
+"""Liveness of the values of Variables, for bufferization: which writes can be skipped, and which old
+values need a copy."""
 
 from __future__ import annotations
 
@@ -10,7 +11,8 @@ from agog.passes.memory.inplace import ViewRoots
 
 
 def dead_writes(graph: Graph) -> set[Value]:
-    """The writes to variables that nobody can observe: another follows before anything can fail."""
+    """The results of the writes that nobody can observe, because another write follows
+    before anything can fail."""
     dead: set[Value] = set()
     recent: set[Value] = set()
     for op in graph.ops:
@@ -23,7 +25,7 @@ def dead_writes(graph: Graph) -> set[Value]:
 
 
 def read_after_write(graph: Graph) -> set[Value]:
-    """The values of variables that are read once a write has begun to replace them."""
+    """The old values of Variables that are read after the Variable is written, and so need a copy."""
     roots = ViewRoots(graph)
     replaced: set[Value] = set()
     late: set[Value] = set()

@@ -1,1 +1,5 @@
-"""Automatic differentiation of graphs, in reverse mode and in forward mode."""
+"""Automatic differentiation, as a transform from IR to IR.
+
+Start at `reverse.py`. `control_flow.py` extends it to branches and loops, and `forward.py` derives forward
+mode from it. The rule for each op is in that op's record.
+"""

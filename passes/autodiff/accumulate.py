@@ -1,7 +1,7 @@
-"""Sums the gradients that reach each value during a backward pass.
+"""Cotangent accumulation: sums the gradients that reach each value during a backward pass.
 
-The gradient of a part of a tensor comes padded with zeros. Only the part is added, so a step of a loop that
-touches a few elements does no work on the others.
+The gradient of `x[i]` arrives as a small update to a tensor of zeros. Adding all of that tensor would make
+each iteration of a loop cost as much as the whole of `x`. So the update is applied to the sum directly.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ from agog.ir.graph import Operation, Value
 
 
 class Accumulator:
+    """The sum so far of the gradients of each value."""
+
     def __init__(self) -> None:
         self._sums: dict[Value, Value] = {}
-        self._parts: dict[Value, list[Operation]] = {}  # They wait for a whole gradient to be added to.
+        self._parts: dict[Value, list[Operation]] = {}  # sparse updates that have no sum to go in yet
 
     def add(self, value: Value, gradient: Value) -> None:
         total, padding = self._sums.get(value), _padding(gradient)
@@ -31,11 +33,13 @@ class Accumulator:
         return self._sums.get(value)
 
     def take(self, value: Value) -> Value | None:
+        """Remove and return the sum, with every sparse update applied."""
         self.get(value)
         return self.take_whole(value)
 
     def take_whole(self, value: Value) -> Value | None:
-        """Remove the sum so far, unless there are only parts. The caller adds to it, and gives it back."""
+        """Remove and return the sum, unless only sparse updates have arrived. The caller adds to it and
+        passes it to `add`."""
         return self._sums.pop(value, None)
 
     def _add_pending_parts(self, value: Value, total: Value) -> None:
@@ -45,7 +49,7 @@ class Accumulator:
 
 
 def _padding(x: Value) -> Operation | None:
-    """The op that made `x` by putting a part into zeros, if one did."""
+    """The op that made `x` by writing an update into zeros, if one did."""
     op = x.made_by(ops.update_slice) or x.made_by(ops.scatter)
     if op is None or not x.shape or not op.attrs.get("accumulate", True):
         return None

@@ -1,8 +1,9 @@
-"""Visits the states of a loop from last to first in bounded memory, when its length is not known beforehand.
+"""Binomial checkpointing: visits the states of a `while` loop from last to first, in bounded memory.
 
-It keeps a stack of snapshots, and runs forwards from the latest to reach the state that it needs. Snapshots
-are spaced by the binomial rule of Griewank and Walther's "Revolve": with `s` of them and `r` runs of each
-step, it covers C(s + r, r) steps.
+The trip count is not known at compile time, so the states cannot all be stacked. The emitted code keeps a
+fixed number of snapshots, and reruns the loop from the latest to reach the state that it needs. Snapshots are
+spaced as in Griewank and Walther's "Revolve": `s` snapshots and `r` runs of each iteration cover C(s + r, r)
+iterations.
 """
 
 from __future__ import annotations
@@ -20,7 +21,11 @@ MOST_RUNS = 8  # The rule is followed this far. Longer loops are still right, bu
 
 
 def _stride(distance: Value, free_slots: Value) -> Value:
-    """How far to go before the next snapshot. With no `spare` place beside the goal's, all the way."""
+    """How many iterations to run before the next snapshot, with the goal `distance` ahead.
+
+    `free_slots` does not count the slot for the goal itself. If there are none, the answer is the whole
+    distance.
+    """
     steps, slots = ops.convert(distance, dtype=f64), ops.convert(free_slots, dtype=f64)
     covered, runs = slots + 1, ops.zeros_like(slots) + 1
     for run in range(2, MOST_RUNS + 1):
@@ -45,9 +50,11 @@ def fold_in_reverse(
     cotangents: Values,
     is_shared: bool = False,
 ) -> Values:
-    """Fold `undo(state, totals)` over the state before each of `length` steps, the last first.
+    """Emit a loop that applies `backward_step(state, cotangents)` to the state before each of `length`
+    iterations, the last first.
 
-    If the loop `is_shared` by ranks, whose states may differ in size, all must repeat the same steps.
+    `step` is the forward body and `start` its first state. Set `is_shared` if it has collectives. All ranks
+    must then repeat the same iterations, so the number of snapshots does not depend on the size of the state.
     """
     size = max(1, sum(x.type.nbytes for x in start))
     depth = min(MOST_SNAPSHOTS, max(FEWEST_SNAPSHOTS, 0 if is_shared else SNAPSHOT_BYTES // size))

@@ -1,7 +1,11 @@
-"""The backward passes of branches, loops and checkpoints.
+"""The VJPs of branches, loops and checkpoints.
 
-A scan stacks what the backward pass of its body reads. The others keep only their operands and compute the
-rest again. Either way the backward pass is made of the same ops, so it can be transformed in turn.
+- A scan stacks the residuals of its body, and its backward pass is a scan in the other direction.
+- A cond or a checkpoint keeps only its operands, and its backward pass runs the region again.
+- A while loop counts its iterations, and its backward pass recovers each state by binomial checkpointing.
+
+Each backward pass is made of ordinary ops, so it can be transformed in turn. This module and `reverse.py` are
+mutually recursive, as graphs and regions are.
 """
 
 from __future__ import annotations
@@ -27,7 +31,11 @@ Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an ou
 def emit_vjp(
     graph: Graph, arguments: Values, given: Gradients, wanted: Sequence[int], observe: Observer | None = None
 ) -> Gradients:
-    """Emit `graph` again, and then its backward pass from the gradients of some outputs."""
+    """Emit `graph` without its effects, and then its backward pass, into the current graph.
+
+    `given` has the gradients of some outputs. Returns those of the `wanted` inputs, leaving out any that no
+    gradient reaches.
+    """
     differentiation = Differentiation(unobservable(graph), wanted, saves_all=True)
     saved = inline(differentiation.forward, arguments)[len(graph.outputs) :]
     return _emit_backward(differentiation, saved, given, wanted, observe)
@@ -59,18 +67,22 @@ def _or_zeros(gradients: Gradients, numbers: Sequence[int], like: Values) -> lis
 
 
 def _returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
-    """The body, also returning these inputs. Their gradients so far then enter its backward pass as those of
-    outputs, and a step that reads a few elements adds to only those."""
+    """The body, with these inputs as extra outputs.
+
+    The gradient accumulated so far for each then seeds the body's backward pass. An iteration that reads a
+    few elements of the input therefore adds to only those.
+    """
     return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in invariant)])
 
 
 def _invariant(op: Operation) -> list[int]:
-    """The operands that the op's regions see whole and unchanged, whenever they run."""
+    """The positions of the operands that are neither loop-carried nor sequences."""
     return [at for at in range(ops.carried(op), len(op.operands)) if not ops.is_sequence(op, at)]
 
 
 class PreparedScan(NamedTuple):
-    """How a scan's body was differentiated. The inputs that it is `summing` follow its `outputs`."""
+    """A scan whose body is differentiated. That body returns its own `outputs`,
+    and then the `returned_inputs`."""
 
     body: Differentiation
     outputs: int
@@ -79,13 +91,17 @@ class PreparedScan(NamedTuple):
 
 
 class ControlFlowGradients:
-    """Makes the loops of one graph keep what their backward passes need, and then emits those."""
+    """Differentiates the control flow of one graph. `prepare` runs in the forward pass, and
+    `gradients` in the backward."""
 
     def __init__(self) -> None:
         self._scans: dict[Operation, PreparedScan] = {}
 
     def prepare(self, op: Operation, operands: Values, watched: set[int]) -> Values:
-        """Emit a loop like `op`, with further results."""
+        """Emit a loop like `op` with extra results: a while loop's trip count, or a scan's stacked residuals.
+
+        Returns only the results that `op` has.
+        """
         body, count = op.attrs["body"], ops.carried(op)
         if op.primitive is ops.while_loop:
 
@@ -116,8 +132,8 @@ class ControlFlowGradients:
     ) -> Gradients:
         """Emit the gradients of the `watched` operands of any op with regions.
 
-        It takes the gradient so far of each steady operand out of `totals`, and adds to that. So a region
-        that reads a few elements does no work on the others.
+        For each invariant operand it takes the gradient so far out of `cotangents`, and the one that it
+        returns includes that. So a region that reads a few elements does no work on the others.
         """
         inputs, results = activity.forwards(op, watched)
         reached, _ = activity.backwards(op, results.intersection(arriving))
@@ -140,7 +156,8 @@ class ControlFlowGradients:
 def _recomputing_vjp(
     op: Operation, given: Gradients, so_far: Gradients, wanted: Sequence[int], observe: Observer | None
 ) -> Gradients:
-    """A branch or a checkpoint runs its region again, and then that region's backward pass."""
+    """The VJP of a cond or a checkpoint: the same op, whose regions recompute and then
+    run their backward passes."""
     seeds = {**given, **dict(enumerate(so_far.values(), len(op.results)))}
 
     def through(region: Graph) -> Values:

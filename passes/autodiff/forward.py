@@ -1,5 +1,9 @@
-"""Forward-mode differentiation. It needs no rules of its own: a tangent rule is the transpose of a gradient
-rule, and transposing a linear function is taking its gradient."""
+"""Forward-mode differentiation (JVP). It has no rules of its own.
+
+A linear op is applied to the tangents. An elementwise op has a diagonal Jacobian, so its VJP rule serves as
+it is. For any other op the JVP is the transpose of the VJP, which is linear, and transposing a linear
+function is taking its VJP.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,26 @@ Tangents: TypeAlias = Mapping[int, Value]  # by the number of an input or an out
 
 
 def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
-    """Emit `graph` with tangents beside its values. Returns its outputs and their tangents."""
+    """Emit `graph` with tangents beside its values. Returns its outputs and their tangents.
+
+    `given` has the tangents of some inputs. In the example, `%1` is the tangent of `%0`.
+
+    Before:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.sin %0 : tensor<f32>
+          return %1
+        }
+
+    After:
+
+        func (%0: tensor<f32>, %1: tensor<f32>) {
+          %2 = ag.sin %0 : tensor<f32>
+          %3 = ag.cos %0 : tensor<f32>
+          %4 = ag.multiply %1, %3 : tensor<f32>
+          return %2, %4
+        }
+    """
     graph = upcast(expand(graph))
     tangents = {graph.inputs[at]: tangent for at, tangent in given.items()}
     renamed: dict[Value, Value] = {}
@@ -79,7 +102,8 @@ def _jvp_by_transposition(op: Operation, arriving: Tangents, floats: Sequence[in
 
 
 def _interleaved(values: Values, tangents: Tangents, numbers: set[int]) -> list[Value]:
-    """Each value, and then its tangent if it is among `numbers`. So what a loop carries still comes first."""
+    """Each value, followed by its tangent if its position is in `numbers`. Loop-carried values
+    thus stay in front."""
     return [
         x
         for at, value in enumerate(values)

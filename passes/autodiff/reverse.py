@@ -1,4 +1,9 @@
-"""Reverse-mode differentiation: what a forward graph must save, and the backward graph that reads it."""
+"""Reverse-mode differentiation. It splits a graph into a forward graph, which also returns the residuals, and
+a backward graph, which reads them.
+
+Elementwise values are recomputed in the backward graph. Only inputs, outputs and the results of costlier ops
+are saved.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +25,18 @@ from agog.passes.optimize.upcast import upcast
 _RECOMPUTED = (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE)
 _SMALL_PART = 4  # A slice this many times smaller than its source is worth saving.
 
-# May add operations on each gradient that leaves one of the user's ops. It is told which op that is.
+# A hook for debugging tools. It may emit operations on each gradient that leaves one of the user's ops, and
+# gets that op's location.
 Observer: TypeAlias = Callable[[Value, Location], None]
 
 
 @dataclass(frozen=True)
 class Backward:
-    """A graph from the saved values, the given gradients and the `externals`, to the gradients of the
-    forward inputs with the numbers in `produces`."""
+    """A backward graph.
+
+    Its inputs are the saved values, the given gradients, and then the `externals`: tensors from outside that
+    custom rules read. Its outputs are the gradients of the forward inputs at the positions in `produces`.
+    """
 
     graph: Graph
     produces: list[int]
@@ -37,11 +46,12 @@ class Backward:
 class Differentiation:
     """A graph, prepared for gradients with respect to its `watched` inputs.
 
-    `forward` returns the graph's outputs and then the `saved` values. Those that are not inputs count as
-    outputs like any other, which is what makes gradients of gradients work.
+    `forward` returns the graph's outputs and then the `saved` values (the residuals). Those that are not
+    inputs are differentiable outputs like any other, which is what makes gradients of gradients work.
 
-    For the body of a loop, `steady` numbers the inputs that are the same at every step. Where both passes go
-    into one graph, saving is free: `saves_all` then spares the trial run that finds what is needed.
+    For the body of a loop, `invariant` has the positions of the loop-invariant inputs. `saves_all` skips the
+    trial backward pass that finds which values are needed. Use it when both passes go into one graph, where
+    saving is free.
     """
 
     def __init__(
@@ -71,7 +81,25 @@ class Differentiation:
     def backward(
         self, given: Sequence[int], wanted: Sequence[int], observe: Observer | None = None
     ) -> Backward:
-        """The backward graph, when the outputs numbered in `given` have gradients."""
+        """The backward graph from the gradients of the `given` outputs to those of the `wanted` inputs.
+
+        In the example, the inputs of the backward graph are the saved `%0` and the gradient of the output.
+
+        Before:
+
+            func @f(%0: tensor<f32>) {
+              %1 = ag.sin %0 : tensor<f32>
+              return %1
+            }
+
+        After:
+
+            func @f_backward(%0: tensor<f32>, %1: tensor<f32>) {
+              %2 = ag.cos %0 : tensor<f32>
+              %3 = ag.multiply %1, %2 : tensor<f32>
+              return %3
+            }
+        """
         tail, produces = self._reverse([self.forward.outputs[number] for number in given], wanted, observe)
         externals = [op for op in tail.ops if op.primitive is ops.external]
         inputs = [*self.saved, *tail.inputs, *(op.result for op in externals)]
@@ -87,9 +115,8 @@ class Differentiation:
         return active_values((self._graph.inputs[index] for index in inputs), self._graph.ops)
 
     def _with_prepared_loops(self) -> Graph:
-        from agog.passes.autodiff.control_flow import (
-            ControlFlowGradients,  # They differentiate their regions.
-        )
+        # That module differentiates regions, and so imports this one.
+        from agog.passes.autodiff.control_flow import ControlFlowGradients
 
         self._control_flow, graph = ControlFlowGradients(), self._graph
 
@@ -111,7 +138,8 @@ class Differentiation:
         while True:
             tail, _ = self._reverse(outputs, watched, _keep_alive)
             _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
-            # What is saved may get a gradient in turn, for which an op with several results reads more.
+            # A saved value may get a gradient in a second derivative, and a `pullback` then reads more
+            # values.
             more = [x for x in saved if x.op and x.op.primitive.pullback and x in self._active]
             if set(more).issubset(outputs):
                 return saved
@@ -120,7 +148,10 @@ class Differentiation:
     def _reverse(
         self, outputs: Sequence[Value], wanted: Sequence[int], observe: Observer | None = None
     ) -> tuple[Graph, list[int]]:
-        """The backward operations. They use the forward graph's values freely."""
+        """Emit the backward operations, and give the positions of the inputs that get a gradient.
+
+        The graph is not yet closed: it uses the forward graph's values freely, until `_slice` cuts it loose.
+        """
         graph = self._graph
         active, cotangents = self._active_values(wanted), Accumulator()
         with Graph(f"{graph.name}_backward") as tail:
@@ -154,7 +185,8 @@ class Differentiation:
     def _slice(
         self, tail: Graph, known: set[Value], recompute_all: bool
     ) -> tuple[list[Operation], list[Value]]:
-        """The operations that compute the outputs of `tail` from `known`, and what else those need."""
+        """The backward slice of `tail`: the operations that compute its outputs from `known`, forward ones
+        among them if they are cheap to recompute. Also gives the values that they still lack."""
         needed = dict.fromkeys(tail.outputs)
         free = set() if recompute_all else set(self._graph.outputs)  # these exist anyway
         kept = []
@@ -179,7 +211,10 @@ _OBSERVER = ops.HostFunction("observer", lambda *_: None)
 
 
 def _keep_alive(gradient: Value, _: Location) -> None:
-    """Stands for any observer, which may read a gradient that nothing else does, as one into `floor`."""
+    """Stands for any observer in the trial backward pass.
+
+    An observer may read a gradient that nothing else does, such as one that flows into `floor`.
+    """
     ops.host_call.emit(gradient, function=_OBSERVER)
 
 
@@ -188,7 +223,8 @@ def _recomputed(graph: Graph, invariant: Sequence[int] | None) -> set[Operation]
     chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED or op.primitive is ops.literal}
     if invariant is None:
         return chosen
-    # A loop would save each value at every step: so never one that does not change, nor a whole for its part.
+    # A loop stacks each saved value once for each iteration. So recompute what is loop-invariant, and save a
+    # small slice rather than the changing tensor that it comes from.
     unchanging = {graph.inputs[at] for at in invariant}
     for op in graph.ops:
         is_simple = op.primitive.kind is not Kind.CONTROL and (op in chosen or not op.has_effect)

@@ -1,5 +1,9 @@
-"""Complex numbers never reach a target. `splitting` turns their arithmetic into that of their parts, and
-`interleaving` lets each nest read and write those parts where they lie in memory."""
+"""Lowers complex numbers to real ones, so that no target sees them.
+
+It takes two passes. `splitting.py` turns complex arithmetic into real arithmetic on the parts. Once memory is
+planned, `interleaving.py` makes each nest read and write those parts through strided views. Both load only
+when a graph has complex numbers.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,28 @@ def _is_complex(graph: Graph) -> bool:
 
 
 def split_complex(graph: Graph) -> Graph:
-    """Compute on complex numbers through their parts. Then they are only moved, made and taken apart."""
+    """Replace complex arithmetic by real arithmetic on the real and imaginary parts.
+
+    Afterwards complex values are only built, taken apart, moved, or passed to host fallbacks.
+
+    Before:
+
+        func (%0: tensor<4xc64>) {
+          %1 = ag.negative %0 : tensor<4xc64>
+          return %1
+        }
+
+    After:
+
+        func (%0: tensor<4xc64>) {
+          %1 = ag.real %0 : tensor<4xf32>
+          %2 = ag.imag %0 : tensor<4xf32>
+          %3 = ag.negative %1 : tensor<4xf32>
+          %4 = ag.negative %2 : tensor<4xf32>
+          %5 = ag.complex %3, %4 : tensor<4xc64>
+          return %5
+        }
+    """
     if not _is_complex(graph):
         return graph
     from agog.passes.complexes.splitting import split
@@ -20,7 +45,31 @@ def split_complex(graph: Graph) -> Graph:
 
 
 def interleave(graph: Graph) -> Graph:
-    """Give each nest two real views in place of a complex buffer."""
+    """Give each nest two real views in place of a complex buffer.
+
+    Before:
+
+        func (%0: buffer<4xc64>, %1: buffer<4xf32>) {
+          buffer.launch %0, %1 {nest = {sizes = [4], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%2: tensor<c64>) {
+              %3 = ag.imag %2 : tensor<f32>
+              return %3
+            }
+          return
+        }
+
+    After:
+
+        func (%0: buffer<4xc64>, %1: buffer<4xf32>) {
+          %2 = buffer.view %0 : buffer<4xf32, strides=[2]>
+          %3 = buffer.view %0 : buffer<4xf32, strides=[2], offset=1>
+          buffer.launch %3, %1 {nest = {sizes = [4], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%4: tensor<f32>) {
+              return %4
+            }
+          return
+        }
+    """
     if not _is_complex(graph):
         return graph
     from agog.passes.complexes.interleaving import with_real_nests

@@ -1,7 +1,9 @@
-"""The functions of a complex number `x + iy`, in real arithmetic, with the special cases of C's Annex G.
+"""The elementary functions of a complex number `x + iy`, in real arithmetic, with the special cases of C's
+Annex G.
 
-Derivatives are taken before these are written out, so what a masked branch computes does not matter. The
-inverse functions follow Kahan, "Branch Cuts for Complex Elementary Functions" (1987).
+Each formula takes the parts of its operands and gives those of its result. Autodiff runs before they are
+written out, so a NaN on the unselected side of a `select` does no harm. The inverse functions follow Kahan,
+"Branch Cuts for Complex Elementary Functions" (1987).
 """
 
 from __future__ import annotations
@@ -53,12 +55,13 @@ def _epsilon(x: Value) -> float:
 
 
 def _is_huge(x: Value, y: Value) -> Value:
-    """Whether 1 is nothing beside `x + iy`."""
+    """Whether `x + iy` is so large that adding 1 is lost in rounding."""
     return _either(less(1 / _epsilon(x), absolute(x)), less(1 / _epsilon(x), absolute(y)))
 
 
 def _by_size(x: Value, y: Value, of_scale: Callable[[float], float]) -> Value:
-    """A function of the power of 4 that moves `x + iy` away from overflow and from the subnormal numbers."""
+    """`of_scale(s)`, where `s` is a power of 4 that scales `x + iy` away from overflow
+    and from the subnormals."""
     size, up = maximum(absolute(x), absolute(y)), _epsilon(x) ** -2
     small = _where(less(size, 16 / _greatest(x) / _epsilon(x)), of_scale(up), of_scale(1.0), like=x)
     return _where(less(_greatest(x) / 4, size), of_scale(0.25), small)
@@ -91,7 +94,7 @@ def _sqrt(x: Value, y: Value) -> Parts:
 
 
 def _overflows(x: Value) -> Value:
-    """Whether exp(x) may, though its product with a sine need not."""
+    """Whether exp(x) may overflow, though its product with a sine or cosine might not."""
     return less(math.log(_greatest(x)) - 1, x)
 
 
@@ -110,7 +113,7 @@ def _expm1(x: Value, y: Value) -> Parts:
 
 
 def _log_of_norm(x: Value, y: Value) -> Value:
-    """Its error is absolute near the unit circle."""
+    """log|x + iy|. Near the unit circle only its absolute error is small, not its relative error."""
     scale = _by_size(x, y, float)
     return ops.log(ops.hypot(x * scale, y * scale)) - _by_size(x, y, math.log)
 

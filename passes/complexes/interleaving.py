@@ -1,7 +1,7 @@
-"""Rewrites the nests of a graph of buffers so that they touch only real numbers.
+"""Rewrites the nests of the `buffer` dialect so that they touch only real numbers.
 
-A complex buffer is two real views, each of every other number. This comes after memory is planned, so the
-planner sees one buffer that one nest writes whole.
+A complex buffer becomes two real views with doubled strides, at offsets 0 and 1. This runs after memory is
+planned, so that the planner sees one buffer that one nest writes whole.
 """
 
 from __future__ import annotations

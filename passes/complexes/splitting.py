@@ -49,14 +49,16 @@ class _Splitter:
         return self._parts[z]
 
     def _factors(self, z: Value) -> Parts:
-        """Parts that will be copied out for a matrix product, and so are broadcast only afterwards."""
+        """The parts of a matmul's operand. They will be copied to memory, so split
+        first and broadcast afterwards."""
         if (view := z.made_by(ops.broadcast)) is None:
             return self.parts(z)
         x, y = self.parts(*view.operands)
         return ops.broadcast(x, **view.attrs), ops.broadcast(y, **view.attrs)
 
     def _known_parts(self, z: Value) -> Parts | None:
-        """Those of a value that was just made from them, which then need never lie side by side."""
+        """The parts of `z` if it is an `ag.complex`, or a view of one. Then `z` itself
+        need never be stored."""
         views = []
         while z.op is not None and z.op.primitive.kind is Kind.VIEW:
             views.append(z.op)

@@ -1,5 +1,7 @@
-"""Joins a matrix product with the elementwise nest that first uses it, which then runs on each tile of the
-product while that is still in the cache."""
+"""Epilogue fusion: joins a matmul with the elementwise nest that first uses it.
+
+The target then runs that nest on each tile of the result while the tile is still in the cache.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +12,33 @@ from agog.passes.rewriting import Renaming
 
 
 def attach_epilogues(graph: Graph) -> Graph:
-    """Join each matrix product with the elementwise nest that first uses it."""
+    """Fuse each matmul with the elementwise nest that first uses it.
+
+    Before:
+
+        func (%0: tensor<4x4xf32>) {
+          %1 = ag.matmul %0, %0 : tensor<4x4xf32>
+          %2 = kernel.generic %1 {nest = {sizes = [4, 4], inner = null,
+              reads = [[0, 1]], writes = [[0, 1]]}} : tensor<4x4xf32>
+            region (%3: tensor<f32>) {
+              %4 = ag.tanh %3 : tensor<f32>
+              return %4
+            }
+          return %2
+        }
+
+    After:
+
+        func (%0: tensor<4x4xf32>) {
+          %1 = kernel.matmul %0, %0 {nest = {sizes = [4, 4], inner = null,
+              reads = [[0, 1]], writes = [[0, 1]]}} : tensor<4x4xf32>
+            region (%2: tensor<f32>) {
+              %3 = ag.tanh %2 : tensor<f32>
+              return %3
+            }
+          return %1
+        }
+    """
     products = [op.result for op in graph.ops if op.primitive is ops.matmul]
     users: dict[Value, list[Operation | None]] = {product: [] for product in products}  # None is the caller
     if not users:

@@ -1,8 +1,8 @@
-"""Merges loop nests, so that values pass from one op to the next in registers.
+"""Producer-consumer fusion of loop nests, so that values pass from one op to the next in registers.
 
-The pass walks backwards. A nest may join the group of its earliest user, and becomes an extra result of
-that group if later ops use it too. Work only ever moves later, and never past a user, so no cycle can
-form and one sweep is enough.
+The pass walks backwards. A nest may join the group of its earliest user, and becomes an extra result of that
+group if later ops use it too. Work only ever moves later, and never past a user, so no cycle can form and one
+sweep is enough.
 """
 
 from __future__ import annotations
@@ -28,7 +28,10 @@ Placement: TypeAlias = dict[int, int]  # for each axis of a member's nest, the g
 
 @dataclass(eq=False)
 class _FusionGroup:
-    """The nests that will run as one, at the position of the last. `members` is in reverse order."""
+    """The nests that will run as one kernel, at the position of the last of them, the `root`.
+
+    `members` is in reverse program order. `extra_results` are members' results that are also used outside.
+    """
 
     position: int
     sizes: Shape
@@ -53,7 +56,39 @@ class _Uses:
 
 
 def fuse(graph: Graph) -> Graph:
-    """Merge each loop nest into its first user, where it can run there."""
+    """Merge each loop nest into its first user, where it can run there.
+
+    Before:
+
+        func (%0: tensor<8xf32>) {
+          %1 = kernel.generic %0 {nest = {sizes = [8], inner = null,
+              reads = [[0]], writes = [[0]]}} : tensor<8xf32>
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          %4 = kernel.generic %1 {nest = {sizes = [8], inner = [0],
+              reads = [[0]], writes = [[]]}} : tensor<f32>
+            region (%5: tensor<f32>) {
+              %6 = kernel.reduce %5 {by = ag.reduce_sum} : tensor<f32>
+              return %6
+            }
+          return %4
+        }
+
+    After:
+
+        func (%0: tensor<8xf32>) {
+          %1 = kernel.generic %0 {nest = {sizes = [8], inner = [0],
+              reads = [[0]], writes = [[]]}} : tensor<f32>
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              %4 = kernel.reduce %3 {by = ag.reduce_sum} : tensor<f32>
+              return %4
+            }
+          return %1
+        }
+    """
     if sum("nest" in op.attrs for op in graph.ops) < 2:
         return graph
     groups = _Grouping(graph).groups
@@ -85,7 +120,7 @@ def _reduced_sizes(nest: Nest) -> Shape | None:
 
 
 def _extents(x: Value) -> tuple[int, int]:
-    """Its size, in a form that also tells empty tensors apart."""
+    """The number of elements, as a pair that also tells empty tensors of different shapes apart."""
     return math.prod(filter(None, x.shape)), x.shape.count(0)
 
 
@@ -146,7 +181,10 @@ class _Grouping:
             uses.group = None
 
     def _join(self, op: Operation) -> tuple[_FusionGroup, Placement] | None:
-        """Add the axes that `op` needs to the group of its earliest user, if it can run there."""
+        """Try to put `op` in the group of its earliest user, adding any reduction loops that it needs.
+
+        Returns the group and the placement of the op's loops in it, or None if the op must start a group.
+        """
         if op.primitive is not kernel.generic or len(op.results) != 1:
             return None
         uses, nest = self._uses.get(op.result), op.attrs["nest"]
@@ -177,7 +215,8 @@ class _Grouping:
             group.inner = unused
             placement.update(zip(nest.inner, unused, strict=True))
         elif unused and unused != group.inner:
-            # It would be computed many times over, unless it is one number or belongs to a reduction's row.
+            # The group has loops that this nest lacks, so it would be recomputed in each of their iterations.
+            # Allow that only for a scalar, or if those loops can become the loops of a reduction.
             if is_plain and group.inner is None and self._reduced_over.get(op.result) == unused_sizes:
                 group.inner = unused
             elif placement or uses.elsewhere:

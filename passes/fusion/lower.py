@@ -1,7 +1,8 @@
-"""Turns each `ag` op that computes into a loop nest of its own. Views of axes become index maps.
+"""Lowers each `ag` op that computes to a loop nest of its own. Transposes and broadcasts become indexing
+maps.
 
-An op on empty tensors is a nest like any other, with the same kernel. Only an update that
-changes nothing and a gather from nothing are no nests.
+An op on empty tensors becomes a nest like any other, so it shares its kernel with other sizes. The exceptions
+are an update that changes nothing and a gather from an empty tensor, which need no nest.
 """
 
 from __future__ import annotations
@@ -32,7 +33,8 @@ class NestBuilder:
         self._elements: dict[tuple[Value, AxisMap], Value] = {}
 
     def read(self, x: Value, axes: AxisMap | None = None) -> Value:
-        """The element of `x` at the loops' position. Looks through views, and computes sources in place."""
+        """The element of `x` at the current iteration. It looks through views, and computes constants and
+        iotas in the body."""
         axes = self.axes if axes is None else axes
         while x.op is not None and isinstance(view := x.op.primitive, View):
             source = x.op.operands[0]
@@ -66,7 +68,28 @@ class NestBuilder:
 
 
 def lower(graph: Graph) -> Graph:
-    """Turn each op that computes into a loop nest of its own."""
+    """Turn each op that computes into a loop nest of its own.
+
+    Before:
+
+        func (%0: tensor<2x3xf32>) {
+          %1 = ag.transpose %0 {axes = [1, 0]} : tensor<3x2xf32>
+          %2 = ag.exp %1 : tensor<3x2xf32>
+          return %2
+        }
+
+    After this pass and `dce`:
+
+        func (%0: tensor<2x3xf32>) {
+          %1 = kernel.generic %0 {nest = {sizes = [3, 2], inner = null,
+              reads = [[1, 0]], writes = [[0, 1]]}} : tensor<3x2xf32>
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          return %1
+        }
+    """
 
     def rule(op: Operation) -> Value | None:
         if op.primitive is ops.reshape and (source := op.operands[0].op) and is_upcast(source):
@@ -74,7 +97,8 @@ def lower(graph: Graph) -> Graph:
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
         return None if lowering is None or is_upcast(op) else lowering(op)
 
-    # Widenings wait, so that the nests which read them can see what they are.
+    # Upcasts are lowered last, so that a nest that reads one can still recognise it and read the half
+    # directly.
     graph = rewrite_graph(graph, rule)
     if not any(map(is_upcast, graph.ops)):
         return graph

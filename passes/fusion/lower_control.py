@@ -1,4 +1,4 @@
-"""Reduces scans and checkpoints to plainer ops."""
+"""Lowers control flow to `ag.while` and `ag.cond`, the two forms that bufferization handles."""
 
 from __future__ import annotations
 
@@ -13,11 +13,48 @@ from agog.passes.rewriting import rewrite_graph
 
 
 def lower_control(graph: Graph) -> Graph:
-    """Open checkpoints, and turn scans into while loops. After this no pass may merge common work."""
+    """Inline checkpoints, and turn scans into while loops.
+
+    Before:
+
+        func (%0: tensor<9xf32>) {
+          %1 = ag.scan %0 {carries = 0, length = 9, reverse = false} : tensor<9xf32>
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          return %1
+        }
+
+    After this pass and `dce`:
+
+        func (%0: tensor<9xf32>) {
+          %1 = kernel.empty : tensor<9xf32>
+          %2 = ag.constant {value = 0} : tensor<i64>
+          %3 = ag.constant {value = 9} : tensor<i64>
+          %4 = ag.less %2, %3 : tensor<i1>
+          %5, %6, %7 = ag.while %4, %2, %1, %0 : tensor<i1>, tensor<i64>, tensor<9xf32>
+            region (%8: tensor<i1>, %9: tensor<i64>, %10: tensor<9xf32>, %11: tensor<9xf32>) {
+              %12 = ag.slice %11, %9 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1xf32>
+              %13 = ag.reshape %12 {shape = []} : tensor<f32>
+              %14 = ag.exp %13 : tensor<f32>
+              %15 = ag.reshape %14 {shape = [1]} : tensor<1xf32>
+              %16 = ag.update_slice %10, %15, %9 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<9xf32>
+              %17 = ag.constant {value = 1} : tensor<i64>
+              %18 = ag.add %9, %17 : tensor<i64>
+              %19 = ag.constant {value = 9} : tensor<i64>
+              %20 = ag.less %18, %19 : tensor<i1>
+              return %20, %18, %16
+            }
+          return %7
+        }
+    """
     if not any(op.primitive in (ops.scan, ops.checkpoint) for op in graph.ops):
         return graph
 
-    written: dict[Value, Value] = {}  # for the last value that a checkpoint gives a variable, the one before
+    # Inlining makes the `ag.assign` that follows a checkpoint redundant. This maps the last value that the
+    # checkpoint gave a Variable to the value before, to recognise that write.
+    written: dict[Value, Value] = {}
 
     def rule(op: Operation) -> Values | None:
         if op.primitive is ops.checkpoint:
@@ -37,7 +74,8 @@ def _at_least_one_row(type: TensorType) -> TensorType:
 
 
 def _with_a_row(sequence: Value) -> Value:
-    """A scan of no steps gets rows that it never touches, so that its loop is that of any other length."""
+    """Pad an empty sequence to one row, which is never read. A scan of length 0 then
+    lowers like any other."""
     type = _at_least_one_row(sequence.type)
     if type == sequence.type:
         return sequence

@@ -1,7 +1,7 @@
-"""Moves reshapes and slices out from between elementwise ops, so that those can fuse.
+"""Moves reshapes and slices out from between elementwise ops, so that those ops can fuse.
 
-A nest follows transposes and broadcasts by itself. It cannot follow a slice, or a reshape that splits or
-merges axes, because neither maps one loop to one axis.
+A nest's indexing maps can express a transpose or a broadcast. They cannot express a slice, or a reshape that
+splits or merges axes, because those do not map one loop to one whole axis.
 """
 
 from __future__ import annotations
@@ -15,7 +15,29 @@ from agog.passes.rewriting import Renaming, rewrite_graph
 
 
 def sink_reshapes(graph: Graph) -> Graph:
-    """`reshape(x) + y` becomes `reshape(x + reshape(y))`, where `x` can fuse and `y` reshapes for free."""
+    """Move reshapes after the elementwise ops that use them.
+
+    `reshape(x) + y` becomes `reshape(x + reshape(y))`, if `x` can fuse and `y` can be reshaped without a
+    copy.
+
+    Before:
+
+        func (%0: tensor<2x3xf32>) {
+          %1 = ag.exp %0 : tensor<2x3xf32>
+          %2 = ag.reshape %1 {shape = [6]} : tensor<6xf32>
+          %3 = ag.sin %2 : tensor<6xf32>
+          return %3
+        }
+
+    After this pass and `dce`:
+
+        func (%0: tensor<2x3xf32>) {
+          %1 = ag.exp %0 : tensor<2x3xf32>
+          %2 = ag.sin %1 : tensor<2x3xf32>
+          %3 = ag.reshape %2 {shape = [6]} : tensor<6xf32>
+          return %3
+        }
+    """
     if not any(op.primitive is ops.reshape and _blocks_fusion(op) for op in graph.ops):
         return graph
     return rewrite_graph(graph, _sink)
@@ -55,15 +77,13 @@ def _reshaped(x: Value, shape: Shape) -> Value:
     if (number := ops.constant_value(x)) is not None:
         return ops.constant(type=x.type._replace(shape=shape), value=number)
     x = _unwrapped(x, ops.reshape)
-    if x.shape != shape and (
-        half := _before_upcast(x)
-    ):  # A nest could not follow the reshape to the widening.
+    if x.shape != shape and (half := _before_upcast(x)):  # Keep the upcast where a nest can see it.
         return ops.convert(ops.reshaped(half, shape), dtype=x.dtype)
     return ops.reshaped(x, shape)
 
 
 def _before_upcast(x: Value) -> Value | None:
-    """If `x` is a widened half, perhaps reshaped or broadcast: the same view of that half."""
+    """If `x` is an upcast half, perhaps reshaped or broadcast: the same view of that half."""
     if x.op is None:
         return None
     if is_upcast(x.op):
@@ -78,7 +98,7 @@ def _unwrapped(x: Value, view: ops.View) -> Value:
 
 
 def _is_given(x: Value) -> bool:
-    """Whether `x` is in memory whatever fuses: an input or a variable, perhaps reshaped or widened."""
+    """Whether `x` is in memory whatever fuses: an input or a Variable, perhaps reshaped or upcast."""
     source = _unwrapped(x, ops.reshape).op
     if source is not None and is_upcast(source):
         return _is_given(source.operands[0])
@@ -86,7 +106,28 @@ def _is_given(x: Value) -> bool:
 
 
 def hoist_slices(graph: Graph) -> Graph:
-    """`(x + y)[s]` becomes `x[s] + y[s]`, where nothing else uses the sum."""
+    """Move slices before the elementwise ops that feed them.
+
+    `(x + y)[s]` becomes `x[s] + y[s]`, if the start is constant and nothing else uses the sum.
+
+    Before:
+
+        func (%0: tensor<100xf32>) {
+          %1 = ag.constant {value = 5} : tensor<i64>
+          %2 = ag.exp %0 : tensor<100xf32>
+          %3 = ag.slice %2, %1 {spans = [{axis = 0, size = 3, step = 1}]} : tensor<3xf32>
+          return %3
+        }
+
+    After this pass and `dce`:
+
+        func (%0: tensor<100xf32>) {
+          %1 = ag.constant {value = 5} : tensor<i64>
+          %2 = ag.slice %0, %1 {spans = [{axis = 0, size = 3, step = 1}]} : tensor<3xf32>
+          %3 = ag.exp %2 : tensor<3xf32>
+          return %3
+        }
+    """
     narrowed = _narrowed(graph)
     if not narrowed:
         return graph
@@ -124,7 +165,11 @@ def _narrowed(graph: Graph) -> dict[Value, Operation]:
 
 
 def _can_narrow(op: Operation) -> bool:
-    """A slice would force into memory an iota, or a row's reduction, which now fuses with `op`."""
+    """Whether a slice may move above `op`.
+
+    It may not if an operand is an iota or the broadcast of a computed value. Those fuse with `op` now, and
+    slicing them would force them into memory.
+    """
     if op.primitive.kind is not Kind.ELEMENTWISE or op.has_effect:
         return False
     return not any(

@@ -1,5 +1,12 @@
-"""Shares memory between buffers: results overwrite operands that die, updates take over the old value's
-buffer, and what never leaves the plan is packed into one workspace."""
+"""Buffer reuse, driven by live ranges.
+
+A *storage* is an input or a `buffer.alloc`. Storages are shared in four ways:
+
+- A result overwrites an operand whose live range ends at that op.
+- In a region, a value that will be stored is computed in the store's target.
+- The new value of a Variable or of a donated input takes over the old one's buffer.
+- Temporaries, which never leave the plan, are packed into one workspace.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +22,60 @@ from agog.passes.rewriting import Renaming
 
 
 def plan_memory(graph: Graph, donated: int | None = None, is_region: bool = False) -> Graph:
-    """`donated` is the number of an input that the first output replaces. A region has a workspace of its
-    own, and nothing leaves it."""
+    """Share memory between the buffers of a graph.
+
+    `donated` is the position of an input that the first output replaces. A region has a workspace of its own,
+    and nothing escapes from it. In the example, the second kernel overwrites its operand, which is in the
+    workspace.
+
+    Before:
+
+        func (%0: buffer<8xf32>) {
+          %1 = buffer.alloc : buffer<8xf32>
+          buffer.launch %0, %1 {nest = {sizes = [8], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          %4 = buffer.alloc : buffer<8xf32>
+          buffer.launch %1, %4 {nest = {sizes = [8], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%5: tensor<f32>) {
+              %6 = ag.sin %5 : tensor<f32>
+              return %6
+            }
+          %7 = buffer.alloc : buffer<f32>
+          buffer.launch %4, %7 {nest = {sizes = [8], inner = [0], reads = [[0]], writes = [[]]}}
+            region (%8: tensor<f32>) {
+              %9 = kernel.reduce %8 {by = ag.reduce_sum} : tensor<f32>
+              return %9
+            }
+          return %7
+        }
+
+    After:
+
+        func (%0: buffer<8xf32>) {
+          %1 = buffer.alloc {at = 0} : buffer<8xf32>
+          buffer.launch %0, %1 {nest = {sizes = [8], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          %4 = buffer.view %1 : buffer<8xf32>
+          buffer.launch %1, %4 {nest = {sizes = [8], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%5: tensor<f32>) {
+              %6 = ag.sin %5 : tensor<f32>
+              return %6
+            }
+          %7 = buffer.alloc : buffer<f32>
+          buffer.launch %4, %7 {nest = {sizes = [8], inner = [0], reads = [[0]], writes = [[]]}}
+            region (%8: tensor<f32>) {
+              %9 = kernel.reduce %8 {by = ag.reduce_sum} : tensor<f32>
+              return %9
+            }
+          return %7
+        }
+    """
     ranges = _LiveRanges(graph, is_region)
     for position, op in enumerate(graph.ops):
         if op.primitive in (buffer.launch, buffer.copy):
@@ -63,7 +122,7 @@ def _can_alias(op: Operation, read: Value, written: Value, ranges: _LiveRanges) 
     operands, results = buffer.nest_operands(op)
     for value, axes in zip(operands + results, nest.reads + nest.writes, strict=True):
         if ranges.find(value) in (read, written):
-            # Each sweep of a reduction reads again what lies on its axes, which may be axes of size 1.
+            # Each reduction pass rereads what lies along the reduced axes, even if they have size 1.
             revisited = nest.inner == () or not set(axes).isdisjoint(nest.inner or ())
             if revisited or INDEXED in axes or buffer.base_of(value).made_by(buffer.window):
                 return False
@@ -73,7 +132,7 @@ def _can_alias(op: Operation, read: Value, written: Value, ranges: _LiveRanges) 
 
 
 class _LiveRanges:
-    """When each storage is first and last used, as storages merge."""
+    """The position of the first and last use of each storage. Merged storages form a union-find set."""
 
     def __init__(self, graph: Graph, is_region: bool) -> None:
         self.ops = graph.ops
@@ -114,6 +173,7 @@ class _LiveRanges:
             self.uses[into] += self.uses.pop(storage)
 
     def overwrite_dying(self, op: Operation, position: int) -> None:
+        """Merge each new result of `op` into an operand that is last used there, if the two can alias."""
         copies = op.primitive is buffer.copy
         operands, results = (op.operands[:1], op.operands[1:]) if copies else buffer.nest_operands(op)
         busy = set(map(self.find, results))
@@ -142,7 +202,8 @@ class _LiveRanges:
         return self._is_safe(start, done) and (last < start or _can_alias(self.ops[start], old, new, self))
 
     def _is_safe(self, start: int, done: int) -> bool:
-        """A failure half way would leave neither the old value nor the new."""
+        """Whether no op in this range can fail. A failure there would leave neither the old
+        value nor the new."""
         return bisect.bisect_left(self.failures, start) == bisect.bisect_left(self.failures, done)
 
     def build_in_target(self, store: Operation, position: int) -> None:

@@ -1,5 +1,8 @@
-"""Gives every tensor a place in memory. Each result gets a new buffer; `buffer_reuse.py` then shares
-them."""
+"""Bufferization: replaces tensors by buffers, and ops by launches that write to them.
+
+It is deliberately naive. Each result gets a new buffer, and each update copies its operand first.
+`buffer_reuse.py` then merges buffers, which removes most of those copies. Views become strides.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,32 @@ from agog.passes.memory.layouts import result_types, takes_any_order
 
 
 def bufferize(graph: Graph, boundary: Boundary) -> Graph:
+    """Convert a fused graph to the `buffer` dialect, for inputs with the strides in `boundary`.
+
+    Before:
+
+        func (%0: tensor<8xf32>) {
+          %1 = kernel.generic %0 {nest = {sizes = [8], inner = null,
+              reads = [[0]], writes = [[0]]}} : tensor<8xf32>
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          return %1
+        }
+
+    After:
+
+        func (%0: buffer<8xf32>) {
+          %1 = buffer.alloc : buffer<8xf32>
+          buffer.launch %0, %1 {nest = {sizes = [8], inner = null, reads = [[0]], writes = [[0]]}}
+            region (%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          return %1
+        }
+    """
     with Graph(graph.name) as result:
         state = _Bufferizer(dead_writes(graph), takes_any_order(graph))
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
@@ -64,7 +93,7 @@ class _Bufferizer:
         self._dead_writes, self._unordered = dead, unordered
 
     def buffer(self, x: Value) -> Value:
-        if x not in self.buffers:  # A source needs memory only now.
+        if x not in self.buffers:  # A constant or an iota gets memory only when something needs it.
             self.buffers[x] = _copy(x)
         return self.buffers[x]
 
@@ -115,7 +144,8 @@ class _Bufferizer:
                 buffer.matmul.emit(a, b, product, *rest, *results, **attrs)
                 return results
             case ops.HostFallback():
-                # One number may be a Python scalar of the call, which is in no buffer that Python could hold.
+                # A single number may be a Python scalar of the call. That lies in no buffer that Python could
+                # hold, so copy it.
                 given = [x if any(x.type.layout) else _copy(x) for x in map(self.buffer, operands)]
                 buffer.hosted.emit(*given, *results, of=primitive, arity=len(given), **attrs)
                 return results
@@ -157,14 +187,20 @@ class _Bufferizer:
         return new
 
     def _mutable_buffers(self, values: Sequence[Value]) -> list[Value]:
-        """Buffers with these values of variables, in which the very next step may write those variables."""
+        """Buffers that hold these values of Variables, and that the very next op may overwrite
+        to write those Variables."""
         mutables = list(map(self._updatable, values))
         for x, mutable in zip(values, mutables, strict=True):
             buffer.commit.emit(self._variable(x), mutable, is_early=True)
         return mutables
 
     def _control(self, op: Operation) -> Sequence[Value]:
-        """Each result is a target. One that replaces an operand starts as its copy, and takes its place."""
+        """Bufferize a loop or a branch. Each result gets a *target*: an operand of the new op that its
+        regions store to.
+
+        A result that is a new version of an operand starts as a copy of it, in that operand's position. Any
+        other gets a new buffer, as an extra operand.
+        """
         replaced, variables = replaced_operands(op), variable_results(op).values()
         copied = set(replaced.values()).difference(variables)
         operands = [
@@ -185,7 +221,7 @@ class _Bufferizer:
 
 
 def _whole(x: Value) -> Value:
-    """`x` as all of a dense buffer, and never one that came from outside."""
+    """`x` if it is the whole of a dense buffer that the graph allocated, and else a copy that is."""
     base = buffer.base_of(x)
     return x if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size else _copy(x)
 
@@ -205,7 +241,8 @@ def _region(graph: Graph, operands: Sequence[Value], targets: Sequence[int]) -> 
 
 
 class _RegionBufferizer(_Bufferizer):
-    """Here a variable is a cell that each write overwrites, so a value that is needed later is copied."""
+    """In a region, a Variable is one mutable buffer that each write overwrites. An old value that is
+    read later is copied."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
         super().__init__(set(), set())

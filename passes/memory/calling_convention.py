@@ -1,4 +1,4 @@
-"""What the passes need to know about how a graph will be called."""
+"""What the compiler needs to know about a call, beyond the graph."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from agog.ir.types import Shape
 
 
 class Boundary(NamedTuple):
-    strides: tuple[Shape, ...]
+    """The function boundary: how the inputs lie in memory, and what may be done with them.
+    Inputs go by position."""
+
+    strides: tuple[Shape, ...]  # of each input
     transient: tuple[int, ...] = ()  # inputs whose memory is gone after the call
     donated: int | None = None  # an input that the first output replaces
-    sizes_vary: bool = False  # so no kernel may be made for these sizes alone
+    sizes_vary: bool = False  # Other sizes will come, so no kernel should be specialised to these.

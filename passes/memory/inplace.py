@@ -1,4 +1,7 @@
-"""Arranges for updates to happen in place: whatever reads the old tensor is done with it beforehand."""
+"""Prepares for in-place updates, by making every read of the old tensor finish before the update.
+
+`buffer_reuse.py` can then give the updated tensor the old one's buffer.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from agog.passes.rewriting import rewrite_graph
 
 
 class ViewRoots(dict[Value, Value]):
-    """For each value of a graph, the one whose memory it lies in: itself, unless it is a view."""
+    """Maps each value to the one whose memory it lies in: itself, unless it is a view."""
 
     def __init__(self, graph: Graph) -> None:
         for op in graph.ops:
@@ -27,7 +30,8 @@ class ViewRoots(dict[Value, Value]):
 
 
 def replaced_operands(op: Operation) -> dict[int, int]:
-    """For each result that is a new version of an operand, and could take its memory: that operand."""
+    """Maps the position of each result that is a new version of an operand, and could reuse its
+    memory, to that operand's position."""
     if op.primitive.updates_part:
         return {0: 0}
     if op.primitive is not ops.cond:
@@ -54,7 +58,27 @@ def _input_versions(graph: Graph) -> dict[Value, int]:
 
 
 def order_updates(graph: Graph) -> Graph:
-    """Put off each update until its result is needed, and copy the slices of what is updated."""
+    """Delay each update until its result is needed, and copy the slices of the tensor that it updates.
+
+    A slice is a view, so without the copy it would keep the whole old tensor alive.
+
+    Before:
+
+        func (%0: tensor<100xf32>, %1: tensor<1xf32>, %2: tensor<i64>) {
+          %3 = ag.update_slice %0, %1, %2 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<100xf32>
+          %4 = ag.slice %0, %2 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1xf32>
+          return %3, %4
+        }
+
+    After:
+
+        func (%0: tensor<100xf32>, %1: tensor<1xf32>, %2: tensor<i64>) {
+          %3 = ag.slice %0, %2 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1xf32>
+          %4 = ag.copy %3 : tensor<1xf32>
+          %5 = ag.update_slice %0, %1, %2 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<100xf32>
+          return %5, %4
+        }
+    """
     roots = ViewRoots(graph)
     updated = {x for op in graph.ops for x in roots.updated_by(op)}
     if not any(op.primitive.reads_part and roots[op.operands[0]] in updated for op in graph.ops):

@@ -1,4 +1,8 @@
-"""Chooses the order of a result's axes in memory. A map of transposed operands gives a transposed result."""
+"""Layout assignment: chooses the order of a result's axes in memory.
+
+An elementwise nest whose operands are all transposed gives a transposed result, as in NumPy, so that it reads
+and writes contiguously. Everything else is row-major.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from agog.ir.types import Shape, TensorType, canonical_strides
 
 
 def takes_any_order(graph: Graph) -> set[Value]:
-    """The results of nests that nothing would have to copy into row-major order."""
+    """The results of nests whose users all accept any strides."""
     results = {x for op in graph.ops if op.primitive is kernel.generic for x in op.results}
     return results.difference(*(op.operands for op in graph.ops if not op.primitive.accepts_any_strides))
 
@@ -33,7 +37,8 @@ def result_types(op: Operation, operands: Sequence[TensorType], unordered: set[V
 
 
 def _common_order(op: Operation, operands: Sequence[TensorType]) -> Shape | None:
-    """A map's axes from the innermost out, if all the operands that move along each of them agree."""
+    """The loops of an elementwise nest from smallest stride to largest, if all its full-size
+    operands agree on that."""
     nest, scalars = op.attrs["nest"], op.attrs["body"].ops
     if nest.inner is not None or len(nest.sizes) < 2 or all(x.primitive is ops.copy for x in scalars):
         return None  # A plain copy is how a tensor is made row-major.

@@ -1,4 +1,5 @@
-"""Packs blocks of memory into one workspace, so that blocks whose lives do not overlap share bytes."""
+"""Packs temporary buffers into one workspace, by best fit. Buffers whose live ranges do not
+overlap may share bytes."""
 
 from __future__ import annotations
 
@@ -38,7 +39,7 @@ def pack(ranges: Mapping[Value, LiveRange]) -> dict[Value, int]:
 
 
 class _Gaps:
-    """The free ranges, by size and by each end, so that nothing has to search through all of them."""
+    """The free list. It is indexed by size and by both ends, so that no operation searches all of it."""
 
     def __init__(self) -> None:
         self._by_size: list[tuple[int, int]] = []

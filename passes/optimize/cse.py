@@ -1,4 +1,4 @@
-"""Common subexpression elimination."""
+"""Common subexpression elimination, by hashing each operation's primitive, operands and attributes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,27 @@ from agog.passes.rewriting import rewrite_graph
 
 
 def eliminate_common_subexpressions(graph: Graph) -> Graph:
-    """Compute equal operations on equal operands once."""
+    """Compute equal operations on equal operands once.
+
+    Effects are never merged, except for index checks.
+
+    Before:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.exp %0 : tensor<f32>
+          %2 = ag.exp %0 : tensor<f32>
+          %3 = ag.add %1, %2 : tensor<f32>
+          return %3
+        }
+
+    After:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.exp %0 : tensor<f32>
+          %2 = ag.add %1, %1 : tensor<f32>
+          return %2
+        }
+    """
     seen: dict[Hashable, Operation] = {}
 
     def reuse(op: Operation) -> tuple[Value, ...] | None:

@@ -1,4 +1,5 @@
-"""Dead code elimination."""
+"""Dead code elimination, which also removes the unused operands, results and carried
+values of control flow."""
 
 from __future__ import annotations
 
@@ -13,8 +14,23 @@ from agog.passes.rewriting import rewrite_graph
 
 
 def eliminate_dead_code(graph: Graph) -> Graph:
-    """Drop the operations that have no effect and that no output needs, and whatever regions take or give
-    for nothing."""
+    """Remove the operations, and the inputs and outputs of regions, that no output or effect needs.
+
+    Before:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.exp %0 : tensor<f32>
+          %2 = ag.sin %0 : tensor<f32>
+          return %2
+        }
+
+    After:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.sin %0 : tensor<f32>
+          return %1
+        }
+    """
     live, kept = set(graph.outputs), []
     trims: list[_Trim | None] = []
     for op in reversed(graph.ops):
@@ -27,7 +43,8 @@ def eliminate_dead_code(graph: Graph) -> Graph:
 
 
 class _Trim(NamedTuple):
-    """The inputs and the outputs that an op's regions keep, and those regions."""
+    """The positions of the inputs and outputs that a control-flow op keeps, and its
+    regions without the others."""
 
     inputs: list[int]
     outputs: list[int]

@@ -1,4 +1,5 @@
-"""Copies the operations of one graph into another."""
+"""Inlining. `inline` copies one graph's operations into another, and is also the rewrite
+driver of the transforms."""
 
 from __future__ import annotations
 
@@ -19,11 +20,12 @@ def inline(
     visit: Visit | None = None,
     renamed: dict[Value, Value] | None = None,
 ) -> list[Value]:
-    """Emit `graph` on `arguments`, and any calls in it in turn. Returns its outputs, and fills `renamed`
-    with what each of its values has become.
+    """Copy `graph` into the current graph, with `arguments` for its inputs, and return its outputs. Calls in
+    it are inlined too.
 
-    Custom rules can still find their values afterwards, so this is how to change a graph that may yet be
-    differentiated.
+    `visit` may replace each operation, `location` overrides their locations, and `renamed` is filled with
+    what each value has become. Custom gradient rules can still find the values that they close over
+    afterwards, so this is the way to rewrite a graph that may yet be differentiated.
     """
     renamed = {} if renamed is None else renamed
     renamed.update(zip(graph.inputs, arguments, strict=True))
@@ -48,7 +50,26 @@ def inline(
 
 
 def inline_calls(graph: Graph) -> Graph:
-    """Replace every call by its body."""
+    """Replace every call by its body.
+
+    Before:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.call %0 : tensor<f32>
+            region @callee(%2: tensor<f32>) {
+              %3 = ag.exp %2 : tensor<f32>
+              return %3
+            }
+          return %1
+        }
+
+    After:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.exp %0 : tensor<f32>
+          return %1
+        }
+    """
     if not any(op.primitive is ops.call for op in graph.ops):
         return graph
     with Graph(graph.name, graph.inputs) as result:
@@ -57,7 +78,24 @@ def inline_calls(graph: Graph) -> Graph:
 
 
 def expand(graph: Graph) -> Graph:
-    """Replace every call, and every op that was added from outside, by its body."""
+    """Replace every call, and every op that was added with `ag.extend`, by its body.
+
+    In the example, `example.double` is such an op.
+
+    Before:
+
+        func (%0: tensor<f32>) {
+          %1 = example.double %0 : tensor<f32>
+          return %1
+        }
+
+    After:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.add %0, %0 : tensor<f32>
+          return %1
+        }
+    """
     graph = inline_calls(graph)
     if not any(isinstance(op.primitive, ops.Composite) for op in graph.ops):
         return graph

@@ -1,4 +1,4 @@
-"""Loop-invariant code motion."""
+"""Loop-invariant code motion, for scans and while loops."""
 
 from __future__ import annotations
 
@@ -8,11 +8,39 @@ from agog.ir.primitive import Kind
 from agog.passes.control_builders import Values
 from agog.passes.rewriting import Renaming, rewrite_graph
 
-_FREE = Kind.SOURCE, Kind.VIEW  # They run no kernel, and inside a region they can still fuse.
+# These run no kernel, and can fuse with their users. So the loop keeps its own copy of them.
+_FREE = Kind.SOURCE, Kind.VIEW
 
 
 def hoist_invariants(graph: Graph) -> Graph:
-    """Compute before a loop what would be the same at every step."""
+    """Move loop-invariant operations out of loops.
+
+    Effects and control flow stay inside, since a loop that takes no iteration must neither fail nor hang.
+
+    Before:
+
+        func (%0: tensor<f32>, %1: tensor<f32>) {
+          %2 = ag.scan %0, %1 {carries = 1, length = 9, reverse = false} : tensor<f32>
+            region (%3: tensor<f32>, %4: tensor<f32>) {
+              %5 = ag.exp %4 : tensor<f32>
+              %6 = ag.multiply %3, %5 : tensor<f32>
+              return %6
+            }
+          return %2
+        }
+
+    After this pass and `dce`:
+
+        func (%0: tensor<f32>, %1: tensor<f32>) {
+          %2 = ag.exp %1 : tensor<f32>
+          %3 = ag.scan %0, %2 {carries = 1, length = 9, reverse = false} : tensor<f32>
+            region (%4: tensor<f32>, %5: tensor<f32>) {
+              %6 = ag.multiply %4, %5 : tensor<f32>
+              return %6
+            }
+          return %3
+        }
+    """
     if not any(map(ops.is_loop, graph.ops)):
         return graph
     return rewrite_graph(graph, lambda op: _hoist(op) if ops.is_loop(op) else None)

@@ -1,4 +1,8 @@
-"""Constant folding and local rewrites. No rule may change a result by a single bit."""
+"""Constant folding and peephole rewrites. No rule may change a result by a single bit, so there is no
+fast-math.
+
+To add a rule, write a function under `@rewrite(primitive)` that returns the replacement, or None to decline.
+"""
 
 from __future__ import annotations
 
@@ -27,13 +31,50 @@ def rewrite(*primitives: Primitive) -> Callable[[Rule], Rule]:
 
 
 def fold(graph: Graph) -> Graph:
-    """Replace exact operations on constants, and views of constants, by constants."""
+    """Replace exact operations on constants, and views of constants, by constants.
+
+    Before:
+
+        func () {
+          %0 = ag.constant {value = 3.0} : tensor<f32>
+          %1 = ag.multiply %0, %0 : tensor<f32>
+          return %1
+        }
+
+    After this pass and `dce`:
+
+        func () {
+          %0 = ag.constant {value = 9.0} : tensor<f32>
+          return %0
+        }
+    """
     return rewrite_graph(graph, _fold)
 
 
 def simplify(graph: Graph) -> Graph:
-    """Fold, and apply local rewrites that change no bit. Only for a graph that will not be differentiated."""
-    # A mean's gradient has a factor of 1 / n. Were it dropped for n = 1, that size would need its own kernel.
+    """Fold constants, and apply peephole rewrites that change no bit.
+
+    It removes `stop_gradient` and custom gradient rules, so its result must not be differentiated.
+
+    Before:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.constant {value = 1.0} : tensor<f32>
+          %2 = ag.multiply %0, %1 : tensor<f32>
+          %3 = ag.stop_gradient %2 : tensor<f32>
+          %4 = ag.exp %3 : tensor<f32>
+          return %4
+        }
+
+    After this pass and `dce`:
+
+        func (%0: tensor<f32>) {
+          %1 = ag.exp %0 : tensor<f32>
+          return %1
+        }
+    """
+    # The gradient of a mean multiplies by a folded 1 / n. That multiplication stays even for n = 1, or else
+    # that size would need a kernel of its own.
     quotients: set[Value] = set()
 
     def rule(op: Operation) -> Value | Sequence[Value] | None:

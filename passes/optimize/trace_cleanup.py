@@ -1,4 +1,8 @@
-"""Keeps what one of the user's ops adds to a trace short: `x * 2.0` is a constant and a product."""
+"""Small clean-ups that the tracer applies as each of the user's ops is recorded, to keep traced IR readable.
+
+Promotion and broadcasting would make `x * 2.0` a constant, a cast, a reshape, a broadcast and a multiply.
+With these it is a constant and a multiply.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from agog.ir.primitive import Kind
 
 
 def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | None:
-    """A view or a cast of a constant is a constant."""
+    """A `visit` function for `inline` that folds a view or a cast of a constant into a constant."""
     is_cast = op.primitive is ops.convert
     if not (is_cast or op.primitive.kind is Kind.VIEW) or (number := ops.constant_value(operands[0])) is None:
         return None
@@ -25,7 +29,8 @@ def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | 
 
 
 def drop_unused(graph: Graph, first: int, results: Sequence[Value]) -> None:
-    """Drop the operations from number `first` on that have no effect, and that `results` do not need."""
+    """Remove, in place, the operations from position `first` on that have no effect and that
+    `results` do not need."""
     live, kept = set(results), []
     for op in reversed(graph.ops[first:]):
         if op.primitive is ops.custom_gradient:  # Its rule may read any of them.

@@ -1,7 +1,7 @@
-"""float16 and bfloat16 only hold numbers: whatever computes on them does so in float32.
+"""Upcasting: float16 and bfloat16 ("halves") are storage types, and arithmetic on them is done in float32.
 
-Afterwards a half is only moved, selected, converted, or multiplied as a matrix. That is all that a target
-has to support.
+After this pass a half is only moved, selected, converted, or used in a matmul. That is all that a target has
+to support. The pass's name is `widen`.
 """
 
 from __future__ import annotations
@@ -17,12 +17,30 @@ from agog.passes.optimize.trace_cleanup import drop_unused
 
 
 def upcast(graph: Graph) -> Graph:
-    """Compute each op on halves in float32, and round its result."""
+    """Compute each op on float16 or bfloat16 in float32, and round its result.
+
+    Before:
+
+        func (%0: tensor<4xf16>) {
+          %1 = ag.exp %0 : tensor<4xf16>
+          return %1
+        }
+
+    After:
+
+        func (%0: tensor<4xf16>) {
+          %1 = ag.convert %0 {dtype = f32} : tensor<4xf32>
+          %2 = ag.exp %1 : tensor<4xf32>
+          %3 = ag.convert %2 {dtype = f16} : tensor<4xf16>
+          return %3
+        }
+    """
     return _run(graph, _Upcaster())
 
 
 def upcast_op_body(graph: Graph) -> Graph:
-    """As `widen`, for the body of one op: its constants, and what it computes on the way, are not rounded.
+    """As `upcast`, for the body of one library op such as softmax: only its outputs are rounded, not its
+    constants or intermediate values.
 
     Derivatives are taken of the result, so they too are computed in float32 and rounded once.
     """
@@ -30,6 +48,7 @@ def upcast_op_body(graph: Graph) -> Graph:
 
 
 def is_upcast(op: Operation) -> bool:
+    """Whether the op converts float16 or bfloat16 to float32."""
     return op.primitive is ops.convert and op.operands[0].dtype.is_half and op.result.dtype is f32
 
 
@@ -95,7 +114,7 @@ class _Upcaster:
 
 
 class _OpBodyUpcaster(_Upcaster):
-    """Each half that is computed has an unrounded twin, which later operations read in its place."""
+    """Remembers the unrounded float32 twin of each half that it computes. Later operations read the twin."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,7 +1,8 @@
-"""Writes a graph of the `ag` dialect as StableHLO text.
+"""Exports a graph of the `ag` dialect as StableHLO text. Start at `module.py`.
 
-A rule takes a primitive's operands and attributes, and writes ops that give agog's result. It must not rely
-on what StableHLO's specification leaves to the consumer, such as a division by zero or the order of writes.
+Each primitive has a rule, which takes its operands and attributes and writes StableHLO ops that give agog's
+result. A rule must not rely on behaviour that StableHLO leaves to the implementation, such as integer
+division by zero or the order of a scatter's writes.
 """
 
 from agog.passes.stablehlo.module import RULES, UNEXPORTABLE, to_stablehlo

@@ -1,4 +1,8 @@
-"""Values whose operators write StableHLO, in MLIR's generic form. They mean what StableHLO's ops mean."""
+"""A builder of StableHLO text, in MLIR's generic form.
+
+Python's operators on an `HloValue` append ops to the current block. They have StableHLO's semantics, not
+agog's: `%` and `/` truncate as in C.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,8 @@ def _comparison(direction: str) -> Callable[[HloValue, HloValue | float], HloVal
 
 @dataclass(frozen=True, eq=False)
 class HloValue:
-    """Both sides of an operator have one type, or one is a Python number."""
+    """An SSA value of the module being written. Both sides of an operator have one type, or
+    one is a Python number."""
 
     name: str
     type: TensorType
@@ -205,7 +210,7 @@ def repeat_while(
 def count(
     length: int, step: Callable[..., HloValues], state: HloValues, reverse: bool = False
 ) -> list[HloValue]:
-    """`state = step(number, *state)`, for each number below `length`."""
+    """Write a counted loop: `state = step(number, *state)` for each number below `length`."""
 
     def counted(done: HloValue, *now: HloValue) -> HloValues:
         return done + 1, *step(length - 1 - done if reverse else done, *now)

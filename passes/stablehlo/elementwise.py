@@ -1,4 +1,4 @@
-"""Rules for the exactly rounded elementwise ops."""
+"""StableHLO rules for the exact elementwise ops: arithmetic, comparisons, bits and casts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-"""Rules for the elementary and special functions. Only the error and gamma functions need CHLO."""
+"""StableHLO rules for the elementary and special functions. Only the error and gamma functions
+need the CHLO dialect."""
 
 from __future__ import annotations
 
@@ -81,8 +82,8 @@ def _digamma(x: HloValue) -> HloValue:
 
 
 def _polygamma(order: HloValue, given: HloValue) -> HloValue:
-    """CHLO's series does not hold below zero. There the terms, mirrored, are a sum from the one nearest to
-    zero less a sum from 1 - x."""
+    """CHLO's series holds only for x >= 0. For a negative x, the terms below zero are mirrored: their sum
+    is the series from the one nearest to zero, minus the series from 1 - x."""
     n, x = order.astype(f64), given.astype(f64)
     sign = (n % 2).equals(0).select(n.like(-1), 1)
 

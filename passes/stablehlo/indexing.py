@@ -1,4 +1,4 @@
-"""Rules for the ops that make, move and select elements."""
+"""StableHLO rules for the ops that create, move and select elements."""
 
 from __future__ import annotations
 

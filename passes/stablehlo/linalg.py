@@ -1,4 +1,4 @@
-"""Rules for factorisations and linear systems, as loops that eliminate one column at each step.
+"""StableHLO rules for Cholesky and linear solves, as loops that eliminate one column in each iteration.
 
 StableHLO has no LU, and its `cholesky` is undefined for a matrix that is not positive definite.
 """

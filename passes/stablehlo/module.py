@@ -1,4 +1,5 @@
-"""The walk over a graph, the rules for its structure, and the module around it."""
+"""The exporter's entry point: translates a graph op by op, and wraps it in a module. The rules for control
+flow are here too."""
 
 from __future__ import annotations
 

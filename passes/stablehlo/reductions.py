@@ -1,4 +1,4 @@
-"""Rules for the ops that combine elements along axes: reductions, running totals, products and sorting."""
+"""StableHLO rules for reductions, cumulative ops, `matmul` and `argsort`."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ reduce_min = partial(_extreme, ops.reduce_min, "minimum")
 def _cumulative(
     first: int, advance: Callable[..., HloValue], *operands: HloValue, axis: int, reverse: bool
 ) -> HloValue:
-    """A loop, since any other order would round, and overflow, differently."""
+    """A sequential loop, since any other order would round, and overflow, differently."""
     x = operands[0]
     dtype = f64 if x.dtype.is_float else x.dtype
 

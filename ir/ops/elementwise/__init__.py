@@ -1,1 +1,1 @@
-"""The primitives that work on each element by itself."""
+"""The elementwise primitives. `arithmetic.elementwise` defines one in a line."""

@@ -1,4 +1,8 @@
-"""Exactly rounded elementwise ops. In a derivative, `g` is the gradient of the result `r`."""
+"""Elementwise ops whose results are exact or correctly rounded, and so the same on every target.
+
+They are arithmetic, comparisons, bit operations, `select`, `convert`, the index check and the random-bit
+generator. In a derivative rule, `g` is the gradient of the result `r`.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from agog.ir.ops.creation import zeros_like
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
 
+# Sets of dtypes, as strings of NumPy's kind codes.
 FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "iuf", "biu", "biuf"
 COMPLEX = "c"  # None of the sets above has it.
 
@@ -30,7 +35,12 @@ def elementwise(
     is_exact: bool = True,
     **traits: Any,
 ) -> Primitive:
-    """An op whose operands all have one type, with a dtype of one of these `kinds`."""
+    """Define `ag.<name>`, whose operands all have one type, with a dtype of one of these `kinds`.
+
+    `reference` computes it in NumPy. `rules` has a derivative `rule(g, r, *operands)` for each operand, or is
+    empty if there is no gradient. `returns` is the result's dtype, if that is not the operands'. Pass
+    `is_exact=False` unless every target gives the reference's bits, since exact ops are constant-folded.
+    """
 
     def infer(*types: TensorType) -> TensorType:
         if len(types) != arity or types.count(types[0]) != arity or types[0].dtype.kind not in kinds:
@@ -64,6 +74,7 @@ def _flat(g: Value, *_: Value) -> Value:
 
 
 def _share(g: Value, loses: Value, ties: Value) -> Value:
+    """The gradient of one operand of a maximum or minimum: all if it wins, and half if it ties."""
     return select(ties, g * 0.5, select(loses, 0, g))
 
 

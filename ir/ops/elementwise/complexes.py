@@ -1,7 +1,8 @@
-"""Complex numbers from their parts and back, and what differs in their derivatives.
+"""Ops that build complex numbers and take them apart, and the chain rule for complex values.
 
-The gradient of a complex value is dL/dx + i dL/dy. An op that takes complex operands is holomorphic, and its
-rule multiplies by the plain derivative: so a tangent goes through it as it is, and a gradient conjugated.
+The gradient of a complex value x + iy is dL/dx + i dL/dy. Every other op that takes complex operands is
+holomorphic, and its rule multiplies by the ordinary derivative f'. A tangent goes through that rule as it is.
+A gradient needs conj(f'), so `operand_gradient` conjugates before and after the rule.
 """
 
 from __future__ import annotations
@@ -61,7 +62,7 @@ def parts_of(z: Value) -> tuple[Value, Value]:
 
 
 def conjugate(z: Value) -> Value:
-    """A real value is its own."""
+    """The complex conjugate. A real value is returned as it is."""
     return from_parts(real_part(z), -imag_part(z)) if z.dtype.is_complex else z
 
 
@@ -74,7 +75,8 @@ def _over_cosine(g: Value, sine: Value) -> Value:
     return g / (sqrt(_plus_one(-sine)) * sqrt(_plus_one(sine)))
 
 
-# For the first operand, where the rule for real numbers compares, or is wrong on one side of a cut.
+# Derivatives for a complex first operand, where the real rule uses a comparison or is wrong on one side of a
+# branch cut.
 _RULES: dict[Primitive, Callable[..., Value]] = {
     asin: _over_cosine,
     acos: lambda g, z: _over_cosine(-g, z),
@@ -85,7 +87,7 @@ _RULES: dict[Primitive, Callable[..., Value]] = {
 
 
 def times_derivative(op: Operation, index: int, factor: Value) -> Value | None:
-    """The op's rule for one operand, whether its numbers are real or complex."""
+    """Apply the op's derivative rule for one operand to `factor`, with no conjugation."""
     if factor.dtype.is_complex and index == 0 and op.primitive in _RULES:
         return _RULES[op.primitive](factor, *op.operands)
     assert op.primitive.derivative is not None
@@ -93,6 +95,7 @@ def times_derivative(op: Operation, index: int, factor: Value) -> Value | None:
 
 
 def operand_gradient(op: Operation, index: int, gradient: Value) -> Value | None:
+    """The VJP for one operand of an op with one result."""
     if not (gradient.dtype.is_complex and op.primitive.multiplies_complex):
         return times_derivative(op, index, gradient)
     product = times_derivative(op, index, conjugate(gradient))

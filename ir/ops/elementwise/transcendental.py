@@ -1,4 +1,8 @@
-"""Elementary functions. A backend's results may differ from NumPy's in the last bits, so none is folded."""
+"""Elementary functions. A target's results may differ from NumPy's in the last bits, so none is folded.
+
+`_function` defines one on real floats. `_holomorphic` defines one that takes complex numbers too, and that
+needs a formula in `agog.passes.complexes.formulas`.
+"""
 
 from __future__ import annotations
 

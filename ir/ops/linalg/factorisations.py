@@ -1,7 +1,7 @@
-"""Factorisations by LAPACK, and what follows from them. The last two axes hold the matrices.
+"""SVD, eigendecompositions, QR and determinants, as host fallbacks to LAPACK, and their derivatives.
 
-A rule builds terms only for the results that have gradients. That keeps the gradient of eigenvalues or
-singular values finite where they repeat, as that of the vectors is not.
+The last two axes hold the matrices. A rule builds terms only for the results that have gradients. That keeps
+the gradient of repeated eigenvalues or singular values finite, though that of their vectors is not.
 """
 
 from __future__ import annotations
@@ -53,8 +53,11 @@ def _over_gaps(x: Matrix, values: Matrix) -> Matrix:
 
 
 def _keeping_phases(g: Matrix, vectors: Matrix, by_phase: Matrix | None = None) -> Matrix:
-    """Complex vectors are turned so that their largest element stays real. This adds the gradient through
-    that turn, which leaves none `by_phase`: the rules below can then turn the vectors as they please."""
+    """Add to `g` the gradient through the normalisation of each complex vector's phase.
+
+    The forward op rotates each vector so that its largest element is real. After this correction the gradient
+    has no component `by_phase`, so the rules below may treat the phase as arbitrary.
+    """
     if vectors.im is None:
         return g
     by_phase = by_phase or (vectors.conj * g).imag.column_sums()
@@ -68,7 +71,10 @@ def _given(gradient: Value | None) -> Matrix | None:
 
 
 def _leading(whole: Matrix, given: Matrix | None, count: int) -> tuple[Matrix, Matrix | None]:
-    """The first columns of a unitary matrix, and their gradient. The rest only span what those leave."""
+    """The first `count` columns of a unitary matrix, and their gradient.
+
+    The other columns matter only as a basis of the orthogonal complement, so their gradient is folded in.
+    """
     if (size := whole.shape[-1]) == count:
         return whole, given
     first, rest = whole.columns(0, count), whole.columns(count, size)
@@ -104,7 +110,7 @@ def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: 
     a, b = gu and u.H @ gu, gv and v.H @ gv
     together, against = _sum(a, b), _sum(a, b and -b)
     assert together and against
-    # The diagonal turns a pair of vectors against each other, which real ones cannot do.
+    # The diagonal changes the relative phase of a left and a right vector, which real vectors do not have.
     turning = (against - against.H) / (s + s.T if dtype.is_complex else (s + s.T).with_diagonal(1))
     left = u @ ((_over_gaps(together - together.H, s) + turning) * 0.5)
     if of_s:

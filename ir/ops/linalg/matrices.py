@@ -1,4 +1,8 @@
-"""Algebra on batches of real or complex matrices, written on their parts so that a real one costs no more."""
+"""`Matrix`, a wrapper that lets derivative rules be written as matrix algebra: `u @ (s * v.H)`.
+
+It emits real ops on the real and imaginary parts, so one rule serves both cases and a real matrix costs
+nothing extra.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,10 @@ def _is_diagonal(x: Value) -> Value:
 
 @dataclass(frozen=True)
 class Matrix:
-    """`im` is None if it is real. Elementwise operators broadcast rows and columns."""
+    """A batch of matrices, as real and imaginary parts. `im` is None if they are real.
+
+    Elementwise operators broadcast single rows and columns.
+    """
 
     re: Value
     im: Value | None = None
@@ -139,12 +146,12 @@ class Matrix:
         return self.map(lambda x: triangle(x, lower, strict))
 
     def column_sums(self) -> Matrix:
-        """As a row."""
+        """The sum of each column, as a matrix of one row."""
         *batch, _, count = self.shape
         return self.map(lambda x: reshaped(reduce_sum(x, axes=(len(batch),)), (*batch, 1, count)))
 
     def diagonal(self) -> Matrix:
-        """As a row."""
+        """The diagonal, as a matrix of one row."""
         return self.map(lambda x: select(_is_diagonal(x), x, 0)).column_sums()
 
     def with_diagonal(self, row: Matrix | float) -> Matrix:

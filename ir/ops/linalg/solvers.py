@@ -1,4 +1,5 @@
-"""Factorisations and linear systems. The last two axes hold the matrices, and any others are a batch."""
+"""Cholesky and linear solves, which have custom kernels. The last two axes hold the matrices, and any
+others are a batch."""
 
 from __future__ import annotations
 
@@ -101,7 +102,7 @@ solve_triangular: CustomKernel = CustomKernel(
     attributes={"lower": attr.BOOLEAN, "unit_diagonal": attr.BOOLEAN},
 )
 
-# (a, b): the x with a x = b, by LU with partial pivoting. The factors go in the spare.
+# (a, b): the x with a x = b, by LU with partial pivoting. The factors go in a scratch buffer.
 solve: CustomKernel = CustomKernel(
     "ag.solve", Kind.OTHER, _system_type, _solve, _solve_derivative, scratch=lambda a, b: [a]
 )
