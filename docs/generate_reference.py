@@ -16,6 +16,7 @@ from agog.ir.attributes import RESULT_TYPE
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Kind, Primitive
 from agog.passes.manager import PASSES, PIPELINE, summary
+from agog.passes.order import ORDER_RULES, TRANSFORMS
 
 PAGE = Path(__file__).with_name("reference.md")
 DIALECTS = {
@@ -39,7 +40,7 @@ def _row(op: Primitive, comment: str | None) -> str:
     attributes = [name for name, kind in op.attributes.items() if kind is not RESULT_TYPE]
     if isinstance(op, ops.Reduction):
         comment = f"Folds these axes with `{op.combine}`, and drops them."
-    assert comment, f"the record of {op} needs a comment"
+    assert comment, f"the record of {op} needs a comment above it, which is its entry in the reference"
     traits = {
         "view": op.kind is Kind.VIEW,
         "elementwise": op.kind is Kind.ELEMENTWISE,
@@ -74,6 +75,9 @@ def _lines() -> Iterator[str]:
     yield "\n| Stage | Is made by |\n|---|---|"
     yield from (f"| `{stage}` | {', '.join(names)} |" for stage, names in PIPELINE.items())
     yield "| `buffers` | bufferize and memory, which depend on the strides of a call |"
+    yield f"\nThe default pipeline keeps these rules. `{TRANSFORMS}` stands for autodiff and batching."
+    yield "\n| Order | Because |\n|---|---|"
+    yield from (f"| {rule} | {rule.reason} |" for rule in ORDER_RULES)
 
 
 def page() -> str:

@@ -96,10 +96,10 @@ class Traced:
 
 def _rewritten(graph: Graph, passes: Sequence[Any]) -> Graph:
     """The user's passes run once, on the traced graph, so gradients and callers see what they made."""
-    from agog.passes.manager import run_passes
+    from agog.passes.manager import BEFORE_TRANSFORMS, run_passes
     from agog.passes.validate_input import validate_input
 
-    result = run_passes(graph, ["inline", *passes], check=True)
+    result = run_passes(graph, [*BEFORE_TRANSFORMS, *passes], check=True)
     validate_input(result)
     for side, old, new in ("inputs", graph.inputs, result.inputs), ("outputs", graph.outputs, result.outputs):
         if [x.type for x in old] != [x.type for x in new]:
