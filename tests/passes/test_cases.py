@@ -1,4 +1,8 @@
-"""Runs each file in cases/: `agog opt` with the options on its RUN line, then FileCheck on its output."""
+"""Runs each file in cases/: `agog opt` with the options on its RUN line, then FileCheck on its output.
+
+With `RUN: not agog opt` the input is invalid: the command must fail, and FileCheck reads its error message.
+Autodiff and batching run as the passes in support/transform_passes.py.
+"""
 
 import re
 from pathlib import Path
@@ -11,24 +15,37 @@ from agog.frontend.cli.main import main
 from agog.passes.manager import PASSES
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.ir"))
+INVALID = [case for case in CASES if "// RUN: not " in case.read_text()]
 
 
 def options_of(case):
-    return re.search(r"// RUN: agog opt (.*)", case.read_text())[1].split()
+    return re.search(r"// RUN: (?:not )?agog opt (.*)", case.read_text())[1].split()
+
+
+def matches(case, output):
+    options = parse_argv_options(["filecheck", str(case), "--input-file", str(output)])
+    return Matcher.from_opts(options).run() == 0
 
 
 def passes_check(case, options, folder):
-    output = str(folder / "output")
-    assert main(["opt", str(case), *options, "-o", output]) == 0
-    return Matcher.from_opts(parse_argv_options(["filecheck", str(case), "--input-file", output])).run() == 0
+    assert main(["opt", str(case), *options, "-o", str(folder / "output")]) == 0
+    return matches(case, folder / "output")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+@pytest.mark.parametrize("case", [case for case in CASES if case not in INVALID], ids=lambda case: case.stem)
 def test_case(case, tmp_path):
     assert passes_check(case, options_of(case), tmp_path)
     assert not passes_check(case, [], tmp_path), "the checks hold without the passes too"
 
 
+@pytest.mark.parametrize("case", INVALID, ids=lambda case: case.stem)
+def test_invalid_case(case, tmp_path, capfd):
+    assert main(["opt", str(case), *options_of(case)]) == 1
+    (tmp_path / "error").write_text(capfd.readouterr().err)
+    assert matches(case, tmp_path / "error")
+
+
 def test_every_pass_has_a_case():
     tested = {name for case in CASES for word in options_of(case) for name in word.split(",")}
-    assert set(PASSES) - tested == {"expand"}  # which needs an op from Python: see test_extension.py
+    # `expand` needs an op from Python: see test_docstrings.py.
+    assert set(PASSES) - tested == {"expand"}, "add a file to tests/passes/cases/ that runs the pass"
