@@ -99,7 +99,7 @@ def test_the_widest_integers_survive():
 def test_the_released_text_still_runs_and_has_every_op():
     """The sample is of version 1, and must never change but to grow."""
     public = {name for name in PRIMITIVES if name.startswith("ag.")} - {"ag.external", "ag.host_call"}
-    assert public == set(re.findall(r"ag\.\w+", RELEASED))
+    assert public == set(re.findall(r"ag\.\w+", RELEASED)), "add a new op to tests/ir/samples/version1.ir"
     x, counter = np.array([[0.5, 0.25], [0.25, 0.75]]), ag.Variable(3)
     graph = parse(RELEASED)
     found, expected = ag.from_ir(graph)(x, counter), ag.ir.interpreter.interpret(graph, [x, 3])
