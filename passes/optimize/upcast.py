@@ -78,7 +78,7 @@ class _Upcaster:
         if not _computes_on_halves(op):
             return None
         if op.primitive is ops.scatter and operands[2].type.size == 1:
-            # One index cannot repeat, so the rest of the tensor need not be widened.
+            # One index cannot repeat, so the rest of the tensor need not be upcast.
             x, update, *indices = operands
             total = ops.convert(self.wide(ops.gather(x, *indices)) + self.wide(update), dtype=x.dtype)
             return [ops.scatter(x, total, *indices, accumulate=False)]
