@@ -60,12 +60,8 @@ class Primitive:
 
     # Further traits. A pass that treats some ops alike asks for one of these, and keeps no list of its own.
     is_observable: bool = False  # Running it twice would show. A failed check, though an effect, would not.
-    aliases_variable: bool = (
-        False  # The result stands for the Variable in operand 0, which gets its gradient.
-    )
-    updates_part: bool = (
-        False  # The result is operand 0 with some elements replaced, and can reuse its buffer.
-    )
+    aliases_variable: bool = False  # The result stands for the Variable in operand 0, for gradients too.
+    updates_part: bool = False  # The result is operand 0 with some elements replaced, in place if possible.
     reads_part: bool = False  # The result is some elements of operand 0. The other operands say which.
     accepts_halves: bool = False  # Though elementwise, it does no arithmetic, so halves need no upcast.
     is_partwise: bool = False  # On complex numbers it is the same op on the real and the imaginary parts.

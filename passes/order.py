@@ -25,7 +25,7 @@ class OrderRule(NamedTuple):
     is_forbidden: bool = False
 
     def __str__(self) -> str:
-        return f"{'never ' * self.is_forbidden}{', then '.join(self.passes)}"
+        return " never after ".join(self.passes[::-1]) if self.is_forbidden else ", then ".join(self.passes)
 
     def holds_in(self, pipeline: Sequence[str]) -> bool:
         remaining = iter(pipeline)
