@@ -17,20 +17,20 @@ class Runner(Structure):
     """What slot 0 points to while a driver runs. The driver calls `run_step(runner, number)` for an inner
     step, and `poll(runner)` now and then in a loop. It ends as soon as `fault[0]` is set."""
 
-    _fields_: ClassVar[Any] = (("fault", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))
+    _fields_: ClassVar[Any] = (("error", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))
 
 
-class Places(Protocol):
+class PlanBindings(Protocol):
     """How a kernel finds things in the plan that launches it."""
 
-    def place(self, value: Value) -> tuple[int, int]:
+    def address(self, value: Value) -> tuple[int, int]:
         """The slot that holds a buffer's base address, and the buffer's offset from it, in elements."""
 
-    def fault(self, check: Operation) -> int:
+    def error_code(self, check: Operation) -> int:
         """The number by which a kernel reports that this check failed."""
 
 
-class Bindings(Places, Protocol):
+class CpuBindings(PlanBindings, Protocol):
     """What a CPU kernel may ask of its plan beside that."""
 
     may_specialise: bool  # on small sizes
@@ -39,7 +39,7 @@ class Bindings(Places, Protocol):
         """Make an op of a region a step that a driver can run. Returns its number and its nanoseconds."""
 
 
-class Walk(NamedTuple):
+class StridedAccess(NamedTuple):
     """How one operand moves over a grid. The offset and the strides, one an axis, count elements."""
 
     slot: int
@@ -54,7 +54,7 @@ class Call(NamedTuple):
     params: list[int]
 
 
-class Launch(NamedTuple):
+class CpuLaunch(NamedTuple):
     """One step of a plan: for each of `tasks` independent pieces of work, the calls in order."""
 
     calls: list[Call]
@@ -62,8 +62,8 @@ class Launch(NamedTuple):
     nanoseconds: float  # a rough estimate, for one core
     is_ordered: bool = False  # the tasks are not independent after all
     needs_scratch: bool = False
-    phases: int = 1  # Its tasks are this many equal groups, which run in turn and share one scratch memory.
-    is_driver: bool = False  # It runs a loop or branch, and its time is that of one pass through it.
+    stages: int = 1  # Its tasks are this many equal groups, which run in turn and share one scratch memory.
+    is_control_flow: bool = False  # It runs a loop or branch, and its time is that of one pass through it.
 
 
 class Compiler(Protocol):
@@ -75,7 +75,7 @@ class Compiler(Protocol):
 
 
 class Target(Compiler, Protocol):
-    def schedule(self, op: Operation, bindings: Bindings) -> Launch:
+    def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         """Choose the loops for a `buffer` op that computes. This runs no LLVM."""
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str: ...

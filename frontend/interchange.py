@@ -17,7 +17,7 @@ from agog.runtime.context import context
 from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import ANYWHERE, CPU, MAX_CPUS, Device, find_device
 from agog.runtime.errors import DeviceError
-from agog.runtime.executor.futures import settled_value
+from agog.runtime.executor.futures import resolved_value
 from agog.runtime.locations import user_frame
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of, tensor_of
@@ -81,7 +81,7 @@ class _Lent:
 def _value_to_lend(x: Array, how: str) -> Tensor:
     if x._spec.device is None or context.trace is not None:
         tracing.allow_read(x, how)
-    value: Tensor = settled_value(x)
+    value: Tensor = resolved_value(x)
     if constants.is_shared(value):  # A borrower that wrote to it would change every such number.
         loader.replace(x, value, value := copied(value, value.device))
     return value

@@ -9,7 +9,7 @@ from agog.runtime.context import context
 from agog.runtime.devices.copies import copied, copier
 from agog.runtime.devices.device import Device, anywhere
 from agog.runtime.executor.execution import run_plan
-from agog.runtime.executor.futures import settled_value
+from agog.runtime.executor.futures import resolved_value
 from agog.runtime.native import loader
 from agog.runtime.tapes import Pullback, Recording
 
@@ -24,9 +24,9 @@ def _recording(home: Device) -> Recording:
 
 def transfer(x: Array, device: Device) -> Tensor:
     moved: Tensor = loader.alias(x)
-    spec = moved._spec.settled
+    spec = moved._spec.resolved
     for plan in copier(spec, device):
-        results = run_plan(plan, (moved._spec.settled,), [moved])
+        results = run_plan(plan, (moved._spec.resolved,), [moved])
         assert results is not None
         (moved,) = results
     if context.tapes and spec.dtype.is_inexact and loader.is_watched(context.tapes, x):
@@ -36,5 +36,5 @@ def transfer(x: Array, device: Device) -> Tensor:
 
 def migrate(variable: Array, device: Device) -> None:
     """Move a Variable that lives anywhere, as the random stream does, into the memory of a device."""
-    while (value := settled_value(variable))._spec.device.gpu is not device.gpu:
+    while (value := resolved_value(variable))._spec.device.gpu is not device.gpu:
         loader.replace(variable, value, copied(value, anywhere(device.gpu)))

@@ -27,7 +27,7 @@ loader.set_object(loader.state, "expanders", expanders)
 
 
 @dataclass
-class Route:
+class DispatchEntry:
     """What the fast path needs to repeat a call. The fields mean what those of `native.structs.Entry` do.
 
     The key and the guards hold addresses. The objects at them are `held`, or else `observed`: then the
@@ -50,30 +50,30 @@ class Route:
         (self.observed if type(x).__weakrefoffset__ else self.held).append(x)
 
 
-class _Entry:
+class _NativeEntry:
     """Owns the memory of one native entry. It also holds the next, which a search in progress may reach."""
 
-    def __init__(self, route: Route, words: array.array[int]) -> None:
-        self.route, self.arena = route, Arena()
-        self.next: _Entry | None = None
+    def __init__(self, entry: DispatchEntry, words: array.array[int]) -> None:
+        self.entry, self.arena = entry, Arena()
+        self.next: _NativeEntry | None = None
         self.watches: list[object] = []
-        add, recording = self.arena.add, route.recording
+        add, recording = self.arena.add, entry.recording
         self.hash, length = words[-2:]
         self.address = add(
             [
                 *(id(self), 0, self.hash, add(words), length),
-                *(len(route.limits) // 3, add(route.limits), len(route.guards) // 4, add(route.guards)),
-                id(route.captures) if route.captures else 0,
+                *(len(entry.limits) // 3, add(entry.limits), len(entry.guards) // 4, add(entry.guards)),
+                id(entry.captures) if entry.captures else 0,
                 *(
-                    route.plan.address,
-                    add(route.inputs),
-                    id(route.rebuild) if route.rebuild else 0,
+                    entry.plan.address,
+                    add(entry.inputs),
+                    id(entry.rebuild) if entry.rebuild else 0,
                     recording.address if recording else 0,
                 ),
             ]
         )
 
-    def point_to(self, following: _Entry | None) -> None:
+    def point_to(self, following: _NativeEntry | None) -> None:
         ctypes.c_int64.from_address(self.address + _NEXT).value = following.address if following else 0
         self.next = following
 
@@ -83,14 +83,14 @@ class _Table:
 
     def __init__(self, size: int) -> None:
         self.buckets = array.array("q", bytes(8 * size))
-        self.heads: dict[int, _Entry] = {}
+        self.heads: dict[int, _NativeEntry] = {}
         self.count = 0
 
-    def insert(self, entry: _Entry) -> None:
-        bucket = entry.hash >> 40 & len(self.buckets) - 1
-        entry.point_to(self.heads.get(bucket))
+    def insert(self, native: _NativeEntry) -> None:
+        bucket = native.hash >> 40 & len(self.buckets) - 1
+        native.point_to(self.heads.get(bucket))
         # No call or jump comes between these two stores, so no other thread runs there.
-        self.heads[bucket], self.buckets[bucket] = entry, entry.address
+        self.heads[bucket], self.buckets[bucket] = native, native.address
         self.count += 1
 
 
@@ -139,20 +139,20 @@ class Callee(_NativeCallee):
         """Drop every route. The slow path still has the plans, and stores them again as they are needed."""
         self._buckets, self._table = 0, None
 
-    def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], route: Route) -> None:
-        key = loader.describe(self, tuple(kwargs), route.captures, *args, *kwargs.values())
-        if key is None or any(x._spec is not spec for x, spec in route.inputs_now):
+    def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], entry: DispatchEntry) -> None:
+        key = loader.describe(self, tuple(kwargs), entry.captures, *args, *kwargs.values())
+        if key is None or any(x._spec is not spec for x, spec in entry.inputs_now):
             return
-        route.inputs_now = []
-        entry = _Entry(route, array.array("q", key))
-        if route.observed:
+        entry.inputs_now = []
+        native = _NativeEntry(entry, array.array("q", key))
+        if entry.observed:
             callee = weakref.ref(self)
-            entry.watches = [weakref.ref(x, lambda _: _forget(callee())) for x in route.observed]
-            route.observed = []
+            native.watches = [weakref.ref(x, lambda _: _forget(callee())) for x in entry.observed]
+            entry.observed = []
         table = self._table
         if table is None or table.count >= len(table.buckets):
             table = self._grown(table)
-        table.insert(entry)
+        table.insert(native)
 
     def _grown(self, old: _Table | None) -> _Table:
         """A new table: a larger one with the old entries, or an empty one if that would pass the limit."""
@@ -160,19 +160,19 @@ class Callee(_NativeCallee):
         table = _Table(min(size, MAX_ENTRIES))
         if old is not None and size <= MAX_ENTRIES:
             for head in list(old.heads.values()):
-                for entry in reversed(_chain(head)):
-                    table.insert(entry)
+                for native in reversed(_chain(head)):
+                    table.insert(native)
         address, mask = table.buckets.buffer_info()[0], len(table.buckets) - 1
         if self._table is old:  # Otherwise they were dropped meanwhile, and must not come back.
             self._buckets, self._bucket_mask, self._table = address, mask, table
         return table
 
 
-def _chain(entry: _Entry | None) -> list[_Entry]:
+def _chain(native: _NativeEntry | None) -> list[_NativeEntry]:
     entries = []
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.next
+    while native is not None:
+        entries.append(native)
+        native = native.next
     return entries
 
 

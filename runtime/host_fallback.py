@@ -11,7 +11,7 @@ from agog.ir.graph import PRIMITIVES
 from agog.runtime.storage import Storage, to_stored, to_writable
 
 
-def hosted_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
+def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
     """It takes the operands and then the results, which it fills. All are in the host's memory."""
     compute = PRIMITIVES[name].reference
     assert compute is not None

@@ -20,10 +20,10 @@ from agog.passes.optimize.inline import expand
 from agog.passes.rewriting import everywhere
 from agog.runtime.collector import without_collections
 from agog.runtime.compile import disk_cache
-from agog.runtime.compile.serialised_plan import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.compile.serialised_plan import COPY, FILL, SUBVIEW, ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.device import CPU, HOST, Device
 from agog.runtime.errors import CancelledError
-from agog.runtime.host_fallback import hosted_step
+from agog.runtime.host_fallback import fallback_step
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 RELEASE_GIL_FROM = 200_000  # nanoseconds of work
 
-_BUILT_IN = {name: loader.address(name) for name in (COPY, FILL, WINDOW)}
+_BUILT_IN = {name: loader.address(name) for name in (COPY, FILL, SUBVIEW)}
 _HOST_HEAP = ctypes.addressof(loader.state.heap)
 
 
@@ -50,15 +50,15 @@ class Arena:
         return self._arrays[-1].buffer_info()[0]
 
 
-def _raise_fault(
-    faults: Sequence[tuple[str, str]], is_staged: bool, gpu: Gpu | None, report: bytes
+def _raise_error(
+    checks: Sequence[tuple[str, str]], is_staged: bool, gpu: Gpu | None, report: bytes
 ) -> NoReturn:
     number, index = struct.unpack("2q", report)
     if number == DEVICE_FAILED and gpu is not None:
         raise gpu.failure(index)
     if number == STOPPED:
         raise CancelledError(f"the call was cancelled while it ran (at {user_location()})")
-    message, location = faults[number - 1]
+    message, location = checks[number - 1]
     raise IndexError(
         message.replace("{}", str(index)) + f" (at {location if is_staged else user_location()})"
     )
@@ -74,7 +74,7 @@ def _call_on_copies(function: Callable[..., None], location: Location, *tensors:
 
 
 def _is_collective(step: StepData) -> bool:
-    return step.hosted is not None and isinstance(PRIMITIVES[step.hosted[0]], ops.Collective)
+    return step.fallback is not None and isinstance(PRIMITIVES[step.fallback[0]], ops.Collective)
 
 
 def _has_other_ranks() -> bool:
@@ -92,35 +92,40 @@ class Plan:
     """
 
     def __init__(
-        self, blueprint: Blueprint, graph: Graph, device: Device, is_staged: bool, gpu: Gpu | None = None
+        self,
+        serialised: SerialisedPlan,
+        graph: Graph,
+        device: Device,
+        is_staged: bool,
+        gpu: Gpu | None = None,
     ) -> None:
         self.graph, self.device, self.is_staged, self.gpu = graph, device, is_staged, gpu or device.gpu
-        self.nanoseconds, self.has_loops = blueprint.nanoseconds, blueprint.has_loops
-        self.labels = [step.label for step in blueprint.steps]
-        self.written = sorted({number for _, number, _ in blueprint.commits})
-        in_python = [step for step in blueprint.steps + blueprint.inner_steps if not step.calls]
-        self.runs_python, self.calls_host = bool(in_python), any(not step.hosted for step in in_python)
+        self.nanoseconds, self.has_loops = serialised.nanoseconds, serialised.has_loops
+        self.labels = [step.label for step in serialised.steps]
+        self.written = sorted({number for _, number, _ in serialised.commits})
+        in_python = [step for step in serialised.steps + serialised.inner_steps if not step.calls]
+        self.runs_python, self.calls_host = bool(in_python), any(not step.fallback for step in in_python)
         self.meets_ranks = any(map(_is_collective, in_python)) and _has_other_ranks()
-        self._arena, self._kernels = arena, _ = Arena(), blueprint.kernels
-        self._raise_fault = functools.partial(_raise_fault, blueprint.faults, is_staged, self.gpu)
+        self._arena, self._kernels = arena, _ = Arena(), serialised.kernels
+        self._raise_error = functools.partial(_raise_error, serialised.checks, is_staged, self.gpu)
         self._held: list[object] = []
         searched = ops.all_ops(graph) if self.calls_host else ()
         self._host_calls = [op for op in searched if op.primitive is ops.host_call]
-        self.specs, results = self._tensors(blueprint.results, device)
-        first_update, heaps = blueprint.first_update, (_HOST_HEAP, self.gpu.address if self.gpu else 0)
-        allocations = ((size, donor, heaps[is_on_gpu]) for size, donor, is_on_gpu in blueprint.allocations)
+        self.specs, results = self._tensors(serialised.results, device)
+        first_update, heaps = serialised.first_update, (_HOST_HEAP, self.gpu.address if self.gpu else 0)
+        allocations = ((size, donor, heaps[is_on_gpu]) for size, donor, is_on_gpu in serialised.allocations)
         self.address = arena.add(
             [
-                *(blueprint.input_count, blueprint.slot_count),
-                *(len(blueprint.allocations), arena.add(itertools.chain(*allocations))),
-                *(len(blueprint.steps), arena.add(itertools.chain(*map(self._step, blueprint.steps)))),
-                arena.add(itertools.chain(*(self._step(step, True) for step in blueprint.inner_steps))),
-                *(len(blueprint.results), results),
-                *(len(blueprint.commits), arena.add(itertools.chain(*blueprint.commits))),
-                blueprint.nanoseconds >= RELEASE_GIL_FROM,
-                *((False, len(blueprint.steps)) if first_update is None else (True, first_update)),
-                blueprint.needs_scratch,
-                id(self._raise_fault),
+                *(serialised.input_count, serialised.slot_count),
+                *(len(serialised.allocations), arena.add(itertools.chain(*allocations))),
+                *(len(serialised.steps), arena.add(itertools.chain(*map(self._step, serialised.steps)))),
+                arena.add(itertools.chain(*(self._step(step, True) for step in serialised.inner_steps))),
+                *(len(serialised.results), results),
+                *(len(serialised.commits), arena.add(itertools.chain(*serialised.commits))),
+                serialised.nanoseconds >= RELEASE_GIL_FROM,
+                *((False, len(serialised.steps)) if first_update is None else (True, first_update)),
+                serialised.needs_scratch,
+                id(self._raise_error),
             ]
         )
 
@@ -133,13 +138,13 @@ class Plan:
         return specs, self._arena.add(itertools.chain(*rows))
 
     def _in_python(self, step: StepData, is_inner: bool) -> Callable[..., None]:
-        if step.hosted is None:
+        if step.fallback is None:
             return self._host_call(step, is_inner)
         if not _is_collective(step):
-            return hosted_step(*step.hosted)
+            return fallback_step(*step.fallback)
         from agog.runtime.distributed.calls import collective_step
 
-        return collective_step(*step.hosted)
+        return collective_step(*step.fallback)
 
     def _host_call(self, step: StepData, is_inner: bool) -> Callable[..., None]:
         op = self._host_calls[step.host]
@@ -150,7 +155,7 @@ class Plan:
     def _step(self, step: StepData, is_inner: bool = False) -> list[int]:
         if not step.calls:
             self._held.append(call := self._in_python(step, is_inner))
-            _, table = self._tensors(step.operands, CPU if step.hosted else self.device)
+            _, table = self._tensors(step.operands, CPU if step.fallback else self.device)
             return [id(call), table, 0, 0, len(step.operands), StepKind.HOST, 1]
         words: list[int] = []
         for name, params in step.calls:
@@ -159,10 +164,10 @@ class Plan:
                 assert self.gpu is not None
                 address, params = self.gpu.bind(name, params, self._kernels.get(step.launched))
             words += address, self._arena.add(params)
-        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, step.kind, step.phases]
+        return [*words, *(0, 0) * (2 - len(step.calls)), step.tasks, step.kind, step.stages]
 
 
-def _compile(graph: Graph, boundary: Boundary, device: Device) -> Blueprint:
+def _compile(graph: Graph, boundary: Boundary, device: Device) -> SerialisedPlan:
     from agog.passes.manager import stages
     from agog.runtime.compile.linker import Linker
 
@@ -193,8 +198,8 @@ def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool
         "plan", f"{HOST.identity} {device.gpu and device.gpu.target.identity} {boundary} {text}"
     )
     if (stored := disk_cache.load(key)) is not None:
-        return Plan(Blueprint.from_bytes(stored), graph, device, is_staged)
-    blueprint = _compile(graph, boundary, device)
-    plan = Plan(blueprint, graph, device, is_staged)
-    disk_cache.store(key, blueprint.to_bytes())
+        return Plan(SerialisedPlan.from_bytes(stored), graph, device, is_staged)
+    serialised = _compile(graph, boundary, device)
+    plan = Plan(serialised, graph, device, is_staged)
+    disk_cache.store(key, serialised.to_bytes())
     return plan

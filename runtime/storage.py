@@ -11,7 +11,7 @@ from agog.ir import halves
 from agog.ir.dtypes import DType, bf16
 from agog.ir.types import Shape, TensorType
 from agog.runtime.devices.device import CPU, Device
-from agog.runtime.executor.futures import settled_value
+from agog.runtime.executor.futures import resolved_value
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
@@ -23,23 +23,23 @@ class Spec:
     """A dtype, a shape, strides and a device. Specs are interned, so the fast path compares addresses.
 
     A tensor in a trace has no device, and one whose value is still to come has a `pending` twin of its
-    `settled` spec. No plan matches either.
+    `resolved` spec. No plan matches either.
     """
 
-    __slots__ = ("__weakref__", "_settled", "device", "dtype", "shape", "strides", "type")
+    __slots__ = ("__weakref__", "_resolved", "device", "dtype", "shape", "strides", "type")
 
     def __init__(self, dtype: DType, shape: Shape, strides: Shape, device: Device | None) -> None:
         self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
         self.type = TensorType(dtype, shape)
-        self._settled: Spec | None = None
+        self._resolved: Spec | None = None
 
     @property
-    def settled(self) -> Spec:
-        return self._settled or self
+    def resolved(self) -> Spec:
+        return self._resolved or self
 
     def pending(self) -> Spec:
         twin = Spec(self.dtype, self.shape, self.strides, self.device)
-        twin._settled = self.settled
+        twin._resolved = self.resolved
         return twin
 
 
@@ -86,7 +86,7 @@ class _Export:
     """Lends a value's memory to NumPy. It holds the buffer, so no update can happen in place."""
 
     def __init__(self, x: Storage, is_read_only: bool = True) -> None:
-        x = settled_value(x)
+        x = resolved_value(x)
         if x._spec.device and x._spec.device.gpu:
             from agog.runtime.devices.copies import copied  # Plans need this module.
 

@@ -11,22 +11,22 @@ MOST_COLUMNS = 1024  # in a tile of a reduction across rows
 MOST_ROWS = 32  # in a band of a reduction along rows
 MOST_SHARING = 32  # tasks, in a phase of a reduction that is cut into chunks
 
-Word = TypeVar("Word")
+Param = TypeVar("Param")
 
 
-class Reducing(NamedTuple, Generic[Word]):
+class ReductionParams(NamedTuple, Generic[Param]):
     """The last extras of a reduction's kernel."""
 
-    band: Word  # the rows that are read together
-    chunks: Word
-    spacing: Word  # between the numbers of the tasks for neighbouring chunks
-    phase_tasks: Word
-    deep_count: Word  # of positions along the reduced axes that are not in the grid
-    deep_rank: Word
-    skipped: Word  # the words of the grid's outer axes, which those of the deep axes follow
+    block_rows: Param  # the rows that are read together
+    splits: Param
+    spacing: Param  # between the numbers of the tasks for neighbouring chunks
+    stage_tasks: Param
+    deep_count: Param  # of positions along the reduced axes that are not in the grid
+    deep_rank: Param
+    skipped: Param  # the words of the grid's outer axes, which those of the deep axes follow
 
 
-class StagingCode(NamedTuple):
+class TransposeCode(NamedTuple):
     dtype: DType  # a float as wide as each of the operands
     operands: int
 
@@ -35,6 +35,6 @@ class MatmulCode(NamedTuple):
     dtype: DType
 
 
-class ProcedureCode(NamedTuple):
+class CustomKernelCode(NamedTuple):
     primitive: Primitive
     dtype: DType  # of its first operand

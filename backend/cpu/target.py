@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from agog.backend import jit
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.nests.schedule import schedule_epilogue, schedule_nest
-from agog.backend.cpu.spec import MatmulCode, ProcedureCode, StagingCode
+from agog.backend.cpu.spec import CustomKernelCode, MatmulCode, TransposeCode
 from agog.backend.machine import Machine
 from agog.backend.nests.spec import LoopCode
-from agog.backend.target import KERNEL_NAME, Bindings, Call, Launch, Walk
+from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
 from agog.ir import Operation, buffer
 
 
@@ -24,51 +24,53 @@ class CpuTarget:
     def identity(self) -> str:
         return f"{self.machine} {jit.VERSION}"
 
-    def schedule(self, op: Operation, bindings: Bindings) -> Launch:
+    def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
         if op.primitive is buffer.procedure:
-            from agog.backend.cpu.custom_kernels.schedule import schedule_procedure
+            from agog.backend.cpu.custom_kernels.schedule import schedule_custom_kernel
 
-            return schedule_procedure(op, bindings)
+            return schedule_custom_kernel(op, bindings)
         if op.primitive in (buffer.loop, buffer.branch):
-            from agog.backend.cpu.control_flow.schedule import schedule_driver
+            from agog.backend.cpu.control_flow.schedule import schedule_control_flow
 
-            return schedule_driver(op, bindings)
-        walks = [Walk(*bindings.place(x), x.type.layout) for x in op.operands[:3]]
+            return schedule_control_flow(op, bindings)
+        accesses = [StridedAccess(*bindings.address(x), x.type.layout) for x in op.operands[:3]]
         first = op.operands[0].type
         *batch, rows, depth = first.shape
         columns = op.operands[2].shape[-1]
-        grid, params = schedule_matmul(self.machine, first.dtype, tuple(batch), rows, columns, depth, *walks)
+        grid, params = schedule_matmul(
+            self.machine, first.dtype, tuple(batch), rows, columns, depth, *accesses
+        )
         calls = [Call(MatmulCode(first.dtype), params)]
         traffic = math.prod(batch) * (rows + columns) * depth
         nanoseconds = first.dtype.wide.itemsize * (0.006 * first.size * columns + 0.02 * traffic)
         if "nest" in op.attrs:
             epilogue, more = schedule_epilogue(op, bindings, grid)
             calls, nanoseconds = [*calls, epilogue], nanoseconds + more
-        return Launch(calls, grid.tasks, nanoseconds, needs_scratch=True)
+        return CpuLaunch(calls, grid.tasks, nanoseconds, needs_scratch=True)
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         from agog.backend.builder import Module
-        from agog.backend.cpu.control_flow.kernel import driver
-        from agog.backend.cpu.control_flow.spec import DriverCode
+        from agog.backend.cpu.control_flow.kernel import control_flow_kernel
+        from agog.backend.cpu.control_flow.spec import ControlFlowCode
         from agog.backend.cpu.custom_kernels.kernels import KERNELS
         from agog.backend.cpu.matmul.kernel import matmul
         from agog.backend.cpu.nests.loops import map_kernel
         from agog.backend.cpu.nests.reductions import reduction_kernel
-        from agog.backend.cpu.nests.transpose_tiles import staging_kernel
+        from agog.backend.cpu.nests.transpose_tiles import transpose_kernel
 
         match code:
             case LoopCode():
                 loops = map_kernel if code.order == "map" else reduction_kernel
                 return str(Module(self.machine, loops(name, code)))
-            case StagingCode():
-                return str(Module(self.machine, staging_kernel(name, code)))
-            case DriverCode():
-                return str(Module(self.machine, driver(name, code)))
+            case TransposeCode():
+                return str(Module(self.machine, transpose_kernel(name, code)))
+            case ControlFlowCode():
+                return str(Module(self.machine, control_flow_kernel(name, code)))
             case MatmulCode():
                 return str(Module(self.machine, matmul(name, self.machine, code.dtype)))
-            case ProcedureCode():
+            case CustomKernelCode():
                 return str(Module(self.machine, KERNELS[code.primitive](name, code)))
         raise TypeError(f"{code!r} is not a CPU kernel")
 

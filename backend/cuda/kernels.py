@@ -19,9 +19,9 @@ from agog.backend.cuda.matmul.warpgroups import emit_warpgroups
 from agog.backend.cuda.nests.maps import emit_map, emit_scatter
 from agog.backend.cuda.nests.reductions import emit_reduction
 from agog.backend.cuda.nests.spec import MapCode, ReductionCode, ScatterCode
-from agog.backend.cuda.params import Words, kernel
+from agog.backend.cuda.params import ParamReader, kernel
 
-_EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
+_EMITTERS: dict[type, Callable[[Builder, ParamReader, Any], None]] = {
     MapCode: emit_map,
     ScatterCode: emit_scatter,
     ReductionCode: emit_reduction,
@@ -37,4 +37,4 @@ _EMITTERS: dict[type, Callable[[Builder, Words, Any], None]] = {
 
 
 def entry(name: str, code: Code) -> Routine:
-    return kernel(name, code, lambda k, words: _EMITTERS[type(code.body)](k, words, code.body))
+    return kernel(name, code, lambda k, params: _EMITTERS[type(code.body)](k, params, code.body))

@@ -8,14 +8,14 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from agog.backend.nests.body import Axis
-from agog.backend.target import Places
+from agog.backend.target import PlanBindings
 from agog.ir import Value
 
 WARP = 32
 THREADS = 256  # in a block, unless a kernel has a reason of its own
 ENOUGH_BLOCKS = 1024  # to fill any GPU. It is fixed, so that every GPU sums in the same order.
-MAX_WORDS = 500  # A launch takes 4 KB of parameters. More than this go through device memory.
-FAULT_BYTES = 24  # the number of the check that failed, the index at fault, and a lock
+MAX_PARAMS = 500  # A launch takes 4 KB of parameters. More than this go through device memory.
+ERROR_BYTES = 24  # the number of the check that failed, the index at fault, and a lock
 
 
 class Address(NamedTuple):
@@ -36,16 +36,16 @@ class HostValue(NamedTuple):
     size: int
 
 
-Word: TypeAlias = int | Address | HostValue
+Param: TypeAlias = int | Address | HostValue
 
 
-class Bindings(Places, Protocol):
-    fault_address: Address
+class CudaBindings(PlanBindings, Protocol):
+    error_address: Address
 
     def is_on_host(self, value: Value) -> bool:
         """Only a single number that a nest reads can be."""
 
-    def spare(self, size: int) -> Address:
+    def scratch(self, size: int) -> Address:
         """Uninitialised device memory, aligned to 256 bytes, for the launches of one op."""
 
 
@@ -53,7 +53,7 @@ class Code(NamedTuple):
     """A kernel. `body` says what it does and holds no sizes; the `repr` of the whole identifies it."""
 
     body: Hashable
-    words: int
+    params: int
     threads: int
     blocks: int | None
 
@@ -63,7 +63,7 @@ class Launch(NamedTuple):
     registers for `blocks` of them, if that is given. `shared_bytes` is a block's dynamic shared memory."""
 
     body: Hashable
-    words: Sequence[Word]
+    params: Sequence[Param]
     grid: tuple[int, int]
     threads: int = THREADS
     blocks: int | None = None
@@ -71,11 +71,11 @@ class Launch(NamedTuple):
 
     @property
     def code(self) -> Code:
-        return Code(self.body, len(self.words), self.threads, self.blocks)
+        return Code(self.body, len(self.params), self.threads, self.blocks)
 
 
-def address_of(value: Value, bindings: Places) -> Address:
-    slot, offset = bindings.place(value)
+def address_of(value: Value, bindings: PlanBindings) -> Address:
+    slot, offset = bindings.address(value)
     return Address(slot, offset * value.dtype.itemsize)
 
 
@@ -89,8 +89,8 @@ def power_of_two(count: int) -> int:
     return 1 << max(0, count - 1).bit_length()
 
 
-def divisor_words(divisor: int) -> list[int]:
-    """For `Words.divisor`. GPUs cannot divide, so a kernel multiplies by a rounded-up reciprocal."""
+def divisor_params(divisor: int) -> list[int]:
+    """For `ParamReader.divisor`. GPUs cannot divide, so a kernel multiplies by a rounded-up reciprocal."""
     shift = max(0, divisor - 1).bit_length()
     return [divisor, ceiling(1 << 63 + shift, max(1, divisor)), shift]
 
@@ -99,9 +99,9 @@ def space_size(axes: Sequence[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
-def space_words(axes: Sequence[Axis]) -> list[int]:
-    """For `Words.space`. There must be an axis."""
-    words = [space_size(axes), *axes[0].strides]
+def space_params(axes: Sequence[Axis]) -> list[int]:
+    """For `ParamReader.space`. There must be an axis."""
+    params = [space_size(axes), *axes[0].strides]
     for axis in reversed(axes[1:]):
-        words += *divisor_words(axis.size), *axis.strides
-    return words
+        params += *divisor_params(axis.size), *axis.strides
+    return params

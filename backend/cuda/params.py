@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
-from agog.backend.cuda.launch import MAX_WORDS, Code
+from agog.backend.cuda.launch import MAX_PARAMS, Code
 from agog.ir.dtypes import DType, i64, u64
 
 
@@ -38,14 +38,14 @@ class Space(NamedTuple):
         return [offset + position * stride for offset, stride in zip(offsets, self.outermost, strict=True)]
 
 
-class Words:
+class ParamReader:
     """Each method takes the next words."""
 
-    def __init__(self, words: Iterator[Value]) -> None:
-        self._words = words
+    def __init__(self, params: Iterator[Value]) -> None:
+        self._params = params
 
     def number(self) -> Value:
-        return next(self._words)
+        return next(self._params)
 
     def numbers(self, count: int) -> list[Value]:
         return [self.number() for _ in range(count)]
@@ -61,16 +61,16 @@ class Words:
         return Space(size, outermost, [(self.divisor(), self.numbers(layouts)) for _ in range(rank - 1)])
 
 
-def kernel(name: str, code: Code, emit: Callable[[Builder, Words], None]) -> gpu.Kernel:
-    is_direct = code.words <= MAX_WORDS
+def kernel(name: str, code: Code, emit: Callable[[Builder, ParamReader], None]) -> gpu.Kernel:
+    is_direct = code.params <= MAX_PARAMS
 
     def body(k: Builder, *parameters: Value) -> None:
-        words = iter(parameters)
+        params = iter(parameters)
         if not is_direct:
-            table = gpu.device_pointer(next(words), i64)
-            words = iter([table[at] for at in range(code.words)])
-        emit(k, Words(words))
-        assert next(words, None) is None, "the schedule gave more words than the kernel takes"
+            table = gpu.device_pointer(next(params), i64)
+            params = iter([table[at] for at in range(code.params)])
+        emit(k, ParamReader(params))
+        assert next(params, None) is None, "the schedule gave more words than the kernel takes"
 
-    parameters = (i64,) * (code.words if is_direct else 1)
+    parameters = (i64,) * (code.params if is_direct else 1)
     return gpu.Kernel(name, None, parameters, body, threads=code.threads, blocks=code.blocks)

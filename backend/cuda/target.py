@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from agog.backend import jit
-from agog.backend.cuda.custom_kernels.schedule import schedule_procedure
-from agog.backend.cuda.launch import Bindings, Code, Launch
+from agog.backend.cuda.custom_kernels.schedule import schedule_custom_kernel
+from agog.backend.cuda.launch import Code, CudaBindings, Launch
 from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.matmul.spec import WarpgroupCode
 from agog.backend.cuda.nests.schedule import schedule_nest
@@ -28,7 +28,7 @@ class CudaTarget:
     def identity(self) -> str:
         return f"{self.machine} {jit.VERSION}"
 
-    def schedule(self, op: Operation, bindings: Bindings) -> list[Launch]:
+    def schedule(self, op: Operation, bindings: CudaBindings) -> list[Launch]:
         """The launches, in order, for a `buffer` op that computes. This runs no LLVM."""
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
@@ -37,7 +37,7 @@ class CudaTarget:
                 op, bindings, has_tensor_cores=self != TURING, has_warpgroups=self == HOPPER
             )
         if op.primitive is buffer.procedure:
-            return schedule_procedure(op, bindings)
+            return schedule_custom_kernel(op, bindings)
         raise NotImplementedError(op.name)
 
     def _module(self, codes: dict[str, Code]) -> str:

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from agog.backend.nests.spec import Node, Scatter
-from agog.backend.target import Places
+from agog.backend.nests.spec import BodyNode, Scatter
+from agog.backend.target import PlanBindings
 from agog.ir import Operation, Value, buffer, halves, kernel, ops
 from agog.ir.dtypes import DType, f32, i64
 from agog.ir.kernel import INDEXED
@@ -16,7 +16,7 @@ from agog.ir.ops import AxisMap
 from agog.ir.types import Shape
 
 
-class Track(NamedTuple):
+class NestView(NamedTuple):
     """An operand, result or index, with a stride for each axis of the nest."""
 
     dtype: DType
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
 class Body:
     """A nest's body as nodes, with the tracks and the run-time words that they read."""
 
-    def __init__(self, op: Operation, bindings: Places) -> None:
+    def __init__(self, op: Operation, bindings: PlanBindings) -> None:
         self._bindings, self.nest = bindings, op.attrs["nest"]
         body = op.attrs["body"]
         operands, results = buffer.nest_operands(op)
@@ -45,19 +45,19 @@ class Body:
             self.scatter = "add" if op.attrs["accumulate"] else "set"
         # Where everything has rank 0, nothing is set apart as a scalar: the kernel for vectors will do.
         self._has_scalars = any(self.nest.reads + self.nest.writes)
-        self.tracks = list(map(self._track, operands, self.nest.reads))
-        self.nodes = [Node(None, x.dtype, at=number) for number, x in enumerate(operands)]
-        self.words: list[int] = []
+        self.views = list(map(self._view, operands, self.nest.reads))
+        self.nodes = [BodyNode(None, x.dtype, at=number) for number, x in enumerate(operands)]
+        self.params: list[int] = []
         numbers = {value: number for number, value in enumerate(body.inputs)}
         for scalar in body.ops:
             numbers[scalar.result] = len(self.nodes)
             self.nodes.append(self._node(scalar, tuple([numbers[x] for x in scalar.operands])))
-        self.first_result = len(self.tracks)
-        self.tracks += map(self._track, results, self.nest.writes)
+        self.first_result = len(self.views)
+        self.views += map(self._view, results, self.nest.writes)
         self.results = tuple([numbers[x] for x in body.outputs])
-        self.words += [word for pair in self.tracks[-1].indexed for word in pair]
+        self.params += [param for pair in self.views[-1].indexed for param in pair]
 
-    def _track(self, value: Value, axes: AxisMap) -> Track:
+    def _view(self, value: Value, axes: AxisMap) -> NestView:
         strides, indexed = [0] * len(self.nest.sizes), []
         for axis, size, stride in zip(axes, value.shape, _layout(value), strict=True):
             if axis == INDEXED:
@@ -65,32 +65,32 @@ class Body:
             elif axis is not None:
                 strides[axis] = stride
         is_scalar = self._has_scalars and not axes
-        return Track(
+        return NestView(
             value.dtype,
-            *self._bindings.place(value),
+            *self._bindings.address(value),
             strides,
             is_scalar,
             tuple(indexed),
             buffer.part_of(value),
         )
 
-    def _node(self, op: Operation, operands: tuple[int, ...]) -> Node:
-        dtype, words = op.result.dtype, []
+    def _node(self, op: Operation, operands: tuple[int, ...]) -> BodyNode:
+        dtype, params = op.result.dtype, []
         match op.primitive:
             case kernel.reduce:
-                return Node(op.primitive, dtype, operands, by=op.attrs["by"])
+                return BodyNode(op.primitive, dtype, operands, by=op.attrs["by"])
             case kernel.index:
-                self.tracks.append(Track(i64, 0, 0, list(op.attrs["steps"])))
-                return Node(op.primitive, dtype, at=len(self.tracks) - 1)
+                self.views.append(NestView(i64, 0, 0, list(op.attrs["steps"])))
+                return BodyNode(op.primitive, dtype, at=len(self.views) - 1)
             case kernel.load:
-                words = [word for pair in self.tracks[operands[0]].indexed for word in pair]
+                params = [param for pair in self.views[operands[0]].indexed for param in pair]
             case ops.constant:
-                words = [_word(op.attrs["value"], dtype)]
+                params = [_param(op.attrs["value"], dtype)]
             case ops.check_index:
                 size = op.attrs["size"]
-                words = [-size if op.attrs["wraps"] else 0, size, self._bindings.fault(op)]
-        self.words += words
-        return Node(op.primitive, dtype, operands, len(self.words) - len(words) if words else 0)
+                params = [-size if op.attrs["wraps"] else 0, size, self._bindings.error_code(op)]
+        self.params += params
+        return BodyNode(op.primitive, dtype, operands, len(self.params) - len(params) if params else 0)
 
 
 def _layout(value: Value) -> Shape:
@@ -101,7 +101,7 @@ def _layout(value: Value) -> Shape:
     return tuple([0 if size == 1 else math.prod(sizes[at + 1 :]) for at, size in enumerate(value.shape)])
 
 
-def _word(number: float, dtype: DType) -> int:
+def _param(number: float, dtype: DType) -> int:
     """The 64-bit word whose low bytes hold `number`."""
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value
@@ -111,26 +111,26 @@ def _word(number: float, dtype: DType) -> int:
     return int.from_bytes(bytes(held), "little", signed=True)
 
 
-def merged(axes: Sequence[Axis], least: int, tracks: int) -> list[Axis]:
+def merged(axes: Sequence[Axis], least: int, views: int) -> list[Axis]:
     """Join neighbours that every track crosses evenly, then pad in front to at least `least` axes."""
     joined: list[Axis] = []
     for axis in axes:
         if joined and joined[-1].strides == [stride * (axis.size or 1) for stride in axis.strides]:
             axis = Axis(joined.pop().size * axis.size, axis.strides)
         joined.append(axis)
-    return [Axis(1, [0] * tracks)] * (least - len(joined)) + joined
+    return [Axis(1, [0] * views)] * (least - len(joined)) + joined
 
 
-def by_result(axes: Sequence[Axis], track: int) -> list[Axis]:
+def by_result(axes: Sequence[Axis], view: int) -> list[Axis]:
     """The axes of a map, in the order in which the memory of this track has them."""
-    return sorted(axes, key=lambda axis: -abs(axis.strides[track]))
+    return sorted(axes, key=lambda axis: -abs(axis.strides[view]))
 
 
-def divided(axes: Sequence[Axis], inner: Shape, tracks: int) -> tuple[list[Axis], list[Axis], bool]:
+def divided(axes: Sequence[Axis], inner: Shape, views: int) -> tuple[list[Axis], list[Axis], bool]:
     """The kept and the reduced axes, each merged, and whether vectors should lie along the last kept one."""
     # Follow the track that moves along the most axes: vectors go where it moves least.
-    guide = max(range(tracks), key=lambda track: sum(axis.strides[track] != 0 for axis in axes))
+    guide = max(range(views), key=lambda view: sum(axis.strides[view] != 0 for axis in axes))
     order = sorted(range(len(axes)), key=lambda axis: -(abs(axes[axis].strides[guide]) or math.inf))
-    kept = merged([axes[axis] for axis in order if axis not in inner], 1, tracks)
-    reduced = merged([axes[axis] for axis in order if axis in inner], 1, tracks)
+    kept = merged([axes[axis] for axis in order if axis not in inner], 1, views)
+    reduced = merged([axes[axis] for axis in order if axis in inner], 1, views)
     return kept, reduced, bool(order) and order[-1] not in inner

@@ -11,7 +11,7 @@ from agog.ir.primitive import Kind, Primitive
 # How often a value changes: never, with the outer of a kernel's two loops, or with the inner.
 UNIFORM, OUTER, INNER = range(3)
 
-Order: TypeAlias = Literal["map", "along", "across"]
+Order: TypeAlias = Literal["map", "reduce_inner", "reduce_outer"]
 Scatter: TypeAlias = Literal["set", "add"] | None
 
 # The stride along the columns, which is the axis of the vectors. "real" and "imag" are the parts of
@@ -26,10 +26,10 @@ class Access(NamedTuple):
     level: int
     step: Step
     coordinates: int = 0  # how many the body computes
-    is_staged: bool = False  # It is read from a copy of the tile, in scratch memory.
+    is_transposed: bool = False  # It is read from a copy of the tile, in scratch memory.
 
 
-class Node(NamedTuple):
+class BodyNode(NamedTuple):
     """One scalar operation, on earlier nodes. With no primitive it is the element of an access.
 
     `at` is the number of that access, or of the first run-time word that the operation reads.
@@ -56,15 +56,15 @@ _QUICK = ops.copy, ops.check_index
 class LoopCode(NamedTuple):
     """A nest of loops over rows and over vectors of columns.
 
-    A "map" has no reduction. One that runs "along" reduces the columns of each row, and one that runs
-    "across" reduces the rows of each vector of columns. If it `is_deep`, further axes are reduced too.
+    A "map" has no reduction. One that runs "reduce_inner" reduces the columns of each row, and one that runs
+    "reduce_outer" reduces the rows of each vector of columns. If it `is_deep`, further axes are reduced too.
     The last accesses are those of the `results`. A scatter has one, and then lists its coordinates.
     """
 
     order: Order
     is_deep: bool
     accesses: tuple[Access, ...]
-    nodes: tuple[Node, ...]
+    nodes: tuple[BodyNode, ...]
     results: tuple[int, ...]
-    words: int
+    params: int
     scatter: Scatter = None

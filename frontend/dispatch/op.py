@@ -18,7 +18,7 @@ from agog.ir.errors import IRError
 from agog.ir.types import MAX_RANK
 from agog.passes.optimize.upcast import upcast_op_body
 from agog.runtime.bounded import Bounded
-from agog.runtime.callee import MAX_ENTRIES, Callee, Route
+from agog.runtime.callee import MAX_ENTRIES, Callee, DispatchEntry
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native.structs import Role
@@ -113,7 +113,7 @@ class Op(Callee):
         except BAD_INPUT as error:
             raise located(error, self._name) from None
 
-        def remember(route: Route) -> None:
+        def remember(route: DispatchEntry) -> None:
             route.limits = [word for limit in limits for word in limit]
             route.held += arguments.held
             self._remember(args, kwargs, route)

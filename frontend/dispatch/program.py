@@ -23,7 +23,7 @@ from agog.passes.optimize.inline import inline, inline_calls
 from agog.passes.optimize.trace_cleanup import drop_unused, spread_constants
 from agog.runtime import tapes
 from agog.runtime.bounded import Bounded
-from agog.runtime.callee import Callee, Route
+from agog.runtime.callee import Callee, DispatchEntry
 from agog.runtime.context import context
 from agog.runtime.devices import device as devices
 from agog.runtime.devices import placement
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 MAX_PLANS = 64  # of one program: one for each choice of strides, and of inputs to watch
 
 Leaf: TypeAlias = Array | Weak
-Remember: TypeAlias = Callable[[Route], None] | None  # gets what the fast path needs to repeat a call
+Remember: TypeAlias = Callable[[DispatchEntry], None] | None  # gets what the fast path needs to repeat a call
 
 
 def as_tuple(*results: Tensor) -> tuple[Tensor, ...]:
@@ -170,7 +170,7 @@ class Program:
     ) -> Sequence[Tensor] | None:
         counters.slow_path_calls += 1
         inputs = [x if isinstance(x, Array) else x.word if x.data is None else x.data for x in leaves]
-        specs = tuple([x._spec.settled if isinstance(x, Array) else None for x in inputs])
+        specs = tuple([x._spec.resolved if isinstance(x, Array) else None for x in inputs])
         plan = self._plans.get((taped, specs, device))
         if plan is None:
             strangers = {
@@ -188,7 +188,9 @@ class Program:
             recording = None if taped is None else taped.recording
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
             numbers = range(len(leaves))
-            remember(Route(plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now))
+            remember(
+                DispatchEntry(plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now)
+            )
         return run_plan(plan, specs, inputs)
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:

@@ -103,7 +103,7 @@ class Optimizer(Watched, Versioned):
 
     def _fit(self, rule: rules.Rule) -> dict[str, dict[str, Variable]]:
         """For each parameter the state that the rule needs, wherever `Module.to` may have taken it."""
-        forms = rule.slots, [x._spec.settled for x in self._parameters.values()]
+        forms = rule.slots, [x._spec.resolved for x in self._parameters.values()]
         if self._fitted is None or self._fitted[0] != forms:
             fitted = {}
             for name, x in self._parameters.items():

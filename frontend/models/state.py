@@ -27,7 +27,7 @@ from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device
 from agog.runtime.devices.placement import default_device
 from agog.runtime.executor.executor import Executor
-from agog.runtime.executor.futures import Outcome, Promise, settled_value
+from agog.runtime.executor.futures import Future, Outcome, resolved_value
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
@@ -46,7 +46,7 @@ def at_once(device: Device | None) -> Any:
     return context.scope({**UNSEEN, **plain, "device": device, "policy": "silent"})
 
 
-class _Postponed(Promise):
+class _Postponed(Future):
     """A promise that whoever first asks for the value keeps."""
 
     def __init__(self, compute: Callable[[], Tensor], device: Device) -> None:
@@ -90,7 +90,7 @@ class Maker:
         """The key is taken now, so no value depends on when, or whether, the others are read."""
         dtype = self._dtype
         with context.scope({"is_muted": True}):
-            key = settled_value(random.next_key()) if context.trace is None else random.next_key()
+            key = resolved_value(random.next_key()) if context.trace is None else random.next_key()
         return self._variable(lambda: astype(draw(dtype.wide, key), dtype), TensorType(dtype, shape), True)
 
     def _variable(self, compute: Callable[[], Tensor], type: TensorType, trainable: bool) -> Variable:
@@ -112,7 +112,7 @@ def converted(x: Array, dtype: DType, device: Device) -> Tensor:
 
 
 def _converted_now(x: Array, dtype: DType, device: Device) -> Tensor:
-    value: Tensor = settled_value(x)
+    value: Tensor = resolved_value(x)
     wanted = spec_of(TensorType(dtype, x.shape), device)
     if value._spec is wanted and (loader.owner_of(value) is None or files.is_mapped(value)):
         return value

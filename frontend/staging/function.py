@@ -27,7 +27,7 @@ from agog.frontend.staging.signature import BoundCall, TensorSpec
 from agog.frontend.staging.trace import Traced, lazy_state_error
 from agog.frontend.tensor import Array
 from agog.ir import Graph
-from agog.runtime.callee import Callee, Route
+from agog.runtime.callee import Callee, DispatchEntry
 from agog.runtime.context import context
 from agog.runtime.profiling.profiles import one_step
 
@@ -155,7 +155,7 @@ class Function(Callee, Generic[P, R]):
         if first is not None or values is None:
             return (first or traced.program)(call.leaves)
 
-        def remember(route: Route) -> None:
+        def remember(route: DispatchEntry) -> None:
             captured = range(call.leaf_count, call.leaf_count + len(route.captures))
             route.inputs = [*call.numbers, *captured]
             route.captures = (*call.defaults, *route.captures, *traced.also_passed)

@@ -150,7 +150,7 @@ def _memory_rows(nodes: Sequence[DataflowNode], lineage: Lineage, workspace: int
     for node, op in _allocations(nodes):
         size = op.result.type.nbytes
         if "at" in op.attrs:
-            start = lineage.linker.place(op.result)[1] * op.result.dtype.itemsize
+            start = lineage.linker.address(op.result)[1] * op.result.dtype.itemsize
             packed.append(row_of(node, f"at {start}"))
             packed[-1]["bar"] = round(start / workspace, 4), round(size / workspace, 4)
             unpacked += size

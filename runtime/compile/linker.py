@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 
-from agog.backend.target import Launch, Target
+from agog.backend.target import CpuLaunch, Target
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
 from agog.passes.memory.workspace import ALIGNMENT
 from agog.runtime.compile.kernels import kernel_for
-from agog.runtime.compile.serialised_plan import COPY, FILL, WINDOW, Blueprint, ResultData, StepData
+from agog.runtime.compile.serialised_plan import COPY, FILL, SUBVIEW, ResultData, SerialisedPlan, StepData
 from agog.runtime.native.structs import StepKind
 from agog.runtime.storage import raise_memory_error
 
@@ -18,26 +18,26 @@ PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for
 
 
 class Linker:
-    """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `fault`."""
+    """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `error`."""
 
     is_on_gpu = False
 
     def __init__(self, graph: Graph, target: Target, may_specialise: bool = True) -> None:
         self._graph, self._target, self.may_specialise = graph, target, may_specialise
-        self._blueprint = blueprint = Blueprint(len(graph.inputs))
-        self._places = {value: (1 + number, 0) for number, value in enumerate(graph.inputs)}  # slot, bytes
+        self._plan = serialised = SerialisedPlan(len(graph.inputs))
+        self._addresses = {value: (1 + number, 0) for number, value in enumerate(graph.inputs)}  # slot, bytes
         self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
-        self._inner: list[tuple[Operation, StepData | Launch]] = []
+        self._inner: list[tuple[Operation, StepData | CpuLaunch]] = []
         self._host_calls = itertools.count()
         if size := workspace_size(graph):
             self._workspace = self._allocate(size)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" not in op.attrs:
-                donor = self._places[op.operands[0]][0] if op.operands else 0
-                self._places[op.result] = self._allocate(op.result.type.nbytes, donor), 0
+                donor = self._addresses[op.operands[0]][0] if op.operands else 0
+                self._addresses[op.result] = self._allocate(op.result.type.nbytes, donor), 0
         self._reserve()
-        blueprint.slot_count = 1 + blueprint.input_count + len(blueprint.allocations)
-        self._place_rest(graph, 0)
+        serialised.slot_count = 1 + serialised.input_count + len(serialised.allocations)
+        self._assign_rest(graph, 0)
 
     def _reserve(self) -> None:
         """Make the allocations that the graph does not name."""
@@ -45,91 +45,93 @@ class Linker:
     def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
         return self._workspace, offset
 
-    def _place_rest(self, graph: Graph, start: int) -> None:
+    def _assign_rest(self, graph: Graph, start: int) -> None:
         """The graph's part of the workspace begins at `start`, and that of its regions after it."""
         end = start + _own_size(graph)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" in op.attrs:
-                self._places[op.result] = self._temporary(op.result, start + op.attrs["at"])
+                self._addresses[op.result] = self._temporary(op.result, start + op.attrs["at"])
             elif op.primitive is buffer.window:
-                _, offset = self._places[buffer.base_of(op.operands[0])]
-                self._places[op.result] = self._blueprint.slot_count, offset
-                self._blueprint.slot_count += 1
+                _, offset = self._addresses[buffer.base_of(op.operands[0])]
+                self._addresses[op.result] = self._plan.slot_count, offset
+                self._plan.slot_count += 1
             for region in _regions(op):
                 self._passed.update(zip(region.inputs, op.operands, strict=True))
-                self._places.update((x, self._address(self._passed[x])) for x in region.inputs)
-                self._place_rest(region, end)
+                self._addresses.update((x, self._byte_address(self._passed[x])) for x in region.inputs)
+                self._assign_rest(region, end)
 
     def _allocate(self, size: int, donor: int = 0, is_on_gpu: bool = True) -> int:
-        self._blueprint.allocations.append((0, donor, is_on_gpu and self.is_on_gpu))
-        self._grow(slot := self._blueprint.input_count + len(self._blueprint.allocations), size)
+        self._plan.allocations.append((0, donor, is_on_gpu and self.is_on_gpu))
+        self._grow(slot := self._plan.input_count + len(self._plan.allocations), size)
         return slot
 
     def _grow(self, slot: int, size: int) -> None:
         if size >= 1 << 60:
             raise_memory_error(size)
-        allocations, number = self._blueprint.allocations, slot - 1 - self._blueprint.input_count
+        allocations, number = self._plan.allocations, slot - 1 - self._plan.input_count
         allocations[number] = max(size, allocations[number][0]), *allocations[number][1:]
 
-    def place(self, value: Value) -> tuple[int, int]:
-        slot, start = self._places[buffer.base_of(value)]
+    def address(self, value: Value) -> tuple[int, int]:
+        slot, start = self._addresses[buffer.base_of(value)]
         return slot, start // value.dtype.itemsize + value.type.offset
 
-    def fault(self, check: Operation) -> int:
-        self._blueprint.faults.append((check.attrs["message"], str(check.location)))
-        return len(self._blueprint.faults)
+    def error_code(self, check: Operation) -> int:
+        self._plan.checks.append((check.attrs["message"], str(check.location)))
+        return len(self._plan.checks)
 
     def inner_step(self, op: Operation) -> tuple[int, float]:
         step = self._step(op)
         assert step is not None
         self._inner.append((op, step))
         nanoseconds = (
-            step.nanoseconds if isinstance(step, Launch) else 0.1 * sum(x.type.nbytes for x in op.operands)
+            step.nanoseconds if isinstance(step, CpuLaunch) else 0.1 * sum(x.type.nbytes for x in op.operands)
         )
         return len(self._inner) - 1, nanoseconds
 
-    def _address(self, value: Value) -> tuple[int, int]:
-        slot, offset = self.place(value)
+    def _byte_address(self, value: Value) -> tuple[int, int]:
+        slot, offset = self.address(value)
         return slot, offset * value.dtype.itemsize
 
-    def _step(self, op: Operation) -> StepData | Launch | None:
+    def _step(self, op: Operation) -> StepData | CpuLaunch | None:
         match op.primitive:
             case buffer.alloc | buffer.view | buffer.commit:
                 return None
             case buffer.copy | buffer.store:
                 source, destination = op.operands
-                params = [*self._address(source), *self._address(destination), source.type.nbytes]
+                params = [*self._byte_address(source), *self._byte_address(destination), source.type.nbytes]
                 return StepData("copy", [(COPY, params)])
             case buffer.fill:
                 data = op.attrs["values"].data
                 words = memoryview(data + bytes(-len(data) % 8)).cast("q")
-                return StepData("literal", [(FILL, [*self._address(op.operands[0]), len(data), *words])])
+                return StepData("literal", [(FILL, [*self._byte_address(op.operands[0]), len(data), *words])])
             case buffer.host_call:
                 name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
                 return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)
             case buffer.hosted:
-                return self._hosted(op, list(map(self._result, op.operands)))
+                return self._host_fallback(op, list(map(self._result, op.operands)))
             case buffer.window:
-                return self._window(op, self._address(op.operands[1]))
+                return self._subview(op, self._byte_address(op.operands[1]))
         return self._target.schedule(op, self)
 
-    def _hosted(self, op: Operation, operands: list[ResultData]) -> StepData:
+    def _host_fallback(self, op: Operation, operands: list[ResultData]) -> StepData:
         attrs = dict(op.attrs)
-        return StepData(label_of(op), [], 1, StepKind.HOST, 0, operands, hosted=(attrs.pop("of").name, attrs))
+        return StepData(
+            label_of(op), [], 1, StepKind.HOST, 0, operands, fallback=(attrs.pop("of").name, attrs)
+        )
 
-    def _window(self, op: Operation, start: tuple[int, int]) -> StepData:
+    def _subview(self, op: Operation, start: tuple[int, int]) -> StepData:
         base, extent = op.operands[0], op.attrs["extent"]
         slots, stride = (
-            (self.place(op.result)[0], self.place(base)[0]),
+            (self.address(op.result)[0], self.address(base)[0]),
             op.attrs["stride"] * base.dtype.itemsize,
         )
         limits = op.attrs["span"].start_limits(extent)
-        return StepData("window", [(WINDOW, [*slots, *start, stride, extent, *limits])])
+        return StepData("window", [(SUBVIEW, [*slots, *start, stride, extent, *limits])])
 
-    def launches(self) -> list[tuple[Operation, Launch]]:
+    def launches(self) -> list[tuple[Operation, CpuLaunch]]:
         """The graph's own, and then those that its drivers ask for. Nothing is compiled."""
         steps = [(op, self._step(op)) for op in self._graph.ops]
-        return [(op, step) for op, step in (*steps, *self._inner) if isinstance(step, Launch)]
+        return [(op, step) for op, step in (*steps, *self._inner) if isinstance(step, CpuLaunch)]
 
     def codes(self) -> list[Hashable]:
         """The distinct kernels that the graph launches."""
@@ -139,8 +141,8 @@ class Linker:
         storage = buffer.storage_of(value)
         while storage in self._passed:
             storage = buffer.storage_of(self._passed[storage])
-        owner, type = self._places[storage][0], value.type
-        slot, offset = self._address(value)
+        owner, type = self._addresses[storage][0], value.type
+        slot, offset = self._byte_address(value)
         return ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
 
     def _prologue(self) -> list[StepData]:
@@ -152,37 +154,43 @@ class Linker:
     def _steps(self, op: Operation) -> list[StepData]:
         step = self._step(op)
         # Where sizes vary, a step with nothing to do has its kernel ready for the next size.
-        is_idle = isinstance(step, Launch) and not step.tasks and self.may_specialise
+        is_idle = isinstance(step, CpuLaunch) and not step.tasks and self.may_specialise
         return [] if step is None or is_idle else [self._compiled(op, step)]
 
-    def link(self) -> Blueprint:
-        blueprint = self._blueprint
-        blueprint.steps += self._prologue()
+    def link(self) -> SerialisedPlan:
+        serialised = self._plan
+        serialised.steps += self._prologue()
         for op in self._graph.ops:
-            if blueprint.first_update is None and _updates(op):
-                blueprint.first_update = len(blueprint.steps)
-            blueprint.steps += self._steps(op)
+            if serialised.first_update is None and _updates(op):
+                serialised.first_update = len(serialised.steps)
+            serialised.steps += self._steps(op)
             if op.primitive is buffer.commit:
-                variable, new = (self.place(x)[0] for x in op.operands)
-                moment = 2 * len(blueprint.steps) + op.attrs.get("is_early", False)
-                blueprint.commits.append((moment, variable - 1, new))
-        blueprint.steps += self._epilogue()
-        blueprint.inner_steps += [self._compiled(op, step) for op, step in self._inner]
-        blueprint.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))
-        blueprint.results = list(map(self._result, self._graph.outputs))
-        return blueprint
+                variable, new = (self.address(x)[0] for x in op.operands)
+                moment = 2 * len(serialised.steps) + op.attrs.get("is_early", False)
+                serialised.commits.append((moment, variable - 1, new))
+        serialised.steps += self._epilogue()
+        serialised.inner_steps += [self._compiled(op, step) for op, step in self._inner]
+        serialised.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))
+        serialised.results = list(map(self._result, self._graph.outputs))
+        return serialised
 
-    def _compiled(self, op: Operation, step: StepData | Launch) -> StepData:
+    def _compiled(self, op: Operation, step: StepData | CpuLaunch) -> StepData:
         if isinstance(step, StepData):
             return step
-        blueprint, kernels = self._blueprint, [kernel_for(self._target, call.code) for call in step.calls]
-        blueprint.kernels.update((kernel.name, kernel) for kernel in kernels)
-        blueprint.needs_scratch |= step.needs_scratch
-        blueprint.nanoseconds += step.nanoseconds
+        serialised, kernels = self._plan, [kernel_for(self._target, call.code) for call in step.calls]
+        serialised.kernels.update((kernel.name, kernel) for kernel in kernels)
+        serialised.needs_scratch |= step.needs_scratch
+        serialised.nanoseconds += step.nanoseconds
         calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
         is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
-        kind = StepKind.DRIVER if step.is_driver else StepKind.PARALLEL if is_parallel else StepKind.SERIAL
-        return StepData(label_of(op), calls, step.tasks, kind, phases=step.phases)
+        kind = (
+            StepKind.CONTROL_FLOW
+            if step.is_control_flow
+            else StepKind.PARALLEL
+            if is_parallel
+            else StepKind.SERIAL
+        )
+        return StepData(label_of(op), calls, step.tasks, kind, stages=step.stages)
 
 
 def _regions(op: Operation) -> list[Graph]:

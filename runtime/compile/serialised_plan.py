@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from agog.runtime.compile.kernels import Kernel, named_kernel
 from agog.runtime.native.structs import StepKind
 
-COPY, FILL, WINDOW = "copy_step", "fill_step", "window_step"
+COPY, FILL, SUBVIEW = "copy_step", "fill_step", "subview_step"
 
 
 class StepData(NamedTuple):
@@ -25,8 +25,8 @@ class StepData(NamedTuple):
     host: int = 0
     operands: Sequence[ResultData] = ()
     launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
-    hosted: tuple[str, dict[str, Any]] | None = None  # its name and attributes
-    phases: int = 1
+    fallback: tuple[str, dict[str, Any]] | None = None  # its name and attributes
+    stages: int = 1
 
 
 class ResultData(NamedTuple):
@@ -39,7 +39,7 @@ class ResultData(NamedTuple):
 
 
 @dataclass
-class Blueprint:
+class SerialisedPlan:
     """The fields mean what those of `native.structs.Plan` do. A fault is a message and a location."""
 
     input_count: int
@@ -48,7 +48,7 @@ class Blueprint:
     steps: list[StepData] = field(default_factory=list)
     inner_steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)
-    faults: list[tuple[str, str]] = field(default_factory=list)
+    checks: list[tuple[str, str]] = field(default_factory=list)
     commits: list[tuple[int, int, int]] = field(default_factory=list)
     first_update: int | None = None
     nanoseconds: float = 0  # a rough estimate, for one core
@@ -63,7 +63,7 @@ class Blueprint:
         return b"".join([json.dumps(fields).encode(), b"\n", *codes.values()])
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Blueprint:
+    def from_bytes(cls, data: bytes) -> SerialisedPlan:
         line, _, codes = data.partition(b"\n")
         fields, start = json.loads(line), 0
         for name, size in fields["kernels"].items():

@@ -9,14 +9,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from agog.backend.cuda.launch import FAULT_BYTES, MAX_WORDS, Address, Code, HostValue, Launch
+from agog.backend.cuda.launch import ERROR_BYTES, MAX_PARAMS, Address, Code, HostValue, Launch
 from agog.backend.cuda.target import CudaTarget
 from agog.backend.target import Target
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.memory.workspace import ALIGNMENT
-from agog.runtime.compile import serialised_plan as blueprint
+from agog.runtime.compile import serialised_plan
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.linker import Linker, label_of
 from agog.runtime.compile.serialised_plan import StepData
@@ -26,7 +26,7 @@ from agog.runtime.native.structs import StepKind
 from agog.runtime.plan import RELEASE_GIL_FROM
 
 CALL_NANOSECONDS = 3_000  # of the host's time, for one call of the driver
-SPARE_ALIGNMENT = 256
+SCRATCH_ALIGNMENT = 256
 
 
 def _built_in(label: str, name: str, *params: int) -> StepData:
@@ -69,16 +69,19 @@ class GpuLinker(Linker):
 
     def _reserve(self) -> None:
         self._host, self._extras = self._allocate(0, is_on_gpu=False), self._allocate(0)
-        self.fault_address, self._is_check_due = Address(self._extras, 0), self._host_word()
+        self.error_address, self._is_check_due = Address(self._extras, 0), self._host_word()
         if any(op.primitive is buffer.hosted for op in buffer.all_steps(self._graph)):
             self._staging = self._allocate(0, is_on_gpu=False)
         self._moves: list[StepData] = []
         for x in self._given:
             if not self.is_on_host(x):
-                source, self._places[x] = self._places[x], (self._extras, FAULT_BYTES + 8 * len(self._moves))
-                self._moves.append(_built_in("copy", UPLOAD, *source, *self._places[x], x.dtype.itemsize))
-        self._spares_begin = self._spares_end = FAULT_BYTES + 8 * len(self._moves)
-        self._grow(self._extras, self._spares_end * bool(self._moves))
+                source, self._addresses[x] = (
+                    self._addresses[x],
+                    (self._extras, ERROR_BYTES + 8 * len(self._moves)),
+                )
+                self._moves.append(_built_in("copy", UPLOAD, *source, *self._addresses[x], x.dtype.itemsize))
+        self._scratch_begin = self._scratch_end = ERROR_BYTES + 8 * len(self._moves)
+        self._grow(self._extras, self._scratch_end * bool(self._moves))
 
     def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
         return self._host_word() if self.is_on_host(x) else super()._temporary(x, offset)
@@ -88,10 +91,10 @@ class GpuLinker(Linker):
         self._grow(self._host, offset + 8)
         return Address(self._host, offset)
 
-    def spare(self, size: int) -> Address:
-        start = self._spares_end + -self._spares_end % SPARE_ALIGNMENT
-        self._spares_end = start + size
-        self._grow(self._extras, self._spares_end)
+    def scratch(self, size: int) -> Address:
+        start = self._scratch_end + -self._scratch_end % SCRATCH_ALIGNMENT
+        self._scratch_end = start + size
+        self._grow(self._extras, self._scratch_end)
         return Address(self._extras, start)
 
     # Steps
@@ -99,10 +102,10 @@ class GpuLinker(Linker):
     def _prologue(self) -> list[StepData]:
         if not any(map(self._checks_on_device, buffer.all_steps(self._graph))):
             return self._moves
-        self._grow(self._extras, FAULT_BYTES)
+        self._grow(self._extras, ERROR_BYTES)
         return [
             *self._moves,
-            _built_in("check", CLEAR, *self.fault_address, FAULT_BYTES),
+            _built_in("check", CLEAR, *self.error_address, ERROR_BYTES),
             self._set_due(False),
         ]
 
@@ -114,7 +117,7 @@ class GpuLinker(Linker):
             return []
         if op.primitive is buffer.window:
             fetch, start = self._fetch(op.operands[1])
-            return [*fetch, self._window(op, start)]
+            return [*fetch, self._subview(op, start)]
         storages = set(map(self._residence.storage, op.operands))
         if self._fetched:
             self._fetched = {
@@ -139,11 +142,11 @@ class GpuLinker(Linker):
         if is_copy or op.primitive is buffer.fill:
             ((_, params),) = super()._steps(op)[0].calls
             name = FILL if not is_copy else UPLOAD if self.is_on_host(op.operands[0]) else COPY
-            self._blueprint.nanoseconds += CALL_NANOSECONDS
+            self._plan.nanoseconds += CALL_NANOSECONDS
             return [_built_in("copy" if is_copy else "literal", name, *params)] * bool(
                 op.operands[0].type.size
             )
-        self._spares_end = self._spares_begin
+        self._scratch_end = self._scratch_begin
         launches = self._cuda.schedule(op, self)
         # Where sizes vary, a launch with nothing to do has its kernel ready for the next size.
         bound = (self._launch(label_of(op), x) for x in launches if all(x.grid) or not self.may_specialise)
@@ -157,7 +160,7 @@ class GpuLinker(Linker):
         """Download all that each operand spans, compute, and upload the results."""
         downloads, uploads, copies, end = list[StepData](), list[StepData](), [], 0
         for at, x in enumerate(op.operands):
-            (slot, offset), (low, size) = self._address(x), _span(x)
+            (slot, offset), (low, size) = self._byte_address(x), _span(x)
             there, here = (slot, offset + low), (self._staging, end)
             copies.append(self._result(x)._replace(owner=self._staging, slot=self._staging, offset=end - low))
             if size and at < op.attrs["arity"]:
@@ -166,8 +169,8 @@ class GpuLinker(Linker):
                 uploads.append(_built_in("copy", UPLOAD, *here, *there, size))
             end += size + -size % ALIGNMENT
         self._grow(self._staging, end)
-        self._blueprint.nanoseconds += RELEASE_GIL_FROM
-        return [*downloads, self._hosted(op, copies), *uploads]
+        self._plan.nanoseconds += RELEASE_GIL_FROM
+        return [*downloads, self._host_fallback(op, copies), *uploads]
 
     def _launch(self, label: str, launch: Launch) -> StepData | None:
         name = ""
@@ -175,20 +178,20 @@ class GpuLinker(Linker):
             self._codes[launch.code] = None
         else:
             kernel = kernel_for(self._cuda, launch.code)
-            name, self._blueprint.kernels[kernel.name] = kernel.name, kernel
+            name, self._plan.kernels[kernel.name] = kernel.name, kernel
         if not all(launch.grid):
             return None
         if launch.grid[0] >= 1 << 31:
             raise ValueError(f"{label} has more work than a GPU can take in one launch")
         words, patches = [], list[int]()
-        for at, word in enumerate(launch.words):
+        for at, word in enumerate(launch.params):
             words.append((word + (1 << 63)) % (1 << 64) - (1 << 63) if isinstance(word, int) else word.offset)
             if not isinstance(word, int):
                 patches += at, word.slot, word.size if isinstance(word, HostValue) else 0
-        table = self.spare(8 * len(words)) if len(words) > MAX_WORDS else (0, 0)
+        table = self.scratch(8 * len(words)) if len(words) > MAX_PARAMS else (0, 0)
         shape = launch.shared_bytes, *launch.grid, launch.threads
         params = [*shape, *table, len(words), len(patches) // 3, *words, *patches]
-        self._blueprint.nanoseconds += CALL_NANOSECONDS
+        self._plan.nanoseconds += CALL_NANOSECONDS
         return StepData(label, [(LAUNCH, params)], launched=name)
 
     def _control(self, op: Operation) -> StepData:
@@ -204,22 +207,24 @@ class GpuLinker(Linker):
             self._may_have_failed, self._fetched = at_entry, {}
             runs.append([step for inner in region.ops for step in self._steps(inner)])
         self._may_have_failed, self._fetched = after, {}
-        inner_steps = self._blueprint.inner_steps
+        inner_steps = self._plan.inner_steps
         bounds = list(itertools.accumulate(map(len, (inner_steps, fetch, *runs))))
         for step in itertools.chain(fetch, *runs):  # One inside another has its runner already.
-            inner_steps.append(step._replace(kind=StepKind.SERIAL) if step.kind == StepKind.DRIVER else step)
+            inner_steps.append(
+                step._replace(kind=StepKind.SERIAL) if step.kind == StepKind.CONTROL_FLOW else step
+            )
         step = _built_in(label_of(op), LOOP if is_loop else BRANCH, *flag, *bounds)
-        return step._replace(kind=StepKind.DRIVER)
+        return step._replace(kind=StepKind.CONTROL_FLOW)
 
     def _fetch(self, x: Value) -> tuple[Sequence[StepData], tuple[int, int]]:
         """The steps after which a single number is on the host, and its place there."""
         if self.is_on_host(x) or x in self._fetched:
-            return (), self._fetched.get(x) or self._address(x)
+            return (), self._fetched.get(x) or self._byte_address(x)
         place = self._fetched[x] = self._host_word()
-        self._blueprint.nanoseconds += RELEASE_GIL_FROM
+        self._plan.nanoseconds += RELEASE_GIL_FROM
         return [
             *self._check(),
-            _built_in("wait", DOWNLOAD, *self._address(x), *place, x.dtype.itemsize),
+            _built_in("wait", DOWNLOAD, *self._byte_address(x), *place, x.dtype.itemsize),
         ], place
 
     # Checks
@@ -228,14 +233,14 @@ class GpuLinker(Linker):
         return "nest" in op.attrs and buffer.can_fail(op) and not self._residence.runs_on_host(op)
 
     def _set_due(self, is_due: bool) -> StepData:
-        return _built_in("check", blueprint.FILL, *self._is_check_due, 8, is_due)
+        return _built_in("check", serialised_plan.FILL, *self._is_check_due, 8, is_due)
 
     def _check(self) -> list[StepData]:
         if not self._may_have_failed:
             return []
         self._may_have_failed = False
-        self._blueprint.nanoseconds += RELEASE_GIL_FROM
-        return [_built_in("check", CHECK, *self.fault_address, *self._is_check_due)]
+        self._plan.nanoseconds += RELEASE_GIL_FROM
+        return [_built_in("check", CHECK, *self.error_address, *self._is_check_due)]
 
     def gpu_codes(self) -> list[Code]:
         """The distinct kernels that the graph launches on the GPU. Nothing is compiled."""

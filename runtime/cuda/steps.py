@@ -12,7 +12,7 @@ from ctypes import POINTER, c_void_p
 
 from agog.backend import jit
 from agog.backend.builder import Builder, Module, Operand, Pointer, Routine, Value, routine
-from agog.backend.cuda.launch import MAX_WORDS
+from agog.backend.cuda.launch import MAX_PARAMS
 from agog.backend.machine import host
 from agog.backend.target import Runner
 from agog.ir.dtypes import i32, i64
@@ -69,24 +69,24 @@ def _gpu_step(body: Callable[[_Calls, Pointer, Pointer], None]) -> None:
         with _driving(k.pointer(params[0], GpuState)) as call:
             body(call, slots, params + 1)
         with k.when(call.result.value != 0, likely=False):
-            fault = slots[0].to(i64)
-            fault[0], fault[1] = DEVICE_FAILED, call.result.value.astype(i64)
+            error = slots[0].to(i64)
+            error[0], error[1] = DEVICE_FAILED, call.result.value.astype(i64)
 
     step.__name__ = body.__name__
     _step(step)
 
 
-def _place(slots: Pointer, params: Pointer, at: int) -> Pointer:
+def _address(slots: Pointer, params: Pointer, at: int) -> Pointer:
     """From a slot and an offset in bytes."""
-    place: Pointer = slots[params[at]] + params[at + 1]
-    return place
+    address: Pointer = slots[params[at]] + params[at + 1]
+    return address
 
 
 @_gpu_step
 def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
     k, launch, stream = call.k, (params + -1).to(LaunchParams), call.gpu.stream
     given, size = (launch + 1).to(i64), k.array(i64, 1)
-    is_direct, stack, size[0] = launch.table_slot == 0, k.array(i64, MAX_WORDS), 8 * launch.word_count
+    is_direct, stack, size[0] = launch.table_slot == 0, k.array(i64, MAX_PARAMS), 8 * launch.word_count
     room = k.local(Words, stack)
     with k.when(~is_direct, likely=False):
         room.value = api.malloc(k, size[0])
@@ -98,10 +98,10 @@ def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
             api.memcpy(k, words, given, size[0])
             with k.loop(0, launch.patch_count) as number:
                 patch = (given + launch.word_count).to(Patch)[number]
-                place = slots[patch.slot] + words[patch.word]
-                words[patch.word] = (patch.size == 0).select(place.address, 0)
+                address = slots[patch.slot] + words[patch.word]
+                words[patch.word] = (patch.size == 0).select(address.address, 0)
                 with k.when(patch.size != 0):
-                    api.memcpy(k, words + patch.word, place, patch.size)
+                    api.memcpy(k, words + patch.word, address, patch.size)
     with k.when(~is_direct, likely=False):
         table = slots[launch.table_slot] + launch.table_offset
         call("cuMemcpyHtoDAsync_v2", table, words, size[0], stream)
@@ -120,7 +120,7 @@ def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
 
 @_gpu_step
 def gpu_copy(call: _Calls, slots: Pointer, params: Pointer) -> None:
-    source, destination = _place(slots, params, 0), _place(slots, params, 2)
+    source, destination = _address(slots, params, 0), _address(slots, params, 2)
     with call.k.when(source != destination):
         call("cuMemcpyDtoDAsync_v2", destination, source, params[4], call.gpu.stream)
 
@@ -128,13 +128,13 @@ def gpu_copy(call: _Calls, slots: Pointer, params: Pointer) -> None:
 @_gpu_step
 def gpu_upload(call: _Calls, slots: Pointer, params: Pointer) -> None:
     """The driver has read the source when this returns, unless it is page-locked: then a wait must follow."""
-    source, destination = _place(slots, params, 0), _place(slots, params, 2)
+    source, destination = _address(slots, params, 0), _address(slots, params, 2)
     call("cuMemcpyHtoDAsync_v2", destination, source, params[4], call.gpu.stream)
 
 
 @_gpu_step
 def gpu_download(call: _Calls, slots: Pointer, params: Pointer) -> None:
-    source, destination = _place(slots, params, 0), _place(slots, params, 2)
+    source, destination = _address(slots, params, 0), _address(slots, params, 2)
     call("cuMemcpyDtoHAsync_v2", destination, source, params[4], call.gpu.stream)
     call("cuStreamSynchronize", call.gpu.stream)
 
@@ -142,13 +142,13 @@ def gpu_download(call: _Calls, slots: Pointer, params: Pointer) -> None:
 @_gpu_step
 def gpu_fill(call: _Calls, slots: Pointer, params: Pointer) -> None:
     """params: a place, a size, and then the bytes themselves."""
-    call("cuMemcpyHtoDAsync_v2", _place(slots, params, 0), params + 3, params[2], call.gpu.stream)
+    call("cuMemcpyHtoDAsync_v2", _address(slots, params, 0), params + 3, params[2], call.gpu.stream)
 
 
 @_gpu_step
 def gpu_clear(call: _Calls, slots: Pointer, params: Pointer) -> None:
     """params: a place and a size."""
-    call("cuMemsetD8Async", _place(slots, params, 0), 0, params[2], call.gpu.stream)
+    call("cuMemsetD8Async", _address(slots, params, 0), 0, params[2], call.gpu.stream)
 
 
 @_gpu_step
@@ -159,10 +159,10 @@ def gpu_wait(call: _Calls, slots: Pointer, params: Pointer) -> None:
 @_gpu_step
 def gpu_check(call: _Calls, slots: Pointer, params: Pointer) -> None:
     """params: where kernels report a fault, and the host's word that says whether any could have."""
-    is_due = _place(slots, params, 2).to(i64)
+    is_due = _address(slots, params, 2).to(i64)
     with call.k.when(is_due[0] != 0):
         is_due[0] = 0
-        call("cuMemcpyDtoHAsync_v2", slots[0], _place(slots, params, 0), 16, call.gpu.stream)
+        call("cuMemcpyDtoHAsync_v2", slots[0], _address(slots, params, 0), 16, call.gpu.stream)
         call("cuStreamSynchronize", call.gpu.stream)
 
 
@@ -171,7 +171,7 @@ def _run_inner(slots: Pointer, begin: Value, end: Value) -> None:
     k, runner = slots.k, slots[0].to(Runner)
     with k.loop(begin, end) as number:
         k.call(runner.run_step, None, runner, number)
-        with k.when(runner.fault[0] != 0, likely=False):
+        with k.when(runner.error[0] != 0, likely=False):
             k.ret()
 
 
@@ -184,16 +184,16 @@ def loop_step(k: Builder, slots: Pointer, params: Pointer) -> None:
     runner = slots[0].to(Runner)
     with k.repeat() as loop:
         _run_inner(slots, params[2], params[3])
-        loop.leave_if(_place(slots, params, 0)[0] == 0)
+        loop.leave_if(_address(slots, params, 0)[0] == 0)
         _run_inner(slots, params[3], params[4])
         k.call(runner.poll, None, runner)
-        loop.leave_if(runner.fault[0] != 0)
+        loop.leave_if(runner.error[0] != 0)
 
 
 @_step
 def branch_step(k: Builder, slots: Pointer, params: Pointer) -> None:
     _run_inner(slots, params[2], params[3])
-    bounds = params + 3 + (_place(slots, params, 0)[0] == 0).astype(i64)
+    bounds = params + 3 + (_address(slots, params, 0)[0] == 0).astype(i64)
     _run_inner(slots, bounds[0], bounds[1])
 
 

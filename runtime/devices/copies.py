@@ -8,7 +8,7 @@ from typing import Any
 from agog.ir import Graph, ops
 from agog.ir.types import dense_strides
 from agog.passes.memory.calling_convention import Boundary
-from agog.runtime.compile.serialised_plan import Blueprint, ResultData, StepData
+from agog.runtime.compile.serialised_plan import ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.native import loader
 from agog.runtime.plan import RELEASE_GIL_FROM, Plan, make_plan
@@ -30,13 +30,13 @@ def copier(spec: Spec, device: Device) -> tuple[Plan, ...]:
     return (Plan(_across(spec, device), graph, device, is_staged=False, gpu=source.gpu or device.gpu),)
 
 
-def _across(spec: Spec, device: Device) -> Blueprint:
+def _across(spec: Spec, device: Device) -> SerialisedPlan:
     """From the host to a GPU or back. It ends when the bytes have arrived."""
     from agog.runtime.cuda.structs import DOWNLOAD, UPLOAD, WAIT
 
     size, is_upload = spec.type.nbytes, device.gpu is not None
     calls = [(UPLOAD if is_upload else DOWNLOAD, [1, 0, 2, 0, size]), *[(WAIT, [])] * is_upload]
-    return Blueprint(
+    return SerialisedPlan(
         input_count=1,
         slot_count=3,
         allocations=[(size, 0, is_upload)],

@@ -10,13 +10,13 @@ import numpy as np
 
 from agog.ir.graph import PRIMITIVES
 from agog.runtime.context import context
-from agog.runtime.distributed.group import NO_STEP, Group, Intent
+from agog.runtime.distributed.group import NO_STEP, Intent, ProcessGroup
 from agog.runtime.distributed.job import job
 from agog.runtime.distributed.transfers import TRANSFERS
 from agog.runtime.executor.execution import execute
 from agog.runtime.executor.futures import Failure, Outcome, Waiter
 from agog.runtime.executor.nodes import PlanNode, Results
-from agog.runtime.host_fallback import hosted_step
+from agog.runtime.host_fallback import fallback_step
 from agog.runtime.locations import user_location
 from agog.runtime.plan import Plan
 from agog.runtime.storage import Spec, Storage, to_stored, to_writable
@@ -40,7 +40,7 @@ class CollectiveNode(PlanNode):
         super().__init__(plan, specs, inputs)
         group = job().group
         assert group is not None
-        self.group: Group = group
+        self.group: ProcessGroup = group
         self._step = NO_STEP
         self._is_in_callback = context.host_depth > 0  # Then it has the turn of the call that it is part of.
 
@@ -55,8 +55,8 @@ class CollectiveNode(PlanNode):
         ahead = [first.outcome for first in queued[:1] if first is not self and not self._is_in_callback]
         return super().obstacles() + ahead
 
-    def promise(self, wait_for: Waiter) -> Results:
-        results = super().promise(wait_for)
+    def make_futures(self, wait_for: Waiter) -> Results:
+        results = super().make_futures(wait_for)
         queued.append(self)
         return results
 
@@ -86,13 +86,13 @@ class CollectiveNode(PlanNode):
 
 
 def collective_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
-    """As `hosted_step`. A plan may come from the disk or from text, so only now is it held to this job."""
+    """As `fallback_step`. A plan may come from the disk or from text, so only now is it held to this job."""
     size, short_name = job().size, name.removeprefix("ag.")
     options = {key: x for key, x in attrs.items() if key not in ("arity", "label")}
     if options.get("size", size) != size or options.get("root", 0) >= size:
         raise ValueError(f"{name} has {options}, but the number of ranks is {size} (at {user_location()})")
     if size == 1:
-        return hosted_step(name, attrs)
+        return fallback_step(name, attrs)
     label, transfer = attrs["label"], TRANSFERS.get(PRIMITIVES[name])
     action = (
         short_name + (f" rank {options['root']}" if "root" in options else "") + (label and f" of {label}")

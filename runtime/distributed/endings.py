@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 from mpi4py import MPI
 
 from agog.runtime.distributed.calls import queued
-from agog.runtime.distributed.group import FINISHED, Group
+from agog.runtime.distributed.group import FINISHED, ProcessGroup
 from agog.runtime.executor.futures import changed
 
 FORWARDING_SECONDS = 0.2  # A launcher that is told to abort drops the output that it has not yet read.
 INTERRUPTED = 128 + signal.SIGINT
 
 
-def watch_for_the_end(group: Group) -> None:
+def watch_for_the_end(group: ProcessGroup) -> None:
     ending = _Ending(group)
     sys.excepthook = ending.on_exception
     sys.exit = ending.exit
@@ -32,7 +32,7 @@ def watch_for_the_end(group: Group) -> None:
 
 
 class _Ending:
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         self._group, self._is_rank = group, True
         self._show_exception, self._exit = sys.excepthook, sys.exit
 

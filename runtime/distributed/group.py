@@ -39,7 +39,7 @@ class Intent(NamedTuple):
 FINISHED = Intent("has finished")
 
 
-class Group:
+class ProcessGroup:
     """The ranks of a job. `ops` counts the collectives that this one has begun."""
 
     def __init__(self, communicator: Intracomm) -> None:

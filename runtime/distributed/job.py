@@ -13,7 +13,7 @@ from agog.runtime.context import settings
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-    from agog.runtime.distributed.group import Group
+    from agog.runtime.distributed.group import ProcessGroup
 
 # The variables in which a launcher gives the rank and, if it does, the number of ranks. Slurm's come last,
 # since an mpiexec that starts its daemons with srun passes theirs on.
@@ -32,10 +32,10 @@ LAUNCHERS = (
 class Job(NamedTuple):
     rank: int
     size: int
-    group: Group | None = None  # A rank that is alone has none.
+    group: ProcessGroup | None = None  # A rank that is alone has none.
 
 
-class _Launch(NamedTuple):
+class _LauncherInfo(NamedTuple):
     """What a launcher's variables say, and those as text."""
 
     rank: int
@@ -56,12 +56,12 @@ def job() -> Job:
     return _job
 
 
-def _launch() -> _Launch | None:
+def _launch() -> _LauncherInfo | None:
     for names in LAUNCHERS:
         found = {name: os.environ.get(name, "") for name in names if name}
         if all(map(str.isdecimal, found.values())):
             rank, *size = map(int, found.values())
-            return _Launch(rank, size[0] if size else None, " ".join(map("=".join, found.items())))
+            return _LauncherInfo(rank, size[0] if size else None, " ".join(map("=".join, found.items())))
     return None
 
 
@@ -75,15 +75,15 @@ def _join() -> Job:
     if world.size == 1:
         return Job(0, 1)
     from agog.runtime.distributed.endings import watch_for_the_end
-    from agog.runtime.distributed.group import Group
+    from agog.runtime.distributed.group import ProcessGroup
 
-    group = Group(world.Dup())  # The program's own messages cannot meet those on a duplicate.
+    group = ProcessGroup(world.Dup())  # The program's own messages cannot meet those on a duplicate.
     watch_for_the_end(group)
     settings.share_cores(_neighbours(group.communicator))
     return Job(world.rank, world.size, group)
 
 
-def _world(launch: _Launch | None) -> Intracomm:
+def _world(launch: _LauncherInfo | None) -> Intracomm:
     started = f"a launcher started this process as one of several ranks ({launch and launch.evidence})"
     try:
         from mpi4py import MPI

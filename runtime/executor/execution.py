@@ -10,7 +10,7 @@ from agog.ir.ops import HostFunction
 from agog.runtime.context import context, settings
 from agog.runtime.executor import process as process  # It registers its hooks.
 from agog.runtime.executor.executor import Executor
-from agog.runtime.executor.futures import is_pending, settle, settled_value
+from agog.runtime.executor.futures import is_pending, resolve, resolved_value
 from agog.runtime.executor.nodes import HostNode, Node, PlanNode, Results
 from agog.runtime.native import loader
 from agog.runtime.plan import Plan
@@ -45,7 +45,7 @@ def execute(node: Node) -> Results | None:
     if not node.managers:
         for x in node.inputs:
             if not isinstance(x, int) and is_pending(x):
-                settled_value(x)
+                resolved_value(x)
     return _run_after_others(node) if node.obstacles() else context.executor._run(node)
 
 
@@ -60,7 +60,7 @@ def _run_after_others(node: Node) -> Results | None:
     finally:
         queue._close()
     for x in results or ():
-        settle(x)
+        resolve(x)
     return results
 
 

@@ -197,12 +197,12 @@ class Executor:
         try:
             return node.run()
         except Exception as error:
-            results = node.promise(self._wait_for)
+            results = node.make_futures(self._wait_for)
             self._fail(node, node.failure(error))
             return results
 
     def _enqueue(self, node: Node, inputs: Sequence[object]) -> Results:
-        results = node.promise(self._wait_for)
+        results = node.make_futures(self._wait_for)
         try:
             Executor._is_enqueuing = True
             self._queued[node.id] = node

@@ -72,7 +72,7 @@ class Outcome:
         self.failure: Failure | None = None
 
 
-class Promise:
+class Future:
     """A node's result, or what it leaves in a Variable. Only a result is poisoned if the node fails: a
     Variable's `value` is there from the start, as a private cell that the node writes."""
 
@@ -86,42 +86,42 @@ class Promise:
 
 
 def is_pending(x: Storage) -> bool:
-    return x._spec._settled is not None
+    return x._spec._resolved is not None
 
 
-def _latest(x: Storage) -> tuple[Any, Promise | None]:
+def _latest(x: Storage) -> tuple[Any, Future | None]:
     """A snapshot of `x` after all the finished work on it, and the promise that still stands in the way."""
     snapshot = value = loader.alias(x)
-    promise: Promise | None = None
+    future: Future | None = None
     while is_pending(value):
-        promise = loader.owner_of(value)
-        assert promise is not None
-        if not promise.outcome.is_done or promise.value is None:
+        future = loader.owner_of(value)
+        assert future is not None
+        if not future.outcome.is_done or future.value is None:
             break
-        value, promise = loader.alias(promise.value), None
+        value, future = loader.alias(future.value), None
     if value is not snapshot:
         loader.replace(x, snapshot, value)
-    return value, promise
+    return value, future
 
 
-def settle(x: Storage) -> Outcome | None:
+def resolve(x: Storage) -> Outcome | None:
     """Give `x` its value without waiting. Returns what it is waiting for, or what poisoned it."""
-    promise = _latest(x)[1] if is_pending(x) else None
-    return None if promise is None else promise.outcome
+    future = _latest(x)[1] if is_pending(x) else None
+    return None if future is None else future.outcome
 
 
-def settled_value(x: Storage) -> Any:
+def resolved_value(x: Storage) -> Any:
     """A snapshot of `x`, once the work that was submitted on it so far is done. Raises if it is poisoned."""
-    value, promise = _latest(x)
-    if promise is None:
+    value, future = _latest(x)
+    if future is None:
         return value
-    while promise is not None:
-        outcome = promise.outcome
+    while future is not None:
+        outcome = future.outcome
         if not outcome.is_done:
             outcome.wait_for([outcome])
-        elif promise.value is None:
+        elif future.value is None:
             assert outcome.failure is not None
             raise outcome.failure.raised()
-        value, promise = _latest(value)
-    settle(x)
+        value, future = _latest(value)
+    resolve(x)
     return value

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from agog.ir.ops import HostFunction
 from agog.runtime.devices.device import CPU
 from agog.runtime.errors import CancelledError
-from agog.runtime.executor.futures import Failure, Outcome, Promise, Waiter, settle
+from agog.runtime.executor.futures import Failure, Future, Outcome, Waiter, resolve
 from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.plan import Plan
@@ -48,7 +48,7 @@ class Node:
         self.control = structs.Control()
         self.managers: tuple[CancellationManager, ...] = ()
         self.observer: Observer | None = None
-        self._promises: list[Promise] = []
+        self._futures: list[Future] = []
 
     def run(self) -> Results | None:
         """Do the work on this thread. None means that an input has changed its spec, and nothing ran."""
@@ -66,13 +66,13 @@ class Node:
 
     def obstacles(self) -> list[Outcome]:
         """The unfinished or failed work that its inputs come from."""
-        return [found for x in self.inputs if not isinstance(x, int) and (found := settle(x))]
+        return [found for x in self.inputs if not isinstance(x, int) and (found := resolve(x))]
 
-    def promise(self, wait_for: Waiter) -> Results:
+    def make_futures(self, wait_for: Waiter) -> Results:
         """The tensors that stand for its results."""
         self.outcome = Outcome(wait_for)
-        self._promises = [Promise(self.outcome) for _ in self.specs]
-        return tuple([each.tensor(spec) for each, spec in zip(self._promises, self.specs, strict=True)])
+        self._futures = [Future(self.outcome) for _ in self.specs]
+        return tuple([each.tensor(spec) for each, spec in zip(self._futures, self.specs, strict=True)])
 
     def take_snapshots(self) -> bool:
         """Hold the inputs' values, not the user's objects. False if they are no longer what it is for."""
@@ -85,17 +85,17 @@ class Node:
         for number in self.written:
             while True:
                 self.inputs[number] = cell = loader.alias(inputs[number])
-                if loader.replace(inputs[number], cell, Promise(self.outcome, cell).tensor(cell._spec)):
+                if loader.replace(inputs[number], cell, Future(self.outcome, cell).tensor(cell._spec)):
                     break
 
     def end(self, ending: Results | Failure) -> None:
         if isinstance(ending, Failure):
             self.outcome.failure = ending
         else:
-            for promise, value in zip(self._promises, ending, strict=True):
-                promise.value = value
+            for future, value in zip(self._futures, ending, strict=True):
+                future.value = value
         self.outcome.is_done = True
-        self.inputs, self._promises = [], []
+        self.inputs, self._futures = [], []
 
     def cancellation(self, cause: str = "") -> CancelledError:
         return CancelledError(f"{self.name} was cancelled{cause} (at {self.location})")
@@ -127,7 +127,7 @@ class PlanNode(Node):
     def take_snapshots(self) -> bool:
         super().take_snapshots()
         pairs = zip(self.inputs, self._input_specs, strict=True)
-        return all(isinstance(x, int) or x._spec.settled is spec for x, spec in pairs)
+        return all(isinstance(x, int) or x._spec.resolved is spec for x, spec in pairs)
 
     def run(self) -> Results | None:
         plan, control = self.plan, ctypes.addressof(self.control)

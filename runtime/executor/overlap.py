@@ -51,4 +51,4 @@ def end() -> None:
 
 def share_cores() -> None:
     workers = loader.state.workers
-    workers.spared = _is_on and not waiting and workers.wanted + 1 >= _CORES
+    workers.parked = _is_on and not waiting and workers.wanted + 1 >= _CORES

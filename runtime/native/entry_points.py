@@ -226,7 +226,7 @@ def compile_core() -> bytes:
         recording.destroy_tape,
         runner.copy_step,
         runner.fill_step,
-        runner.window_step,
+        runner.subview_step,
         runner.mark_clock,
     )
     return jit.compile_object(str(module), host())

@@ -52,14 +52,14 @@ def _run_step(k: Builder, run: Pointer, number: Value) -> None:
         k.ret()
     _enter_python(run)
     with k.when(~call_host(k, step, run.slots, run.buffers)):
-        run.fault[0] = RAISED
+        run.error[0] = RAISED
     _stop_if_told(run)
 
 
 def _stop_if_told(run: Pointer) -> None:
     k = run.k
-    with k.when(~run.control.is_null & (run.fault[0] == 0)):
-        run.fault[0] = (run.control.field("must_stop").atomic_load() != 0).astype(i64) * STOPPED
+    with k.when(~run.control.is_null & (run.error[0] == 0)):
+        run.error[0] = (run.control.field("must_stop").atomic_load() != 0).astype(i64) * STOPPED
 
 
 @routine(None, POINTER(Run))
@@ -74,17 +74,17 @@ def _poll(k: Builder, run: Pointer) -> None:
         run.looked = now
         _enter_python(run)
         with k.when(cpython.check_signals(k) != 0):
-            run.fault[0] = RAISED
+            run.error[0] = RAISED
     with k.when(run.thread.is_null & (is_due | (run.plan.updates == 0))):
         run.thread = cpython.release_gil(k)
     _stop_if_told(run)
 
 
 @routine(None, POINTER(Run))
-def drive(k: Builder, run: Pointer) -> None:
+def run_control_flow(k: Builder, run: Pointer) -> None:
     """Run the driver that is the plan's step at `run.position`."""
-    slots, step, fault = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
-    run.run_step, run.poll, run.looked, run.fault[0] = _run_step.pointer(k), _poll.pointer(k), 0, 0
+    slots, step, error = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
+    run.run_step, run.poll, run.looked, run.error[0] = _run_step.pointer(k), _poll.pointer(k), 0, 0
     slots[0] = run
     k.call(step.kernel, None, slots, step.params, k.constant(i64, 0), k.constant(i64, 1), run.scratch)
-    slots[0], fault[0], fault[1] = fault, run.fault[0], run.fault[1]
+    slots[0], error[0], error[1] = error, run.error[0], run.error[1]

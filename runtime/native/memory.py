@@ -11,7 +11,7 @@ from agog.runtime.native import cpython
 from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Heap, Ref, Storage
 
 HUGE_PAGES_FROM = 4 << 20
-SPARE_TENSORS = 1024
+MAX_FREE_TENSORS = 1024
 _PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
 
 BufferRef, HeapRef, StorageRef = POINTER(Buffer), POINTER(Heap), POINTER(Storage)
@@ -131,17 +131,17 @@ def release(buffer: Pointer) -> None:
 def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
     """A tensor with its own reference to `buffer`, or null with MemoryError set."""
     state = cpython.state(k)
-    found = k.local(StorageRef, state.spare_tensors)
-    with k.branch(found.value.is_null, likely=False) as (fresh, spare):
+    found = k.local(StorageRef, state.free_tensors)
+    with k.branch(found.value.is_null, likely=False) as (fresh, reused):
         with fresh:
             memory = cpython.object_malloc(k, sizeof(Storage))
             with k.when(memory.is_null):
                 k.ret(cpython.no_memory(k))
             found.value = cpython.object_init(k, memory, state.tensor_type)
             found.value.weak_references, found.value.marks = k.null(), 0
-        with spare:  # It kept its reference to the type.
-            state.spare_tensors = found.value.data
-            state.spare_count -= 1
+        with reused:  # It kept its reference to the type.
+            state.free_tensors = found.value.data
+            state.free_tensor_count -= 1
             found.value.refcount = 1
     tensor: Pointer = found.value
     tensor.spec, tensor.buffer, tensor.data, tensor.id = cpython.keep(spec), retain(buffer), data, 0
@@ -165,9 +165,9 @@ def destroy_storage(k: Builder, x: Pointer) -> None:
     with k.when(~x.buffer.is_null, likely=True):
         release(x.buffer)
         cpython.drop(x.spec)
-    with k.when((x.type == state.tensor_type) & (state.spare_count < SPARE_TENSORS), likely=True):
-        x.data, state.spare_tensors = state.spare_tensors, x
-        state.spare_count += 1
+    with k.when((x.type == state.tensor_type) & (state.free_tensor_count < MAX_FREE_TENSORS), likely=True):
+        x.data, state.free_tensors = state.free_tensors, x
+        state.free_tensor_count += 1
         k.ret()
     free_object(x)
 

@@ -8,7 +8,7 @@ from ctypes import POINTER, c_void_p
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import cpython
-from agog.runtime.native.loop_runner import Run, drive
+from agog.runtime.native.loop_runner import Run, run_control_flow
 from agog.runtime.native.memory import (
     BufferRef,
     allocate,
@@ -63,7 +63,7 @@ def fill_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
-def window_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
+def subview_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     """params: the new slot, the base's slot, the start's slot and byte offset, the stride in bytes, the
     axis's extent, and the least and greatest start."""
     start = (slots[params[2]] + params[3]).to(i64)[0]
@@ -110,8 +110,8 @@ def _run_steps(
     control: Pointer,
 ) -> int:
     """Commits need the GIL, so they wait until Python could next see them."""
-    fault, scratch, thread = k.array(i64, 2), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
-    slots[0], fault[0] = fault, 0
+    error, scratch, thread = k.array(i64, 2), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
+    slots[0], error[0] = error, 0
     position, committed = k.local(i64, 0), k.local(i64, 0)
 
     def leave_python() -> None:
@@ -130,12 +130,12 @@ def _run_steps(
         with k.when(plan.commit_count != 0, likely=False):
             committed.value = commit(k, plan, leaves, inputs, buffers, committed.value, moment)
 
-    def run_driver() -> None:
+    def control_flow_step() -> None:
         run = k.array(Run, 1)
         run.plan, run.leaves, run.inputs, run.slots, run.buffers = plan, leaves, inputs, slots, buffers
         run.control, run.scratch, run.thread = control, scratch.value, thread.value
         run.position, run.committed = position.value, committed.value
-        drive(k, run)
+        run_control_flow(k, run)
         thread.value, committed.value = run.thread, run.committed
 
     with k.when(plan.needs_scratch != 0):
@@ -149,8 +149,8 @@ def _run_steps(
             k.call(control.mark, None, control.marks, position.value)
         loop.leave_if(position.value == plan.step_count)
         with k.when(~control.is_null), k.when(control.field("must_stop").atomic_load() != 0):
-            fault[0] = (position.value <= plan.first_update).astype(i64) * STOPPED
-            loop.leave_if(fault[0] != 0)
+            error[0] = (position.value <= plan.first_update).astype(i64) * STOPPED
+            loop.leave_if(error[0] != 0)
         step = plan.steps[position.value]
         with k.branch(step.kind == StepKind.SERIAL, likely=True) as (serial, other):
             with serial:
@@ -158,20 +158,20 @@ def _run_steps(
             with other:
                 with k.when(step.kind == StepKind.PARALLEL):
                     run_parallel(k, step, slots, scratch.value)
-                with k.when(step.kind == StepKind.DRIVER):
-                    run_driver()
+                with k.when(step.kind == StepKind.CONTROL_FLOW):
+                    control_flow_step()
                 with k.when(step.kind == StepKind.HOST):
                     enter_python(2 * position.value)
                     with k.when(~call_host(k, step, slots, buffers)):
-                        fault[0] = RAISED
+                        error[0] = RAISED
                     leave_python()
-        loop.leave_if(fault[0] != 0)
+        loop.leave_if(error[0] != 0)
         position.value += 1
     enter_python(2 * position.value + 1)
-    with k.when(fault[0] != 0, likely=False):
-        with k.when(fault[0] != RAISED):
-            cpython.return_if_null(k, report := cpython.new_bytes(k, fault, 16), False)
-            cpython.call(plan.raise_fault, report)
+    with k.when(error[0] != 0, likely=False):
+        with k.when(error[0] != RAISED):
+            cpython.return_if_null(k, report := cpython.new_bytes(k, error, 16), False)
+            cpython.call(plan.raise_error, report)
             cpython.decref(k, report)
         k.ret(False)
     return True

@@ -76,7 +76,7 @@ class StepKind(enum.IntEnum):
     SERIAL = 0
     PARALLEL = 1
     HOST = 2  # `kernel` is a Python callable, and `params` are the `tasks` Results that it is given
-    DRIVER = 3  # `kernel` is a whole loop or branch, which runs the plan's `inner_steps`
+    CONTROL_FLOW = 3  # `kernel` is a whole loop or branch, which runs the plan's `inner_steps`
 
 
 class Step(Structure):
@@ -89,7 +89,7 @@ class Step(Structure):
         ("epilogue_params", Words),
         ("tasks", c_int64),
         ("kind", c_int64),
-        ("phases", c_int64),  # as in `backend.target.Launch`
+        ("stages", c_int64),  # as in `backend.target.Launch`
     )
 
 
@@ -132,7 +132,7 @@ class Plan(Structure):
         ("commit_count", c_int64),
         ("commits", POINTER(Commit)),
         *((name, c_int64) for name in ("is_long", "updates", "first_update", "needs_scratch")),
-        ("raise_fault", Ref),
+        ("raise_error", Ref),
     )
 
 
@@ -279,7 +279,7 @@ class Workers(Structure):
         ("wake", c_uint8 * 128),
         *((name, c_int64) for name in ("wanted", "started", "sleeping", "is_busy", "generation", "is_open")),
         *((name, c_int64) for name in ("inside", "stretch_count")),
-        ("spared", c_int64),  # how many workers sit out, to leave their cores to Python
+        ("parked", c_int64),  # how many workers sit out, to leave their cores to Python
         ("step", POINTER(Step)),
         ("slots", c_void_p),
         ("scratch", c_void_p),  # the caller's
@@ -329,8 +329,8 @@ class State(Structure):
         ("scratch_key", c_int64),
         ("calls", c_int64),
         ("last_id", c_int64),
-        ("spare_tensors", POINTER(Storage)),
-        ("spare_count", c_int64),
+        ("free_tensors", POINTER(Storage)),
+        ("free_tensor_count", c_int64),
         ("live_bytes", c_int64),
         ("allocated_bytes", c_int64),
         ("heap", Heap),

@@ -45,8 +45,8 @@ def run_tasks(k: Builder, step: Pointer, slots: Pointer, begin: Value, end: Valu
 def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
     workers = cpython.state(k).workers
     step, count = workers.step, workers.stretch_count
-    scratch = k.choose(step.phases > 1, workers.scratch, scratch)
-    share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD * step.phases)).maximum(1)
+    scratch = k.choose(step.stages > 1, workers.scratch, scratch)
+    share = (step.tasks // ((workers.wanted + 1) * CLAIMS_PER_THREAD * step.stages)).maximum(1)
     with k.loop(thread, thread + count) as number:
         stretch = workers.stretches[number % count]
         with k.repeat() as loop:
@@ -74,7 +74,7 @@ def _await_job(k: Builder, seen: Value) -> None:
 
 
 def _helpers(workers: Pointer) -> Value:
-    count: Value = workers.wanted - workers.field("spared").atomic_load()
+    count: Value = workers.wanted - workers.field("parked").atomic_load()
     return count
 
 
@@ -105,7 +105,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
     with k.loop(workers.started, workers.wanted) as started:
         cpython.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
     workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
-    count = step.tasks // step.phases
+    count = step.tasks // step.stages
     workers.stretch_count = parts = (workers.wanted + 1).minimum(MOST_STRETCHES)
     with k.loop(0, step.tasks, count) as first:
         with k.loop(0, parts) as part:

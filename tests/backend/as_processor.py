@@ -173,14 +173,14 @@ machine, objects, link = Machine(triple, cpu, features), {}, linker.Linker.link
 
 
 def link_and_keep(self):
-    blueprint = link(self)
+    serialised = link(self)
     if mode == "run":
-        objects.update((name, kernel.code) for name, kernel in blueprint.kernels.items())
+        objects.update((name, kernel.code) for name, kernel in serialised.kernels.items())
     else:
         target = CpuTarget(machine)
         codes = linker.Linker(self._graph, target).codes()
         objects.update((repr(code), target.compile(code)) for code in codes if repr(code) not in objects)
-    return blueprint
+    return serialised
 
 
 linker.Linker.link = link_and_keep

@@ -17,7 +17,7 @@ from agog.backend.cpu.matmul.kernel import matmul
 from agog.backend.cpu.matmul.schedule import schedule
 from agog.backend.cpu.nests.grid import SCRATCH_BYTES
 from agog.backend.machine import Machine, host
-from agog.backend.target import Walk
+from agog.backend.target import StridedAccess
 from agog.ir.dtypes import BY_NAME, bf16, f16, f32, f64
 from agog.ir.halves import nearest
 
@@ -92,10 +92,12 @@ def scratch():
     return fenced(SCRATCH_BYTES // 4, np.float32)
 
 
-def walk(slot, array):
+def access(slot, array):
     """The strides of axes of size one mean nothing, so they are made wild."""
     sizes_and_strides = zip(array.shape, array.strides, strict=True)
-    return Walk(slot, 7, tuple(s // array.itemsize if size > 1 else 1 << 40 for size, s in sizes_and_strides))
+    return StridedAccess(
+        slot, 7, tuple(s // array.itemsize if size > 1 else 1 << 40 for size, s in sizes_and_strides)
+    )
 
 
 def multiply(machine, a, b):
@@ -106,8 +108,8 @@ def multiply(machine, a, b):
     padded = np.full((*batch, m + 2, n + 2), GUARD, a.dtype)
     c = padded[..., 1:-1, 1:-1]
     c[...] = np.nan
-    c_walk = Walk(2, 7, (*walk(2, c).strides[:-1], 1))
-    grid, params = schedule(machine, dtype, tuple(batch), m, n, depth, walk(0, a), walk(1, b), c_walk)
+    c_walk = StridedAccess(2, 7, (*access(2, c).strides[:-1], 1))
+    grid, params = schedule(machine, dtype, tuple(batch), m, n, depth, access(0, a), access(1, b), c_walk)
     assert grid.sizes == c.shape
     slots, words = np.array([x.ctypes.data - 7 * x.itemsize for x in (a, b, c)]), np.array(params)
     kernel = compiled(machine, dtype)[1]
@@ -229,7 +231,7 @@ def test_alignment_does_not_change_a_result(shape, layouts):
     ],
 )
 def test_only_large_products_are_cut_into_tasks(batch, m, n, depth, tasks):
-    a, b, c = (Walk(0, 0, (*[0] * len(batch), columns, 1)) for columns in (depth, n, n))
+    a, b, c = (StridedAccess(0, 0, (*[0] * len(batch), columns, 1)) for columns in (depth, n, n))
     assert schedule(host(), f32, batch, m, n, depth, a, b, c)[0].tasks in tasks
 
 

@@ -9,7 +9,7 @@ from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.control_flow.products import narrow_product, small_product
 from agog.backend.cpu.control_flow.spec import (
     Branch,
-    DriverCode,
+    ControlFlowCode,
     Loop,
     NarrowProduct,
     Place,
@@ -31,7 +31,7 @@ from agog.ir.dtypes import boolean, i64, u8
 LONGEST_RUN = 1500
 
 
-def driver(name: str, code: DriverCode) -> Routine:
+def control_flow_kernel(name: str, code: ControlFlowCode) -> Routine:
     return Routine(name, None, PARAMETERS, lambda k, slots, words, *_: _Driver(k, slots, words, code).emit())
 
 
@@ -53,7 +53,7 @@ class _Surroundings:
 
 
 class _Driver:
-    def __init__(self, k: Builder, slots: Pointer, words: Pointer, code: DriverCode) -> None:
+    def __init__(self, k: Builder, slots: Pointer, words: Pointer, code: ControlFlowCode) -> None:
         self.k, self.slots, self.words, self.code = k, slots, words, code
         self.runner = slots[0].to(Runner)
         self.arrays = [k.array(u8, size) for size in code.arrays]
@@ -73,13 +73,13 @@ class _Driver:
 
     def _ask_runner(self, function: Pointer, *arguments: Value) -> None:
         self.k.call(function, None, self.runner, *arguments)
-        self.whole.leave_if(self.runner.fault[0] != 0)
+        self.whole.leave_if(self.runner.error[0] != 0)
 
     def _block(self, statements: Sequence[Statement]) -> None:
         k = self.k
         for statement in statements:
             if k.straight_run > LONGEST_RUN:
-                with k.when(self.runner.fault[0] != 0, likely=False):  # Never, but LLVM cannot know that.
+                with k.when(self.runner.error[0] != 0, likely=False):  # Never, but LLVM cannot know that.
                     k.pause()
             match statement:
                 case Unrolled():

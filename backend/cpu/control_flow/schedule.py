@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agog.backend.cpu.control_flow.spec import (
     Branch,
-    DriverCode,
+    ControlFlowCode,
     Loop,
     NarrowProduct,
     Place,
@@ -22,8 +22,8 @@ from agog.backend.cpu.control_flow.spec import (
     Window,
 )
 from agog.backend.cpu.nests.body import GridBody
-from agog.backend.nests.spec import INNER, Access, LoopCode, Node
-from agog.backend.target import Bindings, Call, Launch
+from agog.backend.nests.spec import INNER, Access, BodyNode, LoopCode
+from agog.backend.target import Call, CpuBindings, CpuLaunch
 from agog.ir import Graph, Operation, Value, buffer, kernel, ops
 from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
@@ -41,9 +41,9 @@ DRIVER_WORK = 20_000  # in all. LLVM's time grows faster than the length of a fu
 STEP_NANOSECONDS = 15
 
 
-def schedule_driver(op: Operation, bindings: Bindings) -> Launch:
+def schedule_control_flow(op: Operation, bindings: CpuBindings) -> CpuLaunch:
     driver = _Driver(op, bindings)
-    return Launch([Call(driver.code, driver.words)], 1, driver.nanoseconds, is_driver=True)
+    return CpuLaunch([Call(driver.code, driver.words)], 1, driver.nanoseconds, is_control_flow=True)
 
 
 def _nested(op: Operation, depth: int = 0) -> dict[Operation, int]:
@@ -70,7 +70,7 @@ def _runs(size: int) -> Shape:
 
 
 def _is_costly(scalar: Operation) -> bool:
-    return Node(scalar.primitive, scalar.result.dtype).is_costly
+    return BodyNode(scalar.primitive, scalar.result.dtype).is_costly
 
 
 def _strides(launch: Operation) -> Iterator[Shape]:
@@ -133,7 +133,7 @@ def _is_number(x: Value) -> bool:
 def _copy(like: Value, source: Place, destination: Place) -> Unrolled:
     dtype = like.dtype.part
     size = like.type.nbytes // dtype.itemsize
-    code = LoopCode("map", False, (_access(dtype, 1),) * 2, (Node(None, dtype),), (0,), 0)
+    code = LoopCode("map", False, (_access(dtype, 1),) * 2, (BodyNode(None, dtype),), (0,), 0)
     runs = _runs(size) if size > MOST_SCALARS else ()
     return Unrolled(code, (size,), (), (source, destination), ((1,), (1,)), runs)
 
@@ -166,7 +166,7 @@ def _as_narrow(op: Operation, limit: int) -> _Narrow | None:
 
 
 class _Driver:
-    def __init__(self, op: Operation, bindings: Bindings) -> None:
+    def __init__(self, op: Operation, bindings: CpuBindings) -> None:
         self._bindings, self.words, self.nanoseconds = bindings, list[int](), 0.0
         # Where sizes vary, only single numbers are unrolled, so that one driver serves them all.
         self._limit = MOST_UNROLLED if bindings.may_specialise else 1
@@ -205,7 +205,7 @@ class _Driver:
         copied = [*kept, *((x, self._shared(x), self._place(x)) for x in fixed)]
         body = *(_copy(*each) for each in copied), *self._statements(op)
         epilogue = tuple([_copy(x, inside, outside) for x, outside, inside in kept])
-        self.code = DriverCode(tuple([x.type.nbytes for x in private]), body, epilogue)
+        self.code = ControlFlowCode(tuple([x.type.nbytes for x in private]), body, epilogue)
 
     def _ration(self, innermost_first: Sequence[Operation]) -> None:
         """What comes after the driver is full is left to the runner."""
@@ -278,7 +278,7 @@ class _Driver:
         return len(self.words) - len(words)
 
     def _shared(self, x: Value) -> Place:
-        slot, offset = self._bindings.place(x)
+        slot, offset = self._bindings.address(x)
         return Shared(self._word(slot, offset * x.dtype.itemsize))
 
     def _place(self, x: Value) -> Place:
@@ -312,7 +312,7 @@ class _Driver:
                 yield Branch(self._place(op.operands[0]), *map(self._block, op.regions))
             case buffer.window:
                 base, start = op.operands
-                slots = (self._bindings.place(x)[0] for x in (op.result, base))
+                slots = (self._bindings.address(x)[0] for x in (op.result, base))
                 stride, extent = op.attrs["stride"] * base.dtype.itemsize, op.attrs["extent"]
                 word = self._word(*slots, stride, extent, *op.attrs["span"].start_limits(extent))
                 yield Window(self._place(start), word)
@@ -346,14 +346,12 @@ class _Driver:
     def _nest(self, op: Operation, runs: Shape) -> Unrolled:
         body, nest = GridBody(op, self._bindings), op.attrs["nest"]
         reads, writes = ([*map(self._place, side)] for side in buffer.nest_operands(op))
-        indices = [None] * (len(body.tracks) - len(reads) - len(writes))
-        accesses = tuple(
-            [_access(x.dtype, x.strides[-1] if runs else 0, len(x.indexed)) for x in body.tracks]
-        )
+        indices = [None] * (len(body.views) - len(reads) - len(writes))
+        accesses = tuple([_access(x.dtype, x.strides[-1] if runs else 0, len(x.indexed)) for x in body.views])
         code = LoopCode(
-            "map", False, accesses, tuple(body.nodes), body.results, len(body.words), body.scatter
+            "map", False, accesses, tuple(body.nodes), body.results, len(body.params), body.scatter
         )
         self.nanoseconds += math.prod(nest.sizes) * sum(10 if x.is_costly else 0.5 for x in body.nodes)
-        strides = tuple([tuple(track.strides) for track in body.tracks])
+        strides = tuple([tuple(view.strides) for view in body.views])
         places = (*reads, *indices, *writes)
-        return Unrolled(code, nest.sizes, nest.inner or (), places, strides, runs, self._word(*body.words))
+        return Unrolled(code, nest.sizes, nest.inner or (), places, strides, runs, self._word(*body.params))

@@ -102,7 +102,7 @@ class Loop(NamedTuple):
 Statement: TypeAlias = Unrolled | Rows | SmallProduct | NarrowProduct | Window | Steps | Branch | Loop
 
 
-class DriverCode(NamedTuple):
+class ControlFlowCode(NamedTuple):
     """`arrays` has the bytes of each. The `epilogue` runs after a failure too."""
 
     arrays: tuple[int, ...]

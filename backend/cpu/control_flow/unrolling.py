@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from agog.backend.builder import Value
 from agog.backend.cpu.control_flow.spec import Unrolled
 from agog.backend.cpu.nests.elements import Elements, Position
-from agog.backend.nests.spec import Node
+from agog.backend.nests.spec import BodyNode
 from agog.backend.scalar import RULES
 from agog.ir import kernel
 from agog.ir.dtypes import i64
@@ -73,7 +73,7 @@ def offset_of(point: Shape, strides: Shape) -> int:
     return sum(map(operator.mul, point, strides))
 
 
-def _reduced(node: Node, terms: Sequence[Value]) -> Value:
+def _reduced(node: BodyNode, terms: Sequence[Value]) -> Value:
     """Halve the terms again and again, as the lanes of a vector are."""
     assert node.by is not None
     combine, wide = RULES[node.by.combine], node.by.accumulator(node.dtype)
@@ -85,7 +85,7 @@ def _reduced(node: Node, terms: Sequence[Value]) -> Value:
     return total.astype(node.dtype)
 
 
-def _reduced_across_lanes(node: Node, runs: Sequence[Value]) -> Value:
+def _reduced_across_lanes(node: BodyNode, runs: Sequence[Value]) -> Value:
     """What `_reduced` makes of all their lanes. They are laid end to end, and padded with the identity."""
     assert node.by is not None
     combine, wide = RULES[node.by.combine], node.by.accumulator(node.dtype)

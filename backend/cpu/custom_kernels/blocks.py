@@ -72,7 +72,7 @@ def copy(k: Builder, target: Matrix, source: Matrix, rows: Value, columns: Value
             to[column] = of[column * source.column_stride]
 
 
-class _Tile:
+class _RegisterTile:
     """HEIGHT rows of a strip of C - A B, from the row `top`. Those past the last row repeat it."""
 
     def __init__(self, k: Builder, c: Matrix, a: Matrix, strip: Strip, top: Value, rows: Value) -> None:
@@ -122,7 +122,7 @@ def subtract_product(
 
     def update(strip: Strip) -> None:
         with k.loop(0, rows, HEIGHT) as top:
-            tile = _Tile(k, c, a, strip, top, rows)
+            tile = _RegisterTile(k, c, a, strip, top, rows)
             tile.subtract_all(b, depth)
             for row in range(HEIGHT):
                 tile.store(row)
@@ -136,7 +136,7 @@ def substitute(k: Builder, a: Matrix, x: Matrix, size: Value, columns: Value, is
 
     def solve(strip: Strip) -> None:
         with k.loop(0, size, HEIGHT) as top:
-            tile = _Tile(k, x, a, strip, top, size)
+            tile = _RegisterTile(k, x, a, strip, top, size)
             tile.subtract_all(x, top)
             for row in range(HEIGHT):
                 with k.when(top + row < size):

@@ -3,40 +3,40 @@
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
-from agog.backend.cpu.custom_kernels.schedule import RUNNING_COLUMNS
-from agog.backend.cpu.nests.tiles import Frame, Tile, kernel
-from agog.backend.cpu.spec import ProcedureCode
+from agog.backend.cpu.custom_kernels.schedule import CUMULATIVE_COLUMNS
+from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
+from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.rules import RECURRENCES
 
 
-def running(name: str, code: ProcedureCode) -> Routine:
+def cumulative(name: str, code: CustomKernelCode) -> Routine:
     def body(k: Builder, frame: Frame) -> None:
-        totals = _Totals(k, frame, code)
-        with frame.tiles() as tile, k.branch(frame.extras[0] != 0) as (across, along):
-            with across:
-                totals.across(tile)
-            with along:
-                totals.along(tile)
+        totals = _Cumulative(k, frame, code)
+        with frame.tiles() as tile, k.branch(frame.extras[0] != 0) as (outer_axis, inner_axis):
+            with outer_axis:
+                totals.outer_axis(tile)
+            with inner_axis:
+                totals.inner_axis(tile)
 
     return kernel(name, RECURRENCES[code.primitive].arity + 1, 1, body)
 
 
-class _Totals:
-    def __init__(self, k: Builder, frame: Frame, code: ProcedureCode) -> None:
+class _Cumulative:
+    def __init__(self, k: Builder, frame: Frame, code: CustomKernelCode) -> None:
         self.k, self.frame, self.dtype, self.rule = k, frame, code.dtype, RECURRENCES[code.primitive]
         self.initial = self.rule.start(k, code.dtype)
         self.wide = self.initial.dtype
 
-    def along(self, tile: Tile) -> None:
+    def inner_axis(self, tile: TaskTile) -> None:
         k = self.k
         with k.loop(0, tile.rows) as row:
             rows, total = self._rows(tile, row), k.local(self.wide, self.initial)
             with k.loop(0, tile.columns) as column:
                 total.value = self._advance(total.value, rows, column)
 
-    def across(self, tile: Tile) -> None:
+    def outer_axis(self, tile: TaskTile) -> None:
         k, lanes = self.k, self.k.lanes(self.wide)
-        totals, whole = k.array(self.wide, RUNNING_COLUMNS), tile.columns & -lanes
+        totals, whole = k.array(self.wide, CUMULATIVE_COLUMNS), tile.columns & -lanes
         for stride in self.frame.column_strides:
             whole = (stride == 1).select(whole, 0)
         with k.loop(0, tile.columns) as column:
@@ -48,11 +48,11 @@ class _Totals:
             with k.loop(whole, tile.columns) as column:
                 totals[column] = self._advance(totals[column], rows, column)
 
-    def _rows(self, tile: Tile, row: Value) -> list[Pointer]:
+    def _rows(self, tile: TaskTile, row: Value) -> list[Pointer]:
         frame = self.frame
         return [
-            frame.base(walk).to(self.dtype) + (offset + row * frame.row_strides[walk])
-            for walk, offset in enumerate(tile.offsets)
+            frame.base(access).to(self.dtype) + (offset + row * frame.row_strides[access])
+            for access, offset in enumerate(tile.offsets)
         ]
 
     def _advance(self, total: Value, rows: list[Pointer], column: Value) -> Value:

@@ -6,8 +6,8 @@ import math
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.custom_kernels.blocks import Strip, copy, corner, each_run, substitute, subtract_product
-from agog.backend.cpu.nests.tiles import Frame, Tile, kernel
-from agog.backend.cpu.spec import ProcedureCode
+from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
+from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.rules import symmetric_part
 from agog.backend.matrix import Matrix
 from agog.ir.dtypes import DType, boolean, i64
@@ -15,14 +15,14 @@ from agog.ir.dtypes import DType, boolean, i64
 PANEL = 8
 
 
-def _matrices(frame: Frame, tile: Tile, dtype: DType) -> list[Matrix]:
+def _matrices(frame: Frame, tile: TaskTile, dtype: DType) -> list[Matrix]:
     return [
-        Matrix(frame.base(walk).to(dtype) + offset, frame.row_strides[walk], frame.column_strides[walk])
-        for walk, offset in enumerate(tile.offsets)
+        Matrix(frame.base(access).to(dtype) + offset, frame.row_strides[access], frame.column_strides[access])
+        for access, offset in enumerate(tile.offsets)
     ]
 
 
-def solve_triangular(name: str, code: ProcedureCode) -> Routine:
+def solve_triangular(name: str, code: CustomKernelCode) -> Routine:
     """Its walks are a lower triangle, B and X. Its extras are the triangle's column stride, and whether its
     diagonal is all ones. A task is some columns of X."""
 
@@ -37,7 +37,7 @@ def solve_triangular(name: str, code: ProcedureCode) -> Routine:
     return kernel(name, 3, 2, body)
 
 
-def cholesky(name: str, code: ProcedureCode) -> Routine:
+def cholesky(name: str, code: CustomKernelCode) -> Routine:
     """Its walks are the matrix and the factor. It makes the upper factor, whose rows suit vectors, and then
     turns that over."""
 
@@ -50,8 +50,8 @@ def cholesky(name: str, code: ProcedureCode) -> Routine:
             with k.loop(0, size) as row, k.loop(0, row) as column:
                 factor.row(row)[column] = factor.row(column)[row]
                 factor.row(column)[row] = 0.0
-            with k.when(~is_definite, likely=False), k.loop(0, size * size) as place:
-                factor.data[place] = math.nan
+            with k.when(~is_definite, likely=False), k.loop(0, size * size) as at:
+                factor.data[at] = math.nan
 
     return kernel(name, 2, 0, body)
 
@@ -81,7 +81,7 @@ def _factor_upper(k: Builder, u: Matrix, size: Value) -> Value:
     return result
 
 
-def solve(name: str, code: ProcedureCode) -> Routine:
+def solve(name: str, code: CustomKernelCode) -> Routine:
     """Its walks are A, B, X and a spare for the factors."""
 
     def body(k: Builder, frame: Frame) -> None:

@@ -7,51 +7,57 @@ from collections.abc import Callable, Sequence
 
 from agog.backend.cpu.nests.body import TASK_ELEMENTS
 from agog.backend.cpu.nests.grid import Grid
-from agog.backend.cpu.spec import ProcedureCode
-from agog.backend.custom_kernels.walks import forward_walks
-from agog.backend.target import Bindings, Call, Launch, Walk
+from agog.backend.cpu.spec import CustomKernelCode
+from agog.backend.custom_kernels.accesses import forward_accesses
+from agog.backend.target import Call, CpuBindings, CpuLaunch, StridedAccess
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
 from agog.ir.types import TensorType
 
-RUNNING_COLUMNS = 512  # how many totals run side by side in one task
+CUMULATIVE_COLUMNS = 512  # how many totals run side by side in one task
 SOLVED_COLUMNS = 128  # how many right-hand sides of a triangular system are one task
 
 
-def schedule_procedure(op: Operation, bindings: Bindings) -> Launch:
-    return _SCHEDULES[op.attrs["of"]](op, forward_walks(op, bindings))
+def schedule_custom_kernel(op: Operation, bindings: CpuBindings) -> CpuLaunch:
+    return _SCHEDULES[op.attrs["of"]](op, forward_accesses(op, bindings))
 
 
-def _launch(op: Operation, grid: Grid, walks: list[Walk], time: float, extras: Sequence[int] = ()) -> Launch:
-    code = ProcedureCode(op.attrs["of"], op.operands[0].dtype)
-    return Launch([Call(code, grid.params(walks, extras))], grid.tasks, time)
+def _launch(
+    op: Operation, grid: Grid, accesses: list[StridedAccess], time: float, extras: Sequence[int] = ()
+) -> CpuLaunch:
+    code = CustomKernelCode(op.attrs["of"], op.operands[0].dtype)
+    return CpuLaunch([Call(code, grid.params(accesses, extras))], grid.tasks, time)
 
 
-def _argsort(op: Operation, walks: list[Walk]) -> Launch:
+def _argsort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     keys = op.operands[0].type
     grid = Grid((1, *keys.shape), 1, max(1, keys.shape[-1]))
-    return _launch(op, grid, [walk._replace(strides=(0, *walk.strides)) for walk in walks], 50.0 * keys.size)
+    return _launch(
+        op, grid, [access._replace(strides=(0, *access.strides)) for access in accesses], 50.0 * keys.size
+    )
 
 
-def _running(op: Operation, walks: list[Walk]) -> Launch:
+def _cumulative(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     """Totals run "along" each row, or "across" the rows with one total for each column. One kernel does
     both, and its extra says whether to go across."""
     x, axis = op.operands[0].type, op.attrs["axis"]
-    others: list[tuple[int, list[int]]] = [(1, [0] * len(walks))]  # sizes, and each walk's stride
+    others: list[tuple[int, list[int]]] = [(1, [0] * len(accesses))]  # sizes, and each walk's stride
     for each, size in enumerate(x.shape):
         if each != axis and size != 1:
-            strides = [walk.strides[each] for walk in walks]
+            strides = [access.strides[each] for access in accesses]
             joins = others[-1][1] == [stride * size for stride in strides]
             others.append((size * (others.pop()[0] if joins else 1), strides))
-    running = length, steps = x.shape[axis], [walk.strides[axis] for walk in walks]
+    cumulative = length, steps = x.shape[axis], [access.strides[axis] for access in accesses]
     width, strides = others[-1]
-    is_across = width >= 4 and abs(strides[-1]) < abs(steps[-1])
-    axes = [*others[:-1], running, others[-1]] if is_across else [*others, running]
-    walks = [walk._replace(strides=tuple([each[at] for _, each in axes])) for at, walk in enumerate(walks)]
+    is_outer_axis = width >= 4 and abs(strides[-1]) < abs(steps[-1])
+    axes = [*others[:-1], cumulative, others[-1]] if is_outer_axis else [*others, cumulative]
+    accesses = [
+        access._replace(strides=tuple([each[at] for _, each in axes])) for at, access in enumerate(accesses)
+    ]
     sizes, whole = tuple([size for size, _ in axes]), max(1, length)
-    if is_across:
-        return _launch(op, Grid(sizes, whole, RUNNING_COLUMNS), walks, 0.3 * x.size, extras=[1])
-    return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), walks, x.size, extras=[0])
+    if is_outer_axis:
+        return _launch(op, Grid(sizes, whole, CUMULATIVE_COLUMNS), accesses, 0.3 * x.size, extras=[1])
+    return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), accesses, x.size, extras=[0])
 
 
 def _elimination_time(x: TensorType, depth: int) -> float:
@@ -59,28 +65,28 @@ def _elimination_time(x: TensorType, depth: int) -> float:
     return x.size * (1 + 0.005 * x.dtype.itemsize * depth) + 10 * math.prod(x.shape[:-1])
 
 
-def _factorisation(op: Operation, walks: list[Walk]) -> Launch:
+def _factorisation(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     """One task for each matrix. The grid has the shape of the second walk, which is the result's."""
     a, x = (each.type for each in op.operands[:2])
     size, columns = x.shape[-2:]
     time = _elimination_time(a, size // 3) + _elimination_time(x, size)
-    return _launch(op, Grid(x.shape, max(1, size), max(1, columns)), walks, time)
+    return _launch(op, Grid(x.shape, max(1, size), max(1, columns)), accesses, time)
 
 
-def _solve_triangular(op: Operation, walks: list[Walk]) -> Launch:
-    (a, b, x), square, solved = walks, op.operands[0].shape, op.operands[1].type
+def _solve_triangular(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
+    (a, b, x), square, solved = accesses, op.operands[0].shape, op.operands[1].type
     grid = Grid(solved.shape, max(1, square[-1]), SOLVED_COLUMNS)
     whole = a._replace(strides=(*a.strides[:-1], 0))  # Every tile of columns reads all of the triangle.
     extras = a.strides[-1], int(op.attrs["unit_diagonal"])
     return _launch(op, grid, [whole, b, x], _elimination_time(solved, square[-1] // 2), extras)
 
 
-_SCHEDULES: dict[Primitive, Callable[[Operation, list[Walk]], Launch]] = {
+_SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch]] = {
     ops.argsort: _argsort,
     ops.cholesky: _factorisation,
     ops.solve: _factorisation,
     ops.solve_triangular: _solve_triangular,
-    ops.cumulative_sum: _running,
-    ops.cumulative_prod: _running,
-    ops.linear_recurrence: _running,
+    ops.cumulative_sum: _cumulative,
+    ops.cumulative_prod: _cumulative,
+    ops.linear_recurrence: _cumulative,
 }

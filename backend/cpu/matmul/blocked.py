@@ -17,5 +17,8 @@ def blocked(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b:
     block = block._replace(b=packed_if(k, pack_b, block.b, panels, block.depth, block.columns))
     a_copy = as_rows(k, scratch + SECOND_OPERAND // block.dtype.itemsize, block.depth)
     with at_least_once(k, block.rows, PACKED_A_ROWS) as top:
-        band = block.row_range(top, (block.rows - top).minimum(PACKED_A_ROWS))
-        cover(k, band._replace(a=packed_if(k, pack_a, band.a, a_copy, band.rows, band.depth)))
+        row_block = block.row_range(top, (block.rows - top).minimum(PACKED_A_ROWS))
+        cover(
+            k,
+            row_block._replace(a=packed_if(k, pack_a, row_block.a, a_copy, row_block.rows, row_block.depth)),
+        )

@@ -40,8 +40,8 @@ def _extra(extras: Pointer, name: str) -> Value:
     return extras.load(_EXTRAS.index(name))
 
 
-def _product(k: Builder, frame: tiles.Frame, tile: tiles.Tile, dtype: DType) -> Product:
-    a, b, c = (frame.base(walk).to(dtype) + offset for walk, offset in enumerate(tile.offsets))
+def _product(k: Builder, frame: tiles.Frame, tile: tiles.TaskTile, dtype: DType) -> Product:
+    a, b, c = (frame.base(access).to(dtype) + offset for access, offset in enumerate(tile.offsets))
     return Product(
         Matrix(a, frame.row_strides[0], _extra(frame.extras, "a_depth_stride")),
         Matrix(b, _extra(frame.extras, "b_depth_stride"), frame.column_strides[1]),

@@ -44,7 +44,7 @@ def _cover_rows(k: Builder, product: Product, vectors: int) -> None:
 
 def cover_with_scalars(k: Builder, product: Product) -> None:
     """Cover C with short tiles of one column. They need no set-up, and B may have any strides."""
-    with _bands(k, product, SHORT) as (a_rows, c_rows), at_least_once(k, product.columns) as column:
+    with _row_blocks(k, product, SHORT) as (a_rows, c_rows), at_least_once(k, product.columns) as column:
         sums = _sums(k, product, a_rows, product.b.column(column), [0], lanes=1)
         for total, c_row in zip(sums, c_rows, strict=True):
             c_row[column] = total.value.astype(product.c.dtype)
@@ -53,7 +53,7 @@ def cover_with_scalars(k: Builder, product: Product) -> None:
 @outlined
 def _tiles(k: Builder, product: Product, *, height: int, vectors: int) -> None:
     """Tiles of one size, a band at a time, so that its rows of A stay in the first-level cache."""
-    with _bands(k, product, height) as (a_rows, c_rows):
+    with _row_blocks(k, product, height) as (a_rows, c_rows):
         if vectors == 1:
             _narrow_tile(k, product, a_rows, c_rows)
         else:
@@ -62,7 +62,7 @@ def _tiles(k: Builder, product: Product, *, height: int, vectors: int) -> None:
 
 
 @contextlib.contextmanager
-def _bands(k: Builder, product: Product, height: int) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+def _row_blocks(k: Builder, product: Product, height: int) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
     """Loop over the rows of A and C, `height` at a time."""
     with at_least_once(k, product.rows, height) as top:
         last = product.rows - 1 - top

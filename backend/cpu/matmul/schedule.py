@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agog.backend.cpu.matmul.recipe import PACKED_B_BYTES, SHORT, TALL, Recipe, Strategy, panel_width
 from agog.backend.cpu.nests.grid import Grid
 from agog.backend.machine import Machine
-from agog.backend.target import Walk
+from agog.backend.target import StridedAccess
 from agog.ir.dtypes import DType
 
 _SCALAR_STEPS = 24  # beyond this, setting up vectors pays
@@ -25,7 +25,7 @@ _SHARED_WORK = 1 << 20  # multiply-adds; less is not worth waking a thread for
 _TASK_WORK = 1 << 18  # several microseconds, against which claiming a task is cheap
 _ENOUGH_TASKS = 16
 _MOST_ROWS = 1024  # packing B costs nothing by now, so huge products may as well have more tasks
-_MOST_WIDENED = 512  # columns of a tile of halves, whose sums must fit in scratch memory
+_MOST_UPCAST = 512  # columns of a tile of halves, whose sums must fit in scratch memory
 
 
 class _Problem(NamedTuple):
@@ -60,9 +60,9 @@ def schedule(
     m: int,
     n: int,
     depth: int,
-    a: Walk,
-    b: Walk,
-    c: Walk,
+    a: StridedAccess,
+    b: StridedAccess,
+    c: StridedAccess,
 ) -> tuple[Grid, list[int]]:
     """The grid over C, and the kernel's params.
 
@@ -72,10 +72,10 @@ def schedule(
     problem = _Problem(m, n, depth, *(stride if size > 1 else 1 for size, stride in axes))
     recipe, rows, columns = _choose(machine, dtype, problem, _tasks(problem, math.prod(batch) or 1))
     grid = Grid((*batch, m, n), rows or 1, columns or 1)
-    a_walk = Walk(a.slot, a.offset, (*a.strides[:-2], problem.a_row_stride, 0))
-    b_walk = Walk(b.slot, b.offset, (*b.strides[:-2], 0, problem.b_column_stride))
+    a_access = StridedAccess(a.slot, a.offset, (*a.strides[:-2], problem.a_row_stride, 0))
+    b_access = StridedAccess(b.slot, b.offset, (*b.strides[:-2], 0, problem.b_column_stride))
     extras = [depth, problem.a_depth_stride, problem.b_depth_stride, *map(int, recipe)]
-    return grid, grid.params([a_walk, b_walk, c], extras)
+    return grid, grid.params([a_access, b_access, c], extras)
 
 
 def _tasks(p: _Problem, batch_size: int) -> int:
@@ -96,7 +96,7 @@ def _choose(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
         return _Choice(thin.recipe._replace(transpose=True), thin.columns, thin.rows)
     if p.n == 1 and p.depth < 2 * machine.lanes(dtype.wide):
         return _Choice(Recipe(Strategy.SCALAR, p.depth), _parts(p.m, tasks), 1)
-    return (_widened if dtype.is_half else _tiled)(machine, dtype, p, tasks)
+    return (_upcasting if dtype.is_half else _tiled)(machine, dtype, p, tasks)
 
 
 def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | None:
@@ -117,10 +117,10 @@ def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | 
     return None
 
 
-def _widened(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
+def _upcasting(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
     """Register tiles for halves. Both operands are packed, since that is what converts them."""
     width, depth_block = panel_width(machine, dtype.wide), _even_block(p.depth, _TILE_DEPTH // 2, 16)
-    columns = min(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_WIDENED)
+    columns = min(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_UPCAST)
     largest = _Choice(
         Recipe(Strategy.BLOCKED, depth_block, pack_a=True, pack_b=True),
         _even_block(p.m, _MOST_ROWS, TALL),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from agog.backend.cpu.nests.grid import Grid
 from agog.backend.nests.body import Axis, Body
 from agog.backend.nests.spec import INNER, OUTER, UNIFORM, Access, LoopCode, Order, Step
-from agog.backend.target import Call, Walk
+from agog.backend.target import Call, StridedAccess
 from agog.ir import kernel
 from agog.ir.types import Shape
 
@@ -20,7 +20,7 @@ class GridBody(Body):
 
     def cost(self) -> float:
         """Roughly the nanoseconds for one element."""
-        traffic = sum(track.dtype.itemsize for track in self.tracks if any(track.strides))
+        traffic = sum(view.dtype.itemsize for view in self.views if any(view.strides))
         return 0.02 * traffic + sum(0.4 if node.is_costly else 0.02 for node in self.nodes)
 
     def _usually_moves(self, number: int) -> bool:
@@ -31,7 +31,7 @@ class GridBody(Body):
             is_kept = (
                 number < len(reads) and None not in reads[number] and any(None in axes for axes in reads)
             )
-            return not (self.tracks[number].is_scalar or is_kept)
+            return not (self.views[number].is_scalar or is_kept)
         moving: list[bool] = []
         for node in self.nodes:
             if node.primitive in (None, kernel.index):
@@ -41,21 +41,19 @@ class GridBody(Body):
         return moving[self.results[number - self.first_result]]
 
     def _access(self, number: int, order: Order, columns: Axis, innermost: Sequence[Axis]) -> Access:
-        track = self.tracks[number]
+        view = self.views[number]
         if all(axis.size == 1 for axis in innermost):
             # The inner loop takes one step, so any choice is right. The usual shape's needs no new kernel.
-            moves = not track.is_scalar if order == "map" else self._usually_moves(number)
+            moves = not view.is_scalar if order == "map" else self._usually_moves(number)
         else:
             moves = any(axis.strides[number] for axis in innermost)
         # A reduction of a single row takes a scalar as that row's own, and so shares the kernel for many.
         is_one_row = order != "map" and len(self.nest.inner) == len(self.nest.sizes)
-        level = INNER if moves else UNIFORM if track.is_scalar and not is_one_row else OUTER
-        stride = columns.strides[number] if columns.size > 1 else 2 if track.part else 1
-        still = stride == 0 or not (moves or order == "across")
-        step: Step = "unit" if stride == 1 else track.part if track.part and stride == 2 else "any"
-        return Access(
-            track.dtype, level, "none" if still else step, len(track.indexed), track.slot == SCRATCH
-        )
+        level = INNER if moves else UNIFORM if view.is_scalar and not is_one_row else OUTER
+        stride = columns.strides[number] if columns.size > 1 else 2 if view.part else 1
+        still = stride == 0 or not (moves or order == "reduce_outer")
+        step: Step = "unit" if stride == 1 else view.part if view.part and stride == 2 else "any"
+        return Access(view.dtype, level, "none" if still else step, len(view.indexed), view.slot == SCRATCH)
 
     def call(
         self,
@@ -67,22 +65,22 @@ class GridBody(Body):
     ) -> Call:
         """`axes` are those of the grid, and `deep` the reduced axes beyond it. `more` ends the extras."""
         rows, columns = axes[-2:]
-        innermost = [rows if order == "across" else columns, *deep]
+        innermost = [rows if order == "reduce_outer" else columns, *deep]
         accesses = tuple(
-            [self._access(number, order, columns, innermost) for number in range(len(self.tracks))]
+            [self._access(number, order, columns, innermost) for number in range(len(self.views))]
         )
-        words = [*self.words, *more]
-        params = grid.params([self.walk(number, axes) for number in range(len(self.tracks))], words)
+        extras = [*self.params, *more]
+        params = grid.params([self.access(number, axes) for number in range(len(self.views))], extras)
         for axis in reversed(deep):
             params += axis.size, *axis.strides
         code = LoopCode(
-            order, bool(deep), accesses, tuple(self.nodes), self.results, len(words), self.scatter
+            order, bool(deep), accesses, tuple(self.nodes), self.results, len(extras), self.scatter
         )
         return Call(code, params)
 
-    def walk(self, number: int, axes: Sequence[Axis]) -> Walk:
-        track = self.tracks[number]
-        return Walk(max(track.slot, 0), track.offset, tuple([axis.strides[number] for axis in axes]))
+    def access(self, number: int, axes: Sequence[Axis]) -> StridedAccess:
+        view = self.views[number]
+        return StridedAccess(max(view.slot, 0), view.offset, tuple([axis.strides[number] for axis in axes]))
 
 
 def sizes_of(axes: Sequence[Axis]) -> Shape:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from agog.backend.builder import Builder, Pointer, Value
-from agog.backend.nests.spec import LoopCode, Node
+from agog.backend.nests.spec import BodyNode, LoopCode
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
 from agog.ir.dtypes import DType, i64
@@ -20,7 +20,7 @@ class Surroundings(Protocol):
     extras: Pointer
     column_strides: list[Value]
 
-    def base(self, walk: int) -> Pointer: ...
+    def base(self, access: int) -> Pointer: ...
 
     def stop(self) -> None:
         """Leave the kernel, after a failed check."""
@@ -65,7 +65,7 @@ class Elements:
             if node.primitive is not None or not self.code.accesses[node.at].coordinates:
                 at.values[number] = self._evaluate(node, at)
 
-    def _evaluate(self, node: Node, at: Position) -> Value:
+    def _evaluate(self, node: BodyNode, at: Position) -> Value:
         match node.primitive:
             case None:
                 return self.load(node.at, at)
@@ -87,25 +87,25 @@ class Elements:
         lane = self.k.iota(i64, at.lanes)
         return (lane if at.count is None else lane.minimum(at.count - 1)) * self.column_strides[access]
 
-    def _locate(self, coordinates: Iterable[int], word: int, at: Position) -> Value:
+    def _locate(self, coordinates: Iterable[int], param: int, at: Position) -> Value:
         """The offset that computed coordinates add. Each has a size and a stride among the words."""
         offset = self.k.constant(i64, 0)
         for axis, coordinate in enumerate(coordinates):
-            size, stride = (self.frame.extras[word + 2 * axis + half] for half in range(2))
+            size, stride = (self.frame.extras[param + 2 * axis + half] for half in range(2))
             offset += at.values[coordinate].maximum(0).minimum(size - 1) * stride
         return offset
 
-    def _check(self, index: Value, words: Pointer, at: Position) -> Value:
-        k, size = self.k, words[1]
-        outside = (index < words[0]) | (index >= size)
+    def _check(self, index: Value, params: Pointer, at: Position) -> Value:
+        k, size = self.k, params[1]
+        outside = (index < params[0]) | (index >= size)
         if at.count is not None and index.lanes > 1:
             outside &= k.first(at.count, index.lanes)
         with k.when(outside.any(), likely=False):
-            fault = self.frame.slots[0].to(i64)
+            error = self.frame.slots[0].to(i64)
             # The first to fail reports. Other tasks go on, and a later phase finds garbage in scratch memory.
-            with k.when(fault.atomic_claim(words[2])):
+            with k.when(error.atomic_claim(params[2])):
                 for lane in reversed(range(index.lanes)):
-                    fault[1] = outside.lane(lane).select(index.lane(lane), fault[1])
+                    error[1] = outside.lane(lane).select(index.lane(lane), error[1])
             self.frame.stop()
         return (index < 0).select(index + size, index)
 
@@ -155,19 +155,19 @@ class Elements:
             first.store(shift, value + first.load(shift, at.lanes, at.count) if adds else value, at.count)
             return
         # One lane at a time and in order, because two lanes may meet.
-        values, places = k.array(value.dtype, at.lanes), k.array(i64, at.lanes)
+        values, offsets = k.array(value.dtype, at.lanes), k.array(i64, at.lanes)
         values.store(0, value)
-        places.store(0, shift + self._lane_offsets(access, at))
+        offsets.store(0, shift + self._lane_offsets(access, at))
         with k.loop(0, at.lanes if at.count is None else at.count) as lane:
-            place = first + places[lane]
-            place[0] = place[0] + values[lane] if adds else values[lane]
+            address = first + offsets[lane]
+            address[0] = address[0] + values[lane] if adds else values[lane]
 
     def store_results(self, numbers: Iterable[int], at: Position) -> None:
         """Write the results with these numbers."""
         code = self.code
         if code.scatter:
             update, *coordinates = code.results
-            shift = self._locate(coordinates, code.words - 2 * len(coordinates), at)
+            shift = self._locate(coordinates, code.params - 2 * len(coordinates), at)
             self.store(len(code.accesses) - 1, at.values[update], at, shift, code.scatter == "add")
             return
         values = {self.access_of(number): at.values[code.results[number]] for number in numbers}

@@ -14,12 +14,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agog.backend.target import Walk
+from agog.backend.target import StridedAccess
 
 SCRATCH_BYTES = 4 << 20  # 64-byte aligned; pages that no kernel touches cost nothing
 
-HEADER_WORDS = 7
-WALK_WORDS = 4
+HEADER_PARAMS = 7
+PARAMS_PER_ACCESS = 4
 
 
 def _tiles(size: int, block: int) -> int:
@@ -44,13 +44,13 @@ class Grid(NamedTuple):
     def tasks(self) -> int:
         return math.prod(self.sizes[:-2]) * math.prod(self.tiles)
 
-    def params(self, walks: Sequence[Walk], extras: Sequence[int] = ()) -> list[int]:
+    def params(self, accesses: Sequence[StridedAccess], extras: Sequence[int] = ()) -> list[int]:
         """The header, the walks, a kernel's own `extras`, and the outer axes from the innermost out."""
         *outer, rows, columns = self.sizes
-        words = [rows, columns, self.row_block, self.column_block, *self.tiles, len(outer)]
-        for slot, offset, strides in walks:
-            words += slot, offset, strides[-2], strides[-1]
-        words += extras
+        params = [rows, columns, self.row_block, self.column_block, *self.tiles, len(outer)]
+        for slot, offset, strides in accesses:
+            params += slot, offset, strides[-2], strides[-1]
+        params += extras
         for axis in reversed(range(len(outer))):
-            words += outer[axis], *(walk.strides[axis] for walk in walks)
-        return words
+            params += outer[axis], *(access.strides[axis] for access in accesses)
+        return params

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from agog.backend.builder import Builder, Operand, Routine, Value
 from agog.backend.cpu.nests.elements import Elements, Position
-from agog.backend.cpu.nests.tiles import Frame, Tile, kernel
+from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
+from agog.backend.nests.reduction_passes import ReductionPass, ReductionPasses
 from agog.backend.nests.spec import UNIFORM, LoopCode
-from agog.backend.nests.sweeps import Sweep, Sweeps
 
 MAX_LANES = 32
 
@@ -18,7 +18,7 @@ Visit: TypeAlias = Callable[[Position, Value], None]  # gets the position, and t
 
 
 def map_kernel(name: str, code: LoopCode) -> Routine:
-    return kernel(name, len(code.accesses), code.words, lambda k, frame: Loops(k, frame, code).emit())
+    return kernel(name, len(code.accesses), code.params, lambda k, frame: Loops(k, frame, code).emit())
 
 
 class Loops:
@@ -26,7 +26,7 @@ class Loops:
 
     def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
         self.k, self.frame, self.code = k, frame, code
-        self.elements, self.plan = Elements(k, frame, code), Sweeps(code)
+        self.elements, self.plan = Elements(k, frame, code), ReductionPasses(code)
         self.lanes = self._choose_lanes()
 
     def _choose_lanes(self) -> int:
@@ -44,17 +44,17 @@ class Loops:
         with self.frame.tiles() as tile:
             offsets = list(tile.offsets)
             for number, access in enumerate(self.code.accesses):
-                if access.is_staged:  # Each tile of it is copied to the same place.
+                if access.is_transposed:  # Each tile of it is copied to the same place.
                     offsets[number] = origin.offsets[number]
                     self.elements.bases[number] = self.frame.scratch.to(access.dtype)
             self.cover(tile, origin.at(offsets))
 
-    def cover(self, tile: Tile, corner: Position) -> None:
-        (sweep,) = self.plan.sweeps
+    def cover(self, tile: TaskTile, corner: Position) -> None:
+        (pass_,) = self.plan.passes
 
         def row(start: Position, _: Value) -> None:
-            self.elements.compute(sweep.before, start)
-            self.columns(start, tile.columns, lambda at, _: self.step(sweep, at))
+            self.elements.compute(pass_.before, start)
+            self.columns(start, tile.columns, lambda at, _: self.step(pass_, at))
 
         self.rows(corner, 0, tile.rows, row)
 
@@ -73,12 +73,12 @@ class Loops:
                 replace(at.moved(column, strides), lanes=lanes, count=(count - column).minimum(lanes)), column
             )
 
-    def step(self, sweep: Sweep, at: Position) -> None:
+    def step(self, pass_: ReductionPass, at: Position) -> None:
         """What a sweep does at one position."""
         elements = self.elements
-        for number, result in sweep.reloads.items():
+        for number, result in pass_.reloads.items():
             at.values[number] = elements.load(elements.access_of(result), at)
-        elements.compute(sweep.inside, at)
-        for result, number in sweep.parks.items():
+        elements.compute(pass_.inside, at)
+        for result, number in pass_.parks.items():
             elements.store(elements.access_of(result), at.values[number], at)
-        elements.store_results(sweep.results, at)
+        elements.store_results(pass_.results, at)

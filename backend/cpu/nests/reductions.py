@@ -15,24 +15,24 @@ from collections.abc import Iterator, Sequence
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.loops import Loops
-from agog.backend.cpu.nests.tiles import Frame, Tile, kernel
-from agog.backend.cpu.spec import MOST_COLUMNS, MOST_ROWS, MOST_SHARING, Reducing
-from agog.backend.nests.spec import INNER, OUTER, LoopCode, Node
-from agog.backend.nests.sweeps import Sweep
+from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
+from agog.backend.cpu.spec import MOST_COLUMNS, MOST_ROWS, MOST_SHARING, ReductionParams
+from agog.backend.nests.reduction_passes import ReductionPass
+from agog.backend.nests.spec import INNER, OUTER, BodyNode, LoopCode
 from agog.backend.scalar import RULES
 from agog.ir import ops
 from agog.ir.dtypes import i64
 
 
 def reduction_kernel(name: str, code: LoopCode) -> Routine:
-    loops = _Along if code.order == "along" else _Across
-    return kernel(name, len(code.accesses), code.words, lambda k, frame: loops(k, frame, code).emit())
+    loops = _InnerAxisReduction if code.order == "reduce_inner" else _OuterAxisReduction
+    return kernel(name, len(code.accesses), code.params, lambda k, frame: loops(k, frame, code).emit())
 
 
-class _Total:
+class _Combiner:
     """How one reduction combines its terms, and where its chunks leave their totals."""
 
-    def __init__(self, node: Node, shared: Pointer) -> None:
+    def __init__(self, node: BodyNode, shared: Pointer) -> None:
         assert node.by is not None
         self.term, self.result_dtype = node.operands[0], node.dtype
         self.combine, self.identity = RULES[node.by.combine], node.by.identity(node.dtype)
@@ -41,14 +41,14 @@ class _Total:
         self.plain = Value.maximum if node.by is ops.reduce_max else Value.minimum
         self._shared = shared
 
-    def shared(self, place: Value) -> Pointer:
-        return (self._shared + place * MOST_COLUMNS).to(self.dtype)
+    def shared(self, split_task: Value) -> Pointer:
+        return (self._shared + split_task * MOST_COLUMNS).to(self.dtype)
 
 
-class _Running:
+class _Accumulator:
     """A total in registers. A maximum keeps NaNs apart, so that each step waits for one instruction only."""
 
-    def __init__(self, k: Builder, total: _Total, start: Value) -> None:
+    def __init__(self, k: Builder, total: _Combiner, start: Value) -> None:
         self._total, self._lanes = total, k.local(total.dtype, start, start.lanes)
         self._nans = k.local(total.dtype, 0, start.lanes) if total.is_extreme else None
 
@@ -66,7 +66,7 @@ class _Running:
         nans: Value = self._nans.value
         return (nans != nans).select(nans, lanes)
 
-    def across(self) -> Value:
+    def over_lanes(self) -> Value:
         """The total of the lanes."""
         total = self._total
         lanes: Value = self._lanes.value
@@ -79,39 +79,41 @@ class _Running:
 class _Reduction(Loops):
     def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
         super().__init__(k, frame, code)
-        first = code.words - len(Reducing._fields)
-        self.how: Reducing[Value] = Reducing(*(frame.extras[at] for at in range(first, code.words)))
+        first = code.params - len(ReductionParams._fields)
+        self.how: ReductionParams[Value] = ReductionParams(
+            *(frame.extras[at] for at in range(first, code.params))
+        )
         numbers = [number for number, node in enumerate(code.nodes) if node.by]
         self.totals = {
-            number: _Total(code.nodes[number], frame.scratch.to(i64) + at * MOST_SHARING * MOST_COLUMNS)
+            number: _Combiner(code.nodes[number], frame.scratch.to(i64) + at * MOST_SHARING * MOST_COLUMNS)
             for at, number in enumerate(numbers)
         }
 
-    def cover(self, tile: Tile, corner: Position) -> None:
+    def cover(self, tile: TaskTile, corner: Position) -> None:
         k, how = self.k, self.how
-        phase, place, chunk = (k.local(i64, 0) for _ in range(3))
-        self.is_cut = how.chunks > 1
-        with k.when(self.is_cut, likely=False):
-            phase.value, place.value = tile.number // how.phase_tasks, tile.number % how.phase_tasks
-            chunk.value = place.value // how.spacing % how.chunks
-        self.phase, self.place, self.chunk = phase.value, place.value, chunk.value
+        stage, split_task, split = (k.local(i64, 0) for _ in range(3))
+        self.is_split = how.splits > 1
+        with k.when(self.is_split, likely=False):
+            stage.value, split_task.value = tile.number // how.stage_tasks, tile.number % how.stage_tasks
+            split.value = split_task.value // how.spacing % how.splits
+        self.stage, self.split_task, self.split = stage.value, split_task.value, split.value
         with k.repeat() as self.task:
-            self.task.leave_if((self.phase == len(self.plan.phases)) & (self.chunk != 0))
+            self.task.leave_if((self.stage == len(self.plan.looping)) & (self.split != 0))
             self.reduce(tile, corner)
             self.task.leave()
 
-    def reduce(self, tile: Tile, corner: Position) -> None:
+    def reduce(self, tile: TaskTile, corner: Position) -> None:
         raise NotImplementedError
 
-    def is_due(self, sweep: Sweep) -> Value:
+    def is_due(self, pass_: ReductionPass) -> Value:
         """Whether this task runs the sweep. If not, an earlier phase has."""
-        return ~self.is_cut | (self.phase == self.plan.phases.index(sweep))
+        return ~self.is_split | (self.stage == self.plan.looping.index(pass_))
 
     @contextlib.contextmanager
-    def each_chunk(self) -> Iterator[Value]:
+    def each_split(self) -> Iterator[Value]:
         """Loop over the places of the tasks that share this one's results."""
-        with self.k.loop(0, self.how.chunks) as chunk:
-            yield self.place + (chunk - self.chunk) * self.how.spacing
+        with self.k.loop(0, self.how.splits) as split:
+            yield self.split_task + (split - self.split) * self.how.spacing
 
     @contextlib.contextmanager
     def deep_axes(self, at: Position) -> Iterator[Position]:
@@ -123,46 +125,49 @@ class _Reduction(Loops):
             yield at.at(self.frame.advance(at.offsets, position, axes, self.how.deep_rank))
 
 
-class _Along(_Reduction):
+class _InnerAxisReduction(_Reduction):
     """Each sweep takes a band of rows, which is still in the cache for the next. The rows do not wait for
     one another, so the processor overlaps the ends of short ones. Their totals wait on the stack."""
 
-    def reduce(self, tile: Tile, corner: Position) -> None:
+    def reduce(self, tile: TaskTile, corner: Position) -> None:
         k, plan = self.k, self.plan
-        stages = [[sweep] for sweep in plan.sweeps]
-        if len(stages) > 1 and plan.sweeps[-1] not in plan.phases:
-            stages[-2:] = [plan.sweeps[-2:]]
+        groups = [[pass_] for pass_ in plan.passes]
+        if len(groups) > 1 and plan.passes[-1] not in plan.looping:
+            groups[-2:] = [plan.passes[-2:]]
         held: dict[int, Pointer] = {}
 
-        def row(stage: list[Sweep], at: Position, place: Value) -> None:
-            at.values.update((number, values[place]) for number, values in held.items())
+        def row(group: list[ReductionPass], at: Position, row_number: Value) -> None:
+            at.values.update((number, values[row_number]) for number, values in held.items())
             known = set(at.values)
-            for sweep in stage:
-                self.elements.compute(sweep.before, at)
-                if sweep in plan.phases:
-                    self._sweep(sweep, at, tile.columns)
-            if stage is stages[-1]:
+            for pass_ in group:
+                self.elements.compute(pass_.before, at)
+                if pass_ in plan.looping:
+                    self._emit_pass(pass_, at, tile.columns)
+            if group is groups[-1]:
                 self.elements.store_results(plan.outer_results, at)
                 return
             for number in sorted(at.values.keys() - known):
                 held[number] = k.array(at.values[number].dtype, MOST_ROWS)
-                held[number][place] = at.values[number]
+                held[number][row_number] = at.values[number]
 
-        band = self.how.band if len(stages) > 1 else tile.rows
-        with k.loop(0, tile.rows, band) as top:
-            start, count = corner.moved(top, list(self.frame.row_strides)), (tile.rows - top).minimum(band)
-            for stage in stages:
-                self.rows(start, 0, count, functools.partial(row, stage))
+        block_rows = self.how.block_rows if len(groups) > 1 else tile.rows
+        with k.loop(0, tile.rows, block_rows) as top:
+            start, count = (
+                corner.moved(top, list(self.frame.row_strides)),
+                (tile.rows - top).minimum(block_rows),
+            )
+            for group in groups:
+                self.rows(start, 0, count, functools.partial(row, group))
 
-    def _sweep(self, sweep: Sweep, outer: Position, length: Value) -> None:
-        k, totals = self.k, {number: self.totals[number] for number in sweep.reductions}
-        running = [_Running(k, x, k.constant(x.dtype, x.identity, self.lanes)) for x in totals.values()]
+    def _emit_pass(self, pass_: ReductionPass, outer: Position, length: Value) -> None:
+        k, totals = self.k, {number: self.totals[number] for number in pass_.reductions}
+        running = [_Accumulator(k, x, k.constant(x.dtype, x.identity, self.lanes)) for x in totals.values()]
         pairs = list(zip(totals.values(), running, strict=True))
 
         def step(at: Position, _: Value) -> None:
             if at.count is None:
-                self._fetch_next_band(sweep, at)
-            self.step(sweep, at)
+                self._prefetch_next_rows(pass_, at)
+            self.step(pass_, at)
             for total, lanes in pairs:
                 term = at.values[total.term]
                 if at.count is not None:
@@ -170,45 +175,45 @@ class _Along(_Reduction):
                     term = term.shuffle(range(self.lanes), term.constant(total.identity))
                 lanes.take(term)
 
-        with k.when(self.is_due(sweep), likely=True), self.deep_axes(outer) as start:
+        with k.when(self.is_due(pass_), likely=True), self.deep_axes(outer) as start:
             self.columns(start, length, step)
-        with k.when(self.is_cut, likely=False):
-            with k.when(self.is_due(sweep)):
+        with k.when(self.is_split, likely=False):
+            with k.when(self.is_due(pass_)):
                 for total, lanes in pairs:
-                    total.shared(self.place).store(0, lanes.value)
+                    total.shared(self.split_task).store(0, lanes.value)
                 self.task.leave()
-            with self.each_chunk() as place:
+            with self.each_split() as split_task:
                 for total, lanes in pairs:
-                    lanes.take(total.shared(place).load(0, self.lanes))
+                    lanes.take(total.shared(split_task).load(0, self.lanes))
         for number, (total, lanes) in zip(totals, pairs, strict=True):
-            outer.values[number] = lanes.across().astype(total.result_dtype)
+            outer.values[number] = lanes.over_lanes().astype(total.result_dtype)
 
-    def _fetch_next_band(self, sweep: Sweep, at: Position) -> None:
+    def _prefetch_next_rows(self, pass_: ReductionPass, at: Position) -> None:
         """The second sweep finds its rows in the cache, which leaves the memory idle."""
-        if sweep not in self.plan.phases[1:2]:
+        if pass_ not in self.plan.looping[1:2]:
             return
         for number, access in enumerate(self.code.accesses):
             is_index = self.elements.is_index(number)
             if (access.level, access.step) == (INNER, "unit") and not is_index:
                 ahead = self.elements.bases[number] + (
-                    at.offsets[number] + self.how.band * self.frame.row_strides[number]
+                    at.offsets[number] + self.how.block_rows * self.frame.row_strides[number]
                 )
                 for lane in range(0, at.lanes, 64 // access.dtype.itemsize):
                     (ahead + lane).prefetch()
 
 
-class _Across(_Reduction):
+class _OuterAxisReduction(_Reduction):
     """A band of rows at a time over all the tile's columns, so that memory is read in long runs. The totals
     wait on the stack, and what depends on them alone is computed again for each band."""
 
-    def reduce(self, tile: Tile, corner: Position) -> None:
+    def reduce(self, tile: TaskTile, corner: Position) -> None:
         self._held: dict[int, Pointer] = {}
-        for sweep in self.plan.phases:
-            self._sweep(sweep, tile, corner)
+        for pass_ in self.plan.looping:
+            self._emit_pass(pass_, tile, corner)
         checks = [
             number
-            for sweep in self.plan.sweeps
-            for number in sweep.before
+            for pass_ in self.plan.passes
+            for number in pass_.before
             if self.code.nodes[number].primitive is ops.check_index
         ]
 
@@ -233,28 +238,28 @@ class _Across(_Reduction):
             elif self.plan.levels[number] == OUTER:
                 self.elements.compute([number], at)
 
-    def _sweep(self, sweep: Sweep, tile: Tile, corner: Position) -> None:
+    def _emit_pass(self, pass_: ReductionPass, tile: TaskTile, corner: Position) -> None:
         k = self.k
         pairs = [
             (total, k.array(total.dtype, MOST_COLUMNS))
-            for total in map(self.totals.__getitem__, sweep.reductions)
+            for total in map(self.totals.__getitem__, pass_.reductions)
         ]
         used = [
-            *sweep.inside,
+            *pass_.inside,
             *(total.term for total, _ in pairs),
-            *(self.code.results[x] for x in sweep.results),
+            *(self.code.results[x] for x in pass_.results),
         ]
 
-        def band(start: Position, column: Value) -> None:
+        def row_block(start: Position, column: Value) -> None:
             self._recall(used, start, column)
-            running = [_Running(k, total, held.load(column, start.lanes)) for total, held in pairs]
+            running = [_Accumulator(k, total, held.load(column, start.lanes)) for total, held in pairs]
 
             def step(at: Position, _: Value) -> None:
-                self.step(sweep, at)
+                self.step(pass_, at)
                 for (total, _held), lanes in zip(pairs, running, strict=True):
                     lanes.take(at.values[total.term])
 
-            self.rows(start, top, (top + self.how.band).minimum(tile.rows), step)
+            self.rows(start, top, (top + self.how.block_rows).minimum(tile.rows), step)
             for (_, held), lanes in zip(pairs, running, strict=True):
                 held.store(column, lanes.value)
 
@@ -262,30 +267,31 @@ class _Across(_Reduction):
             for total, held in pairs:
                 held.store(column, k.constant(total.dtype, total.identity, lanes))
         with (
-            k.when(self.is_due(sweep), likely=True),
+            k.when(self.is_due(pass_), likely=True),
             self.deep_axes(corner) as start,
-            k.loop(0, tile.rows, self.how.band) as top,
+            k.loop(0, tile.rows, self.how.block_rows) as top,
         ):
-            self.columns(start, tile.columns, band)
-        with k.when(self.is_cut, likely=False):
-            self._exchange(sweep, tile, pairs)
-        self._held.update(zip(sweep.reductions, (held for _, held in pairs), strict=True))
+            self.columns(start, tile.columns, row_block)
+        with k.when(self.is_split, likely=False):
+            self._exchange(pass_, tile, pairs)
+        self._held.update(zip(pass_.reductions, (held for _, held in pairs), strict=True))
 
-    def _exchange(self, sweep: Sweep, tile: Tile, pairs: list[tuple[_Total, Pointer]]) -> None:
+    def _exchange(self, pass_: ReductionPass, tile: TaskTile, pairs: list[tuple[_Combiner, Pointer]]) -> None:
         """Hand over this chunk's totals and end the task, or else gather those of all the chunks."""
-        with self.k.when(self.is_due(sweep)):
+        with self.k.when(self.is_due(pass_)):
             with self._vectors(tile) as (column, lanes):
                 for total, held in pairs:
-                    total.shared(self.place).store(column, held.load(column, lanes))
+                    total.shared(self.split_task).store(column, held.load(column, lanes))
             self.task.leave()
-        with self.each_chunk() as place, self._vectors(tile) as (column, lanes):
+        with self.each_split() as split_task, self._vectors(tile) as (column, lanes):
             for total, held in pairs:
                 held.store(
-                    column, total.combine(total.shared(place).load(column, lanes), held.load(column, lanes))
+                    column,
+                    total.combine(total.shared(split_task).load(column, lanes), held.load(column, lanes)),
                 )
 
     @contextlib.contextmanager
-    def _vectors(self, tile: Tile) -> Iterator[tuple[Value, int]]:
+    def _vectors(self, tile: TaskTile) -> Iterator[tuple[Value, int]]:
         """Loop over totals, which have room for a whole last vector."""
         with self.k.loop(0, tile.columns, self.lanes // 2) as column:
             yield column, self.lanes // 2

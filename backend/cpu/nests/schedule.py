@@ -7,9 +7,9 @@ import math
 from agog.backend.cpu.nests.body import SCRATCH, TASK_ELEMENTS, GridBody, rows_for, sizes_of
 from agog.backend.cpu.nests.grid import Grid
 from agog.backend.cpu.nests.reduction_schedule import schedule_reduction
-from agog.backend.cpu.spec import StagingCode
+from agog.backend.cpu.spec import TransposeCode
 from agog.backend.nests.body import Axis, by_result, merged
-from agog.backend.target import Bindings, Call, Launch
+from agog.backend.target import Call, CpuBindings, CpuLaunch
 from agog.ir import Operation
 from agog.ir.dtypes import f32, f64
 
@@ -17,32 +17,32 @@ from agog.ir.dtypes import f32, f64
 # threads or none is: moving the tensor from core to core between them would cost more than they do.
 LEAST_COST = 0.1
 STRIDED_TILE = 64
-STAGED_TILE, MOST_STAGED = 128, 4
+TRANSPOSED_TILE, MOST_TRANSPOSED = 128, 4
 
-_STAGED_AS = {4: f32, 8: f64}
+_TRANSPOSED_AS = {4: f32, 8: f64}
 
 
-def schedule_nest(op: Operation, bindings: Bindings) -> Launch:
+def schedule_nest(op: Operation, bindings: CpuBindings) -> CpuLaunch:
     body, nest = GridBody(op, bindings), op.attrs["nest"]
-    axes = [
-        Axis(size, [track.strides[axis] for track in body.tracks]) for axis, size in enumerate(nest.sizes)
-    ]
-    widest = max((track.dtype.itemsize for track in body.tracks if any(track.strides)), default=0)
+    axes = [Axis(size, [view.strides[axis] for view in body.views]) for axis, size in enumerate(nest.sizes)]
+    widest = max((view.dtype.itemsize for view in body.views if any(view.strides)), default=0)
     nanoseconds = math.prod(nest.sizes) * max(body.cost(), LEAST_COST * widest)
     if nest.inner is not None:
-        grid, call, phases = schedule_reduction(body, axes, nest.inner)
-        return Launch([call], grid.tasks, nanoseconds, needs_scratch=phases > 1, phases=phases)
+        grid, call, stages = schedule_reduction(body, axes, nest.inner)
+        return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=stages > 1, stages=stages)
     grid, calls = _map(body, axes)
-    return Launch(calls, grid.tasks, nanoseconds, is_ordered=bool(body.scatter), needs_scratch=len(calls) > 1)
+    return CpuLaunch(
+        calls, grid.tasks, nanoseconds, is_ordered=bool(body.scatter), needs_scratch=len(calls) > 1
+    )
 
 
 def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
-    axes = merged(axes if body.scatter else by_result(axes, -1), 2, len(body.tracks))
+    axes = merged(axes if body.scatter else by_result(axes, -1), 2, len(body.views))
     *_, rows, columns = sizes = sizes_of(axes)
-    strided = [at for at, x in enumerate(body.tracks) if abs(axes[-1].strides[at]) > (2 if x.part else 1)]
+    strided = [at for at, x in enumerate(body.views) if abs(axes[-1].strides[at]) > (2 if x.part else 1)]
     if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
         grid = Grid(sizes, rows or 1, columns or 1)
-    elif staged := _staged(body, axes, strided):
+    elif staged := _transposed(body, axes, strided):
         return staged
     elif rows > 1 and any(abs(axes[-1].strides[at]) > 2 for at in strided):
         grid = Grid(sizes, TASK_ELEMENTS // STRIDED_TILE, STRIDED_TILE)
@@ -51,43 +51,46 @@ def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
     return grid, [body.call("map", grid, axes)]
 
 
-def _staged(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[Grid, list[Call]] | None:
+def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[Grid, list[Call]] | None:
     """If operands are transposed against the result: tiles of both axes, which `transpose_tiles.py` turns
     round."""
-    tracks, columns = body.tracks, axes[-1]
-    plain = [at for at in strided if at < len(body.nest.reads) and not tracks[at].indexed]
+    views, columns = body.views, axes[-1]
+    plain = [at for at in strided if at < len(body.nest.reads) and not views[at].indexed]
     turned = [
         (at, axis)
         for axis in axes[:-1]
         for at in plain
         if axis.strides[at] == 1 and axis.size <= abs(columns.strides[at])  # unlike windows that overlap
-        if tracks[at].dtype.itemsize in _STAGED_AS
+        if views[at].dtype.itemsize in _TRANSPOSED_AS
     ]
     if not turned:
         return None
-    down, itemsize = turned[0][1], tracks[turned[0][0]].dtype.itemsize
-    chosen = [at for at, axis in turned if axis is down and tracks[at].dtype.itemsize == itemsize][
-        :MOST_STAGED
+    down, itemsize = turned[0][1], views[turned[0][0]].dtype.itemsize
+    chosen = [at for at, axis in turned if axis is down and views[at].dtype.itemsize == itemsize][
+        :MOST_TRANSPOSED
     ]
     axes = [*(axis for axis in axes[:-1] if axis is not down), down, columns]
-    width = min(columns.size, max(STAGED_TILE, TASK_ELEMENTS // (down.size or 1)))
+    width = min(columns.size, max(TRANSPOSED_TILE, TASK_ELEMENTS // (down.size or 1)))
     pitch = -(-width // 16) * 16 | 16  # an odd number of cache lines, to spread the rows over the cache
-    grid = Grid(sizes_of(axes), STAGED_TILE, width or 1)
-    room = pitch * min(down.size, STAGED_TILE)
-    places = [word for number in range(len(chosen)) for word in (number * room, pitch)]
-    params = grid.params([body.walk(at, axes) for at in chosen], places)
+    grid = Grid(sizes_of(axes), TRANSPOSED_TILE, width or 1)
+    room = pitch * min(down.size, TRANSPOSED_TILE)
+    extras = [param for number in range(len(chosen)) for param in (number * room, pitch)]
+    params = grid.params([body.access(at, axes) for at in chosen], extras)
     axes = [Axis(size, list(strides)) for size, strides in axes]
     for number, at in enumerate(chosen):
-        tracks[at] = tracks[at]._replace(slot=SCRATCH, offset=number * room)
+        views[at] = views[at]._replace(slot=SCRATCH, offset=number * room)
         axes[-2].strides[at], axes[-1].strides[at] = pitch, 1
-    return grid, [Call(StagingCode(_STAGED_AS[itemsize], len(chosen)), params), body.call("map", grid, axes)]
+    return grid, [
+        Call(TransposeCode(_TRANSPOSED_AS[itemsize], len(chosen)), params),
+        body.call("map", grid, axes),
+    ]
 
 
-def schedule_epilogue(op: Operation, bindings: Bindings, grid: Grid) -> tuple[Call, float]:
+def schedule_epilogue(op: Operation, bindings: CpuBindings, grid: Grid) -> tuple[Call, float]:
     """The epilogue of a matrix product, on the product's own grid; and its time."""
     body = GridBody(op, bindings)
     axes = [
-        Axis(size, [0 if axis is None else track.strides[axis] for track in body.tracks])
+        Axis(size, [0 if axis is None else view.strides[axis] for view in body.views])
         for size, axis in zip(grid.sizes, op.attrs["nest"].reads[0], strict=True)
     ]
     return body.call("map", grid, axes), math.prod(grid.sizes) * body.cost()

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
-from agog.backend.cpu.nests.grid import HEADER_WORDS, WALK_WORDS
+from agog.backend.cpu.nests.grid import HEADER_PARAMS, PARAMS_PER_ACCESS
 from agog.ir.dtypes import i64
 
 PARAMETERS = ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), i64, i64, ctypes.c_void_p
 
 
 @dataclass(frozen=True)
-class Tile:
+class TaskTile:
     """One task. For each walk, `offsets` leads from its slot to the tile's first element."""
 
     number: Value
@@ -27,29 +27,29 @@ class Tile:
 class Frame:
     """What a kernel was called with, for a kernel with this many walks and extras."""
 
-    def __init__(self, k: Builder, arguments: Sequence[Pointer | Value], walks: int, extras: int) -> None:
+    def __init__(self, k: Builder, arguments: Sequence[Pointer | Value], accesses: int, extras: int) -> None:
         slots, params, begin, end, scratch = arguments
         assert isinstance(slots, Pointer) and isinstance(params, Pointer) and isinstance(scratch, Pointer)
         assert isinstance(begin, Value) and isinstance(end, Value)
         self.k, self.slots, self.scratch = k, slots, scratch
         self._params, self._begin, self._end = params, begin, end
-        self._walks = [params + (HEADER_WORDS + WALK_WORDS * index) for index in range(walks)]
-        self.extras = params + (HEADER_WORDS + WALK_WORDS * walks)
+        self._accesses = [params + (HEADER_PARAMS + PARAMS_PER_ACCESS * index) for index in range(accesses)]
+        self.extras = params + (HEADER_PARAMS + PARAMS_PER_ACCESS * accesses)
         self.outer_axes = self.extras + extras
-        self.row_strides: list[Value] = [walk[2] for walk in self._walks]
-        self.column_strides: list[Value] = [walk[3] for walk in self._walks]
+        self.row_strides: list[Value] = [access[2] for access in self._accesses]
+        self.column_strides: list[Value] = [access[3] for access in self._accesses]
 
-    def base(self, walk: int) -> Pointer:
+    def base(self, access: int) -> Pointer:
         """The address in a walk's slot."""
-        base: Pointer = self.slots[self._walks[walk][0]]
+        base: Pointer = self.slots[self._accesses[access][0]]
         return base
 
     def stop(self) -> None:
         self.k.ret()
 
-    def start(self, walk: int) -> Value:
+    def start(self, access: int) -> Value:
         """A walk's offset at the origin of the grid."""
-        start: Value = self._walks[walk][1]
+        start: Value = self._accesses[access][1]
         return start
 
     def advance(self, offsets: Sequence[Value], position: Value, axes: Pointer, rank: Value) -> list[Value]:
@@ -60,28 +60,28 @@ class Frame:
             axis = axes + number * (1 + len(offsets))
             size = axis[0]
             index, rest.value = rest.value % size, rest.value // size
-            for walk, offset in enumerate(moved):
-                offset.value += index * axis[1 + walk]
+            for access, offset in enumerate(moved):
+                offset.value += index * axis[1 + access]
         return [offset.value for offset in moved]
 
     @contextlib.contextmanager
-    def tiles(self) -> Iterator[Tile]:
+    def tiles(self) -> Iterator[TaskTile]:
         """Loop over this call's tasks."""
         k = self.k
-        rows, columns, row_block, column_block = (self._params[word] for word in range(4))
+        rows, columns, row_block, column_block = (self._params[param] for param in range(4))
         with k.loop(self._begin, self._end) as task:
             row, column = k.local(i64, 0), k.local(i64, 0)
-            offsets = [k.local(i64, self.start(walk)) for walk in range(len(self._walks))]
+            offsets = [k.local(i64, self.start(access)) for access in range(len(self._accesses))]
             with k.when(task != 0):  # A small kernel is one task, and should not pay for divisions.
-                row_tiles, column_tiles, rank = (self._params[word] for word in range(4, HEADER_WORDS))
+                row_tiles, column_tiles, rank = (self._params[param] for param in range(4, HEADER_PARAMS))
                 column.value = task % column_tiles * column_block
                 row.value = task // column_tiles % row_tiles * row_block
                 position = task // column_tiles // row_tiles
                 outer = self.advance([offset.value for offset in offsets], position, self.outer_axes, rank)
-                for walk, offset in enumerate(offsets):
-                    corner = row.value * self.row_strides[walk] + column.value * self.column_strides[walk]
-                    offset.value = outer[walk] + corner
-            yield Tile(
+                for access, offset in enumerate(offsets):
+                    corner = row.value * self.row_strides[access] + column.value * self.column_strides[access]
+                    offset.value = outer[access] + corner
+            yield TaskTile(
                 task,
                 (rows - row.value).minimum(row_block),
                 (columns - column.value).minimum(column_block),
@@ -89,6 +89,8 @@ class Frame:
             )
 
 
-def kernel(name: str, walks: int, extras: int, body: Callable[[Builder, Frame], None]) -> Routine:
+def kernel(name: str, accesses: int, extras: int, body: Callable[[Builder, Frame], None]) -> Routine:
     """The function to export for a kernel."""
-    return Routine(name, None, PARAMETERS, lambda k, *arguments: body(k, Frame(k, arguments, walks, extras)))
+    return Routine(
+        name, None, PARAMETERS, lambda k, *arguments: body(k, Frame(k, arguments, accesses, extras))
+    )

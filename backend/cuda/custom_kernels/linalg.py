@@ -13,7 +13,7 @@ from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.custom_kernels.spec import MatrixCode
 from agog.backend.cuda.custom_kernels.teams import Team
 from agog.backend.cuda.launch import THREADS, WARP
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.rules import symmetric_part
 from agog.backend.matrix import Matrix
 from agog.ir import ops
@@ -28,10 +28,13 @@ class _Task:
     """The `matrices` are the operands and the result, from the first of the task's `columns`. The `work` is
     the team's own, and has `size` rows."""
 
-    def __init__(self, k: Builder, words: Words, code: MatrixCode, count: int) -> None:
+    def __init__(self, k: Builder, params: ParamReader, code: MatrixCode, count: int) -> None:
         self.k = k
-        matrices = [Matrix(words.pointer(code.dtype), *words.numbers(2)) for _ in range(count)]
-        tasks, (self.size, columns, piece, pitch, bits) = words.space(code.rank, count + 1), words.numbers(5)
+        matrices = [Matrix(params.pointer(code.dtype), *params.numbers(2)) for _ in range(count)]
+        tasks, (self.size, columns, piece, pitch, bits) = (
+            params.space(code.rank, count + 1),
+            params.numbers(5),
+        )
         self.team = team = Team(k, bits, tasks.size)
         self.member, self.members = team.member.astype(i64), team.size.astype(i64)
         *offsets, first_column = tasks.offsets(team.task)
@@ -41,7 +44,7 @@ class _Task:
         if code.shared_bytes:
             room = gpu.shared_array(k, code.dtype, code.shared_bytes // code.dtype.itemsize)
         else:
-            room = words.pointer(code.dtype)
+            room = params.pointer(code.dtype)
             number += gpu.block_index(k) * (k.constant(i64, THREADS) >> bits)
         self.work = Matrix(room + number * self.size * pitch, pitch, k.constant(i64, 1))
 
@@ -101,17 +104,17 @@ class _Task:
             result.at(row, column)[0] = x.at(row, column)[0] / diagonal(row)
 
 
-def _solve_triangular(k: Builder, words: Words, code: MatrixCode) -> None:
-    task = _Task(k, words, code, 3)
+def _solve_triangular(k: Builder, params: ParamReader, code: MatrixCode) -> None:
+    task = _Task(k, params, code, 3)
     a, b, result = task.matrices
     task.copy(task.work, b, task.columns)
     gpu.barrier(k)
-    task.substitute(a, task.work, result, is_unit=words.number() != 0)
+    task.substitute(a, task.work, result, is_unit=params.number() != 0)
 
 
-def _cholesky(k: Builder, words: Words, code: MatrixCode) -> None:
+def _cholesky(k: Builder, params: ParamReader, code: MatrixCode) -> None:
     """It makes the upper factor, whose rows suit a warp, and turns that over on the way out."""
-    task = _Task(k, words, code, 2)
+    task = _Task(k, params, code, 2)
     (a, result), u, size = task.matrices, task.work, task.size
     with task.each_element(size) as (row, column):
         u.row(row)[column] = symmetric_part(a.at(row, column)[0], a.at(column, row)[0])
@@ -151,9 +154,9 @@ def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
     return found.astype(i64)
 
 
-def _solve(k: Builder, words: Words, code: MatrixCode) -> None:
+def _solve(k: Builder, params: ParamReader, code: MatrixCode) -> None:
     """The right-hand sides lie beside the matrix, so elimination leaves only U to solve."""
-    task = _Task(k, words, code, 3)
+    task = _Task(k, params, code, 3)
     (a, b, result), lu, size = task.matrices, task.work, task.size
     x, width, last = lu.from_column(size), size + task.columns, size - 1
     task.copy(lu, a, size)
@@ -177,12 +180,12 @@ def _solve(k: Builder, words: Words, code: MatrixCode) -> None:
     task.substitute(upper, x, result, is_unit=k.constant(boolean, False))
 
 
-_EMITTERS: dict[Primitive, Callable[[Builder, Words, MatrixCode], None]] = {
+_EMITTERS: dict[Primitive, Callable[[Builder, ParamReader, MatrixCode], None]] = {
     ops.cholesky: _cholesky,
     ops.solve: _solve,
     ops.solve_triangular: _solve_triangular,
 }
 
 
-def emit_matrices(k: Builder, words: Words, code: MatrixCode) -> None:
-    _EMITTERS[code.primitive](k, words, code)
+def emit_matrices(k: Builder, params: ParamReader, code: MatrixCode) -> None:
+    _EMITTERS[code.primitive](k, params, code)

@@ -10,7 +10,7 @@ from agog.backend.cuda.custom_kernels.spec import ITEMS, SUMMARY_WORDS, ScanCode
 from agog.backend.cuda.custom_kernels.summaries import Algebra, Summary, algebra
 from agog.backend.cuda.custom_kernels.teams import Team, Tile
 from agog.backend.cuda.launch import THREADS, WARP
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.rules import RECURRENCES
 from agog.ir.dtypes import boolean, i32, i64
 
@@ -64,18 +64,18 @@ class _Summaries:
 class _Chunk:
     """The elements `begin` to `end` of a line. The `carry` stands for those that have been passed."""
 
-    def __init__(self, k: Builder, words: Words, code: ScanCode) -> None:
+    def __init__(self, k: Builder, params: ParamReader, code: ScanCode) -> None:
         self.k, self.code, self.rule = k, code, RECURRENCES[code.primitive]
         self.rules, self.initial = algebra(code.primitive, code.dtype), self.rule.start(k, code.dtype)
-        walks = self.rule.arity + 1
-        bases, self._steps = [words.pointer(code.dtype) for _ in range(walks)], words.numbers(walks)
-        lines, (length, span) = words.space(code.rank, walks), words.numbers(2)
+        accesses = self.rule.arity + 1
+        bases, self._steps = [params.pointer(code.dtype) for _ in range(accesses)], params.numbers(accesses)
+        lines, (length, span) = params.space(code.rank, accesses), params.numbers(2)
         self.number, self._lines = gpu.block_index(k, "y"), lines.size
         self.begin = self.number * span
         self.end = (self.begin + span).minimum(length)
         self.carry = _Running(k, self.rules, self.rules.of_total(self.initial), is_empty=self.number != 0)
-        self._summaries = _Summaries(words.pointer(i64), self.carry.value)
-        self.team = Team(k, k.constant(i64, 0) if code.is_serial else words.number(), lines.size)
+        self._summaries = _Summaries(params.pointer(i64), self.carry.value)
+        self.team = Team(k, k.constant(i64, 0) if code.is_serial else params.number(), lines.size)
         self._starts = [base + at for base, at in zip(bases, lines.offsets(self.team.task), strict=True)]
 
     def load(self, place: Value) -> list[Value]:
@@ -177,8 +177,8 @@ class _TeamScan:
         return before
 
 
-def emit_scan(k: Builder, words: Words, code: ScanCode) -> None:
-    chunk = _Chunk(k, words, code)
+def emit_scan(k: Builder, params: ParamReader, code: ScanCode) -> None:
+    chunk = _Chunk(k, params, code)
     if code.is_serial:
         _serial_scan(k, chunk)
     else:

@@ -19,18 +19,18 @@ from agog.backend.cuda.launch import (
     THREADS,
     WARP,
     Address,
-    Bindings,
+    CudaBindings,
     Launch,
-    Word,
+    Param,
     ceiling,
-    divisor_words,
+    divisor_params,
     power_of_two,
+    space_params,
     space_size,
-    space_words,
 )
-from agog.backend.custom_kernels.walks import forward_walks
+from agog.backend.custom_kernels.accesses import forward_accesses
 from agog.backend.nests.body import Axis, merged
-from agog.backend.target import Walk
+from agog.backend.target import StridedAccess
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
 
@@ -42,19 +42,21 @@ MATRIX_SHARE = 4  # elements for each thread, until a matrix has a whole block
 SIDES, NARROW_SIDES = WARP, 8  # the right-hand sides of one task
 
 
-def schedule_procedure(op: Operation, bindings: Bindings) -> list[Launch]:
-    return _SCHEDULES[op.attrs["of"]](op, forward_walks(op, bindings), bindings)
+def schedule_custom_kernel(op: Operation, bindings: CudaBindings) -> list[Launch]:
+    return _SCHEDULES[op.attrs["of"]](op, forward_accesses(op, bindings), bindings)
 
 
-def _addresses(op: Operation, walks: Sequence[Walk]) -> list[Address]:
-    return [Address(x.slot, x.offset * of.dtype.itemsize) for x, of in zip(walks, op.operands, strict=False)]
+def _addresses(op: Operation, accesses: Sequence[StridedAccess]) -> list[Address]:
+    return [
+        Address(x.slot, x.offset * of.dtype.itemsize) for x, of in zip(accesses, op.operands, strict=False)
+    ]
 
 
-def _axes(op: Operation, walks: Sequence[Walk], numbers: Iterable[int]) -> list[Axis]:
+def _axes(op: Operation, accesses: Sequence[StridedAccess], numbers: Iterable[int]) -> list[Axis]:
     """These axes of the first operand, in as few as will do."""
     shape = op.operands[0].shape
-    axes = [Axis(shape[at], [walk.strides[at] for walk in walks]) for at in numbers if shape[at] != 1]
-    return merged(axes, 1, len(walks))
+    axes = [Axis(shape[at], [access.strides[at] for access in accesses]) for at in numbers if shape[at] != 1]
+    return merged(axes, 1, len(accesses))
 
 
 def _pieces(batch: Sequence[Axis], size: int, width: int, strides: Sequence[int]) -> list[Axis]:
@@ -68,13 +70,13 @@ def _team(count: int, share: int) -> int:
     return min(THREADS, power_of_two(ceiling(count, share)))
 
 
-def _running(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Launch]:
+def _running(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[Launch]:
     """Lines that are too few to fill the GPU are cut into chunks, which a first launch summarises."""
     x, axis = op.operands[0].type, op.attrs["axis"]
-    others = _axes(op, walks, (at for at in range(len(x.shape)) if at != axis))
-    lines, length, steps = space_size(others), x.shape[axis], [walk.strides[axis] for walk in walks]
-    is_across = others[-1].size >= MANY_COLUMNS and abs(others[-1].strides[-1]) < abs(steps[-1])
-    is_serial = is_across or length <= SHORT_LINE
+    others = _axes(op, accesses, (at for at in range(len(x.shape)) if at != axis))
+    lines, length, steps = space_size(others), x.shape[axis], [access.strides[axis] for access in accesses]
+    is_outer_axis = others[-1].size >= MANY_COLUMNS and abs(others[-1].strides[-1]) < abs(steps[-1])
+    is_serial = is_outer_axis or length <= SHORT_LINE
     team = 1 if is_serial else _team(length, ITEMS)
     blocks, chunks = ceiling(lines, THREADS // team), 1
     if length > (SERIAL_SPLIT_FROM if is_serial else TEAM_SPLIT_FROM):
@@ -83,47 +85,47 @@ def _running(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Launc
     span = ceiling(length or 1, chunks * team * ITEMS) * team * ITEMS
     chunks = ceiling(length, span)
 
-    summaries = bindings.spare(8 * SUMMARY_WORDS * lines * (chunks - 1)) if chunks > 1 else 0
-    words = [*_addresses(op, walks), *steps, *space_words(others), length, span, summaries]
-    words += [] if is_serial else [team.bit_length() - 1]
+    summaries = bindings.scratch(8 * SUMMARY_WORDS * lines * (chunks - 1)) if chunks > 1 else 0
+    params = [*_addresses(op, accesses), *steps, *space_params(others), length, span, summaries]
+    params += [] if is_serial else [team.bit_length() - 1]
     code = ScanCode(op.attrs["of"], x.dtype, len(others), is_serial, summarises=False)
-    first = [Launch(code._replace(summarises=True), words, (blocks, chunks - 1))] if chunks > 1 else []
-    return [*first, Launch(code, words, (blocks, chunks))]
+    first = [Launch(code._replace(summarises=True), params, (blocks, chunks - 1))] if chunks > 1 else []
+    return [*first, Launch(code, params, (blocks, chunks))]
 
 
-def _argsort(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Launch]:
+def _argsort(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[Launch]:
     """Runs that fit a tile are sorted, and then double in length with each launch."""
-    x, (source, *orders) = op.operands[0].type, _addresses(op, walks)
+    x, (source, *orders) = op.operands[0].type, _addresses(op, accesses)
     assert op.operands[1].type.is_dense or not x.size
-    length, steps = x.shape[-1], [walks[0].strides[-1], 1]
+    length, steps = x.shape[-1], [accesses[0].strides[-1], 1]
     width = _team(length, ITEMS) * ITEMS
-    runs = _pieces(_axes(op, walks[:2], range(len(x.shape) - 1)), length, width, steps)
+    runs = _pieces(_axes(op, accesses[:2], range(len(x.shape) - 1)), length, width, steps)
     passes, grid = max(0, runs[-1].size - 1).bit_length(), (ceiling(space_size(runs), TILE // width), 1)
-    keys = [bindings.spare(x.size * x.dtype.itemsize) if passes else 0 for _ in orders]
+    keys = [bindings.scratch(x.size * x.dtype.itemsize) if passes else 0 for _ in orders]
     # Two sets of buffers take turns, so that the last launch writes the result.
-    turns: list[tuple[Word, Word]] = [(orders[left % 2], keys[left % 2]) for left in range(passes, -1, -1)]
+    turns: list[tuple[Param, Param]] = [(orders[left % 2], keys[left % 2]) for left in range(passes, -1, -1)]
 
-    words = [source, steps[0], *turns[0], *space_words(runs), length, (width // ITEMS).bit_length() - 1]
-    launches = [Launch(SortCode(x.dtype, len(runs), passes > 0), words, grid)]
+    params = [source, steps[0], *turns[0], *space_params(runs), length, (width // ITEMS).bit_length() - 1]
+    launches = [Launch(SortCode(x.dtype, len(runs), passes > 0), params, grid)]
     for done in range(passes):
-        words = [*turns[done], *turns[done + 1], *divisor_words(runs[-1].size), length, TILE << done]
-        launches.append(Launch(MergeCode(x.dtype), words, grid))
+        params = [*turns[done], *turns[done + 1], *divisor_params(runs[-1].size), length, TILE << done]
+        launches.append(Launch(MergeCode(x.dtype), params, grid))
     return launches
 
 
-def _matrices(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Launch]:
+def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[Launch]:
     """A task is a matrix and some of its right-hand sides. Tasks of `solve` that share a matrix each factor
     it, but they have so many sides that this is a small part of their work."""
     primitive, dtype = op.attrs["of"], op.operands[0].dtype
-    walks, (size, columns) = walks[:3], op.operands[1].shape[-2:]
+    accesses, (size, columns) = accesses[:3], op.operands[1].shape[-2:]
     if primitive is ops.solve_triangular:
         fits = size * (SIDES + 1) * dtype.itemsize <= SHARED_BYTES[-1]
         width = piece = min(columns, SIDES if fits else NARROW_SIDES)
     else:
         piece = min(columns, max(SIDES, size))
         width = size + piece if primitive is ops.solve else size
-    batch = _axes(op, walks, range(len(walks[0].strides) - 2))
-    tasks = _pieces(batch, columns, piece or 1, [0, *(walk.strides[-1] for walk in walks[1:])])
+    batch = _axes(op, accesses, range(len(accesses[0].strides) - 2))
+    tasks = _pieces(batch, columns, piece or 1, [0, *(access.strides[-1] for access in accesses[1:])])
 
     team, pitch = (
         _team(size * width, MATRIX_SHARE),
@@ -132,16 +134,16 @@ def _matrices(op: Operation, walks: list[Walk], bindings: Bindings) -> list[Laun
     blocks = ceiling(space_size(tasks), THREADS // team) if size else 0
     needed = THREADS // team * size * pitch * dtype.itemsize
     shared_bytes = next((room for room in SHARED_BYTES if needed <= room), 0)
-    words: list[Word] = []
-    for address, walk in zip(_addresses(op, walks), walks, strict=True):
-        words += address, *walk.strides[-2:]
-    words += *space_words(tasks), size, columns, piece, pitch, team.bit_length() - 1
-    words += [] if shared_bytes else [bindings.spare(blocks * needed)]
-    words += [int(op.attrs["unit_diagonal"])] if primitive is ops.solve_triangular else []
-    return [Launch(MatrixCode(primitive, dtype, len(tasks), shared_bytes), words, (blocks, 1))]
+    params: list[Param] = []
+    for address, access in zip(_addresses(op, accesses), accesses, strict=True):
+        params += address, *access.strides[-2:]
+    params += *space_params(tasks), size, columns, piece, pitch, team.bit_length() - 1
+    params += [] if shared_bytes else [bindings.scratch(blocks * needed)]
+    params += [int(op.attrs["unit_diagonal"])] if primitive is ops.solve_triangular else []
+    return [Launch(MatrixCode(primitive, dtype, len(tasks), shared_bytes), params, (blocks, 1))]
 
 
-_SCHEDULES: dict[Primitive, Callable[[Operation, list[Walk], Bindings], list[Launch]]] = {
+_SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess], CudaBindings], list[Launch]]] = {
     ops.argsort: _argsort,
     **dict.fromkeys([ops.cholesky, ops.solve, ops.solve_triangular], _matrices),
     **dict.fromkeys([ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence], _running),

@@ -13,7 +13,7 @@ from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.custom_kernels.spec import ITEMS, TILE, MergeCode, SortCode
 from agog.backend.cuda.custom_kernels.teams import Team, Tile
 from agog.backend.cuda.launch import THREADS
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.rules import sorts_before
 from agog.ir.dtypes import DType, boolean, i32, i64
 
@@ -71,12 +71,12 @@ def _sort_in_registers(keys: list[Value], order: list[Value]) -> None:
                 values[at : at + 2] = is_wrong.select(b, a), is_wrong.select(a, b)
 
 
-def emit_sort(k: Builder, words: Words, code: SortCode) -> None:
+def emit_sort(k: Builder, params: ParamReader, code: SortCode) -> None:
     """A team sorts one run, which is padded to ITEMS keys for each member."""
-    source, step = words.pointer(code.dtype), words.number()
-    order_out, keys_out = words.pointer(i64), words.pointer(code.dtype)
-    tasks, length = words.space(code.rank, 3), words.number()
-    team, keys, order = Team(k, words.number(), tasks.size), Tile(k, code.dtype), Tile(k, i32)
+    source, step = params.pointer(code.dtype), params.number()
+    order_out, keys_out = params.pointer(i64), params.pointer(code.dtype)
+    tasks, length = params.space(code.rank, 3), params.number()
+    team, keys, order = Team(k, params.number(), tasks.size), Tile(k, code.dtype), Tile(k, i32)
     source_at, target_at, column = tasks.offsets(team.task)
     count = length - column
     stripes = [(at.astype(i64), team.first_slot + at) for at in team.stripes()]
@@ -104,10 +104,10 @@ def emit_sort(k: Builder, words: Words, code: SortCode) -> None:
                 keys_out[target_at + place] = keys[slot]
 
 
-def emit_merge(k: Builder, words: Words, code: MergeCode) -> None:
+def emit_merge(k: Builder, params: ParamReader, code: MergeCode) -> None:
     """A block makes one tile of a merge, from the parts of the two runs that it brings to shared memory."""
-    buffers = [words.pointer(dtype) for dtype in (i64, code.dtype) * 2]
-    (row, tile), (length, width) = words.divisor().divmod(gpu.block_index(k)), words.numbers(2)
+    buffers = [params.pointer(dtype) for dtype in (i64, code.dtype) * 2]
+    (row, tile), (length, width) = params.divisor().divmod(gpu.block_index(k)), params.numbers(2)
     order_in, keys_in, order_out, keys_out = (buffer + row * length for buffer in buffers)
     thread, first = gpu.thread_index(k), tile * TILE
     begin, count = first & -2 * width, (length - first).minimum(TILE).astype(i32)

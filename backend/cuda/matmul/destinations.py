@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from agog.backend.cuda.launch import Address, Bindings, Word, address_of, space_words
+from agog.backend.cuda.launch import Address, CudaBindings, Param, address_of, space_params
 from agog.backend.cuda.nests.schedule import PACK_BYTES, PackedBody, in_steps
 from agog.backend.cuda.nests.spec import BodyCode
 from agog.backend.nests.body import Axis, merged
-from agog.backend.nests.spec import INNER, Access, LoopCode, Node
+from agog.backend.nests.spec import INNER, Access, BodyNode, LoopCode
 from agog.ir import Operation
 from agog.ir.dtypes import DType
 
@@ -18,26 +18,26 @@ class Destination(NamedTuple):
     """A body, and a space of this `rank` that counts its packs row after row, through the whole batch."""
 
     code: BodyCode
-    words: list[Word]
+    params: list[Param]
     rank: int
     row_packs: int
 
 
-def _over(code: BodyCode, words: list[Word], rows: list[Axis], columns: Axis) -> Destination:
+def _over(code: BodyCode, params: list[Param], rows: list[Axis], columns: Axis) -> Destination:
     axes = [*merged(rows, 1, code.layout_count), in_steps(columns, code.lanes)]
-    return Destination(code, [*words, *space_words(axes)], len(axes), axes[-1].size)
+    return Destination(code, [*params, *space_params(axes)], len(axes), axes[-1].size)
 
 
 def dense(address: Address, dtype: DType, rows: int, columns: int, in_packs: bool) -> Destination:
     lanes = PACK_BYTES // dtype.itemsize if in_packs else 1
     access = Access(dtype, INNER, "unit" if in_packs else "none")
-    copy = LoopCode("map", False, (access, access), (Node(None, dtype),), results=(0,), words=0)
+    copy = LoopCode("map", False, (access, access), (BodyNode(None, dtype),), results=(0,), params=0)
     across = Axis(columns, [0, 1])
-    words: list[Word] = [0, address, columns, *across.strides]
-    return _over(BodyCode(copy, (1, 1), 2, lanes), words, [Axis(rows, [0, columns])], across)
+    params: list[Param] = [0, address, columns, *across.strides]
+    return _over(BodyCode(copy, (1, 1), 2, lanes), params, [Axis(rows, [0, columns])], across)
 
 
-def results_of(op: Operation, bindings: Bindings, in_packs: bool) -> Destination:
+def results_of(op: Operation, bindings: CudaBindings, in_packs: bool) -> Destination:
     """With an epilogue, the product's own buffer is never touched."""
     if "nest" not in op.attrs:
         product = op.operands[2]
@@ -45,5 +45,5 @@ def results_of(op: Operation, bindings: Bindings, in_packs: bool) -> Destination
         return dense(address_of(product, bindings), product.dtype, math.prod(rows), columns, in_packs)
     body = PackedBody(op, bindings)
     *outer, across = body.axes
-    code, words = body.bound("map", across, body.lanes(across) if in_packs else 1, body.axes)
-    return _over(code, words, outer, across)
+    code, params = body.bound("map", across, body.lanes(across) if in_packs else 1, body.axes)
+    return _over(code, params, outer, across)

@@ -11,7 +11,7 @@ from agog.backend.cuda.matmul.product import Cursor, Matrix, Product, load_any
 from agog.backend.cuda.matmul.spec import FmaCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import i32, i64
 
 _THREADS_ACROSS = 16
@@ -66,8 +66,12 @@ class _Stream:
         return {place: gpu.load_vector(line + place, self._lanes) for place in places}
 
 
-def emit_fma(k: Builder, words: Words, code: FmaCode) -> None:
-    product, (side, _, step, *_), wide = Product(k, words, code.product), code.tiling, code.product.dtype.wide
+def emit_fma(k: Builder, params: ParamReader, code: FmaCode) -> None:
+    product, (side, _, step, *_), wide = (
+        Product(k, params, code.product),
+        code.tiling,
+        code.product.dtype.wide,
+    )
     lanes, size = PACK_BYTES // wide.itemsize, step * (side + _PADDING)
     rows_out = min(side, _MOST_BYTES // (side * product.rounded.itemsize))
     shared = gpu.shared_array(k, wide, max(4 * size, rows_out * side * product.rounded.bits // wide.bits))

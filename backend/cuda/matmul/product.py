@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agog.backend.builder import Builder, Pointer, Value, gpu
 from agog.backend.cuda.matmul.spec import ProductCode
 from agog.backend.cuda.nests.elements import Elements, Position
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import DType, i64
 
 
@@ -82,14 +82,14 @@ def load_any(first: Pointer, stride: Value, count: Value, lanes: int, is_aligned
 class Product:
     """A block sums over one span of the depth, which its place along y picks."""
 
-    def __init__(self, k: Builder, words: Words, code: ProductCode) -> None:
+    def __init__(self, k: Builder, params: ParamReader, code: ProductCode) -> None:
         self.k, self.lanes, self.rounded = k, code.epilogue.lanes, code.epilogue.loops.nodes[0].dtype
-        self._elements = Elements(k, words, code.epilogue)
-        self._packs = words.space(code.epilogue_rank, code.epilogue.layout_count)
-        self._row_step, self._column_step, self._split_step = words.numbers(3)
-        self.tiles = words.space(code.tile_rank, 5)
-        self._operands = [Matrix(words.pointer(code.dtype), *words.numbers(3)) for _ in "ab"]
-        depth, span = words.numbers(2)
+        self._elements = Elements(k, params, code.epilogue)
+        self._packs = params.space(code.epilogue_rank, code.epilogue.layout_count)
+        self._row_step, self._column_step, self._split_step = params.numbers(3)
+        self.tiles = params.space(code.tile_rank, 5)
+        self._operands = [Matrix(params.pointer(code.dtype), *params.numbers(3)) for _ in "ab"]
+        depth, span = params.numbers(2)
         self._split = gpu.block_index(k, "y")
         self._start = self._split * span
         self.depth = (depth - self._start).minimum(span)

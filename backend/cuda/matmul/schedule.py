@@ -10,14 +10,14 @@ from agog.backend.cuda.launch import (
     ENOUGH_BLOCKS,
     THREADS,
     Address,
-    Bindings,
+    CudaBindings,
     Launch,
-    Word,
+    Param,
     address_of,
     ceiling,
     power_of_two,
+    space_params,
     space_size,
-    space_words,
 )
 from agog.backend.cuda.matmul.destinations import Destination, dense, results_of
 from agog.backend.cuda.matmul.spec import (
@@ -89,7 +89,7 @@ class _Problem(NamedTuple):
     def splits(self, span: int) -> int:
         return max(1, ceiling(self.depth, span))
 
-    def bound(self, tiles: list[Axis], span: int, to: Destination) -> tuple[ProductCode, list[Word]]:
+    def bound(self, tiles: list[Axis], span: int, to: Destination) -> tuple[ProductCode, list[Param]]:
         """The code and the words for `Product`. The `tiles` have strides in rows and in columns."""
         rows, steps = self.a.extent, [to.row_packs, 1]
         if self.is_transposed:
@@ -98,8 +98,8 @@ class _Problem(NamedTuple):
         for size, strides in reversed(self.batch):
             axes.insert(0, Axis(size, [*strides, packs, 0, 0]))
             packs *= size
-        words = [*to.words, *steps, packs, *space_words(axes), *self.a, *self.b, self.depth, span]
-        return ProductCode(self.dtype, len(axes), to.code, to.rank), words
+        params = [*to.params, *steps, packs, *space_params(axes), *self.a, *self.b, self.depth, span]
+        return ProductCode(self.dtype, len(axes), to.code, to.rank), params
 
 
 class _Tiled(NamedTuple):
@@ -113,11 +113,11 @@ class _Tiled(NamedTuple):
         bands = ceiling(down, BAND)
         band = ceiling(down, bands or 1)
         tiles = [Axis(bands, [band * rows, 0]), Axis(across, [0, columns]), Axis(band, [rows, 0])]
-        product, words = p.bound(tiles, self.span, to)
+        product, params = p.bound(tiles, self.span, to)
         code = self.kind(product, self.tiling, (p.a.is_deep, p.b.is_deep))
         grid = p.matrices * bands * across * band, p.splits(self.span)
         shared_bytes = code.STAGES * code.stage_bytes if isinstance(code, WarpgroupCode) else 0
-        return Launch(code, words, grid, threads, blocks, shared_bytes)
+        return Launch(code, params, grid, threads, blocks, shared_bytes)
 
 
 class _Thin(NamedTuple):
@@ -128,14 +128,16 @@ class _Thin(NamedTuple):
 
     def launch(self, p: _Problem, to: Destination) -> Launch:
         down, across = ceiling(p.a.extent, self.rows), ceiling(p.b.extent, self.columns)
-        product, words = p.bound([Axis(down, [self.rows, 0]), Axis(across, [0, self.columns])], self.span, to)
+        product, params = p.bound(
+            [Axis(down, [self.rows, 0]), Axis(across, [0, self.columns])], self.span, to
+        )
         code = ThinCode(product, self.rows, p.b.is_deep, is_sum=p.a.address == 0)
         grid = ceiling(p.matrices * down * across, THREADS // self.team), p.splits(self.span)
-        return Launch(code, [*words, self.team.bit_length() - 1], grid, blocks=3 if self.rows == 1 else 2)
+        return Launch(code, [*params, self.team.bit_length() - 1], grid, blocks=3 if self.rows == 1 else 2)
 
 
 def schedule_matmul(
-    op: Operation, bindings: Bindings, has_tensor_cores: bool, has_warpgroups: bool
+    op: Operation, bindings: CudaBindings, has_tensor_cores: bool, has_warpgroups: bool
 ) -> list[Launch]:
     """Where blocks share the depth, each leaves its sums in spare memory, and a second launch adds those."""
     p = _problem(op, bindings)
@@ -147,7 +149,7 @@ def schedule_matmul(
     if splits == 1:
         return [choice.launch(p, results_of(op, bindings, in_packs=not is_thin))]
     wide = p.dtype.wide
-    partials = bindings.spare(splits * size * wide.itemsize)
+    partials = bindings.scratch(splits * size * wide.itemsize)
     total = _Problem(wide, [Axis(1, [0, 0])], _Operand(0, 1, 0, 0), _Operand(partials, size, 1, size), splits)
     return [
         choice.launch(p, dense(partials, wide, splits * p.matrices * m, n, in_packs=not is_thin)),
@@ -155,7 +157,7 @@ def schedule_matmul(
     ]
 
 
-def _problem(op: Operation, bindings: Bindings) -> _Problem:
+def _problem(op: Operation, bindings: CudaBindings) -> _Problem:
     """Matrices that all meet the same B count as one, if their rows are evenly spaced."""
     a, b = op.operands[:2]
     *outer, (depth, a_depth_stride) = zip(a.shape, a.type.layout, strict=True)

@@ -14,7 +14,7 @@ from agog.backend.cuda.matmul.product import Product
 from agog.backend.cuda.matmul.spec import TensorCoreCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import DType, f16, f32, i32, u8, u32
 
 _SQUARE = 16
@@ -56,8 +56,8 @@ def _multiply(dtype: DType, a: Sequence[Value], b: Sequence[Value], sums: list[l
                 local.value = value
 
 
-def emit_tensor_cores(k: Builder, words: Words, code: TensorCoreCode) -> None:
-    product, (side, _, step, *_), dtype = Product(k, words, code.product), code.tiling, code.product.dtype
+def emit_tensor_cores(k: Builder, params: ParamReader, code: TensorCoreCode) -> None:
+    product, (side, _, step, *_), dtype = Product(k, params, code.product), code.tiling, code.product.dtype
     size, squares = side * step * dtype.itemsize, side // _STRIDE
     stages = min(_MOST_STAGES, _MOST_BYTES // (2 * size))
     shared, tile = gpu.shared_array(k, u8, 2 * size * stages), tile_of_block(product)

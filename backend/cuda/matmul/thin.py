@@ -10,7 +10,7 @@ from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.matmul.product import Product, Tile, load_any
 from agog.backend.cuda.matmul.spec import ThinCode
 from agog.backend.cuda.nests.schedule import PACK_BYTES
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import i32, i64
 
 _THREAD_BITS = THREADS.bit_length() - 1
@@ -20,13 +20,13 @@ class _Thin:
     """A team has one tile. Threads that are neighbours read neighbouring packs of B: so they are members of
     one team if B is deep, and else the same member of several."""
 
-    def __init__(self, k: Builder, words: Words, code: ThinCode) -> None:
-        self.k, self.code, self.product = k, code, Product(k, words, code.product)
+    def __init__(self, k: Builder, params: ParamReader, code: ThinCode) -> None:
+        self.k, self.code, self.product = k, code, Product(k, params, code.product)
         self.wide, self.lanes = code.product.dtype.wide, PACK_BYTES // code.product.dtype.itemsize
         self.columns = 1 if code.is_deep else self.lanes
         self.sums = [k.local(self.wide, 0, self.columns) for _ in range(code.rows)]
         self.thread, one = gpu.thread_index(k), k.constant(i32, 1)
-        self.bits = words.number().astype(i32)
+        self.bits = params.number().astype(i32)
         self.team_bits = _THREAD_BITS - self.bits
         self.size, self.teams = one << self.bits, one << self.team_bits
         self.first_tile = gpu.block_index(k) * self.teams.astype(i64)
@@ -126,7 +126,7 @@ class _Thin:
                 product.store(product.tile(number), down.astype(i64), column.astype(i64), rounded)
 
 
-def emit_thin(k: Builder, words: Words, code: ThinCode) -> None:
-    thin = _Thin(k, words, code)
+def emit_thin(k: Builder, params: ParamReader, code: ThinCode) -> None:
+    thin = _Thin(k, params, code)
     thin.accumulate()
     thin.finish()

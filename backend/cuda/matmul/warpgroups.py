@@ -14,7 +14,7 @@ from agog.backend.cuda.matmul.async_copies import LANES, PANEL, AsyncOperand
 from agog.backend.cuda.matmul.product import Product
 from agog.backend.cuda.matmul.spec import WarpgroupCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import f16, f32, i32, i64
 
 _DEPTH = 16  # of one instruction
@@ -52,8 +52,8 @@ def _multiply(code: WarpgroupCode, a: Sequence[Value], b: Sequence[Value], sums:
     _update(f"wgmma.fence.sync.aligned;\n{products}wgmma.commit_group.sync.aligned;", sums, *a, *b)
 
 
-def emit_warpgroups(k: Builder, words: Words, code: WarpgroupCode) -> None:
-    product, tiling, stages = Product(k, words, code.product), code.tiling, code.STAGES
+def emit_warpgroups(k: Builder, params: ParamReader, code: WarpgroupCode) -> None:
+    product, tiling, stages = Product(k, params, code.product), code.tiling, code.STAGES
     step, size = tiling.step, code.stage_bytes
     shared, tile = gpu.dynamic_shared(k, _SWIZZLE_BYTES), tile_of_block(product)
     a = AsyncOperand(k, tiling, tiling.rows, tile.a, code.is_deep[0], shared)

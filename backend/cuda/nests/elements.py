@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, gpu
 from agog.backend.cuda.nests.spec import COLUMN, BodyCode
-from agog.backend.cuda.params import Words
-from agog.backend.nests.spec import Node
+from agog.backend.cuda.params import ParamReader
+from agog.backend.nests.spec import BodyNode
 from agog.backend.scalar import RULES
 from agog.ir import kernel, ops
 from agog.ir.dtypes import boolean, i64
@@ -45,13 +45,13 @@ def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tupl
 class Elements:
     """The body of one kernel. A lane past the last column repeats that column, so it may load and store."""
 
-    def __init__(self, k: Builder, words: Words, body: BodyCode) -> None:
+    def __init__(self, k: Builder, params: ParamReader, body: BodyCode) -> None:
         self.k, self.body, self.code = k, body, body.loops
-        self._bases = words.numbers(len(self.code.accesses))
-        self._words = words.numbers(self.code.words)
+        self._bases = params.numbers(len(self.code.accesses))
+        self._params = params.numbers(self.code.params)
         if any(node.primitive is ops.check_index for node in self.code.nodes):
-            self._fault = words.pointer(i64)
-        self._columns, self._column_strides = words.number(), words.numbers(body.layout_count)
+            self._fault = params.pointer(i64)
+        self._columns, self._column_strides = params.number(), params.numbers(body.layout_count)
 
     def count(self, at: Position) -> Value:
         """How many lanes of the pack lie within the row; or more, if all do."""
@@ -69,14 +69,14 @@ class Elements:
             if number not in at.values and not (number in reads and self.code.accesses[number].coordinates):
                 at.values[number] = self._evaluate(node, at)
 
-    def _evaluate(self, node: Node, at: Position) -> Pack:
+    def _evaluate(self, node: BodyNode, at: Position) -> Pack:
         match node.primitive:
             case None if self.body.layouts[node.at] is None:
                 return [gpu.from_bits(self._bases[node.at], node.dtype)]
             case None:
                 return [self._pointer(node.at, offset).load() for offset in self._offsets(node.at, at)]
             case ops.constant:
-                return [gpu.from_bits(self._words[node.at], node.dtype)]
+                return [gpu.from_bits(self._params[node.at], node.dtype)]
             case kernel.index:
                 return self._offsets(node.at, at)
             case kernel.load:
@@ -84,7 +84,7 @@ class Elements:
                 return [place.load() for place in places]
             case ops.check_index:
                 return [
-                    self._check(x, *self._words[node.at : node.at + 3]) for x in at.values[node.operands[0]]
+                    self._check(x, *self._params[node.at : node.at + 3]) for x in at.values[node.operands[0]]
                 ]
         rule, packs = RULES[node.primitive], [at.values[operand] for operand in node.operands]
         if node.primitive is ops.convert:
@@ -136,18 +136,18 @@ class Elements:
         for access, at, held in loads:
             at.values[access] = [local.value for local in held]
 
-    def _clamped(self, coordinates: Iterable[int], word: int, at: Position, lane: int) -> list[list[Value]]:
+    def _clamped(self, coordinates: Iterable[int], param: int, at: Position, lane: int) -> list[list[Value]]:
         """Each computed coordinate, with the size and the stride of its axis."""
         found = []
         for axis, coordinate in enumerate(coordinates):
-            size, stride = self._words[word + 2 * axis : word + 2 * axis + 2]
+            size, stride = self._params[param + 2 * axis : param + 2 * axis + 2]
             found.append([lane_of(at.values[coordinate], lane).maximum(0).minimum(size - 1), size, stride])
         return found
 
-    def _locate(self, access: int, coordinates: Sequence[int], word: int, at: Position) -> list[Pointer]:
+    def _locate(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> list[Pointer]:
         offsets, places = self._offsets(access, at), []
         for lane in range(max(len(offsets), *(len(at.values[x]) for x in coordinates))):
-            shifts = (index * stride for index, _, stride in self._clamped(coordinates, word, at, lane))
+            shifts = (index * stride for index, _, stride in self._clamped(coordinates, param, at, lane))
             places.append(
                 self._pointer(access, functools.reduce(operator.add, shifts, lane_of(offsets, lane)))
             )
@@ -185,7 +185,7 @@ class Elements:
     def destination(self, at: Position) -> tuple[Pointer, Value]:
         """Where a scatter writes, and the number of that place among all that its coordinates could name."""
         _, *coordinates = self.code.results
-        word, number = self.code.words - 2 * len(coordinates), self.k.constant(i64, 0)
-        for index, size, _ in self._clamped(coordinates, word, at, 0):
+        param, number = self.code.params - 2 * len(coordinates), self.k.constant(i64, 0)
+        for index, size, _ in self._clamped(coordinates, param, at, 0):
             number = number * size + index
-        return self._locate(len(self.code.accesses) - 1, coordinates, word, at)[0], number
+        return self._locate(len(self.code.accesses) - 1, coordinates, param, at)[0], number

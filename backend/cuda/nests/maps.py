@@ -6,16 +6,16 @@ from agog.backend.builder import Builder, gpu
 from agog.backend.cuda.launch import THREADS
 from agog.backend.cuda.nests.elements import Elements, Position, unrolled
 from agog.backend.cuda.nests.spec import MapCode, ScatterCode
-from agog.backend.cuda.params import Words
+from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import i64
 
 
 def _computed(
-    k: Builder, words: Words, code: MapCode | ScatterCode, unroll: int = 1
+    k: Builder, params: ParamReader, code: MapCode | ScatterCode, unroll: int = 1
 ) -> tuple[Elements, list[Position]]:
     """The whole body at this thread's packs. A thread that has none returns."""
-    elements = Elements(k, words, code.body)
-    space = words.space(code.rank, code.body.layout_count)
+    elements = Elements(k, params, code.body)
+    space = params.space(code.rank, code.body.layout_count)
     first = gpu.block_index(k) * (THREADS * unroll) + gpu.thread_index(k).astype(i64)
     with k.when(first >= space.size):
         k.ret()
@@ -26,8 +26,8 @@ def _computed(
     return elements, positions
 
 
-def emit_map(k: Builder, words: Words, code: MapCode) -> None:
-    loops, (elements, positions) = code.body.loops, _computed(k, words, code, code.unroll)
+def emit_map(k: Builder, params: ParamReader, code: MapCode) -> None:
+    loops, (elements, positions) = code.body.loops, _computed(k, params, code, code.unroll)
     if loops.scatter is None:
         elements.store_results(range(len(loops.results)), *positions)
         return
@@ -39,10 +39,10 @@ def emit_map(k: Builder, words: Words, code: MapCode) -> None:
         place[0] = update
 
 
-def emit_scatter(k: Builder, words: Words, code: ScatterCode) -> None:
-    elements, (at,) = _computed(k, words, code)
+def emit_scatter(k: Builder, params: ParamReader, code: ScatterCode) -> None:
+    elements, (at,) = _computed(k, params, code)
     (place, number), turn = elements.destination(at), at.offsets[-1]
-    claim, is_clearing = words.pointer(i64) + number, words.number() != 0
+    claim, is_clearing = params.pointer(i64) + number, params.number() != 0
     if code.job == "write":
         with k.when(claim[0] == turn):
             place[0] = at.values[code.body.loops.results[0]][0]

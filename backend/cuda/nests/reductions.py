@@ -10,9 +10,9 @@ from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.nests.elements import Elements, Pack, Position, lane_of, unrolled
 from agog.backend.cuda.nests.spec import ReductionCode
-from agog.backend.cuda.params import Words
-from agog.backend.nests.spec import Node
-from agog.backend.nests.sweeps import Sweep, Sweeps
+from agog.backend.cuda.params import ParamReader
+from agog.backend.nests.reduction_passes import ReductionPass, ReductionPasses
+from agog.backend.nests.spec import BodyNode
 from agog.backend.scalar import RULES
 from agog.ir.dtypes import i32, i64
 
@@ -24,7 +24,7 @@ _Packs: TypeAlias = list[tuple[Position, Value]]  # each with whether it counts,
 class _Total:
     """A thread's running value of one reduction, for each of its results."""
 
-    def __init__(self, k: Builder, node: Node, count: int) -> None:
+    def __init__(self, k: Builder, node: BodyNode, count: int) -> None:
         assert node.by is not None
         self.node, self.combine = node, RULES[node.by.combine]
         self.dtype, self.identity = node.by.accumulator(node.dtype), node.by.identity(node.dtype)
@@ -74,19 +74,19 @@ class _Team:
 
 
 class _Reduction:
-    def __init__(self, k: Builder, words: Words, code: ReductionCode) -> None:
+    def __init__(self, k: Builder, params: ParamReader, code: ReductionCode) -> None:
         self.k, self.code, self.loops = k, code, code.body.loops
-        self.elements = Elements(k, words, code.body)
-        self.kept = words.space(code.kept_rank, code.body.layout_count)
-        self.reduced = words.space(code.reduced_rank, code.body.layout_count)
-        self.is_across = self.loops.order == "across"
-        self.results = code.body.lanes if self.is_across else 1  # of a team, for each reduction
-        self.team = _Team(k, words.number().astype(i32), self.is_across, self.results)
+        self.elements = Elements(k, params, code.body)
+        self.kept = params.space(code.kept_rank, code.body.layout_count)
+        self.reduced = params.space(code.reduced_rank, code.body.layout_count)
+        self.is_outer_axis = self.loops.order == "reduce_outer"
+        self.results = code.body.lanes if self.is_outer_axis else 1  # of a team, for each reduction
+        self.team = _Team(k, params.number().astype(i32), self.is_outer_axis, self.results)
         self.split, self.splits = k.constant(i64, 0), k.constant(i64, 1)
         if code.is_split:
-            self.split, self.splits = gpu.block_index(k, "y"), words.number()
-            self.partials = {at: words.pointer(i64) for at, node in enumerate(self.loops.nodes) if node.by}
-            self.phase = words.number()
+            self.split, self.splits = gpu.block_index(k, "y"), params.number()
+            self.partials = {at: params.pointer(i64) for at, node in enumerate(self.loops.nodes) if node.by}
+            self.stage = params.number()
         # A team past the end must still reach the barriers. It starts like the last one, and stores nothing.
         position = gpu.block_index(k) * self.team.count + self.team.number
         self.is_wanted, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
@@ -95,12 +95,14 @@ class _Reduction:
         self.is_leader = self.is_wanted & (self.team.member == 0)
 
     def emit(self) -> None:
-        plan, at = Sweeps(self.loops, may_reload=False), Position(self.kept.offsets(self.position))
+        plan, at = ReductionPasses(self.loops, may_reload=False), Position(self.kept.offsets(self.position))
         self.elements.compute(plan.uniform, at)
-        for phase, sweep in enumerate(plan.sweeps):
-            self.elements.compute(sweep.before, at)
-            if sweep.reductions or sweep.results:
-                totals = self._in_phases(phase, sweep, at) if self.code.is_split else self._sweep(sweep, at)
+        for stage, pass_ in enumerate(plan.passes):
+            self.elements.compute(pass_.before, at)
+            if pass_.reductions or pass_.results:
+                totals = (
+                    self._in_stages(stage, pass_, at) if self.code.is_split else self._emit_pass(pass_, at)
+                )
                 at.values.update((number, total.result()) for number, total in totals.items())
         if plan.outer_results:
             gpu.barrier(self.k)  # A result may replace an operand that other threads of the block read.
@@ -110,23 +112,23 @@ class _Reduction:
     def _totals(self, numbers: Iterable[int]) -> dict[int, _Total]:
         return {number: _Total(self.k, self.loops.nodes[number], self.results) for number in numbers}
 
-    def _sweep(self, sweep: Sweep, outer: Position) -> dict[int, _Total]:
-        k, team, totals = self.k, self.team, self._totals(sweep.reductions)
+    def _emit_pass(self, pass_: ReductionPass, outer: Position) -> dict[int, _Total]:
+        k, team, totals = self.k, self.team, self._totals(pass_.reductions)
         first, stride = self.split * team.size + team.member, team.size * self.splits
         if self.code.is_persistent:
             self._row = self._row or self._packs(first, stride, outer)
-            self._accumulate(sweep, totals, self._row, outer)
-            if sweep.results:
+            self._accumulate(pass_, totals, self._row, outer)
+            if pass_.results:
                 with k.when(self.has_spare_teams):  # They read the last row, which a result may replace.
                     gpu.barrier(k)
                 with k.when(self.is_wanted):
-                    self.elements.store_results(sweep.results, *(at for at, _ in self._row))
+                    self.elements.store_results(pass_.results, *(at for at, _ in self._row))
         else:
             end = self.is_wanted.select(self.reduced.size, 0)
             with k.loop(first, end, stride * self.code.unroll) as step:
                 packs = self._packs(step, stride, outer)
-                self._accumulate(sweep, totals, packs, outer)
-                self.elements.store_results(sweep.results, *(at for at, _ in packs))
+                self._accumulate(pass_, totals, packs, outer)
+                self.elements.store_results(pass_.results, *(at for at, _ in packs))
         for total in totals.values():
             team.share(total)
         return totals
@@ -135,30 +137,32 @@ class _Reduction:
         steps = unrolled(first, stride, self.reduced.size, self.code.unroll)
         return [(Position(self.reduced.offsets(step, outer.offsets)), counts) for step, counts in steps]
 
-    def _accumulate(self, sweep: Sweep, totals: dict[int, _Total], packs: _Packs, outer: Position) -> None:
+    def _accumulate(
+        self, pass_: ReductionPass, totals: dict[int, _Total], packs: _Packs, outer: Position
+    ) -> None:
         for at, _ in packs:
             at.values.update(outer.values)
-        self.elements.compute(sweep.inside, *(at for at, _ in packs))
+        self.elements.compute(pass_.inside, *(at for at, _ in packs))
         for total, (at, counts) in itertools.product(totals.values(), packs):
             for lane in range(self.code.body.lanes):
                 term = lane_of(at.values[total.node.operands[0]], lane)
                 is_inside = (
-                    counts & (self.elements.count(at) > lane) if lane and not self.is_across else counts
+                    counts & (self.elements.count(at) > lane) if lane and not self.is_outer_axis else counts
                 )
                 total.take(lane, is_inside.select(term, total.identity))
 
-    def _in_phases(self, phase: int, sweep: Sweep, outer: Position) -> dict[int, _Total]:
+    def _in_stages(self, stage: int, pass_: ReductionPass, outer: Position) -> dict[int, _Total]:
         """In its own launch a sweep leaves each block's totals, and later launches add those up."""
         k, first = self.k, self.position * self.splits
-        with k.when(self.phase == phase):
-            totals = self._sweep(sweep, outer)
+        with k.when(self.stage == stage):
+            totals = self._emit_pass(pass_, outer)
             with k.when(self.is_leader):
                 for number, total in totals.items():
                     partials = self.partials[number].to(total.dtype) + (first + self.split) * self.results
                     for lane, local in enumerate(total.locals):
                         partials[lane] = local.value
             k.ret()
-        totals = self._totals(sweep.reductions)
+        totals = self._totals(pass_.reductions)
         for number, total in totals.items():
             with k.loop(self.team.member, self.splits, self.team.size) as split:
                 partials = self.partials[number].to(total.dtype) + (first + split) * self.results
@@ -168,5 +172,5 @@ class _Reduction:
         return totals
 
 
-def emit_reduction(k: Builder, words: Words, code: ReductionCode) -> None:
-    _Reduction(k, words, code).emit()
+def emit_reduction(k: Builder, params: ParamReader, code: ReductionCode) -> None:
+    _Reduction(k, params, code).emit()

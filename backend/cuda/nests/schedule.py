@@ -10,19 +10,19 @@ from agog.backend.cuda.launch import (
     THREADS,
     WARP,
     Address,
-    Bindings,
+    CudaBindings,
     HostValue,
     Launch,
-    Word,
+    Param,
     ceiling,
     power_of_two,
+    space_params,
     space_size,
-    space_words,
 )
 from agog.backend.cuda.nests.spec import COLUMN, BodyCode, MapCode, ReductionCode, ScatterCode
 from agog.backend.nests.body import Axis, Body, by_result, divided, merged
+from agog.backend.nests.reduction_passes import ReductionPasses
 from agog.backend.nests.spec import INNER, OUTER, UNIFORM, Access, LoopCode, Order
-from agog.backend.nests.sweeps import Sweeps
 from agog.ir import Operation, buffer, ops
 from agog.ir.dtypes import i64
 
@@ -39,18 +39,18 @@ COSTLY_NODE = 16
 class PackedBody(Body):
     """A body, and how it moves over the `axes` of its nest. Those have a stride for each layout."""
 
-    def __init__(self, op: Operation, bindings: Bindings, turns: Sequence[int] | None = None) -> None:
+    def __init__(self, op: Operation, bindings: CudaBindings, turns: Sequence[int] | None = None) -> None:
         super().__init__(op, bindings)
-        self._fault = [bindings.fault_address] * any(node.primitive is ops.check_index for node in self.nodes)
+        self._fault = [bindings.error_address] * any(node.primitive is ops.check_index for node in self.nodes)
         numbers: dict[tuple[int, ...], int] = {}
         self._layouts: list[int | None] = [
-            numbers.setdefault(tuple(track.strides), 1 + len(numbers)) for track in self.tracks
+            numbers.setdefault(tuple(view.strides), 1 + len(numbers)) for view in self.views
         ]
-        self.result_layout = numbers[tuple(self.tracks[-1].strides)]
-        self._bases: list[Word] = [Address(x.slot, x.offset * x.dtype.itemsize) for x in self.tracks]
+        self.result_layout = numbers[tuple(self.views[-1].strides)]
+        self._bases: list[Param] = [Address(x.slot, x.offset * x.dtype.itemsize) for x in self.views]
         for number, operand in enumerate(buffer.nest_operands(op)[0]):
             if bindings.is_on_host(operand):
-                slot, offset = bindings.place(operand)
+                slot, offset = bindings.address(operand)
                 size = operand.dtype.itemsize
                 self._layouts[number], self._bases[number] = None, HostValue(slot, offset * size, size)
         layouts = [[0] * len(self.nest.sizes), *numbers, *([] if turns is None else [turns])]
@@ -59,7 +59,7 @@ class PackedBody(Body):
 
     def lanes(self, columns: Axis) -> int:
         """As many as make the widest of the accesses that could be packed 16 bytes."""
-        pairs = zip(self.tracks, self._layouts, strict=True)
+        pairs = zip(self.views, self._layouts, strict=True)
         sizes = [x.dtype.itemsize for x, at in pairs if at and columns.strides[at] == 1 and x.slot]
         is_heavy = sum(node.is_costly for node in self.nodes) * 4 > MAX_COSTLY
         return 1 if is_heavy or self.scatter or not sizes else min(MAX_LANES, PACK_BYTES // max(sizes))
@@ -81,28 +81,28 @@ class PackedBody(Body):
 
     def bound(
         self, order: Order, columns: Axis, lanes: int, inner: Sequence[Axis]
-    ) -> tuple[BodyCode, list[Word]]:
+    ) -> tuple[BodyCode, list[Param]]:
         """Its code, and the words for `Elements`. Packs lie along `columns`, and the inner loop, if the
         kernel has one, or else the threads, along the `inner` axes."""
         accesses = []
-        for number, (track, layout) in enumerate(zip(self.tracks, self._layouts, strict=True)):
+        for number, (view, layout) in enumerate(zip(self.views, self._layouts, strict=True)):
             moves = layout is not None and any(axis.strides[layout] for axis in inner)
-            is_uniform = number < self.first_result and not any(track.strides)
+            is_uniform = number < self.first_result and not any(view.strides)
             stride = columns.strides[layout] if layout and lanes > 1 else 0
             accesses.append(
                 Access(
-                    track.dtype,
+                    view.dtype,
                     INNER if moves else UNIFORM if is_uniform else OUTER,
                     "none" if stride == 0 else "unit" if stride == 1 else "any",
-                    len(track.indexed),
+                    len(view.indexed),
                 )
             )
         loops = LoopCode(
-            order, False, tuple(accesses), tuple(self.nodes), self.results, len(self.words), self.scatter
+            order, False, tuple(accesses), tuple(self.nodes), self.results, len(self.params), self.scatter
         )
-        bases = [base if track.slot else 0 for base, track in zip(self._bases, self.tracks, strict=True)]
-        words = [*bases, *self.words, *self._fault, columns.size, *columns.strides]
-        return BodyCode(loops, tuple(self._layouts), self.layout_count, lanes), words
+        bases = [base if view.slot else 0 for base, view in zip(self._bases, self.views, strict=True)]
+        params = [*bases, *self.params, *self._fault, columns.size, *columns.strides]
+        return BodyCode(loops, tuple(self._layouts), self.layout_count, lanes), params
 
 
 def in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
@@ -112,7 +112,7 @@ def in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
     return Axis(ceiling(columns.size, step) if count is None else count, strides)
 
 
-def schedule_nest(op: Operation, bindings: Bindings) -> list[Launch]:
+def schedule_nest(op: Operation, bindings: CudaBindings) -> list[Launch]:
     nest = op.attrs["nest"]
     if nest.inner is not None:
         return _reduction(PackedBody(op, bindings), bindings)
@@ -138,35 +138,35 @@ def _map(body: PackedBody) -> list[Launch]:
         tile = [in_steps(columns, TILE_PACKS * lanes), down, in_steps(columns, lanes, TILE_PACKS)]
         packs = [*(axis for axis in rows if axis is not down), *tile]
         unroll, is_even = 1, is_even and columns.size % (TILE_PACKS * lanes) == 0
-    code, words = body.bound("map", columns, lanes, axes)
+    code, params = body.bound("map", columns, lanes, axes)
     code, grid = code._replace(is_even=is_even), (ceiling(space_size(packs), THREADS * unroll), 1)
-    return [Launch(MapCode(code, len(packs), unroll), [*words, *space_words(packs)], grid)]
+    return [Launch(MapCode(code, len(packs), unroll), [*params, *space_params(packs)], grid)]
 
 
-def _contested(body: PackedBody, bindings: Bindings) -> list[Launch]:
+def _contested(body: PackedBody, bindings: CudaBindings) -> list[Launch]:
     """Three launches: forget the claims on the places that are aimed at, claim them, and write."""
-    claims = bindings.spare(i64.itemsize * math.prod(size for size, _ in body.tracks[-1].indexed))
+    claims = bindings.scratch(i64.itemsize * math.prod(size for size, _ in body.views[-1].indexed))
     launches = []
     for job, is_clearing in ("claim", 1), ("claim", 0), ("write", 0):
         axes = merged([x for x in body.axes if job == "write" or x.strides[-1]], 1, body.layout_count)
-        code, words = body.bound("map", axes[-1], 1, body.axes)
-        words += *space_words(axes), claims, is_clearing
+        code, params = body.bound("map", axes[-1], 1, body.axes)
+        params += *space_params(axes), claims, is_clearing
         scatter = ScatterCode(code, len(axes), "claim" if job == "claim" else "write")
-        launches.append(Launch(scatter, words, (ceiling(space_size(axes), THREADS), 1)))
+        launches.append(Launch(scatter, params, (ceiling(space_size(axes), THREADS), 1)))
     return launches
 
 
-def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
-    kept, reduced, is_across = divided(body.axes, body.nest.inner, body.layout_count)
-    packed = kept if is_across else reduced
+def _reduction(body: PackedBody, bindings: CudaBindings) -> list[Launch]:
+    kept, reduced, is_outer_axis = divided(body.axes, body.nest.inner, body.layout_count)
+    packed = kept if is_outer_axis else reduced
     lanes = body.lanes(packed[-1])
-    code, words = body.bound("across" if is_across else "along", packed[-1], lanes, reduced)
-    others = [*packed[:-1], *(reduced if is_across else kept)]
+    code, params = body.bound("reduce_outer" if is_outer_axis else "reduce_inner", packed[-1], lanes, reduced)
+    others = [*packed[:-1], *(reduced if is_outer_axis else kept)]
     code = code._replace(is_even=body.is_even(packed[-1], lanes, others))
     packed[-1] = in_steps(packed[-1], lanes)
 
     outputs, steps, unroll = space_size(kept), space_size(reduced), body.unroll(lanes, REDUCTION_UNROLL)
-    if is_across:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
+    if is_outer_axis:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
         most = 1 if outputs >= THREADS * ENOUGH_BLOCKS else THREADS // min(WARP, power_of_two(outputs))
         team = min(most, power_of_two(ceiling(steps, 4)))
     elif unroll > 1:  # It takes two threads to read a whole sector of memory.
@@ -181,13 +181,13 @@ def _reduction(body: PackedBody, bindings: Bindings) -> list[Launch]:
         splits = min(ceiling(ENOUGH_BLOCKS, blocks or 1), steps // (4 * team))
 
     reduction = ReductionCode(code, len(kept), len(reduced), splits > 1, unroll, is_persistent)
-    words += *space_words(kept), *space_words(reduced), team.bit_length() - 1
+    params += *space_params(kept), *space_params(reduced), team.bit_length() - 1
     if splits == 1:
-        return [Launch(reduction, words, (blocks, 1))]
-    count = outputs * splits * (lanes if is_across else 1)
-    words += splits, *(bindings.spare(8 * count) for node in body.nodes if node.by)
-    plan = Sweeps(code.loops, may_reload=False)
-    phases = [(at, splits) for at, sweep in enumerate(plan.sweeps) if sweep in plan.phases]
+        return [Launch(reduction, params, (blocks, 1))]
+    count = outputs * splits * (lanes if is_outer_axis else 1)
+    params += splits, *(bindings.scratch(8 * count) for node in body.nodes if node.by)
+    plan = ReductionPasses(code.loops, may_reload=False)
+    stages = [(at, splits) for at, pass_ in enumerate(plan.passes) if pass_ in plan.looping]
     # These come last and alone, because a result may replace an operand that every block reads.
-    phases += [(len(plan.sweeps), 1)] * bool(plan.outer_results)
-    return [Launch(reduction, [*words, phase], (blocks, height)) for phase, height in phases]
+    stages += [(len(plan.passes), 1)] * bool(plan.outer_results)
+    return [Launch(reduction, [*params, stage], (blocks, height)) for stage, height in stages]

@@ -15,7 +15,7 @@ import numpy as np
 from agog.frontend.dispatch.statics import static_key
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType
-from agog.runtime.callee import Route
+from agog.runtime.callee import DispatchEntry
 from agog.runtime.native.structs import Probe
 
 _SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
@@ -103,7 +103,7 @@ def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change
     return values
 
 
-def add_to_route(guards: Sequence[Guard], values: Sequence[Any], route: Route) -> None:
+def add_to_route(guards: Sequence[Guard], values: Sequence[Any], route: DispatchEntry) -> None:
     """Have the fast path check that each guard finds the very object that it found now."""
     words: list[int] = []
     for guard, value in zip(guards, values, strict=True):

@@ -14,11 +14,11 @@ from agog.runtime.native.tape.log import LogRef
 
 
 @routine(boolean, LogRef, Ref, IdSetRef)
-def _find_varying(k: Builder, entries: Pointer, sources: Pointer, varying: Pointer) -> int:
+def _find_active(k: Builder, entries: Pointer, sources: Pointer, active: Pointer) -> int:
     """Collect the ids of the sources, and of all that depends on one."""
 
     def add(tensor_id: Value) -> None:
-        with k.when(~id_sets.add(k, varying, tensor_id)):
+        with k.when(~id_sets.add(k, active, tensor_id)):
             k.ret(False)
 
     with k.loop(0, sources.to(cpython.Tuple).size) as number:
@@ -26,7 +26,7 @@ def _find_varying(k: Builder, entries: Pointer, sources: Pointer, varying: Point
     with log.each_entry(entries) as entry:
         depends = k.local(boolean, False)
         with k.loop(0, entry.header.input_count) as number:
-            depends.value |= id_sets.contains(k, varying, entry.inputs[number])
+            depends.value |= id_sets.contains(k, active, entry.inputs[number])
         with k.when(depends.value), k.loop(0, entry.header.output_count) as number:
             add(entry.outputs[number])
     return True
@@ -83,7 +83,7 @@ def _call(
 
 
 @routine(boolean, LogRef, Ref, Ref, IdSetRef)
-def _pull(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, varying: Pointer) -> Value:
+def _apply_vjp(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, active: Pointer) -> Value:
     """Take the gradients of the last entry's outputs, and add those of its inputs."""
     entry = log.Entry(entries, entries.last)
     inputs, outputs, saved = entry.header.input_count, entry.header.output_count, entry.header.saved_count
@@ -93,7 +93,7 @@ def _pull(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, vary
     first, count = k.local(i64, saved), k.local(i64, saved)  # the arguments that this holds references to
     is_wanted, succeeded = k.local(boolean, False), k.local(boolean, False)
     with k.loop(0, inputs) as number:
-        wanted = id_sets.contains(k, varying, entry.inputs[number])
+        wanted = id_sets.contains(k, active, entry.inputs[number])
         flags[number] = wanted.astype(u8)
         is_wanted.value |= wanted
     with k.repeat() as attempt:
@@ -130,15 +130,15 @@ def _pull(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, vary
 @routine(boolean, LogRef, Ref, Ref, Ref)
 def walk(k: Builder, entries: Pointer, gradients: Pointer, sources: Pointer, found: Pointer) -> Value:
     """Uses up `entries`, freeing what each saved as soon as it is done."""
-    varying = id_sets.make_empty(k.array(IdSet, 1))
-    succeeded = k.local(boolean, _find_varying(k, entries, sources, varying))
+    active = id_sets.make_empty(k.array(IdSet, 1))
+    succeeded = k.local(boolean, _find_active(k, entries, sources, active))
     with k.repeat() as loop:
         loop.leave_if(~succeeded.value | (entries.size == 0))
-        succeeded.value = _pull(k, entries, gradients, found, varying)
+        succeeded.value = _apply_vjp(k, entries, gradients, found, active)
         log.pop(k, entries)
         with k.when(succeeded.value):
             succeeded.value = cpython.check_signals(k) == 0
-    cpython.free(k, varying.blocks)
+    cpython.free(k, active.blocks)
     log.discard(k, entries)
     result: Value = succeeded.value
     return result

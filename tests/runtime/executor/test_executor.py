@@ -588,12 +588,12 @@ def test_kernels_spare_a_core_only_while_python_may_want_it(executor, monkeypatc
     monkeypatch.setattr(overlap, "_CORES", 1)
     workers = loader.state.workers
     with held_up():
-        assert workers.spared == 1
+        assert workers.parked == 1
         waiter = in_thread(executor.wait)
         await_waiters(1)
-        assert workers.spared == 0
+        assert workers.parked == 0
     waiter.result(PATIENCE)
-    assert workers.spared == 0
+    assert workers.parked == 0
 
 
 def test_an_idle_executor_ends_its_thread_and_is_freed():

@@ -14,7 +14,7 @@ from support import PATIENCE, eventually
 
 import agog as ag
 from agog.errors import CancelledError
-from agog.runtime.executor.futures import settle
+from agog.runtime.executor.futures import resolve
 
 PENDING = "pending"
 MODULUS = 1009
@@ -201,7 +201,7 @@ class History:
         assert self.executor._pending == len(self.model.queue) + self.model.is_held
         for x, cell in self.results if reads_poison else self.results[-8:]:
             if cell.value is PENDING:
-                assert not settle(x).is_done
+                assert not resolve(x).is_done
             elif reads_poison or not isinstance(cell.value, type):
                 self.expect(x.item, cell.value)
         if not self.model.queue:

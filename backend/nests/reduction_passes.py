@@ -13,7 +13,7 @@ from agog.ir import kernel
 
 
 @dataclass(eq=False)
-class Sweep:
+class ReductionPass:
     """One run of the inner loop. All numbers are of nodes, except those of results."""
 
     before: list[int] = field(default_factory=list)  # computed once, ahead of the loop
@@ -24,8 +24,8 @@ class Sweep:
     results: list[int] = field(default_factory=list)
 
 
-class Sweeps:
-    """The `uniform` nodes come first, then each of the `sweeps`; `outer_results` are written last of all.
+class ReductionPasses:
+    """The `uniform` nodes come first, then each of the `passes`; `outer_results` are written last of all.
 
     Unless it `may_reload`, each sweep computes afresh all that it needs.
     """
@@ -42,56 +42,58 @@ class Sweeps:
             ready.append(max((ready[x] for x in node.operands), default=0) + bool(node.by))
 
         self.uniform = [number for number, level in enumerate(self.levels) if level == UNIFORM]
-        self.sweeps = [Sweep() for _ in range(max(ready) + 1)]
+        self.passes = [ReductionPass() for _ in range(max(ready) + 1)]
         for number, node in enumerate(code.nodes):
             if node.by:
-                self.sweeps[ready[number] - 1].reductions.append(number)
+                self.passes[ready[number] - 1].reductions.append(number)
             elif self.levels[number] == OUTER:
-                self.sweeps[ready[number]].before.append(number)
+                self.passes[ready[number]].before.append(number)
         self.outer_results: list[int] = []
         for result, number in enumerate(code.results):
             access = code.accesses[-1 if code.scatter else result - len(code.results)]
             if code.order == "map" or INNER in (access.level, self.levels[number]):
-                self.sweeps[ready[number]].results.append(result)
+                self.passes[ready[number]].results.append(result)
             else:
                 self.outer_results.append(result)
-        self.phases = [sweep for sweep in self.sweeps if sweep.reductions or sweep.results]  # those that loop
+        self.looping = [
+            pass_ for pass_ in self.passes if pass_.reductions or pass_.results
+        ]  # those that loop
         self._fill()
 
     def _fill(self) -> None:
         """Find what each sweep computes. It reads a costly node back from memory where it can."""
         code = self._code
         stored: dict[int, int] = {}
-        for position, sweep in enumerate(self.sweeps):
-            sweep.inside = self._needed(sweep, stored)
-            for result in sweep.results:
+        for position, pass_ in enumerate(self.passes):
+            pass_.inside = self._needed(pass_, stored)
+            for result in pass_.results:
                 if not self._can_hold(result):
                     continue
                 # This result's memory is free until now, so an earlier sweep can leave a node in it.
-                for number in reversed(sweep.inside):
+                for number in reversed(pass_.inside):
                     node = code.nodes[number]
-                    maker = next((s for s in self.sweeps[:position] if number in s.inside), None)
+                    maker = next((s for s in self.passes[:position] if number in s.inside), None)
                     if maker and node.is_costly and node.dtype is code.nodes[code.results[result]].dtype:
                         maker.parks[result] = number
-                        sweep.inside = self._needed(sweep, {**stored, **sweep.reloads, number: result})
+                        pass_.inside = self._needed(pass_, {**stored, **pass_.reloads, number: result})
                         break
             stored.update(
-                (code.results[result], result) for result in sweep.results if self._can_hold(result)
+                (code.results[result], result) for result in pass_.results if self._can_hold(result)
             )
 
     def _can_hold(self, result: int) -> bool:
         code = self._code
         return self._may_reload and code.accesses[result - len(code.results)][1:3] == (INNER, "unit")
 
-    def _needed(self, sweep: Sweep, stored: dict[int, int]) -> list[int]:
+    def _needed(self, pass_: ReductionPass, stored: dict[int, int]) -> list[int]:
         code = self._code
-        wanted = {code.results[result] for result in sweep.results}
-        wanted.update(code.nodes[number].operands[0] for number in sweep.reductions)
-        sweep.reloads, needed = {}, []
+        wanted = {code.results[result] for result in pass_.results}
+        wanted.update(code.nodes[number].operands[0] for number in pass_.reductions)
+        pass_.reloads, needed = {}, []
         for number in reversed(range(len(code.nodes))):
             if number in wanted and self.levels[number] == INNER:
                 if number in stored:
-                    sweep.reloads[number] = stored[number]
+                    pass_.reloads[number] = stored[number]
                 else:
                     needed.append(number)
                     wanted.update(code.nodes[number].operands)
