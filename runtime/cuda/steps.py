@@ -18,7 +18,7 @@ from agog.backend.target import Runner
 from agog.ir.dtypes import i32, i64
 from agog.runtime.cuda.driver import FUNCTIONS, Constant
 from agog.runtime.cuda.structs import GpuState, LaunchParams, Patch
-from agog.runtime.native import cpython as api
+from agog.runtime.native import libc
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import DEVICE_FAILED, Words
 
@@ -89,23 +89,23 @@ def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
     is_direct, stack, size[0] = launch.table_slot == 0, k.array(i64, MAX_PARAMS), 8 * launch.word_count
     room = k.local(Words, stack)
     with k.when(~is_direct, likely=False):
-        room.value = api.malloc(k, size[0])
+        room.value = libc.malloc(k, size[0])
     words = room.value
     with k.branch(words.is_null, likely=False) as (no_room, ready):
         with no_room:
             call.result.value = Constant.CUDA_ERROR_OUT_OF_MEMORY
         with ready:
-            api.memcpy(k, words, given, size[0])
+            libc.memcpy(k, words, given, size[0])
             with k.loop(0, launch.patch_count) as number:
                 patch = (given + launch.word_count).to(Patch)[number]
                 address = slots[patch.slot] + words[patch.word]
                 words[patch.word] = (patch.size == 0).select(address.address, 0)
                 with k.when(patch.size != 0):
-                    api.memcpy(k, words + patch.word, address, patch.size)
+                    libc.memcpy(k, words + patch.word, address, patch.size)
     with k.when(~is_direct, likely=False):
         table = slots[launch.table_slot] + launch.table_offset
         call("cuMemcpyHtoDAsync_v2", table, words, size[0], stream)
-        api.free(k, words)
+        libc.free(k, words)
         stack[0], size[0] = table.address, 8
     extra = k.array(i64, 5)
     extra[0], extra[1] = Constant.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, stack.address

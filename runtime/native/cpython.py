@@ -69,23 +69,6 @@ no_memory = _c("PyErr_NoMemory", Ref)
 release_gil = _c("PyEval_SaveThread", c_void_p)
 acquire_gil = _c("PyEval_RestoreThread", None, c_void_p)
 
-malloc = _c("malloc", c_void_p, i64)
-calloc = _c("calloc", c_void_p, i64, i64)
-realloc = _c("realloc", c_void_p, c_void_p, i64)
-aligned_malloc = _c("posix_memalign", i32, c_void_p, i64, i64)
-free = _c("free", None, c_void_p)
-madvise = _c("madvise", i32, c_void_p, i64, i32)
-memcpy = _c("memcpy", c_void_p, c_void_p, c_void_p, i64)
-read_clock = _c("clock_gettime", i32, i32, c_void_p)
-thread_get = _c("pthread_getspecific", Ref, i64)
-thread_set = _c("pthread_setspecific", i32, i64, c_void_p)
-thread_create = _c("pthread_create", i32, c_void_p, c_void_p, c_void_p, c_void_p)
-thread_yield = _c("sched_yield", i32)
-lock = _c("pthread_mutex_lock", i32, c_void_p)
-unlock = _c("pthread_mutex_unlock", i32, c_void_p)
-wait = _c("pthread_cond_wait", i32, c_void_p, c_void_p)
-wake_all = _c("pthread_cond_broadcast", i32, c_void_p)
-
 
 def state(k: Builder) -> Pointer:
     return k.symbol("state", State, define=True)

@@ -6,7 +6,7 @@ from ctypes import POINTER
 
 from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.runner import Room, run_plan
 from agog.runtime.native.structs import OPERATORS, Callee, Entry, Guard, Object, Probe, Ref, Refs
@@ -144,7 +144,7 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
 @routine(Ref, CalleeRef, Refs, i64, Ref)
 def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer) -> Pointer:
     """Null with no exception set is a miss. The key is large: it leaves the stack before a slow path runs."""
-    mode = cpython.thread_get(k, cpython.state(k).mode_key)
+    mode = libc.thread_get(k, cpython.state(k).mode_key)
     with k.when(is_slow(k, mode) | callee.buckets.is_null, likely=False):
         k.ret(k.null())
     key, result = new_key(k, mode), k.local(Ref, k.null())

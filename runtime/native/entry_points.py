@@ -9,7 +9,7 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, dispatch, memory, runner
+from agog.runtime.native import cpython, dispatch, libc, memory, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf
@@ -55,7 +55,7 @@ def replace(k: Builder, args: Pointer, _: Value) -> Pointer:
 
 @_builtin
 def borrow(k: Builder, args: Pointer, _: Value) -> Pointer:
-    buffer = cpython.malloc(k, sizeof(Buffer)).to(Buffer)
+    buffer = libc.malloc(k, sizeof(Buffer)).to(Buffer)
     with k.when(buffer.is_null):
         k.ret(cpython.no_memory(k))
     buffer.references, buffer.bytes, buffer.size_class, buffer.link = 1, 0, FOREIGN, cpython.owned(args[1])
@@ -75,7 +75,7 @@ def copy_in(k: Builder, args: Pointer, _: Value) -> Pointer:
         k.ret(k.null())
     buffer = allocate(k, cpython.state(k).heap, view.bytes)
     with k.when(~buffer.is_null):
-        cpython.memcpy(k, buffer.data, view.data, view.bytes)
+        libc.memcpy(k, buffer.data, view.data, view.bytes)
     cpython.release_buffer(k, view)
     cpython.return_if_null(k, buffer)
     return _adopt(k, args[0], buffer, buffer.data)
@@ -96,10 +96,10 @@ def identify(k: Builder, args: Pointer, _: Value) -> Pointer:
 @_builtin
 def set_mode(k: Builder, args: Pointer, _: Value) -> Pointer:
     key = cpython.state(k).mode_key
-    old = cpython.thread_get(k, key)
-    cpython.thread_set(k, key, k.null())
+    old = libc.thread_get(k, key)
+    libc.thread_set(k, key, k.null())
     with k.when(args[0] != cpython.none(k)):
-        cpython.thread_set(k, key, cpython.owned(args[0]))
+        libc.thread_set(k, key, cpython.owned(args[0]))
     cpython.decref(k, old)
     return cpython.owned(cpython.none(k))
 
@@ -142,7 +142,7 @@ def _all_have_memory(key: Pointer) -> Value:
 @_builtin
 def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
     callee, keywords, captures = args[0], args[1], args[2]
-    mode = cpython.thread_get(k, cpython.state(k).mode_key)
+    mode = libc.thread_get(k, cpython.state(k).mode_key)
     with k.when(is_slow(k, mode)):
         k.ret(cpython.owned(cpython.none(k)))
     key = new_key(k, mode)

@@ -8,7 +8,7 @@ from ctypes import POINTER, c_int64, c_void_p
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.target import Runner
 from agog.ir.dtypes import i64
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit
 from agog.runtime.native.structs import RAISED, STOPPED, Control, Plan, StepKind, Words
 from agog.runtime.native.workers import run_parallel, run_tasks
@@ -67,7 +67,7 @@ def _poll(k: Builder, run: Pointer) -> None:
     """A loop that has come this far lets other threads run. One that updates Variables waits for its first
     look for a signal, so that all but long updates stay indivisible."""
     clock = k.array(i64, 2)
-    cpython.read_clock(k, time.CLOCK_MONOTONIC, clock)
+    libc.read_clock(k, time.CLOCK_MONOTONIC, clock)
     now = clock[0] * 1_000_000_000 + clock[1]
     run.looked = (run.looked == 0).select(now, run.looked)
     with k.when(is_due := now - run.looked > SIGNAL_NANOSECONDS):

@@ -7,7 +7,7 @@ from ctypes import POINTER, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import i64, u8
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Heap, Ref, Storage
 
 HUGE_PAGES_FROM = 4 << 20
@@ -32,7 +32,7 @@ def _free(buffer: Pointer) -> None:
     k, heap = buffer.k, buffer.heap
     with k.when(~heap.discard.is_null):
         k.call(heap.discard, None, heap, buffer.data)
-    cpython.free(k, buffer)
+    libc.free(k, buffer)
 
 
 @routine(None, HeapRef)
@@ -49,18 +49,18 @@ def empty_pool(k: Builder, heap: Pointer) -> None:
 def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
     """A header with this many bytes of data, or null."""
     is_on_host, memory = heap.obtain.is_null, k.array(BufferRef, 1)
-    with k.when(cpython.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
+    with k.when(libc.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
         k.ret(k.null())
     buffer: Pointer = memory[0]
     buffer.heap, buffer.data = heap, buffer.to(u8) + BUFFER_HEADER
     with k.when(~is_on_host):
         buffer.data = k.call(heap.obtain, c_void_p, heap, size)
         with k.when(buffer.data.is_null):
-            cpython.free(k, buffer)
+            libc.free(k, buffer)
             k.ret(k.null())
     if sys.platform == "linux":
         with k.when(is_on_host & (size >= HUGE_PAGES_FROM)):
-            cpython.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
+            libc.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
     return buffer
 
 
@@ -102,7 +102,7 @@ def _recycle(k: Builder, buffer: Pointer) -> None:
     size_class = buffer.size_class
     with k.when(size_class == FOREIGN, likely=False):
         owner = buffer.link
-        cpython.free(k, buffer)
+        libc.free(k, buffer)
         cpython.decref(k, owner)
         k.ret()
     cpython.state(k).live_bytes -= buffer.bytes

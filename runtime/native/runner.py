@@ -7,7 +7,7 @@ from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.loop_runner import Run, run_control_flow
 from agog.runtime.native.memory import (
     BufferRef,
@@ -38,14 +38,14 @@ class Room:
         self._k, self._stack = k, k.array(c_void_p, STACK_WORDS)
         words = k.local(Slots, self._stack)
         with k.when(count > STACK_WORDS, likely=False):
-            words.value = cpython.malloc(k, count * 8)
+            words.value = libc.malloc(k, count * 8)
             with k.when(words.value.is_null):
                 cpython.no_memory(k)
         self.words: Pointer = words.value
 
     def free(self) -> None:
         with self._k.when(self.words != self._stack, likely=False):
-            cpython.free(self._k, self.words)
+            libc.free(self._k, self.words)
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
@@ -53,13 +53,13 @@ def copy_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     """params: the slot and byte offset of the source, those of the destination, and the size."""
     source, destination = (slots[params[at]] + params[at + 1] for at in (0, 2))
     with k.when(source != destination):
-        cpython.memcpy(k, destination, source, params[4])
+        libc.memcpy(k, destination, source, params[4])
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
 def fill_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
     """params: the slot and byte offset of the destination, the size, and then the bytes themselves."""
-    cpython.memcpy(k, slots[params[0]] + params[1], params + 3, params[2])
+    libc.memcpy(k, slots[params[0]] + params[1], params + 3, params[2])
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
@@ -96,7 +96,7 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
 @routine(None, c_void_p, i64)
 def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
     """A `Control.mark`. Each clock is seconds and nanoseconds."""
-    cpython.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
+    libc.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
 
 
 @routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)

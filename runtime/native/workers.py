@@ -11,7 +11,7 @@ from ctypes import POINTER, c_void_p
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.cpu.nests.grid import SCRATCH_BYTES
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.structs import MOST_STRETCHES, Step
 
 SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
@@ -22,11 +22,11 @@ CLAIMS_PER_THREAD = 16
 def thread_scratch(k: Builder) -> Pointer:
     """This thread's scratch memory, which is freed when the thread ends. Null if there is none to be had."""
     key, memory = cpython.state(k).scratch_key, k.array(c_void_p, 1)
-    memory[0] = cpython.thread_get(k, key)
+    memory[0] = libc.thread_get(k, key)
     with k.when(memory[0].is_null, likely=False):
-        with k.when(cpython.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
+        with k.when(libc.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
             k.ret(k.null())
-        cpython.thread_set(k, key, memory[0])
+        libc.thread_set(k, key, memory[0])
     scratch: Pointer = memory[0]
     return scratch
 
@@ -64,13 +64,13 @@ def _await_job(k: Builder, seen: Value) -> None:
         with k.when(generation.atomic_load() != seen):
             k.ret()
         k.pause()
-    cpython.lock(k, workers.mutex)
+    libc.lock(k, workers.mutex)
     workers.field("sleeping").atomic("add", 1)
     with k.repeat() as loop:
         loop.leave_if(generation.atomic_load() != seen)
-        cpython.wait(k, workers.wake, workers.mutex)
+        libc.wait(k, workers.wake, workers.mutex)
     workers.field("sleeping").atomic("sub", 1)
-    cpython.unlock(k, workers.mutex)
+    libc.unlock(k, workers.mutex)
 
 
 def _helpers(workers: Pointer) -> Value:
@@ -103,7 +103,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
         run_tasks(k, step, slots, 0, step.tasks, scratch)
         k.ret()
     with k.loop(workers.started, workers.wanted) as started:
-        cpython.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
+        libc.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
     workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
     count = step.tasks // step.stages
     workers.stretch_count = parts = (workers.wanted + 1).minimum(MOST_STRETCHES)
@@ -121,9 +121,9 @@ def _share_out(k: Builder, scratch: Pointer) -> None:
     workers.field("is_open").atomic("xchg", 1)
     workers.field("generation").atomic("add", 1)
     with k.when(workers.field("sleeping").atomic_load() != 0):
-        cpython.lock(k, workers.mutex)
-        cpython.wake_all(k, workers.wake)
-        cpython.unlock(k, workers.mutex)
+        libc.lock(k, workers.mutex)
+        libc.wake_all(k, workers.wake)
+        libc.unlock(k, workers.mutex)
     _claim_tasks(k, k.constant(i64, 0), scratch)
     workers.field("is_open").atomic("xchg", 0)
     spins = k.local(i64, 0)
@@ -132,4 +132,4 @@ def _share_out(k: Builder, scratch: Pointer) -> None:
         k.pause()
         spins.value += 1
         with k.when(spins.value > SPINS):
-            cpython.thread_yield(k)
+            libc.thread_yield(k)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64, u8
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.memory import new_tensor
 from agog.runtime.native.runner import Room
 from agog.runtime.native.structs import IdSet, Ref, Refs
@@ -138,7 +138,7 @@ def walk(k: Builder, entries: Pointer, gradients: Pointer, sources: Pointer, fou
         log.pop(k, entries)
         with k.when(succeeded.value):
             succeeded.value = cpython.check_signals(k) == 0
-    cpython.free(k, active.blocks)
+    libc.free(k, active.blocks)
     log.discard(k, entries)
     result: Value = succeeded.value
     return result

@@ -6,7 +6,7 @@ from ctypes import POINTER, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.structs import IdBlock, IdSet
 
 IdSetRef = POINTER(IdSet)
@@ -36,7 +36,7 @@ def contains(k: Builder, ids: Pointer, tensor_id: Value) -> Value:
 def _grow(k: Builder, ids: Pointer) -> int:
     old, old_capacity = ids.blocks, ids.capacity
     capacity = (2 * old_capacity).maximum(16)
-    blocks = cpython.calloc(k, capacity, sizeof(IdBlock))
+    blocks = libc.calloc(k, capacity, sizeof(IdBlock))
     with k.when(blocks.is_null):
         cpython.no_memory(k)
         k.ret(False)
@@ -44,7 +44,7 @@ def _grow(k: Builder, ids: Pointer) -> int:
     with k.loop(0, old_capacity) as at, k.when(old[at].bits != 0):
         block = _find(k, ids, old[at].number)
         block.number, block.bits = old[at].number, old[at].bits
-    cpython.free(k, old)
+    libc.free(k, old)
     return True
 
 

@@ -8,7 +8,7 @@ from ctypes import POINTER, sizeof
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64, u8
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.memory import release, retain
 from agog.runtime.native.structs import Log, LogEntry, Saved
 
@@ -44,7 +44,7 @@ def each_entry(log: Pointer) -> Iterator[Entry]:
 @routine(boolean, LogRef, i64)
 def _grow(k: Builder, log: Pointer, size: Value) -> int:
     capacity = (2 * size).maximum(2048)
-    data = cpython.realloc(k, log.data, capacity)
+    data = libc.realloc(k, log.data, capacity)
     with k.when(data.is_null):
         cpython.no_memory(k)
         k.ret(False)
@@ -75,7 +75,7 @@ def discard(k: Builder, log: Pointer) -> None:
     with k.repeat() as loop:
         loop.leave_if(log.size == 0)
         pop(k, log)
-    cpython.free(k, log.data)
+    libc.free(k, log.data)
 
 
 def taken(log: Pointer) -> Pointer:
@@ -89,7 +89,7 @@ def taken(log: Pointer) -> Pointer:
 @routine(boolean, LogRef, LogRef)
 def copy(k: Builder, source: Pointer, empty: Pointer) -> int:
     reserve(empty, source.size + 1)
-    cpython.memcpy(k, empty.data, source.data.to(u8), source.size)
+    libc.memcpy(k, empty.data, source.data.to(u8), source.size)
     empty.size, empty.last = source.size, source.last
     with each_entry(empty) as entry:
         cpython.keep(entry.header.pullbacks)

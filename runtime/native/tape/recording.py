@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i32
-from agog.runtime.native import cpython
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.memory import StorageRef, free_object, id_of, retain
 from agog.runtime.native.structs import LogEntry, Mark, Recording, Ref, Refs, Storage, Tape
 from agog.runtime.native.tape import id_sets, log
@@ -102,7 +102,7 @@ def record_tensors(k: Builder, recording: Pointer, tapes: Pointer, inputs: Point
 
 @routine(i32, TapeRef)
 def clear_tape(k: Builder, tape: Pointer) -> int:
-    cpython.free(k, tape.watched.blocks)
+    libc.free(k, tape.watched.blocks)
     id_sets.make_empty(tape.watched)
     log.discard(k, log.taken(tape.log))
     return 0
