@@ -13,7 +13,8 @@ from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import named
 from agog.runtime.devices.device import find_device
-from agog.runtime.profiling.profiles import Event, Profile, ProfiledGraph, _Run
+from agog.runtime.profiling.events import Event
+from agog.runtime.profiling.records import Profile, ProfiledGraph, _Run
 
 __all__ = [
     "Array",

@@ -18,14 +18,6 @@ from agog.backend.machine import Machine, host
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 
-_ON_ANY_GPU = tuple(
-    f"llvm.{name}."
-    for name in (
-        *("arithmetic.fence", "ceil", "copysign", "ctlz", "fabs", "floor", "fma", "rint", "sqrt", "trunc"),
-        *("nvvm.barrier.cta.sync", "nvvm.read.ptx.sreg", "nvvm.shfl.sync"),
-    )
-)
-
 # LLVM's global state is not thread-safe, and a fork must not copy it half-changed.
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -40,7 +32,7 @@ def _new_target_machine(machine: Machine) -> Any:
         llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)
     return target.create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, jit=not machine.is_gpu
+        cpu=machine.cpu, features=machine.features, opt=2, jit=machine.runs_in_process
     )
 
 
@@ -54,7 +46,7 @@ def _optimized(text: str, machine: Machine) -> Iterator[Any]:
         target = _target_machine(machine)
         module.triple, module.data_layout = machine.triple, str(target.target_data)
         module.verify()
-        (_check_intrinsics if machine.is_gpu else _check_symbols)(module)
+        _check_symbols(module, machine)
         passes = llvm.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
@@ -69,19 +61,24 @@ def _optimized(text: str, machine: Machine) -> Iterator[Any]:
         yield module
 
 
-def _check_symbols(module: Any) -> None:
-    """LLVM ends the process when it cannot resolve a symbol, so look each one up first."""
-    for symbol in (*module.functions, *module.global_variables):
-        external = symbol.is_declaration and not symbol.name.startswith("llvm.")
-        if external and not hasattr(ctypes.pythonapi, symbol.name):
-            raise RuntimeError(f"generated code needs the symbol {symbol.name}, which this process lacks")
+def _check_symbols(module: Any, machine: Machine) -> None:
+    """Raise for a symbol or intrinsic that LLVM could not resolve, since LLVM would end the process.
+
+    A GPU has no libm, for example, so `llvm.exp` is such an intrinsic there.
+    """
+    for symbol in module.functions:
+        if symbol.is_declaration and not symbol.name.startswith(machine.intrinsics):
+            if not machine.runs_in_process:
+                raise RuntimeError(f"generated code needs {symbol.name}, which a GPU lacks")
+            _check_in_process(symbol.name)
+    for symbol in module.global_variables if machine.runs_in_process else ():
+        if symbol.is_declaration:
+            _check_in_process(symbol.name)
 
 
-def _check_intrinsics(module: Any) -> None:
-    """LLVM ends the process when a GPU has no instruction for one, as for `exp`, since there is no libm."""
-    for function in module.functions:
-        if function.is_declaration and not function.name.startswith(_ON_ANY_GPU):
-            raise RuntimeError(f"generated code needs {function.name}, which a GPU lacks")
+def _check_in_process(name: str) -> None:
+    if not hasattr(ctypes.pythonapi, name):
+        raise RuntimeError(f"generated code needs the symbol {name}, which this process lacks")
 
 
 def compile_object(text: str, machine: Machine) -> bytes:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, f16
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,18 @@ class Machine:
     cpu: str
     features: str
 
+    # These are true of any CPU. The machine of an accelerator is a subclass that overrides them.
+    runs_in_process: ClassVar[bool] = True  # Its code is loaded by `jit.Library`, and may call C functions.
+    has_simd: ClassVar[bool] = True  # A vector is one register, and not only several scalars.
+    allows_unaligned_loads: ClassVar[bool] = True
+    intrinsics: ClassVar[tuple[str, ...]] = ("llvm.",)  # the prefixes of those that LLVM can lower for it
+
     def has(self, feature: str) -> bool:
         return f",+{feature}," in f",{self.features},"
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
-
-    @property
-    def is_gpu(self) -> bool:
-        return self.triple.startswith("nvptx")
 
     @functools.cached_property
     def vector_bits(self) -> int:
@@ -48,6 +51,11 @@ class Machine:
     def can_mask(self, dtype: DType) -> bool:
         """Whether one instruction loads or stores only some lanes of a vector of `dtype`."""
         return self.has("avx512bw") or (self.has("avx2") and dtype.bits >= 32)
+
+    def can_convert(self, half: DType) -> bool:
+        """Whether one instruction converts exactly between float32 and this 16-bit float."""
+        # x86's instruction for bfloat16 flushes subnormals to zero.
+        return half is f16 and (self.has("f16c") or self.triple.startswith(("aarch64", "arm64")))
 
 
 @functools.cache

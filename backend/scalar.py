@@ -26,7 +26,7 @@ def _extreme(plain: Callable[[Value, Value], Value]) -> Callable[[Value, Value],
 def _quotient(x: Value, y: Value) -> Value:
     """`x // y`, truncated. No CPU divides vectors of integers, but floats with bits to spare are exact."""
     x, y = x.unify(y)
-    if x.lanes == 1 or x.k.machine.is_gpu:
+    if x.lanes == 1 or not x.k.machine.has_simd:
         return x // y
     wide = f32 if x.dtype.bits <= 16 else f64
     a, b = x.astype(wide), y.astype(wide)

@@ -1,83 +1,106 @@
-"""What the runtime needs from a processor that runs plans. One that launches work on a GPU also needs
-`cuda/launch.py`."""
+"""The interface between the runtime and a code generator.
+
+A `Target` does two things. It *schedules* an op of the `buffer` dialect: it picks a kernel, given as a
+hashable description (a *code*) that holds no sizes, and computes that kernel's run-time parameters. And it
+*compiles* a code. Scheduling is plain Python and happens for each new shape; LLVM runs once for each code.
+
+The form of a launch is the target's own. This file has the CPU's, because the host runs every plan.
+`cuda/launch.py` has CUDA's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from ctypes import Structure, c_int64, c_void_p
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from agog.ir import Operation, Value
 
 KERNEL_NAME = "kernel"
-POLL_NANOSECONDS = 200_000  # of estimated work
+POLL_NANOSECONDS = 200_000  # of estimated work between two calls of `Runner.poll`
 
 
-class Runner(Structure):
-    """What slot 0 points to while a driver runs. The driver calls `run_step(runner, number)` for an inner
-    step, and `poll(runner)` now and then in a loop. It ends as soon as `fault[0]` is set."""
+class Target(Protocol):
+    """A code generator: `CpuTarget` or `CudaTarget`."""
 
-    _fields_: ClassVar[Any] = (("error", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))
+    @property
+    def identity(self) -> str:
+        """Everything beside a kernel's code that its compiled form depends on. It goes into cache keys."""
+
+    @property
+    def stages(self) -> Mapping[str, str]:
+        """The forms in which `listing` can show kernels, each with its file extension: `{"ptx": ".ptx"}`."""
+
+    def schedule(self, op: Operation, bindings: Any) -> object:
+        """The launches for a `buffer` op that computes. This runs no LLVM.
+
+        Each target narrows both types, and its linker in `runtime/` supplies the bindings.
+        """
+
+    def compile(self, code: Hashable) -> bytes:
+        """What the hardware loads: an object file or PTX, whose entry point is `KERNEL_NAME`."""
+
+    def listing(self, codes: Sequence[Any], stage: str) -> str:
+        """These kernels as text, in one of the `stages`. They are named kernel0, kernel1 and so on."""
 
 
 class PlanBindings(Protocol):
-    """How a kernel finds things in the plan that launches it."""
+    """What any target may ask about the plan that will launch a kernel."""
 
     def address(self, value: Value) -> tuple[int, int]:
         """The slot that holds a buffer's base address, and the buffer's offset from it, in elements."""
 
     def error_code(self, check: Operation) -> int:
-        """The number by which a kernel reports that this check failed."""
-
-
-class CpuBindings(PlanBindings, Protocol):
-    """What a CPU kernel may ask of its plan beside that."""
-
-    may_specialise: bool  # on small sizes
-
-    def inner_step(self, op: Operation) -> tuple[int, float]:
-        """Make an op of a region a step that a driver can run. Returns its number and its nanoseconds."""
+        """The number that a kernel writes to report that this bounds check failed."""
 
 
 class StridedAccess(NamedTuple):
-    """How one operand moves over a grid. The offset and the strides, one an axis, count elements."""
+    """Where an operand's elements lie: element `i` is at `slots[slot] + offset + dot(i, strides)`.
+
+    The offset and the strides count elements.
+    """
 
     slot: int
     offset: int
     strides: tuple[int, ...]
 
 
+class CpuBindings(PlanBindings, Protocol):
+    """What the CPU target may also ask."""
+
+    may_specialise: bool  # whether small sizes may be compiled into a control-flow kernel
+
+    def inner_step(self, op: Operation) -> tuple[int, float]:
+        """Make an op of a region a step that a control-flow kernel can have the runner run.
+
+        Returns the step's number, and roughly its nanoseconds.
+        """
+
+
 class Call(NamedTuple):
-    """A kernel and its run-time parameters. `code` holds no sizes, and its `repr` identifies it."""
+    """A CPU kernel and its run-time parameters. `code` holds no sizes, and its `repr` identifies it."""
 
     code: Hashable
     params: list[int]
 
 
 class CpuLaunch(NamedTuple):
-    """One step of a plan: for each of `tasks` independent pieces of work, the calls in order."""
+    """One step of a plan: `tasks` independent pieces of work, for each of which the `calls` run in order."""
 
     calls: list[Call]
     tasks: int
     nanoseconds: float  # a rough estimate, for one core
-    is_ordered: bool = False  # the tasks are not independent after all
+    is_ordered: bool = False  # The tasks must run in order on one thread, as those of a scatter must.
     needs_scratch: bool = False
-    stages: int = 1  # Its tasks are this many equal groups, which run in turn and share one scratch memory.
-    is_control_flow: bool = False  # It runs a loop or branch, and its time is that of one pass through it.
+    stages: int = 1  # The tasks are this many equal groups, which run in turn and share one scratch memory.
+    is_control_flow: bool = False  # It runs a loop or branch, and its time is that of one iteration.
 
 
-class Compiler(Protocol):
-    @property
-    def identity(self) -> str:
-        """Everything beside a kernel's code that its compiled form depends on."""
+class Runner(Structure):
+    """The callbacks that a control-flow kernel finds in slot 0.
 
-    def compile(self, code: Hashable) -> bytes: ...
+    The kernel calls `run_step(runner, number)` to run an inner step, and `poll(runner)` now and then in a
+    loop, so that it can be interrupted. It must return as soon as `error[0]` is not 0.
+    """
 
-
-class Target(Compiler, Protocol):
-    def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
-        """Choose the loops for a `buffer` op that computes. This runs no LLVM."""
-
-    def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str: ...
-
-    def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str: ...
+    _fields_: ClassVar[Any] = (("error", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))

@@ -11,10 +11,11 @@ from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import DType
 from agog.ir.halves import as_stored
 from agog.ir.types import TensorType
+from agog.runtime.arrays import tensor_of
 from agog.runtime.bounded import Bounded
 from agog.runtime.devices.device import Device
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of, tensor_of
+from agog.runtime.storage import spec_of
 
 MAX_CONSTANTS = 256  # for each device
 
@@ -31,7 +32,7 @@ def constant(number: float, dtype: DType, device: Device) -> Tensor:
             array = as_stored(number, dtype)
         # Memory that is borrowed or shared is never written, so no update can reach the other users of it.
         spec = spec_of(TensorType(dtype, ()), device)
-        tensor = tensor_of(array, spec) if device.gpu else loader.borrow(spec, array, array.ctypes.data)
+        tensor = loader.borrow(spec, array, array.ctypes.data) if device.is_host else tensor_of(array, spec)
         if number == number:
             _recent[device][key] = tensor
     result: Tensor = loader.alias(tensor)

@@ -12,11 +12,12 @@ from agog.frontend.tensor import Array, DTypeLike, Tensor
 from agog.ir.dtypes import BY_NAME, DType, bf16, boolean, c128, f64, i64
 from agog.ir.halves import nearest
 from agog.ir.types import MAX_RANK, TensorType, canonical_strides
+from agog.runtime.arrays import tensor_of
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE, Device
 from agog.runtime.native import loader
-from agog.runtime.storage import Spec, spec_of, tensor_of
+from agog.runtime.storage import Spec, spec_of
 
 MAX_LITERAL = 1024  # elements
 
@@ -83,7 +84,7 @@ def from_literal(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYW
 
 def sharing(data: object, device: Device) -> Tensor | None:
     """A tensor on the data's own memory, or None if it has none that kernels could read."""
-    if device.gpu or isinstance(data, int | float | complex | list | tuple | range | np.generic):
+    if not device.is_host or isinstance(data, int | float | complex | list | tuple | range | np.generic):
         return None
     refuse_mask(type(data))
     array = np.asarray(data)

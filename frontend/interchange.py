@@ -13,14 +13,15 @@ from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import bf16
 from agog.ir.types import TensorType
 from agog.runtime import dlpack
+from agog.runtime.arrays import tensor_of
 from agog.runtime.context import context
 from agog.runtime.devices.copies import copied
-from agog.runtime.devices.device import ANYWHERE, CPU, MAX_CPUS, Device, find_device
+from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device
 from agog.runtime.errors import DeviceError
 from agog.runtime.executor.futures import resolved_value
 from agog.runtime.locations import user_frame
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of, tensor_of
+from agog.runtime.storage import spec_of
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 
@@ -48,17 +49,19 @@ def device_code(x: Array) -> tuple[int, int]:
 
 
 def _code_of(device: Device) -> tuple[int, int]:
-    return (dlpack.CUDA, device.number - MAX_CPUS) if device.gpu else (dlpack.CPU, 0)
+    platform, _, number = device.hardware.name.partition(":")
+    return dlpack.DEVICE_KINDS[platform][0], int(number)
 
 
 def _device_of(code: tuple[int, int]) -> Device:
     kind, number = code
-    if kind in (dlpack.CPU, dlpack.CUDA_HOST):
+    platform = next((name for name, kinds in dlpack.DEVICE_KINDS.items() if kind in kinds), None)
+    if platform == "cpu":
         return CPU
-    if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+    if platform is None:
         raise BufferError(f"agog cannot use memory on the DLPack device {tuple(map(int, code))}")
     try:
-        return find_device(f"cuda:{number}")
+        return find_device(f"{platform}:{number}")
     except DeviceError as error:
         raise BufferError(str(error)) from None
 
@@ -69,13 +72,12 @@ class _Lent:
     def __init__(self, value: Tensor) -> None:
         spec = value._spec
         assert spec.device is not None
-        self._value, self._gpu = value, spec.device.gpu
+        self._value, self._hardware = value, spec.device.hardware
         type = TensorType(spec.dtype, spec.shape, spec.strides)
         self.memory = dlpack.Memory(type, value._address, _code_of(value.device))
 
     def __del__(self) -> None:
-        if self._gpu is not None:  # The borrower's kernels may still be queued, in streams of its own.
-            self._gpu.wait_for_everyone()
+        self._hardware.wait_for_everyone()  # The borrower's kernels may be queued in streams of its own.
 
 
 def _value_to_lend(x: Array, how: str) -> Tensor:
@@ -97,7 +99,7 @@ def to_dlpack(
         raise BufferError(f"agog cannot put memory on the DLPack device {tuple(map(int, dl_device))}")
     if moves and copy is False:
         raise BufferError(f"moving from {value.device} to {device} needs a copy, but copy=False")
-    if stream is not None and (device.gpu is None or type(stream) is not int or stream == 0 or stream < -1):
+    if stream is not None and (device.is_host or type(stream) is not int or stream == 0 or stream < -1):
         raise ValueError(f"{stream!r} is not a stream of {device}")
     # PyTorch cannot take negative strides, nor JAX those of a broadcast.
     is_odd = value.size and any(
@@ -110,8 +112,8 @@ def to_dlpack(
         old, value = value, copied(value, device)
         # So that even `ag.zeros(n)` is shared, `x` moves to the copy, unless it shows another's memory.
         is_copy = is_copy or loader.owner_of(old) is not None or not loader.replace(x, old, value)
-    if device.gpu is not None and stream != _NO_STREAM:
-        device.gpu.hold_back(stream or _LEGACY_STREAM)
+    if stream != _NO_STREAM:
+        device.hardware.hold_back(stream or _LEGACY_STREAM)
     lent = _Lent(value)
     return dlpack.lend(lent.memory, lent, max_version is not None and max_version[0] >= 1, is_copy)
 
@@ -121,19 +123,19 @@ _pinned: dict[tuple[int, int], _Lent] = {}
 
 def cuda_interface(x: Array) -> dict[str, Any]:
     """A borrower keeps only the object alive, so the object keeps each buffer that it has described."""
-    if (gpu := x.device.gpu) is None or x.dtype is bf16:
+    if device_code(x)[0] != dlpack.CUDA or x.dtype is bf16:
         raise AttributeError(f"{x._spec.type} on {x.device} has no __cuda_array_interface__")
     lent = _Lent(_value_to_lend(x, "__cuda_array_interface__"))
     if _pinned.setdefault(key := (id(x), lent.memory.address), lent) is lent:
         weakref.finalize(x, _pinned.pop, key).atexit = False
-    gpu.wait()  # Not every borrower heeds a stream, nor takes what is marked as read-only.
+    x.device.hardware.wait()  # Not every borrower heeds a stream, nor takes what is marked as read-only.
     return lent.memory._replace(address=lent.memory.address * bool(x.size)).interface(False) | {
         "stream": None
     }
 
 
 def _capsule_of(x: Any, home: Device, **demands: object) -> object:
-    options = {} if home.gpu is None else {"stream": home.gpu.state.stream}
+    options = {} if (stream := home.hardware.stream) is None else {"stream": stream}
     try:
         return x.__dlpack__(max_version=dlpack.VERSION, **options, **demands)
     except TypeError:  # It is older than versions.
@@ -160,16 +162,16 @@ def from_dlpack(x: Any, device: Device | None, copy: bool | None) -> Tensor:
     assert device is not None
     if _device_of(code) is not home:
         raise BufferError(f"the capsule of this {type(x).__name__} is not on the device that it named")
-    if copy is False and device.gpu is not home.gpu:
+    if copy is False and device.hardware is not home.hardware:
         raise ValueError(f"moving from {home} to {device} needs a copy, but copy=False")
 
     if type_.size and address % min(8, type_.dtype.itemsize) == 0:
-        loan.before_return = None if home.gpu is None else home.gpu.wait_for_everyone
+        loan.before_return = home.hardware.wait_for_everyone
         tensor: Tensor = loader.borrow(
-            spec_of(type_, device if device.gpu is home.gpu else home), loan, address
+            spec_of(type_, device if device.hardware is home.hardware else home), loan, address
         )
-        tensor = copied(tensor, device) if copy or device.gpu is not home.gpu else tensor
-    elif type_.size and (home.gpu or copy is False):
+        tensor = copied(tensor, device) if copy or device.hardware is not home.hardware else tensor
+    elif type_.size and (not home.is_host or copy is False):
         raise BufferError(f"this {type_.dtype} data is not aligned, so it cannot be shared")
     else:
         tensor = tensor_of(loan.as_numpy() if type_.size else b"", spec_of(type_.dense(), device))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.tensor import DTypeLike
 from agog.runtime.context import MAX_THREADS, settings
 from agog.runtime.devices.device import MAX_CPUS, cpu_count, offer_cpus, open_gpus
+from agog.runtime.devices.hardware import HOST
 from agog.runtime.native import loader
 from agog.runtime.profiling.counters import counters
 
@@ -50,8 +50,8 @@ def configure(
 def release_memory() -> None:
     """Give back the memory that agog keeps for future tensors, on every device. It does that unasked when
     its own allocations fail, so this is for the sake of other libraries."""
-    for heap in ctypes.addressof(loader.state.heap), *(gpu.address for gpu in open_gpus()):
-        loader.empty_pool(heap)
+    for hardware in HOST, *open_gpus():
+        loader.empty_pool(hardware.heap)
 
 
 def stats() -> dict[str, int]:

@@ -11,12 +11,13 @@ import numpy as np
 
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
+from agog.runtime.arrays import tensor_of, to_numbers, to_numpy, to_stored
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device, is_cpu_alone
 from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
-from agog.runtime.storage import Storage, spec_of, tensor_of, to_numbers, to_numpy, to_stored
+from agog.runtime.storage import Storage, spec_of
 
 if TYPE_CHECKING:
     from agog.frontend.ops.selection.indexing import At
@@ -115,7 +116,7 @@ class Array(Storage):
         return self._read("tolist()").tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if copy is False and self.device.gpu:
+        if copy is False and not self.device.is_host:
             raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
         if context.tapes and self.dtype.is_inexact and loader.is_watched(context.tapes, self):
             _interchange().warn_of_hidden_read()

@@ -16,12 +16,13 @@ from agog.ir.attributes import Numbers
 from agog.ir.dtypes import named
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
 from agog.ir.types import MAX_SIZE, TensorType
+from agog.runtime.arrays import to_numpy
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE, Device, find_device
 from agog.runtime.devices.placement import Request
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of, to_numpy
+from agog.runtime.storage import spec_of
 
 
 class Scope:

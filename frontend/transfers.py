@@ -36,5 +36,5 @@ def transfer(x: Array, device: Device) -> Tensor:
 
 def migrate(variable: Array, device: Device) -> None:
     """Move a Variable that lives anywhere, as the random stream does, into the memory of a device."""
-    while (value := resolved_value(variable))._spec.device.gpu is not device.gpu:
-        loader.replace(variable, value, copied(value, anywhere(device.gpu)))
+    while (value := resolved_value(variable))._spec.device.hardware is not device.hardware:
+        loader.replace(variable, value, copied(value, anywhere(device.hardware)))

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agog.runtime.native import loader, structs
+from agog.runtime.native.arena import Arena, words_of
 from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
 from agog.runtime.native.structs import Role
-from agog.runtime.plan import Arena, Plan
+from agog.runtime.plan import Plan
 from agog.runtime.tapes import Recording
 
 MAX_ENTRIES = 1024
@@ -60,17 +61,23 @@ class _NativeEntry:
         add, recording = self.arena.add, entry.recording
         self.hash, length = words[-2:]
         self.address = add(
-            [
-                *(id(self), 0, self.hash, add(words), length),
-                *(len(entry.limits) // 3, add(entry.limits), len(entry.guards) // 4, add(entry.guards)),
-                id(entry.captures) if entry.captures else 0,
-                *(
-                    entry.plan.address,
-                    add(entry.inputs),
-                    id(entry.rebuild) if entry.rebuild else 0,
-                    recording.address if recording else 0,
-                ),
-            ]
+            words_of(
+                structs.Entry,
+                owner=id(self),
+                next=0,
+                hash=self.hash,
+                key=add(words),
+                key_length=length,
+                limit_count=len(entry.limits) // 3,
+                limits=add(entry.limits),
+                guard_count=len(entry.guards) // len(structs.Guard._fields_),
+                guards=add(entry.guards),
+                captures=id(entry.captures) if entry.captures else 0,
+                plan=entry.plan.address,
+                inputs=add(entry.inputs),
+                rebuild=id(entry.rebuild) if entry.rebuild else 0,
+                recording=recording.address if recording else 0,
+            )
         )
 
     def point_to(self, following: _NativeEntry | None) -> None:

@@ -7,18 +7,16 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType, f32
 from agog.runtime.devices.cores import core_count
 from agog.runtime.devices.device import Device
 from agog.runtime.executor.executor import Executor
+from agog.runtime.executor.nodes import Canceller
 from agog.runtime.native import loader
+from agog.runtime.profiling.records import Profile
 from agog.runtime.tapes import Tape
-
-if TYPE_CHECKING:
-    from agog.runtime.executor.cancellation import CancellationManager
-    from agog.runtime.profiling.profiles import Profile
 
 MAX_THREADS = 1024
 
@@ -79,7 +77,7 @@ class ThreadContext(threading.local):
         self.policy: Policy = "silent"
         self.executor = self._own_executor = Executor(asynchronous=False)
         self.is_async = False
-        self.managers: tuple[CancellationManager, ...] = ()
+        self.managers: tuple[Canceller, ...] = ()
         self.profiles: tuple[Profile, ...] = ()
         self.step_id: int | None = None  # inside a call that runs several programs
         self.host_depth = 0

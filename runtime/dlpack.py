@@ -24,7 +24,9 @@ from agog.ir.dtypes import BY_NAME, DType, bf16
 from agog.ir.types import MAX_RANK, Shape, TensorType, canonical_strides, dense_strides
 
 VERSION = 1, 0
-CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13  # kinds of device
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13  # DLDeviceType
+# For each platform, the kinds of memory that its devices can use. agog's own is of the first.
+DEVICE_KINDS = {"cpu": (CPU, CUDA_HOST), "cuda": (CUDA, CUDA_MANAGED)}
 _IS_COPIED = 2
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 

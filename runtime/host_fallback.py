@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from agog.ir.graph import PRIMITIVES
-from agog.runtime.storage import Storage, to_stored, to_writable
+from agog.runtime.storage import HostMemory, Storage
 
 
 def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
@@ -20,8 +20,8 @@ def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
 
     def step(*tensors: Storage) -> None:
         with np.errstate(all="ignore"):
-            found = compute(*map(to_stored, tensors[:count]), **attrs)
+            found = compute(*(np.asarray(HostMemory(x)) for x in tensors[:count]), **attrs)
         for x, array in zip(tensors[count:], found if isinstance(found, tuple) else [found], strict=True):
-            to_writable(x)[...] = array
+            np.asarray(HostMemory(x, is_read_only=False))[...] = array
 
     return step

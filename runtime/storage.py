@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
-
-from agog.ir import halves
-from agog.ir.dtypes import DType, bf16
+from agog.ir.dtypes import DType
 from agog.ir.types import Shape, TensorType
 from agog.runtime.devices.device import CPU, Device
-from agog.runtime.executor.futures import resolved_value
-from agog.runtime.locations import user_location
+from agog.runtime.errors import raise_memory_error
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
 
@@ -73,26 +69,20 @@ class Storage:
     _marks: int
 
 
-def raise_memory_error(size: int) -> NoReturn:
-    raise MemoryError(f"cannot allocate {size:,} bytes for a tensor (at {user_location()})")
-
-
 loader.set_object(loader.state, "storage_type", Storage)
 loader.set_object(loader.state.heap, "raise_failure", loader.immortal(raise_memory_error))
 loader.state.heap.limit = POOL_LIMIT
 
 
-class _Export:
-    """Lends a value's memory to NumPy. It holds the buffer, so no update can happen in place."""
+class HostMemory:
+    """Shows NumPy the memory of a tensor that is on the host and not pending: `np.asarray(HostMemory(x))`.
+
+    It keeps `x` alive. If `x` is a snapshot of the user's tensor, the buffer then has two holders, and so is
+    not updated in place.
+    """
 
     def __init__(self, x: Storage, is_read_only: bool = True) -> None:
-        x = resolved_value(x)
-        if x._spec.device and x._spec.device.gpu:
-            from agog.runtime.devices.copies import copied  # Plans need this module.
-
-            x = copied(x, CPU)
-        self.held = x
-        spec = x._spec
+        self.held, spec = x, x._spec
         self.__array_interface__ = {
             "version": 3,
             "typestr": spec.dtype.storage.str,
@@ -100,33 +90,3 @@ class _Export:
             "strides": tuple([stride * spec.dtype.itemsize for stride in spec.strides]),
             "data": (x._address, is_read_only),
         }
-
-
-def to_numpy(x: Storage) -> np.ndarray[Any, Any]:
-    """A read-only array on the same memory, or with a copy from a GPU. It waits for a pending value."""
-    return to_stored(x).view(bf16.dtype) if x._spec.dtype is bf16 else to_stored(x)
-
-
-def to_numbers(x: Storage) -> np.ndarray[Any, Any]:
-    """As `to_numpy`, with no need of ml_dtypes: bfloat16 is copied to float32."""
-    return halves.from_bits(to_stored(x), bf16) if x._spec.dtype is bf16 else to_stored(x)
-
-
-def to_stored(x: Storage) -> np.ndarray[Any, Any]:
-    """As `to_numpy`, with no need of ml_dtypes: bfloat16 is given as its bits."""
-    return np.asarray(_Export(x))
-
-
-def to_writable(x: Storage) -> np.ndarray[Any, Any]:
-    """As `to_stored`, for a plan's step to fill its result in the host's memory."""
-    return np.asarray(_Export(x, is_read_only=False))
-
-
-def tensor_of(array: np.ndarray[Any, Any] | np.generic | bytes, spec: Spec) -> Any:
-    """A tensor with this dense spec, and a copy of the elements, which must have its dtype."""
-    data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else np.asarray(array, order="C")
-    if spec.device is None or spec.device.gpu is None:
-        return loader.copy_in(spec, data)
-    from agog.runtime.devices.copies import copied
-
-    return copied(loader.borrow(spec_of(spec.type), data, data.ctypes.data), spec.device)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from agog.runtime.native import loader, structs
+from agog.runtime.native.arena import Arena, words_of
 from agog.runtime.native.classes import CLEAR, DEALLOC, TRAVERSE, WORD, native_class
-from agog.runtime.plan import Arena
 from agog.runtime.storage import Storage
 
 # A function from an entry's saved tensors and its outputs' gradients, those that exist, to a tuple of
@@ -41,8 +41,19 @@ class Recording:
         make_pullback: Callable[[bytes, bytes], Pullback],
     ) -> None:
         self._pullbacks, self._arena = _Pullbacks(len(inputs), make_pullback), Arena()
-        tables = [word for table in (inputs, outputs, saved) for word in (len(table), self._arena.add(table))]
-        self.address = self._arena.add([id(self._pullbacks), *tables])
+        add = self._arena.add
+        self.address = add(
+            words_of(
+                structs.Recording,
+                pullbacks=id(self._pullbacks),
+                input_count=len(inputs),
+                inputs=add(inputs),
+                output_count=len(outputs),
+                outputs=add(outputs),
+                saved_count=len(saved),
+                saved=add(saved),
+            )
+        )
 
     def record(self, tapes: tuple[Tape, ...], inputs: Sequence[object], results: Sequence[Storage]) -> None:
         """Put a finished call on each tape that watches one of its inputs."""

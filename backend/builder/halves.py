@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from llvmlite import ir
 
 from agog.backend.builder.layout import register_type
-from agog.backend.machine import Machine
 from agog.ir.dtypes import DType, bf16, f16, f32, f64, i32, u16
 
 if TYPE_CHECKING:
@@ -37,17 +36,10 @@ def convert(x: Value, dtype: DType) -> Value:
     if x.dtype.is_half:
         return _widen(x).astype(dtype)
     single = _to_odd_float32(x, dtype)
-    if _has_instruction(x.k.machine, dtype):
+    if x.k.machine.can_convert(dtype):
         narrow = x.k.ir.fptrunc(_fenced(single).raw, _native_type(dtype, x.lanes))
         return _value(x, x.k.ir.bitcast(narrow, register_type(dtype, x.lanes)), dtype)
     return (_float16_bits(single) if dtype is f16 else _bfloat16_bits(single)).astype(u16).bitcast(dtype)
-
-
-def _has_instruction(machine: Machine, dtype: DType) -> bool:
-    if machine.is_gpu:
-        return dtype is f16 or int("".join(filter(str.isdigit, machine.cpu))) >= 80
-    # x86's instruction for bfloat16 flushes subnormals to zero.
-    return dtype is f16 and (machine.has("f16c") or machine.triple.startswith(("aarch64", "arm64")))
 
 
 def _native_type(dtype: DType, lanes: int) -> Any:
@@ -66,7 +58,7 @@ def _fenced(x: Value) -> Value:
 
 def _widen(x: Value) -> Value:
     emit = x.k.ir
-    if x.dtype is f16 and _has_instruction(x.k.machine, f16):
+    if x.dtype is f16 and x.k.machine.can_convert(f16):
         wide = emit.fpext(emit.bitcast(x.raw, _native_type(f16, x.lanes)), register_type(f32, x.lanes))
         return _fenced(_value(x, wide, f32))
     bits = x.bitcast(u16).astype(i32)

@@ -108,7 +108,8 @@ class Pointer:
         if dtype is boolean:
             return at.to(u8).load(0, lanes, count) != 0
         vector = register_type(dtype, lanes)
-        align = dtype.itemsize if k.machine.is_gpu else 1  # A mapped file can have weights at any address.
+        # A mapped file can have weights at any address.
+        align = 1 if k.machine.allows_unaligned_loads else dtype.itemsize
         if count is None:
             return Value(k, k.ir.load(at.raw, typ=vector, align=align), dtype, lanes)
         zero = k.constant(dtype, 0, lanes)

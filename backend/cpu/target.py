@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agog.backend import jit
@@ -23,6 +23,10 @@ class CpuTarget:
     @property
     def identity(self) -> str:
         return f"{self.machine} {jit.VERSION}"
+
+    @property
+    def stages(self) -> Mapping[str, str]:
+        return {"llvm": ".ll", "asm": ".s"}
 
     def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         if op.primitive is buffer.launch:
@@ -76,6 +80,11 @@ class CpuTarget:
 
     def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         return jit.assembly(self.llvm(code, name), self.machine)
+
+    def listing(self, codes: Sequence[Hashable], stage: str) -> str:
+        """Each kernel is a module of its own."""
+        emit = self.llvm if stage == "llvm" else self.assembly
+        return "\n".join(emit(code, f"kernel{at}") for at, code in enumerate(codes))
 
     def compile(self, code: Hashable) -> bytes:
         return jit.compile_object(self.llvm(code), self.machine)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agog.backend import jit
 from agog.backend.cuda.custom_kernels.schedule import schedule_custom_kernel
 from agog.backend.cuda.launch import Code, CudaBindings, Launch
+from agog.backend.cuda.machine import NvptxMachine
 from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.matmul.spec import WarpgroupCode
 from agog.backend.cuda.nests.schedule import schedule_nest
@@ -27,6 +28,10 @@ class CudaTarget:
     @property
     def identity(self) -> str:
         return f"{self.machine} {jit.VERSION}"
+
+    @property
+    def stages(self) -> Mapping[str, str]:
+        return {"ptx": ".ptx"}
 
     def schedule(self, op: Operation, bindings: CudaBindings) -> list[Launch]:
         """The launches, in order, for a `buffer` op that computes. This runs no LLVM."""
@@ -52,7 +57,7 @@ class CudaTarget:
         module = Module(machine, *(entry(name, code) for name, code in codes.items()))
         return hide_negations(jit.assembly(str(module), machine))
 
-    def ptx(self, codes: Sequence[Code]) -> str:
+    def listing(self, codes: Sequence[Code], stage: str) -> str:
         return self._module({f"kernel{at}": code for at, code in enumerate(codes)})
 
     def compile(self, code: Hashable) -> bytes:
@@ -67,9 +72,9 @@ def _has_halves(part: object) -> bool:
 
 
 # The driver compiles PTX for any later GPU, so a kernel is written for the oldest target that can run it.
-TURING = CudaTarget(Machine(_TRIPLE, "sm_75", "+ptx63"))
-AMPERE = CudaTarget(Machine(_TRIPLE, "sm_80", "+ptx70"))
-HOPPER = CudaTarget(Machine(_TRIPLE, "sm_90a", "+ptx80"))  # Code for this one runs on no later GPU.
+TURING = CudaTarget(NvptxMachine(_TRIPLE, "sm_75", "+ptx63"))
+AMPERE = CudaTarget(NvptxMachine(_TRIPLE, "sm_80", "+ptx70"))
+HOPPER = CudaTarget(NvptxMachine(_TRIPLE, "sm_90a", "+ptx80"))  # Code for this one runs on no later GPU.
 
 
 def target_for(capability: tuple[int, int]) -> CudaTarget:

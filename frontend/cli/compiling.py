@@ -15,7 +15,7 @@ from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.validate_input import validate_input
 from agog.runtime.compile.listings import STAGES, listing
-from agog.runtime.devices.device import HOST
+from agog.runtime.devices.hardware import HOST
 
 FORMATS = *STAGES, "dot"
 
@@ -82,7 +82,7 @@ def opt(options: Namespace) -> None:
         if stage == "dot":
             text = graph.to_dot()
         else:
-            text = listing(graph, boundary_of(graph), HOST, stage, options.locations, watch)
+            text = listing(graph, boundary_of(graph), stage, options.locations, watch)
     write(options.output, text)
     if options.timing:
         print(f"{'pass':18}{'ms':>10}{'ops after':>12}", file=sys.stderr)
@@ -98,5 +98,5 @@ def view(options: Namespace) -> None:
     graph, text = prepared(options)
     given = IRText(name_of(options.file), text.decode(errors="replace"))
     with reporting(graph):
-        html = page(graph, graph, boundary_of(graph), HOST, given)
+        html = page(graph, graph, boundary_of(graph), HOST.target, given)
     write(options.output, html)

@@ -14,6 +14,7 @@ from agog.ir.text.printer import FORMAT_VERSION
 from agog.runtime.compile import disk_cache
 from agog.runtime.context import default_threads
 from agog.runtime.devices.device import devices, why_no_more_gpus
+from agog.runtime.devices.hardware import HOST
 
 _NO_CACHE = "none, since its folder cannot be made, or others could write to it"
 
@@ -28,11 +29,11 @@ def info(_: Namespace) -> None:
         threads = default_threads()
     except ValueError as error:
         raise Failure(f"agog: {error}") from None
-    gpus = [f"{x.gpu.model} (sm_{x.gpu.capability[0]}{x.gpu.capability[1]})" for x in devices() if x.gpu]
+    gpus = [x.hardware.description for x in devices() if not x.is_host]
     rows = {
         "agog": f"{VERSION}, IR text version {FORMAT_VERSION}",
         "Python": f"{platform.python_version()}, numpy {version('numpy')}, {jit.VERSION}",
-        "CPU": f"{machine.cpu} ({machine.triple}), vectors of {machine.vector_bits} bits, {threads} threads",
+        "CPU": f"{HOST.description}, vectors of {machine.vector_bits} bits, {threads} threads",
         "GPU": "; ".join([*gpus, why_no_more_gpus()]).removesuffix("; "),
         "devices": ", ".join(map(str, devices())),
         "cache": _NO_CACHE if folder is None else f"{folder} ({_sized(disk_cache.sizes())})",

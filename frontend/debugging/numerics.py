@@ -15,8 +15,8 @@ from agog.frontend.errors import NumericsError
 from agog.frontend.tensor import Tensor
 from agog.ir import Value, ops
 from agog.ir.graph import Location
+from agog.runtime.arrays import to_numbers
 from agog.runtime.context import context
-from agog.runtime.storage import to_numbers
 
 
 @contextlib.contextmanager

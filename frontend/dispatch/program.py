@@ -24,13 +24,14 @@ from agog.passes.optimize.trace_cleanup import drop_unused, spread_constants
 from agog.runtime import tapes
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import Callee, DispatchEntry
+from agog.runtime.compile.planner import make_plan
 from agog.runtime.context import context
 from agog.runtime.devices import device as devices
 from agog.runtime.devices import placement
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.executor.execution import run_plan
 from agog.runtime.native import loader
-from agog.runtime.plan import Plan, make_plan
+from agog.runtime.plan import Plan
 from agog.runtime.profiling.counters import counters
 from agog.runtime.profiling.profiles import one_step
 from agog.runtime.storage import Spec
@@ -174,7 +175,9 @@ class Program:
         plan = self._plans.get((taped, specs, device))
         if plan is None:
             strangers = {
-                at: x for at, x in enumerate(specs) if x and x.device and x.device.gpu is not device.gpu
+                at: x
+                for at, x in enumerate(specs)
+                if x and x.device and x.device.hardware is not device.hardware
             }
             if not all(self._can_reach(at, spec, device) for at, spec in strangers.items()):
                 return None

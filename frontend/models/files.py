@@ -16,12 +16,13 @@ from agog.frontend.ops.creation import asarray
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.ir.dtypes import BY_NAME, boolean, c128
 from agog.ir.types import MAX_RANK, MAX_SIZE, TensorType
+from agog.runtime.arrays import tensor_of, to_stored
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.devices.placement import default_device
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of, tensor_of, to_stored
+from agog.runtime.storage import spec_of
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -164,7 +165,7 @@ class _Pages(mmap.mmap):
             tensor = tensor_of(data != 0, spec_of(type, device))
         elif not type.size:
             tensor = tensor_of(data, spec_of(type, device))
-        elif device.gpu:
+        elif not device.is_host:
             tensor = copied(loader.borrow(spec_of(type), self, data.ctypes.data), device)
         else:
             return cast(Tensor, loader.borrow(spec_of(type, device), self, data.ctypes.data))

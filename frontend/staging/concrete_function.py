@@ -11,7 +11,7 @@ from agog.frontend.tensor import Array
 from agog.ir import Graph
 from agog.ir.types import Shape, dense_strides
 from agog.passes.memory.calling_convention import Boundary
-from agog.runtime.devices.device import HOST
+from agog.runtime.devices.hardware import HOST
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -59,13 +59,13 @@ class ConcreteFunction:
         from agog.runtime.compile.listings import listing
 
         graph = self.graph if stage == "traced" else self._program.graph
-        return listing(graph, self._boundary, HOST, stage, locations)
+        return listing(graph, self._boundary, stage, locations)
 
     def to_html(self) -> str:
         """A web page that links the Python source, every stage and the graph. It needs no other file."""
         from agog.frontend.viewer.page import page
 
-        return page(self.graph, self._program.graph, self._boundary, HOST)
+        return page(self.graph, self._program.graph, self._boundary, HOST.target)
 
     def view(self, path: str | os.PathLike[str]) -> Path:
         """Write the page of `to_html` to this file, and return its path."""

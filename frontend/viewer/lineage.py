@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from agog.backend.target import Target
+from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.rows import ANY_GROUP, Mark
 from agog.ir import Graph, Operation, buffer, kernel, ops
 from agog.ir.graph import Location
@@ -70,7 +70,7 @@ def _launch_key(op: Operation) -> Hashable:
 class Lineage:
     """Takes a graph through the stages, and follows its ops."""
 
-    def __init__(self, graph: Graph, boundary: Boundary, target: Target) -> None:
+    def __init__(self, graph: Graph, boundary: Boundary, target: CpuTarget) -> None:
         self.origins: list[Location] = []
         self._origin_numbers: dict[int, int] = {}
         self._originals: dict[int, Location] = {}  # by the id of a copy

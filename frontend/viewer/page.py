@@ -9,7 +9,7 @@ import json
 import string
 from importlib import resources
 
-from agog.backend.target import Target
+from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.panes import gather
 from agog.frontend.viewer.sources import IRText
 from agog.ir import Graph
@@ -28,7 +28,7 @@ def _allowed(text: str) -> str:
 
 
 def page(
-    traced: Graph, compiled: Graph, boundary: Boundary, target: Target, given: IRText | None = None
+    traced: Graph, compiled: Graph, boundary: Boundary, target: CpuTarget, given: IRText | None = None
 ) -> str:
     """The page is ASCII. All of the user's text is in its JSON, and the script never reads that as HTML."""
     data = json.dumps(gather(traced, compiled, boundary, target, given), separators=(",", ":"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agog.backend.target import Target
+from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.lineage import Group, Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
 from agog.frontend.viewer.sources import IRText, short_name, source_rows
@@ -20,7 +20,7 @@ _LAUNCHED = ops.matmul, buffer.matmul, buffer.procedure  # though they have no b
 
 
 def gather(
-    traced: Graph, compiled: Graph, boundary: Boundary, target: Target, given: IRText | None = None
+    traced: Graph, compiled: Graph, boundary: Boundary, target: CpuTarget, given: IRText | None = None
 ) -> dict[str, Any]:
     """`traced` is shown as the first stage, and the others are made from `compiled`."""
     lineage = Lineage(compiled, boundary, target)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable
 
 from agog.backend.jit import Library
-from agog.backend.target import KERNEL_NAME, Compiler
+from agog.backend.target import KERNEL_NAME, Target
 from agog.runtime.bounded import Bounded
 from agog.runtime.compile import disk_cache
 from agog.runtime.profiling.counters import counters
@@ -27,14 +27,14 @@ class Kernel:
 
 
 _loaded: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
-_recent: Bounded[tuple[Compiler, type, Hashable], Kernel] = Bounded(512)
+_recent: Bounded[tuple[Target, type, Hashable], Kernel] = Bounded(512)
 
 
 def named_kernel(name: str, object_code: Callable[[], bytes]) -> Kernel:
     return _loaded.get(name) or _loaded.setdefault(name, Kernel(name, object_code()))
 
 
-def kernel_for(target: Compiler, code: Hashable) -> Kernel:
+def kernel_for(target: Target, code: Hashable) -> Kernel:
     if kernel := _recent.get((target, type(code), code)):
         return kernel
     name = disk_cache.key("kernel", f"{target.identity} {code!r}")

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable
 
+from agog.backend.cpu.target import CpuTarget
 from agog.backend.target import CpuLaunch, Target
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
 from agog.passes.memory.workspace import ALIGNMENT
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.serialised_plan import COPY, FILL, SUBVIEW, ResultData, SerialisedPlan, StepData
+from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
-from agog.runtime.storage import raise_memory_error
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
 
@@ -20,10 +21,11 @@ PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for
 class Linker:
     """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `error`."""
 
-    is_on_gpu = False
+    is_on_device = False
 
-    def __init__(self, graph: Graph, target: Target, may_specialise: bool = True) -> None:
-        self._graph, self._target, self.may_specialise = graph, target, may_specialise
+    def __init__(self, graph: Graph, target: CpuTarget, may_specialise: bool = True) -> None:
+        self._graph, self._cpu, self.may_specialise = graph, target, may_specialise
+        self.target: Target = target
         self._plan = serialised = SerialisedPlan(len(graph.inputs))
         self._addresses = {value: (1 + number, 0) for number, value in enumerate(graph.inputs)}  # slot, bytes
         self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
@@ -60,8 +62,8 @@ class Linker:
                 self._addresses.update((x, self._byte_address(self._passed[x])) for x in region.inputs)
                 self._assign_rest(region, end)
 
-    def _allocate(self, size: int, donor: int = 0, is_on_gpu: bool = True) -> int:
-        self._plan.allocations.append((0, donor, is_on_gpu and self.is_on_gpu))
+    def _allocate(self, size: int, donor: int = 0, is_on_device: bool = True) -> int:
+        self._plan.allocations.append((0, donor, is_on_device and self.is_on_device))
         self._grow(slot := self._plan.input_count + len(self._plan.allocations), size)
         return slot
 
@@ -111,7 +113,7 @@ class Linker:
                 return self._host_fallback(op, list(map(self._result, op.operands)))
             case buffer.window:
                 return self._subview(op, self._byte_address(op.operands[1]))
-        return self._target.schedule(op, self)
+        return self._cpu.schedule(op, self)
 
     def _host_fallback(self, op: Operation, operands: list[ResultData]) -> StepData:
         attrs = dict(op.attrs)
@@ -177,7 +179,7 @@ class Linker:
     def _compiled(self, op: Operation, step: StepData | CpuLaunch) -> StepData:
         if isinstance(step, StepData):
             return step
-        serialised, kernels = self._plan, [kernel_for(self._target, call.code) for call in step.calls]
+        serialised, kernels = self._plan, [kernel_for(self._cpu, call.code) for call in step.calls]
         serialised.kernels.update((kernel.name, kernel) for kernel in kernels)
         serialised.needs_scratch |= step.needs_scratch
         serialised.nanoseconds += step.nanoseconds

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 from agog.runtime.compile.kernels import Kernel, named_kernel
 from agog.runtime.native.structs import StepKind
 
+RELEASE_GIL_FROM = 200_000  # nanoseconds of work; a plan with less keeps the GIL while it runs
+
+# The steps that the native core has, in `native/runner.py`.
 COPY, FILL, SUBVIEW = "copy_step", "fill_step", "subview_step"
 
 

@@ -10,17 +10,23 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from agog.backend import jit
-from agog.backend.cuda.target import target_for
+from agog.backend.cuda.target import CudaTarget, target_for
 from agog.backend.target import KERNEL_NAME
+from agog.ir import Graph
+from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.kernels import Kernel
 from agog.runtime.cuda.driver import Constant, Driver, Handle
-from agog.runtime.cuda.structs import GpuState
+from agog.runtime.cuda.structs import DOWNLOAD, UPLOAD, WAIT, GpuState
+from agog.runtime.devices.hardware import HOST, Hardware
 from agog.runtime.errors import DeviceError
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader, structs
+
+if TYPE_CHECKING:
+    from agog.runtime.compile.linker import Linker
 
 OLDEST = 7, 5  # compute capability
 _LOG_BYTES = 1 << 14
@@ -48,7 +54,22 @@ def find_gpus() -> list[Gpu]:
     return [Gpu(driver, ordinal) for ordinal in range(count)]
 
 
-class Gpu:
+def usable_gpus() -> tuple[list[Gpu | None], str]:
+    """Each GPU, or None if it is too old; and why there are no more."""
+    try:
+        gpus = find_gpus()
+    except DeviceError as error:
+        return [], str(error)
+    return [x if x.capability >= OLDEST else None for x in gpus], "; ".join(
+        f"{x.name} ({x.model}) is older than compute capability {'.'.join(map(str, OLDEST))}"
+        for x in gpus
+        if x.capability < OLDEST
+    )
+
+
+class Gpu(Hardware):
+    target: CudaTarget
+
     def __init__(self, driver: Driver, ordinal: int) -> None:
         self.driver, self.name, self._process = driver, f"cuda:{ordinal}", os.getpid()
         self._handle = driver.get("cuDeviceGet", ordinal)
@@ -68,6 +89,10 @@ class Gpu:
         self._functions: weakref.WeakKeyDictionary[Kernel, int] = weakref.WeakKeyDictionary()
 
     @property
+    def description(self) -> str:
+        return f"{self.model} (sm_{self.capability[0]}{self.capability[1]})"
+
+    @property
     def is_open(self) -> bool:
         return self._state is not None and self._process == os.getpid()
 
@@ -80,9 +105,21 @@ class Gpu:
         return self._state
 
     @property
-    def address(self) -> int:
-        """That of its state, which begins with its heap."""
+    def heap(self) -> int:
+        """Its state begins with its heap, so this is the address of both."""
         return ctypes.addressof(self.state)
+
+    @property
+    def stream(self) -> int:
+        return int(self.state.stream)
+
+    def linker(self, buffers: Graph, boundary: Boundary) -> Linker:
+        from agog.runtime.cuda.linker import GpuLinker  # A plan from the disk cache needs none.
+
+        return GpuLinker(buffers, boundary, HOST.target, self.target)
+
+    def transfer_steps(self, is_upload: bool, params: list[int]) -> list[tuple[str, list[int]]]:
+        return [(UPLOAD, params), (WAIT, [])] if is_upload else [(DOWNLOAD, params)]
 
     def _open(self) -> GpuState:
         """It takes the primary context, which other libraries in the process share, and never releases it."""
@@ -148,7 +185,7 @@ class Gpu:
         """The address of one of the `steps`, and its whole params."""
         if kernel is not None:  # The params of a launch start with its dynamic shared memory.
             params = [self._function(kernel, params[0]), *params]
-        return steps().address(name), [self.address] * name.startswith("gpu") + params
+        return steps().address(name), [self.heap] * name.startswith("gpu") + params
 
     def _function(self, kernel: Kernel, shared_bytes: int) -> int:
         """The handle by which to launch a kernel. It stays loaded for as long as the kernel lives."""
@@ -184,7 +221,7 @@ class Gpu:
         try:
             with self._current():
                 events.extend(driver.get("cuEventCreate", 0) for _ in times)
-            marks = (ctypes.c_void_p * (1 + len(events)))(self.address, *events)
+            marks = (ctypes.c_void_p * (1 + len(events)))(self.heap, *events)
             control.mark, control.marks = steps().address("mark_event"), ctypes.addressof(marks)
             yield
             with self._current():

@@ -7,11 +7,11 @@ that was computed there, and to learn whether a check has failed before it does 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
+from agog.backend.cpu.target import CpuTarget
 from agog.backend.cuda.launch import ERROR_BYTES, MAX_PARAMS, Address, Code, HostValue, Launch
 from agog.backend.cuda.target import CudaTarget
-from agog.backend.target import Target
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
 from agog.passes.memory.calling_convention import Boundary
@@ -19,11 +19,10 @@ from agog.passes.memory.workspace import ALIGNMENT
 from agog.runtime.compile import serialised_plan
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.linker import Linker, label_of
-from agog.runtime.compile.serialised_plan import StepData
+from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, StepData
 from agog.runtime.cuda.residence import Residence
 from agog.runtime.cuda.structs import BRANCH, CHECK, CLEAR, COPY, DOWNLOAD, FILL, LAUNCH, LOOP, UPLOAD
 from agog.runtime.native.structs import StepKind
-from agog.runtime.plan import RELEASE_GIL_FROM
 
 CALL_NANOSECONDS = 3_000  # of the host's time, for one call of the driver
 SCRATCH_ALIGNMENT = 256
@@ -47,14 +46,15 @@ class GpuLinker(Linker):
     """Beside the graph's buffers a plan has some words on the host, and `extras` on the device: the report
     of a fault, the scalars that had to move there, and the spare memory of one op at a time."""
 
-    is_on_gpu = True
+    is_on_device = True
 
-    def __init__(self, graph: Graph, boundary: Boundary, host: Target, target: CudaTarget) -> None:
+    def __init__(self, graph: Graph, boundary: Boundary, host: CpuTarget, target: CudaTarget) -> None:
         self._cuda, self._given = target, [graph.inputs[number] for number in boundary.transient]
         self._residence = Residence(graph, self._given)
         self.is_on_host = self._residence.is_on_host
         self._host_words = itertools.count()
         super().__init__(graph, host, not boundary.sizes_vary)
+        self.target = target
         self._codes: dict[Code, None] | None = None  # while it only lists them
         self._fetched: dict[Value, Address] = {}  # the offsets that the host has read, and that still hold
         self._may_have_failed = False  # whether a check on the device can have run since the last look
@@ -68,10 +68,10 @@ class GpuLinker(Linker):
     # Places
 
     def _reserve(self) -> None:
-        self._host, self._extras = self._allocate(0, is_on_gpu=False), self._allocate(0)
+        self._host, self._extras = self._allocate(0, is_on_device=False), self._allocate(0)
         self.error_address, self._is_check_due = Address(self._extras, 0), self._host_word()
         if any(op.primitive is buffer.hosted for op in buffer.all_steps(self._graph)):
-            self._staging = self._allocate(0, is_on_gpu=False)
+            self._staging = self._allocate(0, is_on_device=False)
         self._moves: list[StepData] = []
         for x in self._given:
             if not self.is_on_host(x):
@@ -242,7 +242,7 @@ class GpuLinker(Linker):
         self._plan.nanoseconds += RELEASE_GIL_FROM
         return [_built_in("check", CHECK, *self.error_address, *self._is_check_due)]
 
-    def gpu_codes(self) -> list[Code]:
+    def codes(self) -> list[Hashable]:
         """The distinct kernels that the graph launches on the GPU. Nothing is compiled."""
         self._codes = {}
         self.link()

@@ -8,10 +8,13 @@ from typing import Any
 from agog.ir import Graph, ops
 from agog.ir.types import dense_strides
 from agog.passes.memory.calling_convention import Boundary
-from agog.runtime.compile.serialised_plan import ResultData, SerialisedPlan, StepData
+from agog.runtime.collector import without_collections
+from agog.runtime.compile.pipeline import compile_graph, dump_if_asked
+from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.device import CPU, Device
+from agog.runtime.devices.hardware import Hardware
 from agog.runtime.native import loader
-from agog.runtime.plan import RELEASE_GIL_FROM, Plan, make_plan
+from agog.runtime.plan import Plan
 from agog.runtime.storage import Spec, Storage
 
 
@@ -22,20 +25,24 @@ def copier(spec: Spec, device: Device) -> tuple[Plan, ...]:
     source, is_dense = spec.device, spec.strides == dense_strides(spec.shape)
     with Graph("transfer") as graph:
         graph.outputs = [ops.copy(graph.add_input(spec.type))]
-    if source.gpu is device.gpu:
-        return (make_plan(graph, Boundary((spec.strides,)), device, is_staged=False),)
-    if not is_dense or (source.gpu and device.gpu):
+    if source.hardware is device.hardware:
+        return (without_collections(lambda: _within(graph, Boundary((spec.strides,)), device)),)
+    if not is_dense or not (source.is_host or device.is_host):
         first = copier(spec, CPU if is_dense else source)
         return *first, *copier(first[-1].specs[0], device)
-    return (Plan(_across(spec, device), graph, device, is_staged=False, gpu=source.gpu or device.gpu),)
+    remote = device.hardware if source.is_host else source.hardware
+    return (Plan(_transfer(spec, remote, source.is_host), graph, device, is_staged=False, hardware=remote),)
 
 
-def _across(spec: Spec, device: Device) -> SerialisedPlan:
-    """From the host to a GPU or back. It ends when the bytes have arrived."""
-    from agog.runtime.cuda.structs import DOWNLOAD, UPLOAD, WAIT
+def _within(graph: Graph, boundary: Boundary, device: Device) -> Plan:
+    dump_if_asked(graph, boundary, device.hardware)
+    return Plan(compile_graph(graph, boundary, device.hardware), graph, device, is_staged=False)
 
-    size, is_upload = spec.type.nbytes, device.gpu is not None
-    calls = [(UPLOAD if is_upload else DOWNLOAD, [1, 0, 2, 0, size]), *[(WAIT, [])] * is_upload]
+
+def _transfer(spec: Spec, remote: Hardware, is_upload: bool) -> SerialisedPlan:
+    """Copies dense bytes from the host to an accelerator, or back. Slot 1 is the input, and 2 the result."""
+    size = spec.type.nbytes
+    calls = remote.transfer_steps(is_upload, [1, 0, 2, 0, size])
     return SerialisedPlan(
         input_count=1,
         slot_count=3,

@@ -1,30 +1,43 @@
-"""The places where tensors live. GPUs are looked for only when a program asks for one, or for the list."""
+"""Devices, and the list of those that exist.
+
+Accelerators are looked for only when a program names one or asks for the list, since starting a driver is
+slow. `PLATFORMS` says how to find each kind.
+"""
 
 from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from agog.backend.cpu.target import CpuTarget
-from agog.backend.machine import host
+from agog.runtime.devices.hardware import HOST, Hardware
 from agog.runtime.errors import DeviceError
 
-if TYPE_CHECKING:
-    from agog.runtime.cuda.gpu import Gpu
-
 MAX_CPUS = 64
-HOST = CpuTarget(host())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Device:
-    """Where a tensor's memory is, and where ops on it run."""
+    """Where a tensor's memory is, and where ops on it run.
+
+    Get one from `ag.devices()` or from a tensor's `device`. Whatever takes a device also takes its name,
+    such as `"cpu:0"` or `"cuda:1"`.
+
+    Example:
+        >>> ag.ones(2, device="cpu").device
+        cpu:0
+    """
 
     name: str
-    number: int  # its place among all devices, or -1 if it is none of them
-    gpu: Gpu | None = None
+    number: int  # unique among the devices; -1 for those that `anywhere` returns
+    hardware: Hardware = HOST
+
+    @functools.cached_property
+    def is_host(self) -> bool:
+        """Whether its tensors lie in the process's own memory, where NumPy can read them."""
+        return self.hardware.is_host
 
     def __repr__(self) -> str:
         return self.name
@@ -37,69 +50,96 @@ CPU = Device("cpu:0", 0)
 
 
 @functools.cache
-def anywhere(gpu: Gpu | None) -> Device:
-    """For what lies in this memory, but has no say in where an op runs and is never misplaced: NumPy
-    operands and the random stream."""
-    return Device("anywhere", -1, gpu)
+def anywhere(hardware: Hardware) -> Device:
+    """The device of uncommitted data in this hardware's memory: NumPy operands and the random stream.
+
+    Such data has no say in where an op runs, and is copied there whatever the device policy.
+    """
+    return Device("anywhere", -1, hardware)
 
 
-ANYWHERE = anywhere(None)
+ANYWHERE = anywhere(HOST)
 
-known = [CPU]  # the CPUs, and the GPUs if they have been looked for
+
+class Platform(NamedTuple):
+    """A kind of accelerator. Its functions import its package, which no other program should pay for."""
+
+    is_installed: Callable[[], bool]  # It must not start the hardware.
+    find: Callable[[], tuple[Sequence[Hardware | None], str]]  # None for one that is unusable, and why
+
+
+def _has_cuda() -> bool:
+    from agog.runtime.cuda.driver import is_installed
+
+    return is_installed()
+
+
+def _find_cuda() -> tuple[Sequence[Hardware | None], str]:
+    from agog.runtime.cuda.gpu import usable_gpus
+
+    return usable_gpus()
+
+
+PLATFORMS = {"cuda": Platform(_has_cuda, _find_cuda)}  # by the prefix of their devices' names
+
+known = [CPU]  # the CPUs, and then the GPUs if they have been looked for
 _looking = threading.RLock()
 
 
 @functools.cache
 def _look_for_gpus() -> str:
-    """Add them to the known devices. Returns why there are no more."""
-    from agog.runtime.cuda.gpu import OLDEST, find_gpus
-
-    try:
-        gpus = find_gpus()
-    except DeviceError as error:
-        return str(error)
-    known.extend(Device(x.name, MAX_CPUS + at, x) for at, x in enumerate(gpus) if x.capability >= OLDEST)
-    return "; ".join(
-        f"{x.name} ({x.model}) is older than compute capability {'.'.join(map(str, OLDEST))}"
-        for x in gpus
-        if x.capability < OLDEST
-    )
+    found, reasons = list[Hardware | None](), []
+    for platform in PLATFORMS.values():
+        hardware, reason = platform.find()
+        found += hardware
+        reasons.append(reason)
+    known.extend(Device(x.name, MAX_CPUS + at, x) for at, x in enumerate(found) if x is not None)
+    return "; ".join(filter(None, reasons))
 
 
 def why_no_more_gpus() -> str:
+    """Add the GPUs to `known`, once. Returns why there are none, or why some were left out, or else ""."""
     with _looking:
         return _look_for_gpus()
 
 
 @functools.cache
 def _has_driver() -> bool:
-    from agog.runtime.cuda.driver import is_installed
-
-    return is_installed()
+    return any(platform.is_installed() for platform in PLATFORMS.values())
 
 
 def is_cpu_alone() -> bool:
-    """Whether there can be no other device. This starts no GPU."""
+    """Whether cpu:0 is sure to be the only device. This starts no GPU."""
     return len(known) == 1 and not _has_driver()
 
 
 def devices() -> list[Device]:
-    """The devices that ops can run on: the CPUs, and then the GPUs."""
+    """The devices that ops can run on: the CPUs, and then the GPUs.
+
+    The first call looks for GPUs. There is one CPU device, unless `ag.configure(cpu_devices=...)` has asked
+    for more.
+
+    Example:
+        >>> ag.devices()[0]
+        cpu:0
+    """
     why_no_more_gpus()
     return list(known)
 
 
 def cpu_count() -> int:
-    return sum(device.gpu is None for device in known)
+    return sum(device.is_host for device in known)
 
 
 def offer_cpus(count: int) -> None:
+    """Make this the number of CPU devices. Those that stay keep their identity."""
     cpus = known[: min(count, cpu_count())]
     known[: cpu_count()] = [*cpus, *(Device(f"cpu:{number}", number) for number in range(len(cpus), count))]
 
 
-def open_gpus() -> list[Gpu]:
-    return [device.gpu for device in known if device.gpu and device.gpu.is_open]
+def open_gpus() -> list[Hardware]:
+    """The accelerators that this process has used."""
+    return [device.hardware for device in known if not device.is_host and device.hardware.is_open]
 
 
 def await_gpus() -> None:
@@ -108,11 +148,16 @@ def await_gpus() -> None:
 
 
 def find_device(device: Device | str) -> Device:
+    """The device with this name. "cuda" means "cuda:0", and "cpu" means "cpu:0".
+
+    Raises:
+        DeviceError: If there is none. The message says why.
+    """
     if isinstance(device, Device) and (device is ANYWHERE or device in known):
         return device
     if not isinstance(device, Device | str):
         raise TypeError(f"a device is a string such as 'cpu:0', or one of ag.devices(), not {device!r}")
-    reason = why_no_more_gpus() if str(device).startswith("cuda") else ""
+    reason = why_no_more_gpus() if str(device).startswith(tuple(PLATFORMS)) else ""
     for each in known:
         if each.name in (device, f"{device}:0"):
             return each

@@ -42,7 +42,7 @@ def choose_device(
         )
     if homes:
         return homes.pop()
-    usual = max(placed.values(), key=lambda device: device.gpu is not None, default=CPU)
+    usual = max(placed.values(), key=lambda device: not device.is_host, default=CPU)
     return request.device if request else context.device or usual
 
 
@@ -54,7 +54,9 @@ def is_misplaced(spec: Spec, device: Device) -> bool:
 def is_in_reach(spec: Spec, device: Device, is_written: bool) -> bool:
     """Whether a plan on this device can take it as it is. A launch takes a single number from the host."""
     assert spec.device is not None
-    return spec.device.gpu is device.gpu or (spec.device is ANYWHERE and not spec.shape and not is_written)
+    return spec.device.hardware is device.hardware or (
+        spec.device is ANYWHERE and not spec.shape and not is_written
+    )
 
 
 def allow_copy(name: str, spec: Spec, device: Device) -> None:

@@ -13,19 +13,15 @@ from agog.runtime.context import context
 from agog.runtime.distributed.group import NO_STEP, Intent, ProcessGroup
 from agog.runtime.distributed.job import job
 from agog.runtime.distributed.transfers import TRANSFERS
-from agog.runtime.executor.execution import execute
 from agog.runtime.executor.futures import Failure, Outcome, Waiter
-from agog.runtime.executor.nodes import PlanNode, Results
+from agog.runtime.executor.nodes import Node, PlanNode, Results
 from agog.runtime.host_fallback import fallback_step
 from agog.runtime.locations import user_location
 from agog.runtime.plan import Plan
-from agog.runtime.storage import Spec, Storage, to_stored, to_writable
+from agog.runtime.storage import HostMemory, Spec, Storage
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Request
-
-# Those of all executors that are unfinished, in the order in which they were submitted, and so must run.
-queued: list[CollectiveNode] = []
 
 
 class _Running(threading.local):
@@ -44,7 +40,8 @@ class CollectiveNode(PlanNode):
         self._step = NO_STEP
         self._is_in_callback = context.host_depth > 0  # Then it has the turn of the call that it is part of.
 
-    def execute(self) -> Results | None:
+    def submit(self, execute: Callable[[Node], Results | None]) -> Results | None:
+        """Hand it to `execute`. If that raises, the other ranks learn of it at the next collective."""
         try:
             return execute(self)
         except BaseException:
@@ -52,18 +49,20 @@ class CollectiveNode(PlanNode):
             raise
 
     def obstacles(self) -> list[Outcome]:
-        ahead = [first.outcome for first in queued[:1] if first is not self and not self._is_in_callback]
+        ahead = [
+            first.outcome for first in self.group.queued[:1] if first is not self and not self._is_in_callback
+        ]
         return super().obstacles() + ahead
 
     def make_futures(self, wait_for: Waiter) -> Results:
         results = super().make_futures(wait_for)
-        queued.append(self)
+        self.group.queued.append(self)
         return results
 
     def end(self, ending: Results | Failure) -> None:
         self.group.has_lost_work |= isinstance(ending, Failure)
-        if self in queued:
-            queued.remove(self)
+        if self in self.group.queued:
+            self.group.queued.remove(self)
         super().end(ending)
 
     def run(self) -> Results | None:
@@ -105,7 +104,10 @@ def collective_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
             return node.meet(action, ())
         x, result = tensors
         dtype, sent = x._spec.dtype, f"{x._spec.dtype}{list(x._spec.shape)}"
-        flat = np.ascontiguousarray(to_stored(x)).reshape(-1), to_writable(result).reshape(-1)
+        flat = (
+            np.ascontiguousarray(HostMemory(x)).reshape(-1),
+            np.asarray(HostMemory(result, is_read_only=False)).reshape(-1),
+        )
         requests = transfer(node.group.communicator, dtype, *flat, **options)
         return node.meet(action if label.endswith(sent) else f"{action}, sent as {sent}", requests)
 

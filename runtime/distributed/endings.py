@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
-from agog.runtime.distributed.calls import queued
 from agog.runtime.distributed.group import FINISHED, ProcessGroup
 from agog.runtime.executor.futures import changed
 
@@ -74,7 +73,7 @@ class _Ending:
                 with contextlib.suppress(Exception):
                     stream.flush()
             with changed:
-                changed.wait_for(lambda: not queued)
+                changed.wait_for(lambda: not self._group.queued)
             while self._group.meet(FINISHED, (), lambda: None):
                 pass
         except BaseException as error:

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from agog.runtime.executor.nodes import Node
+
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
 
@@ -45,6 +47,8 @@ class ProcessGroup:
     def __init__(self, communicator: Intracomm) -> None:
         self.communicator, self.rank, self.size = communicator, communicator.rank, communicator.size
         self.ops = 0
+        # The unfinished nodes with collectives, of all executors. They must run in this order.
+        self.queued: list[Node] = []
         self.has_lost_work = False  # Since the last op, a call that holds collectives has ended early.
         self.refusal: str | None = None  # why it can take part in no more
         self._lock = threading.Lock()

@@ -24,7 +24,7 @@ def run_plan(plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storag
     if plan.meets_ranks:
         from agog.runtime.distributed.calls import CollectiveNode
 
-        return CollectiveNode(plan, specs, inputs).execute()
+        return CollectiveNode(plan, specs, inputs).submit(execute)
     if not context.needs_nodes and not loader.state.is_all_slow:
         results = loader.run(plan.address, 0, specs, *inputs)
         if results is not None:

@@ -10,14 +10,12 @@ import contextlib
 import copy
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from agog.runtime.errors import CancelledError
 from agog.runtime.executor.monitor import Monitor
 from agog.runtime.native import loader
-
-if TYPE_CHECKING:
-    from agog.runtime.storage import Spec, Storage
+from agog.runtime.storage import Spec, Storage
 
 # One lock guards every node, executor and cancellation manager, and whoever changes one notifies all. Work
 # thus has one order across executors, so no two can wait for each other.

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from agog.ir.ops import HostFunction
 from agog.runtime.devices.device import CPU
@@ -17,11 +16,8 @@ from agog.runtime.executor.futures import Failure, Future, Outcome, Waiter, reso
 from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.plan import Plan
+from agog.runtime.profiling.events import now
 from agog.runtime.storage import Spec, Storage
-
-if TYPE_CHECKING:
-    from agog.runtime.executor.cancellation import CancellationManager
-    from agog.runtime.profiling.profiles import Observer
 
 CHEAP_UP_TO = 20_000  # nanoseconds of work; handing it to another thread would take longer
 
@@ -29,7 +25,25 @@ Results: TypeAlias = tuple[Any, ...]
 Finish: TypeAlias = Callable[[Results | BaseException], None]
 
 _ids = itertools.count(1)
-_MARK_CLOCK = loader.address("mark_clock")
+
+
+class Canceller(Protocol):
+    """What a node needs of a `CancellationManager`."""
+
+    _stops: dict[Node, Callable[[], None]]  # how to stop each of its unfinished nodes
+
+    @property
+    def is_cancelled(self) -> bool: ...
+
+
+class Observer(Protocol):
+    """What a node needs of the profiler."""
+
+    def step(self, node: Node) -> contextlib.AbstractContextManager[None]:
+        """The scope to run the node in."""
+
+    def saw(self, node: Node, start: float, end: float, times: Sequence[float] = ()) -> None:
+        """Record a run. The `times` are those before, between and after the steps of its plan."""
 
 
 class Node:
@@ -46,7 +60,7 @@ class Node:
         self.name, self.inputs, self.location = name, list(inputs), user_location()
         self.id, self.is_abandoned = 0, False  # If it is, nobody wants to hear how it ends.
         self.control = structs.Control()
-        self.managers: tuple[CancellationManager, ...] = ()
+        self.managers: tuple[Canceller, ...] = ()
         self.observer: Observer | None = None
         self._futures: list[Future] = []
 
@@ -134,24 +148,15 @@ class PlanNode(Node):
         if self.observer is None:
             return loader.run(plan.address, control, self._input_specs, *self.inputs)
         times = [0.0] * (len(plan.labels) + 1)
-        with self.observer.step(self), (plan.gpu.timing if plan.gpu else _clocking)(self.control, times):
+        with self.observer.step(self), plan.hardware.timing(self.control, times):
             start = now()
             results = loader.run(plan.address, control, self._input_specs, *self.inputs)
         end = now()
         if results is not None:
             # The clock after the last step leaves out the wait for the GIL.
-            start = times[0] if plan.gpu else start  # A GPU may first have had other work to finish.
+            start = start if plan.hardware.is_host else times[0]  # A GPU may have had earlier work queued.
             self.observer.saw(self, start, times[-1] if plan.labels else end, times)
         return results
-
-
-@contextlib.contextmanager
-def _clocking(control: structs.Control, times: list[float]) -> Iterator[None]:
-    """Fill `times` with the moments at which the plan that runs inside passed each of its marks."""
-    clocks = (ctypes.c_int64 * 2 * len(times))()
-    control.mark, control.marks = _MARK_CLOCK, ctypes.addressof(clocks)
-    yield
-    times[:] = [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in clocks]
 
 
 class HostNode(Node):
@@ -168,8 +173,3 @@ class HostNode(Node):
             self._function.call(self.location, *self.inputs)
         self.observer.saw(self, start, now())
         return ()
-
-
-def now() -> float:
-    """The clock that the native runner reads."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agog.runtime.profiling.profiles import Event
+from agog.runtime.profiling.events import Event
 
 MAX_NAME = 60  # characters in the table
 

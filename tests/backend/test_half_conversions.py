@@ -10,6 +10,7 @@ import pytest
 
 from agog.backend import jit
 from agog.backend.builder import Module, routine
+from agog.backend.cuda.machine import NvptxMachine
 from agog.backend.machine import Machine, host
 from agog.ir import halves
 from agog.ir.dtypes import BY_NAME, bf16, f16, f32, f64, i32, i64, u32, u64
@@ -102,8 +103,8 @@ def test_every_value_converts(half, machine, lanes):
 @pytest.mark.parametrize(
     ("machine", "instructions"),
     [
-        (Machine("nvptx64-nvidia-cuda", "sm_75", "+ptx63"), ["cvt.rn.f16.f32", "cvt.f32.f16"]),
-        (Machine("nvptx64-nvidia-cuda", "sm_80", "+ptx70"), ["cvt.rn.f16.f32", "cvt.rn.bf16.f32"]),
+        (NvptxMachine("nvptx64-nvidia-cuda", "sm_75", "+ptx63"), ["cvt.rn.f16.f32", "cvt.f32.f16"]),
+        (NvptxMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx70"), ["cvt.rn.f16.f32", "cvt.rn.bf16.f32"]),
         (Machine("aarch64-unknown-linux-gnu", "generic", "+neon"), ["fcvt"]),
         (Machine("x86_64-unknown-linux-gnu", "x86-64", "+sse2"), []),
         (Machine("x86_64-unknown-linux-gnu", "haswell", "+avx2,+f16c"), ["vcvtps2ph", "vcvtph2ps"]),

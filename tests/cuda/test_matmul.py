@@ -99,9 +99,9 @@ KERNELS = [  # (m, depth, n), dtype, device, the layouts of A and B, and the ker
 
 @pytest.mark.parametrize(("shape", "dtype", "device", "layouts", "kernels"), KERNELS)
 def test_each_kernel_at_any_address_and_stride(gpus, launches, shape, dtype, device, layouts, kernels):
-    if TensorCoreCode in dict(kernels) and gpus.devices[0].gpu.target == target.TURING:
+    if TensorCoreCode in dict(kernels) and gpus.devices[0].hardware.target == target.TURING:
         pytest.skip("this GPU is older than sm_80")
-    if WarpgroupCode in dict(kernels) and gpus.devices[0].gpu.target != target.HOPPER:
+    if WarpgroupCode in dict(kernels) and gpus.devices[0].hardware.target != target.HOPPER:
         pytest.skip("this GPU is not sm_90")
     a, b = numbers(*shape[:2]), numbers(*shape[1:])
     if not ROUNDING[dtype]:  # Sums of these round, and so show their order.

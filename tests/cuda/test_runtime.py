@@ -213,7 +213,7 @@ def test_a_loop_can_be_cancelled():
 
 
 def test_an_error_from_loading_holds_the_log(gpus, standin):
-    gpu = gpus.devices[0].gpu
+    gpu = gpus.devices[0].hardware
     with pytest.raises(ag.errors.DeviceError, match=r"(?s)cuda:0 failed.*\n.*nonsense"):
         gpu.bind(
             "gpu_launch", [0], Kernel("bad", b".version 6.3\n.target sm_75\n.address_size 64\n.nonsense\n")
@@ -277,7 +277,7 @@ def test_an_update_is_in_place_unless_the_old_value_is_held():
 
 def test_a_kernel_is_unloaded_with_its_last_user(gpus, standin):
     ptx = ag.function(lambda x: x + 1).trace(A).ir("ptx").replace("kernel0", "kernel")
-    gpus.devices[0].gpu.bind("gpu_launch", [0], kernel := Kernel("brief", ptx.encode()))
+    gpus.devices[0].hardware.bind("gpu_launch", [0], kernel := Kernel("brief", ptx.encode()))
     before = standin.calls["cuModuleUnload"]
     del kernel
     assert standin.calls["cuModuleUnload"] == before + 1

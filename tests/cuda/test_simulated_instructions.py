@@ -10,13 +10,14 @@ from simulator.bench import Bench, kernel
 
 from agog.backend import jit
 from agog.backend.builder import Module, Routine
-from agog.backend.machine import Machine, host
+from agog.backend.cuda.machine import NvptxMachine
+from agog.backend.machine import host
 from agog.backend.scalar import RULES
 from agog.ir import dtypes, ops
 from agog.ir.errors import IRError
 from agog.ir.types import TensorType
 
-GPU = Machine("nvptx64-nvidia-cuda", "sm_80", "+ptx70")
+GPU = NvptxMachine("nvptx64-nvidia-cuda", "sm_80", "+ptx70")
 COUNT = 256
 DTYPES = [each for each in dtypes.BY_NAME.values() if not (each.is_half or each.is_complex)]
 

@@ -347,7 +347,7 @@ def test_a_gpu_tensor_is_shared_and_the_borrower_waits(standin):
 
 
 def test_the_owner_may_write_between_ops_in_the_default_stream(gpus):
-    owned, gpu = ag.asarray(np.ones(3, np.int8), device="cuda"), gpus.devices[0].gpu
+    owned, gpu = ag.asarray(np.ones(3, np.int8), device="cuda"), gpus.devices[0].hardware
     x = ag.from_dlpack(Wrapped(owned))
     before = x + 1
     with gpu._current():

@@ -12,7 +12,7 @@ import agog as ag
 from agog.passes.manager import stages
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
-from agog.runtime.devices.device import HOST
+from agog.runtime.devices.hardware import HOST
 
 
 class Effects:
@@ -225,7 +225,7 @@ def test_a_loop_over_small_tensors_is_one_kernel():
 
     def inner_steps(size):
         *_, (_, buffers) = stages(ag.function(run).trace(ag.ones(size)).graph, Boundary(((1,),)))
-        return Linker(buffers, HOST).link().inner_steps
+        return Linker(buffers, HOST.target).link().inner_steps
 
     assert not inner_steps(2) and inner_steps(200)
 

@@ -375,7 +375,7 @@ def check(seed):
     program = case.function()
     staged = ag.function(program)
     graph = staged.trace(case.tensors, case.variables).graph
-    if case.tensors[0].device.gpu:  # It adds to one place in any order.
+    if not case.tensors[0].device.is_host:  # It adds to one place in any order.
         adding = (op for op in graph.ops if op.primitive is ops.scatter and op.attrs["accumulate"])
         case.is_ordered = not any(is_float(op.result) for op in adding)
     expected = case.interpreted(graph)

@@ -121,12 +121,12 @@ def test_queued_collectives_run_before_the_exit():
 
 def test_a_stored_plan_serves_any_rank_of_any_job():
     program = """
-        from agog.runtime import plan
+        from agog.runtime.compile import planner
 
         f = ag.function(ag.value_and_grad(lambda x: all_reduce(x, "mean") + broadcast(x)))
         x = ag.asarray(rank() + 1.0)
         if size() == 3:
-            plan._compile = None
+            planner.compile_graph = None
         found = [each.item() for each in f(x)]
         assert found == [(size() + 1) / 2 + 1, 1 + size() * (rank() == 0)], found
     """

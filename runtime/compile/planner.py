@@ -1,0 +1,52 @@
+"""`make_plan`, the front end's way into the compiler: it takes a graph, and gives a plan that can run."""
+
+from __future__ import annotations
+
+from agog.ir import Graph, ops
+from agog.ir.text.printer import to_text
+from agog.passes.memory.calling_convention import Boundary
+from agog.passes.optimize.inline import expand
+from agog.passes.rewriting import everywhere
+from agog.runtime.collector import without_collections
+from agog.runtime.compile import disk_cache
+from agog.runtime.compile.pipeline import compile_graph, dump_if_asked
+from agog.runtime.compile.serialised_plan import SerialisedPlan
+from agog.runtime.devices.device import Device
+from agog.runtime.devices.hardware import HOST
+from agog.runtime.plan import Plan
+
+
+def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
+    """Compile a graph for a device, and for inputs that are laid out as `boundary` says.
+
+    If it `is_staged`, and so comes from a user's function, the whole plan is cached on disk. For an eager op
+    only the kernels are.
+    """
+    return without_collections(lambda: _make_plan(graph, boundary, device, is_staged))
+
+
+def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
+    hardware = device.hardware
+    dump_if_asked(graph, boundary, hardware)
+    if not is_staged:
+        return _load(compile_graph(graph, boundary, hardware), graph, device, is_staged)
+    if any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph)):
+        graph = everywhere(expand)(graph)  # The text would have such an op's name, and not what it computes.
+    text = to_text(graph, locations=True)  # The plan holds the line of each bounds check.
+    key = disk_cache.key("plan", f"{HOST.target.identity} {hardware.target.identity} {boundary} {text}")
+    if (stored := disk_cache.load(key)) is not None:
+        return _load(SerialisedPlan.from_bytes(stored), graph, device, is_staged)
+    serialised = compile_graph(graph, boundary, hardware)
+    plan = _load(serialised, graph, device, is_staged)
+    disk_cache.store(key, serialised.to_bytes())
+    return plan
+
+
+def _load(serialised: SerialisedPlan, graph: Graph, device: Device, is_staged: bool) -> Plan:
+    in_python = [step for step in serialised.steps + serialised.inner_steps if not step.calls]
+    if not in_python:
+        return Plan(serialised, graph, device, is_staged)
+    from agog.runtime.compile.python_steps import PythonSteps, meets_ranks
+
+    bind = PythonSteps(graph, is_staged).function_for
+    return Plan(serialised, graph, device, is_staged, python_step=bind, meets_ranks=meets_ranks(in_python))
