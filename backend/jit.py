@@ -1,4 +1,4 @@
-"""LLVM text to object code, and object code to callable addresses."""
+"""Drives LLVM: compiles LLVM text to object code or assembly, and loads object code into the process."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _target_machine = functools.cache(_new_target_machine)
 
 @contextlib.contextmanager
 def _optimized(text: str, machine: Machine) -> Iterator[Any]:
-    """Parse and tidy a module. The builder emits vectors itself, so a few cheap passes are enough."""
+    """Parse, verify and optimise a module. The builder emits vectors itself, so cheap passes suffice."""
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         target = _target_machine(machine)
         module.triple, module.data_layout = machine.triple, str(target.target_data)

@@ -1,4 +1,4 @@
-"""What code generation needs to know about a processor."""
+"""Describes a processor to the code generators: its LLVM target, its vector width and what it can do."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What each elementwise primitive does to one element, or to one vector of them, on any target."""
+"""The code of each elementwise primitive, on one element or one vector of them, for every target.
+
+`RULES` maps a primitive to a function from builder Values to a Value. A new elementwise op adds a row.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +23,12 @@ def _sign(x: Value) -> Value:
 
 
 def _extreme(plain: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """Make `Value.maximum` or `Value.minimum` give NaN if either operand is NaN."""
     return lambda x, y: (x != x).select(x, plain(x, y)) if x.dtype.is_float else plain(x, y)
 
 
 def _quotient(x: Value, y: Value) -> Value:
-    """`x // y`, truncated. No CPU divides vectors of integers, but floats with bits to spare are exact."""
+    """`x // y`, truncated. No CPU has a vector instruction for it, so it divides in floats that are exact."""
     x, y = x.unify(y)
     if x.lanes == 1 or not x.k.machine.has_simd:
         return x // y
@@ -74,7 +78,10 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def _shift(move: Callable[[Value, Value], Value], x: Value, by: Value) -> Value:
-    """Without the mask LLVM drops the test on a GPU, which heeds only 32 bits of the count."""
+    """A shift that gives 0 for a count that is negative, or is the width or more.
+
+    Without the mask, LLVM drops the test on a GPU, where a shift heeds only 32 bits of the count.
+    """
     return (by.as_bits("uint") >= x.dtype.bits).select(0, move(x, by & x.dtype.bits - 1))
 
 
@@ -85,6 +92,7 @@ def _shift_right(x: Value, by: Value) -> Value:
 
 
 def _convert(x: Value, *, dtype: DType) -> Value:
+    """`astype`, except that a float that becomes an integer saturates, and NaN gives 0."""
     if not (x.dtype.is_float and dtype.is_integer):
         return x.astype(dtype)
     x, (low, high) = x.astype(f32) if x.dtype.is_half else x, dtype.limits

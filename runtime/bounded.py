@@ -1,4 +1,4 @@
-"""A dict that cannot grow without limit."""
+"""A dict with a size limit, for caches."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ V = TypeVar("V")
 
 
 class Bounded(OrderedDict[K, V]):
-    """Forgets its oldest item when it would hold more than `limit`."""
+    """Evicts the item that was inserted first when it would hold more than `limit`. Reads do not count."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()

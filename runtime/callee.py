@@ -1,4 +1,9 @@
-"""The native callable behind ops and staged functions, and the table in which it finds its plans."""
+"""The base class of ops and staged functions, and its dispatch cache.
+
+Calling a `Callee` enters the native core (`native/dispatch.py`), which turns the arguments into a key and
+looks for it in a hash table. On a hit it runs the entry's plan with no Python code at all. On a miss it calls
+`_miss`, the slow path, which may add an entry with `_remember`. This file builds those tables.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +34,11 @@ loader.set_object(loader.state, "expanders", expanders)
 
 @dataclass
 class DispatchEntry:
-    """What the fast path needs to repeat a call. The fields mean what those of `native.structs.Entry` do.
+    """What the fast path needs to repeat a call. See `native.structs.Entry` for the first seven fields.
 
-    The key and the guards hold addresses. The objects at them are `held`, or else `observed`: then the
-    route is dropped when one dies.
+    The key and the guards compare objects by address, so no other object may take such an address while the
+    entry exists. An object is therefore either `held` alive, or `observed` through a weak reference, which
+    drops the callee's entries when it dies.
     """
 
     plan: Plan
@@ -47,12 +53,12 @@ class DispatchEntry:
     inputs_now: list[tuple[Any, Any]]  # each tensor of this call, and the spec that the plan is for
 
     def depend_on(self, x: object) -> None:
-        """Use the address of `x`, without keeping it alive if that can be helped."""
+        """Note that the entry has the address of `x`, which it observes if it can, and else holds."""
         (self.observed if type(x).__weakrefoffset__ else self.held).append(x)
 
 
 class _NativeEntry:
-    """Owns the memory of one native entry. It also holds the next, which a search in progress may reach."""
+    """Owns one `structs.Entry`, and keeps the next in its chain alive for any lookup in progress."""
 
     def __init__(self, entry: DispatchEntry, words: array.array[int]) -> None:
         self.entry, self.arena = entry, Arena()
@@ -86,7 +92,7 @@ class _NativeEntry:
 
 
 class _Table:
-    """Chains of entries, the newest first. A change takes effect with one store, so readers need no lock."""
+    """A hash table with chaining, newest first. An insertion is one store, so readers need no lock."""
 
     def __init__(self, size: int) -> None:
         self.buckets = array.array("q", bytes(8 * size))
@@ -143,10 +149,11 @@ class Callee(_NativeCallee):
         raise NotImplementedError
 
     def _forget(self, *_: object) -> None:
-        """Drop every route. The slow path still has the plans, and stores them again as they are needed."""
+        """Drop every entry. The slow path still has the plans, and adds entries again as they are needed."""
         self._buckets, self._table = 0, None
 
     def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], entry: DispatchEntry) -> None:
+        """Add an entry for calls with such arguments, if the native core can make a key of them."""
         key = loader.describe(self, tuple(kwargs), entry.captures, *args, *kwargs.values())
         if key is None or any(x._spec is not spec for x, spec in entry.inputs_now):
             return

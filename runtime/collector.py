@@ -1,6 +1,6 @@
-"""Holds Python's garbage collector off while agog is imported, and while the compiler runs.
+"""Pauses Python's garbage collector while agog is imported, and while the compiler runs.
 
-Both make a great many small objects that live on. The collector would walk them again and again, and free
+Both make a great many small objects that live on. The collector would traverse them again and again, and free
 next to nothing.
 """
 
@@ -17,7 +17,11 @@ _is_paused = False
 
 
 def without_collections(work: Callable[[], T]) -> T:
-    """The pause ends with the call that began it, so overlapping calls cannot keep it up for ever."""
+    """Call `work` with the collector off.
+
+    Only the call that turned it off turns it on again, as soon as it returns. So threads whose calls overlap
+    cannot keep it off for ever.
+    """
     global _is_paused
     if not gc.isenabled():
         return work()
@@ -31,9 +35,11 @@ def without_collections(work: Callable[[], T]) -> T:
 
 
 def import_without_collections(name: str) -> None:
+    """Import a module, and move all objects into the oldest generation, which is seldom traversed."""
+
     def load() -> None:
         __import__(name)
-        if not gc.get_freeze_count():  # Thawing puts everything into the oldest generation, without a walk.
+        if not gc.get_freeze_count():  # Unfreezing moves all objects there, and traverses none.
             gc.freeze()
             gc.unfreeze()
 

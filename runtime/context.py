@@ -1,4 +1,8 @@
-"""The settings of the process, and the state of each thread."""
+"""The settings of the process (`settings`), and the state of each thread (`context`).
+
+Scopes such as `ag.device`, tapes and traces all work by changing `context`. The native fast path cannot read
+it, so each change is mirrored into one thread-local value, the *mode* (see `native.keys.is_slow`).
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ Policy: TypeAlias = Literal["explicit", "warn", "silent", "silent_for_int32"]
 
 @dataclass
 class Settings:
-    """The first three are fixed by the first op, since plans depend on them."""
+    """What holds for all threads. The first op fixes the first three fields, since plans depend on them."""
 
     threads: int | None = None
     default_float: DType = f32
@@ -36,12 +40,13 @@ class Settings:
     neighbours: int = 1  # the ranks that run on this one's cores, itself among them
 
     def fix(self) -> None:
+        """Mark them as fixed, and size the thread pool."""
         if not self.are_fixed:
             self._count_workers()
             self.are_fixed = True
 
     def share_cores(self, neighbours: int) -> None:
-        """This may follow the first op, since no plan minds having fewer threads."""
+        """Divide the cores among this many ranks. That is safe after the first op too."""
         self.neighbours = neighbours
         if self.are_fixed:
             self._count_workers()
@@ -63,16 +68,19 @@ def default_threads() -> int:
 
 
 class ThreadContext(threading.local):
-    """A new thread starts from the defaults. Change it only through its methods, which tell the fast path."""
+    """The state of one thread, which starts from the defaults.
+
+    Change it through `scope`, `update` or `switch`, which keep the fast path's mode up to date.
+    """
 
     def __init__(self) -> None:
         self.trace: Any = None  # the front end's, while ops go into a graph
         self.tapes: tuple[Tape, ...] = ()
         self.callbacks: tuple[Callable[..., Any], ...] = ()
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
-        self.keeps_origins = False  # A tape's entry remembers its line.
+        self.keeps_origins = False  # whether a tape's entries remember their source lines
         self.name_scope = ""
-        self.runs_eagerly = False  # staged functions too
+        self.runs_eagerly = False  # whether staged functions run op by op
         self.device: Device | None = None
         self.policy: Policy = "silent"
         self.executor = self._own_executor = Executor(asynchronous=False)
@@ -80,7 +88,7 @@ class ThreadContext(threading.local):
         self.managers: tuple[Canceller, ...] = ()
         self.profiles: tuple[Profile, ...] = ()
         self.step_id: int | None = None  # inside a call that runs several programs
-        self.host_depth = 0
+        self.host_depth = 0  # how many host calls this thread is inside
 
         # These follow from those above.
         self.needs_nodes = False  # The executor must see each call.
@@ -110,6 +118,7 @@ class ThreadContext(threading.local):
         self.switch(self.trace, self.tapes)
 
     def switch(self, trace: Any, tapes: tuple[Tape, ...]) -> None:
+        """Set the trace and the tapes, and recompute the mode."""
         self.trace, self.tapes = trace, tapes
         if trace is not None or self.needs_nodes or self.keeps_origins:
             loader.set_mode(False)
@@ -124,7 +133,7 @@ class ThreadContext(threading.local):
 
     @contextlib.contextmanager
     def scope(self, changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> Iterator[None]:
-        """Make changes for the length of a `with` block. A function gives them when the block begins."""
+        """Set attributes inside a `with` block. If `changes` is a function, it is called on entry."""
         made = changes() if callable(changes) else changes
         before = {name: getattr(self, name) for name in made}
         try:

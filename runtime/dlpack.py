@@ -1,4 +1,8 @@
-"""DLPack's structs, and the capsules in which libraries hand them to one another."""
+"""The DLPack protocol at the level of C structs and capsules.
+
+`lend` exports memory, and `Loan` imports it. `frontend/interchange.py` builds `__dlpack__` and
+`ag.from_dlpack` on them, and decides when to copy.
+"""
 
 from __future__ import annotations
 
@@ -88,7 +92,7 @@ def _code(dtype: DType) -> int:
 
 
 class Memory(NamedTuple):
-    """Elements at an address, on a device that is given by its kind and its number."""
+    """A strided array at an address. `device` is DLPack's pair of a device type and a number."""
 
     type: TensorType
     address: int
@@ -96,7 +100,7 @@ class Memory(NamedTuple):
 
     @property
     def strides(self) -> Shape:
-        """In bytes. Some libraries look even at that of an axis of size 1, so it gets a usual one."""
+        """In bytes. An axis of size 1 gets its dense stride, since some libraries check even that."""
         strides, step = [], 1
         for size, stride in reversed(list(zip(self.type.shape, self.type.layout, strict=True))):
             strides.append(stride if size > 1 and self.type.size else step)
@@ -120,9 +124,10 @@ class _Described:
 
 
 def lend(memory: Memory, owner: object, is_versioned: bool, is_copy: bool) -> object:
-    """A capsule that keeps the owner alive until its deleter has run.
+    """A DLPack capsule for the memory, which keeps `owner` alive until the consumer calls its deleter.
 
-    NumPy makes it, from an array that is never read. Its deleter is safe in any thread, and at exit.
+    NumPy makes the capsule, from an array that is never read, and its device and dtype are patched
+    afterwards. That gives a deleter in C, which is safe to call from any thread, and at exit.
     """
     # Only a versioned capsule can say that it is read-only.
     array: Any = np.asarray(_Described(memory.interface(is_versioned and not is_copy), owner))
@@ -136,7 +141,10 @@ def lend(memory: Memory, owner: object, is_versioned: bool, is_copy: bool) -> ob
 
 
 class Loan:
-    """The memory in another library's capsule. When this dies it calls `before_return`, and the deleter."""
+    """Takes over another library's capsule, and so keeps its `memory` valid.
+
+    When this object dies, it calls `before_return`, if that is set, and then the capsule's deleter.
+    """
 
     def __init__(self, capsule: object) -> None:
         self.before_return: Callable[[], None] | None = None
@@ -166,7 +174,7 @@ class Loan:
         )
 
     def as_numpy(self) -> np.ndarray[Any, Any]:
-        """If it is the host's memory. bfloat16 is given as its bits."""
+        """A read-only array on the memory, which must be the host's. bfloat16 is given as its bits."""
         return np.asarray(_Described(self.memory.interface(is_read_only=True), self))
 
     def __del__(self) -> None:

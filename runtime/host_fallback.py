@@ -1,4 +1,4 @@
-"""The Python side of a plan's step for an op that NumPy computes."""
+"""Runs an op that has no kernel, such as an SVD or an FFT, by calling its NumPy reference."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from agog.runtime.storage import HostMemory, Storage
 
 
 def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
-    """It takes the operands and then the results, which it fills. All are in the host's memory."""
+    """The function of a plan's step for this op.
+
+    It takes the operands and then the results, which it fills. All are in the host's memory: a GPU's plan has
+    other steps that download and upload them.
+    """
     compute = PRIMITIVES[name].reference
     assert compute is not None
     attrs = {key: tuple(x) if isinstance(x, list) else x for key, x in attrs.items()}  # JSON has no tuples.

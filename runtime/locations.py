@@ -1,4 +1,4 @@
-"""Finds the line of the user's program that led here."""
+"""Finds the line of the user's program that called into agog, for errors, warnings and profiles."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _origin = _Origin()
 
 @contextlib.contextmanager
 def on_behalf_of(location: Location | None) -> Iterator[None]:
-    """Blame this line for work that it caused earlier: a queued op, or an op's gradient."""
+    """Make `user_location` give this line, while doing work that it caused earlier.
+
+    A queued op and an op's gradient are such work: the line that asked for them is no longer on the stack.
+    """
     outer, _origin.location = _origin.location, location
     try:
         yield

@@ -1,4 +1,4 @@
-"""The object that the public scopes return."""
+"""`Scope`, the reusable context manager that `ag.device`, `ag.async_scope` and the like return."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What every Tensor and Variable is made of: a spec, a buffer and an id."""
+"""What every Tensor and Variable is made of: a spec, a reference-counted buffer and an id.
+
+`Storage` is their base class, and its objects have the layout of `native.structs.Storage`. `arrays.py`
+converts them to and from NumPy on any device.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,11 @@ POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
 
 
 class Spec:
-    """A dtype, a shape, strides and a device. Specs are interned, so the fast path compares addresses.
+    """A tensor's dtype, shape, strides and device. Specs are interned, so the fast path compares addresses.
 
-    A tensor in a trace has no device, and one whose value is still to come has a `pending` twin of its
-    `resolved` spec. No plan matches either.
+    Two kinds match no plan, and so always lead to the slow path. A tensor in a trace has a spec with no
+    device. A tensor whose value is still being computed has a `pending()` copy of its spec, whose `resolved`
+    is the real one.
     """
 
     __slots__ = ("__weakref__", "_resolved", "device", "dtype", "shape", "strides", "type")
@@ -43,6 +48,7 @@ _specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDi
 
 
 def spec_of(type: TensorType, device: Device | None = CPU) -> Spec:
+    """The interned spec."""
     # Two threads may each make one. That costs a second plan, and is not worth a lock.
     key = type.dtype, type.shape, type.layout, device
     return _specs.get(key) or _specs.setdefault(key, Spec(*key))
@@ -60,8 +66,11 @@ def spec_of(type: TensorType, device: Device | None = CPU) -> Spec:
     ],
 )
 class Storage:
-    """Tapes know values by `_id`, which is 0 until one needs it. It is never reused,
-    and a Variable keeps one for life."""
+    """The native part of a Tensor or Variable.
+
+    Tapes know values by `_id`, which is 0 until a tape needs it. An id is never reused, and a Variable keeps
+    its own through every write.
+    """
 
     _spec: Spec
     _address: int

@@ -1,4 +1,8 @@
-"""What a gradient tape records. Both paths append through the native core, which keeps the entries."""
+"""The Python side of a gradient tape's log. `native/tape/` holds the entries, and runs the backward pass.
+
+An entry stands for one call. It has the ids of the call's inputs and outputs, the tensors that were saved for
+the backward pass, and a table of VJP functions (pullbacks).
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,11 @@ Pullback: TypeAlias = tuple[Callable[..., tuple[Any, ...]], tuple[int, ...]]
 
 
 class _Pullbacks(dict[bytes, Pullback]):
-    """The key has a flag for each input, if it is wanted, then for each output, if it has a gradient."""
+    """The VJPs of one kind of call, each made on first use.
+
+    The key has a byte for each input, 1 if its gradient is wanted, and then one for each output, 1 if it has
+    a gradient.
+    """
 
     def __init__(self, input_count: int, make: Callable[[bytes, bytes], Pullback]) -> None:
         self._input_count, self._make = input_count, make
@@ -28,9 +36,9 @@ class _Pullbacks(dict[bytes, Pullback]):
 
 
 class Recording:
-    """How a kind of call becomes an entry. `address` is that of a `native.structs.Recording`.
+    """Says how one kind of call is put on a tape. `address` is that of a `native.structs.Recording`.
 
-    `make_pullback(wanted, given)` is called once for each choice of flags that a backward pass comes to.
+    `make_pullback(wanted, given)` is called once for each combination of flags that a backward pass meets.
     """
 
     def __init__(

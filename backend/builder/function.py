@@ -1,4 +1,4 @@
-"""The body of one generated function: constants, locals and structured control flow."""
+"""`Builder`, which emits the body of one function: constants, local variables and structured control flow."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Local:
 
 @dataclass(frozen=True)
 class Loop:
-    """The two ways out of the body of `Builder.repeat`."""
+    """The `break` and `continue` of a `Builder.repeat` block."""
 
     _k: Builder
     _start: Any
@@ -141,7 +141,7 @@ class Builder:
 
     @contextlib.contextmanager
     def repeat(self) -> Iterator[Loop]:
-        """Run the body until it leaves."""
+        """Like `while True`. The block ends it with `leave` or `leave_if`."""
         start, end = self.ir.append_basic_block(), self.ir.append_basic_block()
         self.ir.branch(start)
         self.ir.position_at_end(start)
@@ -170,6 +170,7 @@ class Builder:
         return self.ir.if_else(condition.raw, likely)
 
     def ret(self, value: Operand | Pointer | None = None) -> None:
+        """Return from the generated function. Whatever the block emits after this is unreachable."""
         if self._result is None:
             self.ir.ret_void()
         else:

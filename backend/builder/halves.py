@@ -1,7 +1,7 @@
-"""Conversions to and from float16 and bfloat16, whose Values hold their 16 bits as an integer.
+"""Conversions to and from float16 and bfloat16 ("halves"). A Value holds a half's 16 bits as an integer.
 
-Every one goes through float32. LLVM would call a library function for a conversion that the machine
-lacks, and end the process on not finding it, so those are written out in integer arithmetic.
+Every conversion goes through float32. For one that the machine has no instruction for, LLVM would call a
+library function, and end the process on not finding it. So those are written out in integer arithmetic.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def _value(like: Value, raw: Any, dtype: DType) -> Value:
 
 
 def _fenced(x: Value) -> Value:
-    """Keeps LLVM from merging a conversion with its neighbours, into an op on halves that is a call."""
+    """Stop LLVM from merging conversions into arithmetic on halves, which would be a library call."""
     return x.like(x.k.intrinsic("arithmetic.fence", x.raw.type, [x.raw], [x.raw.type]))
 
 
@@ -72,7 +72,7 @@ def _widen(x: Value) -> Value:
 
 
 def _to_odd_float32(x: Value, half: DType) -> Value:
-    """A float32 that rounds to the same half as `x`: it is exact, or odd and so cannot pass for a tie."""
+    """`x` as a float32, by rounding to odd, so that rounding that to a half gives what one rounding would."""
     if x.dtype is f32 or x.dtype.bits <= 16 or (x.dtype.is_integer and half is f16):
         return x.astype(f32)  # An integer that float32 cannot hold is infinite in float16.
     wide = x.astype(f64)

@@ -1,5 +1,7 @@
-"""The types of things in memory. Beside dtypes these are ctypes types, so that Python and generated
-code share one definition of every struct."""
+"""Maps the types that the builder takes to LLVM's.
+
+A type is a dtype or a ctypes type, so that Python and generated code share one definition of every struct.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""A unit of generated code, and the functions that it defines or calls."""
+"""`Module`, a unit of generated code, and the functions that it defines (`Routine`) or calls (`Foreign`).
+
+@routine(i64, i64)
+def double(k: Builder, x: Value) -> Value:
+    return x + x
+
+text = str(Module(host(), double))
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Numbers in generated code: scalars and vectors, whose dtype picks the instruction."""
+"""`Value`, a scalar or a vector in generated code. Its operators emit instructions, chosen by its dtype.
+
+It wraps an LLVM value, and has nothing to do with `agog.ir.Value`, which is a tensor in a graph.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Descriptions of the CPU kernels that are no loop nests, and the run-time words of those that reduce."""
+"""Descriptions of the CPU's kernels other than loop nests, and the parameters of its reductions."""
 
 from __future__ import annotations
 
@@ -7,26 +7,28 @@ from typing import Generic, NamedTuple, TypeVar
 from agog.ir.dtypes import DType
 from agog.ir.primitive import Primitive
 
-MOST_COLUMNS = 1024  # in a tile of a reduction across rows
-MOST_ROWS = 32  # in a band of a reduction along rows
-MOST_SHARING = 32  # tasks, in a phase of a reduction that is cut into chunks
+MOST_COLUMNS = 1024  # in a tile of an outer-axis reduction
+MOST_ROWS = 32  # in a row block of an inner-axis reduction
+MOST_SHARING = 32  # tasks in one stage of a split reduction
 
 Param = TypeVar("Param")
 
 
 class ReductionParams(NamedTuple, Generic[Param]):
-    """The last extras of a reduction's kernel."""
+    """The last extras of a reduction's kernel: ints in the schedule, and Values in the kernel."""
 
     block_rows: Param  # the rows that are read together
-    splits: Param
-    spacing: Param  # between the numbers of the tasks for neighbouring chunks
-    stage_tasks: Param
+    splits: Param  # 1 if it is not split
+    spacing: Param  # between the numbers of the tasks for neighbouring splits
+    stage_tasks: Param  # the tasks in each stage
     deep_count: Param  # of positions along the reduced axes that are not in the grid
     deep_rank: Param
-    skipped: Param  # the words of the grid's outer axes, which those of the deep axes follow
+    skipped: Param  # how many parameters describe the grid's outer axes, which those of the deep axes follow
 
 
 class TransposeCode(NamedTuple):
+    """The kernel of `nests/transpose_tiles.py`."""
+
     dtype: DType  # a float as wide as each of the operands
     operands: int
 

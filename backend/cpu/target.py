@@ -1,4 +1,8 @@
-"""The CPU as a target. Scheduling imports no builder, so a plan of cached kernels never pays for one."""
+"""The CPU's `Target`: it sends each op to its scheduler, and each kernel description to its emitter.
+
+The emitters are imported only when something is compiled, so a plan of cached kernels never loads the
+builder.
+"""
 
 from __future__ import annotations
 

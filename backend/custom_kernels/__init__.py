@@ -1,1 +1,1 @@
-"""What every target's sorts, running totals and factorisations have in common."""
+"""What the targets share for ops that are not loop nests: sorts, cumulative ops and factorisations."""

@@ -1,4 +1,4 @@
-"""How a procedure moves over its operands, its result and its spares."""
+"""The strided accesses of a custom kernel's buffers: its operands, its result and its scratch buffers."""
 
 from __future__ import annotations
 
@@ -16,8 +16,11 @@ def _reversed(access: StridedAccess, shape: Shape, axis: int) -> StridedAccess:
 
 
 def forward_accesses(op: Operation, bindings: PlanBindings) -> list[StridedAccess]:
-    """Turned round where that is needed for every total to run forwards, and every triangle to be a lower
-    one: which an upper triangle is, when it is read from its last element backwards."""
+    """An access for each buffer, with axes reversed where that saves a variant of the kernel.
+
+    So every cumulative op runs forwards, and every triangular matrix is a lower one. An upper triangle is a
+    lower one when it is read from its last element backwards.
+    """
     accesses = [StridedAccess(*bindings.address(x), x.type.layout) for x in op.operands]
     shapes = [x.shape for x in op.operands]
     if op.attrs.get("reverse"):

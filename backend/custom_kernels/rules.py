@@ -1,4 +1,4 @@
-"""What procedures do with single numbers."""
+"""The scalar arithmetic of custom kernels, written once so that all targets agree."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from agog.ir.primitive import Primitive
 
 
 class Recurrence(NamedTuple):
+    """A cumulative op: `total = step(total, *elements)`, with an element from each of `arity` operands."""
+
     arity: int
     initial: float
     step: Callable[..., Value]  # (total, *elements)
@@ -29,7 +31,7 @@ RECURRENCES: dict[Primitive, Recurrence] = {
 
 
 def sorts_before(a: Value, b: Value) -> Value:
-    """Strictly. NaN goes last, and the two zeros are equal."""
+    """The strict order of a sort. NaN goes last, and the two zeros are equal."""
     return (a < b) | ((b != b) & (a == a))
 
 

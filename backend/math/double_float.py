@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two floats, for the few steps that need twice the precision."""
+"""Double-float arithmetic: a number as the sum of two floats, for the steps that need twice the precision."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ EXP_SERIES = {
 
 
 def count_doublings(x: Value, extra: int = 0) -> tuple[Value, Value]:
-    """The n nearest to x / ln 2, and n + extra in the form that `scale` takes."""
+    """The whole number n nearest to x / ln 2, and n + extra in the form that `scale` takes."""
     n, biased = nearest(x, 1 / LN2, 2 * BIAS[x.dtype] + extra)
     if x.has_ldexp:
         return n, n + extra if extra else n

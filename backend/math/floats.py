@@ -1,4 +1,4 @@
-"""What the elementary functions share: the layout of a float, polynomials, and rounding by addition."""
+"""What the elementary functions share: the bit layout of floats, polynomials, and rounding by addition."""
 
 from __future__ import annotations
 

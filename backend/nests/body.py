@@ -1,4 +1,8 @@
-"""A nest's body as numbered nodes, and the axes along which its operands move."""
+"""Reads a `buffer` op's loop nest for a target's scheduler, and reorders and merges its axes.
+
+`Body` splits the nest into what goes into the kernel's code (a list of nodes) and what stays a run-time
+parameter (addresses, strides and constants).
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,10 @@ from agog.ir.types import Shape
 
 
 class NestView(NamedTuple):
-    """An operand, result or index, with a stride for each axis of the nest."""
+    """A strided view of an operand or a result, with a stride for each axis of the nest.
+
+    A `kernel.index` has one too, with no memory: its offset is its value.
+    """
 
     dtype: DType
     slot: int
@@ -30,11 +37,14 @@ class NestView(NamedTuple):
 
 class Axis(NamedTuple):
     size: int
-    strides: list[int]  # one for each track
+    strides: list[int]  # one for each view
 
 
 class Body:
-    """A nest's body as nodes, with the tracks and the run-time words that they read."""
+    """A nest's body as numbered `nodes`, with the `views` and the run-time `params` that they read.
+
+    The views are those of the operands, then of the indices, and from `first_result` on those of the results.
+    """
 
     def __init__(self, op: Operation, bindings: PlanBindings) -> None:
         self._bindings, self.nest = bindings, op.attrs["nest"]
@@ -94,7 +104,7 @@ class Body:
 
 
 def _layout(value: Value) -> Shape:
-    """Its strides. Those of an empty tensor are never taken, so they may as well be the usual ones."""
+    """Its strides. An empty tensor's are never used, so it gets dense ones, and shares the usual kernel."""
     if value.type.size:
         return value.type.layout
     sizes = [size or 1 for size in value.shape]
@@ -102,7 +112,7 @@ def _layout(value: Value) -> Shape:
 
 
 def _param(number: float, dtype: DType) -> int:
-    """The 64-bit word whose low bytes hold `number`."""
+    """The 64-bit kernel parameter whose low bytes hold `number`."""
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value
     if dtype.is_half:
@@ -112,7 +122,10 @@ def _param(number: float, dtype: DType) -> int:
 
 
 def merged(axes: Sequence[Axis], least: int, views: int) -> list[Axis]:
-    """Join neighbours that every track crosses evenly, then pad in front to at least `least` axes."""
+    """Coalesce adjacent axes that every view can step through as one, then pad in front to `least` axes.
+
+    For example, a dense 4 by 8 matrix has one axis of 32.
+    """
     joined: list[Axis] = []
     for axis in axes:
         if joined and joined[-1].strides == [stride * (axis.size or 1) for stride in axis.strides]:
@@ -122,13 +135,16 @@ def merged(axes: Sequence[Axis], least: int, views: int) -> list[Axis]:
 
 
 def by_result(axes: Sequence[Axis], view: int) -> list[Axis]:
-    """The axes of a map, in the order in which the memory of this track has them."""
+    """The axes of a map, from the greatest stride in this view to the least."""
     return sorted(axes, key=lambda axis: -abs(axis.strides[view]))
 
 
 def divided(axes: Sequence[Axis], inner: Shape, views: int) -> tuple[list[Axis], list[Axis], bool]:
-    """The kept and the reduced axes, each merged, and whether vectors should lie along the last kept one."""
-    # Follow the track that moves along the most axes: vectors go where it moves least.
+    """Split a reduction's axes into the kept and the reduced ones, each ordered by stride and merged.
+
+    Also says whether the innermost axis in memory is a kept one, which makes it an outer-axis reduction.
+    """
+    # Order them by the view that has a stride on the most axes. Vectors go along its least stride.
     guide = max(range(views), key=lambda view: sum(axis.strides[view] != 0 for axis in axes))
     order = sorted(range(len(axes)), key=lambda axis: -(abs(axes[axis].strides[guide]) or math.inf))
     kept = merged([axes[axis] for axis in order if axis not in inner], 1, views)

@@ -1,7 +1,13 @@
-"""Works out where in a kernel's loops each node of its body is computed.
+"""Decides in which of a kernel's loops each node of its body is computed.
 
-A reduction needs a whole sweep of the inner loop before its result exists, so a body with reductions that
-feed one another, as in softmax, takes several sweeps.
+A reduction's result exists only after a whole *pass* of the inner loop, so reductions that feed one another
+take several passes. Softmax takes three for each row:
+
+    m = max(x)
+    s = sum(exp(x - m))    # and leaves exp(x - m) in the result's memory
+    y = exp(x - m) / s     # which reads that back
+
+What does not change in the inner loop is hoisted out of it.
 """
 
 from __future__ import annotations
@@ -14,7 +20,7 @@ from agog.ir import kernel
 
 @dataclass(eq=False)
 class ReductionPass:
-    """One run of the inner loop. All numbers are of nodes, except those of results."""
+    """One run of the inner loop. `results` and the keys of `parks` number results, and all else nodes."""
 
     before: list[int] = field(default_factory=list)  # computed once, ahead of the loop
     reloads: dict[int, int] = field(default_factory=dict)  # node: the result whose memory holds it
@@ -25,15 +31,16 @@ class ReductionPass:
 
 
 class ReductionPasses:
-    """The `uniform` nodes come first, then each of the `passes`; `outer_results` are written last of all.
+    """A body's schedule: the `uniform` nodes first, then each of the `passes`, and last the `outer_results`.
 
-    Unless it `may_reload`, each sweep computes afresh all that it needs.
+    `looping` has the passes that need the inner loop, since they reduce or write something in it. Unless it
+    `may_reload`, each pass recomputes all that it needs.
     """
 
     def __init__(self, code: LoopCode, may_reload: bool = True) -> None:
         self._code, self._may_reload = code, may_reload and code.order != "map"
         self.levels: list[int] = []
-        ready: list[int] = []  # the first sweep in which each node can be computed
+        ready: list[int] = []  # the first pass in which each node can be computed
         for node in code.nodes:
             level = max((self.levels[x] for x in node.operands), default=UNIFORM)
             if node.primitive in (None, kernel.index):
@@ -55,13 +62,11 @@ class ReductionPasses:
                 self.passes[ready[number]].results.append(result)
             else:
                 self.outer_results.append(result)
-        self.looping = [
-            pass_ for pass_ in self.passes if pass_.reductions or pass_.results
-        ]  # those that loop
+        self.looping = [pass_ for pass_ in self.passes if pass_.reductions or pass_.results]
         self._fill()
 
     def _fill(self) -> None:
-        """Find what each sweep computes. It reads a costly node back from memory where it can."""
+        """Find what each pass computes. It reads a costly node back from a result's memory where it can."""
         code = self._code
         stored: dict[int, int] = {}
         for position, pass_ in enumerate(self.passes):
@@ -69,7 +74,7 @@ class ReductionPasses:
             for result in pass_.results:
                 if not self._can_hold(result):
                     continue
-                # This result's memory is free until now, so an earlier sweep can leave a node in it.
+                # This result's memory is free until now, so an earlier pass can leave a node in it.
                 for number in reversed(pass_.inside):
                     node = code.nodes[number]
                     maker = next((s for s in self.passes[:position] if number in s.inside), None)

@@ -1,4 +1,7 @@
-"""Descriptions of loop nests. They hold structure and no sizes, so one kernel serves every shape."""
+"""`LoopCode`, the description from which a loop nest's kernel is generated, and its key in every cache.
+
+It holds structure and no sizes, so one kernel serves every shape.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from agog.ir import ops
 from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind, Primitive
 
-# How often a value changes: never, with the outer of a kernel's two loops, or with the inner.
+# A value's level says how often it changes: never, with the outer of a kernel's two loops, or with the inner.
 UNIFORM, OUTER, INNER = range(3)
 
 Order: TypeAlias = Literal["map", "reduce_inner", "reduce_outer"]
@@ -20,19 +23,24 @@ Step: TypeAlias = Literal["none", "unit", "any", "real", "imag"]
 
 
 class Access(NamedTuple):
-    """How a kernel moves through one operand, result or index."""
+    """What a kernel's code knows about how it reads or writes one operand, result or index.
+
+    `level` says in which loop its address changes, and `step` what its stride along the columns is.
+    """
 
     dtype: DType
     level: int
     step: Step
-    coordinates: int = 0  # how many the body computes
-    is_transposed: bool = False  # It is read from a copy of the tile, in scratch memory.
+    coordinates: int = 0  # how many indices the body computes for it, as in a gather
+    is_transposed: bool = False  # It is read from a transposed copy of the tile, in scratch memory.
 
 
 class BodyNode(NamedTuple):
-    """One scalar operation, on earlier nodes. With no primitive it is the element of an access.
+    """One scalar operation. Its `operands` are the numbers of earlier nodes.
 
-    `at` is the number of that access, or of the first run-time word that the operation reads.
+    With no primitive it loads the current element of the access numbered `at`, and a `kernel.index` gives
+    that access's offset. Otherwise `at` is the number of the first kernel parameter that the operation reads.
+    A reduction has its kind in `by`.
     """
 
     primitive: Primitive | None
@@ -54,11 +62,14 @@ _QUICK = ops.copy, ops.check_index
 
 
 class LoopCode(NamedTuple):
-    """A nest of loops over rows and over vectors of columns.
+    """A nest of two loops: over rows, and over vectors of columns.
 
-    A "map" has no reduction. One that runs "reduce_inner" reduces the columns of each row, and one that runs
-    "reduce_outer" reduces the rows of each vector of columns. If it `is_deep`, further axes are reduced too.
-    The last accesses are those of the `results`. A scatter has one, and then lists its coordinates.
+    The `order` "map" has no reduction. "reduce_inner" reduces the columns of each row, as `x.sum(1)` does for
+    a row-major matrix, and "reduce_outer" reduces the rows of each vector of columns, as `x.sum(0)` does. If
+    it `is_deep`, further axes are reduced too.
+
+    `results` has the node of each result, and the last accesses are theirs. A scatter has one result, which
+    is followed by the nodes of its coordinates. `params` counts the kernel parameters that the body reads.
     """
 
     order: Order

@@ -1,6 +1,8 @@
-"""Compiled code on disk. An entry is one checksummed file; any fault in it, or in the folder, is a miss.
+"""The cache on disk, of the native core, of kernels and of whole plans.
 
-The files hold machine code that will be run, so a folder that others could write to is not used.
+An entry is one checksummed file. A damaged file, or a folder that cannot be used, is only a miss. Every key
+covers agog's sources and Python's version. The files hold machine code that will be run, so a folder that
+other users could write to is not used.
 """
 
 from __future__ import annotations
@@ -43,6 +45,7 @@ def key(kind: str, description: str) -> str:
 
 @functools.cache
 def folder() -> Path | None:
+    """The cache's folder, which is made if need be. None if that fails, or if it is not private."""
     try:
         chosen = os.environ.get("AGOG_CACHE_DIR")
         path = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agog")

@@ -1,4 +1,4 @@
-"""Finds the machine code of a kernel: in this process, on disk, or by compiling it."""
+"""Finds the machine code of a kernel: in this process, else on disk, else by compiling it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from agog.runtime.profiling.counters import counters
 
 
 class Kernel:
-    """Object code, or PTX for a GPU to load. It is unloaded when it is neither recent nor part of a plan."""
+    """Compiled code: an object file, or PTX for a GPU.
+
+    It is unloaded once no plan holds it and it is not among those compiled or loaded most recently.
+    """
 
     def __init__(self, name: str, code: bytes) -> None:
         self.name, self.code = name, code
@@ -22,6 +25,7 @@ class Kernel:
 
     @functools.cached_property
     def address(self) -> int:
+        """That of a CPU kernel's entry point. The first use loads the code into the process."""
         self._libraries.append(library := Library(self.code))
         return library.address(KERNEL_NAME)
 
@@ -31,10 +35,12 @@ _recent: Bounded[tuple[Target, type, Hashable], Kernel] = Bounded(512)
 
 
 def named_kernel(name: str, object_code: Callable[[], bytes]) -> Kernel:
+    """The one `Kernel` with this cache key. `object_code` is called only if this process has none."""
     return _loaded.get(name) or _loaded.setdefault(name, Kernel(name, object_code()))
 
 
 def kernel_for(target: Target, code: Hashable) -> Kernel:
+    """The compiled kernel for a description that the target's `schedule` gave."""
     if kernel := _recent.get((target, type(code), code)):
         return kernel
     name = disk_cache.key("kernel", f"{target.identity} {code!r}")

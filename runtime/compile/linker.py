@@ -1,4 +1,10 @@
-"""Turns a graph in the `buffer` dialect into a blueprint: numbers its slots and finds its kernels."""
+"""Turns a graph of the `buffer` dialect into a `SerialisedPlan`.
+
+A running plan has a table of *slots*, each the base address of a buffer. Slot 0 is for error codes, and the
+inputs, the allocations and the dynamic subviews follow. The linker gives each buffer a slot and an offset,
+has the target schedule each op that computes, and gets the kernels compiled. Temporaries all lie in one
+allocation, the *workspace*, at the offsets that `passes/memory/workspace.py` chose.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +25,11 @@ PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for
 
 
 class Linker:
-    """Gives each buffer of a graph a slot. Kernels are bound to them through `place` and `error`."""
+    """Links a plan for the CPU. It is also the `CpuBindings` through which the target asks for addresses.
+
+    The linker of an accelerator is a subclass, as `cuda.linker.GpuLinker` is. It sets `target` and
+    `is_on_device`, and overrides `_steps`, `codes`, and whichever of the other hooks it needs.
+    """
 
     is_on_device = False
 
@@ -42,13 +52,17 @@ class Linker:
         self._assign_rest(graph, 0)
 
     def _reserve(self) -> None:
-        """Make the allocations that the graph does not name."""
+        """A hook: make any allocations beyond those of the graph."""
 
     def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
+        """A hook: the slot and byte offset of a temporary that was given this offset in the workspace."""
         return self._workspace, offset
 
     def _assign_rest(self, graph: Graph, start: int) -> None:
-        """The graph's part of the workspace begins at `start`, and that of its regions after it."""
+        """Give addresses to the temporaries, subviews and region inputs of a graph and of its regions.
+
+        The graph's part of the workspace begins at `start`, and that of its regions after it.
+        """
         end = start + _own_size(graph)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" in op.attrs:
@@ -63,11 +77,13 @@ class Linker:
                 self._assign_rest(region, end)
 
     def _allocate(self, size: int, donor: int = 0, is_on_device: bool = True) -> int:
+        """A new allocation's slot. `donor` is the slot of an input whose buffer it may reuse, or 0."""
         self._plan.allocations.append((0, donor, is_on_device and self.is_on_device))
         self._grow(slot := self._plan.input_count + len(self._plan.allocations), size)
         return slot
 
     def _grow(self, slot: int, size: int) -> None:
+        """Make an allocation at least this large."""
         if size >= 1 << 60:
             raise_memory_error(size)
         allocations, number = self._plan.allocations, slot - 1 - self._plan.input_count
@@ -131,7 +147,7 @@ class Linker:
         return StepData("window", [(SUBVIEW, [*slots, *start, stride, extent, *limits])])
 
     def launches(self) -> list[tuple[Operation, CpuLaunch]]:
-        """The graph's own, and then those that its drivers ask for. Nothing is compiled."""
+        """The graph's own launches, and then those inside its loops and branches. Nothing is compiled."""
         steps = [(op, self._step(op)) for op in self._graph.ops]
         return [(op, step) for op, step in (*steps, *self._inner) if isinstance(step, CpuLaunch)]
 
@@ -148,14 +164,16 @@ class Linker:
         return ResultData(type.dtype.name, type.shape, type.layout, owner, slot, offset)
 
     def _prologue(self) -> list[StepData]:
+        """A hook: the steps to run before those of the graph."""
         return []
 
     def _epilogue(self) -> list[StepData]:
+        """A hook: the steps to run after them."""
         return []
 
     def _steps(self, op: Operation) -> list[StepData]:
         step = self._step(op)
-        # Where sizes vary, a step with nothing to do has its kernel ready for the next size.
+        # Where sizes vary, an empty step is kept, so that its kernel is compiled and ready for other sizes.
         is_idle = isinstance(step, CpuLaunch) and not step.tasks and self.may_specialise
         return [] if step is None or is_idle else [self._compiled(op, step)]
 
@@ -206,18 +224,18 @@ def _own_size(graph: Graph) -> int:
 
 
 def workspace_size(graph: Graph) -> int:
-    """Regions side by side never run at once, so they share their bytes."""
+    """The bytes of a graph's temporaries. Sibling regions never run at once, so they share theirs."""
     return _own_size(graph) + max((workspace_size(x) for op in graph.ops for x in _regions(op)), default=0)
 
 
 def _updates(op: Operation) -> bool:
-    """Whether it commits, or touches a buffer that may be an input's."""
+    """Whether the op commits a write to a Variable, or touches a buffer that an input may have donated."""
     allocs = (buffer.storage_of(x).op for x in op.operands) if op.has_effect else ()
     return op.primitive is buffer.commit or any(alloc and alloc.operands for alloc in allocs)
 
 
 def label_of(op: Operation) -> str:
-    """The user's ops that a launch does the work of."""
+    """A step's name in profiles: the user's ops that were fused into it, as in "exp+sum"."""
     if _regions(op):
         return op.location.name or "loop"
     inner = [each.location.name for region in op.regions for each in region.ops]

@@ -1,4 +1,4 @@
-"""A program as text at each stage of the compiler, and the folder of those that `AGOG_DUMP` asks for."""
+"""Prints a graph at any stage of the compiler, for `ConcreteFunction.ir`, the command and `AGOG_DUMP`."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def listing(
 
 
 def dump(folder: str, graph: Graph, boundary: Boundary, hardware: Hardware) -> None:
-    """Each stage is written as soon as it exists, so a failing pass leaves what came before it."""
+    """Write a file for each stage, as soon as it exists, so that a failing pass leaves those before it."""
     name = re.sub(r"\W", "_", graph.name, flags=re.ASCII)[:64]
     stem = Path(folder).expanduser() / f"{os.getpid()}-{next(_dumps):04}-{name}"
 

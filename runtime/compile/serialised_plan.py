@@ -1,4 +1,7 @@
-"""A plan as plain data, which is also how the disk cache holds it."""
+"""A plan as plain data, with names where a `Plan` has addresses.
+
+Linkers make it, and the disk cache holds it.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,12 @@ COPY, FILL, SUBVIEW = "copy_step", "fill_step", "subview_step"
 
 
 class StepData(NamedTuple):
-    """Each call is the name of a kernel, or of a built-in step, and its params. A step with no calls
-    gives its `operands` to the graph's host function number `host`, or to the op that is `hosted`.
-    A profile shows the `label`."""
+    """One step of a plan.
+
+    Each of its one or two `calls` is the name of a kernel or of a native step, and its parameters. A step
+    with no calls runs Python code on its `operands`: the NumPy reference of the op in `fallback`, or else the
+    graph's host call with the number `host`. A profile shows the `label`.
+    """
 
     label: str
     calls: list[tuple[str, list[int]]]
@@ -28,11 +34,13 @@ class StepData(NamedTuple):
     host: int = 0
     operands: Sequence[ResultData] = ()
     launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
-    fallback: tuple[str, dict[str, Any]] | None = None  # its name and attributes
+    fallback: tuple[str, dict[str, Any]] | None = None  # the op's name and attributes
     stages: int = 1
 
 
 class ResultData(NamedTuple):
+    """A tensor that a plan hands to Python. See `native.structs.Result`."""
+
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -43,11 +51,14 @@ class ResultData(NamedTuple):
 
 @dataclass
 class SerialisedPlan:
-    """The fields mean what those of `native.structs.Plan` do. A fault is a message and a location."""
+    """The fields mean what those of `native.structs.Plan` do.
+
+    `checks` has the message and the source location of each bounds check. The first has the error code 1.
+    """
 
     input_count: int
     slot_count: int = 0
-    allocations: list[tuple[int, int, bool]] = field(default_factory=list)  # size, donor, is on the GPU
+    allocations: list[tuple[int, int, bool]] = field(default_factory=list)  # size, donor, is on the device
     steps: list[StepData] = field(default_factory=list)
     inner_steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)

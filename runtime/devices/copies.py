@@ -1,4 +1,4 @@
-"""The plans that bring a value to another device."""
+"""Copies a tensor to another device, or makes it dense, by running small plans."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ from agog.runtime.storage import Spec, Storage
 
 @functools.lru_cache(256)
 def copier(spec: Spec, device: Device) -> tuple[Plan, ...]:
-    """The plans that make a dense copy on a device, each from the result of the one before."""
+    """The plans that make a dense copy on a device. Each takes the result of the one before.
+
+    Only dense bytes cross between memories, and only to or from the host. So a strided tensor is first made
+    dense where it is, and a copy between two GPUs goes through the host.
+    """
     assert spec.device is not None
     source, is_dense = spec.device, spec.strides == dense_strides(spec.shape)
     with Graph("transfer") as graph:
@@ -54,7 +58,7 @@ def _transfer(spec: Spec, remote: Hardware, is_upload: bool) -> SerialisedPlan:
 
 
 def copied(x: Storage, device: Device) -> Any:
-    """A copy of a value that is not pending, made at once. No executor, profile or tape sees it."""
+    """A dense copy of a tensor that is not pending, made at once. No executor, profile or tape sees it."""
     for plan in copier(x._spec, device):
         results = loader.run(plan.address, 0, (x._spec,), x)
         assert results is not None

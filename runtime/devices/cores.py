@@ -1,4 +1,4 @@
-"""How many cores this process may keep busy."""
+"""Counts the cores that this process may keep busy, for the size of the thread pool."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ from pathlib import Path
 
 
 def core_count() -> int:
-    """Those that it may run on, or fewer if a container rations its time. Threads beyond the ration would
-    use it up early, and then all be stopped until the next period."""
+    """The cores in its affinity mask, or fewer if a cgroup has a CPU quota.
+
+    More threads than the quota allows would use it up early, and all be throttled until the next period.
+    """
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([allowed, *quotas(Path("/proc/self"))])
 
 
 def quotas(process: Path) -> Iterator[int]:
-    """The cores' worth of time, rounded up, that each control group above a process allows."""
+    """The CPU quota of each cgroup above a process (its folder in /proc), in cores, rounded up."""
     for folder in _groups(process):
         for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:  # versions 2 and 1
             with contextlib.suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
@@ -27,7 +29,7 @@ def quotas(process: Path) -> Iterator[int]:
 
 
 def _groups(process: Path) -> Iterator[Path]:
-    """The folders of its groups and of their ancestors, as far as they are mounted."""
+    """The folders of the process's cgroups and of their ancestors, as far as they are mounted."""
     try:
         memberships, mounts = (os.fsdecode((process / x).read_bytes()) for x in ("cgroup", "mountinfo"))
     except OSError:

@@ -1,4 +1,4 @@
-"""Which device a call runs on, and what becomes of inputs that lie elsewhere."""
+"""Chooses the device of a call, and applies the device policy to inputs that lie on another."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from agog.runtime.storage import Spec
 
 
 class Request(NamedTuple):
-    """The device that a program asks for. A transfer, such as `to_device`, copies whatever the policy."""
+    """The device that a program asks for. A transfer, such as `to_device`, may copy under any policy."""
 
     device: Device
     is_transfer: bool
@@ -29,6 +29,11 @@ def default_device() -> Device:
 def choose_device(
     name: str, specs: Sequence[Spec | None], written: Sequence[int], request: Request | None
 ) -> Device:
+    """The device for a call with these inputs, of which it writes those numbered in `written`.
+
+    The first of these that exists wins: the device of the Variables that it writes, the request, the thread's
+    device scope, the first input's that is on a GPU, the first input's, and cpu:0.
+    """
     placed = {
         number: spec.device
         for number, spec in enumerate(specs)
@@ -47,12 +52,16 @@ def choose_device(
 
 
 def is_misplaced(spec: Spec, device: Device) -> bool:
-    """Whether the policy has a say."""
+    """Whether an input is committed to another device, so that the policy decides if it may be copied."""
     return spec.device is not device and spec.device is not None and spec.device.number >= 0
 
 
 def is_in_reach(spec: Spec, device: Device, is_written: bool) -> bool:
-    """Whether a plan on this device can take it as it is. A launch takes a single number from the host."""
+    """Whether a plan on this device can take the input with no copy.
+
+    It can if the two share their memory. It can also read an uncommitted scalar of the host, which it passes
+    to kernels as a parameter.
+    """
     assert spec.device is not None
     return spec.device.hardware is device.hardware or (
         spec.device is ANYWHERE and not spec.shape and not is_written
@@ -60,7 +69,7 @@ def is_in_reach(spec: Spec, device: Device, is_written: bool) -> bool:
 
 
 def allow_copy(name: str, spec: Spec, device: Device) -> None:
-    """Apply the thread's policy to an input that is misplaced."""
+    """Raise or warn, if the thread's policy says so, before a misplaced input is copied."""
     policy = context.policy
     if policy == "silent" or (policy == "silent_for_int32" and spec.dtype is i32):
         return

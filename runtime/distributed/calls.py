@@ -1,4 +1,8 @@
-"""The calls of plans that hold collectives: their nodes, and the steps that meet the other ranks."""
+"""Runs plans that hold collectives.
+
+Every rank must run its collectives in the same order, whichever executors they were submitted to. So such a
+plan always runs as a `CollectiveNode`, which waits for the earlier ones.
+"""
 
 from __future__ import annotations
 
@@ -32,13 +36,15 @@ _running = _Running()
 
 
 class CollectiveNode(PlanNode):
+    """A call of a plan with collectives. While it is queued, it is also in its group's `queued`."""
+
     def __init__(self, plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> None:
         super().__init__(plan, specs, inputs)
         group = job().group
         assert group is not None
         self.group: ProcessGroup = group
         self._step = NO_STEP
-        self._is_in_callback = context.host_depth > 0  # Then it has the turn of the call that it is part of.
+        self._is_in_callback = context.host_depth > 0  # Then it shares the turn of the enclosing call.
 
     def submit(self, execute: Callable[[Node], Results | None]) -> Results | None:
         """Hand it to `execute`. If that raises, the other ranks learn of it at the next collective."""
@@ -73,6 +79,7 @@ class CollectiveNode(PlanNode):
             _running.node = outer
 
     def meet(self, action: str, transfers: Iterable[Request]) -> None:
+        """Run one collective with the other ranks, or raise if they are about to do something else."""
         place = f"at {self.location}"
         if self.plan.is_staged:
             self._step, place = self._step or self.group.ops + 1, f"in {self.name}, called {place}"
@@ -85,7 +92,10 @@ class CollectiveNode(PlanNode):
 
 
 def collective_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
-    """As `fallback_step`. A plan may come from the disk or from text, so only now is it held to this job."""
+    """The function of a plan's step for a collective. It is called as that of `fallback_step` is.
+
+    A plan may come from the disk cache or from text, so its sizes and ranks are checked against the job here.
+    """
     size, short_name = job().size, name.removeprefix("ag.")
     options = {key: x for key, x in attrs.items() if key not in ("arity", "label")}
     if options.get("size", size) != size or options.get("root", 0) >= size:

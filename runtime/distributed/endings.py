@@ -1,4 +1,8 @@
-"""How a rank ends. One that fails takes the job with it, and one that finishes tells those that wait."""
+"""Ends a rank without leaving the others waiting for ever.
+
+A rank that raises, or exits with an error, aborts the whole job. One that finishes normally stays to answer
+each further collective of the others, which then raise an error that names it.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,7 @@ INTERRUPTED = 128 + signal.SIGINT
 
 
 def watch_for_the_end(group: ProcessGroup) -> None:
+    """Install the hooks for exceptions, `sys.exit`, exit, fork and MPI's finalisation."""
     ending = _Ending(group)
     sys.excepthook = ending.on_exception
     sys.exit = ending.exit
@@ -36,6 +41,7 @@ class _Ending:
         self._show_exception, self._exit = sys.excepthook, sys.exit
 
     def disown(self) -> None:
+        """In a forked child, which is no rank and must not abort the job."""
         self._is_rank, self._group.refusal = False, "this process is a fork of a rank"
 
     def on_exception(
@@ -47,7 +53,7 @@ class _Ending:
             self.abort(INTERRUPTED if issubclass(cls, KeyboardInterrupt) else 1, f"raised {cls.__name__}")
 
     def exit(self, status: Any = None, /) -> NoReturn:
-        """`sys.exit`. No hook is told the status with which Python exits, so its exception has to tell."""
+        """Replaces `sys.exit`, because Python tells no hook its exit status. See `_FailingExit`."""
         if status is None or status == 0 or not self._is_rank:
             self._exit(status)
         raise _FailingExit(status, self)
@@ -82,7 +88,10 @@ class _Ending:
 
 
 class _FailingExit(SystemExit):
-    """If nothing catches it, the interpreter reads its `code` with no Python frame left."""
+    """A SystemExit that aborts the job if nothing catches it.
+
+    It can tell, because the interpreter then reads its `code` with no Python frame on the stack.
+    """
 
     def __init__(self, status: object, ending: _Ending) -> None:
         super().__init__(status)

@@ -1,7 +1,7 @@
-"""Keeps the ranks in step. Before any data moves, they all compare what they are about to do.
+"""Keeps the ranks in step: before any data moves, they all compare what they are about to do.
 
-That comparison has one form whatever the collective is, so ranks that disagree still complete it. They all
-learn of the disagreement, and none is left waiting.
+They do so by gathering a header of fixed size, which is the same MPI call whatever the collective is. So
+ranks that disagree still complete it. They all learn of the disagreement, and none is left waiting.
 """
 
 from __future__ import annotations
@@ -28,9 +28,10 @@ NO_STEP = 0
 
 
 class Intent(NamedTuple):
-    """What a rank is about to do. All must have one `action`; the `place` is only for errors.
+    """What a rank is about to do. All ranks must have the same `action`. `place` is only for error messages.
 
-    A call of a staged function is a `step`, whose id is that of its first op. An eager op may meet any step.
+    `step` identifies the call of a staged function that the collective is part of, by the number of that
+    call's first collective. It must agree too, except that an eager op has `NO_STEP`, which matches any.
     """
 
     action: str
@@ -56,10 +57,10 @@ class ProcessGroup:
         self._request: Request | None = None
 
     def meet(self, intent: Intent, transfers: Iterable[Request], poll: Callable[[], None]) -> str | None:
-        """Make the transfers if all ranks have this intent, or else return an account of how they differ.
+        """Run the transfers if all ranks have this intent. Otherwise return a message on how they differ.
 
-        `poll` may raise to end a wait. MPI cannot take back a collective, so that one is then completed
-        ahead of the next, and its result is dropped.
+        `poll` is called while waiting, and may raise to stop. MPI cannot cancel a collective, so one that was
+        interrupted is completed before the next begins, and its result is dropped.
         """
         while not self._lock.acquire(timeout=SPIN_SECONDS):
             self._check_usable()
@@ -111,7 +112,7 @@ class ProcessGroup:
 
 
 def _wait(request: Request, poll: Callable[[], None]) -> None:
-    """MPI's own wait would notice neither Ctrl-C nor a cancellation, and would hold a core throughout."""
+    """Poll a request until it is done. MPI's own wait would miss Ctrl-C and cancellation, and hog a core."""
     patience = time.monotonic() + SPIN_SECONDS
     while not request.Test():
         poll()

@@ -1,4 +1,7 @@
-"""Finds the job that this process is a rank of: what the launcher says, and whether MPI agrees."""
+"""Finds this process's rank and the size of its job, from the launcher's environment variables and from MPI.
+
+A process that no launcher started is a job of one rank, and does not import mpi4py.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ class Job(NamedTuple):
 
 
 class _LauncherInfo(NamedTuple):
-    """What a launcher's variables say, and those as text."""
+    """What a launcher's variables say. `evidence` has those variables as text, for error messages."""
 
     rank: int
     size: int | None
@@ -48,7 +51,7 @@ _lock = threading.Lock()
 
 
 def job() -> Job:
-    """The first call joins it, and waits for the other ranks to do so."""
+    """This process's job. The first call joins it, and waits for the other ranks to do so."""
     global _job
     if _job is None:
         with _lock:

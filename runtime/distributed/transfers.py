@@ -1,7 +1,7 @@
-"""How each collective moves its data: a generator of MPI requests, each complete before it goes on.
+"""Moves the data of each collective. Each is a generator of MPI requests, and resumes when the last is done.
 
-MPI only carries bytes. Its own reductions have no halves, need not propagate NaN, and may add in an order
-that varies with the rank and the size of the message. Here the rows are folded in the order of the ranks.
+MPI only carries bytes, and NumPy reduces them in the order of the ranks. MPI's own reductions have no float16
+or bfloat16, need not propagate NaN, and may add in an order that varies with the rank and the message's size.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from agog.ir.primitive import Primitive
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
 
-PIECE_BYTES = 8 << 20  # It bounds the spare memory, and keeps counts within MPI's 32 bits.
-GATHER_UP_TO = 64 << 10  # bytes from all ranks together. Up to here, one round is quicker than two lean ones.
+PIECE_BYTES = 8 << 20  # It bounds the scratch memory, and keeps counts within MPI's 32 bits.
+GATHER_UP_TO = 64 << 10  # bytes from all ranks together. Up to here, one all-gather beats two rounds.
 
 Array: TypeAlias = NDArray[Any]
 Requests: TypeAlias = "Iterator[Request]"
@@ -38,7 +38,7 @@ def _pieces(x: Array) -> Iterator[slice]:
 
 
 def _folded(rows: Array, dtype: DType, combine: np.ufunc, divisor: int = 1) -> Array:
-    """It overwrites the rows."""
+    """Reduce the rows, one from each rank, in order. This overwrites them."""
     numbers = halves.from_bits(rows, dtype) if dtype.is_half else rows.view(dtype.part.storage)
     total: Array = numbers[0]
     with np.errstate(all="ignore"):

@@ -12,7 +12,20 @@ from agog.runtime.scope import Scope
 
 
 class CancellationManager:
-    """After `cancel`, work that was submitted in its `scope` raises `ag.errors.CancelledError`."""
+    """Stops the work that was submitted in its `scope`.
+
+    After `cancel`, that work raises `ag.errors.CancelledError`, and so does all that depends on it, and any
+    new work in the scope.
+
+    Example:
+        >>> manager = ag.CancellationManager()
+        >>> with manager.scope():
+        ...     (ag.ones(2) + 1).tolist()
+        [2.0, 2.0]
+        >>> manager.cancel()
+        >>> manager.is_cancelled
+        True
+    """
 
     __module__ = "agog"
 
@@ -22,16 +35,19 @@ class CancellationManager:
 
     @property
     def is_cancelled(self) -> bool:
-        """Whether `cancel` has been called. That is for good."""
+        """Whether `cancel` has been called. It cannot be undone."""
         return self._is_cancelled
 
     def scope(self) -> Scope:
-        """Put what this thread submits inside under this manager, as well as under any outer one."""
+        """A `with` block that puts this thread's work under this manager, and still any outer one."""
         return Scope(lambda: context.scope({"managers": (*context.managers, self)}))
 
     def cancel(self) -> None:
-        """Drop the queued work, and stop what is running at its next kernel. Any thread may call it,
-        and so may a signal handler."""
+        """Drop the queued work, and stop what is running before its next kernel.
+
+        A call that has begun to update Variables runs to its end, unless it is in a loop. Any thread may call
+        this, and so may a signal handler.
+        """
         self._is_cancelled = True
         if changed._is_owned():  # A handler has interrupted an executor, which must finish what it began.
             _thread.start_new_thread(self.cancel, ())

@@ -1,4 +1,7 @@
-"""Hands work to the thread's executor. By default that is a plain call, which allocates no node."""
+"""Hands a call to the thread's executor, and has the public scopes that choose the executor and its mode.
+
+By default `run_plan` runs the plan at once, and makes no node.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +40,7 @@ def call_host(function: HostFunction, inputs: Sequence[Storage]) -> None:
 
 
 def execute(node: Node) -> Results | None:
+    """Run a node on the thread's executor: now, or in async mode from its queue."""
     node.managers, node.observer = context.managers, new_observer()
     if settings.logs_placement:
         print(f"agog: {node.name} runs on {node.device} (at {node.location})", file=sys.stderr)
@@ -50,8 +54,11 @@ def execute(node: Node) -> Results | None:
 
 
 def _run_after_others(node: Node) -> Results | None:
-    """A sync call whose inputs are pending waits in a queue of its own. There it can be cancelled, and it
-    keeps its turn while another thread goes on queueing writes to a Variable."""
+    """Run a sync call whose inputs are pending, from a temporary executor's queue.
+
+    There it can be cancelled, and it keeps its turn while another thread goes on queueing writes to a
+    Variable.
+    """
     context.executor._admit(node)
     queue = Executor()
     try:
@@ -65,7 +72,18 @@ def _run_after_others(node: Node) -> Results | None:
 
 
 def executor_scope(executor: Executor) -> Scope:
-    """Run this thread's ops on an executor, in its mode. Leaving does not wait: `executor.wait()` does."""
+    """Run this thread's ops on an executor, inside a `with` block or a decorated function.
+
+    They run asynchronously if the executor is `asynchronous`. Leaving does not wait: `executor.wait()` does.
+
+    Example:
+        >>> executor = ag.Executor()
+        >>> with ag.executor_scope(executor):
+        ...     y = ag.ones(2) + 1
+        >>> executor.shutdown()
+        >>> y.tolist()
+        [2.0, 2.0]
+    """
     if not isinstance(executor, Executor):
         raise TypeError(f"executor_scope needs an ag.Executor, not {type(executor).__name__}")
     return Scope(lambda: _using(executor))
@@ -84,7 +102,14 @@ def _using(executor: Executor) -> Iterator[None]:
 def async_scope() -> Scope:
     """Let this thread's ops return at once, while their work runs in order on the executor's thread.
 
-    Leaving waits for that work, raises any error of it that nothing has raised yet, and clears the error.
+    Reading a result waits for it. Leaving the scope waits for all of the work, raises any error of it that
+    nothing has raised yet, and clears the error.
+
+    Example:
+        >>> with ag.async_scope():
+        ...     y = ag.ones(2) + 1
+        >>> y.tolist()
+        [2.0, 2.0]
     """
     return Scope(_in_async_mode)
 
@@ -111,10 +136,32 @@ def _in_async_mode() -> Iterator[None]:
 
 
 def async_wait() -> None:
-    """Wait for all that was submitted to this thread's executor, and raise its error if it has one."""
+    """Wait for all that was submitted to this thread's executor, and raise its error if it has one.
+
+    It also waits for the kernels that are queued on GPUs.
+
+    Example:
+        >>> with ag.async_scope():
+        ...     y = ag.ones(2) + 1
+        ...     ag.async_wait()
+    """
     context.executor.wait()
 
 
 def async_clear_error() -> None:
-    """Let this thread's executor accept work again after an error. Poisoned results stay poisoned."""
+    """Let this thread's executor accept work again after an error.
+
+    The results of the work that failed or was dropped still raise that error when they are read.
+
+    Example:
+        >>> x = ag.ones(2)
+        >>> with ag.async_scope():
+        ...     try:
+        ...         y = x[ag.asarray([5])]
+        ...         ag.async_wait()
+        ...     except IndexError:
+        ...         ag.async_clear_error()
+        ...     (x + 1).tolist()
+        [2.0, 2.0]
+    """
     context.executor.clear_error()

@@ -1,4 +1,9 @@
-"""Executors: each has a queue of nodes, and a thread that starts them in order while there are any."""
+"""`Executor`: a queue of nodes, and a thread that starts them in order while there are any.
+
+The lock `futures.changed` guards all executors. A node is queued, then started, then ended. An error ends
+every queued node with it, and is kept until it is cleared. A cancellation ends only the node and those that
+depend on it.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +28,22 @@ uncleared: collections.deque[Failure] = collections.deque(maxlen=64)
 
 
 class Executor:
-    """Runs the ops of the threads that use it, through `ag.executor_scope`.
+    """A queue that runs ops in order. Threads use it through `ag.executor_scope`.
 
-    If it is `asynchronous`, calls return at once and their work runs in order on another thread. A call
-    waits for room once `max_pending` are unfinished, or 16,384 if that is None.
+    Args:
+        asynchronous: Whether calls return at once, and their work runs on the executor's own thread.
+        max_pending: How many calls may be unfinished before a new one waits for room. None means 16,384.
+
+    Raises:
+        ValueError: If `max_pending` is not None or an int of at least 1.
+
+    Example:
+        >>> executor = ag.Executor(max_pending=8)
+        >>> with ag.executor_scope(executor):
+        ...     y = ag.ones(2) + 1
+        >>> executor.wait()
+        >>> executor
+        <Executor, async, 0 pending>
     """
 
     __module__ = "agog"
@@ -55,8 +72,13 @@ class Executor:
         return f"<Executor, {'async' if self._asynchronous else 'sync'}, {state}>"
 
     def wait(self) -> None:
-        """Wait for all that was submitted so far. Raises its error, until `clear_error`; and raises
-        CancelledError once if any of it was cancelled."""
+        """Wait for all that was submitted so far.
+
+        If any of it failed, this raises that error, and does so on every call until `clear_error`.
+
+        Raises:
+            CancelledError: Once, if any of it was cancelled.
+        """
         with changed:
             failures, self._cancelled = self._drain(), None
         if failures:
@@ -64,7 +86,7 @@ class Executor:
         await_gpus()
 
     def clear_error(self) -> None:
-        """Accept work again after an error. The results that it poisoned stay poisoned."""
+        """Accept work again after an error. The results of the work that failed still raise it when read."""
         with changed:
             if self._failure is not None and self._failure in uncleared:
                 uncleared.remove(self._failure)
@@ -97,7 +119,10 @@ class Executor:
         return [*self._started.values(), *self._queued.values()]
 
     def _wait_until(self, condition: Callable[[], object], needed: Sequence[Outcome]) -> None:
-        """The condition holds by the time that the `needed` work is done."""
+        """Block until the condition holds, which it must by the time that the `needed` work is done.
+
+        This raises if that work is waiting for the calling thread. Ctrl-C cancels all of the executor's work.
+        """
         try:
             with changed:
                 if condition():
@@ -152,6 +177,7 @@ class Executor:
     # Submitting
 
     def _admit(self, node: Node) -> None:
+        """Raise if the node may not be submitted."""
         if self._is_shut_down:
             raise RuntimeError(f"{node.name}: the executor has been shut down (at {node.location})")
         if any(manager.is_cancelled for manager in node.managers):
@@ -193,7 +219,10 @@ class Executor:
             return self._enqueue(node, inputs) if node.take_snapshots() else None
 
     def _run_inline(self, node: Node) -> Results | None:
-        """Its errors come later all the same, or a program would depend on what counts as cheap."""
+        """Run a cheap node on the calling thread, in async mode.
+
+        An error is deferred as a queued node's would be, or a program would depend on what counts as cheap.
+        """
         try:
             return node.run()
         except Exception as error:
@@ -266,7 +295,7 @@ class Executor:
                 self._fail(node, self._grouped(failure))
 
     def _fail(self, node: Node, failure: Failure) -> None:
-        """An error takes the whole queue with it. A cancellation takes only what depends on it."""
+        """End a node that failed. An error ends all the queued nodes too, and a cancellation does not."""
         if not _is_error(failure):
             if self._cancelled is None or self._cancelled.is_seen:
                 self._cancelled = failure
@@ -298,7 +327,7 @@ class Executor:
             node.control.must_stop = True
 
     def _grouped(self, failure: Failure) -> Failure:
-        """Cancellations that are still to be reported count as one."""
+        """Join a cancellation to an earlier unreported one, so that a wait raises only one of them."""
         if not _is_error(failure) and (first := self._cancelled) and not first.is_seen:
             failure.part_of = first.part_of or first
         return failure
@@ -321,7 +350,10 @@ def _refuse_reentry() -> None:
 
 
 def _held_up_here() -> set[Outcome]:
-    """The work that cannot finish before this thread returns from the node that it is running, if any."""
+    """The work that is blocked until this thread returns from the host call that it is in, if any.
+
+    Waiting for any of it would be a deadlock.
+    """
     own = next((each for each in busy if each._thread is threading.current_thread()), None)
     if own is None:
         return set()

@@ -1,7 +1,8 @@
-"""Tensors whose values are still to come, and how to wait for them.
+"""Tensors whose values are still being computed, and how to wait for them.
 
-Such a tensor holds a Promise in place of memory. It takes on the value when it is next used, so copies of it
-on tapes and in queues need no telling.
+A *pending* tensor holds a `Future` in place of memory. Nothing is pushed to it when the work ends: it takes
+on its value when it is next used, in `resolve`. So its copies on tapes and in queues need not be tracked. A
+tensor whose work failed is *poisoned*: reading it raises that error.
 """
 
 from __future__ import annotations
@@ -25,8 +26,10 @@ Waiter: TypeAlias = Callable[[Sequence["Outcome"]], None]  # returns once they a
 
 
 class Failure:
-    """An error that may be raised many times, in many threads. To see it is to see the one that it is
-    `part_of`, and all the other parts."""
+    """An error that may be raised many times, in many threads.
+
+    It `is_seen` once it has been raised. Failures that are `part_of` the same one are all seen together.
+    """
 
     is_exiting = False  # whether the process is, and has dropped the queued work
 
@@ -41,6 +44,7 @@ class Failure:
         return (self.part_of or self)._is_seen
 
     def raised(self) -> BaseException:
+        """Mark it as seen, and return a fresh exception to raise."""
         (self.part_of or self)._is_seen = True
         if self.is_exiting and isinstance(self.error, CancelledError) and threading.current_thread().daemon:
             return SystemExit()  # It ends the thread with no traceback.
@@ -61,7 +65,7 @@ def _copy_of(error: BaseException) -> BaseException:
 
 
 class Outcome:
-    """How a node ended, if it has."""
+    """Whether a node has ended, and its failure if it has one. `wait_for` blocks until it has ended."""
 
     __slots__ = ("failure", "is_done", "wait_for")
 
@@ -71,8 +75,11 @@ class Outcome:
 
 
 class Future:
-    """A node's result, or what it leaves in a Variable. Only a result is poisoned if the node fails: a
-    Variable's `value` is there from the start, as a private cell that the node writes."""
+    """One result of a node, or the new value of a Variable that the node writes.
+
+    A result's `value` is None until the node succeeds, and stays None if it fails. A Variable's is there from
+    the start, as a private copy that the node writes, so a failure does not poison the Variable.
+    """
 
     __slots__ = ("outcome", "value")
 
@@ -80,6 +87,7 @@ class Future:
         self.outcome, self.value = outcome, value
 
     def tensor(self, spec: Spec) -> Any:
+        """A pending tensor that stands for it."""
         return loader.borrow(spec.pending(), self, 0)
 
 
@@ -88,7 +96,7 @@ def is_pending(x: Storage) -> bool:
 
 
 def _latest(x: Storage) -> tuple[Any, Future | None]:
-    """A snapshot of `x` after all the finished work on it, and the promise that still stands in the way."""
+    """A snapshot of `x` after all finished work on it; and its future, if unfinished or failed."""
     snapshot = value = loader.alias(x)
     future: Future | None = None
     while is_pending(value):
@@ -103,7 +111,7 @@ def _latest(x: Storage) -> tuple[Any, Future | None]:
 
 
 def resolve(x: Storage) -> Outcome | None:
-    """Give `x` its value without waiting. Returns what it is waiting for, or what poisoned it."""
+    """Give `x` its value if that is ready, and return None. Else return the unfinished or failed outcome."""
     future = _latest(x)[1] if is_pending(x) else None
     return None if future is None else future.outcome
 

@@ -1,7 +1,7 @@
-"""A lock with a condition, which Ctrl-C cannot leave in a wrong state.
+"""A lock with a condition variable, which Ctrl-C cannot leave in a wrong state.
 
 `threading.Condition` takes and drops its lock in Python code, where a KeyboardInterrupt may come between any
-two calls: the lock then stays held for good, or a waiter is never woken.
+two calls. The lock then stays held for good, or a waiter is never woken.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ else:
 
 
 class Monitor(_Lock):  # type: ignore[misc]
-    """It is re-entrant. Hold it to call any of these methods."""
+    """A re-entrant lock. Hold it to call any of these methods."""
 
     def __init__(self) -> None:
         self.gates: set[_thread.LockType] = set()  # a closed one for each thread that waits

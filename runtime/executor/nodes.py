@@ -1,4 +1,8 @@
-"""Nodes: the units of work that executors run."""
+"""Nodes, the units of work that executors run: a call of a plan, or a call of a Python function.
+
+To queue a node, an executor calls `take_snapshots`, `make_futures` and `claim`, and later `start` and `end`.
+In sync mode it calls only `run`.
+"""
 
 from __future__ import annotations
 
@@ -47,8 +51,10 @@ class Observer(Protocol):
 
 
 class Node:
-    """Work on some inputs, where an int is the bits of a scalar. It gives results with the `specs`, and
-    writes the Variables numbered in `written`."""
+    """Work on some inputs, each a tensor or else an int that holds the bits of a Python scalar.
+
+    It gives results with the `specs`, and writes the inputs numbered in `written`, which are Variables.
+    """
 
     device = CPU
     specs: Sequence[Spec] = ()
@@ -58,7 +64,7 @@ class Node:
 
     def __init__(self, name: str, inputs: Sequence[Storage | int]) -> None:
         self.name, self.inputs, self.location = name, list(inputs), user_location()
-        self.id, self.is_abandoned = 0, False  # If it is, nobody wants to hear how it ends.
+        self.id, self.is_abandoned = 0, False  # An abandoned node's failure is not reported.
         self.control = structs.Control()
         self.managers: tuple[Canceller, ...] = ()
         self.observer: Observer | None = None
@@ -76,20 +82,21 @@ class Node:
         finish(results)
 
     def number(self) -> None:
+        """Give it the next id. Ids order the nodes of all executors."""
         self.id = next(_ids)
 
     def obstacles(self) -> list[Outcome]:
-        """The unfinished or failed work that its inputs come from."""
+        """The outcomes of the unfinished or failed work that its inputs come from."""
         return [found for x in self.inputs if not isinstance(x, int) and (found := resolve(x))]
 
     def make_futures(self, wait_for: Waiter) -> Results:
-        """The tensors that stand for its results."""
+        """The pending tensors that stand for its results."""
         self.outcome = Outcome(wait_for)
         self._futures = [Future(self.outcome) for _ in self.specs]
         return tuple([each.tensor(spec) for each, spec in zip(self._futures, self.specs, strict=True)])
 
     def take_snapshots(self) -> bool:
-        """Hold the inputs' values, not the user's objects. False if they are no longer what it is for."""
+        """Hold the inputs' present values, which the user may replace. False if a spec has changed."""
         self.inputs = [x if isinstance(x, int) else loader.alias(x) for x in self.inputs]
         return True
 
@@ -103,6 +110,7 @@ class Node:
                     break
 
     def end(self, ending: Results | Failure) -> None:
+        """Set its outcome, and the values of its futures."""
         if isinstance(ending, Failure):
             self.outcome.failure = ending
         else:
@@ -130,6 +138,8 @@ class Node:
 
 
 class PlanNode(Node):
+    """A call of a plan."""
+
     def __init__(self, plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> None:
         super().__init__(plan.graph.name, inputs)
         self.plan, self._input_specs = plan, specs
@@ -160,6 +170,8 @@ class PlanNode(Node):
 
 
 class HostNode(Node):
+    """An eager call of a Python function, which keeps its turn in the queue."""
+
     def __init__(self, function: HostFunction, inputs: Sequence[Storage]) -> None:
         super().__init__(function.name, [loader.alias(x) for x in inputs])
         self._function = function

@@ -1,8 +1,11 @@
-"""Lets queued kernels and Python code run side by side, while executors have work.
+"""Lets queued kernels and Python code run side by side, while any executor has work.
 
-An executor's thread needs the GIL after each long kernel, and a thread that is busy in Python gives it up
-only after the switch interval, by default 5 ms. And a kernel that is spread over every core ends only when
-the part that shares a core with Python does. Call these with `promises.changed` held.
+It does two things between `begin` and `end`. Hold `futures.changed` to call any of these functions.
+
+- It shortens the GIL's switch interval. An executor's thread needs the GIL after each long kernel, and a
+  thread that is busy in Python gives it up only after that interval, by default 5 ms.
+- It parks one worker of the thread pool, to leave a core to Python. A kernel that is spread over every core
+  ends only when its slowest part does.
 """
 
 from __future__ import annotations
@@ -41,7 +44,7 @@ def begin() -> None:
 
 
 def end() -> None:
-    """The interval goes back, unless the program has set one of its own meanwhile."""
+    """Restore the switch interval, unless the program has set one of its own meanwhile."""
     global _is_on, _usual_interval
     if _usual_interval is not None and _interval() == SWITCH_MICROSECONDS:
         _set_interval(_usual_interval)
@@ -50,5 +53,6 @@ def end() -> None:
 
 
 def share_cores() -> None:
+    """Park a worker if the pool has every core, and no thread is merely waiting for queued work."""
     workers = loader.state.workers
     workers.parked = _is_on and not waiting and workers.wanted + 1 >= _CORES

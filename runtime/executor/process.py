@@ -1,4 +1,4 @@
-"""What becomes of queued work when the process forks or ends."""
+"""Hooks that deal with queued work when the process forks or exits. Importing this module registers them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ def _running() -> list[Node]:
 
 
 def _before_fork() -> None:
-    """The child must not find a Variable half updated. A plan with a host call or loop never does that."""
+    """Wait for any update in place, so that the child finds no Variable half written.
+
+    A plan with a host call or a loop never updates in place, so this waits for none that could be endless.
+    """
     changed.acquire()
     Executor._forks += 1
     changed.wait_for(lambda: not any(node.may_update_in_place for node in _running()))
@@ -32,7 +35,7 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    """The threads that would have done the work stayed with the parent."""
+    """Cancel the unfinished work, since the threads that would have done it stayed with the parent."""
     changed.gates.clear()
     overlap.waiting.clear()
     uncleared.clear()  # The parent reports them.
@@ -45,7 +48,10 @@ def _in_child() -> None:
 
 
 def _at_exit() -> None:
-    """Host calls are all that could still be seen of queued work, so it runs only as far as the last."""
+    """Run queued work as far as its last host call, since nothing else of it could be observed any more.
+
+    Then cancel the rest, and print the errors that nothing has raised.
+    """
     with changed:
         seen = [node.outcome for each in busy for node in each._unfinished() if node.calls_host]
         while not all(outcome.is_done for outcome in seen) and changed.wait(PATIENCE_SECONDS):

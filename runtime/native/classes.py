@@ -1,4 +1,4 @@
-"""Python classes whose objects have a native layout and native slots."""
+"""Makes Python classes whose objects are C structs, and whose type slots are functions of the native core."""
 
 from __future__ import annotations
 
@@ -53,11 +53,11 @@ def native_class(
     *,
     is_final: bool = False,
 ) -> Callable[[T], T]:
-    """Remake a class over `struct`, with no `__dict__`. Its methods carry over, but cannot
-    use `super()`.
+    """A decorator that remakes a class with `PyType_FromSpecWithBases`, with `struct` as its objects' layout.
 
-    A slot is a function of the core, by name, or an address. A member is a name, a type, a field of the
-    struct, and whether it is read-only.
+    They have no `__dict__`. The class's methods carry over, but cannot use `super()`. `slots` maps a slot's
+    number to the name of a function of the core, or to an address. Each of the `members` exposes a field as
+    an attribute: it is the attribute's name, its type, the field, and whether it is read-only.
     """
 
     def remake(cls: T) -> T:
@@ -83,8 +83,10 @@ def native_class(
 
 
 def enable_vectorcall(cls: Any) -> None:
-    """Let CPython call a class's objects without packing the arguments, which it does not do by itself for
-    a subclass in 3.11. If the class has `__get__`, a method call skips that too."""
+    """Let CPython call a class's objects without packing the arguments into a tuple.
+
+    In 3.11 a subclass does not inherit that. If the class has `__get__`, a method call makes no bound method.
+    """
     flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
     assert flags.value == cls.__flags__
     flags.value |= _HAS_VECTORCALL | (_BINDS_LIKE_A_FUNCTION if hasattr(cls, "__get__") else 0)

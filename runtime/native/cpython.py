@@ -1,4 +1,8 @@
-"""The parts of CPython and libc that the core uses. The layouts hold from CPython 3.11 to 3.13."""
+"""CPython's C API and object layouts, for generated code. The layouts hold from CPython 3.11 to 3.13.
+
+Each function is called with the builder first, as `cpython.new_int(k, value)`. Reference counts are changed
+inline: by `owned` and `disown` for any object, and by the cheaper `keep` and `drop` for agog's own.
+"""
 
 from __future__ import annotations
 
@@ -71,6 +75,7 @@ acquire_gil = _c("PyEval_RestoreThread", None, c_void_p)
 
 
 def state(k: Builder) -> Pointer:
+    """The core's globals."""
     return k.symbol("state", State, define=True)
 
 
@@ -85,7 +90,7 @@ def is_exactly(x: Pointer, builtin: str) -> Value:
 
 
 def _counts(x: Pointer) -> Value:
-    """From 3.12 on, a count whose low half is negative marks an immortal object, and must stay."""
+    """Whether its reference count may change. From 3.12 on, a negative low half marks an immortal object."""
     counts: Value = (
         x.refcount.astype(i32) >= 0 if sys.version_info >= (3, 12) else x.k.constant(boolean, True)
     )
@@ -93,27 +98,27 @@ def _counts(x: Pointer) -> Value:
 
 
 def owned(x: Pointer) -> Pointer:
-    """A new reference to any object."""
+    """`Py_NewRef`, inline."""
     x = x.to(Object)
     x.refcount += _counts(x).astype(i64)
     return x
 
 
 def disown(x: Pointer) -> None:
-    """The end of a reference to any object. It is `decref` without the call, for where that counts."""
+    """`Py_DECREF`, inline. `decref` does the same through a call, and also takes null."""
     x = x.to(Object)
     with x.k.when(_counts(x)):
         drop(x)
 
 
 def keep(x: Pointer) -> Pointer:
-    """A new reference to one of agog's own objects. Those are never immortal."""
+    """As `owned`, for an object that cannot be immortal, such as any of agog's own."""
     x.refcount += 1
     return x
 
 
 def drop(x: Pointer) -> None:
-    """The end of a reference from `keep`."""
+    """As `disown`, for such an object."""
     x.refcount = count = x.refcount - 1
     with x.k.when(count == 0, likely=False):
         destroy(x.k, x)
@@ -126,6 +131,7 @@ def int_of(x: Pointer) -> Value:
 
 
 def call(function: Pointer, *arguments: Pointer) -> Pointer:
+    """Call a Python object. Returns a new reference, or null with an exception set."""
     k = function.k
     array = k.array(Ref, len(arguments))
     for number, argument in enumerate(arguments):

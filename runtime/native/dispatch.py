@@ -1,4 +1,9 @@
-"""The fast path: from a call's key to its result, or else to the callee's slow path."""
+"""The fast path: what runs when an op, a staged function or a tensor's operator is called.
+
+It builds a key from the arguments (`keys.py`), looks that up in the callee's hash table, checks the entry's
+limits and guards, runs its plan (`runner.py`), and records the call on the tapes. If any of that does not
+apply, it calls the callee's `_miss` method, which is the slow path.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +40,7 @@ def _probe(k: Builder, guard: Pointer, source: Pointer) -> Pointer:
 
 @routine(boolean, EntryRef)
 def _guards_hold(k: Builder, entry: Pointer) -> Value:
+    """Evaluate an entry's guards in order. Each may read from the value of an earlier one."""
     room, passed = Room(k, entry.guard_count), k.local(i64, 0)
     cpython.return_if_null(k, room.words, False)
     values = room.words.to(Ref)
@@ -62,14 +68,17 @@ def _guards_hold(k: Builder, entry: Pointer) -> Value:
 
 
 def _require_words(key: Pointer, entry: Pointer, start: Value | int, search: Loop) -> None:
-    """The words are a prefix code, so a difference in length shows as a difference before either ends."""
+    """Leave the search unless the key's words from `start` on are the entry's.
+
+    No key is a prefix of another, so if the lengths differ, some word differs before either key ends.
+    """
     with key.k.loop(start, key.length) as at:
         search.leave_if(key.words[at] != entry.key[at])
 
 
 @routine(boolean, EntryRef, KeyRef, inline=True)
 def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
-    """Whether an entry is for this call. If so, its captures are now among the key's leaves."""
+    """Whether an entry fits this call. If so, its captured tensors have been added to the key's leaves."""
     length, leaf_count, hashed = key.length, key.leaf_count, key.hash
     with k.repeat() as search:
         search.leave_if((entry.hash != hashed) | (entry.key_length != length))
@@ -119,6 +128,7 @@ def _record(k: Builder, entry: Pointer, key: Pointer, results: Pointer, saved: P
 
 @routine(Ref, EntryRef, KeyRef, inline=True)
 def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
+    """Run an entry's plan, record it, and return the call's result, or null."""
     count = entry.plan.result_count
     room, returned = Room(k, count), k.local(Ref, k.null())
     cpython.return_if_null(k, room.words)
@@ -143,7 +153,10 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
 
 @routine(Ref, CalleeRef, Refs, i64, Ref)
 def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, keywords: Pointer) -> Pointer:
-    """Null with no exception set is a miss. The key is large: it leaves the stack before a slow path runs."""
+    """The call's result. Null with no exception set is a miss.
+
+    It is a function of its own so that the key, which is large, leaves the stack before a slow path runs.
+    """
     mode = libc.thread_get(k, cpython.state(k).mode_key)
     with k.when(is_slow(k, mode) | callee.buckets.is_null, likely=False):
         k.ret(k.null())
@@ -188,6 +201,7 @@ def _dispatch(
 def call_callee(
     k: Builder, callee: Pointer, args: Pointer, flagged_count: Value, keywords: Pointer
 ) -> Pointer:
+    """The vectorcall function of every `Callee`."""
     return _dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, cpython.state(k).miss_name)
 
 
@@ -199,6 +213,7 @@ def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Point
 
 
 def operator_slot(number: int) -> Routine:
+    """The type slot, such as `nb_add`, that calls the op for one of the `OPERATORS`."""
     name, _, arity = OPERATORS[number]
 
     def body(k: Builder, *operands: Pointer) -> Pointer:

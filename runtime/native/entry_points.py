@@ -1,4 +1,7 @@
-"""The core as one module, and the functions by which Python drives it. They trust their arguments."""
+"""The functions by which Python calls the core, and `compile_core`, which makes one object file of it all.
+
+`loader.py` documents each function's arguments. They are not checked, so a wrong one can crash the process.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,7 @@ def _builtin(body: Callable[[Builder, Pointer, Value], Pointer]) -> None:
 
 
 def _adopt(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
+    """A tensor that takes over the caller's reference to `buffer`."""
     tensor: Pointer = new_tensor(k, spec, buffer, data)
     release(buffer)
     return tensor
@@ -129,7 +133,7 @@ def run(k: Builder, args: Pointer, _: Value) -> Pointer:
 
 
 def _all_have_memory(key: Pointer) -> Value:
-    """No plan may be found for a tensor that is pending."""
+    """Whether no tensor in the key is pending or has changed its spec. Only then may it get an entry."""
     k = key.k
     found = k.local(boolean, True)
     with k.loop(0, key.leaf_count) as number, k.when(~key.leaves[number].storage.is_null):

@@ -1,7 +1,12 @@
-"""Turns a call's arguments into a key of words and a list of leaves.
+"""Turns a call's arguments into a dispatch key and a list of leaves.
 
-The leaves come in the order in which `frontend/dispatch/arguments.py` finds them. An argument that this
-cannot describe, it leaves to the slow path by returning False.
+The key is a sequence of 64-bit words that holds all that a plan depends on: each tensor's spec, the structure
+of containers, and static values. The *leaves* are what the plan takes at run time: the tensors, and the
+numbers that are operands. For `x + 2.0` the key is `[address of x's spec, Tag.FLOAT]`, and the leaves are `x`
+and the bits of 2.0.
+
+The leaves come in the order in which `frontend/dispatch/arguments.py` finds them. A function here returns
+False for an argument that it cannot describe, which sends the call down the slow path.
 """
 
 from __future__ import annotations
@@ -23,7 +28,7 @@ _WORDS_PER_OBJECT = 12  # more than any one object adds, its contents aside
 
 
 class Tag(enum.IntEnum):
-    """The first word for an object that is not known by an address."""
+    """The first word of an argument in a key, unless the argument is identified by an address."""
 
     FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END = range(1, 9)
     SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE = range(9, 14)
@@ -44,9 +49,14 @@ KeyRef = POINTER(Key)
 
 
 def is_slow(k: Builder, mode: Pointer) -> Value:
-    """A thread's mode is null by default, and False to ask for the slow path. Or else it is a triple: the
-    tapes that record; None or a number for the scopes that a plan depends on; and None or, if it has op
-    callbacks, a list of whether they are muted."""
+    """Whether this thread's calls must take the slow path now.
+
+    A thread's mode is null by default, or False to ask for the slow path, or else a tuple of three:
+
+    - The tapes that are recording.
+    - None, or a number that stands for the scopes that a plan depends on, such as the device.
+    - None, or if there are op callbacks, a list whose one item says whether they are muted.
+    """
     false, slow = k.symbol("_Py_FalseStruct", Object), k.local(boolean, cpython.state(k).is_all_slow != 0)
     with k.when(~mode.is_null), k.branch(mode == false) as (asked, triple):
         with asked:
@@ -70,6 +80,7 @@ def new_key(k: Builder, mode: Pointer) -> Pointer:
 
 
 def drop_leaves(key: Pointer, keeping: Operand = 0) -> None:
+    """Release the key's references to its leaves, all but the first `keeping`."""
     k = key.k
     with k.loop(keeping, key.leaf_count) as number, k.when(~key.leaves[number].storage.is_null):
         cpython.drop(key.leaves[number].storage)
@@ -97,7 +108,10 @@ def _is_full(key: Pointer) -> Value:
 
 @routine(i64, KeyRef, StorageRef)
 def _first_leaf(k: Builder, key: Pointer, variable: Pointer) -> Value:
-    """The number of the first leaf that is this Variable, which may be the one about to be added."""
+    """The number of the first leaf that is this Variable, which may be the one about to be added.
+
+    It goes into the key, since `f(v, v)` needs another plan than `f(v, w)`.
+    """
     with k.when(cpython.state(k).calls == key.call, likely=True):
         with k.when(variable.visit & -MAX_LEAVES != key.call):
             variable.visit = key.call + key.leaf_count
@@ -130,6 +144,7 @@ def _small_int(x: Pointer) -> Value:
 
 
 def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag) -> None:
+    """Add a number as a leaf if it is an operand or an index, and else to the key. The routine returns."""
     k = key.k
     with k.branch((role == Role.OPERAND) | (role == Role.INDEX)) as (at_run_time, in_key):
         with at_run_time:
@@ -142,7 +157,7 @@ def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag
 
 @routine(boolean, KeyRef, Ref)
 def _add_text(k: Builder, key: Pointer, text: Pointer) -> Value:
-    """Equal strings need not be one object, so each text gets a number that is never used again."""
+    """Add a string. Equal strings need not be one object, so each text gets a number that is never reused."""
     state = cpython.state(k)
     number = cpython.dict_get(k, state.texts, text)
     with k.when(~number.is_null, likely=True):
@@ -160,7 +175,7 @@ def _add_text(k: Builder, key: Pointer, text: Pointer) -> Value:
 
 @routine(boolean, KeyRef, Ref, i64, i64)
 def _add_held(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) -> Value:
-    """Add an item of a container, which Python code that runs meanwhile could remove."""
+    """Add an item of a container, and hold it meanwhile, since Python code may run and remove it."""
     added: Value = _add_any(k, key, cpython.owned(x), role, depth + 1)
     cpython.disown(x)
     return added
@@ -274,6 +289,7 @@ def _add_any(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Value) ->
 def add_arguments(
     k: Builder, key: Pointer, callee: Pointer, args: Pointer, count: Value, keywords: Pointer
 ) -> int:
+    """Add the arguments of a vectorcall, each according to its parameter's `Role`."""
     total = k.local(i64, count)
     with k.when(~keywords.is_null):
         total.value += keywords.to(cpython.Tuple).size

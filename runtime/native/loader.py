@@ -1,4 +1,7 @@
-"""Loads the native core, generating it if the disk cache has none, and names its functions for Python."""
+"""Loads the native core, and exposes its entry points as Python functions.
+
+The core is generated only if the disk cache has no copy. `state` is its globals, as a ctypes struct.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +43,7 @@ def _generate() -> bytes:
 
 
 def load_library(name: str, generate: Callable[[], bytes]) -> jit.Library:
+    """Load the object code that is cached under this name, and generate it first if there is none."""
     key = disk_cache.key(name, f"{host()} {jit.VERSION}")
     code = disk_cache.load(key)
     if code is None:

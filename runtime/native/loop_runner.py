@@ -1,4 +1,8 @@
-"""The runner's side of a compiled loop or branch: it runs inner steps, and lets the loop be interrupted."""
+"""The runner's side of a control-flow kernel, which is a whole compiled loop or branch.
+
+Such a kernel calls back through `backend.target.Runner`: to run an inner step that it does not compute
+itself, and now and then to poll, which may release the GIL and looks for Ctrl-C and cancellation.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,11 @@ SIGNAL_NANOSECONDS = 50_000_000  # between looks for Ctrl-C, each of which must 
 
 
 class Run(Runner):
-    """`thread` is null while the GIL is held. `committed` counts the commits made, and `looked` is the
-    clock at the last look for a signal, or 0."""
+    """The state of the plan that is running, after the fields that the kernel knows.
+
+    `thread` is the saved thread state, or null while the GIL is held. `committed` counts the commits made so
+    far. `looked` is the time of the last check for signals, or 0 before the first poll.
+    """
 
     _fields_ = (
         ("plan", POINTER(Plan)),
@@ -34,6 +41,7 @@ class Run(Runner):
 
 
 def _enter_python(run: Pointer) -> None:
+    """Take the GIL, and make the writes to Variables that are due, since Python code is about to run."""
     k = run.k
     with k.when(~run.thread.is_null):
         cpython.acquire_gil(k, run.thread)
@@ -64,8 +72,11 @@ def _stop_if_told(run: Pointer) -> None:
 
 @routine(None, POINTER(Run))
 def _poll(k: Builder, run: Pointer) -> None:
-    """A loop that has come this far lets other threads run. One that updates Variables waits for its first
-    look for a signal, so that all but long updates stay indivisible."""
+    """Release the GIL, since the loop has proved to be long, and check for signals and cancellation.
+
+    A plan that updates Variables keeps the GIL until its first check for signals, so that all but long
+    updates stay atomic.
+    """
     clock = k.array(i64, 2)
     libc.read_clock(k, time.CLOCK_MONOTONIC, clock)
     now = clock[0] * 1_000_000_000 + clock[1]
@@ -82,7 +93,7 @@ def _poll(k: Builder, run: Pointer) -> None:
 
 @routine(None, POINTER(Run))
 def run_control_flow(k: Builder, run: Pointer) -> None:
-    """Run the driver that is the plan's step at `run.position`."""
+    """Run the control-flow kernel that is the plan's step at `run.position`."""
     slots, step, error = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
     run.run_step, run.poll, run.looked, run.error[0] = _run_step.pointer(k), _poll.pointer(k), 0, 0
     slots[0] = run

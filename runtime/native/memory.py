@@ -1,4 +1,8 @@
-"""Buffers and their pool, and the birth and death of tensors. All of it runs under the GIL."""
+"""The allocator: reference-counted buffers, their pool, and tensor objects. All of it runs under the GIL.
+
+A freed buffer goes on its heap's free list for its size class, and a freed Tensor object on a free list too.
+So an op in a warmed-up loop need not call malloc.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +70,7 @@ def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
 
 @routine(BufferRef, HeapRef, i64, i64)
 def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -> Pointer:
+    """Get new memory. If there is none, empty the pool and try once more, and then raise MemoryError."""
     with k.loop(0, 2):
         buffer = _obtain(k, heap, _capacity(size_class))
         with k.when(~buffer.is_null):
@@ -99,6 +104,7 @@ def allocate(k: Builder, heap: Pointer, size: Value) -> Pointer:
 
 @routine(None, BufferRef)
 def _recycle(k: Builder, buffer: Pointer) -> None:
+    """Pool or free a buffer that has no references left."""
     size_class = buffer.size_class
     with k.when(size_class == FOREIGN, likely=False):
         owner = buffer.link
@@ -159,6 +165,7 @@ def point_at(x: Pointer, spec: Pointer, buffer: Pointer, data: Pointer) -> None:
 
 @routine(None, StorageRef)
 def destroy_storage(k: Builder, x: Pointer) -> None:
+    """The `tp_dealloc` of tensors and Variables."""
     state = cpython.state(k)
     with k.when(~x.weak_references.is_null, likely=False):
         cpython.clear_weak_references(k, x)

@@ -1,4 +1,4 @@
-"""How a running plan's buffers reach Python: as results, as operands of a host call, and in Variables."""
+"""Hands a running plan's buffers to Python: as results, as operands of a host call, and into Variables."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, W
 
 
 class Leaf(Structure):
-    """A run-time argument: a tensor and the address of the spec that it was seen with, or else no tensor
-    and the 64 bits of a Python number."""
+    """One run-time argument of a plan.
+
+    For a tensor, `word` is the address of the spec that it had when the plan was chosen. For a Python number,
+    `storage` is null and `word` has its bits.
+    """
 
     _fields_ = (("storage", StorageRef), ("word", c_int64))
 
@@ -23,6 +26,7 @@ Leaves, Slots, Buffers = POINTER(Leaf), POINTER(c_void_p), POINTER(BufferRef)
 
 @routine(boolean, POINTER(Result), i64, Slots, Buffers, Refs, inline=True)
 def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Pointer, tensors: Pointer) -> int:
+    """Fill `tensors` with a new tensor for each Result in the table. False means that MemoryError is set."""
     with k.loop(0, count) as number:
         result = table[number]
         tensor = new_tensor(k, result.spec, buffers[result.owner], slots[result.slot] + result.offset)
@@ -37,6 +41,7 @@ def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Poin
 
 @routine(boolean, POINTER(Step), Slots, Buffers)
 def call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Value:
+    """Run a step of the kind HOST. False means that its function raised."""
     cpython.return_if_null(k, tensors := cpython.new_tuple(k, step.tasks), False)
     items, returned = tensors.to(cpython.Tuple).items, k.local(Ref, k.null())
     with k.when(wrap(k, step.params, step.tasks, slots, buffers, items)):
@@ -51,7 +56,10 @@ def call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Va
 def commit(
     k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, buffers: Pointer, first: Value, moment: Value
 ) -> Value:
-    """Make the commits from `first` on that are due by this moment. Returns the next."""
+    """Point Variables at their new buffers, for the commits from `first` on that are due by this moment.
+
+    Returns the number of the first commit that is not yet due.
+    """
     with k.loop(first, plan.commit_count) as number:
         due = plan.commits[number]
         with k.when(due.moment > moment):

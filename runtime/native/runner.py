@@ -1,4 +1,7 @@
-"""Replays a plan: binds the inputs, allocates, runs the steps and wraps the results."""
+"""Runs a plan: binds the inputs to slots, allocates, runs the steps, and wraps the results as tensors.
+
+It also has the built-in steps, which have the signature of a CPU kernel. Start at `run_plan`.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ STACK_WORDS = 512
 
 
 class Room:
-    """Words on the stack if they are few, else on the heap. `words` is null if there is no memory."""
+    """Temporary words: on the stack if they are few, else from malloc. `words` is null if that fails."""
 
     def __init__(self, k: Builder, count: Value) -> None:
         self._k, self._stack = k, k.array(c_void_p, STACK_WORDS)
@@ -64,8 +67,11 @@ def fill_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
 def subview_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
-    """params: the new slot, the base's slot, the start's slot and byte offset, the stride in bytes, the
-    axis's extent, and the least and greatest start."""
+    """Point a slot at a dynamic slice, whose start is read from memory, wrapped if negative, and clamped.
+
+    params: the new slot, the base's slot, the start's slot and byte offset, the stride in bytes, the axis's
+    extent, and the least and greatest start.
+    """
     start = (slots[params[2]] + params[3]).to(i64)[0]
     start = (start < 0).select(start + params[5], start).maximum(params[6]).minimum(params[7])
     slots[params[0]] = slots[params[1]] + start * params[4]
@@ -73,7 +79,7 @@ def subview_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None
 
 @routine(boolean, POINTER(Plan), Slots, Buffers, inline=True)
 def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -> Value:
-    """Allocating before any step runs means that running out of memory changes nothing."""
+    """Make all allocations before any step runs, so that running out of memory changes nothing."""
     first, succeeded = 1 + plan.input_count, k.local(boolean, True)
     with k.loop(0, plan.allocation_count) as number:
         allocation, buffer = plan.allocations[number], k.local(BufferRef, k.null())
@@ -109,7 +115,10 @@ def _run_steps(
     buffers: Pointer,
     control: Pointer,
 ) -> int:
-    """Commits need the GIL, so they wait until Python could next see them."""
+    """Run the steps in order. False means that an exception is set.
+
+    A long plan releases the GIL. Commits need it, so they are put off until Python code could next see them.
+    """
     error, scratch, thread = k.array(i64, 2), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
     slots[0], error[0] = error, 0
     position, committed = k.local(i64, 0), k.local(i64, 0)
@@ -181,8 +190,11 @@ def _run_steps(
 def run_plan(
     k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, results: Pointer, control: Pointer
 ) -> Value:
-    """Run on `leaves[inputs[i]]`, and fill `results` with new tensors. False with no exception set means
-    that nothing ran, because another thread has given an input a new spec since the plan was chosen."""
+    """Run a plan whose input `i` is `leaves[inputs[i]]`, and fill `results` with new tensors.
+
+    False with no exception set means that nothing ran, because another thread has given an input a new spec
+    since the plan was chosen.
+    """
     with k.loop(0, plan.input_count) as number:
         leaf = leaves[inputs[number]]
         with k.when(~leaf.storage.is_null), k.when(leaf.storage.spec.address != leaf.word, likely=False):

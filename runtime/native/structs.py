@@ -1,4 +1,8 @@
-"""The data that Python and the native core share."""
+"""The structs that Python and the native core share.
+
+Each is defined once, with ctypes. Python reads and fills them (see `arena.py`), and generated code reads
+their fields as attributes of a `Pointer`.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,10 @@ SIZE_CLASSES = 256
 
 
 class Heap(Structure):
-    """Where buffers come from, and the free ones of each size class, which hold at most `limit` bytes.
+    """An allocator, with a free list for each size class. Those hold at most `limit` bytes in all.
 
-    A GPU's has `obtain(heap, bytes)`, which gives an address or null, and `discard(heap, address)`.
+    The host's uses malloc. An accelerator's has the functions `obtain(heap, bytes)`, which gives an address
+    or null, and `discard(heap, address)`.
     """
 
     _fields_: ClassVar[Any] = (
@@ -40,7 +45,11 @@ class Heap(Structure):
 
 
 class Buffer(Structure):
-    """Counted memory. `link` is the next free buffer, or for a FOREIGN one the owner of the memory."""
+    """The header of a reference-counted block of memory.
+
+    In a pool, `link` is the next free buffer. If `size_class` is FOREIGN, the memory is borrowed, and `link`
+    is the Python object that owns it.
+    """
 
     _fields_ = (
         *((name, c_int64) for name in ("references", "bytes", "size_class")),
@@ -89,19 +98,21 @@ class Step(Structure):
         ("epilogue_params", Words),
         ("tasks", c_int64),
         ("kind", c_int64),
-        ("stages", c_int64),  # as in `backend.target.Launch`
+        ("stages", c_int64),  # as in `backend.target.CpuLaunch`
     )
 
 
 class Commit(Structure):
-    """From this `moment` on, the Variable that is this `input` holds the buffer in `slot`. Moment 2n is when
-    n steps have run, and 2n + 1 is when the next has ended too, even if it failed."""
+    """A write to a Variable: from this `moment` on, this `input` has the buffer in `slot`.
+
+    Moment 2n is when n steps have run, and 2n + 1 is when the next has ended too, even if it failed.
+    """
 
     _fields_ = (("moment", c_int64), ("input", c_int64), ("slot", c_int64))
 
 
 class Allocation(Structure):
-    """`donor` is the slot of an input whose buffer serves if nothing else holds it, or 0."""
+    """A buffer that a plan needs. `donor` is 0, or the slot of an input to reuse if nothing else holds it."""
 
     _fields_ = (("bytes", c_int64), ("donor", c_int64), ("heap", POINTER(Heap)))
 
@@ -113,10 +124,14 @@ class Result(Structure):
 
 
 class Plan(Structure):
-    """Slot 0 is where kernels report a fault. The inputs come next, then the allocations, then windows.
+    """A plan, as the runner reads it.
 
-    A plan `updates` if it commits, or reuses an input's buffer. Before any step from `first_update` on, it
-    is too late to stop.
+    Steps find memory through a table of slots. Slot 0 points to where a kernel writes an error code and its
+    detail. The inputs come next, then the allocations, then the subviews. `inner_steps` are those that
+    control-flow kernels ask for. A plan that `is_long` may release the GIL.
+
+    A plan `updates` if it writes a Variable or reuses an input's buffer. It can be cancelled only until the
+    step `first_update` begins.
     """
 
     _fields_ = (
@@ -136,12 +151,17 @@ class Plan(Structure):
     )
 
 
-STOPPED, RAISED, DEVICE_FAILED = -1, -2, -3  # the faults that are not a check's
+# The error codes for a cancellation, a Python exception and a driver's error. A bounds check's is positive.
+STOPPED, RAISED, DEVICE_FAILED = -1, -2, -3
 
 
 class Control(Structure):
-    """How Python steers one run of a plan. If it `is_private`, no other thread can reach what it updates.
-    Unless it is null, `mark(marks, steps done)` is called before each step and after the last."""
+    """How Python steers one run of a plan.
+
+    Setting `must_stop` cancels it. If it `is_private`, no other thread can reach what it updates, so it may
+    release the GIL. Unless `mark` is null, `mark(marks, steps done)` is called before each step and after the
+    last, for profiles.
+    """
 
     _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("mark", c_void_p), ("marks", c_void_p))
 
@@ -159,7 +179,11 @@ class Probe(enum.IntEnum):
 
 
 class Guard(Structure):
-    """One look at what a function captured. It holds if the value is the `expected` object, or that is 0."""
+    """One check of something that a function captured.
+
+    It reads a value, and holds if that is the object at the address `expected`. If `expected` is 0, any value
+    will do, and serves as the source of later guards.
+    """
 
     _fields_ = (("probe", c_int64), ("source", c_int64), ("key", Ref), ("expected", c_int64))
 
@@ -171,8 +195,11 @@ class Saved(Structure):
 
 
 class LogEntry(Structure):
-    """One recorded call. The ids of its inputs follow, with 0 for one that this tape does not watch; then
-    those of its outputs, and then what it `Saved`. `previous` is the offset of the entry before."""
+    """The header of one recorded call.
+
+    The ids of its inputs follow, with 0 for one that this tape does not watch; then the ids of its outputs;
+    and then its `Saved` values. `previous` is the offset of the entry before.
+    """
 
     _fields_ = (
         ("pullbacks", Ref),
@@ -199,9 +226,11 @@ class Tape(Object):
 
 
 class Recording(Structure):
-    """Which of a plan's `inputs`, and which of its results, the `outputs`, have their ids in an entry.
+    """How a call of a plan is put on a tape.
 
-    The saved results are the last. Each has a word in `saved`: the input that it is, or -1.
+    `inputs` and `outputs` list which of the plan's inputs and results have their ids in the entry. The plan's
+    last `saved_count` results are saved for the backward pass. For each, `saved` has the number of the input
+    that it is, or -1.
     """
 
     _fields_ = (
@@ -216,10 +245,12 @@ class Recording(Structure):
 
 
 class Entry(Structure):
-    """A plan, and the calls that it serves. `key` goes on with the words of the `captures`.
+    """An entry of a dispatch cache: a plan, and the calls that it serves.
 
-    `limits` holds a leaf's number, a least and a greatest word for each scalar that is restricted.
-    `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the plan's.
+    `key` has `key_length` words for the arguments, and then those for the `captures`. `limits` has three
+    words for each scalar whose range is restricted: the number of its leaf, its least value and its greatest.
+    `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the plan's
+    results, and is null if that is the only one.
     """
 
 
@@ -266,7 +297,7 @@ MOST_STRETCHES = 16
 
 
 class Stretch(Structure):
-    """The tasks that are left of one part of a job. No two lie in the same cache line."""
+    """One thread's range of the tasks that are left. It is padded so that no two share a cache line."""
 
     _fields_ = (("next", c_int64), ("end", c_int64), ("padding", c_uint8 * 112))
 

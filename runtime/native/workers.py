@@ -1,7 +1,8 @@
-"""The thread pool. The calling thread works too, and never waits for a worker that has not yet woken.
+"""The thread pool, which runs the tasks of one step at a time.
 
-Each thread begins with a stretch of the tasks that is its own, and then helps with the others. So it meets
-the same part of a tensor in one kernel after another, and finds that in its core's cache.
+The calling thread works too, and never waits for a worker that has not yet woken. Each thread begins with its
+own contiguous range of the tasks, a *stretch*, and then steals from the others. So it meets the same part of
+a tensor in one kernel after another, and finds that in its core's cache.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ def thread_scratch(k: Builder) -> Pointer:
 
 @routine(None, POINTER(Step), c_void_p, i64, i64, c_void_p, inline=True)
 def run_tasks(k: Builder, step: Pointer, slots: Pointer, begin: Value, end: Value, scratch: Pointer) -> None:
+    """Run some tasks of a step on this thread. An epilogue follows each, while its data is cached."""
     with k.when(step.epilogue.is_null, likely=True):
         k.call(step.kernel, None, slots, step.params, begin, end, scratch)
         k.ret()
@@ -58,6 +60,7 @@ def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
 
 @routine(None, i64)
 def _await_job(k: Builder, seen: Value) -> None:
+    """Spin for a while, and then sleep, until there is a job later than the generation `seen`."""
     workers = cpython.state(k).workers
     generation = workers.field("generation")
     with k.loop(0, SPINS):
@@ -95,6 +98,7 @@ def _worker(k: Builder, number: Pointer) -> Pointer:
 
 @routine(None, POINTER(Step), c_void_p, c_void_p)
 def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) -> None:
+    """Run a step on the pool, one stage after another, or on this thread alone if the pool is busy."""
     workers = cpython.state(k).workers
     is_alone = k.local(boolean, _helpers(workers) <= 0)
     with k.when(~is_alone.value):

@@ -1,4 +1,4 @@
-"""Counts of the work that a warmed-up program should no longer be doing."""
+"""Counts compilations, loads from the disk cache and slow-path calls, for tests and benchmarks."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Run metadata: what ran, where, and for how long."""
+"""Collects profiles: of one thread with `profile`, or of all threads with `enable_run_metadata`.
+
+While one is open, each call takes the slow path and runs as an executor's node, which reports its times to a
+`Recorder`.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +26,14 @@ _NO_SCOPE = contextlib.nullcontext()
 
 @dataclass(frozen=True)
 class Recorder:
-    """Puts one node's run into the profiles that were open when it was submitted."""
+    """The `Observer` that puts a node's run into the profiles that were open when the node was submitted."""
 
     profiles: tuple[Profile, ...]
     step_id: int
     name_scope: str
 
     def step(self, node: Node) -> AbstractContextManager[None]:
-        """The ops that its host calls run belong to its step."""
+        """Give the node's step id to the ops that its host calls run."""
         return context.scope({"step_id": self.step_id}) if node.calls_host else _NO_SCOPE
 
     def saw(self, node: Node, start: float, end: float, times: Sequence[float] = ()) -> None:
@@ -64,7 +68,7 @@ def new_observer() -> Recorder | None:
 
 
 def one_step() -> AbstractContextManager[None]:
-    """What runs inside belongs to one top-level call."""
+    """A scope in which all calls share one step id, because they serve one top-level call."""
     if context.step_id is None and (context.profiles or settings.run_metadata):
         return context.scope({"step_id": next(_step_ids)})
     return _NO_SCOPE
@@ -72,7 +76,17 @@ def one_step() -> AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
-    """Record what this thread runs inside. Leaving waits for any of that work that is still queued."""
+    """Record each op, staged call and kernel that this thread runs inside a `with` block.
+
+    The block gets the record, a `Profile`. Leaving waits for any of that work that is still queued.
+
+    Example:
+        >>> x = ag.ones(2)
+        >>> with ag.profile() as record:
+        ...     y = x * x + x
+        >>> [event.op_type for event in record.events]
+        ['multiply', 'add']
+    """
     record = Profile()
     with context.scope({"profiles": (*context.profiles, record)}):
         yield record
@@ -92,7 +106,16 @@ _collected = Profile()
 
 
 def enable_run_metadata() -> None:
-    """Begin to record what all threads run. The record grows until `export_run_metadata` takes it."""
+    """Begin to record what all threads run. The record grows until `export_run_metadata` takes it.
+
+    Example:
+        >>> x = ag.ones(2)
+        >>> ag.enable_run_metadata()
+        >>> y = x + x
+        >>> ag.disable_run_metadata()
+        >>> [event.op_type for event in ag.export_run_metadata().events]
+        ['add']
+    """
     with changed:
         if settings.run_metadata is None and not _collected._runs:
             _collected._began = now()
@@ -101,14 +124,33 @@ def enable_run_metadata() -> None:
 
 
 def disable_run_metadata() -> None:
-    """Stop recording. What was recorded stays, for `export_run_metadata`."""
+    """Stop recording. What was recorded stays, for `export_run_metadata`.
+
+    Example:
+        >>> ag.enable_run_metadata()
+        >>> ag.disable_run_metadata()
+        >>> x = ag.ones(2) + 1
+        >>> ag.export_run_metadata().events
+        []
+    """
     with changed:
         settings.run_metadata = None
         settings.publish()
 
 
 def export_run_metadata() -> Profile:
-    """The record so far, once this thread's queued work is done. A new one begins."""
+    """Take what was recorded since `enable_run_metadata`, or since the last export, as a `Profile`.
+
+    It first waits for this thread's queued work. If recording is on, it goes on into a new record.
+
+    Example:
+        >>> x = ag.ones(2)
+        >>> ag.enable_run_metadata()
+        >>> y = x + x
+        >>> len(ag.export_run_metadata().events), len(ag.export_run_metadata().events)
+        (1, 0)
+        >>> ag.disable_run_metadata()
+    """
     context.executor._drain()
     with changed:
         record = Profile()

@@ -14,8 +14,10 @@ from agog.runtime.profiling.events import Event, now
 
 
 class _Run(NamedTuple):
-    """All that is known of one node, so that an export cannot part a call from its kernels. Its times are
-    the clock's own."""
+    """One call, with the labels and times of its steps. Its times are the clock's own, and not relative.
+
+    It is recorded in one piece, so that an export cannot part a call from its kernels.
+    """
 
     call: Event
     graph: Graph | None = None
@@ -37,13 +39,19 @@ class _Run(NamedTuple):
 
 
 class ProfiledGraph:
-    """A staged function's graph, as it was `traced` and once it was `optimized`."""
+    """The graph of a staged function that ran under a profile. `str()` shows both of its forms.
+
+    Attributes:
+        name: The function's name.
+        traced: The graph as it was traced.
+    """
 
     def __init__(self, traced: Graph) -> None:
         self.name, self.traced = traced.name, traced
 
     @functools.cached_property
     def optimized(self) -> Graph:
+        """The graph after the optimisation passes."""
         from agog.passes.manager import PIPELINE, run_passes
 
         return run_passes(self.traced, PIPELINE["optimized"], check=False)
@@ -56,7 +64,15 @@ class ProfiledGraph:
 
 
 class Profile:
-    """A record of `events`, in the order in which they began, and of the staged `graphs` that ran."""
+    """A record of what ran. `ag.profile` and `ag.export_run_metadata` give one.
+
+    Example:
+        >>> x = ag.ones(2)
+        >>> with ag.profile() as record:
+        ...     y = x + x
+        >>> record
+        <Profile of 1 events>
+    """
 
     def __init__(self) -> None:
         self._began = now()
@@ -66,6 +82,7 @@ class Profile:
 
     @property
     def events(self) -> list[Event]:
+        """The events, in the order in which they began."""
         if self._events[0] != len(runs := self._runs[:]):
             origin = min(self._began, *(run.call.start for run in runs))  # It may have begun during a call.
             events = (event for run in runs for event in run.events(origin))
@@ -74,6 +91,7 @@ class Profile:
 
     @property
     def graphs(self) -> list[ProfiledGraph]:
+        """The graph of each staged function that ran, once each."""
         ran = dict.fromkeys(run.graph for run in self._runs[:] if run.graph is not None)
         return [self._graphs.setdefault(graph, ProfiledGraph(graph)) for graph in ran]
 

@@ -1,4 +1,4 @@
-"""The code of a driver."""
+"""Emits a control-flow kernel from its description, one statement at a time."""
 
 from __future__ import annotations
 

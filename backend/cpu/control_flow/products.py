@@ -1,4 +1,4 @@
-"""Matrix products in a driver, where a small size is known as the code is generated."""
+"""Emits the matmuls inside a control-flow kernel, where a small size is known at compile time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Decides what a driver unrolls, and which buffers it keeps to itself."""
+"""Turns a loop or branch into the description of a control-flow kernel.
+
+It decides which nests are unrolled into the kernel, which ops are left to the runner, and which buffers
+become the kernel's private arrays.
+"""
 
 from __future__ import annotations
 

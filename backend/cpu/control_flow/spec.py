@@ -1,4 +1,4 @@
-"""The description of a driver."""
+"""The description of a control-flow kernel: a tree of statements, from which `kernel.py` emits it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A small nest as straight-line code, on scalars or on vectors along its last axis."""
+"""Emits a small nest as straight-line code, on scalars or on vectors along its last axis."""
 
 from __future__ import annotations
 

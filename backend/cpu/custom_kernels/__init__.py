@@ -1,1 +1,4 @@
-"""Kernels that work on whole rows or matrices. `schedule.py` and `kernels.py` have a row for each."""
+"""The CPU's kernels for ops that are not loop nests: sorts, cumulative ops and factorisations.
+
+Each op has a row in the table of `schedule.py`, and one in that of `kernels.py`.
+"""

@@ -1,7 +1,7 @@
-"""The steps that factorisations share, on blocks of matrices. A block that is written has contiguous rows.
+"""The BLAS-like routines that the factorisations share: copy, `C -= A B`, and triangular substitution.
 
-Every element has its products taken away one by one, in order. So its bits depend neither on the strides
-of the operands nor on whether a vector or a scalar held it.
+A block that is written has contiguous rows. Each element has its products subtracted one by one, in order, so
+its bits depend neither on the operands' strides nor on whether a vector or a scalar held it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Running totals. Each takes its elements one by one, so the order of a sum never depends on the layout."""
+"""The kernel of cumulative ops, such as `cumulative_sum`.
+
+It runs along each row, or down the columns with a vector of accumulators. Either way it takes the elements
+one by one, so the order of a sum never depends on the layout.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The function that writes each procedure's kernel."""
+"""The table of the function that emits each custom kernel."""
 
 from __future__ import annotations
 

@@ -23,8 +23,10 @@ def _matrices(frame: Frame, tile: TaskTile, dtype: DType) -> list[Matrix]:
 
 
 def solve_triangular(name: str, code: CustomKernelCode) -> Routine:
-    """Its walks are a lower triangle, B and X. Its extras are the triangle's column stride, and whether its
-    diagonal is all ones. A task is some columns of X."""
+    """Solves L X = B. A task is some columns of X.
+
+    Its accesses are L, B and X. Its extras are L's column stride, and whether L's diagonal is all ones.
+    """
 
     def body(k: Builder, frame: Frame) -> None:
         with frame.tiles() as tile:
@@ -38,8 +40,10 @@ def solve_triangular(name: str, code: CustomKernelCode) -> Routine:
 
 
 def cholesky(name: str, code: CustomKernelCode) -> Routine:
-    """Its walks are the matrix and the factor. It makes the upper factor, whose rows suit vectors, and then
-    turns that over."""
+    """Its accesses are the matrix and the factor.
+
+    It computes the upper factor, whose rows suit vectors, and then transposes that.
+    """
 
     def body(k: Builder, frame: Frame) -> None:
         with frame.tiles() as tile:
@@ -82,7 +86,7 @@ def _factor_upper(k: Builder, u: Matrix, size: Value) -> Value:
 
 
 def solve(name: str, code: CustomKernelCode) -> Routine:
-    """Its walks are A, B, X and a spare for the factors."""
+    """Solves A X = B by LU with partial pivoting. Its accesses are A, B, X and scratch for L and U."""
 
     def body(k: Builder, frame: Frame) -> None:
         with frame.tiles() as tile:

@@ -1,4 +1,7 @@
-"""Lays each procedure on the CPU's grid. Its walks are its operands, then its result, then its spares."""
+"""Cuts each custom kernel's work into tasks on the CPU's grid (see `nests/grid.py`).
+
+A kernel's accesses are its operands, then its result, then its scratch buffers.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
 from agog.ir.types import TensorType
 
-CUMULATIVE_COLUMNS = 512  # how many totals run side by side in one task
+CUMULATIVE_COLUMNS = 512  # how many columns one task accumulates side by side
 SOLVED_COLUMNS = 128  # how many right-hand sides of a triangular system are one task
 
 
@@ -38,10 +41,12 @@ def _argsort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
 
 
 def _cumulative(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
-    """Totals run "along" each row, or "across" the rows with one total for each column. One kernel does
-    both, and its extra says whether to go across."""
+    """The cumulative axis is the grid's columns, or its rows if another axis is more contiguous.
+
+    One kernel does both, and its one extra is 1 for the latter.
+    """
     x, axis = op.operands[0].type, op.attrs["axis"]
-    others: list[tuple[int, list[int]]] = [(1, [0] * len(accesses))]  # sizes, and each walk's stride
+    others: list[tuple[int, list[int]]] = [(1, [0] * len(accesses))]  # sizes, and each access's stride
     for each, size in enumerate(x.shape):
         if each != axis and size != 1:
             strides = [access.strides[each] for access in accesses]
@@ -66,7 +71,7 @@ def _elimination_time(x: TensorType, depth: int) -> float:
 
 
 def _factorisation(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
-    """One task for each matrix. The grid has the shape of the second walk, which is the result's."""
+    """One task for each matrix. The grid has the shape of the second buffer, which is also the result's."""
     a, x = (each.type for each in op.operands[:2])
     size, columns = x.shape[-2:]
     time = _elimination_time(a, size // 3) + _elimination_time(x, size)

@@ -24,7 +24,7 @@ def _merge(
 
 
 def argsort(name: str, code: CustomKernelCode) -> Routine:
-    """Its walks are the keys, the order, and a spare of the same size."""
+    """Its accesses are the keys, the resulting order, and a scratch buffer of the same size."""
 
     def body(k: Builder, frame: Frame) -> None:
         with frame.tiles() as tile, k.loop(0, tile.rows) as row:

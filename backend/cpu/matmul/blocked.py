@@ -11,7 +11,7 @@ from agog.backend.matrix import Matrix
 
 
 def blocked(k: Builder, block: Product, scratch: Pointer, pack_a: Value, pack_b: Value) -> None:
-    """Multiply one depth block."""
+    """Multiply one block of K: pack B, and then pack and multiply A, a block of rows at a time."""
     width = block.depth.constant(panel_width(k.machine, block.dtype))
     panels = Matrix(scratch, width, block.depth | 1)  # An odd stride spreads the panels over the cache.
     block = block._replace(b=packed_if(k, pack_b, block.b, panels, block.depth, block.columns))

@@ -1,4 +1,4 @@
-"""The one kernel that serves every product of a dtype: it reads a task's recipe and runs that strategy."""
+"""The one kernel that serves every matmul of a dtype. It reads its `Recipe`, and runs that strategy."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _product(k: Builder, frame: tiles.Frame, tile: tiles.TaskTile, dtype: DType)
 
 
 def _rounding_once(k: Builder, product: Product, extras: Pointer, scratch: Pointer) -> None:
-    """Sum a tile of halves in scratch memory, and then round it into C."""
+    """For float16 and bfloat16: sum a tile in float32 in scratch memory, and then round it into C."""
     c, lanes = product.c, k.lanes(product.dtype)
     sums = Matrix(scratch + WIDE_C // product.dtype.itemsize, product.columns, c.column_stride)
     _in_depth_blocks(k, product._replace(c=sums), extras, scratch)

@@ -1,4 +1,4 @@
-"""Turns a Python function that emits code into a generated function, so that its code exists once."""
+"""Outlining: makes an emitter a generated function of its own, so that each use is a call and not a copy."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-"""Copies a block of an operand into scratch memory, so that its rows are contiguous and close together.
+"""Packing: copies a block of an operand into scratch memory, so that its rows are contiguous and close.
 
-A target is read as `register_tiles.py` reads B: its column stride leads to the first column of each
-panel, so a stride of one makes a plain row-major matrix. Its rows need room for a whole last vector.
-Halves are widened on the way.
+The copy has the layout in which `register_tiles.py` reads B. Its column stride leads to the first column of
+each panel, so a stride of one makes a plain row-major matrix. Its rows need room for a whole last vector.
+float16 and bfloat16 are upcast to float32 on the way.
 """
 
 from __future__ import annotations

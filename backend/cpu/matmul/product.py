@@ -1,4 +1,4 @@
-"""A product, or a block of one, as generated code sees it."""
+"""`Product`: the operands and sizes of a matmul, or of a block of one, as values in generated code."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Product(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """That of the sums. Halves are widened as they are read."""
+        """That of the sums, which is float32 for float16 and bfloat16."""
         return self.c.dtype.wide
 
     def row_range(self, start: Value, count: Value) -> Product:
@@ -34,7 +34,7 @@ class Product(NamedTuple):
         return self._replace(b=self.b.from_column(start), c=self.c.from_column(start), columns=count)
 
     def transposed_if(self, condition: Value) -> Product:
-        """The same work stated as C' = B' A'."""
+        """The same work stated as Cᵀ = Bᵀ Aᵀ."""
         return self._replace(
             a=self.a.replaced_if(condition, self.b.transposed),
             b=self.b.replaced_if(condition, self.a.transposed),
@@ -50,7 +50,7 @@ class Product(NamedTuple):
 
     @contextlib.contextmanager
     def depth_blocks(self, k: Builder, size: Value) -> Iterator[Product]:
-        """Loop over the depth. Each block sums from zero, so that a long sum does not stall."""
+        """Loop over blocks of K. Each sums from zero, so that a large total does not swallow small terms."""
         with k.loop(0, self.depth, size) as start:
             a, b = self.a.from_column(start), self.b.from_row(start)
             yield self._replace(a=a, b=b, depth=(self.depth - start).minimum(size), adds=start > 0)

@@ -1,4 +1,4 @@
-"""What the schedule and the kernel agree on: the strategies, their block sizes and the kernel's extras."""
+"""What the matmul's schedule and its kernel agree on: the strategies, block sizes and scratch layout."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Strategy(enum.IntEnum):
 
 
 class Recipe(NamedTuple):
-    """The kernel's extras. With `transpose` it computes C' = B' A', and A and B trade names."""
+    """The schedule's choices. With `transpose` the kernel computes Cᵀ = Bᵀ Aᵀ, so A and B swap names."""
 
     strategy: Strategy
     depth_block: int

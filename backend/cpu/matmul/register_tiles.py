@@ -1,10 +1,10 @@
-"""The innermost loops of a product: tiles of C that stay in registers while the depth goes by.
+"""The matmul's microkernels: each keeps a tile of C in registers while it loops over K.
 
-A may have any strides. B is read in panels as wide as the widest tile, whose rows must be contiguous;
-its column stride only leads to the first column of a panel. So the same code reads B packed or in place.
+A may have any strides. B is read in panels as wide as the widest tile, whose rows must be contiguous. Its
+column stride only leads to the first column of a panel, so the same code reads B packed or in place.
 
-Edges need little code of their own, because computing an element twice is harmless: rows past the end
-repeat the last row, and the last vector of a row moves back to end at the last column.
+Edges need little code of their own, because computing an element twice is harmless: rows past the end repeat
+the last row, and the last vector of a row moves back to end at the last column.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def cover_with_scalars(k: Builder, product: Product) -> None:
 
 @outlined
 def _tiles(k: Builder, product: Product, *, height: int, vectors: int) -> None:
-    """Tiles of one size, a band at a time, so that its rows of A stay in the first-level cache."""
+    """Tiles of one size, a row block at a time, so that its rows of A stay in the first-level cache."""
     with _row_blocks(k, product, height) as (a_rows, c_rows):
         if vectors == 1:
             _narrow_tile(k, product, a_rows, c_rows)

@@ -1,4 +1,8 @@
-"""Chooses how to compute a product, and cuts it into tasks. Only shapes and strides decide."""
+"""Chooses a matmul's strategy and block sizes, and cuts it into tasks.
+
+Only the machine, the dtype, the shapes and the strides decide, so a result never depends on the number of
+threads.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from agog.backend.target import StridedAccess
 from agog.ir.dtypes import DType
 
 _SCALAR_STEPS = 24  # beyond this, setting up vectors pays
-_LONG, _NARROWEST = 64, 6  # Along this many rows, one masked vector for each beats scalars from this width.
+_LONG, _NARROWEST = 64, 6  # On this many rows, a masked vector for each beats scalars from this width up.
 
 _TILE_DEPTH = 512  # a tile's rows of A stay in the first-level cache
 _THIN_DEPTH = 4096  # so does the row of A that a thin strategy reuses
@@ -64,9 +68,9 @@ def schedule(
     b: StridedAccess,
     c: StridedAccess,
 ) -> tuple[Grid, list[int]]:
-    """The grid over C, and the kernel's params.
+    """The grid over C, and the kernel's parameters.
 
-    After the batch axes, `a` walks rows and depth, `b` depth and columns, and `c` rows and columns.
+    After the batch axes, `a` has strides for M and K, `b` for K and N, and `c` for M and N.
     """
     axes = zip((m, depth, depth, n), a.strides[-2:] + b.strides[-2:], strict=True)
     problem = _Problem(m, n, depth, *(stride if size > 1 else 1 for size, stride in axes))
@@ -118,7 +122,7 @@ def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | 
 
 
 def _upcasting(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
-    """Register tiles for halves. Both operands are packed, since that is what converts them."""
+    """Register tiles for float16 and bfloat16. Both operands are packed, since packing converts them."""
     width, depth_block = panel_width(machine, dtype.wide), _even_block(p.depth, _TILE_DEPTH // 2, 16)
     columns = min(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_UPCAST)
     largest = _Choice(
@@ -130,8 +134,11 @@ def _upcasting(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choi
 
 
 def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
-    """Register tiles. A scattered operand is packed if enough tiles read it to repay the copy, and is
-    otherwise streamed, a few steps of depth at a time."""
+    """Register tiles, for float32 and float64.
+
+    An operand whose steps along K lie far apart is packed if enough tiles read it to repay the copy.
+    Otherwise it is streamed, a few steps of K at a time.
+    """
     width, run = panel_width(machine, dtype), _RUN_BYTES // dtype.itemsize
     a_reads, b_reads = _parts(p.n, width), _parts(p.m, TALL)
     a_is_scattered = _is_scattered(p.a_depth_stride * dtype.itemsize, p.depth, a_reads)
@@ -155,7 +162,7 @@ def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
 
 
 def _is_scattered(step_bytes: int, depth: int, reads: int) -> bool:
-    """Whether an operand's steps in depth lie too far apart for the cache that so many reads need."""
+    """Whether an operand's steps along K lie too far apart to stay in the cache that so many reads need."""
     cache = _L1_BYTES if reads > 8 else PACKED_B_BYTES
     return abs(step_bytes) > max(_NEAR_BYTES, cache // depth) and depth > _STREAMED_DEPTH
 

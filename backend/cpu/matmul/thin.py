@@ -1,4 +1,7 @@
-"""The strategies for an A of very few rows, where all that matters is to read B in the order it lies."""
+"""The matmul strategies for an A of very few rows, as in a matrix-vector product.
+
+Memory bandwidth is the limit there, so each reads B in the order in which it lies.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the operands of a loop nest move over the CPU's grid, and the call of a kernel that says so."""
+"""Builds the `LoopCode` and the parameters of a CPU kernel, once the schedule has chosen its grid."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from agog.ir import kernel
 from agog.ir.types import Shape
 
 TASK_ELEMENTS = 1 << 14
-SCRATCH = -1  # the slot of a track that is staged
+SCRATCH = -1  # the slot of a view that was transposed into scratch memory
 
 
 class GridBody(Body):
-    """A body, and how it moves over the grid."""
+    """A nest's body, with what the CPU's schedules need to make a call of it."""
 
     def cost(self) -> float:
         """Roughly the nanoseconds for one element."""
@@ -24,9 +24,12 @@ class GridBody(Body):
         return 0.02 * traffic + sum(0.4 if node.is_costly else 0.02 for node in self.nodes)
 
     def _usually_moves(self, number: int) -> bool:
-        """Whether a track of a reduction over one element would follow reduced axes that were longer."""
+        """Whether a view would change along the reduced axes, if they had more than one element.
+
+        A reduction over one element has no strides to tell by, and should share the kernel of longer ones.
+        """
         if number < self.first_result:
-            # An operand that follows the kept axes and has no axis to spare has none of the reduced ones.
+            # If only other operands have an unmapped axis of size 1, this one has just the kept axes.
             reads = self.nest.reads
             is_kept = (
                 number < len(reads) and None not in reads[number] and any(None in axes for axes in reads)
@@ -63,7 +66,11 @@ class GridBody(Body):
         deep: Sequence[Axis] = (),
         more: Sequence[int] = (),
     ) -> Call:
-        """`axes` are those of the grid, and `deep` the reduced axes beyond it. `more` ends the extras."""
+        """The kernel and its parameters.
+
+        `axes` are those of the grid, and `deep` the reduced axes beyond it. `more` are the last of the
+        extras.
+        """
         rows, columns = axes[-2:]
         innermost = [rows if order == "reduce_outer" else columns, *deep]
         accesses = tuple(

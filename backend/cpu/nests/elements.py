@@ -1,4 +1,4 @@
-"""Evaluates the body of a loop nest at one position: loads, scalar rules, checks and stores."""
+"""Emits the body of a loop nest at one position: its loads, scalar operations, bounds checks and stores."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Surroundings(Protocol):
 
 @dataclass(frozen=True)
 class Position:
-    """A place in the loops: the offset of each access, and the nodes already computed there.
+    """A point in the loops: the offset of each access there, and the values of the nodes computed so far.
 
     `lanes` columns are handled at once, of which only `count` exist if that is given.
     """
@@ -48,7 +48,7 @@ class Position:
 
 
 class Elements:
-    """The body of one kernel. Making it loads what does not change while the kernel runs."""
+    """Emits one kernel's body. Its constructor emits the loads of the base addresses."""
 
     def __init__(self, k: Builder, frame: Surroundings, code: LoopCode) -> None:
         self.k, self.frame, self.code = k, frame, code
@@ -88,7 +88,7 @@ class Elements:
         return (lane if at.count is None else lane.minimum(at.count - 1)) * self.column_strides[access]
 
     def _locate(self, coordinates: Iterable[int], param: int, at: Position) -> Value:
-        """The offset that computed coordinates add. Each has a size and a stride among the words."""
+        """The offset that computed coordinates add. Their sizes and strides start at the extra `param`."""
         offset = self.k.constant(i64, 0)
         for axis, coordinate in enumerate(coordinates):
             size, stride = (self.frame.extras[param + 2 * axis + half] for half in range(2))
@@ -96,13 +96,14 @@ class Elements:
         return offset
 
     def _check(self, index: Value, params: Pointer, at: Position) -> Value:
+        """Check bounds, and wrap a negative index. `params` are the least index, size and error code."""
         k, size = self.k, params[1]
         outside = (index < params[0]) | (index >= size)
         if at.count is not None and index.lanes > 1:
             outside &= k.first(at.count, index.lanes)
         with k.when(outside.any(), likely=False):
             error = self.frame.slots[0].to(i64)
-            # The first to fail reports. Other tasks go on, and a later phase finds garbage in scratch memory.
+            # The first to fail reports. Other tasks go on, and a later stage finds garbage in scratch memory.
             with k.when(error.atomic_claim(params[2])):
                 for lane in reversed(range(index.lanes)):
                     error[1] = outside.lane(lane).select(index.lane(lane), error[1])

@@ -1,11 +1,12 @@
 """How a CPU kernel's work is cut into tasks, and how its sizes reach it at run time.
 
-Every kernel is `kernel(slots, params, begin, end, scratch)`, and runs the tasks `begin` to `end`.
-`slots` holds the addresses of a plan's buffers, `params` is what `Grid.params` made, and `scratch` is
-memory of the calling thread. Nothing about a shape is compiled in.
+Every kernel is `kernel(slots, params, begin, end, scratch)`, and runs the tasks `begin` to `end`. `slots`
+holds the addresses of a plan's buffers, `params` is what `Grid.params` made, and `scratch` is memory of the
+calling thread. Nothing about a shape is compiled in. The parameters that are a kernel's own, such as its
+constants, are its *extras*.
 
-A grid has any number of outer axes, then rows, then columns. A task is one tile of rows and columns at
-one outer position; column tiles count fastest. `tiles.py` reads all this back inside a kernel.
+A grid has any number of outer axes, then rows, then columns. A task is one tile of rows and columns at one
+outer position, and column tiles count fastest. `tiles.py` reads all this back inside a kernel.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ class Grid(NamedTuple):
         return math.prod(self.sizes[:-2]) * math.prod(self.tiles)
 
     def params(self, accesses: Sequence[StridedAccess], extras: Sequence[int] = ()) -> list[int]:
-        """The header, the walks, a kernel's own `extras`, and the outer axes from the innermost out."""
+        """A header, the accesses, the kernel's `extras`, and the outer axes from the innermost out."""
         *outer, rows, columns = self.sizes
         params = [rows, columns, self.row_block, self.column_block, *self.tiles, len(outer)]
         for slot, offset, strides in accesses:

@@ -1,4 +1,4 @@
-"""Loops over the rows of a tile and over explicit vectors of its columns: maps, gathers and scatters."""
+"""Emits the kernel of a map, gather or scatter: loops over a tile's rows, and over vectors of its columns."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def map_kernel(name: str, code: LoopCode) -> Routine:
 
 
 class Loops:
-    """The loops of a map. Those of reductions replace `cover`."""
+    """Emits the loops of a map. The subclasses for reductions override `cover`."""
 
     def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
         self.k, self.frame, self.code = k, frame, code
@@ -30,7 +30,7 @@ class Loops:
         self.lanes = self._choose_lanes()
 
     def _choose_lanes(self) -> int:
-        """Two registers of the widest type: two independent chains of instructions hide their latency."""
+        """Enough to fill two registers of the widest type, since two independent chains hide latency."""
         moving = [
             node.dtype for node, at in zip(self.code.nodes, self.plan.levels, strict=True) if at != UNIFORM
         ]
@@ -50,6 +50,7 @@ class Loops:
             self.cover(tile, origin.at(offsets))
 
     def cover(self, tile: TaskTile, corner: Position) -> None:
+        """Emit the loops over one tile, whose first element is at `corner`."""
         (pass_,) = self.plan.passes
 
         def row(start: Position, _: Value) -> None:
@@ -74,7 +75,7 @@ class Loops:
             )
 
     def step(self, pass_: ReductionPass, at: Position) -> None:
-        """What a sweep does at one position."""
+        """Emit what a pass does at one position, apart from accumulating."""
         elements = self.elements
         for number, result in pass_.reloads.items():
             at.values[number] = elements.load(elements.access_of(result), at)

@@ -1,4 +1,8 @@
-"""Lays a nest that reduces on the grid: along or across rows, in which bands, and whether in chunks."""
+"""Schedules a nest that reduces: as an inner-axis or an outer-axis reduction, and whether it is split.
+
+`reductions.py` describes those forms. Only shapes and strides decide, so the order of a sum never depends on
+the number of threads.
+"""
 
 from __future__ import annotations
 
@@ -15,23 +19,20 @@ from agog.backend.target import Call
 from agog.ir.types import Shape
 
 SHORT_RUN = 8  # A reduced axis that is shorter leaves most lanes idle.
-LEAST_BLOCK_ROWS, ROW_BLOCK_BYTES = (
-    8,
-    1 << 14,
-)  # across: as many rows as the hardware prefetches, or all that are near
-ROW_BLOCK_ELEMENTS = 1 << 10  # along: these and their results stay in the first-level cache
+# An outer-axis reduction's row block: as many rows as the hardware prefetches at once, or more short ones.
+LEAST_BLOCK_ROWS, ROW_BLOCK_BYTES = 8, 1 << 14
+ROW_BLOCK_ELEMENTS = 1 << 10  # An inner-axis one's stays in the first-level cache, with its results.
 
-FEW_TASKS = 7
-SPLIT_ELEMENTS, SPLIT_RUN = 1 << 15, 32
+FEW_TASKS = 7  # A reduction with more is never split.
+SPLIT_ELEMENTS, SPLIT_RUN = 1 << 15, 32  # the least work in a split, and the unit of its length
 MOST_SPLIT_REDUCTIONS = SCRATCH_BYTES // (8 * MOST_COLUMNS * MOST_SHARING)
 
 
 def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[Grid, Call, int]:
-    """Also gives the number of phases."""
+    """The grid, the kernel's call, and the number of stages, which is 1 unless the reduction is split."""
     kept, (*deep, reduced), is_outer_axis = divided(axes, inner, len(body.views))
-    is_outer_axis |= (
-        bool(deep) and len(kept) > 1 and reduced.size < min(SHORT_RUN, kept[-1].size)
-    )  # a pooling
+    # A pooling reduces runs that are too short to fill a vector.
+    is_outer_axis |= bool(deep) and len(kept) > 1 and reduced.size < min(SHORT_RUN, kept[-1].size)
     depth = math.prod(sizes_of(deep))
     length = reduced.size * depth
     if is_outer_axis:

@@ -1,8 +1,12 @@
-"""The loops of nests that reduce: along the columns of each row, or across the rows of each column.
+"""Emits the kernels of nests that reduce.
 
-A long reduction with few results is cut into *chunks*, which are tasks. Each sweep is then a *phase* of the
-launch: a task leaves its chunk's totals in scratch memory, which the phases share, and the later phases
-combine those in order. The results that are not swept come last and alone, since one may replace an operand.
+An *inner-axis* reduction reduces the columns of each row, and an *outer-axis* one the rows of each column.
+Either way vectors lie along the columns, which the schedule makes the contiguous axis where it can.
+
+A long reduction with few results would be too few tasks, so it is *split* along the reduced axis. Each pass
+is then a *stage* of the launch, which all threads finish before the next. A task leaves its partial totals in
+scratch memory, which the stages share, and the later stages combine those in order. The results that are
+written outside the passes have a last stage to themselves, since one of them may overwrite an operand.
 """
 
 from __future__ import annotations
@@ -30,7 +34,7 @@ def reduction_kernel(name: str, code: LoopCode) -> Routine:
 
 
 class _Combiner:
-    """How one reduction combines its terms, and where its chunks leave their totals."""
+    """How one reduction combines its terms, and where its splits leave their partial totals."""
 
     def __init__(self, node: BodyNode, shared: Pointer) -> None:
         assert node.by is not None
@@ -46,7 +50,10 @@ class _Combiner:
 
 
 class _Accumulator:
-    """A total in registers. A maximum keeps NaNs apart, so that each step waits for one instruction only."""
+    """A vector of partial totals, in registers.
+
+    A maximum or minimum tracks NaNs in a second vector, so that each step depends on one instruction only.
+    """
 
     def __init__(self, k: Builder, total: _Combiner, start: Value) -> None:
         self._total, self._lanes = total, k.local(total.dtype, start, start.lanes)
@@ -106,17 +113,18 @@ class _Reduction(Loops):
         raise NotImplementedError
 
     def is_due(self, pass_: ReductionPass) -> Value:
-        """Whether this task runs the sweep. If not, an earlier phase has."""
+        """Whether this task runs the pass. If not, an earlier stage has."""
         return ~self.is_split | (self.stage == self.plan.looping.index(pass_))
 
     @contextlib.contextmanager
     def each_split(self) -> Iterator[Value]:
-        """Loop over the places of the tasks that share this one's results."""
+        """Loop over the tasks that share this one's results, by their numbers within a stage."""
         with self.k.loop(0, self.how.splits) as split:
             yield self.split_task + (split - self.split) * self.how.spacing
 
     @contextlib.contextmanager
     def deep_axes(self, at: Position) -> Iterator[Position]:
+        """Loop over the reduced axes that are not in the grid, if there are any."""
         if not self.code.is_deep:
             yield at
             return
@@ -126,8 +134,11 @@ class _Reduction(Loops):
 
 
 class _InnerAxisReduction(_Reduction):
-    """Each sweep takes a band of rows, which is still in the cache for the next. The rows do not wait for
-    one another, so the processor overlaps the ends of short ones. Their totals wait on the stack."""
+    """Each pass takes a block of rows, which is still in the cache for the next pass.
+
+    The rows do not depend on one another, so the processor overlaps short ones. Between passes their totals
+    are kept on the stack.
+    """
 
     def reduce(self, tile: TaskTile, corner: Position) -> None:
         k, plan = self.k, self.plan
@@ -189,7 +200,7 @@ class _InnerAxisReduction(_Reduction):
             outer.values[number] = lanes.over_lanes().astype(total.result_dtype)
 
     def _prefetch_next_rows(self, pass_: ReductionPass, at: Position) -> None:
-        """The second sweep finds its rows in the cache, which leaves the memory idle."""
+        """Prefetch the next block in the second pass, whose own rows are already in the cache."""
         if pass_ not in self.plan.looping[1:2]:
             return
         for number, access in enumerate(self.code.accesses):
@@ -203,8 +214,10 @@ class _InnerAxisReduction(_Reduction):
 
 
 class _OuterAxisReduction(_Reduction):
-    """A band of rows at a time over all the tile's columns, so that memory is read in long runs. The totals
-    wait on the stack, and what depends on them alone is computed again for each band."""
+    """Takes a block of rows at a time over all the tile's columns, so that memory is read in long runs.
+
+    The totals are kept on the stack, and what depends on them alone is recomputed for each block.
+    """
 
     def reduce(self, tile: TaskTile, corner: Position) -> None:
         self._held: dict[int, Pointer] = {}
@@ -225,7 +238,7 @@ class _OuterAxisReduction(_Reduction):
             self.columns(corner, tile.columns, finish)
 
     def _recall(self, wanted: Sequence[int], at: Position, column: Value) -> None:
-        """Find those of the nodes, and of what they are made from, that are the same in every row."""
+        """Load or recompute the values that are the same in every row, and that the `wanted` nodes need."""
         needed = set(wanted)
         for number in reversed(range(len(self.code.nodes))):
             if number in needed and number not in self._held:
@@ -277,7 +290,7 @@ class _OuterAxisReduction(_Reduction):
         self._held.update(zip(pass_.reductions, (held for _, held in pairs), strict=True))
 
     def _exchange(self, pass_: ReductionPass, tile: TaskTile, pairs: list[tuple[_Combiner, Pointer]]) -> None:
-        """Hand over this chunk's totals and end the task, or else gather those of all the chunks."""
+        """Store this split's totals and end the task, or in a later stage combine those of all the splits."""
         with self.k.when(self.is_due(pass_)):
             with self._vectors(tile) as (column, lanes):
                 for total, held in pairs:

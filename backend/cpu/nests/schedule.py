@@ -1,4 +1,4 @@
-"""Lays a loop nest on the CPU's grid: which axis is vectorised, which axes merge, how large a task is."""
+"""Schedules a loop nest for the CPU: which axis is vectorised, which axes merge, and how large a task is."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
     axes = merged(axes if body.scatter else by_result(axes, -1), 2, len(body.views))
     *_, rows, columns = sizes = sizes_of(axes)
     strided = [at for at, x in enumerate(body.views) if abs(axes[-1].strides[at]) > (2 if x.part else 1)]
-    if body.scatter:  # Whole rows, in order, so that the last write to a place wins.
+    if body.scatter:  # Whole rows, in order, so that the last write to an element wins.
         grid = Grid(sizes, rows or 1, columns or 1)
     elif staged := _transposed(body, axes, strided):
         return staged
@@ -52,8 +52,11 @@ def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
 
 
 def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[Grid, list[Call]] | None:
-    """If operands are transposed against the result: tiles of both axes, which `transpose_tiles.py` turns
-    round."""
+    """The schedule of a map such as `x + y.T`, or None if no operand is transposed against the result.
+
+    Each task is a tile of both axes, and has two calls. The first transposes the operand's tile into scratch
+    memory, so that the second, the map, reads it contiguously.
+    """
     views, columns = body.views, axes[-1]
     plain = [at for at in strided if at < len(body.nest.reads) and not views[at].indexed]
     turned = [
@@ -87,7 +90,7 @@ def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[G
 
 
 def schedule_epilogue(op: Operation, bindings: CpuBindings, grid: Grid) -> tuple[Call, float]:
-    """The epilogue of a matrix product, on the product's own grid; and its time."""
+    """The map that is fused after a matmul, on the matmul's own grid; and its nanoseconds."""
     body = GridBody(op, bindings)
     axes = [
         Axis(size, [0 if axis is None else view.strides[axis] for view in body.views])

@@ -1,4 +1,4 @@
-"""The kernel's side of `grid.py`: the signature of a kernel, and the loop over its tasks."""
+"""The kernel's side of `grid.py`: emits a CPU kernel's signature, and the loop over its tasks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ PARAMETERS = ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64), i6
 
 @dataclass(frozen=True)
 class TaskTile:
-    """One task. For each walk, `offsets` leads from its slot to the tile's first element."""
+    """The tile of one task. For each access, `offsets` leads from its slot to the tile's first element."""
 
     number: Value
     rows: Value
@@ -25,7 +25,7 @@ class TaskTile:
 
 
 class Frame:
-    """What a kernel was called with, for a kernel with this many walks and extras."""
+    """The arguments of a kernel that has this many accesses and extras, as values in its code."""
 
     def __init__(self, k: Builder, arguments: Sequence[Pointer | Value], accesses: int, extras: int) -> None:
         slots, params, begin, end, scratch = arguments
@@ -40,7 +40,7 @@ class Frame:
         self.column_strides: list[Value] = [access[3] for access in self._accesses]
 
     def base(self, access: int) -> Pointer:
-        """The address in a walk's slot."""
+        """The address in an access's slot."""
         base: Pointer = self.slots[self._accesses[access][0]]
         return base
 
@@ -48,12 +48,12 @@ class Frame:
         self.k.ret()
 
     def start(self, access: int) -> Value:
-        """A walk's offset at the origin of the grid."""
+        """An access's offset at the origin of the grid."""
         start: Value = self._accesses[access][1]
         return start
 
     def advance(self, offsets: Sequence[Value], position: Value, axes: Pointer, rank: Value) -> list[Value]:
-        """`offsets` moved to a flat position over `rank` axes, each a size and a stride for every walk."""
+        """`offsets` moved to a flat position over `rank` axes, each a size and a stride for every access."""
         k, moved = self.k, [self.k.local(i64, offset) for offset in offsets]
         rest = k.local(i64, position)
         with k.loop(0, rank) as number:

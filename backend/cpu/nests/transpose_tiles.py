@@ -1,4 +1,4 @@
-"""Turns each tile of a map's transposed operands round, into scratch memory, just before the map reads it."""
+"""Transposes each tile of an operand into scratch memory, so that a map can read it contiguously."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from agog.backend.matrix import Matrix
 
 
 def transpose_kernel(name: str, code: TransposeCode) -> Routine:
-    """Its extras are, for each operand, where its copy starts and how far apart the rows of that lie."""
+    """Its extras are, for each operand, the offset and the row stride of its copy in scratch memory."""
 
     def body(k: Builder, frame: tiles.Frame) -> None:
         with frame.tiles() as tile:

@@ -1,4 +1,8 @@
-"""Walks a tape backwards. Pullbacks say what to call; this only carries gradients from call to call."""
+"""The backward pass: goes through a tape's entries from the last to the first, and calls their VJPs.
+
+Gradients are kept in a Python dict, by tensor id. The VJPs are Python callables (see `runtime/tapes.py`), so
+this code only passes gradients from one to the next, and adds those that meet.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from agog.runtime.native.tape.log import LogRef
 
 @routine(boolean, LogRef, Ref, IdSetRef)
 def _find_active(k: Builder, entries: Pointer, sources: Pointer, active: Pointer) -> int:
-    """Collect the ids of the sources, and of all that depends on one."""
+    """Activity analysis: collect the ids of the sources, and of all that depends on one."""
 
     def add(tensor_id: Value) -> None:
         with k.when(~id_sets.add(k, active, tensor_id)):
@@ -34,8 +38,10 @@ def _find_active(k: Builder, entries: Pointer, sources: Pointer, active: Pointer
 
 @routine(Ref, Ref, i64, Ref)
 def _take(k: Builder, gradients: Pointer, tensor_id: Value, found: Pointer) -> Pointer:
-    """Remove a value's gradient, which is now complete, and keep it in `found` if that asks for it.
-    Returns a new reference; None if there is no gradient; null on an error."""
+    """Remove a value's gradient, which is now complete, and keep it in `found` if its id is a key there.
+
+    Returns a new reference to it, or to None if there is no gradient. Null means an error.
+    """
     cpython.return_if_null(k, key := cpython.new_int(k, tensor_id))
     gradient = cpython.dict_get(k, gradients, key)
     result = cpython.owned(k.choose(gradient.is_null, cpython.none(k), gradient))
@@ -84,7 +90,7 @@ def _call(
 
 @routine(boolean, LogRef, Ref, Ref, IdSetRef)
 def _apply_vjp(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, active: Pointer) -> Value:
-    """Take the gradients of the last entry's outputs, and add those of its inputs."""
+    """Take the gradients of the last entry's outputs, call its VJP, and accumulate those of its inputs."""
     entry = log.Entry(entries, entries.last)
     inputs, outputs, saved = entry.header.input_count, entry.header.output_count, entry.header.saved_count
     room = Room(k, saved + inputs + 2 * outputs)
@@ -129,7 +135,7 @@ def _apply_vjp(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer,
 
 @routine(boolean, LogRef, Ref, Ref, Ref)
 def walk(k: Builder, entries: Pointer, gradients: Pointer, sources: Pointer, found: Pointer) -> Value:
-    """Uses up `entries`, freeing what each saved as soon as it is done."""
+    """Run the backward pass. It consumes `entries`, and frees each one's saved values as it goes."""
     active = id_sets.make_empty(k.array(IdSet, 1))
     succeeded = k.local(boolean, _find_active(k, entries, sources, active))
     with k.repeat() as loop:

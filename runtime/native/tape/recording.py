@@ -1,4 +1,7 @@
-"""Tapes: what they watch, how calls go onto them, and how they end."""
+"""Puts calls on tapes, and keeps the set of tensors that each tape watches.
+
+It also has the tape type's slots for deallocation and for the garbage collector.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ def watch(k: Builder, tape: Pointer, x: Pointer) -> Value:
 
 @routine(boolean, Ref, StorageRef)
 def is_watched(k: Builder, tapes: Pointer, x: Pointer) -> Value:
-    """Whether any tape watches `x`. Those that watch accessed variables start to."""
+    """Whether any tape watches `x`. A tape that watches accessed Variables begins to, if `x` is trainable."""
     found = k.local(boolean, False)
     with k.when(x.id != 0), _each_tape(tapes) as tape:
         known = id_sets.contains(k, tape.watched, x.id)
@@ -51,8 +54,10 @@ def is_watched(k: Builder, tapes: Pointer, x: Pointer) -> Value:
 
 
 def record(recording: Pointer, tapes: Pointer, inputs: Inputs, results: Pointer, saved: Pointer) -> None:
-    """Put a finished call on each tape that watches one of its inputs. If memory runs out, the routine
-    returns False."""
+    """Put a finished call on each tape that watches one of its inputs.
+
+    If memory runs out, the enclosing routine returns False.
+    """
     k = recording.k
     counts = recording.input_count, recording.output_count, recording.saved_count
     size = log.entry_size(*counts)
@@ -79,7 +84,7 @@ def record(recording: Pointer, tapes: Pointer, inputs: Inputs, results: Pointer,
 
 
 def _save(slot: Pointer, x: Pointer, input_number: Value, inputs: Inputs) -> None:
-    """A saved input goes by the input's id, so that an outer tape knows it in the backward pass."""
+    """Save a value. One that is an input keeps the input's id, so that an outer tape can differentiate it."""
     k = slot.k
     slot.spec, slot.buffer, slot.data, slot.id = cpython.keep(x.spec), retain(x.buffer), x.data, x.id
     with k.when(input_number >= 0):
