@@ -77,7 +77,7 @@ def _call(
 ) -> Value:
     function, positions = (pullback.to(cpython.Tuple).items[part] for part in range(2))
     cpython.return_if_null(k, results := cpython.vectorcall(k, function, args, count, k.null()), False)
-    entry, succeeded = log.Entry(entries, entries.last), k.local(boolean, True)
+    entry, succeeded = log.EntryParts(entries, entries.last), k.local(boolean, True)
     with k.loop(0, positions.to(cpython.Tuple).size) as number:
         gradient = results.to(cpython.Tuple).items[number]
         with k.when(succeeded.value & (gradient != cpython.none(k))):
@@ -91,7 +91,7 @@ def _call(
 @routine(boolean, LogRef, Ref, Ref, IdSetRef)
 def _apply_vjp(k: Builder, entries: Pointer, gradients: Pointer, found: Pointer, active: Pointer) -> Value:
     """Take the gradients of the last entry's outputs, call its VJP, and accumulate those of its inputs."""
-    entry = log.Entry(entries, entries.last)
+    entry = log.EntryParts(entries, entries.last)
     inputs, outputs, saved = entry.header.input_count, entry.header.output_count, entry.header.saved_count
     room = Room(k, saved + inputs + 2 * outputs)
     cpython.return_if_null(k, room.words, False)

@@ -15,7 +15,7 @@ from agog.runtime.native.structs import Log, LogEntry, Saved
 LogRef = POINTER(Log)
 
 
-class Entry:
+class EntryParts:
     """The parts of the entry at an offset. They are valid until the log grows."""
 
     def __init__(self, log: Pointer, offset: Value) -> None:
@@ -30,11 +30,11 @@ def entry_size(inputs: Value, outputs: Value, saved: Value) -> Value:
 
 
 @contextlib.contextmanager
-def each_entry(log: Pointer) -> Iterator[Entry]:
+def each_entry(log: Pointer) -> Iterator[EntryParts]:
     offset = log.k.local(i64, 0)
     with log.k.repeat() as loop:
         loop.leave_if(offset.value == log.size)
-        entry = Entry(log, offset.value)
+        entry = EntryParts(log, offset.value)
         yield entry
         offset.value += entry_size(
             entry.header.input_count, entry.header.output_count, entry.header.saved_count
@@ -62,7 +62,7 @@ def reserve(log: Pointer, size: Operand) -> None:
 @routine(None, LogRef)
 def pop(k: Builder, log: Pointer) -> None:
     """Drop the last entry. That can run Python code, so no tape may be using this log."""
-    entry = Entry(log, log.last)
+    entry = EntryParts(log, log.last)
     log.size, log.last = log.last, entry.header.previous
     with k.loop(0, entry.header.saved_count) as number:
         release(entry.saved[number].buffer)

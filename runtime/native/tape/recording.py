@@ -65,7 +65,7 @@ def record(recording: Pointer, tapes: Pointer, inputs: Inputs, results: Pointer,
         log.reserve(tape.log, size)
         header, concerns = (tape.log.data + tape.log.size).to(LogEntry), k.local(boolean, False)
         header.input_count, header.output_count, header.saved_count = counts
-        entry = log.Entry(tape.log, tape.log.size)
+        entry = log.EntryParts(tape.log, tape.log.size)
         with k.loop(0, counts[0]) as number:
             input_id = inputs(recording.inputs[number]).id
             known = id_sets.contains(k, tape.watched, input_id)
