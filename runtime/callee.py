@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agog.runtime.native import loader, structs
-from agog.runtime.native.arena import Arena, words_of
+from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
 from agog.runtime.native.structs import Role
 from agog.runtime.plan import Plan
@@ -24,6 +24,7 @@ from agog.runtime.tapes import Recording
 
 MAX_ENTRIES = 1024
 _NEXT = structs.Entry.next.offset
+_pack_entry = packer(structs.Entry)
 _VECTORCALL = loader.address("call_callee")
 
 # For each type that the fast path has no code for: None to key its objects by identity, or a function
@@ -67,8 +68,7 @@ class _NativeEntry:
         add, recording = self.arena.add, entry.recording
         self.hash, length = words[-2:]
         self.address = add(
-            words_of(
-                structs.Entry,
+            _pack_entry(
                 owner=id(self),
                 next=0,
                 hash=self.hash,

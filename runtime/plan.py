@@ -20,9 +20,15 @@ from agog.runtime.devices.hardware import HOST, HOST_STEPS, Hardware
 from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import structs
-from agog.runtime.native.arena import Arena, words_of
+from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
 from agog.runtime.storage import Spec, spec_of
+
+_pack_allocation = packer(structs.Allocation)
+_pack_commit = packer(structs.Commit)
+_pack_plan = packer(structs.Plan)
+_pack_result = packer(structs.Result)
+_pack_step = packer(structs.Step)
 
 # Gives the function for a step that runs in Python, told whether the step is inside a loop or branch.
 PythonStep: TypeAlias = Callable[[StepData, bool], Callable[..., None]]
@@ -81,12 +87,11 @@ class Plan:
         add, heaps, first_update = self._arena.add, (HOST.heap, hardware.heap), serialised.first_update
         allocations, commits = list[int](), list[int]()
         for size, donor, is_on_device in serialised.allocations:
-            allocations += words_of(structs.Allocation, bytes=size, donor=donor, heap=heaps[is_on_device])
+            allocations += _pack_allocation(bytes=size, donor=donor, heap=heaps[is_on_device])
         for moment, number, slot in serialised.commits:
-            commits += words_of(structs.Commit, moment=moment, input=number, slot=slot)
+            commits += _pack_commit(moment=moment, input=number, slot=slot)
         self.address = add(
-            words_of(
-                structs.Plan,
+            _pack_plan(
                 input_count=serialised.input_count,
                 slot_count=serialised.slot_count,
                 allocation_count=len(serialised.allocations),
@@ -113,7 +118,7 @@ class Plan:
             specs.append(
                 spec := spec_of(TensorType(named(x.dtype), tuple(x.shape), tuple(x.strides)), device)
             )
-            table += words_of(structs.Result, spec=id(spec), owner=x.owner, slot=x.slot, offset=x.offset)
+            table += _pack_result(spec=id(spec), owner=x.owner, slot=x.slot, offset=x.offset)
         self._held.append(specs)
         return specs, self._arena.add(table)
 
@@ -127,8 +132,7 @@ class Plan:
             else:
                 (kernel, params), tasks = self._bind_python(step, is_inner), len(step.operands)
             epilogue, epilogue_params = self._bind(*calls[1], step.launched) if len(calls) > 1 else (0, 0)
-            table += words_of(
-                structs.Step,
+            table += _pack_step(
                 kernel=kernel,
                 params=params,
                 epilogue=epilogue,

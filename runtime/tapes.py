@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from agog.runtime.native import loader, structs
-from agog.runtime.native.arena import Arena, words_of
+from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.classes import CLEAR, DEALLOC, TRAVERSE, WORD, native_class
 from agog.runtime.storage import Storage
+
+_pack_recording = packer(structs.Recording)
 
 # A function from an entry's saved tensors and its outputs' gradients, those that exist, to a tuple of
 # gradients or Nones; and for each of those, the position of its input.
@@ -51,8 +53,7 @@ class Recording:
         self._pullbacks, self._arena = _Pullbacks(len(inputs), make_pullback), Arena()
         add = self._arena.add
         self.address = add(
-            words_of(
-                structs.Recording,
+            _pack_recording(
                 pullbacks=id(self._pullbacks),
                 input_count=len(inputs),
                 inputs=add(inputs),

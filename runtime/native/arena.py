@@ -8,28 +8,19 @@ from __future__ import annotations
 
 import array
 import ctypes
-import functools
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 
-@functools.cache
-def _in_order(struct: Any) -> tuple[int, Callable[[dict[str, int]], tuple[int, ...]]]:
-    names = [name for name, _ in struct._fields_]
-    assert ctypes.sizeof(struct) == 8 * len(names), f"a field of {struct.__name__} is not one word"
-    return len(names), operator.itemgetter(*names)
+def packer(struct: type[ctypes.Structure]) -> Callable[..., tuple[int, ...]]:
+    """A function from every field of a struct, by keyword, to its words. A pointer is given as its address.
 
-
-def words_of(struct: type[ctypes.Structure], /, **fields: int) -> tuple[int, ...]:
-    """The words of one struct. Every field must be given, and a pointer is given as its address.
-
-    For example, `words_of(Commit, slot=3, moment=2, input=0)` is `(2, 0, 3)`.
+    For example, `packer(Commit)(slot=3, moment=2, input=0)` is `(2, 0, 3)`. The function is compiled from
+    text, as `namedtuple` does, so that CPython checks and orders the names and no dict is made for a call.
     """
-    count, pick = _in_order(struct)
-    if len(fields) != count:
-        raise TypeError(f"{struct.__name__} has {count} fields, which are not {', '.join(fields)}")
-    return pick(fields)
+    names = [field[0] for field in struct._fields_]
+    assert ctypes.sizeof(struct) == 8 * len(names), f"a field of {struct.__name__} is not one word"
+    pack: Callable[..., tuple[int, ...]] = eval("lambda *, {0}: ({0},)".format(", ".join(names)))
+    return pack
 
 
 class Arena:
