@@ -58,7 +58,7 @@ class Code(NamedTuple):
     blocks: int | None
 
 
-class Launch(NamedTuple):
+class CudaLaunch(NamedTuple):
     """The `grid` counts blocks: under 2**31 along x, and under 2**16 along y. A multiprocessor should have
     registers for `blocks` of them, if that is given. `shared_bytes` is a block's dynamic shared memory."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from agog.backend import jit
 from agog.backend.cuda.custom_kernels.schedule import schedule_custom_kernel
-from agog.backend.cuda.launch import Code, CudaBindings, Launch
+from agog.backend.cuda.launch import Code, CudaBindings, CudaLaunch
 from agog.backend.cuda.machine import NvptxMachine
 from agog.backend.cuda.matmul.schedule import schedule_matmul
 from agog.backend.cuda.matmul.spec import WarpgroupCode
@@ -33,7 +33,7 @@ class CudaTarget:
     def stages(self) -> Mapping[str, str]:
         return {"ptx": ".ptx"}
 
-    def schedule(self, op: Operation, bindings: CudaBindings) -> list[Launch]:
+    def schedule(self, op: Operation, bindings: CudaBindings) -> list[CudaLaunch]:
         """The launches, in order, for a `buffer` op that computes. This runs no LLVM."""
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from agog.backend.cpu.target import CpuTarget
-from agog.backend.cuda.launch import ERROR_BYTES, MAX_PARAMS, Address, Code, HostValue, Launch
+from agog.backend.cuda.launch import ERROR_BYTES, MAX_PARAMS, Address, Code, CudaLaunch, HostValue
 from agog.backend.cuda.target import CudaTarget
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.primitive import Kind
@@ -172,7 +172,7 @@ class GpuLinker(Linker):
         self._plan.nanoseconds += RELEASE_GIL_FROM
         return [*downloads, self._host_fallback(op, copies), *uploads]
 
-    def _launch(self, label: str, launch: Launch) -> StepData | None:
+    def _launch(self, label: str, launch: CudaLaunch) -> StepData | None:
         name = ""
         if self._codes is not None:
             self._codes[launch.code] = None

@@ -47,7 +47,7 @@ def test_elementary_functions_give_the_bits_of_the_cpu(name, dtype):
 
 
 REDUCTIONS = [
-    *(((3, columns), 1) for columns in (0, 1, 5, 64, 131, 2500)),  # teams of each size
+    *(((3, columns), 1) for columns in (0, 1, 5, 64, 131, 2500)),  # thread groups of each size
     *(((rows, 9), 0) for rows in (0, 3, 50)),
     ((300, 3), 1),
     ((7, 600), 0),
@@ -167,7 +167,7 @@ def test_the_benchmarks_are_one_kernel_each_that_moves_16_bytes_and_spills_nothi
         assert re.findall(r"(\d+) bytes (?:spill|stack)", report) == ["0"] * 3
 
 
-def test_a_result_of_a_row_may_replace_what_its_whole_team_reads(gpus):
+def test_a_result_of_a_row_may_replace_what_its_whole_thread_group_reads(gpus):
     def f(xp, x):
         shift = xp.cumsum(x[:, 0]) + xp.sum(x, axis=1)
         return xp.cumsum(shift), x - shift[:, None]

@@ -1,6 +1,6 @@
-"""Cholesky, LU and triangular solves. A team eliminates in a copy of its matrix, one row at each step.
+"""Cholesky, LU and triangular solves. A group eliminates in a copy of its matrix, one row at each step.
 
-Every element has its products taken away one by one, in order, so its bits do not depend on the team.
+Every element has its products taken away one by one, in order, so its bits do not depend on the group.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.custom_kernels.spec import MatrixCode
-from agog.backend.cuda.custom_kernels.teams import Team
+from agog.backend.cuda.custom_kernels.thread_groups import ThreadGroup
 from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.rules import symmetric_part
@@ -26,7 +26,7 @@ ROWS_AT_ONCE = 4  # whose loads a thread has in flight together
 
 class _Task:
     """The `matrices` are the operands and the result, from the first of the task's `columns`. The `work` is
-    the team's own, and has `size` rows."""
+    the group's own, and has `size` rows."""
 
     def __init__(self, k: Builder, params: ParamReader, code: MatrixCode, count: int) -> None:
         self.k = k
@@ -35,12 +35,12 @@ class _Task:
             params.space(code.rank, count + 1),
             params.numbers(5),
         )
-        self.team = team = Team(k, bits, tasks.size)
-        self.member, self.members = team.member.astype(i64), team.size.astype(i64)
-        *offsets, first_column = tasks.offsets(team.task)
+        self.group = group = ThreadGroup(k, bits, tasks.size)
+        self.member, self.members = group.member.astype(i64), group.size.astype(i64)
+        *offsets, first_column = tasks.offsets(group.task)
         self.matrices = [x._replace(data=x.data + at) for x, at in zip(matrices, offsets, strict=True)]
         self.columns = (columns - first_column).minimum(piece)
-        number = team.number.astype(i64)
+        number = group.number.astype(i64)
         if code.shared_bytes:
             room = gpu.shared_array(k, code.dtype, code.shared_bytes // code.dtype.itemsize)
         else:
@@ -50,10 +50,10 @@ class _Task:
 
     @contextlib.contextmanager
     def each_column(self, columns: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Neighbours take adjacent columns, and the rest of the team shares the rows. Gives a column, this
+        """Neighbours take adjacent columns, and the rest of the group shares the rows. Gives a column, this
         thread's first row, and the step between its rows."""
         needed = 32 - (columns.minimum(WARP).maximum(1) - 1).astype(i32).leading_zeros()
-        bits = needed.minimum(self.team.bits).astype(i64)
+        bits = needed.minimum(self.group.bits).astype(i64)
         lanes = bits.constant(1) << bits
         with self.k.loop(self.member & lanes - 1, columns, lanes) as column:
             yield column, self.member >> bits, self.members >> bits
@@ -100,7 +100,7 @@ class _Task:
 
         with self.k.loop(0, self.size - 1) as step:
             self.eliminate(x, a, step, self.columns, diagonal(step))
-        with self.k.when(self.team.is_wanted), self.each_element(self.columns) as (row, column):
+        with self.k.when(self.group.is_active), self.each_element(self.columns) as (row, column):
             result.at(row, column)[0] = x.at(row, column)[0] / diagonal(row)
 
 
@@ -130,14 +130,14 @@ def _cholesky(k: Builder, params: ParamReader, code: MatrixCode) -> None:
         with k.when(task.member == 0):
             u.row(step)[step] = pivot
         task.eliminate(u.from_column(step + 1), u.transposed, step, size - step - 1, is_upper=True)
-    with k.when(task.team.is_wanted), task.each_element(size) as (row, column):
+    with k.when(task.group.is_active), task.each_element(size) as (row, column):
         element = (column <= row).select(u.row(column)[row], 0.0)
         result.at(row, column)[0] = is_definite.value.select(element, math.nan)
 
 
 def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
     """The first row, from the diagonal down, with the greatest magnitude in this column. Only on the diagonal
-    is a NaN chosen. Each warp of a team looks for itself."""
+    is a NaN chosen. Each warp of a group looks for itself."""
     chosen, largest = k.local(i32, step.astype(i32)), k.local(task.work.dtype, abs(task.work.row(step)[step]))
 
     def consider(row: Value, magnitude: Value) -> None:
@@ -148,7 +148,7 @@ def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
     with k.loop(step + 1 + (task.member & WARP - 1), task.size, task.members.minimum(WARP)) as row:
         consider(row.astype(i32), abs(task.work.row(row)[step]))
     for bit in range(_WARP_BITS):
-        with k.when(task.team.bits > bit):
+        with k.when(task.group.bits > bit):
             consider(gpu.shuffle(chosen.value, 1 << bit), gpu.shuffle(largest.value, 1 << bit))
     found: Value = chosen.value
     return found.astype(i64)

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from agog.backend.builder import Builder, Pointer, Value, gpu
 from agog.backend.cuda.custom_kernels.spec import ITEMS, SUMMARY_WORDS, ScanCode
 from agog.backend.cuda.custom_kernels.summaries import Algebra, Summary, algebra
-from agog.backend.cuda.custom_kernels.teams import Team, Tile
+from agog.backend.cuda.custom_kernels.thread_groups import SharedTile, ThreadGroup
 from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.rules import RECURRENCES
 from agog.ir.dtypes import boolean, i32, i64
 
 
-class _Running:
+class _GrowingSummary:
     """A summary that grows. It may be empty, because no summary of a recurrence is neutral."""
 
     def __init__(self, k: Builder, rules: Algebra, summary: Summary, is_empty: Value | bool = False) -> None:
@@ -73,10 +73,12 @@ class _Chunk:
         self.number, self._lines = gpu.block_index(k, "y"), lines.size
         self.begin = self.number * span
         self.end = (self.begin + span).minimum(length)
-        self.carry = _Running(k, self.rules, self.rules.of_total(self.initial), is_empty=self.number != 0)
+        self.carry = _GrowingSummary(
+            k, self.rules, self.rules.of_total(self.initial), is_empty=self.number != 0
+        )
         self._summaries = _Summaries(params.pointer(i64), self.carry.value)
-        self.team = Team(k, k.constant(i64, 0) if code.is_serial else params.number(), lines.size)
-        self._starts = [base + at for base, at in zip(bases, lines.offsets(self.team.task), strict=True)]
+        self.group = ThreadGroup(k, k.constant(i64, 0) if code.is_serial else params.number(), lines.size)
+        self._starts = [base + at for base, at in zip(bases, lines.offsets(self.group.task), strict=True)]
 
     def load(self, place: Value) -> list[Value]:
         """Each operand. Past the end the last element repeats, and spoils only totals that nobody wants."""
@@ -84,7 +86,7 @@ class _Chunk:
         return [start.load(place * step) for start, step in zip(self._starts[:-1], self._steps, strict=False)]
 
     def store(self, place: Value, total: Value) -> None:
-        with self.k.when(self.team.is_wanted & (place < self.end)):
+        with self.k.when(self.group.is_active & (place < self.end)):
             self._starts[-1][place * self._steps[-1]] = total
 
     def summary_of(self, element: Sequence[Value]) -> Summary:
@@ -95,16 +97,16 @@ class _Chunk:
 
     def earlier(self, number: Value) -> Summary:
         """The summary of another chunk of the line."""
-        return self._summaries[number * self._lines + self.team.task]
+        return self._summaries[number * self._lines + self.group.task]
 
     def publish(self) -> None:
-        with self.k.when(self.team.is_wanted & (self.team.member == 0)):
-            self._summaries[self.number * self._lines + self.team.task] = self.carry.value
+        with self.k.when(self.group.is_active & (self.group.member == 0)):
+            self._summaries[self.number * self._lines + self.group.task] = self.carry.value
 
 
 def _serial_scan(k: Builder, chunk: _Chunk) -> None:
     """Loads go ITEMS at a time, so that they are in flight together."""
-    with k.when(~chunk.team.is_wanted):
+    with k.when(~chunk.group.is_active):
         k.ret()
     if chunk.code.summarises:
         with k.loop(chunk.begin, chunk.end, ITEMS) as first:
@@ -122,27 +124,27 @@ def _serial_scan(k: Builder, chunk: _Chunk) -> None:
         total.value = totals[-1]
 
 
-class _TeamScan:
+class _GroupScan:
     def __init__(self, k: Builder, chunk: _Chunk) -> None:
-        self.k, self.chunk, self.team, self.carry = k, chunk, chunk.team, chunk.carry
-        self._tiles = [Tile(k, chunk.code.dtype) for _ in range(chunk.rule.arity)]
+        self.k, self.chunk, self.group, self.carry = k, chunk, chunk.group, chunk.carry
+        self._tiles = [SharedTile(k, chunk.code.dtype) for _ in range(chunk.rule.arity)]
         self._warps = _Summaries.shared(k, self.carry.value, THREADS // WARP)
         self._threads = _Summaries.shared(k, self.carry.value, THREADS)
 
     def emit(self) -> None:
-        k, chunk, team = self.k, self.chunk, self.team
+        k, chunk, group = self.k, self.chunk, self.group
         if not chunk.code.summarises:
             with k.loop(0, chunk.number, THREADS) as first:  # A line that is cut has a whole block.
                 last = (chunk.number - first).minimum(THREADS).astype(i32) - 1
-                self._advance([chunk.earlier(first + team.member.minimum(last).astype(i64))], last)
-        with k.loop(chunk.begin, chunk.end, team.size.astype(i64) * ITEMS) as first:
-            stripes = [(first + at.astype(i64), team.first_slot + at) for at in team.stripes()]
+                self._advance([chunk.earlier(first + group.member.minimum(last).astype(i64))], last)
+        with k.loop(chunk.begin, chunk.end, group.size.astype(i64) * ITEMS) as first:
+            stripes = [(first + at.astype(i64), group.first_slot + at) for at in group.stripes()]
             for slot, element in [(slot, chunk.load(place)) for place, slot in stripes]:
                 for tile, x in zip(self._tiles, element, strict=True):
                     tile[slot] = x
             gpu.barrier(k)
             elements = list(zip(*(tile.own for tile in self._tiles), strict=True))
-            before = self._advance(list(map(chunk.summary_of, elements)), team.size - 1)
+            before = self._advance(list(map(chunk.summary_of, elements)), group.size - 1)
             if not chunk.code.summarises:
                 totals = chunk.totals(chunk.rules.total(before), elements)
                 self._tiles[0].own = [total.astype(chunk.code.dtype) for total in totals]
@@ -155,9 +157,9 @@ class _TeamScan:
     def _advance(self, summaries: Sequence[Summary], last: Value) -> Summary:
         """Take each member's summaries into the carry, up to those of the member `last`. Returns all that
         comes before this member's."""
-        k, team, carry = self.k, self.team, self.carry
-        is_first, lane, warp = team.member == 0, team.member & WARP - 1, team.thread // WARP
-        own = _Running(k, self.chunk.rules, carry.value, is_empty=~is_first | carry.is_empty.value)
+        k, group, carry = self.k, self.group, self.carry
+        is_first, lane, warp = group.member == 0, group.member & WARP - 1, group.thread // WARP
+        own = _GrowingSummary(k, self.chunk.rules, carry.value, is_empty=~is_first | carry.is_empty.value)
         for summary in summaries:
             own.append(summary)
         for bit in range(WARP.bit_length() - 1):
@@ -167,13 +169,13 @@ class _TeamScan:
         with k.when(lane == WARP - 1):
             self._warps[warp] = own.value
         gpu.barrier(k)
-        with k.loop(0, (team.member // WARP).astype(i64)) as back:
+        with k.loop(0, (group.member // WARP).astype(i64)) as back:
             own.prepend(self._warps[warp - 1 - back.astype(i32)])
-        self._threads[team.thread] = own.value
+        self._threads[group.thread] = own.value
         gpu.barrier(k)
-        previous = self._threads[(team.thread - 1).maximum(0)]
+        previous = self._threads[(group.thread - 1).maximum(0)]
         before = [is_first.select(x, y) for x, y in zip(carry.value, previous, strict=True)]
-        carry.value = self._threads[team.thread - team.member + last]
+        carry.value = self._threads[group.thread - group.member + last]
         return before
 
 
@@ -182,4 +184,4 @@ def emit_scan(k: Builder, params: ParamReader, code: ScanCode) -> None:
     if code.is_serial:
         _serial_scan(k, chunk)
     else:
-        _TeamScan(k, chunk).emit()
+        _GroupScan(k, chunk).emit()

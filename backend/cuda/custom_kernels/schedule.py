@@ -20,7 +20,7 @@ from agog.backend.cuda.launch import (
     WARP,
     Address,
     CudaBindings,
-    Launch,
+    CudaLaunch,
     Param,
     ceiling,
     divisor_params,
@@ -34,15 +34,15 @@ from agog.backend.target import StridedAccess
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
 
-SHORT_LINE = 16  # elements; a team would take longer over its shuffles than one thread over them all
+SHORT_LINE = 16  # elements; a group would take longer over its shuffles than one thread over them all
 MANY_COLUMNS = 16  # side by side, so that a thread for each uses whole sectors of memory
-SERIAL_SPLIT_FROM, TEAM_SPLIT_FROM = 128, 4 * TILE  # A line that is no longer is not worth another launch.
+SERIAL_SPLIT_FROM, GROUP_SPLIT_FROM = 128, 4 * TILE  # A line that is no longer is not worth another launch.
 SHARED_BYTES = 20 << 10, 48 << 10  # The lesser lets a multiprocessor hold more blocks.
 MATRIX_SHARE = 4  # elements for each thread, until a matrix has a whole block
 SIDES, NARROW_SIDES = WARP, 8  # the right-hand sides of one task
 
 
-def schedule_custom_kernel(op: Operation, bindings: CudaBindings) -> list[Launch]:
+def schedule_custom_kernel(op: Operation, bindings: CudaBindings) -> list[CudaLaunch]:
     return _SCHEDULES[op.attrs["of"]](op, forward_accesses(op, bindings), bindings)
 
 
@@ -65,40 +65,40 @@ def _pieces(batch: Sequence[Axis], size: int, width: int, strides: Sequence[int]
     return [*(Axis(axis.size, [*axis.strides, 0]) for axis in batch), pieces]
 
 
-def _team(count: int, share: int) -> int:
+def _group_size(count: int, share: int) -> int:
     """The threads that have about `share` of these elements each, or else a whole block."""
     return min(THREADS, power_of_two(ceiling(count, share)))
 
 
-def _running(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[Launch]:
+def _cumulative(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[CudaLaunch]:
     """Lines that are too few to fill the GPU are cut into chunks, which a first launch summarises."""
     x, axis = op.operands[0].type, op.attrs["axis"]
     others = _axes(op, accesses, (at for at in range(len(x.shape)) if at != axis))
     lines, length, steps = space_size(others), x.shape[axis], [access.strides[axis] for access in accesses]
     is_outer_axis = others[-1].size >= MANY_COLUMNS and abs(others[-1].strides[-1]) < abs(steps[-1])
     is_serial = is_outer_axis or length <= SHORT_LINE
-    team = 1 if is_serial else _team(length, ITEMS)
-    blocks, chunks = ceiling(lines, THREADS // team), 1
-    if length > (SERIAL_SPLIT_FROM if is_serial else TEAM_SPLIT_FROM):
+    group = 1 if is_serial else _group_size(length, ITEMS)
+    blocks, chunks = ceiling(lines, THREADS // group), 1
+    if length > (SERIAL_SPLIT_FROM if is_serial else GROUP_SPLIT_FROM):
         # A lone thread takes in the summaries before its chunk one by one, so they must be few.
         chunks = min(ceiling(ENOUGH_BLOCKS, blocks or 1), math.isqrt(length) if is_serial else length)
-    span = ceiling(length or 1, chunks * team * ITEMS) * team * ITEMS
+    span = ceiling(length or 1, chunks * group * ITEMS) * group * ITEMS
     chunks = ceiling(length, span)
 
     summaries = bindings.scratch(8 * SUMMARY_WORDS * lines * (chunks - 1)) if chunks > 1 else 0
     params = [*_addresses(op, accesses), *steps, *space_params(others), length, span, summaries]
-    params += [] if is_serial else [team.bit_length() - 1]
+    params += [] if is_serial else [group.bit_length() - 1]
     code = ScanCode(op.attrs["of"], x.dtype, len(others), is_serial, summarises=False)
-    first = [Launch(code._replace(summarises=True), params, (blocks, chunks - 1))] if chunks > 1 else []
-    return [*first, Launch(code, params, (blocks, chunks))]
+    first = [CudaLaunch(code._replace(summarises=True), params, (blocks, chunks - 1))] if chunks > 1 else []
+    return [*first, CudaLaunch(code, params, (blocks, chunks))]
 
 
-def _argsort(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[Launch]:
+def _argsort(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[CudaLaunch]:
     """Runs that fit a tile are sorted, and then double in length with each launch."""
     x, (source, *orders) = op.operands[0].type, _addresses(op, accesses)
     assert op.operands[1].type.is_dense or not x.size
     length, steps = x.shape[-1], [accesses[0].strides[-1], 1]
-    width = _team(length, ITEMS) * ITEMS
+    width = _group_size(length, ITEMS) * ITEMS
     runs = _pieces(_axes(op, accesses[:2], range(len(x.shape) - 1)), length, width, steps)
     passes, grid = max(0, runs[-1].size - 1).bit_length(), (ceiling(space_size(runs), TILE // width), 1)
     keys = [bindings.scratch(x.size * x.dtype.itemsize) if passes else 0 for _ in orders]
@@ -106,14 +106,14 @@ def _argsort(op: Operation, accesses: list[StridedAccess], bindings: CudaBinding
     turns: list[tuple[Param, Param]] = [(orders[left % 2], keys[left % 2]) for left in range(passes, -1, -1)]
 
     params = [source, steps[0], *turns[0], *space_params(runs), length, (width // ITEMS).bit_length() - 1]
-    launches = [Launch(SortCode(x.dtype, len(runs), passes > 0), params, grid)]
+    launches = [CudaLaunch(SortCode(x.dtype, len(runs), passes > 0), params, grid)]
     for done in range(passes):
         params = [*turns[done], *turns[done + 1], *divisor_params(runs[-1].size), length, TILE << done]
-        launches.append(Launch(MergeCode(x.dtype), params, grid))
+        launches.append(CudaLaunch(MergeCode(x.dtype), params, grid))
     return launches
 
 
-def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[Launch]:
+def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[CudaLaunch]:
     """A task is a matrix and some of its right-hand sides. Tasks of `solve` that share a matrix each factor
     it, but they have so many sides that this is a small part of their work."""
     primitive, dtype = op.attrs["of"], op.operands[0].dtype
@@ -127,24 +127,24 @@ def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindin
     batch = _axes(op, accesses, range(len(accesses[0].strides) - 2))
     tasks = _pieces(batch, columns, piece or 1, [0, *(access.strides[-1] for access in accesses[1:])])
 
-    team, pitch = (
-        _team(size * width, MATRIX_SHARE),
+    group, pitch = (
+        _group_size(size * width, MATRIX_SHARE),
         width | 1,
     )  # An odd pitch spreads a column over the banks.
-    blocks = ceiling(space_size(tasks), THREADS // team) if size else 0
-    needed = THREADS // team * size * pitch * dtype.itemsize
+    blocks = ceiling(space_size(tasks), THREADS // group) if size else 0
+    needed = THREADS // group * size * pitch * dtype.itemsize
     shared_bytes = next((room for room in SHARED_BYTES if needed <= room), 0)
     params: list[Param] = []
     for address, access in zip(_addresses(op, accesses), accesses, strict=True):
         params += address, *access.strides[-2:]
-    params += *space_params(tasks), size, columns, piece, pitch, team.bit_length() - 1
+    params += *space_params(tasks), size, columns, piece, pitch, group.bit_length() - 1
     params += [] if shared_bytes else [bindings.scratch(blocks * needed)]
     params += [int(op.attrs["unit_diagonal"])] if primitive is ops.solve_triangular else []
-    return [Launch(MatrixCode(primitive, dtype, len(tasks), shared_bytes), params, (blocks, 1))]
+    return [CudaLaunch(MatrixCode(primitive, dtype, len(tasks), shared_bytes), params, (blocks, 1))]
 
 
-_SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess], CudaBindings], list[Launch]]] = {
+_SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess], CudaBindings], list[CudaLaunch]]] = {
     ops.argsort: _argsort,
     **dict.fromkeys([ops.cholesky, ops.solve, ops.solve_triangular], _matrices),
-    **dict.fromkeys([ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence], _running),
+    **dict.fromkeys([ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence], _cumulative),
 }

@@ -11,7 +11,7 @@ import numpy as np
 
 from agog.backend.builder import Builder, Value, gpu
 from agog.backend.cuda.custom_kernels.spec import ITEMS, TILE, MergeCode, SortCode
-from agog.backend.cuda.custom_kernels.teams import Team, Tile
+from agog.backend.cuda.custom_kernels.thread_groups import SharedTile, ThreadGroup
 from agog.backend.cuda.launch import THREADS
 from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.rules import sorts_before
@@ -45,7 +45,7 @@ def _from_first_run(k: Builder, key: Callable[[Value], Value], runs: _Runs, coun
     return found
 
 
-def _merge(k: Builder, keys: Tile, runs: _Runs, skipped: Value) -> tuple[list[Value], list[Value]]:
+def _merge(k: Builder, keys: SharedTile, runs: _Runs, skipped: Value) -> tuple[list[Value], list[Value]]:
     """ITEMS keys of the merge, after some that are skipped, and the slots that they come from."""
     taken, last = _from_first_run(k, keys.__getitem__, runs, skipped), runs.end - 1
     left, right = runs.begin + taken, runs.middle + skipped - taken
@@ -62,7 +62,7 @@ def _merge(k: Builder, keys: Tile, runs: _Runs, skipped: Value) -> tuple[list[Va
 
 
 def _sort_in_registers(keys: list[Value], order: list[Value]) -> None:
-    """Only neighbours change places, which keeps it stable."""
+    """Only neighbours are swapped, which keeps it stable."""
     for turn in range(ITEMS):
         for at in range(turn % 2, ITEMS - 1, 2):
             is_wrong = sorts_before(keys[at + 1], keys[at])
@@ -72,25 +72,29 @@ def _sort_in_registers(keys: list[Value], order: list[Value]) -> None:
 
 
 def emit_sort(k: Builder, params: ParamReader, code: SortCode) -> None:
-    """A team sorts one run, which is padded to ITEMS keys for each member."""
+    """A group sorts one run, which is padded to ITEMS keys for each member."""
     source, step = params.pointer(code.dtype), params.number()
     order_out, keys_out = params.pointer(i64), params.pointer(code.dtype)
     tasks, length = params.space(code.rank, 3), params.number()
-    team, keys, order = Team(k, params.number(), tasks.size), Tile(k, code.dtype), Tile(k, i32)
-    source_at, target_at, column = tasks.offsets(team.task)
+    group, keys, order = (
+        ThreadGroup(k, params.number(), tasks.size),
+        SharedTile(k, code.dtype),
+        SharedTile(k, i32),
+    )
+    source_at, target_at, column = tasks.offsets(group.task)
     count = length - column
-    stripes = [(at.astype(i64), team.first_slot + at) for at in team.stripes()]
+    stripes = [(at.astype(i64), group.first_slot + at) for at in group.stripes()]
 
     for place, slot in stripes:
         key = source.load(source_at + place.minimum(count - 1) * step)
         keys[slot] = (place < count).select(key, _greatest(code.dtype))
     gpu.barrier(k)
-    own_keys, own_order = keys.own, [team.member * ITEMS + item for item in range(ITEMS)]
+    own_keys, own_order = keys.own, [group.member * ITEMS + item for item in range(ITEMS)]
     _sort_in_registers(own_keys, own_order)
     keys.own, order.own = own_keys, own_order
     gpu.barrier(k)
-    with k.loop(0, team.bits.astype(i64)) as level:
-        width, first = k.constant(i32, ITEMS) << level.astype(i32), team.thread * ITEMS
+    with k.loop(0, group.bits.astype(i64)) as level:
+        width, first = k.constant(i32, ITEMS) << level.astype(i32), group.thread * ITEMS
         begin = first & -2 * width
         merged, slots = _merge(k, keys, _Runs(begin, begin + width, begin + 2 * width), first - begin)
         moved = [order[slot] for slot in slots]
@@ -98,7 +102,7 @@ def emit_sort(k: Builder, params: ParamReader, code: SortCode) -> None:
         keys.own, order.own = merged, moved
         gpu.barrier(k)
     for place, slot in stripes:
-        with k.when(team.is_wanted & (place < count)):
+        with k.when(group.is_active & (place < count)):
             order_out[target_at + place] = column + order[slot].astype(i64)
             if code.keeps_keys:
                 keys_out[target_at + place] = keys[slot]
@@ -123,7 +127,7 @@ def emit_merge(k: Builder, params: ParamReader, code: MergeCode) -> None:
     def origin(slot: Value) -> Value:
         return (slot < middle).select(left + slot.astype(i64), right + (slot - middle).astype(i64))
 
-    keys, sources = Tile(k, code.dtype), Tile(k, i32)
+    keys, sources = SharedTile(k, code.dtype), SharedTile(k, i32)
     stripes = [thread + item * THREADS for item in range(ITEMS)]
     for slot in stripes:
         keys[slot] = keys_in[origin(slot.minimum(count - 1))]

@@ -15,7 +15,7 @@ SUMMARY_WORDS = 3  # of memory, for what one chunk of a line does to a running t
 
 class ScanCode(NamedTuple):
     """Running totals of *lines*, which may be cut into *chunks*. A chunk has one thread if it `is_serial`,
-    and else a team. A kernel that `summarises` writes no totals, only what each chunk does to them."""
+    and else a group. A kernel that `summarises` writes no totals, only what each chunk does to them."""
 
     primitive: Primitive
     dtype: DType
@@ -39,7 +39,7 @@ class MergeCode(NamedTuple):
 
 
 class MatrixCode(NamedTuple):
-    """Each team works on a copy: in the block's `shared_bytes`, or if there are none in device memory."""
+    """Each group works on a copy: in the block's `shared_bytes`, or if there are none in device memory."""
 
     primitive: Primitive
     dtype: DType

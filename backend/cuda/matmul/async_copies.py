@@ -9,7 +9,7 @@ of 128 bytes this is the layout that `wgmma` calls the 128-byte swizzle.
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
-from agog.backend.cuda.matmul.product import Cursor, Matrix, load_part
+from agog.backend.cuda.matmul.product import Cursor, MatmulOperand, load_part
 from agog.backend.cuda.matmul.spec import Tiling
 from agog.backend.cuda.nests.schedule import PACK_BYTES
 from agog.ir.dtypes import i32, i64
@@ -22,14 +22,14 @@ class AsyncOperand:
     """A tile of `side` rows of A, or columns of B. Offsets in `shared` are in bytes."""
 
     def __init__(
-        self, k: Builder, tiling: Tiling, side: int, matrix: Matrix, is_deep: bool, shared: Pointer
+        self, k: Builder, tiling: Tiling, side: int, matrix: MatmulOperand, is_k_major: bool, shared: Pointer
     ) -> None:
         self._k, self._tiling, self._matrix = k, tiling, matrix
-        self.side, self.is_deep, self.shared = side, is_deep, shared
-        self._lines, length = (side, tiling.step) if is_deep else (tiling.step, side)
+        self.side, self.is_k_major, self.shared = side, is_k_major, shared
+        self._lines, length = (side, tiling.step) if is_k_major else (tiling.step, side)
         self.line_bytes = min(length, PANEL) // LANES * PACK_BYTES
         self.panel_bytes = self._lines * self.line_bytes
-        self._is_aligned = matrix.is_aligned(is_deep, LANES)
+        self._is_aligned = matrix.is_aligned(is_k_major, LANES)
         self._extent = matrix.extent.minimum(side).astype(i32)
         thread, packs = gpu.thread_index(k), length // LANES
         self._line, self._pack, self._lines_at_once = (
@@ -37,7 +37,7 @@ class AsyncOperand:
             thread & packs - 1,
             tiling.threads // packs,
         )
-        along, between = matrix.strides(is_deep)
+        along, between = matrix.strides(is_k_major)
         offset = self._line.astype(i64) * between + self._pack.astype(i64) * LANES * along
         self._cursor = Cursor(matrix, offset, tiling.step)
 
@@ -49,7 +49,7 @@ class AsyncOperand:
     def fetch(self, stage: Value, left: Value) -> None:
         """Start to copy the next step, when this much of K is left. Outside the matrix it is zero."""
         k, matrix, apart = self._k, self._matrix, self._lines_at_once
-        first, (along, between) = self._cursor.pointer, matrix.strides(self.is_deep)
+        first, (along, between) = self._cursor.pointer, matrix.strides(self.is_k_major)
         target = self.shared + (stage + self.offset(self._line, self._pack))
         is_whole = self._is_aligned & (self._extent == self.side) & (left >= self._tiling.step)
         with k.branch(is_whole, likely=True) as (whole, in_part):
@@ -57,7 +57,7 @@ class AsyncOperand:
                 for line in range(0, self._lines, apart):
                     _copy(target + line * self.line_bytes, first + between * line, k.constant(i32, LANES))
             with in_part, k.loop(0, self._lines, apart) as at:
-                lines, length = (self._extent, left) if self.is_deep else (left, self._extent)
+                lines, length = (self._extent, left) if self.is_k_major else (left, self._extent)
                 count = (length - self._pack * LANES).maximum(0).minimum(LANES)
                 count = (self._line + at.astype(i32) < lines).select(count, 0)
                 to, source = target + at * self.line_bytes, gpu.pinned(first + between * at)

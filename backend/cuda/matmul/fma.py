@@ -7,7 +7,7 @@ next is on its way from global memory, by way of registers.
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, gpu
-from agog.backend.cuda.matmul.product import Cursor, Matrix, Product, load_any
+from agog.backend.cuda.matmul.product import Cursor, MatmulOperand, Product, load_any
 from agog.backend.cuda.matmul.spec import FmaCode
 from agog.backend.cuda.matmul.tiles import Sums, tile_of_block, write_tile
 from agog.backend.cuda.nests.schedule import PACK_BYTES
@@ -23,14 +23,16 @@ _MOST_BYTES = 32 << 10  # Two blocks must fit in the shared memory of sm_75.
 class _Stream:
     """One operand on its way through shared memory. Each thread carries one pack of each step."""
 
-    def __init__(self, k: Builder, code: FmaCode, matrix: Matrix, is_deep: bool, shared: Pointer) -> None:
+    def __init__(
+        self, k: Builder, code: FmaCode, matrix: MatmulOperand, is_k_major: bool, shared: Pointer
+    ) -> None:
         (side, _, step, threads, _), self._wide = code.tiling, code.product.dtype.wide
-        self._matrix, self._is_deep, self._shared = matrix, is_deep, shared
+        self._matrix, self._is_k_major, self._shared = matrix, is_k_major, shared
         self._pitch, self._side = side + _PADDING, side
         self._lanes = lanes = PACK_BYTES // self._wide.itemsize
         assert side * step == threads * lanes
         thread = gpu.thread_index(k)
-        if is_deep:  # Two neighbours read one sector.
+        if is_k_major:  # Two neighbours read one sector.
             place, depth = thread >> 1 & side - 1, (thread // (2 * side) * 2 + (thread & 1)) * lanes
         else:
             place, depth = thread * lanes & side - 1, thread * lanes // side
@@ -39,21 +41,21 @@ class _Stream:
             matrix.extent.minimum(side).astype(i32) - place,
         )
         self._depth = (self._room > 0).select(depth, _NEVER)
-        self._is_aligned = matrix.is_aligned(is_deep, lanes)
+        self._is_aligned = matrix.is_aligned(is_k_major, lanes)
         offset = place.astype(i64) * matrix.stride + depth.astype(i64) * matrix.depth_stride
         self._cursor = Cursor(matrix, offset, step)
 
     def fetch(self, left: Value) -> Value:
         """The next pack, when this much depth is left. Whatever lies outside the matrix is zero."""
-        count = left - self._depth if self._is_deep else (left > self._depth).select(self._room, 0)
-        stride, _ = self._matrix.strides(self._is_deep)
+        count = left - self._depth if self._is_k_major else (left > self._depth).select(self._room, 0)
+        stride, _ = self._matrix.strides(self._is_k_major)
         pack = load_any(self._cursor.pointer, stride, count, self._lanes, self._is_aligned)
         self._cursor.advance()
         return pack
 
     def put(self, stage: Value, pack: Value) -> None:
         target, pack = self._shared + (stage + self._target), pack.astype(self._wide)
-        if self._is_deep:
+        if self._is_k_major:
             for lane in range(self._lanes):
                 target[lane * self._pitch] = pack.lane(lane)
         else:
@@ -76,8 +78,8 @@ def emit_fma(k: Builder, params: ParamReader, code: FmaCode) -> None:
     rows_out = min(side, _MOST_BYTES // (side * product.rounded.itemsize))
     shared = gpu.shared_array(k, wide, max(4 * size, rows_out * side * product.rounded.bits // wide.bits))
     tile = tile_of_block(product)
-    a = _Stream(k, code, tile.a, code.is_deep[0], shared)
-    b = _Stream(k, code, tile.b, code.is_deep[1], shared + 2 * size)
+    a = _Stream(k, code, tile.a, code.is_k_major[0], shared)
+    b = _Stream(k, code, tile.b, code.is_k_major[1], shared + 2 * size)
 
     # A warp covers 4 rows of 8 threads in a zigzag, which lets shared memory serve 16 of them at once.
     thread = gpu.thread_index(k)

@@ -11,7 +11,7 @@ from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import DType, i64
 
 
-class Matrix(NamedTuple):
+class MatmulOperand(NamedTuple):
     """A or B, from some element on."""
 
     pointer: Pointer
@@ -19,21 +19,21 @@ class Matrix(NamedTuple):
     stride: Value
     depth_stride: Value
 
-    def strides(self, is_deep: bool) -> tuple[Value, Value]:
+    def strides(self, is_k_major: bool) -> tuple[Value, Value]:
         """Along its packs, and from one line of them to the next."""
-        return (self.depth_stride, self.stride) if is_deep else (self.stride, self.depth_stride)
+        return (self.depth_stride, self.stride) if is_k_major else (self.stride, self.depth_stride)
 
-    def is_aligned(self, is_deep: bool, lanes: int) -> Value:
+    def is_aligned(self, is_k_major: bool, lanes: int) -> Value:
         """Whether one instruction can load any whole pack."""
         assert isinstance(self.pointer.element, DType)
-        size, (along, between) = self.pointer.element.itemsize, self.strides(is_deep)
+        size, (along, between) = self.pointer.element.itemsize, self.strides(is_k_major)
         return (along == 1) & ((gpu.global_address(self.pointer) | between * size) & size * lanes - 1 == 0)
 
 
 class Cursor:
     """A place in a matrix that moves through the depth."""
 
-    def __init__(self, matrix: Matrix, offset: Value, step: int) -> None:
+    def __init__(self, matrix: MatmulOperand, offset: Value, step: int) -> None:
         assert isinstance(matrix.pointer.element, DType)
         self._dtype, self._step = matrix.pointer.element, matrix.depth_stride * step
         self._address = offset.k.local(i64, gpu.global_address(matrix.pointer + offset))
@@ -49,8 +49,8 @@ class Cursor:
 class Tile(NamedTuple):
     """The operands from a tile's corner on, and the number of the pack there among the results."""
 
-    a: Matrix
-    b: Matrix
+    a: MatmulOperand
+    b: MatmulOperand
     pack: Value
 
 
@@ -88,7 +88,7 @@ class Product:
         self._packs = params.space(code.epilogue_rank, code.epilogue.layout_count)
         self._row_step, self._column_step, self._split_step = params.numbers(3)
         self.tiles = params.space(code.tile_rank, 5)
-        self._operands = [Matrix(params.pointer(code.dtype), *params.numbers(3)) for _ in "ab"]
+        self._operands = [MatmulOperand(params.pointer(code.dtype), *params.numbers(3)) for _ in "ab"]
         depth, span = params.numbers(2)
         self._split = gpu.block_index(k, "y")
         self._start = self._split * span

@@ -11,7 +11,7 @@ from agog.backend.cuda.launch import (
     THREADS,
     Address,
     CudaBindings,
-    Launch,
+    CudaLaunch,
     Param,
     address_of,
     ceiling,
@@ -54,13 +54,13 @@ class _Operand(NamedTuple):
     depth_stride: int
 
     @property
-    def is_deep(self) -> bool:
+    def is_k_major(self) -> bool:
         """A stride of zero gives nothing to read in packs, so it counts as the longest."""
         return self.extent == 1 or 0 < abs(self.depth_stride) < (abs(self.stride) or math.inf)
 
 
 class _Problem(NamedTuple):
-    """The `batch` has strides for A and B. If it `is_transposed`, they have traded places."""
+    """The `batch` has strides for A and B. If it `is_transposed`, they have traded addresses."""
 
     dtype: DType
     batch: list[Axis]
@@ -107,38 +107,40 @@ class _Tiled(NamedTuple):
     tiling: Tiling
     span: int
 
-    def launch(self, p: _Problem, to: Destination) -> Launch:
+    def launch(self, p: _Problem, to: Destination) -> CudaLaunch:
         rows, columns, _, threads, blocks = self.tiling
         down, across = ceiling(p.a.extent, rows), ceiling(p.b.extent, columns)
         bands = ceiling(down, BAND)
         band = ceiling(down, bands or 1)
         tiles = [Axis(bands, [band * rows, 0]), Axis(across, [0, columns]), Axis(band, [rows, 0])]
         product, params = p.bound(tiles, self.span, to)
-        code = self.kind(product, self.tiling, (p.a.is_deep, p.b.is_deep))
+        code = self.kind(product, self.tiling, (p.a.is_k_major, p.b.is_k_major))
         grid = p.matrices * bands * across * band, p.splits(self.span)
         shared_bytes = code.STAGES * code.stage_bytes if isinstance(code, WarpgroupCode) else 0
-        return Launch(code, params, grid, threads, blocks, shared_bytes)
+        return CudaLaunch(code, params, grid, threads, blocks, shared_bytes)
 
 
 class _Thin(NamedTuple):
     rows: int
     columns: int
-    team: int
+    group: int
     span: int
 
-    def launch(self, p: _Problem, to: Destination) -> Launch:
+    def launch(self, p: _Problem, to: Destination) -> CudaLaunch:
         down, across = ceiling(p.a.extent, self.rows), ceiling(p.b.extent, self.columns)
         product, params = p.bound(
             [Axis(down, [self.rows, 0]), Axis(across, [0, self.columns])], self.span, to
         )
-        code = ThinCode(product, self.rows, p.b.is_deep, is_sum=p.a.address == 0)
-        grid = ceiling(p.matrices * down * across, THREADS // self.team), p.splits(self.span)
-        return Launch(code, [*params, self.team.bit_length() - 1], grid, blocks=3 if self.rows == 1 else 2)
+        code = ThinCode(product, self.rows, p.b.is_k_major, is_sum=p.a.address == 0)
+        grid = ceiling(p.matrices * down * across, THREADS // self.group), p.splits(self.span)
+        return CudaLaunch(
+            code, [*params, self.group.bit_length() - 1], grid, blocks=3 if self.rows == 1 else 2
+        )
 
 
 def schedule_matmul(
     op: Operation, bindings: CudaBindings, has_tensor_cores: bool, has_warpgroups: bool
-) -> list[Launch]:
+) -> list[CudaLaunch]:
     """Where blocks share the depth, each leaves its sums in spare memory, and a second launch adds those."""
     p = _problem(op, bindings)
     on_tensor_cores, (m, n) = has_tensor_cores and p.dtype.is_half, (p.a.extent, p.b.extent)
@@ -205,16 +207,16 @@ def _tiled(p: _Problem, on_tensor_cores: bool) -> _Tiled:
 
 
 def _thin(p: _Problem, may_split: bool = True) -> _Thin:
-    """Teams are as large as it takes to fill the GPU, while each member still has a few steps."""
+    """Groups are as large as it takes to fill the GPU, while each member still has a few steps."""
     rows, lanes = 1 if p.a.extent == 1 else THIN_ROWS, PACK_BYTES // p.dtype.itemsize
-    columns, steps = (1, ceiling(p.depth, lanes)) if p.b.is_deep else (lanes, p.depth)
+    columns, steps = (1, ceiling(p.depth, lanes)) if p.b.is_k_major else (lanes, p.depth)
     tiles = p.tiles(rows, columns) or 1
-    team = power_of_two(min(ceiling(steps, 4), ceiling(THREADS * ENOUGH_BLOCKS, tiles), THREADS))
-    if p.b.is_deep:
-        team = max(team, power_of_two(min(steps, LINE_PACKS)))
+    group = power_of_two(min(ceiling(steps, 4), ceiling(THREADS * ENOUGH_BLOCKS, tiles), THREADS))
+    if p.b.is_k_major:
+        group = max(group, power_of_two(min(steps, LINE_PACKS)))
     else:
-        team = min(team, THREADS // power_of_two(min(tiles, LINE_PACKS)))
+        group = min(group, THREADS // power_of_two(min(tiles, LINE_PACKS)))
     splits = 1
-    if may_split and steps > 32 * team:
-        splits = min(ENOUGH_BLOCKS // ceiling(tiles * team, THREADS), steps // (8 * team))
-    return _Thin(rows, columns, team, p.span(splits, lanes, team))
+    if may_split and steps > 32 * group:
+        splits = min(ENOUGH_BLOCKS // ceiling(tiles * group, THREADS), steps // (8 * group))
+    return _Thin(rows, columns, group, p.span(splits, lanes, group))

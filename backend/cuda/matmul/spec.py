@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
 class TiledCode(NamedTuple):
     product: ProductCode
     tiling: Tiling
-    is_deep: tuple[bool, bool]
+    is_k_major: tuple[bool, bool]
 
 
 class FmaCode(TiledCode):
@@ -56,10 +56,10 @@ class WarpgroupCode(TiledCode):
 
 
 class ThinCode(NamedTuple):
-    """A team of threads shares the depth for a few `rows` of A, and for one column of a deep B or else a
+    """A group of threads shares the depth for a few `rows` of A, and for one column of a deep B or else a
     pack of columns. If it `is_sum`, A is a row of ones that is nowhere in memory."""
 
     product: ProductCode
     rows: int
-    is_deep: bool
+    is_k_major: bool
     is_sum: bool

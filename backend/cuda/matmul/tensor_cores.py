@@ -28,13 +28,13 @@ def _squares(
     """The warp's squares at this depth, as four registers each. A register is a quarter of a square, and each
     thread names a line of the quarter that is `outward` in extent and `inward` in depth."""
     k, within, registers = stage.k, gpu.thread_index(stage.k) & 7, []
-    if operand.is_deep:
+    if operand.is_k_major:
         mine = operand.offset(corner + outward * 8 + within, inward)
     else:
         mine = operand.offset(inward * 8 + within, (corner >> 3) + outward)
-    form = "ldmatrix.sync.aligned.m8n8.x4" + ".trans" * (not operand.is_deep)
+    form = "ldmatrix.sync.aligned.m8n8.x4" + ".trans" * (not operand.is_k_major)
     for place in range(0, operand.side, _STRIDE):
-        line, element = (place, depth) if operand.is_deep else (depth, place)
+        line, element = (place, depth) if operand.is_k_major else (depth, place)
         moved = stage + (mine ^ element % PANEL // LANES * PACK_BYTES)
         fixed = element // PANEL * operand.panel_bytes + line * operand.line_bytes
         address = gpu.shared_address(operand.shared + moved + fixed)
@@ -61,8 +61,8 @@ def emit_tensor_cores(k: Builder, params: ParamReader, code: TensorCoreCode) -> 
     size, squares = side * step * dtype.itemsize, side // _STRIDE
     stages = min(_MOST_STAGES, _MOST_BYTES // (2 * size))
     shared, tile = gpu.shared_array(k, u8, 2 * size * stages), tile_of_block(product)
-    a = AsyncOperand(k, code.tiling, side, tile.a, code.is_deep[0], shared)
-    b = AsyncOperand(k, code.tiling, side, tile.b, code.is_deep[1], shared + size * stages)
+    a = AsyncOperand(k, code.tiling, side, tile.a, code.is_k_major[0], shared)
+    b = AsyncOperand(k, code.tiling, side, tile.b, code.is_k_major[1], shared + size * stages)
 
     thread = gpu.thread_index(k)
     row, column = (thread >> 6) * _SQUARE, (thread >> 5 & 1) * _SQUARE

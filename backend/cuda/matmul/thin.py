@@ -17,29 +17,33 @@ _THREAD_BITS = THREADS.bit_length() - 1
 
 
 class _Thin:
-    """A team has one tile. Threads that are neighbours read neighbouring packs of B: so they are members of
-    one team if B is deep, and else the same member of several."""
+    """A group has one tile. Threads that are neighbours read neighbouring packs of B: so they are members of
+    one group if B is deep, and else the same member of several."""
 
     def __init__(self, k: Builder, params: ParamReader, code: ThinCode) -> None:
         self.k, self.code, self.product = k, code, Product(k, params, code.product)
         self.wide, self.lanes = code.product.dtype.wide, PACK_BYTES // code.product.dtype.itemsize
-        self.columns = 1 if code.is_deep else self.lanes
+        self.columns = 1 if code.is_k_major else self.lanes
         self.sums = [k.local(self.wide, 0, self.columns) for _ in range(code.rows)]
         self.thread, one = gpu.thread_index(k), k.constant(i32, 1)
         self.bits = params.number().astype(i32)
-        self.team_bits = _THREAD_BITS - self.bits
-        self.size, self.teams = one << self.bits, one << self.team_bits
-        self.first_tile = gpu.block_index(k) * self.teams.astype(i64)
-        # The bits of a thread's number that tell the members of a team apart.
-        self.mask = self.size - 1 if code.is_deep else THREADS - self.teams
+        self.group_bits = _THREAD_BITS - self.bits
+        self.size, self.groups = one << self.bits, one << self.group_bits
+        self.first_tile = gpu.block_index(k) * self.groups.astype(i64)
+        # The bits of a thread's number that tell the members of a group apart.
+        self.mask = self.size - 1 if code.is_k_major else THREADS - self.groups
 
     def accumulate(self) -> None:
         thread, product = self.thread, self.product
-        if self.code.is_deep:
-            team, start, step = thread >> self.bits, (thread & self.mask) * self.lanes, self.size * self.lanes
+        if self.code.is_k_major:
+            group, start, step = (
+                thread >> self.bits,
+                (thread & self.mask) * self.lanes,
+                self.size * self.lanes,
+            )
         else:
-            team, start, step = thread & ~self.mask, thread >> self.team_bits, self.size
-        number = self.first_tile + team.astype(i64)
+            group, start, step = thread & ~self.mask, thread >> self.group_bits, self.size
+        number = self.first_tile + group.astype(i64)
         with self.k.when(number < product.tiles.size):
             self._sweep(product.tile(number), start.astype(i64), step.astype(i64))
 
@@ -47,28 +51,28 @@ class _Thin:
         """A first loop keeps several whole packs in flight. A second does what is left, in the same order."""
         k, code, lanes, (a, b, _), end = self.k, self.code, self.lanes, tile, self.product.depth
         rows = [a.pointer + (a.extent - 1).minimum(row) * a.stride for row in range(code.rows)]
-        is_a_aligned, is_b_aligned = a.is_aligned(True, lanes), b.is_aligned(code.is_deep, lanes)
-        reach = lanes if code.is_deep else 1
+        is_a_aligned, is_b_aligned = a.is_aligned(True, lanes), b.is_aligned(code.is_k_major, lanes)
+        reach = lanes if code.is_k_major else 1
 
         def factors(depth: Value, is_whole: bool) -> list[Value]:
             """B's pack, and then what each row of A has to meet it."""
-            count = end - depth if code.is_deep else b.extent
+            count = end - depth if code.is_k_major else b.extent
             packed = [(b.pointer, b, is_b_aligned)]
-            packed += [(row, a, is_a_aligned) for row in rows if code.is_deep and not code.is_sum]
+            packed += [(row, a, is_a_aligned) for row in rows if code.is_k_major and not code.is_sum]
             found = [
                 gpu.load_vector(first + depth * x.depth_stride, lanes)
                 if is_whole
                 else load_any(
-                    first + depth * x.depth_stride, x.strides(code.is_deep)[0], count, lanes, is_aligned
+                    first + depth * x.depth_stride, x.strides(code.is_k_major)[0], count, lanes, is_aligned
                 )
                 for first, x, is_aligned in packed
             ]
             if code.is_sum:
                 return [*found, k.constant(self.wide, 1, reach)]
-            return found if code.is_deep else [*found, *(row[depth * a.depth_stride] for row in rows)]
+            return found if code.is_k_major else [*found, *(row[depth * a.depth_stride] for row in rows)]
 
         at, together = k.local(i64, start), 4 if code.rows == 1 else 2
-        is_packed = is_b_aligned & ((is_a_aligned | code.is_sum) if code.is_deep else b.extent >= lanes)
+        is_packed = is_b_aligned & ((is_a_aligned | code.is_sum) if code.is_k_major else b.extent >= lanes)
         dtype, shapes = code.product.dtype, [lanes] + [reach] * code.rows
         held = [[k.local(dtype, 0, count) for count in shapes] for _ in range(together)]
         with k.when(is_packed), k.repeat() as loop:
@@ -86,14 +90,14 @@ class _Thin:
     def _add(self, factors: Sequence[Value]) -> None:
         pack, *rows = (x.astype(self.wide) for x in factors)
         for row, local in zip(rows, self.sums, strict=True):
-            if self.code.is_deep:
+            if self.code.is_k_major:
                 for lane in range(self.lanes):
                     local.value = pack.lane(lane).fma(row.lane(lane), local.value)
             else:
                 local.value = pack.fma(row, local.value)
 
     def finish(self) -> None:
-        """Add up each team within its warps, and then across them. For that, any thread takes any result."""
+        """Add up each group within its warps, and then across them. For that, any thread takes any result."""
         k, product, columns = self.k, self.product, self.columns
         shared = gpu.shared_array(k, self.wide, self.code.rows * columns * (THREADS + 1))
         bits = k.local(i32, self.mask & WARP - 1)
@@ -109,18 +113,18 @@ class _Thin:
                 (shared + self.thread)[(row * columns + lane) * (THREADS + 1)] = local.value.lane(lane)
         gpu.barrier(k)
 
-        warps, count = self.mask & -WARP, self.teams * (self.code.rows * columns)
+        warps, count = self.mask & -WARP, self.groups * (self.code.rows * columns)
         with k.loop(self.thread.astype(i64), count.astype(i64), THREADS) as result:
             column, rest = result.astype(i32) & columns - 1, result.astype(i32) >> columns.bit_length() - 1
-            team, down = rest & self.teams - 1, rest >> self.team_bits
-            leader = team << self.bits if self.code.is_deep else team
+            group, down = rest & self.groups - 1, rest >> self.group_bits
+            leader = group << self.bits if self.code.is_k_major else group
             parts = shared + ((down * columns + column) * (THREADS + 1) + leader)
             total, other = k.local(self.wide, 0), k.local(i32, 0)
             with k.repeat() as loop:  # through every choice of the bits that tell its warps apart
                 total.value += parts[other.value]
                 other.value = other.value - warps & warps
                 loop.leave_if(other.value == 0)
-            number = self.first_tile + team.astype(i64)
+            number = self.first_tile + group.astype(i64)
             with k.when(number < product.tiles.size):
                 rounded = total.value.astype(product.rounded)
                 product.store(product.tile(number), down.astype(i64), column.astype(i64), rounded)

@@ -26,10 +26,12 @@ def _descriptors(operand: AsyncOperand, start: Value, step: int) -> list[Value]:
     """How each instruction of a step finds its slice of K. A descriptor counts in units of 16 bytes: the
     slice's address, the distance between panels, and the distance between groups of eight lines."""
     layout = (
-        _SWIZZLE_128 | _SWIZZLE_BYTES >> 4 << 32 | (1 if operand.is_deep else operand.panel_bytes >> 4) << 16
+        _SWIZZLE_128
+        | _SWIZZLE_BYTES >> 4 << 32
+        | (1 if operand.is_k_major else operand.panel_bytes >> 4) << 16
     )
     address = gpu.shared_address(operand.shared + start).astype(i64) & 0x3FFFF
-    stride = 2 if operand.is_deep else operand.line_bytes
+    stride = 2 if operand.is_k_major else operand.line_bytes
     return [(address >> 4) + (layout + (depth * stride >> 4)) for depth in range(0, step, _DEPTH)]
 
 
@@ -44,7 +46,7 @@ def _multiply(code: WarpgroupCode, a: Sequence[Value], b: Sequence[Value], sums:
     name, count = "f16" if code.product.dtype is f16 else "bf16", len(sums)
     opcode = f"wgmma.mma_async.sync.aligned.m64n{code.tiling.columns}k{_DEPTH}.f32.{name}.{name}"
     registers = ", ".join(f"${at}" for at in range(count))
-    transposed = ", ".join(str(int(not is_deep)) for is_deep in code.is_deep)
+    transposed = ", ".join(str(int(not is_k_major)) for is_k_major in code.is_k_major)
     products = "".join(
         f"{opcode} {{{registers}}}, ${2 * count + at}, ${2 * count + len(a) + at}, 1, 1, 1, {transposed};\n"
         for at in range(len(a))
@@ -56,8 +58,8 @@ def emit_warpgroups(k: Builder, params: ParamReader, code: WarpgroupCode) -> Non
     product, tiling, stages = Product(k, params, code.product), code.tiling, code.STAGES
     step, size = tiling.step, code.stage_bytes
     shared, tile = gpu.dynamic_shared(k, _SWIZZLE_BYTES), tile_of_block(product)
-    a = AsyncOperand(k, tiling, tiling.rows, tile.a, code.is_deep[0], shared)
-    b = AsyncOperand(k, tiling, tiling.columns, tile.b, code.is_deep[1], shared + 2 * tiling.rows * step)
+    a = AsyncOperand(k, tiling, tiling.rows, tile.a, code.is_k_major[0], shared)
+    b = AsyncOperand(k, tiling, tiling.columns, tile.b, code.is_k_major[1], shared + 2 * tiling.rows * step)
 
     thread, sums = gpu.thread_index(k), [k.local(f32, 0) for _ in range(tiling.columns // 2)]
     # The shuffle tells ptxas that a warp's threads agree, so that it keeps descriptors in uniform registers.

@@ -50,7 +50,7 @@ class Elements:
         self._bases = params.numbers(len(self.code.accesses))
         self._params = params.numbers(self.code.params)
         if any(node.primitive is ops.check_index for node in self.code.nodes):
-            self._fault = params.pointer(i64)
+            self._error = params.pointer(i64)
         self._columns, self._column_strides = params.number(), params.numbers(body.layout_count)
 
     def count(self, at: Position) -> Value:
@@ -80,8 +80,8 @@ class Elements:
             case kernel.index:
                 return self._offsets(node.at, at)
             case kernel.load:
-                places = self._locate(node.operands[0], node.operands[1:], node.at, at)
-                return [place.load() for place in places]
+                addresses = self._locate(node.operands[0], node.operands[1:], node.at, at)
+                return [place.load() for place in addresses]
             case ops.check_index:
                 return [
                     self._check(x, *self._params[node.at : node.at + 3]) for x in at.values[node.operands[0]]
@@ -129,8 +129,10 @@ class Elements:
             for is_whole, branch in zip((True, False), branches, strict=True):
                 with branch:
                     for access, at, held in loads:
-                        places = [self._pointer(access, offset) for offset in self._offsets(access, at)]
-                        pack = gpu.load_pack(places[0], lanes) if is_whole else [x.load() for x in places]
+                        addresses = [self._pointer(access, offset) for offset in self._offsets(access, at)]
+                        pack = (
+                            gpu.load_pack(addresses[0], lanes) if is_whole else [x.load() for x in addresses]
+                        )
                         for local, value in zip(held, pack, strict=True):
                             local.value = value
         for access, at, held in loads:
@@ -145,21 +147,21 @@ class Elements:
         return found
 
     def _locate(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> list[Pointer]:
-        offsets, places = self._offsets(access, at), []
+        offsets, addresses = self._offsets(access, at), []
         for lane in range(max(len(offsets), *(len(at.values[x]) for x in coordinates))):
             shifts = (index * stride for index, _, stride in self._clamped(coordinates, param, at, lane))
-            places.append(
+            addresses.append(
                 self._pointer(access, functools.reduce(operator.add, shifts, lane_of(offsets, lane)))
             )
-        return places
+        return addresses
 
     def _check(self, index: Value, low: Value, size: Value, number: Value) -> Value:
         """The first thread to fail reports. All go on, since whatever uses an index clamps it."""
         k = self.k
         with k.when((index < low) | (index >= size), likely=False):
-            is_first = gpu.atomic(self._fault + 2, "xchg", k.constant(i64, 1)) == 0
+            is_first = gpu.atomic(self._error + 2, "xchg", k.constant(i64, 1)) == 0
             with k.when(is_first):
-                self._fault[0], self._fault[1] = number, index
+                self._error[0], self._error[1] = number, index
         return (index < 0).select(index + size, index)
 
     def store_results(self, results: Iterable[int], *positions: Position) -> None:

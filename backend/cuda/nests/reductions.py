@@ -21,7 +21,7 @@ _THREAD_BITS, _WARP_BITS = THREADS.bit_length() - 1, WARP.bit_length() - 1
 _Packs: TypeAlias = list[tuple[Position, Value]]  # each with whether it counts, or only repeats the first
 
 
-class _Total:
+class _Accumulator:
     """A thread's running value of one reduction, for each of its results."""
 
     def __init__(self, k: Builder, node: BodyNode, count: int) -> None:
@@ -38,9 +38,9 @@ class _Total:
         return [local.value.astype(self.node.dtype) for local in self.locals]
 
 
-class _Team:
+class _ReductionGroup:
     """The threads of a block whose numbers differ only in some adjacent bits. `member` counts within the
-    team, and `number` counts the teams of the block."""
+    group, and `number` counts the groups of the block."""
 
     def __init__(self, k: Builder, bits: Value, is_spread: bool, lanes: int) -> None:
         self._k, self._thread, one = k, gpu.thread_index(k), k.constant(i32, 1)
@@ -51,7 +51,7 @@ class _Team:
         self.number = (self._thread & ~self._mask if is_spread else self._thread >> bits).astype(i64)
         self._shared = gpu.shared_array(k, i64, THREADS * lanes)
 
-    def share(self, total: _Total) -> None:
+    def share(self, total: _Accumulator) -> None:
         """Give every member the total of them all. Every thread of the block must come here."""
         k = self._k
         for bit in range(_WARP_BITS):
@@ -80,19 +80,19 @@ class _Reduction:
         self.kept = params.space(code.kept_rank, code.body.layout_count)
         self.reduced = params.space(code.reduced_rank, code.body.layout_count)
         self.is_outer_axis = self.loops.order == "reduce_outer"
-        self.results = code.body.lanes if self.is_outer_axis else 1  # of a team, for each reduction
-        self.team = _Team(k, params.number().astype(i32), self.is_outer_axis, self.results)
+        self.results = code.body.lanes if self.is_outer_axis else 1  # of a group, for each reduction
+        self.group = _ReductionGroup(k, params.number().astype(i32), self.is_outer_axis, self.results)
         self.split, self.splits = k.constant(i64, 0), k.constant(i64, 1)
         if code.is_split:
             self.split, self.splits = gpu.block_index(k, "y"), params.number()
             self.partials = {at: params.pointer(i64) for at, node in enumerate(self.loops.nodes) if node.by}
             self.stage = params.number()
-        # A team past the end must still reach the barriers. It starts like the last one, and stores nothing.
-        position = gpu.block_index(k) * self.team.count + self.team.number
-        self.is_wanted, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
-        self.has_spare_teams = (gpu.block_index(k) + 1) * self.team.count > self.kept.size
+        # A group past the end must still reach the barriers. It starts like the last one, and stores nothing.
+        position = gpu.block_index(k) * self.group.count + self.group.number
+        self.is_active, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
+        self.has_idle_groups = (gpu.block_index(k) + 1) * self.group.count > self.kept.size
         self._row: _Packs = []  # this thread's part of it, if the kernel is persistent
-        self.is_leader = self.is_wanted & (self.team.member == 0)
+        self.is_leader = self.is_active & (self.group.member == 0)
 
     def emit(self) -> None:
         plan, at = ReductionPasses(self.loops, may_reload=False), Position(self.kept.offsets(self.position))
@@ -109,28 +109,28 @@ class _Reduction:
         with self.k.when(self.is_leader):
             self.elements.store_results(plan.outer_results, at)
 
-    def _totals(self, numbers: Iterable[int]) -> dict[int, _Total]:
-        return {number: _Total(self.k, self.loops.nodes[number], self.results) for number in numbers}
+    def _totals(self, numbers: Iterable[int]) -> dict[int, _Accumulator]:
+        return {number: _Accumulator(self.k, self.loops.nodes[number], self.results) for number in numbers}
 
-    def _emit_pass(self, pass_: ReductionPass, outer: Position) -> dict[int, _Total]:
-        k, team, totals = self.k, self.team, self._totals(pass_.reductions)
-        first, stride = self.split * team.size + team.member, team.size * self.splits
+    def _emit_pass(self, pass_: ReductionPass, outer: Position) -> dict[int, _Accumulator]:
+        k, group, totals = self.k, self.group, self._totals(pass_.reductions)
+        first, stride = self.split * group.size + group.member, group.size * self.splits
         if self.code.is_persistent:
             self._row = self._row or self._packs(first, stride, outer)
             self._accumulate(pass_, totals, self._row, outer)
             if pass_.results:
-                with k.when(self.has_spare_teams):  # They read the last row, which a result may replace.
+                with k.when(self.has_idle_groups):  # They read the last row, which a result may replace.
                     gpu.barrier(k)
-                with k.when(self.is_wanted):
+                with k.when(self.is_active):
                     self.elements.store_results(pass_.results, *(at for at, _ in self._row))
         else:
-            end = self.is_wanted.select(self.reduced.size, 0)
+            end = self.is_active.select(self.reduced.size, 0)
             with k.loop(first, end, stride * self.code.unroll) as step:
                 packs = self._packs(step, stride, outer)
                 self._accumulate(pass_, totals, packs, outer)
                 self.elements.store_results(pass_.results, *(at for at, _ in packs))
         for total in totals.values():
-            team.share(total)
+            group.share(total)
         return totals
 
     def _packs(self, first: Value, stride: Value, outer: Position) -> _Packs:
@@ -138,7 +138,7 @@ class _Reduction:
         return [(Position(self.reduced.offsets(step, outer.offsets)), counts) for step, counts in steps]
 
     def _accumulate(
-        self, pass_: ReductionPass, totals: dict[int, _Total], packs: _Packs, outer: Position
+        self, pass_: ReductionPass, totals: dict[int, _Accumulator], packs: _Packs, outer: Position
     ) -> None:
         for at, _ in packs:
             at.values.update(outer.values)
@@ -151,7 +151,7 @@ class _Reduction:
                 )
                 total.take(lane, is_inside.select(term, total.identity))
 
-    def _in_stages(self, stage: int, pass_: ReductionPass, outer: Position) -> dict[int, _Total]:
+    def _in_stages(self, stage: int, pass_: ReductionPass, outer: Position) -> dict[int, _Accumulator]:
         """In its own launch a sweep leaves each block's totals, and later launches add those up."""
         k, first = self.k, self.position * self.splits
         with k.when(self.stage == stage):
@@ -164,11 +164,11 @@ class _Reduction:
             k.ret()
         totals = self._totals(pass_.reductions)
         for number, total in totals.items():
-            with k.loop(self.team.member, self.splits, self.team.size) as split:
+            with k.loop(self.group.member, self.splits, self.group.size) as split:
                 partials = self.partials[number].to(total.dtype) + (first + split) * self.results
                 for lane in range(self.results):
                     total.take(lane, partials[lane])
-            self.team.share(total)
+            self.group.share(total)
         return totals
 
 

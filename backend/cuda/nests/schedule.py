@@ -11,8 +11,8 @@ from agog.backend.cuda.launch import (
     WARP,
     Address,
     CudaBindings,
+    CudaLaunch,
     HostValue,
-    Launch,
     Param,
     ceiling,
     power_of_two,
@@ -41,7 +41,7 @@ class PackedBody(Body):
 
     def __init__(self, op: Operation, bindings: CudaBindings, turns: Sequence[int] | None = None) -> None:
         super().__init__(op, bindings)
-        self._fault = [bindings.error_address] * any(node.primitive is ops.check_index for node in self.nodes)
+        self._error = [bindings.error_address] * any(node.primitive is ops.check_index for node in self.nodes)
         numbers: dict[tuple[int, ...], int] = {}
         self._layouts: list[int | None] = [
             numbers.setdefault(tuple(view.strides), 1 + len(numbers)) for view in self.views
@@ -101,7 +101,7 @@ class PackedBody(Body):
             order, False, tuple(accesses), tuple(self.nodes), self.results, len(self.params), self.scatter
         )
         bases = [base if view.slot else 0 for base, view in zip(self._bases, self.views, strict=True)]
-        params = [*bases, *self.params, *self._fault, columns.size, *columns.strides]
+        params = [*bases, *self.params, *self._error, columns.size, *columns.strides]
         return BodyCode(loops, tuple(self._layouts), self.layout_count, lanes), params
 
 
@@ -112,7 +112,7 @@ def in_steps(columns: Axis, step: int, count: int | None = None) -> Axis:
     return Axis(ceiling(columns.size, step) if count is None else count, strides)
 
 
-def schedule_nest(op: Operation, bindings: CudaBindings) -> list[Launch]:
+def schedule_nest(op: Operation, bindings: CudaBindings) -> list[CudaLaunch]:
     nest = op.attrs["nest"]
     if nest.inner is not None:
         return _reduction(PackedBody(op, bindings), bindings)
@@ -121,11 +121,13 @@ def schedule_nest(op: Operation, bindings: CudaBindings) -> list[Launch]:
         for axis in reversed([axis for axis in range(len(turns)) if axis not in nest.writes[0]]):
             turns[axis], count = count, count * nest.sizes[axis]
     return (
-        _contested(PackedBody(op, bindings, turns), bindings) if count > 1 else _map(PackedBody(op, bindings))
+        _ordered_scatter(PackedBody(op, bindings, turns), bindings)
+        if count > 1
+        else _map(PackedBody(op, bindings))
     )
 
 
-def _map(body: PackedBody) -> list[Launch]:
+def _map(body: PackedBody) -> list[CudaLaunch]:
     ordered = body.axes if body.scatter else by_result(body.axes, body.result_layout)
     *rows, columns = axes = merged(ordered, 1, body.layout_count)
     lanes = body.lanes(columns)
@@ -140,10 +142,10 @@ def _map(body: PackedBody) -> list[Launch]:
         unroll, is_even = 1, is_even and columns.size % (TILE_PACKS * lanes) == 0
     code, params = body.bound("map", columns, lanes, axes)
     code, grid = code._replace(is_even=is_even), (ceiling(space_size(packs), THREADS * unroll), 1)
-    return [Launch(MapCode(code, len(packs), unroll), [*params, *space_params(packs)], grid)]
+    return [CudaLaunch(MapCode(code, len(packs), unroll), [*params, *space_params(packs)], grid)]
 
 
-def _contested(body: PackedBody, bindings: CudaBindings) -> list[Launch]:
+def _ordered_scatter(body: PackedBody, bindings: CudaBindings) -> list[CudaLaunch]:
     """Three launches: forget the claims on the places that are aimed at, claim them, and write."""
     claims = bindings.scratch(i64.itemsize * math.prod(size for size, _ in body.views[-1].indexed))
     launches = []
@@ -152,11 +154,11 @@ def _contested(body: PackedBody, bindings: CudaBindings) -> list[Launch]:
         code, params = body.bound("map", axes[-1], 1, body.axes)
         params += *space_params(axes), claims, is_clearing
         scatter = ScatterCode(code, len(axes), "claim" if job == "claim" else "write")
-        launches.append(Launch(scatter, params, (ceiling(space_size(axes), THREADS), 1)))
+        launches.append(CudaLaunch(scatter, params, (ceiling(space_size(axes), THREADS), 1)))
     return launches
 
 
-def _reduction(body: PackedBody, bindings: CudaBindings) -> list[Launch]:
+def _reduction(body: PackedBody, bindings: CudaBindings) -> list[CudaLaunch]:
     kept, reduced, is_outer_axis = divided(body.axes, body.nest.inner, body.layout_count)
     packed = kept if is_outer_axis else reduced
     lanes = body.lanes(packed[-1])
@@ -168,26 +170,26 @@ def _reduction(body: PackedBody, bindings: CudaBindings) -> list[Launch]:
     outputs, steps, unroll = space_size(kept), space_size(reduced), body.unroll(lanes, REDUCTION_UNROLL)
     if is_outer_axis:  # Neighbouring threads take neighbouring packs, and the rest of the block takes rows.
         most = 1 if outputs >= THREADS * ENOUGH_BLOCKS else THREADS // min(WARP, power_of_two(outputs))
-        team = min(most, power_of_two(ceiling(steps, 4)))
+        group = min(most, power_of_two(ceiling(steps, 4)))
     elif unroll > 1:  # It takes two threads to read a whole sector of memory.
-        team = min(THREADS, max(power_of_two(ceiling(steps, unroll)), min(2, steps)))
+        group = min(THREADS, max(power_of_two(ceiling(steps, unroll)), min(2, steps)))
     else:
-        team = min(THREADS, power_of_two(ceiling(steps, 2)))
-    is_persistent = body.is_large and team <= steps <= team * unroll
-    unroll = ceiling(steps, team) if is_persistent else unroll
-    blocks = ceiling(outputs, THREADS // team)
+        group = min(THREADS, power_of_two(ceiling(steps, 2)))
+    is_persistent = body.is_large and group <= steps <= group * unroll
+    unroll = ceiling(steps, group) if is_persistent else unroll
+    blocks = ceiling(outputs, THREADS // group)
     splits = 1
-    if steps > SPLIT_FROM * team:
-        splits = min(ceiling(ENOUGH_BLOCKS, blocks or 1), steps // (4 * team))
+    if steps > SPLIT_FROM * group:
+        splits = min(ceiling(ENOUGH_BLOCKS, blocks or 1), steps // (4 * group))
 
     reduction = ReductionCode(code, len(kept), len(reduced), splits > 1, unroll, is_persistent)
-    params += *space_params(kept), *space_params(reduced), team.bit_length() - 1
+    params += *space_params(kept), *space_params(reduced), group.bit_length() - 1
     if splits == 1:
-        return [Launch(reduction, params, (blocks, 1))]
+        return [CudaLaunch(reduction, params, (blocks, 1))]
     count = outputs * splits * (lanes if is_outer_axis else 1)
     params += splits, *(bindings.scratch(8 * count) for node in body.nodes if node.by)
     plan = ReductionPasses(code.loops, may_reload=False)
     stages = [(at, splits) for at, pass_ in enumerate(plan.passes) if pass_ in plan.looping]
     # These come last and alone, because a result may replace an operand that every block reads.
     stages += [(len(plan.passes), 1)] * bool(plan.outer_results)
-    return [Launch(reduction, [*params, stage], (blocks, height)) for stage, height in stages]
+    return [CudaLaunch(reduction, [*params, stage], (blocks, height)) for stage, height in stages]

@@ -41,7 +41,7 @@ class ScatterCode(NamedTuple):
 
 
 class ReductionCode(NamedTuple):
-    """A *team* of a block's threads shares the reduced axes of one row, or of one pack of columns. If it
+    """A *group* of a block's threads shares the reduced axes of one row, or of one pack of columns. If it
     `is_split`, several blocks do, and each sweep is a launch of its own.
 
     A thread takes `unroll` packs in each iteration. If it `is_persistent`, one iteration covers the row,

@@ -1,4 +1,4 @@
-"""How the threads of a block divide into teams, and hand one another the elements of a tile."""
+"""How the threads of a block divide into groups, and hand one another the elements of a tile."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from agog.backend.cuda.launch import THREADS
 from agog.ir.dtypes import DType, i32, i64
 
 
-class Team:
-    """2**bits adjacent threads with one task. `member` counts within the team, and `number` counts the teams
+class ThreadGroup:
+    """2**bits adjacent threads with one task. `member` counts within the group, and `number` counts the groups
     of the block. One past the last task must still reach the barriers, so it repeats that task."""
 
     def __init__(self, k: Builder, bits: Value, tasks: Value) -> None:
@@ -19,15 +19,15 @@ class Team:
         self.size = k.constant(i32, 1) << self.bits
         self.member, self.number = self.thread & self.size - 1, self.thread >> self.bits
         task = gpu.block_index(k) * (k.constant(i64, THREADS) >> bits) + self.number.astype(i64)
-        self.is_wanted, self.task = task < tasks, task.minimum(tasks - 1)
+        self.is_active, self.task = task < tasks, task.minimum(tasks - 1)
         self.first_slot = (self.thread - self.member) * ITEMS  # of its part of a tile
 
     def stripes(self) -> list[Value]:
-        """This thread's places in the team's part of a tile, such that neighbours have adjacent ones."""
+        """This thread's places in the group's part of a tile, such that neighbours have adjacent ones."""
         return [self.member + self.size * item for item in range(ITEMS)]
 
 
-class Tile:
+class SharedTile:
     """ITEMS *slots* of shared memory for each thread. A gap after each row of banks spares the threads
     conflicts when each goes through adjacent slots."""
 
