@@ -1,15 +1,15 @@
-"""Emits the body of a loop nest at one position: its loads, scalar operations, bounds checks and stores."""
+"""The CPU's `Evaluator`: emits the loads, stores and failed bounds checks of a nest's body, as vector code."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from agog.backend.builder import Builder, Pointer, Value
-from agog.backend.nests.spec import BodyNode, LoopCode
-from agog.backend.scalar import RULES
-from agog.ir import kernel, ops
+from agog.backend.nests.evaluator import Evaluator
+from agog.backend.nests.spec import LoopCode
+from agog.ir import kernel
 from agog.ir.dtypes import DType, i64
 
 
@@ -47,7 +47,7 @@ class Position:
         return replace(self, offsets=offsets, values=dict(self.values))
 
 
-class Elements:
+class Elements(Evaluator[Position, Value]):
     """Emits one kernel's body. Its constructor emits the loads of the base addresses."""
 
     def __init__(self, k: Builder, frame: Surroundings, code: LoopCode) -> None:
@@ -58,29 +58,21 @@ class Elements:
             for access, stride in zip(code.accesses, frame.column_strides, strict=True)
         ]
 
-    def compute(self, numbers: Iterable[int], at: Position) -> None:
-        for number in numbers:
-            node = self.code.nodes[number]
-            # An indexed operand has no element of its own: `kernel.load` reads it.
-            if node.primitive is not None or not self.code.accesses[node.at].coordinates:
-                at.values[number] = self._evaluate(node, at)
+    def _param(self, number: int) -> Value:
+        return (self.frame.extras + number).load()
 
-    def _evaluate(self, node: BodyNode, at: Position) -> Value:
-        match node.primitive:
-            case None:
-                return self.load(node.at, at)
-            case ops.constant:
-                return (self.frame.extras + node.at).to(node.dtype).load()
-            case kernel.index:
-                still = self.code.accesses[node.at].step == "none"
-                return at.offsets[node.at] + (0 if still else self._lane_offsets(node.at, at))
-            case kernel.load:
-                return self.load(node.operands[0], at, self._locate(node.operands[1:], node.at, at))
-            case ops.check_index:
-                return self._check(at.values[node.operands[0]], self.frame.extras + node.at, at)
-            case ops.convert:
-                return RULES[ops.convert](at.values[node.operands[0]], dtype=node.dtype)
-        return RULES[node.primitive](*(at.values[operand] for operand in node.operands))
+    def _constant(self, param: int, dtype: DType) -> Value:
+        return (self.frame.extras + param).to(dtype).load()
+
+    def _index(self, access: int, at: Position) -> Value:
+        is_still = self.code.accesses[access].step == "none"
+        return at.offsets[access] + (0 if is_still else self._lane_offsets(access, at))
+
+    def _gather(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> Value:
+        return self.load(access, at, self._locate(coordinates, param, at))
+
+    def _apply(self, rule: Callable[..., Value], operands: Sequence[Value]) -> Value:
+        return rule(*operands)
 
     def _lane_offsets(self, access: int, at: Position) -> Value:
         """How far each lane is from the first. A lane that does not exist repeats the last that does."""
@@ -90,25 +82,21 @@ class Elements:
     def _locate(self, coordinates: Iterable[int], param: int, at: Position) -> Value:
         """The offset that computed coordinates add. Their sizes and strides start at the extra `param`."""
         offset = self.k.constant(i64, 0)
-        for axis, coordinate in enumerate(coordinates):
-            size, stride = (self.frame.extras[param + 2 * axis + half] for half in range(2))
-            offset += at.values[coordinate].maximum(0).minimum(size - 1) * stride
+        for index, _, stride in self._clamp((at.values[x] for x in coordinates), param):
+            offset += index * stride
         return offset
 
-    def _check(self, index: Value, params: Pointer, at: Position) -> Value:
-        """Check bounds, and wrap a negative index. `params` are the least index, size and error code."""
-        k, size = self.k, params[1]
-        outside = (index < params[0]) | (index >= size)
+    def _report(self, is_outside: Value, index: Value, code_param: int, at: Position) -> None:
+        k = self.k
         if at.count is not None and index.lanes > 1:
-            outside &= k.first(at.count, index.lanes)
-        with k.when(outside.any(), likely=False):
+            is_outside &= k.first(at.count, index.lanes)
+        with k.when(is_outside.any(), likely=False):
             error = self.frame.slots[0].to(i64)
             # The first to fail reports. Other tasks go on, and a later stage finds garbage in scratch memory.
-            with k.when(error.atomic_claim(params[2])):
+            with k.when(error.atomic_claim(self._param(code_param))):
                 for lane in reversed(range(index.lanes)):
-                    error[1] = outside.lane(lane).select(index.lane(lane), error[1])
+                    error[1] = is_outside.lane(lane).select(index.lane(lane), error[1])
             self.frame.stop()
-        return (index < 0).select(index + size, index)
 
     def load(self, access: int, at: Position, shift: Value | None = None) -> Value:
         first, step = self.bases[access] + at.offsets[access], self.code.accesses[access].step

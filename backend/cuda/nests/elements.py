@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, gpu
 from agog.backend.cuda.nests.spec import COLUMN, BodyCode
 from agog.backend.cuda.params import ParamReader
-from agog.backend.nests.spec import BodyNode
-from agog.backend.scalar import RULES
-from agog.ir import kernel, ops
-from agog.ir.dtypes import boolean, i64
+from agog.backend.nests.evaluator import Evaluator
+from agog.ir import ops
+from agog.ir.dtypes import DType, boolean, i64
 
 Pack: TypeAlias = list[Value]  # one value for each lane, or one for them all
 
@@ -42,7 +41,7 @@ def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tupl
     ]
 
 
-class Elements:
+class Elements(Evaluator[Position, Pack]):
     """The body of one kernel. A lane past the last column repeats that column, so it may load and store."""
 
     def __init__(self, k: Builder, params: ParamReader, body: BodyCode) -> None:
@@ -60,36 +59,28 @@ class Elements:
         return self._columns - at.offsets[COLUMN]
 
     def compute(self, numbers: Iterable[int], *positions: Position) -> None:
-        """Compute these nodes at each position, apart from those that the positions already hold."""
-        nodes = {number: self.code.nodes[number] for number in numbers if number not in positions[0].values}
-        reads = [number for number, node in nodes.items() if node.primitive is None]
-        self._load_packs([number for number in reads if self._is_packed(number)], positions)
-        for (number, node), at in itertools.product(nodes.items(), positions):
-            # An indexed operand has no element of its own: `kernel.load` reads it.
-            if number not in at.values and not (number in reads and self.code.accesses[number].coordinates):
-                at.values[number] = self._evaluate(node, at)
+        """As in the base class, but vectorised loads come first, and nodes that are known are kept."""
+        numbers = [number for number in numbers if number not in positions[0].values]
+        packed = [x for x in numbers if self.code.nodes[x].primitive is None and self._is_packed(x)]
+        self._load_packs(packed, positions)
+        super().compute([number for number in numbers if number not in packed], *positions)
 
-    def _evaluate(self, node: BodyNode, at: Position) -> Pack:
-        match node.primitive:
-            case None if self.body.layouts[node.at] is None:
-                return [gpu.from_bits(self._bases[node.at], node.dtype)]
-            case None:
-                return [self._pointer(node.at, offset).load() for offset in self._offsets(node.at, at)]
-            case ops.constant:
-                return [gpu.from_bits(self._params[node.at], node.dtype)]
-            case kernel.index:
-                return self._offsets(node.at, at)
-            case kernel.load:
-                addresses = self._locate(node.operands[0], node.operands[1:], node.at, at)
-                return [place.load() for place in addresses]
-            case ops.check_index:
-                return [
-                    self._check(x, *self._params[node.at : node.at + 3]) for x in at.values[node.operands[0]]
-                ]
-        rule, packs = RULES[node.primitive], [at.values[operand] for operand in node.operands]
-        if node.primitive is ops.convert:
-            rule = functools.partial(rule, dtype=node.dtype)
-        return [rule(*(lane_of(pack, lane) for pack in packs)) for lane in range(max(map(len, packs)))]
+    def load(self, access: int, at: Position) -> Pack:
+        if self.body.layouts[access] is None:  # Its parameter holds the number itself.
+            return [gpu.from_bits(self._bases[access], self.code.accesses[access].dtype)]
+        return [self._pointer(access, offset).load() for offset in self._index(access, at)]
+
+    def _param(self, number: int) -> Value:
+        return self._params[number]
+
+    def _constant(self, param: int, dtype: DType) -> Pack:
+        return [gpu.from_bits(self._params[param], dtype)]
+
+    def _gather(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> Pack:
+        return [address.load() for address in self._locate(access, coordinates, param, at)]
+
+    def _apply(self, rule: Callable[..., Value], operands: Sequence[Pack]) -> Pack:
+        return [rule(*(lane_of(pack, lane) for pack in operands)) for lane in range(max(map(len, operands)))]
 
     def _is_packed(self, access: int) -> bool:
         return self.code.accesses[access][2:4] == ("unit", 0)
@@ -97,7 +88,7 @@ class Elements:
     def _pointer(self, access: int, offset: Value) -> Pointer:
         return gpu.device_pointer(self._bases[access], self.code.accesses[access].dtype) + offset
 
-    def _offsets(self, access: int, at: Position) -> Pack:
+    def _index(self, access: int, at: Position) -> Pack:
         layout, step = self.body.layouts[access], self.code.accesses[access].step
         assert layout is not None
         first = at.offsets[layout]
@@ -111,7 +102,7 @@ class Elements:
         lanes, stray = self.body.lanes, []
         for access, at in itertools.product(accesses, positions):
             size = self.code.accesses[access].dtype.itemsize
-            offset = 0 if self.body.is_even else self._offsets(access, at)[0] * size
+            offset = 0 if self.body.is_even else self._index(access, at)[0] * size
             stray.append(self._bases[access] + offset & size * lanes - 1)
         is_aligned = functools.reduce(operator.or_, stray) == 0
         return functools.reduce(operator.and_, (self.count(at) >= lanes for at in positions), is_aligned)
@@ -129,7 +120,7 @@ class Elements:
             for is_whole, branch in zip((True, False), branches, strict=True):
                 with branch:
                     for access, at, held in loads:
-                        addresses = [self._pointer(access, offset) for offset in self._offsets(access, at)]
+                        addresses = [self._pointer(access, offset) for offset in self._index(access, at)]
                         pack = (
                             gpu.load_pack(addresses[0], lanes) if is_whole else [x.load() for x in addresses]
                         )
@@ -138,31 +129,23 @@ class Elements:
         for access, at, held in loads:
             at.values[access] = [local.value for local in held]
 
-    def _clamped(self, coordinates: Iterable[int], param: int, at: Position, lane: int) -> list[list[Value]]:
-        """Each computed coordinate, with the size and the stride of its axis."""
-        found = []
-        for axis, coordinate in enumerate(coordinates):
-            size, stride = self._params[param + 2 * axis : param + 2 * axis + 2]
-            found.append([lane_of(at.values[coordinate], lane).maximum(0).minimum(size - 1), size, stride])
-        return found
-
     def _locate(self, access: int, coordinates: Sequence[int], param: int, at: Position) -> list[Pointer]:
-        offsets, addresses = self._offsets(access, at), []
+        """For each lane, the address of the element at the coordinates that these nodes hold."""
+        offsets, addresses = self._index(access, at), []
         for lane in range(max(len(offsets), *(len(at.values[x]) for x in coordinates))):
-            shifts = (index * stride for index, _, stride in self._clamped(coordinates, param, at, lane))
-            addresses.append(
-                self._pointer(access, functools.reduce(operator.add, shifts, lane_of(offsets, lane)))
-            )
+            offset = lane_of(offsets, lane)
+            for index, _, stride in self._clamp((lane_of(at.values[x], lane) for x in coordinates), param):
+                offset += index * stride
+            addresses.append(self._pointer(access, offset))
         return addresses
 
-    def _check(self, index: Value, low: Value, size: Value, number: Value) -> Value:
-        """The first thread to fail reports. All go on, since whatever uses an index clamps it."""
+    def _report(self, is_outside: Value, index: Value, code_param: int, at: Position) -> None:
+        """The thread goes on afterwards, which is safe because whatever uses an index clamps it."""
         k = self.k
-        with k.when((index < low) | (index >= size), likely=False):
+        with k.when(is_outside, likely=False):
             is_first = gpu.atomic(self._error + 2, "xchg", k.constant(i64, 1)) == 0
             with k.when(is_first):
-                self._error[0], self._error[1] = number, index
-        return (index < 0).select(index + size, index)
+                self._error[0], self._error[1] = self._params[code_param], index
 
     def store_results(self, results: Iterable[int], *positions: Position) -> None:
         first = len(self.code.accesses) - len(self.code.results)
@@ -175,19 +158,19 @@ class Elements:
             with whole:
                 for (access, node), at in itertools.product(packed.items(), positions):
                     values = [lane_of(at.values[node], lane) for lane in range(self.body.lanes)]
-                    gpu.store_pack(self._pointer(access, self._offsets(access, at)[0]), values)
+                    gpu.store_pack(self._pointer(access, self._index(access, at)[0]), values)
             with in_part:
                 self._store_lanes(packed, positions)
 
     def _store_lanes(self, nodes: Mapping[int, int], positions: Sequence[Position]) -> None:
         for (access, node), at in itertools.product(nodes.items(), positions):
-            for lane, offset in enumerate(self._offsets(access, at)):
+            for lane, offset in enumerate(self._index(access, at)):
                 self._pointer(access, offset)[0] = lane_of(at.values[node], lane)
 
     def destination(self, at: Position) -> tuple[Pointer, Value]:
         """Where a scatter writes, and the number of that place among all that its coordinates could name."""
         _, *coordinates = self.code.results
         param, number = self.code.params - 2 * len(coordinates), self.k.constant(i64, 0)
-        for index, size, _ in self._clamped(coordinates, param, at, 0):
+        for index, size, _ in self._clamp((at.values[x][0] for x in coordinates), param):
             number = number * size + index
         return self._locate(len(self.code.accesses) - 1, coordinates, param, at)[0], number
