@@ -5,12 +5,11 @@ Stored pickles hold these names, so they must stay, wherever their definitions m
 
 from agog.frontend.namespace import Info
 from agog.frontend.ops.dtypes import FloatInfo, IntegerInfo
-from agog.frontend.ops.selection.indexing import At
 from agog.frontend.ops.selection.sets import UniqueAll, UniqueCounts, UniqueInverse
 from agog.frontend.ops.selection.sorting import TopK
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.staging.methods import BoundFunction
-from agog.frontend.tensor import Array
+from agog.frontend.tensor import Array, At
 from agog.ir.dtypes import named
 from agog.runtime.devices.device import find_device
 from agog.runtime.profiling.events import Event

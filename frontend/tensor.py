@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -19,9 +20,6 @@ from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
 from agog.runtime.storage import Storage, spec_of
 
-if TYPE_CHECKING:
-    from agog.frontend.ops.selection.indexing import At
-
 ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
 DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"
 Axes: TypeAlias = "int | Sequence[int] | None"
@@ -31,6 +29,44 @@ PICKLE_VERSION = 1
 
 _SLOTS = {number: f"slot_{name}" for name, number, _ in structs.OPERATORS}
 _SLOTS |= {COMPARE: "slot_compare", SET_ITEM: "slot_set_item", DEALLOC: "destroy_storage"}
+
+
+class Library:
+    """The functions that tensors and the dispatcher call, but cannot import.
+
+    Ops are written in terms of tensors and the dispatcher, while `x.sum()` calls an op, and the dispatcher
+    needs `asarray` for an operand that is a list. So the lower layers declare here what they need, and
+    `dispatch/operators.py` supplies it when agog is imported.
+    """
+
+    any: Callable[..., Tensor]
+    argmax: Callable[..., Tensor]
+    argmin: Callable[..., Tensor]
+    asarray: Callable[..., Tensor]
+    astype: Callable[..., Tensor]
+    conj: Callable[..., Tensor]
+    copy: Callable[..., Tensor]
+    floor_divide: Callable[..., Tensor]
+    identity: Callable[..., Tensor]
+    imag: Callable[..., Tensor]
+    matrix_transpose: Callable[..., Tensor]
+    max: Callable[..., Tensor]
+    mean: Callable[..., Tensor]
+    min: Callable[..., Tensor]
+    permute_dims: Callable[..., Tensor]
+    real: Callable[..., Tensor]
+    remainder: Callable[..., Tensor]
+    reshape: Callable[..., Tensor]
+    sum: Callable[..., Tensor]
+    to_device: Callable[..., Tensor]
+    updated: Callable[..., Tensor]
+
+    allow_read: Callable[[Array, str], None]
+    namespace_for: Callable[[str | None], ModuleType]
+    interchange: Callable[[], Any]  # returns the module `frontend.interchange`, which loads on first use
+
+
+library = Library()
 
 
 @native_class(structs.Storage, _SLOTS)
@@ -66,31 +102,31 @@ class Array(Storage):
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        return manipulation.permute_dims(self)
+        return library.permute_dims(self)
 
     @property
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
-        return manipulation.matrix_transpose(self)
+        return library.matrix_transpose(self)
 
     @property
     def real(self) -> Tensor:
         """See `ag.real`."""
-        return complexes.real(self)
+        return library.real(self)
 
     @property
     def imag(self) -> Tensor:
         """See `ag.imag`."""
-        return complexes.imag(self)
+        return library.imag(self)
 
     @property
     def at(self) -> At:
         """`x.at[index].set(v)` and `x.at[index].add(v)` return an updated tensor."""
-        return indexing.At(self)
+        return At(self)
 
     def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
         if self._spec.device is None or context.trace is not None:
-            tracing.allow_read(self, how)
+            library.allow_read(self, how)
         array: np.ndarray[Any, Any] = read(self)
         return array
 
@@ -119,7 +155,7 @@ class Array(Storage):
         if copy is False and not self.device.is_host:
             raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
         if context.tapes and self.dtype.is_inexact and loader.is_watched(context.tapes, self):
-            _interchange().warn_of_hidden_read()
+            library.interchange().warn_of_hidden_read()
         read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
         return np.array(self._read("np.asarray()", read), dtype, copy=copy)
 
@@ -137,15 +173,15 @@ class Array(Storage):
         copy: bool | None = None,
     ) -> object:
         """A capsule that shares this value's memory. Whoever takes it must not write to it."""
-        return _interchange().to_dlpack(self, stream, max_version, dl_device, copy)
+        return library.interchange().to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        code: tuple[int, int] = _interchange().device_code(self)
+        code: tuple[int, int] = library.interchange().device_code(self)
         return code
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        interface: dict[str, Any] = _interchange().cuda_interface(self)
+        interface: dict[str, Any] = library.interchange().cuda_interface(self)
         return interface
 
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
@@ -187,13 +223,13 @@ class Array(Storage):
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: ArrayLike) -> bool:
-        return bool(reductions.any(self == value))
+        return bool(library.any(self == value))
 
     def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
     def __rdivmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
-        return elementwise.floor_divide(other, self), elementwise.remainder(other, self)
+        return library.floor_divide(other, self), library.remainder(other, self)
 
     def _show(self, *more: str) -> str:
         prefix = f"{type(self).__name__}("
@@ -213,27 +249,25 @@ class Array(Storage):
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """The module `agog`."""
-        from agog.frontend.namespace import namespace_for  # It needs the ops, and they need this module.
-
-        return namespace_for(api_version)
+        return library.namespace_for(api_version)
 
     def to_device(self, device: Device | str, /, *, stream: None = None) -> Tensor:
         """This value on a device. agog orders its own work, so there is no `stream` to choose."""
         if stream is not None:
             raise ValueError(f"to_device: agog orders its own work, so `stream` must be None, not {stream!r}")
-        return elementwise.to_device(self, device)
+        return library.to_device(self, device)
 
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
         """See `ag.astype`."""
-        return elementwise.astype(self, dtype, copy=copy)
+        return library.astype(self, dtype, copy=copy)
 
     def conj(self) -> Tensor:
         """See `ag.conj`."""
-        return complexes.conj(self)
+        return library.conj(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """See `ag.reshape`. The sizes may also be given one by one."""
-        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
+        return library.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     # NumPy's functions call these with `dtype=None` and `out=None`.
 
@@ -241,30 +275,30 @@ class Array(Storage):
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
         """See `ag.sum`."""
-        return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
+        return library.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
 
     def mean(
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
         """See `ag.mean`."""
         x = self if dtype is None else self.astype(dtype, copy=False)
-        return reductions.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
+        return library.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
 
     def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
         """See `ag.max`."""
-        return reductions.max(self, axis, keepdims=keepdims) if out is None else _no_out()
+        return library.max(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
         """See `ag.min`."""
-        return reductions.min(self, axis, keepdims=keepdims) if out is None else _no_out()
+        return library.min(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
         """See `ag.argmax`."""
-        return reductions.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
+        return library.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
         """See `ag.argmin`."""
-        return reductions.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
+        return library.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.storage.newbyteorder("<")
@@ -293,10 +327,27 @@ class Array(Storage):
         __neg__ = __pos__ = __abs__ = __invert__ = _unary
 
 
-def _interchange() -> Any:
-    from agog.frontend import interchange  # Few programs need it.
+class At:
+    """`x.at`: index it, then `set` or `add`."""
 
-    return interchange
+    __slots__ = ("_index", "_x")
+    __iter__ = None  # or Python would index it with 0, 1, 2 and so on for ever
+
+    def __init__(self, x: Array, index: Index = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Index) -> At:
+        if self._index is not ...:
+            raise TypeError("x.at takes one index: write x.at[i, j], not x.at[i][j]")
+        return At(self._x, index)
+
+    def set(self, value: ArrayLike) -> Tensor:
+        """A tensor like `x`, with `value` at the index. Where an index repeats, the last value wins."""
+        return library.updated(self._x, self._index, value, False)
+
+    def add(self, value: ArrayLike) -> Tensor:
+        """A tensor like `x`, with `value` added at the index. Where an index repeats, the values add up."""
+        return library.updated(self._x, self._index, value, True)
 
 
 def _no_out() -> NoReturn:
@@ -317,11 +368,11 @@ class Tensor(Array):
 
     def __copy__(self) -> Tensor:
         with context.scope({"device": None}):
-            return elementwise.identity(self)
+            return library.identity(self)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         with context.scope({"device": None}):
-            return elementwise.copy(self)
+            return library.copy(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor._unpickle, self._pickled()
@@ -344,9 +395,3 @@ class Tensor(Array):
 
 Tensor._unpickle.__module__ = "agog"
 loader.set_object(loader.state, "tensor_type", Tensor)
-
-# These modules are written in terms of the classes above, and the methods above call them.
-from agog.frontend import tracing  # noqa: E402
-from agog.frontend.ops.math import complexes, elementwise, reductions  # noqa: E402
-from agog.frontend.ops.selection import indexing  # noqa: E402
-from agog.frontend.ops.shapes import manipulation  # noqa: E402

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tensor import Array, Tensor, library
 from agog.frontend.tracing import traced
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -107,8 +107,6 @@ def replacement(
 
     Each is an object of its own, or `y[0] = 1` in the caller could change the op's input too.
     """
-    from agog.frontend.ops.creation import asarray  # Ops need this module.
-
     count = len(outputs)
 
     def problem(what: str) -> str:
@@ -128,12 +126,12 @@ def replacement(
 
     def as_output(x: Any, old: Tensor) -> Tensor:
         if isinstance(x, Array):
-            return x if x is old else asarray(x)
+            return x if x is old else library.asarray(x)
         is_weak = (
             isinstance(x, int | float | complex | list)
             and not isinstance(x, np.generic)
             and old.dtype.is_inexact
         )
-        return asarray(x, old.dtype if is_weak else None, device=old._spec.device)
+        return library.asarray(x, old.dtype if is_weak else None, device=old._spec.device)
 
     return tuple(map(as_output, returned, outputs))

@@ -11,7 +11,7 @@ import numpy as np
 from agog.frontend.constants import constant
 from agog.frontend.conversion import as_dtype, element_types, from_numpy, widest_dtype
 from agog.frontend.debugging.callbacks import Callback, fire, replacement, snapshot
-from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tensor import Array, Tensor, library
 from agog.ir.dtypes import DType, bf16, boolean, f64, i64
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE
@@ -156,16 +156,14 @@ def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]
 
 def _data(x: Any, operands: _Arguments) -> Tensor:
     """NumPy data or a list, as the op took it: on no device, and floats at the precision they meet."""
-    from agog.frontend.ops.creation import asarray  # Ops need this module.
-
     if isinstance(x, np.ndarray | np.generic):
         lent = None if context.trace is None else context.trace.last_lent(x)
         return from_numpy(x) if lent is None else lent
     widest = widest_dtype(element_types(x))
     if widest is None or not widest.is_inexact:
-        return asarray(x, device=ANYWHERE)
+        return library.asarray(x, device=ANYWHERE)
     met = _number(0.0, operands).dtype
-    return asarray(x, met.complex if widest.is_complex else met, device=ANYWHERE)
+    return library.asarray(x, met.complex if widest.is_complex else met, device=ANYWHERE)
 
 
 def _number(x: float, operands: _Arguments) -> Tensor:

@@ -17,7 +17,7 @@ from agog.frontend.conversion import (
 )
 from agog.frontend.dispatch.statics import from_numpy_as, static_key, teach_fast_path
 from agog.frontend.dispatch.weak import MovingSlice, Weak
-from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tensor import Array, Tensor, library
 from agog.frontend.tracing import Trace
 from agog.ir.dtypes import i64
 from agog.ir.types import MAX_RANK
@@ -130,15 +130,13 @@ def _contents(x: Any) -> Any:
 
 def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
     """A list of numbers or tensors as one operand. Floats keep their precision until they meet a dtype."""
-    from agog.frontend.ops.creation import asarray  # It stacks tensors with an op, and ops need this module.
-
     types = element_types(items)
     if role is Role.INDEX and not all(
         issubclass(each, Array | Number | np.ndarray | np.bool_) for each in types
     ):
         raise IndexError(f"a list in an index holds integers, unlike {items!r:.80}: did you mean a tuple?")
     if holds_arrays(types) or (widest := widest_dtype(types)) is None or not widest.is_inexact:
-        return asarray(items, device=ANYWHERE)
+        return library.asarray(items, device=ANYWHERE)
     if role is Role.INDEX:
-        return asarray(items, dtype=None if types else i64, device=ANYWHERE)
+        return library.asarray(items, dtype=None if types else i64, device=ANYWHERE)
     return Weak(None, from_literal(np.array(items, widest.dtype)))

@@ -6,13 +6,17 @@ import ctypes
 import os
 import time
 from threading import get_ident
+from types import ModuleType
 from typing import Any
 
 from agog.frontend.errors import TraceError
-from agog.frontend.ops.math import elementwise, products
+from agog.frontend.namespace import namespace_for
+from agog.frontend.ops.creation import asarray
+from agog.frontend.ops.math import complexes, elementwise, products, reductions
 from agog.frontend.ops.selection import indexing
-from agog.frontend.tensor import Array
-from agog.frontend.tracing import symbol_of
+from agog.frontend.ops.shapes import manipulation
+from agog.frontend.tensor import Array, library
+from agog.frontend.tracing import allow_read, symbol_of
 from agog.frontend.variable import Variable, assign_item
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -55,7 +59,32 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
             del _writers[key]
 
 
+def _interchange() -> ModuleType:
+    from agog.frontend import interchange  # Few programs need it.
+
+    return interchange
+
+
 def connect() -> None:
+    _fill_library()
+    _fill_slots()
+
+
+def _fill_library() -> None:
+    library.any, library.sum, library.mean = reductions.any, reductions.sum, reductions.mean
+    library.max, library.argmax = reductions.max, reductions.argmax
+    library.min, library.argmin = reductions.min, reductions.argmin
+    library.real, library.imag, library.conj = complexes.real, complexes.imag, complexes.conj
+    library.identity, library.copy = elementwise.identity, elementwise.copy
+    library.astype, library.to_device = elementwise.astype, elementwise.to_device
+    library.floor_divide, library.remainder = elementwise.floor_divide, elementwise.remainder
+    library.reshape, library.permute_dims = manipulation.reshape, manipulation.permute_dims
+    library.matrix_transpose = manipulation.matrix_transpose
+    library.asarray, library.updated = asarray, indexing.updated
+    library.allow_read, library.namespace_for, library.interchange = allow_read, namespace_for, _interchange
+
+
+def _fill_slots() -> None:
     known = vars(elementwise) | {"matmul": products.matmul, "getitem": indexing.getitem}
     slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
     for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):

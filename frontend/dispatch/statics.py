@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import itertools
 import struct
+from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
-from agog.frontend.staging.methods import METHODS
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
 from agog.runtime.native.structs import Role
 
 MAX_TYPES = 1024
+
+
+class BoundMethod:
+    """The base of agog's own counterparts to Python's bound methods."""
+
+    __func__: Callable[..., Any]
+    __self__: object
+
+
+# Each lookup of a method makes a new object, so a method is identified by its `__func__` and its `__self__`.
+METHODS = MethodType, BoundMethod
 
 
 def goes_by_identity(x: object) -> bool:
@@ -90,7 +102,7 @@ def teach_fast_path(cls: type) -> None:
         expanders.clear()
     if issubclass(cls, np.ndarray | np.generic):
         expanders[cls] = from_numpy_as
-    elif cls in METHODS:
+    elif issubclass(cls, METHODS):
         expanders[cls] = _expand_method
     elif tree.node_type(cls) is not None:
         expanders[cls] = _expand_node

@@ -10,8 +10,7 @@ from agog.frontend.debugging.callbacks import Callback, fire
 from agog.frontend.debugging.host_calls import call_on_host
 from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.dispatch.statics import static_key
-from agog.frontend.ops.math.elementwise import identity
-from agog.frontend.tensor import Tensor
+from agog.frontend.tensor import Tensor, library
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.primitive import Primitive
 from agog.runtime.bounded import Bounded
@@ -92,6 +91,6 @@ def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) 
         taken: set[Value] = set(graph.inputs)
         for value in graph.outputs:  # Each must be a tensor of its own.
             x = tensors[value]
-            gradients += show("identity", (x,), {}, (identity(x),)) if value in taken else (x,)
+            gradients += show("identity", (x,), {}, (library.identity(x),)) if value in taken else (x,)
             taken.add(value)
     return tuple(gradients)

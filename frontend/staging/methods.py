@@ -7,13 +7,17 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from agog.frontend.dispatch.statics import BoundMethod
+
 if TYPE_CHECKING:
     from agog.frontend.staging.concrete_function import ConcreteFunction
     from agog.frontend.staging.function import Function
 
 
-class BoundFunction:
+class BoundFunction(BoundMethod):
     """A staged method of one object."""
+
+    __func__: Function[Any, Any]
 
     def __init__(self, function: Function[Any, Any], instance: object) -> None:
         self.__func__, self.__self__ = function, instance
@@ -41,7 +45,3 @@ class BoundFunction:
         return MethodType(self.__func__.python_function, self.__self__)
 
     __wrapped__ = python_function
-
-
-# Each lookup makes a new one, so a method is known by its `__func__` and its `__self__`.
-METHODS = MethodType, BoundFunction

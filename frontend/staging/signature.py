@@ -11,10 +11,9 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import as_dtype, from_numpy
-from agog.frontend.dispatch.statics import static_key, teach_fast_path
+from agog.frontend.dispatch.statics import METHODS, static_key, teach_fast_path
 from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.captures.guards import show
-from agog.frontend.staging.methods import METHODS
 from agog.frontend.tensor import Array, DTypeLike
 from agog.frontend.tracing import Trace, resolved
 from agog.frontend.variable import Variable

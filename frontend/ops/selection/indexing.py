@@ -265,29 +265,6 @@ def updated_in_place(x: ArrayLike, index: Index, value: ArrayLike) -> Tensor:
     return updated(x, index, value, False)
 
 
-class At:
-    """`x.at`: index it, then `set` or `add`."""
-
-    __slots__ = ("_index", "_x")
-    __iter__ = None  # or Python would index it with 0, 1, 2 and so on for ever
-
-    def __init__(self, x: Array, index: Index = ...) -> None:
-        self._x, self._index = x, index
-
-    def __getitem__(self, index: Index) -> At:
-        if self._index is not ...:
-            raise TypeError("x.at takes one index: write x.at[i, j], not x.at[i][j]")
-        return At(self._x, index)
-
-    def set(self, value: ArrayLike) -> Tensor:
-        """A tensor like `x`, with `value` at the index. Where an index repeats, the last value wins."""
-        return updated(self._x, self._index, value, False)
-
-    def add(self, value: ArrayLike) -> Tensor:
-        """A tensor like `x`, with `value` added at the index. Where an index repeats, the values add up."""
-        return updated(self._x, self._index, value, True)
-
-
 def _refuse_mask(indices: Tensor) -> None:
     if indices.dtype is boolean:
         raise IndexError("the indices must be integers, not bools: to select by a mask, write x[mask]")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.staging.methods import METHODS
+from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.tensor import Array
 from agog.runtime.native.structs import Probe
 
