@@ -1,31 +1,42 @@
-"""Takes the arguments of an op apart, as the fast path does: into run-time leaves and a static key."""
+"""Splits the arguments of a call into leaves, which are passed at run time, and a static cache key.
+
+Ops and staged functions share this walk. What an argument becomes depends on the `Role` of its parameter:
+
+    Role       A tensor is       A Python number is   Example
+    OPERAND    a leaf            a `Weak` leaf        both arguments of `ag.add`
+    INDEX      a leaf            a `Weak` leaf        the index of `x[i, j : j + 2]`
+    TREE       a leaf            static               every argument of a staged function
+    STATIC     read, and static  static               `axis`
+
+The fast path makes the same split in native code (`runtime/native/keys.py`). The two must find the same
+leaves in the same order, and calls that share a native key must share a key here.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from numbers import Number
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from agog.frontend.conversion import (
-    element_types,
-    from_literal,
-    holds_arrays,
-    widest_dtype,
-)
+from agog.frontend import tree
+from agog.frontend.conversion import element_types, from_literal, holds_arrays, widest_dtype
 from agog.frontend.dispatch.statics import from_numpy_as, static_key, teach_fast_path
 from agog.frontend.dispatch.weak import MovingSlice, Weak
 from agog.frontend.tensor import Array, Tensor, library
 from agog.frontend.tracing import Trace
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import bf16, i64
 from agog.ir.types import MAX_RANK
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native.structs import Role
 
 _LOW, _HIGH = i64.limits
 _OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range, Number
+_PLAIN = {int, float, bool, str}
+_TREE, _OPERAND, _INDEX, _STATIC = Role.TREE, Role.OPERAND, Role.INDEX, Role.STATIC
+_LEAF = object()  # marks the position of a leaf in a template
 
 
 def is_operand(x: object) -> bool:
@@ -33,89 +44,159 @@ def is_operand(x: object) -> bool:
     return isinstance(x, _OPERANDS)
 
 
-class OpArguments:
-    """`held` keeps alive whatever the fast path's key for this call knows by its address.
+def is_numpy_data(x: object) -> bool:
+    """Whether `x` is a NumPy array or a numeric NumPy scalar, and so is passed as a tensor."""
+    return isinstance(x, np.ndarray | np.number | np.bool_) or (isinstance(x, np.generic) and bf16 == x.dtype)
 
-    If an argument had to be converted in a way that the fast path cannot repeat, it is not `repeatable`.
+
+class Arguments:
+    """Accumulates the split of a call, one argument at a time, depth first.
+
+    `key` holds the ids of some objects, so whoever caches it must keep the `statics` and the `nodes` alive,
+    or drop the entry when they die. Subclasses handle further types by overriding `_add_other`.
     """
+
+    max_depth: ClassVar[int | None] = None
+
+    def __init__(self) -> None:
+        self.leaves: list[Any] = []
+        self.key: list[Hashable] = []
+        self.statics: list[object] = []
+        self.nodes: list[tuple[type, Any]] = []  # the class and static data of each node but tuples and lists
+
+    def add(self, x: Any, role: Role, depth: int = 0) -> Any:
+        """Split one argument, and return its template: what `fill` needs to rebuild it around new leaves."""
+        cls = type(x)
+        if role is not _STATIC and isinstance(x, Array):
+            return self._add_leaf(x, x._spec.type)
+        if cls in _PLAIN:
+            if role in (_OPERAND, _INDEX) and (cls is float or (cls is int and _LOW <= x <= _HIGH)):
+                return self._add_operand(Weak(x))
+            return self._add_static(x)
+        if isinstance(x, np.ndarray | np.generic) and (role is not _TREE or is_numpy_data(x)):
+            teach_fast_path(cls)
+            return self.add(from_numpy_as(x, role), role, depth + 1)
+        if cls is slice and role is not _TREE:
+            return self._add_slice(x, role)
+        if cls in (tuple, list) and not _is_data(x, role, depth):
+            return cls(self._add_children(x, cls, role, depth))
+        if role is _TREE and (kind := tree.node_type(cls)) is not None:
+            teach_fast_path(cls)
+            children, data = kind.split(x)
+            self.nodes.append((cls, data))
+            tag = cls, static_key(data)
+            return tree.Node(cls, data, tuple(self._add_children(list(children), tag, role, depth)))
+        return self._add_other(x, role, depth)
+
+    def _add_other(self, x: Any, role: Role, depth: int) -> Any:
+        teach_fast_path(type(x))
+        return self._add_static(x)
+
+    def _add_static(self, x: Any) -> Any:
+        self.statics.append(x)
+        self.key.append(static_key(x))
+        return x
+
+    def _add_leaf(self, x: object, key: Hashable) -> object:
+        self.leaves.append(x)
+        self.key.append(key)
+        return _LEAF
+
+    def _add_operand(self, x: Array | Weak) -> Any:
+        return self._add_leaf(x, x._spec.type if isinstance(x, Array) else (Weak, x.type, x.data is None))
+
+    def _add_children(self, children: Sequence[Any], tag: Hashable, role: Role, depth: int) -> list[Any]:
+        if self.max_depth is not None and depth > self.max_depth:
+            raise ValueError(f"lists can be nested at most {self.max_depth} deep")
+        self.key.append((tag, len(children)))
+        return [self.add(child, role, depth + 1) for child in children]
+
+    def _add_slice(self, x: slice, role: Role) -> slice | MovingSlice:
+        """In an index, only the length of `i : i + n` is static, so that one program serves every `i`."""
+        start, stop = (int(end) if isinstance(end, np.integer) else end for end in (x.start, x.stop))
+        are_ints = role is _INDEX and type(start) is type(stop) is int
+        if are_ints and 0 <= min(start, stop) <= max(start, stop) <= _HIGH:
+            self.key.append((MovingSlice, stop - start))
+            return MovingSlice(self._add_operand(Weak(start)), stop - start, self.add(x.step, _STATIC))
+        self.key.append(slice)
+        return slice(*(self.add(part, _STATIC) for part in (x.start, x.stop, x.step)))
+
+
+def fill(template: Any, leaves: Iterator[Any]) -> Any:
+    """Rebuild an argument from the template that `Arguments.add` returned, with new `leaves`."""
+    cls = type(template)
+    if template is _LEAF:
+        return next(leaves)
+    if cls in (tuple, list):
+        return cls([fill(child, leaves) for child in template])
+    if cls is MovingSlice:
+        return template._replace(start=next(leaves))
+    if cls is tree.Node and (kind := tree.node_type(template.type)) is not None:
+        return kind.join(template.data, [fill(child, leaves) for child in template.children])
+    return template
+
+
+class OpArguments(Arguments):
+    """The split of a call of an op. Ops also convert what NumPy would accept, such as a list as an operand.
+
+    The fast path cannot repeat some of those conversions. The call is then not `repeatable`, and must not
+    get a dispatch-cache entry.
+    """
+
+    max_depth = MAX_RANK
 
     def __init__(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], roles: Mapping[int | str, Role]
     ) -> None:
-        self.leaves: list[Array | Weak] = []
-        self.held: list[object] = []
+        super().__init__()
         self.repeatable = True
-        self._key: list[Hashable] = [len(args), *kwargs]
-        self._args = [self._take(x, roles.get(at, Role.STATIC)) for at, x in enumerate(args)]
-        self._kwargs = {name: self._take(x, roles.get(name, Role.STATIC)) for name, x in kwargs.items()}
-        self.key = tuple(self._key)
+        self._args = [self.add(x, roles.get(at, _STATIC)) for at, x in enumerate(args)]
+        self._kwargs = {name: self.add(x, roles.get(name, _STATIC)) for name, x in kwargs.items()}
+        self.cache_key = len(args), *kwargs, *self.key
+
+    @property
+    def held(self) -> list[object]:
+        """The objects that a cache must keep alive for as long as it has this call's key."""
+        return [*self.statics, *self.nodes]
 
     def traced(self, trace: Trace) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments again, with an input of the trace for each leaf."""
-        return _traced(self._args, trace), {name: _traced(x, trace) for name, x in self._kwargs.items()}
+        """The arguments for the op's body, with a new input of the trace for each leaf."""
+        leaves = (_traced(x, trace) for x in self.leaves)
+        return fill(self._args, leaves), {name: fill(x, leaves) for name, x in self._kwargs.items()}
 
-    def _leaf(self, x: Array | Weak) -> Any:
-        self.leaves.append(x)
-        self._key.append(x._spec.type if isinstance(x, Array) else (Weak, x.type, x.data is None))
-        return x
-
-    def _take(self, x: Any, role: Role, depth: int = 0) -> Any:
-        cls, is_passed = type(x), role in (Role.OPERAND, Role.INDEX)
+    def _add_other(self, x: Any, role: Role, depth: int) -> Any:
+        cls = type(x)
         if isinstance(x, Array):
-            if role is Role.STATIC:
-                return self._take(x._read("a size, an axis or a bound of a slice").tolist(), role)
-            return self._leaf(x)
-        if is_passed and (cls is float or (cls is int and _LOW <= x <= _HIGH)):
-            return self._leaf(Weak(x))
-        if isinstance(x, np.ndarray | np.generic):
-            teach_fast_path(cls)
-            return self._take(from_numpy_as(x, role), role, depth + 1)
-        if role is Role.OPERAND and isinstance(x, complex):
-            self.repeatable = False  # The fast path would know it only by its address.
-            return self._leaf(Weak(None, from_literal(np.array(x, np.complex128))))
-        if isinstance(x, int | float) and cls not in (bool, int, float):
+            return self.add(x._read("a size, an axis or a bound of a slice").tolist(), role)
+        if role is _OPERAND and isinstance(x, complex):
+            self.repeatable = False  # The fast path would key it by its address.
+            return self._add_operand(Weak(None, from_literal(np.array(x, np.complex128))))
+        if isinstance(x, int | float):  # a subclass, such as an IntEnum
             self.repeatable = False
-            return self._take(int(x) if isinstance(x, int) else float(x), role, depth)
-        if role in (Role.STATIC, Role.INDEX) and not isinstance(x, int) and hasattr(cls, "__index__"):
-            self.repeatable = False  # It may stand for another number next time.
-            return self._take(operator.index(x), role, depth)
-        if cls is slice:
-            return self._slice(x, role)
+            return self.add(int(x) if isinstance(x, int) else float(x), role, depth)
+        if role in (_STATIC, _INDEX) and hasattr(cls, "__index__"):
+            self.repeatable = False  # The same object may give another number next time.
+            return self.add(operator.index(x), role, depth)
         if isinstance(x, tuple | list | range):
-            if depth > MAX_RANK:
-                raise ValueError(f"lists can be nested at most {MAX_RANK} deep")
             self.repeatable &= cls in (tuple, list)
-            if is_passed and (role is Role.OPERAND or depth or not isinstance(x, tuple)):
-                return self._leaf(_data(x, role))
-            self._key.append((isinstance(x, list), len(x)))
-            items = [self._take(item, role, depth + 1) for item in x]
-            return items if isinstance(x, list) else tuple(items)
-        if role is Role.STATIC and (contents := _contents(x)) is not None:
-            self.repeatable = False  # The fast path would know it by its address, and miss a change.
-            self._take(contents, role, depth + 1)
-        teach_fast_path(cls)
-        self._key.append(static_key(x))
-        self.held.append(x)
-        return x
-
-    def _slice(self, x: slice, role: Role) -> slice | MovingSlice:
-        start, stop = (int(end) if isinstance(end, np.integer) else end for end in (x.start, x.stop))
-        are_ints = role is Role.INDEX and type(start) is type(stop) is int
-        if are_ints and 0 <= min(start, stop) <= max(start, stop) <= _HIGH:
-            self._key.append((MovingSlice, stop - start))
-            return MovingSlice(self._leaf(Weak(start)), stop - start, self._take(x.step, Role.STATIC))
-        self._key.append(slice)
-        return slice(*(self._take(part, Role.STATIC) for part in (x.start, x.stop, x.step)))
+            if _is_data(x, role, depth):
+                return self._add_operand(_data(x, role))
+            return self.add(list(x) if isinstance(x, list) else tuple(x), role, depth)
+        if role is _STATIC and x is not None and (contents := _contents(x)) is not None:
+            self.repeatable = False  # The fast path would key it by its address, and miss a change inside it.
+            self.add(contents, role, depth + 1)
+        return super()._add_other(x, role, depth)
 
 
-def _traced(x: Any, trace: Trace) -> Any:
+def _is_data(x: Sequence[Any], role: Role, depth: int) -> bool:
+    """Whether a sequence holds the elements of one tensor: `x + [1, 2]` or `x[[0, 2]]`, not `x[0, 2]`."""
+    return role is _OPERAND or (role is _INDEX and (depth > 0 or not isinstance(x, tuple)))
+
+
+def _traced(x: Array | Weak, trace: Trace) -> Tensor | Weak:
     if isinstance(x, Array):
         return trace.argument(x._spec.type)
-    if isinstance(x, Weak | MovingSlice):
-        weak = x if isinstance(x, Weak) else x.start
-        weak.tensor = trace.argument(weak.type)
-    elif type(x) in (tuple, list):
-        return type(x)(_traced(item, trace) for item in x)
+    x.tensor = trace.argument(x.type)
     return x
 
 

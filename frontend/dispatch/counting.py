@@ -51,12 +51,12 @@ class CountingOp(Op):
             raise located(error, self._name) from None
 
     def _trace(self, arguments: OpArguments) -> Case:
-        if arguments.key in self._detoured:
+        if arguments.cache_key in self._detoured:
             raise NeedsCountError
         try:
             return super()._trace(arguments)
         except NeedsCountError:
-            self._detoured[arguments.key] = arguments.held
+            self._detoured[arguments.cache_key] = arguments.held
             raise
 
 

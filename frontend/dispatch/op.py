@@ -136,7 +136,7 @@ class Op(Callee):
 
     def _find(self, arguments: OpArguments) -> Case | None:
         leaves: list[Any] = arguments.leaves
-        for case in self._cases.get(arguments.key, ()):
+        for case in self._cases.get(arguments.cache_key, ()):
             if all(low <= leaves[number].word <= high for number, low, high in case.limits):
                 return case
         return None
@@ -168,7 +168,7 @@ class Op(Callee):
         case = Case(
             program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
         )
-        self._cases[arguments.key] = [case, *self._cases.get(arguments.key, ())][:MAX_CASES]
+        self._cases[arguments.cache_key] = [case, *self._cases.get(arguments.cache_key, ())][:MAX_CASES]
         return case
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.debugging.callbacks import parts_of
+from agog.frontend.dispatch.arguments import is_numpy_data
 from agog.frontend.dispatch.program import Program
 from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.ops.creation import asarray
@@ -159,7 +160,7 @@ class Function(Callee, Generic[P, R]):
             captured = range(call.leaf_count, call.leaf_count + len(route.captures))
             route.inputs = [*call.numbers, *captured]
             route.captures = (*call.defaults, *route.captures, *traced.also_passed)
-            route.held.append(call.structures)
+            route.held.append(call.nodes)
             for _, static, _ in call.statics:
                 route.depend_on(static)
             if any(isinstance(x, np.ndarray) for x in route.captures):
@@ -235,14 +236,11 @@ def _with_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[A
     placed = (x._spec.device for x in tree.leaves((args, kwargs)) if isinstance(x, Array))
     device = context.device or next(placed, None)
 
-    def is_numpy(x: object) -> bool:
-        return isinstance(x, np.ndarray | np.number | np.bool_)
-
     def convert(x: Any) -> Any:
-        return asarray(x, device=device) if is_numpy(x) else x
+        return asarray(x, device=device) if is_numpy_data(x) else x
 
     def converted(x: Any) -> Any:
-        return tree.map(convert, x) if any(map(is_numpy, tree.leaves(x))) else x
+        return tree.map(convert, x) if any(map(is_numpy_data, tree.leaves(x))) else x
 
     return list(map(converted, args)), {name: converted(x) for name, x in kwargs.items()}
 

@@ -7,11 +7,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from agog.frontend import tree
-from agog.frontend.conversion import as_dtype, from_numpy
-from agog.frontend.dispatch.statics import METHODS, static_key, teach_fast_path
+from agog.frontend.conversion import as_dtype
+from agog.frontend.dispatch.arguments import Arguments, fill, is_numpy_data
+from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.captures.guards import show
 from agog.frontend.tensor import Array, DTypeLike
@@ -20,6 +19,7 @@ from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
 from agog.ir.types import TensorType
 from agog.runtime.locations import user_location
+from agog.runtime.native.structs import Role
 
 
 @dataclass(frozen=True, init=False)
@@ -44,27 +44,6 @@ class TensorSpec:
         object.__setattr__(self, "dtype", as_dtype(dtype))
 
 
-def _type_of(leaf: Any, name: str) -> TensorType:
-    if None in leaf.shape:
-        raise ValueError(
-            f"a trace needs concrete sizes, but the argument {name} is {leaf.dtype}{list(leaf.shape)}. "
-            f"Pass a tensor, or a TensorSpec without None (at {user_location()})"
-        )
-    return TensorType(leaf.dtype, leaf.shape)
-
-
-def _is_passed(x: object) -> bool:
-    return isinstance(x, Array | np.ndarray | TensorSpec | np.number | np.bool_)
-
-
-class _Argument(NamedTuple):
-    """One argument, flattened. The fast path numbers its run-time leaves from `first`."""
-
-    structure: tree.Structure
-    items: list[Any]
-    first: int
-
-
 class Static(NamedTuple):
     """A static value in the argument called `name`."""
 
@@ -81,33 +60,68 @@ class Feature(NamedTuple):
     has_tensors: bool
 
 
+class _Argument:
+    """One argument of a call. `BoundCall._split` gives it its template, and its part of the leaves."""
+
+    template: Any
+    leaves: range  # indices into `_FunctionArguments.leaves`
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class _FunctionArguments(Arguments):
+    """Also accepts a `TensorSpec` as a leaf. Errors blame the argument called `name`."""
+
+    name = ""
+
+    def _add_other(self, x: Any, role: Role, depth: int) -> Any:
+        if not isinstance(x, TensorSpec):
+            return super()._add_other(x, role, depth)
+        shape = tuple([size for size in x.shape if size is not None])
+        if shape != x.shape:
+            raise ValueError(
+                f"a trace needs concrete sizes, but the argument {self.name} is {x.dtype}{list(x.shape)}. "
+                f"Pass a tensor, or a TensorSpec without None (at {user_location()})"
+            )
+        return self._add_leaf(x, TensorType(x.dtype, shape))
+
+
+def _is_passed(x: object) -> bool:
+    return isinstance(x, Array | TensorSpec) or is_numpy_data(x)
+
+
 class BoundCall:
-    """`leaves` are in the order of the signature, each Variable once. `numbers` says which of the fast path's
-    leaves each is: first come those of the call as written, then the `defaults`."""
+    """A call of a staged function, bound to its signature, so that `f(a, b)` and `f(b=b, a=a)` share a `key`.
+
+    `leaves` are the inputs of the trace, in the order of the signature, with each Variable only once. The
+    fast path does not bind. It numbers every leaf in the order of the call as written, and then those of
+    the default values, which it is given as `defaults`. `numbers` holds that number for each of the `leaves`,
+    and `leaf_count` is how many the fast path finds.
+    """
 
     def __init__(self, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.leaf_count = 0
+        positional, named = list(map(_Argument, args)), {name: _Argument(x) for name, x in kwargs.items()}
+        as_written = [*positional, *named.values()]
+        self._bound = signature.bind(*positional, **named)
         self.defaults: list[Any] = []
-        positional = list(map(self._flatten, args))  # A lazy `*map(...)` would run after the keywords.
-        self._bound = signature.bind(*positional, **{k: self._flatten(x) for k, x in kwargs.items()})
         for name, parameter in signature.parameters.items():
             if name not in self._bound.arguments and parameter.default is not parameter.empty:
-                self._bound.arguments[name] = default = self._flatten(parameter.default)
-                self.defaults += filter(_is_passed, default.items)
+                self._bound.arguments[name] = default = _Argument(parameter.default)
+                as_written.append(default)
+                self.defaults += filter(_is_passed, tree.leaves(default.value))
         self._bound.apply_defaults()
-        self.leaves: list[Any] = []
-        self.numbers: list[int] = []
-        self.statics: list[Static] = []
-        self._variables: dict[int, int] = {}
-        self._arguments = dict(self._named())
-        self.key = tuple([(name, self._key(name, argument)) for name, argument in self._arguments.items()])
 
-    def _flatten(self, x: Any) -> _Argument:
-        items, structure = tree.flatten(x)
-        items = [resolved(x) if isinstance(x, Variable) else x for x in items]
-        argument = _Argument(structure, items, self.leaf_count)
-        self.leaf_count += sum(map(_is_passed, items))
-        return argument
+        self.leaves: list[Any] = []
+        self.statics: list[Static] = []
+        self._variables: dict[int, int] = {}  # the index in `leaves` of each Variable, by its id()
+        self._indices: list[int] = []  # the index in `leaves` of each leaf that the split found
+        self._arguments, self._found = dict(self._named()), _FunctionArguments()
+        self.key = tuple([(name, self._split(name, argument)) for name, argument in self._arguments.items()])
+
+        indices = [self._indices[at] for argument in as_written for at in argument.leaves]
+        number_of = {index: number for number, index in enumerate(indices)}
+        self.numbers, self.leaf_count = [number_of[index] for index in range(len(self.leaves))], len(indices)
 
     def _named(self) -> Iterator[tuple[str, _Argument]]:
         for name, given in self._bound.arguments.items():
@@ -117,67 +131,60 @@ class BoundCall:
                 pairs = given.items() if isinstance(given, dict) else enumerate(given)
                 yield from ((f"{name}[{at!r}]", each) for at, each in pairs)
 
-    def _key(self, name: str, argument: _Argument) -> Hashable:
-        parts: list[Any] = [self._structure_key(name, argument.structure)]
-        number = argument.first
-        for x in argument.items:
-            if not isinstance(x, Array):
-                teach_fast_path(type(x))
-            if not _is_passed(x):
-                parts.append(static_key(x))
-                if isinstance(x, METHODS):
-                    self.statics += Static(name, x.__func__), Static(name, x.__self__)
-                else:
-                    self.statics.append(Static(name, x, argument.structure is None))
-                continue
-            leaf = x if isinstance(x, Array | TensorSpec) else from_numpy(x)
-            place = len(self.leaves)
+    def _split(self, name: str, argument: _Argument) -> Hashable:
+        """Collect the leaves and the static values of one argument, and return its part of the key."""
+        found = self._found
+        found.name, found.key, found.statics = name, [], []
+        first_leaf, first_node = len(found.leaves), len(found.nodes)
+        argument.template = found.add(argument.value, Role.TREE)
+        argument.leaves = range(first_leaf, len(found.leaves))
+        for position, leaf in enumerate(found.leaves[first_leaf:]):
+            index = len(self.leaves)
             if isinstance(leaf, Variable):
-                place = self._variables.setdefault(id(leaf), place)
-                parts.append((type(leaf), leaf.trainable, place))
-            parts.append(_type_of(leaf, name))
-            if place == len(self.leaves):
+                leaf = resolved(leaf)
+                index = self._variables.setdefault(id(leaf), index)
+                found.key.append((type(leaf), leaf.trainable, position, index))
+            if index == len(self.leaves):
                 self.leaves.append(leaf)
-                self.numbers.append(number)
-            number += 1
-        return tuple(parts)
-
-    def _structure_key(self, name: str, structure: tree.Structure) -> Hashable:
-        if structure is None:
-            return None
-        cls, data, children = structure
-        teach_fast_path(cls)
-        if cls.__module__ not in ("builtins", "collections"):  # Its methods and data may capture things.
-            self.statics += [Static(name, x) for x in (cls, *tree.leaves(data))]
-        return cls, static_key(data), tuple([self._structure_key(name, child) for child in children])
+            self._indices.append(index)
+        for cls, data in found.nodes[first_node:]:
+            if cls.__module__ not in ("builtins", "collections"):  # Its methods and data may capture things.
+                self.statics += [Static(name, x) for x in (cls, *tree.leaves(data))]
+        for x in found.statics:
+            if isinstance(x, METHODS):
+                self.statics += Static(name, x.__func__), Static(name, x.__self__)
+            else:
+                self.statics.append(Static(name, x, x is argument.value))
+        return tuple(found.key)
 
     @property
-    def structures(self) -> list[tree.Structure]:
-        return [argument.structure for argument in self._arguments.values()]
+    def nodes(self) -> Sequence[object]:
+        """The classes and static data of the trees. The key has their ids, so a cache must hold them."""
+        return self._found.nodes
 
     def place_of(self, variable: Array) -> int | None:
-        """Which leaf a Variable is, if it was passed."""
+        """The index of a Variable in `leaves`, or None if it was not passed."""
         return self._variables.get(id(resolved(variable)))
 
     def attrs(self) -> tuple[Any, ...]:
         """The name and the value of each argument that is wholly static, as op callbacks get them."""
         attrs: list[Any] = []
-        for name, (structure, items, _) in self._arguments.items():
-            if not any(map(_is_passed, items)):
-                attrs += name, tree.unflatten(structure, iter(items))
+        for name, argument in self._arguments.items():
+            if not argument.leaves:
+                attrs += name, fill(argument.template, iter(()))
         return tuple(attrs)
 
     def features(self) -> dict[str, Feature]:
         features = {}
         for name, key in self.key:
-            items = self._arguments[name].items
+            items, structure = tree.flatten(self._arguments[name].value)
             shown = [f"{x.dtype}{list(x.shape)}" if _is_passed(x) else show(x) for x in items[:8]]
-            text = shown[0] if self._arguments[name].structure is None else f"({', '.join(shown)})"
+            text = shown[0] if structure is None else f"({', '.join(shown)})"
             features[name] = Feature(key, text, all(map(_is_passed, items)))
         return features
 
     def traced(self, trace: Trace) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments again, with an input of the trace for each leaf."""
+        """The arguments for the function's body, with a new input of the trace for each leaf."""
         stand_ins: list[Array] = []
         for leaf in self.leaves:
             stand_ins.append(tensor := trace.argument(TensorType(leaf.dtype, leaf.shape), leaf))
@@ -185,18 +192,9 @@ class BoundCall:
                 stand_ins[-1] = type(leaf)._holding(tensor, trainable=leaf.trainable, name=leaf.name)
                 vars(stand_ins[-1]).update(vars(leaf))
                 trace.stand_in(leaf, stand_ins[-1])
-        by_number = dict(zip(self.numbers, stand_ins, strict=True))
 
         def rebuild(argument: _Argument) -> Any:
-            numbers = iter(range(argument.first, self.leaf_count))
-
-            def replace(x: Any) -> Any:
-                if not _is_passed(x):
-                    return x
-                number = next(numbers)
-                return by_number[number] if number in by_number else stand_ins[self._variables[id(x)]]
-
-            return tree.unflatten(argument.structure, map(replace, argument.items))
+            return fill(argument.template, (stand_ins[self._indices[at]] for at in argument.leaves))
 
         return tuple(map(rebuild, self._bound.args)), {
             name: rebuild(x) for name, x in self._bound.kwargs.items()

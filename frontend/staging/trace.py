@@ -75,7 +75,7 @@ class Traced:
         # The key has the ids of these, so the trace must go when one does.
         self.keyed_by = [loosely(x) for _, x, _ in call.statics if goes_by_identity(x)]
         self.watches: list[weakref.ref[Any]] = []
-        self._structures = call.structures
+        self._nodes = call.nodes
         captured = [x for x in self.program.captures if isinstance(x, Array) and x._marks]
         self.also_passed = tuple(trace.passed_and_captured.values())
         self._places = [(x, call.place_of(x)) for x in (*captured, *self.also_passed)]
