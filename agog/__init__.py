@@ -23,7 +23,7 @@ from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
-from agog.frontend.lazy_import import late_module as _late_module
+from agog.frontend.lazy_import import lazy_module as _lazy_module
 from agog.frontend.models.files import load, save
 from agog.frontend.namespace import __array_namespace_info__
 from agog.frontend.ops.creation import (
@@ -207,7 +207,7 @@ if _typing.TYPE_CHECKING:
     from agog import debug, distributed, extend, fft, linalg, nn, optim
 else:
     for _name in "debug", "distributed", "extend", "fft", "linalg", "nn", "optim":
-        globals()[_name] = _late_module(f"agog.{_name}")
+        globals()[_name] = _lazy_module(f"agog.{_name}")
 
 __all__ = [
     "CancellationManager",

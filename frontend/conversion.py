@@ -68,7 +68,7 @@ def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHE
     refuse_mask(type(array))
     if context.trace is None or isinstance(array, np.generic):
         return from_literal(array, device)
-    tensor: Tensor = context.trace.lend(np.asarray(array), copy_of(array))
+    tensor: Tensor = context.trace.capture_numpy(np.asarray(array), copy_of(array))
     return tensor
 
 

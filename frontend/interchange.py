@@ -66,7 +66,7 @@ def _device_of(code: tuple[int, int]) -> Device:
         raise BufferError(str(error)) from None
 
 
-class _Lent:
+class _Export:
     """Holds a value's buffer, so that no update happens in it."""
 
     def __init__(self, value: Tensor) -> None:
@@ -80,7 +80,7 @@ class _Lent:
         self._hardware.wait_for_everyone()  # The borrower's kernels may be queued in streams of its own.
 
 
-def _value_to_lend(x: Array, how: str) -> Tensor:
+def _value_to_export(x: Array, how: str) -> Tensor:
     if x._spec.device is None or context.trace is not None:
         tracing.allow_read(x, how)
     value: Tensor = resolved_value(x)
@@ -92,7 +92,7 @@ def _value_to_lend(x: Array, how: str) -> Tensor:
 def to_dlpack(
     x: Array, stream: int | None, max_version: tuple[int, int] | None, dl_device: Any, copy: bool | None
 ) -> object:
-    value = _value_to_lend(x, "DLPack")
+    value = _value_to_export(x, "DLPack")
     moves = dl_device is not None and tuple(dl_device) != device_code(value)
     device = _device_of(dl_device) if moves else value.device
     if moves and _code_of(device) != tuple(dl_device):
@@ -114,22 +114,22 @@ def to_dlpack(
         is_copy = is_copy or loader.owner_of(old) is not None or not loader.replace(x, old, value)
     if stream != _NO_STREAM:
         device.hardware.hold_back(stream or _LEGACY_STREAM)
-    lent = _Lent(value)
-    return dlpack.lend(lent.memory, lent, max_version is not None and max_version[0] >= 1, is_copy)
+    export = _Export(value)
+    return dlpack.lend(export.memory, export, max_version is not None and max_version[0] >= 1, is_copy)
 
 
-_pinned: dict[tuple[int, int], _Lent] = {}
+_pinned: dict[tuple[int, int], _Export] = {}
 
 
 def cuda_interface(x: Array) -> dict[str, Any]:
     """A borrower keeps only the object alive, so the object keeps each buffer that it has described."""
     if device_code(x)[0] != dlpack.CUDA or x.dtype is bf16:
         raise AttributeError(f"{x._spec.type} on {x.device} has no __cuda_array_interface__")
-    lent = _Lent(_value_to_lend(x, "__cuda_array_interface__"))
-    if _pinned.setdefault(key := (id(x), lent.memory.address), lent) is lent:
+    export = _Export(_value_to_export(x, "__cuda_array_interface__"))
+    if _pinned.setdefault(key := (id(x), export.memory.address), export) is export:
         weakref.finalize(x, _pinned.pop, key).atexit = False
     x.device.hardware.wait()  # Not every borrower heeds a stream, nor takes what is marked as read-only.
-    return lent.memory._replace(address=lent.memory.address * bool(x.size)).interface(False) | {
+    return export.memory._replace(address=export.memory.address * bool(x.size)).interface(False) | {
         "stream": None
     }
 

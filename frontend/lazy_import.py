@@ -14,7 +14,7 @@ from types import ModuleType
 _lock = threading.RLock()  # `importlib.util.LazyLoader` has none before Python 3.12.3.
 
 
-def late_module(name: str) -> ModuleType:
+def lazy_module(name: str) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.find_spec(name)

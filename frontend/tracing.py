@@ -25,7 +25,7 @@ from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
 
-class Scope:
+class TraceScope:
     """What a traced tensor knows of its trace. Tensors are invisible to the garbage collector, so they must
     not lead back to the graph."""
 
@@ -37,7 +37,7 @@ class Symbol(NamedTuple):
     """What a traced tensor holds in place of memory."""
 
     value: Value
-    scope: Scope
+    scope: TraceScope
 
 
 @functools.lru_cache(1024)
@@ -104,10 +104,10 @@ def allow_read(x: Array, how: str) -> None:
             f"{trace.scope.name} is traced (at {user_location()}). Choose between values with ag.where or "
             "ag.cond, index with x[i + ag.arange(n)] in place of a slice, or do this outside the function"
         )
-    trace.peeked.append((x, loader.alias(x)))
+    trace.concretized.append((x, loader.alias(x)))
 
 
-class _Lent(NamedTuple):
+class _NumpyCapture(NamedTuple):
     """A NumPy array that a trace used, and a copy of what it held then."""
 
     array: np.ndarray[Any, Any]
@@ -123,15 +123,17 @@ class Trace:
     def __init__(self, name: str, *, is_library: bool = False) -> None:
         settings.fix()
         self.graph, self.is_library = Graph(name), is_library
-        self.scope = Scope(name, UNKNOWN if is_library else user_location())
+        self.scope = TraceScope(name, UNKNOWN if is_library else user_location())
         self.parent: Trace | None = context.trace
         self.sources: list[Any] = []
         self.arguments: list[Array] = []
         self.created: list[weakref.ref[Array]] = []  # Variables
         self.computed: dict[Value, Array] = {}  # on the way to their initial values
-        self.peeked: list[tuple[Any, Any]] = []  # tensors and NumPy arrays that Python read, and their values
-        self.handovers: list[tuple[Any, Any]] = []  # host callbacks, and the places that made them
-        self.lent: dict[int, _Lent] = {}  # by the number of the input
+        self.concretized: list[
+            tuple[Any, Any]
+        ] = []  # tensors and NumPy arrays that Python read, and their values
+        self.host_callbacks: list[tuple[Any, Any]] = []  # host callbacks, and the places that made them
+        self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the number of the input
         self.passed_and_captured: dict[int, Array] = {}
         self.request: Request | None = None
         self._names: collections.Counter[str] = collections.Counter()
@@ -218,21 +220,26 @@ class Trace:
             return traced(ops.constant(type=type, value=array.item() if array.size else 0))
         return traced(ops.literal(type=type, values=Numbers(type.dtype, array.tobytes())))
 
-    def lend(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
+    def capture_numpy(self, array: np.ndarray[Any, Any], snapshot: Tensor) -> Tensor:
         """Capture a NumPy array. `captures` decides whether it is read again on each call."""
-        self.lent[len(self.sources)] = _Lent(array, snapshot)
+        self.numpy_captures[len(self.sources)] = _NumpyCapture(array, snapshot)
         return traced(self._input(snapshot._spec.type, snapshot))
 
-    def last_lent(self, array: np.ndarray[Any, Any]) -> Tensor | None:
-        """What `lend` last gave for this array. To lend it again would count as another use."""
-        numbers = (number for number in reversed(self.lent) if self.lent[number].array is array)
+    def last_numpy_capture(self, array: np.ndarray[Any, Any]) -> Tensor | None:
+        """What `capture_numpy` last gave for this array. To lend it again would count as another use."""
+        numbers = (
+            number for number in reversed(self.numpy_captures) if self.numpy_captures[number].array is array
+        )
         return next((traced(self.graph.inputs[number]) for number in numbers), None)
 
     def captures(self) -> tuple[Any, ...]:
         """What each call must pass after its arguments. A NumPy array is read anew each time, unless the
         function itself changed it."""
         sources = list(self.sources)
-        for number, lent in self.lent.items():
-            if lent.array.astype(lent.snapshot.dtype.dtype).tobytes() == to_numpy(lent.snapshot).tobytes():
-                sources[number] = lent.array
+        for number, captured in self.numpy_captures.items():
+            if (
+                captured.array.astype(captured.snapshot.dtype.dtype).tobytes()
+                == to_numpy(captured.snapshot).tobytes()
+            ):
+                sources[number] = captured.array
         return tuple(sources[len(self.arguments) :])

@@ -17,15 +17,15 @@ class NodeType(NamedTuple):
     join: Callable[[Any, Sequence[Any]], Any]
 
 
-class Node(NamedTuple):
+class TreeDef(NamedTuple):
     """The structure of a tree that is not a leaf. That of a leaf is None."""
 
     type: type
     data: Hashable
-    children: tuple[Node | None, ...]
+    children: tuple[TreeDef | None, ...]
 
 
-Structure: TypeAlias = Node | None
+Structure: TypeAlias = TreeDef | None
 
 
 def _keys(mapping: dict[Any, Any]) -> Any:
@@ -117,7 +117,7 @@ def _structure(tree: Any, found: list[Any]) -> Structure:
         found.append(tree)
         return None
     children, data = kind.split(tree)
-    return Node(type(tree), data, tuple([_structure(child, found) for child in children]))
+    return TreeDef(type(tree), data, tuple([_structure(child, found) for child in children]))
 
 
 def unflatten(structure: Structure, items: Iterator[Any]) -> Any:
@@ -163,7 +163,7 @@ def children_like(node: Any, other: Any) -> list[Any] | None:
     return found if other_data == data and len(found) == len(list(children)) else None
 
 
-def steps(node: Any) -> list[str]:
+def child_paths(node: Any) -> list[str]:
     """How code would reach each child of a node."""
     if isinstance(node, dict):
         return [f"[{key!r}]" for key in node]

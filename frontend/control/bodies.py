@@ -72,8 +72,8 @@ class Body:
         first = len(trace.arguments)
         self.written = {id(self.captures[at - first]): x for at, x in final_values(self.graph).items()}
         if context.trace is not None:
-            context.trace.peeked += trace.peeked
-            context.trace.handovers += trace.handovers
+            context.trace.concretized += trace.concretized
+            context.trace.host_callbacks += trace.host_callbacks
 
     def arguments(self, given: Values, environment: Environment) -> Values:
         return [*given, *(environment[id(x)] for x in self.captures)]
@@ -120,7 +120,7 @@ class Writes:
         return own
 
 
-class _Opened(Program):
+class _InlinedProgram(Program):
     """It is the user's code, but a trace takes it in as it is, with no call around it."""
 
     def _emit(self, body: Graph, operands: Values) -> Values:
@@ -181,7 +181,7 @@ def run(
         devices = " and ".join(map(str, requests))
         raise TraceError(f"{name} asks for both {devices}, but it runs on one device (at {user_location()})")
     request = next(iter(requests.values()), None)
-    program: Program = _Opened(graph, (), as_tuple, is_staged=True, request=request)
+    program: Program = _InlinedProgram(graph, (), as_tuple, is_staged=True, request=request)
     if context.trace is None and not any(map(_holds_python, ops.all_ops(graph))):
         key = to_text(graph, locations=True), request
         program = _programs[key] = _programs.get(key) or program

@@ -25,7 +25,7 @@ from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
 
 
-class State:
+class LoopCarry:
     """`types` are those of the leaves, once `trace` has settled them."""
 
     def __init__(self, op: str, root: str, start: Any) -> None:
@@ -87,11 +87,11 @@ class State:
         """Trace the body, and if it refuses the present types, then on these."""
         if fallback is not None and fallback != self.types:
             with contextlib.suppress(TypeError):
-                return self._granting(make)
+                return self._retrying(make)
             self.types = fallback
-        return self._granting(make)
+        return self._retrying(make)
 
-    def _granting(self, make: Callable[[], Body]) -> Body:
+    def _retrying(self, make: Callable[[], Body]) -> Body:
         """Trace the body, and again if a branch or loop in it needs a Python number in another dtype."""
         tried = {(at, self.types[at]) for at in self._numbers}
         while True:
@@ -99,11 +99,13 @@ class State:
                 return make()
             except NestedTypeError as error:
                 numbers = {id(x): at for at, x in enumerate(self._given)}
-                own = [(numbers[id(x)], type) for x, type in error.wishes if id(x) in numbers]
-                granted = next((wish for wish in own if wish not in tried and self._retype(*wish)), None)
+                own = [(numbers[id(x)], type) for x, type in error.wanted if id(x) in numbers]
+                granted = next(
+                    (retyping for retyping in own if retyping not in tried and self._retype(*retyping)), None
+                )
                 if granted is None:
                     starts = [(self._leaves[at], type) for at, type in own if at not in self._numbers]
-                    error.wishes = [*error.wishes, *starts]
+                    error.wanted = [*error.wanted, *starts]
                     raise
                 tried.add(granted)
 

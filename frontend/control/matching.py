@@ -65,13 +65,13 @@ class Pair(NamedTuple):
 
 
 # Tensors from outside a branch or loop, each with the type that would have made it fit there.
-Wishes: TypeAlias = Sequence[tuple[Array, TensorType]]
+WantedTypes: TypeAlias = Sequence[tuple[Array, TensorType]]
 
 
 class NestedTypeError(TypeError):
     """A mismatch that an outer loop can mend, if one of these tensors is a Python number in its state."""
 
-    wishes: Wishes = ()
+    wanted: WantedTypes = ()
 
 
 class Mismatch(NamedTuple):
@@ -83,15 +83,15 @@ class Mismatch(NamedTuple):
     second: str
     cure: str
 
-    def error(self, pair: Pair, wishes: Wishes = ()) -> TypeError:
+    def error(self, pair: Pair, wanted: WantedTypes = ()) -> TypeError:
         message = (
             f"{self.op}: {pair.path} is {describe(pair.first)} {self.first}, but {describe(pair.second)} "
             f"{self.second} (at {user_location()}). {self.cure}"
         )
-        if not wishes or context.trace is None:
+        if not wanted or context.trace is None:
             return TypeError(message)
         error = NestedTypeError(message)
-        error.wishes = wishes
+        error.wanted = wanted
         return error
 
     def pairs(self, first: Any, second: Any, path: str | None = None) -> Iterator[Pair]:
@@ -105,8 +105,8 @@ class Mismatch(NamedTuple):
             return
         if kind is None or (others := tree.children_like(first, second)) is None:
             raise self.error(here)
-        for step, child, other in zip(tree.steps(first), kind.split(first)[0], others, strict=True):
-            yield from self.pairs(child, other, here.path + step)
+        for suffix, child, other in zip(tree.child_paths(first), kind.split(first)[0], others, strict=True):
+            yield from self.pairs(child, other, here.path + suffix)
 
 
 def require_leaf(op: str, path: str, x: Any) -> None:

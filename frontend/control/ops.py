@@ -11,7 +11,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.control.bodies import Body, Environment, Writes, run
-from agog.frontend.control.loop_carry import State
+from agog.frontend.control.loop_carry import LoopCarry
 from agog.frontend.control.matching import (
     Mismatch,
     as_leaf,
@@ -117,7 +117,7 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
     dtype that the body gives it.
     """
     require_functions("while_loop", cond=cond, body=body)
-    loop = State("while_loop", "state", state)
+    loop = LoopCarry("while_loop", "state", state)
 
     def holds(state: S) -> Tensor:
         return _flag("while_loop", "the condition", cond(state))
@@ -195,7 +195,7 @@ def scan(
     in its own row. A Python number in the carry takes the dtype that the body gives it.
     """
     require_functions("scan", body=body)
-    loop, structure = State("scan", "carry", carry), tree.flatten(xs)[1]
+    loop, structure = LoopCarry("scan", "carry", carry), tree.flatten(xs)[1]
     named = [(path, as_operand(x)) for path, x in named_leaves("scan", "xs", xs)]
     sequences, steps, count = [x for _, x in named], _length(named, length), len(loop.types)
     if _runs_in_python() and steps:

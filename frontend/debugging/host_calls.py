@@ -60,7 +60,7 @@ def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
         raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
     if context.trace is not None:
         frame, _ = user_frame()
-        context.trace.handovers.append((fn, frame and (frame.f_code, frame.f_lasti)))
+        context.trace.host_callbacks.append((fn, frame and (frame.f_code, frame.f_lasti)))
     _call_later("callback", fn, xs, named)
 
 

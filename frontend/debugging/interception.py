@@ -157,8 +157,8 @@ def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]
 def _data(x: Any, operands: _Arguments) -> Tensor:
     """NumPy data or a list, as the op took it: on no device, and floats at the precision they meet."""
     if isinstance(x, np.ndarray | np.generic):
-        lent = None if context.trace is None else context.trace.last_lent(x)
-        return from_numpy(x) if lent is None else lent
+        captured = None if context.trace is None else context.trace.last_numpy_capture(x)
+        return from_numpy(x) if captured is None else captured
     widest = widest_dtype(element_types(x))
     if widest is None or not widest.is_inexact:
         return library.asarray(x, device=ANYWHERE)

@@ -52,10 +52,10 @@ def _verify(subject: str, count: int, location: Location, *tensors: Tensor) -> N
             first = list(map(int, np.unravel_index(finite.argmin(), array.shape)))
             where = f" in {x._spec.type}, the first at {first}" if first else ""
             inputs = "".join(f"\n  input: {_describe(each)}" for each in tensors[count:])
-            raise NumericsError(f"{subject} has {_faults(array)}{where} (at {location}){inputs}")
+            raise NumericsError(f"{subject} has {_count_non_finite(array)}{where} (at {location}){inputs}")
 
 
-def _faults(array: np.ndarray[Any, Any]) -> str:
+def _count_non_finite(array: np.ndarray[Any, Any]) -> str:
     nans, infinities = np.isnan(array).sum(), np.isinf(array).sum()
     counts = (nans, "NaN", "NaNs"), (infinities, "infinity", "infinities")
     return " and ".join(f"{count} {one if count == 1 else many}" for count, one, many in counts if count)
@@ -70,5 +70,5 @@ def _describe(x: Tensor) -> str:
         low, high = finite.min(), finite.max()
         parts.append(f"{low:g}" if low == high else f"from {low:g} to {high:g}")
     if finite.size < array.size:
-        parts.append(f"already with {_faults(array)}")
+        parts.append(f"already with {_count_non_finite(array)}")
     return ", ".join(parts)

@@ -85,7 +85,7 @@ class Arguments:
             children, data = kind.split(x)
             self.nodes.append((cls, data))
             tag = cls, static_key(data)
-            return tree.Node(cls, data, tuple(self._add_children(list(children), tag, role, depth)))
+            return tree.TreeDef(cls, data, tuple(self._add_children(list(children), tag, role, depth)))
         return self._add_other(x, role, depth)
 
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
@@ -131,7 +131,7 @@ def fill(template: Any, leaves: Iterator[Any]) -> Any:
         return cls([fill(child, leaves) for child in template])
     if cls is MovingSlice:
         return template._replace(start=next(leaves))
-    if cls is tree.Node and (kind := tree.node_type(template.type)) is not None:
+    if cls is tree.TreeDef and (kind := tree.node_type(template.type)) is not None:
         return kind.join(template.data, [fill(child, leaves) for child in template.children])
     return template
 

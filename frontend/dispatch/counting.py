@@ -13,7 +13,7 @@ import numpy as np
 
 from agog.frontend.conversion import element_types, holds_arrays
 from agog.frontend.dispatch.arguments import OpArguments
-from agog.frontend.dispatch.op import BAD_INPUT, Case, F, Op, located
+from agog.frontend.dispatch.op import BAD_INPUT, F, Op, Specialization, located
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import symbol_of, value_of
@@ -33,11 +33,11 @@ class CountingOp(Op):
     """If the body needs a count, the result is `detour(op, *the caller's arguments)`."""
 
     def __init__(
-        self, body: Callable[..., Any], detour: Callable[..., Any], name: str | None, donated: int | None
+        self, body: Callable[..., Any], fallback: Callable[..., Any], name: str | None, donated: int | None
     ) -> None:
         super().__init__(body, name, donated)
-        self._detour = detour
-        self._detoured: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # what each key holds
+        self._fallback = fallback
+        self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # what each key holds
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -46,27 +46,27 @@ class CountingOp(Op):
             if context.trace is not None and context.trace.is_library:
                 raise
         try:
-            return self._detour(self, *args, **kwargs)
+            return self._fallback(self, *args, **kwargs)
         except BAD_INPUT as error:
             raise located(error, self._name) from None
 
-    def _trace(self, arguments: OpArguments) -> Case:
-        if arguments.cache_key in self._detoured:
+    def _trace(self, arguments: OpArguments) -> Specialization:
+        if arguments.cache_key in self._needs_count:
             raise NeedsCountError
         try:
             return super()._trace(arguments)
         except NeedsCountError:
-            self._detoured[arguments.cache_key] = arguments.held
+            self._needs_count[arguments.cache_key] = arguments.held
             raise
 
 
 def counting_op(
-    detour: Callable[..., Any], name: str | None = None, *, donated: int | None = None
+    fallback: Callable[..., Any], name: str | None = None, *, donated: int | None = None
 ) -> Callable[[F], F]:
     """As `named_op`, for a body that may raise `NeedsCountError`."""
 
     def decorate(body: F) -> F:
-        return cast(F, CountingOp(body, detour, name, donated))
+        return cast(F, CountingOp(body, fallback, name, donated))
 
     return decorate
 
@@ -93,5 +93,5 @@ def known_elements(x: Any) -> np.ndarray[Any, Any] | None:
         parts: list[Any] = list(map(known_elements, x))
         return None if any(part is None for part in parts) else np.array(parts)
     if trace is not None and isinstance(x, np.ndarray):
-        trace.peeked.append((x, x.copy()))
+        trace.concretized.append((x, x.copy()))
     return np.asarray(x)

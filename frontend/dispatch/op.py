@@ -25,7 +25,7 @@ from agog.runtime.native.structs import Role
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MAX_CASES = 64  # for one key
+MAX_SPECIALIZATIONS = 64  # for one key
 
 _ROLES = {"ArrayLike": Role.OPERAND, "Index": Role.INDEX, "Sequence[ArrayLike]": Role.TREE}
 
@@ -51,7 +51,7 @@ def _rebuilder(results: Any) -> Callable[..., Any]:
     )
 
 
-class Case(NamedTuple):
+class Specialization(NamedTuple):
     """A program, and for each scalar that it restricts: the leaf's number, its least and greatest word."""
 
     program: Program
@@ -89,7 +89,7 @@ class Op(Callee):
             **dict(zip(names, roles, strict=True)),
         }
         self._interceptor = Interceptor(self._name, body, names, roles, donated is not None)
-        self._cases: Bounded[Hashable, list[Case]] = Bounded(MAX_ENTRIES)
+        self._specializations: Bounded[Hashable, list[Specialization]] = Bounded(MAX_ENTRIES)
 
     def __repr__(self) -> str:
         return f"<agog op {self._name}>"
@@ -113,10 +113,10 @@ class Op(Callee):
         except BAD_INPUT as error:
             raise located(error, self._name) from None
 
-        def remember(route: DispatchEntry) -> None:
-            route.limits = [word for limit in limits for word in limit]
-            route.held += arguments.held
-            self._remember(args, kwargs, route)
+        def remember(entry: DispatchEntry) -> None:
+            entry.limits = [field for limit in limits for field in limit]
+            entry.held += arguments.held
+            self._remember(args, kwargs, entry)
 
         return program(arguments.leaves, remember if arguments.repeatable else None)
 
@@ -134,14 +134,14 @@ class Op(Callee):
             return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # one call fewer
         return self._miss(*operands)
 
-    def _find(self, arguments: OpArguments) -> Case | None:
+    def _find(self, arguments: OpArguments) -> Specialization | None:
         leaves: list[Any] = arguments.leaves
-        for case in self._cases.get(arguments.cache_key, ()):
-            if all(low <= leaves[number].word <= high for number, low, high in case.limits):
-                return case
+        for found in self._specializations.get(arguments.cache_key, ()):
+            if all(low <= leaves[number].bits <= high for number, low, high in found.limits):
+                return found
         return None
 
-    def _trace(self, arguments: OpArguments) -> Case:
+    def _trace(self, arguments: OpArguments) -> Specialization:
         with Trace(self._name, is_library=True) as trace:
             args, kwargs = arguments.traced(trace)
             try:
@@ -165,11 +165,14 @@ class Op(Callee):
             request=trace.request,
         )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
-        case = Case(
+        found = Specialization(
             program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
         )
-        self._cases[arguments.cache_key] = [case, *self._cases.get(arguments.cache_key, ())][:MAX_CASES]
-        return case
+        self._specializations[arguments.cache_key] = [
+            found,
+            *self._specializations.get(arguments.cache_key, ()),
+        ][:MAX_SPECIALIZATIONS]
+        return found
 
 
 def op(body: F) -> F:

@@ -37,7 +37,7 @@ from agog.runtime.profiling.profiles import one_step
 from agog.runtime.storage import Spec
 
 if TYPE_CHECKING:
-    from agog.frontend.gradients.pullbacks import Taped
+    from agog.frontend.gradients.pullbacks import TapedProgram
 
 MAX_PLANS = 64  # of one program: one for each choice of strides, and of inputs to watch
 
@@ -72,7 +72,7 @@ class Program:
         self.is_staged, self._donated, self._request = is_staged, donated, request
         self.sizes_vary = sizes_vary
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
-        self._variants: Bounded[tuple[int, ...], Taped | None] = Bounded(MAX_PLANS)
+        self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
 
     def __call__(self, arguments: Iterable[Leaf], remember: Remember = None) -> Any:
         return self._rebuilt(self._outputs(arguments, remember))
@@ -147,42 +147,42 @@ class Program:
             recording.record(active, leaves, results)
         return results[: len(self.graph.outputs)]
 
-    def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> Taped | None:
+    def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> TapedProgram | None:
         watched = tuple(
             [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
         )
         if not watched:
             return None
         try:
-            return self._variants[watched]
+            return self._taped_programs[watched]
         except KeyError:
-            from agog.frontend.gradients.pullbacks import Taped
+            from agog.frontend.gradients.pullbacks import TapedProgram
             from agog.passes.autodiff.reverse import Differentiation
 
         differentiation = Differentiation(self.graph, watched)
         taped = None
         if differentiation.differentiable:
-            taped = Taped(differentiation, watched, self.is_staged, self.sizes_vary)
-        self._variants[watched] = taped
+            taped = TapedProgram(differentiation, watched, self.is_staged, self.sizes_vary)
+        self._taped_programs[watched] = taped
         return taped
 
     def _run(
-        self, taped: Taped | None, leaves: Sequence[Leaf], device: Device, remember: Remember
+        self, taped: TapedProgram | None, leaves: Sequence[Leaf], device: Device, remember: Remember
     ) -> Sequence[Tensor] | None:
         counters.slow_path_calls += 1
-        inputs = [x if isinstance(x, Array) else x.word if x.data is None else x.data for x in leaves]
+        inputs = [x if isinstance(x, Array) else x.bits if x.data is None else x.data for x in leaves]
         specs = tuple([x._spec.resolved if isinstance(x, Array) else None for x in inputs])
         plan = self._plans.get((taped, specs, device))
         if plan is None:
-            strangers = {
+            remote = {
                 at: x
                 for at, x in enumerate(specs)
                 if x and x.device and x.device.hardware is not device.hardware
             }
-            if not all(self._can_reach(at, spec, device) for at, spec in strangers.items()):
+            if not all(self._can_reach(at, spec, device) for at, spec in remote.items()):
                 return None
             strides = tuple([() if spec is None else spec.strides for spec in specs])
-            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in strangers])
+            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in remote])
             graph = self.graph if taped is None else taped.forward
             boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
             plan = make_plan(graph, boundary, device, self.is_staged)

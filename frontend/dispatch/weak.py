@@ -10,10 +10,10 @@ from agog.ir.dtypes import f64, i64
 from agog.ir.types import TensorType
 
 
-def word_of(number: float) -> int:
+def bits_of(number: float) -> int:
     """The 64 bits by which a number is passed to a plan."""
-    word: int = struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number
-    return word
+    bits: int = struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number
+    return bits
 
 
 class Weak:
@@ -33,19 +33,19 @@ class Weak:
             if data is None
             else TensorType(data.dtype, data.shape)
         )
-        self.word = 0 if number is None else word_of(number)
+        self.bits = 0 if number is None else bits_of(number)
         self.limits = i64.limits
 
     def narrow(self, low: Any, high: Any) -> bool:
         """Whether the word is in [low, high]. The limits shrink to where the answer is the same."""
         least, greatest = self.limits
-        if self.word < low:
+        if self.bits < low:
             self.limits = least, min(greatest, low - 1)
-        elif self.word > high:
+        elif self.bits > high:
             self.limits = max(least, high + 1), greatest
         else:
             self.limits = max(least, low), min(greatest, high)
-        return bool(low <= self.word <= high)
+        return bool(low <= self.bits <= high)
 
     def __repr__(self) -> str:
         return repr(self.number)
@@ -74,11 +74,11 @@ def equals(x: object, number: float) -> bool:
         return isinstance(x, int | float) and x == number
     if x.number is None or (isinstance(x.number, int) and number != int(number)):
         return False
-    word = word_of(type(x.number)(number))
-    return x.narrow(word, word)
+    bits = bits_of(type(x.number)(number))
+    return x.narrow(bits, bits)
 
 
 def pinned(x: Weak) -> Any:
     """The number itself. The program will serve no other."""
-    x.narrow(x.word, x.word)
+    x.narrow(x.bits, x.bits)
     return x.number

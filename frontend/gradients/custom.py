@@ -12,7 +12,7 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math.elementwise import identity
-from agog.frontend.staging.captures.analysis import Survey
+from agog.frontend.staging.captures.analysis import CaptureAnalysis
 from agog.frontend.staging.captures.capture import Kind
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, location_of, symbol_of, traced
@@ -94,11 +94,11 @@ class _Rule:
         self._count = len(outputs)
 
     def pullback(self, wanted: bytes, given: bytes) -> tapes.Pullback:
-        def pull(*gradients: Tensor) -> tuple[Tensor | None, ...]:
+        def vjp(*gradients: Tensor) -> tuple[Tensor | None, ...]:
             arriving = dict(zip(compress(self._floats, given), gradients, strict=True))
             return tuple(compress(self.apply([arriving.get(at) for at in range(self._count)]), wanted))
 
-        return pull, tuple(compress(range(len(wanted)), wanted))
+        return vjp, tuple(compress(range(len(wanted)), wanted))
 
     def apply(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
         """One gradient, or None, for each tensor among the arguments."""
@@ -165,8 +165,8 @@ def _stage(
 
     def trace_rule(gradients: Sequence[Value | None], find: Callable[[Value], Value]) -> list[Value | None]:
         with _RuleTrace(rule.name, lambda value: find(from_outside.get(value, value))) as backward:
-            pulled = rule.apply([None if value is None else traced(value) for value in gradients])
-            return [None if x is None else backward.value_of(x) for x in pulled]
+            cotangents = rule.apply([None if value is None else traced(value) for value in gradients])
+            return [None if x is None else backward.value_of(x) for x in cotangents]
 
     cursor.location = location_of(rule.name)
     attrs = {"count": len(results), "arity": len(arguments), "rule": ops.CustomRule(rule.name, trace_rule)}
@@ -179,7 +179,7 @@ def _stage(
 def _capture_outer_values(trace: Trace, rule: Callable[..., Any]) -> dict[Value, Value]:
     """An input of the trace for each value of an enclosing one that the rule may read. By the time the rule
     is traced, it is too late to add any."""
-    tensors = [capture.value for capture in Survey(rule, ()).captures if capture.kind is Kind.TENSOR]
+    tensors = [capture.value for capture in CaptureAnalysis(rule, ()).captures if capture.kind is Kind.TENSOR]
     return {
         symbol.value: trace.value_of(x)
         for x in tensors

@@ -13,10 +13,10 @@ from agog.frontend.tensor import Array, Tensor
 from agog.ir.types import Shape
 
 # Given a target and its gradient: that of each source, or None.
-Pull = Callable[[Array, Tensor], Sequence[Tensor | None]]
+VJP = Callable[[Array, Tensor], Sequence[Tensor | None]]
 
 
-def jacobians(pull: Pull, target: Array, sources: Sequence[Array], batch: Shape, fills: bool) -> list[Any]:
+def jacobians(vjp: VJP, target: Array, sources: Sequence[Array], batch: Shape, fills: bool) -> list[Any]:
     """One for each source. The `batch` axes, which come first in both, appear only once in it. An unconnected
     source gives zeros if this `fills`, or else None."""
     shape = target.shape[len(batch) :]
@@ -24,7 +24,7 @@ def jacobians(pull: Pull, target: Array, sources: Sequence[Array], batch: Shape,
 
     def row(number: Tensor) -> list[Tensor | None]:
         seed = (arange(size).reshape(shape) == number).astype(target.dtype)
-        return list(pull(target, broadcast_to(seed, target.shape)))
+        return list(vjp(target, broadcast_to(seed, target.shape)))
 
     found = []
     for source, rows in zip(

@@ -18,7 +18,7 @@ from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.tapes import Pullback, Recording
 
 
-class Taped:
+class TapedProgram:
     """A program as it runs under a tape, with some of its inputs watched."""
 
     def __init__(
@@ -58,15 +58,15 @@ class Taped:
         origin, shared = user_location()._replace(name=context.name_scope), self._make_pullback
 
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
-            pull, positions = shared(wanted, given)
-            return functools.partial(_call_from, origin, pull), positions
+            vjp, positions = shared(wanted, given)
+            return functools.partial(_call_from, origin, vjp), positions
 
         return Recording(*self._tables, make_pullback)
 
 
-def _call_from(origin: Location, pull: Callable[..., tuple[Any, ...]], *args: Tensor) -> tuple[Any, ...]:
+def _call_from(origin: Location, vjp: Callable[..., tuple[Any, ...]], *args: Tensor) -> tuple[Any, ...]:
     with on_behalf_of(origin):
-        return pull(*args)
+        return vjp(*args)
 
 
 class _Pullback(ProgramCallee):

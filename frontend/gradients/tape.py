@@ -95,9 +95,9 @@ class GradientTape:
             with one_step():
                 return self.gradient(target, sources, output_gradients, unconnected_gradients)
         leaves, structure = self._checked(sources, unconnected_gradients)
-        flowing = seeds_for(target, output_gradients)
+        seeds = seeds_for(target, output_gradients)
         self._spend()
-        gradients = self._pull(flowing, leaves, self._persistent)
+        gradients = self._backward(seeds, leaves, self._persistent)
         if unconnected_gradients == "zero":
             gradients = [zeros_like(x) if g is None else g for x, g in zip(leaves, gradients, strict=True)]
         return tree.unflatten(structure, iter(gradients))
@@ -128,11 +128,11 @@ class GradientTape:
                         f"(at {user_location()})"
                     )
 
-        def pull(y: Array, seed: Tensor) -> list[Tensor | None]:
-            return self._pull({y._id: seed} if y._id else {}, leaves, keeps=True)
+        def vjp(y: Array, seed: Tensor) -> list[Tensor | None]:
+            return self._backward({y._id: seed} if y._id else {}, leaves, keeps=True)
 
         def of(y: Array) -> Any:
-            found = jacobians(pull, y, leaves, y.shape[:is_batched], unconnected_gradients == "zero")
+            found = jacobians(vjp, y, leaves, y.shape[:is_batched], unconnected_gradients == "zero")
             return tree.unflatten(structure, iter(found))
 
         self._spend()
@@ -165,12 +165,12 @@ class GradientTape:
                 self.__exit__()
             self._is_spent = True
 
-    def _pull(self, flowing: dict[int, Tensor], sources: list[Any], keeps: bool) -> list[Tensor | None]:
+    def _backward(self, seeds: dict[int, Tensor], sources: list[Any], keeps: bool) -> list[Tensor | None]:
         """The backward pass, from gradients by id. It frees the entries, unless it `keeps` them."""
         ids = tuple([source._id for source in sources])
         found: dict[int, Any] = dict.fromkeys(ids)
-        loader.walk_backward(self._tape, keeps, flowing, ids, found)
-        found |= flowing
+        loader.walk_backward(self._tape, keeps, seeds, ids, found)
+        found |= seeds
         gradients = [found[source_id] for source_id in ids]
         if len(set(ids)) < len(ids):  # One object twice would show an item assignment in both places.
             return [None if x is None else identity(x) for x in gradients]

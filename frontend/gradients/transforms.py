@@ -197,7 +197,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
                 seeds_for([pair.first for pair in pairs], [pair.second for pair in pairs]) if pairs else {}
             )
             seeds = {number: _conjugate(seed) for number, seed in seeds.items()}
-            found = zip(leaves, tape._pull(seeds, leaves, keeps=True), strict=True)
+            found = zip(leaves, tape._backward(seeds, leaves, keeps=True), strict=True)
             return tuple(
                 tree.unflatten(structure, (zeros_like(x) if g is None else _conjugate(g) for x, g in found))
             )

@@ -25,7 +25,7 @@ from agog.frontend.staging.input_signature import InputSignature
 from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.staging.retraces import Retraces, difference
 from agog.frontend.staging.signature import BoundCall, TensorSpec
-from agog.frontend.staging.trace import Traced, lazy_state_error
+from agog.frontend.staging.trace import CachedTrace, lazy_state_error
 from agog.frontend.tensor import Array
 from agog.ir import Graph
 from agog.runtime.callee import Callee, DispatchEntry
@@ -66,7 +66,7 @@ class Function(Callee, Generic[P, R]):
             )
         except ValueError:
             self._signature = _ANY_SIGNATURE
-        self._traces: dict[Hashable, list[Traced]] = {}
+        self._traces: dict[Hashable, list[CachedTrace]] = {}
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one that is held
         self._is_method, self._retraces = False, Retraces(self._name)
         self._passes = _checked(passes) if passes else ()
@@ -112,12 +112,12 @@ class Function(Callee, Generic[P, R]):
         """
         call = self._bind_conformed(self._inputs.completed(args, kwargs) if self._inputs else args, kwargs)
         traced, _ = self._find(call)
-        key, features = call.key, call.features()
+        key, argument_keys = call.key, call.argument_keys()
 
         def call_if_matching(*args: Any, **kwargs: Any) -> Any:
             other = self._bind_conformed(args, kwargs)
             if other.key != key:
-                name, old, new = difference(features, other.features())
+                name, old, new = difference(argument_keys, other.argument_keys())
                 raise TypeError(f"this trace of {self._name} takes {name} = {old.shown}, not {new.shown}")
             return self(*args, **kwargs)
 
@@ -148,29 +148,29 @@ class Function(Callee, Generic[P, R]):
             raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")
         traced, values = self._find(call)
         if context.trace is not None:
-            context.trace.peeked += traced.peeked
-            context.trace.handovers += traced.handovers
+            context.trace.concretized += traced.concretized
+            context.trace.host_callbacks += traced.host_callbacks
         first, traced.first = traced.first, None
         if context.listeners:
             return (first or traced.program).call_with_callbacks(context.listeners, call.leaves, call.attrs())
         if first is not None or values is None:
             return (first or traced.program)(call.leaves)
 
-        def remember(route: DispatchEntry) -> None:
-            captured = range(call.leaf_count, call.leaf_count + len(route.captures))
-            route.inputs = [*call.numbers, *captured]
-            route.captures = (*call.defaults, *route.captures, *traced.also_passed)
-            route.held.append(call.nodes)
+        def remember(entry: DispatchEntry) -> None:
+            captured = range(call.leaf_count, call.leaf_count + len(entry.captures))
+            entry.inputs = [*call.numbers, *captured]
+            entry.captures = (*call.defaults, *entry.captures, *traced.also_passed)
+            entry.held.append(call.nodes)
             for _, static, _ in call.statics:
-                route.depend_on(static)
-            if any(isinstance(x, np.ndarray) for x in route.captures):
+                entry.depend_on(static)
+            if any(isinstance(x, np.ndarray) for x in entry.captures):
                 teach_fast_path(np.ndarray)  # If the body made them all, nothing else has seen the type.
-            guards.add_to_route(traced.guards, values, route)
-            self._remember(args, kwargs, route)
+            guards.add_to_entry(traced.guards, values, entry)
+            self._remember(args, kwargs, entry)
 
         return traced.program(call.leaves, remember)
 
-    def _find(self, call: BoundCall) -> tuple[Traced, list[Any] | None]:
+    def _find(self, call: BoundCall) -> tuple[CachedTrace, list[Any] | None]:
         """The trace for a call, made now if need be, and the values that its guards found. There are none if
         a capture changes by itself."""
         statics = [static.value for static in call.statics]
@@ -179,36 +179,36 @@ class Function(Callee, Generic[P, R]):
         with self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock()):
             kept, changes = [], []
             for traced in self._traces.get(key, ()):
-                outcome = guards.check(traced.guards, statics) if traced.suits(call) else None
+                outcome = guards.check(traced.guards, statics) if traced.applies_to(call) else None
                 if isinstance(outcome, list):
                     return traced, outcome
                 changes += [outcome] if outcome else []
                 if outcome is None or outcome.may_return:
                     kept.append(traced)
             traced = self._trace(call)
-            traced.keyed_by += map(guards.loosely, listeners)
+            traced.keyed_by += map(guards.weak_reference, listeners)
             self._store(key, [traced, *kept][:MAX_TRACES_PER_KEY])
-            features = self._inputs.without_sizes(call) if self._inputs else call.features()
-            self._retraces.note(call.key, features, changes[0] if changes else None, self._is_method)
+            argument_keys = self._inputs.without_sizes(call) if self._inputs else call.argument_keys()
+            self._retraces.note(call.key, argument_keys, changes[0] if changes else None, self._is_method)
             outcome = guards.check(traced.guards, statics)
             return traced, None if isinstance(outcome, Change) else outcome
 
-    def _trace(self, call: BoundCall) -> Traced:
+    def _trace(self, call: BoundCall) -> CachedTrace:
         sizes_vary = self._inputs is not None and self._inputs.sizes_vary
-        traced = Traced(self.python_function, self._name, call, sizes_vary, self._passes)
+        traced = CachedTrace(self.python_function, self._name, call, sizes_vary, self._passes)
         self.trace_count += 1
         if not traced.created_variables:
             return traced
         # Only a second run of the body shows whether it keeps the Variables or makes them anew.
         first: Program = traced.program
-        traced = Traced(self.python_function, self._name, call, sizes_vary, self._passes)
+        traced = CachedTrace(self.python_function, self._name, call, sizes_vary, self._passes)
         self.trace_count += 1
         if traced.created_variables:
             raise lazy_state_error(self._name)
         traced.first = first
         return traced
 
-    def _store(self, key: Hashable, traces: list[Traced]) -> None:
+    def _store(self, key: Hashable, traces: list[CachedTrace]) -> None:
         if len(self._traces.pop(key, ())) >= len(traces):
             self._forget()  # A trace was dropped, and its routes would keep it alive.
         if len(self._traces) >= MAX_KEYS:

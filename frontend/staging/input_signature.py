@@ -13,7 +13,7 @@ from agog.frontend.conversion import element_types, holds_arrays, widest_dtype
 from agog.frontend.dispatch.arguments import is_numpy_data
 from agog.frontend.ops.creation import asarray
 from agog.frontend.staging.captures.guards import show
-from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
+from agog.frontend.staging.signature import ArgumentKey, BoundCall, TensorSpec
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType, bf16
 from agog.ir.types import TensorType
@@ -55,8 +55,8 @@ class InputSignature:
                 f"parameters ({names}){' after self' * self._first}"
             )
         # The name in messages, whether it is a keyword too, and the default.
-        self._places = [(x.name, x.kind is x.POSITIONAL_OR_KEYWORD, x.default) for x in positional]
-        self._places += [(f"{rest}[{at}]", False, _Parameter.empty) for at in range(missing)]
+        self._positional = [(x.name, x.kind is x.POSITIONAL_OR_KEYWORD, x.default) for x in positional]
+        self._positional += [(f"{rest}[{at}]", False, _Parameter.empty) for at in range(missing)]
 
     def conform(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -64,7 +64,7 @@ class InputSignature:
         """The arguments with their data converted, or None if they fit as they are."""
         positional, named, changed = list(args), dict(kwargs), False
         for at, spec in enumerate(self.specs, self._first):
-            name, is_keyword, default = self._places[at]
+            name, is_keyword, default = self._positional[at]
             if at < len(args):
                 positional[at] = new = self._tree(name, spec, args[at])
                 changed |= new is not args[at]
@@ -83,19 +83,19 @@ class InputSignature:
 
     def completed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The arguments of `trace`: the specs themselves, if it was given none that they describe."""
-        described = (name for name, _, _ in self._places[self._first :][: len(self.specs)])
+        described = (name for name, _, _ in self._positional[self._first :][: len(self.specs)])
         return (
             (*args, *self.specs) if len(args) == self._first and kwargs.keys().isdisjoint(described) else args
         )
 
-    def without_sizes(self, call: BoundCall) -> dict[str, Feature]:
+    def without_sizes(self, call: BoundCall) -> dict[str, ArgumentKey]:
         """The features of a call, with the sizes that this lets vary left out of their keys."""
-        features = call.features()
-        for name in list(features)[self._first :][: len(self.specs)]:
-            key: Any = features[name].key
+        argument_keys = call.argument_keys()
+        for name in list(argument_keys)[self._first :][: len(self.specs)]:
+            key: Any = argument_keys[name].key
             parts: list[Hashable] = [part for part in key if not isinstance(part, TensorType)]
-            features[name] = features[name]._replace(key=tuple(parts))
-        return features
+            argument_keys[name] = argument_keys[name]._replace(key=tuple(parts))
+        return argument_keys
 
     def _mismatch(self, path: str, spec: Any, passed: str) -> str:
         return (
@@ -114,7 +114,7 @@ class InputSignature:
             raise TypeError(self._mismatch(path, spec, _shown(x)))
         children, data = kind.split(x)
         old = list(children)
-        paths = (path + step for step in tree.steps(x))
+        paths = (path + suffix for suffix in tree.child_paths(x))
         new = [self._tree(*each) for each in zip(paths, specs, old, strict=True)]
         return x if all(a is b for a, b in zip(old, new, strict=True)) else kind.join(data, new)
 

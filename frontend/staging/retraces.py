@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Hashable
 
 from agog.frontend.staging.captures.guards import Change
-from agog.frontend.staging.signature import Feature
+from agog.frontend.staging.signature import ArgumentKey
 from agog.runtime.bounded import Bounded
 from agog.runtime.locations import user_frame
 
@@ -17,30 +17,30 @@ MAX_CAUSES = 1024
 class Retraces:
     def __init__(self, name: str) -> None:
         self._name, self._count = name, 0
-        self._latest: dict[str, Feature] | None = None
+        self._latest: dict[str, ArgumentKey] | None = None
         # For each cause of a trace, the first key that it had. Both are hashed, to keep no argument alive.
         self._first_keys: Bounded[int, int] = Bounded(MAX_CAUSES)
 
     def note(
-        self, key: Hashable, features: dict[str, Feature], change: Change | None, is_method: bool
+        self, key: Hashable, argument_keys: dict[str, ArgumentKey], change: Change | None, is_method: bool
     ) -> None:
-        """Note a new trace. Its `features` leave out the sizes that may vary, and its `key` does not."""
+        """Note a new trace. Its `argument_keys` leave out the sizes that may vary, and its `key` does not."""
         if self._count >= RETRACES_BEFORE_WARNING:
             return
-        reason = hash((*(each.key for each in features.values()), change and (change.path, change.new)))
+        reason = hash((*(each.key for each in argument_keys.values()), change and (change.path, change.new)))
         if reason not in self._first_keys:
             self._first_keys[reason] = hash(key)
         if self._first_keys.get(reason) != hash(key):
             return  # It only repeats an earlier trace for other sizes.
-        latest, self._latest = self._latest, features
+        latest, self._latest = self._latest, argument_keys
         if latest is None:
             return
         if change is not None:
             cause = f"the captured {change.path} changed from {change.old} to {change.new}"
             cure = "Keep it in an ag.Variable, or pass it as a tensor"
         else:
-            name, old, new = difference(latest, features)
-            if not name or (is_method and name == next(iter(features))):
+            name, old, new = difference(latest, argument_keys)
+            if not name or (is_method and name == next(iter(argument_keys))):
                 return  # Each object has traces of its own.
             cause = f"the argument {name} changed from {old.shown} to {new.shown}"
             cure = (
@@ -54,9 +54,11 @@ class Retraces:
             warnings.warn(message, stacklevel=user_frame()[1])
 
 
-def difference(old: dict[str, Feature], new: dict[str, Feature]) -> tuple[str, Feature, Feature]:
+def difference(
+    old: dict[str, ArgumentKey], new: dict[str, ArgumentKey]
+) -> tuple[str, ArgumentKey, ArgumentKey]:
     """The first argument in which two calls differ, and its two features. The name is empty if none does."""
-    absent = Feature(None, "nothing", False)
+    absent = ArgumentKey(None, "nothing", False)
     for name in {**old, **new}:
         if old.get(name, absent).key != new.get(name, absent).key:
             return name, old.get(name, absent), new.get(name, absent)

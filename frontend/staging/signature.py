@@ -52,7 +52,7 @@ class Static(NamedTuple):
     is_whole_argument: bool = False
 
 
-class Feature(NamedTuple):
+class ArgumentKey(NamedTuple):
     """One argument's part of a key, and how a warning shows it."""
 
     key: Hashable
@@ -162,7 +162,7 @@ class BoundCall:
         """The classes and static data of the trees. The key has their ids, so a cache must hold them."""
         return self._found.nodes
 
-    def place_of(self, variable: Array) -> int | None:
+    def index_of(self, variable: Array) -> int | None:
         """The index of a Variable in `leaves`, or None if it was not passed."""
         return self._variables.get(id(resolved(variable)))
 
@@ -174,14 +174,14 @@ class BoundCall:
                 attrs += name, fill(argument.template, iter(()))
         return tuple(attrs)
 
-    def features(self) -> dict[str, Feature]:
-        features = {}
+    def argument_keys(self) -> dict[str, ArgumentKey]:
+        argument_keys = {}
         for name, key in self.key:
             items, structure = tree.flatten(self._arguments[name].value)
             shown = [f"{x.dtype}{list(x.shape)}" if _is_passed(x) else show(x) for x in items[:8]]
             text = shown[0] if structure is None else f"({', '.join(shown)})"
-            features[name] = Feature(key, text, all(map(_is_passed, items)))
-        return features
+            argument_keys[name] = ArgumentKey(key, text, all(map(_is_passed, items)))
+        return argument_keys
 
     def traced(self, trace: Trace) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments for the function's body, with a new input of the trace for each leaf."""

@@ -15,9 +15,9 @@ from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.statics import goes_by_identity
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.captures.analysis import Survey
+from agog.frontend.staging.captures.analysis import CaptureAnalysis
 from agog.frontend.staging.captures.assumptions import frozen_numbers, guards_for
-from agog.frontend.staging.captures.guards import loosely
+from agog.frontend.staging.captures.guards import weak_reference
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, symbol_of
@@ -33,8 +33,8 @@ from agog.runtime.locations import user_frame
 _warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
 
 
-class Traced:
-    """The program for one key. It holds while its `guards` do, and for calls that it `suits`."""
+class CachedTrace:
+    """The program for one key. It holds while its `guards` do, and for calls that it `applies_to`."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Traced:
         sizes_vary: bool,
         passes: Sequence[Any],
     ) -> None:
-        before = Survey(function, call.statics)
+        before = CaptureAnalysis(function, call.statics)
         with Trace(name) as trace:
             args, kwargs = call.traced(trace)
             passed = tree.leaves((args, kwargs))
@@ -62,36 +62,39 @@ class Traced:
             request=trace.request,
             sizes_vary=sizes_vary,
         )
-        after, self.handovers = Survey(function, call.statics, trace.handovers), trace.handovers
+        after, self.host_callbacks = (
+            CaptureAnalysis(function, call.statics, trace.host_callbacks),
+            trace.host_callbacks,
+        )
         if after.cut_at is not None:
             _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")
         for leaf in call.leaves:
             if isinstance(leaf, Variable) and not after.names.isdisjoint(vars(leaf)):
                 trace.resolve(leaf)  # The body may have read its name, so the trace is for this one alone.
-        self.guards, self.peeked = guards_for(trace, before, after), trace.peeked
+        self.guards, self.concretized = guards_for(trace, before, after), trace.concretized
         _warn_of_frozen_numbers(function, name, frozen_numbers(before, after))
         self.created_variables = bool(trace.created)
         self.first: Program | None = None  # for the first call only, if that one sets up state
         # The key has the ids of these, so the trace must go when one does.
-        self.keyed_by = [loosely(x) for _, x, _ in call.statics if goes_by_identity(x)]
+        self.keyed_by = [weak_reference(x) for _, x, _ in call.statics if goes_by_identity(x)]
         self.watches: list[weakref.ref[Any]] = []
         self._nodes = call.nodes
         captured = [x for x in self.program.captures if isinstance(x, Array) and x._marks]
         self.also_passed = tuple(trace.passed_and_captured.values())
-        self._places = [(x, call.place_of(x)) for x in (*captured, *self.also_passed)]
-        self._forms = list(map(_form, self.program.captures))
+        self._variable_indices = [(x, call.index_of(x)) for x in (*captured, *self.also_passed)]
+        self._capture_metadata = list(map(_metadata, self.program.captures))
         self._outer = [
             symbol for x in self.program.captures if isinstance(x, Array) and (symbol := symbol_of(x))
         ]
 
-    def suits(self, call: BoundCall) -> bool:
+    def applies_to(self, call: BoundCall) -> bool:
         """Whether its captures have kept their form, the same captured Variables are also arguments, and any
         outer trace is still open."""
-        if list(map(_form, self.program.captures)) != self._forms:
+        if list(map(_metadata, self.program.captures)) != self._capture_metadata:
             return False
         if not all(context.trace is not None and context.trace.can_see(symbol) for symbol in self._outer):
             return False
-        return all(call.place_of(variable) == place for variable, place in self._places)
+        return all(call.index_of(variable) == index for variable, index in self._variable_indices)
 
 
 def _rewritten(graph: Graph, passes: Sequence[Any]) -> Graph:
@@ -132,7 +135,7 @@ def _warn_of_frozen_numbers(function: Callable[..., Any], name: str, paths: Sequ
             _warned[id(function)] = function
 
 
-def _form(capture: Any) -> tuple[Any, ...]:
+def _metadata(capture: Any) -> tuple[Any, ...]:
     """What a graph depends on, and can change in place: `a.shape = ...`, or `v.trainable = ...`."""
     return capture.shape, capture.dtype, getattr(capture, "trainable", None)
 
@@ -150,7 +153,7 @@ def _rebuilder(structure: tree.Structure, items: Sequence[Any]) -> Callable[...,
     constants = {at: x for at, x in enumerate(items) if not isinstance(x, Array)}
     if not constants and structure is None:
         return None
-    if not constants and structure == tree.Node(tuple, None, (None,) * len(items)):
+    if not constants and structure == tree.TreeDef(tuple, None, (None,) * len(items)):
         return as_tuple
     if not items and structure is not None and structure.type is type(None):
         return _nothing

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from agog.backend.cpu.target import CpuTarget
-from agog.frontend.viewer.rows import ANY_GROUP, Mark
+from agog.frontend.viewer.rows import ANY_GROUP, RowMark
 from agog.ir import Graph, Operation, buffer, kernel, ops
 from agog.ir.graph import Location
 from agog.ir.primitive import Kind
@@ -20,7 +20,7 @@ from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
 
 
-class Group(NamedTuple):
+class FusionGroup(NamedTuple):
     """A launch, loop or branch of the last graph."""
 
     op: Operation
@@ -51,15 +51,15 @@ def _short_name(op: Operation) -> str:
     return str(op.attrs.get("by") or op.attrs.get("of") or op.name).partition(".")[2]
 
 
-def _clues(op: Operation, location: Location) -> Iterator[Hashable]:
+def _fingerprints(op: Operation, location: Location) -> Iterator[Hashable]:
     """What stays the same about an op's work while it is lowered and fused."""
-    place = id(location)
+    location_id = id(location)
     if op.primitive in (ops.matmul, kernel.matmul, buffer.matmul):
-        yield place, op.operands[0].shape, op.operands[1].shape
+        yield location_id, op.operands[0].shape, op.operands[1].shape
     elif not op.regions:
-        yield place, op.attrs.get("by") or op.attrs.get("of") or op.primitive
+        yield location_id, op.attrs.get("by") or op.attrs.get("of") or op.primitive
     if "nest" in op.attrs:
-        yield place, id(op.attrs["body"])
+        yield location_id, id(op.attrs["body"])
 
 
 def _launch_key(op: Operation) -> Hashable:
@@ -78,7 +78,7 @@ class Lineage:
         for name, lowered in stages(graph, boundary):
             self.graphs[name] = lowered
             if name == "optimized":
-                self.graphs.update(stages(self._told_apart(lowered), boundary, first=name))
+                self.graphs.update(stages(self._with_distinct_locations(lowered), boundary, first=name))
                 break
         buffers = self.graphs["buffers"]
         self.linker = Linker(buffers, target, not boundary.sizes_vary)
@@ -94,16 +94,22 @@ class Lineage:
         self._candidates: dict[Hashable, set[int]] = defaultdict(set)
         for number, group in enumerate(self.groups):
             for each in members(group.op):
-                places = each.location, self._original(each)
-                for clue in (id(each.location), *(x for place in places for x in _clues(each, place))):
-                    self._candidates[clue].add(number)
+                locations = each.location, self._original(each)
+                for fingerprint in (
+                    id(each.location),
+                    *(x for at in locations for x in _fingerprints(each, at)),
+                ):
+                    self._candidates[fingerprint].add(number)
 
-    def _told_apart(self, graph: Graph) -> Graph:
+    def _with_distinct_locations(self, graph: Graph) -> Graph:
         """The same graph with a Location object for each op, since those of one call may end far apart."""
         renamed, copies = {x: x for x in graph.inputs}, []
         for op in graph.ops:
             copy = op.copy(tuple([renamed[x] for x in op.operands]))
-            copy.attrs = {k: self._told_apart(x) if isinstance(x, Graph) else x for k, x in op.attrs.items()}
+            copy.attrs = {
+                k: self._with_distinct_locations(x) if isinstance(x, Graph) else x
+                for k, x in op.attrs.items()
+            }
             copy.location = Location(*op.location)
             self._originals[id(copy.location)] = op.location
             renamed.update(zip(op.results, copy.results, strict=True))
@@ -113,12 +119,12 @@ class Lineage:
     def _original(self, op: Operation) -> Location:
         return self._originals.get(id(op.location), op.location)
 
-    def _find_groups(self, graph: Graph, depth: int, driver: list[int]) -> Iterator[Group]:
+    def _find_groups(self, graph: Graph, depth: int, outer_kernels: list[int]) -> Iterator[FusionGroup]:
         for op in graph.ops:
             if is_control(op) or op.primitive in (buffer.launch, buffer.matmul, buffer.procedure):
                 launched, own = self._launched.get(_launch_key(op), (None, []))
-                kernels = own if launched is op else [*driver, *own]
-                yield Group(op, depth, kernels, is_inlined=not own)
+                kernels = own if launched is op else [*outer_kernels, *own]
+                yield FusionGroup(op, depth, kernels, is_inlined=not own)
                 for region in op.regions if is_control(op) else ():
                     yield from self._find_groups(region, depth + 1, kernels)
 
@@ -132,17 +138,19 @@ class Lineage:
         """The one group that does this op's work, or ANY_GROUP if none does or several might."""
         if op in self._numbers:
             return self._numbers[op]
-        clues = id(op.location), *_clues(op, op.location)
-        found = [self._candidates[clue] for clue in clues if clue in self._candidates]
+        fingerprints = id(op.location), *_fingerprints(op, op.location)
+        found = [
+            self._candidates[fingerprint] for fingerprint in fingerprints if fingerprint in self._candidates
+        ]
         common = set.intersection(*found) if found else set()
         return common.pop() if len(common) == 1 else ANY_GROUP
 
-    def marks(self, op: Operation, group: int) -> list[Mark]:
+    def marks(self, op: Operation, group: int) -> list[RowMark]:
         return [(origin, group) for origin in dict.fromkeys(map(self.origin, members(op)))]
 
-    def kernel_marks(self) -> list[list[Mark]]:
+    def kernel_marks(self) -> list[list[RowMark]]:
         """For each kernel, those of all the work that it does."""
-        marks: list[list[Mark]] = [[] for _ in self.codes]
+        marks: list[list[RowMark]] = [[] for _ in self.codes]
         for number, (op, _, kernels, _) in enumerate(self.groups):
             if len(kernels) == 1:
                 marks[kernels[0]] += self.marks(op, number)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agog.backend.cpu.target import CpuTarget
-from agog.frontend.viewer.lineage import Group, Lineage, called, is_control
+from agog.frontend.viewer.lineage import FusionGroup, Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
 from agog.frontend.viewer.sources import IRText, short_name, source_rows
 from agog.ir import Graph, Operation, Value, buffer, ops
@@ -50,7 +50,7 @@ def gather(
     }
 
 
-def _kernel_names(group: Group) -> str:
+def _kernel_names(group: FusionGroup) -> str:
     return ("in " if group.is_inlined else "") + " + ".join(f"kernel{at}" for at in group.kernels)
 
 
@@ -111,7 +111,7 @@ class _Stage:
         return end
 
 
-def _group_row(number: int, group: Group, lineage: Lineage) -> Row:
+def _group_row(number: int, group: FusionGroup, lineage: Lineage) -> Row:
     op = group.op
     row: Row = {
         "text": "    " * group.depth + ", ".join(called(op)),

@@ -8,12 +8,12 @@ ANY_GROUP = -1
 
 # The number of an origin, which is one call of an op in the source, and that of the fusion group which does
 # this part of its work. Two lines light each other up if they have a mark in common.
-Mark: TypeAlias = tuple[int, int]
+RowMark: TypeAlias = tuple[int, int]
 
 
 class Row(TypedDict, total=False):
     text: Required[str]
-    marks: list[Mark]
+    marks: list[RowMark]
     span: int  # how many of the rows below are selected with it
     group: int  # gives it a colour
     number: int  # in the margin

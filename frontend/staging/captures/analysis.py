@@ -18,10 +18,10 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.dispatch.statics import goes_by_identity, static_key
-from agog.frontend.staging.captures.bytecode import ANY_ATTRIBUTE, UNUSED, WHOLE, Uses, reads_of
+from agog.frontend.staging.captures.bytecode import ANY_ATTRIBUTE, ESCAPES, UNUSED, Uses, reads_of
 from agog.frontend.staging.captures.capture import MAPPINGS, MAX_ITEMS, Capture, Kind, entries_of, kind_of
-from agog.frontend.staging.captures.deferred import Deferred, Handover
-from agog.frontend.staging.captures.guards import probe, show
+from agog.frontend.staging.captures.deferred import HostCallback, HostCallbacks
+from agog.frontend.staging.captures.guards import apply_accessor, show
 from agog.frontend.staging.captures.libraries import Libraries, Watched, package_of
 from agog.frontend.staging.signature import Static
 from agog.runtime.callee import Callee
@@ -45,16 +45,19 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Survey:
+class CaptureAnalysis:
     """The `captures` of a function and of its static arguments, as things stand now, each after its parent.
 
     `names` are those that the code mentions. `cut_at` is the first capture that a limit cut short.
     """
 
     def __init__(
-        self, function: Callable[..., Any], statics: Sequence[Static], handovers: Iterable[Handover] = ()
+        self,
+        function: Callable[..., Any],
+        statics: Sequence[Static],
+        host_callbacks: Iterable[HostCallback] = (),
     ) -> None:
-        self.deferred = Deferred(handovers)
+        self.deferred = HostCallbacks(host_callbacks)
         self.captures: list[Capture] = []
         self.names: set[str] = set()
         self.cut_at: str | None = None
@@ -67,12 +70,14 @@ class Survey:
         self._fields: set[tuple[Probe, str]] = set()
         self._indexed: set[Capture] = set()
 
-        self._use(self._root(function, function.__name__ if inspect.isfunction(function) else "self"), WHOLE)
+        self._use(
+            self._root(function, function.__name__ if inspect.isfunction(function) else "self"), ESCAPES
+        )
         parameters = self._parameters(function)
         for number, (name, x, is_whole_argument) in enumerate(statics):
             if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # The key has their value.
                 argument = self._add(None, Probe.ROOT, number, name, x)
-                self._use(argument, parameters.get(name, WHOLE) if is_whole_argument else WHOLE)
+                self._use(argument, parameters.get(name, ESCAPES) if is_whole_argument else ESCAPES)
         while self._queue:
             while self._queue:
                 with contextlib.suppress(Exception):  # An object that cannot be looked into is left at that.
@@ -83,9 +88,9 @@ class Survey:
 
     # Making captures
 
-    def _add(self, parent: Capture | None, how: Probe, key: Any, path: str, value: Any) -> Capture:
+    def _add(self, parent: Capture | None, accessor: Probe, key: Any, path: str, value: Any) -> Capture:
         depth = parent.depth + 1 if parent else 0
-        self.captures.append(Capture(parent, how, key, path, value, kind_of(value), depth))
+        self.captures.append(Capture(parent, accessor, key, path, value, kind_of(value), depth))
         return self.captures[-1]
 
     def _root(self, x: Any, path: str) -> Capture:
@@ -93,29 +98,32 @@ class Survey:
             self._objects[id(x)] = self._add(None, Probe.ROOT, None, path, x)
         return self._objects[id(x)]
 
-    def _child(self, parent: Capture | None, how: Probe, key: Any, path: str = "") -> Capture | None:
+    def _child(self, parent: Capture | None, accessor: Probe, key: Any, path: str = "") -> Capture | None:
         """What a step leads to. None if it fails, which the function may never find out."""
         if parent is None:
             return None
-        if (parent, how, key) not in self._children:
-            self._children[parent, how, key] = None
+        if (parent, accessor, key) not in self._children:
+            self._children[parent, accessor, key] = None
             if len(self.captures) >= MAX_CAPTURES or parent.depth >= MAX_DEPTH:
                 self.cut_at = self.cut_at or parent.path
                 return None
             with contextlib.suppress(Exception):
-                value, again = probe(how, parent.value, key), probe(how, parent.value, key)
+                value, again = (
+                    apply_accessor(accessor, parent.value, key),
+                    apply_accessor(accessor, parent.value, key),
+                )
                 if (
                     value is again
                     or kind_of(value) is not Kind.PLAIN
                     or static_key(value) == static_key(again)
                 ):
-                    child = self._add(parent, how, key, path or _path(parent.path, how, key), value)
-                    child.is_fresh = value is not again and how is not Probe.LENGTH
-                    self._children[parent, how, key] = child
-        return self._children[parent, how, key]
+                    child = self._add(parent, accessor, key, path or _path(parent.path, accessor, key), value)
+                    child.is_fresh = value is not again and accessor is not Probe.LENGTH
+                    self._children[parent, accessor, key] = child
+        return self._children[parent, accessor, key]
 
     def _use(self, capture: Capture | None, uses: Uses) -> None:
-        if capture is None or (capture.kind is Kind.PLAIN and not uses.whole and not uses.steps):
+        if capture is None or (capture.kind is Kind.PLAIN and not uses.escapes and not uses.accesses):
             return
         capture.is_used = True
         capture.is_read |= uses.is_read
@@ -127,38 +135,41 @@ class Survey:
             self._queued.add((capture, uses))
             self._queue.append((capture, uses))
 
-    def _step(self, parent: Capture, how: Probe, key: Any, uses: Uses) -> None:
-        if child := self._child(parent, how, key):
+    def _follow_access(self, parent: Capture, accessor: Probe, key: Any, uses: Uses) -> None:
+        if child := self._child(parent, accessor, key):
             child.is_named = True
             self._use(child, uses)
             if child.is_fresh and child.kind not in (Kind.PLAIN, Kind.METHOD):
-                self._use(parent, WHOLE)  # to find what it is made from
+                self._use(parent, ESCAPES)  # to find what it is made from
 
     # Following values
 
     def _visit(self, capture: Capture, uses: Uses) -> None:
         x = capture.value
-        if self.deferred.accounts_for(x, uses.whole) and not uses.steps:
+        if self.deferred.accounts_for(x, uses.escapes) and not uses.accesses:
             if capture.kind is Kind.METHOD:
                 self._method(capture, UNUSED)
         elif capture.kind is Kind.METHOD:
-            self._method(capture, WHOLE)
+            self._method(capture, ESCAPES)
         elif capture.kind is Kind.TENSOR:
             self._offer_attributes(capture)  # A Variable has a name, and may be given more.
         elif capture.kind is Kind.NUMPY:
             capture.element_reads = max(capture.element_reads, _element_reads(uses))
         elif not (isinstance(x, ModuleType) and package_of(x.__name__) in _UNWATCHED_MODULES):
-            for (how, key), further in uses.steps.items():
-                if how is Probe.ATTRIBUTE:
+            for (accessor, key), further in uses.accesses.items():
+                if accessor is Probe.ATTRIBUTE:
                     self._attribute(capture, key, further)
-                elif how is Probe.LENGTH or not isinstance(x, dict) or key in x:  # A defaultdict would grow.
-                    self._step(capture, how, key, further)
+                elif (
+                    accessor is Probe.LENGTH or not isinstance(x, dict) or key in x
+                ):  # A defaultdict would grow.
+                    self._follow_access(capture, accessor, key, further)
             for name in uses.optional:
                 self._use(
-                    self._child(capture, Probe.CALL, _has(name), f"hasattr({capture.path}, {name!r})"), WHOLE
+                    self._child(capture, Probe.CALL, _has(name), f"hasattr({capture.path}, {name!r})"),
+                    ESCAPES,
                 )
-            if uses.whole and not capture.is_fresh:
-                self._whole(capture)
+            if uses.escapes and not capture.is_fresh:
+                self._visit_escaping(capture)
 
     def _method(self, method: Capture, uses: Uses) -> None:
         function, instance, holder = method.value.__func__, method.value.__self__, method.parent
@@ -167,37 +178,37 @@ class Survey:
             holder = self._child(
                 method, Probe.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
             )
-        self._use(holder, self._uses_of_self(function) if uses.whole else UNUSED)
+        self._use(holder, self._uses_of_self(function) if uses.escapes else UNUSED)
 
     def _attribute(self, owner: Capture, name: str, uses: Uses) -> None:
         x = owner.value
         defining = [cls for cls in type(x).__mro__ if name in vars(cls)]
         if name in _own_names(x) or not (defining or isinstance(x, ModuleType)):
-            self._step(owner, Probe.ATTRIBUTE, name, uses)
+            self._follow_access(owner, Probe.ATTRIBUTE, name, uses)
         elif not isinstance(x, ModuleType):  # To ask a module for anything else might start an import.
             found = vars(defining[0])[name]
             if isinstance(found, property | functools.cached_property):
                 # It may be slow or have effects, so look at what it reads and do not run it.
-                self._use(self._root(found, f"{owner.path}.{name}"), WHOLE)
+                self._use(self._root(found, f"{owner.path}.{name}"), ESCAPES)
                 getter = found.fget if isinstance(found, property) else found.func
                 self._use(owner, self._uses_of_self(getter))
             elif not (callable(found) and defining[0].__module__ in self._libraries):
-                self._step(owner, Probe.ATTRIBUTE, name, uses)
+                self._follow_access(owner, Probe.ATTRIBUTE, name, uses)
             elif owner.kind is Kind.CONTAINER and (name in _WRITERS or self.deferred.has_method(x, name)):
                 pass
             elif owner.kind is Kind.CONTAINER or issubclass(type(x), Watched):
-                self._use(owner, WHOLE)
+                self._use(owner, ESCAPES)
 
-    def _whole(self, capture: Capture) -> None:
+    def _visit_escaping(self, capture: Capture) -> None:
         x = capture.value
         if capture.kind is Kind.CONTAINER:
             self._items(capture)
         elif isinstance(x, FunctionType) and x.__globals__.get("__name__") not in self._libraries:
             self._code(x, capture.path)
         for part in _PARTS.get(type(x), ()):
-            self._step(capture, Probe.ATTRIBUTE, part, WHOLE)
+            self._follow_access(capture, Probe.ATTRIBUTE, part, ESCAPES)
         if inspect.getattr_static(x, "__wrapped__", None) is not None:
-            self._use(self._child(capture, Probe.ATTRIBUTE, "__wrapped__", capture.path), WHOLE)
+            self._use(self._child(capture, Probe.ATTRIBUTE, "__wrapped__", capture.path), ESCAPES)
         if not isinstance(x, Callee) and not (isinstance(x, ModuleType) and x.__name__ in self._libraries):
             self._offer_attributes(capture)
 
@@ -209,9 +220,9 @@ class Survey:
             outer = outer.parent
         container.entries = entries_of(x)
         if len(x) <= MAX_ITEMS and not isinstance(x, set):
-            self._use(self._child(container, Probe.LENGTH, None), WHOLE)
+            self._use(self._child(container, Probe.LENGTH, None), ESCAPES)
             for key in list(x) if isinstance(x, MAPPINGS) else range(len(x)):
-                self._use(self._child(container, Probe.ITEM, key), WHOLE)
+                self._use(self._child(container, Probe.ITEM, key), ESCAPES)
 
     def _code(self, function: FunctionType, path: str) -> None:
         code, space = function.__code__, function.__globals__
@@ -221,7 +232,7 @@ class Survey:
         for name, uses in reads.globals.items():
             self._use(self._child(self._root(space, "globals"), Probe.ITEM, name, name), uses)
         for name in reads.imports & sys.modules.keys():
-            self._use(self._root(sys.modules[name], name), WHOLE)
+            self._use(self._root(sys.modules[name], name), ESCAPES)
         # Cells and defaults are reached through the function. To hold them would keep their contents alive.
         root = self._root(function, path)
         for number, name in enumerate(code.co_freevars):
@@ -243,16 +254,16 @@ class Survey:
         if isinstance(function, Callee):
             function = getattr(function, "python_function", None)
         if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
-            return WHOLE
+            return ESCAPES
         return self._parameters(function).get(function.__code__.co_varnames[0], UNUSED)
 
     def _is_read_through_parent(self, capture: Capture) -> bool:
         """Whether code may read it with a computed key, or from its parent under another name."""
         parent = capture.parent
-        if parent in self._indexed and capture.probe is Probe.ITEM:
+        if parent in self._indexed and capture.accessor is Probe.ITEM:
             return True
-        is_whole = parent is not None and (parent in self._unmentioned or parent.entries is not None)
-        return is_whole and (capture.probe, capture.key) in self._fields
+        escapes = parent is not None and (parent in self._unmentioned or parent.entries is not None)
+        return escapes and (capture.accessor, capture.key) in self._fields
 
     # The attributes of objects that are used whole
 
@@ -281,7 +292,7 @@ class Survey:
         if issubclass(type(x), Watched):
             implied |= {*x._watched()}
             attributes = self._child(owner, Probe.ATTRIBUTE, "__dict__", f"vars({owner.path})")
-            self._use(self._child(attributes, Probe.LENGTH, None), WHOLE)  # A new one may hold parameters.
+            self._use(self._child(attributes, Probe.LENGTH, None), ESCAPES)  # A new one may hold parameters.
         self._take(owner, implied)
 
     def _take_mentioned(self) -> None:
@@ -293,16 +304,16 @@ class Survey:
     def _take(self, owner: Capture, names: set[str]) -> None:
         self._unmentioned[owner] -= names
         for name in sorted(names - {"__dict__", "__weakref__"}):
-            self._attribute(owner, name, WHOLE)
+            self._attribute(owner, name, ESCAPES)
             definitions = [vars(cls)[name] for cls in self._classes(owner.value) if name in vars(cls)]
             for overridden in definitions[1:]:  # what `super()` would find
-                self._use(self._root(overridden, f"{owner.path}.{name}"), WHOLE)
+                self._use(self._root(overridden, f"{owner.path}.{name}"), ESCAPES)
 
 
-def _path(parent: str, how: Probe, key: Any) -> str:
-    if how is Probe.LENGTH:
+def _path(parent: str, accessor: Probe, key: Any) -> str:
+    if accessor is Probe.LENGTH:
         return f"len({parent})"
-    return f"{parent}.{key}" if how is Probe.ATTRIBUTE else f"{parent}[{show(key)}]"
+    return f"{parent}.{key}" if accessor is Probe.ATTRIBUTE else f"{parent}[{show(key)}]"
 
 
 def _is_keyed_by_value(capture: Capture) -> bool:
@@ -312,7 +323,7 @@ def _is_keyed_by_value(capture: Capture) -> bool:
 
 def _stands_for_self(holder: Capture, method: Capture) -> bool:
     """Each capture of a container is surveyed afresh, so a new one for `self` would lead on for ever."""
-    is_from_class = method.probe is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
+    is_from_class = method.accessor is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
     return _is_keyed_by_value(holder) or (holder.kind is Kind.CONTAINER and is_from_class)
 
 
@@ -340,8 +351,8 @@ def _defaults(function: FunctionType) -> Iterable[tuple[str, int | str, str, Any
 
 
 def _element_reads(uses: Uses) -> int:
-    return uses.whole + sum(
+    return uses.escapes + sum(
         _element_reads(further)
-        for (how, key), further in uses.steps.items()
-        if how is Probe.ITEM or (how is Probe.ATTRIBUTE and key not in _METADATA)
+        for (accessor, key), further in uses.accesses.items()
+        if accessor is Probe.ITEM or (accessor is Probe.ATTRIBUTE and key not in _METADATA)
     )

@@ -16,15 +16,15 @@ import numpy as np
 
 from agog.frontend.dispatch.statics import static_key
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.captures.analysis import Survey
+from agog.frontend.staging.captures.analysis import CaptureAnalysis
 from agog.frontend.staging.captures.capture import MAX_ITEMS, Capture, Kind, entries_of
-from agog.frontend.staging.captures.guards import Guard, loosely, probe, show
+from agog.frontend.staging.captures.guards import Guard, apply_accessor, show, weak_reference
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace, symbol_of
 from agog.runtime.native.structs import Probe
 
 
-def guards_for(trace: Trace, before: Survey, after: Survey) -> list[Guard]:
+def guards_for(trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) -> list[Guard]:
     writer, changes = _Writer(), _OwnChanges(trace, before, after)
     for capture in after.captures:
         if capture.is_used and not changes.includes(capture):
@@ -35,21 +35,21 @@ def guards_for(trace: Trace, before: Survey, after: Survey) -> list[Guard]:
             and after.deferred.is_bound_to(capture.value)
         ):
             writer.same(capture)
-    for x, value in trace.peeked:
+    for x, value in trace.concretized:
         if isinstance(x, Array):
-            peeked = Capture(None, Probe.ROOT, None, "tensor", x, Kind.TENSOR)
-            writer.satisfies(peeked, functools.partial(_has_memory_of, value))
+            concretized = Capture(None, Probe.ROOT, None, "tensor", x, Kind.TENSOR)
+            writer.satisfies(concretized, functools.partial(_has_memory_of, value))
         elif np.array_equal(x, value, equal_nan=True):
-            peeked = Capture(None, Probe.ROOT, None, "an array that gives a shape", x, Kind.NUMPY)
-            writer.satisfies(peeked, functools.partial(_has_elements, _elements(x)))
+            concretized = Capture(None, Probe.ROOT, None, "an array that gives a shape", x, Kind.NUMPY)
+            writer.satisfies(concretized, functools.partial(_has_elements, _elements(x)))
     return writer.guards
 
 
-def frozen_numbers(before: Survey, after: Survey) -> list[str]:
+def frozen_numbers(before: CaptureAnalysis, after: CaptureAnalysis) -> list[str]:
     """The paths of the numbers that the function both changes and reads. A replay repeats neither."""
-    old = {x.place: x.value for x in before.captures if _is_number(x)}
-    read = (x for x in after.captures if x.is_read and _is_number(x) and x.place in old)
-    return list({x.place: x.path for x in read if static_key(x.value) != static_key(old[x.place])}.values())
+    old = {x.slot: x.value for x in before.captures if _is_number(x)}
+    read = (x for x in after.captures if x.is_read and _is_number(x) and x.slot in old)
+    return list({x.slot: x.path for x in read if static_key(x.value) != static_key(old[x.slot])}.values())
 
 
 def _is_number(capture: Capture) -> bool:
@@ -62,7 +62,7 @@ def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:
     x = capture.value
     if capture.kind is Kind.PLAIN and capture.is_fresh and capture.parent is not None:
         # The fast path compares addresses, so this needs a call.
-        writer.satisfies(capture.parent, functools.partial(_gives, capture.probe, capture.key, x), capture)
+        writer.satisfies(capture.parent, functools.partial(_gives, capture.accessor, capture.key, x), capture)
     elif capture.kind is Kind.PLAIN:
         writer.equal(capture)
     elif capture.kind is Kind.CONTAINER and not capture.is_fresh:
@@ -72,22 +72,22 @@ def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:
     elif capture.kind is not Kind.METHOD and not capture.is_fresh:
         writer.same(capture)
         # Ops read an array on each call, but what NumPy or Python computed from it is a constant.
-        if capture.element_reads and capture.element_reads > _times_lent(x, trace):
+        if capture.element_reads and capture.element_reads > _times_captured(x, trace):
             writer.satisfies(capture, functools.partial(_has_elements, _elements(x)))
 
 
 class _OwnChanges:
     """What the function did to its captures while it was traced. Ask about parents before their children."""
 
-    def __init__(self, trace: Trace, before: Survey, after: Survey) -> None:
+    def __init__(self, trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) -> None:
         self._trace, self._names = trace, after.names
-        self._old_values = {capture.place: capture.value for capture in before.captures}
+        self._old_values = {capture.slot: capture.value for capture in before.captures}
         self._old_entries = {id(x.value): x.entries for x in before.captures if x.entries is not None}
         self._changed_containers: set[Capture] = set()
 
     def includes(self, capture: Capture) -> bool:
         x = capture.value
-        old = self._old_values.get(capture.place)
+        old = self._old_values.get(capture.slot)
         if capture.kind is Kind.TENSOR and (symbol := symbol_of(x)) and symbol.scope is self._trace.scope:
             if any(old is source for source in self._trace.sources):
                 raise TraceError(
@@ -121,7 +121,11 @@ class _Writer:
     def same(self, capture: Capture) -> None:
         if capture.parent is not None:
             guard = self.guards[self._reach(capture)]
-            guard.test, guard.expected, guard.shown = "same", loosely(capture.value), show(capture.value)
+            guard.test, guard.expected, guard.shown = (
+                "same",
+                weak_reference(capture.value),
+                show(capture.value),
+            )
 
     def equal(self, capture: Capture) -> None:
         guard, value = self.guards[self._reach(capture)], capture.value
@@ -136,18 +140,22 @@ class _Writer:
     def _reach(self, capture: Capture) -> int:
         if capture not in self._numbers:
             source = 0 if capture.parent is None else self._reach(capture.parent)
-            key = loosely(capture.value) if capture.parent is None and capture.key is None else capture.key
+            key = (
+                weak_reference(capture.value)
+                if capture.parent is None and capture.key is None
+                else capture.key
+            )
             self._numbers[capture] = len(self.guards)
-            self.guards.append(Guard(capture.probe, source, key, capture.path))
+            self.guards.append(Guard(capture.accessor, source, key, capture.path))
         return self._numbers[capture]
 
 
-def _times_lent(array: np.ndarray[Any, Any], trace: Trace) -> int:
-    return sum(np.may_share_memory(array, lent.array) for lent in trace.lent.values())
+def _times_captured(array: np.ndarray[Any, Any], trace: Trace) -> int:
+    return sum(np.may_share_memory(array, captured.array) for captured in trace.numpy_captures.values())
 
 
-def _gives(how: Probe, key: Any, expected: Any, x: Any) -> bool:
-    return bool(static_key(probe(how, x, key)) == static_key(expected))
+def _gives(accessor: Probe, key: Any, expected: Any, x: Any) -> bool:
+    return bool(static_key(apply_accessor(accessor, x, key)) == static_key(expected))
 
 
 def _has_memory_of(old: Array, x: Array) -> bool:

@@ -17,7 +17,7 @@ _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
 _ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"
 _STATEMENT_ENDS = "STORE", "POP", "RETURN", "YIELD", "JUMP"
 
-_Word: TypeAlias = tuple[str, Any]  # an instruction's name and operand
+_Instruction: TypeAlias = tuple[str, Any]  # an instruction's name and operand
 
 ANY_ATTRIBUTE = (
     "__dict__"  # Among the names, it says that the code may read attributes that it does not name.
@@ -27,29 +27,29 @@ ANY_ATTRIBUTE = (
 @dataclass(eq=False)
 class Uses:
     """What code does with a value: the steps that it takes from it, and in how many places it uses it
-    `whole`, by calling it, passing it on or iterating over it. The `optional` attributes are those that it
+    `escapes`, by calling it, passing it on or iterating over it. The `optional` attributes are those that it
     asks for with `getattr` or `hasattr`.
 
     It `is_read` if the code loads it for more than its own update, as `n += 1` and `n = n + 1` are.
     `is_indexed` says the same of an item whose key is in a variable.
     """
 
-    steps: dict[tuple[Probe, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
-    whole: int = 0
+    accesses: dict[tuple[Probe, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
+    escapes: int = 0
     optional: set[str] = field(default_factory=set)
     is_read: bool = False
     is_indexed: bool = False
 
     def merge(self, other: Uses) -> None:
-        self.whole += other.whole
+        self.escapes += other.escapes
         self.optional |= other.optional
         self.is_read |= other.is_read
         self.is_indexed |= other.is_indexed
-        for step, uses in other.steps.items():
-            self.steps[step].merge(uses)
+        for access, uses in other.accesses.items():
+            self.accesses[access].merge(uses)
 
 
-WHOLE, UNUSED = Uses(whole=1), Uses()
+ESCAPES, UNUSED = Uses(escapes=1), Uses()
 
 
 @dataclass
@@ -79,15 +79,15 @@ def reads_of(code: CodeType, deferred: frozenset[tuple[CodeType, int]] = frozens
             pass  # Python 3.13 hands a cell to an inner function this way.
         elif "LOAD_FAST" in name or (name.startswith("LOAD") and name.endswith("DEREF")):
             if isinstance(operand, tuple):  # Python 3.13 has instructions that take two names.
-                reads.locals[operand[0]].whole += 1
+                reads.locals[operand[0]].escapes += 1
                 operand = operand[1]
             _follow(reads.locals[operand], instructions, at)
         elif name in (*_ATTRIBUTE_LOADS, "IMPORT_FROM"):
             reads.names.add(operand)
         elif name == "IMPORT_NAME":
             reads.imports.add(operand)
-    _note_reads(reads, list(_words(code, instructions)))
-    unseen = {x for x, count in deferred if reads.locals.get(x.co_name, UNUSED).whole <= count}
+    _note_reads(reads, list(_normalized(code, instructions)))
+    unseen = {x for x, count in deferred if reads.locals.get(x.co_name, UNUSED).escapes <= count}
     unseen -= {x for x in unseen if x.co_name in code.co_cellvars}  # Another inner function may call it.
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -97,7 +97,7 @@ def reads_of(code: CodeType, deferred: frozenset[tuple[CodeType, int]] = frozens
             texts = constant if isinstance(constant, tuple | frozenset) else [constant]
             reads.names.update(text for text in texts if isinstance(text, str))
     if "super" in reads.globals and code.co_argcount:
-        reads.locals[code.co_varnames[0]].whole += 1
+        reads.locals[code.co_varnames[0]].escapes += 1
     return reads
 
 
@@ -113,26 +113,26 @@ def _include(reads: Reads, nested: CodeType, inner: Reads) -> None:
 
 def _follow(uses: Uses, instructions: Sequence[dis.Instruction], load: int) -> None:
     """Note what the instructions after a load do with its value."""
-    steps, end = _steps_after(instructions, load)
-    for step in steps:
-        uses = uses.steps[step]
+    accesses, end = _accesses_after(instructions, load)
+    for access in accesses:
+        uses = uses.accesses[access]
     previous, is_alone = instructions[load - 1], isinstance(instructions[load].argval, str)
     called = previous.argval if previous.opname == "LOAD_GLOBAL" and is_alone else None
     match [(x.opname, x.argrepr or x.argval) for x in instructions[end : end + 2]]:
         case [("CALL", 1), *_] if called == "len":
-            uses.steps[Probe.LENGTH, None].whole += 1
+            uses.accesses[Probe.LENGTH, None].escapes += 1
         case _ if called in ("getattr", "hasattr") and _gets_constant(instructions, load - 1):
             uses.optional.add(instructions[end].argval)
-            uses.steps[Probe.ATTRIBUTE, instructions[end].argval].whole += called == "getattr"
+            uses.accesses[Probe.ATTRIBUTE, instructions[end].argval].escapes += called == "getattr"
         case _ if called and _computes_name(instructions, load - 1):
-            uses.whole += 1
-            uses.steps[Probe.ATTRIBUTE, "__dict__"].whole += 1
+            uses.escapes += 1
+            uses.accesses[Probe.ATTRIBUTE, "__dict__"].escapes += 1
         case [("STORE_ATTR" | "DELETE_ATTR", _), *_] | [("LOAD_CONST", _), ("STORE_SUBSCR", _)]:
             pass
         case [("LOAD_CONST", _), ("BINARY_OP", "+=")]:
             pass  # A count goes back where it came from, and so into no result.
         case _:
-            uses.whole += 1
+            uses.escapes += 1
 
 
 def _computes_name(instructions: Sequence[dis.Instruction], start: int) -> bool:
@@ -143,23 +143,25 @@ def _computes_name(instructions: Sequence[dis.Instruction], start: int) -> bool:
 
 def _gets_constant(instructions: Sequence[dis.Instruction], start: int) -> bool:
     """Whether the call that starts here is like `getattr(x.y, "name")`, with at most a simple default."""
-    _, end = _steps_after(instructions, start + 1)
+    _, end = _accesses_after(instructions, start + 1)
     match [(x.opname, x.argval) for x in instructions[end : end + 3]]:
         case [("LOAD_CONST", str()), ("CALL", 2), *_] | [("LOAD_CONST", str()), _, ("CALL", 3)]:
             return True
     return False
 
 
-def _steps_after(instructions: Sequence[dis.Instruction], load: int) -> tuple[list[tuple[Probe, Any]], int]:
+def _accesses_after(
+    instructions: Sequence[dis.Instruction], load: int
+) -> tuple[list[tuple[Probe, Any]], int]:
     """The steps that follow a load, and the number of the first instruction after them."""
-    steps, at = [], load + 1
-    while found := _step(instructions[at : at + 4]):
-        steps.append(found[0])
+    accesses, at = [], load + 1
+    while found := _first_access(instructions[at : at + 4]):
+        accesses.append(found[0])
         at += found[1]
-    return steps, at
+    return accesses, at
 
 
-def _step(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | None:
+def _first_access(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | None:
     """The step that these instructions begin with, and how many of them it takes."""
     match [x.opname for x in ahead]:
         case [name, *_] if name in _ATTRIBUTE_LOADS:
@@ -173,7 +175,7 @@ def _step(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | N
     return None
 
 
-def _words(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[_Word]:
+def _normalized(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[_Instruction]:
     """The instructions, spelt alike in every version of Python and for every kind of local."""
     cells = code.co_cellvars + code.co_freevars
     for x in instructions:
@@ -188,48 +190,48 @@ def _words(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iterator[
             yield x.opname.replace("_DEREF", "_LOCAL"), x.argval
 
 
-def _note_reads(reads: Reads, words: list[_Word]) -> None:
+def _note_reads(reads: Reads, instructions: list[_Instruction]) -> None:
     """The target of `x.t += 1` is no read of `x.t`: a COPY comes between `x` and the step."""
-    for start, (load, name) in enumerate(words):
+    for start, (load, name) in enumerate(instructions):
         if load not in ("LOAD_GLOBAL", "LOAD_LOCAL"):
             continue
-        steps, end = _place(words, start)
-        if _is_stored_back(words, start, end):
+        accesses, end = _access_path(instructions, start)
+        if _is_stored_back(instructions, start, end):
             continue
         uses = (reads.globals if load == "LOAD_GLOBAL" else reads.locals)[name]
-        for step in steps:
-            if step is None:
+        for access in accesses:
+            if access is None:
                 uses.is_indexed = True
                 break
-            uses = uses.steps[step]
+            uses = uses.accesses[access]
         else:
             uses.is_read = True
-        reads.fields.update(step for step in steps[-1:] if step and isinstance(step[1], str))
+        reads.fields.update(access for access in accesses[-1:] if access and isinstance(access[1], str))
 
 
-def _place(words: list[_Word], load: int) -> tuple[list[tuple[Probe, Any] | None], int]:
+def _access_path(instructions: list[_Instruction], load: int) -> tuple[list[tuple[Probe, Any] | None], int]:
     """The steps that follow a load, with None for a key in a variable, and where they end."""
-    steps: list[tuple[Probe, Any] | None] = []
+    accesses: list[tuple[Probe, Any] | None] = []
     at = load + 1
     while True:
-        match words[at : at + 2]:
+        match instructions[at : at + 2]:
             case [("LOAD_ATTR", name), _]:
-                steps.append((Probe.ATTRIBUTE, name))
+                accesses.append((Probe.ATTRIBUTE, name))
                 at += 1
             case [("LOAD_CONST" | "LOAD_LOCAL" | "LOAD_GLOBAL" as source, key), ("BINARY_SUBSCR", _)]:
-                steps.append((Probe.ITEM, key) if source == "LOAD_CONST" else None)
+                accesses.append((Probe.ITEM, key) if source == "LOAD_CONST" else None)
                 at += 2
             case _:
-                return steps, at
+                return accesses, at
 
 
-def _is_stored_back(words: list[_Word], start: int, end: int) -> bool:
+def _is_stored_back(instructions: list[_Instruction], start: int, end: int) -> bool:
     """Whether what these words load is part of a formula whose result goes only to the same place."""
-    *owner, (load, operand) = words[start:end]
+    *owner, (load, operand) = instructions[start:end]
     target = [*owner, (load.replace("LOAD", "STORE").replace("BINARY", "STORE"), operand)]
-    for at in range(end, len(words)):
-        if words[at][0].startswith(_STATEMENT_ENDS):
+    for at in range(end, len(instructions)):
+        if instructions[at][0].startswith(_STATEMENT_ENDS):
             break
-        if words[at][0] == "BINARY_OP" and words[at + 1 : at + 1 + len(target)] == target:
+        if instructions[at][0] == "BINARY_OP" and instructions[at + 1 : at + 1 + len(target)] == target:
             return True
     return False

@@ -64,7 +64,7 @@ class Capture:
     """
 
     parent: Capture | None
-    probe: Probe
+    accessor: Probe
     key: Any
     path: str
     value: Any
@@ -78,6 +78,6 @@ class Capture:
     element_reads: int = 0  # of a NumPy array: how many places in the code may read its elements
 
     @property
-    def place(self) -> tuple[int, Probe, Any]:
+    def slot(self) -> tuple[int, Probe, Any]:
         """Where the value is stored. It is the same in any two surveys that are both alive."""
-        return id(self.parent.value if self.parent else self.value), self.probe, self.key
+        return id(self.parent.value if self.parent else self.value), self.accessor, self.key

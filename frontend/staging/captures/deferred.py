@@ -9,17 +9,19 @@ from collections.abc import Callable, Hashable, Iterable
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any, TypeAlias
 
-Handover: TypeAlias = tuple[Callable[..., object], Hashable]  # a function, and the place that handed it over
+HostCallback: TypeAlias = tuple[
+    Callable[..., object], Hashable
+]  # a function, and the place that handed it over
 
 
-class Deferred:
+class HostCallbacks:
     """`counts` says in how many places each piece of code was handed over. If more places than that use it,
     some may call it in the trace."""
 
-    def __init__(self, handovers: Iterable[Handover] = ()) -> None:
+    def __init__(self, host_callbacks: Iterable[HostCallback] = ()) -> None:
         self._methods: set[tuple[int, str]] = set()
         places: set[tuple[CodeType, Hashable]] = set()
-        for function, place in handovers:
+        for function, place in host_callbacks:
             while type(function) is functools.partial:
                 function = function.func
             if isinstance(function, MethodType | BuiltinMethodType | MethodWrapperType):

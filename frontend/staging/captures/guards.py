@@ -20,7 +20,7 @@ from agog.runtime.native.structs import Probe
 
 _SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
 
-_PROBES: dict[Probe, Callable[[Any, Any], Any]] = {
+_ACCESSORS: dict[Probe, Callable[[Any, Any], Any]] = {
     Probe.CELL: lambda cell, _: cell.cell_contents,
     Probe.ATTRIBUTE: getattr,
     Probe.ITEM: operator.getitem,
@@ -30,11 +30,11 @@ _PROBES: dict[Probe, Callable[[Any, Any], Any]] = {
 }
 
 
-def probe(how: Probe, source: Any, key: Any) -> Any:
-    return _PROBES[how](source, key)
+def apply_accessor(accessor: Probe, source: Any, key: Any) -> Any:
+    return _ACCESSORS[accessor](source, key)
 
 
-def loosely(x: Any) -> Callable[[], Any]:
+def weak_reference(x: Any) -> Callable[[], Any]:
     """A weak reference if `x` takes one, so that a trace does not keep its captures' owners alive."""
     try:
         return weakref.ref(x)
@@ -56,21 +56,21 @@ class Guard:
     """One look, from the value of the guard numbered `source`.
 
     The key of a root is a reference to it, or the number of a static argument.
-    The value must be the `same` object as was `expected`, or an `equal` one, or it is only a `step`.
+    The value must be the `same` object as was `expected`, or an `equal` one, or it is only a `access`.
     """
 
-    probe: Probe
+    accessor: Probe
     source: int
     key: Any
     path: str
-    test: Literal["step", "same", "equal"] = "step"
+    test: Literal["none", "same", "equal"] = "none"
     expected: Callable[[], Any] = lambda: None
     shown: str = ""
 
     def holds(self, value: Any) -> bool:
         if self.test == "same":
             return value is self.expected() and value is not None  # A dead reference gives None.
-        return self.test == "step" or static_key(value) == static_key(self.expected())
+        return self.test == "none" or static_key(value) == static_key(self.expected())
 
 
 class Change(NamedTuple):
@@ -87,14 +87,14 @@ def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change
     values: list[Any] = []
     for guard in guards:
         try:
-            if guard.probe is Probe.ROOT:
+            if guard.accessor is Probe.ROOT:
                 value = statics[guard.key] if isinstance(guard.key, int) else guard.key()
             else:
-                value = probe(guard.probe, values[guard.source], guard.key)
+                value = apply_accessor(guard.accessor, values[guard.source], guard.key)
         except Exception:  # Whatever user code raises here, the capture is gone.
             return Change(guard.path, guard.shown, "nothing", False)
         if not guard.holds(value):
-            if guard.probe is Probe.CALL:
+            if guard.accessor is Probe.CALL:
                 return Change(guard.path, guard.shown, "other contents", False)
             old = guard.expected()  # If it is an array, only the old trace may be keeping it alive.
             is_alive = old is not None and not issubclass(type(old), Array | np.ndarray)
@@ -103,13 +103,18 @@ def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change
     return values
 
 
-def add_to_route(guards: Sequence[Guard], values: Sequence[Any], route: DispatchEntry) -> None:
+def add_to_entry(guards: Sequence[Guard], values: Sequence[Any], entry: DispatchEntry) -> None:
     """Have the fast path check that each guard finds the very object that it found now."""
     words: list[int] = []
     for guard, value in zip(guards, values, strict=True):
-        expected = value if guard.probe is Probe.LENGTH else 0 if guard.test == "step" else id(value)
-        words += guard.probe, guard.source, id(value if guard.probe is Probe.ROOT else guard.key), expected
-        if guard.test != "step" or guard.probe is Probe.ROOT:
-            route.depend_on(value)
-    route.guards = words
-    route.held.append(guards)
+        expected = value if guard.accessor is Probe.LENGTH else 0 if guard.test == "none" else id(value)
+        words += (
+            guard.accessor,
+            guard.source,
+            id(value if guard.accessor is Probe.ROOT else guard.key),
+            expected,
+        )
+        if guard.test != "none" or guard.accessor is Probe.ROOT:
+            entry.depend_on(value)
+    entry.guards = words
+    entry.held.append(guards)
