@@ -60,7 +60,7 @@ class Arguments:
 
     def __init__(self) -> None:
         self.leaves: list[Any] = []
-        self.key: list[Hashable] = []
+        self.key: list[object] = []
         self.statics: list[object] = []
         self.nodes: list[tuple[type, Any]] = []  # the class and static data of each node but tuples and lists
 
@@ -105,7 +105,7 @@ class Arguments:
     def _add_operand(self, x: Array | Weak) -> Any:
         return self._add_leaf(x, x._spec.type if isinstance(x, Array) else (Weak, x.type, x.data is None))
 
-    def _add_children(self, children: Sequence[Any], tag: Hashable, role: Role, depth: int) -> list[Any]:
+    def _add_children(self, children: Sequence[Any], tag: object, role: Role, depth: int) -> list[Any]:
         if self.max_depth is not None and depth > self.max_depth:
             raise ValueError(f"lists can be nested at most {self.max_depth} deep")
         self.key.append((tag, len(children)))

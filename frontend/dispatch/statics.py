@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable
 from types import MethodType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -19,10 +18,13 @@ from agog.runtime.native.structs import Role
 MAX_TYPES = 1024
 
 
-class BoundMethod:
+F = TypeVar("F")
+
+
+class BoundMethod(Generic[F]):
     """The base of agog's own counterparts to Python's bound methods."""
 
-    __func__: Callable[..., Any]
+    __func__: F
     __self__: object
 
 

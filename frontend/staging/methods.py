@@ -14,10 +14,8 @@ if TYPE_CHECKING:
     from agog.frontend.staging.function import Function
 
 
-class BoundFunction(BoundMethod):
+class BoundFunction(BoundMethod["Function[Any, Any]"]):
     """A staged method of one object."""
-
-    __func__: Function[Any, Any]
 
     def __init__(self, function: Function[Any, Any], instance: object) -> None:
         self.__func__, self.__self__ = function, instance

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from agog.frontend import tree
 from agog.frontend.conversion import as_dtype
@@ -141,7 +141,7 @@ class BoundCall:
         for position, leaf in enumerate(found.leaves[first_leaf:]):
             index = len(self.leaves)
             if isinstance(leaf, Variable):
-                leaf = resolved(leaf)
+                leaf = cast(Variable, resolved(leaf))
                 index = self._variables.setdefault(id(leaf), index)
                 found.key.append((type(leaf), leaf.trainable, position, index))
             if index == len(self.leaves):
