@@ -1,4 +1,4 @@
-"""Python numbers as tensors. Each device keeps the buffers of those that it saw last."""
+"""Makes eager tensors of rank 0 from Python numbers. Each device caches the buffers of recent ones."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def constant(number: float, dtype: DType, device: Device) -> Tensor:
     if tensor is None:
         with np.errstate(over="ignore"):
             array = as_stored(number, dtype)
-        # Memory that is borrowed or shared is never written, so no update can reach the other users of it.
+        # Memory that is borrowed or shared is never written, so an update cannot affect its other users.
         spec = spec_of(TensorType(dtype, ()), device)
         tensor = loader.borrow(spec, array, array.ctypes.data) if device.is_host else tensor_of(array, spec)
         if number == number:
@@ -40,7 +40,7 @@ def constant(number: float, dtype: DType, device: Device) -> Tensor:
 
 
 def is_shared(x: Tensor) -> bool:
-    """Whether `x` is, or is a view of, one of the recent constants."""
+    """Whether `x` uses the buffer of a cached constant, which other tensors may be using too."""
     if any(x._spec.strides) or x._spec.device is None:
         return False
     return any(x._address == each._address for each in list(_recent[x._spec.device].values()))

@@ -1,4 +1,8 @@
-"""From Python and NumPy data to tensors."""
+"""Converts Python and NumPy data to tensors, and dtype-like values to dtypes. `ag.asarray` is built on it.
+
+Eagerly, the data is copied or shared. In a trace, a NumPy array becomes a captured input that is read on each
+call, and small Python data becomes a literal in the graph.
+"""
 
 from __future__ import annotations
 
@@ -59,12 +63,13 @@ def copy_of(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE)
 
 
 def refuse_mask(cls: type) -> None:
+    """Raise a TypeError if this is the class of a NumPy masked array."""
     if cls is not np.ndarray and issubclass(cls, np.ndarray) and hasattr(cls, "mask"):
         raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
 
 
 def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
-    """As `copy_of`; but a trace captures the array, and so reads it on each call."""
+    """A tensor for NumPy data. Eagerly it is a copy. A trace captures an array, and reads it on each call."""
     refuse_mask(type(array))
     if context.trace is None or isinstance(array, np.generic):
         return from_literal(array, device)
@@ -73,7 +78,7 @@ def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHE
 
 
 def from_literal(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
-    """As `from_numpy`, for data that cannot change. A trace writes a little of that into its graph."""
+    """Like `from_numpy`, for data that cannot change. A trace embeds up to `MAX_LITERAL` elements."""
     if context.trace is None:
         return copy_of(array, device)
     if array.size > MAX_LITERAL:
@@ -100,7 +105,7 @@ def sharing(data: object, device: Device) -> Tensor | None:
 
 
 def element_types(data: Any, depth: int = 0) -> set[type]:
-    """The types of the things in nested lists, tuples and ranges."""
+    """The Python types of the elements of nested lists, tuples and ranges."""
     if isinstance(data, range):
         return {int}
     if not isinstance(data, list | tuple):
@@ -114,6 +119,7 @@ def element_types(data: Any, depth: int = 0) -> set[type]:
 
 
 def holds_arrays(types: set[type]) -> bool:
+    """Whether these `element_types` include a Tensor or a Variable."""
     return any(issubclass(each, Array) for each in types)
 
 
@@ -127,16 +133,20 @@ def widest_dtype(types: set[type]) -> DType | None:
 
 
 def from_python(data: Any, types: set[type], wanted: DType | None, device: Device = ANYWHERE) -> Tensor:
-    """A tensor of data that has these `element_types`. If it is not yet `wanted`, a cast loses no more."""
+    """A tensor for Python data that has these `element_types`.
+
+    Its dtype is `wanted` if the data converts to that directly. Otherwise it is one that holds the data
+    without loss, and the caller casts it.
+    """
     widest = widest_dtype(types)
     if widest is None:
         for each in types:
             refuse_mask(each)
         return from_numpy(np.asarray(data), device)
     if widest is f64 and wanted is not None and wanted.is_integer:
-        wanted = f64  # NumPy's cast would not saturate.
+        wanted = f64  # agog's cast to integers saturates, and NumPy's would not.
     if widest is c128 and wanted is not None and not wanted.is_complex:
-        wanted = c128  # The cast is then refused like any other.
+        wanted = c128  # The caller's cast then raises the usual error.
     dtype = wanted or as_dtype({f64: float, c128: complex}.get(widest, widest))
     try:
         if type(data) in (float, int, bool) and context.trace is None:

@@ -1,4 +1,8 @@
-"""Ops and rewrites from outside the package. Both are written with ordinary ops, on traced tensors."""
+"""`ag.extend`: lets users add ops and rewrite rules. Both are written with ordinary ops on traced tensors.
+
+A new op is an `ops.Composite`, which the `expand` pass replaces by its traced body. A rule is wrapped as a
+pass from graph to graph.
+"""
 
 from __future__ import annotations
 
@@ -41,12 +45,25 @@ def primitive(
     type_rule: Callable[..., TensorSpec] | None = None,
     derivative: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    """Make `body(*tensors, **attributes)` an op, called `name` ("dialect.op") in the IR. The compiler
-    replaces it by its body, so it fuses like any other, and every transform takes it.
+    """Make the decorated function `body(*tensors, **attributes)` a new op of the IR.
 
-    The attributes are its keyword-only parameters. `type_rule(*specs, **attributes)` gives the
-    `TensorSpec` of the result, or raises. `derivative(gradient, result, *tensors, **attributes)` gives a
-    gradient, or None, for each tensor. Both default to the body's.
+    The compiler replaces the op by its body, so it fuses like any other op and works with every transform.
+    The op's attributes are the body's keyword-only parameters. The body must return one tensor, and may use
+    only its operands.
+
+    Args:
+        name: The op's name in the IR, as "dialect.op". The dialect cannot be one of agog's.
+        type_rule: `type_rule(*specs, **attributes)` returns the `TensorSpec` of the result, or raises. By
+            default the type is inferred from the body.
+        derivative: `derivative(gradient, result, *tensors, **attributes)` returns a gradient, or None, for
+            each tensor. By default the body is differentiated.
+
+    Example:
+        >>> @ag.extend.primitive("example.scale")
+        ... def scale(x, *, by):
+        ...     return x * by
+        >>> scale(ag.asarray([1.0, 2.0]), by=3)
+        Tensor([3., 6.], dtype=float32)
     """
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ValueError(
@@ -61,7 +78,7 @@ def primitive(
         def emit(operands: Sequence[ArrayLike], **attrs: Any) -> Tensor:
             dtype = common_dtype(*operands)  # for Python numbers
             values = [as_value(x, None if isinstance(x, Array) else dtype) for x in operands]
-            definition.infer(*(x.type for x in values), **attrs)  # so that its errors keep their classes
+            definition.infer(*(x.type for x in values), **attrs)  # Emitting would wrap its errors.
             return traced(record(*values, **attrs))
 
         keywords = [each.name for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
@@ -88,7 +105,7 @@ def _operand(x: Any) -> Any:
 
 
 def _in_python(x: Any) -> Any:
-    """With tuples for lists, and Python's numbers for NumPy's, which IR text could not hold."""
+    """`x` with lists as tuples and NumPy scalars as Python numbers, so that IR text can hold it."""
     if isinstance(x, list | tuple):
         return tuple(map(_in_python, x))
     return x.item() if isinstance(x, np.generic) else x
@@ -104,6 +121,8 @@ def _attribute(name: str, key: str, x: Any) -> Any:
 
 
 class _Definition:
+    """A user's op: traces its body once for each combination of operand types and attributes."""
+
     def __init__(
         self,
         name: str,
@@ -154,7 +173,21 @@ class _Definition:
 
 
 class Match(NamedTuple):
-    """An operation as a rewrite sees it, with traced tensors for its values."""
+    """An operation that `made_by` found.
+
+    Attributes:
+        name: The op's name in the IR, such as "ag.add".
+        operands: Its operands, as traced tensors.
+        attrs: Its attributes, by name.
+
+    Example:
+        >>> @ag.function
+        ... def f(x):
+        ...     match = ag.extend.made_by(x + x, "ag.add")
+        ...     print(match.name, len(match.operands), match.attrs)
+        >>> _ = f.trace(ag.TensorSpec([2]))
+        ag.add 2 {}
+    """
 
     name: str
     operands: tuple[Tensor, ...]
@@ -172,13 +205,32 @@ def _value(x: Tensor) -> Value:
 
 
 def made_by(x: Tensor, name: str) -> Match | None:
-    """In a rewrite: the operation that computed `x`, if it is an op of this name."""
+    """In a rewrite, return the operation that computed `x` if it is an op of this name, or else None.
+
+    Example:
+        >>> @ag.extend.rewrite("ag.log")
+        ... def cancel_exp(x):
+        ...     inner = ag.extend.made_by(x, "ag.exp")
+        ...     return inner.operands[0] if inner else None
+        >>> f = ag.function(lambda x: ag.log(ag.exp(x)), passes=[cancel_exp])
+        >>> "ag.exp" in f.trace(ag.TensorSpec([2])).ir()
+        False
+    """
     op = _value(x).op
     return _match(op) if op is not None and op.primitive is _known(name) else None
 
 
 def constant_value(x: Tensor) -> float | None:
-    """In a rewrite: the number in every element of `x`, if it is a constant."""
+    """In a rewrite, return the number in every element of `x` if it is a constant, or else None.
+
+    Example:
+        >>> @ag.extend.rewrite("ag.multiply")
+        ... def double_by_adding(x, y):
+        ...     return x + x if ag.extend.constant_value(y) == 2 else None
+        >>> f = ag.function(lambda x: x * 2, passes=[double_by_adding])
+        >>> "ag.add" in f.trace(ag.TensorSpec([2])).ir()
+        True
+    """
     number: float | None = ops.constant_value(_value(x))
     return number
 
@@ -190,10 +242,21 @@ def _known(name: str) -> object:
 
 
 def rewrite(*names: str) -> Callable[[Callable[..., Any]], Callable[[Graph], Graph]]:
-    """Make `rule(*operands, **attributes)` a pass, which offers it each operation with one of these names.
+    """Turn the decorated function `rule(*operands, **attributes)` into a pass.
 
-    The rule returns a tensor of the same type to use in place of the result, or None to leave it. Its
-    operands are already rewritten. Give the pass to `ag.function(passes=...)` or `agog.passes.run`.
+    The pass calls the rule for each operation that has one of these names, with operands that are already
+    rewritten. The rule returns a tensor of the same type to replace the result, or None to keep it. Give the
+    pass to `ag.function(passes=...)` or `agog.passes.run`.
+
+    Args:
+        *names: Names of ops as the IR's text shows them. Each must have one result, no region and no effect.
+
+    Example:
+        >>> @ag.extend.rewrite("ag.exp")
+        ... def linearize(x):
+        ...     return 1 + x
+        >>> ag.function(ag.exp, passes=[linearize])(ag.asarray([0.0, 0.5]))
+        Tensor([1. , 1.5], dtype=float32)
     """
     if not names or not all(isinstance(name, str) and _known(name) for name in names):
         raise TypeError("rewrite takes the names of ops: write @rewrite('ag.add')")
@@ -215,6 +278,7 @@ def rewrite(*names: str) -> Callable[[Callable[..., Any]], Callable[[Graph], Gra
 
 
 def _offer(rule: Callable[..., Any], op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+    """Trace the rule on one operation. If it replaces the result, emit its ops and return the new value."""
     name = getattr(rule, "__name__", "a rewrite")
     if op.has_effect or len(op.results) != 1 or op.regions:
         raise IRError(f"{name} cannot rewrite {op.name}: only an op with one result, no region and no effect")

@@ -1,4 +1,8 @@
-"""Tensors that share memory with other libraries: DLPack both ways, and the CUDA array interface."""
+"""Shares memory with other libraries: DLPack in both directions, and the CUDA array interface.
+
+This decides when a tensor can be shared and when it must be copied. The capsules are in `runtime/dlpack.py`.
+The module loads on first use.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,10 @@ _LEGACY_STREAM, _NO_STREAM = 1, -1
 
 
 def warn_of_hidden_read() -> None:
-    """NumPy reads a watched tensor. SciPy then returns a tensor, so nothing shows that it has no gradient."""
+    """Warn if SciPy or scikit-learn is converting a tensor that a tape watches to NumPy.
+
+    Such a function may go on to return a tensor, so nothing else would show that the gradient was cut.
+    """
     (frame, level), library = user_frame(), None
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
@@ -67,7 +74,7 @@ def _device_of(code: tuple[int, int]) -> Device:
 
 
 class _Export:
-    """Holds a value's buffer, so that no update happens in it."""
+    """Holds a reference to an exported buffer, so that agog neither frees it nor updates it in place."""
 
     def __init__(self, value: Tensor) -> None:
         spec = value._spec
@@ -77,14 +84,14 @@ class _Export:
         self.memory = dlpack.Memory(type, value._address, _code_of(value.device))
 
     def __del__(self) -> None:
-        self._hardware.wait_for_everyone()  # The borrower's kernels may be queued in streams of its own.
+        self._hardware.wait_for_everyone()  # The consumer's kernels may be queued on its own streams.
 
 
 def _value_to_export(x: Array, how: str) -> Tensor:
     if x._spec.device is None or context.trace is not None:
         tracing.allow_read(x, how)
     value: Tensor = resolved_value(x)
-    if constants.is_shared(value):  # A borrower that wrote to it would change every such number.
+    if constants.is_shared(value):  # A consumer that wrote to it would corrupt the cached constant.
         loader.replace(x, value, value := copied(value, value.device))
     return value
 
@@ -105,12 +112,12 @@ def to_dlpack(
     is_odd = value.size and any(
         n > 1 and step <= 0 for n, step in zip(value.shape, value._spec.strides, strict=True)
     )
-    # A loaded file may not align its tensors, and a borrower that wrote to its pages would end the process.
+    # A memory-mapped file may be unaligned, and a consumer that wrote to its pages would crash the process.
     is_odd = is_odd or isinstance(loader.owner_of(value), mmap.mmap)
     is_copy = bool(copy or moves)
     if is_copy or (is_odd and copy is None):
         old, value = value, copied(value, device)
-        # So that even `ag.zeros(n)` is shared, `x` moves to the copy, unless it shows another's memory.
+        # Point `x` at the copy, so that even `ag.zeros(n)` is shared; but not if `x` views foreign memory.
         is_copy = is_copy or loader.owner_of(old) is not None or not loader.replace(x, old, value)
     if stream != _NO_STREAM:
         device.hardware.hold_back(stream or _LEGACY_STREAM)
@@ -122,13 +129,17 @@ _pinned: dict[tuple[int, int], _Export] = {}
 
 
 def cuda_interface(x: Array) -> dict[str, Any]:
-    """A borrower keeps only the object alive, so the object keeps each buffer that it has described."""
+    """The `__cuda_array_interface__` of `x`.
+
+    A consumer keeps only the object `x` alive, and `x` may later be given another buffer. So each buffer that
+    has been described stays pinned until `x` dies.
+    """
     if device_code(x)[0] != dlpack.CUDA or x.dtype is bf16:
         raise AttributeError(f"{x._spec.type} on {x.device} has no __cuda_array_interface__")
     export = _Export(_value_to_export(x, "__cuda_array_interface__"))
     if _pinned.setdefault(key := (id(x), export.memory.address), export) is export:
         weakref.finalize(x, _pinned.pop, key).atexit = False
-    x.device.hardware.wait()  # Not every borrower heeds a stream, nor takes what is marked as read-only.
+    x.device.hardware.wait()  # Some consumers ignore the stream, and some refuse data that is marked read-only.
     return export.memory._replace(address=export.memory.address * bool(x.size)).interface(False) | {
         "stream": None
     }
@@ -138,7 +149,7 @@ def _capsule_of(x: Any, home: Device, **demands: object) -> object:
     options = {} if (stream := home.hardware.stream) is None else {"stream": stream}
     try:
         return x.__dlpack__(max_version=dlpack.VERSION, **options, **demands)
-    except TypeError:  # It is older than versions.
+    except TypeError:  # The producer predates versioned DLPack.
         return x.__dlpack__(**options)
 
 
@@ -156,7 +167,7 @@ def from_dlpack(x: Any, device: Device | None, copy: bool | None) -> Tensor:
     except BufferError:
         if device in (None, ANYWHERE) or copy is False:
             raise
-        home, demands["dl_device"] = CPU, _code_of(CPU)  # Only its own library can fetch it.
+        home, demands["dl_device"] = CPU, _code_of(CPU)  # Ask the producer to copy it to the CPU.
     loan = dlpack.Loan(_capsule_of(x, home, **demands))
     (type_, address, code), device = loan.memory, home if device in (None, ANYWHERE) else device
     assert device is not None

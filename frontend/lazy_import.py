@@ -15,6 +15,7 @@ _lock = threading.RLock()  # `importlib.util.LazyLoader` has none before Python 
 
 
 def lazy_module(name: str) -> ModuleType:
+    """Return the module of this name. If it is not loaded yet, its code runs on first use."""
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.find_spec(name)

@@ -1,4 +1,4 @@
-"""What code that is written for any Array API library may ask of this one."""
+"""The Array API's entry points for library-neutral code: `__array_namespace__` and its inspection API."""
 
 from __future__ import annotations
 
@@ -19,8 +19,11 @@ VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 
 def _warn_of_lost_writes() -> None:
-    """`oaconvolve` adds its overlaps with `+=` on a slice. That only rebinds a name, which no op can tell
-    from a sound `+=`, so the warning comes when SciPy asks for the namespace."""
+    """Warn if the caller is SciPy's `oaconvolve`, which gives wrong results on tensors.
+
+    It applies `+=` to a slice and expects the original to change. On a tensor that only rebinds a name, and
+    no op can tell it from a correct `+=`. So the warning comes when SciPy asks for the namespace.
+    """
     (frame, level), is_affected = user_frame(), False
     while frame is not None and str(frame.f_globals.get("__name__")).startswith("scipy."):
         is_affected = is_affected or frame.f_code.co_name == "oaconvolve"
@@ -41,22 +44,47 @@ def namespace_for(api_version: str | None) -> ModuleType:
 
 
 class Info:
-    """The library's capabilities, devices and dtypes. Every device has the same dtypes."""
+    """The library's capabilities, devices and dtypes. Every device has the same dtypes.
+
+    Example:
+        >>> ag.__array_namespace_info__().capabilities()["boolean indexing"]
+        True
+    """
 
     def capabilities(self) -> dict[str, Any]:
-        """Masks and shapes that depend on data work eagerly, and not in a trace."""
+        """Return the optional features that agog has. Data-dependent shapes work only eagerly.
+
+        Example:
+            >>> ag.__array_namespace_info__().capabilities()["data-dependent shapes"]
+            True
+        """
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
 
     def default_device(self) -> Device:
-        """Where this thread's new tensors go."""
+        """Return the device on which this thread makes new tensors.
+
+        Example:
+            >>> print(ag.__array_namespace_info__().default_device())
+            cpu:0
+        """
         return default_device()
 
     def devices(self) -> tuple[Device, ...]:
-        """See `ag.devices`."""
+        """Return the available devices, as `ag.devices` does.
+
+        Example:
+            >>> print(ag.__array_namespace_info__().devices()[0])
+            cpu:0
+        """
         return tuple(devices())
 
     def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
-        """The dtypes that Python numbers become, and that of indices."""
+        """Return the dtypes that Python numbers become, and the dtype of indices.
+
+        Example:
+            >>> print(ag.__array_namespace_info__().default_dtypes()["real floating"])
+            float32
+        """
         if device is not None:
             find_device(device)
         real = settings.default_float
@@ -65,7 +93,16 @@ class Info:
     def dtypes(
         self, *, device: Device | str | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
-        """The standard's dtypes by name, or those of a kind as in `ag.isdtype`. Halves are not among them."""
+        """Return the standard's dtypes by name, which leaves out float16 and bfloat16.
+
+        Args:
+            device: Any available device. It makes no difference.
+            kind: Keep only the dtypes of this kind, as in `ag.isdtype`.
+
+        Example:
+            >>> list(ag.__array_namespace_info__().dtypes(kind="real floating"))
+            ['float32', 'float64']
+        """
         if device is not None:
             find_device(device)
         return {
@@ -74,5 +111,10 @@ class Info:
 
 
 def __array_namespace_info__() -> Info:
-    """An object that tells the library's capabilities, devices and dtypes."""
+    """Return an object that describes the library's capabilities, devices and dtypes.
+
+    Example:
+        >>> print(ag.__array_namespace_info__().default_dtypes()["indexing"])
+        int64
+    """
     return Info()

@@ -1,4 +1,4 @@
-"""`ag.configure`, `ag.release_memory` and `ag.debug.stats`."""
+"""Settings and counters of the whole process: `ag.configure`, `ag.release_memory` and `ag.debug.stats`."""
 
 from __future__ import annotations
 
@@ -20,10 +20,19 @@ def configure(
     default_float: DTypeLike | None = None,
     log_placement: bool | None = None,
 ) -> None:
-    """Change the settings of the process. All but the last must be set before the first op.
+    """Change the settings of the process. A setting that is None stays as it is.
 
-    `threads`: how many a kernel may use. `cpu_devices`: how many logical CPUs there are, from "cpu:0" on.
-    `default_float`: the dtype of Python floats. `log_placement`: whether each call tells stderr its device.
+    Args:
+        threads: How many threads a kernel may use.
+        cpu_devices: How many logical CPU devices there are, named from "cpu:0" on.
+        default_float: The dtype that Python floats become: float32, the default, or float64.
+        log_placement: Whether each call prints its device to stderr.
+
+    Raises:
+        RuntimeError: If any setting but `log_placement` is changed after the first op.
+
+    Example:
+        >>> ag.configure(default_float=ag.float32, log_placement=False)
     """
     for name, count, most in ("threads", threads, MAX_THREADS), ("cpu_devices", cpu_devices, MAX_CPUS):
         if count is not None and (type(count) is not int or not 1 <= count <= most):
@@ -48,18 +57,33 @@ def configure(
 
 
 def release_memory() -> None:
-    """Give back the memory that agog keeps for future tensors, on every device. It does that unasked when
-    its own allocations fail, so this is for the sake of other libraries."""
+    """Free the memory that agog has pooled for future tensors, on every device.
+
+    agog does this by itself when one of its allocations fails. Call it to make room for other libraries.
+
+    Example:
+        >>> x = ag.asarray(np.ones(1000))
+        >>> del x
+        >>> ag.release_memory()
+    """
     for hardware in HOST, *open_gpus():
         loader.empty_pool(hardware.heap)
 
 
 def stats() -> dict[str, int]:
-    """Counters for this process.
+    """Return this process's counters, by name.
 
-    `kernels_compiled`: runs of LLVM on a kernel. `disk_cache_hits`: entries read from the disk cache.
-    `slow_path_calls`: calls that ran through Python. `live_bytes`: memory that tensors hold now.
-    `allocated_bytes`: all that they were ever given, pooled or fresh.
+    - `kernels_compiled`: how many kernels LLVM has compiled.
+    - `disk_cache_hits`: how many entries were read from the disk cache.
+    - `slow_path_calls`: how many calls were dispatched by Python, and not by the native fast path.
+    - `live_bytes`: the memory that tensors hold now.
+    - `allocated_bytes`: all the memory that tensors were ever given, whether pooled or fresh.
+
+    Example:
+        >>> before = ag.debug.stats()["allocated_bytes"]
+        >>> x = ag.asarray(np.ones(1000, np.float32))
+        >>> ag.debug.stats()["allocated_bytes"] - before >= 4000
+        True
     """
     state = loader.state
     return dataclasses.asdict(counters) | {

@@ -1,4 +1,8 @@
-"""Tensors, and all that they share with Variables. Their operators are slots of the native core."""
+"""`Tensor`, and `Array`, the base class that it shares with `Variable`.
+
+The instances are structs of the native core, and their operators are native slots that call ops directly.
+This module imports no op: methods such as `sum` go through `library`.
+"""
 
 from __future__ import annotations
 
@@ -71,21 +75,34 @@ library = Library()
 
 @native_class(structs.Storage, _SLOTS)
 class Array(Storage):
-    """A Tensor or a Variable."""
+    """The base class of `Tensor` and `Variable`, which has their common attributes and methods.
+
+    Both take Python's arithmetic, bitwise and comparison operators and `@`, and NumPy's indices.
+
+    Example:
+        >>> x = ag.asarray([1.0, 2.0, 3.0])
+        >>> (x * 2 + 1)[1:]
+        Tensor([5., 7.], dtype=float32)
+    """
 
     __array_priority__ = 1000  # so that NumPy on the left of an operator leaves it to us
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis, as a tuple."""
         return self._spec.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._spec.dtype
 
     @property
     def device(self) -> Device:
-        """In a trace this is not known yet, unless there is only one: it is then `anywhere`."""
+        """The device that holds the elements.
+
+        In a trace it is not known yet, and is `anywhere`, unless the CPU is the only device.
+        """
         device = self._spec.device
         if device is None:
             return CPU if is_cpu_alone() else ANYWHERE
@@ -93,10 +110,12 @@ class Array(Storage):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._spec.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._spec.shape)
 
     @property
@@ -111,20 +130,26 @@ class Array(Storage):
 
     @property
     def real(self) -> Tensor:
-        """See `ag.real`."""
+        """The real part of each element. See `ag.real`."""
         return library.real(self)
 
     @property
     def imag(self) -> Tensor:
-        """See `ag.imag`."""
+        """The imaginary part of each element. See `ag.imag`."""
         return library.imag(self)
 
     @property
     def at(self) -> At:
-        """`x.at[index].set(v)` and `x.at[index].add(v)` return an updated tensor."""
+        """Functional updates: `x.at[index].set(v)` and `x.at[index].add(v)` return a new tensor.
+
+        Example:
+            >>> ag.zeros(3).at[1].set(5)
+            Tensor([0., 5., 0.], dtype=float32)
+        """
         return At(self)
 
     def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
+        """The elements, as a NumPy array. `how` names the operation, in case a trace must refuse it."""
         if self._spec.device is None or context.trace is not None:
             library.allow_read(self, how)
         array: np.ndarray[Any, Any] = read(self)
@@ -137,18 +162,39 @@ class Array(Storage):
         return array.item()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A read-only NumPy array that shares this value's memory, or holds a copy if that is a GPU's.
+        """Return the elements as a read-only NumPy array.
 
-        For bfloat16 it needs the package ml_dtypes.
+        The array shares the tensor's memory, or is a copy if the tensor is on a GPU. bfloat16 needs the
+        package ml_dtypes.
+
+        Raises:
+            TraceError: If the tensor is traced.
+
+        Example:
+            >>> ag.asarray([1.0, 2.0]).numpy()
+            array([1., 2.], dtype=float32)
         """
         return self._read("numpy()", to_numpy)
 
     def item(self) -> Any:
-        """The one element, as a Python number."""
+        """Return the only element, as a Python number.
+
+        Raises:
+            ValueError: If the tensor does not have exactly one element.
+
+        Example:
+            >>> ag.asarray([2.5]).item()
+            2.5
+        """
         return self._number("item()", ValueError)
 
     def tolist(self) -> Any:
-        """The elements, as nested lists of Python numbers."""
+        """Return the elements as nested lists of Python numbers.
+
+        Example:
+            >>> ag.asarray([[1, 2], [3, 4]]).tolist()
+            [[1, 2], [3, 4]]
+        """
         return self._read("tolist()").tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -161,7 +207,7 @@ class Array(Storage):
 
     @property
     def __numpy_dtype__(self) -> np.dtype[Any]:
-        """For `np.result_type(x)`, and so `jnp.asarray(x)`: NumPy reads `dtype` only if that is its own."""
+        """The dtype for `np.result_type(x)` and `jnp.asarray(x)`, since `x.dtype` is not one of NumPy's."""
         return self.dtype.dtype
 
     def __dlpack__(
@@ -172,7 +218,7 @@ class Array(Storage):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """A capsule that shares this value's memory. Whoever takes it must not write to it."""
+        """Return a DLPack capsule that shares this tensor's memory. The consumer must not write to it."""
         return library.interchange().to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -185,7 +231,7 @@ class Array(Storage):
         return interface
 
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
-        """NumPy calls this with what one of its functions made of this tensor."""
+        """NumPy calls this with the result of a ufunc. It refuses one that would cut a gradient."""
         operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
         if result.dtype.kind in "fcV" and any(loader.is_watched(context.tapes, x) for x in operands):
             raise ValueError(  # NumPy would take a TypeError for a wrong signature, and go on.
@@ -248,56 +294,106 @@ class Array(Storage):
         return str(self if self.shape or context.trace or not self._spec.device else to_numbers(self))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """The module `agog`."""
+        """Return the module `agog`, as the Array API asks."""
         return library.namespace_for(api_version)
 
     def to_device(self, device: Device | str, /, *, stream: None = None) -> Tensor:
-        """This value on a device. agog orders its own work, so there is no `stream` to choose."""
+        """Return this value on a device. agog orders its own work, so `stream` must be None.
+
+        Example:
+            >>> print(ag.ones(2).to_device("cpu").device)
+            cpu:0
+        """
         if stream is not None:
             raise ValueError(f"to_device: agog orders its own work, so `stream` must be None, not {stream!r}")
         return library.to_device(self, device)
 
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
-        """See `ag.astype`."""
+        """Cast the elements to a dtype. See `ag.astype`.
+
+        Example:
+            >>> ag.asarray([1.5, 2.5]).astype(ag.int32)
+            Tensor([1, 2], dtype=int32)
+        """
         return library.astype(self, dtype, copy=copy)
 
     def conj(self) -> Tensor:
-        """See `ag.conj`."""
+        """Return the complex conjugate of each element. See `ag.conj`.
+
+        Example:
+            >>> ag.asarray(1 + 2j).conj().item()
+            (1-2j)
+        """
         return library.conj(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        """See `ag.reshape`. The sizes may also be given one by one."""
+        """Return the same elements in a new shape, given as a tuple or size by size. See `ag.reshape`.
+
+        Example:
+            >>> ag.zeros(6).reshape(2, -1).shape
+            (2, 3)
+        """
         return library.reshape(self, shape[0] if len(shape) == 1 else shape)
 
-    # NumPy's functions call these with `dtype=None` and `out=None`.
+    # The reductions take `out` because `np.sum(x)` and its like call them with `out=None`.
 
     def sum(
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
-        """See `ag.sum`."""
+        """Return the sum of the elements. See `ag.sum`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([[1.0, 2.0], [3.0, 4.0]]).sum(axis=1)
+            Tensor([3., 7.], dtype=float32)
+        """
         return library.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
 
     def mean(
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
-        """See `ag.mean`."""
+        """Return the mean of the elements, after a cast to `dtype`. See `ag.mean`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 2.0]).mean()
+            Tensor(1.5, dtype=float32)
+        """
         x = self if dtype is None else self.astype(dtype, copy=False)
         return library.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
 
     def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.max`."""
+        """Return the greatest element. See `ag.max`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).max()
+            Tensor(3., dtype=float32)
+        """
         return library.max(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.min`."""
+        """Return the least element. See `ag.min`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).min()
+            Tensor(1., dtype=float32)
+        """
         return library.min(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.argmax`."""
+        """Return the index of the greatest element. See `ag.argmax`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).argmax()
+            Tensor(1, dtype=int64)
+        """
         return library.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.argmin`."""
+        """Return the index of the least element. See `ag.argmin`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).argmin()
+            Tensor(0, dtype=int64)
+        """
         return library.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
@@ -310,7 +406,7 @@ class Array(Storage):
             self.device.name,
         )
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # The native slots, declared for type checkers.
 
         def _binary(self, other: ArrayLike, /) -> Tensor: ...
         def _unary(self) -> Tensor: ...
@@ -328,7 +424,12 @@ class Array(Storage):
 
 
 class At:
-    """`x.at`: index it, then `set` or `add`."""
+    """What `x.at` returns. Index it, and then call `set` or `add`.
+
+    Example:
+        >>> ag.zeros(3).at[1:].add(2)
+        Tensor([0., 2., 2.], dtype=float32)
+    """
 
     __slots__ = ("_index", "_x")
     __iter__ = None  # or Python would index it with 0, 1, 2 and so on for ever
@@ -342,11 +443,21 @@ class At:
         return At(self._x, index)
 
     def set(self, value: ArrayLike) -> Tensor:
-        """A tensor like `x`, with `value` at the index. Where an index repeats, the last value wins."""
+        """Return a copy of `x` with `value` at the index. Where an index repeats, the last value wins.
+
+        Example:
+            >>> ag.zeros(3).at[[0, 0]].set([1.0, 2.0])
+            Tensor([2., 0., 0.], dtype=float32)
+        """
         return library.updated(self._x, self._index, value, False)
 
     def add(self, value: ArrayLike) -> Tensor:
-        """A tensor like `x`, with `value` added at the index. Where an index repeats, the values add up."""
+        """Return a copy of `x` with `value` added at the index. Where an index repeats, the values add up.
+
+        Example:
+            >>> ag.zeros(3).at[[0, 0]].add([1.0, 2.0])
+            Tensor([3., 0., 0.], dtype=float32)
+        """
         return library.updated(self._x, self._index, value, True)
 
 
@@ -356,9 +467,16 @@ def _no_out() -> NoReturn:
 
 @native_class(structs.Storage, {DEALLOC: "destroy_storage"}, is_final=True)
 class Tensor(Array):
-    """An array of numbers. It is a value: no write to one tensor ever changes another.
+    """An n-dimensional array of numbers. Make one with `ag.asarray`, `ag.zeros` or another op.
 
-    Make one with `ag.asarray`, `ag.zeros` and their kin.
+    A tensor is a value: a write to one tensor never changes another, not even a slice or a reshape of it.
+
+    Example:
+        >>> x = ag.asarray([1.0, 2.0, 3.0])
+        >>> y = x[:2]
+        >>> x[0] = 9
+        >>> x, y
+        (Tensor([9., 2., 3.], dtype=float32), Tensor([1., 2.], dtype=float32))
     """
 
     __module__ = "agog"
@@ -379,7 +497,7 @@ class Tensor(Array):
 
     @staticmethod
     def _unpickle(version: int, dtype: str, shape: Shape, data: bytes, device: str = CPU.name) -> Tensor:
-        """Stored pickles name this method, so it must stay. The CPU stands in for an absent device."""
+        """Stored pickles name this method, so it must stay. If the device is absent, the CPU is used."""
         if version != PICKLE_VERSION:
             raise ValueError(f"this tensor was pickled in format {version}, by a newer agog")
         type = TensorType(named(dtype), tuple(shape))

@@ -1,4 +1,8 @@
-"""Traces. While one is open, ops add to its graph, and tensors stand for the graph's values."""
+"""Tracing: while a `Trace` is open, ops append to its graph and return traced tensors.
+
+A traced tensor is an ordinary `Tensor` whose spec has no device, and which holds a `Symbol` in place of
+memory. Any other tensor or Variable that an op uses is captured: it becomes a further input of the graph.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,11 @@ from agog.runtime.storage import spec_of
 
 
 class TraceScope:
-    """What a traced tensor knows of its trace. Tensors are invisible to the garbage collector, so they must
-    not lead back to the graph."""
+    """Identifies a trace to its tensors.
+
+    They do not refer to the `Trace` itself: the garbage collector cannot see into tensors, so a reference
+    cycle through one would never be freed.
+    """
 
     def __init__(self, name: str, location: Location) -> None:
         self.name, self.location = name, location
@@ -48,6 +55,7 @@ def _traced_spec(type: TensorType) -> Any:
 
 
 def symbol_of(x: Array) -> Symbol | None:
+    """The symbol of a traced tensor, or None for an eager one."""
     return loader.owner_of(x) if x._spec.device is None else None
 
 
@@ -69,7 +77,10 @@ def traced(value: Value) -> Tensor:
 
 
 def location_of(name: str) -> Location:
-    """Where an op of this name is being called. A gradient's origin comes with a name scope of its own."""
+    """The location for an op of this name that is being called now.
+
+    In a backward pass it is the line and the name scope of the forward op.
+    """
     here = user_location()
     return Location(here.file, here.line, (here.name or context.name_scope) + name)
 
@@ -81,11 +92,19 @@ def ask_for(device: Device | str | None) -> None:
 
 
 def executing_eagerly() -> bool:
-    """Whether ops run at once, as they do everywhere but in the body of an `ag.function`."""
+    """Return whether ops run at once. They do everywhere but in a function that is being traced.
+
+    Example:
+        >>> ag.executing_eagerly()
+        True
+        >>> ag.function(ag.executing_eagerly)()
+        False
+    """
     return context.trace is None
 
 
 def escape_error(symbol: Symbol) -> TraceError:
+    """The error for a traced tensor that is used outside its trace."""
     made = symbol.value.op.location if symbol.value.op else symbol.scope.location
     return TraceError(
         f"a tensor made at {made}, while {symbol.scope.name} was being traced, is used outside that trace "
@@ -94,7 +113,11 @@ def escape_error(symbol: Symbol) -> TraceError:
 
 
 def allow_read(x: Array, how: str) -> None:
-    """Called before Python looks at the elements of `x`, if `x` is traced or a trace is open."""
+    """Check that Python may read the elements of `x`, when `x` is traced or a trace is open.
+
+    A trace can read only an eager Tensor, and not a Variable. The read is noted, so that the trace is guarded
+    on that value.
+    """
     symbol, trace = symbol_of(x), context.trace
     if symbol is not None and (trace is None or not trace.can_see(symbol)):
         raise escape_error(symbol)
@@ -108,16 +131,17 @@ def allow_read(x: Array, how: str) -> None:
 
 
 class _NumpyCapture(NamedTuple):
-    """A NumPy array that a trace used, and a copy of what it held then."""
+    """A NumPy array that a trace captured, and a copy of what it held at that moment."""
 
     array: np.ndarray[Any, Any]
     snapshot: Tensor
 
 
 class Trace:
-    """A graph being built. `sources` has what was passed or captured for each of its inputs.
+    """A graph under construction, which is the thread's current trace inside a `with` block.
 
-    In a library trace, which is the body of one op, other ops simply run their bodies.
+    `sources` holds what was passed or captured for each input of the graph. A library trace is that of the
+    body of one op. In it, other ops run their bodies directly, with no dispatch and no callbacks.
     """
 
     def __init__(self, name: str, *, is_library: bool = False) -> None:
@@ -127,14 +151,12 @@ class Trace:
         self.parent: Trace | None = context.trace
         self.sources: list[Any] = []
         self.arguments: list[Array] = []
-        self.created: list[weakref.ref[Array]] = []  # Variables
-        self.computed: dict[Value, Array] = {}  # on the way to their initial values
-        self.concretized: list[
-            tuple[Any, Any]
-        ] = []  # tensors and NumPy arrays that Python read, and their values
-        self.host_callbacks: list[tuple[Any, Any]] = []  # host callbacks, and the places that made them
-        self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the number of the input
-        self.passed_and_captured: dict[int, Array] = {}
+        self.created: list[weakref.ref[Array]] = []  # the Variables that the function made
+        self.computed: dict[Value, Array] = {}  # values that `eval_during_trace` has evaluated
+        self.concretized: list[tuple[Any, Any]] = []  # tensors and arrays that Python read, with copies
+        self.host_callbacks: list[tuple[Any, Any]] = []  # each with the call site that passed it
+        self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
+        self.passed_and_captured: dict[int, Array] = {}  # Variables that are both, by id()
         self.request: Request | None = None
         self._names: collections.Counter[str] = collections.Counter()
         self._stand_ins: dict[int, Array] = {}
@@ -142,7 +164,7 @@ class Trace:
 
     def __enter__(self) -> Trace:
         self._outside = context.tapes, context.name_scope, cursor.location
-        context.name_scope = ""  # A trace serves calls from any scope.
+        context.name_scope = ""  # The trace may be reused under any name scope.
         cursor.graphs.append(self.graph)
         cursor.location = self.scope.location
         context.switch(self, ())
@@ -158,7 +180,7 @@ class Trace:
         return name if self._names[name] == 1 else self.unique_name(f"{name}_{self._names[name] - 1}")
 
     def ask_for(self, device: Device, is_transfer: bool) -> None:
-        """The whole program will run on this device."""
+        """Request that the whole program run on this device. `is_transfer` makes copies to it explicit."""
         if device is ANYWHERE:
             return
         if self.request is not None and self.request.device is not device:
@@ -169,7 +191,7 @@ class Trace:
         self.request = Request(device, is_transfer or (self.request is not None and self.request.is_transfer))
 
     def argument(self, type: TensorType, source: Any = None) -> Tensor:
-        """A new input. All arguments come before any capture."""
+        """Add an input to the graph, and return its tensor. All arguments come before any capture."""
         tensor = traced(self._input(type, source))
         self.arguments.append(tensor)
         return tensor
@@ -179,9 +201,11 @@ class Trace:
         return self.graph.add_input(type)
 
     def can_see(self, symbol: Symbol) -> bool:
+        """Whether the symbol belongs to this trace or to one that encloses it."""
         return symbol.scope is self.scope or (self.parent is not None and self.parent.can_see(symbol))
 
     def value_of(self, x: Array) -> Value:
+        """The IR value of `x` at this point. If `x` comes from outside this trace, it is captured."""
         x = self.resolve(x) if x._marks else x
         symbol = symbol_of(x)
         if symbol is not None and symbol.scope is self.scope:
@@ -210,6 +234,7 @@ class Trace:
         return self._stand_ins.get(id(variable), variable)
 
     def literal(self, array: np.ndarray[Any, Any]) -> Tensor:
+        """Embed the array in the graph as a constant."""
         if not self.is_library:
             cursor.location = location_of("asarray")
         type = TensorType(named(array.dtype.name), array.shape)
@@ -226,15 +251,18 @@ class Trace:
         return traced(self._input(snapshot._spec.type, snapshot))
 
     def last_numpy_capture(self, array: np.ndarray[Any, Any]) -> Tensor | None:
-        """What `capture_numpy` last gave for this array. To lend it again would count as another use."""
+        """The tensor of the latest capture of this array. A new capture would count as another use."""
         numbers = (
             number for number in reversed(self.numpy_captures) if self.numpy_captures[number].array is array
         )
         return next((traced(self.graph.inputs[number]) for number in numbers), None)
 
     def captures(self) -> tuple[Any, ...]:
-        """What each call must pass after its arguments. A NumPy array is read anew each time, unless the
-        function itself changed it."""
+        """What each call must pass after its arguments.
+
+        A NumPy array is passed itself, so that each call sees its current elements. If the function changed
+        it while it was traced, the copy from when it was captured is passed instead.
+        """
         sources = list(self.sources)
         for number, captured in self.numpy_captures.items():
             if (

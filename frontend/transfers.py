@@ -1,4 +1,4 @@
-"""Copies between devices. A gradient goes back the way that its value came."""
+"""Copies tensors between devices. A tape records the copy, and sends the gradient back the same way."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def _recording(home: Device) -> Recording:
 
 
 def transfer(x: Array, device: Device) -> Tensor:
+    """A copy of `x` on the device."""
     moved: Tensor = loader.alias(x)
     spec = moved._spec.resolved
     for plan in copier(spec, device):
@@ -35,6 +36,6 @@ def transfer(x: Array, device: Device) -> Tensor:
 
 
 def migrate(variable: Array, device: Device) -> None:
-    """Move a Variable that lives anywhere, as the random stream does, into the memory of a device."""
+    """Move a Variable that is tied to no device, such as the random state, into this device's memory."""
     while (value := resolved_value(variable))._spec.device.hardware is not device.hardware:
         loader.replace(variable, value, copied(value, anywhere(device.hardware)))

@@ -1,4 +1,7 @@
-"""Trees: any nesting of tuples, lists, dicts, named tuples, dataclasses, registered classes and None."""
+"""Trees (JAX's pytrees): nested tuples, lists, dicts, named tuples, dataclasses, registered classes and None.
+
+Anything else is a leaf. None is a node with no children. `ag.tree` exports `leaves`, `map` and `register`.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,14 @@ from agog.runtime.callee import expanders
 
 
 class NodeType(NamedTuple):
+    """How to `split` an object into its children and its static data, and how to `join` them again."""
+
     split: Callable[[Any], tuple[Iterable[Any], Hashable]]
     join: Callable[[Any, Sequence[Any]], Any]
 
 
 class TreeDef(NamedTuple):
-    """The structure of a tree that is not a leaf. That of a leaf is None."""
+    """The structure of a tree without its leaves. The structure of a leaf is None."""
 
     type: type
     data: Hashable
@@ -69,7 +74,7 @@ def _dataclass(cls: type[Any]) -> NodeType:
 
 
 def _is_agogs(cls: type) -> bool:
-    """A user's Module counts: like any other, it goes by identity."""
+    """Whether this is one of agog's classes or a user's Module. Those are leaves even as dataclasses."""
     return cls.__module__.partition(".")[0] == "agog" or issubclass(cls, Watched)
 
 
@@ -92,10 +97,25 @@ def register(
     flatten: Callable[[Any], tuple[Iterable[Any], Hashable]],
     unflatten: Callable[[Any, Sequence[Any]], Any],
 ) -> None:
-    """Make objects of `cls` nodes of trees.
+    """Make the objects of a class nodes of trees, so that staging and transforms look inside them.
 
-    `flatten(x)` returns the children and any other data, which must be hashable. `unflatten(data, children)`
-    makes an object from them again.
+    Named tuples and dataclasses are nodes already.
+
+    Args:
+        cls: The class. Its subclasses are not included.
+        flatten: `flatten(x)` returns the children of `x` and any other data, which must be hashable.
+        unflatten: `unflatten(data, children)` rebuilds the object.
+
+    Raises:
+        ValueError: If the class is already registered.
+
+    Example:
+        >>> class Pair:
+        ...     def __init__(self, a, b):
+        ...         self.a, self.b = a, b
+        >>> ag.tree.register(Pair, lambda x: ((x.a, x.b), None), lambda data, children: Pair(*children))
+        >>> ag.tree.leaves(Pair(1, [2, 3]))
+        [1, 2, 3]
     """
     if not isinstance(cls, type) or not callable(flatten) or not callable(unflatten):
         raise TypeError("tree.register takes a class and two functions")
@@ -130,12 +150,30 @@ def unflatten(structure: Structure, items: Iterator[Any]) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
-    """The leaves of a tree, depth first. A dict's come in its own order."""
+    """Return the leaves of a tree, depth first. Those of a dict come in the dict's own order.
+
+    Example:
+        >>> ag.tree.leaves({"b": (1, 2), "a": [None, 3]})
+        [1, 2, 3]
+    """
     return flatten(tree)[0]
 
 
 def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    """A tree like `tree`, of `function(leaf, *the same place in each of the others)`."""
+    """Apply a function to each leaf of a tree, and return the results in a tree of the same structure.
+
+    Args:
+        function: Called with a leaf of `tree`, and what is at the same position in each of the `others`.
+        tree: The tree that gives the structure.
+        *others: Trees of that structure. They may have whole subtrees where `tree` has leaves.
+
+    Raises:
+        ValueError: If the structures differ.
+
+    Example:
+        >>> ag.tree.map(lambda x, y: x + y, {"a": 1, "b": (2, 3)}, {"a": 10, "b": (20, 30)})
+        {'a': 11, 'b': (22, 33)}
+    """
     cls = type(tree)
     kind = node_type(cls)
     if kind is None:
@@ -164,7 +202,7 @@ def children_like(node: Any, other: Any) -> list[Any] | None:
 
 
 def child_paths(node: Any) -> list[str]:
-    """How code would reach each child of a node."""
+    """The code that reaches each child of a node, for messages: `[0]`, `['key']` or `.field`."""
     if isinstance(node, dict):
         return [f"[{key!r}]" for key in node]
     kind = node_type(type(node))
@@ -178,6 +216,7 @@ def child_paths(node: Any) -> list[str]:
 
 
 def outline(x: Any) -> str:
+    """A few words on the top level of a tree, for messages."""
     if isinstance(x, dict):
         return f"the keys {list(x)}"
     return f"a {type(x).__name__}" + (f" of length {len(x)}" if isinstance(x, tuple | list) else "")

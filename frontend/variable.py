@@ -1,4 +1,4 @@
-"""Variables: the state that staged functions may write."""
+"""`Variable`: mutable state that staged functions may read and write. Each write is an `ag.assign` op."""
 
 from __future__ import annotations
 
@@ -25,10 +25,26 @@ def _in_place(apply: Callable[[Any, Any], Tensor]) -> Any:
 
 
 class Variable(Array):
-    """A cell that holds a tensor of a fixed dtype and shape, and reads like it.
+    """A mutable tensor of a fixed dtype and shape, which can be used wherever a tensor can.
 
-    A gradient tape watches the `trainable` float Variables that are read under it. An update reuses the
-    memory if nothing else holds the old value.
+    A staged function reads its current value on each call, and may write it. `v += x`, the other in-place
+    operators and `v[index] = x` all write it. A write reuses the memory if nothing else holds the old value.
+
+    Args:
+        value: The initial value, which is copied.
+        dtype: The dtype. By default it is the one that `ag.asarray` gives the value.
+        trainable: Whether gradient tapes watch it whenever it is read. An integer or bool is never trainable.
+        name: A label, which its `repr` shows.
+
+    Example:
+        >>> count = ag.Variable(0.0)
+        >>> @ag.function
+        ... def tick():
+        ...     count.assign_add(1)
+        >>> tick()
+        >>> tick()
+        >>> count
+        Variable(2., dtype=float32)
     """
 
     __module__ = "agog"
@@ -36,7 +52,7 @@ class Variable(Array):
     name: str | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        return cls._holding(_NOTHING, trainable=False, name=None)  # Native code must never find it empty.
+        return cls._holding(_NOTHING, trainable=False, name=None)  # Native code needs a buffer in it.
 
     def __init__(
         self,
@@ -57,7 +73,7 @@ class Variable(Array):
 
     @classmethod
     def _holding(cls, value: Tensor, *, trainable: bool, name: str | None) -> Self:
-        """A Variable on the very memory of `value`, which is dense, or else traced."""
+        """A Variable that takes `value` without copying it. The value must be dense or traced."""
         variable = object.__new__(cls)
         variable._hold(value, trainable, name)
         return variable
@@ -69,7 +85,7 @@ class Variable(Array):
 
     @property
     def trainable(self) -> bool:
-        """Whether tapes watch it unasked. Only floats can be."""
+        """Whether tapes watch it without being asked. It can be set. Integers and bools stay False."""
         return bool(self._marks & Mark.TRAINABLE)
 
     @trainable.setter
@@ -77,21 +93,48 @@ class Variable(Array):
         self._marks = Mark.VARIABLE | (Mark.TRAINABLE if trainable and self.dtype.is_inexact else 0)
 
     def value(self) -> Tensor:
-        """The value now. Later writes do not change it."""
+        """Return the current value as a tensor, which later writes do not change.
+
+        Example:
+            >>> v = ag.Variable(1.0)
+            >>> old = v.value()
+            >>> v += 1
+            >>> old
+            Tensor(1., dtype=float32)
+        """
         return elementwise.identity(self)
 
     def assign(self, value: ArrayLike) -> Self:
-        """Replace the value by one of the same shape, or fill it with a scalar."""
+        """Replace the value by one of the same shape, or fill it with a scalar. Returns the Variable.
+
+        Raises:
+            TypeError: If the value is of a higher kind, such as a float for an integer Variable.
+            ValueError: If the value has another shape and is not a scalar.
+
+        Example:
+            >>> ag.Variable([1.0, 2.0]).assign([3.0, 4.0])
+            Variable([3., 4.], dtype=float32)
+        """
         _assign(self, value)
         return self
 
     def assign_add(self, delta: ArrayLike) -> Self:
-        """Add to the value."""
+        """Add to the value, as `+=` does. Returns the Variable.
+
+        Example:
+            >>> ag.Variable([1.0, 2.0]).assign_add(1)
+            Variable([2., 3.], dtype=float32)
+        """
         _assign_add(self, delta)
         return self
 
     def assign_sub(self, delta: ArrayLike) -> Self:
-        """Subtract from the value."""
+        """Subtract from the value, as `-=` does. Returns the Variable.
+
+        Example:
+            >>> ag.Variable([1.0, 2.0]).assign_sub(1)
+            Variable([0., 1.], dtype=float32)
+        """
         _assign_sub(self, delta)
         return self
 

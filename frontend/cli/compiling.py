@@ -1,4 +1,4 @@
-"""`agog opt` and `agog view`."""
+"""The subcommands that compile IR text: `agog opt` prints a stage, and `agog view` writes a web page."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _pass(name: str) -> str | Pass:
 
 
 def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, bytes]:
-    """The input after the passes that were asked for, and its text."""
+    """Read the input and run the requested passes. Returns the resulting graph and the input's text."""
     for module in options.load:
         load(module)
     passes = [_pass(str(name)) for name in listed(options.passes)]
@@ -46,8 +46,11 @@ def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, b
 
 @contextlib.contextmanager
 def reporting(graph: Graph) -> Iterator[None]:
-    """The verifier checks less of the private dialects than the passes rely on, so there any error is the
-    input's."""
+    """Turn the compiler's errors about this graph into a `Failure`.
+
+    The verifier checks less of the private dialects than the passes rely on. So for a graph in one of those,
+    any exception is blamed on the input.
+    """
     blamed = (ValueError, MemoryError, OverflowError) if stage_of(graph) == "traced" else (Exception,)
     try:
         yield

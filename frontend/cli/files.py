@@ -1,4 +1,4 @@
-"""What the command reads and writes, and how it fails."""
+"""Input and output for the `agog` command, and the errors that it reports without a traceback."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from agog.ir.text.tokens import MAX_TEXT
 
 
 class Failure(Exception):
-    """The command prints it, with no traceback."""
+    """An error that the command prints with no traceback."""
 
 
 class Misuse(Failure):
-    """An option is at fault, and not the input."""
+    """A failure that is due to an option, and not to the input. It has its own exit code."""
 
 
 def name_of(file: str) -> str:

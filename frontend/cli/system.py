@@ -1,4 +1,4 @@
-"""`agog info` and `agog cache`."""
+"""The subcommands about this machine: `agog info` and `agog cache`."""
 
 from __future__ import annotations
 

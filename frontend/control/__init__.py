@@ -1,1 +1,1 @@
-"""What takes a Python function and runs it as a region: branches, loops, checkpoints and `vmap`."""
+"""Branches, loops, `checkpoint` and `vmap`: what traces a Python function and builds IR around its graph."""

@@ -1,4 +1,9 @@
-"""Traces the functions that control flow and transforms are given, and runs what is built from them."""
+"""What control flow and transforms share: tracing the user's functions, and running the op built from them.
+
+Each function is traced to a `Body`. Regions in the IR see only their operands, so captured tensors become
+extra inputs, and written Variables become extra outputs (`Writes`). `run` wraps the result in a `Program`,
+which works eagerly, in a trace and under a tape.
+"""
 
 from __future__ import annotations
 
@@ -30,12 +35,15 @@ Environment: TypeAlias = dict[int, Value]
 
 
 class Body:
-    """A function, traced on tensors of these types. `result` is what it returned, with Values for tensors.
-    The graph has no outputs until `finish` chooses them."""
+    """A function, traced on tensors of the given types.
+
+    `result` is what it returned, with IR values in place of tensors. The graph has no outputs until `finish`
+    sets them.
+    """
 
     def __init__(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
         self._trace(name, function, types)
-        # Only a second run shows whether it keeps its Variables. In a staged function, that is its own test.
+        # Only a second run shows whether it keeps its Variables. An outer `ag.function` makes its own.
         if self.trace.created and context.trace is None:
             self._trace(name, function, types)
             if self.trace.created:
@@ -59,7 +67,7 @@ class Body:
         return next((source for value, source in pairs if value is x), None)
 
     def finish(self, outputs: Sequence[Value | float], types: Sequence[TensorType]) -> None:
-        """A Python number among the outputs becomes a constant of its type."""
+        """Set the graph's outputs. A Python number among them becomes a constant of its entry in `types`."""
         trace = self.trace
         with trace.graph:
             cursor.location = trace.scope.location
@@ -76,10 +84,11 @@ class Body:
             context.trace.host_callbacks += trace.host_callbacks
 
     def arguments(self, given: Values, environment: Environment) -> Values:
+        """The operands for the body's graph: the `given` values, and then those of its captures."""
         return [*given, *(environment[id(x)] for x in self.captures)]
 
     def emit(self, given: Values, environment: Environment) -> Values:
-        """Emit it, and leave in the environment what it wrote."""
+        """Inline the body into the current graph, and update the environment with the Variables it writes."""
         graph = self.graph.with_ops(self.graph.ops, [*self.graph.outputs, *self.written.values()])
         outputs, count = inline(graph, self.arguments(given, environment)), len(self.graph.outputs)
         environment.update(zip(self.written, outputs[count:], strict=True))
@@ -99,7 +108,7 @@ def _constant(number: complex, type: TensorType) -> Value:
 
 
 class Writes:
-    """The Variables that some bodies write. A region gives their values after its own outputs."""
+    """The Variables that some bodies write. A region returns their new values after its own outputs."""
 
     def __init__(self, *bodies: Body) -> None:
         self._ids = list(dict.fromkeys(at for body in bodies for at in body.written))
@@ -108,12 +117,12 @@ class Writes:
         return [environment[at] for at in self._ids]
 
     def split(self, values: Values, environment: Environment) -> tuple[Values, Environment]:
-        """The values before those of the Variables, and a new environment with the latter."""
+        """Separate a region's own values from the Variables', which go into a copy of the environment."""
         count = len(values) - len(self._ids)
         return values[:count], environment | dict(zip(self._ids, values[count:], strict=True))
 
     def commit(self, results: Values, environment: Environment) -> Values:
-        """Repeat the writes after the op that gave these results, and return the other results."""
+        """Assign the Variables their values from the results of a control-flow op, and return the rest."""
         own, latest = self.split(results, environment)
         for at in self._ids:
             ops.assign(environment[at], latest[at])
@@ -121,19 +130,22 @@ class Writes:
 
 
 class _InlinedProgram(Program):
-    """It is the user's code, but a trace takes it in as it is, with no call around it."""
+    """A staged program that a trace inlines, where an ordinary one would leave an `ag.call`."""
 
     def _emit(self, body: Graph, operands: Values) -> Values:
         return inline(body, operands)
 
 
-# By their text, so that a fresh lambda finds the program of the last.
+# Eager calls are cached by the text of their graph, so that an equal lambda is not compiled again.
 _programs: Bounded[tuple[str, Request | None], Program] = Bounded(128)
 
 
 def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Sequence[Body]) -> Graph:
-    """The graph, with a further input for each tensor or Variable that a custom rule in it has read. Those
-    join the `captures`, which its last inputs stand for."""
+    """Replace each `ag.external` in the graph by an input, and add new ones to `captures`.
+
+    An external is a tensor or Variable that a custom gradient rule read. The graph's last inputs stand for
+    the `captures`.
+    """
     if not any(op.primitive is ops.external for op in graph.ops):
         return graph
     with Graph(graph.name) as result:
@@ -158,7 +170,7 @@ def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Seque
 
 
 def _holds_python(op: Operation) -> bool:
-    """Whether its text leaves out some of what it does."""
+    """Whether the op refers to Python code, so that its text does not identify it."""
     return op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(op.primitive, ops.Composite)
 
 
@@ -169,7 +181,11 @@ def run(
     build: Callable[[Values, Environment], Values],
     attrs: tuple[Any, ...] = (),
 ) -> list[Tensor]:
-    """Call, as one op, what `build` emits from the values of the arguments and of the bodies' captures."""
+    """Build a graph and call it as one op.
+
+    `build` emits the ops, given the values of the `arguments` and an environment with the bodies' captures.
+    `attrs` is what op callbacks see.
+    """
     captures = {id(x): x for body in bodies for x in body.captures}
     with Graph(name) as graph:
         cursor.location = location_of(name)

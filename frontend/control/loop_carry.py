@@ -1,4 +1,8 @@
-"""The state of a loop: traces the body until the Python numbers in it have found their dtypes."""
+"""Infers the types of a loop's carry, where it starts with Python numbers.
+
+In `scan(lambda total, x: (total + x, None), 0, xs)`, the 0 must get the dtype of `xs`. So the body is traced
+with a first guess, and traced again until the types that it returns are those that it takes.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ from agog.ir.primitive import Kind
 
 
 class LoopCarry:
-    """`types` are those of the leaves, once `trace` has settled them."""
+    """The tree that a loop carries. `types` are those of its leaves, and are final once `trace` has run."""
 
     def __init__(self, op: str, root: str, start: Any) -> None:
         cure = "Each step must keep the structure, shapes and dtypes. Use ag.astype, or start from ag.zeros"
@@ -41,16 +45,22 @@ class LoopCarry:
         return tree.unflatten(self._structure, iter(leaves))
 
     def enter(self, leaves: Sequence[Tensor]) -> Any:
-        """The state for a body that is being traced on these leaves."""
+        """The carry to pass to a body that is being traced on these leaves."""
         self._given = leaves
         return self.rebuild(leaves)
 
     def tensors(self) -> list[Tensor]:
+        """The initial leaves, with Python numbers converted to their final types."""
         pairs = zip(self._leaves, self.types, strict=True)
         return [as_operand(x, type.dtype) if is_number(x) else x for x, type in pairs]
 
     def trace(self, make: Callable[[], Body], state_of: Callable[[Any], Any]) -> tuple[Body, list[Any]]:
-        """The body, made for the final `types`, and the leaves of the state that it returns."""
+        """Call `make` until `types` reaches a fixed point. Returns the body and the carry leaves it gives.
+
+        `state_of` picks the carry out of the body's result. A Python number is widened if the body returns a
+        type that it cannot hold. Once, it may also be narrowed, as from float32 to the float16 that it is
+        added to.
+        """
         may_narrow, before_guess = bool(self._numbers), None
         for _ in range(2 * len(self._numbers) + 2):
             body = self._traced(make, before_guess)
@@ -84,7 +94,7 @@ class LoopCarry:
         return may
 
     def _traced(self, make: Callable[[], Body], fallback: list[TensorType] | None) -> Body:
-        """Trace the body, and if it refuses the present types, then on these."""
+        """Trace the body with the current types, or with `fallback` if those give a TypeError."""
         if fallback is not None and fallback != self.types:
             with contextlib.suppress(TypeError):
                 return self._retrying(make)
@@ -110,13 +120,16 @@ class LoopCarry:
                 tried.add(granted)
 
 
-# For values that seem to be wide only because some Python numbers were traced so: the dtype that each would
-# have otherwise, or None if it would be a Python number too.
+# Python numbers are first traced at their default dtype, which may promote other values. This maps each such
+# value to the dtype that it would have had otherwise, or to None if it would have stayed a Python number.
 _Natural: TypeAlias = dict[Value, DType | None]
 
 
 def _unpromoted(graph: Graph, natural: _Natural) -> _Natural:
-    """Extend what is known of the inputs to all values. It is a guess, which the next trace tests."""
+    """Propagate `natural` from the inputs to all values.
+
+    The result is a guess, which the next trace tests.
+    """
 
     def join(result: Value, parts: Sequence[tuple[Value, _Natural]]) -> None:
         if all(x in known for x, known in parts):

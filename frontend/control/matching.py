@@ -1,4 +1,4 @@
-"""Takes in what branches, loops and transforms are given; matches their trees, and says where they differ."""
+"""Checks and converts the arguments of control flow and transforms, and reports where two trees differ."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ def is_number(x: object) -> bool:
 
 
 def as_leaf(x: Any, dtype: DType | None = None) -> Tensor:
+    """`x` as a tensor, converted without firing op callbacks."""
     with context.scope({"is_muted": True}):
         return x if type(x) is Tensor and dtype is None else asarray(x, dtype)
 
@@ -41,12 +42,14 @@ def type_of(x: Any) -> TensorType:
 
 
 def can_hold(type: TensorType, x: Any) -> bool:
+    """Whether `x` has this type, or is a Python number that can take it."""
     if is_number(x):
         return not type.shape and kind_order(own_dtype(x)) <= kind_order(type.dtype)
     return type_of(x) == type
 
 
 def describe(x: Any) -> str:
+    """A few words on a leaf or a tree, for messages."""
     if isinstance(x, TensorType):
         return f"{x.dtype} of shape {x.shape}"
     if is_number(x):
@@ -59,6 +62,8 @@ def describe(x: Any) -> str:
 
 
 class Pair(NamedTuple):
+    """The values at the same path in two trees."""
+
     path: str
     first: Any
     second: Any
@@ -69,13 +74,16 @@ WantedTypes: TypeAlias = Sequence[tuple[Array, TensorType]]
 
 
 class NestedTypeError(TypeError):
-    """A mismatch that an outer loop can mend, if one of these tensors is a Python number in its state."""
+    """A mismatch that an enclosing loop may fix, if a `wanted` tensor is a Python number in its carry."""
 
     wanted: WantedTypes = ()
 
 
 class Mismatch(NamedTuple):
-    """The words of an error: which op, what its trees are called, where each comes from, and the cure."""
+    """Matches two trees, and words the error if they differ.
+
+    The message reads "{op}: {root}[0] is ... {first}, but ... {second}. {cure}".
+    """
 
     op: str
     root: str
@@ -131,7 +139,7 @@ def require_functions(op: str, **functions: object) -> None:
 
 
 def with_tensors(arguments: Any) -> Any:
-    """NumPy's arrays as tensors, so that a traced value can index them."""
+    """The arguments with NumPy data converted to tensors, so that a traced value can index it."""
     is_numpy = np.ndarray | np.number | np.bool_
 
     def converted(x: Any) -> Any:

@@ -1,4 +1,8 @@
-"""`cond`, `while_loop`, `scan` and `checkpoint`. Each traces its functions, eagerly too."""
+"""`ag.cond`, `ag.while_loop`, `ag.scan` and `ag.checkpoint`.
+
+Each traces its functions into regions of one op, even when it is called eagerly. Only under
+`ag.run_functions_eagerly` do they run as plain Python.
+"""
 
 from __future__ import annotations
 
@@ -45,12 +49,15 @@ def _runs_in_python() -> bool:
 
 
 def _first_state(state: Any) -> Any:
-    """For a loop that runs in Python. Ints and floats stay Python's for a step, to find their dtypes."""
+    """The carry for a loop that runs in Python.
+
+    Ints and floats stay weak for one step, to get their dtypes.
+    """
     return tree.map(lambda x: as_leaf(x) if isinstance(x, bool) else x, with_tensors([state])[0])
 
 
 def _next_state(old: Any, new: Any) -> Any:
-    """The state after such a step, with tensors for its Python numbers."""
+    """The carry after a step of a loop that runs in Python, with its Python numbers as tensors."""
     leaves, structure = tree.flatten(new)
     is_alike = structure == tree.flatten(old)[1]
     types = map(type_of, tree.leaves(old) if is_alike else leaves)
@@ -71,9 +78,23 @@ def _flag(op: str, what: str, x: Any) -> Tensor:
 
 
 def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
-    """`if_true(*operands) if pred else if_false(*operands)`, where `pred` may be a traced value.
+    """Compute `if_true(*operands) if pred else if_false(*operands)`, where `pred` may be traced.
 
-    Both are traced, and one runs. They must return trees of one structure, with equal shapes and dtypes.
+    Both functions are traced, and only one runs.
+
+    Args:
+        pred: A scalar.
+        if_true: The function to run if `pred` is true.
+        if_false: The function to run otherwise.
+        *operands: The arguments of either function. They may also close over tensors.
+
+    Raises:
+        TypeError: If the two results differ in structure, shapes or dtypes.
+
+    Example:
+        >>> x = ag.asarray(-3.0)
+        >>> ag.cond(x > 0, lambda x: x, lambda x: -x, x)
+        Tensor(3., dtype=float32)
     """
     require_functions("cond", if_true=if_true, if_false=if_false)
     flag = _flag("cond", "the predicate", pred)
@@ -111,10 +132,16 @@ def _with_writes(body: Body, given: Values, outer: Environment, writes: Writes) 
 
 
 def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S) -> S:
-    """`while cond(state): state = body(state)`, as one compiled loop. It returns the last state.
+    """Run `while cond(state): state = body(state)` as one compiled loop, and return the last state.
 
-    The state is a tree whose structure, shapes and dtypes each step keeps. A Python number in it takes the
-    dtype that the body gives it.
+    Args:
+        cond: Returns a scalar that says whether to go on.
+        body: Returns the next state, with the same structure, shapes and dtypes.
+        state: The first state, a tree of tensors. A Python number in it takes the dtype that `body` gives it.
+
+    Example:
+        >>> ag.while_loop(lambda x: x < 100, lambda x: x * 2, 1.0)
+        Tensor(128., dtype=float32)
     """
     require_functions("while_loop", cond=cond, body=body)
     loop = LoopCarry("while_loop", "state", state)
@@ -188,11 +215,21 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[S, Any]:
-    """`carry, y = body(carry, x)` for each row `x` of `xs`, as one compiled loop. It returns the last carry,
-    and the `y` stacked. All three are trees.
+    """Run `carry, y = body(carry, x)` for each row `x` of `xs`, as one compiled loop.
 
-    With no `xs`, give a `length`. With `reverse` it goes from the last row to the first, and each `y` stays
-    in its own row. A Python number in the carry takes the dtype that the body gives it.
+    Args:
+        body: Returns the next carry, with the same structure, shapes and dtypes, and a tree `y`.
+        carry: The first carry, a tree of tensors. A Python number in it takes the dtype that `body` gives it.
+        xs: A tree of tensors, which are sliced along their first axis.
+        length: The number of steps. It is needed only if there is no `xs`.
+        reverse: Whether to go from the last row to the first. Each `y` is still in the row of its `x`.
+
+    Returns:
+        The last carry, and the `y` of every step, stacked along a new first axis.
+
+    Example:
+        >>> ag.scan(lambda total, x: (total + x, total), 0.0, ag.asarray([1.0, 2.0, 3.0]))
+        (Tensor(6., dtype=float32), Tensor([0., 1., 3.], dtype=float32))
     """
     require_functions("scan", body=body)
     loop, structure = LoopCarry("scan", "carry", carry), tree.flatten(xs)[1]
@@ -238,9 +275,13 @@ def _scan_in_python(
 
 
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
-    """`f`, with a backward pass that keeps only what goes into it and computes the rest again.
+    """Wrap `f` so that its backward pass recomputes its intermediate values, and saves only its inputs.
 
-    That trades time for memory. `f` is traced; its prints and writes happen once, in the forward pass.
+    That trades time for memory. `f` is traced. Its prints and writes happen once, in the forward pass.
+
+    Example:
+        >>> ag.grad(ag.checkpoint(lambda x: x * x * x))(2.0)
+        Tensor(12., dtype=float32)
     """
     require_functions("checkpoint", f=f)
 

@@ -1,4 +1,7 @@
-"""`vmap`, with JAX's conventions."""
+"""`ag.vmap`, with JAX's conventions.
+
+It traces the function on one slice, and `passes/batching` batches it.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ def _error(problem: str) -> ValueError:
 
 
 def _axes(axes: Any, x: Any, name: str) -> list[int | None]:
-    """An axis for each leaf of `x`, from a tree that may stop short of the leaves."""
+    """An axis for each leaf of `x`. `axes` is a prefix of that tree: one int may cover a whole subtree."""
     if axes is None or (hasattr(axes, "__index__") and not isinstance(axes, bool)):
         return [None if axes is None else int(axes)] * len(tree.leaves(x))
     kind = tree.node_type(type(x))
@@ -56,11 +59,21 @@ def _moved(x: Value, source: int, destination: int) -> Value:
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """A function that applies `f` to each slice of its arguments, all at once, and stacks the results.
+    """Return a function that applies `f` to every slice of its arguments, and stacks the results.
 
-    `in_axes` is the axis to slice along, or None for what every slice shares; or a tuple with one of those,
-    or a tree of them, for each positional argument. Keyword arguments are sliced along their first axis.
-    `out_axes` says in the same way where the new axis goes in the results.
+    `f` is traced on a single slice, and its ops are rewritten to work on the whole batch.
+
+    Args:
+        f: The function to vectorise.
+        in_axes: The axis to slice along, or None for an argument that every slice shares. A tuple gives one
+            of those, or a tree of them, for each positional argument. Keyword arguments are sliced along axis
+            0.
+        out_axes: Where the batch axis goes in the results, in the same form.
+
+    Example:
+        >>> rows = ag.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> ag.vmap(lambda row, w: ag.sum(row * w), in_axes=(0, None))(rows, ag.asarray([1.0, 10.0]))
+        Tensor([21., 43.], dtype=float32)
     """
     require_functions("vmap", f=f)
 

@@ -1,4 +1,7 @@
-"""Op callbacks: each thread's list of them, and how they fire."""
+"""Op callbacks: functions that are called after each op of a thread, and may replace its outputs.
+
+The thread is muted while they run, so that the ops which a callback itself uses fire no callbacks.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ Callback: TypeAlias = Callable[..., Sequence[Any] | None]
 
 
 def parts_of(callback: Callback) -> tuple[object, ...]:
-    """The objects whose identity is the callback's. Each lookup of a method makes a new one."""
+    """The objects that identify a callback: itself, or the function and the object of a bound method."""
     return (callback.__func__, callback.__self__) if isinstance(callback, types.MethodType) else (callback,)
 
 
@@ -33,10 +36,23 @@ def _is_active(callback: Callback) -> bool:
 
 
 def add_op_callback(fn: Callback) -> None:
-    """Call `fn(op_type, inputs, attrs, outputs, op_name=None, graph=None)` after each of this thread's ops.
+    """Call a function after each op of this thread. Adding it a second time does nothing.
 
-    It fires for eager ops, for calls of staged functions, and for ops that are created in a trace. If it
-    returns a sequence, that replaces the outputs. Adding it again does nothing.
+    It is called for eager ops, for calls of staged functions, and for ops that are added to a trace.
+
+    Args:
+        fn: Called as `fn(op_type, inputs, attrs, outputs, op_name=None, graph=None)`. `attrs` is a flat tuple
+            of alternating names and values. `graph` is the graph that is being traced, if any. If `fn`
+            returns a sequence, that replaces the outputs.
+
+    Example:
+        >>> def log(op_type, inputs, attrs, outputs, op_name=None, graph=None):
+        ...     print(op_type, outputs[0].shape)
+        >>> ag.add_op_callback(log)
+        >>> y = ag.ones(2) + 1
+        ones (2,)
+        add (2,)
+        >>> ag.remove_op_callback(log)
     """
     if not callable(fn):
         raise ValueError(f"an op callback must be callable, unlike {fn!r}")
@@ -45,20 +61,44 @@ def add_op_callback(fn: Callback) -> None:
 
 
 def remove_op_callback(fn: Callback) -> None:
-    """Remove one of this thread's op callbacks. Any other is a KeyError."""
+    """Remove one of this thread's op callbacks.
+
+    Raises:
+        KeyError: If `fn` is not one of them.
+
+    Example:
+        >>> log = lambda op_type, *args, **kwargs: print(op_type)
+        >>> ag.add_op_callback(log)
+        >>> ag.remove_op_callback(log)
+        >>> x = ag.ones(2)
+    """
     if not _is_active(fn):
         raise KeyError(f"{fn!r} is not an op callback of this thread")
     context.update({"callbacks": _others(fn)})
 
 
 def clear_op_callbacks() -> None:
-    """Remove all of this thread's op callbacks."""
+    """Remove all of this thread's op callbacks.
+
+    Example:
+        >>> ag.add_op_callback(lambda op_type, *args, **kwargs: print(op_type))
+        >>> ag.clear_op_callbacks()
+        >>> x = ag.ones(2)
+    """
     context.update({"callbacks": ()})
 
 
 @contextlib.contextmanager
 def op_callback(fn: Callback) -> Iterator[None]:
-    """`add_op_callback`, for the length of a `with` block. One that was already there stays."""
+    """Add an op callback for a `with` block. See `add_op_callback`. If it was already added, it stays.
+
+    Example:
+        >>> x = ag.ones(2)
+        >>> with ag.op_callback(lambda op_type, *args, **kwargs: print(op_type)):
+        ...     y = x * 2 + 1
+        multiply
+        add
+    """
     was_active = _is_active(fn)
     try:
         add_op_callback(fn)
@@ -69,7 +109,7 @@ def op_callback(fn: Callback) -> Iterator[None]:
 
 
 def snapshot(x: Array) -> Tensor:
-    """The value that `x` has now, as a tensor that tapes take for `x`."""
+    """The current value of `x`, as a new tensor that tapes treat as `x`."""
     trace = context.trace
     tensor: Tensor = loader.alias(x) if trace is None else traced(trace.value_of(x))
     tensor._id = x._id
@@ -87,7 +127,7 @@ def fire(
     attrs: tuple[Any, ...],
     outputs: tuple[Tensor, ...],
 ) -> tuple[Tensor, ...]:
-    """The outputs, as the last callback left them. The thread must be muted."""
+    """Call the callbacks in turn, and return the outputs that the last one left. The thread must be muted."""
     trace, scope = context.trace, context.name_scope
     if trace is None:
         op_name, graph = scope + op_type if scope else None, None
@@ -103,9 +143,10 @@ def fire(
 def replacement(
     callback: Callback, returned: object, op_type: str, outputs: tuple[Tensor, ...]
 ) -> tuple[Tensor, ...]:
-    """What a callback has returned for these outputs, once it is checked.
+    """Check what a callback returned in place of these outputs, and convert it to tensors.
 
-    Each is an object of its own, or `y[0] = 1` in the caller could change the op's input too.
+    A replacement is a new object. If a callback returned the op's input, `y[0] = 1` would otherwise change
+    that too.
     """
     count = len(outputs)
 

@@ -1,4 +1,7 @@
-"""Host calls: Python code that runs in order with the ops around it, also in staged functions and queues."""
+"""Host calls (`ag.debug.callback` and `ag.debug.print`): Python code that runs in order with the ops.
+
+In a trace one becomes an `ag.host_call` op, and so runs on every call. In async mode it is queued.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from agog.runtime.context import UNSEEN, context
 from agog.runtime.executor import execution
 from agog.runtime.locations import on_behalf_of, user_frame, user_location
 
-MAX_DEPTH = 32  # Each level has a call's key on the C stack, which Python's own limit does not count.
+MAX_DEPTH = 32  # Each nested call puts a large key on the C stack, which Python's recursion limit ignores.
 
 
 def call_on_host(function: ops.HostFunction, tensors: Sequence[Array]) -> None:
@@ -53,8 +56,18 @@ def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwa
 
 
 def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
-    """Call `fn(*xs, **named)` when the program gets here: on each call of a staged function, and in queue
-    order in async mode. It gets the tensors and Variables among them as eager tensors. Its result is unused.
+    """Call `fn(*xs, **named)` when the program reaches this point, and ignore its result.
+
+    In a staged function that is on every call, and in async mode it is in the order of the queue. `fn` gets
+    the tensors and Variables among its arguments as eager tensors.
+
+    Example:
+        >>> seen = []
+        >>> record = ag.function(lambda x: ag.debug.callback(lambda y: seen.append(y.item()), x * 2))
+        >>> record(ag.asarray(1.0))
+        >>> record(ag.asarray(2.0))
+        >>> seen
+        [2.0, 4.0]
     """
     if not callable(fn):
         raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
@@ -72,9 +85,15 @@ def print(
     flush: bool = True,
     **named: Any,
 ) -> None:
-    """Python's `print`, when the program gets here. Tensors show their elements.
+    """Print values when the program reaches this point, which in a staged function is on every call.
 
-    A first string with `{}` fields is a template for the other values: `print("loss {:.3f}", loss)`.
+    Tensors show their elements. `sep`, `end`, `file` and `flush` are as for Python's `print`. If the first
+    value is a string with `{}` fields, it is a template for the other values and the `named` ones.
+
+    Example:
+        >>> report = ag.function(lambda loss: ag.debug.print("loss {:.2f}", loss))
+        >>> report(ag.asarray(0.5))
+        loss 0.50
     """
     given = {*map(str, range(len(values) - 1)), *named}
     fields = _fields(values[0]) if values and given else set()

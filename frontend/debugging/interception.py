@@ -1,4 +1,7 @@
-"""Shows the call of an op to the op callbacks: its operands as tensors, and the rest as attributes."""
+"""Presents the call of an op to the op callbacks: operands as input tensors, and the rest as attributes.
+
+The op itself then runs with callbacks muted, and so can still take the fast path.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,14 @@ from agog.runtime.native.structs import Role
 
 _Arguments: TypeAlias = tuple[Any, ...]
 
-# A Python int that these take is an index or a bound, and so does not take the dtype of another operand.
+# For these ops a Python int is an index or a bound, so it does not take the dtype of another operand.
 _TAKE_INDICES = {"repeat", "take", "take_along_axis", "sparse_softmax_cross_entropy", "randint"}
 
 
 class Interceptor:
-    """For one op. If that `updates` its first argument, callbacks see the value from before.
+    """Runs one op and fires the callbacks for it. If it `updates` its first argument, they see the old value.
 
-    Every op takes this way while a callback is on, so it is written for speed.
+    Every op comes through here while a callback is on, so the common cases are written for speed.
     """
 
     def __init__(
@@ -99,7 +102,7 @@ class Interceptor:
         return tuple(attrs)
 
     def _sort(self, args: _Arguments, kwargs: dict[str, Any]) -> tuple[_Arguments, _Arguments]:
-        """The operands and the attributes of any call."""
+        """Split any call into its operands and its attributes."""
         operands: list[Any] = []
         attrs: list[Any] = []
         for at, (name, role, default) in enumerate(self._parameters):
@@ -123,7 +126,11 @@ class Interceptor:
         result: Any,
         args: _Arguments,
     ) -> Any:
-        """A write's first argument is a Variable or a list of them, and its outputs are their new values."""
+        """Fire the callbacks for an op whose result is not a single tensor.
+
+        If the op writes Variables, they are its first argument, alone or in a list, and the outputs that
+        callbacks see are their new values.
+        """
         if not self._writes_variable:
             rebuild = getattr(result, "_make", type(result))
             return rebuild(fire(callbacks, self._name, inputs, attrs, tuple(result)))
@@ -155,7 +162,10 @@ def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]
 
 
 def _data(x: Any, operands: _Arguments) -> Tensor:
-    """NumPy data or a list, as the op took it: on no device, and floats at the precision they meet."""
+    """NumPy data or a list as a tensor that is tied to no device.
+
+    Python floats take the other operands' dtype.
+    """
     if isinstance(x, np.ndarray | np.generic):
         captured = None if context.trace is None else context.trace.last_numpy_capture(x)
         return from_numpy(x) if captured is None else captured
@@ -167,7 +177,7 @@ def _data(x: Any, operands: _Arguments) -> Tensor:
 
 
 def _number(x: float, operands: _Arguments) -> Tensor:
-    """It takes the dtype and the device of the tensor that it meets, if that can hold it."""
+    """A Python number as a tensor, with the dtype and device of another operand if that dtype can hold it."""
     device = ANYWHERE
     for other in operands:
         if isinstance(other, Array):

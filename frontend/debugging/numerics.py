@@ -1,4 +1,4 @@
-"""`check_numerics`: an op callback that follows each op with a host call, which looks at the results."""
+"""`ag.debug.check_numerics`: an op callback that adds a host call after each op, to check its results."""
 
 from __future__ import annotations
 
@@ -21,9 +21,20 @@ from agog.runtime.context import context
 
 @contextlib.contextmanager
 def check_numerics() -> Iterator[None]:
-    """Raise NumericsError at the first op whose result, or whose gradient, has a NaN or an infinity.
+    """Check every op in a `with` block, and every gradient, for NaNs and infinities.
 
     Staged functions are traced again, with the checks in them.
+
+    Raises:
+        NumericsError: At the first op whose result or gradient is not finite. It names the op and its line.
+
+    Example:
+        >>> try:
+        ...     with ag.debug.check_numerics():
+        ...         ag.sqrt(ag.asarray(-1.0))
+        ... except ag.errors.NumericsError as error:
+        ...     print(str(error).partition(" (")[0])
+        the result of sqrt has 1 NaN
     """
     with context.scope({"keeps_origins": True}), op_callback(check_results):
         yield
@@ -32,6 +43,7 @@ def check_numerics() -> Iterator[None]:
 def check_results(
     op_type: str, inputs: Sequence[Tensor], attrs: object, outputs: Sequence[Tensor], **_: object
 ) -> None:
+    """The op callback behind `check_numerics`."""
     results, operands = ([x for x in side if x.dtype.is_inexact] for side in (outputs, inputs))
     if results:
         verify = functools.partial(_verify, f"the result of {context.name_scope}{op_type}", len(results))
@@ -39,13 +51,16 @@ def check_results(
 
 
 def check_gradient(op_type: str, gradient: Value, location: Location) -> None:
-    """Add a check to a backward graph. It comes after a whole rule, which may make a NaN and mask it."""
+    """Add a check to a backward graph.
+
+    It follows a whole gradient rule, which may make a NaN and then mask it.
+    """
     verify = functools.partial(_verify, f"the gradient of {location.name or op_type}", 1)
     ops.host_call.emit(gradient, function=ops.HostFunction("check_numerics", verify))
 
 
 def _verify(subject: str, count: int, location: Location, *tensors: Tensor) -> None:
-    """The first `count` tensors are to be checked. The others are what they were made from."""
+    """Check the first `count` tensors. The others are the op's inputs, which the message describes."""
     for x in tensors[:count]:
         array = to_numbers(x)
         if not (finite := np.isfinite(array)).all():

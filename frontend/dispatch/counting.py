@@ -1,7 +1,7 @@
-"""Ops whose result may have a shape that depends on data.
+"""Ops whose result may have a shape that depends on data, such as `nonzero` and `x[mask]`.
 
-No type has a size that is known only at run time. So such an op takes a detour through Python, which reads
-a count, and then calls ordinary ops that are told it.
+Every shape in the IR is static. So the body of such an op raises `NeedsCountError`, and a Python fallback
+runs in its place. That reads a count from the data, and passes it to ordinary ops as a static argument.
 """
 
 from __future__ import annotations
@@ -26,18 +26,18 @@ from agog.runtime.locations import user_location
 
 
 class NeedsCountError(Exception):
-    """The body of a counting op raises this if the types of its arguments do not give that of its result."""
+    """Raised by the body of a counting op when its result's shape depends on the values of its operands."""
 
 
 class CountingOp(Op):
-    """If the body needs a count, the result is `detour(op, *the caller's arguments)`."""
+    """An op that returns `fallback(op, *arguments)` when its body raises `NeedsCountError`."""
 
     def __init__(
         self, body: Callable[..., Any], fallback: Callable[..., Any], name: str | None, donated: int | None
     ) -> None:
         super().__init__(body, name, donated)
         self._fallback = fallback
-        self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # what each key holds
+        self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # with `arguments.held`
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -72,6 +72,7 @@ def counting_op(
 
 
 def refuse_trace(what: str, cure: str) -> None:
+    """In a trace, raise the error for a data-dependent shape. `cure` tells the user what to do instead."""
     if context.trace is not None:
         raise TraceError(
             f"the shape of {what} depends on data, which is not known while {context.trace.scope.name} is "
@@ -80,7 +81,10 @@ def refuse_trace(what: str, cure: str) -> None:
 
 
 def known_elements(x: Any) -> np.ndarray[Any, Any] | None:
-    """The elements of an operand, or None if a trace cannot know them. It is made anew if they change."""
+    """The elements of an operand, or None if they depend on a trace's inputs.
+
+    A trace that reads the elements of a captured tensor or array is guarded on them.
+    """
     trace = context.trace
     if isinstance(x, Array):
         if trace is None or not (x._marks or symbol_of(x)):

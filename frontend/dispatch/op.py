@@ -1,4 +1,14 @@
-"""An op is a staged function whose body the library supplies."""
+"""`Op`: a staged function whose body the library supplies. Every eager op is one.
+
+The body runs on traced tensors, once for each combination of operand types and static arguments:
+
+    @op
+    def scale(x: ArrayLike, by: int) -> Tensor:
+        return traced(as_value(x)) * by
+
+A call goes to the native fast path first. `Op._miss` runs when that has no entry, and whenever a trace, a
+callback or another scope needs Python.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +45,7 @@ BAD_INPUT = TypeError, ValueError, IndexError, ArithmeticError, MemoryError
 
 
 def located(error: Exception, name: str) -> Exception:
-    """The error, naming the op and the user's line."""
+    """The error, with the op's name and the user's line added to its message unless it has a location."""
     if len(error.args) != 1 or "(at " in str(error):
         return error
     return type(error)(f"{name}: {error} (at {user_location()})").with_traceback(error.__traceback__)
@@ -52,18 +62,21 @@ def _rebuilder(results: Any) -> Callable[..., Any]:
 
 
 class Specialization(NamedTuple):
-    """A program, and for each scalar that it restricts: the leaf's number, its least and greatest word."""
+    """A traced program, and the values of its Python number operands for which it is valid.
+
+    Each of the `limits` is the index of a `Weak` leaf, and the least and greatest `bits` that it may have.
+    """
 
     program: Program
     limits: list[tuple[int, int, int]]
-    held: list[object]  # the key has their ids
+    held: list[object]  # kept alive because the key has their ids
 
 
 class Op(Callee):
-    """A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are
-    the `keywords` that the body takes through `**`.
+    """A callable that traces its body into programs, and caches them.
 
-    The body runs once for each combination of types and static values, on traced tensors.
+    A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are the
+    `keywords` that the body takes through `**`. `donated` is as for `named_op`.
     """
 
     __name__: str
@@ -121,7 +134,10 @@ class Op(Callee):
         return program(arguments.leaves, remember if arguments.repeatable else None)
 
     def _miss_as_operator(self, *operands: Any) -> Any:
-        """An operator gives the other operand's class its turn, unless the op takes anything there."""
+        """The slow path of `x + y` and the like.
+
+        An unknown operand gives NotImplemented, except in an index.
+        """
         for x in operands:
             if (
                 type(x) not in _USUAL_OPERANDS
@@ -131,7 +147,7 @@ class Op(Callee):
                 return NotImplemented
         trace = context.trace
         if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
-            return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # one call fewer
+            return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # as `_miss` would
         return self._miss(*operands)
 
     def _find(self, arguments: OpArguments) -> Specialization | None:
@@ -146,7 +162,7 @@ class Op(Callee):
             args, kwargs = arguments.traced(trace)
             try:
                 result = self._body(*args, **kwargs)
-            except IRError:  # Primitives know which of them take complex numbers, so ops need not.
+            except IRError:  # The primitives reject complex operands, which saves each op a check.
                 values = (*trace.graph.inputs, *(x for each in trace.graph.ops for x in each.results))
                 if any(x.dtype.is_complex for x in values):
                     raise TypeError(REALS_ONLY) from None
@@ -181,8 +197,10 @@ def op(body: F) -> F:
 
 
 def named_op(name: str, *, donated: int | None = None) -> Callable[[F], F]:
-    """Make a private function an op that goes by a public name. Its result may take over the memory of the
-    leaf numbered `donated`, which the caller then drops."""
+    """Like `op`, but with the name that errors, callbacks and profiles show.
+
+    The result may reuse the memory of the leaf whose index is `donated`. The caller must then drop that leaf.
+    """
 
     def decorate(body: F) -> F:
         return cast(F, Op(body, name, donated))

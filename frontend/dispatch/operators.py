@@ -1,4 +1,8 @@
-"""Connects the native slots of tensors to ops, and gives `x[index] = value` its meaning."""
+"""Connects tensors to the ops that are built on them, and implements `x[index] = value`.
+
+`connect` runs once, when agog is imported. It fills `tensor.library` for the methods, and the native core's
+table of ops for the operators.
+"""
 
 from __future__ import annotations
 
@@ -23,12 +27,16 @@ from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
 
-# The thread that is updating each tensor. Others wait their turn, or one's write would undo another's.
+# The thread that is updating each tensor, by the tensor's id(). Others wait, or one write could undo another.
 _writers: dict[int, int] = {}
 os.register_at_fork(after_in_child=_writers.clear)
 
 
 def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
+    """The native slot calls this for `x[index] = value`, and with no value for `del x[index]`.
+
+    `references` is the reference count of `x`, which is 1 for a temporary.
+    """
     if not value:
         raise TypeError("elements cannot be deleted from a tensor")
     if isinstance(x, Variable):
@@ -50,7 +58,7 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
     try:
         while _writers.setdefault(key, thread) != thread:
             time.sleep(1e-5)
-        # The object `x` now stands for a new value. Whatever was made from the old one holds that, not `x`.
+        # Point the object `x` at the new value. Views and tape entries hold the old buffer, and not `x`.
         new = indexing.updated_in_place(x, index, *value)
         loader.become(x, new)
         x._id = new._id

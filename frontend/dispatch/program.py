@@ -1,6 +1,7 @@
-"""Programs: the slow path's half of every call. An op, a staged function and a backward pass are each one.
+"""`Program`: a traced graph and its compiled plans. Ops, staged functions and backward passes all run as one.
 
-Eagerly a program runs a plan; in a trace it joins the graph; under a tape it also leaves an entry.
+Called eagerly, a program chooses a device, compiles a plan for its inputs' strides, and runs that. Called in
+a trace, it adds its graph to the trace. In both cases, a tape that watches an input records the call.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 MAX_PLANS = 64  # of one program: one for each choice of strides, and of inputs to watch
 
 Leaf: TypeAlias = Array | Weak
-Remember: TypeAlias = Callable[[DispatchEntry], None] | None  # gets what the fast path needs to repeat a call
+Remember: TypeAlias = Callable[[DispatchEntry], None] | None  # stores an entry in the fast path
 
 
 def as_tuple(*results: Tensor) -> tuple[Tensor, ...]:
@@ -52,9 +53,14 @@ def as_tuple(*results: Tensor) -> tuple[Tensor, ...]:
 class Program:
     """A graph whose inputs are a call's leaves and then the `captures`.
 
-    `rebuild` makes the call's result from the graph's outputs, and is None if that is the one output.
-    A program `is_staged` if it comes from a user's function. With a `request` it runs on that device.
-    If its `sizes_vary`, it shares its kernels with programs that differ from it only in their sizes.
+    Args:
+        graph: The traced graph.
+        captures: The tensors, Variables and NumPy arrays that each call passes after its leaves.
+        rebuild: Makes the call's result from the graph's outputs. None returns the only output as it is.
+        is_staged: Whether it comes from a user's function, and not from the body of an op.
+        donated: The index of an input whose memory a result may reuse.
+        request: The device that it must run on, if the trace asked for one.
+        sizes_vary: Whether to compile kernels that programs for other sizes can share.
     """
 
     def __init__(
@@ -80,7 +86,7 @@ class Program:
     def call_with_callbacks(
         self, listeners: Sequence[Callback], arguments: Sequence[Array], attrs: tuple[Any, ...]
     ) -> Any:
-        """Call it as one op."""
+        """Call it, and report the call to these op callbacks as a single op."""
         with context.scope({"is_muted": True}):
             inputs = tuple(map(as_input, arguments))
             outputs = tuple(self._outputs(arguments, None))
@@ -102,7 +108,7 @@ class Program:
         return results
 
     def _place(self, leaves: Sequence[Leaf], remember: Remember) -> Sequence[Tensor] | None:
-        """Choose a device, and bring the inputs there."""
+        """Choose a device, copy the inputs that it cannot read, and call the program there."""
         name, tensors = self.graph.name, list(map(_tensor_of, leaves))
         specs = [None if x is None else x._spec for x in tensors]
         device = placement.choose_device(name, specs, self._written, self._request)
@@ -134,6 +140,7 @@ class Program:
         return _with_final_values(self.graph)[1]
 
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
+        """Run or stage the program. None means that an input changed meanwhile, so the caller must retry."""
         active, trace = context.tapes, context.trace
         taped = self._taped(leaves, active) if active else None
         if trace is None:
@@ -148,6 +155,7 @@ class Program:
         return results[: len(self.graph.outputs)]
 
     def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> TapedProgram | None:
+        """The form of the program for these tapes to record, or None if it has no gradient for them."""
         watched = tuple(
             [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
         )
@@ -169,6 +177,7 @@ class Program:
     def _run(
         self, taped: TapedProgram | None, leaves: Sequence[Leaf], device: Device, remember: Remember
     ) -> Sequence[Tensor] | None:
+        """Find or compile the plan for these inputs, offer it to the fast path, and run it."""
         counters.slow_path_calls += 1
         inputs = [x if isinstance(x, Array) else x.bits if x.data is None else x.data for x in leaves]
         specs = tuple([x._spec.resolved if isinstance(x, Array) else None for x in inputs])
@@ -197,6 +206,7 @@ class Program:
         return run_plan(plan, specs, inputs)
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:
+        """Add the graph to the trace, and make its writes to Variables visible to the ops that follow."""
         if self._request is not None:
             trace.ask_for(*self._request)
         cursor.location = location_of(graph.name)
@@ -228,14 +238,14 @@ def _operand(trace: Trace, x: Leaf) -> Value:
 
 
 def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:
-    """The graph, also returning the last value of each variable that it writes; and their numbers."""
+    """The graph with a further output for each Variable that it writes, and the indices of those inputs."""
     graph = inline_calls(graph)
     final = final_values(graph)
     return graph.with_ops(graph.ops, [*graph.outputs, *final.values()]) if final else graph, list(final)
 
 
 class ProgramCallee(Callee):
-    """Puts the fast path in front of a program that takes tensors alone."""
+    """Puts the fast path in front of a program whose arguments are all tensors."""
 
     def __init__(self, program: Program) -> None:
         super().__init__()

@@ -1,4 +1,9 @@
-"""Static values: when two are the same, and how the fast path learns to key each type."""
+"""Cache keys for static values, in Python and in the fast path.
+
+`static_key` decides when two static values are the same. The native code knows only Python's basic types and
+tensors. For any other type, `teach_fast_path` registers an expander: a function that replaces an object by
+values that the native code does know.
+"""
 
 from __future__ import annotations
 
@@ -33,11 +38,12 @@ METHODS = MethodType, BoundMethod
 
 
 def goes_by_identity(x: object) -> bool:
+    """Whether `static_key` uses the id of `x`, and not its value."""
     return type(x).__hash__ in (None, object.__hash__) and not issubclass(type(x), slice | set | bytearray)
 
 
 def static_key(x: Any) -> Any:
-    """Equal for values of one type and the same bits: 1, 1.0 and True differ, and NaN matches NaN."""
+    """A key that is equal for values of one type and the same bits: 1 and 1.0 differ, and NaN matches NaN."""
     if isinstance(x, np.generic | bytearray):
         return type(x), bytes(x.tobytes() if isinstance(x, np.generic) else x)
     if isinstance(x, float | complex):
@@ -54,7 +60,7 @@ def static_key(x: Any) -> Any:
 
 
 def from_numpy_as(x: Any, role: int) -> Any:
-    """What a NumPy array or scalar is in a role: a tensor, or Python numbers."""
+    """NumPy data as Python numbers if it is static or a scalar index, and otherwise as a tensor."""
     if role == Role.STATIC or (role == Role.INDEX and isinstance(x, np.integer)):
         return x.tolist()
     return from_numpy(x)
@@ -72,7 +78,10 @@ def _expand_method(x: Any, role: int = Role.TREE) -> tuple[Any, ...]:
 
 
 def _expand_node(x: Any, role: int) -> tuple[Any, ...]:
-    """A node of a tree as a tuple. Its data may be made afresh each time, so a number stands for it."""
+    """A tree node as a tuple.
+
+    Its static data may be a new object each time, so it is interned as a number.
+    """
     kind = tree.node_type(type(x))
     if kind is None or role != Role.TREE:
         raise TypeError
@@ -97,7 +106,11 @@ class _Held:
 
 
 def teach_fast_path(cls: type) -> None:
-    """Tell the fast path how to key objects of this type, unless they can change unseen."""
+    """Register how the fast path keys objects of this type.
+
+    Mutable containers that are not tree nodes are left out, since their address would not show a change.
+    Calls that pass one always take the slow path.
+    """
     if cls in expanders or issubclass(cls, set | bytearray):
         return
     if len(expanders) >= MAX_TYPES:
@@ -110,4 +123,4 @@ def teach_fast_path(cls: type) -> None:
         expanders[cls] = _expand_node
     elif not issubclass(cls, list | dict | tuple):
         expanders[cls] = None
-    expanders[object] = None  # for the markers above
+    expanders[object] = None  # `_NODE` and `_METHOD` are keyed by their addresses.

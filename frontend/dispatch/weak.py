@@ -1,4 +1,9 @@
-"""Python numbers as operands. They take the dtype of the tensor that they meet."""
+"""Weakly typed operands: Python numbers, which take the dtype of the tensor that they are combined with.
+
+In `x * 2.5` the number is an input of the program, so `x * 3.5` reuses the same program. Where an op's body
+does depend on the value, as `x ** 2` does, it asks through `fits`, `equals` or `pinned`. The program is then
+cached only for the values that give the same answers.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +16,16 @@ from agog.ir.types import TensorType
 
 
 def bits_of(number: float) -> int:
-    """The 64 bits by which a number is passed to a plan."""
+    """The number as a plan receives it, in an int64: an int itself, or the bits of a float64."""
     bits: int = struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number
     return bits
 
 
 class Weak:
-    """What the body of an op gets for a Python number, or for a list of floats. Lists and complex
-    numbers come as `data`.
+    """What the body of an op gets for a Python number, or for a list of floats.
 
-    The number is passed at run time, so one program serves all its values. A body that needs to know more
-    asks through `fits` and `equals`; each answer narrows `limits`, the words for which the program holds.
+    An int or a float is in `number`. A list or a complex number is in `data`. `tensor` is the traced input
+    for either. `limits` is the range of `bits` for which the program that is being traced is valid.
     """
 
     tensor: Tensor  # int64, float64 or complex128
@@ -37,7 +41,7 @@ class Weak:
         self.limits = i64.limits
 
     def narrow(self, low: Any, high: Any) -> bool:
-        """Whether the word is in [low, high]. The limits shrink to where the answer is the same."""
+        """Whether `bits` is in [low, high]. `limits` shrinks to the values that give the same answer."""
         least, greatest = self.limits
         if self.bits < low:
             self.limits = least, min(greatest, low - 1)
@@ -69,7 +73,7 @@ def fits(x: Any, low: float, high: float) -> bool:
 
 
 def equals(x: object, number: float) -> bool:
-    """Whether `x` is a Python number equal to this one, which is not zero."""
+    """Whether `x` is a Python number equal to `number`, which must not be zero (0.0 or -0.0)."""
     if not isinstance(x, Weak):
         return isinstance(x, int | float) and x == number
     if x.number is None or (isinstance(x.number, int) and number != int(number)):
@@ -79,6 +83,6 @@ def equals(x: object, number: float) -> bool:
 
 
 def pinned(x: Weak) -> Any:
-    """The number itself. The program will serve no other."""
+    """The number itself. The program is then valid only for this value."""
     x.narrow(x.bits, x.bits)
     return x.number

@@ -1,1 +1,1 @@
-"""The gradient tape and what is built on it."""
+"""The gradient tape, and the transforms that are built on it. The IR's own autodiff is `passes/autodiff`."""

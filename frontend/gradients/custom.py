@@ -1,4 +1,8 @@
-"""`custom_gradient`: a Python rule on a tape, and an op that traces the rule on demand in a graph."""
+"""`ag.custom_gradient`: replaces the gradient of a function by a rule that the user writes.
+
+On a tape, the rule is the VJP of one entry, and runs as Python. In a trace it is attached to an
+`ag.custom_gradient` op, and is traced only if autodiff reaches that op.
+"""
 
 from __future__ import annotations
 
@@ -26,10 +30,20 @@ from agog.runtime.native import loader
 
 
 def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
-    """Give a function a gradient of your own. `f` returns its result and a rule.
+    """Decorate a function that returns its result and a rule for its gradient.
 
-    The rule takes the result's gradient, or one for each item if the result is a tuple; the gradient of an
-    output that nothing used is None. It returns a gradient, or None, for each positional argument.
+    The rule takes the gradient of the result, or one for each item if the result is a tuple. The gradient of
+    an output that nothing used is None. The rule returns a gradient, or None, for each positional argument.
+
+    Raises:
+        ValueError: If the result depends on a value that is being differentiated but is not an argument.
+
+    Example:
+        >>> @ag.custom_gradient
+        ... def straight_through(x):
+        ...     return ag.round(x), lambda gradient: gradient
+        >>> ag.value_and_grad(straight_through)(0.75)
+        (Tensor(1., dtype=float32), Tensor(1., dtype=float32))
     """
     name = getattr(f, "__name__", "the function")
 
@@ -66,7 +80,7 @@ def _refuse_closure(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
 ) -> None:
-    """Raise if, by these entries, an output depends on a watched value other than the inputs."""
+    """Raise if these tape entries make an output depend on a watched value other than the inputs."""
     clean = {0, *(x._id for x in inputs)}
     tainted: set[int] = set()
     for used, made in entries:
@@ -76,7 +90,7 @@ def _refuse_closure(
 
 
 class _Rule:
-    """A user's rule, and the trees that it takes and returns."""
+    """A user's gradient rule. It converts between the rule's trees and flat lists of cotangents."""
 
     def __init__(
         self,
@@ -88,9 +102,8 @@ class _Rule:
     ) -> None:
         self.name, self.function, self._result = name, function, result
         self._types = tree.map(_Slot, args)
-        self._floats = [
-            at for at, x in enumerate(outputs) if x.dtype.is_inexact
-        ]  # Only those are on the tape.
+        # Only float outputs are on the tape.
+        self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_inexact]
         self._count = len(outputs)
 
     def pullback(self, wanted: bytes, given: bytes) -> tapes.Pullback:
@@ -157,6 +170,7 @@ def _mirrors(gradient: Any, argument: Any) -> bool:
 def _stage(
     trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
 ) -> list[Tensor]:
+    """Emit the op that marks the results `inner` as having this rule, and return its results."""
     from agog.passes.analysis.activity import sources_of
 
     results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
@@ -177,8 +191,10 @@ def _stage(
 
 
 def _capture_outer_values(trace: Trace, rule: Callable[..., Any]) -> dict[Value, Value]:
-    """An input of the trace for each value of an enclosing one that the rule may read. By the time the rule
-    is traced, it is too late to add any."""
+    """Capture each value of an enclosing trace that the rule may read, and map it to its new input.
+
+    The rule is traced only later, when it is too late to add inputs to this trace.
+    """
     tensors = [capture.value for capture in CaptureAnalysis(rule, ()).captures if capture.kind is Kind.TENSOR]
     return {
         symbol.value: trace.value_of(x)
@@ -188,8 +204,11 @@ def _capture_outer_values(trace: Trace, rule: Callable[..., Any]) -> dict[Value,
 
 
 class _RuleTrace(Trace):
-    """Traces a rule into the backward graph that is being built. The forward trace has ended by then, but
-    the rule may read its tensors."""
+    """Traces a rule into the backward graph that autodiff is building.
+
+    The forward trace has ended by then, but the rule may read its tensors. `find` maps their values to values
+    of the backward graph.
+    """
 
     def __init__(self, name: str, find: Callable[[Value], Value]) -> None:
         super().__init__(name)
@@ -211,7 +230,7 @@ class _RuleTrace(Trace):
 
 
 def _latest_value(graph: Graph, variable: Array) -> Value | None:
-    """What the rules that were traced earlier have left in a Variable, if any used it."""
+    """The value of a Variable after the rules that were traced so far, or None if none of them used it."""
     latest = None
     for op in graph.ops:
         is_first_use = op.primitive is ops.external and op.attrs["source"] is variable

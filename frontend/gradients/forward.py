@@ -1,4 +1,4 @@
-"""`jvp`: derivatives in a given direction."""
+"""`ag.jvp`: forward-mode derivatives. A trace uses the IR's forward mode, and eager code uses two VJPs."""
 
 from __future__ import annotations
 
@@ -28,10 +28,19 @@ from agog.runtime.locations import user_location
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`, which are trees like the primals.
+    """Return `f(*primals)` and its derivative in the direction of `tangents`: a Jacobian-vector product.
 
-    Integers have no derivative: their tangents are ignored going in, and zero coming out. Outside a trace `f`
-    runs eagerly, so it may branch on tensors.
+    Integers have no derivative: their tangents are ignored going in, and are zero coming out. Outside a trace
+    `f` runs eagerly, so it may branch on tensors.
+
+    Args:
+        f: The function to differentiate.
+        primals: A tuple of its arguments, which may be trees.
+        tangents: A tuple of the same structure, shapes and dtypes.
+
+    Example:
+        >>> ag.jvp(lambda x: x * x, (3.0,), (1.0,))
+        (Tensor(9., dtype=float32), Tensor(6., dtype=float32))
     """
     require_functions("jvp", f=f)
     for name, given in ("primals", primals), ("tangents", tangents):
@@ -70,7 +79,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 def _on_tapes(
     f: Callable[..., Any], points: Sequence[Tensor], directions: Sequence[Tensor]
 ) -> tuple[Any, Any]:
-    """A backward pass is linear, so its own backward pass is the derivative going forwards."""
+    """The VJP is linear in its cotangent, so the VJP of the VJP is the JVP."""
     result, pullback = vjp(lambda *floats: as_tensors("jvp", f(*floats)), *points)
     zeros, structure = tree.flatten(tree.map(zeros_like, result))
     floats = [at for at, x in enumerate(zeros) if x.dtype.is_inexact]

@@ -1,4 +1,4 @@
-"""Jacobians from a backward pass: it runs once, on a batch with a seed for each element of the target."""
+"""Computes Jacobians by `vmap` over a VJP, with a one-hot cotangent for each element of the target."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ from agog.frontend.ops.shapes.manipulation import broadcast_to
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.types import Shape
 
-# Given a target and its gradient: that of each source, or None.
+# Takes a target and its cotangent, and returns the cotangent of each source, or None.
 VJP = Callable[[Array, Tensor], Sequence[Tensor | None]]
 
 
 def jacobians(vjp: VJP, target: Array, sources: Sequence[Array], batch: Shape, fills: bool) -> list[Any]:
-    """One for each source. The `batch` axes, which come first in both, appear only once in it. An unconnected
-    source gives zeros if this `fills`, or else None."""
+    """The Jacobian of the target with respect to each source.
+
+    The target and the sources start with the `batch` axes, which appear only once in a Jacobian. A source
+    that the target does not depend on gives zeros if `fills` is set, or else None.
+    """
     shape = target.shape[len(batch) :]
     size = math.prod(shape)
 

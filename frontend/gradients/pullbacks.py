@@ -1,4 +1,8 @@
-"""What a program leaves on a tape, and the backward programs that the tape then calls."""
+"""Differentiates a `Program` for the tape: the forward graph that saves residuals, and its pullbacks.
+
+A pullback is the backward program for one choice of outputs that have cotangents and inputs that need them.
+Each is built when a backward pass first asks for it.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from agog.runtime.tapes import Pullback, Recording
 
 
 class TapedProgram:
-    """A program as it runs under a tape, with some of its inputs watched."""
+    """A program with some inputs watched: its `forward` graph, and the `recording` that it adds to tapes."""
 
     def __init__(
         self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool, sizes_vary: bool
@@ -54,7 +58,7 @@ class TapedProgram:
         self.recording = Recording(*self._tables, make_pullback)
 
     def recording_here(self) -> Recording:
-        """A recording for one call, whose backward pass is blamed on the line that makes the call."""
+        """A recording for one call, whose backward ops get the source location of that call."""
         origin, shared = user_location()._replace(name=context.name_scope), self._make_pullback
 
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
@@ -70,9 +74,10 @@ def _call_from(origin: Location, vjp: Callable[..., tuple[Any, ...]], *args: Ten
 
 
 class _Pullback(ProgramCallee):
-    """A backward program is called like any other, so an outer tape records it and a trace takes it in.
+    """A backward program. It is called like any other, so an outer tape records it and a trace stages it.
 
-    Callbacks see that of an op one primitive at a time, and that of a staged function as one call.
+    Op callbacks see the backward pass of an op one primitive at a time, and that of a staged function as one
+    call. Under `check_numerics`, a second version runs that has a check after each gradient rule.
     """
 
     def __init__(self, program: Program, make_checked: Callable[[], Program]) -> None:

@@ -17,7 +17,7 @@ from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
-# Any other primitive has the name of its op.
+# The names that callbacks see. Any other primitive is shown by its own name, without "ag.".
 _PUBLIC_NAMES = {
     ops.reduce_sum: "sum",
     ops.reduce_prod: "prod",
@@ -47,6 +47,7 @@ def _name(primitive: Primitive) -> str:
 
 
 def _single(op: Operation) -> ProgramCallee:
+    """A cached program that runs just this operation."""
     key = op.primitive, tuple([x.type for x in op.operands]), static_key(list(op.attrs.items()))
     if (callee := _singles.get(key)) is None:
         with Graph(_name(op.primitive)) as graph:
@@ -57,7 +58,7 @@ def _single(op: Operation) -> ProgramCallee:
 
 
 def keeping_types(types: Sequence[TensorType], replaced: tuple[Tensor, ...], name: str) -> tuple[Tensor, ...]:
-    """What callbacks left of some results in a backward pass, once it is checked."""
+    """Return the gradients that op callbacks left, after checking that they kept these types."""
     for old, new in zip(types, replaced, strict=True):
         if new._spec.type != old:
             raise ValueError(
@@ -68,7 +69,7 @@ def keeping_types(types: Sequence[TensorType], replaced: tuple[Tensor, ...], nam
 
 
 def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) -> tuple[Tensor, ...]:
-    """Constants are not ops, so they fire no callback."""
+    """Run the graph, and fire the callbacks for each op that has operands. Constants have none."""
     tensors = dict(zip(graph.inputs, args, strict=True))
 
     def show(

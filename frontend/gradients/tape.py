@@ -1,4 +1,8 @@
-"""The gradient tape. Its backward pass calls programs, so outer tapes record it and traces take it in."""
+"""`GradientTape`: the public interface to the native tape (`runtime/tapes.py`).
+
+The backward pass walks the tape's entries and calls their pullbacks. Those are ordinary programs, so an outer
+tape records them and a trace stages them.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +25,21 @@ from agog.runtime.tapes import Tape
 
 
 class GradientTape:
-    """Records the ops that run inside `with`, on the tensors that it watches, to give gradients afterwards.
+    """Records the ops in a `with` block that depend on watched tensors, to compute gradients afterwards.
 
-    Unless it is `persistent`, it gives them once and frees what it saved. With `watch_accessed_variables`
-    it watches every trainable Variable that is read.
+    Tapes nest, which gives higher derivatives.
+
+    Args:
+        persistent: Whether gradients can be asked for more than once. Otherwise the first request frees what
+            the tape saved.
+        watch_accessed_variables: Whether to watch every trainable Variable that the block reads.
+
+    Example:
+        >>> w = ag.Variable(3.0)
+        >>> with ag.GradientTape() as tape:
+        ...     loss = w * w
+        >>> tape.gradient(loss, w)
+        Tensor(6., dtype=float32)
     """
 
     __module__ = "agog"
@@ -50,18 +65,45 @@ class GradientTape:
         return bool(tapes) and any(tape is self._tape for tape in tapes)
 
     def watch(self, tensors: Any) -> None:
-        """Record what is computed from now on from these float tensors or Variables, in any tree."""
+        """Record what is computed from these float tensors or Variables from now on. They may be in a tree.
+
+        Example:
+            >>> x = ag.asarray(3.0)
+            >>> with ag.GradientTape() as tape:
+            ...     tape.watch(x)
+            ...     y = x * x
+            >>> tape.gradient(y, x)
+            Tensor(6., dtype=float32)
+        """
         for x in tree.leaves(tensors):
             _require_floats(x, "watch")
             loader.watch(self._tape, x)
 
     def watched_variables(self) -> tuple[Variable, ...]:
-        """The Variables that it watches, in the order in which it began to."""
+        """Return the Variables that the tape watches, in the order in which it began to watch them.
+
+        Example:
+            >>> w = ag.Variable(3.0, name="w")
+            >>> with ag.GradientTape() as tape:
+            ...     loss = w * w
+            >>> [v.name for v in tape.watched_variables()]
+            ['w']
+        """
         return tuple(self._tape.variables.values())
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
-        """Leave what runs inside off this tape."""
+        """Pause the tape for a `with` block.
+
+        Example:
+            >>> w = ag.Variable(3.0)
+            >>> with ag.GradientTape() as tape:
+            ...     with tape.stop_recording():
+            ...         constant = w * w
+            ...     y = constant * w
+            >>> tape.gradient(y, w)
+            Tensor(9., dtype=float32)
+        """
         if not self._is_recording():
             raise RuntimeError("this tape is not recording")
         self.__exit__()
@@ -71,7 +113,16 @@ class GradientTape:
             self.__enter__()
 
     def reset(self) -> None:
-        """Forget all that was recorded and watched."""
+        """Forget all that the tape has recorded and watched.
+
+        Example:
+            >>> w = ag.Variable(3.0)
+            >>> with ag.GradientTape() as tape:
+            ...     y = w * w
+            ...     tape.reset()
+            >>> tape.watched_variables()
+            ()
+        """
         loader.clear(self._tape)
         self._tape.variables.clear()
         self._is_spent = False
@@ -83,12 +134,27 @@ class GradientTape:
         output_gradients: Any = None,
         unconnected_gradients: Literal["none", "zero"] = "none",
     ) -> Any:
-        """The gradients of the sum of all elements of `target` with respect to `sources`, in a tree like it.
+        """Return the gradient of `target` with respect to each source, in a tree like `sources`.
 
-        `output_gradients`, a tree like `target`, weights those elements. A source that the target does not
-        depend on gives None, or zeros if `unconnected_gradients` is "zero".
+        Args:
+            target: A tensor or a tree of them. What is differentiated is the sum of all their elements.
+            sources: A watched tensor or Variable, or a tree of them.
+            output_gradients: A tree like `target`, with a weight for each element of that sum.
+            unconnected_gradients: What a source gets that the target does not depend on: None for "none", and
+                zeros for "zero".
+
+        Raises:
+            RuntimeError: If the tape is not persistent, and has already given gradients.
+            ValueError: If a source was never watched.
+
+        Example:
+            >>> w, unused = ag.Variable([1.0, 2.0]), ag.Variable(0.0)
+            >>> with ag.GradientTape() as tape:
+            ...     y = w * w
+            >>> tape.gradient(y, [w, unused])
+            [Tensor([2., 4.], dtype=float32), None]
         """
-        if context.device is not None:  # A gradient belongs where its value is.
+        if context.device is not None:  # Each gradient goes on the device of its value.
             with context.scope({"device": None}):
                 return self.gradient(target, sources, output_gradients, unconnected_gradients)
         if (context.profiles or settings.run_metadata) and context.step_id is None:
@@ -105,15 +171,35 @@ class GradientTape:
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none"
     ) -> Any:
-        """The derivative of each element of `target` by each element of a source, with the shape
-        `target.shape + source.shape`. For trees it gives a tree like `target` of trees like `sources`."""
+        """Return the derivative of each element of `target` with respect to each element of a source.
+
+        Its shape is `target.shape + source.shape`. For trees, the result is a tree like `target` of trees
+        like `sources`. `unconnected_gradients` is as for `gradient`.
+
+        Example:
+            >>> w = ag.Variable([1.0, 2.0])
+            >>> with ag.GradientTape() as tape:
+            ...     y = w * w
+            >>> tape.jacobian(y, w).tolist()
+            [[2.0, 0.0], [0.0, 4.0]]
+        """
         return self._jacobian(target, sources, unconnected_gradients, is_batched=False)
 
     def batch_jacobian(
         self, target: Any, source: Any, unconnected_gradients: Literal["none", "zero"] = "none"
     ) -> Any:
-        """The Jacobian of each row of `target` by the same row of `source`, with the shape
-        `target.shape + source.shape[1:]`. No row of the target may depend on another row of the source."""
+        """Return the Jacobian of each row of `target` with respect to the same row of `source`.
+
+        Its shape is `target.shape + source.shape[1:]`. No row of the target may depend on another row of the
+        source. `unconnected_gradients` is as for `gradient`.
+
+        Example:
+            >>> w = ag.Variable([[1.0], [2.0]])
+            >>> with ag.GradientTape() as tape:
+            ...     y = w * w
+            >>> tape.batch_jacobian(y, w).tolist()
+            [[[2.0]], [[4.0]]]
+        """
         return self._jacobian(target, source, unconnected_gradients, is_batched=True)
 
     def _jacobian(self, target: Any, sources: Any, unconnected_gradients: str, is_batched: bool) -> Any:
@@ -166,18 +252,23 @@ class GradientTape:
             self._is_spent = True
 
     def _backward(self, seeds: dict[int, Tensor], sources: list[Any], keeps: bool) -> list[Tensor | None]:
-        """The backward pass, from gradients by id. It frees the entries, unless it `keeps` them."""
+        """Run the backward pass from `seeds`, the cotangents by tensor id.
+
+        It frees entries unless it `keeps`.
+        """
         ids = tuple([source._id for source in sources])
         found: dict[int, Any] = dict.fromkeys(ids)
         loader.walk_backward(self._tape, keeps, seeds, ids, found)
         found |= seeds
         gradients = [found[source_id] for source_id in ids]
-        if len(set(ids)) < len(ids):  # One object twice would show an item assignment in both places.
+        if len(set(ids)) < len(
+            ids
+        ):  # A repeated source needs distinct objects, since `g[i] = v` changes one.
             return [None if x is None else identity(x) for x in gradients]
         return gradients
 
     def _check_unseen(self, source: Any) -> None:
-        """A trainable Variable that nothing read is merely unconnected. Any other is a mistake."""
+        """Raise for a source that is not watched, unless it is a trainable Variable that nothing read."""
         _require_floats(source, "take a gradient with respect to")
         if not (isinstance(source, Variable) and source.trainable and self._tape._watches_accessed):
             raise ValueError(
@@ -205,7 +296,10 @@ def _require_real(target: Array, action: str, other_cure: str = "") -> None:
 
 
 def seeds_for(target: Any, output_gradients: Any) -> dict[int, Tensor]:
-    """The gradient with which each target starts, by its id. One that no tape has seen has no id."""
+    """The initial cotangent of each target, by its id.
+
+    A target that no tape has seen has no id, and is left out.
+    """
     if output_gradients is None and isinstance(target, Array) and target._spec.dtype.is_float:
         return {target._id: ones_like(target)} if target._id else {}
     if not tree.leaves(target):

@@ -1,6 +1,6 @@
-"""The transforms that run a function under a tape, with JAX's conventions.
+"""`grad`, `value_and_grad`, `vjp`, `jacobian` and `hessian`: each runs a function under a tape of its own.
 
-One of those is that a complex gradient is the conjugate of the tape's.
+They follow JAX's conventions. In particular, a complex gradient is the conjugate of what a tape gives.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def _error(name: str, problem: str, cure: str = "") -> TypeError:
 
 
 def _own_tensor(x: Any) -> Any:
-    """A new tensor, so that an argument that is also passed elsewhere, or captured, counts only here."""
+    """A new tensor for an argument, so that other uses of the same tensor add nothing to its gradient."""
     if not isinstance(x, Array):
         return x if isinstance(x, Module) else asarray(x)
     if context.device is None:
@@ -57,7 +57,10 @@ def _record(
     argnums: int | Sequence[int],
     has_aux: bool,
 ) -> tuple[Any, Any]:
-    """Call `f` under a tape that watches some of the arguments. Returns the result, and those sources."""
+    """Call `f` under a tape that watches the arguments `argnums`.
+
+    Returns the result and the watched sources.
+    """
     is_several = isinstance(argnums, Sequence)
     numbers: list[Any] = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(hasattr(number, "__index__") for number in numbers):
@@ -85,12 +88,20 @@ def _record(
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """A function that returns `f`'s value, a float scalar, and its gradient with respect to an argument.
+    """Return a function that computes both the value of `f` and its gradient.
 
-    For several `argnums` the gradient is a tuple. With `has_aux`, `f` returns `(value, anything)`, and that
-    pair is the first result. Outside a trace `f` runs eagerly, so it may branch on tensors.
+    Outside a trace `f` runs eagerly, so it may branch on tensors.
 
-    The gradient of a Module is a list like its `parameters()`.
+    Args:
+        f: A function that returns a real scalar.
+        argnums: The position of the argument to differentiate with respect to. Its gradient is a tree like
+            it, and that of a Module is a list like its `parameters()`. Several positions give a tuple of
+            gradients.
+        has_aux: Whether `f` returns a pair `(value, aux)`. The result is then `((value, aux), gradient)`.
+
+    Example:
+        >>> ag.value_and_grad(lambda x: x * x)(3.0)
+        (Tensor(9., dtype=float32), Tensor(6., dtype=float32))
     """
     require_functions("grad", f=f)
 
@@ -120,7 +131,7 @@ def value_and_grad(
 
 
 def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbers: Sequence[int]) -> None:
-    """Name the first of these arguments that has no gradient."""
+    """Raise an error that names the first of these arguments that is an integer or a bool, if any is."""
     for number in numbers:
         for x in tree.leaves(args[number]):
             if not isinstance(x, Module) and not (dtype := asarray(x).dtype).is_inexact:
@@ -146,6 +157,7 @@ def _argument_name(f: Callable[..., Any], number: int) -> str:
 
 
 def _same_value(x: Tensor) -> Tensor:
+    """A new tensor object that shares the memory of `x`, and that tapes treat as `x`."""
     twin: Tensor = loader.alias(x)
     twin._id = x._id
     return twin
@@ -154,7 +166,21 @@ def _same_value(x: Tensor) -> Tensor:
 def grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `value_and_grad`, without the value. With `has_aux` the result is `(gradient, anything)`."""
+    """Return a function that computes the gradient of `f`.
+
+    Outside a trace `f` runs eagerly, so it may branch on tensors.
+
+    Args:
+        f: A function that returns a real scalar.
+        argnums: The position of the argument to differentiate with respect to. Its gradient is a tree like
+            it, and that of a Module is a list like its `parameters()`. Several positions give a tuple of
+            gradients.
+        has_aux: Whether `f` returns a pair `(value, aux)`. The result is then `(gradient, aux)`.
+
+    Example:
+        >>> ag.grad(lambda x: ag.sum(x * x))(ag.asarray([1.0, 2.0]))
+        Tensor([2., 4.], dtype=float32)
+    """
     both = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f, updated=())
@@ -176,9 +202,15 @@ def _giving_tensors(name: str, f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`f(*primals)`, and a function from a gradient of that result to a tuple of the primals' gradients.
+    """Return `f(*primals)` and its pullback, the function that computes vector-Jacobian products.
 
-    That function may be called many times, and may be transformed in turn.
+    The pullback takes a gradient of the result, and returns a tuple with the gradient of each primal. It may
+    be called many times, and may itself be transformed.
+
+    Example:
+        >>> y, pullback = ag.vjp(lambda x: x * x, ag.asarray([1.0, 2.0]))
+        >>> pullback(ag.asarray([1.0, 10.0]))
+        (Tensor([ 2., 40.], dtype=float32),)
     """
     require_functions("vjp", f=f)
     tape = GradientTape(persistent=True, watch_accessed_variables=False)
@@ -208,11 +240,18 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 def jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """A function that returns the derivative of each element of `f`'s result by each element of an argument,
-    with the shape `result.shape + argument.shape`.
+    """Return a function that computes the Jacobian of `f`, of shape `result.shape + argument.shape`.
 
-    For trees it gives a tree like the result, of trees like the argument. With `has_aux`, `f` returns
-    `(result, anything)`, and this `(jacobian, anything)`.
+    For trees it gives a tree like the result, of trees like the argument.
+
+    Args:
+        f: A function that returns real floats.
+        argnums: The position of the argument to differentiate with respect to, or several positions.
+        has_aux: Whether `f` returns a pair `(result, aux)`. The result is then `(jacobian, aux)`.
+
+    Example:
+        >>> ag.jacobian(lambda x: x * x)(ag.asarray([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [0.0, 4.0]]
     """
     return _jacobian("jacobian", f, argnums, has_aux)
 
@@ -237,5 +276,12 @@ def _jacobian(
 def hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The `jacobian` of the `jacobian`: the shape is `result.shape + argument.shape + argument.shape`."""
+    """Return a function that computes the second derivatives of `f`: the `jacobian` of its `jacobian`.
+
+    The shape is `result.shape + argument.shape + argument.shape`. The arguments are as for `jacobian`.
+
+    Example:
+        >>> ag.hessian(lambda x: ag.sum(x * x))(ag.asarray([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [0.0, 2.0]]
+    """
     return _jacobian("hessian", _jacobian("hessian", f, argnums, has_aux), argnums, has_aux)

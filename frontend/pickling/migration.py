@@ -19,7 +19,7 @@ _MODULES = {*RELEASED_NAMES, *(name.rpartition(".")[0] for name in RELEASED_NAME
 
 
 def install() -> None:
-    """Look after the modules that are loaded already, and those that are imported later."""
+    """Add the lost names to the modules that are loaded already, and to those that are imported later."""
     sys.meta_path.insert(0, _Finder())
     for name in RELEASED_NAMES.keys() & sys.modules.keys():
         _forward_lost_names(sys.modules[name])

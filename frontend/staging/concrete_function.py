@@ -1,4 +1,4 @@
-"""Concrete functions: a trace that can be looked at, at every stage of the compiler."""
+"""`ConcreteFunction`: one trace of a staged function, whose IR can be inspected at every compiler stage."""
 
 from __future__ import annotations
 
@@ -22,7 +22,15 @@ def strides_of(x: Any) -> Shape:
 
 
 class ConcreteFunction:
-    """A staged function, traced for particular arguments. Call it with arguments of the same types."""
+    """A staged function, traced for particular arguments. `Function.trace` returns one.
+
+    Call it with arguments of the same types and static values. Any others are a TypeError.
+
+    Example:
+        >>> double = ag.function(lambda x: x * 2).trace(ag.TensorSpec([2]))
+        >>> double(ag.ones(2))
+        Tensor([2., 2.], dtype=float32)
+    """
 
     def __init__(
         self, graph: Graph, program: Program, strides: tuple[Shape, ...], call: Callable[..., Any]
@@ -52,9 +60,16 @@ class ConcreteFunction:
         return f"<ConcreteFunction {self.graph.name}({inputs}) -> ({outputs})>"
 
     def ir(self, stage: str = "optimized", *, locations: bool = False) -> str:
-        """The program as text at a stage: traced, optimized, fused, buffers, llvm, asm, ptx or stablehlo.
+        """Return the program as text, at a stage of the compiler.
 
-        With `locations`, each operation shows the Python line that it came from, except in machine code.
+        Args:
+            stage: One of "traced", "optimized", "fused", "buffers", "llvm", "asm", "ptx" and "stablehlo".
+            locations: Whether each operation shows the Python line that it came from. Machine code never
+                does.
+
+        Example:
+            >>> "ag.exp" in ag.function(ag.exp).trace(ag.TensorSpec([2])).ir("traced")
+            True
         """
         from agog.runtime.compile.listings import listing
 
@@ -62,13 +77,26 @@ class ConcreteFunction:
         return listing(graph, self._boundary, stage, locations)
 
     def to_html(self) -> str:
-        """A web page that links the Python source, every stage and the graph. It needs no other file."""
+        """Return a self-contained web page that links the Python source, every stage and the graph.
+
+        Example:
+            >>> page = ag.function(ag.exp).trace(ag.TensorSpec([2])).to_html()
+            >>> "</html>" in page
+            True
+        """
         from agog.frontend.viewer.page import page
 
         return page(self.graph, self._program.graph, self._boundary, HOST.target)
 
     def view(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page of `to_html` to this file, and return its path."""
+        """Write the page of `to_html` to a file, and return its path.
+
+        Example:
+            >>> import tempfile
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     ag.function(ag.exp).trace(ag.TensorSpec([2])).view(f"{folder}/exp.html").name
+            'exp.html'
+        """
         from pathlib import Path
 
         Path(path).write_bytes(self.to_html().encode())

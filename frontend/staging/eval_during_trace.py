@@ -1,4 +1,8 @@
-"""Computes a traced value while its trace is still open, as the initial value of a Variable needs."""
+"""Evaluates a traced value while its trace is still open.
+
+A Variable that is made in a staged function needs its initial value at once. So the ops that the value
+depends on are cut out of the trace, and run on the arguments of the call that is being traced.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +31,7 @@ def _compute(x: object, trace: Trace | None) -> Array:
     if trace is None:
         return x
     needed = _needed_ops(trace, wanted := trace.value_of(x))
-    # What was written on the way is kept, or each draw from the random stream would redo all earlier ones.
+    # Cache the values of the writes too, or each draw from the random stream would redo all earlier ones.
     written = [op.result for op in needed if op.primitive is ops.assign]
     graph = _without_writes(
         Graph("initial", [*trace.graph.inputs, *trace.computed]).with_ops(needed, [wanted, *written])
@@ -54,7 +58,10 @@ def _needed_ops(trace: Trace, wanted: Value) -> list[Operation]:
 
 
 def _without_writes(graph: Graph) -> Graph:
-    """The writes so far count for the value, but the call itself will make them, and the host calls."""
+    """The graph without its writes and host calls, which the real call will make.
+
+    Written values still flow.
+    """
     from agog.passes.optimize.dce import eliminate_dead_code
 
     return eliminate_dead_code(unobservable(inline_calls(graph)))

@@ -1,4 +1,4 @@
-"""`from_ir`: runs a graph that was parsed, edited or built by hand."""
+"""`ag.from_ir`: makes a callable from a graph that was parsed, edited or built by hand."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from agog.runtime.locations import user_location
 
 
 class GraphFunction(Callee):
-    """Takes a tensor for each input of its `graph`. Gives its one output, or else a tuple of them."""
+    """What `ag.from_ir` returns. It takes a tensor for each input of its `graph`, by position."""
 
     def __init__(self, graph: Graph) -> None:
         from agog.passes.validate_input import validate_input
@@ -80,9 +80,17 @@ class GraphFunction(Callee):
 
 
 def from_ir(graph_or_text: Graph | str | bytes) -> GraphFunction:
-    """A compiled function from a graph of the `ag` dialect, or from its text.
+    """Compile a graph of the `ag` dialect, or its text, into a function.
 
-    It takes a tensor for each input, and a Variable for each that it writes. It gives the one output, or
-    else a tuple of them, and composes with gradients and staging like any function.
+    The function takes a tensor for each input, and a Variable for each input that the graph writes. It
+    returns the only output, or a tuple if there are several. It composes with gradients and staging.
+
+    Raises:
+        IRError: If the text cannot be parsed, or the graph is not valid.
+
+    Example:
+        >>> text = ag.function(lambda x: x * 2).trace(ag.TensorSpec([2])).ir("traced")
+        >>> ag.from_ir(text)(ag.ones(2))
+        Tensor([2., 2.], dtype=float32)
     """
     return GraphFunction(graph_or_text if isinstance(graph_or_text, Graph) else parse(graph_or_text))

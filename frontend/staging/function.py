@@ -1,4 +1,8 @@
-"""`@function`: keeps the traces of a Python function, and finds the one for each call."""
+"""`ag.function`: caches the traces of a Python function, and finds the one for each call.
+
+A trace is found by the call's key, and is used if its guards on captured values still hold. The fast path
+then gets a dispatch-cache entry with the same guards, so a repeated call does not come here.
+"""
 
 from __future__ import annotations
 
@@ -36,16 +40,24 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Passes = Sequence[Callable[[Graph], Graph]]
 
-MAX_KEYS = 1024  # Each object takes one for a method, and a model may have hundreds of one class.
+MAX_KEYS = 1024  # A method has a key for each `self`, and a model may have hundreds of layers of one class.
 MAX_TRACES_PER_KEY = 8  # for captures that go back and forth, such as a training flag
 
 _ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
 
 
 class Function(Callee, Generic[P, R]):
-    """A staged function: `python_function` is traced once for each kind of arguments, and compiled.
+    """A staged function, which `ag.function` returns.
 
-    `trace_count` says how many times that has happened.
+    Attributes:
+        python_function: The function that it traces.
+        trace_count: How many times it has been traced.
+
+    Example:
+        >>> f = ag.function(lambda x: x + 1)
+        >>> _ = f(ag.zeros(2)), f(ag.ones(2)), f(ag.ones(3))
+        >>> f.trace_count
+        2
     """
 
     def __init__(
@@ -98,7 +110,7 @@ class Function(Callee, Generic[P, R]):
         return self if instance is None else BoundFunction(self, instance)
 
     def __reduce__(self) -> Any:
-        """By name if it stands where its function was defined; else by its function."""
+        """Pickle by name if the function's name leads to this object, as under `@function`; else by parts."""
         module, name = inspect.getmodule(self.python_function), getattr(self, "__qualname__", "")
         found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         if found is cast(Any, self):
@@ -106,9 +118,14 @@ class Function(Callee, Generic[P, R]):
         return function, (self.python_function, self.input_signature, self._passes)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        """The trace for these arguments, without running it. A `TensorSpec` may stand for any tensor.
+        """Return the trace for these arguments, without running it.
 
-        Without arguments it is the trace for the `input_signature`. Every size must be known.
+        A `TensorSpec` whose sizes are all known may stand for any tensor. With no arguments, the trace is for
+        the `input_signature`.
+
+        Example:
+            >>> ag.function(ag.exp).trace(ag.TensorSpec([2, 3]))
+            <ConcreteFunction exp(tensor<2x3xf32>) -> (tensor<2x3xf32>)>
         """
         call = self._bind_conformed(self._inputs.completed(args, kwargs) if self._inputs else args, kwargs)
         traced, _ = self._find(call)
@@ -138,7 +155,7 @@ class Function(Callee, Generic[P, R]):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._inputs and (converted := self._inputs.conform(args, kwargs)):
-            return self(*converted[0], **converted[1])  # Only calls that fit as they are have routes.
+            return self(*converted[0], **converted[1])  # The fast path caches only the converted call.
         if context.runs_eagerly and context.trace is None:
             positional, named = _with_tensors(args, kwargs)
             with one_step():
@@ -164,15 +181,18 @@ class Function(Callee, Generic[P, R]):
             for _, static, _ in call.statics:
                 entry.depend_on(static)
             if any(isinstance(x, np.ndarray) for x in entry.captures):
-                teach_fast_path(np.ndarray)  # If the body made them all, nothing else has seen the type.
+                teach_fast_path(np.ndarray)  # No argument may have registered the type.
             guards.add_to_entry(traced.guards, values, entry)
             self._remember(args, kwargs, entry)
 
         return traced.program(call.leaves, remember)
 
     def _find(self, call: BoundCall) -> tuple[CachedTrace, list[Any] | None]:
-        """The trace for a call, made now if need be, and the values that its guards found. There are none if
-        a capture changes by itself."""
+        """The trace for a call, which is made now if there is none, and the values that its guards read.
+
+        The values are None if the guards of a new trace fail at once, because a capture changes on every
+        read.
+        """
         statics = [static.value for static in call.statics]
         listeners = [part for callback in context.listeners for part in parts_of(callback)]
         key = call.key, *map(id, listeners)
@@ -209,8 +229,9 @@ class Function(Callee, Generic[P, R]):
         return traced
 
     def _store(self, key: Hashable, traces: list[CachedTrace]) -> None:
+        """Cache the traces for a key, until an object dies that the key identifies by its id."""
         if len(self._traces.pop(key, ())) >= len(traces):
-            self._forget()  # A trace was dropped, and its routes would keep it alive.
+            self._forget()  # A trace was dropped, and its dispatch-cache entries would keep it alive.
         if len(self._traces) >= MAX_KEYS:
             self._traces.pop(next(iter(self._traces.copy())), None)
             self._forget()
@@ -221,7 +242,10 @@ class Function(Callee, Generic[P, R]):
 
 
 def _checked(passes: Passes) -> tuple[Any, ...]:
-    """The compiler's own passes run later anyway, and some of them would lose gradients here."""
+    """The user's passes, as a tuple. Only functions are accepted, not the names of built-in passes.
+
+    The built-in passes run later anyway, and some of them would lose gradients if they ran this early.
+    """
     given = tuple([passes] if callable(passes) else passes)
     if not all(map(callable, given)):
         raise TypeError(f"passes is a list of functions from a graph to a graph, not {passes!r}")
@@ -229,9 +253,9 @@ def _checked(passes: Passes) -> tuple[Any, ...]:
 
 
 def _with_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """A body expects tensors for NumPy arrays. An argument without any stays the very same object.
+    """Convert the NumPy data among the arguments to tensors, on the device where a staged call would run.
 
-    They go where a staged call would run.
+    An argument that holds none is passed on as the same object.
     """
     placed = (x._spec.device for x in tree.leaves((args, kwargs)) if isinstance(x, Array))
     device = context.device or next(placed, None)
@@ -261,16 +285,31 @@ def function(
 def function(
     fn: Callable[P, R] | None = None, input_signature: Sequence[Any] | None = None, passes: Passes = ()
 ) -> Any:
-    """Stage a function: trace it into a graph, compile that, and replay it on later calls.
+    """Stage a function: trace it into a graph, compile that, and run the compiled code on later calls.
 
-    Tensors, Variables and NumPy arrays, in any tree, are passed at run time. Every other argument is static:
-    a new value of it, like a new shape or dtype, makes a new trace. So does rebinding what the body captures.
+    Tensors, Variables and NumPy arrays, in any tree, are passed at run time. Every other argument is static.
+    The function is traced again for a new shape, dtype or static value, and when a global or another value
+    that it captures is rebound. Its Python code runs only while it is traced.
 
-    An `input_signature` has a `TensorSpec`, or a tree of them, for each leading parameter but a method's
-    `self`. Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
-    accepts any size: each is traced, with no warning, onto kernels that take their sizes at run time.
+    Args:
+        fn: The function. Without it, `function` returns a decorator.
+        input_signature: A `TensorSpec`, or a tree of them, for each leading parameter but a method's `self`.
+            Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
+            accepts any size. Each size is still traced, but with no warning, and the traces share their
+            kernels.
+        passes: Functions from a graph to a graph, which run on each trace before the compiler's own passes.
+            See `ag.extend.rewrite`.
 
-    `passes` run on each trace, before the compiler's own: see `ag.extend.rewrite`.
+    Example:
+        >>> @ag.function
+        ... def affine(x):
+        ...     print("tracing")
+        ...     return x * 2 + 1
+        >>> affine(ag.asarray([1.0, 2.0]))
+        tracing
+        Tensor([3., 5.], dtype=float32)
+        >>> affine(ag.asarray([3.0, 4.0]))
+        Tensor([7., 9.], dtype=float32)
     """
     if fn is None:
         return functools.partial(Function, input_signature=input_signature, passes=passes)

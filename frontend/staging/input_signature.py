@@ -54,7 +54,7 @@ class InputSignature:
                 f"{name}: input_signature has {len(specs)} entries, which is more than the positional "
                 f"parameters ({names}){' after self' * self._first}"
             )
-        # The name in messages, whether it is a keyword too, and the default.
+        # For each position: its name in messages, whether it can be passed by keyword, and its default.
         self._positional = [(x.name, x.kind is x.POSITIONAL_OR_KEYWORD, x.default) for x in positional]
         self._positional += [(f"{rest}[{at}]", False, _Parameter.empty) for at in range(missing)]
 
@@ -82,14 +82,17 @@ class InputSignature:
         return (tuple(positional), named) if changed else None
 
     def completed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The arguments of `trace`: the specs themselves, if it was given none that they describe."""
+        """The arguments for `Function.trace`, with the specs added if it got none that they describe."""
         described = (name for name, _, _ in self._positional[self._first :][: len(self.specs)])
         return (
             (*args, *self.specs) if len(args) == self._first and kwargs.keys().isdisjoint(described) else args
         )
 
     def without_sizes(self, call: BoundCall) -> dict[str, ArgumentKey]:
-        """The features of a call, with the sizes that this lets vary left out of their keys."""
+        """The keys of a call's arguments, without the tensor types of those that the specs describe.
+
+        A new size is expected there, and so must not count towards the warning about retraces.
+        """
         argument_keys = call.argument_keys()
         for name in list(argument_keys)[self._first :][: len(self.specs)]:
             key: Any = argument_keys[name].key
@@ -104,7 +107,10 @@ class InputSignature:
         )
 
     def _tree(self, path: str, spec: Any, x: Any) -> Any:
-        """`x` itself if nothing in it needs converting."""
+        """Check a tree against its specs, and convert its data.
+
+        Returns `x` itself if nothing is converted.
+        """
         if isinstance(spec, TensorSpec):
             return self._leaf(path, spec, x)
         if type(spec) in (tuple, list) and type(x) in (tuple, list):
@@ -137,7 +143,7 @@ class InputSignature:
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those of the function; or, if it is a decorator's that names none, those of the one that it wraps."""
+    """The function's parameters. If it is a wrapper that takes only `*args`, those of what it wraps."""
     try:
         own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
     except ValueError:

@@ -1,4 +1,4 @@
-"""Staged methods: what a staged function becomes when it is looked up on an object."""
+"""`BoundFunction`: what a staged function becomes when it is looked up on an object, as a method is."""
 
 from __future__ import annotations
 
@@ -15,7 +15,17 @@ if TYPE_CHECKING:
 
 
 class BoundFunction(BoundMethod["Function[Any, Any]"]):
-    """A staged method of one object."""
+    """A staged method of one object. Each object has traces of its own.
+
+    Example:
+        >>> class Scale:
+        ...     factor = 2
+        ...     @ag.function
+        ...     def apply(self, x):
+        ...         return x * self.factor
+        >>> Scale().apply(ag.ones(2))
+        Tensor([2., 2.], dtype=float32)
+    """
 
     def __init__(self, function: Function[Any, Any], instance: object) -> None:
         self.__func__, self.__self__ = function, instance
@@ -24,7 +34,7 @@ class BoundFunction(BoundMethod["Function[Any, Any]"]):
         return self.__func__(self.__self__, *args, **kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        """See `Function.trace`."""
+        """Return the trace for this object and these arguments. See `Function.trace`."""
         concrete = self.__func__.trace(self.__self__, *args, **kwargs)
         concrete._call = functools.partial(concrete._call, self.__self__)
         return concrete
@@ -36,10 +46,12 @@ class BoundFunction(BoundMethod["Function[Any, Any]"]):
 
     @property
     def input_signature(self) -> tuple[Any, ...] | None:
+        """The specs of the leading parameters after `self`, if it was given any."""
         return self.__func__.input_signature
 
     @property
     def python_function(self) -> Callable[..., Any]:
+        """The Python method that it traces, bound to the same object."""
         return MethodType(self.__func__.python_function, self.__self__)
 
     __wrapped__ = python_function

@@ -1,4 +1,4 @@
-"""Counts the retraces of a staged function, and explains them once there are many."""
+"""Counts the retraces of a staged function, and warns once, naming the cause, when there are many."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ MAX_CAUSES = 1024
 
 
 class Retraces:
+    """The retraces of one function. Those for a new `self`, or for a size that may vary, do not count."""
+
     def __init__(self, name: str) -> None:
         self._name, self._count = name, 0
         self._latest: dict[str, ArgumentKey] | None = None
@@ -24,7 +26,10 @@ class Retraces:
     def note(
         self, key: Hashable, argument_keys: dict[str, ArgumentKey], change: Change | None, is_method: bool
     ) -> None:
-        """Note a new trace. Its `argument_keys` leave out the sizes that may vary, and its `key` does not."""
+        """Note a new trace, and the `change` to a capture that caused it, if one did.
+
+        `key` is the call's whole key. `argument_keys` leave out the sizes that an input signature lets vary.
+        """
         if self._count >= RETRACES_BEFORE_WARNING:
             return
         reason = hash((*(each.key for each in argument_keys.values()), change and (change.path, change.new)))
@@ -57,7 +62,7 @@ class Retraces:
 def difference(
     old: dict[str, ArgumentKey], new: dict[str, ArgumentKey]
 ) -> tuple[str, ArgumentKey, ArgumentKey]:
-    """The first argument in which two calls differ, and its two features. The name is empty if none does."""
+    """The first argument in which two calls differ, and its two keys. The name is empty if none differs."""
     absent = ArgumentKey(None, "nothing", False)
     for name in {**old, **new}:
         if old.get(name, absent).key != new.get(name, absent).key:

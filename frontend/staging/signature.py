@@ -1,4 +1,8 @@
-"""Binds a call of a staged function, and splits its arguments into run-time leaves and a static key."""
+"""Binds a call of a staged function to its parameters, and defines `TensorSpec`.
+
+`dispatch/arguments.py` splits each argument into leaves and a key. This adds what only functions need:
+parameter names, default values, and one input for a Variable that is passed twice.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,16 @@ from agog.runtime.native.structs import Role
 
 @dataclass(frozen=True, init=False)
 class TensorSpec:
-    """The shape and dtype of a tensor: to trace a function with in place of one, or for an `input_signature`.
+    """The shape and dtype of a tensor, for `Function.trace` or an `input_signature`.
 
-    There, a size may be None, which accepts any.
+    Args:
+        shape: The size of each axis. In an `input_signature`, a size of None accepts any size.
+        dtype: The dtype. By default it is that of Python floats.
+
+    Example:
+        >>> total = ag.function(ag.sum, input_signature=[ag.TensorSpec([None], ag.float32)])
+        >>> total([1, 2, 3])
+        Tensor(6., dtype=float32)
     """
 
     shape: tuple[int | None, ...]
@@ -53,7 +64,7 @@ class Static(NamedTuple):
 
 
 class ArgumentKey(NamedTuple):
-    """One argument's part of a key, and how a warning shows it."""
+    """One argument's part of a call's key, and how a message shows the argument."""
 
     key: Hashable
     shown: str

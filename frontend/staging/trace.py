@@ -1,4 +1,4 @@
-"""One trace of a staged function, and what it holds for."""
+"""Traces a staged function once, and records the conditions under which that trace may be reused."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ from agog.passes.optimize.inline import inline_calls
 from agog.runtime.context import context
 from agog.runtime.locations import user_frame
 
-# The functions that have had their warning of a frozen number. By id, since a callable may have no hash.
+# The functions that were already warned about a frozen number. By id, since a callable may be unhashable.
 _warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
 
 
 class CachedTrace:
-    """The program for one key. It holds while its `guards` do, and for calls that it `applies_to`."""
+    """The program for one key. It may be reused while its `guards` hold, for calls that it `applies_to`."""
 
     def __init__(
         self,
@@ -70,12 +70,12 @@ class CachedTrace:
             _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")
         for leaf in call.leaves:
             if isinstance(leaf, Variable) and not after.names.isdisjoint(vars(leaf)):
-                trace.resolve(leaf)  # The body may have read its name, so the trace is for this one alone.
+                trace.resolve(leaf)  # The body may have read `v.name`, so tie the trace to this Variable.
         self.guards, self.concretized = guards_for(trace, before, after), trace.concretized
         _warn_of_frozen_numbers(function, name, frozen_numbers(before, after))
         self.created_variables = bool(trace.created)
-        self.first: Program | None = None  # for the first call only, if that one sets up state
-        # The key has the ids of these, so the trace must go when one does.
+        self.first: Program | None = None  # runs on the first call only, if that trace made Variables
+        # The key has the ids of these, so the trace must be dropped when one of them dies.
         self.keyed_by = [weak_reference(x) for _, x, _ in call.statics if goes_by_identity(x)]
         self.watches: list[weakref.ref[Any]] = []
         self._nodes = call.nodes
@@ -88,8 +88,11 @@ class CachedTrace:
         ]
 
     def applies_to(self, call: BoundCall) -> bool:
-        """Whether its captures have kept their form, the same captured Variables are also arguments, and any
-        outer trace is still open."""
+        """Whether the conditions that are not guards still hold.
+
+        The captures must have the same shapes, dtypes and `trainable` flags. Captured Variables must alias
+        the same arguments as before. Any outer trace whose tensors were captured must still be open.
+        """
         if list(map(_metadata, self.program.captures)) != self._capture_metadata:
             return False
         if not all(context.trace is not None and context.trace.can_see(symbol) for symbol in self._outer):
@@ -98,7 +101,10 @@ class CachedTrace:
 
 
 def _rewritten(graph: Graph, passes: Sequence[Any]) -> Graph:
-    """The user's passes run once, on the traced graph, so gradients and callers see what they made."""
+    """Run the user's passes.
+
+    They run once, on the traced graph, so gradients and callers see their result.
+    """
     from agog.passes.manager import BEFORE_TRANSFORMS, run_passes
     from agog.passes.validate_input import validate_input
 
@@ -136,7 +142,7 @@ def _warn_of_frozen_numbers(function: Callable[..., Any], name: str, paths: Sequ
 
 
 def _metadata(capture: Any) -> tuple[Any, ...]:
-    """What a graph depends on, and can change in place: `a.shape = ...`, or `v.trainable = ...`."""
+    """What a graph depends on that can change in place, by `a.shape = ...` or `v.trainable = ...`."""
     return capture.shape, capture.dtype, getattr(capture, "trainable", None)
 
 

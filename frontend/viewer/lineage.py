@@ -1,7 +1,8 @@
-"""Which call in the source each op came from, and in which fusion group and kernel it ended.
+"""Maps each op to the call in the source that it came from, and to the fusion group and kernel that run it.
 
-No pass keeps a record of that. But the ops of one call share a Location object, and passes hand it on. So
-the identity of a Location tells calls apart, even those of one line in a Python loop.
+No pass records this. But the ops of one call share a `Location` object, and passes copy that reference to the
+ops that they make. So the identity of a `Location` tells calls apart, even those of one line in a Python
+loop. Such a call is an origin.
 """
 
 from __future__ import annotations
@@ -21,12 +22,12 @@ from agog.runtime.compile.linker import Linker
 
 
 class FusionGroup(NamedTuple):
-    """A launch, loop or branch of the last graph."""
+    """A launch, loop or branch of the `buffers` graph, and the indices of the kernels that run it."""
 
     op: Operation
     depth: int
     kernels: list[int]
-    is_inlined: bool  # into the kernel that drives the loop or branch around it
+    is_inlined: bool  # into the control-flow kernel of the enclosing loop or branch
 
 
 def is_control(op: Operation) -> bool:
@@ -34,13 +35,13 @@ def is_control(op: Operation) -> bool:
 
 
 def members(op: Operation) -> list[Operation]:
-    """The op and the scalar ops of its body, in the order of their work."""
+    """The op and the scalar ops of its body, in the order in which they run."""
     body = [] if is_control(op) else [each for region in op.regions for each in region.ops]
     return [op, *body] if op.primitive in (kernel.matmul, buffer.matmul) else [*body, op]
 
 
 def called(op: Operation) -> list[str]:
-    """The user's ops whose work it does. For IR text that names none, the primitives."""
+    """The names of the user's ops that this op computes. If the IR text has none, those of the primitives."""
     names = [each.location.name or _short_name(each) for each in members(op)]
     return list(dict.fromkeys(filter(None, names))) or ["copy"]
 
@@ -52,7 +53,7 @@ def _short_name(op: Operation) -> str:
 
 
 def _fingerprints(op: Operation, location: Location) -> Iterator[Hashable]:
-    """What stays the same about an op's work while it is lowered and fused."""
+    """Keys that stay the same while an op is lowered and fused, by which its fusion group is found."""
     location_id = id(location)
     if op.primitive in (ops.matmul, kernel.matmul, buffer.matmul):
         yield location_id, op.operands[0].shape, op.operands[1].shape
@@ -63,12 +64,15 @@ def _fingerprints(op: Operation, location: Location) -> Iterator[Hashable]:
 
 
 def _launch_key(op: Operation) -> Hashable:
-    """A driver may launch a product's epilogue alone, as a new op that still has this key."""
+    """Identifies a launch.
+
+    It also matches the new op by which a control-flow kernel runs an epilogue alone.
+    """
     return id(op.attrs), op.operands[-1:]
 
 
 class Lineage:
-    """Takes a graph through the stages, and follows its ops."""
+    """Compiles a graph through every stage, and keeps track of its ops."""
 
     def __init__(self, graph: Graph, boundary: Boundary, target: CpuTarget) -> None:
         self.origins: list[Location] = []
@@ -102,7 +106,7 @@ class Lineage:
                     self._candidates[fingerprint].add(number)
 
     def _with_distinct_locations(self, graph: Graph) -> Graph:
-        """The same graph with a Location object for each op, since those of one call may end far apart."""
+        """A copy with a `Location` object for each op, since one call's ops may end in several groups."""
         renamed, copies = {x: x for x in graph.inputs}, []
         for op in graph.ops:
             copy = op.copy(tuple([renamed[x] for x in op.operands]))
@@ -129,6 +133,7 @@ class Lineage:
                     yield from self._find_groups(region, depth + 1, kernels)
 
     def origin(self, op: Operation) -> int:
+        """The index in `origins` of the call that the op came from."""
         number = self._origin_numbers.setdefault(id(location := self._original(op)), len(self.origins))
         if number == len(self.origins):
             self.origins.append(location)
@@ -149,12 +154,12 @@ class Lineage:
         return [(origin, group) for origin in dict.fromkeys(map(self.origin, members(op)))]
 
     def kernel_marks(self) -> list[list[RowMark]]:
-        """For each kernel, those of all the work that it does."""
+        """For each kernel, the marks of all the ops that it computes."""
         marks: list[list[RowMark]] = [[] for _ in self.codes]
         for number, (op, _, kernels, _) in enumerate(self.groups):
             if len(kernels) == 1:
                 marks[kernels[0]] += self.marks(op, number)
-            else:  # A product, and its epilogue.
+            else:  # A matmul and its epilogue.
                 marks[kernels[0]].append((self.origin(op), number))
                 body = dict.fromkeys(map(self.origin, members(op)[1:] or [op]))
                 marks[kernels[1]] += [(origin, number) for origin in body]

@@ -1,4 +1,4 @@
-"""Puts the data and the files of `assets/` into one page, and a page into a notebook's cell."""
+"""Builds the viewer's self-contained HTML page from the data and `assets/`, and frames it for notebooks."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def page(
 
 
 def framed(page: str) -> str:
-    """A frame whose script can reach neither the notebook nor another frame."""
+    """The page in a sandboxed iframe, whose script can reach neither the notebook nor another frame."""
     text = html.escape(page, quote=False).replace("'", "&#39;")  # JSON is full of the other kind of quote.
     style = "width: 100%; height: 560px; border: 1px solid #8884; border-radius: 6px; resize: vertical"
     return f"<iframe title='agog viewer' sandbox='allow-scripts' style='{style}' srcdoc='{text}'></iframe>"

@@ -1,4 +1,4 @@
-"""Everything that the page shows, as data: the rows of each pane, and the graph of each stage."""
+"""Gathers all that the viewer shows as JSON data: the rows of each pane, and the graph of each stage."""
 
 from __future__ import annotations
 
@@ -69,8 +69,10 @@ class _Stage:
         self.graph, _ = self._block(self.nodes, 0, None)
 
     def _block(self, nodes: Sequence[DataflowNode], first: int, group: int | None) -> tuple[list[Any], int]:
-        """What to draw of a graph whose text starts at this row, and the row after its end. The scalar ops
-        of a kernel are all in its `group`."""
+        """The nodes to draw for a graph whose text starts at row `first`, and the row after its end.
+
+        If the graph is the body of a kernel, `group` is the fusion group of all its scalar ops.
+        """
         numbers = {node.id: at for at, node in enumerate(nodes)}
         drawn, end = [], first + 1
         for node in nodes:

@@ -1,4 +1,4 @@
-"""What the page is told about a line of a pane."""
+"""`Row`: the data for one line of a pane, as the page's script receives it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import Required, TypeAlias, TypedDict
 
 ANY_GROUP = -1
 
-# The number of an origin, which is one call of an op in the source, and that of the fusion group which does
-# this part of its work. Two lines light each other up if they have a mark in common.
+# (origin, group): the index of one call of an op in the source, and that of a fusion group that computes part
+# of it. Selecting a row highlights every row that has a mark in common with it.
 RowMark: TypeAlias = tuple[int, int]
 
 
@@ -24,7 +24,7 @@ class Row(TypedDict, total=False):
 
 
 def size_text(size: float) -> str:
-    """A number of bytes."""
+    """A number of bytes as text, such as "1.5 KiB"."""
     units = ["B", "KiB", "MiB", "GiB", "TiB"]
     while size >= 1024 and len(units) > 1:
         size, units = size / 1024, units[1:]

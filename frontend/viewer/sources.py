@@ -1,7 +1,7 @@
-"""The source pane: the functions that the ops came from, and no more of their files.
+"""The viewer's source pane: the functions that the ops came from.
 
-People share these pages. So a file goes by its last name, and IR text, which may name any file at all, can
-bring in only functions of Python files.
+People share these pages, so the pane reveals as little as it can. It shows only those functions, and only the
+base name of each file. IR text may name any path at all, so from its locations only `.py` files are read.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _LARGEST_FILE = 1 << 24  # bytes
 
 
 class IRText(NamedTuple):
-    """What `agog view` was given. An op with no `loc(...)` has a line of it as its location."""
+    """The input of `agog view`. An op with no `loc(...)` has its own line in this text as its location."""
 
     file: str
     text: str
@@ -74,7 +74,7 @@ def _file_rows(
 
 
 def _traced_lines(file: str) -> list[str]:
-    """Of code that ran in this process. A notebook's cells are only in `linecache`."""
+    """The lines of a file whose code ran in this process. A notebook's cells are only in `linecache`."""
     try:
         linecache.checkcache(file)
         return linecache.getlines(file)
@@ -83,7 +83,7 @@ def _traced_lines(file: str) -> list[str]:
 
 
 def _python_lines(file: str) -> list[str]:
-    """Of a file that IR text names, if it is a Python file, and no link to something else."""
+    """The lines of a file that IR text names, if it is a Python file and not a link to another kind."""
     try:
         path = os.path.realpath(file)
         is_python = file.endswith(".py") and path.endswith(".py") and os.path.isfile(path)

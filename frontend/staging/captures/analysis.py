@@ -1,7 +1,11 @@
-"""Finds a function's captures: follows each step that its code takes, and the code that it finds on the way.
+"""Capture analysis: finds the values that a function reads from globals, closures and static arguments.
 
-Where code uses a value whole, anything may be read from it. The survey then takes every item of a container,
-and those attributes of an object that any of the code mentions.
+It follows each access path in the bytecode, such as `self.layers[0].rate`, on the live objects. Any function
+of the user's that it finds on the way is analysed in turn.
+
+A value escapes if the code does anything else with it, such as passing it on. Anything may then be read from
+it. So the analysis takes every item of a container that escapes, and those attributes of an object that
+escapes whose names appear anywhere in the analysed code.
 """
 
 from __future__ import annotations
@@ -31,7 +35,7 @@ MAX_CAPTURES, MAX_DEPTH = 10_000, 200
 
 # Methods of containers that read nothing from them.
 _WRITERS = {"append", "appendleft", "extend", "add", "insert", "update", "clear"}
-# Special methods that no result goes through.
+# Special methods that cannot affect a function's result.
 _BOOKKEEPING = {"__repr__", "__str__", "__hash__", "__del__", "__setattr__", "__getstate__", "__setstate__"}
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _METADATA = {"shape", "dtype", "ndim", "size"}
@@ -46,9 +50,10 @@ _PARTS: dict[type, tuple[str, ...]] = {
 
 
 class CaptureAnalysis:
-    """The `captures` of a function and of its static arguments, as things stand now, each after its parent.
+    """The current `captures` of a function and of its static arguments. Each comes after its parent.
 
-    `names` are those that the code mentions. `cut_at` is the first capture that a limit cut short.
+    `names` holds every name that the code may use for an attribute. If a limit stopped the search, `cut_at`
+    is the path at which it first did.
     """
 
     def __init__(
@@ -62,11 +67,11 @@ class CaptureAnalysis:
         self.names: set[str] = set()
         self.cut_at: str | None = None
         self._libraries = Libraries(getattr(function, "__module__", None))
-        self._queue: deque[tuple[Capture, Uses]] = deque()  # Nearer values come first, in case of a cut.
+        self._queue: deque[tuple[Capture, Uses]] = deque()  # breadth first, so limits cut deep values
         self._queued: set[tuple[Capture, Uses]] = set()
         self._children: dict[tuple[Capture, Probe, Any], Capture | None] = {}
-        self._objects: dict[int, Capture] = {}  # the first capture of each, from which all its steps start
-        self._unmentioned: dict[Capture, set[str]] = {}  # the attributes of whole objects, until named
+        self._objects: dict[int, Capture] = {}  # each object's first capture, which owns its children
+        self._unmentioned: dict[Capture, set[str]] = {}  # attributes of escaping objects, not yet followed
         self._fields: set[tuple[Probe, str]] = set()
         self._indexed: set[Capture] = set()
 
@@ -75,12 +80,12 @@ class CaptureAnalysis:
         )
         parameters = self._parameters(function)
         for number, (name, x, is_whole_argument) in enumerate(statics):
-            if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # The key has their value.
+            if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # Those are keyed by value.
                 argument = self._add(None, Probe.ROOT, number, name, x)
                 self._use(argument, parameters.get(name, ESCAPES) if is_whole_argument else ESCAPES)
         while self._queue:
             while self._queue:
-                with contextlib.suppress(Exception):  # An object that cannot be looked into is left at that.
+                with contextlib.suppress(Exception):  # Skip an object that cannot be inspected.
                     self._visit(*self._queue.popleft())
             self._take_mentioned()
         for capture in self.captures:
@@ -99,7 +104,10 @@ class CaptureAnalysis:
         return self._objects[id(x)]
 
     def _child(self, parent: Capture | None, accessor: Probe, key: Any, path: str = "") -> Capture | None:
-        """What a step leads to. None if it fails, which the function may never find out."""
+        """The capture for one access from `parent`.
+
+        None if the access raises: the function may never make it.
+        """
         if parent is None:
             return None
         if (parent, accessor, key) not in self._children:
@@ -123,6 +131,7 @@ class CaptureAnalysis:
         return self._children[parent, accessor, key]
 
     def _use(self, capture: Capture | None, uses: Uses) -> None:
+        """Note what the code does with a capture, and queue it to be visited."""
         if capture is None or (capture.kind is Kind.PLAIN and not uses.escapes and not uses.accesses):
             return
         capture.is_used = True
@@ -136,6 +145,7 @@ class CaptureAnalysis:
             self._queue.append((capture, uses))
 
     def _follow_access(self, parent: Capture, accessor: Probe, key: Any, uses: Uses) -> None:
+        """Follow an access that the code names explicitly."""
         if child := self._child(parent, accessor, key):
             child.is_named = True
             self._use(child, uses)
@@ -258,14 +268,14 @@ class CaptureAnalysis:
         return self._parameters(function).get(function.__code__.co_varnames[0], UNUSED)
 
     def _is_read_through_parent(self, capture: Capture) -> bool:
-        """Whether code may read it with a computed key, or from its parent under another name."""
+        """Whether code may read it with a computed key, or through an alias of its parent."""
         parent = capture.parent
         if parent in self._indexed and capture.accessor is Probe.ITEM:
             return True
         escapes = parent is not None and (parent in self._unmentioned or parent.entries is not None)
         return escapes and (capture.accessor, capture.key) in self._fields
 
-    # The attributes of objects that are used whole
+    # The attributes of objects that escape
 
     def _classes(self, x: Any) -> list[type]:
         """The user's classes in which an attribute of `x` may be defined."""
@@ -273,6 +283,10 @@ class CaptureAnalysis:
         return [cls for cls in classes if cls.__module__ not in self._libraries]
 
     def _offer_attributes(self, owner: Capture) -> None:
+        """Note the attributes of an object that escapes.
+
+        Each is followed once some code mentions its name.
+        """
         x, classes = owner.value, self._classes(owner.value)
         if isinstance(x, type) and not classes:
             return
@@ -317,12 +331,15 @@ def _path(parent: str, accessor: Probe, key: Any) -> str:
 
 
 def _is_keyed_by_value(capture: Capture) -> bool:
-    """Whether it is an argument in whose place a later call may pass an equal object."""
+    """Whether it is a static argument for which a later call may pass another, equal object."""
     return capture.parent is None and capture.key is not None and not goes_by_identity(capture.value)
 
 
 def _stands_for_self(holder: Capture, method: Capture) -> bool:
-    """Each capture of a container is surveyed afresh, so a new one for `self` would lead on for ever."""
+    """Whether the capture that a method was read from should also serve as its `self`.
+
+    Each capture of a container is analysed separately, so a new one for every `self` would never end.
+    """
     is_from_class = method.accessor is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
     return _is_keyed_by_value(holder) or (holder.kind is Kind.CONTAINER and is_from_class)
 

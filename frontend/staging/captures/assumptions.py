@@ -1,7 +1,8 @@
-"""Decides what a trace assumes about each capture, and writes the guards for it.
+"""Decides what a trace assumes about each capture, and builds the guards that check it.
 
-What the function changes itself, such as a count of its traces, is not assumed: each trace would undo the
-last. To tell that apart takes a survey from before the trace and one from after it.
+A value that the function itself changes, such as a counter of its traces, gets no guard: each trace would
+invalidate the one before. Those values are found by comparing the capture analyses from before and after the
+trace.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from agog.runtime.native.structs import Probe
 
 
 def guards_for(trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) -> list[Guard]:
+    """The guards of a trace: on its captures, and on the tensors and arrays whose elements Python read."""
     writer, changes = _Writer(), _OwnChanges(trace, before, after)
     for capture in after.captures:
         if capture.is_used and not changes.includes(capture):
@@ -46,7 +48,7 @@ def guards_for(trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) ->
 
 
 def frozen_numbers(before: CaptureAnalysis, after: CaptureAnalysis) -> list[str]:
-    """The paths of the numbers that the function both changes and reads. A replay repeats neither."""
+    """The paths of the numbers that the function both changes and reads. The compiled code does neither."""
     old = {x.slot: x.value for x in before.captures if _is_number(x)}
     read = (x for x in after.captures if x.is_read and _is_number(x) and x.slot in old)
     return list({x.slot: x.path for x in read if static_key(x.value) != static_key(old[x.slot])}.values())
@@ -59,9 +61,10 @@ def _is_number(capture: Capture) -> bool:
 
 
 def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:
+    """Add the guards for one capture, by its kind."""
     x = capture.value
     if capture.kind is Kind.PLAIN and capture.is_fresh and capture.parent is not None:
-        # The fast path compares addresses, so this needs a call.
+        # Each access gives a new object, and the fast path compares addresses. So it must call a test.
         writer.satisfies(capture.parent, functools.partial(_gives, capture.accessor, capture.key, x), capture)
     elif capture.kind is Kind.PLAIN:
         writer.equal(capture)
@@ -77,7 +80,7 @@ def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:
 
 
 class _OwnChanges:
-    """What the function did to its captures while it was traced. Ask about parents before their children."""
+    """Finds the captures that the function changed while it was traced. Ask about parents before children."""
 
     def __init__(self, trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) -> None:
         self._trace, self._names = trace, after.names
@@ -106,13 +109,13 @@ class _OwnChanges:
         return capture in self._changed_containers
 
     def _is_in_log(self, capture: Capture) -> bool:
-        """Whether the function changes the container that holds it, and never asks for this item."""
+        """Whether it is in a container that the function changes, like a log, and the code never names it."""
         is_named = capture.is_named or (isinstance(capture.key, str) and capture.key in self._names)
         return capture.parent in self._changed_containers and not is_named
 
 
 class _Writer:
-    """Each test comes with the steps that lead to it. No other step is taken on a call."""
+    """Builds the list of guards. It holds only the tests, and the accesses that lead to the tested values."""
 
     def __init__(self) -> None:
         self.guards: list[Guard] = []
@@ -138,6 +141,10 @@ class _Writer:
         )
 
     def _reach(self, capture: Capture) -> int:
+        """The index of the guard that reads this capture.
+
+        It is added if need be, after those of its parents.
+        """
         if capture not in self._numbers:
             source = 0 if capture.parent is None else self._reach(capture.parent)
             key = (

@@ -1,5 +1,8 @@
-"""Reads from a function's bytecode which names it uses, and what it reaches from them by attributes and
-constant subscripts."""
+"""Finds in a function's bytecode the names that it loads, and the access paths that start at each.
+
+An access path is a chain of attributes and constant subscripts. In `f(cfg.sizes[0])` there is one of two
+accesses from `cfg`. The value at its end escapes, and so does `f`. Nothing here looks at live values.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,21 @@ _STATEMENT_ENDS = "STORE", "POP", "RETURN", "YIELD", "JUMP"
 
 _Instruction: TypeAlias = tuple[str, Any]  # an instruction's name and operand
 
-ANY_ATTRIBUTE = (
-    "__dict__"  # Among the names, it says that the code may read attributes that it does not name.
-)
+# In `Reads.names`, this means that the code may read attributes that it does not name.
+ANY_ATTRIBUTE = "__dict__"
 
 
 @dataclass(eq=False)
 class Uses:
-    """What code does with a value: the steps that it takes from it, and in how many places it uses it
-    `escapes`, by calling it, passing it on or iterating over it. The `optional` attributes are those that it
-    asks for with `getattr` or `hasattr`.
+    """What code does with a value.
 
-    It `is_read` if the code loads it for more than its own update, as `n += 1` and `n = n + 1` are.
-    `is_indexed` says the same of an item whose key is in a variable.
+    Attributes:
+        accesses: The uses of each attribute or item that the code takes from it.
+        escapes: In how many places the code uses the value itself: calls it, passes it on or iterates over
+            it.
+        optional: The attributes that the code asks for with `getattr` or `hasattr`.
+        is_read: Whether the code loads it for more than its own update, such as `n += 1` or `n = n + 1`.
+        is_indexed: Whether the code reads, in that sense, an item whose key is in a variable.
     """
 
     accesses: dict[tuple[Probe, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
@@ -54,8 +59,15 @@ ESCAPES, UNUSED = Uses(escapes=1), Uses()
 
 @dataclass
 class Reads:
-    """`locals` includes parameters and closure variables. `names` are all that could name an attribute.
-    `fields` are the steps by name, from any value, to something that `is_read`."""
+    """What one code object reads, including the code that is nested in it.
+
+    Attributes:
+        globals: The uses of each global.
+        locals: The uses of each local, parameter and closure variable.
+        names: Every name and string constant that could name an attribute.
+        imports: The modules that it imports.
+        fields: The last access of each path that is read, if that access is by name.
+    """
 
     globals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
     locals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
@@ -66,7 +78,11 @@ class Reads:
 
 @functools.lru_cache(1024)
 def reads_of(code: CodeType, deferred: frozenset[tuple[CodeType, int]] = frozenset()) -> Reads:
-    """`deferred` is code that does not run in a trace, if it is used in no more than so many places."""
+    """Analyse a code object.
+
+    `deferred` pairs the code of each host callback with the number of places that register it. Such a nested
+    function is skipped, unless more places than that use it: then it may also run in the trace.
+    """
     reads = Reads()
     instructions = [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PRECALL")]
     for at, instruction in enumerate(instructions):
@@ -130,7 +146,7 @@ def _follow(uses: Uses, instructions: Sequence[dis.Instruction], load: int) -> N
         case [("STORE_ATTR" | "DELETE_ATTR", _), *_] | [("LOAD_CONST", _), ("STORE_SUBSCR", _)]:
             pass
         case [("LOAD_CONST", _), ("BINARY_OP", "+=")]:
-            pass  # A count goes back where it came from, and so into no result.
+            pass  # A counter is only stored back, so it cannot affect the result.
         case _:
             uses.escapes += 1
 
@@ -153,7 +169,7 @@ def _gets_constant(instructions: Sequence[dis.Instruction], start: int) -> bool:
 def _accesses_after(
     instructions: Sequence[dis.Instruction], load: int
 ) -> tuple[list[tuple[Probe, Any]], int]:
-    """The steps that follow a load, and the number of the first instruction after them."""
+    """The accesses that follow a load, and the index of the first instruction after them."""
     accesses, at = [], load + 1
     while found := _first_access(instructions[at : at + 4]):
         accesses.append(found[0])
@@ -162,7 +178,7 @@ def _accesses_after(
 
 
 def _first_access(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | None:
-    """The step that these instructions begin with, and how many of them it takes."""
+    """The access that these instructions begin with, and how many of them it takes."""
     match [x.opname for x in ahead]:
         case [name, *_] if name in _ATTRIBUTE_LOADS:
             return (Probe.ATTRIBUTE, ahead[0].argval), 1
@@ -191,7 +207,10 @@ def _normalized(code: CodeType, instructions: Sequence[dis.Instruction]) -> Iter
 
 
 def _note_reads(reads: Reads, instructions: list[_Instruction]) -> None:
-    """The target of `x.t += 1` is no read of `x.t`: a COPY comes between `x` and the step."""
+    """Set `is_read`, `is_indexed` and `fields`.
+
+    `x.t += 1` does not count as a read of `x.t`, because a COPY comes between the load of `x` and the access.
+    """
     for start, (load, name) in enumerate(instructions):
         if load not in ("LOAD_GLOBAL", "LOAD_LOCAL"):
             continue
@@ -210,7 +229,7 @@ def _note_reads(reads: Reads, instructions: list[_Instruction]) -> None:
 
 
 def _access_path(instructions: list[_Instruction], load: int) -> tuple[list[tuple[Probe, Any] | None], int]:
-    """The steps that follow a load, with None for a key in a variable, and where they end."""
+    """The accesses that follow a load, with None for a key in a variable, and the index at which they end."""
     accesses: list[tuple[Probe, Any] | None] = []
     at = load + 1
     while True:
@@ -226,7 +245,7 @@ def _access_path(instructions: list[_Instruction], load: int) -> tuple[list[tupl
 
 
 def _is_stored_back(instructions: list[_Instruction], start: int, end: int) -> bool:
-    """Whether what these words load is part of a formula whose result goes only to the same place."""
+    """Whether the value that `start:end` loads only feeds an update of itself, as in `n = n + 1`."""
     *owner, (load, operand) = instructions[start:end]
     target = [*owner, (load.replace("LOAD", "STORE").replace("BINARY", "STORE"), operand)]
     for at in range(end, len(instructions)):

@@ -1,4 +1,4 @@
-"""Captures: the values that a function can reach from outside its run-time arguments."""
+"""`Capture`: one value that a function can reach from outside its run-time arguments, and the path to it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Kind(enum.Enum):
     PLAIN = enum.auto()  # its type and bits
     CONTAINER = enum.auto()  # its type and items
     METHOD = enum.auto()  # its function and object
-    TENSOR = enum.auto()  # its identity, as for the rest
+    TENSOR = enum.auto()  # its identity, as for the two kinds below
     NUMPY = enum.auto()
     OBJECT = enum.auto()
 
@@ -58,9 +58,9 @@ def entries_of(container: Any) -> list[Any]:
 
 @dataclass(eq=False, repr=False)
 class Capture:
-    """A value, and the step that leads to it from its `parent`.
+    """A value, and the access that leads to it from its `parent`: an `accessor` applied with a `key`.
 
-    A root has no parent. Its key is the number of a static argument, or else None.
+    A root has no parent. Its key is the index of a static argument, or else None.
     """
 
     parent: Capture | None
@@ -70,14 +70,14 @@ class Capture:
     value: Any
     kind: Kind
     depth: int = 0
-    is_fresh: bool = False  # Each look makes a new object.
-    is_used: bool = False  # If not, it only lies on the way to others.
-    is_named: bool = False  # The code asks for this very one, and not merely for all of its parent.
+    is_fresh: bool = False  # Each access returns a new object.
+    is_used: bool = False  # If not, it is only on the path to other captures.
+    is_named: bool = False  # The code accesses it explicitly, and not just through a parent that escapes.
     is_read: bool = False  # The code needs it for more than its own update.
-    entries: list[Any] | None = None  # of a container that is used whole
+    entries: list[Any] | None = None  # of a container that escapes
     element_reads: int = 0  # of a NumPy array: how many places in the code may read its elements
 
     @property
     def slot(self) -> tuple[int, Probe, Any]:
-        """Where the value is stored. It is the same in any two surveys that are both alive."""
+        """Identifies where the value is stored. It is comparable between analyses while both are alive."""
         return id(self.parent.value if self.parent else self.value), self.accessor, self.key

@@ -1,5 +1,7 @@
-"""The functions that a trace hands to `ag.debug.callback`. They read their captures on each call,
-so the trace assumes nothing about those."""
+"""Tells capture analysis which functions a trace passed to `ag.debug.callback`.
+
+Those run on each call, and not while tracing, so the trace needs no guards on what they read.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +13,15 @@ from typing import Any, TypeAlias
 
 HostCallback: TypeAlias = tuple[
     Callable[..., object], Hashable
-]  # a function, and the place that handed it over
+]  # a function and the call site that passed it
 
 
 class HostCallbacks:
-    """`counts` says in how many places each piece of code was handed over. If more places than that use it,
-    some may call it in the trace."""
+    """The host callbacks of a trace.
+
+    `counts` has, for the code of each, the number of places that passed it as a callback. If more places than
+    that use the function, it may also be called in the trace.
+    """
 
     def __init__(self, host_callbacks: Iterable[HostCallback] = ()) -> None:
         self._methods: set[tuple[int, str]] = set()
@@ -32,7 +37,7 @@ class HostCallbacks:
         self.counts = frozenset(self._spare.items())
 
     def accounts_for(self, function: Any, uses: int) -> bool:
-        """Whether these uses of a function, and those that were asked about before, may all be handovers."""
+        """Whether these uses of a function, and all that were counted before, may be as a callback."""
         code = _code_of(function)
         if code is None or code not in self._spare:
             return False

@@ -1,4 +1,7 @@
-"""Guards: what a trace assumed about its captures, in a form that Python and the fast path both check."""
+"""Guards: checks that the captures of a trace are unchanged.
+
+`check` runs them in Python, and `add_to_entry` encodes them for the native fast path.
+"""
 
 from __future__ import annotations
 
@@ -53,10 +56,10 @@ def show(x: Any) -> str:
 
 @dataclass
 class Guard:
-    """One look, from the value of the guard numbered `source`.
+    """One access, made on the value that the guard at index `source` read, and a test of the result.
 
-    The key of a root is a reference to it, or the number of a static argument.
-    The value must be the `same` object as was `expected`, or an `equal` one, or it is only a `access`.
+    The value must be the `same` object as was `expected`, or an `equal` one. With the test "none", it is only
+    read for later guards. The key of a root is a reference to the value, or the index of a static argument.
     """
 
     accessor: Probe
@@ -74,7 +77,7 @@ class Guard:
 
 
 class Change(NamedTuple):
-    """A capture that is no longer what it was. If it `may_return` to that, the old trace is worth keeping."""
+    """A capture that has changed. If it `may_return` to its old value, the old trace is worth keeping."""
 
     path: str
     old: str
@@ -83,7 +86,7 @@ class Change(NamedTuple):
 
 
 def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change:
-    """The value of each guard, or the first change."""
+    """The value that each guard reads, or the first change if a guard fails."""
     values: list[Any] = []
     for guard in guards:
         try:
@@ -104,7 +107,7 @@ def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change
 
 
 def add_to_entry(guards: Sequence[Guard], values: Sequence[Any], entry: DispatchEntry) -> None:
-    """Have the fast path check that each guard finds the very object that it found now."""
+    """Make the fast path check that each guard reads the identical object that it read just now."""
     words: list[int] = []
     for guard, value in zip(guards, values, strict=True):
         expected = value if guard.accessor is Probe.LENGTH else 0 if guard.test == "none" else id(value)

@@ -1,4 +1,4 @@
-"""Tells the user's code, whose captures are watched, from that of libraries, whose state is their own."""
+"""Tells the user's code from that of libraries. Capture analysis follows only the user's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ def package_of(module: object) -> str:
 
 
 class Watched:
-    """One of agog's objects whose attributes are the user's to rebind, as those of a layer are."""
+    """The base of agog's objects whose attributes a user may rebind, such as layers and optimisers.
+
+    Capture analysis does not read agog's own code, so these objects tell it what that code reads.
+    """
 
     def _watched(self) -> Iterable[str]:
         """The names of the attributes that agog's code may read from it."""
@@ -20,9 +23,9 @@ class Watched:
 
 
 class Libraries:
-    """agog, NumPy, Python's own modules, and the installed packages that do not import agog.
+    """The set of library modules: agog, NumPy, Python's own, and installed packages that do not import agog.
 
-    The module called `home`, where the staged function was defined, is the user's wherever it lies.
+    The package of the module `home`, where the staged function was defined, is the user's even if installed.
     """
 
     def __init__(self, home: object) -> None:

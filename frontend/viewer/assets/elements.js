@@ -1,4 +1,4 @@
-// Makes elements. Strings only ever become text nodes, so nothing from the data is read as HTML.
+// Helpers that make DOM elements. Strings only ever become text nodes, so nothing from the data is read as HTML.
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -34,7 +34,7 @@ function clamp(value, low, high) {
   return Math.max(low, Math.min(value, high));
 }
 
-// A line that can be dragged, to move room between the elements on its two sides.
+// A splitter: dragging it resizes the elements on its two sides.
 function divider(isUpright) {
   const line = html("div", { class: isUpright ? "divider upright" : "divider" });
   line.addEventListener("pointerdown", (start) => {

@@ -1,7 +1,7 @@
-// The pane that draws the data flow of one stage. A node has the marks of its row of text.
+// The pane that draws the data flow of one stage. A node is highlighted with its row of IR text.
 
 const ZOOM_STEP = 1.25;
-const STOP_DISTANCE = 300; // Lit nodes nearer than this are seen together.
+const STOP_DISTANCE = 300; // Highlighted nodes within this many pixels count as one stop.
 const SPARE = 300; // pixels drawn beyond each edge
 
 class GraphPane extends Pane {
@@ -102,7 +102,7 @@ class GraphPane extends Pane {
     this.draw();
   }
 
-  // Scrolls to a node. Unless it is the cursor's, the lit nodes around it come into view too, where they fit.
+  // Scrolls to a node. Unless it has the cursor, highlighted nodes near it come into view too, if they fit.
   reveal(at, isCursor = false) {
     const { scroller, zoom } = this;
     const [width, height] = [scroller.clientWidth / zoom, scroller.clientHeight / zoom];
@@ -129,7 +129,7 @@ class GraphPane extends Pane {
     this.scale(clamp(this.zoom * factor, 0.15, 2.5), x, y);
   }
 
-  // The point (x, y) of the pane stays where it is.
+  // Zooms around the point (x, y) of the pane.
   scale(zoom, x, y) {
     const { scrollLeft, scrollTop, clientWidth } = this.scroller;
     const margin = Math.max(0, (clientWidth - this.picture.width * this.zoom) / 2);

@@ -3,7 +3,7 @@
 // A value that is used far below where it is made gets no edge across the picture. It is named again just
 // above the use. That keeps large graphs narrow, and the work in proportion to their size.
 
-const CHARACTER = 6.7; // its width
+const CHARACTER = 6.7; // the width of one character, in pixels
 const LINE = 13;
 const LAYER_GAP = 22;
 const BOX_GAP = 14;
@@ -34,7 +34,7 @@ function makeBox(node, lines, detail, kind = "") {
   return { node, lines, detail, kind, width: CHARACTER * characters + 16, height, above: [], below: [] };
 }
 
-// `passed` is the name of what an output returns, or that which an input of a region has outside it.
+// The box for a node. `passed` names the value that an output returns, or that a region's input receives.
 function boxOf(node, passed) {
   const type = shortened(node.type);
   if (node.row === undefined) {
@@ -59,7 +59,7 @@ function nest(box, operands) {
   box.height = 3 * LINE + Math.max(...box.regions.map((region) => region.height)) + PADDING / 2;
 }
 
-// Boxes, each after those that it needs, and the links between them.
+// Makes the boxes, in topological order, and the links between them.
 function connect(nodes, passed) {
   const nameOf = ([at, result]) => nodes[at].names[result];
   const boxes = nodes.map((node, at) => boxOf(node, node.uses.length ? nameOf(node.uses[0]) : passed[at]));
@@ -77,7 +77,7 @@ function connect(nodes, passed) {
   return { boxes: boxes.filter((box) => used.has(box) || !isIdle(box)), links };
 }
 
-// Each box goes as high as it can. Then what hangs from nothing but inputs sinks to just above its first use.
+// Puts each box in the highest layer it can have. Inputs, and boxes with many users, then sink towards them.
 function rank(boxes, links) {
   const ends = new Map(boxes.map((box) => [box, { sources: [], users: [] }]));
   for (const { from, to } of links) {
@@ -145,7 +145,7 @@ function spread(layer) {
   for (const { sum, count } of pools) for (const end = at + count; at < end; at++) layer[at].x += sum / count;
 }
 
-// Layers in the order of a walk up from the results, which draws a tree with no crossing.
+// Orders each layer by a walk up from the results, so that a tree is drawn with no crossings.
 function layersOf(boxes) {
   const layers = [];
   const seen = new Set();

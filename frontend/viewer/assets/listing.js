@@ -1,4 +1,4 @@
-// A pane of text. Only the rows in view are elements, so its length costs almost nothing.
+// A pane of text. Only the visible rows are in the DOM, so its length costs almost nothing.
 
 const ROW_HEIGHT = 18;
 const SPARE_ROWS = 10; // drawn beyond each edge
@@ -71,7 +71,7 @@ class Listing extends Pane {
     this.draw();
   }
 
-  // Scrolls to a row. Unless it is the cursor's, the lit rows after it come into view too, where they fit.
+  // Scrolls to a row. Unless it has the cursor, highlighted rows after it come into view too, if they fit.
   reveal(at, isCursor = false) {
     const { scrollTop, clientHeight } = this.scroller;
     const top = at * ROW_HEIGHT;

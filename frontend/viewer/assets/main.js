@@ -11,7 +11,7 @@ const LISTINGS = {
   llvm: ["", "llvm"],
   asm: ["", "asm"],
 };
-// As many are shown at first as there is room for.
+// The panes, most useful first. The page opens with as many as there is room for.
 const BY_INTEREST = ["source", "graph", "fused", "kernels", "traced", "asm", "memory", "buffers", "optimized", "llvm"];
 const COLUMN_WIDTH = 420;
 const PANE_HEIGHT = 230;

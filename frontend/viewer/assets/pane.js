@@ -1,4 +1,4 @@
-// The frame of a pane. Its items are rows or nodes: a subclass has `light`, `reveal`, `pick` and `textOf`.
+// The base class of panes, whose items are rows or nodes. A subclass defines `light`, `reveal`, `pick` and `textOf`.
 
 class Pane {
   constructor(name, about, page) {
@@ -19,7 +19,7 @@ class Pane {
     this.scroller.addEventListener("keydown", (event) => this.press(event));
   }
 
-  // `stops` are the items at which a run of lit ones begins.
+  // `stops` are the first items of each highlighted run. The user can jump from one to the next.
   setStops(stops) {
     Object.assign(this, { stops, stop: 0 });
     this.steps.hidden = stops.length < 2;
@@ -41,7 +41,7 @@ class Pane {
 
   press(event) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    // In a pane that has no cursor yet, the first key goes to the lit lines.
+    // In a pane that has no cursor yet, the first key goes to the highlighted lines.
     const move = (by) => this.go(this.current < 0 ? this.stops[this.stop] ?? 0 : this.current + by);
     const screen = Math.floor(this.scroller.clientHeight / ROW_HEIGHT) - 1;
     const action = {

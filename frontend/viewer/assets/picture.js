@@ -1,4 +1,4 @@
-// A laid-out graph as SVG. Only the shapes near the view are elements, so its size costs almost nothing.
+// Draws a laid-out graph as SVG. Only shapes near the view are in the DOM, so its size costs almost nothing.
 
 // Where an edge meets a box: edges fan out along its side, in the order of their other ends.
 function port(box, others, other, rankAmongEqual) {
@@ -40,7 +40,7 @@ class Picture {
   addBlock({ boxes, edges }, x, y) {
     for (const edge of edges) this.addEdge(edge, x, y);
     for (const box of boxes) {
-      // A value that is named again has no place in `boxes`: it stands for its original, which came first.
+      // The label that replaces a long edge is not in `boxes`. It shares the index of the value that it names.
       const at = box.original?.at ?? this.boxes.push(box) - 1;
       Object.assign(box, { at, left: x + box.x - box.width / 2, top: y + box.y, make: () => this.drawBox(box) });
       this.shapes.push(box);
