@@ -8,7 +8,7 @@
     variable, staging/               `ag.Variable` and `ag.function`
     control/, gradients/, models/    transforms, and what is built on them
 
-Where a lower layer needs an op, as `x.sum()` does, it calls it through `tensor.library`.
+Where a lower layer needs an op, as `x.sum()` does, it calls it through `dispatch/library.py`.
 """
 
 from agog.frontend.dispatch import operators

@@ -1,7 +1,7 @@
 """`Tensor`, and `Array`, the base class that it shares with `Variable`.
 
 The instances are structs of the native core, and their operators are native slots that call ops directly.
-This module imports no op: methods such as `sum` go through `library`.
+This module imports no op: methods such as `sum` go through `dispatch/library.py`.
 """
 
 from __future__ import annotations
@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from agog.frontend.dispatch.library import library
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.arrays import tensor_of, to_numbers, to_numpy, to_stored
@@ -33,44 +33,6 @@ PICKLE_VERSION = 1
 
 _SLOTS = {number: f"slot_{name}" for name, number, _ in structs.OPERATORS}
 _SLOTS |= {COMPARE: "slot_compare", SET_ITEM: "slot_set_item", DEALLOC: "destroy_storage"}
-
-
-class Library:
-    """The functions that tensors and the dispatcher call, but cannot import.
-
-    Ops are written in terms of tensors and the dispatcher, while `x.sum()` calls an op, and the dispatcher
-    needs `asarray` for an operand that is a list. So the lower layers declare here what they need, and
-    `dispatch/operators.py` supplies it when agog is imported.
-    """
-
-    any: Callable[..., Tensor]
-    argmax: Callable[..., Tensor]
-    argmin: Callable[..., Tensor]
-    asarray: Callable[..., Tensor]
-    astype: Callable[..., Tensor]
-    conj: Callable[..., Tensor]
-    copy: Callable[..., Tensor]
-    floor_divide: Callable[..., Tensor]
-    identity: Callable[..., Tensor]
-    imag: Callable[..., Tensor]
-    matrix_transpose: Callable[..., Tensor]
-    max: Callable[..., Tensor]
-    mean: Callable[..., Tensor]
-    min: Callable[..., Tensor]
-    permute_dims: Callable[..., Tensor]
-    real: Callable[..., Tensor]
-    remainder: Callable[..., Tensor]
-    reshape: Callable[..., Tensor]
-    sum: Callable[..., Tensor]
-    to_device: Callable[..., Tensor]
-    updated: Callable[..., Tensor]
-
-    allow_read: Callable[[Array, str], None]
-    namespace_for: Callable[[str | None], ModuleType]
-    interchange: Callable[[], Any]  # returns the module `frontend.interchange`, which loads on first use
-
-
-library = Library()
 
 
 @native_class(structs.Storage, _SLOTS)

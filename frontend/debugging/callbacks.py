@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from agog.frontend.tensor import Array, Tensor, library
+from agog.frontend.dispatch.library import library
+from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced
 from agog.runtime.context import context
 from agog.runtime.locations import user_location

@@ -14,7 +14,8 @@ import numpy as np
 from agog.frontend.constants import constant
 from agog.frontend.conversion import as_dtype, element_types, from_numpy, widest_dtype
 from agog.frontend.debugging.callbacks import Callback, fire, replacement, snapshot
-from agog.frontend.tensor import Array, Tensor, library
+from agog.frontend.dispatch.library import library
+from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import DType, bf16, boolean, f64, i64
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE

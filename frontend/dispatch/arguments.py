@@ -23,9 +23,10 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, from_literal, holds_arrays, widest_dtype
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.statics import from_numpy_as, static_key, teach_fast_path
 from agog.frontend.dispatch.weak import MovingSlice, Weak
-from agog.frontend.tensor import Array, Tensor, library
+from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
 from agog.ir.dtypes import bf16, i64
 from agog.ir.types import MAX_RANK

@@ -1,6 +1,6 @@
 """Connects tensors to the ops that are built on them, and implements `x[index] = value`.
 
-`connect` runs once, when agog is imported. It fills `tensor.library` for the methods, and the native core's
+`connect` runs once, when agog is imported. It fills `library` for the methods, and the native core's
 table of ops for the operators.
 """
 
@@ -13,13 +13,14 @@ from threading import get_ident
 from types import ModuleType
 from typing import Any
 
+from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.namespace import namespace_for
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math import complexes, elementwise, products, reductions
 from agog.frontend.ops.selection import indexing
 from agog.frontend.ops.shapes import manipulation
-from agog.frontend.tensor import Array, library
+from agog.frontend.tensor import Array
 from agog.frontend.tracing import allow_read, symbol_of
 from agog.frontend.variable import Variable, assign_item
 from agog.runtime.context import context

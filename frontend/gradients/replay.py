@@ -8,9 +8,10 @@ from typing import Any
 
 from agog.frontend.debugging.callbacks import Callback, fire
 from agog.frontend.debugging.host_calls import call_on_host
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.dispatch.statics import static_key
-from agog.frontend.tensor import Tensor, library
+from agog.frontend.tensor import Tensor
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.primitive import Primitive
 from agog.runtime.bounded import Bounded

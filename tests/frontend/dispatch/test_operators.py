@@ -1,6 +1,6 @@
 """What ties tensors to the ops that are built on them."""
 
-from agog.frontend.tensor import Library, library
+from agog.frontend.dispatch.library import Library, library
 
 
 def test_the_library_has_every_function_that_it_declares():

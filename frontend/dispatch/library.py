@@ -1,0 +1,48 @@
+"""The functions that tensors and the dispatcher call, but cannot import.
+
+Ops are written in terms of tensors and the dispatcher. Yet `x.sum()` calls an op, and the dispatcher needs
+`asarray` for an operand that is a list. So the lower layers declare here what they need, and `operators.py`
+supplies it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agog.frontend.tensor import Array, Tensor
+
+
+class Library:
+    """Every attribute is set once, when agog is imported."""
+
+    any: Callable[..., Tensor]
+    argmax: Callable[..., Tensor]
+    argmin: Callable[..., Tensor]
+    asarray: Callable[..., Tensor]
+    astype: Callable[..., Tensor]
+    conj: Callable[..., Tensor]
+    copy: Callable[..., Tensor]
+    floor_divide: Callable[..., Tensor]
+    identity: Callable[..., Tensor]
+    imag: Callable[..., Tensor]
+    matrix_transpose: Callable[..., Tensor]
+    max: Callable[..., Tensor]
+    mean: Callable[..., Tensor]
+    min: Callable[..., Tensor]
+    permute_dims: Callable[..., Tensor]
+    real: Callable[..., Tensor]
+    remainder: Callable[..., Tensor]
+    reshape: Callable[..., Tensor]
+    sum: Callable[..., Tensor]
+    to_device: Callable[..., Tensor]
+    updated: Callable[..., Tensor]
+
+    allow_read: Callable[[Array, str], None]
+    namespace_for: Callable[[str | None], ModuleType]
+    interchange: Callable[[], Any]  # returns the module `frontend.interchange`, which loads on first use
+
+
+library = Library()
