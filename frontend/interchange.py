@@ -139,7 +139,7 @@ def cuda_interface(x: Array) -> dict[str, Any]:
     export = _Export(_value_to_export(x, "__cuda_array_interface__"))
     if _pinned.setdefault(key := (id(x), export.memory.address), export) is export:
         weakref.finalize(x, _pinned.pop, key).atexit = False
-    x.device.hardware.wait()  # Some consumers ignore the stream, and some refuse data that is marked read-only.
+    x.device.hardware.wait()  # Some consumers ignore the stream, and some refuse read-only data.
     return export.memory._replace(address=export.memory.address * bool(x.size)).interface(False) | {
         "stream": None
     }
