@@ -14,24 +14,24 @@ from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython, libc
 from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.runner import Room, run_plan
-from agog.runtime.native.structs import OPERATORS, Callee, Entry, Guard, Object, Probe, Ref, Refs
+from agog.runtime.native.structs import OPERATORS, Accessor, Callee, Entry, Guard, Object, Ref, Refs
 from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
 
 
 @routine(Ref, POINTER(Guard), Ref)
-def _probe(k: Builder, guard: Pointer, source: Pointer) -> Pointer:
+def _access(k: Builder, guard: Pointer, source: Pointer) -> Pointer:
     """A new reference to the value that a guard looks at, or null."""
-    for probe, value in (
-        (Probe.ITEM, lambda: cpython.get_item(k, source, guard.key)),
-        (Probe.ATTRIBUTE, lambda: cpython.get_attribute(k, source, guard.key)),
-        (Probe.ROOT, lambda: cpython.owned(guard.key)),
-        (Probe.CELL, lambda: cpython.cell_get(k, source)),
-        (Probe.TYPE, lambda: cpython.owned(source.type)),
-        (Probe.CALL, lambda: cpython.call(guard.key, source)),
+    for accessor, value in (
+        (Accessor.ITEM, lambda: cpython.get_item(k, source, guard.key)),
+        (Accessor.ATTRIBUTE, lambda: cpython.get_attribute(k, source, guard.key)),
+        (Accessor.ROOT, lambda: cpython.owned(guard.key)),
+        (Accessor.CELL, lambda: cpython.cell_get(k, source)),
+        (Accessor.TYPE, lambda: cpython.owned(source.type)),
+        (Accessor.CALL, lambda: cpython.call(guard.key, source)),
     ):
-        with k.when(guard.probe == probe):
+        with k.when(guard.accessor == accessor):
             k.ret(value())
     with k.when(cpython.length(k, source) == guard.expected):
         k.ret(cpython.owned(source))
@@ -48,13 +48,13 @@ def _guards_hold(k: Builder, entry: Pointer) -> Value:
     with k.repeat() as loop:
         loop.leave_if(passed.value == entry.guard_count)
         guard = entry.guards[passed.value]
-        value = _probe(k, guard, values[guard.source])
+        value = _access(k, guard, values[guard.source])
         with k.when(value.is_null):
             with k.when(~cpython.error_occurred(k).is_null):
                 cpython.forget_ordinary_error(k)
             loop.leave()
         with k.when(
-            (guard.expected != 0) & (guard.probe != Probe.LENGTH) & (value.address != guard.expected)
+            (guard.expected != 0) & (guard.accessor != Accessor.LENGTH) & (value.address != guard.expected)
         ):
             cpython.decref(k, value)
             loop.leave()

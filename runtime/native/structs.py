@@ -166,7 +166,7 @@ class Control(Structure):
     _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("mark", c_void_p), ("marks", c_void_p))
 
 
-class Probe(enum.IntEnum):
+class Accessor(enum.IntEnum):
     """How a guard gets its value from its `key` and from the value of the guard `source`."""
 
     ROOT = 0  # the key itself
@@ -185,7 +185,7 @@ class Guard(Structure):
     will do, and serves as the source of later guards.
     """
 
-    _fields_ = (("probe", c_int64), ("source", c_int64), ("key", Ref), ("expected", c_int64))
+    _fields_ = (("accessor", c_int64), ("source", c_int64), ("key", Ref), ("expected", c_int64))
 
 
 class Saved(Structure):

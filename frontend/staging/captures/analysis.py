@@ -29,7 +29,7 @@ from agog.frontend.staging.captures.guards import apply_accessor, show
 from agog.frontend.staging.captures.libraries import Libraries, Watched, package_of
 from agog.frontend.staging.signature import Static
 from agog.runtime.callee import Callee
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 MAX_CAPTURES, MAX_DEPTH = 10_000, 200
 
@@ -69,10 +69,10 @@ class CaptureAnalysis:
         self._libraries = Libraries(getattr(function, "__module__", None))
         self._queue: deque[tuple[Capture, Uses]] = deque()  # breadth first, so limits cut deep values
         self._queued: set[tuple[Capture, Uses]] = set()
-        self._children: dict[tuple[Capture, Probe, Any], Capture | None] = {}
+        self._children: dict[tuple[Capture, Accessor, Any], Capture | None] = {}
         self._objects: dict[int, Capture] = {}  # each object's first capture, which owns its children
         self._unmentioned: dict[Capture, set[str]] = {}  # attributes of escaping objects, not yet followed
-        self._fields: set[tuple[Probe, str]] = set()
+        self._fields: set[tuple[Accessor, str]] = set()
         self._indexed: set[Capture] = set()
 
         self._use(
@@ -81,7 +81,7 @@ class CaptureAnalysis:
         parameters = self._parameters(function)
         for number, (name, x, is_whole_argument) in enumerate(statics):
             if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # Those are keyed by value.
-                argument = self._add(None, Probe.ROOT, number, name, x)
+                argument = self._add(None, Accessor.ROOT, number, name, x)
                 self._use(argument, parameters.get(name, ESCAPES) if is_whole_argument else ESCAPES)
         while self._queue:
             while self._queue:
@@ -93,17 +93,17 @@ class CaptureAnalysis:
 
     # Making captures
 
-    def _add(self, parent: Capture | None, accessor: Probe, key: Any, path: str, value: Any) -> Capture:
+    def _add(self, parent: Capture | None, accessor: Accessor, key: Any, path: str, value: Any) -> Capture:
         depth = parent.depth + 1 if parent else 0
         self.captures.append(Capture(parent, accessor, key, path, value, kind_of(value), depth))
         return self.captures[-1]
 
     def _root(self, x: Any, path: str) -> Capture:
         if id(x) not in self._objects:
-            self._objects[id(x)] = self._add(None, Probe.ROOT, None, path, x)
+            self._objects[id(x)] = self._add(None, Accessor.ROOT, None, path, x)
         return self._objects[id(x)]
 
-    def _child(self, parent: Capture | None, accessor: Probe, key: Any, path: str = "") -> Capture | None:
+    def _child(self, parent: Capture | None, accessor: Accessor, key: Any, path: str = "") -> Capture | None:
         """The capture for one access from `parent`.
 
         None if the access raises: the function may never make it.
@@ -126,7 +126,7 @@ class CaptureAnalysis:
                     or static_key(value) == static_key(again)
                 ):
                     child = self._add(parent, accessor, key, path or _path(parent.path, accessor, key), value)
-                    child.is_fresh = value is not again and accessor is not Probe.LENGTH
+                    child.is_fresh = value is not again and accessor is not Accessor.LENGTH
                     self._children[parent, accessor, key] = child
         return self._children[parent, accessor, key]
 
@@ -144,7 +144,7 @@ class CaptureAnalysis:
             self._queued.add((capture, uses))
             self._queue.append((capture, uses))
 
-    def _follow_access(self, parent: Capture, accessor: Probe, key: Any, uses: Uses) -> None:
+    def _follow_access(self, parent: Capture, accessor: Accessor, key: Any, uses: Uses) -> None:
         """Follow an access that the code names explicitly."""
         if child := self._child(parent, accessor, key):
             child.is_named = True
@@ -167,15 +167,15 @@ class CaptureAnalysis:
             capture.element_reads = max(capture.element_reads, _element_reads(uses))
         elif not (isinstance(x, ModuleType) and package_of(x.__name__) in _UNWATCHED_MODULES):
             for (accessor, key), further in uses.accesses.items():
-                if accessor is Probe.ATTRIBUTE:
+                if accessor is Accessor.ATTRIBUTE:
                     self._attribute(capture, key, further)
                 elif (
-                    accessor is Probe.LENGTH or not isinstance(x, dict) or key in x
+                    accessor is Accessor.LENGTH or not isinstance(x, dict) or key in x
                 ):  # A defaultdict would grow.
                     self._follow_access(capture, accessor, key, further)
             for name in uses.optional:
                 self._use(
-                    self._child(capture, Probe.CALL, _has(name), f"hasattr({capture.path}, {name!r})"),
+                    self._child(capture, Accessor.CALL, _has(name), f"hasattr({capture.path}, {name!r})"),
                     ESCAPES,
                 )
             if uses.escapes and not capture.is_fresh:
@@ -183,10 +183,10 @@ class CaptureAnalysis:
 
     def _method(self, method: Capture, uses: Uses) -> None:
         function, instance, holder = method.value.__func__, method.value.__self__, method.parent
-        self._use(self._child(method, Probe.ATTRIBUTE, "__func__", method.path), uses)
+        self._use(self._child(method, Accessor.ATTRIBUTE, "__func__", method.path), uses)
         if holder is None or holder.value is not instance or not _stands_for_self(holder, method):
             holder = self._child(
-                method, Probe.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
+                method, Accessor.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
             )
         self._use(holder, self._uses_of_self(function) if uses.escapes else UNUSED)
 
@@ -194,7 +194,7 @@ class CaptureAnalysis:
         x = owner.value
         defining = [cls for cls in type(x).__mro__ if name in vars(cls)]
         if name in _own_names(x) or not (defining or isinstance(x, ModuleType)):
-            self._follow_access(owner, Probe.ATTRIBUTE, name, uses)
+            self._follow_access(owner, Accessor.ATTRIBUTE, name, uses)
         elif not isinstance(x, ModuleType):  # To ask a module for anything else might start an import.
             found = vars(defining[0])[name]
             if isinstance(found, property | functools.cached_property):
@@ -203,7 +203,7 @@ class CaptureAnalysis:
                 getter = found.fget if isinstance(found, property) else found.func
                 self._use(owner, self._uses_of_self(getter))
             elif not (callable(found) and defining[0].__module__ in self._libraries):
-                self._follow_access(owner, Probe.ATTRIBUTE, name, uses)
+                self._follow_access(owner, Accessor.ATTRIBUTE, name, uses)
             elif owner.kind is Kind.CONTAINER and (name in _WRITERS or self.deferred.has_method(x, name)):
                 pass
             elif owner.kind is Kind.CONTAINER or issubclass(type(x), Watched):
@@ -216,9 +216,9 @@ class CaptureAnalysis:
         elif isinstance(x, FunctionType) and x.__globals__.get("__name__") not in self._libraries:
             self._code(x, capture.path)
         for part in _PARTS.get(type(x), ()):
-            self._follow_access(capture, Probe.ATTRIBUTE, part, ESCAPES)
+            self._follow_access(capture, Accessor.ATTRIBUTE, part, ESCAPES)
         if inspect.getattr_static(x, "__wrapped__", None) is not None:
-            self._use(self._child(capture, Probe.ATTRIBUTE, "__wrapped__", capture.path), ESCAPES)
+            self._use(self._child(capture, Accessor.ATTRIBUTE, "__wrapped__", capture.path), ESCAPES)
         if not isinstance(x, Callee) and not (isinstance(x, ModuleType) and x.__name__ in self._libraries):
             self._offer_attributes(capture)
 
@@ -230,9 +230,9 @@ class CaptureAnalysis:
             outer = outer.parent
         container.entries = entries_of(x)
         if len(x) <= MAX_ITEMS and not isinstance(x, set):
-            self._use(self._child(container, Probe.LENGTH, None), ESCAPES)
+            self._use(self._child(container, Accessor.LENGTH, None), ESCAPES)
             for key in list(x) if isinstance(x, MAPPINGS) else range(len(x)):
-                self._use(self._child(container, Probe.ITEM, key), ESCAPES)
+                self._use(self._child(container, Accessor.ITEM, key), ESCAPES)
 
     def _code(self, function: FunctionType, path: str) -> None:
         code, space = function.__code__, function.__globals__
@@ -240,19 +240,19 @@ class CaptureAnalysis:
         self.names |= reads.names
         self._fields |= reads.fields
         for name, uses in reads.globals.items():
-            self._use(self._child(self._root(space, "globals"), Probe.ITEM, name, name), uses)
+            self._use(self._child(self._root(space, "globals"), Accessor.ITEM, name, name), uses)
         for name in reads.imports & sys.modules.keys():
             self._use(self._root(sys.modules[name], name), ESCAPES)
         # Cells and defaults are reached through the function. To hold them would keep their contents alive.
         root = self._root(function, path)
         for number, name in enumerate(code.co_freevars):
-            cell = self._child(self._child(root, Probe.ATTRIBUTE, "__closure__"), Probe.ITEM, number)
+            cell = self._child(self._child(root, Accessor.ATTRIBUTE, "__closure__"), Accessor.ITEM, number)
             if name != "__class__" and name in reads.locals:  # The former is only there for `super()`.
-                self._use(self._child(cell, Probe.CELL, None, name), reads.locals[name])
+                self._use(self._child(cell, Accessor.CELL, None, name), reads.locals[name])
         for holder, key, name, default in _defaults(function):
             if kind_of(default) is not Kind.PLAIN:
-                defaults = self._child(root, Probe.ATTRIBUTE, holder)
-                self._use(self._child(defaults, Probe.ITEM, key, name), reads.locals.get(name, UNUSED))
+                defaults = self._child(root, Accessor.ATTRIBUTE, holder)
+                self._use(self._child(defaults, Accessor.ITEM, key, name), reads.locals.get(name, UNUSED))
 
     def _parameters(self, function: Any) -> dict[str, Uses]:
         plain = function.__func__ if inspect.ismethod(function) else function
@@ -270,7 +270,7 @@ class CaptureAnalysis:
     def _is_read_through_parent(self, capture: Capture) -> bool:
         """Whether code may read it with a computed key, or through an alias of its parent."""
         parent = capture.parent
-        if parent in self._indexed and capture.accessor is Probe.ITEM:
+        if parent in self._indexed and capture.accessor is Accessor.ITEM:
             return True
         escapes = parent is not None and (parent in self._unmentioned or parent.entries is not None)
         return escapes and (capture.accessor, capture.key) in self._fields
@@ -305,8 +305,10 @@ class CaptureAnalysis:
             implied |= {*_own_names(x), *getattr(type(x), "__slots__", ())}
         if issubclass(type(x), Watched):
             implied |= {*x._watched()}
-            attributes = self._child(owner, Probe.ATTRIBUTE, "__dict__", f"vars({owner.path})")
-            self._use(self._child(attributes, Probe.LENGTH, None), ESCAPES)  # A new one may hold parameters.
+            attributes = self._child(owner, Accessor.ATTRIBUTE, "__dict__", f"vars({owner.path})")
+            self._use(
+                self._child(attributes, Accessor.LENGTH, None), ESCAPES
+            )  # A new one may hold parameters.
         self._take(owner, implied)
 
     def _take_mentioned(self) -> None:
@@ -324,10 +326,10 @@ class CaptureAnalysis:
                 self._use(self._root(overridden, f"{owner.path}.{name}"), ESCAPES)
 
 
-def _path(parent: str, accessor: Probe, key: Any) -> str:
-    if accessor is Probe.LENGTH:
+def _path(parent: str, accessor: Accessor, key: Any) -> str:
+    if accessor is Accessor.LENGTH:
         return f"len({parent})"
-    return f"{parent}.{key}" if accessor is Probe.ATTRIBUTE else f"{parent}[{show(key)}]"
+    return f"{parent}.{key}" if accessor is Accessor.ATTRIBUTE else f"{parent}[{show(key)}]"
 
 
 def _is_keyed_by_value(capture: Capture) -> bool:
@@ -340,7 +342,7 @@ def _stands_for_self(holder: Capture, method: Capture) -> bool:
 
     Each capture of a container is analysed separately, so a new one for every `self` would never end.
     """
-    is_from_class = method.accessor is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
+    is_from_class = method.accessor is Accessor.ATTRIBUTE and method.key not in _own_names(holder.value)
     return _is_keyed_by_value(holder) or (holder.kind is Kind.CONTAINER and is_from_class)
 
 
@@ -371,5 +373,5 @@ def _element_reads(uses: Uses) -> int:
     return uses.escapes + sum(
         _element_reads(further)
         for (accessor, key), further in uses.accesses.items()
-        if accessor is Probe.ITEM or (accessor is Probe.ATTRIBUTE and key not in _METADATA)
+        if accessor is Accessor.ITEM or (accessor is Accessor.ATTRIBUTE and key not in _METADATA)
     )

@@ -22,7 +22,7 @@ from agog.frontend.staging.captures.capture import MAX_ITEMS, Capture, Kind, ent
 from agog.frontend.staging.captures.guards import Guard, apply_accessor, show, weak_reference
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace, symbol_of
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 
 def guards_for(trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) -> list[Guard]:
@@ -39,10 +39,10 @@ def guards_for(trace: Trace, before: CaptureAnalysis, after: CaptureAnalysis) ->
             writer.same(capture)
     for x, value in trace.concretized:
         if isinstance(x, Array):
-            concretized = Capture(None, Probe.ROOT, None, "tensor", x, Kind.TENSOR)
+            concretized = Capture(None, Accessor.ROOT, None, "tensor", x, Kind.TENSOR)
             writer.satisfies(concretized, functools.partial(_has_memory_of, value))
         elif np.array_equal(x, value, equal_nan=True):
-            concretized = Capture(None, Probe.ROOT, None, "an array that gives a shape", x, Kind.NUMPY)
+            concretized = Capture(None, Accessor.ROOT, None, "an array that gives a shape", x, Kind.NUMPY)
             writer.satisfies(concretized, functools.partial(_has_elements, _elements(x)))
     return writer.guards
 
@@ -69,7 +69,7 @@ def _assume(capture: Capture, trace: Trace, writer: _Writer) -> None:
     elif capture.kind is Kind.PLAIN:
         writer.equal(capture)
     elif capture.kind is Kind.CONTAINER and not capture.is_fresh:
-        writer.same(Capture(capture, Probe.TYPE, None, f"type({capture.path})", type(x), Kind.OBJECT))
+        writer.same(Capture(capture, Accessor.TYPE, None, f"type({capture.path})", type(x), Kind.OBJECT))
         if capture.entries is not None and (isinstance(x, set) or len(x) > MAX_ITEMS):
             writer.satisfies(capture, functools.partial(_has_entries, capture.entries))
     elif capture.kind is not Kind.METHOD and not capture.is_fresh:
@@ -137,7 +137,7 @@ class _Writer:
     def satisfies(self, capture: Capture, test: Callable[[Any], bool], about: Capture | None = None) -> None:
         source, about = self._reach(capture), about or capture
         self.guards.append(
-            Guard(Probe.CALL, source, test, about.path, "equal", lambda: True, show(about.value))
+            Guard(Accessor.CALL, source, test, about.path, "equal", lambda: True, show(about.value))
         )
 
     def _reach(self, capture: Capture) -> int:
@@ -161,7 +161,7 @@ def _times_captured(array: np.ndarray[Any, Any], trace: Trace) -> int:
     return sum(np.may_share_memory(array, captured.array) for captured in trace.numpy_captures.values())
 
 
-def _gives(accessor: Probe, key: Any, expected: Any, x: Any) -> bool:
+def _gives(accessor: Accessor, key: Any, expected: Any, x: Any) -> bool:
     return bool(static_key(apply_accessor(accessor, x, key)) == static_key(expected))
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeAlias
 
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
 _ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"
@@ -39,7 +39,7 @@ class Uses:
         is_indexed: Whether the code reads, in that sense, an item whose key is in a variable.
     """
 
-    accesses: dict[tuple[Probe, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
+    accesses: dict[tuple[Accessor, Any], Uses] = field(default_factory=lambda: defaultdict(Uses))
     escapes: int = 0
     optional: set[str] = field(default_factory=set)
     is_read: bool = False
@@ -73,7 +73,7 @@ class Reads:
     locals: dict[str, Uses] = field(default_factory=lambda: defaultdict(Uses))
     names: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
-    fields: set[tuple[Probe, str]] = field(default_factory=set)
+    fields: set[tuple[Accessor, str]] = field(default_factory=set)
 
 
 @functools.lru_cache(1024)
@@ -136,13 +136,13 @@ def _follow(uses: Uses, instructions: Sequence[dis.Instruction], load: int) -> N
     called = previous.argval if previous.opname == "LOAD_GLOBAL" and is_alone else None
     match [(x.opname, x.argrepr or x.argval) for x in instructions[end : end + 2]]:
         case [("CALL", 1), *_] if called == "len":
-            uses.accesses[Probe.LENGTH, None].escapes += 1
+            uses.accesses[Accessor.LENGTH, None].escapes += 1
         case _ if called in ("getattr", "hasattr") and _gets_constant(instructions, load - 1):
             uses.optional.add(instructions[end].argval)
-            uses.accesses[Probe.ATTRIBUTE, instructions[end].argval].escapes += called == "getattr"
+            uses.accesses[Accessor.ATTRIBUTE, instructions[end].argval].escapes += called == "getattr"
         case _ if called and _computes_name(instructions, load - 1):
             uses.escapes += 1
-            uses.accesses[Probe.ATTRIBUTE, "__dict__"].escapes += 1
+            uses.accesses[Accessor.ATTRIBUTE, "__dict__"].escapes += 1
         case [("STORE_ATTR" | "DELETE_ATTR", _), *_] | [("LOAD_CONST", _), ("STORE_SUBSCR", _)]:
             pass
         case [("LOAD_CONST", _), ("BINARY_OP", "+=")]:
@@ -168,7 +168,7 @@ def _gets_constant(instructions: Sequence[dis.Instruction], start: int) -> bool:
 
 def _accesses_after(
     instructions: Sequence[dis.Instruction], load: int
-) -> tuple[list[tuple[Probe, Any]], int]:
+) -> tuple[list[tuple[Accessor, Any]], int]:
     """The accesses that follow a load, and the index of the first instruction after them."""
     accesses, at = [], load + 1
     while found := _first_access(instructions[at : at + 4]):
@@ -177,17 +177,17 @@ def _accesses_after(
     return accesses, at
 
 
-def _first_access(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Probe, Any], int] | None:
+def _first_access(ahead: Sequence[dis.Instruction]) -> tuple[tuple[Accessor, Any], int] | None:
     """The access that these instructions begin with, and how many of them it takes."""
     match [x.opname for x in ahead]:
         case [name, *_] if name in _ATTRIBUTE_LOADS:
-            return (Probe.ATTRIBUTE, ahead[0].argval), 1
+            return (Accessor.ATTRIBUTE, ahead[0].argval), 1
         case ["COPY", "LOAD_ATTR", *_]:  # x.name += ...
-            return (Probe.ATTRIBUTE, ahead[1].argval), 2
+            return (Accessor.ATTRIBUTE, ahead[1].argval), 2
         case ["LOAD_CONST", "BINARY_SUBSCR", *_]:
-            return (Probe.ITEM, ahead[0].argval), 2
+            return (Accessor.ITEM, ahead[0].argval), 2
         case ["LOAD_CONST", "COPY", "COPY", "BINARY_SUBSCR"]:  # x[key] += ...
-            return (Probe.ITEM, ahead[0].argval), 4
+            return (Accessor.ITEM, ahead[0].argval), 4
     return None
 
 
@@ -228,17 +228,19 @@ def _note_reads(reads: Reads, instructions: list[_Instruction]) -> None:
         reads.fields.update(access for access in accesses[-1:] if access and isinstance(access[1], str))
 
 
-def _access_path(instructions: list[_Instruction], load: int) -> tuple[list[tuple[Probe, Any] | None], int]:
+def _access_path(
+    instructions: list[_Instruction], load: int
+) -> tuple[list[tuple[Accessor, Any] | None], int]:
     """The accesses that follow a load, with None for a key in a variable, and the index at which they end."""
-    accesses: list[tuple[Probe, Any] | None] = []
+    accesses: list[tuple[Accessor, Any] | None] = []
     at = load + 1
     while True:
         match instructions[at : at + 2]:
             case [("LOAD_ATTR", name), _]:
-                accesses.append((Probe.ATTRIBUTE, name))
+                accesses.append((Accessor.ATTRIBUTE, name))
                 at += 1
             case [("LOAD_CONST" | "LOAD_LOCAL" | "LOAD_GLOBAL" as source, key), ("BINARY_SUBSCR", _)]:
-                accesses.append((Probe.ITEM, key) if source == "LOAD_CONST" else None)
+                accesses.append((Accessor.ITEM, key) if source == "LOAD_CONST" else None)
                 at += 2
             case _:
                 return accesses, at

@@ -13,7 +13,7 @@ import numpy as np
 
 from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.tensor import Array
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 MAX_ITEMS = 1024  # The items of a longer container are compared, but not looked into.
 
@@ -64,7 +64,7 @@ class Capture:
     """
 
     parent: Capture | None
-    accessor: Probe
+    accessor: Accessor
     key: Any
     path: str
     value: Any
@@ -78,6 +78,6 @@ class Capture:
     element_reads: int = 0  # of a NumPy array: how many places in the code may read its elements
 
     @property
-    def slot(self) -> tuple[int, Probe, Any]:
+    def slot(self) -> tuple[int, Accessor, Any]:
         """Identifies where the value is stored. It is comparable between analyses while both are alive."""
         return id(self.parent.value if self.parent else self.value), self.accessor, self.key

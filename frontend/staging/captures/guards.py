@@ -19,21 +19,21 @@ from agog.frontend.dispatch.statics import static_key
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType
 from agog.runtime.callee import DispatchEntry
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 _SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
 
-_ACCESSORS: dict[Probe, Callable[[Any, Any], Any]] = {
-    Probe.CELL: lambda cell, _: cell.cell_contents,
-    Probe.ATTRIBUTE: getattr,
-    Probe.ITEM: operator.getitem,
-    Probe.TYPE: lambda x, _: type(x),
-    Probe.LENGTH: lambda x, _: len(x),
-    Probe.CALL: lambda x, key: key(x),
+_ACCESSORS: dict[Accessor, Callable[[Any, Any], Any]] = {
+    Accessor.CELL: lambda cell, _: cell.cell_contents,
+    Accessor.ATTRIBUTE: getattr,
+    Accessor.ITEM: operator.getitem,
+    Accessor.TYPE: lambda x, _: type(x),
+    Accessor.LENGTH: lambda x, _: len(x),
+    Accessor.CALL: lambda x, key: key(x),
 }
 
 
-def apply_accessor(accessor: Probe, source: Any, key: Any) -> Any:
+def apply_accessor(accessor: Accessor, source: Any, key: Any) -> Any:
     return _ACCESSORS[accessor](source, key)
 
 
@@ -62,7 +62,7 @@ class Guard:
     read for later guards. The key of a root is a reference to the value, or the index of a static argument.
     """
 
-    accessor: Probe
+    accessor: Accessor
     source: int
     key: Any
     path: str
@@ -90,14 +90,14 @@ def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change
     values: list[Any] = []
     for guard in guards:
         try:
-            if guard.accessor is Probe.ROOT:
+            if guard.accessor is Accessor.ROOT:
                 value = statics[guard.key] if isinstance(guard.key, int) else guard.key()
             else:
                 value = apply_accessor(guard.accessor, values[guard.source], guard.key)
         except Exception:  # Whatever user code raises here, the capture is gone.
             return Change(guard.path, guard.shown, "nothing", False)
         if not guard.holds(value):
-            if guard.accessor is Probe.CALL:
+            if guard.accessor is Accessor.CALL:
                 return Change(guard.path, guard.shown, "other contents", False)
             old = guard.expected()  # If it is an array, only the old trace may be keeping it alive.
             is_alive = old is not None and not issubclass(type(old), Array | np.ndarray)
@@ -110,14 +110,14 @@ def add_to_entry(guards: Sequence[Guard], values: Sequence[Any], entry: Dispatch
     """Make the fast path check that each guard reads the identical object that it read just now."""
     words: list[int] = []
     for guard, value in zip(guards, values, strict=True):
-        expected = value if guard.accessor is Probe.LENGTH else 0 if guard.test == "none" else id(value)
+        expected = value if guard.accessor is Accessor.LENGTH else 0 if guard.test == "none" else id(value)
         words += (
             guard.accessor,
             guard.source,
-            id(value if guard.accessor is Probe.ROOT else guard.key),
+            id(value if guard.accessor is Accessor.ROOT else guard.key),
             expected,
         )
-        if guard.test != "none" or guard.accessor is Probe.ROOT:
+        if guard.test != "none" or guard.accessor is Accessor.ROOT:
             entry.depend_on(value)
     entry.guards = words
     entry.held.append(guards)
