@@ -29,8 +29,8 @@ F = TypeVar("F")
 class BoundMethod(Generic[F]):
     """The base of agog's own counterparts to Python's bound methods."""
 
-    __func__: F
-    __self__: object
+    def __init__(self, function: F, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
 
 
 # Each lookup of a method makes a new object, so a method is identified by its `__func__` and its `__self__`.

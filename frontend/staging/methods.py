@@ -11,7 +11,7 @@ from agog.frontend.dispatch.statics import BoundMethod
 
 if TYPE_CHECKING:
     from agog.frontend.staging.concrete_function import ConcreteFunction
-    from agog.frontend.staging.function import Function
+    from agog.frontend.staging.function import Function  # noqa: F401 (the base class names it)
 
 
 class BoundFunction(BoundMethod["Function[Any, Any]"]):
@@ -26,9 +26,6 @@ class BoundFunction(BoundMethod["Function[Any, Any]"]):
         >>> Scale().apply(ag.ones(2))
         Tensor([2., 2.], dtype=float32)
     """
-
-    def __init__(self, function: Function[Any, Any], instance: object) -> None:
-        self.__func__, self.__self__ = function, instance
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)

@@ -306,9 +306,8 @@ class CaptureAnalysis:
         if issubclass(type(x), Watched):
             implied |= {*x._watched()}
             attributes = self._child(owner, Accessor.ATTRIBUTE, "__dict__", f"vars({owner.path})")
-            self._use(
-                self._child(attributes, Accessor.LENGTH, None), ESCAPES
-            )  # A new one may hold parameters.
+            # A new attribute may hold parameters, so guard on how many there are.
+            self._use(self._child(attributes, Accessor.LENGTH, None), ESCAPES)
         self._take(owner, implied)
 
     def _take_mentioned(self) -> None:

@@ -175,9 +175,8 @@ def _has_entries(old: list[Any], container: Any) -> bool:
 
 
 def _elements(x: np.ndarray[Any, Any]) -> tuple[Any, ...]:
-    distinct = tuple(
-        [slice(None) if stride else slice(1) for stride in x.strides]
-    )  # A broadcast may be vast.
+    # Take one element along each broadcast axis, which may be very long.
+    distinct = tuple([slice(None) if stride else slice(1) for stride in x.strides])
     return x.shape, x.dtype, np.asarray(x)[(*distinct, ...)].tobytes()
 
 

@@ -11,9 +11,8 @@ from collections.abc import Callable, Hashable, Iterable
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any, TypeAlias
 
-HostCallback: TypeAlias = tuple[
-    Callable[..., object], Hashable
-]  # a function and the call site that passed it
+# A function, and the call site that passed it.
+HostCallback: TypeAlias = tuple[Callable[..., object], Hashable]
 
 
 class HostCallbacks:
