@@ -14,7 +14,8 @@ from types import ModuleType
 _lock = threading.RLock()  # `importlib.util.LazyLoader` has none before Python 3.12.3.
 
 
-def late_module(name: str) -> ModuleType:
+def lazy_module(name: str) -> ModuleType:
+    """Return the module of this name. If it is not loaded yet, its code runs on first use."""
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.find_spec(name)

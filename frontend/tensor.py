@@ -1,4 +1,8 @@
-"""Tensors, and all that they share with Variables. Their operators are slots of the native core."""
+"""`Tensor`, and `Array`, the base class that it shares with `Variable`.
+
+The instances are structs of the native core, and their operators are native slots that call ops directly.
+This module imports no op: methods such as `sum` go through `dispatch/library.py`.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from agog.frontend.dispatch.library import library
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.arrays import tensor_of, to_numbers, to_numpy, to_stored
@@ -18,9 +23,6 @@ from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
 from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
 from agog.runtime.storage import Storage, spec_of
-
-if TYPE_CHECKING:
-    from agog.frontend.ops.selection.indexing import At
 
 ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
 DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"
@@ -35,21 +37,34 @@ _SLOTS |= {COMPARE: "slot_compare", SET_ITEM: "slot_set_item", DEALLOC: "destroy
 
 @native_class(structs.Storage, _SLOTS)
 class Array(Storage):
-    """A Tensor or a Variable."""
+    """The base class of `Tensor` and `Variable`, which has their common attributes and methods.
+
+    Both take Python's arithmetic, bitwise and comparison operators and `@`, and NumPy's indices.
+
+    Example:
+        >>> x = ag.asarray([1.0, 2.0, 3.0])
+        >>> (x * 2 + 1)[1:]
+        Tensor([5., 7.], dtype=float32)
+    """
 
     __array_priority__ = 1000  # so that NumPy on the left of an operator leaves it to us
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis, as a tuple."""
         return self._spec.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._spec.dtype
 
     @property
     def device(self) -> Device:
-        """In a trace this is not known yet, unless there is only one: it is then `anywhere`."""
+        """The device that holds the elements.
+
+        In a trace it is not known yet, and is `anywhere`, unless the CPU is the only device.
+        """
         device = self._spec.device
         if device is None:
             return CPU if is_cpu_alone() else ANYWHERE
@@ -57,40 +72,48 @@ class Array(Storage):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._spec.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._spec.shape)
 
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        return manipulation.permute_dims(self)
+        return library.permute_dims(self)
 
     @property
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
-        return manipulation.matrix_transpose(self)
+        return library.matrix_transpose(self)
 
     @property
     def real(self) -> Tensor:
-        """See `ag.real`."""
-        return complexes.real(self)
+        """The real part of each element. See `ag.real`."""
+        return library.real(self)
 
     @property
     def imag(self) -> Tensor:
-        """See `ag.imag`."""
-        return complexes.imag(self)
+        """The imaginary part of each element. See `ag.imag`."""
+        return library.imag(self)
 
     @property
     def at(self) -> At:
-        """`x.at[index].set(v)` and `x.at[index].add(v)` return an updated tensor."""
-        return indexing.At(self)
+        """Functional updates: `x.at[index].set(v)` and `x.at[index].add(v)` return a new tensor.
+
+        Example:
+            >>> ag.zeros(3).at[1].set(5)
+            Tensor([0., 5., 0.], dtype=float32)
+        """
+        return At(self)
 
     def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
+        """The elements, as a NumPy array. `how` names the operation, in case a trace must refuse it."""
         if self._spec.device is None or context.trace is not None:
-            tracing.allow_read(self, how)
+            library.allow_read(self, how)
         array: np.ndarray[Any, Any] = read(self)
         return array
 
@@ -101,31 +124,52 @@ class Array(Storage):
         return array.item()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A read-only NumPy array that shares this value's memory, or holds a copy if that is a GPU's.
+        """Return the elements as a read-only NumPy array.
 
-        For bfloat16 it needs the package ml_dtypes.
+        The array shares the tensor's memory, or is a copy if the tensor is on a GPU. bfloat16 needs the
+        package ml_dtypes.
+
+        Raises:
+            TraceError: If the tensor is traced.
+
+        Example:
+            >>> ag.asarray([1.0, 2.0]).numpy()
+            array([1., 2.], dtype=float32)
         """
         return self._read("numpy()", to_numpy)
 
     def item(self) -> Any:
-        """The one element, as a Python number."""
+        """Return the only element, as a Python number.
+
+        Raises:
+            ValueError: If the tensor does not have exactly one element.
+
+        Example:
+            >>> ag.asarray([2.5]).item()
+            2.5
+        """
         return self._number("item()", ValueError)
 
     def tolist(self) -> Any:
-        """The elements, as nested lists of Python numbers."""
+        """Return the elements as nested lists of Python numbers.
+
+        Example:
+            >>> ag.asarray([[1, 2], [3, 4]]).tolist()
+            [[1, 2], [3, 4]]
+        """
         return self._read("tolist()").tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and not self.device.is_host:
             raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
         if context.tapes and self.dtype.is_inexact and loader.is_watched(context.tapes, self):
-            _interchange().warn_of_hidden_read()
+            library.interchange().warn_of_hidden_read()
         read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
         return np.array(self._read("np.asarray()", read), dtype, copy=copy)
 
     @property
     def __numpy_dtype__(self) -> np.dtype[Any]:
-        """For `np.result_type(x)`, and so `jnp.asarray(x)`: NumPy reads `dtype` only if that is its own."""
+        """The dtype for `np.result_type(x)` and `jnp.asarray(x)`, since `x.dtype` is not one of NumPy's."""
         return self.dtype.dtype
 
     def __dlpack__(
@@ -136,20 +180,20 @@ class Array(Storage):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """A capsule that shares this value's memory. Whoever takes it must not write to it."""
-        return _interchange().to_dlpack(self, stream, max_version, dl_device, copy)
+        """Return a DLPack capsule that shares this tensor's memory. The consumer must not write to it."""
+        return library.interchange().to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        code: tuple[int, int] = _interchange().device_code(self)
+        code: tuple[int, int] = library.interchange().device_code(self)
         return code
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        interface: dict[str, Any] = _interchange().cuda_interface(self)
+        interface: dict[str, Any] = library.interchange().cuda_interface(self)
         return interface
 
     def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
-        """NumPy calls this with what one of its functions made of this tensor."""
+        """NumPy calls this with the result of a ufunc. It refuses one that would cut a gradient."""
         operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
         if result.dtype.kind in "fcV" and any(loader.is_watched(context.tapes, x) for x in operands):
             raise ValueError(  # NumPy would take a TypeError for a wrong signature, and go on.
@@ -187,13 +231,13 @@ class Array(Storage):
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: ArrayLike) -> bool:
-        return bool(reductions.any(self == value))
+        return bool(library.any(self == value))
 
     def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
     def __rdivmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
-        return elementwise.floor_divide(other, self), elementwise.remainder(other, self)
+        return library.floor_divide(other, self), library.remainder(other, self)
 
     def _show(self, *more: str) -> str:
         prefix = f"{type(self).__name__}("
@@ -212,59 +256,107 @@ class Array(Storage):
         return str(self if self.shape or context.trace or not self._spec.device else to_numbers(self))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        """The module `agog`."""
-        from agog.frontend.namespace import namespace_for  # It needs the ops, and they need this module.
-
-        return namespace_for(api_version)
+        """Return the module `agog`, as the Array API asks."""
+        return library.namespace_for(api_version)
 
     def to_device(self, device: Device | str, /, *, stream: None = None) -> Tensor:
-        """This value on a device. agog orders its own work, so there is no `stream` to choose."""
+        """Return this value on a device. agog orders its own work, so `stream` must be None.
+
+        Example:
+            >>> print(ag.ones(2).to_device("cpu").device)
+            cpu:0
+        """
         if stream is not None:
             raise ValueError(f"to_device: agog orders its own work, so `stream` must be None, not {stream!r}")
-        return elementwise.to_device(self, device)
+        return library.to_device(self, device)
 
     def astype(self, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
-        """See `ag.astype`."""
-        return elementwise.astype(self, dtype, copy=copy)
+        """Cast the elements to a dtype. See `ag.astype`.
+
+        Example:
+            >>> ag.asarray([1.5, 2.5]).astype(ag.int32)
+            Tensor([1, 2], dtype=int32)
+        """
+        return library.astype(self, dtype, copy=copy)
 
     def conj(self) -> Tensor:
-        """See `ag.conj`."""
-        return complexes.conj(self)
+        """Return the complex conjugate of each element. See `ag.conj`.
+
+        Example:
+            >>> ag.asarray(1 + 2j).conj().item()
+            (1-2j)
+        """
+        return library.conj(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        """See `ag.reshape`. The sizes may also be given one by one."""
-        return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
+        """Return the same elements in a new shape, given as a tuple or size by size. See `ag.reshape`.
 
-    # NumPy's functions call these with `dtype=None` and `out=None`.
+        Example:
+            >>> ag.zeros(6).reshape(2, -1).shape
+            (2, 3)
+        """
+        return library.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    # The reductions take `out` because `np.sum(x)` and its like call them with `out=None`.
 
     def sum(
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
-        """See `ag.sum`."""
-        return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
+        """Return the sum of the elements. See `ag.sum`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([[1.0, 2.0], [3.0, 4.0]]).sum(axis=1)
+            Tensor([3., 7.], dtype=float32)
+        """
+        return library.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
 
     def mean(
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
     ) -> Tensor:
-        """See `ag.mean`."""
+        """Return the mean of the elements, after a cast to `dtype`. See `ag.mean`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 2.0]).mean()
+            Tensor(1.5, dtype=float32)
+        """
         x = self if dtype is None else self.astype(dtype, copy=False)
-        return reductions.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
+        return library.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
 
     def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.max`."""
-        return reductions.max(self, axis, keepdims=keepdims) if out is None else _no_out()
+        """Return the greatest element. See `ag.max`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).max()
+            Tensor(3., dtype=float32)
+        """
+        return library.max(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.min`."""
-        return reductions.min(self, axis, keepdims=keepdims) if out is None else _no_out()
+        """Return the least element. See `ag.min`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).min()
+            Tensor(1., dtype=float32)
+        """
+        return library.min(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.argmax`."""
-        return reductions.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
+        """Return the index of the greatest element. See `ag.argmax`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).argmax()
+            Tensor(1, dtype=int64)
+        """
+        return library.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """See `ag.argmin`."""
-        return reductions.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
+        """Return the index of the least element. See `ag.argmin`. `out` must be None.
+
+        Example:
+            >>> ag.asarray([1.0, 3.0, 2.0]).argmin()
+            Tensor(0, dtype=int64)
+        """
+        return library.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.storage.newbyteorder("<")
@@ -276,7 +368,7 @@ class Array(Storage):
             self.device.name,
         )
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # The native slots, declared for type checkers.
 
         def _binary(self, other: ArrayLike, /) -> Tensor: ...
         def _unary(self) -> Tensor: ...
@@ -293,10 +385,42 @@ class Array(Storage):
         __neg__ = __pos__ = __abs__ = __invert__ = _unary
 
 
-def _interchange() -> Any:
-    from agog.frontend import interchange  # Few programs need it.
+class At:
+    """What `x.at` returns. Index it, and then call `set` or `add`.
 
-    return interchange
+    Example:
+        >>> ag.zeros(3).at[1:].add(2)
+        Tensor([0., 2., 2.], dtype=float32)
+    """
+
+    __slots__ = ("_index", "_x")
+    __iter__ = None  # or Python would index it with 0, 1, 2 and so on for ever
+
+    def __init__(self, x: Array, index: Index = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Index) -> At:
+        if self._index is not ...:
+            raise TypeError("x.at takes one index: write x.at[i, j], not x.at[i][j]")
+        return At(self._x, index)
+
+    def set(self, value: ArrayLike) -> Tensor:
+        """Return a copy of `x` with `value` at the index. Where an index repeats, the last value wins.
+
+        Example:
+            >>> ag.zeros(3).at[[0, 0]].set([1.0, 2.0])
+            Tensor([2., 0., 0.], dtype=float32)
+        """
+        return library.updated(self._x, self._index, value, False)
+
+    def add(self, value: ArrayLike) -> Tensor:
+        """Return a copy of `x` with `value` added at the index. Where an index repeats, the values add up.
+
+        Example:
+            >>> ag.zeros(3).at[[0, 0]].add([1.0, 2.0])
+            Tensor([3., 0., 0.], dtype=float32)
+        """
+        return library.updated(self._x, self._index, value, True)
 
 
 def _no_out() -> NoReturn:
@@ -305,9 +429,16 @@ def _no_out() -> NoReturn:
 
 @native_class(structs.Storage, {DEALLOC: "destroy_storage"}, is_final=True)
 class Tensor(Array):
-    """An array of numbers. It is a value: no write to one tensor ever changes another.
+    """An n-dimensional array of numbers. Make one with `ag.asarray`, `ag.zeros` or another op.
 
-    Make one with `ag.asarray`, `ag.zeros` and their kin.
+    A tensor is a value: a write to one tensor never changes another, not even a slice or a reshape of it.
+
+    Example:
+        >>> x = ag.asarray([1.0, 2.0, 3.0])
+        >>> y = x[:2]
+        >>> x[0] = 9
+        >>> x, y
+        (Tensor([9., 2., 3.], dtype=float32), Tensor([1., 2.], dtype=float32))
     """
 
     __module__ = "agog"
@@ -317,18 +448,18 @@ class Tensor(Array):
 
     def __copy__(self) -> Tensor:
         with context.scope({"device": None}):
-            return elementwise.identity(self)
+            return library.identity(self)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         with context.scope({"device": None}):
-            return elementwise.copy(self)
+            return library.copy(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor._unpickle, self._pickled()
 
     @staticmethod
     def _unpickle(version: int, dtype: str, shape: Shape, data: bytes, device: str = CPU.name) -> Tensor:
-        """Stored pickles name this method, so it must stay. The CPU stands in for an absent device."""
+        """Stored pickles name this method, so it must stay. If the device is absent, the CPU is used."""
         if version != PICKLE_VERSION:
             raise ValueError(f"this tensor was pickled in format {version}, by a newer agog")
         type = TensorType(named(dtype), tuple(shape))
@@ -344,9 +475,3 @@ class Tensor(Array):
 
 Tensor._unpickle.__module__ = "agog"
 loader.set_object(loader.state, "tensor_type", Tensor)
-
-# These modules are written in terms of the classes above, and the methods above call them.
-from agog.frontend import tracing  # noqa: E402
-from agog.frontend.ops.math import complexes, elementwise, reductions  # noqa: E402
-from agog.frontend.ops.selection import indexing  # noqa: E402
-from agog.frontend.ops.shapes import manipulation  # noqa: E402

@@ -1,4 +1,14 @@
-"""An op is a staged function whose body the library supplies."""
+"""`Op`: a staged function whose body the library supplies. Every eager op is one.
+
+The body runs on traced tensors, once for each combination of operand types and static arguments:
+
+    @op
+    def scale(x: ArrayLike, by: int) -> Tensor:
+        return traced(as_value(x)) * by
+
+A call goes to the native fast path first. `Op._miss` runs when that has no entry, and whenever a trace, a
+callback or another scope needs Python.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +35,7 @@ from agog.runtime.native.structs import Role
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MAX_CASES = 64  # for one key
+MAX_SPECIALIZATIONS = 64  # for one key
 
 _ROLES = {"ArrayLike": Role.OPERAND, "Index": Role.INDEX, "Sequence[ArrayLike]": Role.TREE}
 
@@ -35,7 +45,7 @@ BAD_INPUT = TypeError, ValueError, IndexError, ArithmeticError, MemoryError
 
 
 def located(error: Exception, name: str) -> Exception:
-    """The error, naming the op and the user's line."""
+    """The error, with the op's name and the user's line added to its message unless it has a location."""
     if len(error.args) != 1 or "(at " in str(error):
         return error
     return type(error)(f"{name}: {error} (at {user_location()})").with_traceback(error.__traceback__)
@@ -51,19 +61,22 @@ def _rebuilder(results: Any) -> Callable[..., Any]:
     )
 
 
-class Case(NamedTuple):
-    """A program, and for each scalar that it restricts: the leaf's number, its least and greatest word."""
+class Specialization(NamedTuple):
+    """A traced program, and the values of its Python number operands for which it is valid.
+
+    Each of the `limits` is the index of a `Weak` leaf, and the least and greatest `bits` that it may have.
+    """
 
     program: Program
     limits: list[tuple[int, int, int]]
-    held: list[object]  # the key has their ids
+    held: list[object]  # kept alive because the key has their ids
 
 
 class Op(Callee):
-    """A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are
-    the `keywords` that the body takes through `**`.
+    """A callable that traces its body into programs, and caches them.
 
-    The body runs once for each combination of types and static values, on traced tensors.
+    A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are the
+    `keywords` that the body takes through `**`. `donated` is as for `named_op`.
     """
 
     __name__: str
@@ -89,7 +102,7 @@ class Op(Callee):
             **dict(zip(names, roles, strict=True)),
         }
         self._interceptor = Interceptor(self._name, body, names, roles, donated is not None)
-        self._cases: Bounded[Hashable, list[Case]] = Bounded(MAX_ENTRIES)
+        self._specializations: Bounded[Hashable, list[Specialization]] = Bounded(MAX_ENTRIES)
 
     def __repr__(self) -> str:
         return f"<agog op {self._name}>"
@@ -113,15 +126,18 @@ class Op(Callee):
         except BAD_INPUT as error:
             raise located(error, self._name) from None
 
-        def remember(route: DispatchEntry) -> None:
-            route.limits = [word for limit in limits for word in limit]
-            route.held += arguments.held
-            self._remember(args, kwargs, route)
+        def remember(entry: DispatchEntry) -> None:
+            entry.limits = [field for limit in limits for field in limit]
+            entry.held += arguments.held
+            self._remember(args, kwargs, entry)
 
         return program(arguments.leaves, remember if arguments.repeatable else None)
 
     def _miss_as_operator(self, *operands: Any) -> Any:
-        """An operator gives the other operand's class its turn, unless the op takes anything there."""
+        """The slow path of `x + y` and the like.
+
+        An unknown operand gives NotImplemented, except in an index.
+        """
         for x in operands:
             if (
                 type(x) not in _USUAL_OPERANDS
@@ -131,22 +147,22 @@ class Op(Callee):
                 return NotImplemented
         trace = context.trace
         if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
-            return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # one call fewer
+            return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # as `_miss` would
         return self._miss(*operands)
 
-    def _find(self, arguments: OpArguments) -> Case | None:
+    def _find(self, arguments: OpArguments) -> Specialization | None:
         leaves: list[Any] = arguments.leaves
-        for case in self._cases.get(arguments.key, ()):
-            if all(low <= leaves[number].word <= high for number, low, high in case.limits):
-                return case
+        for found in self._specializations.get(arguments.cache_key, ()):
+            if all(low <= leaves[number].bits <= high for number, low, high in found.limits):
+                return found
         return None
 
-    def _trace(self, arguments: OpArguments) -> Case:
+    def _trace(self, arguments: OpArguments) -> Specialization:
         with Trace(self._name, is_library=True) as trace:
             args, kwargs = arguments.traced(trace)
             try:
                 result = self._body(*args, **kwargs)
-            except IRError:  # Primitives know which of them take complex numbers, so ops need not.
+            except IRError:  # The primitives reject complex operands, which saves each op a check.
                 values = (*trace.graph.inputs, *(x for each in trace.graph.ops for x in each.results))
                 if any(x.dtype.is_complex for x in values):
                     raise TypeError(REALS_ONLY) from None
@@ -165,11 +181,14 @@ class Op(Callee):
             request=trace.request,
         )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
-        case = Case(
+        found = Specialization(
             program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
         )
-        self._cases[arguments.key] = [case, *self._cases.get(arguments.key, ())][:MAX_CASES]
-        return case
+        self._specializations[arguments.cache_key] = [
+            found,
+            *self._specializations.get(arguments.cache_key, ()),
+        ][:MAX_SPECIALIZATIONS]
+        return found
 
 
 def op(body: F) -> F:
@@ -178,8 +197,10 @@ def op(body: F) -> F:
 
 
 def named_op(name: str, *, donated: int | None = None) -> Callable[[F], F]:
-    """Make a private function an op that goes by a public name. Its result may take over the memory of the
-    leaf numbered `donated`, which the caller then drops."""
+    """Like `op`, but with the name that errors, callbacks and profiles show.
+
+    The result may reuse the memory of the leaf whose index is `donated`. The caller must then drop that leaf.
+    """
 
     def decorate(body: F) -> F:
         return cast(F, Op(body, name, donated))

@@ -1,4 +1,8 @@
-"""Connects the native slots of tensors to ops, and gives `x[index] = value` its meaning."""
+"""Connects tensors to the ops that are built on them, and implements `x[index] = value`.
+
+`connect` runs once, when agog is imported. It fills `library` for the methods, and the native core's
+table of ops for the operators.
+"""
 
 from __future__ import annotations
 
@@ -6,25 +10,34 @@ import ctypes
 import os
 import time
 from threading import get_ident
+from types import ModuleType
 from typing import Any
 
+from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
-from agog.frontend.ops.math import elementwise, products
+from agog.frontend.namespace import namespace_for
+from agog.frontend.ops.creation import asarray
+from agog.frontend.ops.math import complexes, elementwise, products, reductions
 from agog.frontend.ops.selection import indexing
+from agog.frontend.ops.shapes import manipulation
 from agog.frontend.tensor import Array
-from agog.frontend.tracing import symbol_of
+from agog.frontend.tracing import allow_read, symbol_of
 from agog.frontend.variable import Variable, assign_item
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
 
-# The thread that is updating each tensor. Others wait their turn, or one's write would undo another's.
+# The thread that is updating each tensor, by the tensor's id(). Others wait, or one write could undo another.
 _writers: dict[int, int] = {}
 os.register_at_fork(after_in_child=_writers.clear)
 
 
 def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
+    """The native slot calls this for `x[index] = value`, and with no value for `del x[index]`.
+
+    `references` is the reference count of `x`, which is 1 for a temporary.
+    """
     if not value:
         raise TypeError("elements cannot be deleted from a tensor")
     if isinstance(x, Variable):
@@ -46,7 +59,7 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
     try:
         while _writers.setdefault(key, thread) != thread:
             time.sleep(1e-5)
-        # The object `x` now stands for a new value. Whatever was made from the old one holds that, not `x`.
+        # Point the object `x` at the new value. Views and tape entries hold the old buffer, and not `x`.
         new = indexing.updated_in_place(x, index, *value)
         loader.become(x, new)
         x._id = new._id
@@ -55,7 +68,32 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
             del _writers[key]
 
 
+def _interchange() -> ModuleType:
+    from agog.frontend import interchange  # Few programs need it.
+
+    return interchange
+
+
 def connect() -> None:
+    _fill_library()
+    _fill_slots()
+
+
+def _fill_library() -> None:
+    library.any, library.sum, library.mean = reductions.any, reductions.sum, reductions.mean
+    library.max, library.argmax = reductions.max, reductions.argmax
+    library.min, library.argmin = reductions.min, reductions.argmin
+    library.real, library.imag, library.conj = complexes.real, complexes.imag, complexes.conj
+    library.identity, library.copy = elementwise.identity, elementwise.copy
+    library.astype, library.to_device = elementwise.astype, elementwise.to_device
+    library.floor_divide, library.remainder = elementwise.floor_divide, elementwise.remainder
+    library.reshape, library.permute_dims = manipulation.reshape, manipulation.permute_dims
+    library.matrix_transpose = manipulation.matrix_transpose
+    library.asarray, library.updated = asarray, indexing.updated
+    library.allow_read, library.namespace_for, library.interchange = allow_read, namespace_for, _interchange
+
+
+def _fill_slots() -> None:
     known = vars(elementwise) | {"matmul": products.matmul, "getitem": indexing.getitem}
     slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
     for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):

@@ -1,6 +1,7 @@
-"""Programs: the slow path's half of every call. An op, a staged function and a backward pass are each one.
+"""`Program`: a traced graph and its compiled plans. Ops, staged functions and backward passes all run as one.
 
-Eagerly a program runs a plan; in a trace it joins the graph; under a tape it also leaves an entry.
+Called eagerly, a program chooses a device, compiles a plan for its inputs' strides, and runs that. Called in
+a trace, it adds its graph to the trace. In both cases, a tape that watches an input records the call.
 """
 
 from __future__ import annotations
@@ -37,12 +38,12 @@ from agog.runtime.profiling.profiles import one_step
 from agog.runtime.storage import Spec
 
 if TYPE_CHECKING:
-    from agog.frontend.gradients.pullbacks import Taped
+    from agog.frontend.gradients.pullbacks import TapedProgram
 
 MAX_PLANS = 64  # of one program: one for each choice of strides, and of inputs to watch
 
 Leaf: TypeAlias = Array | Weak
-Remember: TypeAlias = Callable[[DispatchEntry], None] | None  # gets what the fast path needs to repeat a call
+Remember: TypeAlias = Callable[[DispatchEntry], None] | None  # stores an entry in the fast path
 
 
 def as_tuple(*results: Tensor) -> tuple[Tensor, ...]:
@@ -52,9 +53,14 @@ def as_tuple(*results: Tensor) -> tuple[Tensor, ...]:
 class Program:
     """A graph whose inputs are a call's leaves and then the `captures`.
 
-    `rebuild` makes the call's result from the graph's outputs, and is None if that is the one output.
-    A program `is_staged` if it comes from a user's function. With a `request` it runs on that device.
-    If its `sizes_vary`, it shares its kernels with programs that differ from it only in their sizes.
+    Args:
+        graph: The traced graph.
+        captures: The tensors, Variables and NumPy arrays that each call passes after its leaves.
+        rebuild: Makes the call's result from the graph's outputs. None returns the only output as it is.
+        is_staged: Whether it comes from a user's function, and not from the body of an op.
+        donated: The index of an input whose memory a result may reuse.
+        request: The device that it must run on, if the trace asked for one.
+        sizes_vary: Whether to compile kernels that programs for other sizes can share.
     """
 
     def __init__(
@@ -72,7 +78,7 @@ class Program:
         self.is_staged, self._donated, self._request = is_staged, donated, request
         self.sizes_vary = sizes_vary
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
-        self._variants: Bounded[tuple[int, ...], Taped | None] = Bounded(MAX_PLANS)
+        self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
 
     def __call__(self, arguments: Iterable[Leaf], remember: Remember = None) -> Any:
         return self._rebuilt(self._outputs(arguments, remember))
@@ -80,7 +86,7 @@ class Program:
     def call_with_callbacks(
         self, listeners: Sequence[Callback], arguments: Sequence[Array], attrs: tuple[Any, ...]
     ) -> Any:
-        """Call it as one op."""
+        """Call it, and report the call to these op callbacks as a single op."""
         with context.scope({"is_muted": True}):
             inputs = tuple(map(as_input, arguments))
             outputs = tuple(self._outputs(arguments, None))
@@ -102,7 +108,7 @@ class Program:
         return results
 
     def _place(self, leaves: Sequence[Leaf], remember: Remember) -> Sequence[Tensor] | None:
-        """Choose a device, and bring the inputs there."""
+        """Choose a device, copy the inputs that it cannot read, and call the program there."""
         name, tensors = self.graph.name, list(map(_tensor_of, leaves))
         specs = [None if x is None else x._spec for x in tensors]
         device = placement.choose_device(name, specs, self._written, self._request)
@@ -134,6 +140,7 @@ class Program:
         return _with_final_values(self.graph)[1]
 
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
+        """Run or stage the program. None means that an input changed meanwhile, so the caller must retry."""
         active, trace = context.tapes, context.trace
         taped = self._taped(leaves, active) if active else None
         if trace is None:
@@ -147,42 +154,44 @@ class Program:
             recording.record(active, leaves, results)
         return results[: len(self.graph.outputs)]
 
-    def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> Taped | None:
+    def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> TapedProgram | None:
+        """The form of the program for these tapes to record, or None if it has no gradient for them."""
         watched = tuple(
             [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
         )
         if not watched:
             return None
         try:
-            return self._variants[watched]
+            return self._taped_programs[watched]
         except KeyError:
-            from agog.frontend.gradients.pullbacks import Taped
+            from agog.frontend.gradients.pullbacks import TapedProgram
             from agog.passes.autodiff.reverse import Differentiation
 
         differentiation = Differentiation(self.graph, watched)
         taped = None
         if differentiation.differentiable:
-            taped = Taped(differentiation, watched, self.is_staged, self.sizes_vary)
-        self._variants[watched] = taped
+            taped = TapedProgram(differentiation, watched, self.is_staged, self.sizes_vary)
+        self._taped_programs[watched] = taped
         return taped
 
     def _run(
-        self, taped: Taped | None, leaves: Sequence[Leaf], device: Device, remember: Remember
+        self, taped: TapedProgram | None, leaves: Sequence[Leaf], device: Device, remember: Remember
     ) -> Sequence[Tensor] | None:
+        """Find or compile the plan for these inputs, offer it to the fast path, and run it."""
         counters.slow_path_calls += 1
-        inputs = [x if isinstance(x, Array) else x.word if x.data is None else x.data for x in leaves]
+        inputs = [x if isinstance(x, Array) else x.bits if x.data is None else x.data for x in leaves]
         specs = tuple([x._spec.resolved if isinstance(x, Array) else None for x in inputs])
         plan = self._plans.get((taped, specs, device))
         if plan is None:
-            strangers = {
+            remote = {
                 at: x
                 for at, x in enumerate(specs)
                 if x and x.device and x.device.hardware is not device.hardware
             }
-            if not all(self._can_reach(at, spec, device) for at, spec in strangers.items()):
+            if not all(self._can_reach(at, spec, device) for at, spec in remote.items()):
                 return None
             strides = tuple([() if spec is None else spec.strides for spec in specs])
-            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in strangers])
+            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in remote])
             graph = self.graph if taped is None else taped.forward
             boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
             plan = make_plan(graph, boundary, device, self.is_staged)
@@ -197,6 +206,7 @@ class Program:
         return run_plan(plan, specs, inputs)
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:
+        """Add the graph to the trace, and make its writes to Variables visible to the ops that follow."""
         if self._request is not None:
             trace.ask_for(*self._request)
         cursor.location = location_of(graph.name)
@@ -228,14 +238,14 @@ def _operand(trace: Trace, x: Leaf) -> Value:
 
 
 def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:
-    """The graph, also returning the last value of each variable that it writes; and their numbers."""
+    """The graph with a further output for each Variable that it writes, and the indices of those inputs."""
     graph = inline_calls(graph)
     final = final_values(graph)
     return graph.with_ops(graph.ops, [*graph.outputs, *final.values()]) if final else graph, list(final)
 
 
 class ProgramCallee(Callee):
-    """Puts the fast path in front of a program that takes tensors alone."""
+    """Puts the fast path in front of a program whose arguments are all tensors."""
 
     def __init__(self, program: Program) -> None:
         super().__init__()

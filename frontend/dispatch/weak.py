@@ -1,4 +1,9 @@
-"""Python numbers as operands. They take the dtype of the tensor that they meet."""
+"""Weakly typed operands: Python numbers, which take the dtype of the tensor that they are combined with.
+
+In `x * 2.5` the number is an input of the program, so `x * 3.5` reuses the same program. Where an op's body
+does depend on the value, as `x ** 2` does, it asks through `fits`, `equals` or `pinned`. The program is then
+cached only for the values that give the same answers.
+"""
 
 from __future__ import annotations
 
@@ -10,18 +15,17 @@ from agog.ir.dtypes import f64, i64
 from agog.ir.types import TensorType
 
 
-def word_of(number: float) -> int:
-    """The 64 bits by which a number is passed to a plan."""
-    word: int = struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number
-    return word
+def bits_of(number: float) -> int:
+    """The number as a plan receives it, in an int64: an int itself, or the bits of a float64."""
+    bits: int = struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number
+    return bits
 
 
 class Weak:
-    """What the body of an op gets for a Python number, or for a list of floats. Lists and complex
-    numbers come as `data`.
+    """What the body of an op gets for a Python number, or for a list of floats.
 
-    The number is passed at run time, so one program serves all its values. A body that needs to know more
-    asks through `fits` and `equals`; each answer narrows `limits`, the words for which the program holds.
+    An int or a float is in `number`. A list or a complex number is in `data`. `tensor` is the traced input
+    for either. `limits` is the range of `bits` for which the program that is being traced is valid.
     """
 
     tensor: Tensor  # int64, float64 or complex128
@@ -33,19 +37,19 @@ class Weak:
             if data is None
             else TensorType(data.dtype, data.shape)
         )
-        self.word = 0 if number is None else word_of(number)
+        self.bits = 0 if number is None else bits_of(number)
         self.limits = i64.limits
 
     def narrow(self, low: Any, high: Any) -> bool:
-        """Whether the word is in [low, high]. The limits shrink to where the answer is the same."""
+        """Whether `bits` is in [low, high]. `limits` shrinks to the values that give the same answer."""
         least, greatest = self.limits
-        if self.word < low:
+        if self.bits < low:
             self.limits = least, min(greatest, low - 1)
-        elif self.word > high:
+        elif self.bits > high:
             self.limits = max(least, high + 1), greatest
         else:
             self.limits = max(least, low), min(greatest, high)
-        return bool(low <= self.word <= high)
+        return bool(low <= self.bits <= high)
 
     def __repr__(self) -> str:
         return repr(self.number)
@@ -69,16 +73,16 @@ def fits(x: Any, low: float, high: float) -> bool:
 
 
 def equals(x: object, number: float) -> bool:
-    """Whether `x` is a Python number equal to this one, which is not zero."""
+    """Whether `x` is a Python number equal to `number`, which must not be zero (0.0 or -0.0)."""
     if not isinstance(x, Weak):
         return isinstance(x, int | float) and x == number
     if x.number is None or (isinstance(x.number, int) and number != int(number)):
         return False
-    word = word_of(type(x.number)(number))
-    return x.narrow(word, word)
+    bits = bits_of(type(x.number)(number))
+    return x.narrow(bits, bits)
 
 
 def pinned(x: Weak) -> Any:
-    """The number itself. The program will serve no other."""
-    x.narrow(x.word, x.word)
+    """The number itself. The program is then valid only for this value."""
+    x.narrow(x.bits, x.bits)
     return x.number

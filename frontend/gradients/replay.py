@@ -8,9 +8,9 @@ from typing import Any
 
 from agog.frontend.debugging.callbacks import Callback, fire
 from agog.frontend.debugging.host_calls import call_on_host
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.dispatch.statics import static_key
-from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.tensor import Tensor
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.primitive import Primitive
@@ -18,7 +18,7 @@ from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
-# Any other primitive has the name of its op.
+# The names that callbacks see. Any other primitive is shown by its own name, without "ag.".
 _PUBLIC_NAMES = {
     ops.reduce_sum: "sum",
     ops.reduce_prod: "prod",
@@ -48,6 +48,7 @@ def _name(primitive: Primitive) -> str:
 
 
 def _single(op: Operation) -> ProgramCallee:
+    """A cached program that runs just this operation."""
     key = op.primitive, tuple([x.type for x in op.operands]), static_key(list(op.attrs.items()))
     if (callee := _singles.get(key)) is None:
         with Graph(_name(op.primitive)) as graph:
@@ -58,7 +59,7 @@ def _single(op: Operation) -> ProgramCallee:
 
 
 def keeping_types(types: Sequence[TensorType], replaced: tuple[Tensor, ...], name: str) -> tuple[Tensor, ...]:
-    """What callbacks left of some results in a backward pass, once it is checked."""
+    """Return the gradients that op callbacks left, after checking that they kept these types."""
     for old, new in zip(types, replaced, strict=True):
         if new._spec.type != old:
             raise ValueError(
@@ -69,7 +70,7 @@ def keeping_types(types: Sequence[TensorType], replaced: tuple[Tensor, ...], nam
 
 
 def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) -> tuple[Tensor, ...]:
-    """Constants are not ops, so they fire no callback."""
+    """Run the graph, and fire the callbacks for each op that has operands. Constants have none."""
     tensors = dict(zip(graph.inputs, args, strict=True))
 
     def show(
@@ -92,6 +93,6 @@ def replay(graph: Graph, args: Sequence[Tensor], listeners: Sequence[Callback]) 
         taken: set[Value] = set(graph.inputs)
         for value in graph.outputs:  # Each must be a tensor of its own.
             x = tensors[value]
-            gradients += show("identity", (x,), {}, (identity(x),)) if value in taken else (x,)
+            gradients += show("identity", (x,), {}, (library.identity(x),)) if value in taken else (x,)
             taken.add(value)
     return tuple(gradients)

@@ -10,9 +10,10 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, holds_arrays, widest_dtype
+from agog.frontend.dispatch.arguments import is_numpy_data
 from agog.frontend.ops.creation import asarray
 from agog.frontend.staging.captures.guards import show
-from agog.frontend.staging.signature import BoundCall, Feature, TensorSpec
+from agog.frontend.staging.signature import ArgumentKey, BoundCall, TensorSpec
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType, bf16
 from agog.ir.types import TensorType
@@ -53,9 +54,9 @@ class InputSignature:
                 f"{name}: input_signature has {len(specs)} entries, which is more than the positional "
                 f"parameters ({names}){' after self' * self._first}"
             )
-        # The name in messages, whether it is a keyword too, and the default.
-        self._places = [(x.name, x.kind is x.POSITIONAL_OR_KEYWORD, x.default) for x in positional]
-        self._places += [(f"{rest}[{at}]", False, _Parameter.empty) for at in range(missing)]
+        # For each position: its name in messages, whether it can be passed by keyword, and its default.
+        self._positional = [(x.name, x.kind is x.POSITIONAL_OR_KEYWORD, x.default) for x in positional]
+        self._positional += [(f"{rest}[{at}]", False, _Parameter.empty) for at in range(missing)]
 
     def conform(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -63,7 +64,7 @@ class InputSignature:
         """The arguments with their data converted, or None if they fit as they are."""
         positional, named, changed = list(args), dict(kwargs), False
         for at, spec in enumerate(self.specs, self._first):
-            name, is_keyword, default = self._places[at]
+            name, is_keyword, default = self._positional[at]
             if at < len(args):
                 positional[at] = new = self._tree(name, spec, args[at])
                 changed |= new is not args[at]
@@ -81,20 +82,23 @@ class InputSignature:
         return (tuple(positional), named) if changed else None
 
     def completed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The arguments of `trace`: the specs themselves, if it was given none that they describe."""
-        described = (name for name, _, _ in self._places[self._first :][: len(self.specs)])
+        """The arguments for `Function.trace`, with the specs added if it got none that they describe."""
+        described = (name for name, _, _ in self._positional[self._first :][: len(self.specs)])
         return (
             (*args, *self.specs) if len(args) == self._first and kwargs.keys().isdisjoint(described) else args
         )
 
-    def without_sizes(self, call: BoundCall) -> dict[str, Feature]:
-        """The features of a call, with the sizes that this lets vary left out of their keys."""
-        features = call.features()
-        for name in list(features)[self._first :][: len(self.specs)]:
-            key: Any = features[name].key
+    def without_sizes(self, call: BoundCall) -> dict[str, ArgumentKey]:
+        """The keys of a call's arguments, without the tensor types of those that the specs describe.
+
+        A new size is expected there, and so must not count towards the warning about retraces.
+        """
+        argument_keys = call.argument_keys()
+        for name in list(argument_keys)[self._first :][: len(self.specs)]:
+            key: Any = argument_keys[name].key
             parts: list[Hashable] = [part for part in key if not isinstance(part, TensorType)]
-            features[name] = features[name]._replace(key=tuple(parts))
-        return features
+            argument_keys[name] = argument_keys[name]._replace(key=tuple(parts))
+        return argument_keys
 
     def _mismatch(self, path: str, spec: Any, passed: str) -> str:
         return (
@@ -103,7 +107,10 @@ class InputSignature:
         )
 
     def _tree(self, path: str, spec: Any, x: Any) -> Any:
-        """`x` itself if nothing in it needs converting."""
+        """Check a tree against its specs, and convert its data.
+
+        Returns `x` itself if nothing is converted.
+        """
         if isinstance(spec, TensorSpec):
             return self._leaf(path, spec, x)
         if type(spec) in (tuple, list) and type(x) in (tuple, list):
@@ -113,7 +120,7 @@ class InputSignature:
             raise TypeError(self._mismatch(path, spec, _shown(x)))
         children, data = kind.split(x)
         old = list(children)
-        paths = (path + step for step in tree.steps(x))
+        paths = (path + suffix for suffix in tree.child_paths(x))
         new = [self._tree(*each) for each in zip(paths, specs, old, strict=True)]
         return x if all(a is b for a, b in zip(old, new, strict=True)) else kind.join(data, new)
 
@@ -136,7 +143,7 @@ class InputSignature:
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those of the function; or, if it is a decorator's that names none, those of the one that it wraps."""
+    """The function's parameters. If it is a wrapper that takes only `*args`, those of what it wraps."""
     try:
         own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
     except ValueError:
@@ -148,7 +155,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def _converted(x: Any, dtype: DType) -> Any:
     """Python or NumPy data as a NumPy array of this dtype, or as a tensor."""
-    if isinstance(x, np.ndarray | np.number | np.bool_) or (isinstance(x, np.generic) and bf16 == x.dtype):
+    if is_numpy_data(x):
         if dtype == x.dtype:
             return x
         _check_cast(x, dtype)

@@ -1,4 +1,4 @@
-"""One trace of a staged function, and what it holds for."""
+"""Traces a staged function once, and records the conditions under which that trace may be reused."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.statics import goes_by_identity
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.captures.analysis import Survey
+from agog.frontend.staging.captures.analysis import CaptureAnalysis
 from agog.frontend.staging.captures.assumptions import frozen_numbers, guards_for
-from agog.frontend.staging.captures.guards import loosely
+from agog.frontend.staging.captures.guards import weak_reference
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, symbol_of
@@ -29,12 +29,12 @@ from agog.passes.optimize.inline import inline_calls
 from agog.runtime.context import context
 from agog.runtime.locations import user_frame
 
-# The functions that have had their warning of a frozen number. By id, since a callable may have no hash.
+# The functions that were already warned about a frozen number. By id, since a callable may be unhashable.
 _warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
 
 
-class Traced:
-    """The program for one key. It holds while its `guards` do, and for calls that it `suits`."""
+class CachedTrace:
+    """The program for one key. It may be reused while its `guards` hold, for calls that it `applies_to`."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Traced:
         sizes_vary: bool,
         passes: Sequence[Any],
     ) -> None:
-        before = Survey(function, call.statics)
+        before = CaptureAnalysis(function, call.statics)
         with Trace(name) as trace:
             args, kwargs = call.traced(trace)
             passed = tree.leaves((args, kwargs))
@@ -62,40 +62,49 @@ class Traced:
             request=trace.request,
             sizes_vary=sizes_vary,
         )
-        after, self.handovers = Survey(function, call.statics, trace.handovers), trace.handovers
+        after, self.host_callbacks = (
+            CaptureAnalysis(function, call.statics, trace.host_callbacks),
+            trace.host_callbacks,
+        )
         if after.cut_at is not None:
             _warn(f"{name} captures too much to watch: a change beyond {after.cut_at[:100]} may go unseen.")
         for leaf in call.leaves:
             if isinstance(leaf, Variable) and not after.names.isdisjoint(vars(leaf)):
-                trace.resolve(leaf)  # The body may have read its name, so the trace is for this one alone.
-        self.guards, self.peeked = guards_for(trace, before, after), trace.peeked
+                trace.resolve(leaf)  # The body may have read `v.name`, so tie the trace to this Variable.
+        self.guards, self.concretized = guards_for(trace, before, after), trace.concretized
         _warn_of_frozen_numbers(function, name, frozen_numbers(before, after))
         self.created_variables = bool(trace.created)
-        self.first: Program | None = None  # for the first call only, if that one sets up state
-        # The key has the ids of these, so the trace must go when one does.
-        self.keyed_by = [loosely(x) for _, x, _ in call.statics if goes_by_identity(x)]
+        self.first: Program | None = None  # runs on the first call only, if that trace made Variables
+        # The key has the ids of these, so the trace must be dropped when one of them dies.
+        self.keyed_by = [weak_reference(x) for _, x, _ in call.statics if goes_by_identity(x)]
         self.watches: list[weakref.ref[Any]] = []
-        self._structures = call.structures
+        self._nodes = call.nodes
         captured = [x for x in self.program.captures if isinstance(x, Array) and x._marks]
         self.also_passed = tuple(trace.passed_and_captured.values())
-        self._places = [(x, call.place_of(x)) for x in (*captured, *self.also_passed)]
-        self._forms = list(map(_form, self.program.captures))
+        self._variable_indices = [(x, call.index_of(x)) for x in (*captured, *self.also_passed)]
+        self._capture_metadata = list(map(_metadata, self.program.captures))
         self._outer = [
             symbol for x in self.program.captures if isinstance(x, Array) and (symbol := symbol_of(x))
         ]
 
-    def suits(self, call: BoundCall) -> bool:
-        """Whether its captures have kept their form, the same captured Variables are also arguments, and any
-        outer trace is still open."""
-        if list(map(_form, self.program.captures)) != self._forms:
+    def applies_to(self, call: BoundCall) -> bool:
+        """Whether the conditions that are not guards still hold.
+
+        The captures must have the same shapes, dtypes and `trainable` flags. Captured Variables must alias
+        the same arguments as before. Any outer trace whose tensors were captured must still be open.
+        """
+        if list(map(_metadata, self.program.captures)) != self._capture_metadata:
             return False
         if not all(context.trace is not None and context.trace.can_see(symbol) for symbol in self._outer):
             return False
-        return all(call.place_of(variable) == place for variable, place in self._places)
+        return all(call.index_of(variable) == index for variable, index in self._variable_indices)
 
 
 def _rewritten(graph: Graph, passes: Sequence[Any]) -> Graph:
-    """The user's passes run once, on the traced graph, so gradients and callers see what they made."""
+    """Run the user's passes.
+
+    They run once, on the traced graph, so gradients and callers see their result.
+    """
     from agog.passes.manager import BEFORE_TRANSFORMS, run_passes
     from agog.passes.validate_input import validate_input
 
@@ -132,8 +141,8 @@ def _warn_of_frozen_numbers(function: Callable[..., Any], name: str, paths: Sequ
             _warned[id(function)] = function
 
 
-def _form(capture: Any) -> tuple[Any, ...]:
-    """What a graph depends on, and can change in place: `a.shape = ...`, or `v.trainable = ...`."""
+def _metadata(capture: Any) -> tuple[Any, ...]:
+    """What a graph depends on that can change in place, by `a.shape = ...` or `v.trainable = ...`."""
     return capture.shape, capture.dtype, getattr(capture, "trainable", None)
 
 
@@ -150,7 +159,7 @@ def _rebuilder(structure: tree.Structure, items: Sequence[Any]) -> Callable[...,
     constants = {at: x for at, x in enumerate(items) if not isinstance(x, Array)}
     if not constants and structure is None:
         return None
-    if not constants and structure == tree.Node(tuple, None, (None,) * len(items)):
+    if not constants and structure == tree.TreeDef(tuple, None, (None,) * len(items)):
         return as_tuple
     if not items and structure is not None and structure.type is type(None):
         return _nothing

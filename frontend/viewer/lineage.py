@@ -1,7 +1,8 @@
-"""Which call in the source each op came from, and in which fusion group and kernel it ended.
+"""Maps each op to the call in the source that it came from, and to the fusion group and kernel that run it.
 
-No pass keeps a record of that. But the ops of one call share a Location object, and passes hand it on. So
-the identity of a Location tells calls apart, even those of one line in a Python loop.
+No pass records this. But the ops of one call share a `Location` object, and passes copy that reference to the
+ops that they make. So the identity of a `Location` tells calls apart, even those of one line in a Python
+loop. Such a call is an origin.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from agog.backend.cpu.target import CpuTarget
-from agog.frontend.viewer.rows import ANY_GROUP, Mark
+from agog.frontend.viewer.rows import ANY_GROUP, RowMark
 from agog.ir import Graph, Operation, buffer, kernel, ops
 from agog.ir.graph import Location
 from agog.ir.primitive import Kind
@@ -20,13 +21,13 @@ from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
 
 
-class Group(NamedTuple):
-    """A launch, loop or branch of the last graph."""
+class FusionGroup(NamedTuple):
+    """A launch, loop or branch of the `buffers` graph, and the indices of the kernels that run it."""
 
     op: Operation
     depth: int
     kernels: list[int]
-    is_inlined: bool  # into the kernel that drives the loop or branch around it
+    is_inlined: bool  # into the control-flow kernel of the enclosing loop or branch
 
 
 def is_control(op: Operation) -> bool:
@@ -34,13 +35,13 @@ def is_control(op: Operation) -> bool:
 
 
 def members(op: Operation) -> list[Operation]:
-    """The op and the scalar ops of its body, in the order of their work."""
+    """The op and the scalar ops of its body, in the order in which they run."""
     body = [] if is_control(op) else [each for region in op.regions for each in region.ops]
     return [op, *body] if op.primitive in (kernel.matmul, buffer.matmul) else [*body, op]
 
 
 def called(op: Operation) -> list[str]:
-    """The user's ops whose work it does. For IR text that names none, the primitives."""
+    """The names of the user's ops that this op computes. If the IR text has none, those of the primitives."""
     names = [each.location.name or _short_name(each) for each in members(op)]
     return list(dict.fromkeys(filter(None, names))) or ["copy"]
 
@@ -51,24 +52,27 @@ def _short_name(op: Operation) -> str:
     return str(op.attrs.get("by") or op.attrs.get("of") or op.name).partition(".")[2]
 
 
-def _clues(op: Operation, location: Location) -> Iterator[Hashable]:
-    """What stays the same about an op's work while it is lowered and fused."""
-    place = id(location)
+def _fingerprints(op: Operation, location: Location) -> Iterator[Hashable]:
+    """Keys that stay the same while an op is lowered and fused, by which its fusion group is found."""
+    location_id = id(location)
     if op.primitive in (ops.matmul, kernel.matmul, buffer.matmul):
-        yield place, op.operands[0].shape, op.operands[1].shape
+        yield location_id, op.operands[0].shape, op.operands[1].shape
     elif not op.regions:
-        yield place, op.attrs.get("by") or op.attrs.get("of") or op.primitive
+        yield location_id, op.attrs.get("by") or op.attrs.get("of") or op.primitive
     if "nest" in op.attrs:
-        yield place, id(op.attrs["body"])
+        yield location_id, id(op.attrs["body"])
 
 
 def _launch_key(op: Operation) -> Hashable:
-    """A driver may launch a product's epilogue alone, as a new op that still has this key."""
+    """Identifies a launch.
+
+    It also matches the new op by which a control-flow kernel runs an epilogue alone.
+    """
     return id(op.attrs), op.operands[-1:]
 
 
 class Lineage:
-    """Takes a graph through the stages, and follows its ops."""
+    """Compiles a graph through every stage, and keeps track of its ops."""
 
     def __init__(self, graph: Graph, boundary: Boundary, target: CpuTarget) -> None:
         self.origins: list[Location] = []
@@ -78,7 +82,7 @@ class Lineage:
         for name, lowered in stages(graph, boundary):
             self.graphs[name] = lowered
             if name == "optimized":
-                self.graphs.update(stages(self._told_apart(lowered), boundary, first=name))
+                self.graphs.update(stages(self._with_distinct_locations(lowered), boundary, first=name))
                 break
         buffers = self.graphs["buffers"]
         self.linker = Linker(buffers, target, not boundary.sizes_vary)
@@ -94,16 +98,22 @@ class Lineage:
         self._candidates: dict[Hashable, set[int]] = defaultdict(set)
         for number, group in enumerate(self.groups):
             for each in members(group.op):
-                places = each.location, self._original(each)
-                for clue in (id(each.location), *(x for place in places for x in _clues(each, place))):
-                    self._candidates[clue].add(number)
+                locations = each.location, self._original(each)
+                for fingerprint in (
+                    id(each.location),
+                    *(x for at in locations for x in _fingerprints(each, at)),
+                ):
+                    self._candidates[fingerprint].add(number)
 
-    def _told_apart(self, graph: Graph) -> Graph:
-        """The same graph with a Location object for each op, since those of one call may end far apart."""
+    def _with_distinct_locations(self, graph: Graph) -> Graph:
+        """A copy with a `Location` object for each op, since one call's ops may end in several groups."""
         renamed, copies = {x: x for x in graph.inputs}, []
         for op in graph.ops:
             copy = op.copy(tuple([renamed[x] for x in op.operands]))
-            copy.attrs = {k: self._told_apart(x) if isinstance(x, Graph) else x for k, x in op.attrs.items()}
+            copy.attrs = {
+                k: self._with_distinct_locations(x) if isinstance(x, Graph) else x
+                for k, x in op.attrs.items()
+            }
             copy.location = Location(*op.location)
             self._originals[id(copy.location)] = op.location
             renamed.update(zip(op.results, copy.results, strict=True))
@@ -113,16 +123,17 @@ class Lineage:
     def _original(self, op: Operation) -> Location:
         return self._originals.get(id(op.location), op.location)
 
-    def _find_groups(self, graph: Graph, depth: int, driver: list[int]) -> Iterator[Group]:
+    def _find_groups(self, graph: Graph, depth: int, outer_kernels: list[int]) -> Iterator[FusionGroup]:
         for op in graph.ops:
             if is_control(op) or op.primitive in (buffer.launch, buffer.matmul, buffer.procedure):
                 launched, own = self._launched.get(_launch_key(op), (None, []))
-                kernels = own if launched is op else [*driver, *own]
-                yield Group(op, depth, kernels, is_inlined=not own)
+                kernels = own if launched is op else [*outer_kernels, *own]
+                yield FusionGroup(op, depth, kernels, is_inlined=not own)
                 for region in op.regions if is_control(op) else ():
                     yield from self._find_groups(region, depth + 1, kernels)
 
     def origin(self, op: Operation) -> int:
+        """The index in `origins` of the call that the op came from."""
         number = self._origin_numbers.setdefault(id(location := self._original(op)), len(self.origins))
         if number == len(self.origins):
             self.origins.append(location)
@@ -132,21 +143,23 @@ class Lineage:
         """The one group that does this op's work, or ANY_GROUP if none does or several might."""
         if op in self._numbers:
             return self._numbers[op]
-        clues = id(op.location), *_clues(op, op.location)
-        found = [self._candidates[clue] for clue in clues if clue in self._candidates]
+        fingerprints = id(op.location), *_fingerprints(op, op.location)
+        found = [
+            self._candidates[fingerprint] for fingerprint in fingerprints if fingerprint in self._candidates
+        ]
         common = set.intersection(*found) if found else set()
         return common.pop() if len(common) == 1 else ANY_GROUP
 
-    def marks(self, op: Operation, group: int) -> list[Mark]:
+    def marks(self, op: Operation, group: int) -> list[RowMark]:
         return [(origin, group) for origin in dict.fromkeys(map(self.origin, members(op)))]
 
-    def kernel_marks(self) -> list[list[Mark]]:
-        """For each kernel, those of all the work that it does."""
-        marks: list[list[Mark]] = [[] for _ in self.codes]
+    def kernel_marks(self) -> list[list[RowMark]]:
+        """For each kernel, the marks of all the ops that it computes."""
+        marks: list[list[RowMark]] = [[] for _ in self.codes]
         for number, (op, _, kernels, _) in enumerate(self.groups):
             if len(kernels) == 1:
                 marks[kernels[0]] += self.marks(op, number)
-            else:  # A product, and its epilogue.
+            else:  # A matmul and its epilogue.
                 marks[kernels[0]].append((self.origin(op), number))
                 body = dict.fromkeys(map(self.origin, members(op)[1:] or [op]))
                 marks[kernels[1]] += [(origin, number) for origin in body]

@@ -1,4 +1,4 @@
-"""Everything that the page shows, as data: the rows of each pane, and the graph of each stage."""
+"""Gathers all that the viewer shows as JSON data: the rows of each pane, and the graph of each stage."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agog.backend.cpu.target import CpuTarget
-from agog.frontend.viewer.lineage import Group, Lineage, called, is_control
+from agog.frontend.viewer.lineage import FusionGroup, Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
 from agog.frontend.viewer.sources import IRText, short_name, source_rows
 from agog.ir import Graph, Operation, Value, buffer, ops
@@ -50,7 +50,7 @@ def gather(
     }
 
 
-def _kernel_names(group: Group) -> str:
+def _kernel_names(group: FusionGroup) -> str:
     return ("in " if group.is_inlined else "") + " + ".join(f"kernel{at}" for at in group.kernels)
 
 
@@ -69,8 +69,10 @@ class _Stage:
         self.graph, _ = self._block(self.nodes, 0, None)
 
     def _block(self, nodes: Sequence[DataflowNode], first: int, group: int | None) -> tuple[list[Any], int]:
-        """What to draw of a graph whose text starts at this row, and the row after its end. The scalar ops
-        of a kernel are all in its `group`."""
+        """The nodes to draw for a graph whose text starts at row `first`, and the row after its end.
+
+        If the graph is the body of a kernel, `group` is the fusion group of all its scalar ops.
+        """
         numbers = {node.id: at for at, node in enumerate(nodes)}
         drawn, end = [], first + 1
         for node in nodes:
@@ -111,7 +113,7 @@ class _Stage:
         return end
 
 
-def _group_row(number: int, group: Group, lineage: Lineage) -> Row:
+def _group_row(number: int, group: FusionGroup, lineage: Lineage) -> Row:
     op = group.op
     row: Row = {
         "text": "    " * group.depth + ", ".join(called(op)),

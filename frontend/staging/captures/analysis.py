@@ -1,7 +1,11 @@
-"""Finds a function's captures: follows each step that its code takes, and the code that it finds on the way.
+"""Capture analysis: finds the values that a function reads from globals, closures and static arguments.
 
-Where code uses a value whole, anything may be read from it. The survey then takes every item of a container,
-and those attributes of an object that any of the code mentions.
+It follows each access path in the bytecode, such as `self.layers[0].rate`, on the live objects. Any function
+of the user's that it finds on the way is analysed in turn.
+
+A value escapes if the code does anything else with it, such as passing it on. Anything may then be read from
+it. So the analysis takes every item of a container that escapes, and those attributes of an object that
+escapes whose names appear anywhere in the analysed code.
 """
 
 from __future__ import annotations
@@ -18,20 +22,20 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.dispatch.statics import goes_by_identity, static_key
-from agog.frontend.staging.captures.bytecode import ANY_ATTRIBUTE, UNUSED, WHOLE, Uses, reads_of
+from agog.frontend.staging.captures.bytecode import ANY_ATTRIBUTE, ESCAPES, UNUSED, Uses, reads_of
 from agog.frontend.staging.captures.capture import MAPPINGS, MAX_ITEMS, Capture, Kind, entries_of, kind_of
-from agog.frontend.staging.captures.deferred import Deferred, Handover
-from agog.frontend.staging.captures.guards import probe, show
+from agog.frontend.staging.captures.deferred import HostCallback, HostCallbacks
+from agog.frontend.staging.captures.guards import apply_accessor, show
 from agog.frontend.staging.captures.libraries import Libraries, Watched, package_of
 from agog.frontend.staging.signature import Static
 from agog.runtime.callee import Callee
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 MAX_CAPTURES, MAX_DEPTH = 10_000, 200
 
 # Methods of containers that read nothing from them.
 _WRITERS = {"append", "appendleft", "extend", "add", "insert", "update", "clear"}
-# Special methods that no result goes through.
+# Special methods that cannot affect a function's result.
 _BOOKKEEPING = {"__repr__", "__str__", "__hash__", "__del__", "__setattr__", "__getstate__", "__setstate__"}
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _METADATA = {"shape", "dtype", "ndim", "size"}
@@ -45,37 +49,43 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Survey:
-    """The `captures` of a function and of its static arguments, as things stand now, each after its parent.
+class CaptureAnalysis:
+    """The current `captures` of a function and of its static arguments. Each comes after its parent.
 
-    `names` are those that the code mentions. `cut_at` is the first capture that a limit cut short.
+    `names` holds every name that the code may use for an attribute. If a limit stopped the search, `cut_at`
+    is the path at which it first did.
     """
 
     def __init__(
-        self, function: Callable[..., Any], statics: Sequence[Static], handovers: Iterable[Handover] = ()
+        self,
+        function: Callable[..., Any],
+        statics: Sequence[Static],
+        host_callbacks: Iterable[HostCallback] = (),
     ) -> None:
-        self.deferred = Deferred(handovers)
+        self.deferred = HostCallbacks(host_callbacks)
         self.captures: list[Capture] = []
         self.names: set[str] = set()
         self.cut_at: str | None = None
         self._libraries = Libraries(getattr(function, "__module__", None))
-        self._queue: deque[tuple[Capture, Uses]] = deque()  # Nearer values come first, in case of a cut.
+        self._queue: deque[tuple[Capture, Uses]] = deque()  # breadth first, so limits cut deep values
         self._queued: set[tuple[Capture, Uses]] = set()
-        self._children: dict[tuple[Capture, Probe, Any], Capture | None] = {}
-        self._objects: dict[int, Capture] = {}  # the first capture of each, from which all its steps start
-        self._unmentioned: dict[Capture, set[str]] = {}  # the attributes of whole objects, until named
-        self._fields: set[tuple[Probe, str]] = set()
+        self._children: dict[tuple[Capture, Accessor, Any], Capture | None] = {}
+        self._objects: dict[int, Capture] = {}  # each object's first capture, which owns its children
+        self._unmentioned: dict[Capture, set[str]] = {}  # attributes of escaping objects, not yet followed
+        self._fields: set[tuple[Accessor, str]] = set()
         self._indexed: set[Capture] = set()
 
-        self._use(self._root(function, function.__name__ if inspect.isfunction(function) else "self"), WHOLE)
+        self._use(
+            self._root(function, function.__name__ if inspect.isfunction(function) else "self"), ESCAPES
+        )
         parameters = self._parameters(function)
         for number, (name, x, is_whole_argument) in enumerate(statics):
-            if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # The key has their value.
-                argument = self._add(None, Probe.ROOT, number, name, x)
-                self._use(argument, parameters.get(name, WHOLE) if is_whole_argument else WHOLE)
+            if kind_of(x) is not Kind.PLAIN and type(x) not in (set, bytearray):  # Those are keyed by value.
+                argument = self._add(None, Accessor.ROOT, number, name, x)
+                self._use(argument, parameters.get(name, ESCAPES) if is_whole_argument else ESCAPES)
         while self._queue:
             while self._queue:
-                with contextlib.suppress(Exception):  # An object that cannot be looked into is left at that.
+                with contextlib.suppress(Exception):  # Skip an object that cannot be inspected.
                     self._visit(*self._queue.popleft())
             self._take_mentioned()
         for capture in self.captures:
@@ -83,39 +93,46 @@ class Survey:
 
     # Making captures
 
-    def _add(self, parent: Capture | None, how: Probe, key: Any, path: str, value: Any) -> Capture:
+    def _add(self, parent: Capture | None, accessor: Accessor, key: Any, path: str, value: Any) -> Capture:
         depth = parent.depth + 1 if parent else 0
-        self.captures.append(Capture(parent, how, key, path, value, kind_of(value), depth))
+        self.captures.append(Capture(parent, accessor, key, path, value, kind_of(value), depth))
         return self.captures[-1]
 
     def _root(self, x: Any, path: str) -> Capture:
         if id(x) not in self._objects:
-            self._objects[id(x)] = self._add(None, Probe.ROOT, None, path, x)
+            self._objects[id(x)] = self._add(None, Accessor.ROOT, None, path, x)
         return self._objects[id(x)]
 
-    def _child(self, parent: Capture | None, how: Probe, key: Any, path: str = "") -> Capture | None:
-        """What a step leads to. None if it fails, which the function may never find out."""
+    def _child(self, parent: Capture | None, accessor: Accessor, key: Any, path: str = "") -> Capture | None:
+        """The capture for one access from `parent`.
+
+        None if the access raises: the function may never make it.
+        """
         if parent is None:
             return None
-        if (parent, how, key) not in self._children:
-            self._children[parent, how, key] = None
+        if (parent, accessor, key) not in self._children:
+            self._children[parent, accessor, key] = None
             if len(self.captures) >= MAX_CAPTURES or parent.depth >= MAX_DEPTH:
                 self.cut_at = self.cut_at or parent.path
                 return None
             with contextlib.suppress(Exception):
-                value, again = probe(how, parent.value, key), probe(how, parent.value, key)
+                value, again = (
+                    apply_accessor(accessor, parent.value, key),
+                    apply_accessor(accessor, parent.value, key),
+                )
                 if (
                     value is again
                     or kind_of(value) is not Kind.PLAIN
                     or static_key(value) == static_key(again)
                 ):
-                    child = self._add(parent, how, key, path or _path(parent.path, how, key), value)
-                    child.is_fresh = value is not again and how is not Probe.LENGTH
-                    self._children[parent, how, key] = child
-        return self._children[parent, how, key]
+                    child = self._add(parent, accessor, key, path or _path(parent.path, accessor, key), value)
+                    child.is_fresh = value is not again and accessor is not Accessor.LENGTH
+                    self._children[parent, accessor, key] = child
+        return self._children[parent, accessor, key]
 
     def _use(self, capture: Capture | None, uses: Uses) -> None:
-        if capture is None or (capture.kind is Kind.PLAIN and not uses.whole and not uses.steps):
+        """Note what the code does with a capture, and queue it to be visited."""
+        if capture is None or (capture.kind is Kind.PLAIN and not uses.escapes and not uses.accesses):
             return
         capture.is_used = True
         capture.is_read |= uses.is_read
@@ -127,77 +144,81 @@ class Survey:
             self._queued.add((capture, uses))
             self._queue.append((capture, uses))
 
-    def _step(self, parent: Capture, how: Probe, key: Any, uses: Uses) -> None:
-        if child := self._child(parent, how, key):
+    def _follow_access(self, parent: Capture, accessor: Accessor, key: Any, uses: Uses) -> None:
+        """Follow an access that the code names explicitly."""
+        if child := self._child(parent, accessor, key):
             child.is_named = True
             self._use(child, uses)
             if child.is_fresh and child.kind not in (Kind.PLAIN, Kind.METHOD):
-                self._use(parent, WHOLE)  # to find what it is made from
+                self._use(parent, ESCAPES)  # to find what it is made from
 
     # Following values
 
     def _visit(self, capture: Capture, uses: Uses) -> None:
         x = capture.value
-        if self.deferred.accounts_for(x, uses.whole) and not uses.steps:
+        if self.deferred.accounts_for(x, uses.escapes) and not uses.accesses:
             if capture.kind is Kind.METHOD:
                 self._method(capture, UNUSED)
         elif capture.kind is Kind.METHOD:
-            self._method(capture, WHOLE)
+            self._method(capture, ESCAPES)
         elif capture.kind is Kind.TENSOR:
             self._offer_attributes(capture)  # A Variable has a name, and may be given more.
         elif capture.kind is Kind.NUMPY:
             capture.element_reads = max(capture.element_reads, _element_reads(uses))
         elif not (isinstance(x, ModuleType) and package_of(x.__name__) in _UNWATCHED_MODULES):
-            for (how, key), further in uses.steps.items():
-                if how is Probe.ATTRIBUTE:
+            for (accessor, key), further in uses.accesses.items():
+                if accessor is Accessor.ATTRIBUTE:
                     self._attribute(capture, key, further)
-                elif how is Probe.LENGTH or not isinstance(x, dict) or key in x:  # A defaultdict would grow.
-                    self._step(capture, how, key, further)
+                elif (
+                    accessor is Accessor.LENGTH or not isinstance(x, dict) or key in x
+                ):  # A defaultdict would grow.
+                    self._follow_access(capture, accessor, key, further)
             for name in uses.optional:
                 self._use(
-                    self._child(capture, Probe.CALL, _has(name), f"hasattr({capture.path}, {name!r})"), WHOLE
+                    self._child(capture, Accessor.CALL, _has(name), f"hasattr({capture.path}, {name!r})"),
+                    ESCAPES,
                 )
-            if uses.whole and not capture.is_fresh:
-                self._whole(capture)
+            if uses.escapes and not capture.is_fresh:
+                self._visit_escaping(capture)
 
     def _method(self, method: Capture, uses: Uses) -> None:
         function, instance, holder = method.value.__func__, method.value.__self__, method.parent
-        self._use(self._child(method, Probe.ATTRIBUTE, "__func__", method.path), uses)
+        self._use(self._child(method, Accessor.ATTRIBUTE, "__func__", method.path), uses)
         if holder is None or holder.value is not instance or not _stands_for_self(holder, method):
             holder = self._child(
-                method, Probe.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
+                method, Accessor.ATTRIBUTE, "__self__", method.path.rpartition(".")[0] or "self"
             )
-        self._use(holder, self._uses_of_self(function) if uses.whole else UNUSED)
+        self._use(holder, self._uses_of_self(function) if uses.escapes else UNUSED)
 
     def _attribute(self, owner: Capture, name: str, uses: Uses) -> None:
         x = owner.value
         defining = [cls for cls in type(x).__mro__ if name in vars(cls)]
         if name in _own_names(x) or not (defining or isinstance(x, ModuleType)):
-            self._step(owner, Probe.ATTRIBUTE, name, uses)
+            self._follow_access(owner, Accessor.ATTRIBUTE, name, uses)
         elif not isinstance(x, ModuleType):  # To ask a module for anything else might start an import.
             found = vars(defining[0])[name]
             if isinstance(found, property | functools.cached_property):
                 # It may be slow or have effects, so look at what it reads and do not run it.
-                self._use(self._root(found, f"{owner.path}.{name}"), WHOLE)
+                self._use(self._root(found, f"{owner.path}.{name}"), ESCAPES)
                 getter = found.fget if isinstance(found, property) else found.func
                 self._use(owner, self._uses_of_self(getter))
             elif not (callable(found) and defining[0].__module__ in self._libraries):
-                self._step(owner, Probe.ATTRIBUTE, name, uses)
+                self._follow_access(owner, Accessor.ATTRIBUTE, name, uses)
             elif owner.kind is Kind.CONTAINER and (name in _WRITERS or self.deferred.has_method(x, name)):
                 pass
             elif owner.kind is Kind.CONTAINER or issubclass(type(x), Watched):
-                self._use(owner, WHOLE)
+                self._use(owner, ESCAPES)
 
-    def _whole(self, capture: Capture) -> None:
+    def _visit_escaping(self, capture: Capture) -> None:
         x = capture.value
         if capture.kind is Kind.CONTAINER:
             self._items(capture)
         elif isinstance(x, FunctionType) and x.__globals__.get("__name__") not in self._libraries:
             self._code(x, capture.path)
         for part in _PARTS.get(type(x), ()):
-            self._step(capture, Probe.ATTRIBUTE, part, WHOLE)
+            self._follow_access(capture, Accessor.ATTRIBUTE, part, ESCAPES)
         if inspect.getattr_static(x, "__wrapped__", None) is not None:
-            self._use(self._child(capture, Probe.ATTRIBUTE, "__wrapped__", capture.path), WHOLE)
+            self._use(self._child(capture, Accessor.ATTRIBUTE, "__wrapped__", capture.path), ESCAPES)
         if not isinstance(x, Callee) and not (isinstance(x, ModuleType) and x.__name__ in self._libraries):
             self._offer_attributes(capture)
 
@@ -209,9 +230,9 @@ class Survey:
             outer = outer.parent
         container.entries = entries_of(x)
         if len(x) <= MAX_ITEMS and not isinstance(x, set):
-            self._use(self._child(container, Probe.LENGTH, None), WHOLE)
+            self._use(self._child(container, Accessor.LENGTH, None), ESCAPES)
             for key in list(x) if isinstance(x, MAPPINGS) else range(len(x)):
-                self._use(self._child(container, Probe.ITEM, key), WHOLE)
+                self._use(self._child(container, Accessor.ITEM, key), ESCAPES)
 
     def _code(self, function: FunctionType, path: str) -> None:
         code, space = function.__code__, function.__globals__
@@ -219,19 +240,19 @@ class Survey:
         self.names |= reads.names
         self._fields |= reads.fields
         for name, uses in reads.globals.items():
-            self._use(self._child(self._root(space, "globals"), Probe.ITEM, name, name), uses)
+            self._use(self._child(self._root(space, "globals"), Accessor.ITEM, name, name), uses)
         for name in reads.imports & sys.modules.keys():
-            self._use(self._root(sys.modules[name], name), WHOLE)
+            self._use(self._root(sys.modules[name], name), ESCAPES)
         # Cells and defaults are reached through the function. To hold them would keep their contents alive.
         root = self._root(function, path)
         for number, name in enumerate(code.co_freevars):
-            cell = self._child(self._child(root, Probe.ATTRIBUTE, "__closure__"), Probe.ITEM, number)
+            cell = self._child(self._child(root, Accessor.ATTRIBUTE, "__closure__"), Accessor.ITEM, number)
             if name != "__class__" and name in reads.locals:  # The former is only there for `super()`.
-                self._use(self._child(cell, Probe.CELL, None, name), reads.locals[name])
+                self._use(self._child(cell, Accessor.CELL, None, name), reads.locals[name])
         for holder, key, name, default in _defaults(function):
             if kind_of(default) is not Kind.PLAIN:
-                defaults = self._child(root, Probe.ATTRIBUTE, holder)
-                self._use(self._child(defaults, Probe.ITEM, key, name), reads.locals.get(name, UNUSED))
+                defaults = self._child(root, Accessor.ATTRIBUTE, holder)
+                self._use(self._child(defaults, Accessor.ITEM, key, name), reads.locals.get(name, UNUSED))
 
     def _parameters(self, function: Any) -> dict[str, Uses]:
         plain = function.__func__ if inspect.ismethod(function) else function
@@ -243,18 +264,18 @@ class Survey:
         if isinstance(function, Callee):
             function = getattr(function, "python_function", None)
         if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
-            return WHOLE
+            return ESCAPES
         return self._parameters(function).get(function.__code__.co_varnames[0], UNUSED)
 
     def _is_read_through_parent(self, capture: Capture) -> bool:
-        """Whether code may read it with a computed key, or from its parent under another name."""
+        """Whether code may read it with a computed key, or through an alias of its parent."""
         parent = capture.parent
-        if parent in self._indexed and capture.probe is Probe.ITEM:
+        if parent in self._indexed and capture.accessor is Accessor.ITEM:
             return True
-        is_whole = parent is not None and (parent in self._unmentioned or parent.entries is not None)
-        return is_whole and (capture.probe, capture.key) in self._fields
+        escapes = parent is not None and (parent in self._unmentioned or parent.entries is not None)
+        return escapes and (capture.accessor, capture.key) in self._fields
 
-    # The attributes of objects that are used whole
+    # The attributes of objects that escape
 
     def _classes(self, x: Any) -> list[type]:
         """The user's classes in which an attribute of `x` may be defined."""
@@ -262,6 +283,10 @@ class Survey:
         return [cls for cls in classes if cls.__module__ not in self._libraries]
 
     def _offer_attributes(self, owner: Capture) -> None:
+        """Note the attributes of an object that escapes.
+
+        Each is followed once some code mentions its name.
+        """
         x, classes = owner.value, self._classes(owner.value)
         if isinstance(x, type) and not classes:
             return
@@ -280,8 +305,9 @@ class Survey:
             implied |= {*_own_names(x), *getattr(type(x), "__slots__", ())}
         if issubclass(type(x), Watched):
             implied |= {*x._watched()}
-            attributes = self._child(owner, Probe.ATTRIBUTE, "__dict__", f"vars({owner.path})")
-            self._use(self._child(attributes, Probe.LENGTH, None), WHOLE)  # A new one may hold parameters.
+            attributes = self._child(owner, Accessor.ATTRIBUTE, "__dict__", f"vars({owner.path})")
+            # A new attribute may hold parameters, so guard on how many there are.
+            self._use(self._child(attributes, Accessor.LENGTH, None), ESCAPES)
         self._take(owner, implied)
 
     def _take_mentioned(self) -> None:
@@ -293,26 +319,29 @@ class Survey:
     def _take(self, owner: Capture, names: set[str]) -> None:
         self._unmentioned[owner] -= names
         for name in sorted(names - {"__dict__", "__weakref__"}):
-            self._attribute(owner, name, WHOLE)
+            self._attribute(owner, name, ESCAPES)
             definitions = [vars(cls)[name] for cls in self._classes(owner.value) if name in vars(cls)]
             for overridden in definitions[1:]:  # what `super()` would find
-                self._use(self._root(overridden, f"{owner.path}.{name}"), WHOLE)
+                self._use(self._root(overridden, f"{owner.path}.{name}"), ESCAPES)
 
 
-def _path(parent: str, how: Probe, key: Any) -> str:
-    if how is Probe.LENGTH:
+def _path(parent: str, accessor: Accessor, key: Any) -> str:
+    if accessor is Accessor.LENGTH:
         return f"len({parent})"
-    return f"{parent}.{key}" if how is Probe.ATTRIBUTE else f"{parent}[{show(key)}]"
+    return f"{parent}.{key}" if accessor is Accessor.ATTRIBUTE else f"{parent}[{show(key)}]"
 
 
 def _is_keyed_by_value(capture: Capture) -> bool:
-    """Whether it is an argument in whose place a later call may pass an equal object."""
+    """Whether it is a static argument for which a later call may pass another, equal object."""
     return capture.parent is None and capture.key is not None and not goes_by_identity(capture.value)
 
 
 def _stands_for_self(holder: Capture, method: Capture) -> bool:
-    """Each capture of a container is surveyed afresh, so a new one for `self` would lead on for ever."""
-    is_from_class = method.probe is Probe.ATTRIBUTE and method.key not in _own_names(holder.value)
+    """Whether the capture that a method was read from should also serve as its `self`.
+
+    Each capture of a container is analysed separately, so a new one for every `self` would never end.
+    """
+    is_from_class = method.accessor is Accessor.ATTRIBUTE and method.key not in _own_names(holder.value)
     return _is_keyed_by_value(holder) or (holder.kind is Kind.CONTAINER and is_from_class)
 
 
@@ -340,8 +369,8 @@ def _defaults(function: FunctionType) -> Iterable[tuple[str, int | str, str, Any
 
 
 def _element_reads(uses: Uses) -> int:
-    return uses.whole + sum(
+    return uses.escapes + sum(
         _element_reads(further)
-        for (how, key), further in uses.steps.items()
-        if how is Probe.ITEM or (how is Probe.ATTRIBUTE and key not in _METADATA)
+        for (accessor, key), further in uses.accesses.items()
+        if accessor is Accessor.ITEM or (accessor is Accessor.ATTRIBUTE and key not in _METADATA)
     )

@@ -1,4 +1,7 @@
-"""Guards: what a trace assumed about its captures, in a form that Python and the fast path both check."""
+"""Guards: checks that the captures of a trace are unchanged.
+
+`check` runs them in Python, and `add_to_entry` encodes them for the native fast path.
+"""
 
 from __future__ import annotations
 
@@ -16,25 +19,25 @@ from agog.frontend.dispatch.statics import static_key
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType
 from agog.runtime.callee import DispatchEntry
-from agog.runtime.native.structs import Probe
+from agog.runtime.native.structs import Accessor
 
 _SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
 
-_PROBES: dict[Probe, Callable[[Any, Any], Any]] = {
-    Probe.CELL: lambda cell, _: cell.cell_contents,
-    Probe.ATTRIBUTE: getattr,
-    Probe.ITEM: operator.getitem,
-    Probe.TYPE: lambda x, _: type(x),
-    Probe.LENGTH: lambda x, _: len(x),
-    Probe.CALL: lambda x, key: key(x),
+_ACCESSORS: dict[Accessor, Callable[[Any, Any], Any]] = {
+    Accessor.CELL: lambda cell, _: cell.cell_contents,
+    Accessor.ATTRIBUTE: getattr,
+    Accessor.ITEM: operator.getitem,
+    Accessor.TYPE: lambda x, _: type(x),
+    Accessor.LENGTH: lambda x, _: len(x),
+    Accessor.CALL: lambda x, key: key(x),
 }
 
 
-def probe(how: Probe, source: Any, key: Any) -> Any:
-    return _PROBES[how](source, key)
+def apply_accessor(accessor: Accessor, source: Any, key: Any) -> Any:
+    return _ACCESSORS[accessor](source, key)
 
 
-def loosely(x: Any) -> Callable[[], Any]:
+def weak_reference(x: Any) -> Callable[[], Any]:
     """A weak reference if `x` takes one, so that a trace does not keep its captures' owners alive."""
     try:
         return weakref.ref(x)
@@ -53,28 +56,28 @@ def show(x: Any) -> str:
 
 @dataclass
 class Guard:
-    """One look, from the value of the guard numbered `source`.
+    """One access, made on the value that the guard at index `source` read, and a test of the result.
 
-    The key of a root is a reference to it, or the number of a static argument.
-    The value must be the `same` object as was `expected`, or an `equal` one, or it is only a `step`.
+    The value must be the `same` object as was `expected`, or an `equal` one. With the test "none", it is only
+    read for later guards. The key of a root is a reference to the value, or the index of a static argument.
     """
 
-    probe: Probe
+    accessor: Accessor
     source: int
     key: Any
     path: str
-    test: Literal["step", "same", "equal"] = "step"
+    test: Literal["none", "same", "equal"] = "none"
     expected: Callable[[], Any] = lambda: None
     shown: str = ""
 
     def holds(self, value: Any) -> bool:
         if self.test == "same":
             return value is self.expected() and value is not None  # A dead reference gives None.
-        return self.test == "step" or static_key(value) == static_key(self.expected())
+        return self.test == "none" or static_key(value) == static_key(self.expected())
 
 
 class Change(NamedTuple):
-    """A capture that is no longer what it was. If it `may_return` to that, the old trace is worth keeping."""
+    """A capture that has changed. If it `may_return` to its old value, the old trace is worth keeping."""
 
     path: str
     old: str
@@ -83,18 +86,18 @@ class Change(NamedTuple):
 
 
 def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change:
-    """The value of each guard, or the first change."""
+    """The value that each guard reads, or the first change if a guard fails."""
     values: list[Any] = []
     for guard in guards:
         try:
-            if guard.probe is Probe.ROOT:
+            if guard.accessor is Accessor.ROOT:
                 value = statics[guard.key] if isinstance(guard.key, int) else guard.key()
             else:
-                value = probe(guard.probe, values[guard.source], guard.key)
+                value = apply_accessor(guard.accessor, values[guard.source], guard.key)
         except Exception:  # Whatever user code raises here, the capture is gone.
             return Change(guard.path, guard.shown, "nothing", False)
         if not guard.holds(value):
-            if guard.probe is Probe.CALL:
+            if guard.accessor is Accessor.CALL:
                 return Change(guard.path, guard.shown, "other contents", False)
             old = guard.expected()  # If it is an array, only the old trace may be keeping it alive.
             is_alive = old is not None and not issubclass(type(old), Array | np.ndarray)
@@ -103,13 +106,18 @@ def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change
     return values
 
 
-def add_to_route(guards: Sequence[Guard], values: Sequence[Any], route: DispatchEntry) -> None:
-    """Have the fast path check that each guard finds the very object that it found now."""
+def add_to_entry(guards: Sequence[Guard], values: Sequence[Any], entry: DispatchEntry) -> None:
+    """Make the fast path check that each guard reads the identical object that it read just now."""
     words: list[int] = []
     for guard, value in zip(guards, values, strict=True):
-        expected = value if guard.probe is Probe.LENGTH else 0 if guard.test == "step" else id(value)
-        words += guard.probe, guard.source, id(value if guard.probe is Probe.ROOT else guard.key), expected
-        if guard.test != "step" or guard.probe is Probe.ROOT:
-            route.depend_on(value)
-    route.guards = words
-    route.held.append(guards)
+        expected = value if guard.accessor is Accessor.LENGTH else 0 if guard.test == "none" else id(value)
+        words += (
+            guard.accessor,
+            guard.source,
+            id(value if guard.accessor is Accessor.ROOT else guard.key),
+            expected,
+        )
+        if guard.test != "none" or guard.accessor is Accessor.ROOT:
+            entry.depend_on(value)
+    entry.guards = words
+    entry.held.append(guards)
