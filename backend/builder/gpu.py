@@ -1,4 +1,6 @@
-"""What only a GPU has: kernels, thread numbers, shared memory, barriers, shuffles and inline PTX."""
+"""The part of the builder that only a GPU has: kernels, thread indices, shared memory, barriers, shuffles and
+inline PTX.
+"""
 
 from __future__ import annotations
 
@@ -70,8 +72,9 @@ def global_address(pointer: Pointer) -> Value:
 
 
 def pinned(pointer: Pointer) -> Pointer:
-    """The same place in global memory, by an address that LLVM cannot see into. It would otherwise take the
-    sum apart, and keep a register throughout a loop for each part that does not change there."""
+    """The same global address, made opaque to LLVM. It would otherwise reassociate the sum that gave it, and
+    keep a register throughout a loop for each loop-invariant term.
+    """
     assert isinstance(pointer.element, DType)
     (address,) = ptx(pointer.k, "mov.b64 $0, $1;", [i64], global_address(pointer), is_pure=True)
     return device_pointer(address, pointer.element)

@@ -1,4 +1,5 @@
-"""The function that writes each kind of kernel."""
+"""Maps each kind of kernel spec to the function that emits it. This is the one import that loads all of
+them."""
 
 from __future__ import annotations
 

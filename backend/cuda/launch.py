@@ -1,5 +1,8 @@
-"""How a schedule describes a launch. A kernel's parameters are 64-bit words, which `params.py` reads back in
-the same order. Nothing about a shape is compiled in but the number of its axes."""
+"""What the schedules produce: a `CudaLaunch`, which is a kernel, its grid and its parameters.
+
+Every parameter is 64 bits. A schedule lists them, and the kernel's emitter reads them back in the same order
+with a `ParamReader`. Sizes and strides are parameters, so only the number of axes is compiled in.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,12 @@ WARP = 32
 THREADS = 256  # in a block, unless a kernel has a reason of its own
 ENOUGH_BLOCKS = 1024  # to fill any GPU. It is fixed, so that every GPU sums in the same order.
 MAX_PARAMS = 500  # A launch takes 4 KB of parameters. More than this go through device memory.
-ERROR_BYTES = 24  # the number of the check that failed, the index at fault, and a lock
+ERROR_BYTES = 24  # a failed check's error code, the offending index, and a lock
 
 
 class Address(NamedTuple):
-    """A word that is the address in a slot, plus some bytes."""
+    """A parameter that is a device address: the base address in one of the plan's slots, plus `offset`
+    bytes."""
 
     slot: int
     offset: int
@@ -29,7 +33,8 @@ class Address(NamedTuple):
 
 
 class HostValue(NamedTuple):
-    """A word whose low bytes are read from the host's memory at the moment of the launch."""
+    """A parameter that carries a scalar by value. Its `size` bytes are read from host memory at each
+    launch."""
 
     slot: int
     offset: int
@@ -40,17 +45,19 @@ Param: TypeAlias = int | Address | HostValue
 
 
 class CudaBindings(PlanBindings, Protocol):
+    """What the CUDA target may ask about the plan that will launch a kernel."""
+
     error_address: Address
 
     def is_on_host(self, value: Value) -> bool:
-        """Only a single number that a nest reads can be."""
+        """Whether the value stays in host memory. Only a scalar operand of a loop nest can."""
 
     def scratch(self, size: int) -> Address:
         """Uninitialised device memory, aligned to 256 bytes, for the launches of one op."""
 
 
 class Code(NamedTuple):
-    """A kernel. `body` says what it does and holds no sizes; the `repr` of the whole identifies it."""
+    """A kernel's description, and its key in the caches. `body` is one of the specs, and `params` a count."""
 
     body: Hashable
     params: int
@@ -59,8 +66,12 @@ class Code(NamedTuple):
 
 
 class CudaLaunch(NamedTuple):
-    """The `grid` counts blocks: under 2**31 along x, and under 2**16 along y. A multiprocessor should have
-    registers for `blocks` of them, if that is given. `shared_bytes` is a block's dynamic shared memory."""
+    """One launch of the kernel that `body` describes.
+
+    The `grid` counts blocks: under 2**31 along x, and under 2**16 along y. If `blocks` is given, registers
+    are limited so that this many blocks fit on a multiprocessor. `shared_bytes` is a block's dynamic shared
+    memory.
+    """
 
     body: Hashable
     params: Sequence[Param]
@@ -80,17 +91,19 @@ def address_of(value: Value, bindings: PlanBindings) -> Address:
 
 
 def ceiling(count: int, unit: int) -> int:
-    """How many units cover a count."""
+    """`count / unit`, rounded up."""
     return -(-count // unit)
 
 
 def power_of_two(count: int) -> int:
-    """The least that covers a count."""
+    """The least power of two that is at least `count`."""
     return 1 << max(0, count - 1).bit_length()
 
 
 def divisor_params(divisor: int) -> list[int]:
-    """For `ParamReader.divisor`. GPUs cannot divide, so a kernel multiplies by a rounded-up reciprocal."""
+    """The parameters that `ParamReader.divisor` reads. A GPU has no integer divider, so a kernel multiplies
+    by a rounded-up reciprocal instead.
+    """
     shift = max(0, divisor - 1).bit_length()
     return [divisor, ceiling(1 << 63 + shift, max(1, divisor)), shift]
 
@@ -100,7 +113,7 @@ def space_size(axes: Sequence[Axis]) -> int:
 
 
 def space_params(axes: Sequence[Axis]) -> list[int]:
-    """For `ParamReader.space`. There must be an axis."""
+    """The parameters that `ParamReader.space` reads. There must be at least one axis."""
     params = [space_size(axes), *axes[0].strides]
     for axis in reversed(axes[1:]):
         params += *divisor_params(axis.size), *axis.strides

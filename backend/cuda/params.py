@@ -1,4 +1,4 @@
-"""A kernel's view of its parameters: numbers, addresses, divisors and spaces, as `launch.py` wrote them."""
+"""Reads a kernel's parameters inside the kernel, in the order in which its schedule listed them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from agog.ir.dtypes import DType, i64, u64
 
 
 class Divisor(NamedTuple):
+    """A run-time divisor, with the magic number and the shift that divide by it."""
+
     value: Value
     reciprocal: Value
     shift: Value
@@ -23,14 +25,16 @@ class Divisor(NamedTuple):
 
 
 class Space(NamedTuple):
-    """Axes that are counted through as one, with a stride along each for several layouts."""
+    """An iteration space: several axes that are flattened into one index. Each axis has a stride in each of
+    several layouts, so one index gives the offsets of all operands.
+    """
 
     size: Value
     outermost: list[Value]
     others: list[tuple[Divisor, list[Value]]]  # from the innermost out
 
     def offsets(self, position: Value, start: Sequence[Value] | None = None) -> list[Value]:
-        """Where each layout is at this position."""
+        """The offset of each layout at this flat index, added to those in `start`."""
         offsets = list(start or [position.constant(0)] * len(self.outermost))
         for size, strides in self.others:
             position, index = size.divmod(position)
@@ -39,7 +43,7 @@ class Space(NamedTuple):
 
 
 class ParamReader:
-    """Each method takes the next words."""
+    """Each method consumes the next parameters."""
 
     def __init__(self, params: Iterator[Value]) -> None:
         self._params = params
@@ -62,6 +66,9 @@ class ParamReader:
 
 
 def kernel(name: str, code: Code, emit: Callable[[Builder, ParamReader], None]) -> gpu.Kernel:
+    """The entry point whose body `emit` writes. If the parameters are too many to pass, it takes the address
+    of a table of them.
+    """
     is_direct = code.params <= MAX_PARAMS
 
     def body(k: Builder, *parameters: Value) -> None:
@@ -70,7 +77,7 @@ def kernel(name: str, code: Code, emit: Callable[[Builder, ParamReader], None]) 
             table = gpu.device_pointer(next(params), i64)
             params = iter([table[at] for at in range(code.params)])
         emit(k, ParamReader(params))
-        assert next(params, None) is None, "the schedule gave more words than the kernel takes"
+        assert next(params, None) is None, "the schedule gave more parameters than the kernel takes"
 
     parameters = (i64,) * (code.params if is_direct else 1)
     return gpu.Kernel(name, None, parameters, body, threads=code.threads, blocks=code.blocks)

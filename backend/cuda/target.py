@@ -1,4 +1,8 @@
-"""A GPU as a target. Scheduling imports no builder, so a plan of cached kernels never pays for one."""
+"""The CUDA `Target`: schedules `buffer` ops as launches, and compiles kernels to PTX.
+
+The emitters and the builder are imported only to compile, so a process that finds its kernels cached never
+loads them.
+"""
 
 from __future__ import annotations
 
@@ -46,14 +50,15 @@ class CudaTarget:
         raise NotImplementedError(op.name)
 
     def _module(self, codes: dict[str, Code]) -> str:
-        """PTX with these kernels by name. Only halves gain from a target later than the oldest."""
+        """PTX with these kernels by name, for the oldest architecture that has the instructions they use."""
         from agog.backend.builder import Module
         from agog.backend.cuda.kernels import entry
 
-        target = AMPERE if self != TURING and any(map(_has_halves, codes.values())) else TURING
-        machine = (
-            HOPPER if any(isinstance(x.body, WarpgroupCode) for x in codes.values()) else target
-        ).machine
+        machine = TURING.machine
+        if any(isinstance(code.body, WarpgroupCode) for code in codes.values()):
+            machine = HOPPER.machine
+        elif self != TURING and any(map(_has_halves, codes.values())):
+            machine = AMPERE.machine
         module = Module(machine, *(entry(name, code) for name, code in codes.items()))
         return hide_negations(jit.assembly(str(module), machine))
 

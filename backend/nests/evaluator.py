@@ -1,7 +1,8 @@
 """Emits the scalar operations of a loop nest's body, on any target.
 
-This class knows what each kind of node means. A target's subclass knows where operands and parameters lie, and
-how it holds several adjacent columns at once: as one LLVM vector on the CPU, and as a list of scalars on a GPU.
+This class knows what each kind of node means. A target's subclass knows where operands and parameters lie,
+and how it holds several adjacent columns at once: as one LLVM vector on the CPU, and as a list of scalars on
+a GPU.
 """
 
 from __future__ import annotations
@@ -60,7 +61,8 @@ class Evaluator(abc.ABC, Generic[At, Lanes]):
         return self._apply(rule, [at.values[operand] for operand in node.operands])
 
     def _check(self, first: int, at: At, index: Value) -> Value:
-        """Check bounds, and wrap a negative index. The parameters are the least index, size and error code."""
+        """Check bounds, and wrap a negative index. The parameters are the least index, size and error
+        code."""
         size = self._param(first + 1)
         self._report((index < self._param(first)) | (index >= size), index, first + 2, at)
         return (index < 0).select(index + size, index)

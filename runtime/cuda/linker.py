@@ -1,7 +1,8 @@
-"""Turns a graph of buffers into the blueprint of a plan that launches its work on a GPU.
+"""Links a graph of the `buffer` dialect into a plan whose steps launch kernels on a GPU.
 
-The host runs the plan, loops and branches included. It waits for the GPU only to read a flag or an offset
-that was computed there, and to learn whether a check has failed before it does what cannot be undone.
+The host runs the plan, loops and branches included. It waits for the GPU only to read a condition or an
+offset that was computed there, and to learn whether a bounds check has failed before it does what cannot be
+undone.
 """
 
 from __future__ import annotations
@@ -43,8 +44,10 @@ def _span(x: Value) -> tuple[int, int]:
 
 
 class GpuLinker(Linker):
-    """Beside the graph's buffers a plan has some words on the host, and `extras` on the device: the report
-    of a fault, the scalars that had to move there, and the spare memory of one op at a time."""
+    """Beside the graph's buffers, a plan gets two allocations: scalars on the host, and `extras` on the
+    device. The extras hold the record of a failed check, the scalars that had to be uploaded, and one op's
+    scratch memory at a time.
+    """
 
     is_on_device = True
 
@@ -56,8 +59,8 @@ class GpuLinker(Linker):
         super().__init__(graph, host, not boundary.sizes_vary)
         self.target = target
         self._codes: dict[Code, None] | None = None  # while it only lists them
-        self._fetched: dict[Value, Address] = {}  # the offsets that the host has read, and that still hold
-        self._may_have_failed = False  # whether a check on the device can have run since the last look
+        self._fetched: dict[Value, Address] = {}  # scalars that the host has read, and that have not changed
+        self._may_have_failed = False  # whether a check on the device can have run since the host last asked
         written = (op for op in buffer.all_steps(graph) if op.primitive in (buffer.commit, buffer.alloc))
         self._lasting = {
             self._residence.storage(op.operands[1] if op.primitive is buffer.commit else op.result)
@@ -65,7 +68,7 @@ class GpuLinker(Linker):
             if op.operands
         }
 
-    # Places
+    # Addresses
 
     def _reserve(self) -> None:
         self._host, self._extras = self._allocate(0, is_on_device=False), self._allocate(0)
@@ -195,7 +198,9 @@ class GpuLinker(Linker):
         return StepData(label, [(LAUNCH, params)], launched=name)
 
     def _control(self, op: Operation) -> StepData:
-        """One step, because a commit may be due just after it. Checks that are due are made inside."""
+        """A loop or branch is a single step, because a commit may be due just after it. Its regions become
+        inner steps, with any pending bounds check among them.
+        """
         is_loop, runs, before = op.primitive is buffer.loop, [], self._may_have_failed
         after = before or any(
             self._checks_on_device(x) for region in op.regions for x in buffer.all_steps(region)
@@ -217,7 +222,7 @@ class GpuLinker(Linker):
         return step._replace(kind=StepKind.CONTROL_FLOW)
 
     def _fetch(self, x: Value) -> tuple[Sequence[StepData], tuple[int, int]]:
-        """The steps after which a single number is on the host, and its place there."""
+        """The steps that bring a scalar to the host, and its address there."""
         if self.is_on_host(x) or x in self._fetched:
             return (), self._fetched.get(x) or self._byte_address(x)
         place = self._fetched[x] = self._host_word()

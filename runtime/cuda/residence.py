@@ -1,7 +1,7 @@
-"""Finds the single numbers of a GPU plan that can stay on the host.
+"""Finds the scalars of a GPU plan that can stay on the host.
 
-Python's scalars start there. A scan's counter, and the flag and the offsets that follow from it, are best
-computed there too: the host then launches step after step, and never waits for the GPU.
+Python numbers start there. A scan's counter, and the condition and offsets that follow from it, are computed
+there too, so that the host can launch iteration after iteration and never wait for the GPU.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from agog.ir.primitive import Kind
 
 
 class Residence:
-    """`on_host` holds inputs and allocs. Of the inputs that are `given` there, some may have to move."""
+    """Starts with every candidate in `on_host`: the inputs that are `given` there, and the integer scalars
+    that the graph allocates. It then removes those that some op needs on the device, until nothing changes.
+    """
 
     def __init__(self, graph: Graph, given: Iterable[Value]) -> None:
         self._passed: dict[Value, Value] = {}
@@ -47,7 +49,7 @@ class Residence:
         return self.storage(x) in self.on_host
 
     def runs_on_host(self, op: Operation) -> bool:
-        """Whether a launch, copy or store does."""
+        """Whether a launch, copy or store works only on scalars that are on the host."""
         is_single = not op.attrs["nest"].sizes if op.primitive is buffer.launch else True
         return is_single and all(map(self.is_on_host, op.operands))
 

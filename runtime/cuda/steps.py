@@ -63,7 +63,9 @@ def _step(body: Callable[[Builder, Pointer, Pointer], None]) -> None:
 
 
 def _gpu_step(body: Callable[[_Calls, Pointer, Pointer], None]) -> None:
-    """Its params start with the GPU, and the body gets the rest. A failed call is the plan's fault."""
+    """Registers a step that calls the driver. Its first param is the GPU, and the body gets the rest. A
+    failed call becomes the plan's error.
+    """
 
     def step(k: Builder, slots: Pointer, params: Pointer) -> None:
         with _driving(k.pointer(params[0], GpuState)) as call:
@@ -77,7 +79,7 @@ def _gpu_step(body: Callable[[_Calls, Pointer, Pointer], None]) -> None:
 
 
 def _address(slots: Pointer, params: Pointer, at: int) -> Pointer:
-    """From a slot and an offset in bytes."""
+    """The address that two params give: a slot, and an offset in bytes."""
     address: Pointer = slots[params[at]] + params[at + 1]
     return address
 
@@ -115,7 +117,7 @@ def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
     call("cuLaunchKernel", launch.function, *shape, launch.shared_bytes, stream, k.null(), extra)
 
 
-# The copies take the place of the source, that of the destination, and the size.
+# The copies take the address of the source, that of the destination, and the size.
 
 
 @_gpu_step
@@ -141,13 +143,13 @@ def gpu_download(call: _Calls, slots: Pointer, params: Pointer) -> None:
 
 @_gpu_step
 def gpu_fill(call: _Calls, slots: Pointer, params: Pointer) -> None:
-    """params: a place, a size, and then the bytes themselves."""
+    """params: an address, a size, and then the bytes themselves."""
     call("cuMemcpyHtoDAsync_v2", _address(slots, params, 0), params + 3, params[2], call.gpu.stream)
 
 
 @_gpu_step
 def gpu_clear(call: _Calls, slots: Pointer, params: Pointer) -> None:
-    """params: a place and a size."""
+    """params: an address and a size."""
     call("cuMemsetD8Async", _address(slots, params, 0), 0, params[2], call.gpu.stream)
 
 
@@ -158,7 +160,9 @@ def gpu_wait(call: _Calls, slots: Pointer, params: Pointer) -> None:
 
 @_gpu_step
 def gpu_check(call: _Calls, slots: Pointer, params: Pointer) -> None:
-    """params: where kernels report a fault, and the host's word that says whether any could have."""
+    """Download the record of a failed bounds check, if any kernel could have written one. params: its
+    address, and that of the host's flag that says so.
+    """
     is_due = _address(slots, params, 2).to(i64)
     with call.k.when(is_due[0] != 0):
         is_due[0] = 0
@@ -175,7 +179,7 @@ def _run_inner(slots: Pointer, begin: Value, end: Value) -> None:
             k.ret()
 
 
-# These take the place of a flag on the host, and then the bounds of runs of inner steps. The first run
+# These take the address of a flag on the host, and then the bounds of runs of inner steps. The first run
 # brings the flag there. The others are the regions.
 
 
@@ -215,7 +219,7 @@ def discard(k: Builder, gpu: Pointer, address: Pointer) -> None:
 
 @routine(None, POINTER(c_void_p), i64)
 def mark_event(k: Builder, marks: Pointer, position: Value) -> None:
-    """A `Control.mark`. The marks are the GPU, and then the events."""
+    """A `Control.mark` that records a CUDA event. `marks` holds the GPU, and then the events."""
     with _driving(marks[0].to(GpuState)) as call:
         call("cuEventRecord", marks[1 + position], call.gpu.stream)
 

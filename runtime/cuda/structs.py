@@ -1,4 +1,4 @@
-"""What Python shares with the native steps that drive a GPU."""
+"""The structs that Python shares with the native steps of `steps.py`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from agog.runtime.native.structs import Heap
 
 
 class GpuState(Heap):
-    """One GPU: its heap, and the driver's functions. `refusal` is why the heap last could not obtain."""
+    """One GPU: its heap, context and stream, and the driver's functions. `refusal` is the driver's result for
+    the last allocation.
+    """
 
     _fields_ = (
         ("context", c_void_p),
@@ -20,14 +22,17 @@ class GpuState(Heap):
 
 
 class Patch(Structure):
-    """Adds the address in `slot` to a word. With a `size`, the word becomes that many bytes from there."""
+    """Completes one kernel parameter at launch time, by adding the base address in `slot`. With a `size`, the
+    parameter is instead that many bytes read from that address.
+    """
 
     _fields_ = (("word", c_int64), ("slot", c_int64), ("size", c_int64))
 
 
 class LaunchParams(Structure):
-    """The kernel's words follow, and then the Patches. If there is a `table_slot`, the words are copied to
-    that place on the device, and the kernel gets its address instead."""
+    """The header of a launch step. The kernel's parameters follow, and then the Patches. If there is a
+    `table_slot`, the parameters are copied to that device address, and the kernel gets the address instead.
+    """
 
     _fields_ = (
         ("gpu", POINTER(GpuState)),

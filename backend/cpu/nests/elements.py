@@ -1,4 +1,5 @@
-"""The CPU's `Evaluator`: emits the loads, stores and failed bounds checks of a nest's body, as vector code."""
+"""The CPU's `Evaluator`: emits the loads, stores and failed bounds checks of a nest's body, as vector
+code."""
 
 from __future__ import annotations
 

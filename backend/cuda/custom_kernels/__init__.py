@@ -1,1 +1,1 @@
-"""Running totals, sorts and factorisations. Start at `schedule.py`."""
+"""CUDA kernels for the ops that are not loop nests: cumulative ops, sorting, and small factorisations."""

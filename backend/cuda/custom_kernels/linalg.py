@@ -1,6 +1,7 @@
-"""Cholesky, LU and triangular solves. A group eliminates in a copy of its matrix, one row at each step.
+"""Emits Cholesky, LU and triangular solves. A thread group runs Gaussian elimination on a copy of its matrix,
+one pivot at a time.
 
-Every element has its products taken away one by one, in order, so its bits do not depend on the group.
+Each element's updates are subtracted in pivot order, so the result's bits do not depend on the group's size.
 """
 
 from __future__ import annotations
@@ -25,8 +26,9 @@ ROWS_AT_ONCE = 4  # whose loads a thread has in flight together
 
 
 class _Task:
-    """The `matrices` are the operands and the result, from the first of the task's `columns`. The `work` is
-    the group's own, and has `size` rows."""
+    """One thread group's problem. `matrices` are the operands and the result, starting at the first of this
+    task's `columns`. `work` is the group's private copy, with `size` rows.
+    """
 
     def __init__(self, k: Builder, params: ParamReader, code: MatrixCode, count: int) -> None:
         self.k = k
@@ -76,8 +78,9 @@ class _Task:
         divisor: Value | None = None,
         is_upper: bool = False,
     ) -> None:
-        """Take row `step` of `x`, over the `divisor`, from each later row, times that row's factor in column
-        `step`. If it `is_upper`, only the upper triangle of those rows changes. Ends in a barrier."""
+        """One elimination step: subtract from each later row of `x` its factor in column `step`, times row
+        `step` over the `divisor`. If it `is_upper`, only the upper triangle changes. Ends in a barrier.
+        """
         k = self.k
         with self.each_column(columns) as (column, first, stride):
             known = x.at(step, column).load()
@@ -113,7 +116,7 @@ def _solve_triangular(k: Builder, params: ParamReader, code: MatrixCode) -> None
 
 
 def _cholesky(k: Builder, params: ParamReader, code: MatrixCode) -> None:
-    """It makes the upper factor, whose rows suit a warp, and turns that over on the way out."""
+    """Computes the upper factor, whose rows a warp reads contiguously, and transposes it on the way out."""
     task = _Task(k, params, code, 2)
     (a, result), u, size = task.matrices, task.work, task.size
     with task.each_element(size) as (row, column):
@@ -136,8 +139,9 @@ def _cholesky(k: Builder, params: ParamReader, code: MatrixCode) -> None:
 
 
 def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
-    """The first row, from the diagonal down, with the greatest magnitude in this column. Only on the diagonal
-    is a NaN chosen. Each warp of a group looks for itself."""
+    """Partial pivoting: the first row, from the diagonal down, with the greatest magnitude in this column. A
+    NaN is chosen only on the diagonal. Each warp of a group searches for itself.
+    """
     chosen, largest = k.local(i32, step.astype(i32)), k.local(task.work.dtype, abs(task.work.row(step)[step]))
 
     def consider(row: Value, magnitude: Value) -> None:

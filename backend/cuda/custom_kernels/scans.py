@@ -1,5 +1,8 @@
-"""Running totals. A thread learns from summaries what the total is before its elements, and then takes them
-one by one."""
+"""Emits the parallel prefix scan behind cumulative sums, cumulative products and linear recurrences.
+
+Each thread first learns the value that precedes its own elements, by joining the summaries of all that comes
+before. It then accumulates its elements serially.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,9 @@ from agog.ir.dtypes import boolean, i32, i64
 
 
 class _GrowingSummary:
-    """A summary that grows. It may be empty, because no summary of a recurrence is neutral."""
+    """A summary in local variables, to which others are joined. It has a flag for being empty, because a
+    linear recurrence has no neutral summary.
+    """
 
     def __init__(self, k: Builder, rules: Algebra, summary: Summary, is_empty: Value | bool = False) -> None:
         self._rules, self._fields = rules, [k.local(x.dtype, x) for x in summary]
@@ -41,7 +46,7 @@ class _GrowingSummary:
 
 
 class _Summaries:
-    """An array of summaries with the dtypes of an example. Each field has a word."""
+    """An array of summaries whose fields have the dtypes of the `example`'s. Each field takes 64 bits."""
 
     def __init__(self, data: Pointer, example: Summary, width: int = SUMMARY_WORDS) -> None:
         self._data, self._dtypes, self._width = data, [x.dtype for x in example], width
@@ -62,7 +67,8 @@ class _Summaries:
 
 
 class _Chunk:
-    """The elements `begin` to `end` of a line. The `carry` stands for those that have been passed."""
+    """The elements `begin` to `end` of a line. `carry` summarises all that comes before the current
+    element."""
 
     def __init__(self, k: Builder, params: ParamReader, code: ScanCode) -> None:
         self.k, self.code, self.rule = k, code, RECURRENCES[code.primitive]
@@ -81,7 +87,9 @@ class _Chunk:
         self._starts = [base + at for base, at in zip(bases, lines.offsets(self.group.task), strict=True)]
 
     def load(self, place: Value) -> list[Value]:
-        """Each operand. Past the end the last element repeats, and spoils only totals that nobody wants."""
+        """The element of each operand. Past the end the last one repeats, which affects only results that are
+        not stored.
+        """
         place = place.minimum(self.end - 1)
         return [start.load(place * step) for start, step in zip(self._starts[:-1], self._steps, strict=False)]
 
@@ -155,8 +163,9 @@ class _GroupScan:
             chunk.publish()
 
     def _advance(self, summaries: Sequence[Summary], last: Value) -> Summary:
-        """Take each member's summaries into the carry, up to those of the member `last`. Returns all that
-        comes before this member's."""
+        """Scan the threads' summaries across the group, and add those of threads up to `last` to the carry.
+        Returns the summary of all that precedes this thread's.
+        """
         k, group, carry = self.k, self.group, self.carry
         is_first, lane, warp = group.member == 0, group.member & WARP - 1, group.thread // WARP
         own = _GrowingSummary(k, self.chunk.rules, carry.value, is_empty=~is_first | carry.is_empty.value)

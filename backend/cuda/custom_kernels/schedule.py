@@ -1,4 +1,4 @@
-"""Lays each procedure on the GPU's threads. Every choice depends on shapes and strides alone."""
+"""Schedules the custom kernels on the GPU. Every choice depends on shapes and strides alone."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _addresses(op: Operation, accesses: Sequence[StridedAccess]) -> list[Address
 
 
 def _axes(op: Operation, accesses: Sequence[StridedAccess], numbers: Iterable[int]) -> list[Axis]:
-    """These axes of the first operand, in as few as will do."""
+    """These axes of the first operand, merged where the strides allow."""
     shape = op.operands[0].shape
     axes = [Axis(shape[at], [access.strides[at] for access in accesses]) for at in numbers if shape[at] != 1]
     return merged(axes, 1, len(accesses))
@@ -66,7 +66,7 @@ def _pieces(batch: Sequence[Axis], size: int, width: int, strides: Sequence[int]
 
 
 def _group_size(count: int, share: int) -> int:
-    """The threads that have about `share` of these elements each, or else a whole block."""
+    """How many threads it takes for each to have about `share` of these elements; a whole block at most."""
     return min(THREADS, power_of_two(ceiling(count, share)))
 
 
@@ -114,8 +114,9 @@ def _argsort(op: Operation, accesses: list[StridedAccess], bindings: CudaBinding
 
 
 def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[CudaLaunch]:
-    """A task is a matrix and some of its right-hand sides. Tasks of `solve` that share a matrix each factor
-    it, but they have so many sides that this is a small part of their work."""
+    """A task is one matrix and some of its right-hand sides. Tasks of `solve` that share a matrix each factor
+    it again, but each has so many right-hand sides that this is a small part of its work.
+    """
     primitive, dtype = op.attrs["of"], op.operands[0].dtype
     accesses, (size, columns) = accesses[:3], op.operands[1].shape[-2:]
     if primitive is ops.solve_triangular:

@@ -1,5 +1,9 @@
-"""A stable argsort, by merging. Each thread finds by bisection where its part of a merge begins in the two
-runs, so all have the same work whatever the keys are."""
+"""Emits a stable argsort, as a merge sort. One kernel sorts runs in shared memory, and another merges pairs
+of runs.
+
+Merges use the merge path method: each thread bisects to find where its part of the output begins in the two
+runs, so all have the same work whatever the keys are.
+"""
 
 from __future__ import annotations
 
@@ -27,12 +31,12 @@ class _Runs(NamedTuple):
 
 
 def _greatest(dtype: DType) -> float:
-    """Since the sort is stable, this key stays behind all those that it follows."""
+    """The key that pads a run. Since the sort is stable, it stays behind every real key."""
     return math.nan if dtype.is_float else True if dtype is boolean else int(np.iinfo(dtype.name).max)
 
 
 def _from_first_run(k: Builder, key: Callable[[Value], Value], runs: _Runs, count: Value) -> Value:
-    """How many of the first `count` keys of their merge it gives."""
+    """How many of the first `count` keys of the merged output come from the first run."""
     low = k.local(count.dtype, (count - (runs.end - runs.middle)).maximum(0))
     high = k.local(count.dtype, count.minimum(runs.middle - runs.begin))
     with k.repeat() as search:
@@ -46,7 +50,7 @@ def _from_first_run(k: Builder, key: Callable[[Value], Value], runs: _Runs, coun
 
 
 def _merge(k: Builder, keys: SharedTile, runs: _Runs, skipped: Value) -> tuple[list[Value], list[Value]]:
-    """ITEMS keys of the merge, after some that are skipped, and the slots that they come from."""
+    """ITEMS keys of the merged output, from position `skipped` on, and the slots that they come from."""
     taken, last = _from_first_run(k, keys.__getitem__, runs, skipped), runs.end - 1
     left, right = runs.begin + taken, runs.middle + skipped - taken
     left_key, right_key = keys[left.minimum(last)], keys[right.minimum(last)]
@@ -62,7 +66,7 @@ def _merge(k: Builder, keys: SharedTile, runs: _Runs, skipped: Value) -> tuple[l
 
 
 def _sort_in_registers(keys: list[Value], order: list[Value]) -> None:
-    """Only neighbours are swapped, which keeps it stable."""
+    """An odd-even transposition sort. Only neighbours are swapped, which keeps it stable."""
     for turn in range(ITEMS):
         for at in range(turn % 2, ITEMS - 1, 2):
             is_wrong = sorts_before(keys[at + 1], keys[at])

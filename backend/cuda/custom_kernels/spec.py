@@ -1,4 +1,4 @@
-"""Descriptions of the kernels for procedures. A `rank` counts the axes that tell their tasks apart."""
+"""The specs of the CUDA custom kernels. In each, `rank` counts the batch axes."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from agog.ir.primitive import Primitive
 
 ITEMS = 8  # the adjacent elements that a thread scans or merges in its registers
 TILE = THREADS * ITEMS
-SUMMARY_WORDS = 3  # of memory, for what one chunk of a line does to a running total
+SUMMARY_WORDS = 3  # the 64-bit words that one chunk's summary takes in memory
 
 
 class ScanCode(NamedTuple):
-    """Running totals of *lines*, which may be cut into *chunks*. A chunk has one thread if it `is_serial`,
-    and else a group. A kernel that `summarises` writes no totals, only what each chunk does to them."""
+    """A cumulative op along *lines*, the one-dimensional slices of its operand. A long line is cut into
+    *chunks*.
+
+    A chunk gets one thread if it `is_serial`, and else a thread group. The kernel that `summarises` is the
+    first launch of a reduce-then-scan: it writes only each chunk's summary (see `summaries.py`).
+    """
 
     primitive: Primitive
     dtype: DType
@@ -25,7 +29,9 @@ class ScanCode(NamedTuple):
 
 
 class SortCode(NamedTuple):
-    """Sorts runs of up to a tile. It `keeps_keys` if they are to be merged."""
+    """Sorts runs of up to TILE keys. It `keeps_keys`, and not only their indices, if the runs are to be
+    merged.
+    """
 
     dtype: DType
     rank: int
@@ -39,7 +45,9 @@ class MergeCode(NamedTuple):
 
 
 class MatrixCode(NamedTuple):
-    """Each group works on a copy: in the block's `shared_bytes`, or if there are none in device memory."""
+    """A factorisation or a solve. Each thread group works on a copy of its matrix: in the block's
+    `shared_bytes`, or in device memory if that is 0.
+    """
 
     primitive: Primitive
     dtype: DType

@@ -1,7 +1,8 @@
-"""What a stretch of elements does to a running total, in a form that can be grouped in any way.
+"""The associative operators of the prefix scans. A *summary* is the effect of a run of elements on the
+accumulator: their sum, their product, or the map `h -> a * h + b` of a linear recurrence.
 
-A product of factors has an exponent of its own. Otherwise that of a stretch could overflow or vanish where
-the running total does not, and then make NaN of a total that is zero or infinite.
+A product is kept as a significand and a separate exponent. Otherwise the product of one run could overflow or
+underflow where the serial result does not, and turn a result of zero or infinity into NaN.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ _BIAS = BIAS[f64]
 
 
 class Algebra(NamedTuple):
+    """How summaries are made from an element or an initial value, joined, and turned back into a result."""
+
     of_element: Callable[..., Summary]
     of_total: Callable[[Value], Summary]  # It must come first in a join.
     join: Callable[[Summary, Summary], Summary]  # (earlier, later)
@@ -51,7 +54,8 @@ def _product(a: Summary, b: Summary) -> Summary:
 
 
 def _compose(earlier: Summary, later: Summary) -> Summary:
-    """Each is a split factor, and then a term."""
+    """Compose two maps `h -> a * h + b`. Each summary is the significand and exponent of `a`, and then
+    `b`."""
     significand, exponent = _split(earlier[2])
     return [*_product(earlier, later), _unsplit([significand * later[0], exponent + later[1]]) + later[2]]
 

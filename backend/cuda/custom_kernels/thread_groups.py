@@ -1,4 +1,6 @@
-"""How the threads of a block divide into groups, and hand one another the elements of a tile."""
+"""Divides a block's threads into groups that each work on one task, and gives them a tile of shared memory to
+exchange elements in.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +13,11 @@ from agog.ir.dtypes import DType, i32, i64
 
 
 class ThreadGroup:
-    """2**bits adjacent threads with one task. `member` counts within the group, and `number` counts the groups
-    of the block. One past the last task must still reach the barriers, so it repeats that task."""
+    """2**bits adjacent threads with one task.
+
+    `member` is a thread's index in its group, and `number` the group's index in the block. A group past the
+    last task must still reach the barriers, so it repeats that task and is not `is_active`.
+    """
 
     def __init__(self, k: Builder, bits: Value, tasks: Value) -> None:
         self.bits, self.thread = bits.astype(i32), gpu.thread_index(k)
@@ -23,13 +28,14 @@ class ThreadGroup:
         self.first_slot = (self.thread - self.member) * ITEMS  # of its part of a tile
 
     def stripes(self) -> list[Value]:
-        """This thread's places in the group's part of a tile, such that neighbours have adjacent ones."""
+        """This thread's positions in the group's part of a tile, striped so that global accesses coalesce."""
         return [self.member + self.size * item for item in range(ITEMS)]
 
 
 class SharedTile:
-    """ITEMS *slots* of shared memory for each thread. A gap after each row of banks spares the threads
-    conflicts when each goes through adjacent slots."""
+    """Shared memory with ITEMS slots for each thread. It is padded by one slot for each row of banks, so
+    threads that each go through adjacent slots have no bank conflicts.
+    """
 
     def __init__(self, k: Builder, dtype: DType) -> None:
         self._row_bits = 4 if dtype.itemsize == 8 else 5

@@ -1,1 +1,1 @@
-"""The matrix product. Start at `schedule.py`, which chooses among the kernels that `spec.py` describes."""
+"""CUDA kernels for matrix products. `schedule.py` picks one of four, which `spec.py` describes."""

@@ -1,4 +1,6 @@
-"""Where the sums of a product go: through its epilogue, or through a body that only stores them."""
+"""Describes where a matmul's sums go: through its fused epilogue, or through a trivial one that only stores
+them.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +17,9 @@ from agog.ir.dtypes import DType
 
 
 class Destination(NamedTuple):
-    """A body, and a space of this `rank` that counts its packs row after row, through the whole batch."""
+    """An epilogue with its parameters. Its iteration space has `rank` axes, and numbers the packs of the
+    result in row-major order, through the whole batch.
+    """
 
     code: BodyCode
     params: list[Param]
@@ -29,6 +33,7 @@ def _over(code: BodyCode, params: list[Param], rows: list[Axis], columns: Axis) 
 
 
 def dense(address: Address, dtype: DType, rows: int, columns: int, in_packs: bool) -> Destination:
+    """A trivial epilogue that stores into a dense matrix."""
     lanes = PACK_BYTES // dtype.itemsize if in_packs else 1
     access = Access(dtype, INNER, "unit" if in_packs else "none")
     copy = LoopCode("map", False, (access, access), (BodyNode(None, dtype),), results=(0,), params=0)
@@ -38,7 +43,7 @@ def dense(address: Address, dtype: DType, rows: int, columns: int, in_packs: boo
 
 
 def results_of(op: Operation, bindings: CudaBindings, in_packs: bool) -> Destination:
-    """With an epilogue, the product's own buffer is never touched."""
+    """The op's own results. If it has a fused epilogue, the buffer of the bare product is never touched."""
     if "nest" not in op.attrs:
         product = op.operands[2]
         *rows, columns = product.shape

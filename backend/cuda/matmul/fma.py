@@ -1,7 +1,8 @@
-"""The tiled kernel that needs no tensor cores. Its 16 by 16 threads each sum a square in registers.
+"""Emits the tiled matmul that uses plain fused multiply-adds. Each of its 16 by 16 threads accumulates a
+square of the tile in registers.
 
-Shared memory holds two steps of each operand, one line for each depth. While one step is multiplied, the
-next is on its way from global memory, by way of registers.
+Shared memory is double-buffered: while one K step is multiplied, the next is loaded from global memory into
+registers, and then stored in the other buffer.
 """
 
 from __future__ import annotations
@@ -15,13 +16,15 @@ from agog.backend.cuda.params import ParamReader
 from agog.ir.dtypes import i32, i64
 
 _THREADS_ACROSS = 16
-_PADDING = 4  # With it, the two packs of a deep operand that neighbours transpose go to different banks.
+_PADDING = 4  # The two packs of a K-major operand that neighbours transpose go to different banks.
 _NEVER = 1 << 30  # a depth that no block reaches, for threads outside the matrix
 _MOST_BYTES = 32 << 10  # Two blocks must fit in the shared memory of sm_75.
 
 
 class _Stream:
-    """One operand on its way through shared memory. Each thread carries one pack of each step."""
+    """Moves one operand's tile through shared memory, where it has a line for each index along K. Each thread
+    moves one pack of each step.
+    """
 
     def __init__(
         self, k: Builder, code: FmaCode, matrix: MatmulOperand, is_k_major: bool, shared: Pointer
@@ -46,7 +49,7 @@ class _Stream:
         self._cursor = Cursor(matrix, offset, step)
 
     def fetch(self, left: Value) -> Value:
-        """The next pack, when this much depth is left. Whatever lies outside the matrix is zero."""
+        """Load the next pack, when this much of K is left. Whatever lies outside the matrix is zero."""
         count = left - self._depth if self._is_k_major else (left > self._depth).select(self._room, 0)
         stride, _ = self._matrix.strides(self._is_k_major)
         pack = load_any(self._cursor.pointer, stride, count, self._lanes, self._is_aligned)
@@ -62,7 +65,9 @@ class _Stream:
             gpu.store_vector(target, pack)
 
     def packs(self, first: Value, depth: int) -> dict[int, Value]:
-        """A thread's part of one line. Its packs lie apart, so that those of its neighbours adjoin."""
+        """The packs of one line that this thread multiplies. They are interleaved with its neighbours', which
+        avoids bank conflicts.
+        """
         line = self._shared + first + depth * self._pitch
         places = range(0, self._side, _THREADS_ACROSS * self._lanes)
         return {place: gpu.load_vector(line + place, self._lanes) for place in places}

@@ -1,4 +1,6 @@
-"""What every kernel knows of its product: where a tile's operands are, and how to store its sums."""
+"""What all the matmul kernels share: finding a tile's operands, loading packs at any alignment, and running
+the epilogue.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +14,7 @@ from agog.ir.dtypes import DType, i64
 
 
 class MatmulOperand(NamedTuple):
-    """A or B, from some element on."""
+    """A or B, from some element on. `extent` counts the rows of A, or the columns of B, from there."""
 
     pointer: Pointer
     extent: Value
@@ -20,7 +22,7 @@ class MatmulOperand(NamedTuple):
     depth_stride: Value
 
     def strides(self, is_k_major: bool) -> tuple[Value, Value]:
-        """Along its packs, and from one line of them to the next."""
+        """The stride between the elements of a pack, and the stride in the other direction."""
         return (self.depth_stride, self.stride) if is_k_major else (self.stride, self.depth_stride)
 
     def is_aligned(self, is_k_major: bool, lanes: int) -> Value:
@@ -31,7 +33,7 @@ class MatmulOperand(NamedTuple):
 
 
 class Cursor:
-    """A place in a matrix that moves through the depth."""
+    """A pointer into an operand that advances along K, one step at a time."""
 
     def __init__(self, matrix: MatmulOperand, offset: Value, step: int) -> None:
         assert isinstance(matrix.pointer.element, DType)
@@ -47,7 +49,7 @@ class Cursor:
 
 
 class Tile(NamedTuple):
-    """The operands from a tile's corner on, and the number of the pack there among the results."""
+    """The operands from a tile's corner on, and the flat index of the corner's pack among the results."""
 
     a: MatmulOperand
     b: MatmulOperand
@@ -80,7 +82,9 @@ def load_any(first: Pointer, stride: Value, count: Value, lanes: int, is_aligned
 
 
 class Product:
-    """A block sums over one span of the depth, which its place along y picks."""
+    """Reads the parameters that all the kernels have. Under split-K a block sums over one span of K, picked
+    by its y index, and `depth` is that span's length.
+    """
 
     def __init__(self, k: Builder, params: ParamReader, code: ProductCode) -> None:
         self.k, self.lanes, self.rounded = k, code.epilogue.lanes, code.epilogue.loops.nodes[0].dtype

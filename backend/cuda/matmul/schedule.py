@@ -1,5 +1,6 @@
-"""Chooses the kernel for a product, its tiles, and how many blocks share a depth. Only the shapes and strides
-of A and B decide, so neither an address nor an epilogue changes the order of a sum."""
+"""Chooses a matmul's kernel, its tiles, and how many blocks split K. Only the shapes and strides of A and B
+decide, so neither an address nor an epilogue changes the order of a sum.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +61,9 @@ class _Operand(NamedTuple):
 
 
 class _Problem(NamedTuple):
-    """The `batch` has strides for A and B. If it `is_transposed`, they have traded addresses."""
+    """A batched product. The `batch` axes have strides for A and B. If it `is_transposed`, this is Bᵀ Aᵀ in
+    place of A B, which puts the thin operand first.
+    """
 
     dtype: DType
     batch: list[Axis]
@@ -82,7 +85,7 @@ class _Problem(NamedTuple):
         return self.matrices * ceiling(self.a.extent, rows) * ceiling(self.b.extent, columns)
 
     def span(self, splits: int, unit: int, sharers: int = 1) -> int:
-        """The depth for each block, in whole units, if about this many are to share it."""
+        """The length of K for each block, in whole units, if about `splits` blocks are to share it."""
         splits = min(max(1, splits, ceiling(self.depth, LONGEST_SUM * sharers)), MOST_SPLITS)
         return max(1, ceiling(self.depth, splits * unit)) * unit
 
@@ -90,7 +93,8 @@ class _Problem(NamedTuple):
         return max(1, ceiling(self.depth, span))
 
     def bound(self, tiles: list[Axis], span: int, to: Destination) -> tuple[ProductCode, list[Param]]:
-        """The code and the words for `Product`. The `tiles` have strides in rows and in columns."""
+        """The spec and the parameters for `Product`. The axes in `tiles` have strides in rows and in
+        columns."""
         rows, steps = self.a.extent, [to.row_packs, 1]
         if self.is_transposed:
             rows, steps = self.b.extent, steps[::-1]
@@ -141,7 +145,7 @@ class _Thin(NamedTuple):
 def schedule_matmul(
     op: Operation, bindings: CudaBindings, has_tensor_cores: bool, has_warpgroups: bool
 ) -> list[CudaLaunch]:
-    """Where blocks share the depth, each leaves its sums in spare memory, and a second launch adds those."""
+    """One launch; or under split-K two, of which the second adds up the partial results in a fixed order."""
     p = _problem(op, bindings)
     on_tensor_cores, (m, n) = has_tensor_cores and p.dtype.is_half, (p.a.extent, p.b.extent)
     is_thin = min(m, n) <= THIN_ROWS * (1 if on_tensor_cores else 2) or max(m, n) <= 16
@@ -160,7 +164,8 @@ def schedule_matmul(
 
 
 def _problem(op: Operation, bindings: CudaBindings) -> _Problem:
-    """Matrices that all meet the same B count as one, if their rows are evenly spaced."""
+    """A batch of matrices that all meet the same B counts as one tall matrix, if its rows are evenly
+    spaced."""
     a, b = op.operands[:2]
     *outer, (depth, a_depth_stride) = zip(a.shape, a.type.layout, strict=True)
     *b_strides, b_depth_stride, b_stride = b.type.layout
@@ -207,7 +212,7 @@ def _tiled(p: _Problem, on_tensor_cores: bool) -> _Tiled:
 
 
 def _thin(p: _Problem, may_split: bool = True) -> _Thin:
-    """Groups are as large as it takes to fill the GPU, while each member still has a few steps."""
+    """Thread groups are as large as it takes to fill the GPU, while each thread still has a few steps."""
     rows, lanes = 1 if p.a.extent == 1 else THIN_ROWS, PACK_BYTES // p.dtype.itemsize
     columns, steps = (1, ceiling(p.depth, lanes)) if p.b.is_k_major else (lanes, p.depth)
     tiles = p.tiles(rows, columns) or 1

@@ -1,7 +1,7 @@
-"""Descriptions of the kernels for matrix products.
+"""The specs of the CUDA kernels for matrix products.
 
-A and B are treated alike: each has an *extent*, its rows or its columns, and the *depth* that they share.
-An operand *is deep* if its elements lie closest along the depth.
+A and B are treated alike. Each has an *extent*, which is M for A and N for B, and the *depth* K that they
+share. An operand is *K-major* if its stride along K is the shorter one, as that of a row-major A is.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ from agog.ir.dtypes import DType
 
 
 class ProductCode(NamedTuple):
-    """Sums are rounded to the first operand of the `epilogue`, which may do no more than store them."""
+    """What all the kernels share. Sums are rounded to the dtype of the `epilogue`'s first operand, and given
+    to it. With nothing fused, the epilogue only stores them.
+    """
 
     dtype: DType
     tile_rank: int
@@ -22,7 +24,7 @@ class ProductCode(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """A block computes a tile of the result, and goes through the depth a `step` at a time."""
+    """A block of `threads` computes a tile of the result, and goes through K a `step` at a time."""
 
     rows: int
     columns: int
@@ -38,15 +40,16 @@ class TiledCode(NamedTuple):
 
 
 class FmaCode(TiledCode):
-    """Each thread sums a small square in its registers."""
+    """The tiled kernel without tensor cores: each thread accumulates a small square in its registers."""
 
 
 class TensorCoreCode(TiledCode):
-    """Each warp sums a quarter of the tile, of halves."""
+    """The tiled kernel for float16 and bfloat16 by `mma.sync`: each warp accumulates a quarter of the
+    tile."""
 
 
 class WarpgroupCode(TiledCode):
-    """Each warpgroup sums 64 rows of the tile, of halves. It needs sm_90."""
+    """The tiled kernel for float16 and bfloat16 by `wgmma`, on sm_90: each warpgroup accumulates 64 rows."""
 
     STAGES = 4
 
@@ -56,8 +59,11 @@ class WarpgroupCode(TiledCode):
 
 
 class ThinCode(NamedTuple):
-    """A group of threads shares the depth for a few `rows` of A, and for one column of a deep B or else a
-    pack of columns. If it `is_sum`, A is a row of ones that is nowhere in memory."""
+    """The kernel for an A of a few `rows`, as in a vector-matrix product.
+
+    A thread group splits K for one column of a K-major B, or else for a pack of columns. If it `is_sum`, A is
+    an implicit row of ones: that is how the partial results of split-K are added up.
+    """
 
     product: ProductCode
     rows: int

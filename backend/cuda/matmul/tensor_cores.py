@@ -1,7 +1,8 @@
-"""The tiled kernel for halves from sm_80 on. Its 2 by 2 warps take turns at squares of 16 by 16.
+"""Emits the tiled matmul for float16 and bfloat16 that uses `mma.sync`, from sm_80 on.
 
-Shared memory is a ring of steps, which asynchronous copies fill. `ldmatrix` transposes an operand that is
-not deep.
+Its 2 by 2 warps take alternate 16 by 16 squares of the tile. Shared memory is a ring of K steps that
+asynchronous copies fill, and `ldmatrix` loads fragments from it, transposing those of an operand that is not
+K-major.
 """
 
 from __future__ import annotations

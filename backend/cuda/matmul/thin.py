@@ -1,5 +1,9 @@
-"""The kernel for an A of few rows, for batches of tiny matrices, and for adding up the sums of a split depth.
-B is used too little to be worth sharing, so it goes straight from global memory to registers."""
+"""Emits the matmul for an A of few rows, for batches of tiny matrices, and for adding up the partial results
+of split-K.
+
+Each element of B is used too few times to be worth staging in shared memory, so it is loaded straight into
+registers.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,9 @@ _THREAD_BITS = THREADS.bit_length() - 1
 
 
 class _Thin:
-    """A group has one tile. Threads that are neighbours read neighbouring packs of B: so they are members of
-    one group if B is deep, and else the same member of several."""
+    """A thread group computes one tile. Adjacent threads must read adjacent packs of B, so they belong to one
+    group if B is K-major, and else to adjacent groups.
+    """
 
     def __init__(self, k: Builder, params: ParamReader, code: ThinCode) -> None:
         self.k, self.code, self.product = k, code, Product(k, params, code.product)
@@ -97,7 +102,9 @@ class _Thin:
                 local.value = pack.fma(row, local.value)
 
     def finish(self) -> None:
-        """Add up each group within its warps, and then across them. For that, any thread takes any result."""
+        """Reduce each group's sums within its warps by shuffles, then between them through shared memory, and
+        run the epilogue.
+        """
         k, product, columns = self.k, self.product, self.columns
         shared = gpu.shared_array(k, self.wide, self.code.rows * columns * (THREADS + 1))
         bits = k.local(i32, self.mask & WARP - 1)

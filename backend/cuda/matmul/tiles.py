@@ -1,7 +1,7 @@
-"""How a block of a tiled kernel finds its tile, and how it writes it out.
+"""How a block of a tiled matmul finds its tile, and how it writes the result.
 
-The sums go out through shared memory. So the stores are coalesced however the sums lay in registers, and the
-epilogue is the body of a loop, compiled once.
+The accumulators go out through shared memory. So the stores are coalesced however they lay in registers, and
+the epilogue is the body of a loop, compiled once.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from agog.ir.dtypes import i32, i64
 
 
 class Sums(NamedTuple):
-    """A thread's share of a tile: vectors of adjacent columns, by their distance from its first element."""
+    """A thread's share of a tile: its first row and column, and vectors of adjacent columns by their offset
+    from there.
+    """
 
     row: Value
     column: Value
@@ -24,7 +26,9 @@ class Sums(NamedTuple):
 
 
 def tile_of_block(product: Product) -> Tile:
-    """The last band may overhang the matrix, and a block that falls there returns."""
+    """Blocks are ordered in bands of rows. The last band may overhang the matrix, and a block that falls
+    outside returns.
+    """
     k = product.k
     tile = product.tile(gpu.block_index(k))
     with k.when(tile.a.extent <= 0):
@@ -35,7 +39,9 @@ def tile_of_block(product: Product) -> Tile:
 def write_tile(
     product: Product, tile: Tile, tiling: Tiling, sums: Sums, shared: Pointer, pitch: int, rows: int
 ) -> None:
-    """`shared` has room for this many `rows`, which is all or half of them. No thread may still need it."""
+    """Round the sums and run the epilogue on them. `shared` has room for this many `rows` of the tile, which
+    is all or half of them, and no thread may still need what it held.
+    """
     k, shared, lanes = product.k, shared.to(product.rounded), product.lanes
     thread, row_packs = gpu.thread_index(k), tiling.columns // lanes
 

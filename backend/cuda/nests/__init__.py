@@ -1,1 +1,1 @@
-"""Maps, reductions, gathers and scatters."""
+"""CUDA kernels for fused loop nests: maps, reductions, gathers and scatters. Start at `spec.py`."""

@@ -1,4 +1,6 @@
-"""Evaluates the body of a loop nest on one pack: loads, scalar rules, checks and stores."""
+"""The CUDA `Evaluator`: emits the loads, stores and failed bounds checks of a nest's body, for one thread's
+packs.
+"""
 
 from __future__ import annotations
 
@@ -32,8 +34,10 @@ class Position:
 
 
 def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tuple[Value, Value]]:
-    """The numbers of `count` packs, `stride` apart, and whether each is before `end`. One that is not repeats
-    the first, so it may be loaded and stored like the others, with no branch."""
+    """The flat indices of `count` packs, `stride` apart, each with whether it is before `end`.
+
+    One that is not repeats the first, so it may be loaded and stored like the others, with no branch.
+    """
     numbers = [first + stride * at for at in range(1, count)]
     return [
         (first, first.k.constant(boolean, True)),
@@ -42,7 +46,7 @@ def unrolled(first: Value, stride: Operand, end: Value, count: int) -> list[tupl
 
 
 class Elements(Evaluator[Position, Pack]):
-    """The body of one kernel. A lane past the last column repeats that column, so it may load and store."""
+    """A lane past the end of a row repeats the last column, so loads and stores need no mask."""
 
     def __init__(self, k: Builder, params: ParamReader, body: BodyCode) -> None:
         self.k, self.body, self.code = k, body, body.loops
@@ -108,7 +112,9 @@ class Elements(Evaluator[Position, Pack]):
         return functools.reduce(operator.and_, (self.count(at) >= lanes for at in positions), is_aligned)
 
     def _load_packs(self, accesses: Sequence[int], positions: Sequence[Position]) -> None:
-        """All under one branch, so that they are in flight together."""
+        """Load these operands, with vector instructions if they allow it. There is one branch for all of
+        them, so that the loads are in flight together.
+        """
         if not accesses:
             return
         k, lanes = self.k, self.body.lanes
@@ -168,7 +174,7 @@ class Elements(Evaluator[Position, Pack]):
                 self._pointer(access, offset)[0] = lane_of(at.values[node], lane)
 
     def destination(self, at: Position) -> tuple[Pointer, Value]:
-        """Where a scatter writes, and the number of that place among all that its coordinates could name."""
+        """Where a scatter writes, and that destination's row-major index along the indexed axes."""
         _, *coordinates = self.code.results
         param, number = self.code.params - 2 * len(coordinates), self.k.constant(i64, 0)
         for index, size, _ in self._clamp((at.values[x][0] for x in coordinates), param):

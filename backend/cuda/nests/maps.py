@@ -1,4 +1,4 @@
-"""The kernels in which each thread has its packs to itself: maps, gathers and scatters."""
+"""Emits the kernels whose threads work independently: elementwise maps, gathers and scatters."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from agog.ir.dtypes import i64
 def _computed(
     k: Builder, params: ParamReader, code: MapCode | ScatterCode, unroll: int = 1
 ) -> tuple[Elements, list[Position]]:
-    """The whole body at this thread's packs. A thread that has none returns."""
+    """Evaluate the whole body at this thread's packs. A thread that has none returns from the kernel."""
     elements = Elements(k, params, code.body)
     space = params.space(code.rank, code.body.layout_count)
     first = gpu.block_index(k) * (THREADS * unroll) + gpu.thread_index(k).astype(i64)

@@ -1,4 +1,9 @@
-"""The kernel for a nest with reductions. It adds in an order that depends on the shape alone."""
+"""Emits the kernel for a nest with reductions, such as a sum, a softmax or a layer norm.
+
+Each thread accumulates its share of a row. Its group then combines the accumulators, by shuffles within a
+warp and through shared memory between warps. There are no atomics, so the order of a sum depends on the shape
+alone.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +27,7 @@ _Packs: TypeAlias = list[tuple[Position, Value]]  # each with whether it counts,
 
 
 class _Accumulator:
-    """A thread's running value of one reduction, for each of its results."""
+    """A thread's partial result of one reduction: one for a row, or one for each column of a pack."""
 
     def __init__(self, k: Builder, node: BodyNode, count: int) -> None:
         assert node.by is not None
@@ -39,8 +44,12 @@ class _Accumulator:
 
 
 class _ReductionGroup:
-    """The threads of a block whose numbers differ only in some adjacent bits. `member` counts within the
-    group, and `number` counts the groups of the block."""
+    """The 2**bits threads of a block that share one reduction.
+
+    For an inner-axis reduction they are adjacent. For an outer-axis one the group `is_spread` through the
+    block, so that adjacent threads read adjacent columns. `member` is a thread's index in its group, and
+    `number` the group's index in the block.
+    """
 
     def __init__(self, k: Builder, bits: Value, is_spread: bool, lanes: int) -> None:
         self._k, self._thread, one = k, gpu.thread_index(k), k.constant(i32, 1)
@@ -52,7 +61,7 @@ class _ReductionGroup:
         self._shared = gpu.shared_array(k, i64, THREADS * lanes)
 
     def share(self, total: _Accumulator) -> None:
-        """Give every member the total of them all. Every thread of the block must come here."""
+        """All-reduce within the group. Every thread of the block must come here."""
         k = self._k
         for bit in range(_WARP_BITS):
             with k.when(self._mask & 1 << bit != 0):
@@ -152,7 +161,9 @@ class _Reduction:
                 total.take(lane, is_inside.select(term, total.identity))
 
     def _in_stages(self, stage: int, pass_: ReductionPass, outer: Position) -> dict[int, _Accumulator]:
-        """In its own launch a sweep leaves each block's totals, and later launches add those up."""
+        """One pass of a split reduction. In the launch whose `stage` it is, each block stores its partial
+        results and returns. In later launches, each block adds up those partial results.
+        """
         k, first = self.k, self.position * self.splits
         with k.when(self.stage == stage):
             totals = self._emit_pass(pass_, outer)

@@ -1,4 +1,6 @@
-"""Lays a loop nest on the GPU's threads: which axis is packed, and how many threads share a reduction."""
+"""Schedules a loop nest on the GPU: which axis is vectorised, how far threads are unrolled, and how many
+threads and blocks share a reduction. Only shapes and strides decide.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +39,9 @@ COSTLY_NODE = 16
 
 
 class PackedBody(Body):
-    """A body, and how it moves over the `axes` of its nest. Those have a stride for each layout."""
+    """A `Body` whose operands are grouped into layouts. Each of its `axes` has a stride for each layout.
+    `turns` are the strides of one more layout, which numbers a scatter's updates in program order.
+    """
 
     def __init__(self, op: Operation, bindings: CudaBindings, turns: Sequence[int] | None = None) -> None:
         super().__init__(op, bindings)
@@ -58,7 +62,7 @@ class PackedBody(Body):
         self.axes = [Axis(size, [each[at] for each in layouts]) for at, size in enumerate(self.nest.sizes)]
 
     def lanes(self, columns: Axis) -> int:
-        """As many as make the widest of the accesses that could be packed 16 bytes."""
+        """The columns in a pack: enough for the widest contiguous operand to move 16 bytes."""
         pairs = zip(self.views, self._layouts, strict=True)
         sizes = [x.dtype.itemsize for x, at in pairs if at and columns.strides[at] == 1 and x.slot]
         is_heavy = sum(node.is_costly for node in self.nodes) * 4 > MAX_COSTLY
@@ -82,8 +86,9 @@ class PackedBody(Body):
     def bound(
         self, order: Order, columns: Axis, lanes: int, inner: Sequence[Axis]
     ) -> tuple[BodyCode, list[Param]]:
-        """Its code, and the words for `Elements`. Packs lie along `columns`, and the inner loop, if the
-        kernel has one, or else the threads, along the `inner` axes."""
+        """The body's spec, and the parameters that `Elements` reads. Packs lie along `columns`. The `inner`
+        axes are those of the reduction loop, or all of them in a map.
+        """
         accesses = []
         for number, (view, layout) in enumerate(zip(self.views, self._layouts, strict=True)):
             moves = layout is not None and any(axis.strides[layout] for axis in inner)
@@ -133,7 +138,7 @@ def _map(body: PackedBody) -> list[CudaLaunch]:
     lanes = body.lanes(columns)
     packs = [*rows, in_steps(columns, lanes)]
     unroll, is_even = body.unroll(lanes, MAP_UNROLL), body.is_even(columns, lanes, rows)
-    # A block takes a square of a transposed operand, and so uses all of each line that it brings in.
+    # A block takes a square tile of a transposed operand, and so uses whole cache lines of it.
     strided = [at for at, stride in enumerate(columns.strides) if abs(stride) > 1]
     down = next((axis for axis in reversed(rows) if any(abs(axis.strides[at]) == 1 for at in strided)), None)
     if down is not None and lanes > 1 and columns.size > TILE_PACKS * lanes:
@@ -146,7 +151,9 @@ def _map(body: PackedBody) -> list[CudaLaunch]:
 
 
 def _ordered_scatter(body: PackedBody, bindings: CudaBindings) -> list[CudaLaunch]:
-    """Three launches: forget the claims on the places that are aimed at, claim them, and write."""
+    """A scatter whose last write must win, in three launches: clear the claims on its destinations, claim
+    them, and write. See `ScatterCode`.
+    """
     claims = bindings.scratch(i64.itemsize * math.prod(size for size, _ in body.views[-1].indexed))
     launches = []
     for job, is_clearing in ("claim", 1), ("claim", 0), ("write", 0):

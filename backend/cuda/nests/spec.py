@@ -1,7 +1,8 @@
-"""Descriptions of the kernels for loop nests.
+"""The specs of the CUDA kernels for loop nests. A spec holds no sizes, and is all that an emitter sees.
 
-A thread works on a *pack* of adjacent columns, so that one access moves up to 16 bytes. Accesses with the
-same strides share a *layout*, and so their arithmetic on offsets.
+A *pack* is the unit of vectorised access: adjacent columns that one thread loads or stores with one
+instruction, 16 bytes at most. A *layout* is a set of strides. Operands with the same strides share a layout,
+and so share the arithmetic on offsets.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ COLUMN = 0  # the layout whose offset is the number of a pack's first column
 
 
 class BodyCode(NamedTuple):
-    """For each access of the `loops`, the number of its layout; or None if it is a value from the host."""
+    """A nest's body, and how it is vectorised. `layouts` has each access's layout, or None for a scalar that
+    is passed by value.
+    """
 
     loops: LoopCode
     layouts: tuple[int | None, ...]
@@ -32,8 +35,11 @@ class MapCode(NamedTuple):
 
 
 class ScatterCode(NamedTuple):
-    """Where several updates may meet, the last must win. So a "claim" leaves in each place the greatest turn
-    that aims at it, and then only that turn does "write". The last layout counts the turns."""
+    """One step of `x.at[i].set(v)` where indices may repeat, so that the last write must win.
+
+    Updates are numbered in program order, by the last layout. The "claim" kernel leaves the highest number at
+    each destination with an atomic max, and in the "write" kernel only the update with that number stores.
+    """
 
     body: BodyCode
     rank: int
@@ -41,11 +47,11 @@ class ScatterCode(NamedTuple):
 
 
 class ReductionCode(NamedTuple):
-    """A *group* of a block's threads shares the reduced axes of one row, or of one pack of columns. If it
-    `is_split`, several blocks do, and each sweep is a launch of its own.
+    """A nest with reductions. A group of threads within a block reduces one row, or one pack of columns.
 
-    A thread takes `unroll` packs in each iteration. If it `is_persistent`, one iteration covers the row,
-    which then stays in registers from sweep to sweep.
+    If it `is_split`, several blocks share that work, and each reduction pass is a launch of its own. A thread
+    takes `unroll` packs in each iteration. If it `is_persistent`, one iteration covers the row, which then
+    stays in registers from pass to pass, so softmax reads its input once.
     """
 
     body: BodyCode
