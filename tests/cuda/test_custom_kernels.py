@@ -14,7 +14,7 @@ from agog.ir import ops
 pytestmark = pytest.mark.usefixtures("gpus")
 
 RUNNING = [ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence]
-CUT = schedule.TEAM_SPLIT_FROM + 1
+CUT = schedule.GROUP_SPLIT_FROM + 1
 WAYS = {
     "short": ((3, 16), 1),
     "part of a warp": ((70, 17), 1),
