@@ -1,4 +1,17 @@
-"""agog: tensors with gradients, run eagerly or staged through a small compiler."""
+"""agog: tensors with gradients, run eagerly or staged through a small compiler.
+
+The functions here have the names and signatures of the Python Array API standard, and broadcast as NumPy's
+do. An operand may be a tensor, a Variable, a NumPy array, a number or nested lists. Two things differ from
+NumPy throughout:
+
+- Python floats become the *default float*, which is float32 unless `ag.configure` changes it.
+- Tensors are values: a write to one never changes another, even if it is a slice of it.
+
+Example:
+    >>> x = ag.asarray([1.0, 2.0])
+    >>> ag.grad(lambda x: ag.sum(x * x))(x)
+    Tensor([2., 4.], dtype=float32)
+"""
 
 import typing as _typing
 from math import e, inf, nan, pi

@@ -1,4 +1,4 @@
-"""Looking into what agog does."""
+"""Debugging tools: printing and calling Python from compiled code, finding NaNs, and agog's counters."""
 
 from agog.frontend.debugging.host_calls import callback, print
 from agog.frontend.debugging.numerics import check_numerics

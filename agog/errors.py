@@ -1,4 +1,4 @@
-"""The errors that agog adds to those that NumPy would raise."""
+"""agog's own exceptions. Where NumPy would raise a built-in one, such as ValueError, so does agog."""
 
 from agog.frontend.errors import NumericsError, TraceError
 from agog.ir.errors import IRError

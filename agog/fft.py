@@ -1,4 +1,8 @@
-"""Discrete Fourier transforms."""
+"""Discrete Fourier transforms, with NumPy's names and conventions.
+
+They can be differentiated and staged like any op. NumPy computes the transforms, on the host, even for
+tensors on a GPU.
+"""
 
 from agog.frontend.ops.fourier import (
     fft,

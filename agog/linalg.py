@@ -1,4 +1,8 @@
-"""Linear algebra on matrices, and on batches of them."""
+"""Linear algebra. Matrices are the last two axes of a tensor; any others are a batch, and broadcast.
+
+Unlike NumPy, nothing here raises for a matrix that is singular or otherwise unfit. Its result holds
+infinities or NaN, and the rest of the batch is unaffected.
+"""
 
 from agog.frontend.ops.linalg.factorisations import EigResult as EigResult
 from agog.frontend.ops.linalg.factorisations import LstsqResult as LstsqResult

@@ -1,4 +1,7 @@
-"""Building blocks of neural networks."""
+"""Building blocks of neural networks: modules and layers, which hold Variables, and stateless functions.
+
+Layers have PyTorch's arguments, names and layouts, so its weights load.
+"""
 
 from agog.frontend.models.layers import BatchNorm, Conv2d, Dropout, Embedding, LayerNorm, Linear
 from agog.frontend.models.module import Module, Sequential

@@ -1,4 +1,8 @@
-"""Random numbers, from the global stream or from explicit keys."""
+"""Random numbers.
+
+A function draws from one global stream, which `seed` restarts. Given `key=`, it is a pure function of that
+key instead, as in JAX. Either way, eager and staged code draw the same numbers.
+"""
 
 from agog.frontend.ops.random import (
     bernoulli,

@@ -1,1 +1,1 @@
-"""Modules, layers, optimisers and their files: plain Python over the ops."""
+"""Modules, layers, optimisers and checkpoint files, after PyTorch's. They are plain Python over the ops."""

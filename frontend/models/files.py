@@ -1,4 +1,8 @@
-"""`ag.save` and `ag.load`. The safetensors library writes the files and checks them; agog maps them."""
+"""`ag.save` and `ag.load`, for files in the safetensors format.
+
+The safetensors library writes a file and validates its header. To load, agog then maps the file into memory
+itself, and makes tensors that point into the mapping.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ Path: TypeAlias = str | os.PathLike[str]
 
 VERSION, VERSION_KEY = 1, "agog_version"
 
-# By the format's names. It has no complex128.
+# The dtypes by their names in safetensors, such as "F32" and "U8". The format has no complex128.
 _DTYPES = {"BOOL": boolean} | {
     x.mnemonic.upper().replace("UI", "U"): x for x in BY_NAME.values() if x not in (boolean, c128)
 }
@@ -46,9 +50,26 @@ def _safetensors() -> Any:
 
 
 def save(path: Path, tensors_by_name: Mapping[str, ArrayLike]) -> None:
-    """Write tensors, Variables, NumPy arrays or numbers to a safetensors file.
+    """Write named tensors to a safetensors file. It needs the package `safetensors`.
 
-    The file is replaced whole or not at all, and tensors that were loaded from it keep their values.
+    The file is replaced atomically, and tensors that were loaded from the old one keep their values.
+
+    Args:
+        path: The file to write.
+        tensors_by_name: A flat dict, such as a `state_dict()`, of tensors, Variables, NumPy arrays or
+            numbers. A lone Python float is stored as float64.
+
+    Raises:
+        TypeError: If a name is not a string, or a value is a nested dict or is complex128, which the format
+            lacks.
+        OSError: If the file cannot be written.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ag.save(f"{folder}/state.safetensors", {"weight": ag.ones(2), "epoch": 3})
+        ...     sorted(ag.load(f"{folder}/state.safetensors"))
+        ['epoch', 'weight']
     """
     if isinstance(path, Mapping):
         raise TypeError("save takes the path first, and then the tensors")
@@ -71,7 +92,7 @@ def save(path: Path, tensors_by_name: Mapping[str, ArrayLike]) -> None:
 
 
 def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]:
-    """The name of its dtype, and its elements in the host's memory, in order."""
+    """The name of the dtype of `x`, and its elements as a contiguous array on the host."""
     if not isinstance(name, str):
         raise TypeError(f"cannot save {path}: a name is a string, not {name!r}")
     if name == "__metadata__":
@@ -94,7 +115,7 @@ def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]
 
 @contextlib.contextmanager
 def _replacing(path: str) -> Iterator[str]:
-    """A new file that takes the place and the permissions of this one, unless the block fails."""
+    """Yield a temporary file, which replaces `path` and takes its permissions if the block succeeds."""
     target = os.path.realpath(path)
     is_folder = path.endswith(os.sep) or os.path.isdir(target)
     if is_folder or (os.path.exists(target) and not os.path.isfile(target)):
@@ -115,10 +136,22 @@ def _replacing(path: str) -> Iterator[str]:
 
 
 def load(path: Path) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, by name.
+    """The tensors of a safetensors file, as a dict by name. It needs the package `safetensors`.
 
-    They share the file's pages, which are read when they are used. Only bools, and what goes to a GPU, are
-    copied. While they live, the file may be replaced or deleted, but not written in place.
+    The file is mapped into memory, so its pages are read only when they are used. Only bools, and tensors
+    that go to a GPU, are copied. While the tensors live, the file may be deleted or saved over, but nothing
+    may write to it in place, as `cp` does.
+
+    Raises:
+        ValueError: If the file is truncated, is in another format, is from a newer agog, or has a dtype that
+            agog lacks.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ag.save(f"{folder}/state.safetensors", {"weight": ag.ones(2)})
+        ...     ag.load(f"{folder}/state.safetensors")
+        {'weight': Tensor([1., 1.], dtype=float32)}
     """
     library, path = _safetensors(), os.fsdecode(path)
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
@@ -157,7 +190,7 @@ def _read_header(library: Any, path: str) -> dict[str, TensorType]:
 
 
 class _Pages(mmap.mmap):
-    """A mapped file. The tensors on it keep it open."""
+    """A memory-mapped file. The tensors that point into it keep it open."""
 
     def tensor(self, type: TensorType, offset: int, device: Device) -> Tensor:
         data = np.frombuffer(self, np.uint8, type.nbytes, offset)
@@ -173,7 +206,7 @@ class _Pages(mmap.mmap):
         return cast(Tensor, tensor)
 
     def evict(self) -> None:
-        """Stop counting as resident what has been read. The system brings it back if it is read again."""
+        """Drop the file's pages from the process's resident memory. They come back if they are read again."""
         with contextlib.suppress(OSError):  # The process may have locked its memory.
             self.madvise(mmap.MADV_DONTNEED)
 
@@ -183,6 +216,6 @@ def is_mapped(x: Array) -> bool:
 
 
 def evict(x: Array) -> None:
-    """Called when `x` has been copied, so that a file and its copy are not both resident."""
+    """If `x` points into a mapped file, drop its pages, so that a file and its copy are not both resident."""
     if isinstance(pages := loader.owner_of(x), _Pages):
         pages.evict()

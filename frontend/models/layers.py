@@ -1,4 +1,7 @@
-"""The usual layers, with PyTorch's arguments, initial distributions, names and layouts."""
+"""The basic layers of `ag.nn`. They have PyTorch's arguments, names, layouts and initial distributions.
+
+So PyTorch's weights load into them. Attribute names are stored in pickles and checkpoints, and must stay.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +55,22 @@ def _bound(fan_in: int) -> float:
 
 
 class Linear(Layer):
-    """`x @ weight.T + bias`, with a weight of shape `(out_features, in_features)`."""
+    """A fully connected layer: `x @ weight.T + bias`.
+
+    `weight` has the shape `(out_features, in_features)`. It and `bias` start uniform within
+    `±1 / sqrt(in_features)`.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the result's last axis.
+        bias: Whether there is a bias.
+        device: The device of the parameters. By default, the current one.
+        dtype: Their dtype. By default, the default float.
+
+    Example:
+        >>> ag.nn.Linear(2, 8)(ag.ones((5, 2))).shape
+        (5, 8)
+    """
 
     __module__ = "agog.nn"
 
@@ -71,7 +89,7 @@ class Linear(Layer):
         self.bias = make.uniform((self.out_features,), bound) if bias else None
 
     def forward(self, x: ArrayLike) -> Tensor:
-        """The last axis of `x` has the features."""
+        """Map `x` of shape `(..., in_features)` to `(..., out_features)`."""
         return linear(x, self.weight, self.bias)
 
 
@@ -84,9 +102,28 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None) -> Tensor:
 
 
 class Conv2d(Layer):
-    """`ag.nn.conv2d`, with a weight of shape `(out_channels, in_channels // groups, *kernel_size)`.
+    """A 2D convolution, by `ag.nn.conv2d`, with learned filters.
 
-    `padding` may be "same" or "valid". `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+    `weight` has the shape `(out_channels, in_channels // groups, *kernel_size)`. It and `bias` start uniform
+    within `±1 / sqrt(n)`, for filters of `n` elements. Sizes are each one int, or a pair for the height and
+    the width.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of filters.
+        kernel_size: The size of a filter.
+        stride: The distance between windows.
+        padding: How much to add on each side, or "valid" or "same".
+        dilation: The distance between the elements of a window.
+        groups: Into how many groups the channels and the filters are split.
+        bias: Whether there is a bias.
+        padding_mode: What to pad with: "zeros", "reflect", "replicate" or "circular".
+        device: The device of the parameters. By default, the current one.
+        dtype: Their dtype. By default, the default float.
+
+    Example:
+        >>> ag.nn.Conv2d(1, 4, 3, padding="same")(ag.ones((2, 1, 8, 8))).shape
+        (2, 4, 8, 8)
     """
 
     __module__ = "agog.nn"
@@ -123,7 +160,7 @@ class Conv2d(Layer):
         self.bias = make.uniform(shape[:1], bound) if bias else None
 
     def forward(self, x: ArrayLike) -> Tensor:
-        """`x` has the shape `(batch, in_channels, height, width)`, or is one such image."""
+        """Convolve `x`, which has the shape `(batch, in_channels, height, width)`, or is one such image."""
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
             reaches = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
@@ -136,7 +173,19 @@ class Conv2d(Layer):
 
 
 class Embedding(Layer):
-    """A table with a row for each index. The row `padding_idx` starts as zeros, and gets no gradient."""
+    """A table of learned vectors, which are looked up by index. `weight` starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows.
+        embedding_dim: The size of a row.
+        padding_idx: A row that starts as zeros and gets no gradient, or None.
+        device: The device of the table. By default, the current one.
+        dtype: Its dtype. By default, the default float.
+
+    Example:
+        >>> ag.nn.Embedding(10, 4)([[1, 2, 9]]).shape
+        (1, 3, 4)
+    """
 
     __module__ = "agog.nn"
 
@@ -162,7 +211,7 @@ class Embedding(Layer):
         self.weight = Maker(device, dtype).drawn((rows, columns), draw)
 
     def forward(self, indices: ArrayLike) -> Tensor:
-        """The row of each index. One that is negative or too large is an IndexError."""
+        """The row of each index, along a new last axis. A negative or too large index is an IndexError."""
         return _embedding(indices, self.weight, self.padding_idx)
 
 
@@ -177,7 +226,20 @@ def _embedding(indices: ArrayLike, weight: ArrayLike, padding: int | None) -> Te
 
 
 class LayerNorm(Layer):
-    """`ag.nn.layer_norm` over the last axes, which have the `normalized_shape`."""
+    """Layer normalisation, by `ag.nn.layer_norm`, with a learned scale and shift that start as 1 and 0.
+
+    Args:
+        normalized_shape: The shape of the last axes of the input, over which the statistics are taken.
+        eps: What is added to the variance.
+        elementwise_affine: If False, there is neither a `weight` nor a `bias`.
+        bias: If False, there is no `bias`.
+        device: The device of the parameters. By default, the current one.
+        dtype: Their dtype. By default, the default float.
+
+    Example:
+        >>> ag.nn.LayerNorm(2)([1.0, 3.0]).numpy().round(3)
+        array([-1.,  1.], dtype=float32)
+    """
 
     __module__ = "agog.nn"
 
@@ -198,7 +260,7 @@ class LayerNorm(Layer):
         self.bias = make.full(self.normalized_shape, 0) if elementwise_affine and bias else None
 
     def forward(self, x: ArrayLike) -> Tensor:
-        """`x`, normalised."""
+        """Normalise `x`, whose shape ends with `normalized_shape`."""
         if self.weight is None:
             return _unscaled_norm(x, self.bias, self.normalized_shape, self.eps)
         return layer_norm(x, self.weight, self.bias, self.eps)
@@ -210,10 +272,27 @@ def _unscaled_norm(x: ArrayLike, bias: ArrayLike | None, shape: Sequence[int], e
 
 
 class BatchNorm(Layer):
-    """`ag.nn.batch_norm` of `(batch, num_features, ...)`, which serves for any number of further axes.
+    """Batch normalisation, by `ag.nn.batch_norm`. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`.
 
-    In training it uses the batch's statistics, and moves `running_mean` and the unbiased `running_var`
-    towards them by `momentum`; with None they are plain averages. After `eval()` it uses those.
+    In training it normalises by the batch's statistics, and updates the buffers `running_mean` and
+    `running_var`, the latter with the unbiased variance. After `eval()` it normalises by those buffers.
+
+    Args:
+        num_features: The number of channels, which are on axis 1.
+        eps: What is added to the variance.
+        momentum: The weight of each new batch in the running statistics. With None they are plain averages of
+            all the batches.
+        affine: Whether there is a learned `weight` and `bias`, which start as 1 and 0.
+        track_running_stats: If False, there are no buffers, and the batch's statistics are always used.
+        device: The device of the Variables. By default, the current one.
+        dtype: Their dtype. By default, the default float.
+        bias: If False, there is no `bias`.
+
+    Example:
+        >>> norm = ag.nn.BatchNorm(1, momentum=0.5)
+        >>> y = norm([[1.0], [3.0]])
+        >>> norm.running_mean  # halfway from 0 to the batch's mean
+        Variable([1.], dtype=float32, trainable=False)
     """
 
     __module__ = "agog.nn"
@@ -241,7 +320,7 @@ class BatchNorm(Layer):
         self.num_batches_tracked = make.full((), 0, dtype=i64) if tracks else None
 
     def forward(self, x: ArrayLike) -> Tensor:
-        """`x`, normalised."""
+        """Normalise `x`, of shape `(batch, num_features, ...)`. Training updates the running statistics."""
         x = as_array("x", x)
         shape, mean, variance = x.shape, self.running_mean, self.running_var
         if shape[1:2] != (self.num_features,):
@@ -267,6 +346,11 @@ def _track(
     correction: ArrayLike,
     momentum: ArrayLike | None,
 ) -> None:
+    """Update the Variables `running`: the count of batches, the mean and the variance.
+
+    `batch` has this batch's mean and biased variance, and `correction` is the factor that unbiases the
+    latter.
+    """
     batches, *averages = map(as_tensor, running)
     seen = batches + 1
     ops.assign(as_value(batches), as_value(seen))
@@ -277,7 +361,14 @@ def _track(
 
 
 class Dropout(Layer):
-    """`ag.nn.dropout` in training, and nothing after `eval()`."""
+    """`ag.nn.dropout` with probability `p` in training, and the identity after `eval()`.
+
+    It draws from the global random stream.
+
+    Example:
+        >>> ag.nn.Dropout(0.5).eval()(ag.ones(3))
+        Tensor([1., 1., 1.], dtype=float32)
+    """
 
     __module__ = "agog.nn"
 

@@ -1,4 +1,8 @@
-"""Modules: objects whose Variables, and those of the modules in them, have names."""
+"""`Module`, `Sequential`, and the base class of the built-in layers.
+
+A module registers nothing. Each time that it is asked for its Variables or submodules, `_walk` searches its
+attributes, and names what it finds by its path, such as "blocks.0.weight".
+"""
 
 from __future__ import annotations
 
@@ -26,12 +30,12 @@ from agog.runtime.devices.device import Device, find_device
 PICKLE_VERSION = 1
 
 _SETTINGS = int, float, str, type(None)
-# The modules whose `train` is running. One inside may link back to them.
+# The ids of the modules whose `train` is running. It stops the recursion if a child refers to its parent.
 _switching: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
 
 
 class Versioned:
-    """Pickled as its attributes, with a version."""
+    """A mixin that pickles an object as its attributes and a format version, and refuses a newer version."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "__version__": PICKLE_VERSION}
@@ -43,69 +47,156 @@ class Versioned:
 
 
 class Module(Watched, Versioned):
-    """A part of a model. A subclass keeps Variables and modules in its attributes, alone or in lists, dicts
-    and other trees, and defines `forward`, which calling it runs.
+    """The base class of models and of their parts.
 
-    Its trainable Variables are its parameters, and the others its buffers.
+    A subclass keeps Variables and other modules in its attributes, alone or in lists, dicts and other trees,
+    and defines `forward`. Calling the module calls `forward`. There is no need to call `super().__init__()`.
+
+    Its trainable Variables are its parameters, and its other Variables are its buffers. A plain tensor in an
+    attribute is a constant, and is not saved.
+
+    Attributes:
+        training: Whether it is in training mode, as it is at first. `train` and `eval` set it.
+
+    Example:
+        >>> class Scale(ag.nn.Module):
+        ...     def __init__(self):
+        ...         self.gain = ag.Variable(2.0)
+        ...
+        ...     def forward(self, x):
+        ...         return self.gain * x
+        >>> model = Scale()
+        >>> model(ag.ones(2))
+        Tensor([2., 2.], dtype=float32)
+        >>> model.parameters()
+        [Variable(2., dtype=float32)]
     """
 
     __module__ = "agog.nn"
     training = True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """What the module computes."""
+        """What the module computes. A subclass defines it, and users call the module itself."""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
     def named_parameters(self) -> list[tuple[str, Variable]]:
-        """Each trainable Variable once, with its first name, such as "blocks.0.weight"."""
+        """A `(name, Variable)` pair for each of the `parameters`. A shared one has the first of its names.
+
+        Example:
+            >>> model = ag.nn.Sequential(ag.nn.Linear(2, 3))
+            >>> [name for name, _ in model.named_parameters()]
+            ['0.weight', '0.bias']
+        """
         return [(name, x) for name, x in _once(_walk(self), Variable) if x.trainable]
 
     def named_buffers(self) -> list[tuple[str, Variable]]:
-        """As `named_parameters`, for the Variables that are not trainable."""
+        """A `(name, Variable)` pair for each of the `buffers`.
+
+        Example:
+            >>> [name for name, _ in ag.nn.BatchNorm(3).named_buffers()]
+            ['running_mean', 'running_var', 'num_batches_tracked']
+        """
         return [(name, x) for name, x in _once(_walk(self), Variable) if not x.trainable]
 
     def named_modules(self) -> list[tuple[str, Module]]:
-        """This module, whose name is empty, and each one in it at any depth."""
+        """A `(name, module)` pair for each of the `modules`. This module's own name is empty.
+
+        Example:
+            >>> model = ag.nn.Sequential(ag.nn.Sequential(ag.nn.Dropout()))
+            >>> [name for name, _ in model.named_modules()]
+            ['', '0', '0.0']
+        """
         return _once(_walk(self), Module)
 
     def named_children(self) -> list[tuple[str, Module]]:
-        """The modules that it holds itself."""
+        """A `(name, module)` pair for each of the `children`.
+
+        Example:
+            >>> ag.nn.Sequential(ag.nn.Dropout()).named_children()
+            [('0', Dropout())]
+        """
         return _once(_walk(self, is_deep=False), Module)[1:]
 
     def parameters(self) -> list[Variable]:
-        """Each trainable Variable once."""
+        """The trainable Variables of this module and of those inside it. A shared one is listed once.
+
+        Example:
+            >>> [x.shape for x in ag.nn.Linear(2, 3).parameters()]
+            [(3, 2), (3,)]
+        """
         return [x for _, x in self.named_parameters()]
 
     def buffers(self) -> list[Variable]:
-        """Each Variable that is not trainable, once."""
+        """The Variables that are not trainable, here and in the modules inside. A shared one is listed once.
+
+        Example:
+            >>> [x.shape for x in ag.nn.BatchNorm(3).buffers()]
+            [(3,), (3,), ()]
+        """
         return [x for _, x in self.named_buffers()]
 
     def modules(self) -> list[Module]:
-        """This module, and each one in it at any depth."""
+        """This module, and each one inside it at any depth.
+
+        Example:
+            >>> len(ag.nn.Sequential(ag.nn.Sequential(ag.nn.Dropout())).modules())
+            3
+        """
         return [x for _, x in self.named_modules()]
 
     def children(self) -> list[Module]:
-        """The modules that it holds itself."""
+        """The modules directly inside this one.
+
+        Example:
+            >>> ag.nn.Sequential(ag.nn.Linear(2, 3), ag.nn.relu).children()
+            [Linear(2, 3)]
+        """
         return [x for _, x in self.named_children()]
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The value of each parameter and buffer now, under each of its names. Nothing is copied."""
+        """The current value of each parameter and buffer, by name. A shared one is under each of its names.
+
+        Nothing is copied, and yet later updates leave these tensors alone, unlike in PyTorch.
+
+        Example:
+            >>> list(ag.nn.Linear(2, 3).state_dict())
+            ['weight', 'bias']
+        """
         return state.snapshots(_variables(self))
 
     def load_state_dict(self, state_dict: Mapping[str, ArrayLike], strict: bool = True) -> state.Mismatches:
-        """Give the parameters and buffers these values, in their own dtypes and on their own devices.
+        """Give the parameters and buffers new values. Each keeps its dtype and its device.
 
-        A wrong shape is a ValueError that changes nothing; so is a missing or unexpected name, if `strict`.
-        Returns those names, as `missing_keys` and `unexpected_keys`. A tensor that needs no conversion
-        shares its memory with its Variable until that is written.
+        A tensor that needs no conversion shares its memory with its Variable, until that is written.
+
+        Args:
+            state_dict: Tensors or arrays by name. A Variable that has several names needs only one of them.
+            strict: Whether a missing or unexpected name is an error.
+
+        Returns:
+            The named tuple `(missing_keys, unexpected_keys)`.
+
+        Raises:
+            ValueError: If a value has the wrong shape, or a dtype of too high a kind; or, if `strict`, a name
+                is missing or unexpected. Nothing is changed then.
+
+        Example:
+            >>> layer = ag.nn.Linear(2, 1)
+            >>> layer.load_state_dict({"weight": ag.ones((1, 2))}, strict=False)
+            Mismatches(missing_keys=['bias'], unexpected_keys=[])
         """
         return state.restore(type(self).__name__, _variables(self), state_dict, strict)
 
     def train(self, mode: bool = True) -> Self:
-        """Set `training`, here and in each module inside."""
+        """Set `training` to `mode`, here and in each module inside, and return this module.
+
+        Example:
+            >>> ag.nn.Dropout().eval().train().training
+            True
+        """
         if not isinstance(mode, bool):
             raise TypeError(f"the mode is True or False, not {mode!r}")
         self.training = mode
@@ -119,13 +210,30 @@ class Module(Watched, Versioned):
         return self
 
     def eval(self) -> Self:
-        """`train(False)`: dropout stops, and batch norm uses its running statistics."""
+        """`train(False)`: dropout stops, and batch norm uses its running statistics. Returns this module.
+
+        Example:
+            >>> ag.nn.Dropout().eval().training
+            False
+        """
         return self.train(False)
 
     def to(self, device: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Self:
-        """Move to a device, or give the floats another dtype, or both. The Variables stay the same objects.
+        """Move the module to a device, or convert its floats to a dtype, or both, and return it.
 
-        A tensor that is an attribute goes along.
+        The Variables stay the same objects, so an optimiser that holds them keeps working. Tensors that are
+        attributes are converted too.
+
+        Args:
+            device: The device. A dtype may be given here, if it is the only argument.
+            dtype: A real float dtype. Integers, bools and complex numbers keep theirs.
+
+        Raises:
+            TraceError: Inside a staged function.
+
+        Example:
+            >>> ag.nn.Linear(2, 3).to(ag.float16).weight.dtype
+            float16
         """
         if context.trace is not None:
             raise TraceError("Module.to cannot be staged: call it before the function")
@@ -143,7 +251,7 @@ class Module(Watched, Versioned):
             (module, name, moved(x))
             for module in self.modules()
             for name, x in vars(module).items()
-            if isinstance(x, Tensor) and x._spec.device is not None  # A trace may have left one behind.
+            if isinstance(x, Tensor) and x._spec.device is not None  # not one left over from a trace
         ]
         state.replace({x: moved(x) for _, x in _once(_walk(self), Variable)})
         for module, name, tensor in constants:
@@ -151,7 +259,11 @@ class Module(Watched, Versioned):
         return self
 
     def _watched(self) -> Iterable[str]:
-        """Those that hold, or could come to hold, Variables. The survey finds what `forward` reads."""
+        """The attributes that capture analysis must guard, because agog's own methods read them.
+
+        They are those that hold Variables, or could come to. The analysis finds what a user's `forward` reads
+        by itself.
+        """
         held = (name for name, x in vars(self).items() if x is None or _may_hold_state(x))
         return "forward", "training", *held
 
@@ -169,7 +281,11 @@ class Module(Watched, Versioned):
 
 
 class Layer(Module):
-    """A module whose `forward` is agog's. It keeps its constructor's arguments under their own names."""
+    """The base class of the built-in layers.
+
+    Capture analysis does not read agog's code, so a layer has all its attributes guarded. It keeps its
+    constructor's arguments under their own names, from which `repr` is made.
+    """
 
     def _watched(self) -> Iterable[str]:
         return "forward", "training", *vars(self)
@@ -186,9 +302,20 @@ class Layer(Module):
 
 
 class Sequential(Module):
-    """Modules and plain functions, each applied to the result of the one before.
+    """A chain of modules and plain functions, each applied to the result of the one before.
 
-    They are named "0", "1" and so on, or by the keys if they are given as one dict.
+    It can be iterated, indexed and sliced like a list.
+
+    Args:
+        *layers: The entries, which are named "0", "1" and so on. Or one dict of them, whose keys are the
+            names.
+
+    Example:
+        >>> model = ag.nn.Sequential(ag.nn.Linear(2, 8), ag.nn.relu, ag.nn.Linear(8, 1))
+        >>> model(ag.ones((5, 2))).shape
+        (5, 1)
+        >>> model[2]
+        Linear(8, 1)
     """
 
     __module__ = "agog.nn"
@@ -201,13 +328,18 @@ class Sequential(Module):
             setattr(self, str(name), _callable(layer))
 
     def forward(self, x: Any) -> Any:
-        """The result of the last entry."""
+        """Pass `x` through each entry in turn."""
         for layer in self:
             x = layer(x)
         return x
 
     def append(self, layer: Callable[..., Any]) -> Self:
-        """Add an entry at the end."""
+        """Add a module or a function at the end, and return this `Sequential`.
+
+        Example:
+            >>> len(ag.nn.Sequential(ag.nn.Linear(2, 3)).append(ag.nn.relu))
+            2
+        """
         numbers = [int(name) + 1 for name in vars(self) if name.isdecimal()]
         setattr(self, str(max([len(self), *numbers])), _callable(layer))
         return self
@@ -265,7 +397,10 @@ def parts_of(x: Any) -> Iterable[tuple[Any, Any]] | None:
 
 
 def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]]:
-    """The modules and Variables under each of their names. A link back to an ancestor is not followed."""
+    """The modules and Variables in `root`, under each of their names, starting with `root` itself.
+
+    Unless `is_deep`, it does not look inside submodules. A reference back to an ancestor is not followed.
+    """
     return list(_visit("", root, (), is_deep))
 
 
@@ -291,6 +426,7 @@ def _unwrapped(x: Any) -> Any:
 
 
 def _once(found: Iterable[tuple[str, Any]], cls: type) -> list[tuple[str, Any]]:
+    """The items of one class, each under only the first of its names."""
     first: dict[int, tuple[str, Any]] = {}
     for name, x in found:
         if isinstance(x, cls):

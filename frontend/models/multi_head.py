@@ -22,10 +22,27 @@ from agog.ir.dtypes import boolean
 
 
 class MultiHeadAttention(Layer):
-    """Attention by `num_heads` heads, between projections of its inputs and of its result.
+    """Multi-head attention, with learned projections of its inputs and of its result, as in PyTorch.
 
-    Inputs are `(positions, batch, features)`, or `(batch, positions, features)` with `batch_first`, or have
-    no batch. `dropout` applies to the attention weights.
+    Args:
+        embed_dim: The number of features of a query, and of the result.
+        num_heads: The number of heads, which must divide `embed_dim`.
+        dropout: The probability with which an attention weight is zeroed in training.
+        bias: Whether the projections have biases.
+        add_bias_kv: Whether to append one learned key and value to each sequence.
+        add_zero_attn: Whether to append one key and value of zeros to each sequence.
+        kdim: The number of features of a key, by default `embed_dim`.
+        vdim: The number of features of a value, by default `embed_dim`.
+        batch_first: Whether inputs and results are `(batch, positions, features)`, and not
+            `(positions, batch, features)`. Either way, they may have no batch axis.
+        device: The device of the parameters. By default, the current one.
+        dtype: Their dtype. By default, the default float.
+
+    Example:
+        >>> layer = ag.nn.MultiHeadAttention(4, num_heads=2, batch_first=True)
+        >>> result, weights = layer(ag.ones((1, 3, 4)))
+        >>> result.shape, weights.shape
+        ((1, 3, 4), (1, 3, 3))
     """
 
     __module__ = "agog.nn"
@@ -84,11 +101,25 @@ class MultiHeadAttention(Layer):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """The result, and the attention weights or None. The key defaults to the query, and the value to it.
+        """Attend from each query to the keys.
 
-        Unlike that of `ag.nn.attention`, a bool mask here is True where attention is *forbidden*; a float one
-        is added to the scores. `key_padding_mask` is `(batch, keys)`, and `attn_mask` is `(queries, keys)`
-        or `(batch * num_heads, queries, keys)`. `is_causal` needs no mask.
+        A mask of bools is True where attention is *forbidden*, which is the opposite of `ag.nn.attention`. A
+        mask of floats is added to the scores.
+
+        Args:
+            query: The queries.
+            key: The keys. By default the queries, for self-attention.
+            value: The values. By default the keys.
+            key_padding_mask: A mask of shape `(batch, keys)`.
+            need_weights: Whether to return the attention weights.
+            attn_mask: A mask of shape `(queries, keys)` or `(batch * num_heads, queries, keys)`.
+            average_attn_weights: Whether the weights that are returned are averaged over the heads.
+            is_causal: Whether query `i` sees only the keys up to and including `i`. Unlike in PyTorch, it
+                needs no `attn_mask`.
+
+        Returns:
+            The result, which has the shape of `query`; and the weights, of shape `(batch, queries, keys)` or
+            `(batch, num_heads, queries, keys)`, or None.
         """
         key = query if key is None else key
         q, k, v = map(self._by_head, self._projected(query, key, key if value is None else value))
@@ -135,7 +166,10 @@ class MultiHeadAttention(Layer):
         return list(map(linear, given, weights, biases))
 
     def _by_head(self, x: Tensor) -> Tensor:
-        """As `(batch, heads, positions, features)`, or without the batch."""
+        """Split the features among the heads: the result is `(batch, heads, positions, features)`.
+
+        It has no batch axis if `x` has none.
+        """
         parts = x.reshape(*x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)
         return moveaxis(parts, 1 if x.ndim == 3 and self.batch_first else 0, -2)
 
@@ -144,7 +178,7 @@ class MultiHeadAttention(Layer):
 def _merged_mask(
     q: ArrayLike, k: ArrayLike, pairs: ArrayLike | None, padding: ArrayLike | None, is_causal: bool
 ) -> Tensor:
-    """What to add to the scores."""
+    """All the masks as one tensor to add to the scores, with -inf where attention is forbidden."""
     (*batch, heads, queries, _), keys, dtype = shape_of(q), shape_of(k)[-2], as_tensor(q).dtype
     masks = [arange(queries)[:, None] < arange(keys)] if is_causal else []
     if pairs is not None:
@@ -168,7 +202,7 @@ def _merged_mask(
 def _with_position(
     k: Tensor, v: Tensor, mask: Tensor | None, key: Array | None, value: Array | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """With one more key and value, zeros by default, which no mask hides."""
+    """Append one key and one value, which are zeros if None, and extend the mask so as not to hide them."""
 
     def padded(x: Tensor, axis: int) -> Tensor:
         return pad(x, [(0, int(at == axis)) for at in range(-x.ndim, 0)])
@@ -184,7 +218,7 @@ def _with_position(
 
 @named_op("attention_weights")
 def _weights(q: ArrayLike, k: ArrayLike, mask: ArrayLike | None) -> Tensor:
-    """A query that may see no key gets zeros."""
+    """The attention weights, to be returned or dropped out. A query that sees no key gets zeros."""
     dtype = as_tensor(q).dtype
     scores = as_tensor(q, dtype.wide) @ as_tensor(k, dtype.wide).mT * shape_of(q)[-1] ** -0.5
     return as_tensor(softmax_or_zeros(scores if mask is None else scores + mask), dtype)

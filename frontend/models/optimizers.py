@@ -1,4 +1,8 @@
-"""Optimisers. A step is one op, which updates all the parameters and their state in place."""
+"""The optimisers of `ag.optim`. They check their arguments and keep their state; rules.py has the arithmetic.
+
+A step is one op, which updates all the parameters and their state in place. Attribute names, private ones
+included, are stored in pickles, and must stay.
+"""
 
 from __future__ import annotations
 
@@ -33,20 +37,28 @@ _FROZEN = "A frozen parameter keeps its place in the optimiser: give it None, or
 
 
 class Optimizer(Watched, Versioned):
-    """What SGD, Adam and AdamW share.
+    """The base class of `SGD`, `Adam` and `AdamW`, which has their methods.
 
-    `parameters` is a tree of float Variables on one device. A half-precision one has its state in float32,
-    and a float32 copy in which updates too small for it add up.
+    A float16 or bfloat16 parameter has its state in float32, and a float32 master copy in which small updates
+    add up. There are no parameter groups: make an optimiser for each.
+
+    Args:
+        parameters: A tree of float Variables on one device, such as `model.parameters()`.
+        lr: The learning rate, in any form that the property `lr` takes.
+
+    Example:
+        >>> isinstance(ag.optim.SGD([ag.Variable(1.0)]), ag.optim.Optimizer)
+        True
     """
 
     __module__ = "agog.optim"
 
     def __init__(self, parameters: Any, lr: Rate) -> None:
         given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
-        self._tree = tree.map(lambda x: x, given)  # The caller may go on to change its own.
+        self._tree = tree.map(lambda x: x, given)  # a copy, in case the caller changes its containers
         self._parameters = _checked(type(self).__name__, self._tree)
         self._never_trainable = {name for name, x in self._parameters.items() if not x.trainable}
-        # Steps in all, and then those of each parameter, which fall behind when it has no gradient.
+        # The total number of steps, then each parameter's own, which skips the steps with no gradient for it.
         counts = np.zeros(1 + len(self._parameters), np.int64)
         self._counts = Variable(counts, trainable=False)
         self._slots: dict[str, dict[str, Variable]] = {name: {} for name in self._parameters}
@@ -56,15 +68,22 @@ class Optimizer(Watched, Versioned):
         self._fit(self._rule())
 
     def _rule(self) -> rules.Rule:
-        """Its settings as they are now, checked."""
+        """The update rule, from the current values of the hyperparameters, which it checks."""
         raise NotImplementedError
 
     @property
     def lr(self) -> Any:
-        """The learning rate of the next step: a float, or a tensor in a trace.
+        """The learning rate of the next step: a float, or in a trace a tensor.
 
-        Set it to a number, to a scalar tensor, or to a function of the number of steps so far, which comes as
-        an int64 tensor. New numbers and tensors cause no new trace. A Variable is read at each step.
+        It can be set to a number, a scalar tensor, a Variable that is read at each step, or a schedule. A
+        schedule is a function of the number of steps so far, which it gets as an int64 tensor. Setting a new
+        number or tensor does not make a staged function trace again.
+
+        Example:
+            >>> optimizer = ag.optim.SGD([ag.Variable(1.0)], lr=lambda step: 1 / (step + 1))
+            >>> optimizer.step([ag.asarray(1.0)])
+            >>> optimizer.lr
+            0.5
         """
         rate = self._rate()
         return float(rate) if context.trace is None else asarray(rate)
@@ -77,7 +96,7 @@ class Optimizer(Watched, Versioned):
         self._schedule = lr if callable(lr) or isinstance(lr, Variable) else None
 
     def _stored_rate(self) -> Variable:
-        """Where the rate is kept, unless it is a function's to give."""
+        """The Variable that holds the learning rate, when there is no schedule."""
         return self._schedule if isinstance(self._schedule, Variable) else self._lr
 
     def _rate(self) -> Any:
@@ -87,11 +106,30 @@ class Optimizer(Watched, Versioned):
             return _as_rate(self._schedule(self._counts[0]))
 
     def step(self, gradients: Any) -> None:
-        """Update the parameters by their gradients, in a tree like theirs. One with None is left alone."""
+        """Update the parameters in place, by their gradients.
+
+        Args:
+            gradients: A tree with the structure of the parameters. None leaves a parameter and its state
+                alone.
+
+        Raises:
+            ValueError: If the structure or a shape differs, or if a parameter that has been frozen since the
+                optimiser was made is given a gradient.
+
+        Example:
+            >>> w = ag.Variable(3.0)
+            >>> optimizer = ag.optim.SGD([w], lr=0.25)
+            >>> with ag.GradientTape() as tape:
+            ...     loss = w * w
+            >>> optimizer.step(tape.gradient(loss, [w]))
+            >>> w
+            Variable(1.5, dtype=float32)
+        """
         try:
             rule, found = self._rule(), list(_matched(self._tree, gradients, ""))
             for (name, x), gradient in zip(self._parameters.items(), found, strict=True):
-                # Freezing one layer and thawing another shifts `model.parameters()`, and shapes may not tell.
+                # After one layer is frozen and another thawed, gradients for `model.parameters()` no longer
+                # line up with these parameters, even if their shapes match.
                 if gradient is not None and not x.trainable and name not in self._never_trainable:
                     raise ValueError(f"{name!r} has been frozen, but is given a gradient. {_FROZEN}")
         except (TypeError, ValueError) as error:
@@ -102,7 +140,11 @@ class Optimizer(Watched, Versioned):
         rules.step(rule, variables, found, self._rate())
 
     def _fit(self, rule: rules.Rule) -> dict[str, dict[str, Variable]]:
-        """For each parameter the state that the rule needs, wherever `Module.to` may have taken it."""
+        """The state Variables that the rule needs, by parameter and slot.
+
+        They are made or converted as needed, since a hyperparameter may have changed, or `Module.to` may have
+        given a parameter another dtype or device.
+        """
         forms = rule.slots, [x._spec.resolved for x in self._parameters.values()]
         if self._fitted is None or self._fitted[0] != forms:
             fitted = {}
@@ -111,7 +153,7 @@ class Optimizer(Watched, Versioned):
                 fitted[name] = {
                     slot: _slot(own.get(slot), x.shape, x.dtype.wide, x.device) for slot in wanted
                 }
-                own.update(fitted[name])  # None is dropped, since an older trace may come back into use.
+                own.update(fitted[name])  # Unused slots are kept, since an older trace may run again.
             _slot(self._counts, self._counts.shape, i64, x.device)
             self._fitted = forms, fitted
         return self._fitted[1]
@@ -122,15 +164,31 @@ class Optimizer(Watched, Versioned):
         return {"lr": self._stored_rate(), "steps": self._counts, **slots}
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The learning rate, the counts of steps, and each parameter's state, as in "0.exp_avg".
+        """The optimiser's state as a flat dict of tensors, for `ag.save` and `load_state_dict`.
 
-        The rate is that of the next step. A schedule and the other settings are the constructor's to give.
+        It has the learning rate of the next step, the counts of steps, and each parameter's state. It has
+        neither a schedule nor the other hyperparameters: pass those to the constructor again.
+
+        Example:
+            >>> list(ag.optim.Adam([ag.Variable(1.0)]).state_dict())
+            ['version', 'lr', 'steps', '0.exp_avg', '0.exp_avg_sq']
         """
         found = {"version": asarray(STATE_VERSION), **state.snapshots(self._variables())}
         return found | {"lr": asarray(self._rate(), f64)} if callable(self._schedule) else found
 
     def load_state_dict(self, state_dict: Mapping[str, ArrayLike]) -> None:
-        """Return to a `state_dict`. One that does not fit is a ValueError, and changes nothing."""
+        """Restore the state from a `state_dict`.
+
+        Raises:
+            ValueError: If it does not fit this optimiser, or is from a newer agog. Nothing is changed then.
+
+        Example:
+            >>> w = ag.Variable(1.0)
+            >>> optimizer = ag.optim.SGD([w])
+            >>> optimizer.load_state_dict(ag.optim.SGD([w], lr=0.5).state_dict())
+            >>> optimizer.lr
+            0.5
+        """
         name, given = type(self).__name__, dict(state.as_mapping(state_dict))
         if "version" not in given:
             raise ValueError(f"cannot load the state of {name}: 'version' is missing")
@@ -139,7 +197,10 @@ class Optimizer(Watched, Versioned):
         state.restore(name, self._variables(), given, strict=True)
 
     def _watched(self) -> list[str]:
-        """The Variables stay the same objects for life, so they need no guards."""
+        """The attributes that capture analysis must guard: the schedule and the hyperparameters.
+
+        The Variables stay the same objects for life, so they need no guards.
+        """
         return ["_schedule", *(name for name in vars(self) if not name.startswith("_"))]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,7 +217,23 @@ class Optimizer(Watched, Versioned):
 
 
 class SGD(Optimizer):
-    """Stochastic gradient descent, with PyTorch's momentum, dampening and weight decay."""
+    """Stochastic gradient descent, with momentum and weight decay as in PyTorch.
+
+    Args:
+        parameters: A tree of float Variables on one device, such as `model.parameters()`.
+        lr: The learning rate, or a schedule: see `Optimizer.lr`.
+        momentum: The factor by which the velocity is multiplied at each step. With 0 there is none.
+        dampening: After the first step, the gradient is scaled by `1 - dampening` as it joins the velocity.
+        weight_decay: This times the parameter is added to the gradient.
+        nesterov: Whether to use Nesterov's momentum, which needs a `momentum` and no `dampening`.
+        maximize: Whether to go up the gradient.
+
+    Example:
+        >>> w = ag.Variable([1.0, 2.0])
+        >>> ag.optim.SGD([w], lr=0.5).step([ag.ones(2)])
+        >>> w
+        Variable([0.5, 1.5], dtype=float32)
+    """
 
     __module__ = "agog.optim"
 
@@ -184,7 +261,24 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam. Its weight decay is added to the gradient, unless it is decoupled, as in AdamW."""
+    """The Adam optimiser, as in PyTorch.
+
+    Args:
+        parameters: A tree of float Variables on one device, such as `model.parameters()`.
+        lr: The learning rate, or a schedule: see `Optimizer.lr`.
+        betas: The decay rates of the moving averages of the gradient and of its square.
+        eps: What is added to the denominator, after its square root is taken.
+        weight_decay: This times the parameter is added to the gradient.
+        amsgrad: Whether to divide by the greatest average of squares so far, and not by the latest.
+        maximize: Whether to go up the gradient.
+        decoupled_weight_decay: Whether the decay shrinks the parameter directly, as in `AdamW`.
+
+    Example:
+        >>> w = ag.Variable([1.0, 2.0])
+        >>> ag.optim.Adam([w], lr=0.1).step([ag.asarray([100.0, -0.01])])
+        >>> w.numpy().round(3)  # The first step moves each element by about lr.
+        array([0.9, 2.1], dtype=float32)
+    """
 
     __module__ = "agog.optim"
 
@@ -214,7 +308,16 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam that first multiplies each parameter by `1 - lr * weight_decay`."""
+    """Adam with decoupled weight decay: each step first multiplies a parameter by `1 - lr * weight_decay`.
+
+    The arguments are those of `Adam`, but `weight_decay` is 0.01 by default.
+
+    Example:
+        >>> w = ag.Variable([1.0, 2.0])
+        >>> ag.optim.AdamW([w], lr=0.5, weight_decay=0.5).step([ag.zeros(2)])
+        >>> w
+        Variable([0.75, 1.5 ], dtype=float32)
+    """
 
     __module__ = "agog.optim"
 
@@ -259,6 +362,7 @@ def _named(x: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _checked(owner: str, parameters: Any) -> dict[str, Variable]:
+    """The parameters by their paths in the tree, checked to be distinct float Variables."""
     named: dict[str, Variable] = {}
     names: dict[Variable, str] = {}
     for name, x in _named(parameters, ""):
@@ -279,7 +383,7 @@ def _checked(owner: str, parameters: Any) -> dict[str, Variable]:
 
 
 def _matched(x: Any, gradient: Any, name: str) -> Iterator[Array | None]:
-    """The gradient of each parameter. Lists and tuples match each other."""
+    """The gradient of each parameter in the tree `x`, in order. Lists and tuples are interchangeable."""
     if isinstance(x, Variable):
         yield None if gradient is None else _as_gradient(x, gradient, name or "0")
         return
@@ -310,7 +414,7 @@ def _as_gradient(x: Variable, given: Any, name: str) -> Array:
 
 
 def _slot(old: Variable | None, shape: Shape, dtype: DType, device: Device) -> Variable:
-    """That Variable, converted, or else a new one of zeros."""
+    """A state Variable of this dtype and on this device: `old`, converted in place, or else new zeros."""
     if old is not None:
         state.replace({old: state.converted(old, dtype, device)})
         return old

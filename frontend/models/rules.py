@@ -1,4 +1,11 @@
-"""The arithmetic of the optimisers, and the op that applies it to every parameter."""
+"""The update rules of the optimisers, and the one op that applies a rule to every parameter.
+
+A rule is a named tuple of hyperparameters, which are static in that op, with three members:
+
+- `slots` names the state tensors that it keeps for each parameter, such as a momentum buffer.
+- `factors` computes the scalars of a step, such as Adam's bias corrections.
+- `update` is the elementwise arithmetic for one parameter.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +23,8 @@ from agog.ir.dtypes import DType, f64
 
 
 class Descent(NamedTuple):
+    """The rule of SGD."""
+
     momentum: float
     dampening: float
     weight_decay: float
@@ -27,7 +36,10 @@ class Descent(NamedTuple):
         return ("momentum_buffer",) if self.momentum else ()
 
     def factors(self, lr: Tensor, counts: Tensor) -> list[Tensor]:
-        """The numbers that a step needs, for all parameters at once: in float64, and outside their loops."""
+        """The scalars that `update` needs, in float64, so that no elementwise kernel recomputes them.
+
+        Each is one number for all parameters, or a vector that is indexed like `counts`.
+        """
         return [lr, where(counts == 1, 1, as_tensor(1 - self.dampening, f64))]
 
     def update(self, x: Tensor, g: Tensor, slots: list[Tensor], factors: list[Tensor]) -> list[Tensor]:
@@ -41,6 +53,8 @@ class Descent(NamedTuple):
 
 
 class Moments(NamedTuple):
+    """The rule of Adam and of AdamW."""
+
     beta1: float
     beta2: float
     eps: float
@@ -71,12 +85,19 @@ Rule: TypeAlias = Descent | Moments
 
 
 def slot_names(rule: Rule, dtype: DType) -> tuple[str, ...]:
-    """Those of the tensors that are kept for a parameter."""
+    """The names of the state tensors for a parameter of this dtype.
+
+    A float16 or bfloat16 parameter also has a "master" copy in float32.
+    """
     return (*rule.slots, "master") if dtype.is_half else rule.slots
 
 
 def step(rule: Rule, variables: Sequence[Any], gradients: Sequence[Any], lr: ArrayLike) -> None:
-    """`variables` are the counts of steps, and then each parameter followed by its slots."""
+    """Update all parameters and their state in place, in one op.
+
+    `variables` has the vector of step counts, and then each parameter followed by its slots. `gradients` has
+    a tensor or None for each parameter.
+    """
     _step(variables, gradients, lr, type(rule), tuple(rule))  # The fast path keys only plain tuples by value.
 
 
@@ -113,7 +134,7 @@ def _updated(rule: Rule, x: Tensor, g: ArrayLike, slots: list[Tensor], factors: 
         return [traced(ops.from_parts(as_value(a), as_value(b))) for a, b in zip(real, imag, strict=True)]
     if not x.dtype.is_half:
         return rule.update(x, g, slots, factors)
-    # The float32 copy counts only while it rounds to the parameter, which anything else may have written.
+    # Other code may have written the parameter, so use the master copy only where it still rounds to that.
     *slots, master = slots
     is_current = master.astype(x.dtype).astype(master.dtype) == wide
     results = rule.update(where(is_current, master, wide), g, slots, factors)

@@ -1,5 +1,9 @@
-"""The values of a model's Variables: initial ones that cost nothing until they are read, and loaded ones that
-share their memory."""
+"""Initialises, converts and loads the Variables of modules and optimisers.
+
+Parameters are initialised lazily, on their first read, and a loaded tensor shares its memory with its
+Variable. So a model that is built and then loaded holds its weights once, in the pages of the mapped file.
+This file swaps a Variable's storage directly (`loader.become`), which no op can do.
+"""
 
 from __future__ import annotations
 
@@ -32,22 +36,21 @@ from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
 MAX_NAMES_SHOWN = 20
-OPTIONAL_NAME = (
-    "num_batches_tracked"  # Older weights lack this count of a batch norm, and PyTorch loads them.
-)
+# Older checkpoints of PyTorch lack this buffer of a batch norm, and PyTorch loads them anyway.
+OPTIONAL_NAME = "num_batches_tracked"
 
 _DONE = Outcome(lambda outcomes: None)
 _DONE.is_done = True
 
 
 def at_once(device: Device | None) -> Any:
-    """A scope in which ops run now and on this device, whatever scopes the caller is in."""
+    """A scope in which ops run synchronously on this device, outside the caller's traces and tapes."""
     plain = {"executor": Executor(asynchronous=False), "is_async": False, "managers": (), "profiles": ()}
     return context.scope({**UNSEEN, **plain, "device": device, "policy": "silent"})
 
 
 class _Postponed(Future):
-    """A promise that whoever first asks for the value keeps."""
+    """A future that is computed by whoever first reads its value."""
 
     def __init__(self, compute: Callable[[], Tensor], device: Device) -> None:
         self.outcome, self._compute, self._device = _DONE, compute, device
@@ -67,7 +70,7 @@ def _postponed(compute: Callable[[], Tensor], type: TensorType, device: Device) 
 
 
 class Maker:
-    """Makes the Variables of a layer. Their values are computed when they are first read, if ever."""
+    """Makes a layer's Variables, on one device and in one dtype. Each is initialised on its first read."""
 
     def __init__(self, device: DeviceLike, dtype: DTypeLike | None) -> None:
         self._device = default_device() if device in (None, ANYWHERE) else find_device(device or CPU)
@@ -87,7 +90,11 @@ class Maker:
         )
 
     def drawn(self, shape: Shape, draw: Callable[[DType, Tensor], Tensor]) -> Variable:
-        """The key is taken now, so no value depends on when, or whether, the others are read."""
+        """A parameter with the value `draw(dtype, key)`.
+
+        The key is taken from the global stream now, so that no value depends on when, or whether, others are
+        read.
+        """
         dtype = self._dtype
         with context.scope({"is_muted": True}):
             key = resolved_value(random.next_key()) if context.trace is None else random.next_key()
@@ -104,7 +111,10 @@ class Maker:
 
 
 def converted(x: Array, dtype: DType, device: Device) -> Tensor:
-    """The value of `x` as a Variable can hold it: dense, and in memory that nothing else can change."""
+    """The value of `x` in this dtype and on this device, fit to be the storage of a Variable.
+
+    That is, it is contiguous, and in memory that no other library can write. A lazy value stays lazy.
+    """
     type, snapshot = TensorType(dtype, x.shape), loader.alias(x)
     if isinstance(loader.owner_of(snapshot), _Postponed):
         return _postponed(functools.partial(_converted_now, snapshot, dtype, device), type, device)
@@ -130,7 +140,7 @@ def snapshots(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
 
 
 class Mismatches(NamedTuple):
-    """The names that `load_state_dict` found no tensor for, and those that it had no use for."""
+    """The result of `Module.load_state_dict`: the names that it lacked, and those that it had no use for."""
 
     missing_keys: list[str]
     unexpected_keys: list[str]
@@ -139,7 +149,10 @@ class Mismatches(NamedTuple):
 def restore(
     owner: str, variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
 ) -> Mismatches:
-    """Give the Variables these values: all of them, or none. One that has several names needs only one."""
+    """Give the Variables the values in `state`, or else raise a ValueError and change none of them.
+
+    A Variable that has several names needs a value under only one. `owner` is for the error's message.
+    """
     state = as_mapping(state)
     given = {name: as_array(repr(name), state[name]) for name in variables if name in state}
     first_names = {variables[name]: name for name in reversed(given)}
@@ -165,7 +178,7 @@ def restore(
     else:
         replace({x: converted(given[name], x.dtype, x.device) for x, name in first_names.items()})
         if any(map(files.is_mapped, first_names)):
-            release_memory()  # The old values would otherwise wait in the pool, beside the file's pages.
+            release_memory()  # Otherwise the pool would keep the old buffers, beside the file's pages.
     return Mismatches(missing, unexpected)
 
 

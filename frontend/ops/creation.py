@@ -1,4 +1,8 @@
-"""Ops that make a tensor from data, or from a shape."""
+"""Functions that make a tensor from data, or from a shape.
+
+`asarray` and `from_dlpack` are plain functions, which choose how to bring data in; conversion.py and
+interchange.py move the bytes. The rest are ops.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +40,7 @@ DeviceLike: TypeAlias = Device | str | None
 
 
 def _chosen(dtype: DTypeLike | None, device: DeviceLike, default: DType | None = None) -> DType:
+    """Put the op's result on `device`, and return `dtype`, or else `default`, or else the default float."""
     ask_for(device)
     return (default or settings.default_float) if dtype is None else as_dtype(dtype)
 
@@ -45,8 +50,24 @@ def asarray(
 ) -> Tensor:
     """A tensor with the data of a number, nested lists, a NumPy array or another tensor.
 
-    Python floats become the default float and ints int64; NumPy data keeps its dtype. Foreign memory is
-    copied, unless `copy=False` asks to share it. Shared memory is never written, but changes to it show.
+    Args:
+        obj: The data. Lists may hold tensors, and gradients flow to those.
+        dtype: The dtype of the result. By default an array keeps its own, Python ints become int64, and
+            Python floats become the default float: float32, unless `ag.configure` has changed it.
+        device: The device of the result. By default a tensor stays where it is, and other data goes to the
+            current device.
+        copy: By default another library's memory is copied, unlike in NumPy, and a tensor's is shared. True
+            always copies. False always shares: agog never writes to such memory, but the owner's writes show
+            in the tensor.
+
+    Raises:
+        ValueError: If `copy` is False and the memory cannot be shared.
+
+    Example:
+        >>> ag.asarray([1.0, 2.0])
+        Tensor([1., 2.], dtype=float32)
+        >>> ag.asarray(np.array([1.0, 2.0]))
+        Tensor([1., 2.], dtype=float64)
     """
     try:
         asked = None if device is None else find_device(device)
@@ -70,8 +91,22 @@ def asarray(
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
-    """A tensor on the memory of another library's array, on the CPU or a GPU. That memory is never written,
-    but changes to it show. With `copy=False` it is an error if the memory cannot be shared."""
+    """A tensor that shares the memory of another library's array, on the CPU or a GPU, through DLPack.
+
+    agog never writes to that memory, but the owner's writes show in the tensor.
+
+    Args:
+        x: An object with a `__dlpack__` method.
+        device: The device of the result. By default, that of `x`.
+        copy: True always copies. With False it is an error if the memory cannot be shared.
+
+    Example:
+        >>> array = np.zeros(2, np.float32)
+        >>> x = ag.from_dlpack(array)
+        >>> array[0] = 5
+        >>> x
+        Tensor([5., 0.], dtype=float32)
+    """
     if isinstance(x, Array):
         return asarray(x, device=device or x.device, copy=copy)
     from agog.frontend import interchange
@@ -117,26 +152,48 @@ def _copied(obj: Any, wanted: DType | None, device: Device) -> Tensor:
 def full(
     shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Tensor:
-    """A tensor with `fill_value` in every element."""
+    """A tensor with `fill_value` in every element.
+
+    By default the dtype is that of `fill_value`, which may also be a tensor that broadcasts to the shape.
+
+    Example:
+        >>> ag.full(3, 7)
+        Tensor([7, 7, 7], dtype=int64)
+    """
     value = as_value(fill_value, _chosen(dtype, device, own_dtype(fill_value)))
     return traced(ops.copy(broadcast_value(value, as_shape(shape))))
 
 
 @op
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros. By default its dtype is the default float, where NumPy's is float64.
+
+    Example:
+        >>> ag.zeros(3)
+        Tensor([0., 0., 0.], dtype=float32)
+    """
     return traced(ops.stretched(as_value(0, _chosen(dtype, device)), as_shape(shape)))
 
 
 @op
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """A tensor of ones."""
+    """A tensor of ones. By default its dtype is the default float, where NumPy's is float64.
+
+    Example:
+        >>> ag.ones(3, ag.int32)
+        Tensor([1, 1, 1], dtype=int32)
+    """
     return traced(ops.stretched(as_value(1, _chosen(dtype, device)), as_shape(shape)))
 
 
 @op
 def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """A tensor to be filled later. It holds zeros."""
+    """A tensor to be filled later. It is the same as `zeros`: agog never exposes uninitialised memory.
+
+    Example:
+        >>> ag.empty((2, 3)).shape
+        (2, 3)
+    """
     return zeros(shape, dtype, device=device)
 
 
@@ -144,25 +201,45 @@ def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLik
 def full_like(
     x: ArrayLike, /, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Tensor:
-    """`full`, with the shape and dtype of `x`."""
+    """`full`, with the shape of `x`, and by default its dtype.
+
+    Example:
+        >>> ag.full_like([1.0, 2.0], 7)
+        Tensor([7., 7.], dtype=float32)
+    """
     return full(shape_of(x), fill_value, _chosen(dtype, device, own_dtype(x)))
 
 
 @op
 def zeros_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """`zeros`, with the shape and dtype of `x`."""
+    """`zeros`, with the shape of `x`, and by default its dtype.
+
+    Example:
+        >>> ag.zeros_like([1, 2])
+        Tensor([0, 0], dtype=int64)
+    """
     return zeros(shape_of(x), _chosen(dtype, device, own_dtype(x)))
 
 
 @op
 def ones_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """`ones`, with the shape and dtype of `x`."""
+    """`ones`, with the shape of `x`, and by default its dtype.
+
+    Example:
+        >>> ag.ones_like([1, 2])
+        Tensor([1, 1], dtype=int64)
+    """
     return ones(shape_of(x), _chosen(dtype, device, own_dtype(x)))
 
 
 @op
 def empty_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """`empty`, with the shape and dtype of `x`."""
+    """`empty`, with the shape of `x`, and by default its dtype.
+
+    Example:
+        >>> ag.empty_like([1, 2]).shape
+        (2,)
+    """
     return zeros_like(x, dtype, device=device)
 
 
@@ -180,7 +257,17 @@ def arange(
     *,
     device: DeviceLike = None,
 ) -> Tensor:
-    """The numbers from `start` up to but not including `stop`, `step` apart. One argument is the stop."""
+    """The numbers from `start` up to but not including `stop`, `step` apart. A lone argument is the stop.
+
+    The three give the shape, so they cannot be traced tensors. By default the dtype is int64 if all are ints,
+    and else the default float.
+
+    Example:
+        >>> ag.arange(3)
+        Tensor([0, 1, 2], dtype=int64)
+        >>> ag.arange(1, 2, 0.25)
+        Tensor([1.  , 1.25, 1.5 , 1.75], dtype=float32)
+    """
     start, stop = (0, start) if stop is None else (start, stop)
     if not all(isinstance(x, int | float) for x in (start, stop, step)):
         raise TypeError(f"needs numbers, not {start!r}, {stop!r} and {step!r}")
@@ -212,7 +299,22 @@ def linspace(
     device: DeviceLike = None,
     endpoint: bool = True,
 ) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`, along a new first axis."""
+    """`num` evenly spaced numbers from `start` to `stop`.
+
+    Args:
+        start: The first number. If it or `stop` is a tensor, they broadcast, and the numbers lie along a new
+            first axis.
+        stop: The last number.
+        num: How many numbers there are.
+        dtype: By default that of `start` and `stop`, or the default float for integers. An integer dtype
+            rounds the numbers down.
+        device: The device of the result.
+        endpoint: If False, the numbers end one step short of `stop`.
+
+    Example:
+        >>> ag.linspace(0, 1, 5)
+        Tensor([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
     (count,), given = as_shape(as_int(num, "num")), common_dtype(start, stop)
     wide = c128 if given.is_complex else f64
     first, last, intervals = as_tensor(start, wide), as_tensor(stop, wide), max(1, count - bool(endpoint))
@@ -223,7 +325,7 @@ def linspace(
 
 
 def _diagonals(shape: tuple[int, ...]) -> Tensor:
-    """Each element's column less its row."""
+    """For each element of the last two axes, the number of its diagonal: its column minus its row."""
     if len(shape) < 2:
         raise ValueError(f"needs at least two axes, not the shape {shape}")
     return traced(ops.iota(shape=shape[-2:], steps=(-1, 1)))
@@ -239,18 +341,47 @@ def eye(
     *,
     device: DeviceLike = None,
 ) -> Tensor:
-    """A matrix with ones on the diagonal `k` places above the main one, and zeros elsewhere."""
+    """A matrix with ones on a diagonal, and zeros elsewhere.
+
+    Args:
+        n_rows: The number of rows.
+        n_cols: The number of columns. By default the matrix is square.
+        k: The diagonal: 0 is the main one, and positive numbers are above it.
+        dtype: By default, the default float.
+        device: The device of the result.
+
+    Example:
+        >>> ag.eye(2, 3, k=1)
+        Tensor([[0., 1., 0.],
+                [0., 0., 1.]], dtype=float32)
+    """
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return as_tensor(_diagonals(shape) == as_int(k, "k"), _chosen(dtype, device))
 
 
 @op
 def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
-    """`x` with zeros above the diagonal `k` of its last two axes."""
+    """The lower triangle: `x` with zeros above the diagonal `k` of its last two axes.
+
+    0 is the main diagonal, and positive numbers are above it. Unlike NumPy's, it takes no vector.
+
+    Example:
+        >>> ag.tril([[1, 2], [3, 4]])
+        Tensor([[1, 0],
+                [3, 4]], dtype=int64)
+    """
     return elementwise.where(_diagonals(shape_of(x)) <= as_int(k, "k"), x, False)
 
 
 @op
 def triu(x: ArrayLike, /, k: int = 0) -> Tensor:
-    """`x` with zeros below the diagonal `k` of its last two axes."""
+    """The upper triangle: `x` with zeros below the diagonal `k` of its last two axes.
+
+    0 is the main diagonal, and positive numbers are above it. Unlike NumPy's, it takes no vector.
+
+    Example:
+        >>> ag.triu([[1, 2], [3, 4]])
+        Tensor([[1, 2],
+                [0, 4]], dtype=int64)
+    """
     return elementwise.where(_diagonals(shape_of(x)) >= as_int(k, "k"), x, False)

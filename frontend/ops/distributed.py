@@ -1,4 +1,9 @@
-"""Collectives on trees. The leaves travel in buckets, so that many small tensors cost few messages."""
+"""The functions of `ag.distributed`: collectives on trees of tensors.
+
+The leaves of a tree are concatenated into buckets, with one collective primitive for each bucket, so that
+many small tensors cost few messages. runtime/distributed/ talks to MPI. The examples here show a job of one
+rank.
+"""
 
 from __future__ import annotations
 
@@ -29,28 +34,50 @@ _REDUCTIONS = {
 
 
 def init() -> None:
-    """Join the job that `mpiexec` or `srun` started, or with no launcher be its one rank.
+    """Join the job that `mpiexec` or `srun` started. With no launcher, the process is a job of one rank.
 
-    From then on, a failure of this rank ends the job. Calling it again does nothing, and any other function
+    From then on, a failure of this rank ends the job. Calling it again does nothing, and every other function
     of `ag.distributed` calls it first.
+
+    Example:
+        >>> ag.distributed.init()
     """
     job()
 
 
 def rank() -> int:
-    """The number of this process in the job, from 0."""
+    """The number of this process in the job, from 0.
+
+    Example:
+        >>> ag.distributed.rank()  # with no launcher
+        0
+    """
     return job().rank
 
 
 def size() -> int:
-    """How many ranks the job has."""
+    """How many ranks the job has.
+
+    Example:
+        >>> ag.distributed.size()  # with no launcher
+        1
+    """
     return job().size
 
 
 def all_reduce(x: Any, op: Literal["sum", "mean", "max", "min"] = "sum") -> Any:
     """Each tensor in the tree `x`, combined element by element with those of the other ranks.
 
-    All ranks get the same bits. Dtypes stay, but a sum counts bools in int64, and a mean is a float.
+    Every rank must call it, and all get the same bits.
+
+    Args:
+        x: A tensor or a tree of them, with the same structure, dtypes and shapes on every rank.
+        op: "sum", "mean", "max" or "min". Dtypes are kept, except that a sum of bools is int64, and a mean of
+            integers or bools is the default float.
+
+    Example:
+        >>> ag.distributed.all_reduce({"loss": ag.asarray(2.0)}, "mean")  # with one rank
+        {'loss': Tensor(2., dtype=float32)}
     """
     if not isinstance(op, str) or op not in _REDUCTIONS:
         raise ValueError(
@@ -60,14 +87,28 @@ def all_reduce(x: Any, op: Literal["sum", "mean", "max", "min"] = "sum") -> Any:
 
 
 def all_gather(x: Any) -> Any:
-    """Each tensor in the tree `x`, stacked with those of the other ranks: row `r` is that of rank `r`."""
+    """Each tensor in the tree `x`, stacked with those of the other ranks along a new first axis.
+
+    Row `r` comes from rank `r`. Every rank must call it, with the same structure, dtypes and shapes.
+
+    Example:
+        >>> ag.distributed.all_gather(ag.asarray([1, 2]))  # with one rank
+        Tensor([[1, 2]], dtype=int64)
+    """
     return _on_tree("all_gather", _all_gather, x)
 
 
 def broadcast(x: Any, root: int = 0, *, src: int | None = None) -> Any:
-    """The tree `x` of the rank `root`. The others pass one with the same dtypes and shapes.
+    """The tree `x` of one rank, on every rank.
 
-    `src` is PyTorch's name for the root.
+    Args:
+        x: A tensor or a tree of them. The other ranks pass one with the same structure, dtypes and shapes.
+        root: The rank whose values are sent.
+        src: PyTorch's name for `root`.
+
+    Example:
+        >>> ag.distributed.broadcast(ag.asarray([1, 2]), root=0)
+        Tensor([1, 2], dtype=int64)
     """
     try:
         if src is not None and root not in (0, src):
@@ -80,7 +121,11 @@ def broadcast(x: Any, root: int = 0, *, src: int | None = None) -> Any:
 
 
 def barrier() -> None:
-    """Wait until every rank has got here. Like any op, in async mode it holds up only the queue."""
+    """Wait until every rank has called it. In async mode the queue of ops waits, and the caller does not.
+
+    Example:
+        >>> ag.distributed.barrier()
+    """
     init()
     _barrier()
 
@@ -95,7 +140,7 @@ def _on_tree(name: str, op: Callable[..., Sequence[Tensor]], x: Any, *options: o
 
 
 def _label(structure: tree.Structure, tensors: Sequence[Array]) -> str:
-    """Trees that differ can fill equal buckets, so the ranks compare this too."""
+    """A description of the tree, which the ranks compare: different trees could fill equal buckets."""
     text = _outline(structure, iter(tensors))
     if len(text) <= MAX_LABEL:
         return text
@@ -117,16 +162,16 @@ def _outline(structure: tree.Structure, tensors: Iterator[Array]) -> str:
 
 
 def _key(key: object) -> str:
-    """The text of any other object may hold its address or its value, which are each rank's own."""
+    """A dict's key as text that is the same on every rank. An arbitrary `repr` could hold an address."""
     if isinstance(key, tuple):
         return f"({', '.join(map(_key, key))})"
     return repr(key) if isinstance(key, str | bytes | int | float) else type(key).__name__
 
 
 def _buckets(values: Sequence[Value]) -> list[list[int]]:
-    """The numbers of the values, in groups of one dtype."""
+    """The indices of the values, in groups of one dtype and of at most `BUCKET_BYTES`, or alone."""
     buckets: list[list[int]] = []
-    filling: dict[DType, tuple[list[int], int]] = {}  # the latest of each dtype, and its bytes
+    filling: dict[DType, tuple[list[int], int]] = {}  # each dtype's open bucket, and its bytes
     for number, x in enumerate(values):
         bucket, used = filling.get(x.dtype, ([], 0))
         if not bucket or used + x.type.nbytes > BUCKET_BYTES:
@@ -139,7 +184,9 @@ def _buckets(values: Sequence[Value]) -> list[list[int]]:
 
 
 def _in_buckets(collective: ops.Collective, values: Sequence[Value], **attrs: Any) -> list[Tensor]:
-    if not values:  # Another rank may have some, and must not take this one's next collective for this.
+    """Emit one collective for each bucket, on its values concatenated, and split the results."""
+    # An empty tree takes part too, or another rank's tensors would meet this rank's next collective.
+    if not values:
         ops.barrier.emit(label=attrs["label"])
     results: dict[int, Value] = {}
     for bucket in _buckets(values):

@@ -1,4 +1,4 @@
-"""Questions about dtypes."""
+"""The Array API's functions on dtypes: their limits, kinds and promotion. They are plain Python, not ops."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from agog.ir.dtypes import BY_NAME, DType, bf16, boolean
 
 
 class FloatInfo(NamedTuple):
+    """The result of `finfo`. `eps` is the gap between 1 and the next float, and `min` is `-max`."""
+
     bits: int
     eps: float
     max: float
@@ -24,6 +26,8 @@ class FloatInfo(NamedTuple):
 
 
 class IntegerInfo(NamedTuple):
+    """The result of `iinfo`."""
+
     bits: int
     max: int
     min: int
@@ -35,7 +39,19 @@ def _dtype_of(x: Any) -> DType:
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """The limits of a float dtype, or of a tensor's. A complex dtype has those of its parts."""
+    """The limits of a float dtype, or of a tensor's. A complex dtype has those of its parts.
+
+    Returns:
+        A named tuple of `bits`, `eps`, `max`, `min`, `smallest_normal` and `dtype`. The limits are Python
+        floats.
+
+    Raises:
+        ValueError: For an integer dtype or bool.
+
+    Example:
+        >>> ag.finfo(ag.float16).max
+        65504.0
+    """
     dtype = _dtype_of(type).part
     if not dtype.is_float:
         raise located(ValueError(f"needs a float dtype, not {dtype}"), "finfo")
@@ -48,7 +64,18 @@ def finfo(type: Any, /) -> FloatInfo:
 
 
 def iinfo(type: Any, /) -> IntegerInfo:
-    """The limits of an integer dtype, or of a tensor's."""
+    """The limits of an integer dtype, or of a tensor's.
+
+    Returns:
+        A named tuple of `bits`, `max`, `min` and `dtype`.
+
+    Raises:
+        ValueError: For any other dtype.
+
+    Example:
+        >>> ag.iinfo(ag.int8).min
+        -128
+    """
     dtype = _dtype_of(type)
     if not dtype.is_integer:
         raise located(ValueError(f"needs an integer dtype, not {dtype}"), "iinfo")
@@ -68,7 +95,17 @@ _KINDS = {
 
 
 def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
-    """Whether a dtype is this one, or is of a kind such as "real floating". In a tuple, any will do."""
+    """Whether a dtype is of some kind.
+
+    Args:
+        dtype: The dtype to test.
+        kind: A dtype; or "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex
+            floating" or "numeric"; or a tuple of these, of which any may match.
+
+    Example:
+        >>> ag.isdtype(ag.uint8, "integral")
+        True
+    """
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if not isinstance(kind, str) or kind in BY_NAME:
@@ -79,14 +116,30 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
 
 
 def can_cast(from_: Any, to: DTypeLike, /) -> bool:
-    """Whether a dtype, or a tensor's, promotes to `to` within its kind, so that no value changes."""
+    """Whether `to` holds every value of a dtype, or of a tensor's, and is of the same kind.
+
+    The kinds are bool, integers, and floats with complex numbers. So an integer never casts to a float, as it
+    can in NumPy.
+
+    Example:
+        >>> ag.can_cast(ag.uint8, ag.int16), ag.can_cast(ag.int8, ag.float32)
+        (True, False)
+    """
     source, target = _dtype_of(from_), as_dtype(to)
     groups = {{"u": "i", "c": "f"}.get(dtype.kind, dtype.kind) for dtype in (source, target)}
     return len(groups) == 1 and promote_types(source, target) is target
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype to which these tensors, dtypes and Python numbers promote."""
+    """The dtype to which these tensors, dtypes and Python numbers promote.
+
+    A Python number takes the dtype of the rest, unless it is of a higher kind. An integer dtype with a float
+    one gives that float, where NumPy may give a wider one.
+
+    Example:
+        >>> ag.result_type(ag.int8, 1), ag.result_type(ag.int64, ag.float32)
+        (int8, float32)
+    """
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one tensor or dtype")
     dtype, numbers = boolean, [x for x in arrays_and_dtypes if type(x) in (bool, int, float, complex)]

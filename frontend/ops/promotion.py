@@ -1,4 +1,10 @@
-"""Type promotion and broadcasting: how the operands of an op become values of one type."""
+"""Type promotion, broadcasting and argument checks, for the bodies of ops.
+
+IR primitives are strict: the operands of an elementwise one have one dtype and one shape. The functions here
+convert what a user passes into that form. An operand is a tensor, a Python number, or a `Weak`: a Python
+number whose value is supplied at run time. Those that return a `Value` or a `Tensor` emit IR, and so need a
+trace.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +27,7 @@ REALS_ONLY = "this is not defined for complex numbers: take ag.real, ag.imag or 
 
 
 def promote_types(a: DType, b: DType) -> DType:
-    """The Array API's table. An integer or bool with a float gives that float."""
+    """The Array API's promotion table, extended: an integer or a bool with a float gives that float."""
     if a.is_inexact and b.is_inexact and (a.is_complex or b.is_complex):
         return promote_types(a.part, b.part).complex
     if a.is_half and b.is_half and a is not b:
@@ -35,6 +41,7 @@ def promote_types(a: DType, b: DType) -> DType:
 
 
 def kind_order(dtype: DType) -> int:
+    """The rank of a dtype's kind in promotion: bool, then integer, float and complex."""
     return _KIND_ORDER[dtype.kind]
 
 
@@ -50,7 +57,11 @@ def own_dtype(x: Any) -> DType:
 
 
 def common_dtype(*operands: Any) -> DType:
-    """A Python number counts only if it is of a higher kind than every tensor."""
+    """The dtype to which the operands promote.
+
+    Python numbers are weak: one counts only if it is of a higher kind than every tensor. So an int8 tensor
+    with `1` gives int8, and with `1.0` the default float.
+    """
     dtype = boolean
     for x in operands:
         if isinstance(x, Array):
@@ -61,14 +72,17 @@ def common_dtype(*operands: Any) -> DType:
 
 
 def with_number(dtype: DType, number: DType) -> DType:
-    """What a dtype becomes on meeting a Python number. A complex one leaves a float its precision."""
+    """The promotion of a dtype with a Python number, whose own dtype is `number`.
+
+    A complex number keeps a float's precision: float64 with `1j` gives complex128.
+    """
     if kind_order(number) <= kind_order(dtype):
         return dtype
     return dtype.complex if dtype.is_float else number
 
 
 def floating(dtype: DType) -> DType:
-    """The dtype in which a function of real numbers computes."""
+    """The result dtype of a function of real numbers: integers and bools become the default float."""
     if dtype.is_complex:
         raise TypeError(REALS_ONLY)
     return inexact(dtype)
@@ -80,7 +94,7 @@ def inexact(dtype: DType) -> DType:
 
 
 def as_value(x: Any, dtype: DType | None = None) -> Value:
-    """An operand as a value of the graph, in `dtype` or in its own."""
+    """An operand as an IR value, converted to `dtype` if one is given."""
     own = own_dtype(x)
     dtype = dtype or own
     if is_int(x) and dtype.is_integer and not fits(x, *dtype.limits):
@@ -99,6 +113,7 @@ def as_value(x: Any, dtype: DType | None = None) -> Value:
 
 
 def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
+    """As `as_value`, but wrapped in a traced tensor, which has operators and methods."""
     return traced(as_value(x, dtype))
 
 
@@ -133,7 +148,7 @@ def broadcast_value(value: Value, shape: Shape) -> Value:
 
 
 def aligned(dtype: DType, *operands: Any) -> list[Value]:
-    """The operands as values of this dtype and of one shape."""
+    """The operands converted to `dtype` and broadcast to one shape, for an elementwise primitive."""
     shape = common_shape(*map(shape_of, operands))
     return [ops.stretched(as_value(x, dtype), shape) for x in operands]
 
@@ -145,7 +160,7 @@ def as_int(x: Any, what: str) -> int:
 
 
 def as_items(x: Any) -> tuple[Any, ...]:
-    """One thing, or a list or tuple of them."""
+    """A list or a tuple as a tuple, and anything else as a tuple of one item."""
     return tuple(x) if isinstance(x, list | tuple) else (x,)
 
 
@@ -163,7 +178,7 @@ def as_axis(axis: Any, rank: int) -> int:
 
 
 def as_axes(axes: Any, rank: int) -> Shape:
-    """Axes counted from the first, in the order given. None is all of them."""
+    """The axes as non-negative numbers, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(rank))
     result = tuple([as_axis(axis, rank) for axis in as_items(axes)])

@@ -1,7 +1,11 @@
-"""Random numbers. Each element is Threefry of a key and the element's position, so a draw is the same
+"""The ops of `ag.random`, and `dropout`, on a counter-based generator.
+
+Each element of a draw is the Threefry hash of a key and the element's flat index. So a draw is the same
 eagerly and staged, and for any number of threads.
 
-A key is a uint64 scalar. The global stream is a Variable that holds the next key.
+A key is a uint64 scalar. The global stream is a Variable that holds the next key, and a draw from it adds 1.
+Each public function is a thin wrapper that passes either the stream or the caller's key to an op, so that the
+op sees the stream as an operand.
 """
 
 from __future__ import annotations
@@ -41,7 +45,8 @@ from agog.ir.types import Shape, TensorType, dense_strides
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE, CPU
 
-# Counters from these on are kept for splitting, for a second word per element, and for seeding.
+# A draw counts from 0. Separate ranges of counters start here: for `split`, for a second 64 bits of each
+# element, and for `key`.
 _SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
 
 _stream = Variable._holding(
@@ -50,7 +55,7 @@ _stream = Variable._holding(
 
 
 def bring_stream_home() -> None:
-    """The stream stays in the memory of the device that last drew from it."""
+    """Move the global stream to the CPU. It otherwise stays on the device that last drew from it."""
     migrate(_stream, CPU)
 
 
@@ -63,6 +68,7 @@ os.register_at_fork(before=_before_fork)
 
 
 def _source(key: Tensor | None) -> tuple[Any, bool]:
+    """The first two arguments of an op that draws: where its key comes from, and whether to advance that."""
     return (_stream, True) if key is None else (key, False)
 
 
@@ -77,6 +83,7 @@ def _take_key(source: Any, advances: bool) -> Value:
 
 
 def _bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
+    """64 random bits for each element of a shape, from the counters that start at `first`."""
     counters = ops.convert(ops.iota(shape=shape, steps=dense_strides(shape)), dtype=u64)
     return traced(ops.threefry(ops.stretched(key, shape), counters + first if first else counters))
 
@@ -97,7 +104,7 @@ def _float_dtype(dtype: DTypeLike | None) -> DType:
 
 
 def _index_dtype(dtype: DTypeLike | None, count: int) -> DType:
-    """A dtype for the numbers below `count`."""
+    """The dtype asked for, by default int64, checked to hold every whole number below `count`."""
     chosen = i64 if dtype is None else as_dtype(dtype)
     most = 2 / finfo(chosen).eps if chosen.is_half else math.inf if chosen.is_float else chosen.limits[1]
     if count - 1 > most:
@@ -123,7 +130,16 @@ def _filling(shape: ShapeLike | None, *parameters: Any) -> Shape:
 
 @op
 def key(n: ArrayLike) -> Tensor:
-    """A key made from an integer. A draw that is given a key leaves the global stream alone."""
+    """A key made from an integer seed. A key is a scalar uint64 tensor.
+
+    A function that is given `key=` leaves the global stream alone, and the same key always gives the same
+    numbers. To get other numbers, `split` it.
+
+    Example:
+        >>> key = ag.random.key(0)
+        >>> ag.random.uniform(key=key) == ag.random.uniform(key=key)
+        Tensor(True, dtype=bool)
+    """
     if not own_dtype(n).is_integer or shape_of(n):
         raise TypeError(f"a seed is one integer, not {own_dtype(n)} of shape {shape_of(n)}")
     wrapped = as_value(n % 2**64, u64) if isinstance(n, int) else as_value(as_tensor(n), u64)
@@ -132,22 +148,43 @@ def key(n: ArrayLike) -> Tensor:
 
 @op
 def split(key: ArrayLike, n: int = 2) -> Tensor:
-    """`n` new keys, independent of one another and of draws with `key`."""
+    """A vector of `n` new keys, which are independent of one another and of draws with `key`.
+
+    Example:
+        >>> first, second = ag.random.split(ag.random.key(0))
+        >>> ag.random.uniform(key=first) == ag.random.uniform(key=second)
+        Tensor(False, dtype=bool)
+    """
     return _bits(_take_key(key, False), as_shape([n]), _SPLIT)
 
 
 def seed(n: int) -> None:
-    """Restart the global stream. Until this is called, it starts from the system's entropy."""
+    """Restart the global stream from an integer. Until this is called, it starts from the system's entropy.
+
+    After the same seed, eager and staged code draw the same numbers. They are not NumPy's.
+
+    Example:
+        >>> ag.random.seed(0)
+        >>> first = ag.random.uniform()
+        >>> ag.random.seed(0)
+        >>> ag.random.uniform() == first
+        Tensor(True, dtype=bool)
+    """
     _stream.assign(key(n))
 
 
 def get_state() -> Tensor:
-    """The state of the global stream, for `set_state`."""
+    """The state of the global stream, for `set_state`. It is a tensor, so `ag.save` can store it.
+
+    Example:
+        >>> ag.random.get_state().dtype
+        uint64
+    """
     return _stream.value()
 
 
 def next_key() -> Tensor:
-    """The key with which the next draw from the global stream would be made, in place of that draw."""
+    """Advance the global stream as one draw would, and return the key that the draw would have used."""
     return _next_key(_stream)
 
 
@@ -157,7 +194,15 @@ def _next_key(stream: ArrayLike) -> Tensor:
 
 
 def set_state(state: ArrayLike) -> None:
-    """Return the global stream to a state from `get_state`."""
+    """Return the global stream to a state from `get_state`.
+
+    Example:
+        >>> state = ag.random.get_state()
+        >>> first = ag.random.uniform()
+        >>> ag.random.set_state(state)
+        >>> ag.random.uniform() == first
+        Tensor(True, dtype=bool)
+    """
     _set_state(_stream, state)
 
 
@@ -167,7 +212,17 @@ def _set_state(stream: ArrayLike, state: ArrayLike) -> None:
 
 
 def uniform(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
-    """Floats, uniform on [0, 1)."""
+    """Random floats, uniform on [0, 1). Unlike NumPy's, it takes no bounds: scale and shift the result.
+
+    Args:
+        shape: The shape of the result.
+        dtype: A real float dtype. By default, the default float.
+        key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Example:
+        >>> ag.random.uniform(3, key=ag.random.key(0))
+        Tensor([0.5336777 , 0.47956103, 0.31002158], dtype=float32)
+    """
     return _uniform(*_source(key), shape, dtype)
 
 
@@ -177,7 +232,14 @@ def _uniform(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLi
 
 
 def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
-    """Floats from the normal distribution with mean 0 and variance 1."""
+    """Random floats from the normal distribution with mean 0 and variance 1.
+
+    The arguments are those of `uniform`. For another mean or variance, scale and shift the result.
+
+    Example:
+        >>> ag.random.normal(3, key=ag.random.key(0)).numpy().round(2)
+        array([ 1.01, -0.29,  1.43], dtype=float32)
+    """
     return _normal(*_source(key), shape, dtype)
 
 
@@ -185,11 +247,11 @@ def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor
 def _normal(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
     chosen, drawing, sizes = _float_dtype(dtype), _take_key(source, advances), as_shape(shape)
     bits = _bits(drawing, sizes)
-    if chosen.wide is f32:  # 31 bits for the radius reach 6.6 standard deviations.
+    if chosen.wide is f32:  # With 31 bits for the radius, the tails reach 6.6 standard deviations.
         radius, angle = ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31, _fraction(bits << 32, f32)
     else:
         radius, angle = 1 - _fraction(bits, f64), _fraction(_bits(drawing, sizes, _SECOND), f64)
-    return as_tensor(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), chosen)  # Box and Muller's transform
+    return as_tensor(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), chosen)  # the Box-Muller transform
 
 
 def randint(
@@ -200,9 +262,23 @@ def randint(
     dtype: DTypeLike | None = None,
     key: Tensor | None = None,
 ) -> Tensor:
-    """Integers from `low` up to but not including `high`.
+    """Random integers, uniform from `low` up to but not including `high`.
 
     Bounds that are tensors are not checked: an empty range gives `low`, and what does not fit `dtype` wraps.
+
+    Args:
+        low: The least result, as an int or an integer tensor.
+        high: One more than the greatest result. Unlike in NumPy, it must be given.
+        shape: The shape of the result, to which the bounds broadcast. By default, their own.
+        dtype: An integer dtype, by default int64.
+        key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Raises:
+        ValueError: If the bounds are ints, and their range is empty or does not fit `dtype`.
+
+    Example:
+        >>> ag.random.randint(1, 7, 5, key=ag.random.key(0))
+        Tensor([4, 3, 2, 3, 1], dtype=int64)
     """
     if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
         chosen = i64 if dtype is None else as_dtype(dtype)
@@ -229,7 +305,7 @@ def _randint(
     if not (is_int(low) and is_int(high)):
         width = where(greater(high, low), width, 1)
     drawing, sizes = _take_key(source, advances), _filling(shape, low, high)
-    # A fraction of 128 bits times the width: with only 64, a wide range would favour some values.
+    # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
     upper, lower = _bits(drawing, sizes), _bits(drawing, sizes, _SECOND)
     carry = upper * width + _high_word(lower, width) < upper * width
     return as_tensor(where(width == 0, upper, _high_word(upper, width) + carry) + first, chosen)
@@ -242,7 +318,18 @@ def bernoulli(
     dtype: DTypeLike | None = None,
     key: Tensor | None = None,
 ) -> Tensor:
-    """Bools that are true with probability `p`."""
+    """Random bools, each of which is True with probability `p`.
+
+    Args:
+        p: A number from 0 to 1, or a tensor of them, which is not checked.
+        shape: The shape of the result, to which `p` broadcasts. By default, its own.
+        dtype: A dtype to convert the bools to.
+        key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Example:
+        >>> ag.random.bernoulli(0.5, 4, key=ag.random.key(0))
+        Tensor([False,  True,  True,  True], dtype=bool)
+    """
     if isinstance(p, int | float | np.floating) and not 0 <= p <= 1:
         raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "bernoulli")
     return _bernoulli(*_source(key), p, shape, dtype)
@@ -259,7 +346,15 @@ def _bernoulli(
 def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Tensor | None = None) -> Tensor:
     """`x` with each element zeroed with probability `p`, and the rest divided by `1 - p`.
 
-    Unless it is `training` and `p` is above 0, this is `x`, and nothing is drawn.
+    Args:
+        x: The tensor.
+        p: A number from 0 to 1, or a tensor of them that broadcasts to `x`.
+        training: If this is False, or `p` is the number 0, the result is `x` and nothing is drawn.
+        key: A key from `ag.random.key` or `ag.random.split`. By default it draws from the global stream.
+
+    Example:
+        >>> ag.nn.dropout(ag.ones(4), 0.5, key=ag.random.key(0))
+        Tensor([2., 0., 0., 0.], dtype=float32)
     """
     is_number = isinstance(p, int | float | np.floating)
     if is_number and not 0 <= p <= 1:  # type: ignore[operator]
@@ -277,21 +372,41 @@ def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> T
 
 
 def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
-    """For each row of `logits`, a class drawn with the probabilities `softmax(logits)`."""
+    """For each row of `logits`, a random class, drawn with the probabilities `softmax(logits)`.
+
+    Args:
+        logits: Unnormalised log-probabilities, of shape `(..., classes)`. The result has the shape `(...)`.
+        dtype: The dtype of the result, by default int64.
+        key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Example:
+        >>> ag.random.categorical([[0.0, -ag.inf], [-ag.inf, 0.0]], key=ag.random.key(0))
+        Tensor([0, 1], dtype=int64)
+    """
     return _categorical(*_source(key), logits, dtype)
 
 
 @named_op("categorical")
 def _categorical(source: ArrayLike, advances: bool, logits: ArrayLike, dtype: DTypeLike | None) -> Tensor:
     scores = as_floats(logits)
-    # The noise must be finite, or a class of probability 0 could win: keep clear of both 0 and 1.
+    # The Gumbel-max trick. `noise` is never 0 or 1: infinite noise could let a class of probability 0 win.
     bits = _bits(_take_key(source, advances), scores.shape)
     noise = ((bits >> 12).astype(i64).astype(f64) + 0.5) * 2.0**-52
     return as_tensor(argmax(scores - log(-log(noise)), -1), _index_dtype(dtype, scores.shape[-1]))
 
 
 def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
-    """The numbers below `n` in a random order. Given a tensor, its rows in a random order."""
+    """The numbers from 0 to `n - 1` in a random order, or a tensor shuffled along its first axis.
+
+    Args:
+        n: An int, or a tensor with at least one axis.
+        dtype: The dtype of the result. By default int64, or that of the tensor.
+        key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Example:
+        >>> ag.random.permutation(5, key=ag.random.key(0))
+        Tensor([4, 2, 3, 1, 0], dtype=int64)
+    """
     if isinstance(n, int | np.integer):
         return _permutation(*_source(key), int(n), dtype)
     rows = asarray(n, dtype)

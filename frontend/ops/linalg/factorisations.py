@@ -1,4 +1,8 @@
-"""Linear algebra that LAPACK computes, on the host. A matrix that is not finite gives NaN."""
+"""The ops of `ag.linalg` that have no generated kernel: SVD, QR, eigenvalues, determinants, least squares.
+
+Their primitives are host fallbacks: the plan calls NumPy, and so LAPACK, even for tensors on a GPU. A matrix
+that is not finite gives NaN, and raises nothing.
+"""
 
 from __future__ import annotations
 
@@ -26,27 +30,37 @@ from agog.ir.dtypes import DType
 
 
 class SVDResult(NamedTuple):
+    """The result of `svd`."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor
 
 
 class QRResult(NamedTuple):
+    """The result of `qr`."""
+
     Q: Tensor
     R: Tensor
 
 
 class EigResult(NamedTuple):
+    """The result of `eig` and of `eigh`."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class SlogdetResult(NamedTuple):
+    """The result of `slogdet`."""
+
     sign: Tensor
     logabsdet: Tensor
 
 
 class LstsqResult(NamedTuple):
+    """The result of `lstsq`."""
+
     solution: Tensor
     residuals: Tensor
     rank: Tensor
@@ -61,22 +75,56 @@ def _results(primitive: ops.HostFallback, x: ArrayLike, is_square: bool, **attrs
 
 @op
 def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
-    """`(U, S, Vh)` with `x == U @ diag(S) @ Vh` and `S` descending. With `full_matrices`, `U` and `Vh`
-    are square."""
+    """The singular value decomposition of each matrix: `x == U @ diag(S) @ Vh`.
+
+    The gradient through `U` and `Vh` is infinite or NaN where singular values repeat.
+
+    Args:
+        x: Matrices of shape `(..., M, N)`.
+        full_matrices: Whether `U` and `Vh` are square. If not, their shapes are `(..., M, K)` and
+            `(..., K, N)`, where `K = min(M, N)`.
+
+    Returns:
+        The named tuple `(U, S, Vh)`, with `S` in descending order.
+
+    Example:
+        >>> U, S, Vh = ag.linalg.svd([[0.0, 2.0], [3.0, 0.0]])
+        >>> S
+        Tensor([3., 2.], dtype=float32)
+    """
     check_flags(full_matrices=full_matrices)
     return SVDResult(*_results(ops.svd, x, False, full=full_matrices))
 
 
 @op
 def svdvals(x: ArrayLike, /) -> Tensor:
-    """The singular values, descending."""
+    """The singular values of each matrix, in descending order. The gradient is finite even if they repeat.
+
+    Example:
+        >>> ag.linalg.svdvals([[0.0, 2.0], [3.0, 0.0]])
+        Tensor([3., 2.], dtype=float32)
+    """
     return _results(ops.svdvals, x, False)[0]
 
 
 @op
 def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
-    """`(Q, R)` with `x == Q @ R`, orthonormal columns in `Q`, and `R` upper triangular. A "complete" `Q`
-    is square."""
+    """The QR factorisation of each matrix: `x == Q @ R`.
+
+    The gradient needs the first `K = min(M, N)` columns of `x` to be independent.
+
+    Args:
+        x: Matrices of shape `(..., M, N)`.
+        mode: With "reduced", `Q` has `K` columns. With "complete", it is square.
+
+    Returns:
+        The named tuple `(Q, R)`. `Q` has orthonormal columns, and `R` is upper triangular.
+
+    Example:
+        >>> Q, R = ag.linalg.qr([[3.0], [4.0]])
+        >>> Q.shape, abs(R).tolist()
+        ((2, 1), [[5.0]])
+    """
     if mode not in ("reduced", "complete"):
         raise ValueError(f"the mode is 'reduced' or 'complete', not {mode!r}")
     return QRResult(*_results(ops.qr, x, False, full=mode == "complete"))
@@ -84,42 +132,88 @@ def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> 
 
 @op
 def eigh(x: ArrayLike, /) -> EigResult:
-    """The ascending eigenvalues of the Hermitian part of `x`, and its eigenvectors as columns."""
+    """The eigenvalues and eigenvectors of each symmetric or Hermitian matrix.
+
+    It factors `(x + conj(x.mT)) / 2`, whereas NumPy reads one triangle. The gradient through the eigenvectors
+    is infinite or NaN where eigenvalues repeat.
+
+    Returns:
+        The named tuple `(eigenvalues, eigenvectors)`. The values ascend, and the vectors are columns.
+
+    Example:
+        >>> ag.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues
+        Tensor([1., 3.], dtype=float32)
+    """
     return EigResult(*_results(ops.eigh, x, True))
 
 
 @op
 def eigvalsh(x: ArrayLike, /) -> Tensor:
-    """The ascending eigenvalues of the Hermitian part of `x`."""
+    """The eigenvalues of `eigh`, without the vectors. The gradient is finite even if they repeat.
+
+    Example:
+        >>> ag.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]])
+        Tensor([1., 3.], dtype=float32)
+    """
     return _results(ops.eigvalsh, x, True)[0]
 
 
 @op
 def eig(x: ArrayLike, /) -> EigResult:
-    """The eigenvalues in no particular order, and eigenvectors of length 1 as columns. Both are complex."""
+    """The eigenvalues and right eigenvectors of each square matrix.
+
+    Both are always complex, even where NumPy's would be real. The gradient needs independent eigenvectors.
+
+    Returns:
+        The named tuple `(eigenvalues, eigenvectors)`. The values are in no particular order, and the vectors
+        are columns of length 1.
+
+    Example:
+        >>> ag.linalg.eig([[2.0, 1.0], [0.0, 3.0]]).eigenvalues
+        Tensor([2.+0.j, 3.+0.j], dtype=complex64)
+    """
     return EigResult(*_results(ops.eig, x, True))
 
 
 @op
 def eigvals(x: ArrayLike, /) -> Tensor:
-    """The complex eigenvalues, in the order of `eig`."""
-    return eig(x).eigenvalues  # Its gradient needs the vectors, and in the same order.
+    """The eigenvalues of `eig`, in the same order. They are always complex.
+
+    Example:
+        >>> ag.linalg.eigvals([[2.0, 1.0], [0.0, 3.0]])
+        Tensor([2.+0.j, 3.+0.j], dtype=complex64)
+    """
+    return eig(x).eigenvalues  # The gradient needs the eigenvectors, in the same order.
 
 
 @op
 def det(x: ArrayLike, /) -> Tensor:
-    """The determinant."""
+    """The determinant of each square matrix. Its first two derivatives are right at singular matrices too.
+
+    Example:
+        >>> ag.linalg.det([[1.0, 2.0], [3.0, 4.0]])
+        Tensor(-2., dtype=float32)
+    """
     return _results(ops.det, x, True)[0]
 
 
 @op
 def slogdet(x: ArrayLike, /) -> SlogdetResult:
-    """The determinant's sign, and the logarithm of its magnitude: 0 and -inf for a singular matrix."""
+    """The sign of each determinant and the logarithm of its magnitude, for where `det` would overflow.
+
+    Returns:
+        The named tuple `(sign, logabsdet)`. For a singular matrix they are 0 and -inf.
+
+    Example:
+        >>> sign, logabsdet = ag.linalg.slogdet([[1.0, 2.0], [3.0, 4.0]])
+        >>> sign.item(), round(logabsdet.item(), 3)
+        (-1.0, 0.693)
+    """
     return SlogdetResult(*_results(ops.slogdet, x, True))
 
 
 def _with_tolerances(x: ArrayLike, dtype: DType, rtol: ArrayLike | None) -> tuple[Value, Value]:
-    """The matrices, and one tolerance for each."""
+    """The matrices and their relative tolerances, broadcast to one batch shape."""
     a = as_matrices(x, dtype, is_square=False)
     if rtol is None:
         rtol = max(a.shape[-2:]) * finfo(a.dtype).eps
@@ -136,24 +230,55 @@ def _rank(values: Tensor, tolerances: Value) -> Tensor:
 
 @op
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
-    """The pseudo-inverse. A singular value up to `rtol` times the largest counts as zero; the default is
-    `max(M, N) * eps`."""
+    """The Moore-Penrose pseudo-inverse of each matrix. Its gradient takes the rank to stay the same.
+
+    Args:
+        x: Matrices of shape `(..., M, N)`.
+        rtol: Singular values up to this fraction of the largest count as 0. It is one number, or one for each
+            matrix. The default is `max(M, N) * eps`, where NumPy's is 1e-15.
+
+    Example:
+        >>> ag.linalg.pinv([[2.0, 0.0], [0.0, 0.0]]).tolist()
+        [[0.5, 0.0], [0.0, 0.0]]
+    """
     dtype = inexact(common_dtype(x))
     return rounded(traced(ops.pinv(*_with_tolerances(x, dtype, rtol))), dtype)
 
 
 @op
 def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
-    """How many singular values exceed `rtol` times the largest. The default is `max(M, N) * eps`."""
+    """The rank of each matrix: how many of its singular values exceed `rtol` times the largest.
+
+    `rtol` is as in `pinv`.
+
+    Example:
+        >>> ag.linalg.matrix_rank([[1.0, 2.0], [2.0, 4.0]])
+        Tensor(1, dtype=int64)
+    """
     a, tolerances = _with_tolerances(x, inexact(common_dtype(x)), rtol)
     return _rank(traced(ops.svdvals(a)), tolerances)
 
 
 @op
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqResult:
-    """The least `x` that minimises `|a @ x - b|`, each column's sum of squared residuals, and the rank and
-    singular values of `a`. `rcond` is the `rtol` of `pinv`, but a negative one means `eps`. `b` is a vector
-    only if it has one axis."""
+    """The least-squares solution of `a @ x == b`. If there are several, the one of least norm.
+
+    Unlike NumPy's, it takes batches, and gives the residuals whatever the rank.
+
+    Args:
+        a: Matrices of shape `(..., M, N)`.
+        b: One vector of shape `(M,)`, or matrices of shape `(..., M, K)`.
+        rcond: As `rtol` in `pinv`, but a negative one means `eps`.
+
+    Returns:
+        The named tuple `(solution, residuals, rank, singular_values)`. `residuals` has the sum of squared
+        errors for each column of `b`, and the last two describe `a`.
+
+    Example:
+        >>> fit = ag.linalg.lstsq([[1.0], [1.0]], [1.0, 3.0])
+        >>> fit.solution.numpy().round(3)
+        array([2.], dtype=float32)
+    """
     dtype, shape = inexact(common_dtype(a, b)), shape_of(b)
     matrices, tolerances = _with_tolerances(a, dtype, rcond)
     if rcond is not None:

@@ -1,4 +1,8 @@
-"""Linear algebra on the last two axes. Any others are a batch, and broadcast."""
+"""The ops of `ag.linalg` that run as generated kernels: Cholesky, solvers, inverses and simple products.
+
+Matrices are the last two axes. Any others are a batch, and broadcast. The ops that fall back to NumPy are in
+factorisations.py.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ from agog.ir.dtypes import DType
 
 
 def as_matrices(x: ArrayLike, dtype: DType, is_square: bool = True) -> Value:
-    """`x` as this dtype, and then as float32 if that is a half."""
+    """Check that `x` holds matrices, and convert it to `dtype`. float16 and bfloat16 are then upcast."""
     shape = shape_of(x)
     if len(shape) < 2 or (is_square and shape[-1] != shape[-2]):
         raise ValueError(f"needs {'square ' * is_square}matrices, not the shape {shape}")
@@ -37,7 +41,7 @@ def as_matrices(x: ArrayLike, dtype: DType, is_square: bool = True) -> Value:
 
 
 def rounded(x: Tensor, dtype: DType) -> Tensor:
-    """A result of an op on this dtype, as a half again if that was one."""
+    """Round a result back to `dtype`, if that is float16 or bfloat16 and so was upcast."""
     return as_tensor(x, dtype) if dtype.is_half and x.dtype.is_float else x
 
 
@@ -49,10 +53,18 @@ def check_flags(**flags: object) -> None:
 
 @op
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
-    """The lower triangular `L` with `L @ conj(L.mT) == x`, or with `upper` its conjugate transpose.
+    """The Cholesky factor of each positive definite matrix: the lower triangular `L` with `L @ L.mT == x`.
 
-    What is factored is the Hermitian part of `x`, so the gradient is Hermitian. A matrix that is not
-    positive definite gives NaN, and leaves the rest of its batch alone.
+    For complex numbers the transpose is conjugated. With `upper`, the result is that transpose of `L`.
+
+    It factors `(x + conj(x.mT)) / 2`, whereas NumPy reads one triangle, and so the gradient is Hermitian. A
+    matrix that is not positive definite gives NaN, where NumPy raises, and leaves the rest of its batch
+    alone.
+
+    Example:
+        >>> ag.linalg.cholesky([[4.0, 2.0], [2.0, 5.0]])
+        Tensor([[2., 0.],
+                [1., 2.]], dtype=float32)
     """
     check_flags(upper=upper)
     dtype = inexact(common_dtype(x))
@@ -63,7 +75,11 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
 def _solved(
     solver: Callable[[ops.Matrix, ops.Matrix], ops.Matrix], x1: ArrayLike, x2: ArrayLike, left: bool = True
 ) -> Tensor:
-    """Give `solver` one batch shape and a matrix for `x2`. Unless `left`, it gets both transposed."""
+    """Check and broadcast the operands of a linear system, and call `solver` on them.
+
+    `solver` gets two batches of matrices with one batch shape. Unless `left`, the system is `X @ x1 == x2`,
+    and it gets the transposes.
+    """
     dtype, shape = inexact(common_dtype(x1, x2)), shape_of(x2)
     a, b = as_matrices(x1, dtype), as_value(as_tensor(x2, dtype), dtype.wide)
     size, is_vector = a.shape[-1], len(shape) == 1
@@ -83,7 +99,8 @@ def _solved(
     a = a if left else ops.matrix_transpose(a)
     b = ops.reshaped(b, (size, 1)) if is_vector else b if left else ops.matrix_transpose(b)
     full = (*batch, size, b.shape[-1])
-    if math.prod(a.shape[:-2]) == 1:  # One wide system: one factorisation, and no sum for its gradient.
+    # With one matrix, fold the batch into the columns of `b`: one factorisation, and no sum in its gradient.
+    if math.prod(a.shape[:-2]) == 1:
         order = (len(batch), *range(len(batch)), len(batch) + 1)
         b = ops.transposed(ops.stretched(b, full), order)
         x = solution(ops.reshaped(a, (size, size)), ops.reshaped(b, (size, math.prod(b.shape[1:]))))
@@ -96,9 +113,19 @@ def _solved(
 
 @op
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The `x` with `x1 @ x == x2`, by LU with partial pivoting. `x2` is a vector only if it has one axis.
+    """The `x` with `x1 @ x == x2`, by LU factorisation with partial pivoting.
 
-    A matrix that is found to be singular gives infinities or NaN.
+    A zero pivot gives infinities or NaN, where NumPy raises. Rounding can hide that a matrix is singular, and
+    the result is then huge but finite.
+
+    Args:
+        x1: Square matrices of shape `(..., M, M)`.
+        x2: One vector of shape `(M,)`, or matrices of shape `(..., M, K)`. For a batch of vectors, pass
+            `x2[..., None]`.
+
+    Example:
+        >>> ag.linalg.solve([[2.0, 1.0], [0.0, 4.0]], [4.0, 8.0])
+        Tensor([1., 2.], dtype=float32)
     """
     return _solved(ops.Matrix.solve, x1, x2)
 
@@ -113,10 +140,19 @@ def solve_triangular(
     unitriangular: bool = False,
     lower: bool | None = None,
 ) -> Tensor:
-    """The `X` with `A @ X == B`, or unless `left` with `X @ A == B`. `B` is a vector only if it has one axis.
+    """The `X` with `A @ X == B`, for a triangular `A`. A zero on its diagonal gives infinities or NaN.
 
-    Give either `upper` or `lower`, to say which triangle of `A` is read. With `unitriangular`, the diagonal
-    is taken to be ones. A zero on it gives infinities or NaN.
+    Args:
+        A: Square matrices, of which only one triangle is read.
+        B: One vector, or matrices. It is a vector only if it has exactly one axis.
+        upper: Whether the upper triangle is read, as in PyTorch. Give either this or `lower`.
+        left: If False, it solves `X @ A == B`.
+        unitriangular: Whether to take the diagonal as ones, without reading it.
+        lower: Whether the lower triangle is read, as in SciPy.
+
+    Example:
+        >>> ag.linalg.solve_triangular([[2.0, 0.0], [1.0, 2.0]], [2.0, 3.0], lower=True)
+        Tensor([1., 1.], dtype=float32)
     """
     if (upper is None) == (lower is None):
         raise TypeError("needs exactly one of `upper` and `lower`, to say which triangle holds the matrix")
@@ -131,7 +167,13 @@ def solve_triangular(
 
 @op
 def inv(x: ArrayLike, /) -> Tensor:
-    """The inverse. A matrix that is found to be singular gives infinities or NaN."""
+    """The inverse of each square matrix. As in `solve`, a zero pivot gives infinities or NaN, and no error.
+
+    Example:
+        >>> ag.linalg.inv([[1.0, 2.0], [0.0, 2.0]])
+        Tensor([[ 1. , -1. ],
+                [ 0. ,  0.5]], dtype=float32)
+    """
     dtype = inexact(common_dtype(x))
     a = ops.Matrix.of(as_matrices(x, dtype))
     return rounded(traced(a.inverse().value(dtype)), dtype)
@@ -139,7 +181,13 @@ def inv(x: ArrayLike, /) -> Tensor:
 
 @op
 def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
-    """The product of `n` copies of `x`, or of `-n` of its inverse, by repeated squaring."""
+    """Each square matrix raised to the int `n`, by repeated squaring. A negative `n` inverts it first.
+
+    Example:
+        >>> ag.linalg.matrix_power([[1.0, 1.0], [0.0, 1.0]], 3)
+        Tensor([[1., 3.],
+                [0., 1.]], dtype=float32)
+    """
     count = as_int(n, "the exponent")
     dtype = inexact(common_dtype(x)) if count < 0 else common_dtype(x)
     square = traced(as_matrices(x, dtype))
@@ -154,7 +202,14 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
 
 @op
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
-    """The diagonal of the last two axes that lies `offset` places above the main one."""
+    """The diagonal of each matrix. A positive `offset` chooses one above the main diagonal.
+
+    The matrices are the last two axes, as in `np.linalg.diagonal`. `np.diagonal` takes the first two.
+
+    Example:
+        >>> ag.linalg.diagonal([[1, 2], [3, 4]])
+        Tensor([1, 4], dtype=int64)
+    """
     tensor, shift = as_tensor(x), as_int(offset, "the offset")
     if tensor.ndim < 2:
         raise ValueError(f"needs at least two axes, not the shape {tensor.shape}")
@@ -166,7 +221,15 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
 
 @op
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The matrix of the products of each element of the vector `x1` with each of the vector `x2`."""
+    """The outer product of two vectors: `result[i, j]` is `x1[i] * x2[j]`.
+
+    Unlike `np.outer`, it does not flatten other shapes.
+
+    Example:
+        >>> ag.linalg.outer([1, 2], [10, 20])
+        Tensor([[10, 20],
+                [20, 40]], dtype=int64)
+    """
     a, b = (as_tensor(x, common_dtype(x1, x2)) for x in (x1, x2))
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"needs two vectors, not the shapes {a.shape} and {b.shape}")
@@ -175,13 +238,23 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 @op
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
-    """The sum of a `diagonal`. Integers are summed in 64 bits unless `dtype` says otherwise."""
+    """The sum of each matrix's `diagonal`, on the last two axes. `dtype` is as in `ag.sum`.
+
+    Example:
+        >>> ag.linalg.trace([[1, 2], [3, 4]])
+        Tensor(5, dtype=int64)
+    """
     return sum(diagonal(x, offset=offset), -1, dtype=dtype)
 
 
 @op
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
-    """The cross products of the vectors along an axis, which has size 3 in both. Other axes broadcast."""
+    """The cross products of the vectors along an axis, which has size 3 in both. Other axes broadcast.
+
+    Example:
+        >>> ag.linalg.cross([1, 0, 0], [0, 1, 0])
+        Tensor([0, 0, 1], dtype=int64)
+    """
     a, b = (as_tensor(x, common_dtype(x1, x2)) for x in (x1, x2))
     if (along := as_int(axis, "an axis")) >= 0 and a.ndim != b.ndim:
         raise ValueError(f"the shapes {a.shape} and {b.shape} differ in rank, so the axis must be negative")

@@ -1,4 +1,4 @@
-"""Norms of vectors and of matrices. The gradient of each is 0 where it is 0."""
+"""Norms of vectors and of matrices, composed of other ops. Where a norm is 0, its gradient is 0."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:
-    """With a gradient of 0 at 0, where the slope may be infinite."""
+    """`x ** exponent`, with a gradient of 0 at 0, where the true slope may be infinite."""
     safe = where(x == 0, 1, x)
     return where(x == 0, 0 if exponent > 0 else math.inf, sqrt(safe) if exponent == 0.5 else safe**exponent)
 
@@ -42,8 +42,24 @@ def _vector_norm(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
 
 @op
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)` over these axes. An `ord` of ±inf gives the greatest or least
-    magnitude, and 0 counts the elements that are not zero."""
+    """The norm of vectors: `sum(abs(x) ** ord) ** (1 / ord)`.
+
+    Where the norm is 0, its gradient and its higher derivatives are 0. So the Hessian of
+    `vector_norm(x) ** 2` is wrong at 0: write `ag.sum(x * x)`.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes that make up a vector, or None for all of them.
+        keepdims: Whether those axes stay in the result, with size 1.
+        ord: The order. inf gives the greatest magnitude, -inf the least, and 0 the number of elements that
+            are not 0.
+
+    Example:
+        >>> ag.linalg.vector_norm([3.0, -4.0])
+        Tensor(5., dtype=float32)
+        >>> ag.linalg.vector_norm([3.0, -4.0], ord=1)
+        Tensor(7., dtype=float32)
+    """
     if not isinstance(ord, int | float) or math.isnan(ord):
         raise ValueError(f"the order of a vector's norm is a number, not {ord!r}")
     dtype = inexact(common_dtype(x))
@@ -52,15 +68,25 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
 
 @op
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: MatrixOrder = "fro") -> Tensor:
-    """By `ord`: "fro", the length of all the elements; "nuc", the sum of the singular values; ±2, the
-    greatest or least of those; ±1 and ±inf, the greatest or least sum of magnitudes in a column and in a row.
+    """The norm of each matrix, on the last two axes. Where it is 0, its gradient is 0.
+
+    Args:
+        x: The matrices.
+        keepdims: Whether the two axes stay in the result, with size 1.
+        ord: "fro" for the root of the sum of squares, "nuc" for the sum of the singular values, 2 for the
+            greatest singular value, 1 for the greatest sum of magnitudes in a column, or inf for that in a
+            row. -2, -1 and -inf give the least in place of the greatest.
+
+    Example:
+        >>> ag.linalg.matrix_norm([[1.0, 2.0], [2.0, 4.0]])
+        Tensor(5., dtype=float32)
     """
     dtype = inexact(common_dtype(x))
     a = traced(as_matrices(x, dtype, is_square=False))
     if ord == "fro":
         found = _vector_norm(a, (-2, -1), False, 2)
     elif ord == "nuc":
-        found = _vector_norm(svdvals(a), -1, False, 1)  # `abs` has slope 0 at 0.
+        found = _vector_norm(svdvals(a), -1, False, 1)  # Unlike a sum, it has gradient 0 at 0.
     elif isinstance(ord, int | float) and math.fabs(ord) in (1, 2, math.inf):
         sizes = svdvals(a) if ord in (2, -2) else sum(abs(a), -2 if ord in (1, -1) else -1)
         found = _vector_norm(sizes, -1, False, math.copysign(math.inf, ord))
@@ -71,8 +97,15 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: MatrixOrder = "
 
 @op
 def norm(x: ArrayLike, ord: MatrixOrder | None = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """NumPy's: `vector_norm` over one axis, or `matrix_norm` over two. With no `ord`, the length of all the
-    elements along any axes."""
+    """NumPy's `norm`: `vector_norm` over one axis, or `matrix_norm` over two.
+
+    `axis=None` means all the axes. With no `ord` there may be any number of them, and the result is the root
+    of the sum of squares.
+
+    Example:
+        >>> ag.linalg.norm([[3.0, 4.0], [0.0, 1.0]], axis=1)
+        Tensor([5., 1.], dtype=float32)
+    """
     tensor = as_tensor(x)
     axes = as_axes(axis, tensor.ndim)
     if ord is None or len(axes) == 1:

@@ -1,4 +1,8 @@
-"""Sums of products over labelled axes: `einsum` and `tensordot`."""
+"""Tensor contractions: `einsum` and `tensordot`.
+
+Both label the axes of their operands, and contract two operands at a time, in a greedy order. Each pair
+becomes one `matmul` between transposes and reshapes, or else an elementwise product and a sum.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +23,12 @@ from agog.ir.dtypes import boolean, i64
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
-Labels = Sequence[Hashable]  # letters; or for the axes of an ellipsis, their places from its end
+Labels = Sequence[Hashable]  # one for each axis: a letter, or within an ellipsis a negative index
 
 
 class _Term(NamedTuple):
+    """An operand or an intermediate result, with a label for each axis."""
+
     value: Value
     labels: Labels
 
@@ -46,7 +52,7 @@ class _Term(NamedTuple):
         return _Term(value, [label for label in self.labels if label in kept])
 
     def diagonal(self) -> _Term:
-        """With no label twice."""
+        """The term with each repeated label merged into one axis, by taking the diagonal, as in "ii->i"."""
         distinct = list(dict.fromkeys(self.labels))
         if len(distinct) == len(self.labels):
             return self
@@ -55,7 +61,10 @@ class _Term(NamedTuple):
 
 
 def _product(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
-    """Every label that only one of the terms has is kept."""
+    """Contract two terms, summing over their shared labels that are not `kept`.
+
+    A label that only one of them has must be among the `kept`.
+    """
     shared = [label for label in a.labels if label in b.labels]
     batch, depth = [x for x in shared if x in kept], [x for x in shared if x not in kept]
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
@@ -68,7 +77,11 @@ def _product(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
 
 
 def _contracted(terms: list[_Term], output: Labels) -> Tensor:
-    """Two terms at a time: of those that share a label, the two whose product most shrinks what is left."""
+    """Contract all the terms into a tensor with the `output` labels.
+
+    Each step prefers a pair that shares a label, then the pair whose result frees the most elements, and then
+    the one that takes the least work.
+    """
     dtype = terms[0].value.dtype
     sizes = {label: size for x in terms for label, size in zip(x.labels, x.value.shape, strict=True)}
 
@@ -82,7 +95,7 @@ def _contracted(terms: list[_Term], output: Labels) -> Tensor:
         )
         return a.isdisjoint(b), result - first - second, work
 
-    # Halves are rounded once, so only a lone product may take them as they are.
+    # float16 and bfloat16 must be rounded only once, so they are upcast unless there is just one contraction.
     is_lone = len(terms) == 2 and all(needed(at).issuperset(x.labels) for at, x in enumerate(terms))
     working = i64 if dtype is boolean else dtype if is_lone else dtype.wide
     terms = [
@@ -96,7 +109,7 @@ def _contracted(terms: list[_Term], output: Labels) -> Tensor:
 
 
 def _labels(text: str, spanned: int) -> list[Hashable]:
-    """Those of one part of the subscripts, whose ellipsis stands for this many axes."""
+    """The labels of one operand's subscripts, or the output's. An ellipsis stands for `spanned` axes."""
     before, dots, after = text.partition("...")
     if not set(before + after) <= set(_LETTERS):
         raise ValueError(f"the subscripts {text!r} must be letters, with at most one '...'")
@@ -114,7 +127,7 @@ def _term(text: str, x: Tensor) -> _Term:
 
 
 def _broadcast(terms: list[_Term]) -> list[_Term]:
-    """An axis of size 1 is dropped if its label has another size elsewhere."""
+    """Broadcast the terms, by dropping each axis of size 1 whose label has another size elsewhere."""
     sizes: dict[Hashable, int] = {}
     for term in terms:
         for label, size in zip(term.labels, term.value.shape, strict=True):
@@ -153,15 +166,29 @@ def _einsum(operands: Sequence[ArrayLike], subscripts: str) -> Tensor:
 
 
 def _spelt(labels: Any) -> str:
+    """Subscripts that were given as a list of ints, as letters."""
     if any(x is not ... and not 0 <= as_int(x, "a subscript") < len(_LETTERS) for x in labels):
         raise ValueError(f"a subscript must be from 0 to {len(_LETTERS) - 1}, unlike in {labels}")
     return "".join("..." if label is ... else _LETTERS[label] for label in labels)
 
 
 def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tensor:
-    """A sum of products in Einstein's notation, as in NumPy: `einsum("ij,jk->ik", a, b)` is `a @ b`.
+    """A sum of products in Einstein's notation, as in NumPy.
 
-    The order of the products is always chosen to keep them small, whatever `optimize` says.
+    Args:
+        subscripts: A letter for each axis of each operand, and optionally "->" and the letters of the result,
+            as in "ij,jk->ik". Letters that the result lacks are summed over, and "..." stands for axes that
+            broadcast. NumPy's other form works too, in which a list of ints follows each operand.
+        *operands: The tensors.
+        optimize: Ignored. Operands are always contracted two at a time, in a greedy order that keeps the
+            intermediate results small.
+
+    Example:
+        >>> a = ag.asarray([[1.0, 2.0], [3.0, 4.0]])
+        >>> ag.einsum("ij,j->i", a, [1.0, 1.0])
+        Tensor([3., 7.], dtype=float32)
+        >>> ag.einsum("ii", a)  # the trace
+        Tensor(5., dtype=float32)
     """
     if not isinstance(subscripts, str):  # Each operand is followed by a list of ints.
         items = [subscripts, *operands]
@@ -177,8 +204,21 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tenso
 
 @op
 def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[int | Sequence[int]] = 2) -> Tensor:
-    """The sum of products over pairs of axes: those in two lists, or this many of the last of `x1` and the
-    first of `x2`. The result has the other axes of `x1`, and then those of `x2`."""
+    """The sum of products over pairs of axes, as in NumPy.
+
+    Args:
+        x1: The first tensor.
+        x2: The second tensor.
+        axes: A number `n`, to pair the last `n` axes of `x1` with the first `n` of `x2`. Or two lists of
+            axes, one for each tensor.
+
+    Returns:
+        A tensor with the unpaired axes of `x1`, and then those of `x2`.
+
+    Example:
+        >>> ag.tensordot(ag.ones((2, 3)), ag.ones((3, 4)), axes=1).shape
+        (2, 4)
+    """
     a, b = (as_value(x, common_dtype(x1, x2)) for x in (x1, x2))
     if not isinstance(axes, Sequence):
         if not 0 <= (count := as_int(axes, "axes")) <= min(len(a.shape), len(b.shape)):

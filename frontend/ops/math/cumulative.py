@@ -1,4 +1,8 @@
-"""Running totals, and `diff`. Integers accumulate in 64 bits unless `dtype` says otherwise."""
+"""Cumulative sums and products (prefix scans), and `diff`.
+
+The two primitives take only real numbers. A complex sum scans each part, and a complex product is unrolled
+into elementwise multiplications.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,11 @@ from agog.ir.types import TensorType
 
 
 def _complex_products(z: Value, axis: int) -> Value:
-    """The running product of pairs of neighbours gives every other result, and one more factor the rest."""
+    """The cumulative product of complex numbers, as a recursive parallel scan.
+
+    Scanning the products of adjacent pairs gives the results at odd indices. Each result at an even index is
+    then the one before it times one more element.
+    """
     half, rest = z.shape[axis] // 2, (z.shape[axis] - 1) // 2
     if not half:
         return z
@@ -47,7 +55,18 @@ def _accumulate(primitive: ops.CustomKernel, value: Value, axis: int | None, ini
 def cumulative_sum(
     x: ArrayLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Tensor:
-    """The running sum along an axis, which a vector need not name. `include_initial` puts a 0 first."""
+    """The cumulative sum along an axis.
+
+    Args:
+        x: The tensor to accumulate.
+        axis: The axis. It may be left out only if `x` has at most one; `cumsum` flattens instead.
+        dtype: As in `sum`: by default integers accumulate in 64 bits.
+        include_initial: Whether the result starts with a 0, and so is one longer.
+
+    Example:
+        >>> ag.cumulative_sum([1, 2, 3], include_initial=True)
+        Tensor([0, 1, 3, 6], dtype=int64)
+    """
     return _accumulate(ops.cumulative_sum, widened(x, dtype), axis, 0 if include_initial else None)
 
 
@@ -55,19 +74,36 @@ def cumulative_sum(
 def cumulative_prod(
     x: ArrayLike, /, axis: int | None = None, *, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Tensor:
-    """The running product along an axis, which a vector need not name. `include_initial` puts a 1 first."""
+    """The cumulative product along an axis.
+
+    The arguments are those of `cumulative_sum`, but `include_initial` starts the result with a 1.
+
+    Example:
+        >>> ag.cumulative_prod([2, 3, 4], include_initial=True)
+        Tensor([ 1,  2,  6, 24], dtype=int64)
+    """
     return _accumulate(ops.cumulative_prod, widened(x, dtype), axis, 1 if include_initial else None)
 
 
 @op
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-    """The running sum along an axis. With no axis, that of the flattened `a`."""
+    """NumPy's `cumsum`: the cumulative sum along an axis, or with no axis that of the flattened `a`.
+
+    Example:
+        >>> ag.cumsum([[1, 2], [3, 4]])
+        Tensor([ 1,  3,  6, 10], dtype=int64)
+    """
     return cumulative_sum(as_tensor(a).reshape(-1) if axis is None else a, axis, dtype=dtype)
 
 
 @op
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-    """The running product along an axis. With no axis, that of the flattened `a`."""
+    """NumPy's `cumprod`: the cumulative product along an axis, or with no axis that of the flattened `a`.
+
+    Example:
+        >>> ag.cumprod([[1, 2], [3, 4]])
+        Tensor([ 1,  2,  6, 24], dtype=int64)
+    """
     return cumulative_prod(as_tensor(a).reshape(-1) if axis is None else a, axis, dtype=dtype)
 
 
@@ -81,9 +117,20 @@ def diff(
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
 ) -> Tensor:
-    """Each element less the one before it along an axis, `n` times over. For bools, whether they differ.
+    """The differences of neighbours along an axis: `x[i + 1] - x[i]`. For bools, whether they differ.
 
-    First `prepend` and `append`, which may be single numbers, are joined to the ends of that axis.
+    Args:
+        x: The tensor.
+        axis: The axis. It is the second argument here, where NumPy has `n`.
+        n: How many times to take differences.
+        prepend: A tensor or a number to join to the start of the axis first.
+        append: The same, for its end.
+
+    Example:
+        >>> ag.diff([1, 4, 9, 16])
+        Tensor([3, 5, 7], dtype=int64)
+        >>> ag.diff([1, 4, 9, 16], n=2)
+        Tensor([2, 2], dtype=int64)
     """
     given = [part for part in (prepend, x, append) if part is not None]
     tensor, dtype = as_tensor(x), common_dtype(*given)

@@ -1,4 +1,8 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""Elementwise arithmetic, rounding, comparisons, logic and casts.
+
+Most ops here promote and broadcast their operands, and emit one primitive. Tensors' operators call them
+(dispatch/operators.py).
+"""
 
 from __future__ import annotations
 
@@ -35,15 +39,17 @@ MAX_MULTIPLIED = 16  # Up to this exponent a complex power is a product, so that
 
 
 def _apply(primitive: Primitive, *operands: Any) -> Tensor:
+    """Emit a primitive on the operands, promoted and broadcast."""
     return traced(primitive(*aligned(common_dtype(*operands), *operands)))
 
 
 def on_floats(primitive: Primitive, *operands: Any) -> Tensor:
+    """As `_apply`, but integers and bools become the default float."""
     return traced(primitive(*aligned(inexact(common_dtype(*operands)), *operands)))
 
 
 def _on_numbers(primitive: Primitive, *operands: Any) -> Tensor:
-    """Bools count as int8, as in NumPy."""
+    """As `_apply`, but bools become int8, as in NumPy."""
     dtype = common_dtype(*operands)
     return traced(primitive(*aligned(i8 if dtype is boolean else dtype, *operands)))
 
@@ -57,7 +63,10 @@ def _is_mixed(x1: Any, x2: Any) -> bool:
 
 
 def _mixed(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
-    """Arithmetic on a complex and a real operand. A zero for the missing part would make NaN of inf."""
+    """Arithmetic on one complex and one real operand, part by part.
+
+    Promoting the real one would give it an imaginary part of 0, and `0 * inf` is NaN.
+    """
     dtype, shape = common_dtype(x1, x2), common_shape(shape_of(x1), shape_of(x2))
     is_left = own_dtype(x1).is_complex
     z, other = (x1, x2) if is_left else (x2, x1)
@@ -90,7 +99,11 @@ def _require_bits(*operands: Any) -> None:
 
 
 def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
-    """Where promotion would lose part of an integer, compare in a way that does not."""
+    """Emit a comparison that is exact even where promotion would round or wrap an integer.
+
+    Those cases are a Python int outside the tensor's dtype, uint64 against a signed dtype, and integers
+    against a Python float.
+    """
     dtype, operands = common_dtype(x1, x2), (x1, x2)
     tensors = [x.dtype for x in operands if isinstance(x, Array)]
     if dtype.is_integer and tensors:
@@ -111,6 +124,7 @@ def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
 
 
 def _mirrored(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
+    """`_compare` with its operands swapped, since the IR has only `less` and `less_equal`."""
     common_shape(shape_of(x1), shape_of(x2))  # so that an error has the shapes in the caller's order
     return _compare(primitive, x2, x1)
 
@@ -121,7 +135,17 @@ def _rounded(primitive: Primitive, x: Any) -> Tensor:
 
 @op
 def identity(x: ArrayLike, /) -> Tensor:
-    """A new tensor with the value of `x`. It shares the memory."""
+    """A new tensor with the value of `x`, which shares its memory. Unlike NumPy's, this is not `eye`.
+
+    Given a Variable, it takes a snapshot that later writes leave alone.
+
+    Example:
+        >>> v = ag.Variable([1, 2])
+        >>> before = ag.identity(v)
+        >>> v[0] = 9
+        >>> before
+        Tensor([1, 2], dtype=int64)
+    """
     value = as_value(x)
     return traced(ops.reshape(value, shape=value.shape))
 
@@ -141,7 +165,12 @@ def to_device(x: ArrayLike, device: Device | str, /) -> Tensor:
 
 @op
 def stop_gradient(x: ArrayLike, /) -> Tensor:
-    """The value of `x`, through which no gradient flows."""
+    """The value of `x`, which differentiation treats as a constant.
+
+    Example:
+        >>> ag.grad(lambda x: x * ag.stop_gradient(x))(ag.asarray(3.0))
+        Tensor(3., dtype=float32)
+    """
     return _apply(ops.stop_gradient, x)
 
 
@@ -149,7 +178,24 @@ def stop_gradient(x: ArrayLike, /) -> Tensor:
 def astype(
     x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Tensor:
-    """`x` converted to `dtype`. A float saturates at an integer's limits, and NaN becomes 0."""
+    """`x` converted to `dtype`.
+
+    A float that becomes an integer is truncated towards 0 and saturates at the integer's limits, and NaN
+    becomes 0. NumPy leaves the last two cases undefined.
+
+    Args:
+        x: The tensor to convert.
+        dtype: The dtype of the result.
+        copy: If False, and `x` has this dtype already, the result shares its memory.
+        device: The device of the result.
+
+    Raises:
+        TypeError: If `x` is complex and `dtype` is an integer or a real float. Take `ag.real` first.
+
+    Example:
+        >>> ag.astype([-1.7, 300.0, ag.nan], ag.int8)
+        Tensor([ -1, 127,   0], dtype=int8)
+    """
     ask_for(device)
     chosen = as_dtype(dtype)
     return _apply(ops.copy, x) if copy and chosen is own_dtype(x) else as_tensor(x, chosen)
@@ -157,7 +203,12 @@ def astype(
 
 @op
 def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 + x2`."""
+    """`x1 + x2`. Integers wrap on overflow, and bools give their logical or.
+
+    Example:
+        >>> ag.add([1, 2], 10)
+        Tensor([11, 12], dtype=int64)
+    """
     if _is_mixed(x1, x2):
         return _mixed(ops.add, x1, x2)
     return _apply(ops.bitwise_or if common_dtype(x1, x2) is boolean else ops.add, x1, x2)
@@ -165,14 +216,24 @@ def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 @op
 def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 - x2`."""
+    """`x1 - x2`. As in NumPy, two bools are a TypeError.
+
+    Example:
+        >>> ag.subtract([1, 2], 10)
+        Tensor([-9, -8], dtype=int64)
+    """
     _require_numbers(x1, x2)
     return (_mixed if _is_mixed(x1, x2) else _apply)(ops.subtract, x1, x2)
 
 
 @op
 def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 * x2`."""
+    """`x1 * x2`. Integers wrap on overflow, and bools give their logical and.
+
+    Example:
+        >>> ag.multiply([1, 2], 10)
+        Tensor([10, 20], dtype=int64)
+    """
     if _is_mixed(x1, x2):
         return _mixed(ops.multiply, x1, x2)
     return _apply(ops.bitwise_and if common_dtype(x1, x2) is boolean else ops.multiply, x1, x2)
@@ -180,7 +241,12 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 @op
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 / x2`. Integers give the default float."""
+    """`x1 / x2`. Integers give the default float, where NumPy gives float64.
+
+    Example:
+        >>> ag.divide([1, 2], 4)
+        Tensor([0.25, 0.5 ], dtype=float32)
+    """
     if _is_mixed(x1, x2) and own_dtype(x1).is_complex:
         return _mixed(ops.divide, x1, x2)
     return on_floats(ops.divide, x1, x2)
@@ -188,13 +254,23 @@ def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 @op
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 // x2`, rounded down. An integer divided by 0 gives 0."""
+    """`x1 // x2`: the quotient, rounded down. An integer divided by 0 gives 0. Its gradient is 0.
+
+    Example:
+        >>> ag.floor_divide([7, -7], 2)
+        Tensor([ 3, -4], dtype=int64)
+    """
     return _on_numbers(ops.floor_divide, x1, x2)
 
 
 @op
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 % x2`, with the sign of `x2`. For integers, `x % 0` is 0."""
+    """`x1 % x2`, with the sign of `x2`. For integers, `x % 0` is 0.
+
+    Example:
+        >>> ag.remainder([7, -7], 3)
+        Tensor([1, 2], dtype=int64)
+    """
     return _on_numbers(ops.remainder, x1, x2)
 
 
@@ -208,7 +284,18 @@ def _whole_power(x: Tensor, n: int) -> Tensor:
 
 @op
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 ** x2`. An integer raised to a tensor of negative integers is truncated towards 0."""
+    """`x1 ** x2`. It is NumPy's `power`.
+
+    An integer raised to a tensor of negative integers is truncated towards 0, where NumPy raises. At a base
+    of 0 the gradient is the true derivative, where that is finite.
+
+    Raises:
+        ValueError: If the base is an integer and the exponent is a negative Python int.
+
+    Example:
+        >>> ag.pow([2, 3], 2)
+        Tensor([4, 9], dtype=int64)
+    """
     dtype = common_dtype(x1, x2)
     if not dtype.is_inexact and is_int(x2) and fits(x2, -math.inf, -1):
         raise ValueError("an integer cannot be raised to a negative power: make the base a float")
@@ -230,27 +317,42 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         if dtype.is_float and equals(x2, -1):
             return 1 / x
         if dtype.is_float and equals(x2, 0.5):
-            return where(x == -math.inf, math.inf, sqrt(x) + 0.0)  # the two cases in which pow is not sqrt
+            return where(x == -math.inf, math.inf, sqrt(x) + 0.0)  # pow differs from sqrt at -inf and -0.0
     return _on_numbers(ops.power, x1, x2)
 
 
 @op
 def negative(x: ArrayLike, /) -> Tensor:
-    """`-x`."""
+    """`-x`. As in NumPy, bools are a TypeError.
+
+    Example:
+        >>> ag.negative([1, -2])
+        Tensor([-1,  2], dtype=int64)
+    """
     _require_numbers(x)
     return _apply(ops.negative, x)
 
 
 @op
 def positive(x: ArrayLike, /) -> Tensor:
-    """`+x`."""
+    """`+x`.
+
+    Example:
+        >>> ag.positive([1, -2])
+        Tensor([ 1, -2], dtype=int64)
+    """
     _require_numbers(x)
     return as_tensor(x)
 
 
 @op
 def abs(x: ArrayLike, /) -> Tensor:
-    """The absolute value. That of a complex number is real, and has the gradient 0 at 0."""
+    """The absolute value, which for a complex number is real. Its gradient at 0 is 0.
+
+    Example:
+        >>> ag.abs([1, -2])
+        Tensor([1, 2], dtype=int64)
+    """
     if own_dtype(x).is_complex:
         return on_floats(ops.hypot, *_parts(x))
     return as_tensor(x) if own_dtype(x) is boolean else _apply(ops.absolute, x)
@@ -258,10 +360,17 @@ def abs(x: ArrayLike, /) -> Tensor:
 
 @op
 def sign(x: ArrayLike, /) -> Tensor:
-    """-1, 0 or 1; NaN for NaN. A complex number gives `x / abs(x)`, or 0."""
+    """-1, 0 or 1 by the sign of `x`, and NaN for NaN. For real numbers its gradient is 0.
+
+    A complex number gives `x / abs(x)`, or 0 at 0.
+
+    Example:
+        >>> ag.sign([-2, 0, 3])
+        Tensor([-1,  0,  1], dtype=int64)
+    """
     _require_numbers(x)
     if own_dtype(x).is_complex:
-        size = stop_gradient(maximum(*map(abs, _parts(x))))  # The norm itself may overflow.
+        size = stop_gradient(maximum(*map(abs, _parts(x))))  # Scale first, or abs(x) could overflow.
         scaled = as_tensor(x) / where(size == 0, 1, size)
         return where(size == 0, 0, scaled / where(size == 0, 1, abs(scaled)))
     return _apply(ops.sign, x)
@@ -269,55 +378,102 @@ def sign(x: ArrayLike, /) -> Tensor:
 
 @op
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The magnitude of `x1` with the sign of `x2`."""
+    """The magnitude of `x1` with the sign of `x2`.
+
+    Example:
+        >>> ag.copysign([1.0, 2.0], [-5.0, 5.0])
+        Tensor([-1.,  2.], dtype=float32)
+    """
     return on_floats(ops.copysign, x1, x2)
 
 
 @op
 def square(x: ArrayLike, /) -> Tensor:
-    """`x * x`."""
+    """`x * x`.
+
+    Example:
+        >>> ag.square([2, -3])
+        Tensor([4, 9], dtype=int64)
+    """
     return _on_numbers(ops.multiply, x, x)
 
 
 @op
 def reciprocal(x: ArrayLike, /) -> Tensor:
-    """`1 / x`."""
+    """`1 / x`. Integers give the default float, where NumPy divides them as integers.
+
+    Example:
+        >>> ag.reciprocal([2, 4])
+        Tensor([0.5 , 0.25], dtype=float32)
+    """
     return 1 / as_inexact(x)
 
 
 @op
 def sqrt(x: ArrayLike, /) -> Tensor:
-    """The square root."""
+    """The square root, which is NaN for a negative real number. Its gradient at 0 is infinite.
+
+    Example:
+        >>> ag.sqrt([4.0, 9.0])
+        Tensor([2., 3.], dtype=float32)
+    """
     return on_floats(ops.sqrt, x)
 
 
 @op
 def rsqrt(x: ArrayLike, /) -> Tensor:
-    """`1 / sqrt(x)`."""
+    """`1 / sqrt(x)`.
+
+    Example:
+        >>> ag.rsqrt([4.0, 16.0])
+        Tensor([0.5 , 0.25], dtype=float32)
+    """
     return 1 / sqrt(x)
 
 
 @op
 def floor(x: ArrayLike, /) -> Tensor:
-    """The greatest whole number that is not above `x`."""
+    """`x` rounded down, in its own dtype. Its gradient is 0.
+
+    Example:
+        >>> ag.floor([1.5, -1.5])
+        Tensor([ 1., -2.], dtype=float32)
+    """
     return _rounded(ops.floor, x)
 
 
 @op
 def ceil(x: ArrayLike, /) -> Tensor:
-    """The least whole number that is not below `x`."""
+    """`x` rounded up, in its own dtype. Its gradient is 0.
+
+    Example:
+        >>> ag.ceil([1.5, -1.5])
+        Tensor([ 2., -1.], dtype=float32)
+    """
     return _rounded(ops.ceil, x)
 
 
 @op
 def trunc(x: ArrayLike, /) -> Tensor:
-    """`x` rounded towards 0."""
+    """`x` rounded towards 0, in its own dtype. Its gradient is 0.
+
+    Example:
+        >>> ag.trunc([1.5, -1.5])
+        Tensor([ 1., -1.], dtype=float32)
+    """
     return _rounded(ops.trunc, x)
 
 
 @op
 def round(x: ArrayLike, /) -> Tensor:
-    """The nearest whole number, with halves going to the even one. Complex numbers are rounded by parts."""
+    """`x` rounded to the nearest whole number, with ties going to the even one. Its gradient is 0.
+
+    It takes no `decimals`, unlike NumPy's. The two parts of a complex number are rounded separately.
+
+    Example:
+        >>> ag.round([0.5, 1.5, 2.7])
+        Tensor([0., 2., 3.], dtype=float32)
+    """
     if own_dtype(x).is_complex:
         return _from_parts(*map(round, _parts(x)))
     return _rounded(ops.rint, x)
@@ -325,19 +481,37 @@ def round(x: ArrayLike, /) -> Tensor:
 
 @op
 def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The greater, or NaN if either is. A tie shares the gradient."""
+    """The greater of each pair of elements, or NaN if either is. In a tie each gets half of the gradient.
+
+    Example:
+        >>> ag.maximum([1, 5], 3)
+        Tensor([3, 5], dtype=int64)
+    """
     return _apply(ops.maximum, x1, x2)
 
 
 @op
 def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The lesser, or NaN if either is. A tie shares the gradient."""
+    """The lesser of each pair of elements, or NaN if either is. In a tie each gets half of the gradient.
+
+    Example:
+        >>> ag.minimum([1, 5], 3)
+        Tensor([1, 3], dtype=int64)
+    """
     return _apply(ops.minimum, x1, x2)
 
 
 @op
 def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
-    """`x`, limited to the range from `min` to `max`."""
+    """`x`, limited to the range from `min` to `max`. A bound of None is no limit.
+
+    It is `minimum(maximum(x, min), max)`, and promotes like that. So an element that is exactly at a bound
+    gets half of the gradient, and the bound gets the other half.
+
+    Example:
+        >>> ag.clip([-5, 1, 5], 0, 3)
+        Tensor([0, 1, 3], dtype=int64)
+    """
     result = as_tensor(x)
     if result.dtype.is_complex:
         raise TypeError(REALS_ONLY)
@@ -355,7 +529,17 @@ def where(condition: ArrayLike, /) -> tuple[Tensor, ...]: ...
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor: ...
 @counting_op(lambda _, condition, *absent: nonzero(condition))
 def where(condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | None = None, /) -> Any:
-    """`x1` where the condition holds, else `x2`. Both are computed. With neither, `nonzero(condition)`."""
+    """`x1` where `condition` is true, and `x2` elsewhere. With only a condition, `nonzero(condition)`.
+
+    Both `x1` and `x2` are computed, and differentiated. The one that is not chosen gets a gradient of 0,
+    which becomes NaN if its own derivative is NaN or infinite there. To avoid that, make its input safe too:
+    `where(x > 0, sqrt(where(x > 0, x, 1)), 0)`.
+
+    Example:
+        >>> x = ag.asarray([-1, 2, -3])
+        >>> ag.where(x > 0, x, 0)
+        Tensor([0, 2, 0], dtype=int64)
+    """
     if x1 is None and x2 is None:
         return nonzero(condition)
     if x1 is None or x2 is None:
@@ -367,49 +551,89 @@ def where(condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | Non
 
 @op
 def equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 == x2`."""
+    """`x1 == x2`.
+
+    Example:
+        >>> ag.equal([1, 2, 3], 2)
+        Tensor([False,  True, False], dtype=bool)
+    """
     return _compare(ops.equal, x1, x2)
 
 
 @op
 def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 != x2`."""
+    """`x1 != x2`.
+
+    Example:
+        >>> ag.not_equal([1, 2, 3], 2)
+        Tensor([ True, False,  True], dtype=bool)
+    """
     return _compare(ops.not_equal, x1, x2)
 
 
 @op
 def less(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 < x2`."""
+    """`x1 < x2`.
+
+    Example:
+        >>> ag.less([1, 2, 3], 2)
+        Tensor([ True, False, False], dtype=bool)
+    """
     return _compare(ops.less, x1, x2)
 
 
 @op
 def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 <= x2`."""
+    """`x1 <= x2`.
+
+    Example:
+        >>> ag.less_equal([1, 2, 3], 2)
+        Tensor([ True,  True, False], dtype=bool)
+    """
     return _compare(ops.less_equal, x1, x2)
 
 
 @op
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 > x2`."""
+    """`x1 > x2`.
+
+    Example:
+        >>> ag.greater([1, 2, 3], 2)
+        Tensor([False, False,  True], dtype=bool)
+    """
     return _mirrored(ops.less, x1, x2)
 
 
 @op
 def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 >= x2`."""
+    """`x1 >= x2`.
+
+    Example:
+        >>> ag.greater_equal([1, 2, 3], 2)
+        Tensor([False,  True,  True], dtype=bool)
+    """
     return _mirrored(ops.less_equal, x1, x2)
 
 
 @op
 def isnan(x: ArrayLike, /) -> Tensor:
-    """Whether each element is NaN."""
+    """Whether each element is NaN.
+
+    Example:
+        >>> ag.isnan([1.0, ag.inf, ag.nan])
+        Tensor([False, False,  True], dtype=bool)
+    """
     return _apply(ops.not_equal, x, x)
 
 
 @op
 def isinf(x: ArrayLike, /) -> Tensor:
-    """Whether each element is an infinity, or has one as a part."""
+    """Whether each element is infinite. A complex number is if either of its parts is.
+
+    Example:
+        >>> ag.isinf([1.0, ag.inf, ag.nan])
+        Tensor([False,  True, False], dtype=bool)
+    """
     if own_dtype(x).is_complex:
         return logical_or(*map(isinf, _parts(x)))
     return abs(as_floats(x)) == math.inf
@@ -417,7 +641,12 @@ def isinf(x: ArrayLike, /) -> Tensor:
 
 @op
 def isfinite(x: ArrayLike, /) -> Tensor:
-    """Whether each element is neither NaN nor an infinity."""
+    """Whether each element is neither NaN nor an infinity.
+
+    Example:
+        >>> ag.isfinite([1.0, ag.inf, ag.nan])
+        Tensor([ True, False, False], dtype=bool)
+    """
     if own_dtype(x).is_complex:
         return logical_and(*map(isfinite, _parts(x)))
     return abs(as_floats(x)) < math.inf
@@ -425,71 +654,126 @@ def isfinite(x: ArrayLike, /) -> Tensor:
 
 @op
 def signbit(x: ArrayLike, /) -> Tensor:
-    """Whether the sign bit is set, as it is for -0.0."""
+    """Whether the sign bit is set, as it is for -0.0.
+
+    Example:
+        >>> ag.signbit([1.0, -0.0, -1.0])
+        Tensor([False,  True,  True], dtype=bool)
+    """
     return copysign(1.0, as_floats(x)) < 0
 
 
 @op
 def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """Whether both are not zero."""
+    """Whether both elements are true. Any number but 0 counts as true.
+
+    Example:
+        >>> ag.logical_and([True, True, False], [True, False, False])
+        Tensor([ True, False, False], dtype=bool)
+    """
     return _on_bools(ops.bitwise_and, x1, x2)
 
 
 @op
 def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """Whether either is not zero."""
+    """Whether either element is true. Any number but 0 counts as true.
+
+    Example:
+        >>> ag.logical_or([True, True, False], [True, False, False])
+        Tensor([ True,  True, False], dtype=bool)
+    """
     return _on_bools(ops.bitwise_or, x1, x2)
 
 
 @op
 def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """Whether exactly one is not zero."""
+    """Whether exactly one of the two elements is true. Any number but 0 counts as true.
+
+    Example:
+        >>> ag.logical_xor([True, True, False], [True, False, False])
+        Tensor([False,  True, False], dtype=bool)
+    """
     return _on_bools(ops.bitwise_xor, x1, x2)
 
 
 @op
 def logical_not(x: ArrayLike, /) -> Tensor:
-    """Whether each element is zero."""
+    """Whether each element is false, or 0.
+
+    Example:
+        >>> ag.logical_not([True, False])
+        Tensor([False,  True], dtype=bool)
+    """
     return _on_bools(ops.invert, x)
 
 
 @op
 def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 & x2`."""
+    """`x1 & x2`, of integers or bools.
+
+    Example:
+        >>> ag.bitwise_and([5, 6], 3)
+        Tensor([1, 2], dtype=int64)
+    """
     _require_bits(x1, x2)
     return _apply(ops.bitwise_and, x1, x2)
 
 
 @op
 def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 | x2`."""
+    """`x1 | x2`, of integers or bools.
+
+    Example:
+        >>> ag.bitwise_or([5, 6], 3)
+        Tensor([7, 7], dtype=int64)
+    """
     _require_bits(x1, x2)
     return _apply(ops.bitwise_or, x1, x2)
 
 
 @op
 def bitwise_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 ^ x2`."""
+    """`x1 ^ x2`, of integers or bools.
+
+    Example:
+        >>> ag.bitwise_xor([5, 6], 3)
+        Tensor([6, 5], dtype=int64)
+    """
     _require_bits(x1, x2)
     return _apply(ops.bitwise_xor, x1, x2)
 
 
 @op
 def bitwise_invert(x: ArrayLike, /) -> Tensor:
-    """`~x`."""
+    """`~x`, of integers or bools. It is NumPy's `invert`.
+
+    Example:
+        >>> ag.bitwise_invert([0, 5])
+        Tensor([-1, -6], dtype=int64)
+    """
     _require_bits(x)
     return _apply(ops.invert, x)
 
 
 @op
 def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 << x2`. A shift by the width or more gives 0."""
+    """`x1 << x2`. A shift by the dtype's number of bits, or more, gives 0.
+
+    Example:
+        >>> ag.bitwise_left_shift([1, 3], 2)
+        Tensor([ 4, 12], dtype=int64)
+    """
     _require_bits(x1, x2)
     return _on_numbers(ops.shift_left, x1, x2)
 
 
 @op
 def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 >> x2`. A shift by the width or more gives 0, or -1 for a negative number."""
+    """`x1 >> x2`. A shift by the dtype's number of bits, or more, gives 0, or -1 for a negative number.
+
+    Example:
+        >>> ag.bitwise_right_shift([12, -12], 2)
+        Tensor([ 3, -3], dtype=int64)
+    """
     _require_bits(x1, x2)
     return _on_numbers(ops.shift_right, x1, x2)

@@ -1,4 +1,8 @@
-"""Products of vectors and matrices."""
+"""`matmul` and `vecdot`.
+
+The `matmul` primitive takes only matrices with equal batch shapes, so the op reshapes vectors and broadcasts
+batches around it.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,18 @@ from agog.ir.dtypes import boolean, i64
 
 @op
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 @ x2`: the product of matrices or vectors, broadcast over any leading axes."""
+    """`x1 @ x2`: the product of matrices or vectors, as in NumPy.
+
+    The last two axes are the matrices, and any others are a batch, which broadcasts. A vector counts as a row
+    on the left and as a column on the right, and that axis is dropped from the result.
+
+    Raises:
+        ValueError: If an operand is a scalar, the inner sizes differ, or the batches do not broadcast.
+
+    Example:
+        >>> ag.matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 1.0])
+        Tensor([3., 7.], dtype=float32)
+    """
     dtype = common_dtype(x1, x2)
     a, b = (as_value(x, i64 if dtype is boolean else dtype) for x in (x1, x2))
     if not a.shape or not b.shape:
@@ -26,7 +41,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     if depth != b.shape[-1 - len(columns)]:
         raise ValueError(f"the inner sizes of the shapes {a.shape} and {b.shape} differ")
     batch = common_shape(a.shape[:-2], b.shape[:-2])
-    if len(b.shape) <= 2:  # One tall product, whose gradient needs no sum over a batch either.
+    if len(b.shape) <= 2:  # Fold the batch into the rows: one matmul, and no sum in the gradient of `b`.
         a = ops.reshaped(a, (math.prod(a.shape[:-1]), depth))
         b = ops.reshaped(b, (depth, math.prod(columns)))
     else:
@@ -38,9 +53,13 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 @op
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, axis: int = -1) -> Tensor:
-    """The dot products of the vectors along an axis of each operand, broadcast over the other axes.
+    """The dot products of vectors: `sum(conj(x1) * x2, axis)`.
 
-    Those of `x1` are conjugated.
+    `axis` is counted in each operand, and must have the same size in both. The other axes broadcast.
+
+    Example:
+        >>> ag.vecdot([[1, 2], [3, 4]], [10, 1])
+        Tensor([12, 34], dtype=int64)
     """
     dtype = common_dtype(x1, x2)
     a, b = (moveaxis(as_tensor(x, dtype), as_int(axis, "an axis"), -1) for x in (x1, x2))

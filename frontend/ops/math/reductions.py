@@ -1,4 +1,9 @@
-"""Reductions. `axis` is one axis, several, or None for all; `keepdims` leaves them with size 1."""
+"""Reductions over axes: sums, extrema and statistics.
+
+The IR has four reduction primitives: sum, product, maximum and minimum. Every op here is built from those and
+elementwise ops, which fuse into them. `argmax`, for one, is the minimum of the indices at which the maximum
+occurs.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,7 @@ from agog.ir.types import dense_strides
 
 
 def reduce(primitive: ops.Reduction, value: Value, axis: Any, keepdims: bool) -> Tensor:
+    """Emit a reduction primitive, given `axis` and `keepdims` as the user passed them."""
     axes = tuple(sorted(as_axes(axis, len(value.shape))))
     result = primitive(value, axes=axes)
     return traced(ops.reshaped(result, ops.with_unit_axes(value.shape, axes)) if keepdims else result)
@@ -36,6 +42,7 @@ def _nonempty(x: ArrayLike, axis: Axes) -> Value:
 
 
 def widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
+    """`x` in the dtype of its sum or product: `dtype` if given, else 64 bits for integers and bools."""
     own = own_dtype(x)
     wide: DType = (
         as_dtype(dtype) if dtype is not None else own if own.is_inexact else u64 if own.kind == "u" else i64
@@ -49,7 +56,25 @@ def widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
 def sum(
     x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The sum. Integers are summed in 64 bits unless `dtype` says otherwise."""
+    """The sum of the elements along some axes.
+
+    float32 is accumulated in float64 and rounded once, and the result does not depend on the number of
+    threads.
+
+    Args:
+        x: The tensor to reduce.
+        axis: An axis, a tuple of axes, or None for all of them.
+        dtype: The dtype to which `x` is converted first. By default floats keep theirs, unsigned integers
+            become uint64, and other integers and bools int64.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> x = ag.asarray([[1, 2], [3, 4]])
+        >>> ag.sum(x)
+        Tensor(10, dtype=int64)
+        >>> ag.sum(x, axis=0, keepdims=True)
+        Tensor([[4, 6]], dtype=int64)
+    """
     return reduce(ops.reduce_sum, widened(x, dtype), axis, keepdims)
 
 
@@ -57,7 +82,14 @@ def sum(
 def prod(
     x: ArrayLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The product. Integers are multiplied in 64 bits unless `dtype` says otherwise."""
+    """The product of the elements along some axes. The arguments are those of `sum`.
+
+    The gradient is right even where elements are 0.
+
+    Example:
+        >>> ag.prod([[1, 2], [3, 4]], axis=1)
+        Tensor([ 2, 12], dtype=int64)
+    """
     value = widened(x, dtype)
     if not value.dtype.is_complex:
         return reduce(ops.reduce_prod, value, axis, keepdims)
@@ -70,11 +102,12 @@ def prod(
 
 
 def every_other(x: Value, start: int, count: int, axis: int) -> Value:
+    """`count` elements along an axis, from `start` in steps of 2."""
     return ops.take_slice(x, ops.index_constant(start), spans=(ops.Span(axis, count, 2),))
 
 
 def _complex_product(rows: Value) -> Value:
-    """A reduction combines single real numbers, so this multiplies neighbours until one row is left."""
+    """The product along axis 0, by pairwise multiplication: `reduce_prod` takes only real numbers."""
     half, is_odd = divmod(rows.shape[0], 2)
     if not half:
         return rows if is_odd else ops.constant(type=rows.type._replace(shape=(1, *rows.shape[1:])), value=1)
@@ -84,49 +117,107 @@ def _complex_product(rows: Value) -> Value:
 
 @op
 def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The greatest element, or NaN if there is one. Ties share the gradient."""
+    """The greatest element along some axes, or NaN if any is NaN. `axis` and `keepdims` are as in `sum`.
+
+    Elements that tie share the gradient equally.
+
+    Raises:
+        ValueError: If a reduced axis is empty.
+
+    Example:
+        >>> ag.max([[1, 5], [3, 4]], axis=1)
+        Tensor([5, 4], dtype=int64)
+        >>> ag.grad(ag.max)(ag.asarray([2.0, 1.0, 2.0]))
+        Tensor([0.5, 0. , 0.5], dtype=float32)
+    """
     return reduce(ops.reduce_max, _nonempty(x, axis), axis, keepdims)
 
 
 @op
 def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The least element, or NaN if there is one. Ties share the gradient."""
+    """The least element along some axes, or NaN if any is NaN. `axis` and `keepdims` are as in `sum`.
+
+    Elements that tie share the gradient equally.
+
+    Raises:
+        ValueError: If a reduced axis is empty.
+
+    Example:
+        >>> ag.min([[1, 5], [3, 4]], axis=1)
+        Tensor([1, 3], dtype=int64)
+    """
     return reduce(ops.reduce_min, _nonempty(x, axis), axis, keepdims)
 
 
 @op
 def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether any element is not zero."""
+    """Whether any element along some axes is true, or not 0. `axis` and `keepdims` are as in `sum`.
+
+    Example:
+        >>> ag.any([[0, 1], [0, 0]], axis=1)
+        Tensor([ True, False], dtype=bool)
+    """
     return reduce(ops.reduce_max, as_value(x, boolean), axis, keepdims)
 
 
 @op
 def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether no element is zero."""
+    """Whether every element along some axes is true, or not 0. `axis` and `keepdims` are as in `sum`.
+
+    Example:
+        >>> ag.all([[0, 1], [2, 3]], axis=1)
+        Tensor([False,  True], dtype=bool)
+    """
     return reduce(ops.reduce_min, as_value(x, boolean), axis, keepdims)
 
 
 @op
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """How many elements are not zero."""
+    """How many elements along some axes are not 0, as int64. `axis` and `keepdims` are as in `sum`.
+
+    Example:
+        >>> ag.count_nonzero([[0, 1], [2, 3]], axis=1)
+        Tensor([1, 2], dtype=int64)
+    """
     return sum(as_tensor(x, boolean), axis, keepdims=keepdims)
 
 
 def _precise(x: ArrayLike) -> Tensor:
-    """Integers as float64: in float32, large ones would lose the differences between them."""
+    """`x`, with integers converted to float64: float32 would lose the differences between large ones."""
     return as_tensor(x, None if own_dtype(x).is_inexact else f64)
 
 
 @op
 def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean. Integers give the default float."""
+    """The arithmetic mean along some axes. `axis` and `keepdims` are as in `sum`.
+
+    Integers give the default float, where NumPy gives float64. The mean of no elements is NaN.
+
+    Example:
+        >>> ag.mean([[1.0, 2.0], [3.0, 4.0]], axis=1)
+        Tensor([1.5, 3.5], dtype=float32)
+    """
     floats = _precise(x)
     return as_tensor(sum(floats, axis, keepdims=keepdims) / _count(floats, axis), inexact(own_dtype(x)))
 
 
 @op
 def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    """The variance: the sum of squared deviations, over their number less `correction`."""
+    """The variance along some axes. That of complex numbers is real.
+
+    Args:
+        x: The tensor to reduce.
+        axis: An axis, a tuple of axes, or None for all of them.
+        correction: NumPy's `ddof`. The sum of `n` squared deviations is divided by `n - correction`, and the
+            result is NaN unless that is positive. 1 gives the unbiased estimate.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ag.var([1.0, 3.0])
+        Tensor(1., dtype=float32)
+        >>> ag.var([1.0, 3.0], correction=1)
+        Tensor(2., dtype=float32)
+    """
     floats = _precise(x)
     deviation = floats - mean(floats, axis, keepdims=True)
     freedom = _count(floats, axis) - correction
@@ -136,14 +227,28 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
 
 @op
 def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    """The square root of `var`. Like a norm's, its gradient is 0 where it is 0."""
+    """The standard deviation: the square root of `var`, with the same arguments.
+
+    Where it is 0 its gradient is 0, and not the NaN that `sqrt(var(x))` would give.
+
+    Example:
+        >>> ag.std([1.0, 5.0])
+        Tensor(2., dtype=float32)
+    """
     variance = var(x, axis, correction=correction, keepdims=keepdims)
     return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
 
 
 @op
 def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))`, without overflow. Where all the elements are -inf, so is it, with gradient 0."""
+    """`log(sum(exp(x)))` along some axes, without overflow. `axis` and `keepdims` are as in `sum`.
+
+    If there are no elements, or all are -inf, the result is -inf and the gradient is 0.
+
+    Example:
+        >>> round(ag.logsumexp([1000.0, 1000.0]).item(), 2)
+        1000.69
+    """
     floats = as_floats(x)
     peak = reduce(ops.reduce_max, as_value(floats), axis, keepdims=True)
     shift = stop_gradient(peak)
@@ -154,6 +259,7 @@ def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor
 
 
 def _first_extreme(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
+    """The least index at which `x` equals its maximum or its minimum, whichever `primitive` computes."""
     value = _nonempty(x, axis)
     rank = len(value.shape)
     if axis is None:
@@ -167,11 +273,31 @@ def _first_extreme(primitive: ops.Reduction, x: ArrayLike, axis: int | None, kee
 
 @op
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first greatest element, or of the first NaN. With no axis, a row-major index."""
+    """The int64 index of the greatest element along an axis, or with no axis in the flattened `x`.
+
+    Of equal elements the first wins, and NaN wins over any number.
+
+    Raises:
+        ValueError: If the axis is empty.
+
+    Example:
+        >>> ag.argmax([[1, 5], [4, 4]], axis=1)
+        Tensor([1, 0], dtype=int64)
+    """
     return _first_extreme(ops.reduce_max, x, axis, keepdims)
 
 
 @op
 def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first least element, or of the first NaN. With no axis, a row-major index."""
+    """The int64 index of the least element along an axis, or with no axis in the flattened `x`.
+
+    Of equal elements the first wins, and NaN wins over any number.
+
+    Raises:
+        ValueError: If the axis is empty.
+
+    Example:
+        >>> ag.argmin([[5, 1], [4, 4]], axis=1)
+        Tensor([1, 0], dtype=int64)
+    """
     return _first_extreme(ops.reduce_min, x, axis, keepdims)

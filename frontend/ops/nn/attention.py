@@ -1,4 +1,4 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, as two matmuls around a softmax. The whole matrix of scores is stored."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _masked(scores: Tensor, mask: ArrayLike) -> Tensor:
 
 
 def softmax_or_zeros(scores: Tensor) -> Tensor:
-    """A softmax that makes zeros of a row that is all minus infinity."""
+    """The softmax of the last axis, except that a row that is all -inf gives zeros, and not NaN."""
     peak = stop_gradient(reduce(ops.reduce_max, as_value(scores), -1, keepdims=True))
     weights = exp(scores - where(peak == -math.inf, 0, peak))
     total = sum(weights, -1, keepdims=True)
@@ -52,11 +52,26 @@ def attention(
     *,
     scale: ArrayLike | None = None,
 ) -> Tensor:
-    """`softmax(q @ k.mT * scale) @ v`, where the last two axes are positions and features.
+    """Scaled dot-product attention: `softmax(q @ k.mT * scale) @ v`.
 
-    The scale is `1 / sqrt(features)` by default. The mask broadcasts to (..., queries, keys): it is True
-    where a query may see a key, or else floats to add to the scores. With `causal`, query `i` sees only the
-    keys up to `i`. A query that sees no key gives zeros.
+    Leading axes, such as the batch and the heads, broadcast. A query that may see no key gives zeros.
+
+    Args:
+        q: The queries, of shape `(..., queries, features)`.
+        k: The keys, of shape `(..., keys, features)`.
+        v: The values, of shape `(..., keys, value_features)`.
+        mask: Bools that are True where a query may see a key, or floats to add to the scores. It broadcasts
+            to `(..., queries, keys)`.
+        causal: Whether query `i` sees only the keys up to and including `i`.
+        scale: By default `1 / sqrt(features)`.
+
+    Returns:
+        A tensor of shape `(..., queries, value_features)`.
+
+    Example:
+        >>> q = k = ag.zeros((2, 4))  # All scores are equal, so a query averages the values that it sees.
+        >>> ag.nn.attention(q, k, [[2.0], [4.0]], causal=True).tolist()
+        [[2.0], [3.0]]
     """
     shapes = [shape_of(x) for x in (q, k, v)]
     if min(map(len, shapes)) < 2 or shapes[0][-1] != shapes[1][-1] or shapes[1][-2] != shapes[2][-2]:

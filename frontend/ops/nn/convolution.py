@@ -1,4 +1,8 @@
-"""Convolution and pooling of images, which are laid out as in PyTorch: (batch, channels, height, width)."""
+"""2D convolution and pooling, on images in PyTorch's layout: (batch, channels, height, width).
+
+Neither has a primitive of its own. Both start from `unfold`, a strided view of the sliding windows. A
+convolution is then a matmul with the filters (im2col), and a pooling is a reduction.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ _TAPS = 2, 4  # the axes of `_windows` that lie within a window
 
 
 class _Slide(NamedTuple):
-    """How a window moves along one axis, and how much padding lies on each side of that."""
+    """The sliding window along one axis: its size, stride and dilation, and the padding on each side."""
 
     size: int
     step: int
@@ -40,13 +44,15 @@ class _Slide(NamedTuple):
 
     @property
     def reach(self) -> int:
+        """How many elements the window spans, counting the gaps that dilation leaves."""
         return (self.size - 1) * self.dilation + 1
 
     def count(self, extent: int) -> int:
+        """How many windows fit an axis of this size."""
         return (self.before + extent + self.after - self.reach) // self.step + 1
 
     def rounded_up(self, extent: int) -> _Slide:
-        """With room for a last window that sticks out, unless it would start beyond the image."""
+        """For `ceil_mode`: pad the end for one last, partial window, unless it would start past the image."""
         spare = -(self.before + extent + self.after - self.reach) % self.step
         longer = self._replace(after=self.after + spare)
         return longer if (longer.count(extent) - 1) * self.step < self.before + extent else self
@@ -85,7 +91,10 @@ def _image_shape(x: ArrayLike) -> Shape:
 
 
 def _windows(images: Tensor, slides: Sequence[_Slide], fill: float) -> Value:
-    """A view of the shape (batch, channels, window's height, rows, window's width, columns)."""
+    """Pad the images with `fill`, and return a view of their sliding windows.
+
+    Its shape is (batch, channels, window height, output rows, window width, output columns).
+    """
     x = ops.reshaped(as_value(images), (1, *images.shape)[-4:])
     sizes = [each.before + size + each.after for each, size in zip(slides, x.shape[2:], strict=True)]
     if any(size < each.reach for each, size in zip(slides, sizes, strict=True)):
@@ -103,12 +112,12 @@ def _windows(images: Tensor, slides: Sequence[_Slide], fill: float) -> Value:
 
 
 def _like(result: Value, shape: Shape) -> Tensor:
-    """Without the batch's axis, if images of this shape had none."""
+    """The result without its batch axis, if the input, of this `shape`, had none."""
     return traced(ops.reshaped(result, result.shape[-len(shape) :]))
 
 
 def _by_product(windows: Value, weight: Value, groups: int) -> Value:
-    """For each group, one product of its filters with the windows of the whole batch."""
+    """A convolution as one matmul for each group: its filters times the windows of the whole batch."""
     batch, _, _, rows, _, columns = windows.shape
     filters, depth = weight.shape[0], math.prod(weight.shape[1:])
     leading = (groups,) * (groups > 1)
@@ -116,13 +125,16 @@ def _by_product(windows: Value, weight: Value, groups: int) -> Value:
         ops.transposed(windows, (1, *_TAPS, 0, 3, 5)), (*leading, depth, batch * rows * columns)
     )
     product = ops.matmul(ops.reshaped(weight, (*leading, filters // groups, depth)), windows)
-    if batch == 1:  # A transpose would keep what follows from becoming the product's epilogue.
+    if batch == 1:  # A transpose would stop later ops from fusing into the matmul's epilogue.
         return ops.reshaped(product, (1, filters, rows, columns))
     return ops.transposed(ops.reshaped(product, (filters, batch, rows, columns)), (1, 0, 2, 3))
 
 
 def _by_channel(windows: Value, weight: Value) -> Value:
-    """Each channel has one filter of its own, so a copy of the windows would be read only once."""
+    """A depthwise convolution, as an elementwise product and a sum.
+
+    Each channel has just one filter, so the copy of the windows that a matmul needs would be read only once.
+    """
     channels, _, height, width = weight.shape
     factors = ops.stretched(ops.reshaped(weight, (1, channels, height, 1, width, 1)), windows.shape)
     return ops.reduce_sum(windows * factors, axes=_TAPS)
@@ -138,9 +150,27 @@ def conv2d(
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Tensor:
-    """The correlation of images with filters of the shape (filters, channels / groups, height, width).
+    """The 2D convolution of images with filters, as in PyTorch: the filters are not flipped.
 
-    The padding is of zeros, and may be "valid" or "same". One image needs no axis for the batch.
+    `stride`, `padding` and `dilation` are each one int, or a pair for the height and the width.
+
+    Args:
+        x: Images of shape `(batch, channels, height, width)`, or one image with no batch axis.
+        weight: Filters of shape `(filters, channels // groups, kernel_height, kernel_width)`.
+        bias: One number for each filter, or None.
+        stride: The distance between windows.
+        padding: How many zeros to add on each side; or "valid" for none; or "same" to keep the size, which
+            needs a stride of 1.
+        dilation: The distance between the elements of a window.
+        groups: Into how many groups the channels and the filters are split. A filter sees only its own group.
+
+    Returns:
+        A tensor of shape `(batch, filters, rows, columns)`, with no batch axis if `x` has none.
+
+    Example:
+        >>> image = ag.asarray([[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]])
+        >>> ag.nn.conv2d(image, ag.ones((1, 1, 2, 2)))
+        Tensor([[[12., 16.]]], dtype=float32)
     """
     shape, kernel = _image_shape(x), shape_of(weight)
     if (groups := as_int(groups, "groups")) < 1:
@@ -153,7 +183,7 @@ def conv2d(
     if bias is not None and shape_of(bias) != kernel[:1]:
         raise ValueError(f"a weight of the shape {kernel} needs a bias of {kernel[:1]}, not {shape_of(bias)}")
     dtype = inexact(common_dtype(*(each for each in (x, weight, bias) if each is not None)))
-    precise = dtype if bias is None else dtype.wide  # Halves are rounded once.
+    precise = dtype if bias is None else dtype.wide  # float16 and bfloat16 are rounded after the bias.
     windows = _windows(as_tensor(x, precise), _slides(kernel[2:], stride, padding, dilation), 0)
     filters, is_depthwise = as_value(weight, precise), kernel[:2] == (groups, 1)
     y = _like(_by_channel(windows, filters) if is_depthwise else _by_product(windows, filters, groups), shape)
@@ -180,7 +210,23 @@ def max_pool2d(
     dilation: Pair = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The greatest element of each window. By default windows do not overlap. Ties share the gradient."""
+    """The greatest element of each window of an image.
+
+    Elements that tie share the gradient equally, whereas PyTorch gives it all to one. Sizes are each one int,
+    or a pair for the height and the width.
+
+    Args:
+        x: Images of shape `(batch, channels, height, width)`, or one image with no batch axis.
+        kernel_size: The size of a window.
+        stride: The distance between windows. By default it is their size, so that they do not overlap.
+        padding: How much to add on each side, up to half of `kernel_size`. It counts as -inf.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Whether to keep a last window that runs over the edge.
+
+    Example:
+        >>> ag.nn.max_pool2d([[[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]]], 2)
+        Tensor([[[6., 8.]]], dtype=float32)
+    """
     shape, images = _image_shape(x), as_tensor(x)
     slides = _pooling(shape, kernel_size, stride, padding, dilation, ceil_mode)
     windows = _windows(images, slides, ops.reduce_max.identity(images.dtype.part))
@@ -197,7 +243,23 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """The mean of each window. By default windows do not overlap, and the padding counts as zeros."""
+    """The mean of each window of an image.
+
+    Sizes are each one int, or a pair for the height and the width.
+
+    Args:
+        x: Images of shape `(batch, channels, height, width)`, or one image with no batch axis.
+        kernel_size: The size of a window.
+        stride: The distance between windows. By default it is their size, so that they do not overlap.
+        padding: How many zeros to add on each side, up to half of `kernel_size`.
+        ceil_mode: Whether to keep a last window that runs over the edge.
+        count_include_pad: Whether the zeros of the padding count towards the divisor.
+        divisor_override: What to divide each window's sum by, in place of its number of elements.
+
+    Example:
+        >>> ag.nn.avg_pool2d([[[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]]], 2)
+        Tensor([[[3.5, 5.5]]], dtype=float32)
+    """
     shape = _image_shape(x)
     slides = _pooling(shape, kernel_size, stride, padding, 1, ceil_mode)
     totals = _like(ops.reduce_sum(_windows(as_floats(x), slides, 0), axes=_TAPS), shape)

@@ -1,4 +1,7 @@
-"""Activations, normalisation and losses. Each is written with ordinary ops, which fuse even eagerly."""
+"""The activations, normalisations and losses of `ag.nn`.
+
+Each is composed of ordinary ops. An op's body is compiled as a whole, so they fuse even when called eagerly.
+"""
 
 from __future__ import annotations
 
@@ -28,14 +31,28 @@ from agog.ir import ops
 
 @op
 def relu(x: ArrayLike) -> Tensor:
-    """`x` where it is positive, else 0. Its gradient at 0 is 0."""
+    """`x` where it is positive, and else 0. NaN stays NaN.
+
+    Its gradient at 0 is 0, whereas that of `maximum(x, 0)` is 1/2.
+
+    Example:
+        >>> ag.nn.relu([-1.0, 2.0])
+        Tensor([0., 2.], dtype=float32)
+    """
     tensor = as_tensor(x)
     return where(tensor <= 0, False, tensor)
 
 
 @op
 def gelu(x: ArrayLike, approximate: bool = False) -> Tensor:
-    """`x` times the normal distribution function of `x`; with `approximate`, by the usual tanh formula."""
+    """The Gaussian error linear unit: `x` times the standard normal distribution function of `x`.
+
+    `approximate=True` uses the tanh formula, which PyTorch calls `approximate="tanh"`.
+
+    Example:
+        >>> ag.nn.gelu([-1.0, 1.0]).numpy().round(3)
+        array([-0.159,  0.841], dtype=float32)
+    """
     if not isinstance(approximate, bool):
         raise TypeError(f"`approximate` is True or False, not {approximate!r}")
     t = as_floats(x)
@@ -47,7 +64,12 @@ def gelu(x: ArrayLike, approximate: bool = False) -> Tensor:
 
 @op
 def sigmoid(x: ArrayLike) -> Tensor:
-    """`1 / (1 + exp(-x))`, with no overflow in it or in its gradient."""
+    """`1 / (1 + exp(-x))`, with no overflow in it or in its gradient.
+
+    Example:
+        >>> ag.nn.sigmoid([-1000.0, 0.0, 1000.0])
+        Tensor([0. , 0.5, 1. ], dtype=float32)
+    """
     t = as_floats(x)
     small = exp(where(t < 0, t, -t))
     return where(t < 0, small, 1) / (1 + small)
@@ -55,13 +77,23 @@ def sigmoid(x: ArrayLike) -> Tensor:
 
 @op
 def silu(x: ArrayLike) -> Tensor:
-    """`x * sigmoid(x)`."""
+    """`x * sigmoid(x)`, also called swish.
+
+    Example:
+        >>> ag.nn.silu([-1.0, 1.0]).numpy().round(3)
+        array([-0.269,  0.731], dtype=float32)
+    """
     return as_floats(x) * sigmoid(x)
 
 
 @op
 def softplus(x: ArrayLike) -> Tensor:
-    """`log(1 + exp(x))`, without overflow."""
+    """`log(1 + exp(x))`, without overflow.
+
+    Example:
+        >>> ag.nn.softplus([0.0, 1.0]).numpy().round(3)
+        array([0.693, 1.313], dtype=float32)
+    """
     return logaddexp(x, 0)
 
 
@@ -75,8 +107,28 @@ def batch_norm(
     mean: ArrayLike | None = None,
     variance: ArrayLike | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`(x - mean) / sqrt(variance + eps) * weight + bias` for each channel on axis 1, with that mean and
-    variance. Unless both are given they are those of `x` over its other axes, and the variance is biased."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, with statistics for each channel.
+
+    It keeps no running statistics: the layer `BatchNorm` does.
+
+    Args:
+        x: A tensor of shape `(batch, channels, ...)`.
+        weight: One number for each channel, or None.
+        bias: One number for each channel, or None.
+        eps: What is added to the variance.
+        mean: One number for each channel. By default, the mean of `x` over all its other axes.
+        variance: The same, and by default the biased variance. Give both this and `mean`, or neither.
+
+    Returns:
+        `(y, mean, variance)`: the normalised tensor, and the statistics that were used.
+
+    Example:
+        >>> y, mean, variance = ag.nn.batch_norm([[1.0, 10.0], [3.0, 30.0]], None, None)
+        >>> mean.tolist(), variance.tolist()
+        ([2.0, 20.0], [1.0, 100.0])
+        >>> y.numpy().round(3).tolist()
+        [[-1.0, -1.0], [1.0, 1.0]]
+    """
     shape = shape_of(x)
     if len(shape) < 2:
         raise ValueError(f"x needs a shape like (batch, channels, ...), not {shape}")
@@ -110,8 +162,15 @@ def batch_norm(
 def layer_norm(
     x: ArrayLike, weight: ArrayLike | None = None, bias: ArrayLike | None = None, eps: float = 1e-5
 ) -> Tensor:
-    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axes of `x`: as many as the weight
-    or the bias has, or else one. The variance is biased."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, with statistics over the last axes of `x`.
+
+    `weight` and `bias` have the shape of those axes. If both are None, it is the last axis alone. The
+    variance is the biased one.
+
+    Example:
+        >>> ag.nn.layer_norm([1.0, 3.0]).numpy().round(3)
+        array([-1.,  1.], dtype=float32)
+    """
     shape, given = shape_of(x), [each for each in (weight, bias) if each is not None]
     last = shape_of(given[0]) if given else shape[-1:]
     if not last or any(each != last for each in (shape[-len(last) :], *map(shape_of, given))):
@@ -129,28 +188,53 @@ def layer_norm(
 
 
 def _shifted(x: ArrayLike, axis: Axes) -> Tensor:
-    """`x` less its maximum, which changes neither a softmax nor its gradient, and keeps exp finite."""
+    """`x` minus its maximum. That keeps `exp` finite, and changes neither a softmax nor its gradient."""
     t = as_floats(x)
     return t - stop_gradient(reduce(ops.reduce_max, as_value(t), axis, keepdims=True))
 
 
 @op
 def softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 along the axis."""
+    """`exp(x)`, scaled to sum to 1 along an axis or a tuple of axes, without overflow.
+
+    A row that is all -inf gives NaN.
+
+    Example:
+        >>> ag.nn.softmax([1000.0, 1000.0, -ag.inf])
+        Tensor([0.5, 0.5, 0. ], dtype=float32)
+    """
     weights = exp(_shifted(x, axis))
     return weights * (1 / sum(weights, axis, keepdims=True))
 
 
 @op
 def log_softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
-    """The logarithm of `softmax`, accurate where that would underflow."""
+    """The logarithm of `softmax`, accurate where that would underflow.
+
+    Example:
+        >>> ag.nn.log_softmax([0.0, -200.0])
+        Tensor([   0., -200.], dtype=float32)
+    """
     shifted = _shifted(x, axis)
     return shifted - log(sum(exp(shifted), axis, keepdims=True))
 
 
 @op
 def softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Tensor:
-    """One loss for each row of `logits`, where `labels` has a row of probabilities."""
+    """The cross-entropy of `softmax(logits)` with target probabilities, along the last axis.
+
+    Args:
+        logits: Unnormalised scores, of shape `(..., classes)`.
+        labels: Probabilities, of the same shape. A class of probability 0 adds nothing, even if its logit is
+            -inf.
+
+    Returns:
+        One loss for each row, of shape `(...)`. They are not averaged.
+
+    Example:
+        >>> ag.nn.softmax_cross_entropy([[0.0, 0.0]], [[1.0, 0.0]]).numpy().round(3)
+        array([0.693], dtype=float32)
+    """
     if shape_of(logits) != shape_of(labels):
         raise ValueError(
             f"the logits have the shape {shape_of(logits)} and the labels {shape_of(labels)}; for class "
@@ -172,13 +256,39 @@ def _is_class(labels: ArrayLike, classes: int) -> Tensor:
 
 @op
 def one_hot(x: ArrayLike, num_classes: int, dtype: DTypeLike | None = None) -> Tensor:
-    """For each label a row of zeros, with a one at that class. A label out of range is an IndexError."""
+    """For each integer label in `x`, a row of `num_classes` zeros with a one at that label.
+
+    By default the dtype is the default float.
+
+    Raises:
+        IndexError: If a label is negative, or not below `num_classes`.
+
+    Example:
+        >>> ag.nn.one_hot([2, 0], 3)
+        Tensor([[0., 0., 1.],
+                [1., 0., 0.]], dtype=float32)
+    """
     return as_tensor(_is_class(x, *as_shape([num_classes])), as_dtype(float if dtype is None else dtype))
 
 
 @op
 def sparse_softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Tensor:
-    """One loss for each row of `logits`, where `labels` has a class number, or else IndexError."""
+    """The cross-entropy of `softmax(logits)` with integer labels, along the last axis.
+
+    Args:
+        logits: Unnormalised scores, of shape `(..., classes)`.
+        labels: The number of the right class for each row, of shape `(...)`.
+
+    Returns:
+        One loss for each row. They are not averaged.
+
+    Raises:
+        IndexError: If a label is negative, or not below the number of classes.
+
+    Example:
+        >>> ag.nn.sparse_softmax_cross_entropy([[0.0, 0.0]], [1]).numpy().round(3)
+        array([0.693], dtype=float32)
+    """
     shape = shape_of(logits)
     if not shape or shape[:-1] != shape_of(labels):
         raise ValueError(f"logits of shape {shape} need labels of shape {shape[:-1]}, not {shape_of(labels)}")

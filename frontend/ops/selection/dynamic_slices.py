@@ -1,4 +1,4 @@
-"""Windows of a fixed size along one axis, whose start is known only when the op runs."""
+"""Slices of a static size along one axis, whose start may be a tensor. `x[a:b]` takes only Python ints."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from agog.ir.types import Shape
 
 
 def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
-    """The start as an int64, from which the span is sure to lie inside its axis."""
+    """The start as an int64 value, checked so that the slice lies inside its axis.
+
+    A Python int is checked during the trace, and a tensor when the op runs.
+    """
     extent = shape[span.axis]
     if not own_dtype(start).is_integer or shape_of(start):
         raise TypeError(f"the start must be one integer, not {own_dtype(start)} of shape {shape_of(start)}")
@@ -28,7 +31,9 @@ def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
         if not (fits(start, 0, extent - span.size) or fits(start, -extent, -span.size)):
             raise IndexError(message.format(start))
         return as_value(start, i64)
-    if start.dtype.kind == "i":  # Only a start that fits is moved, so an error quotes the one given.
+    if (
+        start.dtype.kind == "i"
+    ):  # Wrap a negative start only if it fits, so that an error quotes the original.
         given = as_value(start, i64)
         from_end = ops.bitwise_and(ops.less_equal(-extent, given), ops.less_equal(given, -max(1, span.size)))
         start = traced(ops.select(from_end, given + extent, given))
@@ -37,9 +42,20 @@ def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
 
 @op
 def dynamic_slice(x: ArrayLike, start: ArrayLike, size: int, axis: int = 0) -> Tensor:
-    """`size` elements along an axis, from `start`, which is an int or an integer tensor with no axes.
+    """`size` consecutive elements along an axis, from a start that may be a tensor.
 
-    A negative start counts from the end. A window that does not fit is an IndexError.
+    Args:
+        x: The tensor to slice.
+        start: An int, or a scalar integer tensor. A negative one counts from the end.
+        size: The size of the slice, as an int.
+        axis: The axis to slice.
+
+    Raises:
+        IndexError: If the slice does not fit the axis. NumPy would shorten it, and JAX would move it.
+
+    Example:
+        >>> ag.dynamic_slice(ag.arange(6), ag.asarray(3), 2)
+        Tensor([3, 4], dtype=int64)
     """
     value = as_value(x)
     span = Span(as_axis(axis, len(value.shape)), as_int(size, "the size"))
@@ -50,7 +66,21 @@ def dynamic_slice(x: ArrayLike, start: ArrayLike, size: int, axis: int = 0) -> T
 
 @op
 def dynamic_update_slice(x: ArrayLike, update: ArrayLike, start: ArrayLike, axis: int = 0) -> Tensor:
-    """A tensor like `x`, with `update` in place of the window that `dynamic_slice` would take at `start`."""
+    """A tensor like `x`, with `update` written along an axis from a start that may be a tensor.
+
+    Args:
+        x: The tensor to update. It does not change.
+        update: The new elements. Its shape is that of `x`, except along the axis.
+        start: An int, or a scalar integer tensor. A negative one counts from the end.
+        axis: The axis along which `start` counts.
+
+    Raises:
+        IndexError: If the update does not fit the axis.
+
+    Example:
+        >>> ag.dynamic_update_slice(ag.arange(6), [0, 0], ag.asarray(3))
+        Tensor([0, 1, 2, 0, 0, 5], dtype=int64)
+    """
     value = as_value(x)
     part, shape, along = as_value(update, value.dtype), value.shape, as_axis(axis, len(value.shape))
     if len(part.shape) != len(shape) or part.shape != (

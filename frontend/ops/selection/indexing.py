@@ -1,4 +1,9 @@
-"""`x[index]`, `x.at[index]` and `x[index] = value`, with all of NumPy's indices."""
+"""NumPy's indexing, basic and advanced: `x[index]`, `x.at[index]`, `x[index] = value`, and `take`.
+
+`_Selection` lowers an index to a slice, a reshape and a gather, or for a write to a scatter and an update of
+the slice. If a mask makes a shape depend on data, it raises `NeedsCountError`; `_with_counts` then counts the
+mask's true elements in Python, and calls the op again.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +39,11 @@ from agog.runtime.context import context
 
 
 def checked(indices: Array, size: int, message: str, *, wraps: bool = True) -> Value:
-    """Indices as int64 in [0, size). Others raise IndexError when the op runs."""
+    """Emit a bounds check, and return the indices as int64 in [0, size).
+
+    With `wraps`, a negative index counts from the end. One that is out of bounds raises IndexError when the
+    op runs, with the index in place of the `{}` in `message`.
+    """
     value = as_value(indices)
     if value.dtype is u64:  # A huge one must not turn into a negative one.
         value = ops.minimum(value, i64.limits[1])
@@ -47,17 +56,21 @@ def _out_of_bounds(index: object, axis: int, size: int) -> str:
 
 
 class _Counted:
-    """Stands in an index for a mask of this shape. The next item starts with the places of its true ones."""
+    """Replaces a mask in an index, once its true elements are counted.
+
+    It holds the static part. The next item of the index is a vector that starts with their flat indices.
+    """
 
     def __init__(self, shape: Shape, count: int) -> None:
         self.shape, self.count = shape, count
 
 
-_counted = functools.lru_cache(1024)(_Counted)  # The fast path knows one by its address.
+# The fast path keys such an object by its address, so equal ones must be the same object.
+_counted = functools.lru_cache(1024)(_Counted)
 
 
 def _is_mask(item: Any) -> bool:
-    """For an item as the user gave it."""
+    """Whether an item of an index, as the user gave it, is an array or a list of bools."""
     if isinstance(item, list | tuple):
         types = element_types(item)
         if holds_arrays(types) or np.ndarray in types:
@@ -67,6 +80,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _with_counts(access: Callable[..., Any], x: Any, index: Any, *rest: Any) -> Any:
+    """Call an indexing op again, with each mask replaced by its count and its true elements' indices."""
     items = []
     for item in index if isinstance(index, tuple) else (index,):
         if _is_mask(item):
@@ -81,7 +95,10 @@ counting_index = functools.partial(counting_op, _with_counts)
 
 
 class _Mask(NamedTuple):
-    """If it is not counted, its `places` are all of them, and `flags` tells which are true."""
+    """A mask in an index, with the flat indices of the elements that it selects.
+
+    A mask that has not been counted selects every element, and `flags` tells which of them are true.
+    """
 
     shape: Shape
     places: Value
@@ -89,6 +106,7 @@ class _Mask(NamedTuple):
 
 
 def _items(index: Any) -> Iterator[Any]:
+    """The items of an index, with bools and masks as `_Mask`."""
     given = iter(index if type(index) is tuple else [index])
     for item in given:
         if isinstance(item, _Counted):
@@ -103,13 +121,15 @@ def _items(index: Any) -> Iterator[Any]:
 
 
 class _Selection:
-    """An index, resolved against a shape into three steps that run forwards to read and backwards to write.
+    """An index, resolved against a shape into three steps. A read runs them forwards, and a write backwards.
 
-    First `spans` cut out a window, and a reshape drops the axes of ints, adds those of None and merges those
-    of each mask. Then the axes that arrays and masks index move to the front, and are gathered. Last, the
-    gathered axes move into place.
+    - Ints and slices cut out a subview. A reshape then drops the axes of ints, adds those of None, and merges
+      the axes that each mask covers into one. The result is called the view.
+    - The axes of the view that arrays and masks index move to the front, and are gathered.
+    - A transpose puts the gathered axes where NumPy puts them.
 
-    A mask that is not counted selects everything. A write then keeps the old elements where it is false.
+    A write through a mask may need no count: it selects every element, and keeps the old ones where the mask
+    is false.
     """
 
     def __init__(self, shape: Shape, index: Any) -> None:
@@ -125,7 +145,7 @@ class _Selection:
         self._starts: list[Value] = []
         self._arrays: dict[int, Value] = {}  # by axis of the view
         view: list[int] = []
-        advanced: list[tuple[int, int]] = []  # each int or array's place among the items, and in the view
+        advanced: list[tuple[int, int]] = []  # each advanced index's position in `items`, and in the view
         axis = 0
         for place, item in enumerate(items if ellipses else [*items, ...]):
             if item is None:
@@ -147,7 +167,7 @@ class _Selection:
         if len(self._uncounted) > 1 or (
             self._uncounted and any(x.shape[-1:] > (1,) or not x.type.size for x in others)
         ):
-            raise NeedsCountError  # It decides which elements of the other arrays go with which of the mask.
+            raise NeedsCountError  # Which elements of the other arrays pair with the mask's depends on data.
         try:
             block = common_shape(*(x.shape for x in self._arrays.values()))
         except ValueError as error:
@@ -159,10 +179,12 @@ class _Selection:
         rest, at = list(range(len(block), len(gathered))), advanced[0][1] if together else 0
         self._placement = [*rest[:at], *range(len(block)), *rest[at:]]
         self.shape = tuple([gathered[each] for each in self._placement])
-        self._counted_axis = at + len(block) - 1 - len(self.shape)  # from the end, as values align
+        # The axis of the result whose size is the mask's count. It is negative, since a written value
+        # broadcasts from the last axis.
+        self._counted_axis = at + len(block) - 1 - len(self.shape)
 
     def _mask(self, mask: _Mask, shape: Shape, axis: int, view_axis: int) -> int:
-        """Note a mask whose axes start here, and return the size that they have together."""
+        """Record a mask that covers axes from `axis` on, and return the size of those axes when merged."""
         covered = shape[axis : axis + len(mask.shape)]
         if any(own not in (0, size) for own, size in zip(mask.shape, covered, strict=True)):
             raise IndexError(f"a mask of shape {mask.shape} does not fit the shape {shape} at axis {axis}")
@@ -172,7 +194,7 @@ class _Selection:
         return math.prod(covered)
 
     def _take(self, item: Any, axis: int, size: int, view_axis: int) -> list[int]:
-        """Note what one item does to its axis, and return the sizes that it leaves in the view."""
+        """Record how an int, a slice or an array indexes an axis. Return the sizes it adds to the view."""
         if isinstance(item, MovingSlice):
             start, length, step = item
             if (
@@ -199,7 +221,8 @@ class _Selection:
                 f"an index is made of ints, slices, None, ..., integer arrays and masks, not {found}"
             )
         indices = checked(item, size, _out_of_bounds("{}", axis, size))
-        if size and not item.shape:  # As an int, it gives a view, and an update along any axis is in place.
+        # A scalar tensor is lowered as an int is, so that a read is a view and a write can be in place.
+        if size and not item.shape:
             self._cut(traced(indices), Span(axis, 1))
             return []
         self._arrays[view_axis] = indices
@@ -256,12 +279,14 @@ def getitem(x: ArrayLike, index: Index) -> Tensor:
 
 @counting_index("at")
 def updated(x: ArrayLike, index: Index, value: ArrayLike, accumulate: bool) -> Tensor:
+    """`x.at[index].set(value)`, or with `accumulate` `x.at[index].add(value)`."""
     old = as_value(x)
     return traced(_Selection(old.shape, index).write(old, value, accumulate))
 
 
 @counting_index("setitem", donated=0)
 def updated_in_place(x: ArrayLike, index: Index, value: ArrayLike) -> Tensor:
+    """The new value of `x` after `x[index] = value`. The buffer of `x` is donated."""
     return updated(x, index, value, False)
 
 
@@ -272,7 +297,18 @@ def _refuse_mask(indices: Tensor) -> None:
 
 @op
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
-    """The slices of `x` at `indices` along an axis. With no axis, elements of the flattened `x`."""
+    """The slices of `x` at `indices` along an axis, or with no axis the elements of the flattened `x`.
+
+    The axes of `indices` replace that axis. A negative index counts from the end. The gradients of an index
+    that repeats add up.
+
+    Raises:
+        IndexError: If an index is out of bounds, or is not an integer. NumPy's other modes are not supported.
+
+    Example:
+        >>> ag.take([10, 20, 30], [2, 0, -1])
+        Tensor([30, 10, 30], dtype=int64)
+    """
     tensor = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
     chosen = as_tensor(indices, i64 if 0 in shape_of(indices) else None)  # An empty list holds floats.
     _refuse_mask(chosen)
@@ -281,7 +317,19 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor
 
 @op
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tensor:
-    """For each position of `indices`, the element of `x` there, but at that index along the axis."""
+    """Elements of `x`, chosen along an axis by a separate index for each position on the other axes.
+
+    For a matrix and `axis=1`, `result[i, j]` is `x[i, indices[i, j]]`. `indices` has the rank of `x`, and
+    their other axes broadcast.
+
+    Raises:
+        IndexError: If an index is out of bounds, or is not an integer.
+
+    Example:
+        >>> ag.take_along_axis([[10, 20], [30, 40]], [[1], [0]], axis=1)
+        Tensor([[20],
+                [30]], dtype=int64)
+    """
     tensor, chosen = as_tensor(x), as_tensor(indices)
     along = as_axis(axis, tensor.ndim)
     _refuse_mask(chosen)

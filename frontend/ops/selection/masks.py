@@ -1,4 +1,9 @@
-"""Where the true elements of a mask are."""
+"""Turns a mask of bools into the indices of its true elements, for `nonzero`, `x[mask]` and `unique_*`.
+
+How many there are depends on data, but every shape in the IR is static. So one op of fixed shape moves the
+true indices to the front and counts them, Python reads the count, and a second op takes that many
+(dispatch/counting.py).
+"""
 
 from __future__ import annotations
 
@@ -22,10 +27,10 @@ KEEP_THE_SHAPE = "Keep the shape with ag.where(mask, x, 0), as in ag.sum(ag.wher
 
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
-    """The positions of a vector of bools, those of the true ones first; and how many are true."""
+    """A stable partition of the indices of a vector of bools, the true ones first; and how many are true."""
     ones, places = ops.convert(flags, dtype=i64), ops.positions(flags.shape, 0)
     totals, count = ops.cumulative_sum(ones, axis=0, reverse=False), ops.reduce_sum(ones, axes=(0,))
-    # The false ones get places of their own too, so that no two writes meet.
+    # The false ones get distinct targets too, so that no two writes of the scatter collide.
     targets = ops.select(flags, totals - 1, ops.stretched(count, flags.shape) + places - totals)
     return traced(ops.scatter(ops.zeros_like(places), places, targets, accumulate=False)), traced(count)
 
@@ -36,8 +41,10 @@ def _true_first(mask: ArrayLike) -> tuple[Tensor, Tensor]:
 
 
 def find_true(mask: Any, what: str) -> tuple[Tensor, int, Shape]:
-    """A vector that starts with the row-major positions of the true elements, their number, and the shape
-    of the mask."""
+    """A vector that starts with the flat indices of a mask's true elements; their number; and its shape.
+
+    In a trace the mask's elements must be known. If they are not, the TraceError names `what`.
+    """
     if isinstance(mask, Array) and context.trace is None:
         places, count = _true_first(mask)
         return places, int(count), mask.shape
@@ -54,7 +61,7 @@ def _coordinates(places: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, .
     chosen = as_tensor(places)[:count]
     steps = dense_strides(shape)
     if len(shape) == 1:
-        return (traced(ops.copy(as_value(chosen))),)  # A view would keep all the places alive.
+        return (traced(ops.copy(as_value(chosen))),)  # A view would keep the whole vector alive.
     return tuple([chosen // step % size for step, size in zip(steps, shape, strict=True)])
 
 
@@ -64,9 +71,15 @@ def _nonzero(_: object, x: Any, /) -> tuple[Tensor, ...]:
 
 @counting_op(_nonzero)
 def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
-    """For each axis, the indices of the elements that are not zero, in row-major order.
+    """The indices of the elements that are not 0, in row-major order: a tuple of one vector for each axis.
 
-    Their number depends on the data, so `x` cannot be traced.
+    Raises:
+        TraceError: If `x` is a traced tensor, since the shape of the result depends on its data.
+        ValueError: If `x` is a scalar.
+
+    Example:
+        >>> ag.nonzero([[0, 7], [8, 9]])
+        (Tensor([0, 1, 1], dtype=int64), Tensor([1, 0, 1], dtype=int64))
     """
     own_dtype(x)
     if not shape_of(x):

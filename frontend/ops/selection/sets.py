@@ -1,4 +1,9 @@
-"""Tensors as sets of elements. These go by `==`: no two NaNs are the same, and the two zeros are."""
+"""Set operations: the `unique_*` functions and `isin`.
+
+Elements are compared with `==`, so no two NaNs are the same, and 0.0 and -0.0 are. The `unique_*` functions
+sort, and find the runs of equal elements. Their shapes depend on data, so their bodies only raise
+`NeedsCountError`, and `_unique` does the work (dispatch/counting.py).
+"""
 
 from __future__ import annotations
 
@@ -23,6 +28,8 @@ _FEW = 32  # Up to this many elements, comparing with each is faster than a sear
 
 
 class UniqueAll(NamedTuple):
+    """The result of `unique_all`."""
+
     values: Tensor
     indices: Tensor
     inverse_indices: Tensor
@@ -30,17 +37,21 @@ class UniqueAll(NamedTuple):
 
 
 class UniqueCounts(NamedTuple):
+    """The result of `unique_counts`."""
+
     values: Tensor
     counts: Tensor
 
 
 class UniqueInverse(NamedTuple):
+    """The result of `unique_inverse`."""
+
     values: Tensor
     inverse_indices: Tensor
 
 
 def _order(x: Tensor) -> Tensor:
-    """Complex numbers go by their real parts, and then by their imaginary ones."""
+    """The indices that sort a vector. Complex numbers go by their real parts, and then by their imaginary."""
     if not x.dtype.is_complex:
         return order_of(x)
     minor = order_of(imag(x))
@@ -56,7 +67,11 @@ def _precedes(a: Tensor, b: Any) -> Tensor:
 
 @named_op("unique")
 def _runs(x: ArrayLike) -> tuple[Tensor, ...]:
-    """The order that sorts `x`; which of the sorted elements start a run of equals; and as `true_first`."""
+    """Sort the flattened `x`, and find its runs of equal elements.
+
+    Returns the indices that sort it, whether each sorted element starts a run, a vector that begins with the
+    indices of those starts, and the number of runs.
+    """
     elements = as_tensor(x).reshape(-1)
     order, places = _order(elements), traced(ops.positions(elements.shape, 0))
     ordered = picked(elements, order)
@@ -73,6 +88,7 @@ def _describe_runs(
     count: int,
     fields: tuple[str, ...],
 ) -> tuple[Tensor, ...]:
+    """These `fields` of `UniqueAll`, from the results of `_runs`, now that the count is static."""
     tensor, first, run = as_tensor(x), as_tensor(starts)[:count], traced(ops.positions((count,), 0))
     indices, numbers = picked(as_tensor(order), first), as_value(cumulative_sum(is_start) - 1)
     inverse = ops.scatter(ops.zeros_like(numbers), numbers, as_value(order), accumulate=False)
@@ -86,6 +102,7 @@ def _describe_runs(
 
 
 def _unique(result: Any, _: object, x: Any, /) -> Any:
+    """Run the two ops, and read the count in between. `result` is the type to return; None means values."""
     refuse_trace(
         "the distinct elements", "Keep the shape: s = ag.sort(x); ag.where(s[1:] != s[:-1], s[1:], 0)"
     )
@@ -97,35 +114,79 @@ def _unique(result: Any, _: object, x: Any, /) -> Any:
 
 @counting_op(functools.partial(_unique, UniqueAll))
 def unique_all(x: ArrayLike, /) -> UniqueAll:
-    """The distinct elements in ascending order, the row-major index at which each first occurs, the indices
-    that make `x` from them, and how often each occurs. It cannot be traced."""
+    """The distinct elements of `x`, with where and how often they occur. See `unique_values`.
+
+    Returns:
+        A named tuple. `values` has the distinct elements in ascending order, `indices` the first index of
+        each in the flattened `x`, and `counts` how often each occurs. `values[inverse_indices]` is `x`.
+
+    Example:
+        >>> found = ag.unique_all([30, 10, 30])
+        >>> [part.tolist() for part in found]
+        [[10, 30], [1, 0], [1, 0, 1], [1, 2]]
+    """
     raise NeedsCountError
 
 
 @counting_op(functools.partial(_unique, UniqueCounts))
 def unique_counts(x: ArrayLike, /) -> UniqueCounts:
-    """The distinct elements in ascending order, and how often each occurs. It cannot be traced."""
+    """The distinct elements of `x`, and how often each occurs. See `unique_values`.
+
+    Returns:
+        The named tuple `(values, counts)`.
+
+    Example:
+        >>> values, counts = ag.unique_counts([30, 10, 30])
+        >>> values.tolist(), counts.tolist()
+        ([10, 30], [1, 2])
+    """
     raise NeedsCountError
 
 
 @counting_op(functools.partial(_unique, UniqueInverse))
 def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
-    """The distinct elements in ascending order, and the indices that make `x` from them. It cannot be
-    traced."""
+    """The distinct elements of `x`, and the indices that rebuild `x` from them. See `unique_values`.
+
+    Returns:
+        The named tuple `(values, inverse_indices)`, where `values[inverse_indices]` is `x`.
+
+    Example:
+        >>> values, inverse = ag.unique_inverse([30, 10, 30])
+        >>> values.tolist(), inverse.tolist()
+        ([10, 30], [1, 0, 1])
+    """
     raise NeedsCountError
 
 
 @counting_op(functools.partial(_unique, None))
 def unique_values(x: ArrayLike, /) -> Tensor:
-    """The distinct elements in ascending order. It cannot be traced."""
+    """The distinct elements of `x`, as a vector in ascending order.
+
+    Every NaN is distinct, whereas `np.unique` merges them.
+
+    Raises:
+        TraceError: In a trace, since the shape of the result depends on data. So do the other `unique_*`
+            functions.
+
+    Example:
+        >>> ag.unique_values([30, 10, 30])
+        Tensor([10, 30], dtype=int64)
+    """
     raise NeedsCountError
 
 
 @op
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
-    """Whether each element of `x1` equals any element of `x2`; or with `invert`, none."""
+    """Whether each element of `x1` equals some element of `x2`, or with `invert` whether it equals none.
+
+    The result has the shape of `x1`. NaN equals nothing.
+
+    Example:
+        >>> ag.isin([1, 2, 3], [3, 1])
+        Tensor([ True, False,  True], dtype=bool)
+    """
     own_dtype(x1)
-    if is_int(x2):  # It may lie beyond every dtype.
+    if is_int(x2):  # A Python int may fit no dtype, which `equal` can handle.
         return not_equal(x1, x2) if invert else equal(x1, x2)
     table, shape = as_table(x2, x1).reshape(-1), shape_of(x1)
     if table.size <= _FEW:

@@ -1,4 +1,8 @@
-"""Sorting and searching. NaN counts as greater than any number, and the two zeros as equal."""
+"""Sorting and searching.
+
+The one primitive is `argsort`: stable, ascending, and along the last axis. The ops here add gathers to it,
+and get their gradients from those. NaN counts as greater than any number, and 0.0 and -0.0 as equal.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +23,21 @@ from agog.ir.types import Shape, TensorType
 
 
 class TopK(NamedTuple):
+    """The result of `top_k`."""
+
     values: Tensor
     indices: Tensor
 
 
 def picked(rows: Tensor, places: Tensor) -> Tensor:
-    """`take_along_axis` on the last axis, for places that need no check."""
+    """`take_along_axis` on the last axis with no bounds check, for indices that are known to be valid."""
     leading = [ops.positions(places.shape, axis) for axis in range(rows.ndim - 1)]
     return traced(ops.gather(as_value(rows), *leading, as_value(places)))
 
 
 def order_of(rows: Tensor, descending: bool = False) -> Tensor:
-    """The stable order along the last axis."""
-    if descending:  # Reversing twice leaves equal elements as they were.
+    """The indices that sort the last axis, stably."""
+    if descending:  # Reversing both before and after the sort keeps it stable.
         return rows.shape[-1] - 1 - order_of(rows[..., ::-1])[..., ::-1]
     return traced(ops.argsort(as_value(rows)))
 
@@ -42,27 +48,49 @@ def _rows(x: ArrayLike, axis: int) -> Tensor:
 
 @op
 def argsort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """The indices that sort `x` along an axis. Equal elements keep their order, and NaN is greatest."""
+    """The int64 indices that sort `x` along an axis. The arguments are those of `sort`.
+
+    Example:
+        >>> ag.argsort([30, 10, 20])
+        Tensor([1, 2, 0], dtype=int64)
+    """
     return moveaxis(order_of(_rows(x, axis), descending), -1, axis)
 
 
 @op
 def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """`x` sorted along an axis. Equal elements always keep their order, and NaN is greatest."""
+    """`x` sorted along an axis. NaN counts as greater than any number.
+
+    The gradient of each result goes to the element that it came from.
+
+    Args:
+        x: A tensor of real numbers.
+        axis: The axis to sort. It cannot be None, as it can in NumPy.
+        descending: Whether the greatest comes first.
+        stable: Ignored. Equal elements always keep their order.
+
+    Example:
+        >>> ag.sort([30, 10, 20], descending=True)
+        Tensor([30, 20, 10], dtype=int64)
+    """
     rows = _rows(x, axis)
     return moveaxis(picked(rows, order_of(rows, descending)), -1, axis)
 
 
 def _greatest(rows: Tensor, k: int) -> Tensor:
-    """The places of the `k` greatest. In a long row they lie in the `k` runs with the greatest maxima, and
-    only those are sorted."""
+    """The indices of the `k` greatest elements along the last axis, greatest first.
+
+    A long row is not sorted whole. It is cut into runs of about `sqrt(size / k)` elements. The answer lies in
+    the `k` runs with the greatest maxima, so only their elements are sorted.
+    """
     *batch, size = rows.shape
     run = math.isqrt(size // max(k, 1))
     if run < 4 or not k:
         return order_of(rows, descending=True)[..., :k]
     least = -math.inf if rows.dtype.is_float else rows.dtype.limits[0]
     filler = ops.constant(type=TensorType(rows.dtype, (*batch, -size % run)), value=least)
-    padded = traced(ops.concat(as_value(rows), filler, axis=len(batch)))  # The filler is last, so loses ties.
+    # The filler comes last, so it loses every tie.
+    padded = traced(ops.concat(as_value(rows), filler, axis=len(batch)))
     runs = as_value(padded.reshape(*batch, -(-size // run), run))
     best = order_of(traced(ops.reduce_max(runs, axes=(rows.ndim,))), descending=True)[..., :k]
     starts = picked(best, order_of(best))[..., None] * run
@@ -74,7 +102,18 @@ def _greatest(rows: Tensor, k: int) -> Tensor:
 def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
     """The `k` greatest elements along an axis, greatest first, and their indices.
 
-    Of equal elements the first wins. NaN is greatest.
+    Of equal elements the first wins, and gets the whole gradient. NaN counts as greater than any number.
+
+    Returns:
+        The named tuple `(values, indices)`. In both, the axis has size `k`.
+
+    Raises:
+        ValueError: If `k` is negative, or greater than the size of the axis.
+
+    Example:
+        >>> values, indices = ag.top_k([10, 30, 20], 2)
+        >>> values.tolist(), indices.tolist()
+        ([30, 20], [1, 2])
     """
     rows, count = _rows(x, axis), as_int(k, "k")
     if not 0 <= count <= rows.shape[-1]:
@@ -84,7 +123,10 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
 
 
 def as_table(x: Any, sought: Any) -> Tensor:
-    """Elements among which to look. A list of floats gets the dtype in which `==` would compare it."""
+    """`x` as a tensor in which to look for `sought`.
+
+    Python floats get the dtype in which `==` would compare them with `sought`, and not the default float.
+    """
     if isinstance(x, Array) or not own_dtype(x).is_inexact:
         return as_tensor(x)
     part = sought.dtype.part if isinstance(sought, Array) and sought.dtype.is_inexact else f64
@@ -98,10 +140,13 @@ def precedes(a: Any, b: Any) -> Tensor:
 
 
 def bisected(table: Tensor, shape: Shape, is_beyond: Callable[[Tensor], Tensor]) -> Tensor:
-    """Binary searches of a sorted vector, for the first elements that the sought ones are not beyond. The
-    steps are unrolled, so that they fuse into one kernel."""
+    """Binary searches of the sorted vector `table`, one for each element of a tensor of this shape.
+
+    `is_beyond(probe)` tells whether each sought element lies after its probe. The result is the first index
+    at which it does not. The steps are unrolled, so that they fuse into one kernel.
+    """
     found: Value = ops.stretched(ops.index_constant(0), shape)
-    remaining = table.size + 1  # places that it may still be, from `found` on
+    remaining = table.size + 1  # how many answers are still possible, from `found` on
     while remaining > 1:
         step = remaining // 2
         probe = traced(ops.gather(as_value(table), found + (step - 1)))
@@ -118,9 +163,17 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: ArrayLike | None = None,
 ) -> Tensor:
-    """Where each element of `x2` belongs in the sorted vector `x1`: on this side of any that equal it.
+    """The int64 index at which each element of `x2` would be inserted to keep the vector `x1` sorted.
 
-    If `x1` is not sorted, `sorter` has the indices that sort it.
+    Args:
+        x1: A vector in ascending order, with any NaNs last.
+        x2: The elements to look for, in any shape.
+        side: Whether an element goes to the "left" or the "right" of those that equal it.
+        sorter: If `x1` is not sorted, the indices that sort it.
+
+    Example:
+        >>> ag.searchsorted([10, 20, 30], [20, 25])
+        Tensor([1, 2], dtype=int64)
     """
     if side not in ("left", "right"):
         raise ValueError(f"the side must be 'left' or 'right', not {side!r}")

@@ -32,7 +32,10 @@ def _part(x: Any, dtype: DType) -> Tensor:
 
 
 def in_one_dtype(arrays: Any, dtype: DType | None = None) -> list[Tensor]:
-    """The arrays in one dtype. Python numbers take that of the tensors, however deep in lists they are."""
+    """The arrays as tensors of one dtype: `dtype`, or else that to which they promote.
+
+    Python numbers are weak, however deep in lists they are.
+    """
     if not isinstance(arrays, list | tuple | Array):
         raise TypeError(f"expected a list or tuple of tensors, not {type(arrays).__name__}")
     if not (items := list(arrays)):
@@ -43,7 +46,17 @@ def in_one_dtype(arrays: Any, dtype: DType | None = None) -> list[Tensor]:
 
 @op
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
-    """The arrays joined along an existing axis. With `axis=None` they are flattened first."""
+    """The arrays joined along an existing axis. It is NumPy's `concatenate`.
+
+    With `axis=None` they are flattened first.
+
+    Raises:
+        ValueError: If their shapes differ along any other axis.
+
+    Example:
+        >>> ag.concat([ag.asarray([1, 2]), ag.asarray([3])])
+        Tensor([1, 2, 3], dtype=int64)
+    """
     parts = [reshape(x, -1) if axis is None else x for x in in_one_dtype(arrays)]
     along = 0 if axis is None else as_axis(axis, parts[0].ndim)
     for a, b in itertools.pairwise(x.shape for x in parts):
@@ -54,7 +67,13 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
 
 @op
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
-    """The arrays, which have one shape, joined along a new axis."""
+    """The arrays, which all have one shape, joined along a new axis. `axis` is its position in the result.
+
+    Example:
+        >>> ag.stack([ag.asarray([1, 2]), ag.asarray([3, 4])], axis=1)
+        Tensor([[1, 3],
+                [2, 4]], dtype=int64)
+    """
     parts = in_one_dtype(arrays)
     if len(shapes := {x.shape: None for x in parts}) > 1:
         raise ValueError(f"the shapes must all be the same, not {' and '.join(map(str, shapes))}")
@@ -63,7 +82,22 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
 
 @op
 def split(x: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Views of `x` along an axis: this many of one size, or those between these indices."""
+    """`x` cut along an axis into a list of views, as in NumPy.
+
+    Args:
+        x: The tensor to cut.
+        indices_or_sections: A number of parts of equal size, or a list of the indices at which to cut.
+        axis: The axis to cut.
+
+    Raises:
+        ValueError: If the number of parts does not divide the size of the axis.
+
+    Example:
+        >>> ag.split(ag.arange(4), 2)
+        [Tensor([0, 1], dtype=int64), Tensor([2, 3], dtype=int64)]
+        >>> ag.split(ag.arange(4), [1])
+        [Tensor([0], dtype=int64), Tensor([1, 2, 3], dtype=int64)]
+    """
     tensor = as_tensor(x)
     along = as_axis(axis, tensor.ndim)
     size = tensor.shape[along]
@@ -91,7 +125,17 @@ def assemble(items: Sequence[ArrayLike], dtype: DType | None) -> Tensor:
 
 @op
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """`x` with its elements moved along axes; those that leave one end come back at the other."""
+    """`x` with its elements shifted along some axes. Those that leave at one end come back at the other.
+
+    Args:
+        x: The tensor.
+        shift: How far elements move towards higher indices: one int, or one for each axis.
+        axis: An axis or a tuple of axes. With None, the flattened `x` is rolled and its shape restored.
+
+    Example:
+        >>> ag.roll([1, 2, 3, 4], 1)
+        Tensor([4, 1, 2, 3], dtype=int64)
+    """
     tensor, shifts = as_tensor(x), [as_int(by, "a shift") for by in as_items(shift)]
     if axis is None:
         return reshape(roll(reshape(tensor, -1), sum(shifts), 0), tensor.shape)

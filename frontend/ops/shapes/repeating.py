@@ -1,4 +1,8 @@
-"""Ops that make a tensor longer with copies of its own elements: `repeat` and `pad`."""
+"""`repeat` and `pad`, which lengthen the axes of a tensor.
+
+The shape of `repeat` with a tensor of counts depends on data, so that case reads the counts in Python first
+(dispatch/counting.py).
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ from agog.ir.types import resized
 
 
 def _taken(x: Tensor, places: Tensor, axis: int) -> Tensor:
-    """`take`, for a vector of places that need no check."""
+    """`take` with no bounds check, for a vector of indices that are known to be valid."""
     return moveaxis(traced(ops.gather(as_value(moveaxis(x, axis, 0)), as_value(places))), 0, axis)
 
 
@@ -34,6 +38,11 @@ def _with_axis(x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
 
 @named_op("repeat")
 def _repeat_each(x: ArrayLike, counts: ArrayLike, axis: int | None, total: int) -> Tensor:
+    """Repeat with one count for each slice. `total` is the sum of the counts.
+
+    It marks where each slice's copies end. The cumulative sum of the marks is then each result's source
+    index: the counts [2, 1] give the marks [0, 0, 1] and the indices [0, 0, 1].
+    """
     tensor, along = _with_axis(x, axis)
     ends = as_value(cumulative_sum(as_tensor(counts, i64)))
     marks = ops.stretched(ops.index_constant(0), (total + 1,))
@@ -44,6 +53,7 @@ def _repeat_each(x: ArrayLike, counts: ArrayLike, axis: int | None, total: int) 
 def _repeat_by_counts(
     repeat: Callable[..., Tensor], x: Any, repeats: Any, /, axis: int | None = None
 ) -> Tensor:
+    """What `repeat` does in Python when the counts are not one int: it reads them, to find the shape."""
     counts = known_elements(repeats)
     if counts is None:
         refuse_trace("the result of repeat", "Repeat by the greatest count, and mask the rest with ag.where")
@@ -59,9 +69,21 @@ def _repeat_by_counts(
 
 @counting_op(_repeat_by_counts)
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tensor:
-    """Each slice along an axis, `repeats` times in a row. With no axis, each element of the flattened `x`.
+    """Each slice along an axis, repeated several times in a row, as in NumPy.
 
-    `repeats` is one count, or one for each slice. It gives the shape, so it cannot be traced.
+    Args:
+        x: The tensor.
+        repeats: One count, or one for each slice.
+        axis: The axis. With None, the elements of the flattened `x` are repeated.
+
+    Raises:
+        TraceError: If `repeats` is a traced tensor, since it gives the shape of the result.
+
+    Example:
+        >>> ag.repeat([1, 2], 2)
+        Tensor([1, 1, 2, 2], dtype=int64)
+        >>> ag.repeat([1, 2], [1, 3])
+        Tensor([1, 2, 2, 2], dtype=int64)
     """
     tensor, along = _with_axis(x, axis)
     size = tensor.shape[along]
@@ -80,10 +102,11 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tens
 
 
 def _folded(places: Tensor, period: int, mirror: int) -> Tensor:
+    """Indices that go back and forth: they repeat every `period`, and `i` is reflected to `mirror - i`."""
     return minimum(places % period, mirror - places % period)
 
 
-# For places beyond the ends of an axis of this size, those that they copy.
+# For each mode of `pad`: from indices beyond the ends of an axis of this size, the indices to copy from.
 _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "edge": lambda places, size: clip(places, 0, size - 1),
     "wrap": lambda places, size: places % size,
@@ -93,6 +116,7 @@ _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 
 def _widths(pad_width: Any, rank: int) -> list[list[int]]:
+    """`pad_width`, in any of its forms, as a `[before, after]` pair for each axis."""
     if isinstance(pad_width, Mapping):
         by_axis = dict(zip(as_axes(tuple(pad_width), rank), pad_width.values(), strict=True))
         return [_widths(by_axis.get(axis, 0), 1)[0] for axis in range(rank)]
@@ -120,9 +144,19 @@ def pad(
 ) -> Tensor:
     """`array` with more elements before and after each axis, as in NumPy.
 
-    The widths, and the constants, are one number, one `(before, after)` pair, or a pair for each axis. The
-    widths may also be a dict from axes to numbers or pairs. The mode is "constant" (by default 0), "edge",
-    "reflect", "symmetric" or "wrap".
+    Args:
+        array: The tensor to pad.
+        pad_width: How many elements to add: one number, one `(before, after)` pair, a pair for each axis, or
+            a dict from axes to numbers or pairs.
+        mode: "constant", "edge", "reflect", "symmetric" or "wrap". NumPy's other modes are not supported.
+        constant_values: What "constant" pads with, by default 0: one number, one pair, or a pair for each
+            axis.
+
+    Example:
+        >>> ag.pad([1, 2, 3], (1, 2))
+        Tensor([0, 1, 2, 3, 0, 0], dtype=int64)
+        >>> ag.pad([1, 2, 3], 2, mode="reflect")
+        Tensor([3, 2, 1, 2, 3, 2, 1], dtype=int64)
     """
     x = as_tensor(array)
     if mode != "constant" and mode not in _SOURCES:
