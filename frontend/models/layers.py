@@ -163,8 +163,8 @@ class Conv2d(Layer):
         """Convolve `x`, which has the shape `(batch, in_channels, height, width)`, or is one such image."""
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
-            reaches = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
-            totals = reaches if isinstance(padding, str) else [2 * each for each in padding]
+            extras = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
+            totals = extras if isinstance(padding, str) else [2 * each for each in padding]
             widths = [(0, 0)] * (as_array("x", x).ndim - 2) + [
                 (each // 2, each - each // 2) for each in totals
             ]

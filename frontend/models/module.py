@@ -31,7 +31,7 @@ PICKLE_VERSION = 1
 
 _SETTINGS = int, float, str, type(None)
 # The ids of the modules whose `train` is running. It stops the recursion if a child refers to its parent.
-_switching: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
+_in_train: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
 
 
 class Versioned:
@@ -90,7 +90,7 @@ class Module(Watched, Versioned):
             >>> [name for name, _ in model.named_parameters()]
             ['0.weight', '0.bias']
         """
-        return [(name, x) for name, x in _once(_walk(self), Variable) if x.trainable]
+        return [(name, x) for name, x in _distinct(_walk(self), Variable) if x.trainable]
 
     def named_buffers(self) -> list[tuple[str, Variable]]:
         """A `(name, Variable)` pair for each of the `buffers`.
@@ -99,7 +99,7 @@ class Module(Watched, Versioned):
             >>> [name for name, _ in ag.nn.BatchNorm(3).named_buffers()]
             ['running_mean', 'running_var', 'num_batches_tracked']
         """
-        return [(name, x) for name, x in _once(_walk(self), Variable) if not x.trainable]
+        return [(name, x) for name, x in _distinct(_walk(self), Variable) if not x.trainable]
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """A `(name, module)` pair for each of the `modules`. This module's own name is empty.
@@ -109,7 +109,7 @@ class Module(Watched, Versioned):
             >>> [name for name, _ in model.named_modules()]
             ['', '0', '0.0']
         """
-        return _once(_walk(self), Module)
+        return _distinct(_walk(self), Module)
 
     def named_children(self) -> list[tuple[str, Module]]:
         """A `(name, module)` pair for each of the `children`.
@@ -118,7 +118,7 @@ class Module(Watched, Versioned):
             >>> ag.nn.Sequential(ag.nn.Dropout()).named_children()
             [('0', Dropout())]
         """
-        return _once(_walk(self, is_deep=False), Module)[1:]
+        return _distinct(_walk(self, is_deep=False), Module)[1:]
 
     def parameters(self) -> list[Variable]:
         """The trainable Variables of this module and of those inside it. A shared one is listed once.
@@ -200,13 +200,13 @@ class Module(Watched, Versioned):
         if not isinstance(mode, bool):
             raise TypeError(f"the mode is True or False, not {mode!r}")
         self.training = mode
-        outer = _switching.set((*_switching.get(), id(self)))
+        outer = _in_train.set((*_in_train.get(), id(self)))
         try:
             for child in self.children():
-                if id(child) not in _switching.get():
+                if id(child) not in _in_train.get():
                     child.train(mode)
         finally:
-            _switching.reset(outer)
+            _in_train.reset(outer)
         return self
 
     def eval(self) -> Self:
@@ -239,13 +239,15 @@ class Module(Watched, Versioned):
             raise TraceError("Module.to cannot be staged: call it before the function")
         if dtype is None and not _is_device(device):
             device, dtype = None, device
-        place = None if device is None else find_device(device)  # type: ignore[arg-type]
+        destination = None if device is None else find_device(device)  # type: ignore[arg-type]
         wanted = None if dtype is None else as_dtype(dtype)
         if wanted is not None and not wanted.is_float:
             raise TypeError(f"a module can be converted to a float dtype, not to {wanted}")
 
         def moved(x: Array) -> Tensor:
-            return state.converted(x, wanted if wanted and x.dtype.is_float else x.dtype, place or x.device)
+            return state.converted(
+                x, wanted if wanted and x.dtype.is_float else x.dtype, destination or x.device
+            )
 
         constants = [
             (module, name, moved(x))
@@ -253,7 +255,7 @@ class Module(Watched, Versioned):
             for name, x in vars(module).items()
             if isinstance(x, Tensor) and x._spec.device is not None  # not one left over from a trace
         ]
-        state.replace({x: moved(x) for _, x in _once(_walk(self), Variable)})
+        state.replace({x: moved(x) for _, x in _distinct(_walk(self), Variable)})
         for module, name, tensor in constants:
             setattr(module, name, tensor)
         return self
@@ -425,7 +427,7 @@ def _unwrapped(x: Any) -> Any:
     return inner if isinstance(inner, Module) else x
 
 
-def _once(found: Iterable[tuple[str, Any]], cls: type) -> list[tuple[str, Any]]:
+def _distinct(found: Iterable[tuple[str, Any]], cls: type) -> list[tuple[str, Any]]:
     """The items of one class, each under only the first of its names."""
     first: dict[int, tuple[str, Any]] = {}
     for name, x in found:

@@ -122,16 +122,16 @@ class MultiHeadAttention(Layer):
             `(batch, num_heads, queries, keys)`, or None.
         """
         key = query if key is None else key
-        q, k, v = map(self._by_head, self._projected(query, key, key if value is None else value))
+        q, k, v = map(self._split_heads, self._projected(query, key, key if value is None else value))
         mask = None
         is_explicit = need_weights or (self.training and self.dropout > 0)
         masks_future = is_causal and (is_explicit or self.bias_k is not None or self.add_zero_attn)
         if masks_future or attn_mask is not None or key_padding_mask is not None:
             mask = _merged_mask(q, k, attn_mask, key_padding_mask, masks_future)
         if self.bias_k is not None and self.bias_v is not None:
-            k, v, mask = _with_position(k, v, mask, self.bias_k, self.bias_v)
+            k, v, mask = _append_key_value(k, v, mask, self.bias_k, self.bias_v)
         if self.add_zero_attn:
-            k, v, mask = _with_position(k, v, mask, None, None)
+            k, v, mask = _append_key_value(k, v, mask, None, None)
         if is_explicit:
             weights = random.dropout(_weights(q, k, mask), self.dropout, self.training)
             heads = weights @ v
@@ -165,7 +165,7 @@ class MultiHeadAttention(Layer):
         biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
         return list(map(linear, given, weights, biases))
 
-    def _by_head(self, x: Tensor) -> Tensor:
+    def _split_heads(self, x: Tensor) -> Tensor:
         """Split the features among the heads: the result is `(batch, heads, positions, features)`.
 
         It has no batch axis if `x` has none.
@@ -199,7 +199,7 @@ def _merged_mask(
     return total
 
 
-def _with_position(
+def _append_key_value(
     k: Tensor, v: Tensor, mask: Tensor | None, key: Array | None, value: Array | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Append one key and one value, which are zeros if None, and extend the mask so as not to hide them."""

@@ -56,7 +56,7 @@ class Optimizer(Watched, Versioned):
     def __init__(self, parameters: Any, lr: Rate) -> None:
         given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
         self._tree = tree.map(lambda x: x, given)  # a copy, in case the caller changes its containers
-        self._parameters = _checked(type(self).__name__, self._tree)
+        self._parameters = _named_parameters(type(self).__name__, self._tree)
         self._never_trainable = {name for name, x in self._parameters.items() if not x.trainable}
         # The total number of steps, then each parameter's own, which skips the steps with no gradient for it.
         counts = np.zeros(1 + len(self._parameters), np.int64)
@@ -126,7 +126,7 @@ class Optimizer(Watched, Versioned):
             Variable(1.5, dtype=float32)
         """
         try:
-            rule, found = self._rule(), list(_matched(self._tree, gradients, ""))
+            rule, found = self._rule(), list(_match_gradients(self._tree, gradients, ""))
             for (name, x), gradient in zip(self._parameters.items(), found, strict=True):
                 # After one layer is frozen and another thawed, gradients for `model.parameters()` no longer
                 # line up with these parameters, even if their shapes match.
@@ -257,7 +257,7 @@ class SGD(Optimizer):
         if self.nesterov and (dampening or not momentum):
             raise ValueError("nesterov needs a momentum, and no dampening")
         decay = _number("weight_decay", self.weight_decay)
-        return rules.Descent(momentum, dampening, decay, bool(self.nesterov), bool(self.maximize))
+        return rules.SGDRule(momentum, dampening, decay, bool(self.nesterov), bool(self.maximize))
 
 
 class Adam(Optimizer):
@@ -304,7 +304,7 @@ class Adam(Optimizer):
         first, second = (_number("each of the betas", beta, below=1) for beta in self.betas)
         eps, decay = _number("eps", self.eps), _number("weight_decay", self.weight_decay)
         flags = map(bool, (self.decoupled_weight_decay, self.amsgrad, self.maximize))
-        return rules.Moments(first, second, eps, decay, *flags)
+        return rules.AdamRule(first, second, eps, decay, *flags)
 
 
 class AdamW(Adam):
@@ -361,7 +361,7 @@ def _named(x: Any, name: str) -> Iterator[tuple[str, Any]]:
             yield from _named(part, f"{name}.{key}" if name else str(key))
 
 
-def _checked(owner: str, parameters: Any) -> dict[str, Variable]:
+def _named_parameters(owner: str, parameters: Any) -> dict[str, Variable]:
     """The parameters by their paths in the tree, checked to be distinct float Variables."""
     named: dict[str, Variable] = {}
     names: dict[Variable, str] = {}
@@ -382,7 +382,7 @@ def _checked(owner: str, parameters: Any) -> dict[str, Variable]:
     return named
 
 
-def _matched(x: Any, gradient: Any, name: str) -> Iterator[Array | None]:
+def _match_gradients(x: Any, gradient: Any, name: str) -> Iterator[Array | None]:
     """The gradient of each parameter in the tree `x`, in order. Lists and tuples are interchangeable."""
     if isinstance(x, Variable):
         yield None if gradient is None else _as_gradient(x, gradient, name or "0")
@@ -401,7 +401,7 @@ def _matched(x: Any, gradient: Any, name: str) -> Iterator[Array | None]:
             f"{tree.outline(gradient)}{f'. {_FROZEN}' if is_any_frozen else ''}"
         )
     for (key, part), each in zip(parts, given, strict=True):
-        yield from _matched(part, each, f"{name}.{key}" if name else str(key))
+        yield from _match_gradients(part, each, f"{name}.{key}" if name else str(key))
 
 
 def _as_gradient(x: Variable, given: Any, name: str) -> Array:

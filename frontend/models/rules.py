@@ -22,7 +22,7 @@ from agog.ir import ops
 from agog.ir.dtypes import DType, f64
 
 
-class Descent(NamedTuple):
+class SGDRule(NamedTuple):
     """The rule of SGD."""
 
     momentum: float
@@ -52,7 +52,7 @@ class Descent(NamedTuple):
         return [x - lr * (g + self.momentum * velocity if self.nesterov else velocity), velocity]
 
 
-class Moments(NamedTuple):
+class AdamRule(NamedTuple):
     """The rule of Adam and of AdamW."""
 
     beta1: float
@@ -81,7 +81,7 @@ class Moments(NamedTuple):
         return [x - size * (mean / (sqrt(squares[-1]) * correction + self.eps)), mean, *squares]
 
 
-Rule: TypeAlias = Descent | Moments
+Rule: TypeAlias = SGDRule | AdamRule
 
 
 def slot_names(rule: Rule, dtype: DType) -> tuple[str, ...]:

@@ -39,7 +39,7 @@ ShapeLike: TypeAlias = int | Sequence[int]
 DeviceLike: TypeAlias = Device | str | None
 
 
-def _chosen(dtype: DTypeLike | None, device: DeviceLike, default: DType | None = None) -> DType:
+def _dtype_on(dtype: DTypeLike | None, device: DeviceLike, default: DType | None = None) -> DType:
     """Put the op's result on `device`, and return `dtype`, or else `default`, or else the default float."""
     ask_for(device)
     return (default or settings.default_float) if dtype is None else as_dtype(dtype)
@@ -74,13 +74,13 @@ def asarray(
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
-        if _is_beyond_numpy(obj):
+        if _needs_dlpack(obj):
             tensor = from_dlpack(obj, device=asked or context.device, copy=copy is not False)
             return tensor if wanted in (None, tensor.dtype) else _converted(tensor, wanted, None, copy)
         if asked is not None and context.trace is not None:
             ask_for(asked)
-        place = asked or default_device()
-        tensor = _shared(obj, wanted, place) if copy is False else _copied(obj, wanted, place)
+        destination = asked or default_device()
+        tensor = _shared(obj, wanted, destination) if copy is False else _copied(obj, wanted, destination)
         if wanted in (None, tensor.dtype) and (
             asked in (None, ANYWHERE, tensor._spec.device) or context.trace
         ):
@@ -114,7 +114,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     return interchange.from_dlpack(x, None if device is None else find_device(device), copy)
 
 
-def _is_beyond_numpy(obj: Any) -> bool:
+def _needs_dlpack(obj: Any) -> bool:
     """Whether it is an array that only DLPack can bring: one on a GPU, or PyTorch's in bfloat16."""
     if isinstance(obj, np.ndarray | type) or not hasattr(obj, "__dlpack_device__"):
         return False
@@ -160,7 +160,7 @@ def full(
         >>> ag.full(3, 7)
         Tensor([7, 7, 7], dtype=int64)
     """
-    value = as_value(fill_value, _chosen(dtype, device, own_dtype(fill_value)))
+    value = as_value(fill_value, _dtype_on(dtype, device, own_dtype(fill_value)))
     return traced(ops.copy(broadcast_value(value, as_shape(shape))))
 
 
@@ -172,7 +172,7 @@ def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLik
         >>> ag.zeros(3)
         Tensor([0., 0., 0.], dtype=float32)
     """
-    return traced(ops.stretched(as_value(0, _chosen(dtype, device)), as_shape(shape)))
+    return traced(ops.stretched(as_value(0, _dtype_on(dtype, device)), as_shape(shape)))
 
 
 @op
@@ -183,7 +183,7 @@ def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike
         >>> ag.ones(3, ag.int32)
         Tensor([1, 1, 1], dtype=int32)
     """
-    return traced(ops.stretched(as_value(1, _chosen(dtype, device)), as_shape(shape)))
+    return traced(ops.stretched(as_value(1, _dtype_on(dtype, device)), as_shape(shape)))
 
 
 @op
@@ -207,7 +207,7 @@ def full_like(
         >>> ag.full_like([1.0, 2.0], 7)
         Tensor([7., 7.], dtype=float32)
     """
-    return full(shape_of(x), fill_value, _chosen(dtype, device, own_dtype(x)))
+    return full(shape_of(x), fill_value, _dtype_on(dtype, device, own_dtype(x)))
 
 
 @op
@@ -218,7 +218,7 @@ def zeros_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: Devic
         >>> ag.zeros_like([1, 2])
         Tensor([0, 0], dtype=int64)
     """
-    return zeros(shape_of(x), _chosen(dtype, device, own_dtype(x)))
+    return zeros(shape_of(x), _dtype_on(dtype, device, own_dtype(x)))
 
 
 @op
@@ -229,7 +229,7 @@ def ones_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: Device
         >>> ag.ones_like([1, 2])
         Tensor([1, 1], dtype=int64)
     """
-    return ones(shape_of(x), _chosen(dtype, device, own_dtype(x)))
+    return ones(shape_of(x), _dtype_on(dtype, device, own_dtype(x)))
 
 
 @op
@@ -243,7 +243,7 @@ def empty_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: Devic
     return zeros_like(x, dtype, device=device)
 
 
-def _counting(count: int) -> Tensor:
+def _iota(count: int) -> Tensor:
     return traced(ops.positions((count,), 0))
 
 
@@ -274,18 +274,16 @@ def arange(
     if step == 0:
         raise ZeroDivisionError("the step is zero")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        chosen, numbers = _chosen(dtype, device, i64), range(start, stop, step)
+        chosen, numbers = _dtype_on(dtype, device, i64), range(start, stop, step)
         wide = chosen if chosen.is_integer else i64
         for end in (numbers[0], numbers[-1]) if numbers else ():
             as_value(end, wide)  # raises if it does not fit
         # Arithmetic wraps, so it is right modulo 2**64 even where uint64 goes beyond int64.
         first, stride = ((n + 2**63) % 2**64 - 2**63 for n in (start, step))
-        return as_tensor(_counting(len(numbers)) * stride + first, chosen)
+        return as_tensor(_iota(len(numbers)) * stride + first, chosen)
     if not math.isfinite(span := (stop - start) / step):
         raise ValueError(f"cannot count from {start} to {stop} in steps of {step}")
-    return as_tensor(
-        as_tensor(_counting(max(0, math.ceil(span))), f64) * step + start, _chosen(dtype, device)
-    )
+    return as_tensor(as_tensor(_iota(max(0, math.ceil(span))), f64) * step + start, _dtype_on(dtype, device))
 
 
 @op
@@ -318,9 +316,9 @@ def linspace(
     (count,), given = as_shape(as_int(num, "num")), common_dtype(start, stop)
     wide = c128 if given.is_complex else f64
     first, last, intervals = as_tensor(start, wide), as_tensor(stop, wide), max(1, count - bool(endpoint))
-    index = _counting(count).reshape(count, *[1] * max(first.ndim, last.ndim))
+    index = _iota(count).reshape(count, *[1] * max(first.ndim, last.ndim))
     numbers = elementwise.where(index == intervals, last, index * ((last - first) / intervals) + first)
-    chosen = _chosen(dtype, device, given if given.is_inexact else None)
+    chosen = _dtype_on(dtype, device, given if given.is_inexact else None)
     return as_tensor(numbers if chosen.is_inexact else elementwise.floor(numbers), chosen)
 
 
@@ -356,7 +354,7 @@ def eye(
                 [0., 0., 1.]], dtype=float32)
     """
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    return as_tensor(_diagonals(shape) == as_int(k, "k"), _chosen(dtype, device))
+    return as_tensor(_diagonals(shape) == as_int(k, "k"), _dtype_on(dtype, device))
 
 
 @op

@@ -27,7 +27,7 @@ Norm: TypeAlias = Literal["backward", "ortho", "forward"]
 Sizes: TypeAlias = Sequence[int] | None
 
 
-def _checked(norm: Norm | None) -> str:
+def _checked_norm(norm: Norm | None) -> str:
     if norm is not None and norm not in tuple(ops.OPPOSITE_NORMS):
         raise ValueError(f"the norm is 'backward', 'ortho' or 'forward', not {norm!r}")
     return norm or "backward"
@@ -39,14 +39,14 @@ def _signal(x: ArrayLike) -> Tensor:
     return as_tensor(as_tensor(x, dtype), dtype.wide)
 
 
-def _one(n: int | None) -> Sizes:
+def _as_sizes(n: int | None) -> Sizes:
     """The `n` of a 1D transform, checked, as the `s` of an n-dimensional one."""
     if n is not None and as_int(n, "the number of points") < 1:
         raise ValueError(f"a transform needs at least one point, not {n}")
     return None if n is None else [n]
 
 
-def _extents(x: Tensor, s: Sizes, axes: Axes, is_half: bool = False) -> tuple[Shape, list[int]]:
+def _axes_and_sizes(x: Tensor, s: Sizes, axes: Axes, is_half: bool = False) -> tuple[Shape, list[int]]:
     """The axes to transform, and the signal's size along each.
 
     With `is_half`, `x` is a spectrum from `rfft`, which has only the non-negative frequencies of the last
@@ -64,7 +64,7 @@ def _extents(x: Tensor, s: Sizes, axes: Axes, is_half: bool = False) -> tuple[Sh
     return along, sizes
 
 
-def _fitted(x: Tensor, axes: Shape, sizes: Sequence[int]) -> Value:
+def _crop_or_pad(x: Tensor, axes: Shape, sizes: Sequence[int]) -> Value:
     """`x`, cropped or padded with zeros to these sizes along these axes."""
     for axis, size in zip(axes, sizes, strict=True):
         if (missing := size - x.shape[axis]) > 0:
@@ -77,9 +77,9 @@ def _fitted(x: Tensor, axes: Shape, sizes: Sequence[int]) -> Value:
 def _complex(x: ArrayLike, s: Sizes, axes: Axes, norm: str, inverse: bool) -> Tensor:
     signal = _signal(x)
     signal = as_tensor(signal, signal.dtype.complex)
-    along, sizes = _extents(signal, s, axes)
+    along, sizes = _axes_and_sizes(signal, s, axes)
     return (
-        traced(ops.fft(_fitted(signal, along, sizes), axes=along, inverse=inverse, norm=norm))
+        traced(ops.fft(_crop_or_pad(signal, along, sizes), axes=along, inverse=inverse, norm=norm))
         if along
         else signal
     )
@@ -88,18 +88,18 @@ def _complex(x: ArrayLike, s: Sizes, axes: Axes, norm: str, inverse: bool) -> Te
 def _from_real(x: ArrayLike, s: Sizes, axes: Axes, norm: str) -> Tensor:
     if (signal := _signal(x)).dtype.is_complex:
         raise TypeError(f"needs real numbers, not {signal.dtype}")
-    along, sizes = _extents(signal, s, axes)
+    along, sizes = _axes_and_sizes(signal, s, axes)
     if not along:
         raise ValueError("needs at least one axis")
-    return traced(ops.rfft(_fitted(signal, along, sizes), axes=along, norm=norm))
+    return traced(ops.rfft(_crop_or_pad(signal, along, sizes), axes=along, norm=norm))
 
 
 def _to_real(x: ArrayLike, s: Sizes, axes: Axes, norm: str) -> Tensor:
     spectrum = _signal(x)
-    along, sizes = _extents(spectrum, s, axes, is_half=True)
+    along, sizes = _axes_and_sizes(spectrum, s, axes, is_half=True)
     if not along:
         raise ValueError("needs at least one axis")
-    half = _fitted(as_tensor(spectrum, spectrum.dtype.complex), along, [*sizes[:-1], sizes[-1] // 2 + 1])
+    half = _crop_or_pad(as_tensor(spectrum, spectrum.dtype.complex), along, [*sizes[:-1], sizes[-1] // 2 + 1])
     return traced(ops.irfft(half, axes=along, size=sizes[-1], norm=norm))
 
 
@@ -118,7 +118,7 @@ def fft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "bac
         >>> ag.fft.fft([1.0, 1.0, 1.0, 1.0]).real
         Tensor([4., 0., 0., 0.], dtype=float32)
     """
-    return _complex(x, _one(n), as_int(axis, "an axis"), _checked(norm), inverse=False)
+    return _complex(x, _as_sizes(n), as_int(axis, "an axis"), _checked_norm(norm), inverse=False)
 
 
 @op
@@ -129,7 +129,7 @@ def ifft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "ba
         >>> ag.fft.ifft([4.0, 0.0, 0.0, 0.0]).real
         Tensor([1., 1., 1., 1.], dtype=float32)
     """
-    return _complex(x, _one(n), as_int(axis, "an axis"), _checked(norm), inverse=True)
+    return _complex(x, _as_sizes(n), as_int(axis, "an axis"), _checked_norm(norm), inverse=True)
 
 
 @op
@@ -147,7 +147,7 @@ def fftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: Norm = "back
         >>> ag.fft.fftn([[1.0, 1.0], [1.0, 1.0]]).real.tolist()
         [[4.0, 0.0], [0.0, 0.0]]
     """
-    return _complex(x, s, axes, _checked(norm), inverse=False)
+    return _complex(x, s, axes, _checked_norm(norm), inverse=False)
 
 
 @op
@@ -158,7 +158,7 @@ def ifftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: Norm = "bac
         >>> ag.fft.ifftn([[4.0, 0.0], [0.0, 0.0]]).real.tolist()
         [[1.0, 1.0], [1.0, 1.0]]
     """
-    return _complex(x, s, axes, _checked(norm), inverse=True)
+    return _complex(x, s, axes, _checked_norm(norm), inverse=True)
 
 
 @op
@@ -172,7 +172,7 @@ def rfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "ba
         >>> abs(ag.fft.rfft([1.0, 0.0, -1.0, 0.0]))
         Tensor([0., 2., 0.], dtype=float32)
     """
-    return _from_real(x, _one(n), as_int(axis, "an axis"), _checked(norm))
+    return _from_real(x, _as_sizes(n), as_int(axis, "an axis"), _checked_norm(norm))
 
 
 @op
@@ -185,7 +185,7 @@ def irfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "b
         >>> ag.fft.irfft([0.0, 2.0, 0.0])
         Tensor([ 1.,  0., -1.,  0.], dtype=float32)
     """
-    return _to_real(x, _one(n), as_int(axis, "an axis"), _checked(norm))
+    return _to_real(x, _as_sizes(n), as_int(axis, "an axis"), _checked_norm(norm))
 
 
 @op
@@ -196,7 +196,7 @@ def rfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: Norm = "bac
         >>> ag.fft.rfftn(ag.ones((4, 4))).shape
         (4, 3)
     """
-    return _from_real(x, s, axes, _checked(norm))
+    return _from_real(x, s, axes, _checked_norm(norm))
 
 
 @op
@@ -207,7 +207,7 @@ def irfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: Norm = "ba
         >>> ag.fft.irfftn(ag.fft.rfftn(ag.ones((4, 5))), s=(4, 5)).shape
         (4, 5)
     """
-    return _to_real(x, s, axes, _checked(norm))
+    return _to_real(x, s, axes, _checked_norm(norm))
 
 
 @op
@@ -220,7 +220,9 @@ def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "ba
         >>> ag.fft.hfft([1.0, 2.0, 3.0])  # the fft of [1, 2, 3, 2]
         Tensor([ 8., -2.,  0., -2.], dtype=float32)
     """
-    return _to_real(conj(_signal(x)), _one(n), as_int(axis, "an axis"), ops.OPPOSITE_NORMS[_checked(norm)])
+    return _to_real(
+        conj(_signal(x)), _as_sizes(n), as_int(axis, "an axis"), ops.OPPOSITE_NORMS[_checked_norm(norm)]
+    )
 
 
 @op
@@ -231,7 +233,7 @@ def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "b
         >>> ag.fft.ihfft([8.0, -2.0, 0.0, -2.0]).real
         Tensor([1., 2., 3.], dtype=float32)
     """
-    return conj(_from_real(x, _one(n), as_int(axis, "an axis"), ops.OPPOSITE_NORMS[_checked(norm)]))
+    return conj(_from_real(x, _as_sizes(n), as_int(axis, "an axis"), ops.OPPOSITE_NORMS[_checked_norm(norm)]))
 
 
 def _frequencies(cycles: Tensor, n: int, d: ArrayLike, dtype: DTypeLike | None) -> Tensor:
@@ -252,7 +254,7 @@ def fftfreq(
         >>> ag.fft.fftfreq(4)
         Tensor([ 0.  ,  0.25, -0.5 , -0.25], dtype=float32)
     """
-    _one(n := as_int(n, "the number of points"))
+    _as_sizes(n := as_int(n, "the number of points"))
     at = arange(n, device=device)
     return _frequencies(where(2 * at < n, at, at - n), n, d, dtype)
 
@@ -267,7 +269,7 @@ def rfftfreq(
         >>> ag.fft.rfftfreq(4)
         Tensor([0.  , 0.25, 0.5 ], dtype=float32)
     """
-    _one(n := as_int(n, "the number of points"))
+    _as_sizes(n := as_int(n, "the number of points"))
     return _frequencies(arange(n // 2 + 1, device=device), n, d, dtype)
 
 

@@ -88,10 +88,10 @@ def _bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
     return traced(ops.threefry(ops.stretched(key, shape), counters + first if first else counters))
 
 
-def _fraction(bits: Tensor, dtype: DType) -> Tensor:
+def _unit_uniform(bits: Tensor, dtype: DType) -> Tensor:
     """Uniform on [0, 1), from as many of the top bits as the dtype holds."""
     if dtype.is_half:  # Rounding must not reach 1.
-        return minimum(_fraction(bits, f32), 1 - finfo(dtype).eps / 2).astype(dtype)
+        return minimum(_unit_uniform(bits, f32), 1 - finfo(dtype).eps / 2).astype(dtype)
     digits, whole = (24, i32) if dtype is f32 else (53, i64)
     return (bits >> 64 - digits).astype(whole).astype(dtype) * 2.0**-digits
 
@@ -112,14 +112,14 @@ def _index_dtype(dtype: DTypeLike | None, count: int) -> DType:
     return chosen
 
 
-def _high_word(a: Tensor, b: Tensor) -> Tensor:
+def _multiply_high(a: Tensor, b: Tensor) -> Tensor:
     """The upper half of the 128-bit product of two uint64."""
     low = 2**32 - 1
     middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & low) * (b >> 32) + (middle & low) >> 32)
 
 
-def _filling(shape: ShapeLike | None, *parameters: Any) -> Shape:
+def _draw_shape(shape: ShapeLike | None, *parameters: Any) -> Shape:
     """The shape of a draw, to which its parameters must broadcast."""
     if shape is None:
         return common_shape(*map(shape_of, parameters))
@@ -228,7 +228,7 @@ def uniform(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tenso
 
 @named_op("uniform")
 def _uniform(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
-    return _fraction(_bits(_take_key(source, advances), as_shape(shape)), _float_dtype(dtype))
+    return _unit_uniform(_bits(_take_key(source, advances), as_shape(shape)), _float_dtype(dtype))
 
 
 def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
@@ -248,9 +248,12 @@ def _normal(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLik
     chosen, drawing, sizes = _float_dtype(dtype), _take_key(source, advances), as_shape(shape)
     bits = _bits(drawing, sizes)
     if chosen.wide is f32:  # With 31 bits for the radius, the tails reach 6.6 standard deviations.
-        radius, angle = ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31, _fraction(bits << 32, f32)
+        radius, angle = (
+            ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31,
+            _unit_uniform(bits << 32, f32),
+        )
     else:
-        radius, angle = 1 - _fraction(bits, f64), _fraction(_bits(drawing, sizes, _SECOND), f64)
+        radius, angle = 1 - _unit_uniform(bits, f64), _unit_uniform(_bits(drawing, sizes, _SECOND), f64)
     return as_tensor(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), chosen)  # the Box-Muller transform
 
 
@@ -304,11 +307,11 @@ def _randint(
     width = last - first
     if not (is_int(low) and is_int(high)):
         width = where(greater(high, low), width, 1)
-    drawing, sizes = _take_key(source, advances), _filling(shape, low, high)
+    drawing, sizes = _take_key(source, advances), _draw_shape(shape, low, high)
     # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
     upper, lower = _bits(drawing, sizes), _bits(drawing, sizes, _SECOND)
-    carry = upper * width + _high_word(lower, width) < upper * width
-    return as_tensor(where(width == 0, upper, _high_word(upper, width) + carry) + first, chosen)
+    carry = upper * width + _multiply_high(lower, width) < upper * width
+    return as_tensor(where(width == 0, upper, _multiply_high(upper, width) + carry) + first, chosen)
 
 
 def bernoulli(
@@ -339,7 +342,7 @@ def bernoulli(
 def _bernoulli(
     source: ArrayLike, advances: bool, p: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
-    drawn = _fraction(_bits(_take_key(source, advances), _filling(shape, p)), f64) < as_tensor(p, f64)
+    drawn = _unit_uniform(_bits(_take_key(source, advances), _draw_shape(shape, p)), f64) < as_tensor(p, f64)
     return drawn if dtype is None else drawn.astype(dtype)
 
 

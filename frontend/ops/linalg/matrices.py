@@ -72,7 +72,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
     return rounded(traced((factor.H if upper else factor).value(dtype)), dtype)
 
 
-def _solved(
+def _solve_with(
     solver: Callable[[ops.Matrix, ops.Matrix], ops.Matrix], x1: ArrayLike, x2: ArrayLike, left: bool = True
 ) -> Tensor:
     """Check and broadcast the operands of a linear system, and call `solver` on them.
@@ -127,7 +127,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.linalg.solve([[2.0, 1.0], [0.0, 4.0]], [4.0, 8.0])
         Tensor([1., 2.], dtype=float32)
     """
-    return _solved(ops.Matrix.solve, x1, x2)
+    return _solve_with(ops.Matrix.solve, x1, x2)
 
 
 @op
@@ -160,7 +160,7 @@ def solve_triangular(
         left=left, unitriangular=unitriangular, **{"upper": upper} if lower is None else {"lower": lower}
     )
     is_lower = not upper if lower is None else lower
-    return _solved(
+    return _solve_with(
         partial(ops.Matrix.solve_triangular, lower=is_lower == left, unit_diagonal=unitriangular), A, B, left
     )
 
@@ -194,8 +194,8 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     if not count:
         return broadcast_to(eye(square.shape[-1], dtype=dtype), square.shape)
     factors, square = [], inv(square) if count < 0 else square
-    for place, bit in enumerate(reversed(f"{abs(count):b}")):
-        square = square @ square if place else square
+    for position, bit in enumerate(reversed(f"{abs(count):b}")):
+        square = square @ square if position else square
         factors += [square] * int(bit)
     return rounded(reduce(matmul, factors), dtype)
 

@@ -56,27 +56,27 @@ class _Term(NamedTuple):
         distinct = list(dict.fromkeys(self.labels))
         if len(distinct) == len(self.labels):
             return self
-        places = (ops.positions(self.sizes(distinct), distinct.index(label)) for label in self.labels)
-        return _Term(ops.gather(self.value, *places), distinct)
+        indices = (ops.positions(self.sizes(distinct), distinct.index(label)) for label in self.labels)
+        return _Term(ops.gather(self.value, *indices), distinct)
 
 
-def _product(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
+def _contract_pair(a: _Term, b: _Term, kept: Collection[Hashable]) -> _Term:
     """Contract two terms, summing over their shared labels that are not `kept`.
 
     A label that only one of them has must be among the `kept`.
     """
     shared = [label for label in a.labels if label in b.labels]
-    batch, depth = [x for x in shared if x in kept], [x for x in shared if x not in kept]
+    batch, summed_over = [x for x in shared if x in kept], [x for x in shared if x not in kept]
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
-    if not depth or not (rows or columns):
+    if not summed_over or not (rows or columns):
         sizes = {label: size for x in (a, b) for label, size in zip(x.labels, x.value.shape, strict=True)}
         return _Term(a.spread(sizes) * b.spread(sizes), list(sizes)).summed(kept)
     leading = [[label] for label in batch]
-    value = ops.matmul(a.arranged(*leading, rows, depth), b.arranged(*leading, depth, columns))
+    value = ops.matmul(a.arranged(*leading, rows, summed_over), b.arranged(*leading, summed_over, columns))
     return _Term(ops.reshaped(value, a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)
 
 
-def _contracted(terms: list[_Term], output: Labels) -> Tensor:
+def _contract(terms: list[_Term], output: Labels) -> Tensor:
     """Contract all the terms into a tensor with the `output` labels.
 
     Each step prefers a pair that shares a label, then the pair whose result frees the most elements, and then
@@ -103,7 +103,7 @@ def _contracted(terms: list[_Term], output: Labels) -> Tensor:
     ]
     while len(terms) > 1:
         first, second = min(itertools.combinations(range(len(terms)), 2), key=cost)
-        terms[first] = _product(terms[first], terms[second], needed(first, second))
+        terms[first] = _contract_pair(terms[first], terms[second], needed(first, second))
         del terms[second]
     return traced(as_value(traced(terms[0].arranged(*([label] for label in output))), dtype))
 
@@ -162,10 +162,10 @@ def _einsum(operands: Sequence[ArrayLike], subscripts: str) -> Tensor:
         raise ValueError(
             f"each letter of the output of {subscripts!r} must occur once, and in an operand too"
         )
-    return _contracted(terms, output)
+    return _contract(terms, output)
 
 
-def _spelt(labels: Any) -> str:
+def _as_letters(labels: Any) -> str:
     """Subscripts that were given as a list of ints, as letters."""
     if any(x is not ... and not 0 <= as_int(x, "a subscript") < len(_LETTERS) for x in labels):
         raise ValueError(f"a subscript must be from 0 to {len(_LETTERS) - 1}, unlike in {labels}")
@@ -195,8 +195,8 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tenso
         try:
             if not operands or not all(isinstance(x, list | tuple) for x in items[1::2]):
                 raise TypeError("the first argument must be the subscripts, such as 'ij,jk->ik'")
-            output = "->" + _spelt(items.pop()) if len(items) % 2 else ""
-            subscripts, operands = ",".join(map(_spelt, items[1::2])) + output, tuple(items[::2])
+            output = "->" + _as_letters(items.pop()) if len(items) % 2 else ""
+            subscripts, operands = ",".join(map(_as_letters, items[1::2])) + output, tuple(items[::2])
         except BAD_INPUT as error:
             raise located(error, "einsum") from None
     return _einsum(operands, subscripts)
@@ -231,4 +231,4 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[int | Sequen
         raise ValueError(f"the axes {left} of {a.shape} and {right} of {b.shape} differ in size")
     first, partners = list(range(len(a.shape))), dict(zip(right, left, strict=True))
     second = [partners.get(axis, len(first) + axis) for axis in range(len(b.shape))]
-    return _contracted([_Term(a, first), _Term(b, second)], [x for x in first + second if x not in left])
+    return _contract([_Term(a, first), _Term(b, second)], [x for x in first + second if x not in left])

@@ -18,7 +18,7 @@ from agog.ir.dtypes import boolean, c128
 from agog.ir.types import TensorType
 
 
-def _complex_products(z: Value, axis: int) -> Value:
+def _complex_cumprod(z: Value, axis: int) -> Value:
     """The cumulative product of complex numbers, as a recursive parallel scan.
 
     Scanning the products of adjacent pairs gives the results at odd indices. Each result at an even index is
@@ -27,7 +27,7 @@ def _complex_products(z: Value, axis: int) -> Value:
     half, rest = z.shape[axis] // 2, (z.shape[axis] - 1) // 2
     if not half:
         return z
-    odd = _complex_products(every_other(z, 0, half, axis) * every_other(z, 1, half, axis), axis)
+    odd = _complex_cumprod(every_other(z, 0, half, axis) * every_other(z, 1, half, axis), axis)
     before = ops.take_slice(odd, ops.index_constant(0), spans=(ops.Span(axis, rest),))
     for start, part in (2, before * every_other(z, 2, rest, axis)), (1, odd):
         z = ops.update_slice(z, part, ops.index_constant(start), spans=(ops.Span(axis, part.shape[axis], 2),))
@@ -40,15 +40,15 @@ def _accumulate(primitive: ops.CustomKernel, value: Value, axis: int | None, ini
     value = ops.reshaped(value, value.shape or (1,))
     along = as_axis(0 if axis is None else axis, len(value.shape))
     if not value.dtype.is_complex:
-        totals = primitive(value, axis=along, reverse=False)
+        scanned = primitive(value, axis=along, reverse=False)
     elif primitive is ops.cumulative_sum:
-        totals = ops.from_parts(*(primitive(x, axis=along, reverse=False) for x in ops.parts_of(value)))
+        scanned = ops.from_parts(*(primitive(x, axis=along, reverse=False) for x in ops.parts_of(value)))
     else:
-        totals = ops.convert(_complex_products(ops.convert(value, dtype=c128), along), dtype=value.dtype)
+        scanned = ops.convert(_complex_cumprod(ops.convert(value, dtype=c128), along), dtype=value.dtype)
     if initial is None:
-        return traced(totals)
+        return traced(scanned)
     edge = TensorType(value.dtype, ops.with_unit_axes(value.shape, (along,)))
-    return traced(ops.concat(ops.constant(type=edge, value=initial), totals, axis=along))
+    return traced(ops.concat(ops.constant(type=edge, value=initial), scanned, axis=along))
 
 
 @op

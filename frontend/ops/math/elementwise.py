@@ -35,7 +35,7 @@ from agog.ir.dtypes import boolean, c128, f64, i8, u64
 from agog.ir.primitive import Primitive
 from agog.runtime.devices.device import Device, find_device
 
-MAX_MULTIPLIED = 16  # Up to this exponent a complex power is a product, so that 1j ** 2 is exactly -1.
+MAX_UNROLLED_POWER = 16  # Up to this exponent a complex power is a product, so that 1j ** 2 is exactly -1.
 
 
 def _apply(primitive: Primitive, *operands: Any) -> Tensor:
@@ -62,7 +62,7 @@ def _is_mixed(x1: Any, x2: Any) -> bool:
     return own_dtype(x1).is_complex != own_dtype(x2).is_complex
 
 
-def _mixed(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
+def _complex_with_real(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     """Arithmetic on one complex and one real operand, part by part.
 
     Promoting the real one would give it an imaginary part of 0, and `0 * inf` is NaN.
@@ -123,13 +123,13 @@ def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     return traced(primitive(*aligned(dtype, x1, x2)))
 
 
-def _mirrored(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
+def _compare_swapped(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     """`_compare` with its operands swapped, since the IR has only `less` and `less_equal`."""
     common_shape(shape_of(x1), shape_of(x2))  # so that an error has the shapes in the caller's order
     return _compare(primitive, x2, x1)
 
 
-def _rounded(primitive: Primitive, x: Any) -> Tensor:
+def _round_with(primitive: Primitive, x: Any) -> Tensor:
     return _apply(primitive, x) if own_dtype(x).is_inexact else as_tensor(x)
 
 
@@ -210,7 +210,7 @@ def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         Tensor([11, 12], dtype=int64)
     """
     if _is_mixed(x1, x2):
-        return _mixed(ops.add, x1, x2)
+        return _complex_with_real(ops.add, x1, x2)
     return _apply(ops.bitwise_or if common_dtype(x1, x2) is boolean else ops.add, x1, x2)
 
 
@@ -223,7 +223,7 @@ def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         Tensor([-9, -8], dtype=int64)
     """
     _require_numbers(x1, x2)
-    return (_mixed if _is_mixed(x1, x2) else _apply)(ops.subtract, x1, x2)
+    return (_complex_with_real if _is_mixed(x1, x2) else _apply)(ops.subtract, x1, x2)
 
 
 @op
@@ -235,7 +235,7 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         Tensor([10, 20], dtype=int64)
     """
     if _is_mixed(x1, x2):
-        return _mixed(ops.multiply, x1, x2)
+        return _complex_with_real(ops.multiply, x1, x2)
     return _apply(ops.bitwise_and if common_dtype(x1, x2) is boolean else ops.multiply, x1, x2)
 
 
@@ -248,7 +248,7 @@ def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         Tensor([0.25, 0.5 ], dtype=float32)
     """
     if _is_mixed(x1, x2) and own_dtype(x1).is_complex:
-        return _mixed(ops.divide, x1, x2)
+        return _complex_with_real(ops.divide, x1, x2)
     return on_floats(ops.divide, x1, x2)
 
 
@@ -274,12 +274,12 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _on_numbers(ops.remainder, x1, x2)
 
 
-def _whole_power(x: Tensor, n: int) -> Tensor:
+def _integer_power(x: Tensor, n: int) -> Tensor:
     if n < 0:
-        return _whole_power(1 / x, -n)
+        return _integer_power(1 / x, -n)
     if n == 1:
         return x
-    return _whole_power(x, n - 1) * x if n % 2 else _whole_power(x * x, n // 2)
+    return _integer_power(x, n - 1) * x if n % 2 else _integer_power(x * x, n // 2)
 
 
 @op
@@ -304,10 +304,10 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         if (
             dtype.is_complex
             and is_int(x2)
-            and fits(x2, -MAX_MULTIPLIED, MAX_MULTIPLIED)
+            and fits(x2, -MAX_UNROLLED_POWER, MAX_UNROLLED_POWER)
             and not fits(x2, 0, 0)
         ):
-            return _whole_power(x, as_int(pinned(x2) if isinstance(x2, Weak) else x2, "the exponent"))
+            return _integer_power(x, as_int(pinned(x2) if isinstance(x2, Weak) else x2, "the exponent"))
         if dtype.is_complex and equals(x2, 0.5):
             return sqrt(x)
         if equals(x2, 2):
@@ -439,7 +439,7 @@ def floor(x: ArrayLike, /) -> Tensor:
         >>> ag.floor([1.5, -1.5])
         Tensor([ 1., -2.], dtype=float32)
     """
-    return _rounded(ops.floor, x)
+    return _round_with(ops.floor, x)
 
 
 @op
@@ -450,7 +450,7 @@ def ceil(x: ArrayLike, /) -> Tensor:
         >>> ag.ceil([1.5, -1.5])
         Tensor([ 2., -1.], dtype=float32)
     """
-    return _rounded(ops.ceil, x)
+    return _round_with(ops.ceil, x)
 
 
 @op
@@ -461,7 +461,7 @@ def trunc(x: ArrayLike, /) -> Tensor:
         >>> ag.trunc([1.5, -1.5])
         Tensor([ 1., -1.], dtype=float32)
     """
-    return _rounded(ops.trunc, x)
+    return _round_with(ops.trunc, x)
 
 
 @op
@@ -476,7 +476,7 @@ def round(x: ArrayLike, /) -> Tensor:
     """
     if own_dtype(x).is_complex:
         return _from_parts(*map(round, _parts(x)))
-    return _rounded(ops.rint, x)
+    return _round_with(ops.rint, x)
 
 
 @op
@@ -601,7 +601,7 @@ def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.greater([1, 2, 3], 2)
         Tensor([False, False,  True], dtype=bool)
     """
-    return _mirrored(ops.less, x1, x2)
+    return _compare_swapped(ops.less, x1, x2)
 
 
 @op
@@ -612,7 +612,7 @@ def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.greater_equal([1, 2, 3], 2)
         Tensor([False,  True,  True], dtype=bool)
     """
-    return _mirrored(ops.less_equal, x1, x2)
+    return _compare_swapped(ops.less_equal, x1, x2)
 
 
 @op

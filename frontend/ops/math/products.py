@@ -37,16 +37,16 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     a, b = (as_value(x, i64 if dtype is boolean else dtype) for x in (x1, x2))
     if not a.shape or not b.shape:
         raise ValueError(f"needs at least one axis on each side, not the shapes {a.shape} and {b.shape}")
-    depth, rows, columns = a.shape[-1], a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
-    if depth != b.shape[-1 - len(columns)]:
+    k, rows, columns = a.shape[-1], a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
+    if k != b.shape[-1 - len(columns)]:
         raise ValueError(f"the inner sizes of the shapes {a.shape} and {b.shape} differ")
     batch = common_shape(a.shape[:-2], b.shape[:-2])
     if len(b.shape) <= 2:  # Fold the batch into the rows: one matmul, and no sum in the gradient of `b`.
-        a = ops.reshaped(a, (math.prod(a.shape[:-1]), depth))
-        b = ops.reshaped(b, (depth, math.prod(columns)))
+        a = ops.reshaped(a, (math.prod(a.shape[:-1]), k))
+        b = ops.reshaped(b, (k, math.prod(columns)))
     else:
-        a = ops.stretched(a, (*batch, math.prod(rows), depth))
-        b = ops.stretched(b, (*batch, depth, *columns))
+        a = ops.stretched(a, (*batch, math.prod(rows), k))
+        b = ops.stretched(b, (*batch, k, *columns))
     product = traced(ops.reshaped(ops.matmul(a, b), batch + rows + columns))
     return product != 0 if dtype is boolean else product
 

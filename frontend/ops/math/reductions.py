@@ -182,7 +182,7 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
     return sum(as_tensor(x, boolean), axis, keepdims=keepdims)
 
 
-def _precise(x: ArrayLike) -> Tensor:
+def _ints_as_float64(x: ArrayLike) -> Tensor:
     """`x`, with integers converted to float64: float32 would lose the differences between large ones."""
     return as_tensor(x, None if own_dtype(x).is_inexact else f64)
 
@@ -197,7 +197,7 @@ def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
         >>> ag.mean([[1.0, 2.0], [3.0, 4.0]], axis=1)
         Tensor([1.5, 3.5], dtype=float32)
     """
-    floats = _precise(x)
+    floats = _ints_as_float64(x)
     return as_tensor(sum(floats, axis, keepdims=keepdims) / _count(floats, axis), inexact(own_dtype(x)))
 
 
@@ -218,7 +218,7 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
         >>> ag.var([1.0, 3.0], correction=1)
         Tensor(2., dtype=float32)
     """
-    floats = _precise(x)
+    floats = _ints_as_float64(x)
     deviation = floats - mean(floats, axis, keepdims=True)
     freedom = _count(floats, axis) - correction
     total = sum(real(deviation * conj(deviation)), axis, keepdims=keepdims)
@@ -258,7 +258,7 @@ def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor
     return result.reshape([size for each, size in enumerate(result.shape) if each not in dropped])
 
 
-def _first_extreme(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
+def _arg_reduce(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
     """The least index at which `x` equals its maximum or its minimum, whichever `primitive` computes."""
     value = _nonempty(x, axis)
     rank = len(value.shape)
@@ -284,7 +284,7 @@ def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
         >>> ag.argmax([[1, 5], [4, 4]], axis=1)
         Tensor([1, 0], dtype=int64)
     """
-    return _first_extreme(ops.reduce_max, x, axis, keepdims)
+    return _arg_reduce(ops.reduce_max, x, axis, keepdims)
 
 
 @op
@@ -300,4 +300,4 @@ def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
         >>> ag.argmin([[5, 1], [4, 4]], axis=1)
         Tensor([1, 0], dtype=int64)
     """
-    return _first_extreme(ops.reduce_min, x, axis, keepdims)
+    return _arg_reduce(ops.reduce_min, x, axis, keepdims)

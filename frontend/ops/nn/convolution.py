@@ -30,10 +30,10 @@ from agog.ir.types import Shape
 
 Pair: TypeAlias = int | Sequence[int]  # for the height and the width
 
-_TAPS = 2, 4  # the axes of `_windows` that lie within a window
+_KERNEL_AXES = 2, 4  # the axes of `_windows` that lie within a window
 
 
-class _Slide(NamedTuple):
+class _WindowAxis(NamedTuple):
     """The sliding window along one axis: its size, stride and dilation, and the padding on each side."""
 
     size: int
@@ -43,17 +43,17 @@ class _Slide(NamedTuple):
     after: int
 
     @property
-    def reach(self) -> int:
+    def span(self) -> int:
         """How many elements the window spans, counting the gaps that dilation leaves."""
         return (self.size - 1) * self.dilation + 1
 
     def count(self, extent: int) -> int:
         """How many windows fit an axis of this size."""
-        return (self.before + extent + self.after - self.reach) // self.step + 1
+        return (self.before + extent + self.after - self.span) // self.step + 1
 
-    def rounded_up(self, extent: int) -> _Slide:
+    def rounded_up(self, extent: int) -> _WindowAxis:
         """For `ceil_mode`: pad the end for one last, partial window, unless it would start past the image."""
-        spare = -(self.before + extent + self.after - self.reach) % self.step
+        spare = -(self.before + extent + self.after - self.span) % self.step
         longer = self._replace(after=self.after + spare)
         return longer if (longer.count(extent) - 1) * self.step < self.before + extent else self
 
@@ -65,9 +65,9 @@ def _pair(given: Any, name: str, least: int) -> Shape:
     return numbers * (2 // len(numbers))
 
 
-def _slides(size: Pair, stride: Pair, padding: Pair | str, dilation: Pair) -> list[_Slide]:
+def _window_axes(size: Pair, stride: Pair, padding: Pair | str, dilation: Pair) -> list[_WindowAxis]:
     axes = _pair(size, "the kernel's size", 1), _pair(stride, "stride", 1), _pair(dilation, "dilation", 1)
-    bare = [_Slide(size, step, spacing, 0, 0) for size, step, spacing in zip(*axes, strict=True)]
+    bare = [_WindowAxis(size, step, spacing, 0, 0) for size, step, spacing in zip(*axes, strict=True)]
     if not isinstance(padding, str):
         return [
             x._replace(before=n, after=n) for x, n in zip(bare, _pair(padding, "padding", 0), strict=True)
@@ -78,7 +78,7 @@ def _slides(size: Pair, stride: Pair, padding: Pair | str, dilation: Pair) -> li
         raise ValueError(f"padding is a number, a pair, 'valid' or 'same', not {padding!r}")
     if any(x.step != 1 for x in bare):
         raise ValueError(f"padding='same' needs a stride of 1, not {stride}")
-    return [x._replace(before=(x.reach - 1) // 2, after=x.reach // 2) for x in bare]
+    return [x._replace(before=(x.span - 1) // 2, after=x.span // 2) for x in bare]
 
 
 def _image_shape(x: ArrayLike) -> Shape:
@@ -90,54 +90,54 @@ def _image_shape(x: ArrayLike) -> Shape:
     return shape
 
 
-def _windows(images: Tensor, slides: Sequence[_Slide], fill: float) -> Value:
+def _windows(images: Tensor, sliding: Sequence[_WindowAxis], fill: float) -> Value:
     """Pad the images with `fill`, and return a view of their sliding windows.
 
     Its shape is (batch, channels, window height, output rows, window width, output columns).
     """
     x = ops.reshaped(as_value(images), (1, *images.shape)[-4:])
-    sizes = [each.before + size + each.after for each, size in zip(slides, x.shape[2:], strict=True)]
-    if any(size < each.reach for each, size in zip(slides, sizes, strict=True)):
+    sizes = [each.before + size + each.after for each, size in zip(sliding, x.shape[2:], strict=True)]
+    if any(size < each.span for each, size in zip(sliding, sizes, strict=True)):
         raise ValueError(
-            f"a window that spans {tuple(each.reach for each in slides)} does not fit images of the shape "
+            f"a window that spans {tuple(each.span for each in sliding)} does not fit images of the shape "
             f"{images.shape}, which measure {tuple(sizes)} with their padding"
         )
     if (padded := x.type._replace(shape=(*x.shape[:2], *sizes))) != x.type:
-        starts = [ops.index_constant(each.before) for each in slides]
+        starts = [ops.index_constant(each.before) for each in sliding]
         spans = Span(2, x.shape[2]), Span(3, x.shape[3])
         x = ops.update_slice(ops.constant(type=padded, value=fill), x, *starts, spans=spans)
-    for axis, each in zip(_TAPS, slides, strict=True):
+    for axis, each in zip(_KERNEL_AXES, sliding, strict=True):
         x = ops.unfold(x, axis=axis, size=each.size, step=each.step, dilation=each.dilation)
     return x
 
 
-def _like(result: Value, shape: Shape) -> Tensor:
+def _restore_rank(result: Value, shape: Shape) -> Tensor:
     """The result without its batch axis, if the input, of this `shape`, had none."""
     return traced(ops.reshaped(result, result.shape[-len(shape) :]))
 
 
-def _by_product(windows: Value, weight: Value, groups: int) -> Value:
+def _conv_as_matmul(windows: Value, weight: Value, groups: int) -> Value:
     """A convolution as one matmul for each group: its filters times the windows of the whole batch."""
     batch, _, _, rows, _, columns = windows.shape
-    filters, depth = weight.shape[0], math.prod(weight.shape[1:])
+    filters, k = weight.shape[0], math.prod(weight.shape[1:])
     leading = (groups,) * (groups > 1)
     windows = ops.reshaped(
-        ops.transposed(windows, (1, *_TAPS, 0, 3, 5)), (*leading, depth, batch * rows * columns)
+        ops.transposed(windows, (1, *_KERNEL_AXES, 0, 3, 5)), (*leading, k, batch * rows * columns)
     )
-    product = ops.matmul(ops.reshaped(weight, (*leading, filters // groups, depth)), windows)
+    product = ops.matmul(ops.reshaped(weight, (*leading, filters // groups, k)), windows)
     if batch == 1:  # A transpose would stop later ops from fusing into the matmul's epilogue.
         return ops.reshaped(product, (1, filters, rows, columns))
     return ops.transposed(ops.reshaped(product, (filters, batch, rows, columns)), (1, 0, 2, 3))
 
 
-def _by_channel(windows: Value, weight: Value) -> Value:
+def _depthwise_conv(windows: Value, weight: Value) -> Value:
     """A depthwise convolution, as an elementwise product and a sum.
 
     Each channel has just one filter, so the copy of the windows that a matmul needs would be read only once.
     """
     channels, _, height, width = weight.shape
     factors = ops.stretched(ops.reshaped(weight, (1, channels, height, 1, width, 1)), windows.shape)
-    return ops.reduce_sum(windows * factors, axes=_TAPS)
+    return ops.reduce_sum(windows * factors, axes=_KERNEL_AXES)
 
 
 @op
@@ -184,21 +184,24 @@ def conv2d(
         raise ValueError(f"a weight of the shape {kernel} needs a bias of {kernel[:1]}, not {shape_of(bias)}")
     dtype = inexact(common_dtype(*(each for each in (x, weight, bias) if each is not None)))
     precise = dtype if bias is None else dtype.wide  # float16 and bfloat16 are rounded after the bias.
-    windows = _windows(as_tensor(x, precise), _slides(kernel[2:], stride, padding, dilation), 0)
+    windows = _windows(as_tensor(x, precise), _window_axes(kernel[2:], stride, padding, dilation), 0)
     filters, is_depthwise = as_value(weight, precise), kernel[:2] == (groups, 1)
-    y = _like(_by_channel(windows, filters) if is_depthwise else _by_product(windows, filters, groups), shape)
+    y = _restore_rank(
+        _depthwise_conv(windows, filters) if is_depthwise else _conv_as_matmul(windows, filters, groups),
+        shape,
+    )
     return y if bias is None else as_tensor(y + as_tensor(bias, precise)[:, None, None], dtype)
 
 
 def _pooling(
     shape: Shape, size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, ceil_mode: bool
-) -> list[_Slide]:
-    slides = _slides(size, size if stride is None else stride, _pair(padding, "padding", 0), dilation)
-    if any(2 * each.before > each.size for each in slides):
+) -> list[_WindowAxis]:
+    sliding = _window_axes(size, size if stride is None else stride, _pair(padding, "padding", 0), dilation)
+    if any(2 * each.before > each.size for each in sliding):
         raise ValueError(f"the padding, {padding}, may be at most half of the kernel's size, {size}")
     if 0 in shape[-2:]:
         raise ValueError(f"images of the shape {shape} have nothing to pool")
-    return list(map(_Slide.rounded_up, slides, shape[-2:])) if ceil_mode else slides
+    return list(map(_WindowAxis.rounded_up, sliding, shape[-2:])) if ceil_mode else sliding
 
 
 @op
@@ -228,9 +231,9 @@ def max_pool2d(
         Tensor([[[6., 8.]]], dtype=float32)
     """
     shape, images = _image_shape(x), as_tensor(x)
-    slides = _pooling(shape, kernel_size, stride, padding, dilation, ceil_mode)
-    windows = _windows(images, slides, ops.reduce_max.identity(images.dtype.part))
-    return _like(ops.reduce_max(windows, axes=_TAPS), shape)
+    sliding = _pooling(shape, kernel_size, stride, padding, dilation, ceil_mode)
+    windows = _windows(images, sliding, ops.reduce_max.identity(images.dtype.part))
+    return _restore_rank(ops.reduce_max(windows, axes=_KERNEL_AXES), shape)
 
 
 @op
@@ -261,19 +264,19 @@ def avg_pool2d(
         Tensor([[[3.5, 5.5]]], dtype=float32)
     """
     shape = _image_shape(x)
-    slides = _pooling(shape, kernel_size, stride, padding, 1, ceil_mode)
-    totals = _like(ops.reduce_sum(_windows(as_floats(x), slides, 0), axes=_TAPS), shape)
+    sliding = _pooling(shape, kernel_size, stride, padding, 1, ceil_mode)
+    totals = _restore_rank(ops.reduce_sum(_windows(as_floats(x), sliding, 0), axes=_KERNEL_AXES), shape)
     if divisor_override is not None:
         if not as_int(divisor_override, "divisor_override"):
             raise ValueError("divisor_override cannot be 0")
         return totals / divisor_override
 
-    def counted(axis: int, slide: _Slide) -> Tensor | int:
+    def counted(axis: int, along: _WindowAxis) -> Tensor | int:
         """How many elements of each window count, along one of the last two axes."""
-        margin = slide.before if count_include_pad else 0
-        if slide.after == margin == slide.before:
-            return slide.size
-        first = traced(ops.positions(totals.shape, totals.ndim + axis)) * slide.step - slide.before
-        return clip(first + slide.size, None, shape[axis] + margin) - clip(first, -margin, None)
+        margin = along.before if count_include_pad else 0
+        if along.after == margin == along.before:
+            return along.size
+        first = traced(ops.positions(totals.shape, totals.ndim + axis)) * along.step - along.before
+        return clip(first + along.size, None, shape[axis] + margin) - clip(first, -margin, None)
 
-    return totals / (counted(-2, slides[0]) * counted(-1, slides[1]))
+    return totals / (counted(-2, sliding[0]) * counted(-1, sliding[1]))

@@ -55,7 +55,7 @@ def _out_of_bounds(index: object, axis: int, size: int) -> str:
     return f"index {index} is out of bounds for axis {axis} with size {size}"
 
 
-class _Counted:
+class _CountedMask:
     """Replaces a mask in an index, once its true elements are counted.
 
     It holds the static part. The next item of the index is a vector that starts with their flat indices.
@@ -66,7 +66,7 @@ class _Counted:
 
 
 # The fast path keys such an object by its address, so equal ones must be the same object.
-_counted = functools.lru_cache(1024)(_Counted)
+_counted_mask = functools.lru_cache(1024)(_CountedMask)
 
 
 def _is_mask(item: Any) -> bool:
@@ -84,8 +84,8 @@ def _with_counts(access: Callable[..., Any], x: Any, index: Any, *rest: Any) -> 
     items = []
     for item in index if isinstance(index, tuple) else (index,):
         if _is_mask(item):
-            places, count, shape = find_true(item, "x[mask]")
-            items += [_counted(shape, count), places]
+            flat_indices, count, shape = find_true(item, "x[mask]")
+            items += [_counted_mask(shape, count), flat_indices]
         else:
             items.append(item)
     return access(x, tuple(items), *rest)
@@ -101,7 +101,7 @@ class _Mask(NamedTuple):
     """
 
     shape: Shape
-    places: Value
+    flat_indices: Value
     flags: Value | None = None
 
 
@@ -109,7 +109,7 @@ def _items(index: Any) -> Iterator[Any]:
     """The items of an index, with bools and masks as `_Mask`."""
     given = iter(index if type(index) is tuple else [index])
     for item in given:
-        if isinstance(item, _Counted):
+        if isinstance(item, _CountedMask):
             yield _Mask(item.shape, as_value(next(given)[: item.count]))
         elif isinstance(item, bool):
             yield _Mask((), ops.positions((int(item),), 0))
@@ -147,18 +147,18 @@ class _Selection:
         view: list[int] = []
         advanced: list[tuple[int, int]] = []  # each advanced index's position in `items`, and in the view
         axis = 0
-        for place, item in enumerate(items if ellipses else [*items, ...]):
+        for position, item in enumerate(items if ellipses else [*items, ...]):
             if item is None:
                 view.append(1)
             elif item is Ellipsis:
                 view += shape[axis : (axis := axis + len(shape) - used)]
             elif isinstance(item, _Mask):
-                advanced.append((place, len(view)))
+                advanced.append((position, len(view)))
                 view.append(self._mask(item, shape, axis, len(view)))
                 axis += len(item.shape)
             else:
                 if not isinstance(item, slice | MovingSlice):
-                    advanced.append((place, len(view)))
+                    advanced.append((position, len(view)))
                 view += self._take(item, axis, shape[axis], len(view))
                 axis += 1
         self._view = tuple(view)
@@ -188,7 +188,7 @@ class _Selection:
         covered = shape[axis : axis + len(mask.shape)]
         if any(own not in (0, size) for own, size in zip(mask.shape, covered, strict=True)):
             raise IndexError(f"a mask of shape {mask.shape} does not fit the shape {shape} at axis {axis}")
-        self._arrays[view_axis] = mask.places
+        self._arrays[view_axis] = mask.flat_indices
         if mask.flags is not None:
             self._uncounted[view_axis] = mask.flags
         return math.prod(covered)
@@ -233,16 +233,16 @@ class _Selection:
         self._starts.append(as_value(start, i64))
         return span.size
 
-    def _window(self, x: Value) -> Value:
+    def _subview(self, x: Value) -> Value:
         return ops.take_slice(x, *self._starts, spans=tuple(self._spans)) if self._spans else x
 
-    def _in_front(self, window: Value) -> Value:
-        return ops.transposed(ops.reshaped(window, self._view), self._order)
+    def _in_front(self, subview: Value) -> Value:
+        return ops.transposed(ops.reshaped(subview, self._view), self._order)
 
     def read(self, x: Value) -> Value:
         if self._uncounted:
             raise NeedsCountError
-        part = self._in_front(self._window(x))
+        part = self._in_front(self._subview(x))
         return ops.transposed(ops.gather(part, *self._indices), self._placement) if self._indices else part
 
     def write(self, x: Value, value: Any, accumulate: bool) -> Value:
@@ -252,10 +252,10 @@ class _Selection:
             update = ops.reshaped(update, update.shape[extra:])
         if self._uncounted and ((1,) * len(self.shape) + update.shape)[self._counted_axis] != 1:
             raise NeedsCountError
-        update, window = broadcast_value(update, self.shape), self._window(x)
+        update, subview = broadcast_value(update, self.shape), self._subview(x)
         if accumulate and (x.dtype is boolean or kind_order(own_dtype(value)) > kind_order(x.dtype)):
             raise TypeError(f"cannot add {own_dtype(value)} to {x.dtype}: cast with ag.astype")
-        old = self._in_front(window)
+        old = self._in_front(subview)
         update = ops.transposed(update, ops.inverse(self._placement))
         if len(self._indices) > len(self._uncounted):
             update = ops.scatter(old, update, *self._indices, accumulate=accumulate)
@@ -266,7 +266,7 @@ class _Selection:
             update = ops.select(ops.stretched(ops.reshaped(flags, line), old.shape), update, old)
         update = ops.transposed(update, ops.inverse(self._order))
         return ops.update_slice(
-            x, ops.reshaped(update, window.shape), *self._starts, spans=tuple(self._spans)
+            x, ops.reshaped(update, subview.shape), *self._starts, spans=tuple(self._spans)
         )
 
 

@@ -28,11 +28,11 @@ KEEP_THE_SHAPE = "Keep the shape with ag.where(mask, x, 0), as in ag.sum(ag.wher
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
     """A stable partition of the indices of a vector of bools, the true ones first; and how many are true."""
-    ones, places = ops.convert(flags, dtype=i64), ops.positions(flags.shape, 0)
-    totals, count = ops.cumulative_sum(ones, axis=0, reverse=False), ops.reduce_sum(ones, axes=(0,))
+    ones, indices = ops.convert(flags, dtype=i64), ops.positions(flags.shape, 0)
+    seen, count = ops.cumulative_sum(ones, axis=0, reverse=False), ops.reduce_sum(ones, axes=(0,))
     # The false ones get distinct targets too, so that no two writes of the scatter collide.
-    targets = ops.select(flags, totals - 1, ops.stretched(count, flags.shape) + places - totals)
-    return traced(ops.scatter(ops.zeros_like(places), places, targets, accumulate=False)), traced(count)
+    targets = ops.select(flags, seen - 1, ops.stretched(count, flags.shape) + indices - seen)
+    return traced(ops.scatter(ops.zeros_like(indices), indices, targets, accumulate=False)), traced(count)
 
 
 @named_op("nonzero")
@@ -46,8 +46,8 @@ def find_true(mask: Any, what: str) -> tuple[Tensor, int, Shape]:
     In a trace the mask's elements must be known. If they are not, the TraceError names `what`.
     """
     if isinstance(mask, Array) and context.trace is None:
-        places, count = _true_first(mask)
-        return places, int(count), mask.shape
+        indices, count = _true_first(mask)
+        return indices, int(count), mask.shape
     elements = known_elements(mask)
     if elements is None:
         refuse_trace(what, KEEP_THE_SHAPE)
@@ -57,8 +57,8 @@ def find_true(mask: Any, what: str) -> tuple[Tensor, int, Shape]:
 
 
 @named_op("nonzero")
-def _coordinates(places: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, ...]:
-    chosen = as_tensor(places)[:count]
+def _coordinates(indices: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, ...]:
+    chosen = as_tensor(indices)[:count]
     steps = dense_strides(shape)
     if len(shape) == 1:
         return (traced(ops.copy(as_value(chosen))),)  # A view would keep the whole vector alive.

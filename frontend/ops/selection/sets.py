@@ -24,7 +24,7 @@ from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
 
-_FEW = 32  # Up to this many elements, comparing with each is faster than a search.
+_MAX_LINEAR_SEARCH = 32  # Up to this many elements, comparing with each is faster than a search.
 
 
 class UniqueAll(NamedTuple):
@@ -73,9 +73,9 @@ def _runs(x: ArrayLike) -> tuple[Tensor, ...]:
     indices of those starts, and the number of runs.
     """
     elements = as_tensor(x).reshape(-1)
-    order, places = _order(elements), traced(ops.positions(elements.shape, 0))
+    order, index = _order(elements), traced(ops.positions(elements.shape, 0))
     ordered = picked(elements, order)
-    is_start = (places == 0) | (ordered != picked(ordered, places - 1))
+    is_start = (index == 0) | (ordered != picked(ordered, index - 1))
     return order, is_start, *true_first(as_value(is_start))
 
 
@@ -189,10 +189,10 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
     if is_int(x2):  # A Python int may fit no dtype, which `equal` can handle.
         return not_equal(x1, x2) if invert else equal(x1, x2)
     table, shape = as_table(x2, x1).reshape(-1), shape_of(x1)
-    if table.size <= _FEW:
+    if table.size <= _MAX_LINEAR_SEARCH:
         found = reductions.any(equal(table.reshape(table.size, *[1] * len(shape)), x1), 0)
     else:
         table = picked(table, _order(table))
-        places = bisected(table, shape, lambda probe: _precedes(probe, x1))
-        found = equal(traced(ops.gather(as_value(table), as_value(places))), x1)
+        index = bisected(table, shape, lambda probe: _precedes(probe, x1))
+        found = equal(traced(ops.gather(as_value(table), as_value(index))), x1)
     return ~found if invert else found

@@ -29,10 +29,10 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def picked(rows: Tensor, places: Tensor) -> Tensor:
+def picked(rows: Tensor, indices: Tensor) -> Tensor:
     """`take_along_axis` on the last axis with no bounds check, for indices that are known to be valid."""
-    leading = [ops.positions(places.shape, axis) for axis in range(rows.ndim - 1)]
-    return traced(ops.gather(as_value(rows), *leading, as_value(places)))
+    leading = [ops.positions(indices.shape, axis) for axis in range(rows.ndim - 1)]
+    return traced(ops.gather(as_value(rows), *leading, as_value(indices)))
 
 
 def order_of(rows: Tensor, descending: bool = False) -> Tensor:
@@ -77,7 +77,7 @@ def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: b
     return moveaxis(picked(rows, order_of(rows, descending)), -1, axis)
 
 
-def _greatest(rows: Tensor, k: int) -> Tensor:
+def _top_k_indices(rows: Tensor, k: int) -> Tensor:
     """The indices of the `k` greatest elements along the last axis, greatest first.
 
     A long row is not sorted whole. It is cut into runs of about `sqrt(size / k)` elements. The answer lies in
@@ -118,8 +118,8 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
     rows, count = _rows(x, axis), as_int(k, "k")
     if not 0 <= count <= rows.shape[-1]:
         raise ValueError(f"cannot take {count} elements from axis {axis} of the shape {shape_of(x)}")
-    places = _greatest(rows, count)
-    return TopK(moveaxis(picked(rows, places), -1, axis), moveaxis(places, -1, axis))
+    indices = _top_k_indices(rows, count)
+    return TopK(moveaxis(picked(rows, indices), -1, axis), moveaxis(indices, -1, axis))
 
 
 def as_table(x: Any, sought: Any) -> Tensor:

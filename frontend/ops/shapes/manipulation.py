@@ -98,8 +98,8 @@ def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Seque
     if len(sources) != len(destinations):
         raise ValueError(f"{source} and {destination} must name equally many axes")
     order = [axis for axis in range(len(value.shape)) if axis not in sources]
-    for place, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(place, axis)
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
     return traced(ops.transposed(value, order))
 
 

@@ -26,9 +26,9 @@ from agog.ir.dtypes import i64
 from agog.ir.types import resized
 
 
-def _taken(x: Tensor, places: Tensor, axis: int) -> Tensor:
+def _take_unchecked(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`take` with no bounds check, for a vector of indices that are known to be valid."""
-    return moveaxis(traced(ops.gather(as_value(moveaxis(x, axis, 0)), as_value(places))), 0, axis)
+    return moveaxis(traced(ops.gather(as_value(moveaxis(x, axis, 0)), as_value(indices))), 0, axis)
 
 
 def _with_axis(x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
@@ -47,7 +47,7 @@ def _repeat_each(x: ArrayLike, counts: ArrayLike, axis: int | None, total: int) 
     ends = as_value(cumulative_sum(as_tensor(counts, i64)))
     marks = ops.stretched(ops.index_constant(0), (total + 1,))
     marks = ops.scatter(marks, ops.zeros_like(ends) + 1, ends, accumulate=True)
-    return _taken(tensor, cumulative_sum(traced(marks))[:total], along)
+    return _take_unchecked(tensor, cumulative_sum(traced(marks))[:total], along)
 
 
 def _repeat_by_counts(
@@ -101,17 +101,17 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tens
     return spread.reshape(resized(tensor.shape, along, size * count))
 
 
-def _folded(places: Tensor, period: int, mirror: int) -> Tensor:
+def _reflected(indices: Tensor, period: int, mirror: int) -> Tensor:
     """Indices that go back and forth: they repeat every `period`, and `i` is reflected to `mirror - i`."""
-    return minimum(places % period, mirror - places % period)
+    return minimum(indices % period, mirror - indices % period)
 
 
 # For each mode of `pad`: from indices beyond the ends of an axis of this size, the indices to copy from.
-_SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
-    "edge": lambda places, size: clip(places, 0, size - 1),
-    "wrap": lambda places, size: places % size,
-    "reflect": lambda places, size: _folded(places, max(1, 2 * size - 2), 2 * size - 2),
-    "symmetric": lambda places, size: _folded(places, 2 * size, 2 * size - 1),
+_SOURCE_INDICES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "edge": lambda indices, size: clip(indices, 0, size - 1),
+    "wrap": lambda indices, size: indices % size,
+    "reflect": lambda indices, size: _reflected(indices, max(1, 2 * size - 2), 2 * size - 2),
+    "symmetric": lambda indices, size: _reflected(indices, 2 * size, 2 * size - 1),
 }
 
 
@@ -159,8 +159,8 @@ def pad(
         Tensor([3, 2, 1, 2, 3, 2, 1], dtype=int64)
     """
     x = as_tensor(array)
-    if mode != "constant" and mode not in _SOURCES:
-        raise ValueError(f"there is no mode {mode!r}; the modes are constant, {', '.join(_SOURCES)}")
+    if mode != "constant" and mode not in _SOURCE_INDICES:
+        raise ValueError(f"there is no mode {mode!r}; the modes are constant, {', '.join(_SOURCE_INDICES)}")
     if mode != "constant" and constant_values is not None:
         raise ValueError(f"the mode {mode!r} takes no constant_values")
     fill = broadcast_to(as_tensor(0 if constant_values is None else constant_values, x.dtype), (x.ndim, 2))
@@ -171,8 +171,8 @@ def pad(
             return broadcast_to(fill[axis, side], resized(x.shape, axis, width))
         if not size:
             raise ValueError(f"axis {axis} is empty, so only the mode 'constant' can extend it")
-        places = traced(ops.positions((width,), 0)) + (size if side else -width)
-        return _taken(x, _SOURCES[mode](places, size), axis)
+        indices = traced(ops.positions((width,), 0)) + (size if side else -width)
+        return _take_unchecked(x, _SOURCE_INDICES[mode](indices, size), axis)
 
     for axis, widths in enumerate(_widths(pad_width, x.ndim)):
         before, after = ([border(axis, side, width)] if width else [] for side, width in enumerate(widths))
