@@ -12,14 +12,14 @@ from typing import Any
 
 from agog.frontend.dispatch.op import located, named_op
 from agog.frontend.models.module import Layer
-from agog.frontend.models.state import Maker, as_array
+from agog.frontend.models.state import Initializer, as_array
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, arange, ones
 from agog.frontend.ops.math.elementwise import stop_gradient, where
 from agog.frontend.ops.nn.convolution import conv2d
 from agog.frontend.ops.nn.functional import batch_norm, layer_norm
 from agog.frontend.ops.promotion import as_floats, as_tensor, as_value, shape_of
-from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
@@ -84,7 +84,7 @@ class Linear(Layer):
     ) -> None:
         self.in_features = as_size("in_features", in_features)
         self.out_features = as_size("out_features", out_features)
-        make, bound = Maker(device, dtype), _bound(self.in_features)
+        make, bound = Initializer(device, dtype), _bound(self.in_features)
         self.weight = make.uniform((self.out_features, self.in_features), bound)
         self.bias = make.uniform((self.out_features,), bound) if bias else None
 
@@ -155,7 +155,7 @@ class Conv2d(Layer):
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"padding_mode is one of {list(_PADDING_MODES)}, not {padding_mode!r}")
         shape = self.out_channels, self.in_channels // self.groups, *self.kernel_size
-        make, bound = Maker(device, dtype), _bound(math.prod(shape[1:]))
+        make, bound = Initializer(device, dtype), _bound(math.prod(shape[1:]))
         self.weight = make.uniform(shape, bound)
         self.bias = make.uniform(shape[:1], bound) if bias else None
 
@@ -208,7 +208,7 @@ class Embedding(Layer):
             table = random.normal((rows, columns), dtype=dtype, key=key)
             return table if padding is None else where(arange(rows)[:, None] == padding, 0, table)
 
-        self.weight = Maker(device, dtype).drawn((rows, columns), draw)
+        self.weight = Initializer(device, dtype).drawn((rows, columns), draw)
 
     def forward(self, indices: ArrayLike) -> Tensor:
         """The row of each index, along a new last axis. A negative or too large index is an IndexError."""
@@ -220,7 +220,9 @@ def _embedding(indices: ArrayLike, weight: ArrayLike, padding: int | None) -> Te
     given, count = as_tensor(indices, i64 if 0 in shape_of(indices) else None), shape_of(weight)[0]
     if not given.dtype.is_integer:
         raise TypeError(f"the indices must be integers, not {given.dtype}")
-    numbers = traced(checked(given, count, f"index {{}} is out of bounds for {count} rows", wraps=False))
+    numbers = traced(
+        checked_indices(given, count, f"index {{}} is out of bounds for {count} rows", wraps=False)
+    )
     rows = as_tensor(weight)[numbers]
     return rows if padding is None else where(numbers[..., None] == padding, stop_gradient(rows), rows)
 
@@ -255,7 +257,7 @@ class LayerNorm(Layer):
         sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
         self.normalized_shape = tuple([as_size("normalized_shape", size) for size in sizes])
         self.eps, self.elementwise_affine = eps, elementwise_affine
-        make = Maker(device, dtype)
+        make = Initializer(device, dtype)
         self.weight = make.full(self.normalized_shape, 1) if elementwise_affine else None
         self.bias = make.full(self.normalized_shape, 0) if elementwise_affine and bias else None
 
@@ -312,7 +314,7 @@ class BatchNorm(Layer):
         self.num_features, self.eps = as_size("num_features", num_features), eps
         self.momentum = None if momentum is None else as_fraction("momentum", momentum)
         self.affine, self.track_running_stats = affine, track_running_stats
-        make, shape, tracks = Maker(device, dtype), (self.num_features,), track_running_stats
+        make, shape, tracks = Initializer(device, dtype), (self.num_features,), track_running_stats
         self.weight = make.full(shape, 1) if affine else None
         self.bias = make.full(shape, 0) if affine and bias else None
         self.running_mean = make.full(shape, 0, trainable=False) if tracks else None

@@ -7,7 +7,7 @@ import math
 from agog.frontend.dispatch.op import located, named_op
 from agog.frontend.models.layers import Linear, as_fraction, as_size, linear
 from agog.frontend.models.module import Layer
-from agog.frontend.models.state import Maker
+from agog.frontend.models.state import Initializer
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, arange, asarray, zeros
 from agog.frontend.ops.math.elementwise import where
@@ -69,7 +69,7 @@ class MultiHeadAttention(Layer):
         self.add_zero_attn, self.batch_first = add_zero_attn, batch_first
         if width % num_heads:
             raise ValueError(f"{num_heads} heads must divide an embed_dim of {width}")
-        make, is_packed = Maker(device, dtype), self.kdim == self.vdim == width
+        make, is_packed = Initializer(device, dtype), self.kdim == self.vdim == width
 
         def glorot(*shape: int) -> Variable:
             return make.uniform(shape, math.sqrt(6 / sum(shape)))

@@ -418,5 +418,5 @@ def _slot(old: Variable | None, shape: Shape, dtype: DType, device: Device) -> V
     if old is not None:
         state.replace({old: state.converted(old, dtype, device)})
         return old
-    with state.at_once(device):
+    with state.immediate_scope(device):
         return Variable._holding(copy(zeros(shape, dtype)), trainable=False, name=None)

@@ -43,13 +43,13 @@ _DONE = Outcome(lambda outcomes: None)
 _DONE.is_done = True
 
 
-def at_once(device: Device | None) -> Any:
+def immediate_scope(device: Device | None) -> Any:
     """A scope in which ops run synchronously on this device, outside the caller's traces and tapes."""
     plain = {"executor": Executor(asynchronous=False), "is_async": False, "managers": (), "profiles": ()}
     return context.scope({**UNSEEN, **plain, "device": device, "policy": "silent"})
 
 
-class _Postponed(Future):
+class _LazyValue(Future):
     """A future that is computed by whoever first reads its value."""
 
     def __init__(self, compute: Callable[[], Tensor], device: Device) -> None:
@@ -59,17 +59,17 @@ class _Postponed(Future):
     @property
     def value(self) -> Tensor:  # type: ignore[override]
         if self._value is None:  # Two threads may both compute it, with the same result.
-            with at_once(self._device):
+            with immediate_scope(self._device):
                 self._value = self._compute()
         return self._value
 
 
-def _postponed(compute: Callable[[], Tensor], type: TensorType, device: Device) -> Tensor:
-    tensor: Tensor = _Postponed(compute, device).tensor(spec_of(type, device))
+def _lazy_tensor(compute: Callable[[], Tensor], type: TensorType, device: Device) -> Tensor:
+    tensor: Tensor = _LazyValue(compute, device).tensor(spec_of(type, device))
     return tensor
 
 
-class Maker:
+class Initializer:
     """Makes a layer's Variables, on one device and in one dtype. Each is initialised on its first read."""
 
     def __init__(self, device: DeviceLike, dtype: DTypeLike | None) -> None:
@@ -104,7 +104,9 @@ class Maker:
         if type.nbytes >= MAX_SIZE:
             raise MemoryError(f"a tensor of shape {type.shape} is too large")
         if context.trace is None:
-            return Variable._holding(_postponed(compute, type, self._device), trainable=trainable, name=None)
+            return Variable._holding(
+                _lazy_tensor(compute, type, self._device), trainable=trainable, name=None
+            )
         variable = Variable(compute(), trainable=trainable)  # The trace must know of it.
         loader.become(variable, converted(variable, type.dtype, self._device))
         return variable
@@ -116,8 +118,8 @@ def converted(x: Array, dtype: DType, device: Device) -> Tensor:
     That is, it is contiguous, and in memory that no other library can write. A lazy value stays lazy.
     """
     type, snapshot = TensorType(dtype, x.shape), loader.alias(x)
-    if isinstance(loader.owner_of(snapshot), _Postponed):
-        return _postponed(functools.partial(_converted_now, snapshot, dtype, device), type, device)
+    if isinstance(loader.owner_of(snapshot), _LazyValue):
+        return _lazy_tensor(functools.partial(_converted_now, snapshot, dtype, device), type, device)
     return _converted_now(snapshot, dtype, device)
 
 
@@ -126,7 +128,7 @@ def _converted_now(x: Array, dtype: DType, device: Device) -> Tensor:
     wanted = spec_of(TensorType(dtype, x.shape), device)
     if value._spec is wanted and (loader.owner_of(value) is None or files.is_mapped(value)):
         return value
-    with at_once(CPU if device is ANYWHERE else device):
+    with immediate_scope(CPU if device is ANYWHERE else device):
         result = astype(value, dtype)
     if result._spec is not wanted:
         result = copied(result, device)
@@ -204,7 +206,7 @@ def as_array(what: str, x: Any) -> Array:
 def _are_equal(x: Array, y: Array) -> bool:
     if x.shape != y.shape or (x._spec is y._spec and x._address and x._address == y._address):
         return x.shape == y.shape
-    with at_once(x.device):
+    with immediate_scope(x.device):
         is_equal = bool(_all_equal(x, y))
     files.evict(x)
     return is_equal

@@ -7,7 +7,7 @@ into elementwise multiplications.
 from __future__ import annotations
 
 from agog.frontend.dispatch.op import op
-from agog.frontend.ops.math.reductions import every_other, widened
+from agog.frontend.ops.math.reductions import as_accumulator, every_other
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, common_dtype
 from agog.frontend.ops.shapes.joining import concat
 from agog.frontend.ops.shapes.manipulation import broadcast_to
@@ -67,7 +67,7 @@ def cumulative_sum(
         >>> ag.cumulative_sum([1, 2, 3], include_initial=True)
         Tensor([0, 1, 3, 6], dtype=int64)
     """
-    return _accumulate(ops.cumulative_sum, widened(x, dtype), axis, 0 if include_initial else None)
+    return _accumulate(ops.cumulative_sum, as_accumulator(x, dtype), axis, 0 if include_initial else None)
 
 
 @op
@@ -82,7 +82,7 @@ def cumulative_prod(
         >>> ag.cumulative_prod([2, 3, 4], include_initial=True)
         Tensor([ 1,  2,  6, 24], dtype=int64)
     """
-    return _accumulate(ops.cumulative_prod, widened(x, dtype), axis, 1 if include_initial else None)
+    return _accumulate(ops.cumulative_prod, as_accumulator(x, dtype), axis, 1 if include_initial else None)
 
 
 @op

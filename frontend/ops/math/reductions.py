@@ -41,7 +41,7 @@ def _nonempty(x: ArrayLike, axis: Axes) -> Value:
     return value
 
 
-def widened(x: ArrayLike, dtype: DTypeLike | None) -> Value:
+def as_accumulator(x: ArrayLike, dtype: DTypeLike | None) -> Value:
     """`x` in the dtype of its sum or product: `dtype` if given, else 64 bits for integers and bools."""
     own = own_dtype(x)
     wide: DType = (
@@ -75,7 +75,7 @@ def sum(
         >>> ag.sum(x, axis=0, keepdims=True)
         Tensor([[4, 6]], dtype=int64)
     """
-    return reduce(ops.reduce_sum, widened(x, dtype), axis, keepdims)
+    return reduce(ops.reduce_sum, as_accumulator(x, dtype), axis, keepdims)
 
 
 @op
@@ -90,7 +90,7 @@ def prod(
         >>> ag.prod([[1, 2], [3, 4]], axis=1)
         Tensor([ 2, 12], dtype=int64)
     """
-    value = widened(x, dtype)
+    value = as_accumulator(x, dtype)
     if not value.dtype.is_complex:
         return reduce(ops.reduce_prod, value, axis, keepdims)
     axes = as_axes(axis, len(value.shape))

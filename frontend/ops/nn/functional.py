@@ -23,7 +23,7 @@ from agog.frontend.ops.promotion import (
     floating,
     shape_of,
 )
-from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -250,7 +250,9 @@ def _is_class(labels: ArrayLike, classes: int) -> Tensor:
     tensor = as_tensor(labels)
     if not tensor.dtype.is_integer:
         raise TypeError(f"the labels must be integers, not {tensor.dtype}")
-    numbers = checked(tensor, classes, f"label {{}} is out of bounds for {classes} classes", wraps=False)
+    numbers = checked_indices(
+        tensor, classes, f"label {{}} is out of bounds for {classes} classes", wraps=False
+    )
     return traced(numbers)[..., None] == traced(ops.positions((classes,), 0))
 
 

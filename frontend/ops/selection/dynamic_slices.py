@@ -7,7 +7,7 @@ from typing import Any
 from agog.frontend.dispatch.op import op
 from agog.frontend.dispatch.weak import fits, is_int
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
-from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -37,7 +37,7 @@ def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
         given = as_value(start, i64)
         from_end = ops.bitwise_and(ops.less_equal(-extent, given), ops.less_equal(given, -max(1, span.size)))
         start = traced(ops.select(from_end, given + extent, given))
-    return checked(as_tensor(start), extent - span.size + 1, message, wraps=False)
+    return checked_indices(as_tensor(start), extent - span.size + 1, message, wraps=False)
 
 
 @op

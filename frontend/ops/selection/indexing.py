@@ -38,7 +38,7 @@ from agog.ir.types import Shape
 from agog.runtime.context import context
 
 
-def checked(indices: Array, size: int, message: str, *, wraps: bool = True) -> Value:
+def checked_indices(indices: Array, size: int, message: str, *, wraps: bool = True) -> Value:
     """Emit a bounds check, and return the indices as int64 in [0, size).
 
     With `wraps`, a negative index counts from the end. One that is out of bounds raises IndexError when the
@@ -220,7 +220,7 @@ class _Selection:
             raise IndexError(
                 f"an index is made of ints, slices, None, ..., integer arrays and masks, not {found}"
             )
-        indices = checked(item, size, _out_of_bounds("{}", axis, size))
+        indices = checked_indices(item, size, _out_of_bounds("{}", axis, size))
         # A scalar tensor is lowered as an int is, so that a read is a view and a write can be in place.
         if size and not item.shape:
             self._cut(traced(indices), Span(axis, 1))

@@ -19,7 +19,7 @@ from agog.frontend.ops.math.cumulative import cumulative_sum
 from agog.frontend.ops.math.elementwise import equal, not_equal, where
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.ops.selection.masks import true_first
-from agog.frontend.ops.selection.sorting import as_table, bisected, order_of, picked, precedes
+from agog.frontend.ops.selection.sorting import as_table, binary_search, gather_last, precedes, stable_order
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -53,9 +53,9 @@ class UniqueInverse(NamedTuple):
 def _order(x: Tensor) -> Tensor:
     """The indices that sort a vector. Complex numbers go by their real parts, and then by their imaginary."""
     if not x.dtype.is_complex:
-        return order_of(x)
-    minor = order_of(imag(x))
-    return picked(minor, order_of(picked(real(x), minor)))
+        return stable_order(x)
+    minor = stable_order(imag(x))
+    return gather_last(minor, stable_order(gather_last(real(x), minor)))
 
 
 def _precedes(a: Tensor, b: Any) -> Tensor:
@@ -74,8 +74,8 @@ def _runs(x: ArrayLike) -> tuple[Tensor, ...]:
     """
     elements = as_tensor(x).reshape(-1)
     order, index = _order(elements), traced(ops.positions(elements.shape, 0))
-    ordered = picked(elements, order)
-    is_start = (index == 0) | (ordered != picked(ordered, index - 1))
+    ordered = gather_last(elements, order)
+    is_start = (index == 0) | (ordered != gather_last(ordered, index - 1))
     return order, is_start, *true_first(as_value(is_start))
 
 
@@ -90,13 +90,13 @@ def _describe_runs(
 ) -> tuple[Tensor, ...]:
     """These `fields` of `UniqueAll`, from the results of `_runs`, now that the count is static."""
     tensor, first, run = as_tensor(x), as_tensor(starts)[:count], traced(ops.positions((count,), 0))
-    indices, numbers = picked(as_tensor(order), first), as_value(cumulative_sum(is_start) - 1)
+    indices, numbers = gather_last(as_tensor(order), first), as_value(cumulative_sum(is_start) - 1)
     inverse = ops.scatter(ops.zeros_like(numbers), numbers, as_value(order), accumulate=False)
     found = UniqueAll(
-        picked(tensor.reshape(-1), indices),
+        gather_last(tensor.reshape(-1), indices),
         indices,
         traced(inverse).reshape(tensor.shape),
-        where(run == count - 1, tensor.size, picked(first, run + 1)) - first,
+        where(run == count - 1, tensor.size, gather_last(first, run + 1)) - first,
     )
     return tuple([getattr(found, field) for field in fields])
 
@@ -192,7 +192,7 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
     if table.size <= _MAX_LINEAR_SEARCH:
         found = reductions.any(equal(table.reshape(table.size, *[1] * len(shape)), x1), 0)
     else:
-        table = picked(table, _order(table))
-        index = bisected(table, shape, lambda probe: _precedes(probe, x1))
+        table = gather_last(table, _order(table))
+        index = binary_search(table, shape, lambda probe: _precedes(probe, x1))
         found = equal(traced(ops.gather(as_value(table), as_value(index))), x1)
     return ~found if invert else found

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.math.elementwise import isnan, less, where
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
-from agog.frontend.ops.selection.indexing import checked
+from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.ops.shapes.manipulation import moveaxis
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
@@ -29,16 +29,16 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def picked(rows: Tensor, indices: Tensor) -> Tensor:
+def gather_last(rows: Tensor, indices: Tensor) -> Tensor:
     """`take_along_axis` on the last axis with no bounds check, for indices that are known to be valid."""
     leading = [ops.positions(indices.shape, axis) for axis in range(rows.ndim - 1)]
     return traced(ops.gather(as_value(rows), *leading, as_value(indices)))
 
 
-def order_of(rows: Tensor, descending: bool = False) -> Tensor:
+def stable_order(rows: Tensor, descending: bool = False) -> Tensor:
     """The indices that sort the last axis, stably."""
     if descending:  # Reversing both before and after the sort keeps it stable.
-        return rows.shape[-1] - 1 - order_of(rows[..., ::-1])[..., ::-1]
+        return rows.shape[-1] - 1 - stable_order(rows[..., ::-1])[..., ::-1]
     return traced(ops.argsort(as_value(rows)))
 
 
@@ -54,7 +54,7 @@ def argsort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable
         >>> ag.argsort([30, 10, 20])
         Tensor([1, 2, 0], dtype=int64)
     """
-    return moveaxis(order_of(_rows(x, axis), descending), -1, axis)
+    return moveaxis(stable_order(_rows(x, axis), descending), -1, axis)
 
 
 @op
@@ -74,7 +74,7 @@ def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: b
         Tensor([30, 20, 10], dtype=int64)
     """
     rows = _rows(x, axis)
-    return moveaxis(picked(rows, order_of(rows, descending)), -1, axis)
+    return moveaxis(gather_last(rows, stable_order(rows, descending)), -1, axis)
 
 
 def _top_k_indices(rows: Tensor, k: int) -> Tensor:
@@ -86,16 +86,16 @@ def _top_k_indices(rows: Tensor, k: int) -> Tensor:
     *batch, size = rows.shape
     run = math.isqrt(size // max(k, 1))
     if run < 4 or not k:
-        return order_of(rows, descending=True)[..., :k]
+        return stable_order(rows, descending=True)[..., :k]
     least = -math.inf if rows.dtype.is_float else rows.dtype.limits[0]
     filler = ops.constant(type=TensorType(rows.dtype, (*batch, -size % run)), value=least)
     # The filler comes last, so it loses every tie.
     padded = traced(ops.concat(as_value(rows), filler, axis=len(batch)))
     runs = as_value(padded.reshape(*batch, -(-size // run), run))
-    best = order_of(traced(ops.reduce_max(runs, axes=(rows.ndim,))), descending=True)[..., :k]
-    starts = picked(best, order_of(best))[..., None] * run
+    best = stable_order(traced(ops.reduce_max(runs, axes=(rows.ndim,))), descending=True)[..., :k]
+    starts = gather_last(best, stable_order(best))[..., None] * run
     candidates = (starts + traced(ops.positions((run,), 0))).reshape(*batch, k * run)
-    return picked(candidates, order_of(picked(padded, candidates), descending=True)[..., :k])
+    return gather_last(candidates, stable_order(gather_last(padded, candidates), descending=True)[..., :k])
 
 
 @op
@@ -119,7 +119,7 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
     if not 0 <= count <= rows.shape[-1]:
         raise ValueError(f"cannot take {count} elements from axis {axis} of the shape {shape_of(x)}")
     indices = _top_k_indices(rows, count)
-    return TopK(moveaxis(picked(rows, indices), -1, axis), moveaxis(indices, -1, axis))
+    return TopK(moveaxis(gather_last(rows, indices), -1, axis), moveaxis(indices, -1, axis))
 
 
 def as_table(x: Any, sought: Any) -> Tensor:
@@ -139,7 +139,7 @@ def precedes(a: Any, b: Any) -> Tensor:
     return ordered | (isnan(b) & ~isnan(a)) if own_dtype(b).is_float else ordered
 
 
-def bisected(table: Tensor, shape: Shape, is_beyond: Callable[[Tensor], Tensor]) -> Tensor:
+def binary_search(table: Tensor, shape: Shape, is_beyond: Callable[[Tensor], Tensor]) -> Tensor:
     """Binary searches of the sorted vector `table`, one for each element of a tensor of this shape.
 
     `is_beyond(probe)` tells whether each sought element lies after its probe. The result is the first index
@@ -187,5 +187,9 @@ def searchsorted(
             raise ValueError(f"the sorter has the shape {order.shape}, and not {table.shape}")
         if order.size and not order.dtype.is_integer:
             raise TypeError(f"the sorter must hold integers, not {order.dtype}")
-        table = picked(table, traced(checked(order, table.size, "the sorter's index {} is out of bounds")))
-    return bisected(table, shape_of(x2), lambda x: precedes(x, x2) if side == "left" else ~precedes(x2, x))
+        table = gather_last(
+            table, traced(checked_indices(order, table.size, "the sorter's index {} is out of bounds"))
+        )
+    return binary_search(
+        table, shape_of(x2), lambda x: precedes(x, x2) if side == "left" else ~precedes(x2, x)
+    )
