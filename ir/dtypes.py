@@ -21,18 +21,22 @@ class DType:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """NumPy's dtype for this one. That of bfloat16 needs the package ml_dtypes."""
         return _numpy_bfloat16() if self is bf16 else self.storage
 
     @property
     def bits(self) -> int:
+        """The size of one element, in bits."""
         return 8 * self.itemsize
 
     @property
     def is_float(self) -> bool:
+        """Whether this is a real float dtype."""
         return self.kind == "f"
 
     @property
     def is_complex(self) -> bool:
+        """Whether this is complex64 or complex128."""
         return self.kind == "c"
 
     @property
@@ -62,6 +66,7 @@ class DType:
 
     @property
     def is_integer(self) -> bool:
+        """Whether this is a signed or an unsigned integer dtype, which bool is not."""
         return self.kind in "iu"
 
     @property
