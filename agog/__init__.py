@@ -58,6 +58,18 @@ from agog.frontend.ops.creation import (
 )
 from agog.frontend.ops.dtypes import can_cast, finfo, iinfo, isdtype, result_type
 from agog.frontend.ops.math.closeness import allclose, isclose
+from agog.frontend.ops.math.comparisons import (
+    equal,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    not_equal,
+    signbit,
+)
 from agog.frontend.ops.math.complexes import angle, conj, imag, real
 from agog.frontend.ops.math.contractions import einsum, tensordot
 from agog.frontend.ops.math.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum, diff
@@ -65,36 +77,17 @@ from agog.frontend.ops.math.elementwise import (
     abs,
     add,
     astype,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
     ceil,
     clip,
     copysign,
     divide,
-    equal,
     floor,
     floor_divide,
-    greater,
-    greater_equal,
     identity,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
     maximum,
     minimum,
     multiply,
     negative,
-    not_equal,
     positive,
     pow,
     reciprocal,
@@ -102,13 +95,24 @@ from agog.frontend.ops.math.elementwise import (
     round,
     rsqrt,
     sign,
-    signbit,
     sqrt,
     square,
     stop_gradient,
     subtract,
     trunc,
     where,
+)
+from agog.frontend.ops.math.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
 )
 from agog.frontend.ops.math.products import matmul, vecdot
 from agog.frontend.ops.math.reductions import (

@@ -17,7 +17,7 @@ from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.namespace import namespace_for
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.math import complexes, elementwise, products, reductions
+from agog.frontend.ops.math import comparisons, complexes, elementwise, logic, products, reductions
 from agog.frontend.ops.selection import indexing
 from agog.frontend.ops.shapes import manipulation
 from agog.frontend.tensor import Array
@@ -94,7 +94,8 @@ def _fill_library() -> None:
 
 
 def _fill_slots() -> None:
-    known = vars(elementwise) | {"matmul": products.matmul, "getitem": indexing.getitem}
+    known = vars(elementwise) | vars(comparisons) | vars(logic)
+    known |= {"matmul": products.matmul, "getitem": indexing.getitem}
     slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
     for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):
         slots[number] = id(loader.immortal(known[name]))

@@ -19,7 +19,8 @@ from agog.frontend.models import files
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, asarray, full
 from agog.frontend.ops.math import reductions
-from agog.frontend.ops.math.elementwise import astype, equal, identity, isnan
+from agog.frontend.ops.math.comparisons import equal, isnan
+from agog.frontend.ops.math.elementwise import astype, identity
 from agog.frontend.ops.promotion import kind_order
 from agog.frontend.settings import release_memory
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor

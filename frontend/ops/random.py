@@ -21,7 +21,8 @@ from agog.frontend.dispatch.op import located, named_op, op
 from agog.frontend.dispatch.weak import is_int
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.math.elementwise import greater, identity, minimum, sqrt, where
+from agog.frontend.ops.math.comparisons import greater
+from agog.frontend.ops.math.elementwise import identity, minimum, sqrt, where
 from agog.frontend.ops.math.reductions import argmax
 from agog.frontend.ops.math.transcendental import cos, log
 from agog.frontend.ops.promotion import (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agog.frontend.dispatch.op import op
-from agog.frontend.ops.math.elementwise import isfinite, isnan
+from agog.frontend.ops.math.comparisons import isfinite, isnan
 from agog.frontend.ops.math.reductions import all
 from agog.frontend.ops.promotion import as_tensor, common_dtype, promote_types
 from agog.frontend.tensor import Array, ArrayLike, Tensor

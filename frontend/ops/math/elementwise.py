@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, rounding, comparisons, logic and casts.
+"""Elementwise arithmetic, rounding, casts and `where`.
 
 Most ops here promote and broadcast their operands, and emit one primitive. Tensors' operators call them
 (dispatch/operators.py).
@@ -16,7 +16,6 @@ from agog.frontend.dispatch.weak import Weak, equals, fits, is_int, pinned
 from agog.frontend.ops.promotion import (
     REALS_ONLY,
     aligned,
-    as_floats,
     as_inexact,
     as_int,
     as_tensor,
@@ -31,31 +30,27 @@ from agog.frontend.ops.selection.masks import nonzero
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
-from agog.ir.dtypes import boolean, c128, f64, i8, u64
+from agog.ir.dtypes import boolean, i8
 from agog.ir.primitive import Primitive
 from agog.runtime.devices.device import Device, find_device
 
 MAX_UNROLLED_POWER = 16  # Up to this exponent a complex power is a product, so that 1j ** 2 is exactly -1.
 
 
-def _apply(primitive: Primitive, *operands: Any) -> Tensor:
+def on_promoted(primitive: Primitive, *operands: Any) -> Tensor:
     """Emit a primitive on the operands, promoted and broadcast."""
     return traced(primitive(*aligned(common_dtype(*operands), *operands)))
 
 
 def on_floats(primitive: Primitive, *operands: Any) -> Tensor:
-    """As `_apply`, but integers and bools become the default float."""
+    """As `on_promoted`, but integers and bools become the default float."""
     return traced(primitive(*aligned(inexact(common_dtype(*operands)), *operands)))
 
 
-def _on_numbers(primitive: Primitive, *operands: Any) -> Tensor:
-    """As `_apply`, but bools become int8, as in NumPy."""
+def on_numbers(primitive: Primitive, *operands: Any) -> Tensor:
+    """As `on_promoted`, but bools become int8, as in NumPy."""
     dtype = common_dtype(*operands)
     return traced(primitive(*aligned(i8 if dtype is boolean else dtype, *operands)))
-
-
-def _on_bools(primitive: Primitive, *operands: Any) -> Tensor:
-    return traced(primitive(*aligned(boolean, *operands)))
 
 
 def _is_mixed(x1: Any, x2: Any) -> bool:
@@ -79,7 +74,7 @@ def _complex_with_real(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     return traced(ops.from_parts(primitive(real, number) if is_left else primitive(number, real), imag))
 
 
-def _parts(z: Any) -> tuple[Tensor, Tensor]:
+def complex_parts(z: Any) -> tuple[Tensor, Tensor]:
     real, imag = ops.parts_of(as_value(z))
     return traced(real), traced(imag)
 
@@ -93,44 +88,8 @@ def _require_numbers(*operands: Any) -> None:
         raise TypeError("this is not defined for bools: use ~ or ^, or cast them with ag.astype")
 
 
-def _require_bits(*operands: Any) -> None:
-    if common_dtype(*operands).is_inexact:
-        raise TypeError(f"needs integers or bools, not {' and '.join(str(own_dtype(x)) for x in operands)}")
-
-
-def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
-    """Emit a comparison that is exact even where promotion would round or wrap an integer.
-
-    Those cases are a Python int outside the tensor's dtype, uint64 against a signed dtype, and integers
-    against a Python float.
-    """
-    dtype, operands = common_dtype(x1, x2), (x1, x2)
-    tensors = [x.dtype for x in operands if isinstance(x, Array)]
-    if dtype.is_integer and tensors:
-        for side, x in enumerate(operands):
-            if is_int(x) and not fits(x, *dtype.limits):  # It is above or below every element.
-                is_below = fits(x, -math.inf, -1)
-                ordered = primitive is ops.not_equal or (
-                    primitive is not ops.equal and is_below == (side == 0)
-                )
-                return traced(ops.stretched(as_value(ordered), shape_of(operands[1 - side])))
-    elif u64 in tensors and any(each.kind == "i" for each in tensors):
-        is_negative = (x1 if x1.dtype.kind == "i" else x2) < 0
-        ordered = primitive is ops.not_equal or (primitive is not ops.equal and x1.dtype.kind == "i")
-        return where(is_negative, ordered, traced(primitive(*aligned(u64, x1, x2))))
-    elif dtype.is_inexact and not any(each.is_inexact for each in tensors):
-        dtype = c128 if dtype.is_complex else f64
-    return traced(primitive(*aligned(dtype, x1, x2)))
-
-
-def _compare_swapped(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
-    """`_compare` with its operands swapped, since the IR has only `less` and `less_equal`."""
-    common_shape(shape_of(x1), shape_of(x2))  # so that an error has the shapes in the caller's order
-    return _compare(primitive, x2, x1)
-
-
 def _round_with(primitive: Primitive, x: Any) -> Tensor:
-    return _apply(primitive, x) if own_dtype(x).is_inexact else as_tensor(x)
+    return on_promoted(primitive, x) if own_dtype(x).is_inexact else as_tensor(x)
 
 
 @op
@@ -153,7 +112,7 @@ def identity(x: ArrayLike, /) -> Tensor:
 @op
 def copy(x: ArrayLike, /) -> Tensor:
     """The value of `x`, in memory of its own."""
-    return _apply(ops.copy, x)
+    return on_promoted(ops.copy, x)
 
 
 @op
@@ -171,7 +130,7 @@ def stop_gradient(x: ArrayLike, /) -> Tensor:
         >>> ag.grad(lambda x: x * ag.stop_gradient(x))(ag.asarray(3.0))
         Tensor(3., dtype=float32)
     """
-    return _apply(ops.stop_gradient, x)
+    return on_promoted(ops.stop_gradient, x)
 
 
 @op
@@ -198,7 +157,7 @@ def astype(
     """
     ask_for(device)
     chosen = as_dtype(dtype)
-    return _apply(ops.copy, x) if copy and chosen is own_dtype(x) else as_tensor(x, chosen)
+    return on_promoted(ops.copy, x) if copy and chosen is own_dtype(x) else as_tensor(x, chosen)
 
 
 @op
@@ -211,7 +170,7 @@ def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """
     if _is_mixed(x1, x2):
         return _complex_with_real(ops.add, x1, x2)
-    return _apply(ops.bitwise_or if common_dtype(x1, x2) is boolean else ops.add, x1, x2)
+    return on_promoted(ops.bitwise_or if common_dtype(x1, x2) is boolean else ops.add, x1, x2)
 
 
 @op
@@ -223,7 +182,7 @@ def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         Tensor([-9, -8], dtype=int64)
     """
     _require_numbers(x1, x2)
-    return (_complex_with_real if _is_mixed(x1, x2) else _apply)(ops.subtract, x1, x2)
+    return (_complex_with_real if _is_mixed(x1, x2) else on_promoted)(ops.subtract, x1, x2)
 
 
 @op
@@ -236,7 +195,7 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """
     if _is_mixed(x1, x2):
         return _complex_with_real(ops.multiply, x1, x2)
-    return _apply(ops.bitwise_and if common_dtype(x1, x2) is boolean else ops.multiply, x1, x2)
+    return on_promoted(ops.bitwise_and if common_dtype(x1, x2) is boolean else ops.multiply, x1, x2)
 
 
 @op
@@ -260,7 +219,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.floor_divide([7, -7], 2)
         Tensor([ 3, -4], dtype=int64)
     """
-    return _on_numbers(ops.floor_divide, x1, x2)
+    return on_numbers(ops.floor_divide, x1, x2)
 
 
 @op
@@ -271,7 +230,7 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.remainder([7, -7], 3)
         Tensor([1, 2], dtype=int64)
     """
-    return _on_numbers(ops.remainder, x1, x2)
+    return on_numbers(ops.remainder, x1, x2)
 
 
 def _integer_power(x: Tensor, n: int) -> Tensor:
@@ -318,7 +277,7 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
             return 1 / x
         if dtype.is_float and equals(x2, 0.5):
             return where(x == -math.inf, math.inf, sqrt(x) + 0.0)  # pow differs from sqrt at -inf and -0.0
-    return _on_numbers(ops.power, x1, x2)
+    return on_numbers(ops.power, x1, x2)
 
 
 @op
@@ -330,7 +289,7 @@ def negative(x: ArrayLike, /) -> Tensor:
         Tensor([-1,  2], dtype=int64)
     """
     _require_numbers(x)
-    return _apply(ops.negative, x)
+    return on_promoted(ops.negative, x)
 
 
 @op
@@ -354,8 +313,8 @@ def abs(x: ArrayLike, /) -> Tensor:
         Tensor([1, 2], dtype=int64)
     """
     if own_dtype(x).is_complex:
-        return on_floats(ops.hypot, *_parts(x))
-    return as_tensor(x) if own_dtype(x) is boolean else _apply(ops.absolute, x)
+        return on_floats(ops.hypot, *complex_parts(x))
+    return as_tensor(x) if own_dtype(x) is boolean else on_promoted(ops.absolute, x)
 
 
 @op
@@ -370,10 +329,10 @@ def sign(x: ArrayLike, /) -> Tensor:
     """
     _require_numbers(x)
     if own_dtype(x).is_complex:
-        size = stop_gradient(maximum(*map(abs, _parts(x))))  # Scale first, or abs(x) could overflow.
+        size = stop_gradient(maximum(*map(abs, complex_parts(x))))  # Scale first, or abs(x) could overflow.
         scaled = as_tensor(x) / where(size == 0, 1, size)
         return where(size == 0, 0, scaled / where(size == 0, 1, abs(scaled)))
-    return _apply(ops.sign, x)
+    return on_promoted(ops.sign, x)
 
 
 @op
@@ -395,7 +354,7 @@ def square(x: ArrayLike, /) -> Tensor:
         >>> ag.square([2, -3])
         Tensor([4, 9], dtype=int64)
     """
-    return _on_numbers(ops.multiply, x, x)
+    return on_numbers(ops.multiply, x, x)
 
 
 @op
@@ -475,7 +434,7 @@ def round(x: ArrayLike, /) -> Tensor:
         Tensor([0., 2., 3.], dtype=float32)
     """
     if own_dtype(x).is_complex:
-        return _from_parts(*map(round, _parts(x)))
+        return _from_parts(*map(round, complex_parts(x)))
     return _round_with(ops.rint, x)
 
 
@@ -487,7 +446,7 @@ def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.maximum([1, 5], 3)
         Tensor([3, 5], dtype=int64)
     """
-    return _apply(ops.maximum, x1, x2)
+    return on_promoted(ops.maximum, x1, x2)
 
 
 @op
@@ -498,7 +457,7 @@ def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.minimum([1, 5], 3)
         Tensor([1, 3], dtype=int64)
     """
-    return _apply(ops.minimum, x1, x2)
+    return on_promoted(ops.minimum, x1, x2)
 
 
 @op
@@ -547,233 +506,3 @@ def where(condition: ArrayLike, x1: ArrayLike | None = None, x2: ArrayLike | Non
     shape = common_shape(shape_of(condition), shape_of(x1), shape_of(x2))
     values = as_value(condition, boolean), *aligned(common_dtype(x1, x2), x1, x2)
     return traced(ops.select(*(ops.stretched(value, shape) for value in values)))
-
-
-@op
-def equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 == x2`.
-
-    Example:
-        >>> ag.equal([1, 2, 3], 2)
-        Tensor([False,  True, False], dtype=bool)
-    """
-    return _compare(ops.equal, x1, x2)
-
-
-@op
-def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 != x2`.
-
-    Example:
-        >>> ag.not_equal([1, 2, 3], 2)
-        Tensor([ True, False,  True], dtype=bool)
-    """
-    return _compare(ops.not_equal, x1, x2)
-
-
-@op
-def less(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 < x2`.
-
-    Example:
-        >>> ag.less([1, 2, 3], 2)
-        Tensor([ True, False, False], dtype=bool)
-    """
-    return _compare(ops.less, x1, x2)
-
-
-@op
-def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 <= x2`.
-
-    Example:
-        >>> ag.less_equal([1, 2, 3], 2)
-        Tensor([ True,  True, False], dtype=bool)
-    """
-    return _compare(ops.less_equal, x1, x2)
-
-
-@op
-def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 > x2`.
-
-    Example:
-        >>> ag.greater([1, 2, 3], 2)
-        Tensor([False, False,  True], dtype=bool)
-    """
-    return _compare_swapped(ops.less, x1, x2)
-
-
-@op
-def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 >= x2`.
-
-    Example:
-        >>> ag.greater_equal([1, 2, 3], 2)
-        Tensor([False,  True,  True], dtype=bool)
-    """
-    return _compare_swapped(ops.less_equal, x1, x2)
-
-
-@op
-def isnan(x: ArrayLike, /) -> Tensor:
-    """Whether each element is NaN.
-
-    Example:
-        >>> ag.isnan([1.0, ag.inf, ag.nan])
-        Tensor([False, False,  True], dtype=bool)
-    """
-    return _apply(ops.not_equal, x, x)
-
-
-@op
-def isinf(x: ArrayLike, /) -> Tensor:
-    """Whether each element is infinite. A complex number is if either of its parts is.
-
-    Example:
-        >>> ag.isinf([1.0, ag.inf, ag.nan])
-        Tensor([False,  True, False], dtype=bool)
-    """
-    if own_dtype(x).is_complex:
-        return logical_or(*map(isinf, _parts(x)))
-    return abs(as_floats(x)) == math.inf
-
-
-@op
-def isfinite(x: ArrayLike, /) -> Tensor:
-    """Whether each element is neither NaN nor an infinity.
-
-    Example:
-        >>> ag.isfinite([1.0, ag.inf, ag.nan])
-        Tensor([ True, False, False], dtype=bool)
-    """
-    if own_dtype(x).is_complex:
-        return logical_and(*map(isfinite, _parts(x)))
-    return abs(as_floats(x)) < math.inf
-
-
-@op
-def signbit(x: ArrayLike, /) -> Tensor:
-    """Whether the sign bit is set, as it is for -0.0.
-
-    Example:
-        >>> ag.signbit([1.0, -0.0, -1.0])
-        Tensor([False,  True,  True], dtype=bool)
-    """
-    return copysign(1.0, as_floats(x)) < 0
-
-
-@op
-def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """Whether both elements are true. Any number but 0 counts as true.
-
-    Example:
-        >>> ag.logical_and([True, True, False], [True, False, False])
-        Tensor([ True, False, False], dtype=bool)
-    """
-    return _on_bools(ops.bitwise_and, x1, x2)
-
-
-@op
-def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """Whether either element is true. Any number but 0 counts as true.
-
-    Example:
-        >>> ag.logical_or([True, True, False], [True, False, False])
-        Tensor([ True,  True, False], dtype=bool)
-    """
-    return _on_bools(ops.bitwise_or, x1, x2)
-
-
-@op
-def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """Whether exactly one of the two elements is true. Any number but 0 counts as true.
-
-    Example:
-        >>> ag.logical_xor([True, True, False], [True, False, False])
-        Tensor([False,  True, False], dtype=bool)
-    """
-    return _on_bools(ops.bitwise_xor, x1, x2)
-
-
-@op
-def logical_not(x: ArrayLike, /) -> Tensor:
-    """Whether each element is false, or 0.
-
-    Example:
-        >>> ag.logical_not([True, False])
-        Tensor([False,  True], dtype=bool)
-    """
-    return _on_bools(ops.invert, x)
-
-
-@op
-def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 & x2`, of integers or bools.
-
-    Example:
-        >>> ag.bitwise_and([5, 6], 3)
-        Tensor([1, 2], dtype=int64)
-    """
-    _require_bits(x1, x2)
-    return _apply(ops.bitwise_and, x1, x2)
-
-
-@op
-def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 | x2`, of integers or bools.
-
-    Example:
-        >>> ag.bitwise_or([5, 6], 3)
-        Tensor([7, 7], dtype=int64)
-    """
-    _require_bits(x1, x2)
-    return _apply(ops.bitwise_or, x1, x2)
-
-
-@op
-def bitwise_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 ^ x2`, of integers or bools.
-
-    Example:
-        >>> ag.bitwise_xor([5, 6], 3)
-        Tensor([6, 5], dtype=int64)
-    """
-    _require_bits(x1, x2)
-    return _apply(ops.bitwise_xor, x1, x2)
-
-
-@op
-def bitwise_invert(x: ArrayLike, /) -> Tensor:
-    """`~x`, of integers or bools. It is NumPy's `invert`.
-
-    Example:
-        >>> ag.bitwise_invert([0, 5])
-        Tensor([-1, -6], dtype=int64)
-    """
-    _require_bits(x)
-    return _apply(ops.invert, x)
-
-
-@op
-def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 << x2`. A shift by the dtype's number of bits, or more, gives 0.
-
-    Example:
-        >>> ag.bitwise_left_shift([1, 3], 2)
-        Tensor([ 4, 12], dtype=int64)
-    """
-    _require_bits(x1, x2)
-    return _on_numbers(ops.shift_left, x1, x2)
-
-
-@op
-def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 >> x2`. A shift by the dtype's number of bits, or more, gives 0, or -1 for a negative number.
-
-    Example:
-        >>> ag.bitwise_right_shift([12, -12], 2)
-        Tensor([ 3, -3], dtype=int64)
-    """
-    _require_bits(x1, x2)
-    return _on_numbers(ops.shift_right, x1, x2)

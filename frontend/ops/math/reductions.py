@@ -12,8 +12,9 @@ from typing import Any
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.op import op
+from agog.frontend.ops.math.comparisons import isinf
 from agog.frontend.ops.math.complexes import conj, real
-from agog.frontend.ops.math.elementwise import isinf, sqrt, stop_gradient, where
+from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where
 from agog.frontend.ops.math.transcendental import exp, log
 from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, inexact, own_dtype
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor

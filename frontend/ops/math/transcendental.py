@@ -8,17 +8,8 @@ from __future__ import annotations
 
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.math.elementwise import (
-    abs,
-    copysign,
-    isinf,
-    isnan,
-    maximum,
-    on_floats,
-    signbit,
-    stop_gradient,
-    where,
-)
+from agog.frontend.ops.math.comparisons import isinf, isnan, signbit
+from agog.frontend.ops.math.elementwise import abs, copysign, maximum, on_floats, stop_gradient, where
 from agog.frontend.ops.promotion import as_tensor, common_dtype, floating
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir import ops

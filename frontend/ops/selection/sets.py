@@ -14,9 +14,10 @@ from agog.frontend.dispatch.counting import NeedsCountError, counting_op, refuse
 from agog.frontend.dispatch.op import named_op, op
 from agog.frontend.dispatch.weak import is_int
 from agog.frontend.ops.math import reductions
+from agog.frontend.ops.math.comparisons import equal, not_equal
 from agog.frontend.ops.math.complexes import imag, real
 from agog.frontend.ops.math.cumulative import cumulative_sum
-from agog.frontend.ops.math.elementwise import equal, not_equal, where
+from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.ops.selection.masks import true_first
 from agog.frontend.ops.selection.sorting import as_table, binary_search, gather_last, precedes, stable_order

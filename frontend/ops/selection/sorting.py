@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from agog.frontend.dispatch.op import op
-from agog.frontend.ops.math.elementwise import isnan, less, where
+from agog.frontend.ops.math.comparisons import isnan, less
+from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.ops.shapes.manipulation import moveaxis
