@@ -19,7 +19,7 @@ import agog as ag
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ["agog", "frontend", "runtime", "backend", "passes", "ir"]
-MIN_DOCSTRINGS = 250  # with examples; fewer means that the search below has lost some
+MIN_DOCSTRINGS = 350  # with examples; fewer means that the search below has lost some
 
 
 def public_objects(name="ag", x=ag):
