@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import mpmath
 import numpy as np
@@ -111,7 +111,9 @@ def _top_k(x, k, axis=-1):
 
 
 # Two namespaces with the same names, so that one call serves for both the op and its oracle.
-AGOG = SimpleNamespace(
+# The first is a module, or each trace would look for captures in every op that it holds.
+AGOG = ModuleType("ops")
+vars(AGOG).update(
     **{name: getattr(module, name) for module in (ag, ag.nn, ag.linalg) for name in module.__all__},
     set_at=lambda x, index, value: x.at[index].set(value),
     add_at=lambda x, index, value: x.at[index].add(value),
