@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,14 @@ os.environ["AGOG_CACHE_DIR"] = os.environ["AGOG_TEST_CACHE_DIR"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+# The oracles' threads would spin on the cores that the other workers need. agog's own are left as they are.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# The compiler makes a great many objects that live on, and by default a collection follows every 700.
+gc.set_threshold(50_000)
+
 from agog.passes import manager  # noqa: E402
+from agog.runtime.compile import disk_cache  # noqa: E402
 
 manager.always_verify = True
 
@@ -32,6 +40,28 @@ def _quick_collections():
     """Otherwise each collection would walk PyTorch, JAX and all that earlier tests left in caches."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def own_cache(tmp_path_factory):
+    """A disk cache with no kernel and no plan, for a test that counts what is compiled or stored.
+
+    This process uses it during the test. A subprocess does if `AGOG_CACHE_DIR` is set to it, and finds
+    the native core there, which takes a second to generate.
+    """
+    folder = tmp_path_factory.mktemp("cache")
+    for core in Path(os.environ["AGOG_CACHE_DIR"]).glob(f"core-{'?' * 40}{disk_cache.SUFFIX}"):
+        shutil.copy(core, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(disk_cache, "folder", lambda: folder)
+        yield str(folder)
+
+
+@pytest.fixture(autouse=True)
+def _patched_code_is_not_shared(request):
+    """A test may patch the compiler. A cached plan would bypass the patch, and its own must reach no other."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("own_cache")
 
 
 def pytest_addoption(parser):

@@ -67,7 +67,7 @@ def test_callbacks_see_it_as_one_op():
     assert seen == [("test.blend", 2, ("scale", 2.0))]
 
 
-def test_a_new_body_under_an_old_name_is_not_taken_from_a_cache(tmp_path):
+def test_a_new_body_under_an_old_name_is_not_taken_from_a_cache(own_cache):
     program = """
         import agog as ag
         for factor in {}:
@@ -77,7 +77,7 @@ def test_a_new_body_under_an_old_name_is_not_taken_from_a_cache(tmp_path):
             print(*(y.item() for y in ys))
     """
     for factors in [2.0, 3.0], [4.0]:
-        found = run_python(program.format(factors), AGOG_CACHE_DIR=str(tmp_path))
+        found = run_python(program.format(factors), AGOG_CACHE_DIR=own_cache)
         assert found == "".join(f"{x} {x} {x}\n" for x in factors)
 
 

@@ -160,7 +160,7 @@ def test_lazy_variables_behave_as_they_do_eagerly(initial, is_nested):
     assert run(ag.function) == run(lambda f: f)
 
 
-def test_many_lazy_variables_share_their_kernels():
+def test_many_lazy_variables_share_their_kernels(own_cache):
     made = []
 
     @ag.function

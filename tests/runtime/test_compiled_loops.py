@@ -133,7 +133,7 @@ def test_a_snapshot_outlives_the_writes_of_a_loop():
     assert not old.numpy().any() and v.tolist() == [3] * 100
 
 
-def test_prints_come_in_order_also_from_a_cached_plan(tmp_path):
+def test_prints_come_in_order_also_from_a_cached_plan(own_cache):
     program = """
         import agog as ag
 
@@ -151,9 +151,7 @@ def test_prints_come_in_order_also_from_a_cached_plan(tmp_path):
         print(ag.debug.stats()["kernels_compiled"] > 0)
     """
     for compiled in True, False:
-        assert (
-            run_python(program, AGOG_CACHE_DIR=str(tmp_path)) == f"at 0\nno\nat 5\nyes\nsum 5\n{compiled}\n"
-        )
+        assert run_python(program, AGOG_CACHE_DIR=own_cache) == f"at 0\nno\nat 5\nyes\nsum 5\n{compiled}\n"
 
 
 def test_an_error_in_a_host_call_ends_the_loop():

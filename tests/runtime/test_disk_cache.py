@@ -87,7 +87,7 @@ def test_the_folder_is_bounded_and_other_files_are_left_alone(tmp_path, monkeypa
     assert disk_cache.load(disk_cache.key("kernel", "999")) == bytes(1000)
 
 
-def test_a_new_shape_runs_no_llvm_and_writes_nothing():
+def test_a_new_shape_runs_no_llvm_and_writes_nothing(own_cache):
     def ops(rows, columns):
         x = ag.asarray(np.ones((rows, columns), np.float32))
         return x + x, x * 2.0, x + x[0], ag.exp(x), ag.mean(x, axis=0), ag.nn.softmax(x), x @ x.T

@@ -216,7 +216,7 @@ def test_results_are_values():
     assert [x[0].item() for x in kept] == [0, 1, 2] and not start.numpy().any()
 
 
-def test_a_fresh_lambda_compiles_nothing():
+def test_a_fresh_lambda_compiles_nothing(own_cache):
     def run(scale, steps):
         weights = ag.full(3, scale)
         return ag.scan(lambda c, x: (c * scale + x * weights, c), ag.zeros(3), ag.ones((steps, 3)))[0]

@@ -350,7 +350,7 @@ def test_host_calls_leak_nothing():
     assert reference() is None
 
 
-def test_a_plan_from_the_disk_cache_calls_the_functions_of_this_process():
+def test_a_plan_from_the_disk_cache_calls_the_functions_of_this_process(own_cache):
     program = """
         import os, sys
         import agog as ag
@@ -368,8 +368,8 @@ def test_a_plan_from_the_disk_cache_calls_the_functions_of_this_process():
         f(ag.asarray(3))
         print("agog.runtime.compile.linker" in sys.modules)
     """
-    assert run_python(program, WORD="a") == "A 3\na 3\na 6\nTrue\n"
-    assert run_python(program, WORD="b") == "B 3\nb 3\nb 6\nFalse\n"
+    assert run_python(program, WORD="a", AGOG_CACHE_DIR=own_cache) == "A 3\na 3\na 6\nTrue\n"
+    assert run_python(program, WORD="b", AGOG_CACHE_DIR=own_cache) == "B 3\nb 3\nb 6\nFalse\n"
 
 
 # check_numerics

@@ -28,7 +28,7 @@ def test_a_window_fits_or_is_an_index_error(size, wrap, stage):
                 function(x, wrap(start))
 
 
-def test_a_new_start_compiles_nothing():
+def test_a_new_start_compiles_nothing(own_cache):
     x = ag.arange(100)
     ag.dynamic_slice(x, 0, 2)
     with counting() as change:

@@ -336,7 +336,7 @@ def test_every_size_runs_on_the_same_kernels(name):
     assert kernels[5] and kernels == dict.fromkeys(SIZES, kernels[5])
 
 
-def test_nothing_is_compiled_or_loaded_after_a_first_call_of_size_one(tmp_path):
+def test_nothing_is_compiled_or_loaded_after_a_first_call_of_size_one(own_cache):
     code = """
         import numpy as np, agog as ag
 
@@ -352,7 +352,7 @@ def test_nothing_is_compiled_or_loaded_after_a_first_call_of_size_one(tmp_path):
             assert tape.gradient(y, x).shape == (size, 3)
             print(ag.debug.stats()["kernels_compiled"], ag.debug.stats()["disk_cache_hits"])
     """
-    assert len(set(run_python(code, AGOG_CACHE_DIR=str(tmp_path)).splitlines())) == 1
+    assert len(set(run_python(code, AGOG_CACHE_DIR=own_cache).splitlines())) == 1
 
 
 def test_the_text_of_the_kernels_is_that_for_any_size():
