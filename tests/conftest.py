@@ -59,7 +59,7 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _patched_code_is_not_shared(request):
-    """A test may patch the compiler. A cached plan would bypass the patch, and its own must reach no other."""
+    """A test may patch the compiler. A cached plan would bypass that, and its own must reach no other."""
     if "monkeypatch" in request.fixturenames:
         request.getfixturevalue("own_cache")
 
