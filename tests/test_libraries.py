@@ -19,6 +19,7 @@ EINOPS = {
 }
 
 
+@pytest.mark.slow
 def test_scipy_and_scikit_learn_give_numpys_answers():
     if not importlib.util.find_spec("sklearn"):
         pytest.skip("scikit-learn and SciPy come with the test extra")

@@ -106,6 +106,7 @@ def test_the_example_of_a_new_op_fuses_and_mends_the_gradient():
     assert printed.endswith("loss 200.820, gradient [0.119 0.5   1.   ]\n")
 
 
+@pytest.mark.slow
 def test_the_digits_example_learns_both_ways_and_numpy_computes_none_of_it():
     pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
     pytest.importorskip("tqdm", reason="the example shows its progress with tqdm")
@@ -125,6 +126,7 @@ def test_the_digits_example_learns_both_ways_and_numpy_computes_none_of_it():
     assert len(accuracies) == 2 and min(map(float, accuracies)) >= 96
 
 
+@pytest.mark.slow
 def test_the_example_refuses_a_bad_option():
     pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
     done = subprocess.run(

@@ -100,6 +100,7 @@ def test_the_first_check_to_fail_is_the_one_reported():
     run_python(code, AGOG_THREADS="3")
 
 
+@pytest.mark.slow
 def test_chunks_give_the_same_bits_on_any_number_of_threads():
     code = """
         import agog as ag

@@ -175,6 +175,7 @@ def test_shapes_of_many_blocks_and_tasks(machine, dtype, shape):
         check(machine, dtype, rng, shape, layouts)
 
 
+@pytest.mark.slow
 @on_every_machine
 @pytest.mark.parametrize("half", [f16, bf16], ids=str)
 def test_halves_are_summed_in_float32_and_rounded_once(machine, half):

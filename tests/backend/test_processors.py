@@ -17,6 +17,7 @@ PROCESSORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads ELF objects")
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_every_kind_of_kernel(name):

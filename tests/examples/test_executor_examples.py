@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 
@@ -13,6 +14,7 @@ def run_example(name, *options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_the_async_example_learns_and_gets_equal_results():
     done = run_example("async_overlap.py", "--steps", "4", "--repeats", "1")
     assert done.returncode == 0, done.stderr

@@ -39,6 +39,7 @@ def eight_schools_by_quadrature(effects, errors):
     return np.average(np.hstack([mu, tau, theta]), 0, weights), np.average(squares, 0, weights)
 
 
+@pytest.mark.slow
 def test_nuts_recovers_the_eight_schools_posterior():
     nuts = example("nuts")
     values, record = nuts.run(ag.random.key(1), 4, 1000, 5000)
@@ -114,6 +115,7 @@ def test_the_ode_solution_and_its_jacobian_match_scipy():
     np.testing.assert_allclose(jacobian * ode.TRUTH, np.transpose([(a - b) / 2e-5 for a, b in ends]), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_fit_recovers_the_parameters_that_made_the_data():
     ode = example("lotka_volterra")
     np.testing.assert_allclose(ode.fit(ode.GUESS, ode.observe(0, 0))[0], ode.TRUTH, 1e-6)
@@ -131,6 +133,7 @@ def test_per_example_gradients_equal_those_of_a_loop(digits):
             np.testing.assert_allclose(found, np.stack([row[name] for row in rows]), 1e-4, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pattern"),
     [

@@ -319,6 +319,7 @@ def test_a_pending_value_is_awaited():
         assert np.from_dlpack(ag.ones((300, 300)) @ ag.ones((300, 300)))[0, 0] == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("peer", ["numpy", "torch", "jax.numpy"])
 def test_exit_is_clean_with_memory_still_shared(peer):
     pytest.importorskip(peer, reason="it is large, and is not in the test extra")

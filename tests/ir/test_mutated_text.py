@@ -91,6 +91,7 @@ def parsed(text):
     return graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_dialect_gives_a_graph_or_an_error(seed):
     draw, texts = random.Random(seed), originals(("traced", "fused", "buffers"))

@@ -8,11 +8,14 @@ import re
 from pathlib import Path
 
 import pytest
-from filecheck.matcher import Matcher
-from filecheck.options import parse_argv_options
 
 from agog.frontend.cli.main import main
 from agog.passes.manager import PASSES
+
+pytestmark = pytest.mark.quick
+
+matcher = pytest.importorskip("filecheck.matcher", reason="filecheck comes with the test extra")
+parse_argv_options = pytest.importorskip("filecheck.options").parse_argv_options
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.ir"))
 INVALID = [case for case in CASES if "// RUN: not " in case.read_text()]
@@ -24,7 +27,7 @@ def options_of(case):
 
 def matches(case, output):
     options = parse_argv_options(["filecheck", str(case), "--input-file", str(output)])
-    return Matcher.from_opts(options).run() == 0
+    return matcher.Matcher.from_opts(options).run() == 0
 
 
 def passes_check(case, options, folder):

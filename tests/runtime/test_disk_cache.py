@@ -54,6 +54,7 @@ def test_the_folder_and_its_entries_are_private(filled):
     assert all(path.stat().st_mode & 0o077 == 0 for path in [filled, *filled.iterdir()])
 
 
+@pytest.mark.slow
 def test_damaged_entries_are_misses_and_are_replaced(filled, tmp_path):
     folder = shutil.copytree(filled, tmp_path / "copy")
     paths = sorted(folder.iterdir())
@@ -65,11 +66,13 @@ def test_damaged_entries_are_misses_and_are_replaced(filled, tmp_path):
     assert run_in(folder)[0]["kernels_compiled"] == 0
 
 
+@pytest.mark.slow
 def test_an_unusable_folder_means_no_disk_cache(tmp_path):
     (tmp_path / "file").touch()
     assert run_in(tmp_path / "file" / "cache")[0]["disk_cache_hits"] == 0
 
 
+@pytest.mark.slow
 def test_a_folder_that_others_can_write_is_not_used(filled, tmp_path):
     folder = shutil.copytree(filled, tmp_path / "copy")
     folder.chmod(0o777)

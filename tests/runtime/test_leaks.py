@@ -36,6 +36,7 @@ def malloc_bytes():
     return heap.e + heap.h
 
 
+@pytest.mark.slow
 @needs_fast_path
 def test_a_million_calls_leave_every_count_level():
     a, v, scale = ag.asarray([[1.0, 2.0], [3.0, 4.0]]), ag.Variable([1.0, 2.0]), 1234.5
@@ -85,6 +86,7 @@ def test_a_million_calls_leave_every_count_level():
     assert abs(after[2] - before[2]) < 100 and after[3] - before[3] < 400 and after[4] - before[4] < 200_000
 
 
+@pytest.mark.slow
 def test_memory_levels_off_over_thousands_of_shapes():
     program = """
     def run(sizes):
@@ -98,6 +100,7 @@ def test_memory_levels_off_over_thousands_of_shapes():
     assert float(run_python(RESIDENT + program)) < 8
 
 
+@pytest.mark.slow
 def test_memory_levels_off_over_thousands_of_throwaway_functions():
     program = """
     def run(numbers):
@@ -113,6 +116,7 @@ def test_memory_levels_off_over_thousands_of_throwaway_functions():
     assert float(growth) < 8 and int(live) < 100_000
 
 
+@pytest.mark.slow
 def test_the_pool_of_freed_buffers_is_bounded():
     program = """
     ag.ones(10)

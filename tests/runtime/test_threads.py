@@ -21,6 +21,7 @@ DIGEST = """
 """
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_threads():
     assert len({run_python(DIGEST, AGOG_THREADS=str(threads)) for threads in (1, 2, 7)}) == 1
 

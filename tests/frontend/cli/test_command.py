@@ -102,6 +102,7 @@ def test_ops_and_passes_of_ones_own(tmp_path):
     assert second.stdout.count("ag.add") == 2
 
 
+@pytest.mark.slow
 def test_info_and_cache(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     info = agog("info", AGOG_CACHE_DIR=str(tmp_path))
@@ -110,6 +111,7 @@ def test_info_and_cache(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_dump_has_every_stage_of_every_compile_even_a_cached_one(tmp_path):
     program = """
         import agog as ag

@@ -260,6 +260,7 @@ TRAINING = """
 """
 
 
+@pytest.mark.slow
 def test_training_resumed_in_a_new_process_gives_the_same_bits(tmp_path):
     pytest.importorskip("safetensors")
     half, straight, resumed = (str(tmp_path / name) for name in ("half", "straight", "resumed"))
@@ -276,6 +277,7 @@ def test_training_resumed_in_a_new_process_gives_the_same_bits(tmp_path):
     assert ag.load(resumed + ".model")["1.num_batches_tracked"] == 8
 
 
+@pytest.mark.slow
 def test_the_cnn_example_learns_and_resumes(tmp_path):
     pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
     pytest.importorskip("safetensors")

@@ -35,6 +35,7 @@ def run_example(name, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_distilgpt2_has_the_logits_and_the_greedy_text_of_transformers():
     downloaded(GPT2)
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -53,6 +54,7 @@ def test_distilgpt2_has_the_logits_and_the_greedy_text_of_transformers():
     assert run_example("gpt2.py", PROMPT).stdout == tokenizer.decode(ids[0].tolist()) + "\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_distilgpt2_holds_its_weights_once():
     folder = downloaded(GPT2, "config.json").parent
@@ -148,6 +150,7 @@ def test_resnet_sees_an_image_of_16_bits_as_one_of_8(tmp_path):
     assert seen[0] == seen[1]
 
 
+@pytest.mark.slow
 def test_resnet18_has_the_logits_of_pytorch_and_knows_a_daisy():
     path, torch = downloaded(RESNET), pytest.importorskip("torch")
     theirs = importlib.import_module("benchmarks.torch_resnet").resnet18

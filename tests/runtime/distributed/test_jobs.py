@@ -58,6 +58,7 @@ CHECKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", CHECKS)
 def test_every_rank_passes_every_check(count):
     program = f"""
@@ -119,6 +120,7 @@ def test_queued_collectives_run_before_the_exit():
     assert (job.returncode, job.stdout) == (0, "98\n"), job.stderr
 
 
+@pytest.mark.slow
 def test_a_stored_plan_serves_any_rank_of_any_job():
     program = """
         from agog.runtime.compile import planner
@@ -156,6 +158,7 @@ def test_tensors_on_a_simulated_gpu_go_through_the_host():
     assert job.returncode == 0, job.stderr
 
 
+@pytest.mark.slow
 def test_the_example_learns_what_one_process_does(tmp_path):
     pytest.importorskip("sklearn", reason="the example's data comes with scikit-learn")
     example, saved = str(ROOT / "examples/data_parallel.py"), tmp_path / "weights.safetensors"

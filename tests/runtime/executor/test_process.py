@@ -144,6 +144,7 @@ def test_ctrl_c_is_reported_to_other_threads_that_wait_for_the_work():
     assert run(program) == ["KeyboardInterrupt", "CancelledError"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_leaves_the_executor_working():
     program = """
         import random
