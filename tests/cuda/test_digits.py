@@ -12,6 +12,7 @@ datasets = pytest.importorskip("sklearn.datasets", reason="the example's data co
 pytest.importorskip("tqdm", reason="the example shows its progress with tqdm")
 
 
+@pytest.mark.slow
 @both_ways
 def test_training_agrees(gpus, stage):
     example, (pixels, digits) = (

@@ -125,6 +125,7 @@ def frequent_switches():
     sys.setswitchinterval(usual)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("frequent_switches")
 @pytest.mark.filterwarnings("ignore:.*retraced")
 @pytest.mark.parametrize("setup", ["sync", "own", "shared", "mixed"])

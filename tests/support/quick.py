@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-PER_FILE = 6
+PER_FILE = 4
 
 
 def sample(items):

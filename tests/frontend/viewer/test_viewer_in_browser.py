@@ -14,7 +14,10 @@ playwright = pytest.importorskip("playwright.sync_api", reason='needs Playwright
 expect = playwright.expect
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium or google-chrome on the PATH")
+pytestmark = [
+    pytest.mark.skipif(CHROMIUM is None, reason="needs chromium or google-chrome on the PATH"),
+    pytest.mark.slow,  # to start
+]
 
 PANES = ["source", "traced", "optimized", "fused", "buffers", "kernels", "memory", "llvm", "asm", "graph"]
 

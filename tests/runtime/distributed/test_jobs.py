@@ -95,6 +95,7 @@ def test_the_documented_wrapper_ends_a_job_whose_rank_fails_before_it_joins():
     assert job.returncode and "ZeroDivisionError" in job.stderr
 
 
+@pytest.mark.slow
 def test_a_rank_that_has_finished_is_an_error_to_those_that_wait():
     job = run("""
         if rank() == 2:
