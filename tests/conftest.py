@@ -35,11 +35,18 @@ manager.always_verify = True
 pytest_plugins = ["support.gpus", "support.quick"]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _quick_collections():
-    """Otherwise each collection would walk PyTorch, JAX and all that earlier tests left in caches."""
-    gc.collect()
-    gc.freeze()
+_last_frozen = None
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections(request):
+    """Freezes what is alive when a file starts, and after a large import. Otherwise each collection would
+    walk PyTorch, JAX and all that earlier tests left in caches."""
+    global _last_frozen
+    if _last_frozen != (now := (request.path, len(sys.modules) // 200)):
+        _last_frozen = now
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture
