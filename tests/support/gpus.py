@@ -33,23 +33,26 @@ needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed, 
 on_every_device = pytest.mark.usefixtures("device")
 
 
-def assemble(ptx, architecture):
+def assemble(ptx, architecture, *options):
     """What ptxas says about the module."""
-    command = [PTXAS, "-v", f"-arch={architecture}", "-o", os.devnull, "/dev/stdin"]
+    command = [PTXAS, "-v", *options, f"-arch={architecture}", "-o", os.devnull, "/dev/stdin"]
     done = subprocess.run(command, input=ptx, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, f"{done.stderr}\n{ptx}"
     return done.stderr
 
 
-def assemble_for_all(ptx):
+def assemble_for_all(ptx, *options):
     if ".target sm_90a" in ptx:
-        return [assemble(ptx, "sm_90a")]
+        return [assemble(ptx, "sm_90a", *options)]
     oldest = "sm_80" if ".target sm_80" in ptx else "sm_75"
-    return [assemble(ptx, architecture) for architecture in (oldest, "sm_90", "sm_120")]
+    return [assemble(ptx, architecture, *options) for architecture in (oldest, "sm_90", "sm_120")]
 
 
 def assemble_together(modules):
-    """As one module for each target. What each declares gets its number as a suffix."""
+    """Checks that they are valid, for which ptxas need not optimise them.
+
+    They are joined into one module for each target, and what each declares gets its number as a suffix.
+    """
     joined = {}
     for number, ptx in enumerate(modules):
         head, separator, body = ptx.partition(".address_size 64")
@@ -58,10 +61,10 @@ def assemble_together(modules):
         joined.setdefault(head + separator, []).append(body)
     try:
         for head, bodies in joined.items():
-            assemble_for_all(head + "".join(bodies))
+            assemble_for_all(head + "".join(bodies), "-O0")
     except AssertionError:
         for ptx in modules:  # to show only the one at fault
-            assemble_for_all(ptx)
+            assemble_for_all(ptx, "-O0")
         raise
 
 

@@ -30,6 +30,7 @@ def consumer():
 
 def serve():
     os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_X64="1")
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Each module runs only once.
     import jax
     from jax.extend.backend import get_backend
 
