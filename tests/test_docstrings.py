@@ -67,6 +67,7 @@ def doctests():
     return [test for test in tests if test.examples]
 
 
+@pytest.mark.slow
 def test_the_examples_show_true_output(tmp_path):
     """In a new process, as a user would run them: some change settings, or show counters and devices."""
     done = subprocess.run(

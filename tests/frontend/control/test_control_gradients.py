@@ -64,6 +64,7 @@ def test_second_and_third_derivatives(repeat):
         assert_close(interpreted(f, x), [math.perm(5, len(transforms)) * 1.5 ** (5 - len(transforms))])
 
 
+@pytest.mark.slow
 @each_kind
 def test_a_hessian(repeat):
     def f(repeat):

@@ -66,6 +66,7 @@ def test_variables_numbers_and_foreign_byte_orders_are_saved(path, device):
     assert ag.load(path) == {}
 
 
+@pytest.mark.slow
 def test_files_go_to_pytorch_and_back(path):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file, save_file
