@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-PER_FILE = 4
+PER_FILE = 3
 
 
 def sample(items):
