@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+FIGURES_HEADER = "| Workload | agog | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|"
 HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
 SAMPLE_SECONDS = 0.05
 PAUSE = 0.15  # OpenBLAS and OpenMP spin for about this long after their last job.
@@ -82,7 +83,7 @@ class Statement:
 
 
 class Goal(NamedTuple):
-    """The ratio to reach against the fastest of some peers."""
+    """The ratio to reach against the fastest of some peers. Below `must` a run fails; `aim` is a hope."""
 
     peers: tuple[str, ...]
     must: float
@@ -95,8 +96,11 @@ def require_close(ours: np.ndarray, theirs: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Workload:
-    """`prepare` gives the contenders by name, "agog" among them. `compare` raises if two results differ.
-    If it `is_memory`, their samples are bytes."""
+    """One piece of work, which agog and its peers each do.
+
+    `prepare` returns the contenders by name, "agog" among them. `compare` raises if two results differ.
+    With `is_memory`, the contenders' samples are bytes and not seconds.
+    """
 
     name: str
     prepare: Callable[[], Mapping[str, Contender]]
@@ -119,14 +123,21 @@ class Row(NamedTuple):
     def is_met(self) -> bool:
         return self.ratio >= self.goal.must
 
+    def figures(self) -> str:
+        """What was measured, as a table row under `FIGURES_HEADER`."""
+        return f"| {self._measurements()} |"
+
     def __str__(self) -> str:
-        ratio = f"{self.ratio:.{2 if self.ratio < 10 else 1}f}x{'' if self.is_met else ' (short)'}"
+        """The measurements and how they compare with the goal, as a table row under `HEADER`."""
         aim = "" if self.goal.aim is None else f"{self.goal.aim:g}x"
+        return f"| {self._measurements()}{'' if self.is_met else ' (short)'} | {self.goal.must:g}x | {aim} |"
+
+    def _measurements(self) -> str:
         ours, theirs = (
             f"{x / 1e6:.0f} MB" if self.is_memory else _duration(x) for x in (self.ours, self.theirs)
         )
-        cells = self.workload, ours, self.peer, theirs, ratio
-        return f"| {' | '.join(cells)} | {self.goal.must:g}x | {aim} |"
+        ratio = f"{self.ratio:.{2 if self.ratio < 10 else 1}f}x"
+        return " | ".join([self.workload, ours, self.peer, theirs, ratio])
 
 
 def _duration(seconds: float) -> str:

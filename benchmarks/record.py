@@ -10,7 +10,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.harness import HEADER, Row
+from benchmarks.harness import FIGURES_HEADER, Row
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- python -m benchmarks --record -->", "<!-- end -->"
@@ -34,7 +34,8 @@ HEADLINES = {
 def record(machine: str, rows: Sequence[Row], docs: Path = DOCS) -> None:
     products = [row.ratio for row in rows if re.match(r"`a(\.T)? @ b(\.T)?`, \S+ and ", row.workload)]
     mean = f"The matrix products have a geometric mean of {statistics.geometric_mean(products):.2f}x"
-    figures = "\n\n".join([machine, "\n".join([HEADER, *map(str, rows)]), f"{mean}; the Must is 0.95x."])
+    table = "\n".join([FIGURES_HEADER, *(row.figures() for row in rows)])
+    figures = "\n\n".join([machine, table, f"{mean}."])
     page = docs / "performance.md"
     text = page.read_text("utf-8")
     page.write_text(f"{text[: text.index(START)]}{START}\n\n{figures}\n\n{text[text.index(END) :]}", "utf-8")
