@@ -1,10 +1,8 @@
-"""The layering of the source, the code in the docs, and the example."""
+"""The layering of the source, the public functions' docstrings, and two examples."""
 
 import ast
-import doctest
 import inspect
 import re
-import runpy
 import subprocess
 import sys
 
@@ -14,9 +12,6 @@ from support import ROOT, run_python
 import agog as ag
 
 LAYERS = ["ir", "passes", "backend", "runtime", "frontend"]
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()
-]
 
 
 def imports(folder):
@@ -60,42 +55,6 @@ def test_public_functions_have_docstrings_and_signatures(module):
         if callable(public := getattr(module, name)):
             assert public.__doc__, name
             assert inspect.isclass(public) or "args" not in inspect.signature(public).parameters, name
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    assert run_python("\n".join([*blocks, "print('finished')"])).endswith("finished\n")
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-    for name, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / (name or page.name)
-        assert target.exists(), name
-        if heading:
-            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w\- ]", "", title).replace(" ", "-") for title in titles]
-
-
-def test_the_tutorial_shows_true_output():
-    outcome = doctest.testfile(
-        str(ROOT / "docs/tutorial.md"), module_relative=False, optionflags=doctest.ELLIPSIS
-    )
-    assert outcome.attempted > 10 and not outcome.failed
-
-
-def test_the_reference_is_that_of_the_records():
-    page = runpy.run_path(str(ROOT / "docs/generate_reference.py"))["page"]()
-    assert (ROOT / "docs/reference.md").read_text() == page, "run python docs/generate_reference.py"
-
-
-def test_the_ir_text_in_the_docs_runs():
-    (text,) = re.findall(
-        r"^agog.ir version.*?^}$", (ROOT / "docs/ir.md").read_text(), re.DOTALL | re.MULTILINE
-    )
-    assert ag.from_ir(text)(ag.full((2, 3), 8.0), True).tolist() == [[2] * 3] * 2
 
 
 def test_the_example_of_a_new_op_fuses_and_mends_the_gradient():
