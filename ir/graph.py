@@ -77,7 +77,7 @@ class Value:
         return self.type.shape
 
     def made_by(self, primitive: Primitive) -> Operation | None:
-        """The operation that defines this value if it applies `primitive`, and else None."""
+        """The operation that defines this value if it applies `primitive`, and None otherwise."""
         return self.op if self.op is not None and self.op.primitive is primitive else None
 
     def __add__(self, other: Value | float) -> Value:

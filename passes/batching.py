@@ -2,7 +2,7 @@
 
 A value that differs across the batch is *batched*: it gets an extra first axis, and is recognised by its
 changed type. Each op's rule is in its record. An op with no rule runs in a scan over the batch. Control flow
-keeps its form if its predicate is not batched, and else runs under a mask or in such a scan.
+keeps its form if its predicate is not batched, and otherwise runs under a mask or in such a scan.
 """
 
 from __future__ import annotations

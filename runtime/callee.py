@@ -54,7 +54,7 @@ class DispatchEntry:
     inputs_now: list[tuple[Any, Any]]  # each tensor of this call, and the spec that the plan is for
 
     def depend_on(self, x: object) -> None:
-        """Note that the entry has the address of `x`, which it observes if it can, and else holds."""
+        """Note that the entry has the address of `x`, which is observed if possible, and otherwise held."""
         (self.observed if type(x).__weakrefoffset__ else self.held).append(x)
 
 

@@ -162,8 +162,8 @@ def shuffle(value: Value, operand: Operand, mode: str = "bfly") -> Value:
 def ptx(
     k: Builder, template: str, results: Sequence[DType], *operands: Value, is_pure: bool = False
 ) -> list[Value]:
-    """Inline PTX, in which $0, $1, ... are the results and then the operands. Unless it `is_pure`, it may
-    touch memory and work with the rest of the warp."""
+    """Inline PTX, in which $0, $1, ... are the results and then the operands. Unless `is_pure` is set, it
+    may touch memory and work with the rest of the warp."""
     return _inline(k, template, results, [_constraint(x.dtype) for x in operands], operands, is_pure)
 
 

@@ -33,7 +33,7 @@ class ReductionPass:
 class ReductionPasses:
     """A body's schedule: the `uniform` nodes first, then each of the `passes`, and last the `outer_results`.
 
-    `looping` has the passes that need the inner loop, since they reduce or write something in it. Unless it
+    `looping` has the passes that need the inner loop, since they reduce or write something in it. Without
     `may_reload`, each pass recomputes all that it needs.
     """
 

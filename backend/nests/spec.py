@@ -65,8 +65,8 @@ class LoopCode(NamedTuple):
     """A nest of two loops: over rows, and over vectors of columns.
 
     The `order` "map" has no reduction. "reduce_inner" reduces the columns of each row, as `x.sum(1)` does for
-    a row-major matrix, and "reduce_outer" reduces the rows of each vector of columns, as `x.sum(0)` does. If
-    it `is_deep`, further axes are reduced too.
+    a row-major matrix, and "reduce_outer" reduces the rows of each vector of columns, as `x.sum(0)` does.
+    With `is_deep`, further axes are reduced too.
 
     `results` has the node of each result, and the last accesses are theirs. A scatter has one result, which
     is followed by the nodes of its coordinates. `params` counts the kernel parameters that the body reads.

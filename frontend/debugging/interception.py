@@ -28,8 +28,9 @@ _TAKE_INDICES = {"repeat", "take", "take_along_axis", "sparse_softmax_cross_entr
 
 
 class Interceptor:
-    """Runs one op and fires the callbacks for it. If it `updates` its first argument, they see the old value.
+    """Runs one op and fires the callbacks for it.
 
+    `updates` says that the op writes its first argument, in which case the callbacks see the old value.
     Every op comes through here while a callback is on, so the common cases are written for speed.
     """
 

@@ -254,7 +254,7 @@ class GradientTape:
     def _backward(self, seeds: dict[int, Tensor], sources: list[Any], keeps: bool) -> list[Tensor | None]:
         """Run the backward pass from `seeds`, the cotangents by tensor id.
 
-        It frees entries unless it `keeps`.
+        It frees the tape's entries unless `keeps` is set.
         """
         ids = tuple([source._id for source in sources])
         found: dict[int, Any] = dict.fromkeys(ids)

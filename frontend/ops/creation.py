@@ -260,7 +260,7 @@ def arange(
     """The numbers from `start` up to but not including `stop`, `step` apart. A lone argument is the stop.
 
     The three give the shape, so they cannot be traced tensors. By default the dtype is int64 if all are ints,
-    and else the default float.
+    and otherwise the default float.
 
     Example:
         >>> ag.arange(3)

@@ -34,7 +34,7 @@ _warned: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValu
 
 
 class CachedTrace:
-    """The program for one key. It may be reused while its `guards` hold, for calls that it `applies_to`."""
+    """The program for one key. It may be reused while its `guards` hold, for calls that pass `applies_to`."""
 
     def __init__(
         self,

@@ -54,7 +54,7 @@ def _cond_type(*operands: TensorType, if_true: Graph, if_false: Graph) -> list[T
     return results
 
 
-# Runs the first of its two regions if its first operand is true, and else the second.
+# Runs the first of its two regions if its first operand is true, and otherwise the second.
 cond = _control(
     "cond", _cond_type, is_predicated=True, attributes={"if_true": attr.REGION, "if_false": attr.REGION}
 )

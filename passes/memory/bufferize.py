@@ -221,7 +221,7 @@ class _Bufferizer:
 
 
 def _whole(x: Value) -> Value:
-    """`x` if it is the whole of a dense buffer that the graph allocated, and else a copy that is."""
+    """`x` if it is the whole of a dense buffer that the graph allocated, and otherwise such a copy of it."""
     base = buffer.base_of(x)
     return x if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size else _copy(x)
 

@@ -19,8 +19,8 @@ from agog.runtime.plan import Plan
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
     """Compile a graph for a device, and for inputs that are laid out as `boundary` says.
 
-    If it `is_staged`, and so comes from a user's function, the whole plan is cached on disk. For an eager op
-    only the kernels are.
+    `is_staged` says that the graph comes from a user's function. Then the whole plan is cached on disk. For
+    an eager op only the kernels are.
     """
     return without_collections(lambda: _make_plan(graph, boundary, device, is_staged))
 

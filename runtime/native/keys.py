@@ -144,7 +144,10 @@ def _small_int(x: Pointer) -> Value:
 
 
 def _add_number(key: Pointer, word: Value, role: Value, passed: Tag, static: Tag) -> None:
-    """Add a number as a leaf if it is an operand or an index, and else to the key. The routine returns."""
+    """Add a number as a leaf if it is an operand or an index, and otherwise to the key.
+
+    The emitted code then returns from the routine.
+    """
     k = key.k
     with k.branch((role == Role.OPERAND) | (role == Role.INDEX)) as (at_run_time, in_key):
         with at_run_time:

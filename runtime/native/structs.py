@@ -128,10 +128,10 @@ class Plan(Structure):
 
     Steps find memory through a table of slots. Slot 0 points to where a kernel writes an error code and its
     detail. The inputs come next, then the allocations, then the subviews. `inner_steps` are those that
-    control-flow kernels ask for. A plan that `is_long` may release the GIL.
+    control-flow kernels ask for. If `is_long` is set, the runner may release the GIL.
 
-    A plan `updates` if it writes a Variable or reuses an input's buffer. It can be cancelled only until the
-    step `first_update` begins.
+    `updates` is set if the plan writes a Variable or reuses an input's buffer. It can be cancelled only until
+    the step `first_update` begins.
     """
 
     _fields_ = (
@@ -158,9 +158,9 @@ STOPPED, RAISED, DEVICE_FAILED = -1, -2, -3
 class Control(Structure):
     """How Python steers one run of a plan.
 
-    Setting `must_stop` cancels it. If it `is_private`, no other thread can reach what it updates, so it may
-    release the GIL. Unless `mark` is null, `mark(marks, steps done)` is called before each step and after the
-    last, for profiles.
+    Setting `must_stop` cancels it. `is_private` says that no other thread can reach what it updates, so it
+    may release the GIL. Unless `mark` is null, `mark(marks, steps done)` is called before each step and after
+    the last, for profiles.
     """
 
     _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("mark", c_void_p), ("marks", c_void_p))

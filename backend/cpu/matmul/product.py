@@ -12,7 +12,7 @@ from agog.ir.dtypes import DType
 
 
 class Product(NamedTuple):
-    """C = A B, or C += A B if it `adds`. C is `rows` by `columns`."""
+    """C = A B, or C += A B if `adds` is true. C is `rows` by `columns`, and `depth` is K, the summed axis."""
 
     a: Matrix
     b: Matrix

@@ -79,7 +79,7 @@ class _Task:
         is_upper: bool = False,
     ) -> None:
         """One elimination step: subtract from each later row of `x` its factor in column `step`, times row
-        `step` over the `divisor`. If it `is_upper`, only the upper triangle changes. Ends in a barrier.
+        `step` over the `divisor`. With `is_upper`, only the upper triangle changes. Ends in a barrier.
         """
         k = self.k
         with self.each_column(columns) as (column, first, stride):

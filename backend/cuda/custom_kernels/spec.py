@@ -17,8 +17,8 @@ class ScanCode(NamedTuple):
     """A cumulative op along *lines*, the one-dimensional slices of its operand. A long line is cut into
     *chunks*.
 
-    A chunk gets one thread if it `is_serial`, and else a thread group. The kernel that `summarises` is the
-    first launch of a reduce-then-scan: it writes only each chunk's summary (see `summaries.py`).
+    A chunk gets one thread if `is_serial` is set, and a thread group otherwise. With `summarises`, the kernel
+    is the first launch of a reduce-then-scan: it writes only each chunk's summary (see `summaries.py`).
     """
 
     primitive: Primitive
@@ -29,8 +29,8 @@ class ScanCode(NamedTuple):
 
 
 class SortCode(NamedTuple):
-    """Sorts runs of up to TILE keys. It `keeps_keys`, and not only their indices, if the runs are to be
-    merged.
+    """Sorts runs of up to TILE keys. With `keeps_keys` it writes the sorted keys as well as their indices,
+    since the runs are still to be merged.
     """
 
     dtype: DType

@@ -1,7 +1,7 @@
 """Copies an operand of halves from global to shared memory with `cp.async`, one K step at a time.
 
 The operand keeps the orientation that it has in global memory: a *line* is a row of the tile if the operand
-is K-major, and else one index along K. Lines of more than 128 bytes are cut into *panels* of that width.
+is K-major, and otherwise one index along K. Lines over 128 bytes are cut into *panels* of that width.
 Within a line the 16-byte packs are swizzled, so that the same pack of 8 lines covers all the banks. For lines
 of 128 bytes this is the layout that `wgmma` calls the 128-byte swizzle.
 """

@@ -61,7 +61,7 @@ class _Operand(NamedTuple):
 
 
 class _Problem(NamedTuple):
-    """A batched product. The `batch` axes have strides for A and B. If it `is_transposed`, this is Bᵀ Aᵀ in
+    """A batched product. The `batch` axes have strides for A and B. With `is_transposed`, this is Bᵀ Aᵀ in
     place of A B, which puts the thin operand first.
     """
 

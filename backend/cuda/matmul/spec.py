@@ -61,7 +61,7 @@ class WarpgroupCode(TiledCode):
 class ThinCode(NamedTuple):
     """The kernel for an A of a few `rows`, as in a vector-matrix product.
 
-    A thread group splits K for one column of a K-major B, or else for a pack of columns. If it `is_sum`, A is
+    A thread group splits K for one column of a K-major B, or else for a pack of columns. With `is_sum`, A is
     an implicit row of ones: that is how the partial results of split-K are added up.
     """
 

@@ -22,7 +22,7 @@ _THREAD_BITS = THREADS.bit_length() - 1
 
 class _Thin:
     """A thread group computes one tile. Adjacent threads must read adjacent packs of B, so they belong to one
-    group if B is K-major, and else to adjacent groups.
+    group if B is K-major, and otherwise to adjacent groups.
     """
 
     def __init__(self, k: Builder, params: ParamReader, code: ThinCode) -> None:

@@ -49,8 +49,8 @@ class ScatterCode(NamedTuple):
 class ReductionCode(NamedTuple):
     """A nest with reductions. A group of threads within a block reduces one row, or one pack of columns.
 
-    If it `is_split`, several blocks share that work, and each reduction pass is a launch of its own. A thread
-    takes `unroll` packs in each iteration. If it `is_persistent`, one iteration covers the row, which then
+    With `is_split`, several blocks share that work, and each reduction pass is a launch of its own. A thread
+    takes `unroll` packs in each iteration. With `is_persistent`, one iteration covers the row, which then
     stays in registers from pass to pass, so softmax reads its input once.
     """
 

@@ -31,7 +31,7 @@ from agog.ir import ops
 
 @op
 def relu(x: ArrayLike) -> Tensor:
-    """`x` where it is positive, and else 0. NaN stays NaN.
+    """`x` where it is positive, and 0 elsewhere. NaN stays NaN.
 
     Its gradient at 0 is 0, whereas that of `maximum(x, 0)` is 1/2.
 

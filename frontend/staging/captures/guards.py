@@ -77,7 +77,10 @@ class Guard:
 
 
 class Change(NamedTuple):
-    """A capture that has changed. If it `may_return` to its old value, the old trace is worth keeping."""
+    """A capture that has changed.
+
+    `may_return` says that it could take its old value again, so that the old trace is worth keeping.
+    """
 
     path: str
     old: str

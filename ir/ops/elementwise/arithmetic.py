@@ -191,8 +191,8 @@ def _check_index(index: Any, *, size: int, wraps: bool, message: str) -> Any:
     return np.where(index < 0, index + size, index)
 
 
-# Gives indices in [0, size), counting negative ones from the end if it `wraps`. Any other index raises
-# IndexError, with that index in place of the {} in the message.
+# Gives indices in [0, size), counting negative ones from the end if `wraps` is set. Any other index
+# raises IndexError, with that index in place of the {} in the message.
 check_index = Primitive(
     "ag.check_index",
     Kind.ELEMENTWISE,
