@@ -17,8 +17,8 @@ from agog.runtime.storage import Storage
 
 _pack_recording = packer(structs.Recording)
 
-# A function from an entry's saved tensors and its outputs' gradients, those that exist, to a tuple of
-# gradients or Nones; and for each of those, the position of its input.
+# A VJP function, and the position of the input that each of its results belongs to. The function takes an
+# entry's saved tensors and the gradients of those outputs that have one. Each result is a gradient or None.
 Pullback: TypeAlias = tuple[Callable[..., tuple[Any, ...]], tuple[int, ...]]
 
 
@@ -41,6 +41,7 @@ class Recording:
     """Says how one kind of call is put on a tape. `address` is that of a `native.structs.Recording`.
 
     `make_pullback(wanted, given)` is called once for each combination of flags that a backward pass meets.
+    `wanted` flags the inputs whose gradients are needed, and `given` the outputs that have one.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class Tape(_NativeTape):
 
     @property
     def end(self) -> int:
-        """Where the next entry will be."""
+        """The byte offset in the log at which the next entry will start."""
         return int(structs.Tape.from_address(id(self)).log.size)
 
     def ids_since(self, start: int) -> Iterator[tuple[list[int], list[int]]]:

@@ -9,7 +9,7 @@ from agog.backend.math.exponential import LN2_PARTS, count_doublings, exp_reduce
 from agog.backend.math.floats import at_most, polynomial
 from agog.ir.dtypes import f32, f64
 
-# By here erf has rounded to 1, and erfc to 0.
+# From these arguments on, erf rounds to 1, and erfc to 0.
 _ERF_LIMIT = {f32: 4.0, f64: 6.0}
 _ERFC_LIMIT = {f32: 10.5, f64: 27.5}
 
@@ -32,8 +32,8 @@ _NEAR = {
     ),
 }
 
-# The fourth root of erfc(a) as a polynomial in a - 1, from 1 to _ERF_LIMIT, weighted by the error in erf.
-# The root falls gently enough that no exponential or division is needed.
+# The fourth root of erfc(a) as a polynomial in a - 1, from 1 to _ERF_LIMIT. The fit minimises the
+# error in erf. The root falls gently enough that no exponential or division is needed.
 _FAR = {
     f32: (
         0.62976956,
@@ -70,7 +70,7 @@ _FAR = {
 }
 
 # With t = a / (a + _KNEE): (exp(-a²) / erfc(a) - a √π - 1) / t as a polynomial in t - 1/2, for a up to
-# _ERFC_LIMIT and with √π as rounded. In t itself the terms would be large and cancel.
+# _ERFC_LIMIT and the rounded value of √π. As a polynomial in t, its terms would be large and cancel.
 _KNEE = {f32: 2.0, f64: 2.25}
 _EXCESS = {
     f32: (

@@ -20,19 +20,24 @@ from agog.ir import kernel
 
 @dataclass(eq=False)
 class ReductionPass:
-    """One run of the inner loop. `results` and the keys of `parks` number results, and all else nodes."""
+    """One run of the inner loop. A node is an index into `LoopCode.nodes`, and a result into its `results`.
 
-    before: list[int] = field(default_factory=list)  # computed once, ahead of the loop
+    To *park* a node is to store it in the memory of a result that is not written yet, so that a later pass
+    can reload it rather than compute it again.
+    """
+
+    before: list[int] = field(default_factory=list)  # nodes computed once, ahead of the loop
     reloads: dict[int, int] = field(default_factory=dict)  # node: the result whose memory holds it
-    inside: list[int] = field(default_factory=list)
+    inside: list[int] = field(default_factory=list)  # nodes computed in the loop
     parks: dict[int, int] = field(default_factory=dict)  # result: the node kept in its memory for later
-    reductions: list[int] = field(default_factory=list)
-    results: list[int] = field(default_factory=list)
+    reductions: list[int] = field(default_factory=list)  # nodes that the loop accumulates
+    results: list[int] = field(default_factory=list)  # results that the loop stores
 
 
 class ReductionPasses:
     """A body's schedule: the `uniform` nodes first, then each of the `passes`, and last the `outer_results`.
 
+    A uniform node changes in neither loop, and an outer result is stored outside the inner loop.
     `looping` has the passes that need the inner loop, since they reduce or write something in it. Without
     `may_reload`, each pass recomputes all that it needs.
     """
@@ -87,6 +92,7 @@ class ReductionPasses:
             )
 
     def _can_hold(self, result: int) -> bool:
+        """Whether a node may be reloaded from this result: it is contiguous and moves with the inner loop."""
         code = self._code
         return self._may_reload and code.accesses[result - len(code.results)][1:3] == (INNER, "unit")
 

@@ -48,8 +48,8 @@ def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, b
 def reporting(graph: Graph) -> Iterator[None]:
     """Turn the compiler's errors about this graph into a `Failure`.
 
-    The verifier checks less of the private dialects than the passes rely on. So for a graph in one of those,
-    any exception is blamed on the input.
+    In the lower dialects, `kernel` and `buffer`, the verifier does not check all that the passes assume. So
+    for a graph that is already lowered, any exception is reported as an error in the input.
     """
     blamed = (ValueError, MemoryError, OverflowError) if stage_of(graph) == "traced" else (Exception,)
     try:

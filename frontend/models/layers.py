@@ -274,7 +274,7 @@ def _unscaled_norm(x: ArrayLike, bias: ArrayLike | None, shape: Sequence[int], e
 
 
 class BatchNorm(Layer):
-    """Batch normalisation, by `ag.nn.batch_norm`. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`.
+    """Batch normalisation, by `ag.nn.batch_norm`. It replaces PyTorch's `BatchNorm1d`, `2d` and `3d`.
 
     In training it normalises by the batch's statistics, and updates the buffers `running_mean` and
     `running_var`, the latter with the unbiased variance. After `eval()` it normalises by those buffers.

@@ -47,6 +47,7 @@ class GraphFunction(Callee):
         return from_ir, (str(self.graph),)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The slow path, for arguments that the dispatch cache lacks: check them, and run the graph."""
         types = [x.type for x in self._program.graph.inputs]
         if kwargs or len(args) != len(types):
             raise TypeError(
@@ -54,7 +55,7 @@ class GraphFunction(Callee):
                 f"got {len(args) + len(kwargs)} arguments (at {user_location()}). A traced graph takes the "
                 "tensors among the arguments, and then the `captures` of its concrete function"
             )
-        with context.scope({"is_muted": True}):
+        with context.scope({"is_muted": True}):  # Op callbacks must not see these conversions.
             leaves = list(map(self._leaf, range(len(args)), args, types))
         for at in self._written:
             if not isinstance(args[at], Variable) or sum(x is args[at] for x in args) > 1:
@@ -68,6 +69,7 @@ class GraphFunction(Callee):
         return self._program(leaves, functools.partial(self._remember, args, kwargs) if is_plain else None)
 
     def _leaf(self, at: int, x: Any, type: TensorType) -> Array:
+        """Argument number `at` as a tensor of this type. Only Python numbers and lists are cast to it."""
         leaf = x if isinstance(x, Array) else asarray(x, device=ANYWHERE)
         is_python = not isinstance(x, Array | np.ndarray | np.generic)
         if is_python and (type.dtype.is_inexact or leaf.dtype.kind == type.dtype.kind.replace("u", "i")):

@@ -23,7 +23,7 @@ from agog.runtime.locations import user_location
 
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
-_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # Data may move up this order, and never down.
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # Data is never cast to a lower rank.
 
 
 class InputSignature:
@@ -82,7 +82,7 @@ class InputSignature:
         return (tuple(positional), named) if changed else None
 
     def completed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The arguments for `Function.trace`, with the specs added if it got none that they describe."""
+        """The arguments for `Function.trace`. If no parameter with a spec was passed, the specs are used."""
         described = (name for name, _, _ in self._positional[self._first :][: len(self.specs)])
         return (
             (*args, *self.specs) if len(args) == self._first and kwargs.keys().isdisjoint(described) else args

@@ -33,7 +33,8 @@ assign = Primitive(
     aliases_variable=True,
 )
 
-# An `ag.assign` without the write, for code that is run a second time. It has the same result and gradient.
+# An `ag.assign` without the write, for a graph that is run again, as when a backward pass recomputes it.
+# It has the same result and gradient.
 stand_in = Primitive(
     "ag.stand_in",
     Kind.ELEMENTWISE,
@@ -73,7 +74,7 @@ class HostFunction:
 
 
 def _lost(kind: str, name: str) -> Callable[..., NoReturn]:
-    """Stands for Python code that text gave only the name of. It raises once it is needed."""
+    """A placeholder for Python code in a parsed graph, where only its name survives. Calling it raises."""
     return lambda *_: attr.refuse(f"the {kind} {name!r} was Python code, which IR text does not hold")
 
 

@@ -30,7 +30,7 @@ _TOKEN = re.compile(
 
 
 class Token(NamedTuple):
-    """The `kind` of a punctuation mark is the mark itself."""
+    """`kind` is the name of the group of `_TOKEN` that matched, or for punctuation the character itself."""
 
     kind: str
     text: str

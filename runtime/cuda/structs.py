@@ -9,8 +9,8 @@ from agog.runtime.native.structs import Heap
 
 
 class GpuState(Heap):
-    """One GPU: its heap, context and stream, and the driver's functions. `refusal` is the driver's result for
-    the last allocation.
+    """One GPU: its heap, context and stream, and the driver's functions. `refusal` is the status code that
+    the last `cuMemAlloc` returned, which is 0 for success.
     """
 
     _fields_ = (
@@ -22,8 +22,10 @@ class GpuState(Heap):
 
 
 class Patch(Structure):
-    """Completes one kernel parameter at launch time, by adding the base address in `slot`. With a `size`, the
-    parameter is instead that many bytes read from that address.
+    """A relocation of one kernel parameter, applied at launch time, when the buffers' addresses are known.
+
+    Parameter number `word` holds a byte offset, to which the address in `slot` is added. If `size` is not 0,
+    the parameter is a scalar passed by value, and becomes the `size` bytes at that address.
     """
 
     _fields_ = (("word", c_int64), ("slot", c_int64), ("size", c_int64))
@@ -42,7 +44,7 @@ class LaunchParams(Structure):
     )
 
 
-# The steps of `steps.py`. Those that start with "gpu" take its state before their other params.
+# The names of the steps in `steps.py`. The first param of each "gpu_" step is the address of a `GpuState`.
 LAUNCH, COPY, UPLOAD, DOWNLOAD = "gpu_launch", "gpu_copy", "gpu_upload", "gpu_download"
 FILL, CLEAR, WAIT, CHECK = "gpu_fill", "gpu_clear", "gpu_wait", "gpu_check"
 LOOP, BRANCH = "loop_step", "branch_step"

@@ -31,7 +31,7 @@ class CancellationManager:
 
     def __init__(self) -> None:
         self._is_cancelled = False
-        self._stops: dict[Node, Callable[[], None]] = {}  # for each unfinished node
+        self._stops: dict[Node, Callable[[], None]] = {}  # how to stop each unfinished piece of work
 
     @property
     def is_cancelled(self) -> bool:
@@ -39,7 +39,7 @@ class CancellationManager:
         return self._is_cancelled
 
     def scope(self) -> Scope:
-        """A `with` block that puts this thread's work under this manager, and still any outer one."""
+        """A `with` block that puts this thread's work under this manager, as well as any outer ones."""
         return Scope(lambda: context.scope({"managers": (*context.managers, self)}))
 
     def cancel(self) -> None:
@@ -49,7 +49,9 @@ class CancellationManager:
         this, and so may a signal handler.
         """
         self._is_cancelled = True
-        if changed._is_owned():  # A handler has interrupted an executor, which must finish what it began.
+        # `changed` is the executors' lock. If this thread holds it, a signal handler has interrupted an
+        # executor in mid-update. Another thread then does the cancelling, once the lock is free.
+        if changed._is_owned():
             _thread.start_new_thread(self.cancel, ())
             return
         with changed:

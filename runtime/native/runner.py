@@ -1,6 +1,11 @@
 """Runs a plan: binds the inputs to slots, allocates, runs the steps, and wraps the results as tensors.
 
-It also has the built-in steps, which have the signature of a CPU kernel. Start at `run_plan`.
+It also has the built-in steps, which have the signature of a CPU kernel. Start at `run_plan`. The functions
+here emit native code through the builder `k`, and do not themselves run on each call.
+
+`slots` is a call's table of addresses, by which steps find their memory, and `buffers` has the
+reference-counted buffer of each input and allocation. `leaves` are the call's tensors and numbers. A *commit*
+points a Variable at the buffer with its new value. `structs.py` describes `Plan`, `Commit` and `Control`.
 """
 
 from __future__ import annotations
@@ -35,7 +40,7 @@ STACK_WORDS = 512
 
 
 class Room:
-    """Temporary words: on the stack if they are few, else from malloc. `words` is null if that fails."""
+    """A temporary array of 64-bit `words`: on the stack if small, else from malloc, or null if that fails."""
 
     def __init__(self, k: Builder, count: Value) -> None:
         self._k, self._stack = k, k.array(c_void_p, STACK_WORDS)
@@ -85,7 +90,7 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
         allocation, buffer = plan.allocations[number], k.local(BufferRef, k.null())
         with k.when(allocation.donor != 0, likely=False):
             old = buffers[allocation.donor]
-            # Its two references are the input's own and this call's.
+            # Reuse an input's buffer only if its sole references are the input's own and this call's.
             is_ours = (old.references == 2) & (old.size_class != FOREIGN) & (old.bytes == allocation.bytes)
             with k.when(is_ours):
                 buffer.value = retain(old)
@@ -101,7 +106,7 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
 
 @routine(None, c_void_p, i64)
 def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
-    """A `Control.mark`. Each clock is seconds and nanoseconds."""
+    """The profiler's `Control.mark`: store the time in `clocks[position]`, as seconds and nanoseconds."""
     libc.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
 
 
@@ -133,6 +138,7 @@ def _run_steps(
                 thread.value = cpython.release_gil(k)
 
     def enter_python(moment: Value) -> None:
+        """Take the GIL back, and apply the commits that are due. `Commit` says how moments are numbered."""
         with k.when(~thread.value.is_null, likely=False):
             cpython.acquire_gil(k, thread.value)
             thread.value = k.null()
@@ -193,7 +199,7 @@ def run_plan(
     """Run a plan whose input `i` is `leaves[inputs[i]]`, and fill `results` with new tensors.
 
     False with no exception set means that nothing ran, because another thread has given an input a new spec
-    since the plan was chosen.
+    (dtype, shape, strides and device) since the plan was chosen.
     """
     with k.loop(0, plan.input_count) as number:
         leaf = leaves[inputs[number]]

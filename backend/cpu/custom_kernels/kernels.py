@@ -1,4 +1,4 @@
-"""The table of the function that emits each custom kernel."""
+"""Maps each built-in op that is not a loop nest (a *custom kernel*) to the emitter of its CPU kernel."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ class Product(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """That of the sums, which is float32 for float16 and bfloat16."""
+        """The dtype of the accumulators, which is float32 for float16 and bfloat16."""
         return self.c.dtype.wide
 
     def row_range(self, start: Value, count: Value) -> Product:

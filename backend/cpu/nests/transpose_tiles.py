@@ -1,4 +1,4 @@
-"""Transposes each tile of an operand into scratch memory, so that a map can read it contiguously."""
+"""Transposes each tile of an operand into scratch memory, where an elementwise loop reads it in order."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from agog.backend.matrix import Matrix
 
 
 def transpose_kernel(name: str, code: TransposeCode) -> Routine:
-    """Its extras are, for each operand, the offset and the row stride of its copy in scratch memory."""
+    """The kernel that copies each task's tile of every operand to scratch memory, in row-major order.
+
+    Its own run-time parameters, `frame.extras`, are the offset and the row stride of each operand's copy.
+    """
 
     def body(k: Builder, frame: tiles.Frame) -> None:
         with frame.tiles() as tile:

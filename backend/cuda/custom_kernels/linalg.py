@@ -22,7 +22,7 @@ from agog.ir.dtypes import boolean, i32, i64
 from agog.ir.primitive import Primitive
 
 _WARP_BITS = WARP.bit_length() - 1
-ROWS_AT_ONCE = 4  # whose loads a thread has in flight together
+ROWS_AT_ONCE = 4  # A thread updates this many rows in each iteration, so that their loads overlap.
 
 
 class _Task:
@@ -52,8 +52,11 @@ class _Task:
 
     @contextlib.contextmanager
     def each_column(self, columns: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Neighbours take adjacent columns, and the rest of the group shares the rows. Gives a column, this
-        thread's first row, and the step between its rows."""
+        """Loop over this thread's columns, yielding the column, its first row, and the step between its rows.
+
+        Adjacent threads take adjacent columns, up to a warp's width. Threads that get the same column divide
+        its rows among them.
+        """
         needed = 32 - (columns.minimum(WARP).maximum(1) - 1).astype(i32).leading_zeros()
         bits = needed.minimum(self.group.bits).astype(i64)
         lanes = bits.constant(1) << bits
@@ -78,8 +81,9 @@ class _Task:
         divisor: Value | None = None,
         is_upper: bool = False,
     ) -> None:
-        """One elimination step: subtract from each later row of `x` its factor in column `step`, times row
-        `step` over the `divisor`. With `is_upper`, only the upper triangle changes. Ends in a barrier.
+        """One elimination step: `x[row] -= factors[row, step] * x[step] / divisor` for each row after `step`.
+
+        With `is_upper`, only the upper triangle changes. Ends in a barrier.
         """
         k = self.k
         with self.each_column(columns) as (column, first, stride):
@@ -96,7 +100,10 @@ class _Task:
         gpu.barrier(k)
 
     def substitute(self, a: Matrix, x: Matrix, result: Matrix, is_unit: Value) -> None:
-        """result = A⁻¹ X, for the lower triangle of A. The rows of X stay undivided, to save a barrier."""
+        """Forward substitution: result = A⁻¹ X, for the lower triangle of A.
+
+        Rows of X are divided by the diagonal as they are read, and not in place, which saves a barrier.
+        """
 
         def diagonal(row: Value) -> Value:
             return is_unit.select(1.0, a.at(row, row).load())

@@ -1,4 +1,8 @@
-"""Schedules the custom kernels on the GPU. Every choice depends on shapes and strides alone."""
+"""Chooses the GPU launches of the custom kernels: cumulative ops, sorts, factorisations and solves.
+
+Every choice depends on shapes and strides alone. A *line* is a one-dimensional slice along the op's axis, and
+a *group* is the threads that share one line or matrix. `spec.py` describes the kernels.
+"""
 
 from __future__ import annotations
 
@@ -34,12 +38,12 @@ from agog.backend.target import StridedAccess
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
 
-SHORT_LINE = 16  # elements; a group would take longer over its shuffles than one thread over them all
-MANY_COLUMNS = 16  # side by side, so that a thread for each uses whole sectors of memory
-SERIAL_SPLIT_FROM, GROUP_SPLIT_FROM = 128, 4 * TILE  # A line that is no longer is not worth another launch.
-SHARED_BYTES = 20 << 10, 48 << 10  # The lesser lets a multiprocessor hold more blocks.
-MATRIX_SHARE = 4  # elements for each thread, until a matrix has a whole block
-SIDES, NARROW_SIDES = WARP, 8  # the right-hand sides of one task
+SHORT_LINE = 16  # Up to this many elements, one thread scans a line faster than a group with shuffles.
+MANY_COLUMNS = 16  # From this many adjacent lines on, one thread for each gives coalesced accesses.
+SERIAL_SPLIT_FROM, GROUP_SPLIT_FROM = 128, 4 * TILE  # Only longer lines repay a split's extra launch.
+SHARED_BYTES = 20 << 10, 48 << 10  # The two sizes on offer. The smaller gives better occupancy.
+MATRIX_SHARE = 4  # matrix elements for each thread, until the group has grown to a whole block
+SIDES, NARROW_SIDES = WARP, 8  # right-hand sides in a task; fewer if shared memory is too small
 
 
 def schedule_custom_kernel(op: Operation, bindings: CudaBindings) -> list[CudaLaunch]:
@@ -60,7 +64,10 @@ def _axes(op: Operation, accesses: Sequence[StridedAccess], numbers: Iterable[in
 
 
 def _pieces(batch: Sequence[Axis], size: int, width: int, strides: Sequence[int]) -> list[Axis]:
-    """Each member of a batch, in pieces of `width` columns. One more layout gives a piece's first column."""
+    """The batch axes, and a last axis that steps through `size` columns in pieces of `width`.
+
+    Each axis gets one more stride, such that the offset computed from those is a piece's first column.
+    """
     pieces = Axis(ceiling(size, width), [stride * width for stride in (*strides, 1)])
     return [*(Axis(axis.size, [*axis.strides, 0]) for axis in batch), pieces]
 
@@ -80,7 +87,7 @@ def _cumulative(op: Operation, accesses: list[StridedAccess], bindings: CudaBind
     group = 1 if is_serial else _group_size(length, ITEMS)
     blocks, chunks = ceiling(lines, THREADS // group), 1
     if length > (SERIAL_SPLIT_FROM if is_serial else GROUP_SPLIT_FROM):
-        # A lone thread takes in the summaries before its chunk one by one, so they must be few.
+        # In the serial kernel a thread combines the earlier chunks' summaries one by one, so keep them few.
         chunks = min(ceiling(ENOUGH_BLOCKS, blocks or 1), math.isqrt(length) if is_serial else length)
     span = ceiling(length or 1, chunks * group * ITEMS) * group * ITEMS
     chunks = ceiling(length, span)
@@ -128,10 +135,8 @@ def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindin
     batch = _axes(op, accesses, range(len(accesses[0].strides) - 2))
     tasks = _pieces(batch, columns, piece or 1, [0, *(access.strides[-1] for access in accesses[1:])])
 
-    group, pitch = (
-        _group_size(size * width, MATRIX_SHARE),
-        width | 1,
-    )  # An odd pitch spreads a column over the banks.
+    group = _group_size(size * width, MATRIX_SHARE)
+    pitch = width | 1  # An odd row stride spreads a column over the banks of shared memory.
     blocks = ceiling(space_size(tasks), THREADS // group) if size else 0
     needed = THREADS // group * size * pitch * dtype.itemsize
     shared_bytes = next((room for room in SHARED_BYTES if needed <= room), 0)

@@ -1,4 +1,6 @@
-"""The specs of the CUDA kernels for loop nests. A spec holds no sizes, and is all that an emitter sees.
+"""Descriptions of the CUDA kernels for loop nests, from which their code is generated.
+
+Each `...Code` class is such a description, or *spec*. It holds no sizes, and is all that an emitter sees.
 
 A *pack* is the unit of vectorised access: adjacent columns that one thread loads or stores with one
 instruction, 16 bytes at most. A *layout* is a set of strides. Operands with the same strides share a layout,
@@ -11,7 +13,8 @@ from typing import Literal, NamedTuple
 
 from agog.backend.nests.spec import LoopCode
 
-COLUMN = 0  # the layout whose offset is the number of a pack's first column
+# Layout 0 belongs to no operand. The offset that it gives is the index of a pack's first column.
+COLUMN = 0
 
 
 class BodyCode(NamedTuple):
@@ -37,8 +40,9 @@ class MapCode(NamedTuple):
 class ScatterCode(NamedTuple):
     """One step of `x.at[i].set(v)` where indices may repeat, so that the last write must win.
 
-    Updates are numbered in program order, by the last layout. The "claim" kernel leaves the highest number at
-    each destination with an atomic max, and in the "write" kernel only the update with that number stores.
+    An extra, last layout gives each update its number in program order. The "claim" kernel leaves the highest
+    number at each destination with an atomic max, and in the "write" kernel only the update with that number
+    stores.
     """
 
     body: BodyCode
