@@ -106,6 +106,9 @@ def from_numpy(name: str) -> Callable[..., Any]:
     return getattr(np, name, None) or np.vectorize(getattr(math, name))
 
 
+NOT_IN_MPMATH = {"pow": mpmath.power, "log2": lambda x: mpmath.log(x, 2)}
+
+
 @functools.cache
 def reference(name: str, dtype: Any) -> tuple[list[Any], Any, Any]:
     """Operands; the true results rounded to float64; and what that rounding lost, relative to them."""
@@ -113,7 +116,7 @@ def reference(name: str, dtype: Any) -> tuple[list[Any], Any, Any]:
     rounded = from_numpy(name)(*(x.astype(np.float64) for x in operands))
     lost = np.zeros_like(rounded)
     if dtype is np.float64 and name != "fmod":
-        exact = getattr(mpmath, "power" if name == "pow" else name, lambda x: mpmath.log(x, 2))
+        exact = NOT_IN_MPMATH.get(name) or getattr(mpmath, name)
         with mpmath.workprec(100):
             for i in np.flatnonzero(np.isfinite(rounded) & (rounded != 0)):
                 lost[i] = exact(*(mpmath.mpf(x[i]) for x in operands)) / rounded[i] - 1
