@@ -11,6 +11,9 @@ from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.tensor import Array, At
 from agog.ir.dtypes import named
+from agog.ir.graph import Location
+from agog.ir.ops.indexing import Span
+from agog.ir.primitive import find_primitive
 from agog.runtime.devices.device import find_device
 from agog.runtime.profiling.events import Event
 from agog.runtime.profiling.records import Profile, ProfiledGraph, _Run
@@ -23,14 +26,17 @@ __all__ = [
     "FloatInfo",
     "Info",
     "IntegerInfo",
+    "Location",
     "Profile",
     "ProfiledGraph",
+    "Span",
     "TopK",
     "UniqueAll",
     "UniqueCounts",
     "UniqueInverse",
     "_Run",
     "find_device",
+    "find_primitive",
     "named",
 ]
 

@@ -75,6 +75,13 @@ class Primitive:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_primitive, (self.name,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of agog 0.1.0 hold all of a record's fields. Only the name still counts."""
+        vars(self).update(vars(find_primitive(state["name"])))
+
     @property
     def has_gradient(self) -> bool:
         return self.derivative is not None or self.pullback is not None
@@ -104,6 +111,13 @@ class Primitive:
         constant = PRIMITIVES["ag.constant"]
         values = [x if isinstance(x, Value) else constant(type=like, value=x) for x in operands]
         return self.emit(*values, **attrs).result
+
+
+def find_primitive(name: str) -> Primitive:
+    """The record that a pickle names."""
+    if name not in PRIMITIVES:
+        raise IRError(f"there is no op {name}: first import the module that adds it")
+    return PRIMITIVES[name]
 
 
 def each(*rules: Callable[..., Value] | None) -> Derivative:

@@ -12,21 +12,23 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from agog.frontend.pickling.released_names import RELEASED_NAMES
+from agog.frontend.pickling.released_names import RELEASED_NAMES, RELEASED_RULES
 
 # Python imports a module's package first, and that may be gone too.
-_MODULES = {*RELEASED_NAMES, *(name.rpartition(".")[0] for name in RELEASED_NAMES)}
+_MODULES = {*RELEASED_NAMES, *RELEASED_RULES, *(name.rpartition(".")[0] for name in RELEASED_NAMES)}
 
 
 def install() -> None:
     """Add the lost names to the modules that are loaded already, and to those that are imported later."""
     sys.meta_path.insert(0, _Finder())
-    for name in RELEASED_NAMES.keys() & sys.modules.keys():
+    for name in _MODULES & sys.modules.keys():
         _forward_lost_names(sys.modules[name])
 
 
 def _forward_lost_names(module: ModuleType) -> None:
     present = vars(module)
+    for name in RELEASED_RULES.get(module.__name__, "").split():
+        present.setdefault(name, None)
     lost = {
         name: public
         for public, names in RELEASED_NAMES.get(module.__name__, {}).items()

@@ -124,3 +124,15 @@ RELEASED_NAMES = {
         "agog": "disable_run_metadata enable_run_metadata export_run_metadata profile",
     },
 }
+
+# The rules that are named in a pickled op's record. They open as None, since the record is found by its name.
+RELEASED_RULES = {
+    "agog.ir.kernel": "_generic_type _insert_type _product_type _scatter_type",
+    "agog.ir.ops.control": "_call_type _cond_type _scan_type _while_type",
+    "agog.ir.ops.elementwise": "_check_index _check_index_type _threefry _threefry_type",
+    "agog.ir.ops.indexing": (
+        "_batched_scatter _batched_update _scatter _scatter_derivative _scatter_type _update_slice "
+        "_update_slice_derivative _update_slice_type"
+    ),
+    "agog.ir.ops.sources": "_iota _iota_type",
+}

@@ -1,7 +1,7 @@
 """Pickles and checkpoints that agog 0.1.0 wrote still open, and new pickles name only public modules.
 
-The files in `samples/` hold what `public_names`, `values` and `checkpoint` gave in that release. They are
-never written again. The sample of IR text is in `tests/ir/samples`.
+The files in `samples/` hold what `public_names`, `values`, `graphs` and `checkpoint` gave in that release.
+They are never written again. The sample of IR text is in `tests/ir/samples`.
 """
 
 import inspect
@@ -118,6 +118,24 @@ def values():
     }
 
 
+GRAPHS = {  # Each has only ops whose records the release could pickle.
+    "call": lambda x, i, flag: ag.function(lambda x: x)(x),
+    "cond": lambda x, i, flag: ag.cond(flag, lambda: x, lambda: x),
+    "scatter": lambda x, i, flag: x.at[i].add(x),
+}
+
+
+def graph_arguments():
+    return ag.asarray([1.0, 2.0]), ag.asarray([1, 1]), ag.asarray(True)
+
+
+def graphs():
+    staged = {name: ag.function(f) for name, f in GRAPHS.items()}
+    with ag.profile() as profile:
+        staged["scatter"](*graph_arguments())
+    return {"profile": profile, **{name: f.trace(*graph_arguments()).graph for name, f in staged.items()}}
+
+
 def checkpoint():
     model, optimizer, after = trained("Adam")
     parts = {
@@ -183,6 +201,25 @@ def test_functions_open(stored):
     assert total().item() == 7 and add is ag.Tensor.__add__ and row.set(0.0).tolist() == [[0, 0], [1, 3]]
 
 
+@pytest.mark.parametrize("is_released", [True, False])
+def test_graphs_with_ops_open(is_released):
+    """A released one has copies of the records, which passes do not know. So it runs only as text."""
+    found = pickle.loads((SAMPLES / "graphs.pickle").read_bytes() if is_released else pickle.dumps(graphs()))
+    for name, f in GRAPHS.items():
+        compiled = ag.from_ir(str(found[name]) if is_released else found[name])
+        assert_same_bits(compiled(*graph_arguments()), f(*graph_arguments()))
+    assert "ag.scatter" in str(found["profile"].graphs[0])
+
+
+def test_a_pickled_graph_names_its_ops():
+    graph = ag.function(lambda x: ag.exp(x[1:]) + 1).trace(ag.ones(3)).graph
+    data = pickle.dumps(graph, 2)
+    assert modules_named_in(data) <= PUBLIC_MODULES
+    assert [op.primitive for op in pickle.loads(data).ops] == [op.primitive for op in graph.ops]
+    with pytest.raises(ag.errors.IRError, match=r"no op my\.exp"):
+        pickle.loads(data.replace(b"ag.exp", b"my.exp"))
+
+
 def test_named_results_open(stored):
     for name, expected in results().items():
         assert type(stored["results"][name]) is type(expected)
@@ -232,7 +269,7 @@ def test_training_goes_on_from_a_checkpoint():
     assert_close(model.parameters(), [x for _, x in sorted(parts["after"].items())])
 
 
-@pytest.mark.parametrize("make", [public_names, values])
+@pytest.mark.parametrize("make", [public_names, values, graphs])
 def test_new_pickles_name_only_public_modules(make):
     named = {name: modules_named_in(pickle.dumps(x)) for name, x in make().items()}
     assert {name: modules for name, modules in named.items() if modules - PUBLIC_MODULES} == {}
