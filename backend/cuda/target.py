@@ -82,5 +82,7 @@ AMPERE = CudaTarget(NvptxMachine(_TRIPLE, "sm_80", "+ptx70"))
 HOPPER = CudaTarget(NvptxMachine(_TRIPLE, "sm_90a", "+ptx80"))  # Code for this one runs on no later GPU.
 
 
-def target_for(capability: tuple[int, int]) -> CudaTarget:
-    return HOPPER if capability == (9, 0) else AMPERE if capability >= (8, 0) else TURING
+def target_for(capability: tuple[int, int], driver_version: int) -> CudaTarget:
+    if capability == (9, 0) and driver_version >= 12_000:  # An older driver cannot read PTX 8.0.
+        return HOPPER
+    return AMPERE if capability >= (8, 0) else TURING

@@ -83,7 +83,7 @@ class Gpu(Hardware):
                 "cuDeviceGetAttribute", Constant.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._handle
             ),
         )
-        self.target = target_for(self.capability)
+        self.target = target_for(self.capability, driver.get("cuDriverGetVersion"))
         self._state: GpuState | None = None
         self._opening = threading.RLock()
         self._functions: weakref.WeakKeyDictionary[Kernel, int] = weakref.WeakKeyDictionary()

@@ -184,6 +184,11 @@ def test_no_accumulator_runs_long_enough_to_stall(launches, side):
     assert 2**25 / launches[0].grid[1] / (1 if side > 4 else launches[0].threads) <= 2**16
 
 
+def test_wgmma_is_kept_to_the_gpus_and_drivers_that_have_it():
+    assert target.target_for((9, 0), 12_000) == target.HOPPER
+    assert target.target_for((9, 0), 11_080) == target.target_for((10, 0), 13_000) == target.AMPERE
+
+
 def layer(a, b, bias):
     return [ag.maximum(a @ b + bias, 0)]
 
