@@ -8,9 +8,10 @@ trait. A target's code for the op is in `agog.backend`.
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from types import MappingProxyType
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 from agog.ir.attributes import Attribute
 from agog.ir.errors import IRError
@@ -41,8 +42,35 @@ Pullback: TypeAlias = Callable[..., Value | None]
 Batching: TypeAlias = Callable[..., Value | Sequence[Value]]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Primitive:
+@dataclass_transform(eq_default=False)
+class _Record:
+    """A base for immutable classes whose annotations are their fields, as with a frozen dataclass.
+
+    A dataclass compiles methods for each subclass, which for op records cost a twentieth of `import agog`.
+    """
+
+    _fields: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        """`kw_only` is for type checkers, which need it where a required field follows one with a default."""
+        cls._fields = cls._fields | inspect.get_annotations(cls)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        given = dict(zip(self._fields, values, strict=False), **named)
+        missing = [name for name in self._fields if name not in given and not hasattr(self, name)]
+        if missing or len(given.keys() & self._fields) != len(values) + len(named):
+            raise TypeError(f"{type(self).__name__} has the fields {list(self._fields)}, not {list(given)}")
+        vars(self).update({name: given.get(name, getattr(type(self), name, None)) for name in self._fields})
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        pass
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+
+class Primitive(_Record):
     """Calling a primitive checks the operands' types and appends an operation to the current graph."""
 
     name: str
@@ -56,7 +84,7 @@ class Primitive:
     multiplies_complex: bool = False  # Its rule multiplies by complex numbers, so gradients are conjugated.
     batching: Batching | None = None  # With none, `vmap` scans over the batch.
     pullback: Pullback | None = None  # in place of `derivative`, for one operand and several results
-    attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the keywords of `infer`, in order
+    attributes: Mapping[str, Attribute] = MappingProxyType({})  # the keywords of `infer`, in order
 
     # Further traits. A pass that treats some ops alike asks for one of these, and keeps no list of its own.
     is_observable: bool = False  # Running it twice would show. A failed check, though an effect, would not.

@@ -8,7 +8,6 @@ the communication.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from agog.ir import attributes as attr
@@ -30,7 +29,6 @@ from agog.ir.primitive import Kind, each
 from agog.ir.types import TensorType
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Collective(HostFallback):
     """A host fallback that is an effect, and accepts float16 and bfloat16.
 

@@ -8,7 +8,6 @@ next iteration. The other operands are loop-invariant, or are sequences that a s
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from agog.ir import attributes as attr
@@ -21,7 +20,6 @@ from agog.ir.types import TensorType
 FLAG = TensorType(boolean, ())
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Control(Primitive):
     is_loop: bool = False
     is_predicated: bool = False  # Its first operand, a bool, decides whether or which region runs.

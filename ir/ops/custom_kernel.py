@@ -4,14 +4,12 @@ kernel on each target."""
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from agog.ir.ops.views import over_leading_axes
 from agog.ir.primitive import Batching, Primitive
 from agog.ir.types import TensorType
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CustomKernel(Primitive):
     """An op on whole rows or matrices, which never fuses. It becomes a `buffer.procedure`.
 

@@ -46,8 +46,7 @@ stand_in = Primitive(
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Composite(Primitive):
+class Composite(Primitive, kw_only=True):
     """An op that was added with `ag.extend.primitive`. The `expand` pass replaces it by its body."""
 
     body: Callable[..., Graph]  # (*operand types, **attrs)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.views import with_leading_axis
 from agog.ir.primitive import Batching, Primitive
@@ -13,7 +11,6 @@ def _batched(op: Operation, size: int, *operands: Value) -> tuple[Value, ...]:
     return with_leading_axis(op, size, *operands).results
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class HostFallback(Primitive):
     """An op whose `reference` is what really runs. It becomes a `buffer.hosted`.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,7 @@ from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Reduction(Primitive):
+class Reduction(Primitive, kw_only=True):
     """Folds the elements along `axes` with `combine`, and drops those axes."""
 
     combine: Primitive

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -20,8 +19,7 @@ from agog.ir.types import Shape, TensorType, dense_strides
 AxisMap: TypeAlias = tuple[int | None, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class View(Primitive):
+class View(Primitive, kw_only=True):
     """An op that can be a change of strides. Both rules take the operand's type and the attributes.
 
     `restride` gives the result's strides, or None if the operand must be copied first. `follow` gives the

@@ -140,3 +140,15 @@ def test_an_elementwise_function_is_public():
 def test_an_elementwise_function_is_compared_with_numpy():
     missing = sorted(elementwise_functions() - {row.name for row in ROWS})
     assert not missing, f"add a row for {missing} to ROWS in tests/support/op_table.py"
+
+
+def test_a_record_takes_exactly_its_fields_and_never_changes():
+    for values, named in (
+        ((), {}),
+        ((Kind.OTHER, None), {"is_exactt": True}),
+        ((Kind.OTHER, None), {"kind": None}),
+    ):
+        with pytest.raises(TypeError, match="has the fields"):
+            Primitive("ag.never_made", *values, **named)
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        ops.add.is_exact = False
