@@ -42,12 +42,23 @@ def _generate() -> bytes:
     return compile_core()
 
 
+def _with_room_for_frames(generate: Callable[[], bytes]) -> bytes:
+    """CPython keeps frames in chunks of 16 KB, and unmaps a chunk as soon as it is empty. A generator whose
+    calls keep crossing the end of one takes thousands of page faults. This function's frame is declared so
+    large that it gets a chunk of 256 KB, half of which is left for the calls below it.
+    """
+    return generate()
+
+
+_with_room_for_frames.__code__ = _with_room_for_frames.__code__.replace(co_stacksize=1 << 14)
+
+
 def load_library(name: str, generate: Callable[[], bytes]) -> jit.Library:
     """Load the object code that is cached under this name, and generate it first if there is none."""
     key = disk_cache.key(name, f"{host()} {jit.VERSION}")
     code = disk_cache.load(key)
     if code is None:
-        code = without_collections(generate)
+        code = without_collections(lambda: _with_room_for_frames(generate))
         disk_cache.store(key, code)
     library: jit.Library = immortal(jit.Library(code))
     return library
