@@ -7,7 +7,6 @@ pass from graph to graph.
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -31,6 +30,7 @@ from agog.ir.primitive import Kind
 from agog.passes.analysis.effects import is_observable
 from agog.passes.optimize.inline import inline, inline_calls
 from agog.passes.rewriting import everywhere
+from agog.runtime import python_version
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices.device import ANYWHERE
@@ -73,7 +73,7 @@ def primitive(
     def decorate(body: Callable[..., Tensor]) -> Callable[..., Tensor]:
         definition = _Definition(name, body, type_rule, derivative)
         record = ops.Composite(name, Kind.OTHER, definition.infer, body=definition.graph)
-        signature = inspect.signature(body)
+        signature = python_version.signature(body)
 
         def emit(operands: Sequence[ArrayLike], **attrs: Any) -> Tensor:
             dtype = common_dtype(*operands)  # for Python numbers

@@ -6,7 +6,6 @@ They follow JAX's conventions. In particular, a complex gradient is the conjugat
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.tensor import Array, Tensor
+from agog.runtime import python_version
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
@@ -149,7 +149,7 @@ def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbe
 
 def _argument_name(f: Callable[..., Any], number: int) -> str:
     try:
-        parameter = list(inspect.signature(f).parameters.values())[number]
+        parameter = list(python_version.signature(f).parameters.values())[number]
     except (ValueError, IndexError):
         return f"argument {number}"
     is_named = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)

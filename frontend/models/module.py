@@ -6,7 +6,6 @@ attributes, and names what it finds by its path, such as "blocks.0.weight".
 
 from __future__ import annotations
 
-import inspect
 import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,6 +22,7 @@ from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
+from agog.runtime import python_version
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.devices.device import Device, find_device
@@ -295,7 +295,7 @@ class Layer(Module):
     def __repr__(self) -> str:
         own = next(cls for cls in type(self).__mro__ if Layer in cls.__bases__)
         shown = []
-        for name, parameter in inspect.signature(own).parameters.items():
+        for name, parameter in python_version.signature(own).parameters.items():
             x = getattr(self, name, parameter.default)
             x = isinstance(x, Array) or bool(x) if name == "bias" else x
             if x not in (parameter.default, (parameter.default,) * 2):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agog.runtime.native.loader import address, immortal
+from agog.runtime.python_version import Type
 
 T = TypeVar("T", bound=type)
 
@@ -14,7 +15,6 @@ T = TypeVar("T", bound=type)
 SET_ITEM, CALL, CLEAR, DEALLOC, COMPARE, TRAVERSE, _MEMBERS = 3, 50, 51, 52, 67, 71, 72
 OBJECT, WORD, SIZE = 6, 17, 19  # and for the types of members
 _SUBCLASSABLE, _HAS_VECTORCALL, _IS_COLLECTED, _BINDS_LIKE_A_FUNCTION = 1 << 10, 1 << 11, 1 << 14, 1 << 17
-_FLAGS_OFFSET = 168  # of tp_flags
 
 
 class _Slot(ctypes.Structure):
@@ -87,6 +87,6 @@ def enable_vectorcall(cls: Any) -> None:
 
     In 3.11 a subclass does not inherit that. If the class has `__get__`, a method call makes no bound method.
     """
-    flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
-    assert flags.value == cls.__flags__
-    flags.value |= _HAS_VECTORCALL | (_BINDS_LIKE_A_FUNCTION if hasattr(cls, "__get__") else 0)
+    Type.from_address(id(cls)).flags |= _HAS_VECTORCALL | (
+        _BINDS_LIKE_A_FUNCTION if hasattr(cls, "__get__") else 0
+    )

@@ -1,4 +1,4 @@
-"""CPython's C API and object layouts, for generated code. The layouts hold from CPython 3.11 to 3.13.
+"""CPython's C API, for generated code. The layouts of its objects come from `runtime/python_version.py`.
 
 Each function is called with the builder first, as `cpython.new_int(k, value)`. Reference counts are changed
 inline: by `owned` and `disown` for any object, and by the cheaper `keep` and `drop` for agog's own.
@@ -7,29 +7,17 @@ inline: by `owned` and `disown` for any object, and by the cheaper `keep` and `d
 from __future__ import annotations
 
 import ctypes
-import sys
 from ctypes import c_void_p
 
 from agog.backend.builder import Builder, Foreign, Pointer, Value
 from agog.backend.builder.layout import MemoryType
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native.structs import Object, Ref, Refs, State
-
-
-class Tuple(Object):
-    _fields_ = (("size", ctypes.c_int64), ("items", Ref * 1))
-
-
-class List(Object):
-    _fields_ = (("size", ctypes.c_int64), ("items", Refs))
-
-
-class Float(Object):
-    _fields_ = (("bits", ctypes.c_int64),)
-
-
-class Slice(Object):
-    _fields_ = (("parts", Ref * 3),)
+from agog.runtime.python_version import HAS_IMMORTAL_OBJECTS
+from agog.runtime.python_version import Float as Float
+from agog.runtime.python_version import List as List
+from agog.runtime.python_version import Slice as Slice
+from agog.runtime.python_version import Tuple as Tuple
 
 
 class BufferView(ctypes.Structure):
@@ -90,10 +78,8 @@ def is_exactly(x: Pointer, builtin: str) -> Value:
 
 
 def _counts(x: Pointer) -> Value:
-    """Whether its reference count may change. From 3.12 on, a negative low half marks an immortal object."""
-    counts: Value = (
-        x.refcount.astype(i32) >= 0 if sys.version_info >= (3, 12) else x.k.constant(boolean, True)
-    )
+    """Whether its reference count may change."""
+    counts: Value = x.refcount.astype(i32) >= 0 if HAS_IMMORTAL_OBJECTS else x.k.constant(boolean, True)
     return counts
 
 

@@ -21,14 +21,6 @@ from agog.runtime.native.structs import State
 
 _METH_FASTCALL = 0x80
 
-if (
-    sys.implementation.name != "cpython"
-    or os.name != "posix"
-    or object.__basicsize__ != 16
-    or hasattr(sys, "gettotalrefcount")
-):
-    raise ImportError("agog needs a standard 64-bit build of CPython, with the GIL, on a POSIX system")
-
 
 def immortal(x: Any) -> Any:
     """Keep `x` until the process ends, because native code points into it."""

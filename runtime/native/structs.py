@@ -10,17 +10,11 @@ import enum
 from ctypes import POINTER, Structure, c_int64, c_uint8, c_void_p
 from typing import Any, ClassVar
 
+from agog.runtime.python_version import Object as Object
+from agog.runtime.python_version import Ref as Ref
+from agog.runtime.python_version import Refs as Refs
+
 Words = POINTER(c_int64)
-
-
-class Object(Structure):
-    """CPython's object header."""
-
-    _fields_: ClassVar[Any] = (("refcount", c_int64), ("type", c_void_p))
-
-
-Ref = POINTER(Object)
-Refs = POINTER(Ref)
 
 BUFFER_HEADER = 64  # In the host's memory the data follows, aligned to a cache line.
 FOREIGN = -1
