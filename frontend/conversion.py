@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.constants import constant
+from agog.frontend.dispatch.host_numbers import HostNumber, current
 from agog.frontend.tensor import Array, DTypeLike, Tensor
 from agog.ir.dtypes import BY_NAME, DType, bf16, boolean, c128, f64, i64
 from agog.ir.halves import nearest
@@ -109,10 +110,12 @@ def element_types(data: Any, depth: int = 0) -> set[type]:
     if isinstance(data, range):
         return {int}
     if not isinstance(data, list | tuple):
-        return {type(data)}
+        return {type(current(data))}
     if depth > MAX_RANK:
         raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
     types = set(map(type, data))
+    if HostNumber in types:
+        types = {type(current(x)) for x in data}
     if any(issubclass(each, Sequence) for each in types):
         return set().union(*(element_types(item, depth + 1) for item in data))
     return types

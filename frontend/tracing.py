@@ -29,6 +29,13 @@ from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
 
+def lazy_state_error(name: str) -> TraceError:
+    return TraceError(
+        f"{name} would make a new ag.Variable on each call (at {user_location()}). Make it outside the "
+        "function, or only once, as in `if self.w is None: self.w = ag.Variable(...)`"
+    )
+
+
 class TraceScope:
     """Identifies a trace to its tensors.
 
@@ -63,11 +70,6 @@ def value_of(x: Array) -> Value:
     """The value that `x` stands for in the current trace."""
     value: Value = context.trace.value_of(x)
     return value
-
-
-def resolved(variable: Array) -> Array:
-    """The Variable itself, or the argument that stands for it in the current trace."""
-    return variable if context.trace is None else context.trace.resolve(variable)
 
 
 def traced(value: Value) -> Tensor:
@@ -154,13 +156,17 @@ class Trace:
         self.created: list[weakref.ref[Array]] = []  # the Variables that the function made
         self.computed: dict[Value, Array] = {}  # values that `eval_during_trace` has evaluated
         self.concretized: list[tuple[Any, Any]] = []  # tensors and arrays that Python read, with copies
-        self.host_callbacks: list[tuple[Any, Any]] = []  # each with the call site that passed it
+        self.python_code: list[
+            Any
+        ] = []  # the callbacks and rules that the graph keeps, in the outermost trace
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
-        self.passed_and_captured: dict[int, Array] = {}  # Variables that are both, by id()
         self.request: Request | None = None
         self._names: collections.Counter[str] = collections.Counter()
-        self._stand_ins: dict[int, Array] = {}
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
+
+    @property
+    def outermost(self) -> Trace:
+        return self if self.parent is None else self.parent.outermost
 
     def __enter__(self) -> Trace:
         self._outside = context.tapes, context.name_scope, cursor.location
@@ -191,8 +197,13 @@ class Trace:
         self.request = Request(device, is_transfer or (self.request is not None and self.request.is_transfer))
 
     def argument(self, type: TensorType, source: Any = None) -> Tensor:
-        """Add an input to the graph, and return its tensor. All arguments come before any capture."""
-        tensor = traced(self._input(type, source))
+        """Add an input to the graph, and return its tensor. All arguments come before any capture.
+
+        If the `source` is a Variable, it reads as that input from now on.
+        """
+        tensor = traced(value := self._input(type, source))
+        if isinstance(source, Array) and source._marks:
+            self.write(source, value)
         self.arguments.append(tensor)
         return tensor
 
@@ -206,10 +217,9 @@ class Trace:
 
     def value_of(self, x: Array) -> Value:
         """The IR value of `x` at this point. If `x` comes from outside this trace, it is captured."""
-        x = self.resolve(x) if x._marks else x
         symbol = symbol_of(x)
         if symbol is not None and symbol.scope is self.scope:
-            return self._values.get(id(x), symbol.value) if x._marks else symbol.value
+            return symbol.value
         if id(x) not in self._values:
             if symbol is not None and not self.can_see(symbol):
                 raise escape_error(symbol)
@@ -218,20 +228,7 @@ class Trace:
 
     def write(self, variable: Array, value: Value) -> None:
         """From now on `variable` reads as `value`."""
-        self._values[id(self.resolve(variable))] = value
-
-    def stand_in(self, variable: Array, argument: Array) -> None:
-        """Note the argument that stands for a Variable, in case the function captures that Variable too."""
-        argument._id = variable._id
-        self._stand_ins[id(variable)] = argument
-
-    def resolve(self, variable: Array) -> Array:
-        """The one object that stands for a Variable here, however it was reached."""
-        if self.parent is not None:
-            variable = self.parent.resolve(variable)
-        if id(variable) in self._stand_ins:
-            self.passed_and_captured[id(variable)] = variable
-        return self._stand_ins.get(id(variable), variable)
+        self._values[id(variable)] = value
 
     def literal(self, array: np.ndarray[Any, Any]) -> Tensor:
         """Embed the array in the graph as a constant."""

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 from agog.frontend.staging.captures.libraries import Watched
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
+from agog.runtime.locations import user_location
+
+MAX_DEPTH = 200
 
 
 class NodeType(NamedTuple):
@@ -128,7 +131,40 @@ def register(
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     found: list[Any] = []
-    return found, _structure(tree, found)
+    try:
+        return found, _structure(tree, found)
+    except RecursionError:
+        raise too_deep(tree, "a tree") from None
+
+
+def too_deep(tree: Any, what: str) -> Exception:
+    """The error for a tree whose walk has passed Python's limit on recursion."""
+    waiting: list[tuple[Any, str, frozenset[int]]] = [(tree, "", frozenset())]
+    depth = 0
+    while waiting and depth < MAX_DEPTH:
+        x, path, ancestors = waiting.pop()
+        if id(x) in ancestors:
+            return ValueError(f"{what} holds itself, at {path}, and so has no end (at {user_location()})")
+        if (kind := node_type(type(x))) is not None:
+            pairs, depth = zip(kind.split(x)[0], child_paths(x), strict=True), len(ancestors)
+            waiting += [(child, path + suffix, ancestors | {id(x)}) for child, suffix in pairs]
+    if depth < MAX_DEPTH:  # The caller was near the limit already.
+        return RecursionError("maximum recursion depth exceeded")
+    return ValueError(f"{what} is nested more than {MAX_DEPTH} deep (at {user_location()})")
+
+
+def is_registered(cls: type) -> bool:
+    """Whether a user has said how to take this class apart."""
+    return cls in _registered and cls.__module__ not in ("builtins", "collections")
+
+
+def with_paths(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the code that reaches it from `path`."""
+    if (kind := node_type(type(tree))) is None:
+        yield path, tree
+        return
+    for child, suffix in zip(kind.split(tree)[0], child_paths(tree), strict=True):
+        yield from with_paths(child, path + suffix)
 
 
 def _structure(tree: Any, found: list[Any]) -> Structure:
@@ -174,19 +210,25 @@ def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         >>> ag.tree.map(lambda x, y: x + y, {"a": 1, "b": (2, 3)}, {"a": 10, "b": (20, 30)})
         {'a': 11, 'b': (22, 33)}
     """
-    cls = type(tree)
-    kind = node_type(cls)
+    try:
+        return _map(function, tree, *others)
+    except RecursionError:
+        raise too_deep(tree, "a tree") from None
+
+
+def _map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    kind = node_type(type(tree))
     if kind is None:
         return function(tree, *others)
     children, data = kind.split(tree)
     if not others:
-        return kind.join(data, [map(function, child) for child in children])
+        return kind.join(data, [_map(function, child) for child in children])
     columns = [list(children)]
     for other in others:
         if (column := children_like(tree, other)) is None:
             raise ValueError(f"the trees differ: one has {outline(tree)} where another has {outline(other)}")
         columns.append(column)
-    return kind.join(data, [map(function, *row) for row in zip(*columns, strict=True)])
+    return kind.join(data, [_map(function, *row) for row in zip(*columns, strict=True)])
 
 
 def children_like(node: Any, other: Any) -> list[Any] | None:

@@ -11,14 +11,14 @@ import array
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agog.runtime.native import loader, structs
 from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, native_class
-from agog.runtime.native.structs import Role
+from agog.runtime.native.structs import MAX_SKIPPED, Role
 from agog.runtime.plan import Plan
 from agog.runtime.tapes import Recording
 
@@ -31,11 +31,13 @@ _VECTORCALL = loader.address("call_callee")
 # from an object and its role to what stands for it in the key.
 expanders: dict[type, Callable[[Any, int], Any] | None] = loader.immortal({})
 loader.set_object(loader.state, "expanders", expanders)
+# Never freed, since another thread may be making a key with one.
+_keyword_lists: dict[tuple[str, ...], tuple[str, ...]] = {}
 
 
 @dataclass
 class DispatchEntry:
-    """What the fast path needs to repeat a call. See `native.structs.Entry` for the first seven fields.
+    """What the fast path needs to repeat a call. See `native.structs.Entry` for most of the fields.
 
     The key and the guards compare objects by address, so no other object may take such an address while the
     entry exists. An object is therefore either `held` alive, or `observed` through a weak reference, which
@@ -52,6 +54,9 @@ class DispatchEntry:
     held: list[object]
     observed: list[object]
     inputs_now: list[tuple[Any, Any]]  # each tensor of this call, and the spec that the plan is for
+    passed: Sequence[int] = ()
+    prologue: Callable[..., Any] | None = None
+    passed_now: tuple[Any, ...] = ()  # the leaves that this call got from the guards or the prologue
 
     def depend_on(self, x: object) -> None:
         """Note that the entry has the address of `x`, which is observed if possible, and otherwise held."""
@@ -61,7 +66,7 @@ class DispatchEntry:
 class _NativeEntry:
     """Owns one `structs.Entry`, and keeps the next in its chain alive for any lookup in progress."""
 
-    def __init__(self, entry: DispatchEntry, words: array.array[int]) -> None:
+    def __init__(self, entry: DispatchEntry, words: array.array[int], passed_leaves: int) -> None:
         self.entry, self.arena = entry, Arena()
         self.next: _NativeEntry | None = None
         self.watches: list[object] = []
@@ -78,6 +83,10 @@ class _NativeEntry:
                 limits=add(entry.limits),
                 guard_count=len(entry.guards) // len(structs.Guard._fields_),
                 guards=add(entry.guards),
+                passed_count=len(entry.passed),
+                passed=add(entry.passed),
+                passed_leaves=passed_leaves,
+                prologue=id(entry.prologue) if entry.prologue else 0,
                 captures=id(entry.captures) if entry.captures else 0,
                 plan=entry.plan.address,
                 inputs=add(entry.inputs),
@@ -116,6 +125,7 @@ class _Table:
         ("_bucket_mask", WORD, "bucket_mask", False),
         ("_roles", WORD, "roles", False),
         ("_names", WORD, "names", False),
+        ("_skipped", WORD, "skipped", False),
         ("__vectorcalloffset__", SIZE, "vectorcall", True),
     ],
 )
@@ -125,6 +135,7 @@ class _NativeCallee:
     _bucket_mask: int
     _roles: int
     _names: int
+    _skipped: int
 
     if TYPE_CHECKING:
 
@@ -152,13 +163,20 @@ class Callee(_NativeCallee):
         """Drop every entry. The slow path still has the plans, and adds entries again as they are needed."""
         self._buckets, self._table = 0, None
 
+    def _skip(self, positions: Iterable[int], keywords: Iterable[str]) -> None:
+        """Leave these arguments out of keys from now on, unless they are tensors. It must have no roles."""
+        names = _keyword_lists.setdefault(key := tuple(map(sys.intern, keywords)), key)
+        mask = sum(1 << at for at in positions) | bool(names) << MAX_SKIPPED
+        self._buckets, self._table, self._names, self._skipped = 0, None, id(names), mask
+
     def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], entry: DispatchEntry) -> None:
         """Add an entry for calls with such arguments, if the native core can make a key of them."""
-        key = loader.describe(self, tuple(kwargs), entry.captures, *args, *kwargs.values())
+        further = *entry.passed_now, *entry.captures
+        key = loader.describe(self, tuple(kwargs), further, *args, *kwargs.values())
         if key is None or any(x._spec is not spec for x, spec in entry.inputs_now):
             return
-        entry.inputs_now = []
-        native = _NativeEntry(entry, array.array("q", key))
+        native = _NativeEntry(entry, array.array("q", key), len(entry.passed_now))
+        entry.inputs_now, entry.passed_now = [], ()
         if entry.observed:
             callee = weakref.ref(self)
             native.watches = [weakref.ref(x, lambda _: _forget(callee())) for x in entry.observed]

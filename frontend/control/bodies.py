@@ -7,8 +7,9 @@ which works eagerly, in a trace and under a tape.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -16,9 +17,8 @@ from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.trace import lazy_state_error
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Trace, location_of, resolved
+from agog.frontend.tracing import Trace, lazy_state_error, location_of
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.graph import cursor
 from agog.ir.text.printer import to_text
@@ -29,6 +29,10 @@ from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
 from agog.runtime.devices.placement import Request
 from agog.runtime.locations import user_location
+from agog.runtime.native import loader
+
+if TYPE_CHECKING:
+    from agog.frontend.staging.captures.bodies import BodyStores
 
 # The value that each captured tensor or Variable has at some point, by its id().
 Environment: TypeAlias = dict[int, Value]
@@ -39,17 +43,45 @@ class Body:
 
     `result` is what it returned, with IR values in place of tensors. The graph has no outputs until `finish`
     sets them.
+
+    `given` has the user's function, and the objects that it gets uncopied. `runs` says how often the body runs,
+    which decides what becomes of its Python stores: see `staging/captures/bodies.py`.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
-        self._trace(name, function, types)
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        types: Sequence[TensorType],
+        given: Sequence[Any] = (),
+        runs: Literal["once", "at least once", "perhaps"] = "perhaps",
+    ) -> None:
+        trace = functools.partial(self._trace, name, function, types, given, runs != "once")
+        stores = trace()
+        is_settled = runs == "once" or stores.are_settled(runs == "at least once")
+        self._stored = stores.tensors()
         # Only a second run shows whether it keeps its Variables. An outer `ag.function` makes its own.
         if self.trace.created and context.trace is None:
-            self._trace(name, function, types)
-            if self.trace.created:
-                raise lazy_state_error(name)
+            if runs != "once" or not stores.any():
+                trace().are_settled(runs != "perhaps")
+                if self.trace.created:
+                    raise lazy_state_error(name)
+        elif not is_settled:  # It may have filled a cache, and then does the same from now on.
+            first = self._outline()
+            if not (again := trace()).are_settled(True) or self._outline() != first:
+                again.undo()
+                raise stores.error()
 
-    def _trace(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
+    def _trace(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        types: Sequence[TensorType],
+        given: Sequence[Any],
+        may_repeat: bool,
+    ) -> BodyStores:
+        from agog.frontend.staging.captures.bodies import BodyStores
+
         scope = context.name_scope
         with Trace(name) as trace:
             context.name_scope = scope
@@ -58,8 +90,33 @@ class Body:
                 x = from_numpy(x) if isinstance(x, np.ndarray | np.number | np.bool_) else x
                 return trace.value_of(x) if isinstance(x, Array) else x
 
-            self.result = tree.map(as_value, function(*map(trace.argument, types)))
+            with (stores := BodyStores(trace, given)).observed(may_repeat):
+                result = function(*map(trace.argument, types))
+            self.result = tree.map(as_value, result)
         self.trace = trace
+        return stores
+
+    def _outline(self) -> tuple[Any, ...]:
+        """What two runs of the function have in common if they compute the same."""
+        graph, (leaves, structure) = self.trace.graph, tree.flatten(self.result)
+        text = to_text(graph.with_ops(graph.ops, [x for x in leaves if isinstance(x, Value)]))
+        captures = [x.tobytes() if isinstance(x, np.ndarray) else id(x) for x in self.trace.captures()]
+        return text, captures, structure, [x for x in leaves if not isinstance(x, Value)]
+
+    def finish_once(self) -> None:
+        """For a body that runs once: its outputs are the tensors that it returns, and those that it stores."""
+        values = [x for x in tree.leaves(self.result) if isinstance(x, Value)]
+        values += map(self.trace.value_of, self._stored)
+        self.finish(values, [x.type for x in values])
+
+    def results_once(self, outputs: Sequence[Tensor]) -> Any:
+        """The function's result, from the outputs of such a body. The tensors that it stored get their values."""
+        remaining = iter(outputs)
+        result = tree.map(lambda x: next(remaining) if isinstance(x, Value) else x, self.result)
+        for stored, new in zip(self._stored, remaining, strict=True):
+            loader.become(stored, new)
+            stored._id = new._id
+        return result
 
     def source_of(self, x: object) -> Array | None:
         """The captured tensor that this leaf of the result is, if it is one."""
@@ -81,7 +138,6 @@ class Body:
         self.written = {id(self.captures[at - first]): x for at, x in final_values(self.graph).items()}
         if context.trace is not None:
             context.trace.concretized += trace.concretized
-            context.trace.host_callbacks += trace.host_callbacks
 
     def arguments(self, given: Values, environment: Environment) -> Values:
         """The operands for the body's graph: the `given` values, and then those of its captures."""
@@ -155,7 +211,7 @@ def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Seque
         def visit(op: Operation, _: Values) -> Values | None:
             if op.primitive is not ops.external:
                 return None
-            x = resolved(op.attrs["source"])
+            x = op.attrs["source"]
             if any(id(x) in body.written for body in bodies):
                 raise ValueError(
                     f"{graph.name}: a custom gradient rule reads a Variable that the function writes, so "

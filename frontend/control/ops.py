@@ -101,7 +101,9 @@ def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R],
     if _runs_in_python():
         chosen: R = tree.map(as_leaf, (if_true if flag else if_false)(*with_tensors(operands)))
         return chosen
-    first, second = (Body("cond", lambda f=f: f(*with_tensors(operands)), ()) for f in (if_true, if_false))
+    first, second = (
+        Body("cond", lambda f=f: f(*with_tensors(operands)), (), (f, *operands)) for f in (if_true, if_false)
+    )
     cure = "The branches must agree in structure, shapes and dtypes. Use ag.astype or ag.broadcast_to"
     mismatch = Mismatch("cond", "result", "in if_true", "in if_false", cure)
     pairs, types = list(mismatch.pairs(first.result, second.result)), []
@@ -157,7 +159,7 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
         return last
 
     def traced(function: Callable[[S], Any]) -> Body:
-        return Body("while_loop", lambda *leaves: function(loop.enter(leaves)), loop.types)
+        return Body("while_loop", lambda *leaves: function(loop.enter(leaves)), loop.types, (cond, body))
 
     step, outputs = loop.trace(lambda: traced(body), lambda result: result)
     step.finish(outputs, loop.types)
@@ -242,7 +244,11 @@ def scan(
         return _as_pair(body(loop.enter(leaves[:count]), tree.unflatten(structure, iter(leaves[count:]))))
 
     rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
-    step, outputs = loop.trace(lambda: Body("scan", flat, [*loop.types, *rows]), lambda result: result[0])
+
+    def traced() -> Body:
+        return Body("scan", flat, [*loop.types, *rows], [body], "at least once" if steps else "perhaps")
+
+    step, outputs = loop.trace(traced, lambda result: result[0])
     ys = [y for _, y in named_leaves("scan", "y", step.result[1])]
     step.finish([*outputs, *ys], [*loop.types, *map(type_of, ys)])
     writes = Writes(step)
@@ -293,9 +299,8 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         def converted() -> R:
             return f(*with_tensors(args), **dict(zip(kwargs, with_tensors(kwargs.values()), strict=True)))
 
-        body = Body("checkpoint", converted, ())
-        values = [x for x in tree.leaves(body.result) if isinstance(x, Value)]
-        body.finish(values, control_builders.types_of(values))
+        body = Body("checkpoint", converted, (), (f, *args, *kwargs.values()), "once")
+        body.finish_once()
         writes = Writes(body)
 
         def build(_: Values, outer: Environment) -> Values:
@@ -303,8 +308,7 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
                 control_builders.emit_checkpoint(lambda: _with_writes(body, (), outer, writes)), outer
             )
 
-        results = iter(run("checkpoint", [body], [], build))
-        result: R = tree.map(lambda x: next(results) if isinstance(x, Value) else x, body.result)
+        result: R = body.results_once(run("checkpoint", [body], [], build))
         return result
 
     return call

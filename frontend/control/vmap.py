@@ -93,14 +93,22 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             raise _error(f"needs axes of one size to map over, but got {found}")
         (size,) = sizes
 
+        # An argument with nothing to slice or to convert is passed as it is, so that a store to it is seen.
+        mapped_ids = {id(leaves[at]) for at in batches}
+        shared = {
+            at: x
+            for at, x in enumerate(args)
+            if with_tensors([x])[0] is x and mapped_ids.isdisjoint(map(id, tree.leaves(x)))
+        }
+
         def single(*slices: Tensor) -> Any:
             own = dict(zip(batches, slices, strict=True))
             items = [own[at] if at in own else with_tensors([x])[0] for at, x in enumerate(leaves)]
-            args, kwargs = tree.unflatten(structure, iter(items))
-            return f(*args, **kwargs)
+            copies, named = tree.unflatten(structure, iter(items))
+            return f(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
 
         types = [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in batches.values()]
-        body = Body("vmap", single, types)
+        body = Body("vmap", single, types, (f, *shared.values()), "at least once")
         named = named_leaves("vmap", "result", body.result)
         body.finish([x for _, x in named], [type_of(x) for _, x in named])
         destinations = _axes(out_axes, body.result, "out_axes")

@@ -14,13 +14,17 @@ from typing import Any, TextIO
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.dispatch.host_numbers import HostNumber, pinned
+from agog.frontend.dispatch.weak import input_for
+from agog.frontend.staging.captures.notes import note_kept
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import escape_error, location_of, symbol_of
 from agog.ir import ops
 from agog.ir.graph import Location, cursor
+from agog.runtime.arrays import to_numbers
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.executor import execution
-from agog.runtime.locations import on_behalf_of, user_frame, user_location
+from agog.runtime.locations import on_behalf_of, user_location
 
 MAX_DEPTH = 32  # Each nested call puts a large key on the C stack, which Python's recursion limit ignores.
 
@@ -38,16 +42,22 @@ def call_on_host(function: ops.HostFunction, tensors: Sequence[Array]) -> None:
 
 def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     items, structure = tree.flatten((args, kwargs))
+    numbers = {
+        at: type(x.value) for at, x in enumerate(items) if type(x) is HostNumber and input_for(x) is not None
+    }
+    items = [input_for(x) if at in numbers else pinned(x) for at, x in enumerate(items)]
     others = {at: x for at, x in enumerate(items) if not isinstance(x, Array)}
     count = len(items)
+    note_kept(fn, others)
 
     def call(_: Location, *tensors: Tensor) -> None:
         if context.host_depth >= MAX_DEPTH:
             raise RecursionError(f"host callbacks are nested more than {MAX_DEPTH} deep")
         given = iter(tensors)
-        args, kwargs = tree.unflatten(
-            structure, (others[at] if at in others else next(given) for at in range(count))
-        )
+        leaves = [others[at] if at in others else next(given) for at in range(count)]
+        for at, cls in numbers.items():
+            leaves[at] = cls(to_numbers(leaves[at]))
+        args, kwargs = tree.unflatten(structure, iter(leaves))
         apart = {**UNSEEN, "is_async": False, "host_depth": context.host_depth + 1}
         with context.scope(apart), on_behalf_of(None):
             fn(*args, **kwargs)
@@ -71,9 +81,6 @@ def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
     """
     if not callable(fn):
         raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
-    if context.trace is not None:
-        frame, _ = user_frame()
-        context.trace.host_callbacks.append((fn, frame and (frame.f_code, frame.f_lasti)))
     _call_later("callback", fn, xs, named)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from agog.frontend.constants import constant
 from agog.frontend.conversion import as_dtype, element_types, from_numpy, widest_dtype
 from agog.frontend.debugging.callbacks import Callback, fire, replacement, snapshot
+from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.library import library
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import DType, bf16, boolean, f64, i64
@@ -156,6 +157,15 @@ def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]
             tensors.append(x)
         elif cls is float or cls is int or cls is bool:
             tensors.append(_number(x, () if takes_indices else operands))
+        elif cls is HostNumber:
+            tensors.append(
+                library.asarray(
+                    x,
+                    _as_tensors((x.value, *(y for y in operands if isinstance(y, _ARRAYS))), takes_indices)[
+                        0
+                    ].dtype,
+                )
+            )
         elif isinstance(x, Array):
             tensors.append(snapshot(x))
         elif x is not None:

@@ -23,9 +23,16 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, from_literal, holds_arrays, widest_dtype
+from agog.frontend.dispatch.host_numbers import HostNumber, pinned
 from agog.frontend.dispatch.library import library
-from agog.frontend.dispatch.statics import from_numpy_as, static_key, teach_fast_path
-from agog.frontend.dispatch.weak import MovingSlice, Weak
+from agog.frontend.dispatch.statics import (
+    from_foreign,
+    from_numpy_as,
+    is_foreign_array,
+    static_key,
+    teach_fast_path,
+)
+from agog.frontend.dispatch.weak import MovingSlice, Weak, input_for
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
 from agog.ir.dtypes import bf16, i64
@@ -45,9 +52,11 @@ def is_operand(x: object) -> bool:
     return isinstance(x, _OPERANDS)
 
 
-def is_numpy_data(x: object) -> bool:
-    """Whether `x` is a NumPy array or a numeric NumPy scalar, and so is passed as a tensor."""
-    return isinstance(x, np.ndarray | np.number | np.bool_) or (isinstance(x, np.generic) and bf16 == x.dtype)
+def is_array_data(x: object) -> bool:
+    """Whether `x` is an array of NumPy or another library, or a NumPy number, and so is passed as a tensor."""
+    if isinstance(x, np.generic):
+        return isinstance(x, np.number | np.bool_) or bf16 == x.dtype
+    return isinstance(x, np.ndarray) or is_foreign_array(type(x))
 
 
 class Arguments:
@@ -70,11 +79,13 @@ class Arguments:
         cls = type(x)
         if role is not _STATIC and isinstance(x, Array):
             return self._add_leaf(x, x._spec.type)
+        if cls is HostNumber:
+            return self._add_host_number(x, role, depth)
         if cls in _PLAIN:
             if role in (_OPERAND, _INDEX) and (cls is float or (cls is int and _LOW <= x <= _HIGH)):
                 return self._add_operand(Weak(x))
             return self._add_static(x)
-        if isinstance(x, np.ndarray | np.generic) and (role is not _TREE or is_numpy_data(x)):
+        if isinstance(x, np.ndarray | np.generic) and (role is not _TREE or is_array_data(x)):
             teach_fast_path(cls)
             return self.add(from_numpy_as(x, role), role, depth + 1)
         if cls is slice and role is not _TREE:
@@ -87,7 +98,18 @@ class Arguments:
             self.nodes.append((cls, data))
             tag = cls, static_key(data)
             return tree.TreeDef(cls, data, tuple(self._add_children(list(children), tag, role, depth)))
+        if role is _TREE and is_foreign_array(cls):
+            teach_fast_path(cls)
+            return self.add(from_foreign(x, role), role, depth + 1)
         return self._add_other(x, role, depth)
+
+    def _add_host_number(self, x: HostNumber, role: Role, depth: int) -> Any:
+        """As an operand, a number that changes between the calls of a staged function is an input of its graph."""
+        if role not in (_OPERAND, _INDEX) or (tensor := input_for(x)) is None:
+            return self.add(pinned(x), role, depth)
+        if isinstance(x.value, np.generic):
+            return self.add(tensor, role, depth)
+        return self._add_operand(Weak(x.value, origin=x))
 
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         teach_fast_path(type(x))
@@ -114,11 +136,14 @@ class Arguments:
 
     def _add_slice(self, x: slice, role: Role) -> slice | MovingSlice:
         """In an index, only the length of `i : i + n` is static, so that one program serves every `i`."""
-        start, stop = (int(end) if isinstance(end, np.integer) else end for end in (x.start, x.stop))
-        are_ints = role is _INDEX and type(start) is type(stop) is int
-        if are_ints and 0 <= min(start, stop) <= max(start, stop) <= _HIGH:
-            self.key.append((MovingSlice, stop - start))
-            return MovingSlice(self._add_operand(Weak(start)), stop - start, self.add(x.step, _STATIC))
+        start, stop = (
+            int(end) if type(end) is not HostNumber and isinstance(end, np.integer) else end
+            for end in (x.start, x.stop)
+        )
+        are_ints = role is _INDEX and start.__class__ is stop.__class__ is int
+        if are_ints and 0 <= start <= _HIGH and 0 <= stop <= _HIGH:
+            self.key.append((MovingSlice, length := pinned(stop - start)))
+            return MovingSlice(self.add(start, _INDEX), length, self.add(x.step, _STATIC))
         self.key.append(slice)
         return slice(*(self.add(part, _STATIC) for part in (x.start, x.stop, x.step)))
 
@@ -164,6 +189,10 @@ class OpArguments(Arguments):
         """The arguments for the op's body, with a new input of the trace for each leaf."""
         leaves = (_traced(x, trace) for x in self.leaves)
         return fill(self._args, leaves), {name: fill(x, leaves) for name, x in self._kwargs.items()}
+
+    def _add_host_number(self, x: HostNumber, role: Role, depth: int) -> Any:
+        self.repeatable = False
+        return super()._add_host_number(x, role, depth)
 
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         cls = type(x)

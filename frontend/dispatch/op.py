@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from agog.frontend.debugging.interception import Interceptor
 from agog.frontend.dispatch.arguments import OpArguments, is_operand
 from agog.frontend.dispatch.program import Program, as_tuple
-from agog.frontend.dispatch.weak import Weak
+from agog.frontend.dispatch.weak import Weak, require_within
 from agog.frontend.ops.promotion import REALS_ONLY
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace
@@ -32,6 +32,7 @@ from agog.runtime.callee import MAX_ENTRIES, Callee, DispatchEntry
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native.structs import Role
+from agog.runtime.python.stepping import at_full_speed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -120,11 +121,16 @@ class Op(Callee):
             return self._body(*args, **kwargs)
         if (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, args, kwargs, callbacks, muted, trace)
+        return self._dispatch(args, kwargs) if trace is None else at_full_speed(self._dispatch, args, kwargs)
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             arguments = OpArguments(args, kwargs, self._role_of)
             program, limits, _ = self._find(arguments) or self._trace(arguments)
         except BAD_INPUT as error:
             raise located(error, self._name) from None
+        for number, low, high in limits:
+            require_within(arguments.leaves[number], low, high)
 
         def remember(entry: DispatchEntry) -> None:
             entry.limits = [field for limit in limits for field in limit]

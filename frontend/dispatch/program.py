@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
-from agog.frontend.dispatch.weak import Weak
+from agog.frontend.dispatch.weak import Weak, input_for
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, traced
 from agog.frontend.transfers import migrate, transfer
@@ -234,7 +234,8 @@ def _tensor_of(x: Leaf) -> Array | None:
 def _operand(trace: Trace, x: Leaf) -> Value:
     if isinstance(x, Array):
         return trace.value_of(x)
-    return ops.constant(type=x.type, value=x.number) if x.data is None else trace.value_of(x.data)
+    tensor = x.data if x.origin is None else input_for(x.origin)
+    return ops.constant(type=x.type, value=x.number) if tensor is None else trace.value_of(tensor)
 
 
 def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:

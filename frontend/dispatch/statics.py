@@ -7,6 +7,8 @@ values that the native code does know.
 
 from __future__ import annotations
 
+import array
+import ctypes
 import itertools
 import struct
 from types import MethodType
@@ -16,8 +18,12 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
+from agog.frontend.dispatch.library import library
+from agog.frontend.tensor import Array
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
+from agog.runtime.context import context
+from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native.structs import Role
 
 MAX_TYPES = 1024
@@ -62,8 +68,23 @@ def static_key(x: Any) -> Any:
 def from_numpy_as(x: Any, role: int) -> Any:
     """NumPy data as Python numbers if it is static or a scalar index, and otherwise as a tensor."""
     if role == Role.STATIC or (role == Role.INDEX and isinstance(x, np.integer)):
+        if context.trace is not None and isinstance(x, np.ndarray):
+            context.trace.outermost.concretized.append((x, None))
         return x.tolist()
     return from_numpy(x)
+
+
+def is_foreign_array(cls: type) -> bool:
+    """Whether this is a class of arrays other than agog's and NumPy's, such as PyTorch's or `array.array`."""
+    is_array = hasattr(cls, "__dlpack__") or issubclass(cls, array.array | memoryview | ctypes.Array)
+    return is_array and not issubclass(cls, Array | np.ndarray)
+
+
+def from_foreign(x: Any, role: int) -> Any:
+    if role != Role.TREE:
+        raise TypeError
+    with context.scope({"is_muted": True}):
+        return library.asarray(x, device=ANYWHERE)
 
 
 _NODE, _METHOD = object(), object()
@@ -117,6 +138,8 @@ def teach_fast_path(cls: type) -> None:
         expanders.clear()
     if issubclass(cls, np.ndarray | np.generic):
         expanders[cls] = from_numpy_as
+    elif is_foreign_array(cls):
+        expanders[cls] = from_foreign
     elif issubclass(cls, METHODS):
         expanders[cls] = _expand_method
     elif tree.node_type(cls) is not None:

@@ -10,6 +10,10 @@ from __future__ import annotations
 import struct
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from agog.frontend.conversion import copy_of
+from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import f64, i64
 from agog.ir.types import TensorType
@@ -25,13 +29,16 @@ class Weak:
     """What the body of an op gets for a Python number, or for a list of floats.
 
     An int or a float is in `number`. A list or a complex number is in `data`. `tensor` is the traced input
-    for either. `limits` is the range of `bits` for which the program that is being traced is valid.
+    for either. `limits` is the range of `bits` for which the program that is being traced is valid. If the
+    number changes between the calls of a staged function, `origin` is what the user's code passed.
     """
 
     tensor: Tensor  # int64, float64 or complex128
 
-    def __init__(self, number: float | None, data: Tensor | None = None) -> None:
-        self.number, self.data = number, data
+    def __init__(
+        self, number: float | None, data: Tensor | None = None, origin: HostNumber | None = None
+    ) -> None:
+        self.number, self.data, self.origin = number, data, origin
         self.type = (
             TensorType(i64 if isinstance(number, int) else f64, ())
             if data is None
@@ -53,6 +60,24 @@ class Weak:
 
     def __repr__(self) -> str:
         return repr(self.number)
+
+
+def input_for(x: HostNumber) -> Tensor | None:
+    """The tensor that stands for a number in the graph. None if it is to be a constant of the trace."""
+    if not x.program.varies(x) or (type(x.value) is int and not i64.limits[0] <= x.value <= i64.limits[1]):
+        return None
+    if x.name not in x.program.inputs:
+        x.program.inputs[x.name] = copy_of(np.asarray(x.value))
+    tensor: Tensor = x.program.inputs[x.name]
+    return tensor
+
+
+def require_within(x: Weak, low: int, high: int) -> None:
+    """A program that is valid only for these `bits` takes `x`. So must the staged function that it is traced in."""
+    if x.origin is not None and low == high:
+        x.origin.program.pin(x.origin)
+    elif x.origin is not None:
+        x.origin.program.require("{} <= {}({}) <= {}", low, bits_of, x.origin, high)
 
 
 class MovingSlice(NamedTuple):

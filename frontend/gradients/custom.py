@@ -16,8 +16,7 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math.elementwise import identity
-from agog.frontend.staging.captures.analysis import CaptureAnalysis
-from agog.frontend.staging.captures.capture import Kind
+from agog.frontend.staging.captures.notes import note_kept
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, location_of, symbol_of, traced
 from agog.ir import Graph, Value, ops
@@ -175,6 +174,7 @@ def _stage(
 
     results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
     closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]
+    note_kept(rule.function)
     from_outside = _capture_outer_values(trace, rule.function) if trace.parent else {}
 
     def trace_rule(gradients: Sequence[Value | None], find: Callable[[Value], Value]) -> list[Value | None]:
@@ -195,7 +195,9 @@ def _capture_outer_values(trace: Trace, rule: Callable[..., Any]) -> dict[Value,
 
     The rule is traced only later, when it is too late to add inputs to this trace.
     """
-    tensors = [capture.value for capture in CaptureAnalysis(rule, ()).captures if capture.kind is Kind.TENSOR]
+    from agog.frontend.staging.captures.escapes import reachable
+
+    tensors = [x for x in reachable(None, [rule]) if type(x) is Tensor]
     return {
         symbol.value: trace.value_of(x)
         for x in tensors
@@ -219,9 +221,6 @@ class _RuleTrace(Trace):
         if symbol is not None and symbol.scope is not self.scope:
             return self._find(symbol.value)
         return super().value_of(x)
-
-    def resolve(self, variable: Array) -> Array:
-        return variable  # The backward graph outlives whatever trace is open now.
 
     def _input(self, type: TensorType, source: Any) -> Value:
         self.sources.append(source)

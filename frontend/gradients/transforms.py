@@ -15,6 +15,7 @@ from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.math.elementwise import identity
+from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime import python_version
 from agog.runtime.context import context
@@ -69,6 +70,7 @@ def _record(
         raise _error(name, f"argnums is {argnums}, but {len(args)} positional arguments were passed")
     arguments = list(args)
     for number in numbers:
+        note_read(args[number])
         arguments[number] = tree.map(_own_tensor, args[number])
     sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:

@@ -52,6 +52,7 @@ class Optimizer(Watched, Versioned):
     """
 
     __module__ = "agog.optim"
+    _hides_variables = True
 
     def __init__(self, parameters: Any, lr: Rate) -> None:
         given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters

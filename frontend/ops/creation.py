@@ -14,6 +14,7 @@ import numpy as np
 
 from agog.frontend import conversion
 from agog.frontend.conversion import as_dtype
+from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import BAD_INPUT, located, op
 from agog.frontend.ops.math import elementwise
 from agog.frontend.ops.promotion import (
@@ -74,6 +75,9 @@ def asarray(
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
+        if type(obj) is HostNumber and copy is not False:
+            with context.scope({"is_muted": True}):
+                return full((), obj, wanted, device=asked)
         if _needs_dlpack(obj):
             tensor = from_dlpack(obj, device=asked or context.device, copy=copy is not False)
             return tensor if wanted in (None, tensor.dtype) else _converted(tensor, wanted, None, copy)

@@ -142,7 +142,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one tensor or dtype")
-    dtype, numbers = boolean, [x for x in arrays_and_dtypes if type(x) in (bool, int, float, complex)]
+    dtype, numbers = boolean, [x for x in arrays_and_dtypes if x.__class__ in (bool, int, float, complex)]
     for x in arrays_and_dtypes:
         if type(x) not in (bool, int, float, complex):
             dtype = promote_types(dtype, _dtype_of(x))

@@ -33,12 +33,15 @@ class ConcreteFunction:
     """
 
     def __init__(
-        self, graph: Graph, program: Program, strides: tuple[Shape, ...], call: Callable[..., Any]
+        self,
+        graph: Graph,
+        program: Program,
+        strides: tuple[Shape, ...],
+        captures: tuple[Any, ...],
+        call: Callable[..., Any],
     ) -> None:
-        self._graph, self._program, self._call = graph, program, call
-        self._boundary = Boundary(
-            (*strides, *map(strides_of, program.captures)), sizes_vary=program.sizes_vary
-        )
+        self._graph, self._program, self._call, self._captures = graph, program, call, captures
+        self._boundary = Boundary((*strides, *map(strides_of, captures)), sizes_vary=program.sizes_vary)
 
     @property
     def graph(self) -> Graph:
@@ -48,7 +51,7 @@ class ConcreteFunction:
     @property
     def captures(self) -> tuple[Any, ...]:
         """The tensors, Variables and NumPy arrays that the function reads beside its arguments."""
-        return self._program.captures
+        return self._captures
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)

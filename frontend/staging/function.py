@@ -1,7 +1,7 @@
 """`ag.function`: caches the traces of a Python function, and finds the one for each call.
 
-A trace is found by the call's key, and is used if its guards on captured values still hold. The fast path
-then gets a dispatch-cache entry with the same guards, so a repeated call does not come here.
+A trace is found by the call's key, and is used if its guards still hold. The fast path then gets a
+dispatch-cache entry with the same guards, so a repeated call does not come here.
 """
 
 from __future__ import annotations
@@ -9,41 +9,55 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
-import numpy as np
-
-from agog.frontend import tree
 from agog.frontend.debugging.callbacks import parts_of
-from agog.frontend.dispatch.arguments import is_numpy_data
-from agog.frontend.dispatch.program import Program
-from agog.frontend.dispatch.statics import teach_fast_path
-from agog.frontend.ops.creation import asarray
+from agog.frontend.dispatch.statics import goes_by_identity
+from agog.frontend.staging import nested, user_passes
 from agog.frontend.staging.captures import guards
 from agog.frontend.staging.captures.guards import Change
+from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.staging.concrete_function import ConcreteFunction, strides_of
 from agog.frontend.staging.input_signature import InputSignature
 from agog.frontend.staging.methods import BoundFunction
+from agog.frontend.staging.passing import History
 from agog.frontend.staging.retraces import Retraces, difference
-from agog.frontend.staging.signature import BoundCall, TensorSpec
-from agog.frontend.staging.trace import CachedTrace, lazy_state_error
-from agog.frontend.tensor import Array
-from agog.ir import Graph
+from agog.frontend.staging.signature import BoundCall, Passing, TensorSpec
+from agog.frontend.staging.user_passes import Passes
+from agog.frontend.tracing import lazy_state_error
+from agog.runtime import python_version
 from agog.runtime.callee import Callee, DispatchEntry
 from agog.runtime.context import context
+from agog.runtime.native.structs import MAX_SKIPPED
 from agog.runtime.profiling.profiles import one_step
+
+if TYPE_CHECKING:
+    from agog.frontend.staging.trace import CachedTrace, Run
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Passes = Sequence[Callable[[Graph], Graph]]
 
 MAX_KEYS = 1024  # A method has a key for each `self`, and a model may have hundreds of layers of one class.
-MAX_TRACES_PER_KEY = 8  # for captures that go back and forth, such as a training flag
+MAX_TRACES_PER_KEY = 64  # for the flags, and the shapes of tensors, that guards find
 
 _ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
+
+
+class _Found(NamedTuple):
+    """A trace, with what its guards read for a call (None if it is for that call alone) and its prologue made."""
+
+    call: BoundCall
+    trace: CachedTrace
+    read: list[Any] | None
+    values: tuple[Any, ...]
+
+
+class _StaleError(Exception):
+    """Another thread changed a call's Python state while its plan was being compiled."""
 
 
 class Function(Callee, Generic[P, R]):
@@ -72,19 +86,25 @@ class Function(Callee, Generic[P, R]):
         functools.update_wrapper(self, python_function, updated=())
         self.python_function, self.trace_count = python_function, 0
         self._name: str = getattr(python_function, "__name__", type(python_function).__name__)
-        try:  # A decorator may change what is passed on, so its own signature is the one that counts.
-            self._signature = inspect.signature(
-                python_function, follow_wrapped=isinstance(python_function, Callee)
-            )
-        except ValueError:
-            self._signature = _ANY_SIGNATURE
-        self._traces: dict[Hashable, list[CachedTrace]] = {}
+        self._read_signature()
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one that is held
         self._is_method, self._retraces = False, Retraces(self._name)
-        self._passes = _checked(passes) if passes else ()
+        self._passes = user_passes.checked(passes) if passes else ()
         self._inputs: InputSignature | None = None
         if input_signature is not None:
             self._inputs = InputSignature(python_function, self._name, input_signature)
+
+    def _read_signature(self) -> None:
+        """Start with no traces. It is done again if the function gets other code, as from `%autoreload`."""
+        function = self.python_function
+        self._definition = _definition_of(function)
+        try:  # A decorator may change what is passed on, so its own signature is the one that counts.
+            self._signature = python_version.signature(function, follow_wrapped=isinstance(function, Callee))
+        except ValueError:
+            self._signature = _ANY_SIGNATURE
+        self._traces: dict[Hashable, list[CachedTrace]] = {}
+        self._history = History(self._signature)
+        self._skip((), ())
 
     @property
     def input_signature(self) -> tuple[Any, ...] | None:
@@ -127,146 +147,186 @@ class Function(Callee, Generic[P, R]):
             >>> ag.function(ag.exp).trace(ag.TensorSpec([2, 3]))
             <ConcreteFunction exp(tensor<2x3xf32>) -> (tensor<2x3xf32>)>
         """
-        call = self._bind_conformed(self._inputs.completed(args, kwargs) if self._inputs else args, kwargs)
-        traced, _ = self._find(call)
+        args, kwargs = self._conformed(self._inputs.completed(args, kwargs) if self._inputs else args, kwargs)
+        with context.scope({"trace": None}), self._lock():
+            call, traced, _, values = self._inspect(args, kwargs)
         key, argument_keys = call.key, call.argument_keys()
 
         def call_if_matching(*args: Any, **kwargs: Any) -> Any:
-            other = self._bind_conformed(args, kwargs)
+            other = self._bind(*self._conformed(args, kwargs), Passing())
             if other.key != key:
                 name, old, new = difference(argument_keys, other.argument_keys())
                 raise TypeError(f"this trace of {self._name} takes {name} = {old.shown}, not {new.shown}")
             return self(*args, **kwargs)
 
+        strides = tuple(map(strides_of, call.leaves))
         return ConcreteFunction(
-            traced.graph, traced.program, tuple(map(strides_of, call.leaves)), call_if_matching
+            traced.graph, traced.program, strides, traced.captures(values), call_if_matching
         )
 
-    def _bind_conformed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
-        converted = self._inputs.conform(args, kwargs) if self._inputs else None
-        return self._bind(*converted or (args, kwargs))
+    def _conformed(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self._inputs and self._inputs.conform(args, kwargs)) or (args, kwargs)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundCall:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], passing: Passing) -> BoundCall:
         try:
-            return BoundCall(self._signature, args, kwargs)
+            return BoundCall(self._signature, args, kwargs, passing)
         except TypeError as error:
             error.args = (f"{self._name}: {error}",)
             raise
 
+    def _lock(self) -> threading.RLock:
+        lock = self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock())
+        if any(
+            a is not b for a, b in zip(self._definition, _definition_of(self.python_function), strict=True)
+        ):
+            self._read_signature()
+        return lock
+
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._inputs and (converted := self._inputs.conform(args, kwargs)):
-            return self(*converted[0], **converted[1])  # The fast path caches only the converted call.
-        if context.runs_eagerly and context.trace is None:
-            positional, named = _with_tensors(args, kwargs)
+        if self._inputs is not None:
+            note_read(args, kwargs)
+            if converted := self._inputs.conform(
+                args, kwargs
+            ):  # The fast path caches only the converted call.
+                return nested.call_converted(self._name, self, (args, kwargs), converted)
+        if context.trace is not None or context.runs_eagerly:
+            run = functools.partial(nested.call_as_python, self._name, self.python_function, args, kwargs)
+            if context.trace is not None:
+                return nested.call_in_trace(
+                    self._name, run, self._passes, lambda: self._bind(args, kwargs, Passing())
+                )
             with one_step():
-                return self.python_function(*positional, **named)
-        call = self._bind(args, kwargs)
-        if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
-            raise TypeError(f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor")
-        traced, values = self._find(call)
-        if context.trace is not None:
-            context.trace.concretized += traced.concretized
-            context.trace.host_callbacks += traced.host_callbacks
-        first, traced.first = traced.first, None
-        if context.listeners:
-            return (first or traced.program).call_with_callbacks(context.listeners, call.leaves, call.attrs())
-        if first is not None or values is None:
-            return (first or traced.program)(call.leaves)
+                return run()
+        while True:
+            with self._lock():
+                found = self._find(args, kwargs)
+            try:
+                return found.trace.run(
+                    found.call, found.values, functools.partial(self._offer, found, args, kwargs)
+                )
+            except _StaleError:
+                continue
 
-        def remember(entry: DispatchEntry) -> None:
-            captured = range(call.leaf_count, call.leaf_count + len(entry.captures))
-            entry.inputs = [*call.numbers, *captured]
-            entry.captures = (*call.defaults, *entry.captures, *traced.also_passed)
-            entry.held.append(call.nodes)
-            for _, static, _ in call.statics:
-                entry.depend_on(static)
-            if any(isinstance(x, np.ndarray) for x in entry.captures):
-                teach_fast_path(np.ndarray)  # No argument may have registered the type.
-            guards.add_to_entry(traced.guards, values, entry)
-            self._remember(args, kwargs, entry)
+    def _offer(
+        self, found: _Found, args: tuple[Any, ...], kwargs: dict[str, Any], entry: DispatchEntry
+    ) -> None:
+        """Give the fast path an entry for such calls. The plan is compiled, and is about to run."""
+        call, traced, read, values = found
+        if read is None:
+            return
+        if traced.is_stale(call, read):
+            raise _StaleError
+        is_skippable = all(call.positions.get(name, 0) < MAX_SKIPPED for name in call.by_path)
+        is_interned = not call.by_path or all(sys.intern(name) is name for name in kwargs)
+        with self._lock():
+            if is_skippable and is_interned and call.passing is self._history.passing:
+                traced.complete(entry, call, read, values)
+                self._remember(args, kwargs, entry)
 
-        return traced.program(call.leaves, remember)
+    def _key(self, call: BoundCall) -> Hashable:
+        return call.key, *(id(part) for callback in context.listeners for part in parts_of(callback))
 
-    def _find(self, call: BoundCall) -> tuple[CachedTrace, list[Any] | None]:
-        """The trace for a call, which is made now if there is none, and the values that its guards read.
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Found:
+        """The trace for a call, which is made now if there is none."""
+        history = self._history
+        while True:
+            call = self._bind(args, kwargs, history.passing)
+            if any(isinstance(leaf, TensorSpec) for leaf in call.leaves):
+                raise TypeError(
+                    f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor"
+                )
+            others, change = self._traces.get(self._key(call), ()), None
+            for traced in others:
+                if not isinstance(outcome := traced.find(call), Change):
+                    return _Found(call, traced, *outcome)
+                change = change or outcome
+            for traced in others[:2]:
+                history.changing.update(guards.changed_numbers(traced.guards, call.values))
+            if not history.learn_from_miss(call):
+                run = self._run(call, history.changing)
+                if not history.move(uncopied=run.written):
+                    break
+            self._skip(*history.skipped())
+        traced = self._cached(run, call)
+        history.changing |= traced.updated_numbers
+        # These arguments have no leaves, so the trace serves whether or not they are in the key.
+        if history.move(by_path=traced.objects, keyed=traced.owners):
+            self._skip(*history.skipped())
+            call = self._bind(args, kwargs, history.passing)
+        argument_keys = self._inputs.without_sizes(call) if self._inputs else call.argument_keys()
+        self._retraces.note(call.key, argument_keys, change, self._is_method)
+        return self._store(call, traced)
 
-        The values are None if the guards of a new trace fail at once, because a capture changes on every
-        read.
-        """
-        statics = [static.value for static in call.statics]
-        listeners = [part for callback in context.listeners for part in parts_of(callback)]
-        key = call.key, *map(id, listeners)
-        with self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock()):
-            kept, changes = [], []
-            for traced in self._traces.get(key, ()):
-                outcome = guards.check(traced.guards, statics) if traced.applies_to(call) else None
-                if isinstance(outcome, list):
-                    return traced, outcome
-                changes += [outcome] if outcome else []
-                if outcome is None or outcome.may_return:
-                    kept.append(traced)
-            traced = self._trace(call)
-            traced.keyed_by += map(guards.weak_reference, listeners)
-            self._store(key, [traced, *kept][:MAX_TRACES_PER_KEY])
-            argument_keys = self._inputs.without_sizes(call) if self._inputs else call.argument_keys()
-            self._retraces.note(call.key, argument_keys, changes[0] if changes else None, self._is_method)
-            outcome = guards.check(traced.guards, statics)
-            return traced, None if isinstance(outcome, Change) else outcome
+    def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Found:
+        """As `_find`, for a trace whose inputs are the tensors among the arguments, and no numbers."""
+        call = self._bind(args, kwargs, Passing())
+        for traced in self._traces.get(self._key(call), ()):
+            if not traced.prologue.takes_numbers and not isinstance(outcome := traced.find(call), Change):
+                return _Found(call, traced, *outcome)
+        run = self._run(call, ())
+        if run.trace.created:
+            run.keep_lazy_state()
+            self.trace_count += 1
+            run = self._run(call, ())
+        traced = self._cached(run, call)
+        traced.runs_once |= bool(run.written)
+        self._retraces.note(
+            call.key, self._inputs.without_sizes(call) if self._inputs else call.argument_keys(), None, True
+        )
+        return self._store(call, traced)
 
-    def _trace(self, call: BoundCall) -> CachedTrace:
-        sizes_vary = self._inputs is not None and self._inputs.sizes_vary
-        traced = CachedTrace(self.python_function, self._name, call, sizes_vary, self._passes)
+    def _run(self, call: BoundCall, changing: Any) -> Run:
+        from agog.frontend.staging.trace import Run
+
+        run = Run(self.python_function, self._name, call, changing)
+        try:
+            run.run()
+        except Exception:
+            if not any(source.is_number for source in run.footprint.sources):
+                raise
+        else:
+            # It left no sign of having made its Variables, so only a second run shows whether it keeps them.
+            if run.is_repeatable and not run.written:
+                (again := Run(self.python_function, self._name, call, changing)).run()
+                if again.trace.created:
+                    raise lazy_state_error(self._name)
+            return run
+        return self._run(call, ())  # The error may come from code that needs real numbers.
+
+    def _cached(self, run: Run, call: BoundCall) -> CachedTrace:
+        from agog.frontend.staging.trace import CachedTrace
+
         self.trace_count += 1
-        if not traced.created_variables:
-            return traced
-        # Only a second run of the body shows whether it keeps the Variables or makes them anew.
-        first: Program = traced.program
-        traced = CachedTrace(self.python_function, self._name, call, sizes_vary, self._passes)
-        self.trace_count += 1
-        if traced.created_variables:
-            raise lazy_state_error(self._name)
-        traced.first = first
-        return traced
+        return CachedTrace(run, call, self._inputs is not None and self._inputs.sizes_vary, self._passes)
 
-    def _store(self, key: Hashable, traces: list[CachedTrace]) -> None:
-        """Cache the traces for a key, until an object dies that the key identifies by its id."""
-        if len(self._traces.pop(key, ())) >= len(traces):
+    def _store(self, call: BoundCall, traced: CachedTrace) -> _Found:
+        """Cache a new trace, until an object dies that its key identifies by its id."""
+        first, traced.first = traced.first, ()
+        if traced.runs_once or isinstance(outcome := traced.find(call), Change):
+            return _Found(call, traced, None, first)
+        key = self._key(call)
+        old = self._traces.pop(key, [])
+        kept = [each for each in old if not any(guard.is_dead for guard in each.guards)][
+            : MAX_TRACES_PER_KEY - 1
+        ]
+        if len(kept) < len(old):
             self._forget()  # A trace was dropped, and its dispatch-cache entries would keep it alive.
         if len(self._traces) >= MAX_KEYS:
             self._traces.pop(next(iter(self._traces.copy())), None)
             self._forget()
-        self._traces[key] = traces
+        self._traces[key] = [traced, *kept]
+        listeners = [part for callback in context.listeners for part in parts_of(callback)]
         drop = functools.partial(_drop, weakref.ref(self), key)
-        alive = [reference() for reference in traces[0].keyed_by if isinstance(reference, weakref.ref)]
-        traces[0].watches = [weakref.ref(x, drop) for x in alive]
+        keyed_by = [*filter(goes_by_identity, call.statics), *listeners]
+        traced.watches = [weakref.ref(x, drop) if type(x).__weakrefoffset__ else x for x in keyed_by]
+        return _Found(call, traced, *outcome)
 
 
-def _checked(passes: Passes) -> tuple[Any, ...]:
-    """The user's passes, as a tuple. Only functions are accepted, not the names of built-in passes.
-
-    The built-in passes run later anyway, and some of them would lose gradients if they ran this early.
-    """
-    given = tuple([passes] if callable(passes) else passes)
-    if not all(map(callable, given)):
-        raise TypeError(f"passes is a list of functions from a graph to a graph, not {passes!r}")
-    return given
-
-
-def _with_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Convert the NumPy data among the arguments to tensors, on the device where a staged call would run.
-
-    An argument that holds none is passed on as the same object.
-    """
-    placed = (x._spec.device for x in tree.leaves((args, kwargs)) if isinstance(x, Array))
-    device = context.device or next(placed, None)
-
-    def convert(x: Any) -> Any:
-        return asarray(x, device=device) if is_numpy_data(x) else x
-
-    def converted(x: Any) -> Any:
-        return tree.map(convert, x) if any(map(is_numpy_data, tree.leaves(x))) else x
-
-    return list(map(converted, args)), {name: converted(x) for name, x in kwargs.items()}
+def _definition_of(function: Any) -> tuple[Any, ...]:
+    plain = function.__func__ if inspect.ismethod(function) else function
+    return (plain.__code__, plain.__defaults__, plain.__kwdefaults__) if inspect.isfunction(plain) else ()
 
 
 def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -> None:

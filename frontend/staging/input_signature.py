@@ -10,7 +10,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, holds_arrays, widest_dtype
-from agog.frontend.dispatch.arguments import is_numpy_data
+from agog.frontend.dispatch.arguments import is_array_data
 from agog.frontend.ops.creation import asarray
 from agog.frontend.staging.captures.guards import show
 from agog.frontend.staging.signature import ArgumentKey, BoundCall, TensorSpec
@@ -155,7 +155,8 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def _converted(x: Any, dtype: DType) -> Any:
     """Python or NumPy data as a NumPy array of this dtype, or as a tensor."""
-    if is_numpy_data(x):
+    if is_array_data(x):
+        x = x if isinstance(x, np.ndarray | np.generic) else np.asarray(x)
         if dtype == x.dtype:
             return x
         _check_cast(x, dtype)

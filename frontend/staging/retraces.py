@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Hashable
 
@@ -41,22 +42,27 @@ class Retraces:
         if latest is None:
             return
         if change is not None:
-            cause = f"the captured {change.path} changed from {change.old} to {change.new}"
-            cure = "Keep it in an ag.Variable, or pass it as a tensor"
+            is_argument = re.split(r"[.\[]", change.path)[0] in argument_keys
+            cause = f"{'the argument' if is_argument else 'the captured'} {change.path} changed{_how(*change[1:])}"
+            cure = "Keep it in an ag.Variable or a tensor of one shape, and do not use it as a size or a key"
         else:
             name, old, new = difference(latest, argument_keys)
             if not name or (is_method and name == next(iter(argument_keys))):
                 return  # Each object has traces of its own.
-            cause = f"the argument {name} changed from {old.shown} to {new.shown}"
+            cause = f"the argument {name} changed{_how(old.shown, new.shown)}"
             cure = (
                 "Pad it to a few fixed shapes, or give an input_signature with None for the sizes that vary"
                 if new.has_tensors
-                else "If it is a number, pass it as a tensor: ag.asarray(...)"
+                else "A number is passed at run time unless the body needs its value, as a size or a key does"
             )
         self._count += 1
         if self._count == RETRACES_BEFORE_WARNING:
             message = f"{self._name} has been retraced {self._count} times, last because {cause}. {cure}."
             warnings.warn(message, stacklevel=user_frame()[1])
+
+
+def _how(old: str, new: str) -> str:
+    return f" from {old} to {new}" if old != new else f" to another object, also {new}" if new else ""
 
 
 def difference(

@@ -9,16 +9,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from agog.frontend import tree
 from agog.frontend.conversion import as_dtype
-from agog.frontend.dispatch.arguments import Arguments, fill, is_numpy_data
-from agog.frontend.dispatch.statics import METHODS
+from agog.frontend.dispatch.arguments import Arguments, is_array_data
+from agog.frontend.dispatch.host_numbers import can_vary
+from agog.frontend.dispatch.statics import METHODS, static_key
 from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.captures.guards import show
 from agog.frontend.tensor import Array, DTypeLike
-from agog.frontend.tracing import Trace, resolved
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import DType
 from agog.ir.types import TensorType
@@ -55,12 +55,11 @@ class TensorSpec:
         object.__setattr__(self, "dtype", as_dtype(dtype))
 
 
-class Static(NamedTuple):
-    """A static value in the argument called `name`."""
+class Passing(NamedTuple):
+    """The arguments that are left out of the key, unless they are tensors, and those of them that are not copied."""
 
-    name: str
-    value: Any
-    is_whole_argument: bool = False
+    by_path: frozenset[str] = frozenset()
+    uncopied: frozenset[str] = frozenset()
 
 
 class ArgumentKey(NamedTuple):
@@ -72,13 +71,12 @@ class ArgumentKey(NamedTuple):
 
 
 class _Argument:
-    """One argument of a call. `BoundCall._split` gives it its template, and its part of the leaves."""
+    """One argument of a call. `BoundCall._split` gives it its part of the leaves."""
 
-    template: Any
-    leaves: range  # indices into `_FunctionArguments.leaves`
+    leaves = range(0)  # indices into `_FunctionArguments.leaves`
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, position: int | None = None) -> None:
+        self.value, self.position = value, position
 
 
 class _FunctionArguments(Arguments):
@@ -98,8 +96,8 @@ class _FunctionArguments(Arguments):
         return self._add_leaf(x, TensorType(x.dtype, shape))
 
 
-def _is_passed(x: object) -> bool:
-    return isinstance(x, Array | TensorSpec) or is_numpy_data(x)
+def is_passed(x: object) -> bool:
+    return isinstance(x, Array | TensorSpec) or is_array_data(x)
 
 
 class BoundCall:
@@ -109,30 +107,42 @@ class BoundCall:
     fast path does not bind. It numbers every leaf in the order of the call as written, and then those of
     the default values, which it is given as `defaults`. `numbers` holds that number for each of the `leaves`,
     and `leaf_count` is how many the fast path finds.
+
+    `values` has each argument by its name, such as "x" or "args[0]", and `positions` its place in the call as
+    written. Those in `by_path` add no leaves, and nothing to the key.
     """
 
-    def __init__(self, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        positional, named = list(map(_Argument, args)), {name: _Argument(x) for name, x in kwargs.items()}
+    def __init__(
+        self, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any], passing: Passing
+    ) -> None:
+        positional = [_Argument(x, at) for at, x in enumerate(args)]
+        named = {name: _Argument(x, at) for at, (name, x) in enumerate(kwargs.items(), len(args))}
         as_written = [*positional, *named.values()]
-        self._bound = signature.bind(*positional, **named)
-        self.defaults: list[Any] = []
+        self._bound, self.passing = signature.bind(*positional, **named), passing
         for name, parameter in signature.parameters.items():
             if name not in self._bound.arguments and parameter.default is not parameter.empty:
                 self._bound.arguments[name] = default = _Argument(parameter.default)
                 as_written.append(default)
-                self.defaults += filter(_is_passed, tree.leaves(default.value))
         self._bound.apply_defaults()
+        self._arguments, self._found = dict(self._named()), _FunctionArguments()
+        self.values = {name: x.value for name, x in self._arguments.items()}
+        self.positions = {name: x.position for name, x in self._arguments.items() if x.position is not None}
+        self.by_path = {
+            x for x in passing.by_path if x in self.values and not isinstance(self.values[x], Array)
+        }
+        self.uncopied = passing.uncopied & self.by_path
 
         self.leaves: list[Any] = []
-        self.statics: list[Static] = []
+        self.statics: list[Any] = []  # The key has the ids of some of these.
         self._variables: dict[int, int] = {}  # the index in `leaves` of each Variable, by its id()
         self._indices: list[int] = []  # the index in `leaves` of each leaf that the split found
-        self._arguments, self._found = dict(self._named()), _FunctionArguments()
         self.key = tuple([(name, self._split(name, argument)) for name, argument in self._arguments.items()])
 
         indices = [self._indices[at] for argument in as_written for at in argument.leaves]
         number_of = {index: number for number, index in enumerate(indices)}
         self.numbers, self.leaf_count = [number_of[index] for index in range(len(self.leaves))], len(indices)
+        defaults = (x.value for x in as_written if x.position is None and x.leaves)
+        self.defaults = [leaf for x in defaults for leaf in tree.leaves(x) if is_passed(leaf)]
 
     def _named(self) -> Iterator[tuple[str, _Argument]]:
         for name, given in self._bound.arguments.items():
@@ -144,28 +154,26 @@ class BoundCall:
 
     def _split(self, name: str, argument: _Argument) -> Hashable:
         """Collect the leaves and the static values of one argument, and return its part of the key."""
+        if name in self.by_path:
+            return ("by path", name in self.uncopied)
         found = self._found
         found.name, found.key, found.statics = name, [], []
-        first_leaf, first_node = len(found.leaves), len(found.nodes)
-        argument.template = found.add(argument.value, Role.TREE)
+        first_leaf = len(found.leaves)
+        try:
+            found.add(argument.value, Role.TREE)
+        except RecursionError:
+            raise tree.too_deep(argument.value, f"the argument {name}") from None
         argument.leaves = range(first_leaf, len(found.leaves))
         for position, leaf in enumerate(found.leaves[first_leaf:]):
             index = len(self.leaves)
             if isinstance(leaf, Variable):
-                leaf = cast(Variable, resolved(leaf))
                 index = self._variables.setdefault(id(leaf), index)
                 found.key.append((type(leaf), leaf.trainable, position, index))
             if index == len(self.leaves):
                 self.leaves.append(leaf)
             self._indices.append(index)
-        for cls, data in found.nodes[first_node:]:
-            if cls.__module__ not in ("builtins", "collections"):  # Its methods and data may capture things.
-                self.statics += [Static(name, x) for x in (cls, *tree.leaves(data))]
         for x in found.statics:
-            if isinstance(x, METHODS):
-                self.statics += Static(name, x.__func__), Static(name, x.__self__)
-            else:
-                self.statics.append(Static(name, x, x is argument.value))
+            self.statics += (x.__func__, x.__self__) if isinstance(x, METHODS) else (x,)
         return tuple(found.key)
 
     @property
@@ -175,38 +183,40 @@ class BoundCall:
 
     def index_of(self, variable: Array) -> int | None:
         """The index of a Variable in `leaves`, or None if it was not passed."""
-        return self._variables.get(id(resolved(variable)))
+        return self._variables.get(id(variable))
 
     def attrs(self) -> tuple[Any, ...]:
         """The name and the value of each argument that is wholly static, as op callbacks get them."""
-        attrs: list[Any] = []
-        for name, argument in self._arguments.items():
-            if not argument.leaves:
-                attrs += name, fill(argument.template, iter(()))
-        return tuple(attrs)
+        static = (name for name, x in self.values.items() if not any(map(is_passed, tree.leaves(x))))
+        return tuple([x for name in static for x in (name, self.values[name])])
+
+    def outline(self, name: str) -> tuple[int, dict[str, int]]:
+        """A hash of an argument without the values of its numbers and plain objects; and of each number, by path."""
+        parts, numbers = [], {}
+        for path, x in tree.with_paths(self.values[name], name):
+            if can_vary(x) and not is_passed(x):
+                numbers[path] = hash(static_key(x))
+            is_open = path in numbers or type(x).__hash__ is object.__hash__ and not callable(x)
+            parts.append((path, type(x) if is_open or is_passed(x) else static_key(x)))
+        types = [part for part in dict(self.key)[name] if isinstance(part, TensorType)]  # type: ignore[attr-defined]
+        nodes = hash(tuple(parts)), hash(tuple(types))
+        return hash(nodes), numbers
 
     def argument_keys(self) -> dict[str, ArgumentKey]:
         argument_keys = {}
         for name, key in self.key:
             items, structure = tree.flatten(self._arguments[name].value)
-            shown = [f"{x.dtype}{list(x.shape)}" if _is_passed(x) else show(x) for x in items[:8]]
+            shown = [f"{x.dtype}{list(x.shape)}" if is_passed(x) else show(x) for x in items[:8]]
             text = shown[0] if structure is None else f"({', '.join(shown)})"
-            argument_keys[name] = ArgumentKey(key, text, all(map(_is_passed, items)))
+            argument_keys[name] = ArgumentKey(key, text, all(map(is_passed, items)))
         return argument_keys
 
-    def traced(self, trace: Trace) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments for the function's body, with a new input of the trace for each leaf."""
-        stand_ins: list[Array] = []
-        for leaf in self.leaves:
-            stand_ins.append(tensor := trace.argument(TensorType(leaf.dtype, leaf.shape), leaf))
-            if isinstance(leaf, Variable):
-                stand_ins[-1] = type(leaf)._holding(tensor, trainable=leaf.trainable, name=leaf.name)
-                vars(stand_ins[-1]).update(vars(leaf))
-                trace.stand_in(leaf, stand_ins[-1])
+    def leaves_of(self, name: str) -> list[int]:
+        """The index in `leaves` of each leaf of an argument."""
+        return [self._indices[at] for at in self._arguments[name].leaves]
 
-        def rebuild(argument: _Argument) -> Any:
-            return fill(argument.template, (stand_ins[self._indices[at]] for at in argument.leaves))
-
-        return tuple(map(rebuild, self._bound.args)), {
-            name: rebuild(x) for name, x in self._bound.kwargs.items()
-        }
+    def arranged(self, values: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments for the function's body, from a value for each name."""
+        new = {id(argument): values[name] for name, argument in self._arguments.items()}
+        kwargs = {name: new[id(x)] for name, x in self._bound.kwargs.items()}
+        return tuple([new[id(x)] for x in self._bound.args]), kwargs

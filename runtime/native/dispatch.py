@@ -1,8 +1,8 @@
 """The fast path: what runs when an op, a staged function or a tensor's operator is called.
 
 It builds a key from the arguments (`keys.py`), looks that up in the callee's hash table, checks the entry's
-limits and guards, runs its plan (`runner.py`), and records the call on the tapes. If any of that does not
-apply, it calls the callee's `_miss` method, which is the slow path.
+limits and guards (`guards.py`), runs its plan (`runner.py`), and records the call on the tapes. If any of that
+does not apply, it calls the callee's `_miss` method, which is the slow path.
 """
 
 from __future__ import annotations
@@ -12,59 +12,13 @@ from ctypes import POINTER
 from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython, libc
+from agog.runtime.native.guards import guards_hold
 from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.runner import Room, run_plan
-from agog.runtime.native.structs import OPERATORS, Accessor, Callee, Entry, Guard, Object, Ref, Refs
+from agog.runtime.native.structs import OPERATORS, Callee, Entry, Object, Ref, Refs
 from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
-
-
-@routine(Ref, POINTER(Guard), Ref)
-def _access(k: Builder, guard: Pointer, source: Pointer) -> Pointer:
-    """A new reference to the value that a guard looks at, or null."""
-    for accessor, value in (
-        (Accessor.ITEM, lambda: cpython.get_item(k, source, guard.key)),
-        (Accessor.ATTRIBUTE, lambda: cpython.get_attribute(k, source, guard.key)),
-        (Accessor.ROOT, lambda: cpython.owned(guard.key)),
-        (Accessor.CELL, lambda: cpython.cell_get(k, source)),
-        (Accessor.TYPE, lambda: cpython.owned(source.type)),
-        (Accessor.CALL, lambda: cpython.call(guard.key, source)),
-    ):
-        with k.when(guard.accessor == accessor):
-            k.ret(value())
-    with k.when(cpython.length(k, source) == guard.expected):
-        k.ret(cpython.owned(source))
-    return k.null()
-
-
-@routine(boolean, EntryRef)
-def _guards_hold(k: Builder, entry: Pointer) -> Value:
-    """Evaluate an entry's guards in order. Each may read from the value of an earlier one."""
-    room, passed = Room(k, entry.guard_count), k.local(i64, 0)
-    cpython.return_if_null(k, room.words, False)
-    values = room.words.to(Ref)
-    values[0] = k.null()  # the source of the first guard, which is a root
-    with k.repeat() as loop:
-        loop.leave_if(passed.value == entry.guard_count)
-        guard = entry.guards[passed.value]
-        value = _access(k, guard, values[guard.source])
-        with k.when(value.is_null):
-            with k.when(~cpython.error_occurred(k).is_null):
-                cpython.forget_ordinary_error(k)
-            loop.leave()
-        with k.when(
-            (guard.expected != 0) & (guard.accessor != Accessor.LENGTH) & (value.address != guard.expected)
-        ):
-            cpython.decref(k, value)
-            loop.leave()
-        values[passed.value] = value
-        passed.value += 1
-    with k.loop(0, passed.value) as number:
-        cpython.disown(values[number])
-    room.free()
-    held: Value = passed.value == entry.guard_count
-    return held
 
 
 def _require_words(key: Pointer, entry: Pointer, start: Value | int, search: Loop) -> None:
@@ -76,9 +30,9 @@ def _require_words(key: Pointer, entry: Pointer, start: Value | int, search: Loo
         search.leave_if(key.words[at] != entry.key[at])
 
 
-@routine(boolean, EntryRef, KeyRef, inline=True)
-def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
-    """Whether an entry fits this call. If so, its captured tensors have been added to the key's leaves."""
+@routine(boolean, EntryRef, KeyRef, Refs, inline=True)
+def _serves(k: Builder, entry: Pointer, key: Pointer, args: Pointer) -> int:
+    """Whether an entry fits this call. If so, what it captures has been added to the key's leaves."""
     length, leaf_count, hashed = key.length, key.leaf_count, key.hash
     with k.repeat() as search:
         search.leave_if((entry.hash != hashed) | (entry.key_length != length))
@@ -86,22 +40,22 @@ def _serves(k: Builder, entry: Pointer, key: Pointer) -> int:
         with k.loop(0, 3 * entry.limit_count, 3) as at:
             word = key.leaves[entry.limits[at]].word
             search.leave_if((word < entry.limits[at + 1]) | (word > entry.limits[at + 2]))
-        with k.when(entry.guard_count != 0):
-            search.leave_if(~_guards_hold(k, entry))
-        with k.when(~entry.captures.is_null):
-            with k.repeat() as captures:
-                captures.leave_if(~add_captures(k, key, entry.captures))
-                _require_words(key, entry, length, captures)
-                k.ret(True)
-            key.length, key.hash = length, hashed
-            drop_leaves(key, leaf_count)
-            search.leave()
-        k.ret(True)
+        with k.repeat() as further:
+            with k.when(entry.guard_count != 0):
+                further.leave_if(~guards_hold(k, entry, key, args))
+            with k.when(~entry.captures.is_null):
+                further.leave_if(~add_captures(k, key, entry.captures))
+            _require_words(key, entry, length, further)
+            k.ret(True)
+        cpython.decref(k, key.values)
+        key.length, key.hash, key.values = length, hashed, k.null()
+        drop_leaves(key, leaf_count)
+        search.leave()
     return False
 
 
-@routine(EntryRef, CalleeRef, KeyRef, inline=True)
-def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
+@routine(EntryRef, CalleeRef, KeyRef, Refs, inline=True)
+def _find(k: Builder, callee: Pointer, key: Pointer, args: Pointer) -> Pointer:
     """The entry for a call, with a reference to its owner; or null."""
     cpython.return_if_null(k, callee.buckets)  # Converting an argument ran Python code, which may empty it.
     entry = k.local(EntryRef, callee.buckets[key.hash >> 40 & callee.bucket_mask])
@@ -109,7 +63,7 @@ def _find(k: Builder, callee: Pointer, key: Pointer) -> Pointer:
     cpython.keep(entry.value.owner)  # Guards run Python code, which may evict it.
     with k.repeat() as loop:
         current = entry.value
-        with k.when(_serves(k, current, key), likely=True):
+        with k.when(_serves(k, current, key, args), likely=True):
             k.ret(current)
         entry.value = k.choose(cpython.error_occurred(k).is_null, current.next, k.null())
         with k.when(~entry.value.is_null):
@@ -130,9 +84,9 @@ def _record(k: Builder, entry: Pointer, key: Pointer, results: Pointer, saved: P
 def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     """Run an entry's plan, record it, and return the call's result, or null."""
     count = entry.plan.result_count
-    room, returned = Room(k, count), k.local(Ref, k.null())
+    room, returned = Room(k, 1 + count), k.local(Ref, k.null())
     cpython.return_if_null(k, room.words)
-    results = room.words.to(Ref)
+    results = room.words.to(Ref) + 1
     with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results, k.null()), likely=True):
         visible, recorded = k.local(i64, count), k.local(boolean, True)
         with k.when(~entry.recording.is_null):
@@ -143,7 +97,9 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
             with single:
                 returned.value = cpython.keep(results[0])
             with tree:
-                returned.value = cpython.vectorcall(k, entry.rebuild, results, visible.value, k.null())
+                results[-1], before = key.values, (~key.values.is_null).astype(i64)
+                given = results + (0 - before), before + visible.value
+                returned.value = cpython.vectorcall(k, entry.rebuild, *given, k.null())
         with k.loop(0, count) as number:
             cpython.drop(results[number])
     room.free()
@@ -164,9 +120,11 @@ def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, key
     with k.when(~mode.is_null):
         cpython.keep(mode)
     with k.when(add_arguments(k, key, callee, args, count, keywords), likely=True):
-        entry = _find(k, callee, key)
+        entry = _find(k, callee, key, args)
         with k.when(~entry.is_null, likely=True):
             result.value = _run(k, entry, key)
+            with k.when(~key.values.is_null):
+                cpython.decref(k, key.values)
             cpython.drop(entry.owner)
     drop_leaves(key)
     with k.when(~mode.is_null):

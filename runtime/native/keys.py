@@ -19,7 +19,7 @@ from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.results import Leaf
-from agog.runtime.native.structs import Callee, Mark, Object, Ref, Refs, Role, Storage
+from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Object, Ref, Refs, Role, Storage
 from agog.runtime.native.tape.recording import is_watched
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
@@ -31,15 +31,20 @@ class Tag(enum.IntEnum):
     """The first word of an argument in a key, unless the argument is identified by an address."""
 
     FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END = range(1, 9)
-    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE = range(9, 14)
+    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE, SKIPPED = range(9, 15)
 
 
 class Key(Structure):
-    """A key being built. It holds a reference to each leaf. `tapes` is null if none is recording."""
+    """A key being built.
+
+    It holds a reference to each leaf, and to `values`, which a prologue returned. That is null if none has
+    run, and `tapes` is null if none is recording.
+    """
 
     _fields_ = (
         *((name, c_int64) for name in ("length", "hash", "leaf_count", "call")),
         ("tapes", Ref),
+        ("values", Ref),
         ("words", c_int64 * MAX_WORDS),
         ("leaves", Leaf * MAX_LEAVES),
     )
@@ -71,6 +76,7 @@ def new_key(k: Builder, mode: Pointer) -> Pointer:
     key, state = k.array(Key, 1), cpython.state(k)
     state.calls = call = state.calls + MAX_LEAVES
     key.length, key.hash, key.leaf_count, key.call, key.tapes = 0, 0, 0, call, k.null()
+    key.values = k.null()
     with k.when(~mode.is_null):
         tapes, scopes = (mode.to(cpython.Tuple).items[part] for part in range(2))
         key.tapes = k.choose(tapes.to(cpython.Tuple).size == 0, k.null(), tapes)
@@ -318,12 +324,42 @@ def add_arguments(
         with k.branch(is_tensor, likely=True) as (tensor, other):
             with tensor:
                 _add_storage(k, key, x.to(Storage))
-            with other, k.when(~_add_any(k, key, x, role, 0)):
-                k.ret(False)
+            with other, k.branch(_is_skipped(callee, x, number, count, parameter.value)) as (skip, add):
+                with skip:
+                    _push(key, Tag.SKIPPED)
+                with add, k.when(~_add_any(k, key, x, role, 0)):
+                    k.ret(False)
     return True
 
 
+def _is_skipped(callee: Pointer, x: Pointer, number: Value, count: Value, parameter: Value) -> Value:
+    k, skipped = x.k, x.k.local(boolean, False)
+    with k.when(callee.skipped != 0, likely=False):
+        by_position = (number < MAX_SKIPPED) & (callee.skipped >> number.minimum(MAX_SKIPPED) & 1 != 0)
+        is_listed = (number >= count).select(parameter >= 0, by_position)
+        skipped.value = is_listed & (cpython.is_subtype(k, x.type, cpython.state(k).storage_type) == 0)
+    result: Value = skipped.value
+    return result
+
+
 @routine(boolean, KeyRef, Ref)
+def add_leaf(k: Builder, key: Pointer, x: Pointer) -> Value:
+    """Add a tensor, a NumPy array or a number that is not among the arguments."""
+    with k.when((x.type == cpython.state(k).tensor_type) & ~_is_full(key), likely=True):
+        _add_storage(k, key, x.to(Storage))
+        k.ret(True)
+    added: Value = _add_any(k, key, x, Role.OPERAND, 0)
+    return added
+
+
+@routine(boolean, KeyRef, Ref, i64)
+def add_leaves(k: Builder, key: Pointer, values: Pointer, count: Value) -> int:
+    """Add the first items of a tuple."""
+    with k.loop(0, count) as at, k.when(~add_leaf(k, key, values.to(cpython.Tuple).items[at])):
+        k.ret(False)
+    return True
+
+
 def add_captures(k: Builder, key: Pointer, captures: Pointer) -> Value:
-    added: Value = _add_any(k, key, captures, Role.TREE, 0)
+    added: Value = add_leaves(k, key, captures, captures.to(cpython.Tuple).size)
     return added

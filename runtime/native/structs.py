@@ -164,22 +164,38 @@ class Accessor(enum.IntEnum):
     """How a guard gets its value from its `key` and from the value of the guard `source`."""
 
     ROOT = 0  # the key itself
-    CELL = 1
-    ATTRIBUTE = 2
-    ITEM = 3
-    TYPE = 4
-    LENGTH = 5  # `expected` is a number here
-    CALL = 6  # key(source)
+    ARGUMENT = 1  # the call's argument at the position `source`
+    CELL = 2
+    ATTRIBUTE = 3
+    ITEM = 4
+    CONTAINS = 5  # key in source
+    LENGTH = 6
+    CODE = 7  # of a function
+    CALL = 8  # key(source)
+
+
+class Test(enum.IntEnum):
+    """What a guard requires of its value."""
+
+    NONE = 0  # It is only read, for later guards.
+    SAME = 1  # It is the object at the address `expected`.
+    EQUAL = 2  # It is that object, or else `compare(value)` is True.
+    TYPE = 3  # Its class is at that address.
+    ALIAS = 4  # It is the value of the guard whose index is `expected`.
+    FAILS = 5  # Reading it raises.
 
 
 class Guard(Structure):
-    """One check of something that a function captured.
+    """One access to something that a function reads from outside, and a test of the value."""
 
-    It reads a value, and holds if that is the object at the address `expected`. If `expected` is 0, any value
-    will do, and serves as the source of later guards.
-    """
-
-    _fields_ = (("accessor", c_int64), ("source", c_int64), ("key", Ref), ("expected", c_int64))
+    _fields_ = (
+        ("accessor", c_int64),
+        ("source", c_int64),
+        ("key", Ref),
+        ("test", c_int64),
+        ("expected", c_int64),
+        ("compare", Ref),
+    )
 
 
 class Saved(Structure):
@@ -241,10 +257,15 @@ class Recording(Structure):
 class Entry(Structure):
     """An entry of a dispatch cache: a plan, and the calls that it serves.
 
-    `key` has `key_length` words for the arguments, and then those for the `captures`. `limits` has three
+    `key` has `key_length` words for the arguments, and then those for the further leaves. `limits` has three
     words for each scalar whose range is restricted: the number of its leaf, its least value and its greatest.
-    `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the plan's
-    results, and is null if that is the only one.
+
+    `passed` lists the guards whose values the call needs. If there is a `prologue`, it is called with those,
+    and returns None to decline the call, or else a tuple of values in their place. The first `passed_leaves`
+    values are leaves, and the `captures` come after them.
+
+    `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the prologue's
+    tuple, if any, and the plan's results. It is null if the plan's only result is the call's.
     """
 
 
@@ -258,6 +279,10 @@ Entry._fields_ = (
     ("limits", Words),
     ("guard_count", c_int64),
     ("guards", POINTER(Guard)),
+    ("passed_count", c_int64),
+    ("passed", Words),
+    ("passed_leaves", c_int64),
+    ("prologue", Ref),
     ("captures", Ref),
     ("plan", POINTER(Plan)),
     ("inputs", Words),
@@ -275,8 +300,16 @@ class Role(enum.IntEnum):
     STATIC = 3
 
 
+MAX_SKIPPED = 62  # Only a position below this can be left out of keys.
+
+
 class Callee(Object):
-    """An op or a staged function. `roles` has two bits for each parameter, and `names` is their names."""
+    """An op or a staged function.
+
+    `roles` has two bits for each parameter, and `names` is their names. `skipped` has a bit for each position
+    at which an argument, unless it is a tensor, is left out of the key, for guards to look at. If it is not
+    zero, `names` has the keywords that are left out.
+    """
 
     _fields_ = (
         ("vectorcall", c_void_p),
@@ -284,6 +317,7 @@ class Callee(Object):
         ("bucket_mask", c_int64),
         ("roles", c_int64),
         ("names", Ref),
+        ("skipped", c_int64),
     )
 
 

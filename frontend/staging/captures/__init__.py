@@ -1,6 +1,14 @@
-"""Finds the values that a staged function reads from outside its arguments, and guards its traces on them.
+"""Finds what a body reads and writes outside its own frames, so that its trace can stand in for it.
 
-If a function computes `x * config.rate`, the trace holds the rate as a constant, and is stale once
-`config.rate` is rebound. `bytecode.py` finds that the code reads this access path. `analysis.py` follows it
-to the live value. `assumptions.py` decides what must stay the same, and `guards.py` checks that on each call.
+If a function does `self.t += 1` and computes `x * config.rate`, its trace is right only while the rate stays
+the same, and each call must count. So while the body runs, `observer.py` stops before each instruction of the
+user's code, and looks at its operands. `attributes.py`, `containers.py`, `arrays.py` and `calls.py` say what
+each instruction means, in a `Footprint`:
+
+- Each value that it reads from outside is a *source*: a path such as `config.rate`, and a test of the value.
+  `guards.py` checks those before each call.
+- Each change that it makes outside is a *store*. Those are undone when the trace ends, and `replay.py` writes
+  the Python that makes them again after each call.
+- What C code or a library is handed *escapes* (`escapes.py`), and counts as read in full.
+- What cannot be guarded, such as the clock, is refused (`unseen.py`).
 """

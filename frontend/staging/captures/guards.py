@@ -1,4 +1,4 @@
-"""Guards: checks that the captures of a trace are unchanged.
+"""Guards: checks that what a trace read from outside is still as it needs it.
 
 `check` runs them in Python, and `add_to_entry` encodes them for the native fast path.
 """
@@ -6,35 +6,35 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 import reprlib
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend.dispatch.host_numbers import can_vary
 from agog.frontend.dispatch.statics import static_key
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType
 from agog.runtime.callee import DispatchEntry
-from agog.runtime.native.structs import Accessor
+from agog.runtime.native.structs import Accessor, Test
 
 _SIMPLE = type(None), float, complex, str, bytes, range, enum.Enum, np.generic, DType
 
-_ACCESSORS: dict[Accessor, Callable[[Any, Any], Any]] = {
+ACCESSORS: dict[Accessor, Callable[[Any, Any], Any]] = {
     Accessor.CELL: lambda cell, _: cell.cell_contents,
     Accessor.ATTRIBUTE: getattr,
     Accessor.ITEM: operator.getitem,
-    Accessor.TYPE: lambda x, _: type(x),
+    Accessor.CONTAINS: operator.contains,
     Accessor.LENGTH: lambda x, _: len(x),
+    Accessor.CODE: lambda function, _: function.__code__,
     Accessor.CALL: lambda x, key: key(x),
 }
 
-
-def apply_accessor(accessor: Accessor, source: Any, key: Any) -> Any:
-    return _ACCESSORS[accessor](source, key)
+NOTHING: Any = object()  # what a guard reads if the access raises
 
 
 def weak_reference(x: Any) -> Callable[[], Any]:
@@ -50,77 +50,133 @@ def show(x: Any) -> str:
     cls = type(x)
     if issubclass(cls, Array | np.ndarray):
         return f"a {x.dtype}{list(x.shape)} {cls.__name__}"
+    if cls is tuple and len(x) <= 8:
+        return f"({', '.join(map(show, x))}{',' * (len(x) == 1)})"
     is_simple = issubclass(cls, _SIMPLE) or (issubclass(cls, int) and x.bit_length() < 1024)
-    return reprlib.repr(x) if is_simple else f"<{cls.__name__} at {id(x):#x}>"
+    return "nothing" if x is NOTHING else reprlib.repr(x) if is_simple else f"<{cls.__name__} at {id(x):#x}>"
 
 
-@dataclass
-class Guard:
+def is_equal(expected: Any, x: Any) -> bool:
+    return type(x) is type(expected) and bool(static_key(x) == static_key(expected))
+
+
+class Guard(NamedTuple):
     """One access, made on the value that the guard at index `source` read, and a test of the result.
 
-    The value must be the `same` object as was `expected`, or an `equal` one. With the test "none", it is only
-    read for later guards. The key of a root is a reference to the value, or the index of a static argument.
+    The key of a root is a reference to the value, and that of an argument is its name. `expected` is a
+    reference to the value for SAME, the value for EQUAL, the class for TYPE, and a guard's index for ALIAS.
     """
 
     accessor: Accessor
     source: int
     key: Any
+    test: Test
+    expected: Any
     path: str
-    test: Literal["none", "same", "equal"] = "none"
-    expected: Callable[[], Any] = lambda: None
-    shown: str = ""
+    shown: str
 
-    def holds(self, value: Any) -> bool:
-        if self.test == "same":
-            return value is self.expected() and value is not None  # A dead reference gives None.
-        return self.test == "none" or static_key(value) == static_key(self.expected())
+    def read(self, values: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
+        if self.accessor is Accessor.ROOT:
+            return NOTHING if (value := self.key()) is None else value
+        if self.accessor is Accessor.ARGUMENT:
+            return arguments[self.key]
+        if (source := values[self.source]) is NOTHING:
+            return NOTHING
+        try:
+            return ACCESSORS[self.accessor](source, self.key)
+        except Exception:  # Whatever user code raises here, the value is gone.
+            return NOTHING
+
+    def holds(self, value: Any, values: Sequence[Any]) -> bool:
+        if value is NOTHING or self.test is Test.FAILS:
+            return value is NOTHING and self.test is Test.FAILS
+        match self.test:
+            case Test.SAME:
+                return value is self.expected() and (
+                    value is not None or type(self.expected) is not weakref.ref
+                )
+            case Test.EQUAL:
+                return value is self.expected or is_equal(self.expected, value)
+            case Test.TYPE:
+                return type(value) is self.expected
+            case Test.ALIAS:
+                return value is values[self.expected]
+        return True
+
+    @property
+    def is_dead(self) -> bool:
+        """Whether it can never hold again, because the object that it needs has died."""
+        reference = self.key if self.accessor is Accessor.ROOT else self.expected
+        return type(reference) is weakref.ref and reference() is None
 
 
 class Change(NamedTuple):
-    """A capture that has changed.
-
-    `may_return` says that it could take its old value again, so that the old trace is worth keeping.
-    """
+    """Why a trace does not serve a call, for the warning about retraces."""
 
     path: str
     old: str
     new: str
-    may_return: bool
 
 
-def check(guards: Sequence[Guard], statics: Sequence[Any]) -> list[Any] | Change:
+def check(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[Any] | Change:
     """The value that each guard reads, or the first change if a guard fails."""
     values: list[Any] = []
     for guard in guards:
-        try:
-            if guard.accessor is Accessor.ROOT:
-                value = statics[guard.key] if isinstance(guard.key, int) else guard.key()
-            else:
-                value = apply_accessor(guard.accessor, values[guard.source], guard.key)
-        except Exception:  # Whatever user code raises here, the capture is gone.
-            return Change(guard.path, guard.shown, "nothing", False)
-        if not guard.holds(value):
-            if guard.accessor is Accessor.CALL:
-                return Change(guard.path, guard.shown, "other contents", False)
-            old = guard.expected()  # If it is an array, only the old trace may be keeping it alive.
-            is_alive = old is not None and not issubclass(type(old), Array | np.ndarray)
-            return Change(guard.path, guard.shown, show(value), guard.test == "equal" or is_alive)
+        value = guard.read(values, arguments)
+        if not guard.holds(value, values):
+            is_hidden = guard.accessor is Accessor.CALL and guard.expected is True
+            return Change(guard.path, guard.shown, "other contents" if is_hidden else show(value))
         values.append(value)
     return values
 
 
-def add_to_entry(guards: Sequence[Guard], values: Sequence[Any], entry: DispatchEntry) -> None:
-    """Make the fast path check that each guard reads the identical object that it read just now."""
+def changed_numbers(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[str]:
+    """The paths that had a number, or a tuple of plain values, and now have another."""
+    values: list[Any] = []
+    paths = []
+    for guard in guards:
+        value = guard.read(values, arguments)
+        if guard.holds(value, values):
+            values.append(value)
+            continue
+        values.append(NOTHING)
+        if guard.test is Test.EQUAL and all(can_vary(x) or type(x) is tuple for x in (value, guard.expected)):
+            paths.append(guard.path)
+    return paths
+
+
+def shifted(guards: Sequence[Guard], by: int) -> list[Guard]:
+    """The guards, to be checked after `by` others."""
+    return [
+        x._replace(source=x.source + by, expected=x.expected + by if x.test is Test.ALIAS else x.expected)
+        for x in guards
+    ]
+
+
+def add_to_entry(
+    guards: Sequence[Guard], values: Sequence[Any], positions: Mapping[str, int], entry: DispatchEntry
+) -> None:
+    """Encode guards that have just read these values. An argument with no position is a default."""
     words: list[int] = []
     for guard, value in zip(guards, values, strict=True):
-        expected = value if guard.accessor is Accessor.LENGTH else 0 if guard.test == "none" else id(value)
-        words += (
-            guard.accessor,
-            guard.source,
-            id(value if guard.accessor is Accessor.ROOT else guard.key),
-            expected,
-        )
-        if guard.test != "none" or guard.accessor is Accessor.ROOT:
+        accessor, source, key, test = guard[:4]
+        if accessor is Accessor.ARGUMENT and key in positions:
+            source = positions[key]
+        elif accessor in (Accessor.ROOT, Accessor.ARGUMENT):
+            accessor, key = Accessor.ROOT, value
             entry.depend_on(value)
+        if test in (Test.SAME, Test.EQUAL):
+            entry.depend_on(value)
+        expected = {Test.SAME: id(value), Test.EQUAL: id(value), Test.TYPE: id(guard.expected)}.get(test, 0)
+        compare = functools.partial(is_equal, guard.expected) if test is Test.EQUAL else None
+        entry.held.append(compare)
+        words += (
+            accessor,
+            source,
+            id(key),
+            test,
+            guard.expected if test is Test.ALIAS else expected,
+            id(compare),
+        )
     entry.guards = words
     entry.held.append(guards)

@@ -1,4 +1,4 @@
-"""Tells the user's code from that of libraries. Capture analysis follows only the user's."""
+"""Tells the user's code from that of libraries. Only the user's is observed."""
 
 from __future__ import annotations
 
@@ -14,28 +14,35 @@ def package_of(module: object) -> str:
 class Watched:
     """The base of agog's objects whose attributes a user may rebind, such as layers and optimisers.
 
-    Capture analysis does not read agog's own code, so these objects tell it what that code reads.
+    agog's own code is not observed, so these objects say what that code reads and writes.
     """
 
+    _hides_variables = False  # It uses Variables that those attributes do not lead to.
+
     def _watched(self) -> Iterable[str]:
-        """The names of the attributes that agog's code may read from it."""
+        """The names of the attributes that agog's code may read from it, or rebind."""
         raise NotImplementedError
 
 
-class Libraries:
-    """The set of library modules: agog, NumPy, Python's own, and installed packages that do not import agog.
+_known = {"__main__": False, "agog": True, "numpy": True}
 
-    The package of the module `home`, where the staged function was defined, is the user's even if installed.
-    """
 
-    def __init__(self, home: object) -> None:
-        self._known = {package_of(home): False, "__main__": False, "agog": True, "numpy": True}
+def claim(module: object) -> None:
+    """Count a package as the user's even if it is installed, because a staged function is defined there."""
+    if (package := package_of(module)) not in ("agog", "numpy", *sys.stdlib_module_names):
+        _known[package] = False
 
-    def __contains__(self, module: object) -> bool:
-        package = package_of(module)
-        if package not in self._known:
-            self._known[package] = _is_library(package)
-        return self._known[package]
+
+def is_library(module: object) -> bool:
+    """Whether a module is of agog, NumPy, Python itself, or an installed package that does not import agog."""
+    if (package := package_of(module)) not in _known:
+        _known[package] = _is_library(package)
+    return _known[package]
+
+
+def is_users(function: object) -> bool:
+    """Whether this is a Python function whose instructions are observed."""
+    return type(function) is FunctionType and not is_library(function.__globals__.get("__name__"))
 
 
 def _is_library(package: str) -> bool:

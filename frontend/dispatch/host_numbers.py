@@ -1,0 +1,237 @@
+"""Python numbers that change between the calls of a staged function, such as a step count or a learning rate.
+
+While the function is traced, a `HostNumber` stands for each. Arithmetic on it gives the real answer, and also
+adds a line to a `HostProgram`, which runs in CPython before each later call:
+
+    self.t += 1                       n0 = v3 + c0
+    if self.t > warmup:               n1 = n0 > c1
+        x = x / (1 - 0.9**self.t)     if not same(n1, c2): return None
+                                      n2 = c3 ** n0
+                                      n3 = c4 - n2
+
+Returning None declines the call, which then needs another trace. An op takes `n3` as an input of the graph.
+Any use that needs the value itself *pins* the number: the trace then serves only that value.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.tensor import Array
+from agog.runtime.context import context
+
+MAX_LINES = 10_000  # Past this, as in a long loop, it is quicker to trace again than to redo the arithmetic.
+
+_SYMBOLS = {
+    **{"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"},
+    **{"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"},
+}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
+
+
+def can_vary(x: object) -> bool:
+    """Whether a value of this type can be passed at run time. A bool cannot: each has a trace of its own."""
+    return type(x) in (int, float) or issubclass(type(x), np.floating | np.integer)
+
+
+def is_scalar(x: object) -> bool:
+    return type(x) in (HostNumber, bool, int, float) or issubclass(type(x), np.number | np.bool_)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values have one type and the same bits."""
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, float | np.floating):
+        return struct.pack("d", a) == struct.pack("d", b)
+    return bool(a == b)
+
+
+def current(x: Any) -> Any:
+    """The value that `x` has in this call. Nothing in the trace may come to depend on it."""
+    return x.value if type(x) is HostNumber else x
+
+
+def pinned(x: Any) -> Any:
+    """The value of `x`, on which the trace depends from now on."""
+    return x.program.pin(x) if type(x) is HostNumber else x
+
+
+class HostProgram:
+    """The lines of Python that a trace runs before its plan.
+
+    Attributes:
+        trace: The trace, or None once it has ended.
+        constants: The values of the names that start with `c`, and of the functions that the lines call.
+        mentioned: The names that some line reads.
+        pinned: The names of the numbers that were pinned.
+        inputs: For each number that an op took, by name, the tensor that stands for it in the graph.
+    """
+
+    def __init__(self, trace: object) -> None:
+        self.trace = trace
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {"same": same}
+        self.mentioned: set[str] = set()
+        self.pinned: set[str] = set()
+        self.inputs: dict[str, Any] = {}
+        self._numbers: list[weakref.ref[HostNumber]] = []
+
+    def number(self, value: Any, name: str) -> HostNumber:
+        number = HostNumber(value, name, self)
+        self._numbers.append(weakref.ref(number))
+        return number
+
+    def survivors(self) -> list[HostNumber]:
+        """The numbers that something still holds, and that are not pinned."""
+        alive = (reference() for reference in self._numbers)
+        return [x for x in alive if x is not None and x.name not in self.pinned]
+
+    def varies(self, x: object) -> bool:
+        """Whether `x` is a number of this program that is not pinned, and this thread is in its trace."""
+        if type(x) is not HostNumber or x.program is not self or x.name in self.pinned:
+            return False
+        return context.trace is not None and context.trace.outermost is self.trace
+
+    def name_of(self, x: Any) -> str:
+        """A name by which a line can read a number or a constant."""
+        if type(x) is HostNumber and x.program is self and x.name not in self.pinned:
+            self.mentioned.add(x.name)
+            return x.name
+        self.constants[name := f"c{len(self.constants)}"] = pinned(x)
+        return name
+
+    def require(self, condition: str, *operands: Any) -> None:
+        """Decline the calls for which a condition is false. It has a `{}` for each operand."""
+        self.lines.append(f"if not ({condition.format(*map(self.name_of, operands))}): return None")
+
+    def record(self, value: Any, expression: str, *operands: Any) -> Any:
+        """Note that `value` is what an expression gives, and return what the body is to see in its place."""
+        if len(self.lines) >= MAX_LINES or not any(map(self.varies, operands)):
+            for x in operands:
+                pinned(x)
+            return value
+        name = f"n{len(self.lines)}"
+        self.lines.append(f"{name} = {expression.format(*map(self.name_of, operands))}")
+        if not can_vary(value):
+            self.require(f"same({name}, {{}})", value)
+            return value
+        if expression.count(" ") != 2 or "**" in expression:  # Else the operands' types fix the result's.
+            self.require(f"type({name}) is {{}}", type(value))
+        return self.number(value, name)
+
+    def apply(self, function: Callable[..., Any], expression: str, *operands: Any) -> Any:
+        try:
+            value = function(*map(current, operands))
+        except Exception:  # The body may catch it, and it depends on the values.
+            for x in operands:
+                pinned(x)
+            raise
+        return self.record(value, expression, *operands)
+
+    def pin(self, x: HostNumber) -> Any:
+        if x.name not in self.pinned and self.trace is not None:
+            if x.name.startswith("n"):  # A number that is read from outside gets a guard instead.
+                self.require("same({}, {})", x, x.value)
+            self.pinned.add(x.name)
+        return x.value
+
+
+class HostNumber:
+    """Stands for an int, a float or a NumPy scalar, and passes for one in `isinstance`.
+
+    It is no subclass of those, or C code would read its value unseen.
+    """
+
+    __slots__ = ("__weakref__", "name", "program", "value")
+    __array_ufunc__ = None  # so that NumPy leaves its operators to this class
+
+    def __init__(self, value: Any, name: str, program: HostProgram) -> None:
+        self.value, self.name, self.program = value, name, program
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.value, name)
+        if name not in ("dtype", "shape", "ndim"):
+            pinned(self)
+        return found
+
+    def __bool__(self) -> bool:
+        return bool(self.program.apply(bool, "bool({})", self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(pinned(self), dtype)
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    def __round__(self, *digits: Any) -> Any:
+        return self.program.apply(round, "round({}" + ",{}" * len(digits) + ")", self, *digits)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self.value), (pinned(self),)
+
+    def __copy__(self) -> HostNumber:
+        return self
+
+    def __deepcopy__(self, memo: object) -> HostNumber:
+        return self
+
+
+def _binary(name: str, symbol: str, is_reflected: bool) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def method(self: HostNumber, other: Any) -> Any:
+        operands = (other, self) if is_reflected else (self, other)
+        if is_scalar(other):
+            return self.program.apply(function, f"{{}} {symbol} {{}}", *operands)
+        return NotImplemented if isinstance(other, Array) else function(*map(pinned, operands))
+
+    return method
+
+
+def _unary(function: Callable[[Any], Any], expression: str) -> Callable[..., Any]:
+    return lambda self: self.program.apply(function, expression, self)
+
+
+def _on_the_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *more: function(pinned(self), *more)
+
+
+def _define_methods() -> None:
+    methods = {name: _binary(name, symbol, False) for name, symbol in (_SYMBOLS | _COMPARISONS).items()}
+    methods |= {f"r{name}": _binary(name, symbol, True) for name, symbol in _SYMBOLS.items()}
+    methods |= {"neg": _unary(operator.neg, "-{}"), "pos": _unary(operator.pos, "+{}")}
+    methods |= {"abs": _unary(abs, "abs({})"), "invert": _unary(operator.invert, "~{}")}
+    on_the_value = (
+        int,
+        float,
+        complex,
+        str,
+        repr,
+        format,
+        hash,
+        operator.index,
+        math.trunc,
+        math.floor,
+        math.ceil,
+    )
+    methods |= {function.__name__: _on_the_value(function) for function in on_the_value}
+    for name, method in methods.items():
+        setattr(HostNumber, f"__{name}__", method)
+
+
+_define_methods()

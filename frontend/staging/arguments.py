@@ -1,0 +1,130 @@
+"""Gives the body of a staged function its arguments, and notes the source of each part of them.
+
+A tree is copied, around traced tensors. If the body turns out to write to it, the trace is started again with
+the caller's own tree, which is then an outside object like any other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.conversion import from_numpy
+from agog.frontend.dispatch.arguments import is_array_data
+from agog.frontend.staging.captures.footprint import Footprint, Source, path_of
+from agog.frontend.staging.captures.kinds import Kind, kind_of
+from agog.frontend.staging.signature import BoundCall, is_passed
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import Trace
+from agog.ir.types import TensorType
+from agog.runtime.native.structs import Accessor, Test
+
+
+def _children(node: Any) -> tuple[Any, ...]:
+    kind = tree.node_type(type(node))
+    assert kind is not None
+    return tuple(kind.split(node)[0])
+
+
+def _data(node: Any) -> tuple[Any]:
+    """The static data of a node, in a form that is compared by value."""
+    kind = tree.node_type(type(node))
+    assert kind is not None
+    return (kind.split(node)[1],)
+
+
+class TracedArguments:
+    """The arguments of a call, as its body gets them. `sources` has the source of each, by name."""
+
+    def __init__(self, call: BoundCall, trace: Trace, footprint: Footprint) -> None:
+        self._footprint = footprint
+        self._copies: list[tuple[str, Any, Any, tuple[Any, ...], Any]] = []
+        self.sources: dict[str, Source] = {}
+        inputs = [trace.argument(TensorType(x.dtype, x.shape), x) for x in call.leaves]
+        leaves = [
+            x if isinstance(x, Array) and x._marks else tensor
+            for x, tensor in zip(call.leaves, inputs, strict=True)
+        ]
+        given = {}
+        for name, x in call.values.items():
+            self._name, self._leaves = name, (leaves[at] for at in call.leaves_of(name))
+            is_keyed = name not in call.by_path
+            source = self.sources[name] = self._source(None, Accessor.ARGUMENT, name, x, is_keyed)
+            given[name] = footprint.shown(source) if name in call.uncopied else self._copy(source, is_keyed)
+        self.args, self.kwargs = call.arranged(given)
+
+    def _source(self, parent: Source | None, accessor: Accessor, key: Any, x: Any, is_keyed: bool) -> Source:
+        path = key if parent is None else path_of(parent.path, accessor, key)
+        is_node = tree.node_type(type(x)) is not None
+        if is_keyed and (is_node or is_passed(x) or kind_of(x) in (Kind.PLAIN, Kind.FIXED)):
+            source = self._footprint.assume(parent, accessor, key, path, x, is_array=is_passed(x))
+        else:
+            if parent is not None and parent.path in self._footprint.changing:
+                self._footprint.changing.add(path)
+            source = self._footprint.read_argument(parent, accessor, key, path, x)
+        return source
+
+    def _copy(self, source: Source, is_keyed: bool) -> Any:
+        footprint, x = self._footprint, source.value
+        kind = tree.node_type(type(x))
+        if kind is None or x is None:
+            shown = (next(self._leaves) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
+            if is_passed(x) and shown is not x:
+                footprint.stand_ins[id(shown)] = shown, source
+            return shown
+        if source.test is Test.EQUAL:  # a tuple of plain values
+            return x
+        children = [self._copy(each, is_keyed) for each in self._parts(source, is_keyed)]
+        copy = kind.join(kind.split(x)[1], children)
+        if children or not isinstance(x, tuple):
+            footprint.stand_ins[id(copy)] = copy, source
+            self._copies.append((self._name, x, copy, _children(copy), _data(copy)))
+        return copy
+
+    def _parts(self, source: Source, is_keyed: bool) -> Iterator[Source]:
+        """The source of each child of a node. Unless the key has the node's structure, that is guarded."""
+        x, children = source.value, _children(source.value)
+        accessor, keys = Accessor.ITEM, list(x) if isinstance(x, dict) else list(range(len(children)))
+        if not is_keyed and not isinstance(x, tuple | list):
+            self._footprint.require_equal(source, _data)
+        if not tree.is_registered(type(x)) and dataclasses.is_dataclass(x):
+            accessor, keys = Accessor.ATTRIBUTE, _data(x)[0]
+        elif not isinstance(x, tuple | list | dict) or tree.is_registered(type(x)):
+            source = self._footprint.assume(
+                source, Accessor.CALL, _children, source.path, children, is_array=True
+            )
+            keys = list(range(len(children)))
+        if not is_keyed and isinstance(source.value, tuple | list):
+            self._footprint.read(source, Accessor.LENGTH, None)
+        for key, child in zip(keys, children, strict=True):
+            yield self._source(source, accessor, key, child, is_keyed)
+
+    def _found_by_path(self, source: Source) -> Any:
+        footprint = self._footprint
+        if not is_array_data(source.value):
+            return footprint.shown(source)
+        if type(source.value) is not np.ndarray:
+            source.test = Test.TYPE
+            footprint.program.pinned.discard(source.name)
+            source = footprint.read(source, Accessor.CALL, np.asanyarray)
+        source = footprint.known[id(source.value)]
+        footprint.arrays_given[source] += 1
+        return from_numpy(source.value)
+
+    def written(self, held: set[int]) -> set[str]:
+        """The arguments whose copies will not do. `held` has the ids of what the graph's Python code holds."""
+        targets = {id(store.target) for store in self._footprint.stores}
+        return {
+            name
+            for name, original, copy, children, data in self._copies
+            if (id(copy) in held and not isinstance(copy, tuple))
+            or id(original) in targets
+            or _data(copy) != data
+            or len(now := _children(copy)) != len(children)
+            or not all(map(operator.is_, now, children))
+        }

@@ -1,0 +1,165 @@
+"""What the body reads from, and writes to, the NumPy arrays that are outside it.
+
+An array that goes straight to an op is an input of the graph, and so is a slice or a reshape of one. What NumPy
+computes from an array is a constant of the trace, which is then guarded on every element.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.dispatch.host_numbers import current, pinned
+from agog.frontend.staging.captures.containers import load_moving, moving_parts, with_numbers
+from agog.frontend.staging.captures.footprint import After, ArrayWrite, Footprint, Source, path_of
+from agog.frontend.staging.captures.kinds import MISSING, NATIVE_FUNCTIONS, is_plain, lookup
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import symbol_of
+from agog.runtime.native.structs import Accessor
+
+_METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"}
+_VIEWS = {"T", "mT", "real", "imag"}
+VIEW_METHODS = {"reshape", "ravel", "transpose", "squeeze", "swapaxes", "view", "astype"}
+
+
+def elements(x: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    return x.shape, x.dtype, _distinct(x).tobytes()
+
+
+def has_elements(old: tuple[Any, ...], x: np.ndarray[Any, Any]) -> bool:
+    return elements(x) == old
+
+
+def _distinct(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A view with one element along each broadcast axis, which may be very long."""
+    return np.asarray(x)[(*[slice(None) if stride else slice(1) for stride in x.strides], ...)]
+
+
+def _original(footprint: Footprint, x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    if (edits := footprint.edits_of(x)).original is None:
+        edits.original = _distinct(x).copy()
+    original: np.ndarray[Any, Any] = edits.original
+    return original
+
+
+def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> None:
+    """Guard on every element of an array. `may_change` says that NumPy could write to it."""
+    x = source.value
+    follows_writes(footprint, x)
+    _guard_elements(footprint, source)
+    if x.dtype.hasobject:
+        footprint.refuse(f"computes with {source.path}, an array of Python objects", "Use a list")
+    if may_change and not (edits := footprint.edits_of(x)).may_change_unseen:
+        edits.may_change_unseen = True
+        footprint.at_end.append(functools.partial(_store_all, footprint, source))
+
+
+def _guard_elements(footprint: Footprint, source: Source) -> None:
+    x, original = source.value, _original(footprint, source.value)
+    if not (edits := footprint.edits_of(x)).is_guarded:
+        edits.is_guarded = True
+        footprint.pin(x)  # The graph may have captured a view that NumPy made of it.
+        footprint.satisfies(source, functools.partial(has_elements, (x.shape, x.dtype, original.tobytes())))
+
+
+def _store_all(footprint: Footprint, source: Source) -> None:
+    x, original = source.value, _original(footprint, source.value)
+    if _distinct(x).tobytes() != original.tobytes():
+        undo = functools.partial(operator.setitem, x, ..., original)
+        footprint.store(operator.setitem, x, (..., x.copy()), undo, source.path)
+
+
+def follows_writes(footprint: Footprint, x: np.ndarray[Any, Any]) -> bool:
+    """Whether the body has written elements that it now reads. If so, the trace is guarded on all of them."""
+    if not any(np.shares_memory(x, write.region) for write in footprint.array_writes):
+        changed = (each.holder for each in footprint.edits.values() if each.may_change_unseen)
+        return any(
+            type(each) is np.ndarray and each is not x and np.may_share_memory(x, each) for each in changed
+        )
+    for write in footprint.array_writes:
+        _guard_elements(footprint, write.source)
+        with_numbers((write.key, write.value), pinned)
+        if _is_traced(write.value):
+            footprint.refuse(
+                f"reads the NumPy array {write.source.path} after it stored a tensor there",
+                "Use the tensor itself, or keep the array in an ag.Variable",
+            )
+    return True
+
+
+def _is_traced(x: Any) -> bool:
+    return issubclass(type(x), Array) and bool(x._marks or symbol_of(x))
+
+
+def _region(x: np.ndarray[Any, Any], key: Any) -> np.ndarray[Any, Any]:
+    """A view of the elements at an index, or of all of them if they depend on the call."""
+    parts = key if type(key) is tuple else (key,)
+    if moving_parts(key) or not all(type(part) in (int, slice) or part is None for part in parts):
+        return x
+    try:
+        region: np.ndarray[Any, Any] = np.asarray(x)[(*parts, ...)]
+    except (IndexError, TypeError):
+        return x
+    return region
+
+
+def load_attribute(footprint: Footprint, source: Source, name: str) -> After:
+    x = source.value
+    if name in _METADATA or (name in _VIEWS and not follows_writes(footprint, x)):
+        return footprint.expect(source, Accessor.ATTRIBUTE, name)
+    if type(lookup(type(x), name)) not in NATIVE_FUNCTIONS:  # A method is judged when it is called.
+        read_all(footprint, source, may_change=True)
+    return None
+
+
+def load(footprint: Footprint, source: Source, key: Any) -> After:
+    x = source.value
+    if not is_plain(key) or follows_writes(footprint, _region(x, key)):
+        with_numbers(key, pinned)
+        return read_all(footprint, source, may_change=True)
+    if moving_parts(key):
+        return load_moving(footprint, source, key)
+    return footprint.expect(source, Accessor.ITEM, key)
+
+
+def call_view_method(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After:
+    """A call such as `a.reshape(-1, 1)`, which a guard can make again."""
+    if follows_writes(footprint, source.value):
+        return read_all(footprint, source, may_change=True)
+    call = operator.methodcaller(name, *with_numbers(tuple(args), pinned))
+    return footprint.expect(source, Accessor.CALL, call, f"{source.path}.{name}(...)")
+
+
+def store(footprint: Footprint, source: Source, key: Any, value: Any) -> tuple[After, Any]:
+    """`x[key] = value`, for a number or a tensor. Also returns what NumPy is to store while tracing."""
+    x, now = source.value, with_numbers(key, current)
+    _original(footprint, x)
+    try:
+        old = np.array(x[now])
+    except Exception:  # NumPy will raise it again.
+        with_numbers(key, pinned)
+        footprint.read(source, Accessor.ATTRIBUTE, "shape")
+        return None, value
+
+    def after(_: object) -> None:
+        footprint.array_writes.append(ArrayWrite(source, _region(x, key), key, value))
+        undo = functools.partial(operator.setitem, x, now, old)
+        footprint.store(operator.setitem, x, (key, value), undo, path_of(source.path, Accessor.ITEM, now))
+
+    return after, old if _is_traced(value) else current(value)
+
+
+def finish(footprint: Footprint, captured: Iterable[np.ndarray[Any, Any]]) -> None:
+    """Guard on the arrays that went to agog's code and did not become inputs each time."""
+    counts = footprint.arrays_given.copy()
+    counts.subtract(footprint.known[id(x)] for x in captured if id(x) in footprint.known)
+    for source in +counts:
+        _guard_elements(footprint, source)
+    if any(isinstance(each.target, np.ndarray) for each in footprint.stores):
+        for source in footprint.sources:  # Other arrays could overlap where these do not.
+            if issubclass(type(source.value), np.ndarray) and source.moving_key is MISSING:
+                footprint.pin(source.value)

@@ -1,0 +1,85 @@
+"""Decides what becomes of the Python stores in the body of a loop, a branch, a `vmap` or a checkpoint.
+
+Such a body is traced once however often it runs, so its stores are made once. That is right if the body runs
+exactly once, or if running it again would change nothing. Any other store is refused.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures import guards, libraries
+from agog.frontend.staging.captures.escapes import expose, reachable
+from agog.frontend.staging.captures.footprint import Footprint, Store
+from agog.frontend.staging.captures.kinds import is_plain
+from agog.frontend.staging.captures.observer import observing
+from agog.frontend.staging.captures.replay import is_assignment, is_traced
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import Trace, symbol_of
+from agog.runtime.python import stepping
+
+
+class BodyStores:
+    """The stores of one run of a body. `given` has its function, and what that is passed without a copy."""
+
+    def __init__(self, trace: Trace, given: Iterable[Any]) -> None:
+        self._trace, self._footprint = trace, Footprint(f"the body of {trace.scope.name}", HostProgram(None))
+        self._has_outer = stepping.current.stepper is not None
+        for x in given:
+            if callable(x):
+                libraries.claim(getattr(x, "__module__", None))
+            if not is_plain(x) and not isinstance(x, Array):
+                self._footprint.root(x, getattr(x, "__name__", "self" if callable(x) else "an argument"))
+                expose(self._footprint, x)
+
+    @contextlib.contextmanager
+    def observed(self, may_repeat: bool) -> Iterator[None]:
+        try:
+            with observing(self._footprint):
+                yield
+        except BaseException:
+            self.undo()
+            raise
+        if may_repeat and self._footprint.refusal is not None and not self._trace.created:
+            self.undo()
+            raise self._footprint.refusal
+
+    def undo(self) -> None:
+        if not self._has_outer:  # Otherwise the staged function undoes them.
+            self._footprint.undo()
+
+    def any(self) -> bool:
+        return bool(self._footprint.stores)
+
+    def _tensors_in(self, store: Store) -> list[Tensor]:
+        found = filter(is_traced, reachable(self._footprint, store.arguments))
+        return [x for x in found if (symbol := symbol_of(x)) and symbol.scope is self._trace.scope]
+
+    def tensors(self) -> list[Tensor]:
+        """The tensors of the body's own trace that it stored outside."""
+        return list({id(x): x for store in self._footprint.stores for x in self._tensors_in(store)}.values())
+
+    def are_settled(self, surely_runs: bool) -> bool:
+        """Whether a second run of the body would read what this one did. Raises if a store cannot be kept."""
+        for store in self._footprint.stores:
+            is_lazy_state = self._trace.created and not any(
+                can_vary(current(x)) for x in store.arguments[-1:]
+            )
+            if self._tensors_in(store) or not (is_lazy_state or (surely_runs and is_assignment(store))):
+                raise self.error(store)
+        if not self._footprint.stores or self._trace.created:
+            return True
+        return type(guards.check(self._footprint.guards(())[0], {})) is list
+
+    def error(self, store: Store | None = None) -> TraceError:
+        store = store or self._footprint.stores[0]
+        self.undo()
+        return TraceError(
+            f"{self._footprint.name} changes {store.path} (at {store.location}), but its Python code runs only "
+            "once, to be traced. Pass the value in and return it, keep it in an ag.Variable, or use "
+            "ag.debug.callback"
+        )

@@ -1,0 +1,361 @@
+"""What the body reads from, and writes to, the lists, dicts, sets and deques that are outside it.
+
+A trace is guarded on as little as it needs. `log.append(x)` and `cache[key] = x` read nothing, and
+`cache[key]` reads one item. Any other use reads the whole container as it was before the call.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from agog.frontend.dispatch.host_numbers import HostNumber, current, pinned
+from agog.frontend.staging.captures.footprint import After, Edits, Footprint, Source, path_of
+from agog.frontend.staging.captures.guards import is_equal
+from agog.frontend.staging.captures.kinds import (
+    MAPPINGS,
+    MISSING,
+    Kind,
+    base_of,
+    entries_of,
+    is_plain,
+    kind_of,
+)
+from agog.runtime.native.structs import Accessor, Test
+
+MAX_GUARDED_ITEMS = 64  # More plain items than this are compared by one guard, in Python.
+
+_EXACT = dict, list, tuple
+
+
+def moving_parts(key: Any) -> list[HostNumber]:
+    """The numbers in an index that may change."""
+    if type(key) in (slice, tuple):
+        parts = (key.start, key.stop, key.step) if type(key) is slice else key
+        return [x for part in parts for x in moving_parts(part)]
+    return [key] if type(key) is HostNumber else []
+
+
+def with_numbers(key: Any, convert: Callable[[Any], Any]) -> Any:
+    """An index with `convert` applied to each of its parts."""
+    if type(key) is slice:
+        return slice(convert(key.start), convert(key.stop), convert(key.step))
+    return tuple([with_numbers(part, convert) for part in key]) if type(key) is tuple else convert(key)
+
+
+def fixed_key(footprint: Footprint, key: Any) -> Any:
+    """A key as a guard can hold it. The trace depends on its value, or on which object it is."""
+    return with_numbers(key, lambda part: footprint.pin(part) or current(part))
+
+
+def _edited(footprint: Footprint, x: Any) -> Edits:
+    edits = footprint.edits_of(x)
+    if edits.original is None:
+        edits.original = entries_of(x)
+    return edits
+
+
+def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> None:
+    """Guard on every item of a container. `may_change` says that code which is not observed could edit it."""
+    x, edits = source.value, _edited(footprint, source.value)
+    if may_change and not edits.may_change_unseen and base_of(x) not in (tuple, frozenset, MAPPINGS[1]):
+        edits.may_change_unseen = True
+        footprint.at_end.append(functools.partial(_store_all, footprint, source))
+    if edits.is_guarded:
+        return
+    edits.is_guarded, entries = True, edits.original or ()
+    for key in edits.moving_keys:
+        with_numbers(key, pinned)
+    if len(entries) > MAX_GUARDED_ITEMS and all(map(is_plain, entries)):
+        footprint.satisfies(source, functools.partial(_has_entries, entries))
+        return
+    count = len(entries) // (2 if issubclass(type(x), MAPPINGS) else 1)
+    if type(x) in (list, tuple):
+        listed = source
+    else:
+        listed = footprint.read(source, Accessor.CALL, tuple if type(x) is dict else entries_of, [])
+        listed.value, listed.test = entries[:count] if type(x) is dict else entries, Test.NONE
+    total = count if type(x) in _EXACT else len(entries)
+    footprint.read(listed, Accessor.LENGTH, None, total)
+    for at in range(total):
+        footprint.read(
+            listed, Accessor.ITEM, at, entries[at], "" if listed is source else f"{source.path}'s items"
+        )
+    if type(x) is dict:
+        for key, value in zip(entries[:count], entries[count:], strict=True):
+            footprint.read(source, Accessor.ITEM, key, value)
+
+
+def _has_entries(old: tuple[Any, ...], container: Any) -> bool:
+    now = entries_of(container)
+    return len(now) == len(old) and (all(map(operator.is_, now, old)) or all(map(is_equal, old, now)))
+
+
+def _store_all(footprint: Footprint, source: Source) -> None:
+    """Replace the stores to a container that is guarded in full by one, of its final entries."""
+    x = source.value
+    old, new = footprint.edits_of(x).original or (), entries_of(x)
+    footprint.stores = [each for each in footprint.stores if each.target is not x or each.function is setattr]
+    if len(old) != len(new) or not all(map(operator.is_, old, new)):
+        footprint.store(refill, x, new, functools.partial(refill, x, *old), source.path)
+
+
+def refill(container: Any, *entries: Any) -> None:
+    """Give a container these entries, in the form of `entries_of`."""
+    base = base_of(container)
+    base.clear(container)
+    if issubclass(base, dict):
+        for key, value in zip(entries, entries[len(entries) // 2 :], strict=False):
+            base.__setitem__(container, key, value)
+    else:
+        (base.update if base is set else base.extend)(container, entries)
+
+
+def _is_settled(footprint: Footprint, source: Source, key: Any = MISSING) -> bool:
+    """Whether reading this item, or the length, needs no further guard. It may guard the whole container."""
+    edits = footprint.edits.get(id(source.value))
+    if edits is None:
+        return False
+    if key is not MISSING and key in edits.keys and not edits.is_rearranged:
+        return True
+    if edits.is_rearranged or (key is MISSING and edits.keys and isinstance(source.value, dict)):
+        read_all(footprint, source)
+    return edits.is_guarded
+
+
+def _is_hashable(key: Any) -> bool:
+    try:
+        hash(key)
+    except TypeError:
+        return False
+    return True
+
+
+def length(footprint: Footprint, source: Source) -> After:
+    if _is_settled(footprint, source):
+        return None
+    added = edits.appended if (edits := footprint.edits.get(id(source.value))) else 0
+    found: Any = footprint.expect(source, Accessor.LENGTH, None)
+    return lambda count: found(count - added) + added if added else found(count)
+
+
+def test(footprint: Footprint, source: Source) -> None:
+    """The body asks whether a container is empty."""
+    edits = footprint.edits.get(id(source.value))
+    if not _is_settled(footprint, source) and not (edits and edits.appended):
+        footprint.read(source, Accessor.CALL, bool, path=f"bool({source.path})")
+
+
+def contains(footprint: Footprint, source: Source, key: Any) -> bool:
+    """Guard on whether a dict or a set has a key. Returns whether it has, by a guard that was needed."""
+    if not _is_hashable(key := fixed_key(footprint, key)) or _is_settled(footprint, source, key):
+        return False
+    return footprint.read(source, Accessor.CONTAINS, key).value is True
+
+
+def load(footprint: Footprint, source: Source, key: Any) -> After:
+    """`x[key]`, for a dict, a list, a tuple or a deque."""
+    x = source.value
+    if issubclass(type(x), MAPPINGS):
+        return _load_value(footprint, source, fixed_key(footprint, key))
+    if kind_of(key) is not Kind.PLAIN or type(key) is slice:
+        with_numbers(key, pinned)
+        return read_all(footprint, source)
+    if moving_parts(key) and id(x) not in footprint.edits and type(x) in _EXACT:
+        return load_moving(footprint, source, key)
+    if not hasattr(index := pinned(key), "__index__"):
+        return None
+    edits, index = footprint.edits.get(id(x)), operator.index(index)
+    if edits is not None and (edits.keys or edits.appended):
+        if -edits.appended <= index < 0 and not edits.is_rearranged:
+            return None
+        if index < 0 and not edits.keys:
+            index += edits.appended
+        elif index < 0 or index >= len(x) - edits.appended:
+            return read_all(footprint, source)
+    return None if _is_settled(footprint, source, index) else footprint.expect(source, Accessor.ITEM, index)
+
+
+def _load_value(footprint: Footprint, source: Source, key: Any) -> After:
+    x = source.value
+    if not _is_hashable(key):
+        return None
+    if type(x) is dict:
+        return None if _is_settled(footprint, source, key) else footprint.expect(source, Accessor.ITEM, key)
+    if contains(footprint, source, key):
+        return footprint.expect(source, Accessor.ITEM, key)
+    if issubclass(type(x), collections.defaultdict) and not dict.__contains__(x, key):
+        return _storing_result(footprint, source, key)
+    return None
+
+
+def _storing_result(footprint: Footprint, source: Source, key: Any) -> After:
+    def after(value: Any) -> Any:
+        _stored(footprint, source, key, value, MISSING)
+        return value
+
+    _edited(footprint, source.value)
+    return after
+
+
+def load_moving(footprint: Footprint, source: Source, key: Any) -> After:
+    """`x[key]` where the key changes between calls, as in `schedule[self.t]`. The host looks it up each time."""
+    try:
+        kind = kind_of(source.value[with_numbers(key, current)])
+    except Exception:
+        kind = None
+    if kind is Kind.PLAIN:
+        footprint.program.mentioned.add(source.name)
+        template, operands = index_template(key)
+        return lambda value: footprint.program.record(value, f"{source.name}[{template}]", *operands)
+    if kind in (Kind.TENSOR, Kind.NUMPY):
+        return functools.partial(footprint.read_moving, source, with_numbers(key, current), key)
+    return footprint.expect(source, Accessor.ITEM, with_numbers(key, pinned))
+
+
+def index_template(key: Any) -> tuple[str, list[Any]]:
+    """An index as an expression with no spaces, with a `{}` for each of the operands."""
+    operands: list[Any] = []
+
+    def text(part: Any) -> str:
+        if type(part) is slice:
+            return f"slice({text(part.start)},{text(part.stop)},{text(part.step)})"
+        if type(part) is tuple:
+            return f"({''.join(f'{text(each)},' for each in part)})"
+        operands.append(part)
+        return "{}"
+
+    return text(key), operands
+
+
+def store(footprint: Footprint, source: Source, key: Any, value: Any) -> After:
+    """`x[key] = value`, or `del x[key]` if the value is MISSING."""
+    x, base = source.value, base_of(source.value)
+    is_list = base is list and type(current(key)) is int and value is not MISSING
+    if not is_list and not issubclass(base, dict):
+        with_numbers(key, pinned)
+        return read_all(footprint, source, may_change=True)
+    edits, now = _edited(footprint, x), with_numbers(key, current)
+    if moving_parts(key) and not edits.is_guarded and value is not MISSING:
+        edits.is_rearranged = True
+        edits.moving_keys.append(key)
+        with_numbers(key, lambda part: type(part) is HostNumber or footprint.pin(part))
+    else:
+        key = fixed_key(footprint, key)
+        edits.is_rearranged |= is_list and now < 0
+    if not _is_hashable(now) or (is_list and not -len(x) <= now < len(x)):
+        return read_all(footprint, source)
+    if value is MISSING:
+        contains(footprint, source, key)
+    old = list.__getitem__(x, now) if is_list else dict.get(x, now, MISSING)
+    return lambda _: _stored(footprint, source, key, value, old)
+
+
+def _stored(footprint: Footprint, source: Source, key: Any, value: Any, old: Any) -> None:
+    x, base, now = source.value, base_of(source.value), with_numbers(key, current)
+    edits, path = footprint.edits_of(x), path_of(source.path, Accessor.ITEM, now)
+    edits.keys.add(now)
+    if value is MISSING:  # To put the item back would change the order.
+        footprint.store(
+            base.__delitem__, x, (key,), functools.partial(refill, x, *edits.original or ()), path
+        )
+    elif old is MISSING:
+        footprint.store(base.__setitem__, x, (key, value), functools.partial(base.__delitem__, x, now), path)
+    else:
+        footprint.store(
+            base.__setitem__, x, (key, value), functools.partial(base.__setitem__, x, now, old), path
+        )
+
+
+# Methods
+
+
+def call_method(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After | bool:
+    """A call of one of a container's builtin methods, by position. False if it needs the whole container."""
+    x, base = source.value, base_of(source.value)
+    is_dict = issubclass(base, dict)
+    match name, args:
+        case "__len__", []:
+            return length(footprint, source)
+        case "__getitem__", [key] if type(x) is base:
+            return load(footprint, source, key)
+        case "__setitem__", [key, value]:
+            return store(footprint, source, key, value)
+        case "__contains__", [key] if is_dict or base is set:
+            contains(footprint, source, key)
+            return None
+        case "get" | "setdefault" | "pop", [key, *_] if is_dict and _is_hashable(current(key)):
+            return _look_up(footprint, source, name, fixed_key(footprint, key))
+        case "append", [item] if base is list:
+            return _appending(footprint, source, [item])
+        case "extend" | "__iadd__", [items] if base is list and type(items) in (list, tuple):
+            if (other := footprint.source_of(items)) is not None:
+                read_all(footprint, other)
+            return _appending(footprint, source, list(items))
+        case ("append" | "appendleft" | "add" | "discard", [_]) | ("clear", []) if base is not bytearray:
+            return _rearranging(footprint, source, getattr(base, name), args)
+        case "update", [items] if is_dict and type(items) is dict and footprint.source_of(items) is None:
+            afters: list[Any] = [store(footprint, source, key, value) for key, value in items.items()]
+            return lambda result: ([after(None) for after in afters], result)[1]
+    return False
+
+
+def _look_up(footprint: Footprint, source: Source, name: str, key: Any) -> After:
+    old = dict.get(source.value, key, MISSING)
+    found = footprint.expect(source, Accessor.ITEM, key) if contains(footprint, source, key) else None
+    if name == "setdefault" and old is MISSING:
+        return _storing_result(footprint, source, key)
+    if name != "pop" or old is MISSING:
+        return found
+    _edited(footprint, source.value)
+
+    def after(value: Any) -> Any:
+        _stored(footprint, source, key, MISSING, old)
+        return found(value) if found else value
+
+    return after
+
+
+def _appending(footprint: Footprint, source: Source, items: list[Any]) -> After:
+    x, edits = source.value, _edited(footprint, source.value)
+
+    def remove(item: Any) -> None:
+        """Another thread may have appended since."""
+        list.__delitem__(x, next(at for at in reversed(range(len(x))) if list.__getitem__(x, at) is item))
+
+    def after(result: Any) -> Any:
+        edits.appended += len(items)
+        for item in items:
+            footprint.store(list.append, x, (item,), functools.partial(remove, item), f"{source.path}.append")
+        return result
+
+    return after
+
+
+def _rearranging(footprint: Footprint, source: Source, method: Any, args: list[Any]) -> After:
+    x, edits = source.value, _edited(footprint, source.value)
+    undo = functools.partial(refill, x, *entries_of(x))
+    if base_of(x) is set:
+        args = [fixed_key(footprint, each) for each in args]
+
+    def after(result: Any) -> Any:
+        edits.is_rearranged = True
+        footprint.store(method, x, tuple(args), undo, f"{source.path}.{method.__name__}")
+        return result
+
+    return after
+
+
+def unpacked(footprint: Footprint, source: Source) -> Any:
+    """What is to be unpacked in place of a list or dict: a copy, if numbers in it change."""
+    x = source.value
+    if type(x) not in (list, dict) or id(x) in footprint.edits or not footprint.has_changing_items(source):
+        read_all(footprint, source)
+        return x
+    if type(x) is list:
+        return footprint.shown_items(source, range(len(x)))
+    footprint.read(source, Accessor.CALL, tuple, path=f"{source.path}'s keys")
+    return dict(zip(x, footprint.shown_items(source, list(x)), strict=True))

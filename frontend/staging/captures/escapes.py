@@ -1,0 +1,167 @@
+"""What the body reads by handing a value to code that is not observed: C code, agog's, or another library's."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import gc
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from agog.frontend import tree
+from agog.frontend.dispatch.host_numbers import HostNumber
+from agog.frontend.staging.captures import arrays, attributes, containers, unseen
+from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.kinds import (
+    Kind,
+    entries_of,
+    kind_of,
+    namespace,
+    owner_of,
+    slots_of,
+)
+from agog.frontend.staging.captures.libraries import Watched, is_users, package_of
+from agog.runtime.callee import Callee
+from agog.runtime.native.structs import Accessor
+
+_SCALARS = {int, float, str, bool, type(None), HostNumber}
+
+
+class Reader(enum.Enum):
+    """How far the code that gets a value may look into it."""
+
+    ITEMS = enum.auto()  # A `for` loop or `zip` takes the items of a container, and passes them on.
+    BUILTIN = enum.auto()  # `sum` or `==` also looks into those items. It calls methods, which are observed.
+    AGOG = enum.auto()  # agog also opens trees, modules and optimisers, and may take an array as an input.
+    LIBRARY = enum.auto()  # Any other library may read every attribute, and change whatever it can reach.
+
+
+def escape(footprint: Footprint, values: Iterable[Any], reader: Reader) -> None:
+    waiting, seen = [x for x in values if type(x) not in _SCALARS], {}
+    while waiting:
+        x = waiting.pop()
+        if id(x) not in seen or kind_of(x) is Kind.NUMPY:
+            seen[id(x)] = x
+            inside = _read(footprint, x, reader)
+            if reader is not Reader.ITEMS or kind_of(x) in (Kind.OBJECT, Kind.METHOD):
+                waiting += [each for each in inside if type(each) not in _SCALARS]
+
+
+def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
+    """Note what a reader may take from `x`, and return the values in it that it may go on to read."""
+    source, may_change = footprint.known.get(id(x)), reader is Reader.LIBRARY
+    match kind_of(x):
+        case Kind.CONTAINER:
+            if source is not None:
+                containers.read_all(footprint, source, may_change)
+            has_attributes = reader is Reader.LIBRARY and namespace(x)
+            return (*entries_of(x), *(_attributes(footprint, x, source) if has_attributes else ()))
+        case Kind.NUMPY if source is not None:
+            if reader is Reader.AGOG and not arrays.follows_writes(footprint, x):
+                footprint.arrays_given[source] += 1
+            else:
+                arrays.read_all(footprint, source, may_change=reader is not Reader.AGOG)
+        case Kind.METHOD:
+            return _bound_object(footprint, x)
+        case Kind.OBJECT:
+            is_opened = reader is Reader.AGOG and tree.node_type(type(x)) is not None
+            if may_change or is_opened or any(cls.__module__ == "collections" for cls in type(x).__mro__):
+                return _attributes(footprint, x, source)
+        case Kind.FOREIGN if source is not None or unseen.is_global_generator(x):
+            unseen.use(footprint, source or footprint.root(x, f"the generator of {type(x).__module__}"))
+        case Kind.FOREIGN if _is_a_view(x):
+            return gc.get_referents(x)
+        case Kind.FIXED if issubclass(type(x), Watched):
+            if reader in (Reader.AGOG, Reader.LIBRARY) or hasattr(type(x), "__iter__"):
+                attributes.watch(footprint, x)
+                return [getattr(x, name) for name in x._watched()]
+        case Kind.FIXED:
+            expose(footprint, x)
+            if _may_be_impure(x):
+                unseen.check_call(footprint, x, [x])
+            return _parts(x) if type(x) is functools.partial and not is_users(x.func) else ()
+    return ()
+
+
+def _may_be_impure(x: Any) -> bool:
+    """Whether it is a library's function, which the reader could call."""
+    return type(x) in (types.FunctionType, types.BuiltinFunctionType) and not is_users(x)
+
+
+def _is_a_view(x: Any) -> bool:
+    """Whether it is a builtin iterator or view, such as `d.values()`, which leads to a container."""
+    is_builtin = package_of(type(x).__module__) in ("builtins", "itertools", "_collections")
+    return is_builtin and hasattr(type(x), "__iter__") and type(x) is not types.GeneratorType
+
+
+def _bound_object(footprint: Footprint, method: Any) -> list[Any]:
+    """A method may be called. If its code is not observed, that reads its object, and may change it."""
+    owner = owner_of(method)
+    function = getattr(method, "__func__", None)
+    if is_users(getattr(function, "python_function", function)):
+        return []
+    if issubclass(type(owner), Watched):
+        escape(footprint, [owner], Reader.AGOG)
+    elif kind_of(owner) is Kind.CONTAINER and (source := footprint.known.get(id(owner))):
+        containers.read_all(footprint, source, may_change=True)
+    else:
+        escape(footprint, [owner], Reader.LIBRARY)
+    return []
+
+
+def _attributes(footprint: Footprint, x: Any, source: Source | None) -> list[Any]:
+    names = namespace(x)
+    if source is not None:
+        if type(names) is dict:
+            footprint.read(source, Accessor.ATTRIBUTE, "__dict__", names, f"vars({source.path})")
+        for name in slots_of(x):
+            if name not in footprint.edits_of(x).keys:
+                footprint.read(source, Accessor.ATTRIBUTE, name)
+    return [names, *(getattr(x, name) for name in slots_of(x))]
+
+
+def _parts(function: Any) -> list[Any]:
+    """What a wrapper holds, and may pass to the user's code."""
+    if type(function) is functools.partial:
+        return [function.func, *function.args, *function.keywords.values()]
+    if issubclass(type(function), Callee) or type(function) is types.FunctionType:
+        cells = [] if is_users(function) else getattr(function, "__closure__", None) or ()
+        held = (gc.get_referents(cell) for cell in cells)
+        return [vars(function).get("__wrapped__"), *(x for each in held for x in each)]
+    return [function.__func__, function.__self__] if type(function) is types.MethodType else []
+
+
+def expose(footprint: Footprint, function: Any) -> None:
+    """Note that what a wrapper from outside holds is outside too, as the model is in `ag.grad(model.loss)`."""
+    if (source := footprint.known.get(id(function))) is None:
+        return
+    waiting = _parts(function)
+    while waiting:
+        x = waiting.pop()
+        if type(x) is types.MethodType or type(x) is tuple:
+            waiting += x if type(x) is tuple else _parts(x)
+        elif kind_of(x) not in (Kind.PLAIN, Kind.METHOD):
+            if id(x) not in footprint.known:
+                waiting += _parts(x)
+            footprint.root(x, "self" if kind_of(x) is Kind.OBJECT else source.path)
+            footprint.pin(x)
+
+
+def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any]:
+    """The objects that these hold, at any depth. It does not look inside those that are outside or fixed."""
+    waiting, seen = list(start), {}
+    while waiting:
+        x = waiting.pop()
+        if id(x) in seen or (type(x) in _SCALARS and type(x) is not HostNumber):
+            continue
+        seen[id(x)] = x
+        yield x
+        if footprint is not None and id(x) in footprint.known:
+            continue
+        if type(x) is types.FunctionType:
+            waiting += x.__closure__, x.__defaults__, x.__kwdefaults__
+        elif kind_of(x) not in (Kind.FIXED, Kind.PLAIN) or issubclass(
+            type(x), functools.partial | Watched | Callee
+        ):
+            waiting += gc.get_referents(x)

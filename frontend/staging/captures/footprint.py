@@ -1,0 +1,370 @@
+"""`Footprint`: the values that a body has read from outside, and the changes that it has made there.
+
+An object is *outside* if it existed before the call. Such an object can reach the body only by being read from
+another, so it has a `Source`. An object with none was made by the body, and what happens to it is not recorded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+from agog.frontend.dispatch.host_numbers import HostNumber, HostProgram, can_vary, current, pinned
+from agog.frontend.dispatch.statics import static_key
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.guards import ACCESSORS, Guard, is_equal, show, weak_reference
+from agog.frontend.staging.captures.kinds import MISSING, NATIVE_METHODS, Kind, is_plain, kind_of, namespace
+from agog.ir.graph import Location
+from agog.runtime.locations import user_location
+from agog.runtime.native.structs import Accessor, Test
+
+# Runs once an instruction has succeeded. It gets the result, and returns what the body is to see instead.
+After: TypeAlias = Callable[[Any], Any] | None
+
+
+@dataclass(eq=False, repr=False)
+class Source:
+    """A value from outside, the access that gives it from the value of `parent`, and what a trace needs of it.
+
+    `name` stands for the value in generated Python. If `key` is the current value of numbers that change,
+    those are in `moving_key`.
+    """
+
+    parent: Source | None
+    accessor: Accessor
+    key: Any
+    path: str
+    name: str
+    value: Any = MISSING
+    test: Test = Test.FAILS
+    twin: Source | None = None  # for ALIAS
+    moving_key: Any = MISSING
+    about: str = ""  # what a message shows in place of the value
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a number that is passed at run time."""
+        return self.test is Test.TYPE and can_vary(self.value)
+
+
+class Store(NamedTuple):
+    """A change to an outside object, which `function(target, *arguments)` makes again."""
+
+    function: Callable[..., Any]
+    target: Any
+    arguments: tuple[Any, ...]
+    undo: Callable[[], object]
+    path: str
+    location: Location
+
+
+class ArrayWrite(NamedTuple):
+    """An assignment into a NumPy array. `region` is a view that covers the elements which it wrote."""
+
+    source: Source
+    region: Any
+    key: Any
+    value: Any
+
+
+@dataclass
+class Edits:
+    """What the body has done to the items of one container, or to the attributes of one object."""
+
+    holder: Any
+    keys: set[Any] = field(default_factory=set)  # those that it stored, or that are guarded already
+    original: Any = None  # the entries of a container, or a copy of an array, from before any store
+    is_guarded: bool = False  # All of `original` is.
+    appended: int = 0
+    is_rearranged: bool = False  # It is not known which of the original entries are left, or where.
+    moving_keys: list[Any] = field(default_factory=list)
+    may_change_unseen: bool = False
+
+
+class Footprint:
+    """What one run of a body has read and written.
+
+    Args:
+        name: The function, for messages.
+        program: Records the arithmetic on the numbers that change.
+        changing: The paths of the numbers that have been seen to change. They are passed at run time.
+    """
+
+    def __init__(self, name: str, program: HostProgram, changing: Collection[str] = ()) -> None:
+        self.name, self.program, self.changing = name, program, set(changing)
+        self.sources: list[Source] = []  # each after its parent and its twin
+        self.stores: list[Store] = []
+        self.known: dict[int, Source] = {}  # the first source of each outside object, by its id
+        self.stand_ins: dict[int, tuple[Any, Source]] = {}  # what the body gets for a part of an argument
+        self.fresh: dict[int, Any] = {}  # the functions and classes that the body made
+        self.edits: dict[int, Edits] = {}
+        self.array_writes: list[ArrayWrite] = []
+        self.arrays_given: Counter[Source] = Counter()  # how often each went to agog's code
+        self.at_end: list[Callable[[], None]] = []  # They find the changes that no instruction showed.
+        self.updated_numbers: set[str] = set()  # the paths at which the body stored a number
+        self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
+        self.refusal: TraceError | None = None
+        self.is_reusable = True
+        self.sees_hidden_variables = False  # agog's code may have used Variables that have no source.
+        self._slots: dict[tuple[Any, ...], Source] = {}
+        self._count = 0
+
+    # Reading
+
+    def source_of(self, x: Any) -> Source | None:
+        """The source of an outside object. A class or a module is outside however the body came by it."""
+        if id(x) not in self.known and issubclass(type(x), type | ModuleType) and id(x) not in self.fresh:
+            return self.root(x, x.__name__)
+        return self.known.get(id(x))
+
+    def source_behind(self, x: Any) -> Source | None:
+        """The source of an outside object, or of the part of an argument that `x` stands for."""
+        return self.stand_ins[id(x)][1] if id(x) in self.stand_ins else self.known.get(id(x))
+
+    def require_identity(self, a: Source, b: Source) -> None:
+        """Guard on whether two sources are one object."""
+        if a is not b and not all(x.test is Test.SAME or x.accessor is Accessor.ROOT for x in (a, b)):
+            self.program.mentioned |= {a.name, b.name}
+            self.program.require(f"{a.name} {'is' if a.value is b.value else 'is not'} {b.name}")
+
+    def root(self, x: Any, path: str) -> Source:
+        """The source of an object that is found by its identity, and not by a path."""
+        return self.known.get(id(x)) or self.assume(None, Accessor.ROOT, None, path, x)
+
+    def assume(
+        self,
+        parent: Source | None,
+        accessor: Accessor,
+        key: Any,
+        path: str,
+        value: Any,
+        is_array: bool = False,
+    ) -> Source:
+        """A source that needs no test, since the call's key or its parent's identity settles it.
+
+        With `is_array` the body gets a stand-in for the value, unless that is a Variable.
+        """
+        source = self._new(parent, accessor, key, path)
+        source.value, source.test = value, Test.NONE
+        self.sources.append(source)
+        if (kind_of(value) is Kind.FIXED or not is_array) and not is_plain(value):
+            self._identify(source, Test.NONE)
+        return source
+
+    def expect(self, parent: Source, accessor: Accessor, key: Any, path: str = "") -> After:
+        """Note an access that an instruction is about to make. If it raises, the guard is that it does."""
+        source = self._slot(parent, accessor, key, path)
+
+        def after(value: Any) -> Any:
+            shown = self.shown(self._found(source, value, can_vary=True))
+            return value if type(value) is HostNumber else shown
+
+        return after
+
+    def read_argument(
+        self, parent: Source | None, accessor: Accessor, key: Any, path: str, value: Any
+    ) -> Source:
+        """Note an argument, or a part of one, that is not in the call's key."""
+        return self._found(self._new(parent, accessor, key, path), value, can_vary=True)
+
+    def require_equal(self, source: Source, function: Callable[[Any], Any]) -> None:
+        """Guard on the value of a function of a source, whatever that value holds."""
+        result = self._new(source, Accessor.CALL, function, source.path)
+        result.value, result.test = function(source.value), Test.EQUAL
+        self.sources.append(result)
+
+    def read(
+        self, parent: Source, accessor: Accessor, key: Any, value: Any = MISSING, path: str = ""
+    ) -> Source:
+        """Note an access whose result reaches the body as it is, or make the access if no `value` is given."""
+        source = self._slot(parent, accessor, key, path)
+        if value is MISSING:
+            try:
+                value = ACCESSORS[accessor](parent.value, key)
+            except Exception:
+                return source
+        source = self._found(source, value, can_vary=False)
+        if source.is_number:
+            self.program.pinned.add(source.name)
+        return source
+
+    def read_moving(self, parent: Source, key: Any, moving_key: Any, value: Any) -> Any:
+        """Note that a tensor or an array was read by a key with numbers that change, and return it."""
+        source = self._new(parent, Accessor.ITEM, key, path_of(parent.path, Accessor.ITEM, key))
+        self._found(source, value, can_vary=False).moving_key = moving_key
+        return value
+
+    def satisfies(self, source: Source, test: Callable[[Any], bool]) -> None:
+        self.read(source, Accessor.CALL, test, True, source.path).about = show(source.value)
+
+    def shown(self, source: Source) -> Any:
+        """What the body is to see for a source: its value, with a `HostNumber` for each number that changes."""
+        x = source.value
+        if source.is_number:
+            return self.program.number(x, source.name)
+        if issubclass(type(x), tuple) and not namespace(x) and self.has_changing_items(source):
+            return tuple.__new__(type(x), self.shown_items(source, range(len(x))))
+        return x
+
+    def has_changing_items(self, source: Source) -> bool:
+        starts = f"{source.path}["
+        return source.path in self.changing or any(path.startswith(starts) for path in self.changing)
+
+    def shown_items(self, source: Source, keys: Iterable[Any]) -> list[Any]:
+        self.read(source, Accessor.LENGTH, None)
+        items = []
+        for key in keys:
+            item = self._slot(source, Accessor.ITEM, key, "")
+            if source.path in self.changing:
+                self.changing.add(item.path)
+            items.append(self.shown(self._found(item, source.value[key], can_vary=True)))
+        return items
+
+    def pin(self, x: Any) -> None:
+        """The trace depends on which object `x` is, or on its value if it is a number."""
+        source = self.known.get(id(pinned(x)))
+        while source is not None and source.parent is not None and not self._is_stable(source):
+            source = source.parent
+        if source is not None and source.accessor is not Accessor.ROOT:
+            source.test = Test.SAME
+
+    @staticmethod
+    def _is_stable(source: Source) -> bool:
+        """Whether its access gives one object each time, unlike a slice of an array."""
+        assert source.parent is not None
+        access, owner = ACCESSORS[source.accessor], source.parent.value
+        with contextlib.suppress(Exception):
+            return access(owner, source.key) is access(owner, source.key)
+        return True
+
+    def _new(self, parent: Source | None, accessor: Accessor, key: Any, path: str) -> Source:
+        self._count += 1
+        return Source(parent, accessor, key, path, f"v{self._count}")
+
+    def _slot(self, parent: Source, accessor: Accessor, key: Any, path: str) -> Source:
+        slot = parent, accessor, key if type(key) is str else static_key(key)
+        if slot not in self._slots:
+            self._slots[slot] = self._new(parent, accessor, key, path or path_of(parent.path, accessor, key))
+        return self._slots[slot]
+
+    def _found(self, source: Source, x: Any, *, can_vary: bool) -> Source:
+        """Give a source its value and its test. If it had another value, a new source is returned."""
+        kind = kind_of(x)
+        if source.value is not MISSING:
+            is_method = kind is Kind.METHOD and x == source.value
+            if current(x) is source.value or is_method or (is_plain(x) and is_equal(source.value, x)):
+                return source
+            source = self._new(source.parent, source.accessor, source.key, source.path)
+        if type(x) is HostNumber:
+            self.is_reusable &= (
+                x.program is not self.program
+            )  # It was stored by one path and is read by another.
+            x, can_vary = x.value, False
+        source.value = x
+        self.sources.append(source)
+        if can_vary and source.path in self.changing and is_plain(x):
+            source.test = Test.TYPE if _fits(x) or type(x) is tuple else Test.EQUAL
+        elif is_plain(x):
+            source.test = Test.SAME if issubclass(type(x), bool | type(None) | enum.Enum) else Test.EQUAL
+        elif kind is Kind.METHOD:
+            self._method(source)
+        else:
+            self._identify(source, Test.SAME if kind is Kind.FIXED else Test.TYPE)
+        return source
+
+    def _identify(self, source: Source, test: Test) -> None:
+        first = self.known.setdefault(id(source.value), source)
+        is_alias = first is not source and test is not Test.SAME
+        source.test, source.twin = (Test.ALIAS, first) if is_alias else (test, None)
+
+    def _method(self, source: Source) -> None:
+        method, holder = source.value, source.parent
+        source.test = Test.TYPE
+        self.read(source, Accessor.ATTRIBUTE, _function_of(method), path=source.path)
+        is_of_holder = holder is not None and holder.value is method.__self__
+        if not is_of_holder or source.key in namespace(method.__self__):
+            self.read(source, Accessor.ATTRIBUTE, "__self__", path=f"{source.path}.__self__")
+
+    # Writing
+
+    def edits_of(self, holder: Any) -> Edits:
+        if id(holder) not in self.edits:
+            self.edits[id(holder)] = Edits(holder)
+        return self.edits[id(holder)]
+
+    def store(
+        self, function: Any, target: Any, arguments: tuple[Any, ...], undo: Callable[[], object], path: str
+    ) -> None:
+        self.stores.append(Store(function, target, arguments, undo, path, user_location()))
+        if arguments and (can_vary(current(arguments[-1])) or type(arguments[-1]) is tuple):
+            self.updated_numbers.add(path)
+
+    def refuse(self, what: str, cure: str) -> None:
+        """Note a reason why no trace can stand in for the body. It is raised once the body has returned."""
+        self.refusal = self.refusal or TraceError(f"{self.name} {what} (at {user_location()}). {cure}")
+
+    # Ending
+
+    def finish(self) -> None:
+        while self.at_end:
+            self.at_end.pop()()
+
+    def undo(self) -> None:
+        """Put back what the stores replaced."""
+        for store in reversed(self.stores):
+            with contextlib.suppress(Exception):  # Another thread may have removed it.
+                store.undo()
+
+    def all_sources(self) -> list[Source]:
+        """The `sources`, and then those whose access raised."""
+        return [*self.sources, *(x for x in self._slots.values() if x.value is MISSING)]
+
+    def guards(self, needed: Iterable[Source]) -> tuple[list[Guard], dict[Source, int]]:
+        """A guard for each source that has a test, is `needed` or leads to one that is; and their indices."""
+        sources = self.all_sources()
+        kept = {*needed, *(x for x in sources if x.test is not Test.NONE)}
+        for x in reversed(sources):
+            if x in kept:
+                kept.update(each for each in (x.parent, x.twin) if each is not None)
+        numbers = {x: number for number, x in enumerate(x for x in sources if x in kept)}
+        return [self._guard(x, numbers) for x in numbers], numbers
+
+    def _guard(self, x: Source, numbers: dict[Source, int]) -> Guard:
+        test = Test.EQUAL if x.is_number and x.name in self.program.pinned else x.test
+        expected: Any = None
+        match test:
+            case Test.SAME:
+                expected = weak_reference(x.value)
+            case Test.EQUAL:
+                expected = x.value
+            case Test.TYPE:
+                expected = type(x.value)
+            case Test.ALIAS if x.twin is not None:
+                expected = numbers[x.twin]
+        key = weak_reference(x.value) if x.accessor is Accessor.ROOT else x.key
+        shown = x.about or ("nothing" if x.value is MISSING else show(x.value))
+        return Guard(x.accessor, numbers[x.parent] if x.parent else 0, key, test, expected, x.path, shown)
+
+
+def _fits(x: Any) -> bool:
+    return can_vary(x) and (type(x) is not int or -(1 << 63) <= x < 1 << 63)
+
+
+def _function_of(method: Any) -> str:
+    return "__qualname__" if issubclass(type(method), NATIVE_METHODS) else "__func__"
+
+
+def path_of(parent: str, accessor: Accessor, key: Any) -> str:
+    """The code that makes an access. Globals have an empty parent."""
+    if accessor is Accessor.ATTRIBUTE:
+        return f"{parent}.{key}"
+    if accessor is Accessor.ITEM:
+        return f"{parent}[{show(key)}]" if parent else str(key)
+    if accessor is Accessor.CONTAINS:
+        return f"{show(key)} in {parent or 'globals()'}"
+    return f"len({parent})" if accessor is Accessor.LENGTH else parent

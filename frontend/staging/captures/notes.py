@@ -1,0 +1,20 @@
+"""How agog's own code, which is not observed, tells an open trace what it does with the user's objects."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agog.runtime.context import context
+from agog.runtime.python import stepping
+
+
+def note_read(*trees: Any) -> None:
+    """Every node and leaf of these trees is read."""
+    if (observer := stepping.current.stepper) is not None:
+        observer.read(trees)
+
+
+def note_kept(*objects: Any) -> None:
+    """The graph keeps these, such as a callback, and so is tied to all that they hold."""
+    if context.trace is not None:
+        context.trace.outermost.python_code += objects

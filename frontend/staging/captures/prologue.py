@@ -1,0 +1,145 @@
+"""Turns a finished footprint into what starts each call of a trace: its guards, its inputs and its host code."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.dispatch.host_numbers import pinned
+from agog.frontend.staging.captures import arrays
+from agog.frontend.staging.captures.containers import index_template, with_numbers
+from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of
+from agog.frontend.staging.captures.replay import compiled
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import Trace, symbol_of
+from agog.runtime.arrays import to_stored
+from agog.runtime.native.structs import Accessor, Test
+
+
+def settle(footprint: Footprint, trace: Trace, needed: Iterable[str]) -> None:
+    """Add the conditions that only the whole run shows. `needed` has the names that the replay reads."""
+    for x, value in trace.concretized:
+        if (source := footprint.known.get(id(x))) is None:
+            continue
+        if isinstance(x, Array):
+            footprint.satisfies(source, functools.partial(_has_value_of, value))
+        else:
+            arrays.read_all(footprint, source)
+    captured = trace.numpy_captures.values()
+    arrays.finish(footprint, (each.array for each in captured))
+    _require_distinct(footprint)
+    _look_up_moving_keys(footprint)
+
+
+def _has_value_of(old: Array, x: Array) -> bool:
+    if x._spec.type != old._spec.type or symbol_of(x):
+        return False
+    is_unchanged = x._address == old._address and x._spec is old._spec
+    return is_unchanged or to_stored(x).tobytes() == to_stored(old).tobytes()
+
+
+def _require_distinct(footprint: Footprint) -> None:
+    """A store to one object must not reach what the body read from another, as it would if they were one."""
+    classes = {type(store.target) for store in footprint.stores} | footprint.compared
+    groups: dict[type, list[Source]] = collections.defaultdict(list)
+    for source in footprint.known.values():
+        if type(source.value) in classes and kind_of(source.value) in (Kind.OBJECT, Kind.CONTAINER):
+            groups[type(source.value)].append(source)
+    for group in groups.values():
+        if len(group) > 1 and not all(x.test is Test.SAME or x.accessor is Accessor.ROOT for x in group):
+            names = [x.name for x in group]
+            footprint.program.mentioned.update(names)
+            ids = ", ".join(f"id({name})" for name in names)
+            footprint.program.require(
+                " is not ".join(names) if len(names) == 2 else f"len({{{{{ids}}}}}) == {len(names)}"
+            )
+
+
+def _look_up_moving_keys(footprint: Footprint) -> None:
+    """The host finds a tensor by a key that changes, unless guards need it too. Then the key is pinned."""
+    program = footprint.program
+    guarded = {each for x in footprint.all_sources() for each in (x.parent, x.twin)}
+    for x in footprint.sources:
+        if (key := x.moving_key) is MISSING or x.parent is None:
+            continue
+        if x in guarded or x.test is not Test.TYPE or x.name in program.mentioned:
+            with_numbers(key, pinned)
+            x.moving_key = MISSING
+            continue
+        template, operands = index_template(key)
+        program.mentioned.add(x.parent.name)
+        program.lines.append(
+            f"{x.name} = {x.parent.name}[{template.format(*map(program.name_of, operands))}]"
+        )
+        x.test, x.moving_key = Test.NONE, None
+
+
+def leaf_type(x: Any) -> tuple[Any, ...]:
+    """What a graph depends on in an input. It can change in place, by `a.shape = ...` or `v.trainable = ...`."""
+    if isinstance(x, Array | np.ndarray):
+        return isinstance(x, np.ndarray), x.shape, x.dtype, getattr(x, "trainable", None)
+    return type(x), type(x) is not int or -(1 << 63) <= x < 1 << 63
+
+
+class Prologue:
+    """How a call finds the inputs that a trace captured.
+
+    The guards read some values, of which those at the indices `passed` go to `function`. That returns None to
+    decline the call, or else a tuple of the values called `names`. With no function, the passed values are that
+    tuple. Its first `leaf_count` items, and then the `constants`, are the call's further leaves.
+
+    Attributes:
+        inputs: For each input that the graph captured, its position among the further leaves.
+        first: The passed values, as the body saw them.
+    """
+
+    def __init__(self, footprint: Footprint, captures: Sequence[Any], needed: Iterable[str]) -> None:
+        program, by_name = footprint.program, {x.name: x for x in footprint.sources}
+        names = {id(x): name for name, x in program.inputs.items()}
+        names |= {
+            at: x.name for at, x in footprint.known.items() if kind_of(x.value) in (Kind.TENSOR, Kind.NUMPY)
+        }
+        # A tensor or Variable that no op took is a leaf too, since the body may have read its shape.
+        read = [x.value for x in footprint.sources if x.test is not Test.NONE or x.moving_key is None]
+        arrays_read = [x for x in read if issubclass(type(x), Array) and not symbol_of(x)]
+        leaves = list({id(x): x for x in (*captures, *arrays_read)}.values())
+        found = [x for x in leaves if id(x) in names]
+        self.constants = tuple([x for x in leaves if id(x) not in names])
+        positions = {id(x): at for at, x in enumerate((*found, *self.constants))}
+        self.inputs, self.leaf_count = [positions[id(x)] for x in captures], len(found)
+
+        returned = list(dict.fromkeys([*(names[id(x)] for x in found), *needed]))
+        has_function = bool(program.lines or [*needed])
+        taken = dict.fromkeys([*returned, *sorted(program.mentioned)] if has_function else returned)
+        sources = [by_name[name] for name in taken if name in by_name and by_name[name].moving_key is MISSING]
+        self.guards, self._indices = footprint.guards(sources)
+        self.passed, self.first = [self._indices[x] for x in sources], [x.value for x in sources]
+        self.names = returned if has_function else None
+        self.function: Callable[..., Any] | None = None
+        if has_function:
+            lines = [*program.lines, f"return ({''.join(f'{name}, ' for name in returned)})"]
+            self.function = compiled("prologue", (x.name for x in sources), lines, program.constants)
+        self.takes_numbers = any(x.is_number and x.name not in program.pinned for x in footprint.sources)
+
+    def values(self, passed: Sequence[Any]) -> tuple[Any, ...] | None:
+        try:
+            return tuple(passed) if self.function is None else self.function(*passed)
+        except Exception:  # The body will raise it again, at the user's line, or catch it.
+            return None
+
+    def reads_what_the_body_did(self, read: Sequence[Any], again: Sequence[Any]) -> bool:
+        """Whether the guards, run twice in the state from before the call, found the body's own values.
+
+        They do not if the body stored a value by one path and read it by another, or if another thread has
+        changed it. A value that is a new object on each access is not compared.
+        """
+        indices = self.__dict__.pop("_indices")
+        return all(
+            read[at] is x.value or read[at] is not again[at] or x.test is not Test.TYPE
+            for x, at in indices.items()
+        )

@@ -1,0 +1,305 @@
+"""Writes the Python that ends each call of a trace: it makes the body's stores again, and builds its result.
+
+For `self.m = self.m + x; log.append(self.m); return {"m": self.m}` that is
+
+    def replay(values, r0):
+        v1, v4 = values
+        t0 = {c1: r0}
+        v1.m = r0
+        v4.append(r0)
+        return t0
+
+where `r0` is an output of the graph, and `v1` and `v4` are the objects that guards found. What the body made is
+made anew, and a value that it used twice is one object.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import keyword
+import operator
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from agog.frontend import tree
+from agog.frontend.dispatch.host_numbers import HostNumber
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.escapes import reachable
+from agog.frontend.staging.captures.footprint import Footprint, Store
+from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, namespace, slots_of
+from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import symbol_of
+from agog.runtime.locations import user_location
+
+
+def compiled(name: str, parameters: Iterable[str], lines: Iterable[str], constants: dict[str, Any]) -> Any:
+    """A function with these lines. Its module is agog's, so errors in it are blamed on the user's call."""
+    space = {**constants, "__name__": __name__}
+    exec(f"def {name}({', '.join(parameters)}):\n    " + "\n    ".join(lines), space)
+    return space.pop(name)
+
+
+def is_traced(x: object) -> bool:
+    return type(x) is Tensor and symbol_of(x) is not None
+
+
+def is_assignment(store: Store) -> bool:
+    """Whether it sets one attribute or item, so that a later one like it makes it needless."""
+    name = store.function.__name__
+    return name in ("setattr", "__setattr__", "__setitem__") and _holds_no_number(store.arguments[0])
+
+
+def _holds_no_number(key: Any) -> bool:
+    return not any(type(x) is HostNumber for x in reachable(None, [key]))
+
+
+def _last_of_each(stores: Sequence[Store]) -> list[Store]:
+    """The stores without those that are overwritten, whose values then need not be computed."""
+    kept: list[Store] = []
+    places: dict[int, dict[Any, int]] = {}
+    for store in stores:
+        own = places.setdefault(id(store.target), {})
+        if not is_assignment(store):
+            own.clear()
+        elif (at := own.setdefault((store.function, store.arguments[0]), len(kept))) < len(kept):
+            kept[at] = store
+            continue
+        kept.append(store)
+    return kept
+
+
+class Replay:
+    """The code that makes one result and the stores of a footprint.
+
+    Attributes:
+        outputs: The tensors and Variables that the graph must return. The first `shown` are in the result.
+        needed: The names of the sources and numbers that the code reads.
+        constants: The objects that every call shares.
+    """
+
+    def __init__(self, footprint: Footprint, result: Any, runs_once: bool) -> None:
+        self._footprint, self._runs_once = footprint, runs_once
+        self.outputs: list[Array] = []
+        self.needed: dict[str, None] = {}
+        self.constants: dict[str, Any] = {}
+        self._lines: list[str] = []
+        self._names: dict[int, tuple[str, Any]] = {}  # of each object that is made, with it to keep its id
+        self._unfinished: dict[
+            int, bool
+        ] = {}  # the lists and dicts being written, and whether one holds itself
+        self._location, self._is_in_result = user_location(), True
+        self._result = self._expression(result)
+        self.shown, self._is_in_result = len(self.outputs), False
+        for store in _last_of_each(footprint.stores):
+            self._location = store.location
+            self._lines.append(self._statement(store))
+        self._names.clear()
+        del self._footprint
+
+    def function(self, names: Sequence[str] | None) -> Callable[..., Any] | None:
+        """The function of the graph's outputs, after a tuple of the values with these `names` if there are any.
+
+        None means that it would return the only output.
+        """
+        outputs = [f"r{at}" for at in range(len(self.outputs))]
+        if names is None and not self._lines and [self._result] == outputs:
+            return None
+        unpack = [f"{', '.join(names)}, = values"] if names else []
+        lines = [*unpack, *self._lines, f"return {self._result}"]
+        function: Callable[..., Any] = compiled(
+            "replay", ["values"] * (names is not None) + outputs, lines, self.constants
+        )
+        return function
+
+    def _statement(self, store: Store) -> str:
+        target, *arguments = map(self._expression, (store.target, *store.arguments))
+        if (
+            store.function is setattr
+            and (name := store.arguments[0]).isidentifier()
+            and not keyword.iskeyword(name)
+        ):
+            return f"{target}.{name} = {arguments[1]}"
+        if store.function in (dict.__setitem__, list.__setitem__) and type(store.target) in (dict, list):
+            return f"{target}[{arguments[0]}] = {arguments[1]}"
+        if store.function is list.append and type(store.target) is list:
+            return f"{target}.append({arguments[0]})"
+        return self._call(store.function, target, *arguments)
+
+    def _constant(self, x: Any) -> str:
+        self.constants[name := f"c{len(self.constants)}"] = x
+        return name
+
+    def _call(self, function: Any, *arguments: str) -> str:
+        return f"{self._constant(function)}({', '.join(arguments)})"
+
+    def _need(self, name: str) -> str:
+        self.needed[name] = None
+        return name
+
+    def _define(self, x: Any, expression: str) -> str:
+        name, _ = self._names.setdefault(id(x), (f"t{len(self._names)}", x))
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def _expression(self, x: Any) -> str:
+        footprint, cls = self._footprint, type(x)
+        if cls is HostNumber:
+            return self._need(x.name) if x.program is footprint.program else self._constant(x.program.pin(x))
+        if issubclass(cls, Array):
+            return self._array(x)
+        if (source := footprint.source_behind(x)) is not None:
+            if id(x) in footprint.stand_ins and self._is_in_result:
+                self.outputs += [each for each in tree.leaves(x) if isinstance(each, Array)]
+            return self._constant(x) if kind_of(x) is Kind.FIXED else self._need(source.name)
+        if id(x) in self._names:
+            if self._unfinished.get(id(x)) is False:
+                self._unfinished[id(x)] = True
+                self._define(x, f"{cls.__name__}()")
+            return self._names[id(x)][0]
+        if (is_plain(x) and _holds_no_number(x)) or (self._runs_once and not self._holds_traced(x)):
+            return self._constant(x)
+        return self._made(x)
+
+    def _holds_traced(self, x: Any) -> bool:
+        stand_ins = self._footprint.stand_ins
+        return any(
+            is_traced(y) or type(y) is HostNumber or id(y) in stand_ins
+            for y in reachable(self._footprint, [x])
+        )
+
+    def _array(self, x: Array) -> str:
+        """Each tensor of the result is an output, even one that the call can have more directly."""
+        footprint, output = self._footprint, f"r{len(self.outputs)}"
+        source = footprint.source_behind(x)
+        if (
+            source is not None
+            and id(x) in footprint.stand_ins
+            and (not footprint.stores or kind_of(source.value) is not Kind.TENSOR)
+        ):
+            source = None
+        if source is not None:
+            name = self._need(source.name)
+        else:
+            name = self._constant(x) if x._marks else self._names.setdefault(id(x), (output, x))[0]
+        if self._is_in_result or name == output:
+            self.outputs.append(x)
+        return name
+
+    def _made(self, x: Any) -> str:
+        """Write the lines that make an object like one which the body made."""
+        cls, each = type(x), self._expression
+        if cls in (list, dict):
+            name, _ = self._names[id(x)] = f"t{len(self._names)}", x
+            self._unfinished[id(x)] = False
+            items = (
+                map(each, x) if cls is list else (f"{each(key)}: {each(value)}" for key, value in x.items())
+            )
+            literal = ("[{}]" if cls is list else "{{{}}}").format(", ".join(items))
+            self._lines.append(
+                f"{name} {('+=' if cls is list else '|=') if self._unfinished.pop(id(x)) else '='} {literal}"
+            )
+            return name
+        if issubclass(cls, tuple) and not namespace(x) and (cls is tuple or hasattr(cls, "_fields")):
+            literal = f"({''.join(f'{each(item)}, ' for item in x)})"
+            return self._define(
+                x, literal if cls is tuple else self._call(tuple.__new__, self._constant(cls), literal)
+            )
+        if cls is slice:
+            return self._call(slice, each(x.start), each(x.stop), each(x.step))
+        if cls is types.CellType:
+            name = self._define(x, self._call(cls))
+            self._lines += [f"{name}.cell_contents = {each(held)}" for held in gc.get_referents(x)]
+            return name
+        if cls is types.FunctionType and id(x) in self._footprint.fresh:
+            return self._function(x)
+        if kind_of(x) is Kind.OBJECT or issubclass(cls, Watched):
+            return self._instance(x)
+        if kind_of(x) is Kind.NUMPY and not x.dtype.hasobject:
+            return self._define(x, f"{self._constant(x.copy())}.copy()")
+        if kind_of(x) is Kind.FIXED and cls is not functools.partial:
+            return self._constant(x)
+        return self._reduced(x)
+
+    def _function(self, x: types.FunctionType) -> str:
+        if id(x) not in self._names:  # Its cells come first, and are filled later, since one may hold it.
+            for cell in x.__closure__ or ():
+                self._expression(cell)
+        if id(x) in self._names:
+            return self._names[id(x)][0]
+        parts = x.__defaults__, x.__closure__, x.__kwdefaults__, dict(vars(x))
+        return self._define(
+            x,
+            self._call(_function_like, *map(self._constant, _fixed_parts(x)), *map(self._expression, parts)),
+        )
+
+    def _instance(self, x: Any) -> str:
+        """Its `__init__` has run once, and must not run again."""
+        cls = type(x)
+        new = next(
+            vars(each)["__new__"]
+            for each in cls.__mro__
+            if type(vars(each).get("__new__")) is types.BuiltinFunctionType
+        )
+        name = self._define(x, self._call(new, self._constant(cls)))
+        if names := namespace(x):
+            items = ", ".join(f"{key!r}: {self._expression(value)}" for key, value in names.items())
+            self._lines.append(f"{self._call(namespace, name)}.update({{{items}}})")
+        for slot in slots_of(x):
+            self._lines.append(
+                self._call(object.__setattr__, name, repr(slot), self._expression(getattr(x, slot)))
+            )
+        return name
+
+    def _reduced(self, x: Any) -> str:
+        """Make it as `copy` would."""
+        try:
+            parts = x.__reduce_ex__(4)
+        except Exception:
+            raise TraceError(
+                f"{self._footprint.name} makes a {type(x).__name__} and keeps or returns it (at {self._location}), but "
+                "later calls could not make another. Use a list, or make it outside the function"
+            ) from None
+        if isinstance(parts, str):
+            return self._constant(x)
+        make, arguments, state, items, pairs = (*parts, None, None, None)[:5]
+        name = self._define(x, self._call(make, *map(self._expression, arguments)))
+        self._lines.append(
+            self._call(_restore, name, *map(self._expression, (state, list(items or ()), list(pairs or ()))))
+        )
+        return name
+
+
+def _fixed_parts(function: types.FunctionType) -> tuple[Any, ...]:
+    labels = {name: getattr(function, name) for name in ("__name__", "__qualname__", "__doc__", "__module__")}
+    return function.__code__, function.__globals__, labels
+
+
+def _function_like(
+    code: types.CodeType,
+    space: dict[str, Any],
+    labels: dict[str, Any],
+    defaults: Any,
+    closure: Any,
+    keywords: Any,
+    own: Any,
+) -> types.FunctionType:
+    function = types.FunctionType(code, space, None, defaults, closure)
+    for name, value in (labels | own | {"__kwdefaults__": keywords}).items():
+        setattr(function, name, value)
+    return function
+
+
+def _restore(x: Any, state: Any, items: list[Any], pairs: list[Any]) -> None:
+    if state is not None and hasattr(type(x), "__setstate__"):
+        x.__setstate__(state)
+    elif state is not None:
+        for part in state if isinstance(state, tuple) else (state,):
+            for name, value in (part or {}).items():
+                object.__setattr__(x, name, value)
+    for item in items:
+        x.append(item)
+    for key, value in pairs:
+        operator.setitem(x, key, value)

@@ -1,0 +1,128 @@
+"""Refuses the state that no guard can follow: random streams, iterators, the clock and files.
+
+An object of another library is known only by its pickle. If that stays the same while the body runs, as for a
+SciPy sparse array that is only read, it is the guard. If it changes, or there is none, the body is refused.
+"""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import pickle
+import sys
+from typing import Any
+
+from agog.frontend.staging.captures.footprint import After, Footprint, Source
+from agog.frontend.staging.captures.libraries import package_of
+from agog.runtime.locations import on_behalf_of, user_location
+
+OUTSIDE = "Do that outside the function and pass the result in, or in `with ag.init_scope():` to do it once"
+_RANDOM = "Use ag.random, or draw outside the function and pass the numbers in"
+
+_OUTPUT_PACKAGES = {"logging", "warnings", "_warnings", "traceback", "pprint", "loguru", "rich", "structlog"}
+DEBUGGERS = {"pdb", "bdb", "ipdb", "pudb", "debugpy", "pydevd", "IPython"}
+
+# Functions that depend on, or change, what is outside the process. None stands for a whole package.
+_IMPURE: dict[str, set[str] | None] = {
+    **dict.fromkeys(("posix", "genericpath", "glob", "shutil", "tempfile", "subprocess", "socket")),
+    **dict.fromkeys(("secrets", "uuid", "timeit", "concurrent", "multiprocessing")),
+    "time": {
+        *(f"{name}{end}" for name in ("time", "monotonic", "perf_counter") for end in ("", "_ns")),
+        *(f"{name}{end}" for name in ("process_time", "thread_time", "clock_gettime") for end in ("", "_ns")),
+        *("localtime", "gmtime", "ctime", "asctime", "strftime"),
+    },
+    "datetime": {"now", "utcnow", "today"},
+    "builtins": {"input"},
+    "io": {"open"},
+    "_io": {"open"},
+    "pathlib": {"open", "read_text", "read_bytes", "write_text", "write_bytes", "exists", "is_file", "glob"},
+    "threading": {"Thread", "current_thread"},
+    "_thread": {"get_ident", "get_native_id"},
+    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savetxt", "tofile"},
+}
+# These take a seed from the system unless they are given one.
+_GENERATORS = {"default_rng", "RandomState", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64", "Random"}
+
+
+def home_of(function: Any) -> str:
+    """The package in which a function or class is defined."""
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    named = getattr(function, "__module__", None)
+    return package_of(named or (owner if isinstance(owner, type) else type(owner)).__module__)
+
+
+def is_output(x: Any) -> bool:
+    """Whether this is a function, or an object with methods, that only prints, logs or starts a debugger."""
+    if x is print or x is breakpoint or x is sys.stdout or x is sys.stderr:
+        return True
+    module = x.__module__ if type(x) in (type(is_output), type(print)) else type(x).__module__
+    return package_of(module) in _OUTPUT_PACKAGES or package_of(module) in DEBUGGERS
+
+
+def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
+    """Refuse a call of a library's function whose result its arguments do not settle."""
+    package, name = home_of(function), getattr(function, "__name__", "")
+    is_random = package in ("numpy", "random", "_random")
+    if is_random and (name == "SystemRandom" or (name in _GENERATORS and all(x is None for x in args))):
+        footprint.refuse(f"calls {name}() with no seed, which later calls would not do again", _RANDOM)
+    elif package in _IMPURE and name in (_IMPURE[package] or {name} - {"fspath"}):
+        footprint.refuse(f"calls {package}.{name}, which later calls would not do again", OUTSIDE)
+
+
+def _global_generators() -> list[Any]:
+    places = ("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "default_generator")
+    return [vars(sys.modules[module]).get(name) for module, name in places if module in sys.modules]
+
+
+def is_global_generator(x: object) -> bool:
+    return any(x is each for each in _global_generators())
+
+
+def watch_generators(footprint: Footprint, function: Any) -> After:
+    """Refuse the call of a library's function if it draws from the global stream of Python, NumPy or PyTorch."""
+    generators = _global_generators()
+    before = list(map(_state, generators))
+
+    def after(result: Any) -> Any:
+        if list(map(_state, generators)) != before:
+            name = getattr(function, "__name__", type(function).__name__)
+            footprint.refuse(f"calls {name}, which draws random numbers that later calls would not", _RANDOM)
+        return result
+
+    return after
+
+
+def _state(x: Any) -> bytes | None:
+    try:
+        if type(x).__module__ == "torch._C" and hasattr(x, "get_state"):  # Its pickle has an address.
+            x = x.get_state().numpy()
+        return pickle.dumps(x)
+    except Exception:
+        return None
+
+
+def _has_state(old: bytes, x: Any) -> bool:
+    return _state(x) == old
+
+
+def use(footprint: Footprint, source: Source) -> None:
+    """Code that is not observed gets an object of another library."""
+    x, edits = source.value, footprint.edits_of(source.value)
+    if edits.is_guarded or is_output(x) or type(x) in (_thread.LockType, _thread.RLock):
+        return
+    edits.is_guarded, state, location = True, _state(x), user_location()
+    is_random = "random" in type(x).__module__ or type(x).__module__ == "torch._C"
+    what = f"{source.path}, a {type(x).__name__}"
+    if state is None:
+        footprint.refuse(f"uses {what}, whose state agog cannot see", _RANDOM if is_random else OUTSIDE)
+        return
+    footprint.pin(x)  # The graph may have captured one of its arrays.
+    footprint.satisfies(source, functools.partial(_has_state, state))
+
+    def require_unchanged() -> None:
+        if _state(x) != state:
+            with on_behalf_of(location):
+                cure = _RANDOM if is_random else OUTSIDE
+                footprint.refuse(f"changes {what}, which later calls would not do again", cure)
+
+    footprint.at_end.append(require_unchanged)

@@ -1,0 +1,195 @@
+"""Stops before each instruction of chosen frames, in one thread, as a debugger would.
+
+From Python 3.12 on this is a tool of `sys.monitoring`. Python 3.11 has only `sys.settrace`, which holds one
+function at a time, so there it also passes events on to any debugger or coverage tool.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, Protocol, TypeVar
+
+R = TypeVar("R")
+
+
+class Stepper(Protocol):
+    def enter(self, frame: FrameType) -> bool:
+        """A frame starts or resumes. Return whether to step through it. agog's own frames never come here."""
+
+    def step(self, frame: FrameType, offset: int) -> None:
+        """The instruction at `offset` is about to run. Frames that `enter` declined may come here too."""
+
+
+class _Current(threading.local):
+    stepper: Any = None
+
+
+current = _Current()
+
+
+def is_agogs(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("agog.")
+
+
+@contextlib.contextmanager
+def stepping(stepper: Stepper) -> Iterator[None]:
+    """Report to `stepper` the frames that start in a `with` block."""
+    outer, current.stepper = current.stepper, stepper
+    try:
+        with _hooks():
+            yield
+    finally:
+        current.stepper = outer
+
+
+class _Monitor:
+    """The hooks of `sys.monitoring`. They are the whole process's, and are on while any thread is stepping."""
+
+    def __init__(self) -> None:
+        self._api: Any = vars(sys)["monitoring"]
+        self._tool: int | None = None
+        self._users = 0
+        self._codes: dict[int, CodeType] = {}
+        self._new_lock()
+        os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        api, events = self._api, self._api.events
+        try:
+            with self._lock:
+                self._users += 1
+                self._tool = self._claim() if self._tool is None else self._tool
+                api.set_events(self._tool, events.PY_START | events.PY_RESUME)
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users and self._tool is not None:
+                    while self._codes:
+                        api.set_local_events(self._tool, self._codes.popitem()[1], 0)
+                    api.set_events(self._tool, 0)
+
+    def _claim(self) -> int:
+        api, events = self._api, self._api.events
+        tool = 4 if api.get_tool(3) else 3  # Python reserves the others for debuggers and profilers.
+        api.use_tool_id(tool, "agog")
+        api.register_callback(tool, events.PY_START, self._on_start)
+        api.register_callback(tool, events.PY_RESUME, self._on_start)
+        api.register_callback(tool, events.INSTRUCTION, self._on_instruction)
+        return tool
+
+    def _on_start(self, code: CodeType, _: int) -> Any:
+        if is_agogs(frame := sys._getframe(1)):
+            return self._api.DISABLE
+        if (stepper := current.stepper) is not None and stepper.enter(frame):
+            self._api.set_local_events(self._tool, code, self._api.events.INSTRUCTION)
+            self._codes[id(code)] = code
+        return None
+
+    @staticmethod
+    def _on_instruction(_: CodeType, offset: int) -> None:
+        if (stepper := current.stepper) is not None:
+            stepper.step(sys._getframe(1), offset)
+
+
+class _Tracer:
+    """The function for `sys.settrace`. `other` is the one that it displaced, or that has since displaced it."""
+
+    def __init__(self) -> None:
+        self.other: Any = sys.gettrace()
+        self.base: FrameType | None = None
+
+    def __call__(self, frame: FrameType, event: str, argument: object) -> Any:
+        theirs = None
+        if self.other is not None:
+            theirs = self.other(frame, event, argument)
+            self.take_back(frame.f_back)
+        if (stepper := current.stepper) is not None and not is_agogs(frame) and stepper.enter(frame):
+            frame.f_trace_opcodes = True
+        elif theirs is None:
+            return None
+        return self._for_frame(theirs)
+
+    def _for_frame(self, theirs: Any) -> Callable[..., None]:
+        def trace(frame: FrameType, event: str, argument: object) -> None:
+            nonlocal theirs
+            if event == "opcode":
+                if (stepper := current.stepper) is not None:
+                    stepper.step(frame, frame.f_lasti)
+            elif theirs is not None and self.other is not None:
+                theirs = theirs(frame, event, argument) or theirs
+                self.take_back(frame)
+
+        return trace
+
+    def take_back(self, frame: FrameType | None) -> None:
+        """Get in front of a debugger that has just replaced or removed the hooks."""
+        if sys.gettrace() is not self:
+            self.other = sys.gettrace()
+            sys.settrace(self)
+        while frame is not None and frame is not self.base:
+            is_ours = getattr(frame.f_trace, "__globals__", None) is globals()
+            if not is_ours and (frame.f_trace or frame.f_trace_opcodes):
+                frame.f_trace = self._for_frame(frame.f_trace)
+            frame = frame.f_back
+
+
+@contextlib.contextmanager
+def _traced() -> Iterator[None]:
+    if type(sys.gettrace()) is _Tracer:
+        yield
+        return
+    tracer = _Tracer()
+    tracer.base = sys._getframe(4)  # the frame that entered `stepping`
+    sys.settrace(tracer)
+    try:
+        yield
+    finally:
+        if sys.gettrace() is tracer:
+            sys.settrace(tracer.other)
+        tracer.base = None
+
+
+def expect_debugger(frame: FrameType) -> None:
+    """The call that `frame` is about to make may start a debugger. Keep stepping once it has returned."""
+    tracer, profiler = sys.gettrace(), sys.getprofile()
+
+    def on_return(returning: FrameType, event: str, _: object) -> None:
+        if (event == "return" and returning.f_back is frame) or (event == "c_return" and returning is frame):
+            sys.setprofile(profiler)
+            tracer.take_back(frame)  # type: ignore[union-attr]
+
+    if type(tracer) is _Tracer and (profiler is None or callable(profiler)):
+        sys.setprofile(on_return)
+
+
+def was_displaced() -> bool:
+    """Whether something has removed the hooks of a thread that is stepping, so that steps were missed."""
+    return _hooks is _traced and type(sys.gettrace()) is not _Tracer
+
+
+def at_full_speed(function: Callable[..., R], *args: Any) -> R:
+    """Call a function in which nothing is to be stepped through. A hook slows all of Python 3.11."""
+    tracer = sys.gettrace()
+    if type(tracer) is not _Tracer or tracer.other is not None:
+        return function(*args)
+    try:
+        sys.settrace(None)
+        return function(*args)
+    finally:
+        tracer.other = sys.gettrace()
+        sys.settrace(tracer)
+
+
+_hooks: Callable[[], contextlib.AbstractContextManager[None]] = (
+    _Monitor() if sys.version_info >= (3, 12) else _traced
+)
