@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
 from agog.frontend.dispatch.weak import Weak, input_for
+from agog.frontend.staging.captures.notes import note_error
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, traced
 from agog.frontend.transfers import migrate, transfer
@@ -139,6 +140,12 @@ class Program:
     def _written(self) -> list[int]:
         return _with_final_values(self.graph)[1]
 
+    @functools.cached_property
+    def _errors(self) -> set[type[Exception]]:
+        """What its checks may raise when it runs."""
+        checks = (op for op in ops.all_ops(self.graph) if op.primitive is ops.check_index)
+        return {ValueError if op.attrs.get("is_value") else IndexError for op in checks}
+
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
         """Run or stage the program. None means that an input changed meanwhile, so the caller must retry."""
         active, trace = context.tapes, context.trace
@@ -209,6 +216,8 @@ class Program:
         """Add the graph to the trace, and make its writes to Variables visible to the ops that follow."""
         if self._request is not None:
             trace.ask_for(*self._request)
+        for error in self._errors:
+            note_error(graph.name, error)
         cursor.location = location_of(graph.name)
         first, operands = len(trace.graph.ops), [_operand(trace, x) for x in leaves]
         body, written = _with_final_values(graph)

@@ -100,6 +100,12 @@ def is_passed(x: object) -> bool:
     return isinstance(x, Array | TensorSpec) or is_array_data(x)
 
 
+def _is_mutable_tree(x: Any) -> bool:
+    if isinstance(x, tuple):
+        return any(map(_is_mutable_tree, x))
+    return x is not None and tree.node_type(type(x)) is not None
+
+
 class BoundCall:
     """A call of a staged function, bound to its signature, so that `f(a, b)` and `f(b=b, a=a)` share a `key`.
 
@@ -129,6 +135,10 @@ class BoundCall:
         self.positions = {name: x.position for name, x in self._arguments.items() if x.position is not None}
         self.by_path = {
             x for x in passing.by_path if x in self.values and not isinstance(self.values[x], Array)
+        }
+        # The fast path does not see a default, so guards must find what may change in one.
+        self.by_path |= {
+            name for name, x in self._arguments.items() if x.position is None and _is_mutable_tree(x.value)
         }
         self.uncopied = passing.uncopied & self.by_path
 

@@ -153,16 +153,17 @@ def _decode(x: dis.Instruction, has_keywords: bool) -> tuple[str, int, str, int]
     return kind, count, x.argval if isinstance(x.argval, str) else "", number
 
 
+@functools.lru_cache(4096)
 def handlers_at(code: CodeType, offset: int) -> list[list[str]]:
     """What the `except` clauses around an instruction catch, each class as a dotted name such as `["re", "error"]`.
 
     A bare `except` counts as BaseException. A clause that has a `raise` is left out.
     """
-    instructions, table = list(dis.get_instructions(code)), dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    table = vars(dis.Bytecode(code))["exception_entries"]
     caught: list[list[str]] = []
     while entry := next((each for each in table if each.start <= offset < each.end), None):
         offset = entry.target
-        ahead = [x for x in instructions if x.offset >= offset]
+        ahead = [x for x in dis.get_instructions(code) if x.offset >= offset]
         if ahead[0].opname == "PUSH_EXC_INFO":
             caught += _clauses(ahead[1:])
     return caught

@@ -152,7 +152,9 @@ class Footprint:
         source = self._new(parent, accessor, key, path)
         source.value, source.test = value, Test.NONE
         self.sources.append(source)
-        if (kind_of(value) is Kind.FIXED or not is_array) and not is_plain(value):
+        if kind_of(value) is Kind.FIXED:
+            self.known.setdefault(id(value), source)
+        elif not is_array and not is_plain(value):
             self._identify(source, Test.NONE)
         return source
 

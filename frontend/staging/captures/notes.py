@@ -18,3 +18,9 @@ def note_kept(*objects: Any) -> None:
     """The graph keeps these, such as a callback, and so is tied to all that they hold."""
     if context.trace is not None:
         context.trace.outermost.python_code += objects
+
+
+def note_error(name: str, error: type[Exception]) -> None:
+    """The op with this name, which was just traced, may raise an error of this class when it runs."""
+    if (observer := stepping.current.stepper) is not None:
+        observer.may_raise(name, error)

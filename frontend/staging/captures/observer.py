@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar
-from agog.frontend.staging.captures import arrays, attributes, calls, containers, unseen
+from agog.frontend.staging.captures import arrays, attributes, calls, containers, handlers, unseen
 from agog.frontend.staging.captures.escapes import Reader, escape
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
@@ -104,6 +104,19 @@ class Observer:
         if self.is_active:
             for footprint in self.footprints:
                 escape(footprint, values, Reader.AGOG)
+
+    def may_raise(self, name: str, error: type[Exception]) -> None:
+        """An op that was just traced may raise this error when it runs."""
+        for frame in self.callers(sys._getframe()):
+            if self.is_active and self._is_observed(frame) and (last := self.running[id(frame)].last):
+                below = last.height - last.count
+                stack = Frame(frame, below).top(below - variable_count(frame.f_code))
+                if handlers.catches(frame, stack, error):
+                    self.footprints[-1].refuse(
+                        f"would catch the {error.__name__} that {name} may raise, but that is raised only when "
+                        "the compiled code runs",
+                        "Catch it around the call, or test the values first and choose with ag.where",
+                    )
 
     def reader_above(self, frame: FrameType) -> Reader | None:
         """How the code to which a frame returns may read the result, if that code is not observed."""
