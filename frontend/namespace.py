@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from types import ModuleType
 from typing import Any
 
@@ -13,33 +12,13 @@ from agog.ir.types import MAX_RANK
 from agog.runtime.context import settings
 from agog.runtime.devices.device import Device, devices, find_device
 from agog.runtime.devices.placement import default_device
-from agog.runtime.locations import user_frame
 
 VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
-
-
-def _warn_of_lost_writes() -> None:
-    """Warn if the caller is SciPy's `oaconvolve`, which gives wrong results on tensors.
-
-    It applies `+=` to a slice and expects the original to change. On a tensor that only rebinds a name, and
-    no op can tell it from a correct `+=`. So the warning comes when SciPy asks for the namespace.
-    """
-    (frame, level), is_affected = user_frame(), False
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith("scipy."):
-        is_affected = is_affected or frame.f_code.co_name == "oaconvolve"
-        frame, level = frame.f_back, level + 1
-    if is_affected:
-        warnings.warn(
-            "scipy.signal.oaconvolve gives wrong answers on tensors: it writes to a slice, which never "
-            "changes the tensor that it came from. Use scipy.signal.fftconvolve, or pass np.asarray(x)",
-            stacklevel=level,
-        )
 
 
 def namespace_for(api_version: str | None) -> ModuleType:
     if api_version is not None and api_version not in VERSIONS:
         raise ValueError(f"the Array API has no version {api_version!r} here, only {', '.join(VERSIONS)}")
-    _warn_of_lost_writes()
     return sys.modules["agog"]
 
 

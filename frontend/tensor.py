@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.views import refuse_if_stale
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.arrays import tensor_of, to_numbers, to_numpy, to_stored
@@ -33,6 +34,8 @@ PICKLE_VERSION = 1
 
 _SLOTS = {number: f"slot_{name}" for name, number, _ in structs.OPERATORS}
 _SLOTS |= {COMPARE: "slot_compare", SET_ITEM: "slot_set_item", DEALLOC: "destroy_storage"}
+_TENSOR_SLOTS = {number: f"slot_in_place_{name}" for name, number in structs.IN_PLACE_SLOTS.items()}
+_TENSOR_SLOTS |= {DEALLOC: "destroy_storage"}
 
 
 @native_class(structs.Storage, _SLOTS)
@@ -240,6 +243,7 @@ class Array(Storage):
         return library.floor_divide(other, self), library.remainder(other, self)
 
     def _show(self, *more: str) -> str:
+        refuse_if_stale(self)
         prefix = f"{type(self).__name__}("
         is_traced = self._spec.device is None or (self._marks and context.trace is not None)
         text = "<traced>" if is_traced else np.array2string(to_numbers(self), separator=", ", prefix=prefix)
@@ -287,6 +291,20 @@ class Array(Storage):
             (1-2j)
         """
         return library.conj(self)
+
+    def copy(self) -> Tensor:
+        """Return a tensor with the same elements, in memory of its own. Gradients flow through it.
+
+        Copy a slice, a reshape or a transpose before you assign into it, if the original is still needed.
+
+        Example:
+            >>> x = ag.zeros((2, 2))
+            >>> row = x[0].copy()
+            >>> row[1] = 5
+            >>> row.tolist(), x[0].tolist()
+            ([0.0, 5.0], [0.0, 0.0])
+        """
+        return library.copy(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """Return the same elements in a new shape, given as a tuple or size by size. See `ag.reshape`.
@@ -427,11 +445,12 @@ def _no_out() -> NoReturn:
     raise TypeError("tensors are values, so there is no `out`: use the result")
 
 
-@native_class(structs.Storage, {DEALLOC: "destroy_storage"}, is_final=True)
+@native_class(structs.Storage, _TENSOR_SLOTS, is_final=True)
 class Tensor(Array):
     """An n-dimensional array of numbers. Make one with `ag.asarray`, `ag.zeros` or another op.
 
     A tensor is a value: a write to one tensor never changes another, not even a slice or a reshape of it.
+    Code that assigns into a slice and then reads the original expects otherwise, and gets a TypeError.
 
     Example:
         >>> x = ag.asarray([1.0, 2.0, 3.0])

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend.dispatch.views import NumpyArguments, Stale
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
 from agog.ir import ops
@@ -55,8 +56,13 @@ def _traced_spec(type: TensorType) -> Any:
 
 
 def symbol_of(x: Array) -> Symbol | None:
-    """The symbol of a traced tensor, or None for an eager one."""
-    return loader.owner_of(x) if x._spec.device is None else None
+    """The symbol of a traced tensor, or None for an eager one. A stale tensor is a TypeError."""
+    if x._spec.device is not None:
+        return None
+    symbol: Symbol | Stale = loader.owner_of(x)
+    if isinstance(symbol, Stale):
+        raise symbol.error()
+    return symbol
 
 
 def value_of(x: Array) -> Value:
@@ -151,6 +157,7 @@ class Trace:
         self.parent: Trace | None = context.trace
         self.sources: list[Any] = []
         self.arguments: list[Array] = []
+        self.numpy_arguments = NumpyArguments()
         self.created: list[weakref.ref[Array]] = []  # the Variables that the function made
         self.computed: dict[Value, Array] = {}  # values that `eval_during_trace` has evaluated
         self.concretized: list[tuple[Any, Any]] = []  # tensors and arrays that Python read, with copies

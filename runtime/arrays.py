@@ -23,7 +23,9 @@ def to_stored(x: Storage) -> np.ndarray[Any, Any]:
     """A read-only array of the elements as they are stored: bfloat16 is given as its bits."""
     x = resolved_value(x)
     device = x._spec.device
-    return np.asarray(HostMemory(x if device is None or device.is_host else copied(x, CPU)))
+    if device is None:  # The caller has checked, but a tensor can go stale at any moment.
+        raise TypeError("another thread assigned into a view of this tensor while it was being read")
+    return np.asarray(HostMemory(x if device.is_host else copied(x, CPU)))
 
 
 def to_numpy(x: Storage) -> np.ndarray[Any, Any]:

@@ -52,6 +52,7 @@ class DispatchEntry:
     held: list[object]
     observed: list[object]
     inputs_now: list[tuple[Any, Any]]  # each tensor of this call, and the spec that the plan is for
+    views: Sequence[tuple[int, int]] = ()  # as in `native.structs.Entry`
 
     def depend_on(self, x: object) -> None:
         """Note that the entry has the address of `x`, which is observed if possible, and otherwise held."""
@@ -83,6 +84,8 @@ class _NativeEntry:
                 inputs=add(entry.inputs),
                 rebuild=id(entry.rebuild) if entry.rebuild else 0,
                 recording=recording.address if recording else 0,
+                view_count=len(entry.views),
+                views=add([number for pair in entry.views for number in pair]),
             )
         )
 

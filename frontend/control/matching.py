@@ -140,12 +140,15 @@ def require_functions(op: str, **functions: object) -> None:
 
 def with_tensors(arguments: Any) -> Any:
     """The arguments with NumPy data converted to tensors, so that a traced value can index it."""
-    is_numpy = np.ndarray | np.number | np.bool_
+    is_numpy, trace = np.ndarray | np.number | np.bool_, context.trace
+
+    def stand_in(leaf: Any) -> Any:
+        if not isinstance(leaf, is_numpy):
+            return leaf
+        return as_leaf(leaf) if trace is None else trace.numpy_arguments.mark(as_leaf(leaf), leaf)
 
     def converted(x: Any) -> Any:
         has_any = any(isinstance(leaf, is_numpy) for leaf in tree.leaves(x))
-        return (
-            tree.map(lambda leaf: as_leaf(leaf) if isinstance(leaf, is_numpy) else leaf, x) if has_any else x
-        )
+        return tree.map(stand_in, x) if has_any else x
 
     return [converted(x) for x in arguments]

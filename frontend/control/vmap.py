@@ -23,6 +23,7 @@ from agog.frontend.control.matching import (
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
+from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
 
@@ -95,6 +96,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         def single(*slices: Tensor) -> Any:
             own = dict(zip(batches, slices, strict=True))
+            for at, x in own.items():
+                if x.shape:
+                    context.trace.numpy_arguments.mark(x, leaves[at])
             items = [own[at] if at in own else with_tensors([x])[0] for at, x in enumerate(leaves)]
             args, kwargs = tree.unflatten(structure, iter(items))
             return f(*args, **kwargs)

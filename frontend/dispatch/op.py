@@ -21,7 +21,7 @@ from agog.frontend.dispatch.arguments import OpArguments, is_operand
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.ops.promotion import REALS_ONLY
-from agog.frontend.tensor import Tensor
+from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
 from agog.ir.dtypes import i64
 from agog.ir.errors import IRError
@@ -61,6 +61,11 @@ def _rebuilder(results: Any) -> Callable[..., Any]:
     )
 
 
+def _views_of_first(trace: Trace, arguments: OpArguments) -> list[tuple[int, int]]:
+    is_array = isinstance(arguments.leaves[0], Array)
+    return [(result, 0) for result in range(len(trace.graph.outputs))] if is_array else []
+
+
 class Specialization(NamedTuple):
     """A traced program, and the values of its Python number operands for which it is valid.
 
@@ -97,6 +102,7 @@ class Op(Callee):
         super().__init__(names, roles)
         functools.update_wrapper(self, body)
         self._body, self._name, self._donated = body, name or body.__name__, donated
+        self.gives_views: Callable[..., bool] | None = None  # set by `views_if`
         self._role_of: dict[int | str, Role] = {
             **dict(enumerate(roles)),
             **dict(zip(names, roles, strict=True)),
@@ -172,6 +178,7 @@ class Op(Callee):
         if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):
             raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
         rebuild = None if is_single else _rebuilder(result)
+        is_viewed = self.gives_views is not None and self.gives_views(*args, **kwargs)
         program = Program(
             upcast_op_body(trace.graph),
             trace.captures(),
@@ -179,6 +186,7 @@ class Op(Callee):
             is_staged=False,
             donated=self._donated,
             request=trace.request,
+            views=_views_of_first(trace, arguments) if is_viewed else (),
         )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
         found = Specialization(
@@ -206,3 +214,21 @@ def named_op(name: str, *, donated: int | None = None) -> Callable[[F], F]:
         return cast(F, Op(body, name, donated))
 
     return decorate
+
+
+def views_if(condition: Callable[..., bool]) -> Callable[[F], F]:
+    """Declare that an op's results are views of its first operand, if `condition` holds for its arguments.
+
+    A view is what NumPy would write through, whether or not the memory is shared here. See `writes.py`.
+    """
+
+    def decorate(op: F) -> F:
+        cast(Op, op).gives_views = condition
+        return op
+
+    return decorate
+
+
+def view_op(body: F) -> F:
+    """Make a function an op whose results are always views of its first operand."""
+    return views_if(lambda *args, **kwargs: True)(op(body))

@@ -61,6 +61,7 @@ class Program:
         donated: The index of an input whose memory a result may reuse.
         request: The device that it must run on, if the trace asked for one.
         sizes_vary: Whether to compile kernels that programs for other sizes can share.
+        views: For each result that is a view of an input, the index of that result and of that input.
     """
 
     def __init__(
@@ -73,10 +74,11 @@ class Program:
         donated: int | None = None,
         request: placement.Request | None = None,
         sizes_vary: bool = False,
+        views: Sequence[tuple[int, int]] = (),
     ) -> None:
         self.graph, self.captures, self.rebuild = graph, captures, rebuild
         self.is_staged, self._donated, self._request = is_staged, donated, request
-        self.sizes_vary = sizes_vary
+        self.sizes_vary, self._views = sizes_vary, views
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
         self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
 
@@ -98,13 +100,15 @@ class Program:
     def _outputs(self, arguments: Iterable[Leaf], remember: Remember) -> Sequence[Tensor]:
         leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
         results = None
-        if context.trace is None:
-            for x in leaves:
-                if (tensor := _tensor_of(x)) is not None and (symbol := symbol_of(tensor)):
-                    raise escape_error(symbol)
         while results is None:  # Another thread may give an input a new spec at any moment.
+            if context.trace is None:
+                for x in leaves:
+                    if (tensor := _tensor_of(x)) is not None and (symbol := symbol_of(tensor)):
+                        raise escape_error(symbol)
             is_plain = context.trace is not None or len(devices.known) == 1
             results = self._call(leaves, CPU, remember) if is_plain else self._place(leaves, remember)
+        for result, base in self._views:
+            loader.link(results[result], leaves[base])
         return results
 
     def _place(self, leaves: Sequence[Leaf], remember: Remember) -> Sequence[Tensor] | None:
@@ -183,6 +187,8 @@ class Program:
         specs = tuple([x._spec.resolved if isinstance(x, Array) else None for x in inputs])
         plan = self._plans.get((taped, specs, device))
         if plan is None:
+            if any(spec is not None and spec.device is None for spec in specs):
+                return None
             remote = {
                 at: x
                 for at, x in enumerate(specs)
@@ -200,9 +206,10 @@ class Program:
             recording = None if taped is None else taped.recording
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
             numbers = range(len(leaves))
-            remember(
-                DispatchEntry(plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now)
+            entry = DispatchEntry(
+                plan, numbers, self.rebuild, recording, self.captures, (), (), [specs], [], now, self._views
             )
+            remember(entry)
         return run_plan(plan, specs, inputs)
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:

@@ -18,6 +18,7 @@ from agog.frontend.control.matching import (
     type_of,
     with_tensors,
 )
+from agog.frontend.dispatch.views import NumpyArguments
 from agog.frontend.gradients.transforms import as_tensors, vjp
 from agog.frontend.ops.creation import zeros_like
 from agog.frontend.tensor import Tensor
@@ -70,7 +71,9 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
     def flat(*floats: Tensor) -> Any:
         own = dict(zip(moving, floats, strict=True))
-        return f(*tree.unflatten(structure, (own.get(at, x) for at, x in enumerate(others))))
+        marks = NumpyArguments()
+        items = (marks.mark(own.get(at, x), leaves[at]) for at, x in enumerate(others))
+        return f(*tree.unflatten(structure, items))
 
     points, directions = zip(*moving.values(), strict=True)
     return (_on_tapes if context.trace is None else _in_trace)(flat, points, directions)

@@ -12,6 +12,7 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
+from agog.frontend.dispatch.views import NumpyArguments
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
@@ -67,9 +68,9 @@ def _record(
         raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise _error(name, f"argnums is {argnums}, but {len(args)} positional arguments were passed")
-    arguments = list(args)
+    arguments, marks = list(args), NumpyArguments()
     for number in numbers:
-        arguments[number] = tree.map(_own_tensor, args[number])
+        arguments[number] = tree.map(lambda x: marks.mark(_own_tensor(x), x), args[number])
     sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:
         try:

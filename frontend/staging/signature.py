@@ -205,6 +205,10 @@ class BoundCall:
                 trace.stand_in(leaf, stand_ins[-1])
 
         def rebuild(argument: _Argument) -> Any:
+            for at, passed in zip(
+                argument.leaves, filter(_is_passed, tree.leaves(argument.value)), strict=True
+            ):
+                trace.numpy_arguments.mark(stand_ins[self._indices[at]], passed)
             return fill(argument.template, (stand_ins[self._indices[at]] for at in argument.leaves))
 
         return tuple(map(rebuild, self._bound.args)), {

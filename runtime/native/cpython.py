@@ -83,6 +83,22 @@ def none(k: Builder) -> Pointer:
     return k.symbol("_Py_NoneStruct", Object)
 
 
+def as_bool(truth: Value) -> Pointer:
+    """A borrowed reference to True or False."""
+    k = truth.k
+    return k.choose(truth, k.symbol("_Py_TrueStruct", Object), k.symbol("_Py_FalseStruct", Object))
+
+
+def is_temporary(x: Pointer) -> Value:
+    """Whether nothing holds `x` but the expression that the interpreter is evaluating.
+
+    An interpreter that borrows its references to locals has a function for this, since the count cannot tell.
+    """
+    asks = _c("PyUnstable_Object_IsUniqueReferencedTemporary", i32, Ref)
+    is_unique: Value = asks(x.k, x) != 0 if hasattr(ctypes.pythonapi, asks.name) else x.refcount == 1
+    return is_unique
+
+
 def is_exactly(x: Pointer, builtin: str) -> Value:
     """Whether `x` is of a builtin type, such as "Float" or "Tuple", and not of a subclass."""
     same: Value = x.type == x.k.symbol(f"Py{builtin}_Type", Object)

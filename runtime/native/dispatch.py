@@ -13,8 +13,9 @@ from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython, libc
 from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
+from agog.runtime.native.memory import StorageRef, link_view, live_base
 from agog.runtime.native.runner import Room, run_plan
-from agog.runtime.native.structs import OPERATORS, Accessor, Callee, Entry, Guard, Object, Ref, Refs
+from agog.runtime.native.structs import OPERATORS, Accessor, Callee, Entry, Guard, Object, Ref, Refs, Storage
 from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
@@ -134,6 +135,9 @@ def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     cpython.return_if_null(k, room.words)
     results = room.words.to(Ref)
     with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results, k.null()), likely=True):
+        with k.loop(0, 2 * entry.view_count, 2) as at:
+            base = key.leaves[entry.inputs[entry.views[at + 1]]].storage
+            link_view(results[entry.views[at]].to(Storage), base)
         visible, recorded = k.local(i64, count), k.local(boolean, True)
         with k.when(~entry.recording.is_null):
             visible.value -= entry.recording.saved_count
@@ -212,6 +216,33 @@ def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Point
     return _dispatch(k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name)
 
 
+@routine(boolean, StorageRef)
+def _may_update(k: Builder, x: Pointer) -> Value:
+    """Call `check_in_place(x, the farthest of its bases that is alive)`. False means that it raised."""
+    root = k.local(StorageRef, live_base(k, x))
+    cpython.return_if_null(k, root.value, True)
+    with k.repeat() as loop:
+        loop.leave_if((base := live_base(k, root.value)).is_null)
+        root.value = base
+    checked = cpython.call(cpython.state(k).check_in_place, x, cpython.keep(root.value))
+    cpython.drop(root.value)
+    cpython.decref(k, checked)
+    succeeded: Value = ~checked.is_null
+    return succeeded
+
+
+def in_place_slot(number: int) -> Routine:
+    """The type slot for `x += y` or the like. It gives `x + y`, after a check if `x` is a view."""
+    name, _, arity = OPERATORS[number]
+
+    def body(k: Builder, x: Pointer, y: Pointer, *_: Pointer) -> Pointer:
+        with k.when(~x.to(Storage).base.is_null, likely=False), k.when(~_may_update(k, x)):
+            k.ret(k.null())
+        return _call_operator(k, number, x, y)
+
+    return Routine(f"slot_in_place_{name}", Ref, (Ref,) * arity, body)
+
+
 def operator_slot(number: int) -> Routine:
     """The type slot, such as `nb_add`, that calls the op for one of the `OPERATORS`."""
     name, _, arity = OPERATORS[number]
@@ -232,11 +263,10 @@ def slot_compare(k: Builder, x: Pointer, y: Pointer, comparison: Value) -> Point
 
 @routine(i32, Ref, Ref, Ref)
 def slot_set_item(k: Builder, x: Pointer, index: Pointer, value: Pointer) -> int:
-    """Calls `set_item(x, references to x, index[, value])`. One reference means that `x` is a temporary."""
-    args, references = k.array(Ref, 4), cpython.new_int(k, x.refcount.minimum(2))
-    args[0], args[1], args[2], args[3] = x, references, index, value
+    """Calls `set_item(x, whether x is a temporary, index[, value])`."""
+    args = k.array(Ref, 4)
+    args[0], args[1], args[2], args[3] = x, cpython.as_bool(cpython.is_temporary(x)), index, value
     result = cpython.vectorcall(k, cpython.state(k).set_item, args, 4 - value.is_null.astype(i64), k.null())
-    cpython.decref(k, references)
     cpython.return_if_null(k, result, -1)
     cpython.decref(k, result)
     return 0

@@ -16,7 +16,18 @@ from agog.runtime.native import cpython, dispatch, libc, memory, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf
-from agog.runtime.native.structs import FOREIGN, OPERATORS, Buffer, Object, Plan, Ref, Refs, Storage, Tape
+from agog.runtime.native.structs import (
+    FOREIGN,
+    IN_PLACE_SLOTS,
+    OPERATORS,
+    Buffer,
+    Object,
+    Plan,
+    Ref,
+    Refs,
+    Storage,
+    Tape,
+)
 from agog.runtime.native.tape import backward, id_sets, log, recording
 
 _BUILTINS: list[Routine] = []
@@ -55,6 +66,29 @@ def replace(k: Builder, args: Pointer, _: Value) -> Pointer:
     with k.when(is_unchanged):
         memory.point_at(x, new.spec, new.buffer, new.data)
     return _as_bool(k, is_unchanged)
+
+
+@_builtin
+def link(k: Builder, args: Pointer, _: Value) -> Pointer:
+    memory.set_base(k, args[0], k.choose(args[1] == cpython.none(k), k.null(), args[1]))
+    return cpython.owned(cpython.none(k))
+
+
+@_builtin
+def base_of(k: Builder, args: Pointer, _: Value) -> Pointer:
+    base = memory.live_base(k, args[0]).to(Object)
+    return cpython.owned(k.choose(base.is_null, cpython.none(k), base))
+
+
+@_builtin
+def has_siblings(k: Builder, args: Pointer, _: Value) -> Pointer:
+    base, branches = k.local(memory.StorageRef, args[0].to(Storage).base.to(Storage)), k.local(boolean, False)
+    with k.repeat() as loop:
+        loop.leave_if(base.value.is_null)
+        branches.value |= base.value.view_count > 1
+        loop.leave_if(branches.value & (base.value.refcount != 0))
+        base.value = base.value.base.to(Storage)
+    return _as_bool(k, ~base.value.is_null)
 
 
 @_builtin
@@ -174,9 +208,7 @@ def _none_unless_failed(k: Builder, succeeded: Value) -> Pointer:
 
 
 def _as_bool(k: Builder, truth: Value) -> Pointer:
-    return cpython.owned(
-        k.choose(truth, k.symbol("_Py_TrueStruct", Object), k.symbol("_Py_FalseStruct", Object))
-    )
+    return cpython.owned(cpython.as_bool(truth))
 
 
 @_builtin
@@ -221,6 +253,7 @@ def compile_core() -> bytes:
         host(),
         *_BUILTINS,
         *map(dispatch.operator_slot, range(len(OPERATORS))),
+        *(dispatch.in_place_slot(at) for at, (name, _, _) in enumerate(OPERATORS) if name in IN_PLACE_SLOTS),
         dispatch.slot_compare,
         dispatch.slot_set_item,
         dispatch.call_callee,

@@ -97,6 +97,12 @@ alias: Callable[[Any], Any] = _builtin("alias")
 become: Callable[[Any, Any], None] = _builtin("become")
 # (x, old, new): do so only if x still has the buffer of old, and say whether it had.
 replace: Callable[[Any, Any, Any], bool] = _builtin("replace")
+# (x, base): record that x is a view of base, which this does not keep alive. None undoes it.
+link: Callable[[Any, Any], None] = _builtin("link")
+# (x): its base, or if that has died its base's base, and so on; or None.
+base_of: Callable[[Any], Any] = _builtin("base_of")
+# (x): whether one of those living bases has a view that is not x, a base of x or a view of x.
+has_siblings: Callable[[Any], bool] = _builtin("has_siblings")
 # (spec, owner, address): a Tensor on memory that the owner keeps alive, and that is never written.
 borrow: Callable[[Any, object, int], Any] = _builtin("borrow")
 # (x): that owner, or None if the memory is agog's.

@@ -145,6 +145,7 @@ def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Poi
                 k.ret(cpython.no_memory(k))
             found.value = cpython.object_init(k, memory, state.tensor_type)
             found.value.weak_references, found.value.marks = k.null(), 0
+            found.value.base, found.value.view_count = k.null(), 0
         with reused:  # It kept its reference to the type.
             state.free_tensors = found.value.data
             state.free_tensor_count -= 1
@@ -163,20 +164,78 @@ def point_at(x: Pointer, spec: Pointer, buffer: Pointer, data: Pointer) -> None:
         cpython.drop(old_spec)
 
 
-@routine(None, StorageRef)
-def destroy_storage(k: Builder, x: Pointer) -> None:
-    """The `tp_dealloc` of tensors and Variables."""
+@routine(None, StorageRef, inline=True)
+def _free_storage(k: Builder, x: Pointer) -> None:
     state = cpython.state(k)
-    with k.when(~x.weak_references.is_null, likely=False):
-        cpython.clear_weak_references(k, x)
-    with k.when(~x.buffer.is_null, likely=True):
-        release(x.buffer)
-        cpython.drop(x.spec)
     with k.when((x.type == state.tensor_type) & (state.free_tensor_count < MAX_FREE_TENSORS), likely=True):
         x.data, state.free_tensors = state.free_tensors, x
         state.free_tensor_count += 1
         k.ret()
     free_object(x)
+
+
+def link_view(x: Pointer, base: Pointer) -> None:
+    """Record that `x`, which has no base yet, is a view of `base`.
+
+    This is a weak reference that needs no allocation. A base that dies releases its buffer as usual, but its
+    struct stays, with a null spec, until it has no views. They reach its own base through it.
+    """
+    x.base = base
+    base.view_count += 1
+
+
+@routine(None, StorageRef)
+def _free_dead_bases(k: Builder, first: Pointer) -> None:
+    """Free a dead base that has no views left, and then each of its bases that this leaves likewise."""
+    dead = k.local(StorageRef, first)
+    with k.repeat() as loop:
+        base, dead.value.base = dead.value.base.to(Storage), k.null()
+        _free_storage(k, dead.value)
+        loop.leave_if(base.is_null)
+        base.view_count -= 1
+        loop.leave_if((base.view_count != 0) | ~base.spec.is_null)
+        dead.value = base
+
+
+@routine(None, StorageRef, StorageRef, inline=True)
+def set_base(k: Builder, x: Pointer, base: Pointer) -> None:
+    """Give `x` another base, or with null none."""
+    old, x.base = x.base.to(Storage), k.null()
+    with k.when(~base.is_null):
+        link_view(x, base)
+    with k.when(~old.is_null):
+        old.view_count -= 1
+        with k.when(old.spec.is_null, likely=False), k.when(old.view_count == 0):
+            _free_dead_bases(k, old)
+
+
+@routine(StorageRef, StorageRef)
+def live_base(k: Builder, x: Pointer) -> Pointer:
+    """The nearest in the chain of bases of `x` that is alive, or null."""
+    base = k.local(StorageRef, x.base.to(Storage))
+    with k.repeat() as loop:
+        loop.leave_if(base.value.is_null)
+        loop.leave_if(base.value.refcount != 0)
+        base.value = base.value.base.to(Storage)
+    found: Pointer = base.value
+    return found
+
+
+@routine(None, StorageRef)
+def destroy_storage(k: Builder, x: Pointer) -> None:
+    """The `tp_dealloc` of tensors and Variables."""
+    with k.when(~x.weak_references.is_null, likely=False):
+        cpython.clear_weak_references(k, x)
+    with k.when(~x.buffer.is_null, likely=True):
+        release(x.buffer)
+        cpython.drop(x.spec)
+    with k.when(x.base.address | x.view_count != 0):
+        with k.when(x.view_count != 0, likely=False):
+            set_base(k, x, live_base(k, x))  # Otherwise `x = x[1:]` in a loop would grow the chain for ever.
+            x.spec = k.null()
+            k.ret()
+        set_base(k, x, k.null())
+    _free_storage(k, x)
 
 
 def free_object(x: Pointer) -> None:

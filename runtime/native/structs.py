@@ -68,7 +68,11 @@ class Mark(enum.IntFlag):
 
 
 class Storage(Object):
-    """A Tensor or Variable. Its `id` is 0 until a tape first watches it."""
+    """A Tensor or Variable. Its `id` is 0 until a tape first watches it.
+
+    `base` is null, or the Storage of which it is a slice, a reshape or another view. `view_count` is how many
+    have this one as their base. They do not keep it alive: see `memory.link_view`.
+    """
 
     _fields_ = (
         ("spec", Ref),
@@ -78,6 +82,8 @@ class Storage(Object):
         ("weak_references", c_void_p),
         ("marks", c_int64),
         ("visit", c_int64),  # for a Variable: the call that last met it, and as which leaf
+        ("base", c_void_p),
+        ("view_count", c_int64),
     )
 
 
@@ -250,7 +256,8 @@ class Entry(Structure):
     `key` has `key_length` words for the arguments, and then those for the `captures`. `limits` has three
     words for each scalar whose range is restricted: the number of its leaf, its least value and its greatest.
     `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the plan's
-    results, and is null if that is the only one.
+    results, and is null if that is the only one. `views` has two words for each result that is a view of an
+    input: the number of the result, and that of the input.
     """
 
 
@@ -269,6 +276,8 @@ Entry._fields_ = (
     ("inputs", Words),
     ("rebuild", Ref),
     ("recording", POINTER(Recording)),
+    ("view_count", c_int64),
+    ("views", Words),
 )
 
 
@@ -339,6 +348,22 @@ OPERATORS = (
     ("bitwise_invert", 27, 1),
     ("getitem", 5, 2),
 )
+# CPython's slot numbers for `+=` and the other in-place forms of those.
+IN_PLACE_SLOTS = {
+    "add": 14,
+    "subtract": 23,
+    "multiply": 18,
+    "divide": 24,
+    "floor_divide": 16,
+    "remainder": 21,
+    "pow": 20,
+    "matmul": 76,
+    "bitwise_and": 15,
+    "bitwise_or": 19,
+    "bitwise_xor": 25,
+    "bitwise_left_shift": 17,
+    "bitwise_right_shift": 22,
+}
 COMPARISONS = "less", "less_equal", "equal", "not_equal", "greater", "greater_equal"  # in CPython's order
 
 
@@ -354,6 +379,7 @@ class State(Structure):
         ("miss_name", Ref),
         ("operator_miss_name", Ref),
         ("set_item", Ref),
+        ("check_in_place", Ref),
         ("operators", Ref * (len(OPERATORS) + len(COMPARISONS))),
         ("mode_key", c_int64),
         ("is_all_slow", c_int64),

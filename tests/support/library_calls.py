@@ -72,7 +72,6 @@ SCIPY = {
     "resample": lambda x: signal.resample(x, 10),
     "lfilter": lambda x, p: signal.lfilter(p[:3], p[3:4], x),
     "cumulative_simpson": lambda xp, y, p: integrate.cumulative_simpson(y, x=xp.sort(p)),
-    "tanhsinh": lambda xp, p: integrate.tanhsinh(xp.cos, p[:1], p[:1] + 1).integral,
     "derivative": lambda xp, p: differentiate.derivative(xp.exp, p[:1]).df,
     "find_root": lambda p: elementwise.find_root(lambda u: u**3 - 0.5, (p[:1] - 1, p[:1] + 1)).x,
     "rosen_der": lambda x: optimize.rosen_der(x),
@@ -105,7 +104,9 @@ SKLEARN = {
     "GaussianNB": classified(GaussianNB()),
     "LogisticRegression": classified(LogisticRegression(tol=1e-9)),
     "pipeline": classified(make_pipeline(preprocessing.StandardScaler(), LinearDiscriminantAnalysis())),
-    "GaussianMixture": lambda X: GaussianMixture(2, init_params="random", random_state=0).fit(X).means_,
+    "GaussianMixture": lambda X: (
+        GaussianMixture(2, covariance_type="diag", init_params="random", random_state=0).fit(X).means_
+    ),
     "split": lambda X, labels: model_selection.train_test_split(X, labels, random_state=0),
     "confusion_matrix": lambda labels, guesses: metrics.confusion_matrix(labels, guesses),
     "f1_score": lambda labels, guesses, p: metrics.f1_score(labels, guesses, average=None, sample_weight=p),
@@ -161,19 +162,28 @@ def test_a_gradient_that_scipy_cuts_gives_a_warning(f):
     ag.grad(lambda p: ag.sum(f(ag.stop_gradient(p)) * p * np.asarray(p)))(DATA["p"])
 
 
-@pytest.mark.filterwarnings("error")
-def test_overlap_add_gives_a_warning():
-    x, window = ag.ones(200, ag.float64), ag.ones(3, ag.float64)
-    with pytest.warns(UserWarning, match="oaconvolve gives wrong answers") as caught:
-        signal.oaconvolve(x, window)
-    assert {warning.filename for warning in caught} == {__file__}
-    np.testing.assert_allclose(signal.fftconvolve(x, window), signal.oaconvolve(np.asarray(x), np.ones(3)))
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: signal.oaconvolve(ag.tile(x, 10), x[:3]),
+        lambda x: integrate.tanhsinh(lambda t: ag.exp(-t * t), x[0], x[0] + ag.inf),
+        lambda x: integrate.nsum(lambda k: k**-2, x[0], x[0] + ag.inf),
+        lambda x: GaussianMixture(2, init_params="random").fit(x.reshape(-1, 2)),
+    ],
+    ids=["oaconvolve", "tanhsinh", "nsum", "full covariances"],
+)
+def test_what_writes_through_a_view_is_refused(call):
+    with (
+        sklearn.config_context(array_api_dispatch=True),
+        pytest.raises(TypeError, match="a slice, a reshape"),
+    ):
+        call(ag.asarray(DATA["p"]))
 
 
 @pytest.mark.parametrize("name", SKLEARN)
 def test_sklearn(name):
     with sklearn.config_context(array_api_dispatch=True):
-        compare(SKLEARN[name], np.float64, 1e-5 if name in ("GaussianNB", "GaussianMixture") else 1e-9)
+        compare(SKLEARN[name], np.float64, 1e-5 if name == "GaussianNB" else 1e-9)
 
 
 @pytest.mark.parametrize("name", ["PCA", "Ridge"])

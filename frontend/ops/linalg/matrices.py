@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import op, view_op
 from agog.frontend.ops.creation import eye
 from agog.frontend.ops.math.products import matmul
 from agog.frontend.ops.math.reductions import sum
@@ -200,7 +200,7 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     return rounded(reduce(matmul, factors), dtype)
 
 
-@op
+@view_op
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
     """The diagonal of each matrix. A positive `offset` chooses one above the main diagonal.
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import op, view_op, views_if
 from agog.frontend.ops.promotion import as_value, floating, own_dtype
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
 
 
-@op
+@view_op
 def real(x: ArrayLike, /) -> Tensor:
     """The real part. A real tensor is its own.
 
@@ -21,6 +21,7 @@ def real(x: ArrayLike, /) -> Tensor:
     return traced(ops.real_part(value) if value.dtype.is_complex else value)
 
 
+@views_if(lambda x: own_dtype(x).is_complex)
 @op
 def imag(x: ArrayLike, /) -> Tensor:
     """The imaginary part. That of a real tensor is zeros.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import op, view_op
 from agog.frontend.dispatch.weak import fits, is_int
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.ops.selection.indexing import checked_indices
@@ -40,7 +40,7 @@ def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
     return checked_indices(as_tensor(start), extent - span.size + 1, message, wraps=False)
 
 
-@op
+@view_op
 def dynamic_slice(x: ArrayLike, start: ArrayLike, size: int, axis: int = 0) -> Tensor:
     """`size` consecutive elements along an axis, from a start that may be a tensor.
 

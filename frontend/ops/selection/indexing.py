@@ -16,7 +16,7 @@ import numpy as np
 
 from agog.frontend.conversion import element_types, holds_arrays
 from agog.frontend.dispatch.counting import NeedsCountError, counting_op
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import op, views_if
 from agog.frontend.dispatch.weak import MovingSlice, fits, is_int, pinned
 from agog.frontend.ops.promotion import (
     as_axis,
@@ -270,6 +270,16 @@ class _Selection:
         )
 
 
+def _is_basic(x: ArrayLike, index: Index) -> bool:
+    """Whether the index has no masks and no arrays. An integer tensor of rank 0 counts as an int."""
+    return not any(
+        isinstance(item, bool | _CountedMask)
+        or (isinstance(item, Array) and (item.shape or item.dtype is boolean))
+        for item in (index if type(index) is tuple else [index])
+    )
+
+
+@views_if(_is_basic)
 @counting_index()
 def getitem(x: ArrayLike, index: Index) -> Tensor:
     """`x[index]`."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from agog.frontend.conversion import element_types, from_python, holds_arrays
-from agog.frontend.dispatch.op import named_op, op
+from agog.frontend.dispatch.op import named_op, op, view_op
 from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_tensor, as_value, common_dtype
 from agog.frontend.ops.shapes.manipulation import expand_dims, reshape
 from agog.frontend.tensor import Array, ArrayLike, Axes, Tensor
@@ -80,7 +80,7 @@ def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
     return concat([expand_dims(x, as_int(axis, "an axis")) for x in parts], axis)
 
 
-@op
+@view_op
 def split(x: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """`x` cut along an axis into a list of views, as in NumPy.
 

@@ -1,7 +1,7 @@
 """Ops that change a tensor's shape or the order of its axes.
 
-Most give views, which share memory with their operand. Unlike in NumPy, that cannot be observed: a write to
-one tensor never changes another.
+Most give views, which share memory with their operand. Unlike in NumPy, a write to one tensor never changes
+another, and `dispatch/writes.py` refuses the programs that rely on it.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from agog.frontend.dispatch.op import BAD_INPUT, located, op
+from agog.frontend.dispatch.op import BAD_INPUT, located, op, view_op, views_if
 from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.ops.promotion import (
     as_axes,
@@ -29,6 +29,7 @@ from agog.ir import ops
 from agog.ir.types import Shape
 
 
+@views_if(lambda x, shape, copy=None: not copy)
 @op
 def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The same elements, in row-major order, with a new shape.
@@ -56,7 +57,7 @@ def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = 
     return traced(ops.reshaped(ops.copy(value) if copy else value, tuple(sizes)))
 
 
-@op
+@view_op
 def permute_dims(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
     """`x` with its axes in the order `axes`, which is the reverse by default. It is NumPy's `transpose`.
 
@@ -71,7 +72,7 @@ def permute_dims(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
     return traced(ops.transposed(value, order))
 
 
-@op
+@view_op
 def matrix_transpose(x: ArrayLike, /) -> Tensor:
     """`x` with its last two axes swapped. It is also `x.mT`.
 
@@ -85,7 +86,7 @@ def matrix_transpose(x: ArrayLike, /) -> Tensor:
     return traced(ops.matrix_transpose(value))
 
 
-@op
+@view_op
 def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
     """`x` with the `source` axes moved to `destination`, and the others left in order.
 
@@ -103,7 +104,7 @@ def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Seque
     return traced(ops.transposed(value, order))
 
 
-@op
+@view_op
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with new axes of size 1, at these positions of the result.
 
@@ -117,7 +118,7 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     return traced(ops.reshaped(value, tuple([1 if each in axes else next(sizes) for each in range(rank)])))
 
 
-@op
+@view_op
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     """`x` without these axes, which must have size 1. By default, without every axis of size 1.
 
@@ -198,7 +199,7 @@ def meshgrid(*arrays: ArrayLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[
         raise located(error, "meshgrid") from None
 
 
-@op
+@view_op
 def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     """`x` reversed along these axes, or along all.
 
@@ -212,7 +213,7 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     return tensor[tuple([slice(None, None, -1 if each in axes else 1) for each in range(tensor.ndim)])]
 
 
-@op
+@view_op
 def unstack(x: ArrayLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of `x` along an axis, as a tuple. It undoes `stack`.
 
