@@ -64,7 +64,7 @@ class GPT2:
             if self.config.get(name, value) != value:
                 raise ValueError(f"{model} has {name} = {self.config[name]!r}, but GPT-2 has {value!r}")
         path = model_file(model, "model.safetensors")
-        stored = {name.removeprefix("transformer."): x for name, x in ag.load(path).items()}
+        stored = {name.removeprefix("transformer."): x for name, x in ag.load(path, mmap=True).items()}
         if f"h.{self.config['n_layer']}.ln_1.weight" in stored:
             raise ValueError(f"{path} has more than the {self.config['n_layer']} layers of its configuration")
         self.weights = {}

@@ -1,7 +1,7 @@
 """`ag.save` and `ag.load`, for files in the safetensors format.
 
-The safetensors library writes a file and validates its header. To load, agog then maps the file into memory
-itself, and makes tensors that point into the mapping.
+The safetensors library writes a file and validates its header. To load, agog then reads each tensor's bytes
+itself, or on request maps the file and makes tensors that point into the mapping.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import mmap
 import os
 import stat
 from collections.abc import Iterator, Mapping
+from io import BufferedReader
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -23,7 +24,7 @@ from agog.ir.types import MAX_RANK, MAX_SIZE, TensorType
 from agog.runtime.arrays import tensor_of, to_stored
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices.copies import copied
-from agog.runtime.devices.device import CPU, Device
+from agog.runtime.devices.device import CPU
 from agog.runtime.devices.placement import default_device
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
@@ -31,6 +32,7 @@ from agog.runtime.storage import spec_of
 Path: TypeAlias = str | os.PathLike[str]
 
 VERSION, VERSION_KEY = 1, "agog_version"
+_ALIGNMENT = 64  # a cache line, as for agog's own buffers
 
 # The dtypes by their names in safetensors, such as "F32" and "U8". The format has no complex128.
 _DTYPES = {"BOOL": boolean} | {
@@ -135,12 +137,14 @@ def _replacing(path: str) -> Iterator[str]:
         raise
 
 
-def load(path: Path) -> dict[str, Tensor]:
+def load(path: Path, mmap: bool = False) -> dict[str, Tensor]:
     """The tensors of a safetensors file, as a dict by name. It needs the package `safetensors`.
 
-    The file is mapped into memory, so its pages are read only when they are used. Only bools, and tensors
-    that go to a GPU, are copied. While the tensors live, the file may be deleted or saved over, but nothing
-    may write to it in place, as `cp` does.
+    Args:
+        path: The file to read.
+        mmap: Whether to map the file into memory, so that its pages are read only when they are used. Bools,
+            and tensors that go to a GPU, are still copied. While the tensors live, the file may be deleted or
+            saved over, but nothing may write to it in place, as `cp` does.
 
     Raises:
         ValueError: If the file is truncated, is in another format, is from a newer agog, or has a dtype that
@@ -155,19 +159,41 @@ def load(path: Path) -> dict[str, Tensor]:
     """
     library, path = _safetensors(), os.fsdecode(path)
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
-        raise ValueError(f"cannot load {path}: only a regular file can be mapped")
+        raise ValueError(f"cannot load {path}: only a regular file can be loaded")
     while True:  # The library opens the file by name, and a save may replace it in between.
         with open(path, "rb") as file:
             types = _read_header(library, path)
             if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                pages = _Pages(file.fileno(), 0, access=mmap.ACCESS_READ)
-                break
+                return _tensors(file, types, _Pages.of(file) if mmap else None)
+
+
+def _tensors(file: BufferedReader, types: dict[str, TensorType], pages: _Pages | None) -> dict[str, Tensor]:
     # The library has checked that the tensors fill the end of the file, with no gap.
-    offset, tensors = len(pages) - sum(type.nbytes for type in types.values()), {}
+    offset, tensors = os.fstat(file.fileno()).st_size - sum(type.nbytes for type in types.values()), {}
     for name, type in types.items():
-        tensors[name] = pages.tensor(type, offset, default_device())
+        if pages is None:
+            data = _read(file, offset, type.nbytes)
+            tensors[name] = _tensor(type, data, data)
+        else:
+            tensors[name] = _tensor(type, np.frombuffer(pages, np.uint8, type.nbytes, offset), pages)
+            if loader.owner_of(tensors[name]) is not pages:
+                pages.evict()
         offset += type.nbytes
     return tensors
+
+
+def _tensor(type: TensorType, data: np.ndarray[Any, Any], owner: _Bytes | _Pages) -> Tensor:
+    """A tensor on the default device, which shares the bytes if it can."""
+    device = default_device()
+    if type.dtype is boolean:  # Kernels rely on a true byte being 1.
+        tensor = tensor_of(data != 0, spec_of(type, device))
+    elif not type.size:
+        tensor = tensor_of(data, spec_of(type, device))
+    elif not device.is_host:
+        tensor = copied(loader.borrow(spec_of(type), owner, data.ctypes.data), device)
+    else:
+        tensor = loader.borrow(spec_of(type, device), owner, data.ctypes.data)
+    return cast(Tensor, tensor)
 
 
 def _read_header(library: Any, path: str) -> dict[str, TensorType]:
@@ -189,21 +215,27 @@ def _read_header(library: Any, path: str) -> dict[str, TensorType]:
     return {name: TensorType(_DTYPES[code], shape) for name, (code, shape) in found.items()}
 
 
+class _Bytes(np.ndarray[Any, Any]):
+    """The bytes of one tensor, which nothing else can write.
+
+    They are not from agog's pool, which would keep them after a model has converted or updated its weights.
+    """
+
+
+def _read(file: BufferedReader, offset: int, size: int) -> _Bytes:
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    data = room[-room.ctypes.data % _ALIGNMENT :][:size].view(_Bytes)
+    if offset < 0 or file.seek(offset) + file.readinto(data.data) != offset + size:
+        raise ValueError(f"cannot load {file.name}: it was truncated while it was being read")
+    return data
+
+
 class _Pages(mmap.mmap):
     """A memory-mapped file. The tensors that point into it keep it open."""
 
-    def tensor(self, type: TensorType, offset: int, device: Device) -> Tensor:
-        data = np.frombuffer(self, np.uint8, type.nbytes, offset)
-        if type.dtype is boolean:  # Kernels rely on a true byte being 1.
-            tensor = tensor_of(data != 0, spec_of(type, device))
-        elif not type.size:
-            tensor = tensor_of(data, spec_of(type, device))
-        elif not device.is_host:
-            tensor = copied(loader.borrow(spec_of(type), self, data.ctypes.data), device)
-        else:
-            return cast(Tensor, loader.borrow(spec_of(type, device), self, data.ctypes.data))
-        self.evict()
-        return cast(Tensor, tensor)
+    @classmethod
+    def of(cls, file: BufferedReader) -> _Pages:
+        return cls(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def evict(self) -> None:
         """Drop the file's pages from the process's resident memory. They come back if they are read again."""
@@ -211,8 +243,9 @@ class _Pages(mmap.mmap):
             self.madvise(mmap.MADV_DONTNEED)
 
 
-def is_mapped(x: Array) -> bool:
-    return isinstance(loader.owner_of(x), _Pages)
+def is_loaded(x: Array) -> bool:
+    """Whether `x` has the memory that `load` gave it."""
+    return isinstance(loader.owner_of(x), _Bytes | _Pages)
 
 
 def evict(x: Array) -> None:

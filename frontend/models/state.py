@@ -1,7 +1,7 @@
 """Initialises, converts and loads the Variables of modules and optimisers.
 
 Parameters are initialised lazily, on their first read, and a loaded tensor shares its memory with its
-Variable. So a model that is built and then loaded holds its weights once, in the pages of the mapped file.
+Variable. So a model that is built and then loaded holds its weights once.
 This file swaps a Variable's storage directly (`loader.become`), which no op can do.
 """
 
@@ -127,7 +127,7 @@ def converted(x: Array, dtype: DType, device: Device) -> Tensor:
 def _converted_now(x: Array, dtype: DType, device: Device) -> Tensor:
     value: Tensor = resolved_value(x)
     wanted = spec_of(TensorType(dtype, x.shape), device)
-    if value._spec is wanted and (loader.owner_of(value) is None or files.is_mapped(value)):
+    if value._spec is wanted and (loader.owner_of(value) is None or files.is_loaded(value)):
         return value
     with immediate_scope(CPU if device is ANYWHERE else device):
         result = astype(value, dtype)
@@ -180,8 +180,8 @@ def restore(
             variable.assign(given[name])
     else:
         replace({x: converted(given[name], x.dtype, x.device) for x, name in first_names.items()})
-        if any(map(files.is_mapped, first_names)):
-            release_memory()  # Otherwise the pool would keep the old buffers, beside the file's pages.
+        if any(map(files.is_loaded, first_names)):
+            release_memory()  # Otherwise the pool would keep the old buffers, beside the loaded ones.
     return Mismatches(missing, unexpected)
 
 

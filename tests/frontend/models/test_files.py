@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import stat
 import struct
@@ -26,6 +27,9 @@ def path(tmp_path):
     return tmp_path / "weights.safetensors"
 
 
+either_way = pytest.mark.parametrize("mmap", [False, True], ids=["read", "mapped"])
+
+
 def written(header, data, misalignment=0):
     text = json.dumps(header).encode()
     text += b" " * ((misalignment - len(text)) % 8)
@@ -36,7 +40,8 @@ def entry(dtype, shape, start, end):
     return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
 
 
-def test_every_dtype_shape_and_layout_comes_back(path):
+@either_way
+def test_every_dtype_shape_and_layout_comes_back(path, mmap):
     arrays = {}
     for dtype in NUMBERS:
         a = (np.arange(24).reshape(2, 3, 4) % 5).astype(dtype)
@@ -44,16 +49,17 @@ def test_every_dtype_shape_and_layout_comes_back(path):
         arrays |= {f"{dtype}.{number}": view for number, view in enumerate(views)}
     for given in arrays, {name: ag.asarray(a, copy=False) for name, a in arrays.items()}:
         ag.save(path, given)
-        loaded = ag.load(path)
+        loaded = ag.load(path, mmap)
         assert loaded.keys() == arrays.keys()
         for name, a in arrays.items():
             assert_same_bits(loaded[name], a)
 
 
-def test_variables_numbers_and_foreign_byte_orders_are_saved(path, device):
+@either_way
+def test_variables_numbers_and_foreign_byte_orders_are_saved(path, device, mmap):
     given = {"v": ag.Variable([1.0, 2.0]), "t": ag.eye(2, 3).T, "n": 3, "x": 0.1, "é\n": np.array([1], ">i4")}
     ag.save(str(path), given)
-    loaded = ag.load(str(path))
+    loaded = ag.load(str(path), mmap)
     assert {name: x.tolist() for name, x in loaded.items()} == {
         "v": [1, 2],
         "t": [[1, 0], [0, 1], [0, 0]],
@@ -111,10 +117,11 @@ def test_version_1_is_what_is_written_and_read(path):
 
 
 @pytest.mark.parametrize("misalignment", [0, 1, 3, 4])
-def test_unaligned_tensors_and_odd_bools_are_read_rightly(path, misalignment):
+@either_way
+def test_unaligned_tensors_and_odd_bools_are_read_rightly(path, misalignment, mmap):
     header = {"x": entry("F64", [2], 3, 19), "b": entry("BOOL", [3], 0, 3), "y": entry("F32", [1], 19, 23)}
     path.write_bytes(written(header, b"\0\1\7" + struct.pack("<2df", 1.5, 2.5, 4), misalignment))
-    loaded = ag.load(path)
+    loaded = ag.load(path, mmap)
     assert (loaded["x"] * loaded["y"]).tolist() == [6, 10] and loaded["b"].sum() == 2
     assert all(np.from_dlpack(x).flags.aligned for x in loaded.values())
 
@@ -199,10 +206,30 @@ def test_permissions_and_links_are_as_for_any_file(path):
     assert link.is_symlink() and stat.S_IMODE(path.stat().st_mode) == 0o440 and ag.load(path)["w"] == 2
 
 
-def test_loaded_tensors_outlive_their_file_and_never_write_it(path):
+def test_a_loaded_model_does_not_depend_on_its_file(path):
+    ag.save(other := path.with_name("other"), {"weight": np.zeros((100, 100), np.float32)})
+    ag.save(path, {"weight": np.ones((100, 100), np.float32)})
+    layer = ag.nn.Linear(100, 100, bias=False)
+    layer.load_state_dict(loaded := ag.load(path))
+    shutil.copyfile(other, path)
+    assert layer.weight.min() == loaded["weight"].min() == 1
+    os.truncate(path, 0)
+    assert layer.weight.min() == loaded["weight"].min() == 1
+
+
+def test_mapped_tensors_lie_in_the_file(path):
+    path.write_bytes(WHOLE)
+    w = ag.load(path, mmap=True)["w"]
+    with open(path, "r+b") as file:
+        file.write(WHOLE[:-4] + struct.pack("<f", 3))
+    assert w.tolist() == [0, 0, 0, 3]
+
+
+@either_way
+def test_loaded_tensors_outlive_their_file_and_never_write_it(path, mmap):
     ag.save(path, {"w": np.arange(5000.0)})
     with counting() as change:
-        w, written_to = ag.load(path)["w"], ag.load(path)["w"]
+        w, written_to = ag.load(path, mmap)["w"], ag.load(path, mmap)["w"]
     assert change["allocated_bytes"] == 0
     written_to[0] = 7
     assert written_to[0] == 7 and w[0] == 0 and ag.load(path)["w"][0] == 0
@@ -213,8 +240,10 @@ def test_loaded_tensors_outlive_their_file_and_never_write_it(path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize(("dtype", "misalignment"), [("F32", 0), ("F32", 3), ("F16", 0)])
-def test_a_model_is_resident_once(path, dtype, misalignment):
+@pytest.mark.parametrize(
+    ("dtype", "misalignment", "mmap"), [("F32", 3, False), ("F32", 3, True), ("F16", 0, True)]
+)
+def test_a_model_is_resident_once(path, dtype, misalignment, mmap):
     size, count = 1024 * 1024 * int(dtype[1:]) // 8, 16
     header = {f"{n}.weight": entry(dtype, [1024, 1024], n * size, (n + 1) * size) for n in range(count)}
     path.write_bytes(written(header, bytes(count * size), misalignment))
@@ -228,20 +257,20 @@ def test_a_model_is_resident_once(path, dtype, misalignment):
         first.load_state_dict({{"0.weight": np.zeros((1024, 1024), "float16")}})
         first(x)
         start = peak()
-        model, weights = build({count}), ag.load({str(path)!r})
+        model, weights = build({count}), ag.load({str(path)!r}, {mmap})
         print(peak() - start)
         model.load_state_dict(weights)
         assert not model(x).numpy().any()
         print(peak() - start)
     """)
     loaded, used = map(float, printed.split())
-    assert loaded < 8 and 32 < used < 1.25 * 64
+    assert (loaded < 8) == mmap and 32 < used < 1.25 * 64
 
 
-def test_pytorch_may_write_to_what_it_takes_of_a_loaded_tensor(path):
+def test_pytorch_may_write_to_what_it_takes_of_a_mapped_tensor(path):
     torch = pytest.importorskip("torch")
     ag.save(path, {"x": ag.ones((2, 2))})
-    x = ag.load(path)["x"]
+    x = ag.load(path, mmap=True)["x"]
     for view in x, x.T, x[1], ag.identity(x):
         assert torch.from_dlpack(view).add_(1).min() == 2
     assert x.tolist() == [[1, 1], [1, 1]]

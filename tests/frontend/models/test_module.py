@@ -148,7 +148,7 @@ def test_loading_converts_and_may_be_partial(device):
     assert_same_bits(weight, 2 * X[:2].T + 2)
 
 
-def test_a_loaded_weight_shares_the_file_until_it_is_written(tmp_path):
+def test_a_loaded_weight_is_not_copied_until_it_is_written(tmp_path):
     pytest.importorskip("safetensors")
     ag.save(path := tmp_path / "w", {"weight": np.ones((500, 500), np.float32)})
     with counting() as change:
