@@ -16,8 +16,13 @@ from agog.frontend.staging.eval_during_trace import compute_now
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Index, Tensor
 from agog.ir import ops
 from agog.runtime.context import UNSEEN, context
+from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import Mark
+
+_ASSIGN = "v.assign(value)"
+# The attributes by which other libraries change a parameter, and what does that here.
+_FOREIGN_SETTERS = {"requires_grad": "v.trainable = flag", "data": _ASSIGN, "value": _ASSIGN, "flat": _ASSIGN}
 
 
 def _in_place(apply: Callable[[Any, Any], Tensor]) -> Any:
@@ -91,6 +96,15 @@ class Variable(Array):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self._marks = Mark.VARIABLE | (Mark.TRAINABLE if trainable and self.dtype.is_inexact else 0)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass may define such an attribute.
+        if name in _FOREIGN_SETTERS and getattr(type(self), name, None) is getattr(Variable, name, None):
+            raise AttributeError(
+                f"setting `{name}` would not change a Variable (at {user_location()}). "
+                f"Write {_FOREIGN_SETTERS[name]}"
+            )
+        super().__setattr__(name, value)
 
     def value(self) -> Tensor:
         """Return the current value as a tensor, which later writes do not change.

@@ -28,6 +28,7 @@ from agog.frontend.control.matching import (
     type_of,
     with_tensors,
 )
+from agog.frontend.control.transformed import copyable
 from agog.frontend.ops.promotion import as_int
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.tensor import Array, ArrayLike, Tensor
@@ -274,6 +275,7 @@ def _scan_in_python(
     return tree.map(as_leaf, carry), tree.map(lambda *rows: stack(rows), *ys[::order])
 
 
+@copyable
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """Wrap `f` so that its backward pass recomputes its intermediate values, and saves only its inputs.
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.control.transformed import copyable
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.staging.captures.analysis import CaptureAnalysis
@@ -29,6 +30,7 @@ from agog.runtime.devices.device import Device
 from agog.runtime.native import loader
 
 
+@copyable
 def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
     """Decorate a function that returns its result and a rule for its gradient.
 

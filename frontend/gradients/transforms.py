@@ -12,6 +12,7 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
+from agog.frontend.control.transformed import copyable
 from agog.frontend.dispatch.views import NumpyArguments
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
@@ -86,6 +87,7 @@ def _record(
     return result, kept
 
 
+@copyable
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
@@ -164,6 +166,7 @@ def _same_value(x: Tensor) -> Tensor:
     return twin
 
 
+@copyable
 def grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -238,6 +241,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     return result, pullback
 
 
+@copyable
 def jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -274,6 +278,7 @@ def _jacobian(
     return evaluate
 
 
+@copyable
 def hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:

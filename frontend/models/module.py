@@ -6,15 +6,20 @@ attributes, and names what it finds by its path, such as "blocks.0.weight".
 
 from __future__ import annotations
 
+import collections
+import functools
 import inspect
 import reprlib
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from types import FunctionType
+from types import FunctionType, MappingProxyType, SimpleNamespace
 from typing import Any, Self, overload
 
+import numpy as np
+
 from agog.frontend import tree
+from agog.frontend.control.transformed import Transformed
 from agog.frontend.conversion import as_dtype
 from agog.frontend.errors import TraceError
 from agog.frontend.models import state
@@ -26,10 +31,12 @@ from agog.ir.dtypes import BY_NAME
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.devices.device import Device, find_device
+from agog.runtime.locations import user_location
 
 PICKLE_VERSION = 1
 
 _SETTINGS = int, float, str, type(None)
+_IN_A_SET = "{...}"  # the key of each item of a set, which has no order to number them by
 # The ids of the modules whose `train` is running. It stops the recursion if a child refers to its parent.
 _in_train: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
 
@@ -49,11 +56,12 @@ class Versioned:
 class Module(Watched, Versioned):
     """The base class of models and of their parts.
 
-    A subclass keeps Variables and other modules in its attributes, alone or in lists, dicts and other trees,
-    and defines `forward`. Calling the module calls `forward`. There is no need to call `super().__init__()`.
+    A subclass keeps Variables and other modules in its attributes, alone or in lists, dicts, deques and other
+    containers, and defines `forward`. Calling the module calls `forward`. There is no need to call
+    `super().__init__()`.
 
     Its trainable Variables are its parameters, and its other Variables are its buffers. A plain tensor in an
-    attribute is a constant, and is not saved.
+    attribute is a constant, and is not saved. So it is a TypeError to put one in the place of a Variable.
 
     Attributes:
         training: Whether it is in training mode, as it is at first. `train` and `eval` set it.
@@ -81,6 +89,22 @@ class Module(Watched, Versioned):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if not isinstance(old, (Tensor, *_SETTINGS)) and (path := _dropped(old, value, name)):
+            raise TypeError(
+                f"{type(self).__name__}.{path} is a Variable, and a plain value in its place would not be "
+                f"trained or saved (at {user_location()}). Write it with .assign(value), or put a new "
+                "ag.Variable(value) there. To make it a constant, `del` the attribute first"
+            )
+        super().__setattr__(name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        from agog.frontend.models.copying import deep_copy
+
+        twin: Self = deep_copy(self, {id(x) for _, x in _visit("", self, (), True)}, memo)
+        return twin
 
     def named_parameters(self) -> list[tuple[str, Variable]]:
         """A `(name, Variable)` pair for each of the `parameters`. A shared one has the first of its names.
@@ -393,9 +417,36 @@ def parts_of(x: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(x, list | tuple):
         return zip(x._fields, x, strict=True) if hasattr(x, "_fields") else enumerate(x)
     if (kind := tree.node_type(type(x))) is None:
-        return None
+        return None if isinstance(x, Array) else _parts_of_other(x)
     children, data = kind.split(x)
     return zip(data, children, strict=True) if hasattr(x, "__dataclass_fields__") else enumerate(children)  # type: ignore[call-overload]
+
+
+def _parts_of_other(x: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The children of a container that is no tree."""
+    if isinstance(x, MappingProxyType | collections.ChainMap | collections.UserDict):
+        return x.items()
+    if isinstance(x, collections.deque | collections.UserList):
+        return enumerate(list(x))
+    if isinstance(x, set | frozenset):
+        return [(_IN_A_SET, item) for item in x]
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        return enumerate(x.flat)
+    # A user's own container may make its items on demand, as a data set does. So only what it stores counts.
+    is_container = isinstance(x, SimpleNamespace | Mapping | Sequence)
+    return getattr(x, "__dict__", {}).items() if is_container else None
+
+
+def _dropped(old: Any, new: Any, path: str) -> str | None:
+    """The path of a Variable in `old` in whose place `new` has a tensor or other data, if there is one."""
+    if isinstance(old, Variable):
+        is_state = new is None or any(_visit("", _unwrapped(new), (), False))
+        return None if is_state else path
+    if old is new or isinstance(old, Module) or not any(_visit("", old, (), False)):
+        return None
+    parts = dict(parts_of(new) or ())
+    paths = (_dropped(x, parts[key], f"{path}.{key}") for key, x in parts_of(old) or () if key in parts)
+    return next(filter(None, paths), None)
 
 
 def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]]:
@@ -403,7 +454,16 @@ def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]
 
     Unless `is_deep`, it does not look inside submodules. A reference back to an ancestor is not followed.
     """
-    return list(_visit("", root, (), is_deep))
+    found = list(_visit("", root, (), is_deep))
+    named = {id(x) for name, x in found if _IN_A_SET not in name}
+    found = [(name, x) for name, x in found if _IN_A_SET not in name or id(x) not in named]
+    for name, x in found:
+        if is_deep and _IN_A_SET in name and isinstance(x, Variable):
+            raise TypeError(
+                f"{type(root).__name__}.{name} is in a set, which has no order to name it by (at "
+                f"{user_location()}). Keep it in a list or a dict"
+            )
+    return found
 
 
 def _visit(
@@ -422,8 +482,8 @@ def _visit(
 def _unwrapped(x: Any) -> Any:
     """The module in `ag.checkpoint(module)`, `ag.function(module)` or the like, or else `x`."""
     inner = x
-    while isinstance(inner, FunctionType | Callee):
-        inner = getattr(inner, "__wrapped__", None)
+    while isinstance(inner, FunctionType | Callee | Transformed | functools.partial):
+        inner = inner.func if isinstance(inner, functools.partial) else getattr(inner, "__wrapped__", None)
     return inner if isinstance(inner, Module) else x
 
 
@@ -445,4 +505,6 @@ def _variables(module: Module) -> dict[str, Variable]:
 
 
 def _may_hold_state(x: Any) -> bool:
-    return any(_visit("", _unwrapped(x), (), False)) or (isinstance(x, list | dict) and not x)
+    return any(_visit("", _unwrapped(x), (), False)) or (
+        isinstance(x, list | dict | collections.deque) and not x
+    )

@@ -217,3 +217,21 @@ def test_freezing_a_variable_reaches_a_tape_inside_a_function():
     b.trainable = False
     step(), step()
     assert (a.item(), b.item()) == (-3, -1)
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [("requires_grad", "trainable"), ("data", "assign"), ("value", "assign"), ("flat", "assign")],
+)
+def test_an_attribute_that_would_change_nothing_is_refused(name, cure):
+    with pytest.raises(AttributeError, match=rf"`{name}`.*test_variable\.py.*v\.{cure}"):
+        setattr(ag.Variable(1.0), name, False)
+
+
+def test_other_attributes_and_those_of_a_subclass_can_be_set():
+    class Parameter(ag.Variable):
+        data = property(ag.Variable.value, ag.Variable.assign)
+
+    p = Parameter(1.0)
+    p.data, p.decays = 2.0, False
+    assert p == 2 and p.decays is False

@@ -1,9 +1,12 @@
 """Modules: their names and state, and how they work with staging and gradients."""
 
+import collections
 import copy
 import dataclasses
+import functools
 import gc
 import pickle
+import types
 import weakref
 
 import numpy as np
@@ -223,6 +226,144 @@ def test_a_copy_is_its_own_and_keeps_its_ties(clone):
     assert_same_bits(twin(X), layers(X))
     twin[0].bias += 1
     assert twin[0] is twin[2] and values(twin) != values(layers) and vars(twin).keys() == vars(layers).keys()
+
+
+def logged(f):
+    @functools.wraps(f, updated=())
+    def call(x):
+        return f(x)
+
+    return call
+
+
+def total(layer, x):
+    return layer(x).sum()
+
+
+TRANSFORMED = {
+    "checkpoint": ag.checkpoint,
+    "vmap": lambda layer: ag.vmap(layer, in_axes=0),
+    "jacobian": ag.jacobian,
+    "nested": lambda layer: ag.function(ag.checkpoint(ag.vmap(layer))),
+    "method": lambda layer: ag.checkpoint(layer.forward),
+    "grad of a partial": lambda layer: ag.grad(functools.partial(total, layer)),
+}
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_a_transformed_module_is_copied(name, clone):
+    f = TRANSFORMED[name](layer := nn.Linear(2, 2))
+    before, twin = f(X), clone(f)
+    layer.weight += 1
+    assert_same_bits(twin(X), before)
+    assert not ag.all(f(X) == before)
+
+
+HOLDERS = {
+    "checkpoint": lambda net: ag.checkpoint(net.layer),
+    "decorator": lambda net: logged(net.layer),
+    "closure": lambda net: lambda x: net.layer(x),
+    "a Variable in a closure": lambda net: (lambda weight: lambda x: x @ weight)(net.layer.weight),
+    "default": lambda net: lambda x, layer=net.layer: layer(x),
+    "keyword": lambda net: lambda x, *, layers=(net.layer,): layers[0](x),
+    "transformed closure": lambda net: ag.function(ag.checkpoint(lambda x: net.layer(x))),
+    "in a child": lambda net: nn.Sequential(lambda x: net.layer(x)),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_the_functions_of_a_deep_copy_use_its_own_layers(name):
+    net = nn.Module()
+    net.layer = nn.Linear(2, 2)
+    net.apply = HOLDERS[name](net)
+    before, twin = net.apply(X), copy.deepcopy(net)
+    net.layer.weight += 1
+    assert_same_bits(twin.apply(X), before)
+    twin.layer.weight += 1
+    assert_same_bits(twin.apply(X), net.apply(X))
+    assert values(twin) == values(net) and len(twin.parameters()) == 2
+
+
+def test_a_deep_copy_shares_what_its_functions_hold_of_others():
+    net, teacher, calls = nn.Module(), nn.Linear(2, 2), []
+    net.gain = ag.Variable(1.0)
+    net.held, net.plain = lambda: (net.gain, teacher, calls), lambda: teacher
+    twin = copy.deepcopy(net)
+    assert list(map(id, twin.held())) == [id(twin.gain), id(teacher), id(calls)] and twin.plain is net.plain
+
+
+class Stack(collections.abc.Sequence):
+    def __init__(self, items):
+        self.items = items
+
+    def __getitem__(self, at):
+        return self.items[at]
+
+    def __len__(self):
+        return len(self.items)
+
+
+CONTAINERS = {
+    "held.0": [collections.deque, collections.UserList, lambda x: np.array(x, object)],
+    "held.a": [
+        lambda x, make=make: make({"a": x[0]})
+        for make in (collections.UserDict, collections.ChainMap, types.MappingProxyType)
+    ],
+    "held.b": [lambda x: types.SimpleNamespace(b=x[0])],
+    "held.items.0": [Stack],
+    "held": [lambda x: functools.partial(x[0]), lambda x: ag.checkpoint(x[0])],
+}
+
+
+@pytest.mark.parametrize(("path", "hold"), [(path, x) for path, each in CONTAINERS.items() for x in each])
+def test_modules_are_found_in_any_container(path, hold):
+    net = nn.Module()
+    net.held = hold([layer := nn.Linear(2, 2, bias=False)])
+    assert list(net.state_dict()) == [f"{path}.weight"] and net.parameters()[0] is layer.weight
+    assert net.eval().children() == [layer] and not layer.training
+
+
+def test_a_variable_may_not_be_only_in_a_set():
+    net = nn.Module()
+    net.layer = nn.Linear(2, 2)
+    net.no_decay, net.others = {net.layer.bias}, {dropout := nn.Dropout()}
+    assert list(net.eval().state_dict()) == ["layer.weight", "layer.bias"] and not dropout.training
+    net.others.add(nn.Linear(2, 2))
+    for listing in net.state_dict, net.parameters:
+        with pytest.raises(TypeError, match=r"Module\.others.* is in a set.*a list or a dict"):
+            listing()
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, ag.function])
+@pytest.mark.parametrize(
+    "new", [lambda w: w * 0.5, lambda w: np.zeros(w.shape), lambda w: 0.5, lambda w: [1.0]]
+)
+def test_a_variable_cannot_be_replaced_by_a_plain_value(stage, new):
+    net = Net()
+    net.scales = {"all": [ag.Variable(1.0)]}
+    before = values(net)
+
+    def halve():
+        net.first.weight = new(net.first.weight)
+
+    def halve_all():
+        net.scales = ag.tree.map(new, net.scales)
+
+    for f, path in (halve, "Linear.weight"), (halve_all, "Net.scales.all.0"):
+        with pytest.raises(TypeError, match=rf"{path} is a Variable.*test_module\.py.*\.assign"):
+            stage(f)()
+    assert values(net) == before
+
+
+def test_a_variable_may_be_updated_replaced_by_another_or_removed():
+    layer = nn.Linear(2, 2)
+    layer.weight, layer.bias = ag.Variable(ag.ones((2, 2))), None
+    layer.weight *= 2
+    assert values(layer) == {"weight": [[2, 2], [2, 2]]}
+    del layer.weight
+    layer.weight = ag.eye(2)
+    assert values(layer) == {} and layer(X).tolist() == X.tolist()
 
 
 def test_a_pickle_of_version_1_opens():
