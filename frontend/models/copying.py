@@ -10,7 +10,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterable
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from agog.frontend.control.transformed import Transformed
@@ -29,7 +29,7 @@ def deep_copy(module: Module, members: set[int], memo: dict[int, Any]) -> Any:
         return not members.isdisjoint(_reached(x, members))
 
     def own(x: Any) -> Any:
-        return copy.deepcopy(x, memo) if leads_in(x) else x
+        return _copied(x, memo, members) if leads_in(x) else x
 
     functions = [x for x in _reached(module, members).values() if type(x) is FunctionType]
     functions = [x for x in functions if id(x) not in memo and leads_in(x)]
@@ -40,7 +40,7 @@ def deep_copy(module: Module, members: set[int], memo: dict[int, Any]) -> Any:
         closure = tuple([memo.get(id(cell), cell) for cell in f.__closure__ or ()])
         memo[id(f)] = FunctionType(f.__code__, f.__globals__, closure=closure)
         functools.update_wrapper(memo[id(f)], f, updated=())
-    twin = copy._reconstruct(module, memo, *module.__reduce_ex__(4))  # type: ignore[attr-defined]
+    twin = _rebuilt(module, memo, members)
     for key, cell in cells.items():
         memo[key].cell_contents = own(cell.cell_contents)
     for f in functions:
@@ -49,6 +49,29 @@ def deep_copy(module: Module, members: set[int], memo: dict[int, Any]) -> Any:
         new.__kwdefaults__ = {name: own(x) for name, x in (f.__kwdefaults__ or {}).items()}
         new.__dict__ = {name: own(x) for name, x in vars(f).items()}
     return twin
+
+
+def _copied(x: Any, memo: dict[int, Any], members: set[int]) -> Any:
+    """`copy.deepcopy`, but with the new functions in `memo`. From Python 3.14 on it ignores those."""
+    if id(x) in memo:
+        return memo[id(x)]
+    if (
+        hasattr(type(x), "__deepcopy__")
+        or isinstance(x, FunctionType | MethodType)
+        or not any(type(each) is FunctionType and key in memo for key, each in _reached(x, members).items())
+    ):
+        return copy.deepcopy(x, memo)
+    memo.setdefault(id(memo), []).append(x)  # It may be a temporary, whose id must not be reused.
+    if type(x) is tuple:
+        return tuple([_copied(item, memo, members) for item in x])
+    return _rebuilt(x, memo, members)
+
+
+def _rebuilt(x: Any, memo: dict[int, Any], members: set[int]) -> Any:
+    """Copy an object by its pickling protocol, as `copy.deepcopy` does by default."""
+    if isinstance(recipe := x.__reduce_ex__(4), str):
+        return x
+    return copy._reconstruct(x, memo, *recipe, deepcopy=functools.partial(_copied, members=members))  # type: ignore[attr-defined]
 
 
 def _reached(start: Any, members: set[int]) -> dict[int, Any]:

@@ -268,6 +268,9 @@ HOLDERS = {
     "default": lambda net: lambda x, layer=net.layer: layer(x),
     "keyword": lambda net: lambda x, *, layers=(net.layer,): layers[0](x),
     "transformed closure": lambda net: ag.function(ag.checkpoint(lambda x: net.layer(x))),
+    "in containers": lambda net: functools.partial(
+        lambda held, x: held[0]["f"][0](x), [{"f": (logged(net.layer),)}]
+    ),
     "in a child": lambda net: nn.Sequential(lambda x: net.layer(x)),
 }
 
