@@ -9,10 +9,12 @@ from __future__ import annotations
 import collections
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend.dispatch.views import NumpyArguments, Stale, bases_of
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
 from agog.ir import ops
@@ -62,8 +64,13 @@ def _traced_spec(type: TensorType) -> Any:
 
 
 def symbol_of(x: Array) -> Symbol | None:
-    """The symbol of a traced tensor, or None for an eager one."""
-    return loader.owner_of(x) if x._spec.device is None else None
+    """The symbol of a traced tensor, or None for an eager one. A stale tensor is a TypeError."""
+    if x._spec.device is not None:
+        return None
+    symbol: Symbol | Stale = loader.owner_of(x)
+    if isinstance(symbol, Stale):
+        raise symbol.error()
+    return symbol
 
 
 def value_of(x: Array) -> Value:
@@ -153,6 +160,7 @@ class Trace:
         self.parent: Trace | None = context.trace
         self.sources: list[Any] = []
         self.arguments: list[Array] = []
+        self.numpy_arguments = NumpyArguments()
         self.created: list[weakref.ref[Array]] = []  # the Variables that the function made
         self.computed: dict[Value, Array] = {}  # values that `eval_during_trace` has evaluated
         self.concretized: list[tuple[Any, Any]] = []  # tensors and arrays that Python read, with copies
@@ -225,6 +233,18 @@ class Trace:
                 raise escape_error(symbol)
             self._values[id(x)] = self._input(x._spec.type, x)
         return self._values[id(x)]
+
+    def views_among(self, results: Sequence[Array]) -> list[tuple[int, int]]:
+        """For each result that is a view of an input, its index and that of the input."""
+        by_value = {value: at for at, value in enumerate(self.graph.inputs)}
+        by_id = {id(source): at for at, source in enumerate(self.sources)}
+        views = []
+        for number, result in enumerate(results):
+            for root in bases_of(result)[-1:]:
+                symbol = symbol_of(root)
+                at = by_id.get(id(root), by_value.get(symbol.value) if symbol else None)
+                views += [] if at is None else [(number, at)]
+        return views
 
     def write(self, variable: Array, value: Value) -> None:
         """From now on `variable` reads as `value`."""

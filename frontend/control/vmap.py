@@ -20,9 +20,11 @@ from agog.frontend.control.matching import (
     type_of,
     with_tensors,
 )
+from agog.frontend.control.transformed import copyable
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
+from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
 
@@ -58,6 +60,7 @@ def _moved(x: Value, source: int, destination: int) -> Value:
     return ops.transposed(x, order)
 
 
+@copyable
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Return a function that applies `f` to every slice of its arguments, and stacks the results.
 
@@ -103,6 +106,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         def single(*slices: Tensor) -> Any:
             own = dict(zip(batches, slices, strict=True))
+            for at, x in own.items():
+                if x.shape:
+                    context.trace.numpy_arguments.mark(x, leaves[at])
             items = [own[at] if at in own else with_tensors([x])[0] for at, x in enumerate(leaves)]
             copies, named = tree.unflatten(structure, iter(items))
             return f(*[shared.get(at, x) for at, x in enumerate(copies)], **named)

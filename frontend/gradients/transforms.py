@@ -11,6 +11,8 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
+from agog.frontend.control.transformed import copyable
+from agog.frontend.dispatch.views import NumpyArguments
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
@@ -68,10 +70,10 @@ def _record(
         raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise _error(name, f"argnums is {argnums}, but {len(args)} positional arguments were passed")
-    arguments = list(args)
+    arguments, marks = list(args), NumpyArguments()
     for number in numbers:
         note_read(args[number])
-        arguments[number] = tree.map(_own_tensor, args[number])
+        arguments[number] = tree.map(lambda x: marks.mark(_own_tensor(x), x), args[number])
     sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:
         try:
@@ -87,6 +89,7 @@ def _record(
     return result, kept
 
 
+@copyable
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
@@ -165,6 +168,7 @@ def _same_value(x: Tensor) -> Tensor:
     return twin
 
 
+@copyable
 def grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -239,6 +243,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     return result, pullback
 
 
+@copyable
 def jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -275,6 +280,7 @@ def _jacobian(
     return evaluate
 
 
+@copyable
 def hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:

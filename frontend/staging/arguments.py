@@ -42,7 +42,7 @@ class TracedArguments:
     """The arguments of a call, as its body gets them. `sources` has the source of each, by name."""
 
     def __init__(self, call: BoundCall, trace: Trace, footprint: Footprint) -> None:
-        self._footprint = footprint
+        self._footprint, self._marks = footprint, trace.numpy_arguments
         self._copies: list[tuple[str, Any, Any, tuple[Any, ...], Any]] = []
         self.sources: dict[str, Source] = {}
         inputs = [trace.argument(TensorType(x.dtype, x.shape), x) for x in call.leaves]
@@ -75,7 +75,7 @@ class TracedArguments:
         if kind is None or x is None:
             shown = (next(self._leaves) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
             if is_passed(x) and shown is not x:
-                footprint.stand_ins[id(shown)] = shown, source
+                footprint.stand_ins[id(shown)] = self._marks.mark(shown, x), source
             return shown
         if source.test is Test.EQUAL:  # a tuple of plain values
             return x

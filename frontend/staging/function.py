@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 from agog.frontend.debugging.callbacks import parts_of
+from agog.frontend.dispatch.program import Program
 from agog.frontend.dispatch.statics import goes_by_identity
 from agog.frontend.staging import nested, user_passes
 from agog.frontend.staging.captures import guards
@@ -160,9 +161,8 @@ class Function(Callee, Generic[P, R]):
             return self(*args, **kwargs)
 
         strides = tuple(map(strides_of, call.leaves))
-        return ConcreteFunction(
-            traced.graph, traced.program, strides, traced.captures(values), call_if_matching
-        )
+        program = Program(traced.program.graph, traced.captures(values), None, is_staged=True, sizes_vary=traced.program.sizes_vary)
+        return ConcreteFunction(traced.graph, program, strides, call_if_matching)
 
     def _conformed(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -11,6 +11,7 @@ from agog.frontend.control.bodies import Body
 from agog.frontend.debugging.callbacks import as_input, fire
 from agog.frontend.dispatch.arguments import is_array_data
 from agog.frontend.dispatch.program import Program, as_tuple
+from agog.frontend.dispatch.views import NumpyArguments
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.creation import asarray
 from agog.frontend.staging.captures.notes import note_read
@@ -43,12 +44,14 @@ def call_as_python(
     placed = (x._spec.device for x in tree.leaves((args, kwargs)) if isinstance(x, Array))
     device = None if context.trace else context.device or next(placed, None)
 
+    marks = NumpyArguments()
+
     def converted(x: Any) -> Any:
         if not any(map(_is_data, tree.leaves(x))):
             return x
         note_read(x)
         with context.scope({"is_muted": True}):
-            return tree.map(lambda leaf: asarray(leaf, device=device) if _is_data(leaf) else leaf, x)
+            return tree.map(lambda y: marks.mark(asarray(y, device=device), y) if _is_data(y) else y, x)
 
     tensors = list(map(converted, args)), {key: converted(x) for key, x in kwargs.items()}
     return call_converted(name, function, (args, kwargs), tensors)

@@ -16,6 +16,7 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.arguments import Arguments, is_array_data
 from agog.frontend.dispatch.host_numbers import can_vary
 from agog.frontend.dispatch.statics import METHODS, static_key
+from agog.frontend.dispatch.views import is_numpy_argument
 from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.captures.guards import show
 from agog.frontend.tensor import Array, DTypeLike
@@ -185,6 +186,12 @@ class BoundCall:
         for x in found.statics:
             self.statics += (x.__func__, x.__self__) if isinstance(x, METHODS) else (x,)
         return tuple(found.key)
+
+    @property
+    def numpy_paths(self) -> set[str]:
+        """The paths of the NumPy arrays in the arguments that are copied."""
+        copied = (tree.with_paths(x, name) for name, x in self.values.items() if name not in self.uncopied)
+        return {path for leaves in copied for path, x in leaves if is_numpy_argument(x)}
 
     @property
     def nodes(self) -> Sequence[object]:

@@ -131,6 +131,7 @@ class CachedTrace:
             is_staged=True,
             request=trace.request,
             sizes_vary=sizes_vary,
+            views=trace.views_among(replay.outputs),
         )
         if footprint.sees_hidden_variables:
             for x in call.leaves:
@@ -157,6 +158,7 @@ class CachedTrace:
         self.runs_once |= not is_sound
         self.watches: list[Any] = []  # the objects whose ids are in its key, or weak references that drop it
         self._nodes = call.nodes
+        self._numpy_paths = call.numpy_paths if footprint.updates_in_place else None
 
     def _further(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         return *values[: self.prologue.leaf_count], *self.prologue.constants
@@ -181,6 +183,8 @@ class CachedTrace:
                 return Change(guard.path, guard.shown, show(x)) if guard else Change("a Variable", "", "")
         if any(call.index_of(variable) != index for variable, index in self._variable_indices):
             return Change("a Variable that is also an argument", "", "")
+        if self._numpy_paths is not None and not call.numpy_paths <= self._numpy_paths:
+            return Change("an argument", "a tensor", "a NumPy array")  # The body may write to it.
         return read, values
 
     def is_stale(self, call: BoundCall, read: list[Any]) -> bool:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar, pinned
 from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.staging.captures import arrays, attributes, containers, unseen
@@ -94,6 +95,8 @@ def _resolve(footprint: Footprint, call: Call) -> Call:
                 has_keywords or bool(function.keywords),
             )
             function = function.func
+        elif cls is Transformed:
+            function = function._function
         elif _passes_arguments_on(function):
             function = function.__wrapped__
         elif issubclass(cls, type) and is_users(start := lookup(function, "__init__")):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agog.frontend import tree
+from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.staging.captures import arrays, attributes, containers, unseen
 from agog.frontend.staging.captures.footprint import Footprint, Source
@@ -63,7 +64,7 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
             else:
                 arrays.read_all(footprint, source, may_change=reader is not Reader.AGOG)
         case Kind.METHOD:
-            return _bound_object(footprint, x)
+            return _bound_object(footprint, x, reader)
         case Kind.OBJECT:
             is_opened = reader is Reader.AGOG and tree.node_type(type(x)) is not None
             if may_change or is_opened or any(cls.__module__ == "collections" for cls in type(x).__mro__):
@@ -73,7 +74,8 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
         case Kind.FOREIGN if _is_a_view(x):
             return gc.get_referents(x)
         case Kind.FIXED if issubclass(type(x), Watched):
-            if reader in (Reader.AGOG, Reader.LIBRARY) or hasattr(type(x), "__iter__"):
+            is_opened = reader in (Reader.AGOG, Reader.LIBRARY) or hasattr(type(x), "__iter__")
+            if is_opened and not footprint.edits_of(x).is_guarded:
                 attributes.watch(footprint, x)
                 return [getattr(x, name) for name in x._watched()]
         case Kind.FIXED:
@@ -95,16 +97,20 @@ def _is_a_view(x: Any) -> bool:
     return is_builtin and hasattr(type(x), "__iter__") and type(x) is not types.GeneratorType
 
 
-def _bound_object(footprint: Footprint, method: Any) -> list[Any]:
+def _bound_object(footprint: Footprint, method: Any, reader: Reader) -> list[Any]:
     """A method may be called. If its code is not observed, that reads its object, and may change it."""
     owner = owner_of(method)
     function = getattr(method, "__func__", None)
     if is_users(getattr(function, "python_function", function)):
         return []
     if issubclass(type(owner), Watched):
+        if reader in (Reader.AGOG, Reader.LIBRARY):
+            return [owner]
         escape(footprint, [owner], Reader.AGOG)
     elif kind_of(owner) is Kind.CONTAINER and (source := footprint.known.get(id(owner))):
         containers.read_all(footprint, source, may_change=True)
+    elif reader is Reader.LIBRARY:
+        return [owner]
     else:
         escape(footprint, [owner], Reader.LIBRARY)
     return []
@@ -125,7 +131,7 @@ def _parts(function: Any) -> list[Any]:
     """What a wrapper holds, and may pass to the user's code."""
     if type(function) is functools.partial:
         return [function.func, *function.args, *function.keywords.values()]
-    if issubclass(type(function), Callee) or type(function) is types.FunctionType:
+    if issubclass(type(function), Callee | Transformed) or type(function) is types.FunctionType:
         cells = [] if is_users(function) else getattr(function, "__closure__", None) or ()
         held = (gc.get_referents(cell) for cell in cells)
         return [vars(function).get("__wrapped__"), *(x for each in held for x in each)]
@@ -162,6 +168,6 @@ def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any
         if type(x) is types.FunctionType:
             waiting += x.__closure__, x.__defaults__, x.__kwdefaults__
         elif kind_of(x) not in (Kind.FIXED, Kind.PLAIN) or issubclass(
-            type(x), functools.partial | Watched | Callee
+            type(x), functools.partial | Watched | Callee | Transformed
         ):
             waiting += gc.get_referents(x)

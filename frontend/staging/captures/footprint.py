@@ -110,6 +110,7 @@ class Footprint:
         self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
         self.refusal: TraceError | None = None
         self.is_reusable = True
+        self.updates_in_place = False  # It ran `+=` or the like on a tensor, which a NumPy argument refuses.
         self.sees_hidden_variables = False  # agog's code may have used Variables that have no source.
         self._slots: dict[tuple[Any, ...], Source] = {}
         self._count = 0

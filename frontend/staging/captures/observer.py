@@ -18,7 +18,7 @@ from agog.frontend.staging.captures.escapes import Reader, escape
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
 from agog.frontend.staging.captures.libraries import is_library, is_users, package_of
-from agog.frontend.tensor import Array
+from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor
 from agog.runtime.python import stepping
@@ -307,6 +307,7 @@ class _Step:
     def operate(self, *operands: Any) -> After:
         footprint, x = self._footprint, operands[0]
         if any(issubclass(type(each), Array) for each in operands):
+            footprint.updates_in_place |= self._name.endswith("=") and type(x) is Tensor
             return self._escape(
                 Reader.AGOG, *(calls.as_numpy(footprint, each, self._replace) for each in operands)
             )

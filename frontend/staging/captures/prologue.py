@@ -16,7 +16,7 @@ from agog.frontend.staging.captures.footprint import Footprint, Source
 from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of
 from agog.frontend.staging.captures.replay import compiled
 from agog.frontend.tensor import Array
-from agog.frontend.tracing import Trace, symbol_of
+from agog.frontend.tracing import Trace
 from agog.runtime.arrays import to_stored
 from agog.runtime.native.structs import Accessor, Test
 
@@ -37,7 +37,7 @@ def settle(footprint: Footprint, trace: Trace, needed: Iterable[str]) -> None:
 
 
 def _has_value_of(old: Array, x: Array) -> bool:
-    if x._spec.type != old._spec.type or symbol_of(x):
+    if x._spec.type != old._spec.type or x._spec.device is None:
         return False
     is_unchanged = x._address == old._address and x._spec is old._spec
     return is_unchanged or to_stored(x).tobytes() == to_stored(old).tobytes()
@@ -106,7 +106,7 @@ class Prologue:
         }
         # A tensor or Variable that no op took is a leaf too, since the body may have read its shape.
         read = [x.value for x in footprint.sources if x.test is not Test.NONE or x.moving_key is None]
-        arrays_read = [x for x in read if issubclass(type(x), Array) and not symbol_of(x)]
+        arrays_read = [x for x in read if issubclass(type(x), Array) and x._spec.device is not None]
         leaves = list({id(x): x for x in (*captures, *arrays_read)}.values())
         found = [x for x in leaves if id(x) in names]
         self.constants = tuple([x for x in leaves if id(x) not in names])

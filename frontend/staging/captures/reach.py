@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from agog.frontend.control.transformed import Transformed
 from agog.frontend.staging.captures.kinds import Kind, entries_of, kind_of, namespace, slots_of
 from agog.frontend.staging.captures.libraries import Watched, is_library, is_users
 from agog.runtime.callee import Callee
@@ -52,8 +53,8 @@ class Reach:
             yield from entries_of(x)
         elif kind is Kind.METHOD:
             yield from (getattr(x, "__func__", None), x.__self__)
-        elif issubclass(cls, Callee):
-            yield vars(x).get("python_function")
+        elif issubclass(cls, Callee | Transformed):
+            yield vars(x).get("__wrapped__")
         elif issubclass(
             cls, functools.partial | property | staticmethod | classmethod | functools.cached_property
         ):

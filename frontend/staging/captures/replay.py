@@ -31,8 +31,9 @@ from agog.frontend.staging.captures.footprint import Footprint, Store
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, namespace, slots_of
 from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import symbol_of
+from agog.frontend.tracing import Symbol
 from agog.runtime.locations import user_location
+from agog.runtime.native import loader
 
 
 def compiled(name: str, parameters: Iterable[str], lines: Iterable[str], constants: dict[str, Any]) -> Any:
@@ -43,7 +44,7 @@ def compiled(name: str, parameters: Iterable[str], lines: Iterable[str], constan
 
 
 def is_traced(x: object) -> bool:
-    return type(x) is Tensor and symbol_of(x) is not None
+    return type(x) is Tensor and type(loader.owner_of(x)) is Symbol
 
 
 def is_assignment(store: Store) -> bool:
