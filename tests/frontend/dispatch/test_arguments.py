@@ -15,7 +15,7 @@ import agog as ag
 from agog.frontend.dispatch.arguments import OpArguments
 from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.weak import MovingSlice, Weak
-from agog.frontend.staging.signature import BoundCall
+from agog.frontend.staging.signature import BoundCall, Passing
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native import loader
 
@@ -140,7 +140,7 @@ def split_op_call(op, args, kwargs):
 
 
 def split_function_call(function, args, kwargs):
-    return BoundCall(inspect.signature(echo), args, kwargs).key
+    return BoundCall(inspect.signature(echo), args, kwargs, Passing()).key
 
 
 def native_key(callee, args, kwargs):
