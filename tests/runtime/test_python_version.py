@@ -79,5 +79,5 @@ def test_an_annotation_may_name_what_is_not_defined():
     x = ag.asarray(1.0)
     assert ag.grad(Scale())(x) == 2 and ag.grad(triple)(x) == 3 and "Scale" in repr(Scale())
     assert ag.vmap(triple)(ag.ones(2)).tolist() == [3, 3]
-    with pytest.raises(TypeError, match="int32"):
+    with pytest.raises(TypeError, match=r"argument 0 \(x\)"):
         ag.grad(triple)(ag.asarray(1))
