@@ -2,6 +2,10 @@
 
 A freed buffer goes on its heap's free list for its size class, and a freed Tensor object on a free list too.
 So an op in a warmed-up loop need not call malloc.
+
+A size class is up to a quarter larger than a request. That costs nothing on the host, which never touches the
+spare pages, but it does on an accelerator. So there a large buffer is *trimmed* to whole pages, as is any
+buffer for which memory is short. Trimmed buffers have a free list of their own, which is searched.
 """
 
 from __future__ import annotations
@@ -12,11 +16,21 @@ from ctypes import POINTER, c_void_p, sizeof
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import i64, u8
 from agog.runtime.native import cpython, libc
-from agog.runtime.native.structs import BUFFER_HEADER, FOREIGN, SIZE_CLASSES, Buffer, Heap, Ref, Storage
+from agog.runtime.native.structs import (
+    BUFFER_HEADER,
+    FOREIGN,
+    SIZE_CLASSES,
+    TRIMMED,
+    Buffer,
+    Heap,
+    Ref,
+    Storage,
+)
 
 HUGE_PAGES_FROM = 4 << 20
 MAX_FREE_TENSORS = 1024
 _PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
+_ACCELERATOR_PAGE = 2 << 20
 
 BufferRef, HeapRef, StorageRef = POINTER(Buffer), POINTER(Heap), POINTER(Storage)
 
@@ -45,7 +59,7 @@ def empty_pool(k: Builder, heap: Pointer) -> None:
         buffer = heap.pool[size_class].to(Buffer)
         loop.leave_if(buffer.is_null)
         heap.pool[size_class] = buffer.link
-        heap.pooled_bytes -= _capacity(size_class)
+        heap.pooled_bytes -= buffer.capacity
         _free(buffer)
 
 
@@ -56,7 +70,7 @@ def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
     with k.when(libc.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
         k.ret(k.null())
     buffer: Pointer = memory[0]
-    buffer.heap, buffer.data = heap, buffer.to(u8) + BUFFER_HEADER
+    buffer.heap, buffer.data, buffer.capacity = heap, buffer.to(u8) + BUFFER_HEADER, size
     with k.when(~is_on_host):
         buffer.data = k.call(heap.obtain, c_void_p, heap, size)
         with k.when(buffer.data.is_null):
@@ -69,12 +83,37 @@ def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
 
 
 @routine(BufferRef, HeapRef, i64, i64)
+def _take_trimmed(k: Builder, heap: Pointer, size_class: Value, least: Value) -> Pointer:
+    """Take from the pool a trimmed buffer of this class with at least this capacity, or give null."""
+    link = k.local(POINTER(BufferRef), heap.pool + TRIMMED)
+    with k.repeat() as loop:
+        buffer = link.value[0]
+        loop.leave_if(buffer.is_null)
+        with k.when((_size_class(buffer.capacity) == size_class) & (buffer.capacity >= least)):
+            link.value[0] = buffer.link
+            heap.pooled_bytes -= buffer.capacity
+            k.ret(buffer)
+        link.value = buffer.field("link")
+    return k.null()
+
+
+@routine(BufferRef, HeapRef, i64, i64)
 def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -> Pointer:
-    """Get new memory. If there is none, empty the pool and try once more, and then raise MemoryError."""
-    with k.loop(0, 2):
-        buffer = _obtain(k, heap, _capacity(size_class))
+    """A buffer for a request whose class has none free: a trimmed one that fits, or else new memory.
+
+    If there is none, it empties the pool and asks for no more than is wanted, and then raises MemoryError.
+    """
+    with k.when(~(fitting := _take_trimmed(k, heap, size_class, wanted)).is_null):
+        k.ret(fitting)
+    with k.when(~(outgrown := _take_trimmed(k, heap, size_class, 0)).is_null):
+        _free(outgrown)  # or a tensor that keeps growing would leave a buffer of each size in the pool
+    full = _capacity(size_class)
+    with k.loop(0, 2) as attempt:
+        unit = (attempt == 0).select(k.constant(i64, _ACCELERATOR_PAGE), BUFFER_HEADER)
+        trimmed = full.minimum(wanted.maximum(1) + unit - 1 & -unit)
+        buffer = _obtain(k, heap, (heap.obtain.is_null & (attempt == 0)).select(full, trimmed))
         with k.when(~buffer.is_null):
-            buffer.size_class = size_class
+            buffer.size_class = (buffer.capacity == full).select(size_class, TRIMMED)
             k.ret(buffer)
         empty_pool(k, heap)
     cpython.return_if_null(k, reported := cpython.new_int(k, wanted))
@@ -94,7 +133,7 @@ def allocate(k: Builder, heap: Pointer, size: Value) -> Pointer:
             cpython.return_if_null(k, found.value)
         with pooled:
             heap.pool[size_class] = found.value.link
-            heap.pooled_bytes -= _capacity(size_class)
+            heap.pooled_bytes -= found.value.capacity
     buffer: Pointer = found.value
     buffer.references, buffer.bytes = 1, size
     state.live_bytes += size
@@ -112,7 +151,7 @@ def _recycle(k: Builder, buffer: Pointer) -> None:
         cpython.decref(k, owner)
         k.ret()
     cpython.state(k).live_bytes -= buffer.bytes
-    heap, capacity = buffer.heap, _capacity(size_class)
+    heap, capacity = buffer.heap, buffer.capacity
     with k.when(heap.pooled_bytes + capacity > heap.limit, likely=False):
         with k.when(capacity > heap.limit):
             _free(buffer)

@@ -17,7 +17,7 @@ from agog.runtime.python_version import Refs as Refs
 Words = POINTER(c_int64)
 
 BUFFER_HEADER = 64  # In the host's memory the data follows, aligned to a cache line.
-FOREIGN = -1
+FOREIGN, TRIMMED = -1, 0  # in place of a size class
 SIZE_CLASSES = 256
 
 
@@ -42,11 +42,11 @@ class Buffer(Structure):
     """The header of a reference-counted block of memory.
 
     In a pool, `link` is the next free buffer. If `size_class` is FOREIGN, the memory is borrowed, and `link`
-    is the Python object that owns it.
+    is the Python object that owns it. If it is TRIMMED, the `capacity` is less than that of its class.
     """
 
     _fields_ = (
-        *((name, c_int64) for name in ("references", "bytes", "size_class")),
+        *((name, c_int64) for name in ("references", "bytes", "size_class", "capacity")),
         ("link", c_void_p),
         ("heap", POINTER(Heap)),
         ("data", c_void_p),

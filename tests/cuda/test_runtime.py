@@ -265,6 +265,40 @@ def test_a_full_pool_makes_room(gpus, standin):
     assert gpus.run_python(program) == "1111"
 
 
+@pytest.mark.parametrize(
+    ("memory", "sizes"),
+    [(79 << 10, [65 << 10]), (80 << 20, [65 << 20]), (80 << 20, [41 << 20, 33 << 20, 3 << 20])],
+)
+def test_tensors_fit_wherever_their_own_sizes_do(gpus, standin, memory, sizes):
+    program = f"""
+        import agog as ag, numpy as np
+
+        standin = simulator.install(memory={memory})
+        for _ in range(2):
+            kept = [ag.asarray(np.ones(size, np.int8), device="cuda") for size in {sizes}]
+            print([x[-1].item() for x in kept])
+            del kept
+    """
+    assert gpus.run_python(program) == f"{[1] * len(sizes)}\n" * 2
+
+
+def test_trimmed_buffers_are_used_again_and_do_not_pile_up(standin):
+    def allocations(*megabytes):
+        before = standin.calls["cuMemAlloc_v2"]
+        for size in megabytes:
+            on_gpu(np.zeros(size << 20, np.int8))
+        return standin.calls["cuMemAlloc_v2"] - before
+
+    allocations(1)
+    gc.collect()
+    ag.release_memory()
+    held = standin.allocated
+    assert allocations(33, 35, 37) == 3 and 37 << 20 <= standin.allocated - held <= 38 << 20
+    assert allocations(37, 33, 35, 37) == 0
+    ag.release_memory()
+    assert standin.allocated == held
+
+
 def test_an_update_is_in_place_unless_the_old_value_is_held():
     v = ag.Variable(on_gpu())
     address = v._address
