@@ -25,6 +25,11 @@ class DType:
         return _numpy_bfloat16() if self is bf16 else self.storage
 
     @property
+    def type(self) -> Any:
+        """NumPy's scalar type for this dtype, such as `np.float32`, which SciPy asks a result's dtype for."""
+        return self.dtype.type
+
+    @property
     def bits(self) -> int:
         """The size of one element, in bits."""
         return 8 * self.itemsize
