@@ -117,8 +117,9 @@ def to_stablehlo(graph: Graph, *, locations: bool = False) -> str:
         outputs = _translate(graph.with_ops(graph.ops, [*graph.outputs, *written.values()]), inputs)
         emit_all("func.return", outputs, [])
     parameters = [f"{x.name}: {syntax.tensor(x.type)}" for x in inputs]
+    # With `tf.aliasing_output`, IREE would overwrite the argument before other results have read it.
     for number, at in enumerate(written, len(graph.outputs)):
-        parameters[at] += f" {{tf.aliasing_output = {number} : i32}}"
+        parameters[at] += f" {{agog.replaced_by = {number} : i32, jax.buffer_donor = true}}"
     name = re.sub(r"\W|^(?=\d|$)", "_", graph.name, flags=re.ASCII)
     signature = f"({', '.join(parameters)}) -> ({', '.join(syntax.tensor(x.type) for x in outputs)})"
     body = "".join([f"    {line}\n" for line in block.lines])

@@ -1,4 +1,4 @@
-"""Exported StableHLO, compiled and run by XLA, against agog and its interpreter."""
+"""Exported StableHLO, compiled and run by XLA and IREE, against agog and its interpreter."""
 
 import importlib.util
 import itertools
@@ -12,7 +12,7 @@ from support import ROOT, assert_same_bits, run_python
 from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
 from support.random_compositions import Generator, Scope, assert_close
 from support.random_programs import Case
-from support.xla_consumer import consumer
+from support.stablehlo_consumers import consumer
 
 import agog as ag
 from agog.ir import Graph, TensorType, ops
@@ -31,7 +31,15 @@ SOME_DTYPES = DTYPES if EXHAUSTIVE else ["bool", "int8", "uint64", "float32"]
 def xla():
     if importlib.util.find_spec("jax") is None:
         pytest.skip("jax, whose CPU client runs the modules, is not installed")
-    with consumer() as run:
+    with consumer("xla") as run:
+        yield run
+
+
+@pytest.fixture(scope="module")
+def iree():
+    if importlib.util.find_spec("iree") is None:
+        pytest.skip("iree-base-compiler and iree-base-runtime are not installed")
+    with consumer("iree") as run:
         yield run
 
 
@@ -93,9 +101,10 @@ func @grow(%0: tensor<2xf32>, %1: tensor<2xf32>) {
 }
 """
 T = "tensor<2xf32>"
+WRITTEN = "agog.replaced_by = 1 : i32, jax.buffer_donor = true"
 MODULE = f"""\
 module @grow {{
-  func.func public @main(%arg0: {T}, %arg1: {T} {{tf.aliasing_output = 1 : i32}}) -> ({T}, {T}) {{
+  func.func public @main(%arg0: {T}, %arg1: {T} {{{WRITTEN}}}) -> ({T}, {T}) {{
     %0 = "stablehlo.constant"() {{value = dense<1.0e-05> : {T}}} : () -> {T}
     %1 = "stablehlo.multiply"(%arg0, %0) : ({T}, {T}) -> {T}
     "func.return"(%arg1, %1) : ({T}, {T}) -> ()
@@ -204,6 +213,28 @@ def test_random_draws_have_the_same_bits(xla):
     stream, *_ = ag.function(draw).trace().captures
     for actual, expected in zip(exported(xla, draw), [*draw(), stream], strict=True):
         assert_same_bits(actual, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["xla", "iree"])
+def test_a_write_does_not_reach_the_readers_of_the_old_value(compiler, request):
+    a, b, c, d = (ag.Variable(ag.arange(3.0) + 10 * at) for at in range(4))
+
+    def function():
+        old = [x.value() for x in (a, b, c, d)]
+        a.assign_add(1), b.assign_add(1), c.assign(old[3]), d.assign(old[2])
+        return old[0] * 2, old[1], ag.random.uniform((3,))
+
+    captures = ag.function(function).trace().captures
+    found = exported(request.getfixturevalue(compiler), function)
+    for actual, expected in zip(found, [*function(), *captures], strict=True):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.slow
+def test_iree_runs_gradients_loops_and_writes(iree):
+    test_the_loss_and_gradients_of_an_mlp(iree)
+    test_variables_come_back_after_the_outputs(iree)
 
 
 @pytest.mark.parametrize("length", [0, 1, 5])
