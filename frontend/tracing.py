@@ -82,7 +82,7 @@ def location_of(name: str) -> Location:
     In a backward pass it is the line and the name scope of the forward op.
     """
     here = user_location()
-    return Location(here.file, here.line, (here.name or context.name_scope) + name)
+    return here._replace(name=(here.name or context.name_scope) + name)
 
 
 def ask_for(device: Device | str | None) -> None:

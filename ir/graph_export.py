@@ -13,6 +13,7 @@ from agog.ir.attributes import ELEMENT
 from agog.ir.dataflow import DataflowNode, nodes_of
 from agog.ir.graph import UNKNOWN, Graph
 from agog.ir.primitive import Kind
+from agog.ir.text.printer import element
 
 if TYPE_CHECKING:
     import networkx
@@ -102,7 +103,8 @@ def _label(node: DataflowNode) -> Iterator[str]:
     head = f"{', '.join(node.names)} = {node.kind}" if node.names else node.kind
     if node.op is not None:
         kinds = node.op.primitive.attributes
-        head += "".join(f" {x:g}" for name, x in node.op.attrs.items() if kinds.get(name) is ELEMENT)
+        numbers = [x for name, x in node.op.attrs.items() if kinds.get(name) is ELEMENT]
+        head += "".join(f" {element(x, node.results[0].dtype)}" for x in numbers)
     yield head
     if node.results:
         yield ", ".join(str(x.type) for x in node.results)

@@ -6,9 +6,24 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
+from typing import Any
 
 from agog.ir.graph import UNKNOWN, Location
+
+
+class CallSite(Location):
+    """A location in `code` that ran in this process. By that the viewer tells if the file has been edited."""
+
+    code: CodeType
+
+    def _replace(self, /, **changes: Any) -> Any:  # type: ignore[misc]
+        renamed = super()._replace(**changes)
+        renamed.code = self.code
+        return renamed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Location, tuple(self)
 
 
 class _Origin(threading.local):
@@ -44,4 +59,8 @@ def user_location() -> Location:
     if _origin.location is not None:
         return _origin.location
     frame, _ = user_frame()
-    return UNKNOWN if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)
+    if frame is None:
+        return UNKNOWN
+    site = CallSite(frame.f_code.co_filename, frame.f_lineno)
+    site.code = frame.f_code
+    return site

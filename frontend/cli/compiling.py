@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -99,7 +100,8 @@ def view(options: Namespace) -> None:
     from agog.frontend.viewer.sources import IRText
 
     graph, text = prepared(options)
-    given = IRText(name_of(options.file), text.decode(errors="replace"))
+    modified = os.path.getmtime(options.file) if os.path.isfile(options.file) else None
+    given = IRText(name_of(options.file), text.decode(errors="replace"), modified)
     with reporting(graph):
         html = page(graph, graph, boundary_of(graph), HOST.target, given)
     write(options.output, html)

@@ -8,7 +8,7 @@ from typing import Any
 from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.lineage import FusionGroup, Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
-from agog.frontend.viewer.sources import IRText, short_name, source_rows
+from agog.frontend.viewer.sources import IRText, Sources, short_name
 from agog.ir import Graph, Operation, Value, buffer, ops
 from agog.ir.dataflow import DataflowNode, nodes_of
 from agog.ir.text import printer
@@ -29,13 +29,13 @@ def gather(
     shown = {name: _Stage(graph, lineage) for name, graph in graphs.items()}
     codes = list(enumerate(lineage.codes.values()))
     panes = {
-        "source": source_rows(lineage.origins, given),
         **{name: stage.rows for name, stage in shown.items()},
         "kernels": [_group_row(number, group, lineage) for number, group in enumerate(lineage.groups)],
         "memory": list(_memory_rows(shown["buffers"].nodes, lineage, workspace)),
         "llvm": _code_rows([target.llvm(code, f"kernel{at}") for at, code in codes], lineage),
         "asm": _code_rows([target.assembly(code, f"kernel{at}") for at, code in codes], lineage),
     }
+    sources = Sources(lineage.origins, given)
     return {
         "name": traced.name or "graph",
         "counts": {
@@ -43,8 +43,8 @@ def gather(
             "kernels": len(codes),
             "workspace": size_text(workspace),
         },
-        "origins": [(f"{short_name(x.file)}:{x.line}", x.name) for x in lineage.origins],
-        "panes": panes,
+        "origins": [(f"{short_name(x.file)}:{x.line}", x.name) for x in sources.places],
+        "panes": {"source": sources.rows, **panes},
         # Buffers are written in place, so their graph says little. It serves when there is no other.
         "graphs": {name: x.graph for name, x in shown.items() if name != "buffers" or len(shown) == 1},
     }
@@ -93,7 +93,7 @@ class _Stage:
         row["marks"] = lineage.marks(op, ANY_GROUP if is_control(op) else group)
         shape.update(row=at, title=op.name.removeprefix("ag."))
         if op.primitive is ops.constant:
-            shape.update(title=f"{op.attrs['value']:.6g}", is_constant=True)
+            shape.update(title=printer.element(op.attrs["value"], op.result.dtype), is_constant=True)
         if op.primitive is buffer.alloc:
             row["note"] = size_text(op.result.type.nbytes)
         if group != ANY_GROUP and (op.regions or op.primitive in _LAUNCHED):

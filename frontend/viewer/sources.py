@@ -10,15 +10,17 @@ import ast
 import linecache
 import os
 import tokenize
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
+from agog.frontend.viewer.matching import CompiledText, parsed
 from agog.frontend.viewer.rows import ANY_GROUP, Row
 from agog.ir.graph import Location
+from agog.runtime.locations import CallSite
 
 _LARGEST_FILE = 1 << 24  # bytes
+_MISSING, _CHANGED = "source not available", "source has changed"
 
 
 class IRText(NamedTuple):
@@ -26,51 +28,92 @@ class IRText(NamedTuple):
 
     file: str
     text: str
+    modified: float | None  # when its file was, if it has one
 
 
 def short_name(file: str) -> str:
     return file.replace("\\", "/").rpartition("/")[2]
 
 
-def source_rows(origins: Sequence[Location], given: IRText | None) -> list[Row]:
-    files: dict[tuple[str, bool], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for number, (file, line, name) in enumerate(origins):
-        # Both a pipe and Python's prompt are "<stdin>", but only Python's ops have names.
-        files[file, given is not None and file == given.file and not name][line].append(number)
+class Sources:
+    """The source pane's `rows`, and the `places` that the origins have in it.
 
-    rows: list[Row] = []
-    for (file, is_given), made in files.items():
-        starts: dict[int, int] = {}
-        if given is not None and is_given:
-            shown = dict(enumerate(given.text.rstrip().split("\n"), 1))
-        else:
-            lines = _python_lines(file) if given else _traced_lines(file)
-            starts = _functions_around(lines, list(made))
-            numbers = {at for first, last in starts.items() for at in range(first, last + 1)}
-            numbers.update(() if given else made)
-            shown = {at: lines[at - 1] for at in numbers if 0 < at <= len(lines)}
-        rows.append({"text": short_name(file), "is_heading": True})
-        rows += _file_rows(shown, made, starts, origins)
-    return rows
+    A function that has moved since it was traced is shown at its new lines. One that has changed is not
+    shown, since whatever is at its old lines now may be private.
+    """
+
+    def __init__(self, origins: Sequence[Location], given: IRText | None) -> None:
+        self.rows: list[Row] = []
+        self.places = list(origins)
+        files: dict[tuple[str, type], list[int]] = defaultdict(list)
+        for number, origin in enumerate(origins):
+            # Both a pipe and Python's prompt are "<stdin>", but only Python's ops have names.
+            is_given = given is not None and origin.file == given.file and not origin.name
+            files[origin.file, IRText if is_given else type(origin)].append(number)
+        for (file, kind), numbers in files.items():
+            self.rows.append({"text": short_name(file), "is_heading": True})
+            if given is not None and kind is IRText:
+                self._show(dict(enumerate(given.text.rstrip().split("\n"), 1)), {}, numbers)
+            elif kind is CallSite:
+                self._show_traced(file, numbers)
+            else:
+                self._show_named(file, numbers, given.modified if given else None)
+
+    def _show_traced(self, file: str, numbers: list[int]) -> None:
+        """Show code that ran in this process, where it is still in its file."""
+        lines = _traced_lines(file)
+        tree, changed = parsed(lines), []
+        if lines and tree is not None:
+            codes = {at: cast(CallSite, self.places[at]).code for at in numbers}
+            text = CompiledText(tree, codes[numbers[0]].co_flags)
+            shifts = {code: text.shift(code) for code in set(codes.values())}
+            for at, code in codes.items():
+                if (shift := shifts[code]) is None:
+                    changed.append(at)
+                else:
+                    self.places[at] = self.places[at]._replace(line=self.places[at].line + shift)
+        elif lines and os.path.exists(file):  # A notebook's cell need not be Python, but a file was.
+            changed = numbers
+        kept = sorted({*numbers} - {*changed})
+        wanted = [self.places[at].line for at in kept]
+        starts = _functions_around(tree, wanted)
+        self._show(_lines_of(lines, starts, wanted), starts, kept)
+        self._show({}, {}, changed, _CHANGED)
+
+    def _show_named(self, file: str, numbers: list[int], since: float | None) -> None:
+        """Show the functions that IR text names, unless their file was modified after that text."""
+        lines = _python_lines(file)
+        if lines and since is not None and os.path.getmtime(file) > since:
+            return self._show({}, {}, numbers, _CHANGED)
+        starts = _functions_around(parsed(lines), [self.places[at].line for at in numbers])
+        self._show(_lines_of(lines, starts, []), starts, numbers)
+
+    def _show(
+        self, shown: dict[int, str], starts: dict[int, int], numbers: list[int], note: str = _MISSING
+    ) -> None:
+        """Add a row for each line that is `shown`, and for the line of each of these origins."""
+        made: dict[int, list[int]] = defaultdict(list)
+        for origin in numbers:
+            made[self.places[origin].line].append(origin)
+        previous = None
+        for at in sorted({*shown, *made}):
+            if previous != at - 1 and not self.rows[-1].get("is_heading"):
+                self.rows.append({"text": ""})
+            previous = at
+            row: Row = {"text": shown.get(at, "").rstrip().expandtabs(), "number": at}
+            if at in made:
+                row["marks"] = [(origin, ANY_GROUP) for origin in made[at]]
+            elif at in starts:
+                row["span"] = starts[at] - at
+            if at not in shown:
+                names = dict.fromkeys(self.places[origin].name for origin in made[at])
+                row["text"], row["note"] = ", ".join(filter(None, names)), note
+            self.rows.append(row)
 
 
-def _file_rows(
-    shown: dict[int, str], made: dict[int, list[int]], starts: dict[int, int], origins: Sequence[Location]
-) -> Iterator[Row]:
-    previous = None
-    for at in sorted({*shown, *made}):
-        if previous not in (None, at - 1):
-            yield {"text": ""}
-        previous = at
-        row: Row = {"text": shown.get(at, "").rstrip().expandtabs(), "number": at}
-        if at in made:
-            row["marks"] = [(origin, ANY_GROUP) for origin in made[at]]
-        elif at in starts:
-            row["span"] = starts[at] - at
-        if at not in shown:
-            names = dict.fromkeys(origins[origin].name for origin in made[at])
-            row["text"], row["note"] = ", ".join(filter(None, names)), "source not available"
-        yield row
+def _lines_of(lines: list[str], starts: dict[int, int], others: list[int]) -> dict[int, str]:
+    numbers = {at for first, last in starts.items() for at in range(first, last + 1)}
+    return {at: lines[at - 1] for at in numbers.union(others) if 0 < at <= len(lines)}
 
 
 def _traced_lines(file: str) -> list[str]:
@@ -95,13 +138,9 @@ def _python_lines(file: str) -> list[str]:
         return []
 
 
-def _functions_around(lines: list[str], wanted: list[int]) -> dict[int, int]:
+def _functions_around(tree: ast.Module | None, wanted: list[int]) -> dict[int, int]:
     """The first and last lines of the innermost `def` around each wanted line, or failing that a lambda."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse("".join(lines))))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return {}
+    nodes = list(ast.walk(tree)) if tree else []
     lambdas = [x for x in nodes if isinstance(x, ast.Lambda)]
     functions = [x for x in nodes if isinstance(x, ast.FunctionDef | ast.AsyncFunctionDef)]
     around: dict[int, tuple[int, int]] = {}

@@ -38,6 +38,11 @@ def to_text(graph: Graph, *, locations: bool = False) -> str:
     return "".join([line.text + "\n" for line in lines(graph, locations=locations)])
 
 
+def element(number: float, dtype: DType) -> str:
+    """A constant as the text has it, but for the bits of a NaN."""
+    return "nan" if number != number else _attribute(_shortest(number, dtype))
+
+
 def _shortest(number: float, dtype: DType) -> float:
     """A number with the same bits in this dtype, and no more digits than those need."""
     if dtype.is_half and math.isfinite(number):

@@ -6,12 +6,13 @@ It is deliberately naive. Each result gets a new buffer, and each update copies 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from agog.ir import buffer, kernel, ops
 from agog.ir.errors import IRError
-from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.graph import UNKNOWN, Graph, Location, Operation, Value, cursor
 from agog.ir.ops import Span, View
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape, TensorType, canonical_strides
@@ -59,9 +60,34 @@ def bufferize(graph: Graph, boundary: Boundary) -> Graph:
             state.visit(op)
         transient = {result.inputs[index] for index in boundary.transient}
         for value in graph.outputs:
-            output = state.buffer(value)
-            result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
+            with _located_at(value):
+                output = state.buffer(value)
+                result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
     return result
+
+
+def _location_of(x: Value) -> Location:
+    """Where `x` was computed. A fused kernel has a different place for each result, which its body knows."""
+    if x.op is None:
+        return UNKNOWN
+    if x.op.primitive in (kernel.generic, kernel.matmul):
+        scalar = x.op.attrs["body"].outputs[x.op.results.index(x)]
+        if scalar.op is not None and scalar.op.location is not UNKNOWN:
+            return cast(Location, scalar.op.location)
+    return x.op.location
+
+
+@contextlib.contextmanager
+def _located_at(x: Value) -> Iterator[None]:
+    """Give the ops that are emitted for `x` the location of the op that computed it."""
+    outer, cursor.location = cursor.location, _location_of(x)
+    yield
+    cursor.location = outer
+
+
+def _alloc_result(x: Value, layout: TensorType | None = None) -> Value:
+    with _located_at(x):
+        return buffer.alloc(type=layout or x.type.dense())
 
 
 def _alloc(type: TensorType) -> Value:
@@ -94,7 +120,8 @@ class _Bufferizer:
 
     def buffer(self, x: Value) -> Value:
         if x not in self.buffers:  # A constant or an iota gets memory only when something needs it.
-            self.buffers[x] = _copy(x)
+            with _located_at(x):
+                self.buffers[x] = _copy(x)
         return self.buffers[x]
 
     def visit(self, op: Operation) -> None:
@@ -131,8 +158,9 @@ class _Bufferizer:
                 return self._step(buffer.launch, operands[1:], [self._updatable(operands[0])], **attrs)
             case kernel.generic:
                 layouts = result_types(op, [self.buffer(x).type for x in operands], self._unordered)
-                return self._step(buffer.launch, operands, [buffer.alloc(type=x) for x in layouts], **attrs)
-        results = [_alloc(result.type) for result in op.results]
+                results = list(map(_alloc_result, op.results, layouts))
+                return self._step(buffer.launch, operands, results, **attrs)
+        results = list(map(_alloc_result, op.results))
         match primitive:
             case ops.literal:
                 return self._step(buffer.fill, (), results, values=attrs["values"])
@@ -235,7 +263,12 @@ def _region(graph: Graph, operands: Sequence[Value], targets: Sequence[int]) -> 
             state.visit(op)
         # All are read before any is stored, since one may be a view of another's target.
         pairs = [(state.buffers.get(x, x), inputs[at]) for x, at in zip(graph.outputs, targets, strict=True)]
-        for new, target in [(_whole(new), target) for new, target in pairs if new is not target]:
+        stores = []
+        for x, (new, target) in zip(graph.outputs, pairs, strict=True):
+            if new is not target:
+                with _located_at(x):
+                    stores.append((_whole(new), target, cursor.location))
+        for new, target, cursor.location in stores:
             buffer.store.emit(new, target, is_variable=False)
     return result
 

@@ -26,6 +26,10 @@ class Listing extends Pane {
     this.sheet.style.height = `${this.length * ROW_HEIGHT}px`;
     this.sheet.style.width = `${digits + most((row) => row.text.length + (row.note?.length ?? -3)) + 8}ch`;
     this.sheet.style.setProperty("--margin", digits ? `calc(${digits}ch + 14px)` : "8px");
+    // The bars start together, after the longest of their labels.
+    const label = most((row) => (row.bar ? row.text.length : 0));
+    this.sheet.style.setProperty("--label", `${label}ch`);
+    if (label) this.sheet.style.minWidth = `max(100%, ${label + 1}ch + 122px)`;
     this.ruler = html("canvas", { class: "ruler", width: 1, height: 300 });
     this.scroller.append(this.sheet);
     this.content.append(this.ruler);

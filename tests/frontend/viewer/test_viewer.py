@@ -1,6 +1,7 @@
 """The viewer's page, without a browser: its data, its escaping, and what it gives away."""
 
 import html.parser
+import importlib.util
 import json
 import linecache
 import os
@@ -158,6 +159,109 @@ def test_buffers_have_sizes_and_places_in_the_workspace(attention):
     assert [(row["note"], row["bar"]) for row in rows[1:3]] == [("6 KiB", [0, 0.5]), ("6 KiB", [0.5, 0.5])]
 
 
+def several_results(x, w):
+    h = ag.tanh(x)
+    penalty = ag.mean(h * h)
+    ones = ag.ones(7)
+    product = x @ w
+    scaled = ag.exp(product)
+    return h, penalty, ones, product, scaled
+
+
+def several_results_in_a_loop(x, w):
+    return ag.scan(lambda x, _: (x + 1, several_results(x, w)), x, length=3)[1]
+
+
+@pytest.mark.parametrize("function", [several_results, several_results_in_a_loop])
+def test_each_buffer_leads_to_the_line_that_computed_it(function):
+    data = data_of(ag.function(function).trace(spec(64, 48), spec(48, 32)).to_html())
+    found = {
+        (row["text"].split()[1], line.split()[0])
+        for row in data["panes"]["memory"]
+        if row.get("marks")
+        for line in lit(data, "memory", row["text"], "source")
+    }
+    big = {("f32[64,48]", "h"), ("f32[64,32]", "product")}
+    assert big <= found and {shape for shape, name in found if name == "penalty"} == {"f32[]"}
+    if function is several_results:
+        assert found == {*big, ("f32[64,32]", "scaled"), ("f32[]", "penalty"), ("f32[7]", "ones")}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text"),
+    [
+        ("int64", "1000003"),
+        ("int64", "9007199254740993"),
+        ("float32", "1000003.0"),
+        ("float32", "0.1"),
+        ("float64", "1.0000000001"),
+    ],
+)
+def test_the_graph_and_dot_show_every_digit_of_a_constant(dtype, text):
+    number = json.loads(text)
+    concrete = ag.function(lambda x: x * number).trace(ag.TensorSpec([3], dtype))
+    nodes = data_of(concrete.to_html())["graphs"]["traced"]
+    assert [x["title"] for x in nodes if x.get("is_constant")] == [text]
+    assert f"ag.constant {text}\\n" in concrete.graph.to_dot()
+
+
+MODEL = """import agog as ag
+
+
+def helper(x):
+    return ag.sin(x)
+
+
+def f(x):
+    y = [ag.exp(x) for _ in range(1)][0]
+    return (lambda: helper(y) * 2)()
+"""
+SECRET = "def secret():\n" + "    key = 'hunter2'\n" * 9
+EDITS = {  # the new text, and the functions that are still as they were traced
+    "nothing": (MODEL, ["helper", "f"]),
+    "one is added above": (SECRET + MODEL, ["helper", "f"]),
+    "one is added between": (MODEL.replace("def f", SECRET + "def f"), ["helper", "f"]),
+    "a line is changed": (MODEL.replace("ag.sin(x)", "ag.cos(x)  # hunter2"), ["f"]),
+    "a constant is changed": (MODEL.replace("ag.sin(x)", "ag.sin('hunter2')"), ["f"]),
+    "one is renamed": (MODEL.replace("def helper", "def hunter2"), ["f"]),
+    "all is replaced": (SECRET, []),
+    "it is no longer Python": (SECRET + "(", []),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("when", ["before the trace", "after it"])
+def test_an_edited_file_shows_only_what_was_traced(tmp_path, edit, when):
+    (text, kept), path = EDITS[edit], tmp_path / "model.py"
+    path.write_text(MODEL)
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("model", path))
+    module.__loader__.exec_module(module)
+    path.write_text(text if when == "before the trace" else MODEL)
+    concrete = ag.function(module.f).trace(spec(3))
+    path.write_text(text)
+    page = concrete.to_html()
+    data = data_of(page)
+    rows = data["panes"]["source"]
+    assert "hunter2" not in page and re.findall(r"def (\w+)", str(texts(rows))) == kept
+    assert any(row.get("note") == "source has changed" for row in rows) == (len(kept) < 2)
+    for row in rows:
+        assert "note" in row or "number" not in row or row["text"] == text.splitlines()[row["number"] - 1]
+    assert ["exp" in line for line in lit(data, "traced", "ag.exp", "source")] == [True]
+
+
+def test_a_function_whose_assertions_pytest_rewrote_is_shown():
+    def checked(x):
+        class Scale:
+            by = 2
+
+        assert x.shape == (3,), "a vector"
+        return ag.exp(x) * Scale.by
+
+    assert "    def checked(x):" in texts(
+        data_of(ag.function(checked).trace(spec(3)).to_html())["panes"]["source"]
+    )
+
+
 def test_the_page_has_the_functions_involved_and_no_more_and_no_folders():
     page = programs.attention().to_html()
     assert "def softmax(x):" in page and "def attend(" in page and "viewer_programs.py" in page
@@ -247,6 +351,19 @@ def test_ir_text_brings_in_only_functions_of_python_files(view, tmp_path):
     for name, line in [("model.py", 1), ("model.py", 99), *((name, 5) for name in names)]:
         page = view(located(tmp_path / name, line))
         assert "hunter2" not in page and data_of(page)["panes"]["source"][1]["note"] == "source not available"
+
+
+def test_ir_text_that_a_function_calls_brings_in_no_other_file(tmp_path):
+    (tmp_path / "notes.txt").write_text(programs.NOT_IN_ANY_FUNCTION)
+    inner = ag.from_ir(located(tmp_path / "notes.txt", 1))
+    assert programs.NOT_IN_ANY_FUNCTION not in ag.function(lambda x: inner(x)).trace(spec(3)).to_html()
+
+
+def test_a_file_that_is_newer_than_the_ir_text_is_left_out(view, tmp_path):
+    (tmp_path / "model.py").write_text(SECRET)
+    os.utime(tmp_path / "model.py", (0, os.path.getmtime(tmp_path / "model.py") + 1000))
+    page = view(located(tmp_path / "model.py", 3))
+    assert "hunter2" not in page and data_of(page)["panes"]["source"][1]["note"] == "source has changed"
 
 
 def test_the_command_is_a_filter():

@@ -137,6 +137,30 @@ def test_a_divider_can_be_dragged(show, attention):
     assert page.locator("#pane-source").bounding_box()["width"] == pytest.approx(300, abs=5)
 
 
+CUT = """() => [...document.querySelectorAll(".row")].filter((row) => {
+    const range = document.createRange();
+    range.selectNodeContents(row.querySelector(".text"));
+    const end = range.getBoundingClientRect().right;
+    const others = row.querySelectorAll(".track, #pane-memory .note");
+    const limits = [...others].map((x) => x.getBoundingClientRect().left);
+    return end > Math.min(row.querySelector(".text").getBoundingClientRect().right, ...limits) + 0.5;
+}).map((row) => row.textContent)"""
+
+
+@pytest.mark.parametrize("width", [1280, 700, 320])
+def test_no_text_is_cut_or_covered(show, width):
+    def products(x):
+        a, b = x @ x, x.mT @ x  # 幅の広い文字、幅の広い文字、幅の広い文字、幅の広い文字、幅の広い文字
+        return (a @ b) @ (b @ a)
+
+    page = show(ag.function(products).trace(spec(2, 3, 5, 1050, 1050)).to_html(), width, 720)
+    toggle(page, "memory")
+    expect(page.locator("#pane-memory .row", has_text="at 132300").first).to_be_visible()
+    assert page.evaluate(CUT) == []
+    tracks = [x.bounding_box() for x in page.locator(".track").all()]
+    assert len({(round(x["x"]), round(x["width"])) for x in tracks}) == 1
+
+
 def test_light_and_dark(show, attention):
     page = show(attention)
     pane = page.locator("#pane-source")
