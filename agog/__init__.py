@@ -184,6 +184,7 @@ from agog.frontend.pickling.migration import install as _open_released_pickles
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure, release_memory
+from agog.frontend.spellings.hooks import explain_names as _explain_names
 from agog.frontend.staging.from_ir import from_ir
 from agog.frontend.staging.function import function
 from agog.frontend.staging.signature import TensorSpec
@@ -461,5 +462,6 @@ __all__ = [
 ]
 
 _publish(globals())
+_explain_names(globals())
 _publish(vars(ir))
 _open_released_pickles()

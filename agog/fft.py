@@ -21,6 +21,7 @@ from agog.frontend.ops.fourier import (
     rfftn,
 )
 from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.spellings.hooks import explain_names as _explain_names
 
 __all__ = [
     "fft",
@@ -40,3 +41,4 @@ __all__ = [
 ]
 
 _publish(globals())
+_explain_names(globals())

@@ -39,6 +39,7 @@ from agog.frontend.ops.math.contractions import tensordot
 from agog.frontend.ops.math.products import matmul, vecdot
 from agog.frontend.ops.shapes.manipulation import matrix_transpose
 from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.spellings.hooks import explain_names as _explain_names
 
 # Pickles also store the types of results under this module's name, so those are imported too.
 __all__ = [
@@ -73,3 +74,4 @@ __all__ = [
 ]
 
 _publish(globals())
+_explain_names(globals())

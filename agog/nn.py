@@ -25,6 +25,7 @@ from agog.frontend.ops.nn.functional import (
 )
 from agog.frontend.ops.random import dropout
 from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.spellings.hooks import explain_names as _explain_names
 
 # Pickles also store the types of results under this module's name, so those are imported too.
 __all__ = [
@@ -57,3 +58,4 @@ __all__ = [
 ]
 
 _publish(globals())
+_explain_names(globals())

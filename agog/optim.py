@@ -2,7 +2,9 @@
 
 from agog.frontend.models.optimizers import SGD, Adam, AdamW, Optimizer
 from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.spellings.hooks import explain_names as _explain_names
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 _publish(globals())
+_explain_names(globals())

@@ -18,6 +18,7 @@ from agog.frontend.ops.random import (
     uniform,
 )
 from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.spellings.hooks import explain_names as _explain_names
 
 __all__ = [
     "bernoulli",
@@ -34,3 +35,4 @@ __all__ = [
 ]
 
 _publish(globals())
+_explain_names(globals())

@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from agog.frontend.dispatch.library import library
+from agog.frontend.spellings.hooks import explain_attributes, refuse_keywords
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
 from agog.runtime.arrays import tensor_of, to_numbers, to_numpy, to_stored
@@ -297,66 +298,119 @@ class Array(Storage):
         """
         return library.reshape(self, shape[0] if len(shape) == 1 else shape)
 
-    # The reductions take `out` because `np.sum(x)` and its like call them with `out=None`.
+    # The reductions take `out` because `np.sum(x)` and its like call them with `out=None`. They take
+    # PyTorch's keywords in order to refuse them with advice, since `**keywords` would slow every call.
 
     def sum(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        dim: None = None,
+        keepdim: None = None,
     ) -> Tensor:
-        """Return the sum of the elements. See `ag.sum`. `out` must be None.
+        """Return the sum of the elements. See `ag.sum`. `out`, `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([[1.0, 2.0], [3.0, 4.0]]).sum(axis=1)
             Tensor([3., 7.], dtype=float32)
         """
-        return library.sum(self, axis, dtype=dtype, keepdims=keepdims) if out is None else _no_out()
+        if out is dim is keepdim is None:
+            return library.sum(self, axis, dtype=dtype, keepdims=keepdims)
+        raise refuse_keywords("sum", out=out, dim=dim, keepdim=keepdim)
 
     def mean(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, out: None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        dim: None = None,
+        keepdim: None = None,
     ) -> Tensor:
-        """Return the mean of the elements, after a cast to `dtype`. See `ag.mean`. `out` must be None.
+        """Return the mean, after a cast to `dtype`. See `ag.mean`. `out`, `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 2.0]).mean()
             Tensor(1.5, dtype=float32)
         """
         x = self if dtype is None else self.astype(dtype, copy=False)
-        return library.mean(x, axis, keepdims=keepdims) if out is None else _no_out()
+        if out is dim is keepdim is None:
+            return library.mean(x, axis, keepdims=keepdims)
+        raise refuse_keywords("mean", out=out, dim=dim, keepdim=keepdim)
 
-    def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """Return the greatest element. See `ag.max`. `out` must be None.
+    def max(
+        self,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        dim: None = None,
+        keepdim: None = None,
+    ) -> Tensor:
+        """Return the greatest element. See `ag.max`. `out`, `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).max()
             Tensor(3., dtype=float32)
         """
-        return library.max(self, axis, keepdims=keepdims) if out is None else _no_out()
+        if out is dim is keepdim is None:
+            return library.max(self, axis, keepdims=keepdims)
+        raise refuse_keywords("max", out=out, dim=dim, keepdim=keepdim)
 
-    def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """Return the least element. See `ag.min`. `out` must be None.
+    def min(
+        self,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        dim: None = None,
+        keepdim: None = None,
+    ) -> Tensor:
+        """Return the least element. See `ag.min`. `out`, `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).min()
             Tensor(1., dtype=float32)
         """
-        return library.min(self, axis, keepdims=keepdims) if out is None else _no_out()
+        if out is dim is keepdim is None:
+            return library.min(self, axis, keepdims=keepdims)
+        raise refuse_keywords("min", out=out, dim=dim, keepdim=keepdim)
 
-    def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """Return the index of the greatest element. See `ag.argmax`. `out` must be None.
+    def argmax(
+        self,
+        axis: int | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        dim: None = None,
+        keepdim: None = None,
+    ) -> Tensor:
+        """Return the index of the greatest element. See `ag.argmax`. `out`, `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).argmax()
             Tensor(1, dtype=int64)
         """
-        return library.argmax(self, axis, keepdims=keepdims) if out is None else _no_out()
+        if out is dim is keepdim is None:
+            return library.argmax(self, axis, keepdims=keepdims)
+        raise refuse_keywords("argmax", out=out, dim=dim, keepdim=keepdim)
 
-    def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
-        """Return the index of the least element. See `ag.argmin`. `out` must be None.
+    def argmin(
+        self,
+        axis: int | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        dim: None = None,
+        keepdim: None = None,
+    ) -> Tensor:
+        """Return the index of the least element. See `ag.argmin`. `out`, `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).argmin()
             Tensor(0, dtype=int64)
         """
-        return library.argmin(self, axis, keepdims=keepdims) if out is None else _no_out()
+        if out is dim is keepdim is None:
+            return library.argmin(self, axis, keepdims=keepdims)
+        raise refuse_keywords("argmin", out=out, dim=dim, keepdim=keepdim)
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.storage.newbyteorder("<")
@@ -423,10 +477,6 @@ class At:
         return library.updated(self._x, self._index, value, True)
 
 
-def _no_out() -> NoReturn:
-    raise TypeError("tensors are values, so there is no `out`: use the result")
-
-
 @native_class(structs.Storage, {DEALLOC: "destroy_storage"}, is_final=True)
 class Tensor(Array):
     """An n-dimensional array of numbers. Make one with `ag.asarray`, `ag.zeros` or another op.
@@ -475,3 +525,7 @@ class Tensor(Array):
 
 Tensor._unpickle.__module__ = "agog"
 loader.set_object(loader.state, "tensor_type", Tensor)
+
+
+explain_attributes(Storage, "tensor")
+explain_attributes(Tensor, "tensor", unsettable=("data", "grad", "requires_grad"))

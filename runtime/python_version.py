@@ -16,11 +16,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     import inspect
+    from importlib.machinery import ModuleSpec
+    from types import FrameType
 
 VERSIONS = (3, 11), (3, 12), (3, 13), (3, 14)
 
 # An object whose reference count has a negative low half is immortal, and its count must not change.
 HAS_IMMORTAL_OBJECTS = sys.version_info >= (3, 12)
+# Before this, a module replaces any error that is raised while it looks for a missing attribute.
+_MODULES_PASS_ERRORS_ON = sys.version_info >= (3, 13)
 _TUPLES_CACHE_THEIR_HASH = _ANNOTATIONS_ARE_LAZY = sys.version_info >= (3, 14)
 
 
@@ -62,6 +66,44 @@ def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> i
     if _ANNOTATIONS_ARE_LAZY:
         options["annotation_format"] = __import__("annotationlib").Format.FORWARDREF
     return inspect.signature(function, **options)
+
+
+def explain_missing_attributes(spec: ModuleSpec, advise: Callable[[str], str | None]) -> None:
+    """Add `advise(name)` to the AttributeError for each name that this spec's module lacks.
+
+    A `__getattr__` could do so, but CPython caches no attribute of a module that has one, which adds a
+    quarter to the time of `ag.exp(x)`. Instead this uses the list in which CPython looks for a missing name,
+    to see if it is a submodule that is still being imported.
+    """
+
+    class Submodules(list[str]):
+        def __contains__(self, name: Any) -> bool:
+            if super().__contains__(name):
+                return True
+            if (advice := advise(name)) and (caller := sys._getframe().f_back):
+                message = f"module {spec.name!r} has no attribute {name!r}. {advice}"
+                if _MODULES_PASS_ERRORS_ON:
+                    raise AttributeError(message)
+                _reword_next_error(caller, name, message)
+            return False
+
+    vars(spec)["_uninitialized_submodules"] = Submodules()
+
+
+def _reword_next_error(caller: FrameType, name: str, message: str) -> None:
+    """Trace the caller's next event, which is the AttributeError unless `hasattr` swallows that."""
+    outer, local = sys.gettrace(), caller.f_trace
+
+    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+        sys.settrace(outer)
+        caller.f_trace = local
+        if event == "exception" and isinstance(argument[1], AttributeError) and argument[1].name == name:
+            argument[1].args = (message,)
+        debugger = outer if event == "call" else local
+        return debugger and debugger(frame, event, argument)
+
+    caller.f_trace = trace
+    sys.settrace(trace)
 
 
 def _unknown_layout() -> str | None:

@@ -10,6 +10,7 @@ SUBMODULES = "linalg", "fft", "nn", "debug", "extend", "optim", "distributed"
 # Beginnings of names. Each would add milliseconds to every program.
 LATE = (
     *(f"agog.frontend.{name}" for name in ("viewer", "cli", "interchange", "extension", "models.layers")),
+    "agog.frontend.spellings.table",
     *(f"agog.frontend.ops.{name}" for name in ("linalg", "fourier", "nn", "distributed")),
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "stablehlo")),
     *("agog.runtime.cuda", "agog.runtime.distributed", "agog.backend.cuda", "agog.backend.builder"),

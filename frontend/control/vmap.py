@@ -20,6 +20,7 @@ from agog.frontend.control.matching import (
     type_of,
     with_tensors,
 )
+from agog.frontend.spellings.hooks import explains_keywords
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
@@ -58,6 +59,7 @@ def _moved(x: Value, source: int, destination: int) -> Value:
     return ops.transposed(x, order)
 
 
+@explains_keywords
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Return a function that applies `f` to every slice of its arguments, and stacks the results.
 

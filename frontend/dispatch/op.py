@@ -21,6 +21,7 @@ from agog.frontend.dispatch.arguments import OpArguments, is_operand
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.ops.promotion import REALS_ONLY
+from agog.frontend.spellings.hooks import advised
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace
 from agog.ir.dtypes import i64
@@ -48,7 +49,9 @@ def located(error: Exception, name: str) -> Exception:
     """The error, with the op's name and the user's line added to its message unless it has a location."""
     if len(error.args) != 1 or "(at " in str(error):
         return error
-    return type(error)(f"{name}: {error} (at {user_location()})").with_traceback(error.__traceback__)
+    return type(error)(f"{name}: {advised(error, name)} (at {user_location()})").with_traceback(
+        error.__traceback__
+    )
 
 
 def _as_list(*results: Tensor) -> list[Tensor]:
@@ -124,6 +127,8 @@ class Op(Callee):
             arguments = OpArguments(args, kwargs, self._role_of)
             program, limits, _ = self._find(arguments) or self._trace(arguments)
         except BAD_INPUT as error:
+            if unknown := [each for each in kwargs if each not in self._role_of]:  # whatever its value
+                error = TypeError(f"{self._name}() got an unexpected keyword argument {unknown[0]!r}")
             raise located(error, self._name) from None
 
         def remember(entry: DispatchEntry) -> None:

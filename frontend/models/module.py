@@ -18,6 +18,7 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.errors import TraceError
 from agog.frontend.models import state
 from agog.frontend.ops.creation import DeviceLike
+from agog.frontend.spellings.hooks import explain_attributes
 from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
@@ -280,6 +281,9 @@ class Module(Watched, Versioned):
     def __repr__(self) -> str:
         body = textwrap.indent("\n".join(self._shown()), "  ")
         return f"{type(self).__name__}(\n{body}\n)" if body else f"{type(self).__name__}()"
+
+
+explain_attributes(Module, "module")
 
 
 class Layer(Module):

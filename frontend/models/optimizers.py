@@ -21,6 +21,7 @@ from agog.frontend.models.module import Versioned, parts_of
 from agog.frontend.ops.creation import asarray, zeros
 from agog.frontend.ops.math.elementwise import copy
 from agog.frontend.ops.promotion import kind_order
+from agog.frontend.spellings.hooks import explain_attributes, explains_keywords
 from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.variable import Variable
@@ -216,6 +217,9 @@ class Optimizer(Watched, Versioned):
         return f"{type(self).__name__}({', '.join(f'{name}={x!r}' for name, x in settings.items())})"
 
 
+explain_attributes(Optimizer, "optimizer")
+
+
 class SGD(Optimizer):
     """Stochastic gradient descent, with momentum and weight decay as in PyTorch.
 
@@ -237,6 +241,7 @@ class SGD(Optimizer):
 
     __module__ = "agog.optim"
 
+    @explains_keywords
     def __init__(
         self,
         parameters: Any,
@@ -282,6 +287,7 @@ class Adam(Optimizer):
 
     __module__ = "agog.optim"
 
+    @explains_keywords
     def __init__(
         self,
         parameters: Any,
@@ -321,6 +327,7 @@ class AdamW(Adam):
 
     __module__ = "agog.optim"
 
+    @explains_keywords
     def __init__(
         self,
         parameters: Any,
