@@ -17,7 +17,7 @@ class CallSite(Location):
 
     code: CodeType
 
-    def _replace(self, /, **changes: Any) -> Any:  # type: ignore[misc]
+    def _replace(self, /, **changes: Any) -> Any:
         renamed = super()._replace(**changes)
         renamed.code = self.code
         return renamed

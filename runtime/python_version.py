@@ -94,7 +94,7 @@ def _reword_next_error(caller: FrameType, name: str, message: str) -> None:
     """Trace the caller's next event, which is the AttributeError unless `hasattr` swallows that."""
     outer, local = sys.gettrace(), caller.f_trace
 
-    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+    def trace(frame: FrameType, event: Any, argument: Any) -> Any:
         sys.settrace(outer)
         caller.f_trace = local
         if event == "exception" and isinstance(argument[1], AttributeError) and argument[1].name == name:

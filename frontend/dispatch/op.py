@@ -128,7 +128,8 @@ class Op(Callee):
             program, limits, _ = self._find(arguments) or self._trace(arguments)
         except BAD_INPUT as error:
             if unknown := [each for each in kwargs if each not in self._role_of]:  # whatever its value
-                error = TypeError(f"{self._name}() got an unexpected keyword argument {unknown[0]!r}")
+                message = f"{self._name}() got an unexpected keyword argument {unknown[0]!r}"
+                raise located(TypeError(message), self._name) from None
             raise located(error, self._name) from None
 
         def remember(entry: DispatchEntry) -> None:
