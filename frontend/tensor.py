@@ -300,6 +300,7 @@ class Array(Storage):
 
     # The reductions take `out` because `np.sum(x)` and its like call them with `out=None`. They take
     # PyTorch's keywords in order to refuse them with advice, since `**keywords` would slow every call.
+    # For speed too, they leave out the keywords that have their defaults.
 
     def sum(
         self,
@@ -316,9 +317,11 @@ class Array(Storage):
             >>> ag.asarray([[1.0, 2.0], [3.0, 4.0]]).sum(axis=1)
             Tensor([3., 7.], dtype=float32)
         """
-        if out is dim is keepdim is None:
-            return library.sum(self, axis, dtype=dtype, keepdims=keepdims)
-        raise refuse_keywords("sum", out=out, dim=dim, keepdim=keepdim)
+        if out is not None or dim is not None or keepdim is not None:
+            raise refuse_keywords("sum", out=out, dim=dim, keepdim=keepdim)
+        if dtype is None and keepdims is False:
+            return library.sum(self, axis)
+        return library.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
     def mean(
         self,
@@ -336,9 +339,11 @@ class Array(Storage):
             Tensor(1.5, dtype=float32)
         """
         x = self if dtype is None else self.astype(dtype, copy=False)
-        if out is dim is keepdim is None:
-            return library.mean(x, axis, keepdims=keepdims)
-        raise refuse_keywords("mean", out=out, dim=dim, keepdim=keepdim)
+        if out is not None or dim is not None or keepdim is not None:
+            raise refuse_keywords("mean", out=out, dim=dim, keepdim=keepdim)
+        if keepdims is False:
+            return library.mean(x, axis)
+        return library.mean(x, axis, keepdims=keepdims)
 
     def max(
         self,
@@ -354,9 +359,11 @@ class Array(Storage):
             >>> ag.asarray([1.0, 3.0, 2.0]).max()
             Tensor(3., dtype=float32)
         """
-        if out is dim is keepdim is None:
-            return library.max(self, axis, keepdims=keepdims)
-        raise refuse_keywords("max", out=out, dim=dim, keepdim=keepdim)
+        if out is not None or dim is not None or keepdim is not None:
+            raise refuse_keywords("max", out=out, dim=dim, keepdim=keepdim)
+        if keepdims is False:
+            return library.max(self, axis)
+        return library.max(self, axis, keepdims=keepdims)
 
     def min(
         self,
@@ -372,9 +379,11 @@ class Array(Storage):
             >>> ag.asarray([1.0, 3.0, 2.0]).min()
             Tensor(1., dtype=float32)
         """
-        if out is dim is keepdim is None:
-            return library.min(self, axis, keepdims=keepdims)
-        raise refuse_keywords("min", out=out, dim=dim, keepdim=keepdim)
+        if out is not None or dim is not None or keepdim is not None:
+            raise refuse_keywords("min", out=out, dim=dim, keepdim=keepdim)
+        if keepdims is False:
+            return library.min(self, axis)
+        return library.min(self, axis, keepdims=keepdims)
 
     def argmax(
         self,
@@ -390,9 +399,11 @@ class Array(Storage):
             >>> ag.asarray([1.0, 3.0, 2.0]).argmax()
             Tensor(1, dtype=int64)
         """
-        if out is dim is keepdim is None:
-            return library.argmax(self, axis, keepdims=keepdims)
-        raise refuse_keywords("argmax", out=out, dim=dim, keepdim=keepdim)
+        if out is not None or dim is not None or keepdim is not None:
+            raise refuse_keywords("argmax", out=out, dim=dim, keepdim=keepdim)
+        if keepdims is False:
+            return library.argmax(self, axis)
+        return library.argmax(self, axis, keepdims=keepdims)
 
     def argmin(
         self,
@@ -408,9 +419,11 @@ class Array(Storage):
             >>> ag.asarray([1.0, 3.0, 2.0]).argmin()
             Tensor(0, dtype=int64)
         """
-        if out is dim is keepdim is None:
-            return library.argmin(self, axis, keepdims=keepdims)
-        raise refuse_keywords("argmin", out=out, dim=dim, keepdim=keepdim)
+        if out is not None or dim is not None or keepdim is not None:
+            raise refuse_keywords("argmin", out=out, dim=dim, keepdim=keepdim)
+        if keepdims is False:
+            return library.argmin(self, axis)
+        return library.argmin(self, axis, keepdims=keepdims)
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.storage.newbyteorder("<")
