@@ -7,6 +7,7 @@ on every system and on older Pythons.
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import os
 import sys
@@ -25,6 +26,8 @@ VERSIONS = (3, 11), (3, 12), (3, 13), (3, 14)
 HAS_IMMORTAL_OBJECTS = sys.version_info >= (3, 12)
 # Before this, a module replaces any error that is raised while it looks for a missing attribute.
 _MODULES_PASS_ERRORS_ON = sys.version_info >= (3, 13)
+# A signal's handler may run, and raise, between `__enter__` and the block that `with` protects.
+_WITH_CHECKS_SIGNALS = sys.version_info >= (3, 14)
 _TUPLES_CACHE_THEIR_HASH = _ANNOTATIONS_ARE_LAZY = sys.version_info >= (3, 14)
 
 
@@ -56,6 +59,19 @@ class Slice(Object):
 
 class Type(Object):
     _fields_ = (("before_flags", c_void_p * 19), ("flags", c_ulong))
+
+
+# A re-entrant lock that Ctrl-C cannot leave held by a `with` statement.
+RLock: Any = _thread.RLock
+if _WITH_CHECKS_SIGNALS:
+
+    class RLock(RLock):  # type: ignore[no-redef, misc]
+        # Signals are handled after a call of a C function, but not after an attribute is read, nor when a
+        # Python function returns.
+        _acquired = property(RLock.acquire)
+
+        def __enter__(self) -> Any:
+            return self._acquired
 
 
 def signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:

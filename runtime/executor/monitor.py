@@ -9,15 +9,11 @@ from __future__ import annotations
 import _thread
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    _Lock = Any
-else:
-    _Lock = _thread.RLock
+from agog.runtime.python_version import RLock
 
 
-class Monitor(_Lock):  # type: ignore[misc]
+class Monitor(RLock):  # type: ignore[misc]
     """A re-entrant lock. Hold it to call any of these methods."""
 
     def __init__(self) -> None:
@@ -29,7 +25,7 @@ class Monitor(_Lock):  # type: ignore[misc]
         gate.acquire()
         try:
             self.gates.add(gate)
-            saved.extend(map(_Lock._release_save, [self]))  # One call both lets go and notes that it did.
+            saved.extend(map(RLock._release_save, [self]))  # One call both lets go and notes that it did.
             return gate.acquire(timeout=-1 if timeout is None else timeout)
         finally:
             if saved:
