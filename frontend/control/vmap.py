@@ -21,6 +21,7 @@ from agog.frontend.control.matching import (
     with_tensors,
 )
 from agog.frontend.control.transformed import copyable
+from agog.frontend.spellings.hooks import explains_keywords
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
@@ -61,6 +62,7 @@ def _moved(x: Value, source: int, destination: int) -> Value:
 
 
 @copyable
+@explains_keywords
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Return a function that applies `f` to every slice of its arguments, and stacks the results.
 
