@@ -30,11 +30,11 @@ from agog.ir.primitive import Kind
 from agog.passes.analysis.effects import is_observable
 from agog.passes.optimize.inline import inline, inline_calls
 from agog.passes.rewriting import everywhere
-from agog.runtime import python_version
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.locations import user_location
+from agog.runtime.python import version as python_version
 
 _NAME = re.compile(r"(?!(ag|kernel|buffer|agog)\.)[A-Za-z_]\w*(\.\w+)+", re.ASCII)
 

@@ -32,7 +32,7 @@ from agog.frontend.control.transformed import copyable
 from agog.frontend.ops.promotion import as_int
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.tensor import Array, ArrayLike, Tensor
-from agog.ir import TensorType, Value
+from agog.ir import TensorType
 from agog.ir.dtypes import boolean, i64
 from agog.ir.ops import FLAG
 from agog.passes import control_builders

@@ -19,11 +19,11 @@ from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.math.elementwise import identity
 from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.tensor import Array, Tensor
-from agog.runtime import python_version
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.profiling.profiles import one_step
+from agog.runtime.python import version as python_version
 
 
 def _error(name: str, problem: str, cure: str = "") -> TypeError:

@@ -28,11 +28,11 @@ from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
-from agog.runtime import python_version
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.devices.device import Device, find_device
 from agog.runtime.locations import user_location
+from agog.runtime.python import version as python_version
 
 PICKLE_VERSION = 1
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
-from agog.runtime.python_version import explain_missing_attributes
+from agog.runtime.python.version import explain_missing_attributes
 
 F = TypeVar("F", bound=Callable[..., Any])
 

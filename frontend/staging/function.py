@@ -30,11 +30,11 @@ from agog.frontend.staging.retraces import Retraces, difference
 from agog.frontend.staging.signature import BoundCall, Passing, TensorSpec
 from agog.frontend.staging.user_passes import Passes
 from agog.frontend.tracing import lazy_state_error
-from agog.runtime import python_version
 from agog.runtime.callee import Callee, DispatchEntry
 from agog.runtime.context import context
 from agog.runtime.native.structs import MAX_SKIPPED
 from agog.runtime.profiling.profiles import one_step
+from agog.runtime.python import version as python_version
 
 if TYPE_CHECKING:
     from agog.frontend.staging.trace import CachedTrace, Run
@@ -161,7 +161,13 @@ class Function(Callee, Generic[P, R]):
             return self(*args, **kwargs)
 
         strides = tuple(map(strides_of, call.leaves))
-        program = Program(traced.program.graph, traced.captures(values), None, is_staged=True, sizes_vary=traced.program.sizes_vary)
+        program = Program(
+            traced.program.graph,
+            traced.captures(values),
+            None,
+            is_staged=True,
+            sizes_vary=traced.program.sizes_vary,
+        )
         return ConcreteFunction(traced.graph, program, strides, call_if_matching)
 
     def _conformed(
@@ -177,7 +183,7 @@ class Function(Callee, Generic[P, R]):
             raise
 
     def _lock(self) -> threading.RLock:
-        lock = self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock())
+        lock = self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), python_version.RLock())
         if any(
             a is not b for a, b in zip(self._definition, _definition_of(self.python_function), strict=True)
         ):

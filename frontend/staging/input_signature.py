@@ -20,6 +20,7 @@ from agog.ir.types import TensorType
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.locations import user_location
+from agog.runtime.python import version as python_version
 
 _Parameter = inspect.Parameter
 _POSITIONAL = _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD
@@ -145,7 +146,7 @@ class InputSignature:
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """The function's parameters. If it is a wrapper that takes only `*args`, those of what it wraps."""
     try:
-        own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        own = list(python_version.signature(function, follow_wrapped=False).parameters.values())
     except ValueError:
         own = [_Parameter("args", _Parameter.VAR_POSITIONAL)]
     if own and own[0].kind is _Parameter.VAR_POSITIONAL and hasattr(function, "__wrapped__"):

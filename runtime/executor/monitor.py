@@ -10,7 +10,7 @@ import _thread
 import time
 from collections.abc import Callable
 
-from agog.runtime.python_version import RLock
+from agog.runtime.python.version import RLock
 
 
 class Monitor(RLock):  # type: ignore[misc]

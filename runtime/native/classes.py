@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agog.runtime.native.loader import address, immortal
-from agog.runtime.python_version import Type
+from agog.runtime.python.version import Type
 
 T = TypeVar("T", bound=type)
 

@@ -1,4 +1,4 @@
-"""CPython's C API, for generated code. The layouts of its objects come from `runtime/python_version.py`.
+"""CPython's C API, for generated code. The layouts of its objects come from `runtime/python/version.py`.
 
 Each function is called with the builder first, as `cpython.new_int(k, value)`. Reference counts are changed
 inline: by `owned` and `disown` for any object, and by the cheaper `keep` and `drop` for agog's own.
@@ -13,11 +13,11 @@ from agog.backend.builder import Builder, Foreign, Pointer, Value
 from agog.backend.builder.layout import MemoryType
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native.structs import Object, Ref, Refs, State
-from agog.runtime.python_version import HAS_IMMORTAL_OBJECTS
-from agog.runtime.python_version import Float as Float
-from agog.runtime.python_version import List as List
-from agog.runtime.python_version import Slice as Slice
-from agog.runtime.python_version import Tuple as Tuple
+from agog.runtime.python.version import HAS_IMMORTAL_OBJECTS
+from agog.runtime.python.version import Float as Float
+from agog.runtime.python.version import List as List
+from agog.runtime.python.version import Slice as Slice
+from agog.runtime.python.version import Tuple as Tuple
 
 
 class BufferView(ctypes.Structure):

@@ -10,9 +10,9 @@ import enum
 from ctypes import POINTER, Structure, c_int64, c_uint8, c_void_p
 from typing import Any, ClassVar
 
-from agog.runtime.python_version import Object as Object
-from agog.runtime.python_version import Ref as Ref
-from agog.runtime.python_version import Refs as Refs
+from agog.runtime.python.version import Object as Object
+from agog.runtime.python.version import Ref as Ref
+from agog.runtime.python.version import Refs as Refs
 
 Words = POINTER(c_int64)
 

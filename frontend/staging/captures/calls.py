@@ -33,10 +33,9 @@ from agog.frontend.staging.captures.kinds import (
     is_plain,
     kind_of,
     lookup,
-    namespace,
     owner_of,
 )
-from agog.frontend.staging.captures.libraries import Watched, is_library, is_users, package_of
+from agog.frontend.staging.captures.libraries import is_users, package_of
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor

@@ -67,7 +67,15 @@ class Layer(ag.nn.Module):
         self.t, self.buf = 0, None
 
 
-NAMES = {"ag": ag, "np": np, "math": math, "collections": collections, "heapq": heapq, "Box": Box, "Data": Data}
+NAMES = {
+    "ag": ag,
+    "np": np,
+    "math": math,
+    "collections": collections,
+    "heapq": heapq,
+    "Box": Box,
+    "Data": Data,
+}
 
 
 def run(setup, body, stage, between=""):
@@ -287,7 +295,13 @@ def test_an_argument_that_is_passed_twice_or_also_captured():
         return b[0]
 
     other = [0]
-    assert [f(*pair) for pair in [([0], [0]), (other, other), ([0], kept), (kept, kept), ([0], [0])]] == [0, 1, 30, 41, 0]
+    assert [f(*pair) for pair in [([0], [0]), (other, other), ([0], kept), (kept, kept), ([0], [0])]] == [
+        0,
+        1,
+        30,
+        41,
+        0,
+    ]
 
 
 def test_a_variable_argument_is_the_variable():
@@ -311,7 +325,11 @@ def test_a_fresh_batch_shares_a_trace():
     for n in range(50):
         with counting() as change:
             assert f(Box(x=X * n, weight=np.float32([1, n]), ids=[n, n])).tolist() == [n + 2, 2 * n * n + 2]
-    assert f.trace_count == 1 and change["slow_path_calls"] <= 6 * (not ag.debug.stats) or change["slow_path_calls"] == 0
+    assert (
+        f.trace_count == 1
+        and change["slow_path_calls"] <= 6 * (not ag.debug.stats)
+        or change["slow_path_calls"] == 0
+    )
 
 
 def test_a_number_argument_becomes_an_input_once_it_has_changed():
@@ -359,7 +377,9 @@ def test_adam_by_hand_gives_eagers_bits(dtype):
 @needs_fast_path
 def test_a_warm_call_that_stores_stays_on_the_fast_path():
     adam, log = Adam([X]), []
-    f = ag.function(lambda g, n, state: (adam.step([g * n]), log.append(g), state.update({"n": state["n"] + 1})))
+    f = ag.function(
+        lambda g, n, state: (adam.step([g * n]), log.append(g), state.update({"n": state["n"] + 1}))
+    )
     state = {"n": 0}
     for n in range(4):
         f(X, n, state)

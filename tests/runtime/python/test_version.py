@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, run_python
 
 import agog as ag
-from agog.runtime import python_version
+from agog.runtime.python import version as python_version
 
 WINDOWS = """
     os.name, sys.platform = "nt", "win32"
@@ -39,7 +39,7 @@ def test_an_unknown_python_is_refused_before_anything_else_loads(reason):
         print(error)
     print([name for name in sys.modules if name.startswith(("agog.", "numpy", "llvmlite"))])
     """).splitlines()
-    assert reason in message and loaded == "['agog.runtime']"
+    assert reason in message and loaded == "['agog.runtime', 'agog.runtime.python']"
 
 
 @pytest.mark.parametrize("struct", ["Object", "Tuple", "List", "Float", "Slice", "Type"])
