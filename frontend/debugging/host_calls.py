@@ -16,7 +16,7 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
 from agog.frontend.dispatch.weak import input_for
-from agog.frontend.staging.captures.notes import note_error, note_kept
+from agog.frontend.staging.captures.notes import note_callback, note_kept
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import escape_error, location_of, symbol_of
 from agog.ir import ops
@@ -81,7 +81,7 @@ def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
     """
     if not callable(fn):
         raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
-    note_error("a callback", Exception)
+    note_callback(fn)
     _call_later("callback", fn, xs, named)
 
 

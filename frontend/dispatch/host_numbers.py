@@ -64,6 +64,21 @@ def pinned(x: Any) -> Any:
     return x.program.pin(x) if type(x) is HostNumber else x
 
 
+def moving_parts(key: Any) -> list[HostNumber]:
+    """The numbers in an index that may change."""
+    if type(key) in (slice, tuple):
+        parts = (key.start, key.stop, key.step) if type(key) is slice else key
+        return [x for part in parts for x in moving_parts(part)]
+    return [key] if type(key) is HostNumber else []
+
+
+def with_numbers(key: Any, convert: Callable[[Any], Any]) -> Any:
+    """An index with `convert` applied to each of its parts."""
+    if type(key) is slice:
+        return slice(convert(key.start), convert(key.stop), convert(key.step))
+    return tuple([with_numbers(part, convert) for part in key]) if type(key) is tuple else convert(key)
+
+
 class HostProgram:
     """The lines of Python that a trace runs before its plan.
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from agog.frontend.debugging.interception import Interceptor
 from agog.frontend.dispatch.arguments import OpArguments, is_operand
+from agog.frontend.dispatch.host_numbers import pinned, with_numbers
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.weak import Weak, require_within
 from agog.frontend.ops.promotion import REALS_ONLY
@@ -137,6 +138,9 @@ class Op(Callee):
             arguments = OpArguments(args, kwargs, self._role_of)
             program, limits, _ = self._find(arguments) or self._trace(arguments)
         except BAD_INPUT as error:
+            with_numbers(
+                (*args, *kwargs.values()), pinned
+            )  # The caller may catch it, and other values may not raise.
             if unknown := [each for each in kwargs if each not in self._role_of]:  # whatever its value
                 message = f"{self._name}() got an unexpected keyword argument {unknown[0]!r}"
                 raise located(TypeError(message), self._name) from None

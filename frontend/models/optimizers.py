@@ -15,6 +15,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import copy_of
+from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import located
 from agog.frontend.models import rules, state
 from agog.frontend.models.module import Versioned, parts_of
@@ -348,9 +349,10 @@ class AdamW(Adam):
 def _number(name: str, x: Any, below: float = math.inf) -> float:
     if type(x) is not float and not isinstance(x, numbers.Real):
         raise TypeError(f"{name} must be a number, not {x!r}")
-    if not 0 <= float(x) < below:
+    number: float = x * 1.0 if type(x) is HostNumber else float(x)  # A rate that changes stays an input.
+    if not 0 <= number < below:
         raise ValueError(f"{name} must be at least 0 and below {below}, not {x}")
-    return float(x)
+    return number
 
 
 def _as_rate(lr: Any) -> Any:

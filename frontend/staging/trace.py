@@ -143,6 +143,7 @@ class CachedTrace:
         self.objects = {name for name, x in run.sources.items() if _is_object(x.value)} - self.owners
         self.prologue = prologue = Prologue(footprint, trace.captures(), replay.needed)
         self.guards, self._rebuild = prologue.guards, replay.function(prologue.names)
+        self._store_early = replay.early_function(prologue.names)
         footprint.program.trace = None
 
         first = prologue.values(prologue.__dict__.pop("first"))
@@ -200,6 +201,9 @@ class CachedTrace:
         self, call: BoundCall, values: tuple[Any, ...], remember: Callable[[DispatchEntry], None] | None
     ) -> Any:
         leaves = [*call.leaves, *map(_as_leaf, self.captures(values))]
+        if self._store_early is not None:  # The fast path could still decline the call after this.
+            self._store_early(values)
+            remember = None
         if listeners := context.listeners:
             with context.scope({"is_muted": True}):
                 inputs, outputs = tuple(map(as_input, call.leaves)), self.program(leaves)
@@ -240,7 +244,13 @@ def _as_leaf(x: Any) -> Leaf:
 def _pin_survivors(footprint: Footprint) -> None:
     """A number that something still holds may be read after the trace, when no line can be added for it."""
     footprint.stores.clear()
-    for held in footprint.stand_ins, footprint.fresh, footprint.edits, footprint.array_writes:
+    for held in (
+        footprint.stand_ins,
+        footprint.fresh,
+        footprint.edits,
+        footprint.array_writes,
+        footprint.callbacks,
+    ):
         held.clear()
     if footprint.program.survivors():
         gc.collect()

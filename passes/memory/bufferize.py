@@ -55,15 +55,23 @@ def bufferize(graph: Graph, boundary: Boundary) -> Graph:
         state = _Bufferizer(dead_writes(graph), takes_any_order(graph))
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
             state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
+        transient = {result.inputs[index] for index in boundary.transient}
         for op in graph.ops:
             cursor.location = op.location
+            if transient and _calls_host(op):  # Python may keep what it is given.
+                for x in op.operands:
+                    if buffer.storage_of(state.buffer(x)) in transient:
+                        state.buffers[x] = _copy(state.buffers[x])
             state.visit(op)
-        transient = {result.inputs[index] for index in boundary.transient}
         for value in graph.outputs:
             with _located_at(value):
                 output = state.buffer(value)
                 result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
     return result
+
+
+def _calls_host(op: Operation) -> bool:
+    return op.primitive is ops.host_call or any(_calls_host(x) for region in op.regions for x in region.ops)
 
 
 def _location_of(x: Value) -> Location:

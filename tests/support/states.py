@@ -17,7 +17,7 @@ def snapshot(*roots):
     def copy(x):
         if x is None or type(x) in (bool, int, float, str) or isinstance(x, np.generic):
             return type(x).__name__, repr(x)
-        if isinstance(x, _UNCOMPARED) or hasattr(x, "cache_info"):
+        if isinstance(x, _UNCOMPARED) or hasattr(type(x), "cache_info"):
             return "code"
         if isinstance(x, tuple):
             return type(x).__name__, list(map(copy, x))

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.dispatch.host_numbers import current, pinned
-from agog.frontend.staging.captures.containers import load_moving, moving_parts, with_numbers
+from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
+from agog.frontend.staging.captures.containers import load_moving
 from agog.frontend.staging.captures.footprint import After, ArrayWrite, Footprint, Source, path_of
 from agog.frontend.staging.captures.kinds import MISSING, NATIVE_FUNCTIONS, is_plain, lookup
 from agog.frontend.tensor import Array

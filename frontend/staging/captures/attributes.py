@@ -23,7 +23,7 @@ from agog.frontend.staging.captures.kinds import (
     lookup,
     namespace,
 )
-from agog.frontend.staging.captures.libraries import Watched, is_library, is_users, package_of
+from agog.frontend.staging.captures.libraries import Watched, is_library_class, is_users, package_of
 from agog.frontend.tensor import Array
 from agog.runtime.native.structs import Accessor
 
@@ -83,7 +83,7 @@ def store_cell(footprint: Footprint, cell: CellType, value: Any) -> After:
 
 
 def read_from_class(footprint: Footprint, cls: type, name: str) -> None:
-    if not is_library(cls.__module__) and (source := footprint.source_of(cls)) is not None:
+    if not is_library_class(cls) and (source := footprint.source_of(cls)) is not None:
         footprint.read(source, Accessor.ATTRIBUTE, name)
 
 
@@ -121,7 +121,7 @@ def load(footprint: Footprint, x: Any, name: str) -> After:
     if issubclass(cls, type):
         return (
             None
-            if source is None or is_library(x.__module__)
+            if source is None or is_library_class(x)
             else footprint.expect(source, Accessor.ATTRIBUTE, name)
         )
     inherited, is_own = lookup(cls, name), name in namespace(x)
@@ -134,6 +134,12 @@ def load(footprint: Footprint, x: Any, name: str) -> After:
     if issubclass(type(inherited), functools.cached_property):
         _require_absent(footprint, source, name)
         return lambda value: _storing(footprint, source, x, name, value, _DIRECTLY, was_absent=True)(value)
+    if (
+        inherited is MISSING
+        and kind_of(x) is Kind.CONTAINER
+        and lookup(cls, "__getattr__") is lookup(cls, "__getitem__")
+    ):
+        return containers.load(footprint, source, name)
     if inherited is MISSING and is_users(lookup(cls, "__getattr__")):
         return _require_absent(footprint, source, name)
     if issubclass(cls, Watched) and issubclass(type(inherited), property):
@@ -170,7 +176,7 @@ def _load_from_module(footprint: Footprint, module: ModuleType, name: str) -> Af
 
 def _load_from_class(footprint: Footprint, cls: type, name: str) -> After:
     """An object that the body made takes an attribute from its class, which is outside."""
-    inherited, source = lookup(cls, name), None if is_library(cls.__module__) else footprint.source_of(cls)
+    inherited, source = lookup(cls, name), None if is_library_class(cls) else footprint.source_of(cls)
     if source is None or type(inherited) is MemberDescriptorType or name == "__dict__":
         return None
     if inherited is not MISSING and lookup(type(inherited), "__get__") is MISSING:
@@ -220,7 +226,7 @@ def store(footprint: Footprint, x: Any, name: str, value: Any, by: type | None =
         return watch(footprint, x)
     if kind_of(x) is Kind.CONTAINER and lookup(cls, special) is lookup(cls, special.replace("attr", "item")):
         return containers.store(footprint, source, name, value)
-    if value is MISSING:
+    if value is MISSING and not _is_settled(footprint, x, name):
         footprint.read(source, Accessor.ATTRIBUTE, name)
     return _storing(footprint, source, x, name, value, _setters(by))
 

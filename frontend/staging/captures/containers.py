@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from agog.frontend.dispatch.host_numbers import HostNumber, current, pinned
+from agog.frontend.dispatch.host_numbers import HostNumber, current, moving_parts, pinned, with_numbers
 from agog.frontend.staging.captures.footprint import After, Edits, Footprint, Source, path_of
 from agog.frontend.staging.captures.guards import is_equal
 from agog.frontend.staging.captures.kinds import (
@@ -29,21 +29,6 @@ from agog.runtime.native.structs import Accessor, Test
 MAX_GUARDED_ITEMS = 64  # More plain items than this are compared by one guard, in Python.
 
 _EXACT = dict, list, tuple
-
-
-def moving_parts(key: Any) -> list[HostNumber]:
-    """The numbers in an index that may change."""
-    if type(key) in (slice, tuple):
-        parts = (key.start, key.stop, key.step) if type(key) is slice else key
-        return [x for part in parts for x in moving_parts(part)]
-    return [key] if type(key) is HostNumber else []
-
-
-def with_numbers(key: Any, convert: Callable[[Any], Any]) -> Any:
-    """An index with `convert` applied to each of its parts."""
-    if type(key) is slice:
-        return slice(convert(key.start), convert(key.stop), convert(key.step))
-    return tuple([with_numbers(part, convert) for part in key]) if type(key) is tuple else convert(key)
 
 
 def fixed_key(footprint: Footprint, key: Any) -> Any:

@@ -105,6 +105,8 @@ class Footprint:
         self.edits: dict[int, Edits] = {}
         self.array_writes: list[ArrayWrite] = []
         self.arrays_given: Counter[Source] = Counter()  # how often each went to agog's code
+        self.callbacks: list[tuple[Any, int]] = []  # each host callback, and how many stores came before it
+        self.early_stores: set[int] = set()  # the ids of the stores that a callback must see
         self.at_end: list[Callable[[], None]] = []  # They find the changes that no instruction showed.
         self.updated_numbers: set[str] = set()  # the paths at which the body stored a number
         self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
@@ -113,6 +115,7 @@ class Footprint:
         self.updates_in_place = False  # It ran `+=` or the like on a tensor, which a NumPy argument refuses.
         self.sees_hidden_variables = False  # agog's code may have used Variables that have no source.
         self._slots: dict[tuple[Any, ...], Source] = {}
+        self._stored: set[int] = set()  # the ids of the tensors and the mutable values in the stores
         self._count = 0
 
     # Reading
@@ -270,6 +273,9 @@ class Footprint:
             x, can_vary = x.value, False
         source.value = x
         self.sources.append(source)
+        if id(x) in self._stored and id(x) not in self.known:  # So was this, which the body made.
+            source.test, self.is_reusable = Test.NONE, False
+            return source
         if can_vary and source.path in self.changing and is_plain(x):
             source.test = Test.TYPE if _fits(x) or type(x) is tuple else Test.EQUAL
         elif is_plain(x):
@@ -304,6 +310,9 @@ class Footprint:
         self, function: Any, target: Any, arguments: tuple[Any, ...], undo: Callable[[], object], path: str
     ) -> None:
         self.stores.append(Store(function, target, arguments, undo, path, user_location()))
+        self._stored.update(
+            id(x) for x in arguments if kind_of(x) not in (Kind.PLAIN, Kind.FIXED) and not is_plain(x)
+        )
         if arguments and (can_vary(current(arguments[-1])) or type(arguments[-1]) is tuple):
             self.updated_numbers.add(path)
 

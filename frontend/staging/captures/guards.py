@@ -124,7 +124,7 @@ def check(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[Any] | 
     for guard in guards:
         value = guard.read(values, arguments)
         if not guard.holds(value, values):
-            is_hidden = guard.accessor is Accessor.CALL and guard.expected is True
+            is_hidden = type(guard.key) is functools.partial and value is False
             return Change(guard.path, guard.shown, "other contents" if is_hidden else show(value))
         values.append(value)
     return values

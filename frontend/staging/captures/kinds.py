@@ -13,7 +13,7 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.statics import METHODS
-from agog.frontend.staging.captures.libraries import Watched, is_library, package_of
+from agog.frontend.staging.captures.libraries import Watched, is_library_class, package_of
 from agog.frontend.tensor import Array, Tensor
 
 MISSING: Any = object()
@@ -89,9 +89,9 @@ def _kind_of_class(cls: type) -> Kind:
             return kind
     if cls is object or package_of(cls.__module__) == "agog" or lookup(cls, "cache_info") is not MISSING:
         return Kind.FIXED
-    if not any(is_library(x.__module__) and not _is_transparent(x) for x in cls.__mro__[:-1]):
+    if not any(is_library_class(x) and not _is_transparent(x) for x in cls.__mro__[:-1]):
         return Kind.OBJECT
-    is_value = is_library(cls.__module__) and cls.__hash__ not in (None, object.__hash__)
+    is_value = is_library_class(cls) and cls.__hash__ is not None and cls.__eq__ is not object.__eq__
     is_array = lookup(cls, "__array__") is not MISSING
     return Kind.PLAIN if is_value and not is_array and cls.__module__ != "weakref" else Kind.FOREIGN
 

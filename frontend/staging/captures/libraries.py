@@ -24,6 +24,7 @@ class Watched:
         raise NotImplementedError
 
 
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _known = {"__main__": False, "agog": True, "numpy": True}
 
 
@@ -38,6 +39,11 @@ def is_library(module: object) -> bool:
     if (package := package_of(module)) not in _known:
         _known[package] = _is_library(package)
     return _known[package]
+
+
+def is_library_class(cls: type) -> bool:
+    """A class that `exec` defines in a bare namespace also has the module "builtins", but is not immutable."""
+    return bool(cls.__flags__ & _IMMUTABLE) if cls.__module__ == "builtins" else is_library(cls.__module__)
 
 
 def is_users(function: object) -> bool:

@@ -24,3 +24,9 @@ def note_error(name: str, error: type[Exception]) -> None:
     """The op with this name, which was just traced, may raise an error of this class when it runs."""
     if (observer := stepping.current.stepper) is not None:
         observer.may_raise(name, error)
+
+
+def note_callback(function: Any) -> None:
+    """The graph will call this function when it gets to this point."""
+    if (observer := stepping.current.stepper) is not None:
+        observer.calls_back(function)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar
-from agog.frontend.staging.captures import arrays, attributes, calls, containers, handlers, unseen
+from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar, moving_parts, with_numbers
+from agog.frontend.staging.captures import arrays, attributes, callbacks, calls, containers, handlers, unseen
 from agog.frontend.staging.captures.escapes import Reader, escape
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
@@ -104,6 +104,12 @@ class Observer:
         if self.is_active:
             for footprint in self.footprints:
                 escape(footprint, values, Reader.AGOG)
+
+    def calls_back(self, function: Any) -> None:
+        """A host callback was just traced."""
+        if self.is_active:
+            callbacks.order_before(self.footprints[0], function)
+            self.may_raise("a callback", Exception)
 
     def may_raise(self, name: str, error: type[Exception]) -> None:
         """An op that was just traced may raise this error when it runs."""
@@ -216,8 +222,8 @@ class _Step:
     def _use_current_key(self, parts: tuple[Any, ...]) -> None:
         """The footprint knows how the key changes, so running the instruction must not pin it."""
         for at, part in enumerate(parts, -len(parts)):
-            if containers.moving_parts(part):
-                self._frame[at] = containers.with_numbers(part, current)
+            if moving_parts(part):
+                self._frame[at] = with_numbers(part, current)
 
     def load_item(self, x: Any, *parts: Any) -> After:
         footprint, key, kind = self._footprint, self._key(parts), kind_of(x)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.dispatch.host_numbers import pinned
+from agog.frontend.dispatch.host_numbers import pinned, with_numbers
 from agog.frontend.staging.captures import arrays
-from agog.frontend.staging.captures.containers import index_template, with_numbers
+from agog.frontend.staging.captures.containers import index_template
 from agog.frontend.staging.captures.footprint import Footprint, Source
 from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of
 from agog.frontend.staging.captures.replay import compiled

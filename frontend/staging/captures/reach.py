@@ -13,7 +13,7 @@ from typing import Any
 
 from agog.frontend.control.transformed import Transformed
 from agog.frontend.staging.captures.kinds import Kind, entries_of, kind_of, namespace, slots_of
-from agog.frontend.staging.captures.libraries import Watched, is_library, is_users
+from agog.frontend.staging.captures.libraries import Watched, is_library, is_library_class, is_users
 from agog.runtime.callee import Callee
 
 MAX_VALUES = 100_000
@@ -44,10 +44,12 @@ class Reach:
     def _inside(self, x: Any) -> Iterator[Any]:
         cls, kind = type(x), kind_of(x)
         if cls is FunctionType:
+            yield from x.__closure__ or ()
             yield from (held for cell in x.__closure__ or () for held in gc.get_referents(cell))
             if is_users(x):
                 self.names |= (names := _names_in(x.__code__))
                 yield from (x.__globals__[name] for name in names & x.__globals__.keys())
+                self.values[id(x.__globals__)] = x.__globals__
                 yield from (x.__defaults__, x.__kwdefaults__)
         elif kind is Kind.CONTAINER:
             yield from entries_of(x)
@@ -60,7 +62,7 @@ class Reach:
         ):
             yield from gc.get_referents(x)
         elif issubclass(cls, type | ModuleType):
-            if not is_library(x.__name__ if issubclass(cls, ModuleType) else x.__module__):
+            if not (is_library(x.__name__) if issubclass(cls, ModuleType) else is_library_class(x)):
                 self._unmentioned.append(dict(vars(x)))
         elif kind is Kind.OBJECT or issubclass(cls, Watched):
             self._unmentioned.append({**namespace(x), **{name: getattr(x, name) for name in slots_of(x)}})

@@ -94,7 +94,11 @@ class Replay:
         self._location, self._is_in_result = user_location(), True
         self._result = self._expression(result)
         self.shown, self._is_in_result = len(self.outputs), False
-        for store in _last_of_each(footprint.stores):
+        early = [store for store in footprint.stores if id(store) in footprint.early_stores]
+        self._early_lines = list(map(self._statement, early))
+        for store in _last_of_each(
+            [store for store in footprint.stores if id(store) not in footprint.early_stores]
+        ):
             self._location = store.location
             self._lines.append(self._statement(store))
         self._names.clear()
@@ -113,6 +117,14 @@ class Replay:
         function: Callable[..., Any] = compiled(
             "replay", ["values"] * (names is not None) + outputs, lines, self.constants
         )
+        return function
+
+    def early_function(self, names: Sequence[str] | None) -> Callable[[Any], None] | None:
+        """The function that makes the stores which must come before the plan, if there are any."""
+        if not self._early_lines or not names:
+            return None
+        lines = [f"{', '.join(names)}, = values", *self._early_lines]
+        function: Callable[[Any], None] = compiled("replay", ["values"], lines, self.constants)
         return function
 
     def _statement(self, store: Store) -> str:

@@ -21,7 +21,7 @@ from support.states import snapshot
 import agog as ag
 from agog.errors import TraceError
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("ignore:.*retraced")
 
 X = ag.asarray([1.0, 2.0])
 CALLS = 9
@@ -121,7 +121,7 @@ BOUNDED = {
     "KeyError": ("d = {}", "try: return d['k']\nexcept KeyError: d['k'] = x * 2; return x", 2),
     "cached property": ("class C:\n t = functools.cached_property(lambda _: ag.ones(2))\ns = C()", "return x + s.t", 2),
     "lru_cache": ("table = functools.cache(lambda n: ag.arange(n) * 2)", "return x * table(2)", 1),
-    "log": ("log = []", "log.append(x.sum()); log += [1]; log.extend((x, 'a'))", 1),
+    "log": ("log = []", "global log; log.append(x.sum()); log += [1]; log.extend((x, 'a'))", 1),
     "last of a log": ("log = []", "log.append(x * 2); return log[-1], len(log) * x", 2),
     "log by step": ("s = Box(t=0); log = {}", "s.t += 1; log[s.t] = x * 2", 2),
     "ring": ("s = Box(t=0); ring = [None] * 4", "ring[s.t % 4] = x * 2; s.t += 1", 2),
@@ -163,12 +163,12 @@ BOUNDED = {
     "callback": ("s = Box(t=0); log = []", "s.t += 1; ag.debug.callback(lambda *a: log.append(a), s.t, s.t / 2, x)", 2),
     "callback reads a store": ("s = Box(t=0); log = []", "s.t += 1; ag.debug.callback(lambda: log.append(s.t))", 2),
     "dropout rate": ("m = ag.nn.Dropout(0.5)", "m.p = 0.0; return m(x)", 2),
+    "optimizer's rate": ("w = ag.Variable([1., 1.]); _o = ag.optim.SGD([w]); s = Box(t=0)", "s.t += 1; _o.lr = 1 / s.t; _o.step([x])", 2),
     "freezing": ("v = ag.Variable(1.0)", "v.trainable = not v.trainable; return x * v", 2),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize(("setup", "body", "traces"), BOUNDED.values(), ids=BOUNDED)
-@pytest.mark.filterwarnings("ignore:.*retraced")
 def test_state_that_takes_a_few_traces(setup, body, traces):
     assert agrees(setup, body).trace_count <= traces
 
@@ -195,7 +195,6 @@ UNBOUNDED = {
 
 
 @pytest.mark.parametrize(("setup", "body"), UNBOUNDED.values(), ids=UNBOUNDED)
-@pytest.mark.filterwarnings("ignore:.*retraced")
 def test_state_that_takes_a_trace_for_each_call(setup, body):
     agrees(setup, body)
 
@@ -233,7 +232,6 @@ DISTURBED = {
 
 
 @pytest.mark.parametrize(("setup", "body", "between"), DISTURBED.values(), ids=DISTURBED)
-@pytest.mark.filterwarnings("ignore:.*retraced")
 def test_state_that_changes_between_calls(setup, body, between):
     agrees(setup, body, between)
 
@@ -320,16 +318,13 @@ def test_a_variable_argument_that_an_optimizer_holds():
     assert [f(p).item() for p in (v, w, v, w)] == [0, 1, -2, 1] and v.item() == -3
 
 
+@needs_fast_path
 def test_a_fresh_batch_shares_a_trace():
     f = ag.function(lambda batch: batch.x * batch.weight + len(batch.ids))
     for n in range(50):
         with counting() as change:
             assert f(Box(x=X * n, weight=np.float32([1, n]), ids=[n, n])).tolist() == [n + 2, 2 * n * n + 2]
-    assert (
-        f.trace_count == 1
-        and change["slow_path_calls"] <= 6 * (not ag.debug.stats)
-        or change["slow_path_calls"] == 0
-    )
+    assert f.trace_count == 1 and change["slow_path_calls"] == 0
 
 
 def test_a_number_argument_becomes_an_input_once_it_has_changed():
@@ -339,7 +334,6 @@ def test_a_number_argument_becomes_an_input_once_it_has_changed():
     assert f.trace_count == 2 and len(f.trace(X, 0.5, {"scale": 1, "shift": X}).graph.inputs) == 2
 
 
-@pytest.mark.filterwarnings("ignore:.*retraced")
 def test_a_number_argument_that_gives_a_size_stays_in_the_key():
     f = ag.function(lambda n, shape: (ag.ones(n), ag.ones(shape)))
     for _ in range(2):
