@@ -62,7 +62,7 @@ class TracedArguments:
         path = key if parent is None else path_of(parent.path, accessor, key)
         is_node = tree.node_type(type(x)) is not None
         if is_keyed and (is_node or is_passed(x) or kind_of(x) in (Kind.PLAIN, Kind.FIXED)):
-            source = self._footprint.assume(parent, accessor, key, path, x, is_array=is_passed(x))
+            source = self._footprint.assume(parent, accessor, key, path, x, is_hidden=is_passed(x))
         else:
             if parent is not None and parent.path in self._footprint.changing:
                 self._footprint.changing.add(path)
@@ -96,7 +96,7 @@ class TracedArguments:
             accessor, keys = Accessor.ATTRIBUTE, _data(x)[0]
         elif not isinstance(x, tuple | list | dict) or tree.is_registered(type(x)):
             source = self._footprint.assume(
-                source, Accessor.CALL, _children, source.path, children, is_array=True
+                source, Accessor.CALL, _children, source.path, children, is_hidden=True
             )
             keys = list(range(len(children)))
         if not is_keyed and isinstance(source.value, tuple | list):

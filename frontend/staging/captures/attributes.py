@@ -94,12 +94,23 @@ def _holder(x: Any) -> Any:
 
 def _is_settled(footprint: Footprint, x: Any, name: str) -> bool:
     """Whether the body has stored the attribute, or it is guarded already."""
-    classes = x.__mro__ if issubclass(type(x), type) else () if name in namespace(x) else type(x).__mro__
-    for each in _holder(x), *classes:
-        edits = footprint.edits.get(id(each))
-        if edits and (name in edits.keys or (type(each) is dict and edits.is_guarded and name in each)):
-            return True
-    return False
+    if _has_edit(footprint, _holder(x), name):
+        return True
+    is_class = issubclass(type(x), type)
+    if name in namespace(x) or not any(
+        _has_edit(footprint, each, name) for each in (x if is_class else type(x)).__mro__
+    ):
+        return False
+    if not is_class and (source := footprint.known.get(id(x))):  # It gets what the body stored in its class.
+        _require_absent(footprint, source, name)
+    return True
+
+
+def _has_edit(footprint: Footprint, holder: Any, name: str) -> bool:
+    edits = footprint.edits.get(id(holder))
+    return edits is not None and (
+        name in edits.keys or (type(holder) is dict and edits.is_guarded and name in holder)
+    )
 
 
 def _runs_users_code(descriptor: Any, role: str, method: str) -> bool:

@@ -24,7 +24,7 @@ from agog.frontend.staging.captures.kinds import (
     is_plain,
     kind_of,
 )
-from agog.runtime.native.structs import Accessor, Test
+from agog.runtime.native.structs import Accessor
 
 MAX_GUARDED_ITEMS = 64  # More plain items than this are compared by one guard, in Python.
 
@@ -61,8 +61,8 @@ def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> 
     if type(x) in (list, tuple):
         listed = source
     else:
-        listed = footprint.read(source, Accessor.CALL, tuple if type(x) is dict else entries_of, [])
-        listed.value, listed.test = entries[:count] if type(x) is dict else entries, Test.NONE
+        lister, items = (tuple, entries[:count]) if type(x) is dict else (entries_of, entries)
+        listed = footprint.assume(source, Accessor.CALL, lister, source.path, items, is_hidden=True)
     total = count if type(x) in _EXACT else len(entries)
     footprint.read(listed, Accessor.LENGTH, None, total)
     for at in range(total):

@@ -147,18 +147,18 @@ class Footprint:
         key: Any,
         path: str,
         value: Any,
-        is_array: bool = False,
+        is_hidden: bool = False,
     ) -> Source:
         """A source that needs no test, since the call's key or its parent's identity settles it.
 
-        With `is_array` the body gets a stand-in for the value, unless that is a Variable.
+        With `is_hidden` the body never gets the value itself, unless that is a Variable.
         """
         source = self._new(parent, accessor, key, path)
         source.value, source.test = value, Test.NONE
         self.sources.append(source)
         if kind_of(value) is Kind.FIXED:
             self.known.setdefault(id(value), source)
-        elif not is_array and not is_plain(value):
+        elif not is_hidden and not is_plain(value):
             self._identify(source, Test.NONE)
         return source
 

@@ -187,11 +187,7 @@ class Replay:
         """Each tensor of the result is an output, even one that the call can have more directly."""
         footprint, output = self._footprint, f"r{len(self.outputs)}"
         source = footprint.source_behind(x)
-        if (
-            source is not None
-            and id(x) in footprint.stand_ins
-            and (not footprint.stores or kind_of(source.value) is not Kind.TENSOR)
-        ):
+        if source is not None and not isinstance(source.value, Array):  # NumPy data has become a tensor.
             source = None
         if source is not None:
             name = self._need(source.name)
