@@ -7,6 +7,7 @@ two calls. The lock then stays held for good, or a waiter is never woken.
 from __future__ import annotations
 
 import _thread
+import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 else:
     _Lock = _thread.RLock
 
+SIGNAL_SECONDS = 0.1  # between looks for Ctrl-C
+
 
 class Monitor(_Lock):  # type: ignore[misc]
     """A re-entrant lock. Hold it to call any of these methods."""
@@ -24,13 +27,21 @@ class Monitor(_Lock):  # type: ignore[misc]
         self.gates: set[_thread.LockType] = set()  # a closed one for each thread that waits
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Let go of the lock until `notify_all`. False if the time ran out first."""
+        """Let go of the lock until `notify_all`. False if the time ran out first.
+
+        It returns to Python now and then, to run the handlers of signals. One that comes just before the
+        thread blocks, or is delivered to another thread, does not interrupt `acquire`.
+        """
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         gate, saved = _thread.allocate_lock(), list[object]()
         gate.acquire()
         try:
             self.gates.add(gate)
             saved.extend(map(_Lock._release_save, [self]))  # One call both lets go and notes that it did.
-            return gate.acquire(timeout=-1 if timeout is None else timeout)
+            while (left := deadline - time.monotonic()) > 0:
+                if gate.acquire(timeout=min(left, SIGNAL_SECONDS)):
+                    return True
+            return False
         finally:
             if saved:
                 self._acquire_restore(saved[0])

@@ -32,13 +32,17 @@ def launch(count, *arguments, wrapper=()):
     with subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True) as job:
         try:
             output, errors = job.communicate(timeout=4 * PATIENCE)
+        except subprocess.TimeoutExpired as hang:
+            pytest.fail(b"\n".join([b"the job hung:", hang.stdout or b"", hang.stderr or b""]).decode())
         finally:
             job.terminate()  # Unlike a kill, that lets it end the ranks.
     return subprocess.CompletedProcess(command, job.returncode, output, errors)
 
 
 def run(code, count=2):
-    imports = "import sys, time, agog as ag\nfrom agog.distributed import *\n"
+    """Each rank shows its stacks shortly before `launch` would give up."""
+    stacks = f"import faulthandler; faulthandler.dump_traceback_later({3.5 * PATIENCE})"
+    imports = f"{stacks}; import sys, time, agog as ag\nfrom agog.distributed import *\n"
     return launch(count, "-c", imports + textwrap.dedent(code))
 
 

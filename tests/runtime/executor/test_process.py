@@ -125,6 +125,20 @@ def test_ctrl_c_abandons_the_queue_and_the_next_op_works(wait):
     assert run(program) == ["CancelledError 2.0", "1000000.0"]
 
 
+def test_a_wait_notices_a_signal_that_does_not_interrupt_it():
+    """So it is when the signal comes just before the thread blocks, or is delivered to another thread."""
+    program = """
+        kill = signal.pthread_kill
+        signal.pthread_kill = lambda _, number: kill(threading.get_ident(), number)
+        with ag.executor_scope(ag.Executor()):
+            hold_up()
+            interrupt_when_waiting()
+            print(outcome(ag.async_wait))
+        gate.set()
+    """
+    assert run(program) == ["KeyboardInterrupt"]
+
+
 def test_ctrl_c_is_reported_to_other_threads_that_wait_for_the_work():
     program = """
         from agog.runtime.executor import overlap
