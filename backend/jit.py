@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,13 +13,15 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from agog.backend.forks import free_at_fork
 from agog.backend.machine import Machine, host
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 
 # LLVM's global state is not thread-safe, and a fork must not copy it half-changed.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+# llvmlite takes a lock of its own for each call, also where the garbage collector frees a `Library`.
+free_at_fork(ffi.lib._lock._lock)
+_lock = free_at_fork(threading.RLock())
 
 
 def _new_target_machine(machine: Machine) -> Any:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import llvmlite.binding as llvm
 
+from agog.backend.forks import cached_property
 from agog.ir.dtypes import DType, f16
 
 
@@ -32,15 +33,15 @@ class Machine:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
-    @functools.cached_property
+    @cached_property
     def vector_bits(self) -> int:
         return 512 if self.has("avx512f") else 256 if self.has("avx2") else 128
 
-    @functools.cached_property
+    @cached_property
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
-    @functools.cached_property
+    @cached_property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
 

@@ -11,7 +11,9 @@ import sys
 import threading
 from types import ModuleType
 
-_lock = threading.RLock()  # `importlib.util.LazyLoader` has none before Python 3.12.3.
+from agog.backend.forks import free_at_fork
+
+_lock = free_at_fork(threading.RLock())  # `importlib.util.LazyLoader` has none before Python 3.12.3.
 
 
 def lazy_module(name: str) -> ModuleType:

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from agog.backend.forks import cached_property
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
 from agog.frontend.dispatch.weak import Weak
@@ -135,7 +136,7 @@ class Program:
     def _can_reach(self, number: int, spec: Spec, device: Device) -> bool:
         return placement.is_in_reach(spec, device, number == self._donated or number in self._written)
 
-    @functools.cached_property
+    @cached_property
     def _written(self) -> list[int]:
         return _with_final_values(self.graph)[1]
 

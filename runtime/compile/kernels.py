@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Callable, Hashable
 
+from agog.backend.forks import cached_property
 from agog.backend.jit import Library
 from agog.backend.target import KERNEL_NAME, Target
 from agog.runtime.bounded import Bounded
@@ -23,7 +23,7 @@ class Kernel:
         self.name, self.code = name, code
         self._libraries: list[Library] = []  # Two threads may each load one.
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> int:
         """That of a CPU kernel's entry point. The first use loads the code into the process."""
         self._libraries.append(library := Library(self.code))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+from agog.backend.forks import cached_property
 from agog.ir import Graph, Operation, ops
 from agog.ir.graph import PRIMITIVES, Location
 from agog.runtime.arrays import tensor_of, to_stored
@@ -24,7 +25,7 @@ class PythonSteps:
     def __init__(self, graph: Graph, is_staged: bool) -> None:
         self._graph, self._is_staged = graph, is_staged
 
-    @functools.cached_property
+    @cached_property
     def _host_calls(self) -> list[Operation]:
         return [op for op in ops.all_ops(self._graph) if op.primitive is ops.host_call]
 

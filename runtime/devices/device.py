@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agog.backend.forks import cached_property, free_at_fork
 from agog.runtime.devices.hardware import HOST, Hardware
 from agog.runtime.errors import DeviceError
 
@@ -34,7 +35,7 @@ class Device:
     number: int  # unique among the devices; -1 for those that `anywhere` returns
     hardware: Hardware = HOST
 
-    @functools.cached_property
+    @cached_property
     def is_host(self) -> bool:
         """Whether its tensors lie in the process's own memory, where NumPy can read them."""
         return self.hardware.is_host
@@ -83,7 +84,7 @@ def _find_cuda() -> tuple[Sequence[Hardware | None], str]:
 PLATFORMS = {"cuda": Platform(_has_cuda, _find_cuda)}  # by the prefix of their devices' names
 
 known = [CPU]  # the CPUs, and then the GPUs if they have been looked for
-_looking = threading.RLock()
+_looking = free_at_fork(threading.RLock())
 
 
 @functools.cache

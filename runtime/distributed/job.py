@@ -47,7 +47,7 @@ class _LauncherInfo(NamedTuple):
 
 
 _job: Job | None = None
-_lock = threading.Lock()
+_lock, _forked_while_joining = threading.Lock(), False
 
 
 def job() -> Job:
@@ -55,8 +55,19 @@ def job() -> Job:
     global _job
     if _job is None:
         with _lock:
+            if _forked_while_joining and (launch := _launch()) and launch.size != 1:
+                raise RuntimeError("this process is a fork of a rank, and cannot join the job")
             _job = _job or _join()
     return _job
+
+
+def _in_child() -> None:
+    """A fork cannot wait for the lock, because joining waits for the other ranks."""
+    global _lock, _forked_while_joining
+    _lock, _forked_while_joining = threading.Lock(), _forked_while_joining or _lock.locked()
+
+
+os.register_at_fork(after_in_child=_in_child)
 
 
 def _launch() -> _LauncherInfo | None:

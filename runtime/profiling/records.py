@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from agog.backend.forks import cached_property
 from agog.ir import Graph
 from agog.runtime.profiling.events import Event, now
 
@@ -49,7 +49,7 @@ class ProfiledGraph:
     def __init__(self, traced: Graph) -> None:
         self.name, self.traced = traced.name, traced
 
-    @functools.cached_property
+    @cached_property
     def optimized(self) -> Graph:
         """The graph after the optimisation passes."""
         from agog.passes.manager import PIPELINE, run_passes

@@ -1,0 +1,58 @@
+"""Keeps a fork from copying a lock that another thread holds. The child would wait for it for ever.
+
+It is in this layer because LLVM's locks are the lowest that need it.
+"""
+
+from __future__ import annotations
+
+import importlib._bootstrap
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+L = TypeVar("L", bound=Any)
+
+IMPORT_SECONDS = 5.0  # after which a fork goes ahead, since the import may be waiting for the forking thread
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """`functools.cached_property` without the lock that it has in Python 3.11, one for all objects.
+
+        Two threads may both compute the value. Both get the one that was stored first.
+        """
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: object, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+def free_at_fork(lock: L) -> L:
+    """Have each fork wait for this re-entrant lock. Locks are taken in the reverse order of these calls."""
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+def _is_importing_elsewhere() -> bool:
+    """Whether another thread is importing one of agog's modules, and so holds that module's lock."""
+    locks = vars(importlib._bootstrap)["_module_locks"].copy()
+    found = [reference() for name, reference in locks.items() if name.startswith("agog.")]
+    return any(lock is not None and lock.owner not in (None, threading.get_ident()) for lock in found)
+
+
+def _await_imports() -> None:
+    """Much of the compiler is imported on first use. This is agog's last hook before a fork."""
+    deadline = time.monotonic() + IMPORT_SECONDS
+    while _is_importing_elsewhere() and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+os.register_at_fork(before=_await_imports)
