@@ -45,14 +45,19 @@ from agog.ir.dtypes import DType, f32, f64, i32, i64, u64
 from agog.ir.types import Shape, TensorType, dense_strides
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE, CPU
+from agog.runtime.native import loader
 
 # A draw counts from 0. Separate ranges of counters start here: for `split`, for a second 64 bits of each
 # element, and for `key`.
 _SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
 
-_stream = Variable._holding(
-    copy_of(np.frombuffer(os.urandom(8), np.uint64)[0]), trainable=False, name="random"
-)
+
+def _entropy() -> Tensor:
+    return copy_of(np.frombuffer(os.urandom(8), np.uint64)[0])
+
+
+_stream = Variable._holding(_entropy(), trainable=False, name="random")
+_is_seeded = False  # whether the program has chosen the stream's state
 
 
 def bring_stream_home() -> None:
@@ -65,7 +70,13 @@ def _before_fork() -> None:
         bring_stream_home()  # The child can use no GPU.
 
 
-os.register_at_fork(before=_before_fork)
+def _in_child() -> None:
+    """Forked workers would otherwise all draw the same numbers."""
+    if not _is_seeded:
+        loader.become(_stream, _entropy())
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)
 
 
 def _source(key: Tensor | None) -> tuple[Any, bool]:
@@ -171,7 +182,9 @@ def seed(n: int) -> None:
         >>> ag.random.uniform() == first
         Tensor(True, dtype=bool)
     """
+    global _is_seeded
     _stream.assign(key(n))
+    _is_seeded = True
 
 
 def get_state() -> Tensor:
@@ -204,7 +217,9 @@ def set_state(state: ArrayLike) -> None:
         >>> ag.random.uniform() == first
         Tensor(True, dtype=bool)
     """
+    global _is_seeded
     _set_state(_stream, state)
+    _is_seeded = True
 
 
 @named_op("set_state")

@@ -197,6 +197,22 @@ def test_a_forked_child_computes_with_workers_of_its_own():
     assert run_python(program, AGOG_THREADS="3").split() == ["0", "2000000.0"]
 
 
+@pytest.mark.parametrize(("start", "distinct"), [("ag.random.uniform()", 3), ("ag.random.seed(0)", 1)])
+def test_forked_children_draw_their_own_numbers_unless_the_stream_was_seeded(start, distinct):
+    program = f"""
+        import os
+        import agog as ag
+
+        {start}
+        for _ in range(2):
+            if not os.fork():
+                break
+            os.wait()
+        print(ag.random.randint(0, 2**62).item(), flush=True)
+    """
+    assert len(set(run_python(program).split())) == distinct
+
+
 def test_exit_is_clean_while_daemon_threads_compute():
     program = """
         import threading
