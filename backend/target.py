@@ -76,6 +76,9 @@ class CpuBindings(PlanBindings, Protocol):
         Returns the step's number, and roughly its nanoseconds.
         """
 
+    def shown_to(self, op: Operation) -> list[Value]:
+        """The buffers that a step may read beside its operands. For a callback, they hold Variables."""
+
 
 class Call(NamedTuple):
     """A CPU kernel and its run-time parameters. `code` holds no sizes, and its `repr` identifies it."""

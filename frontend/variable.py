@@ -21,7 +21,17 @@ from agog.runtime.native.structs import Mark
 
 
 def _in_place(apply: Callable[[Any, Any], Tensor]) -> Any:
-    return lambda variable, other: variable.assign(apply(variable, other))
+    """An in-place operator. It is one op, so that no other thread writes between its read and its write."""
+
+    @named_op(f"assign_{apply.__name__.rstrip('_')}")
+    def update(variable: ArrayLike, other: ArrayLike) -> None:
+        _write(variable, apply(as_tensor(variable), other))
+
+    def method(variable: Variable, other: ArrayLike) -> Variable:
+        update(variable, other)
+        return variable
+
+    return method
 
 
 class Variable(Array):

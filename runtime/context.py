@@ -19,6 +19,7 @@ from agog.runtime.devices.device import Device
 from agog.runtime.executor.executor import Executor
 from agog.runtime.executor.nodes import Canceller
 from agog.runtime.native import loader
+from agog.runtime.plan import Plan
 from agog.runtime.profiling.records import Profile
 from agog.runtime.tapes import Tape
 
@@ -114,7 +115,8 @@ class ThreadContext(threading.local):
         is_managed = self.managers or self.profiles or self.executor is not self._own_executor
         self.needs_nodes = bool(self.is_async or is_managed)
         device = 0 if self.device is None else 1 + self.device.number
-        self._scopes = 2 * device + self.runs_eagerly or None
+        # In a host call, writes to Variables take the slow path, so its entries are kept apart.
+        self._scopes = 4 * device + 2 * bool(self.host_depth) + self.runs_eagerly or None
         self.switch(self.trace, self.tapes)
 
     def switch(self, trace: Any, tapes: tuple[Tape, ...]) -> None:
@@ -127,9 +129,9 @@ class ThreadContext(threading.local):
         else:
             loader.set_mode(None)
 
-    @property
-    def may_take_fast_path(self) -> bool:
-        return settings.uses_fast_path and not (self.needs_nodes or self.keeps_origins)
+    def may_take_fast_path(self, plan: Plan) -> bool:
+        is_checked = plan.meets_ranks or (plan.written and self.host_depth)
+        return settings.uses_fast_path and not (self.needs_nodes or self.keeps_origins or is_checked)
 
     @contextlib.contextmanager
     def scope(self, changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> Iterator[None]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import threading
-from collections.abc import Iterator
 from types import FrameType
 
 from agog.ir.graph import UNKNOWN, Location
@@ -18,17 +16,22 @@ class _Origin(threading.local):
 _origin = _Origin()
 
 
-@contextlib.contextmanager
-def on_behalf_of(location: Location | None) -> Iterator[None]:
-    """Make `user_location` give this line, while doing work that it caused earlier.
+class on_behalf_of:
+    """In a `with` block, make `user_location` give this line, while doing work that it caused earlier.
 
     A queued op and an op's gradient are such work: the line that asked for them is no longer on the stack.
     """
-    outer, _origin.location = _origin.location, location
-    try:
-        yield
-    finally:
-        _origin.location = outer
+
+    __slots__ = ("_location", "_outer")
+
+    def __init__(self, location: Location | None) -> None:
+        self._location = location
+
+    def __enter__(self) -> None:
+        self._outer, _origin.location = _origin.location, self._location
+
+    def __exit__(self, *exception: object) -> None:
+        _origin.location = self._outer
 
 
 def user_frame() -> tuple[FrameType | None, int]:

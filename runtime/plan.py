@@ -21,7 +21,7 @@ from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import structs
 from agog.runtime.native.arena import Arena, packer
-from agog.runtime.native.structs import DEVICE_FAILED, STOPPED, StepKind
+from agog.runtime.native.structs import DEVICE_FAILED, STOPPED
 from agog.runtime.storage import Spec, spec_of
 
 _pack_allocation = packer(structs.Allocation)
@@ -47,6 +47,12 @@ def _raise_error(
     raise IndexError(
         message.replace("{}", str(detail)) + f" (at {location if is_staged else user_location()})"
     )
+
+
+def _are_last(commits: Sequence[tuple[int, int, int]]) -> list[bool]:
+    """For each commit, whether no later one writes the same Variable."""
+    last = {number: at for at, (_, number, _) in enumerate(commits)}
+    return [last[number] == at for at, (_, number, _) in enumerate(commits)]
 
 
 class Plan:
@@ -90,6 +96,10 @@ class Plan:
             allocations += _pack_allocation(bytes=size, donor=donor, heap=heaps[is_on_device])
         for moment, number, slot in serialised.commits:
             commits += _pack_commit(moment=moment, input=number, slot=slot)
+        steps = self._steps(serialised.steps, is_inner=False)
+        inner_steps = self._steps(serialised.inner_steps, is_inner=True)
+        is_long = serialised.nanoseconds >= RELEASE_GIL_FROM
+        takes_holds = is_long or self.has_loops or self.runs_python or not hardware.is_host
         self.address = add(
             _pack_plan(
                 input_count=serialised.input_count,
@@ -97,14 +107,15 @@ class Plan:
                 allocation_count=len(serialised.allocations),
                 allocations=add(allocations),
                 step_count=len(serialised.steps),
-                steps=self._steps(serialised.steps, is_inner=False),
-                inner_steps=self._steps(serialised.inner_steps, is_inner=True),
+                steps=steps,
+                inner_steps=inner_steps,
                 result_count=len(serialised.results),
                 results=results,
                 commit_count=len(serialised.commits),
                 commits=add(commits),
-                is_long=serialised.nanoseconds >= RELEASE_GIL_FROM,
-                updates=first_update is not None,
+                ends_hold=add(_are_last(serialised.commits)) if takes_holds else 0,
+                is_long=is_long,
+                reuses_inputs=any(donor for _, donor, _ in serialised.allocations),
                 first_update=len(serialised.steps) if first_update is None else first_update,
                 needs_scratch=serialised.needs_scratch,
                 raise_error=id(self._raise_error),
@@ -138,7 +149,7 @@ class Plan:
                 epilogue=epilogue,
                 epilogue_params=epilogue_params,
                 tasks=tasks,
-                kind=step.kind if calls else StepKind.HOST,
+                kind=step.kind,
                 stages=step.stages,
             )
         return self._arena.add(table)

@@ -39,8 +39,9 @@ class Spec:
         return self._resolved or self
 
     def pending(self) -> Spec:
-        twin = Spec(self.dtype, self.shape, self.strides, self.device)
-        twin._resolved = self.resolved
+        twin = object.__new__(Spec)
+        twin.dtype, twin.shape, twin.strides, twin.device = self.dtype, self.shape, self.strides, self.device
+        twin.type, twin._resolved = self.type, self._resolved or self
         return twin
 
 
@@ -62,6 +63,8 @@ def spec_of(type: TensorType, device: Device | None = CPU) -> Spec:
         ("_address", WORD, "data", True),
         ("_id", WORD, "id", False),
         ("_marks", WORD, "marks", False),
+        ("_writer", WORD, "writer", True),
+        ("_next_writer", WORD, "next_writer", False),
         ("__weaklistoffset__", SIZE, "weak_references", True),
     ],
 )
@@ -76,6 +79,8 @@ class Storage:
     _address: int
     _id: int
     _marks: int
+    _writer: int
+    _next_writer: int
 
 
 loader.set_object(loader.state, "storage_type", Storage)

@@ -24,6 +24,7 @@ from agog.frontend.tensor import Array
 from agog.frontend.tracing import allow_read, symbol_of
 from agog.frontend.variable import Variable, assign_item
 from agog.runtime.context import context
+from agog.runtime.executor.host_callbacks import refuse_unseen_write
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
@@ -55,6 +56,8 @@ def _set_item(x: Array, references: int, index: Any, *value: Any) -> None:
                 f"{trace.scope.name} assigns into a tensor that it was passed or that it captured, which a "
                 f"trace cannot do (at {user_location()}). Use x = x.at[index].set(v), or an ag.Variable"
             )
+    if context.host_depth:
+        refuse_unseen_write("setitem", [x])
     key, thread = id(x), get_ident()
     try:
         while _writers.setdefault(key, thread) != thread:

@@ -195,9 +195,10 @@ class Program:
             scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in remote])
             graph = self.graph if taped is None else taped.forward
             boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
-            plan = make_plan(graph, boundary, device, self.is_staged)
+            saved = len(graph.outputs) - len(self.graph.outputs)
+            plan = make_plan(graph, boundary, device, self.is_staged, saved)
             self._plans[taped, specs, device] = plan
-        if remember is not None and context.may_take_fast_path and not plan.meets_ranks:
+        if remember is not None and context.may_take_fast_path(plan):
             recording = None if taped is None else taped.recording
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
             numbers = range(len(leaves))

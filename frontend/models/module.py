@@ -255,7 +255,7 @@ class Module(Watched, Versioned):
             for name, x in vars(module).items()
             if isinstance(x, Tensor) and x._spec.device is not None  # not one left over from a trace
         ]
-        state.replace({x: moved(x) for _, x in _distinct(_walk(self), Variable)})
+        state.replace("to", [x for _, x in _distinct(_walk(self), Variable)], moved)
         for module, name, tensor in constants:
             setattr(module, name, tensor)
         return self

@@ -416,7 +416,7 @@ def _as_gradient(x: Variable, given: Any, name: str) -> Array:
 def _slot(old: Variable | None, shape: Shape, dtype: DType, device: Device) -> Variable:
     """A state Variable of this dtype and on this device: `old`, converted in place, or else new zeros."""
     if old is not None:
-        state.replace({old: state.converted(old, dtype, device)})
+        state.replace("step", [old], lambda x: state.converted(x, dtype, device))
         return old
     with state.immediate_scope(device):
         return Variable._holding(copy(zeros(shape, dtype)), trainable=False, name=None)

@@ -8,7 +8,7 @@ This file swaps a Variable's storage directly (`loader.become`), which no op can
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,17 +31,15 @@ from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device
 from agog.runtime.devices.placement import default_device
+from agog.runtime.executor.execution import replacing
 from agog.runtime.executor.executor import Executor
-from agog.runtime.executor.futures import Future, Outcome, resolved_value
+from agog.runtime.executor.futures import DONE, Future, resolved_value
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
 MAX_NAMES_SHOWN = 20
 # Older checkpoints of PyTorch lack this buffer of a batch norm, and PyTorch loads them anyway.
 OPTIONAL_NAME = "num_batches_tracked"
-
-_DONE = Outcome(lambda outcomes: None)
-_DONE.is_done = True
 
 
 def immediate_scope(device: Device | None) -> Any:
@@ -54,7 +52,7 @@ class _LazyValue(Future):
     """A future that is computed by whoever first reads its value."""
 
     def __init__(self, compute: Callable[[], Tensor], device: Device) -> None:
-        self.outcome, self._compute, self._device = _DONE, compute, device
+        self.outcome, self._compute, self._device = DONE, compute, device
         self._value: Tensor | None = None
 
     @property
@@ -179,16 +177,21 @@ def restore(
         for variable, name in first_names.items():
             variable.assign(given[name])
     else:
-        replace({x: converted(given[name], x.dtype, x.device) for x, name in first_names.items()})
+        replace("load_state_dict", first_names, lambda x: converted(given[first_names[x]], x.dtype, x.device))
         if any(map(files.is_mapped, first_names)):
             release_memory()  # Otherwise the pool would keep the old buffers, beside the file's pages.
     return Mismatches(missing, unexpected)
 
 
-def replace(values: Mapping[Variable, Tensor]) -> None:
-    """Point each Variable at a `converted` value. It stays the same object, for optimisers and traces."""
-    for variable, value in values.items():
-        loader.become(variable, value)
+def replace(name: str, variables: Iterable[Variable], value_for: Callable[[Variable], Tensor]) -> None:
+    """Point each Variable at a `converted` value. It stays the same object, for optimisers and traces.
+
+    No other thread writes them meanwhile. If `value_for` raises, none changes. `name` is for errors.
+    """
+    variables = list(variables)
+    with replacing(name, variables):
+        for variable, value in [(x, value_for(x)) for x in variables]:
+            loader.become(variable, value)
 
 
 def as_mapping(state: Any) -> Mapping[str, Any]:

@@ -68,6 +68,11 @@ class HostFunction:
     call: Callable[..., None]
     is_lost: bool = False  # It was read from text, which holds only its name.
 
+    @property
+    def is_callback(self) -> bool:
+        """Whether it is `ag.debug.callback`, whose function may use Variables that are not its operands."""
+        return self.name == "callback"
+
     def __repr__(self) -> str:
         return json.dumps(self.name)
 

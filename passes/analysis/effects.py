@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import inline, inline_calls
 
 
 def final_values(graph: Graph) -> dict[int, Value]:
@@ -37,6 +37,32 @@ def variable_results(op: Operation) -> dict[int, int]:
                 found[number] = at
                 break
     return found
+
+
+def inputs_used_after(graph: Graph, function: ops.HostFunction, returned: int = 0) -> set[int]:
+    """The positions of the inputs that the graph may read or write once it has called a host function.
+
+    The call may be in a region. All that a loop around it uses counts, because of the next iteration. So do
+    the first `returned` outputs.
+    """
+
+    def is_call(op: Operation) -> bool:
+        return op.primitive is ops.host_call and op.attrs["function"] is function
+
+    graph = inline_calls(graph)
+    inputs = {value: number for number, value in enumerate(graph.inputs)}
+    used: list[Value] | None = None
+    for op in graph.ops:
+        if op.primitive is ops.assign and op.operands[0] in inputs:
+            inputs[op.result] = inputs[op.operands[0]]
+        if used is not None:
+            used += op.operands
+        elif is_call(op):
+            used = []
+        elif regions := [x for x in op.regions if any(map(is_call, ops.all_ops(x)))]:
+            inside = [at for region in regions for at in inputs_used_after(region, function)]
+            used = list(op.operands) if ops.is_loop(op) else [op.operands[at] for at in inside]
+    return {inputs[x] for x in [*(used or ()), *graph.outputs[:returned]] if x in inputs}
 
 
 def is_observable(graph: Graph) -> bool:

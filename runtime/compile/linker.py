@@ -41,6 +41,7 @@ class Linker:
         self._passed: dict[Value, Value] = {}  # for each input of a region, its operand
         self._inner: list[tuple[Operation, StepData | CpuLaunch]] = []
         self._host_calls = itertools.count()
+        self._early_commits = _early_commits_around_callbacks(graph)
         if size := workspace_size(graph):
             self._workspace = self._allocate(size)
         for op in graph.ops:
@@ -106,6 +107,9 @@ class Linker:
         )
         return len(self._inner) - 1, nanoseconds
 
+    def shown_to(self, op: Operation) -> list[Value]:
+        return [commit.operands[1] for commit in self._early_commits.get(op, ())]
+
     def _byte_address(self, value: Value) -> tuple[int, int]:
         slot, offset = self.address(value)
         return slot, offset * value.dtype.itemsize
@@ -123,13 +127,19 @@ class Linker:
                 words = memoryview(data + bytes(-len(data) % 8)).cast("q")
                 return StepData("literal", [(FILL, [*self._byte_address(op.operands[0]), len(data), *words])])
             case buffer.host_call:
-                name, operands = op.attrs["function"].name, list(map(self._result, op.operands))
-                return StepData(name, [], 1, StepKind.HOST, next(self._host_calls), operands)
+                return self._host_call(op)
             case buffer.hosted:
                 return self._host_fallback(op, list(map(self._result, op.operands)))
             case buffer.window:
                 return self._subview(op, self._byte_address(op.operands[1]))
         return self._cpu.schedule(op, self)
+
+    def _host_call(self, op: Operation) -> StepData:
+        function, number = op.attrs["function"], next(self._host_calls)
+        kind = StepKind.CALLBACK if function.is_callback else StepKind.HOST
+        operands = list(map(self._result, [*op.operands, *self.shown_to(op)]))
+        variables = [self.address(commit.operands[0])[0] - 1 for commit in self._early_commits.get(op, ())]
+        return StepData(function.name, [], 1, kind, number, operands, variables=variables)
 
     def _host_fallback(self, op: Operation, operands: list[ResultData]) -> StepData:
         attrs = dict(op.attrs)
@@ -215,6 +225,20 @@ class Linker:
 
 def _regions(op: Operation) -> list[Graph]:
     return op.regions if op.primitive.kind is Kind.CONTROL else []
+
+
+def _early_commits_around_callbacks(graph: Graph) -> dict[Operation, list[Operation]]:
+    """For each callback in a loop or branch, the commits of the Variables that the outermost one writes."""
+    found, commits = {}, list[Operation]()
+    for op in graph.ops:
+        if op.primitive is buffer.commit and op.attrs.get("is_early"):
+            commits.append(op)
+        elif commits and _regions(op):
+            for inner in (x for region in op.regions for x in buffer.all_steps(region)):
+                if inner.primitive is buffer.host_call and inner.attrs["function"].is_callback:
+                    found[inner] = commits
+            commits = []
+    return found
 
 
 def _own_size(graph: Graph) -> int:

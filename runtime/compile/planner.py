@@ -16,37 +16,37 @@ from agog.runtime.devices.hardware import HOST
 from agog.runtime.plan import Plan
 
 
-def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
+def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool, saved: int = 0) -> Plan:
     """Compile a graph for a device, and for inputs that are laid out as `boundary` says.
 
     `is_staged` says that the graph comes from a user's function. Then the whole plan is cached on disk. For
-    an eager op only the kernels are.
+    an eager op only the kernels are. The graph's last `saved` outputs are for a tape, and not for the caller.
     """
-    return without_collections(lambda: _make_plan(graph, boundary, device, is_staged))
+    return without_collections(lambda: _make_plan(graph, boundary, device, is_staged, saved))
 
 
-def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool) -> Plan:
+def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool, saved: int) -> Plan:
     hardware = device.hardware
     dump_if_asked(graph, boundary, hardware)
     if not is_staged:
-        return _load(compile_graph(graph, boundary, hardware), graph, device, is_staged)
+        return _load(compile_graph(graph, boundary, hardware), graph, device, is_staged, saved)
     if any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph)):
         graph = everywhere(expand)(graph)  # The text would have such an op's name, and not what it computes.
     text = to_text(graph, locations=True)  # The plan holds the line of each bounds check.
     key = disk_cache.key("plan", f"{HOST.target.identity} {hardware.target.identity} {boundary} {text}")
     if (stored := disk_cache.load(key)) is not None:
-        return _load(SerialisedPlan.from_bytes(stored), graph, device, is_staged)
+        return _load(SerialisedPlan.from_bytes(stored), graph, device, is_staged, saved)
     serialised = compile_graph(graph, boundary, hardware)
-    plan = _load(serialised, graph, device, is_staged)
+    plan = _load(serialised, graph, device, is_staged, saved)
     disk_cache.store(key, serialised.to_bytes())
     return plan
 
 
-def _load(serialised: SerialisedPlan, graph: Graph, device: Device, is_staged: bool) -> Plan:
+def _load(serialised: SerialisedPlan, graph: Graph, device: Device, is_staged: bool, saved: int) -> Plan:
     in_python = [step for step in serialised.steps + serialised.inner_steps if not step.calls]
     if not in_python:
         return Plan(serialised, graph, device, is_staged)
     from agog.runtime.compile.python_steps import PythonSteps, meets_ranks
 
-    bind = PythonSteps(graph, is_staged).function_for
+    bind = PythonSteps(graph, is_staged, saved).function_for
     return Plan(serialised, graph, device, is_staged, python_step=bind, meets_ranks=meets_ranks(in_python))

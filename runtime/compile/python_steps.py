@@ -12,18 +12,21 @@ from collections.abc import Callable, Sequence
 from agog.backend.forks import cached_property
 from agog.ir import Graph, Operation, ops
 from agog.ir.graph import PRIMITIVES, Location
+from agog.passes.analysis.effects import inputs_used_after
 from agog.runtime.arrays import tensor_of, to_stored
 from agog.runtime.compile.serialised_plan import StepData
+from agog.runtime.executor.host_callbacks import callback_step
 from agog.runtime.host_fallback import fallback_step
 from agog.runtime.locations import user_location
+from agog.runtime.native.structs import StepKind
 from agog.runtime.storage import Storage, spec_of
 
 
 class PythonSteps:
-    """The Python steps of one graph's plan."""
+    """The Python steps of one graph's plan. `saved` is as for `planner.make_plan`."""
 
-    def __init__(self, graph: Graph, is_staged: bool) -> None:
-        self._graph, self._is_staged = graph, is_staged
+    def __init__(self, graph: Graph, is_staged: bool, saved: int) -> None:
+        self._graph, self._is_staged, self._returned = graph, is_staged, len(graph.outputs) - saved
 
     @cached_property
     def _host_calls(self) -> list[Operation]:
@@ -41,9 +44,13 @@ class PythonSteps:
         op = self._host_calls[step.host]
         call = op.attrs["function"].call
         call = functools.partial(_call_on_copies, call) if is_inner else call
-        return (
+        call = (
             functools.partial(call, op.location) if self._is_staged else functools.partial(_call_here, call)
         )
+        if step.kind != StepKind.CALLBACK:
+            return call
+        used_later = functools.partial(inputs_used_after, self._graph, op.attrs["function"], self._returned)
+        return callback_step(call, self._graph.name, step.variables, functools.cache(used_later))
 
 
 def meets_ranks(steps: Sequence[StepData]) -> bool:

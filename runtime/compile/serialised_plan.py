@@ -25,6 +25,9 @@ class StepData(NamedTuple):
     Each of its one or two `calls` is the name of a kernel or of a native step, and its parameters. A step
     with no calls runs Python code on its `operands`: the NumPy reference of the op in `fallback`, or else the
     graph's host call with the number `host`. A profile shows the `label`.
+
+    A callback's last operands are the buffers in which the loop or branch around it keeps the Variables that
+    it writes. `variables` says which inputs those are.
     """
 
     label: str
@@ -36,6 +39,7 @@ class StepData(NamedTuple):
     launched: str = ""  # the name of the kernel, if the call is a launch on a GPU
     fallback: tuple[str, dict[str, Any]] | None = None  # the op's name and attributes
     stages: int = 1
+    variables: Sequence[int] = ()
 
 
 class ResultData(NamedTuple):

@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from agog.ir.ops import HostFunction
 from agog.runtime.context import context, settings
 from agog.runtime.executor import process as process  # It registers its hooks.
+from agog.runtime.executor import writers
 from agog.runtime.executor.executor import Executor
 from agog.runtime.executor.futures import is_pending, resolve, resolved_value
+from agog.runtime.executor.host_callbacks import refuse_unseen_write
 from agog.runtime.executor.nodes import HostNode, Node, PlanNode, Results
 from agog.runtime.native import loader
 from agog.runtime.plan import Plan
@@ -23,7 +25,27 @@ from agog.runtime.storage import Spec, Storage
 
 
 def run_plan(plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> Results | None:
-    """The plan's results, or None if an input no longer has its spec. An int is the bits of a scalar."""
+    """The plan's results, or None if another thread got in the way, and the caller must start again.
+
+    An int among the inputs is the bits of a scalar.
+    """
+    if not (plan.written and context.host_depth):
+        return _run_plan(plan, specs, inputs)
+    variables = [inputs[number] for number in plan.written]
+    refuse_unseen_write(plan.graph.name, variables)
+    results = _run_plan(plan, specs, inputs)
+    refuse_unseen_write(plan.graph.name, variables)  # More work may have been queued meanwhile.
+    return results
+
+
+def replacing(name: str, variables: Sequence[Storage]) -> contextlib.AbstractContextManager[None]:
+    """A `with` block in which to give these Variables new storage, as no op can."""
+    if context.host_depth:
+        refuse_unseen_write(name, variables)
+    return writers.holding(name, variables)
+
+
+def _run_plan(plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> Results | None:
     if plan.meets_ranks:
         from agog.runtime.distributed.calls import CollectiveNode
 
@@ -44,6 +66,9 @@ def execute(node: Node) -> Results | None:
     node.managers, node.observer = context.managers, new_observer()
     if settings.logs_placement:
         print(f"agog: {node.name} runs on {node.device} (at {node.location})", file=sys.stderr)
+    if node.written:
+        executor = context.executor
+        writers.await_turn(node.name, node.variables(), lambda: executor._admit(node))
     if context.is_async:
         return context.executor._submit(node)
     if not node.managers:

@@ -18,6 +18,7 @@ from agog.runtime.executor import overlap
 from agog.runtime.executor.futures import Failure, Outcome, changed
 from agog.runtime.executor.nodes import Node, Results
 from agog.runtime.locations import user_location
+from agog.runtime.native import loader
 
 MAX_PENDING = 16_384
 IDLE_SECONDS = 1.0  # after which the thread ends
@@ -197,7 +198,7 @@ class Executor:
             _leave_managers(node)
 
     def _submit(self, node: Node) -> Results | None:
-        """Async mode: the node's results, which may be pending. None if an input has changed its spec."""
+        """Async mode: the node's results, which may be pending. None is as for `Node.run`."""
 
         def is_decided() -> bool:
             is_refused = self._is_shut_down or self._failure or any(x.is_cancelled for x in node.managers)
@@ -215,8 +216,13 @@ class Executor:
             node.number()
             if (node.is_cheap or Failure.is_exiting) and not self._pending and not obstacles:
                 return self._run_inline(node)
-            inputs = node.inputs
-            return self._enqueue(node, inputs) if node.take_snapshots() else None
+            variables = node.variables()
+            try:
+                return (
+                    self._enqueue(node) if loader.take_holds(*variables) and node.take_snapshots() else None
+                )
+            finally:
+                loader.end_holds(*variables)
 
     def _run_inline(self, node: Node) -> Results | None:
         """Run a cheap node on the calling thread, in async mode.
@@ -230,7 +236,7 @@ class Executor:
             self._fail(node, node.failure(error))
             return results
 
-    def _enqueue(self, node: Node, inputs: Sequence[object]) -> Results:
+    def _enqueue(self, node: Node) -> Results:
         results = node.make_futures(self._wait_for)
         try:
             Executor._is_enqueuing = True
@@ -239,7 +245,7 @@ class Executor:
             overlap.begin()
             for manager in node.managers:
                 manager._stops[node] = functools.partial(self._cancel, node)
-            node.claim(inputs)
+            node.claim(node.variables())
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._work, name="agog executor", daemon=True)
                 self._thread.start()
@@ -349,13 +355,24 @@ def _refuse_reentry() -> None:
         )
 
 
+def _of_this_thread() -> Executor | None:
+    """The executor whose work this thread runs, if it is such a thread."""
+    return next((each for each in busy if each._thread is threading.current_thread()), None)
+
+
+def nodes_of_this_thread() -> tuple[list[Node], list[Node]]:
+    """The started and the queued nodes of that executor."""
+    with changed:
+        own = _of_this_thread()
+        return (list(own._started.values()), list(own._queued.values())) if own else ([], [])
+
+
 def _held_up_here() -> set[Outcome]:
     """The work that is blocked until this thread returns from the host call that it is in, if any.
 
     Waiting for any of it would be a deadlock.
     """
-    own = next((each for each in busy if each._thread is threading.current_thread()), None)
-    if own is None:
+    if (own := _of_this_thread()) is None:
         return set()
     held, stuck = {node.outcome for node in own._started.values() if node.calls_host}, {own}
     queued = [(node, each) for each in busy for node in each._queued.values()]

@@ -74,6 +74,10 @@ class Outcome:
         self.failure: Failure | None = None
 
 
+DONE = Outcome(lambda outcomes: None)  # for a future that computes its own value, when that is first read
+DONE.is_done = True
+
+
 class Future:
     """One result of a node, or the new value of a Variable that the node writes.
 

@@ -64,6 +64,7 @@ class Node:
 
     def __init__(self, name: str, inputs: Sequence[Storage | int]) -> None:
         self.name, self.inputs, self.location = name, list(inputs), user_location()
+        self.sources = inputs  # the objects that it was given, where `inputs` may come to have snapshots
         self.id, self.is_abandoned = 0, False  # An abandoned node's failure is not reported.
         self.control = structs.Control()
         self.managers: tuple[Canceller, ...] = ()
@@ -71,7 +72,7 @@ class Node:
         self._futures: list[Future] = []
 
     def run(self) -> Results | None:
-        """Do the work on this thread. None means that an input has changed its spec, and nothing ran."""
+        """Do the work on this thread. None means that nothing ran: see `loader.run`."""
         raise NotImplementedError
 
     def start(self, finish: Finish) -> None:
@@ -100,13 +101,17 @@ class Node:
         self.inputs = [x if isinstance(x, int) else loader.alias(x) for x in self.inputs]
         return True
 
-    def claim(self, inputs: Sequence[Any]) -> None:
+    def variables(self) -> list[Any]:
+        """Those that it writes."""
+        return [self.sources[number] for number in self.written]
+
+    def claim(self, variables: Sequence[Any]) -> None:
         """Make the Variables that it writes pending, so that all later uses of them come after it."""
         self.control.is_private = True
-        for number in self.written:
+        for number, variable in zip(self.written, variables, strict=True):
             while True:
-                self.inputs[number] = cell = loader.alias(inputs[number])
-                if loader.replace(inputs[number], cell, Future(self.outcome, cell).tensor(cell._spec)):
+                self.inputs[number] = cell = loader.alias(variable)
+                if loader.replace(variable, cell, Future(self.outcome, cell).tensor(cell._spec)):
                     break
 
     def end(self, ending: Results | Failure) -> None:
@@ -117,7 +122,7 @@ class Node:
             for future, value in zip(self._futures, ending, strict=True):
                 future.value = value
         self.outcome.is_done = True
-        self.inputs, self._futures = [], []
+        self.inputs, self.sources, self._futures = [], (), []
 
     def cancellation(self, cause: str = "") -> CancelledError:
         return CancelledError(f"{self.name} was cancelled{cause} (at {self.location})")
@@ -174,7 +179,7 @@ class HostNode(Node):
 
     def __init__(self, function: HostFunction, inputs: Sequence[Storage]) -> None:
         super().__init__(function.name, [loader.alias(x) for x in inputs])
-        self._function = function
+        self._function, self.sources = function, inputs
 
     def run(self) -> Results:
         if self.observer is None:

@@ -12,7 +12,7 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, dispatch, libc, memory, runner
+from agog.runtime.native import cpython, dispatch, holds, libc, memory, runner
 from agog.runtime.native.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf
@@ -55,6 +55,23 @@ def replace(k: Builder, args: Pointer, _: Value) -> Pointer:
     with k.when(is_unchanged):
         memory.point_at(x, new.spec, new.buffer, new.data)
     return _as_bool(k, is_unchanged)
+
+
+@_builtin
+def this_thread(k: Builder, *_: Value | Pointer) -> Pointer:
+    number: Pointer = cpython.new_int(k, holds.thread_number(k))
+    return number
+
+
+@_builtin
+def take_holds(k: Builder, args: Pointer, count: Value) -> Pointer:
+    return _as_bool(k, holds.take(holds.thread_number(k), count, lambda at: args[at].to(Storage)))
+
+
+@_builtin
+def end_holds(k: Builder, args: Pointer, count: Value) -> Pointer:
+    holds.let_go(holds.thread_number(k), count, lambda at: args[at].to(Storage))
+    return cpython.owned(cpython.none(k))
 
 
 @_builtin

@@ -97,6 +97,12 @@ alias: Callable[[Any], Any] = _builtin("alias")
 become: Callable[[Any, Any], None] = _builtin("become")
 # (x, old, new): do so only if x still has the buffer of old, and say whether it had.
 replace: Callable[[Any, Any, Any], bool] = _builtin("replace")
+# (): the number by which holds know this thread.
+thread_number: Callable[[], int] = _builtin("this_thread")
+# (*variables): hold all of them or none, and say which.
+take_holds: Callable[..., bool] = _builtin("take_holds")
+# (*variables): end this thread's holds on them.
+end_holds: Callable[..., None] = _builtin("end_holds")
 # (spec, owner, address): a Tensor on memory that the owner keeps alive, and that is never written.
 borrow: Callable[[Any, object, int], Any] = _builtin("borrow")
 # (x): that owner, or None if the memory is agog's.
@@ -110,7 +116,7 @@ identify: Callable[[Any], int] = _builtin("identify")
 # (mode): set this thread's. None is the default; `keys.is_slow` has the others.
 set_mode: Callable[[object], None] = _builtin("set_mode")
 # (address of a plan, that of a control or 0, specs, *tensors and words): the tuple of its results, or None
-# if a tensor has another spec.
+# if a tensor has another spec, or a Variable that it writes is held.
 run: Callable[..., tuple[Any, ...] | None] = _builtin("run")
 # (tape, x): have the tape watch x.
 watch: Callable[[Any, Any], None] = _builtin("watch")
@@ -146,6 +152,8 @@ def _reset_workers() -> None:
 
 _new_thread_key("mode_key", None)
 _new_thread_key("scratch_key", ctypes.pythonapi.free)
+_new_thread_key("thread_key", None)
+state.first_thread = 1
 _reset_workers()
 os.register_at_fork(after_in_child=_reset_workers)
 set_object(state, "numpy_integer", np.integer)

@@ -41,7 +41,7 @@ class Run(Runner):
 
 
 def _enter_python(run: Pointer) -> None:
-    """Take the GIL, and make the writes to Variables that are due, since Python code is about to run."""
+    """Take the GIL, and make the writes to Variables that are due, since Python code may be about to run."""
     k = run.k
     with k.when(~run.thread.is_null):
         cpython.acquire_gil(k, run.thread)
@@ -59,7 +59,7 @@ def _run_step(k: Builder, run: Pointer, number: Value) -> None:
         run_parallel(k, step, run.slots, run.scratch)
         k.ret()
     _enter_python(run)
-    with k.when(~call_host(k, step, run.slots, run.buffers)):
+    with k.when(~call_host(k, step, run.plan, run.leaves, run.inputs, run.slots, run.buffers)):
         run.error[0] = RAISED
     _stop_if_told(run)
 
@@ -72,21 +72,18 @@ def _stop_if_told(run: Pointer) -> None:
 
 @routine(None, POINTER(Run))
 def _poll(k: Builder, run: Pointer) -> None:
-    """Release the GIL, since the loop has proved to be long, and check for signals and cancellation.
-
-    A plan that updates Variables keeps the GIL until its first check for signals, so that all but long
-    updates stay atomic.
-    """
+    """Release the GIL, since the loop has proved to be long, and check for signals and cancellation."""
     clock = k.array(i64, 2)
     libc.read_clock(k, time.CLOCK_MONOTONIC, clock)
     now = clock[0] * 1_000_000_000 + clock[1]
     run.looked = (run.looked == 0).select(now, run.looked)
-    with k.when(is_due := now - run.looked > SIGNAL_NANOSECONDS):
+    with k.when(now - run.looked > SIGNAL_NANOSECONDS):
         run.looked = now
         _enter_python(run)
         with k.when(cpython.check_signals(k) != 0):
             run.error[0] = RAISED
-    with k.when(run.thread.is_null & (is_due | (run.plan.updates == 0))):
+    with k.when(run.thread.is_null):
+        _enter_python(run)  # Other threads need not wait for a Variable whose last write is behind.
         run.thread = cpython.release_gil(k)
     _stop_if_told(run)
 

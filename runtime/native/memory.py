@@ -145,6 +145,7 @@ def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Poi
                 k.ret(cpython.no_memory(k))
             found.value = cpython.object_init(k, memory, state.tensor_type)
             found.value.weak_references, found.value.marks = k.null(), 0
+            found.value.writer, found.value.next_writer = 0, 0
         with reused:  # It kept its reference to the type.
             state.free_tensors = found.value.data
             state.free_tensor_count -= 1

@@ -8,7 +8,7 @@ from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import cpython
 from agog.runtime.native.memory import BufferRef, StorageRef, new_tensor, point_at
-from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, Words
+from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, StepKind, Words
 
 
 class Leaf(Structure):
@@ -39,14 +39,37 @@ def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Poin
     return True
 
 
-@routine(boolean, POINTER(Step), Slots, Buffers)
-def call_host(k: Builder, step: Pointer, slots: Pointer, buffers: Pointer) -> Value:
-    """Run a step of the kind HOST. False means that its function raised."""
-    cpython.return_if_null(k, tensors := cpython.new_tuple(k, step.tasks), False)
-    items, returned = tensors.to(cpython.Tuple).items, k.local(Ref, k.null())
-    with k.when(wrap(k, step.params, step.tasks, slots, buffers, items)):
-        returned.value = cpython.vectorcall(k, step.kernel, items, step.tasks, k.null())
-    cpython.decref(k, tensors)
+@routine(Ref, i64, Leaves, Words)
+def _input_tuple(k: Builder, count: Value, leaves: Pointer, inputs: Pointer) -> Pointer:
+    cpython.return_if_null(k, given := cpython.new_tuple(k, count))
+    with k.loop(0, count) as number:
+        x = leaves[inputs[number]].storage.to(Object)
+        given.to(cpython.Tuple).items[number] = cpython.owned(k.choose(x.is_null, cpython.none(k), x))
+    result: Pointer = given
+    return result
+
+
+@routine(boolean, POINTER(Step), POINTER(Plan), Leaves, Words, Slots, Buffers)
+def call_host(
+    k: Builder,
+    step: Pointer,
+    plan: Pointer,
+    leaves: Pointer,
+    inputs: Pointer,
+    slots: Pointer,
+    buffers: Pointer,
+) -> Value:
+    """Run a step of the kind HOST or CALLBACK. False means that its function raised."""
+    first = (step.kind == StepKind.CALLBACK).astype(i64)
+    cpython.return_if_null(k, arguments := cpython.new_tuple(k, first + step.tasks), False)
+    items, returned = arguments.to(cpython.Tuple).items, k.local(Ref, k.null())
+    is_ready = k.local(boolean, True)
+    with k.when(first != 0):
+        items[0] = _input_tuple(k, plan.input_count, leaves, inputs)
+        is_ready.value = ~items[0].is_null
+    with k.when(is_ready.value), k.when(wrap(k, step.params, step.tasks, slots, buffers, items + first)):
+        returned.value = cpython.vectorcall(k, step.kernel, items, first + step.tasks, k.null())
+    cpython.decref(k, arguments)
     cpython.decref(k, returned.value)
     succeeded: Value = ~returned.value.is_null
     return succeeded
@@ -65,7 +88,9 @@ def commit(
         with k.when(due.moment > moment):
             k.ret(number)
         leaf, new = leaves[inputs[due.input]], buffers[due.slot]
-        # A host call may have left the Variable pending, and so with another spec.
+        with k.when(~plan.ends_hold.is_null), k.when(plan.ends_hold[number] != 0):
+            leaf.storage.writer = 0
+        # It may have been moved to another device meanwhile, and so have another spec.
         point_at(leaf.storage, k.pointer(leaf.word, Object), new, new.data)
     count: Value = plan.commit_count
     return count

@@ -15,7 +15,7 @@ from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython, holds, libc
 from agog.runtime.native.loop_runner import Run, run_control_flow
 from agog.runtime.native.memory import (
     BufferRef,
@@ -130,8 +130,7 @@ def _run_steps(
 
     def leave_python() -> None:
         with k.when(plan.is_long != 0, likely=False):
-            # Holding the GIL is what makes an update indivisible, and keeps others off a reused buffer.
-            may_release = k.local(boolean, plan.updates == 0)
+            may_release = k.local(boolean, plan.reuses_inputs == 0)
             with k.when(~control.is_null):
                 may_release.value |= control.is_private != 0
             with k.when(may_release.value):
@@ -175,9 +174,9 @@ def _run_steps(
                     run_parallel(k, step, slots, scratch.value)
                 with k.when(step.kind == StepKind.CONTROL_FLOW):
                     control_flow_step()
-                with k.when(step.kind == StepKind.HOST):
+                with k.when(step.kind >= StepKind.HOST):
                     enter_python(2 * position.value)
-                    with k.when(~call_host(k, step, slots, buffers)):
+                    with k.when(~call_host(k, step, plan, leaves, inputs, slots, buffers)):
                         error[0] = RAISED
                     leave_python()
         loop.leave_if(error[0] != 0)
@@ -192,6 +191,19 @@ def _run_steps(
     return True
 
 
+def _written(plan: Pointer, leaves: Pointer, inputs: Pointer) -> holds.Variables:
+    """The Variable of each commit."""
+    return lambda number: leaves[inputs[plan.commits[number].input]].storage
+
+
+@routine(boolean, POINTER(Plan), Leaves, Words)
+def _may_write(k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer) -> Value:
+    """Whether it is this call's turn to write its Variables. If so, it has taken any holds that it needs."""
+    with k.when(plan.ends_hold.is_null, likely=True):
+        k.ret(holds.are_free(plan.commit_count, _written(plan, leaves, inputs)))
+    return holds.take(holds.thread_number(k), plan.commit_count, _written(plan, leaves, inputs))
+
+
 @routine(boolean, POINTER(Plan), Leaves, Words, Refs, POINTER(Control), inline=True)
 def run_plan(
     k: Builder, plan: Pointer, leaves: Pointer, inputs: Pointer, results: Pointer, control: Pointer
@@ -199,7 +211,7 @@ def run_plan(
     """Run a plan whose input `i` is `leaves[inputs[i]]`, and fill `results` with new tensors.
 
     False with no exception set means that nothing ran, because another thread has given an input a new spec
-    (dtype, shape, strides and device) since the plan was chosen.
+    (dtype, shape, strides and device) since the plan was chosen, or a Variable that it writes is held.
     """
     with k.loop(0, plan.input_count) as number:
         leaf = leaves[inputs[number]]
@@ -207,8 +219,11 @@ def run_plan(
             k.ret(False)
     room = Room(k, 2 * plan.slot_count)
     cpython.return_if_null(k, room.words, False)
+    with k.when(plan.commit_count != 0, likely=False), k.when(~_may_write(k, plan, leaves, inputs)):
+        room.free()
+        k.ret(False)
     slots, buffers = room.words, (room.words + plan.slot_count).to(BufferRef)
-    # The call holds its inputs' buffers, since another thread may write a Variable while the GIL is free.
+    # The call keeps its inputs' buffers, since another thread may write a Variable while the GIL is free.
     with k.loop(0, plan.input_count) as number:
         leaf = leaves[inputs[number]]
         with k.branch(leaf.storage.is_null) as (scalar, tensor):
@@ -219,8 +234,11 @@ def run_plan(
     succeeded = k.local(boolean, _allocate_all(k, plan, slots, buffers))
     with k.when(succeeded.value, likely=True):
         succeeded.value = _run_steps(k, plan, leaves, inputs, slots, buffers, control)
-    with k.when(succeeded.value, likely=True):
-        succeeded.value = wrap(k, plan.results, plan.result_count, slots, buffers, results)
+    with k.branch(succeeded.value, likely=True) as (finished, failed):
+        with finished:
+            succeeded.value = wrap(k, plan.results, plan.result_count, slots, buffers, results)
+        with failed:
+            holds.let_go(holds.thread_number(k), plan.commit_count, _written(plan, leaves, inputs))
     with k.loop(1, 1 + plan.input_count + plan.allocation_count) as slot, k.when(~buffers[slot].is_null):
         release(buffers[slot])
     room.free()

@@ -78,14 +78,17 @@ class Storage(Object):
         ("weak_references", c_void_p),
         ("marks", c_int64),
         ("visit", c_int64),  # for a Variable: the call that last met it, and as which leaf
+        ("writer", c_int64),  # for a Variable: the number of the thread that holds it (see `holds.py`)
+        ("next_writer", c_int64),  # and of the one that has been promised the next turn
     )
 
 
 class StepKind(enum.IntEnum):
     SERIAL = 0
     PARALLEL = 1
-    HOST = 2  # `kernel` is a Python callable, and `params` are the `tasks` Results that it is given
-    CONTROL_FLOW = 3  # `kernel` is a whole loop or branch, which runs the plan's `inner_steps`
+    CONTROL_FLOW = 2  # `kernel` is a whole loop or branch, which runs the plan's `inner_steps`
+    HOST = 3  # `kernel` is a Python callable, and `params` are the `tasks` Results that it is given
+    CALLBACK = 4  # The same, but it is first given a tuple of the plan's inputs, with None for a number.
 
 
 class Step(Structure):
@@ -128,10 +131,13 @@ class Plan(Structure):
 
     Steps find memory through a table of slots. Slot 0 points to where a kernel writes an error code and its
     detail. The inputs come next, then the allocations, then the subviews. `inner_steps` are those that
-    control-flow kernels ask for. If `is_long` is set, the runner may release the GIL.
+    control-flow kernels ask for. If `is_long` is set, the runner releases the GIL, unless the plan
+    `reuses_inputs`: another thread must not read a buffer that is being updated in place.
 
-    `updates` is set if the plan writes a Variable or reuses an input's buffer. It can be cancelled only until
-    the step `first_update` begins.
+    If other threads may run before it ends, it takes holds on the Variables that it writes, and `ends_hold`
+    says for each commit whether it is the last of its Variable. Otherwise that is null.
+
+    It can be cancelled only until the step `first_update` begins, which writes a Variable or such a buffer.
     """
 
     _fields_ = (
@@ -146,7 +152,8 @@ class Plan(Structure):
         ("results", POINTER(Result)),
         ("commit_count", c_int64),
         ("commits", POINTER(Commit)),
-        *((name, c_int64) for name in ("is_long", "updates", "first_update", "needs_scratch")),
+        ("ends_hold", Words),
+        *((name, c_int64) for name in ("is_long", "reuses_inputs", "first_update", "needs_scratch")),
         ("raise_error", Ref),
     )
 
@@ -343,7 +350,10 @@ COMPARISONS = "less", "less_equal", "equal", "not_equal", "greater", "greater_eq
 
 
 class State(Structure):
-    """The core's globals. The GIL protects all but `workers`."""
+    """The core's globals. The GIL protects all but `workers`.
+
+    The threads with numbers below `first_thread` are gone, as after a fork, and their holds do not count.
+    """
 
     _fields_ = (
         ("tensor_type", Ref),
@@ -358,6 +368,7 @@ class State(Structure):
         ("mode_key", c_int64),
         ("is_all_slow", c_int64),
         ("scratch_key", c_int64),
+        *((name, c_int64) for name in ("thread_key", "first_thread", "last_thread")),
         ("calls", c_int64),
         ("last_id", c_int64),
         ("free_tensors", POINTER(Storage)),

@@ -185,6 +185,7 @@ class _Driver:
 
         shared = [x for each in everything if self._is_step(each) for x in each.operands]
         shared += [each.operands[0] for each in everything if each.primitive is buffer.window]
+        shared += [x for each in everything for x in bindings.shown_to(each)]
         written = [op.operands[at] for at in op.attrs["targets"]]
         own = [*written, *(each.result for each in everything if each.primitive is buffer.alloc)]
         public = {self._locate(x)[0] for x in shared}
