@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.op import named_op
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math import elementwise
@@ -73,7 +74,10 @@ class Variable(Array):
         name: str | None = None,
     ) -> None:
         with context.scope({"is_muted": True}):
-            initial = compute_now(asarray(value, dtype))
+            initial: Array = asarray(value, dtype)
+            if context.trace is not None:
+                with library.reserving_keys():
+                    initial = compute_now(initial)
         with context.scope(UNSEEN):
             self._hold(elementwise.copy(initial), trainable, name)
         trace = context.trace

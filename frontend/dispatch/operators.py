@@ -16,6 +16,7 @@ from typing import Any
 from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.namespace import namespace_for
+from agog.frontend.ops import random
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math import comparisons, complexes, elementwise, logic, products, reductions
 from agog.frontend.ops.selection import indexing
@@ -93,6 +94,7 @@ def _fill_library() -> None:
     library.reshape, library.permute_dims = manipulation.reshape, manipulation.permute_dims
     library.matrix_transpose = manipulation.matrix_transpose
     library.asarray, library.updated = asarray, indexing.updated
+    library.reserving_keys = random.reserving_keys
     library.allow_read, library.namespace_for, library.interchange = allow_read, namespace_for, _interchange
 
 

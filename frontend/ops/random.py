@@ -10,6 +10,7 @@ op sees the stream as an operand.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from typing import Any
@@ -36,6 +37,7 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
+from agog.frontend.ops.reserved_keys import reserving
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.frontend.transfers import migrate
@@ -58,6 +60,9 @@ def _entropy() -> Tensor:
 
 _stream = Variable._holding(_entropy(), trainable=False, name="random")
 _is_seeded = False  # whether the program has chosen the stream's state
+
+
+reserving_keys = functools.partial(reserving, _stream)
 
 
 def bring_stream_home() -> None:

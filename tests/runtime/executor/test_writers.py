@@ -64,6 +64,39 @@ def test_long_samplers_on_the_global_stream_draw_what_they_would_one_after_anoth
     assert len(expected) == 8 and set(np.ravel(found)) == expected and count.item() == 16 * steps
 
 
+@pytest.mark.slow
+def test_layers_that_threads_make_while_tracing_get_numbers_that_nothing_else_draws():
+    def weights(layers):
+        return [x.weight.item() for x in layers]
+
+    def make(pause, stage=ag.function):
+        layers = []
+
+        @stage
+        def f(x):
+            if not layers:
+                layers.append(ag.nn.Linear(1, 1))
+                with ag.init_scope():
+                    pause()
+                layers.append(ag.nn.Linear(1, 1))
+            return layers[1](layers[0](x))
+
+        f(ag.ones(1))
+        return weights(layers)
+
+    barrier, eager = threading.Barrier(3), []
+
+    def pause():
+        barrier.wait(PATIENCE)
+        eager.extend(in_thread(make, int, lambda f: f).result(PATIENCE))
+
+    assert len({*np.ravel(in_threads(3, lambda _: make(pause))), *eager, *make(int)}) == 14
+    alone = [
+        (ag.random.seed(0), make(int, stage), make(int, stage))[1:] for stage in (ag.function, lambda f: f)
+    ]
+    assert alone[0] == alone[1]
+
+
 @pytest.fixture
 def frequent_switches():
     usual = sys.getswitchinterval()
