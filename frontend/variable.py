@@ -74,10 +74,8 @@ class Variable(Array):
         name: str | None = None,
     ) -> None:
         with context.scope({"is_muted": True}):
-            initial: Array = asarray(value, dtype)
-            if context.trace is not None:
-                with library.reserving_keys():
-                    initial = compute_now(initial)
+            given = asarray(value, dtype)
+            initial = given if context.trace is None else library.reserving_keys(lambda: compute_now(given))
         with context.scope(UNSEEN):
             self._hold(elementwise.copy(initial), trainable, name)
         trace = context.trace

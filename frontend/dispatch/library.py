@@ -8,7 +8,6 @@ supplies it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -41,9 +40,7 @@ class Library:
     to_device: Callable[..., Tensor]
     updated: Callable[..., Tensor]
 
-    reserving_keys: Callable[
-        [], AbstractContextManager[None]
-    ]  # of the random stream: see `ops.reserved_keys`
+    reserving_keys: Callable[[Callable[[], Array]], Array]  # see `ops.reserved_keys`
     allow_read: Callable[[Array, str], None]
     namespace_for: Callable[[str | None], ModuleType]
     interchange: Callable[[], Any]  # returns the module `frontend.interchange`, which loads on first use

@@ -31,9 +31,10 @@ from agog.runtime.context import UNSEEN, context
 from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device
 from agog.runtime.devices.placement import default_device
-from agog.runtime.executor.execution import replacing
+from agog.runtime.executor import writers
 from agog.runtime.executor.executor import Executor
 from agog.runtime.executor.futures import DONE, Future, resolved_value
+from agog.runtime.executor.host_callbacks import refuse_unseen_write
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
@@ -189,9 +190,14 @@ def replace(name: str, variables: Iterable[Variable], value_for: Callable[[Varia
     No other thread writes them meanwhile. If `value_for` raises, none changes. `name` is for errors.
     """
     variables = list(variables)
-    with replacing(name, variables):
+
+    def replace_all() -> None:
         for variable, value in [(x, value_for(x)) for x in variables]:
             loader.become(variable, value)
+
+    if context.host_depth:
+        refuse_unseen_write(name, variables)
+    writers.while_holding(name, variables, replace_all)
 
 
 def as_mapping(state: Any) -> Mapping[str, Any]:

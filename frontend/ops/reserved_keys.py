@@ -6,12 +6,12 @@ the call runs, after it has been compiled. Until then any other thread would dra
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from agog.frontend.tensor import Array
 from agog.runtime.arrays import tensor_of, to_stored
 from agog.runtime.context import context
 from agog.runtime.executor import writers
@@ -36,16 +36,17 @@ class _Reserved(Future):
         return skipped
 
 
-@contextlib.contextmanager
-def reserving(stream: Storage) -> Iterator[None]:
-    """A `with` block in which to compute an initial value. It does nothing unless an open trace has drawn."""
-    trace = context.trace
-    while trace is not None and not any(x is stream for x in trace.sources):
-        trace = trace.parent
-    if trace is None:
-        yield
-        return
-    with writers.holding("Variable", [stream]):
-        yield
-        state = resolved_value(stream)
+def reserving(stream: Storage, compute: Callable[[], Array]) -> Array:
+    """Compute an initial value. If an open trace has drawn from the stream, reserve the keys that it drew."""
+
+    def compute_and_reserve() -> Array:
+        value, state = compute(), resolved_value(stream)
         loader.become(stream, _Reserved(state).tensor(state._spec))
+        return value
+
+    trace = context.trace
+    while trace is not None:
+        if any(x is stream for x in trace.sources):
+            return writers.while_holding("Variable", [stream], compute_and_reserve)
+        trace = trace.parent
+    return compute()

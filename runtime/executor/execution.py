@@ -38,13 +38,6 @@ def run_plan(plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storag
     return results
 
 
-def replacing(name: str, variables: Sequence[Storage]) -> contextlib.AbstractContextManager[None]:
-    """A `with` block in which to give these Variables new storage, as no op can."""
-    if context.host_depth:
-        refuse_unseen_write(name, variables)
-    return writers.holding(name, variables)
-
-
 def _run_plan(plan: Plan, specs: tuple[Spec | None, ...], inputs: Sequence[Storage | int]) -> Results | None:
     if plan.meets_ranks:
         from agog.runtime.distributed.calls import CollectiveNode

@@ -10,16 +10,17 @@ waits in turn. That is an error.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias, TypeVar
 
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.storage import Storage
+
+T = TypeVar("T")
 
 # A thread that has waited this long gets the next turn. To hand over sooner would make every call of a busy
 # Variable wait for a sleeping thread.
@@ -79,15 +80,16 @@ def await_turn(name: str, variables: Sequence[Storage], poll: Callable[[], None]
                 x._next_writer = 0
 
 
-@contextlib.contextmanager
-def holding(name: str, variables: Sequence[Storage]) -> Iterator[None]:
-    """Hold the Variables inside a `with` block, which may replace their storage but run no op that writes."""
+def while_holding(name: str, variables: Sequence[Storage], work: Callable[[], T]) -> T:
+    """Call `work` with the Variables held. It may replace their storage, but run no op that writes them.
+
+    Ctrl-C could come between the holds and the body of a `with` block, and leave them taken.
+    """
     while True:
         await_turn(name, variables)
         try:
             if loader.take_holds(*variables):
-                yield
-                return
+                return work()
         finally:
             loader.end_holds(*variables)
 
