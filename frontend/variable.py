@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.op import named_op
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math import elementwise
@@ -26,7 +27,17 @@ _FOREIGN_SETTERS = {"requires_grad": "v.trainable = flag", "data": _ASSIGN, "val
 
 
 def _in_place(apply: Callable[[Any, Any], Tensor]) -> Any:
-    return lambda variable, other: variable.assign(apply(variable, other))
+    """An in-place operator. It is one op, so that no other thread writes between its read and its write."""
+
+    @named_op(f"assign_{apply.__name__.rstrip('_')}")
+    def update(variable: ArrayLike, other: ArrayLike) -> None:
+        _write(variable, apply(as_tensor(variable), other))
+
+    def method(variable: Variable, other: ArrayLike) -> Variable:
+        update(variable, other)
+        return variable
+
+    return method
 
 
 class Variable(Array):
@@ -68,7 +79,8 @@ class Variable(Array):
         name: str | None = None,
     ) -> None:
         with context.scope({"is_muted": True}):
-            initial = compute_now(asarray(value, dtype))
+            given = asarray(value, dtype)
+            initial = given if context.trace is None else library.reserving_keys(lambda: compute_now(given))
         with context.scope(UNSEEN):
             self._hold(elementwise.copy(initial), trainable, name)
         trace = context.trace

@@ -40,6 +40,7 @@ class Library:
     to_device: Callable[..., Tensor]
     updated: Callable[..., Tensor]
 
+    reserving_keys: Callable[[Callable[[], Array]], Array]  # see `ops.reserved_keys`
     allow_read: Callable[[Array, str], None]
     namespace_for: Callable[[str | None], ModuleType]
     interchange: Callable[[], Any]  # returns the module `frontend.interchange`, which loads on first use

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from agog.backend.forks import cached_property
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
 from agog.frontend.dispatch.weak import Weak, input_for
@@ -140,11 +141,11 @@ class Program:
     def _can_reach(self, number: int, spec: Spec, device: Device) -> bool:
         return placement.is_in_reach(spec, device, number == self._donated or number in self._written)
 
-    @functools.cached_property
+    @cached_property
     def _written(self) -> list[int]:
         return _with_final_values(self.graph)[1]
 
-    @functools.cached_property
+    @cached_property
     def _errors(self) -> set[type[Exception]]:
         """What its checks may raise when it runs."""
         checks = (op for op in ops.all_ops(self.graph) if op.primitive is ops.check_index)
@@ -207,9 +208,10 @@ class Program:
             scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in remote])
             graph = self.graph if taped is None else taped.forward
             boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
-            plan = make_plan(graph, boundary, device, self.is_staged)
+            saved = len(graph.outputs) - len(self.graph.outputs)
+            plan = make_plan(graph, boundary, device, self.is_staged, saved)
             self._plans[taped, specs, device] = plan
-        if remember is not None and context.may_take_fast_path and not plan.meets_ranks:
+        if remember is not None and context.may_take_fast_path(plan):
             recording = None if taped is None else taped.recording
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
             numbers = range(len(leaves))

@@ -29,6 +29,7 @@ from agog.frontend.tracing import Symbol, Trace
 from agog.frontend.variable import Variable, assign_item
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
+from agog.runtime.executor.host_callbacks import refuse_unseen_write
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 
@@ -59,6 +60,8 @@ def set_item(x: Array, is_temporary: bool, index: Any, *value: Any) -> None:
             f"{trace.scope.name} assigns into a tensor that it was passed or that it captured, which a trace "
             f"cannot do (at {user_location()}). Use x = x.at[index].set(v), or an ag.Variable"
         )
+    if context.host_depth:
+        refuse_unseen_write("setitem", [x])
     key, thread = id(x), get_ident()
     try:
         while _writers.setdefault(key, thread) != thread:

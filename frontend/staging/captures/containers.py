@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import HostNumber, current, moving_parts, pinned, with_numbers
