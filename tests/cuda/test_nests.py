@@ -175,3 +175,12 @@ def test_a_result_of_a_row_may_replace_what_its_whole_thread_group_reads(gpus):
     x = np.arange(15.0).reshape(3, 5)
     found = ag.function(f)(ag, ag.asarray(x, device="cuda:0"))
     assert [each.tolist() for each in found] == [each.tolist() for each in f(np, x)]
+
+
+def test_idle_threads_do_not_fail_a_check_on_the_result_of_a_reduction(on_gpu):
+    pick = ag.function(lambda table, x: table[ag.argmax(x, -1)])
+    assert pick(ag.arange(3) * 10, ag.asarray([[1.0, 3.0, 2.0]] * 3)[:, ::-1]).tolist() == [10] * 3
+    assert ag.arange(3)[ag.argmax(ag.asarray([1.0, 3.0, 2.0]))].item() == 1
+    assert pick(ag.arange(3), ag.asarray([1j, 3, 2]).real).item() == 1
+    with pytest.raises(IndexError, match="index 1 is out of bounds"):
+        pick(ag.arange(1), ag.asarray([1j, 3, 2]).real).item()

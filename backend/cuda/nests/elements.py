@@ -50,6 +50,7 @@ class Elements(Evaluator[Position, Pack]):
 
     def __init__(self, k: Builder, params: ParamReader, body: BodyCode) -> None:
         self.k, self.body, self.code = k, body, body.loops
+        self.is_active: Value | None = None  # False in a thread whose values are not used, and may be wrong
         self._bases = params.numbers(len(self.code.accesses))
         self._params = params.numbers(self.code.params)
         if any(node.primitive is ops.check_index for node in self.code.nodes):
@@ -148,7 +149,7 @@ class Elements(Evaluator[Position, Pack]):
     def _report(self, is_outside: Value, index: Value, code_param: int, at: Position) -> None:
         """The thread goes on afterwards, which is safe because whatever uses an index clamps it."""
         k = self.k
-        with k.when(is_outside, likely=False):
+        with k.when(is_outside if self.is_active is None else is_outside & self.is_active, likely=False):
             is_first = gpu.atomic(self._error + 2, "xchg", k.constant(i64, 1)) == 0
             with k.when(is_first):
                 self._error[0], self._error[1] = self._params[code_param], index

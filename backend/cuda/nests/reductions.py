@@ -99,6 +99,7 @@ class _Reduction:
         # A group past the end must still reach the barriers. It starts like the last one, and stores nothing.
         position = gpu.block_index(k) * self.group.count + self.group.number
         self.is_active, self.position = position < self.kept.size, position.minimum(self.kept.size - 1)
+        self.elements.is_active = self.is_active
         self.has_idle_groups = (gpu.block_index(k) + 1) * self.group.count > self.kept.size
         self._row: _Packs = []  # this thread's part of it, if the kernel is persistent
         self.is_leader = self.is_active & (self.group.member == 0)
