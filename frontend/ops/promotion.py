@@ -121,6 +121,11 @@ def as_floats(x: Any) -> Tensor:
     return as_tensor(x, floating(own_dtype(x)))
 
 
+def as_wide_floats(x: Any) -> Tensor:
+    """As `as_floats`, but float16 and bfloat16 become float32."""
+    return as_tensor(x, floating(own_dtype(x)).wide)
+
+
 def as_inexact(x: Any) -> Tensor:
     return as_tensor(x, inexact(own_dtype(x)))
 

@@ -33,8 +33,8 @@ assign = Primitive(
     aliases_variable=True,
 )
 
-# An `ag.assign` without the write, for a graph that is run again, as when a backward pass recomputes it.
-# It has the same result and gradient.
+# (like, value): gives `value`, and sends its gradient to `like`. It is an `ag.assign` without the write, for
+# a graph that a backward pass runs again. An op also uses it to take its gradient from another formula.
 stand_in = Primitive(
     "ag.stand_in",
     Kind.ELEMENTWISE,

@@ -221,6 +221,10 @@ def _keep_alive(gradient: Value, _: Location) -> None:
 def _recomputed(graph: Graph, invariant: Sequence[int] | None) -> set[Operation]:
     """The operations that the backward pass runs again, so that their results need not be saved."""
     chosen = {op for op in graph.ops if op.primitive.kind in _RECOMPUTED or op.primitive is ops.literal}
+    # Recomputing a stand-in would need its first operand, which the forward pass otherwise never computes.
+    chosen -= {
+        op for op in chosen if op.primitive is ops.stand_in and not op.operands[1].made_by(ops.constant)
+    }
     if invariant is None:
         return chosen
     # A loop stacks each saved value once for each iteration. So recompute what is loop-invariant, and save a

@@ -128,7 +128,7 @@ class _OpBodyUpcaster(_Upcaster):
         return super().visit(op, operands)
 
     def _moves_twins(self, op: Operation, operands: Sequence[Value]) -> bool:
-        if op.primitive is ops.select:
+        if op.primitive in (ops.select, ops.stand_in):
             return any(x in self._wide for x in operands)
         if op.primitive is ops.concat:
             return not self._computed.isdisjoint(operands)

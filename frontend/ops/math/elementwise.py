@@ -53,6 +53,11 @@ def on_numbers(primitive: Primitive, *operands: Any) -> Tensor:
     return traced(primitive(*aligned(i8 if dtype is boolean else dtype, *operands)))
 
 
+def with_gradient_of(like: Tensor, value: Tensor) -> Tensor:
+    """`value`, with the derivatives of `like`. Only what those derivatives need of `like` is computed."""
+    return traced(ops.stand_in(as_value(like), as_value(value)))
+
+
 def _is_mixed(x1: Any, x2: Any) -> bool:
     return own_dtype(x1).is_complex != own_dtype(x2).is_complex
 
@@ -94,9 +99,12 @@ def _round_with(primitive: Primitive, x: Any) -> Tensor:
 
 @op
 def identity(x: ArrayLike, /) -> Tensor:
-    """A new tensor with the value of `x`, which shares its memory. Unlike NumPy's, this is not `eye`.
+    """A new tensor with the value of `x`, which shares its memory. For NumPy's `identity`, use `eye`.
 
     Given a Variable, it takes a snapshot that later writes leave alone.
+
+    Raises:
+        TypeError: If `x` is a Python int, which in NumPy is the size of a unit matrix.
 
     Example:
         >>> v = ag.Variable([1, 2])
@@ -105,6 +113,14 @@ def identity(x: ArrayLike, /) -> Tensor:
         >>> before
         Tensor([1, 2], dtype=int64)
     """
+    if is_int(x):
+        raise TypeError(
+            f"this is not NumPy's. For a unit matrix write ag.eye({x}), and for a scalar ag.asarray({x})"
+        )
+    return _same_value(x)
+
+
+def _same_value(x: ArrayLike) -> Tensor:
     value = as_value(x)
     return traced(ops.reshape(value, shape=value.shape))
 
@@ -119,7 +135,7 @@ def copy(x: ArrayLike, /) -> Tensor:
 def to_device(x: ArrayLike, device: Device | str, /) -> Tensor:
     """The value of `x` on a device."""
     ask_for(find_device(device))
-    return identity(x)
+    return _same_value(x)
 
 
 @op

@@ -14,13 +14,22 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.math.comparisons import isinf
 from agog.frontend.ops.math.complexes import conj, real
-from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where
-from agog.frontend.ops.math.transcendental import exp, log
-from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, inexact, own_dtype
+from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where, with_gradient_of
+from agog.frontend.ops.math.transcendental import exp, log, log1p
+from agog.frontend.ops.promotion import (
+    as_axes,
+    as_axis,
+    as_tensor,
+    as_value,
+    as_wide_floats,
+    floating,
+    inexact,
+    own_dtype,
+)
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
-from agog.ir.dtypes import DType, boolean, c128, f64, i64, u64
+from agog.ir.dtypes import DType, boolean, c128, f64, i32, i64, u64
 from agog.ir.types import dense_strides
 
 
@@ -240,6 +249,19 @@ def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
     return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
 
 
+def sum_of_peaks(shifted: Tensor, axis: Axes) -> Tensor:
+    """The part of `sum(exp(shifted))` that comes from the greatest elements, which are 0. The axes stay."""
+    counter = i32 if _count(shifted, axis) <= i32.limits[1] else i64
+    count = sum(shifted == 0, axis, dtype=counter, keepdims=True)
+    terms = where(shifted == 0, exp(shifted), 0)
+    return with_gradient_of(sum(terms, axis, keepdims=True), as_tensor(count, shifted.dtype))
+
+
+def sum_below_peaks(shifted: Tensor, axis: Axes) -> Tensor:
+    """The rest of that sum. Added to the peaks' terms of 1, it could be lost."""
+    return sum(where(shifted == 0, 0, exp(shifted)), axis, keepdims=True)
+
+
 @op
 def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along some axes, without overflow. `axis` and `keepdims` are as in `sum`.
@@ -250,13 +272,19 @@ def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor
         >>> round(ag.logsumexp([1000.0, 1000.0]).item(), 2)
         1000.69
     """
-    floats = as_floats(x)
+    if not isinstance(keepdims, int):
+        raise TypeError("the third argument is `keepdims`. For SciPy's weights `b`, add `ag.log(b)` to `x`")
+    floats = as_wide_floats(x)
     peak = reduce(ops.reduce_max, as_value(floats), axis, keepdims=True)
     shift = stop_gradient(peak)
-    total = sum(exp(where(isinf(shift), 0, floats - shift)), axis, keepdims=True)
-    result = log(total) + where(shift == math.inf, peak, shift)  # An infinite peak takes the whole gradient.
+    shifted = where(isinf(shift), 0, floats - shift)
+    peaks, rest = sum_of_peaks(shifted, axis), sum_below_peaks(shifted, axis)
+    total = with_gradient_of(sum(exp(shifted), axis, keepdims=True), peaks + rest)
+    excess = with_gradient_of(log(total), log1p(peaks - 1 + rest))
+    result = excess + where(shift == math.inf, peak, shift)  # An infinite peak takes the whole gradient.
     dropped = () if keepdims else as_axes(axis, floats.ndim)
-    return result.reshape([size for each, size in enumerate(result.shape) if each not in dropped])
+    shape = [size for each, size in enumerate(result.shape) if each not in dropped]
+    return as_tensor(result.reshape(shape), floating(own_dtype(x)))
 
 
 def _arg_reduce(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:

@@ -10,23 +10,27 @@ import math
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.creation import ones_like
-from agog.frontend.ops.math.elementwise import on_floats, sqrt, stop_gradient, where
+from agog.frontend.ops.math.elementwise import on_floats, sqrt, stop_gradient, where, with_gradient_of
 from agog.frontend.ops.math.reductions import mean as average
-from agog.frontend.ops.math.reductions import reduce, sum
-from agog.frontend.ops.math.transcendental import exp, log, logaddexp, tanh
+from agog.frontend.ops.math.reductions import reduce, sum, sum_below_peaks, sum_of_peaks
+from agog.frontend.ops.math.transcendental import exp, log, log1p, logaddexp
 from agog.frontend.ops.promotion import (
     as_floats,
     as_shape,
     as_tensor,
     as_value,
+    as_wide_floats,
     common_dtype,
     floating,
+    own_dtype,
     shape_of,
 )
 from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
 @op
@@ -57,8 +61,11 @@ def gelu(x: ArrayLike, approximate: bool = False) -> Tensor:
         raise TypeError(f"`approximate` is True or False, not {approximate!r}")
     t = as_floats(x)
     if approximate:
-        near = where(abs(t) < 100, t, 0)  # Further out tanh is flat, and the cube's gradient could overflow.
-        return 0.5 * t * (1 + tanh(math.sqrt(2 / math.pi) * (t + 0.044715 * (near * near * near))))
+        # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for a negative u.
+        linear, cubic = _GELU_SLOPE, _GELU_SLOPE * 0.044715
+        near = where(abs(t) < 100, t, 0)  # Further out it is flat, and the cube's gradient could overflow.
+        safe = t * sigmoid(t * (linear + cubic * (near * near)))
+        return with_gradient_of(safe, t / (1 + exp(t * (-linear - cubic * (t * t)))))
     return 0.5 * t * on_floats(ops.erfc, t * -math.sqrt(0.5))
 
 
@@ -188,8 +195,8 @@ def layer_norm(
 
 
 def _shifted(x: ArrayLike, axis: Axes) -> Tensor:
-    """`x` minus its maximum. That keeps `exp` finite, and changes neither a softmax nor its gradient."""
-    t = as_floats(x)
+    """`x` minus its maximum, in at least float32. That keeps `exp` finite, and does not change a softmax."""
+    t = as_wide_floats(x)
     return t - stop_gradient(reduce(ops.reduce_max, as_value(t), axis, keepdims=True))
 
 
@@ -203,7 +210,10 @@ def softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
         >>> ag.nn.softmax([1000.0, 1000.0, -ag.inf])
         Tensor([0.5, 0.5, 0. ], dtype=float32)
     """
-    weights = exp(_shifted(x, axis))
+    # The gradient through the maximum is 0 but for rounding, and is kept for that reason. The gradient of a
+    # dominant class cancels to nothing, and this replaces it by minus the sum of the others.
+    t = as_floats(x)
+    weights = exp(t - reduce(ops.reduce_max, as_value(t), axis, keepdims=True))
     return weights * (1 / sum(weights, axis, keepdims=True))
 
 
@@ -215,8 +225,17 @@ def log_softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
         >>> ag.nn.log_softmax([0.0, -200.0])
         Tensor([   0., -200.], dtype=float32)
     """
+    return as_tensor(_log_softmax(x, axis), floating(own_dtype(x)))
+
+
+def _log_softmax(x: ArrayLike, axis: Axes) -> Tensor:
     shifted = _shifted(x, axis)
-    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+    peaks, rest = sum_of_peaks(shifted, axis), sum_below_peaks(shifted, axis)
+    # A dominant class has two large gradients that cancel, and a small one. The backward pass adds them in
+    # reverse order, so the small term comes first here, and shares no value with the others.
+    small = log1p(rest / peaks)
+    like = shifted - log(sum_of_peaks(shifted, axis)) - small
+    return with_gradient_of(like, shifted - log1p(peaks - 1 + rest))
 
 
 @op
@@ -240,9 +259,9 @@ def softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Tensor:
             f"the logits have the shape {shape_of(logits)} and the labels {shape_of(labels)}; for class "
             "numbers use sparse_softmax_cross_entropy"
         )
-    logs = log_softmax(logits)
+    logs, dtype = _log_softmax(logits, -1), floating(own_dtype(logits))
     weights = as_tensor(labels, logs.dtype)
-    return -sum(weights * where((weights == 0) & (logs == -math.inf), 0, logs), -1)
+    return as_tensor(-sum(weights * where((weights == 0) & (logs == -math.inf), 0, logs), -1), dtype)
 
 
 def _is_class(labels: ArrayLike, classes: int) -> Tensor:
@@ -294,5 +313,11 @@ def sparse_softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Tensor
     shape = shape_of(logits)
     if not shape or shape[:-1] != shape_of(labels):
         raise ValueError(f"logits of shape {shape} need labels of shape {shape[:-1]}, not {shape_of(labels)}")
-    shifted = _shifted(logits, -1)
-    return log(sum(exp(shifted), -1)) - sum(where(_is_class(labels, shape[-1]), shifted, 0), -1)
+    shifted, is_label = _shifted(logits, -1), _is_class(labels, shape[-1])
+    own = sum(where(is_label, shifted, 0), -1)
+    # The loss is log(sum(exp(shifted))) - own. If the label leads, it and its gradient may be far below 1. So
+    # it is then log1p(others / exp(own)), without the label's term, and with an `own` of 0.
+    leads, others = own == 0, sum(where(is_label & (shifted == 0), 0, exp(shifted)), -1)
+    factor = with_gradient_of(exp(where(leads, -own, 0)), ones_like(own))
+    loss = log1p(where(leads, others * factor, others - 1)) - where(leads, 0, own)
+    return as_tensor(loss, floating(own_dtype(logits)))

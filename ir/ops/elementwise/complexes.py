@@ -14,8 +14,8 @@ import numpy as np
 
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.elementwise.arithmetic import equal, select, sqrt
-from agog.ir.ops.elementwise.transcendental import acos, acosh, asin, asinh, power
+from agog.ir.ops.elementwise.arithmetic import equal, less, select, sqrt
+from agog.ir.ops.elementwise.transcendental import acos, acosh, asin, asinh, cosh, exp, power, tan, tanh
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
 
@@ -75,12 +75,26 @@ def _over_cosine(g: Value, sine: Value) -> Value:
     return g / (sqrt(_plus_one(-sine)) * sqrt(_plus_one(sine)))
 
 
-# Derivatives for a complex first operand, where the real rule uses a comparison or is wrong on one side of a
-# branch cut.
+def _times_i(z: Value) -> Value:
+    return from_parts(-imag_part(z), real_part(z))
+
+
+def _over_cosh_squared(g: Value, z: Value) -> Value:
+    """Where the real part is large, cosh(z) is exp(±z) / 2 to the last bit, and may overflow."""
+    is_left = less(real_part(z), 0)
+    is_far = less(20, select(is_left, -real_part(z), real_part(z)))
+    inverse = select(is_far, exp(select(is_left, z, -z)) * 2, 1 / cosh(select(is_far, 0, z)))
+    return g * (inverse * inverse)
+
+
+# Derivatives for a complex first operand, where the real rule uses a comparison, cancels, or is wrong on one
+# side of a branch cut.
 _RULES: dict[Primitive, Callable[..., Value]] = {
     asin: _over_cosine,
     acos: lambda g, z: _over_cosine(-g, z),
-    asinh: lambda g, z: _over_cosine(g, from_parts(-imag_part(z), real_part(z))),
+    asinh: lambda g, z: _over_cosine(g, _times_i(z)),
+    tan: lambda g, z: _over_cosh_squared(g, _times_i(z)),
+    tanh: _over_cosh_squared,
     acosh: lambda g, z: g / (sqrt(z - 1) * sqrt(_plus_one(z))),
     power: lambda g, z, w: g * (w * power(select(equal(w, 0), select(equal(z, 0), 1, z), z), w - 1)),
 }

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from agog.ir.graph import Value
+from agog.ir.ops.effects import stand_in
 from agog.ir.ops.elementwise.arithmetic import (
     COMPLEX,
     FLOATS,
@@ -53,6 +54,15 @@ def _over_squares(x: Value, y: Value) -> Value:
     return _over(_over(x, norm), norm)
 
 
+def _tanh_derivative(g: Value, r: Value, x: Value) -> Value:
+    """`1 / cosh(x)**2`, since `1 - r**2` would be 0 once `r` rounds to 1.
+
+    Higher derivatives come from a slower form that cannot overflow. With `abs` they would be wrong at 0.
+    """
+    small, large = exp(select(less(x, 0), x, -x) * 2), cosh(x)
+    return g * stand_in(small * 4 / ((small + 1) * (small + 1)), 1 / (large * large))
+
+
 exp = _holomorphic("exp", np.exp, lambda g, r, x: g * r)
 expm1 = _holomorphic("expm1", np.expm1, lambda g, r, x: g * exp(x))
 log = _holomorphic("log", np.log, lambda g, r, x: g / x)
@@ -67,7 +77,7 @@ acos = _holomorphic("acos", np.arccos, lambda g, r, x: -g / sqrt((1 - x) * (1 + 
 atan = _holomorphic("atan", np.arctan, lambda g, r, x: g / (1 + x * x))
 sinh = _holomorphic("sinh", np.sinh, lambda g, r, x: g * cosh(x))
 cosh: Primitive = _holomorphic("cosh", np.cosh, lambda g, r, x: g * sinh(x))
-tanh = _holomorphic("tanh", np.tanh, lambda g, r, x: g * ((1 - r) * (1 + r)))
+tanh = _holomorphic("tanh", np.tanh, _tanh_derivative)
 asinh = _holomorphic("asinh", np.arcsinh, lambda g, r, x: g / hypot(x, 1))
 acosh = _holomorphic("acosh", np.arccosh, lambda g, r, x: g / (sqrt(x - 1) * sqrt(x + 1)))
 atanh = _holomorphic("atanh", np.arctanh, lambda g, r, x: g / ((1 - x) * (1 + x)))
