@@ -35,7 +35,7 @@ PythonStep: TypeAlias = Callable[[StepData, bool], Callable[..., None]]
 
 
 def _raise_error(
-    checks: Sequence[tuple[str, str]], is_staged: bool, hardware: Hardware, report: bytes
+    checks: Sequence[tuple[str, str, bool]], is_staged: bool, hardware: Hardware, report: bytes
 ) -> NoReturn:
     """The report is an error code, and then the index that was out of bounds or the hardware's own code."""
     code, detail = struct.unpack("2q", report)
@@ -43,8 +43,8 @@ def _raise_error(
         raise hardware.failure(detail)
     if code == STOPPED:
         raise CancelledError(f"the call was cancelled while it ran (at {user_location()})")
-    message, location = checks[code - 1]
-    raise IndexError(
+    message, location, is_value = checks[code - 1]
+    raise (ValueError if is_value else IndexError)(
         message.replace("{}", str(detail)) + f" (at {location if is_staged else user_location()})"
     )
 

@@ -18,12 +18,12 @@ import numpy as np
 
 from agog.frontend.conversion import as_dtype, copy_of
 from agog.frontend.dispatch.op import located, named_op, op
-from agog.frontend.dispatch.weak import is_int
+from agog.frontend.dispatch.weak import Weak, is_int
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.math.comparisons import greater
+from agog.frontend.ops.math.comparisons import greater, greater_equal, less_equal
 from agog.frontend.ops.math.elementwise import identity, minimum, sqrt, where
-from agog.frontend.ops.math.reductions import argmax
+from agog.frontend.ops.math.reductions import argmax, max
 from agog.frontend.ops.math.transcendental import cos, log
 from agog.frontend.ops.promotion import (
     as_floats,
@@ -118,6 +118,21 @@ def _multiply_high(a: Tensor, b: Tensor) -> Tensor:
     low = 2**32 - 1
     middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & low) * (b >> 32) + (middle & low) >> 32)
+
+
+def _require(holds: Tensor, problem: str) -> None:
+    """Emit a check that raises ValueError when the op runs, unless all these bools are true."""
+    message = f"{context.trace.scope.name}: {problem}"
+    ops.check_index(as_value(~holds, i64), size=1, wraps=False, message=message, is_value=True)
+
+
+def _probability(p: ArrayLike, *, allows_nan: bool) -> Tensor:
+    """`p` in float64. A Python number has been checked already."""
+    chance = as_tensor(p, f64)
+    if isinstance(p, Array) or (isinstance(p, Weak) and p.number is None):
+        is_valid = ~((chance < 0) | (chance > 1)) if allows_nan else (chance >= 0) & (chance <= 1)
+        _require(is_valid, "a probability is from 0 to 1, but `p` has one that is not")
+    return chance
 
 
 def _draw_shape(shape: ShapeLike | None, *parameters: Any) -> Shape:
@@ -268,8 +283,6 @@ def randint(
 ) -> Tensor:
     """Random integers, uniform from `low` up to but not including `high`.
 
-    Bounds that are tensors are not checked: an empty range gives `low`, and what does not fit `dtype` wraps.
-
     Args:
         low: The least result, as an int or an integer tensor.
         high: One more than the greatest result. Unlike in NumPy, it must be given.
@@ -278,12 +291,15 @@ def randint(
         key: A key from `key` or `split`. By default it draws from the global stream.
 
     Raises:
-        ValueError: If the bounds are ints, and their range is empty or does not fit `dtype`.
+        ValueError: If a range is empty, or does not fit `dtype`.
 
     Example:
         >>> ag.random.randint(1, 7, 5, key=ag.random.key(0))
         Tensor([4, 3, 2, 3, 1], dtype=int64)
     """
+    if isinstance(low, int) and isinstance(high, tuple) and shape is None:
+        problem = f"the second argument is `high`. For PyTorch's shape write randint(0, {low}, {high})"
+        raise located(TypeError(f"{problem}, and for several bounds pass a list"), "randint")
     if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
         chosen = i64 if dtype is None else as_dtype(dtype)
         if chosen.is_integer and not chosen.limits[0] <= int(low) < int(high) <= chosen.limits[1] + 1:
@@ -307,7 +323,11 @@ def _randint(
     first, last = (as_tensor(x % 2**64 if isinstance(x, int) else as_tensor(x), u64) for x in (low, high))
     width = last - first
     if not (is_int(low) and is_int(high)):
-        width = where(greater(high, low), width, 1)
+        least, greatest = chosen.limits
+        fits = greater_equal(low, least) & less_equal(high, greatest + 1)
+        _require(
+            greater(high, low) & fits, f"a range from `low` to `high` is empty, or does not fit {chosen}"
+        )
     drawing, sizes = _take_key(source, advances), _draw_shape(shape, low, high)
     # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
     upper, lower = _bits(drawing, sizes), _bits(drawing, sizes, _SECOND)
@@ -325,10 +345,14 @@ def bernoulli(
     """Random bools, each of which is True with probability `p`.
 
     Args:
-        p: A number from 0 to 1, or a tensor of them, which is not checked.
+        p: A number from 0 to 1, or a tensor of them. A NaN in a tensor gives False, so a Metropolis step
+            rejects a proposal whose density is NaN.
         shape: The shape of the result, to which `p` broadcasts. By default, its own.
         dtype: A dtype to convert the bools to.
         key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Raises:
+        ValueError: If a probability is below 0 or above 1.
 
     Example:
         >>> ag.random.bernoulli(0.5, 4, key=ag.random.key(0))
@@ -343,8 +367,12 @@ def bernoulli(
 def _bernoulli(
     source: ArrayLike, advances: bool, p: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
-    drawn = _unit_uniform(_bits(_take_key(source, advances), _draw_shape(shape, p)), f64) < as_tensor(p, f64)
+    drawn = _coins(source, advances, _probability(p, allows_nan=True), _draw_shape(shape, p))
     return drawn if dtype is None else drawn.astype(dtype)
+
+
+def _coins(source: ArrayLike, advances: bool, chance: Tensor, shape: Shape) -> Tensor:
+    return _unit_uniform(_bits(_take_key(source, advances), shape), f64) < chance
 
 
 def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Tensor | None = None) -> Tensor:
@@ -360,19 +388,22 @@ def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Ten
         >>> ag.nn.dropout(ag.ones(4), 0.5, key=ag.random.key(0))
         Tensor([2., 0., 0., 0.], dtype=float32)
     """
+    if isinstance(training, Array) and training.dtype is u64:
+        raise located(TypeError("the third argument is `training`: pass a key as key="), "dropout")
     is_number = isinstance(p, int | float | np.floating)
     if is_number and not 0 <= p <= 1:  # type: ignore[operator]
         raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "dropout")
-    return _dropout(*_source(key), x, p) if training and not (is_number and p == 0) else identity(x)
+    if training and not (is_number and p == 0):
+        return _dropout(*_source(key), x, p)
+    return asarray(x) if isinstance(x, int) else identity(x)
 
 
 @named_op("dropout")
 def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> Tensor:
-    t, chance = as_inexact(x), as_tensor(p, f64)
+    t, chance = as_inexact(x), _probability(p, allows_nan=False)
     scale = where(chance < 1, 1 / where(chance < 1, 1 - chance, 1), 0).astype(t.dtype.wide)
-    return where(_bernoulli(source, advances, chance, t.shape, None), 0, t * scale).astype(
-        t.dtype, copy=False
-    )
+    is_dropped = _coins(source, advances, chance, _draw_shape(t.shape, chance))
+    return where(is_dropped, 0, t * scale).astype(t.dtype, copy=False)
 
 
 def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
@@ -383,6 +414,9 @@ def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tenso
         dtype: The dtype of the result, by default int64.
         key: A key from `key` or `split`. By default it draws from the global stream.
 
+    Raises:
+        ValueError: If a row has a NaN, or is all -inf.
+
     Example:
         >>> ag.random.categorical([[0.0, -ag.inf], [-ag.inf, 0.0]], key=ag.random.key(0))
         Tensor([0, 1], dtype=int64)
@@ -392,7 +426,10 @@ def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tenso
 
 @named_op("categorical")
 def _categorical(source: ArrayLike, advances: bool, logits: ArrayLike, dtype: DTypeLike | None) -> Tensor:
-    scores = as_floats(logits)
+    given = as_floats(logits)
+    peak = max(given, -1, keepdims=True)
+    _require(peak > -math.inf, "a row of logits has a NaN or is all -inf, so it gives no probabilities")
+    scores = where(given == peak, 0, as_tensor(given, f64) - peak)  # Huge logits would absorb the noise.
     # The Gumbel-max trick. `noise` is never 0 or 1: infinite noise could let a class of probability 0 win.
     bits = _bits(_take_key(source, advances), scores.shape)
     noise = ((bits >> 12).astype(i64).astype(f64) + 0.5) * 2.0**-52

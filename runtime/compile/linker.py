@@ -94,7 +94,9 @@ class Linker:
         return slot, start // value.dtype.itemsize + value.type.offset
 
     def error_code(self, check: Operation) -> int:
-        self._plan.checks.append((check.attrs["message"], str(check.location)))
+        self._plan.checks.append(
+            (check.attrs["message"], str(check.location), check.attrs.get("is_value", False))
+        )
         return len(self._plan.checks)
 
     def inner_step(self, op: Operation) -> tuple[int, float]:

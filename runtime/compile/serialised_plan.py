@@ -53,7 +53,8 @@ class ResultData(NamedTuple):
 class SerialisedPlan:
     """The fields mean what those of `native.structs.Plan` do.
 
-    `checks` has the message and the source location of each bounds check. The first has the error code 1.
+    `checks` has the message, the source location and the `is_value` of each bounds check. The first has the
+    error code 1.
     """
 
     input_count: int
@@ -62,7 +63,7 @@ class SerialisedPlan:
     steps: list[StepData] = field(default_factory=list)
     inner_steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)
-    checks: list[tuple[str, str]] = field(default_factory=list)
+    checks: list[tuple[str, str, bool]] = field(default_factory=list)
     commits: list[tuple[int, int, int]] = field(default_factory=list)
     first_update: int | None = None
     nanoseconds: float = 0  # a rough estimate, for one core

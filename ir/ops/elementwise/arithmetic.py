@@ -179,27 +179,34 @@ convert: Primitive = Primitive(
 )
 
 
-def _check_index_type(index: TensorType, *, size: int, wraps: bool, message: str) -> TensorType:
+def _check_index_type(
+    index: TensorType, *, size: int, wraps: bool, message: str, is_value: bool = False
+) -> TensorType:
     require(index.dtype is i64 and size >= 0, "needs int64 indices and a size")
     return index
 
 
-def _check_index(index: Any, *, size: int, wraps: bool, message: str) -> Any:
+def _check_index(index: Any, *, size: int, wraps: bool, message: str, is_value: bool = False) -> Any:
     outside = index[(index < (-size if wraps else 0)) | (index >= size)]
     if outside.size:
-        raise IndexError(message.replace("{}", str(outside[0])))
+        raise (ValueError if is_value else IndexError)(message.replace("{}", str(outside[0])))
     return np.where(index < 0, index + size, index)
 
 
 # Gives indices in [0, size), counting negative ones from the end if `wraps` is set. Any other index
-# raises IndexError, with that index in place of the {} in the message.
+# raises IndexError, or with `is_value` ValueError, with that index in place of the {} in the message.
 check_index = Primitive(
     "ag.check_index",
     Kind.ELEMENTWISE,
     _check_index_type,
     _check_index,
     has_effect=True,
-    attributes={"size": attr.INTEGER, "wraps": attr.BOOLEAN, "message": attr.STRING},
+    attributes={
+        "size": attr.INTEGER,
+        "wraps": attr.BOOLEAN,
+        "message": attr.STRING,
+        "is_value": attr.optional(attr.BOOLEAN),
+    },
 )
 
 _THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)

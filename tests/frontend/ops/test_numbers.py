@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same_bits, every_way
+from support import assert_same_bits, both_ways, every_way
 from support.op_table import DTYPES, FLOATS, INTEGERS, edge_values
 
 import agog as ag
@@ -150,3 +150,24 @@ def test_softmax_and_the_losses_survive_large_and_masked_logits():
         value, gradient = ag.value_and_grad(loss)(logits)
         assert value.item() == pytest.approx(np.log(2))
         assert gradient.tolist() == [[0, 0, 0], [0.5, -0.5, 0]]
+
+
+@both_ways
+def test_identity_refuses_what_numpy_takes_for_a_size(stage):
+    assert ag.identity(2.0) == ag.identity(ag.asarray(2)) == ag.nn.dropout(2, training=False) == 2
+    assert ag.broadcast_arrays(2, ag.ones(2))[0].tolist() == [2, 2]
+    with pytest.raises(TypeError, match=r"ag.eye\(2\).*test_numbers.py"):
+        stage(lambda m: ag.identity(2) + m)(ag.ones((2, 2)))
+
+
+@pytest.mark.parametrize(
+    ("call", "cure"),
+    [
+        (lambda: ag.logsumexp(ag.ones(2), 0, ag.ones(2)), "ag.log"),
+        (lambda: ag.random.randint(2, (10,)), r"randint\(0, 2, \(10,\)\)"),
+        (lambda: ag.nn.dropout(ag.ones(2), 0.5, ag.random.key(0)), "key="),
+    ],
+)
+def test_an_argument_in_the_position_that_another_library_gives_it_is_refused(call, cure):
+    with pytest.raises(TypeError, match=f"{cure}.*test_numbers.py"):
+        call()

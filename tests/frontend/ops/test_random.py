@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_same_bits, every_way
+from support import assert_same_bits, both_ways, every_way
 
 import agog as ag
 from agog.frontend.dispatch.op import Op
@@ -132,7 +132,7 @@ def test_frequencies(draw, chances):
 
 
 def test_parameters_may_be_tensors():
-    assert ag.random.randint(ag.asarray([3, 7, 9]), ag.asarray([4, 8, 2])).tolist() == [3, 7, 9]
+    assert ag.random.randint(ag.asarray([3, 7, 9]), ag.asarray([4, 8, 10])).tolist() == [3, 7, 9]
     assert ag.random.bernoulli([0.0, 1.0], (2, 2)).tolist() == [[False, True]] * 2
 
 
@@ -144,3 +144,42 @@ def test_every_permutation_is_as_likely():
     assert sorted(ag.random.permutation(5001).tolist()) == list(range(5001))
     assert sorted(ag.random.permutation([[1, 2], [3, 4]]).tolist()) == [[1, 2], [3, 4]]
     assert ag.random.permutation(0).shape == (0,)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("draw", "good", "bad"),
+    [
+        (ag.random.randint, (2, 5), (5, 2)),
+        (ag.random.randint, ([0, 1], [1, 2]), ([0, 2], [1, 2])),
+        (lambda high: ag.random.randint(0, high), (1,), (0,)),
+        (lambda *ends: ag.random.randint(*ends, dtype=ag.int8), (-128, 128), (200, 1000)),
+        (lambda *ends: ag.random.randint(*ends, dtype=ag.uint64), (0, 2**62), (-1, 5)),
+        (ag.random.randint, (0, np.uint64(2**63)), (0, np.uint64(2**63 + 1))),
+        (ag.vmap(lambda p: ag.random.bernoulli(p, key=ag.random.key(0))), ([0.0, 1.0],), ([0.0, 2.0],)),
+        (ag.random.bernoulli, ([0.0, 1.0],), ([0.5, 1.5],)),
+        (ag.random.bernoulli, (math.nan,), (-0.1,)),
+        (lambda p: ag.nn.dropout(ag.ones(3), p), (1.0,), (math.nan,)),
+        (ag.random.categorical, ([0.0, -math.inf],), ([-math.inf, -math.inf],)),
+        (ag.random.categorical, ([[0.0], [math.inf]],), ([[0.0], [math.nan]],)),
+        (lambda p: ag.scan(lambda c, p: (c, ag.random.bernoulli(p)), 0, p)[1], ([0.0, 1.0],), ([0.0, 2.0],)),
+    ],
+)
+def test_a_tensor_parameter_outside_its_domain_is_a_value_error(device, stage, draw, good, bad):
+    call = stage(draw)
+    call(*map(ag.asarray, good)).numpy()
+    with pytest.raises(ValueError, match=r"(empty|from 0 to 1|no probabilities).*\(at .*\.py"):
+        call(*map(ag.asarray, bad)).numpy()
+    call(*map(ag.asarray, good)).numpy()
+
+
+def test_a_list_of_probabilities_is_checked():
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        ag.random.bernoulli([0.5, 2.0])
+
+
+@pytest.mark.parametrize("top", [1e30, math.inf])
+def test_huge_logits_that_tie_are_as_likely(top):
+    logits = ag.broadcast_to(ag.asarray([top, 0.0, top]), (1000, 3))
+    first, second, _ = np.bincount(ag.random.categorical(logits, key=ag.random.key(0)).numpy(), minlength=3)
+    assert 430 < first < 570 and second == 0
