@@ -158,6 +158,7 @@ class Trace:
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
         self.passed_and_captured: dict[int, Array] = {}  # Variables that are both, by id()
         self.request: Request | None = None
+        self.numbers: Any = None  # In the body of a loop, its `LoopNumbers`.
         self._names: collections.Counter[str] = collections.Counter()
         self._stand_ins: dict[int, Array] = {}
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.control import loop_numbers
+from agog.frontend.control.matching import is_number
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.errors import TraceError
@@ -38,7 +40,7 @@ class Body:
     """A function, traced on tensors of the given types.
 
     `result` is what it returned, with IR values in place of tensors. The graph has no outputs until `finish`
-    sets them.
+    sets them. `exact` maps each of those values that stands for a Python number to the value that holds it.
     """
 
     def __init__(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
@@ -50,16 +52,30 @@ class Body:
                 raise lazy_state_error(name)
 
     def _trace(self, name: str, function: Callable[..., Any], types: Sequence[TensorType]) -> None:
-        scope = context.name_scope
+        scope, outer = context.name_scope, loop_numbers.current()
+        numbers = outer and loop_numbers.LoopNumbers(outer)
+        self.exact: dict[Value, Value] = {}
         with Trace(name) as trace:
-            context.name_scope = scope
+            context.name_scope, trace.numbers = scope, numbers
 
             def as_value(x: Any) -> Any:
                 x = from_numpy(x) if isinstance(x, np.ndarray | np.number | np.bool_) else x
+                if trace.numbers is not None and (exact := trace.numbers.exact(x)) is not None:
+                    self.exact[trace.value_of(x)] = trace.value_of(exact)
                 return trace.value_of(x) if isinstance(x, Array) else x
 
             self.result = tree.map(as_value, function(*map(trace.argument, types)))
         self.trace = trace
+
+    def number_for(self, x: Any) -> complex | None:
+        """A Python number of the same kind, if this leaf of the result is a number or stands for one."""
+        if not isinstance(x, Value):
+            return x if is_number(x) else None
+        return loop_numbers.example(self.exact[x]) if x in self.exact else None
+
+    def weak(self, x: Any) -> Any:
+        """This leaf of the result as promotion sees it: a float or complex number has no dtype of its own."""
+        return self.number_for(x) if isinstance(x, Value) and x in self.exact and x.dtype.is_inexact else x
 
     def source_of(self, x: object) -> Array | None:
         """The captured tensor that this leaf of the result is, if it is one."""
@@ -67,12 +83,12 @@ class Body:
         return next((source for value, source in pairs if value is x), None)
 
     def finish(self, outputs: Sequence[Value | float], types: Sequence[TensorType]) -> None:
-        """Set the graph's outputs. A Python number among them becomes a constant of its entry in `types`."""
+        """Set the graph's outputs. A Python number among them takes its entry in `types`."""
         trace = self.trace
         with trace.graph:
             cursor.location = trace.scope.location
             trace.graph.outputs = [
-                x if isinstance(x, Value) else _constant(x, type)
+                _converted(self.exact.get(x, x), type) if isinstance(x, Value) else _constant(x, type)
                 for x, type in zip(outputs, types, strict=True)
             ]
         self.graph = inline_calls(trace.graph)
@@ -93,6 +109,10 @@ class Body:
         outputs, count = inline(graph, self.arguments(given, environment)), len(self.graph.outputs)
         environment.update(zip(self.written, outputs[count:], strict=True))
         return outputs[:count]
+
+
+def _converted(x: Value, type: TensorType) -> Value:
+    return x if x.dtype is type.dtype else ops.convert(x, dtype=type.dtype)
 
 
 def _constant(number: complex, type: TensorType) -> Value:

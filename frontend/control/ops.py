@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.control import loop_numbers
 from agog.frontend.control.bodies import Body, Environment, Writes, run
 from agog.frontend.control.loop_carry import LoopCarry
 from agog.frontend.control.matching import (
@@ -28,7 +29,7 @@ from agog.frontend.control.matching import (
     type_of,
     with_tensors,
 )
-from agog.frontend.ops.promotion import as_int
+from agog.frontend.ops.promotion import as_int, kind_order
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.ir import TensorType, Value
@@ -49,23 +50,30 @@ def _runs_in_python() -> bool:
 
 
 def _first_state(state: Any) -> Any:
-    """The carry for a loop that runs in Python.
-
-    Ints and floats stay weak for one step, to get their dtypes.
-    """
+    """The carry for a loop that runs in Python. Its numbers stay Python's until they meet a tensor."""
     return tree.map(lambda x: as_leaf(x) if isinstance(x, bool) else x, with_tensors([state])[0])
 
 
 def _next_state(old: Any, new: Any) -> Any:
-    """The carry after a step of a loop that runs in Python, with its Python numbers as tensors."""
+    """The carry after a step of a loop that runs in Python. A number in place of a tensor takes its dtype."""
     leaves, structure = tree.flatten(new)
-    is_alike = structure == tree.flatten(old)[1]
-    types = map(type_of, tree.leaves(old) if is_alike else leaves)
-    tensors = [
-        as_leaf(x, type.dtype if can_hold(type, x) else None) if is_number(x) else x
-        for x, type in zip(leaves, types, strict=True)
-    ]
-    return tree.unflatten(structure, iter(tensors))
+    olds = tree.leaves(old) if structure == tree.flatten(old)[1] else leaves
+    for at, (x, before) in enumerate(zip(leaves, olds, strict=True)):
+        if is_number(x) and not is_number(before):
+            leaves[at] = as_leaf(x, type_of(before).dtype if can_hold(type_of(before), x) else None)
+    return tree.unflatten(structure, iter(leaves))
+
+
+def _as_results(results: Any, state: Any) -> Any:
+    """The results of a loop that ran in Python, and ended with this state, as tensors."""
+    beside = [type_of(x).dtype for x in tree.leaves(state) if not is_number(x)]
+
+    def converted(x: Any) -> Tensor:
+        return as_leaf(
+            x, loop_numbers.result_dtype(loop_numbers.exact_dtype(x), beside) if is_number(x) else None
+        )
+
+    return tree.map(converted, results)
 
 
 def _flag(op: str, what: str, x: Any) -> Tensor:
@@ -105,8 +113,15 @@ def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R],
     cure = "The branches must agree in structure, shapes and dtypes. Use ag.astype or ag.broadcast_to"
     mismatch = Mismatch("cond", "result", "in if_true", "in if_false", cure)
     pairs, types = list(mismatch.pairs(first.result, second.result)), []
-    for pair in pairs:
-        sides = sorted(pair[1:], key=is_number)  # A Python number takes the other's type.
+    in_loop, weak = loop_numbers.current(), set()
+    for at, pair in enumerate(pairs):
+        one, other = first.number_for(pair.first), second.number_for(pair.second)
+        if in_loop and one is not None and other is not None:  # In a loop's body it stays a number.
+            types.append(TensorType(max(map(loop_numbers.exact_dtype, (one, other)), key=kind_order), ()))
+            weak.add(at)
+            continue
+        # A Python number takes the other's type.
+        sides = sorted([first.weak(pair.first), second.weak(pair.second)], key=is_number)
         fitting = [type_of(x) for x in sides if all(can_hold(type_of(x), each) for each in sides)]
         if not fitting:
             others = (first.source_of(pair.first), pair.second), (second.source_of(pair.second), pair.first)
@@ -120,9 +135,9 @@ def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R],
         sides = (functools.partial(_with_writes, body, (), outer, writes) for body in (first, second))
         return writes.commit(control_builders.emit_cond(given[0], *sides), outer)
 
-    result: R = tree.unflatten(
-        tree.flatten(first.result)[1], iter(run("cond", [first, second], [flag], build))
-    )
+    results = run("cond", [first, second], [flag], build)
+    shown = (in_loop.shown(x) if in_loop and at in weak else x for at, x in enumerate(results))
+    result: R = tree.unflatten(tree.flatten(first.result)[1], shown)
     return result
 
 
@@ -153,7 +168,7 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
         state = _first_state(state)
         while holds(state):
             state = _next_state(state, body(state))
-        last: S = tree.map(as_leaf, state)
+        last: S = _as_results(state, state)
         return last
 
     def traced(function: Callable[[S], Any]) -> Body:
@@ -173,9 +188,10 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
             state, inner = writes.split(carried[1:], outer)
             return flagged(step.emit(state, inner), inner)
 
-        return writes.commit(control_builders.emit_while(flagged(given, outer), following)[1:], outer)
+        last = control_builders.emit_while(flagged(given, outer), following)[1:]
+        return loop.rounded(writes.commit(last, outer))
 
-    result: S = loop.rebuild(run("while_loop", [step, test], loop.tensors(), build))
+    result: S = loop.leave(run("while_loop", [step, test], loop.tensors(), build))
     return result
 
 
@@ -244,7 +260,8 @@ def scan(
     rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
     step, outputs = loop.trace(lambda: Body("scan", flat, [*loop.types, *rows]), lambda result: result[0])
     ys = [y for _, y in named_leaves("scan", "y", step.result[1])]
-    step.finish([*outputs, *ys], [*loop.types, *map(type_of, ys)])
+    stacked = [type_of(y) if (number := step.number_for(y)) is None else loop.result_type(number) for y in ys]
+    step.finish([*outputs, *ys], [*loop.types, *stacked])
     writes = Writes(step)
 
     def build(given: Values, outer: Environment) -> Values:
@@ -255,12 +272,10 @@ def scan(
 
         start = [*given[:count], *writes.of(outer)]
         last, stacks = control_builders.emit_scan(following, start, given[count:], steps, bool(reverse))
-        return *writes.commit(last, outer), *stacks
+        return *loop.rounded(writes.commit(last, outer)), *stacks
 
     results = run("scan", [step], [*loop.tensors(), *sequences], build, ("length", steps, "reverse", reverse))
-    return loop.rebuild(results[:count]), tree.unflatten(
-        tree.flatten(step.result[1])[1], iter(results[count:])
-    )
+    return loop.leave(results[:count]), tree.unflatten(tree.flatten(step.result[1])[1], iter(results[count:]))
 
 
 def _scan_in_python(
@@ -270,8 +285,8 @@ def _scan_in_python(
     for number in range(steps)[::order]:
         following, y = _as_pair(body(carry, tree.map(operator.itemgetter(number), xs)))
         carry = _next_state(carry, following)
-        ys.append(tree.map(as_leaf, y))
-    return tree.map(as_leaf, carry), tree.map(lambda *rows: stack(rows), *ys[::order])
+        ys.append(_as_results(y, carry))
+    return _as_results(carry, carry), tree.map(lambda *rows: stack(rows), *ys[::order])
 
 
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
@@ -295,7 +310,7 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
 
         body = Body("checkpoint", converted, ())
         values = [x for x in tree.leaves(body.result) if isinstance(x, Value)]
-        body.finish(values, control_builders.types_of(values))
+        body.finish(values, [body.exact.get(x, x).type for x in values])
         writes = Writes(body)
 
         def build(_: Values, outer: Environment) -> Values:
@@ -303,7 +318,11 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
                 control_builders.emit_checkpoint(lambda: _with_writes(body, (), outer, writes)), outer
             )
 
-        results = iter(run("checkpoint", [body], [], build))
+        pairs, numbers = (
+            zip(values, run("checkpoint", [body], [], build), strict=True),
+            loop_numbers.current(),
+        )
+        results = (numbers.shown(new) if numbers and old in body.exact else new for old, new in pairs)
         result: R = tree.map(lambda x: next(results) if isinstance(x, Value) else x, body.result)
         return result
 

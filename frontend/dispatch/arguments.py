@@ -169,6 +169,8 @@ class OpArguments(Arguments):
         cls = type(x)
         if isinstance(x, Array):
             return self.add(x._read("a size, an axis or a bound of a slice").tolist(), role)
+        if cls is Weak:
+            return self._add_operand(x)
         if role is _OPERAND and isinstance(x, complex):
             self.repeatable = False  # The fast path would key it by its address.
             return self._add_operand(Weak(None, from_literal(np.array(x, np.complex128))))

@@ -13,6 +13,7 @@ callback or another scope needs Python.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -88,7 +89,7 @@ class Op(Callee):
         donated: int | None = None,
         keywords: Sequence[str] = (),
     ) -> None:
-        code = body.__code__
+        code = inspect.unwrap(body).__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         roles = [
             _ROLES.get(body.__annotations__[each].removesuffix(" | None"), Role.STATIC) for each in names
@@ -101,7 +102,7 @@ class Op(Callee):
             **dict(enumerate(roles)),
             **dict(zip(names, roles, strict=True)),
         }
-        self._interceptor = Interceptor(self._name, body, names, roles, donated is not None)
+        self._interceptor = Interceptor(self._name, inspect.unwrap(body), names, roles, donated is not None)
         self._specializations: Bounded[Hashable, list[Specialization]] = Bounded(MAX_ENTRIES)
 
     def __repr__(self) -> str:
@@ -120,6 +121,8 @@ class Op(Callee):
             return self._body(*args, **kwargs)
         if (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, args, kwargs, callbacks, muted, trace)
+        if trace is not None and trace.numbers is not None:
+            args, kwargs = self._weakened(trace.numbers.weakened, args, kwargs)
         try:
             arguments = OpArguments(args, kwargs, self._role_of)
             program, limits, _ = self._find(arguments) or self._trace(arguments)
@@ -132,6 +135,18 @@ class Op(Callee):
             self._remember(args, kwargs, entry)
 
         return program(arguments.leaves, remember if arguments.repeatable else None)
+
+    def _weakened(
+        self, weakened: Callable[[Any], Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments in a loop's body, where a tensor may stand for a Python number."""
+
+        def convert(at: int | str, x: Any) -> Any:
+            role = self._role_of.get(at)
+            is_data = role is Role.OPERAND and isinstance(x, list | tuple)
+            return weakened(x) if role in (Role.OPERAND, Role.TREE) and not is_data else x
+
+        return tuple(map(convert, range(len(args)), args)), {at: convert(at, x) for at, x in kwargs.items()}
 
     def _miss_as_operator(self, *operands: Any) -> Any:
         """The slow path of `x + y` and the like.
@@ -148,6 +163,8 @@ class Op(Callee):
         trace = context.trace
         if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # as `_miss` would
+        if trace is not None and trace.numbers is not None and self._role_of.get(1) is not Role.INDEX:
+            return trace.numbers.operate(self._miss, operands, divides=self._name == "divide")
         return self._miss(*operands)
 
     def _find(self, arguments: OpArguments) -> Specialization | None:
