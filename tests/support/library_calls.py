@@ -110,7 +110,7 @@ SKLEARN = {
     "confusion_matrix": lambda labels, guesses: metrics.confusion_matrix(labels, guesses),
     "f1_score": lambda labels, guesses, p: metrics.f1_score(labels, guesses, average=None, sample_weight=p),
     "r2_score": lambda X, Y: metrics.r2_score(X, Y, multioutput="raw_values"),
-    "roc_curve": lambda labels, p: metrics.roc_curve(labels % 2, p, drop_intermediate=False),
+    "roc_curve": lambda labels, p: metrics.roc_curve(labels % 2, p),
     "rbf_kernel": lambda X, Y: metrics.pairwise.rbf_kernel(X, Y),
     "distances in threads": lambda X, Y: metrics.pairwise_distances(X, Y, n_jobs=2),
 }

@@ -6,9 +6,12 @@ into elementwise multiplications.
 
 from __future__ import annotations
 
-from agog.frontend.dispatch.op import op
+import functools
+from typing import Any, cast
+
+from agog.frontend.dispatch.op import F, op
 from agog.frontend.ops.math.reductions import as_accumulator, every_other
-from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, common_dtype
+from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, common_dtype, shape_of
 from agog.frontend.ops.shapes.joining import concat
 from agog.frontend.ops.shapes.manipulation import broadcast_to
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
@@ -107,7 +110,26 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = Non
     return cumulative_prod(as_tensor(a).reshape(-1) if axis is None else a, axis, dtype=dtype)
 
 
+def _with_second_argument_named(body: F) -> F:
+    """Decide whether the second argument of `diff` is the axis or, as in NumPy and PyTorch, `n`."""
+
+    @functools.wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != 2 or "n" in kwargs or as_int(args[1], "the second argument") < 0:
+            return body(*args, **kwargs)
+        x, number = args
+        if "axis" in kwargs or (len(shape_of(x)) == 1 and number > 0):
+            return body(x, n=number, **kwargs)
+        raise TypeError(
+            f"the second argument is ambiguous. Write n={number} for the number of differences, which "
+            f"NumPy means by it, or axis={number}"
+        )
+
+    return cast(F, call)
+
+
 @op
+@_with_second_argument_named
 def diff(
     x: ArrayLike,
     /,
@@ -119,9 +141,12 @@ def diff(
 ) -> Tensor:
     """The differences of neighbours along an axis: `x[i + 1] - x[i]`. For bools, whether they differ.
 
+    Pass `axis` and `n` by name. In NumPy the second argument is `n`, so one that could be either is a
+    TypeError. For a vector, a number from 1 up is `n`.
+
     Args:
         x: The tensor.
-        axis: The axis. It is the second argument here, where NumPy has `n`.
+        axis: The axis.
         n: How many times to take differences.
         prepend: A tensor or a number to join to the start of the axis first.
         append: The same, for its end.

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting
+from support import assert_same_bits, both_ways, counting, every_way
 
 import agog as ag
 from agog.ir.interpreter import interpret
@@ -74,3 +74,24 @@ def test_a_matrix_needs_an_axis():
         ag.cumulative_sum(ag.ones((2, 3)))
     with pytest.raises(ValueError, match="cumprod: axis 2"):
         ag.cumprod(ag.ones((2, 3)), 2)
+
+
+@both_ways
+@pytest.mark.parametrize(("shape", "number"), [((2, 3, 4), 1), ((2, 3), 0), ((2, 3), 2), ((4,), 0)])
+def test_diff_refuses_a_second_argument_that_could_be_n_or_the_axis(stage, shape, number):
+    x = ag.ones(shape)
+    for _ in range(2):  # The fast path must not take the call below for one of these.
+        ag.diff(x, axis=min(number, 1)), ag.diff(x, n=number)
+    with pytest.raises(TypeError, match=f"n={number}.*axis={number}.*test_cumulative.py"):
+        stage(lambda x: ag.diff(x, number))(x)
+
+
+def test_diff_takes_a_second_argument_that_can_mean_only_one_thing():
+    x = np.arange(12).reshape(3, 4) ** 3
+
+    def calls(x):
+        return ag.diff(x[0], 1), ag.diff(x[0], 2), ag.diff(x, 2, axis=0), ag.diff(x, -2), ag.diff(x, 0, n=2)
+
+    expected = np.diff(x[0]), np.diff(x[0], 2), np.diff(x, 2, 0), np.diff(x, 1, 0), np.diff(x, 2, 0)
+    for results in every_way(calls, ag.asarray(x)):
+        ag.tree.map(assert_same_bits, results, expected)
