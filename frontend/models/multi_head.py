@@ -11,14 +11,16 @@ from agog.frontend.models.state import Initializer
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, arange, asarray, zeros
 from agog.frontend.ops.math.elementwise import where
-from agog.frontend.ops.nn.attention import attention, softmax_or_zeros
-from agog.frontend.ops.promotion import as_tensor, shape_of
+from agog.frontend.ops.math.reductions import all
+from agog.frontend.ops.nn.attention import attention, attention_weights, visible_keys, weighted_values
+from agog.frontend.ops.promotion import as_tensor, common_dtype, shape_of
 from agog.frontend.ops.shapes.joining import concat, split
 from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
-from agog.ir.dtypes import boolean
+from agog.ir.dtypes import DType, boolean
+from agog.ir.types import Shape
 
 
 class MultiHeadAttention(Layer):
@@ -122,26 +124,30 @@ class MultiHeadAttention(Layer):
             `(batch, num_heads, queries, keys)`, or None.
         """
         key = query if key is None else key
-        q, k, v = map(self._split_heads, self._projected(query, key, key if value is None else value))
+        query, key, value = self._checked(query, key, key if value is None else value)
         mask = None
         is_explicit = need_weights or (self.training and self.dropout > 0)
         masks_future = is_causal and (is_explicit or self.bias_k is not None or self.add_zero_attn)
         if masks_future or attn_mask is not None or key_padding_mask is not None:
-            mask = _merged_mask(q, k, attn_mask, key_padding_mask, masks_future)
+            shape, dtype = self._scores_shape(query, key), common_dtype(query, self.out_proj.weight)
+            mask = _merged_mask(shape, dtype, attn_mask, key_padding_mask, masks_future)
+            if key is not query:  # A NaN in a hidden position would reach the projections' gradients.
+                key, value = _without_hidden(key, value, mask, self.batch_first)
+        q, k, v = map(self._split_heads, self._projected(query, key, value))
         if self.bias_k is not None and self.bias_v is not None:
             k, v, mask = _append_key_value(k, v, mask, self.bias_k, self.bias_v)
         if self.add_zero_attn:
             k, v, mask = _append_key_value(k, v, mask, None, None)
         if is_explicit:
             weights = random.dropout(_weights(q, k, mask), self.dropout, self.training)
-            heads = weights @ v
+            heads = _attended(weights, v, mask)
         else:
             heads = attention(q, k, v, mask, bool(is_causal and not masks_future))
         joined = moveaxis(heads, -2, 1 if heads.ndim == 4 and self.batch_first else 0)
         result = self.out_proj(joined.reshape(*joined.shape[:-2], self.embed_dim))
         return result, (weights.mean(-3) if average_attn_weights else weights) if need_weights else None
 
-    def _projected(self, *inputs: ArrayLike) -> list[Tensor]:
+    def _checked(self, *inputs: ArrayLike) -> list[Array]:
         query, key, value = given = [x if isinstance(x, Array) else asarray(x) for x in inputs]
         shapes, batch = [x.shape for x in given], slice(0, 1) if self.batch_first else slice(1, 2)
         if (
@@ -156,6 +162,15 @@ class MultiHeadAttention(Layer):
                 f"{self.kdim} and {self.vdim} features, not {shapes}"
             )
             raise located(ValueError(problem), "MultiHeadAttention")
+        return given
+
+    def _scores_shape(self, query: Array, key: Array) -> Shape:
+        """`(batch, heads, queries, keys)`, with no batch axis if the inputs have none."""
+        along = int(query.ndim == 3 and self.batch_first)
+        batch = [query.shape[1 - along]] if query.ndim == 3 else []
+        return *batch, self.num_heads, query.shape[along], key.shape[along]
+
+    def _projected(self, query: Array, key: Array, value: Array) -> list[Tensor]:
         if self.in_proj_weight is None:
             weights: list[Array] = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
         elif query is key is value:
@@ -163,7 +178,7 @@ class MultiHeadAttention(Layer):
         else:
             weights = list(split(self.in_proj_weight, 3))
         biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
-        return list(map(linear, given, weights, biases))
+        return list(map(linear, (query, key, value), weights, biases))
 
     def _split_heads(self, x: Tensor) -> Tensor:
         """Split the features among the heads: the result is `(batch, heads, positions, features)`.
@@ -176,10 +191,10 @@ class MultiHeadAttention(Layer):
 
 @named_op("MultiHeadAttention")
 def _merged_mask(
-    q: ArrayLike, k: ArrayLike, pairs: ArrayLike | None, padding: ArrayLike | None, is_causal: bool
+    shape: Shape, dtype: DType, pairs: ArrayLike | None, padding: ArrayLike | None, is_causal: bool
 ) -> Tensor:
     """All the masks as one tensor to add to the scores, with -inf where attention is forbidden."""
-    (*batch, heads, queries, _), keys, dtype = shape_of(q), shape_of(k)[-2], as_tensor(q).dtype
+    *batch, heads, queries, keys = shape
     masks = [arange(queries)[:, None] < arange(keys)] if is_causal else []
     if pairs is not None:
         allowed = (queries, keys), (math.prod(batch) * heads, queries, keys)
@@ -197,6 +212,18 @@ def _merged_mask(
             raise TypeError(f"a mask holds bools or floats, not {mask.dtype}")
         total = where(mask, -math.inf, total) if mask.dtype is boolean else total + mask.astype(dtype)
     return total
+
+
+@named_op("MultiHeadAttention")
+def _without_hidden(
+    key: ArrayLike, value: ArrayLike, mask: ArrayLike, batch_first: bool
+) -> tuple[Tensor, Tensor]:
+    """`key` and `value`, with zeros at the positions that the merged mask hides from every query."""
+    is_hidden = as_tensor(mask) == -math.inf
+    is_hidden = all(is_hidden, (-3, -2) if is_hidden.ndim > 2 else 0)
+    if len(shape_of(key)) == 3 and not batch_first:
+        is_hidden = is_hidden.T if is_hidden.ndim == 2 else is_hidden[:, None]
+    return where(is_hidden[..., None], 0, key), where(is_hidden[..., None], 0, value)
 
 
 def _append_key_value(
@@ -220,5 +247,11 @@ def _append_key_value(
 def _weights(q: ArrayLike, k: ArrayLike, mask: ArrayLike | None) -> Tensor:
     """The attention weights, to be returned or dropped out. A query that sees no key gets zeros."""
     dtype = as_tensor(q).dtype
-    scores = as_tensor(q, dtype.wide) @ as_tensor(k, dtype.wide).mT * shape_of(q)[-1] ** -0.5
-    return as_tensor(softmax_or_zeros(scores if mask is None else scores + mask), dtype)
+    queries, keys = as_tensor(q, dtype.wide), as_tensor(k, dtype.wide)
+    return as_tensor(attention_weights(queries, keys, shape_of(q)[-1] ** -0.5, mask, False)[0], dtype)
+
+
+@named_op("matmul")
+def _attended(weights: ArrayLike, v: ArrayLike, mask: ArrayLike | None) -> Tensor:
+    dtype, visible = common_dtype(weights, v), visible_keys(shape_of(weights), mask, False)
+    return weighted_values(as_tensor(weights, dtype), as_tensor(v, dtype), visible)

@@ -1,12 +1,19 @@
-"""Scaled dot-product attention, as two matmuls around a softmax. The whole matrix of scores is stored."""
+"""Scaled dot-product attention, as two matmuls around a softmax. The whole matrix of scores is stored.
+
+What a mask hides must have no effect, even if it is NaN or infinite. A weight of 0 is not enough for that,
+since a matmul multiplies by it. So with a mask, each matmul takes its gradient from a copy of its operands
+with such elements zeroed, and the last one is computed again with care if its result is not finite.
+"""
 
 from __future__ import annotations
 
 import math
 
 from agog.frontend.dispatch.op import op
-from agog.frontend.ops.math.elementwise import stop_gradient, where
-from agog.frontend.ops.math.reductions import reduce, sum
+from agog.frontend.ops.creation import zeros
+from agog.frontend.ops.math.comparisons import isfinite, isnan
+from agog.frontend.ops.math.elementwise import stop_gradient, where, with_gradient_of
+from agog.frontend.ops.math.reductions import all, reduce, sum
 from agog.frontend.ops.math.transcendental import exp
 from agog.frontend.ops.promotion import (
     as_tensor,
@@ -18,23 +25,77 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
+from agog.frontend.ops.shapes.manipulation import broadcast_to
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
-from agog.ir import ops
+from agog.ir import Value, ops
 from agog.ir.dtypes import boolean
+from agog.ir.types import Shape
+from agog.passes.control_builders import emit_cond
 
 
-def _masked(scores: Tensor, mask: ArrayLike) -> Tensor:
-    dtype = own_dtype(mask)
-    if dtype is not boolean and not dtype.is_float:
-        raise TypeError(f"the mask must be of bools, or of floats to add to the scores, not {dtype}")
-    spread = traced(
-        broadcast_value(as_value(mask, dtype if dtype is boolean else scores.dtype), scores.shape)
-    )
-    return where(spread, scores, -math.inf) if dtype is boolean else scores + spread
+def _finite_part(x: Tensor) -> Tensor:
+    """`x` with zeros for what is not finite. The gradient still reaches those elements."""
+    return with_gradient_of(x, where(isfinite(x), x, 0))
 
 
-def softmax_or_zeros(scores: Tensor) -> Tensor:
+def visible_keys(shape: Shape, mask: ArrayLike | None, causal: bool) -> Tensor | None:
+    """Bools that say which keys each query sees, or None for all. They broadcast to the scores' `shape`."""
+    visible = None
+    if mask is not None:
+        dtype = own_dtype(mask)
+        if dtype is not boolean and not dtype.is_float:
+            raise TypeError(f"the mask must be of bools, or of floats to add to the scores, not {dtype}")
+        broadcast_value(as_value(mask), shape)
+        visible = as_tensor(mask) if dtype is boolean else as_tensor(mask) != -math.inf
+    if causal:
+        is_past = traced(ops.positions(shape[-2:], 1)) <= traced(ops.positions(shape[-2:], 0))
+        visible = is_past if visible is None else visible & is_past
+    return visible
+
+
+def attention_weights(
+    q: Tensor, k: Tensor, scale: ArrayLike, mask: ArrayLike | None, causal: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The weight of each key for each query, and the `visible_keys`."""
+    products = q @ k.mT
+    visible = visible_keys(products.shape, mask, causal)
+    if visible is None:
+        return _softmax_or_zeros(products * as_tensor(scale, q.dtype)), None
+    products = with_gradient_of(_finite_part(q) @ _finite_part(k).mT, products)
+    if isinstance(scale, Tensor):  # Its gradient is a sum over all the products.
+        products = where(visible, products, 0)
+    scores = products * as_tensor(scale, q.dtype)
+    if mask is not None and own_dtype(mask).is_float:
+        scores += as_tensor(mask, q.dtype)
+    return _softmax_or_zeros(where(visible, scores, -math.inf)), visible
+
+
+def weighted_values(weights: Tensor, v: Tensor, visible: Tensor | None) -> Tensor:
+    """`weights @ v`, to which a value that is not `visible` adds nothing, whatever it holds."""
+    if visible is None:
+        return weights @ v
+    shares, values = stop_gradient(weights), stop_gradient(v)
+    plain = shares @ values
+
+    def careful() -> list[Value]:
+        seen = broadcast_to(visible, weights.shape)
+        if weights.shape[-2] == 1:  # A step of decoding must not need room for a copy of its cache.
+            return [as_value(sum(shares.mT * where(seen.mT, values, 0), -2, keepdims=True))]
+        total = shares @ where(isfinite(values), values, 0)
+        for infinity in math.inf, -math.inf:  # NaN counts as both, which then add up to NaN.
+            counts = as_tensor(seen, v.dtype) @ as_tensor((values == infinity) | isnan(values), v.dtype)
+            total += where(counts > 0, infinity, 0)
+        return [as_value(total)]
+
+    (result,) = emit_cond(as_value(all(isfinite(plain))), lambda: [as_value(plain)], careful)
+    # A value that is visible and not finite still makes the gradient of its weight NaN.
+    spoiled = where(visible, where(all(isfinite(values), -1)[..., None, :], zeros((), v.dtype), math.nan), 0)
+    like = weights @ _finite_part(v) + sum(weights * spoiled, -1, keepdims=True)
+    return with_gradient_of(like, traced(result))
+
+
+def _softmax_or_zeros(scores: Tensor) -> Tensor:
     """The softmax of the last axis, except that a row that is all -inf gives zeros, and not NaN."""
     peak = stop_gradient(reduce(ops.reduce_max, as_value(scores), -1, keepdims=True))
     weights = exp(scores - where(peak == -math.inf, 0, peak))
@@ -54,14 +115,15 @@ def attention(
 ) -> Tensor:
     """Scaled dot-product attention: `softmax(q @ k.mT * scale) @ v`.
 
-    Leading axes, such as the batch and the heads, broadcast. A query that may see no key gives zeros.
+    Leading axes, such as the batch and the heads, broadcast. A query that may see no key gives zeros. A key
+    or a value that a query may not see has no effect on its result or on any gradient, even if it is NaN.
 
     Args:
         q: The queries, of shape `(..., queries, features)`.
         k: The keys, of shape `(..., keys, features)`.
         v: The values, of shape `(..., keys, value_features)`.
-        mask: Bools that are True where a query may see a key, or floats to add to the scores. It broadcasts
-            to `(..., queries, keys)`.
+        mask: Bools that are True where a query may see a key, or floats to add to the scores, of which -inf
+            hides a key. It broadcasts to `(..., queries, keys)`.
         causal: Whether query `i` sees only the keys up to and including `i`.
         scale: By default `1 / sqrt(features)`.
 
@@ -84,10 +146,7 @@ def attention(
     common_shape(*(shape[:-2] for shape in shapes))
     dtype = floating(common_dtype(q, k, v))
     # A score in half precision could overflow before it is scaled, and keeps too few digits for exp.
-    scores = as_tensor(q, dtype.wide) @ as_tensor(k, dtype.wide).mT
-    scores *= as_tensor(1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale, dtype.wide)
-    if mask is not None:
-        scores = _masked(scores, mask)
-    if causal:
-        scores = where(traced(ops.past_diagonal(as_value(scores), lower=True)) <= 0, scores, -math.inf)
-    return as_tensor(softmax_or_zeros(scores) @ as_tensor(v, dtype.wide), dtype)
+    queries, keys, values = (as_tensor(x, dtype.wide) for x in (q, k, v))
+    scale = 1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale
+    weights, visible = attention_weights(queries, keys, scale, mask, causal)
+    return as_tensor(weighted_values(weights, values, visible), dtype)

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from agog.frontend.dispatch.op import op
-from agog.frontend.ops.math.elementwise import clip
+from agog.frontend.ops.creation import ones
+from agog.frontend.ops.math.elementwise import clip, maximum, where
 from agog.frontend.ops.promotion import (
     as_floats,
     as_int,
@@ -95,7 +96,7 @@ def _windows(images: Tensor, sliding: Sequence[_WindowAxis], fill: float) -> Val
 
     Its shape is (batch, channels, window height, output rows, window width, output columns).
     """
-    x = ops.reshaped(as_value(images), (1, *images.shape)[-4:])
+    x = ops.reshaped(as_value(images), (1, 1, *images.shape)[-4:])
     sizes = [each.before + size + each.after for each, size in zip(sliding, x.shape[2:], strict=True)]
     if any(size < each.span for each, size in zip(sliding, sizes, strict=True)):
         raise ValueError(
@@ -222,7 +223,7 @@ def max_pool2d(
         x: Images of shape `(batch, channels, height, width)`, or one image with no batch axis.
         kernel_size: The size of a window.
         stride: The distance between windows. By default it is their size, so that they do not overlap.
-        padding: How much to add on each side, up to half of `kernel_size`. It counts as -inf.
+        padding: How much to add on each side, up to half of `kernel_size`. It is never chosen.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to keep a last window that runs over the edge.
 
@@ -233,7 +234,12 @@ def max_pool2d(
     shape, images = _image_shape(x), as_tensor(x)
     sliding = _pooling(shape, kernel_size, stride, padding, dilation, ceil_mode)
     windows = _windows(images, sliding, ops.reduce_max.identity(images.dtype.part))
-    return _restore_rank(ops.reduce_max(windows, axes=_KERNEL_AXES), shape)
+    peaks = traced(ops.reduce_max(windows, axes=_KERNEL_AXES))
+    if images.dtype.is_float and any(each.after for each in sliding):
+        # In a window that is all -inf the padding ties too. Scaling makes up for its share of the gradient.
+        inside = ops.reduce_sum(_windows(ones(shape[-2:], images.dtype), sliding, 0), axes=_KERNEL_AXES)
+        peaks *= where(peaks == -math.inf, sliding[0].size * sliding[1].size / maximum(traced(inside), 1), 1)
+    return _restore_rank(as_value(peaks), shape)
 
 
 @op

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from support import both_ways
 
 import agog as ag
 
@@ -152,3 +153,67 @@ IMAGE, KERNEL = np.ones((1, 4, 5, 5), "float32"), np.ones((2, 4, 3, 3), "float32
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("side", "options", "expected"),
+    [
+        (1, {"kernel_size": 2, "padding": 1}, [[1]]),
+        (2, {"kernel_size": 3, "stride": 2, "padding": 1}, [[0.25, 0.25], [0.25, 0.25]]),
+        (3, {"kernel_size": 2, "ceil_mode": True}, [[0.25, 0.25, 0.5], [0.25, 0.25, 0.5], [0.5, 0.5, 1]]),
+        (1, {"kernel_size": 2, "padding": 1, "dilation": 2}, [[0]]),
+    ],
+)
+def test_the_padding_of_max_pool2d_takes_no_gradient_from_minus_infinity(
+    device, stage, side, options, expected
+):
+    gradient = ag.grad(lambda x: ag.nn.max_pool2d(x, **options).sum())
+    assert stage(gradient)(ag.full((1, side, side), -np.inf)).tolist() == [expected]
+
+
+def attention_and_derivatives(q, k, v, **options):
+    attend = functools.partial(ag.nn.attention, **options)
+    y, pullback = ag.vjp(attend, q, k, v)
+    return y, *pullback(ag.cos(y)), ag.jvp(attend, (q, k, v), tuple(map(ag.ones_like, (q, k, v))))[1]
+
+
+@both_ways
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("kind", ["bools", "floats", "causal"])
+def test_what_no_query_sees_has_no_effect(device, stage, kind, queries):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((2, rows, 4)).astype(np.float32) for rows in (queries, 5, 5))
+    filled = np.arange(5) < 3
+    options = {"causal": True} if kind == "causal" else {"mask": filled}
+    if kind == "floats":
+        options = {"mask": np.where(filled, 0.5, -np.inf)}
+    call = stage(functools.partial(attention_and_derivatives, **options))
+    expected = call(*map(ag.asarray, (q, k, v)))
+    k[:, 3:], v[:, 3:] = [[np.nan], [np.inf]], [[-np.inf], [np.nan]]
+    for found, wanted in zip(call(*map(ag.asarray, (q, k, v))), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-6, equal_nan=False)
+
+
+@both_ways
+def test_a_value_that_is_not_finite_reaches_only_the_queries_that_see_it(device, stage):
+    q = k = ag.zeros((4, 2))
+    v = ag.asarray([[1, 1, 1], [np.inf, 1, 1], [1, np.nan, 1], [-np.inf, 1, 1]])
+    y, dq, *_ = stage(functools.partial(attention_and_derivatives, causal=True))(q, k, v)
+    np.testing.assert_allclose(y, [[1, 1, 1], [np.inf, 1, 1], [np.inf, np.nan, 1], [np.nan, np.nan, 1]], 1e-6)
+    assert np.isnan(dq.numpy()).all(-1).tolist() == [False, True, True, True]
+    of_sum = stage(ag.grad(lambda q: ag.nn.attention(q, k, v, causal=True).sum()))(q)
+    assert np.isnan(of_sum.numpy()).all(-1).tolist() == [False, True, True, True]
+
+
+@both_ways
+def test_a_nan_that_is_masked_reaches_neither_the_keys_nor_the_scale(stage):
+    q, k = ag.asarray([[1.0], [np.nan]]), ag.asarray([[1.0], [2.0], [np.nan]])
+    mask = np.array([[True, True, False], [False] * 3])
+
+    def gradients(q, k):
+        return ag.grad(lambda k, scale: ag.nn.attention(q, k, k, mask, scale=scale).sum(), (0, 1))(k, 0.5)
+
+    expected = gradients(*(ag.where(ag.isnan(x), 0, x) for x in (q, k)))
+    for found, wanted in zip(stage(gradients)(q, k), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-6, equal_nan=False)
