@@ -12,17 +12,18 @@ from typing import Any
 
 from agog.frontend.dispatch.op import located, named_op
 from agog.frontend.models.module import Layer
-from agog.frontend.models.state import Initializer, as_array
+from agog.frontend.models.state import Initializer, as_array, converted, replace
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, arange, ones
 from agog.frontend.ops.math.elementwise import stop_gradient, where
 from agog.frontend.ops.nn.convolution import conv2d
 from agog.frontend.ops.nn.functional import batch_norm, layer_norm
-from agog.frontend.ops.promotion import as_floats, as_tensor, as_value, shape_of
+from agog.frontend.ops.promotion import as_floats, as_tensor, as_value, common_dtype, floating, shape_of
 from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
+from agog.frontend.variable import Variable
 from agog.ir import ops
 from agog.ir.dtypes import DType, f64, i64
 
@@ -278,6 +279,7 @@ class BatchNorm(Layer):
 
     In training it normalises by the batch's statistics, and updates the buffers `running_mean` and
     `running_var`, the latter with the unbiased variance. After `eval()` it normalises by those buffers.
+    They are at least float32, since float16 could overflow and bfloat16 would round small updates away.
 
     Args:
         num_features: The number of channels, which are on axis 1.
@@ -287,7 +289,7 @@ class BatchNorm(Layer):
         affine: Whether there is a learned `weight` and `bias`, which start as 1 and 0.
         track_running_stats: If False, there are no buffers, and the batch's statistics are always used.
         device: The device of the Variables. By default, the current one.
-        dtype: Their dtype. By default, the default float.
+        dtype: The dtype of the parameters. By default, the default float.
         bias: If False, there is no `bias`.
 
     Example:
@@ -317,8 +319,8 @@ class BatchNorm(Layer):
         make, shape, tracks = Initializer(device, dtype), (self.num_features,), track_running_stats
         self.weight = make.full(shape, 1) if affine else None
         self.bias = make.full(shape, 0) if affine and bias else None
-        self.running_mean = make.full(shape, 0, trainable=False) if tracks else None
-        self.running_var = make.full(shape, 1, trainable=False) if tracks else None
+        self.running_mean = make.full(shape, 0, dtype=make.dtype.wide, trainable=False) if tracks else None
+        self.running_var = make.full(shape, 1, dtype=make.dtype.wide, trainable=False) if tracks else None
         self.num_batches_tracked = make.full((), 0, dtype=i64) if tracks else None
 
     def forward(self, x: ArrayLike) -> Tensor:
@@ -329,16 +331,40 @@ class BatchNorm(Layer):
             problem = f"x needs a shape like (batch, {self.num_features}, ...), not {shape}"
             raise located(ValueError(problem), "BatchNorm")
         if not self.training and mean is not None:
-            return batch_norm(x, self.weight, self.bias, self.eps, mean=mean, variance=variance)[0]
+            return _batch_norm(x, self.weight, self.bias, self.eps, mean=mean, variance=variance)[0]
         count = math.prod((shape[0], *shape[2:]))
         if count == 1:
             problem = f"x of shape {shape} has one value a channel, and so no variance: call eval() first"
             raise located(ValueError(problem), "BatchNorm")
-        y, *statistics = batch_norm(x, self.weight, self.bias, self.eps)
+        y, *statistics = _batch_norm(x, self.weight, self.bias, self.eps)
         if count and self.training and self.track_running_stats and mean is not None:
             running: list[Any] = [self.num_batches_tracked, mean, variance]
             _track(running, statistics, count / (count - 1), self.momentum)
         return y
+
+    def _running_statistics(self) -> list[Variable]:
+        return [x for x in (self.running_mean, self.running_var) if isinstance(x, Variable)]
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
+        halves = [x for x in self._running_statistics() if x.dtype.is_half]  # from a pickle of agog 0.1.0
+        replace({x: converted(x, x.dtype.wide, x.device) for x in halves})
+
+
+@named_op("batch_norm")
+def _batch_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    eps: float,
+    *,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `batch_norm`, but the statistics are at least float32, and do not widen a half-precision result."""
+    dtype = floating(common_dtype(*(each for each in (x, weight, bias) if each is not None)))
+    y, center, spread = batch_norm(as_tensor(x, dtype.wide), weight, bias, eps, mean=mean, variance=variance)
+    return as_tensor(y, dtype) if dtype.is_half else y, center, spread
 
 
 @named_op("track_statistics")

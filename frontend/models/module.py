@@ -226,7 +226,8 @@ class Module(Watched, Versioned):
 
         Args:
             device: The device. A dtype may be given here, if it is the only argument.
-            dtype: A real float dtype. Integers, bools and complex numbers keep theirs.
+            dtype: A real float dtype. Integers, bools and complex numbers keep theirs, and the running
+                statistics of a `BatchNorm` stay at least float32.
 
         Raises:
             TraceError: Inside a staged function.
@@ -244,10 +245,11 @@ class Module(Watched, Versioned):
         if wanted is not None and not wanted.is_float:
             raise TypeError(f"a module can be converted to a float dtype, not to {wanted}")
 
+        statistics = {id(x) for module in self.modules() for x in module._running_statistics()}
+
         def moved(x: Array) -> Tensor:
-            return state.converted(
-                x, wanted if wanted and x.dtype.is_float else x.dtype, destination or x.device
-            )
+            new = wanted if wanted and x.dtype.is_float else x.dtype
+            return state.converted(x, new.wide if id(x) in statistics else new, destination or x.device)
 
         constants = [
             (module, name, moved(x))
@@ -259,6 +261,10 @@ class Module(Watched, Versioned):
         for module, name, tensor in constants:
             setattr(module, name, tensor)
         return self
+
+    def _running_statistics(self) -> list[Variable]:
+        """Its own buffers that accumulate, and so are never converted to half precision."""
+        return []
 
     def _watched(self) -> Iterable[str]:
         """The attributes that capture analysis must guard, because agog's own methods read them.

@@ -75,14 +75,14 @@ class Initializer:
 
     def __init__(self, device: DeviceLike, dtype: DTypeLike | None) -> None:
         self._device = default_device() if device in (None, ANYWHERE) else find_device(device or CPU)
-        self._dtype = as_dtype(float if dtype is None else dtype)
-        if not self._dtype.is_float:
-            raise TypeError(f"a layer needs a float dtype, not {self._dtype}")
+        self.dtype = as_dtype(float if dtype is None else dtype)
+        if not self.dtype.is_float:
+            raise TypeError(f"a layer needs a float dtype, not {self.dtype}")
 
     def full(
         self, shape: Shape, value: float, *, dtype: DType | None = None, trainable: bool = True
     ) -> Variable:
-        type = TensorType(dtype or self._dtype, shape)
+        type = TensorType(dtype or self.dtype, shape)
         return self._variable(lambda: full(shape, value, type.dtype), type, trainable)
 
     def uniform(self, shape: Shape, bound: float) -> Variable:
@@ -96,7 +96,7 @@ class Initializer:
         The key is taken from the global stream now, so that no value depends on when, or whether, others are
         read.
         """
-        dtype = self._dtype
+        dtype = self.dtype
         with context.scope({"is_muted": True}):
             key = resolved_value(random.next_key()) if context.trace is None else random.next_key()
         return self._variable(lambda: astype(draw(dtype.wide, key), dtype), TensorType(dtype, shape), True)

@@ -1,6 +1,7 @@
 """Each layer's results, gradients and state against PyTorch's, and what holds without it."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -244,3 +245,59 @@ def test_batch_norm_loads_weights_from_before_pytorch_counted_batches():
     model = nn.Sequential(nn.BatchNorm(2))
     weights = {f"0.{name}": [2.0, 3.0] for name in ("weight", "bias", "running_mean", "running_var")}
     assert model.load_state_dict(weights) == ([], []) and model[0].running_var.tolist() == [2, 3]
+
+
+@both_ways
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize("dtype", [ag.float16, ag.bfloat16], ids=str)
+def test_the_statistics_of_a_half_precision_batch_norm_do_not_overflow(device, stage, dtype, affine):
+    x = ag.asarray([[-300], [300]], dtype)
+    for norm in nn.BatchNorm(1, affine=affine, dtype=dtype), nn.BatchNorm(1, affine=affine).to(dtype):
+        call = stage(norm)
+        assert call(x).dtype == dtype and norm.running_var.item() == pytest.approx(18000.9)
+        for _ in range(19):
+            call(x)
+        assert norm.running_var.item() == pytest.approx(180000 - 179999 * 0.9**20)
+        norm.eval()
+        assert call(x).dtype == dtype and call(x)[1, 0].item() == pytest.approx(0.7545, rel=4e-3)
+
+
+def test_a_pickle_with_half_precision_statistics_gets_wide_ones():
+    norm = nn.BatchNorm(1, dtype=ag.float16)
+    norm.running_var = ag.Variable([3.0], dtype=ag.float16, trainable=False)
+    variance = pickle.loads(pickle.dumps(norm)).running_var
+    assert variance.dtype == ag.float32 and variance.tolist() == [3]
+
+
+@both_ways
+@pytest.mark.parametrize("need_weights", [True, False])
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.parametrize("name", ["key_padding_mask", "attn_mask"])
+def test_a_nan_in_a_hidden_position_reaches_no_result_and_no_parameter(
+    stage, name, batch_first, need_weights
+):
+    layer = nn.MultiHeadAttention(8, 2, batch_first=batch_first)
+    is_padding = np.arange(5) >= np.array([[3], [4]])
+    mask = is_padding if name == "key_padding_mask" else np.broadcast_to(is_padding[1], (3, 5))
+    spoiled = np.where(
+        (is_padding.T if name == "key_padding_mask" else mask.T[:, :2])[..., None], np.nan, MEMORY
+    )
+
+    @stage
+    def call(query, memory):
+        query, memory = (ag.moveaxis(x, 0, int(batch_first)) for x in (query, memory))
+        with ag.GradientTape() as tape:
+            y = layer(query, memory, need_weights=need_weights, **{name: mask})[0]
+        return y, *tape.gradient(y, layer.parameters())
+
+    for found, wanted in zip(call(SEQUENCE, spoiled), call(SEQUENCE, MEMORY), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+def test_a_later_nan_does_not_reach_causal_self_attention(need_weights):
+    layer, spoiled = nn.MultiHeadAttention(8, 2), MEMORY.copy()
+    spoiled[3:] = np.nan
+    found, wanted = (layer(x, is_causal=True, need_weights=need_weights)[0] for x in (spoiled, MEMORY))
+    np.testing.assert_allclose(found[:3], wanted[:3], atol=1e-6, equal_nan=False)
+    assert ag.all(ag.isnan(found[3:]))
