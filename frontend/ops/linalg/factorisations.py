@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.linalg.matrices import as_matrices, check_flags, rounded
-from agog.frontend.ops.math.elementwise import maximum, where
+from agog.frontend.ops.math.elementwise import maximum, where, with_gradient_of
 from agog.frontend.ops.math.products import matmul
 from agog.frontend.ops.math.reductions import count_nonzero, sum
 from agog.frontend.ops.promotion import (
@@ -77,7 +77,7 @@ def _results(primitive: ops.HostFallback, x: ArrayLike, is_square: bool, **attrs
 def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
     """The singular value decomposition of each matrix: `x == U @ diag(S) @ Vh`.
 
-    The gradient through `U` and `Vh` is infinite or NaN where singular values repeat.
+    Where singular values repeat, the gradient is NaN if the result uses both those values and their vectors.
 
     Args:
         x: Matrices of shape `(..., M, N)`.
@@ -134,8 +134,8 @@ def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> 
 def eigh(x: ArrayLike, /) -> EigResult:
     """The eigenvalues and eigenvectors of each symmetric or Hermitian matrix.
 
-    It factors `(x + conj(x.mT)) / 2`, whereas NumPy reads one triangle. The gradient through the eigenvectors
-    is infinite or NaN where eigenvalues repeat.
+    It factors `(x + conj(x.mT)) / 2`, whereas NumPy reads one triangle. Where eigenvalues repeat, the
+    gradient is NaN if the result uses both those values and their vectors.
 
     Returns:
         The named tuple `(eigenvalues, eigenvectors)`. The values ascend, and the vectors are columns.
@@ -228,6 +228,18 @@ def _rank(values: Tensor, tolerances: Value) -> Tensor:
     return count_nonzero(values > maximum(traced(tolerances), 0)[..., None] * values[..., :1], -1)
 
 
+def _pseudo_inverse(a: Value, tolerances: Value, is_default: bool) -> Tensor:
+    """The primitive's gradient takes the singular values that are cut off to be 0. With a tolerance that is
+    not the default they need not be, so the gradient goes through the matrix without them."""
+    if not is_default and a.type.size:
+        u, s, _ = map(traced, ops.svd.emit(a, full=False).results)
+        noise = max(a.shape[-2:]) * finfo(a.dtype).eps * s[..., :1]
+        is_cut = (s > noise) & (s <= traced(tolerances)[..., None] * s[..., :1])
+        cut = where(is_cut[..., None, :], u, 0)
+        a = as_value(with_gradient_of(traced(a) - cut @ (cut.conj().mT @ traced(a)), traced(a)))
+    return traced(ops.pinv(a, tolerances))
+
+
 @op
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
     """The Moore-Penrose pseudo-inverse of each matrix. Its gradient takes the rank to stay the same.
@@ -242,7 +254,7 @@ def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
         [[0.5, 0.0], [0.0, 0.0]]
     """
     dtype = inexact(common_dtype(x))
-    return rounded(traced(ops.pinv(*_with_tolerances(x, dtype, rtol))), dtype)
+    return rounded(_pseudo_inverse(*_with_tolerances(x, dtype, rtol), rtol is None), dtype)
 
 
 @op
@@ -286,7 +298,10 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
     if not shape or shape[-2:][0] != (rows := matrices.shape[-2]):
         raise ValueError(f"the shape {shape_of(a)} needs a right-hand side with as many rows, not {shape}")
     wanted = as_tensor(as_tensor(b, dtype), dtype.wide).reshape(shape if len(shape) > 1 else (rows, 1))
-    x, values = matmul(traced(ops.pinv(matrices, tolerances)), wanted), traced(ops.svdvals(matrices))
+    x, values = (
+        matmul(_pseudo_inverse(matrices, tolerances, rcond is None), wanted),
+        traced(ops.svdvals(matrices)),
+    )
     error = ops.Matrix.of(as_value(matmul(traced(matrices), x) - wanted))
     residuals = sum(traced((error * error.conj).re), -2)
     x, residuals, values_out = (

@@ -8,13 +8,14 @@ from typing import Literal, TypeAlias
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.linalg.factorisations import svdvals
 from agog.frontend.ops.linalg.matrices import as_matrices, rounded
-from agog.frontend.ops.math.elementwise import abs, sqrt, where
+from agog.frontend.ops.math.elementwise import abs, sqrt, stop_gradient, where
 from agog.frontend.ops.math.reductions import max, min, sum
 from agog.frontend.ops.promotion import as_axes, as_tensor, as_value, common_dtype, inexact
 from agog.frontend.ops.shapes.manipulation import expand_dims, moveaxis
 from agog.frontend.tensor import ArrayLike, Axes, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
+from agog.ir.dtypes import c128, f64
 
 MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
@@ -40,6 +41,19 @@ def _vector_norm(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
     return _power(sum(_power(sizes, order), axis, keepdims=keepdims), 1 / order)
 
 
+def _norm_in_range(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
+    """`_vector_norm`, for elements whose powers could overflow or underflow though the norm does not."""
+    if order == 2:
+        wide = as_tensor(x, c128 if x.dtype.is_complex else f64)
+        return as_tensor(_vector_norm(wide, axis, keepdims, order), x.dtype.part)
+    if not 1 < math.fabs(order) < math.inf or not x.size:
+        return _vector_norm(x, axis, keepdims, order)
+    extreme = stop_gradient((max if order > 0 else min)(abs(x), axis, keepdims=True))
+    scale = where((extreme > 0) & (extreme < math.inf), extreme, 1)
+    scaled = _vector_norm(x / scale, axis, keepdims, order)
+    return scaled * scale.reshape(scaled.shape)
+
+
 @op
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The norm of vectors: `sum(abs(x) ** ord) ** (1 / ord)`.
@@ -63,7 +77,7 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
     if not isinstance(ord, int | float) or math.isnan(ord):
         raise ValueError(f"the order of a vector's norm is a number, not {ord!r}")
     dtype = inexact(common_dtype(x))
-    return rounded(_vector_norm(as_tensor(as_tensor(x, dtype), dtype.wide), axis, keepdims, ord), dtype)
+    return rounded(_norm_in_range(as_tensor(as_tensor(x, dtype), dtype.wide), axis, keepdims, ord), dtype)
 
 
 @op
@@ -84,7 +98,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: MatrixOrder = "
     dtype = inexact(common_dtype(x))
     a = traced(as_matrices(x, dtype, is_square=False))
     if ord == "fro":
-        found = _vector_norm(a, (-2, -1), False, 2)
+        found = _norm_in_range(a, (-2, -1), False, 2)
     elif ord == "nuc":
         found = _vector_norm(svdvals(a), -1, False, 1)  # Unlike a sum, it has gradient 0 at 0.
     elif isinstance(ord, int | float) and math.fabs(ord) in (1, 2, math.inf):

@@ -1,12 +1,13 @@
 """SVD, eigendecompositions, QR and determinants, as host fallbacks to LAPACK, and their derivatives.
 
-The last two axes hold the matrices. A rule builds terms only for the results that have gradients. That keeps
-the gradient of repeated eigenvalues or singular values finite, though that of their vectors is not.
+The last two axes hold the matrices. A rule builds terms only for the results that have gradients. The terms
+for vectors divide by the gaps between the values, and `_Spectrum` decides what happens where values repeat.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +20,16 @@ from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import zeros_like
 from agog.ir.ops.cumulative import products_of_others
-from agog.ir.ops.elementwise.arithmetic import absolute, equal, select
+from agog.ir.ops.effects import stand_in
+from agog.ir.ops.elementwise.arithmetic import absolute, bitwise_and, equal, invert, less_equal, select
 from agog.ir.ops.host_fallback import HostFallback
-from agog.ir.ops.linalg.matrices import Matrix
+from agog.ir.ops.linalg.matrices import Matrix, is_diagonal
 from agog.ir.ops.reductions import is_extreme, reduce_max
 from agog.ir.ops.views import stretched
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType
+
+_NOISE = 8  # A difference of up to this many epsilons may be nothing but rounding.
 
 
 def _lapack_op(
@@ -47,9 +51,58 @@ def _sum(*terms: Matrix | None) -> Matrix | None:
     return functools.reduce(operator.add, given) if given else None
 
 
-def _over_gaps(x: Matrix, values: Matrix) -> Matrix:
-    """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
-    return x.with_diagonal(0) / (values - values.T).with_diagonal(1)
+def _size(x: Matrix) -> Matrix:
+    """The magnitude of each element, to within a factor of 1.5."""
+    return Matrix(absolute(x.re) if x.im is None else absolute(x.re) + absolute(x.im))
+
+
+def _at_most(x: Matrix, bound: Matrix) -> Value:
+    return less_equal((x - bound).re, 0)
+
+
+class _Spectrum:
+    """Eigenvalues or singular values, as a row, with the gradients that they and their vectors have.
+
+    Where two values are equal, their vectors are any basis of a plane, and the term for turning that basis is
+    0 / 0. It is 0 if the result does not use those two at all, or uses only vectors and not their basis. For
+    `V f(L) Vᴴ` it is the slope of f, which the gradients do not tell, so there it is NaN.
+    """
+
+    def __init__(self, values: Matrix, of_values: Value | None, *of_vectors: Matrix | None) -> None:
+        self._values = values
+        self._noise = _NOISE * float(np.finfo(values.re.dtype.dtype).eps)
+        sizes = _sum(*(_size(g).column_sums() for g in of_vectors if g))
+        assert sizes is not None
+        self._of_vectors = sizes
+        self._of_either = None if of_values is None else sizes + _size(Matrix.row(of_values))
+
+    def over_gaps(self, x: Matrix) -> Matrix:
+        """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
+        return self.over_pairs(x.with_diagonal(0), (self._values - self._values.T).with_diagonal(1))
+
+    def over_pairs(self, x: Matrix, divisors: Matrix) -> Matrix:
+        """`x / divisors`, where the element `[i, j]` of each belongs to the values `i` and `j`."""
+        sizes, gaps = _size(self._values), _size(divisors)
+        is_noise = _at_most(_size(x), (self._of_vectors + self._of_vectors.T) * self._noise)
+        if self._of_either is None:
+            largest = Matrix.row(reduce_max(sizes.re, axes=(len(sizes.shape) - 1,)))
+            is_tie, limit = _at_most(gaps, largest * (2 * self._noise)), zeros_like(x.re)
+        else:  # Only a gap that is all rounding gives NaN, and not one between two small values.
+            is_tie = _at_most(gaps, (sizes + sizes.T) * self._noise)
+            limit = select(equal((self._of_either + self._of_either.T).re, 0), zeros_like(x.re), math.nan)
+        return _replaced(
+            x / divisors, bitwise_and(bitwise_and(is_tie, is_noise), invert(is_diagonal(x.re))), limit
+        )
+
+    def over_values(self, x: Matrix) -> Matrix:
+        """Each column of `x` over its value, or zeros if the result uses neither that nor its vectors."""
+        is_unused = equal((self._of_either or self._of_vectors).re, 0)
+        return _replaced(x / self._values, stretched(is_unused, x.shape), zeros_like(x.re))
+
+
+def _replaced(x: Matrix, where: Value, new: Value) -> Matrix:
+    """`x` with some elements replaced. It stays linear to a derivative, as forward mode needs of a rule."""
+    return x.map(lambda part: stand_in(part, select(where, new, part)))
 
 
 def _keeping_phases(g: Matrix, vectors: Matrix, by_phase: Matrix | None = None) -> Matrix:
@@ -111,15 +164,18 @@ def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: 
     together, against = _sum(a, b), _sum(a, b and -b)
     assert together and against
     # The diagonal changes the relative phase of a left and a right vector, which real vectors do not have.
-    turning = (against - against.H) / (s + s.T if dtype.is_complex else (s + s.T).with_diagonal(1))
-    left = u @ ((_over_gaps(together - together.H, s) + turning) * 0.5)
+    spectrum = _Spectrum(s, of_s, gu, gv)
+    turning = spectrum.over_pairs(against - against.H, (s + s.T).with_diagonal(1))
+    if dtype.is_complex:
+        turning = turning.with_diagonal(spectrum.over_values((against - against.H).diagonal()) * 0.5)
+    left = u @ ((spectrum.over_gaps(together - together.H) + turning) * 0.5)
     if of_s:
         left += u * Matrix.row(of_s)
     if gu and a and rows > count:
-        left += (gu - u @ a) / s
+        left += spectrum.over_values(gu - u @ a)
     result = left @ v.H
     if gv and b and columns > count:
-        result += u @ ((gv - v @ b) / s).H
+        result += u @ spectrum.over_values(gv - v @ b).H
     return result.value(dtype)
 
 
@@ -167,10 +223,11 @@ def _eigvalsh_type(x: TensorType) -> list[TensorType]:
 
 def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | None) -> Value:
     values, v = Matrix.row(op.results[0]), Matrix.of(op.results[1])
-    left = _sum(
-        v * Matrix.row(of_values) if of_values else None,
-        v @ _over_gaps(v.H @ _keeping_phases(Matrix.of(of_vectors), v), values) if of_vectors else None,
-    )
+    left = v * Matrix.row(of_values) if of_values else None
+    if of_vectors:
+        g = _keeping_phases(Matrix.of(of_vectors), v)
+        turning = v.H @ g
+        left = _sum(left, v @ _Spectrum(values, of_values, g).over_gaps((turning - turning.H) * 0.5))
     assert left is not None
     found = left @ v.H
     return ((found + found.H) * 0.5).value(op.operands[0].dtype)
@@ -201,7 +258,7 @@ def _eig_pullback(op: Operation, of_values: Value | None, of_vectors: Value | No
     if of_vectors:
         g = _keeping_phases(Matrix.of(of_vectors), v)
         g -= v * (v.conj * g).real.column_sums()  # Their length stays 1.
-        right = _sum(right, _over_gaps(v.H @ g, values.conj) @ v.H)
+        right = _sum(right, _Spectrum(values.conj, of_values, g).over_gaps(v.H @ g) @ v.H)
     assert right is not None
     return v.H.solve(right).value(op.operands[0].dtype)
 

@@ -26,7 +26,7 @@ def _slice(x: Value, axis: int, start: int, size: int, step: int = 1) -> Value:
     return take_slice(x, index_constant(start), spans=(Span(axis % len(x.shape), size, step),))
 
 
-def _is_diagonal(x: Value) -> Value:
+def is_diagonal(x: Value) -> Value:
     return equal(past_diagonal(x, lower=True), 0)
 
 
@@ -152,13 +152,13 @@ class Matrix:
 
     def diagonal(self) -> Matrix:
         """The diagonal, as a matrix of one row."""
-        return self.map(lambda x: select(_is_diagonal(x), x, 0)).column_sums()
+        return self.map(lambda x: select(is_diagonal(x), x, 0)).column_sums()
 
     def with_diagonal(self, row: Matrix | float) -> Matrix:
         if not isinstance(row, Matrix):
             row = Matrix(constant(type=self.re.type, value=row))
         a, b = self._aligned(row)
-        on = _is_diagonal(a.re)
+        on = is_diagonal(a.re)
         return Matrix(select(on, b.re, a.re), (a.im or b.im) and select(on, b.imag.re, a.imag.re))
 
     # Systems. A complex one is a real one of twice the size, with a block [[a, -b], [b, a]] for each a + bi.

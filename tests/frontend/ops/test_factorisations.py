@@ -5,7 +5,16 @@ Each row is tried on real or on complex numbers. AGOG_TEST_EXHAUSTIVE=1 tries bo
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting, every_way, interpreted, needs_fast_path, optimized, run_python
+from support import (
+    assert_same_bits,
+    both_ways,
+    counting,
+    every_way,
+    interpreted,
+    needs_fast_path,
+    optimized,
+    run_python,
+)
 from support.linalg_table import ROWS, sample
 from support.op_table import EXHAUSTIVE
 
@@ -270,3 +279,107 @@ def test_a_plan_from_the_disk_cache():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(ag.zeros)
+
+
+def top_eigenvector(x):
+    values, vectors = linalg.eigh(x)
+    return values[-1] * vectors[:, -1:] * vectors[:, -1].conj()
+
+
+def lower_projector(x):
+    vectors = linalg.eigh(x).eigenvectors[:, :2]
+    return vectors @ vectors.conj().T
+
+
+def top_of_eig(x):
+    values, vectors = linalg.eig(x)
+    return abs(vectors[:, ag.argmax(values.real)]) ** 2
+
+
+def rank_one_part(x):
+    u, s, vh = linalg.svd(x)
+    return s[0] * u[:, :1] * vh[0]
+
+
+def polar_factor(x):
+    u, _, vh = linalg.svd(x, full_matrices=False)
+    return u @ vh
+
+
+def diagonal(*values, shape=(3, 3)):
+    return np.eye(*shape) * np.pad(values, (0, shape[1] - len(values)))
+
+
+ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (top_eigenvector, diagonal(1, 1, 3)),
+        (top_eigenvector, diagonal(0, 0, 3) + 0j),
+        (lower_projector, diagonal(1, 1, 3)),
+        (lower_projector, ROTATION @ diagonal(1, 1, 3) @ ROTATION.T),
+        (top_of_eig, diagonal(1, 1, 3) + np.eye(3, k=2)),
+        (rank_one_part, diagonal(2, 0, 0)),
+        (rank_one_part, diagonal(2, 1, 1)),
+        (rank_one_part, diagonal(2, 0, 0) + 0j),
+        (rank_one_part, diagonal(2, 0, 0, shape=(5, 3))),
+        (rank_one_part, diagonal(2, 0, 0, shape=(3, 5))),
+        (polar_factor, np.eye(3)),
+        (polar_factor, ROTATION),
+        (lambda x: linalg.pinv(x, rtol=0.2), ROTATION @ diagonal(3, 2, 0.3)),
+        (lambda x: linalg.pinv(x, rtol=0.2), diagonal(3, 0.3, 0.3, shape=(4, 3)) * 1j),
+        (lambda x: linalg.pinv(x, rtol=0.2), np.eye(3)),
+        (lambda x: linalg.lstsq(x, np.arange(3.0), 0.2).solution, diagonal(3, 2, 0.3, shape=(3, 4))),
+    ],
+)
+def test_gradients_where_values_repeat_or_are_cut_off(function, x):
+    rng = np.random.default_rng(1)
+    weights, step = rng.normal(size=interpreted(function, ag.asarray(x))[0].shape), rng.normal(size=x.shape)
+
+    def loss(x):
+        y = function(x)
+        return ag.sum((y.real + y.imag if y.dtype.is_complex else y) * weights)
+
+    above, below = (interpreted(loss, ag.asarray(x + h * step))[0] for h in (1e-6, -1e-6))
+    slope = (above - below) / 2e-6
+    (gradient,) = interpreted(ag.grad(loss), ag.asarray(x))
+    assert inner([gradient], [step]) == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.slow
+@both_ways
+def test_compiled_gradients_where_values_repeat(device, stage):
+    for function, x, slope in (
+        (top_eigenvector, diagonal(1, 1, 3), 0.75),
+        (rank_one_part, diagonal(0, 0, 2), 1),
+    ):
+        gradient = stage(ag.grad(lambda x, function=function: function(x)[0, 2]))(ag.asarray(x))
+        assert ag.all(ag.isfinite(gradient)) and gradient[0, 2].item() == pytest.approx(slope)
+
+
+@both_ways
+@pytest.mark.parametrize("x", [diagonal(1, 1, 3), np.eye(3), ROTATION @ diagonal(2, 2, 3) @ ROTATION.T])
+def test_a_matrix_function_at_repeated_values_has_no_finite_wrong_derivative(stage, x):
+    def logarithm(x):
+        values, vectors = linalg.eigh(x)
+        return vectors * ag.log(values) @ vectors.T
+
+    assert ag.any(ag.isnan(stage(ag.grad(lambda x: logarithm(x).sum()))(x)))
+    if np.count_nonzero(x) == 3:
+        assert not ag.all(ag.isfinite(stage(lambda x: ag.jvp(logarithm, (x,), (ag.ones_like(x),))[1])(x)))
+
+
+def test_the_hessian_of_a_simple_eigenvalue_is_finite_where_others_repeat():
+    hessian = ag.hessian(lambda x: linalg.eigvalsh(x)[-1])(diagonal(1, 1, 3)).numpy()
+    assert np.isfinite(hessian).all() and hessian[0, 2, 0, 2] == 0.25
+
+
+@pytest.mark.parametrize(("order", "size"), [(2, 1e20), (2, 1e-30), (3, 1e20), (100, 1.0), (-2, 1e-30)])
+def test_a_norm_is_right_where_the_powers_in_it_are_out_of_range(order, size):
+    x = np.array([3.0, -4.0])
+    norm, gradient = ag.value_and_grad(lambda x: linalg.norm(x, order))((x * size).astype(np.float32))
+    expected = np.linalg.norm(x, order)
+    assert norm.item() == pytest.approx(expected * size, rel=1e-6, abs=0)
+    np.testing.assert_allclose(gradient, np.sign(x) * (abs(x) / expected) ** (order - 1), 1e-5, 1e-7)
