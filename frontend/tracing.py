@@ -169,6 +169,7 @@ class Trace:
         ] = []  # the callbacks and rules that the graph keeps, in the outermost trace
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
         self.request: Request | None = None
+        self.numbers: Any = None  # In the body of a loop, its `LoopNumbers`.
         self._names: collections.Counter[str] = collections.Counter()
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
 

@@ -44,7 +44,7 @@ class Run:
         self, function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str]
     ) -> None:
         self.trace = trace = Trace(name)
-        self.footprint = footprint = Footprint(name, HostProgram(trace), changing)
+        self.footprint = Footprint(name, HostProgram(trace), changing)
         self._function, self._call = function, call
         self.written: set[str] = set()
         self.is_repeatable = False
