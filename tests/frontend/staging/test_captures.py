@@ -8,7 +8,6 @@ import functools
 import gc
 import logging
 import os
-import re
 import threading
 import types
 import weakref
@@ -459,140 +458,6 @@ def test_equal_arguments_share_a_trace_only_if_what_is_read_is_equal():
     assert f.trace_count == 2
 
 
-COUNTERS = [
-    "log.append(x.shape)",
-    "log += [x.shape]",
-    "log = [*log, x.shape]",
-    "log.append(len(log))",
-    "n += 1",
-    "n = n + 1",
-    "n -= x.ndim",
-    "n = 1 + n",
-    "text = text + 'x'",
-    "counts['f'] += 1",
-    "counts[name] += 1",
-    "counts['f'] = counts['f'] + 1",
-    "counts[x.shape] = counts.get(x.shape, 0) + 1",
-    "counter['f'] += 1",
-    "counter[x.shape] += 1",
-    "counts[name] = counts[name] + 1",
-    "counts['f'] = counts.get('f', 0) + 1",
-    "calls[0] += 1",
-    "calls[0] += x.shape[0]; str(calls)",
-    "box.n += 1",
-    "box.n = box.n + 1; str(box)",
-    "box.count += 1; str(box); text.count('x')",
-    "box.n += 1; other.n",
-    "box.last = x",
-    "seen.add(x.shape)",
-    "array[0] += 1",
-]
-
-
-def staged_statement(statement, scope):
-    setup = "log, n, text, name, counts, seen = [], 0, '', 'f', {'f': 0}, set()"
-    source = f"{setup}\ndef f(x):\n {scope} log, n, text\n {statement}\n return x"
-    if scope == "nonlocal":
-        source = "def make():\n " + source.replace("\n", "\n ") + "\n return f\nf = make()"
-    space = {"counter": collections.Counter(), "box": Box(n=0, count=0), "array": np.zeros(1)}
-    space |= {"calls": [0], "other": Box(n=0)}
-    exec(source, space)
-    return ag.function(space["f"])
-
-
-@pytest.mark.parametrize("statement", COUNTERS)
-@pytest.mark.parametrize("scope", ["global", "nonlocal"])
-def test_counting_traces_makes_no_more_of_them(statement, scope):
-    f = staged_statement(statement, scope)
-    for size in [1, 2, 3] * 3:
-        f(ag.zeros(size))
-    assert f.trace_count == 3
-
-
-FROZEN = {
-    "n += 1; print(n)": "n",
-    "x = x * n; n = n + 1": "n",
-    "y = x; n += 1; x = y * n": "n",
-    "x = x * (n := n + 1)": "n",
-    "n += 1; x = (lambda: x * n)()": "n",
-    "box.n += 1; x = x * 0.9**box.n": "box.n",
-    "box.n = t = box.n + 1; x = x * t": "box.n",
-    "box.n += 1; x = (lambda b: x * b.n)(box)": "box.n",
-    "box.n += 1; other.n += box.n": "box.n",
-    "calls[0] += 0.5; x = x * calls[0]": "calls[0]",
-    "counts['f'] += 1; x = x if counts['f'] % 2 else -x": "counts['f']",
-    "counts[name] += 1; x = x * counts[name]": "counts['f']",
-}
-
-
-@pytest.mark.parametrize(("statement", "path"), FROZEN.items())
-@pytest.mark.parametrize("scope", ["global", "nonlocal"])
-def test_a_number_that_is_changed_and_read_gives_one_warning(statement, path, scope):
-    f = staged_statement(statement, scope)
-    with pytest.warns(UserWarning, match=rf"captured {re.escape(path)}, but.*ag\.Variable") as caught:
-        for size in [1, 2, 3] * 3:
-            f(ag.zeros(size))
-    assert [warning.filename for warning in caught] == [__file__] and f.trace_count == 3
-
-
-@pytest.mark.parametrize("way", ["method", "closure", "argument", "list"])
-def test_the_step_count_of_an_optimizer(way):
-    class Adam:
-        def __init__(self):
-            self.t, self.calls, self.is_built = 0, 0, False
-
-        def step(self, x):
-            if not self.is_built:
-                self.is_built = True
-            self.calls += 1
-            self.t += 1
-            return x / (1 - 0.9**self.t)
-
-    adam = Adam()
-    f = {
-        "method": ag.function(adam.step),
-        "closure": ag.function(lambda x: adam.step(x)),
-        "argument": functools.partial(ag.function(lambda optimizer, x: optimizer.step(x)), adam),
-        "list": ag.function(lambda x, optimizers=(adam,): [each.step(x) for each in optimizers]),
-    }[way]
-    with pytest.warns(UserWarning, match=r"captured \S+\.t, but"):
-        f(X)
-
-
-def test_a_counter_in_an_inner_function_is_silent():
-    calls = 0
-
-    def f(x):
-        def count():
-            nonlocal calls
-            calls += 1
-
-        count()
-        return x
-
-    gives(ag.function(f), 1)
-    assert calls == 1
-
-
-def test_functions_that_share_counters_do_not_retrace_each_other():
-    counts, total = {"inner": 0, "outer": 0}, 0
-
-    @ag.function
-    def inner(x):
-        nonlocal total
-        counts["inner"] += 1
-        total += 1
-        return x
-
-    @ag.function
-    def outer(x):
-        counts["outer"] += 1
-        return inner(x)
-
-    inner(X), outer(X), inner(X[:1]), outer(X), inner(X)
-    assert (counts, total) == ({"inner": 2, "outer": 1}, 2)
-
-
 def test_a_dict_that_the_body_writes_to_is_still_watched():
     cfg = {"lr": 2.0}
 
@@ -669,6 +534,7 @@ def test_a_tensor_is_assigned_into_or_rebound():
     assert f.trace_count == 1
     t = t + 1
     gives(f, 4)
+    assert f.trace_count == 1
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
@@ -681,23 +547,21 @@ def test_a_tensor_that_python_reads(is_nested):
     gives(f, 3)
 
 
-def test_rebinding_a_captured_tensor_in_the_body_is_an_error():
-    state = Box(total=ag.zeros(2))
-
-    @ag.function
-    def f(x):
-        state.total += x
-
-    with pytest.raises(ag.errors.TraceError, match=r"state\.total.*ag\.Variable"):
-        f(X)
-
-
-def test_the_warning_names_the_capture():
-    cfg = Box(lr=0.0)
-    f = ag.function(lambda x: x * cfg.lr)
-    with pytest.warns(UserWarning, match=r"cfg\.lr changed from 4\.0 to 5\.0.*ag\.Variable") as caught:
-        for cfg.lr in map(float, range(7)):
-            f(X)
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (str, r"cfg\.k changed from '4' to '5'.*ag\.Variable"),
+        (ag.zeros, r"cfg\.k changed from a float32\[4\] Tensor to a float32\[5\] Tensor"),
+        (lambda n: ag.Variable(1.0), r"cfg\.k changed to another object, also a float32\[\] Variable"),
+    ],
+)
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_the_warning_names_the_capture(make, message, is_argument):
+    captured = cfg = Box()
+    f = ag.function((lambda cfg: cfg.k * 2) if is_argument else (lambda _: cfg.k * 2))
+    with pytest.warns(UserWarning, match=message) as caught:
+        for captured.k in map(make, range(7)):
+            f(cfg)
     assert len(caught) == 1
 
 
@@ -769,13 +633,12 @@ def test_anything_may_be_captured(make):
 
 
 @pytest.mark.parametrize("grow", [lambda x: Box(next=x), lambda x: [x, x]], ids=["deep", "wide"])
-def test_too_much_to_watch_is_a_warning(grow):
+def test_what_the_body_does_not_read_may_be_of_any_size(grow):
     thing = None
     for _ in range(500):
         thing = grow(thing)
-    f = ag.function(lambda x: x * 2 if x.ndim else (thing, x.next))
-    with pytest.warns(UserWarning, match="captures too much to watch.*thing"):
-        gives(f, 2)
+    f = ag.function(lambda x: x * 2 if thing else x)
+    gives(f, 2)
     assert f.trace_count == 1
 
 

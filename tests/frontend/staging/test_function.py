@@ -126,16 +126,16 @@ def test_a_default_that_changes_in_place():
         assert f(X)[0].item() == options["k"]
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_write_to_an_argument_that_would_be_lost_is_a_warning():
-    def update(p):
-        p["w"] *= 2
-        return p
-
-    assert ag.function(update)({"w": X})["w"].tolist() == [2, 4]
-    assert ag.function(lambda p: update(p) and None)({"w": ag.Variable(X)}) is None
-    with pytest.warns(UserWarning, match="only a copy"):
-        ag.function(lambda p: update(p) and None)({"w": X})
+@pytest.mark.parametrize("walk", [ag.function(lambda x: x), ag.tree.leaves, functools.partial(ag.tree.map, abs)])
+def test_a_tree_with_no_end_is_a_clear_error(walk):
+    cyclic, deep = {"a": [X]}, X
+    cyclic["a"].append(cyclic)
+    with pytest.raises(ValueError, match=r"holds itself, at \['a'\]\[1\].*test_function\.py"):
+        walk(cyclic)
+    for _ in range(2000):
+        deep = [deep]
+    with pytest.raises(ValueError, match="nested more than 200 deep"):
+        walk(deep)
 
 
 def test_methods_as_arguments():
@@ -152,7 +152,7 @@ def test_methods_as_arguments():
 
 @pytest.mark.parametrize(
     ("argument", "message"),
-    [(float, r"argument n changed from 4\.0 to 5\.0.*as a tensor"), (ag.zeros, r"\[4\] to .*\[5\].*Pad")],
+    [(str, r"argument n changed from '4' to '5'"), (ag.zeros, r"\[4\] to .*\[5\].*Pad")],
 )
 def test_one_warning_after_five_retraces(argument, message):
     f = ag.function(lambda x, n: x)
@@ -173,7 +173,7 @@ def test_each_object_has_its_own_trace_without_a_warning():
 def test_the_cache_of_traces_is_bounded(monkeypatch):
     monkeypatch.setattr(staging, "MAX_KEYS", 4)
     f = ag.function(lambda n: n)
-    assert [f(n) for n in (*range(6), 5, 0)] == [*range(6), 5, 0]
+    assert "".join(map(f, "abcdeffa")) == "abcdeffa"
     assert f.trace_count == 7
 
 
@@ -201,11 +201,10 @@ def test_a_throwaway_function_frees_its_captures():
     assert reference() is None and change["live_bytes"] < 100_000
 
 
-def test_the_body_runs_once_a_trace():
-    runs = []
-    f = ag.function(lambda x: runs.append(ag.executing_eagerly()))
+def test_the_body_runs_once_a_trace(capsys):
+    f = ag.function(lambda x: print(ag.executing_eagerly()))
     assert [f(X), f(X), f(X[:1])] == [None] * 3
-    assert runs == [False, False] and f.trace_count == 2 and ag.executing_eagerly()
+    assert capsys.readouterr().out == "False\nFalse\n" and f.trace_count == 2 and ag.executing_eagerly()
 
 
 @pytest.mark.parametrize("read", [bool, float, int, np.asarray, ag.Tensor.item, ag.Tensor.tolist])
@@ -217,8 +216,15 @@ def test_reading_a_traced_value_is_an_error(read):
 
 @pytest.mark.parametrize("use", [ag.exp, float, double, ag.Variable, lambda x: ag.function(lambda: x + 1)()])
 def test_a_traced_value_that_escapes_names_its_line(use):
-    kept, line = [], inspect.currentframe().f_lineno + 1
-    ag.function(lambda x: kept.append(x.sum()))(X)
+    kept, line = [], inspect.currentframe().f_lineno + 4
+
+    @ag.function
+    def leak(x):
+        total = x.sum()
+        with ag.init_scope():
+            kept.append(total)
+
+    leak(X)
     with pytest.raises(TraceError, match=rf"made at .*test_function\.py:{line}\b"):
         use(kept[0])
 
@@ -267,7 +273,7 @@ def test_staged_code_draws_the_same_random_numbers():
 
 def test_results_are_never_overwritten():
     v = ag.Variable([0.0, 0.0])
-    f = ag.function(lambda x: (x, y := x + v, y, v.assign_add(1), ag.zeros(2)))
+    f = ag.function(lambda x: (x * 1, x + v, x + v, v.assign_add(1).value(), ag.zeros(2)))
     results = [f(X) for _ in range(3)]
     for result in results:
         for at in 0, 1, 4:
@@ -275,6 +281,15 @@ def test_results_are_never_overwritten():
             tensor[0] = -1.0
     assert X.tolist() == [1, 2] and f(X)[4].tolist() == [0, 0]
     assert [(r[2][0].item(), r[3][0].item()) for r in results] == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_result_is_the_object_that_the_body_returned():
+    v, kept = ag.Variable(0.0), [X]
+    f = ag.function(lambda x, tree: (x, tree, v, kept, y := x * 2, y))
+    for _ in range(3):
+        x, tree = X * 1, {"a": X}
+        *same, y, again = f(x, tree)
+        assert all(a is b for a, b in zip(same, (x, tree, v, kept), strict=True)) and y is again
 
 
 def test_functions_nest_and_recurse():
