@@ -34,6 +34,10 @@ Rate: TypeAlias = "float | Array | Callable[[Tensor], Any]"
 STATE_VERSION = 1
 
 _FROZEN = "A frozen parameter keeps its place in the optimiser: give it None, or make a new optimiser"
+_NO_GRADIENTS = (
+    "every gradient is None, so no parameter would change. Compute the loss from these parameters, inside "
+    "the tape's `with` block"
+)
 
 
 class Optimizer(Watched, Versioned):
@@ -86,7 +90,9 @@ class Optimizer(Watched, Versioned):
             0.5
         """
         rate = self._rate()
-        return float(rate) if context.trace is None else asarray(rate)
+        if context.trace is not None:
+            return asarray(rate)
+        return float(rate.item() if isinstance(rate, Array) else rate)
 
     @lr.setter
     def lr(self, lr: Rate) -> None:
@@ -113,8 +119,8 @@ class Optimizer(Watched, Versioned):
                 alone.
 
         Raises:
-            ValueError: If the structure or a shape differs, or if a parameter that has been frozen since the
-                optimiser was made is given a gradient.
+            ValueError: If the structure or a shape differs, if every gradient is None, or if a parameter that
+                has been frozen since the optimiser was made is given a gradient.
 
         Example:
             >>> w = ag.Variable(3.0)
@@ -127,10 +133,13 @@ class Optimizer(Watched, Versioned):
         """
         try:
             rule, found = self._rule(), list(_match_gradients(self._tree, gradients, ""))
-            for (name, x), gradient in zip(self._parameters.items(), found, strict=True):
+            frozen = {name for name, x in self._parameters.items() if not x.trainable} - self._never_trainable
+            if all(gradient is None for gradient in found) and len(frozen) < len(found):
+                raise ValueError(_NO_GRADIENTS)
+            for name, gradient in zip(self._parameters, found, strict=True):
                 # After one layer is frozen and another thawed, gradients for `model.parameters()` no longer
                 # line up with these parameters, even if their shapes match.
-                if gradient is not None and not x.trainable and name not in self._never_trainable:
+                if gradient is not None and name in frozen:
                     raise ValueError(f"{name!r} has been frozen, but is given a gradient. {_FROZEN}")
         except (TypeError, ValueError) as error:
             raise located(error, f"{type(self).__name__}.step") from None

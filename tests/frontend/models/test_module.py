@@ -62,7 +62,7 @@ def test_a_model_is_freed_without_the_collector():
     gc.disable()
     try:
         net = Net().eval()
-        ag.optim.SGD(net.parameters()).step(None)
+        ag.optim.SGD(net.parameters()).step([ag.zeros_like(x) for x in net.parameters()])
         weight = weakref.ref(net.first.weight)
         del net
         assert weight() is None

@@ -68,6 +68,22 @@ def test_gradients_mirror_the_tree_of_parameters(stage):
     assert [x.item() for x in ag.tree.leaves(tree)] == [1, 2 - 2 - 3, 3]
 
 
+@both_ways
+def test_a_step_with_no_gradient_at_all_is_an_error(stage):
+    parameters = [ag.Variable(1.0), ag.Variable(2.0)]
+    optimizer = optim.Adam(parameters)
+
+    def step():
+        loss = parameters[0] * parameters[1]
+        with ag.GradientTape() as tape:
+            pass
+        optimizer.step(tape.gradient(loss, parameters))
+
+    with pytest.raises(ValueError, match=r"every gradient is None.*inside the tape.*test_optimizers\.py"):
+        stage(step)()
+    assert optimizer.state_dict()["steps"].tolist() == [0, 0, 0]
+
+
 @needs_fast_path
 def test_an_eager_step_is_one_call_and_in_place(device):
     parameters = [ag.Variable(ag.ones(1000)) for _ in range(3)]
