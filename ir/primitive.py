@@ -148,7 +148,7 @@ def find_primitive(name: str) -> Primitive:
     return PRIMITIVES[name]
 
 
-def each(*rules: Callable[..., Value] | None) -> Derivative:
+def each(*rules: Callable[..., Value | None] | None) -> Derivative:
     """A derivative from one rule for each operand: `rule(gradient, result, *operands, **attrs)`."""
 
     def derivative(op: Operation, index: int, gradient: Value) -> Value | None:

@@ -60,6 +60,7 @@ def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, 
         else:
             attrs = {name: x.renamed(renamed) if name == "rule" else x for name, x in op.attrs.items()}
             copy = op.primitive.emit(*operands, **attrs)
+            renamed.update(zip(op.results, copy.results, strict=True))  # A custom rule may read them.
             results, found = copy.results, _op_jvp(copy, arriving)
         tangents.update((op.results[at], tangent) for at, tangent in found.items())
         return results
@@ -78,7 +79,8 @@ def _op_jvp(op: Operation, arriving: Tangents) -> Tangents:
             for at, x in enumerate(op.operands)
         ]
         return {0: primitive(*operands, **op.attrs)}
-    if primitive.kind is Kind.ELEMENTWISE or primitive is ops.assign:  # A diagonal is its own transpose.
+    # A diagonal is its own transpose. Only `kink` tells a tangent from a gradient.
+    if (primitive.kind is Kind.ELEMENTWISE and primitive is not ops.kink) or primitive is ops.assign:
         terms = [term for at, tangent in arriving.items() if (term := ops.times_derivative(op, at, tangent))]
         return {0: functools.reduce(operator.add, terms)} if terms else {}
     return _jvp_by_transposition(op, arriving, floats)

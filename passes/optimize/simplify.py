@@ -116,6 +116,12 @@ def drop_gradient_markers(op: Operation) -> tuple[Value, ...]:
     return op.operands[: len(op.results)]
 
 
+@rewrite(ops.kink)
+def lower_kink(op: Operation) -> Value:
+    value, _, where = op.operands
+    return ops.select(where, ops.zeros_like(value), value) if op.attrs["of"] == "gradient" else value
+
+
 @rewrite(ops.stand_in)
 def drop_stand_in(op: Operation) -> Value:
     return op.operands[1]

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.linalg.factorisations import svdvals
 from agog.frontend.ops.linalg.matrices import as_matrices, rounded
-from agog.frontend.ops.math.elementwise import abs, sqrt, where
+from agog.frontend.ops.math.elementwise import abs, sqrt, where, with_kink
 from agog.frontend.ops.math.reductions import max, min, sum
 from agog.frontend.ops.promotion import as_axes, as_tensor, as_value, common_dtype, inexact
 from agog.frontend.ops.shapes.manipulation import expand_dims, moveaxis
@@ -19,16 +19,28 @@ from agog.ir import ops
 MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
 
+def _plain_power(x: Tensor, exponent: float) -> Tensor:
+    return sqrt(x) if exponent == 0.5 else x**exponent
+
+
 def _power(x: Tensor, exponent: float) -> Tensor:
     """`x ** exponent`, with a gradient of 0 at 0, where the true slope may be infinite."""
-    safe = where(x == 0, 1, x)
-    return where(x == 0, 0 if exponent > 0 else math.inf, sqrt(safe) if exponent == 0.5 else safe**exponent)
+    return where(x == 0, 0 if exponent > 0 else math.inf, _plain_power(where(x == 0, 1, x), exponent))
+
+
+def _sum_of_powers(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
+    if order == 2:
+        parts = ops.Matrix.of(as_value(x))
+        return sum(traced((parts * parts.conj).re), axis, keepdims=keepdims)
+    return sum(abs(x) ** order if order > 1 else _power(abs(x), order), axis, keepdims=keepdims)
 
 
 def _vector_norm(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
-    if order == 2:
-        parts = ops.Matrix.of(as_value(x))
-        return _power(sum(traced((parts * parts.conj).re), axis, keepdims=keepdims), 0.5)
+    if 1 < order < math.inf:  # The compiler merges the two sums.
+        x = with_kink(x, _sum_of_powers(x, axis, True, order) == 0)
+        total = _sum_of_powers(x, axis, keepdims, order)
+        is_zero = total == 0
+        return where(is_zero, with_kink(total, is_zero), _plain_power(where(is_zero, 1, total), 1 / order))
     sizes = abs(x)
     is_empty = any(x.shape[each] == 0 for each in as_axes(axis, x.ndim))
     if order == 0:
@@ -37,15 +49,14 @@ def _vector_norm(x: Tensor, axis: Axes, keepdims: bool, order: float) -> Tensor:
         return sum(sizes, axis, keepdims=keepdims)
     if math.isinf(order):
         return (max if order > 0 else min)(sizes, axis, keepdims=keepdims)
-    return _power(sum(_power(sizes, order), axis, keepdims=keepdims), 1 / order)
+    return _power(_sum_of_powers(x, axis, keepdims, order), 1 / order)
 
 
 @op
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The norm of vectors: `sum(abs(x) ** ord) ** (1 / ord)`.
 
-    Where the norm is 0, its gradient and its higher derivatives are 0. So the Hessian of
-    `vector_norm(x) ** 2` is wrong at 0: write `ag.sum(x * x)`.
+    Where the norm is 0, its gradient is 0. For a finite order above 1, its second derivatives there are NaN.
 
     Args:
         x: The tensor.

@@ -79,6 +79,23 @@ def complex_parts(z: Any) -> tuple[Tensor, Tensor]:
     return traced(real), traced(imag)
 
 
+def with_kink(x: Tensor, at_zero: Tensor) -> Tensor:
+    """`x`, as the operand of a norm. Where that is `at_zero`, second derivatives are NaN, not wrongly 0."""
+    if x.dtype.is_complex:
+        return _from_parts(*(with_kink(part, at_zero) for part in complex_parts(x)))
+    value = as_value(x)
+    return traced(ops.kink(value, value, ops.stretched(as_value(at_zero), x.shape), of="value"))
+
+
+def hypotenuse(x1: Any, x2: Any) -> Tensor:
+    """The body of `hypot`, and of the `abs` of a complex number."""
+    if (dtype := inexact(common_dtype(x1, x2))).is_complex:
+        raise TypeError(REALS_ONLY)
+    x, y = map(traced, aligned(dtype, x1, x2))
+    at_zero = (x == 0) & (y == 0)
+    return on_floats(ops.hypot, with_kink(x, at_zero), with_kink(y, at_zero))
+
+
 def _from_parts(real: Tensor, imag: Tensor) -> Tensor:
     return traced(ops.from_parts(as_value(real), as_value(imag)))
 
@@ -313,7 +330,7 @@ def abs(x: ArrayLike, /) -> Tensor:
         Tensor([1, 2], dtype=int64)
     """
     if own_dtype(x).is_complex:
-        return on_floats(ops.hypot, *complex_parts(x))
+        return hypotenuse(*complex_parts(x))
     return as_tensor(x) if own_dtype(x) is boolean else on_promoted(ops.absolute, x)
 
 

@@ -14,7 +14,7 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.math.comparisons import isinf
 from agog.frontend.ops.math.complexes import conj, real
-from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where
+from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where, with_kink
 from agog.frontend.ops.math.transcendental import exp, log
 from agog.frontend.ops.promotion import as_axes, as_axis, as_floats, as_tensor, as_value, inexact, own_dtype
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
@@ -219,9 +219,16 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
         >>> ag.var([1.0, 3.0], correction=1)
         Tensor(2., dtype=float32)
     """
+    return _variance(x, _deviation(x, axis), axis, correction, keepdims)
+
+
+def _deviation(x: ArrayLike, axis: Axes) -> Tensor:
     floats = _ints_as_float64(x)
-    deviation = floats - mean(floats, axis, keepdims=True)
-    freedom = _count(floats, axis) - correction
+    return floats - mean(floats, axis, keepdims=True)
+
+
+def _variance(x: ArrayLike, deviation: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    freedom = _count(deviation, axis) - correction
     total = sum(real(deviation * conj(deviation)), axis, keepdims=keepdims)
     return as_tensor(total / (freedom if freedom > 0 else math.nan), inexact(own_dtype(x)).part)
 
@@ -230,14 +237,18 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
 def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
     """The standard deviation: the square root of `var`, with the same arguments.
 
-    Where it is 0 its gradient is 0, and not the NaN that `sqrt(var(x))` would give.
+    Where it is 0 its gradient is 0, and not the NaN that `sqrt(var(x))` would give. Its second
+    derivatives there are NaN.
 
     Example:
         >>> ag.std([1.0, 5.0])
         Tensor(2., dtype=float32)
     """
-    variance = var(x, axis, correction=correction, keepdims=keepdims)
-    return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
+    deviation = _deviation(x, axis)
+    at_zero = _variance(x, deviation, axis, correction, True) == 0  # The compiler merges the two variances.
+    variance = _variance(x, with_kink(deviation, at_zero), axis, correction, keepdims)
+    is_zero = variance == 0
+    return where(is_zero, with_kink(variance, is_zero), sqrt(where(is_zero, 1, variance)))
 
 
 @op

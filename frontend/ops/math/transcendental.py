@@ -9,7 +9,15 @@ from __future__ import annotations
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.math.comparisons import isinf, isnan, signbit
-from agog.frontend.ops.math.elementwise import abs, copysign, maximum, on_floats, stop_gradient, where
+from agog.frontend.ops.math.elementwise import (
+    abs,
+    copysign,
+    hypotenuse,
+    maximum,
+    on_floats,
+    stop_gradient,
+    where,
+)
 from agog.frontend.ops.promotion import as_tensor, common_dtype, floating
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir import ops
@@ -271,7 +279,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.hypot([3.0, 5.0], [4.0, 12.0]).numpy().round(3)
         array([ 5., 13.], dtype=float32)
     """
-    return on_floats(ops.hypot, x1, x2)
+    return hypotenuse(x1, x2)
 
 
 @op

@@ -183,3 +183,41 @@ def test_bad_input_names_the_line(call, error, words):
 @pytest.mark.parametrize("transform", [ag.grad, ag.jacobian])
 def test_an_argument_that_is_numbered_twice_has_its_derivative_twice(transform):
     assert_close(transform(lambda x: x @ x, (0, -1, 0))(X), (2 * X,) * 3)
+
+
+NORMS = {
+    "norm": ag.linalg.norm,
+    "order 3": lambda x: ag.linalg.vector_norm(x, ord=3),
+    "matrix": lambda x: ag.linalg.matrix_norm(x[None]),
+    "complex": lambda x: ag.linalg.norm(x * 1j),
+    "std": ag.std,
+    "hypot": lambda x: ag.hypot(x[0], x[1]),
+    "abs": lambda x: ag.abs(x[0] + 1j * x[1]),
+}
+
+
+@pytest.mark.slow
+@both_ways
+@pytest.mark.parametrize("norm", NORMS.values(), ids=NORMS)
+def test_second_derivatives_of_a_norm_at_zero_are_nan_and_not_zero(stage, norm):
+    zero, direction = ag.zeros(2), ag.asarray([1.0, 0.0])
+
+    def along(f):
+        return lambda x: ag.jvp(f, (x,), (direction,))[1]
+
+    def square(x):
+        return norm(x) ** 2
+
+    assert stage(ag.grad(norm))(zero).tolist() == [0, 0] and stage(along(norm))(zero).item() == 0
+    assert np.isnan(np.diag(stage(ag.hessian(square))(zero))).all()
+    for second in along(ag.grad(square)), ag.grad(along(square)), along(along(square)):
+        assert np.isnan(np.ravel(stage(second)(zero))[0])
+
+
+def test_the_distance_from_a_point_to_itself_leaves_a_hessian_finite():
+    def energy(points):
+        return ag.sum(ag.linalg.norm(points[:, None] - points, axis=-1) ** 2)
+
+    with ag.debug.check_numerics():
+        found = ag.hessian(energy)(ag.asarray([[0.0], [2.0]]))
+    assert found.reshape(2, 2).tolist() == [[4, -4], [-4, 4]]
