@@ -82,11 +82,15 @@ class _NativeTape:
 
 
 class Tape(_NativeTape):
-    """A log of calls, and the ids that it watches. `variables` has the watched Variables, by id."""
+    """A log of calls, and the ids that it watches. `variables` has the watched Variables, by id.
 
-    __slots__ = ("variables",)
+    A persistent tape may record its own backward pass.
+    """
 
-    def __init__(self, watches_accessed_variables: bool) -> None:
+    __slots__ = ("is_persistent", "variables")
+
+    def __init__(self, watches_accessed_variables: bool, is_persistent: bool = False) -> None:
+        self.is_persistent = is_persistent
         self.variables: dict[int, Any] = {}
         self._variables, self._watches_accessed = id(self.variables), watches_accessed_variables
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agog.frontend import tree
@@ -18,7 +18,8 @@ from agog.frontend.control.matching import (
     type_of,
     with_tensors,
 )
-from agog.frontend.gradients.transforms import as_tensors, vjp
+from agog.frontend.gradients.parameters import Parameter, parameters_in, standing_for
+from agog.frontend.gradients.transforms import as_tensors, vjp, vjp_by
 from agog.frontend.ops.creation import zeros_like
 from agog.frontend.tensor import Tensor
 from agog.ir import ops
@@ -73,14 +74,19 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         return f(*tree.unflatten(structure, (own.get(at, x) for at, x in enumerate(others))))
 
     points, directions = zip(*moving.values(), strict=True)
-    return (_on_tapes if context.trace is None else _in_trace)(flat, points, directions)
+    found = parameters_in(primals, range(len(primals)))
+    parameters = {number: found[at] for number, at in enumerate(moving) if at in found}
+    return (_on_tapes if context.trace is None else _in_trace)(flat, points, directions, parameters)
 
 
 def _on_tapes(
-    f: Callable[..., Any], points: Sequence[Tensor], directions: Sequence[Tensor]
+    f: Callable[..., Any],
+    points: Sequence[Tensor],
+    directions: Sequence[Tensor],
+    parameters: Mapping[int, Parameter],
 ) -> tuple[Any, Any]:
     """The VJP is linear in its cotangent, so the VJP of the VJP is the JVP."""
-    result, pullback = vjp(lambda *floats: as_tensors("jvp", f(*floats)), *points)
+    result, pullback = vjp_by(lambda *floats: as_tensors("jvp", f(*floats)), points, parameters)
     zeros, structure = tree.flatten(tree.map(zeros_like, result))
     floats = [at for at, x in enumerate(zeros) if x.dtype.is_inexact]
 
@@ -93,9 +99,16 @@ def _on_tapes(
 
 
 def _in_trace(
-    f: Callable[..., Any], points: Sequence[Tensor], directions: Sequence[Tensor]
+    f: Callable[..., Any],
+    points: Sequence[Tensor],
+    directions: Sequence[Tensor],
+    parameters: Mapping[int, Parameter],
 ) -> tuple[Any, Any]:
-    body = Body("jvp", f, list(map(type_of, points)))
+    def call(*floats: Tensor) -> Any:
+        with standing_for(floats, parameters):
+            return f(*floats)
+
+    body = Body("jvp", call, list(map(type_of, points)))
     outputs = [x for _, x in named_leaves("jvp", "result", body.result)]
     body.finish(outputs, list(map(type_of, outputs)))
 
@@ -103,8 +116,24 @@ def _in_trace(
         from agog.passes.autodiff.forward import emit_jvp
 
         arguments = body.arguments(given[: len(points)], outer)
-        values, found = emit_jvp(body.graph, arguments, dict(enumerate(given[len(points) :])))
+        tangents = dict(enumerate(given[len(points) :]))
+        tangents |= {capture: tangents[at] for capture, at in _captured_primals(body, parameters).items()}
+        values, found = emit_jvp(body.graph, arguments, tangents)
         return *values, *(found.get(at) or ops.zeros_like(x) for at, x in enumerate(values))
 
     results, structure = iter(run("jvp", [body], [*points, *directions], build)), tree.flatten(body.result)[1]
     return tree.unflatten(structure, results), tree.unflatten(structure, results)
+
+
+def _captured_primals(body: Body, parameters: Mapping[int, Parameter]) -> dict[int, int]:
+    """The inputs of the body that capture the Variable of a primal, each with the position of that primal."""
+    from agog.passes.analysis.activity import active_values
+
+    graph, found = body.graph, dict[int, int]()
+    captures = {x._id: at for at, x in enumerate(body.captures, len(body.trace.arguments)) if x._marks}
+    for at, parameter in parameters.items():
+        if parameter.variable._id not in captures:
+            continue
+        if not parameter.is_lone or active_values([graph.inputs[at]], graph.ops).isdisjoint(graph.outputs):
+            found.setdefault(captures[parameter.variable._id], at)
+    return found

@@ -47,7 +47,8 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._is_spent = bool(persistent), False
         self._is_eager = True
-        self._tape = Tape(bool(watch_accessed_variables))
+        self._fallbacks: dict[int, int] = {}  # see `_watch_as`
+        self._tape = Tape(bool(watch_accessed_variables), self._persistent)
 
     def __enter__(self) -> Self:
         if self._is_recording():
@@ -78,6 +79,18 @@ class GradientTape:
         for x in tree.leaves(tensors):
             _require_floats(x, "watch")
             loader.watch(self._tape, x)
+
+    def _watch_as(self, value: Tensor, variable: Array, is_fallback: bool) -> None:
+        """Make the reads of a Variable count in the gradient of `value`, a new tensor with its value.
+
+        With `is_fallback` they count only if the target does not depend on that tensor.
+        """
+        loader.watch(self._tape, variable)
+        if is_fallback:
+            loader.watch(self._tape, value)
+            self._fallbacks[value._id] = variable._id
+        else:
+            value._id = variable._id
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """Return the Variables that the tape watches, in the order in which it began to watch them.
@@ -257,9 +270,13 @@ class GradientTape:
         It frees the tape's entries unless `keeps` is set.
         """
         ids = tuple([source._id for source in sources])
-        found: dict[int, Any] = dict.fromkeys(ids)
-        loader.walk_backward(self._tape, keeps, seeds, ids, found)
+        wanted = (*ids, *self._fallbacks.values())
+        found: dict[int, Any] = dict.fromkeys(wanted)
+        loader.walk_backward(self._tape, keeps, seeds, wanted, found)
         found |= seeds
+        for source_id, other_id in self._fallbacks.items():
+            if found[source_id] is None:
+                found[source_id] = found[other_id]
         gradients = [found[source_id] for source_id in ids]
         if len(set(ids)) < len(
             ids

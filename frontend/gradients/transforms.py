@@ -5,13 +5,15 @@ They follow JAX's conventions. In particular, a complex gradient is the conjugat
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
+from agog.frontend.gradients.parameters import Parameter, parameters_in, standing_for
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
@@ -56,10 +58,11 @@ def _record(
     kwargs: dict[str, Any],
     argnums: int | Sequence[int],
     has_aux: bool,
+    parameters: Mapping[int, Parameter] | None = None,
 ) -> tuple[Any, Any]:
     """Call `f` under a tape that watches the arguments `argnums`.
 
-    Returns the result and the watched sources.
+    Returns the result and the watched sources. By default the `parameters` are found in those arguments.
     """
     is_several = isinstance(argnums, Sequence)
     numbers: list[Any] = list(argnums) if isinstance(argnums, Sequence) else [argnums]
@@ -70,6 +73,12 @@ def _record(
     arguments = list(args)
     for number in numbers:
         arguments[number] = tree.map(_own_tensor, args[number])
+    chosen = sorted({number % len(args) for number in numbers})
+    parameters = parameters_in(args, chosen) if parameters is None else parameters
+    if parameters:
+        leaves = tree.leaves([arguments[at] for at in chosen])
+        for at, (variable, is_lone) in parameters.items():
+            tape._watch_as(leaves[at], variable, is_fallback=is_lone)
     sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:
         try:
@@ -79,7 +88,8 @@ def _record(
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
         kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _same_value(x), sources)
-        result = f(*arguments, **kwargs)
+        with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
+            result = f(*arguments, **kwargs)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
     return result, kept
@@ -174,7 +184,7 @@ def grad(
         f: A function that returns a real scalar.
         argnums: The position of the argument to differentiate with respect to. Its gradient is a tree like
             it, and that of a Module is a list like its `parameters()`. Several positions give a tuple of
-            gradients.
+            gradients. For a tree of Variables, it also counts if `f` reads them through their model.
         has_aux: Whether `f` returns a pair `(value, aux)`. The result is then `(gradient, aux)`.
 
     Example:
@@ -213,9 +223,16 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         (Tensor([ 2., 40.], dtype=float32),)
     """
     require_functions("vjp", f=f)
-    tape = GradientTape(persistent=True, watch_accessed_variables=False)
+    return vjp_by(f, primals, None)
+
+
+def vjp_by(
+    f: Callable[..., Any], primals: Sequence[Any], parameters: Mapping[int, Parameter] | None
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`vjp`, where some leaves of the primals may be given as the values of these parameters."""
+    tape = GradientTape(watch_accessed_variables=False)
     result, sources = _record(
-        "vjp", tape, _giving_tensors("vjp", f), primals, {}, range(len(primals)), has_aux=False
+        "vjp", tape, _giving_tensors("vjp", f), primals, {}, range(len(primals)), False, parameters
     )
     targets, (leaves, structure) = tree.map(_same_value, result), tree.flatten(sources)
     mismatch = Mismatch(

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import every_way
+from support import both_ways, every_way
 
 import agog as ag
 
@@ -82,3 +82,55 @@ def test_a_tape_sees_through_grad():
 def test_misuse_is_an_error(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+@pytest.mark.slow
+@both_ways
+@pytest.mark.parametrize("decay", [0, 1])
+def test_the_parameters_of_a_model_that_the_function_reads(stage, decay):
+    model = ag.nn.Linear(2, 1)
+    model.weight.assign([[3.0, 4.0]])
+    model.bias.assign(0.0)
+
+    def loss(parameters, x=X):
+        return model(x).sum() + (sum((p * p).sum() for p in parameters) if decay else 0)
+
+    parameters, expected = model.parameters(), [[[1 + 6 * decay, 2 + 8 * decay]], [1]]
+    ones = [ag.ones_like(p) for p in parameters]
+    for transform in ag.grad, ag.jacobian, lambda f: lambda p: ag.vjp(f, p)[1](1.0)[0]:
+        assert plain(stage(transform(loss))(parameters)) == expected
+        assert plain(transform(stage(loss))(parameters)) == expected
+    assert stage(lambda: ag.jvp(loss, (parameters,), (ones,))[1])().item() == 4 + 14 * decay
+    assert stage(ag.hessian(loss))(parameters)[1][1].item() == 2 * decay
+    per_example = stage(ag.vmap(ag.grad(loss), in_axes=(None, 0)))(parameters, X[None])
+    assert plain(per_example) == [[each] for each in expected]
+
+
+@both_ways
+def test_a_lone_variable_that_the_function_reads_in_place_of_its_argument(stage):
+    v = ag.Variable(3.0)
+
+    def f(_):
+        return v * v
+
+    assert stage(ag.grad(f))(v).item() == ag.grad(stage(f))(v).item() == 6
+    assert stage(lambda: ag.jvp(f, (v,), (1.0,))[1])().item() == 6
+    assert stage(lambda: ag.jvp(lambda x: x * v, (v,), (1.0,))[1])().item() == 3
+    assert stage(ag.hessian(f))(v).item() == 2
+
+
+def test_a_variable_in_another_argument_is_a_constant_there():
+    v = ag.Variable(3.0)
+    assert plain(every_way(ag.grad(lambda own, other: own[0] * other[0]), [v], [v])) == [[3]] * 4
+
+
+@both_ways
+def test_nested_transforms_of_a_function_that_reads_its_parameters(stage):
+    parameters, ones = [ag.Variable(2.0)], [ag.asarray(1.0)]
+
+    def f(given):
+        return parameters[0] ** 2 * given[0]
+
+    assert plain(stage(ag.hessian(f))(parameters)) == [[12]]
+    assert plain(stage(lambda: ag.jvp(ag.grad(f), (parameters,), (ones,))[1])()) == [12]
+    assert plain(stage(ag.grad(lambda given: ag.jvp(f, (given,), (ones,))[1]))(parameters)) == [12]
