@@ -143,7 +143,7 @@ class _Definition:
     def graph(self, *types: TensorType, **attrs: Any) -> Graph:
         key = types, static_key(sorted(attrs.items()))
         if (graph := self._graphs.get(key)) is None:
-            with context.scope(UNSEEN), Trace(self._name) as trace:
+            with context.scope(UNSEEN), Trace(self._name, is_closed=True) as trace:
                 result = self._evaluate(list(map(trace.argument, types)), attrs)
                 trace.graph.outputs = [trace.value_of(result)]
             if trace.captures() or is_observable(trace.graph):
@@ -282,7 +282,7 @@ def _offer(rule: Callable[..., Any], op: Operation, operands: Sequence[Value]) -
     name = getattr(rule, "__name__", "a rewrite")
     if op.has_effect or len(op.results) != 1 or op.regions:
         raise IRError(f"{name} cannot rewrite {op.name}: only an op with one result, no region and no effect")
-    with context.scope(UNSEEN), Trace(name) as trace:
+    with context.scope(UNSEEN), Trace(name, is_closed=True) as trace:
         new = rule(*map(traced, operands), **{key: x for key, x in op.attrs.items() if key != "type"})
         if new is None:
             return None

@@ -7,12 +7,12 @@ The module loads on first use.
 from __future__ import annotations
 
 import mmap
-import warnings
 import weakref
 from typing import Any
 
 from agog.frontend import constants, tracing
 from agog.frontend.conversion import refuse_mask
+from agog.frontend.gradients.conversions import allow_conversion
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import bf16
 from agog.ir.types import TensorType
@@ -23,32 +23,10 @@ from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device
 from agog.runtime.errors import DeviceError
 from agog.runtime.executor.futures import resolved_value
-from agog.runtime.locations import user_frame
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1
-
-
-def warn_of_hidden_read() -> None:
-    """Warn if SciPy or scikit-learn is converting a tensor that a tape watches to NumPy.
-
-    Such a function may go on to return a tensor, so nothing else would show that the gradient was cut.
-    """
-    (frame, level), library = user_frame(), None
-    while frame is not None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in ("scipy", "sklearn"):
-            library = package
-        elif package != "numpy":
-            break
-        frame, level = frame.f_back, level + 1
-    if library is not None:
-        warnings.warn(
-            f"{library} hands a tensor that a tape watches to NumPy, which cuts its gradient. Use agog's "
-            "function, or pass ag.stop_gradient(x) if no gradient is wanted",
-            stacklevel=level,
-        )
 
 
 def device_code(x: Array) -> tuple[int, int]:
@@ -90,6 +68,7 @@ class _Export:
 def _value_to_export(x: Array, how: str) -> Tensor:
     if x._spec.device is None or context.trace is not None:
         tracing.allow_read(x, how)
+    allow_conversion(x, how)
     value: Tensor = resolved_value(x)
     if constants.is_shared(value):  # A consumer that wrote to it would corrupt the cached constant.
         loader.replace(x, value, value := copied(value, value.device))

@@ -112,13 +112,20 @@ class Array(Storage):
 
     def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
         """The elements, as a NumPy array. `how` names the operation, in case a trace must refuse it."""
-        if self._spec.device is None or context.trace is not None:
-            library.allow_read(self, how)
-        array: np.ndarray[Any, Any] = read(self)
+        x = self if context.interposer is None else context.interposer.read(self)
+        if x._spec.device is None or context.trace is not None:
+            library.allow_read(x, how)
+        array: np.ndarray[Any, Any] = read(x)
         return array
 
-    def _number(self, how: str, error: type[Exception] = TypeError) -> Any:
-        array = self._read(how)
+    def _convert(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
+        """As `_read`, where the caller has not asked for a constant. A watched tensor is refused."""
+        if context.tapes or context.trace is not None:
+            return library.convert(self, how, read)
+        return self._read(how, read)
+
+    def _number(self, how: str, error: type[Exception] = TypeError, *, converts: bool = False) -> Any:
+        array = self._convert(how) if converts else self._read(how)
         if array.size != 1:
             raise error(f"{how} needs a tensor of one element, not one of shape {self.shape}")
         return array.item()
@@ -162,10 +169,8 @@ class Array(Storage):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False and not self.device.is_host:
             raise ValueError(f"reading from {self.device} needs a copy, but copy=False")
-        if context.tapes and self.dtype.is_inexact and loader.is_watched(context.tapes, self):
-            library.interchange().warn_of_hidden_read()
         read = to_numpy if dtype is None or self.dtype == dtype or copy is False else to_numbers
-        return np.array(self._read("np.asarray()", read), dtype, copy=copy)
+        return np.array(self._convert("np.asarray()", read), dtype, copy=copy)
 
     @property
     def __numpy_dtype__(self) -> np.dtype[Any]:
@@ -192,27 +197,25 @@ class Array(Storage):
         interface: dict[str, Any] = library.interchange().cuda_interface(self)
         return interface
 
-    def __array_wrap__(self, result: Any, ufunc_call: Any = None, return_scalar: bool = False) -> Any:
-        """NumPy calls this with the result of a ufunc. It refuses one that would cut a gradient."""
-        operands = [x for x in ufunc_call[1] if isinstance(x, Array)] if ufunc_call else []
-        if result.dtype.kind in "fcV" and any(loader.is_watched(context.tapes, x) for x in operands):
-            raise ValueError(  # NumPy would take a TypeError for a wrong signature, and go on.
-                f"np.{ufunc_call[0].__name__} would cut the gradient of a tensor that a tape watches. Use "
-                "agog's function, or x.numpy() if no gradient is wanted"
-            )
-        return result[()] if return_scalar else result
-
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self._number("round()"), ndigits)
+
+    def __floor__(self) -> int:
+        number: float = self._number("int()")
+        return math.floor(number)
+
+    def __ceil__(self) -> int:
+        number: float = self._number("int()")
+        return math.ceil(number)
 
     def __bool__(self) -> bool:
         return bool(self._number("bool()", ValueError))
 
     def __float__(self) -> float:
-        return float(self._number("float()"))
+        return float(self._number("float()", converts=True))
 
     def __complex__(self) -> complex:
-        return complex(self._number("complex()"))
+        return complex(self._number("complex()", converts=True))
 
     def __int__(self) -> int:
         return int(self._number("int()"))
@@ -360,11 +363,14 @@ class Array(Storage):
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.storage.newbyteorder("<")
+        read = (
+            self._read if self._marks else self._convert
+        )  # A Variable's copy is new state, as in a checkpoint.
         return (
             PICKLE_VERSION,
             self.dtype.name,
             self.shape,
-            self._read("pickling", to_stored).astype(little_endian).tobytes(),
+            read("pickling", to_stored).astype(little_endian).tobytes(),
             self.device.name,
         )
 

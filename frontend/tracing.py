@@ -24,7 +24,7 @@ from agog.runtime.arrays import to_numpy
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE, Device, find_device
 from agog.runtime.devices.placement import Request
-from agog.runtime.locations import user_location
+from agog.runtime.locations import location_outside_libraries, user_location
 from agog.runtime.native import loader
 from agog.runtime.storage import spec_of
 
@@ -112,6 +112,32 @@ def escape_error(symbol: Symbol) -> TraceError:
     )
 
 
+_USE_OPS = "Use agog's function in place of another library's, such as ag.exp for np.exp or math.exp"
+_INDEX_A_TENSOR = "To index a NumPy array or a list with it, make that a tensor: ag.asarray(data)[i]"
+_KEEP_THE_TENSOR = "Keep it a tensor and return it, see its elements with ag.debug.print or ag.debug.callback"
+_CURES = {
+    "bool()": "Choose between values with ag.where or ag.cond, loop with ag.while_loop",
+    "int()": f"{_INDEX_A_TENSOR}. To make it an integer, use x.astype(ag.int64)",
+    "round()": "Use ag.round",
+    "float()": _USE_OPS,
+    "complex()": _USE_OPS,
+    "np.asarray()": _USE_OPS,
+    "DLPack": _USE_OPS,
+    "formatting": "Print it with ag.debug.print",
+    "using it as a Python int": f"{_INDEX_A_TENSOR}. In place of range(n), loop with ag.while_loop",
+    "a static argument of an op": (
+        "Pass a Python number for a size, an axis or another option, index with x[i + ag.arange(n)] in place "
+        "of a slice"
+    ),
+}
+
+
+def _cure(x: Array, how: str) -> str:
+    if how == "np.asarray()" and not x.dtype.is_inexact:  # NumPy converts an index like any other argument.
+        return f"{_INDEX_A_TENSOR}. {_USE_OPS}"
+    return _CURES.get(how, _KEEP_THE_TENSOR)
+
+
 def allow_read(x: Array, how: str) -> None:
     """Check that Python may read the elements of `x`, when `x` is traced or a trace is open.
 
@@ -124,8 +150,8 @@ def allow_read(x: Array, how: str) -> None:
     if symbol is not None or x._marks:
         raise TraceError(
             f"{how} needs the elements of a {type(x).__name__} ({x._spec.type}), which are not known while "
-            f"{trace.scope.name} is traced (at {user_location()}). Choose between values with ag.where or "
-            "ag.cond, index with x[i + ag.arange(n)] in place of a slice, or do this outside the function"
+            f"{trace.scope.name} is traced (at {location_outside_libraries()}). {_cure(x, how)}, or do this "
+            "outside the function"
         )
     trace.concretized.append((x, loader.alias(x)))
 
@@ -141,12 +167,13 @@ class Trace:
     """A graph under construction, which is the thread's current trace inside a `with` block.
 
     `sources` holds what was passed or captured for each input of the graph. A library trace is that of the
-    body of one op. In it, other ops run their bodies directly, with no dispatch and no callbacks.
+    body of one op. In it, other ops run their bodies directly, with no dispatch and no callbacks. A closed
+    trace becomes a graph that can have no further inputs, so it captures nothing that its ops do not use.
     """
 
-    def __init__(self, name: str, *, is_library: bool = False) -> None:
+    def __init__(self, name: str, *, is_library: bool = False, is_closed: bool = False) -> None:
         settings.fix()
-        self.graph, self.is_library = Graph(name), is_library
+        self.graph, self.is_library, self.is_closed = Graph(name), is_library, is_closed
         self.scope = TraceScope(name, UNKNOWN if is_library else user_location())
         self.parent: Trace | None = context.trace
         self.sources: list[Any] = []
@@ -158,12 +185,14 @@ class Trace:
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
         self.passed_and_captured: dict[int, Array] = {}  # Variables that are both, by id()
         self.request: Request | None = None
+        self.swallowed: TraceError | None = None  # by another library, so it is raised again at the end
         self._names: collections.Counter[str] = collections.Counter()
+        self._converted: set[int] = set()  # by id()
         self._stand_ins: dict[int, Array] = {}
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
 
     def __enter__(self) -> Trace:
-        self._outside = context.tapes, context.name_scope, cursor.location
+        self.outer_tapes, self._outside = context.tapes, (context.name_scope, cursor.location)
         context.name_scope = ""  # The trace may be reused under any name scope.
         cursor.graphs.append(self.graph)
         cursor.location = self.scope.location
@@ -172,8 +201,11 @@ class Trace:
 
     def __exit__(self, *exception: object) -> None:
         cursor.graphs.pop()
-        tapes, context.name_scope, cursor.location = self._outside
-        context.switch(self.parent, tapes)
+        context.name_scope, cursor.location = self._outside
+        context.switch(self.parent, self.outer_tapes)
+        self.outer_tapes = ()
+        if self.swallowed is not None and exception[0] is None:
+            raise self.swallowed
 
     def unique_name(self, name: str) -> str:
         self._names[name] += 1
@@ -215,6 +247,13 @@ class Trace:
                 raise escape_error(symbol)
             self._values[id(x)] = self._input(x._spec.type, x)
         return self._values[id(x)]
+
+    def capture_converted(self, x: Array, marker: Value) -> None:
+        """Add an input for an eager tensor that Python converted. See `conversions.ConvertedInput`."""
+        if id(x) not in self._converted:
+            self._converted.add(id(x))
+            self.sources.append(x)
+            self.graph.inputs.append(marker)
 
     def write(self, variable: Array, value: Value) -> None:
         """From now on `variable` reads as `value`."""

@@ -76,6 +76,8 @@ class ThreadContext(threading.local):
     def __init__(self) -> None:
         self.trace: Any = None  # the front end's, while ops go into a graph
         self.tapes: tuple[Tape, ...] = ()
+        self.deferral: Any = None  # the front end's, while watched tensors may be converted
+        self.interposer: Any = None  # the front end's, which sees each call and read in a custom gradient
         self.callbacks: tuple[Callable[..., Any], ...] = ()
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
         self.keeps_origins = False  # whether a tape's entries remember their source lines
@@ -120,7 +122,7 @@ class ThreadContext(threading.local):
     def switch(self, trace: Any, tapes: tuple[Tape, ...]) -> None:
         """Set the trace and the tapes, and recompute the mode."""
         self.trace, self.tapes = trace, tapes
-        if trace is not None or self.needs_nodes or self.keeps_origins:
+        if trace is not None or self.needs_nodes or self.keeps_origins or self.interposer:
             loader.set_mode(False)
         elif tapes or self._scopes or self.callbacks:
             loader.set_mode((tapes, self._scopes, self.muted if self.callbacks else None))
@@ -129,7 +131,7 @@ class ThreadContext(threading.local):
 
     @property
     def may_take_fast_path(self) -> bool:
-        return settings.uses_fast_path and not (self.needs_nodes or self.keeps_origins)
+        return settings.uses_fast_path and not (self.needs_nodes or self.keeps_origins or self.interposer)
 
     @contextlib.contextmanager
     def scope(self, changes: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> Iterator[None]:

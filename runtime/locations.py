@@ -10,6 +10,8 @@ from types import FrameType
 
 from agog.ir.graph import UNKNOWN, Location
 
+_ARRAY_LIBRARIES = {"agog", "numpy", "scipy", "sklearn", "pandas", "torch", "jax", "cupy"}
+
 
 class _Origin(threading.local):
     location: Location | None = None
@@ -44,4 +46,12 @@ def user_location() -> Location:
     if _origin.location is not None:
         return _origin.location
     frame, _ = user_frame()
+    return UNKNOWN if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def location_outside_libraries() -> Location:
+    """As `user_location`, for code that array libraries call: the line that called NumPy, not one in it."""
+    frame, _ = user_frame()
+    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _ARRAY_LIBRARIES:
+        frame = frame.f_back
     return UNKNOWN if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)

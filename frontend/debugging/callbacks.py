@@ -6,6 +6,7 @@ The thread is muted while they run, so that the ops which a callback itself uses
 from __future__ import annotations
 
 import contextlib
+import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from agog.frontend.dispatch.library import library
+from agog.frontend.gradients.conversions import Deferral
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced
 from agog.runtime.context import context
@@ -135,9 +137,15 @@ def fire(
     else:
         op_name, graph = trace.unique_name(scope + op_type), trace.graph
     for callback in listeners:
-        returned = callback(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
+        with Deferral() as conversions:
+            returned = callback(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
         if returned is not None:
-            outputs = replacement(callback, returned, op_type, outputs)
+            replaced = replacement(callback, returned, op_type, outputs)
+            # A callback may convert a watched tensor to look at it, but not to compute a replacement.
+            if conversions.noted and any(map(operator.is_not, replaced, outputs)):
+                x, conversion = conversions.noted[0]
+                raise conversion.error(x)
+            outputs = replaced
     return outputs
 
 

@@ -84,7 +84,7 @@ class Interceptor:
                     break
             if type(result) is not Tensor:
                 return self._fire_for_several(callbacks, inputs, attrs, result, args)
-            if trace is not None or context.name_scope:
+            if trace is not None or context.name_scope or context.tapes:
                 return fire(callbacks, self._name, inputs, attrs, (result,))[0]
             outputs: tuple[Tensor, ...] = (result,)
             for callback in callbacks:

@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from agog.frontend.tensor import Array, Tensor
 
 
@@ -41,6 +43,7 @@ class Library:
     updated: Callable[..., Tensor]
 
     allow_read: Callable[[Array, str], None]
+    convert: Callable[..., np.ndarray[Any, Any]]
     namespace_for: Callable[[str | None], ModuleType]
     interchange: Callable[[], Any]  # returns the module `frontend.interchange`, which loads on first use
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
+from agog.frontend.gradients.conversions import convert
 from agog.frontend.namespace import namespace_for
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math import comparisons, complexes, elementwise, logic, products, reductions
@@ -90,7 +91,8 @@ def _fill_library() -> None:
     library.reshape, library.permute_dims = manipulation.reshape, manipulation.permute_dims
     library.matrix_transpose = manipulation.matrix_transpose
     library.asarray, library.updated = asarray, indexing.updated
-    library.allow_read, library.namespace_for, library.interchange = allow_read, namespace_for, _interchange
+    library.allow_read, library.convert = allow_read, convert
+    library.namespace_for, library.interchange = namespace_for, _interchange
 
 
 def _fill_slots() -> None:

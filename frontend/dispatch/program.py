@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
 from agog.frontend.dispatch.weak import Weak
+from agog.frontend.gradients.conversions import ConvertedInput, allow_conversion
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, traced
 from agog.frontend.transfers import migrate, transfer
@@ -77,6 +78,7 @@ class Program:
         self.graph, self.captures, self.rebuild = graph, captures, rebuild
         self.is_staged, self._donated, self._request = is_staged, donated, request
         self.sizes_vary = sizes_vary
+        self._converted = [(at, x) for at, x in enumerate(graph.inputs) if isinstance(x, ConvertedInput)]
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
         self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
 
@@ -97,6 +99,12 @@ class Program:
 
     def _outputs(self, arguments: Iterable[Leaf], remember: Remember) -> Sequence[Tensor]:
         leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
+        for at, marker in self._converted:
+            allow_conversion(cast(Array, leaves[at]), marker.conversion)
+            remember = remember if context.deferral is None else None  # Such a call may be refused elsewhere.
+        if context.interposer is not None:
+            written = self._written if self._donated is None else [*self._written, self._donated]
+            leaves = context.interposer.call(self.graph, leaves, written)
         results = None
         if context.trace is None:
             for x in leaves:

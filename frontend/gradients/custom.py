@@ -6,18 +6,20 @@ On a tape, the rule is the VJP of one entry, and runs as Python. In a trace it i
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.gradients.closures import values_reached
+from agog.frontend.gradients.conversions import Deferral
+from agog.frontend.gradients.residuals import ForwardPass, Snapshots, WriteAfterReadError, note_written
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math.elementwise import identity
-from agog.frontend.staging.captures.analysis import CaptureAnalysis
-from agog.frontend.staging.captures.capture import Kind
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, location_of, symbol_of, traced
 from agog.ir import Graph, Value, ops
@@ -26,6 +28,7 @@ from agog.ir.types import TensorType
 from agog.runtime import tapes
 from agog.runtime.context import context
 from agog.runtime.devices.device import Device
+from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 
 
@@ -34,6 +37,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
 
     The rule takes the gradient of the result, or one for each item if the result is a tuple. The gradient of
     an output that nothing used is None. The rule returns a gradient, or None, for each positional argument.
+    It sees the Variables that it reads as the function left them. Eagerly, both may compute in NumPy.
 
     Raises:
         ValueError: If the result depends on a value that is being differentiated but is not an argument.
@@ -50,47 +54,111 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
         args = tree.map(lambda x: asarray(x) if isinstance(x, Array | np.ndarray) else x, args)
-        inputs = [x for x in tree.leaves(args) if isinstance(x, Tensor)]
         active, trace = context.tapes, context.trace
-        starts, first_op = [tape.end for tape in active], len(trace.graph.ops) if trace else 0
-        returned = f(*tree.map(lambda x: identity(x) if isinstance(x, Tensor) else x, args), **kwargs)
-        if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
-            raise TypeError(f"{name} has a custom gradient, so it must return its result and a function")
-        items, structure = tree.flatten(returned[0])
-        inner = [asarray(x) for x in items]
-        for tape, start in zip(active, starts, strict=True):
-            _refuse_closure(name, tape.ids_since(start), inputs, inner)
-        rule = _Rule(name, returned[1], args, structure, inner)
-        outputs = (
-            [loader.alias(x) for x in inner]
-            if trace is None
-            else _stage(trace, first_op, rule, inputs, inner)
-        )
+        run = _Run(name, f, args, kwargs)
+        if trace is None and not active:
+            return tree.unflatten(run.structure, iter(run.results))
+        reached = values_reached(run.rule)
+        rule = _Rule(name, run.rule, args, run.structure, run.results, Snapshots(reached))
+        outputs = [loader.alias(x) for x in run.results] if trace is None else _stage(trace, run, rule)
         if active and (floats := [x for x in outputs if x.dtype.is_inexact]):
-            recording = tapes.Recording(range(len(inputs)), range(len(floats)), (), rule.pullback)
-            recording.record(active, inputs, floats)
-        return tree.unflatten(structure, iter(outputs))
+            recording = tapes.Recording(range(len(run.inputs)), range(len(floats)), (), rule.pullback)
+            recording.record(active, run.inputs, floats)
+        if run.may_nest:
+            for returned, output in zip(run.returned, outputs, strict=True):
+                if run.needs_rule(returned):
+                    rule.snapshots.use_output(returned, output)
+            if run.hides_any(reached):
+                rule.hidden_inputs = run.inputs
+        return tree.unflatten(run.structure, iter(outputs))
 
     return call
 
 
-def _refuse_closure(
-    name: str,
-    entries: Iterable[tuple[list[int], list[int]]],
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-) -> None:
-    """Raise if these tape entries make an output depend on a watched value other than the inputs."""
-    clean = {0, *(x._id for x in inputs)}
-    tainted: set[int] = set()
-    for used, made in entries:
-        (clean if clean.issuperset(used) else tainted).update(made)
-    if any(x._id in tainted for x in outputs):
-        raise ValueError(ops.closure_message(name))
+class _Run:
+    """One call of a function that has a custom gradient, and what it computed from its tensor `inputs`.
+
+    `returned` has the leaves of its result as it gave them, and `results` has them as tensors. `may_nest`
+    says whether its rule may be differentiated in turn.
+    """
+
+    def __init__(self, name: str, f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        active, trace = context.tapes, context.trace
+        self.inputs = [x for x in tree.leaves(args) if isinstance(x, Tensor)]
+        self.first_op, starts = len(trace.graph.ops) if trace else 0, [tape.end for tape in active]
+        self.may_nest = trace is not None or len(active) > 1 or any(tape.is_persistent for tape in active)
+        own = tree.map(lambda x: identity(x) if isinstance(x, Tensor) else x, args)
+        self._call, self._forward = functools.partial(f, *own, **kwargs), ForwardPass()
+        with Deferral() as deferral, self._forward.installed() if self.may_nest else contextlib.nullcontext():
+            pair = self._call()
+        if not (isinstance(pair, tuple) and len(pair) == 2 and callable(pair[1])):
+            raise TypeError(f"{name} has a custom gradient, so it must return its result and a function")
+        (self.returned, self.structure), self.rule = tree.flatten(pair[0]), pair[1]
+        self.results, self._converted = [asarray(x) for x in self.returned], deferral.noted
+        self._derived: set[int] = set()
+        if trace is not None and self._converted:  # It converted a tensor from outside the trace.
+            x, conversion = self._converted[0]
+            raise conversion.error(x)
+        for tape, start in zip(active, starts, strict=True):
+            self._refuse_closure(name, tape, start)
+
+    def _refuse_closure(self, name: str, tape: tapes.Tape, start: int) -> None:
+        """Raise if the function used a value that the tape watches, other than those from the inputs."""
+        clean = {0, *(x._id for x in self.inputs)}
+        tainted: set[int] = set()
+        for used, made in tape.ids_since(start):
+            (clean if clean.issuperset(used) else tainted).update(made)
+        if any(x._id in tainted for x in self.results):
+            raise ValueError(ops.closure_message(name))
+        for x, conversion in self._converted:
+            if x._id not in clean and loader.watches(tape, x):
+                raise conversion.error(x)
+        self._derived |= clean - {0}
+
+    @functools.cached_property
+    def _active(self) -> set[Value]:
+        from agog.passes.analysis.activity import active_values
+
+        trace = context.trace
+        return active_values(map(trace.value_of, self.inputs), trace.graph.ops[self.first_op :])
+
+    def _is_derived(self, x: object) -> bool:
+        """Whether a gradient of `x` would reach the inputs."""
+        if not isinstance(x, Array):
+            return False
+        if context.trace is None:
+            return x._id in self._derived
+        return (symbol := symbol_of(x)) is not None and symbol.value in self._active
+
+    def needs_rule(self, x: object) -> bool:
+        """Whether only the rule has the derivative of this result, and the ops that computed it may not."""
+        if not isinstance(x, Tensor) or any(x is each for each in tree.leaves(self._call.args)):
+            return False
+        return not (self._forward.is_smooth and self._is_derived(x))
+
+    def hides_any(self, residuals: Sequence[Any]) -> bool:
+        """Whether the function left the tape, and made a float among these values that has no derivative."""
+        if not (self._converted or (self._forward.stops and not any(map(self._is_derived, self.results)))):
+            return False
+        constants = getattr(self._call.func, "__code__", None)
+        known = [*values_reached(self._call), *(constants.co_consts if constants else ())]
+        known_ids = {id(x) for x in known} | {id(x) for x in self.returned if isinstance(x, Tensor)}
+        return any(
+            _is_float_data(x) and id(x) not in known_ids and not self._is_derived(x) for x in residuals
+        )
+
+
+def _is_float_data(x: object) -> bool:
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in "fc"
+    return x.dtype.is_inexact if isinstance(x, Tensor) else isinstance(x, float | complex)
 
 
 class _Rule:
-    """A user's gradient rule. It converts between the rule's trees and flat lists of cotangents."""
+    """A user's gradient rule. It converts between the rule's trees and flat lists of cotangents.
+
+    If it reads a value that depends on the inputs but has no derivative, `hidden_inputs` has those inputs.
+    """
 
     def __init__(
         self,
@@ -99,8 +167,10 @@ class _Rule:
         args: Any,
         result: tree.Structure,
         outputs: Sequence[Tensor],
+        snapshots: Snapshots,
     ) -> None:
-        self.name, self.function, self._result = name, function, result
+        self.name, self.function, self._result, self.snapshots = name, function, result, snapshots
+        self.hidden_inputs: Sequence[Array] = ()
         self._types = tree.map(_Slot, args)
         # Only float outputs are on the tape.
         self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_inexact]
@@ -115,6 +185,29 @@ class _Rule:
 
     def apply(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
         """One gradient, or None, for each tensor among the arguments."""
+        with Deferral() as deferral, self.snapshots.restored():
+            gradients = self._call(arriving)
+        hidden = [*self.hidden_inputs, *(x for x, _ in deferral.noted)]
+        if hidden and (context.tapes or context.trace is not None):
+            return [None if x is None else x + self._undifferentiable_zero(x, hidden) for x in gradients]
+        return gradients
+
+    def _undifferentiable_zero(self, like: Tensor, sources: Sequence[Array]) -> Tensor:
+        """A zero that depends on `sources`, and raises if its gradient is asked for."""
+        name = self.name
+
+        def refuse(_: Tensor) -> NoReturn:
+            raise TypeError(
+                f"the gradient rule of {name} cannot be differentiated, because it uses a value that was "
+                f"computed off the tape (at {user_location()}). In the rule, compute with agog's functions, "
+                "from the arguments and results of that function"
+            )
+
+        zero = asarray(-0.0, like.dtype, device=like._spec.device)
+        result: Tensor = custom_gradient(lambda *_: (zero, refuse))(*sources)
+        return result
+
+    def _call(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
         given = tree.unflatten(self._result, (None if x is None else identity(x) for x in arriving))
         returned = self.function(*given) if isinstance(given, tuple | list) else self.function(given)
         arguments = list(self._types)
@@ -167,20 +260,24 @@ def _mirrors(gradient: Any, argument: Any) -> bool:
     )
 
 
-def _stage(
-    trace: Trace, first_op: int, rule: _Rule, inputs: Sequence[Tensor], inner: Sequence[Tensor]
-) -> list[Tensor]:
-    """Emit the op that marks the results `inner` as having this rule, and return its results."""
+def _stage(trace: Trace, run: _Run, rule: _Rule) -> list[Tensor]:
+    """Emit the op that marks the run's results as having this rule, and return its results."""
     from agog.passes.analysis.activity import sources_of
 
-    results, arguments = [trace.value_of(x) for x in inner], [trace.value_of(x) for x in inputs]
-    closed_over = [x for x in sources_of(results, trace.graph.ops[first_op:]) if x not in arguments]
-    from_outside = _capture_outer_values(trace, rule.function) if trace.parent else {}
+    results, arguments = [trace.value_of(x) for x in run.results], [trace.value_of(x) for x in run.inputs]
+    closed_over = [x for x in sources_of(results, trace.graph.ops[run.first_op :]) if x not in arguments]
 
     def trace_rule(gradients: Sequence[Value | None], find: Callable[[Value], Value]) -> list[Value | None]:
-        with _RuleTrace(rule.name, lambda value: find(from_outside.get(value, value))) as backward:
-            cotangents = rule.apply([None if value is None else traced(value) for value in gradients])
-            return [None if x is None else backward.value_of(x) for x in cotangents]
+        emitted = cursor.graphs[-1].ops
+        start = len(emitted)
+        try:
+            with _RuleTrace(rule.name, find) as backward:
+                cotangents = rule.apply([None if value is None else traced(value) for value in gradients])
+                return [None if x is None else backward.value_of(x) for x in cotangents]
+        except WriteAfterReadError as error:  # Nothing has run yet, so it can start again with no snapshot.
+            note_written(error.variable)
+            del emitted[start:]
+            return trace_rule(gradients, find)
 
     cursor.location = location_of(rule.name)
     attrs = {"count": len(results), "arity": len(arguments), "rule": ops.CustomRule(rule.name, trace_rule)}
@@ -188,19 +285,6 @@ def _stage(
         traced(value)
         for value in ops.custom_gradient.emit(*results, *arguments, *closed_over, **attrs).results
     ]
-
-
-def _capture_outer_values(trace: Trace, rule: Callable[..., Any]) -> dict[Value, Value]:
-    """Capture each value of an enclosing trace that the rule may read, and map it to its new input.
-
-    The rule is traced only later, when it is too late to add inputs to this trace.
-    """
-    tensors = [capture.value for capture in CaptureAnalysis(rule, ()).captures if capture.kind is Kind.TENSOR]
-    return {
-        symbol.value: trace.value_of(x)
-        for x in tensors
-        if (symbol := symbol_of(x)) and symbol.scope is not trace.scope and trace.can_see(symbol)
-    }
 
 
 class _RuleTrace(Trace):
@@ -211,7 +295,7 @@ class _RuleTrace(Trace):
     """
 
     def __init__(self, name: str, find: Callable[[Value], Value]) -> None:
-        super().__init__(name)
+        super().__init__(name, is_closed=True)
         self.graph, self._find = cursor.graphs[-1], find
 
     def value_of(self, x: Array) -> Value:

@@ -125,7 +125,7 @@ def test_the_attributes_of_a_variable_are_not_stale():
 
 def test_python_cannot_read_a_variable_in_a_trace():
     v = ag.Variable(1.0)
-    with pytest.raises(TraceError, match=r"ag\.where"):
+    with pytest.raises(TraceError, match=r"float\(\) needs the elements of a Variable"):
         ag.function(lambda x: x * float(v))(X)
 
 

@@ -111,7 +111,7 @@ def test_numpy_slice_bounds_and_fresh_keywords_stay_on_the_fast_path():
 
 def test_numpy_refuses_to_cut_a_gradient():
     x = ag.asarray([1.0, 2.0])
-    with pytest.raises(ValueError, match=r"np\.sin would cut the gradient"):
+    with pytest.raises(TypeError, match=r"would cut the gradient"):
         ag.grad(lambda x: ag.sum(x * np.sin(x)))(x)
     assert type(np.sin(x)) is np.ndarray and type(np.sin(x[0])) is np.float32 and round(x[1] / 3, 2) == 0.67
-    assert ag.grad(lambda x: ag.sum(np.isfinite(x) * x))(x).tolist() == [1, 1]
+    assert ag.grad(lambda x: ag.sum(np.isfinite(x.numpy()) * x))(x).tolist() == [1, 1]

@@ -154,11 +154,11 @@ def test_scipy_is_staged_and_differentiated():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("f", [special.erf, stats.entropy, fft.dct])
-def test_a_gradient_that_scipy_cuts_gives_a_warning(f):
-    with pytest.warns(UserWarning, match="scipy .* cuts its gradient") as caught:
+def test_a_gradient_that_scipy_would_cut_is_refused(f):
+    with pytest.raises(TypeError, match=r"would cut the gradient.*library_calls\.py"):
         ag.grad(lambda p: ag.sum(f(p) * p))(DATA["p"])
-    assert {warning.filename for warning in caught} == {__file__}
-    ag.grad(lambda p: ag.sum(f(ag.stop_gradient(p)) * p * np.asarray(p)))(DATA["p"])
+    gradient = ag.grad(lambda p: ag.sum(f(ag.stop_gradient(p)) * p))(DATA["p"])
+    np.testing.assert_allclose(gradient, f(np.asarray(DATA["p"])))
 
 
 @pytest.mark.filterwarnings("error")

@@ -114,7 +114,7 @@ def test_a_custom_rule_may_read_tensors_and_variables_that_nothing_else_does(wra
     assert_close(ag.vmap(slope.python_function)(X[None])[0], X**3)
 
 
-def test_in_a_trace_a_custom_rule_may_not_read_a_variable_that_changes():
+def test_in_a_trace_a_custom_rule_reads_a_variable_before_it_changes():
     v = ag.Variable(V)
     op = ag.custom_gradient(lambda x: (x, lambda g: g * v))
 
@@ -122,8 +122,7 @@ def test_in_a_trace_a_custom_rule_may_not_read_a_variable_that_changes():
     def slope(x, passed):
         return ag.jvp(lambda x: op(x) + passed.assign(x), (x,), (x,))
 
-    with pytest.raises(ValueError, match="reads a Variable that the function writes"):
-        slope(X, v)
+    assert_close(slope(X, v)[1], X * V)
 
 
 @both_ways
