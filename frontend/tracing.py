@@ -125,7 +125,7 @@ _CURES = {
     "DLPack": _USE_OPS,
     "formatting": "Print it with ag.debug.print",
     "using it as a Python int": f"{_INDEX_A_TENSOR}. In place of range(n), loop with ag.while_loop",
-    "a static argument of an op": (
+    "a size, a bound of a slice or another static argument": (
         "Pass a Python number for a size, an axis or another option, index with x[i + ag.arange(n)] in place "
         "of a slice"
     ),

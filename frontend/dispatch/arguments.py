@@ -168,7 +168,9 @@ class OpArguments(Arguments):
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         cls = type(x)
         if isinstance(x, Array):
-            return self.add(x._convert("a static argument of an op").tolist(), role)
+            return self.add(
+                x._convert("a size, a bound of a slice or another static argument").tolist(), role
+            )
         if role is _OPERAND and isinstance(x, complex):
             self.repeatable = False  # The fast path would key it by its address.
             return self._add_operand(Weak(None, from_literal(np.array(x, np.complex128))))
