@@ -9,6 +9,8 @@ from typing import Any
 
 from agog.ir.graph import UNKNOWN, Location
 
+_ARRAY_LIBRARIES = {"agog", "numpy", "scipy", "sklearn", "pandas", "torch", "jax", "cupy"}
+
 
 class CallSite(Location):
     """A location in `code` that ran in this process. By that the viewer tells if the file has been edited."""
@@ -62,8 +64,20 @@ def user_location() -> Location:
     if _origin.location is not None:
         return _origin.location
     frame, _ = user_frame()
+    return _site_of(frame)
+
+
+def _site_of(frame: FrameType | None) -> Location:
     if frame is None:
         return UNKNOWN
     site = CallSite(frame.f_code.co_filename, frame.f_lineno)
     site.code = frame.f_code
     return site
+
+
+def location_outside_libraries() -> Location:
+    """As `user_location`, for code that array libraries call: the line that called NumPy, not one in it."""
+    frame, _ = user_frame()
+    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _ARRAY_LIBRARIES:
+        frame = frame.f_back
+    return _site_of(frame)

@@ -197,7 +197,9 @@ class OpArguments(Arguments):
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         cls = type(x)
         if isinstance(x, Array):
-            return self.add(x._read("a size, an axis or a bound of a slice").tolist(), role)
+            return self.add(
+                x._convert("a size, a bound of a slice or another static argument").tolist(), role
+            )
         if cls is Weak:
             return self._add_operand(x)
         if role is _OPERAND and isinstance(x, complex):

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from agog.frontend.dispatch import writes
 from agog.frontend.dispatch.library import library
+from agog.frontend.gradients.conversions import convert
 from agog.frontend.namespace import namespace_for
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import asarray
@@ -45,7 +46,8 @@ def _fill_library() -> None:
     library.matrix_transpose = manipulation.matrix_transpose
     library.asarray, library.updated = asarray, indexing.updated
     library.reserving_keys = random.reserving_keys
-    library.allow_read, library.namespace_for, library.interchange = allow_read, namespace_for, _interchange
+    library.allow_read, library.convert = allow_read, convert
+    library.namespace_for, library.interchange = namespace_for, _interchange
 
 
 def _fill_slots() -> None:

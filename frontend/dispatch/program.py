@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from agog.backend.forks import cached_property
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
 from agog.frontend.dispatch.weak import Weak, input_for
+from agog.frontend.gradients.conversions import ConvertedInput, allow_conversion
 from agog.frontend.staging.captures.notes import note_error
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, traced
@@ -81,6 +82,7 @@ class Program:
         self.graph, self.captures, self.rebuild = graph, captures, rebuild
         self.is_staged, self._donated, self._request = is_staged, donated, request
         self.sizes_vary, self._views = sizes_vary, views
+        self._converted = [(at, x) for at, x in enumerate(graph.inputs) if isinstance(x, ConvertedInput)]
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
         self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
 
@@ -101,6 +103,12 @@ class Program:
 
     def _outputs(self, arguments: Iterable[Leaf], remember: Remember) -> Sequence[Tensor]:
         leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
+        for at, marker in self._converted:
+            allow_conversion(cast(Array, leaves[at]), marker.conversion)
+            remember = remember if context.deferral is None else None  # Such a call may be refused elsewhere.
+        if context.interposer is not None:
+            written = self._written if self._donated is None else [*self._written, self._donated]
+            leaves = context.interposer.call(self.graph, leaves, written)
         results = None
         while results is None:  # Another thread may give an input a new spec at any moment.
             if context.trace is None:

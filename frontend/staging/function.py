@@ -227,7 +227,8 @@ class Function(Callee, Generic[P, R]):
         is_skippable = all(call.positions.get(name, 0) < MAX_SKIPPED for name in call.by_path)
         is_interned = not call.by_path or all(sys.intern(name) is name for name in kwargs)
         with self._lock():
-            if is_skippable and is_interned and call.passing is self._history.passing:
+            is_current = len(read) == len(traced.guards) and not traced.scope.late_guards
+            if is_skippable and is_interned and is_current and call.passing is self._history.passing:
                 traced.complete(entry, call, read, values)
                 self._remember(args, kwargs, entry)
 
@@ -323,6 +324,7 @@ class Function(Callee, Generic[P, R]):
             self._traces.pop(next(iter(self._traces.copy())), None)
             self._forget()
         self._traces[key] = [traced, *kept]
+        traced.scope.on_late_guards = functools.partial(_forget, weakref.ref(self))
         listeners = [part for callback in context.listeners for part in parts_of(callback)]
         drop = functools.partial(_drop, weakref.ref(self), key)
         keyed_by = [*filter(goes_by_identity, call.statics), *listeners]
@@ -333,6 +335,11 @@ class Function(Callee, Generic[P, R]):
 def _definition_of(function: Any) -> tuple[Any, ...]:
     plain = function.__func__ if inspect.ismethod(function) else function
     return (plain.__code__, plain.__defaults__, plain.__kwdefaults__) if inspect.isfunction(plain) else ()
+
+
+def _forget(function: weakref.ref[Function[Any, Any]]) -> None:
+    if (owner := function()) is not None:
+        owner._forget()
 
 
 def _drop(function: weakref.ref[Function[Any, Any]], key: Hashable, _: object) -> None:

@@ -223,7 +223,10 @@ class BoundCall:
         argument_keys = {}
         for name, key in self.key:
             items, structure = tree.flatten(self._arguments[name].value)
-            shown = [f"{x.dtype}{list(x.shape)}" if is_passed(x) else show(x) for x in items[:8]]
+            shown = [
+                f"{x.dtype}{list(x.shape)}" if is_passed(x) and hasattr(x, "dtype") else show(x)
+                for x in items[:8]
+            ]
             text = shown[0] if structure is None else f"({', '.join(shown)})"
             argument_keys[name] = ArgumentKey(key, text, all(map(is_passed, items)))
         return argument_keys

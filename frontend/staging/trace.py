@@ -16,12 +16,14 @@ from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.staging.arguments import TracedArguments
 from agog.frontend.staging.captures import guards, libraries
+from agog.frontend.staging.captures.callbacks import may_read
 from agog.frontend.staging.captures.escapes import expose, reachable
 from agog.frontend.staging.captures.footprint import Footprint, Source
 from agog.frontend.staging.captures.guards import Change, show
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
 from agog.frontend.staging.captures.observer import observing
 from agog.frontend.staging.captures.prologue import Prologue, leaf_type, settle
+from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.replay import Replay, is_traced
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.staging.user_passes import rewritten
@@ -138,6 +140,10 @@ class CachedTrace:
                 footprint.pin(x) if isinstance(x, Array) and x._marks else None
         settle(footprint, trace, replay.needed)
         self.updated_numbers, self._shown = footprint.updated_numbers, replay.shown
+        self.scope, reach = trace.scope, Reach(trace.python_code)
+        # A rule reads its state after the call's stores, and guards read it before them.
+        self._rules_see_stores = any(may_read(reach, store) for store in footprint.stores)
+        del reach
         _pin_survivors(footprint)
         self.owners = run.owners()
         self.objects = {name for name, x in run.sources.items() if _is_object(x.value)} - self.owners
@@ -171,6 +177,10 @@ class CachedTrace:
 
     def find(self, call: BoundCall) -> tuple[list[Any], tuple[Any, ...]] | Change:
         """What the guards read and what the prologue returns for a call, or else why the trace does not serve."""
+        while self.scope.late_guards:
+            if self._rules_see_stores:
+                return Change("what a gradient rule reads", "", "")
+            self.guards = [*self.guards, *guards.shifted(self.scope.late_guards.pop(), len(self.guards))]
         read = guards.check(self.guards, call.values)
         if isinstance(read, Change):
             return read

@@ -14,7 +14,7 @@ from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.math.comparisons import isinf
 from agog.frontend.ops.math.complexes import conj, real
-from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where, with_gradient_of
+from agog.frontend.ops.math.elementwise import sqrt, stop_gradient, where, with_gradient_of, with_kink
 from agog.frontend.ops.math.transcendental import exp, log, log1p
 from agog.frontend.ops.promotion import (
     as_axes,
@@ -228,9 +228,16 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
         >>> ag.var([1.0, 3.0], correction=1)
         Tensor(2., dtype=float32)
     """
+    return _variance(x, _deviation(x, axis), axis, correction, keepdims)
+
+
+def _deviation(x: ArrayLike, axis: Axes) -> Tensor:
     floats = _ints_as_float64(x)
-    deviation = floats - mean(floats, axis, keepdims=True)
-    freedom = _count(floats, axis) - correction
+    return floats - mean(floats, axis, keepdims=True)
+
+
+def _variance(x: ArrayLike, deviation: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    freedom = _count(deviation, axis) - correction
     total = sum(real(deviation * conj(deviation)), axis, keepdims=keepdims)
     return as_tensor(total / (freedom if freedom > 0 else math.nan), inexact(own_dtype(x)).part)
 
@@ -239,14 +246,18 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
 def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
     """The standard deviation: the square root of `var`, with the same arguments.
 
-    Where it is 0 its gradient is 0, and not the NaN that `sqrt(var(x))` would give.
+    Where it is 0 its gradient is 0, and not the NaN that `sqrt(var(x))` would give. Its second
+    derivatives there are NaN.
 
     Example:
         >>> ag.std([1.0, 5.0])
         Tensor(2., dtype=float32)
     """
-    variance = var(x, axis, correction=correction, keepdims=keepdims)
-    return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
+    deviation = _deviation(x, axis)
+    at_zero = _variance(x, deviation, axis, correction, True) == 0  # The compiler merges the two variances.
+    variance = _variance(x, with_kink(deviation, at_zero), axis, correction, keepdims)
+    is_zero = variance == 0
+    return where(is_zero, with_kink(variance, is_zero), sqrt(where(is_zero, 1, variance)))
 
 
 def sum_of_peaks(shifted: Tensor, axis: Axes) -> Tensor:

@@ -10,16 +10,19 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures import guards, libraries
 from agog.frontend.staging.captures.escapes import expose, reachable
 from agog.frontend.staging.captures.footprint import Footprint, Store
+from agog.frontend.staging.captures.guards import Guard
 from agog.frontend.staging.captures.kinds import is_plain
 from agog.frontend.staging.captures.observer import observing
 from agog.frontend.staging.captures.replay import is_assignment, is_traced
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Trace, symbol_of
+from agog.frontend.tracing import Trace, TraceScope, symbol_of
 from agog.runtime.python import stepping
 
 
@@ -75,6 +78,13 @@ class BodyStores:
             return True
         return type(guards.check(self._footprint.guards(())[0], {})) is list
 
+    def guards(self) -> list[Guard]:
+        """The guards for a graph that holds each tensor and array which the body read, and takes no inputs."""
+        for source in list(self._footprint.known.values()):
+            if isinstance(source.value, Array | np.ndarray):
+                self._footprint.pin(source.value)
+        return self._footprint.guards(())[0]
+
     def error(self, store: Store | None = None) -> TraceError:
         store = store or self._footprint.stores[0]
         self.undo()
@@ -83,3 +93,16 @@ class BodyStores:
             "once, to be traced. Pass the value in and return it, keep it in an ag.Variable, or use "
             "ag.debug.callback"
         )
+
+
+@contextlib.contextmanager
+def observed_late(trace: Trace, rule: Any, owner: TraceScope) -> Iterator[None]:
+    """Observe a gradient rule that is traced apart from its function, and give that trace the rule's guards."""
+    if (observer := stepping.current.stepper) is not None and observer.is_active:
+        yield
+        return
+    stores = BodyStores(trace, [rule])
+    with stores.observed(may_repeat=True):
+        yield
+    stores.are_settled(surely_runs=False)
+    owner.add_guards(stores.guards())

@@ -23,9 +23,9 @@ def order_before(footprint: Footprint, callback: Any) -> None:
         return
     reach = Reach([callback])
     for at, store in enumerate(footprint.stores):
-        if not _may_read(reach, store):
+        if not may_read(reach, store):
             continue
-        overtakes = _may_read(Reach(each for each, count in earlier if count <= at), store)
+        overtakes = may_read(Reach(each for each, count in earlier if count <= at), store)
         if overtakes or any(kind_of(x) is not Kind.PLAIN for x in store.arguments):
             footprint.refuse(
                 f"changes {store.path} at {store.location}, and then adds a callback that may use it",
@@ -34,6 +34,6 @@ def order_before(footprint: Footprint, callback: Any) -> None:
         footprint.early_stores.add(id(store))
 
 
-def _may_read(reach: Reach, store: Store) -> bool:
+def may_read(reach: Reach, store: Store) -> bool:
     is_named = is_assignment(store) and type(store.arguments[0]) is str and type(store.target) is not CellType
-    return id(store.target) in reach.values and (not is_named or store.arguments[0] in reach.names)
+    return (not is_named or store.arguments[0] in reach.names) and reach.includes(store.target)

@@ -25,6 +25,22 @@ def test_a_clock_does_not_drift():
         assert total.dtype == ag.float32 and total.item() == pytest.approx(-0.5063, abs=1e-4)
 
 
+def test_nor_does_it_in_a_staged_body_or_with_a_step_that_changes():
+    @ag.function
+    def step(state, dt):
+        t, total = state
+        return (t + dt, total + dt * ag.cos(t)), None
+
+    @ag.function
+    def run(dt):
+        return ag.scan(lambda state, _: step(state, dt), (0.0, ag.zeros((), ag.float64)), length=100_000)[0][
+            0
+        ]
+
+    assert [run(dt).item() for dt in (0.001, 0.002, 0.003)] == pytest.approx([100, 200, 300], abs=1e-8)
+    assert run.trace_count == 2
+
+
 def choose(flag, first, second):
     return ag.cond(flag, first, second) if isinstance(flag, ag.Tensor) else first() if flag else second()
 

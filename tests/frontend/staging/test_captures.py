@@ -561,7 +561,7 @@ def test_the_warning_names_the_capture(make, message, is_argument):
     f = ag.function((lambda cfg: cfg.k * 2) if is_argument else (lambda _: cfg.k * 2))
     with pytest.warns(UserWarning, match=message) as caught:
         for captured.k in map(make, range(7)):
-            f(cfg)
+            f(cfg if is_argument else None)
     assert len(caught) == 1
 
 

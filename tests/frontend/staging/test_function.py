@@ -126,7 +126,9 @@ def test_a_default_that_changes_in_place():
         assert f(X)[0].item() == options["k"]
 
 
-@pytest.mark.parametrize("walk", [ag.function(lambda x: x), ag.tree.leaves, functools.partial(ag.tree.map, abs)])
+@pytest.mark.parametrize(
+    "walk", [ag.function(lambda x: x), ag.tree.leaves, functools.partial(ag.tree.map, abs)]
+)
 def test_a_tree_with_no_end_is_a_clear_error(walk):
     cyclic, deep = {"a": [X]}, X
     cyclic["a"].append(cyclic)
@@ -209,7 +211,7 @@ def test_the_body_runs_once_a_trace(capsys):
 
 @pytest.mark.parametrize("read", [bool, float, int, np.asarray, ag.Tensor.item, ag.Tensor.tolist])
 def test_reading_a_traced_value_is_an_error(read):
-    with pytest.raises(TraceError, match=r"test_function\.py.*ag\.where.*ag\.cond"):
+    with pytest.raises(TraceError, match=r"test_function\.py.*outside the function"):
         ag.function(lambda x: read(x.sum()))(X)
     assert ag.executing_eagerly() and double(X).tolist() == [2, 4]
 

@@ -227,9 +227,9 @@ def test_new_sizes_give_no_warning_even_beside_a_flag_or_a_capture():
 @pytest.mark.parametrize("sizes", [[2] * 6, range(6)], ids=["one size", "many"])
 def test_another_cause_of_retraces_still_warns(sizes):
     f = ag.function(scaled, input_signature=[VECTOR])
-    with pytest.warns(UserWarning, match="the argument scale changed from 4 to 5"):
+    with pytest.warns(UserWarning, match="the argument scale changed"):
         for scale, size in enumerate(sizes):
-            f(ag.ones(size), scale)
+            f(ag.ones(size), complex(scale))
 
 
 @needs_fast_path

@@ -21,8 +21,8 @@ UNSEEN = {
     "legacy.rand()": "changes legacy.*ag.random",
     "np.random.rand()": "changes .*ag.random",
     "np.random.default_rng().random()": "no seed.*ag.random",
-    "random.random()": "changes .*ag.random",
-    "random.choice([1, 2])": "changes .*ag.random",
+    "random.random()": "calls random.*ag.random",
+    "random.choice([1, 2])": "calls choice.*ag.random",
     "random.Random().random()": "no seed",
     "sum(map(rng.integers, [5, 5]))": "changes rng",
     "next(iterator)": "iterator, a list_iterator.*init_scope",
@@ -39,8 +39,19 @@ UNSEEN = {
 
 
 def staged(expression):
-    space = {"np": np, "random": random, "time": time, "datetime": datetime, "os": os, "clock": time.perf_counter}
-    space |= {"rng": np.random.default_rng(0), "legacy": np.random.RandomState(0), "counter": itertools.count()}
+    space = {
+        "np": np,
+        "random": random,
+        "time": time,
+        "datetime": datetime,
+        "os": os,
+        "clock": time.perf_counter,
+    }
+    space |= {
+        "rng": np.random.default_rng(0),
+        "legacy": np.random.RandomState(0),
+        "counter": itertools.count(),
+    }
     space |= {"iterator": iter([1, 2, 3]), "generator": (n for n in range(3))}
     return ag.function(eval(compile(f"lambda x: {expression}", "user.py", "eval"), space))
 
@@ -74,7 +85,12 @@ def test_a_handler_cannot_hide_the_refusal():
 
 @pytest.mark.parametrize(
     "expression",
-    ["np.random.default_rng(1).random()", "random.Random(1).random()", "next(iter([2]))", "len(os.getenv('HOME', ''))"],
+    [
+        "np.random.default_rng(1).random()",
+        "random.Random(1).random()",
+        "next(iter([2]))",
+        "len(os.getenv('HOME', ''))",
+    ],
 )
 def test_what_the_body_makes_for_itself_is_no_state(expression):
     f = staged(f"x * {expression}")
@@ -143,6 +159,10 @@ def test_pytorchs_tensors_are_read_on_each_call():
         weight *= 2
         assert f(reused).item() == (reused[0] * weight).sum().item()
     assert f.trace_count == 1
-    for draw in lambda x: x * float(torch.rand(())), lambda x: x * len(next(iter(loader))), lambda x: weight.add_(1):
+    for draw in (
+        lambda x: x * float(torch.rand(())),
+        lambda x: x * len(next(iter(loader))),
+        lambda x: weight.add_(1),
+    ):
         with pytest.raises(TraceError):
             ag.function(draw)(X)
