@@ -46,8 +46,8 @@ class Body:
     `result` is what it returned, with IR values in place of tensors. The graph has no outputs until `finish`
     sets them. `exact` maps each of those values that stands for a Python number to the value that holds it.
 
-    `given` has the user's function, and the objects that it gets uncopied. `runs` says how often the body runs,
-    which decides what becomes of its Python stores: see `staging/captures/bodies.py`.
+    `given` has the user's function, and the objects that it gets uncopied. `runs` says how often the body
+    runs, which decides what becomes of its Python stores: see `staging/captures/bodies.py`.
     """
 
     def __init__(
@@ -110,7 +110,7 @@ class Body:
         return text, captures, structure, [x for x in leaves if not isinstance(x, Value)]
 
     def finish_once(self) -> None:
-        """For a body that runs once: its outputs are the tensors that it returns, and those that it stores."""
+        """For a body that runs once: its outputs are the tensors that it returns or stores."""
         values = [x for x in tree.leaves(self.result) if isinstance(x, Value)]
         stored = list(map(self.trace.value_of, self._stored))
         self.finish(
@@ -118,7 +118,7 @@ class Body:
         )
 
     def results_once(self, outputs: Sequence[Tensor]) -> Any:
-        """The function's result, from the outputs of such a body. The tensors that it stored get their values."""
+        """The function's result, from the outputs of such a body. Stored tensors get their values."""
         remaining, numbers = iter(outputs), loop_numbers.current()
 
         def output_for(x: Any) -> Any:

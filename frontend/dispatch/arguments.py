@@ -53,7 +53,7 @@ def is_operand(x: object) -> bool:
 
 
 def is_array_data(x: object) -> bool:
-    """Whether `x` is an array of NumPy or another library, or a NumPy number, and so is passed as a tensor."""
+    """Whether `x` is an array of NumPy or another library, or a NumPy number: it becomes a tensor."""
     if isinstance(x, np.generic):
         return isinstance(x, np.number | np.bool_) or bf16 == x.dtype
     return isinstance(x, np.ndarray) or is_foreign_array(type(x))
@@ -104,7 +104,7 @@ class Arguments:
         return self._add_other(x, role, depth)
 
     def _add_host_number(self, x: HostNumber, role: Role, depth: int) -> Any:
-        """As an operand, a number that changes between the calls of a staged function is an input of its graph."""
+        """As an operand, a number that changes between staged calls is an input of the graph."""
         if role not in (_OPERAND, _INDEX) or (tensor := input_for(x)) is None:
             return self.add(pinned(x), role, depth)
         if isinstance(x.value, np.generic):
@@ -136,16 +136,17 @@ class Arguments:
 
     def _add_slice(self, x: slice, role: Role) -> slice | MovingSlice:
         """In an index, only the length of `i : i + n` is static, so that one program serves every `i`."""
-        start, stop = (
-            int(end) if type(end) is not HostNumber and isinstance(end, np.integer) else end
-            for end in (x.start, x.stop)
-        )
+        start, stop = map(_as_bound, (x.start, x.stop))
         are_ints = role is _INDEX and start.__class__ is stop.__class__ is int
         if are_ints and 0 <= start <= _HIGH and 0 <= stop <= _HIGH:
             self.key.append((MovingSlice, length := pinned(stop - start)))
             return MovingSlice(self.add(start, _INDEX), length, self.add(x.step, _STATIC))
         self.key.append(slice)
         return slice(*(self.add(part, _STATIC) for part in (x.start, x.stop, x.step)))
+
+
+def _as_bound(x: Any) -> Any:
+    return int(x) if issubclass(type(x), np.integer) else x
 
 
 def fill(template: Any, leaves: Iterator[Any]) -> Any:

@@ -73,7 +73,7 @@ def input_for(x: HostNumber) -> Tensor | None:
 
 
 def require_within(x: Weak, low: int, high: int) -> None:
-    """A program that is valid only for these `bits` takes `x`. So must the staged function that it is traced in."""
+    """An op's program serves only these `bits` of `x`. So, then, does the trace that the op is in."""
     if x.origin is not None and low == high:
         x.origin.program.pin(x.origin)
     elif x.origin is not None:

@@ -348,7 +348,7 @@ class BatchNorm(Layer):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         super().__setstate__(attributes)
         halves = [x for x in self._running_statistics() if x.dtype.is_half]  # from a pickle of agog 0.1.0
-        replace({x: converted(x, x.dtype.wide, x.device) for x in halves})
+        replace("BatchNorm", halves, lambda x: converted(x, x.dtype.wide, x.device))
 
 
 @named_op("batch_norm")

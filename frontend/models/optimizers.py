@@ -15,7 +15,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import copy_of
-from agog.frontend.dispatch.host_numbers import HostNumber
+from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.dispatch.op import located
 from agog.frontend.models import rules, state
 from agog.frontend.models.module import Versioned, parts_of
@@ -358,7 +358,7 @@ class AdamW(Adam):
 def _number(name: str, x: Any, below: float = math.inf) -> float:
     if type(x) is not float and not isinstance(x, numbers.Real):
         raise TypeError(f"{name} must be a number, not {x!r}")
-    number: float = x * 1.0 if type(x) is HostNumber else float(x)  # A rate that changes stays an input.
+    number: float = x * 1.0 if current(x) is not x else float(x)  # A rate that changes stays an input.
     if not 0 <= number < below:
         raise ValueError(f"{name} must be at least 0 and below {below}, not {x}")
     return number

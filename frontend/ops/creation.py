@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def asarray(
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
         if type(obj) is HostNumber and copy is not False:
             with context.scope({"is_muted": True}):
-                return full((), obj, wanted, device=asked)
+                return full((), cast(float, obj), wanted, device=asked)
         if _needs_dlpack(obj):
             tensor = from_dlpack(obj, device=asked or context.device, copy=copy is not False)
             return tensor if wanted in (None, tensor.dtype) else _converted(tensor, wanted, None, copy)

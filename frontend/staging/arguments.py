@@ -117,7 +117,7 @@ class TracedArguments:
         return from_numpy(source.value)
 
     def written(self, held: set[int]) -> set[str]:
-        """The arguments whose copies will not do. `held` has the ids of what the graph's Python code holds."""
+        """The arguments whose copies will not do. `held` has the ids of what the graph's Python keeps."""
         targets = {id(store.target) for store in self._footprint.stores}
         return {
             name

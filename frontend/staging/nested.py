@@ -1,4 +1,4 @@
-"""Calls a staged function without a trace of its own: inside another trace, or under `run_functions_eagerly`."""
+"""Calls a staged function with no trace of its own: in another trace, or under `run_functions_eagerly`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from agog.runtime.locations import user_location
 
 
 def call_converted(name: str, function: Callable[..., Any], given: Any, converted: Any) -> Any:
-    """Call a function with `converted`, a pair `(args, kwargs)` in which some of the `given` trees are copies."""
+    """Call a function with the `(args, kwargs)` in `converted`, where some `given` trees are copies."""
     originals = set(map(id, (*given[0], *given[1].values())))
     copies = [x for x in (*converted[0], *converted[1].values()) if id(x) not in originals]
     before, structure = tree.flatten(copies)
@@ -31,8 +31,8 @@ def call_converted(name: str, function: Callable[..., Any], given: Any, converte
     after, new_structure = tree.flatten(copies)
     if new_structure != structure or not all(map(operator.is_, before, after)):
         raise TraceError(
-            f"{name} writes to an argument that was copied to convert its data to tensors, so the write would "
-            f"be lost (at {user_location()}). Convert that data first, with ag.asarray"
+            f"{name} writes to an argument that was copied to convert its data to tensors, so the write "
+            f"would be lost (at {user_location()}). Convert that data first, with ag.asarray"
         )
     return result
 
@@ -62,7 +62,7 @@ def _is_data(x: Any) -> bool:
 
 
 def call_in_trace(name: str, run: Callable[[], Any], passes: Passes, bind: Callable[[], BoundCall]) -> Any:
-    """Add a function's ops to the open trace. `run` runs its body, and `bind` describes the call to callbacks."""
+    """Add a function's ops to the open trace. `run` runs its body, and `bind` is for op callbacks."""
     if passes:
         body = Body(name, run, (), runs="once")
         body.finish_once()

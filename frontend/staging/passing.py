@@ -28,7 +28,7 @@ class History:
         self.changing: set[str] = set()
         self._signature = signature
         self._keyed: set[str] = set()
-        # For an argument and its key without numbers and objects, the last whole key. Hashes keep nothing alive.
+        # For each argument's name and outline, its last key and numbers. Hashes keep nothing alive.
         self._keys: Bounded[tuple[str, int], tuple[int, dict[str, int]]] = Bounded(MAX_OUTLINES)
 
     def learn_from_miss(self, call: BoundCall) -> bool:

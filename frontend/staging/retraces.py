@@ -43,7 +43,9 @@ class Retraces:
             return
         if change is not None:
             is_argument = re.split(r"[.\[]", change.path)[0] in argument_keys
-            cause = f"{'the argument' if is_argument else 'the captured'} {change.path} changed{_how(*change[1:])}"
+            cause = (
+                f"the {'argument' if is_argument else 'captured'} {change.path} changed{_how(*change[1:])}"
+            )
             cure = "Keep it in an ag.Variable or a tensor of one shape, and do not use it as a size or a key"
         else:
             name, old, new = difference(latest, argument_keys)

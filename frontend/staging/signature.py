@@ -15,7 +15,7 @@ from agog.frontend import tree
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.arguments import Arguments, is_array_data
 from agog.frontend.dispatch.host_numbers import can_vary
-from agog.frontend.dispatch.statics import METHODS, static_key
+from agog.frontend.dispatch.statics import METHODS, goes_by_identity, static_key
 from agog.frontend.dispatch.views import is_numpy_argument
 from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.captures.guards import show
@@ -57,7 +57,7 @@ class TensorSpec:
 
 
 class Passing(NamedTuple):
-    """The arguments that are left out of the key, unless they are tensors, and those of them that are not copied."""
+    """The arguments that the key leaves out, unless they are tensors, and which of them are not copied."""
 
     by_path: frozenset[str] = frozenset()
     uncopied: frozenset[str] = frozenset()
@@ -208,12 +208,12 @@ class BoundCall:
         return tuple([x for name in static for x in (name, self.values[name])])
 
     def outline(self, name: str) -> tuple[int, dict[str, int]]:
-        """A hash of an argument without the values of its numbers and plain objects; and of each number, by path."""
+        """A hash of an argument but for its numbers and plain objects; and one of each number, by path."""
         parts, numbers = [], {}
         for path, x in tree.with_paths(self.values[name], name):
             if can_vary(x) and not is_passed(x):
                 numbers[path] = hash(static_key(x))
-            is_open = path in numbers or type(x).__hash__ is object.__hash__ and not callable(x)
+            is_open = path in numbers or (goes_by_identity(x) and not callable(x))
             parts.append((path, type(x) if is_open or is_passed(x) else static_key(x)))
         types = [part for part in dict(self.key)[name] if isinstance(part, TensorType)]  # type: ignore[attr-defined]
         nodes = hash(tuple(parts)), hash(tuple(types))

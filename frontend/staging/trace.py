@@ -1,219 +1,129 @@
-"""Traces a staged function once, and records how a later call can use that trace."""
+"""`CachedTrace`: a staged function's program for one key, with the Python that runs before and after it."""
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import as_input, fire
-from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current, pinned, same
+from agog.frontend.dispatch.host_numbers import can_vary, same
 from agog.frontend.dispatch.program import Leaf, Program, as_tuple
 from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.dispatch.weak import Weak
-from agog.frontend.staging.arguments import TracedArguments
-from agog.frontend.staging.captures import guards, libraries
-from agog.frontend.staging.captures.callbacks import may_read
-from agog.frontend.staging.captures.escapes import expose, reachable
-from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures import guards
 from agog.frontend.staging.captures.guards import Change, show
-from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
-from agog.frontend.staging.captures.observer import observing
-from agog.frontend.staging.captures.prologue import Prologue, leaf_type, settle
-from agog.frontend.staging.captures.reach import Reach
-from agog.frontend.staging.captures.replay import Replay, is_traced
+from agog.frontend.staging.captures.prologue import Prologue, leaf_type
+from agog.frontend.staging.run import Run
 from agog.frontend.staging.signature import BoundCall
-from agog.frontend.staging.user_passes import rewritten
+from agog.frontend.staging.user_passes import Passes, rewritten
 from agog.frontend.tensor import Array
-from agog.frontend.tracing import Trace
 from agog.runtime.callee import DispatchEntry
 from agog.runtime.context import context
-from agog.runtime.native.structs import Test
 
 
-class Run:
-    """One run of a function's body under a trace. Its stores are undone by the time that it is constructed.
+class Match(NamedTuple):
+    """A trace that serves a call, what its guards `read`, and the `values` that its prologue returned.
 
-    Attributes:
-        written: The arguments that the body must get uncopied. If there are any, the trace is of no use.
-        is_repeatable: Whether the state that the body left would pass the guards, so that it might do the same.
+    `read` is None if the trace is for this call alone.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str]
-    ) -> None:
-        self.trace = trace = Trace(name)
-        self.footprint = Footprint(name, HostProgram(trace), changing)
-        self._function, self._call = function, call
-        self.written: set[str] = set()
-        self.is_repeatable = False
+    trace: CachedTrace
+    call: BoundCall
+    read: list[Any] | None
+    values: tuple[Any, ...]
 
-    def run(self) -> None:
-        trace, footprint, function = self.trace, self.footprint, self._function
-        libraries.claim(getattr(function, "__module__", None))
-        footprint.root(function, getattr(function, "__name__", "self"))
-        expose(footprint, function)
-        try:
-            with trace:
-                arguments = TracedArguments(self._call, trace, footprint)
-                with observing(footprint):
-                    result = _call(function, *arguments.args, **arguments.kwargs)
-                if footprint.refusal is not None and not trace.created:
-                    raise footprint.refusal
-                self.replay = Replay(footprint, result, runs_once=bool(trace.created))
-                trace.graph.outputs = list(map(trace.value_of, self.replay.outputs))
-            held = list(reachable(footprint, [*trace.python_code, *self.replay.constants.values()]))
-            self.written, self.sources = arguments.written(set(map(id, held))), arguments.sources
-            for x in held:
-                footprint.pin(x)
-            if trace.created and not footprint.program.lines:
-                self.is_repeatable = type(guards.check(footprint.guards(())[0], self._call.values)) is list
-        finally:
-            footprint.program.trace = None if not hasattr(self, "replay") else trace
-            footprint.undo()
+    @property
+    def captures(self) -> tuple[Any, ...]:
+        """What the graph takes after the call's own leaves."""
+        further = self.trace.prologue.leaves(self.values)
+        return tuple([further[at] for at in self.trace.prologue.inputs])
 
-    def keep_lazy_state(self) -> None:
-        """Make those stores again that keep new Variables, or note that they are made. Counters stay as they were."""
-        for store in self.footprint.stores:
-            parts = list(reachable(self.footprint, store.arguments[-1:]))
-            is_log = store.function is list.append and not any(isinstance(x, Array) for x in parts)
-            if not (
-                is_log
-                or any(map(is_traced, parts))
-                or any(can_vary(current(x)) for x in store.arguments[-1:])
-            ):
-                store.function(store.target, *store.arguments)
-
-    def owners(self) -> set[str]:
-        """The arguments that the trace is tied to: by their identity, by their Variables, or by their numbers."""
-        program, tied = self.footprint.program, set()
-        varying: set[Source] = set()
-        for x in self.footprint.sources:
-            root = x
-            while root.parent is not None and type(root.parent.value) is not type(_call):
-                root = root.parent
-            if x.test is Test.SAME and (root is x or issubclass(type(x.value), Array | libraries.Watched)):
-                tied.add(root)
-            if x.is_number and x.name not in program.pinned:
-                varying.add(root)
-        return {
-            name
-            for name, x in self.sources.items()
-            if (
-                x not in varying and x.test is Test.TYPE
-                if is_plain(x.value)
-                else x in tied and _is_object(x.value)
-            )
-        }
+    def is_stale(self) -> bool:
+        """Whether the trace stores numbers, and another thread has since changed one that was read."""
+        if self.read is None or not self.trace.stores_numbers:
+            return False
+        now, old = guards.check(self.trace.guards, self.call.values), self.read
+        passed = self.trace.prologue.passed
+        return isinstance(now, Change) or any(
+            can_vary(old[at]) and not same(old[at], now[at]) for at in passed
+        )
 
 
-def _is_object(x: Any) -> bool:
-    from agog.frontend import tree
-
-    return kind_of(x) in (Kind.OBJECT, Kind.CONTAINER) and tree.node_type(type(x)) is None
-
-
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
+def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> Match:
+    """Make the trace for a finished run. It serves its own call, and others if `read` is not None."""
+    trace, footprint = run.trace, run.footprint
+    prologue = Prologue(footprint, trace.captures(), run.replay.needed)
+    footprint.program.trace = None
+    values = prologue.values(prologue.passed_to_the_body(footprint))
+    assert values is not None
+    graph = rewritten(trace.graph, passes) if passes else trace.graph
+    views = trace.views_among(run.replay.outputs)
+    program = Program(
+        graph, (), as_tuple, is_staged=True, request=trace.request, sizes_vary=sizes_vary, views=views
+    )
+    cached = CachedTrace(run, call, program, prologue, values)
+    if footprint.is_reusable and not (trace.created or run.written):
+        match = cached.match(call)
+        if isinstance(match, Match) and prologue.finds_the_bodys_values(footprint, call.values):
+            return match
+    return Match(cached, call, None, values)
 
 
 class CachedTrace:
-    """The program for one key, and the code around it. `find` says whether it serves a call."""
+    """A program, its guards, its prologue and the replay of its stores.
 
-    def __init__(self, run: Run, call: BoundCall, sizes_vary: bool, passes: Sequence[Any]) -> None:
-        trace, footprint, replay = run.trace, run.footprint, run.replay
-        self.graph, self.runs_once = trace.graph, bool(trace.created) or not footprint.is_reusable
-        self.program = Program(
-            rewritten(trace.graph, passes) if passes else trace.graph,
-            (),
-            as_tuple,
-            is_staged=True,
-            request=trace.request,
-            sizes_vary=sizes_vary,
-            views=trace.views_among(replay.outputs),
-        )
-        if footprint.sees_hidden_variables:
-            for x in call.leaves:
-                footprint.pin(x) if isinstance(x, Array) and x._marks else None
-        settle(footprint, trace, replay.needed)
-        self.updated_numbers, self._shown = footprint.updated_numbers, replay.shown
-        self.scope, reach = trace.scope, Reach(trace.python_code)
-        # A rule reads its state after the call's stores, and guards read it before them.
-        self._rules_see_stores = any(may_read(reach, store) for store in footprint.stores)
-        del reach
-        _pin_survivors(footprint)
-        self.owners = run.owners()
-        self.objects = {name for name, x in run.sources.items() if _is_object(x.value)} - self.owners
-        self.prologue = prologue = Prologue(footprint, trace.captures(), replay.needed)
-        self.guards, self._rebuild = prologue.guards, replay.function(prologue.names)
-        self._store_early = replay.early_function(prologue.names)
-        footprint.program.trace = None
+    Attributes:
+        graph: The graph as it was traced.
+        watches: The objects whose ids are in its key, or weak references to them that drop the trace.
+    """
 
-        first = prologue.values(prologue.__dict__.pop("first"))
-        assert first is not None
-        self.first = first
-        self._types = list(map(leaf_type, self._further(first)))
+    def __init__(
+        self, run: Run, call: BoundCall, program: Program, prologue: Prologue, values: tuple[Any, ...]
+    ) -> None:
+        self.graph, self.scope, self.program = run.trace.graph, run.trace.scope, program
+        self.prologue, self.guards = prologue, prologue.guards
+        self.stores_numbers = bool(run.footprint.updated_numbers)
+        self.watches: list[Any] = []
+        self._replay = run.replay.function(prologue.names)
+        self._store_early, self._shown = run.replay.early_function(prologue.names), run.replay.shown
+        self._nodes, self._rules_see_stores = call.nodes, run.rules_see_stores
+        self._leaf_types = list(map(leaf_type, prologue.leaves(values)))
         variables = [x for x in prologue.constants if isinstance(x, Array) and x._marks]
         self._variable_indices = [(x, call.index_of(x)) for x in variables]
-        read, again = (guards.check(self.guards, call.values) for _ in range(2))
-        is_sound = (
-            type(read) is list and type(again) is list and prologue.reads_what_the_body_did(read, again)
-        )
-        self.runs_once |= not is_sound
-        self.watches: list[Any] = []  # the objects whose ids are in its key, or weak references that drop it
-        self._nodes = call.nodes
-        self._numpy_paths = call.numpy_paths if footprint.updates_in_place else None
+        self._numpy_paths = call.numpy_paths if run.footprint.updates_in_place else None
 
-    def _further(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        return *values[: self.prologue.leaf_count], *self.prologue.constants
-
-    def captures(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        """What the graph takes after the call's own leaves, given the values that the prologue returned."""
-        further = self._further(values)
-        return tuple([further[at] for at in self.prologue.inputs])
-
-    def find(self, call: BoundCall) -> tuple[list[Any], tuple[Any, ...]] | Change:
-        """What the guards read and what the prologue returns for a call, or else why the trace does not serve."""
+    def match(self, call: BoundCall) -> Match | Change:
+        """How the trace serves a call with its key, or else why it does not."""
         while self.scope.late_guards:
-            if self._rules_see_stores:
-                return Change("what a gradient rule reads", "", "")
+            if self._rules_see_stores:  # A rule reads after the call's stores, and a guard before them.
+                return Change("what a gradient rule reads")
             self.guards = [*self.guards, *guards.shifted(self.scope.late_guards.pop(), len(self.guards))]
         read = guards.check(self.guards, call.values)
         if isinstance(read, Change):
             return read
-        passed = [read[at] for at in self.prologue.passed]
-        if (values := self.prologue.values(passed)) is None:
-            paths = [self.guards[at].path for at in self.prologue.passed if can_vary(read[at])]
-            return Change(" or ".join(paths[:3]) or "an object", "", "")
-        for at, (x, old) in enumerate(zip(self._further(values), self._types, strict=True)):
-            if leaf_type(x) != old:
-                guard = next((self.guards[each] for each in self.prologue.passed if read[each] is x), None)
-                return Change(guard.path, guard.shown, show(x)) if guard else Change("a Variable", "", "")
+        passed = [(self.guards[at], read[at]) for at in self.prologue.passed]
+        values = self.prologue.values([x for _, x in passed])
+        if values is None:
+            return Change(" or ".join([guard.path for guard, x in passed if can_vary(x)][:3]) or "an object")
+        for leaf, old in zip(self.prologue.leaves(values), self._leaf_types, strict=True):
+            if leaf_type(leaf) != old:
+                changes = (Change(guard.path, guard.shown, show(x)) for guard, x in passed if x is leaf)
+                return next(changes, Change("a Variable"))
         if any(call.index_of(variable) != index for variable, index in self._variable_indices):
-            return Change("a Variable that is also an argument", "", "")
+            return Change("a Variable that is also an argument")
         if self._numpy_paths is not None and not call.numpy_paths <= self._numpy_paths:
             return Change("an argument", "a tensor", "a NumPy array")  # The body may write to it.
-        return read, values
+        return Match(self, call, read, values)
 
-    def is_stale(self, call: BoundCall, read: list[Any]) -> bool:
-        """Whether the trace stores a number, and one that the guards read is no longer as they `read` it."""
-        if not self.updated_numbers:
-            return False
-        now = guards.check(self.guards, call.values)
-        if isinstance(now, Change):
-            return True
-        return any(can_vary(read[at]) and not same(read[at], now[at]) for at in self.prologue.passed)
-
-    def run(
-        self, call: BoundCall, values: tuple[Any, ...], remember: Callable[[DispatchEntry], None] | None
-    ) -> Any:
-        leaves = [*call.leaves, *map(_as_leaf, self.captures(values))]
-        if self._store_early is not None:  # The fast path could still decline the call after this.
+    def run(self, match: Match, remember: Callable[[DispatchEntry], None] | None) -> Any:
+        call, values = match.call, match.values
+        leaves = [*call.leaves, *map(_as_leaf, match.captures)]
+        if self._store_early is not None:
             self._store_early(values)
-            remember = None
+            remember = None  # The fast path could still decline a call after those stores.
         if listeners := context.listeners:
             with context.scope({"is_muted": True}):
                 inputs, outputs = tuple(map(as_input, call.leaves)), self.program(leaves)
@@ -221,23 +131,27 @@ class CachedTrace:
                 outputs = *shown, *outputs[self._shown :]
         else:
             outputs = self.program(leaves, remember)
-        if self._rebuild is None:
+        if self._replay is None:
             return outputs[0]
-        return self._rebuild(*outputs) if self.prologue.function is None else self._rebuild(values, *outputs)
+        return self._replay(*outputs) if self.prologue.function is None else self._replay(values, *outputs)
 
-    def complete(
-        self, entry: DispatchEntry, call: BoundCall, read: list[Any], values: tuple[Any, ...]
-    ) -> None:
-        """Make the program's entry for the fast path into one for the staged function."""
-        prologue, given = self.prologue, call.leaf_count - len(call.defaults)
-        own = [number + prologue.leaf_count * (number >= given) for number in call.numbers]
-        further = [given + at + len(call.defaults) * (at >= prologue.leaf_count) for at in prologue.inputs]
-        entry.inputs, entry.rebuild = [*own, *further], self._rebuild
-        entry.passed, entry.prologue = prologue.passed, prologue.function
-        entry.passed_now, entry.captures = (
-            values[: prologue.leaf_count],
-            (*call.defaults, *prologue.constants),
-        )
+    def complete(self, entry: DispatchEntry, match: Match) -> bool:
+        """Make the program's entry for the fast path into the function's. False if there can be none now.
+
+        The fast path's leaves are those of the call as written, the prologue's, the defaults', and the
+        constants.
+        """
+        (_, call, read, values), prologue = match, self.prologue
+        if read is None or len(read) != len(self.guards) or self.scope.late_guards:
+            return False
+        given, count = call.leaf_count - len(call.defaults), prologue.leaf_count
+        entry.inputs = [
+            *(number + count * (number >= given) for number in call.numbers),
+            *(given + at + len(call.defaults) * (at >= count) for at in prologue.inputs),
+        ]
+        entry.passed, entry.passed_now = prologue.passed, values[:count]
+        entry.prologue, entry.rebuild = prologue.function, self._replay
+        entry.captures = *call.defaults, *prologue.constants
         entry.held.append(call.nodes)
         for static in call.statics:
             entry.depend_on(static)
@@ -245,24 +159,8 @@ class CachedTrace:
             if isinstance(x, np.ndarray | np.generic):
                 teach_fast_path(type(x))  # No argument may have registered the type.
         guards.add_to_entry(self.guards, read, call.positions, entry)
+        return True
 
 
 def _as_leaf(x: Any) -> Leaf:
     return x if isinstance(x, Array) else Weak(x) if type(x) in (int, float) else from_numpy(x)
-
-
-def _pin_survivors(footprint: Footprint) -> None:
-    """A number that something still holds may be read after the trace, when no line can be added for it."""
-    footprint.stores.clear()
-    for held in (
-        footprint.stand_ins,
-        footprint.fresh,
-        footprint.edits,
-        footprint.array_writes,
-        footprint.callbacks,
-    ):
-        held.clear()
-    if footprint.program.survivors():
-        gc.collect()
-    for x in footprint.program.survivors():
-        pinned(x)

@@ -1,8 +1,8 @@
 """The fast path: what runs when an op, a staged function or a tensor's operator is called.
 
 It builds a key from the arguments (`keys.py`), looks that up in the callee's hash table, checks the entry's
-limits and guards (`guards.py`), runs its plan (`runner.py`), and records the call on the tapes. If any of that
-does not apply, it calls the callee's `_miss` method, which is the slow path.
+limits and guards (`guards.py`), runs its plan (`runner.py`), and records the call on the tapes. If any of
+that does not apply, it calls the callee's `_miss` method, which is the slow path.
 """
 
 from __future__ import annotations

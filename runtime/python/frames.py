@@ -9,11 +9,11 @@ from __future__ import annotations
 import ctypes
 import sys
 from _ctypes import Py_DECREF, Py_INCREF, PyObj_FromPtr
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
-# From 3.14 on, a slot of the stack is a tagged pointer. Its low bit says that it owns no reference. With the next
-# bit too it is a small int that the interpreter keeps for itself.
+# From 3.14 on, a slot of the stack is a tagged pointer. Its low bit says that it owns no reference. With the
+# next bit too, it is a small int that the interpreter keeps for itself.
 _IS_TAGGED = sys.version_info >= (3, 14)
 
 # Byte offsets: of the `_PyInterpreterFrame` in a frame object, and of two of its fields.
@@ -39,9 +39,8 @@ class Frame:
         self._end = self._data + _SLOTS + 8 * height
 
     @property
-    def function(self) -> FunctionType:
-        function: FunctionType = _object_at(self._data + _FUNCTION)
-        return function
+    def function(self) -> Any:
+        return _object_at(self._data + _FUNCTION)
 
     def variable(self, number: int) -> Any:
         """The value of a local, or the cell of a closure variable, by its number in the bytecode."""

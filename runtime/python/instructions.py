@@ -1,4 +1,4 @@
-"""Decodes bytecode into the few kinds of instruction that can read or change an object, alike for each Python.
+"""Decodes bytecode into the few kinds of instruction that can read or change an object.
 
 Loads of locals and constants, jumps and the like are left out, since they touch only the frame.
 """
@@ -57,8 +57,8 @@ class Instruction(NamedTuple):
 
     Attributes:
         kind: A key of `_KINDS`.
-        count: How many values it takes from the stack. For "load_global", how deep it leaves its result. For
-            a call, the callable and a slot for `self` come first, in either order, and one may be empty.
+        operands: How many values it takes from the stack. For "load_global", how deep it leaves its result.
+            For a call, the callable and a slot for `self` come first, in either order, and one may be empty.
         name: The variable or attribute that it names, or the symbol of its operator, such as "+=". For a
             call it is "=" if there are keyword arguments.
         number: The slot of a closure variable. For a call, how many of the last values are not arguments.
@@ -68,7 +68,7 @@ class Instruction(NamedTuple):
     """
 
     kind: str
-    count: int
+    operands: int
     name: str
     number: int
     height: int
@@ -155,7 +155,7 @@ def _decode(x: dis.Instruction, has_keywords: bool) -> tuple[str, int, str, int]
 
 @functools.lru_cache(4096)
 def handlers_at(code: CodeType, offset: int) -> list[list[str]]:
-    """What the `except` clauses around an instruction catch, each class as a dotted name such as `["re", "error"]`.
+    """What the `except` clauses around an instruction catch, as dotted names such as `["re", "error"]`.
 
     A bare `except` counts as BaseException. A clause that has a `raise` is left out.
     """

@@ -48,7 +48,7 @@ def stepping(stepper: Stepper) -> Iterator[None]:
 
 
 class _Monitor:
-    """The hooks of `sys.monitoring`. They are the whole process's, and are on while any thread is stepping."""
+    """The hooks of `sys.monitoring`. They are the process's, and are on while any thread is stepping."""
 
     def __init__(self) -> None:
         self._api: Any = vars(sys)["monitoring"]
@@ -102,7 +102,7 @@ class _Monitor:
 
 
 class _Tracer:
-    """The function for `sys.settrace`. `other` is the one that it displaced, or that has since displaced it."""
+    """The function for `sys.settrace`. `other` is the one that it displaced, or that displaced it."""
 
     def __init__(self) -> None:
         self.other: Any = sys.gettrace()
@@ -180,7 +180,7 @@ def was_displaced() -> bool:
 def at_full_speed(function: Callable[..., R], *args: Any) -> R:
     """Call a function in which nothing is to be stepped through. A hook slows all of Python 3.11."""
     tracer = sys.gettrace()
-    if type(tracer) is not _Tracer or tracer.other is not None:
+    if not isinstance(tracer, _Tracer) or tracer.other is not None:
         return function(*args)
     try:
         sys.settrace(None)

@@ -1,4 +1,4 @@
-"""Generates Python functions that read and write all kinds of state, and code that disturbs it between calls."""
+"""Generates Python functions that use all kinds of state, and code that disturbs it between calls."""
 
 import random
 import textwrap

@@ -15,12 +15,12 @@ import numpy as np
 from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures import guards, libraries
-from agog.frontend.staging.captures.escapes import expose, reachable
 from agog.frontend.staging.captures.footprint import Footprint, Store
 from agog.frontend.staging.captures.guards import Guard
 from agog.frontend.staging.captures.kinds import is_plain
-from agog.frontend.staging.captures.observer import observing
 from agog.frontend.staging.captures.replay import is_assignment, is_traced
+from agog.frontend.staging.observing.escapes import expose, reachable
+from agog.frontend.staging.observing.observer import observing
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, TraceScope, symbol_of
 from agog.runtime.python import stepping
@@ -79,7 +79,7 @@ class BodyStores:
         return type(guards.check(self._footprint.guards(())[0], {})) is list
 
     def guards(self) -> list[Guard]:
-        """The guards for a graph that holds each tensor and array which the body read, and takes no inputs."""
+        """The guards for a graph that holds the very tensors and arrays which the body read."""
         for source in list(self._footprint.known.values()):
             if isinstance(source.value, Array | np.ndarray):
                 self._footprint.pin(source.value)
@@ -89,15 +89,15 @@ class BodyStores:
         store = store or self._footprint.stores[0]
         self.undo()
         return TraceError(
-            f"{self._footprint.name} changes {store.path} (at {store.location}), but its Python code runs only "
-            "once, to be traced. Pass the value in and return it, keep it in an ag.Variable, or use "
+            f"{self._footprint.name} changes {store.path} (at {store.location}), but its Python code runs "
+            "only once, to be traced. Pass the value in and return it, keep it in an ag.Variable, or use "
             "ag.debug.callback"
         )
 
 
 @contextlib.contextmanager
 def observed_late(trace: Trace, rule: Any, owner: TraceScope) -> Iterator[None]:
-    """Observe a gradient rule that is traced apart from its function, and give that trace the rule's guards."""
+    """Observe a gradient rule that is traced apart from its function, whose trace gets the rule's guards."""
     if (observer := stepping.current.stepper) is not None and observer.is_active:
         yield
         return

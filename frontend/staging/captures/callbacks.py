@@ -1,7 +1,7 @@
 """Keeps the order between a body's stores and a host callback that could read them.
 
-Stores are made after the plan has run, and callbacks run in it. So a store that comes before such a callback is
-made before the plan instead. If that cannot be done, as when the plan computes the value, it is refused.
+Stores are made after the plan has run, and callbacks run in it. So a store that comes before such a callback
+is made before the plan instead. If that cannot be done, as when the plan computes the value, it is refused.
 """
 
 from __future__ import annotations

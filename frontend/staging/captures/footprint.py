@@ -1,7 +1,8 @@
 """`Footprint`: the values that a body has read from outside, and the changes that it has made there.
 
-An object is *outside* if it existed before the call. Such an object can reach the body only by being read from
-another, so it has a `Source`. An object with none was made by the body, and what happens to it is not recorded.
+An object is *outside* if it existed before the call. Such an object can reach the body only by being read
+from another, so it has a `Source`. An object with none was made by the body, and what happens to it is not
+recorded.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ After: TypeAlias = Callable[[Any], Any] | None
 
 @dataclass(eq=False, repr=False)
 class Source:
-    """A value from outside, the access that gives it from the value of `parent`, and what a trace needs of it.
+    """A value from outside, the access that gives it from its `parent`, and what a trace needs of it.
 
     `name` stands for the value in generated Python. If `key` is the current value of numbers that change,
     those are in `moving_key`.
@@ -187,7 +188,7 @@ class Footprint:
     def read(
         self, parent: Source, accessor: Accessor, key: Any, value: Any = MISSING, path: str = ""
     ) -> Source:
-        """Note an access whose result reaches the body as it is, or make the access if no `value` is given."""
+        """Note an access whose result reaches the body as it is. Without a `value`, make the access."""
         source = self._slot(parent, accessor, key, path)
         if value is MISSING:
             try:
@@ -209,7 +210,7 @@ class Footprint:
         self.read(source, Accessor.CALL, test, True, source.path).about = show(source.value)
 
     def shown(self, source: Source) -> Any:
-        """What the body is to see for a source: its value, with a `HostNumber` for each number that changes."""
+        """What the body is to see for a source: its value, with `HostNumber`s for numbers that change."""
         x = source.value
         if source.is_number:
             return self.program.number(x, source.name)
@@ -331,6 +332,11 @@ class Footprint:
         for store in reversed(self.stores):
             with contextlib.suppress(Exception):  # Another thread may have removed it.
                 store.undo()
+
+    def release(self) -> None:
+        """Let go of the values that the body made."""
+        for held in self.stores, self.stand_ins, self.fresh, self.edits, self.array_writes, self.callbacks:
+            held.clear()
 
     def all_sources(self) -> list[Source]:
         """The `sources`, and then those whose access raised."""

@@ -114,8 +114,8 @@ class Change(NamedTuple):
     """Why a trace does not serve a call, for the warning about retraces."""
 
     path: str
-    old: str
-    new: str
+    old: str = ""
+    new: str = ""
 
 
 def check(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[Any] | Change:

@@ -91,7 +91,9 @@ def _kind_of_class(cls: type) -> Kind:
         return Kind.FIXED
     if not any(is_library_class(x) and not _is_transparent(x) for x in cls.__mro__[:-1]):
         return Kind.OBJECT
-    is_value = is_library_class(cls) and cls.__hash__ is not None and cls.__eq__ is not object.__eq__
+    is_value = (
+        is_library_class(cls) and cls.__hash__ is not None and lookup(cls, "__eq__") is not object.__eq__
+    )
     is_array = lookup(cls, "__array__") is not MISSING
     return Kind.PLAIN if is_value and not is_array and cls.__module__ != "weakref" else Kind.FOREIGN
 
@@ -153,3 +155,11 @@ def entries_of(container: Any) -> tuple[Any, ...]:
     base = base_of(container)
     items = tuple(base.__iter__(container))
     return (*items, *base.values(container)) if issubclass(base, MAPPINGS) else items
+
+
+def put_back(names: dict[str, Any], name: str, old: Any) -> None:
+    """Give a name its old value, or remove it if that is MISSING."""
+    if old is MISSING:
+        del names[name]
+    else:
+        names[name] = old

@@ -35,14 +35,14 @@ def claim(module: object) -> None:
 
 
 def is_library(module: object) -> bool:
-    """Whether a module is of agog, NumPy, Python itself, or an installed package that does not import agog."""
+    """Whether a module is of agog, NumPy, Python itself, or an installed package that uses no agog."""
     if (package := package_of(module)) not in _known:
         _known[package] = _is_library(package)
     return _known[package]
 
 
 def is_library_class(cls: type) -> bool:
-    """A class that `exec` defines in a bare namespace also has the module "builtins", but is not immutable."""
+    """A class that `exec` defines in a bare namespace has the module "builtins" too, but is mutable."""
     return bool(cls.__flags__ & _IMMUTABLE) if cls.__module__ == "builtins" else is_library(cls.__module__)
 
 

@@ -1,28 +1,29 @@
-"""Turns a finished footprint into what starts each call of a trace: its guards, its inputs and its host code."""
+"""Turns a finished footprint into the start of each call: the guards, the inputs and the host code."""
 
 from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
-from agog.frontend.staging.captures import arrays
-from agog.frontend.staging.captures.containers import index_template
 from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.guards import Change, check
 from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of
 from agog.frontend.staging.captures.replay import compiled
+from agog.frontend.staging.observing import arrays
+from agog.frontend.staging.observing.containers import index_template
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
 from agog.runtime.arrays import to_stored
 from agog.runtime.native.structs import Accessor, Test
 
 
-def settle(footprint: Footprint, trace: Trace, needed: Iterable[str]) -> None:
-    """Add the conditions that only the whole run shows. `needed` has the names that the replay reads."""
+def settle(footprint: Footprint, trace: Trace) -> None:
+    """Add the conditions that only the whole run shows."""
     for x, value in trace.concretized:
         if (source := footprint.known.get(id(x))) is None:
             continue
@@ -80,7 +81,7 @@ def _look_up_moving_keys(footprint: Footprint) -> None:
 
 
 def leaf_type(x: Any) -> tuple[Any, ...]:
-    """What a graph depends on in an input. It can change in place, by `a.shape = ...` or `v.trainable = ...`."""
+    """What a graph depends on in an input. It can change in place, as by `v.trainable = False`."""
     if isinstance(x, Array | np.ndarray):
         return isinstance(x, np.ndarray), x.shape, x.dtype, getattr(x, "trainable", None)
     return type(x), type(x) is not int or -(1 << 63) <= x < 1 << 63
@@ -90,12 +91,12 @@ class Prologue:
     """How a call finds the inputs that a trace captured.
 
     The guards read some values, of which those at the indices `passed` go to `function`. That returns None to
-    decline the call, or else a tuple of the values called `names`. With no function, the passed values are that
-    tuple. Its first `leaf_count` items, and then the `constants`, are the call's further leaves.
+    decline the call, or else a tuple of the values called `names`. With no function, the passed values are
+    that tuple. Its first `leaf_count` items, and then the `constants`, are the call's further leaves.
 
     Attributes:
         inputs: For each input that the graph captured, its position among the further leaves.
-        first: The passed values, as the body saw them.
+        takes_numbers: Whether any number is passed at run time.
     """
 
     def __init__(self, footprint: Footprint, captures: Sequence[Any], needed: Iterable[str]) -> None:
@@ -117,8 +118,8 @@ class Prologue:
         has_function = bool(program.lines or [*needed])
         taken = dict.fromkeys([*returned, *sorted(program.mentioned)] if has_function else returned)
         sources = [by_name[name] for name in taken if name in by_name and by_name[name].moving_key is MISSING]
-        self.guards, self._indices = footprint.guards(sources)
-        self.passed, self.first = [self._indices[x] for x in sources], [x.value for x in sources]
+        self.guards, indices = footprint.guards(sources)
+        self.passed, self._sources = [indices[x] for x in sources], [x.name for x in indices]
         self.names = returned if has_function else None
         self.function: Callable[..., Any] | None = None
         if has_function:
@@ -132,14 +133,28 @@ class Prologue:
         except Exception:  # The body will raise it again, at the user's line, or catch it.
             return None
 
-    def reads_what_the_body_did(self, read: Sequence[Any], again: Sequence[Any]) -> bool:
-        """Whether the guards, run twice in the state from before the call, found the body's own values.
+    def leaves(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return *values[: self.leaf_count], *self.constants
+
+    def _guarded(self, footprint: Footprint) -> list[Source]:
+        by_name = {x.name: x for x in footprint.all_sources()}
+        return [by_name[name] for name in self._sources]
+
+    def passed_to_the_body(self, footprint: Footprint) -> list[Any]:
+        """The passed values, as they were in the run that was traced."""
+        sources = self._guarded(footprint)
+        return [sources[at].value for at in self.passed]
+
+    def finds_the_bodys_values(self, footprint: Footprint, arguments: Mapping[str, Any]) -> bool:
+        """Whether the guards, in the state from before the call, read the objects that the body did.
 
         They do not if the body stored a value by one path and read it by another, or if another thread has
         changed it. A value that is a new object on each access is not compared.
         """
-        indices = self.__dict__.pop("_indices")
+        read, again = check(self.guards, arguments), check(self.guards, arguments)
+        if isinstance(read, Change) or isinstance(again, Change):
+            return False
+        rows = zip(self._guarded(footprint), read, again, strict=True)
         return all(
-            read[at] is x.value or read[at] is not again[at] or x.test is not Test.TYPE
-            for x, at in indices.items()
+            x.test is not Test.TYPE or first is x.value or first is not second for x, first, second in rows
         )

@@ -1,8 +1,8 @@
 """Finds the values that a function could read, without running it.
 
 A custom gradient rule or a host callback has not run yet when the trace must decide what it depends on. The
-search errs on the side of too many: from each object that it meets, it takes every attribute whose name appears
-in any code that it meets.
+search errs on the side of too many: from each object that it meets, it takes every attribute whose name
+appears in any code that it meets.
 """
 
 from __future__ import annotations

@@ -9,8 +9,8 @@ For `self.m = self.m + x; log.append(self.m); return {"m": self.m}` that is
         v4.append(r0)
         return t0
 
-where `r0` is an output of the graph, and `v1` and `v4` are the objects that guards found. What the body made is
-made anew, and a value that it used twice is one object.
+where `r0` is an output of the graph, and `v1` and `v4` are the objects that guards found. What the body made
+is made anew, and a value that it used twice is one object.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ from typing import Any
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.captures.escapes import reachable
 from agog.frontend.staging.captures.footprint import Footprint, Store
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, namespace, slots_of
 from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Symbol
 from agog.runtime.locations import user_location
@@ -105,7 +105,7 @@ class Replay:
         del self._footprint
 
     def function(self, names: Sequence[str] | None) -> Callable[..., Any] | None:
-        """The function of the graph's outputs, after a tuple of the values with these `names` if there are any.
+        """The function of the graph's outputs, which first takes the values with these `names`, if any.
 
         None means that it would return the only output.
         """
@@ -268,12 +268,14 @@ class Replay:
             parts = x.__reduce_ex__(4)
         except Exception:
             raise TraceError(
-                f"{self._footprint.name} makes a {type(x).__name__} and keeps or returns it (at {self._location}), but "
-                "later calls could not make another. Use a list, or make it outside the function"
+                f"{self._footprint.name} makes a {type(x).__name__} and keeps or returns it (at "
+                f"{self._location}), but later calls could not make another. "
+                "Use a list, or make it outside the function"
             ) from None
         if isinstance(parts, str):
             return self._constant(x)
-        make, arguments, state, items, pairs = (*parts, None, None, None)[:5]
+        padded: tuple[Any, ...] = *parts, None, None, None
+        make, arguments, state, items, pairs = padded[:5]
         name = self._define(x, self._call(make, *map(self._expression, arguments)))
         self._lines.append(
             self._call(_restore, name, *map(self._expression, (state, list(items or ()), list(pairs or ()))))

@@ -17,7 +17,7 @@ from support import assert_same_bits, counting, needs_fast_path
 
 import agog as ag
 from agog.errors import TraceError
-from agog.frontend.staging import function as staging
+from agog.frontend.staging import cache
 
 X = ag.asarray([1.0, 2.0])
 Pair = collections.namedtuple("Pair", "a b")
@@ -173,7 +173,7 @@ def test_each_object_has_its_own_trace_without_a_warning():
 
 @pytest.mark.filterwarnings("ignore:.*retraced")
 def test_the_cache_of_traces_is_bounded(monkeypatch):
-    monkeypatch.setattr(staging, "MAX_KEYS", 4)
+    monkeypatch.setattr(cache, "MAX_KEYS", 4)
     f = ag.function(lambda n: n)
     assert "".join(map(f, "abcdeffa")) == "abcdeffa"
     assert f.trace_count == 7

@@ -255,7 +255,7 @@ def test_a_copy_keeps_the_signature(clone):
 
 
 def test_memory_levels_off_over_many_sizes(monkeypatch):
-    monkeypatch.setattr("agog.frontend.staging.function.MAX_KEYS", 8)
+    monkeypatch.setattr("agog.frontend.staging.cache.MAX_KEYS", 8)
     f = taking(VECTOR)
 
     def traces_alive_after(sizes):

@@ -105,7 +105,11 @@ BOUNDED = {
     "global": ("n = 0", "global n; n += 1; return x * n", 2),
     "global tensor": ("h = ag.zeros(2)", "global h; h = ag.tanh(h + x); return h", 1),
     "new global": ("", "global made; made = x", 1),
-    "closure": ("def c(n=0):\n def g():\n  nonlocal n; n += 1; return n\n return g\ng = c()", "return x * g()", 2),
+    "closure": (
+        "def c(n=0):\n def g():\n  nonlocal n; n += 1; return n\n return g\ng = c()",
+        "return x * g()",
+        2,
+    ),
     "class attribute": ("class C: n = 0\ns = C()", "type(s).n += 1; return x * s.n, C.n", 2),
     "function attribute": ("def g(): g.n += 1; return g.n\ng.n = 0", "return x * g()", 2),
     "mutable default": ("def g(seen=[]): seen.append(1); return len(seen)", "return x * g()", 2),
@@ -115,17 +119,29 @@ BOUNDED = {
         2,
     ),
     "toggle": ("s = Box(on=True)", "s.on = not s.on; return x * s.on", 2),
-    "lazy table": ("s = Box(table=None)", "if s.table is None: s.table = ag.cos(ag.arange(2))\nreturn x * s.table", 2),
+    "lazy table": (
+        "s = Box(table=None)",
+        "if s.table is None: s.table = ag.cos(ag.arange(2))\nreturn x * s.table",
+        2,
+    ),
     "hasattr": ("s = Box()", "if not hasattr(s, 'm'): s.m = x\ns.m = s.m + x; return s.m", 2),
     "try": ("s = Box()", "try: s.m += x\nexcept AttributeError: s.m = x\nreturn s.m", 2),
     "KeyError": ("d = {}", "try: return d['k']\nexcept KeyError: d['k'] = x * 2; return x", 2),
-    "cached property": ("class C:\n t = functools.cached_property(lambda _: ag.ones(2))\ns = C()", "return x + s.t", 2),
+    "cached property": (
+        "class C:\n t = functools.cached_property(lambda _: ag.ones(2))\ns = C()",
+        "return x + s.t",
+        2,
+    ),
     "lru_cache": ("table = functools.cache(lambda n: ag.arange(n) * 2)", "return x * table(2)", 1),
     "log": ("log = []", "global log; log.append(x.sum()); log += [1]; log.extend((x, 'a'))", 1),
     "last of a log": ("log = []", "log.append(x * 2); return log[-1], len(log) * x", 2),
     "log by step": ("s = Box(t=0); log = {}", "s.t += 1; log[s.t] = x * 2", 2),
     "ring": ("s = Box(t=0); ring = [None] * 4", "ring[s.t % 4] = x * 2; s.t += 1", 2),
-    "window": ("w = collections.deque([ag.zeros(2)] * 2, 2)", "w.append(x); return ag.stack(list(w)).sum()", 2),
+    "window": (
+        "w = collections.deque([ag.zeros(2)] * 2, 2)",
+        "w.append(x); return ag.stack(list(w)).sum()",
+        2,
+    ),
     "queue": ("q = [ag.zeros(2), ag.ones(2)]", "q.append(x); return q.pop(0)", 1),
     "set": ("seen = set()", "new = 3 not in seen; seen.add(3); return x * new", 2),
     "defaultdict": ("d = collections.defaultdict(list)", "d['loss'].append(x * 2)", 2),
@@ -135,37 +151,105 @@ BOUNDED = {
     "vars": ("s = Box(t=0)", "vars(s)['t'] += 1; return x * s.t", 2),
     "setattr": ("s = Box(t=0)", "setattr(s, 't', getattr(s, 't', 0) + 1); return x * getattr(s, 't')", 2),
     "one object twice": ("s = Box(a=0, b=0)", "s.a = s.b = [x * 2]; return s.a, s.a[0], s.a[0]", 1),
-    "made anew": ("s = Box(last=None)", "s.last = Box(y=x * 2, d=Data(1, {x.ndim}), q=collections.deque([x], 3))", 1),
-    "holds itself": ("s = Box(last=None)", "a = [x * 2]; a.append({'a': a}); s.last = Box(a=a); s.last.me = s.last", 1),
-    "closure is kept": ("s = Box(g=lambda: 0)", "old = s.g is None; y = x * 2; s.g = None; return (lambda: y)()", 2),
+    "made anew": (
+        "s = Box(last=None)",
+        "s.last = Box(y=x * 2, d=Data(1, {x.ndim}), q=collections.deque([x], 3))",
+        1,
+    ),
+    "holds itself": (
+        "s = Box(last=None)",
+        "a = [x * 2]; a.append({'a': a}); s.last = Box(a=a); s.last.me = s.last",
+        1,
+    ),
+    "closure is kept": (
+        "s = Box(g=lambda: 0)",
+        "old = s.g is None; y = x * 2; s.g = None; return (lambda: y)()",
+        2,
+    ),
     "swap": ("s = Box(a=[1], b=[2])", "s.a, s.b = s.b, s.a; s.a.append(x)", 1),
-    "tuple of state": ("s = Box(state=(0, ag.zeros(2)))", "t, m = s.state; s.state = t + 1, m + x / (t + 1)", 3),
+    "tuple of state": (
+        "s = Box(state=(0, ag.zeros(2)))",
+        "t, m = s.state; s.state = t + 1, m + x / (t + 1)",
+        3,
+    ),
     "warmup": ("s = Box(t=0)", "s.t += 1; return x * min(1.0, s.t / 4)", 2),
     "branch on a count": ("s = Box(t=0)", "s.t += 1; return x * s.t if s.t % 3 else -x", 3),
     "math": ("s = Box(t=0)", "s.t += 1; return x * math.cos(math.pi * s.t / 9) / math.sqrt(1 - 0.9**s.t)", 2),
-    "conversions": ("s = Box(t=0)", "s.t += 1; return x * float(s.t) + int(s.t / 2), round(s.t / 3, 2), abs(-s.t)", 2),
+    "conversions": (
+        "s = Box(t=0)",
+        "s.t += 1; return x * float(s.t) + int(s.t / 2), round(s.t / 3, 2), abs(-s.t)",
+        2,
+    ),
     "NumPy on a number": ("s = Box(t=0)", "s.t += 1; return x * np.sqrt(s.t), np.float32(2) * s.t", 2),
-    "type of a number": ("s = Box(t=0)", "s.t += 1; return type(s.t) is int, isinstance(s.t / 2, float), s.t", 2),
+    "type of a number": (
+        "s = Box(t=0)",
+        "s.t += 1; return type(s.t) is int, isinstance(s.t / 2, float), s.t",
+        2,
+    ),
     "past 64 bits": ("s = Box(n=2**60)", "s.n *= 2; return x * (s.n % 7 + 0.5)", 8),
-    "number as a tensor": ("s = Box(t=0)", "s.t += 1; return ag.asarray(s.t), ag.asarray(s.t / 3), ag.full(2, s.t)", 2),
+    "number as a tensor": (
+        "s = Box(t=0)",
+        "s.t += 1; return ag.asarray(s.t), ag.asarray(s.t / 3), ag.full(2, s.t)",
+        2,
+    ),
     "index": ("s = Box(t=0); table = ag.arange(20)", "s.t += 1; return table[s.t], table[s.t : s.t + 2]", 2),
-    "schedule": ("s = Box(t=0); rates = [1 / (n + 1) for n in range(9)]", "s.t += 1; return x * rates[s.t - 1]", 2),
-    "batches": ("s = Box(t=0); data = [ag.ones(2) * n for n in range(4)]", "s.t += 1; return x + data[s.t % 4]", 2),
+    "schedule": (
+        "s = Box(t=0); rates = [1 / (n + 1) for n in range(9)]",
+        "s.t += 1; return x * rates[s.t - 1]",
+        2,
+    ),
+    "batches": (
+        "s = Box(t=0); data = [ag.ones(2) * n for n in range(4)]",
+        "s.t += 1; return x + data[s.t % 4]",
+        2,
+    ),
     "rows": ("s = Box(i=0); a = np.arange(18.0)", "s.i += 2; return x + a[s.i - 2 : s.i]", 2),
     "array of counts": ("a = np.zeros(2)", "a[0] += 1; a[1] += 2", 2),
     "array of losses": ("s = Box(t=0); a = np.zeros(9)", "a[s.t] = x.sum(); s.t += 1", 2),
     "NumPy result": ("", "return np.arange(2), np.float32(1)", 1),
-    "output": ("s = Box(t=0)", "s.t += 1; logging.info('%d', s.t); logging.info(f'{s.t:3} {s.t!r}'); print(s.t)", 2),
-    "nested": ("s = Box(t=0, m=0)\n@ag.function\ndef g(x): s.t += 1; s.m = s.m + x * s.t", "g(x); g(x * 2)", 2),
-    "under grad": ("s = Box(t=0)\ndef g(x): s.t += 1; s.y = x * s.t; return s.y.sum()", "return ag.grad(g)(x)", 2),
-    "under checkpoint": ("s = Box(t=0)\ndef g(x): s.t += 1; s.y = x * s.t; return -x", "return ag.checkpoint(g)(x)", 2),
-    "read in a scan": ("s = Box(t=0)", "s.t += 1; k = s.t / 2; return ag.scan(lambda c, y: (c + y * k + s.t, c), k, x)", 2),
-    "callback": ("s = Box(t=0); log = []", "s.t += 1; ag.debug.callback(lambda *a: log.append(a), s.t, s.t / 2, x)", 2),
-    "callback reads a store": ("s = Box(t=0); log = []", "s.t += 1; ag.debug.callback(lambda: log.append(s.t))", 2),
+    "output": (
+        "s = Box(t=0)",
+        "s.t += 1; logging.info('%d', s.t); logging.info(f'{s.t:3} {s.t!r}'); print(s.t)",
+        2,
+    ),
+    "nested": (
+        "s = Box(t=0, m=0)\n@ag.function\ndef g(x): s.t += 1; s.m = s.m + x * s.t",
+        "g(x); g(x * 2)",
+        2,
+    ),
+    "under grad": (
+        "s = Box(t=0)\ndef g(x): s.t += 1; s.y = x * s.t; return s.y.sum()",
+        "return ag.grad(g)(x)",
+        2,
+    ),
+    "under checkpoint": (
+        "s = Box(t=0)\ndef g(x): s.t += 1; s.y = x * s.t; return -x",
+        "return ag.checkpoint(g)(x)",
+        2,
+    ),
+    "read in a scan": (
+        "s = Box(t=0)",
+        "s.t += 1; k = s.t / 2; return ag.scan(lambda c, y: (c + y * k + s.t, c), k, x)",
+        2,
+    ),
+    "callback": (
+        "s = Box(t=0); log = []",
+        "s.t += 1; ag.debug.callback(lambda *a: log.append(a), s.t, s.t / 2, x)",
+        2,
+    ),
+    "callback reads a store": (
+        "s = Box(t=0); log = []",
+        "s.t += 1; ag.debug.callback(lambda: log.append(s.t))",
+        2,
+    ),
     "dropout rate": ("m = ag.nn.Dropout(0.5)", "m.p = 0.0; return m(x)", 2),
-    "optimizer's rate": ("w = ag.Variable([1., 1.]); _o = ag.optim.SGD([w]); s = Box(t=0)", "s.t += 1; _o.lr = 1 / s.t; _o.step([x])", 2),
+    "optimizer's rate": (
+        "w = ag.Variable([1., 1.]); _o = ag.optim.SGD([w]); s = Box(t=0)",
+        "s.t += 1; _o.lr = 1 / s.t; _o.step([x])",
+        2,
+    ),
     "freezing": ("v = ag.Variable(1.0)", "v.trainable = not v.trainable; return x * v", 2),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("setup", "body", "traces"), BOUNDED.values(), ids=BOUNDED)
@@ -175,23 +259,35 @@ def test_state_that_takes_a_few_traces(setup, body, traces):
 
 UNBOUNDED = {
     "KV cache": ("past = []", "past.append(x); return ag.stack(past).sum()"),
-    "growing tensor": ("s = Box(k=None)", "s.k = x if s.k is None else ag.concat([s.k, x]); return s.k.sum()"),
+    "growing tensor": (
+        "s = Box(k=None)",
+        "s.k = x if s.k is None else ag.concat([s.k, x]); return s.k.sum()",
+    ),
     "text": ("s = Box(name='')", "s.name += 'x'; return x * len(s.name)"),
     "formatted": ("s = Box(t=0)", "s.t += 1; return f'{s.t}', str(s.t), '%d' % s.t"),
     "size": ("s = Box(t=0)", "s.t += 1; return ag.ones(s.t), [0] * s.t, list(range(s.t))"),
     "key": ("s = Box(t=0); d = {0: 1.0}", "d[s.t + 1] = d[s.t] * 2; s.t += 1; return x * d[s.t]"),
-    "list of numbers": ("s = Box(t=0)", "s.t += 1; return ag.asarray([s.t, 0.5]), np.ones(2, np.float32) * s.t"),
+    "list of numbers": (
+        "s = Box(t=0)",
+        "s.t += 1; return ag.asarray([s.t, 0.5]), np.ones(2, np.float32) * s.t",
+    ),
     "heap": ("h = [5]", "heapq.heappush(h, 4 - len(h)); return x * h[0]"),
-    "sorted": ("a = [3, 1]", "a.append(len(a)); a.sort(reverse=True); a.insert(0, 1); del a[-1:]; return a[:]"),
+    "sorted": (
+        "a = [3, 1]",
+        "a.append(len(a)); a.sort(reverse=True); a.insert(0, 1); del a[-1:]; return a[:]",
+    ),
     "bound method": ("log = []; add = log.append", "list(map(add, [1, 2])); return sum(log)"),
     "array in place": ("a = np.zeros(2)", "global a; a += 1; a[:1] *= 2; np.add(a, 1, out=a); return x * a"),
     "array read back": ("a = np.zeros(2)", "y = x * a; a[0] += 1; return y + a"),
     "UserDict": ("d = collections.UserDict(n=0)", "d['n'] += 1; return x * d['n']"),
-    "closure is stored": ("s = Box(t=0, g=lambda: 0)", "old = s.g(); s.t += 1; y = x * s.t; s.g = lambda: y; return old"),
+    "closure is stored": (
+        "s = Box(t=0, g=lambda: 0)",
+        "old = s.g(); s.t += 1; y = x * s.t; s.g = lambda: y; return old",
+    ),
     "division by zero": ("s = Box(t=3)", "s.t -= 1\ntry: return 1 / s.t\nexcept ZeroDivisionError: return 0"),
     "needs a real float": ("import json; s = Box(t=0.5)", "s.t += 1; return json.dumps([s.t])"),
     "lazy Variables": ("made = []", "if len(made) < 3: made.append(ag.Variable(x))\nreturn sum(made)"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("setup", "body"), UNBOUNDED.values(), ids=UNBOUNDED)
@@ -203,32 +299,88 @@ def test_state_that_takes_a_trace_for_each_call(setup, body):
 DISTURBED = {
     "eval": ("m = ag.nn.Sequential(ag.nn.Dropout(0.5))", "m.eval(); return m(x)", "if call % 3: m.train()"),
     "same value": ("s = Box(on=False)", "s.on = False", "s.on = call % 2 == 1"),
-    "reset": ("s = Box(t=0, m=0.0)", "s.t += 1; s.m = s.m + x; return s.m / s.t", "if call == 4: s.t, s.m = 0, 0.0"),
+    "reset": (
+        "s = Box(t=0, m=0.0)",
+        "s.t += 1; s.m = s.m + x; return s.m / s.t",
+        "if call == 4: s.t, s.m = 0, 0.0",
+    ),
     "cleared": ("log = []", "log.clear(); log.append(x)", "log.append(call)"),
     "rebound log": ("log = []", "log.append(x * 2)", "if call % 2: old, log = log, []"),
-    "alias begins": ("a, b = Box(t=1), Box(t=1)", "a.t = 5; return x * b.t", "b = a if call % 3 else b.__class__(t=1); a.t = 1"),
+    "alias begins": (
+        "a, b = Box(t=1), Box(t=1)",
+        "a.t = 5; return x * b.t",
+        "b = a if call % 3 else b.__class__(t=1); a.t = 1",
+    ),
     "alias ends": ("a = b = [1]", "a[0] = 5; return x * b[0]", "a = [1]; b = a if call % 3 == 2 else [1]"),
-    "identity": ("a, b = Box(), Box()", "return x * (a is b), a == b, a in [b]", "b = a if call % 2 else Box()"),
+    "identity": (
+        "a, b = Box(), Box()",
+        "return x * (a is b), a == b, a in [b]",
+        "b = a if call % 2 else Box()",
+    ),
     "tensors part": ("a = b = ag.ones(2)", "return x + a - 2 * b", "b = b + 1 if call % 3 else a"),
     "refilled": ("k = np.ones(2)", "return (lambda k: k * ag.log(x) - ag.lgamma(k + 1))(k)", "k[:] = call"),
-    "long list": ("data = [[n] for n in range(2000)]", "return x * sum(row[0] for row in data)", "data[1500][0] += call // 8"),
-    "long dict": ("data = {n: Box(k=n) for n in range(2000)}", "return x * data[1500].k", "data[1500].k += 1"),
+    "long list": (
+        "data = [[n] for n in range(2000)]",
+        "return x * sum(row[0] for row in data)",
+        "data[1500][0] += call // 8",
+    ),
+    "long dict": (
+        "data = {n: Box(k=n) for n in range(2000)}",
+        "return x * data[1500].k",
+        "data[1500].k += 1",
+    ),
     "inside a set": ("one = Box(k=1); items = {one}", "return x * sum(y.k for y in items)", "one.k += 1"),
     "inside a view": ("d = {'a': [1]}", "return x * sum(map(sum, d.values()))", "d['a'][0] += call % 2"),
-    "from a generator": ("rows = [[1]]", "return x * max(max(row for row in rows))", "rows[0][0] += call % 2"),
-    "ContextVar": ("import contextvars; _k = contextvars.ContextVar('k', default=1)", "return x * _k.get()", "_k.set(call)"),
+    "from a generator": (
+        "rows = [[1]]",
+        "return x * max(max(row for row in rows))",
+        "rows[0][0] += call % 2",
+    ),
+    "ContextVar": (
+        "import contextvars; _k = contextvars.ContextVar('k', default=1)",
+        "return x * _k.get()",
+        "_k.set(call)",
+    ),
     "weak reference": ("import weakref; s = Box(k=1); _r = weakref.ref(s)", "return x * _r().k", "s.k += 1"),
     "globals()": ("k = 1", "return x * globals()['k'] * eval('k')", "k += call % 2"),
     "shadowed builtin": ("", "return x * abs(-2)", "if call == 4: abs = lambda n: 5"),
-    "replace": ("import dataclasses; d = Data()", "return x * dataclasses.replace(d, buf=1).t", "d.t += call % 2"),
-    "attrgetter": ("import operator; s = Box(k=1)", "return x * operator.attrgetter('k')(s), '{0.k}'.format(s)", "s.k += call % 2"),
+    "replace": (
+        "import dataclasses; d = Data()",
+        "return x * dataclasses.replace(d, buf=1).t",
+        "d.t += call % 2",
+    ),
+    "attrgetter": (
+        "import operator; s = Box(k=1)",
+        "return x * operator.attrgetter('k')(s), '{0.k}'.format(s)",
+        "s.k += call % 2",
+    ),
     "match": ("d = Data()", "match d:\n case Data(t=0): return x\n case _: return -x", "d.t = call % 2"),
-    "deep": ("s = None\nfor _ in range(300): s = Box(next=s, k=1)\n_s = s; del s", "y = _s\nwhile y.next: y = y.next\nreturn x * y.k", "_y = _s\nwhile _y.next: _y = _y.next\n_y.k += 1"),
-    "code": ("def g(x): return x * 2\ndef h(x): return x * 3", "return g(x)", "g.__code__, h.__code__ = h.__code__, g.__code__"),
-    "special method": ("class C:\n def __rmul__(self, x): return x\n_old = C.__rmul__; s = C()", "return x * s", "if call == 4: C.__rmul__ = lambda self, x: -x"),
-    "rate": ("w = ag.Variable([1., 1.]); _o = ag.optim.SGD([w]); s = Box(lr=0.5)", "_o.lr = s.lr; _o.step([x])", "s.lr /= 2"),
-    "rule": ("s = Box(k=1.0)\ng = ag.custom_gradient(lambda x: (x, lambda d: d * s.k))", "return ag.grad(lambda y: g(y).sum())(x)", "s.k += 1"),
-}  # fmt: skip
+    "deep": (
+        "s = None\nfor _ in range(300): s = Box(next=s, k=1)\n_s = s; del s",
+        "y = _s\nwhile y.next: y = y.next\nreturn x * y.k",
+        "_y = _s\nwhile _y.next: _y = _y.next\n_y.k += 1",
+    ),
+    "code": (
+        "def g(x): return x * 2\ndef h(x): return x * 3",
+        "return g(x)",
+        "g.__code__, h.__code__ = h.__code__, g.__code__",
+    ),
+    "special method": (
+        "class C:\n def __rmul__(self, x): return x\n_old = C.__rmul__; s = C()",
+        "return x * s",
+        "if call == 4: C.__rmul__ = lambda self, x: -x",
+    ),
+    "rate": (
+        "w = ag.Variable([1., 1.]); _o = ag.optim.SGD([w]); s = Box(lr=0.5)",
+        "_o.lr = s.lr; _o.step([x])",
+        "s.lr /= 2",
+    ),
+    "rule": (
+        "s = Box(k=1.0)\ng = ag.custom_gradient(lambda x: (x, lambda d: d * s.k))",
+        "return ag.grad(lambda y: g(y).sum())(x)",
+        "s.k += 1",
+    ),
+}
 
 
 @pytest.mark.parametrize(("setup", "body", "between"), DISTURBED.values(), ids=DISTURBED)
@@ -560,7 +712,8 @@ def test_a_checkpoint_carries_its_stores():
 @pytest.mark.parametrize("handler", ["IndexError", "(KeyError, LookupError)", "Exception", ""])
 def test_an_error_that_the_body_would_catch_is_refused(handler):
     space = {}
-    source = f"def take(x, i):\n return x[i]\ndef f(x, i):\n try: return take(x, i)\n except {handler}: return x[0]"
+    source = "def take(x, i):\n return x[i]\ndef f(x, i):\n try: return take(x, i)\n"
+    source += f" except {handler}: return x[0]"
     exec(compile(source, "user.py", "exec"), space)
     with pytest.raises(TraceError, match=r"would catch the IndexError.*user\.py:2.*ag\.where"):
         ag.function(space["f"])(X, ag.asarray(5))

@@ -1,7 +1,7 @@
 """What a call reads and writes.
 
-The user's own functions are observed when they run. A few builtins, such as `getattr`, `len` and `dict.get`, mean
-the same as some instruction. Any other callee may read all that it is handed.
+The user's own functions are observed when they run. A few builtins, such as `getattr`, `len` and `dict.get`,
+mean the same as some instruction. Any other callee may read all that it is handed.
 """
 
 from __future__ import annotations
@@ -22,8 +22,6 @@ import numpy as np
 from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar, pinned
 from agog.frontend.dispatch.statics import METHODS
-from agog.frontend.staging.captures import arrays, attributes, containers, unseen
-from agog.frontend.staging.captures.escapes import Reader, escape, expose
 from agog.frontend.staging.captures.footprint import After, Footprint, Source
 from agog.frontend.staging.captures.kinds import (
     MISSING,
@@ -36,6 +34,8 @@ from agog.frontend.staging.captures.kinds import (
     owner_of,
 )
 from agog.frontend.staging.captures.libraries import is_users, package_of
+from agog.frontend.staging.observing import arrays, assignments, attributes, containers, unseen
+from agog.frontend.staging.observing.escapes import Reader, escape, expose
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor
@@ -156,7 +156,7 @@ def observe(footprint: Footprint, call: Call) -> tuple[After, Reader | None]:
         args = args[1:]  # Its function runs on each call, and not now.
     if package == "agog" or issubclass(type(function), Callee):
         footprint.sees_hidden_variables |= any(map(_may_hold_variables, args[:1]))
-        escape(footprint, [as_numpy(footprint, x, call.replace) for x in args], Reader.AGOG)
+        escape(footprint, [function, *(as_numpy(footprint, x, call.replace) for x in args)], Reader.AGOG)
         return None, Reader.AGOG
     unseen.check_call(footprint, function, args)
     if (
@@ -267,13 +267,14 @@ def _builtin(footprint: Footprint, function: Any, source: Source | None, args: l
                 (lambda result: shown if result is value else after(result)) if function is getattr else None
             )
         case [str(name), value] if function is setattr:
-            return attributes.store(footprint, x, name, value)
+            return assignments.store(footprint, x, name, value)
         case [str(name)] if function is delattr:
-            return attributes.store(footprint, x, name, MISSING)
+            return assignments.store(footprint, x, name, MISSING)
         case [] if function is vars:
             return load_attribute(footprint, x, "__dict__")
         case [] if function is id:
-            return footprint.pin(x)
+            footprint.pin(x)
+            return None
         case [] if function is len and source is not None and not is_users(lookup(type(x), "__len__")):
             if kind_of(x) is Kind.CONTAINER:
                 return containers.length(footprint, source)
@@ -286,7 +287,7 @@ def _builtin(footprint: Footprint, function: Any, source: Source | None, args: l
 def load_attribute(footprint: Footprint, x: Any, name: str) -> After:
     if kind_of(x) is Kind.NUMPY:
         source = footprint.known.get(id(x))
-        return source and arrays.load_attribute(footprint, source, name)
+        return arrays.load_attribute(footprint, source, name) if source else None
     return None if kind_of(x) is Kind.PLAIN else attributes.load(footprint, x, name)
 
 
@@ -295,9 +296,9 @@ def _native_method(footprint: Footprint, call: Call) -> After | bool:
     name, source, kind = function.__name__, footprint.known.get(id(x)), kind_of(x)
     match name, args:
         case "__setattr__", [str(attribute), value]:
-            return attributes.store(footprint, x, attribute, value, function.__objclass__)
+            return assignments.store(footprint, x, attribute, value, function.__objclass__)
         case "__delattr__", [str(attribute)]:
-            return attributes.store(footprint, x, attribute, MISSING, function.__objclass__)
+            return assignments.store(footprint, x, attribute, MISSING, function.__objclass__)
         case "__getattribute__", [str(attribute)] if source is not None and attribute != "__class__":
             return attributes.load_directly(footprint, source, attribute)
         case "__init__", [] if source is None:
@@ -344,7 +345,8 @@ def _on_numbers(footprint: Footprint, call: Call) -> After:
             function(*map(current, args))
     except Exception:  # The body may catch it, and it depends on the values.
         return None
-    if not all([call.replace(x, x.value) for x in numbers]):
+    distinct = {id(x): x for x in numbers}.values()
+    if not all(call.replace(x, x.value) for x in distinct):
         return None
     expression = "{}(" + ",".join(["{}"] * len(args)) + ")"
     return lambda value: footprint.program.record(value, expression, function, *args)

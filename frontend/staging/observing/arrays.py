@@ -1,7 +1,7 @@
 """What the body reads from, and writes to, the NumPy arrays that are outside it.
 
-An array that goes straight to an op is an input of the graph, and so is a slice or a reshape of one. What NumPy
-computes from an array is a constant of the trace, which is then guarded on every element.
+An array that goes straight to an op is an input of the graph, and so is a slice or a reshape of one. What
+NumPy computes from an array is a constant of the trace, which is then guarded on every element.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
-from agog.frontend.staging.captures.containers import load_moving
 from agog.frontend.staging.captures.footprint import After, ArrayWrite, Footprint, Source, path_of
 from agog.frontend.staging.captures.kinds import MISSING, NATIVE_FUNCTIONS, is_plain, lookup
+from agog.frontend.staging.observing.containers import load_moving
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import symbol_of
 from agog.runtime.native.structs import Accessor
@@ -120,7 +120,8 @@ def load(footprint: Footprint, source: Source, key: Any) -> After:
     x = source.value
     if not is_plain(key) or follows_writes(footprint, _region(x, key)):
         with_numbers(key, pinned)
-        return read_all(footprint, source, may_change=True)
+        read_all(footprint, source, may_change=True)
+        return None
     if moving_parts(key):
         return load_moving(footprint, source, key)
     return footprint.expect(source, Accessor.ITEM, key)
@@ -129,7 +130,8 @@ def load(footprint: Footprint, source: Source, key: Any) -> After:
 def call_view_method(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After:
     """A call such as `a.reshape(-1, 1)`, which a guard can make again."""
     if follows_writes(footprint, source.value):
-        return read_all(footprint, source, may_change=True)
+        read_all(footprint, source, may_change=True)
+        return None
     call = operator.methodcaller(name, *with_numbers(tuple(args), pinned))
     return footprint.expect(source, Accessor.CALL, call, f"{source.path}.{name}(...)")
 

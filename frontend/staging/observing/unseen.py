@@ -79,7 +79,7 @@ def is_global_generator(x: object) -> bool:
 
 
 def watch_generators(footprint: Footprint, function: Any) -> After:
-    """Refuse the call of a library's function if it draws from the global stream of Python, NumPy or PyTorch."""
+    """Refuse a library's function that draws from the global stream of Python, NumPy or PyTorch."""
     generators = _global_generators()
     before = list(map(_state, generators))
 

@@ -11,7 +11,7 @@ import functools
 import operator
 from typing import Any
 
-from agog.frontend.dispatch.host_numbers import HostNumber, current, moving_parts, pinned, with_numbers
+from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
 from agog.frontend.staging.captures.footprint import After, Edits, Footprint, Source, path_of
 from agog.frontend.staging.captures.guards import is_equal
 from agog.frontend.staging.captures.kinds import (
@@ -32,10 +32,11 @@ _EXACT = dict, list, tuple
 
 def fixed_key(footprint: Footprint, key: Any) -> Any:
     """A key as a guard can hold it. The trace depends on its value, or on which object it is."""
-    return with_numbers(key, lambda part: footprint.pin(part) or current(part))
+    with_numbers(key, footprint.pin)
+    return with_numbers(key, current)
 
 
-def _edited(footprint: Footprint, x: Any) -> Edits:
+def edited(footprint: Footprint, x: Any) -> Edits:
     edits = footprint.edits_of(x)
     if edits.original is None:
         edits.original = entries_of(x)
@@ -44,7 +45,7 @@ def _edited(footprint: Footprint, x: Any) -> Edits:
 
 def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> None:
     """Guard on every item of a container. `may_change` says that code which is not observed could edit it."""
-    x, edits = source.value, _edited(footprint, source.value)
+    x, edits = source.value, edited(footprint, source.value)
     if may_change and not edits.may_change_unseen and base_of(x) not in (tuple, frozenset, MAPPINGS[1]):
         edits.may_change_unseen = True
         footprint.at_end.append(functools.partial(_store_all, footprint, source))
@@ -147,7 +148,8 @@ def load(footprint: Footprint, source: Source, key: Any) -> After:
         return _load_value(footprint, source, fixed_key(footprint, key))
     if kind_of(key) is not Kind.PLAIN or type(key) is slice:
         with_numbers(key, pinned)
-        return read_all(footprint, source)
+        read_all(footprint, source)
+        return None
     if moving_parts(key) and id(x) not in footprint.edits and type(x) in _EXACT:
         return load_moving(footprint, source, key)
     if not hasattr(index := pinned(key), "__index__"):
@@ -159,7 +161,8 @@ def load(footprint: Footprint, source: Source, key: Any) -> After:
         if index < 0 and not edits.keys:
             index += edits.appended
         elif index < 0 or index >= len(x) - edits.appended:
-            return read_all(footprint, source)
+            read_all(footprint, source)
+            return None
     return None if _is_settled(footprint, source, index) else footprint.expect(source, Accessor.ITEM, index)
 
 
@@ -181,12 +184,12 @@ def _storing_result(footprint: Footprint, source: Source, key: Any) -> After:
         _stored(footprint, source, key, value, MISSING)
         return value
 
-    _edited(footprint, source.value)
+    edited(footprint, source.value)
     return after
 
 
 def load_moving(footprint: Footprint, source: Source, key: Any) -> After:
-    """`x[key]` where the key changes between calls, as in `schedule[self.t]`. The host looks it up each time."""
+    """`x[key]` where the key changes, as in `schedule[self.t]`. The host looks it up on each call."""
     try:
         kind = kind_of(source.value[with_numbers(key, current)])
     except Exception:
@@ -221,17 +224,19 @@ def store(footprint: Footprint, source: Source, key: Any, value: Any) -> After:
     is_list = base is list and type(current(key)) is int and value is not MISSING
     if not is_list and not issubclass(base, dict):
         with_numbers(key, pinned)
-        return read_all(footprint, source, may_change=True)
-    edits, now = _edited(footprint, x), with_numbers(key, current)
+        read_all(footprint, source, may_change=True)
+        return None
+    edits, now = edited(footprint, x), with_numbers(key, current)
     if moving_parts(key) and not edits.is_guarded and value is not MISSING:
         edits.is_rearranged = True
         edits.moving_keys.append(key)
-        with_numbers(key, lambda part: type(part) is HostNumber or footprint.pin(part))
+        with_numbers(key, lambda part: footprint.pin(current(part)))
     else:
         key = fixed_key(footprint, key)
         edits.is_rearranged |= is_list and now < 0
     if not _is_hashable(now) or (is_list and not -len(x) <= now < len(x)):
-        return read_all(footprint, source)
+        read_all(footprint, source)
+        return None
     if value is MISSING:
         contains(footprint, source, key)
     old = list.__getitem__(x, now) if is_list else dict.get(x, now, MISSING)
@@ -276,9 +281,7 @@ def call_method(footprint: Footprint, source: Source, name: str, args: list[Any]
         case "append", [item] if base is list:
             return _appending(footprint, source, [item])
         case "extend" | "__iadd__", [items] if base is list and type(items) in (list, tuple):
-            if (other := footprint.source_of(items)) is not None:
-                read_all(footprint, other)
-            return _appending(footprint, source, list(items))
+            return extend(footprint, source, items)
         case ("append" | "appendleft" | "add" | "discard", [_]) | ("clear", []) if base is not bytearray:
             return _rearranging(footprint, source, getattr(base, name), args)
         case "update", [items] if is_dict and type(items) is dict and footprint.source_of(items) is None:
@@ -294,7 +297,7 @@ def _look_up(footprint: Footprint, source: Source, name: str, key: Any) -> After
         return _storing_result(footprint, source, key)
     if name != "pop" or old is MISSING:
         return found
-    _edited(footprint, source.value)
+    edited(footprint, source.value)
 
     def after(value: Any) -> Any:
         _stored(footprint, source, key, MISSING, old)
@@ -303,8 +306,14 @@ def _look_up(footprint: Footprint, source: Source, name: str, key: Any) -> After
     return after
 
 
+def extend(footprint: Footprint, source: Source, items: list[Any] | tuple[Any, ...]) -> After:
+    if (other := footprint.source_of(items)) is not None:
+        read_all(footprint, other)
+    return _appending(footprint, source, list(items))
+
+
 def _appending(footprint: Footprint, source: Source, items: list[Any]) -> After:
-    x, edits = source.value, _edited(footprint, source.value)
+    x, edits = source.value, edited(footprint, source.value)
 
     def remove(item: Any) -> None:
         """Another thread may have appended since."""
@@ -320,7 +329,7 @@ def _appending(footprint: Footprint, source: Source, items: list[Any]) -> After:
 
 
 def _rearranging(footprint: Footprint, source: Source, method: Any, args: list[Any]) -> After:
-    x, edits = source.value, _edited(footprint, source.value)
+    x, edits = source.value, edited(footprint, source.value)
     undo = functools.partial(refill, x, *entries_of(x))
     if base_of(x) is set:
         args = [fixed_key(footprint, each) for each in args]

@@ -1,4 +1,4 @@
-"""What the body reads by handing a value to code that is not observed: C code, agog's, or another library's."""
+"""What the body reads by handing a value to code that is not observed: C code, or a library's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from agog.frontend import tree
 from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber
-from agog.frontend.staging.captures import arrays, attributes, containers, unseen
+from agog.frontend.dispatch.op import Op
 from agog.frontend.staging.captures.footprint import Footprint, Source
 from agog.frontend.staging.captures.kinds import (
     Kind,
@@ -23,6 +23,7 @@ from agog.frontend.staging.captures.kinds import (
     slots_of,
 )
 from agog.frontend.staging.captures.libraries import Watched, is_users, package_of
+from agog.frontend.staging.observing import arrays, containers, modules, unseen
 from agog.runtime.callee import Callee
 from agog.runtime.native.structs import Accessor
 
@@ -76,13 +77,16 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
         case Kind.FIXED if issubclass(type(x), Watched):
             is_opened = reader in (Reader.AGOG, Reader.LIBRARY) or hasattr(type(x), "__iter__")
             if is_opened and not footprint.edits_of(x).is_guarded:
-                attributes.watch(footprint, x)
+                modules.watch(footprint, x)
                 return [getattr(x, name) for name in x._watched()]
         case Kind.FIXED:
             expose(footprint, x)
             if _may_be_impure(x):
                 unseen.check_call(footprint, x, [x])
-            return _parts(x) if type(x) is functools.partial and not is_users(x.func) else ()
+            if type(x) is functools.partial:
+                return [x.func] if is_users(x.func) else _parts(x)
+            if not issubclass(type(x), Op | type | types.ModuleType):  # such as the layer in `ag.vmap(layer)`
+                return [namespace(x).get("__wrapped__")]
     return ()
 
 
@@ -131,6 +135,8 @@ def _parts(function: Any) -> list[Any]:
     """What a wrapper holds, and may pass to the user's code."""
     if type(function) is functools.partial:
         return [function.func, *function.args, *function.keywords.values()]
+    if issubclass(type(function), Op):
+        return []
     if issubclass(type(function), Callee | Transformed) or type(function) is types.FunctionType:
         cells = [] if is_users(function) else getattr(function, "__closure__", None) or ()
         held = (gc.get_referents(cell) for cell in cells)
@@ -139,7 +145,7 @@ def _parts(function: Any) -> list[Any]:
 
 
 def expose(footprint: Footprint, function: Any) -> None:
-    """Note that what a wrapper from outside holds is outside too, as the model is in `ag.grad(model.loss)`."""
+    """What a wrapper from outside holds is outside too, as the model is in `ag.grad(model.loss)`."""
     if (source := footprint.known.get(id(function))) is None:
         return
     waiting = _parts(function)

@@ -1,0 +1,181 @@
+"""Steps through the user's code while it is traced, and tells each open `Footprint` what it does.
+
+A staged function has one footprint, and each body of a loop, a branch or a `vmap` inside it has another. Code
+in `ag.init_scope()` or in an op callback is passed over, as is whatever logging or an import calls.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+from agog.frontend.staging.captures import callbacks
+from agog.frontend.staging.captures.footprint import Footprint
+from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
+from agog.frontend.staging.captures.libraries import claim, is_library, package_of
+from agog.frontend.staging.observing import attributes, calls, handlers
+from agog.frontend.staging.observing.escapes import Reader, escape, expose
+from agog.frontend.staging.observing.steps import Step
+from agog.runtime.context import context
+from agog.runtime.python import stepping
+from agog.runtime.python.frames import Frame
+from agog.runtime.python.instructions import Instruction, instructions_of, variable_count
+
+_PASSED_OVER = {"logging", "warnings", "importlib", "_frozen_importlib", "traceback"}
+_NO_RESULT = "store_global", "store_name", "store_cell", "store_attribute", "store_item", "delete_item"
+
+
+class _Running:
+    """A frame that is being stepped through."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.instructions = instructions_of(frame.f_code)
+        self.last: Instruction | None = None
+        self.afters: list[Callable[[Any], Any]] = []  # of the last instruction
+        self.reader: Reader | None = None  # if that is a call of code that is not observed
+
+
+class Observer:
+    """Observes one outermost trace, in one thread."""
+
+    def __init__(self) -> None:
+        self.footprints: list[Footprint] = []  # the outermost first
+        self.running: dict[int, _Running] = {}  # by the id of the frame
+        self._base, self._was_muted = sys._getframe(3), context.is_muted
+        self._outermost = context.trace.outermost
+
+    @property
+    def is_active(self) -> bool:
+        trace = context.trace
+        return (
+            trace is not None
+            and trace.outermost is self._outermost
+            and (self._was_muted or not context.muted[0])
+        )
+
+    def callers(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """The frames from this one out to the body that is being traced."""
+        while frame is not None and frame is not self._base:
+            yield frame
+            frame = frame.f_back
+
+    def _is_observed(self, frame: FrameType) -> bool:
+        return id(frame) in self.running and not is_library(frame.f_globals.get("__name__"))
+
+    def enter(self, frame: FrameType) -> bool:
+        if is_library(frame.f_globals.get("__name__")):
+            return False
+        self.running.pop(id(frame), None)
+        for caller in self.callers(frame.f_back):
+            if self._is_observed(caller):
+                break
+            if package_of(caller.f_globals.get("__name__")) in _PASSED_OVER:
+                return False
+        self.running[id(frame)] = _Running(frame)
+        if self.is_active and frame.f_code.co_name != "<module>":
+            stopped = Frame(frame)
+            first = stopped.variable(0) if frame.f_code.co_argcount else None
+            for footprint in self.footprints:
+                attributes.enter_function(footprint, stopped.function, first)
+        return True
+
+    def step(self, frame: FrameType, offset: int) -> None:
+        running = self.running.get(id(frame))
+        if running is None:
+            return
+        if (last := running.last) is not None:
+            afters, running.afters, running.last, running.reader = running.afters, [], None, None
+            if afters and offset == last.next:
+                _finish(Frame(frame, last.next_height), last, afters)
+        instruction = running.instructions.get(offset)
+        if instruction is not None and (self.is_active or instruction.kind == "make_function"):
+            running.last, stopped = instruction, Frame(frame, instruction.height)
+            if instruction.kind == "leave":
+                self._leave(frame, stopped[-1])
+                return
+            for footprint in self.footprints:
+                step = Step(footprint, stopped, instruction)
+                if (after := step.observe()) is not None:
+                    running.afters.append(after)
+                running.reader = running.reader or step.reader
+
+    def read(self, values: Iterable[Any]) -> None:
+        """agog's code says that it reads these trees."""
+        if self.is_active:
+            for footprint in self.footprints:
+                escape(footprint, values, Reader.AGOG)
+
+    def calls_back(self, function: Any) -> None:
+        """A host callback was just traced."""
+        if self.is_active:
+            callbacks.order_before(self.footprints[0], function)
+            self.may_raise("a callback", Exception)
+
+    def may_raise(self, name: str, error: type[Exception]) -> None:
+        """An op that was just traced may raise this error when it runs."""
+        for frame in self.callers(sys._getframe()):
+            if self.is_active and self._is_observed(frame) and (last := self.running[id(frame)].last):
+                below = last.height - last.operands
+                stack = Frame(frame, below).top(below - variable_count(frame.f_code))
+                if handlers.catches(frame, stack, error):
+                    self.footprints[-1].refuse(
+                        f"would catch the {error.__name__} that {name} may raise, but that is raised only "
+                        "when the compiled code runs",
+                        "Catch it around the call, or test the values first and choose with ag.where",
+                    )
+
+    def _leave(self, frame: FrameType, x: Any) -> None:
+        """A frame returns or yields `x`. If that goes to code which is not observed, it escapes."""
+        above = (
+            self.running[id(each)].reader for each in self.callers(frame.f_back) if self._is_observed(each)
+        )
+        if not is_plain(x) and (reader := next(above, None)) is not None:
+            for footprint in self.footprints:
+                escape(footprint, [x], reader)
+
+
+def _finish(frame: Frame, instruction: Instruction, afters: list[Callable[[Any], Any]]) -> None:
+    """Give the result of an instruction to those who wait for it, and put their answer in its place."""
+    position = -instruction.operands if instruction.kind == "load_global" else -1
+    for after in afters:
+        if instruction.kind in _NO_RESULT or instruction.kind == "load_method":
+            after(frame.top(2) if instruction.kind == "load_method" else None)
+        else:
+            shown = after(result := frame[position])
+            if shown is not None and shown is not result:
+                frame[position] = shown
+
+
+@contextlib.contextmanager
+def observing(footprint: Footprint) -> Iterator[None]:
+    """Record in a footprint what the user's code does in a `with` block. A trace must be open."""
+    outer = stepping.current.stepper
+    observer = outer if outer is not None and outer.is_active else Observer()
+    observer.footprints.append(footprint)
+    try:
+        with contextlib.nullcontext() if observer is outer else stepping.stepping(observer):
+            yield
+            if stepping.was_displaced():
+                footprint.refuse(
+                    "calls sys.settrace, which hides from agog what it does", "Do that outside it"
+                )
+    finally:
+        observer.footprints.pop()
+        footprint.finish()
+
+
+def call_observed(footprint: Footprint, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a function from outside, which need not be the user's own: it may be a layer, or a wrapper."""
+    claim(getattr(function, "__module__", None))
+    owner = getattr(function, "__self__", function) if kind_of(function) is Kind.METHOD else function
+    footprint.root(owner, getattr(owner, "__name__", "self"))
+    expose(footprint, owner)
+    with observing(footprint):
+        call = calls.Call(function, [*args, *kwargs.values()], bool(kwargs), lambda old, new: False, {})
+        after, _ = calls.observe(footprint, call)
+        result = function(*args, **kwargs)
+        shown = None if after is None else after(result)
+    return result if shown is None else shown

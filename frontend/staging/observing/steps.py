@@ -1,0 +1,283 @@
+"""What each kind of instruction reads and writes, given its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar, moving_parts, with_numbers
+from agog.frontend.staging.captures.footprint import After, Footprint
+from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
+from agog.frontend.staging.captures.libraries import Watched, is_users
+from agog.frontend.staging.observing import (
+    arrays,
+    assignments,
+    attributes,
+    calls,
+    containers,
+    unseen,
+)
+from agog.frontend.staging.observing.escapes import Reader, escape
+from agog.frontend.tensor import Array, At, Tensor
+from agog.runtime.native.structs import Accessor
+from agog.runtime.python import stepping
+from agog.runtime.python.frames import NULL, Frame
+from agog.runtime.python.instructions import Instruction, variable_count
+
+
+def _is_agogs(x: Any) -> bool:
+    """Whether it is a tensor, or another of agog's objects that can be indexed, such as `x.at`."""
+    return issubclass(type(x), Array | At | Watched) and not is_users(lookup(type(x), "__getitem__"))
+
+
+class Step:
+    """One instruction that is about to run. Each kind of instruction has the method with its name.
+
+    Such a method gets the operands, and may return a function to call with the result.
+
+    Attributes:
+        reader: After a call of code that is not observed, how it may read what the user's code returns to it.
+    """
+
+    def __init__(self, footprint: Footprint, frame: Frame, instruction: Instruction) -> None:
+        self._footprint, self._frame, self._instruction = footprint, frame, instruction
+        self._name = instruction.name
+        self.reader: Reader | None = None
+
+    def observe(self) -> After:
+        kind, count = self._instruction[:2]
+        after: After = getattr(self, kind)(*self._frame.top(0 if kind == "load_global" else count))
+        return after
+
+    def _replace(self, old: Any, new: Any) -> bool:
+        positions = [at for at in range(-self._instruction.operands, 0) if self._frame[at] is old]
+        for at in positions:
+            self._frame[at] = new
+        return bool(positions)
+
+    def _escape(self, reader: Reader, *values: Any) -> None:
+        escape(self._footprint, values, reader)
+
+    # Names and attributes
+
+    def load_global(self) -> After:
+        return attributes.load_global(self._footprint, self._frame.python.f_globals, self._name)
+
+    def store_global(self, value: Any = MISSING) -> After:
+        return assignments.store_global(self._footprint, self._frame.python.f_globals, self._name, value)
+
+    def load_name(self) -> After:
+        """In the body of a class, or in code that `eval` runs."""
+        return None if self._name in self._frame.python.f_locals else self.load_global()
+
+    def store_name(self, value: Any = MISSING) -> After:
+        frame = self._frame.python
+        is_outside = frame.f_locals is frame.f_globals and id(frame.f_globals) in self._footprint.known
+        return self.store_global(value) if is_outside else None
+
+    def load_cell(self) -> After:
+        return attributes.load_cell(self._footprint, self._frame.variable(self._instruction.number))
+
+    def store_cell(self, value: Any = MISSING) -> After:
+        return assignments.store_cell(self._footprint, self._frame.variable(self._instruction.number), value)
+
+    def load_attribute(self, x: Any) -> After:
+        return calls.load_attribute(self._footprint, x, self._name)
+
+    def load_method(self, x: Any) -> After:
+        """It leaves a function and `x` if it can, and otherwise the attribute and an empty slot."""
+        after, name = self.load_attribute(x), self._name
+        if after is None:
+            return None
+        return lambda pair: after(
+            getattr(x, name) if all(y is not NULL for y in pair) else pair[pair[0] is NULL]
+        )
+
+    def load_inherited(self, _: object, cls: type, x: Any) -> After:
+        return attributes.load_inherited(self._footprint, cls, x, self._name)
+
+    def store_attribute(self, *operands: Any) -> After:
+        value, x = (MISSING, *operands)[-2:]
+        return assignments.store(self._footprint, x, self._name, value)
+
+    def make_function(self) -> After:
+        fresh = self._footprint.fresh
+        return lambda function: fresh.setdefault(id(function), function)
+
+    # Items
+
+    def _key(self, parts: tuple[Any, ...]) -> Any:
+        return parts[0] if len(parts) == 1 else slice(*parts)
+
+    def _use_current_key(self, parts: tuple[Any, ...]) -> None:
+        """The footprint knows how the key changes, so running the instruction must not pin it."""
+        for at, part in enumerate(parts, -len(parts)):
+            if moving_parts(part):
+                self._frame[at] = with_numbers(part, current)
+
+    def load_item(self, x: Any, *parts: Any) -> After:
+        footprint, key, kind = self._footprint, self._key(parts), kind_of(x)
+        source = footprint.known.get(id(x))
+        if _is_agogs(x):
+            self._escape(Reader.AGOG, x, key)
+            return None
+        if is_users(lookup(type(x), "__getitem__")):
+            return None
+        if not is_plain(key) and not issubclass(type(x), MAPPINGS):
+            self._escape(Reader.BUILTIN, key)
+        if source is None or kind is Kind.FIXED:
+            return None
+        if kind not in (Kind.CONTAINER, Kind.NUMPY):
+            if hasattr(type(x), "keys") and is_plain(key) and kind is Kind.FOREIGN:
+                return footprint.expect(source, Accessor.ITEM, containers.fixed_key(footprint, key))
+            self._escape(Reader.LIBRARY, x)
+            return None
+        after = (arrays.load if kind is Kind.NUMPY else containers.load)(footprint, source, key)
+        self._use_current_key(parts)
+        return after
+
+    def store_item(self, value: Any, x: Any, *parts: Any) -> After:
+        footprint, key, kind = self._footprint, self._key(parts), kind_of(x)
+        source = footprint.known.get(id(x))
+        if _is_agogs(x):
+            self._escape(Reader.AGOG, x, key, value)
+            return None
+        if is_users(lookup(type(x), "__delitem__" if value is MISSING else "__setitem__")):
+            return None
+        is_one_value = is_scalar(value) or isinstance(value, Array)
+        if kind is Kind.CONTAINER:
+            if type(key) is slice:
+                self._escape(Reader.ITEMS, value)
+            after = containers.store(footprint, source, key, value) if source else None
+        elif kind is Kind.NUMPY and source and is_plain(key) and is_one_value:
+            after, self._frame[-self._instruction.operands] = arrays.store(footprint, source, key, value)
+        else:
+            self._escape(Reader.LIBRARY, x, key, value)
+            return None
+        if source is not None:
+            self._use_current_key(parts)
+        return after
+
+    def delete_item(self, x: Any, key: Any) -> After:
+        return self.store_item(MISSING, x, key)
+
+    def contains(self, item: Any, x: Any) -> After:
+        source, is_container = self._footprint.known.get(id(x)), kind_of(x) is Kind.CONTAINER
+        is_hashed = is_container and (issubclass(type(x), MAPPINGS) or base_of(x) is set)
+        if is_hashed and source is not None and not is_users(lookup(type(x), "__contains__")):
+            containers.contains(self._footprint, source, item)
+        elif not is_hashed:
+            self._escape(Reader.BUILTIN, item, x)
+        if is_container and (source is None or not is_hashed) and id(item) in self._footprint.known:
+            self._footprint.compared.add(type(item))
+        return None
+
+    def test(self, x: Any) -> After:
+        if type(x) is bool or (source := self._footprint.known.get(id(x))) is None:
+            return None
+        methods = [lookup(type(x), name) for name in ("__bool__", "__len__")]
+        if all(method is MISSING for method in methods) or any(map(is_users, methods)):
+            return None
+        if kind_of(x) is Kind.CONTAINER:
+            containers.test(self._footprint, source)
+            return None
+        self._escape(Reader.ITEMS, x)
+        return None
+
+    def iterate(self, x: Any) -> After:
+        if is_users(lookup(type(x), "__iter__")):
+            return None
+        source = self._footprint.known.get(id(x))
+        if source is not None and kind_of(x) is Kind.FOREIGN and not hasattr(type(x), "keys"):
+            self._footprint.refuse(f"loops over {source.path}, a {type(x).__name__}", unseen.OUTSIDE)
+            return None
+        self._escape(Reader.ITEMS, x)
+        return None
+
+    def unpack(self, x: Any) -> After:
+        source = self._footprint.known.get(id(x))
+        if source is None or kind_of(x) is not Kind.CONTAINER:
+            return self.iterate(x)
+        self._frame[-1] = containers.unpacked(self._footprint, source)
+        return None
+
+    def match(self, subject: Any, *_: Any) -> After:
+        self._escape(Reader.LIBRARY, subject)
+        return None
+
+    # Operators and calls
+
+    def operate(self, *operands: Any) -> After:
+        footprint, x = self._footprint, operands[0]
+        if any(issubclass(type(each), Array) for each in operands):
+            footprint.updates_in_place |= self._name.endswith("=") and type(x) is Tensor
+            self._escape(Reader.AGOG, *(calls.as_numpy(footprint, each, self._replace) for each in operands))
+            return None
+        is_in_place = self._name.endswith("=")
+        source = footprint.known.get(id(x))
+        if (
+            self._name == "+="
+            and source is not None
+            and type(x) is list
+            and type(operands[1]) in (list, tuple)
+        ):
+            return containers.extend(footprint, source, operands[1])
+        if is_in_place and source is not None and kind_of(x) is Kind.CONTAINER:
+            containers.read_all(footprint, source, may_change=True)
+        is_shallow = self._name in ("+", "+=", "*", "|") and kind_of(x) is Kind.CONTAINER
+        is_fresh_list = is_in_place and source is None and type(x) is list
+        self._escape(Reader.ITEMS if is_shallow else Reader.BUILTIN, *operands[is_fresh_list:])
+        if len(operands) == 2 and all(id(each) in footprint.known for each in operands):
+            footprint.compared.add(type(x))  # `==` on objects compares identities.
+        return None
+
+    def identify(self, a: Any, b: Any) -> After:
+        footprint = self._footprint
+        sources = [footprint.source_behind(x) for x in (a, b)]
+        if sources[0] is not None and sources[1] is not None:
+            self._frame[-2], self._frame[-1] = sources[0].value, sources[1].value
+            footprint.require_identity(sources[0], sources[1])
+        return None
+
+    def format(self, x: Any, *_: Any) -> After:
+        """Text that is being made for `print` or a logger is output, and the trace does not depend on it."""
+        if is_plain(x) and type(x) is not HostNumber:
+            return None
+        below = self._frame.top(self._instruction.height - variable_count(self._frame.python.f_code))
+        if any(map(unseen.is_output, below)):
+            self._replace(x, current(x))
+        else:
+            self._escape(Reader.BUILTIN, x)
+        return None
+
+    def call(self, *operands: Any) -> After:
+        given = operands[: len(operands) - self._instruction.number]
+        function, *args = [x for x in given if x is not NULL]
+        return self._call(function, args, bool(self._name), self._replace)
+
+    def call_unpacked(self, *operands: Any) -> After:
+        function, positional, *named = [x for x in operands if x is not NULL]
+        self.iterate(positional)
+        args = list(positional) if type(positional) in (tuple, list) else []
+
+        def replace(old: Any, new: Any) -> bool:
+            at = 2 - self._instruction.operands
+            is_given = any(x is old for x in args)
+            if is_given:
+                self._frame[at] = tuple([new if x is old else x for x in self._frame[at]])
+            return is_given or self._replace(old, new)
+
+        keywords = list(dict.values(named[0])) if named else []
+        return self._call(function, [*args, *keywords], bool(keywords), replace)
+
+    def _call(
+        self, function: Any, args: list[Any], has_keywords: bool, replace: Callable[[Any, Any], bool]
+    ) -> After:
+        frame = self._frame.python
+        if function is breakpoint or (
+            unseen.is_output(function) and unseen.home_of(function) in unseen.DEBUGGERS
+        ):
+            stepping.expect_debugger(frame)
+        call = calls.Call(function, args, has_keywords, replace, frame.f_globals)
+        after, self.reader = calls.observe(self._footprint, call)
+        return after

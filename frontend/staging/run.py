@@ -1,0 +1,125 @@
+"""Runs the body of a staged function once, under a trace, and undoes its stores."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Collection
+from typing import Any
+
+from agog.frontend import tree
+from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current, pinned
+from agog.frontend.staging.arguments import TracedArguments
+from agog.frontend.staging.captures import guards, libraries
+from agog.frontend.staging.captures.callbacks import may_read
+from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
+from agog.frontend.staging.captures.prologue import settle
+from agog.frontend.staging.captures.reach import Reach
+from agog.frontend.staging.captures.replay import Replay, is_traced
+from agog.frontend.staging.observing.escapes import reachable
+from agog.frontend.staging.observing.observer import call_observed
+from agog.frontend.staging.signature import BoundCall
+from agog.frontend.tensor import Array
+from agog.frontend.tracing import Trace, lazy_state_error
+from agog.runtime.native.structs import Accessor, Test
+
+
+def run_body(function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str]) -> Run:
+    """Trace a call, passing at run time the numbers whose paths are `changing`."""
+    run = Run(name, call, changing)
+    try:
+        run.start(function)
+    except Exception:
+        if not any(source.is_number for source in run.footprint.sources):
+            raise
+    else:
+        # It left no sign of having made its Variables, so only a second run shows whether it keeps them.
+        if run.would_repeat and not run.written:
+            (again := Run(name, call, changing)).start(function)
+            if again.trace.created:
+                raise lazy_state_error(name)
+        return run
+    return run_body(function, name, call, ())  # The error may come from code that needs real numbers.
+
+
+class Run:
+    """One run of a body: its `trace`, its `footprint`, and the `replay` of its stores and its result.
+
+    Attributes:
+        written: The arguments that the body must get uncopied. If there are any, the trace is of no use.
+        would_repeat: Whether it made Variables, and left a state that passes its own guards.
+        rules_see_stores: Whether a gradient rule in the graph could read what the body stores.
+    """
+
+    def __init__(self, name: str, call: BoundCall, changing: Collection[str]) -> None:
+        self.trace, self._call = Trace(name), call
+        self.footprint = Footprint(name, HostProgram(self.trace), changing)
+
+    def start(self, function: Callable[..., Any]) -> None:
+        trace, footprint = self.trace, self.footprint
+        try:
+            with trace:
+                arguments = TracedArguments(self._call, trace, footprint)
+                result = call_observed(footprint, function, arguments.args, arguments.kwargs)
+                if footprint.refusal is not None and not trace.created:
+                    raise footprint.refusal
+                self.replay = Replay(footprint, result, runs_once=bool(trace.created))
+                trace.graph.outputs = list(map(trace.value_of, self.replay.outputs))
+            # What the graph's Python code holds, and what every call shares, must be the same objects.
+            held = list(reachable(footprint, [*trace.python_code, *self.replay.constants.values()]))
+            variables = [x for x in self._call.leaves if isinstance(x, Array) and x._marks]
+            for x in (*held, *variables) if footprint.sees_hidden_variables else held:
+                footprint.pin(x)
+            self.written, self._arguments = arguments.written(set(map(id, held))), arguments.sources
+            reach = Reach(trace.python_code)
+            self.rules_see_stores = any(may_read(reach, store) for store in footprint.stores)
+            self.would_repeat = bool(trace.created) and not footprint.program.lines and self._guards_hold()
+        finally:
+            footprint.undo()
+
+    def _guards_hold(self) -> bool:
+        return isinstance(guards.check(self.footprint.guards(())[0], self._call.values), list)
+
+    def keep_lazy_state(self) -> None:
+        """Make the stores again that keep new Variables or say that they are made, but no others."""
+        for store in self.footprint.stores:
+            parts = list(reachable(self.footprint, store.arguments[-1:]))
+            is_count = any(can_vary(current(x)) for x in store.arguments[-1:])
+            is_log = store.function is list.append and not any(isinstance(x, Array) for x in parts)
+            if not (is_count or is_log or any(map(is_traced, parts))):
+                store.function(store.target, *store.arguments)
+
+    def finish(self) -> None:
+        """Complete the footprint, and let go of the body's values.
+
+        A number that something still holds is pinned: it may be read when no line can be added for it.
+        """
+        footprint = self.footprint
+        settle(footprint, self.trace)
+        footprint.release()
+        if footprint.program.survivors():
+            gc.collect()
+        for x in footprint.program.survivors():
+            pinned(x)
+
+    def sorted_arguments(self) -> tuple[set[str], set[str]]:
+        """The arguments that are objects for which others would serve, and those that only they can be.
+
+        The latter are objects that hold Variables or whose identity mattered, and numbers that were pinned.
+        """
+        tied, varying = set[Source](), set[Source]()
+        for x in self.footprint.sources:
+            root = x
+            while root.parent is not None and root.accessor is not Accessor.CELL:
+                root = root.parent
+            if x.test is Test.SAME and (root is x or issubclass(type(x.value), Array | libraries.Watched)):
+                tied.add(root)
+            if x.is_number and x.name not in self.footprint.program.pinned:
+                varying.add(root)
+        shared, fixed = set[str](), set[str]()
+        for name, x in self._arguments.items():
+            if is_plain(x.value) and x.test is Test.TYPE and x not in varying:
+                fixed.add(name)
+            elif kind_of(x.value) in (Kind.OBJECT, Kind.CONTAINER) and tree.node_type(type(x.value)) is None:
+                (fixed if x in tied else shared).add(name)
+        return shared, fixed
