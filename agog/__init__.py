@@ -16,8 +16,10 @@ Example:
 import typing as _typing
 from math import e, inf, nan, pi
 
-from agog.runtime.collector import import_without_collections as _import
 from agog.runtime.python import version as _python_version  # noqa: F401  It refuses an unknown Python.
+
+# isort: split
+from agog.runtime.collector import import_without_collections as _import
 
 _import("agog.frontend.control.ops")  # This loads NumPy and most of agog.
 

@@ -79,6 +79,9 @@ class TracedArguments:
             return shown
         if source.test is Test.EQUAL:  # a tuple of plain values
             return x
+        for held in tree.leaves(_data(x)):  # The key or a guard has these by identity.
+            if kind_of(held) in (Kind.OBJECT, Kind.FOREIGN, Kind.CONTAINER):
+                footprint.root(held, f"{source.path}'s data")
         children = [self._copy(each, is_keyed) for each in self._parts(source, is_keyed)]
         copy = kind.join(kind.split(x)[1], children)
         if children or not isinstance(x, tuple):

@@ -109,8 +109,10 @@ class TraceCache:
     def _add(self, run: Run, call: BoundCall, change: Change | None) -> Match:
         """Make a run's trace, and keep it until an object dies that its key identifies by its id."""
         owner = self._owner
-        owner._note_trace(call, change)
         match = first_match(run, call, owner._sizes_vary, owner._passes)
+        is_uncached = match.read is None and not (run.trace.created or run.written)
+        why = run.footprint.why_once or "reads something that changes whenever it is read"
+        owner._note_trace(call, change, why if is_uncached else "")
         if match.read is None:
             return match
         key, trace = _key(call), match.trace

@@ -7,6 +7,7 @@ dispatch-cache entry with the same guards, so a repeated call does not come here
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import os
@@ -14,7 +15,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
-from agog.frontend.dispatch.program import Program
 from agog.frontend.staging import nested, user_passes
 from agog.frontend.staging.captures.guards import Change
 from agog.frontend.staging.captures.notes import note_read
@@ -133,8 +133,8 @@ class Function(Callee, Generic[P, R]):
                 raise TypeError(f"this trace of {self._name} takes {name} = {old.shown}, not {new.shown}")
             return self(*args, **kwargs)
 
-        graph, strides = match.trace.program.graph, tuple(map(strides_of, match.call.leaves))
-        program = Program(graph, match.captures, None, is_staged=True, sizes_vary=self._sizes_vary)
+        program, strides = copy.copy(match.trace.program), tuple(map(strides_of, match.call.leaves))
+        program.captures = match.captures
         return ConcreteFunction(match.trace.graph, program, strides, call_if_matching)
 
     @contextlib.contextmanager
@@ -154,8 +154,11 @@ class Function(Callee, Generic[P, R]):
         with self._traces() as cache:
             return cache.bind(args, kwargs, Passing())
 
-    def _note_trace(self, call: BoundCall, change: Change | None) -> None:
+    def _note_trace(self, call: BoundCall, change: Change | None, why_once: str) -> None:
         self.trace_count += 1
+        if why_once:
+            self._retraces.note_uncached(why_once)
+            return
         argument_keys = self._inputs.without_sizes(call) if self._inputs else call.argument_keys()
         self._retraces.note(call.key, argument_keys, change, self._is_method)
 

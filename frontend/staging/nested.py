@@ -63,12 +63,12 @@ def _is_data(x: Any) -> bool:
 
 def call_in_trace(name: str, run: Callable[[], Any], passes: Passes, bind: Callable[[], BoundCall]) -> Any:
     """Add a function's ops to the open trace. `run` runs its body, and `bind` is for op callbacks."""
-    if passes:
-        body = Body(name, run, (), runs="once")
+    if passes or context.listeners:  # These see the function as a graph of its own.
+        with context.scope({"name_scope": ""}):
+            body = Body(name, run, (), runs="once")
         body.finish_once()
-        program = Program(
-            rewritten(body.graph, passes), (), as_tuple, is_staged=True, request=body.trace.request
-        )
+        graph = rewritten(body.graph, passes) if passes else body.graph
+        program = Program(graph, (), as_tuple, is_staged=True, request=body.trace.request)
         result = body.results_once(program(body.captures))
     else:
         result = run()

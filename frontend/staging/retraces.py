@@ -57,6 +57,13 @@ class Retraces:
                 if new.has_tensors
                 else "A number is passed at run time unless the body needs its value, as a size or a key does"
             )
+        self._count_one(cause, cure)
+
+    def note_uncached(self, why: str) -> None:
+        """Note a trace that can serve no later call."""
+        self._count_one(f"it {why}", "Do that outside the function")
+
+    def _count_one(self, cause: str, cure: str) -> None:
         self._count += 1
         if self._count == RETRACES_BEFORE_WARNING:
             message = f"{self._name} has been retraced {self._count} times, last because {cause}. {cure}."

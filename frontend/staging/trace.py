@@ -55,7 +55,7 @@ class Match(NamedTuple):
 def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> Match:
     """Make the trace for a finished run. It serves its own call, and others if `read` is not None."""
     trace, footprint = run.trace, run.footprint
-    prologue = Prologue(footprint, trace.captures(), run.replay.needed)
+    prologue = Prologue(footprint, trace.captures(), set(map(id, call.leaves)), run.replay.needed)
     footprint.program.trace = None
     values = prologue.values(prologue.passed_to_the_body(footprint))
     assert values is not None
@@ -65,7 +65,7 @@ def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> 
         graph, (), as_tuple, is_staged=True, request=trace.request, sizes_vary=sizes_vary, views=views
     )
     cached = CachedTrace(run, call, program, prologue, values)
-    if footprint.is_reusable and not (trace.created or run.written):
+    if not (footprint.why_once or trace.created or run.written):
         match = cached.match(call)
         if isinstance(match, Match) and prologue.finds_the_bodys_values(footprint, call.values):
             return match

@@ -6,5 +6,5 @@ not run when it is called: it emits code. The core decides nothing. It builds a 
 stored, allocates, runs it, and appends to the tapes.
 
 `structs`, `arena`, `loader` and `classes` are its Python side. The other modules generate it, and are
-imported only when the cache has no copy. Start at `dispatch.py`.
+imported only when the cache has no copy. Start at `fast_path/dispatch.py`.
 """

@@ -78,6 +78,20 @@ class _Monitor:
                         api.set_local_events(self._tool, self._codes.popitem()[1], 0)
                     api.set_events(self._tool, 0)
 
+    def prepare_for_sharing(self) -> None:
+        """CPython forgets the first tool's instruction events when a second tool, such as pdb, asks for its own.
+
+        It happens only once for each code object, so make it happen now, and ask again.
+        """
+        api, wanted = self._api, self._api.events.INSTRUCTION
+        with self._lock:
+            spare = next(tool for tool in reversed(range(6)) if api.get_tool(tool) is None)
+            api.use_tool_id(spare, "agog")
+            for code in self._codes.values():
+                for tool, events in (self._tool, 0), (spare, wanted), (self._tool, wanted), (spare, 0):
+                    api.set_local_events(tool, code, events)
+            api.free_tool_id(spare)
+
     def _claim(self) -> int:
         api, events = self._api, self._api.events
         tool = 4 if api.get_tool(3) else 3  # Python reserves the others for debuggers and profilers.
@@ -131,6 +145,18 @@ class _Tracer:
 
         return trace
 
+    def take_back_after_call(self, frame: FrameType) -> None:
+        profiler = sys.getprofile()
+
+        def on_event(current: FrameType, event: str, _: object) -> None:
+            has_returned = event == "return" and current.f_back is frame and sys.gettrace() is not self
+            if has_returned or (current is frame and event != "c_call"):
+                sys.setprofile(profiler)
+                self.take_back(frame)
+
+        if profiler is None or callable(profiler):
+            sys.setprofile(on_event)
+
     def take_back(self, frame: FrameType | None) -> None:
         """Get in front of a debugger that has just replaced or removed the hooks."""
         if sys.gettrace() is not self:
@@ -161,15 +187,10 @@ def _traced() -> Iterator[None]:
 
 def expect_debugger(frame: FrameType) -> None:
     """The call that `frame` is about to make may start a debugger. Keep stepping once it has returned."""
-    tracer, profiler = sys.gettrace(), sys.getprofile()
-
-    def on_return(returning: FrameType, event: str, _: object) -> None:
-        if (event == "return" and returning.f_back is frame) or (event == "c_return" and returning is frame):
-            sys.setprofile(profiler)
-            tracer.take_back(frame)  # type: ignore[union-attr]
-
-    if type(tracer) is _Tracer and (profiler is None or callable(profiler)):
-        sys.setprofile(on_return)
+    if isinstance(_hooks, _Monitor):
+        _hooks.prepare_for_sharing()
+    elif isinstance(tracer := sys.gettrace(), _Tracer):
+        tracer.take_back_after_call(frame)
 
 
 def was_displaced() -> bool:

@@ -228,7 +228,7 @@ def test_init_scope_runs_at_once_and_only_when_traced():
 
     f = ag.function(lambda x: inner(x * 2))
     assert [f(ag.asarray(n)).tolist() for n in (1, 2)] == [[2, 4, 6], [4, 6, 8]]
-    assert seen == [(True, [0, 2, 4]), False] and v.item() == 1
+    assert seen == [(True, [0, 2, 4]), False, False] and v.item() == 1
 
 
 @both_ways
@@ -270,7 +270,7 @@ def test_run_functions_eagerly_runs_the_body_on_each_call_even_of_a_warm_functio
     for enabled in False, False, True, True, False:
         with ag.run_functions_eagerly(), ag.run_functions_eagerly(enabled):
             assert model(x, scale=scale).tolist() == [2, 4]
-    assert seen == [(is_eager, ag.Tensor, ag.Tensor) for is_eager in (False, True, True)]
+    assert seen == [(is_eager, ag.Tensor, ag.Tensor) for is_eager in (False, False, True, True, False)]
 
 
 def test_a_function_can_still_be_traced_while_functions_run_eagerly():

@@ -301,7 +301,8 @@ def test_every_public_op(xla, dtype):
 
     def function(arrays):
         results = [row(AGOG, *operands) for row, operands in zip(rows, arrays, strict=True)]
-        names[:] = [row.name for row, each in zip(rows, results, strict=True) for _ in each]
+        with ag.init_scope():
+            names[:] = [row.name for row, each in zip(rows, results, strict=True) for _ in each]
         return results
 
     concrete = ag.function(function).trace(arrays)

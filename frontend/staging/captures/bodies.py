@@ -19,8 +19,10 @@ from agog.frontend.staging.captures.footprint import Footprint, Store
 from agog.frontend.staging.captures.guards import Guard
 from agog.frontend.staging.captures.kinds import is_plain
 from agog.frontend.staging.captures.replay import is_assignment, is_traced
+from agog.frontend.staging.observing import arrays
 from agog.frontend.staging.observing.escapes import expose, reachable
 from agog.frontend.staging.observing.observer import observing
+from agog.frontend.staging.observing.unseen import THREADS
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, TraceScope, symbol_of
 from agog.runtime.python import stepping
@@ -47,6 +49,8 @@ class BodyStores:
         except BaseException:
             self.undo()
             raise
+        if self._footprint.why_once.startswith(THREADS):
+            self._footprint.refuse(THREADS, "Do that outside it, or in ag.debug.callback")
         if may_repeat and self._footprint.refusal is not None and not self._trace.created:
             self.undo()
             raise self._footprint.refusal
@@ -80,6 +84,7 @@ class BodyStores:
 
     def guards(self) -> list[Guard]:
         """The guards for a graph that holds the very tensors and arrays which the body read."""
+        arrays.finish(self._footprint, ())
         for source in list(self._footprint.known.values()):
             if isinstance(source.value, Array | np.ndarray):
                 self._footprint.pin(source.value)

@@ -27,6 +27,8 @@ from agog.runtime.native.structs import Accessor, Test
 # Runs once an instruction has succeeded. It gets the result, and returns what the body is to see instead.
 After: TypeAlias = Callable[[Any], Any] | None
 
+_TWO_PATHS = "stores a value by one path and reads it by another"
+
 
 @dataclass(eq=False, repr=False)
 class Source:
@@ -112,7 +114,7 @@ class Footprint:
         self.updated_numbers: set[str] = set()  # the paths at which the body stored a number
         self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
         self.refusal: TraceError | None = None
-        self.is_reusable = True
+        self.why_once = ""  # If it is not empty, the trace can serve only the call that was traced.
         self.updates_in_place = False  # It ran `+=` or the like on a tensor, which a NumPy argument refuses.
         self.sees_hidden_variables = False  # agog's code may have used Variables that have no source.
         self._slots: dict[tuple[Any, ...], Source] = {}
@@ -268,14 +270,14 @@ class Footprint:
                 return source
             source = self._new(source.parent, source.accessor, source.key, source.path)
         if type(x) is HostNumber:
-            self.is_reusable &= (
-                x.program is not self.program
-            )  # It was stored by one path and is read by another.
+            if x.program is self.program:
+                self.run_once(_TWO_PATHS)
             x, can_vary = x.value, False
         source.value = x
         self.sources.append(source)
-        if id(x) in self._stored and id(x) not in self.known:  # So was this, which the body made.
-            source.test, self.is_reusable = Test.NONE, False
+        if id(x) in self._stored and id(x) not in self.known:
+            source.test = Test.NONE
+            self.run_once(_TWO_PATHS)
             return source
         if can_vary and source.path in self.changing and is_plain(x):
             source.test = Test.TYPE if _fits(x) or type(x) is tuple else Test.EQUAL
@@ -320,6 +322,9 @@ class Footprint:
     def refuse(self, what: str, cure: str) -> None:
         """Note a reason why no trace can stand in for the body. It is raised once the body has returned."""
         self.refusal = self.refusal or TraceError(f"{self.name} {what} (at {user_location()}). {cure}")
+
+    def run_once(self, why: str) -> None:
+        self.why_once = self.why_once or f"{why} (at {user_location()})"
 
     # Ending
 

@@ -52,6 +52,8 @@ def is_users(function: object) -> bool:
 
 
 def _is_library(package: str) -> bool:
+    if package.startswith("namedtuple_"):  # the namespace in which `namedtuple` compiles a `__new__`
+        return True
     module = sys.modules.get(package)
     place = str(getattr(module, "__file__", None) or getattr(module, "__path__", sys.base_prefix))
     if "site-packages" in place or "dist-packages" in place:

@@ -19,6 +19,7 @@ from agog.frontend.staging.observing.containers import index_template
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
 from agog.runtime.arrays import to_stored
+from agog.runtime.executor.futures import is_pending
 from agog.runtime.native.structs import Accessor, Test
 
 
@@ -33,8 +34,26 @@ def settle(footprint: Footprint, trace: Trace) -> None:
             arrays.read_all(footprint, source)
     captured = trace.numpy_captures.values()
     arrays.finish(footprint, (each.array for each in captured))
+    inputs = set(map(id, trace.sources))
+    for source in list(footprint.known.values()):
+        if (
+            issubclass(type(source.value), Array)
+            and is_pending(source.value)
+            and id(source.value) not in inputs
+        ):
+            _guard_without_reading(footprint, source)
     _require_distinct(footprint)
     _look_up_moving_keys(footprint)
+
+
+def _has_memory(x: Array) -> bool:
+    return x._spec.device is not None and not is_pending(x)
+
+
+def _guard_without_reading(footprint: Footprint, source: Source) -> None:
+    """A parameter that nothing has read has no memory yet. As a leaf, it would keep calls off the fast path."""
+    for name in "shape", "dtype", "_marks":
+        footprint.read(source, Accessor.ATTRIBUTE, name)
 
 
 def _has_value_of(old: Array, x: Array) -> bool:
@@ -99,7 +118,10 @@ class Prologue:
         takes_numbers: Whether any number is passed at run time.
     """
 
-    def __init__(self, footprint: Footprint, captures: Sequence[Any], needed: Iterable[str]) -> None:
+    def __init__(
+        self, footprint: Footprint, captures: Sequence[Any], passed: set[int], needed: Iterable[str]
+    ) -> None:
+        """`passed` has the ids of the call's own leaves, and `needed` the names that the replay reads."""
         program, by_name = footprint.program, {x.name: x for x in footprint.sources}
         names = {id(x): name for name, x in program.inputs.items()}
         names |= {
@@ -107,7 +129,7 @@ class Prologue:
         }
         # A tensor or Variable that no op took is a leaf too, since the body may have read its shape.
         read = [x.value for x in footprint.sources if x.test is not Test.NONE or x.moving_key is None]
-        arrays_read = [x for x in read if issubclass(type(x), Array) and x._spec.device is not None]
+        arrays_read = [x for x in read if issubclass(type(x), Array) and (_has_memory(x) or id(x) in passed)]
         leaves = list({id(x): x for x in (*captures, *arrays_read)}.values())
         found = [x for x in leaves if id(x) in names]
         self.constants = tuple([x for x in leaves if id(x) not in names])

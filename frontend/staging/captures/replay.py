@@ -34,6 +34,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Symbol
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
+from agog.runtime.native.structs import Test
 
 
 def compiled(name: str, parameters: Iterable[str], lines: Iterable[str], constants: dict[str, Any]) -> Any:
@@ -187,6 +188,8 @@ class Replay:
         """Each tensor of the result is an output, even one that the call can have more directly."""
         footprint, output = self._footprint, f"r{len(self.outputs)}"
         source = footprint.source_behind(x)
+        if source is not None and source.test is Test.NONE and id(x) in footprint.stand_ins:
+            source.test = Test.TYPE  # The key does not tell a tensor from NumPy data.
         if source is not None and not isinstance(source.value, Array):  # NumPy data has become a tensor.
             source = None
         if source is not None:

@@ -25,7 +25,7 @@ DEBUGGERS = {"pdb", "bdb", "ipdb", "pudb", "debugpy", "pydevd", "IPython"}
 # Functions that depend on, or change, what is outside the process. None stands for a whole package.
 _IMPURE: dict[str, set[str] | None] = {
     **dict.fromkeys(("posix", "genericpath", "glob", "shutil", "tempfile", "subprocess", "socket")),
-    **dict.fromkeys(("secrets", "uuid", "timeit", "concurrent", "multiprocessing")),
+    **dict.fromkeys(("secrets", "uuid", "timeit", "multiprocessing")),
     "time": {
         *(f"{name}{end}" for name in ("time", "monotonic", "perf_counter") for end in ("", "_ns")),
         *(f"{name}{end}" for name in ("process_time", "thread_time", "clock_gettime") for end in ("", "_ns")),
@@ -36,10 +36,11 @@ _IMPURE: dict[str, set[str] | None] = {
     "io": {"open"},
     "_io": {"open"},
     "pathlib": {"open", "read_text", "read_bytes", "write_text", "write_bytes", "exists", "is_file", "glob"},
-    "threading": {"Thread", "current_thread"},
-    "_thread": {"get_ident", "get_native_id"},
     "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savetxt", "tofile"},
 }
+# What another thread does is not observed. A trace that deals with one is right, if it is run only once.
+THREADS = "deals with other threads"
+_THREAD_PACKAGES = {"threading", "_thread", "queue", "_queue", "concurrent"}
 # These take a seed from the system unless they are given one.
 _GENERATORS = {"default_rng", "RandomState", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64", "Random"}
 
@@ -65,6 +66,8 @@ def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
     is_random = package in ("numpy", "random", "_random")
     if is_random and (name == "SystemRandom" or (name in _GENERATORS and all(x is None for x in args))):
         footprint.refuse(f"calls {name}() with no seed, which later calls would not do again", _RANDOM)
+    elif package in _THREAD_PACKAGES and name not in ("__enter__", "__exit__", "acquire", "release"):
+        footprint.run_once(THREADS)
     elif package in _IMPURE and name in (_IMPURE[package] or {name} - {"fspath"}):
         footprint.refuse(f"calls {package}.{name}, which later calls would not do again", OUTSIDE)
 
@@ -109,6 +112,9 @@ def use(footprint: Footprint, source: Source) -> None:
     """Code that is not observed gets an object of another library."""
     x, edits = source.value, footprint.edits_of(source.value)
     if edits.is_guarded or is_output(x) or type(x) in (_thread.LockType, _thread.RLock):
+        return
+    if package_of(type(x).__module__) in _THREAD_PACKAGES:
+        footprint.run_once(THREADS)
         return
     edits.is_guarded, state, location = True, _state(x), user_location()
     is_random = "random" in type(x).__module__ or type(x).__module__ == "torch._C"

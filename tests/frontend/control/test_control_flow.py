@@ -317,7 +317,14 @@ def test_an_error_names_the_leaf_both_types_and_the_line(message, stage):
 
 def test_a_value_cannot_leave_its_region():
     leaked = []
-    ag.scan(lambda c, x: (leaked.append(x + 1), None), None, X)
+
+    def leak(_, x):
+        y = x + 1
+        with ag.init_scope():
+            leaked.append(y)
+        return None, None
+
+    ag.scan(leak, None, X)
     with pytest.raises(ag.errors.TraceError, match="outside that trace"):
         leaked[0] + 1
 

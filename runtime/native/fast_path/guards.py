@@ -10,7 +10,7 @@ from ctypes import POINTER
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import cpython
-from agog.runtime.native.keys import KeyRef, add_leaf, add_leaves
+from agog.runtime.native.fast_path.keys import KeyRef, add_leaf, add_leaves
 from agog.runtime.native.runner import Room
 from agog.runtime.native.structs import Accessor, Entry, Guard, Object, Ref, Refs, Test
 

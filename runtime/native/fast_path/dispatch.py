@@ -12,8 +12,15 @@ from ctypes import POINTER
 from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython, libc
-from agog.runtime.native.guards import guards_hold
-from agog.runtime.native.keys import KeyRef, add_arguments, add_captures, drop_leaves, is_slow, new_key
+from agog.runtime.native.fast_path.guards import guards_hold
+from agog.runtime.native.fast_path.keys import (
+    KeyRef,
+    add_arguments,
+    add_captures,
+    drop_leaves,
+    is_slow,
+    new_key,
+)
 from agog.runtime.native.memory import StorageRef, link_view, live_base
 from agog.runtime.native.runner import Room, run_plan
 from agog.runtime.native.structs import OPERATORS, Callee, Entry, Object, Ref, Refs, Storage
