@@ -1,8 +1,8 @@
 """The base class of ops and staged functions, and its dispatch cache.
 
-Calling a `Callee` enters the native core (`native/fast_path/dispatch.py`), which turns the arguments into a key and
-looks for it in a hash table. On a hit it runs the entry's plan with no Python code at all. On a miss it calls
-`_miss`, the slow path, which may add an entry with `_remember`. This file builds those tables.
+Calling a `Callee` enters the native core (`native/fast_path/dispatch.py`), which turns the arguments into a
+key and looks for it in a hash table. On a hit it runs the entry's plan with no Python code at all. On a miss
+it calls `_miss`, the slow path, which may add an entry with `_remember`. This file builds those tables.
 """
 
 from __future__ import annotations

@@ -8,8 +8,8 @@ Ops and staged functions share this walk. What an argument becomes depends on th
     TREE       a leaf            static               every argument of a staged function
     STATIC     read, and static  static               `axis`
 
-The fast path makes the same split in native code (`runtime/native/fast_path/keys.py`). The two must find the same
-leaves in the same order, and calls that share a native key must share a key here.
+The fast path makes the same split in native code (`runtime/native/fast_path/keys.py`). The two must find the
+same leaves in the same order, and calls that share a native key must share a key here.
 """
 
 from __future__ import annotations

@@ -53,6 +53,7 @@ _BLIND = {
     types.SimpleNamespace,
 }
 _SHALLOW = {zip, enumerate, reversed, iter, list, tuple, set, frozenset}
+_LOOPING = map, filter, sum, sorted, min, max, any, all, dict
 # Methods of containers that keep their arguments or compare them as keys, and those that change nothing.
 _KEEPING = {"append", "appendleft", "insert", "add", "get", "setdefault", "pop", "__setitem__", "clear"}
 _READING = {"keys", "values", "items", "copy", "__iter__", "__reversed__", "get", "index", "count"}
@@ -165,6 +166,9 @@ def observe(footprint: Footprint, call: Call) -> tuple[After, Reader | None]:
         and not _formats(function)
     ):
         reader = Reader.ITEMS if kind_of(function) is Kind.FIXED and function in _SHALLOW else Reader.BUILTIN
+        if reader is Reader.ITEMS or package == "itertools" or any(function is each for each in _LOOPING):
+            for x in args:
+                unseen.check_loop(footprint, x)
         is_writer = package == "_operator" and function.__name__.startswith(("i", "set", "del"))
         escape(footprint, [function, *args], Reader.LIBRARY if is_writer else reader)
         return None, reader

@@ -185,13 +185,9 @@ class Step:
         return None
 
     def iterate(self, x: Any) -> After:
-        if is_users(lookup(type(x), "__iter__")):
-            return None
-        source = self._footprint.known.get(id(x))
-        if source is not None and kind_of(x) is Kind.FOREIGN and not hasattr(type(x), "keys"):
-            self._footprint.refuse(f"loops over {source.path}, a {type(x).__name__}", unseen.OUTSIDE)
-            return None
-        self._escape(Reader.ITEMS, x)
+        if not is_users(lookup(type(x), "__iter__")):
+            unseen.check_loop(self._footprint, x)
+            self._escape(Reader.ITEMS, x)
         return None
 
     def unpack(self, x: Any) -> After:

@@ -13,10 +13,11 @@ import sys
 from typing import Any
 
 from agog.frontend.staging.captures.footprint import After, Footprint, Source
+from agog.frontend.staging.captures.kinds import Kind, kind_of
 from agog.frontend.staging.captures.libraries import package_of
 from agog.runtime.locations import on_behalf_of, user_location
 
-OUTSIDE = "Do that outside the function and pass the result in, or in `with ag.init_scope():` to do it once"
+_OUTSIDE = "Do that outside the function and pass the result in, or in `with ag.init_scope():` to do it once"
 _RANDOM = "Use ag.random, or draw outside the function and pass the numbers in"
 
 _OUTPUT_PACKAGES = {"logging", "warnings", "_warnings", "traceback", "pprint", "loguru", "rich", "structlog"}
@@ -68,8 +69,18 @@ def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
         footprint.refuse(f"calls {name}() with no seed, which later calls would not do again", _RANDOM)
     elif package in _THREAD_PACKAGES and name not in ("__enter__", "__exit__", "acquire", "release"):
         footprint.run_once(THREADS)
+    elif (package, name) == ("posix", "getpid"):
+        footprint.run_once("asks which process it is in")
     elif package in _IMPURE and name in (_IMPURE[package] or {name} - {"fspath"}):
-        footprint.refuse(f"calls {package}.{name}, which later calls would not do again", OUTSIDE)
+        footprint.refuse(f"calls {package}.{name}, which later calls would not do again", _OUTSIDE)
+
+
+def check_loop(footprint: Footprint, x: Any) -> None:
+    """Refuse a loop over an iterator from outside, or over what may give other items each time, as a loader may."""
+    source = footprint.known.get(id(x))
+    is_data = any(hasattr(type(x), name) for name in ("keys", "__array__", "__buffer__", "typecode"))
+    if source is not None and kind_of(x) is Kind.FOREIGN and hasattr(type(x), "__iter__") and not is_data:
+        footprint.refuse(f"loops over {source.path}, a {type(x).__name__}", _OUTSIDE)
 
 
 def _global_generators() -> list[Any]:
@@ -120,7 +131,7 @@ def use(footprint: Footprint, source: Source) -> None:
     is_random = "random" in type(x).__module__ or type(x).__module__ == "torch._C"
     what = f"{source.path}, a {type(x).__name__}"
     if state is None:
-        footprint.refuse(f"uses {what}, whose state agog cannot see", _RANDOM if is_random else OUTSIDE)
+        footprint.refuse(f"uses {what}, whose state agog cannot see", _RANDOM if is_random else _OUTSIDE)
         return
     footprint.pin(x)  # The graph may have captured one of its arrays.
     footprint.satisfies(source, functools.partial(_has_state, state))
@@ -128,7 +139,7 @@ def use(footprint: Footprint, source: Source) -> None:
     def require_unchanged() -> None:
         if _state(x) != state:
             with on_behalf_of(location):
-                cure = _RANDOM if is_random else OUTSIDE
+                cure = _RANDOM if is_random else _OUTSIDE
                 footprint.refuse(f"changes {what}, which later calls would not do again", cure)
 
     footprint.at_end.append(require_unchanged)
