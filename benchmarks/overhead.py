@@ -68,6 +68,46 @@ def _staged_add() -> dict[str, Statement]:
     return {"agog": Statement("f(a, b)", ours), "JAX": Statement("f(a, b).block_until_ready()", theirs)}
 
 
+class _Adam:
+    """Adam as people write it, with a count, moments and a rate that are Python state."""
+
+    def __init__(self, parameters: list[Any]) -> None:
+        self.parameters, self.t, self.rate = parameters, 0, 0.01
+        self.m: list[Any] = [0.0] * len(parameters)
+        self.v: list[Any] = [0.0] * len(parameters)
+
+    def step(self, gradients: list[Any]) -> None:
+        self.t += 1
+        for at, g in enumerate(gradients):
+            self.m[at] = 0.9 * self.m[at] + 0.1 * g
+            self.v[at] = 0.999 * self.v[at] + 0.001 * g * g
+            m, v = self.m[at] / (1 - 0.9**self.t), self.v[at] / (1 - 0.999**self.t)
+            self.parameters[at] = self.parameters[at] - self.rate * m / (v**0.5 + 1e-8)
+
+
+def _adam() -> dict[str, Statement]:
+    """The peer computes the same from tensors that it is passed, and returns what the other stores."""
+
+    def pure(state: tuple[Any, ...], gradients: list[Any]) -> tuple[Any, ...]:
+        adam = _Adam([])
+        adam.t, adam.parameters, adam.m, adam.v = state[0], *map(list, state[1:])
+        adam.step(gradients)
+        return adam.t, adam.parameters, adam.m, adam.v
+
+    gradients = [ag.asarray(B) + at for at in range(4)]
+    stored, zeros = _Adam([ag.asarray(A) + at for at in range(4)]), [ag.zeros((2, 2)) for _ in range(4)]
+    state, step = (ag.asarray(0.0), list(stored.parameters), zeros, zeros), ag.function(stored.step)
+    for _ in range(3):
+        step(gradients)
+    return {
+        "agog": Statement("step(gradients)", {"step": step, "gradients": gradients}),
+        "agog with no stores": Statement(
+            "step(state, gradients) and None",
+            {"step": ag.function(pure), "state": state, "gradients": gradients},
+        ),
+    }
+
+
 def _steps(**steps: Callable[[], Any]) -> dict[str, Statement]:
     for step in steps.values():
         for _ in range(10):  # so that the losses that are compared depend on the updates
@@ -83,6 +123,7 @@ def workloads() -> Iterator[Workload]:
         )
     yield Workload("`a @ b` while a tape records", _taped, [Goal(("PyTorch",), 10, 20)])
     yield Workload("Calling a staged `a + b`", _staged_add, [Goal(("JAX",), 20, 60)])
+    yield Workload("Staged Adam on Python state, 4 tensors", _adam, [Goal(("agog with no stores",), 0.5, 1)])
     yield Workload(
         "Eager SGD step, MLP 64-128-10, batch 32",
         lambda: _steps(agog=mlp.agog_step(is_staged=False), PyTorch=mlp.torch_step()),

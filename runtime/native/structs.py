@@ -204,6 +204,7 @@ class Guard(Structure):
     _fields_ = (
         ("accessor", c_int64),
         ("source", c_int64),
+        ("owner", Ref),  # if it is not null, what to read from in place of the value of `source`
         ("key", Ref),
         ("test", c_int64),
         ("expected", c_int64),

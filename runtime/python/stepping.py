@@ -18,8 +18,8 @@ R = TypeVar("R")
 
 
 class Stepper(Protocol):
-    def enter(self, frame: FrameType) -> bool:
-        """A frame starts or resumes. Return whether to step through it. agog's own frames never come here."""
+    def enter(self, frame: FrameType) -> bool | None:
+        """A frame starts or resumes. Return whether to step through it, or None if never through its code."""
 
     def step(self, frame: FrameType, offset: int) -> None:
         """The instruction at `offset` is about to run. Frames that `enter` declined may come here too."""
@@ -32,7 +32,7 @@ class _Current(threading.local):
 current = _Current()
 
 
-def is_agogs(frame: FrameType) -> bool:
+def _is_agogs(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("agog.")
 
 
@@ -79,7 +79,7 @@ class _Monitor:
                     api.set_events(self._tool, 0)
 
     def prepare_for_sharing(self) -> None:
-        """CPython forgets the first tool's instruction events when a second tool, such as pdb, asks for its own.
+        """CPython forgets one tool's instruction events when a second, such as pdb, asks for its own.
 
         It happens only once for each code object, so make it happen now, and ask again.
         """
@@ -102,9 +102,11 @@ class _Monitor:
         return tool
 
     def _on_start(self, code: CodeType, _: int) -> Any:
-        if is_agogs(frame := sys._getframe(1)):
+        if (stepper := current.stepper) is None:
+            return None
+        if _is_agogs(frame := sys._getframe(1)) or (wanted := stepper.enter(frame)) is None:
             return self._api.DISABLE
-        if (stepper := current.stepper) is not None and stepper.enter(frame):
+        if wanted:
             self._api.set_local_events(self._tool, code, self._api.events.INSTRUCTION)
             self._codes[id(code)] = code
         return None
@@ -127,7 +129,7 @@ class _Tracer:
         if self.other is not None:
             theirs = self.other(frame, event, argument)
             self.take_back(frame.f_back)
-        if (stepper := current.stepper) is not None and not is_agogs(frame) and stepper.enter(frame):
+        if (stepper := current.stepper) is not None and not _is_agogs(frame) and stepper.enter(frame):
             frame.f_trace_opcodes = True
         elif theirs is None:
             return None

@@ -17,7 +17,7 @@ from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures import guards, libraries
 from agog.frontend.staging.captures.footprint import Footprint, Store
 from agog.frontend.staging.captures.guards import Guard
-from agog.frontend.staging.captures.kinds import is_plain
+from agog.frontend.staging.captures.kinds import is_plain, label_of
 from agog.frontend.staging.captures.replay import is_assignment, is_traced
 from agog.frontend.staging.observing import arrays
 from agog.frontend.staging.observing.escapes import expose, reachable
@@ -38,7 +38,7 @@ class BodyStores:
             if callable(x):
                 libraries.claim(getattr(x, "__module__", None))
             if not is_plain(x) and not isinstance(x, Array):
-                self._footprint.root(x, getattr(x, "__name__", "self" if callable(x) else "an argument"))
+                self._footprint.root(x, label_of(x) if callable(x) else "an argument")
                 expose(self._footprint, x)
 
     @contextlib.contextmanager

@@ -11,6 +11,7 @@ import operator
 import reprlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,27 +157,51 @@ def shifted(guards: Sequence[Guard], by: int) -> list[Guard]:
 def add_to_entry(
     guards: Sequence[Guard], values: Sequence[Any], positions: Mapping[str, int], entry: DispatchEntry
 ) -> None:
-    """Encode guards that have just read these values. An argument with no position is a default."""
+    """Encode guards that have just read these values, and renumber those that the entry has as `passed`.
+
+    A guard whose value cannot change is left out if it has no test, and others read from its address.
+    """
+    needed = {*entry.passed, *(guard.expected for guard in guards if guard.test is Test.ALIAS)}
+    constants: set[int] = set()
+    numbers: dict[int, int] = {}
     words: list[int] = []
-    for guard, value in zip(guards, values, strict=True):
+    for at, (guard, value) in enumerate(zip(guards, values, strict=True)):
         accessor, source, key, test = guard[:4]
-        if accessor is Accessor.ARGUMENT and key in positions:
-            source = positions[key]
-        elif accessor in (Accessor.ROOT, Accessor.ARGUMENT):
+        if _is_constant(guard, values, constants, positions):
+            constants.add(at)
+            if accessor in (Accessor.ROOT, Accessor.ARGUMENT):
+                entry.depend_on(value)
+            if test is Test.NONE and at not in needed:
+                continue
             accessor, key = Accessor.ROOT, value
-            entry.depend_on(value)
+        if accessor in (Accessor.ROOT, Accessor.ARGUMENT):
+            source, owner = positions[key] if accessor is Accessor.ARGUMENT else 0, 0
+        else:
+            source, owner = (0, id(values[source])) if source in constants else (numbers[source], 0)
         if test in (Test.SAME, Test.EQUAL):
             entry.depend_on(value)
-        expected = {Test.SAME: id(value), Test.EQUAL: id(value), Test.TYPE: id(guard.expected)}.get(test, 0)
+        expected = (
+            numbers[guard.expected]
+            if test is Test.ALIAS
+            else id(guard.expected if test is Test.TYPE else value)
+        )
         compare = functools.partial(is_equal, guard.expected) if test is Test.EQUAL else None
         entry.held.append(compare)
-        words += (
-            accessor,
-            source,
-            id(key),
-            test,
-            guard.expected if test is Test.ALIAS else expected,
-            id(compare),
-        )
-    entry.guards = words
+        numbers[at] = len(numbers)
+        words += accessor, source, owner, id(key), test, 0 if test is Test.FAILS else expected, id(compare)
+    entry.guards, entry.passed = words, [numbers[at] for at in entry.passed]
     entry.held.append(guards)
+
+
+def _is_constant(
+    guard: Guard, values: Sequence[Any], constants: set[int], positions: Mapping[str, int]
+) -> bool:
+    """Whether it reads a root or a default argument, or the closure or a cell of such a function."""
+    if guard.accessor in (Accessor.ROOT, Accessor.ARGUMENT):
+        return guard.accessor is Accessor.ROOT or guard.key not in positions
+    if guard.source not in constants:
+        return False
+    owner = values[guard.source]
+    if type(owner) is FunctionType:
+        return guard.accessor is Accessor.ATTRIBUTE and guard.key == "__closure__"
+    return type(owner) is tuple and guard.accessor is Accessor.ITEM and type(owner[guard.key]) is CellType

@@ -116,6 +116,11 @@ def owner_of(method: Any) -> Any:
     return MISSING if is_function and type(method) is types.BuiltinFunctionType else owner
 
 
+def label_of(x: Any) -> str:
+    """What messages call an object that has no path."""
+    return x.__name__ if type(x) is types.FunctionType else "self"
+
+
 def lookup(cls: type, name: str) -> Any:
     """The attribute of a class or of its bases as it is stored there, or MISSING."""
     for each in cls.__mro__:

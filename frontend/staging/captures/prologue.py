@@ -51,7 +51,7 @@ def _has_memory(x: Array) -> bool:
 
 
 def _guard_without_reading(footprint: Footprint, source: Source) -> None:
-    """A parameter that nothing has read has no memory yet. As a leaf, it would keep calls off the fast path."""
+    """A parameter that nothing has read has no memory yet. As a leaf, it would block the fast path."""
     for name in "shape", "dtype", "_marks":
         footprint.read(source, Accessor.ATTRIBUTE, name)
 

@@ -36,6 +36,7 @@ from agog.frontend.staging.captures.kinds import (
 from agog.frontend.staging.captures.libraries import is_users, package_of
 from agog.frontend.staging.observing import arrays, assignments, attributes, containers, unseen
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
+from agog.frontend.tensor import Tensor
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor
@@ -289,6 +290,8 @@ def _builtin(footprint: Footprint, function: Any, source: Source | None, args: l
 
 
 def load_attribute(footprint: Footprint, x: Any, name: str) -> After:
+    if type(x) is Tensor:
+        return None
     if kind_of(x) is Kind.NUMPY:
         source = footprint.known.get(id(x))
         return arrays.load_attribute(footprint, source, name) if source else None

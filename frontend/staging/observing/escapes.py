@@ -24,10 +24,12 @@ from agog.frontend.staging.captures.kinds import (
 )
 from agog.frontend.staging.captures.libraries import Watched, is_users, package_of
 from agog.frontend.staging.observing import arrays, containers, modules, unseen
+from agog.frontend.tensor import Tensor
 from agog.runtime.callee import Callee
 from agog.runtime.native.structs import Accessor
 
-_SCALARS = {int, float, str, bool, type(None), HostNumber}
+# The classes whose objects hold nothing that could escape.
+INERT = {int, float, str, bool, type(None), HostNumber, Tensor}
 
 
 class Reader(enum.Enum):
@@ -40,14 +42,14 @@ class Reader(enum.Enum):
 
 
 def escape(footprint: Footprint, values: Iterable[Any], reader: Reader) -> None:
-    waiting, seen = [x for x in values if type(x) not in _SCALARS], {}
+    waiting, seen = [x for x in values if type(x) not in INERT], {}
     while waiting:
         x = waiting.pop()
         if id(x) not in seen or kind_of(x) is Kind.NUMPY:
             seen[id(x)] = x
             inside = _read(footprint, x, reader)
             if reader is not Reader.ITEMS or kind_of(x) in (Kind.OBJECT, Kind.METHOD):
-                waiting += [each for each in inside if type(each) not in _SCALARS]
+                waiting += [each for each in inside if type(each) not in INERT]
 
 
 def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
@@ -165,7 +167,7 @@ def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any
     waiting, seen = list(start), {}
     while waiting:
         x = waiting.pop()
-        if id(x) in seen or (type(x) in _SCALARS and type(x) is not HostNumber):
+        if id(x) in seen or type(x) in (int, float, str):
             continue
         seen[id(x)] = x
         yield x

@@ -14,7 +14,7 @@ from typing import Any
 
 from agog.frontend.staging.captures import callbacks
 from agog.frontend.staging.captures.footprint import Footprint
-from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
+from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, label_of
 from agog.frontend.staging.captures.libraries import claim, is_library, package_of
 from agog.frontend.staging.observing import attributes, calls, handlers
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
@@ -65,9 +65,9 @@ class Observer:
     def _is_observed(self, frame: FrameType) -> bool:
         return id(frame) in self.running and not is_library(frame.f_globals.get("__name__"))
 
-    def enter(self, frame: FrameType) -> bool:
+    def enter(self, frame: FrameType) -> bool | None:
         if is_library(frame.f_globals.get("__name__")):
-            return False
+            return None
         self.running.pop(id(frame), None)
         for caller in self.callers(frame.f_back):
             if self._is_observed(caller):
@@ -171,7 +171,7 @@ def call_observed(footprint: Footprint, function: Any, args: Sequence[Any], kwar
     """Call a function from outside, which need not be the user's own: it may be a layer, or a wrapper."""
     claim(getattr(function, "__module__", None))
     owner = getattr(function, "__self__", function) if kind_of(function) is Kind.METHOD else function
-    footprint.root(owner, getattr(owner, "__name__", "self"))
+    footprint.root(owner, label_of(owner))
     expose(footprint, owner)
     with observing(footprint):
         call = calls.Call(function, [*args, *kwargs.values()], bool(kwargs), lambda old, new: False, {})

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar, moving_parts, with_numbers
+from agog.frontend.dispatch.op import Op
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
 from agog.frontend.staging.captures.libraries import Watched, is_users
@@ -17,7 +18,7 @@ from agog.frontend.staging.observing import (
     containers,
     unseen,
 )
-from agog.frontend.staging.observing.escapes import Reader, escape
+from agog.frontend.staging.observing.escapes import INERT, Reader, escape
 from agog.frontend.tensor import Array, At, Tensor
 from agog.runtime.native.structs import Accessor
 from agog.runtime.python import stepping
@@ -205,8 +206,10 @@ class Step:
 
     def operate(self, *operands: Any) -> After:
         footprint, x = self._footprint, operands[0]
+        footprint.updates_in_place |= type(x) is Tensor and self._name.endswith("=")
+        if INERT.issuperset(map(type, operands)):
+            return None
         if any(issubclass(type(each), Array) for each in operands):
-            footprint.updates_in_place |= self._name.endswith("=") and type(x) is Tensor
             self._escape(Reader.AGOG, *(calls.as_numpy(footprint, each, self._replace) for each in operands))
             return None
         is_in_place = self._name.endswith("=")
@@ -249,6 +252,8 @@ class Step:
     def call(self, *operands: Any) -> After:
         given = operands[: len(operands) - self._instruction.number]
         function, *args = [x for x in given if x is not NULL]
+        if type(function) is Op and INERT.issuperset(map(type, args)):
+            return None
         return self._call(function, args, bool(self._name), self._replace)
 
     def call_unpacked(self, *operands: Any) -> After:

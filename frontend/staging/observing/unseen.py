@@ -76,7 +76,7 @@ def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
 
 
 def check_loop(footprint: Footprint, x: Any) -> None:
-    """Refuse a loop over an iterator from outside, or over what may give other items each time, as a loader may."""
+    """Refuse a loop over an outside iterator, or over a loader, which may give other items each time."""
     source = footprint.known.get(id(x))
     is_data = any(hasattr(type(x), name) for name in ("keys", "__array__", "__buffer__", "typecode"))
     if source is not None and kind_of(x) is Kind.FOREIGN and hasattr(type(x), "__iter__") and not is_data:

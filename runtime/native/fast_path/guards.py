@@ -22,7 +22,7 @@ def _access(k: Builder, guard: Pointer, values: Pointer, args: Pointer) -> Point
         k.ret(cpython.owned(guard.key))
     with k.when(guard.accessor == Accessor.ARGUMENT):
         k.ret(cpython.owned(args[guard.source]))
-    source = values[guard.source]
+    source = k.choose(guard.owner.is_null, values[guard.source], guard.owner)
     for accessor, value in (
         (Accessor.CODE, lambda: cpython.owned(cpython.code_of(k, source))),
         (Accessor.ITEM, lambda: cpython.get_item(k, source, guard.key)),
@@ -77,8 +77,18 @@ def _add_passed(k: Builder, entry: Pointer, key: Pointer, values: Pointer) -> Va
     return added
 
 
-@routine(boolean, POINTER(Entry), KeyRef, Refs)
+@routine(boolean, POINTER(Entry), KeyRef, Refs, inline=True)
 def guards_hold(k: Builder, entry: Pointer, key: Pointer, args: Pointer) -> Value:
+    """A function that reads nothing from outside has one guard, on its own code, which is checked here."""
+    first = entry.guards[0]
+    with k.when((entry.guard_count == 1) & (first.accessor == Accessor.CODE) & entry.prologue.is_null):
+        k.ret(cpython.code_of(k, first.owner).address == first.expected)
+    held: Value = _all_hold(k, entry, key, args)
+    return held
+
+
+@routine(boolean, POINTER(Entry), KeyRef, Refs)
+def _all_hold(k: Builder, entry: Pointer, key: Pointer, args: Pointer) -> Value:
     """Evaluate an entry's guards in order. Each may read from the value of an earlier one."""
     room, count = Room(k, entry.guard_count + entry.passed_count), k.local(i64, 0)
     cpython.return_if_null(k, room.words, False)
