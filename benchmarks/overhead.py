@@ -76,17 +76,18 @@ class _Adam:
         self.m: list[Any] = [0.0] * len(parameters)
         self.v: list[Any] = [0.0] * len(parameters)
 
-    def step(self, gradients: list[Any]) -> None:
+    def step(self, gradients: list[Any]) -> Any:
         self.t += 1
         for at, g in enumerate(gradients):
             self.m[at] = 0.9 * self.m[at] + 0.1 * g
             self.v[at] = 0.999 * self.v[at] + 0.001 * g * g
             m, v = self.m[at] / (1 - 0.9**self.t), self.v[at] / (1 - 0.999**self.t)
             self.parameters[at] = self.parameters[at] - self.rate * m / (v**0.5 + 1e-8)
+        return self.parameters[0]
 
 
 def _adam() -> dict[str, Statement]:
-    """The peer computes the same from tensors that it is passed, and returns what the other stores."""
+    """The peers store nothing: they are passed the state, and return the next."""
 
     def pure(state: tuple[Any, ...], gradients: list[Any]) -> tuple[Any, ...]:
         adam = _Adam([])
@@ -94,17 +95,25 @@ def _adam() -> dict[str, Statement]:
         adam.step(gradients)
         return adam.t, adam.parameters, adam.m, adam.v
 
-    gradients = [ag.asarray(B) + at for at in range(4)]
-    stored, zeros = _Adam([ag.asarray(A) + at for at in range(4)]), [ag.zeros((2, 2)) for _ in range(4)]
-    state, step = (ag.asarray(0.0), list(stored.parameters), zeros, zeros), ag.function(stored.step)
+    def tensors(convert: Callable[[Any], Any], start: np.ndarray) -> list[Any]:
+        return [convert(start + at) for at in range(4)]
+
+    def peer(step: Callable[..., Any], convert: Callable[[Any], Any], wait: str) -> Statement:
+        gradients, zeros = tensors(convert, B), [convert(0 * A) for _ in range(4)]
+        state = convert(np.float32(0)), tensors(convert, A), zeros, zeros
+        for _ in range(3):
+            state = step(state, gradients)
+        return Statement(
+            f"step(state, gradients)[1][0]{wait}", {"step": step, "state": state, "gradients": gradients}
+        )
+
+    step, gradients = ag.function(_Adam(tensors(ag.asarray, A)).step), tensors(ag.asarray, B)
     for _ in range(3):
         step(gradients)
     return {
         "agog": Statement("step(gradients)", {"step": step, "gradients": gradients}),
-        "agog with no stores": Statement(
-            "step(state, gradients) and None",
-            {"step": ag.function(pure), "state": state, "gradients": gradients},
-        ),
+        "agog with no stores": peer(ag.function(pure), ag.asarray, ""),
+        "JAX": peer(jax.jit(pure), jax.device_put, ".block_until_ready()"),
     }
 
 
@@ -123,7 +132,11 @@ def workloads() -> Iterator[Workload]:
         )
     yield Workload("`a @ b` while a tape records", _taped, [Goal(("PyTorch",), 10, 20)])
     yield Workload("Calling a staged `a + b`", _staged_add, [Goal(("JAX",), 20, 60)])
-    yield Workload("Staged Adam on Python state, 4 tensors", _adam, [Goal(("agog with no stores",), 0.5, 1)])
+    yield Workload(
+        "Staged Adam on Python state, 4 tensors",
+        _adam,
+        [Goal(("JAX",), 5, 10), Goal(("agog with no stores",), 0.3, 0.5)],
+    )
     yield Workload(
         "Eager SGD step, MLP 64-128-10, batch 32",
         lambda: _steps(agog=mlp.agog_step(is_staged=False), PyTorch=mlp.torch_step()),

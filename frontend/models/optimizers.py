@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -358,7 +358,7 @@ class AdamW(Adam):
 def _number(name: str, x: Any, below: float = math.inf) -> float:
     if type(x) is not float and not isinstance(x, numbers.Real):
         raise TypeError(f"{name} must be a number, not {x!r}")
-    number: float = x * 1.0 if current(x) is not x else float(x)  # A rate that changes stays an input.
+    number = float(x) if current(x) is x else cast(float, x) * 1.0  # A rate that changes stays an input.
     if not 0 <= number < below:
         raise ValueError(f"{name} must be at least 0 and below {below}, not {x}")
     return number

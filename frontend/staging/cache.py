@@ -80,6 +80,7 @@ class TraceCache:
                 run = self._run(call, history.changing)
                 if not history.move(uncopied=run.written):
                     break
+                run.footprint.rewind()
             self._owner._skip(*history.skipped())
         run.finish()
         history.changing |= run.footprint.updated_numbers

@@ -39,6 +39,7 @@ def run_body(function: Callable[..., Any], name: str, call: BoundCall, changing:
             if again.trace.created:
                 raise lazy_state_error(name)
         return run
+    run.footprint.rewind()
     return run_body(function, name, call, ())  # The error may come from code that needs real numbers.
 
 

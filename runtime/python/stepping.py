@@ -182,7 +182,7 @@ def _traced() -> Iterator[None]:
     try:
         yield
     finally:
-        if sys.gettrace() is tracer:
+        if not was_displaced():
             sys.settrace(tracer.other)
         tracer.base = None
 

@@ -110,6 +110,7 @@ class Footprint:
         self.arrays_given: Counter[Source] = Counter()  # how often each went to agog's code
         self.callbacks: list[tuple[Any, int]] = []  # each host callback, and how many stores came before it
         self.early_stores: set[int] = set()  # the ids of the stores that a callback must see
+        self.rewinds: list[Callable[[], object]] = []  # They put back the random generators that it used.
         self.at_end: list[Callable[[], None]] = []  # They find the changes that no instruction showed.
         self.updated_numbers: set[str] = set()  # the paths at which the body stored a number
         self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
@@ -337,6 +338,11 @@ class Footprint:
         for store in reversed(self.stores):
             with contextlib.suppress(Exception):  # Another thread may have removed it.
                 store.undo()
+
+    def rewind(self) -> None:
+        """This run is given up for another, which must draw the same numbers."""
+        while self.rewinds:
+            self.rewinds.pop()()
 
     def release(self) -> None:
         """Let go of the values that the body made."""

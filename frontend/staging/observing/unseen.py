@@ -10,6 +10,8 @@ import _thread
 import functools
 import pickle
 import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from agog.frontend.staging.captures.footprint import After, Footprint, Source
@@ -48,6 +50,8 @@ _GENERATORS = {"default_rng", "RandomState", "SeedSequence", "PCG64", "MT19937",
 
 def home_of(function: Any) -> str:
     """The package in which a function or class is defined."""
+    if type(function) is FunctionType:  # A wrapper has the `__module__` of what it wraps.
+        return package_of(function.__globals__.get("__name__"))
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     named = getattr(function, "__module__", None)
     return package_of(named or (owner if isinstance(owner, type) else type(owner)).__module__)
@@ -57,7 +61,7 @@ def is_output(x: Any) -> bool:
     """Whether this is a function, or an object with methods, that only prints, logs or starts a debugger."""
     if x is print or x is breakpoint or x is sys.stdout or x is sys.stderr:
         return True
-    module = x.__module__ if type(x) in (type(is_output), type(print)) else type(x).__module__
+    module = x.__module__ if type(x) in (FunctionType, BuiltinFunctionType) else type(x).__module__
     return package_of(module) in _OUTPUT_PACKAGES or package_of(module) in DEBUGGERS
 
 
@@ -96,6 +100,7 @@ def watch_generators(footprint: Footprint, function: Any) -> After:
     """Refuse a library's function that draws from the global stream of Python, NumPy or PyTorch."""
     generators = _global_generators()
     before = list(map(_state, generators))
+    footprint.rewinds += [rewind for x in generators for rewind in _rewinds(x)]
 
     def after(result: Any) -> Any:
         if list(map(_state, generators)) != before:
@@ -115,6 +120,20 @@ def _state(x: Any) -> bytes | None:
         return None
 
 
+def _rewinds(x: Any) -> list[Callable[[], object]]:
+    """What puts a random generator back in its present state, should the body have to be run again."""
+    if hasattr(type(x), "bit_generator"):
+        return [functools.partial(setattr, x.bit_generator, "state", x.bit_generator.state)]
+    pairs = (
+        pair for pair in (("get_state", "set_state"), ("getstate", "setstate")) if hasattr(type(x), pair[1])
+    )
+    return [functools.partial(getattr(x, put), getattr(x, get)()) for get, put in pairs if _is_random(x)]
+
+
+def _is_random(x: Any) -> bool:
+    return "random" in type(x).__module__ or type(x).__module__ == "torch._C"
+
+
 def _has_state(old: bytes, x: Any) -> bool:
     return _state(x) == old
 
@@ -128,11 +147,12 @@ def use(footprint: Footprint, source: Source) -> None:
         footprint.run_once(THREADS)
         return
     edits.is_guarded, state, location = True, _state(x), user_location()
-    is_random = "random" in type(x).__module__ or type(x).__module__ == "torch._C"
+    is_random = _is_random(x)
     what = f"{source.path}, a {type(x).__name__}"
     if state is None:
         footprint.refuse(f"uses {what}, whose state agog cannot see", _RANDOM if is_random else _OUTSIDE)
         return
+    footprint.rewinds += _rewinds(x)
     footprint.pin(x)  # The graph may have captured one of its arrays.
     footprint.satisfies(source, functools.partial(_has_state, state))
 

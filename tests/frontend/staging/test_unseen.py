@@ -5,7 +5,9 @@ import datetime
 import itertools
 import logging
 import os
+import queue
 import random
+import threading
 import time
 
 import numpy as np
@@ -121,6 +123,38 @@ def test_a_trace_that_makes_variables_may_draw():
 
     expected = (X * np.random.default_rng(0).random(2).astype(np.float32)).tolist()
     assert [f(X).tolist() for _ in range(3)] == [expected] * 3
+
+
+@pytest.mark.parametrize(
+    "module", [np.random, random, np.random.default_rng()], ids=["NumPy", "Python", "Generator"]
+)
+def test_it_draws_what_plain_code_would_even_if_the_trace_starts_again(module):
+    def f(state):
+        if "w" not in state:
+            state["w"] = ag.Variable(module.random())
+        return state["w"] * 1
+
+    def first_draws(function):
+        if hasattr(module, "seed"):
+            module.seed(0)
+        else:
+            module.bit_generator.state = np.random.default_rng(0).bit_generator.state
+        return function({}).item(), module.random()
+
+    assert first_draws(ag.function(f)) == first_draws(f)
+
+
+def test_a_function_that_deals_with_threads_is_traced_for_each_call():
+    results = queue.Queue()
+
+    @ag.function
+    def f(x):
+        (thread := threading.Thread(target=results.put, args=[results.qsize()])).start()
+        thread.join()
+        return x * results.qsize()
+
+    with pytest.warns(UserWarning, match="because it deals with other threads"):
+        assert [f(X)[0].item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_generator_cannot_be_kept():
