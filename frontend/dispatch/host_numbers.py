@@ -19,7 +19,7 @@ import math
 import operator
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,7 @@ class HostProgram:
         self.mentioned: set[str] = set()
         self.pinned: set[str] = set()
         self.inputs: dict[str, Any] = {}
+        self._known: dict[Hashable, str] = {}  # the name of each constant, and of each expression's value
         self._numbers: list[weakref.ref[HostNumber]] = []
 
     def number(self, value: Any, name: str) -> HostNumber:
@@ -118,12 +119,17 @@ class HostProgram:
         if type(x) is HostNumber and x.program is self and x.name not in self.pinned:
             self.mentioned.add(x.name)
             return x.name
-        self.constants[name := f"c{len(self.constants)}"] = pinned(x)
+        x = pinned(x)
+        key: Hashable = (type(x), repr(x)) if type(x) in (int, float) and abs(x) < 1e300 else id(x)
+        self.constants[name := self._known.setdefault(key, f"c{len(self.constants)}")] = x
         return name
 
     def require(self, condition: str, *operands: Any) -> None:
         """Decline the calls for which a condition is false. It has a `{}` for each operand."""
-        self.lines.append(f"if not ({condition.format(*map(self.name_of, operands))}): return None")
+        line = f"if not ({condition.format(*map(self.name_of, operands))}): return None"
+        if line not in self._known:
+            self._known[line] = ""
+            self.lines.append(line)
 
     def record(self, value: Any, expression: str, *operands: Any) -> Any:
         """Note that `value` is what an expression gives, and return what the body is to see in its place."""
@@ -131,8 +137,11 @@ class HostProgram:
             for x in operands:
                 pinned(x)
             return value
-        name = f"n{len(self.lines)}"
-        self.lines.append(f"{name} = {expression.format(*map(self.name_of, operands))}")
+        text = expression.format(*map(self.name_of, operands))
+        if text not in self._known:
+            self._known[text] = f"n{len(self.lines)}"
+            self.lines.append(f"{self._known[text]} = {text}")
+        name = self._known[text]
         if not can_vary(value):
             self.require(f"same({name}, {{}})", value)
             return value

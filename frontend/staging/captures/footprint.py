@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from agog.frontend.dispatch.host_numbers import HostNumber, HostProgram, can_vary, current, pinned
 from agog.frontend.dispatch.statics import static_key
@@ -26,6 +26,9 @@ from agog.runtime.native.structs import Accessor, Test
 
 # Runs once an instruction has succeeded. It gets the result, and returns what the body is to see instead.
 After: TypeAlias = Callable[[Any], Any] | None
+
+# The same for a call, or False if it is not one whose meaning is known.
+Modelled: TypeAlias = After | Literal[False]
 
 _TWO_PATHS = "stores a value by one path and reads it by another"
 

@@ -12,7 +12,7 @@ import operator
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
-from agog.frontend.staging.captures.footprint import After, Edits, Footprint, Source, path_of
+from agog.frontend.staging.captures.footprint import After, Edits, Footprint, Modelled, Source, path_of
 from agog.frontend.staging.captures.guards import is_equal
 from agog.frontend.staging.captures.kinds import (
     MAPPINGS,
@@ -262,7 +262,7 @@ def _stored(footprint: Footprint, source: Source, key: Any, value: Any, old: Any
 # Methods
 
 
-def call_method(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After | bool:
+def call_method(footprint: Footprint, source: Source, name: str, args: list[Any]) -> Modelled:
     """A call of one of a container's builtin methods, by position. False if it needs the whole container."""
     x, base = source.value, base_of(source.value)
     is_dict = issubclass(base, dict)

@@ -17,6 +17,7 @@ from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, label_of
 from agog.frontend.staging.captures.libraries import claim, is_library, package_of
 from agog.frontend.staging.observing import attributes, calls, handlers
+from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
 from agog.frontend.staging.observing.steps import Step
 from agog.runtime.context import context
@@ -174,7 +175,7 @@ def call_observed(footprint: Footprint, function: Any, args: Sequence[Any], kwar
     footprint.root(owner, label_of(owner))
     expose(footprint, owner)
     with observing(footprint):
-        call = calls.Call(function, [*args, *kwargs.values()], bool(kwargs), lambda old, new: False, {})
+        call = Call(function, [*args, *kwargs.values()], bool(kwargs), lambda old, new: False, {})
         after, _ = calls.observe(footprint, call)
         result = function(*args, **kwargs)
         shown = None if after is None else after(result)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar, moving_parts, with_numbers
+from agog.frontend.dispatch.host_numbers import current, is_scalar, moving_parts, with_numbers
 from agog.frontend.dispatch.op import Op
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
@@ -16,8 +16,10 @@ from agog.frontend.staging.observing import (
     attributes,
     calls,
     containers,
+    known_calls,
     unseen,
 )
+from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import INERT, Reader, escape
 from agog.frontend.tensor import Array, At, Tensor
 from agog.runtime.native.structs import Accessor
@@ -83,7 +85,7 @@ class Step:
         return assignments.store_cell(self._footprint, self._frame.variable(self._instruction.number), value)
 
     def load_attribute(self, x: Any) -> After:
-        return calls.load_attribute(self._footprint, x, self._name)
+        return known_calls.load_attribute(self._footprint, x, self._name)
 
     def load_method(self, x: Any) -> After:
         """It leaves a function and `x` if it can, and otherwise the attribute and an empty slot."""
@@ -207,7 +209,7 @@ class Step:
     def operate(self, *operands: Any) -> After:
         footprint, x = self._footprint, operands[0]
         footprint.updates_in_place |= type(x) is Tensor and self._name.endswith("=")
-        if INERT.issuperset(map(type, operands)):
+        if (type(x) is str and self._formats_output(operands)) or INERT.issuperset(map(type, operands)):
             return None
         if any(issubclass(type(each), Array) for each in operands):
             self._escape(Reader.AGOG, *(calls.as_numpy(footprint, each, self._replace) for each in operands))
@@ -238,20 +240,26 @@ class Step:
             footprint.require_identity(sources[0], sources[1])
         return None
 
+    def _formats_output(self, operands: Iterable[Any]) -> bool:
+        """Whether this makes text of numbers for `print` or a logger. If so, the trace is not tied to them."""
+        numbers = [x for x in operands if moving_parts(x)]
+        count = self._instruction.height - variable_count(self._frame.python.f_code)
+        if not numbers or not any(map(unseen.is_output, self._frame.top(count))):
+            return False
+        for x in numbers:
+            self._replace(x, with_numbers(x, current))
+        return True
+
     def format(self, x: Any, *_: Any) -> After:
-        """Text that is being made for `print` or a logger is output, and the trace does not depend on it."""
-        if is_plain(x) and type(x) is not HostNumber:
-            return None
-        below = self._frame.top(self._instruction.height - variable_count(self._frame.python.f_code))
-        if any(map(unseen.is_output, below)):
-            self._replace(x, current(x))
-        else:
+        if not self._formats_output([x]):
             self._escape(Reader.BUILTIN, x)
         return None
 
     def call(self, *operands: Any) -> After:
         given = operands[: len(operands) - self._instruction.number]
         function, *args = [x for x in given if x is not NULL]
+        if known_calls.is_among(function, (str, repr, format, str.format)) and self._formats_output(args):
+            return None
         if type(function) is Op and INERT.issuperset(map(type, args)):
             return None
         return self._call(function, args, bool(self._name), self._replace)
@@ -279,6 +287,6 @@ class Step:
             unseen.is_output(function) and unseen.home_of(function) in unseen.DEBUGGERS
         ):
             stepping.expect_debugger(frame)
-        call = calls.Call(function, args, has_keywords, replace, frame.f_globals)
+        call = Call(function, args, has_keywords, replace, frame.f_globals)
         after, self.reader = calls.observe(self._footprint, call)
         return after

@@ -52,6 +52,8 @@ def home_of(function: Any) -> str:
     """The package in which a function or class is defined."""
     if type(function) is FunctionType:  # A wrapper has the `__module__` of what it wraps.
         return package_of(function.__globals__.get("__name__"))
+    if kind_of(function) in (Kind.FOREIGN, Kind.CONTAINER, Kind.PLAIN):
+        return package_of(type(function).__module__)
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     named = getattr(function, "__module__", None)
     return package_of(named or (owner if isinstance(owner, type) else type(owner)).__module__)

@@ -172,6 +172,12 @@ BOUNDED = {
         "t, m = s.state; s.state = t + 1, m + x / (t + 1)",
         3,
     ),
+    "named tuple": (
+        "S = collections.namedtuple('S', 't m'); s = S(0, 0.0)",
+        "global s; s = S(s.t + 1, s.m + x); s = s._replace(t=s.t + 1); return x * s.t",
+        3,
+    ),
+    "dataclass made anew": ("s = Box(d=Data())", "s.d = Data(s.d.t + 1, x); return x * s.d.t", 3),
     "warmup": ("s = Box(t=0)", "s.t += 1; return x * min(1.0, s.t / 4)", 2),
     "branch on a count": ("s = Box(t=0)", "s.t += 1; return x * s.t if s.t % 3 else -x", 3),
     "math": ("s = Box(t=0)", "s.t += 1; return x * math.cos(math.pi * s.t / 9) / math.sqrt(1 - 0.9**s.t)", 2),
@@ -212,6 +218,7 @@ BOUNDED = {
         "s.t += 1; logging.info('%d', s.t); logging.info(f'{s.t:3} {s.t!r}'); print(s.t)",
         2,
     ),
+    "other output": ("s = Box(t=0)", "s.t += 1; print('%d %d' % (s.t, s.t), '{}'.format(s.t), str(s.t))", 2),
     "nested": (
         "s = Box(t=0, m=0)\n@ag.function\ndef g(x): s.t += 1; s.m = s.m + x * s.t",
         "g(x); g(x * 2)",
@@ -275,6 +282,10 @@ UNBOUNDED = {
     "sorted": (
         "a = [3, 1]",
         "a.append(len(a)); a.sort(reverse=True); a.insert(0, 1); del a[-1:]; return a[:]",
+    ),
+    "unbound method": (
+        "import operator; log = []",
+        "[*map(list.append, [log], [1])]; operator.methodcaller('append', 2)(log); operator.iadd(log, [3])",
     ),
     "bound method": ("log = []; add = log.append", "list(map(add, [1, 2])); return sum(log)"),
     "array in place": ("a = np.zeros(2)", "global a; a += 1; a[:1] *= 2; np.add(a, 1, out=a); return x * a"),
