@@ -18,6 +18,7 @@ from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.arguments import is_array_data
 from agog.frontend.staging.captures.footprint import Footprint, Source, path_of
 from agog.frontend.staging.captures.kinds import Kind, kind_of
+from agog.frontend.staging.observing import containers
 from agog.frontend.staging.signature import BoundCall, is_passed
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
@@ -91,19 +92,20 @@ class TracedArguments:
 
     def _parts(self, source: Source, is_keyed: bool) -> Iterator[Source]:
         """The source of each child of a node. Unless the key has the node's structure, that is guarded."""
-        x, children = source.value, _children(source.value)
-        accessor, keys = Accessor.ITEM, list(x) if isinstance(x, dict) else list(range(len(children)))
-        if not is_keyed and not isinstance(x, tuple | list):
-            self._footprint.require_equal(source, _data)
-        if not tree.is_registered(type(x)) and dataclasses.is_dataclass(x):
+        footprint, x, children = self._footprint, source.value, _children(source.value)
+        if not is_keyed and type(x) is dict:
+            containers.read_keys(footprint, source, tuple(x))
+        elif not is_keyed and (tree.is_registered(type(x)) or not isinstance(x, tuple | list)):
+            footprint.require_equal(source, _data)
+        accessor, keys = Accessor.ITEM, list[Any](range(len(children)))
+        if tree.is_registered(type(x)):
+            source = footprint.derive(source, _children, children)
+        elif isinstance(x, dict):
+            keys = list(x)
+        elif dataclasses.is_dataclass(x):
             accessor, keys = Accessor.ATTRIBUTE, _data(x)[0]
-        elif not isinstance(x, tuple | list | dict) or tree.is_registered(type(x)):
-            source = self._footprint.assume(
-                source, Accessor.CALL, _children, source.path, children, is_hidden=True
-            )
-            keys = list(range(len(children)))
         if not is_keyed and isinstance(source.value, tuple | list):
-            self._footprint.read(source, Accessor.LENGTH, None)
+            footprint.read(source, Accessor.LENGTH, None)
         for key, child in zip(keys, children, strict=True):
             yield self._source(source, accessor, key, child, is_keyed)
 
@@ -112,8 +114,7 @@ class TracedArguments:
         if not is_array_data(source.value):
             return footprint.shown(source)
         if type(source.value) is not np.ndarray:
-            source.test = Test.TYPE
-            footprint.program.pinned.discard(source.name)
+            source.test = Test.TYPE  # A NumPy scalar is a tensor here, and no constant.
             source = footprint.read(source, Accessor.CALL, np.asanyarray)
         source = footprint.known[id(source.value)]
         footprint.arrays_given[source] += 1

@@ -186,10 +186,14 @@ class Function(Callee, Generic[P, R]):
             raise _StaleError
         call = match.call
         is_skippable = all(call.positions.get(name, 0) < MAX_SKIPPED for name in call.by_path)
-        if is_skippable and (not call.by_path or all(sys.intern(name) is name for name in kwargs)):
+        if is_skippable and (not call.by_path or all(map(_is_matched_by_address, kwargs))):
             with self._traces() as cache:
                 if call.passing is cache.history.passing and match.trace.complete(entry, match):
                     self._remember(args, kwargs, entry)
+
+
+def _is_matched_by_address(keyword: str) -> bool:
+    return keyword.isidentifier() and sys.intern(keyword) is keyword
 
 
 @overload

@@ -18,9 +18,11 @@ MAX_OUTLINES = 1024
 
 
 class History:
-    """Attributes:
-    passing: How to bind the next call. It is replaced, and never changed.
-    changing: The paths of the numbers that have been seen to change, such as "self.t".
+    """What the calls of one function have shown so far.
+
+    Attributes:
+        passing: How to bind the next call. It is replaced, and never changed.
+        changing: The paths of the numbers that have been seen to change, such as "self.t".
     """
 
     def __init__(self, signature: inspect.Signature) -> None:

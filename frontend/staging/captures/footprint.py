@@ -169,6 +169,10 @@ class Footprint:
             self._identify(source, Test.NONE)
         return source
 
+    def derive(self, parent: Source, function: Callable[[Any], Any], value: Any, path: str = "") -> Source:
+        """A source for a function of another, such as its keys, from which guards can go on to read."""
+        return self.assume(parent, Accessor.CALL, function, path or parent.path, value, is_hidden=True)
+
     def expect(self, parent: Source, accessor: Accessor, key: Any, path: str = "") -> After:
         """Note an access that an instruction is about to make. If it raises, the guard is that it does."""
         source = self._slot(parent, accessor, key, path)

@@ -57,21 +57,26 @@ def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> 
     if len(entries) > MAX_GUARDED_ITEMS and all(map(is_plain, entries)):
         footprint.satisfies(source, functools.partial(_has_entries, entries))
         return
-    count = len(entries) // (2 if issubclass(type(x), MAPPINGS) else 1)
     if type(x) in (list, tuple):
-        listed = source
-    else:
-        lister, items = (tuple, entries[:count]) if type(x) is dict else (entries_of, entries)
-        listed = footprint.assume(source, Accessor.CALL, lister, source.path, items, is_hidden=True)
-    total = count if type(x) in _EXACT else len(entries)
-    footprint.read(listed, Accessor.LENGTH, None, total)
-    for at in range(total):
-        footprint.read(
-            listed, Accessor.ITEM, at, entries[at], "" if listed is source else f"{source.path}'s items"
-        )
-    if type(x) is dict:
-        for key, value in zip(entries[:count], entries[count:], strict=True):
+        _read_items(footprint, source, entries)
+    elif type(x) is dict:
+        keys = entries[: len(entries) // 2]
+        read_keys(footprint, source, keys)
+        for key, value in zip(keys, entries[len(keys) :], strict=True):
             footprint.read(source, Accessor.ITEM, key, value)
+    else:
+        _read_items(footprint, footprint.derive(source, entries_of, entries), entries)
+
+
+def read_keys(footprint: Footprint, source: Source, keys: tuple[Any, ...]) -> None:
+    """Guard on the keys of a dict, and on their order."""
+    _read_items(footprint, footprint.derive(source, tuple, keys, f"list({source.path})"), keys)
+
+
+def _read_items(footprint: Footprint, source: Source, items: tuple[Any, ...]) -> None:
+    footprint.read(source, Accessor.LENGTH, None, len(items))
+    for at, item in enumerate(items):
+        footprint.read(source, Accessor.ITEM, at, item)
 
 
 def _has_entries(old: tuple[Any, ...], container: Any) -> bool:
@@ -248,15 +253,11 @@ def _stored(footprint: Footprint, source: Source, key: Any, value: Any, old: Any
     edits, path = footprint.edits_of(x), path_of(source.path, Accessor.ITEM, now)
     edits.keys.add(now)
     if value is MISSING:  # To put the item back would change the order.
-        footprint.store(
-            base.__delitem__, x, (key,), functools.partial(refill, x, *edits.original or ()), path
-        )
+        footprint.store(base.__delitem__, x, (key,), lambda: refill(x, *edits.original), path)
     elif old is MISSING:
-        footprint.store(base.__setitem__, x, (key, value), functools.partial(base.__delitem__, x, now), path)
+        footprint.store(base.__setitem__, x, (key, value), lambda: base.__delitem__(x, now), path)
     else:
-        footprint.store(
-            base.__setitem__, x, (key, value), functools.partial(base.__setitem__, x, now, old), path
-        )
+        footprint.store(base.__setitem__, x, (key, value), lambda: base.__setitem__(x, now, old), path)
 
 
 # Methods
@@ -285,9 +286,18 @@ def call_method(footprint: Footprint, source: Source, name: str, args: list[Any]
         case ("append" | "appendleft" | "add" | "discard", [_]) | ("clear", []) if base is not bytearray:
             return _rearranging(footprint, source, getattr(base, name), args)
         case "update", [items] if is_dict and type(items) is dict and footprint.source_of(items) is None:
-            afters: list[Any] = [store(footprint, source, key, value) for key, value in items.items()]
-            return lambda result: ([after(None) for after in afters], result)[1]
+            return _updating(footprint, source, items)
     return False
+
+
+def _updating(footprint: Footprint, source: Source, items: dict[Any, Any]) -> After:
+    afters = [store(footprint, source, key, value) for key, value in items.items()]
+
+    def after(_: object) -> None:
+        for each in filter(None, afters):
+            each(None)
+
+    return after
 
 
 def _look_up(footprint: Footprint, source: Source, name: str, key: Any) -> After:
@@ -315,24 +325,30 @@ def extend(footprint: Footprint, source: Source, items: list[Any] | tuple[Any, .
 def _appending(footprint: Footprint, source: Source, items: list[Any]) -> After:
     x, edits = source.value, edited(footprint, source.value)
 
-    def remove(item: Any) -> None:
-        """Another thread may have appended since."""
-        list.__delitem__(x, next(at for at in reversed(range(len(x))) if list.__getitem__(x, at) is item))
-
     def after(result: Any) -> Any:
         edits.appended += len(items)
         for item in items:
-            footprint.store(list.append, x, (item,), functools.partial(remove, item), f"{source.path}.append")
+            undo = functools.partial(_remove_last, x, item)
+            footprint.store(list.append, x, (item,), undo, f"{source.path}.append")
         return result
 
     return after
 
 
+def _remove_last(x: Any, item: Any) -> None:
+    """Undo an append, though another thread may have appended since."""
+    base = base_of(x)
+    base.__delitem__(x, next(at for at in reversed(range(len(x))) if base.__getitem__(x, at) is item))
+
+
 def _rearranging(footprint: Footprint, source: Source, method: Any, args: list[Any]) -> After:
     x, edits = source.value, edited(footprint, source.value)
-    undo = functools.partial(refill, x, *entries_of(x))
     if base_of(x) is set:
         args = [fixed_key(footprint, each) for each in args]
+    if method is collections.deque.append and x.maxlen is None:
+        undo = functools.partial(_remove_last, x, *args)
+    else:
+        undo = functools.partial(refill, x, *entries_of(x))
 
     def after(result: Any) -> Any:
         edits.is_rearranged = True
@@ -350,5 +366,5 @@ def unpacked(footprint: Footprint, source: Source) -> Any:
         return x
     if type(x) is list:
         return footprint.shown_items(source, range(len(x)))
-    footprint.read(source, Accessor.CALL, tuple, path=f"{source.path}'s keys")
+    read_keys(footprint, source, tuple(x))
     return dict(zip(x, footprint.shown_items(source, list(x)), strict=True))

@@ -241,7 +241,7 @@ class Step:
         return None
 
     def _formats_output(self, operands: Iterable[Any]) -> bool:
-        """Whether this makes text of numbers for `print` or a logger. If so, the trace is not tied to them."""
+        """Whether this makes text of numbers for `print` or a logger. If so, they are not pinned."""
         numbers = [x for x in operands if moving_parts(x)]
         count = self._instruction.height - variable_count(self._frame.python.f_code)
         if not numbers or not any(map(unseen.is_output, self._frame.top(count))):
