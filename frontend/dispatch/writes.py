@@ -127,7 +127,7 @@ def check_in_place(x: Tensor, root: Array) -> None:
     frame = sys._getframe(1)
     site = id(frame.f_code), frame.f_lasti
     if (known := _is_dropped.get(site)) is None:
-        from agog.frontend.dispatch.dead_stores import is_dead_update  # Few programs need it.
+        from agog.runtime.python.dead_stores import is_dead_update  # Few programs need it.
 
         known = _is_dropped[site] = is_dead_update(frame.f_code, frame.f_lasti), frame.f_code
     if known[0]:

@@ -7,7 +7,6 @@ So `float(x)`, `np.asarray(x)`, DLPack, pickling and the static parameters of op
 
 from __future__ import annotations
 
-import opcode
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from agog.ir.graph import Location, Value
 from agog.runtime.context import context
 from agog.runtime.locations import location_outside_libraries, user_frame
 from agog.runtime.native import loader
+from agog.runtime.python.operators import is_running_percent
 from agog.runtime.tapes import Tape
 
 
@@ -99,7 +99,7 @@ def allow_conversion(x: Array, how: str | Conversion) -> None:
 def convert(x: Array, how: str, read: Callable[..., Any]) -> np.ndarray[Any, Any]:
     """The elements of `x`, for `Array._convert`, while a tape is recording or a trace is open."""
     frame, _ = user_frame()
-    if how == "float()" and _is_formatting(frame):
+    if how == "float()" and frame is not None and is_running_percent(frame):  # Only strings convert there.
         return x._read("formatting", read)
     if _is_comparing(frame):
         try:
@@ -111,14 +111,6 @@ def convert(x: Array, how: str, read: Callable[..., Any]) -> np.ndarray[Any, Any
     array = x._read(how, read)
     allow_conversion(x, how)
     return array
-
-
-def _is_formatting(frame: FrameType | None) -> bool:
-    """Whether the frame is running `%` or `%=`, as in `"%.3f" % loss`. Only strings convert there."""
-    if frame is None:
-        return False
-    code, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    return opcode.opname[code] == "BINARY_OP" and argument in (6, 19)  # NB_REMAINDER, NB_INPLACE_REMAINDER
 
 
 def _is_comparing(frame: FrameType | None) -> bool:

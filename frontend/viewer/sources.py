@@ -14,10 +14,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from agog.frontend.viewer.matching import CompiledText, parsed
 from agog.frontend.viewer.rows import ANY_GROUP, Row
 from agog.ir.graph import Location
 from agog.runtime.locations import CallSite
+from agog.runtime.python.source_matching import CompiledText, parsed
 
 _LARGEST_FILE = 1 << 24  # bytes
 _MISSING, _CHANGED = "source not available", "source has changed"

@@ -1,0 +1,14 @@
+"""Tells from its bytecode which operator a frame is running."""
+
+from __future__ import annotations
+
+import opcode
+from types import FrameType
+
+_PERCENT = 6, 19  # NB_REMAINDER and NB_INPLACE_REMAINDER
+
+
+def is_running_percent(frame: FrameType) -> bool:
+    """Whether the frame is running `%` or `%=`, as in `"%.3f" % loss`."""
+    code, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return opcode.opname[code] == "BINARY_OP" and argument in _PERCENT
