@@ -10,6 +10,7 @@ import collections
 import functools
 import reprlib
 import textwrap
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import FunctionType, MappingProxyType, SimpleNamespace
@@ -28,6 +29,7 @@ from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
+from agog.ir.types import Shape
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.devices.device import Device, find_device
@@ -40,6 +42,9 @@ _SETTINGS = int, float, str, type(None)
 _IN_A_SET = "{...}"  # the key of each item of a set, which has no order to number them by
 # The ids of the modules whose `train` is running. It stops the recursion if a child refers to its parent.
 _in_train: ContextVar[tuple[int, ...]] = ContextVar("switching", default=())
+# A write to a list or a dict cannot be seen as it happens. So this has the Variables that the containers of a
+# module held when they were last seen: by the module's id, the attribute and the path, an `_id` and a shape.
+_contained: dict[int, dict[str, dict[str, tuple[int, Shape]]]] = {}
 
 
 class Versioned:
@@ -94,12 +99,9 @@ class Module(Watched, Versioned):
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
         if not isinstance(old, (Tensor, *_SETTINGS)) and (path := _dropped(old, value, name)):
-            raise TypeError(
-                f"{type(self).__name__}.{path} is a Variable, and a plain value in its place would not be "
-                f"trained or saved (at {user_location()}). Write it with .assign(value), or put a new "
-                "ag.Variable(value) there. To make it a constant, `del` the attribute first"
-            )
+            raise _dropped_error(self, path)
         super().__setattr__(name, value)
+        _note_contents(self, name, value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         from agog.frontend.models.copying import deep_copy
@@ -316,6 +318,9 @@ class Module(Watched, Versioned):
 explain_attributes(Module, "module")
 
 
+_NO_CONTAINERS = Module, Array, *_SETTINGS
+
+
 class Layer(Module):
     """The base class of the built-in layers.
 
@@ -459,6 +464,50 @@ def _dropped(old: Any, new: Any, path: str) -> str | None:
     return next(filter(None, paths), None)
 
 
+def _dropped_error(module: Module, path: str) -> TypeError:
+    return TypeError(
+        f"{type(module).__name__}.{path} is a Variable, and a plain value in its place would not be trained "
+        f"or saved (at {user_location()}). Write it with .assign(value), or put a new ag.Variable(value) "
+        "there. To make it a constant, `del` the attribute first"
+    )
+
+
+def _note_contents(module: Module, name: str, x: Any) -> None:
+    """Remember the Variables in the attribute `name`, if its value `x` is a container."""
+    if found := _contents(module, name, x):
+        if id(module) not in _contained:
+            weakref.finalize(module, _contained.pop, id(module), None)
+        _contained.setdefault(id(module), {})[name] = found
+    elif id(module) in _contained:
+        _contained[id(module)].pop(name, None)
+
+
+def _contents(module: Module, name: str, x: Any) -> dict[str, tuple[int, Shape]]:
+    inside = () if isinstance(x, _NO_CONTAINERS) else _visit(name, x, (id(module),), False)
+    return {path: (each._id, each.shape) for path, each in inside if isinstance(each, Variable)}
+
+
+def _check_contents(module: Module) -> None:
+    """Raise if a write such as `m.weights[0] = m.weights[0] * 2` has put data in the place of a Variable."""
+    known = _contained.get(id(module), {})
+    for name, x in vars(module).items():
+        if isinstance(x, _NO_CONTAINERS):
+            continue
+        if before := known.get(name):
+            kept = set(_contents(module, name, x).values())
+            for path, (number, shape) in before.items():
+                if (number, shape) not in kept and _has_data_at(name, x, path, shape):
+                    raise _dropped_error(module, path)
+        _note_contents(module, name, x)
+
+
+def _has_data_at(name: str, x: Any, path: str, shape: Shape) -> bool:
+    if name == path:
+        return isinstance(x, Tensor | np.ndarray) and x.shape == shape
+    parts = parts_of(x) if path.startswith(f"{name}.") else None
+    return any(_has_data_at(f"{name}.{key}", part, path, shape) for key, part in parts or ())
+
+
 def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]]:
     """The modules and Variables in `root`, under each of their names, starting with `root` itself.
 
@@ -468,6 +517,8 @@ def _walk(root: Any, is_deep: bool = True) -> list[tuple[str, Module | Variable]
     named = {id(x) for name, x in found if _IN_A_SET not in name}
     found = [(name, x) for name, x in found if _IN_A_SET not in name or id(x) not in named]
     for name, x in found:
+        if is_deep and isinstance(x, Module):
+            _check_contents(x)
         if is_deep and _IN_A_SET in name and isinstance(x, Variable):
             raise TypeError(
                 f"{type(root).__name__}.{name} is in a set, which has no order to name it by (at "

@@ -491,3 +491,29 @@ def test_a_module_inside_a_transform_is_trained_saved_and_switched(wrap):
     model.eval()
     assert staged(X).tolist() == X.clip(0).tolist()
     assert ag.grad(lambda model: model(X).sum())(model)[1].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("holder", "key"),
+    [(lambda v: [v], 0), (lambda v: {"a.b": v}, "a.b"), (lambda v: collections.deque([v]), 0)],
+)
+def test_a_tensor_in_the_place_of_a_variable_in_a_container_is_refused(holder, key):
+    model = nn.Sequential(nn.Module())
+    model[0].weights = weights = holder(ag.Variable([2.0]))
+    weights[key] = weights[key] * 0.5
+    for ask in model.state_dict, model.parameters:
+        with pytest.raises(TypeError, match=rf"weights\.{key} is a Variable.*assign"):
+            ask()
+    weights[key] = ag.Variable(weights[key])
+    assert model.state_dict()[f"0.weights.{key}"].tolist() == [1]
+
+
+def test_a_list_of_variables_may_be_rearranged_or_made_constant():
+    model = nn.Module()
+    model.weights = weights = [ag.Variable(1.0), ag.Variable(2.0)]
+    weights.insert(0, ag.asarray(0.0))
+    weights.pop()
+    assert list(model.state_dict()) == ["weights.1"]
+    del model.weights
+    model.weights = [x + 0 for x in weights]
+    assert model.parameters() == []
