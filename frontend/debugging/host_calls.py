@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import itertools
+import operator
 import string
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
@@ -40,6 +41,11 @@ def call_on_host(function: ops.HostFunction, tensors: Sequence[Array]) -> None:
     execution.call_host(function, tensors)
 
 
+def _is_same(a: tuple[list[Any], tree.Structure], b: tuple[list[Any], tree.Structure]) -> bool:
+    """Whether two flattened trees have one structure, and the very same leaves."""
+    return all(map(operator.is_, a[0], b[0])) and a[1] == b[1]
+
+
 def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     items, structure = tree.flatten((args, kwargs))
     numbers = {
@@ -50,17 +56,25 @@ def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwa
     count = len(items)
     note_kept(fn, others)
 
-    def call(_: Location, *tensors: Tensor) -> None:
+    def call(location: Location, *tensors: Tensor) -> None:
         if context.host_depth >= MAX_DEPTH:
             raise RecursionError(f"host callbacks are nested more than {MAX_DEPTH} deep")
         given = iter(tensors)
         leaves = [others[at] if at in others else next(given) for at in range(count)]
         for at, cls in numbers.items():
             leaves[at] = cls(to_numbers(leaves[at]))
-        args, kwargs = tree.unflatten(structure, iter(leaves))
+        args, kwargs = copies = tree.unflatten(structure, iter(leaves))
+        before = tree.flatten(copies)
         apart = {**UNSEEN, "is_async": False, "host_depth": context.host_depth + 1}
         with context.scope(apart), on_behalf_of(None):
             fn(*args, **kwargs)
+        # A registered class may make new leaves each time that it is flattened, with no write.
+        if not _is_same(before, after := tree.flatten(copies)) and _is_same(after, tree.flatten(copies)):
+            raise TypeError(
+                "the function of ag.debug.callback changed a list, dict or other tree among its arguments, "
+                f"but it gets a copy, so the write would be lost (at {location}). Let it capture that, as in "
+                "lambda x: log.append(x), or make a copy of its own"
+            )
 
     call_on_host(ops.HostFunction(name, call), [x for x in items if isinstance(x, Array)])
 

@@ -490,3 +490,13 @@ def test_checks_nest_share_a_trace_and_go_with_other_callbacks():
     ):
         ag.grad(ag.sqrt)(0.0)
     assert "divide" in names
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("write", "held"),
+    [(list.append, []), (lambda held, x: held["inner"].update(last=x), {"inner": {"last": None}})],
+)
+def test_a_callback_cannot_write_to_its_copy_of_an_argument(stage, write, held):
+    with pytest.raises(TypeError, match=r"gets a copy.*test_debug\.py.*capture"):
+        stage(lambda x: ag.debug.callback(write, held, x))(ag.ones(2))
