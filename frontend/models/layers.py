@@ -18,7 +18,7 @@ from agog.frontend.ops.creation import DeviceLike, arange, ones
 from agog.frontend.ops.math.elementwise import stop_gradient, where
 from agog.frontend.ops.nn.convolution import conv2d
 from agog.frontend.ops.nn.functional import batch_norm, layer_norm
-from agog.frontend.ops.promotion import as_floats, as_tensor, as_value, common_dtype, floating, shape_of
+from agog.frontend.ops.promotion import as_floats, as_tensor, as_value, shape_of
 from agog.frontend.ops.selection.indexing import checked_indices
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
@@ -331,12 +331,12 @@ class BatchNorm(Layer):
             problem = f"x needs a shape like (batch, {self.num_features}, ...), not {shape}"
             raise located(ValueError(problem), "BatchNorm")
         if not self.training and mean is not None:
-            return _batch_norm(x, self.weight, self.bias, self.eps, mean=mean, variance=variance)[0]
+            return batch_norm(x, self.weight, self.bias, self.eps, mean=mean, variance=variance)[0]
         count = math.prod((shape[0], *shape[2:]))
         if count == 1:
             problem = f"x of shape {shape} has one value a channel, and so no variance: call eval() first"
             raise located(ValueError(problem), "BatchNorm")
-        y, *statistics = _batch_norm(x, self.weight, self.bias, self.eps)
+        y, *statistics = batch_norm(x, self.weight, self.bias, self.eps)
         if count and self.training and self.track_running_stats and mean is not None:
             running: list[Any] = [self.num_batches_tracked, mean, variance]
             _track(running, statistics, count / (count - 1), self.momentum)
@@ -349,22 +349,6 @@ class BatchNorm(Layer):
         super().__setstate__(attributes)
         halves = [x for x in self._running_statistics() if x.dtype.is_half]  # from a pickle of agog 0.1.0
         replace("BatchNorm", halves, lambda x: converted(x, x.dtype.wide, x.device))
-
-
-@named_op("batch_norm")
-def _batch_norm(
-    x: ArrayLike,
-    weight: ArrayLike | None,
-    bias: ArrayLike | None,
-    eps: float,
-    *,
-    mean: ArrayLike | None = None,
-    variance: ArrayLike | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """As `batch_norm`, but the statistics are at least float32, and do not widen a half-precision result."""
-    dtype = floating(common_dtype(*(each for each in (x, weight, bias) if each is not None)))
-    y, center, spread = batch_norm(as_tensor(x, dtype.wide), weight, bias, eps, mean=mean, variance=variance)
-    return as_tensor(y, dtype) if dtype.is_half else y, center, spread
 
 
 @named_op("track_statistics")

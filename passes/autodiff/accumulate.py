@@ -48,6 +48,13 @@ class Accumulator:
         self._sums[value] = total
 
 
+def widened_sum(total: Value, gradient: Value) -> Value:
+    """The sum of a float32 total and a half-precision gradient, which stays sparse if it was."""
+    if (padding := _padding(gradient)) is None:
+        return total + ops.convert(gradient, dtype=total.dtype)
+    return _with_part(total, padding)
+
+
 def _padding(x: Value) -> Operation | None:
     """The op that made `x` by writing an update into zeros, if one did."""
     op = x.made_by(ops.update_slice) or x.made_by(ops.scatter)
@@ -58,6 +65,8 @@ def _padding(x: Value) -> Operation | None:
 
 def _with_part(total: Value, padding: Operation) -> Value:
     _, part, *place = padding.operands
+    if part.dtype is not total.dtype:
+        part = ops.convert(part, dtype=total.dtype)
     if padding.primitive is ops.update_slice:
         part = ops.take_slice(total, *place, **padding.attrs) + part
     return padding.primitive(total, part, *place, **padding.attrs)

@@ -19,7 +19,7 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.passes import control_builders
 from agog.passes.analysis import activity
 from agog.passes.analysis.effects import communicates, final_values, unobservable
-from agog.passes.autodiff.accumulate import Accumulator
+from agog.passes.autodiff.accumulate import Accumulator, widened_sum
 from agog.passes.autodiff.checkpointing import fold_in_reverse
 from agog.passes.autodiff.reverse import Differentiation, Observer
 from agog.passes.control_builders import Values
@@ -78,6 +78,36 @@ def _returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
 def _invariant(op: Operation) -> list[int]:
     """The positions of the operands that are neither loop-carried nor sequences."""
     return [at for at in range(ops.carried(op), len(op.operands)) if not ops.is_sequence(op, at)]
+
+
+class _Totals:
+    """The state of a loop's backward pass: the gradients of the operands that `outputs` has as keys.
+
+    Each seeds that output of the body, and is replaced by the gradient of its input. But a sum over the steps
+    would stall in half precision. So for such an invariant operand the state is float32, and seeds nothing.
+    """
+
+    def __init__(self, op: Operation, outputs: Mapping[int, int]) -> None:
+        self._operands, self._outputs = op.operands, outputs
+        self._widened = {at for at in _invariant(op) if op.operands[at].dtype.is_half}
+
+    def first(self, start: Gradients) -> Values:
+        values = zip(self._outputs, _or_zeros(start, list(self._outputs), self._operands), strict=True)
+        return [ops.convert(x, dtype=x.dtype.wide) if at in self._widened else x for at, x in values]
+
+    def seeds(self, state: Values) -> dict[int, Value]:
+        pairs = zip(self._outputs.items(), state, strict=True)
+        return {output: x for (at, output), x in pairs if at not in self._widened}
+
+    def next(self, state: Values, found: Gradients) -> Values:
+        values = zip(self._outputs, state, _or_zeros(found, list(self._outputs), self._operands), strict=True)
+        return [widened_sum(total, x) if at in self._widened else x for at, total, x in values]
+
+    def gradients(self, state: Values) -> dict[int, Value]:
+        return {
+            at: ops.convert(x, dtype=self._operands[at].dtype) if at in self._widened else x
+            for at, x in zip(self._outputs, state, strict=True)
+        }
 
 
 class PreparedScan(NamedTuple):
@@ -183,10 +213,8 @@ def _scan_vjp(
 ) -> Gradients:
     inner, count, forward = stacked.body, ops.carried(op), [*op.operands, *op.results]
     body: Graph = op.attrs["body"]
-    accumulated = [at for at in wanted if not ops.is_sequence(op, at)]
-    accumulated_outputs = [
-        at if at < count else stacked.outputs + stacked.returned_inputs.index(at) for at in accumulated
-    ]
+    returned = {at: number for number, at in enumerate(stacked.returned_inputs, stacked.outputs)}
+    totals = _Totals(op, {at: returned.get(at, at) for at in wanted if not ops.is_sequence(op, at)})
     sequences = [at for at in wanted if ops.is_sequence(op, at)]
     saved_outputs = {x: at for at, x in enumerate(inner.forward.outputs)}
     arriving = {
@@ -200,38 +228,35 @@ def _scan_vjp(
     def step(state: Values, rows: Values) -> tuple[Values, Values]:
         row = iter(rows)
         saved = [x if x.type == each.type else next(row) for x, each in zip(kept, inner.saved, strict=True)]
-        seeds = dict(zip([*accumulated_outputs, *arriving], [*state, *row], strict=True))
+        seeds = totals.seeds(state) | dict(zip(arriving, row, strict=True))
         found = _emit_backward(inner, saved, seeds, wanted, observe)
-        return _or_zeros(found, accumulated, body.inputs), _or_zeros(found, sequences, body.inputs)
+        return totals.next(state, found), _or_zeros(found, sequences, body.inputs)
 
     state, rows = control_builders.emit_scan(
         step,
-        _or_zeros(start, accumulated, op.operands),
+        totals.first(start),
         [*stacks, *arriving.values()],
         op.attrs["length"],
         not op.attrs["reverse"],
     )
-    return dict(zip([*accumulated, *sequences], [*state, *rows], strict=True))
+    return totals.gradients(state) | dict(zip(sequences, rows, strict=True))
 
 
 def _while_vjp(op: Operation, start: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
     body, count = unobservable(op.attrs["body"]), ops.carried(op)
     invariant, returned_inputs = op.operands[count:], [at for at in wanted if at >= count]
-    outputs = [at if at < count else count + returned_inputs.index(at) for at in wanted]
+    totals = _Totals(op, {at: at if at < count else count + returned_inputs.index(at) for at in wanted})
 
     def backward_step(state: Values, gradients: Values) -> Values:
-        seeds = dict(zip(outputs, gradients, strict=True))
-        found = emit_vjp(
-            _returning_inputs(body, returned_inputs), [*state, *invariant], seeds, wanted, observe
-        )
-        return _or_zeros(found, wanted, op.operands)
+        returning, seeds = _returning_inputs(body, returned_inputs), totals.seeds(gradients)
+        return totals.next(gradients, emit_vjp(returning, [*state, *invariant], seeds, wanted, observe))
 
     gradients = fold_in_reverse(
         lambda state: inline(body, [*state, *invariant]),
         op.operands[:count],
         op.results[-1],
         backward_step,
-        _or_zeros(start, wanted, op.operands),
+        totals.first(start),
         is_shared=communicates(body),
     )
-    return dict(zip(wanted, gradients, strict=True))
+    return totals.gradients(gradients)

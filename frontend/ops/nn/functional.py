@@ -127,7 +127,8 @@ def batch_norm(
         variance: The same, and by default the biased variance. Give both this and `mean`, or neither.
 
     Returns:
-        `(y, mean, variance)`: the normalised tensor, and the statistics that were used.
+        `(y, mean, variance)`: the normalised tensor, and the statistics that were used. Those are at least
+        float32, since a variance soon overflows float16. They do not widen a half-precision `y`.
 
     Example:
         >>> y, mean, variance = ag.nn.batch_norm([[1.0, 10.0], [3.0, 30.0]], None, None)
@@ -148,7 +149,8 @@ def batch_norm(
     for name, each in given.items():
         if shape_of(each) != shape[1:2]:
             raise ValueError(f"x of shape {shape} needs a {name} of shape {shape[1:2]}, not {shape_of(each)}")
-    dtype = floating(common_dtype(x, *given.values()))
+    narrow = floating(common_dtype(*(each for each in (x, weight, bias) if each is not None)))
+    dtype = floating(common_dtype(x, *given.values())).wide
 
     def by_channel(each: ArrayLike) -> Tensor:
         return as_tensor(each, dtype).reshape((shape[1], *[1] * (len(shape) - 2)))
@@ -162,7 +164,8 @@ def batch_norm(
         spread + eps if t.size else ones_like(spread)
     )
     y = deviation * by_channel(scale)
-    return y if bias is None else y + by_channel(bias), center, spread
+    y = y if bias is None else y + by_channel(bias)
+    return as_tensor(y, narrow) if narrow.is_half else y, center, spread
 
 
 @op
@@ -210,11 +213,15 @@ def softmax(x: ArrayLike, axis: Axes = -1) -> Tensor:
         >>> ag.nn.softmax([1000.0, 1000.0, -ag.inf])
         Tensor([0.5, 0.5, 0. ], dtype=float32)
     """
-    # The gradient through the maximum is 0 but for rounding, and is kept for that reason. The gradient of a
-    # dominant class cancels to nothing, and this replaces it by minus the sum of the others.
     t = as_floats(x)
-    weights = exp(t - reduce(ops.reduce_max, as_value(t), axis, keepdims=True))
-    return weights * (1 / sum(weights, axis, keepdims=True))
+    peak = stop_gradient(reduce(ops.reduce_max, as_value(t), axis, keepdims=True))
+    weights = exp(t - peak)
+    total = sum(weights, axis, keepdims=True)
+    y = weights * (1 / total)
+    # The derivative of a dominant class would cancel to nothing, so it is taken as minus the sum of the
+    # others. That changes no other derivative, since the sum of `y` is constant.
+    of_dominant = where(total < 2, sum(y, axis, keepdims=True), 0)
+    return with_gradient_of(y - where(t == peak, of_dominant, 0), y)
 
 
 @op

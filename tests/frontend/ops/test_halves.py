@@ -345,3 +345,28 @@ def test_bfloat16_without_ml_dtypes():
         with pytest.raises(ValueError, match="float32 or float64"):
             ag.configure(default_float=ag.bfloat16)
     """)
+
+
+@each_half
+def test_batch_norm_gives_its_statistics_in_float32(half):
+    x = ag.asarray([[-320.0], [320.0]], half)
+    y, mean, variance = ag.nn.batch_norm(x, None, None)
+    assert (y.dtype, variance.dtype, variance.tolist()) == (half, ag.float32, [102400])
+    again = ag.nn.batch_norm(x, None, None, mean=mean, variance=variance)[0]
+    assert again.dtype == half and again.tolist() == y.tolist() == [[-1], [1]]
+
+
+@pytest.mark.parametrize("read", [lambda w: w[1], lambda w: (w * [0, 1]).sum()], ids=["sparse", "dense"])
+@pytest.mark.parametrize("loop", ["scan", "while_loop"])
+@each_half
+def test_a_gradient_that_a_loop_sums_does_not_stall(half, loop, read):
+    def total(w):
+        def step(state):
+            return state[0] + 1, state[1] + read(w).astype(ag.float32)
+
+        if loop == "scan":
+            return ag.scan(lambda state, _: (step(state), None), (0, 0.0), length=4096)[0][1]
+        return ag.while_loop(lambda state: state[0] < 4096, step, (0, 0.0))[1]
+
+    gradient = ag.grad(total)(ag.ones(2, half))
+    assert gradient.dtype == half and gradient.tolist() == [0, 4096]
