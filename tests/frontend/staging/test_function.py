@@ -8,6 +8,7 @@ import functools
 import gc
 import inspect
 import pickle
+import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -162,6 +163,16 @@ def test_one_warning_after_five_retraces(argument, message):
         for n in range(12):
             f(X, argument(n))
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_the_warning_tells_apart_two_captured_tensors_of_one_type():
+    held = {}
+    f = ag.function(lambda x: x * held["scale"].item())
+    with pytest.warns(UserWarning, match=r"scale.* changed") as caught:
+        for n in range(12):
+            held["scale"] = ag.asarray(float(n))
+            assert f(ag.asarray(1.0)).item() == n
+    assert not re.search(r"from (.*) to \1\.", str(caught[0].message))
 
 
 @pytest.mark.filterwarnings("error")
