@@ -128,7 +128,7 @@ class Variable(Array):
             >>> old
             Tensor(1., dtype=float32)
         """
-        return elementwise.identity(self)
+        return elementwise.same_value(self)
 
     def assign(self, value: ArrayLike) -> Self:
         """Replace the value by one of the same shape, or fill it with a scalar. Returns the Variable.

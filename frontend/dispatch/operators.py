@@ -39,7 +39,7 @@ def _fill_library() -> None:
     library.max, library.argmax = reductions.max, reductions.argmax
     library.min, library.argmin = reductions.min, reductions.argmin
     library.real, library.imag, library.conj = complexes.real, complexes.imag, complexes.conj
-    library.identity, library.copy = elementwise.identity, elementwise.copy
+    library.identity, library.copy = elementwise.same_value, elementwise.copy
     library.astype, library.to_device = elementwise.astype, elementwise.to_device
     library.floor_divide, library.remainder = elementwise.floor_divide, elementwise.remainder
     library.reshape, library.permute_dims = manipulation.reshape, manipulation.permute_dims

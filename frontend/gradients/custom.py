@@ -20,7 +20,7 @@ from agog.frontend.control.transformed import copyable
 from agog.frontend.gradients.conversions import Deferral
 from agog.frontend.gradients.residuals import ForwardPass, Snapshots, WriteAfterReadError, note_written
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.math.elementwise import identity
+from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.staging.captures.notes import note_kept
 from agog.frontend.staging.captures.reach import values_reached
 from agog.frontend.tensor import Array, Tensor
@@ -33,6 +33,8 @@ from agog.runtime.context import context
 from agog.runtime.devices.device import Device
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
+
+_ARRAYS = Array, np.ndarray
 
 
 @copyable
@@ -57,13 +59,15 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
 
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
-        args = tree.map(lambda x: asarray(x) if isinstance(x, Array | np.ndarray) else x, args)
+        leaves, structure = tree.flatten(args)
+        leaves = [asarray(x) if isinstance(x, _ARRAYS) else x for x in leaves]
         active, trace = context.tapes, context.trace
-        run = _Run(name, f, args, kwargs)
+        run = _Run(name, f, leaves, structure, kwargs)
         if trace is None and not active:
             return tree.unflatten(run.structure, iter(run.results))
         reached = values_reached(run.rule)
-        rule = _Rule(name, run.rule, args, run.structure, run.results, Snapshots(reached))
+        slots = tree.unflatten(structure, map(_Slot, leaves))
+        rule = _Rule(name, run.rule, slots, run.structure, run.results, Snapshots(reached))
         outputs = [loader.alias(x) for x in run.results] if trace is None else _stage(trace, run, rule)
         if active and (floats := [x for x in outputs if x.dtype.is_inexact]):
             recording = tapes.Recording(range(len(run.inputs)), range(len(floats)), (), rule.pullback)
@@ -86,12 +90,19 @@ class _Run:
     says whether its rule may be differentiated in turn.
     """
 
-    def __init__(self, name: str, f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        f: Callable[..., Any],
+        leaves: list[Any],
+        structure: tree.Structure,
+        kwargs: dict[str, Any],
+    ) -> None:
         active, trace = context.tapes, context.trace
-        self.inputs = [x for x in tree.leaves(args) if isinstance(x, Tensor)]
+        self.inputs = [x for x in leaves if isinstance(x, Tensor)]
         self.first_op, starts = len(trace.graph.ops) if trace else 0, [tape.end for tape in active]
         self.may_nest = trace is not None or len(active) > 1 or any(tape.is_persistent for tape in active)
-        own = tree.map(lambda x: identity(x) if isinstance(x, Tensor) else x, args)
+        own = tree.unflatten(structure, (same_value(x) if isinstance(x, Tensor) else x for x in leaves))
         self._call, self._forward = functools.partial(f, *own, **kwargs), ForwardPass()
         with Deferral() as deferral, self._forward.installed() if self.may_nest else contextlib.nullcontext():
             pair = self._call()
@@ -168,14 +179,14 @@ class _Rule:
         self,
         name: str,
         function: Callable[..., Any],
-        args: Any,
+        slots: Any,
         result: tree.Structure,
         outputs: Sequence[Tensor],
         snapshots: Snapshots,
     ) -> None:
         self.name, self.function, self._result, self.snapshots = name, function, result, snapshots
         self.hidden_inputs: Sequence[Array] = ()
-        self._types = tree.map(_Slot, args)
+        self._types = slots
         # Only float outputs are on the tape.
         self._floats = [at for at, x in enumerate(outputs) if x.dtype.is_inexact]
         self._count = len(outputs)
@@ -212,7 +223,7 @@ class _Rule:
         return result
 
     def _call(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
-        given = tree.unflatten(self._result, (None if x is None else identity(x) for x in arriving))
+        given = tree.unflatten(self._result, (None if x is None else same_value(x) for x in arriving))
         returned = self.function(*given) if isinstance(given, tuple | list) else self.function(given)
         arguments = list(self._types)
         with_tensors = [x for x in arguments if any(slot.type for slot in tree.leaves(x))]

@@ -19,7 +19,12 @@ from agog.frontend.control.matching import (
     with_tensors,
 )
 from agog.frontend.dispatch.views import NumpyArguments
-from agog.frontend.gradients.parameters import Parameter, parameters_in, standing_for
+from agog.frontend.gradients.parameters import (
+    Parameter,
+    parameters_in,
+    refusing_uncounted_reads,
+    standing_for,
+)
 from agog.frontend.gradients.transforms import as_tensors, vjp, vjp_by
 from agog.frontend.ops.creation import zeros_like
 from agog.frontend.tensor import Tensor
@@ -74,7 +79,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         own = dict(zip(moving, floats, strict=True))
         marks = NumpyArguments()
         items = (marks.mark(own.get(at, x), leaves[at]) for at, x in enumerate(others))
-        return f(*tree.unflatten(structure, items))
+        return refusing_uncounted_reads(f, primals)(*tree.unflatten(structure, items))
 
     points, directions = zip(*moving.values(), strict=True)
     found = parameters_in(primals, range(len(primals)))

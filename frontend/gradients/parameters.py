@@ -7,12 +7,18 @@ ignore them and call the model, so its reads of the Variables count in the gradi
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agog.frontend import tree
+from agog.frontend.errors import TraceError
+from agog.frontend.gradients.residuals import Interposer
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.variable import Variable
+from agog.ir import Graph
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
 
 # While a transform runs its function: for each such tensor, by id(), its `_id` and its Variable.
 _values: dict[int, tuple[int, Variable]] = {}
@@ -63,3 +69,40 @@ def standing_for(leaves: Sequence[Tensor], parameters: Mapping[int, Parameter]) 
     finally:
         for key in added:
             del _values[key]
+
+
+class _UncountedReads(Interposer):
+    """Refuses the ops that use these Variables, which it knows by their `_id`."""
+
+    def __init__(self, variables: set[int]) -> None:
+        self._variables = variables
+
+    def call(self, graph: Graph, leaves: list[Any], written: Sequence[int]) -> list[Any]:
+        if any(isinstance(x, Variable) and x._id in self._variables for x in leaves):
+            raise TraceError(
+                "this reads a Variable whose value an outer transform passed through a staged function to an "
+                f"inner one, where the read would not count in the gradient (at {user_location()}). Put "
+                "ag.function around the outer transform, or compute from the argument"
+            )
+        return super().call(graph, leaves, written)
+
+
+def refusing_uncounted_reads(f: Callable[..., Any], arguments: Sequence[Any]) -> Callable[..., Any]:
+    """`f`, guarded against what `grad(function(grad(f)))(parameters)` would lose.
+
+    The trace of a staged function serves any tensors of the same types. So it cannot depend on the Variables
+    that its arguments stand for, and the reads of those could not count in a gradient by these `arguments`.
+    """
+    if not _values or context.trace is None:
+        return f
+    trace = context.trace.outermost
+    inside = {id(x) for each in arguments for x in tree.leaves(each) if x is not each}
+    passed = (source for x, source in zip(trace.arguments, trace.sources, strict=False) if id(x) in inside)
+    variables = {variable._id for x in passed if (variable := _variable_of(x)) is not None}
+
+    @functools.wraps(f, updated=())
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        with _UncountedReads(variables).installed():
+            return f(*args, **kwargs)
+
+    return guarded if variables else f

@@ -14,7 +14,7 @@ from agog.frontend import tree
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.jacobians import jacobians
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
-from agog.frontend.ops.math.elementwise import identity
+from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.variable import Variable
 from agog.runtime.context import context, settings
@@ -281,7 +281,7 @@ class GradientTape:
         if len(set(ids)) < len(
             ids
         ):  # A repeated source needs distinct objects, since `g[i] = v` changes one.
-            return [None if x is None else identity(x) for x in gradients]
+            return [None if x is None else same_value(x) for x in gradients]
         return gradients
 
     def _check_unseen(self, source: Any) -> None:

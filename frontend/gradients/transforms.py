@@ -14,11 +14,16 @@ from agog.frontend import tree
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
 from agog.frontend.control.transformed import copyable
 from agog.frontend.dispatch.views import NumpyArguments
-from agog.frontend.gradients.parameters import Parameter, parameters_in, standing_for
+from agog.frontend.gradients.parameters import (
+    Parameter,
+    parameters_in,
+    refusing_uncounted_reads,
+    standing_for,
+)
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
-from agog.frontend.ops.math.elementwise import identity
+from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
@@ -37,9 +42,9 @@ def _own_tensor(x: Any) -> Any:
     if not isinstance(x, Array):
         return x if isinstance(x, Module) else asarray(x)
     if context.device is None:
-        return identity(x)
+        return same_value(x)
     with context.scope({"device": None}):  # It stays where it is, and its gradient goes there.
-        return identity(x)
+        return same_value(x)
 
 
 def _conjugated(gradients: Any) -> Any:
@@ -79,6 +84,7 @@ def _record(
         arguments[number] = tree.map(lambda x: marks.mark(_own_tensor(x), x), args[number])
     chosen = sorted({number % len(args) for number in numbers})
     parameters = parameters_in(args, chosen) if parameters is None else parameters
+    f = refusing_uncounted_reads(f, [args[at] for at in chosen])
     if parameters:
         leaves = tree.leaves([arguments[at] for at in chosen])
         for at, (variable, is_lone) in parameters.items():
@@ -91,7 +97,7 @@ def _record(
             _require_floats(name, f, args, numbers)
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
-        kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _same_value(x), sources)
+        kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _twin(x), sources)
         with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
             result = f(*arguments, **kwargs)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -171,7 +177,7 @@ def _argument_name(f: Callable[..., Any], number: int) -> str:
     return f"argument {number} ({parameter.name})" if is_named else f"argument {number}"
 
 
-def _same_value(x: Tensor) -> Tensor:
+def _twin(x: Tensor) -> Tensor:
     """A new tensor object that shares the memory of `x`, and that tapes treat as `x`."""
     twin: Tensor = loader.alias(x)
     twin._id = x._id
@@ -240,7 +246,7 @@ def vjp_by(
     result, sources = _record(
         "vjp", tape, _giving_tensors("vjp", f), primals, {}, range(len(primals)), False, parameters
     )
-    targets, (leaves, structure) = tree.map(_same_value, result), tree.flatten(sources)
+    targets, (leaves, structure) = tree.map(_twin, result), tree.flatten(sources)
     mismatch = Mismatch(
         "vjp", "result", "from the function", "in the gradient", "They must have one structure"
     )

@@ -20,7 +20,7 @@ from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike, asarray, full
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import equal, isnan
-from agog.frontend.ops.math.elementwise import astype, identity
+from agog.frontend.ops.math.elementwise import astype, same_value
 from agog.frontend.ops.promotion import kind_order
 from agog.frontend.settings import release_memory
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
@@ -138,7 +138,7 @@ def _converted_now(x: Array, dtype: DType, device: Device) -> Tensor:
 
 def snapshots(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
     with context.scope({"device": None}):
-        return {name: identity(x) for name, x in variables.items()}
+        return {name: same_value(x) for name, x in variables.items()}
 
 
 class Mismatches(NamedTuple):

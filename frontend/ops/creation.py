@@ -132,7 +132,7 @@ def _converted(x: Array, dtype: DType, device: Device | None, copy: bool | None)
     if copy is False and device is not None and x._spec.device not in (None, device):
         raise ValueError(f"moving from {x.device} to {device} needs a copy, but copy=False")
     if device is None and dtype is x.dtype:
-        return elementwise.copy(x) if copy else elementwise.identity(x)
+        return elementwise.copy(x) if copy else elementwise.same_value(x)
     return elementwise.astype(x, dtype, copy=bool(copy), device=device)
 
 

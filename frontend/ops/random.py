@@ -23,7 +23,7 @@ from agog.frontend.dispatch.weak import Weak, is_int
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.math.comparisons import greater, greater_equal, less_equal
-from agog.frontend.ops.math.elementwise import identity, minimum, sqrt, where
+from agog.frontend.ops.math.elementwise import minimum, same_value, sqrt, where
 from agog.frontend.ops.math.reductions import argmax, max
 from agog.frontend.ops.math.transcendental import cos, log
 from agog.frontend.ops.promotion import (
@@ -142,13 +142,9 @@ def _require(holds: Tensor, problem: str) -> None:
     ops.check_index(as_value(~holds, i64), size=1, wraps=False, message=message, is_value=True)
 
 
-def _probability(p: ArrayLike, *, allows_nan: bool) -> Tensor:
-    """`p` in float64. A Python number has been checked already."""
-    chance = as_tensor(p, f64)
-    if isinstance(p, Array) or (isinstance(p, Weak) and p.number is None):
-        is_valid = ~((chance < 0) | (chance > 1)) if allows_nan else (chance >= 0) & (chance <= 1)
-        _require(is_valid, "a probability is from 0 to 1, but `p` has one that is not")
-    return chance
+def _is_unchecked(p: ArrayLike) -> bool:
+    """Whether `p` is known only when the op runs. A Python number has been checked already."""
+    return isinstance(p, Array) or (isinstance(p, Weak) and p.number is None)
 
 
 def _draw_shape(shape: ShapeLike | None, *parameters: Any) -> Shape:
@@ -365,14 +361,14 @@ def bernoulli(
     """Random bools, each of which is True with probability `p`.
 
     Args:
-        p: A number from 0 to 1, or a tensor of them. A NaN in a tensor gives False, so a Metropolis step
-            rejects a proposal whose density is NaN.
+        p: A number from 0 to 1, or a tensor of them. A tensor may also hold the ratio of a Metropolis step:
+            above 1 it gives True, and a NaN gives False.
         shape: The shape of the result, to which `p` broadcasts. By default, its own.
         dtype: A dtype to convert the bools to.
         key: A key from `key` or `split`. By default it draws from the global stream.
 
     Raises:
-        ValueError: If a probability is below 0 or above 1.
+        ValueError: If a probability is below 0, or is a Python number above 1.
 
     Example:
         >>> ag.random.bernoulli(0.5, 4, key=ag.random.key(0))
@@ -387,7 +383,10 @@ def bernoulli(
 def _bernoulli(
     source: ArrayLike, advances: bool, p: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
-    drawn = _coins(source, advances, _probability(p, allows_nan=True), _draw_shape(shape, p))
+    chance = as_tensor(p, f64)
+    if _is_unchecked(p):
+        _require(~(chance < 0), "a probability is from 0 to 1, but `p` has one that is negative")
+    drawn = _coins(source, advances, chance, _draw_shape(shape, p))
     return drawn if dtype is None else drawn.astype(dtype)
 
 
@@ -413,14 +412,14 @@ def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Ten
     is_number = isinstance(p, int | float | np.floating)
     if is_number and not 0 <= p <= 1:  # type: ignore[operator]
         raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "dropout")
-    if training and not (is_number and p == 0):
-        return _dropout(*_source(key), x, p)
-    return asarray(x) if isinstance(x, int) else identity(x)
+    return _dropout(*_source(key), x, p) if training and not (is_number and p == 0) else same_value(x)
 
 
 @named_op("dropout")
 def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> Tensor:
-    t, chance = as_inexact(x), _probability(p, allows_nan=False)
+    t, chance = as_inexact(x), as_tensor(p, f64)
+    if _is_unchecked(p):
+        _require((chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not")
     scale = where(chance < 1, 1 / where(chance < 1, 1 - chance, 1), 0).astype(t.dtype.wide)
     is_dropped = _coins(source, advances, chance, _draw_shape(t.shape, chance))
     return where(is_dropped, 0, t * scale).astype(t.dtype, copy=False)

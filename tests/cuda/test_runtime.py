@@ -149,7 +149,7 @@ def test_an_offset_on_the_gpu_is_read_once(standin):
 def test_scalars_that_a_kernel_needs_in_memory():
     with ag.device("cuda"):
         assert ag.cumulative_sum(2.5).tolist() == [2.5]
-        assert ag.identity(np.int16(3)).item() == 3
+        assert ag.identity(np.float32(3)).item() == 3
         seen = []
         ag.function(lambda x: ag.debug.callback(lambda x: seen.append(x.tolist()), x))(np.float32(4))
         assert seen == [4]

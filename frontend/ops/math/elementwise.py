@@ -9,9 +9,11 @@ from __future__ import annotations
 import math
 from typing import Any, overload
 
+import numpy as np
+
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.counting import counting_op
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import located, named_op, op
 from agog.frontend.dispatch.weak import Weak, equals, fits, is_int, pinned
 from agog.frontend.ops.promotion import (
     REALS_ONLY,
@@ -114,14 +116,13 @@ def _round_with(primitive: Primitive, x: Any) -> Tensor:
     return on_promoted(primitive, x) if own_dtype(x).is_inexact else as_tensor(x)
 
 
-@op
 def identity(x: ArrayLike, /) -> Tensor:
     """A new tensor with the value of `x`, which shares its memory. For NumPy's `identity`, use `eye`.
 
     Given a Variable, it takes a snapshot that later writes leave alone.
 
     Raises:
-        TypeError: If `x` is a Python int, which in NumPy is the size of a unit matrix.
+        TypeError: If `x` is an int of Python or NumPy, which in NumPy is the size of a unit matrix.
 
     Example:
         >>> v = ag.Variable([1, 2])
@@ -130,14 +131,14 @@ def identity(x: ArrayLike, /) -> Tensor:
         >>> before
         Tensor([1, 2], dtype=int64)
     """
-    if is_int(x):
-        raise TypeError(
-            f"this is not NumPy's. For a unit matrix write ag.eye({x}), and for a scalar ag.asarray({x})"
-        )
-    return _same_value(x)
+    if isinstance(x, int | np.integer) and not isinstance(x, bool):
+        cure = f"For a unit matrix write ag.eye({x}), and for a scalar ag.asarray({x})"
+        raise located(TypeError(f"this is not NumPy's. {cure}"), "identity")
+    return same_value(x)
 
 
-def _same_value(x: ArrayLike) -> Tensor:
+@named_op("identity")
+def same_value(x: ArrayLike, /) -> Tensor:
     value = as_value(x)
     return traced(ops.reshape(value, shape=value.shape))
 
@@ -152,7 +153,7 @@ def copy(x: ArrayLike, /) -> Tensor:
 def to_device(x: ArrayLike, device: Device | str, /) -> Tensor:
     """The value of `x` on a device."""
     ask_for(find_device(device))
-    return _same_value(x)
+    return same_value(x)
 
 
 @op

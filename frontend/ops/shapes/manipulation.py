@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from agog.frontend.dispatch.op import BAD_INPUT, located, op, view_op, views_if
-from agog.frontend.ops.math.elementwise import astype, identity
+from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.ops.promotion import (
     as_axes,
     as_int,
@@ -170,7 +170,7 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
         >>> [x.shape for x in ag.broadcast_arrays(ag.zeros((3, 1)), ag.zeros(4))]
         [(3, 4), (3, 4)]
     """
-    tensors = [astype(x, int) if type(x) is int else identity(x) for x in arrays]
+    tensors = list(map(same_value, arrays))
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple([broadcast_to(x, shape) for x in tensors])
 

@@ -134,3 +134,21 @@ def test_nested_transforms_of_a_function_that_reads_its_parameters(stage):
     assert plain(stage(ag.hessian(f))(parameters)) == [[12]]
     assert plain(stage(lambda: ag.jvp(ag.grad(f), (parameters,), (ones,))[1])()) == [12]
     assert plain(stage(ag.grad(lambda given: ag.jvp(f, (given,), (ones,))[1]))(parameters)) == [12]
+
+
+@pytest.mark.parametrize(
+    "slope", [lambda f, p: ag.grad(f)(p)[0], lambda f, p: ag.jvp(f, (p,), ([1.0],))[1]], ids=["grad", "jvp"]
+)
+def test_a_staged_function_between_two_transforms_cannot_hide_reads_of_the_model(slope):
+    v = ag.Variable(2.0)
+
+    def through_model(parameters):
+        return slope(lambda _: v**3, parameters)
+
+    def through_argument(parameters):
+        return slope(lambda own: own[0] ** 3, parameters)
+
+    assert plain(ag.grad(through_model)([v])) == plain(ag.function(ag.grad(through_model))([v])) == [12]
+    assert plain(ag.grad(ag.function(through_argument))([v])) == [12]
+    with pytest.raises(ag.errors.TraceError, match=r"test_grad\.py.*around the outer transform"):
+        ag.grad(ag.function(through_model))([v])

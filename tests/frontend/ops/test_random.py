@@ -156,13 +156,13 @@ def test_every_permutation_is_as_likely():
         (lambda *ends: ag.random.randint(*ends, dtype=ag.int8), (-128, 128), (200, 1000)),
         (lambda *ends: ag.random.randint(*ends, dtype=ag.uint64), (0, 2**62), (-1, 5)),
         (ag.random.randint, (0, np.uint64(2**63)), (0, np.uint64(2**63 + 1))),
-        (ag.vmap(lambda p: ag.random.bernoulli(p, key=ag.random.key(0))), ([0.0, 1.0],), ([0.0, 2.0],)),
-        (ag.random.bernoulli, ([0.0, 1.0],), ([0.5, 1.5],)),
+        (ag.vmap(lambda p: ag.random.bernoulli(p, key=ag.random.key(0))), ([0.0, 1.0],), ([0.0, -2.0],)),
+        (ag.random.bernoulli, ([0.0, 1.0],), ([0.5, -1.5],)),
         (ag.random.bernoulli, (math.nan,), (-0.1,)),
         (lambda p: ag.nn.dropout(ag.ones(3), p), (1.0,), (math.nan,)),
         (ag.random.categorical, ([0.0, -math.inf],), ([-math.inf, -math.inf],)),
         (ag.random.categorical, ([[0.0], [math.inf]],), ([[0.0], [math.nan]],)),
-        (lambda p: ag.scan(lambda c, p: (c, ag.random.bernoulli(p)), 0, p)[1], ([0.0, 1.0],), ([0.0, 2.0],)),
+        (lambda p: ag.scan(lambda c, p: (c, ag.random.bernoulli(p)), 0, p)[1], ([0.0, 1.0],), ([0.0, -2.0],)),
     ],
 )
 def test_a_tensor_parameter_outside_its_domain_is_a_value_error(device, stage, draw, good, bad):
@@ -175,7 +175,13 @@ def test_a_tensor_parameter_outside_its_domain_is_a_value_error(device, stage, d
 
 def test_a_list_of_probabilities_is_checked():
     with pytest.raises(ValueError, match="from 0 to 1"):
-        ag.random.bernoulli([0.5, 2.0])
+        ag.random.bernoulli([0.5, -2.0])
+
+
+@both_ways
+def test_a_metropolis_ratio_above_one_accepts(stage):
+    accept = stage(lambda gain: ag.random.bernoulli(ag.exp(gain)))
+    assert accept(ag.asarray([0.1, 1e9, -1e9, math.nan])).tolist() == [True, True, False, False]
 
 
 @pytest.mark.parametrize("top", [1e30, math.inf])
