@@ -19,7 +19,7 @@ import math
 import operator
 import struct
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,7 @@ class HostProgram:
         self.mentioned: set[str] = set()
         self.pinned: set[str] = set()
         self.inputs: dict[str, Any] = {}
-        self._known: dict[Hashable, str] = {}  # the name of each constant, and of each expression's value
+        self._known: dict[int | str, str] = {}  # the name of each constant, and of each expression's value
         self._numbers: list[weakref.ref[HostNumber]] = []
 
     def number(self, value: Any, name: str) -> HostNumber:
@@ -120,7 +120,7 @@ class HostProgram:
             self.mentioned.add(x.name)
             return x.name
         x = pinned(x)
-        key: Hashable = (type(x), repr(x)) if type(x) in (int, float) and abs(x) < 1e300 else id(x)
+        key = repr(x) if type(x) in (int, float) and abs(x) < 1e300 else id(x)
         self.constants[name := self._known.setdefault(key, f"c{len(self.constants)}")] = x
         return name
 

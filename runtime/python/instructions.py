@@ -36,10 +36,10 @@ _KINDS: dict[str, dict[str, int]] = {
     "contains": {"CONTAINS_OP": 2},
     "identify": {"IS_OP": 2},
     "test": {"TO_BOOL": 1, "UNARY_NOT": 1},
-    "iterate": dict.fromkeys(("GET_ITER", "GET_YIELD_FROM_ITER", "GET_LEN"), 1),
-    "unpack": dict.fromkeys(
-        ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"), 1
-    ),
+    "iterate": {
+        **dict.fromkeys(("GET_ITER", "GET_YIELD_FROM_ITER", "GET_LEN", "UNPACK_SEQUENCE", "UNPACK_EX"), 1),
+        **dict.fromkeys(("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"), 1),
+    },
     "match": {"MATCH_CLASS": 3, "MATCH_KEYS": 2},
     "format": {"FORMAT_VALUE": 1, "FORMAT_SIMPLE": 1, "FORMAT_WITH_SPEC": 2, "CONVERT_VALUE": 1},
     "make_function": {"MAKE_FUNCTION": 0},

@@ -34,6 +34,7 @@ a, b, d, row = Box(), Box(), table(), [3, 0.75, None, True, []]
 p, q, e = Box(), Data(), table()  # These are passed.
 n, k, m, on, log = 0, 2.0, None, True, []
 window, seen, counts = collections.deque(maxlen=2), set(), collections.Counter()
+pair, rates = (0, 0.5), [0.1, 0.2, 0.4]
 array, v, rate = np.zeros(2, np.float32), ag.Variable([0.0, 0.0]), 0.5
 """
 
@@ -89,12 +90,20 @@ class Generator:
                 "d.get('new', 1)",
             ),
             *("({integer} if {test} else 1)", "sum([{n}, {n}])", "getattr(p, 'n')", "-{integer} // 2"),
+            *(
+                "sum(y for y in row if type(y) is int)",
+                "dict(e)['n']",
+                "[*d.values()][0]",
+                "pair[0]",
+                "row[:2][0]",
+            ),
         )
 
     def number(self):
         return self._one_of(
             *("{k}", "rate", "{n}", "({number} * 0.5 + {number})", "(1 - 0.9 ** abs({integer}))", "Box.rate"),
             *("math.cos({number})", "({integer} / 4)", "max({number}, 1.0)", "a.rate", "float(array[0])"),
+            *("rates[{integer} % 3]", "max(rates)", "pair[1]", "dataclasses.replace(q, on=True).k"),
         )
 
     def tensor(self):
@@ -109,6 +118,8 @@ class Generator:
             ),
             *("tensor_in({m})", "tensor_in({m})", "ag.maximum({tensor}, {integer})", "last_of({log})"),
             *("sum(window, x)", "ag.grad(lambda y: (y * {tensor}).sum())(x)", "helper(x)"),
+            *("(lambda k: ag.scan(lambda c, y: (c * k + y, None), x, x)[0])({number})", "(x * array[::-1])"),
+            *("ag.vmap(lambda y: y * a.k)({tensor})", "ag.checkpoint(helper)(x)", "(x * (array + 1))"),
         )
 
     def test(self):
@@ -153,6 +164,21 @@ class Generator:
             ),
             *("a.new = {number}", "setattr(b, 'n', {integer})", "Box.rate = {number}", "array[1] = {number}"),
             *("v.assign_add({tensor})", "x = {tensor}", "x = {tensor}", "e.update(n={integer})"),
+            *(
+                "pair = pair[0] + 1, {number}",
+                "for i, y in enumerate(rates): rates[i] = y * 0.5",
+                "rates.reverse()",
+            ),
+            *(
+                "rates[{integer} % 3] = {number}",
+                "array[{integer} % 2] += 1",
+                "a, b = b, a",
+                "{log}[:] = {log}[-1:]",
+            ),
+            *(
+                "try: d['new'] += 1\nexcept KeyError: pass",
+                "try: del a.new\nexcept AttributeError: a.new = 1",
+            ),
             *("if {test}:\n{block}", "if {test}:\n{block}\nelse:\n{block}", "for _ in range(2):\n{block}"),
         )
 
@@ -162,7 +188,7 @@ class Generator:
     def source(self):
         """It defines `f(x, p, q, e, rate)`, `helper`, which `f` may call, and `cells()`."""
         cells = ", ".join(f"cell_{name}" for name in FIELDS)
-        names = f"global {', '.join(FIELDS)}\nnonlocal {cells}"
+        names = f"global a, b, pair, {', '.join(FIELDS)}\nnonlocal {cells}"
         body = "\n".join([names, *(self.statement() for _ in range(self._random.randint(1, 5)))])
         result = self._one_of("{tensor}", "{tensor}, {number}", "{m}, [{tensor}, {test}]", "{log}, {integer}")
         inner = f"def f(x, p, q, e, rate):\n{textwrap.indent(body, '    ')}\n    return {result}"
@@ -211,7 +237,7 @@ class Generator:
                     "e = table()",
                     "array[0] += 1",
                 ),
-                *("{m} = {m}", "seen.clear()", "Box.rate = 0.25", "a.rate = 2.0"),
+                *("{m} = {m}", "seen.clear()", "Box.rate = 0.25", "a.rate = 2.0", "rates[1] += 1"),
             )
         finally:
             self._holders = holders

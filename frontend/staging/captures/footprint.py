@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import enum
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -114,6 +114,7 @@ class Footprint:
         self.callbacks: list[tuple[Any, int]] = []  # each host callback, and how many stores came before it
         self.early_stores: set[int] = set()  # the ids of the stores that a callback must see
         self.rewinds: list[Callable[[], object]] = []  # They put back the random generators that it used.
+        self.loans: list[Callable[[], object]] = []  # They take stand-ins for numbers out of containers.
         self.at_end: list[Callable[[], None]] = []  # They find the changes that no instruction showed.
         self.updated_numbers: set[str] = set()  # the paths at which the body stored a number
         self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
@@ -225,22 +226,20 @@ class Footprint:
         if source.is_number:
             return self.program.number(x, source.name)
         if issubclass(type(x), tuple) and not namespace(x) and self.has_changing_items(source):
-            return tuple.__new__(type(x), self.shown_items(source, range(len(x))))
+            return tuple.__new__(type(x), self._shown_items(source))
         return x
 
     def has_changing_items(self, source: Source) -> bool:
         starts = f"{source.path}["
         return source.path in self.changing or any(path.startswith(starts) for path in self.changing)
 
-    def shown_items(self, source: Source, keys: Iterable[Any]) -> list[Any]:
+    def _shown_items(self, source: Source) -> Iterator[Any]:
         self.read(source, Accessor.LENGTH, None)
-        items = []
-        for key in keys:
-            item = self._slot(source, Accessor.ITEM, key, "")
+        for at, x in enumerate(source.value):
+            item = self._slot(source, Accessor.ITEM, at, "")
             if source.path in self.changing:
                 self.changing.add(item.path)
-            items.append(self.shown(self._found(item, source.value[key], can_vary=True)))
-        return items
+            yield self.shown(self._found(item, x, can_vary=True))
 
     def pin(self, x: Any) -> None:
         """The trace depends on which object `x` is, or on its value if it is a number."""
@@ -342,9 +341,10 @@ class Footprint:
 
     def undo(self) -> None:
         """Put back what the stores replaced."""
-        for store in reversed(self.stores):
+        for undo in (*(store.undo for store in reversed(self.stores)), *self.loans):
             with contextlib.suppress(Exception):  # Another thread may have removed it.
-                store.undo()
+                undo()
+        self.loans.clear()
 
     def rewind(self) -> None:
         """This run is given up for another, which must draw the same numbers."""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agog.frontend.dispatch.host_numbers import can_vary
+from agog.frontend.dispatch.host_numbers import can_vary, current
 from agog.frontend.dispatch.statics import static_key
 from agog.frontend.tensor import Array
 from agog.ir.dtypes import DType
@@ -97,7 +97,7 @@ class Guard(NamedTuple):
                     value is not None or type(self.expected) is not weakref.ref
                 )
             case Test.EQUAL:
-                return value is self.expected or is_equal(self.expected, value)
+                return value is self.expected or is_equal(self.expected, current(value))
             case Test.TYPE:
                 return type(value) is self.expected
             case Test.ALIAS:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
@@ -26,6 +27,7 @@ from agog.frontend.staging.captures.kinds import (
 from agog.runtime.native.structs import Accessor
 
 MAX_GUARDED_ITEMS = 64  # More plain items than this are compared by one guard, in Python.
+MAX_LENT_ITEMS = 1024  # In a longer container, every number is a constant.
 
 _EXACT = dict, list, tuple
 
@@ -54,18 +56,41 @@ def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> 
     edits.is_guarded, entries = True, edits.original or ()
     for key in edits.moving_keys:
         with_numbers(key, pinned)
-    if len(entries) > MAX_GUARDED_ITEMS and all(map(is_plain, entries)):
+    can_lend = type(x) in (list, dict) and not (may_change or edits.is_rearranged)
+    if can_lend and len(entries) <= MAX_LENT_ITEMS and footprint.has_changing_items(source):
+        _lend_numbers(footprint, source, entries)
+    elif len(entries) > MAX_GUARDED_ITEMS and all(map(is_plain, entries)):
         footprint.satisfies(source, functools.partial(_has_entries, entries))
-        return
-    if type(x) in (list, tuple):
-        _read_items(footprint, source, entries)
-    elif type(x) is dict:
-        keys = entries[: len(entries) // 2]
-        read_keys(footprint, source, keys)
-        for key, value in zip(keys, entries[len(keys) :], strict=True):
-            footprint.read(source, Accessor.ITEM, key, value)
+    elif type(x) in _EXACT:
+        for key, item in _items(footprint, source, entries):
+            footprint.read(source, Accessor.ITEM, key, item)
     else:
         _read_items(footprint, footprint.derive(source, entries_of, entries), entries)
+
+
+def _items(footprint: Footprint, source: Source, entries: tuple[Any, ...]) -> Iterable[tuple[Any, Any]]:
+    """The original keys and items of a list, a tuple or a dict. This guards on the keys."""
+    if type(source.value) is not dict:
+        footprint.read(source, Accessor.LENGTH, None, len(entries))
+        return enumerate(entries)
+    keys = entries[: len(entries) // 2]
+    read_keys(footprint, source, keys)
+    return zip(keys, entries[len(keys) :], strict=True)
+
+
+def _lend_numbers(footprint: Footprint, source: Source, entries: tuple[Any, ...]) -> None:
+    """Until the trace ends, put stand-ins in a container for its numbers that change. Any reader finds them."""
+    x, stored = source.value, footprint.edits_of(source.value).keys
+
+    def take_back(key: Any, item: Any, shown: Any) -> None:
+        if x[key] is shown:
+            x[key] = item
+
+    for key, item in _items(footprint, source, entries):
+        found: Any = footprint.expect(source, Accessor.ITEM, key)
+        if (shown := found(item)) is not item and kind_of(item) is not Kind.METHOD and key not in stored:
+            x[key] = shown
+            footprint.loans.append(functools.partial(take_back, key, item, shown))
 
 
 def read_keys(footprint: Footprint, source: Source, keys: tuple[Any, ...]) -> None:
@@ -356,15 +381,3 @@ def _rearranging(footprint: Footprint, source: Source, method: Any, args: list[A
         return result
 
     return after
-
-
-def unpacked(footprint: Footprint, source: Source) -> Any:
-    """What is to be unpacked in place of a list or dict: a copy, if numbers in it change."""
-    x = source.value
-    if type(x) not in (list, dict) or id(x) in footprint.edits or not footprint.has_changing_items(source):
-        read_all(footprint, source)
-        return x
-    if type(x) is list:
-        return footprint.shown_items(source, range(len(x)))
-    read_keys(footprint, source, tuple(x))
-    return dict(zip(x, footprint.shown_items(source, list(x)), strict=True))

@@ -193,13 +193,6 @@ class Step:
             self._escape(Reader.ITEMS, x)
         return None
 
-    def unpack(self, x: Any) -> After:
-        source = self._footprint.known.get(id(x))
-        if source is None or kind_of(x) is not Kind.CONTAINER:
-            return self.iterate(x)
-        self._frame[-1] = containers.unpacked(self._footprint, source)
-        return None
-
     def match(self, subject: Any, *_: Any) -> After:
         self._escape(Reader.LIBRARY, subject)
         return None
