@@ -19,7 +19,7 @@ import math
 import operator
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ MAX_LINES = 10_000  # Past this, as in a long loop, it is quicker to trace again
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
+_TYPED_BY_OPERANDS = {f"{{}} {symbol} {{}}" for symbol in _SYMBOLS.values() if symbol != "**"}
 
 
 def can_vary(x: object) -> bool:
@@ -95,6 +96,7 @@ class HostProgram:
         self.mentioned: set[str] = set()
         self.pinned: set[str] = set()
         self.inputs: dict[str, Any] = {}
+        self._operands: dict[str, list[str]] = {}  # the numbers from which each line computes its own
         self._known: dict[int | str, str] = {}  # the name of each constant, and of each expression's value
         self._numbers: list[weakref.ref[HostNumber]] = []
 
@@ -107,6 +109,13 @@ class HostProgram:
         """The numbers that something still holds, and that are not pinned."""
         alive = (reference() for reference in self._numbers)
         return [x for x in alive if x is not None and x.name not in self.pinned]
+
+    def origins(self, names: Iterable[str]) -> set[str]:
+        """These names, and those of all the numbers from which they are computed."""
+        found = set(names)
+        for name in reversed(self._operands):
+            found.update(self._operands[name] if name in found else ())
+        return found
 
     def varies(self, x: object) -> bool:
         """Whether `x` is a number of this program that is not pinned, and this thread is in its trace."""
@@ -142,10 +151,11 @@ class HostProgram:
             self._known[text] = f"n{len(self.lines)}"
             self.lines.append(f"{self._known[text]} = {text}")
         name = self._known[text]
+        self._operands[name] = [x.name for x in operands if self.varies(x)]
         if not can_vary(value):
             self.require(f"same({name}, {{}})", value)
             return value
-        if expression.count(" ") != 2 or "**" in expression:  # Else the operands' types fix the result's.
+        if expression not in _TYPED_BY_OPERANDS:
             self.require(f"type({name}) is {{}}", type(value))
         return self.number(value, name)
 
@@ -160,7 +170,7 @@ class HostProgram:
 
     def pin(self, x: HostNumber) -> Any:
         if x.name not in self.pinned and self.trace is not None:
-            if x.name.startswith("n"):  # A number that is read from outside gets a guard instead.
+            if x.name in self._operands:  # A number that is read from outside gets a guard instead.
                 self.require("same({}, {})", x, x.value)
             self.pinned.add(x.name)
         return x.value

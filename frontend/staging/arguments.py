@@ -16,8 +16,9 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.arguments import is_array_data
-from agog.frontend.staging.captures.footprint import Footprint, Source, path_of
+from agog.frontend.staging.captures.footprint import Footprint, path_of
 from agog.frontend.staging.captures.kinds import Kind, kind_of
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import containers
 from agog.frontend.staging.signature import BoundCall, is_passed
 from agog.frontend.tensor import Array
@@ -77,6 +78,7 @@ class TracedArguments:
             shown = (next(self._leaves) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
             if is_passed(x) and shown is not x:
                 footprint.stand_ins[id(shown)] = self._marks.mark(shown, x), source
+                footprint.converted.append(source)
             return shown
         if source.test is Test.EQUAL:  # a tuple of plain values
             return x
@@ -118,6 +120,7 @@ class TracedArguments:
             source = footprint.read(source, Accessor.CALL, np.asanyarray)
         source = footprint.known[id(source.value)]
         footprint.arrays_given[source] += 1
+        footprint.converted.append(source)
         return from_numpy(source.value)
 
     def written(self, held: set[int]) -> set[str]:

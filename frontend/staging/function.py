@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from agog.frontend.staging import nested, user_passes
-from agog.frontend.staging.captures.guards import Change
+from agog.frontend.staging.captures.guards import Change, StaleError
 from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.staging.concrete_function import ConcreteFunction, strides_of
 from agog.frontend.staging.input_signature import InputSignature
@@ -36,10 +36,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-class _StaleError(Exception):
-    """Another thread changed a call's Python state while its plan was being compiled."""
 
 
 class Function(Callee, Generic[P, R]):
@@ -177,13 +173,13 @@ class Function(Callee, Generic[P, R]):
         while True:
             with self._traces() as cache:
                 match = cache.find(args, kwargs)
-            with contextlib.suppress(_StaleError):
+            with contextlib.suppress(StaleError):
                 return match.trace.run(match, functools.partial(self._offer, match, args, kwargs))
 
     def _offer(self, match: Match, args: Any, kwargs: dict[str, Any], entry: DispatchEntry) -> None:
         """Give the fast path an entry for such calls. The plan is compiled, and is about to run."""
         if match.is_stale():
-            raise _StaleError
+            raise StaleError
         call = match.call
         is_skippable = all(call.positions.get(name, 0) < MAX_SKIPPED for name in call.by_path)
         if is_skippable and (not call.by_path or all(map(_is_matched_by_address, kwargs))):

@@ -7,14 +7,15 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from agog.frontend import tree
-from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current, pinned
+from agog.frontend.dispatch.host_numbers import HostNumber, HostProgram, can_vary, current, pinned
 from agog.frontend.staging.arguments import TracedArguments
 from agog.frontend.staging.captures import guards, libraries
-from agog.frontend.staging.captures.callbacks import may_read
-from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.callbacks import may_read, reads_to_watch
+from agog.frontend.staging.captures.footprint import LOCK_OUTSIDE, Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
 from agog.frontend.staging.captures.prologue import settle
 from agog.frontend.staging.captures.reach import Reach
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.captures.replay import Replay, is_traced
 from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.staging.observing.observer import call_observed
@@ -32,7 +33,11 @@ def run_body(function: Callable[..., Any], name: str, call: BoundCall, changing:
     except Exception:
         if not any(source.is_number for source in run.footprint.sources):
             raise
+        changing = ()  # The error may come from code that needs real numbers.
     else:
+        if kept := run.kept_numbers:
+            run.footprint.rewind()
+            return run_body(function, name, call, set(changing) - kept if kept <= set(changing) else ())
         # It left no sign of having made its Variables, so only a second run shows whether it keeps them.
         if run.would_repeat and not run.written:
             (again := Run(name, call, changing)).start(function)
@@ -40,7 +45,7 @@ def run_body(function: Callable[..., Any], name: str, call: BoundCall, changing:
                 raise lazy_state_error(name)
         return run
     run.footprint.rewind()
-    return run_body(function, name, call, ())  # The error may come from code that needs real numbers.
+    return run_body(function, name, call, changing)
 
 
 class Run:
@@ -48,6 +53,8 @@ class Run:
 
     Attributes:
         written: The arguments that the body must get uncopied. If there are any, the trace is of no use.
+        kept_numbers: The paths of the numbers whose stand-ins a callback or a rule holds. It needs real ones.
+        late_reads: The reads that a callback before them could make wrong.
         would_repeat: Whether it made Variables, and left a state that passes its own guards.
         rules_see_stores: Whether a gradient rule in the graph could read what the body stores.
     """
@@ -62,6 +69,10 @@ class Run:
             with trace:
                 arguments = TracedArguments(self._call, trace, footprint)
                 result = call_observed(footprint, function, arguments.args, arguments.kwargs)
+                if footprint.locks and footprint.callbacks:
+                    footprint.refuse(
+                        "has a callback, and takes a lock that its whole call would hold", LOCK_OUTSIDE
+                    )
                 if footprint.refusal is not None and not trace.created:
                     raise footprint.refusal
                 self.replay = Replay(footprint, result, runs_once=bool(trace.created))
@@ -71,6 +82,9 @@ class Run:
             variables = [x for x in self._call.leaves if isinstance(x, Array) and x._marks]
             for x in (*held, *variables) if footprint.sees_hidden_variables else held:
                 footprint.pin(x)
+            kept = footprint.program.origins(x.name for x in held if type(x) is HostNumber)
+            self.kept_numbers = {x.path for x in footprint.sources if x.is_number and x.name in kept}
+            self.late_reads = reads_to_watch(footprint)
             self.written, self._arguments = arguments.written(set(map(id, held))), arguments.sources
             reach = Reach(trace.python_code)
             self.rules_see_stores = any(may_read(reach, store) for store in footprint.stores)

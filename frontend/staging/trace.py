@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from agog.frontend.dispatch.program import Leaf, Program, as_tuple
 from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.staging.captures import guards
-from agog.frontend.staging.captures.guards import Change, show
+from agog.frontend.staging.captures.callbacks import watching
+from agog.frontend.staging.captures.guards import Change, StaleError, show
 from agog.frontend.staging.captures.prologue import Prologue, leaf_type
 from agog.frontend.staging.run import Run
 from agog.frontend.staging.signature import BoundCall
@@ -89,6 +91,8 @@ class CachedTrace:
         self.watches: list[Any] = []
         self._replay = run.replay.function(prologue.names)
         self._store_early, self._shown = run.replay.early_function(prologue.names), run.replay.shown
+        self._late_reads = run.late_reads
+        self._locks = [source.value for _, source in sorted(run.footprint.locks.items())]
         self._nodes, self._rules_see_stores = call.nodes, run.rules_see_stores
         self._leaf_types = list(map(leaf_type, prologue.leaves(values)))
         variables = [x for x in prologue.constants if isinstance(x, Array) and x._marks]
@@ -118,22 +122,41 @@ class CachedTrace:
             return Change("an argument", "a tensor", "a NumPy array")  # The body may write to it.
         return Match(self, call, read, values)
 
-    def run(self, match: Match, remember: Callable[[DispatchEntry], None] | None) -> Any:
+    def run(self, match: Match, remember: Callable[[DispatchEntry], None]) -> Any:
+        if not self._locks:
+            return self._run(match, remember)
+        with contextlib.ExitStack() as held:
+            for lock in self._locks:
+                held.enter_context(lock)
+            again = match if match.read is None else self.match(match.call)
+            if isinstance(again, Change):
+                raise StaleError
+            return self._run(again, None)
+
+    def _run(self, match: Match, remember: Callable[[DispatchEntry], None] | None) -> Any:
         call, values = match.call, match.values
         leaves = [*call.leaves, *map(_as_leaf, match.captures)]
         if self._store_early is not None:
             self._store_early(values)
             remember = None  # The fast path could still decline a call after those stores.
-        if listeners := context.listeners:
-            with context.scope({"is_muted": True}):
-                inputs, outputs = tuple(map(as_input, call.leaves)), self.program(leaves)
-                shown = fire(listeners, self.graph.name, inputs, call.attrs(), outputs[: self._shown])
-                outputs = *shown, *outputs[self._shown :]
+        if self._late_reads:
+            with watching(self.graph.name, self._late_reads):
+                outputs = self._outputs(call, leaves, None)
         else:
-            outputs = self.program(leaves, remember)
+            outputs = self._outputs(call, leaves, remember)
         if self._replay is None:
             return outputs[0]
         return self._replay(*outputs) if self.prologue.function is None else self._replay(values, *outputs)
+
+    def _outputs(
+        self, call: BoundCall, leaves: list[Any], remember: Callable[[DispatchEntry], None] | None
+    ) -> Any:
+        if not (listeners := context.listeners):
+            return self.program(leaves, remember)
+        with context.scope({"is_muted": True}):
+            inputs, outputs = tuple(map(as_input, call.leaves)), self.program(leaves)
+            shown = fire(listeners, self.graph.name, inputs, call.attrs(), outputs[: self._shown])
+            return *shown, *outputs[self._shown :]
 
     def complete(self, entry: DispatchEntry, match: Match) -> bool:
         """Make the program's entry for the fast path into the function's. False if there can be none now.

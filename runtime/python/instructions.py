@@ -42,6 +42,9 @@ _KINDS: dict[str, dict[str, int]] = {
     },
     "match": {"MATCH_CLASS": 3, "MATCH_KEYS": 2},
     "format": {"FORMAT_VALUE": 1, "FORMAT_SIMPLE": 1, "FORMAT_WITH_SPEC": 2, "CONVERT_VALUE": 1},
+    "build_set": {"BUILD_SET": 0, "SET_ADD": 1},
+    "build_dict": {"BUILD_MAP": 0, "MAP_ADD": 2},
+    "enter_context": {"BEFORE_WITH": 1},  # From 3.14 on, `__enter__` is called as any method is.
     "make_function": {"MAKE_FUNCTION": 0},
     "leave": {"RETURN_VALUE": 1, "YIELD_VALUE": 1},
 }
@@ -148,6 +151,8 @@ def _decode(x: dis.Instruction, has_keywords: bool) -> tuple[str, int, str, int]
             return kind, count + number, "=" * (has_keywords or x.opname == "CALL_KW"), count - 2
         case "CALL_FUNCTION_EX":
             count += _ALWAYS_HAS_KEYWORDS or number & 1
+        case "BUILD_SET" | "BUILD_MAP":
+            count = number * (1 + (x.opname == "BUILD_MAP"))
         case "FORMAT_VALUE":
             count += bool(number & 4)
     return kind, count, x.argval if isinstance(x.argval, str) else "", number

@@ -7,6 +7,7 @@ exactly once, or if running it again would change nothing. Any other store is re
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,9 +16,10 @@ import numpy as np
 from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures import guards, libraries
-from agog.frontend.staging.captures.footprint import Footprint, Store
+from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.guards import Guard
-from agog.frontend.staging.captures.kinds import is_plain, label_of
+from agog.frontend.staging.captures.kinds import is_plain, label_of, lookup
+from agog.frontend.staging.captures.records import Store
 from agog.frontend.staging.captures.replay import is_assignment, is_traced
 from agog.frontend.staging.observing import arrays
 from agog.frontend.staging.observing.escapes import expose, reachable
@@ -26,6 +28,19 @@ from agog.frontend.staging.observing.unseen import THREADS
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, TraceScope, symbol_of
 from agog.runtime.python import stepping
+
+
+def _place(store: Store) -> tuple[int, str] | None:
+    return (
+        (id(store.target), store.arguments[0])
+        if is_assignment(store) and type(store.arguments[0]) is str
+        else None
+    )
+
+
+def _fills_a_cached_property(store: Store) -> bool:
+    is_cached = type(lookup(type(store.target), store.arguments[0])) is functools.cached_property
+    return is_cached and store.function is object.__setattr__
 
 
 class BodyStores:
@@ -70,13 +85,24 @@ class BodyStores:
         """The tensors of the body's own trace that it stored outside."""
         return list({id(x): x for store in self._footprint.stores for x in self._tensors_in(store)}.values())
 
+    def _lasting(self) -> list[Store]:
+        """The stores, but for those to a place that gets back what was read there, such as a flag."""
+        stores = self._footprint.stores
+        final = {_place(store): (None, *store.arguments)[-1] for store in stores}
+        for x in self._footprint.sources:
+            place = (id(x.parent.value), x.key) if x.parent and type(x.key) is str else None
+            if place is not None and place in final and final[place] is x.value and not can_vary(x.value):
+                del final[place]
+        return [store for store in stores if _place(store) in final]
+
     def are_settled(self, surely_runs: bool) -> bool:
         """Whether a second run of the body would read what this one did. Raises if a store cannot be kept."""
-        for store in self._footprint.stores:
+        for store in self._lasting():
             is_lazy_state = self._trace.created and not any(
                 can_vary(current(x)) for x in store.arguments[-1:]
             )
-            if self._tensors_in(store) or not (is_lazy_state or (surely_runs and is_assignment(store))):
+            is_harmless = is_assignment(store) and (surely_runs or _fills_a_cached_property(store))
+            if self._tensors_in(store) or not (is_lazy_state or is_harmless):
                 raise self.error(store)
         if not self._footprint.stores or self._trace.created:
             return True

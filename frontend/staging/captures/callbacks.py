@@ -2,17 +2,26 @@
 
 Stores are made after the plan has run, and callbacks run in it. So a store that comes before such a callback
 is made before the plan instead. If that cannot be done, as when the plan computes the value, it is refused.
+Reads are all made before the plan, so a call fails if a callback has changed what the body read after it.
 """
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import inspect
+from collections.abc import Iterator, Sequence
 from types import CellType
 from typing import Any
 
-from agog.frontend.staging.captures.footprint import Footprint, Store
-from agog.frontend.staging.captures.kinds import Kind, kind_of
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.footprint import Footprint
+from agog.frontend.staging.captures.guards import is_equal
+from agog.frontend.staging.captures.kinds import MISSING, Kind, entries_of, is_plain, kind_of, slots_of
 from agog.frontend.staging.captures.reach import Reach
+from agog.frontend.staging.captures.records import LateRead, Store
 from agog.frontend.staging.captures.replay import is_assignment
+from agog.runtime.native.structs import Accessor
 
 
 def order_before(footprint: Footprint, callback: Any) -> None:
@@ -37,3 +46,47 @@ def order_before(footprint: Footprint, callback: Any) -> None:
 def may_read(reach: Reach, store: Store) -> bool:
     is_named = is_assignment(store) and type(store.arguments[0]) is str and type(store.target) is not CellType
     return (not is_named or store.arguments[0] in reach.names) and reach.includes(store.target)
+
+
+def reads_to_watch(footprint: Footprint) -> list[LateRead]:
+    """The reads that come after a callback, of places that a callback can reach."""
+    reach, found = Reach(each for each, _ in footprint.callbacks), dict[str, LateRead]()
+    for read in footprint.late_reads:
+        is_named = read.accessor is Accessor.ATTRIBUTE or _is_globals(read.holder)
+        if (not is_named or read.key in reach.names) and reach.includes(read.holder):
+            footprint.pin(read.holder)
+            found.setdefault(f"{id(read.holder)} {read.path}", read)
+    return list(found.values())
+
+
+def _is_globals(x: Any) -> bool:
+    return type(x) is dict and "__builtins__" in x
+
+
+def _contents(read: LateRead) -> Sequence[Any]:
+    x, key = read.holder, read.key
+    if read.accessor is Accessor.CELL:
+        return gc.get_referents(x)
+    if read.accessor is Accessor.ATTRIBUTE:
+        return [getattr(x, key) if key in slots_of(x) else inspect.getattr_static(x, key, None)]
+    if kind_of(x) is Kind.NUMPY:
+        return [x.tobytes()]
+    return [dict.get(x, key, MISSING)] if key is not MISSING and isinstance(x, dict) else entries_of(x)
+
+
+@contextlib.contextmanager
+def watching(name: str, reads: Sequence[LateRead]) -> Iterator[None]:
+    """Raise if the callbacks that run in a `with` block change what one of these reads found."""
+    before = list(map(_contents, reads))
+    yield
+    for read, old in zip(reads, before, strict=True):
+        new = _contents(read)
+        if len(old) != len(new) or not all(map(_is_same, old, new)):
+            raise TraceError(
+                f"{name} reads {read.path} (at {read.location}) after a callback that changes it, but it is "
+                "read when the call starts. Read it before the callback, or keep it in an ag.Variable"
+            )
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (is_plain(a) and is_equal(a, b))

@@ -11,16 +11,24 @@ import contextlib
 import enum
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from agog.frontend.dispatch.host_numbers import HostNumber, HostProgram, can_vary, current, pinned
-from agog.frontend.dispatch.statics import static_key
+from agog.frontend.dispatch.statics import goes_by_identity, static_key
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.captures.guards import ACCESSORS, Guard, is_equal, show, weak_reference
-from agog.frontend.staging.captures.kinds import MISSING, NATIVE_METHODS, Kind, is_plain, kind_of, namespace
-from agog.ir.graph import Location
+from agog.frontend.staging.captures.guards import ACCESSORS, Guard, WeakKey, is_equal, show, weak_reference
+from agog.frontend.staging.captures.kinds import (
+    MISSING,
+    NATIVE_METHODS,
+    Kind,
+    is_plain,
+    is_plain_with_attributes,
+    kind_of,
+    namespace,
+)
+from agog.frontend.staging.captures.records import ArrayWrite, Edits, LateRead, Source, Store
+from agog.frontend.tensor import Array
 from agog.runtime.locations import user_location
 from agog.runtime.native.structs import Accessor, Test
 
@@ -30,66 +38,9 @@ After: TypeAlias = Callable[[Any], Any] | None
 # The same for a call, or False if it is not one whose meaning is known.
 Modelled: TypeAlias = After | Literal[False]
 
+LOCK_OUTSIDE = "Take the lock around the call, or keep the state in an ag.Variable"
+_BY_KEY = Accessor.ITEM, Accessor.CONTAINS
 _TWO_PATHS = "stores a value by one path and reads it by another"
-
-
-@dataclass(eq=False, repr=False)
-class Source:
-    """A value from outside, the access that gives it from its `parent`, and what a trace needs of it.
-
-    `name` stands for the value in generated Python. If `key` is the current value of numbers that change,
-    those are in `moving_key`.
-    """
-
-    parent: Source | None
-    accessor: Accessor
-    key: Any
-    path: str
-    name: str
-    value: Any = MISSING
-    test: Test = Test.FAILS
-    twin: Source | None = None  # for ALIAS
-    moving_key: Any = MISSING
-    about: str = ""  # what a message shows in place of the value
-
-    @property
-    def is_number(self) -> bool:
-        """Whether it is a number that is passed at run time."""
-        return self.test is Test.TYPE and can_vary(self.value)
-
-
-class Store(NamedTuple):
-    """A change to an outside object, which `function(target, *arguments)` makes again."""
-
-    function: Callable[..., Any]
-    target: Any
-    arguments: tuple[Any, ...]
-    undo: Callable[[], object]
-    path: str
-    location: Location
-
-
-class ArrayWrite(NamedTuple):
-    """An assignment into a NumPy array. `region` is a view that covers the elements which it wrote."""
-
-    source: Source
-    region: Any
-    key: Any
-    value: Any
-
-
-@dataclass
-class Edits:
-    """What the body has done to the items of one container, or to the attributes of one object."""
-
-    holder: Any
-    keys: set[Any] = field(default_factory=set)  # those that it stored, or that are guarded already
-    original: Any = None  # the entries of a container, or a copy of an array, from before any store
-    is_guarded: bool = False  # All of `original` is.
-    appended: int = 0
-    is_rearranged: bool = False  # It is not known which of the original entries are left, or where.
-    moving_keys: list[Any] = field(default_factory=list)
-    may_change_unseen: bool = False
 
 
 class Footprint:
@@ -108,10 +59,14 @@ class Footprint:
         self.known: dict[int, Source] = {}  # the first source of each outside object, by its id
         self.stand_ins: dict[int, tuple[Any, Source]] = {}  # what the body gets for a part of an argument
         self.fresh: dict[int, Any] = {}  # the functions and classes that the body made
-        self.edits: dict[int, Edits] = {}
+        self.edits: dict[int, Edits] = {}  # by the id of the holder; for attributes, that is the `__dict__`
+        self.converted: list[Source] = []  # the arguments that the body gets as tensors of its own
         self.array_writes: list[ArrayWrite] = []
         self.arrays_given: Counter[Source] = Counter()  # how often each went to agog's code
         self.callbacks: list[tuple[Any, int]] = []  # each host callback, and how many stores came before it
+        self.late_reads: list[LateRead] = []
+        self.locks: dict[int, Source] = {}  # those that it took, by their ids
+        self.held_locks: list[Source] = []
         self.early_stores: set[int] = set()  # the ids of the stores that a callback must see
         self.rewinds: list[Callable[[], object]] = []  # They put back the random generators that it used.
         self.loans: list[Callable[[], object]] = []  # They take stand-ins for numbers out of containers.
@@ -132,6 +87,12 @@ class Footprint:
         """The source of an outside object. A class or a module is outside however the body came by it."""
         if id(x) not in self.known and issubclass(type(x), type | ModuleType) and id(x) not in self.fresh:
             return self.root(x, x.__name__)
+        if id(x) not in self.known and is_plain_with_attributes(x):
+            found = next((each for each in self.sources if each.value is x), None)
+            if issubclass(type(x), enum.Enum):
+                self.known[id(x)] = self.root(x, str(x))
+            elif found is not None:
+                self.known[id(x)], found.test = found, Test.SAME
         return self.known.get(id(x))
 
     def source_behind(self, x: Any) -> Source | None:
@@ -216,6 +177,12 @@ class Footprint:
         source = self._new(parent, Accessor.ITEM, key, path_of(parent.path, Accessor.ITEM, key))
         self._found(source, value, can_vary=False).moving_key = moving_key
         return value
+
+    def note_read(self, source: Source, accessor: Accessor = Accessor.ITEM, key: Any = MISSING) -> None:
+        """Note a read, whether or not it needs a guard, in case a callback before it writes there."""
+        if self.callbacks:
+            path = source.path if key is MISSING else path_of(source.path, accessor, key)
+            self.late_reads.append(LateRead(source.value, accessor, key, path, user_location()))
 
     def satisfies(self, source: Source, test: Callable[[Any], bool]) -> None:
         self.read(source, Accessor.CALL, test, True, source.path).about = show(source.value)
@@ -320,6 +287,8 @@ class Footprint:
         self, function: Any, target: Any, arguments: tuple[Any, ...], undo: Callable[[], object], path: str
     ) -> None:
         self.stores.append(Store(function, target, arguments, undo, path, user_location()))
+        if self.held_locks:  # Other threads would see the store while it is traced, before it is undone.
+            self.refuse(f"changes {path} while it holds {self.held_locks[-1].path}", LOCK_OUTSIDE)
         self._stored.update(
             id(x) for x in arguments if kind_of(x) not in (Kind.PLAIN, Kind.FIXED) and not is_plain(x)
         )
@@ -355,6 +324,7 @@ class Footprint:
         """Let go of the values that the body made."""
         for held in self.stores, self.stand_ins, self.fresh, self.edits, self.array_writes, self.callbacks:
             held.clear()
+        self.late_reads.clear()
 
     def all_sources(self) -> list[Source]:
         """The `sources`, and then those whose access raised."""
@@ -383,8 +353,14 @@ class Footprint:
             case Test.ALIAS if x.twin is not None:
                 expected = numbers[x.twin]
         key = weak_reference(x.value) if x.accessor is Accessor.ROOT else x.key
+        if x.accessor in _BY_KEY and _is_hashed_by_identity(key) and type(key).__weakrefoffset__:
+            key = WeakKey(key)
         shown = x.about or ("nothing" if x.value is MISSING else show(x.value))
         return Guard(x.accessor, numbers[x.parent] if x.parent else 0, key, test, expected, x.path, shown)
+
+
+def _is_hashed_by_identity(x: Any) -> bool:
+    return issubclass(type(x), Array) or goes_by_identity(x)
 
 
 def _fits(x: Any) -> bool:

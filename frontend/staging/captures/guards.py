@@ -46,6 +46,10 @@ def weak_reference(x: Any) -> Callable[[], Any]:
         return lambda: x
 
 
+class WeakKey(weakref.ref[Any]):
+    """The key of an item, if the guard must not keep it alive: a Variable in a table of state, say."""
+
+
 def show(x: Any) -> str:
     """A few words for a message. A user's own `__repr__` may be slow, so it is not called."""
     cls = type(x)
@@ -84,7 +88,7 @@ class Guard(NamedTuple):
         if (source := values[self.source]) is NOTHING:
             return NOTHING
         try:
-            return ACCESSORS[self.accessor](source, self.key)
+            return ACCESSORS[self.accessor](source, self.key() if type(self.key) is WeakKey else self.key)
         except Exception:  # Whatever user code raises here, the value is gone.
             return NOTHING
 
@@ -107,8 +111,9 @@ class Guard(NamedTuple):
     @property
     def is_dead(self) -> bool:
         """Whether it can never hold again, because the object that it needs has died."""
-        reference = self.key if self.accessor is Accessor.ROOT else self.expected
-        return type(reference) is weakref.ref and reference() is None
+        is_by_key = self.accessor is Accessor.ROOT or type(self.key) is WeakKey
+        reference = self.key if is_by_key else self.expected
+        return isinstance(reference, weakref.ref) and reference() is None
 
 
 class Change(NamedTuple):
@@ -117,6 +122,10 @@ class Change(NamedTuple):
     path: str
     old: str = ""
     new: str = ""
+
+
+class StaleError(Exception):
+    """Another thread changed a call's Python state between its guards and its plan."""
 
 
 def check(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[Any] | Change:
@@ -167,6 +176,8 @@ def add_to_entry(
     words: list[int] = []
     for at, (guard, value) in enumerate(zip(guards, values, strict=True)):
         accessor, source, key, test = guard[:4]
+        if type(key) is WeakKey:
+            entry.depend_on(key := key())
         if _is_constant(guard, values, constants, positions):
             constants.add(at)
             if accessor in (Accessor.ROOT, Accessor.ARGUMENT):

@@ -77,6 +77,8 @@ def kind_of(x: object) -> Kind:
 
 @functools.lru_cache(256)
 def _kind_of_class(cls: type) -> Kind:
+    if issubclass(cls, np.void):  # A row of a structured array is a view of it.
+        return Kind.FOREIGN
     for kind, classes in (
         (Kind.PLAIN, _PLAIN),
         (Kind.TENSOR, Tensor),
@@ -107,6 +109,11 @@ def is_plain(x: Any) -> bool:
     if type(x) in (tuple, frozenset):
         return all(map(is_plain, x))
     return kind_of(x) is Kind.PLAIN
+
+
+def is_plain_with_attributes(x: Any) -> bool:
+    """Whether it is a plain value whose attributes may change, as those of an enum's member may."""
+    return kind_of(x) is Kind.PLAIN and not is_library_class(type(x)) and namespace(x) is not _NOTHING
 
 
 def owner_of(method: Any) -> Any:

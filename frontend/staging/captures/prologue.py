@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
-from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.guards import Change, check
 from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.captures.replay import compiled
 from agog.frontend.staging.observing import arrays
 from agog.frontend.staging.observing.containers import index_template
@@ -128,7 +129,8 @@ class Prologue:
             at: x.name for at, x in footprint.known.items() if kind_of(x.value) in (Kind.TENSOR, Kind.NUMPY)
         }
         # A tensor or Variable that no op took is a leaf too, since the body may have read its shape.
-        read = [x.value for x in footprint.sources if x.test is not Test.NONE or x.moving_key is None]
+        tested = (x for x in footprint.sources if x.test is not Test.NONE or x.moving_key is None)
+        read = [x.value for x in tested if x.accessor is not Accessor.ARGUMENT or id(x.value) not in passed]
         arrays_read = [x for x in read if issubclass(type(x), Array) and (_has_memory(x) or id(x) in passed)]
         leaves = list({id(x): x for x in (*captures, *arrays_read)}.values())
         found = [x for x in leaves if id(x) in names]

@@ -48,9 +48,7 @@ class Reach:
     def __init__(self, functions: Iterable[Any]) -> None:
         names, values = set(_IMPLICIT), dict[int, Any]()
         self.names, self.values = names, values
-        owners: list[
-            tuple[Any, set[str]]
-        ] = []  # each object, and the names that were already looked up in it
+        owners: list[tuple[Any, set[str]]] = []  # each object, and the names that were looked up in it
         pending = list(functions)
         while pending:
             x = pending.pop()

@@ -23,12 +23,15 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.errors import TraceError
-from agog.frontend.staging.captures.footprint import Footprint, Store
+from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, namespace, slots_of
 from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.captures.records import Store
 from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Symbol
@@ -89,11 +92,12 @@ class Replay:
         self.constants: dict[str, Any] = {}
         self._lines: list[str] = []
         self._names: dict[int, tuple[str, Any]] = {}  # of each object that is made, with it to keep its id
-        self._unfinished: dict[
-            int, bool
-        ] = {}  # the lists and dicts being written, and whether one holds itself
+        self._unfinished: dict[int, bool] = {}  # whether each list or dict being written holds itself
         self._location, self._is_in_result = user_location(), True
-        self._result = self._expression(result)
+        try:
+            self._result = self._expression(result)
+        except RecursionError:
+            raise tree.too_deep(result, f"the result of {footprint.name}") from None
         self.shown, self._is_in_result = len(self.outputs), False
         early = [store for store in footprint.stores if id(store) in footprint.early_stores]
         self._early_lines = list(map(self._statement, early))
@@ -230,10 +234,33 @@ class Replay:
         if kind_of(x) is Kind.OBJECT or issubclass(cls, Watched):
             return self._instance(x)
         if kind_of(x) is Kind.NUMPY and not x.dtype.hasobject:
-            return self._define(x, f"{self._constant(x.copy())}.copy()")
+            return self._define(x, self._ndarray(x))
+        if cls is object and id(x) in self._footprint.fresh:
+            return self._define(x, self._call(object))
         if kind_of(x) is Kind.FIXED and cls is not functools.partial:
+            if self._holds_traced(x):
+                raise self._cannot_make(x, "Return the tensors themselves, and make it outside the function")
             return self._constant(x)
         return self._reduced(x)
+
+    def _cannot_make(self, x: Any, cure: str) -> TraceError:
+        return TraceError(
+            f"{self._footprint.name} makes a {type(x).__name__} and keeps or returns it (at "
+            f"{self._location}), but later calls could not make another. {cure}"
+        )
+
+    def _ndarray(self, x: Any) -> str:
+        """A view stays one: of an outside array, which NumPy's use has pinned, or of a copy of its base."""
+        outside = (each.value for each in self._footprint.known.values() if kind_of(each.value) is Kind.NUMPY)
+        if any(np.may_share_memory(x, each) for each in outside):
+            return f"{self._constant(x.view())}.view()"
+        if type(x) is type(base := x.base) is np.ndarray and base.flags.owndata and x.size:
+            offset = x.ctypes.data - base.ctypes.data
+            shape, dtype, strides = map(self._constant, (x.shape, x.dtype, x.strides))
+            return self._call(
+                np.ndarray, shape, dtype, f"{self._expression(base)}.ravel('K')", str(offset), strides
+            )
+        return f"{self._constant(x.copy('K'))}.copy('K')"
 
     def _function(self, x: types.FunctionType) -> str:
         if id(x) not in self._names:  # Its cells come first, and are filled later, since one may hold it.
@@ -270,11 +297,7 @@ class Replay:
         try:
             parts = x.__reduce_ex__(4)
         except Exception:
-            raise TraceError(
-                f"{self._footprint.name} makes a {type(x).__name__} and keeps or returns it (at "
-                f"{self._location}), but later calls could not make another. "
-                "Use a list, or make it outside the function"
-            ) from None
+            raise self._cannot_make(x, "Use a list, or make it outside the function") from None
         if isinstance(parts, str):
             return self._constant(x)
         padded: tuple[Any, ...] = *parts, None, None, None

@@ -7,6 +7,7 @@ NumPy computes from an array is a constant of the trace, which is then guarded o
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -14,12 +15,16 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
-from agog.frontend.staging.captures.footprint import After, ArrayWrite, Footprint, Source, path_of
+from agog.frontend.staging.captures.footprint import After, Footprint, path_of
 from agog.frontend.staging.captures.kinds import MISSING, NATIVE_FUNCTIONS, is_plain, lookup
+from agog.frontend.staging.captures.records import ArrayWrite, Source
 from agog.frontend.staging.observing.containers import load_moving
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import symbol_of
+from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.native.structs import Accessor
+
+_KEEP_APART = "Use the tensor itself, or keep the array in an ag.Variable"
 
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"}
 _VIEWS = {"T", "mT", "real", "imag"}
@@ -64,17 +69,30 @@ def _guard_elements(footprint: Footprint, source: Source) -> None:
         edits.is_guarded = True
         footprint.pin(x)  # The graph may have captured a view that NumPy made of it.
         footprint.satisfies(source, functools.partial(has_elements, (x.shape, x.dtype, original.tobytes())))
+        if issubclass(type(lookup(type(x), "mask")), property):
+            mask = footprint.read(source, Accessor.ATTRIBUTE, "_mask")
+            if type(mask.value) is np.ndarray:
+                _guard_elements(footprint, mask)
 
 
 def _store_all(footprint: Footprint, source: Source) -> None:
+    """Add a store of the final elements, which must then be those of every call."""
     x, original = source.value, _original(footprint, source.value)
+    writes = [write for write in footprint.array_writes if np.shares_memory(x, write.region)]
+    for write in writes:
+        with_numbers((write.key, write.value), pinned)
     if _distinct(x).tobytes() != original.tobytes():
+        for write in filter(lambda write: _is_traced(write.value), writes):
+            with on_behalf_of(write.location):
+                footprint.refuse(f"stores a tensor in {source.path}, which NumPy also changes", _KEEP_APART)
         undo = functools.partial(operator.setitem, x, ..., original)
         footprint.store(operator.setitem, x, (..., x.copy()), undo, source.path)
 
 
 def follows_writes(footprint: Footprint, x: np.ndarray[Any, Any]) -> bool:
     """Whether the body has written elements that it now reads. If so, the trace is guarded on all of them."""
+    if (source := footprint.known.get(id(x))) is not None:
+        footprint.note_read(source)
     if not any(np.shares_memory(x, write.region) for write in footprint.array_writes):
         changed = (each.holder for each in footprint.edits.values() if each.may_change_unseen)
         return any(
@@ -85,8 +103,7 @@ def follows_writes(footprint: Footprint, x: np.ndarray[Any, Any]) -> bool:
         with_numbers((write.key, write.value), pinned)
         if _is_traced(write.value):
             footprint.refuse(
-                f"reads the NumPy array {write.source.path} after it stored a tensor there",
-                "Use the tensor itself, or keep the array in an ag.Variable",
+                f"reads the NumPy array {write.source.path} after it stored a tensor there", _KEEP_APART
             )
     return True
 
@@ -148,11 +165,28 @@ def store(footprint: Footprint, source: Source, key: Any, value: Any) -> tuple[A
         return None, value
 
     def after(_: object) -> None:
-        footprint.array_writes.append(ArrayWrite(source, _region(x, key), key, value))
+        footprint.array_writes.append(ArrayWrite(source, _region(x, key), key, value, user_location()))
         undo = functools.partial(operator.setitem, x, now, old)
         footprint.store(operator.setitem, x, (key, value), undo, path_of(source.path, Accessor.ITEM, now))
 
     return after, old if _is_traced(value) else current(value)
+
+
+def keep_arguments_apart(footprint: Footprint) -> None:
+    """An argument becomes a tensor when the call starts, so it would miss a write to its memory."""
+    written = {id(each.target): each for each in footprint.stores if isinstance(each.target, np.ndarray)}
+    for store, argument in itertools.product(written.values(), footprint.converted):
+        if not _are_apart(argument.value, store.target):
+            with on_behalf_of(store.location):
+                what = f"changes {store.path}, whose memory is also that of the argument {argument.path}"
+                footprint.refuse(what, "Pass a copy")
+        names = argument.name, footprint.known[id(store.target)].name
+        footprint.program.mentioned.update(names)
+        footprint.program.require(f"{{}}({', '.join(names)})", _are_apart)
+
+
+def _are_apart(argument: Any, array: np.ndarray[Any, Any]) -> bool:
+    return not isinstance(argument, np.ndarray) or not np.shares_memory(argument, array)
 
 
 def finish(footprint: Footprint, captured: Iterable[np.ndarray[Any, Any]]) -> None:

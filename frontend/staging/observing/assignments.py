@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CellType, ModuleType
 from typing import Any, TypeAlias
 
-from agog.frontend.staging.captures.footprint import After, Footprint, Source
+from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import (
     MISSING,
     Kind,
@@ -17,6 +17,7 @@ from agog.frontend.staging.captures.kinds import (
     put_back,
 )
 from agog.frontend.staging.captures.libraries import Watched, is_users
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import containers, modules
 from agog.runtime.native.structs import Accessor
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from agog.frontend.staging.captures.footprint import After, Footprint, Source
+from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import (
     MISSING,
     NATIVE_FUNCTIONS,
@@ -22,6 +22,7 @@ from agog.frontend.staging.captures.kinds import (
     namespace,
 )
 from agog.frontend.staging.captures.libraries import Watched, is_library_class, is_users, package_of
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import assignments, containers, modules
 from agog.frontend.staging.observing.assignments import is_settled, require_absent, runs_users_code
 from agog.frontend.tensor import Array
@@ -67,10 +68,10 @@ def load_global(footprint: Footprint, space: dict[str, Any], name: str) -> After
 
 
 def load_cell(footprint: Footprint, cell: CellType) -> After:
-    source = footprint.known.get(id(cell))
-    if source is None or id(cell) in footprint.edits:
+    if (source := footprint.known.get(id(cell))) is None:
         return None
-    return footprint.expect(source, Accessor.CELL, None)
+    footprint.note_read(source, Accessor.CELL)
+    return None if id(cell) in footprint.edits else footprint.expect(source, Accessor.CELL, None)
 
 
 def read_from_class(footprint: Footprint, cls: type, name: str) -> None:
@@ -85,9 +86,10 @@ def load(footprint: Footprint, x: Any, name: str) -> After:
         return load_inherited(footprint, x.__thisclass__, x.__self__, name)
     if issubclass(cls, ModuleType):
         return _load_from_module(footprint, x, name)
+    if (source := footprint.source_of(x)) is not None:
+        footprint.note_read(source, Accessor.ATTRIBUTE, name)
     if name == "__class__" or is_settled(footprint, x, name) or is_users(lookup(cls, "__getattribute__")):
         return None
-    source = footprint.source_of(x)
     if issubclass(cls, type):
         return (
             footprint.expect(source, Accessor.ATTRIBUTE, name) if source and not is_library_class(x) else None
@@ -115,7 +117,9 @@ def _load_through_class(footprint: Footprint, source: Source, name: str) -> Afte
         require_absent(footprint, source, name)
     elif is_property and issubclass(cls, Watched):
         modules.watch(footprint, x)
-    elif not (_is_a_librarys_method(inherited) or issubclass(cls, Array) or name in _FUNCTION_PARTS):
+    elif issubclass(cls, Array) and inherited is not MISSING:
+        pass
+    elif not (_is_a_librarys_method(inherited) or name in _FUNCTION_PARTS):
         return footprint.expect(source, Accessor.ATTRIBUTE, name)
     return None
 

@@ -6,7 +6,6 @@ as some instruction. Any other callee may read all that it is handed.
 
 from __future__ import annotations
 
-import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,6 @@ import numpy as np
 from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import (
-    CONTAINERS,
     MISSING,
     NATIVE_FUNCTIONS,
     Kind,
@@ -24,7 +22,7 @@ from agog.frontend.staging.captures.kinds import (
     kind_of,
     lookup,
 )
-from agog.frontend.staging.observing import known_calls, unseen
+from agog.frontend.staging.observing import known_calls, threads, unseen
 from agog.frontend.staging.observing.callees import Call, resolve
 from agog.frontend.staging.observing.escapes import Reader, escape
 from agog.frontend.staging.observing.known_calls import is_among
@@ -46,10 +44,8 @@ _NATIVE_PACKAGES = {
 # Python code that only moves values about, and so may be given stand-ins for numbers.
 _COPYING_PACKAGES = {"collections", "copy", "dataclasses"}
 # Builtins that only pass on the items of their arguments, and others that loop over theirs.
-_SHALLOW = zip, enumerate, reversed, iter, list, tuple, set, frozenset
-_LOOPING = map, filter, sum, sorted, min, max, any, all, dict
-# Builtins that can read or write anything by its name.
-_REFLECTIVE = str.format, str.format_map, getattr, setattr, delattr, vars
+_SHALLOW = zip, enumerate, reversed, iter, list, tuple
+_LOOPING = map, filter, sum, sorted, min, max, any, all, dict, set, frozenset
 
 
 def observe(footprint: Footprint, given: Call) -> tuple[After, Reader | None]:
@@ -58,7 +54,8 @@ def observe(footprint: Footprint, given: Call) -> tuple[After, Reader | None]:
         return None, None
     function, args = call.function, call.args
     is_method = type(function) in NATIVE_FUNCTIONS or "." in getattr(function, "__qualname__", "")
-    if unseen.is_output(function) or (is_method and args and unseen.is_output(args[0])):
+    is_output = unseen.is_output(function) or (is_method and args and unseen.is_output(args[0]))
+    if is_output and not unseen.gives_an_answer(function):
         call.unwrap_numbers(current)
         return None, None
     if (after := known_calls.observe(footprint, call)) is not False:
@@ -67,14 +64,18 @@ def observe(footprint: Footprint, given: Call) -> tuple[After, Reader | None]:
     if package == "agog" or issubclass(type(function), Callee):
         _to_agog(footprint, call)
         return None, Reader.AGOG
+    if package in unseen.THREAD_PACKAGES:
+        threads.observe(footprint, given, call)
+        return None, None
     unseen.check_call(footprint, function, args)
-    is_native = package in _NATIVE_PACKAGES and type(function) is not types.FunctionType
-    if is_native and not any(map(_may_do_anything, (function, *args))):
+    is_cached = lookup(type(function), "cache_info") is not MISSING
+    is_native = package in _NATIVE_PACKAGES and type(function) is not types.FunctionType and not is_cached
+    if is_native and not any(map(known_calls.may_do_anything, (function, *args))):
         return None, _to_a_builtin(footprint, call, package)
     if not is_native and package not in _COPYING_PACKAGES:
         call.unwrap_numbers(pinned)
     escape(footprint, [function, *args], Reader.LIBRARY)
-    if lookup(type(function), "cache_info") is not MISSING:
+    if is_cached:
         return _cached(footprint, call), Reader.LIBRARY
     may_draw = not is_native and package not in ("numpy", *_COPYING_PACKAGES)
     return unseen.watch_generators(footprint, function) if may_draw else None, Reader.LIBRARY
@@ -99,16 +100,6 @@ def _to_a_builtin(footprint: Footprint, call: Call, package: str) -> Reader:
     return reader
 
 
-def _may_do_anything(x: Any) -> bool:
-    """Whether it is a builtin that can change what it gets, as `operator.iadd` can, or read attributes."""
-    if type(x) is types.BuiltinFunctionType and x.__module__ == "_operator":
-        return x.__name__.startswith(("i", "set", "del"))
-    is_a_containers = type(x) in NATIVE_FUNCTIONS and issubclass(x.__objclass__, CONTAINERS)
-    return (
-        is_a_containers or type(x) in (operator.attrgetter, operator.methodcaller) or is_among(x, _REFLECTIVE)
-    )
-
-
 def as_numpy(footprint: Footprint, x: Any, replace: Callable[[Any, Any], bool]) -> Any:
     """Hand agog a NumPy view of another library's array, so that it is an input as NumPy's are."""
     source = footprint.known.get(id(x))
@@ -120,12 +111,17 @@ def as_numpy(footprint: Footprint, x: Any, replace: Callable[[Any, Any], bool]) 
 
 def _cached(footprint: Footprint, call: Call) -> After:
     """A function with an `lru_cache` runs eagerly, or the cache would keep a traced tensor."""
+    found, source = None, footprint.known.get(id(call.function))
+    if source is not None and not call.has_keywords and all(map(is_plain, call.args)):  # It may be cleared.
+        found = known_calls.again(footprint, source, "__call__", call.args)
 
     def eagerly(*args: Any, **kwargs: Any) -> Any:
         with context.scope({"trace": None, "tapes": ()}):
             return call.function(*args, **kwargs)
 
     def after(result: Any) -> Any:
+        if found is not None:
+            return found(result)
         if not is_plain(result):
             footprint.root(result, f"{call.function.__name__}(...)")
             footprint.pin(result)

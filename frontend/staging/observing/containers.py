@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import current, moving_parts, pinned, with_numbers
-from agog.frontend.staging.captures.footprint import After, Edits, Footprint, Modelled, Source, path_of
+from agog.frontend.staging.captures.footprint import After, Footprint, Modelled, path_of
 from agog.frontend.staging.captures.guards import is_equal
 from agog.frontend.staging.captures.kinds import (
     MAPPINGS,
@@ -24,6 +24,7 @@ from agog.frontend.staging.captures.kinds import (
     is_plain,
     kind_of,
 )
+from agog.frontend.staging.captures.records import Edits, Source
 from agog.runtime.native.structs import Accessor
 
 MAX_GUARDED_ITEMS = 64  # More plain items than this are compared by one guard, in Python.
@@ -51,9 +52,13 @@ def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> 
     if may_change and not edits.may_change_unseen and base_of(x) not in (tuple, frozenset, MAPPINGS[1]):
         edits.may_change_unseen = True
         footprint.at_end.append(functools.partial(_store_all, footprint, source))
+    footprint.note_read(source)
     if edits.is_guarded:
         return
     edits.is_guarded, entries = True, edits.original or ()
+    for cls, setting in (collections.deque, "maxlen"), (collections.defaultdict, "default_factory"):
+        if issubclass(type(x), cls):
+            footprint.read(source, Accessor.ATTRIBUTE, setting)
     for key in edits.moving_keys:
         with_numbers(key, pinned)
     can_lend = type(x) in (list, dict) and not (may_change or edits.is_rearranged)
@@ -79,8 +84,8 @@ def _items(footprint: Footprint, source: Source, entries: tuple[Any, ...]) -> It
 
 
 def _lend_numbers(footprint: Footprint, source: Source, entries: tuple[Any, ...]) -> None:
-    """Until the trace ends, put stand-ins in a container for its numbers that change. Any reader finds them."""
-    x, stored = source.value, footprint.edits_of(source.value).keys
+    """Until the trace ends, a container holds stand-ins for its numbers that change, for any reader."""
+    x, edits = source.value, footprint.edits_of(source.value)
 
     def take_back(key: Any, item: Any, shown: Any) -> None:
         if x[key] is shown:
@@ -88,8 +93,8 @@ def _lend_numbers(footprint: Footprint, source: Source, entries: tuple[Any, ...]
 
     for key, item in _items(footprint, source, entries):
         found: Any = footprint.expect(source, Accessor.ITEM, key)
-        if (shown := found(item)) is not item and kind_of(item) is not Kind.METHOD and key not in stored:
-            x[key] = shown
+        if (shown := found(item)) is not item and kind_of(item) is not Kind.METHOD and key not in edits.keys:
+            x[key], edits.has_loans = shown, True
             footprint.loans.append(functools.partial(take_back, key, item, shown))
 
 
@@ -111,10 +116,10 @@ def _has_entries(old: tuple[Any, ...], container: Any) -> bool:
 
 def _store_all(footprint: Footprint, source: Source) -> None:
     """Replace the stores to a container that is guarded in full by one, of its final entries."""
-    x = source.value
-    old, new = footprint.edits_of(x).original or (), entries_of(x)
+    x, edits = source.value, footprint.edits_of(source.value)
+    old, new = edits.original or (), entries_of(x)
     footprint.stores = [each for each in footprint.stores if each.target is not x or each.function is setattr]
-    if len(old) != len(new) or not all(map(operator.is_, old, new)):
+    if edits.has_loans or len(old) != len(new) or not all(map(operator.is_, old, new)):
         footprint.store(refill, x, new, functools.partial(refill, x, *old), source.path)
 
 
@@ -131,6 +136,7 @@ def refill(container: Any, *entries: Any) -> None:
 
 def _is_settled(footprint: Footprint, source: Source, key: Any = MISSING) -> bool:
     """Whether reading this item, or the length, needs no further guard. It may guard the whole container."""
+    footprint.note_read(source, Accessor.ITEM, key)
     edits = footprint.edits.get(id(source.value))
     if edits is None:
         return False
@@ -205,6 +211,7 @@ def _load_value(footprint: Footprint, source: Source, key: Any) -> After:
     if contains(footprint, source, key):
         return footprint.expect(source, Accessor.ITEM, key)
     if issubclass(type(x), collections.defaultdict) and not dict.__contains__(x, key):
+        footprint.read(source, Accessor.ATTRIBUTE, "default_factory")
         return _storing_result(footprint, source, key)
     return None
 

@@ -13,7 +13,7 @@ from agog.frontend import tree
 from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import Op
-from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import (
     Kind,
     entries_of,
@@ -22,7 +22,8 @@ from agog.frontend.staging.captures.kinds import (
     owner_of,
     slots_of,
 )
-from agog.frontend.staging.captures.libraries import Watched, is_users, package_of
+from agog.frontend.staging.captures.libraries import Watched, is_library_class, is_users, package_of
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import arrays, containers, modules, unseen
 from agog.frontend.tensor import Tensor
 from agog.runtime.callee import Callee
@@ -69,8 +70,11 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
         case Kind.METHOD:
             return _bound_object(footprint, x, reader)
         case Kind.OBJECT:
-            is_opened = reader is Reader.AGOG and tree.node_type(type(x)) is not None
-            if may_change or is_opened or any(cls.__module__ == "collections" for cls in type(x).__mro__):
+            if source is not None and reader in (Reader.BUILTIN, Reader.LIBRARY):
+                footprint.compared.add(type(x))  # It may be hashed or compared, by its identity.
+            if may_change:
+                return [*_attributes(footprint, x, source), *_class_attributes(footprint, type(x))]
+            if _is_opened(type(x), reader):
                 return _attributes(footprint, x, source)
         case Kind.FOREIGN if source is not None or unseen.is_global_generator(x):
             unseen.use(footprint, source or footprint.root(x, f"the generator of {type(x).__module__}"))
@@ -90,6 +94,26 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
             if not issubclass(type(x), Op | type | types.ModuleType):  # such as the layer in `ag.vmap(layer)`
                 return [namespace(x).get("__wrapped__")]
     return ()
+
+
+def _is_opened(cls: type, reader: Reader) -> bool:
+    """Whether the reader gets at an object's attributes through code that is not observed."""
+    if any(each.__module__ == "collections" for each in cls.__mro__):
+        return True
+    if reader is Reader.AGOG:
+        return tree.node_type(cls) is not None
+    bases = filter(is_library_class, cls.__mro__[:-1])  # such as SimpleNamespace
+    return reader is Reader.BUILTIN and any("__eq__" in vars(each) for each in bases)
+
+
+def _class_attributes(footprint: Footprint, cls: type) -> Iterator[Any]:
+    """The data that the user's classes give their objects."""
+    for each in cls.__mro__:
+        if not is_library_class(each) and (source := footprint.source_of(each)) is not None:
+            for name, value in list(vars(each).items()):
+                is_data = not name.startswith(("__", "_abc_")) and not hasattr(type(value), "__get__")
+                if is_data and name not in footprint.edits_of(each).keys:
+                    yield footprint.read(source, Accessor.ATTRIBUTE, name).value
 
 
 def _may_be_impure(x: Any) -> bool:
@@ -150,6 +174,9 @@ def expose(footprint: Footprint, function: Any) -> None:
     """What a wrapper from outside holds is outside too, as the model is in `ag.grad(model.loss)`."""
     if (source := footprint.known.get(id(function))) is None:
         return
+    if type(function) is functools.partial and function.keywords:  # Unlike its other parts, they can change.
+        keywords = footprint.read(source, Accessor.ATTRIBUTE, "keywords").value
+        containers.read_all(footprint, footprint.known[id(keywords)])
     waiting = _parts(function)
     while waiting:
         x = waiting.pop()
@@ -175,6 +202,8 @@ def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any
             continue
         if type(x) is types.FunctionType:
             waiting += x.__closure__, x.__defaults__, x.__kwdefaults__
+        elif issubclass(type(x), type) and footprint is not None and id(x) in footprint.fresh:
+            waiting += vars(x).values()
         elif kind_of(x) not in (Kind.FIXED, Kind.PLAIN) or issubclass(
             type(x), functools.partial | Watched | Callee | Transformed
         ):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import builtins
 import contextvars
+import copy
+import dataclasses
 import functools
+import logging
 import math
 import operator
 import os
@@ -16,21 +19,26 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar
-from agog.frontend.staging.captures.footprint import After, Footprint, Modelled, Source
+from agog.frontend.staging.captures.footprint import After, Footprint, Modelled
 from agog.frontend.staging.captures.kinds import (
+    CONTAINERS,
     MISSING,
     NATIVE_FUNCTIONS,
     Kind,
     is_plain,
+    is_plain_with_attributes,
     kind_of,
     lookup,
+    namespace,
+    slots_of,
 )
 from agog.frontend.staging.captures.libraries import is_users
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import arrays, assignments, attributes, containers
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape
 from agog.frontend.tensor import Tensor
-from agog.runtime.native.structs import Accessor
+from agog.runtime.native.structs import Accessor, Test
 
 # These do not look into their arguments.
 _BLIND = isinstance, issubclass, callable, type, super, functools.partial, weakref.ref, types.SimpleNamespace
@@ -39,11 +47,28 @@ _KEEPING = {"append", "appendleft", "insert", "add", "get", "setdefault", "pop",
 _READING = {"keys", "values", "items", "copy", "__iter__", "__reversed__", "get", "index", "count"}
 # Functions of numbers alone, beside those of `math` and NumPy's ufuncs.
 _NUMERIC = float, int, bool, abs, round, min, max, pow, np.clip, np.round
+# Builtins that can read or write anything by its name.
+_REFLECTIVE = str.format, str.format_map, getattr, setattr, delattr, vars, dir
+# Methods of a mapping or a logger that only look something up.
+_LOOK_UPS = (
+    *(Mapping.get, weakref.WeakKeyDictionary.get, weakref.WeakValueDictionary.get),
+    *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel),
+)
 
 
 def is_among(function: Any, others: Iterable[Any]) -> bool:
     """`in`, by identity: a callable of the user's may define `==`."""
     return any(function is each for each in others)
+
+
+def may_do_anything(x: Any) -> bool:
+    """Whether it is a builtin that can change what it gets, as `operator.iadd` can, or read attributes."""
+    if type(x) is types.BuiltinFunctionType and x.__module__ == "_operator":
+        return x.__name__.startswith(("i", "set", "del"))
+    is_a_containers = type(x) in NATIVE_FUNCTIONS and issubclass(x.__objclass__, CONTAINERS)
+    return (
+        is_a_containers or type(x) in (operator.attrgetter, operator.methodcaller) or is_among(x, _REFLECTIVE)
+    )
 
 
 def observe(footprint: Footprint, call: Call) -> Modelled:
@@ -57,24 +82,53 @@ def observe(footprint: Footprint, call: Call) -> Modelled:
         if function in (type, isinstance):
             call.unwrap_numbers(current)
         return None
-    if function is builtins.__build_class__:
-        return lambda cls: footprint.fresh.setdefault(id(cls), cls)
+    if function is builtins.__build_class__ or function is object:
+        return lambda made: footprint.fresh.setdefault(id(made), made)
     if function is globals:
         footprint.root(call.globals, "")
         return None
     if type(function) is weakref.ref and (source := footprint.known.get(id(function))):
         return footprint.expect(source, Accessor.CALL, operator.call, f"{source.path}()")
+    if is_among(function, (dataclasses.replace, copy.copy)) and args and _copy(footprint, args[0]):
+        return None
     if call.has_keywords or not args:
         return False
     if function is os.getenv:
-        return _again(footprint, footprint.root(os.environ, "os.environ"), "get", args)
+        return again(footprint, footprint.root(os.environ, "os.environ"), "get", args)
     source = footprint.known.get(id(args[0]))
-    if function is Mapping.get and source is not None:
-        return _again(footprint, source, "get", args[1:])
+    if is_among(function, _LOOK_UPS):
+        if type(args[0]) is logging.Logger:  # `getLogger` finds it, and makes none.
+            source = footprint.root(args[0], f"the logger {args[0].name}")
+        return again(footprint, source, function.__name__, args[1:]) if source else False
+    if function is id:
+        _identity(footprint, call)
+        return None
     return _builtin(footprint, function, source, args)
 
 
-def _again(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After:
+def _copy(footprint: Footprint, x: Any) -> bool:
+    """A shallow copy of a plain object takes its attributes, and looks into none. False for any other."""
+    source, names = footprint.known.get(id(x)), namespace(x)
+    if kind_of(x) is not Kind.OBJECT or type(names) is not dict or slots_of(x):
+        return False
+    if source is not None:
+        footprint.read(source, Accessor.ATTRIBUTE, "__dict__", names, f"vars({source.path})")
+        containers.read_all(footprint, footprint.known[id(names)])
+    return not any(each.__module__ == "collections" for each in type(x).__mro__)
+
+
+def _identity(footprint: Footprint, call: Call) -> None:
+    x = call.args[0]
+    footprint.pin(x)
+    if (
+        id(x) in footprint.stand_ins
+        and (source := footprint.source_behind(x))
+        and call.replace(x, source.value)
+    ):
+        source.test = Test.SAME
+
+
+def again(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After:
     """A method that only looks something up, so that a guard can call it again."""
     key = operator.methodcaller(name, *containers.fixed_key(footprint, tuple(args)))
     return footprint.expect(source, Accessor.CALL, key, f"{source.path}.{name}(...)")
@@ -99,13 +153,11 @@ def _builtin(footprint: Footprint, function: Any, source: Source | None, args: l
             return assignments.store(footprint, x, name, MISSING)
         case [] if function is vars:
             return load_attribute(footprint, x, "__dict__")
-        case [] if function is id:
-            footprint.pin(x)
-            return None
         case [] if function is len and source is not None and not is_users(lookup(type(x), "__len__")):
             if kind_of(x) is Kind.CONTAINER:
                 return containers.length(footprint, source)
-            return kind_of(x) is Kind.NUMPY and footprint.expect(source, Accessor.LENGTH, None)
+            if kind_of(x) in (Kind.NUMPY, Kind.FOREIGN):
+                return footprint.expect(source, Accessor.LENGTH, None)
         case [] if function is len and source is None and kind_of(x) is Kind.CONTAINER:
             return None
     return False
@@ -117,7 +169,8 @@ def load_attribute(footprint: Footprint, x: Any, name: str) -> After:
     if kind_of(x) is Kind.NUMPY:
         source = footprint.known.get(id(x))
         return arrays.load_attribute(footprint, source, name) if source else None
-    return None if kind_of(x) is Kind.PLAIN else attributes.load(footprint, x, name)
+    is_constant = kind_of(x) is Kind.PLAIN and not is_plain_with_attributes(x)
+    return None if is_constant else attributes.load(footprint, x, name)
 
 
 def _native_method(footprint: Footprint, call: Call) -> Modelled:
@@ -133,10 +186,16 @@ def _native_method(footprint: Footprint, call: Call) -> Modelled:
         case "__init__", [] if source is None:
             return None
     if kind is Kind.CONTAINER:
+        if name == "sort" and any(map(may_do_anything, args)):
+            return False
+        if source is None and name in _KEEPING and issubclass(type(x), dict | set):
+            escape(footprint, args[:1], Reader.BUILTIN)  # It hashes the key.
         if source is not None:
             after = not call.has_keywords and containers.call_method(footprint, source, name, args)
             if after is not False:
                 return after
+            if name == "update":  # It only moves values, so it may find stand-ins for numbers.
+                containers.read_all(footprint, source)
             containers.read_all(footprint, source, may_change=name not in _READING)
         if name not in _KEEPING:
             escape(footprint, args, Reader.ITEMS if name == "extend" else Reader.BUILTIN)
@@ -148,7 +207,7 @@ def _native_method(footprint: Footprint, call: Call) -> Modelled:
     are_plain = all(is_plain(y) or type(y) is type for y in args)
     if kind is Kind.NUMPY and name in arrays.VIEW_METHODS and are_plain:
         return arrays.call_view_method(footprint, source, name, args)
-    return type(x) is contextvars.ContextVar and name == "get" and _again(footprint, source, name, args)
+    return type(x) is contextvars.ContextVar and name == "get" and again(footprint, source, name, args)
 
 
 def _on_numbers(footprint: Footprint, call: Call) -> After:

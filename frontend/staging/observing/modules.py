@@ -9,9 +9,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from agog.frontend.staging.captures.footprint import Footprint, Source
+from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import MISSING, put_back
 from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import containers
 from agog.runtime.native.structs import Accessor
 

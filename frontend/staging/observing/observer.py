@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+from agog.frontend.dispatch.host_numbers import moving_parts, pinned, with_numbers
 from agog.frontend.staging.captures import callbacks
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, label_of
 from agog.frontend.staging.captures.libraries import claim, is_library, package_of
-from agog.frontend.staging.observing import attributes, calls, handlers
+from agog.frontend.staging.observing import arrays, attributes, calls, handlers
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
 from agog.frontend.staging.observing.steps import Step
@@ -45,7 +46,8 @@ class Observer:
     def __init__(self) -> None:
         self.footprints: list[Footprint] = []  # the outermost first
         self.running: dict[int, _Running] = {}  # by the id of the frame
-        self._base, self._was_muted = sys._getframe(3), context.is_muted
+        self._base = sys._getframe(3)  # the frame that entered `observing`
+        self._was_muted = context.is_muted
         self._outermost = context.trace.outermost
 
     @property
@@ -102,6 +104,11 @@ class Observer:
                 if (after := step.observe()) is not None:
                     running.afters.append(after)
                 running.reader = running.reader or step.reader
+        elif instruction is not None and instruction.kind.startswith(("store", "call")):
+            stopped = Frame(frame, instruction.height)  # What is stored here is never undone.
+            for at in range(-instruction.operands, 0):
+                if moving_parts(stopped[at]):
+                    stopped[at] = with_numbers(stopped[at], pinned)
 
     def read(self, values: Iterable[Any]) -> None:
         """agog's code says that it reads these trees."""
@@ -166,6 +173,7 @@ def observing(footprint: Footprint) -> Iterator[None]:
     finally:
         observer.footprints.pop()
         footprint.finish()
+        arrays.keep_arguments_apart(footprint)
 
 
 def call_observed(footprint: Footprint, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from agog.frontend.dispatch.host_numbers import current, is_scalar, moving_parts, with_numbers
+from agog.frontend.dispatch.host_numbers import (
+    HostNumber,
+    can_vary,
+    current,
+    is_scalar,
+    moving_parts,
+    pinned,
+    with_numbers,
+)
 from agog.frontend.dispatch.op import Op
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
@@ -17,6 +27,7 @@ from agog.frontend.staging.observing import (
     calls,
     containers,
     known_calls,
+    threads,
     unseen,
 )
 from agog.frontend.staging.observing.callees import Call
@@ -27,10 +38,16 @@ from agog.runtime.python import stepping
 from agog.runtime.python.frames import NULL, Frame
 from agog.runtime.python.instructions import Instruction, variable_count
 
+_FORMATTERS = str, repr, format, str.format, str.join
+
 
 def _is_agogs(x: Any) -> bool:
     """Whether it is a tensor, or another of agog's objects that can be indexed, such as `x.at`."""
     return issubclass(type(x), Array | At | Watched) and not is_users(lookup(type(x), "__getitem__"))
+
+
+def _is_weak(x: Any) -> bool:
+    return issubclass(type(x), weakref.WeakKeyDictionary | weakref.WeakSet)
 
 
 class Step:
@@ -126,12 +143,12 @@ class Step:
             return None
         if is_users(lookup(type(x), "__getitem__")):
             return None
-        if not is_plain(key) and not issubclass(type(x), MAPPINGS):
+        if not is_plain(key) and (source is None or not issubclass(type(x), MAPPINGS)):
             self._escape(Reader.BUILTIN, key)
         if source is None or kind is Kind.FIXED:
             return None
         if kind not in (Kind.CONTAINER, Kind.NUMPY):
-            if hasattr(type(x), "keys") and is_plain(key) and kind is Kind.FOREIGN:
+            if hasattr(type(x), "keys") and (is_plain(key) or _is_weak(x)) and kind is Kind.FOREIGN:
                 return footprint.expect(source, Accessor.ITEM, containers.fixed_key(footprint, key))
             self._escape(Reader.LIBRARY, x)
             return None
@@ -151,6 +168,8 @@ class Step:
         if kind is Kind.CONTAINER:
             if type(key) is slice:
                 self._escape(Reader.ITEMS, value)
+            elif source is None:
+                self._escape(Reader.BUILTIN, key)
             after = containers.store(footprint, source, key, value) if source else None
         elif kind is Kind.NUMPY and source and is_plain(key) and is_one_value:
             after, self._frame[-self._instruction.operands] = arrays.store(footprint, source, key, value)
@@ -165,14 +184,29 @@ class Step:
         return self.store_item(MISSING, x, key)
 
     def contains(self, item: Any, x: Any) -> After:
+        if type(item) is HostNumber and type(x) is frozenset and is_plain(x):
+            self._frame[-2] = item.value
+            item.program.record(item.value in x, "{} in {}", item, x)
+            return None
         source, is_container = self._footprint.known.get(id(x)), kind_of(x) is Kind.CONTAINER
         is_hashed = is_container and (issubclass(type(x), MAPPINGS) or base_of(x) is set)
         if is_hashed and source is not None and not is_users(lookup(type(x), "__contains__")):
             containers.contains(self._footprint, source, item)
-        elif not is_hashed:
-            self._escape(Reader.BUILTIN, item, x)
-        if is_container and (source is None or not is_hashed) and id(item) in self._footprint.known:
-            self._footprint.compared.add(type(item))
+        elif source is not None and (_is_weak(x) or (x is os.environ and is_plain(item))):
+            self._footprint.read(source, Accessor.CONTAINS, containers.fixed_key(self._footprint, item))
+        else:
+            self._escape(Reader.BUILTIN, item, None if is_hashed else x)
+        return None
+
+    def build_set(self, *items: Any) -> After:
+        self._escape(Reader.BUILTIN, *items)
+        return None
+
+    def build_dict(self, *keys_and_values: Any) -> After:
+        return self.build_set(*keys_and_values[::2])
+
+    def enter_context(self, x: Any) -> After:
+        threads.take(self._footprint, x)
         return None
 
     def test(self, x: Any) -> After:
@@ -209,6 +243,8 @@ class Step:
             return None
         is_in_place = self._name.endswith("=")
         source = footprint.known.get(id(x))
+        if is_in_place and kind_of(x) is Kind.CONTAINER:  # A stand-in would make `*=` return a new list.
+            self._frame[-1] = pinned(operands[1])
         if (
             self._name == "+="
             and source is not None
@@ -227,17 +263,25 @@ class Step:
 
     def identify(self, a: Any, b: Any) -> After:
         footprint = self._footprint
+        if a is not b and can_vary(current(a)) and can_vary(current(b)):
+            self._frame[-2], self._frame[-1] = pinned(a), pinned(b)
         sources = [footprint.source_behind(x) for x in (a, b)]
         if sources[0] is not None and sources[1] is not None:
             self._frame[-2], self._frame[-1] = sources[0].value, sources[1].value
             footprint.require_identity(sources[0], sources[1])
         return None
 
+    def _feeds_output(self) -> bool:
+        """Whether the innermost call that waits for this instruction's result is of `print` or a logger."""
+        count = self._instruction.height - variable_count(self._frame.python.f_code)
+        waiting = self._frame.top(count)[: count - self._instruction.operands]
+        callees = (x for x in reversed(waiting) if callable(x) and not known_calls.is_among(x, _FORMATTERS))
+        return unseen.is_output(callee := next(callees, None)) and not unseen.gives_an_answer(callee)
+
     def _formats_output(self, operands: Iterable[Any]) -> bool:
         """Whether this makes text of numbers for `print` or a logger. If so, they are not pinned."""
         numbers = [x for x in operands if moving_parts(x)]
-        count = self._instruction.height - variable_count(self._frame.python.f_code)
-        if not numbers or not any(map(unseen.is_output, self._frame.top(count))):
+        if not numbers or not self._feeds_output():
             return False
         for x in numbers:
             self._replace(x, with_numbers(x, current))
@@ -251,7 +295,9 @@ class Step:
     def call(self, *operands: Any) -> After:
         given = operands[: len(operands) - self._instruction.number]
         function, *args = [x for x in given if x is not NULL]
-        if known_calls.is_among(function, (str, repr, format, str.format)) and self._formats_output(args):
+        if known_calls.is_among(function, _FORMATTERS) and self._formats_output(args):
+            return None
+        if unseen.is_clock(function) and self._feeds_output():
             return None
         if type(function) is Op and INERT.issuperset(map(type, args)):
             return None

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import _thread
 import functools
+import io
 import pickle
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from agog.frontend.staging.captures.footprint import After, Footprint, Source
-from agog.frontend.staging.captures.kinds import Kind, kind_of
+from agog.frontend.staging.captures.footprint import After, Footprint
+from agog.frontend.staging.captures.kinds import Kind, kind_of, namespace
 from agog.frontend.staging.captures.libraries import package_of
+from agog.frontend.staging.captures.records import Source
 from agog.runtime.locations import on_behalf_of, user_location
 
 _OUTSIDE = "Do that outside the function and pass the result in, or in `with ag.init_scope():` to do it once"
@@ -27,8 +29,20 @@ DEBUGGERS = {"pdb", "bdb", "ipdb", "pudb", "debugpy", "pydevd", "IPython"}
 
 # Functions that depend on, or change, what is outside the process. None stands for a whole package.
 _IMPURE: dict[str, set[str] | None] = {
-    **dict.fromkeys(("posix", "genericpath", "glob", "shutil", "tempfile", "subprocess", "socket")),
+    **dict.fromkeys(("posix", "glob", "shutil", "tempfile", "subprocess", "socket")),
     **dict.fromkeys(("secrets", "uuid", "timeit", "multiprocessing")),
+    "genericpath": {
+        "exists",
+        "lexists",
+        "isfile",
+        "isdir",
+        "islink",
+        "getsize",
+        "getmtime",
+        "getatime",
+        "getctime",
+        "samefile",
+    },
     "time": {
         *(f"{name}{end}" for name in ("time", "monotonic", "perf_counter") for end in ("", "_ns")),
         *(f"{name}{end}" for name in ("process_time", "thread_time", "clock_gettime") for end in ("", "_ns")),
@@ -43,7 +57,8 @@ _IMPURE: dict[str, set[str] | None] = {
 }
 # What another thread does is not observed. A trace that deals with one is right, if it is run only once.
 THREADS = "deals with other threads"
-_THREAD_PACKAGES = {"threading", "_thread", "queue", "_queue", "concurrent"}
+THREAD_PACKAGES = {"threading", "_thread", "queue", "_queue", "concurrent"}
+LOCKS = _thread.LockType, _thread.RLock
 # These take a seed from the system unless they are given one.
 _GENERATORS = {"default_rng", "RandomState", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64", "Random"}
 
@@ -67,17 +82,26 @@ def is_output(x: Any) -> bool:
     return package_of(module) in _OUTPUT_PACKAGES or package_of(module) in DEBUGGERS
 
 
+def gives_an_answer(function: Any) -> bool:
+    """Whether a function of those packages is called for its result, as `pformat` is."""
+    return getattr(function, "__name__", "") in ("pformat", "saferepr", "isEnabledFor", "getEffectiveLevel")
+
+
+def is_clock(function: Any) -> bool:
+    return type(function) is BuiltinFunctionType and home_of(function) in ("time", "datetime")
+
+
 def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
     """Refuse a call of a library's function whose result its arguments do not settle."""
     package, name = home_of(function), getattr(function, "__name__", "")
     is_random = package in ("numpy", "random", "_random")
     if is_random and (name == "SystemRandom" or (name in _GENERATORS and all(x is None for x in args))):
         footprint.refuse(f"calls {name}() with no seed, which later calls would not do again", _RANDOM)
-    elif package in _THREAD_PACKAGES and name not in ("__enter__", "__exit__", "acquire", "release"):
+    elif package in THREAD_PACKAGES:
         footprint.run_once(THREADS)
     elif (package, name) == ("posix", "getpid"):
         footprint.run_once("asks which process it is in")
-    elif package in _IMPURE and name in (_IMPURE[package] or {name} - {"fspath"}):
+    elif package in _IMPURE and name in (_IMPURE[package] or {name} - {"fspath", "cpu_count"}):
         footprint.refuse(f"calls {package}.{name}, which later calls would not do again", _OUTSIDE)
 
 
@@ -113,11 +137,19 @@ def watch_generators(footprint: Footprint, function: Any) -> After:
     return after
 
 
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, x: Any) -> Any:
+        """A lambda has no pickle. It is observed when it runs, so its identity is enough."""
+        is_local = type(x) is FunctionType and "<" in x.__qualname__
+        return (int, (id(x),)) if is_local else NotImplemented
+
+
 def _state(x: Any) -> bytes | None:
     try:
         if type(x).__module__ == "torch._C" and hasattr(x, "get_state"):  # Its pickle has an address.
             x = x.get_state().numpy()
-        return pickle.dumps(x)
+        _Pickler(file := io.BytesIO()).dump(x)
+        return file.getvalue()
     except Exception:
         return None
 
@@ -140,12 +172,22 @@ def _has_state(old: bytes, x: Any) -> bool:
     return _state(x) == old
 
 
+def _state_without_caches(x: Any, names: set[str]) -> bytes | None:
+    """The state without the private attributes that are not among `names`. SciPy adds such as it reads."""
+    added = [name for name in namespace(x) if name not in names and name.startswith("_")]
+    caches = {name: vars(x).pop(name) for name in added}
+    state = _state(x)
+    for name, value in caches.items():
+        vars(x)[name] = value
+    return state
+
+
 def use(footprint: Footprint, source: Source) -> None:
     """Code that is not observed gets an object of another library."""
     x, edits = source.value, footprint.edits_of(source.value)
-    if edits.is_guarded or is_output(x) or type(x) in (_thread.LockType, _thread.RLock):
+    if edits.is_guarded or is_output(x) or type(x) in LOCKS:
         return
-    if package_of(type(x).__module__) in _THREAD_PACKAGES:
+    if package_of(type(x).__module__) in THREAD_PACKAGES:
         footprint.run_once(THREADS)
         return
     edits.is_guarded, state, location = True, _state(x), user_location()
@@ -158,9 +200,15 @@ def use(footprint: Footprint, source: Source) -> None:
     footprint.pin(x)  # The graph may have captured one of its arrays.
     footprint.satisfies(source, functools.partial(_has_state, state))
 
+    names = set(namespace(x))
+
     def require_unchanged() -> None:
-        if _state(x) != state:
-            with on_behalf_of(location):
+        if _state(x) == state:
+            return
+        with on_behalf_of(location):
+            if _state_without_caches(x, names) == state:  # The next trace shows whether they are only that.
+                footprint.run_once(f"changes {what}")
+            else:
                 cure = _RANDOM if is_random else _OUTSIDE
                 footprint.refuse(f"changes {what}, which later calls would not do again", cure)
 

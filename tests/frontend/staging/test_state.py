@@ -263,6 +263,25 @@ BOUNDED = {
         "s.t += 1; _o.lr = 1 / s.t; _o.step([x])",
         2,
     ),
+    "attribute of a Variable": (
+        "p = ag.Variable([1., 1.])",
+        "p.buf = 0.5 * getattr(p, 'buf', 0.0) + x; return p.buf",
+        2,
+    ),
+    "replace": (
+        "import dataclasses; s = Box(d=Data(buf=ag.ones(2)))",
+        "s.d = dataclasses.replace(s.d, t=s.d.t + 1, buf=s.d.buf + x / (s.d.t + 1))",
+        3,
+    ),
+    "copy": ("import copy; s = Box(d=Data())", "s.d = copy.copy(s.d); s.d.t += 1; return x / s.d.t", 3),
+    "keywords of update": ("d = {'t': 0}", "d.update(t=d['t'] + 1); return x / d['t']", 3),
+    "milestones": ("s = Box(t=0)", "s.t += 1; return x * (2 if s.t in {3, 6} else 1)", 3),
+    "member of an enum": (
+        "import enum\nclass _Phase(enum.Enum): A = 1\n_Phase.A.n = 0",
+        "_Phase.A.n += 1; return x * _Phase.A.n",
+        3,
+    ),
+    "views of a new array": ("", "a = np.zeros(4); v = a[1::2]; return a, v", 1),
     "freezing": ("v = ag.Variable(1.0)", "v.trainable = not v.trainable; return x * v", 2),
 }
 
@@ -305,6 +324,17 @@ UNBOUNDED = {
     ),
     "division by zero": ("s = Box(t=3)", "s.t -= 1\ntry: return 1 / s.t\nexcept ZeroDivisionError: return 0"),
     "needs a real float": ("import json; s = Box(t=0.5)", "s.t += 1; return json.dumps([s.t])"),
+    "repeated in place": ("s = Box(t=0)", "s.t += 1; a = b = [1]; a *= s.t; return len(b)"),
+    "identity of ints": ("s = Box(t=0, u=3)", "s.t += 1; return s.t is s.u"),
+    "text that is kept": (
+        "s = Box(t=0); names = []\ndef _keep(name): names.append(name); return name",
+        "s.t += 1; logging.debug(_keep(f'{s.t}'))",
+    ),
+    "number in a callback's closure": (
+        "s = Box(t=0); log = []",
+        "s.t += 1; t = s.t; ag.debug.callback(lambda: log.append({'t': type(t).__name__ + str(t)}))",
+    ),
+    "view that NumPy made": ("a = np.zeros(4); s = Box(v=np.zeros(2))", "s.v += 1; s.v = np.split(a, 2)[1]"),
     "lazy Variables": ("made = []", "if len(made) < 3: made.append(ag.Variable(x))\nreturn sum(made)"),
 }
 
@@ -393,6 +423,94 @@ DISTURBED = {
         "w = ag.Variable([1., 1.]); _o = ag.optim.SGD([w]); s = Box(lr=0.5)",
         "_o.lr = s.lr; _o.step([x])",
         "s.lr /= 2",
+    ),
+    "maxlen": (
+        "s = Box(q=collections.deque(maxlen=2))",
+        "s.q.append(x); return sum(s.q)",
+        "s.q = collections.deque(s.q, maxlen=4 if call >= 5 else 2)",
+    ),
+    "default_factory": (
+        "s = Box(d=collections.defaultdict(int))",
+        "return s.d['a']",
+        "s.d = collections.defaultdict([float, int][call % 2])",
+    ),
+    "number stored over an array that NumPy read": (
+        "a = np.zeros(2); s = Box(t=0)",
+        "s.t += 1; k = a.sum(); a[0] = s.t; return k",
+        "a[:] = 0",
+    ),
+    "number stored over its equal": (
+        "d = {'n': 0}",
+        "k = dict(d)['n']; d.update(n=3); return k",
+        "d['n'] = call + 1",
+    ),
+    "sort by attrgetter": (
+        "import operator; a = [Box(k=1), Box(k=2)]",
+        "b = [*a]; b.sort(key=operator.attrgetter('k')); return a.index(b[0])",
+        "a[0].k = call % 2 * 3",
+    ),
+    "attrgetter of a class": (
+        "import operator\nclass _K: k = 1\n_o = _K()",
+        "return operator.attrgetter('k')(_o)",
+        "_K.k = call % 2",
+    ),
+    "namespaces": (
+        "import types; _a, _b = types.SimpleNamespace(k=1), types.SimpleNamespace(k=1)",
+        "return _a == _b, str(_a)",
+        "_a.k = call % 2",
+    ),
+    "dir": ("s = Box()", "return len(dir(s))", "setattr(s, f'w{call // 3}', 1)"),
+    **{
+        f"objects as keys: {expression}": (
+            "a, b = Box(), Box(); s = Box(p=a, q=b)",
+            f"return {expression}",
+            "s.q = [a, b][call % 2]",
+        )
+        for expression in (
+            "len({s.p, s.q})",
+            "len(set([s.p, s.q]))",
+            "len(dict.fromkeys([s.p, s.q]))",
+            "len({k: 1 for k in (s.p, s.q)})",
+            "{s.p: 2}.get(s.q, 5)",
+        )
+    },
+    "attributes of plain values": (
+        "import enum\nclass _F(float): pass\nclass _E(enum.Enum): A = {'k': 1}\n"
+        "_s = Box(k=_F(1)); _s.k.w = 1",
+        "return _s.k.w, _E.A.value['k']",
+        "if call % 2: _s.k.w += 1\nelse: _E.A.value['k'] += 1",
+    ),
+    "row of a structured array": (
+        "_a = np.zeros(2, [('v', 'f8')]); _row = _a[0]",
+        "return float(_row['v'])",
+        "_a['v'] = call",
+    ),
+    "mask": ("_a = np.ma.array([1.0, 2.0], mask=[0, 0])", "return float(_a.mean())", "_a.mask[0] = call % 2"),
+    "keywords of a partial": (
+        "_p = functools.partial(lambda k: k, k=-1)",
+        "return _p()",
+        "_p.keywords['k'] = call",
+    ),
+    "cleared cache": (
+        "_table = functools.cache(lambda: {'k': 1})",
+        "return _table()['k']",
+        "_table()['k'] += 1\nif call == 3: _table.cache_clear()",
+    ),
+    "level of a logger": (
+        "_log = logging.Logger('quiet', 30)",
+        "return _log.isEnabledFor(10)",
+        "_log.setLevel(10); _log._cache.clear()",
+    ),
+    "pformat": ("import pprint; d = {'t': -1}", "return pprint.pformat(d)", "d['t'] = call"),
+    "weak containers": (
+        "import weakref; _k = Box(); _d = weakref.WeakKeyDictionary({_k: -1}); _s = weakref.WeakSet()",
+        "return _d[_k], _d.get(_k), _k in _s, len(_s)",
+        "_d[_k] = call // 2\nif call == 4: _s.add(_k)",
+    ),
+    "vectorize": (
+        "s = Box(k=1); _f = np.vectorize(lambda a: a * s.k)",
+        "return _f([1, 2])",
+        "s.k = call % 3",
     ),
     "rule": (
         "s = Box(k=1.0)\ng = ag.custom_gradient(lambda x: (x, lambda d: d * s.k))",
@@ -652,6 +770,122 @@ def test_threads_lose_no_append():
     assert collections.Counter(x.sum().item() for x in log) == dict.fromkeys([2, 4, 6, 8], 200)
 
 
+def test_a_call_holds_the_locks_that_its_body_takes():
+    lock, s, entered = threading.Lock(), Box(k=1.0), threading.Event()
+
+    @ag.function
+    def f(x):
+        with lock:
+            return x * s.k
+
+    def call():
+        entered.set()
+        s.result = f(X)
+
+    assert f(X).tolist() == f(X).tolist() == [1, 2] and not lock.locked()
+    with lock:
+        s.k = math.nan
+        (thread := threading.Thread(target=call)).start()
+        entered.wait()
+        thread.join(0.05)
+        s.k = 3.0
+    thread.join()
+    assert s.result.tolist() == [3, 6]
+
+
+REFUSED = {
+    "store under a lock": ("import threading; lock = threading.Lock()", "with lock: s.n += 1", "holds lock"),
+    "store after acquire": (
+        "import threading; lock = threading.RLock()",
+        "lock.acquire(); s.n += 1; lock.release()",
+        "holds lock",
+    ),
+    "tensor in a queue": ("import queue; q = queue.Queue()", "q.put([x * 2])", "another thread"),
+    "tensor in an array that is filled": (
+        "a = np.ones(2)",
+        "a.fill(0); a[0] = x.sum()",
+        "NumPy also changes",
+    ),
+    "row of a structured array": ("a = np.zeros(2, [('t', 'i8')])", "a[0]['t'] += 1", r"changes a\[0\]"),
+    "pullback": ("", "return ag.vjp(ag.exp, x)", "could not make another"),
+    "class": ("", "y = x * 2\nclass R: v = y\nreturn R", "could not make another"),
+    **{
+        f"read after a callback: {read}": (
+            f"log, n = [], 0\ndef g():\n global n; {write}",
+            f"ag.debug.callback(g); return {read}",
+            "after a callback that changes it",
+        )
+        for write, read in [("s.n += 1", "s.n"), ("n += 1", "n"), ("log.append(1)", "len(log)")]
+    },
+}
+
+
+@pytest.mark.parametrize(("setup", "body", "message"), REFUSED.values(), ids=REFUSED)
+def test_what_cannot_be_kept_is_refused(setup, body, message):
+    with pytest.raises(TraceError, match=message):
+        run(f"s = Box(n=0)\n{setup}", body, ag.function)
+
+
+def test_a_callback_that_leaves_alone_what_is_read_after_it():
+    agrees("s = Box(k=2, log=[])", "ag.debug.callback(lambda: s.log.append(s.k)); return x * s.k", "s.k += 1")
+
+
+def test_an_argument_may_not_share_memory_with_an_array_that_the_body_writes():
+    kept = np.zeros(4, np.float32)
+
+    @ag.function
+    def f(a):
+        kept[0] = 5
+        return a * 2
+
+    assert f(np.ones(2, np.float32)).tolist() == f(np.ones(2, np.float32)).tolist() == [2, 2]
+    with pytest.raises(TraceError, match="also that of the argument a"):
+        f(kept[:2])
+
+
+def test_a_numpy_argument_is_a_tensor_in_the_body():
+    pixels = np.uint8([0, 255])
+    assert_same_bits(ag.function(lambda a: a / 255)(pixels), ag.asarray(pixels) / 255)
+    with pytest.raises(AttributeError, match=r"ag\.std"):
+        ag.function(lambda a: a.std())(pixels)
+
+
+def test_the_id_of_an_argument_is_the_callers():
+    f, y = ag.function(lambda x: id(x)), X + 1
+    assert [f(x) for x in (X, X, y, X)] == [id(X), id(X), id(y), id(X)]
+
+
+def test_each_call_makes_its_own_objects():
+    f = ag.function(lambda: (object(), base := np.zeros(4), base[1::2]))
+    (a, _, _), (b, base, view) = f(), f()
+    view += 1
+    assert a is not b and base.tolist() == [0, 1, 0, 1] and not f()[1].any()
+
+
+def test_init_scope_stores_real_numbers():
+    s = Box()
+
+    @ag.function
+    def f(k):
+        with ag.init_scope():
+            s.k = k
+
+    for k in range(4):
+        f(k)
+        assert type(s.k) is int
+
+
+def test_a_key_is_not_kept_alive():
+    table, f = {}, ag.function(lambda p: p * table[p])
+    table[v := ag.Variable(1.0)] = 2
+    assert f(v).item() == f(v).item() == 2
+    reference = weakref.ref(v)
+    table.clear()
+    del v
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_function_gets_other_code():
     def f(x, k=2):
         return x * k
@@ -706,6 +940,23 @@ def test_a_body_that_surely_runs_may_set_a_flag_or_fill_a_cache(control, stage):
         return scratch[0] * s.k
 
     assert stage(lambda: BODIES[control](body))().tolist() == [2, 4] and vars(s) == {"ran": True, "k": 2}
+
+
+@pytest.mark.parametrize("control", BODIES.values(), ids=BODIES)
+def test_any_body_may_restore_a_flag_or_read_a_cached_property(control):
+    class Model:
+        k = functools.cached_property(lambda self: 2.0)
+
+    s = Model()
+    s.is_on = False
+
+    def body(x):
+        old, s.is_on = s.is_on, True
+        y = x * s.k * s.is_on
+        s.is_on = old
+        return y
+
+    assert control(body).tolist() == [2, 4] and not s.is_on
 
 
 def test_a_store_to_what_a_body_is_passed_is_refused():

@@ -112,6 +112,10 @@ def test_logging_and_init_scope_may_read_the_clock(caplog):
     assert f(X)[1] == f(X)[1] and caplog.messages == ["tracing (2,)"] and f.trace_count == 1
 
 
+def test_the_clock_may_go_straight_to_output(capsys):
+    assert staged("print(time.strftime('%Y')) or x")(X) is X and capsys.readouterr().out.strip().isdigit()
+
+
 def test_a_trace_that_makes_variables_may_draw():
     rng, made = np.random.default_rng(0), []
 
@@ -169,6 +173,8 @@ def test_a_sparse_array_is_guarded_and_scipy_may_not_draw():
     assert f(X).tolist() == f(X).tolist() == [0.5, 1] and f.trace_count == 1
     a.data[0] = 4
     assert f(X).tolist() == [2, 1]
+    g = ag.function(lambda x: x * float(a.max()))  # SciPy notes in the array that its indices are sorted.
+    assert [g(X).tolist() for _ in range(4)] == [[4, 8]] * 4 and g.trace_count == 2
     with pytest.raises(TraceError, match=r"ag\.random"):
         ag.function(lambda x: x * stats.norm.rvs())(X)
 
