@@ -7,13 +7,13 @@ Most ops here promote and broadcast their operands, and emit one primitive. Tens
 from __future__ import annotations
 
 import math
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.counting import counting_op
-from agog.frontend.dispatch.op import located, named_op, op
+from agog.frontend.dispatch.op import F, Op, located, named_op, op
 from agog.frontend.dispatch.weak import Weak, equals, fits, is_int, pinned
 from agog.frontend.ops.promotion import (
     REALS_ONLY,
@@ -116,6 +116,23 @@ def _round_with(primitive: Primitive, x: Any) -> Tensor:
     return on_promoted(primitive, x) if own_dtype(x).is_inexact else as_tensor(x)
 
 
+class _Identity(Op):
+    """An op's body cannot tell NumPy's int from a 0-d tensor, so this op caches no call on a scalar."""
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or kwargs or getattr(x := args[0], "ndim", 0):
+            return super()._miss(*args, **kwargs)
+        if isinstance(x, int | np.integer) and not isinstance(x, bool):
+            cure = f"For a unit matrix write ag.eye({x}), and for a scalar ag.asarray({x})"
+            raise located(TypeError(f"this is not NumPy's. {cure}"), "identity")
+        return same_value(x)
+
+
+def _identity_op(body: F) -> F:
+    return cast(F, _Identity(body))
+
+
+@_identity_op
 def identity(x: ArrayLike, /) -> Tensor:
     """A new tensor with the value of `x`, which shares its memory. For NumPy's `identity`, use `eye`.
 
@@ -131,9 +148,6 @@ def identity(x: ArrayLike, /) -> Tensor:
         >>> before
         Tensor([1, 2], dtype=int64)
     """
-    if isinstance(x, int | np.integer) and not isinstance(x, bool):
-        cure = f"For a unit matrix write ag.eye({x}), and for a scalar ag.asarray({x})"
-        raise located(TypeError(f"this is not NumPy's. {cure}"), "identity")
     return same_value(x)
 
 

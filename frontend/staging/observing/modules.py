@@ -10,8 +10,8 @@ import functools
 from typing import Any
 
 from agog.frontend.staging.captures.footprint import Footprint
-from agog.frontend.staging.captures.kinds import MISSING, put_back
-from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.captures.kinds import MISSING, lookup, put_back
+from agog.frontend.staging.captures.libraries import Watched, is_library_class
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import containers
 from agog.runtime.native.structs import Accessor
@@ -28,7 +28,10 @@ def watch(footprint: Footprint, x: Watched) -> None:
     # A new attribute may hold parameters, so guard on how many there were.
     footprint.read(names, Accessor.LENGTH, None, len(own.original) // 2)
     for name in x._watched():
-        if name not in own.keys:
+        is_agogs_method = (
+            name not in vars(x) and is_library_class(type(x)) and callable(lookup(type(x), name))
+        )
+        if name not in own.keys and not is_agogs_method:
             footprint.read(source, Accessor.ATTRIBUTE, name)
             own.keys.add(name)
     footprint.at_end.append(functools.partial(_store_changes, footprint, source, dict(vars(x))))

@@ -158,6 +158,7 @@ def test_identity_refuses_what_numpy_takes_for_a_size(stage):
     assert ag.broadcast_arrays(2, ag.ones(2))[0].tolist() == [2, 2]
     with pytest.raises(TypeError, match=r"ag.eye\(2\).*test_numbers.py"):
         stage(lambda m: ag.identity(2) + m)(ag.ones((2, 2)))
+    assert ag.identity(ag.asarray(2)).item() == ag.identity(ag.asarray(2)).item() == 2
     with pytest.raises(TypeError, match=r"ag\.eye\(2\)"):
         stage(lambda m: ag.identity(np.int64(2)) + m)(ag.ones((2, 2)))
 
