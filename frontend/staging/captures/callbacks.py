@@ -11,17 +11,22 @@ import contextlib
 import gc
 import inspect
 from collections.abc import Iterator, Sequence
-from types import CellType
+from types import CellType, CodeType
 from typing import Any
 
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.guards import is_equal
 from agog.frontend.staging.captures.kinds import MISSING, Kind, entries_of, is_plain, kind_of, slots_of
+from agog.frontend.staging.captures.libraries import is_users
 from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.records import LateRead, Store
 from agog.frontend.staging.captures.replay import is_assignment
 from agog.runtime.native.structs import Accessor
+from agog.runtime.python.instructions import instructions_of
+
+# The names through which code can set an attribute or a global that it does not name in an assignment.
+_SETTERS = "setattr", "__setattr__", "vars", "__dict__", "globals", "train", "eval"
 
 
 def order_before(footprint: Footprint, callback: Any) -> None:
@@ -51,16 +56,26 @@ def may_read(reach: Reach, store: Store) -> bool:
 def reads_to_watch(footprint: Footprint) -> list[LateRead]:
     """The reads that come after a callback, of places that a callback can reach."""
     reach, found = Reach(each for each, _ in footprint.callbacks), dict[str, LateRead]()
+    assigned = {name for x in reach.values.values() if is_users(x) for name in _assigned_in(x.__code__)}
     for read in footprint.late_reads:
-        is_named = read.accessor is Accessor.ATTRIBUTE or _is_globals(read.holder)
-        if (not is_named or read.key in reach.names) and reach.includes(read.holder):
+        if _may_write(reach, assigned, read) and reach.includes(read.holder):
             footprint.pin(read.holder)
             found.setdefault(f"{id(read.holder)} {read.path}", read)
     return list(found.values())
 
 
-def _is_globals(x: Any) -> bool:
-    return type(x) is dict and "__builtins__" in x
+def _assigned_in(code: CodeType) -> Iterator[str]:
+    yield from (x.name for x in instructions_of(code).values() if x.kind.startswith("store"))
+    for inner in code.co_consts:
+        yield from _assigned_in(inner) if isinstance(inner, CodeType) else ()
+
+
+def _may_write(reach: Reach, assigned: set[str], read: LateRead) -> bool:
+    """Whether code that mentions `reach.names`, and has statements that set `assigned`, could write there."""
+    is_global = type(read.holder) is dict and "__builtins__" in read.holder and read.key is not MISSING
+    if read.accessor is not Accessor.ATTRIBUTE and not is_global:
+        return True
+    return read.key in assigned or not reach.names.isdisjoint(_SETTERS)
 
 
 def _contents(read: LateRead) -> Sequence[Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend.debugging import host_calls
 from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import (
@@ -83,8 +84,10 @@ def observe(footprint: Footprint, given: Call) -> tuple[After, Reader | None]:
 
 def _to_agog(footprint: Footprint, call: Call) -> None:
     function, args = call.function, call.args
-    if getattr(function, "__name__", "") == "callback":
+    if function is host_calls.callback:
         args = args[1:]  # Its function runs on each call, and not now.
+    elif function is host_calls.print:  # Nor is its file written now.
+        args = [x for x in args if not hasattr(type(x), "write")]
     footprint.sees_hidden_variables |= any(
         issubclass(type(x), Tape) and id(x) in footprint.known for x in args[:1]
     )

@@ -19,7 +19,11 @@ from agog.runtime.native.structs import Accessor
 
 def watch(footprint: Footprint, x: Watched) -> None:
     source = footprint.known.get(id(x))
-    if source is None or (edits := footprint.edits_of(x)).is_guarded:
+    if source is None:
+        return
+    for name in x._watched() if footprint.callbacks else ():
+        footprint.note_read(source, Accessor.ATTRIBUTE, name)
+    if (edits := footprint.edits_of(x)).is_guarded:
         return
     edits.is_guarded = True
     footprint.sees_hidden_variables |= x._hides_variables

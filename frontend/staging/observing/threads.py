@@ -33,6 +33,8 @@ def observe(footprint: Footprint, given: Call, call: Call) -> None:
     elif name in ("__exit__", "release") and footprint.source_of(args[0]) in footprint.held_locks:
         footprint.held_locks.remove(footprint.known[id(args[0])])
     elif not (args and type(args[0]) in LOCKS and footprint.source_of(args[0]) is None):
+        if name == "acquire" and (source := footprint.source_of(args[0])):  # with a timeout
+            footprint.held_locks.append(source)
         footprint.run_once(THREADS)
         call.unwrap_numbers(pinned)
         escape(footprint, args, Reader.LIBRARY)

@@ -190,6 +190,7 @@ def use(footprint: Footprint, source: Source) -> None:
     if package_of(type(x).__module__) in THREAD_PACKAGES:
         footprint.run_once(THREADS)
         return
+    names = set(namespace(x))
     edits.is_guarded, state, location = True, _state(x), user_location()
     is_random = _is_random(x)
     what = f"{source.path}, a {type(x).__name__}"
@@ -199,8 +200,6 @@ def use(footprint: Footprint, source: Source) -> None:
     footprint.rewinds += _rewinds(x)
     footprint.pin(x)  # The graph may have captured one of its arrays.
     footprint.satisfies(source, functools.partial(_has_state, state))
-
-    names = set(namespace(x))
 
     def require_unchanged() -> None:
         if _state(x) == state:

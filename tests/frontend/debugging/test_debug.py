@@ -70,6 +70,16 @@ def test_prints_keep_their_order_among_writes_and_nested_calls(stage):
     assert file.getvalue() == "0 0 1 2 20|2 2 3 4 40|4 4 5 6 60|"
 
 
+def test_printing_to_a_file_takes_a_trace_for_each_file(tmp_path):
+    f = ag.function(lambda x, file: ag.debug.print(x, file=file))
+    for name in "ab":
+        with (tmp_path / name).open("w") as file:
+            for n in range(3):
+                f(ag.asarray(n), file)
+        assert (tmp_path / name).read_text() == "0\n1\n2\n"
+    assert f.trace_count == 2
+
+
 @both_ways
 def test_a_failed_check_stops_the_prints_after_it_alone(stage, capsys):
     @stage
@@ -323,10 +333,11 @@ def test_what_the_body_reads_too_is_still_watched():
         def inner(x):
             return x * config["c"]
 
+        a = config["a"]
         ag.debug.callback(lambda: config.update(a=2.0))
         ag.debug.callback(scaled, x)
         ag.debug.callback(inner, x)
-        return inner(scaled(x)) * config["a"]
+        return inner(scaled(x)) * a
 
     one = ag.asarray(1.0)
     assert [f(one).item(), f(one).item()] == [1, 2]

@@ -800,6 +800,16 @@ REFUSED = {
         "lock.acquire(); s.n += 1; lock.release()",
         "holds lock",
     ),
+    "store after a timed acquire": (
+        "import threading; lock = threading.Lock()",
+        "lock.acquire(timeout=1); s.n += 1; lock.release()",
+        "holds lock",
+    ),
+    "layer that a callback switches": (
+        "layer = ag.nn.Dropout(0.5)",
+        "ag.debug.callback(lambda: layer.eval()); return layer(x)",
+        "layer.training.*after a callback",
+    ),
     "tensor in a queue": ("import queue; q = queue.Queue()", "q.put([x * 2])", "another thread"),
     "tensor in an array that is filled": (
         "a = np.ones(2)",
