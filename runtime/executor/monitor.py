@@ -16,6 +16,14 @@ from agog.runtime.python.version import RLock
 SIGNAL_SECONDS = 0.1  # between looks for Ctrl-C
 
 
+def _pass(gate: _thread.LockType, deadline: float) -> bool:
+    """A function of its own: in Python 3.14, Ctrl-C at a loop's jump can skip a `finally` around it."""
+    while (left := deadline - time.monotonic()) > 0:
+        if gate.acquire(timeout=min(left, SIGNAL_SECONDS)):
+            return True
+    return False
+
+
 class Monitor(RLock):  # type: ignore[misc]
     """A re-entrant lock. Hold it to call any of these methods."""
 
@@ -34,10 +42,7 @@ class Monitor(RLock):  # type: ignore[misc]
         try:
             self.gates.add(gate)
             saved.extend(map(RLock._release_save, [self]))  # One call both lets go and notes that it did.
-            while (left := deadline - time.monotonic()) > 0:
-                if gate.acquire(timeout=min(left, SIGNAL_SECONDS)):
-                    return True
-            return False
+            return _pass(gate, deadline)
         finally:
             if saved:
                 self._acquire_restore(saved[0])

@@ -120,8 +120,9 @@ class _Identity(Op):
     """An op's body cannot tell NumPy's int from a 0-d tensor, so this op caches no call on a scalar."""
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1 or kwargs or getattr(x := args[0], "ndim", 0):
+        if len(args) != 1 or kwargs or getattr(args[0], "ndim", 0) > 0:
             return super()._miss(*args, **kwargs)
+        (x,) = args
         if isinstance(x, int | np.integer) and not isinstance(x, bool):
             cure = f"For a unit matrix write ag.eye({x}), and for a scalar ag.asarray({x})"
             raise located(TypeError(f"this is not NumPy's. {cure}"), "identity")
