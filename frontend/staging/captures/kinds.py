@@ -150,6 +150,11 @@ def namespace(x: Any) -> Mapping[str, Any]:
 _NOTHING: Mapping[str, Any] = types.MappingProxyType({})
 
 
+def holder_of(x: Any) -> Any:
+    """What the edits to the attributes of `x` are filed under, so that `vars(x)` shares them."""
+    return names if type(names := namespace(x)) is dict else x
+
+
 def slots_of(x: object) -> list[str]:
     """The names in the `__slots__` of an object that have a value."""
     members = (found for cls in type(x).__mro__ if "__slots__" in vars(cls) for found in vars(cls).values())

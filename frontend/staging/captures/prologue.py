@@ -12,7 +12,7 @@ import numpy as np
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.guards import Change, check
-from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of
+from agog.frontend.staging.captures.kinds import MISSING, Kind, holder_of, kind_of
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.captures.replay import compiled
 from agog.frontend.staging.observing import arrays
@@ -67,6 +67,12 @@ def _has_value_of(old: Array, x: Array) -> bool:
 def _require_distinct(footprint: Footprint) -> None:
     """A store to one object must not reach what the body read from another, as it would if they were one."""
     classes = {type(store.target) for store in footprint.stores} | footprint.compared
+    targets = {id(holder_of(store.target)) for store in footprint.stores}
+    for source in list(footprint.known.values()):
+        names = holder_of(source.value)
+        if names is not source.value and id(names) in targets and id(names) in footprint.known:
+            footprint.read(source, Accessor.ATTRIBUTE, "__dict__", names, f"vars({source.path})")
+            classes.add(type(source.value))
     groups: dict[type, list[Source]] = collections.defaultdict(list)
     for source in footprint.known.values():
         if type(source.value) in classes and kind_of(source.value) in (Kind.OBJECT, Kind.CONTAINER):

@@ -78,7 +78,7 @@ class Edits:
     keys: set[Any] = field(default_factory=set)  # those that it stored, or that are guarded already
     original: Any = None  # the entries of a container, or a copy of an array, from before any store
     is_guarded: bool = False  # All that matters of the holder is, as it was before the call.
-    has_loans: bool = False  # Some of its numbers were replaced by their stand-ins.
+    has_loans: bool = False  # Some of its numbers may be passed at run time, and so are not guarded.
     appended: int = 0
     is_rearranged: bool = False  # It is not known which of the original entries are left, or where.
     moving_keys: list[Any] = field(default_factory=list)

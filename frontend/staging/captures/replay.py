@@ -29,7 +29,7 @@ from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.footprint import Footprint
-from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, namespace, slots_of
+from agog.frontend.staging.captures.kinds import Kind, holder_of, is_plain, kind_of, namespace, slots_of
 from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.staging.captures.records import Store
 from agog.frontend.staging.observing.escapes import reachable
@@ -61,17 +61,23 @@ def _holds_no_number(key: Any) -> bool:
     return not any(type(x) is HostNumber for x in reachable(None, [key]))
 
 
+def _is_alike(a: Store, b: Store) -> bool:
+    return a.function is b.function and a.target is b.target
+
+
 def _last_of_each(stores: Sequence[Store]) -> list[Store]:
     """The stores without those that are overwritten, whose values then need not be computed."""
     kept: list[Store] = []
-    places: dict[int, dict[Any, int]] = {}
+    places: dict[int, dict[Any, int]] = {}  # An object shares its own with its `__dict__`.
     for store in stores:
-        own = places.setdefault(id(store.target), {})
+        own = places.setdefault(id(holder_of(store.target)), {})
         if not is_assignment(store):
             own.clear()
-        elif (at := own.setdefault((store.function, store.arguments[0]), len(kept))) < len(kept):
+        elif (at := own.get(store.arguments[0])) is not None and _is_alike(kept[at], store):
             kept[at] = store
             continue
+        else:
+            own[store.arguments[0]] = len(kept)
         kept.append(store)
     return kept
 

@@ -11,6 +11,7 @@ from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import (
     MISSING,
     Kind,
+    holder_of,
     kind_of,
     lookup,
     namespace,
@@ -25,14 +26,9 @@ from agog.runtime.native.structs import Accessor
 _Setters: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
 
 
-def _holder(x: Any) -> Any:
-    """What the edits to the attributes of `x` are filed under, so that `vars(x)` shares them."""
-    return names if type(names := namespace(x)) is dict else x
-
-
 def is_settled(footprint: Footprint, x: Any, name: str) -> bool:
     """Whether the body has stored the attribute, or it is guarded already."""
-    if _has_edit(footprint, _holder(x), name):
+    if _has_edit(footprint, holder_of(x), name):
         return True
     is_class = issubclass(type(x), type)
     if name in namespace(x) or not any(
@@ -111,12 +107,12 @@ def cache(footprint: Footprint, source: Source, name: str) -> After:
 
 
 def _keep_original(footprint: Footprint, x: Any) -> None:
-    if type(holder := _holder(x)) is dict:
+    if type(holder := holder_of(x)) is dict:
         containers.edited(footprint, holder)
 
 
 def _storing(footprint: Footprint, x: Any, name: str, value: Any, setters: _Setters, path: str) -> After:
-    holder, old, (setter, deleter) = _holder(x), _stored_value(x, name), setters
+    holder, old, (setter, deleter) = holder_of(x), _stored_value(x, name), setters
     _keep_original(footprint, x)
 
     def after(_: object) -> None:

@@ -87,6 +87,8 @@ def _lend_numbers(footprint: Footprint, source: Source, entries: tuple[Any, ...]
     """Until the trace ends, a container holds stand-ins for its numbers that change, for any reader."""
     x, edits = source.value, footprint.edits_of(source.value)
 
+    edits.has_loans = True
+
     def take_back(key: Any, item: Any, shown: Any) -> None:
         if x[key] is shown:
             x[key] = item
@@ -94,7 +96,7 @@ def _lend_numbers(footprint: Footprint, source: Source, entries: tuple[Any, ...]
     for key, item in _items(footprint, source, entries):
         found: Any = footprint.expect(source, Accessor.ITEM, key)
         if (shown := found(item)) is not item and kind_of(item) is not Kind.METHOD and key not in edits.keys:
-            x[key], edits.has_loans = shown, True
+            x[key] = shown
             footprint.loans.append(functools.partial(take_back, key, item, shown))
 
 

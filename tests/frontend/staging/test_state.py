@@ -444,6 +444,22 @@ DISTURBED = {
         "k = dict(d)['n']; d.update(n=3); return k",
         "d['n'] = call + 1",
     ),
+    "number stored over, and then restored": (
+        "d = {'n': 0}",
+        "d['n'] = -1; d.update(n=2)",
+        "d['n'] = call % 3",
+    ),
+    "stores by attribute and by vars": ("s = Box()", "vars(s)['n'] = 1; s.n = 2; vars(s)['n'] = 3", ""),
+    "store by vars, to an object that another may be": (
+        "a, b = Box(n=0), Box(n=0)",
+        "vars(a)['n'] = 1; return b.n",
+        "a.n = 0; b = a",
+    ),
+    "store to a dict that was an object's": (
+        "s = Box(n=0); d = vars(s)",
+        "d['n'] = 1; return s.n",
+        "s = Box(n=0)",
+    ),
     "sort by attrgetter": (
         "import operator; a = [Box(k=1), Box(k=2)]",
         "b = [*a]; b.sort(key=operator.attrgetter('k')); return a.index(b[0])",
