@@ -61,6 +61,10 @@ def _holds_no_number(key: Any) -> bool:
     return not any(type(x) is HostNumber for x in reachable(None, [key]))
 
 
+def _counts_back(index: Any) -> bool:
+    return type(index) is int and index < 0
+
+
 def _is_alike(a: Store, b: Store) -> bool:
     return a.function is b.function and a.target is b.target
 
@@ -71,7 +75,7 @@ def _last_of_each(stores: Sequence[Store]) -> list[Store]:
     places: dict[int, dict[Any, int]] = {}  # An object shares its own with its `__dict__`.
     for store in stores:
         own = places.setdefault(id(holder_of(store.target)), {})
-        if not is_assignment(store):
+        if not is_assignment(store) or (isinstance(store.target, list) and _counts_back(store.arguments[0])):
             own.clear()
         elif (at := own.get(store.arguments[0])) is not None and _is_alike(kept[at], store):
             kept[at] = store

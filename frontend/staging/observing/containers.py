@@ -120,6 +120,7 @@ def _store_all(footprint: Footprint, source: Source) -> None:
     """Replace the stores to a container that is guarded in full by one, of its final entries."""
     x, edits = source.value, footprint.edits_of(source.value)
     old, new = edits.original or (), entries_of(x)
+    footprint.compared.add(type(x))  # Even if it ends as it began, an alias could have seen it change.
     footprint.stores = [each for each in footprint.stores if each.target is not x or each.function is setattr]
     if edits.has_loans or len(old) != len(new) or not all(map(operator.is_, old, new)):
         footprint.store(refill, x, new, functools.partial(refill, x, *old), source.path)

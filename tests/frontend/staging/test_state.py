@@ -460,6 +460,8 @@ DISTURBED = {
         "d['n'] = 1; return s.n",
         "s = Box(n=0)",
     ),
+    "one item from both ends": ("a = [0, 0]", "a[0] = 1; a[-2] = 2; a[0] = 3", ""),
+    "list that ends as it began": ("a, b = [], []", "a.append(1); k = len(b); a[:] = []; return k", "b = a"),
     "sort by attrgetter": (
         "import operator; a = [Box(k=1), Box(k=2)]",
         "b = [*a]; b.sort(key=operator.attrgetter('k')); return a.index(b[0])",
