@@ -27,7 +27,7 @@ _import("agog.frontend.control.ops")  # This loads NumPy and most of agog.
 from agog import errors, ir, passes, random, tree
 from agog import types as types
 from agog.frontend import VERSION as _VERSION
-from agog.frontend.control.ops import checkpoint, cond, scan, while_loop
+from agog.frontend.control.ops import checkpoint, cond, fori_loop, scan, switch, while_loop
 from agog.frontend.control.vmap import vmap
 from agog.frontend.debugging.callbacks import (
     add_op_callback,
@@ -328,6 +328,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fori_loop",
     "from_dlpack",
     "from_ir",
     "full",
@@ -432,6 +433,7 @@ __all__ = [
     "stop_gradient",
     "subtract",
     "sum",
+    "switch",
     "take",
     "take_along_axis",
     "tan",

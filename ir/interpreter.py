@@ -30,6 +30,12 @@ def evaluate(op: Operation, operands: Sequence[Any]) -> list[Any]:
             while state[0]:
                 state = _run(op.attrs["body"], [*state, *operands[len(state) :]])
             return state
+        case ops.for_loop:
+            count = ops.carried(op)
+            state, indices = list(operands[:count]), range(*operands[count : count + 2])
+            for index in reversed(indices) if op.attrs["reverse"] else indices:
+                state = _run(op.attrs["body"], [*state, np.int64(index), *operands[count + 1 :]])
+            return state
         case ops.scan:
             return _scan(op, operands)
     if op.primitive.reference is None:

@@ -18,6 +18,7 @@ from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values, is_observable
 from agog.passes.autodiff.reverse import has_custom_rules
 from agog.passes.control_builders import Values
+from agog.passes.loop_forms import for_as_while
 from agog.passes.optimize.inline import expand, inline
 
 
@@ -175,7 +176,7 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
     """Batch a control-flow op. A carried value that becomes batched in the body is batched from the start,
     so this iterates to a fixed point."""
     inputs, carried = _batched_positions(operands, op.operands), set(range(ops.carried(op)))
-    while not (ops.is_predicated(op) and 0 in inputs):
+    while inputs.isdisjoint(ops.deciding_positions(op)):
         bodies = [_batched_region(graph, inputs, size) for graph in op.regions]
         outputs = (inputs & carried).union(
             *(_batched_positions(x.outputs, op.regions[0].outputs) for x in bodies)
@@ -189,7 +190,12 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
         return _op_in_scan(op, operands, size)
     if op.primitive is ops.cond:
         return _both_branches(op, operands, size)
-    return (_in_lockstep if _is_cheap_to_mask(op.attrs["body"]) else _op_in_scan)(op, operands, size)
+    if not _is_cheap_to_mask(op.attrs["body"]):
+        return _op_in_scan(op, operands, size)
+    if op.primitive is ops.for_loop:
+        types = control_builders.types_of(op.operands)
+        return _batch(control_builders.region(types, functools.partial(for_as_while, op)), operands, size)
+    return _in_lockstep(op, operands, size)
 
 
 def _batched_region(graph: Graph, inputs: set[int], size: int) -> Graph:

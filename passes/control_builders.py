@@ -87,6 +87,27 @@ def repeat_while(holds: Callable[[Values], Value], step: Build, state: Values) -
     return emit_while(flagged(state), lambda state: flagged(step(state[1:])))[1:]
 
 
+def emit_for(
+    lower: Value, upper: Value, step: Callable[[Value, Values], Values], state: Values, reverse: bool = False
+) -> Values:
+    """Emit an `ag.for`: `state = step(index, state)`, for each index from `lower` up to `upper`."""
+    count = len(state)
+    (body,), free = closed([*types_of(state), ops.INDEX, ops.INDEX], lambda x: step(x[count], x[:count]))
+    return ops.for_loop.emit(*state, lower, upper, *free, carries=count, reverse=reverse, body=body).results
+
+
+def emit_switch(index: Value, branches: Sequence[Callable[[], Values]], first: int = 0) -> Values:
+    """Emit conds that choose a branch by bisection. An index out of range chooses the nearest end."""
+    if len(branches) == 1:
+        return branches[0]()
+    half = len(branches) // 2
+    return emit_cond(
+        ops.less(index, first + half),
+        lambda: emit_switch(index, branches[:half], first),
+        lambda: emit_switch(index, branches[half:], first + half),
+    )
+
+
 def emit_scan(
     step: Callable[[Values, Values], tuple[Values, Values]],
     state: Values,

@@ -50,7 +50,7 @@ def _check_writes(graph: Graph) -> None:
                 _check_writes(region)
             written = {at for region in op.regions for at in final_values(region)}
             found = {op.operands[at]: op.results[result] for result, at in variable_results(op).items()}
-            if len(found) < len(written) or (ops.is_predicated(op) and 0 in written):
+            if len(found) < len(written) or written & ops.deciding_positions(op):
                 raise _not_repeated(op)
             due |= found
     for result in due.values():

@@ -1,4 +1,4 @@
-"""`ag.cond`, `ag.while_loop`, `ag.scan` and `ag.checkpoint`.
+"""`ag.cond`, `ag.switch`, `ag.while_loop`, `ag.fori_loop`, `ag.scan` and `ag.checkpoint`.
 
 Each traces its functions into regions of one op, even when it is called eagerly. Only under
 `ag.run_functions_eagerly` do they run as plain Python.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -16,9 +16,9 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.control import loop_numbers
 from agog.frontend.control.bodies import Body, Environment, Writes, run
+from agog.frontend.control.branches import finish_branches
 from agog.frontend.control.loop_carry import LoopCarry
 from agog.frontend.control.matching import (
-    Mismatch,
     as_leaf,
     as_operand,
     can_hold,
@@ -30,12 +30,12 @@ from agog.frontend.control.matching import (
     with_tensors,
 )
 from agog.frontend.control.transformed import copyable
-from agog.frontend.ops.promotion import as_int, kind_order
+from agog.frontend.ops.promotion import as_int, promote_types
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.tensor import Array, ArrayLike, Tensor
-from agog.ir import TensorType
-from agog.ir.dtypes import boolean, i64
-from agog.ir.ops import FLAG
+from agog.ir import TensorType, Value, ops
+from agog.ir.dtypes import boolean, i64, u64
+from agog.ir.ops import FLAG, INDEX
 from agog.passes import control_builders
 from agog.passes.control_builders import Values
 from agog.runtime.context import context
@@ -86,6 +86,20 @@ def _flag(op: str, what: str, x: Any) -> Tensor:
     return as_operand(x, None if type_of(x) == FLAG else boolean)
 
 
+def _integer(op: str, what: str, x: Any) -> Tensor:
+    is_leaf = isinstance(x, Array | np.ndarray | np.generic | int)
+    if not is_leaf or type_of(x).shape or not type_of(x).dtype.is_integer:
+        raise TypeError(f"{op}: {what} must be one integer, not {describe(x)} (at {user_location()})")
+    return as_operand(x)
+
+
+def _as_index(x: Value) -> Value:
+    """An integer as an int64. A huge unsigned one must not turn negative."""
+    if x.dtype is u64:
+        x = ops.minimum(x, i64.limits[1])
+    return x if x.dtype is i64 else ops.convert(x, dtype=i64)
+
+
 def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
     """Compute `if_true(*operands) if pred else if_false(*operands)`, where `pred` may be traced.
 
@@ -108,39 +122,72 @@ def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R],
     require_functions("cond", if_true=if_true, if_false=if_false)
     flag = _flag("cond", "the predicate", pred)
     if _runs_in_python():
-        chosen: R = tree.map(as_leaf, (if_true if flag else if_false)(*with_tensors(operands)))
-        return chosen
-    first, second = (
-        Body("cond", lambda f=f: f(*with_tensors(operands)), (), (f, *operands)) for f in (if_true, if_false)
+        return _call_in_python(if_true if flag else if_false, operands)
+    branches = {"if_true": if_true, "if_false": if_false}
+    return _choose("cond", branches, operands, flag, lambda x, sides: control_builders.emit_cond(x, *sides))
+
+
+def switch(index: ArrayLike, branches: Sequence[Callable[..., R]], *operands: Any) -> R:
+    """Compute `branches[index](*operands)`, where `index` may be traced.
+
+    All the functions are traced, and only one runs.
+
+    Args:
+        index: An integer scalar. As in JAX it is clamped: a negative one chooses the first branch, and one
+            past the end chooses the last.
+        branches: A list of functions.
+        *operands: The arguments of any of them. They may also close over tensors.
+
+    Raises:
+        TypeError: If two results differ in structure, shapes or dtypes.
+
+    Example:
+        >>> ag.switch(ag.asarray(1), [ag.sin, ag.negative, ag.exp], ag.asarray(3.0))
+        Tensor(-3., dtype=float32)
+    """
+    if not isinstance(branches, Iterable):
+        raise TypeError(
+            f"switch: branches must be a list of functions, not {describe(branches)} (at {user_location()})"
+        )
+    named = {f"branches[{at}]": f for at, f in enumerate(branches)}
+    if not named:
+        raise ValueError(f"switch: there must be at least one branch (at {user_location()})")
+    require_functions("switch", **named)
+    chosen = _integer("switch", "the index", index)
+    if _runs_in_python():
+        return _call_in_python(list(named.values())[min(max(int(chosen), 0), len(named) - 1)], operands)
+    return _choose(
+        "switch", named, operands, chosen, lambda x, sides: control_builders.emit_switch(_as_index(x), sides)
     )
-    cure = "The branches must agree in structure, shapes and dtypes. Use ag.astype or ag.broadcast_to"
-    mismatch = Mismatch("cond", "result", "in if_true", "in if_false", cure)
-    pairs, types = list(mismatch.pairs(first.result, second.result)), []
-    in_loop, weak = loop_numbers.current(), set()
-    for at, pair in enumerate(pairs):
-        one, other = first.number_for(pair.first), second.number_for(pair.second)
-        if in_loop and one is not None and other is not None:  # In a loop's body it stays a number.
-            types.append(TensorType(max(map(loop_numbers.exact_dtype, (one, other)), key=kind_order), ()))
-            weak.add(at)
-            continue
-        # A Python number takes the other's type.
-        sides = sorted([first.weak(pair.first), second.weak(pair.second)], key=is_number)
-        fitting = [type_of(x) for x in sides if all(can_hold(type_of(x), each) for each in sides)]
-        if not fitting:
-            others = (first.source_of(pair.first), pair.second), (second.source_of(pair.second), pair.first)
-            raise mismatch.error(pair, [(x, type_of(other)) for x, other in others if x is not None])
-        types.append(fitting[0])
-    first.finish([pair.first for pair in pairs], types)
-    second.finish([pair.second for pair in pairs], types)
-    writes = Writes(first, second)
+
+
+def _call_in_python(branch: Callable[..., R], operands: Sequence[Any]) -> R:
+    result: R = tree.map(as_leaf, branch(*with_tensors(operands)))
+    return result
+
+
+def _choose(
+    name: str,
+    branches: Mapping[str, Callable[..., R]],
+    operands: Sequence[Any],
+    selector: Tensor,
+    emit: Callable[[Value, Sequence[Callable[[], Values]]], Values],
+) -> R:
+    """Trace the branches, and run the op that `emit` builds from the selector and from their regions."""
+    bodies = {
+        label: Body(name, lambda f=f: f(*with_tensors(operands)), (), (f, *operands))
+        for label, f in branches.items()
+    }
+    weak = finish_branches(name, bodies)
+    writes = Writes(*bodies.values())
 
     def build(given: Values, outer: Environment) -> Values:
-        sides = (functools.partial(_with_writes, body, (), outer, writes) for body in (first, second))
-        return writes.commit(control_builders.emit_cond(given[0], *sides), outer)
+        sides = [functools.partial(_with_writes, body, (), outer, writes) for body in bodies.values()]
+        return writes.commit(emit(given[0], sides), outer)
 
-    results = run("cond", [first, second], [flag], build)
+    results, in_loop = run(name, list(bodies.values()), [selector], build), loop_numbers.current()
     shown = (in_loop.shown(x) if in_loop and at in weak else x for at, x in enumerate(results))
-    result: R = tree.unflatten(tree.flatten(first.result)[1], shown)
+    result: R = tree.unflatten(tree.flatten(next(iter(bodies.values())).result)[1], shown)
     return result
 
 
@@ -195,6 +242,60 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
         return loop.rounded(writes.commit(last, outer))
 
     result: S = loop.leave(run("while_loop", [step, test], loop.tensors(), build))
+    return result
+
+
+def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Tensor, S], S], state: S) -> S:
+    """Run `for i in range(lower, upper): state = body(i, state)` as one compiled loop.
+
+    Args:
+        lower: The first index: an int, or an integer scalar that may be traced.
+        upper: The index to stop before. If it is not above `lower`, the body never runs.
+        body: Takes the index and the state, and returns the next state, with the same structure, shapes and
+            dtypes. The index has the dtype of the bounds.
+        state: The first state, a tree of tensors. A Python number in it takes the dtype that `body` gives it.
+
+    Returns:
+        The last state.
+
+    Example:
+        >>> ag.fori_loop(1, 5, lambda i, x: x.at[i].add(x[i - 1]), ag.ones(5))
+        Tensor([1., 2., 3., 4., 5.], dtype=float32)
+    """
+    require_functions("fori_loop", body=body)
+    bounds = _integer("fori_loop", "lower", lower), _integer("fori_loop", "upper", upper)
+    dtypes = [x.dtype for x, given in zip(bounds, (lower, upper), strict=True) if not is_number(given)]
+    dtype = functools.reduce(promote_types, dtypes or [i64])
+    dtype = dtype if dtype.is_integer else i64
+    for number in filter(is_number, (lower, upper)):
+        as_operand(number, dtype)  # raises if it does not fit
+    loop = LoopCarry("fori_loop", "state", state)
+    if _runs_in_python():
+        state = _first_state(state)
+        for index in range(*map(int, bounds)):
+            state = _next_state(state, body(as_operand(index, dtype), state))
+        last: S = _as_results(state, state)
+        return last
+
+    def flat(*leaves: Tensor) -> S:
+        carry = loop.enter(leaves[:-1])
+        index = context.trace.numbers.shown(leaves[-1]) if dtype is i64 else as_leaf(leaves[-1], dtype)
+        return body(index, carry)
+
+    step, outputs = loop.trace(lambda: Body("fori_loop", flat, [*loop.types, INDEX], [body]), lambda x: x)
+    step.finish(outputs, loop.types)
+    writes = Writes(step)
+
+    def build(given: Values, outer: Environment) -> Values:
+        def following(index: Value, carried: Values) -> Values:
+            state, inner = writes.split(carried, outer)
+            return _with_writes(step, [*state, index], inner, writes)
+
+        start = [*given[2:], *writes.of(outer)]
+        last = control_builders.emit_for(_as_index(given[0]), _as_index(given[1]), following, start)
+        return loop.rounded(writes.commit(last, outer))
+
+    result: S = loop.leave(run("fori_loop", [step], [*bounds, *loop.tensors()], build))
     return result
 
 

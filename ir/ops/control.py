@@ -2,7 +2,8 @@
 
 All have one layout, so that most passes need not tell them apart. Each region has an input for each operand
 and an output for each result. In a loop, the first outputs are *carried*: they become the first inputs of the
-next iteration. The other operands are loop-invariant, or are sequences that a scan reads a row at a time.
+next iteration. The other operands are loop-invariant, except for the sequences that a scan reads a row at a
+time, and the lower bound of a counted loop, whose input is the index.
 """
 
 from __future__ import annotations
@@ -11,13 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agog.ir import attributes as attr
-from agog.ir.dtypes import boolean
+from agog.ir.dtypes import boolean, i64
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import TensorType
 
-FLAG = TensorType(boolean, ())
+FLAG, INDEX = TensorType(boolean, ()), TensorType(i64, ())
 
 
 class Control(Primitive):
@@ -71,6 +72,25 @@ while_loop = _control(
 )
 
 
+def _for_type(*operands: TensorType, carries: int, reverse: bool, body: Graph) -> list[TensorType]:
+    results = _call_type(*operands, body=body)
+    require(len(results) == carries, "the body must give just what it carries")
+    require(results == list(operands[:carries]), "the body must keep the types of what it carries")
+    require(operands[carries : carries + 2] == (INDEX, INDEX), "two int64 bounds must follow what it carries")
+    return results
+
+
+# (*carried, lower, upper, *invariant): a counted loop. It runs the body for each index from `lower` up to but
+# not including `upper`, or with `reverse` for the same indices from the last. The body's input for `lower` is
+# the index.
+for_loop = _control(
+    "for",
+    _for_type,
+    is_loop=True,
+    attributes={"carries": attr.INTEGER, "reverse": attr.BOOLEAN, "body": attr.REGION},
+)
+
+
 def stacked(type: TensorType, length: int) -> TensorType:
     """The type of `length` such tensors, stacked along a new first axis."""
     return TensorType(type.dtype, (length, *type.shape))
@@ -114,12 +134,26 @@ def is_sequence(op: Operation, number: int) -> bool:
     return op.operands[number].type != op.regions[0].inputs[number].type
 
 
+def bounds_of(loop: Operation) -> tuple[Value, Value]:
+    """The lower and the upper bound of a counted loop."""
+    return loop.operands[carried(loop)], loop.operands[carried(loop) + 1]
+
+
+def invariant_positions(op: Operation) -> list[int]:
+    """The positions of the operands that a region gets as they are, each time that it runs."""
+    first = carried(op) + (op.primitive is for_loop)
+    return [at for at in range(first, len(op.operands)) if not is_sequence(op, at)]
+
+
+def deciding_positions(op: Operation) -> set[int]:
+    """The positions of the operands that decide which region runs, or how often: a flag, or two bounds."""
+    if op.primitive is for_loop:
+        return {carried(op), carried(op) + 1}
+    return {0} if isinstance(op.primitive, Control) and op.primitive.is_predicated else set()
+
+
 def is_loop(op: Operation) -> bool:
     return isinstance(op.primitive, Control) and op.primitive.is_loop
-
-
-def is_predicated(op: Operation) -> bool:
-    return isinstance(op.primitive, Control) and op.primitive.is_predicated
 
 
 def emit_like(

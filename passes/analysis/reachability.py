@@ -68,8 +68,8 @@ class Reachability:
         inputs, outputs = ([next(self._nodes) for _ in side] for side in (op.operands, op.results))
         for at in range(ops.carried(op)):
             edges += (inputs[at], outputs[at]), (outputs[at], inputs[at])
-        if ops.is_predicated(op) and self._admits(op.operands[0]):
-            edges += (inputs[0], itself), *((itself, output) for output in outputs)
+        if deciding := [at for at in ops.deciding_positions(op) if self._admits(op.operands[at])]:
+            edges += *((inputs[at], itself) for at in deciding), *((itself, output) for output in outputs)
         for region in op.regions:
             nodes = dict(
                 zip(region.inputs, inputs, strict=True)

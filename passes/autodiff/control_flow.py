@@ -75,11 +75,6 @@ def _returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
     return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in invariant)])
 
 
-def _invariant(op: Operation) -> list[int]:
-    """The positions of the operands that are neither loop-carried nor sequences."""
-    return [at for at in range(ops.carried(op), len(op.operands)) if not ops.is_sequence(op, at)]
-
-
 class _Totals:
     """The state of a loop's backward pass: the gradients of the operands that `outputs` has as keys.
 
@@ -89,7 +84,7 @@ class _Totals:
 
     def __init__(self, op: Operation, outputs: Mapping[int, int]) -> None:
         self._operands, self._outputs = op.operands, outputs
-        self._widened = {at for at in _invariant(op) if op.operands[at].dtype.is_half}
+        self._widened = {at for at in ops.invariant_positions(op) if op.operands[at].dtype.is_half}
 
     def first(self, start: Gradients) -> Values:
         values = zip(self._outputs, _or_zeros(start, list(self._outputs), self._operands), strict=True)
@@ -139,7 +134,7 @@ class ControlFlowGradients:
                 return *inline(body, [*state[:-1], *operands[count:]]), state[-1] + 1
 
             return control_builders.emit_while([*operands[:count], ops.index_constant(0)], counting)[:-1]
-        inputs, invariant = activity.forwards(op, watched)[0], _invariant(op)
+        inputs, invariant = activity.forwards(op, watched)[0], ops.invariant_positions(op)
         returned_inputs = [at for at in invariant if at in inputs]
         inner = Differentiation(_returning_inputs(body, returned_inputs), sorted(inputs), invariant)
         positions = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
@@ -172,7 +167,7 @@ class ControlFlowGradients:
             return {}
         so_far = {
             at: total
-            for at in _invariant(op)
+            for at in ops.invariant_positions(op)
             if at in wanted and (total := cotangents.take_whole(op.operands[at]))
         }
         if not ops.is_loop(op):

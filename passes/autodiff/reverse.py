@@ -62,6 +62,16 @@ class Differentiation:
         saves_all: bool = False,
     ) -> None:
         self._graph = graph = upcast(expand(graph))
+        if any(op.primitive is ops.for_loop for op in graph.ops):
+            from agog.passes.loop_forms import for_as_while
+
+            with Graph(graph.name, graph.inputs) as bridged:
+                bridged.outputs = inline(
+                    graph,
+                    graph.inputs,
+                    visit=lambda op, x: for_as_while(op, x) if op.primitive is ops.for_loop else None,
+                )
+            self._graph = graph = bridged
         self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         # What a custom rule reads is unknown until it is traced.

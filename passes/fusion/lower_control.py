@@ -8,6 +8,7 @@ from agog.ir.types import TensorType
 from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values
 from agog.passes.control_builders import Values
+from agog.passes.loop_forms import for_as_while
 from agog.passes.optimize.inline import inline
 from agog.passes.rewriting import rewrite_graph
 
@@ -49,7 +50,7 @@ def lower_control(graph: Graph) -> Graph:
           return %7
         }
     """
-    if not any(op.primitive in (ops.scan, ops.checkpoint) for op in graph.ops):
+    if not any(op.primitive in (ops.scan, ops.checkpoint, ops.for_loop) for op in graph.ops):
         return graph
 
     # Inlining makes the `ag.assign` that follows a checkpoint redundant. This maps the last value that the
@@ -64,6 +65,8 @@ def lower_control(graph: Graph) -> Graph:
             return results
         if op.primitive is ops.assign and written.get(op.operands[1]) is op.operands[0]:
             return op.operands[1:]
+        if op.primitive is ops.for_loop:
+            return for_as_while(op, op.operands)
         return _as_while(op) if op.primitive is ops.scan else None
 
     return rewrite_graph(graph, rule)

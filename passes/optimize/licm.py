@@ -1,4 +1,4 @@
-"""Loop-invariant code motion, for scans and while loops."""
+"""Loop-invariant code motion, for every kind of loop."""
 
 from __future__ import annotations
 
@@ -48,11 +48,8 @@ def hoist_invariants(graph: Graph) -> Graph:
 
 def _hoist(loop: Operation) -> Values | None:
     body, count = loop.attrs["body"], ops.carried(loop)
-    outside = {
-        x: loop.operands[at]
-        for at, x in enumerate(body.inputs)
-        if (body.outputs[at] is x if at < count else not ops.is_sequence(loop, at))
-    }
+    unchanged = [at for at in range(count) if body.outputs[at] is body.inputs[at]]
+    outside = {body.inputs[at]: loop.operands[at] for at in [*unchanged, *ops.invariant_positions(loop)]}
     new, operands, inside = Graph(body.name, body.inputs), list(loop.operands), Renaming()
     for op in body.ops:
         # A loop that never runs must neither fail nor hang.

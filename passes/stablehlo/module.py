@@ -64,6 +64,17 @@ def _while(*operands: HloValue, body: Graph) -> HloValues:
     return repeat_while(lambda flag, *_: flag, step, start)
 
 
+def _for(*operands: HloValue, carries: int, reverse: bool, body: Graph) -> HloValues:
+    lower, upper, *fixed = operands[carries:]
+
+    def step(at: HloValue, *state: HloValue) -> HloValues:
+        index = at - 1 if reverse else at
+        return index if reverse else at + 1, *_translate(body, [*state, index, upper, *fixed])
+
+    start = [upper if reverse else lower, *operands[:carries]]
+    return repeat_while(lambda at, *_: lower < at if reverse else at < upper, step, start)[1:]
+
+
 def _scan(*operands: HloValue, carries: int, length: int, reverse: bool, body: Graph) -> HloValues:
     def step(at: HloValue, *state: HloValue) -> HloValues:
         rows = [
@@ -88,6 +99,7 @@ RULES: Rules = {
     ops.checkpoint: _call,
     ops.cond: _cond,
     ops.while_loop: _while,
+    ops.for_loop: _for,
     ops.scan: _scan,
     ops.assign: lambda variable, value: value,
     ops.stand_in: lambda variable, value: value,
