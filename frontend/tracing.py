@@ -140,9 +140,9 @@ _CURES = {
     "DLPack": _USE_OPS,
     "formatting": "Print it with ag.debug.print",
     "using it as a Python int": f"{_INDEX_A_TENSOR}. In place of range(n), loop with ag.while_loop",
-    "a size, a bound of a slice or another static argument": (
-        "Pass a Python number for a size, an axis or another option, index with x[i + ag.arange(n)] in place "
-        "of a slice"
+    "a size, an axis or another static argument": (
+        "Pass a Python number for a size, an axis, a step or another option. For a length that varies, slice "
+        "a tensor of the greatest length, as in ag.arange(n)[:k]"
     ),
 }
 
@@ -200,7 +200,8 @@ class Trace:
         self.python_code: list[Any] = []  # the callbacks and rules of the graph, in the outermost trace
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
         self.request: Request | None = None
-        self.numbers: Any = None  # In the body of a loop, its `LoopNumbers`.
+        self.has_extents = False  # In a library trace, whether an argument is a `Padded` or makes one.
+        self.numbers: Any = None  # Its `LoopNumbers`, if a tensor may stand for a Python number.
         self.swallowed: TraceError | None = None  # by another library, so it is raised again at the end
         self._names: collections.Counter[str] = collections.Counter()
         self._converted: set[int] = set()  # by id()

@@ -15,6 +15,7 @@ from typing import TypeAlias
 from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
 from agog.passes.complexes import interleave, split_complex
+from agog.passes.extents import expand_extents, narrow
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
@@ -38,6 +39,8 @@ Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's nam
 PASSES: dict[str, Pass] = {
     "inline": everywhere(inline_calls),
     "expand": everywhere(expand),
+    "narrow": narrow,
+    "expand-extents": expand_extents,
     "split-complex": split_complex,
     "fold": everywhere(fold),
     "simplify": everywhere(simplify),
@@ -60,7 +63,17 @@ BEFORE_TRANSFORMS = ("inline",)
 # The passes that make each stage from the one before. The last stage, "buffers", also depends on the strides
 # of a call, so `stages` runs its passes itself.
 PIPELINE = {
-    "optimized": ("inline", "expand", "split-complex", "simplify", "hoist-invariants", "cse", "dce"),
+    "optimized": (
+        "inline",
+        "expand",
+        "narrow",
+        "expand-extents",
+        "split-complex",
+        "simplify",
+        "hoist-invariants",
+        "cse",
+        "dce",
+    ),
     "fused": (
         "lower-control",
         "widen",

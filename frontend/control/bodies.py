@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.control import loop_numbers
+from agog.frontend.control import loop_numbers, padded_results
 from agog.frontend.control.matching import is_number
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
@@ -84,7 +84,7 @@ class Body:
     ) -> BodyStores:
         from agog.frontend.staging.captures.bodies import BodyStores
 
-        scope, outer = context.name_scope, loop_numbers.current()
+        scope, outer = context.name_scope, context.trace and context.trace.numbers
         numbers = outer and loop_numbers.LoopNumbers(outer)
         self.exact: dict[Value, Value] = {}
         with Trace(name) as trace:
@@ -104,13 +104,15 @@ class Body:
 
     def _outline(self) -> tuple[Any, ...]:
         """What two runs of the function have in common if they compute the same."""
-        graph, (leaves, structure) = self.trace.graph, tree.flatten(self.result)
+        graph = self.trace.graph
+        leaves, structure = tree.flatten(padded_results.in_parts(self.trace, self.result))
         text = to_text(graph.with_ops(graph.ops, [x for x in leaves if isinstance(x, Value)]))
         captures = [x.tobytes() if isinstance(x, np.ndarray) else id(x) for x in self.trace.captures()]
         return text, captures, structure, [x for x in leaves if not isinstance(x, Value)]
 
     def finish_once(self) -> None:
         """For a body that runs once: its outputs are the tensors that it returns or stores."""
+        self.result = padded_results.in_parts(self.trace, self.result)
         values = [x for x in tree.leaves(self.result) if isinstance(x, Value)]
         stored = list(map(self.trace.value_of, self._stored))
         self.finish(
@@ -119,7 +121,7 @@ class Body:
 
     def results_once(self, outputs: Sequence[Tensor]) -> Any:
         """The function's result, from the outputs of such a body. Stored tensors get their values."""
-        remaining, numbers = iter(outputs), loop_numbers.current()
+        remaining, numbers = iter(outputs), context.trace and context.trace.numbers
 
         def output_for(x: Any) -> Any:
             if not isinstance(x, Value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from agog.frontend.control import loop_numbers
+from agog.frontend.control import loop_numbers, padded_results
 from agog.frontend.control.bodies import Body
 from agog.frontend.control.matching import Mismatch, Pair, can_hold, is_number, type_of
 from agog.frontend.ops.promotion import kind_order
@@ -20,6 +20,9 @@ def finish_branches(op: str, branches: Mapping[str, Body]) -> set[int]:
     in every branch stays one: this returns the positions of those.
     """
     labels, bodies = list(branches), list(branches.values())
+    results = [body.result for body in bodies]
+    for body in bodies:
+        body.result = padded_results.joined(body.trace, body.result, results)
 
     def mismatch(one: int, other: int) -> Mismatch:
         return Mismatch(op, "result", f"in {labels[one]}", f"in {labels[other]}", _CURE)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from agog.frontend import tree
-from agog.frontend.control import loop_numbers
+from agog.frontend.control import loop_numbers, padded_results
 from agog.frontend.control.bodies import Body
 from agog.frontend.control.matching import (
     Mismatch,
@@ -24,6 +24,7 @@ from agog.frontend.control.matching import (
     named_leaves,
     type_of,
 )
+from agog.frontend.dispatch.library import library
 from agog.frontend.ops.promotion import kind_order, promote_types
 from agog.frontend.tensor import Tensor
 from agog.ir import Graph, TensorType, Value, ops
@@ -38,11 +39,13 @@ class LoopCarry:
     def __init__(self, op: str, root: str, start: Any) -> None:
         cure = "Each step must keep the structure, shapes and dtypes. Use ag.astype, or start from ag.zeros"
         self._mismatch = Mismatch(op, root, "at the start", "after a step", cure)
+        if padded_results.holds_padded(start):
+            start = tree.map(library.extents().settled, start)
         self._structure = tree.flatten(start)[1]
         leaves = (x for _, x in named_leaves(op, root, start))
         self._leaves: list[Any] = [x if is_number(x) else as_operand(x) for x in leaves]
         self._outer_numbers: dict[int, Tensor] = {}  # the exact tensors of those from an enclosing loop
-        if outer := loop_numbers.current():
+        if outer := context.trace and context.trace.numbers:
             for at, x in enumerate(self._leaves):
                 if (exact := outer.exact(x)) is not None:
                     self._leaves[at], self._outer_numbers[at] = loop_numbers.example(exact), exact
@@ -58,6 +61,7 @@ class LoopCarry:
     def enter(self, leaves: Sequence[Tensor]) -> Any:
         """The carry to pass to a body that is being traced on these leaves."""
         numbers = context.trace.numbers = context.trace.numbers or loop_numbers.LoopNumbers()
+        numbers.is_in_loop = True
         self._given = [numbers.shown(x) if at in self._weak else x for at, x in enumerate(leaves)]
         return self.rebuild(self._given)
 
@@ -98,6 +102,7 @@ class LoopCarry:
         may_narrow, before_guess = bool(self._numbers), None
         for _ in range(3 * len(self._numbers) + 2):
             body = self._traced(make, before_guess)
+            body.result = padded_results.settled(body.trace, body.result)
             traced, weak = list(self.types), set(self._weak)
             pairs = list(self._mismatch.pairs(self.rebuild(self._leaves), state_of(body.result)))
             for at in self._numbers:

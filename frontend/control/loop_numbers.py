@@ -44,14 +44,25 @@ def result_dtype(exact: DType, beside: Iterable[DType] = ()) -> DType:
 
 def current() -> LoopNumbers | None:
     """The numbers of the loop whose body is being traced, if one is."""
-    return None if context.trace is None else context.trace.numbers
+    numbers: LoopNumbers | None = None if context.trace is None else context.trace.numbers
+    return numbers if numbers is not None and numbers.is_in_loop else None
+
+
+def as_number(x: Tensor) -> Tensor:
+    """Let an int64 scalar stand for a Python int, as the length of `x[:k]` does, in a loop or not."""
+    if (trace := context.trace) is None:
+        return x
+    trace.numbers = trace.numbers or LoopNumbers()
+    shown: Tensor = trace.numbers.shown(x)
+    return shown
 
 
 class LoopNumbers:
-    """Which traced tensors stand for Python numbers, in a loop's body or in a body that is nested in one."""
+    """Which traced tensors stand for Python numbers, in a trace and in the bodies that are nested in it."""
 
     def __init__(self, outer: LoopNumbers | None = None) -> None:
         self._exact: dict[Value, Tensor] = {} if outer is None else outer._exact
+        self.is_in_loop: bool = outer is not None and outer.is_in_loop
         self._outer_tapes: tuple[Any, ...] = () if outer is None else (*outer._outer_tapes, *context.tapes)
 
     def shown(self, exact: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.promotion import kind_order, own_dtype
 from agog.frontend.tensor import Array, Tensor
@@ -118,6 +119,9 @@ class Mismatch(NamedTuple):
 
 
 def require_leaf(op: str, path: str, x: Any) -> None:
+    if isinstance(x, Padded):
+        cure = "Use the whole tensor and slice it where it is needed, or fix the shape with x.reshape(shape)"
+        raise refusal(f"{op}: {path}", cure)
     if not isinstance(x, Value | Array | np.ndarray | np.number | np.bool_ | int | float | complex):
         raise TypeError(
             f"{op}: {path} is a {type(x).__name__}, but must be a tensor, a number or a tree of them "

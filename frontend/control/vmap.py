@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agog.frontend import tree
+from agog.frontend.control import padded_results
 from agog.frontend.control.bodies import Body, Environment, run
 from agog.frontend.control.matching import (
     as_leaf,
@@ -117,6 +118,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         types = [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in batches.values()]
         body = Body("vmap", single, types, (f, *shared.values()), "at least once")
+        body.result = padded_results.settled(body.trace, body.result)
         named = named_leaves("vmap", "result", body.result)
         body.finish([x for _, x in named], [type_of(x) for _, x in named])
         destinations = _axes(out_axes, body.result, "out_axes")
@@ -131,9 +133,12 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         def build(given: Values, outer: Environment) -> Values:
             from agog.passes.batching import emit_batched
+            from agog.passes.extents import narrow_for_batching
 
             fronted = [_moved(x, axis, 0) for x, (_, axis) in zip(given, batches.values(), strict=True)]
-            outputs = emit_batched(body.graph, body.arguments(fronted, outer), size)
+            outputs = emit_batched(
+                narrow_for_batching(body.graph, len(given)), body.arguments(fronted, outer), size
+            )
             return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
 
         results = run("vmap", [body], [x for x, _ in batches.values()], build)

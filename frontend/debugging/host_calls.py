@@ -16,6 +16,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
+from agog.frontend.dispatch.padded import Padded, trimmed
 from agog.frontend.dispatch.weak import input_for
 from agog.frontend.staging.captures.notes import note_callback, note_kept
 from agog.frontend.tensor import Array, Tensor
@@ -52,7 +53,10 @@ def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwa
         at: type(x.value) for at, x in enumerate(items) if type(x) is HostNumber and input_for(x) is not None
     }
     items = [input_for(x) if at in numbers else pinned(x) for at, x in enumerate(items)]
-    others = {at: x for at, x in enumerate(items) if not isinstance(x, Array)}
+    others = {at: x for at, x in enumerate(items) if not isinstance(x, Array | Padded)}
+    varying = {at: tuple(x.extents) for at, x in enumerate(items) if isinstance(x, Padded)}
+    lengths = [length for at in varying for length in items[at].parts[1:]]
+    items = [x.padded if at in varying else x for at, x in enumerate(items)]
     count = len(items)
     note_kept(fn, others)
 
@@ -63,10 +67,12 @@ def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwa
         leaves = [others[at] if at in others else next(given) for at in range(count)]
         for at, cls in numbers.items():
             leaves[at] = cls(to_numbers(leaves[at]))
-        args, kwargs = copies = tree.unflatten(structure, iter(leaves))
-        before = tree.flatten(copies)
         apart = {**UNSEEN, "is_async": False, "host_depth": context.host_depth + 1}
         with context.scope(apart), on_behalf_of(None):
+            for at, axes in varying.items():
+                leaves[at] = trimmed(leaves[at], axes, *itertools.islice(given, len(axes)))
+            args, kwargs = copies = tree.unflatten(structure, iter(leaves))
+            before = tree.flatten(copies)
             fn(*args, **kwargs)
         # A registered class may make new leaves each time that it is flattened, with no write.
         if not _is_same(before, after := tree.flatten(copies)) and _is_same(after, tree.flatten(copies)):
@@ -76,7 +82,7 @@ def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwa
                 "lambda x: log.append(x), or make a copy of its own"
             )
 
-    call_on_host(ops.HostFunction(name, call), [x for x in items if isinstance(x, Array)])
+    call_on_host(ops.HostFunction(name, call), [x for x in (*items, *lengths) if isinstance(x, Array)])
 
 
 def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:

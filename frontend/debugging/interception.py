@@ -16,6 +16,7 @@ from agog.frontend.conversion import as_dtype, element_types, from_numpy, widest
 from agog.frontend.debugging.callbacks import Callback, fire, replacement, snapshot
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import DType, bf16, boolean, f64, i64
 from agog.runtime.context import context, settings
@@ -131,12 +132,16 @@ class Interceptor:
     ) -> Any:
         """Fire the callbacks for an op whose result is not a single tensor.
 
-        If the op writes Variables, they are its first argument, alone or in a list, and the outputs that
+        They see a `Padded` as its padded tensor. If the op writes Variables, they are its first argument, alone or in a list, and the outputs that
         callbacks see are their new values.
         """
+        if type(result) is Padded:
+            return self._fire_for_several(callbacks, inputs, attrs, [result], args)[0]
         if not self._writes_variable:
             rebuild = getattr(result, "_make", type(result))
-            return rebuild(fire(callbacks, self._name, inputs, attrs, tuple(result)))
+            shown = tuple([x.padded if type(x) is Padded else x for x in result])
+            pairs = zip(result, fire(callbacks, self._name, inputs, attrs, shown), strict=True)
+            return rebuild([Padded(new, x.sizes) if type(x) is Padded else new for x, new in pairs])
         variables = args[0] if type(args[0]) is list else args[:1]
         written = tuple(map(snapshot, variables))
         replaced = fire(callbacks, self._name, inputs, attrs, written)
@@ -157,6 +162,8 @@ def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]
             tensors.append(x)
         elif cls is float or cls is int or cls is bool:
             tensors.append(_number(x, () if takes_indices else operands))
+        elif cls is Padded:
+            tensors.append(x.padded)
         elif cls is HostNumber:
             tensors.append(
                 library.asarray(

@@ -25,6 +25,7 @@ from agog.frontend import tree
 from agog.frontend.conversion import element_types, from_literal, holds_arrays, widest_dtype
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.padded import Outline, Padded, TracedSlice, refusal
 from agog.frontend.dispatch.statics import (
     from_foreign,
     from_numpy_as,
@@ -34,14 +35,15 @@ from agog.frontend.dispatch.statics import (
 )
 from agog.frontend.dispatch.weak import MovingSlice, Weak, input_for
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Trace
+from agog.frontend.tracing import Trace, symbol_of, value_of
 from agog.ir.dtypes import bf16, i64
 from agog.ir.types import MAX_RANK
+from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native.structs import Role
 
 _LOW, _HIGH = i64.limits
-_OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range, Number
+_OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range, Number, Padded
 _PLAIN = {int, float, bool, str}
 _TREE, _OPERAND, _INDEX, _STATIC = Role.TREE, Role.OPERAND, Role.INDEX, Role.STATIC
 _LEAF = object()  # marks the position of a leaf in a template
@@ -134,7 +136,7 @@ class Arguments:
         self.key.append((tag, len(children)))
         return [self.add(child, role, depth + 1) for child in children]
 
-    def _add_slice(self, x: slice, role: Role) -> slice | MovingSlice:
+    def _add_slice(self, x: slice, role: Role) -> Any:
         """In an index, only the length of `i : i + n` is static, so that one program serves every `i`."""
         start, stop = map(_as_bound, (x.start, x.stop))
         are_ints = role is _INDEX and start.__class__ is stop.__class__ is int
@@ -158,6 +160,10 @@ def fill(template: Any, leaves: Iterator[Any]) -> Any:
         return cls([fill(child, leaves) for child in template])
     if cls is MovingSlice:
         return template._replace(start=next(leaves))
+    if cls is Outline:
+        return template.around(leaves)
+    if cls is TracedSlice:
+        return template._replace(start=fill(template.start, leaves), stop=fill(template.stop, leaves))
     if cls is tree.TreeDef and (kind := tree.node_type(template.type)) is not None:
         return kind.join(template.data, [fill(child, leaves) for child in template.children])
     return template
@@ -167,7 +173,7 @@ class OpArguments(Arguments):
     """The split of a call of an op. Ops also convert what NumPy would accept, such as a list as an operand.
 
     The fast path cannot repeat some of those conversions. The call is then not `repeatable`, and must not
-    get a dispatch-cache entry.
+    get a dispatch-cache entry. If it `has_extents`, the op's rule in `ops/extents/` replaces its body.
     """
 
     max_depth = MAX_RANK
@@ -176,7 +182,7 @@ class OpArguments(Arguments):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], roles: Mapping[int | str, Role]
     ) -> None:
         super().__init__()
-        self.repeatable = True
+        self.repeatable, self.has_extents = True, False
         self._args = [self.add(x, roles.get(at, _STATIC)) for at, x in enumerate(args)]
         self._kwargs = {name: self.add(x, roles.get(name, _STATIC)) for name, x in kwargs.items()}
         self.cache_key = len(args), *kwargs, *self.key
@@ -195,12 +201,26 @@ class OpArguments(Arguments):
         self.repeatable = False
         return super()._add_host_number(x, role, depth)
 
+    def _add_slice(self, x: slice, role: Role) -> Any:
+        if role is not _INDEX or context.trace is None or not (_varies(x.start) or _varies(x.stop)):
+            return super()._add_slice(x, role)
+        self.has_extents, distance = True, _distance(x.start, x.stop)
+        self.key.append((TracedSlice, distance))
+        start, stop = (self.add(end, _INDEX if _is_bound(end) else _STATIC) for end in (x.start, x.stop))
+        return TracedSlice(start, stop, self.add(x.step, _STATIC), distance)
+
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         cls = type(x)
+        if cls is Padded:
+            if role is _STATIC:
+                raise refusal("a size, an axis or another static argument")
+            self.has_extents = True
+            self.key.append(x.outline)
+            for part in x.parts:
+                self._add_operand(part)
+            return x.outline
         if isinstance(x, Array):
-            return self.add(
-                x._convert("a size, a bound of a slice or another static argument").tolist(), role
-            )
+            return self.add(x._convert("a size, an axis or another static argument").tolist(), role)
         if cls is Weak:
             return self._add_operand(x)
         if role is _OPERAND and isinstance(x, complex):
@@ -221,6 +241,24 @@ class OpArguments(Arguments):
             self.repeatable = False  # The fast path would key it by its address, and miss a change inside it.
             self.add(contents, role, depth + 1)
         return super()._add_other(x, role, depth)
+
+
+def _varies(x: object) -> bool:
+    """Whether `x` is a tensor whose elements a trace cannot know."""
+    return isinstance(x, Array) and bool(x._marks or symbol_of(x))
+
+
+def _is_bound(x: object) -> bool:
+    return isinstance(x, Array | int | np.integer)
+
+
+def _distance(start: object, stop: object) -> int | None:
+    """`stop - start`, if it is a constant. Integers that could wrap within an axis have none."""
+    from agog.passes.analysis.distances import distance  # Few programs need it.
+
+    if not isinstance(start, Array) or not isinstance(stop, Array) or start.dtype.bits < 32:
+        return None
+    return distance(value_of(start), value_of(stop))
 
 
 def _is_data(x: Sequence[Any], role: Role, depth: int) -> bool:
@@ -247,6 +285,8 @@ def _contents(x: Any) -> Any:
 def _data(items: Sequence[Any], role: Role) -> Tensor | Weak:
     """A list of numbers or tensors as one operand. Floats keep their precision until they meet a dtype."""
     types = element_types(items)
+    if Padded in types:
+        raise refusal("a list of tensors", "Join them with ag.stack")
     if role is Role.INDEX and not all(
         issubclass(each, Array | Number | np.ndarray | np.bool_) for each in types
     ):

@@ -42,6 +42,10 @@ class Library:
     to_device: Callable[..., Tensor]
     updated: Callable[..., Tensor]
 
+    operators: dict[str, Any]  # the op for each of Python's operators, by its name
+    set_item: Callable[..., None]
+    check_in_place: Callable[[Any], None]
+    extents: Callable[[], Any]  # returns the module `frontend.ops.extents.rules`, which loads on first use
     reserving_keys: Callable[[Callable[[], Array]], Array]  # see `ops.reserved_keys`
     allow_read: Callable[[Array, str], None]
     convert: Callable[..., np.ndarray[Any, Any]]

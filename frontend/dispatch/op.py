@@ -20,6 +20,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 from agog.frontend.debugging.interception import Interceptor
 from agog.frontend.dispatch.arguments import OpArguments, is_operand
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.padded import Padded, from_parts, has_extents, outlines_of, parts_of
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.weak import Weak, require_within
 from agog.frontend.ops.promotion import REALS_ONLY
@@ -67,9 +69,14 @@ def _rebuilder(results: Any) -> Callable[..., Any]:
     )
 
 
-def _views_of_first(trace: Trace, arguments: OpArguments) -> list[tuple[int, int]]:
-    is_array = isinstance(arguments.leaves[0], Array)
-    return [(result, 0) for result in range(len(trace.graph.outputs))] if is_array else []
+def _padded_rebuilder(results: Sequence[Any], rebuild: Callable[..., Any] | None) -> Callable[..., Any]:
+    """As `rebuild`, from the parts of results that may be `Padded`."""
+    outlines, join = outlines_of(results), rebuild or (lambda only: only)
+    return lambda *parts: join(*from_parts(outlines, parts))
+
+
+def _views_of_first(count: int, arguments: OpArguments) -> list[tuple[int, int]]:
+    return [(result, 0) for result in range(count)] if isinstance(arguments.leaves[0], Array) else []
 
 
 class Specialization(NamedTuple):
@@ -129,6 +136,8 @@ class Op(Callee):
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = context.trace
         if trace is not None and trace.is_library:
+            if trace.has_extents and has_extents([*args, *kwargs.values()]):
+                return library.extents().run(self, *args, **kwargs)
             return self._body(*args, **kwargs)
         if (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, args, kwargs, callbacks, muted, trace)
@@ -199,18 +208,22 @@ class Op(Callee):
     def _trace(self, arguments: OpArguments) -> Specialization:
         with Trace(self._name, is_library=True) as trace:
             args, kwargs = arguments.traced(trace)
+            trace.has_extents = arguments.has_extents
+            body = functools.partial(library.extents().run, self) if trace.has_extents else self._body
             try:
-                result = self._body(*args, **kwargs)
+                result = body(*args, **kwargs)
             except IRError:  # The primitives reject complex operands, which saves each op a check.
                 values = (*trace.graph.inputs, *(x for each in trace.graph.ops for x in each.results))
                 if any(x.dtype.is_complex for x in values):
                     raise TypeError(REALS_ONLY) from None
                 raise
-            is_single = isinstance(result, Tensor)
-            trace.graph.outputs = [trace.value_of(x) for x in ([result] if is_single else result or ())]
+            is_single = isinstance(result, Tensor | Padded)
+            results = [result] if is_single else result or ()
+            trace.graph.outputs = list(map(trace.value_of, parts_of(results)))
         if any(len(x.shape) > MAX_RANK for x in trace.graph.outputs):
             raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
         rebuild = None if is_single else _rebuilder(result)
+        rebuild = _padded_rebuilder(results, rebuild) if trace.has_extents else rebuild
         is_viewed = self.gives_views is not None and self.gives_views(*args, **kwargs)
         program = Program(
             upcast_op_body(trace.graph),
@@ -219,7 +232,7 @@ class Op(Callee):
             is_staged=False,
             donated=self._donated,
             request=trace.request,
-            views=_views_of_first(trace, arguments) if is_viewed else (),
+            views=_views_of_first(len(results), arguments) if is_viewed else (),
         )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
         found = Specialization(

@@ -29,6 +29,12 @@ def _interchange() -> ModuleType:
     return interchange
 
 
+def _extents() -> ModuleType:
+    from agog.frontend.ops.extents import rules  # Few programs need it.
+
+    return rules
+
+
 def connect() -> None:
     _fill_library()
     _fill_slots()
@@ -48,11 +54,14 @@ def _fill_library() -> None:
     library.reserving_keys = random.reserving_keys
     library.allow_read, library.convert = allow_read, convert
     library.namespace_for, library.interchange = namespace_for, _interchange
+    library.set_item, library.check_in_place = writes.set_item, writes.check_padded_in_place
+    library.extents = _extents
 
 
 def _fill_slots() -> None:
     known = vars(elementwise) | vars(comparisons) | vars(logic)
     known |= {"matmul": products.matmul, "getitem": indexing.getitem}
+    library.operators = known
     slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
     for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):
         slots[number] = id(loader.immortal(known[name]))

@@ -19,8 +19,9 @@ import os
 import sys
 import time
 from threading import get_ident
-from typing import Any
+from typing import Any, cast
 
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.views import CURE, PLACEHOLDER, bases_of, make_stale, stands_for_numpy
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.selection import indexing
@@ -42,10 +43,11 @@ os.register_at_fork(after_in_child=_writers.clear)
 _is_dropped: Bounded[tuple[int, int], tuple[bool, object]] = Bounded(1024)
 
 
-def set_item(x: Array, is_temporary: bool, index: Any, *value: Any) -> None:
+def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any) -> None:
     """The native slot calls this for `x[index] = value`, and with no value for `del x[index]`."""
     if not value:
         raise TypeError("elements cannot be deleted from a tensor")
+    x = whole.padded if isinstance(whole, Padded) else whole
     if isinstance(x, Variable):
         assign_item(x, index, *value)
         return
@@ -67,7 +69,8 @@ def set_item(x: Array, is_temporary: bool, index: Any, *value: Any) -> None:
         while _writers.setdefault(key, thread) != thread:
             time.sleep(1e-5)
         # Point the object `x` at the new value. Views and tape entries hold the old buffer, and not `x`.
-        new = indexing.updated_in_place(x, index, *value)
+        new: Any = indexing.updated_in_place(cast(Array, whole), index, *value)
+        new = new if x is whole else new.padded
         loader.become(x, new)
         x._id = new._id
     finally:
@@ -114,17 +117,26 @@ def _check_bases(x: Array) -> None:
         )
 
 
-def check_in_place(x: Tensor, root: Array) -> None:
+def check_padded_in_place(x: Padded) -> None:
+    """As `check_in_place`, for the operators of a `Padded`, which call it for any operand."""
+    if stands_for_numpy(x.padded):
+        raise _numpy_argument_error()
+    if (base := loader.base_of(x.padded)) is not None:
+        check_in_place(x.padded, base, depth=3)
+
+
+def check_in_place(x: Tensor, root: Array, depth: int = 1) -> None:
     """The native slots call this before `x += y` and the like, if `x` is a view. `root` is its farthest base.
 
     Those operators make a new tensor and rebind the name, which is what `total = x[0]; total += x[1]` wants.
     But if nothing reads the name afterwards, the statement can only have been meant to change the base.
+    That statement is `depth` frames up.
     """
     if root._spec is PLACEHOLDER and stands_for_numpy(x):
         raise _numpy_argument_error()
     if not x._spec.shape:  # An element of a vector is no view in NumPy either.
         return
-    frame = sys._getframe(1)
+    frame = sys._getframe(depth)
     site = id(frame.f_code), frame.f_lasti
     if (known := _is_dropped.get(site)) is None:
         from agog.runtime.python.dead_stores import is_dead_update  # Few programs need it.

@@ -17,6 +17,7 @@ import numpy as np
 from agog.backend.forks import cached_property
 from agog.frontend import tree
 from agog.frontend.control.transformed import copyable
+from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.gradients.conversions import Deferral
 from agog.frontend.gradients.residuals import ForwardPass, Snapshots, WriteAfterReadError, note_written
 from agog.frontend.ops.creation import asarray
@@ -60,6 +61,8 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten(args)
+        if any(isinstance(x, Padded) for x in (*leaves, *kwargs.values())):
+            raise refusal(f"{name}, which has a custom gradient,")
         leaves = [asarray(x) if isinstance(x, _ARRAYS) else x for x in leaves]
         active, trace = context.tapes, context.trace
         run = _Run(name, f, leaves, structure, kwargs)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agog.frontend import tree
+from agog.frontend.control import padded_results
 from agog.frontend.control.bodies import Body, Environment, run
 from agog.frontend.control.matching import (
     Mismatch,
@@ -117,6 +118,7 @@ def _in_trace(
             return f(*floats)
 
     body = Body("jvp", call, list(map(type_of, points)))
+    body.result = padded_results.in_parts(body.trace, body.result)
     outputs = [x for _, x in named_leaves("jvp", "result", body.result)]
     body.finish(outputs, list(map(type_of, outputs)))
 
@@ -130,7 +132,10 @@ def _in_trace(
         return *values, *(found.get(at) or ops.zeros_like(x) for at, x in enumerate(values))
 
     results, structure = iter(run("jvp", [body], [*points, *directions], build)), tree.flatten(body.result)[1]
-    return tree.unflatten(structure, results), tree.unflatten(structure, results)
+    values, tangents = tree.unflatten(structure, results), tree.unflatten(structure, results)
+    if padded_results.holds_padded(values):
+        return values, tree.map(padded_results.with_lengths_of, values, tangents)
+    return values, tangents
 
 
 def _captured_primals(body: Body, parameters: Mapping[int, Parameter]) -> dict[int, int]:

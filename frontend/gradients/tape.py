@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 from agog.frontend import tree
+from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.jacobians import jacobians
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
@@ -295,6 +296,8 @@ class GradientTape:
 
 
 def _require_floats(x: Any, action: str) -> None:
+    if isinstance(x, Padded):
+        raise refusal(f"to {action} a tensor, a tape", "Use the whole tensor, and slice it or sum it inside")
     if not isinstance(x, Array):
         raise TypeError(f"cannot {action} a {type(x).__name__}: make it a tensor with ag.asarray first")
     if not x.dtype.is_inexact:

@@ -16,6 +16,7 @@ from agog.frontend import conversion
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import BAD_INPUT, located, op
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.math import elementwise
 from agog.frontend.ops.promotion import (
     as_int,
@@ -75,6 +76,9 @@ def asarray(
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
+        if type(obj) is Padded:
+            device = None if asked is ANYWHERE else asked
+            return elementwise.astype(cast(Array, obj), wanted or obj.dtype, copy=bool(copy), device=device)
         if type(obj) is HostNumber and copy is not False:
             with context.scope({"is_muted": True}):
                 return full((), cast(float, obj), wanted, device=asked)
@@ -147,7 +151,7 @@ def _copied(obj: Any, wanted: DType | None, device: Device) -> Tensor:
     if isinstance(obj, np.ndarray | np.generic):
         return conversion.from_numpy(obj, device)
     types = conversion.element_types(obj)
-    if conversion.holds_arrays(types):
+    if conversion.holds_arrays(types) or Padded in types:
         return assemble(obj, wanted)
     return conversion.from_python(obj, types, wanted, device)
 

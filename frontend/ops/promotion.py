@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.exceptions import AxisError
 
+from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.dispatch.weak import Weak, fits, is_int
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced, value_of
@@ -53,6 +54,8 @@ def own_dtype(x: Any) -> DType:
         return settings.default_float.complex
     if isinstance(x, Weak | int | float):
         return boolean if isinstance(x, bool) else i64 if is_int(x) else settings.default_float
+    if isinstance(x, Padded):
+        raise refusal("this operand")
     raise TypeError(f"expected a tensor, a NumPy array, a number or a list, not {type(x).__name__}")
 
 

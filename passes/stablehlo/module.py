@@ -3,12 +3,15 @@ flow are here too."""
 
 from __future__ import annotations
 
+import functools
 import re
+from typing import Any
 
 from agog.ir import Graph, ops
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Primitive
+from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values
 from agog.passes.complexes import split_complex
 from agog.passes.optimize.upcast import upcast
@@ -89,12 +92,20 @@ def _scan(*operands: HloValue, carries: int, length: int, reverse: bool, body: G
     return count(length, step, start, reverse) if length else start
 
 
+def _by_formula(primitive: ops.ExtentOp, *operands: HloValue, **attrs: Any) -> HloValues:
+    """For an op with run-time lengths, in a graph that has not been through `expand-extents`."""
+    types = [x.type for x in operands]
+    graph = control_builders.region(types, lambda inputs: [primitive.formula(*inputs, **attrs)])
+    return _translate(upcast(split_complex(graph)), operands)
+
+
 RULES: Rules = {
     **elementwise.RULES,
     **functions.RULES,
     **indexing.RULES,
     **reductions.RULES,
     **linalg.RULES,
+    **{x: functools.partial(_by_formula, x) for x in PRIMITIVES.values() if isinstance(x, ops.ExtentOp)},
     ops.call: _call,
     ops.checkpoint: _call,
     ops.cond: _cond,

@@ -255,7 +255,11 @@ def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
     """
     deviation = _deviation(x, axis)
     at_zero = _variance(x, deviation, axis, correction, True) == 0  # The compiler merges the two variances.
-    variance = _variance(x, with_kink(deviation, at_zero), axis, correction, keepdims)
+    return root_of_variance(_variance(x, with_kink(deviation, at_zero), axis, correction, keepdims))
+
+
+def root_of_variance(variance: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 at 0."""
     is_zero = variance == 0
     return where(is_zero, with_kink(variance, is_zero), sqrt(where(is_zero, 1, variance)))
 

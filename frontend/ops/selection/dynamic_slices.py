@@ -1,4 +1,4 @@
-"""Slices of a static size along one axis, whose start may be a tensor. `x[a:b]` takes only Python ints."""
+"""Slices of a static size along one axis, whose start may be a tensor. Unlike `x[a:b]`, they must fit."""
 
 from __future__ import annotations
 

@@ -2,7 +2,8 @@
 
 `_Selection` lowers an index to a slice, a reshape and a gather, or for a write to a scatter and an update of
 the slice. If a mask makes a shape depend on data, it raises `NeedsCountError`; `_with_counts` then counts the
-mask's true elements in Python, and calls the op again.
+mask's true elements in Python, and calls the op again. If a trace cannot know them, or a slice has a traced
+bound, the rules in `ops/extents/indexing.py` take over.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 from agog.frontend.conversion import element_types, holds_arrays
 from agog.frontend.dispatch.counting import NeedsCountError, counting_op
 from agog.frontend.dispatch.op import op, views_if
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.weak import MovingSlice, fits, is_int, pinned
 from agog.frontend.ops.promotion import (
     as_axis,
@@ -28,7 +30,7 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
-from agog.frontend.ops.selection.masks import find_true
+from agog.frontend.ops.selection.masks import as_padded, find_true, is_unknown
 from agog.frontend.tensor import Array, ArrayLike, Index, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -51,7 +53,7 @@ def checked_indices(indices: Array, size: int, message: str, *, wraps: bool = Tr
     return ops.check_index(as_value(traced(value), i64), size=size, wraps=wraps, message=named)
 
 
-def _out_of_bounds(index: object, axis: int, size: int) -> str:
+def out_of_bounds(index: object, axis: int, size: int) -> str:
     return f"index {index} is out of bounds for axis {axis} with size {size}"
 
 
@@ -81,10 +83,12 @@ def _is_mask(item: Any) -> bool:
 
 def _with_counts(access: Callable[..., Any], x: Any, index: Any, *rest: Any) -> Any:
     """Call an indexing op again, with each mask replaced by its count and its true elements' indices."""
-    items = []
-    for item in index if isinstance(index, tuple) else (index,):
+    items, given = [], index if isinstance(index, tuple) else (index,)
+    if any(_is_mask(item) and is_unknown(item) for item in given):
+        return access(x, tuple([as_padded(item) if _is_mask(item) else item for item in given]), *rest)
+    for item in given:
         if _is_mask(item):
-            flat_indices, count, shape = find_true(item, "x[mask]")
+            flat_indices, count, shape = find_true(item)
             items += [_counted_mask(shape, count), flat_indices]
         else:
             items.append(item)
@@ -212,7 +216,7 @@ class _Selection:
             return [self._cut(chosen.start if chosen else 0, span)]
         if is_int(item):
             if not fits(item, -size, size - 1):
-                raise IndexError(_out_of_bounds(item, axis, size))
+                raise IndexError(out_of_bounds(item, axis, size))
             self._cut(item, Span(axis, 1))
             return []
         if not isinstance(item, Array) or not item.dtype.is_integer:
@@ -220,7 +224,7 @@ class _Selection:
             raise IndexError(
                 f"an index is made of ints, slices, None, ..., integer arrays and masks, not {found}"
             )
-        indices = checked_indices(item, size, _out_of_bounds("{}", axis, size))
+        indices = checked_indices(item, size, out_of_bounds("{}", axis, size))
         # A scalar tensor is lowered as an int is, so that a read is a view and a write can be in place.
         if size and not item.shape:
             self._cut(traced(indices), Span(axis, 1))
@@ -273,7 +277,7 @@ class _Selection:
 def _is_basic(x: ArrayLike, index: Index) -> bool:
     """Whether the index has no masks and no arrays. An integer tensor of rank 0 counts as an int."""
     return not any(
-        isinstance(item, bool | _CountedMask)
+        isinstance(item, bool | _CountedMask | Padded)
         or (isinstance(item, Array) and (item.shape or item.dtype is boolean))
         for item in (index if type(index) is tuple else [index])
     )
@@ -300,7 +304,7 @@ def updated_in_place(x: ArrayLike, index: Index, value: ArrayLike) -> Tensor:
     return updated(x, index, value, False)
 
 
-def _refuse_mask(indices: Tensor) -> None:
+def refuse_mask(indices: Tensor) -> None:
     if indices.dtype is boolean:
         raise IndexError("the indices must be integers, not bools: to select by a mask, write x[mask]")
 
@@ -321,7 +325,7 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor
     """
     tensor = as_tensor(x).reshape(-1) if axis is None else as_tensor(x)
     chosen = as_tensor(indices, i64 if 0 in shape_of(indices) else None)  # An empty list holds floats.
-    _refuse_mask(chosen)
+    refuse_mask(chosen)
     return tensor[*[slice(None)] * (0 if axis is None else as_axis(axis, tensor.ndim)), chosen]
 
 
@@ -342,7 +346,7 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tens
     """
     tensor, chosen = as_tensor(x), as_tensor(indices)
     along = as_axis(axis, tensor.ndim)
-    _refuse_mask(chosen)
+    refuse_mask(chosen)
     if chosen.ndim != tensor.ndim:
         raise ValueError(f"the shapes {tensor.shape} and {chosen.shape} must have the same rank")
     lines = (

@@ -2,19 +2,22 @@
 
 How many there are depends on data, but every shape in the IR is static. So one op of fixed shape moves the
 true indices to the front and counts them, Python reads the count, and a second op takes that many
-(dispatch/counting.py).
+(dispatch/counting.py). Where a trace cannot know the mask, the count stays a tensor (dispatch/padded.py).
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from agog.frontend.conversion import from_literal
-from agog.frontend.dispatch.counting import NeedsCountError, counting_op, known_elements, refuse_trace
+from agog.frontend.dispatch.counting import NeedsCountError, counting_op, known_elements
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.op import named_op
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
@@ -22,8 +25,6 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.types import Shape, dense_strides
 from agog.runtime.context import context
-
-KEEP_THE_SHAPE = "Keep the shape with ag.where(mask, x, 0), as in ag.sum(ag.where(mask, x, 0))"
 
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
@@ -40,17 +41,27 @@ def _true_first(mask: ArrayLike) -> tuple[Tensor, Tensor]:
     return true_first(ops.reshaped(as_value(mask, boolean), (math.prod(shape_of(mask)),)))
 
 
-def find_true(mask: Any, what: str) -> tuple[Tensor, int, Shape]:
+def is_unknown(mask: Any) -> bool:
+    """Whether the elements of a mask depend on the inputs of the open trace."""
+    return context.trace is not None and known_elements(mask) is None
+
+
+def as_padded(mask: Any) -> Padded:
+    """The mask as a `Padded` with no extents, which sends an op to its rule for run-time lengths."""
+    with context.scope({"is_muted": True}):
+        tensor = library.asarray(mask)
+    return Padded(tensor, tensor.shape)
+
+
+def find_true(mask: Any) -> tuple[Tensor, int, Shape]:
     """A vector that starts with the flat indices of a mask's true elements; their number; and its shape.
 
-    In a trace the mask's elements must be known. If they are not, the TraceError names `what`.
+    In a trace the mask's elements must be known.
     """
     if isinstance(mask, Array) and context.trace is None:
         indices, count = _true_first(mask)
         return indices, int(count), mask.shape
     elements = known_elements(mask)
-    if elements is None:
-        refuse_trace(what, KEEP_THE_SHAPE)
     assert elements is not None
     found = np.flatnonzero(elements).astype(np.int64, copy=False)
     return from_literal(found), len(found), elements.shape
@@ -65,16 +76,17 @@ def _coordinates(indices: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, 
     return tuple([chosen // step % size for step, size in zip(steps, shape, strict=True)])
 
 
-def _nonzero(_: object, x: Any, /) -> tuple[Tensor, ...]:
-    return _coordinates(*find_true(x, "the result of nonzero, or of where with one argument,"))
+def _nonzero(again: Callable[[Any], tuple[Tensor, ...]], x: Any, /) -> tuple[Tensor, ...]:
+    return again(as_padded(x)) if is_unknown(x) else _coordinates(*find_true(x))
 
 
 @counting_op(_nonzero)
 def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
     """The indices of the elements that are not 0, in row-major order: a tuple of one vector for each axis.
 
+    In a staged function their length is known only at run time, as that of `x[mask]` is.
+
     Raises:
-        TraceError: If `x` is a traced tensor, since the shape of the result depends on its data.
         ValueError: If `x` is a scalar.
 
     Example:

@@ -27,6 +27,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber
+from agog.frontend.dispatch.padded import Padded, trimmed
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, holder_of, is_plain, kind_of, namespace, slots_of
@@ -35,6 +36,7 @@ from agog.frontend.staging.captures.records import Store
 from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Symbol
+from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.native.structs import Test
@@ -177,7 +179,10 @@ class Replay:
         if cls is HostNumber:
             return self._need(x.name) if x.program is footprint.program else self._constant(x.program.pin(x))
         if issubclass(cls, Array):
-            return self._array(x)
+            exact = context.trace.numbers and context.trace.numbers.exact(x)
+            return self._array(x) if exact is None else f"{self._array(exact)}.item()"
+        if cls is Padded:
+            return self._padded(x)
         if (source := footprint.source_behind(x)) is not None:
             if id(x) in footprint.stand_ins and self._is_in_result:
                 self.outputs += [each for each in tree.leaves(x) if isinstance(each, Array)]
@@ -213,6 +218,13 @@ class Replay:
         if self._is_in_result or name == output:
             self.outputs.append(x)
         return name
+
+    def _padded(self, x: Padded) -> str:
+        """A tensor with run-time lengths is cut to them once the plan has run."""
+        if id(x) in self._names:
+            return self._names[id(x)][0]
+        padded, *lengths = map(self._array, x.parts)
+        return self._define(x, self._call(trimmed, padded, self._constant(tuple(x.extents)), *lengths))
 
     def _made(self, x: Any) -> str:
         """Write the lines that make an object like one which the body made."""

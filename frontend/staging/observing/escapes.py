@@ -13,6 +13,7 @@ from agog.frontend import tree
 from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import Op
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import (
     Kind,
@@ -30,7 +31,7 @@ from agog.runtime.callee import Callee
 from agog.runtime.native.structs import Accessor
 
 # The classes whose objects hold nothing that could escape.
-INERT = {int, float, str, bool, type(None), HostNumber, Tensor}
+INERT = {int, float, str, bool, type(None), HostNumber, Tensor, Padded}
 
 
 class Reader(enum.Enum):
@@ -205,6 +206,6 @@ def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any
         elif issubclass(type(x), type) and footprint is not None and id(x) in footprint.fresh:
             waiting += vars(x).values()
         elif kind_of(x) not in (Kind.FIXED, Kind.PLAIN) or issubclass(
-            type(x), functools.partial | Watched | Callee | Transformed
+            type(x), functools.partial | Watched | Callee | Transformed | Padded
         ):
             waiting += gc.get_referents(x)

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.staging.captures.footprint import After, Footprint, Modelled
 from agog.frontend.staging.captures.kinds import (
     CONTAINERS,
@@ -164,7 +165,7 @@ def _builtin(footprint: Footprint, function: Any, source: Source | None, args: l
 
 
 def load_attribute(footprint: Footprint, x: Any, name: str) -> After:
-    if type(x) is Tensor:
+    if type(x) in (Tensor, Padded):
         return None
     if kind_of(x) is Kind.NUMPY:
         source = footprint.known.get(id(x))

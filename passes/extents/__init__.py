@@ -1,0 +1,93 @@
+"""Lowers the ops with run-time lengths (`ir/ops/extents.py`), so that no later pass sees them.
+
+`narrow` makes those inside loops cost their real lengths, and `expand_extents` makes the rest work on their
+whole bounds. The modules that do the work load only when a graph has such an op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.ir import Graph, Operation, Value, ops
+from agog.passes.optimize.inline import inline
+from agog.passes.rewriting import everywhere
+
+MAX_BATCHED_WINDOW = 1024  # elements
+
+
+def has_extents(graph: Graph) -> bool:
+    return any(isinstance(op.primitive, ops.ExtentOp) for op in ops.all_ops(graph))
+
+
+def narrow(graph: Graph, is_repeated: bool = False) -> Graph:
+    """Inside loops, turn reductions, products and updates of run-time length into loops over that length.
+
+    Each new loop computes single elements of its operands, so the padded tensors are never built. Outside any
+    loop the ops stay, since vectors over the bound are faster there, unless `is_repeated` says that the graph
+    itself will run many times. The result can still be differentiated and batched.
+
+    Before:
+
+        func (%0: tensor<i64>, %1: tensor<i64>, %2: tensor<9xi64>) {
+          %3 = ag.for %0, %0, %1, %2 {carries = 1, reverse = false} : tensor<i64>
+            region (%4: tensor<i64>, %5: tensor<i64>, %6: tensor<i64>, %7: tensor<9xi64>) {
+              %8 = ag.mask %7, %5 {axes = [0], fill = 0} : tensor<9xi64>
+              %9 = ag.reduce_sum %8 {axes = [0]} : tensor<i64>
+              %10 = ag.add %4, %9 : tensor<i64>
+              return %10
+            }
+          return %3
+        }
+
+    After:
+
+        NARROWED
+    """
+    if not has_extents(graph):
+        return graph
+    from agog.passes.extents.regions import narrowed
+
+    return narrowed(graph, is_repeated)
+
+
+def narrow_for_batching(graph: Graph, mapped: int) -> Graph:
+    """Prepare for `vmap` over the first `mapped` inputs, after which each member would cost the whole bound.
+
+    So loops are narrowed now, and so is all the rest if a long window differs between the members.
+    """
+    if not has_extents(graph):
+        return graph
+    differing, is_long = set(graph.inputs[:mapped]), False
+    for op in graph.ops:
+        differing.update(() if differing.isdisjoint(op.operands) else op.results)
+        if op.primitive is ops.window and not differing.isdisjoint(op.operands[1:]):
+            is_long |= op.result.type.size > MAX_BATCHED_WINDOW
+    return narrow(graph, is_repeated=is_long)
+
+
+def expand_extents(graph: Graph) -> Graph:
+    """Replace each op with run-time lengths by selects and gathers on its whole bound.
+
+    Before:
+
+        func (%0: tensor<9xf32>, %1: tensor<i64>) {
+          %2 = ag.mask %0, %1 {axes = [0], fill = 0.0} : tensor<9xf32>
+          return %2
+        }
+
+    After:
+
+        EXPANDED
+    """
+    return _expanded(graph) if has_extents(graph) else graph
+
+
+def _formula(op: Operation, operands: Sequence[Value]) -> list[Value] | None:
+    return [op.primitive.formula(*operands, **op.attrs)] if isinstance(op.primitive, ops.ExtentOp) else None
+
+
+@everywhere
+def _expanded(graph: Graph) -> Graph:
+    with Graph(graph.name, graph.inputs) as result:
+        result.outputs = inline(graph, graph.inputs, visit=_formula)
+    return result

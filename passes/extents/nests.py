@@ -1,0 +1,223 @@
+"""Emits the nest of counted loops for each kind of op that `narrow` replaces.
+
+A check of padded indices waits for a nest that visits exactly those indices, and joins it. So a sparse row
+is read once. If another effect comes first, the check gets a nest of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from agog.ir import Operation, TensorType, Value, ops
+from agog.ir.dtypes import DType, c128
+from agog.ir.graph import Location, cursor
+from agog.ir.types import Shape
+from agog.passes.control_builders import Values, emit_for
+from agog.passes.extents.elements import Elements, Index, load, store
+from agog.passes.extents.padding import Lengths, lengths_if_filled, lengths_of
+
+# The index and the upper bound of each enclosing loop of a nest.
+Loops: TypeAlias = dict[Value, Value]
+Bounds: TypeAlias = Sequence[Value | int]
+
+
+def bounds_of(shape: Shape, lengths: Lengths) -> list[Value | int]:
+    return [lengths.get(axis, size) for axis, size in enumerate(shape)]
+
+
+def _nest(
+    bounds: Bounds,
+    step: Callable[[Index, Loops, Values], Values],
+    state: Values,
+    outer: Loops,
+    index: Index = (),
+    reverse: bool = False,
+) -> Values:
+    """Emit a loop for each bound that is not 1, around `state = step(index, loops, state)`."""
+    if not bounds:
+        return step(index, outer, state)
+    if bounds[0] == 1:
+        return _nest(bounds[1:], step, state, outer, (*index, None), reverse)
+    upper = ops.index_constant(bounds[0]) if isinstance(bounds[0], int) else bounds[0]
+
+    def body(at: Value, carried: Values) -> Values:
+        return _nest(bounds[1:], step, carried, outer | {at: upper}, (*index, at), reverse)
+
+    return emit_for(ops.index_constant(0), upper, body, state, reverse)
+
+
+def _converted(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
+
+
+def _identity(by: ops.Reduction, dtype: DType) -> Value:
+    wide = c128 if dtype.is_complex else by.accumulator(dtype)
+    return ops.constant(type=TensorType(wide, ()), value=by.identity(wide))
+
+
+def inner_length(product: Operation) -> Value | None:
+    """The length past which both factors of a matmul are zero along the axis that it sums."""
+    a, b = (lengths_if_filled(x, 0) for x in product.operands)
+    rank = len(product.result.shape)
+    return a.get(rank - 1) if a.get(rank - 1) is b.get(rank - 2) else None
+
+
+class _Check(NamedTuple):
+    op: Operation
+    indices: Value
+    location: Location
+
+    @property
+    def bounds(self) -> Bounds:
+        return bounds_of(self.indices.shape, lengths_if_filled(self.indices, 0))
+
+    def is_covered(self, index: Index, loops: Loops) -> bool:
+        """Whether these loops make `index` visit every position that counts."""
+        others = dict(loops)
+        for at, bound in zip(index, self.bounds, strict=True):
+            upper = None if at is None else others.pop(at, None)
+            found = 1 if at is None else upper and (ops.constant_value(upper) or upper)
+            if found != bound and upper is not bound:
+                return False
+        return all((ops.constant_value(upper) or 0) > 0 for upper in others.values())
+
+    def emit(self, elements: Elements, index: Index) -> Value:
+        given = elements.at(self.indices, index)
+        outer, cursor.location = cursor.location, self.location
+        checked = ops.check_index(given, **self.op.attrs)
+        cursor.location = outer
+        return checked
+
+
+class Nests:
+    """Emits the nests of one graph. `lazy` has its values whose elements they compute rather than read."""
+
+    def __init__(self) -> None:
+        self.lazy: set[Value] = set()
+        self._waiting: dict[Value, _Check] = {}  # by the value that stands for the check's result
+
+    def _elements(self, loops: Loops) -> Elements:
+        return Elements(self.lazy, loops, self._checked)
+
+    def _checked(self, elements: Elements, x: Value, index: Index) -> Value | None:
+        if x not in self._waiting or not self._waiting[x].is_covered(index, dict(elements.loops)):
+            return None
+        return self._waiting.pop(x).emit(elements, index)
+
+    def check_later(self, op: Operation, indices: Value) -> Value:
+        """Delay a check of indices that are padded with zeros. Returns what it gives if it passes."""
+        if any(x.op.attrs.get("is_value") != op.attrs.get("is_value") for x in self._waiting.values()):
+            self.check_now()
+        is_negative, wrapped = ops.less(indices, 0), indices + op.attrs["size"]
+        result = ops.select(is_negative, wrapped, indices)
+        self.lazy.update([is_negative, wrapped, result])
+        self._waiting[result] = _Check(op, indices, cursor.location)
+        return result
+
+    def check_now(self) -> None:
+        while self._waiting:
+            self._check(self._waiting.pop(next(iter(self._waiting))))
+
+    def _check(self, check: _Check) -> None:
+        def step(index: Index, loops: Loops, _: Values) -> Values:
+            check.emit(self._elements(loops), index)
+            return []
+
+        _nest(check.bounds, step, [], {})
+
+    def _filled(self, target: Value, bounds: Bounds, element: Callable[[Index, Loops], Value]) -> Value:
+        def step(index: Index, loops: Loops, state: Values) -> Values:
+            return [store(state[0], index, element(index, loops))]
+
+        return _nest(bounds, step, [target], {})[0]
+
+    def copied(self, target: Value, op: Operation) -> Value:
+        """`target`, with the elements of the op's result that are within its lengths."""
+        bounds = bounds_of(target.shape, lengths_of(op))
+        return self._filled(target, bounds, lambda index, loops: self._elements(loops).through(op, index))
+
+    def _folded(
+        self,
+        by: ops.Reduction,
+        dtype: DType,
+        bounds: Bounds,
+        outer: Loops,
+        term: Callable[[Index, Elements], Value],
+    ) -> Value:
+        def step(index: Index, loops: Loops, state: Values) -> Values:
+            return [by.combine(state[0], _converted(term(index, self._elements(loops)), state[0].dtype))]
+
+        return _converted(_nest(bounds, step, [_identity(by, dtype)], outer)[0], dtype)
+
+    def reduced(self, target: Value, by: ops.Reduction, x: Value, axes: Shape, lengths: Lengths) -> Value:
+        """`target`, with the reduction of what is within the lengths of `x`."""
+        bounds = bounds_of(x.shape, lengths)
+        kept = [axis for axis in range(len(bounds)) if axis not in axes]
+        order = ops.inverse([*kept, *axes])
+
+        def element(outer: Index, loops: Loops) -> Value:
+            def term(inner: Index, elements: Elements) -> Value:
+                return elements.at(x, tuple([(*outer, *inner)[at] for at in order]))
+
+            return self._folded(by, x.dtype, [bounds[axis] for axis in axes], loops, term)
+
+        return self._filled(target, [bounds[axis] for axis in kept], element)
+
+    def multiplied(self, target: Value, product: Operation, lengths: Lengths) -> Value:
+        """`target`, with the elements of a matmul that are within these lengths."""
+        a, b = product.operands
+
+        def element(index: Index, loops: Loops) -> Value:
+            def term(inner: Index, elements: Elements) -> Value:
+                factors = (
+                    elements.at(a, (*index[:-1], *inner)),
+                    elements.at(b, (*index[:-2], *inner, index[-1])),
+                )
+                return ops.multiply(*(_converted(x, x.dtype.wide) for x in factors))
+
+            return self._folded(ops.reduce_sum, a.dtype, [inner_length(product) or a.shape[-1]], loops, term)
+
+        return self._filled(target, bounds_of(target.shape, lengths), element)
+
+    def accumulated(self, target: Value, op: Operation, lengths: Lengths) -> Value:
+        """`target`, with the running sums or products of what is within these lengths."""
+        (x,), axis = op.operands, op.attrs["axis"]
+        by = ops.reduce_sum if op.primitive is ops.cumulative_sum else ops.reduce_prod
+        bounds = bounds_of(x.shape, lengths)
+
+        def line(outer: Index, outer_loops: Loops, state: Values) -> Values:
+            def step(inner: Index, loops: Loops, carried: Values) -> Values:
+                index = *outer[:axis], *inner, *outer[axis:]
+                total = by.combine(
+                    carried[1], _converted(self._elements(loops).at(x, index), carried[1].dtype)
+                )
+                return store(carried[0], index, _converted(total, x.dtype)), total
+
+            start = _identity(by, x.dtype)
+            return _nest([bounds[axis]], step, [*state, start], outer_loops, reverse=op.attrs["reverse"])[:1]
+
+        return _nest([*bounds[:axis], *bounds[axis + 1 :]], line, [target], {})[0]
+
+    def updated(self, target: Value, op: Operation) -> Value:
+        """`target`, after the update of a window or the masked scatter that `op` makes to its own operand."""
+        old, update, *place = op.operands
+
+        def step(index: Index, loops: Loops, state: Values) -> Values:
+            elements = self._elements(loops)
+            if op.primitive is ops.update_window:
+                position = elements.moved(index, ops.starts_and_lengths(place)[0], op.attrs["spans"])
+                if target is old:
+                    elements.read_in_place(old, position, state[0])
+            else:
+                position = elements.coordinates(
+                    old, ops.indices_and_lengths(place, op.attrs["axes"])[0], index
+                )
+            new = elements.at(update, index)
+            return [
+                store(state[0], position, load(state[0], position) + new if op.attrs["accumulate"] else new)
+            ]
+
+        return (
+            _nest(bounds_of(update.shape, lengths_of(op)), step, [target], {})[0] if old.type.size else target
+        )
