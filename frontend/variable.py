@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.op import named_op
+from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math import elementwise
 from agog.frontend.ops.promotion import as_tensor, as_value, broadcast_value, kind_order, own_dtype, shape_of
@@ -78,6 +79,8 @@ class Variable(Array):
         trainable: bool = True,
         name: str | None = None,
     ) -> None:
+        if isinstance(value, Padded):
+            raise refusal("a Variable")
         with context.scope({"is_muted": True}):
             given = asarray(value, dtype)
             initial = given if context.trace is None else library.reserving_keys(lambda: compute_now(given))

@@ -20,7 +20,7 @@ from agog.runtime.context import context
 
 
 class Parts:
-    """A node of a body's result, with the IR values of a `Padded`. Rebuilt around tensors, it is one again."""
+    """A tree node with the IR values of a `Padded`. Rebuilt around tensors, it is a `Padded` again."""
 
     def __init__(self, outline: Outline, values: Sequence[Any]) -> None:
         self.outline, self.values = outline, values

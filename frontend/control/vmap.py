@@ -136,9 +136,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             from agog.passes.extents import narrow_for_batching
 
             fronted = [_moved(x, axis, 0) for x, (_, axis) in zip(given, batches.values(), strict=True)]
-            outputs = emit_batched(
-                narrow_for_batching(body.graph, len(given)), body.arguments(fronted, outer), size
-            )
+            graph = narrow_for_batching(body.graph, len(given))
+            outputs = emit_batched(graph, body.arguments(fronted, outer), size)
             return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
 
         results = run("vmap", [body], [x for x, _ in batches.values()], build)

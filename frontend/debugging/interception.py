@@ -132,8 +132,8 @@ class Interceptor:
     ) -> Any:
         """Fire the callbacks for an op whose result is not a single tensor.
 
-        They see a `Padded` as its padded tensor. If the op writes Variables, they are its first argument, alone or in a list, and the outputs that
-        callbacks see are their new values.
+        If the op writes Variables, they are its first argument, alone or in a list, and the outputs that
+        callbacks see are their new values. They see a `Padded` as its padded tensor.
         """
         if type(result) is Padded:
             return self._fire_for_several(callbacks, inputs, attrs, [result], args)[0]

@@ -93,15 +93,13 @@ class Elements:
         if isinstance(op.primitive, ops.View):
             source = op.operands[0]
             if (axes := op.primitive.follow(source.type, **op.attrs)) is not None:
-                element = self.at(
-                    source, tuple([None if at is None else index[at] for at in axes]), is_source
-                )
+                moved = tuple([None if at is None else index[at] for at in axes])
+                element = self.at(source, moved, is_source)
                 return ops.stop_gradient(element) if op.primitive is ops.stop_gradient else element
             if op.primitive is ops.take_slice and is_source:
-                starts = [
-                    _clamped(*pair, source) for pair in zip(op.operands[1:], op.attrs["spans"], strict=True)
-                ]
-                return self.at(source, self.moved(index, starts, op.attrs["spans"]), is_source)
+                spans = op.attrs["spans"]
+                starts = [_clamped(*pair, source) for pair in zip(op.operands[1:], spans, strict=True)]
+                return self.at(source, self.moved(index, starts, spans), is_source)
         elif x in self._lazy or op.primitive is ops.mask or op.primitive.kind is Kind.SOURCE:
             return self.through(op, index)
         return load(x, index)
@@ -115,9 +113,8 @@ class Elements:
             for axis, length in lengths_of(op).items()
             if not self._is_below(index[axis], length)
         ]:
-            element = ops.select(
-                functools.reduce(ops.bitwise_and, conditions), element, op.attrs.get("fill", 0)
-            )
+            counts = functools.reduce(ops.bitwise_and, conditions)
+            element = ops.select(counts, element, op.attrs.get("fill", 0))
         cursor.location = outer
         return element
 

@@ -16,7 +16,7 @@ from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.graph import cursor
 from agog.ir.interpreter import evaluate
 from agog.ir.primitive import Kind, Primitive
-from agog.passes.extents.padding import lengths_of, padding_of
+from agog.passes.extents.padding import is_in_front, lengths_of, padding_of
 from agog.passes.optimize.inline import inline
 
 _OF_EQUAL_OPERANDS = {ops.subtract: 0, ops.equal: True, ops.less_equal: True, ops.less: False}
@@ -43,9 +43,8 @@ class _Folder:
         # The text tells 0.0 from -0.0. A second check of an index cannot fail, so its message is of no use.
         key = primitive, operands, repr(attrs | {"message": ""})
         if key not in self._known:
-            op = Operation(
-                primitive, operands, attrs, primitive.result_types(operands, attrs), cursor.location
-            )
+            types = primitive.result_types(operands, attrs)
+            op = Operation(primitive, operands, attrs, types, cursor.location)
             if (simpler := self._simpler(op)) is None:
                 cursor.append(op)
             self._known[key] = simpler or op.result
@@ -88,13 +87,9 @@ class _Folder:
         if op.primitive is ops.stretch and op.operands[1] is op.operands[2]:
             span = ops.Span(op.attrs["axis"], op.attrs["size"])
             return self._emit(ops.window, x, self._constant(ops.INDEX, 0), op.operands[2], spans=(span,))
-        if op.primitive is ops.window and op.result.type == x.type:
-            starts, _ = ops.starts_and_lengths(op.operands[1:])
-            if all(ops.constant_value(a) == 0 for a in starts) and all(
-                s.step == 1 for s in op.attrs["spans"]
-            ):
-                fill = 0.0 if x.dtype.is_inexact else 0
-                return self._emit(ops.mask, x, *lengths.values(), axes=tuple(lengths), fill=fill)
+        if op.primitive is ops.window and op.result.type == x.type and is_in_front(op):
+            fill = 0.0 if x.dtype.is_inexact else 0
+            return self._emit(ops.mask, x, *lengths.values(), axes=tuple(lengths), fill=fill)
         if op.primitive is ops.mask:
             inner = padding_of(x)
             if not lengths or (inner and inner.lengths == lengths and _is_same(inner.fill, op.attrs["fill"])):

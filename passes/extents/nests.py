@@ -15,11 +15,12 @@ from agog.ir.graph import Location, cursor
 from agog.ir.types import Shape
 from agog.passes.control_builders import Values, emit_for
 from agog.passes.extents.elements import Elements, Index, load, store
-from agog.passes.extents.padding import Lengths, lengths_if_filled, lengths_of
+from agog.passes.extents.padding import Lengths, lengths_if_filled, lengths_of, starts_of
 
 # The index and the upper bound of each enclosing loop of a nest.
 Loops: TypeAlias = dict[Value, Value]
 Bounds: TypeAlias = Sequence[Value | int]
+Term: TypeAlias = Callable[[Index, Elements], Value]
 
 
 def bounds_of(shape: Shape, lengths: Lengths) -> list[Value | int]:
@@ -143,7 +144,7 @@ class Nests:
         dtype: DType,
         bounds: Bounds,
         outer: Loops,
-        term: Callable[[Index, Elements], Value],
+        term: Term,
     ) -> Value:
         def step(index: Index, loops: Loops, state: Values) -> Values:
             return [by.combine(state[0], _converted(term(index, self._elements(loops)), state[0].dtype))]
@@ -189,9 +190,8 @@ class Nests:
         def line(outer: Index, outer_loops: Loops, state: Values) -> Values:
             def step(inner: Index, loops: Loops, carried: Values) -> Values:
                 index = *outer[:axis], *inner, *outer[axis:]
-                total = by.combine(
-                    carried[1], _converted(self._elements(loops).at(x, index), carried[1].dtype)
-                )
+                term = self._elements(loops).at(x, index)
+                total = by.combine(carried[1], _converted(term, carried[1].dtype))
                 return store(carried[0], index, _converted(total, x.dtype)), total
 
             start = _identity(by, x.dtype)
@@ -206,13 +206,12 @@ class Nests:
         def step(index: Index, loops: Loops, state: Values) -> Values:
             elements = self._elements(loops)
             if op.primitive is ops.update_window:
-                position = elements.moved(index, ops.starts_and_lengths(place)[0], op.attrs["spans"])
+                position = elements.moved(index, starts_of(op), op.attrs["spans"])
                 if target is old:
                     elements.read_in_place(old, position, state[0])
             else:
-                position = elements.coordinates(
-                    old, ops.indices_and_lengths(place, op.attrs["axes"])[0], index
-                )
+                indices, _ = ops.indices_and_lengths(place, op.attrs["axes"])
+                position = elements.coordinates(old, indices, index)
             new = elements.at(update, index)
             return [
                 store(state[0], position, load(state[0], position) + new if op.attrs["accumulate"] else new)

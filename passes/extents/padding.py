@@ -44,6 +44,17 @@ def lengths_of(op: Operation) -> Lengths:
     return {}
 
 
+def starts_of(op: Operation) -> Sequence[Value]:
+    """Where a window, or the update of one, starts along each of its spans."""
+    return ops.starts_and_lengths(op.operands[1 + op.primitive.updates_part :])[0]
+
+
+def is_in_front(op: Operation) -> bool:
+    """Whether a window, or the update of one, takes the first elements of each axis in order."""
+    pairs = zip(starts_of(op), op.attrs["spans"], strict=True)
+    return all(ops.constant_value(start) == 0 and span.step == 1 for start, span in pairs)
+
+
 def padding_of(x: Value) -> Padding | None:
     if (op := x.op) is None:
         return None

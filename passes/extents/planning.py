@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from agog.ir import Graph, Operation, Value, ops
 from agog.ir.primitive import Kind
-from agog.passes.extents.padding import lengths_of, padding_of
+from agog.passes.extents.padding import is_in_front, lengths_of, padding_of, starts_of
 from agog.passes.memory.inplace import ViewRoots
 
 MAX_DEPTH = 60  # operations from one stored value to the next, since elements are computed recursively
@@ -79,13 +79,15 @@ class Plan:
                 self._depths[x] = 1
         elif depth and x.type.size > 1 and (primitive.kind is Kind.ELEMENTWISE or _is_followed(op)):
             self._depths[x] = depth + 1
-        is_free = primitive.kind is Kind.SOURCE or (
-            primitive is ops.broadcast and x.type != op.operands[0].type
-        )
-        if primitive.kind is Kind.ELEMENTWISE or _is_followed(op):
-            is_free |= not op.has_effect and self.lazy.issuperset(op.operands)
-        if x in self._depths or (is_free and x.type.size > 1):
+        if x in self._depths or (x.type.size > 1 and self._is_free(op)):
             self.lazy.add(x)
+
+    def _is_free(self, op: Operation) -> bool:
+        """Whether its result repeats a smaller tensor, or is computed from only such values."""
+        if op.primitive is ops.broadcast and op.result.type != op.operands[0].type:
+            return True
+        is_simple = op.primitive.kind in (Kind.SOURCE, Kind.ELEMENTWISE) or _is_followed(op)
+        return is_simple and not op.has_effect and self.lazy.issuperset(op.operands)
 
     def _can_defer(self, x: Value) -> bool:
         if x.op is None or x.op.primitive in (ops.matmul, *_RUNNING):
@@ -135,8 +137,6 @@ def _is_followed(op: Operation) -> bool:
 def _is_same_place(read: Operation, update: Operation) -> bool:
     if update.primitive is not ops.update_window or read.operands[0] is not update.operands[0]:
         return False
-    spans, (starts, _) = update.attrs["spans"], ops.starts_and_lengths(update.operands[2:])
     if read.primitive is ops.mask:
-        is_in_front = all(ops.constant_value(x) == 0 for x in starts) and all(x.step == 1 for x in spans)
-        return is_in_front and read.result.type == update.operands[1].type
-    return read.attrs.get("spans") == spans and read.operands[1 : 1 + len(spans)] == starts
+        return is_in_front(update) and read.result.type == update.operands[1].type
+    return read.attrs.get("spans") == update.attrs["spans"] and starts_of(read) == starts_of(update)

@@ -60,9 +60,9 @@ class _Narrower:
         return _masked(self.scratch[-1], lengths, fill)
 
     def _visit(self, op: Operation, operands: Values) -> Values | None:
-        if op.primitive is ops.check_index and self._is_repeated and op.attrs["size"]:
-            if is_worth_narrowing(op.result.shape, lengths_if_filled(operands[0], 0)):
-                return [self._nests.check_later(op, operands[0])]
+        is_check = op.primitive is ops.check_index and self._is_repeated and op.attrs["size"]
+        if is_check and is_worth_narrowing(op.result.shape, lengths_if_filled(operands[0], 0)):
+            return [self._nests.check_later(op, operands[0])]
         if op.has_effect or op.regions:
             self._nests.check_now()
             return self._control(op, operands) if op.regions else None
@@ -119,8 +119,8 @@ class _Narrower:
         elif primitive is ops.matmul and (product := self._writer(op, {})) is not None:
             return product(_zeros(type))
         elif primitive in (ops.update_window, ops.masked_scatter) and not _must_round_once(op):
-            if is_worth_narrowing(op.operands[1].shape, lengths_of(op)):
-                return self._nests.updated(op.operands[0], op)
+            is_worth = is_worth_narrowing(op.operands[1].shape, lengths_of(op))
+            return self._nests.updated(op.operands[0], op) if is_worth else None
         return None
 
     def _control(self, op: Operation, operands: Values) -> Values | None:

@@ -16,9 +16,7 @@ from agog.runtime.context import context
 
 @named_op("getitem")
 def with_shape(x: ArrayLike, shape: Shape) -> Any:
-    return sizes.with_shape(
-        x, shape, "a slice must have its full length to be carried or stacked, but the two"
-    )
+    return sizes.with_shape(x, shape, "the length of a slice that is carried or stacked and its full length")
 
 
 @named_op("getitem")

@@ -70,7 +70,7 @@ class _Selection:
                 advanced.append((position, len(kept)))
                 _require_fit(sizes_of(item), whole[axis : axis + item.ndim], axis)
                 found = shapes.true_coordinates(item)
-                arrays += enumerate(found, axis) if item.ndim else [(None, *found)]
+                arrays += enumerate(found, axis) if item.ndim else [(None, found[0])]
                 axis += item.ndim
             elif item is not Ellipsis:
                 advanced.append((position, len(kept)))

@@ -73,7 +73,7 @@ class _Lifter:
             left = {at: first[axis] for at, axis in enumerate(kept) if axis in first}
             return masked(_reduced(primitive, operands[0], first, op.attrs["axes"]), left), left
         if primitive is ops.matmul:
-            return _product(*operands, *known)
+            return _product(operands[0], operands[1], first, known[1])
         if primitive in (ops.cumulative_sum, ops.cumulative_prod):
             return masked(primitive(masked(operands[0], first), **op.attrs), first), first
         if isinstance(primitive, ops.View) and (axes := primitive.follow(operands[0].type, **op.attrs)):

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.ops.extents import indexing, lifting, shapes, sizes
 from agog.frontend.ops.extents.lifting import lifted
-from agog.frontend.ops.extents.sizes import padded_of, sizes_of
+from agog.frontend.ops.extents.sizes import sizes_of
 from agog.frontend.ops.math import complexes, cumulative, elementwise, products, reductions
 from agog.frontend.ops.math.elementwise import astype, where
-from agog.frontend.ops.promotion import as_axes, as_axis, as_int, as_tensor, as_value, inexact, own_dtype
+from agog.frontend.ops.promotion import as_axes, as_axis, as_int, as_tensor, as_value, inexact
 from agog.frontend.ops.shapes import manipulation
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -43,7 +43,7 @@ def index_of_extreme(body: Body, x: Padded, /, axis: Any = None, *, keepdims: bo
     return extreme(body, shapes.flattened(x)).reshape((1,) * x.ndim if keepdims else ())
 
 
-def _wide_floats(x: Padded) -> Any:
+def _wide_floats(x: Any) -> Any:
     return astype(x, x.dtype.wide if x.dtype.is_inexact else f64, copy=False)
 
 
@@ -117,6 +117,25 @@ def vecdot(x1: Any, x2: Any, /, axis: int = -1) -> Any:
     return lifted(products.vecdot, *sizes.broadcast([a, b], skip=1)[0])
 
 
+def tensordot(body: Body, x1: Any, x2: Any, /, axes: Any = 2) -> Any:
+    pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    for left, right in zip(*(x if isinstance(x, Sequence) else [x] for x in pairs), strict=True):
+        x1, x2 = _with_equal_axes(x1, as_axis(left, len(sizes_of(x1))), x2, as_axis(right, len(sizes_of(x2))))
+    return lifted(body, x1, x2, axes)
+
+
+def einsum(body: Body, operands: Sequence[Any], subscripts: str) -> Any:
+    terms, found = subscripts.replace(" ", "").partition("->")[0].split(","), list(operands)
+    if "." in subscripts or list(map(len, terms)) != [len(sizes_of(x)) for x in operands]:
+        raise refusal("einsum without a letter for each axis")
+    for letter in dict.fromkeys("".join(terms)):
+        places = [(at, term.index(letter)) for at, term in enumerate(terms) if letter in term]
+        size = sizes.common_size([sizes_of(found[at])[axis] for at, axis in places])
+        for at, axis in places:
+            found[at] = sizes.stretched(found[at], axis, size)
+    return lifted(lambda *given: body(given, subscripts), *found)
+
+
 def running(
     body: Body, x: Padded, /, axis: Any = None, *, include_initial: bool = False, **options: Any
 ) -> Any:
@@ -130,19 +149,17 @@ def running(
     return shapes.concat([sizes.result(ops.stretched(initial, sizes.bounds_of(edge)), edge), found], along)
 
 
-def cumsum(a: Padded, axis: int | None = None, dtype: Any = None) -> Any:
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     return cumulative.cumulative_sum(shapes.flattened(a) if axis is None else a, axis, dtype=dtype)
 
 
-def cumprod(a: Padded, axis: int | None = None, dtype: Any = None) -> Any:
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     return cumulative.cumulative_prod(shapes.flattened(a) if axis is None else a, axis, dtype=dtype)
 
 
 def diff(x: Any, /, *args: Any, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
     if args or prepend is not None or append is not None:
-        raise refusal(
-            "diff with these arguments", "Pass only `axis` and `n`, by name, and join with ag.concat"
-        )
+        raise refusal("diff with these arguments", "Pass `axis` and `n` by name, and join with ag.concat")
     if as_int(n, "n") < 0:
         raise ValueError(f"n cannot be negative: {n}")
     before = [slice(None)] * as_axis(axis, x.ndim)
@@ -156,7 +173,7 @@ def ordered(
     body: Body, x: Padded, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Any:
     """`sort` and `argsort`. The padding gets the value that sorts last, and stays last among its equals."""
-    dtype = own_dtype(padded_of(x))
+    dtype = x.dtype
     least, greatest = (-math.inf, math.nan) if dtype.is_inexact else dtype.limits
     filled = sizes.masked(sizes.operand(x), x.extents, least if descending else greatest)
     return sizes.result(as_value(body(traced(filled), axis, descending=descending)), x.sizes)

@@ -20,6 +20,7 @@ from agog.frontend.ops.math import (
     closeness,
     comparisons,
     complexes,
+    contractions,
     cumulative,
     elementwise,
     logic,
@@ -86,6 +87,17 @@ def _with_labels(body: Callable[..., Any], logits: Any, labels: Any) -> Any:
     return lifted(body, sizes.resized(logits, common), sizes.resized(labels, common))
 
 
+def _layer_norm(
+    body: Callable[..., Any], x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    """Its means are over the last axes, which must be fixed."""
+    given = [sizes.sizes_of(each) for each in (weight, bias)]
+    last = sizes.sizes_of(x)[-max(1, *map(len, given)) :]
+    if sizes.extents_in([*last, *given[0], *given[1]]):
+        raise refusal("layer_norm, along the axes that it normalises,")
+    return lifted(body, x, weight, bias, eps)
+
+
 def _assign(body: Callable[..., Any], target: Any, value: Padded) -> None:
     if value.ndim != target.ndim:
         raise ValueError(f"cannot store {value.ndim} axes in a Variable of shape {target.shape}")
@@ -111,6 +123,9 @@ _share(reductions.extreme, static_reductions, "max min")
 _share(reductions.index_of_extreme, static_reductions, "argmax argmin")
 _share(reductions.norm, norms)
 _share(reductions.running, cumulative, "cumulative_sum cumulative_prod")
+_share(reductions.einsum, contractions, "_einsum")
+_share(reductions.tensordot, contractions, "tensordot")
+_share(_layer_norm, functional, "layer_norm")
 _share(reductions.ordered, sorting, "sort argsort")
 _replace(static_reductions, reductions, "mean var std")
 _replace(products, reductions, "matmul vecdot")

@@ -101,7 +101,8 @@ def stretched(x: Any, axis: int, new: Size, error: type[Exception] = ValueError)
     return result(ops.stretch(operand(x), before, after, axis=axis, size=bound_of(new)), sizes)
 
 
-def _common_size(sizes: Sequence[Size]) -> Size:
+def common_size(sizes: Sequence[Size]) -> Size:
+    """The size to which these broadcast, if they do."""
     fixed = next((size for size in sizes if not isinstance(size, Extent) and size != 1), None)
     varying = list(extents_in(sizes).values())
     if fixed is not None or not varying:
@@ -125,7 +126,7 @@ def broadcast(
     found, common = list(operands), []
     for axis in range(-max(len(sizes_of(x)) for x in operands), -skip):
         ranks = {at: rank for at, x in enumerate(found) if (rank := len(sizes_of(x))) >= -axis}
-        common.append(_common_size([sizes_of(found[at])[axis] for at in ranks]))
+        common.append(common_size([sizes_of(found[at])[axis] for at in ranks]))
         for at, rank in ranks.items():
             found[at] = stretched(found[at], rank + axis, common[-1], error)
     return found, common

@@ -104,7 +104,7 @@ def test_forward_mode_and_second_derivatives(name):
         forward = ag.jvp(lambda x, A: function(x, A, *rest), (x, A), (A[0], A.T))[1]
         return forward, ag.grad(lambda x: gradient(x) @ A[1])(x), ag.jvp(gradient, (x,), (A[1],))[1]
 
-    check(derivatives, bounds=[(1, 4), (0, 7), (-3, -1)])
+    check(derivatives, bounds=[(1, 4), (0, 7), (-3, -1), (5, 2)])
 
 
 @every_program
