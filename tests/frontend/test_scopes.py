@@ -300,6 +300,6 @@ def test_numbers_that_are_equal_keep_their_own_dtypes_and_signs():
 
 def test_the_cache_of_numbers_is_bounded():
     oldest = ag.asarray(-1234)
-    assert all(ag.asarray(n).item() == n for n in range(1000, 1000 + constants.MAX_CONSTANTS))
+    assert all(ag.asarray(n).item() == n for n in range(1000, 1000 + 2 * constants.MAX_CONSTANTS))
     again = ag.asarray(-1234)
     assert not np.shares_memory(oldest.numpy(), again.numpy()) and oldest.item() == again.item() == -1234

@@ -127,7 +127,7 @@ def elementwise_functions():
         library_sources()[ROOT / f"frontend/ops/math/{name}.py"] for name in ("elementwise", "transcendental")
     ]
     functions = [x for text in files for x in ast.parse(text).body if isinstance(x, ast.FunctionDef)]
-    only_methods = {"copy", "to_device"}
+    only_methods = {"copy", "to_device", "same_value"}
     return {x.name for x in functions if x.decorator_list and not x.name.startswith("_")} - only_methods
 
 

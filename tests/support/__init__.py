@@ -102,7 +102,7 @@ def await_waiters(count):
 
 def _is_waiting(frame):
     names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
-    return names[0] == "wait" and "_wait_until" in names
+    return "wait" in names[:2] and "_wait_until" in names
 
 
 def in_thread(function, *args):
