@@ -41,25 +41,35 @@ _target_machine = functools.cache(_new_target_machine)
 
 
 @contextlib.contextmanager
-def _optimized(text: str, machine: Machine) -> Iterator[Any]:
-    """Parse, verify and optimise a module. The builder emits vectors itself, so cheap passes suffice."""
+def _optimized(text: str, machine: Machine, is_thorough: bool) -> Iterator[Any]:
+    """Parse, verify and optimise a module.
+
+    Most kernels have their vectors from the builder, so cheap passes suffice. Scalar loops need all of LLVM's
+    pipeline, which `is_thorough` asks for. Neither changes a result: no instruction has a fast-math flag.
+    """
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         target = _target_machine(machine)
         module.triple, module.data_layout = machine.triple, str(target.target_data)
         module.verify()
         _check_symbols(module, machine)
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_loop_rotate_pass()
-        passes.add_simplify_cfg_pass()
-        with llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)) as builder:
+        options = llvm.create_pipeline_tuning_options(3 if is_thorough else 2)
+        with llvm.create_pass_builder(target, options) as builder:
+            passes = builder.getModulePassManager() if is_thorough else _cheap_passes()
             passes.run(module, builder)
         ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # `close()` leaks it
         passes.detach()
         yield module
+
+
+def _cheap_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 def _check_symbols(module: Any, machine: Machine) -> None:
@@ -82,15 +92,15 @@ def _check_in_process(name: str) -> None:
         raise RuntimeError(f"generated code needs the symbol {name}, which this process lacks")
 
 
-def compile_object(text: str, machine: Machine) -> bytes:
+def compile_object(text: str, machine: Machine, is_thorough: bool = False) -> bytes:
     """Compile a module of LLVM text to a relocatable object."""
-    with _optimized(text, machine) as module:
+    with _optimized(text, machine, is_thorough) as module:
         return bytes(_target_machine(machine).emit_object(module))
 
 
-def assembly(text: str, machine: Machine) -> str:
+def assembly(text: str, machine: Machine, is_thorough: bool = False) -> str:
     """What `compile_object` makes of a module, as text."""
-    with _optimized(text, machine) as module:
+    with _optimized(text, machine, is_thorough) as module:
         return str(_target_machine(machine).emit_assembly(module))
 
 

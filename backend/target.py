@@ -11,7 +11,7 @@ The form of a launch is the target's own. This file has the CPU's, because the h
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from ctypes import Structure, c_int64, c_void_p
+from ctypes import POINTER, Structure, c_int64, c_void_p
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from agog.ir import Operation, Value
@@ -76,6 +76,9 @@ class CpuBindings(PlanBindings, Protocol):
         Returns the step's number, and roughly its nanoseconds.
         """
 
+    def holds_variable(self, value: Value) -> bool:
+        """Whether a loop or branch writes a Variable in this buffer, which must be right if it fails."""
+
     def shown_to(self, op: Operation) -> list[Value]:
         """The buffers that a step may read beside its operands. For a callback, they hold Variables."""
 
@@ -99,11 +102,25 @@ class CpuLaunch(NamedTuple):
     is_control_flow: bool = False  # It runs a loop or branch, and its time is that of one iteration.
 
 
-class Runner(Structure):
-    """The callbacks that a control-flow kernel finds in slot 0.
+class Stack(Structure):
+    """The stack of one run of a plan (`ir/stack.py`). All is null until the first push.
 
-    The kernel calls `run_step(runner, number)` to run an inner step, and `poll(runner)` now and then in a
-    loop, so that it can be interrupted. It must return as soon as `error[0]` is not 0.
+    `heap` is that of the accelerator whose memory it is, and null on the host.
     """
 
-    _fields_: ClassVar[Any] = (("error", c_int64 * 2), ("run_step", c_void_p), ("poll", c_void_p))
+    _fields_ = tuple([(name, c_void_p) for name in ("base", "top", "end", "heap")])
+
+
+class Runner(Structure):
+    """What a control-flow kernel finds in slot 0.
+
+    The kernel calls `run_step(runner, number)` to run an inner step, `poll(runner)` now and then in a loop,
+    so that it can be interrupted, and `grow(runner, bytes)` for that much room on the stack. It must return
+    as soon as `error[0]` is not 0.
+    """
+
+    _fields_: ClassVar[Any] = (
+        ("error", c_int64 * 2),
+        *((name, c_void_p) for name in ("run_step", "poll", "grow")),
+        ("stack", POINTER(Stack)),
+    )

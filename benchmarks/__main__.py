@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-GROUPS = "overhead", "latency", "runtime", "kernels", "products", "programs", "models", "scaling"
+GROUPS = "overhead", "latency", "runtime", "kernels", "products", "programs", "loops", "models", "scaling"
 
 
 def main() -> int:
@@ -36,7 +36,8 @@ def main() -> int:
             f"threads go from 1 to {len(cores)}"
         )
     groups = options.groups or GROUPS
-    peers = ("torch",) if groups == ["gpu"] else ("torch", "jax", *["transformers"] * ("models" in groups))
+    more = (peer for group, peer in (("loops", "numba"), ("models", "transformers")) if group in groups)
+    peers = ("torch",) if groups == ["gpu"] else ("torch", "jax", *more)
     needed = *peers, *["matplotlib"] * options.record
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         parser.error(f"these must be installed: pip install {' '.join(missing)}")

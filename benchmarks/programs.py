@@ -22,8 +22,8 @@ from examples.diagnostics import monte_carlo_error
 
 JAX = SimpleNamespace(
     **{name: getattr(jnp, name) for name in ag.__all__ if hasattr(jnp, name)},
-    **{name: getattr(jax.lax, name) for name in ("cond", "scan", "while_loop")},
-    **{name: getattr(jax, name) for name in ("grad", "tree", "value_and_grad")},
+    **{name: getattr(jax.lax, name) for name in ("cond", "fori_loop", "scan", "while_loop")},
+    **{name: getattr(jax, name) for name in ("grad", "tree", "value_and_grad", "vmap")},
     function=jax.jit,
     random=SimpleNamespace(
         key=jax.random.key,
@@ -81,7 +81,7 @@ def _solver(xp: Any, model: Callable[..., Model], is_saved: bool) -> Callable[[A
     return solve
 
 
-class _InFloat64(Statement):
+class InFloat64(Statement):
     """JAX has float64 only while this runs."""
 
     def result(self) -> Any:
@@ -104,7 +104,7 @@ def _runge_kutta(model: Callable[..., Model], is_saved: bool, is_gradient: bool)
         return {"f": f, "rates": xp.asarray(RATES), "start": xp.asarray(START), "wait": jax.block_until_ready}
 
     with jax.enable_x64():
-        theirs = _InFloat64("wait(f(rates, start))", names(JAX))
+        theirs = InFloat64("wait(f(rates, start))", names(JAX))
     return {"agog": Statement("f(rates, start)", names(ag)), "JAX": theirs}
 
 

@@ -15,7 +15,7 @@ from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.kernel import NEST, Nest
-from agog.ir.ops import FLAG, HOST_FUNCTION, SPAN, CustomKernel, HostFallback
+from agog.ir.ops import FLAG, HOST_FUNCTION, INDEX, SPAN, CustomKernel, HostFallback
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import TensorType
 
@@ -81,8 +81,25 @@ def _check_copy(source: TensorType, destination: TensorType) -> None:
     require(source.nbytes == destination.nbytes, "needs buffers of one size")
 
 
-def _check_regions(operands: tuple[TensorType, ...], targets: tuple[int, ...], *regions: Graph) -> None:
+def _check_predicated(operands: tuple[TensorType, ...], targets: tuple[int, ...], *regions: Graph) -> None:
     require(operands and operands[0][:2] == FLAG[:2], "the first operand must be one bool")
+    _check_regions(operands, targets, *regions)
+
+
+def _check_for(
+    *operands: TensorType,
+    targets: tuple[int, ...],
+    reverse: bool,
+    body: Graph,
+    lower: int | None = None,
+    upper: int | None = None,
+) -> None:
+    bounds = [x[:2] for x in operands[len(targets) : len(targets) + 2]]
+    require(bounds == [INDEX[:2]] * 2, "two int64 bounds must follow the targets")
+    _check_regions(operands, targets, body)
+
+
+def _check_regions(operands: tuple[TensorType, ...], targets: tuple[int, ...], *regions: Graph) -> None:
     require(all(0 <= at < len(operands) for at in targets), "a target is not an operand")
     passed = [x._replace(offset=0) for x in operands]
     fits = all([x.type for x in region.inputs] == passed and not region.outputs for region in regions)
@@ -125,16 +142,32 @@ commit = _effect_op(
 # and stores to the operands that `targets` numbers.
 loop = _effect_op(
     "loop",
-    lambda *x, targets, body: _check_regions(x, targets, body),
+    lambda *x, targets, body: _check_predicated(x, targets, body),
     Kind.CONTROL,
     attributes={"targets": attr.INTEGERS, "body": attr.REGION},
+    runs_python=True,
+)
+
+# A counted loop. Its bounds are the two operands after the targets, and before each iteration it writes the
+# index over the first of them. The attributes `lower` and `upper` repeat a bound that is a constant.
+for_loop = _effect_op(
+    "for",
+    _check_for,
+    Kind.CONTROL,
+    attributes={
+        "targets": attr.INTEGERS,
+        "reverse": attr.BOOLEAN,
+        "lower": attr.optional(attr.INTEGER),
+        "upper": attr.optional(attr.INTEGER),
+        "body": attr.REGION,
+    },
     runs_python=True,
 )
 
 # Runs one of its two regions, as its first operand says.
 branch = _effect_op(
     "branch",
-    lambda *x, targets, if_true, if_false: _check_regions(x, targets, if_true, if_false),
+    lambda *x, targets, if_true, if_false: _check_predicated(x, targets, if_true, if_false),
     Kind.CONTROL,
     attributes={"targets": attr.INTEGERS, "if_true": attr.REGION, "if_false": attr.REGION},
 )
@@ -146,6 +179,20 @@ store = _effect_op(
     lambda source, target, *, is_variable: _check_copy(source, target),
     attributes={"is_variable": attr.BOOLEAN},
 )
+
+# As `stack.push`, from a dense buffer.
+push = _effect_op("push", lambda x: None)
+
+# As `stack.pop`, into a dense buffer.
+pop = _effect_op("pop", lambda x: None)
+
+# As `stack.height`, into a buffer.
+height = _effect_op("height", lambda x: require(x[:2] == INDEX[:2], "needs one int64"))
+
+# As `stack.seek`, from a buffer.
+seek = _effect_op("seek", lambda x: require(x[:2] == INDEX[:2], "needs one int64"))
+
+STACK_OPS = push, pop, height, seek
 
 # Gives its operands to a Python function, which may keep them.
 host_call = _effect_op(
@@ -216,6 +263,16 @@ def nest_operands(op: Operation) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     return operands[:count], operands[count:]
 
 
+def is_loop(op: Operation) -> bool:
+    return op.primitive in (loop, for_loop)
+
+
+def bounds_of(counted: Operation) -> tuple[Value, Value]:
+    """The buffers of a counted loop's lower bound, which is also that of its index, and of its upper one."""
+    count = len(counted.attrs["targets"])
+    return counted.operands[count], counted.operands[count + 1]
+
+
 def all_steps(graph: Graph) -> Iterator[Operation]:
     """Its ops and those of its loops and branches, but not those in the bodies of nests."""
     for op in graph.ops:
@@ -225,8 +282,8 @@ def all_steps(graph: Graph) -> Iterator[Operation]:
 
 
 def can_fail(op: Operation) -> bool:
-    """Whether the op may raise: through a failed check, an error in Python code, or an interrupt."""
-    if op.primitive.runs_python:
+    """Whether the op may raise: a failed check, an error in Python code, an interrupt, or a full stack."""
+    if op.primitive.runs_python or op.primitive is push:
         return True
     if op.primitive is branch:
         return any(can_fail(inner) for region in op.regions for inner in region.ops)

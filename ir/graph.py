@@ -1,8 +1,8 @@
 """Values, operations and graphs: the one structure that every dialect uses.
 
 A graph is a single block in SSA form. An attribute that is itself a graph is a region. A region is isolated
-from above: it can use only its own inputs. Nothing changes once it is built, so a pass makes a new graph,
-which may share operations with the old one.
+from above, except in the `scalar` dialect: it can use only its own inputs. Nothing changes once it is built,
+so a pass makes a new graph, which may share operations with the old one.
 
 There is no builder object. Inside `with graph:`, calling a primitive appends an operation at this thread's
 insertion point, `cursor`.

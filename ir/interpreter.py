@@ -19,7 +19,11 @@ from agog.ir.graph import Graph, Operation, Value
 def evaluate(op: Operation, operands: Sequence[Any]) -> list[Any]:
     """The results of one operation."""
     match op.primitive:
-        case ops.call | ops.checkpoint:
+        case ops.vjp:
+            from agog.ir.unrolled_vjp import Tape
+
+            return Tape(evaluate).run(op, operands)
+        case ops.call | ops.checkpoint | ops.primal:
             return _run(op.attrs["body"], operands)
         case ops.Composite():
             return _run(ops.body_of(op), operands)

@@ -95,6 +95,7 @@ class Primitive(_Record):
     is_partwise: bool = False  # On complex numbers it is the same op on the real and the imaginary parts.
     fuses_with_user: bool = False  # Like an elementwise op or a reduction, it can share its user's kernel.
     accepts_any_strides: bool = False  # Its kernel never needs a row-major copy of an operand.
+    is_isolated: bool = True  # Its regions use only their own inputs, and no value from around them.
     runs_python: bool = False  # Python code, or a signal handler, may run before it ends.
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agog.ir.errors import IRError
-from agog.ir.graph import Graph
+from agog.ir.graph import Graph, Value
 from agog.ir.types import TensorType
 
 
@@ -29,8 +29,12 @@ def verify(graph: Graph) -> None:
         ...     print(str(error).partition(" ")[2])
         returns a value that it does not define
     """
-    defined = set(graph.inputs)
-    if len(defined) != len(graph.inputs):
+    _verify(graph, set())
+
+
+def _verify(graph: Graph, outer: set[Value]) -> None:
+    defined = outer.union(graph.inputs)
+    if len(defined) != len(outer) + len(graph.inputs):
         raise IRError(f"@{graph.name} lists an input twice")
     for op in graph.ops:
         try:
@@ -39,7 +43,7 @@ def verify(graph: Graph) -> None:
             if not defined.isdisjoint(op.results):
                 raise IRError(f"{op.primitive} defines a value a second time")
             for region in op.regions:
-                verify(region)
+                _verify(region, set() if op.primitive.is_isolated else defined)
             expected, found = op.primitive.result_types(op.operands, op.attrs), [x.type for x in op.results]
             if expected != found:
                 raise IRError(f"{op.primitive} gives {_listed(expected)}, not {_listed(found)}")

@@ -125,6 +125,8 @@ def _batch(graph: Graph, arguments: Values, size: int) -> Values:
             return operands[1:]
         if primitive.kind is Kind.CONTROL:
             return _control(op, operands, size)
+        if primitive is ops.vjp:
+            return _vjp(op, operands, size)
         if primitive.kind is Kind.ELEMENTWISE:
             return [ops.over_leading_axes(op, size, *operands)]
         if primitive.batching is not None:
@@ -170,6 +172,19 @@ def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[V
     ]
     attrs = {**op.attrs, "rule": ops.CustomRule(rule.name, trace, (*rule.renamings, renamed))}
     return ops.custom_gradient.emit(*results, *operands[count:], **attrs).results
+
+
+def _vjp(op: Operation, operands: Values, size: int) -> Values:
+    """The VJP of the batched region. Each member gets its own copy of the inputs that need gradients."""
+    body, wanted, count = op.attrs["body"], op.attrs["wanted"], len(op.attrs["body"].inputs)
+    given = [
+        ops.with_batch_axis(x, original, size) if at in wanted or at >= count else x
+        for at, (x, original) in enumerate(zip(operands, op.operands, strict=True))
+    ]
+    batched = control_builders.region(
+        control_builders.types_of(given[:count]), lambda x: _batch_all(body, x, size)
+    )
+    return ops.vjp.emit(*given, **op.attrs | {"body": batched}).results
 
 
 def _control(op: Operation, operands: Values, size: int) -> Values:

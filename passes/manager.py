@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
+from agog.passes.autodiff.lower_vjps import lower_vjps, pair_loops
 from agog.passes.complexes import interleave, split_complex
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
@@ -28,9 +29,17 @@ from agog.passes.optimize.cse import eliminate_common_subexpressions
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline_calls
 from agog.passes.optimize.licm import hoist_invariants
+from agog.passes.optimize.loops import canonicalize_loops
 from agog.passes.optimize.simplify import fold, simplify
+from agog.passes.optimize.slices import merge_slices
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
+from agog.passes.scalar.checks import remove_checks
+from agog.passes.scalar.dce import eliminate_dead_scalars
+from agog.passes.scalar.polling import insert_polls
+from agog.passes.scalar.promote import promote
+from agog.passes.scalar.reserving import reserve_stack
+from agog.passes.scalar.versioning import hoist_checks
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's name, result and seconds
@@ -38,12 +47,16 @@ Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's nam
 PASSES: dict[str, Pass] = {
     "inline": everywhere(inline_calls),
     "expand": everywhere(expand),
+    "pair-loops": everywhere(pair_loops),
     "split-complex": split_complex,
     "fold": everywhere(fold),
     "simplify": everywhere(simplify),
+    "canonicalize-loops": canonicalize_loops,
+    "merge-slices": everywhere(merge_slices),
     "hoist-invariants": everywhere(hoist_invariants),
     "cse": everywhere(eliminate_common_subexpressions),
     "dce": eliminate_dead_code,
+    "lower-vjps": lower_vjps,
     "lower-control": everywhere(lower_control),
     "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
@@ -52,6 +65,12 @@ PASSES: dict[str, Pass] = {
     "lower": everywhere(lower),
     "fuse": everywhere(fuse),
     "epilogues": everywhere(attach_epilogues),
+    "promote": promote,
+    "remove-checks": remove_checks,
+    "hoist-checks": hoist_checks,
+    "scalar-dce": eliminate_dead_scalars,
+    "insert-polls": insert_polls,
+    "reserve-stack": reserve_stack,
 }
 
 # What runs on a traced graph ahead of a user's own passes, and so before any transform of it.
@@ -60,8 +79,20 @@ BEFORE_TRANSFORMS = ("inline",)
 # The passes that make each stage from the one before. The last stage, "buffers", also depends on the strides
 # of a call, so `stages` runs its passes itself.
 PIPELINE = {
-    "optimized": ("inline", "expand", "split-complex", "simplify", "hoist-invariants", "cse", "dce"),
+    "optimized": (
+        "inline",
+        "expand",
+        "pair-loops",
+        "split-complex",
+        "simplify",
+        "canonicalize-loops",
+        "merge-slices",
+        "hoist-invariants",
+        "cse",
+        "dce",
+    ),
     "fused": (
+        "lower-vjps",
         "lower-control",
         "widen",
         "hoist-slices",
@@ -74,6 +105,9 @@ PIPELINE = {
     ),
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
+
+# What the CPU target runs on the scalar code of each loop or branch.
+SCALAR_PIPELINE = "promote", "remove-checks", "hoist-checks", "scalar-dce", "insert-polls", "reserve-stack"
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False

@@ -49,10 +49,15 @@ class Foreign:
 
 @dataclass(frozen=True, eq=False)
 class Routine(Foreign):
-    """A function written with the builder. A module defines it when it is first called or exported."""
+    """A function written with the builder. A module defines it when it is first called or exported.
+
+    `unaliased` has the positions of pointers whose memory, if it is written, the call reaches in no other
+    way.
+    """
 
     body: Callable[..., Any]
     inline: bool = False
+    unaliased: tuple[int, ...] = ()
 
     def within(self, module: Module) -> Any:
         if self not in module.defined:
@@ -63,6 +68,10 @@ class Routine(Foreign):
             function.attributes.add("nounwind")
             if self.inline:
                 function.attributes.add("alwaysinline")
+            if self.unaliased:
+                function.attributes.add("noinline")  # LLVM makes the most of these where they are arguments.
+            for at in self.unaliased:
+                function.args[at].add_attribute("noalias")
             k = Builder(module, function, self.result)
             k.ret(self.body(k, *map(k.wrap, function.args, self.parameters)))
             k.ir.unreachable()

@@ -68,6 +68,11 @@ class Pointer:
         unit = bytes_type(size_of(self.element))
         return Pointer(self.k, self.k.ir.gep(self.raw, [at.raw], source_etype=unit), self.element)
 
+    def inside(self, index: Value) -> Pointer:
+        """`self + index`, where that is known to lie in the same allocation. It helps LLVM vectorise."""
+        unit = bytes_type(size_of(self.element))
+        return Pointer(self.k, self.k.ir.gep(self.raw, [index.raw], True, source_etype=unit), self.element)
+
     def __getitem__(self, index: Operand) -> Any:
         """The number or pointer at `index`; for a struct or an array, a pointer to it."""
         at, element = self + index, self.element
@@ -140,6 +145,10 @@ class Pointer:
             staging.store(0, value)
             with k.loop(0, count.minimum(value.lanes)) as i:
                 at[i] = staging[i]
+
+    def store_unaligned(self, value: Value) -> None:
+        """Write the lanes of `value` at this address, which may be any."""
+        self.k.ir.store((value.astype(u8) if value.dtype is boolean else value).raw, self.raw, align=1)
 
     def gather(self, indices: Value) -> Value:
         """The element at each lane's index."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from agog.ir.dtypes import DType
+from agog.ir.graph import Graph
 from agog.ir.primitive import Primitive
 
 MOST_COLUMNS = 1024  # in a tile of an outer-axis reduction
@@ -40,3 +42,19 @@ class MatmulCode(NamedTuple):
 class CustomKernelCode(NamedTuple):
     primitive: Primitive
     dtype: DType  # of its first operand
+
+
+@dataclass(frozen=True)
+class ControlFlowCode:
+    """The kernel of a whole loop or branch, as a graph of the `scalar` dialect. Its `text` identifies it.
+
+    The graph's inputs are buffers and then numbers. A buffer takes two kernel parameters, a slot and an
+    offset in bytes, and a number takes one. `unaliased` has the positions of the buffers that no step and no
+    other input touches. `readable` is the graph as it was while those numbers were constants.
+    """
+
+    text: str
+    unaliased: tuple[int, ...]
+    is_thorough: bool  # whether it is worth all of LLVM's passes
+    graph: Graph = field(compare=False, repr=False)
+    readable: Graph = field(compare=False, repr=False)

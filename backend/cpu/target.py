@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from agog.backend import jit
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.nests.schedule import schedule_epilogue, schedule_nest
-from agog.backend.cpu.spec import CustomKernelCode, MatmulCode, TransposeCode
+from agog.backend.cpu.spec import ControlFlowCode, CustomKernelCode, MatmulCode, TransposeCode
 from agog.backend.machine import Machine
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
-from agog.ir import Operation, buffer
+from agog.ir import Graph, Operation, buffer
+from agog.ir.primitive import Kind
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class CpuTarget:
 
     @property
     def stages(self) -> Mapping[str, str]:
-        return {"llvm": ".ll", "asm": ".s"}
+        return {"scalar": ".ir", "llvm": ".ll", "asm": ".s"}
 
     def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         if op.primitive is buffer.launch:
@@ -39,10 +40,10 @@ class CpuTarget:
             from agog.backend.cpu.custom_kernels.schedule import schedule_custom_kernel
 
             return schedule_custom_kernel(op, bindings)
-        if op.primitive in (buffer.loop, buffer.branch):
+        if op.primitive.kind is Kind.CONTROL:
             from agog.backend.cpu.control_flow.schedule import schedule_control_flow
 
-            return schedule_control_flow(op, bindings)
+            return schedule_control_flow(op, bindings, self.machine)
         accesses = [StridedAccess(*bindings.address(x), x.type.layout) for x in op.operands[:3]]
         first = op.operands[0].type
         *batch, rows, depth = first.shape
@@ -61,7 +62,6 @@ class CpuTarget:
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         from agog.backend.builder import Module
         from agog.backend.cpu.control_flow.kernel import control_flow_kernel
-        from agog.backend.cpu.control_flow.spec import ControlFlowCode
         from agog.backend.cpu.custom_kernels.kernels import KERNELS
         from agog.backend.cpu.matmul.kernel import matmul
         from agog.backend.cpu.nests.loops import map_kernel
@@ -83,12 +83,19 @@ class CpuTarget:
         raise TypeError(f"{code!r} is not a CPU kernel")
 
     def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str:
-        return jit.assembly(self.llvm(code, name), self.machine)
+        return jit.assembly(self.llvm(code, name), self.machine, _is_thorough(code))
 
     def listing(self, codes: Sequence[Hashable], stage: str) -> str:
-        """Each kernel is a module of its own."""
+        """Each kernel is a module of its own. Only those of loops and branches have scalar code."""
+        if stage == "scalar":
+            loops = ((at, x.readable) for at, x in enumerate(codes) if isinstance(x, ControlFlowCode))
+            return "\n".join(str(Graph(f"kernel{at}", x.inputs).with_ops(x.ops)) for at, x in loops)
         emit = self.llvm if stage == "llvm" else self.assembly
         return "\n".join(emit(code, f"kernel{at}") for at, code in enumerate(codes))
 
     def compile(self, code: Hashable) -> bytes:
-        return jit.compile_object(self.llvm(code), self.machine)
+        return jit.compile_object(self.llvm(code), self.machine, _is_thorough(code))
+
+
+def _is_thorough(code: Hashable) -> bool:
+    return isinstance(code, ControlFlowCode) and code.is_thorough

@@ -95,7 +95,7 @@ class Body:
             case kernel.load:
                 params = [param for pair in self.views[operands[0]].indexed for param in pair]
             case ops.constant:
-                params = [_param(op.attrs["value"], dtype)]
+                params = [as_param(op.attrs["value"], dtype)]
             case ops.check_index:
                 size = op.attrs["size"]
                 params = [-size if op.attrs["wraps"] else 0, size, self._bindings.error_code(op)]
@@ -111,7 +111,7 @@ def _layout(value: Value) -> Shape:
     return tuple([0 if size == 1 else math.prod(sizes[at + 1 :]) for at, size in enumerate(value.shape)])
 
 
-def _param(number: float, dtype: DType) -> int:
+def as_param(number: float, dtype: DType) -> int:
     """The 64-bit kernel parameter whose low bytes hold `number`."""
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value

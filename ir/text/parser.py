@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from agog.ir import attributes as attr
-from agog.ir import buffer, kernel, ops  # noqa: F401  Importing a dialect registers its ops.
+from agog.ir import buffer, kernel, ops, scalar, stack  # noqa: F401  Importing a dialect registers its ops.
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, Graph, Location, Operation, Value
 from agog.ir.primitive import Primitive
@@ -46,7 +46,7 @@ class _Parser:
                 raise tokens.error(token, f"this agog reads IR up to version {FORMAT_VERSION}, not {version}")
             tokens.skip_lines()
         tokens.expect("name", text="func")
-        graph = self._graph(0)
+        graph = self._graph(0, {})
         tokens.skip_lines()
         tokens.expect("end", "the end of the text")
         return graph
@@ -56,8 +56,8 @@ class _Parser:
             raise self._tokens.error(token, f"expected an integer, but found {token}")
         return number
 
-    def _graph(self, depth: int) -> Graph:
-        tokens, scope = self._tokens, Scope()
+    def _graph(self, depth: int, outer: Scope) -> Graph:
+        tokens, scope = self._tokens, Scope(outer)
         if depth > MAX_NESTING:
             raise tokens.error(tokens.next, f"regions can be nested at most {MAX_NESTING} deep")
         symbol = tokens.accept("symbol")
@@ -118,7 +118,8 @@ class _Parser:
         tokens.expect("newline", "the end of the line")
         tokens.skip_lines()
         kinds = primitive.attributes_given({key: literal for key, (_, literal) in fields.items()})
-        attrs = self._attrs(name, kinds, fields, operands, declared) | self._regions(name, kinds, depth)
+        attrs = self._attrs(name, kinds, fields, operands, declared)
+        attrs |= self._regions(name, kinds, depth, {} if primitive.is_isolated else scope)
         if missing := [key for key, kind in kinds.items() if kind.is_required and key not in attrs]:
             raise tokens.error(name, f"{primitive} lacks its {' and '.join(missing)}")
         types = self._types(name, primitive, operands, attrs)
@@ -170,14 +171,16 @@ class _Parser:
                 raise self._tokens.error(token, f"{key} must be {error}") from None
         return attrs
 
-    def _regions(self, name: Token, kinds: Mapping[str, attr.Attribute], depth: int) -> dict[str, Graph]:
+    def _regions(
+        self, name: Token, kinds: Mapping[str, attr.Attribute], depth: int, outer: Scope
+    ) -> dict[str, Graph]:
         """Regions have no names in text. They come in the order in which the op declares them."""
         keys = (key for key, kind in kinds.items() if kind.written_as == "region")
         regions: dict[str, Graph] = {}
         while token := self._tokens.accept("name", "region"):
             if (key := next(keys, None)) is None:
                 raise self._tokens.error(token, f"{name.text} takes no {'further ' * bool(regions)}region")
-            regions[key] = self._graph(depth + 1)
+            regions[key] = self._graph(depth + 1, outer)
             self._tokens.skip_lines()
         return regions
 

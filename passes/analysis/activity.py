@@ -26,7 +26,7 @@ def differentiable_operands(op: Operation) -> Sequence[Value]:
         return op.operands[len(op.results) :]
     if op.primitive.aliases_variable:
         return op.operands[:1]
-    has_body = op.primitive.kind is Kind.CONTROL or isinstance(op.primitive, ops.Composite)
+    has_body = op.regions or isinstance(op.primitive, ops.Composite)
     return op.operands if has_body or op.primitive.has_gradient else ()
 
 
@@ -72,3 +72,11 @@ def backwards(op: Operation, results: set[int]) -> Reached:
     """Given the results of a control-flow op that have gradients: the operands that those reach, and the
     region outputs that have a gradient in some iteration."""
     return _reachability(op).backwards(results)
+
+
+def gradient_paths(op: Operation, watched: set[int], arriving: Iterable[int]) -> tuple[list[int], list[int]]:
+    """Given the active operands of a control-flow op and its results that have gradients: the operands that
+    get a gradient in some iteration, and those of the results that contribute to one."""
+    inputs, results = forwards(op, watched)
+    given = sorted(results.intersection(arriving))
+    return sorted(inputs & backwards(op, set(given)).inputs), given

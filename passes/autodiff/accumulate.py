@@ -6,8 +6,16 @@ each iteration of a loop cost as much as the whole of `x`. So the update is appl
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
 from agog.ir import ops
-from agog.ir.graph import Operation, Value
+from agog.ir.graph import Graph, Operation, Value
+from agog.passes.control_builders import Values
+
+Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
+
+SMALL = 8  # elements. A backward pass saves a value up to this size whole, even if only a part of it changed.
 
 
 class Accumulator:
@@ -35,12 +43,16 @@ class Accumulator:
     def take(self, value: Value) -> Value | None:
         """Remove and return the sum, with every sparse update applied."""
         self.get(value)
-        return self.take_whole(value)
-
-    def take_whole(self, value: Value) -> Value | None:
-        """Remove and return the sum, unless only sparse updates have arrived. The caller adds to it and
-        passes it to `add`."""
         return self._sums.pop(value, None)
+
+    def take_invariants(self, op: Operation, wanted: Sequence[int]) -> Gradients:
+        """Remove and return the sums for the wanted invariant operands of a control-flow op.
+
+        Its backward pass adds to them, so a region that reads a few elements does no work on the others. An
+        operand that has had only sparse updates is left out.
+        """
+        positions = (at for at in ops.invariant_positions(op) if at in wanted)
+        return {at: total for at in positions if (total := self._sums.pop(op.operands[at], None))}
 
     def _add_pending_parts(self, value: Value, total: Value) -> None:
         for padding in self._parts.pop(value, ()):
@@ -48,7 +60,58 @@ class Accumulator:
         self._sums[value] = total
 
 
-def widened_sum(total: Value, gradient: Value) -> Value:
+def or_zeros(gradients: Gradients, numbers: Sequence[int], like: Values) -> list[Value]:
+    return [gradients.get(at) or ops.zeros_like(like[at]) for at in numbers]
+
+
+def returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
+    """The body, with these inputs as extra outputs.
+
+    The gradient accumulated so far for each then seeds the body's backward pass. An iteration that reads a
+    few elements of the input therefore adds to only those.
+    """
+    return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in invariant)])
+
+
+class LoopCotangents:
+    """The state of a loop's backward pass: the gradients of the operands that `outputs` has as keys.
+
+    Each seeds that output of the body, and is replaced by the gradient of its input. But a sum over the steps
+    would stall in half precision. So for such an invariant operand the state is float32, and seeds nothing.
+    """
+
+    def __init__(self, op: Operation, outputs: Mapping[int, int]) -> None:
+        self._operands, self._outputs = op.operands, outputs
+        self._widened = {at for at in ops.invariant_positions(op) if op.operands[at].dtype.is_half}
+        self.seeded = [output for at, output in outputs.items() if at not in self._widened]
+
+    @classmethod
+    def of(cls, loop: Operation, wanted: Sequence[int]) -> LoopCotangents:
+        """For a body that gives what it carries, and then returns the invariant inputs that are wanted."""
+        count = ops.carried(loop)
+        returned = {at: count + number for number, at in enumerate(at for at in wanted if at >= count)}
+        return cls(loop, {at: returned.get(at, at) for at in wanted})
+
+    def first(self, start: Gradients) -> Values:
+        values = zip(self._outputs, or_zeros(start, list(self._outputs), self._operands), strict=True)
+        return [ops.convert(x, dtype=x.dtype.wide) if at in self._widened else x for at, x in values]
+
+    def seeds(self, state: Values) -> dict[int, Value]:
+        pairs = zip(self._outputs.items(), state, strict=True)
+        return {output: x for (at, output), x in pairs if at not in self._widened}
+
+    def next(self, state: Values, found: Gradients) -> Values:
+        values = zip(self._outputs, state, or_zeros(found, list(self._outputs), self._operands), strict=True)
+        return [_widened_sum(total, x) if at in self._widened else x for at, total, x in values]
+
+    def gradients(self, state: Values) -> dict[int, Value]:
+        return {
+            at: ops.convert(x, dtype=self._operands[at].dtype) if at in self._widened else x
+            for at, x in zip(self._outputs, state, strict=True)
+        }
+
+
+def _widened_sum(total: Value, gradient: Value) -> Value:
     """The sum of a float32 total and a half-precision gradient, which stays sparse if it was."""
     if (padding := _padding(gradient)) is None:
         return total + ops.convert(gradient, dtype=total.dtype)

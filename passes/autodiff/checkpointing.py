@@ -1,9 +1,11 @@
-"""Binomial checkpointing: visits the states of a `while` loop from last to first, in bounded memory.
+"""Binomial checkpointing: visits the states of a loop from last to first, in bounded memory.
 
-The trip count is not known at compile time, so the states cannot all be stacked. The emitted code keeps a
-fixed number of snapshots, and reruns the loop from the latest to reach the state that it needs. Snapshots are
-spaced as in Griewank and Walther's "Revolve": `s` snapshots and `r` runs of each iteration cover C(s + r, r)
-iterations.
+The emitted code keeps a fixed number of snapshots, and reruns the loop from the latest to reach the state
+that it needs. Snapshots are spaced as in Griewank and Walther's "Revolve": `s` snapshots and `r` runs of each
+iteration cover C(s + r, r) iterations.
+
+`fold_in_reverse` does that with pure ops, one iteration at a time. It serves where there can be no undo log.
+`log_checkpoints.py` uses the same spacing for whole segments of a log.
 """
 
 from __future__ import annotations
@@ -20,7 +22,11 @@ SNAPSHOT_BYTES = 4 << 20  # for all together, unless the fewest take more
 MOST_RUNS = 8  # The rule is followed this far. Longer loops are still right, but slower.
 
 
-def _stride(distance: Value, free_slots: Value) -> Value:
+def snapshot_count(state_bytes: int) -> int:
+    return min(MOST_SNAPSHOTS, max(FEWEST_SNAPSHOTS, SNAPSHOT_BYTES // max(1, state_bytes)))
+
+
+def snapshot_stride(distance: Value, free_slots: Value) -> Value:
     """How many iterations to run before the next snapshot, with the goal `distance` ahead.
 
     `free_slots` does not count the slot for the goal itself. If there are none, the answer is the whole
@@ -56,8 +62,7 @@ def fold_in_reverse(
     `step` is the forward body and `start` its first state. Set `is_shared` if it has collectives. All ranks
     must then repeat the same iterations, so the number of snapshots does not depend on the size of the state.
     """
-    size = max(1, sum(x.type.nbytes for x in start))
-    depth = min(MOST_SNAPSHOTS, max(FEWEST_SNAPSHOTS, 0 if is_shared else SNAPSHOT_BYTES // size))
+    depth = snapshot_count(SNAPSHOT_BYTES if is_shared else sum(x.type.nbytes for x in start))
     zero = ops.index_constant(0)
     # The first stack holds how many steps came before each snapshot.
     stacks = [
@@ -70,7 +75,7 @@ def fold_in_reverse(
         def snapshot(search: Values) -> Values:
             top, *stacks = search
             at, *state = (row(stack, top) for stack in stacks)
-            stride = _stride(goal - at, depth - 2 - top)
+            stride = snapshot_stride(goal - at, depth - 2 - top)
             reached = at + stride, *_advance(step, state, stride)
             return top + 1, *(with_row(stack, top + 1, x) for stack, x in zip(stacks, reached, strict=True))
 

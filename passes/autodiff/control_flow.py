@@ -2,30 +2,42 @@
 
 - A scan stacks the residuals of its body, and its backward pass is a scan in the other direction.
 - A cond or a checkpoint keeps only its operands, and its backward pass runs the region again.
-- A while loop counts its iterations, and its backward pass recovers each state by binomial checkpointing.
+- Any other loop keeps only its operands too, and so does a scan whose residuals would be too large. Its
+  backward pass is an `ag.vjp` of it, which `lower_vjps.py` later turns into an undo log. If it holds Python
+  code or collectives, its backward pass is built at once instead, by binomial checkpointing.
 
-Each backward pass is made of ordinary ops, so it can be transformed in turn. This module and `reverse.py` are
+Each backward pass is made of pure ops, so it can be transformed in turn. This module and `reverse.py` are
 mutually recursive, as graphs and regions are.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from agog.ir import ops
-from agog.ir.graph import Graph, Operation, Value
+from agog.ir.graph import Graph, Operation
 from agog.passes import control_builders
 from agog.passes.analysis import activity
 from agog.passes.analysis.effects import communicates, final_values, unobservable
-from agog.passes.autodiff.accumulate import Accumulator, widened_sum
+from agog.passes.autodiff.accumulate import (
+    SMALL,
+    Accumulator,
+    Gradients,
+    LoopCotangents,
+    or_zeros,
+    returning_inputs,
+)
 from agog.passes.autodiff.checkpointing import fold_in_reverse
-from agog.passes.autodiff.reverse import Differentiation, Observer
+from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
 from agog.passes.control_builders import Values
+from agog.passes.loop_forms import for_as_while, scan_as_for, zeros
+from agog.passes.memory.inplace import ViewRoots, input_versions
 from agog.passes.optimize.inline import inline
 
-Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
+# A scan stacks its residuals unless it has this many steps, and they would take this many bytes.
+LONG_SCAN, LARGE_STACKS = 1 << 16, 256 << 20
 
 
 def emit_vjp(
@@ -62,49 +74,6 @@ def _emit_backward(
     return dict(zip(backward.produces, gradients, strict=True))
 
 
-def _or_zeros(gradients: Gradients, numbers: Sequence[int], like: Values) -> list[Value]:
-    return [gradients.get(at) or ops.zeros_like(like[at]) for at in numbers]
-
-
-def _returning_inputs(body: Graph, invariant: Sequence[int]) -> Graph:
-    """The body, with these inputs as extra outputs.
-
-    The gradient accumulated so far for each then seeds the body's backward pass. An iteration that reads a
-    few elements of the input therefore adds to only those.
-    """
-    return body.with_ops(body.ops, [*body.outputs, *(body.inputs[at] for at in invariant)])
-
-
-class _Totals:
-    """The state of a loop's backward pass: the gradients of the operands that `outputs` has as keys.
-
-    Each seeds that output of the body, and is replaced by the gradient of its input. But a sum over the steps
-    would stall in half precision. So for such an invariant operand the state is float32, and seeds nothing.
-    """
-
-    def __init__(self, op: Operation, outputs: Mapping[int, int]) -> None:
-        self._operands, self._outputs = op.operands, outputs
-        self._widened = {at for at in ops.invariant_positions(op) if op.operands[at].dtype.is_half}
-
-    def first(self, start: Gradients) -> Values:
-        values = zip(self._outputs, _or_zeros(start, list(self._outputs), self._operands), strict=True)
-        return [ops.convert(x, dtype=x.dtype.wide) if at in self._widened else x for at, x in values]
-
-    def seeds(self, state: Values) -> dict[int, Value]:
-        pairs = zip(self._outputs.items(), state, strict=True)
-        return {output: x for (at, output), x in pairs if at not in self._widened}
-
-    def next(self, state: Values, found: Gradients) -> Values:
-        values = zip(self._outputs, state, _or_zeros(found, list(self._outputs), self._operands), strict=True)
-        return [widened_sum(total, x) if at in self._widened else x for at, total, x in values]
-
-    def gradients(self, state: Values) -> dict[int, Value]:
-        return {
-            at: ops.convert(x, dtype=self._operands[at].dtype) if at in self._widened else x
-            for at, x in zip(self._outputs, state, strict=True)
-        }
-
-
 class PreparedScan(NamedTuple):
     """A scan whose body is differentiated. That body returns its own `outputs`,
     and then the `returned_inputs`."""
@@ -122,24 +91,22 @@ class ControlFlowGradients:
     def __init__(self) -> None:
         self._scans: dict[Operation, PreparedScan] = {}
 
-    def prepare(self, op: Operation, operands: Values, watched: set[int]) -> Values:
-        """Emit a loop like `op` with extra results: a while loop's trip count, or a scan's stacked residuals.
+    def prepare(self, op: Operation, operands: Values, watched: set[int]) -> Values | None:
+        """Emit a scan like `op` whose extra results are its stacked residuals, and return the others.
 
-        Returns only the results that `op` has.
+        Returns None, and emits nothing, if the scan should not stack them.
         """
         body, count = op.attrs["body"], ops.carried(op)
-        if op.primitive is ops.while_loop:
-
-            def counting(state: Values) -> Values:
-                return *inline(body, [*state[:-1], *operands[count:]]), state[-1] + 1
-
-            return control_builders.emit_while([*operands[:count], ops.index_constant(0)], counting)[:-1]
         inputs, invariant = activity.forwards(op, watched)[0], ops.invariant_positions(op)
         returned_inputs = [at for at in invariant if at in inputs]
-        inner = Differentiation(_returning_inputs(body, returned_inputs), sorted(inputs), invariant)
+        inner = Differentiation(returning_inputs(body, returned_inputs), sorted(inputs), invariant)
         positions = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
         outputs = inner.forward.outputs[: len(body.outputs)]
         outputs += [x for x in inner.saved if x not in positions and x not in outputs[count:]]
+        if ops.can_defer(unobservable(body)) and not _suits_stacks(
+            op, inner.forward, outputs[len(body.outputs) :]
+        ):
+            return None
         positions = {x: len(operands) + at for at, x in enumerate(outputs) if at >= count} | positions
         scan = ops.emit_like(op, operands, [inner.forward.with_ops(inner.forward.ops, outputs)])
         self._scans[scan] = PreparedScan(
@@ -155,27 +122,47 @@ class ControlFlowGradients:
         cotangents: Accumulator,
         observe: Observer | None,
     ) -> Gradients:
-        """Emit the gradients of the `watched` operands of any op with regions.
+        """Emit the gradients of the `watched` operands of a control-flow op.
 
-        For each invariant operand it takes the gradient so far out of `cotangents`, and the one that it
-        returns includes that. So a region that reads a few elements does no work on the others.
+        For an invariant operand, the gradient includes the sum so far, which it takes out of `cotangents`.
         """
-        inputs, results = activity.forwards(op, watched)
-        reached, _ = activity.backwards(op, results.intersection(arriving))
-        wanted, given = sorted(inputs & reached), {at: arriving[at] for at in arriving if at in results}
+        wanted, contributing = activity.gradient_paths(op, watched, arriving)
         if not wanted:
             return {}
-        so_far = {
-            at: total
-            for at in ops.invariant_positions(op)
-            if at in wanted and (total := cotangents.take_whole(op.operands[at]))
-        }
+        given, so_far = {at: arriving[at] for at in contributing}, cotangents.take_invariants(op, wanted)
         if not ops.is_loop(op):
             return _recomputing_vjp(op, given, so_far, wanted, observe)
-        start = {at: given[at] for at in given if at < ops.carried(op)} | so_far
-        if op.primitive is ops.scan:
+        if op in self._scans:
+            start = {at: given[at] for at in given if at < ops.carried(op)} | dict(so_far)
             return _scan_vjp(op, self._scans[op], given, start, wanted, observe)
-        return _while_vjp(op, start, wanted, observe)
+        types = control_builders.types_of(op.operands)
+        alone = unobservable(
+            control_builders.region(types, lambda x: op.primitive.emit(*x, **op.attrs).results)
+        )
+        if observe not in (None, keep_alive) or not ops.can_defer(alone):
+            return _checkpointing_vjp(op, given, so_far, wanted, observe)
+        seeds, wanted = _seeds(op, given, so_far), [at for at in wanted if at in watched]
+        attrs = {
+            "given": tuple(seeds),
+            "wanted": tuple(wanted),
+            "body": returning_inputs(alone, list(so_far)),
+        }
+        return dict(zip(wanted, ops.vjp.emit(*op.operands, *seeds.values(), **attrs).results, strict=True))
+
+
+def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
+    """It does not if a residual is a whole array that a step updates in place, or if there are too many."""
+    length, roots, versions = scan.attrs["length"], ViewRoots(body), input_versions(body)
+    in_place = {at for at in range(ops.carried(scan)) if versions.get(body.outputs[at]) == at}
+    whole = (x for x in residuals if x.type.size == roots[x].type.size > SMALL)
+    if any(versions.get(roots[x]) in in_place for x in whole):
+        return False
+    return length < LONG_SCAN or length * sum(x.type.nbytes for x in residuals) < LARGE_STACKS
+
+
+def _seeds(op: Operation, given: Gradients, so_far: Gradients) -> Gradients:
+    """The gradients of the outputs of a region that also returns the inputs in `so_far`."""
+    return {**given, **dict(enumerate(so_far.values(), len(op.results)))}
 
 
 def _recomputing_vjp(
@@ -183,11 +170,11 @@ def _recomputing_vjp(
 ) -> Gradients:
     """The VJP of a cond or a checkpoint: the same op, whose regions recompute and then
     run their backward passes."""
-    seeds = {**given, **dict(enumerate(so_far.values(), len(op.results)))}
+    seeds = _seeds(op, given, so_far)
 
     def through(region: Graph) -> Values:
-        found = emit_vjp(_returning_inputs(region, list(so_far)), op.operands, seeds, wanted, observe)
-        return _or_zeros(found, wanted, op.operands)
+        found = emit_vjp(returning_inputs(region, list(so_far)), op.operands, seeds, wanted, observe)
+        return or_zeros(found, wanted, op.operands)
 
     sides = [functools.partial(through, region) for region in op.regions]
     values = (
@@ -209,7 +196,7 @@ def _scan_vjp(
     inner, count, forward = stacked.body, ops.carried(op), [*op.operands, *op.results]
     body: Graph = op.attrs["body"]
     returned = {at: number for number, at in enumerate(stacked.returned_inputs, stacked.outputs)}
-    totals = _Totals(op, {at: returned.get(at, at) for at in wanted if not ops.is_sequence(op, at)})
+    totals = LoopCotangents(op, {at: returned.get(at, at) for at in wanted if not ops.is_sequence(op, at)})
     sequences = [at for at in wanted if ops.is_sequence(op, at)]
     saved_outputs = {x: at for at, x in enumerate(inner.forward.outputs)}
     arriving = {
@@ -225,7 +212,7 @@ def _scan_vjp(
         saved = [x if x.type == each.type else next(row) for x, each in zip(kept, inner.saved, strict=True)]
         seeds = totals.seeds(state) | dict(zip(arriving, row, strict=True))
         found = _emit_backward(inner, saved, seeds, wanted, observe)
-        return totals.next(state, found), _or_zeros(found, sequences, body.inputs)
+        return totals.next(state, found), or_zeros(found, sequences, body.inputs)
 
     state, rows = control_builders.emit_scan(
         step,
@@ -237,21 +224,41 @@ def _scan_vjp(
     return totals.gradients(state) | dict(zip(sequences, rows, strict=True))
 
 
-def _while_vjp(op: Operation, start: Gradients, wanted: Sequence[int], observe: Observer | None) -> Gradients:
-    body, count = unobservable(op.attrs["body"]), ops.carried(op)
-    invariant, returned_inputs = op.operands[count:], [at for at in wanted if at >= count]
-    totals = _Totals(op, {at: at if at < count else count + returned_inputs.index(at) for at in wanted})
+def _checkpointing_vjp(
+    loop: Operation, given: Gradients, so_far: Gradients, wanted: Sequence[int], observe: Observer | None
+) -> Gradients:
+    """The VJP of a loop in pure ops. Each kind of loop is first rewritten as the next more general one."""
+    if loop.primitive is not ops.while_loop:
+
+        def more_general(operands: Values) -> Values:
+            is_scan = loop.primitive is ops.scan
+            return scan_as_for(loop, operands, zeros) if is_scan else for_as_while(loop, operands)
+
+        alone = control_builders.region(control_builders.types_of(loop.operands), more_general)
+        return emit_vjp(
+            returning_inputs(alone, list(so_far)), loop.operands, _seeds(loop, given, so_far), wanted, observe
+        )
+    body, count = unobservable(loop.attrs["body"]), ops.carried(loop)
+    start, invariant, totals = loop.operands[:count], loop.operands[count:], LoopCotangents.of(loop, wanted)
+    returning = returning_inputs(body, [at for at in wanted if at >= count])
+
+    def step(state: Values) -> Values:
+        return inline(body, [*state, *invariant])
 
     def backward_step(state: Values, gradients: Values) -> Values:
-        returning, seeds = _returning_inputs(body, returned_inputs), totals.seeds(gradients)
-        return totals.next(gradients, emit_vjp(returning, [*state, *invariant], seeds, wanted, observe))
+        found = emit_vjp(returning, [*state, *invariant], totals.seeds(gradients), wanted, observe)
+        return totals.next(gradients, found)
 
-    gradients = fold_in_reverse(
-        lambda state: inline(body, [*state, *invariant]),
-        op.operands[:count],
-        op.results[-1],
-        backward_step,
-        totals.first(start),
-        is_shared=communicates(body),
+    *_, steps = control_builders.emit_while(
+        [*start, ops.index_constant(0)], lambda x: [*step(x[:-1]), x[-1] + 1]
     )
-    return totals.gradients(gradients)
+    first = totals.first({**given, **so_far})
+    return totals.gradients(fold_in_reverse(step, start, steps, backward_step, first, communicates(body)))
+
+
+def emit_pure_vjp(op: Operation) -> Values:
+    """Emit what an `ag.vjp` computes, with no undo log. An observer, even an idle one, rules that out."""
+    body, wanted = op.attrs["body"], op.attrs["wanted"]
+    inputs, seeds = op.operands[: len(body.inputs)], op.operands[len(body.inputs) :]
+    given = dict(zip(op.attrs["given"], seeds, strict=True))
+    return or_zeros(emit_vjp(body, inputs, given, wanted, lambda *_: None), wanted, inputs)

@@ -73,6 +73,8 @@ def _op_jvp(op: Operation, arriving: Tangents) -> Tangents:
     primitive, floats = op.primitive, [at for at, x in enumerate(op.results) if x.dtype.is_inexact]
     if not floats:
         return {}
+    if primitive is ops.vjp and _has_symmetric_hessian(op.attrs["body"]):
+        return _jvp_of_vjp(op, arriving)
     if primitive.is_linear:
         operands = [
             arriving.get(at) or (ops.zeros_like(x) if x.dtype.is_inexact else x)
@@ -101,6 +103,53 @@ def _jvp_by_transposition(op: Operation, arriving: Tangents, floats: Sequence[in
         linear, [*map(ops.zeros_like, results), *free], dict(enumerate(paired)), range(len(floats))
     )
     return {floats[at]: tangent for at, tangent in found.items()}
+
+
+def _second_order(vjp: Operation, direction: Tangents, seeds: Tangents, wanted: Sequence[int]) -> Tangents:
+    """The gradient of `dot(g, J(x) @ direction) + dot(seeds, f(x))`, for an `ag.vjp` of `f` at `x` with `g`.
+
+    It is the VJP of a JVP, and so another `ag.vjp`, of a loop that is as sparse as the first.
+    """
+    body, count = vjp.attrs["body"], len(vjp.attrs["body"].inputs)
+    given = dict(seeds)
+
+    def with_tangents(inputs: Values) -> Values:
+        outputs, tangents = emit_jvp(body, inputs, direction)
+        paired = {
+            at: x for at, x in zip(vjp.attrs["given"], vjp.operands[count:], strict=True) if at in tangents
+        }
+        given.update(enumerate(paired.values(), len(outputs)))
+        return *outputs, *(tangents[at] for at in paired)
+
+    (extended,), free = control_builders.closed(control_builders.types_of(body.inputs), with_tangents)
+    return emit_vjp(extended, [*vjp.operands[:count], *free], given, wanted)
+
+
+def vjp_of_vjp(op: Operation, arriving: Sequence[Value | None], active: set[int]) -> Tangents:
+    """The gradients of the active operands of an `ag.vjp`. Those of its seeds are a JVP of its region."""
+    body, count = op.attrs["body"], len(op.attrs["body"].inputs)
+    direction = {at: x for at, x in zip(op.attrs["wanted"], arriving, strict=True) if x}
+    inputs = sorted(at for at in active if at < count)
+    found = dict(_second_order(op, direction, {}, inputs)) if inputs else {}
+    if len(inputs) < len(active):
+        _, tangents = emit_jvp(body, op.operands[:count], direction)
+        found |= {
+            at: tangents[output] for at, output in enumerate(op.attrs["given"], count) if output in tangents
+        }
+    return found
+
+
+def _has_symmetric_hessian(graph: Graph) -> bool:
+    """It has, unless an op gives a derivative that is not that of its value."""
+    return not any(op.primitive in (ops.stop_gradient, ops.stand_in, ops.kink) for op in ops.all_ops(graph))
+
+
+def _jvp_of_vjp(op: Operation, arriving: Tangents) -> Tangents:
+    """Forward over reverse, computed as reverse over forward."""
+    count, wanted = len(op.attrs["body"].inputs), op.attrs["wanted"]
+    seeds = {output: arriving[at] for at, output in enumerate(op.attrs["given"], count) if at in arriving}
+    found = _second_order(op, {at: x for at, x in arriving.items() if at < count}, seeds, wanted)
+    return {number: found[at] for number, at in enumerate(wanted) if at in found}
 
 
 def _interleaved(values: Values, tangents: Tangents, numbers: set[int]) -> list[Value]:

@@ -62,16 +62,6 @@ class Differentiation:
         saves_all: bool = False,
     ) -> None:
         self._graph = graph = upcast(expand(graph))
-        if any(op.primitive is ops.for_loop for op in graph.ops):
-            from agog.passes.loop_forms import for_as_while
-
-            with Graph(graph.name, graph.inputs) as bridged:
-                bridged.outputs = inline(
-                    graph,
-                    graph.inputs,
-                    visit=lambda op, x: for_as_while(op, x) if op.primitive is ops.for_loop else None,
-                )
-            self._graph = graph = bridged
         self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         # What a custom rule reads is unknown until it is traced.
@@ -131,7 +121,7 @@ class Differentiation:
         self._control_flow, graph = ControlFlowGradients(), self._graph
 
         def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
-            if not ops.is_loop(op) or self._active.isdisjoint(op.results):
+            if op.primitive is not ops.scan or self._active.isdisjoint(op.results):
                 return None
             return self._control_flow.prepare(op, operands, numbers_in(op.operands, self._active))
 
@@ -146,7 +136,7 @@ class Differentiation:
             return [*graph.inputs, *(result for op in costly for result in op.results)]
         outputs = [value for value in graph.outputs if value in self._active]
         while True:
-            tail, _ = self._reverse(outputs, watched, _keep_alive)
+            tail, _ = self._reverse(outputs, watched, keep_alive)
             _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
             # A saved value may get a gradient in a second derivative, and a `pullback` then reads more
             # values.
@@ -220,7 +210,7 @@ def has_custom_rules(*graphs: Graph) -> bool:
 _OBSERVER = ops.HostFunction("observer", lambda *_: None)
 
 
-def _keep_alive(gradient: Value, _: Location) -> None:
+def keep_alive(gradient: Value, _: Location) -> None:
     """Stands for any observer in the trial backward pass.
 
     An observer may read a gradient that nothing else does, such as one that flows into `floor`.
@@ -241,7 +231,7 @@ def _recomputed(graph: Graph, invariant: Sequence[int] | None) -> set[Operation]
     # small slice rather than the changing tensor that it comes from.
     unchanging = {graph.inputs[at] for at in invariant}
     for op in graph.ops:
-        is_simple = op.primitive.kind is not Kind.CONTROL and (op in chosen or not op.has_effect)
+        is_simple = not op.regions and (op in chosen or not op.has_effect)
         if is_simple and unchanging.issuperset(op.operands):
             unchanging.update(op.results)
             chosen.add(op)
@@ -255,12 +245,16 @@ def _is_small_part(op: Operation) -> bool:
 
 
 def operand_gradients(op: Operation, arriving: Sequence[Value | None], active: set[int]) -> dict[int, Value]:
-    """Emit the gradients of the operands with these numbers, for an op with no regions."""
+    """Emit the gradients of the operands with these numbers, for any op but control flow."""
     if op.primitive is ops.custom_gradient:
         rule, first = op.attrs["rule"], len(op.results)
         if max(active) >= first + op.attrs["arity"]:
             raise ValueError(ops.closure_message(rule.name))
         found = dict(enumerate(rule.trace(arriving, rule.find), first))
+    elif op.primitive is ops.vjp:
+        from agog.passes.autodiff.forward import vjp_of_vjp  # That module imports this one.
+
+        found = dict(vjp_of_vjp(op, arriving, active))
     elif op.primitive.pullback is not None:
         found = {0: op.primitive.pullback(op, *arriving)}
     else:

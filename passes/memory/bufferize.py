@@ -10,11 +10,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from agog.ir import buffer, kernel, ops
+from agog.ir import buffer, kernel, ops, stack
 from agog.ir.errors import IRError
 from agog.ir.graph import UNKNOWN, Graph, Location, Operation, Value, cursor
 from agog.ir.ops import Span, View
-from agog.ir.primitive import Kind
+from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, canonical_strides
 from agog.passes.analysis.effects import variable_results
 from agog.passes.analysis.variable_liveness import dead_writes, read_after_write
@@ -149,8 +149,13 @@ class _Bufferizer:
                 return [_view(x, op.result.shape, strides)]
             case ops.assign:
                 return [self._assign(op)]
-            case ops.while_loop | ops.cond:
+            case ops.while_loop | ops.for_loop | ops.cond:
                 return self._control(op)
+            case stack.push:
+                x = self.buffer(operands[0])
+                return buffer.push.emit(x if x.type.is_dense else _copy(x)).results
+            case stack.seek:
+                return self._step(buffer.seek, operands, [])
             case ops.host_call:
                 return self._step(buffer.host_call, operands, [], **attrs)
             case kernel.empty:
@@ -170,6 +175,8 @@ class _Bufferizer:
                 return self._step(buffer.launch, operands, results, **attrs)
         results = list(map(_alloc_result, op.results))
         match primitive:
+            case stack.pop | stack.height:
+                return self._step(buffer.pop if primitive is stack.pop else buffer.height, (), results)
             case ops.literal:
                 return self._step(buffer.fill, (), results, values=attrs["values"])
             case ops.matmul:
@@ -239,6 +246,8 @@ class _Bufferizer:
         """
         replaced, variables = replaced_operands(op), variable_results(op).values()
         copied = set(replaced.values()).difference(variables)
+        if op.primitive is ops.for_loop:
+            copied.add(ops.carried(op))  # The lower bound becomes the index.
         operands = [
             self._updatable(x) if at in copied else self.buffer(x) for at, x in enumerate(op.operands)
         ]
@@ -250,10 +259,26 @@ class _Bufferizer:
         for at, result in enumerate(op.results):
             targets.append(replaced.get(at, len(operands)))
             operands += [] if at in replaced else [_alloc(result.type)]
-        regions = {name: _region(x, operands, targets) for name, x in op.attrs.items()}
-        step = buffer.loop if op.primitive is ops.while_loop else buffer.branch
-        step.emit(*operands, targets=tuple(targets), **regions)
+        regions = {
+            name: _region(x, operands, targets) for name, x in op.attrs.items() if isinstance(x, Graph)
+        }
+        _CONTROL[op.primitive].emit(*operands, targets=tuple(targets), **_counting(op), **regions)
         return [operands[at] for at in targets]
+
+
+_CONTROL: dict[Primitive, Primitive] = {
+    ops.while_loop: buffer.loop,
+    ops.for_loop: buffer.for_loop,
+    ops.cond: buffer.branch,
+}
+
+
+def _counting(op: Operation) -> dict[str, Any]:
+    """The attributes that only a counted loop has."""
+    if op.primitive is not ops.for_loop:
+        return {}
+    bounds = zip(("lower", "upper"), map(ops.constant_value, ops.bounds_of(op)), strict=True)
+    return {"reverse": op.attrs["reverse"], **{name: int(x) for name, x in bounds if x is not None}}
 
 
 def _whole(x: Value) -> Value:

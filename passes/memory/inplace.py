@@ -39,7 +39,7 @@ def replaced_operands(op: Operation) -> dict[int, int]:
     found = variable_results(op)
     taken = {0, *found.values()}
     for branch in op.regions:
-        numbers = _input_versions(branch)
+        numbers = input_versions(branch)
         for at, output in enumerate(branch.outputs):
             if at not in found and (number := numbers.get(output, 0)) not in taken:
                 found[at] = number
@@ -47,7 +47,7 @@ def replaced_operands(op: Operation) -> dict[int, int]:
     return found
 
 
-def _input_versions(graph: Graph) -> dict[Value, int]:
+def input_versions(graph: Graph) -> dict[Value, int]:
     """For each value that is an input, or a later version of one: the number of that input."""
     numbers = {x: at for at, x in enumerate(graph.inputs)}
     for op in graph.ops:

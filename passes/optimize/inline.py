@@ -97,10 +97,12 @@ def expand(graph: Graph) -> Graph:
         }
     """
     graph = inline_calls(graph)
-    if not any(isinstance(op.primitive, ops.Composite) for op in graph.ops):
+    if not any(isinstance(op.primitive, ops.Composite) or op.primitive is ops.primal for op in graph.ops):
         return graph
 
     def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+        if op.primitive is ops.primal:
+            return inline(expand(op.attrs["body"]), operands)
         is_composite = isinstance(op.primitive, ops.Composite)
         return inline(expand(ops.body_of(op)), operands, op.location) if is_composite else None
 

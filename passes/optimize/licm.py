@@ -53,7 +53,7 @@ def _hoist(loop: Operation) -> Values | None:
     new, operands, inside = Graph(body.name, body.inputs), list(loop.operands), Renaming()
     for op in body.ops:
         # A loop that never runs must neither fail nor hang.
-        can_move = not op.has_effect and op.primitive.kind is not Kind.CONTROL
+        can_move = not op.has_effect and not op.regions
         if is_invariant := can_move and all(x in outside for x in op.operands):
             cursor.append(moved := op.copy(tuple([outside[x] for x in op.operands])))
             outside.update(zip(op.results, moved.results, strict=True))

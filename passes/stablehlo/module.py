@@ -10,6 +10,7 @@ from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Primitive
 from agog.passes.analysis.effects import final_values
+from agog.passes.autodiff.lower_vjps import rematerialise_vjps
 from agog.passes.complexes import split_complex
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
@@ -119,6 +120,7 @@ UNEXPORTABLE: dict[Primitive, str] = {
 def to_stablehlo(graph: Graph, *, locations: bool = False) -> str:
     """The module for an optimized graph. Its `@main` takes the graph's inputs, and gives the graph's outputs
     and then the last value of each input that the graph writes."""
+    graph = rematerialise_vjps(graph)
     for op in ops.all_ops(graph):
         if op.primitive not in RULES:
             reason = UNEXPORTABLE.get(op.primitive, "there is no rule for it")

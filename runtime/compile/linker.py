@@ -13,11 +13,19 @@ from collections.abc import Hashable
 
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.target import CpuLaunch, Target
-from agog.ir import Graph, Operation, Value, buffer, ops
+from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
 from agog.passes.memory.workspace import ALIGNMENT
 from agog.runtime.compile.kernels import kernel_for
-from agog.runtime.compile.serialised_plan import COPY, FILL, SUBVIEW, ResultData, SerialisedPlan, StepData
+from agog.runtime.compile.serialised_plan import (
+    COPY,
+    FILL,
+    STACK_STEPS,
+    SUBVIEW,
+    ResultData,
+    SerialisedPlan,
+    StepData,
+)
 from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
 
@@ -42,6 +50,8 @@ class Linker:
         self._inner: list[tuple[Operation, StepData | CpuLaunch]] = []
         self._host_calls = itertools.count()
         self._early_commits = _early_commits_around_callbacks(graph)
+        commits = (op for op in graph.ops if op.primitive is buffer.commit and op.attrs.get("is_early"))
+        self._variables = {buffer.storage_of(op.operands[1]) for op in commits}
         if size := workspace_size(graph):
             self._workspace = self._allocate(size)
         for op in graph.ops:
@@ -109,6 +119,9 @@ class Linker:
         )
         return len(self._inner) - 1, nanoseconds
 
+    def holds_variable(self, value: Value) -> bool:
+        return buffer.storage_of(value) in self._variables
+
     def shown_to(self, op: Operation) -> list[Value]:
         return [commit.operands[1] for commit in self._early_commits.get(op, ())]
 
@@ -128,6 +141,10 @@ class Linker:
                 data = op.attrs["values"].data
                 words = memoryview(data + bytes(-len(data) % 8)).cast("q")
                 return StepData("literal", [(FILL, [*self._byte_address(op.operands[0]), len(data), *words])])
+            case buffer.push | buffer.pop | buffer.height | buffer.seek:
+                (x,), name = op.operands, STACK_STEPS[op.name]
+                call = name, [*self._byte_address(x), x.type.nbytes]
+                return StepData("undo log", [call], kind=StepKind.CONTROL_FLOW)
             case buffer.host_call:
                 return self._host_call(op)
             case buffer.hosted:
@@ -202,7 +219,7 @@ class Linker:
                 serialised.commits.append((moment, variable - 1, new))
         serialised.steps += self._epilogue()
         serialised.inner_steps += [self._compiled(op, step) for op, step in self._inner]
-        serialised.has_loops = any(op.primitive is buffer.loop for op in ops.all_ops(self._graph))
+        serialised.has_loops = any(map(buffer.is_loop, buffer.all_steps(self._graph)))
         serialised.results = list(map(self._result, self._graph.outputs))
         return serialised
 

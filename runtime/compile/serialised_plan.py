@@ -18,6 +18,9 @@ RELEASE_GIL_FROM = 200_000  # nanoseconds of work; a plan with less keeps the GI
 # The steps that the native core has, in `native/runner.py`.
 COPY, FILL, SUBVIEW = "copy_step", "fill_step", "subview_step"
 
+# Those in `native/stack.py`, by the name of their op.
+STACK_STEPS = {f"buffer.{name}": f"{name}_step" for name in ("push", "pop", "height", "seek")}
+
 
 class StepData(NamedTuple):
     """One step of a plan.

@@ -20,9 +20,22 @@ from agog.passes.memory.workspace import ALIGNMENT
 from agog.runtime.compile import serialised_plan
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.linker import Linker, label_of
-from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, StepData
+from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, STACK_STEPS, StepData
 from agog.runtime.cuda.residence import Residence
-from agog.runtime.cuda.structs import BRANCH, CHECK, CLEAR, COPY, DOWNLOAD, FILL, LAUNCH, LOOP, UPLOAD
+from agog.runtime.cuda.structs import (
+    BRANCH,
+    CHECK,
+    CLEAR,
+    COPY,
+    DOWNLOAD,
+    FILL,
+    FOR,
+    LAUNCH,
+    LOOP,
+    POP,
+    PUSH,
+    UPLOAD,
+)
 from agog.runtime.native.structs import StepKind
 
 CALL_NANOSECONDS = 3_000  # of the host's time, for one call of the driver
@@ -140,6 +153,8 @@ class GpuLinker(Linker):
             return super()._steps(op)
         if op.primitive is buffer.hosted:
             return self._through_host(op)
+        if op.primitive in buffer.STACK_OPS:
+            return self._on_stack(op, op.operands[0])
         if (is_copy or op.primitive is buffer.launch) and self._residence.runs_on_host(op):
             return [] if self._codes is not None else super()._steps(op)
         if is_copy or op.primitive is buffer.fill:
@@ -158,6 +173,28 @@ class GpuLinker(Linker):
             self._may_have_failed = True
             steps.append(self._set_due(True))
         return steps
+
+    def _on_stack(self, op: Operation, x: Value) -> list[StepData]:
+        """The stack's bytes are on the device, and its height is on the host."""
+
+        def step(name: str, *params: int) -> StepData:
+            return _built_in("undo log", name, *params)._replace(kind=StepKind.CONTROL_FLOW)
+
+        if op.primitive is buffer.seek:
+            fetch, height = self._fetch(x)
+            return [*fetch, step(STACK_STEPS[op.name], *height)]
+        if op.primitive is buffer.height:
+            height = self._byte_address(x) if self.is_on_host(x) else self._host_word()
+            return [step(STACK_STEPS[op.name], *height), *self._upload(height, x)]
+        self._plan.nanoseconds += CALL_NANOSECONDS
+        name = PUSH if op.primitive is buffer.push else POP
+        return [step(name, *self._byte_address(x), x.type.nbytes, self.is_on_host(x))] * bool(x.type.size)
+
+    def _upload(self, source: tuple[int, int], x: Value) -> list[StepData]:
+        """The steps that give a scalar the value that the host has for it, if it lies on the device."""
+        if self.is_on_host(x):
+            return []
+        return [_built_in("copy", UPLOAD, *source, *self._byte_address(x), x.dtype.itemsize)]
 
     def _through_host(self, op: Operation) -> list[StepData]:
         """Download all that each operand spans, compute, and upload the results."""
@@ -201,24 +238,27 @@ class GpuLinker(Linker):
         """A loop or branch is a single step, because a commit may be due just after it. Its regions become
         inner steps, with any pending bounds check among them.
         """
-        is_loop, runs, before = op.primitive is buffer.loop, [], self._may_have_failed
+        is_loop, runs, before = buffer.is_loop(op), [], self._may_have_failed
         after = before or any(
             self._checks_on_device(x) for region in op.regions for x in buffer.all_steps(region)
         )
         self._may_have_failed, self._fetched = after if is_loop else before, {}
-        fetch, flag = self._fetch(op.operands[0])
+        is_counted = op.primitive is buffer.for_loop
+        deciding = buffer.bounds_of(op) if is_counted else op.operands[:1]
+        fetches, addresses = zip(*map(self._fetch, deciding), strict=True)
+        fetch, params = [*itertools.chain(*fetches)], [*itertools.chain(*addresses)]
         at_entry = self._may_have_failed
         for region in op.regions:
             self._may_have_failed, self._fetched = at_entry, {}
             runs.append([step for inner in region.ops for step in self._steps(inner)])
         self._may_have_failed, self._fetched = after, {}
+        if is_counted:
+            runs[0][:0] = self._upload(addresses[0], deciding[0])
+            params.append(op.attrs["reverse"])
         inner_steps = self._plan.inner_steps
         bounds = list(itertools.accumulate(map(len, (inner_steps, fetch, *runs))))
-        for step in itertools.chain(fetch, *runs):  # One inside another has its runner already.
-            inner_steps.append(
-                step._replace(kind=StepKind.SERIAL) if step.kind == StepKind.CONTROL_FLOW else step
-            )
-        step = _built_in(label_of(op), LOOP if is_loop else BRANCH, *flag, *bounds)
+        inner_steps += itertools.chain(fetch, *runs)
+        step = _built_in(label_of(op), FOR if is_counted else LOOP if is_loop else BRANCH, *params, *bounds)
         return step._replace(kind=StepKind.CONTROL_FLOW)
 
     def _fetch(self, x: Value) -> tuple[Sequence[StepData], tuple[int, int]]:

@@ -1,7 +1,7 @@
 """Finds the scalars of a GPU plan that can stay on the host.
 
-Python numbers start there. A scan's counter, and the condition and offsets that follow from it, are computed
-there too, so that the host can launch iteration after iteration and never wait for the GPU.
+Python numbers start there. A counted loop's index, and the condition and offsets that follow from it, are
+computed there too, so that the host can launch iteration after iteration and never wait for the GPU.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.kernel import INDEXED
 from agog.ir.primitive import Kind
+
+_ANYWHERE = buffer.alloc, buffer.view, buffer.push, buffer.height, buffer.seek  # They take either side's.
 
 
 class Residence:
@@ -55,7 +57,7 @@ class Residence:
 
     def _on_device(self, op: Operation) -> Iterator[Value]:
         """The operands that this op needs on the device, given where the others are."""
-        if op.primitive in (buffer.alloc, buffer.view) or op.primitive.kind is Kind.CONTROL:
+        if op.primitive in _ANYWHERE or op.primitive.kind is Kind.CONTROL:
             return
         operands: Sequence[Value] = op.operands
         if op.primitive is buffer.window:

@@ -18,9 +18,9 @@ from agog.backend.target import Runner
 from agog.ir.dtypes import i32, i64
 from agog.runtime.cuda.driver import FUNCTIONS, Constant
 from agog.runtime.cuda.structs import GpuState, LaunchParams, Patch
-from agog.runtime.native import libc
+from agog.runtime.native import libc, stack
 from agog.runtime.native.results import Slots
-from agog.runtime.native.structs import DEVICE_FAILED, Words
+from agog.runtime.native.structs import DEVICE_FAILED, STACK_FULL, Words
 
 GpuRef = POINTER(GpuState)
 _STEPS: list[Routine] = []
@@ -78,6 +78,22 @@ def _gpu_step(body: Callable[[_Calls, Pointer, Pointer], None]) -> None:
     _step(step)
 
 
+@routine(c_void_p, GpuRef, i64)
+def obtain(k: Builder, gpu: Pointer, size: Value) -> Pointer:
+    address = k.array(c_void_p, 1)
+    with _driving(gpu) as call:
+        call("cuMemAlloc_v2", address, size)
+    gpu.refusal = call.result.value.astype(i64)
+    return k.choose(call.result.value == 0, address[0], k.null())
+
+
+@routine(None, GpuRef, c_void_p)
+def discard(k: Builder, gpu: Pointer, address: Pointer) -> None:
+    with _driving(gpu) as call:
+        call("cuStreamSynchronize", gpu.stream)
+        call("cuMemFree_v2", address)
+
+
 def _address(slots: Pointer, params: Pointer, at: int) -> Pointer:
     """The address that two params give: a slot, and an offset in bytes."""
     address: Pointer = slots[params[at]] + params[at + 1]
@@ -88,8 +104,8 @@ def _address(slots: Pointer, params: Pointer, at: int) -> Pointer:
 def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
     k, launch, stream = call.k, (params + -1).to(LaunchParams), call.gpu.stream
     given, size = (launch + 1).to(i64), k.array(i64, 1)
-    is_direct, stack, size[0] = launch.table_slot == 0, k.array(i64, MAX_PARAMS), 8 * launch.word_count
-    room = k.local(Words, stack)
+    is_direct, direct, size[0] = launch.table_slot == 0, k.array(i64, MAX_PARAMS), 8 * launch.word_count
+    room = k.local(Words, direct)
     with k.when(~is_direct, likely=False):
         room.value = libc.malloc(k, size[0])
     words = room.value
@@ -108,9 +124,9 @@ def gpu_launch(call: _Calls, slots: Pointer, params: Pointer) -> None:
         table = slots[launch.table_slot] + launch.table_offset
         call("cuMemcpyHtoDAsync_v2", table, words, size[0], stream)
         libc.free(k, words)
-        stack[0], size[0] = table.address, 8
+        direct[0], size[0] = table.address, 8
     extra = k.array(i64, 5)
-    extra[0], extra[1] = Constant.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, stack.address
+    extra[0], extra[1] = Constant.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, direct.address
     extra[2], extra[3] = Constant.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, size.address
     extra[4] = Constant.CU_LAUNCH_PARAM_END_AS_INT
     shape = launch.width, launch.height, 1, launch.threads, 1, 1
@@ -170,6 +186,45 @@ def gpu_check(call: _Calls, slots: Pointer, params: Pointer) -> None:
         call("cuStreamSynchronize", call.gpu.stream)
 
 
+# The stack lies on the device. These take the address of a buffer and its size, and find the runner in slot
+# 0.
+
+
+@_gpu_step
+def gpu_push(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    """The last param says whether the buffer is a scalar on the host."""
+    k, runner, source, size = call.k, slots[0].to(Runner), _address(slots, params, 0), params[2]
+    with k.when(stack.lacks_room(runner.stack, size), likely=False):
+        _grow(call, runner, stack.next_capacity(runner.stack, size))
+    with k.when(runner.error[0] == 0):
+        with k.branch(params[3] != 0) as sides:
+            for side, copy in zip(sides, ("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoDAsync_v2"), strict=True):
+                with side:
+                    call(copy, runner.stack.top, source, size, call.gpu.stream)
+        runner.stack.top += size
+
+
+def _grow(call: _Calls, runner: Pointer, capacity: Value) -> None:
+    k, old = call.k, runner.stack
+    with k.branch((base := obtain(k, call.gpu, capacity)).is_null) as (refused, granted):
+        with refused:
+            runner.error[0], runner.error[1] = STACK_FULL, capacity
+        with granted:
+            with k.when(stack.height_of(old) != 0):
+                call("cuMemcpyDtoDAsync_v2", base, old.base, stack.height_of(old), call.gpu.stream)
+            with k.when(~old.base.is_null):
+                discard(k, call.gpu, old.base)
+            old.heap = call.gpu
+            stack.move(old, base, capacity)
+
+
+@_gpu_step
+def gpu_pop(call: _Calls, slots: Pointer, params: Pointer) -> None:
+    own = slots[0].to(Runner).stack
+    own.top += -params[2]
+    call("cuMemcpyDtoDAsync_v2", _address(slots, params, 0), own.top, params[2], call.gpu.stream)
+
+
 def _run_inner(slots: Pointer, begin: Value, end: Value) -> None:
     """Run some of the plan's inner steps, and return from the step that asks if one fails."""
     k, runner = slots.k, slots[0].to(Runner)
@@ -201,20 +256,19 @@ def branch_step(k: Builder, slots: Pointer, params: Pointer) -> None:
     _run_inner(slots, bounds[0], bounds[1])
 
 
-@routine(c_void_p, GpuRef, i64)
-def obtain(k: Builder, gpu: Pointer, size: Value) -> Pointer:
-    address = k.array(c_void_p, 1)
-    with _driving(gpu) as call:
-        call("cuMemAlloc_v2", address, size)
-    gpu.refusal = call.result.value.astype(i64)
-    return k.choose(call.result.value == 0, address[0], k.null())
-
-
-@routine(None, GpuRef, c_void_p)
-def discard(k: Builder, gpu: Pointer, address: Pointer) -> None:
-    with _driving(gpu) as call:
-        call("cuStreamSynchronize", gpu.stream)
-        call("cuMemFree_v2", address)
+@_step
+def for_step(k: Builder, slots: Pointer, params: Pointer) -> None:
+    """In place of a flag it takes the addresses of both bounds, and whether to count down."""
+    runner, is_reversed = slots[0].to(Runner), params[4] != 0
+    _run_inner(slots, params[5], params[6])
+    index = _address(slots, params, 0).to(i64)
+    lower, upper = index[0], _address(slots, params, 2).to(i64)[0]
+    with k.loop(lower, upper) as at:
+        index[0] = is_reversed.select(upper - 1 - (at - lower), at)
+        _run_inner(slots, params[6], params[7])
+        k.call(runner.poll, None, runner)
+        with k.when(runner.error[0] != 0):
+            k.ret()
 
 
 @routine(None, POINTER(c_void_p), i64)

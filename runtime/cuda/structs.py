@@ -47,4 +47,5 @@ class LaunchParams(Structure):
 # The names of the steps in `steps.py`. The first param of each "gpu_" step is the address of a `GpuState`.
 LAUNCH, COPY, UPLOAD, DOWNLOAD = "gpu_launch", "gpu_copy", "gpu_upload", "gpu_download"
 FILL, CLEAR, WAIT, CHECK = "gpu_fill", "gpu_clear", "gpu_wait", "gpu_check"
-LOOP, BRANCH = "loop_step", "branch_step"
+PUSH, POP = "gpu_push", "gpu_pop"
+LOOP, FOR, BRANCH = "loop_step", "for_step", "branch_step"

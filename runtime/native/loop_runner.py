@@ -1,7 +1,8 @@
 """The runner's side of a control-flow kernel, which is a whole compiled loop or branch.
 
 Such a kernel calls back through `backend.target.Runner`: to run an inner step that it does not compute
-itself, and now and then to poll, which may release the GIL and looks for Ctrl-C and cancellation.
+itself, to grow the stack, and now and then to poll, which may release the GIL and looks for Ctrl-C and
+cancellation.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from agog.backend.target import Runner
 from agog.ir.dtypes import i64
 from agog.runtime.native import cpython, libc
 from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit
+from agog.runtime.native.stack import grow
 from agog.runtime.native.structs import RAISED, STOPPED, Control, Plan, StepKind, Words
 from agog.runtime.native.workers import run_parallel, run_tasks
 
@@ -52,7 +54,7 @@ def _enter_python(run: Pointer) -> None:
 @routine(None, POINTER(Run), i64)
 def _run_step(k: Builder, run: Pointer, number: Value) -> None:
     step = run.plan.inner_steps[number]
-    with k.when(step.kind == StepKind.SERIAL, likely=True):
+    with k.when((step.kind == StepKind.SERIAL) | (step.kind == StepKind.CONTROL_FLOW), likely=True):
         run_tasks(k, step, run.slots, 0, step.tasks, run.scratch)
         k.ret()
     with k.when(step.kind == StepKind.PARALLEL):
@@ -93,6 +95,6 @@ def run_control_flow(k: Builder, run: Pointer) -> None:
     """Run the control-flow kernel that is the plan's step at `run.position`."""
     slots, step, error = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
     run.run_step, run.poll, run.looked, run.error[0] = _run_step.pointer(k), _poll.pointer(k), 0, 0
-    slots[0] = run
+    run.grow, slots[0] = grow.pointer(k), run
     k.call(step.kernel, None, slots, step.params, k.constant(i64, 0), k.constant(i64, 1), run.scratch)
     slots[0], error[0], error[1] = error, run.error[0], run.error[1]

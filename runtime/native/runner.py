@@ -24,6 +24,7 @@ from agog.runtime.native.memory import (
     retain,
 )
 from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit, wrap
+from agog.runtime.native.stack import empty_stack, free_stack
 from agog.runtime.native.structs import (
     FOREIGN,
     RAISED,
@@ -126,7 +127,7 @@ def _run_steps(
     """
     error, scratch, thread = k.array(i64, 2), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
     slots[0], error[0] = error, 0
-    position, committed = k.local(i64, 0), k.local(i64, 0)
+    position, committed, stack = k.local(i64, 0), k.local(i64, 0), empty_stack(k)
 
     def leave_python() -> None:
         with k.when(plan.is_long != 0, likely=False):
@@ -148,7 +149,7 @@ def _run_steps(
         run = k.array(Run, 1)
         run.plan, run.leaves, run.inputs, run.slots, run.buffers = plan, leaves, inputs, slots, buffers
         run.control, run.scratch, run.thread = control, scratch.value, thread.value
-        run.position, run.committed = position.value, committed.value
+        run.position, run.committed, run.stack = position.value, committed.value, stack
         run_control_flow(k, run)
         thread.value, committed.value = run.thread, run.committed
 
@@ -181,6 +182,8 @@ def _run_steps(
                     leave_python()
         loop.leave_if(error[0] != 0)
         position.value += 1
+    with k.when(~stack.base.is_null, likely=False):
+        free_stack(k, stack)
     enter_python(2 * position.value + 1)
     with k.when(error[0] != 0, likely=False):
         with k.when(error[0] != RAISED):

@@ -158,8 +158,9 @@ class Plan(Structure):
     )
 
 
-# The error codes for a cancellation, a Python exception and a driver's error. A bounds check's is positive.
-STOPPED, RAISED, DEVICE_FAILED = -1, -2, -3
+# The error codes for a cancellation, a Python exception, a driver's error, and a stack that cannot grow. A
+# bounds check's is positive.
+STOPPED, RAISED, DEVICE_FAILED, STACK_FULL = -1, -2, -3, -4
 
 
 class Control(Structure):

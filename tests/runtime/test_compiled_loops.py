@@ -211,7 +211,7 @@ def test_a_loop_updates_its_state_in_place(name):
 
     x, staged = ag.arange(4000.0).reshape(1000, 4), ag.function(run)
     text = staged.trace(x).ir("buffers")
-    assert not re.search(r"buffer\.alloc .*<1000x4xf32>", text[text.index("buffer.loop") :])
+    assert not re.search(r"buffer\.alloc .*<1000x4xf32>", text[text.index("buffer.for") :])
     with ag.run_functions_eagerly():
         expected = run(x)
     ag.tree.map(assert_same_bits, staged(x), expected)

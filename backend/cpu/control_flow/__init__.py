@@ -1,6 +1,7 @@
-"""Compiles a whole loop or branch into one kernel, the *control-flow kernel* (`_Driver` in the code).
+"""Compiles a whole loop or branch into one kernel, the *control-flow kernel*.
 
-Small nests are unrolled into it, and buffers that only they touch stay in registers. It also computes matmuls
-that are small, or are of a narrow matrix and a vector. For anything else it has the runner run an ordinary
-step. Trip counts, constants and addresses are kernel parameters, which this package calls words.
+Its regions are lowered to the `scalar` dialect: small nests are unrolled, and so are matmuls that are small,
+or are of a narrow matrix and a vector. For anything else the kernel has the runner run an ordinary step. The
+passes in `passes/scalar/` then keep numbers in registers, and remove or hoist bounds checks. `schedule.py`
+has the order.
 """

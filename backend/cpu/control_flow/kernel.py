@@ -1,127 +1,207 @@
-"""Emits a control-flow kernel from its description, one statement at a time."""
+"""Emits a control-flow kernel from its graph in the `scalar` dialect, one op at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from ctypes import POINTER, c_int64, c_void_p
+from typing import Any
 
-from agog.backend.builder import Builder, Pointer, Routine, Value
-from agog.backend.cpu.control_flow.products import narrow_product, small_product
-from agog.backend.cpu.control_flow.spec import (
-    Branch,
-    ControlFlowCode,
-    Loop,
-    NarrowProduct,
-    Place,
-    Private,
-    Rows,
-    SmallProduct,
-    Statement,
-    Steps,
-    Unrolled,
-    Window,
-)
-from agog.backend.cpu.control_flow.unrolling import unroll
-from agog.backend.cpu.nests.elements import Elements
+from agog.backend.builder import Builder, Local, Pointer, Routine, Value
 from agog.backend.cpu.nests.tiles import PARAMETERS
+from agog.backend.cpu.spec import ControlFlowCode
+from agog.backend.scalar import RULES
 from agog.backend.target import POLL_NANOSECONDS, Runner
-from agog.ir.dtypes import boolean, i64, u8
+from agog.ir import Graph, Operation, ops, scalar, stack
+from agog.ir import Value as Name
+from agog.ir.dtypes import i64, u8
 
 # Of instructions with no branch. LLVM's time to select them grows with the square of their number.
 LONGEST_RUN = 1500
 
 
 def control_flow_kernel(name: str, code: ControlFlowCode) -> Routine:
-    return Routine(name, None, PARAMETERS, lambda k, slots, words, *_: _Driver(k, slots, words, code).emit())
+    """The kernel finds each buffer once, and passes the addresses to a function that holds the code."""
+    count = sum(x.type.strides is not None for x in code.graph.inputs)
+
+    def body(k: Builder, *arguments: Pointer) -> None:
+        *buffers, slots, params = arguments
+        numbers = [(params + at).to(x.dtype).load() for at, x in enumerate(code.graph.inputs[count:])]
+        _Emitter(k, slots, code.graph).emit([*buffers, *numbers])
+
+    parameters = (*[c_void_p] * count, POINTER(c_void_p), POINTER(c_int64))
+    inner = Routine("body", None, parameters, body, unaliased=code.unaliased)
+
+    def kernel(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
+        inner(
+            k, *(slots[params[2 * at]] + params[2 * at + 1] for at in range(count)), slots, params + 2 * count
+        )
+
+    return Routine(name, None, PARAMETERS, kernel)
 
 
-@dataclass
-class _Surroundings:
-    """Those of an unrolled nest."""
+class _Emitter:
+    def __init__(self, k: Builder, slots: Pointer, graph: Graph) -> None:
+        self.k, self._slots, self._graph, self._runner = k, slots, graph, slots[0].to(Runner)
+        self._values: dict[Name, Any] = {}
+        self._until_poll = k.local(i64, POLL_NANOSECONDS)
+        # The stack's top stays in a register, and is written back whenever the runner could see it.
+        uses_stack = any(op.name.startswith("stack.") for op in ops.all_ops(graph))
+        self._top = k.local(c_void_p, self._runner.stack.top) if uses_stack else None
 
-    slots: Pointer
-    extras: Pointer
-    bases: Sequence[Pointer]
-    column_strides: list[Value]
-    leave: Callable[[], None]
+    def emit(self, arguments: Sequence[Value | Pointer]) -> None:
+        self._block(self._graph, arguments)
+        if self._top:
+            self._runner.stack.top = self._top.value
 
-    def base(self, walk: int) -> Pointer:
-        return self.bases[walk]
+    def _block(self, graph: Graph, arguments: Sequence[Value | Pointer]) -> list[Value]:
+        k, values = self.k, self._values
+        values.update(zip(graph.inputs, arguments, strict=True))
+        for op in graph.ops:
+            if k.straight_run > LONGEST_RUN:
+                with k.when(self._runner.error[0] != 0, likely=False):  # Never, but LLVM cannot know that.
+                    k.pause()
+            results = self._op(op, *[values[x] for x in op.operands])
+            values.update(zip(op.results, results if isinstance(results, list) else [results], strict=False))
+        return [values[x] for x in graph.outputs]
 
-    def stop(self) -> None:
-        self.leave()
+    def _op(self, op: Operation, *operands: Any) -> Any:
+        k, attrs = self.k, op.attrs
+        if rule := RULES.get(op.primitive):
+            return rule(*operands, **attrs)
+        match op.primitive:
+            case ops.constant:
+                return k.constant(op.result.dtype, attrs["value"])
+            case ops.literal:
+                return k.vector([k.constant(op.result.dtype, x) for x in attrs["values"].array.tolist()])
+            case scalar.alloca:
+                return k.array(u8, op.result.type.nbytes)
+            case scalar.load:
+                base, offset = operands[0].to(op.result.dtype), operands[1]
+                return (
+                    base.gather(offset)
+                    if offset.lanes > 1
+                    else base.inside(offset).load(0, op.result.type.size)
+                )
+            case scalar.store:
+                x, base, offset = operands
+                return base.to(x.dtype).inside(offset).store(0, x)
+            case scalar.shuffle:
+                return _shuffle(attrs["lanes"], *operands)
+            case scalar.muladd:
+                return Value.muladd(*operands)
+            case scalar.check:
+                return self._check(attrs["wraps"], *operands)
+            case scalar.clamp:
+                index, extent, low, high = operands
+                return (index < 0).select(index + extent, index).maximum(low).minimum(high)
+            case scalar.for_loop:
+                return self._for(op, *operands)
+            case scalar.while_loop:
+                return self._while(op, operands)
+            case scalar.branch:
+                return self._branch(op, *operands)
+            case scalar.steps:
+                with k.loop(attrs["first"], attrs["first"] + attrs["count"]) as number:
+                    return self._ask_runner(self._runner.run_step, number)
+            case scalar.window:
+                slot, base, distance = operands
+                self._slots[slot] = self._slots[base] + distance
+                return None
+            case scalar.poll:
+                return self._poll(*operands)
+        return self._on_stack(op, *operands)
 
+    def _locals(self, values: Sequence[Value]) -> list[Local]:
+        return [self.k.local(x.dtype, x, x.lanes) for x in values]
 
-class _Driver:
-    def __init__(self, k: Builder, slots: Pointer, words: Pointer, code: ControlFlowCode) -> None:
-        self.k, self.slots, self.words, self.code = k, slots, words, code
-        self.runner = slots[0].to(Runner)
-        self.arrays = [k.array(u8, size) for size in code.arrays]
-        self.until_poll = k.local(i64, POLL_NANOSECONDS)
+    def _for(self, op: Operation, lower: Value, upper: Value, *start: Value) -> list[Value]:
+        is_reversed = op.attrs["reverse"]
+        counter, *state = self._locals([upper if is_reversed else lower, *start])
+        with self.k.repeat() as loop:
+            loop.leave_if(counter.value <= lower if is_reversed else counter.value >= upper)
+            index = counter.value - 1 if is_reversed else counter.value
+            _assign(state, self._block(op.attrs["body"], [index, *_read(state)]))
+            counter.value = index if is_reversed else index + 1
+        return _read(state)
 
-    def emit(self) -> None:
-        with self.k.repeat() as self.whole:
-            self._block(self.code.body)
-            self.whole.leave()
-        self._block(self.code.epilogue)
+    def _while(self, op: Operation, start: Sequence[Value]) -> list[Value]:
+        state = self._locals(start)
+        with self.k.repeat() as loop:
+            loop.leave_if(~state[0].value)
+            _assign(state, self._block(op.attrs["body"], _read(state[1:])))
+        return _read(state[1:])
 
-    def _address(self, place: Place) -> Pointer:
-        if isinstance(place, Private):
-            return self.arrays[place.array] + place.offset
-        address: Pointer = self.slots[self.words[place.word]] + self.words[place.word + 1]
-        return address
+    def _branch(self, op: Operation, flag: Value) -> list[Value]:
+        results = [self.k.local(x.dtype, 0, x.type.size) for x in op.results]
+        with self.k.branch(flag) as sides:
+            for side, region in zip(sides, op.regions, strict=True):
+                with side:
+                    _assign(results, self._block(region, ()))
+        return _read(results)
+
+    def _check(self, wraps: bool, index: Value, size: Value, code: Value) -> Value:
+        """An index in bounds costs one comparison, since a negative one is huge when it is unsigned."""
+        k, (result,) = self.k, self._locals([index])
+        with k.when((index.as_bits("uint") >= size.as_bits("uint")).any(), likely=False):
+            is_outside = (index < (-size if wraps else 0)) | (index >= size)
+            with k.when(is_outside.any(), likely=False):
+                error = self._runner.error
+                error[0] = code
+                for lane in reversed(range(index.lanes)):
+                    error[1] = is_outside.lane(lane).select(index.lane(lane), error[1])
+                k.ret()
+            result.value = (index < 0).select(index + size, index)
+        return _read([result])[0]
+
+    def _poll(self, nanoseconds: Value) -> None:
+        self._until_poll.value -= nanoseconds
+        with self.k.when(self._until_poll.value < 0, likely=False):
+            self._until_poll.value = POLL_NANOSECONDS
+            self._ask_runner(self._runner.poll)
 
     def _ask_runner(self, function: Pointer, *arguments: Value) -> None:
-        self.k.call(function, None, self.runner, *arguments)
-        self.whole.leave_if(self.runner.error[0] != 0)
+        if self._top:
+            self._runner.stack.top = self._top.value
+        self.k.call(function, None, self._runner, *arguments)
+        with self.k.when(self._runner.error[0] != 0, likely=False):
+            self.k.ret()
+        if self._top:
+            self._top.value = self._runner.stack.top
 
-    def _block(self, statements: Sequence[Statement]) -> None:
-        k = self.k
-        for statement in statements:
-            if k.straight_run > LONGEST_RUN:
-                with k.when(self.runner.error[0] != 0, likely=False):  # Never, but LLVM cannot know that.
-                    k.pause()
-            match statement:
-                case Unrolled():
-                    self._unroll(statement, self._bases(statement))
-                case Rows(row, steps, word):
-                    bases = self._bases(row)
-                    with k.loop(0, self.words[word]) as at:
-                        self._unroll(row, [base + at * step for base, step in zip(bases, steps, strict=True)])
-                case SmallProduct(places=factors):
-                    small_product(statement, *map(self._address, factors))
-                case NarrowProduct(places=factors, word=word):
-                    narrow_product(k, statement, self.words + word, *map(self._address, factors))
-                case Window(place, word):
-                    new, base, stride, extent, low, high = (self.words[word + at] for at in range(6))
-                    start = self._address(place).to(i64)[0]
-                    start = (start < 0).select(start + extent, start).maximum(low).minimum(high)
-                    self.slots[new] = self.slots[base] + start * stride
-                case Steps(first, stop):
-                    with k.loop(first, stop) as number:
-                        self._ask_runner(self.runner.run_step, number)
-                case Branch(flag, if_true, if_false):
-                    with k.branch(self._address(flag).to(boolean)[0]) as (then, otherwise):
-                        with then:
-                            self._block(if_true)
-                        with otherwise:
-                            self._block(if_false)
-                case Loop():
-                    self._loop(statement)
+    def _on_stack(self, op: Operation, *operands: Value) -> Value | None:
+        assert self._top is not None
+        top: Pointer = self._top.value
+        match op.primitive:
+            case scalar.reserve:
+                with self.k.when(self._runner.stack.end.address - top.address < operands[0], likely=False):
+                    self._ask_runner(self._runner.grow, *operands)
+            case stack.push:
+                top.store_unaligned(*operands)
+                self._top.value = top + op.operands[0].type.nbytes
+            case stack.pop:
+                self._top.value = top = top + -op.result.type.nbytes
+                return top.to(op.result.dtype).load(0, op.result.type.size)
+            case stack.height:
+                height: Value = top.address - self._runner.stack.base.address
+                return height
+            case stack.seek:
+                self._top.value = self._runner.stack.base + operands[0]
+        return None
 
-    def _bases(self, nest: Unrolled) -> list[Pointer]:
-        return [self.k.null() if place is None else self._address(place) for place in nest.places]
 
-    def _unroll(self, nest: Unrolled, bases: Sequence[Pointer]) -> None:
-        strides = [self.k.constant(i64, each[-1] if each else 0) for each in nest.strides]
-        around = _Surroundings(self.slots, self.words + nest.word, bases, strides, self.whole.leave)
-        unroll(nest, Elements(self.k, around, nest.code))
+def _read(variables: Sequence[Local]) -> list[Value]:
+    return [x.value for x in variables]
 
-    def _loop(self, statement: Loop) -> None:
-        with self.k.repeat() as loop:
-            loop.leave_if(~self._address(statement.flag).to(boolean)[0])
-            self._block(statement.body)
-            self.until_poll.value -= self.words[statement.word]
-            with self.k.when(self.until_poll.value < 0, likely=False):
-                self.until_poll.value = POLL_NANOSECONDS
-                self._ask_runner(self.runner.poll)
+
+def _assign(variables: Sequence[Local], values: Sequence[Value]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.value = value
+
+
+def _shuffle(lanes: Sequence[int], *parts: Value) -> Value:
+    width = parts[0].lanes
+    if len(lanes) == 1:
+        return parts[lanes[0] // width].lane(lanes[0] % width)
+    if width > 1:
+        return parts[0].shuffle(lanes, *parts[1:])
+    return parts[0].splat(len(lanes)) if len(parts) == 1 else parts[0].k.vector([parts[at] for at in lanes])

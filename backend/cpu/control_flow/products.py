@@ -1,76 +1,99 @@
-"""Emits the matmuls inside a control-flow kernel, where a small size is known at compile time."""
+"""Lowers the matmuls inside a control-flow kernel, where a small size is known at compile time."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 
-from agog.backend.builder import Builder, Pointer, Value
-from agog.backend.cpu.control_flow.spec import NarrowProduct, SmallProduct
-from agog.backend.cpu.control_flow.unrolling import offset_of
-from agog.ir.dtypes import i32
+from agog.backend.cpu.control_flow.inlining import Narrow, runs_of
+from agog.backend.cpu.control_flow.memory import Memory
+from agog.backend.cpu.control_flow.unrolling import as_dtype, offset_of
+from agog.backend.machine import Machine
+from agog.ir import Operation, TensorType, Value, ops, scalar
+from agog.ir.dtypes import DType
+from agog.passes.control_builders import Values
+from agog.passes.scalar.rewriting import emit_for, shuffled, splat
 
 _CHAINS = 8  # of additions, to hide their latency
 
 
-def small_product(product: SmallProduct, *bases: Pointer) -> None:
+def _zero(dtype: DType, lanes: int = 1) -> Value:
+    return splat(ops.constant(type=TensorType(dtype, ()), value=0), lanes)
+
+
+def small_product(product: Operation, memory: Memory) -> None:
     """Each sum runs in order of depth, as in the general kernel."""
-    a, b, c = (base.to(product.dtype) for base in bases)
-    load_a = functools.cache(lambda at: a.load(at).astype(product.dtype.wide))
-    load_b = functools.cache(lambda at: b.load(at).astype(product.dtype.wide))
-    sums: dict[int, Value] = {}
-    for point in itertools.product(*map(range, product.sizes)):
-        at_a, at_b, at_c = (offset_of(point, strides) for strides in product.strides)
-        x, y, total = load_a(at_a), load_b(at_b), sums.get(at_c, 0)
-        sums[at_c] = x.muladd(y, total) if product.dtype.is_float else x * y + total
+    a, b, c = map(memory.place, product.operands)
+    along_a, along_b, along_c = (x.type.layout for x in product.operands)
+    strides = (*along_a[:-1], 0, along_a[-1]), (*along_b[:-2], 0, along_b[-1], along_b[-2]), (*along_c, 0)
+    wide, sums = c.dtype.wide, dict[int, Value]()
+    load = functools.cache(lambda place, at: as_dtype(place.load(at), wide))
+    for point in itertools.product(*map(range, (*product.operands[2].shape, product.operands[0].shape[-1]))):
+        at_a, at_b, at_c = (offset_of(point, each) for each in strides)
+        sums[at_c] = scalar.muladd(load(a, at_a), load(b, at_b), sums.get(at_c) or _zero(wide))
     for at_c, value in sums.items():
-        c[at_c] = value.astype(product.dtype)
+        c.store(as_dtype(value, c.dtype), at_c)
 
 
-def narrow_product(k: Builder, product: NarrowProduct, words: Pointer, *bases: Pointer) -> None:
+def narrow_product(narrow: Narrow, result: Value, memory: Memory, machine: Machine) -> None:
+    product = _NarrowProduct(narrow, result, memory, machine)
+    (product.sum_rows if narrow.sums_rows else product.dot_rows)()
+
+
+class _NarrowProduct:
     """Vectors cover a row of the matrix. The last overlaps the one before, so that none needs a mask."""
-    matrix, vector, result = (base.to(product.dtype) for base in bases)
-    wide = product.dtype.wide
-    lanes = min(product.most_lanes, k.lanes(wide))
-    starts = [min(start, product.width - lanes) for start in range(0, product.width, lanes)]
-    rows, stride = words[0], words[1]
 
-    def row(number: Value) -> list[Value]:
-        first = matrix + number * stride
-        return [first.load(start, lanes).astype(wide) for start in starts]
+    def __init__(self, narrow: Narrow, result: Value, memory: Memory, machine: Machine) -> None:
+        self._matrix, self._vector, self._result = map(memory.place, (narrow.matrix, narrow.vector, result))
+        self._narrow, self._wide = narrow, result.dtype.wide
+        self._lanes = lanes = min(runs_of(min(narrow.rows, narrow.width))[0], machine.lanes(self._wide))
+        self._starts = [min(start, narrow.width - lanes) for start in range(0, narrow.width, lanes)]
 
-    if product.sums_rows:
-        chains = max(1, _CHAINS // len(starts))
-        sums = [[k.local(wide, 0, lanes) for _ in starts] for _ in range(chains)]
+    def _row(self, number: Value) -> list[Value]:
+        row = self._matrix.moved(number * self._narrow.stride)
+        return [as_dtype(row.load(start, self._lanes), self._wide) for start in self._starts]
 
-        def add_row(number: Value, chain: int) -> None:
-            weight = vector[number].astype(wide).splat(lanes)
-            for total, part in zip(sums[chain], row(number), strict=True):
-                total.value = weight.muladd(part, total.value)
+    def sum_rows(self) -> None:
+        count, rows = len(self._starts), self._narrow.rows
+        chains = max(1, _CHAINS // count)
 
-        whole = rows - rows % chains
-        with k.loop(0, whole, chains) as top:
-            for chain in range(chains):
-                add_row(top + chain, chain)
-        with k.loop(whole, rows) as top:
-            add_row(top, 0)
-        for start, (first, *others) in zip(starts, zip(*sums, strict=True), strict=True):
-            result.store(start, sum((other.value for other in others), first.value).astype(product.dtype))
-        return
+        def add_row(number: Value, sums: Values) -> Values:
+            weight = splat(as_dtype(self._vector.moved(number).load(), self._wide), self._lanes)
+            return [scalar.muladd(weight, part, x) for part, x in zip(self._row(number), sums, strict=True)]
 
-    weights = [vector.load(start, lanes).astype(wide) for start in starts]
-    is_new = k.iota(i32, lanes) >= -product.width % lanes
+        def add_block(block: Value, sums: Values) -> Values:
+            return [
+                x for at in range(chains) for x in add_row(block * chains + at, sums[at * count :][:count])
+            ]
 
-    def terms(number: Value) -> Value:
-        *parts, last = row(number)
-        total = k.constant(wide, 0, lanes)
-        for weight, part in zip(weights, parts, strict=False):
-            total = weight.muladd(part, total)
-        return is_new.select(weights[-1].muladd(last, total), total)
+        zero, blocks, rest = map(ops.index_constant, (0, rows // chains, rows - rows % chains))
+        sums = emit_for(zero, blocks, add_block, [_zero(self._wide, self._lanes)] * (chains * count))
+        firsts = emit_for(rest, ops.index_constant(rows), add_row, sums[:count])
+        for at, start in enumerate(self._starts):
+            self._result.store(
+                as_dtype(sum(sums[count + at :: count], firsts[at]), self._result.dtype), start
+            )
 
-    with k.loop(0, rows, lanes) as top:
-        top = top.minimum(rows - lanes)  # The last band overlaps too.
-        result.store(top, _sum_of_each([terms(top + lane) for lane in range(lanes)]).astype(product.dtype))
+    def dot_rows(self) -> None:
+        lanes, rows, wide = self._lanes, self._narrow.rows, self._wide
+        weights = [as_dtype(self._vector.load(start, lanes), wide) for start in self._starts]
+        repeated = -self._narrow.width % lanes  # of the last vector's lanes
+
+        def terms(number: Value) -> Value:
+            before = total = _zero(wide, lanes)
+            for weight, part in zip(weights, self._row(number), strict=True):
+                before, total = total, scalar.muladd(weight, part, total)
+            return shuffled(
+                before, total, lanes=tuple([at + lanes * (at >= repeated) for at in range(lanes)])
+            )
+
+        def dot_block(block: Value, _: Values) -> Values:
+            top = ops.minimum(block * lanes, rows - lanes)  # The last block overlaps too.
+            sums = _sum_of_each([terms(top + lane) for lane in range(lanes)])
+            self._result.moved(top).store(as_dtype(sums, self._result.dtype))
+            return ()
+
+        emit_for(ops.index_constant(0), ops.index_constant(-(-rows // lanes)), dot_block, ())
 
 
 def _sum_of_each(vectors: list[Value]) -> Value:
@@ -79,5 +102,5 @@ def _sum_of_each(vectors: list[Value]) -> Value:
     evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
     while len(vectors) > 1:
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in pairs]
+        vectors = [shuffled(a, b, lanes=evens) + shuffled(a, b, lanes=odds) for a, b in pairs]
     return vectors[0]

@@ -1,0 +1,56 @@
+"""Takes a slice of a view straight from the tensor that is viewed."""
+
+from __future__ import annotations
+
+from agog.ir import ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.passes.rewriting import rewrite_graph
+
+
+def merge_slices(graph: Graph) -> Graph:
+    """Turn `x[i][j]` and `x.T[j, i]` into `x[i, j]`.
+
+    In a loop that updates `x`, the row would otherwise be copied. And its gradient would cost the whole view.
+
+    Before:
+
+        func (%0: tensor<9x9xf32>, %1: tensor<i64>, %2: tensor<i64>) {
+          %3 = ag.slice %0, %1 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1x9xf32>
+          %4 = ag.reshape %3 {shape = [9]} : tensor<9xf32>
+          %5 = ag.slice %4, %2 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1xf32>
+          return %5
+        }
+
+    After this pass and `dce`:
+
+        AFTER
+    """
+    return rewrite_graph(graph, _merged) if any(op.primitive is ops.take_slice for op in graph.ops) else graph
+
+
+def _merged(op: Operation) -> Value | None:
+    if op.primitive is not ops.take_slice or all(x.made_by(ops.constant) for x in op.operands[1:]):
+        return None
+    x, cuts = op.operands[0], list(zip(op.attrs["spans"], op.operands[1:], strict=True))
+    kept = [axis for axis, size in enumerate(op.result.shape) if size != 1]  # as axes of `x`
+    while (view := x.op) and {*kept, *(span.axis for span, _ in cuts)} <= (axes := _source_axes(view)).keys():
+        x, kept = view.operands[0], [axes[axis] for axis in kept]
+        cuts = [(span._replace(axis=axes[span.axis]), start) for span, start in cuts]
+        cuts += zip(view.attrs.get("spans", ()), view.operands[1:], strict=True)
+    if x is op.operands[0]:
+        return None
+    spans, starts = zip(*sorted(cuts, key=lambda cut: cut[0].axis), strict=True)
+    part = ops.take_slice(x, *starts, spans=spans)
+    if kept != sorted(kept):
+        part = ops.transposed(part, [*(axis for axis in range(len(part.shape)) if axis not in kept), *kept])
+    return ops.reshaped(part, op.result.shape)
+
+
+def _source_axes(op: Operation) -> dict[int, int]:
+    """For each axis of a view that is a whole axis of its operand, that axis. Empty for any other op."""
+    if op.primitive is ops.take_slice:
+        cut = {span.axis for span in op.attrs["spans"]}
+        return {axis: axis for axis in range(len(op.result.shape)) if axis not in cut}
+    view = next((x for x in (ops.reshape, ops.transpose) if x is op.primitive), None)
+    followed = view and view.follow(op.operands[0].type, **op.attrs)
+    return {axis: source for source, axis in enumerate(followed or ()) if axis is not None}

@@ -1,0 +1,83 @@
+"""Turns constants into kernel parameters, so that loops that differ only in them share their machine code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+
+from agog.ir import ops, scalar
+from agog.ir.graph import Graph, Operation, Value
+from agog.passes.control_builders import Values
+from agog.passes.scalar.dce import eliminate_dead_scalars
+from agog.passes.scalar.rewriting import Rewriter, inner_ops, is_loop
+
+MOST_UNROLLED_STEPS = 16
+SMALL_INTEGER = 64
+
+_DIVISIONS = ops.floor_divide, ops.remainder, ops.shift_left, ops.shift_right
+_BITWISE = ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor
+
+
+def lift_constants(graph: Graph, may_specialise: bool) -> tuple[Graph, list[Operation]]:
+    """The graph with a further input for each constant that LLVM gains little from knowing; and those.
+
+    What stays is what decides the instructions: divisors, shifts, masks, small offsets, and the bounds of
+    short inner loops. Without `may_specialise`, nothing stays that could be a size.
+    """
+    lifter = _Lifter(graph, may_specialise)
+    lifted = eliminate_dead_scalars(lifter.run(graph))
+    lifted.inputs += [parameter for parameter, _ in lifter.parameters.values()]
+    return lifted, [constant for _, constant in lifter.parameters.values()]
+
+
+class _Lifter(Rewriter):
+    def __init__(self, graph: Graph, may_specialise: bool) -> None:
+        super().__init__()
+        self._may_specialise = may_specialise
+        self._in_loops = {x for op in ops.all_ops(graph) if is_loop(op) for x in inner_ops(op)}
+        self.parameters: dict[Hashable, tuple[Value, Operation]] = {}
+
+    def visit(self, op: Operation, operands: Values) -> Values:
+        return super().visit(op, [self._operand(op, at, x) for at, x in enumerate(operands)])
+
+    def inline(self, graph: Graph, arguments: Values) -> Values:
+        return [self._lifted(x, object()) for x in super().inline(graph, arguments)]
+
+    def _operand(self, op: Operation, at: int, x: Value) -> Value:
+        number = ops.constant_value(x)
+        if number is None or self._stays(op, at, number):
+            return x
+        # LLVM must see that two equal addresses are equal. Elsewhere equal numbers may be a coincidence.
+        is_shared = x.dtype.is_inexact or op.primitive in (ops.add, ops.multiply, scalar.load, scalar.store)
+        return self._lifted(x, None if is_shared else object())
+
+    def _lifted(self, x: Value, role: Hashable) -> Value:
+        if (constant := x.made_by(ops.constant)) is None or x.dtype.kind == "b":
+            return x
+        key = (
+            role,
+            x.type,
+            repr(constant.attrs["value"]) if constant.attrs["value"] == constant.attrs["value"] else x,
+        )
+        return self.parameters.setdefault(key, (Value(x.type), constant))[0]
+
+    def _stays(self, op: Operation, at: int, number: float) -> bool:
+        primitive = op.primitive
+        if op.operands[at].dtype.is_inexact:  # A division by a power of two becomes a multiplication.
+            return (
+                primitive is ops.divide and at == 1 and math.frexp(number)[0] == 0.5 and self._may_specialise
+            )
+        if primitive in (scalar.load, scalar.store) and at == len(op.operands) - 1:
+            return number == 0 or op.operands[-2].op is not None or self._is_small(number)
+        if primitive is scalar.for_loop and at < 2:
+            lower, upper = map(ops.constant_value, op.operands[:2])
+            is_short = None not in (lower, upper) and upper - lower <= MOST_UNROLLED_STEPS
+            return (at == 0 and number == 0) or (is_short and op in self._in_loops and self._may_specialise)
+        if primitive in _BITWISE or (primitive in _DIVISIONS and at == 1):
+            return self._may_specialise
+        if primitive in (ops.add, ops.subtract, ops.multiply):
+            return abs(number) <= 1 or self._is_small(number)
+        return number == 0 and primitive in (ops.less, ops.less_equal, ops.equal, ops.not_equal, ops.select)
+
+    def _is_small(self, number: float) -> bool:
+        return self._may_specialise and abs(number) <= SMALL_INTEGER
