@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
+from agog.passes.autodiff.lower_vjps import lower_vjps, pair_loops
 from agog.passes.complexes import interleave, split_complex
 from agog.passes.extents import expand_extents, narrow
 from agog.passes.fusion.epilogues import attach_epilogues
@@ -29,9 +30,17 @@ from agog.passes.optimize.cse import eliminate_common_subexpressions
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline_calls
 from agog.passes.optimize.licm import hoist_invariants
+from agog.passes.optimize.loops import canonicalize_loops
 from agog.passes.optimize.simplify import fold, simplify
+from agog.passes.optimize.slices import merge_slices
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
+from agog.passes.scalar.checks import remove_checks
+from agog.passes.scalar.dce import eliminate_dead_scalars
+from agog.passes.scalar.polling import insert_polls
+from agog.passes.scalar.promote import promote
+from agog.passes.scalar.reserving import reserve_stack
+from agog.passes.scalar.versioning import hoist_checks
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's name, result and seconds
@@ -39,14 +48,18 @@ Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's nam
 PASSES: dict[str, Pass] = {
     "inline": everywhere(inline_calls),
     "expand": everywhere(expand),
+    "pair-loops": everywhere(pair_loops),
     "narrow": narrow,
     "expand-extents": expand_extents,
     "split-complex": split_complex,
     "fold": everywhere(fold),
     "simplify": everywhere(simplify),
+    "canonicalize-loops": canonicalize_loops,
+    "merge-slices": everywhere(merge_slices),
     "hoist-invariants": everywhere(hoist_invariants),
     "cse": everywhere(eliminate_common_subexpressions),
     "dce": eliminate_dead_code,
+    "lower-vjps": lower_vjps,
     "lower-control": everywhere(lower_control),
     "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
@@ -55,6 +68,12 @@ PASSES: dict[str, Pass] = {
     "lower": everywhere(lower),
     "fuse": everywhere(fuse),
     "epilogues": everywhere(attach_epilogues),
+    "promote": promote,
+    "remove-checks": remove_checks,
+    "hoist-checks": hoist_checks,
+    "scalar-dce": eliminate_dead_scalars,
+    "insert-polls": insert_polls,
+    "reserve-stack": reserve_stack,
 }
 
 # What runs on a traced graph ahead of a user's own passes, and so before any transform of it.
@@ -66,15 +85,19 @@ PIPELINE = {
     "optimized": (
         "inline",
         "expand",
+        "pair-loops",
         "narrow",
         "expand-extents",
         "split-complex",
         "simplify",
+        "canonicalize-loops",
+        "merge-slices",
         "hoist-invariants",
         "cse",
         "dce",
     ),
     "fused": (
+        "lower-vjps",
         "lower-control",
         "widen",
         "hoist-slices",
@@ -87,6 +110,9 @@ PIPELINE = {
     ),
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
+
+# What the CPU target runs on the scalar code of each loop or branch.
+SCALAR_PIPELINE = "promote", "remove-checks", "hoist-checks", "scalar-dce", "insert-polls", "reserve-stack"
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False
