@@ -61,6 +61,7 @@ ORDER_RULES = (
         because="only simplify removes custom gradient rules, which an added op's body may have",
     ),
     _always("expand", "narrow", because="a loop cannot take single elements through an added op"),
+    _always("pair-loops", "narrow", because="a loop is paired only if it is the same as the one in its vjp"),
     _always("narrow", "expand-extents", because="narrow needs the ops that tell it the lengths"),
     _always("narrow", "hoist-invariants", because="narrow leaves what is invariant in the innermost loops"),
     _always("expand-extents", "split-complex", because="a window's formula may compute on complex numbers"),

@@ -17,6 +17,7 @@ from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import active_values, differentiable_operands, numbers_in
 from agog.passes.autodiff.accumulate import Accumulator
+from agog.passes.extents import narrow
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.optimize.upcast import upcast
@@ -61,7 +62,7 @@ class Differentiation:
         invariant: Sequence[int] | None = None,
         saves_all: bool = False,
     ) -> None:
-        self._graph = graph = upcast(expand(graph))
+        self._graph = graph = upcast(narrow(expand(graph)))
         self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
         # What a custom rule reads is unknown until it is traced.

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 from agog.ir import Graph, Operation, Value, ops
 from agog.passes.optimize.inline import inline
-from agog.passes.rewriting import everywhere
 
 MAX_BATCHED_WINDOW = 1024  # elements
 
@@ -79,15 +78,15 @@ def expand_extents(graph: Graph) -> Graph:
 
         EXPANDED
     """
-    return _expanded(graph) if has_extents(graph) else graph
-
-
-def _formula(op: Operation, operands: Sequence[Value]) -> list[Value] | None:
-    return [op.primitive.formula(*operands, **op.attrs)] if isinstance(op.primitive, ops.ExtentOp) else None
-
-
-@everywhere
-def _expanded(graph: Graph) -> Graph:
+    if not has_extents(graph):
+        return graph
     with Graph(graph.name, graph.inputs) as result:
-        result.outputs = inline(graph, graph.inputs, visit=_formula)
+        result.outputs = inline(graph, graph.inputs, visit=_expanded)
     return result
+
+
+def _expanded(op: Operation, operands: Sequence[Value]) -> Sequence[Value] | None:
+    """The formulas keep the derivatives, so this goes into the region of an `ag.vjp` too."""
+    if op.regions:
+        return ops.emit_like(op, operands, list(map(expand_extents, op.regions))).results
+    return [op.primitive.formula(*operands, **op.attrs)] if isinstance(op.primitive, ops.ExtentOp) else None

@@ -34,7 +34,7 @@ class _Folder:
 
     def visit(self, op: Operation, operands: Sequence[Value]) -> list[Value] | None:
         primitive = op.primitive
-        is_unique = primitive in (ops.custom_gradient, ops.external) or primitive.kind is Kind.CONTROL
+        is_unique = primitive in (ops.custom_gradient, ops.external) or bool(op.regions)
         if is_unique or len(op.results) != 1 or (op.has_effect and primitive is not ops.check_index):
             return None
         return [self._emit(primitive, *operands, **op.attrs)]

@@ -48,7 +48,7 @@ class Plan:
         for position, op in enumerate(graph.ops):
             for root in self._roots.updated_by(op):
                 self._updates[root].append(position)
-            if op.regions:
+            if op.primitive.kind is Kind.CONTROL:
                 given = (op.operands[at] for at in ops.invariant_positions(op))
                 self.stored.update(
                     x for x in given if x.op and x.op.primitive in _STORABLE and lengths_of(x.op)

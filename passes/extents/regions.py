@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from agog.ir import Graph, Operation, TensorType, Value, ops
+from agog.ir.primitive import Kind
 from agog.passes.analysis.effects import final_values
 from agog.passes.control_builders import Values, region, types_of
 from agog.passes.extents.folding import folded
@@ -65,7 +66,7 @@ class _Narrower:
             return [self._nests.check_later(op, operands[0])]
         if op.has_effect or op.regions:
             self._nests.check_now()
-            return self._control(op, operands) if op.regions else None
+            return self._control(op, operands) if op.primitive.kind is Kind.CONTROL else None
         if not self._is_repeated or len(op.results) != 1 or op.primitive is ops.custom_gradient:
             return None
         new = op.primitive.emit(*operands, **op.attrs)

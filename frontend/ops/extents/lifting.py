@@ -76,6 +76,9 @@ class _Lifter:
             return _product(operands[0], operands[1], first, known[1])
         if primitive in (ops.cumulative_sum, ops.cumulative_prod):
             return masked(primitive(masked(operands[0], first), **op.attrs), first), first
+        if primitive is ops.gather and not first:
+            common = {axis: extent for each in known for axis, extent in each.items()}
+            return masked(ops.gather(operands[0], *(masked(x, common) for x in operands[1:])), common), common
         if isinstance(primitive, ops.View) and (axes := primitive.follow(operands[0].type, **op.attrs)):
             moved = {new: first[old] for old, new in enumerate(axes) if old in first and new is not None}
             return primitive(*operands, **op.attrs), moved

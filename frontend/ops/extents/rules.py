@@ -10,7 +10,8 @@ from typing import Any
 from agog.frontend import variable
 from agog.frontend.control.loop_numbers import as_number
 from agog.frontend.dispatch.op import Op
-from agog.frontend.dispatch.padded import Padded, refusal
+from agog.frontend.dispatch.padded import Padded, has_extents, refusal
+from agog.frontend.models import layers
 from agog.frontend.ops import creation
 from agog.frontend.ops.extents import conversions, indexing, lifting, reductions, shapes, sizes
 from agog.frontend.ops.extents.conversions import settled, widened
@@ -98,6 +99,13 @@ def _layer_norm(
     return lifted(body, x, weight, bias, eps)
 
 
+def _by_rows(body: Callable[..., Any], x: Any, /, *rest: Any) -> Any:
+    """For a layer that treats each row alone. Its parameters have fixed shapes, and so must a row."""
+    if not isinstance(x, Padded) or x.extents.keys() != {0} or x.ndim < 2 or has_extents(rest):
+        raise refusal("a layer, along any axis but the first,")
+    return lifted(body, x, *rest)
+
+
 def _assign(body: Callable[..., Any], target: Any, value: Padded) -> None:
     if value.ndim != target.ndim:
         raise ValueError(f"cannot store {value.ndim} axes in a Variable of shape {target.shape}")
@@ -118,6 +126,8 @@ _share(lifted, functional, "softmax log_softmax one_hot")
 _share(lifted, manipulation, "permute_dims matrix_transpose moveaxis expand_dims")
 _share(lifted, creation, "tril triu")
 _share(lifted, matrices, "outer")
+_share(lifted, layers, "_embedding")
+_share(_by_rows, layers, "linear")
 
 _share(reductions.extreme, static_reductions, "max min")
 _share(reductions.index_of_extreme, static_reductions, "argmax argmin")

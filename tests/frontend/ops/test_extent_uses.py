@@ -249,6 +249,17 @@ def test_one_that_is_stored_and_returned_is_one_tensor():
         assert found is log[-1] and type(found) is ag.Tensor and found.tolist() == x[x > 3].tolist()
 
 
+def test_layers_take_a_varying_number_of_rows():
+    embedding, linear = ag.nn.Embedding(5, 3, padding_idx=0), ag.nn.Linear(3, 2)
+
+    def loss(layers, tokens):
+        return ag.mean(layers[1](layers[0](tokens[tokens < 5])) ** 2)
+
+    function, args = ag.value_and_grad(loss), ([embedding, linear], ag.asarray([1, 99, 0, 4]))
+    for actual, expected in zip(*(ag.tree.leaves(f(*args)) for f in (ag.function(function), function)), strict=True):
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), 1e-5, 1e-7)
+
+
 def test_a_tree_map_keeps_the_length():
     staged = ag.function(lambda x, k: ag.tree.map(lambda r: r + 1, [x[:k]]))
     assert staged(*tensors(X, 2))[0].tolist() == [4, 0]
