@@ -7,8 +7,8 @@ element of each. A mask becomes a select, or nothing where the loop's bounds sho
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 from agog.ir import Operation, TensorType, Value, ops
 from agog.ir.graph import cursor
@@ -18,8 +18,17 @@ from agog.passes.extents.padding import lengths_of
 # The position of an element. None stands for 0.
 Index: TypeAlias = tuple[Value | None, ...]
 
-# Given a value and a position, it may emit that element in a way of its own.
-Override: TypeAlias = Callable[["Elements", Value, Index], Value | None]
+
+class Context(Protocol):
+    """What the maker of a nest knows. `lazy` has the values to compute, and any other is read from memory."""
+
+    lazy: set[Value]
+
+    def checked(self, elements: Elements, x: Value, index: Index) -> Value | None:
+        """Emit this element, if `x` is the result of a check that is to be made here."""
+
+    def is_unstretched(self, stretch: Operation) -> bool:
+        """Whether the nest runs only if the old and the new length are equal."""
 
 
 def _number(index: Value | None) -> Value:
@@ -67,8 +76,8 @@ def _end_of(start: Value, length: Value, step: int) -> Value | None:
 class Elements:
     """Emits elements in one loop body. `loops` has the index and the upper bound of each loop around it."""
 
-    def __init__(self, lazy: Container[Value], loops: Mapping[Value, Value], override: Override) -> None:
-        self.loops, self._lazy, self._override = loops, lazy, override
+    def __init__(self, context: Context, loops: Mapping[Value, Value]) -> None:
+        self.loops, self._context = loops, context
         self._below = {index: [bound] for index, bound in loops.items()}
         self._elements: dict[tuple[Value, Index], Value] = {}
         self._positions: dict[tuple[Value, int, Value], Value] = {}
@@ -82,7 +91,7 @@ class Elements:
         """An element of `x`. If it `is_source` of a window or a gather, a slice is not built either."""
         key = x, _canonical(x, index)
         if key not in self._elements:
-            self._elements[key] = self._override(self, *key) or self._find(*key, is_source)
+            self._elements[key] = self._context.checked(self, *key) or self._find(*key, is_source)
         return self._elements[key]
 
     def _find(self, x: Value, index: Index, is_source: bool) -> Value:
@@ -100,7 +109,7 @@ class Elements:
                 spans = op.attrs["spans"]
                 starts = [_clamped(*pair, source) for pair in zip(op.operands[1:], spans, strict=True)]
                 return self.at(source, self.moved(index, starts, spans), is_source)
-        elif x in self._lazy or op.primitive is ops.mask or op.primitive.kind is Kind.SOURCE:
+        elif x in self._context.lazy or op.primitive is ops.mask or op.primitive.kind is Kind.SOURCE:
             return self.through(op, index)
         return load(x, index)
 
@@ -175,10 +184,12 @@ class Elements:
 
     def _stretched(self, op: Operation, index: Index) -> Value:
         (x, old, new), axis = op.operands, op.attrs["axis"]
-        if (own := index[axis]) is None:
+        if (position := index[axis]) is None:
             return self.at(x, index)
-        position = own * ops.convert(ops.equal(old, new), dtype=own.dtype)
-        self._below[position] = [old] if self._is_below(own, new) else []
+        is_inside = self._is_below(position, new)
+        if ops.constant_value(old) in (None, 1) and not self._context.is_unstretched(op):
+            position *= ops.convert(ops.equal(old, new), dtype=position.dtype)
+        self._below.setdefault(position, []).extend([old] * is_inside)
         return self.at(x, (*index[:axis], position, *index[axis + 1 :]))
 
     def coordinates(self, x: Value, indices: Sequence[Value], index: Index) -> Index:

@@ -6,16 +6,19 @@ is read once. If another effect comes first, the check gets a nest of its own.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from agog.ir import Operation, TensorType, Value, ops
+from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.dtypes import DType, c128
 from agog.ir.graph import Location, cursor
 from agog.ir.types import Shape
-from agog.passes.control_builders import Values, emit_for
+from agog.passes.control_builders import Values, emit_cond, emit_for
 from agog.passes.extents.elements import Elements, Index, load, store
 from agog.passes.extents.padding import Lengths, lengths_if_filled, lengths_of, starts_of
+
+SHORT_AXIS = 8  # No vector would make up for a second copy of a loop this short.
 
 # The index and the upper bound of each enclosing loop of a nest.
 Loops: TypeAlias = dict[Value, Value]
@@ -97,11 +100,39 @@ class Nests:
     def __init__(self) -> None:
         self.lazy: set[Value] = set()
         self._waiting: dict[Value, _Check] = {}  # by the value that stands for the check's result
+        self._stretches: dict[tuple[Value, ...], None] = {}  # the old and new lengths that a nest has met
+        self._is_usual = False
 
     def _elements(self, loops: Loops) -> Elements:
-        return Elements(self.lazy, loops, self._checked)
+        return Elements(self, loops)
 
-    def _checked(self, elements: Elements, x: Value, index: Index) -> Value | None:
+    def versioned(self, write: Callable[[Value], Value], target: Value) -> Value:
+        """Emit `write(target)`. If its nest might broadcast a length of 1, a copy serves the usual case.
+
+        The indices of that copy have constant strides, so it can be vectorised.
+        """
+        waiting = dict(self._waiting)
+
+        def build(is_usual: bool) -> Values:
+            self._waiting, self._is_usual = dict(waiting), is_usual
+            return [write(target)]
+
+        self._stretches.clear()
+        with Graph() as general:
+            (result,) = build(False)
+        if not self._stretches:
+            cursor.graphs[-1].ops += general.ops
+            return result
+        flag = functools.reduce(ops.bitwise_and, [ops.equal(*lengths) for lengths in self._stretches])
+        return emit_cond(flag, lambda: build(True), lambda: build(False))[0]
+
+    def is_unstretched(self, stretch: Operation) -> bool:
+        if stretch.attrs["size"] <= SHORT_AXIS:
+            return False
+        self._stretches[stretch.operands[1:]] = None
+        return self._is_usual
+
+    def checked(self, elements: Elements, x: Value, index: Index) -> Value | None:
         if x not in self._waiting or not self._waiting[x].is_covered(index, dict(elements.loops)):
             return None
         return self._waiting.pop(x).emit(elements, index)

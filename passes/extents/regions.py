@@ -56,8 +56,8 @@ class _Narrower:
     ) -> Value:
         """A value of which `write` supplies the elements that are within the lengths."""
         if not lengths:
-            return write(_zeros(type))
-        self.scratch.append(write(self._new_scratch(type)))
+            return self._nests.versioned(write, _zeros(type))
+        self.scratch.append(self._nests.versioned(write, self._new_scratch(type)))
         return _masked(self.scratch[-1], lengths, fill)
 
     def _visit(self, op: Operation, operands: Values) -> Values | None:
@@ -118,10 +118,11 @@ class _Narrower:
                 write = functools.partial(self._nests.reduced, by=primitive, x=x, axes=axes, lengths=lengths)
                 return self._built(type, left, identity, write)
         elif primitive is ops.matmul and (product := self._writer(op, {})) is not None:
-            return product(_zeros(type))
+            return self._built(type, {}, 0, product)
         elif primitive in (ops.update_window, ops.masked_scatter) and not _must_round_once(op):
             is_worth = is_worth_narrowing(op.operands[1].shape, lengths_of(op))
-            return self._nests.updated(op.operands[0], op) if is_worth else None
+            write = functools.partial(self._nests.updated, op=op)
+            return self._nests.versioned(write, op.operands[0]) if is_worth else None
         return None
 
     def _control(self, op: Operation, operands: Values) -> Values | None:

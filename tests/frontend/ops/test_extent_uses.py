@@ -256,7 +256,9 @@ def test_layers_take_a_varying_number_of_rows():
         return ag.mean(layers[1](layers[0](tokens[tokens < 5])) ** 2)
 
     function, args = ag.value_and_grad(loss), ([embedding, linear], ag.asarray([1, 99, 0, 4]))
-    for actual, expected in zip(*(ag.tree.leaves(f(*args)) for f in (ag.function(function), function)), strict=True):
+    for actual, expected in zip(
+        *(ag.tree.leaves(f(*args)) for f in (ag.function(function), function)), strict=True
+    ):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), 1e-5, 1e-7)
 
 
@@ -535,6 +537,23 @@ def test_an_update_of_the_elements_that_it_reads_needs_no_scratch():
 
     graph = ag.ir.parse(ag.function(scaled).trace(*arguments_for(scaled)).ir("optimized"))
     assert [ops.carried(op) for op in ops.all_ops(graph) if ops.is_loop(op)] == [1, 1]
+
+
+@pytest.mark.parametrize("width", [0, 1, 2])
+def test_a_long_nest_that_might_broadcast_has_a_copy_for_equal_lengths(width):
+    def function(x, p, k):
+        def step(i, y):
+            return y.at[1:i].add(ag.sin(x[: ag.where(k == 1, 1, i - 1 + k)]) * y[p[1:i]])
+
+        return ag.fori_loop(2, len(x), step, x)
+
+    args, gradient = (
+        tensors(np.linspace(0, 1, 20), np.arange(20)[::-1], width),
+        ag.grad(lambda *args: function(*args).sum()),
+    )
+    for each in function, gradient:
+        assert_same_outcome(outcome(ag.function(each), *args), as_plain_python(each, *args))
+    assert "ag.cond" in ag.function(function).trace(*args).ir("optimized")
 
 
 def test_vmap_over_long_windows_costs_their_lengths():
