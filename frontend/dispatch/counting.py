@@ -2,6 +2,7 @@
 
 Every shape in the IR is static. So the body of such an op raises `NeedsCountError`, and a Python fallback
 runs in its place. That reads a count from the data, and passes it to ordinary ops as a static argument.
+A trace cannot read it. There a mask gives a `Padded` (`padded.py`), and the other such ops are refused.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -73,6 +74,19 @@ def _refuse(what: str, cure: str = KEEP_THE_SHAPE) -> Callable[..., NoReturn]:
     return method
 
 
+@functools.cache
+def _count_for_a_temporary() -> int:
+    """The reference count that `__setitem__` sees for an object that nothing else holds."""
+
+    class Probe:
+        def __setitem__(self, index: int, counts: list[int]) -> None:
+            counts.append(sys.getrefcount(self))
+
+    counts: list[int] = []
+    Probe()[0] = counts
+    return counts[0]
+
+
 class Padded:
     """A traced tensor with a length that is known only at run time. It has the methods of `Tensor`."""
 
@@ -121,7 +135,11 @@ class Padded:
         return library.operators["getitem"](self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        library.set_item(self, False, index, value)
+        # From Python 3.14 a local variable lends its reference, and so may add nothing to the count.
+        is_temporary = sys.getrefcount(self) <= _count_for_a_temporary() and not any(
+            x is self for x in sys._getframe(1).f_locals.values()
+        )
+        library.set_item(self, is_temporary, index, value)
 
     def __copy__(self) -> Any:
         return library.identity(self)

@@ -40,7 +40,23 @@ def narrow(graph: Graph, is_repeated: bool = False) -> Graph:
 
     After:
 
-        NARROWED
+        func (%0: tensor<i64>, %1: tensor<i64>, %2: tensor<9xi64>) {
+          %3 = ag.for %0, %0, %1, %2 {carries = 1, reverse = false} : tensor<i64>
+            region (%4: tensor<i64>, %5: tensor<i64>, %6: tensor<i64>, %7: tensor<9xi64>) {
+              %8 = ag.constant {value = 0} : tensor<i64>
+              %9 = ag.constant {value = 0} : tensor<i64>
+              %10 = ag.for %8, %9, %5, %7 {carries = 1, reverse = false} : tensor<i64>
+                region (%11: tensor<i64>, %12: tensor<i64>, %13: tensor<i64>, %14: tensor<9xi64>) {
+                  %15 = ag.slice %14, %12 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1xi64>
+                  %16 = ag.reshape %15 {shape = []} : tensor<i64>
+                  %17 = ag.add %11, %16 : tensor<i64>
+                  return %17
+                }
+              %18 = ag.add %4, %10 : tensor<i64>
+              return %18
+            }
+          return %3
+        }
     """
     if not has_extents(graph):
         return graph
@@ -76,7 +92,15 @@ def expand_extents(graph: Graph) -> Graph:
 
     After:
 
-        EXPANDED
+        func (%0: tensor<9xf32>, %1: tensor<i64>) {
+          %2 = ag.iota {shape = [9], steps = [1]} : tensor<9xi64>
+          %3 = ag.reshape %1 {shape = [1]} : tensor<1xi64>
+          %4 = ag.broadcast %3 {shape = [9]} : tensor<9xi64>
+          %5 = ag.less %2, %4 : tensor<9xi1>
+          %6 = ag.constant {value = 0.0} : tensor<9xf32>
+          %7 = ag.select %5, %0, %6 : tensor<9xf32>
+          return %7
+        }
     """
     if not has_extents(graph):
         return graph

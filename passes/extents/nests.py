@@ -18,6 +18,7 @@ from agog.passes.control_builders import Values, emit_cond, emit_for
 from agog.passes.extents.elements import Elements, Index, load, store
 from agog.passes.extents.padding import Lengths, lengths_if_filled, lengths_of, starts_of
 
+LONG_SUM, LANES = 64, 4  # A sum of floats that may be longer than this keeps this many partial sums.
 SHORT_AXIS = 8  # No vector would make up for a second copy of a loop this short.
 
 # The index and the upper bound of each enclosing loop of a nest.
@@ -28,6 +29,10 @@ Term: TypeAlias = Callable[[Index, Elements], Value]
 
 def bounds_of(shape: Shape, lengths: Lengths) -> list[Value | int]:
     return [lengths.get(axis, size) for axis, size in enumerate(shape)]
+
+
+def _as_value(bound: Value | int) -> Value:
+    return ops.index_constant(bound) if isinstance(bound, int) else bound
 
 
 def _nest(
@@ -43,12 +48,26 @@ def _nest(
         return step(index, outer, state)
     if bounds[0] == 1:
         return _nest(bounds[1:], step, state, outer, (*index, None), reverse)
-    upper = ops.index_constant(bounds[0]) if isinstance(bounds[0], int) else bounds[0]
+    upper = _as_value(bounds[0])
 
     def body(at: Value, carried: Values) -> Values:
         return _nest(bounds[1:], step, carried, outer | {at: upper}, (*index, at), reverse)
 
     return emit_for(ops.index_constant(0), upper, body, state, reverse)
+
+
+def _in_lanes(bound: Value | int, step: Callable[[Value, Loops, Values], Values], total: Value) -> Value:
+    """Emit a loop that adds to `total`, with several partial sums, so that no addition waits for the last."""
+    upper, zero = _as_value(bound), ops.index_constant(0)
+    count = ops.floor_divide(upper, LANES)
+
+    def group(number: Value, sums: Values) -> Values:
+        indices = [number * LANES + lane for lane in range(LANES)]
+        return [step(at, {at: upper}, [partial])[0] for at, partial in zip(indices, sums, strict=True)]
+
+    sums = emit_for(zero, count, group, [total, *[ops.zeros_like(total)] * (LANES - 1)])
+    first = functools.reduce(ops.add, sums)
+    return emit_for(count * LANES, upper, lambda at, state: step(at, {at: upper}, state), [first])[0]
 
 
 def _converted(x: Value, dtype: DType) -> Value:
@@ -170,17 +189,23 @@ class Nests:
         return self._filled(target, bounds, lambda index, loops: self._elements(loops).through(op, index))
 
     def _folded(
-        self,
-        by: ops.Reduction,
-        dtype: DType,
-        bounds: Bounds,
-        outer: Loops,
-        term: Term,
+        self, by: ops.Reduction, x: Value, axes: Shape, bounds: Bounds, outer: Loops, term: Term
     ) -> Value:
+        """The reduction of terms like the elements of `x`, over loops along these of its axes."""
+
         def step(index: Index, loops: Loops, state: Values) -> Values:
             return [by.combine(state[0], _converted(term(index, self._elements(loops)), state[0].dtype))]
 
-        return _converted(_nest(bounds, step, [_identity(by, dtype)], outer)[0], dtype)
+        def line(index: Index, loops: Loops, state: Values) -> Values:
+            return [
+                _in_lanes(bounds[-1], lambda at, own, total: step((*index, at), loops | own, total), *state)
+            ]
+
+        start = [_identity(by, x.dtype)]
+        is_long = by is ops.reduce_sum and x.dtype.is_float and axes and x.shape[axes[-1]] > LONG_SUM
+        if is_long and not self._waiting:
+            return _converted(_nest(bounds[:-1], line, start, outer)[0], x.dtype)
+        return _converted(_nest(bounds, step, start, outer)[0], x.dtype)
 
     def reduced(self, target: Value, by: ops.Reduction, x: Value, axes: Shape, lengths: Lengths) -> Value:
         """`target`, with the reduction of what is within the lengths of `x`."""
@@ -192,7 +217,7 @@ class Nests:
             def term(inner: Index, elements: Elements) -> Value:
                 return elements.at(x, tuple([(*outer, *inner)[at] for at in order]))
 
-            return self._folded(by, x.dtype, [bounds[axis] for axis in axes], loops, term)
+            return self._folded(by, x, axes, [bounds[axis] for axis in axes], loops, term)
 
         return self._filled(target, [bounds[axis] for axis in kept], element)
 
@@ -208,7 +233,8 @@ class Nests:
                 )
                 return ops.multiply(*(_converted(x, x.dtype.wide) for x in factors))
 
-            return self._folded(ops.reduce_sum, a.dtype, [inner_length(product) or a.shape[-1]], loops, term)
+            inner = inner_length(product) or a.shape[-1]
+            return self._folded(ops.reduce_sum, a, (len(a.shape) - 1,), [inner], loops, term)
 
         return self._filled(target, bounds_of(target.shape, lengths), element)
 

@@ -8,7 +8,7 @@ N = 6
 
 
 class Generator:
-    """Writes `program(x, y, A, s, p, k)`. Its loops carry the vectors x and y, the matrix A and the scalar s."""
+    """Writes `program(x, y, A, s, p, k)`. Its loops carry x, y, the matrix A and the scalar s."""
 
     def __init__(self, seed):
         self._random, self._count = random.Random(seed), 0

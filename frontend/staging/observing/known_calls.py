@@ -81,6 +81,8 @@ def observe(footprint: Footprint, call: Call) -> Modelled:
         return _native_method(footprint, call)
     if is_among(function, _BLIND):
         if function in (type, isinstance):
+            if call.args and type(call.args[0]) is Padded:  # In plain code it would be a Tensor.
+                call.replace(call.args[0], call.args[0].padded)
             call.unwrap_numbers(current)
         return None
     if function is builtins.__build_class__ or function is object:

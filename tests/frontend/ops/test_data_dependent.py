@@ -117,17 +117,7 @@ def test_a_variable_takes_masks():
     assert v.tolist() == [[1, 5], [8, 9]]
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda x: x[x > 0],
-        lambda x: x.at[x > 0].set(ag.ones(2)),
-        ag.nonzero,
-        ag.where,
-        ag.unique_values,
-        lambda x: ag.repeat(x, x.astype(ag.int32)),
-    ],
-)
+@pytest.mark.parametrize("use", [ag.unique_values, lambda x: ag.repeat(x, x.astype(ag.int32))])
 def test_a_trace_is_refused_with_the_cure(use):
     for transform in ag.function, ag.vmap:
         with pytest.raises(ag.errors.TraceError, match=r"depends on data.*dependent.py:\d+.*ag\.where"):

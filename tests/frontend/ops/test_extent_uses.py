@@ -133,6 +133,19 @@ def test_reductions_have_the_eager_dtypes(dtype, place):
         )
 
 
+def test_a_sum_in_lanes_takes_every_element_once():
+    def sums(x, k):
+        A = x.reshape(2, -1)
+        return x[:k].sum(), A[:, 3:k] @ x[3:k], A[: k % 3, :k].sum(), A[: k % 3].sum(axis=1).sum()
+
+    staged = ag.function(once_in_a_loop(sums))
+    gradient = ag.function(ag.grad(lambda x, k: once_in_a_loop(sums)(x, k)[0]))
+    for k in *range(10), 69, 70:
+        args = tensors(np.arange(140.0), k)
+        assert_same_outcome(outcome(staged, *args), outcome(sums, *args))
+        assert gradient(*args).tolist() == [at < k for at in range(140)]
+
+
 def test_a_long_float32_sum_does_not_stall():
     def sums(x, k):
         return x[:k].sum(), x[:k] @ ag.ones_like(x)[:k]
@@ -262,6 +275,11 @@ def test_layers_take_a_varying_number_of_rows():
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), 1e-5, 1e-7)
 
 
+def test_one_passes_for_a_tensor():
+    staged = ag.function(lambda x: (isinstance(x[x > 0], ag.Tensor), type(x[x > 0]), x[x > 0].ndim))
+    assert staged(ag.asarray(X)) == (True, ag.Tensor, 1)
+
+
 def test_a_tree_map_keeps_the_length():
     staged = ag.function(lambda x, k: ag.tree.map(lambda r: r + 1, [x[:k]]))
     assert staged(*tensors(X, 2))[0].tolist() == [4, 0]
@@ -375,9 +393,30 @@ def test_what_needs_a_fixed_shape_is_refused_with_its_line(name):
         ag.function(REFUSED[name])(*tensors(X, 3))
 
 
+def assign_into_a_temporary(x, k):
+    x[x > k][0] = 1
+
+
+def increase_a_slice_in_vain(x, k):
+    x = x * 2
+    r = x[:k]
+    r += 1
+    return x
+
+
+def read_the_base_after_its_slice_changed(x, k):
+    x = x * 2
+    r = x[:k]
+    r[0] = 1
+    return x + 1
+
+
 @pytest.mark.parametrize(
     "misuse",
     [
+        assign_into_a_temporary,
+        increase_a_slice_in_vain,
+        read_the_base_after_its_slice_changed,
         lambda x, k: x[x[0] :],
         lambda x, k: x[k[None] :],
         lambda x, k: x[k:1.5],

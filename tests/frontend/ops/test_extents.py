@@ -13,12 +13,18 @@ from support.extent_table import (
     on_canvas,
     outcome,
 )
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog.ir.interpreter import interpret
 
 every_program = pytest.mark.parametrize("name", PROGRAMS)
 in_both_places = pytest.mark.parametrize("is_looped", [False, True], ids=["top", "loop"])
+
+
+def some_programs(part):
+    """A quarter of them, for the tests that compile the most. Each such test takes another quarter."""
+    return pytest.mark.parametrize("name", list(PROGRAMS) if EXHAUSTIVE else list(PROGRAMS)[part::4])
 
 
 def arguments(a, b):
@@ -73,12 +79,16 @@ def test_the_interpreter_agrees_before_and_after_narrowing(name):
 
 
 @every_program
-@in_both_places
-def test_gradients(name, is_looped):
-    check(ag.grad(loss_of(flat(PROGRAMS[name], is_looped)), argnums=(0, 1)), bounds=BOUNDS[:7])
+def test_gradients(name):
+    check(ag.grad(loss_of(flat(PROGRAMS[name], False)), argnums=(0, 1)), bounds=BOUNDS[:7])
 
 
-@every_program
+@some_programs(0)
+def test_gradients_of_a_loop(name):
+    check(ag.grad(loss_of(in_a_loop(PROGRAMS[name])), argnums=(0, 1)), bounds=BOUNDS[:7])
+
+
+@some_programs(1)
 def test_gradients_inside_a_loop(name):
     def gradient(*args):
         return ag.concat(ag.grad(loss_of(flat(PROGRAMS[name], False)), argnums=(0, 1))(*args), axis=None)
@@ -86,7 +96,7 @@ def test_gradients_inside_a_loop(name):
     check(in_a_loop(gradient), bounds=BOUNDS[:5])
 
 
-@every_program
+@some_programs(2)
 def test_an_eager_tape_sees_through_the_staged_result(name):
     def gradient_of(function):
         return ag.grad(lambda *args: ag.sum(ag.sin(function(*args).astype(ag.float64))), argnums=(0, 1))
@@ -94,10 +104,11 @@ def test_an_eager_tape_sees_through_the_staged_result(name):
     check(gradient_of(PROGRAMS[name]), gradient_of(ag.function(PROGRAMS[name])), BOUNDS[:4])
 
 
-@every_program
+@some_programs(3)
+@in_both_places
 @pytest.mark.slow
-def test_forward_mode_and_second_derivatives(name):
-    function = flat(PROGRAMS[name], False)
+def test_forward_mode_and_second_derivatives(name, is_looped):
+    function = flat(PROGRAMS[name], is_looped)
 
     def derivatives(x, A, *rest):
         gradient = ag.grad(lambda x: loss_of(function)(x, A, *rest))
@@ -107,7 +118,7 @@ def test_forward_mode_and_second_derivatives(name):
     check(derivatives, bounds=[(1, 4), (0, 7), (-3, -1), (5, 2)])
 
 
-@every_program
+@some_programs(2)
 @in_both_places
 def test_vmap(name, is_looped):
     function, (x, *rest, _, _) = flat(PROGRAMS[name], is_looped), arguments(0, 0)

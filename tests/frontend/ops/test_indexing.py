@@ -84,9 +84,9 @@ def test_anything_that_is_an_integer_may_be_an_index_or_a_bound():
             assert x[::number].tolist() == list(range(0, 6, n))
 
 
-def test_a_traced_bound_is_an_error():
-    with pytest.raises(ag.errors.TraceError, match="a bound of a slice"):
-        ag.function(lambda x, start: x[start:])(ag.arange(3), ag.asarray(1))
+def test_a_traced_step_is_an_error():
+    with pytest.raises(ag.errors.TraceError, match="Pass a Python number for a size, an axis, a step"):
+        ag.function(lambda x, step: x[::step])(ag.arange(3), ag.asarray(1))
 
 
 @needs_fast_path
