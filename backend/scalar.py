@@ -24,7 +24,15 @@ def _sign(x: Value) -> Value:
 
 def _extreme(plain: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     """Make `Value.maximum` or `Value.minimum` give NaN if either operand is NaN."""
-    return lambda x, y: (x != x).select(x, plain(x, y)) if x.dtype.is_float else plain(x, y)
+
+    def rule(x: Value, y: Value) -> Value:
+        if not x.dtype.is_float:
+            return plain(x, y)
+        if x.lanes == y.lanes == 1:  # LLVM makes the other form a branch on the data, which is mispredicted.
+            return plain(x, (x != x).select(x, y))
+        return (x != x).select(x, plain(x, y))
+
+    return rule
 
 
 def _quotient(x: Value, y: Value) -> Value:

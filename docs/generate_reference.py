@@ -15,14 +15,17 @@ from agog.ir import ops
 from agog.ir.attributes import RESULT_TYPE
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Kind, Primitive
-from agog.passes.manager import PASSES, PIPELINE, summary
+from agog.passes.manager import PIPELINE, all_passes, summary
 from agog.passes.order import ORDER_RULES, TRANSFORMS
+from agog.passes.scalar.pipeline import SCALAR_PASSES
 
 PAGE = Path(__file__).with_name("reference.md")
 DIALECTS = {
     "ag": "No op promotes or broadcasts.",
     "kernel": "This dialect is private, and may change.",
     "buffer": "This dialect is private, and may change.",
+    "stack": "This dialect is private, and may change. It holds the undo log of a gradient.",
+    "scalar": "This dialect is private, and may change. Its regions may use the values around them.",
 }
 
 
@@ -45,7 +48,9 @@ def _row(op: Primitive, comment: str | None) -> str:
         "view": op.kind is Kind.VIEW,
         "elementwise": op.kind is Kind.ELEMENTWISE,
         "host": isinstance(op, ops.HostFallback),
-        "gradient": op.has_gradient or (op.kind is Kind.CONTROL and op.name.startswith("ag.")),
+        "gradient": op.has_gradient
+        or op in (ops.vjp, ops.primal)
+        or (op.kind is Kind.CONTROL and op.name.startswith("ag.")),
         "effect": op.has_effect and op.name.startswith("ag."),
     }
     held = [name for name, holds in traits.items() if holds]
@@ -71,10 +76,11 @@ def _lines() -> Iterator[str]:
             }.items():
                 yield f"| {label} | {' '.join(f'`{op}`' for op in chosen)} |"
     yield "\n## Passes\n\n| Pass | Does |\n|---|---|"
-    yield from (f"| `{name}` | {summary(apply)} |" for name, apply in PASSES.items())
+    yield from (f"| `{name}` | {summary(apply)} |" for name, apply in all_passes().items())
     yield "\n| Stage | Is made by |\n|---|---|"
     yield from (f"| `{stage}` | {', '.join(names)} |" for stage, names in PIPELINE.items())
     yield "| `buffers` | bufferize and memory, which depend on the strides of a call |"
+    yield f"| `scalar` | {', '.join(SCALAR_PASSES)}, on each loop or branch of a CPU's plan |"
     yield f"\nThe default pipeline keeps these rules. `{TRANSFORMS}` stands for autodiff and batching."
     yield "\n| Order | Because |\n|---|---|"
     yield from (f"| {rule} | {rule.reason} |" for rule in ORDER_RULES)

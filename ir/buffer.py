@@ -93,6 +93,7 @@ def _check_for(
     body: Graph,
     lower: int | None = None,
     upper: int | None = None,
+    is_parallel: bool = False,
 ) -> None:
     bounds = [x[:2] for x in operands[len(targets) : len(targets) + 2]]
     require(bounds == [INDEX[:2]] * 2, "two int64 bounds must follow the targets")
@@ -149,7 +150,8 @@ loop = _effect_op(
 )
 
 # A counted loop. Its bounds are the two operands after the targets, and before each iteration it writes the
-# index over the first of them. The attributes `lower` and `upper` repeat a bound that is a constant.
+# index over the first of them. The attributes `lower` and `upper` repeat a bound that is a constant. With
+# `is_parallel` both are, and the iterations are independent.
 for_loop = _effect_op(
     "for",
     _check_for,
@@ -159,6 +161,7 @@ for_loop = _effect_op(
         "reverse": attr.BOOLEAN,
         "lower": attr.optional(attr.INTEGER),
         "upper": attr.optional(attr.INTEGER),
+        "is_parallel": attr.optional(attr.BOOLEAN),
         "body": attr.REGION,
     },
     runs_python=True,

@@ -267,7 +267,7 @@ class Graph:
             >>> list(graph.to_networkx().edges)
             [('input0', 'op0'), ('op0', 'output0')]
         """
-        from agog.ir.graph_export import to_networkx
+        from agog.ir.drawing.graph_export import to_networkx
 
         return to_networkx(self)
 
@@ -279,6 +279,6 @@ class Graph:
             >>> '"input0" -> "op0"' in graph.to_dot()
             True
         """
-        from agog.ir.graph_export import to_dot
+        from agog.ir.drawing.graph_export import to_dot
 
         return to_dot(self)

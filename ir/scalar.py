@@ -138,6 +138,9 @@ def _on_integers(count: int) -> Callable[..., list[TensorType]]:
     return infer
 
 
+# The first task that this call of the kernel has, and the one after its last.
+tasks = _op("tasks", lambda: [INDEX, INDEX], False)
+
 # (nanoseconds): has the runner run `count` of the plan's inner steps, which take about that long.
 steps = _op("steps", _on_integers(1), True, first=attr.INTEGER, count=attr.INTEGER)
 

@@ -20,6 +20,9 @@ from agog.passes.autodiff.reverse import has_custom_rules
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_while
 from agog.passes.optimize.inline import expand, inline
+from agog.passes.unpacking import emit_unpacked, is_worth_unpacking
+
+FEWEST_UNPACKED = 8  # members of a batch. Fewer fill no vector.
 
 
 def emit_batched(graph: Graph, arguments: Values, size: int) -> Values:
@@ -190,6 +193,10 @@ def _vjp(op: Operation, operands: Values, size: int) -> Values:
 def _control(op: Operation, operands: Values, size: int) -> Values:
     """Batch a control-flow op. A carried value that becomes batched in the body is batched from the start,
     so this iterates to a fixed point."""
+    is_plain = size >= FEWEST_UNPACKED and all(map(ops.can_defer, op.regions))
+    if is_plain and ops.is_loop(op) and is_worth_unpacking(op):
+        types = control_builders.types_of(op.operands)
+        return _batch(control_builders.region(types, functools.partial(emit_unpacked, op)), operands, size)
     inputs, carried = _batched_positions(operands, op.operands), set(range(ops.carried(op)))
     while inputs.isdisjoint(ops.deciding_positions(op)):
         bodies = [_batched_region(graph, inputs, size) for graph in op.regions]

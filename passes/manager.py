@@ -14,13 +14,13 @@ from typing import TypeAlias
 
 from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
-from agog.passes.autodiff.lower_vjps import lower_vjps, pair_loops
 from agog.passes.complexes import interleave, split_complex
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
 from agog.passes.fusion.lower_control import lower_control
 from agog.passes.fusion.views import hoist_slices, sink_reshapes
+from agog.passes.lower_vjps import lower_vjps, pair_loops
 from agog.passes.memory.buffer_reuse import plan_memory
 from agog.passes.memory.bufferize import bufferize
 from agog.passes.memory.calling_convention import Boundary
@@ -34,12 +34,6 @@ from agog.passes.optimize.simplify import fold, simplify
 from agog.passes.optimize.slices import merge_slices
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
-from agog.passes.scalar.checks import remove_checks
-from agog.passes.scalar.dce import eliminate_dead_scalars
-from agog.passes.scalar.polling import insert_polls
-from agog.passes.scalar.promote import promote
-from agog.passes.scalar.reserving import reserve_stack
-from agog.passes.scalar.versioning import hoist_checks
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 Watcher: TypeAlias = Callable[[str, Graph, float], None]  # gets each pass's name, result and seconds
@@ -65,12 +59,6 @@ PASSES: dict[str, Pass] = {
     "lower": everywhere(lower),
     "fuse": everywhere(fuse),
     "epilogues": everywhere(attach_epilogues),
-    "promote": promote,
-    "remove-checks": remove_checks,
-    "hoist-checks": hoist_checks,
-    "scalar-dce": eliminate_dead_scalars,
-    "insert-polls": insert_polls,
-    "reserve-stack": reserve_stack,
 }
 
 # What runs on a traced graph ahead of a user's own passes, and so before any transform of it.
@@ -106,9 +94,6 @@ PIPELINE = {
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
 
-# What the CPU target runs on the scalar code of each loop or branch.
-SCALAR_PIPELINE = "promote", "remove-checks", "hoist-checks", "scalar-dce", "insert-polls", "reserve-stack"
-
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False
 
@@ -118,18 +103,26 @@ def summary(apply: Callable[..., object]) -> str:
     return " ".join((inspect.getdoc(apply) or "").split()).partition(". ")[0].removesuffix(".")
 
 
+def all_passes() -> dict[str, Pass]:
+    """`PASSES`, and those on scalar code, which only a program with a loop or a branch has to load."""
+    from agog.passes.scalar.pipeline import SCALAR_PASSES
+
+    return PASSES | SCALAR_PASSES
+
+
 def find_pass(each: str | Pass) -> tuple[str, Pass]:
     """A pass and its name, from either."""
     if callable(each):
         return getattr(each, "__name__", type(each).__name__), each
     if not isinstance(each, str):
         raise TypeError(f"a pass is a name, or a function from a graph to a graph, not {each!r}")
-    if each not in PASSES:
+    known = PASSES if each in PASSES else all_passes()
+    if each not in known:
         import difflib  # A first op need not load it.
 
-        guess = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(each, PASSES, 1))
-        raise ValueError(f"there is no pass {each!r}; the passes are {', '.join(PASSES)}.{guess}")
-    return each, PASSES[each]
+        guess = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(each, known, 1))
+        raise ValueError(f"there is no pass {each!r}; the passes are {', '.join(known)}.{guess}")
+    return each, known[each]
 
 
 def _apply(name: str, apply: Pass, graph: Graph, check: bool, watch: Watcher | None) -> Graph:

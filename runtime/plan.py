@@ -21,7 +21,7 @@ from agog.runtime.errors import CancelledError
 from agog.runtime.locations import user_location
 from agog.runtime.native import structs
 from agog.runtime.native.arena import Arena, packer
-from agog.runtime.native.structs import DEVICE_FAILED, STACK_FULL, STOPPED
+from agog.runtime.native.structs import DEVICE_FAILED, OUT_OF_MEMORY, STOPPED
 from agog.runtime.storage import Spec, spec_of
 
 _pack_allocation = packer(structs.Allocation)
@@ -43,9 +43,9 @@ def _raise_error(
         raise hardware.failure(detail)
     if code == STOPPED:
         raise CancelledError(f"the call was cancelled while it ran (at {user_location()})")
-    if code == STACK_FULL:
+    if code == OUT_OF_MEMORY:
         raise MemoryError(
-            f"cannot allocate {detail:,} bytes for a gradient's undo log (at {user_location()})"
+            f"cannot allocate {detail:,} bytes for a loop or its gradient (at {user_location()})"
         )
     message, location, is_value = checks[code - 1]
     raise (ValueError if is_value else IndexError)(

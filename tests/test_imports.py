@@ -12,7 +12,7 @@ LATE = (
     *(f"agog.frontend.{name}" for name in ("viewer", "cli", "interchange", "extension", "models.layers")),
     "agog.frontend.spellings.table",
     *(f"agog.frontend.ops.{name}" for name in ("linalg", "fourier", "nn", "distributed")),
-    *(f"agog.passes.{name}" for name in ("autodiff", "batching", "stablehlo")),
+    *(f"agog.passes.{name}" for name in ("autodiff", "batching", "scalar", "stablehlo")),
     *("agog.runtime.cuda", "agog.runtime.distributed", "agog.backend.cuda", "agog.backend.builder"),
     *("agog.backend.cpu.control_flow", "agog.backend.cpu.custom_kernels"),
     *("agog.ir.text.parser", "numpy.fft", "numpy.random", "numpy.typing", "networkx", "ml_dtypes", "difflib"),

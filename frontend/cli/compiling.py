@@ -12,7 +12,7 @@ from agog.frontend.cli.files import Failure, Misuse, load, name_of, read_graph, 
 from agog.ir import Graph
 from agog.ir.text.printer import to_text
 from agog.passes import listed
-from agog.passes.manager import PASSES, PIPELINE, Pass, Watcher, find_pass, run_passes, stage_of, summary
+from agog.passes.manager import PIPELINE, Pass, Watcher, all_passes, find_pass, run_passes, stage_of, summary
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.validate_input import validate_input
 from agog.runtime.compile.listings import STAGES, listing
@@ -64,7 +64,7 @@ def boundary_of(graph: Graph) -> Boundary:
 
 
 def _list_passes() -> None:
-    for name, apply in PASSES.items():
+    for name, apply in all_passes().items():
         print(f"{name:18}{summary(apply)}")
     for stage, names in PIPELINE.items():
         print(f"\n--emit {stage} {'runs' if stage == 'optimized' else 'goes on with'} {','.join(names)}")

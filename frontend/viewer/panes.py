@@ -10,7 +10,7 @@ from agog.frontend.viewer.lineage import FusionGroup, Lineage, called, is_contro
 from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text
 from agog.frontend.viewer.sources import IRText, Sources, short_name
 from agog.ir import Graph, Operation, Value, buffer, ops
-from agog.ir.dataflow import DataflowNode, nodes_of
+from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.ir.text import printer
 from agog.passes.manager import stage_of
 from agog.passes.memory.calling_convention import Boundary

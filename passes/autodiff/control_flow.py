@@ -3,8 +3,8 @@
 - A scan stacks the residuals of its body, and its backward pass is a scan in the other direction.
 - A cond or a checkpoint keeps only its operands, and its backward pass runs the region again.
 - Any other loop keeps only its operands too, and so does a scan whose residuals would be too large. Its
-  backward pass is an `ag.vjp` of it, which `lower_vjps.py` later turns into an undo log. If it holds Python
-  code or collectives, its backward pass is built at once instead, by binomial checkpointing.
+  backward pass is an `ag.vjp` of it, which `passes/lower_vjps.py` later turns into an undo log. If it holds
+  Python code or collectives, its backward pass is built at once instead, by binomial checkpointing.
 
 Each backward pass is made of pure ops, so it can be transformed in turn. This module and `reverse.py` are
 mutually recursive, as graphs and regions are.

@@ -28,7 +28,21 @@ def lower_control(graph: Graph) -> Graph:
 
     After this pass and `dce`:
 
-        AFTER
+        func (%0: tensor<9xf32>) {
+          %1 = kernel.empty : tensor<9xf32>
+          %2 = ag.constant {value = 0} : tensor<i64>
+          %3 = ag.constant {value = 9} : tensor<i64>
+          %4 = ag.for %1, %2, %3, %0 {carries = 1, reverse = false} : tensor<9xf32>
+            region (%5: tensor<9xf32>, %6: tensor<i64>, %7: tensor<i64>, %8: tensor<9xf32>) {
+              %9 = ag.slice %8, %6 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<1xf32>
+              %10 = ag.reshape %9 {shape = []} : tensor<f32>
+              %11 = ag.exp %10 : tensor<f32>
+              %12 = ag.reshape %11 {shape = [1]} : tensor<1xf32>
+              %13 = ag.update_slice %5, %12, %6 {spans = [{axis = 0, size = 1, step = 1}]} : tensor<9xf32>
+              return %13
+            }
+          return %4
+        }
     """
     if not any(op.primitive in (ops.scan, ops.checkpoint) for op in graph.ops):
         return graph

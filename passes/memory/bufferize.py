@@ -16,6 +16,7 @@ from agog.ir.graph import UNKNOWN, Graph, Location, Operation, Value, cursor
 from agog.ir.ops import Span, View
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, canonical_strides
+from agog.passes.analysis.dependence import is_parallel
 from agog.passes.analysis.effects import variable_results
 from agog.passes.analysis.variable_liveness import dead_writes, read_after_write
 from agog.passes.fusion.lower import NestBuilder
@@ -262,8 +263,17 @@ class _Bufferizer:
         regions = {
             name: _region(x, operands, targets) for name, x in op.attrs.items() if isinstance(x, Graph)
         }
-        _CONTROL[op.primitive].emit(*operands, targets=tuple(targets), **_counting(op), **regions)
+        _CONTROL[op.primitive].emit(*operands, targets=tuple(targets), **self._counting(op), **regions)
         return [operands[at] for at in targets]
+
+    def _counting(self, op: Operation) -> dict[str, Any]:
+        """The attributes that only a counted loop has. Threads share only an outermost one."""
+        if op.primitive is not ops.for_loop:
+            return {}
+        bounds = zip(("lower", "upper"), map(ops.constant_value, ops.bounds_of(op)), strict=True)
+        attrs = {"reverse": op.attrs["reverse"], **{name: int(x) for name, x in bounds if x is not None}}
+        is_outermost = not isinstance(self, _RegionBufferizer)
+        return attrs | {"is_parallel": True} if is_outermost and is_parallel(op) else attrs
 
 
 _CONTROL: dict[Primitive, Primitive] = {
@@ -271,14 +281,6 @@ _CONTROL: dict[Primitive, Primitive] = {
     ops.for_loop: buffer.for_loop,
     ops.cond: buffer.branch,
 }
-
-
-def _counting(op: Operation) -> dict[str, Any]:
-    """The attributes that only a counted loop has."""
-    if op.primitive is not ops.for_loop:
-        return {}
-    bounds = zip(("lower", "upper"), map(ops.constant_value, ops.bounds_of(op)), strict=True)
-    return {"reverse": op.attrs["reverse"], **{name: int(x) for name, x in bounds if x is not None}}
 
 
 def _whole(x: Value) -> Value:

@@ -37,7 +37,14 @@ def canonicalize_loops(graph: Graph) -> Graph:
 
     After this pass and `dce`:
 
-        AFTER
+        func (%0: tensor<i64>, %1: tensor<i64>, %2: tensor<f32>) {
+          %3 = ag.for %2, %0, %1 {carries = 1, reverse = false} : tensor<f32>
+            region (%4: tensor<f32>, %5: tensor<i64>, %6: tensor<i64>) {
+              %7 = ag.sin %4 : tensor<f32>
+              return %7
+            }
+          return %3
+        }
     """
     if not any(op.primitive.kind is Kind.CONTROL for op in graph.ops):
         return graph

@@ -23,7 +23,12 @@ def merge_slices(graph: Graph) -> Graph:
 
     After this pass and `dce`:
 
-        AFTER
+        func (%0: tensor<9x9xf32>, %1: tensor<i64>, %2: tensor<i64>) {
+          %3 = ag.slice %0, %1, %2 {spans = [{axis = 0, size = 1, step = 1}, {axis = 1, size = 1, step = 1}]}
+              : tensor<1x1xf32>
+          %4 = ag.reshape %3 {shape = [1]} : tensor<1xf32>
+          return %4
+        }
     """
     return rewrite_graph(graph, _merged) if any(op.primitive is ops.take_slice for op in graph.ops) else graph
 

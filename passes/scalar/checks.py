@@ -127,13 +127,18 @@ class _CheckRemover(Rewriter):
         return result
 
 
+def bits_of(constant: Operation) -> Hashable:
+    """Its value as a key. Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing."""
+    value: float = constant.attrs["value"]
+    return struct.pack("d", value) if constant.result.dtype.is_inexact else value
+
+
 def _key(op: Operation, operands: Values) -> Hashable | None:
     """What two ops share if the first can stand for the second. None if this op is not of that sort."""
     if op.primitive is scalar.check:
         return op.primitive, *operands[:2], op.attrs["wraps"]  # Only the first could fail.
-    if op.primitive is ops.constant:  # Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing.
-        value = op.attrs["value"]
-        return op.result.type, struct.pack("d", value) if op.result.dtype.is_inexact else value
+    if op.primitive is ops.constant:
+        return op.result.type, bits_of(op)
     if op.primitive.kind is Kind.ELEMENTWISE or op.primitive in (scalar.clamp, scalar.shuffle):
         return op.primitive, *operands, *op.attrs.values()
     return None

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from agog.ir import ops, scalar
 from agog.ir.graph import Graph, Operation, Value
 from agog.passes.control_builders import Values
+from agog.passes.scalar.checks import bits_of
 from agog.passes.scalar.dce import eliminate_dead_scalars
 from agog.passes.scalar.rewriting import Rewriter, inner_ops, is_loop
 
@@ -21,8 +22,9 @@ _BITWISE = ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor
 def lift_constants(graph: Graph, may_specialise: bool) -> tuple[Graph, list[Operation]]:
     """The graph with a further input for each constant that LLVM gains little from knowing; and those.
 
-    What stays is what decides the instructions: divisors, shifts, masks, small offsets, and the bounds of
-    short inner loops. Without `may_specialise`, nothing stays that could be a size.
+    What stays is what decides the instructions: divisors, shifts, masks, the strides of the loads and
+    stores, small offsets, and the bounds of short inner loops. Without `may_specialise`, nothing stays that
+    could be a size.
     """
     lifter = _Lifter(graph, may_specialise)
     lifted = eliminate_dead_scalars(lifter.run(graph))
@@ -30,11 +32,23 @@ def lift_constants(graph: Graph, may_specialise: bool) -> tuple[Graph, list[Oper
     return lifted, [constant for _, constant in lifter.parameters.values()]
 
 
+def _addressing(graph: Graph) -> set[Operation]:
+    """The ops that give the terms of the offset of a load or a store."""
+    pending = [op.operands[-1] for op in ops.all_ops(graph) if op.primitive in (scalar.load, scalar.store)]
+    found = set()
+    while pending:
+        if (op := pending.pop().op) and op not in found:
+            found.add(op)
+            pending += op.operands if op.primitive is ops.add else ()
+    return found
+
+
 class _Lifter(Rewriter):
     def __init__(self, graph: Graph, may_specialise: bool) -> None:
         super().__init__()
         self._may_specialise = may_specialise
         self._in_loops = {x for op in ops.all_ops(graph) if is_loop(op) for x in inner_ops(op)}
+        self._addressing = _addressing(graph)
         self.parameters: dict[Hashable, tuple[Value, Operation]] = {}
 
     def visit(self, op: Operation, operands: Values) -> Values:
@@ -54,11 +68,7 @@ class _Lifter(Rewriter):
     def _lifted(self, x: Value, role: Hashable) -> Value:
         if (constant := x.made_by(ops.constant)) is None or x.dtype.kind == "b":
             return x
-        key = (
-            role,
-            x.type,
-            repr(constant.attrs["value"]) if constant.attrs["value"] == constant.attrs["value"] else x,
-        )
+        key = role, x.type, bits_of(constant)
         return self.parameters.setdefault(key, (Value(x.type), constant))[0]
 
     def _stays(self, op: Operation, at: int, number: float) -> bool:
@@ -71,10 +81,16 @@ class _Lifter(Rewriter):
             return number == 0 or op.operands[-2].op is not None or self._is_small(number)
         if primitive is scalar.for_loop and at < 2:
             lower, upper = map(ops.constant_value, op.operands[:2])
-            is_short = None not in (lower, upper) and upper - lower <= MOST_UNROLLED_STEPS
-            return (at == 0 and number == 0) or (is_short and op in self._in_loops and self._may_specialise)
+            is_short = (
+                op in self._in_loops and None not in (lower, upper) and upper - lower <= MOST_UNROLLED_STEPS
+            )
+            if is_short and self._may_specialise:  # A loop on vectors is part of a product, of any size.
+                return not any(x.shape for each in inner_ops(op) for x in each.results)
+            return False
         if primitive in _BITWISE or (primitive in _DIVISIONS and at == 1):
             return self._may_specialise
+        if primitive is ops.multiply and op in self._addressing and self._may_specialise:
+            return True  # With a row's stride, LLVM can tell which iterations depend on each other.
         if primitive in (ops.add, ops.subtract, ops.multiply):
             return abs(number) <= 1 or self._is_small(number)
         return number == 0 and primitive in (ops.less, ops.less_equal, ops.equal, ops.not_equal, ops.select)

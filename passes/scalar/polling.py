@@ -13,6 +13,7 @@ from agog.passes.scalar.rewriting import Rewriter, emit_for, emit_while, inner_o
 
 OP_NANOSECONDS = 0.3
 LONGEST_SILENCE = 2_000_000  # nanoseconds that an inner loop may take with no poll of its own
+USUAL_STEPS = 10  # of a loop whose length is not known
 STRIP = 1 << 12  # iterations of an innermost loop between two polls
 
 
@@ -56,6 +57,25 @@ def time_of(op: Operation) -> float:
     return ops.constant_value(op.operands[0]) or 0 if op.primitive is scalar.steps else OP_NANOSECONDS
 
 
+def expected_time(graph: Graph, ranges: Ranges | None = None) -> float:
+    """A guess at the nanoseconds that scalar code takes, before it has polls."""
+    ranges, total = Ranges() if ranges is None else ranges, 0.0
+    for op in graph.ops:
+        ranges.infer(op)
+        steps = _most_steps(op, ranges) if is_loop(op) else 1
+        each = max((expected_time(x, ranges) for x in op.regions), default=time_of(op))
+        total += each * (steps if steps < 1 << 40 else USUAL_STEPS)
+    return total
+
+
+def _most_steps(loop: Operation, ranges: Ranges) -> float:
+    """A bound on a loop's iterations. It also records the range of its index."""
+    if loop.primitive is scalar.while_loop:
+        return math.inf
+    ranges.set_index(loop.attrs["body"].inputs[0], *loop.operands[:2])
+    return ranges.most_steps(*loop.operands[:2])
+
+
 class _Poller(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -75,10 +95,7 @@ class _Poller(Rewriter):
         return total
 
     def _time_of_loop(self, loop: Operation, is_inner: bool) -> float:
-        body, steps = loop.attrs["body"], math.inf
-        if loop.primitive is scalar.for_loop:
-            self._ranges.set_index(body.inputs[0], *loop.operands[:2])
-            steps = self._ranges.most_steps(*loop.operands[:2])
+        body, steps = loop.attrs["body"], _most_steps(loop, self._ranges)
         each = self._time(body, is_in_loop=True) + OP_NANOSECONDS
         # An outermost loop always polls, so that one kernel serves every number of steps.
         if is_inner and steps * each <= LONGEST_SILENCE:

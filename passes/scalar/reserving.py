@@ -32,7 +32,19 @@ def reserve_stack(graph: Graph) -> Graph:
 
     After:
 
-        AFTER
+        func (%0: tensor<i64>, %1: tensor<i64>, %2: tensor<f64>) {
+          %3 = ag.maximum %0, %1 : tensor<i64>
+          %4 = ag.subtract %3, %0 : tensor<i64>
+          %5 = ag.constant {value = 8} : tensor<i64>
+          %6 = ag.multiply %4, %5 : tensor<i64>
+          scalar.reserve %6
+          scalar.for %0, %1 {reverse = false}
+            region (%7: tensor<i64>) {
+              stack.push %2
+              return
+            }
+          return
+        }
     """
     if not _pushed(ops.all_ops(graph)):
         return graph

@@ -42,7 +42,43 @@ def hoist_checks(graph: Graph) -> Graph:
 
     After:
 
-        AFTER
+        func (%0: buffer<f64>, %1: tensor<f64>, %2: tensor<i64>, %3: tensor<i64>, %4: tensor<i64>) {
+          %5 = ag.subtract %3, %2 : tensor<i64>
+          %6 = ag.convert %5 {dtype = ui64} : tensor<ui64>
+          %7 = ag.constant {value = 1099511627776} : tensor<ui64>
+          %8 = ag.less %6, %7 : tensor<i1>
+          %9 = ag.constant {value = 1} : tensor<i64>
+          %10 = ag.subtract %3, %9 : tensor<i64>
+          %11 = ag.constant {value = 0} : tensor<i64>
+          %12 = ag.less_equal %11, %2 : tensor<i1>
+          %13 = ag.less %2, %4 : tensor<i1>
+          %14 = ag.constant {value = 0} : tensor<i64>
+          %15 = ag.less_equal %14, %10 : tensor<i1>
+          %16 = ag.less %10, %4 : tensor<i1>
+          %17 = ag.and %8, %12 : tensor<i1>
+          %18 = ag.and %17, %13 : tensor<i1>
+          %19 = ag.and %18, %15 : tensor<i1>
+          %20 = ag.and %19, %16 : tensor<i1>
+          scalar.if %20
+            region () {
+              scalar.for %2, %3 {reverse = false}
+                region (%21: tensor<i64>) {
+                  scalar.store %1, %0, %21
+                  return
+                }
+              return
+            }
+            region () {
+              scalar.for %2, %3 {reverse = false}
+                region (%22: tensor<i64>) {
+                  %23 = scalar.check %22, %4, %4 {wraps = true} : tensor<i64>
+                  scalar.store %1, %0, %23
+                  return
+                }
+              return
+            }
+          return
+        }
     """
     return _Versioner().run(graph)
 

@@ -10,8 +10,8 @@ from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Primitive
 from agog.passes.analysis.effects import final_values
-from agog.passes.autodiff.lower_vjps import rematerialise_vjps
 from agog.passes.complexes import split_complex
+from agog.passes.lower_vjps import rematerialise_vjps
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
 from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax

@@ -20,6 +20,7 @@ from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.serialised_plan import (
     COPY,
     FILL,
+    PARALLEL_LOOP,
     STACK_STEPS,
     SUBVIEW,
     ResultData,
@@ -30,6 +31,7 @@ from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
+COPY_TASK, PARALLEL_COPY_FROM = 1 << 17, 1 << 19  # bytes
 
 
 class Linker:
@@ -52,40 +54,50 @@ class Linker:
         self._early_commits = _early_commits_around_callbacks(graph)
         commits = (op for op in graph.ops if op.primitive is buffer.commit and op.attrs.get("is_early"))
         self._variables = {buffer.storage_of(op.operands[1]) for op in commits}
-        if size := workspace_size(graph):
-            self._workspace = self._allocate(size)
+        self._workspace = self._allocate(size) if (size := workspace_size(graph)) else 0
+        self._own_slots: dict[Operation, int] = {}  # for the temporaries of each parallel loop
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" not in op.attrs:
                 donor = self._addresses[op.operands[0]][0] if op.operands else 0
                 self._addresses[op.result] = self._allocate(op.result.type.nbytes, donor), 0
         self._reserve()
         serialised.slot_count = 1 + serialised.input_count + len(serialised.allocations)
-        self._assign_rest(graph, 0)
+        self._assign_rest(graph, self._workspace, 0)
 
     def _reserve(self) -> None:
         """A hook: make any allocations beyond those of the graph."""
 
-    def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
-        """A hook: the slot and byte offset of a temporary that was given this offset in the workspace."""
-        return self._workspace, offset
+    def _temporary(self, x: Value, slot: int, offset: int) -> tuple[int, int]:
+        """A hook: the slot and byte offset of a temporary that was given these in the workspace."""
+        return slot, offset
 
-    def _assign_rest(self, graph: Graph, start: int) -> None:
+    def _new_slot(self) -> int:
+        self._plan.slot_count += 1
+        return self._plan.slot_count - 1
+
+    def _assign_rest(self, graph: Graph, slot: int, start: int) -> None:
         """Give addresses to the temporaries, subviews and region inputs of a graph and of its regions.
 
-        The graph's part of the workspace begins at `start`, and that of its regions after it.
+        The graph's temporaries begin at `start` in this slot, and those of its regions after them. But those
+        of a parallel loop have a slot of their own, which each thread points at other memory.
         """
         end = start + _own_size(graph)
         for op in graph.ops:
             if op.primitive is buffer.alloc and "at" in op.attrs:
-                self._addresses[op.result] = self._temporary(op.result, start + op.attrs["at"])
+                self._addresses[op.result] = self._temporary(op.result, slot, start + op.attrs["at"])
             elif op.primitive is buffer.window:
-                _, offset = self._addresses[buffer.base_of(op.operands[0])]
-                self._addresses[op.result] = self._plan.slot_count, offset
-                self._plan.slot_count += 1
+                self._addresses[op.result] = (
+                    self._new_slot(),
+                    self._addresses[buffer.base_of(op.operands[0])][1],
+                )
+            elif op.attrs.get("is_parallel") and not self.is_on_device:
+                self._own_slots[op] = self._new_slot()
             for region in _regions(op):
                 self._passed.update(zip(region.inputs, op.operands, strict=True))
                 self._addresses.update((x, self._byte_address(self._passed[x])) for x in region.inputs)
-                self._assign_rest(region, end)
+                self._assign_rest(
+                    region, *((self._own_slots[op], 0) if op in self._own_slots else (slot, end))
+                )
 
     def _allocate(self, size: int, donor: int = 0, is_on_device: bool = True) -> int:
         """A new allocation's slot. `donor` is the slot of an input whose buffer it may reuse, or 0."""
@@ -134,9 +146,7 @@ class Linker:
             case buffer.alloc | buffer.view | buffer.commit:
                 return None
             case buffer.copy | buffer.store:
-                source, destination = op.operands
-                params = [*self._byte_address(source), *self._byte_address(destination), source.type.nbytes]
-                return StepData("copy", [(COPY, params)])
+                return self._copy(*op.operands)
             case buffer.fill:
                 data = op.attrs["values"].data
                 words = memoryview(data + bytes(-len(data) % 8)).cast("q")
@@ -152,6 +162,13 @@ class Linker:
             case buffer.window:
                 return self._subview(op, self._byte_address(op.operands[1]))
         return self._cpu.schedule(op, self)
+
+    def _copy(self, source: Value, destination: Value) -> StepData:
+        """Threads share a large copy, unless it may turn out to be one of a donated buffer onto itself."""
+        params = [*self._byte_address(source), *self._byte_address(destination), size := source.type.nbytes]
+        if size < PARALLEL_COPY_FROM or _is_donated(destination):
+            return StepData("copy", [(COPY, [*params, size])])
+        return StepData("copy", [(COPY, [*params, COPY_TASK])], -(-size // COPY_TASK), StepKind.PARALLEL)
 
     def _host_call(self, op: Operation) -> StepData:
         function, number = op.attrs["function"], next(self._host_calls)
@@ -201,10 +218,28 @@ class Linker:
         return []
 
     def _steps(self, op: Operation) -> list[StepData]:
-        step = self._step(op)
+        first_inner, step = len(self._inner), self._step(op)
+        if op in self._own_slots and isinstance(step, CpuLaunch):
+            return [self._parallel_loop(op, step, first_inner)]
         # Where sizes vary, an empty step is kept, so that its kernel is compiled and ready for other sizes.
         is_idle = isinstance(step, CpuLaunch) and not step.tasks and self.may_specialise
         return [] if step is None or is_idle else [self._compiled(op, step)]
+
+    def _parallel_loop(self, op: Operation, launch: CpuLaunch, first_inner: int) -> StepData:
+        """Threads share its iterations, unless they can share its steps instead."""
+        inner = (step for _, step in self._inner[first_inner:])
+        is_shared = not launch.is_ordered and not any(
+            isinstance(x, CpuLaunch) and _is_shared(x) for x in inner
+        )
+        self._inner.append((op, launch))
+        temporaries = (
+            self._own_slots[op],
+            workspace_size(op.attrs["body"]),
+            self._workspace,
+            _own_size(self._graph),
+        )
+        call = PARALLEL_LOOP, [len(self._inner) - 1, *temporaries, is_shared]
+        return StepData(label_of(op), [call], kind=StepKind.CONTROL_FLOW)
 
     def link(self) -> SerialisedPlan:
         serialised = self._plan
@@ -231,15 +266,19 @@ class Linker:
         serialised.needs_scratch |= step.needs_scratch
         serialised.nanoseconds += step.nanoseconds
         calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
-        is_parallel = step.tasks > 1 and step.nanoseconds >= PARALLEL_FROM and not step.is_ordered
         kind = (
             StepKind.CONTROL_FLOW
             if step.is_control_flow
             else StepKind.PARALLEL
-            if is_parallel
+            if _is_shared(step)
             else StepKind.SERIAL
         )
         return StepData(label_of(op), calls, step.tasks, kind, stages=step.stages)
+
+
+def _is_shared(launch: CpuLaunch) -> bool:
+    """Whether threads are to share its tasks."""
+    return launch.tasks > 1 and launch.nanoseconds >= PARALLEL_FROM and not launch.is_ordered
 
 
 def _regions(op: Operation) -> list[Graph]:
@@ -273,8 +312,12 @@ def workspace_size(graph: Graph) -> int:
 
 def _updates(op: Operation) -> bool:
     """Whether the op commits a write to a Variable, or touches a buffer that an input may have donated."""
-    allocs = (buffer.storage_of(x).op for x in op.operands) if op.has_effect else ()
-    return op.primitive is buffer.commit or any(alloc and alloc.operands for alloc in allocs)
+    return op.primitive is buffer.commit or (op.has_effect and any(map(_is_donated, op.operands)))
+
+
+def _is_donated(x: Value) -> bool:
+    alloc = buffer.storage_of(x).op
+    return alloc is not None and bool(alloc.operands)
 
 
 def label_of(op: Operation) -> str:

@@ -15,8 +15,8 @@ from agog.runtime.native.structs import StepKind
 
 RELEASE_GIL_FROM = 200_000  # nanoseconds of work; a plan with less keeps the GIL while it runs
 
-# The steps that the native core has, in `native/runner.py`.
-COPY, FILL, SUBVIEW = "copy_step", "fill_step", "subview_step"
+# The steps that the native core has, in `native/runner.py` and `native/parallel_loops.py`.
+COPY, FILL, SUBVIEW, PARALLEL_LOOP = "copy_step", "fill_step", "subview_step", "parallel_loop_step"
 
 # Those in `native/stack.py`, by the name of their op.
 STACK_STEPS = {f"buffer.{name}": f"{name}_step" for name in ("push", "pop", "height", "seek")}

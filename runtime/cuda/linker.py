@@ -99,8 +99,8 @@ class GpuLinker(Linker):
         self._scratch_begin = self._scratch_end = ERROR_BYTES + 8 * len(self._moves)
         self._grow(self._extras, self._scratch_end * bool(self._moves))
 
-    def _temporary(self, x: Value, offset: int) -> tuple[int, int]:
-        return self._host_word() if self.is_on_host(x) else super()._temporary(x, offset)
+    def _temporary(self, x: Value, slot: int, offset: int) -> tuple[int, int]:
+        return self._host_word() if self.is_on_host(x) else super()._temporary(x, slot, offset)
 
     def _host_word(self) -> Address:
         offset = 8 * next(self._host_words)

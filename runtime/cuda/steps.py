@@ -20,7 +20,7 @@ from agog.runtime.cuda.driver import FUNCTIONS, Constant
 from agog.runtime.cuda.structs import GpuState, LaunchParams, Patch
 from agog.runtime.native import libc, stack
 from agog.runtime.native.results import Slots
-from agog.runtime.native.structs import DEVICE_FAILED, STACK_FULL, Words
+from agog.runtime.native.structs import DEVICE_FAILED, OUT_OF_MEMORY, Words
 
 GpuRef = POINTER(GpuState)
 _STEPS: list[Routine] = []
@@ -208,7 +208,7 @@ def _grow(call: _Calls, runner: Pointer, capacity: Value) -> None:
     k, old = call.k, runner.stack
     with k.branch((base := obtain(k, call.gpu, capacity)).is_null) as (refused, granted):
         with refused:
-            runner.error[0], runner.error[1] = STACK_FULL, capacity
+            runner.error[0], runner.error[1] = OUT_OF_MEMORY, capacity
         with granted:
             with k.when(stack.height_of(old) != 0):
                 call("cuMemcpyDtoDAsync_v2", base, old.base, stack.height_of(old), call.gpu.stream)

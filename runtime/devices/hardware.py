@@ -17,7 +17,7 @@ from agog.backend.target import Target
 from agog.ir import Graph
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.kernels import Kernel
-from agog.runtime.compile.serialised_plan import COPY, FILL, STACK_STEPS, SUBVIEW
+from agog.runtime.compile.serialised_plan import COPY, FILL, PARALLEL_LOOP, STACK_STEPS, SUBVIEW
 from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
 
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from agog.runtime.compile.linker import Linker
 
 # The steps that the native core has, by name. Any plan may use them, since the host runs every plan.
-HOST_STEPS = {name: loader.address(name) for name in (COPY, FILL, SUBVIEW, *STACK_STEPS.values())}
+HOST_STEPS = {
+    name: loader.address(name) for name in (COPY, FILL, SUBVIEW, PARALLEL_LOOP, *STACK_STEPS.values())
+}
 _MARK_CLOCK = loader.address("mark_clock")
 
 
@@ -130,7 +132,7 @@ class Host(Hardware):
         return HOST_STEPS[name], params
 
     def transfer_steps(self, is_upload: bool, params: list[int]) -> list[tuple[str, list[int]]]:
-        return [(COPY, params)]
+        return [(COPY, [*params, params[-1]])]
 
     @contextlib.contextmanager
     def timing(self, control: structs.Control, times: list[float]) -> Iterator[None]:

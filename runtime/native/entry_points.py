@@ -12,7 +12,7 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc, memory, runner, stack
+from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
 from agog.runtime.native.fast_path import dispatch
 from agog.runtime.native.fast_path.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
@@ -282,6 +282,7 @@ def compile_core() -> bytes:
         runner.copy_step,
         runner.fill_step,
         runner.subview_step,
+        parallel_loops.parallel_loop_step,
         *stack.STEPS,
         runner.mark_clock,
     )

@@ -58,7 +58,7 @@ def _run_step(k: Builder, run: Pointer, number: Value) -> None:
         run_tasks(k, step, run.slots, 0, step.tasks, run.scratch)
         k.ret()
     with k.when(step.kind == StepKind.PARALLEL):
-        run_parallel(k, step, run.slots, run.scratch)
+        run_parallel(k, step, run.slots, run.scratch, k.null())
         k.ret()
     _enter_python(run)
     with k.when(~call_host(k, step, run.plan, run.leaves, run.inputs, run.slots, run.buffers)):
@@ -73,7 +73,7 @@ def _stop_if_told(run: Pointer) -> None:
 
 
 @routine(None, POINTER(Run))
-def _poll(k: Builder, run: Pointer) -> None:
+def poll(k: Builder, run: Pointer) -> None:
     """Release the GIL, since the loop has proved to be long, and check for signals and cancellation."""
     clock = k.array(i64, 2)
     libc.read_clock(k, time.CLOCK_MONOTONIC, clock)
@@ -94,7 +94,7 @@ def _poll(k: Builder, run: Pointer) -> None:
 def run_control_flow(k: Builder, run: Pointer) -> None:
     """Run the control-flow kernel that is the plan's step at `run.position`."""
     slots, step, error = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
-    run.run_step, run.poll, run.looked, run.error[0] = _run_step.pointer(k), _poll.pointer(k), 0, 0
+    run.run_step, run.poll, run.looked, run.error[0] = _run_step.pointer(k), poll.pointer(k), 0, 0
     run.grow, slots[0] = grow.pointer(k), run
     k.call(step.kernel, None, slots, step.params, k.constant(i64, 0), k.constant(i64, 1), run.scratch)
     slots[0], error[0], error[1] = error, run.error[0], run.error[1]

@@ -58,11 +58,12 @@ class Room:
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
-def copy_step(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
-    """params: the slot and byte offset of the source, those of the destination, and the size."""
-    source, destination = (slots[params[at]] + params[at + 1] for at in (0, 2))
+def copy_step(k: Builder, slots: Pointer, params: Pointer, begin: Value, end: Value, _: Pointer) -> None:
+    """params: the source's slot and byte offset, the destination's, the size, and the size of a task."""
+    first, last = begin * params[5], (end * params[5]).minimum(params[4])
+    source, destination = (slots[params[at]] + params[at + 1] + first for at in (0, 2))
     with k.when(source != destination):
-        libc.memcpy(k, destination, source, params[4])
+        libc.memcpy(k, destination, source, last - first)
 
 
 @routine(None, Slots, Words, i64, i64, c_void_p)
@@ -172,7 +173,7 @@ def _run_steps(
                 run_tasks(k, step, slots, 0, step.tasks, scratch.value)
             with other:
                 with k.when(step.kind == StepKind.PARALLEL):
-                    run_parallel(k, step, slots, scratch.value)
+                    run_parallel(k, step, slots, scratch.value, k.null())
                 with k.when(step.kind == StepKind.CONTROL_FLOW):
                     control_flow_step()
                 with k.when(step.kind >= StepKind.HOST):

@@ -13,7 +13,7 @@ from agog.backend.target import Runner, Stack
 from agog.ir.dtypes import i64
 from agog.runtime.native import libc
 from agog.runtime.native.results import Slots
-from agog.runtime.native.structs import STACK_FULL, Heap, Words
+from agog.runtime.native.structs import OUT_OF_MEMORY, Heap, Words
 
 FIRST_BYTES = 1 << 16
 
@@ -48,7 +48,7 @@ def grow(k: Builder, runner: Pointer, size: Value) -> None:
     stack = runner.stack
     capacity = next_capacity(stack, size)
     with k.when((base := libc.realloc(k, stack.base, capacity)).is_null):
-        runner.error[0], runner.error[1] = STACK_FULL, capacity
+        runner.error[0], runner.error[1] = OUT_OF_MEMORY, capacity
         k.ret()
     move(stack, base, capacity)
 

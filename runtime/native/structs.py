@@ -158,9 +158,9 @@ class Plan(Structure):
     )
 
 
-# The error codes for a cancellation, a Python exception, a driver's error, and a stack that cannot grow. A
-# bounds check's is positive.
-STOPPED, RAISED, DEVICE_FAILED, STACK_FULL = -1, -2, -3, -4
+# The error codes for a cancellation, a Python exception, a driver's error, and memory that a loop cannot get.
+# A bounds check's is positive.
+STOPPED, RAISED, DEVICE_FAILED, OUT_OF_MEMORY = -1, -2, -3, -4
 
 
 class Control(Structure):

@@ -96,9 +96,12 @@ def _worker(k: Builder, number: Pointer) -> Pointer:
     return k.null()
 
 
-@routine(None, POINTER(Step), c_void_p, c_void_p)
-def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) -> None:
-    """Run a step on the pool, one stage after another, or on this thread alone if the pool is busy."""
+@routine(None, POINTER(Step), c_void_p, c_void_p, c_void_p)
+def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer, idle: Pointer) -> None:
+    """Run a step on the pool, one stage after another, or on this thread alone if the pool is busy.
+
+    If `idle` is not null, this thread calls it with the step's params now and then while it waits for others.
+    """
     workers = cpython.state(k).workers
     is_alone = k.local(boolean, _helpers(workers) <= 0)
     with k.when(~is_alone.value):
@@ -115,11 +118,11 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer) ->
         with k.loop(0, parts) as part:
             stretch = workers.stretches[part]
             stretch.next, stretch.end = (first + count * each // parts for each in (part, part + 1))
-        _share_out(k, scratch)
+        _share_out(k, scratch, idle)
     workers.field("is_busy").atomic("xchg", 0)
 
 
-def _share_out(k: Builder, scratch: Pointer) -> None:
+def _share_out(k: Builder, scratch: Pointer, idle: Pointer) -> None:
     """Open the job, work on it, and wait until it is done."""
     workers = cpython.state(k).workers
     workers.field("is_open").atomic("xchg", 1)
@@ -137,3 +140,5 @@ def _share_out(k: Builder, scratch: Pointer) -> None:
         spins.value += 1
         with k.when(spins.value > SPINS):
             libc.thread_yield(k)
+            with k.when(~idle.is_null):
+                k.call(idle, None, workers.step.params)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from agog.frontend.cli.main import main
-from agog.passes.manager import PASSES
+from agog.passes.manager import all_passes
 
 pytestmark = pytest.mark.quick
 
@@ -51,4 +51,4 @@ def test_invalid_case(case, tmp_path, capfd):
 def test_every_pass_has_a_case():
     tested = {name for case in CASES for word in options_of(case) for name in word.split(",")}
     # `expand` needs an op from Python: see test_docstrings.py.
-    assert set(PASSES) - tested == {"expand"}, "add a file to tests/passes/cases/ that runs the pass"
+    assert set(all_passes()) - tested == {"expand"}, "add a file to tests/passes/cases/ that runs the pass"

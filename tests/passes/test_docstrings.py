@@ -13,13 +13,13 @@ from agog.passes.autodiff.forward import emit_jvp
 from agog.passes.autodiff.reverse import Differentiation
 from agog.passes.batching import emit_batched
 from agog.passes.complexes import interleave
-from agog.passes.manager import PASSES
+from agog.passes.manager import all_passes
 from agog.passes.memory.buffer_reuse import plan_memory
 from agog.passes.memory.bufferize import bufferize
 
 # Each documented function, and how to run it on a graph.
 DOCUMENTED = {
-    **{apply: apply for apply in (*PASSES.values(), plan_memory, interleave)},
+    **{apply: apply for apply in (*all_passes().values(), plan_memory, interleave)},
     bufferize: transform_passes.bufferized,
     Differentiation.backward: transform_passes.backward_graph,
     emit_jvp: transform_passes.jvp,

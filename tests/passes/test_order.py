@@ -3,7 +3,7 @@
 import pytest
 
 import agog as ag
-from agog.passes.manager import PASSES
+from agog.passes.manager import all_passes
 from agog.passes.order import DEFAULT_ORDER, ORDER_RULES, TRANSFORMS, broken_rules
 
 
@@ -13,7 +13,7 @@ def test_the_default_pipeline_meets_every_rule():
 
 @pytest.mark.parametrize("rule", ORDER_RULES, ids=str)
 def test_a_rule_names_real_passes_and_can_be_broken(rule):
-    assert set(rule.passes) <= {*PASSES, TRANSFORMS}
+    assert set(rule.passes) <= {*all_passes(), TRANSFORMS}
     others = [name for name in DEFAULT_ORDER if name not in rule.passes]
     wrong, right = rule.passes[::-1], rule.passes
     if rule.is_forbidden:

@@ -23,24 +23,24 @@ def control_flow_kernel(name: str, code: ControlFlowCode) -> Routine:
     """The kernel finds each buffer once, and passes the addresses to a function that holds the code."""
     count = sum(x.type.strides is not None for x in code.graph.inputs)
 
-    def body(k: Builder, *arguments: Pointer) -> None:
-        *buffers, slots, params = arguments
+    def body(k: Builder, *arguments: Any) -> None:
+        *buffers, slots, params, begin, end = arguments
         numbers = [(params + at).to(x.dtype).load() for at, x in enumerate(code.graph.inputs[count:])]
-        _Emitter(k, slots, code.graph).emit([*buffers, *numbers])
+        _Emitter(k, slots, [begin, end], code.graph).emit([*buffers, *numbers])
 
-    parameters = (*[c_void_p] * count, POINTER(c_void_p), POINTER(c_int64))
+    parameters = (*[c_void_p] * count, POINTER(c_void_p), POINTER(c_int64), i64, i64)
     inner = Routine("body", None, parameters, body, unaliased=code.unaliased)
 
-    def kernel(k: Builder, slots: Pointer, params: Pointer, *_: Value) -> None:
-        inner(
-            k, *(slots[params[2 * at]] + params[2 * at + 1] for at in range(count)), slots, params + 2 * count
-        )
+    def kernel(k: Builder, slots: Pointer, params: Pointer, begin: Value, end: Value, _: Pointer) -> None:
+        buffers = [slots[params[2 * at]] + params[2 * at + 1] for at in range(count)]
+        inner(k, *buffers, slots, params + 2 * count, begin, end)
 
     return Routine(name, None, PARAMETERS, kernel)
 
 
 class _Emitter:
-    def __init__(self, k: Builder, slots: Pointer, graph: Graph) -> None:
+    def __init__(self, k: Builder, slots: Pointer, tasks: list[Value], graph: Graph) -> None:
+        self._tasks = tasks
         self.k, self._slots, self._graph, self._runner = k, slots, graph, slots[0].to(Runner)
         self._values: dict[Name, Any] = {}
         self._until_poll = k.local(i64, POLL_NANOSECONDS)
@@ -100,6 +100,8 @@ class _Emitter:
                 return self._while(op, operands)
             case scalar.branch:
                 return self._branch(op, *operands)
+            case scalar.tasks:
+                return self._tasks
             case scalar.steps:
                 with k.loop(attrs["first"], attrs["first"] + attrs["count"]) as number:
                     return self._ask_runner(self._runner.run_step, number)

@@ -104,6 +104,9 @@ class Lowering:
             ops.index_constant(loop.attrs[name]) if name in loop.attrs else memory.number_in(x)
             for name, x in zip(("lower", "upper"), buffers, strict=True)
         )
+        if loop.attrs.get("is_parallel"):  # A task is one iteration. The limits are for range analysis.
+            begin, end = scalar.tasks.emit().results
+            lower, upper = ops.maximum(lower + begin, lower), ops.minimum(lower + end, upper)
         root = memory.address(buffers[0]).root
 
         def step(index: Value, _: Values) -> Values:

@@ -7,6 +7,7 @@ kernel's stack, and most such end in registers. Any other is an input of the ker
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from agog.backend.cpu.control_flow.inlining import MOST_SCALARS, Inlining
@@ -90,7 +91,9 @@ class Memory:
         # A loop also copies the few numbers that it only reads, so that they are known not to change.
         read = (x for x in control.operands if buffer.is_loop(control) and x not in self.written)
         own += [x for x in read if x.type.is_dense and x.type.size <= MOST_SCALARS]
-        self.may_be_private = {x for x in own if inlining.fits(x.type.size, [x])}
+        windows = (op.result for op in inlining.pieces if op.primitive is buffer.window)
+        indexed = {self._bases(x)[-1] for x in windows}  # These could not be in registers.
+        self.may_be_private = {x for x in own if x not in indexed and inlining.fits(x.type.size, [x])}
 
     def _bases(self, x: Value) -> list[Value]:
         """The windows that `x` lies in, from the innermost, and then its root."""
@@ -111,6 +114,8 @@ class Memory:
     def add_window(self, window: Operation, start: Value) -> Address:
         """Record that a window begins at this index of its axis."""
         outer, stride = self._origin(buffer.base_of(window.operands[0])), window.attrs["stride"]
+        if window.attrs["extent"] == 1:  # Any stride will do, and that of a longer axis needs no new kernel.
+            stride = math.prod(window.result.shape[window.attrs["span"].axis + 1 :])
         moves = *outer.moves, (start, stride * window.result.dtype.itemsize)
         address = self._windows[window.result] = outer._replace(moves=moves)
         return address

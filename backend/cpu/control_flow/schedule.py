@@ -8,18 +8,23 @@ from agog.backend.cpu.spec import ControlFlowCode
 from agog.backend.machine import Machine
 from agog.backend.nests.body import as_param
 from agog.backend.target import Call, CpuBindings, CpuLaunch
-from agog.ir import Graph, Operation, ops, scalar
+from agog.ir import Graph, Operation, buffer, ops, scalar
 from agog.passes import manager
 from agog.passes.scalar.parameters import lift_constants
-from agog.passes.scalar.polling import time_of
+from agog.passes.scalar.pipeline import SCALAR_PASSES
+from agog.passes.scalar.polling import expected_time, time_of
 from agog.passes.scalar.rewriting import inner_ops, is_loop
 
+SHARED_FROM = 100_000  # nanoseconds that a loop is expected to take, if threads are to share it
 MOST_THOROUGH = 3_000  # instructions. LLVM's full pipeline would take seconds on more.
 
 
 def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine) -> CpuLaunch:
     lowering = Lowering(op, bindings, machine)
-    readable = manager.run_passes(lowering.graph, manager.SCALAR_PIPELINE, manager.always_verify)
+    after: dict[str, Graph] = {}
+    readable = manager.run_passes(
+        lowering.graph, SCALAR_PASSES, manager.always_verify, lambda name, x, _: after.update({name: x})
+    )
     graph, constants = lift_constants(readable, bindings.may_specialise)
     params = []
     for root in lowering.memory.inputs:
@@ -27,7 +32,16 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
         params += slot, offset * root.dtype.itemsize
     params += [as_param(x.attrs["value"], x.result.dtype) for x in constants]
     code = ControlFlowCode(str(graph), lowering.memory.unaliased(), _is_thorough(graph), graph, readable)
-    return CpuLaunch([Call(code, params)], 1, sum(map(time_of, ops.all_ops(readable))), is_control_flow=True)
+    launch = CpuLaunch(
+        [Call(code, params)], 1, sum(map(time_of, ops.all_ops(readable))), is_control_flow=True
+    )
+    if not op.attrs.get("is_parallel"):
+        return launch
+    # Steps find the index in one place for all threads.
+    is_ordered = (
+        buffer.bounds_of(op)[0] in lowering.memory.shared or expected_time(after["scalar-dce"]) < SHARED_FROM
+    )
+    return launch._replace(tasks=max(0, op.attrs["upper"] - op.attrs["lower"]), is_ordered=is_ordered)
 
 
 def _is_thorough(graph: Graph) -> bool:

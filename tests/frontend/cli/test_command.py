@@ -9,7 +9,7 @@ from support import run_python
 
 import agog as ag
 from agog.frontend.cli.main import main
-from agog.passes.manager import PASSES
+from agog.passes.manager import all_passes
 
 TEXT = """func @f(%x: tensor<8xf32>) {
   %a = ag.exp %x
@@ -86,8 +86,10 @@ def test_failures(file, tmp_path, capfd):
 
 def test_every_pass_is_listed_with_what_it_does(capfd):
     assert main(["opt", "--list-passes"]) == 0
-    lines = capfd.readouterr().out.splitlines()[: len(PASSES)]
-    assert [line.split()[0] for line in lines] == list(PASSES) and all(len(x.split()) > 4 for x in lines)
+    lines = capfd.readouterr().out.splitlines()[: len(all_passes())]
+    assert [line.split()[0] for line in lines] == list(all_passes()) and all(
+        len(x.split()) > 4 for x in lines
+    )
 
 
 def test_ops_and_passes_of_ones_own(tmp_path):

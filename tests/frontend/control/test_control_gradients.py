@@ -10,7 +10,8 @@ from support.op_table import EXHAUSTIVE
 import agog as ag
 from agog.ir import Graph, interpreter, ops
 from agog.ir.primitive import Kind
-from agog.passes.autodiff import checkpointing, reverse
+from agog.passes.autodiff import checkpointing
+from agog.passes.lower_vjps import lower_vjps
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -289,6 +290,7 @@ LARGE = 1000
 def work_on_all(graph):
     """The operations in loops that go through a large tensor."""
     partial = ops.update_slice, ops.scatter, ops.gather
+    graph = lower_vjps(graph)
     inner = (op for loop in filter(ops.is_loop, graph.ops) for op in ops.all_ops(loop.attrs["body"]))
     return [
         op.primitive
@@ -329,9 +331,9 @@ NESTINGS = {
 
 @pytest.mark.parametrize("nest", NESTINGS.values(), ids=NESTINGS)
 def test_the_work_of_differentiating_is_not_exponential_in_the_depth(nest, monkeypatch):
-    calls, rule = [], reverse.operand_gradients
+    calls, rule = [], ops.operand_gradient
     monkeypatch.setattr(
-        reverse, "operand_gradients", lambda op, *rest: (calls.append(op.primitive), rule(op, *rest))[1]
+        ops, "operand_gradient", lambda op, *rest: (calls.append(op.primitive), rule(op, *rest))[1]
     )
-    ag.function(ag.grad(in_python(nest, ag.erf, 5))).trace(ag.ones(()))
+    ag.function(ag.grad(in_python(nest, ag.erf, 5))).trace(ag.ones(())).ir("fused")
     assert 0 < calls.count(ops.erf) <= 7

@@ -378,5 +378,5 @@ def test_the_command_is_a_filter():
 
 
 def test_importing_agog_does_not_import_the_viewer():
-    code = "import sys, agog; print([x for x in sys.modules if 'viewer' in x or x == 'agog.ir.graph_export'])"
+    code = "import sys, agog; print([x for x in sys.modules if 'viewer' in x or 'drawing' in x])"
     assert run_python(code) == "[]\n"

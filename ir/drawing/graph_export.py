@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from agog.ir.attributes import ELEMENT
-from agog.ir.dataflow import DataflowNode, nodes_of
+from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.ir.graph import UNKNOWN, Graph
 from agog.ir.primitive import Kind
 from agog.ir.text.printer import element

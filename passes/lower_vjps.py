@@ -48,7 +48,27 @@ def pair_loops(graph: Graph) -> Graph:
 
     After:
 
-        AFTER
+        func (%0: tensor<f32>, %1: tensor<i64>, %2: tensor<i64>) {
+          %3 = ag.primal %0, %1, %2 : tensor<f32>
+            region (%4: tensor<f32>, %5: tensor<i64>, %6: tensor<i64>) {
+              %7 = ag.for %4, %5, %6 {carries = 1, reverse = false} : tensor<f32>
+                region (%8: tensor<f32>, %9: tensor<i64>, %10: tensor<i64>) {
+                  %11 = ag.sin %8 : tensor<f32>
+                  return %11
+                }
+              return %7
+            }
+          %12 = ag.vjp %0, %1, %2, %3 {given = [0], wanted = [0]} : tensor<f32>
+            region (%13: tensor<f32>, %14: tensor<i64>, %15: tensor<i64>) {
+              %16 = ag.for %13, %14, %15 {carries = 1, reverse = false} : tensor<f32>
+                region (%17: tensor<f32>, %18: tensor<i64>, %19: tensor<i64>) {
+                  %20 = ag.sin %17 : tensor<f32>
+                  return %20
+                }
+              return %16
+            }
+          return %12
+        }
     """
     if not any(op.primitive is ops.vjp for op in graph.ops):
         return graph
@@ -103,7 +123,24 @@ def lower_vjps(graph: Graph) -> Graph:
 
     After:
 
-        AFTER
+        func (%0: tensor<f32>, %1: tensor<f32>) {
+          %2 = ag.constant {value = 0} : tensor<i64>
+          %3 = ag.constant {value = 9} : tensor<i64>
+          %4 = ag.for %0, %2, %3 {carries = 1, reverse = false} : tensor<f32>
+            region (%5: tensor<f32>, %6: tensor<i64>, %7: tensor<i64>) {
+              %8 = ag.sin %5 : tensor<f32>
+              stack.push %5
+              return %8
+            }
+          %9 = ag.for %1, %2, %3 {carries = 1, reverse = true} : tensor<f32>
+            region (%10: tensor<f32>, %11: tensor<i64>, %12: tensor<i64>) {
+              %13 = stack.pop : tensor<f32>
+              %14 = ag.cos %13 : tensor<f32>
+              %15 = ag.multiply %10, %14 : tensor<f32>
+              return %15
+            }
+          return %9
+        }
     """
     return _lowered(graph, _with_undo_logs)
 

@@ -1,0 +1,1 @@
+"""A graph as nodes and edges, for the viewer, Graphviz and networkx."""
