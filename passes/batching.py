@@ -308,15 +308,14 @@ def _in_lockstep(op: Operation, operands: Values, size: int) -> Values:
     count = ops.carried(op)
 
     def flagged(state: Values) -> Values:
-        first = _first(state[0])
-        return ops.less(first, size), first, *state
+        return ops.reduce_max(state[0], axes=(0,)), *state
 
     def step(loop: Values) -> Values:
-        _, first, *state = loop
-        stepped = _run_masked(state[0], first, op.attrs["body"], [*state, *operands[count:]])
+        _, *state = loop
+        stepped = _run_masked(state[0], _first(state[0]), op.attrs["body"], [*state, *operands[count:]])
         return flagged([_where(state[0], new, old) for new, old in zip(stepped, state, strict=True)])
 
     start = [
         ops.with_batch_axis(x, original, size) for x, original in zip(operands, op.results, strict=False)
     ]
-    return control_builders.emit_while(flagged(start), step)[2:]
+    return control_builders.emit_while(flagged(start), step)[1:]

@@ -19,6 +19,7 @@ from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
 from agog.passes.fusion.lower_control import lower_control
+from agog.passes.fusion.siblings import fuse_siblings
 from agog.passes.fusion.views import hoist_slices, sink_reshapes
 from agog.passes.lower_vjps import lower_vjps, pair_loops
 from agog.passes.memory.buffer_reuse import plan_memory
@@ -30,6 +31,7 @@ from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline_calls
 from agog.passes.optimize.licm import hoist_invariants
 from agog.passes.optimize.loops import canonicalize_loops
+from agog.passes.optimize.selects import drop_hidden_selects
 from agog.passes.optimize.simplify import fold, simplify
 from agog.passes.optimize.slices import merge_slices
 from agog.passes.optimize.upcast import upcast
@@ -49,6 +51,7 @@ PASSES: dict[str, Pass] = {
     "merge-slices": everywhere(merge_slices),
     "hoist-invariants": everywhere(hoist_invariants),
     "cse": everywhere(eliminate_common_subexpressions),
+    "drop-selects": everywhere(drop_hidden_selects),
     "dce": eliminate_dead_code,
     "lower-vjps": lower_vjps,
     "lower-control": everywhere(lower_control),
@@ -59,6 +62,7 @@ PASSES: dict[str, Pass] = {
     "lower": everywhere(lower),
     "fuse": everywhere(fuse),
     "epilogues": everywhere(attach_epilogues),
+    "fuse-siblings": everywhere(fuse_siblings),
 }
 
 # What runs on a traced graph ahead of a user's own passes, and so before any transform of it.
@@ -77,6 +81,7 @@ PIPELINE = {
         "merge-slices",
         "hoist-invariants",
         "cse",
+        "drop-selects",
         "dce",
     ),
     "fused": (
@@ -90,6 +95,7 @@ PIPELINE = {
         "dce",
         "fuse",
         "epilogues",
+        "fuse-siblings",
     ),
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"

@@ -47,6 +47,8 @@ ORDER_RULES = (
         TRANSFORMS,
         because="the formulas for complex functions are not written to be differentiated",
     ),
+    _never("lower-vjps", TRANSFORMS, because="the undo log is an effect, which has no derivative"),
+    _never("drop-selects", TRANSFORMS, because="what it drops keeps NaN out of gradients"),
     _never("lower", TRANSFORMS, because="loop nests have no derivative or batching rules"),
     _never(
         "lower-control",
@@ -60,6 +62,15 @@ ORDER_RULES = (
         "lower",
         because="only simplify removes custom gradient rules, which an added op's body may have",
     ),
+    _always(
+        "pair-loops", "simplify", because="a loop that is simplified no longer equals that in its ag.vjp"
+    ),
+    _always("simplify", "canonicalize-loops", because="it looks for constant bounds and steps"),
+    _always(
+        "canonicalize-loops", "hoist-invariants", because="a hoisted arange is only a tensor to the loop"
+    ),
+    _always("lower-vjps", "lower-control", because="a backward pass may hold scans and checkpoints"),
+    _always("epilogues", "fuse-siblings", because="a merged nest could not be a matmul's epilogue"),
     _always("hoist-invariants", "dce", because="hoisting leaves operands that the loop no longer reads"),
     _always("split-complex", "lower", because="a nest cannot compute on complex numbers"),
     _always("lower-control", "lower", because="a scan's counter, slices and updates need nests too"),

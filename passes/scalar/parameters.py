@@ -59,10 +59,14 @@ class _Lifter(Rewriter):
 
     def _operand(self, op: Operation, at: int, x: Value) -> Value:
         number = ops.constant_value(x)
-        if number is None or self._stays(op, at, number):
+        if number is None:
             return x
+        if self._stays(op, at, number):  # A copy here, so that the text is the same if it equals another.
+            return ops.constant(type=x.type, value=number)
         # LLVM must see that two equal addresses are equal. Elsewhere equal numbers may be a coincidence.
-        is_shared = x.dtype.is_inexact or op.primitive in (ops.add, ops.multiply, scalar.load, scalar.store)
+        is_shared = (
+            x.dtype.is_inexact or op in self._addressing or op.primitive in (scalar.load, scalar.store)
+        )
         return self._lifted(x, None if is_shared else object())
 
     def _lifted(self, x: Value, role: Hashable) -> Value:
@@ -92,7 +96,10 @@ class _Lifter(Rewriter):
         if primitive is ops.multiply and op in self._addressing and self._may_specialise:
             return True  # With a row's stride, LLVM can tell which iterations depend on each other.
         if primitive in (ops.add, ops.subtract, ops.multiply):
-            return abs(number) <= 1 or self._is_small(number)
+            is_offset = not op.operands[1 - at].made_by(ops.constant) and (
+                at or primitive is not ops.subtract
+            )
+            return bool(is_offset) and (abs(number) <= 1 or self._is_small(number))
         return number == 0 and primitive in (ops.less, ops.less_equal, ops.equal, ops.not_equal, ops.select)
 
     def _is_small(self, number: float) -> bool:

@@ -60,7 +60,7 @@ class Address(NamedTuple):
 
     def moved(self, unit: int) -> Value | None:
         """Emit the sum of the moves, counted in elements of `unit` bytes."""
-        terms = [x if stride == unit else x * (stride // unit) for x, stride in self.moves if stride]
+        terms = [x if stride == unit else x * (stride // unit) for x, stride in self.moves]
         return sum(terms[1:], terms[0]) if terms else None
 
 
