@@ -47,6 +47,8 @@ ORDER_RULES = (
         TRANSFORMS,
         because="the formulas for complex functions are not written to be differentiated",
     ),
+    _never("lower-vjps", TRANSFORMS, because="the undo log is an effect, which has no derivative"),
+    _never("drop-selects", TRANSFORMS, because="what it drops keeps NaN out of gradients"),
     _never("lower", TRANSFORMS, because="loop nests have no derivative or batching rules"),
     _never(
         "lower-control",
@@ -65,6 +67,15 @@ ORDER_RULES = (
     _always("narrow", "expand-extents", because="narrow needs the ops that tell it the lengths"),
     _always("narrow", "hoist-invariants", because="narrow leaves what is invariant in the innermost loops"),
     _always("expand-extents", "split-complex", because="a window's formula may compute on complex numbers"),
+    _always(
+        "pair-loops", "simplify", because="a loop that is simplified no longer equals that in its ag.vjp"
+    ),
+    _always("simplify", "canonicalize-loops", because="it looks for constant bounds and steps"),
+    _always(
+        "canonicalize-loops", "hoist-invariants", because="a hoisted arange is only a tensor to the loop"
+    ),
+    _always("lower-vjps", "lower-control", because="a backward pass may hold scans and checkpoints"),
+    _always("epilogues", "fuse-siblings", because="a merged nest could not be a matmul's epilogue"),
     _always("hoist-invariants", "dce", because="hoisting leaves operands that the loop no longer reads"),
     _always("split-complex", "lower", because="a nest cannot compute on complex numbers"),
     _always("lower-control", "lower", because="a scan's counter, slices and updates need nests too"),
