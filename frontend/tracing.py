@@ -201,6 +201,7 @@ class Trace:
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
         self.request: Request | None = None
         self.has_extents = False  # In a library trace, whether an argument is a `Padded` or makes one.
+        self.extents: dict[Value, Any] = {}  # in the outermost trace, those whose lengths `shape` has given
         self.numbers: Any = None  # Its `LoopNumbers`, if a tensor may stand for a Python number.
         self.swallowed: TraceError | None = None  # by another library, so it is raised again at the end
         self._names: collections.Counter[str] = collections.Counter()

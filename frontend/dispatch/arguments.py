@@ -25,7 +25,7 @@ from agog.frontend import tree
 from agog.frontend.conversion import element_types, from_literal, holds_arrays, widest_dtype
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
 from agog.frontend.dispatch.library import library
-from agog.frontend.dispatch.padded import Outline, Padded, TracedSlice, refusal
+from agog.frontend.dispatch.padded import Extent, Outline, Padded, TracedSlice, extent_of, refusal
 from agog.frontend.dispatch.statics import (
     from_foreign,
     from_numpy_as,
@@ -46,6 +46,7 @@ _LOW, _HIGH = i64.limits
 _OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range, Number, Padded
 _PLAIN = {int, float, bool, str}
 _TREE, _OPERAND, _INDEX, _STATIC = Role.TREE, Role.OPERAND, Role.INDEX, Role.STATIC
+_STATIC_ARGUMENT = "a size, an axis or another static argument"  # as errors name it
 _LEAF = object()  # marks the position of a leaf in a template
 
 
@@ -162,6 +163,8 @@ def fill(template: Any, leaves: Iterator[Any]) -> Any:
         return template._replace(start=next(leaves))
     if cls is Outline:
         return template.around(leaves)
+    if cls is Extent:
+        return template._replace(length=next(leaves))
     if cls is TracedSlice:
         return template._replace(start=fill(template.start, leaves), stop=fill(template.stop, leaves))
     if cls is tree.TreeDef and (kind := tree.node_type(template.type)) is not None:
@@ -202,6 +205,8 @@ class OpArguments(Arguments):
         return super()._add_host_number(x, role, depth)
 
     def _add_slice(self, x: slice, role: Role) -> Any:
+        if context.trace is not None and _varies(x.step):
+            x.step._convert(_STATIC_ARGUMENT)  # raises, even if it is the length of an extent
         if role is not _INDEX or context.trace is None or not (_varies(x.start) or _varies(x.stop)):
             return super()._add_slice(x, role)
         self.has_extents, distance = True, _distance(x.start, x.stop)
@@ -213,14 +218,18 @@ class OpArguments(Arguments):
         cls = type(x)
         if cls is Padded:
             if role is _STATIC:
-                raise refusal("a size, an axis or another static argument")
+                raise refusal(_STATIC_ARGUMENT)
             self.has_extents = True
             self.key.append(x.outline)
             for part in x.parts:
                 self._add_operand(part)
             return x.outline
+        if isinstance(x, Array) and (extent := extent_of(x)) is not None:
+            self.has_extents = True
+            self.key.append((Extent, extent.bound, extent.usual))
+            return extent._replace(length=self._add_operand(x))
         if isinstance(x, Array):
-            return self.add(x._convert("a size, an axis or another static argument").tolist(), role)
+            return self.add(x._convert(_STATIC_ARGUMENT).tolist(), role)
         if cls is Weak:
             return self._add_operand(x)
         if role is _OPERAND and isinstance(x, complex):

@@ -16,7 +16,9 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tracing import symbol_of
 from agog.ir.dtypes import DType
+from agog.runtime.context import context
 from agog.runtime.locations import location_outside_libraries
 from agog.runtime.native.structs import COMPARISONS, IN_PLACE_SLOTS, OPERATORS
 
@@ -41,6 +43,19 @@ class Extent(NamedTuple):
     length: Tensor
     bound: int
     usual: int | None = None
+
+    def shown(self) -> Tensor:
+        """The length, for the user. It acts as an int, and as this extent where an op takes a size."""
+        if context.trace is not None and (symbol := symbol_of(self.length)):
+            context.trace.outermost.extents[symbol.value] = self
+        number: Tensor = library.extents().as_number(self.length)
+        return number
+
+
+def extent_of(x: Array) -> Extent | None:
+    """The extent whose length `x` is, if it came from the `shape` of a `Padded`."""
+    symbol = None if context.trace is None else symbol_of(x)
+    return None if symbol is None else context.trace.outermost.extents.get(symbol.value)
 
 
 Size: TypeAlias = int | Extent
@@ -112,8 +127,7 @@ class Padded:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        as_number = library.extents().as_number
-        return tuple([as_number(x.length) if isinstance(x, Extent) else x for x in self.sizes])
+        return tuple([x.shown() if isinstance(x, Extent) else x for x in self.sizes])
 
     @property
     def size(self) -> Any:
@@ -193,10 +207,10 @@ _define_methods()
 
 
 def has_extents(x: object) -> bool:
-    """Whether an argument of an op is or holds a `Padded` or a `TracedSlice`."""
+    """Whether an argument of an op is or holds a `Padded`, a `TracedSlice` or an `Extent`."""
     if type(x) is tuple or type(x) is list:
         return any(map(has_extents, x))
-    return type(x) in (Padded, TracedSlice)
+    return type(x) in (Padded, TracedSlice, Extent)
 
 
 def parts_of(items: Iterable[Any]) -> list[Any]:

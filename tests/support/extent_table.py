@@ -144,6 +144,14 @@ OWN = {
     "astype": lambda x, A, p, a, b: (x[a:b] * 9).astype(ag.int32),
     "complex": lambda x, A, p, a, b: ag.real((x[a:b] * 1j + 2) @ ag.exp(x[a:b] * 1j)),
     "zeros_like": lambda x, A, p, a, b: ag.zeros_like(x[a:b]) + ag.full_like(x[a:b], x[0]),
+    "of_its_shape": lambda x, A, p, a, b: (
+        ag.ones(A[a:, :b].shape) + ag.full(x[:b].shape[0], x[:b], ag.float64)
+    ),
+    "of_its_length": lambda x, A, p, a, b: ag.arange(x[a:b].shape[0]) * x[a:b],
+    "to_its_shape": lambda x, A, p, a, b: (
+        A[a:, :b].T.reshape(A[a:, :b].shape) * ag.broadcast_to(x[0], x[:b].shape)
+    ),
+    "fixed_to_its_shape": lambda x, A, p, a, b: x[:3].reshape(x[a:b].shape[0], 1),
     "allclose": lambda x, A, p, a, b: ag.allclose(x[a:b], x[a : a + 1]),
     "flip": lambda x, A, p, a, b: ag.flip(A[a:, :b]),
     "tril": lambda x, A, p, a, b: ag.tril(A[a:, :b]),

@@ -10,7 +10,7 @@ from typing import Any
 from agog.frontend import variable
 from agog.frontend.control.loop_numbers import as_number
 from agog.frontend.dispatch.op import Op
-from agog.frontend.dispatch.padded import Padded, has_extents, refusal
+from agog.frontend.dispatch.padded import Extent, Padded, has_extents, refusal
 from agog.frontend.models import layers
 from agog.frontend.ops import creation
 from agog.frontend.ops.extents import conversions, indexing, lifting, reductions, shapes, sizes
@@ -41,12 +41,22 @@ Rule = Callable[..., Any]
 
 RULES: dict[object, Rule] = {}
 
+# The ops that take a length from the `shape` of a `Padded` as a size.
+_TAKE_SIZES: set[object] = {
+    *(creation.zeros, creation.ones, creation.empty, creation.full, creation.arange),
+    *(manipulation.reshape, manipulation.broadcast_to),
+}
+
 
 def run(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """In place of an op's body, given arguments that have extents."""
-    if op not in RULES:
+    if op not in RULES or (op not in _TAKE_SIZES and _holds_an_extent([*args, *kwargs.values()])):
         raise refusal(op._name)
     return RULES[op](op._body, *args, **kwargs)
+
+
+def _holds_an_extent(x: object) -> bool:
+    return any(map(_holds_an_extent, x)) if type(x) is tuple or type(x) is list else isinstance(x, Extent)
 
 
 def _share(rule: Rule, module: ModuleType, names: str | None = None) -> None:
@@ -145,6 +155,8 @@ _replace(static_indexing, indexing, "getitem updated take")
 _replace(manipulation, indexing, "flip")
 _replace(manipulation, shapes, "reshape squeeze broadcast_to")
 _replace(joining, shapes, "concat stack")
+_replace(creation, shapes, "arange")
+_share(shapes.filled, creation, "zeros ones empty full")
 _replace(masks, shapes, "nonzero")
 
 _share(_own_body, conversions)

@@ -1,17 +1,19 @@
-"""Rules for the ops that rearrange elements: `reshape`, `concat`, `nonzero` and their kin."""
+"""Rules for the ops that make or rearrange elements: `zeros`, `reshape`, `concat`, `nonzero` and so on."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from agog.frontend.dispatch.padded import Extent, Padded, Size, refusal
+from agog.frontend.ops import creation
 from agog.frontend.ops.extents import sizes
 from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import bound_of, bounds_of, extents_in, length_of, masked, sizes_of
-from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_shape
+from agog.frontend.ops.math.elementwise import astype
+from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_shape, shape_of
 from agog.frontend.ops.selection.masks import true_first
 from agog.frontend.ops.shapes import joining, manipulation
 from agog.frontend.tracing import value_of
@@ -32,7 +34,9 @@ def coordinates(flat: Value, among: Sequence[Size]) -> list[Value]:
 def _rearranged(x: Any, new: Sequence[Size]) -> Any:
     """The elements of `x`, in row-major order, in other sizes."""
     old, shape = sizes_of(x), bounds_of(new)
-    if all(len([size for size in each if not sizes.is_same(size, 1)]) <= 1 for each in (old, new)):
+    if isinstance(x, Padded) and all(
+        len([size for size in each if not sizes.is_same(size, 1)]) <= 1 for each in (old, new)
+    ):
         size = next((size for size in new if not sizes.is_same(size, 1)), 1)
         along = next(iter(x.extents))
         return sizes.result(ops.reshaped(sizes.operand(sizes.resized(x, {along: size})), shape), new)
@@ -40,22 +44,50 @@ def _rearranged(x: Any, new: Sequence[Size]) -> Any:
     for axis, size in enumerate(new):
         flat = flat * ops.stretched(length_of(size), shape) + ops.positions(shape, axis)
     indices = coordinates(masked(flat, extents_in(new)), old)
-    return sizes.result(ops.gather(sizes.operand(x), *indices), new)
+    return sizes.result(ops.gather(ops.reshaped(sizes.operand(x), bounds_of(old or [1])), *indices), new)
 
 
 def flattened(x: Any) -> Any:
     return reshape(x, -1) if isinstance(x, Padded) else manipulation.reshape(x, -1)
 
 
-def reshape(x: Padded, /, shape: Any, *, copy: bool | None = None) -> Any:
-    wanted = [as_int(size, "a size") for size in as_items(shape)]
-    rest = math.prod(size for size in wanted if size != -1)
-    if min(wanted, default=0) < -1 or wanted.count(-1) > bool(rest):
-        raise ValueError(f"cannot reshape to {shape}")
-    count, message = sizes.count_of(x.sizes), f"cannot reshape to {shape}: there are {{}} elements too many"
-    if -1 not in wanted:
-        sizes.require_zero(count - rest, message)
+def _as_sizes(shape: Any) -> list[Size]:
+    items = [shape] if isinstance(shape, Extent) else as_items(shape)
+    return [size if isinstance(size, Extent) else as_int(size, "a size") for size in items]
+
+
+def _as_shape(shape: Any) -> list[Size]:
+    as_shape(bounds_of(wanted := _as_sizes(shape)))  # raises if one is negative
+    return wanted
+
+
+def filled(body: Callable[..., Any], shape: Any, *args: Any, **kwargs: Any) -> Any:
+    """`zeros`, `ones`, `empty` and `full`."""
+    if body.__name__ != "full":
+        return broadcast_to(body((), *args, **kwargs), shape)
+    fill, *rest = args or [kwargs.pop("fill_value")]
+    cast = lifted(lambda x: body(shape_of(x), x, *rest, **kwargs), fill)
+    return broadcast_to(cast, shape)
+
+
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Any:
+    if not isinstance(start, Extent) or stop is not None or not isinstance(step, int) or step != 1:
+        raise refusal("arange with these arguments", "Slice a longer one, as in ag.arange(n)[a:b]")
+    numbers = astype(creation.arange(start.bound, device=device), i64 if dtype is None else dtype)
+    return sizes.result(value_of(numbers), [start])
+
+
+def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
+    wanted, message = _as_sizes(shape), "cannot reshape: there are {} elements too many"
+    given = [size for size in wanted if not sizes.is_same(size, -1)]
+    rest, count = math.prod(bounds_of(given)), sizes.count_of(sizes_of(x))
+    if min(bounds_of(given), default=0) < 0 or len(wanted) - len(given) > bool(rest):
+        raise ValueError(f"cannot reshape to {bounds_of(wanted)}")
+    if len(given) == len(wanted):
+        sizes.require_zero(count - sizes.count_of(given), message)
         return _rearranged(x, wanted)
+    if extents_in(given):
+        raise refusal("reshape with a size of -1 beside one that varies", "Give every size")
     if rest > 1:
         sizes.require_zero(ops.remainder(count, rest), message)
     usual = [size.usual if isinstance(size, Extent) else size for size in x.sizes]
@@ -64,7 +96,7 @@ def reshape(x: Padded, /, shape: Any, *, copy: bool | None = None) -> Any:
         x.padded.size // rest,
         None if None in usual else math.prod(size or 0 for size in usual) // rest,
     )
-    return _rearranged(x, [free if size == -1 else size for size in wanted])
+    return _rearranged(x, [free if sizes.is_same(size, -1) else size for size in wanted])
 
 
 def squeeze(x: Padded, /, axis: Any = None) -> Any:
@@ -75,9 +107,9 @@ def squeeze(x: Padded, /, axis: Any = None) -> Any:
     return lifted(manipulation.squeeze, sizes.resized(x, ones), axis)
 
 
-def broadcast_to(x: Padded, /, shape: Any) -> Any:
-    if x.ndim > len(wanted := as_shape(shape)):
-        raise ValueError(f"cannot broadcast {x.ndim} axes to the shape {wanted}")
+def broadcast_to(x: Any, /, shape: Any) -> Any:
+    if (rank := len(sizes_of(x))) > len(wanted := _as_shape(shape)):
+        raise ValueError(f"cannot broadcast {rank} axes to {len(wanted)}")
     return sizes.result(sizes.broadcast_to(x, wanted), wanted)
 
 
