@@ -17,12 +17,11 @@ def test_random_program(seed):
     floats = [rng.uniform(-1, 1, shape) for shape in (N, N, (N, N), ())]
     arrays = [*floats, rng.integers(-N, N, N), np.asarray(rng.integers(-2, N))]
     args, staged = list(map(ag.asarray, arrays)), ag.function(program)
-    expected = as_plain_python(program, *args)
-    assert not isinstance(expected, type), source
+    expected = as_plain_python(program, *args)  # A few programs raise, as when a mask changes its count.
     assert_same_outcome(outcome(staged, *args), expected, source)
     traced = staged.trace(*args).graph
     for graph in traced, ag.passes.run(traced, "narrow"):
-        assert_same_outcome(interpret(graph, arrays), expected, source)
+        assert_same_outcome(outcome(interpret, graph, arrays), expected, source)
 
     gradient = ag.grad(lambda *args: sum(ag.sum(ag.sin(x)) for x in program(*args)), argnums=(0, 1, 2, 3))
     assert_same_outcome(outcome(ag.function(gradient), *args), as_plain_python(gradient, *args), source)

@@ -42,7 +42,7 @@ class Library:
     to_device: Callable[..., Tensor]
     updated: Callable[..., Tensor]
 
-    operators: dict[str, Any]  # the op for each of Python's operators, by its name
+    operator: Callable[[str], Any]  # returns the op for one of Python's operators, given the op's name
     set_item: Callable[..., None]
     check_in_place: Callable[[Any], None]
     extents: Callable[[], Any]  # returns the module `frontend.ops.extents.rules`, which loads on first use

@@ -61,7 +61,7 @@ def _fill_library() -> None:
 def _fill_slots() -> None:
     known = vars(elementwise) | vars(comparisons) | vars(logic)
     known |= {"matmul": products.matmul, "getitem": indexing.getitem}
-    library.operators = known
+    library.operator = known.__getitem__
     slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
     for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):
         slots[number] = id(loader.immortal(known[name]))

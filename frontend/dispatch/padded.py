@@ -146,7 +146,7 @@ class Padded:
         return self.padded.device
 
     def __getitem__(self, index: Any) -> Any:
-        return library.operators["getitem"](self, index)
+        return library.operator("getitem")(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         # From Python 3.14 a local variable lends its reference, and so may add nothing to the count.
@@ -186,7 +186,7 @@ def _operator(name: str, is_reflected: bool = False, is_in_place: bool = False) 
     def method(x: Padded, *other: Any) -> Any:
         if is_in_place:
             library.check_in_place(x)
-        return library.operators[name]._miss_as_operator(*((*other, x) if is_reflected else (x, *other)))
+        return library.operator(name)._miss_as_operator(*((*other, x) if is_reflected else (x, *other)))
 
     return method
 
