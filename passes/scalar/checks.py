@@ -6,6 +6,7 @@ import struct
 from collections.abc import Hashable
 
 from agog.ir import ops, scalar
+from agog.ir.dtypes import BY_NAME
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes.analysis.ranges import Ranges
@@ -16,7 +17,8 @@ from agog.passes.scalar.rewriting import Rewriter, emit_for, emit_if
 def remove_checks(graph: Graph) -> Graph:
     """Remove each check and clamp whose index is known to be in bounds.
 
-    It also computes equal operations once, so an index that is used twice is checked once.
+    It also computes equal operations once, so an index that is used twice is checked once. And it makes
+    integer divisions cheaper where it knows their signs.
 
     Before:
 
@@ -108,7 +110,32 @@ class _CheckRemover(Rewriter):
                 return index if ranges[index].within(max(0, ranges[low].high), ranges[high].low) else None
             case scalar.check:
                 return self._weakened_check(op, *operands)
+            case ops.floor_divide | ops.remainder if op.result.dtype.kind == "i":
+                return self._cheaper_division(op, *operands)
         return None
+
+    def _cheaper_division(self, op: Operation, x: Value, y: Value) -> Value | None:
+        """A division that rounds down costs a correction, unless it is a shift or nothing is negative."""
+        ranges, divisor = self._ranges, ops.constant_value(y)
+        if divisor and divisor > 0 and divisor.bit_count() == 1:
+            is_quotient = op.primitive is ops.floor_divide
+            result = (
+                ops.shift_right(x, divisor.bit_length() - 1)
+                if is_quotient
+                else ops.bitwise_and(x, divisor - 1)
+            )
+        elif ranges[x].low >= 0 and ranges[y].low > 0:
+            unsigned = [ops.convert(each, dtype=BY_NAME[f"u{x.dtype.name}"]) for each in (x, y)]
+            result = ops.convert(op.primitive(*unsigned), dtype=x.dtype)
+        else:
+            return None
+        return self._with_range_of(op, (x, y), result)
+
+    def _with_range_of(self, op: Operation, operands: Values, result: Value) -> Value:
+        """Give `result` the range that `op` would have had on these operands."""
+        self._ranges.infer(original := op.copy(tuple(operands)))
+        self._ranges[result] = self._ranges[original.result]
+        return result
 
     def _weakened_check(self, op: Operation, index: Value, size: Value, code: Value) -> Value | None:
         known, least = self._ranges[index], self._ranges[size].low
@@ -118,13 +145,11 @@ class _CheckRemover(Rewriter):
             return None
         if known.low >= 0:
             result = scalar.check(index, size, code, wraps=False)
-        elif known.within(-least, least - 1) and not index.shape:
-            result = ops.select(ops.less(index, 0), index + size, index)
+        elif known.within(-least, -1) and not index.shape:
+            result = index + size
         else:
             return None
-        self._ranges.infer(probe := op.copy((index, size, code)))
-        self._ranges[result] = self._ranges[probe.result]
-        return result
+        return self._with_range_of(op, (index, size, code), result)
 
 
 def bits_of(constant: Operation) -> Hashable:

@@ -91,6 +91,8 @@ class _Lifter(Rewriter):
             if is_short and self._may_specialise:  # A loop on vectors is part of a product, of any size.
                 return not any(x.shape for each in inner_ops(op) for x in each.results)
             return False
+        if primitive is ops.convert:  # of a divisor
+            return self._may_specialise
         if primitive in _BITWISE or (primitive in _DIVISIONS and at == 1):
             return self._may_specialise
         if primitive is ops.multiply and op in self._addressing and self._may_specialise:

@@ -2,7 +2,11 @@
 
 An index is *affine* if it changes by the same amount in each iteration. It is then in bounds throughout if it
 is at both ends, which can be tested before the loop. A loop with no checks has one exit, so LLVM can
-vectorise it. If the test fails the original loop runs, and wraps or fails at the iteration where it should.
+vectorise it.
+
+The loop becomes two. The original runs the indices below some point, and a copy with no checks runs the rest.
+That point is the lower bound if the test passes, and one more if only the first index fails it, as `x[i - 1]`
+does. Otherwise it is the upper bound, and the original wraps or fails at the iteration where it should.
 """
 
 from __future__ import annotations
@@ -15,7 +19,7 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes.control_builders import Values
 from agog.passes.rewriting import Renaming
-from agog.passes.scalar.rewriting import Rewriter, emit_if, inner_ops, is_loop
+from agog.passes.scalar.rewriting import Rewriter, inner_ops, is_loop
 
 LARGEST_BODY = 400  # ops. A check is a small part of more, and the loop would be compiled twice.
 
@@ -26,7 +30,7 @@ _GUARDS = scalar.check, scalar.clamp
 
 
 def hoist_checks(graph: Graph) -> Graph:
-    """Test the affine indices of each innermost loop before it, and run a copy with no checks if they fit.
+    """Test the affine indices of each innermost loop before it, and run it with no checks where they fit.
 
     Before:
 
@@ -43,38 +47,43 @@ def hoist_checks(graph: Graph) -> Graph:
     After:
 
         func (%0: buffer<f64>, %1: tensor<f64>, %2: tensor<i64>, %3: tensor<i64>, %4: tensor<i64>) {
-          %5 = ag.subtract %3, %2 : tensor<i64>
-          %6 = ag.convert %5 {dtype = ui64} : tensor<ui64>
-          %7 = ag.constant {value = 1099511627776} : tensor<ui64>
-          %8 = ag.less %6, %7 : tensor<i1>
-          %9 = ag.constant {value = 1} : tensor<i64>
-          %10 = ag.subtract %3, %9 : tensor<i64>
-          %11 = ag.constant {value = 0} : tensor<i64>
-          %12 = ag.less_equal %11, %2 : tensor<i1>
-          %13 = ag.less %2, %4 : tensor<i1>
-          %14 = ag.constant {value = 0} : tensor<i64>
-          %15 = ag.less_equal %14, %10 : tensor<i1>
-          %16 = ag.less %10, %4 : tensor<i1>
-          %17 = ag.and %8, %12 : tensor<i1>
-          %18 = ag.and %17, %13 : tensor<i1>
-          %19 = ag.and %18, %15 : tensor<i1>
-          %20 = ag.and %19, %16 : tensor<i1>
-          scalar.if %20
-            region () {
-              scalar.for %2, %3 {reverse = false}
-                region (%21: tensor<i64>) {
-                  scalar.store %1, %0, %21
-                  return
-                }
+          %5 = ag.constant {value = 1} : tensor<i64>
+          %6 = ag.add %2, %5 : tensor<i64>
+          %7 = ag.constant {value = 1} : tensor<i64>
+          %8 = ag.subtract %3, %7 : tensor<i64>
+          %9 = ag.constant {value = 0} : tensor<i64>
+          %10 = ag.less_equal %9, %2 : tensor<i1>
+          %11 = ag.less %2, %4 : tensor<i1>
+          %12 = ag.and %10, %11 : tensor<i1>
+          %13 = ag.constant {value = 0} : tensor<i64>
+          %14 = ag.less_equal %13, %6 : tensor<i1>
+          %15 = ag.less %6, %4 : tensor<i1>
+          %16 = ag.and %14, %15 : tensor<i1>
+          %17 = ag.constant {value = 0} : tensor<i64>
+          %18 = ag.less_equal %17, %8 : tensor<i1>
+          %19 = ag.less %8, %4 : tensor<i1>
+          %20 = ag.and %18, %19 : tensor<i1>
+          %21 = ag.subtract %3, %2 : tensor<i64>
+          %22 = ag.convert %21 {dtype = ui64} : tensor<ui64>
+          %23 = ag.constant {value = 1099511627776} : tensor<ui64>
+          %24 = ag.less %22, %23 : tensor<i1>
+          %25 = ag.constant {value = 1} : tensor<i64>
+          %26 = ag.add %2, %25 : tensor<i64>
+          %27 = ag.select %16, %26, %3 : tensor<i64>
+          %28 = ag.select %12, %2, %27 : tensor<i64>
+          %29 = ag.and %20, %24 : tensor<i1>
+          %30 = ag.select %29, %28, %3 : tensor<i64>
+          %31 = ag.minimum %30, %3 : tensor<i64>
+          %32 = ag.maximum %30, %2 : tensor<i64>
+          scalar.for %2, %31 {reverse = false}
+            region (%33: tensor<i64>) {
+              %34 = scalar.check %33, %4, %4 {wraps = true} : tensor<i64>
+              scalar.store %1, %0, %34
               return
             }
-            region () {
-              scalar.for %2, %3 {reverse = false}
-                region (%22: tensor<i64>) {
-                  %23 = scalar.check %22, %4, %4 {wraps = true} : tensor<i64>
-                  scalar.store %1, %0, %23
-                  return
-                }
+          scalar.for %32, %3 {reverse = false}
+            region (%35: tensor<i64>) {
+              scalar.store %1, %0, %35
               return
             }
           return
@@ -91,27 +100,25 @@ class _Versioner(Rewriter):
     def visit(self, op: Operation, operands: Values) -> Values:
         if op in self._dropped:
             return operands[:1]
-        copy = functools.partial(super().visit, op, operands)
-        if op.primitive is not scalar.for_loop or not _is_small_and_innermost(op):
-            return copy()
-        affine = _affine_ops(op.attrs["body"])
+        is_candidate = op.primitive is scalar.for_loop and _is_small_and_innermost(op)
+        affine = _affine_ops(op.attrs["body"]) if is_candidate else []
         if not (guards := {each for each in affine if each.primitive in _GUARDS}):
-            return copy()
+            return super().visit(op, operands)
+        lower, upper, *state = operands
+        first, second, last = (
+            self._fits_at(x, op.attrs["body"].inputs[0], affine) for x in (lower, lower + 1, upper - 1)
+        )
+        is_short = ops.less(ops.convert(upper - lower, dtype=u64), MOST_STEPS)
+        point = ops.select(first, lower, ops.select(second, lower + 1, upper))
+        point = ops.select(ops.bitwise_and(last, is_short), point, upper)
+        # Either range lies within the loop's, even if that is empty, and range analysis can tell.
+        parts = (set(), lower, ops.minimum(point, upper)), (guards, ops.maximum(point, lower), upper)
+        for self._dropped, *bounds in parts[:: -1 if op.attrs["reverse"] else 1]:
+            state = list(super().visit(op, [*bounds, *state]))
+        return state
 
-        def unchecked() -> Values:
-            self._dropped = guards
-            results = copy()
-            self._dropped = set()
-            return results
-
-        lower, upper = operands[:2]
-        tests = [ops.less(ops.convert(upper - lower, dtype=u64), MOST_STEPS)]
-        for end in lower, upper - 1:
-            tests += self._tests_at(end, op.attrs["body"].inputs[0], affine)
-        return emit_if(functools.reduce(ops.bitwise_and, tests), unchecked, copy)
-
-    def _tests_at(self, end: Value, index: Value, affine: list[Operation]) -> Values:
-        """Compute the affine values for one iteration, and whether each guard would leave its index alone."""
+    def _fits_at(self, end: Value, index: Value, affine: list[Operation]) -> Value:
+        """Compute the affine values for one iteration, and whether all guards would leave them alone."""
         there, tests = Renaming({index: end}), []
         for op in affine:
             operands = there.of(x if x in there else self.renamed.get(x, x) for x in op.operands)
@@ -122,7 +129,7 @@ class _Versioner(Rewriter):
                 tests += ops.less_equal(ops.maximum(low, 0), x), ops.less_equal(x, high)
             is_guard = op.primitive in _GUARDS
             there[op.result] = operands[0] if is_guard else op.primitive(*operands, **op.attrs)
-        return tests
+        return functools.reduce(ops.bitwise_and, tests)
 
 
 def _is_small_and_innermost(loop: Operation) -> bool:

@@ -43,9 +43,9 @@ class _Run:
         self.seed, self.fixed, self.count = seed, fixed, count
 
     def block(self, path, state, indices):
-        for number in range(random.Random(f"{self.seed} {path}").randint(1, 3)):
+        for number in range(random.Random(f"{self.seed} {path}").choice([1, 1, 2, 2, 3])):
             draw, place = random.Random(f"{self.seed} {path} {number}"), f"{path}.{number}"
-            if path.count(".") < 3 and draw.random() < 0.45 / (1 + path.count(".") / 2):
+            if path.count(".") < 4 and draw.random() < 0.5 / max(1, len(indices)):
                 state = self.control(draw, place, state, indices, draw.randrange(9))
             else:
                 state = state | self.statement(draw, state, indices)
@@ -84,7 +84,7 @@ class _Run:
             lambda: operand() / (2 + operand() ** 2),
             lambda: ag.maximum(operand(), 0.3 * operand() + 0.01),
         ]
-        return draw.choice(leaves if depth == 2 or draw.random() < 0.2 else formulas)()
+        return draw.choice(leaves if depth or draw.random() < 0.2 else formulas)()
 
     def statement(self, draw, state, indices):
         a, v, order = state["a"], state["v"], state["order"]
