@@ -62,6 +62,7 @@ class Differentiation:
         invariant: Sequence[int] | None = None,
         saves_all: bool = False,
     ) -> None:
+        # A narrowed loop saves single elements, where it would have saved padded tensors.
         self._graph = graph = upcast(narrow(expand(graph)))
         self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)

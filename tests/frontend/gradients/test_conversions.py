@@ -187,7 +187,7 @@ def test_a_cached_trace_is_refused_once_a_tape_watches_what_it_converted(wrap):
         (lambda x, i: x.item(), r"return it.*ag\.debug\.callback"),
         (lambda x, i: f"{x:.1f}", r"ag\.debug\.print"),
         (lambda x, i: "%f" % x, r"ag\.debug\.print"),  # noqa: UP031
-        (lambda x, i: X[i : i + 1], r"x\[i \+ ag\.arange\(n\)\]"),
+        (lambda x, i: ag.zeros(i), r"ag\.arange\(n\)\[:k\]"),
         (lambda x, i: 1 if x else 2, r"ag\.where or ag\.cond"),
     ],
 )

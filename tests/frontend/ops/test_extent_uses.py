@@ -20,6 +20,7 @@ from support.stablehlo_consumers import consumer
 import agog as ag
 from agog.errors import TraceError
 from agog.ir import ops
+from agog.ir.primitive import Kind
 
 X = np.array([3.0, -1.0, 4.0, -1.5, 5.0, 9.0, -2.0])
 
@@ -564,6 +565,22 @@ def test_a_loop_touches_only_single_elements(function):
     for inner in filter(ops.is_loop, ops.all_ops(graph)):  # To carry what it also reads, a loop must copy it.
         carried, read = inner.operands[: ops.carried(inner)], inner.operands[ops.carried(inner) :]
         assert not [x for x in carried if x.shape and x in read]
+
+
+def sparse_product_by_scan(data, columns, p, x):
+    return ag.scan(
+        lambda _, ends: (None, data[slice(*ends)] @ x[columns[slice(*ends)]]), None, (p[:-1], p[1:])
+    )[1]
+
+
+@pytest.mark.parametrize("function", [*KERNELS, sparse_product_by_scan])
+def test_the_gradient_of_a_loop_computes_only_single_elements(function):
+    args, gradient = arguments_for(function), ag.grad(lambda *args: ag.sum(ag.sin(function(*args))))
+    staged = ag.function(gradient)
+    assert_same_outcome(outcome(staged, *args), as_plain_python(gradient, *args))
+    graph = ag.passes.run(ag.ir.parse(staged.trace(*args).ir("optimized")), "lower-vjps")
+    inside = [op for loop in filter(ops.is_loop, graph.ops) for op in ops.all_ops(loop.attrs["body"])]
+    assert {op.result.type.size for op in inside if op.primitive.kind is Kind.ELEMENTWISE} == {1}
 
 
 def test_a_sparse_row_is_one_loop_with_its_check():
