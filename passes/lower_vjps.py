@@ -208,12 +208,13 @@ def _with_undo_logs(graph: Graph) -> Graph:
 
     def rule(op: Operation) -> Values | None:
         original = next(originals)
+        values: dict[Value, Value]
         if op.primitive is ops.primal:
             if original not in partners:
                 return inline(_optimised(op.attrs["body"], op.operands), op.operands)
             reversal, body = reversal_of(partners[original], op.operands)
             logged[partners[original]] = reversal, (values := reversal.emit_forward(op.operands))
-            return values.of(body.outputs)
+            return [values[x] for x in body.outputs]
         if op.primitive is not ops.vjp:
             return None
         inputs = _inputs_of(op)
@@ -232,7 +233,8 @@ def _with_undo_logs(graph: Graph) -> Graph:
 
 def _optimised(body: Graph, operands: Values) -> Graph:
     """A region after the passes that keep its derivatives. It was hidden from them until now."""
-    return canonicalize_loops(with_constants(everywhere(inline_calls)(body), operands))
+    known = [None if x.dtype.is_inexact else x for x in operands]  # Even a constant may need a gradient.
+    return canonicalize_loops(with_constants(everywhere(inline_calls)(body), known))
 
 
 def _prepared(body: Graph, operands: Values) -> Graph:

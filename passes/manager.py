@@ -159,7 +159,7 @@ def run_passes(
 def stage_of(graph: Graph) -> str:
     """The earliest stage that a graph can be at, judging by its dialects."""
     dialects = {op.name.partition(".")[0] for op in ops.all_ops(graph)}
-    if "buffer" in dialects or any(x.type.strides is not None for x in graph.inputs):
+    if dialects & {"buffer", "scalar"} or any(x.type.strides is not None for x in graph.inputs):
         return "buffers"
     return "fused" if "kernel" in dialects else "traced"
 

@@ -161,9 +161,9 @@ class _Scalars:
         return list(np.asarray(primitive.reference(*arrays, **op.attrs), dtype=object).flat)
 
 
-def _sum(terms: Values) -> Value:
+def _sum(terms: Elements) -> Value:
     """As a reduction does, it adds in a wider dtype, and starts from 0."""
     dtype, wide = terms[0].dtype, ops.reduce_sum.accumulator(terms[0].dtype)
     widened = [x if wide is dtype else ops.convert(x, dtype=wide) for x in terms]
-    total = functools.reduce(operator.add, widened) + 0
+    total: Value = functools.reduce(operator.add, widened) + 0
     return total if wide is dtype else ops.convert(total, dtype=dtype)

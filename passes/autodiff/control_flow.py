@@ -152,7 +152,7 @@ class ControlFlowGradients:
 
 def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
     """It does not if a residual is a whole array that a step updates in place, or if there are too many."""
-    length, roots, versions = scan.attrs["length"], ViewRoots(body), input_versions(body)
+    length, roots, versions = int(scan.attrs["length"]), ViewRoots(body), input_versions(body)
     in_place = {at for at in range(ops.carried(scan)) if versions.get(body.outputs[at]) == at}
     whole = (x for x in residuals if x.type.size == roots[x].type.size > SMALL)
     if any(versions.get(roots[x]) in in_place for x in whole):

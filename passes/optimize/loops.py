@@ -48,7 +48,7 @@ def canonicalize_loops(graph: Graph) -> Graph:
     """
     if not any(op.primitive.kind is Kind.CONTROL for op in graph.ops):
         return graph
-    graph = rewrite_graph(rewrite_graph(graph, _counted), _with_simpler_regions)
+    graph = rewrite_graph(fold(rewrite_graph(graph, _counted)), _with_simpler_regions)
     return rewrite_graph(graph, _without_unchanged)
 
 
@@ -63,7 +63,7 @@ def with_constants(graph: Graph, known: Sequence[Value | None]) -> Graph:
     """A region with a constant in place of each input whose `known` value is one constant number."""
 
     def build(inputs: Values) -> Values:
-        constants = [x and not x.shape and x.made_by(ops.constant) for x in known]
+        constants = [x.made_by(ops.constant) if x and not x.shape else None for x in known]
         pairs = zip(inputs, constants, strict=True)
         return inline(graph, [ops.constant(**constant.attrs) if constant else x for x, constant in pairs])
 

@@ -112,14 +112,17 @@ class _Versioner(Rewriter):
         point = ops.select(first, lower, ops.select(second, lower + 1, upper))
         point = ops.select(ops.bitwise_and(last, is_short), point, upper)
         # Either range lies within the loop's, even if that is empty, and range analysis can tell.
-        parts = (set(), lower, ops.minimum(point, upper)), (guards, ops.maximum(point, lower), upper)
+        parts = (
+            (set[Operation](), lower, ops.minimum(point, upper)),
+            (guards, ops.maximum(point, lower), upper),
+        )
         for self._dropped, *bounds in parts[:: -1 if op.attrs["reverse"] else 1]:
             state = list(super().visit(op, [*bounds, *state]))
         return state
 
     def _fits_at(self, end: Value, index: Value, affine: list[Operation]) -> Value:
         """Compute the affine values for one iteration, and whether all guards would leave them alone."""
-        there, tests = Renaming({index: end}), []
+        there, tests = Renaming({index: end}), list[Value]()
         for op in affine:
             operands = there.of(x if x in there else self.renamed.get(x, x) for x in op.operands)
             if op.primitive is scalar.check:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import agog as ag
+from agog.passes.autodiff import log_checkpoints
 
 pytestmark = pytest.mark.usefixtures("gpus")
 
@@ -38,7 +39,40 @@ def by_cond(xs, w):
     return (ag.scan(step, w[0], ag.arange(len(xs)))[0] ** 2).sum()
 
 
-@pytest.mark.parametrize("loss", [by_scan, by_while, by_cond])
+def in_place(xs, w):
+    def row(i, xs):
+        def element(j, xs):
+            branches = [
+                lambda: xs.at[i, j].set(xs[i, j] * xs[i - 1, j - 1]),
+                lambda: xs.at[i].add(w[j] * xs[0, j]),
+            ]
+            return ag.switch((xs[i, j] > 0).astype(int), branches)
+
+        return ag.fori_loop(0, i + (w[0, 0] > 0), element, xs)
+
+    return (ag.fori_loop(1, 3, row, xs) ** 2).sum()
+
+
+def test_a_log_that_outgrows_its_budget(monkeypatch, own_cache):
+    monkeypatch.setattr(log_checkpoints, "LOG_BYTES", 16)
+    monkeypatch.setattr(log_checkpoints, "STATES_IN_LOG", 0)
+    gradient = ag.grad(lambda x, n: ag.fori_loop(0, n, lambda i, y: ag.sin(y) * x, x))
+    assert_same_on_both(gradient, np.float64(1.1), np.int64(11))
+
+
+def test_a_log_keeps_its_bytes_when_it_grows():
+    gradient = ag.grad(lambda x: ag.fori_loop(0, 5, lambda i, y: y * y, x).sum())
+    assert_same_on_both(gradient, np.linspace(0.9, 1, 3000))
+
+
+@pytest.mark.parametrize("convert", [int, lambda n: ag.asarray(n, device="cuda")])
+def test_an_index_error_in_a_counted_loop(convert):
+    x = ag.ones(3, device="cuda")
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        ag.function(lambda n: ag.fori_loop(0, n, lambda i, s: s + x[i], 0.0))(convert(5)).item()
+
+
+@pytest.mark.parametrize("loss", [by_scan, by_while, by_cond, in_place])
 def test_gradients(loss):
     rng = np.random.default_rng(0)
     xs = rng.normal(size=(4, 5))

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 from support import ROOT
+from support.loop_programs import catch_stray_accesses
 
 import agog as ag
 from agog.errors import IRError
@@ -46,12 +47,24 @@ def loops(x, i):
     return ag.scan(step, x[0], x, reverse=True), ag.checkpoint(lambda: STATE.assign(x[1]) + 1)()
 
 
+def counted(x, i):
+    def nest(x):
+        def row(j, x):
+            return ag.fori_loop(0, j, lambda k, x: x.at[j, k].set(x[j, k] * x[j - 1, k + 1]), x)
+
+        return ag.fori_loop(i, 3, row, x).sum()
+
+    return ag.value_and_grad(nest)(x), ag.fori_loop(0, 3, lambda j, y: y.at[j].set(x[2 - j, i]), x[0])
+
+
 STATE = ag.Variable(ag.zeros(3))
 
 
 @functools.cache
 def originals(stages):
-    concretes = [ag.function(f).trace(ag.ones((3, 3)), ag.asarray(1)) for f in (indexing, algebra, loops)]
+    concretes = [
+        ag.function(f).trace(ag.ones((3, 3)), ag.asarray(1)) for f in (indexing, algebra, loops, counted)
+    ]
     return [each.ir(stage, locations=stage == "fused") for each in concretes for stage in stages]
 
 
@@ -143,13 +156,18 @@ def accepted(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_what_from_ir_takes_stays_in_bounds_and_computes_what_it_says(seed):
+def test_what_from_ir_takes_stays_in_bounds_and_computes_what_it_says(seed, monkeypatch, own_cache):
+    catch_stray_accesses(monkeypatch)
     function = accepted(seed)
     graph = function.graph
     *_, (_, buffers) = stages(graph, Boundary(tuple([x.type.layout for x in graph.inputs])))
     assert_in_bounds(buffers, [(0, x.type.nbytes) for x in graph.inputs])
     every = list(ops.all_ops(graph))
     sizes = [x.type.size for x in graph.inputs] + [x.type.size for op in every for x in op.results]
+    bounds = [
+        abs(op.attrs["value"]) for op in every if op.primitive is ops.constant and op.result.type == ops.INDEX
+    ]
+    sizes += bounds if any(op.primitive is ops.for_loop for op in every) else []
     if max(sizes + [op.attrs.get("length", 0) for op in every]) > 10**4:
         return
     rng = np.random.default_rng(seed)

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 from support import ROOT, assert_same_bits, run_python
+from support.loop_programs import LoopProgram
 from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, ROWS, edge_values, sample
 from support.random_compositions import Generator, Scope, assert_close
 from support.random_programs import Case
@@ -252,6 +253,12 @@ def test_control_flow_and_its_gradients(xla, length):
     check_function(
         xla, ag.value_and_grad(loss, (0, 1)), rng.normal(size=(3, 3)), rng.normal(size=(length, 3))
     )
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_counted_loops_that_update_in_place_and_their_gradients(xla, seed):
+    program = LoopProgram(seed)
+    check_function(xla, ag.value_and_grad(program.loss, (0, 1, 2)), *program.arguments)
 
 
 def check_random_program(xla, seed):

@@ -28,7 +28,7 @@ def control_flow_kernel(name: str, code: ControlFlowCode) -> Routine:
         numbers = [(params + at).to(x.dtype).load() for at, x in enumerate(code.graph.inputs[count:])]
         _Emitter(k, slots, [begin, end], code.graph).emit([*buffers, *numbers])
 
-    parameters = (*[c_void_p] * count, POINTER(c_void_p), POINTER(c_int64), i64, i64)
+    parameters: tuple[Any, ...] = (*[c_void_p] * count, POINTER(c_void_p), POINTER(c_int64), i64, i64)
     inner = Routine("body", None, parameters, body, unaliased=code.unaliased)
 
     def kernel(k: Builder, slots: Pointer, params: Pointer, begin: Value, end: Value, _: Pointer) -> None:

@@ -95,6 +95,14 @@ class Memory:
         indexed = {self._bases(x)[-1] for x in windows}  # These could not be in registers.
         self.may_be_private = {x for x in own if x not in indexed and inlining.fits(x.type.size, [x])}
 
+    def can_be_shared(self, loop: Operation) -> bool:
+        """Whether threads can share a parallel loop. They cannot if it still copies all of a target, or if a
+        step reads the index, which has one place in the plan's memory."""
+        inside = (op for op in buffer.all_steps(loop.attrs["body"]) if op.primitive.kind is not Kind.CONTROL)
+        innermost = {self._bases(x)[0] for op in inside if op.has_effect for x in op.operands}
+        *targets, index = self.written
+        return innermost.isdisjoint(targets) and index not in self.shared
+
     def _bases(self, x: Value) -> list[Value]:
         """The windows that `x` lies in, from the innermost, and then its root."""
         found = []

@@ -8,7 +8,7 @@ from agog.backend.cpu.spec import ControlFlowCode
 from agog.backend.machine import Machine
 from agog.backend.nests.body import as_param
 from agog.backend.target import Call, CpuBindings, CpuLaunch
-from agog.ir import Graph, Operation, buffer, ops, scalar
+from agog.ir import Graph, Operation, ops, scalar
 from agog.passes import manager
 from agog.passes.scalar.parameters import lift_constants
 from agog.passes.scalar.pipeline import SCALAR_PASSES
@@ -26,7 +26,7 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
         lowering.graph, SCALAR_PASSES, manager.always_verify, lambda name, x, _: after.update({name: x})
     )
     graph, constants = lift_constants(readable, bindings.may_specialise)
-    params = []
+    params: list[int] = []
     for root in lowering.memory.inputs:
         slot, offset = bindings.address(root)
         params += slot, offset * root.dtype.itemsize
@@ -37,10 +37,7 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
     )
     if not op.attrs.get("is_parallel"):
         return launch
-    # Steps find the index in one place for all threads.
-    is_ordered = (
-        buffer.bounds_of(op)[0] in lowering.memory.shared or expected_time(after["scalar-dce"]) < SHARED_FROM
-    )
+    is_ordered = not lowering.memory.can_be_shared(op) or expected_time(after["scalar-dce"]) < SHARED_FROM
     return launch._replace(tasks=max(0, op.attrs["upper"] - op.attrs["lower"]), is_ordered=is_ordered)
 
 
