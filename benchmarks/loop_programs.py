@@ -230,13 +230,22 @@ def _two_series(size: int) -> Arrays:
 
 
 NESTS = [
-    Program("A triangular update", triangle, plain_triangle, lambda n: (_near_one(n, n),), 1000),
-    Program("The same under a branch", guarded, plain_guarded, lambda n: (_near_one(n, n),), 1000, 48),
-    Program("Dynamic time warping", warping, plain_warping, _two_series, 500, 100),
-    Program("axpy", axpy, plain_axpy, _two_series, 100_000, 3000),
-    Program("CRC-32, bit by bit", crc, plain_crc, lambda n: (np.arange(n).astype(np.uint8),), 100_000),
+    Program("Scalar nest: a triangular update", triangle, plain_triangle, lambda n: (_near_one(n, n),), 1000),
     Program(
-        "Ten sweeps of Gauss-Seidel", gauss_seidel, plain_gauss_seidel, lambda n: (_near_one(n, n),), 200, 40
+        "Scalar nest: the same under a branch", guarded, plain_guarded, lambda n: (_near_one(n, n),), 1000, 48
+    ),
+    Program("Scalar nest: dynamic time warping", warping, plain_warping, _two_series, 500, 100),
+    Program("Scalar nest: axpy", axpy, plain_axpy, _two_series, 100_000, 3000),
+    Program(
+        "Scalar nest: CRC-32, bit by bit", crc, plain_crc, lambda n: (np.arange(n).astype(np.uint8),), 100_000
+    ),
+    Program(
+        "Scalar nest: ten sweeps of Gauss-Seidel",
+        gauss_seidel,
+        plain_gauss_seidel,
+        lambda n: (_near_one(n, n),),
+        200,
+        40,
     ),
 ]
 DATA_DEPENDENT = [

@@ -23,6 +23,7 @@ HEADLINES = {
     "Import and first op": "Import and first op, warm cache",
     "ODE by RK4": "RK4, 10,000 float64 steps, with a vector: every state",
     "Its gradient": "Gradient of RK4, 10,000 float64 steps, with a vector: every state",
+    "A triangular update, element by element": "Scalar nest: a triangular update, size 1,000",
     "NUTS on logistic regression, 2000\u00d725": "NUTS on logistic regression, 2000x25: one gradient",
     "Softmax, 4096\u00d71024": "Softmax, 4096x1024",
     "Matrix product, 1024\u00d71024": "`a @ b`, 1024x1024 and 1024x1024",
@@ -30,12 +31,22 @@ HEADLINES = {
     "ResNet-18, one image": "ResNet-18, one image",
 }
 
+# Each family of rows that has a geometric mean, and a pattern for "workload | peer".
+FAMILIES = {
+    "matrix products": r"^`a(\.T)? @ b(\.T)?`, \S+ and ",
+    "scalar nests": r"^Scalar nest.*Numba$",
+    "gradients beside Numba's value": r"Numba's value$",
+}
+
 
 def record(machine: str, rows: Sequence[Row], docs: Path = DOCS) -> None:
-    products = [row.ratio for row in rows if re.match(r"`a(\.T)? @ b(\.T)?`, \S+ and ", row.workload)]
-    mean = f"The matrix products have a geometric mean of {statistics.geometric_mean(products):.2f}x"
+    means = (
+        f"{label}, {statistics.geometric_mean(ratios):.2f}x"
+        for label, pattern in FAMILIES.items()
+        if (ratios := [row.ratio for row in rows if re.search(pattern, f"{row.workload} | {row.peer}")])
+    )
     table = "\n".join([FIGURES_HEADER, *(row.figures() for row in rows)])
-    figures = "\n\n".join([machine, table, f"{mean}."])
+    figures = "\n\n".join([machine, table, f"Geometric means: {'; '.join(means)}."])
     page = docs / "performance.md"
     text = page.read_text("utf-8")
     page.write_text(f"{text[: text.index(START)]}{START}\n\n{figures}\n\n{text[text.index(END) :]}", "utf-8")

@@ -65,7 +65,7 @@ def boundary_of(graph: Graph) -> Boundary:
 
 def _list_passes() -> None:
     for name, apply in all_passes().items():
-        print(f"{name:18}{summary(apply)}")
+        print(f"{name:20}{summary(apply)}")
     for stage, names in PIPELINE.items():
         print(f"\n--emit {stage} {'runs' if stage == 'optimized' else 'goes on with'} {','.join(names)}")
 
@@ -91,7 +91,7 @@ def opt(options: Namespace) -> None:
     if options.timing:
         print(f"{'pass':18}{'ms':>10}{'ops after':>12}", file=sys.stderr)
         for name, seconds, count in timings:
-            print(f"{name:18}{1e3 * seconds:10.3f}{count:12}", file=sys.stderr)
+            print(f"{name:20}{1e3 * seconds:10.3f}{count:12}", file=sys.stderr)
         print(f"{'total':18}{1e3 * sum(seconds for _, seconds, _ in timings):10.3f}", file=sys.stderr)
 
 

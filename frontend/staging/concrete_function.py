@@ -63,7 +63,8 @@ class ConcreteFunction:
         """Return the program as text, at a stage of the compiler.
 
         Args:
-            stage: One of "traced", "optimized", "fused", "buffers", "llvm", "asm", "ptx" and "stablehlo".
+            stage: One of "traced", "optimized", "fused", "buffers", "scalar", "llvm", "asm", "ptx" and
+                "stablehlo".
             locations: Whether each operation shows the Python line that it came from. Machine code never
                 does.
 

@@ -15,7 +15,6 @@ from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.rows import ANY_GROUP, RowMark
 from agog.ir import Graph, Operation, buffer, kernel, ops
 from agog.ir.graph import Location
-from agog.ir.primitive import Kind
 from agog.passes.manager import stages
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
@@ -31,7 +30,8 @@ class FusionGroup(NamedTuple):
 
 
 def is_control(op: Operation) -> bool:
-    return op.primitive.kind is Kind.CONTROL
+    """Whether its regions hold programs, as those of a loop and of its gradient do, and no scalar body."""
+    return bool(op.regions) and "nest" not in op.attrs
 
 
 def members(op: Operation) -> list[Operation]:

@@ -123,7 +123,7 @@ def _group_row(number: int, group: FusionGroup, lineage: Lineage) -> Row:
         "marks": lineage.marks(op, number),
     }
     if is_control(op):
-        row["text"] += f" ({op.name.removeprefix('buffer.')})"
+        row["text"] += " (loop)" if buffer.is_loop(op) else " (branch)"
         depths = enumerate(x.depth for x in lineage.groups[number + 1 :])
         row["span"] = next((at for at, x in depths if x <= group.depth), len(lineage.groups) - number - 1)
     return row

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from agog.ir.attributes import ELEMENT
 from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.ir.graph import UNKNOWN, Graph
-from agog.ir.primitive import Kind
 from agog.ir.text.printer import element
 
 if TYPE_CHECKING:
@@ -30,7 +29,8 @@ class _Edge(NamedTuple):
 
 
 def _control_regions(node: DataflowNode) -> dict[str, list[DataflowNode]]:
-    return node.regions if node.op is not None and node.op.primitive.kind is Kind.CONTROL else {}
+    """All but the scalar body of a nest."""
+    return node.regions if node.op is not None and "nest" not in node.op.attrs else {}
 
 
 def _walk(nodes: Sequence[DataflowNode]) -> Iterator[DataflowNode]:
@@ -46,7 +46,7 @@ def _edges(nodes: Sequence[DataflowNode]) -> Iterator[_Edge]:
         if node.after is not None:
             yield _Edge(node.after, node.id, is_order=True)
         for region in _control_regions(node).values():
-            for use, inner in zip(node.uses, region, strict=False):  # A region's inputs come first.
+            for use, inner in zip(node.uses, (x for x in region if x.kind == "input"), strict=False):
                 yield _Edge(use.node.id, inner.id, 0, use.result)
             yield from (_Edge(inner.id, node.id) for inner in region if inner.kind == "output")
 

@@ -34,7 +34,8 @@ from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_while, scan_as_for, zeros
 from agog.passes.memory.inplace import ViewRoots, input_versions
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import expand, inline
+from agog.passes.rewriting import everywhere
 
 # A scan stacks its residuals unless it has this many steps, and they would take this many bytes.
 LONG_SCAN, LARGE_STACKS = 1 << 16, 256 << 20
@@ -103,9 +104,7 @@ class ControlFlowGradients:
         positions = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
         outputs = inner.forward.outputs[: len(body.outputs)]
         outputs += [x for x in inner.saved if x not in positions and x not in outputs[count:]]
-        if ops.can_defer(unobservable(body)) and not _suits_stacks(
-            op, inner.forward, outputs[len(body.outputs) :]
-        ):
+        if not _suits_stacks(op, inner.forward, outputs[len(body.outputs) :]) and ops.can_defer(_alone(op)):
             return None
         positions = {x: len(operands) + at for at, x in enumerate(outputs) if at >= count} | positions
         scan = ops.emit_like(op, operands, [inner.forward.with_ops(inner.forward.ops, outputs)])
@@ -135,10 +134,7 @@ class ControlFlowGradients:
         if op in self._scans:
             start = {at: given[at] for at in given if at < ops.carried(op)} | dict(so_far)
             return _scan_vjp(op, self._scans[op], given, start, wanted, observe)
-        types = control_builders.types_of(op.operands)
-        alone = unobservable(
-            control_builders.region(types, lambda x: op.primitive.emit(*x, **op.attrs).results)
-        )
+        alone = _alone(op)
         if observe not in (None, keep_alive) or not ops.can_defer(alone):
             return _checkpointing_vjp(op, given, so_far, wanted, observe)
         seeds, wanted = _seeds(op, given, so_far), [at for at in wanted if at in watched]
@@ -148,6 +144,14 @@ class ControlFlowGradients:
             "body": returning_inputs(alone, list(so_far)),
         }
         return dict(zip(wanted, ops.vjp.emit(*op.operands, *seeds.values(), **attrs).results, strict=True))
+
+
+def _alone(loop: Operation) -> Graph:
+    """A graph of just this loop, with nothing that would show if it ran again, and no added ops."""
+    types = control_builders.types_of(loop.operands)
+    graph = control_builders.region(types, lambda x: loop.primitive.emit(*x, **loop.attrs).results)
+    is_expanded = not any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph))
+    return unobservable(graph if is_expanded else everywhere(expand)(graph))
 
 
 def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:

@@ -25,7 +25,8 @@ _LINKERS: dict[str, Callable[[Graph, Boundary], Linker]] = {
         AMPERE.stages, lambda buffers, boundary: GpuLinker(buffers, boundary, HOST.target, AMPERE)
     ),
 }
-STAGES = *GRAPH_STAGES, *_LINKERS, "stablehlo"
+# A dump numbers its files in this order, and only some programs have scalar code.
+STAGES = *GRAPH_STAGES, *sorted(_LINKERS, key="scalar".__eq__), "stablehlo"
 
 _dumps = itertools.count(1)
 
@@ -63,6 +64,7 @@ def dump(folder: str, graph: Graph, boundary: Boundary, hardware: Hardware) -> N
             write(stage, ".ir", to_text(lowered, locations=True))
         codes = hardware.linker(lowered, boundary).codes()
         for stage, ending in hardware.target.stages.items():
-            write(stage, ending, hardware.target.listing(codes, stage))
+            if (text := hardware.target.listing(codes, stage)) or stage != "scalar":
+                write(stage, ending, text)
     except OSError as error:
         warnings.warn(f"AGOG_DUMP: cannot write to {folder}: {error.strerror}", stacklevel=1)

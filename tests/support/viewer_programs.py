@@ -26,6 +26,13 @@ def attention():
     return ag.function(attend).trace(spec(32, 64), spec(48, 64), spec(48, 64))
 
 
+def gradient_of_a_loop():
+    def loss(x):
+        return ag.fori_loop(1, 20, lambda i, x: x.at[i].set(ag.sin(x[i - 1])), x).sum()
+
+    return ag.function(ag.value_and_grad(loss)).trace(ag.ones(20))
+
+
 def scan_with_cond():
     def step(h, x):
         h = ag.cond(

@@ -29,7 +29,7 @@ def control_flow_kernel(name: str, code: ControlFlowCode) -> Routine:
         _Emitter(k, slots, [begin, end], code.graph).emit([*buffers, *numbers])
 
     parameters: tuple[Any, ...] = (*[c_void_p] * count, POINTER(c_void_p), POINTER(c_int64), i64, i64)
-    inner = Routine("body", None, parameters, body, unaliased=code.unaliased)
+    inner = Routine(f"{name}_body", None, parameters, body, unaliased=code.unaliased)
 
     def kernel(k: Builder, slots: Pointer, params: Pointer, begin: Value, end: Value, _: Pointer) -> None:
         buffers = [slots[params[2 * at]] + params[2 * at + 1] for at in range(count)]

@@ -157,9 +157,9 @@ class Memory:
     def number_in(self, x: Value) -> Value:
         return self.index_in(x) or self.place(x).load()
 
-    def unaliased(self) -> tuple[int, ...]:
-        """The positions of the inputs whose memory nothing else reaches while the kernel runs.
+    def is_unaliased(self, root: Value) -> bool:
+        """Whether nothing else reaches the memory of this input while the kernel runs.
 
         The operands of the op are all live, so those that it writes overlap no other. Allocs may share bytes.
         """
-        return tuple([at for at, x in enumerate(self.inputs) if x in self._outer and x not in self.shared])
+        return root in self._outer and root not in self.shared

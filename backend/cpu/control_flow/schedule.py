@@ -25,19 +25,23 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
     readable = manager.run_passes(
         lowering.graph, SCALAR_PASSES, manager.always_verify, lambda name, x, _: after.update({name: x})
     )
+    memory, used = lowering.memory, {x for each in ops.all_ops(readable) for x in each.operands}
+    roots = [root for root, x in memory.inputs.items() if x in used]
+    readable.inputs = [memory.inputs[root] for root in roots]
     graph, constants = lift_constants(readable, bindings.may_specialise)
     params: list[int] = []
-    for root in lowering.memory.inputs:
+    for root in roots:
         slot, offset = bindings.address(root)
         params += slot, offset * root.dtype.itemsize
     params += [as_param(x.attrs["value"], x.result.dtype) for x in constants]
-    code = ControlFlowCode(str(graph), lowering.memory.unaliased(), _is_thorough(graph), graph, readable)
+    unaliased = tuple([at for at, root in enumerate(roots) if memory.is_unaliased(root)])
+    code = ControlFlowCode(str(graph), unaliased, _is_thorough(graph), graph, readable)
     launch = CpuLaunch(
         [Call(code, params)], 1, sum(map(time_of, ops.all_ops(readable))), is_control_flow=True
     )
     if not op.attrs.get("is_parallel"):
         return launch
-    is_ordered = not lowering.memory.can_be_shared(op) or expected_time(after["scalar-dce"]) < SHARED_FROM
+    is_ordered = not memory.can_be_shared(op) or expected_time(after["scalar-dce"]) < SHARED_FROM
     return launch._replace(tasks=max(0, op.attrs["upper"] - op.attrs["lower"]), is_ordered=is_ordered)
 
 

@@ -140,6 +140,14 @@ def test_like_ops_of_one_call_are_followed_to_their_own_groups():
     assert None not in groups and len(set(groups)) >= 4
 
 
+def test_the_gradient_of_a_loop_is_drawn_as_a_box():
+    concrete = programs.gradient_of_a_loop()
+    data = data_of(concrete.to_html())
+    assert [node["title"] for node in data["graphs"]["optimized"] if "regions" in node] == ["primal", "vjp"]
+    assert sum(text.endswith("(loop)") for text in texts(data["panes"]["kernels"])) == 2
+    assert sum(op == "ag.sin" for _, op in concrete.graph.to_networkx().nodes(data="op")) == 2
+
+
 def test_regions_are_named_and_their_launches_nested():
     data = data_of(programs.scan_with_cond().to_html())
     traced = data["panes"]["traced"]

@@ -1,4 +1,4 @@
-"""What a driver computes itself (unrolled nests, and small or narrow products) against the usual kernels."""
+"""What a loop's kernel computes itself (unrolled nests, small or narrow products) against usual kernels."""
 
 import itertools
 
@@ -115,7 +115,7 @@ def test_a_product_may_replace_its_own_factor(size):
     np.testing.assert_array_equal(ag.function(f)(shift, start), expected)
 
 
-def test_one_driver_serves_any_number_of_rows(own_cache):
+def test_one_kernel_serves_any_number_of_rows(own_cache):
     def descend(x):
         return ag.scan(lambda w, _: (w - 0.001 * ag.tanh(x @ w) @ x, None), ag.ones(6), length=3)[0]
 
