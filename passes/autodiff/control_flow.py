@@ -37,8 +37,9 @@ from agog.passes.memory.inplace import ViewRoots, input_versions
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.rewriting import everywhere
 
-# A scan stacks its residuals unless it has this many steps, and they would take this many bytes.
-LONG_SCAN, LARGE_STACKS = 1 << 16, 256 << 20
+# A scan stacks its residuals, unless they would take this many bytes and either it has this many steps, or
+# they are this many times the size of its operands and results.
+LARGE_STACKS, LONG_SCAN, MOST_GROWTH = 512 << 20, 1 << 16, 16
 
 
 def emit_vjp(
@@ -161,7 +162,8 @@ def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
     whole = (x for x in residuals if x.type.size == roots[x].type.size > SMALL)
     if any(versions.get(roots[x]) in in_place for x in whole):
         return False
-    return length < LONG_SCAN or length * sum(x.type.nbytes for x in residuals) < LARGE_STACKS
+    stacks, own = (sum(x.type.nbytes for x in values) for values in (residuals, scan.operands + scan.results))
+    return length * stacks < LARGE_STACKS or (length < LONG_SCAN and length * stacks < MOST_GROWTH * own)
 
 
 def _seeds(op: Operation, given: Gradients, so_far: Gradients) -> Gradients:

@@ -60,12 +60,20 @@ def _counted(op: Operation) -> Values | None:
 
 
 def with_constants(graph: Graph, known: Sequence[Value | None]) -> Graph:
-    """A region with a constant in place of each input whose `known` value is one constant number."""
+    """A region that makes an input itself, if its `known` value is one constant number, or is an `ag.arange`
+    that only scans go through."""
+    uses = ((op, at, x) for op in graph.ops for at, x in enumerate(op.operands))
+    whole = {x for op, at, x in uses if op.primitive is not ops.scan or not ops.is_sequence(op, at)}
+
+    def made_here(x: Value | None, inner: Value) -> Value | None:
+        if x and not x.shape and (constant := x.made_by(ops.constant)):
+            return ops.constant(**constant.attrs)
+        terms = x and inner not in whole and progression(x)
+        return ops.positions(inner.shape, 0) * terms[1] + terms[0] if terms else None
 
     def build(inputs: Values) -> Values:
-        constants = [x.made_by(ops.constant) if x and not x.shape else None for x in known]
-        pairs = zip(inputs, constants, strict=True)
-        return inline(graph, [ops.constant(**constant.attrs) if constant else x for x, constant in pairs])
+        made = map(made_here, known, graph.inputs)
+        return inline(graph, [own or x for own, x in zip(made, inputs, strict=True)])
 
     return fold(region(types_of(graph.inputs), build))
 

@@ -262,6 +262,20 @@ def test_the_gradient_of_halves_and_complex_numbers(dtype):
     )
 
 
+@pytest.mark.parametrize(("outer", "inner"), [(10**9, 1), (30_000, 30_000)])
+def test_the_gradient_of_a_billion_steps_of_scans_stacks_nothing(outer, inner):
+    def loss(x):
+        steps = ag.arange(inner)
+
+        def sweep(y, i):
+            return ag.scan(lambda y, j: (ag.sin(y + i - j), None), y, steps)[0], None
+
+        return ag.scan(sweep, x, ag.arange(outer))[0] ** 2
+
+    text = ag.function(ag.grad(loss)).trace(ag.ones(())).ir("buffers")
+    assert "buffer.push" in text and not re.search(r"buffer<(\d{6}|\d+x\d)", text)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("outer", [1, 2], ids=["one loop", "a loop in a loop"])
 def test_a_long_loop_has_a_gradient_in_bounded_memory(outer):
