@@ -34,10 +34,12 @@ from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_while, scan_as_for, zeros
 from agog.passes.memory.inplace import ViewRoots, input_versions
-from agog.passes.optimize.inline import inline
+from agog.passes.optimize.inline import expand, inline
+from agog.passes.rewriting import everywhere
 
-# A scan stacks its residuals unless it has this many steps, and they would take this many bytes.
-LONG_SCAN, LARGE_STACKS = 1 << 16, 256 << 20
+# A scan stacks its residuals, unless they would take this many bytes and either it has this many steps, or
+# they are this many times the size of its operands and results.
+LARGE_STACKS, LONG_SCAN, MOST_GROWTH = 512 << 20, 1 << 16, 16
 
 
 def emit_vjp(
@@ -103,9 +105,7 @@ class ControlFlowGradients:
         positions = {x: at for at, x in enumerate(inner.forward.inputs) if at >= count}
         outputs = inner.forward.outputs[: len(body.outputs)]
         outputs += [x for x in inner.saved if x not in positions and x not in outputs[count:]]
-        if ops.can_defer(unobservable(body)) and not _suits_stacks(
-            op, inner.forward, outputs[len(body.outputs) :]
-        ):
+        if not _suits_stacks(op, inner.forward, outputs[len(body.outputs) :]) and ops.can_defer(_alone(op)):
             return None
         positions = {x: len(operands) + at for at, x in enumerate(outputs) if at >= count} | positions
         scan = ops.emit_like(op, operands, [inner.forward.with_ops(inner.forward.ops, outputs)])
@@ -135,10 +135,7 @@ class ControlFlowGradients:
         if op in self._scans:
             start = {at: given[at] for at in given if at < ops.carried(op)} | dict(so_far)
             return _scan_vjp(op, self._scans[op], given, start, wanted, observe)
-        types = control_builders.types_of(op.operands)
-        alone = unobservable(
-            control_builders.region(types, lambda x: op.primitive.emit(*x, **op.attrs).results)
-        )
+        alone = _alone(op)
         if observe not in (None, keep_alive) or not ops.can_defer(alone):
             return _checkpointing_vjp(op, given, so_far, wanted, observe)
         seeds, wanted = _seeds(op, given, so_far), [at for at in wanted if at in watched]
@@ -150,6 +147,14 @@ class ControlFlowGradients:
         return dict(zip(wanted, ops.vjp.emit(*op.operands, *seeds.values(), **attrs).results, strict=True))
 
 
+def _alone(loop: Operation) -> Graph:
+    """A graph of just this loop, with nothing that would show if it ran again, and no added ops."""
+    types = control_builders.types_of(loop.operands)
+    graph = control_builders.region(types, lambda x: loop.primitive.emit(*x, **loop.attrs).results)
+    is_expanded = not any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph))
+    return unobservable(graph if is_expanded else everywhere(expand)(graph))
+
+
 def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
     """It does not if a residual is a whole array that a step updates in place, or if there are too many."""
     length, roots, versions = int(scan.attrs["length"]), ViewRoots(body), input_versions(body)
@@ -157,7 +162,8 @@ def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
     whole = (x for x in residuals if x.type.size == roots[x].type.size > SMALL)
     if any(versions.get(roots[x]) in in_place for x in whole):
         return False
-    return length < LONG_SCAN or length * sum(x.type.nbytes for x in residuals) < LARGE_STACKS
+    stacks, own = (sum(x.type.nbytes for x in values) for values in (residuals, scan.operands + scan.results))
+    return length * stacks < LARGE_STACKS or (length < LONG_SCAN and length * stacks < MOST_GROWTH * own)
 
 
 def _seeds(op: Operation, given: Gradients, so_far: Gradients) -> Gradients:
