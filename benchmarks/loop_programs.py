@@ -209,6 +209,14 @@ def sparse(xp: Any, x: Any, data: Any, columns: Any, starts: Any) -> Any:
     return xp.fori_loop(0, len(x), row, xp.zeros_like(x))
 
 
+def sliced(xp: Any, x: Any, data: Any, columns: Any, starts: Any) -> Any:
+    def row(i: Any, y: Any) -> Any:
+        own = slice(starts[i], starts[i + 1])
+        return y.at[i].set(data[own] @ x[columns[own]])
+
+    return xp.fori_loop(0, len(x), row, xp.zeros_like(x))
+
+
 def plain_sparse(x: Any, data: Any, columns: Any, starts: Any) -> Any:
     y = np.zeros_like(x)
     for i in range(len(x)):
@@ -252,4 +260,5 @@ DATA_DEPENDENT = [
     Program("An adaptive ODE solver", adaptive, plain_adaptive, lambda n: (np.float64(2), np.float64(n)), 30),
     Program("Newton's method with `break`", newton, plain_newton, lambda n: (np.linspace(-9, 9, n),), 10_000),
     Program("Rows of a sparse matrix", sparse, plain_sparse, _sparse_matrix, 10_000),
+    Program("The same rows, as slices", sliced, plain_sparse, _sparse_matrix, 10_000),
 ]

@@ -19,10 +19,12 @@ from agog.passes.analysis.effects import final_values, is_observable
 from agog.passes.autodiff.reverse import has_custom_rules
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_while
+from agog.passes.memory.inplace import input_versions
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.unpacking import emit_unpacked, is_worth_unpacking
 
 FEWEST_UNPACKED = 8  # members of a batch. Fewer fill no vector.
+LARGE_ARRAY = 256  # elements for each member
 
 
 def emit_batched(graph: Graph, arguments: Values, size: int) -> Values:
@@ -193,8 +195,8 @@ def _vjp(op: Operation, operands: Values, size: int) -> Values:
 def _control(op: Operation, operands: Values, size: int) -> Values:
     """Batch a control-flow op. A carried value that becomes batched in the body is batched from the start,
     so this iterates to a fixed point."""
-    is_plain = size >= FEWEST_UNPACKED and all(map(ops.can_defer, op.regions))
-    if is_plain and ops.is_loop(op) and is_worth_unpacking(op):
+    is_plain = all(map(ops.can_defer, op.regions))
+    if is_plain and size >= FEWEST_UNPACKED and ops.is_loop(op) and is_worth_unpacking(op):
         types = control_builders.types_of(op.operands)
         return _batch(control_builders.region(types, functools.partial(emit_unpacked, op)), operands, size)
     inputs, carried = _batched_positions(operands, op.operands), set(range(ops.carried(op)))
@@ -203,6 +205,8 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
         outputs = (inputs & carried).union(
             *(_batched_positions(x.outputs, op.regions[0].outputs) for x in bodies)
         )
+        if is_plain and ops.is_loop(op) and _copies_its_arrays(op, bodies[0], size):
+            return _op_in_scan(op, operands, size)
         if outputs & carried <= inputs:
             return _uniform_control(op, operands, size, bodies, inputs, outputs)
         inputs |= outputs & carried
@@ -218,6 +222,24 @@ def _control(op: Operation, operands: Values, size: int) -> Values:
         types = control_builders.types_of(op.operands)
         return _batch(control_builders.region(types, functools.partial(for_as_while, op)), operands, size)
     return _in_lockstep(op, operands, size)
+
+
+def _copies_its_arrays(loop: Operation, batched: Graph, size: int) -> bool:
+    """Whether the batched body rewrites all of a large array that one member only updates in place. It does
+    where members take different paths through the update, since it then selects or stacks their results."""
+    body, versions = loop.attrs["body"], input_versions(loop.attrs["body"])
+    arrays = {
+        ops.stacked(x.type, size)
+        for at, x in enumerate(body.outputs[: ops.carried(loop)])
+        if x.type.size >= LARGE_ARRAY and versions.get(x) == at and x is not body.inputs[at]
+    }
+    inside = ops.all_ops(batched) if arrays and size else ()
+    merging = (
+        op
+        for op in inside
+        if op.primitive is ops.select or (op.primitive is ops.scan and not ops.carried(op))
+    )
+    return any(x.type in arrays for op in merging for x in op.results)
 
 
 def _batched_region(graph: Graph, inputs: set[int], size: int) -> Graph:

@@ -14,8 +14,8 @@ from agog.passes.control_builders import Values
 from agog.passes.loop_forms import scan_as_for, zeros
 from agog.passes.optimize.cse import eliminate_common_subexpressions
 from agog.passes.optimize.dce import eliminate_dead_code
-from agog.passes.optimize.inline import inline, inline_calls
-from agog.passes.optimize.licm import hoist_invariants
+from agog.passes.optimize.inline import expand, inline, inline_calls
+from agog.passes.optimize.licm import hoist_for_gradients, hoist_invariants
 from agog.passes.optimize.loops import canonicalize_loops, with_constants
 from agog.passes.optimize.simplify import simplify
 from agog.passes.optimize.slices import merge_slices
@@ -221,10 +221,8 @@ def _with_undo_logs(graph: Graph) -> Graph:
         if original in logged:
             reversal, values = logged[original]
         else:
-            reversal, body = reversal_of(op, inputs)
-            values = dict(zip(body.inputs, inputs, strict=True))
-            if reversal.most_bytes or not values.keys() >= set(reversal.needs):
-                values = reversal.emit_forward(inputs)
+            reversal, _ = reversal_of(op, inputs)
+            values = reversal.emit_forward(inputs)  # If it pushes nothing, little or none of it is live.
         found, _ = reversal.emit_backward(op.operands[len(inputs) :], (), values)
         return or_zeros(found, op.attrs["wanted"], inputs)
 
@@ -234,7 +232,7 @@ def _with_undo_logs(graph: Graph) -> Graph:
 def _optimised(body: Graph, operands: Values) -> Graph:
     """A region after the passes that keep its derivatives. It was hidden from them until now."""
     known = [None if x.dtype.is_inexact else x for x in operands]  # Even a constant may need a gradient.
-    return canonicalize_loops(with_constants(everywhere(inline_calls)(body), known))
+    return canonicalize_loops(with_constants(everywhere(expand)(body), known))
 
 
 def _prepared(body: Graph, operands: Values) -> Graph:
@@ -244,6 +242,6 @@ def _prepared(body: Graph, operands: Values) -> Graph:
         return scan_as_for(op, op.operands, zeros) if op.primitive is ops.scan else None
 
     body = everywhere(lambda graph: rewrite_graph(graph, counted))(_optimised(body, operands))
-    for apply in upcast, merge_slices, eliminate_common_subexpressions:
+    for apply in upcast, merge_slices, hoist_for_gradients, eliminate_common_subexpressions:
         body = everywhere(apply)(body)
     return eliminate_dead_code(body)

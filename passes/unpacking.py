@@ -53,6 +53,8 @@ def is_worth_unpacking(loop: Operation) -> bool:
     if not any(x.shape and _is_short(x) for x in loop.results[: ops.carried(loop)]):
         return False
     unpacked = list(filter(_can_unpack, body.ops))
+    if any(x.shape and _is_short(x) for op in body.ops if not _can_unpack(op) for x in op.operands):
+        return False  # Each iteration would pack it again.
     is_along = (op.primitive.kind not in (Kind.ELEMENTWISE, Kind.SOURCE) for op in unpacked)
     return any(is_along) and sum(op.result.type.size for op in unpacked) <= MOST_SCALAR_OPS
 

@@ -100,6 +100,14 @@ def _as_index(x: Value) -> Value:
     return x if x.dtype is i64 else ops.convert(x, dtype=i64)
 
 
+def _as_bound(x: Value) -> Value:
+    if x.dtype is u64:
+        is_huge = ops.convert(ops.less(i64.limits[1], x), dtype=i64)
+        message = "fori_loop: a bound does not fit int64"
+        ops.check_index(is_huge, size=1, wraps=False, message=message, is_value=True)
+    return _as_index(x)
+
+
 def cond(pred: ArrayLike, if_true: Callable[..., R], if_false: Callable[..., R], *operands: Any) -> R:
     """Compute `if_true(*operands) if pred else if_false(*operands)`, where `pred` may be traced.
 
@@ -245,14 +253,14 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
     return result
 
 
-def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Tensor, S], S], state: S) -> S:
+def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Any, S], S], state: S) -> S:
     """Run `for i in range(lower, upper): state = body(i, state)` as one compiled loop.
 
     Args:
         lower: The first index: an int, or an integer scalar that may be traced.
         upper: The index to stop before. If it is not above `lower`, the body never runs.
         body: Takes the index and the state, and returns the next state, with the same structure, shapes and
-            dtypes. The index has the dtype of the bounds.
+            dtypes. The index acts as a Python int, or has the dtype of the bounds if that is not int64.
         state: The first state, a tree of tensors. A Python number in it takes the dtype that `body` gives it.
 
     Returns:
@@ -273,7 +281,7 @@ def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Tensor, S], S]
     if _runs_in_python():
         state = _first_state(state)
         for index in range(*map(int, bounds)):
-            state = _next_state(state, body(as_operand(index, dtype), state))
+            state = _next_state(state, body(index if dtype is i64 else as_operand(index, dtype), state))
         last: S = _as_results(state, state)
         return last
 
@@ -292,7 +300,7 @@ def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Tensor, S], S]
             return _with_writes(step, [*state, index], inner, writes)
 
         start = [*given[2:], *writes.of(outer)]
-        last = control_builders.emit_for(_as_index(given[0]), _as_index(given[1]), following, start)
+        last = control_builders.emit_for(_as_bound(given[0]), _as_bound(given[1]), following, start)
         return loop.rounded(writes.commit(last, outer))
 
     result: S = loop.leave(run("fori_loop", [step], [*bounds, *loop.tensors()], build))

@@ -17,10 +17,10 @@ import numpy as np
 from agog.ir import attributes as attr
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
-from agog.ir.graph import Operation, Value
+from agog.ir.graph import PRIMITIVES, Operation, Value
 from agog.ir.ops.creation import constant, index_constant, iota, positions, zeros_like
 from agog.ir.ops.elementwise.arithmetic import equal, less, maximum, minimum, select
-from agog.ir.ops.views import View, over_leading_axes, spread, with_batch_axis
+from agog.ir.ops.views import View, over_leading_axes, reshaped, spread, with_batch_axis
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType, dense_strides
 
@@ -243,19 +243,33 @@ def _scatter(x: Any, update: Any, *indices: Any, accumulate: bool) -> Any:
     return result
 
 
+def _are_last_writes(sizes: Shape, indices: Sequence[Value]) -> Value:
+    """Whether no later index is the same. A few are compared in pairs, and many number the places."""
+    shape, count = indices[0].shape, indices[0].type.size
+    if 0 < count * count < math.prod(sizes) // 4:
+        clamped = (minimum(maximum(x, 0), size - 1) for x, size in zip(indices, sizes, strict=True))
+        terms = [x * step for x, step in zip(clamped, dense_strides(sizes), strict=True)]
+        place, pairs = reshaped(sum(terms[1:], terms[0]), (count,)), (count, count)
+        is_same = equal(spread(place, pairs, (0,)), spread(place, pairs, (1,)))
+        reduce_max = PRIMITIVES["ag.reduce_max"]  # Its module imports this one.
+        last = reshaped(reduce_max(select(is_same, positions(pairs, 1), 0), axes=(1,)), shape)
+        return equal(last, iota(shape=shape, steps=dense_strides(shape)))
+    numbers = iota(shape=shape, steps=dense_strides(shape))
+    places = constant(type=TensorType(i64, sizes), value=0)
+    return equal(gather(scatter(places, numbers, *indices, accumulate=False), *indices), numbers)
+
+
 def _scatter_derivative(op: Operation, index: int, g: Value) -> Value:
     x, update, *indices = op.operands
     if op.attrs["accumulate"]:
         return gather(g, *indices) if index else g
     if index == 0:
         return scatter(g, zeros_like(update), *indices, accumulate=False)
-    # Of several writes to one place only the last counts. Number the writes to find it.
+    # Of several writes to one place only the last counts.
     shape = indices[0].shape
     if math.prod(shape) == 1:
         return gather(g, *indices)
-    numbers = iota(shape=shape, steps=dense_strides(shape))
-    places = constant(type=TensorType(i64, x.shape[: len(indices)]), value=0)
-    won = equal(gather(scatter(places, numbers, *indices, accumulate=False), *indices), numbers)
+    won = _are_last_writes(x.shape[: len(indices)], indices)
     whole_axes = tuple(range(len(shape), len(update.shape)))
     return select(spread(won, update.shape, whole_axes), gather(g, *indices), 0)
 

@@ -36,12 +36,16 @@ def _size(state: Values) -> int:
 
 
 class Loop(NamedTuple):
-    """`step` pushes one step's log. Steps go from `first` up to `end`, on a state that is like `state`."""
+    """`step` pushes one step's log. Steps go from `first` up to `end`, on a state that is like `state`.
+
+    The backward pass restores the arrays of the state that `restored` numbers. Its adjoint ends with them.
+    """
 
     step: Step
     first: Value
     end: Value
     state: Values
+    restored: list[int]
     budget: int
 
 
@@ -97,13 +101,12 @@ def emit_backward(loop: Loop, step_back: Step, adjoint: Values) -> Values:
     def undo_segment(carried: Values) -> Values:
         _, since, goal, fewest, snapshots, *adjoint = carried
         adjoint = list(emit_for(*_bounds(loop, since, goal), step_back, adjoint, reverse=True))
-        is_more = ops.less(loop.first, since)
-        following = emit_cond(
-            is_more,
-            lambda: _log_segment_before(loop, since, fewest, snapshots),
-            lambda: (since, fewest, snapshots),
+        is_more, count = ops.less(loop.first, since), len(adjoint) - len(loop.restored)
+        now = since, fewest, snapshots, *adjoint[count:]
+        earlier, fewest, snapshots, *arrays = emit_cond(
+            is_more, lambda: _log_segment_before(loop, *now), lambda: now
         )
-        return is_more, following[0], since, *following[1:], *adjoint
+        return is_more, earlier, since, fewest, snapshots, *adjoint[:count], *arrays
 
     fewest, since = stack.pop(type=ops.INDEX), stack.pop(type=ops.INDEX)
     start = ops.constant(type=ops.FLAG, value=True), since, loop.end, fewest, ops.index_constant(1)
@@ -115,10 +118,12 @@ def _bounds(loop: Loop, lower: Value, upper: Value) -> tuple[Value, Value]:
     return ops.maximum(lower, loop.first), ops.minimum(upper, loop.end)
 
 
-def _log_segment_before(loop: Loop, goal: Value, fewest: Value, snapshots: Value) -> Values:
+def _log_segment_before(loop: Loop, goal: Value, fewest: Value, snapshots: Value, *arrays: Value) -> Values:
     """Leave on the stack the log of some steps that end at `goal`.
 
-    Returns the first of those steps, and the new `fewest` and number of `snapshots`.
+    Returns the first of those steps, and the new `fewest` and number of `snapshots`; and the restored
+    `arrays` as this run left them. They must match its log, and a GPU's scatter may give other bits each
+    time.
     """
     top, is_spent = stack.height(), ops.equal(stack.pop(type=ops.INDEX), goal)
     stack.seek.emit(ops.select(is_spent, top - (_size(loop.state) + ops.INDEX.nbytes), top))
@@ -126,7 +131,7 @@ def _log_segment_before(loop: Loop, goal: Value, fewest: Value, snapshots: Value
 
     def advance(carried: Values) -> Values:
         """Run from the latest snapshot, to the goal if it is near, and else to the place for another."""
-        *_, fewest, snapshots = carried
+        fewest, snapshots = carried[2:4]
         top, start = stack.height(), stack.pop(type=ops.INDEX)
         state = [stack.pop(type=x.type) for x in reversed(loop.state)][::-1]
         stack.seek.emit(top)
@@ -142,7 +147,8 @@ def _log_segment_before(loop: Loop, goal: Value, fewest: Value, snapshots: Value
             _push_snapshot(stop, state)
             return [snapshots + 1]
 
-        return is_far, since, fewest, *emit_cond(is_far, keep_only_the_state, lambda: [snapshots])
+        (count,) = emit_cond(is_far, keep_only_the_state, lambda: [snapshots])
+        return is_far, since, fewest, count, *(state[at] for at in loop.restored)
 
     # With no snapshot left, the log of the first steps is on top.
-    return emit_while([ops.less(0, snapshots), loop.first, fewest, snapshots], advance)[1:]
+    return emit_while([ops.less(0, snapshots), loop.first, fewest, snapshots, *arrays], advance)[1:]

@@ -77,6 +77,7 @@ class Reversal:
         self._forward = {*graph.inputs, *(x for op in graph.ops for x in op.results)}
         self._inner: dict[Operation, _Branch | _Loop] = {}
         self._popped: dict[Operation | None, list[Value]] = {}  # by the op that they are pushed after
+        self._pops: list[Value] = []  # those for the op that the backward pass has come to
         self._overwritten: dict[Operation, Value] = {}
         self._have: dict[Value, Value] = {}  # the forward values that the backward pass has at this point
         self._versions = {graph.outputs[output]: at for at, output in restored.items()}
@@ -340,8 +341,8 @@ class _Loop:
         self.reads = analyses.reads[op]
         self.restored = {at: at for at in sorted({*restored, *self.reads})}
         self._body = reverse(self.restored)
-        each = self._body.most_bytes
-        self.most_bytes: float = each and each * _most_steps(op, analyses.ranges)
+        each, steps = self._body.most_bytes, _most_steps(op, analyses.ranges)
+        self.most_bytes: float = each * steps if each and steps else 0  # Either may be infinite.
         self._budget = log_checkpoints.budget_for(op.results)
         self._is_checkpointed = self.most_bytes > self._budget
         self.most_bytes += 0 if self._is_counted else ops.INDEX.nbytes
@@ -409,9 +410,8 @@ class _Loop:
         first, state = self._first(operands), [*start, *last_versions]
         end = operands[self._count + 1] if self._is_counted else stack.pop(type=ops.INDEX)
         if self._is_checkpointed:
-            loop = log_checkpoints.Loop(
-                self._logged_step(operands), first, end, self._op.results, self._budget
-            )
+            step = self._logged_step(operands)
+            loop = log_checkpoints.Loop(step, first, end, self._op.results, list(self.restored), self._budget)
             last = log_checkpoints.emit_backward(loop, step_back, state)
         else:
             last = emit_for(first, end, step_back, state, not self._op.attrs.get("reverse"))

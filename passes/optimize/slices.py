@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation, Value
+from agog.passes.memory.inplace import replaced_operands
 from agog.passes.rewriting import rewrite_graph
 
 
@@ -30,10 +31,19 @@ def merge_slices(graph: Graph) -> Graph:
           return %4
         }
     """
-    return rewrite_graph(graph, _merged) if any(op.primitive is ops.take_slice for op in graph.ops) else graph
+    if not any(op.primitive is ops.take_slice for op in graph.ops):
+        return graph
+    updated: set[Value] = set()
+
+    def rule(op: Operation) -> Value | None:
+        updated.update(op.operands[at] for at in replaced_operands(op).values())
+        return _merged(op, updated)
+
+    return rewrite_graph(graph, rule)
 
 
-def _merged(op: Operation) -> Value | None:
+def _merged(op: Operation, updated: set[Value]) -> Value | None:
+    """It reads no tensor that has been updated by now, since that would keep all its old elements alive."""
     if op.primitive is not ops.take_slice or all(x.made_by(ops.constant) for x in op.operands[1:]):
         return None
     x, cuts = op.operands[0], list(zip(op.attrs["spans"], op.operands[1:], strict=True))
@@ -42,7 +52,7 @@ def _merged(op: Operation) -> Value | None:
         x, kept = view.operands[0], [axes[axis] for axis in kept]
         cuts = [(span._replace(axis=axes[span.axis]), start) for span, start in cuts]
         cuts += zip(view.attrs.get("spans", ()), view.operands[1:], strict=True)
-    if x is op.operands[0]:
+    if x is op.operands[0] or x in updated:
         return None
     spans, starts = zip(*sorted(cuts, key=lambda cut: cut[0].axis), strict=True)
     part = ops.take_slice(x, *starts, spans=spans)

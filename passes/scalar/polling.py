@@ -13,6 +13,7 @@ from agog.passes.scalar.rewriting import Rewriter, emit_for, emit_while, inner_o
 
 OP_NANOSECONDS = 0.3
 LONGEST_SILENCE = 2_000_000  # nanoseconds that an inner loop may take with no poll of its own
+NEGLIGIBLE = 2_000  # nanoseconds. Such a loop may be counted as always taking its longest.
 USUAL_STEPS = 10  # of a loop whose length is not known
 STRIP = 1 << 12  # iterations of an innermost loop between two polls
 
@@ -20,8 +21,8 @@ STRIP = 1 << 12  # iterations of an innermost loop between two polls
 def insert_polls(graph: Graph) -> Graph:
     """Add a poll to each loop that might run for long.
 
-    An inner loop that is known to be short only adds its time to the poll of the loop around it. Any other
-    innermost counted loop is strip-mined, and polls once for each strip.
+    An inner loop that is known to be short adds its time to the poll of the loop around it, or polls once
+    when it ends. Any other innermost counted loop is strip-mined, and polls once for each strip.
 
     Before:
 
@@ -81,6 +82,7 @@ class _Poller(Rewriter):
         super().__init__()
         self._ranges = Ranges()
         self._polling: dict[Operation, int] = {}  # each loop that polls, with the time of one iteration
+        self._short: set[Operation] = set()  # those of them that need only poll when they end
         self._time(graph, is_in_loop=False)
 
     def _time(self, graph: Graph, is_in_loop: bool) -> float:
@@ -99,7 +101,9 @@ class _Poller(Rewriter):
         each = self._time(body, is_in_loop=True) + OP_NANOSECONDS
         # An outermost loop always polls, so that one kernel serves every number of steps.
         if is_inner and steps * each <= LONGEST_SILENCE:
-            return steps * each
+            if steps * each <= NEGLIGIBLE or all(x.made_by(ops.constant) for x in loop.operands[:2]):
+                return steps * each
+            self._short.add(loop)  # Its bound may be far above its usual length, as for a sparse row.
         self._polling[loop] = math.ceil(min(each, 1e12))
         return OP_NANOSECONDS
 
@@ -113,6 +117,10 @@ class _Poller(Rewriter):
         if (each := self._polling.get(op)) is None:
             return super().visit(op, operands)
         body = op.attrs["body"]
+        if op in self._short:
+            results, (lower, upper) = super().visit(op, operands), operands[:2]
+            scalar.poll.emit((ops.maximum(lower, upper) - lower) * each)
+            return results
         if op.primitive is scalar.while_loop:
             return emit_while(operands[0], lambda state: self.inline(body, state, each), operands[1:])
         if not any(is_loop(x) or x.primitive is scalar.steps for x in inner_ops(op)):

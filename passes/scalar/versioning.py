@@ -116,7 +116,8 @@ class _Versioner(Rewriter):
             (set[Operation](), lower, ops.minimum(point, upper)),
             (guards, ops.maximum(point, lower), upper),
         )
-        for self._dropped, *bounds in parts[:: -1 if op.attrs["reverse"] else 1]:
+        for dropped, *bounds in parts[:: -1 if op.attrs["reverse"] else 1]:
+            self._dropped = dropped
             state = list(super().visit(op, [*bounds, *state]))
         return state
 

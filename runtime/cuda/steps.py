@@ -186,8 +186,7 @@ def gpu_check(call: _Calls, slots: Pointer, params: Pointer) -> None:
         call("cuStreamSynchronize", call.gpu.stream)
 
 
-# The stack lies on the device. These take the address of a buffer and its size, and find the runner in slot
-# 0.
+# The stack lies on the device. These take the address of a buffer and its size. Slot 0 has the runner.
 
 
 @_gpu_step

@@ -269,9 +269,10 @@ class _Selection:
             line = tuple([flags.type.size if each == view_axis else 1 for each in self._order])
             update = ops.select(ops.stretched(ops.reshaped(flags, line), old.shape), update, old)
         update = ops.transposed(update, ops.inverse(self._order))
-        return ops.update_slice(
-            x, ops.reshaped(update, subview.shape), *self._starts, spans=tuple(self._spans)
-        )
+        update = ops.reshaped(update, subview.shape)
+        if not self._spans and len(self._indices) > len(self._uncounted):
+            return update  # It is a scatter into all of `x`.
+        return ops.update_slice(x, update, *self._starts, spans=tuple(self._spans))
 
 
 def _is_basic(x: ArrayLike, index: Index) -> bool:

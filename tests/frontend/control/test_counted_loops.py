@@ -45,7 +45,8 @@ def test_the_index_has_the_dtype_of_the_bounds_and_an_int_keeps_pythons_precisio
     assert (
         ag.fori_loop(0, ag.asarray(3, ag.int32), lambda i, n: n + i, ag.zeros((), ag.int32)).dtype == ag.int32
     )
-    assert ag.fori_loop(1, 2, lambda i, x: x + i * 0.1, np.float64(0)).item() == 0.1
+    tenth = ag.fori_loop, 1, 2, lambda i, x: x + i * 0.1, np.float64(0)
+    assert tenth[0](*tenth[1:]).item() == in_python(*tenth).item() == 0.1
 
 
 def test_a_python_bound_that_changes_needs_few_traces_and_no_new_kernel(own_cache):
@@ -65,6 +66,7 @@ def test_a_python_bound_that_changes_needs_few_traces_and_no_new_kernel(own_cach
         (lambda: ag.fori_loop(ag.zeros(1, ag.int64), 2, lambda i, x: x, 0), TypeError, "lower must be one"),
         (lambda: ag.fori_loop(0, 2**63, lambda i, x: x, 0), OverflowError, "int64"),
         (lambda: ag.fori_loop(ag.zeros((), ag.int8), 300, lambda i, x: x, 0), OverflowError, "int8"),
+        (lambda: ag.fori_loop(0, np.uint64(2**63), lambda i, x: x, 0), ValueError, "does not fit int64"),
         (lambda: ag.fori_loop(0, 2, None, 0), TypeError, "body must be a function"),
         (lambda: ag.fori_loop(0, 2, lambda i, x: x[1:], ag.ones(3)), TypeError, "after a step"),
         (lambda: ag.switch(0.5, [abs], 1), TypeError, "the index must be one integer"),
@@ -223,6 +225,68 @@ def test_higher_transforms_of_a_nest_copy_no_array_in_a_loop(transform):
     h = 1e-6 * ag.cos(a)
     expected = gradient(a.T) if "vmap" in transform else (gradient(a + h) - gradient(a - h)) / 2e-6
     np.testing.assert_allclose(ag.function(f)(a), expected, 1e-6, 1e-6)
+
+
+def stale_row(i, a, x):
+    row = a[i - 1]
+    a = a.at[i, 0].set(row[i % 3] * x[i])
+    return a.at[i, 1].set(a[i, 0] * row[i % 2])
+
+
+SPARSE_STEPS = {
+    "an old row": stale_row,
+    "scatter-add": lambda i, a, x: a.at[ag.stack([i, i - 1])].add(ag.sin(a[i])),
+    "scatter": lambda i, a, x: a.at[ag.stack([i, i - 1, i])].set(ag.sin(a[i]) * x[:3, None]),
+    "an invariant": lambda i, a, x: a.at[i, 0].add(ag.exp(x)[i] * a[i - 1, 0]),
+    "a slice of an invariant": lambda i, a, x: a.at[i, 0].add(x[1:][i] * x.reshape(-1, 4)[i, 1]),
+    "a branch on data": lambda i, a, x: ag.cond(x[i] > 0.5, lambda: a.at[i].set(a[i - 1] * x[i]), lambda: a),
+}
+
+
+@pytest.mark.parametrize("name", SPARSE_STEPS)
+def test_a_sparse_step_has_a_sparse_gradient(name):
+    def loss(x, steps):
+        start = ag.stack([x, x * x, 1 - x], 1)
+        return (ag.fori_loop(1, steps, lambda i, a: SPARSE_STEPS[name](i, a, x), start) ** 2).sum()
+
+    x, both = ag.asarray(np.random.default_rng(0).random(1000)), ag.value_and_grad(loss)
+    text = ag.function(both).trace(x, ag.asarray(6)).ir("buffers")
+    for loop in re.finditer(r"(?m)^( +)buffer\.for .*\n(\1 .*\n)*", text):
+        assert not re.search(r"sizes = \[(1000|999|250)\b|buffer\.alloc .*<(1000|999|250)x", loop[0])
+    found, expected = ag.function(both)(x, ag.asarray(6)), in_python(both, x, 6)
+    ag.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-12), found, expected)
+
+
+def test_a_mapped_branch_around_an_update_selects_no_whole_array():
+    batch = ag.asarray(np.random.default_rng(0).random((3, 300)))
+
+    def run(x):
+        return ag.fori_loop(1, 9, lambda i, a: SPARSE_STEPS["a branch on data"](i, a, x), x)
+
+    assert "ag.select" not in ag.function(ag.vmap(run)).trace(batch).ir("optimized")
+    assert_same_bits(ag.vmap(run)(batch), ag.stack(list(map(run, batch))))
+
+
+def test_what_is_hoisted_from_a_loop_of_no_steps_puts_no_nan_in_a_gradient():
+    slope = ag.function(ag.grad(lambda x, n: ag.fori_loop(0, n, lambda i, s: s + ag.sqrt(x)[i], x[0])))
+    assert slope(ag.zeros(20), ag.asarray(0)).tolist() == [1] + [0] * 19
+
+
+def test_an_inner_loop_of_no_steps_leaves_the_budget_on():
+    def step(_, y):
+        return ag.fori_loop(0, 0, lambda _, y: ag.while_loop(lambda y: y < 1, ag.exp, y), ag.sin(y))
+
+    slope = ag.function(ag.grad(lambda x, n: ag.fori_loop(0, n, step, x)))
+    assert "stack.seek" in slope.trace(ag.ones(()), ag.asarray(1)).ir("fused")
+
+
+@pytest.mark.parametrize("size", [0, 2])
+def test_a_check_in_the_text_of_a_gradient_fails_before_anything_is_popped(size):
+    slope = ag.function(ag.grad(lambda x: ag.fori_loop(0, 3, lambda i, y: ag.sin(y) * ag.ones(7)[i], x)))
+    graph = ag.ir.parse(slope.trace(ag.ones(())).ir().replace("size = 7", f"size = {size}"))
+    only_the_gradient = graph.with_ops([op for op in graph.ops if op.primitive is not ops.for_loop])
+    with pytest.raises(IndexError, match=f"index {size} is out"):
+        ag.from_ir(only_the_gradient)(1.0)
 
 
 def test_a_value_with_its_gradient_runs_the_loop_once():
