@@ -24,6 +24,7 @@ from agog.passes.optimize.dce import eliminate_dead_code
 
 SHORT = 9  # elements
 MOST_SCALAR_OPS = 1000
+_NARROW = (2,), (3,), (4,)
 
 Elements: TypeAlias = "np.ndarray[Any, Any]"  # of dtype object: a scalar Value for each element of a tensor
 
@@ -55,7 +56,12 @@ def is_worth_unpacking(loop: Operation) -> bool:
     unpacked = list(filter(_can_unpack, body.ops))
     if any(x.shape and _is_short(x) for op in body.ops if not _can_unpack(op) for x in op.operands):
         return False  # Each iteration would pack it again.
-    is_along = (op.primitive.kind not in (Kind.ELEMENTWISE, Kind.SOURCE) for op in unpacked)
+    # Along a longer axis, sums and broadcasts fill vectors as they are.
+    is_along = (
+        op.primitive in (ops.take_slice, ops.update_slice, ops.concat)
+        or (op.primitive.kind not in (Kind.ELEMENTWISE, Kind.SOURCE) and op.operands[0].shape[-1:] in _NARROW)
+        for op in unpacked
+    )
     return any(is_along) and sum(op.result.type.size for op in unpacked) <= MOST_SCALAR_OPS
 
 

@@ -46,14 +46,6 @@ def _capacity(size_class: Value) -> Value:
     return (5 + (size_class & 3)) << (size_class >> 2)
 
 
-def ask_for_huge_pages(memory: Pointer, size: Value) -> None:
-    """They spare a large block most of its page faults."""
-    k = memory.k
-    if sys.platform == "linux":
-        with k.when(size >= HUGE_PAGES_FROM):
-            libc.madvise(k, k.pointer(memory.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
-
-
 def _free(buffer: Pointer) -> None:
     k, heap = buffer.k, buffer.heap
     with k.when(~heap.discard.is_null):
@@ -84,8 +76,9 @@ def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
         with k.when(buffer.data.is_null):
             libc.free(k, buffer)
             k.ret(k.null())
-    with k.when(is_on_host):
-        ask_for_huge_pages(buffer, size)
+    if sys.platform == "linux":
+        with k.when(is_on_host & (size >= HUGE_PAGES_FROM)):
+            libc.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
     return buffer
 
 

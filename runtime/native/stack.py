@@ -11,11 +11,11 @@ from ctypes import POINTER, c_void_p
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.target import Runner, Stack
 from agog.ir.dtypes import i64
-from agog.runtime.native import libc
+from agog.runtime.native import cpython, libc
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import OUT_OF_MEMORY, Heap, Words
 
-FIRST_BYTES = 1 << 16
+FIRST_BYTES, LARGEST_SPARE = 1 << 16, 1 << 28
 
 
 def empty_stack(k: Builder) -> Pointer:
@@ -43,9 +43,19 @@ def move(stack: Pointer, base: Pointer, capacity: Value) -> None:
     stack.base, stack.top, stack.end = base, base + height_of(stack), base + capacity
 
 
+def _swap_spare(k: Builder, memory: Pointer) -> Pointer:
+    """The process keeps the memory of the last stack, whose first word is then its size. To touch new pages
+    on each call would take longer than most gradients do."""
+    return k.pointer(cpython.state(k).field("spare_stack").atomic("xchg", memory.address))
+
+
 @routine(None, POINTER(Runner), i64)
 def grow(k: Builder, runner: Pointer, size: Value) -> None:
     stack = runner.stack
+    with k.when(stack.base.is_null), k.when(~(spare := _swap_spare(k, k.null())).is_null):
+        move(stack, spare, spare.to(i64)[0])
+        with k.when(~lacks_room(stack, size)):
+            k.ret()
     capacity = next_capacity(stack, size)
     with k.when((base := libc.realloc(k, stack.base, capacity)).is_null):
         runner.error[0], runner.error[1] = OUT_OF_MEMORY, capacity
@@ -56,7 +66,12 @@ def grow(k: Builder, runner: Pointer, size: Value) -> None:
 @routine(None, POINTER(Stack))
 def free_stack(k: Builder, stack: Pointer) -> None:
     with k.when(stack.heap.is_null):
-        libc.free(k, stack.base)
+        stack.base.to(i64)[0] = capacity = stack.end.address - stack.base.address
+        with k.branch(capacity <= LARGEST_SPARE) as (kept, dropped):
+            with kept:
+                libc.free(k, _swap_spare(k, stack.base))
+            with dropped:
+                libc.free(k, stack.base)
         k.ret()
     k.call(stack.heap.to(Heap).discard, None, stack.heap, stack.base)
 

@@ -405,7 +405,7 @@ COMPARISONS = "less", "less_equal", "equal", "not_equal", "greater", "greater_eq
 
 
 class State(Structure):
-    """The core's globals. The GIL protects all but `workers`.
+    """The core's globals. The GIL protects all but `workers` and `spare_stack`.
 
     The threads with numbers below `first_thread` are gone, as after a fork, and their holds do not count.
     """
@@ -433,4 +433,5 @@ class State(Structure):
         ("allocated_bytes", c_int64),
         ("heap", Heap),
         ("workers", Workers),
+        ("spare_stack", c_int64),  # see `stack.py`
     )

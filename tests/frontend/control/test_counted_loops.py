@@ -427,10 +427,10 @@ def walk(table, start):
 
 
 def test_a_mapped_loop_on_threads_reports_the_first_error():
-    table, starts = ag.arange(10_000) - 1, np.full(50_000, 9)
+    table, starts = ag.concat([ag.arange(10_000) - 1, ag.asarray([11_111, 22_222])]), np.full(50_000, 9)
     mapped = ag.function(ag.vmap(walk, (None, 0)))
     assert is_parallel(mapped, table, ag.asarray(starts)) and ag.all(mapped(table, starts) == 1)
-    starts[20_000], starts[25_000:] = 11_111, 22_222
+    starts[20_000], starts[25_000:] = 10_000, 10_001
     starts[19_000:20_000] = 9_999  # Later members fail long before these are done.
     for _ in range(5):
         with pytest.raises(IndexError, match="11111"):
