@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agog.frontend.control.matching import as_leaf, is_number
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import symbol_of
@@ -53,7 +54,7 @@ def as_number(x: Tensor) -> Tensor:
     if (trace := context.trace) is None:
         return x
     trace.numbers = trace.numbers or LoopNumbers()
-    shown: Tensor = trace.numbers.shown(x)
+    shown: Tensor = trace.numbers.shown(x, is_of_length=True)
     return shown
 
 
@@ -62,15 +63,27 @@ class LoopNumbers:
 
     def __init__(self, outer: LoopNumbers | None = None) -> None:
         self._exact: dict[Value, Tensor] = {} if outer is None else outer._exact
+        self._of_lengths: set[Value] = set() if outer is None else outer._of_lengths
         self.is_in_loop: bool = outer is not None and outer.is_in_loop
         self._outer_tapes: tuple[Any, ...] = () if outer is None else (*outer._outer_tapes, *context.tapes)
 
-    def shown(self, exact: Tensor) -> Tensor:
-        """The tensor that the body sees for this number."""
+    def shown(self, exact: Tensor, is_of_length: bool = False) -> Tensor:
+        """The tensor that the body sees for this number, which may be a length or computed from one."""
         tensor = as_leaf(exact, result_dtype(exact.dtype)) if exact.dtype.is_inexact else exact
         if symbol := symbol_of(tensor):
             self._exact[symbol.value] = exact
+            self._of_lengths.update([symbol.value] * is_of_length)
         return tensor
+
+    def _is_of_length(self, x: Any) -> bool:
+        symbol = symbol_of(x) if self._of_lengths and self.exact(x) is not None else None
+        return symbol is not None and symbol.value in self._of_lengths
+
+    def beside(self, x: Any, name: str, operands: Iterable[Any]) -> Any:
+        """One of the operands of the op with this name. A length takes the dtype of the integer tensors."""
+        if not self._is_of_length(x) or x.dtype is not i64:
+            return x
+        return library.extents().cast_length(x, name, [y if self.exact(y) is None else 0 for y in operands])
 
     def exact(self, x: object) -> Tensor | None:
         """The exact tensor, if `x` stands for a number. One that a tape watches is an ordinary tensor."""
@@ -86,13 +99,15 @@ class LoopNumbers:
         exact = self.exact(x)
         return Weak(None, exact) if exact is not None and exact.dtype.is_inexact else x
 
-    def operate(self, op: Callable[..., Tensor], operands: Sequence[Any], divides: bool) -> Tensor:
+    def operate(self, op: Callable[..., Tensor], operands: Sequence[Any], name: str) -> Tensor:
         """Apply one of Python's operators, in double precision if all the operands are numbers."""
         numbers: list[Any] = [x if is_number(x) else self.exact(x) for x in operands]
         if any(x is None for x in numbers):
             return op(*operands)
+        if is_of_length := any(map(self._is_of_length, operands)):
+            numbers = library.extents().as_in_python(name, numbers)
         dtypes = [exact_dtype(x) if is_number(x) else x.dtype for x in numbers]
-        if divides or any(dtype.is_inexact for dtype in dtypes):
+        if name == "divide" or any(dtype.is_inexact for dtype in dtypes):
             numbers = [x if is_number(x) or x.dtype.is_inexact else as_leaf(x, f64) for x in numbers]
         result = op(*numbers)
-        return self.shown(result) if result.dtype.kind in _EXAMPLES else result
+        return self.shown(result, is_of_length) if result.dtype.kind in _EXAMPLES else result

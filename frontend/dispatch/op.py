@@ -142,7 +142,7 @@ class Op(Callee):
         if (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, args, kwargs, callbacks, muted, trace)
         if trace is not None and trace.numbers is not None:
-            args, kwargs = self._weakened(trace.numbers.weakened, args, kwargs)
+            args, kwargs = self._weakened(trace.numbers, args, kwargs)
         return self._dispatch(args, kwargs) if trace is None else at_full_speed(self._dispatch, args, kwargs)
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -168,14 +168,16 @@ class Op(Callee):
         return program(arguments.leaves, remember if arguments.repeatable else None)
 
     def _weakened(
-        self, weakened: Callable[[Any], Any], args: Sequence[Any], kwargs: dict[str, Any]
+        self, numbers: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments in a loop's body, where a tensor may stand for a Python number."""
 
         def convert(at: int | str, x: Any) -> Any:
             role = self._role_of.get(at)
             is_data = role is Role.OPERAND and isinstance(x, list | tuple)
-            return weakened(x) if role in (Role.OPERAND, Role.TREE) and not is_data else x
+            if role not in (Role.OPERAND, Role.TREE) or is_data:
+                return x
+            return numbers.weakened(numbers.beside(x, self._name, (*args, *kwargs.values())))
 
         return tuple(map(convert, range(len(args)), args)), {at: convert(at, x) for at, x in kwargs.items()}
 
@@ -195,7 +197,7 @@ class Op(Callee):
         if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # as `_miss` would
         if trace is not None and trace.numbers is not None and self._role_of.get(1) is not Role.INDEX:
-            return trace.numbers.operate(self._miss, operands, divides=self._name == "divide")
+            return trace.numbers.operate(self._miss, operands, self._name)
         return self._miss(*operands)
 
     def _find(self, arguments: OpArguments) -> Specialization | None:

@@ -204,6 +204,28 @@ def test_a_length_is_a_python_number_to_the_caller_and_to_promotion():
     assert_same_outcome(ag.tree.map(np.asarray, found), ag.tree.map(np.asarray, expected))
 
 
+def test_a_length_takes_the_dtype_of_integers_and_has_pythons_arithmetic():
+    def lengths(x, p):
+        n = x[x > 0].shape[0]
+        tensors = p + n, (n - 1) * p[:n], ag.where(p > 1, p, n), ag.clip(p, max=n), p.astype("uint64") // n
+        return *tensors, ag.take(p, n), n**-1, (n > 1) + (n > 2), (n > 1) & (n > 9), -(n > 1), 7 % n
+
+    args = tensors(X, np.arange(7, dtype=np.int8))
+    found, expected = ag.function(lengths)(*args), lengths(*args)
+    assert list(map(type, found)) == list(map(type, expected))
+    assert_same_outcome(ag.tree.map(np.asarray, found), ag.tree.map(np.asarray, expected))
+
+
+@pytest.mark.parametrize(
+    "use", [lambda n: 1 / n, lambda n: 5 % n, lambda n: n**-1, lambda n: ag.ones(2, ag.uint8) + (n - 1)]
+)
+def test_arithmetic_on_a_length_raises_where_python_would(use):
+    staged = ag.function(lambda x, k: use(x[:k].shape[0]))
+    assert np.array_equal(staged(*tensors(X, 2)), use(2))
+    with pytest.raises(ValueError, match=r"(division by zero|-1 is out of bounds).*test_extent_uses\.py"):
+        staged(*tensors(X, 0))
+
+
 def test_a_python_bound_that_changes_is_not_traced_again():
     staged = ag.function(lambda x, k, n: x[k:n] * n)
     for n in range(2, 8):
