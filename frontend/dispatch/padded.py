@@ -155,6 +155,9 @@ class Padded:
         )
         library.set_item(self, is_temporary, index, value)
 
+    def __delitem__(self, index: Any) -> None:
+        library.set_item(self, False, index)
+
     def __copy__(self) -> Any:
         return library.identity(self)
 

@@ -128,6 +128,9 @@ def einsum(body: Body, operands: Sequence[Any], subscripts: str) -> Any:
     terms, found = subscripts.replace(" ", "").partition("->")[0].split(","), list(operands)
     if "." in subscripts or list(map(len, terms)) != [len(sizes_of(x)) for x in operands]:
         raise refusal("einsum without a letter for each axis")
+    for term, x in zip(terms, operands, strict=True):
+        if any(term.count(term[axis]) > 1 for axis in sizes.extents_in(sizes_of(x))):
+            raise refusal("einsum along a diagonal")
     for letter in dict.fromkeys("".join(terms)):
         places = [(at, term.index(letter)) for at, term in enumerate(terms) if letter in term]
         size = sizes.common_size([sizes_of(found[at])[axis] for at, axis in places])

@@ -111,7 +111,9 @@ def common_size(sizes: Sequence[Size]) -> Size:
     for other in varying[1:]:
         if not is_same(common, other):
             length = ops.select(ops.equal(length_of(common), 1), length_of(other), length_of(common))
-            usual = other.usual if common.usual in (None, 1) else common.usual
+            # A usual length of 1 says nothing of the result's, since it broadcasts to any other.
+            usuals = [size.usual for size in (common, other) if size.usual != 1]
+            usual = next((each for each in usuals if each is not None), None) if usuals else 1
             common = extent(length, max(common.bound, other.bound), usual)
     return common
 

@@ -400,6 +400,8 @@ REFUSED = {
     "carried": lambda x, k: ag.fori_loop(0, 2, lambda i, r: r[:k], x),
     "first_carry": lambda x, k: ag.while_loop(lambda r: False, lambda r: r, x[:k]),
     "stacked": lambda x, k: ag.scan(lambda c, i: (c, x[:i]), None, ag.arange(3)),
+    "stacked_beside_one": lambda x, k: ag.scan(lambda c, i: (c, x[:k] * x[i : i + 1]), None, ag.arange(3)),
+    "diagonal": lambda x, k: ag.einsum("ii", (x[:, None] * x)[:k, :3]),
     "scanned": lambda x, k: ag.scan(lambda c, y: (c, y), None, x[:k]),
     "mapped": lambda x, k: ag.vmap(ag.exp)(x[:k]),
     "vmap_result": lambda x, k: ag.vmap(lambda i: x[:i])(ag.arange(3)),
@@ -435,6 +437,14 @@ def read_the_base_after_its_slice_changed(x, k):
     r = x[:k]
     r[0] = 1
     return x + 1
+
+
+def test_elements_cannot_be_deleted():
+    def delete(x, k):
+        del x[:k][0]
+
+    with pytest.raises(TypeError, match="cannot be deleted"):
+        ag.function(delete)(*tensors(X, 3))
 
 
 @pytest.mark.parametrize(
