@@ -161,6 +161,20 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Any:
     return getitem(x, (*[slice(None)] * as_axis(axis, len(sizes_of(x))), indices))
 
 
+def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Any:
+    own = sizes_of(x)
+    along = as_axis(axis, len(own))
+    refuse_mask(as_tensor(sizes.padded_of(indices)))
+    if len(sizes_of(indices)) != len(own):
+        raise ValueError(f"the tensor and the indices must have the same rank, which is {len(own)}")
+
+    def positions(at: int) -> Any:
+        line = [size if each == at else 1 for each, size in enumerate(own)]
+        return sizes.result(ops.positions(bounds_of(line), at), line)
+
+    return getitem(x, tuple([indices if at == along else positions(at) for at in range(len(own))]))
+
+
 def flip(x: Padded, /, axis: Any = None) -> Any:
     axes = as_axes(axis, x.ndim)
     return getitem(x, tuple([slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)]))

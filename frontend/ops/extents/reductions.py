@@ -12,7 +12,7 @@ from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import sizes_of
 from agog.frontend.ops.math import complexes, cumulative, elementwise, products, reductions
 from agog.frontend.ops.math.elementwise import astype, where
-from agog.frontend.ops.promotion import as_axes, as_axis, as_int, as_tensor, as_value, inexact
+from agog.frontend.ops.promotion import as_axes, as_axis, as_int, as_tensor, as_value, common_dtype, inexact
 from agog.frontend.ops.shapes import manipulation
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -160,13 +160,23 @@ def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     return cumulative.cumulative_prod(shapes.flattened(a) if axis is None else a, axis, dtype=dtype)
 
 
+def _with_edges(parts: Sequence[Any], x: Any, along: int) -> Any:
+    """The parts, joined along an axis of `x`. A scalar among them fills one place on that axis."""
+    dtype = common_dtype(*map(sizes.padded_of, parts))
+    edge = [1 if at == along else size for at, size in enumerate(sizes_of(x))]
+    shaped = ((part, sizes_of(part) or edge) for part in parts)
+    return shapes.concat([sizes.result(sizes.broadcast_to(y, own, dtype), own) for y, own in shaped], along)
+
+
 def diff(x: Any, /, *args: Any, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Any:
-    if args or prepend is not None or append is not None:
-        raise refusal("diff with these arguments", "Pass `axis` and `n` by name, and join with ag.concat")
+    if args:
+        raise refusal("diff with these arguments", "Pass `axis` and `n` by name")
     if as_int(n, "n") < 0:
         raise ValueError(f"n cannot be negative: {n}")
-    before = [slice(None)] * as_axis(axis, x.ndim)
-    for _ in range(min(n, x.padded.shape[axis])):
+    before = [slice(None)] * as_axis(axis, len(sizes_of(x)))
+    if len(parts := [part for part in (prepend, x, append) if part is not None]) > 1:
+        x = _with_edges(parts, x, len(before))
+    for _ in range(min(n, sizes.bound_of(sizes_of(x)[axis]))):
         later, earlier = (indexing.getitem(x, (*before, part)) for part in (slice(1, None), slice(-1)))
         x = later != earlier if x.dtype is boolean else later - earlier
     return x

@@ -152,7 +152,7 @@ _replace(static_reductions, reductions, "mean var std")
 _replace(products, reductions, "matmul vecdot")
 _replace(cumulative, reductions, "cumsum cumprod diff")
 
-_replace(static_indexing, indexing, "getitem updated take")
+_replace(static_indexing, indexing, "getitem updated take take_along_axis")
 _replace(manipulation, indexing, "flip")
 _replace(manipulation, shapes, "reshape squeeze broadcast_to")
 _replace(joining, shapes, "concat stack")

@@ -226,6 +226,21 @@ def test_arithmetic_on_a_length_raises_where_python_would(use):
         staged(*tensors(X, 0))
 
 
+def test_take_along_axis_and_diff_with_edges():
+    def parts(A, p, k):
+        return (
+            ag.take_along_axis(A[:k], p[:k, None], axis=1),
+            ag.take_along_axis(A, p[None, :k]),
+            ag.diff(A[:k], axis=0, prepend=0.5),
+            ag.diff(p, n=2, append=p[:k]),
+        )
+
+    staged, (_, A, p) = ag.function(parts), inputs()
+    for k in 0, 1, 4:
+        args = tensors(A, p, k)
+        assert_same_outcome(outcome(staged, *args), ag.tree.map(np.asarray, parts(*args)))
+
+
 def test_a_python_bound_that_changes_is_not_traced_again():
     staged = ag.function(lambda x, k, n: x[k:n] * n)
     for n in range(2, 8):
