@@ -260,7 +260,7 @@ def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Any, S], S], s
         lower: The first index: an int, or an integer scalar that may be traced.
         upper: The index to stop before. If it is not above `lower`, the body never runs.
         body: Takes the index and the state, and returns the next state, with the same structure, shapes and
-            dtypes. The index acts as a Python int, or has the dtype of the bounds if that is not int64.
+            dtypes. The index has the dtype of the bounds, and is int64 if they are ints.
         state: The first state, a tree of tensors. A Python number in it takes the dtype that `body` gives it.
 
     Returns:
