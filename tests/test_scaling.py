@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import agog as ag
-from agog.backend.cpu.control_flow import kernel, schedule
+from agog.backend.cpu.control_flow import inlining, kernel
 from benchmarks.graphs import GRAPHS, long_loop
 
 
@@ -30,31 +30,31 @@ def calls_made(work):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_four_times_the_ops_make_four_times_the_calls(name, monkeypatch):
-    monkeypatch.setattr(schedule, "DRIVER_WORK", 300)
+    monkeypatch.setattr(inlining, "KERNEL_WORK", 300)
     GRAPHS[name](400)()  # This imports, and compiles most kernels.
     few, many = (calls_made(GRAPHS[name](ops)) for ops in (200, 800))
     assert many < 4.4 * few
 
 
-def driver_text(ops):
+def loop_text(ops):
     call = long_loop(ops)
     return call.func.trace(*call.args).ir("llvm")
 
 
-def test_a_full_driver_grows_no_further(monkeypatch):
-    monkeypatch.setattr(schedule, "DRIVER_WORK", 300)
-    assert driver_text(60).count("\n") == driver_text(240).count("\n")
+def test_a_full_loop_kernel_grows_no_further(monkeypatch):
+    monkeypatch.setattr(inlining, "KERNEL_WORK", 300)
+    assert loop_text(60).count("\n") == loop_text(240).count("\n")
 
 
-def test_a_driver_has_no_very_long_block():
-    lengths = [block.count("\n") for block in re.split(r":\n", driver_text(150))]
+def test_a_loop_kernel_has_no_very_long_block():
+    lengths = [block.count("\n") for block in re.split(r":\n", loop_text(150))]
     assert sum(lengths) > 3 * kernel.LONGEST_RUN
     assert max(lengths) < 1.1 * kernel.LONGEST_RUN
 
 
 @pytest.mark.parametrize("room", [1, 40, 120, 250, 10_000])
-def test_a_driver_may_fill_up_anywhere(room, monkeypatch):
-    monkeypatch.setattr(schedule, "DRIVER_WORK", room)
+def test_a_loop_kernel_may_fill_up_anywhere(room, monkeypatch):
+    monkeypatch.setattr(inlining, "KERNEL_WORK", room)
     monkeypatch.setattr(kernel, "LONGEST_RUN", 50)
     rows = np.random.default_rng(0).integers(-2, 3, (3, 3)).astype(np.float64)
 

@@ -97,11 +97,15 @@ class _Lifter(Rewriter):
             return self._may_specialise
         if primitive is ops.multiply and op in self._addressing and self._may_specialise:
             return True  # With a row's stride, LLVM can tell which iterations depend on each other.
+        if primitive is ops.multiply and not self._may_specialise:  # An empty row has the stride 0.
+            return False
         if primitive in (ops.add, ops.subtract, ops.multiply):
             is_offset = not op.operands[1 - at].made_by(ops.constant) and (
                 at or primitive is not ops.subtract
             )
             return bool(is_offset) and (abs(number) <= 1 or self._is_small(number))
+        if all(x.made_by(ops.constant) for x in op.operands):  # Bounds, such as those of an empty loop.
+            return False
         return number == 0 and primitive in (ops.less, ops.less_equal, ops.equal, ops.not_equal, ops.select)
 
     def _is_small(self, number: float) -> bool:

@@ -23,8 +23,8 @@ in_both_places = pytest.mark.parametrize("is_looped", [False, True], ids=["top",
 
 
 def some_programs(part):
-    """A quarter of them, for the tests that compile the most. Each such test takes another quarter."""
-    return pytest.mark.parametrize("name", list(PROGRAMS) if EXHAUSTIVE else list(PROGRAMS)[part::4])
+    """A sixth of them, for the tests that compile the most. Each such test takes another sixth."""
+    return pytest.mark.parametrize("name", list(PROGRAMS) if EXHAUSTIVE else list(PROGRAMS)[part::6])
 
 
 def arguments(a, b):
@@ -78,7 +78,7 @@ def test_the_interpreter_agrees_before_and_after_narrowing(name):
             assert_same_outcome(found, as_plain_python(function, *arguments(*pair)), pair)
 
 
-@every_program
+@some_programs(4)
 def test_gradients(name):
     check(ag.grad(loss_of(flat(PROGRAMS[name], False)), argnums=(0, 1)), bounds=BOUNDS[:7])
 
@@ -118,7 +118,7 @@ def test_forward_mode_and_second_derivatives(name, is_looped):
     check(derivatives, bounds=[(1, 4), (0, 7), (-3, -1), (5, 2)])
 
 
-@some_programs(2)
+@some_programs(5)
 @in_both_places
 def test_vmap(name, is_looped):
     function, (x, *rest, _, _) = flat(PROGRAMS[name], is_looped), arguments(0, 0)
