@@ -8,10 +8,10 @@ class TraceError(TypeError):
 
     Example:
         >>> try:
-        ...     ag.function(lambda x: x if x > 0 else -x)(ag.asarray(1.0))
+        ...     ag.function(lambda x: x.tolist())(ag.asarray(1.0))
         ... except ag.errors.TraceError as error:
         ...     print(str(error).partition(" (")[0])
-        bool() needs the elements of a Tensor
+        tolist() needs the elements of a Tensor
     """
 
     __module__ = "agog.errors"

@@ -9,6 +9,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agog.frontend.staging.captures.notes import note_once
 from agog.runtime.context import Policy, context
 from agog.runtime.devices.device import ANYWHERE, Device, find_device
 from agog.runtime.scope import Scope
@@ -92,6 +93,7 @@ def init_scope() -> Scope:
         True
         >>> f()
     """
+    note_once("enters ag.init_scope()")
     return _changing({"trace": None, "tapes": ()})
 
 

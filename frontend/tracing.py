@@ -139,7 +139,7 @@ _CURES = {
     "np.asarray()": _USE_OPS,
     "DLPack": _USE_OPS,
     "formatting": "Print it with ag.debug.print",
-    "using it as a Python int": f"{_INDEX_A_TENSOR}. In place of range(n), loop with ag.while_loop",
+    "using it as a Python int": f"{_INDEX_A_TENSOR}. Loop over range(n) with a `for` statement",
     "a size, an axis or another static argument": (
         "Pass a Python number for a size, an axis, a step or another option. For a length that varies, slice "
         "a tensor of the greatest length, as in ag.arange(n)[:k]"
@@ -163,10 +163,13 @@ def allow_read(x: Array, how: str) -> None:
     if symbol is not None and (trace is None or not trace.can_see(symbol)):
         raise escape_error(symbol)
     if symbol is not None or x._marks:
+        if trace.converter is not None and trace.numbers is not None and trace.numbers.bounds(x):
+            raise trace.converter.needs_number(how, _cure(x, how))
+        why = trace.converter.why_not_converted() if how == "bool()" and trace.converter else ""
         raise TraceError(
             f"{how} needs the elements of a {type(x).__name__} ({x._spec.type}), which are not known while "
-            f"{trace.scope.name} is traced (at {location_outside_libraries()}). {_cure(x, how)}, or do this "
-            "outside the function"
+            f"{trace.scope.name} is traced (at {location_outside_libraries()}). {why}{_cure(x, how)}, or do "
+            "this outside the function"
         )
     trace.concretized.append((x, loader.alias(x)))
 
@@ -203,7 +206,9 @@ class Trace:
         self.has_extents = False  # In a library trace, whether an argument is a `Padded` or makes one.
         self.extents: dict[Value, Any] = {}  # in the outermost trace, those whose lengths `shape` has given
         self.numbers: Any = None  # Its `LoopNumbers`, if a tensor may stand for a Python number.
-        self.swallowed: TraceError | None = None  # by another library, so it is raised again at the end
+        self.converter: Any = None if is_library or self.parent is None else self.parent.converter
+        self.region: Any = None  # Its `Region`, if it is for a path through Python's own control flow.
+        self.swallowed: TraceError | None = None  # It may be caught, so it is raised again at the end.
         self._names: collections.Counter[str] = collections.Counter()
         self._converted: set[int] = set()  # by id()
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
@@ -220,13 +225,13 @@ class Trace:
         context.switch(self, ())
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, cls: object = None, error: object = None, traceback: object = None) -> None:
         cursor.graphs.pop()
         context.name_scope, cursor.location = self._outside
         context.switch(self.parent, self.outer_tapes)
         self.outer_tapes = ()
-        if self.swallowed is not None and exception[0] is None:
-            raise self.swallowed
+        if self.swallowed and self.swallowed is not error and isinstance(error, Exception | None):
+            raise self.swallowed from None
 
     def unique_name(self, name: str) -> str:
         self._names[name] += 1

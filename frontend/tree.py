@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.captures.notes import converted
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
 from agog.runtime.locations import user_location
@@ -211,7 +212,7 @@ def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         {'a': 11, 'b': (22, 33)}
     """
     try:
-        return _map(function, tree, *others)
+        return _map(converted(function), tree, *others)
     except RecursionError:
         raise too_deep(tree, "a tree") from None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from agog.ir.graph import UNKNOWN, Location
 
@@ -81,3 +81,15 @@ def location_outside_libraries() -> Location:
     while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _ARRAY_LIBRARIES:
         frame = frame.f_back
     return _site_of(frame)
+
+
+def raise_at(error: BaseException, location: Location) -> NoReturn:
+    """Raise an exception with a last frame at a line of the user's, whose Python is no longer running."""
+    import ast
+
+    statement = ast.parse("raise error")
+    for node in ast.walk(statement):
+        vars(node).update(lineno=location.line, end_lineno=location.line, col_offset=-1, end_col_offset=-1)
+    error.add_note(f"(at {location})")
+    exec(compile(statement, location.file, "exec").replace(co_name="<compiled>"), {"error": error})
+    raise AssertionError

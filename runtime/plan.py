@@ -14,11 +14,13 @@ from typing import NoReturn, TypeAlias
 
 from agog.ir import Graph, TensorType
 from agog.ir.dtypes import named
-from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, ResultData, SerialisedPlan, StepData
+from agog.ir.errors import error_named
+from agog.ir.graph import Location
+from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, Check, ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.devices.hardware import HOST, HOST_STEPS, Hardware
 from agog.runtime.errors import CancelledError
-from agog.runtime.locations import user_location
+from agog.runtime.locations import raise_at, user_location
 from agog.runtime.native import structs
 from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.structs import DEVICE_FAILED, OUT_OF_MEMORY, STOPPED
@@ -34,9 +36,7 @@ _pack_step = packer(structs.Step)
 PythonStep: TypeAlias = Callable[[StepData, bool], Callable[..., None]]
 
 
-def _raise_error(
-    checks: Sequence[tuple[str, str, bool]], is_staged: bool, hardware: Hardware, report: bytes
-) -> NoReturn:
+def _raise_error(checks: Sequence[Check], is_staged: bool, hardware: Hardware, report: bytes) -> NoReturn:
     """The report is an error code, and then the index that was out of bounds or the hardware's own code."""
     code, detail = struct.unpack("2q", report)
     if code == DEVICE_FAILED:
@@ -47,7 +47,10 @@ def _raise_error(
         raise MemoryError(
             f"cannot allocate {detail:,} bytes for a loop or its gradient (at {user_location()})"
         )
-    message, location, is_value = checks[code - 1]
+    message, file, line, is_value, raises = checks[code - 1]
+    location = Location(file, line)
+    if raises:
+        raise_at(error_named(raises, message), location)
     raise (ValueError if is_value else IndexError)(
         message.replace("{}", str(detail)) + f" (at {location if is_staged else user_location()})"
     )

@@ -40,114 +40,14 @@ if TYPE_CHECKING:
 Environment: TypeAlias = dict[int, Value]
 
 
-class Body:
-    """A function, traced on tensors of the given types.
+class TracedBody:
+    """A trace that has ended, and is to become a region. Its graph has no outputs until `finish` sets them.
 
-    `result` is what it returned, with IR values in place of tensors. The graph has no outputs until `finish`
-    sets them. `exact` maps each of those values that stands for a Python number to the value that holds it.
-
-    `given` has the user's function, and the objects that it gets uncopied. `runs` says how often the body
-    runs, which decides what becomes of its Python stores: see `staging/captures/bodies.py`.
+    `exact` maps each value that stands for a Python number to the value that holds it.
     """
 
-    def __init__(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        types: Sequence[TensorType],
-        given: Sequence[Any] = (),
-        runs: Literal["once", "at least once", "perhaps"] = "perhaps",
-    ) -> None:
-        trace = functools.partial(self._trace, name, function, types, given, runs != "once")
-        stores = trace()
-        is_settled = runs == "once" or stores.are_settled(runs == "at least once")
-        self._stored = stores.tensors()
-        # Only a second run shows whether it keeps its Variables. An outer `ag.function` makes its own.
-        if self.trace.created and context.trace is None:
-            if runs != "once" or not stores.any():
-                trace().are_settled(runs != "perhaps")
-                if self.trace.created:
-                    raise lazy_state_error(name)
-        elif not is_settled:  # It may have filled a cache, and then does the same from now on.
-            first = self._outline()
-            if not (again := trace()).are_settled(True) or self._outline() != first:
-                again.undo()
-                raise stores.error()
-
-    def _trace(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        types: Sequence[TensorType],
-        given: Sequence[Any],
-        may_repeat: bool,
-    ) -> BodyStores:
-        from agog.frontend.staging.captures.bodies import BodyStores
-
-        scope, outer = context.name_scope, context.trace and context.trace.numbers
-        numbers = outer and loop_numbers.LoopNumbers(outer)
-        self.exact: dict[Value, Value] = {}
-        with Trace(name) as trace:
-            context.name_scope, trace.numbers = scope, numbers
-
-            def as_value(x: Any) -> Any:
-                x = from_numpy(x) if isinstance(x, np.ndarray | np.number | np.bool_) else x
-                if trace.numbers is not None and (exact := trace.numbers.exact(x)) is not None:
-                    self.exact[trace.value_of(x)] = trace.value_of(exact)
-                return trace.value_of(x) if isinstance(x, Array) else x
-
-            with (stores := BodyStores(trace, given)).observed(may_repeat):
-                result = function(*map(trace.argument, types))
-            self.result = tree.map(as_value, result)
-        self.trace = trace
-        return stores
-
-    def _outline(self) -> tuple[Any, ...]:
-        """What two runs of the function have in common if they compute the same."""
-        graph = self.trace.graph
-        leaves, structure = tree.flatten(padded_results.in_parts(self.trace, self.result))
-        text = to_text(graph.with_ops(graph.ops, [x for x in leaves if isinstance(x, Value)]))
-        captures = [x.tobytes() if isinstance(x, np.ndarray) else id(x) for x in self.trace.captures()]
-        return text, captures, structure, [x for x in leaves if not isinstance(x, Value)]
-
-    def finish_once(self) -> None:
-        """For a body that runs once: its outputs are the tensors that it returns or stores."""
-        self.result = padded_results.in_parts(self.trace, self.result)
-        values = [x for x in tree.leaves(self.result) if isinstance(x, Value)]
-        stored = list(map(self.trace.value_of, self._stored))
-        self.finish(
-            [*values, *stored], [*(self.exact.get(x, x).type for x in values), *(x.type for x in stored)]
-        )
-
-    def results_once(self, outputs: Sequence[Tensor]) -> Any:
-        """The function's result, from the outputs of such a body. Stored tensors get their values."""
-        remaining, numbers = iter(outputs), context.trace and context.trace.numbers
-
-        def output_for(x: Any) -> Any:
-            if not isinstance(x, Value):
-                return x
-            return numbers.shown(next(remaining)) if numbers and x in self.exact else next(remaining)
-
-        result = tree.map(output_for, self.result)
-        for stored, new in zip(self._stored, remaining, strict=True):
-            loader.become(stored, new)
-            stored._id = new._id
-        return result
-
-    def number_for(self, x: Any) -> complex | None:
-        """A Python number of the same kind, if this leaf of the result is a number or stands for one."""
-        if not isinstance(x, Value):
-            return x if is_number(x) else None
-        return loop_numbers.example(self.exact[x]) if x in self.exact else None
-
-    def weak(self, x: Any) -> Any:
-        """This leaf of the result as promotion sees it: a float or complex number has no dtype of its own."""
-        return self.number_for(x) if isinstance(x, Value) and x in self.exact and x.dtype.is_inexact else x
-
-    def source_of(self, x: object) -> Array | None:
-        """The captured tensor that this leaf of the result is, if it is one."""
-        pairs = zip(self.trace.graph.inputs, self.trace.sources, strict=True)
-        return next((source for value, source in pairs if value is x), None)
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.exact = trace, dict[Value, Value]()
 
     def finish(self, outputs: Sequence[Value | float], types: Sequence[TensorType]) -> None:
         """Set the graph's outputs. A Python number among them takes its entry in `types`."""
@@ -177,6 +77,123 @@ class Body:
         return outputs[:count]
 
 
+class Body(TracedBody):
+    """A function, traced on tensors of the given types.
+
+    `result` is what it returned, with IR values in place of tensors.
+
+    `given` has the user's function, and the objects that it gets uncopied. `runs` says how often the body
+    runs, which decides what becomes of its Python stores: see `staging/captures/bodies.py`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        types: Sequence[TensorType],
+        given: Sequence[Any] = (),
+        runs: Literal["once", "at least once", "perhaps"] = "perhaps",
+    ) -> None:
+        self._bounds: dict[Value, Any] = {}
+        trace = functools.partial(self._trace, name, function, types, given, runs != "once")
+        stores = trace()
+        is_settled = runs == "once" or stores.are_settled(runs == "at least once")
+        self._stored = stores.tensors()
+        # Only a second run shows whether it keeps its Variables. An outer `ag.function` makes its own.
+        if self.trace.created and context.trace is None:
+            if runs != "once" or not stores.any():
+                trace().are_settled(runs != "perhaps")
+                if self.trace.created:
+                    raise lazy_state_error(name)
+        elif not is_settled:  # It may have filled a cache, and then does the same from now on.
+            first = self._outline()
+            if not (again := trace()).are_settled(True) or self._outline() != first:
+                again.undo()
+                raise stores.error()
+
+    def _trace(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        types: Sequence[TensorType],
+        given: Sequence[Any],
+        may_repeat: bool,
+    ) -> BodyStores:
+        from agog.frontend.staging.captures.bodies import BodyStores
+
+        scope, outer = context.name_scope, context.trace and context.trace.numbers
+        numbers = outer and loop_numbers.LoopNumbers(outer)
+        with Trace(name) as trace:
+            super().__init__(trace)
+            context.name_scope, trace.numbers = scope, numbers
+
+            def as_value(x: Any) -> Any:
+                x = from_numpy(x) if isinstance(x, np.ndarray | np.number | np.bool_) else x
+                if trace.numbers is not None and (exact := trace.numbers.exact(x)) is not None:
+                    self.exact[trace.value_of(x)] = trace.value_of(exact)
+                    self._bounds[trace.value_of(x)] = trace.numbers.bounds(x)
+                return trace.value_of(x) if isinstance(x, Array) else x
+
+            with (stores := BodyStores(trace, given)).observed(may_repeat):
+                result = function(*map(trace.argument, types))
+            self.result = tree.map(as_value, result)
+        return stores
+
+    def _outline(self) -> tuple[Any, ...]:
+        """What two runs of the function have in common if they compute the same."""
+        graph = self.trace.graph
+        leaves, structure = tree.flatten(padded_results.in_parts(self.trace, self.result))
+        text = to_text(graph.with_ops(graph.ops, [x for x in leaves if isinstance(x, Value)]))
+        captures = [x.tobytes() if isinstance(x, np.ndarray) else id(x) for x in self.trace.captures()]
+        return text, captures, structure, [x for x in leaves if not isinstance(x, Value)]
+
+    def finish_once(self) -> None:
+        """For a body that runs once: its outputs are the tensors that it returns or stores."""
+        self.result = padded_results.in_parts(self.trace, self.result)
+        values = [x for x in tree.leaves(self.result) if isinstance(x, Value)]
+        stored = list(map(self.trace.value_of, self._stored))
+        self.finish(
+            [*values, *stored], [*(self.exact.get(x, x).type for x in values), *(x.type for x in stored)]
+        )
+
+    def results_once(self, outputs: Sequence[Tensor]) -> Any:
+        """The function's result, from the outputs of such a body. Stored tensors get their values."""
+        remaining, numbers = iter(outputs), context.trace and context.trace.numbers
+
+        def output_for(x: Any) -> Any:
+            if not isinstance(x, Value):
+                return x
+            is_number = numbers and x in self.exact
+            return numbers.shown(next(remaining), self._bounds[x]) if is_number else next(remaining)
+
+        result = tree.map(output_for, self.result)
+        for stored, new in zip(self._stored, remaining, strict=True):
+            loader.become(stored, new)
+            stored._id = new._id
+        return result
+
+    def number_for(self, x: Any) -> complex | None:
+        """A Python number of the same kind, if this leaf of the result is a number or stands for one."""
+        if not isinstance(x, Value):
+            return x if is_number(x) else None
+        return loop_numbers.example(self.exact[x]) if x in self.exact else None
+
+    def weak(self, x: Any) -> Any:
+        """This leaf of the result as promotion sees it: a float or complex number has no dtype of its own."""
+        return self.number_for(x) if isinstance(x, Value) and x in self.exact and x.dtype.is_inexact else x
+
+    def source_of(self, x: object) -> Array | None:
+        """The captured tensor that this leaf of the result is, if it is one."""
+        pairs = zip(self.trace.graph.inputs, self.trace.sources, strict=True)
+        return next((source for value, source in pairs if value is x), None)
+
+
+def with_writes(body: TracedBody, given: Values, outer: Environment, writes: Writes) -> Values:
+    """Emit a body. Its outputs are followed by the last values of the Variables in `writes`."""
+    inner = dict(outer)
+    return *body.emit(given, inner), *writes.of(inner)
+
+
 def _converted(x: Value, type: TensorType) -> Value:
     return x if x.dtype is type.dtype else ops.convert(x, dtype=type.dtype)
 
@@ -196,7 +213,7 @@ def _constant(number: complex, type: TensorType) -> Value:
 class Writes:
     """The Variables that some bodies write. A region returns their new values after its own outputs."""
 
-    def __init__(self, *bodies: Body) -> None:
+    def __init__(self, *bodies: TracedBody) -> None:
         self._ids = list(dict.fromkeys(at for body in bodies for at in body.written))
 
     def of(self, environment: Environment) -> Values:
@@ -226,7 +243,7 @@ class _InlinedProgram(Program):
 _programs: Bounded[tuple[str, Request | None], Program] = Bounded(128)
 
 
-def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Sequence[Body]) -> Graph:
+def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Sequence[TracedBody]) -> Graph:
     """Replace each `ag.external` in the graph by an input, and add new ones to `captures`.
 
     An external is a tensor or Variable that a custom gradient rule read. The graph's last inputs stand for
@@ -262,7 +279,7 @@ def _holds_python(op: Operation) -> bool:
 
 def run(
     name: str,
-    bodies: Sequence[Body],
+    bodies: Sequence[TracedBody],
     arguments: Sequence[Tensor],
     build: Callable[[Values, Environment], Values],
     attrs: tuple[Any, ...] = (),

@@ -60,7 +60,7 @@ class LoopCarry:
 
     def enter(self, leaves: Sequence[Tensor]) -> Any:
         """The carry to pass to a body that is being traced on these leaves."""
-        numbers = context.trace.numbers = context.trace.numbers or loop_numbers.LoopNumbers()
+        numbers = loop_numbers.of_trace()
         numbers.is_in_loop = True
         self._given = [numbers.shown(x) if at in self._weak else x for at, x in enumerate(leaves)]
         return self.rebuild(self._given)

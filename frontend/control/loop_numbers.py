@@ -4,18 +4,24 @@ A clock that starts at `0.0` and gains `0.001` stays a Python float in plain cod
 dtype of each tensor that it meets. A traced body sees it as a tensor of the default float, which stands for
 an *exact* tensor of float64. Python's operators among such numbers compute on the exact tensors, and give
 another number. Any other op takes the exact tensor as a weak operand.
+
+A number that plain Python would have in any case, such as the index of a converted `for` or the length of
+`x[:k]`, also has `Bounds`. Its operators raise what Python's do (`arithmetic.py`).
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from agog.frontend.control.bounds import Bounds
+from agog.frontend.control.integers import cast_number
 from agog.frontend.control.matching import as_leaf, is_number
-from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.tensor import Tensor
-from agog.frontend.tracing import symbol_of
+from agog.frontend.tracing import Trace, symbol_of
 from agog.ir import Value
 from agog.ir.dtypes import DType, boolean, c128, f64, i64
 from agog.runtime.context import context, settings
@@ -49,48 +55,78 @@ def current() -> LoopNumbers | None:
     return numbers if numbers is not None and numbers.is_in_loop else None
 
 
-def as_number(x: Tensor) -> Tensor:
-    """Let an int64 scalar stand for a Python int, as the length of `x[:k]` does, in a loop or not."""
-    if (trace := context.trace) is None:
-        return x
-    trace.numbers = trace.numbers or LoopNumbers()
-    shown: Tensor = trace.numbers.shown(x, is_of_length=True)
-    return shown
+def of_trace() -> LoopNumbers:
+    """The numbers of the current trace. The traces around it share them."""
+
+    def of(trace: Trace) -> LoopNumbers:
+        trace.numbers = trace.numbers or LoopNumbers(trace.parent and of(trace.parent))
+        numbers: LoopNumbers = trace.numbers
+        return numbers
+
+    return of(context.trace)
+
+
+def as_number(x: Tensor, bound: int) -> Tensor:
+    """Let an int64 scalar stand for a Python int up to a bound, as the length of `x[:k]` does."""
+    return x if context.trace is None else of_trace().shown(x, Bounds(0, bound, is_data=True))
+
+
+def is_python_number(x: object) -> bool:
+    """Whether `x` is a traced tensor where plain Python would have a number."""
+    numbers = context.trace and context.trace.numbers
+    return numbers is not None and numbers.bounds(x) is not None
+
+
+class _Number(NamedTuple):
+    shown: Tensor
+    exact: Tensor
+    bounds: Bounds | None
 
 
 class LoopNumbers:
-    """Which traced tensors stand for Python numbers, in a trace and in the bodies that are nested in it."""
+    """Which traced tensors stand for Python numbers, in a trace and in the bodies that are nested in it.
+
+    Attributes:
+        may_overflow: Whether this trace has an int that comes from no tensor, and could pass 64 bits.
+    """
 
     def __init__(self, outer: LoopNumbers | None = None) -> None:
-        self._exact: dict[Value, Tensor] = {} if outer is None else outer._exact
-        self._of_lengths: set[Value] = set() if outer is None else outer._of_lengths
+        self._numbers: dict[int, _Number] = {} if outer is None else outer._numbers  # by the id of `shown`
         self.is_in_loop: bool = outer is not None and outer.is_in_loop
+        self.may_overflow = False
         self._outer_tapes: tuple[Any, ...] = () if outer is None else (*outer._outer_tapes, *context.tapes)
 
-    def shown(self, exact: Tensor, is_of_length: bool = False) -> Tensor:
-        """The tensor that the body sees for this number, which may be a length or computed from one."""
-        tensor = as_leaf(exact, result_dtype(exact.dtype)) if exact.dtype.is_inexact else exact
-        if symbol := symbol_of(tensor):
-            self._exact[symbol.value] = exact
-            self._of_lengths.update([symbol.value] * is_of_length)
+    def shown(self, exact: Tensor, bounds: Bounds | None = None) -> Tensor:
+        """The tensor that the body sees for this number. With `bounds`, it has all of Python's arithmetic."""
+        is_rounded = exact.dtype.is_inexact
+        tensor: Tensor = as_leaf(exact, result_dtype(exact.dtype)) if is_rounded else loader.alias(exact)
+        if bounds is not None and exact.dtype is boolean:
+            bounds = Bounds(0, 1, bounds.is_data)
+        if symbol_of(tensor):
+            self._numbers[id(tensor)] = _Number(tensor, exact, bounds)
         return tensor
 
-    def _is_of_length(self, x: Any) -> bool:
-        symbol = symbol_of(x) if self._of_lengths and self.exact(x) is not None else None
-        return symbol is not None and symbol.value in self._of_lengths
-
-    def beside(self, x: Any, name: str, operands: Iterable[Any]) -> Any:
-        """One of the operands of the op with this name. A length takes the dtype of the integer tensors."""
-        if not self._is_of_length(x) or x.dtype is not i64:
-            return x
-        return library.extents().cast_length(x, name, [y if self.exact(y) is None else 0 for y in operands])
+    def _find(self, x: object) -> _Number | None:
+        """A tensor that a tape was told to watch is no number any more."""
+        if (number := self._numbers.get(id(x))) is None or not number.exact.dtype.is_inexact:
+            return number
+        alone = ((tape,) for tape in (*self._outer_tapes, *context.tapes))
+        is_source = any(loader.is_watched(on, x) and not loader.is_watched(on, number.exact) for on in alone)
+        return None if is_source else number
 
     def exact(self, x: object) -> Tensor | None:
-        """The exact tensor, if `x` stands for a number. One that a tape watches is an ordinary tensor."""
-        if type(x) is not Tensor or (symbol := symbol_of(x)) is None or symbol.value not in self._exact:
-            return None
-        tapes = *self._outer_tapes, *context.tapes
-        return None if tapes and loader.is_watched(tapes, x) else self._exact[symbol.value]
+        """The exact tensor, if `x` stands for a number."""
+        return None if (number := self._find(x)) is None else number.exact
+
+    def bounds(self, x: object) -> Bounds | None:
+        return None if (number := self._find(x)) is None else number.bounds
+
+    def beside(self, x: Any, name: str, operands: Iterable[Any]) -> Any:
+        """One of the operands of the op with this name. An int takes the dtype of the integer tensors."""
+        if (bounds := self.bounds(x)) is None or x.dtype is not i64:
+            return x
+        others = [y if self.exact(y) is None else 0 for y in operands]
+        return cast_number(self.exact(x), bounds, name, others)
 
     def weakened(self, x: Any) -> Any:
         """An op's operand, or a list of them, with a `Weak` for each float or complex number."""
@@ -102,12 +138,18 @@ class LoopNumbers:
     def operate(self, op: Callable[..., Tensor], operands: Sequence[Any], name: str) -> Tensor:
         """Apply one of Python's operators, in double precision if all the operands are numbers."""
         numbers: list[Any] = [x if is_number(x) else self.exact(x) for x in operands]
-        if any(x is None for x in numbers):
+        others = [x for x, number in zip(operands, numbers, strict=True) if number is None]
+        if any(self.bounds(x) is not None for x in operands):
+            from agog.frontend.control import arithmetic  # Few programs need it.
+
+            if not others:
+                return arithmetic.operate(name, operands)
+            if isinstance(others[0], np.ndarray | np.generic):
+                return arithmetic.with_numpy(name, operands)
+        if others:
             return op(*operands)
-        if is_of_length := any(map(self._is_of_length, operands)):
-            numbers = library.extents().as_in_python(name, numbers)
         dtypes = [exact_dtype(x) if is_number(x) else x.dtype for x in numbers]
         if name == "divide" or any(dtype.is_inexact for dtype in dtypes):
             numbers = [x if is_number(x) or x.dtype.is_inexact else as_leaf(x, f64) for x in numbers]
         result = op(*numbers)
-        return self.shown(result, is_of_length) if result.dtype.kind in _EXAMPLES else result
+        return self.shown(result) if result.dtype.kind in _EXAMPLES else result

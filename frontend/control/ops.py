@@ -15,7 +15,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.control import loop_numbers
-from agog.frontend.control.bodies import Body, Environment, Writes, run
+from agog.frontend.control.bodies import Body, Environment, Writes, run, with_writes
 from agog.frontend.control.branches import finish_branches
 from agog.frontend.control.loop_carry import LoopCarry
 from agog.frontend.control.matching import (
@@ -32,6 +32,7 @@ from agog.frontend.control.matching import (
 from agog.frontend.control.transformed import copyable
 from agog.frontend.ops.promotion import as_int, promote_types
 from agog.frontend.ops.shapes.joining import stack
+from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.ir import TensorType, Value, ops
 from agog.ir.dtypes import boolean, i64, u64
@@ -183,25 +184,20 @@ def _choose(
 ) -> R:
     """Trace the branches, and run the op that `emit` builds from the selector and from their regions."""
     bodies = {
-        label: Body(name, lambda f=f: f(*with_tensors(operands)), (), (f, *operands))
+        label: Body(name, lambda f=f: converted(f)(*with_tensors(operands)), (), (f, *operands))
         for label, f in branches.items()
     }
     weak = finish_branches(name, bodies)
     writes = Writes(*bodies.values())
 
     def build(given: Values, outer: Environment) -> Values:
-        sides = [functools.partial(_with_writes, body, (), outer, writes) for body in bodies.values()]
+        sides = [functools.partial(with_writes, body, (), outer, writes) for body in bodies.values()]
         return writes.commit(emit(given[0], sides), outer)
 
     results, in_loop = run(name, list(bodies.values()), [selector], build), loop_numbers.current()
     shown = (in_loop.shown(x) if in_loop and at in weak else x for at, x in enumerate(results))
     result: R = tree.unflatten(tree.flatten(next(iter(bodies.values())).result)[1], shown)
     return result
-
-
-def _with_writes(body: Body, given: Values, outer: Environment, writes: Writes) -> Values:
-    inner = dict(outer)
-    return *body.emit(given, inner), *writes.of(inner)
 
 
 def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S) -> S:
@@ -220,7 +216,7 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
     loop = LoopCarry("while_loop", "state", state)
 
     def holds(state: S) -> Tensor:
-        return _flag("while_loop", "the condition", cond(state))
+        return _flag("while_loop", "the condition", converted(cond)(state))
 
     if _runs_in_python():
         state = _first_state(state)
@@ -230,7 +226,9 @@ def while_loop(cond: Callable[[S], ArrayLike], body: Callable[[S], S], state: S)
         return last
 
     def traced(function: Callable[[S], Any]) -> Body:
-        return Body("while_loop", lambda *leaves: function(loop.enter(leaves)), loop.types, (cond, body))
+        return Body(
+            "while_loop", lambda *leaves: converted(function)(loop.enter(leaves)), loop.types, (cond, body)
+        )
 
     step, outputs = loop.trace(lambda: traced(body), lambda result: result)
     step.finish(outputs, loop.types)
@@ -288,7 +286,7 @@ def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Any, S], S], s
     def flat(*leaves: Tensor) -> S:
         carry = loop.enter(leaves[:-1])
         index = context.trace.numbers.shown(leaves[-1]) if dtype is i64 else as_leaf(leaves[-1], dtype)
-        return body(index, carry)
+        return converted(body)(index, carry)
 
     step, outputs = loop.trace(lambda: Body("fori_loop", flat, [*loop.types, INDEX], [body]), lambda x: x)
     step.finish(outputs, loop.types)
@@ -297,7 +295,7 @@ def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Any, S], S], s
     def build(given: Values, outer: Environment) -> Values:
         def following(index: Value, carried: Values) -> Values:
             state, inner = writes.split(carried, outer)
-            return _with_writes(step, [*state, index], inner, writes)
+            return with_writes(step, [*state, index], inner, writes)
 
         start = [*given[2:], *writes.of(outer)]
         last = control_builders.emit_for(_as_bound(given[0]), _as_bound(given[1]), following, start)
@@ -367,7 +365,8 @@ def scan(
         return _scan_in_python(body, carry, tree.unflatten(structure, iter(sequences)), steps, reverse)
 
     def flat(*leaves: Tensor) -> Any:
-        return _as_pair(body(loop.enter(leaves[:count]), tree.unflatten(structure, iter(leaves[count:]))))
+        row = tree.unflatten(structure, iter(leaves[count:]))
+        return _as_pair(converted(body)(loop.enter(leaves[:count]), row))
 
     rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
 
@@ -422,16 +421,17 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         if _runs_in_python():
             return f(*args, **kwargs)
 
-        def converted() -> R:
-            return f(*with_tensors(args), **dict(zip(kwargs, with_tensors(kwargs.values()), strict=True)))
+        def on_tensors() -> R:
+            named = dict(zip(kwargs, with_tensors(kwargs.values()), strict=True))
+            return converted(f)(*with_tensors(args), **named)
 
-        body = Body("checkpoint", converted, (), (f, *args, *kwargs.values()), "once")
+        body = Body("checkpoint", on_tensors, (), (f, *args, *kwargs.values()), "once")
         body.finish_once()
         writes = Writes(body)
 
         def build(_: Values, outer: Environment) -> Values:
             return writes.commit(
-                control_builders.emit_checkpoint(lambda: _with_writes(body, (), outer, writes)), outer
+                control_builders.emit_checkpoint(lambda: with_writes(body, (), outer, writes)), outer
             )
 
         result: R = body.results_once(run("checkpoint", [body], [], build))

@@ -23,6 +23,7 @@ from agog.frontend.control.matching import (
 )
 from agog.frontend.control.transformed import copyable
 from agog.frontend.spellings.hooks import explains_keywords
+from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
@@ -114,7 +115,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                     context.trace.numpy_arguments.mark(x, leaves[at])
             items = [own[at] if at in own else with_tensors([x])[0] for at, x in enumerate(leaves)]
             copies, named = tree.unflatten(structure, iter(items))
-            return f(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
+            return converted(f)(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
 
         types = [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in batches.values()]
         body = Body("vmap", single, types, (f, *shared.values()), "at least once")

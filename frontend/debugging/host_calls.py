@@ -29,6 +29,7 @@ from agog.runtime.executor import execution
 from agog.runtime.locations import on_behalf_of, user_location
 
 MAX_DEPTH = 32  # Each nested call puts a large key on the C stack, which Python's recursion limit ignores.
+_CLASSES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 def call_on_host(function: ops.HostFunction, tensors: Sequence[Array]) -> None:
@@ -47,12 +48,15 @@ def _is_same(a: tuple[list[Any], tree.Structure], b: tuple[list[Any], tree.Struc
     return all(map(operator.is_, a[0], b[0])) and a[1] == b[1]
 
 
-def _call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     items, structure = tree.flatten((args, kwargs))
     numbers = {
         at: type(x.value) for at, x in enumerate(items) if type(x) is HostNumber and input_for(x) is not None
     }
     items = [input_for(x) if at in numbers else pinned(x) for at, x in enumerate(items)]
+    for at, x in enumerate(items):
+        if (traced := context.trace and context.trace.numbers) and traced.bounds(x):
+            items[at], numbers[at] = traced.exact(x), _CLASSES[x.dtype.kind]
     others = {at: x for at, x in enumerate(items) if not isinstance(x, Array | Padded)}
     varying = {at: tuple(x.extents) for at, x in enumerate(items) if isinstance(x, Padded)}
     lengths = [length for at in varying for length in items[at].parts[1:]]
@@ -102,7 +106,7 @@ def callback(fn: Callable[..., object], /, *xs: Any, **named: Any) -> None:
     if not callable(fn):
         raise TypeError(f"ag.debug.callback needs something callable, not {type(fn).__name__}")
     note_callback(fn)
-    _call_later("callback", fn, xs, named)
+    call_later("callback", fn, xs, named)
 
 
 def print(
@@ -138,7 +142,7 @@ def print(
         shown = [values[0].format(*values[1:], **named)] if fields else values
         builtins.print(*shown, sep=sep, end=end, file=file, flush=flush)
 
-    _call_later("print", show, (values, named), {})
+    call_later("print", show, (values, named), {})
 
 
 class _Elements:

@@ -35,6 +35,12 @@ def _extents() -> ModuleType:
     return rules
 
 
+def _converter() -> object:
+    from agog.frontend.staging.converting.converter import Converter  # Eager programs do not need it.
+
+    return Converter()
+
+
 def connect() -> None:
     _fill_library()
     _fill_slots()
@@ -55,7 +61,7 @@ def _fill_library() -> None:
     library.allow_read, library.convert = allow_read, convert
     library.namespace_for, library.interchange = namespace_for, _interchange
     library.set_item, library.check_in_place = writes.set_item, writes.check_padded_in_place
-    library.extents = _extents
+    library.extents, library.converter = _extents, _converter
 
 
 def _fill_slots() -> None:

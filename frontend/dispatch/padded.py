@@ -48,7 +48,7 @@ class Extent(NamedTuple):
         """The length, for the user. It acts as an int, and as this extent where an op takes a size."""
         if context.trace is not None and (symbol := symbol_of(self.length)):
             context.trace.outermost.extents[symbol.value] = self
-        number: Tensor = library.extents().as_number(self.length)
+        number: Tensor = library.extents().as_number(self.length, self.bound)
         return number
 
 

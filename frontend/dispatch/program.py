@@ -154,10 +154,10 @@ class Program:
         return _with_final_values(self.graph)[1]
 
     @cached_property
-    def _errors(self) -> set[type[Exception]]:
+    def _errors(self) -> set[type[BaseException]]:
         """What its checks may raise when it runs."""
         checks = (op for op in ops.all_ops(self.graph) if op.primitive is ops.check_index)
-        return {ValueError if op.attrs.get("is_value") else IndexError for op in checks}
+        return set(map(ops.error_class, checks))
 
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
         """Run or stage the program. None means that an input changed meanwhile, so the caller must retry."""
@@ -245,6 +245,8 @@ class Program:
             variable = leaves[number]
             assert isinstance(variable, Array)
             trace.write(variable, value)
+            if trace.converter is not None:
+                trace.converter.will_write(variable)
         return [traced(value) for value in values[: len(graph.outputs)]]
 
     def _emit(self, body: Graph, operands: Sequence[Value]) -> Sequence[Value]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend.errors import TraceError
 from agog.ir.dtypes import boolean
 from agog.ir.graph import Location
 from agog.runtime.locations import user_location
@@ -37,17 +38,23 @@ class Stale(NamedTuple):
     """What a stale tensor holds in place of memory: the line that assigned into its view."""
 
     written_at: Location
+    is_by_alias: bool = False  # The write was to what may be the same tensor, after a run-time branch.
 
     def error(self) -> TypeError:
+        if self.is_by_alias:
+            return TraceError(
+                f"this tensor is used (at {user_location()}) after {self.written_at} assigned into one that, "
+                "after a run-time branch or loop, may be the same. Copy one of them, as in y = x.copy()"
+            )
         return TypeError(
             f"this tensor is used (at {user_location()}) after {self.written_at} assigned into a slice, a "
             f"reshape or a transpose of it. Tensors are values, so that write did not reach it. {CURE}"
         )
 
 
-def make_stale(x: Storage, written_at: Location) -> None:
+def make_stale(x: Storage, written_at: Location, is_by_alias: bool = False) -> None:
     """Like a traced tensor it gets a spec with no device, which matches no plan. Its id and shape stay."""
-    loader.become(x, loader.borrow(spec_of(x._spec.type, None), Stale(written_at), 0))
+    loader.become(x, loader.borrow(spec_of(x._spec.type, None), Stale(written_at, is_by_alias), 0))
 
 
 def refuse_if_stale(x: Storage) -> None:
@@ -67,10 +74,13 @@ class NumpyArguments:
     def mark(self, stand_in: Any, passed: object) -> Any:
         """Mark `stand_in` if what was `passed` is a NumPy array or stands for one, and return it."""
         if stand_in is not passed and is_numpy_argument(passed):
-            if self._placeholder is None:
-                self._placeholder = loader.borrow(PLACEHOLDER, None, 0)
-            loader.link(stand_in, self._placeholder)
+            self.protect(stand_in)
         return stand_in
+
+    def protect(self, x: Storage) -> None:
+        if self._placeholder is None:
+            self._placeholder = loader.borrow(PLACEHOLDER, None, 0)
+        loader.link(x, self._placeholder)
 
 
 def is_numpy_argument(x: object) -> bool:

@@ -26,7 +26,7 @@ from agog.frontend.dispatch.views import CURE, PLACEHOLDER, bases_of, make_stale
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.selection import indexing
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Symbol, Trace
+from agog.frontend.tracing import Symbol, Trace, symbol_of
 from agog.frontend.variable import Variable, assign_item
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
@@ -57,11 +57,10 @@ def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any)
         raise TypeError(
             f"this assigns into a temporary tensor, so the write would be lost (at {user_location()}). {CURE}"
         )
-    if (trace := context.trace) is not None and _is_from_outside(x, trace):
-        raise TraceError(
-            f"{trace.scope.name} assigns into a tensor that it was passed or that it captured, which a trace "
-            f"cannot do (at {user_location()}). Use x = x.at[index].set(v), or an ag.Variable"
-        )
+    if (trace := context.trace) is not None:
+        require_own(x, trace)
+        if trace.converter is not None:
+            trace.converter.will_write(x)
     if context.host_depth:
         refuse_unseen_write("setitem", [x])
     key, thread = id(x), get_ident()
@@ -82,6 +81,20 @@ def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any)
         loader.link(x, None)
 
 
+def require_own(x: Array, trace: Trace) -> None:
+    """Refuse to assign into what the function did not make. Python's own branches and loops are no bar."""
+    while trace.region is not None and trace.parent is not None:
+        if (symbol := symbol_of(x)) and symbol.scope is trace.scope:
+            return
+        trace = trace.parent
+    if _is_from_outside(x, trace):
+        raise TraceError(
+            f"{trace.scope.name} assigns into a tensor that it was passed or that it captured, which a trace "
+            f"cannot do (at {user_location()}). Start with x = x.copy(), or use x = x.at[index].set(v) or an "
+            "ag.Variable"
+        )
+
+
 def _is_from_outside(x: Array, trace: Trace) -> bool:
     """Whether the trace was passed `x` or captures it, and so cannot change what its caller sees."""
     if x._spec.device is not None:
@@ -95,7 +108,7 @@ def _is_from_outside(x: Array, trace: Trace) -> bool:
 def _check_bases(x: Array) -> None:
     """Refuse an assignment into a view unless making its bases stale will catch every read that misses it."""
     if stands_for_numpy(x):
-        raise _numpy_argument_error()
+        raise _numpy_argument_error(x)
     trace = context.trace
     for base in bases_of(x):
         if isinstance(base, Variable):
@@ -120,7 +133,7 @@ def _check_bases(x: Array) -> None:
 def check_padded_in_place(x: Padded) -> None:
     """As `check_in_place`, for the operators of a `Padded`, which call it for any operand."""
     if stands_for_numpy(x.padded):
-        raise _numpy_argument_error()
+        raise _numpy_argument_error(x.padded)
     if (base := loader.base_of(x.padded)) is not None:
         check_in_place(x.padded, base, depth=3)
 
@@ -133,7 +146,7 @@ def check_in_place(x: Tensor, root: Array, depth: int = 1) -> None:
     That statement is `depth` frames up.
     """
     if root._spec is PLACEHOLDER and stands_for_numpy(x):
-        raise _numpy_argument_error()
+        raise _numpy_argument_error(x)
     if not x._spec.shape:  # An element of a vector is no view in NumPy either.
         return
     frame = sys._getframe(depth)
@@ -150,7 +163,12 @@ def check_in_place(x: Tensor, root: Array, depth: int = 1) -> None:
         )
 
 
-def _numpy_argument_error() -> TraceError:
+def _numpy_argument_error(x: Array) -> TraceError:
+    if (trace := context.trace) and trace.converter and trace.converter.may_be_a_variable(x):
+        return TraceError(
+            "this writes to what, after a run-time branch or loop, is a Variable on one path and not on "
+            f"another (at {user_location()}). Write to the Variable in that branch, or use x = x + y"
+        )
     return TraceError(
         "this writes to an argument that is a NumPy array. In a staged or transformed function that is a "
         f"tensor, so the caller's array would not change (at {user_location()}). Return the new value, as "

@@ -22,7 +22,7 @@ from agog.frontend.gradients.conversions import Deferral
 from agog.frontend.gradients.residuals import ForwardPass, Snapshots, WriteAfterReadError, note_written
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math.elementwise import same_value
-from agog.frontend.staging.captures.notes import note_kept
+from agog.frontend.staging.captures.notes import converted, note_kept
 from agog.frontend.staging.captures.reach import values_reached
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, location_of, symbol_of, traced
@@ -106,7 +106,7 @@ class _Run:
         self.first_op, starts = len(trace.graph.ops) if trace else 0, [tape.end for tape in active]
         self.may_nest = trace is not None or len(active) > 1 or any(tape.is_persistent for tape in active)
         own = tree.unflatten(structure, (same_value(x) if isinstance(x, Tensor) else x for x in leaves))
-        self._call, self._forward = functools.partial(f, *own, **kwargs), ForwardPass()
+        self._call, self._forward = functools.partial(converted(f), *own, **kwargs), ForwardPass()
         with Deferral() as deferral, self._forward.installed() if self.may_nest else contextlib.nullcontext():
             pair = self._call()
         if not (isinstance(pair, tuple) and len(pair) == 2 and callable(pair[1])):
@@ -227,7 +227,8 @@ class _Rule:
 
     def _call(self, arriving: Sequence[Tensor | None]) -> list[Tensor | None]:
         given = tree.unflatten(self._result, (None if x is None else same_value(x) for x in arriving))
-        returned = self.function(*given) if isinstance(given, tuple | list) else self.function(given)
+        rule = converted(self.function)
+        returned = rule(*given) if isinstance(given, tuple | list) else rule(given)
         arguments = list(self._types)
         with_tensors = [x for x in arguments if any(slot.type for slot in tree.leaves(x))]
         is_lone = len(with_tensors) == 1 and _mirrors(returned, with_tensors[0])

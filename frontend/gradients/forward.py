@@ -28,6 +28,7 @@ from agog.frontend.gradients.parameters import (
 )
 from agog.frontend.gradients.transforms import as_tensors, vjp, vjp_by
 from agog.frontend.ops.creation import zeros_like
+from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
 from agog.ir import ops
 from agog.passes.control_builders import Values
@@ -95,7 +96,7 @@ def _on_tapes(
     parameters: Mapping[int, Parameter],
 ) -> tuple[Any, Any]:
     """The VJP is linear in its cotangent, so the VJP of the VJP is the JVP."""
-    result, pullback = vjp_by(lambda *floats: as_tensors("jvp", f(*floats)), points, parameters)
+    result, pullback = vjp_by(lambda *floats: as_tensors("jvp", converted(f)(*floats)), points, parameters)
     zeros, structure = tree.flatten(tree.map(zeros_like, result))
     floats = [at for at, x in enumerate(zeros) if x.dtype.is_inexact]
 
@@ -115,7 +116,7 @@ def _in_trace(
 ) -> tuple[Any, Any]:
     def call(*floats: Tensor) -> Any:
         with standing_for(floats, parameters):
-            return f(*floats)
+            return converted(f)(*floats)
 
     body = Body("jvp", call, list(map(type_of, points)))
     body.result = padded_results.in_parts(body.trace, body.result)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from agog.frontend import tree
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.residuals import Interposer
+from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.variable import Variable
 from agog.ir import Graph
@@ -103,6 +104,6 @@ def refusing_uncounted_reads(f: Callable[..., Any], arguments: Sequence[Any]) ->
     @functools.wraps(f, updated=())
     def guarded(*args: Any, **kwargs: Any) -> Any:
         with _UncountedReads(variables).installed():
-            return f(*args, **kwargs)
+            return converted(f)(*args, **kwargs)
 
     return guarded if variables else f

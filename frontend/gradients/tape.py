@@ -48,19 +48,29 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._is_spent = bool(persistent), False
         self._is_eager = True
+        self._scope = context.trace and context.trace.scope
         self._fallbacks: dict[int, int] = {}  # see `_watch_as`
         self._tape = Tape(bool(watch_accessed_variables), self._persistent)
 
     def __enter__(self) -> Self:
         if self._is_recording():
             raise RuntimeError("this tape is already recording")
-        trace = context.trace
+        if (trace := context.trace) is not None:
+            self._require_own_region()
         self._is_eager = trace is None
         context.switch(trace, (*context.tapes, self._tape))
         return self
 
     def __exit__(self, *exception: object) -> None:
         context.switch(context.trace, tuple([tape for tape in context.tapes if tape is not self._tape]))
+
+    def _require_own_region(self) -> None:
+        """To a tape from outside it, a run-time branch or loop is one op, which is recorded when it ends."""
+        if (trace := context.trace) is not None and trace.region and trace.scope is not self._scope:
+            raise TraceError(
+                f"a tape from outside a run-time branch or loop is used inside it (at {user_location()}). "
+                "Use the tape after that statement, or make a new one in it"
+            )
 
     def _is_recording(self) -> bool:
         tapes = context.tapes
@@ -77,6 +87,7 @@ class GradientTape:
             >>> tape.gradient(y, x)
             Tensor(6., dtype=float32)
         """
+        self._require_own_region()
         for x in tree.leaves(tensors):
             _require_floats(x, "watch")
             loader.watch(self._tape, x)
@@ -118,6 +129,7 @@ class GradientTape:
             >>> tape.gradient(y, w)
             Tensor(9., dtype=float32)
         """
+        self._require_own_region()
         if not self._is_recording():
             raise RuntimeError("this tape is not recording")
         self.__exit__()
@@ -137,6 +149,7 @@ class GradientTape:
             >>> tape.watched_variables()
             ()
         """
+        self._require_own_region()
         loader.clear(self._tape)
         self._tape.variables.clear()
         self._is_spent = False
@@ -254,6 +267,8 @@ class GradientTape:
         if unconnected_gradients not in ("none", "zero"):
             raise ValueError(f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}")
         leaves, structure = tree.flatten(sources)
+        if (trace := context.trace) is not None and trace.converter is not None:
+            trace.converter.check_tape(self._tape, leaves)
         for source in leaves:
             if not (isinstance(source, Array) and loader.watches(self._tape, source)):
                 self._check_unseen(source)

@@ -24,7 +24,7 @@ from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.math.elementwise import same_value
-from agog.frontend.staging.captures.notes import note_read
+from agog.frontend.staging.captures.notes import converted, note_read
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -99,7 +99,7 @@ def _record(
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
         kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _twin(x), sources)
         with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
-            result = f(*arguments, **kwargs)
+            result = converted(f)(*arguments, **kwargs)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
     return result, kept
@@ -220,7 +220,7 @@ def as_tensors(name: str, result: Any) -> Any:
 
 
 def _giving_tensors(name: str, f: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(f, updated=())(lambda *args: as_tensors(name, f(*args)))
+    return functools.wraps(f, updated=())(lambda *args: as_tensors(name, converted(f)(*args)))
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:

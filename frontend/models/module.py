@@ -26,6 +26,7 @@ from agog.frontend.models import state
 from agog.frontend.ops.creation import DeviceLike
 from agog.frontend.spellings.hooks import explain_attributes
 from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
@@ -94,7 +95,7 @@ class Module(Watched, Versioned):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        return (self.forward if context.trace is None else converted(self.forward))(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)

@@ -75,6 +75,8 @@ def asarray(
         asked = None if device is None else find_device(device)
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):
+            if wanted and (trace := context.trace) and trace.numbers and trace.numbers.exact(obj) is not None:
+                obj = trace.numbers.exact(obj)  # It stands for a Python number, and is to be rounded once.
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
         if type(obj) is Padded:
             device = None if asked is ANYWHERE else asked

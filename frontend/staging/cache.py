@@ -11,6 +11,7 @@ from agog.frontend.debugging.callbacks import parts_of
 from agog.frontend.dispatch.statics import goes_by_identity
 from agog.frontend.staging.captures import guards
 from agog.frontend.staging.captures.guards import Change
+from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.passing import History
 from agog.frontend.staging.run import Run, run_body
 from agog.frontend.staging.signature import BoundCall, Passing, TensorSpec
@@ -105,7 +106,8 @@ class TraceCache:
         return self._add(run, call, None)
 
     def _run(self, call: BoundCall, changing: Collection[str]) -> Run:
-        return run_body(self._owner.python_function, self._name, call, changing)
+        converter = Converter(is_enabled=self._owner._converts, may_start_again=True)
+        return run_body(self._owner.python_function, self._name, call, changing, converter)
 
     def _add(self, run: Run, call: BoundCall, change: Change | None) -> Match:
         """Make a run's trace, and keep it until an object dies that its key identifies by its id."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.notes import note_once
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
 from agog.ir import Graph, Value, ops
@@ -19,6 +20,7 @@ from agog.runtime.context import UNSEEN, context
 
 def compute_now(x: Array) -> Array:
     """An eager tensor with the value that `x` has in the call that is being traced."""
+    note_once("makes a Variable")
     return _compute(x, context.trace)
 
 

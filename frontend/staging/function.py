@@ -57,6 +57,7 @@ class Function(Callee, Generic[P, R]):
         python_function: Callable[P, R],
         input_signature: Sequence[Any] | None = None,
         passes: Passes = (),
+        convert: bool = True,
     ) -> None:
         if not callable(python_function):
             raise TypeError(f"ag.function needs something callable, not {type(python_function).__name__}")
@@ -68,6 +69,7 @@ class Function(Callee, Generic[P, R]):
         self._locks: dict[int, Any] = {}  # by process: a fork may copy one that is held
         self._is_method, self._retraces = False, Retraces(self._name)
         self._passes = user_passes.checked(passes) if passes else ()
+        self._converts = bool(convert)
         self._inputs: InputSignature | None = None
         if input_signature is not None:
             self._inputs = InputSignature(python_function, self._name, input_signature)
@@ -105,7 +107,7 @@ class Function(Callee, Generic[P, R]):
         found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         if found is cast(Any, self):
             return name
-        return function, (self.python_function, self.input_signature, self._passes)
+        return function, (self.python_function, self.input_signature, self._passes, self._converts)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """Return the trace for these arguments, without running it.
@@ -166,7 +168,8 @@ class Function(Callee, Generic[P, R]):
                 return nested.call_converted(self._name, self, (args, kwargs), converted)
         run = functools.partial(nested.call_as_python, self._name, self.python_function, args, kwargs)
         if context.trace is not None:
-            return nested.call_in_trace(self._name, run, self._passes, lambda: self._bind(args, kwargs))
+            with nested.converting(self._converts):
+                return nested.call_in_trace(self._name, run, self._passes, lambda: self._bind(args, kwargs))
         if context.runs_eagerly:
             with one_step():
                 return run()
@@ -194,14 +197,20 @@ def _is_matched_by_address(keyword: str) -> bool:
 
 @overload
 def function(
-    fn: Callable[P, R], input_signature: Sequence[Any] | None = None, passes: Passes = ()
+    fn: Callable[P, R],
+    input_signature: Sequence[Any] | None = None,
+    passes: Passes = (),
+    convert: bool = True,
 ) -> Function[P, R]: ...
 @overload
 def function(
-    fn: None = None, input_signature: Sequence[Any] | None = None, passes: Passes = ()
+    fn: None = None, input_signature: Sequence[Any] | None = None, passes: Passes = (), convert: bool = True
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 def function(
-    fn: Callable[P, R] | None = None, input_signature: Sequence[Any] | None = None, passes: Passes = ()
+    fn: Callable[P, R] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    passes: Passes = (),
+    convert: bool = True,
 ) -> Any:
     """Stage a function: trace it into a graph, compile that, and run the compiled code on later calls.
 
@@ -218,6 +227,8 @@ def function(
             kernels.
         passes: Functions from a graph to a graph, which run on each trace before the compiler's own passes.
             See `ag.extend.rewrite`.
+        convert: Whether Python's own `if`, `while` and `for` may be on traced values, in this function and in
+            those that it calls. Without it they must be on Python's, and every loop unrolls.
 
     Example:
         >>> @ag.function
@@ -231,5 +242,5 @@ def function(
         Tensor([7., 9.], dtype=float32)
     """
     if fn is None:
-        return functools.partial(Function, input_signature=input_signature, passes=passes)
-    return Function(fn, input_signature, passes)
+        return functools.partial(Function, input_signature=input_signature, passes=passes, convert=convert)
+    return Function(fn, input_signature, passes, convert)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.views import NumpyArguments
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.creation import asarray
-from agog.frontend.staging.captures.notes import note_read
+from agog.frontend.staging.captures.notes import converted, note_read
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.staging.user_passes import Passes, rewritten
 from agog.frontend.tensor import Array
@@ -22,12 +23,12 @@ from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
 
-def call_converted(name: str, function: Callable[..., Any], given: Any, converted: Any) -> Any:
-    """Call a function with the `(args, kwargs)` in `converted`, where some `given` trees are copies."""
+def call_converted(name: str, function: Callable[..., Any], given: Any, new: Any) -> Any:
+    """Call a function with the `(args, kwargs)` in `new`, where some `given` trees are copies."""
     originals = set(map(id, (*given[0], *given[1].values())))
-    copies = [x for x in (*converted[0], *converted[1].values()) if id(x) not in originals]
+    copies = [x for x in (*new[0], *new[1].values()) if id(x) not in originals]
     before, structure = tree.flatten(copies)
-    result = function(*converted[0], **converted[1])
+    result = function(*new[0], **new[1])
     after, new_structure = tree.flatten(copies)
     if new_structure != structure or not all(map(operator.is_, before, after)):
         raise TraceError(
@@ -46,19 +47,25 @@ def call_as_python(
 
     marks = NumpyArguments()
 
-    def converted(x: Any) -> Any:
+    def with_tensors(x: Any) -> Any:
         if not any(map(_is_data, tree.leaves(x))):
             return x
         note_read(x)
         with context.scope({"is_muted": True}):
             return tree.map(lambda y: marks.mark(asarray(y, device=device), y) if _is_data(y) else y, x)
 
-    tensors = list(map(converted, args)), {key: converted(x) for key, x in kwargs.items()}
-    return call_converted(name, function, (args, kwargs), tensors)
+    tensors = list(map(with_tensors, args)), {key: with_tensors(x) for key, x in kwargs.items()}
+    return call_converted(name, converted(function), (args, kwargs), tensors)
 
 
 def _is_data(x: Any) -> bool:
     return not isinstance(x, Array) and is_array_data(x)
+
+
+def converting(is_enabled: bool) -> contextlib.AbstractContextManager[None]:
+    """A nested function has its own say on whether its control flow is converted."""
+    converter = context.trace.converter
+    return contextlib.nullcontext() if converter is None else converter.enabled(is_enabled)
 
 
 def call_in_trace(name: str, run: Callable[[], Any], passes: Passes, bind: Callable[[], BoundCall]) -> Any:

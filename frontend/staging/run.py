@@ -17,6 +17,7 @@ from agog.frontend.staging.captures.prologue import settle
 from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.captures.replay import Replay, is_traced
+from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.staging.observing.observer import call_observed
 from agog.frontend.staging.signature import BoundCall
@@ -25,27 +26,31 @@ from agog.frontend.tracing import Trace, lazy_state_error
 from agog.runtime.native.structs import Accessor, Test
 
 
-def run_body(function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str]) -> Run:
+def run_body(
+    function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str], converter: Converter
+) -> Run:
     """Trace a call, passing at run time the numbers whose paths are `changing`."""
-    run = Run(name, call, changing)
-    try:
-        run.start(function)
-    except Exception:
-        if not any(source.is_number for source in run.footprint.sources):
-            raise
-        changing = ()  # The error may come from code that needs real numbers.
-    else:
-        if kept := run.kept_numbers:
-            run.footprint.rewind()
-            return run_body(function, name, call, set(changing) - kept if kept <= set(changing) else ())
-        # It left no sign of having made its Variables, so only a second run shows whether it keeps them.
-        if run.would_repeat and not run.written:
-            (again := Run(name, call, changing)).start(function)
-            if again.trace.created:
-                raise lazy_state_error(name)
-        return run
-    run.footprint.rewind()
-    return run_body(function, name, call, changing)
+    while True:
+        run = Run(name, call, changing, converter)
+        try:
+            run.start(function)
+        except Exception:  # The error may come from code that needs real numbers.
+            if not converter.retreats():
+                if not any(source.is_number for source in run.footprint.sources):
+                    raise
+                changing = ()
+        else:
+            if kept := run.kept_numbers:
+                changing = set(changing) - kept if kept <= set(changing) else ()
+            elif not converter.asks_for_another_run(bool(run.trace.created)):
+                break
+        run.footprint.rewind()
+    # It left no sign of having made its Variables, so only a second run shows whether it keeps them.
+    if run.would_repeat and not run.written:
+        (again := Run(name, call, changing, converter)).start(function)
+        if again.trace.created:
+            raise lazy_state_error(name)
+    return run
 
 
 class Run:
@@ -59,8 +64,8 @@ class Run:
         rules_see_stores: Whether a gradient rule in the graph could read what the body stores.
     """
 
-    def __init__(self, name: str, call: BoundCall, changing: Collection[str]) -> None:
-        self.trace, self._call = Trace(name), call
+    def __init__(self, name: str, call: BoundCall, changing: Collection[str], converter: Converter) -> None:
+        self.trace, self._call, self._converter = Trace(name), call, converter
         self.footprint = Footprint(name, HostProgram(self.trace), changing)
 
     def start(self, function: Callable[..., Any]) -> None:
@@ -68,7 +73,8 @@ class Run:
         try:
             with trace:
                 arguments = TracedArguments(self._call, trace, footprint)
-                result = call_observed(footprint, function, arguments.args, arguments.kwargs)
+                with self._converter.converting(trace):
+                    result = call_observed(footprint, function, arguments.args, arguments.kwargs)
                 if footprint.locks and footprint.callbacks:
                     footprint.refuse(
                         "has a callback, and takes a lock that its whole call would hold", LOCK_OUTSIDE

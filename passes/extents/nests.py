@@ -158,7 +158,7 @@ class Nests:
 
     def check_later(self, op: Operation, indices: Value) -> Value:
         """Delay a check of indices that are padded with zeros. Returns what it gives if it passes."""
-        if any(x.op.attrs.get("is_value") != op.attrs.get("is_value") for x in self._waiting.values()):
+        if any(ops.error_class(x.op) is not ops.error_class(op) for x in self._waiting.values()):
             self.check_now()
         is_negative, wrapped = ops.less(indices, 0), indices + op.attrs["size"]
         result = ops.select(is_negative, wrapped, indices)

@@ -195,7 +195,7 @@ def _scatter(x: HloValue, update: HloValue, *indices: HloValue, accumulate: bool
     return _write(x, coordinates, rows, lambda old, new: new)
 
 
-def _check_index(at: HloValue, *, size: int, wraps: bool, message: str, is_value: bool = False) -> HloValue:
+def _check_index(at: HloValue, *, size: int, wraps: bool, **_: object) -> HloValue:
     """StableHLO cannot raise an error, so an index out of bounds becomes the nearest that is not."""
     return (_from_end(at, size) if wraps else at).clamp(0, max(size - 1, 0))
 

@@ -23,6 +23,7 @@ from agog.runtime.compile.serialised_plan import (
     PARALLEL_LOOP,
     STACK_STEPS,
     SUBVIEW,
+    Check,
     ResultData,
     SerialisedPlan,
     StepData,
@@ -117,8 +118,9 @@ class Linker:
         return slot, start // value.dtype.itemsize + value.type.offset
 
     def error_code(self, check: Operation) -> int:
+        attrs, (file, line, _) = check.attrs, check.location
         self._plan.checks.append(
-            (check.attrs["message"], str(check.location), check.attrs.get("is_value", False))
+            Check(attrs["message"], file, line, attrs.get("is_value", False), attrs.get("raises", ""))
         )
         return len(self._plan.checks)
 

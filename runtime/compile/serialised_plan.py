@@ -56,12 +56,21 @@ class ResultData(NamedTuple):
     offset: int
 
 
+class Check(NamedTuple):
+    """The source line of an `ag.check_index`, and its attributes that say what it raises."""
+
+    message: str
+    file: str
+    line: int
+    is_value: bool
+    raises: str
+
+
 @dataclass
 class SerialisedPlan:
     """The fields mean what those of `native.structs.Plan` do.
 
-    `checks` has the message, the source location and the `is_value` of each bounds check. The first has the
-    error code 1.
+    The first of the `checks` has the error code 1.
     """
 
     input_count: int
@@ -70,7 +79,7 @@ class SerialisedPlan:
     steps: list[StepData] = field(default_factory=list)
     inner_steps: list[StepData] = field(default_factory=list)
     results: list[ResultData] = field(default_factory=list)
-    checks: list[tuple[str, str, bool]] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
     commits: list[tuple[int, int, int]] = field(default_factory=list)
     first_update: int | None = None
     nanoseconds: float = 0  # a rough estimate, for one core
@@ -95,4 +104,5 @@ class SerialisedPlan:
             steps = (StepData(*step) for step in fields[table])
             fields[table] = [x._replace(operands=[ResultData(*each) for each in x.operands]) for x in steps]
         fields["results"] = [ResultData(*result) for result in fields["results"]]
+        fields["checks"] = [Check(*check) for check in fields["checks"]]
         return cls(**fields)

@@ -54,13 +54,25 @@ class Frame:
         return _object_at(self._end + 8 * position)
 
     def __setitem__(self, position: int, new: Any) -> None:
-        old, slot = self[position], _word(self._end + 8 * position)
-        if new is not old:
-            was_borrowed = slot.value & 1
-            Py_INCREF(new)
-            slot.value = id(new) | (_IS_TAGGED and sys.getrefcount(new) >= 1 << 31)  # if it is immortal
-            if not was_borrowed:
-                Py_DECREF(old)
+        _replace(self._end + 8 * position, new)
+
+    def set_variable(self, number: int, new: Any) -> None:
+        """Only a variable that the compiler takes for possibly unbound may be set to NULL."""
+        _replace(self._data + _SLOTS + 8 * number, new)
+
+
+def _replace(address: int, new: Any) -> None:
+    old, slot = _object_at(address), _word(address)
+    if new is old:
+        return
+    was_owned = old is not NULL and not slot.value & 1
+    if new is NULL:
+        slot.value = int(_IS_TAGGED)
+    else:
+        Py_INCREF(new)
+        slot.value = id(new) | (_IS_TAGGED and sys.getrefcount(new) >= 1 << 31)  # if it is immortal
+    if was_owned:
+        Py_DECREF(old)
 
 
 def _check_layout(marker: object) -> None:

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
+import re
 import sys
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 _PUSHES_NULL_LAST = sys.version_info >= (3, 13)
@@ -100,6 +102,34 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
 def variable_count(code: CodeType) -> int:
     """How many of a frame's slots come before its stack."""
     return len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
+
+
+def variable_names(code: CodeType) -> list[str]:
+    """The name of each of those slots."""
+    return [*dict.fromkeys((*code.co_varnames, *code.co_cellvars)), *code.co_freevars]
+
+
+@functools.lru_cache(256)
+def after_loads(code: CodeType) -> dict[int, tuple[int, int]]:
+    """For each offset that follows the load of a variable: the height there, and how many were loaded."""
+    bytecode = dis.Bytecode(code)
+    heights = _heights(bytecode, instructions := list(bytecode))
+    return {
+        following.offset: (heights[following.offset], x.opname.count("LOAD"))
+        for x, following in itertools.pairwise(instructions)
+        if re.search("LOAD_(FAST(?!_AND)|DEREF)", x.opname) and following.offset in heights
+    }
+
+
+def height_under_exit(frame: FrameType) -> int:
+    """If a frame is passing an exception to a `with` block's manager, how many slots are below those of that.
+
+    Otherwise, only its variables count.
+    """
+    if dis.opname[frame.f_code.co_code[frame.f_lasti]] != "WITH_EXCEPT_START":
+        return variable_count(frame.f_code)
+    bytecode = dis.Bytecode(frame.f_code)
+    return _heights(bytecode, list(bytecode))[frame.f_lasti] - 4
 
 
 def _heights(bytecode: Any, instructions: list[dis.Instruction]) -> dict[int, int]:

@@ -23,11 +23,11 @@ def parsed(lines: list[str]) -> ast.Module | None:
         return None
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_codes(constant)
 
 
 def _plain(value: object) -> object:
@@ -45,7 +45,7 @@ class CompiledText:
         flags = flags & __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         try:
             with warnings.catch_warnings(action="ignore"):
-                for code in _nested(compile(tree, "", "exec", flags, dont_inherit=True)):
+                for code in nested_codes(compile(tree, "", "exec", flags, dont_inherit=True)):
                     self._by_name[code.co_qualname].append(code)
         except (SyntaxError, ValueError, RecursionError):
             pass
@@ -67,7 +67,7 @@ class CompiledText:
         """
         return {
             (place.lineno + shift, place.col_offset, _plain(x.argval))
-            for each in _nested(code)
+            for each in nested_codes(code)
             if each is code or each.co_flags & inspect.CO_OPTIMIZED  # A class's body holds its own line.
             for x in dis.get_instructions(each)
             if x.opcode in _NAMES_A_VALUE or x.opname in _HAS_A_MEANING

@@ -15,7 +15,6 @@ from agog.frontend.models import layers
 from agog.frontend.ops import creation
 from agog.frontend.ops.extents import conversions, indexing, lifting, reductions, shapes, sizes
 from agog.frontend.ops.extents.conversions import settled, widened
-from agog.frontend.ops.extents.lengths import as_in_python, cast_length
 from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.linalg import matrices, norms
 from agog.frontend.ops.math import (
@@ -35,7 +34,7 @@ from agog.frontend.ops.selection import indexing as static_indexing
 from agog.frontend.ops.selection import masks, sorting
 from agog.frontend.ops.shapes import joining, manipulation
 
-__all__ = ["as_in_python", "as_number", "cast_length", "run", "settled", "widened"]
+__all__ = ["as_number", "run", "settled", "widened"]
 
 # A rule takes the op's body, and then its arguments.
 Rule = Callable[..., Any]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current
+from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures import guards, libraries
 from agog.frontend.staging.captures.footprint import Footprint
@@ -59,7 +60,7 @@ class BodyStores:
     @contextlib.contextmanager
     def observed(self, may_repeat: bool) -> Iterator[None]:
         try:
-            with observing(self._footprint):
+            with observing(self._footprint), self._converting():
                 yield
         except BaseException:
             self.undo()
@@ -69,6 +70,11 @@ class BodyStores:
         if may_repeat and self._footprint.refusal is not None and not self._trace.created:
             self.undo()
             raise self._footprint.refusal
+
+    def _converting(self) -> contextlib.AbstractContextManager[None]:
+        """Outside a staged function too, the body's own control flow may be on traced values."""
+        is_first = self._trace.parent is None
+        return library.converter().converting(self._trace) if is_first else contextlib.nullcontext()
 
     def undo(self) -> None:
         if not self._has_outer:  # Otherwise the staged function undoes them.

@@ -302,6 +302,19 @@ class Footprint:
     def run_once(self, why: str) -> None:
         self.why_once = self.why_once or f"{why} (at {user_location()})"
 
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets the stores made from now on, which someone else will have undone."""
+        counts, stored = (len(self.stores), len(self.array_writes)), set(self._stored)
+        edits = {at: (set(x.keys), x.appended, x.is_rearranged) for at, x in self.edits.items()}
+
+        def forget() -> None:
+            del self.stores[counts[0] :], self.array_writes[counts[1] :]
+            self._stored = stored
+            for at, x in self.edits.items():
+                x.keys, x.appended, x.is_rearranged = edits.get(at, (set(), 0, False))
+
+        return forget
+
     # Ending
 
     def finish(self) -> None:

@@ -30,10 +30,12 @@ from agog.runtime.native.structs import Accessor
 
 # Attributes of a function that are not followed: `enter_function` guards what matters.
 _FUNCTION_PARTS = "__code__", "__closure__", "__globals__"
+ORIGINAL = "<original>"  # the attribute in which a converted function has the one that it stands for
 
 
 def enter_function(footprint: Footprint, function: FunctionType, first_argument: Any) -> None:
     """A function of the user's starts. Guard on its code and its defaults, and note its closure's cells."""
+    function = vars(function).get(ORIGINAL, function)
     if id(function) in footprint.fresh:
         return
     if id(function) not in footprint.known:  # Syntax called it, as a special method, or a library did.
@@ -71,7 +73,8 @@ def load_cell(footprint: Footprint, cell: CellType) -> After:
     if (source := footprint.known.get(id(cell))) is None:
         return None
     footprint.note_read(source, Accessor.CELL)
-    return None if id(cell) in footprint.edits else footprint.expect(source, Accessor.CELL, None)
+    is_stored = id(cell) in footprint.edits and footprint.edits[id(cell)].keys
+    return None if is_stored else footprint.expect(source, Accessor.CELL, None)
 
 
 def read_from_class(footprint: Footprint, cls: type, name: str) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from agog.runtime.python.instructions import handlers_at
 
 
-def catches(frame: FrameType, stack: Iterable[Any], error: type[Exception]) -> bool:
+def catches(frame: FrameType, stack: Iterable[Any], error: type[BaseException]) -> bool:
     """Whether a frame would catch and swallow an error of this class, or of a subclass, where it is now."""
     caught = [_named(frame, names) for names in handlers_at(frame.f_code, frame.f_lasti)]
     for held in stack:  # A `with` block keeps its manager on the stack, alone or in a bound method.

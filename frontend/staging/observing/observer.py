@@ -17,6 +17,7 @@ from agog.frontend.staging.captures import callbacks
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, label_of
 from agog.frontend.staging.captures.libraries import claim, is_library, package_of
+from agog.frontend.staging.captures.notes import converted
 from agog.frontend.staging.observing import arrays, attributes, calls, handlers
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
@@ -24,7 +25,7 @@ from agog.frontend.staging.observing.steps import Step
 from agog.runtime.context import context
 from agog.runtime.python import stepping
 from agog.runtime.python.frames import Frame
-from agog.runtime.python.instructions import Instruction, instructions_of, variable_count
+from agog.runtime.python.instructions import Instruction, height_under_exit, instructions_of, variable_count
 
 _PASSED_OVER = {"logging", "warnings", "importlib", "_frozen_importlib", "traceback"}
 _NO_RESULT = "store_global", "store_name", "store_cell", "store_attribute", "store_item", "delete_item"
@@ -93,17 +94,24 @@ class Observer:
             afters, running.afters, running.last, running.reader = running.afters, [], None, None
             if afters and offset == last.next:
                 _finish(Frame(frame, last.next_height), last, afters)
+        converter = context.trace and context.trace.converter
+        if converter is not None and converter.has_unsettled:
+            converter.after_load(frame, offset)
         instruction = running.instructions.get(offset)
         if instruction is not None and (self.is_active or instruction.kind == "make_function"):
             running.last, stopped = instruction, Frame(frame, instruction.height)
             if instruction.kind == "leave":
                 self._leave(frame, stopped[-1])
                 return
+            if converter is not None and converter.takes_over(stopped, instruction):
+                return
             for footprint in self.footprints:
                 step = Step(footprint, stopped, instruction)
                 if (after := step.observe()) is not None:
                     running.afters.append(after)
                 running.reader = running.reader or step.reader
+            if converter is not None:
+                converter.substitute(stopped, instruction)
         elif instruction is not None and instruction.kind.startswith(("store", "call")):
             stopped = Frame(frame, instruction.height)  # What is stored here is never undone.
             for at in range(-instruction.operands, 0):
@@ -122,11 +130,14 @@ class Observer:
             callbacks.order_before(self.footprints[0], function)
             self.may_raise("a callback", Exception)
 
-    def may_raise(self, name: str, error: type[Exception]) -> None:
+    def may_raise(self, name: str, error: type[BaseException]) -> None:
         """An op that was just traced may raise this error when it runs."""
+        if context.trace is None or context.trace.outermost is not self._outermost:
+            return
         for frame in self.callers(sys._getframe()):
-            if self.is_active and self._is_observed(frame) and (last := self.running[id(frame)].last):
-                below = last.height - last.operands
+            if self._is_observed(frame):
+                last = self.running[id(frame)].last
+                below = last.height - last.operands if last else height_under_exit(frame)
                 stack = Frame(frame, below).top(below - variable_count(frame.f_code))
                 if handlers.catches(frame, stack, error):
                     self.footprints[-1].refuse(
@@ -183,8 +194,16 @@ def call_observed(footprint: Footprint, function: Any, args: Sequence[Any], kwar
     footprint.root(owner, label_of(owner))
     expose(footprint, owner)
     with observing(footprint):
-        call = Call(function, [*args, *kwargs.values()], bool(kwargs), lambda old, new: False, {})
-        after, _ = calls.observe(footprint, call)
-        result = function(*args, **kwargs)
-        shown = None if after is None else after(result)
-    return result if shown is None else shown
+        return call_in_footprints([footprint], function, args, kwargs)
+
+
+def call_in_footprints(
+    footprints: Sequence[Footprint], function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Make a call on the user's behalf, as if their own instruction made it."""
+    call = Call(function, [*args, *kwargs.values()], bool(kwargs), lambda old, new: False, {})
+    afters = [calls.observe(footprint, call)[0] for footprint in footprints]
+    result = converted(function)(*args, **kwargs)
+    for after in filter(None, afters):
+        result = result if (shown := after(result)) is None else shown
+    return result

@@ -39,7 +39,7 @@ from agog.runtime.python import stepping
 from agog.runtime.python.frames import NULL, Frame
 from agog.runtime.python.instructions import Instruction, variable_count
 
-_FORMATTERS = str, repr, format, str.format, str.join
+FORMATTERS = str, repr, format, str.format, str.join
 
 
 def _is_agogs(x: Any) -> bool:
@@ -49,6 +49,33 @@ def _is_agogs(x: Any) -> bool:
 
 def _is_weak(x: Any) -> bool:
     return issubclass(type(x), weakref.WeakKeyDictionary | weakref.WeakSet)
+
+
+def test(footprint: Footprint, x: Any) -> None:
+    """The body asks whether `x` is true."""
+    if type(x) is bool or (source := footprint.known.get(id(x))) is None:
+        return
+    methods = [lookup(type(x), name) for name in ("__bool__", "__len__")]
+    if all(method is MISSING for method in methods) or any(map(is_users, methods)):
+        return
+    if kind_of(x) is Kind.CONTAINER:
+        containers.test(footprint, source)
+    else:
+        escape(footprint, [x], Reader.ITEMS)
+
+
+def iterate(footprint: Footprint, x: Any) -> None:
+    if not is_users(lookup(type(x), "__iter__")):
+        unseen.check_loop(footprint, x)
+        escape(footprint, [x], Reader.ITEMS)
+
+
+def feeds_output(frame: Frame, instruction: Instruction) -> bool:
+    """Whether the innermost call that waits for an instruction's result is of `print` or a logger."""
+    count = instruction.height - variable_count(frame.python.f_code)
+    waiting = frame.top(count)[: count - instruction.operands]
+    callees = (x for x in reversed(waiting) if callable(x) and not known_calls.is_among(x, FORMATTERS))
+    return unseen.is_output(callee := next(callees, None)) and not unseen.gives_an_answer(callee)
 
 
 class Step:
@@ -211,21 +238,11 @@ class Step:
         return None
 
     def test(self, x: Any) -> After:
-        if type(x) is bool or (source := self._footprint.known.get(id(x))) is None:
-            return None
-        methods = [lookup(type(x), name) for name in ("__bool__", "__len__")]
-        if all(method is MISSING for method in methods) or any(map(is_users, methods)):
-            return None
-        if kind_of(x) is Kind.CONTAINER:
-            containers.test(self._footprint, source)
-            return None
-        self._escape(Reader.ITEMS, x)
+        test(self._footprint, x)
         return None
 
     def iterate(self, x: Any) -> After:
-        if not is_users(lookup(type(x), "__iter__")):
-            unseen.check_loop(self._footprint, x)
-            self._escape(Reader.ITEMS, x)
+        iterate(self._footprint, x)
         return None
 
     def match(self, subject: Any, *_: Any) -> After:
@@ -272,17 +289,10 @@ class Step:
             footprint.require_identity(sources[0], sources[1])
         return None
 
-    def _feeds_output(self) -> bool:
-        """Whether the innermost call that waits for this instruction's result is of `print` or a logger."""
-        count = self._instruction.height - variable_count(self._frame.python.f_code)
-        waiting = self._frame.top(count)[: count - self._instruction.operands]
-        callees = (x for x in reversed(waiting) if callable(x) and not known_calls.is_among(x, _FORMATTERS))
-        return unseen.is_output(callee := next(callees, None)) and not unseen.gives_an_answer(callee)
-
     def _formats_output(self, operands: Iterable[Any]) -> bool:
         """Whether this makes text of numbers for `print` or a logger. If so, they are not pinned."""
         numbers = [x for x in operands if moving_parts(x)]
-        if not numbers or not self._feeds_output():
+        if not numbers or not feeds_output(self._frame, self._instruction):
             return False
         for x in numbers:
             self._replace(x, with_numbers(x, current))
@@ -296,9 +306,9 @@ class Step:
     def call(self, *operands: Any) -> After:
         given = operands[: len(operands) - self._instruction.number]
         function, *args = [x for x in given if x is not NULL]
-        if known_calls.is_among(function, _FORMATTERS) and self._formats_output(args):
+        if known_calls.is_among(function, FORMATTERS) and self._formats_output(args):
             return None
-        if unseen.is_clock(function) and self._feeds_output():
+        if unseen.is_clock(function) and feeds_output(self._frame, self._instruction):
             return None
         if type(function) is Op and INERT.issuperset(map(type, args)):
             return None

@@ -14,8 +14,8 @@ import numpy as np
 from agog.ir import attributes as attr
 from agog.ir import halves
 from agog.ir.dtypes import DType, boolean, i64, u64
-from agog.ir.errors import IRError, require
-from agog.ir.graph import Value
+from agog.ir.errors import IRError, error_named, require
+from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import zeros_like
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
@@ -179,22 +179,25 @@ convert: Primitive = Primitive(
 )
 
 
-def _check_index_type(
-    index: TensorType, *, size: int, wraps: bool, message: str, is_value: bool = False
-) -> TensorType:
+def _check_index_type(index: TensorType, *, size: int, **_: object) -> TensorType:
     require(index.dtype is i64 and size >= 0, "needs int64 indices and a size")
     return index
 
 
-def _check_index(index: Any, *, size: int, wraps: bool, message: str, is_value: bool = False) -> Any:
+def _check_index(
+    index: Any, *, size: int, wraps: bool, message: str, is_value: bool = False, raises: str = ""
+) -> Any:
     outside = index[(index < (-size if wraps else 0)) | (index >= size)]
+    if outside.size and raises:
+        raise error_named(raises, message)
     if outside.size:
         raise (ValueError if is_value else IndexError)(message.replace("{}", str(outside[0])))
     return np.where(index < 0, index + size, index)
 
 
 # Gives indices in [0, size), counting negative ones from the end if `wraps` is set. Any other index
-# raises IndexError, or with `is_value` ValueError, with that index in place of the {} in the message.
+# raises IndexError, or with `is_value` ValueError, with that index in place of the {} in the message. With
+# `raises` it is the exception of that name, with the message as it stands.
 check_index = Primitive(
     "ag.check_index",
     Kind.ELEMENTWISE,
@@ -206,8 +209,16 @@ check_index = Primitive(
         "wraps": attr.BOOLEAN,
         "message": attr.STRING,
         "is_value": attr.optional(attr.BOOLEAN),
+        "raises": attr.optional(attr.STRING),
     },
 )
+
+
+def error_class(check: Operation) -> type[BaseException]:
+    """What an `ag.check_index` raises if it fails."""
+    default = "ValueError" if check.attrs.get("is_value") else "IndexError"
+    return type(error_named(check.attrs.get("raises", default), ""))
+
 
 _THREEFRY_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _THREEFRY_PARITY = 0x1BD11BDA

@@ -116,7 +116,9 @@ def test_a_switch_under_transforms():
 
 
 def shifted_sum(x, lower, upper, scale, shift):
-    return ag.fori_loop(lower, upper, lambda i, s: 0.5 * s + x[2 * ag.asarray(i) * scale + shift] + x[shift - i], x[0])
+    return ag.fori_loop(
+        lower, upper, lambda i, s: 0.5 * s + x[2 * ag.asarray(i) * scale + shift] + x[shift - i], x[0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,226 @@
+"""Runs both paths of a test whose value is traced, and joins them with an `ag.cond`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from agog.frontend.control import loop_numbers
+from agog.frontend.control.bodies import Environment, Writes, run, with_writes
+from agog.frontend.control.bounds import DATA
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.padded import Padded
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.converting import raising
+from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
+from agog.frontend.staging.converting.paths.places import Contents, Place, Result, footprints
+from agog.frontend.staging.converting.paths.regions import Region, Site
+from agog.frontend.staging.converting.paths.values import NOTHING, Same, join
+from agog.frontend.staging.observing import steps
+from agog.frontend.tensor import Tensor
+from agog.ir.dtypes import boolean
+from agog.passes import control_builders
+from agog.passes.control_builders import Values
+from agog.runtime.context import context
+from agog.runtime.python import stepping
+
+
+def is_converting() -> bool:
+    """It is not in `ag.init_scope()`, in a callback, or in a generator that outlives the trace."""
+    observer = stepping.current.stepper
+    return observer is not None and observer.is_active and context.trace.converter is not None
+
+
+def truth(x: Any) -> Any:
+    """`bool(x)`: a Python bool, or a tensor that stands for one."""
+    if type(x) is bool or not is_converting():
+        return bool(x)
+    if not is_run_time(x) or type(x) is Padded:
+        for footprint in footprints():
+            steps.test(footprint, x)
+        return bool(x)
+    numbers = loop_numbers.of_trace()
+    if (bounds := numbers.bounds(x)) and x.dtype is boolean:
+        return x
+    if x.size != 1:
+        raise ValueError(f"bool() needs a tensor of one element, not one of shape {x.shape}")
+    with context.scope({"is_muted": True}):
+        x = x if (exact := numbers.exact(x)) is None else exact
+        x = library.reshape(x, ()) if x.shape or x._marks else x
+        return numbers.shown(x if x.dtype is boolean else x != 0, bounds or DATA)
+
+
+class Fork:
+    """A test whose first path is running. Call `turn` when that ends, and `join` when the second does."""
+
+    def __init__(self, flag: Tensor, site: Site, frame: FrameType | None) -> None:
+        self._site, self._result, self._values = site, Result(), list[Any]()
+        numbers, self._shown = context.trace.numbers, flag
+        self._flag, self._is_data = numbers.exact(flag), numbers.bounds(flag).is_data
+        self._regions = [Region(site, frame)]
+
+    def _close(self, error: BaseException | None, value: Any) -> Region:
+        (region := self._regions[-1]).close(error)
+        if error is not None:
+            raising.require_deferrable(error, region.what)
+        elif value is not NOTHING:
+            region.changes[self._result] = value
+        context.trace.numbers.may_overflow |= region.trace.numbers.may_overflow
+        return region
+
+    def turn(self, frame: FrameType | None, error: BaseException | None, value: Any = NOTHING) -> None:
+        """If the first path raises, the second needs no region: all that follows is on it."""
+        first = self._close(error, value)
+        if error is None:
+            self._regions.append(Region(self._site, frame))
+            return
+        self._regions.clear()
+        if raising.is_simple(error) and not any(op.has_effect for op in first.trace.graph.ops):
+            raising.raise_later(error, self._flag)
+            return
+        (second := Region(self._site, None)).close()
+        self._emit(Joined({}), [_raising(first, error), second], [{}, {}])
+
+    def join(self, error: BaseException | None, value: Any = NOTHING) -> Any:
+        """Returns the value of the expression. An `error` of the second path is raised if the first did."""
+        if not self._regions:
+            if error is not None:
+                raise error
+            return value
+        regions, second = self._regions, self._close(error, value)
+        places = list(dict.fromkeys([*regions[0].changes, *second.changes]))
+        paths = [_values_after(regions[0], places)]
+        paths.append(_values_after(second, places) if error is None else dict.fromkeys(places, NOTHING))
+        if error is not None:
+            _raising(second, error)
+        joined, flags = Joined({}), {}  # A flag that only says which path ran is the test, or its opposite.
+        for place in places:
+            if {type(x[place]) for x in paths} == {bool} and paths[0][place] != paths[1][place]:
+                flags[place] = self._shown if paths[0][place] else self._shown ^ True
+                continue
+            a, b = (Same(NOTHING) if x[place] is NOTHING else type_for(place, x[place]) for x in paths)
+            joined.types[place] = worded(place, join(a, b), second.what, ("on one path", "on the other, in"))
+        results = joined.build(self._emit(joined, regions, paths), self._is_data)
+        joined.freeze_containers(results, paths, regions)
+        self._assign(joined, results | flags, paths)
+        return self._result.value
+
+    def _emit(self, joined: Joined, regions: list[Region], paths: list[dict[Place, Any]]) -> list[Tensor]:
+        for region, values in zip(regions, paths, strict=True):
+            joined.finish(region, values)
+        if not joined.leaf_types() and not any(op.has_effect for x in regions for op in x.graph.ops):
+            return []
+        writes = Writes(*regions)
+
+        def build(given: Values, outer: Environment) -> Values:
+            sides = [functools.partial(with_writes, region, (), outer, writes) for region in regions]
+            return writes.commit(control_builders.emit_cond(given[0], *sides), outer)
+
+        results = run("if", regions, [self._flag], build)
+        regions[0].converter.aliases.note_results(results)
+        return results
+
+    def _assign(self, joined: Joined, results: dict[Place, Any], paths: list[dict[Place, Any]]) -> None:
+        converter = self._regions[0].converter
+        assign(results)
+        for region in self._regions:
+            for x in region.spoilt:
+                converter.spoil(x)
+        named = Joined({place: x for place, x in joined.types.items() if not isinstance(place, Contents)})
+        new, aliases = named.tensors(results), converter.aliases
+        for old in map(named.tensors, paths):
+            others = [[] if x is None else list(aliases.around(x).values()) for x in old]
+            for i, j in aliases.pairs_in(old):
+                others[i].append(new[j])  # type: ignore[arg-type]
+            for x, each in zip(new, others, strict=True):
+                aliases.link(x, each)  # type: ignore[arg-type]
+
+
+def _raising(region: Region, error: BaseException) -> Region:
+    with region.reopened():
+        raising.raise_later(error)
+    return region
+
+
+def _values_after(region: Region, places: list[Place]) -> dict[Place, Any]:
+    return {x: readable(x, region.changes[x] if x in region.changes else x.get()) for x in places}
+
+
+class Branches:
+    """Runs an `if` statement with this many `arms`, each in a `with` block.
+
+    Attributes:
+        is_open: Whether the next arm may run.
+    """
+
+    def __init__(self, site: tuple[Any, ...], arms: int) -> None:
+        self._site, self._arms, self.is_open = site, arms, True
+        self._forks: list[Fork] = []
+        self._is_on_first_path = False
+
+    def takes(self, test: Any) -> bool:
+        if type(flag := truth(test)) is bool:
+            self.is_open = not flag
+            return flag
+        self._forks.append(Fork(flag, Site(*self._site), sys._getframe(1)))
+        self._is_on_first_path = True
+        return True
+
+    def __enter__(self) -> None:
+        self._arms -= 1
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
+        if not self._forks:
+            return False
+        if self._is_on_first_path:
+            self._is_on_first_path = False
+            try:
+                error = self._forks[-1].turn(sys._getframe(1), error)  # type: ignore[func-returns-value]
+            except BaseException as refusal:
+                error = refusal
+                self._forks.pop()
+        if error is not None or not (self.is_open and self._arms):
+            self.is_open = False
+            self._join(error)
+        return True
+
+    def _join(self, error: BaseException | None) -> None:
+        """End each second path that is open, from the innermost."""
+        while self._forks:
+            try:
+                self._forks.pop().join(error)
+                error = None
+            except BaseException as raised:
+                error = raised
+        if error is not None:
+            raise unswallowable(error)
+
+
+def unswallowable(error: BaseException) -> BaseException:
+    """If it is a refusal, the user's code must not be able to catch it and go on."""
+    if isinstance(error, TraceError):
+        context.trace.swallowed = context.trace.swallowed or error
+    return error
+
+
+def choose(test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """`first() if test else second()`."""
+    if type(flag := truth(test)) is bool:
+        return first() if flag else second()
+    fork = Fork(flag, Site("if"), None)
+    try:
+        fork.turn(None, *_outcome(first))
+        return fork.join(*_outcome(second))
+    except TraceError as error:
+        raise unswallowable(error) from error.__cause__
+
+
+def _outcome(function: Callable[[], Any]) -> tuple[BaseException | None, Any]:
+    try:
+        return None, function()
+    except BaseException as error:
+        return error, NOTHING

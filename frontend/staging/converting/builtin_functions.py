@@ -1,0 +1,179 @@
+"""`int`, `float`, `min`, `math.sqrt` and the like, for arguments that are traced.
+
+Each gives what stands for a Python number, and raises Python's errors when the function runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from agog.frontend.control import arithmetic, loop_numbers
+from agog.frontend.control.bounds import ANY
+from agog.frontend.control.checks import raise_if
+from agog.frontend.control.matching import as_operand
+from agog.frontend.dispatch.padded import Padded
+from agog.frontend.ops.math import comparisons, elementwise, reductions, transcendental
+from agog.frontend.staging.captures.notes import converted
+from agog.frontend.staging.converting.branches import truth
+from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.scalars import as_number, greatest, least
+from agog.frontend.staging.converting.sequences import Range
+from agog.frontend.tensor import Array, Tensor
+from agog.ir.dtypes import f64, i64
+from agog.runtime.context import context
+
+_OPS = vars(transcendental) | vars(elementwise) | vars(comparisons)
+_SHORT = 32  # elements, which `min` compares one by one
+
+# The functions of `math` that never raise, that raise where they give NaN, and that may also overflow.
+_TOTAL = "atan", "atan2", "asinh", "tanh", "erf", "copysign", "isnan", "isinf", "isfinite"
+_PARTIAL = "sqrt", "sin", "cos", "tan", "asin", "acos", "acosh", "atanh", "log2", "log10", "log1p"
+_GROWING = "exp", "expm1", "sinh", "cosh"
+
+
+def in_place_of(function: Any, args: Sequence[Any]) -> Any:
+    """What to call for these arguments. That is the function itself, if it is none of those here."""
+    is_padded = bool(args) and type(args[0]) is Padded
+    if function is len:
+        return (lambda x: x.shape[0]) if is_padded else len
+    return function if is_padded else _FUNCTIONS.get(function, function)
+
+
+def _apply(function: Callable[..., Tensor], *args: Any) -> Tensor:
+    """Call a function of float64 tensors, and let its result stand for a Python number."""
+    numbers = [as_number(x, "float()") if is_run_time(x) else x for x in args]
+    for x in numbers:
+        math.fabs(loop_numbers.example(x) if is_run_time(x) else x)  # raises for what is no real number
+    is_data = any(arithmetic.bounds_of(x).is_data for x in numbers)
+    with context.scope({"is_muted": True}):
+        result = function(*(arithmetic.exact(x, f64) for x in numbers))
+        return loop_numbers.of_trace().shown(result, ANY._replace(is_data=is_data))
+
+
+def _partial(name: str, x: Tensor) -> Tensor:
+    result: Tensor = _OPS[name](x)
+    is_outside = x < 0 if name == "sqrt" else (comparisons.isnan(result) & (x == x))
+    if name.startswith("log") or name == "atanh":
+        is_outside = is_outside | (comparisons.isinf(result) & comparisons.isfinite(x))
+    raise_if(is_outside, ValueError, "math domain error", name)
+    return result
+
+
+def _growing(name: str, x: Tensor) -> Tensor:
+    result: Tensor = _OPS[name](x)
+    raise_if(comparisons.isinf(result) & comparisons.isfinite(x), OverflowError, "math range error", name)
+    return result
+
+
+def _log(x: Tensor, base: Tensor | None = None) -> Tensor:
+    if base is None:
+        return _partial("log", x)
+    above, below = _log(x), _log(base)
+    raise_if(below == 0, ZeroDivisionError, arithmetic.wording("1.0 / 0"), "log")
+    return above / below
+
+
+def _lgamma(x: Tensor) -> Tensor:
+    is_pole = (x <= 0) & (elementwise.floor(x) == x) & comparisons.isfinite(x)
+    raise_if(is_pole, ValueError, "math domain error", "lgamma")
+    return _growing("lgamma", x)
+
+
+def _pow(x: Tensor, y: Tensor) -> Tensor:
+    result, are_finite = x**y, comparisons.isfinite(x) & comparisons.isfinite(y)
+    is_outside = comparisons.isnan(result) | ((x == 0) & (y < 0))
+    raise_if(are_finite & is_outside, ValueError, "math domain error", "pow")
+    raise_if(are_finite & comparisons.isinf(result), OverflowError, "math range error", "pow")
+    return result
+
+
+def _fmod(x: Tensor, y: Tensor) -> Tensor:
+    is_outside = ((y == 0) | comparisons.isinf(x)) & (x == x) & (y == y)
+    raise_if(is_outside, ValueError, "math domain error", "fmod")
+    return elementwise.copysign(abs(x) % abs(y), x)
+
+
+def _hypot(*sides: Tensor) -> Tensor:
+    return functools.reduce(transcendental.hypot, sides[1:], abs(sides[0]))
+
+
+def _integer(rounded: Callable[[Tensor], Tensor] | None, x: Any) -> Tensor:
+    """With no function to round it, a float is cut towards zero."""
+    number = as_number(x, "int()")
+    if number.dtype.kind in "bi":
+        result: Tensor = number if number.dtype is i64 else +number
+        return result
+
+    def convert(real: Tensor) -> Tensor:
+        raise_if(real != real, ValueError, "cannot convert float NaN to integer", "int")
+        raise_if(comparisons.isinf(real), OverflowError, "cannot convert float infinity to integer", "int")
+        raise_if((real >= 2.0**63) | (real < -(2.0**63)), OverflowError, arithmetic.TOO_LARGE, "int")
+        return as_operand(real if rounded is None else rounded(real), i64)
+
+    return _apply(convert, number)
+
+
+def _round(x: Any, ndigits: Any = None) -> Any:
+    return _integer(elementwise.round, x) if ndigits is None else round(x, ndigits)
+
+
+def _item(x: Any) -> Any:
+    """As in eager code, it asks for a constant."""
+    with context.scope({"is_muted": True}):
+        return as_number(elementwise.stop_gradient(x), "item()", ValueError)
+
+
+def _extreme(builtin: Any, *args: Any, key: Any = None, **default: Any) -> Any:
+    pick = least if builtin is min else greatest
+    if not args or default.keys() - {"default"} or (default and len(args) > 1):
+        return builtin(*args, **default)  # raises
+    if len(args) == 1 and key is None and is_run_time(x := args[0]) and x.ndim == 1 and len(x) > _SHORT:
+        # Python passes over a NaN, unless it is the first.
+        others = elementwise.where(x != x, x[0], x)
+        return x[reductions.argmin(others) if builtin is min else reductions.argmax(others)]
+    items = list(args[0]) if len(args) == 1 else args
+    if key is None:
+        return functools.reduce(pick, items) if items else builtin(items, **default)
+    keyed = [_Keyed(converted(key)(x), x) for x in items]
+    return functools.reduce(pick, keyed).item if keyed else builtin(items, **default)
+
+
+class _Keyed(NamedTuple):
+    key: Any
+    item: Any
+
+    def __lt__(self, other: Any) -> Any:
+        return self.key < other.key
+
+    def __gt__(self, other: Any) -> Any:
+        return self.key > other.key
+
+
+_REAL: dict[str, Callable[..., Tensor]] = {
+    **{name: _OPS[name] for name in _TOTAL},
+    **{name: functools.partial(_partial, name) for name in _PARTIAL},
+    **{name: functools.partial(_growing, name) for name in _GROWING},
+    "log": _log,
+    "lgamma": _lgamma,
+    "pow": _pow,
+    "fmod": _fmod,
+    "hypot": _hypot,
+    "fabs": abs,
+    "radians": lambda x: x * (math.pi / 180),
+    "degrees": lambda x: x * (180 / math.pi),
+}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): functools.partial(_apply, function) for name, function in _REAL.items()},
+    **{each: functools.partial(_extreme, each) for each in (min, max)},
+    **{each: functools.partial(_integer, None) for each in (int, math.trunc)},
+    math.floor: functools.partial(_integer, elementwise.floor),
+    math.ceil: functools.partial(_integer, elementwise.ceil),
+    float: functools.partial(_apply, lambda x: x),
+    bool: truth,
+    round: _round,
+    range: Range,
+    Array.item: _item,
+}

@@ -1,0 +1,170 @@
+"""What conversion does at an instruction of the user's code, which the observer has stopped before.
+
+It may put another callee on the stack, or refuse a use that would show that a Python number is a tensor.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import operator
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from agog.frontend.control import loop_numbers
+from agog.frontend.control.loop_numbers import is_python_number
+from agog.frontend.dispatch.padded import Padded
+from agog.frontend.staging.captures.kinds import Kind, kind_of, lookup
+from agog.frontend.staging.captures.libraries import is_users
+from agog.frontend.staging.converting.callees import STATEMENTS
+from agog.frontend.staging.observing import steps, unseen
+from agog.frontend.staging.observing.known_calls import is_among
+from agog.frontend.tensor import Array, Tensor
+from agog.runtime.python.frames import NULL, Frame
+from agog.runtime.python.instructions import Instruction
+
+_OWN = {STATEMENTS, f"{__package__}.branches", f"{__package__}.loops"}
+_ON_NUMBERS = {id(x) for x in (int, float, bool, round, range, len, min, max, Array.item)}
+_LOOK_CLOSELY = *steps.FORMATTERS, ascii, id, hash, hasattr, getattr
+# The libraries whose functions only pass values on, or apply operators to them.
+_BLIND = {"agog", "builtins", "math", "collections", "_collections", "copy", "dataclasses", "types"}
+_BLIND |= {"functools", "_functools", "itertools", "_operator", "contextlib"}
+_OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "@": "matmul", "**": "pow"}
+_KEEP_IT_A_NUMBER = "Only compute and compare with it, index a tensor with it, or return it"
+
+
+def is_run_time(x: object) -> bool:
+    """Whether `x` is a tensor or a Variable whose elements the trace cannot know."""
+    if type(x) is Padded:
+        return True
+    return issubclass(type(x), Array) and (x._spec.device is None or bool(x._marks))  # type: ignore[attr-defined]
+
+
+def _callee_position(frame: Frame, instruction: Instruction) -> int:
+    return -instruction.operands + (frame[-instruction.operands] is NULL)
+
+
+def calls_statements(frame: Frame, instruction: Instruction) -> bool:
+    function = frame[_callee_position(frame, instruction)]
+    function = function.__func__ if type(function) is MethodType else function
+    return type(function) in (FunctionType, type) and function.__module__ in _OWN
+
+
+def _callee_and_arguments(frame: Frame, instruction: Instruction) -> list[Any]:
+    operands = [x for x in frame.top(instruction.operands) if x is not NULL]
+    if instruction.kind == "call":
+        return operands[: len(operands) - instruction.number]
+    return [operands[0], *(operands[1] if type(operands[1]) in (tuple, list) else ())]
+
+
+def substitute(converter: Any, frame: Frame, instruction: Instruction) -> None:
+    match instruction.kind:
+        case "call" | "call_unpacked":
+            function, *args = _callee_and_arguments(frame, instruction)
+            frame[_callee_position(frame, instruction)] = _callee(converter, function, args)
+        case "load_attribute" if type(found := lookup(type(frame[-1]), instruction.name)) is property:
+            if not is_users(lookup(type(frame[-1]), "__getattribute__")):
+                _reroute(converter, frame, -1, found.fget)
+        case "load_item" if instruction.operands == 2:
+            _reroute(converter, frame, -2, lookup(type(frame[-2]), "__getitem__"))
+        case "operate" if name := _OPERATORS.get(instruction.name):
+            _reroute(converter, frame, -2, lookup(type(frame[-2]), f"__{name}__"))
+
+
+def _callee(converter: Any, function: Any, args: list[Any]) -> Any:
+    if type(function) is MethodType and function.__func__ is Array.item:
+        return functools.partial(_callee(converter, Array.item, [function.__self__]), function.__self__)
+    if id(function) in _ON_NUMBERS or (type(function) is BuiltinFunctionType and function.__self__ is math):
+        may_hide_one = is_among(function, (min, max)) and any(kind_of(x) is not Kind.PLAIN for x in args)
+        if may_hide_one or any(map(is_run_time, args)):
+            return importlib.import_module(f"{__package__}.builtin_functions").in_place_of(function, args)
+    return converter.converted(function)
+
+
+class _Rerouted:
+    """Stands on the stack for an object for one instruction, which then runs a converted method of it."""
+
+    def __init__(self, x: Any, method: Any, name: str) -> None:
+        object.__setattr__(self, "parts", (x, method, name))
+
+    def __getattribute__(self, name: str) -> Any:
+        x, method, _ = object.__getattribute__(self, "parts")
+        return method(x)
+
+    def __getitem__(self, other: Any) -> Any:
+        x, method, name = object.__getattribute__(self, "parts")
+        if (result := method(x, other)) is NotImplemented and name != "__getitem__":
+            return getattr(operator, name)(x, other)  # Python tries it again, and then the other operand.
+        return result
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = __pow__ = __getitem__
+
+
+def _reroute(converter: Any, frame: Frame, position: int, method: Any) -> None:
+    x, other = frame[position], frame[-1]
+    has_precedence = type(other) is not type(x) and issubclass(type(other), type(x))
+    if is_users(method) and not has_precedence and (new := converter.converted(method)) is not method:
+        frame[position] = _Rerouted(x, new, method.__name__)
+
+
+def _numbers_in(x: Any, depth: int = 2) -> Iterator[Tensor]:
+    if type(x) is Tensor and is_python_number(x):
+        yield x
+    elif depth and type(x) in (tuple, list, dict) and len(x) <= 64:
+        for item in x.values() if type(x) is dict else x:
+            yield from _numbers_in(item, depth - 1)
+
+
+def guard_numbers(converter: Any, frame: Frame, instruction: Instruction) -> None:
+    """Refuse an instruction that would treat a tensor otherwise than the Python number that it stands for."""
+    if instruction.kind in ("load_global", "load_cell", "store_cell"):
+        return
+    operands = frame.top(instruction.operands)
+    if any(next(_numbers_in(x), None) is not None for x in operands) and (
+        use := _telling_use(frame, instruction, operands)
+    ):
+        converter.needs_number(use, _KEEP_IT_A_NUMBER)
+
+
+def _telling_use(frame: Frame, instruction: Instruction, operands: list[Any]) -> str | None:
+    first = operands[0]
+    match instruction.kind:
+        case "format" | "operate" if instruction.kind == "format" or type(first) is str:
+            return None if steps.feeds_output(frame, instruction) else "making text"
+        case "identify" if all(is_python_number(x) or type(x) in (bool, int, float) for x in operands):
+            return "`is`"
+        case "match" if is_python_number(first):
+            return "`match`"
+        case "load_attribute" | "load_method" if is_python_number(first):
+            return f"`.{instruction.name}`"
+        case "build_set":
+            return "a set"
+        case "build_dict" | "load_item" | "store_item" | "contains":
+            at = {"load_item": (0, 1), "store_item": (1, 2), "contains": (1, 0)}.get(instruction.kind)
+            keys = operands[::2] if at is None else [operands[at[1]]]
+            is_hashed = at is None or issubclass(type(operands[at[0]]), dict | set | frozenset)
+            return "a key" if is_hashed and next(_numbers_in(keys), None) is not None else None
+        case "call" | "call_unpacked":
+            return _telling_call(frame, instruction)
+    return None
+
+
+def _telling_call(frame: Frame, instruction: Instruction) -> str | None:
+    function, *args = _callee_and_arguments(frame, instruction)
+    if is_among(function, (isinstance, type)) and instruction.kind == "call":
+        for at in range(-instruction.operands, 0):
+            if is_python_number(frame[at]):
+                frame[at] = loop_numbers.example(frame[at])
+        return None
+    if is_among(function, _LOOK_CLOSELY) or type(getattr(function, "__self__", None)) is str:
+        return None if steps.feeds_output(frame, instruction) else f"{function.__name__}()"
+    function = function.__func__ if type(function) is MethodType else function
+    is_plain_function = type(function) is FunctionType and not is_users(function)
+    if unseen.is_output(function) or (args and unseen.is_output(args[0])):
+        return None
+    package = unseen.home_of(function)
+    if (is_plain_function or package == "numpy") and package not in _BLIND and "namedtuple" not in package:
+        return f"{package}.{function.__name__}"
+    return None

@@ -1,0 +1,183 @@
+"""`Loop`: decides, step by step, how a converted `for` or `while` runs.
+
+What it loops over                          How it runs
+A run-time length, or a traced test         Rolled into a loop of the IR (`rolling.py`), or refused
+More than `MOST_UNROLLED` steps             Rolled if it can be, perhaps after a step or two in Python
+Anything else                               In Python. After a traced `break`, each step is under a branch
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from agog.frontend.dispatch.host_numbers import current, pinned
+from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of, lookup
+from agog.frontend.staging.captures.libraries import Watched
+from agog.frontend.staging.converting.branches import Fork, is_converting, unswallowable
+from agog.frontend.staging.converting.converter import Converter
+from agog.frontend.staging.converting.paths.places import footprints
+from agog.frontend.staging.converting.paths.regions import Site
+from agog.frontend.staging.converting.rolling import BetterInPythonError, Rolling
+from agog.frontend.staging.converting.sequences import ENDLESS, Rows, rows_of
+from agog.frontend.staging.observing import steps
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+from agog.runtime.python.frames import Frame
+from agog.runtime.python.instructions import variable_names
+
+MOST_UNROLLED = 32
+MOST_NESTED = 64  # steps of short loops inside one another, in all
+ATTEMPTS = 3  # A first step often differs, as where a total starts at 0 or a state at None.
+MOST_IN_PYTHON = 10_000  # steps of a `while` that computes only with Python numbers
+
+_LOG = logging.getLogger("agog")
+
+
+class Finite(NamedTuple):
+    """An iterator that nothing else holds, and that can run to its end with no effect."""
+
+    iterator: Iterator[Any]
+
+    @staticmethod
+    def is_known(x: Any) -> bool:
+        if issubclass(type(x), Finite | Rows | Watched) or kind_of(x) in (Kind.TENSOR, Kind.NUMPY):
+            return True
+        is_builtin = kind_of(x) is Kind.CONTAINER or type(x).__module__ == "builtins"
+        return is_builtin and lookup(type(x), "__len__") is not MISSING
+
+
+class Loop:
+    """Each step runs in a `with` block, after `advances` has returned true."""
+
+    def __init__(self, site: tuple[Any, ...], *items: Any) -> None:
+        self._site, self._position, self._item = Site(*site), 0, None
+        self._converter: Any = context.trace.converter if is_converting() else None
+        self._rows = rows_of(items[0]) if items and self._converter else None
+        self._iterator: Iterator[Any] | None = None
+        if items and self._rows is None:
+            for footprint in footprints() if self._converter else ():
+                steps.iterate(footprint, items[0])
+            self._iterator = items[0].iterator if type(items[0]) is Finite else iter(items[0])
+        self._is_finite = bool(items) and Finite.is_known(items[0])
+        self._fork: Fork | None = None
+        self._rolling: Rolling | None = None
+        self._is_over, self._attempts, self._next_attempt = False, 0, 0
+        self._unrolled_before = self._converter.unrolled_steps if self._converter else 0
+        code = sys._getframe(1).f_code
+        self._flag = self._site.flag and variable_names(code).index(self._site.flag)
+
+    def _goes_on(self, frame: FrameType) -> Any:
+        return True if self._flag is None else Frame(frame).variable(self._flag)  # type: ignore[arg-type]
+
+    def advances(self) -> bool:
+        frame = sys._getframe(1)
+        try:
+            going = self._goes_on(frame)
+            if self._is_over or going is False or not self._starts_step(going, frame):
+                self._rows = self._iterator = self._item = None  # so that a generator ends now, as in Python
+                return False
+        except TraceError as error:
+            raise unswallowable(error) from error.__cause__
+        return True
+
+    def _starts_step(self, going: Any, frame: FrameType) -> bool:
+        if self._rolling is None and self._converter is not None and is_converting():
+            self._rolling = self._choose_rolling(going, frame)
+        if self._rolling is not None:
+            self._item = self._rolling.start(frame)
+            return True
+        if going is not True and not self._is_finite:
+            raise TraceError(
+                f"a tensor decides when the `for` at {user_location()} ends, but it takes its items from an "
+                "iterator, which would be left in the wrong place. Loop over a range, a tensor or a list"
+            )
+        if self._rows is not None:
+            if not self._position < pinned(self._rows.length):
+                return False
+            self._item = self._rows.at(self._position)
+        elif self._iterator is not None and (item := next(self._iterator, MISSING)) is not MISSING:
+            self._item = item
+        elif self._iterator is not None:
+            return False
+        self._position += 1
+        if self._converter is not None:
+            self._converter.steps += 1
+            self._converter.unrolled_steps += 1
+        if going is not True:
+            self._fork = Fork(going, self._site, frame)
+        return True
+
+    def _choose_rolling(self, going: Any, frame: FrameType) -> Rolling | None:
+        rows, site, converter = self._rows, self._site, self._converter
+        if self._iterator is not None:
+            return None
+        is_endless = rows is None or (
+            type(rows.length if rows.is_static else None) is int and rows.length == ENDLESS
+        )
+        if (rows is not None and not rows.is_static) or (is_endless and going is not True):
+            return Rolling(site, frame, rows, self._position, going, is_attempt=False)
+        is_barred = site.yields or site.key in converter.unrolled or not converter.may_start_again
+        if is_barred or self._attempts == ATTEMPTS or self._position < self._next_attempt:
+            return None
+        nested = converter.unrolled_steps - self._unrolled_before
+        if rows is None or is_endless:
+            is_worth_it = site.key in converter.long or (self._position > 1 and nested >= MOST_UNROLLED)
+            if rows is not None:  # With no traced `break` yet, it would roll into a loop that never ends.
+                is_worth_it = is_worth_it and site.flag is not None
+        else:
+            is_long = rows.length > MOST_UNROLLED  # If the length changes between calls, this is a guard.
+            left = current(rows.length) - self._position
+            is_nested = self._position and nested * (left + self._position) > MOST_NESTED * self._position
+            is_worth_it = left > 1 and (
+                is_long or is_nested or site.key in converter.long or going is not True
+            )
+        if not is_worth_it:
+            return None
+        self._attempts += 1
+        return Rolling(site, frame, rows, self._position, going, is_attempt=True)
+
+    def item(self) -> Any:
+        item, self._item = self._item, None
+        return item() if self._rolling is not None else item
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
+        try:
+            if self._fork is not None:
+                fork, self._fork = self._fork, None
+                fork.turn(sys._getframe(1), error)
+                fork.join(None)
+            elif self._rolling is not None:
+                self._end_rolled_step(self._rolling, error, sys._getframe(1))
+            else:
+                return False
+        except TraceError as refusal:
+            raise unswallowable(refusal) from refusal.__cause__
+        return True
+
+    def _end_rolled_step(self, rolling: Rolling, error: BaseException | None, frame: FrameType) -> None:
+        converter: Converter = self._converter
+        self._rolling = None
+        try:
+            self._is_over = rolling.finish(error, self._goes_on(frame))
+        except BetterInPythonError:
+            self._next_attempt = (
+                ENDLESS if self._position >= MOST_IN_PYTHON or not rolling.is_endless else MOST_IN_PYTHON
+            )
+        except Exception as reason:
+            if not rolling.may_unroll:
+                raise
+            _LOG.debug("the loop at %s runs a step in Python, because: %s", user_location(), reason, exc_info=True)
+            self._next_attempt = self._position + 1
+        else:
+            self._rolling = None if self._is_over else rolling
+            is_learnt = self._is_over and rolling.is_attempt and self._attempts == 1 and self._position
+            if is_learnt and converter.unrolled_steps - self._unrolled_before >= MOST_UNROLLED:
+                converter.long.add(self._site.key)

@@ -1,0 +1,372 @@
+"""The types of Python values where paths join, and the tensors that carry a value of each.
+
+A value starts out as `Same`. Where two paths leave different values in a place, `join` opens them only as far
+as it must: a dict of which one item differs carries that item alone.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.control import arithmetic, loop_numbers
+from agog.frontend.control.bounds import ANY, COUNTER, Bounds
+from agog.frontend.control.checks import raise_if
+from agog.frontend.control.matching import as_operand, can_hold, describe, type_of
+from agog.frontend.dispatch.host_numbers import HostNumber, current
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.padded import Extent, Outline, Padded
+from agog.frontend.ops.creation import zeros
+from agog.frontend.ops.promotion import kind_order
+from agog.frontend.staging.captures.guards import is_equal, show
+from agog.frontend.staging.captures.kinds import is_plain
+from agog.frontend.staging.converting.paths.aliases import is_visible
+from agog.frontend.staging.converting.paths.places import UNSET
+from agog.frontend.tensor import Array, Tensor
+from agog.ir import TensorType
+from agog.ir.dtypes import DType, boolean, i64
+from agog.ir.ops import FLAG, INDEX
+from agog.runtime.context import context
+from agog.runtime.locations import user_location
+
+NOTHING: Any = object()  # the value on a path that never gets to read it
+
+
+class Unsettled:
+    """What a variable holds if it is set on only some paths, or has no one type. Loading it calls `read`."""
+
+    def __init__(self, name: str, value: Any = None, is_set: Any = None, problem: str = "") -> None:
+        self.name, self.value, self.is_set, self.problem = name, value, is_set, problem
+        context.trace.converter.has_unsettled = True
+
+    def read(self) -> Any:
+        if self.problem:
+            context.trace.converter.refusal(f"{self.problem}. It is read at {user_location()}")
+            return self
+        message = f"cannot access local variable '{self.name}' where it is not associated with a value"
+        with context.scope({"is_muted": True}):
+            raise_if(~self.is_set, UnboundLocalError, message, self.name)
+        return self.value
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(self.problem)
+
+
+class Type:
+    """Each subclass says how its values are carried. The leaves are tensors."""
+
+    def leaf_types(self) -> list[TensorType]:
+        return []
+
+    def _leaves(self, x: Any) -> list[Any]:
+        return []
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        raise NotImplementedError
+
+    def leaves(self, x: Any) -> list[Any]:
+        """Emit the tensors that carry `x`."""
+        if x is NOTHING:
+            return [zeros(each.shape, each.dtype) for each in self.leaf_types()]
+        return self._leaves(x)
+
+    def parts(self, x: Any) -> Iterator[tuple[Type, Any]]:
+        """This type and those in it, each with its part of `x`."""
+        yield self, x
+
+
+@dataclass(eq=False)
+class Same(Type):
+    """One Python value on every path."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Same):
+            return False
+        a, b = self.value, other.value
+        return a is b or (type(a) is not tuple and _is_constant(a) and _is_constant(b) and is_equal(a, b))
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return self.value
+
+
+@dataclass
+class Number(Type):
+    """A Python bool, int, float or complex number."""
+
+    dtype: DType
+    bounds: Bounds
+
+    def leaf_types(self) -> list[TensorType]:
+        return [TensorType(self.dtype, ())]
+
+    def _leaves(self, x: Any) -> list[Any]:
+        return [arithmetic.exact(x, self.dtype)]
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return loop_numbers.of_trace().shown(next(leaves), self.bounds)
+
+
+@dataclass
+class Elements(Type):
+    """A tensor. `is_numpy` says that on no path so far it was anything but NumPy's data."""
+
+    type: TensorType
+    is_numpy: bool = False
+
+    def leaf_types(self) -> list[TensorType]:
+        return [self.type]
+
+    def _leaves(self, x: Any) -> list[Any]:
+        is_tensor = isinstance(x, Array) and loop_numbers.of_trace().exact(x) is None
+        return [x if is_tensor else as_operand(x, self.type.dtype)]
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return next(leaves)
+
+
+@dataclass
+class Lengths(Type):
+    """A `Padded`. Its `sizes` are ints, and extents with no length."""
+
+    dtype: DType
+    sizes: tuple[Any, ...]
+
+    def _extents(self) -> dict[int, Extent]:
+        return Padded(NOTHING, self.sizes).extents
+
+    def leaf_types(self) -> list[TensorType]:
+        shape = tuple([x.bound if isinstance(x, Extent) else x for x in self.sizes])
+        return [TensorType(self.dtype, shape), *[INDEX] * len(self._extents())]
+
+    def _leaves(self, x: Any) -> list[Any]:
+        parts: list[Any] = library.extents().widened(x, [x, Padded(NOTHING, self.sizes)]).parts
+        return parts
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return Outline(tuple([(axis, x.usual) for axis, x in self._extents().items()])).around(leaves)
+
+
+@dataclass
+class Node(Type):
+    """A tuple, a list, a dict or another node of a tree, like the `example`."""
+
+    example: Any = dataclasses.field(compare=False)
+    children: list[Type]
+
+    def leaf_types(self) -> list[TensorType]:
+        return [each for child in self.children for each in child.leaf_types()]
+
+    def _pairs(self, x: Any) -> Iterator[tuple[Type, Any]]:
+        is_absent = x is NOTHING or x is UNSET
+        items = [NOTHING] * len(self.children) if is_absent else tree.children_like(self.example, x)
+        return zip(self.children, items or (), strict=True)
+
+    def _leaves(self, x: Any) -> list[Any]:
+        return [leaf for child, item in self._pairs(x) for leaf in child.leaves(item)]
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return _with_children(self.example, [child.build(leaves, name) for child in self.children])
+
+    def parts(self, x: Any) -> Iterator[tuple[Type, Any]]:
+        yield self, x
+        for child, item in self._pairs(x):
+            yield from child.parts(item)
+
+
+@dataclass
+class Maybe(Type):
+    """A variable that some path leaves unset. A last leaf says whether it is set."""
+
+    inner: Type
+
+    def leaf_types(self) -> list[TensorType]:
+        return [*self.inner.leaf_types(), FLAG]
+
+    def _leaves(self, x: Any) -> list[Any]:
+        is_set = x.is_set if type(x) is Unsettled else as_operand(x is not UNSET)
+        return [*self.inner.leaves(_unwrapped(x)), is_set]
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return Unsettled(name, self.inner.build(leaves, name), next(leaves))
+
+    def parts(self, x: Any) -> Iterator[tuple[Type, Any]]:
+        yield self, x
+        yield from self.inner.parts(_unwrapped(x))
+
+
+def _unwrapped(x: Any) -> Any:
+    return x.value if type(x) is Unsettled else NOTHING if x is UNSET else x
+
+
+@dataclass
+class Conflict(Type):
+    """No type fits. The part at `path` is described for two paths. `problem` is the whole message."""
+
+    first: str = ""
+    second: str = ""
+    path: str = ""
+    problem: str = ""
+
+    def build(self, leaves: Iterator[Tensor], name: str) -> Any:
+        return Unsettled(name, problem=self.problem)
+
+
+def _is_constant(x: Any) -> bool:
+    return is_plain(x) and type(x) is not HostNumber
+
+
+def _with_children(example: Any, children: Sequence[Any]) -> Any:
+    kind = tree.node_type(type(example))
+    assert kind is not None
+    return kind.join(kind.split(example)[1], children)
+
+
+def opened(type: Type) -> Type:
+    """A `Same` as a type that can hold other values too, if there is one."""
+    if not isinstance(type, Same):
+        return type
+    x, numbers = type.value, loop_numbers.of_trace()
+    if isinstance(x, Unsettled):
+        return Conflict(problem=x.problem) if x.problem else Maybe(Same(x.value))
+    if (exact := numbers.exact(x)) is not None:
+        return Number(exact.dtype, numbers.bounds(x) or ANY)
+    if current(x).__class__ in (bool, int, float, complex):
+        bounds = arithmetic.bounds_of(x)
+        return Number(loop_numbers.exact_dtype(x), bounds) if bounds.is_within(ANY) else type
+    if isinstance(x, Array):
+        return Elements(x._spec.type)
+    if isinstance(x, np.number | np.bool_) or (isinstance(x, np.ndarray) and x.dtype.kind in "biufc"):
+        return Elements(type_of(current(x)), is_numpy=True)
+    if isinstance(x, Padded):
+        return Lengths(
+            x.dtype, tuple([y._replace(length=NOTHING) if isinstance(y, Extent) else y for y in x.sizes])
+        )
+    if x is not None and (kind := tree.node_type(x.__class__)) is not None:
+        return Node(x, list(map(Same, kind.split(x)[0])))
+    return type
+
+
+def _detached(type: Type) -> Type:
+    """The type, opened wherever it holds a tensor of a region that has ended."""
+    if isinstance(type, Same):
+        held = [type.value.value, type.value.is_set] if isinstance(type.value, Unsettled) else type.value
+        tensors = (x.padded if isinstance(x, Padded) else x for x in tree.leaves(held))
+        if all(is_visible(x) for x in tensors if isinstance(x, Array)):
+            return type
+    match type := opened(type):
+        case Node():
+            return Node(type.example, list(map(_detached, type.children)))
+        case Maybe():
+            return Maybe(_detached(type.inner))
+    return type
+
+
+def join(a: Type, b: Type, is_loop: bool = False) -> Type:
+    """The type that holds both. In a loop, `a` is that of the last attempt, and ints' bounds are widened."""
+    if a == b:
+        return a
+    for one, other in (a, b), (b, a):
+        if isinstance(one, Same) and one.value is NOTHING:
+            return _detached(other)
+    for one, other in (a, b), (b, a):
+        if isinstance(one, Same) and one.value is UNSET:
+            whole = opened(other) if isinstance(other, Same) and isinstance(other.value, Unsettled) else other
+            return _detached(whole) if isinstance(whole, Maybe | Conflict) else Maybe(_detached(whole))
+    x, y = opened(a), opened(b)
+    if isinstance(x, Conflict) or isinstance(y, Conflict):
+        return x if isinstance(x, Conflict) else y
+    if isinstance(x, Maybe) or isinstance(y, Maybe):
+        first, second = (new.inner if isinstance(new, Maybe) else old for old, new in ((a, x), (b, y)))
+        return inner if isinstance(inner := join(first, second, is_loop), Conflict) else Maybe(inner)
+    return _join_opened(x, y, is_loop) or Conflict(_describe(a), _describe(b))
+
+
+def _join_opened(x: Type, y: Type, is_loop: bool) -> Type | None:
+    match x, y:
+        case Number(), Number():
+            dtype, bounds = max(x.dtype, y.dtype, key=kind_order), x.bounds.hull(y.bounds)
+            if dtype is not i64:
+                bounds = (Bounds(0, 1) if dtype is boolean else ANY)._replace(is_data=bounds.is_data)
+            elif is_loop and bounds[:2] != x.bounds[:2]:
+                bounds = bounds.widened()
+            return Number(dtype, bounds)
+        case (Number() as number, Elements() as tensor) | (Elements() as tensor, Number() as number):
+            return tensor if can_hold(tensor.type, _example(number)) else None
+        case Elements(), Elements():
+            return Elements(x.type, x.is_numpy and y.is_numpy) if x.type == y.type else None
+        case Lengths() | Elements(), Lengths() | Elements():
+            return _join_lengths(*(_as_lengths(each) for each in (x, y)))
+        case Node(), Node():
+            return _join_nodes(x, y, is_loop)
+    return None
+
+
+def _example(number: Number) -> complex:
+    return loop_numbers.example(TensorType(number.dtype, ()))  # type: ignore[arg-type]
+
+
+def _as_lengths(x: Any) -> Lengths:
+    return x if isinstance(x, Lengths) else Lengths(x.type.dtype, x.type.shape)
+
+
+def _join_lengths(x: Lengths, y: Lengths) -> Lengths | None:
+    if x.dtype is not y.dtype or len(x.sizes) != len(y.sizes):
+        return None
+    sizes = []
+    for pair in zip(x.sizes, y.sizes, strict=True):
+        if not any(isinstance(each, Extent) for each in pair):
+            if pair[0] != pair[1]:
+                return None
+            sizes.append(pair[0])
+            continue
+        a, b = (each if isinstance(each, Extent) else Extent(NOTHING, each, each) for each in pair)
+        sizes.append(Extent(NOTHING, max(a.bound, b.bound), a.usual if a.usual == b.usual else None))
+    return Lengths(x.dtype, tuple(sizes))
+
+
+def _join_nodes(x: Node, y: Node, is_loop: bool) -> Type | None:
+    others = tree.children_like(x.example, _with_children(y.example, y.children))
+    if others is None:
+        return None
+    children = [join(*pair, is_loop) for pair in zip(x.children, others, strict=True)]
+    for path, child in zip(tree.child_paths(x.example), children, strict=True):
+        if isinstance(child, Conflict):
+            return dataclasses.replace(child, path=path + child.path)
+    return Node(x.example, children)
+
+
+def _describe(type: Type) -> str:
+    match opened(type):
+        case Number() as number:
+            return f"a Python {_example(number).__class__.__name__}"
+        case Elements() as tensor:
+            return describe(tensor.type)
+        case Lengths() as padded:
+            return f"{padded.dtype} of {len(padded.sizes)} axes, with a run-time length"
+        case Node() as node:
+            return describe(node.example)
+        case Same() as same if is_plain(same.value) or callable(same.value):
+            return show(same.value)
+    return f"an object of class {vars(type)['value'].__class__.__name__}"
+
+
+def as_counters(type: Type) -> Type:
+    """The first guess for a variable that a loop sets: any tensor of its type, or a number that counts."""
+    x = opened(type)
+    if isinstance(x, Number) and x.dtype is not boolean:
+        return Number(x.dtype, x.bounds.widened() if x.dtype is i64 else x.bounds)
+    is_tensor = isinstance(type, Same) and type.value.__class__ is Tensor and isinstance(x, Elements)
+    return x if is_tensor else type
+
+
+def narrowed(head: Type, exact: Type) -> Type:
+    """For an int that a step leaves within small bounds, as `% m` does, those bounds."""
+    is_small = isinstance(exact, Number) and exact.dtype is i64 and exact.bounds.is_within(COUNTER, -1)
+    return exact if is_small else head

@@ -1,0 +1,226 @@
+"""Makes the code of a converted function. It keeps the user's file, lines and one frame for each call.
+
+    if a:                   :if1 = Branches(site)
+        f()                 with :if1:
+    elif b and c:               if :if1.takes(a): f()
+        g()                 with :if1:
+                                if :if1.is_open:
+                                    if :if1.takes(both(truth(b), lambda: truth(c))): g()
+
+    for x in xs:            :for2 = Loop(site, xs)
+        f(x)                while :for2.advances():
+                                with :for2: x = :for2.item(); f(x)
+
+So both arms can run, or a loop's body again, and the `with` sees what each raises. The functions are those of
+`statements.py`.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Sequence
+from types import CodeType, ModuleType
+from typing import Any
+
+from agog.frontend.staging.converting.syntax.jumps import Loop, without_jumps
+from agog.frontend.staging.converting.syntax.liveness import live_variables
+from agog.frontend.staging.converting.syntax.nodes import (
+    HELPER,
+    UnconvertibleError,
+    assign,
+    at,
+    holds,
+    load,
+    names_in,
+    parameters,
+    walk,
+)
+from agog.frontend.staging.converting.syntax.source import source_of
+
+_STATEMENTS = "<agog's statements>"  # a constant that stands for that module until the code is compiled
+_SEE_THE_FRAME = {"locals", "vars", "dir", "eval", "exec"}
+_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count"}
+_YIELDS = ast.Yield, ast.YieldFrom
+
+
+def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType) -> CodeType:
+    """Raises UnconvertibleError if there can be none. Functions defined in it are left as they are."""
+    source = source_of(code, space)
+    node = source.definition
+    body = node.body if isinstance(node, ast.FunctionDef) else [node.body]
+    for call in walk(body):
+        match call:
+            case ast.Call(func=ast.Name(id=name), args=args) if name in _SEE_THE_FRAME and (
+                len(args) == (name in ("eval", "exec"))
+            ):
+                raise UnconvertibleError(f"it calls {name}()")
+            case ast.Call(func=ast.Name(id="super"), args=[]) if "__class__" in code.co_freevars:
+                call.args = [at(call, load(name)) for name in ("__class__", *code.co_varnames[:1])]
+    if isinstance(node, ast.FunctionDef):
+        lowered = without_jumps(node.body)
+        live = live_variables(lowered, code.co_cellvars)
+        shared = {name for x in walk(lowered) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
+        defined = {x.name for x in walk(lowered) if isinstance(x, ast.FunctionDef | ast.ClassDef)}
+        variables = (names_in(lowered, ast.Store) | defined) - shared
+        node.body = _Rewriter(code.co_filename, variables, live).block(lowered)
+    else:
+        node.body = _Rewriter(code.co_filename, set(), {}).visit(node.body)
+    try:
+        return _linked(source.compiled(code), statements)
+    except SyntaxError as error:
+        raise UnconvertibleError(f"its converted form has {error.msg}") from None
+
+
+def _linked(code: CodeType, statements: ModuleType) -> CodeType:
+    def link(x: object) -> object:
+        is_placeholder = type(x) is str and x == _STATEMENTS
+        return _linked(x, statements) if isinstance(x, CodeType) else statements if is_placeholder else x
+
+    return code.replace(co_consts=tuple(map(link, code.co_consts)))
+
+
+def _call(owner: str | None, name: str, *args: ast.expr) -> ast.Call:
+    """A call of a method of the variable `owner`, or else of a function of `statements.py`."""
+    holder = ast.Constant(_STATEMENTS) if owner is None else load(owner)
+    return ast.Call(ast.Attribute(holder, name, ast.Load()), list(args), [])
+
+
+def _under(name: str, body: list[ast.stmt]) -> ast.stmt:
+    return ast.With([ast.withitem(load(name))], body)
+
+
+def _thunk(x: ast.expr) -> ast.expr:
+    return ast.Lambda(parameters(), x)
+
+
+def _can_wait(*nodes: ast.AST) -> bool:
+    """Whether these mean the same inside a lambda."""
+    return not holds(nodes, ast.NamedExpr, *_YIELDS)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, file: str, variables: set[str], live: dict[ast.AST, set[str]]) -> None:
+        self._file, self._variables, self._live = file, variables, live
+        self._numbers = itertools.count(1)
+
+    def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        found = map(self.visit, statements)
+        return [x for each in found for x in (each if isinstance(each, list) else [each])]
+
+    def _leave(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _leave
+
+    # Statements
+
+    def _site(self, node: ast.stmt, keyword: str, flag: str | None = None) -> tuple[str, ast.expr]:
+        """A variable for the statement's helper, and the fields of its `Site`."""
+        number, dead = next(self._numbers), frozenset(self._variables - self._live[node])
+        assigned = frozenset(names_in([node], ast.Store))
+        key = self._file, node.lineno, number
+        site: Any = keyword, key, dead, assigned, flag, holds([node], *_YIELDS)
+        return f"{HELPER}{keyword}{number}", ast.Constant(site)
+
+    def visit_If(self, node: ast.If) -> list[ast.stmt]:
+        """An `else` that ends with an `if` is a further arm, since CPython nests only 20 blocks."""
+        (name, site), rest = self._site(node, "if"), list[ast.stmt]([node])
+        arms: list[ast.stmt] = []
+        origin: ast.stmt = node
+        while rest:
+            if isinstance(last := rest[-1], ast.If):
+                test = _call(name, "takes", self._truth(last.test))
+                body = [*self.block(rest[:-1]), at(last, ast.If(test, self.block(last.body), []))]
+                rest = last.orelse
+            else:
+                body, rest = self.block(rest), []
+            guarded = ast.If(ast.Attribute(load(name), "is_open", ast.Load()), body, [])
+            arms.append(at(origin, _under(name, [guarded] if arms else body)))
+            origin = last
+        return [assign(node, name, _call(None, "Branches", site, ast.Constant(len(arms)))), *arms]
+
+    def visit_Loop(self, node: Loop) -> list[ast.stmt]:
+        name, site = self._site(node, node.keyword, node.flag)
+        items = [self._sequence(node.iter)] if node.keyword == "for" else []
+        take = [ast.Assign([self.visit(node.target)], _call(name, "item"))] if items else []
+        loop = ast.While(_call(name, "advances"), [_under(name, [*take, *self.block(node.body)])], [])
+        start = assign(node, name, _call(None, "Loop", site, *items))
+        return [start, at(node, loop)]
+
+    def _sequence(self, node: ast.expr) -> ast.expr:
+        """What a `for` loops over. A call of `zip` or the like is not made, if its items can be computed."""
+        match node:
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _SEQUENCES:
+                call = _call(None, "sequence", self.visit(node.func), *map(self._sequence, node.args))
+                call.keywords = list(map(self.visit, node.keywords))
+                return at(node, call)
+        rewritten: ast.expr = self.visit(node)
+        return rewritten
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        match node.exc:
+            case ast.Call(func=ast.Name(id=name)) as call if _can_wait(call):
+                if not all(isinstance(x, ast.Constant) for x in (*call.args, *call.keywords)):
+                    node.exc = at(call, _call(None, "exception", load(name), _thunk(call)))
+        return node
+
+    # Expressions
+
+    def _truth(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth matters, so that its operands may be of any types."""
+        match node:
+            case ast.UnaryOp(op=ast.Not(), operand=ast.UnaryOp(op=ast.Not(), operand=operand)):
+                return self._truth(operand)
+            case ast.BoolOp() if _can_wait(*node.values[1:]):
+                return self._chained(node, [self._as_bool(x) for x in node.values])
+            case ast.IfExp() if _can_wait(node.body, node.orelse):
+                return self._choice(node, self._as_bool(node.body), self._as_bool(node.orelse))
+        rewritten: ast.expr = self.visit(node)
+        return rewritten
+
+    def _as_bool(self, node: ast.expr) -> ast.expr:
+        return at(node, _call(None, "truth", self._truth(node)))
+
+    def _chained(self, node: ast.BoolOp, operands: Sequence[ast.expr]) -> ast.expr:
+        name, result = "both" if isinstance(node.op, ast.And) else "either", operands[-1]
+        for x in reversed(operands[:-1]):
+            result = at(node, _call(None, name, x, _thunk(result)))
+        return result
+
+    def _choice(self, node: ast.IfExp, first: ast.expr, second: ast.expr) -> ast.expr:
+        return at(node, _call(None, "choose", self._truth(node.test), _thunk(first), _thunk(second)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        match node:
+            case ast.UnaryOp(op=ast.Not(), operand=ast.UnaryOp(op=ast.Not(), operand=operand)):
+                return self._as_bool(operand)
+            case ast.UnaryOp(op=ast.Not()):
+                return at(node, _call(None, "negation", self._truth(node.operand)))
+        return self.generic_visit(node)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        if not _can_wait(*node.values[1:]):
+            return self.generic_visit(node)
+        return self._chained(node, list(map(self.visit, node.values)))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if not _can_wait(node.body, node.orelse):
+            return self.generic_visit(node)
+        return self._choice(node, self.visit(node.body), self.visit(node.orelse))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        match node:
+            case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[ast.Tuple() | ast.List() as x]):
+                found = _call(None, "is_among", node.left, x)
+                return at(node, found if isinstance(op, ast.In) else _call(None, "negation", found))
+        if len(node.ops) == 1 or not _can_wait(*node.comparators[1:]):
+            return node
+        links: list[ast.expr] = []  # In `a < b < c`, each link compares two operands, and makes the second.
+        for op, operand in zip(node.ops, node.comparators, strict=True):
+            compare = ast.Compare(load(".left"), [op], [load(".right")])
+            links += ast.Lambda(parameters([".left", ".right"]), compare), _thunk(operand)
+        links[1] = node.comparators[0]
+        return at(node, _call(None, "chain", node.left, *links))
