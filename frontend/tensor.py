@@ -237,6 +237,9 @@ class Array(Storage):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
+    def __reversed__(self) -> Iterator[Tensor]:
+        return (self[row] for row in reversed(range(len(self))))
+
     def __contains__(self, value: ArrayLike) -> bool:
         return bool(library.any(self == value))
 

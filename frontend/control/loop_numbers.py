@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from agog.frontend import tree
 from agog.frontend.control.bounds import Bounds
 from agog.frontend.control.integers import cast_number
 from agog.frontend.control.matching import as_leaf, is_number
@@ -134,6 +135,16 @@ class LoopNumbers:
             return type(x)(map(self.weakened, x))
         exact = self.exact(x)
         return Weak(None, exact) if exact is not None and exact.dtype.is_inexact else x
+
+    def as_data(self, items: Sequence[Any]) -> Any:
+        """A list that is one operand. One of floats keeps its precision until it meets a dtype."""
+        leaves = [self.exact(x) if type(x) is Tensor else x for x in tree.leaves(items)]
+        traced = [x for x in leaves if type(x) is Tensor]
+        if traced and all(type(x) in (Tensor, bool, int, float) for x in leaves):
+            kinds = {x.dtype.kind if type(x) is Tensor else exact_dtype(x).kind for x in leaves}
+            if "f" in kinds and "c" not in kinds:
+                return Weak(None, as_leaf(items, f64))
+        return items
 
     def operate(self, op: Callable[..., Tensor], operands: Sequence[Any], name: str) -> Tensor:
         """Apply one of Python's operators, in double precision if all the operands are numbers."""

@@ -174,9 +174,10 @@ class Op(Callee):
 
         def convert(at: int | str, x: Any) -> Any:
             role = self._role_of.get(at)
-            is_data = role is Role.OPERAND and isinstance(x, list | tuple)
-            if role not in (Role.OPERAND, Role.TREE) or is_data:
+            if role not in (Role.OPERAND, Role.TREE):
                 return x
+            if role is Role.OPERAND and isinstance(x, list | tuple):
+                return numbers.as_data(x)
             return numbers.weakened(numbers.beside(x, self._name, (*args, *kwargs.values())))
 
         return tuple(map(convert, range(len(args)), args)), {at: convert(at, x) for at, x in kwargs.items()}

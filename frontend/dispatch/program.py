@@ -162,6 +162,8 @@ class Program:
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
         """Run or stage the program. None means that an input changed meanwhile, so the caller must retry."""
         active, trace = context.tapes, context.trace
+        if active and trace is not None:  # A gradient flows through a traced float too.
+            leaves = [x if isinstance(x, Array) or x.data is None else x.data for x in leaves]
         taped = self._taped(leaves, active) if active else None
         if trace is None:
             results = self._run(taped, leaves, device, remember)

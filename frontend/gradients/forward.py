@@ -81,7 +81,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         own = dict(zip(moving, floats, strict=True))
         marks = NumpyArguments()
         items = (marks.mark(own.get(at, x), leaves[at]) for at, x in enumerate(others))
-        return refusing_uncounted_reads(f, primals)(*tree.unflatten(structure, items))
+        return converted(refusing_uncounted_reads(f, primals))(*tree.unflatten(structure, items))
 
     points, directions = zip(*moving.values(), strict=True)
     found = parameters_in(primals, range(len(primals)))
@@ -96,7 +96,7 @@ def _on_tapes(
     parameters: Mapping[int, Parameter],
 ) -> tuple[Any, Any]:
     """The VJP is linear in its cotangent, so the VJP of the VJP is the JVP."""
-    result, pullback = vjp_by(lambda *floats: as_tensors("jvp", converted(f)(*floats)), points, parameters)
+    result, pullback = vjp_by(lambda *floats: as_tensors("jvp", f(*floats)), points, parameters)
     zeros, structure = tree.flatten(tree.map(zeros_like, result))
     floats = [at for at, x in enumerate(zeros) if x.dtype.is_inexact]
 
@@ -116,7 +116,7 @@ def _in_trace(
 ) -> tuple[Any, Any]:
     def call(*floats: Tensor) -> Any:
         with standing_for(floats, parameters):
-            return converted(f)(*floats)
+            return f(*floats)
 
     body = Body("jvp", call, list(map(type_of, points)))
     body.result = padded_results.in_parts(body.trace, body.result)

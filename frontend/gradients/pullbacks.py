@@ -17,6 +17,7 @@ from agog.frontend.gradients.replay import keeping_types, replay
 from agog.frontend.tensor import Tensor
 from agog.ir.graph import Location
 from agog.passes.autodiff.reverse import Differentiation, Observer
+from agog.passes.autodiff.unused_paths import Paths
 from agog.runtime.context import context
 from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.tapes import Pullback, Recording
@@ -33,11 +34,11 @@ class TapedProgram:
         position = {number: at for at, number in enumerate(watched)}
 
         @functools.cache
-        def make_pullback(wanted: bytes, given: bytes) -> Pullback:
+        def make_pullback(wanted: bytes, given: bytes, paths: Paths | None = None) -> Pullback:
             def differentiate(observe: Observer | None) -> tuple[Program, list[int]]:
                 with context.scope({"is_muted": True}):  # Custom rules are traced now, for all callers.
                     backward = differentiation.backward(
-                        list(compress(outputs, given)), list(compress(watched, wanted)), observe
+                        list(compress(outputs, given)), list(compress(watched, wanted)), observe, paths
                     )
                 program = Program(
                     backward.graph,
@@ -62,7 +63,9 @@ class TapedProgram:
         origin, shared = user_location()._replace(name=context.name_scope), self._make_pullback
 
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
-            vjp, positions = shared(wanted, given)
+            converter = context.trace and context.trace.converter
+            is_joined = converter is not None and converter.aliases.were_taped
+            vjp, positions = shared(wanted, given, Paths.UNSEEN) if is_joined else shared(wanted, given)
             return functools.partial(_call_from, origin, vjp), positions
 
         return Recording(*self._tables, make_pullback)

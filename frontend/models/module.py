@@ -372,7 +372,7 @@ class Sequential(Module):
     def forward(self, x: Any) -> Any:
         """Pass `x` through each entry in turn."""
         for layer in self:
-            x = layer(x)
+            x = (layer if context.trace is None else converted(layer))(x)
         return x
 
     def append(self, layer: Callable[..., Any]) -> Self:

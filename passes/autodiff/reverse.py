@@ -17,6 +17,7 @@ from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import active_values, differentiable_operands, numbers_in
 from agog.passes.autodiff.accumulate import Accumulator
+from agog.passes.autodiff.unused_paths import Paths, without_leak
 from agog.passes.extents import narrow
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline
@@ -66,6 +67,7 @@ class Differentiation:
         self._graph = graph = upcast(narrow(expand(graph)))
         self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
+        self._paths = Paths.SEVERAL if self._has_regions or saves_all or invariant is not None else Paths.ONE
         # What a custom rule reads is unknown until it is traced.
         self._saves_all = saves_all or has_custom_rules(graph)
         if self._has_regions:
@@ -81,7 +83,11 @@ class Differentiation:
         ]
 
     def backward(
-        self, given: Sequence[int], wanted: Sequence[int], observe: Observer | None = None
+        self,
+        given: Sequence[int],
+        wanted: Sequence[int],
+        observe: Observer | None = None,
+        paths: Paths | None = None,
     ) -> Backward:
         """The backward graph from the gradients of the `given` outputs to those of the `wanted` inputs.
 
@@ -102,7 +108,8 @@ class Differentiation:
               return %3
             }
         """
-        tail, produces = self._reverse([self.forward.outputs[number] for number in given], wanted, observe)
+        outputs = [self.forward.outputs[number] for number in given]
+        tail, produces = self._reverse(outputs, wanted, observe, paths or self._paths)
         externals = [op for op in tail.ops if op.primitive is ops.external]
         inputs = [*self.saved, *tail.inputs, *(op.result for op in externals)]
         needed, missing = self._slice(tail, set(inputs), recompute_all=True)
@@ -138,7 +145,7 @@ class Differentiation:
             return [*graph.inputs, *(result for op in costly for result in op.results)]
         outputs = [value for value in graph.outputs if value in self._active]
         while True:
-            tail, _ = self._reverse(outputs, watched, keep_alive)
+            tail, _ = self._reverse(outputs, watched, keep_alive, self._paths)
             _, saved = self._slice(tail, set(tail.inputs), recompute_all=False)
             # A saved value may get a gradient in a second derivative, and a `pullback` then reads more
             # values.
@@ -148,7 +155,7 @@ class Differentiation:
             outputs += more
 
     def _reverse(
-        self, outputs: Sequence[Value], wanted: Sequence[int], observe: Observer | None = None
+        self, outputs: Sequence[Value], wanted: Sequence[int], observe: Observer | None, paths: Paths
     ) -> tuple[Graph, list[int]]:
         """Emit the backward operations, and give the positions of the inputs that get a gradient.
 
@@ -170,7 +177,7 @@ class Differentiation:
                         given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
                         found = self._control_flow.gradients(op, given, numbers, cotangents, observe)
                     else:
-                        found = operand_gradients(op, arriving, numbers)
+                        found = operand_gradients(op, arriving, numbers, paths)
                     for number, gradient in found.items():
                         operand = op.operands[number]
                         cotangents.add(operand, gradient)
@@ -246,7 +253,9 @@ def _is_small_part(op: Operation) -> bool:
     return _SMALL_PART * op.result.type.size < op.operands[0].type.size
 
 
-def operand_gradients(op: Operation, arriving: Sequence[Value | None], active: set[int]) -> dict[int, Value]:
+def operand_gradients(
+    op: Operation, arriving: Sequence[Value | None], active: set[int], paths: Paths = Paths.ONE
+) -> dict[int, Value]:
     """Emit the gradients of the operands with these numbers, for any op but control flow."""
     if op.primitive is ops.custom_gradient:
         rule, first = op.attrs["rule"], len(op.results)
@@ -263,4 +272,6 @@ def operand_gradients(op: Operation, arriving: Sequence[Value | None], active: s
         (gradient,) = arriving
         assert gradient is not None
         found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(active)}
+        if paths is not Paths.ONE:
+            found = {at: x and without_leak(op, at, gradient, x, paths) for at, x in found.items()}
     return {at: gradient for at, gradient in found.items() if gradient is not None and at in active}

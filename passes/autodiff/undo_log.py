@@ -34,6 +34,7 @@ from agog.passes.autodiff.accumulate import (
 )
 from agog.passes.autodiff.control_flow import ControlFlowGradients
 from agog.passes.autodiff.reverse import operand_gradients
+from agog.passes.autodiff.unused_paths import Paths
 from agog.passes.control_builders import Values, emit_cond, emit_for, emit_while
 from agog.passes.memory.inplace import input_versions, replaced_operands
 from agog.passes.optimize.inline import inline
@@ -165,7 +166,8 @@ class Reversal:
             if op.primitive is ops.checkpoint:
                 found = ControlFlowGradients().gradients(op, arriving, watched, self._cotangents, None)
             else:
-                found = operand_gradients(op, [arriving.get(at) for at in range(len(op.results))], watched)
+                given = [arriving.get(at) for at in range(len(op.results))]
+                found = operand_gradients(op, given, watched, Paths.SEVERAL)
         used = [
             x
             for x in (*(x for each in rule.ops for x in each.operands), *found.values())

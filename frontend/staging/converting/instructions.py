@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import math
 import operator
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 from agog.frontend.control import loop_numbers
@@ -27,6 +28,7 @@ from agog.runtime.python.instructions import Instruction
 
 _OWN = {STATEMENTS, f"{__package__}.branches", f"{__package__}.loops"}
 _ON_NUMBERS = {id(x) for x in (int, float, bool, round, range, len, min, max, Array.item)}
+_CALL_THEIR_FIRST = map, functools.reduce, itertools.starmap
 _LOOK_CLOSELY = *steps.FORMATTERS, ascii, id, hash, hasattr, getattr
 # The libraries whose functions only pass values on, or apply operators to them.
 _BLIND = {"agog", "builtins", "math", "collections", "_collections", "copy", "dataclasses", "types"}
@@ -64,6 +66,9 @@ def substitute(converter: Any, frame: Frame, instruction: Instruction) -> None:
         case "call" | "call_unpacked":
             function, *args = _callee_and_arguments(frame, instruction)
             frame[_callee_position(frame, instruction)] = _callee(converter, function, args)
+            if instruction.kind == "call" and args and is_among(function, _CALL_THEIR_FIRST):
+                at = -len(args) - instruction.number
+                frame[at] = converter.converted(frame[at])
         case "load_attribute" if type(found := lookup(type(frame[-1]), instruction.name)) is property:
             if not is_users(lookup(type(frame[-1]), "__getattribute__")):
                 _reroute(converter, frame, -1, found.fget)
@@ -160,6 +165,8 @@ def _telling_call(frame: Frame, instruction: Instruction) -> str | None:
         return None
     if is_among(function, _LOOK_CLOSELY) or type(getattr(function, "__self__", None)) is str:
         return None if steps.feeds_output(frame, instruction) else f"{function.__name__}()"
+    if type(function) is MethodDescriptorType and isinstance(args[0], dict | set):
+        return "a key" if function.__name__ != "update" and any(map(is_python_number, args[1:2])) else None
     function = function.__func__ if type(function) is MethodType else function
     is_plain_function = type(function) is FunctionType and not is_users(function)
     if unseen.is_output(function) or (args and unseen.is_output(args[0])):

@@ -174,7 +174,9 @@ class Loop:
         except Exception as reason:
             if not rolling.may_unroll:
                 raise
-            _LOG.debug("the loop at %s runs a step in Python, because: %s", user_location(), reason, exc_info=True)
+            _LOG.debug(
+                "the loop at %s runs a step in Python, because: %s", user_location(), reason, exc_info=True
+            )
             self._next_attempt = self._position + 1
         else:
             self._rolling = None if self._is_over else rolling

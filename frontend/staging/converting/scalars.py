@@ -11,7 +11,7 @@ from agog.frontend.control.matching import as_operand
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.shapes.manipulation import reshape
-from agog.frontend.staging.converting.branches import truth, unswallowable
+from agog.frontend.staging.converting.branches import choose, truth, unswallowable
 from agog.frontend.staging.converting.paths.joins import worded
 from agog.frontend.staging.converting.paths.places import Result
 from agog.frontend.staging.converting.paths.values import Number, Same, join
@@ -56,11 +56,14 @@ def _chosen(flag: Any, new: Any, old: Any, pick: Any) -> Any:
         joined = worded(Result(), join(Same(old), Same(new)), what, ("for one argument", "for another, in"))
     except TraceError as error:
         raise unswallowable(error) from None
+    if not context.trace.converter.regions and any(x.dtype.is_inexact for x in joined.leaf_types()):
+        return choose(flag, lambda: new, lambda: old)  # A `where` could put the other's NaN in a gradient.
     with context.scope({"is_muted": True}):
         exact = context.trace.numbers.exact(flag)
         leaves: list[Tensor] = [
             where(exact, *pair) for pair in zip(*map(joined.leaves, (new, old)), strict=True)
         ]
+    context.trace.converter.aliases.note_results(leaves)
     if isinstance(joined, Number) and joined.dtype is i64:
         a, b = map(arithmetic.bounds_of, (new, old))
         joined = Number(i64, joined.bounds._replace(low=pick(a.low, b.low), high=pick(a.high, b.high)))

@@ -52,6 +52,7 @@ class Aliases:
         self._others: dict[int, dict[int, Array]] = {}  # symmetric, by id
         self._containers: dict[int, _Container] = {}
         self._tapes: dict[int, tuple[Any, ...]] = {}  # by the `_id` of a result
+        self.were_taped = False  # whether a tape has recorded a run-time branch or loop
         self._unwritable = NumpyArguments()
 
     # Tensors
@@ -101,6 +102,7 @@ class Aliases:
         """To a tape these are the results of one op, though in Python one may be computed from another."""
         for tape in context.tapes:
             watched = [x for x in results if x.dtype.is_inexact and loader.is_watched((tape,), x)]
+            self.were_taped |= bool(watched)
             for x in watched if len(watched) > 1 else ():
                 self._tapes[x._id] = *self._tapes.get(x._id, ()), tape
 

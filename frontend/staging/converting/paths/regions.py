@@ -99,7 +99,9 @@ class Region(TracedBody):
         self.spoilt: list[Array] = []
         self._contents: dict[int, tuple[Array, Array]] = {}  # each tensor from outside, and its other value
         variables = variables_of(frame)
-        self._dead = {place for name, place in variables.items() if name in site.dead or name.startswith(HELPER)}
+        self._dead = {
+            place for name, place in variables.items() if name in site.dead or name.startswith(HELPER)
+        }
         self._locals = [(place, place.get()) for place in variables.values() if type(place) is Local]
         self._forgets = [each.checkpoint() for each in footprints()]
         self._callbacks = len(footprints()[0].callbacks)
@@ -128,7 +130,12 @@ class Region(TracedBody):
         held += [(name, place.target) for name, place in variables.items() if isinstance(place, Stored)]
         for name, x in held:
             x = x.__self__ if kind_of(x) is Kind.METHOD else x
-            if x is not UNSET and not name.startswith(HELPER) and not is_plain(x) and not isinstance(x, Array):
+            if (
+                x is not UNSET
+                and not name.startswith(HELPER)
+                and not is_plain(x)
+                and not isinstance(x, Array)
+            ):
                 self.footprint.root(x, name)
                 expose(self.footprint, x)
         if frame is not None and type(function := Frame(frame).function) is FunctionType:

@@ -96,7 +96,7 @@ def short_circuits(x):
 
 def operands_of_any_type(x):
     items = [1]
-    if items and x > 0 and "text" or not (x < -1 or None):
+    if (items and x > 0 and "text") or not (x < -1 or None):
         return x
     return x * 9
 
@@ -218,7 +218,14 @@ def generator(x):
 
 
 FUNCTIONS = [
-    *(if_else, no_else, chain_of_returns, return_in_one_nested_path, return_in_the_else, numbers_stay_numbers),
+    *(
+        if_else,
+        no_else,
+        chain_of_returns,
+        return_in_one_nested_path,
+        return_in_the_else,
+        numbers_stay_numbers,
+    ),
     *(unset_and_unused, unset_and_used_where_set, unset_and_used, short_circuits, operands_of_any_type),
     *(conditional_expressions, chained_once, among, walrus, trees, local_objects, closure_variables),
     *(item_assignment, under_try_and_with, under_match, run_time_lengths, generator),
@@ -249,8 +256,18 @@ def test_a_path_that_does_not_run_puts_no_nan_in_a_gradient():
         root = ag.sqrt(x)
         return root if x > 0 else x * 2
 
-    for function in inside, before, lambda x: max(x + 1, ag.sqrt(x)):
-        agrees(ag.grad(function), 0.0, 4.0)
+    def in_a_loop(x):
+        total = x
+        for _ in range(40):
+            force = total * (1 / x)
+            if x > 0:
+                total = force
+        return total
+
+    for function in inside, before, in_a_loop, lambda x: max(x + 1, ag.sqrt(x)):
+        for x in map(ag.asarray, (0.0, 1.0)):
+            for gradient in ag.function(ag.grad(function)), ag.grad(ag.function(function)):
+                assert_same(gradient(x), ag.grad(function)(x))
 
 
 def test_a_test_on_a_python_value_stays_pythons():

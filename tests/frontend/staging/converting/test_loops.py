@@ -244,7 +244,16 @@ def parameters_in_a_list(x):
     return weights[0] + weights[1]
 
 
-ROLLED = rows, sequences, total_changes_shape, starts_at_none, python_while, clock, sorts, parameters_in_a_list
+ROLLED = (
+    rows,
+    sequences,
+    total_changes_shape,
+    starts_at_none,
+    python_while,
+    clock,
+    sorts,
+    parameters_in_a_list,
+)
 
 
 @pytest.mark.parametrize("function", [*ROLLED, short_nest])
@@ -551,7 +560,7 @@ def names_a_step(n):
 
 REFUSED = {
     changes_shape: ("for _", r"`x` is float32 of shape \(1,\) before a step, but float32 of shape \(2,\)"),
-    appends_for_a_traced_count: ("append", r"ys\.append"),
+    appends_for_a_traced_count: ("ys.append", r"ys\.append"),
     comprehension: ("return", "with a `for` statement"),
     breaks_out_of_a_generator: ("for k", "iterator"),
     writes_to_an_argument: ("n[...]", r"x\.copy\(\)"),

@@ -13,7 +13,7 @@ import agog as ag
 
 INTS = 0, 1, -1, 7, -3, 64, 2**62, -(2**63), 2**63 - 1
 FLOATS = 0.0, 0.1, -2.5, 1.0, 3.0, 1e300, -1e-300, math.inf, math.nan
-BINARY = "add sub mul truediv floordiv mod pow lt eq".split()
+BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "eq"]
 
 
 def check_on_numbers(function, calls):
@@ -30,7 +30,11 @@ def check_on_numbers(function, calls):
             assert type(found) is tuple and (found[0] is expected[0] or "pow" in function.__name__), numbers
         else:
             assert type(found) is type(expected), (numbers, found, expected)
-            assert found == pytest.approx(expected, rel=1e-14, nan_ok=True) if type(found) is float else found == expected, numbers
+            assert (
+                found == pytest.approx(expected, rel=1e-14, nan_ok=True)
+                if type(found) is float
+                else found == expected
+            ), numbers
     assert staged.trace_count == 1
 
 
@@ -65,7 +69,9 @@ def test_functions_of_a_float(function):
     check_on_numbers(lambda x: function(x), [(x,) for x in (*FLOATS, -1.0, 2.5)])
 
 
-@pytest.mark.parametrize("function", [min, max, math.atan2, math.copysign, math.hypot, math.pow, math.fmod, math.log])
+@pytest.mark.parametrize(
+    "function", [min, max, math.atan2, math.copysign, math.hypot, math.pow, math.fmod, math.log]
+)
 def test_functions_of_two_floats(function):
     check_on_numbers(lambda x, y: function(x, y), [(a, b) for a in FLOATS for b in FLOATS])
 
@@ -87,17 +93,28 @@ def test_a_gradient_flows_through_float_and_not_through_item():
 
 USES = {
     "asarray": lambda i, t: (ag.asarray(t), ag.asarray(t, ag.float64), ag.asarray(i) * ag.ones(1, ag.int8)),
-    "lists": lambda i, t: (ag.asarray([t, i]), ag.asarray([t, 1.0], ag.float64), ag.ones(2, ag.float64) * [t, 1]),
+    "lists": lambda i, t: (
+        ag.asarray([t, i]),
+        ag.asarray([t, 1.0], ag.float64),
+        ag.ones(2, ag.float64) * [t, 1],
+    ),
     "stack": lambda i, t: ag.stack([t, ag.asarray(1.0, ag.float64)]),
     "full": lambda i, t: (ag.full(2, t, ag.float64), ag.full(2, i), ag.full_like(ag.ones(1, ag.int8), i)),
-    "arithmetic": lambda i, t: (ag.ones(1, ag.float16) * t, ag.ones(1, ag.uint8) + i, i / ag.ones(1, ag.int32)),
+    "arithmetic": lambda i, t: (
+        ag.ones(1, ag.float16) * t,
+        ag.ones(1, ag.uint8) + i,
+        i / ag.ones(1, ag.int32),
+    ),
     "powers": lambda i, t: (ag.full(1, 2.0) ** i, ag.full(1, 2, ag.int32) ** i, t ** ag.ones(1, ag.float64)),
     "functions": lambda i, t: (ag.sin(t), ag.sqrt(i), ag.maximum(ag.zeros(1, ag.float64), t)),
-    "where": lambda i, t: (ag.where(i > 1, t, ag.zeros(1, ag.float64)), ag.where(True, i, ag.zeros(1, ag.int8))),
+    "where": lambda i, t: (
+        ag.where(i > 1, t, ag.zeros(1, ag.float64)),
+        ag.where(True, i, ag.zeros(1, ag.int8)),
+    ),
     "updates": lambda i, t: (ag.zeros(4, ag.float64).at[i].set(t), ag.zeros(4, ag.int8).at[0].add(i)),
     "comparisons": lambda i, t: (ag.full(1, 0.1, ag.float64) * 3 == t, ag.ones(1, ag.uint8) > -i),
     "numpy's scalars": lambda i, t: ag.ones(1, ag.float64) * (np.float64(3) * t + np.int64(1) / i),
-    "random": lambda i, t: ag.random.normal((), key=ag.random.fold_in(ag.random.key(0), i)),
+    "random": lambda i, t: ag.random.normal((), key=ag.random.split(ag.random.key(0), 5)[i]),
     "loops": lambda i, t: ag.fori_loop(0, i, lambda k, x: x + t, ag.zeros((), ag.float64)),
     "grad": lambda i, t: ag.grad(lambda x: x * x * t)(t),
 }
@@ -134,7 +151,8 @@ def test_counters_and_indices_need_no_check_for_overflow():
 
 
 @pytest.mark.parametrize(
-    "use", [str, lambda i: f"{i}", lambda i: "%s" % i, lambda i: i is True, lambda i: {1: 2}.get(i), np.isscalar]  # noqa: UP031
+    "use",
+    [str, lambda i: f"{i}", lambda i: "%s" % i, lambda i: i is True, lambda i: {1: 2}.get(i), np.isscalar],  # noqa: UP031
 )
 def test_what_would_see_a_tensor_is_refused(use):
     assert "Python number" in refusal(lambda x: use(int(x)), 1)
@@ -224,7 +242,7 @@ RAISING = {
 @pytest.mark.parametrize("function", RAISING)
 def test_it_raises_pythons_exception_at_the_users_line(function):
     staged = agrees(function, 1.0, -2.0, 3.0)
-    with pytest.raises(Exception) as caught:  # noqa: PT011
+    with pytest.raises(Exception) as caught:
         staged(ag.asarray(-2.0))
     frames = [f"{x.filename}:{x.lineno}" for x in traceback.extract_tb(caught.tb)]
     assert line_of(function, RAISING[function]) in frames
@@ -245,7 +263,9 @@ def test_an_exception_keeps_its_attributes():
     assert caught.value.code == 3
 
 
-@pytest.mark.parametrize("function", [asserts, raises_in_the_else, fails_to_converge, shows_a_value, raises_in_a_callee])
+@pytest.mark.parametrize(
+    "function", [asserts, raises_in_the_else, fails_to_converge, shows_a_value, raises_in_a_callee]
+)
 def test_under_transforms(function):
     mapped, gradient = ag.function(ag.vmap(function)), ag.function(ag.grad(function))
     assert_same(mapped(ag.asarray([1.0, 3.0])), ag.stack([function(ag.asarray(x)) for x in (1.0, 3.0)]))
