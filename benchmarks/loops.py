@@ -1,4 +1,4 @@
-"""Scalar loops in float64 beside Numba, their gradients, and `vmap` of loops.
+"""Plain Python loops in float64 beside Numba, their gradients, and `vmap` of loops.
 
 agog checks every index, and Numba, as by default, checks none. Numba has no gradients, so the peer of a
 value with its gradient is Numba's value alone.
@@ -7,6 +7,7 @@ value with its gradient is Numba's value alone.
 from __future__ import annotations
 
 import functools
+import runpy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,9 +16,11 @@ import numba
 import numpy as np
 
 import agog as ag
+from benchmarks import loop_programs
 from benchmarks.harness import Contender, Goal, Statement, Workload, normal
+from benchmarks.jax_names import JAX
 from benchmarks.loop_programs import DATA_DEPENDENT, NESTS, Arrays, Program
-from benchmarks.programs import JAX, InFloat64
+from benchmarks.programs import InFloat64
 
 MEMBERS = 1000
 
@@ -31,15 +34,18 @@ def _staged(xp: Any, f: Callable[..., Any], arguments: Arrays, chosen: str = "")
 
 
 def _numba(program: Program) -> Statement:
-    names = {"f": numba.njit(program.plain), "arguments": program.arguments(program.size)}
+    space = runpy.run_path(loop_programs.__file__)[program.plain.__name__].__globals__
+    space.update(xp=np, heun_step=numba.njit(space["heun_step"]))
+    names = {"f": numba.njit(space[program.plain.__name__]), "arguments": program.arguments(program.size)}
     return Statement("f(*arguments)", names)
 
 
 def _with_gradient(xp: Any, program: Program) -> Callable[..., Any]:
     """It gives the sum of the result, then the result, and then the gradient of that sum."""
+    function: Any = program.plain if xp is ag else program.in_jax
 
     def loss(*arguments: Any) -> Any:
-        result = program.functional(xp, *arguments)
+        result = function(*arguments)
         return result.sum(), result
 
     both: Callable[..., Any] = xp.value_and_grad(loss, has_aux=True)
@@ -47,7 +53,7 @@ def _with_gradient(xp: Any, program: Program) -> Callable[..., Any]:
 
 
 def _value(program: Program) -> dict[str, Contender]:
-    ours = _staged(ag, functools.partial(program.functional, ag), program.arguments(program.size))
+    ours = _staged(ag, program.plain, program.arguments(program.size))
     return {"agog": ours, "Numba": _numba(program)}
 
 

@@ -1,37 +1,23 @@
 """Long loops over small arrays: an ODE solver and its gradient, and a sampler.
 
-agog's loops and transforms follow JAX's conventions, so both run the same source, through a namespace `xp`.
+agog's loops and transforms follow JAX's conventions, so both run the same solver, through a namespace `xp`.
 """
 
 from __future__ import annotations
 
 import functools
-import runpy
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import agog as ag
+from benchmarks import nuts_in_jax
 from benchmarks.harness import Contender, Goal, Statement, Workload
+from benchmarks.jax_names import JAX
 from examples import no_u_turn
 from examples.diagnostics import monte_carlo_error
-
-JAX = SimpleNamespace(
-    **{name: getattr(jnp, name) for name in ag.__all__ if hasattr(jnp, name)},
-    **{name: getattr(jax.lax, name) for name in ("cond", "fori_loop", "scan", "while_loop")},
-    **{name: getattr(jax, name) for name in ("grad", "tree", "value_and_grad", "vmap")},
-    function=jax.jit,
-    random=SimpleNamespace(
-        key=jax.random.key,
-        split=jax.random.split,
-        normal=lambda shape, dtype, key: jax.random.normal(key, shape, dtype),
-        bernoulli=lambda p=0.5, *, key: jax.random.bernoulli(key, p),
-    ),
-)
 
 STEPS, DT = 10_000, 0.002
 RATES, START = np.array([1.1, 0.4, 0.4, 0.1]), np.array([10.0, 5.0])
@@ -113,8 +99,7 @@ def _chain(xp: Any, rows: int, columns: int) -> Callable[[], Any]:
     rng = np.random.default_rng(0)
     features = rng.standard_normal((rows, columns), np.float32)
     outcomes = rng.logistic(size=rows) < features @ rng.standard_normal(columns) / columns**0.5
-    sample = runpy.run_path(no_u_turn.__file__)["sample"]  # A copy of the module, whose `ag` can be replaced.
-    sample.__globals__["ag"] = xp
+    sample: Any = no_u_turn.sample if xp is ag else nuts_in_jax.sample
 
     @xp.function
     def run(x: Any, y: Any, key: Any) -> Any:

@@ -2,13 +2,12 @@
 
     prey' = (alpha - beta * predators) * prey    predators' = (delta * prey - gamma) * predators
 
-The solver is a `scan` of Runge-Kutta steps, and the fit is Levenberg and Marquardt's, as a `while_loop`.
+The solver is a loop of Runge-Kutta steps, and the fit is Levenberg and Marquardt's. Both are plain Python.
 """
 
 import argparse
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -28,15 +27,15 @@ TIMES = np.linspace(0, YEARS, STEPS + 1)
 
 def runge_kutta(slope: Callable[[Tensor], Tensor], start: Tensor, dt: float, steps: int) -> Tensor:
     """The start, and the state after each step of the classical fourth-order method."""
-
-    def step(y: Tensor, _: None) -> tuple[Tensor, Tensor]:
+    y, states = start, ag.zeros((steps + 1, *start.shape), start.dtype)
+    for i in range(steps + 1):
+        states[i] = y
         k1 = slope(y)
         k2 = slope(y + dt / 2 * k1)
         k3 = slope(y + dt / 2 * k2)
         k4 = slope(y + dt * k3)
-        return y + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4), y
-
-    return ag.scan(step, start, length=steps + 1)[1]
+        y = y + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+    return states
 
 
 @ag.function
@@ -66,31 +65,24 @@ def observe(noise: float, seed: int) -> np.ndarray:
     return exact * np.random.default_rng(seed).lognormal(0, noise, exact.shape)
 
 
-class Search(NamedTuple):
-    logs: Tensor  # of the parameters, which keeps them positive
-    damping: Tensor
-    stride: Tensor  # the size of the last step that was tried
-    iterations: Tensor
-
-
 @ag.function
-def fit(guess: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def fit(guess: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, int]:
     """Least squares on the log of the counts: the parameters, their standard errors, and the iterations."""
     identity = ag.eye(len(guess), dtype=guess.dtype)
 
     def residuals(logs: Tensor) -> Tensor:
         return ag.log(solve(ag.exp(logs))[::STEPS_PER_COUNT] / counts).reshape(-1)
 
-    def improve(search: Search) -> Search:
-        misfit, jacobian = residuals(search.logs), ag.jacobian(residuals)(search.logs)
-        step = ag.linalg.solve(jacobian.T @ jacobian + search.damping * identity, -misfit @ jacobian)
-        is_better = ag.sum(residuals(search.logs + step) ** 2) < ag.sum(misfit**2)
-        logs = ag.where(is_better, search.logs + step, search.logs)
-        damping = search.damping * ag.where(is_better, 1 / 3, 4.0)
-        return Search(logs, damping, ag.max(ag.abs(step)), search.iterations + 1)
-
-    start = Search(ag.log(guess), 1000.0, ag.inf, 0)
-    logs, _, _, iterations = ag.while_loop(lambda s: (s.stride > 1e-9) & (s.iterations < 200), improve, start)
+    logs, damping = ag.log(guess), 1000.0  # Fitting the logs keeps the parameters positive.
+    for iterations in range(1, 201):  # noqa: B007
+        misfit, jacobian = residuals(logs), ag.jacobian(residuals)(logs)
+        step = ag.linalg.solve(jacobian.T @ jacobian + damping * identity, -misfit @ jacobian)
+        if ag.sum(residuals(logs + step) ** 2) < ag.sum(misfit**2):
+            logs, damping = logs + step, damping / 3
+        else:
+            damping *= 4
+        if ag.max(ag.abs(step)) < 1e-9:
+            break
     misfit, jacobian = residuals(logs), ag.jacobian(residuals)(logs)
     variance = ag.sum(misfit**2) / (misfit.size - logs.size)
     covariance = variance * ag.linalg.solve(jacobian.T @ jacobian, identity)
@@ -142,9 +134,7 @@ def main() -> None:
     print(f"{'':12}{'true':>10}{'guess':>10}{'fitted':>10}{'std error':>11}")
     for row in zip(NAMES, TRUTH, GUESS, fitted.tolist(), errors.tolist(), strict=True):
         print("{:12}{:10.4f}{:10.4f}{:10.4f}{:11.4f}".format(*row))
-    print(
-        f"\ntime: {seconds[1]:.4f} s for {int(iterations)} iterations; the first call took {seconds[0]:.1f} s"
-    )
+    print(f"\ntime: {seconds[1]:.4f} s for {iterations} iterations; the first call took {seconds[0]:.1f} s")
     try:
         plot(counts, fitted).savefig(options.plot, dpi=130)
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The No-U-Turn Sampler, written with loops in place of recursion so that a whole chain compiles.
+"""The No-U-Turn Sampler, written with plain loops in place of recursion so that a whole chain compiles.
 
 The sampler and the tuning of its step size are from Hoffman and Gelman (2014), "The No-U-Turn Sampler". The
 multinomial draw and the generalised criterion are from Betancourt (2017), "A Conceptual Introduction to
@@ -6,7 +6,7 @@ Hamiltonian Monte Carlo". The schedule of the warm-up is the one that Stan uses.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ MAX_DEPTH = 10  # doublings of a trajectory
 DIVERGENCE = 1000  # An error in the energy beyond this means that the integrator has failed.
 
 LogDensity = Callable[[Tensor], Tensor]
-T = TypeVar("T")
 
 
 class Point(NamedTuple):
@@ -64,18 +63,8 @@ class Draw(NamedTuple):
 End = tuple[Point, Tensor]  # with the momentum there
 
 
-def choose(flag: Tensor, if_true: T, if_false: T) -> T:
-    return ag.tree.map(lambda a, b: ag.where(flag, a, b), if_true, if_false)
-
-
 def point_at(log_density: LogDensity, position: Tensor) -> Point:
     return Point(position, *ag.value_and_grad(log_density)(position))
-
-
-def only(point: Point, log_weight: float) -> Path:
-    """A path that has taken no step."""
-    zero, no = ag.zeros_like(point.log_density), ag.asarray(False)
-    return Path(point, zero + log_weight, ag.asarray(0), zero, no, no)
 
 
 def leapfrog(log_density: LogDensity, tuning: Tuning, end: End) -> End:
@@ -103,95 +92,60 @@ def join(tuning: Tuning, a: Span, b: Span) -> tuple[Span, Tensor]:
     return whole, turns(whole) | turns(seams[0]) | turns(seams[1])
 
 
-def add_leaf(tuning: Tuning, waiting: Span, count: Tensor, momentum: Tensor) -> tuple[Span, Tensor]:
-    """Add a leaf to a binary tree that has `count`, and say whether a subtree that it completes turns.
-
-    This is adding 1 in binary: row `level` of `waiting` holds a subtree of 2**level leaves if that bit of
-    `count` is set, and a carry joins two subtrees.
-    """
-
-    def carries(state: tuple[Tensor, Span, Tensor]) -> Tensor:
-        level, _, has_turned = state
-        return ((count >> level) & 1 == 1) & ~has_turned
-
-    def carry(state: tuple[Tensor, Span, Tensor]) -> tuple[Tensor, Span, Tensor]:
-        level, span, _ = state
-        return level + 1, *join(tuning, Span(*(rows[level] for rows in waiting)), span)
-
-    level, span, has_turned = ag.while_loop(carries, carry, (0, Span(momentum, momentum, momentum), False))
-    return ag.tree.map(lambda rows, row: rows.at[level].set(row), waiting, span), has_turned
-
-
 def subtree(
-    log_density: LogDensity, tuning: Tuning, end: End, depth: Tensor, first_energy: Tensor, key: Tensor
+    log_density: LogDensity, tuning: Tuning, end: End, depth: int, first_energy: Tensor, key: Tensor
 ) -> tuple[Path, End, Span]:
-    """Take 2**depth steps on from `end`, or fewer if they turn or diverge."""
+    """Take 2**depth steps on from `end`, or fewer if they turn or diverge.
 
-    def step(state: tuple[Path, End, Span, Tensor]) -> tuple[Path, End, Span, Tensor]:
-        path, end, waiting, key = state
+    The leaves of the tree are counted in binary: row `level` of `waiting` holds a subtree of 2**level leaves
+    if that bit of `steps` is set, and a carry joins two subtrees.
+    """
+    choice, momentum = end
+    waiting = Span(*(ag.zeros((MAX_DEPTH, momentum.size), dtype=momentum.dtype) for _ in range(3)))
+    span, log_weight, acceptance = Span(momentum, momentum, momentum), -ag.inf, 0.0
+    steps, has_turned, has_diverged = 0, False, False
+    while steps < 1 << depth and not (has_turned or has_diverged):
         key, choosing = ag.random.split(key)
         point, momentum = end = leapfrog(log_density, tuning, end)
         error = energy(tuning, end) - first_energy
         error = ag.where(ag.isfinite(error), error, ag.inf)
-        log_weight = ag.logaddexp(path.log_weight, -error)
-        is_chosen = ag.random.bernoulli(ag.exp(-error - log_weight), key=choosing)
-        waiting, has_turned = add_leaf(tuning, waiting, path.steps, momentum)
-        acceptance = path.acceptance + ag.exp(ag.minimum(-error, 0))
-        choice = choose(is_chosen, point, path.choice)
-        path = Path(choice, log_weight, path.steps + 1, acceptance, has_turned, error > DIVERGENCE)
-        return path, end, waiting, key
-
-    point, momentum = end
-    rows = ag.zeros((MAX_DEPTH, momentum.size), dtype=momentum.dtype)
-    path, end, waiting, _ = ag.while_loop(
-        lambda state: state[0].is_sound & (state[0].steps < 1 << depth),
-        step,
-        (only(point, -ag.inf), end, Span(rows, rows, rows), key),
-    )
-    return path, end, Span(*(rows[depth] for rows in waiting))
-
-
-class Trajectory(NamedTuple):
-    path: Path
-    earliest: End
-    latest: End
-    total_momentum: Tensor
-    depth: Tensor
-    key: Tensor
+        log_weight = ag.logaddexp(log_weight, -error)
+        if ag.random.bernoulli(ag.exp(-error - log_weight), key=choosing):
+            choice = point
+        level, span = 0, Span(momentum, momentum, momentum)
+        while steps >> level & 1 and not has_turned:
+            span, has_turned = join(tuning, Span(*(rows[level] for rows in waiting)), span)
+            level += 1
+        for rows, row in zip(waiting, span, strict=True):
+            rows[level] = row
+        steps, has_diverged = steps + 1, error > DIVERGENCE
+        acceptance += ag.exp(ag.minimum(-error, 0))
+    return Path(choice, log_weight, steps, acceptance, has_turned, has_diverged), end, span
 
 
 def transition(log_density: LogDensity, tuning: Tuning, point: Point, key: Tensor) -> tuple[Point, Draw]:
     """Double a trajectory through `point`, forwards or backwards at random, until it turns. Draw from it."""
     key, kicking = ag.random.split(key)
     noise = ag.random.normal(point.position.shape, dtype=point.position.dtype, key=kicking)
-    momentum = noise / ag.sqrt(tuning.inverse_mass)
-    first_energy = energy(tuning, (point, momentum))
-
-    def double(trajectory: Trajectory) -> Trajectory:
-        old, earliest, latest, total_momentum, depth, key = trajectory
+    total_momentum = noise / ag.sqrt(tuning.inverse_mass)
+    far = near = point, total_momentum
+    first_energy, log_weight, steps, acceptance = energy(tuning, near), 0.0, 0, 0.0
+    for depth in range(MAX_DEPTH):
         key, steering, stepping, choosing = ag.random.split(key, 4)
-        is_forward = ag.random.bernoulli(key=steering)
-        far, near = choose(is_forward, (earliest, latest), (latest, earliest))
-        directed = tuning._replace(step_size=choose(is_forward, tuning.step_size, -tuning.step_size))
-        new, end, span = subtree(log_density, directed, near, depth, first_energy, stepping)
-        span, has_turned = join(tuning, Span(far[1], near[1], total_momentum), span)
+        if ag.random.bernoulli(key=steering):
+            far, near, tuning = near, far, tuning._replace(step_size=-tuning.step_size)
+        old = Span(far[1], near[1], total_momentum)
+        new, near, span = subtree(log_density, tuning, near, depth, first_energy, stepping)
+        (_, _, total_momentum), has_turned = join(tuning, old, span)
+        steps, acceptance = steps + new.steps, acceptance + new.acceptance
         # Favouring the new half moves further, and still leaves the distribution unchanged.
-        chance = ag.exp(ag.minimum(new.log_weight - old.log_weight, 0))
-        path = Path(
-            choose(new.is_sound & ag.random.bernoulli(chance, key=choosing), new.choice, old.choice),
-            ag.logaddexp(old.log_weight, new.log_weight),
-            old.steps + new.steps,
-            old.acceptance + new.acceptance,
-            new.has_turned | has_turned,
-            new.has_diverged,
-        )
-        return Trajectory(path, *choose(is_forward, (far, end), (end, far)), span.total, depth + 1, key)
-
-    start = Trajectory(only(point, 0), (point, momentum), (point, momentum), momentum, ag.asarray(0), key)
-    path = ag.while_loop(lambda now: now.path.is_sound & (now.depth < MAX_DEPTH), double, start).path
-    return path.choice, Draw(
-        path.choice.position, path.steps, path.acceptance / path.steps, path.has_diverged
-    )
+        chance = ag.exp(ag.minimum(new.log_weight - log_weight, 0))
+        if new.is_sound and ag.random.bernoulli(chance, key=choosing):
+            point = new.choice
+        if has_turned or not new.is_sound:
+            break
+        log_weight = ag.logaddexp(log_weight, new.log_weight)
+    return point, Draw(point.position, steps, acceptance / steps, new.has_diverged)
 
 
 class Averaging(NamedTuple):
@@ -247,6 +201,7 @@ def windows(warmup: int) -> tuple[np.ndarray, np.ndarray]:
     return is_inside, is_last
 
 
+@ag.function
 def sample(
     log_density: LogDensity, position: Tensor, key: Tensor, warmup: int, draws: int, target: float = 0.8
 ) -> Draw:
@@ -254,24 +209,28 @@ def sample(
 
     A higher `target` for the rate of acceptance gives smaller steps and fewer divergences.
     """
-    State = tuple[Point, Averaging, Moments, Tensor]
-    zero = ag.zeros((), dtype=position.dtype)
-    no_moments = Moments(zero, ag.zeros_like(position), ag.zeros_like(position))
-
-    def step(state: State, given: tuple[Tensor, ...]) -> tuple[State, Draw]:
-        point, averaging, moments, inverse_mass = state
-        key, is_warmup, is_in_window, ends_window = given
-        step_size = ag.exp(ag.where(is_warmup, averaging.current, averaging.average))
-        point, draw = transition(log_density, Tuning(step_size, inverse_mass), point, key)
-        averaging = choose(is_warmup, averaging.updated(target - draw.acceptance), averaging)
-        moments = choose(is_in_window, moments.updated(point.position), moments)
-        adapted = ag.cond(
-            ends_window,
-            lambda: (Averaging.starting(averaging.average), no_moments, moments.variance()),
-            lambda: (averaging, moments, inverse_mass),
-        )
-        return (point, *adapted), draw
-
-    flags = (np.pad(flag, (0, draws)) for flag in (np.ones(warmup, bool), *windows(warmup)))
-    start = point_at(log_density, position), Averaging.starting(zero), no_moments, ag.ones_like(position)
-    return ag.scan(step, start, (ag.random.split(key, warmup + draws), *flags))[1]
+    zero, count = ag.zeros((), dtype=position.dtype), warmup + draws
+    moments = no_moments = Moments(zero, ag.zeros_like(position), ag.zeros_like(position))
+    point, averaging, inverse_mass = (
+        point_at(log_density, position),
+        Averaging.starting(zero),
+        ag.ones_like(position),
+    )
+    is_in_window, ends_window = (ag.asarray(np.pad(flags, (0, draws))) for flags in windows(warmup))
+    record = Draw(*(ag.zeros((count, *x.shape), x.dtype) for x in (position, ag.asarray(0), zero, zero > 0)))
+    for i, own_key in enumerate(ag.random.split(key, count)):
+        step_size = ag.exp(averaging.current if i < warmup else averaging.average)
+        point, draw = transition(log_density, Tuning(step_size, inverse_mass), point, own_key)
+        for rows, row in zip(record, draw, strict=True):
+            rows[i] = row
+        if i < warmup:
+            averaging = averaging.updated(target - draw.acceptance)
+        if is_in_window[i]:
+            moments = moments.updated(point.position)
+        if ends_window[i]:
+            averaging, moments, inverse_mass = (
+                Averaging.starting(averaging.average),
+                no_moments,
+                moments.variance(),
+            )
+    return record

@@ -7,12 +7,16 @@ import ast
 import dis
 import inspect
 import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType
 
 _NAMES_A_VALUE = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _HAS_A_MEANING = {"BINARY_OP", "CONTAINS_OP", "IS_OP", "LOAD_SMALL_INT"}
+
+# For code whose control flow agog has converted, the function's own code, which is what a text can match.
+originals: weakref.WeakKeyDictionary[CodeType, CodeType] = weakref.WeakKeyDictionary()
 
 
 def parsed(lines: list[str]) -> ast.Module | None:
@@ -52,6 +56,7 @@ class CompiledText:
 
     def shift(self, code: CodeType) -> int | None:
         """How many lines further down this code is now. None if the text no longer has it."""
+        code = originals.get(code, code)
         shifts = [
             by
             for found in self._by_name[code.co_qualname]

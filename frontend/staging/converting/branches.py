@@ -16,10 +16,11 @@ from agog.frontend.dispatch.padded import Padded
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising
 from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.paths.aliases import is_stale
 from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
 from agog.frontend.staging.converting.paths.places import Contents, Place, Result, footprints
 from agog.frontend.staging.converting.paths.regions import Region, Site
-from agog.frontend.staging.converting.paths.values import NOTHING, Same, join
+from agog.frontend.staging.converting.paths.values import NOTHING, Same, Unsettled, join
 from agog.frontend.staging.observing import steps
 from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import boolean
@@ -92,7 +93,8 @@ class Fork:
                 raise error
             return value
         regions, second = self._regions, self._close(error, value)
-        places = list(dict.fromkeys([*regions[0].changes, *second.changes]))
+        lost = {Contents(x) for region in regions for x in region.spoilt}
+        places = [x for x in dict.fromkeys([*regions[0].changes, *second.changes]) if x not in lost]
         paths = [_values_after(regions[0], places)]
         paths.append(_values_after(second, places) if error is None else dict.fromkeys(places, NOTHING))
         if error is not None:
@@ -147,7 +149,12 @@ def _raising(region: Region, error: BaseException) -> Region:
 
 
 def _values_after(region: Region, places: list[Place]) -> dict[Place, Any]:
-    return {x: readable(x, region.changes[x] if x in region.changes else x.get()) for x in places}
+    values = {x: readable(x, region.changes[x] if x in region.changes else x.get()) for x in places}
+    for place, x in values.items():  # A variable that holds a stale tensor is an error only if it is read.
+        if type(x) is Tensor and (is_stale(x) or any(x is each for each in region.spoilt)):
+            problem = f"in {region.what}, `{place.name}` may be the same tensor as one that is assigned into"
+            values[place] = Unsettled(place.name, problem=f"{problem}. Copy one of them, as in y = x.copy()")
+    return values
 
 
 class Branches:

@@ -37,6 +37,7 @@ from agog.frontend.staging.converting.syntax.nodes import (
     walk,
 )
 from agog.frontend.staging.converting.syntax.source import source_of
+from agog.runtime.python.source_matching import nested_codes, originals
 
 _STATEMENTS = "<agog's statements>"  # a constant that stands for that module until the code is compiled
 _SEE_THE_FRAME = {"locals", "vars", "dir", "eval", "exec"}
@@ -67,9 +68,12 @@ def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType
     else:
         node.body = _Rewriter(code.co_filename, set(), {}).visit(node.body)
     try:
-        return _linked(source.compiled(code), statements)
+        new = _linked(source.compiled(code), statements)
     except SyntaxError as error:
         raise UnconvertibleError(f"its converted form has {error.msg}") from None
+    own = set(nested_codes(code))  # A function inside it may be unchanged, and a key must not hold itself.
+    originals.update({x: originals.get(code, code) for x in nested_codes(new) if x not in own})
+    return new
 
 
 def _linked(code: CodeType, statements: ModuleType) -> CodeType:

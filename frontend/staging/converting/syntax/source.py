@@ -73,8 +73,9 @@ def source_of(code: CodeType, space: dict[str, Any]) -> Source:
     """The source of the code of a function whose globals are `space`."""
     texts = []
     for text in _texts(code, space):
-        if text and text not in texts and (file := _file(text)):
+        if text and text not in texts:
             texts.append(text)
+            file = _file(text)
             for found in file.candidates(code):
                 with contextlib.suppress(SyntaxError):
                     if _fingerprint(found.compiled(code)) == _fingerprint(code):
@@ -94,9 +95,8 @@ def _texts(code: CodeType, space: dict[str, Any]) -> Iterator[str]:
 
 
 @functools.lru_cache(16)
-def _file(text: str) -> _File | None:
-    tree = parsed([text])
-    return None if tree is None else _File(tree)
+def _file(text: str) -> _File:
+    return _File(parsed([text]) or ast.Module([], []))
 
 
 class _File:
