@@ -28,8 +28,9 @@ _classes: weakref.WeakValueDictionary[str, type[BaseException]] = weakref.WeakVa
 
 def name_for(cls: type[BaseException]) -> str:
     """A name by which `error_named` finds this class for as long as it lives."""
-    if vars(builtins).get(cls.__name__) is cls:
-        return cls.__name__
+    name = cls.__name__
+    if vars(builtins).get(name) is cls:
+        return name
     name = f"{cls.__module__}.{cls.__qualname__}"
     while _classes.setdefault(name, cls) is not cls:
         name += "'"

@@ -16,6 +16,7 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values, is_observable
+from agog.passes.autodiff.control_flow import emit_pure_vjp, with_stacks
 from agog.passes.autodiff.reverse import has_custom_rules
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_while
@@ -182,6 +183,10 @@ def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[V
 def _vjp(op: Operation, operands: Values, size: int) -> Values:
     """The VJP of the batched region. Each member gets its own copy of the inputs that need gradients."""
     body, wanted, count = op.attrs["body"], op.attrs["wanted"], len(op.attrs["body"].inputs)
+    if not _batched_positions(operands[:count], op.operands[:count]) and with_stacks(op):
+        # As for a Jacobian, only the cotangents differ. Stacks, unlike a log, serve them all at once.
+        (pure,), free = control_builders.closed([], lambda _: emit_pure_vjp(op))
+        return _batch(pure, list(map(dict(zip(op.operands, operands, strict=True)).__getitem__, free)), size)
     given = [
         ops.with_batch_axis(x, original, size) if at in wanted or at >= count else x
         for at, (x, original) in enumerate(zip(operands, op.operands, strict=True))

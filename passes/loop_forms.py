@@ -9,7 +9,7 @@ from agog.ir import ops
 from agog.ir.graph import Operation, Value
 from agog.ir.primitive import Primitive
 from agog.ir.types import TensorType
-from agog.passes.control_builders import Values, emit_for, repeat_while, row, with_row
+from agog.passes.control_builders import Values, emit_for, emit_scan, repeat_while, row, with_row
 from agog.passes.optimize.inline import inline
 
 
@@ -26,6 +26,46 @@ def for_as_while(loop: Operation, operands: Values) -> Values:
     if is_reversed:
         return repeat_while(lambda state: ops.less(lower, state[0]), step, [upper, *operands[:count]])[1:]
     return repeat_while(lambda state: ops.less(state[0], upper), step, [lower, *operands[:count]])[1:]
+
+
+def for_as_scan(loop: Operation) -> Values | None:
+    """Emit a counted loop as a scan that carries its index. None unless its bounds are constants.
+
+    An array that the loop only fills, a row at each step, becomes a stacked output.
+    """
+    body, count, is_reversed = loop.attrs["body"], ops.carried(loop), loop.attrs["reverse"]
+    lower, upper = map(ops.constant_value, ops.bounds_of(loop))
+    if lower is None or upper is None or lower >= upper:
+        return None
+    filled = {at: x for at in range(count) if (x := _new_row(loop, at, lower, upper))}
+    carried = [at for at in range(count) if at not in filled]
+    rows = body.with_ops(body.ops, [*(body.outputs[at] for at in carried), *filled.values()])
+
+    def step(state: Values, _: Values) -> tuple[Values, Values]:
+        own = dict(zip([count, *carried], state, strict=True))
+        outputs = inline(rows, [own.get(at, x) for at, x in enumerate(loop.operands)])
+        return [state[0] + (-1 if is_reversed else 1), *outputs[: len(carried)]], outputs[len(carried) :]
+
+    start = [ops.index_constant(upper - 1 if is_reversed else lower), *(loop.operands[at] for at in carried)]
+    state, stacks = emit_scan(step, start, (), upper - lower, is_reversed)
+    results, span = dict(zip(carried, state[1:], strict=True)), ops.Span(0, upper - lower)
+    for at, x in zip(filled, stacks, strict=True):
+        x = ops.reshape(x, shape=(upper - lower, *x.shape[2:]))
+        results[at] = ops.update_slice(loop.operands[at], x, ops.index_constant(lower), spans=(span,))
+    return [results[at] for at in range(count)]
+
+
+def _new_row(loop: Operation, position: int, lower: int, upper: int) -> Value | None:
+    """The `y` of a step whose only use of a carried array is `array[index] = y`, which is within bounds."""
+    body = loop.attrs["body"]
+    array, update = body.inputs[position], body.outputs[position].made_by(ops.update_slice)
+    if update is None or update.attrs["spans"] != (ops.Span(0, 1),) or update.operands[0] is not array:
+        return None
+    index, check = update.operands[2], update.operands[2].made_by(ops.check_index)
+    uses = [*body.outputs, *(x for op in body.ops for x in op.operands)]
+    is_own_row = (check.operands[0] if check else index) is body.inputs[ops.carried(loop)]
+    is_unread = uses.count(array) == uses.count(update.result) == 1
+    return update.operands[1] if is_own_row and is_unread and lower >= 0 and upper <= array.shape[0] else None
 
 
 def zeros(type: TensorType) -> Value:

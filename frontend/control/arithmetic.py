@@ -36,9 +36,10 @@ def bounds_of(x: Any) -> Bounds:
     if type(x) is Tensor:
         found: Bounds = context.trace.numbers.bounds(x) or ANY
         return found
+    is_changing = type(x) is HostNumber
     if not isinstance(x, int):
         return ANY
-    if type(x) is HostNumber and -_SMALL < x < _SMALL:  # The comparisons become guards.
+    if is_changing and -_SMALL < x < _SMALL:  # The comparisons become guards.
         return Bounds(0 if x >= 0 else -_SMALL, _SMALL)
     return Bounds(int(pinned(x)), int(pinned(x)))
 
@@ -77,7 +78,7 @@ def operate(name: str, operands: Sequence[Any]) -> Tensor:
             values[0], *(operands[1:] if _is_constant(operands[-1]) else values[1:])
         )
         if name == "pow" and dtype is f64:
-            _check_power(*values, value, operands[1], known[0])
+            _check_power(values[0], values[1], value, operands[1], known[0])
         elif dtype is i64 and name not in COMPARISONS:
             result = _checked(name, values, known, value)
     shown: Tensor = numbers.shown(value, result)

@@ -20,7 +20,7 @@ from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import Trace, lazy_state_error, location_of
+from agog.frontend.tracing import Trace, lazy_state_error, location_of, symbol_of
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.graph import cursor
 from agog.ir.text.printer import to_text
@@ -277,10 +277,17 @@ def _holds_python(op: Operation) -> bool:
     return op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(op.primitive, ops.Composite)
 
 
+def _known(x: Array, input: Value) -> Value:
+    """A constant index stays one, so that a transform of the op alone still knows the length of a loop."""
+    symbol = symbol_of(x) if input.type == ops.INDEX else None
+    number = symbol and ops.constant_value(symbol.value)
+    return input if number is None else ops.index_constant(number)
+
+
 def run(
     name: str,
     bodies: Sequence[TracedBody],
-    arguments: Sequence[Tensor],
+    arguments: Sequence[Array],
     build: Callable[[Values, Environment], Values],
     attrs: tuple[Any, ...] = (),
 ) -> list[Tensor]:
@@ -292,7 +299,7 @@ def run(
     captures = {id(x): x for body in bodies for x in body.captures}
     with Graph(name) as graph:
         cursor.location = location_of(name)
-        given = [graph.add_input(x._spec.type) for x in arguments]
+        given = [_known(x, graph.add_input(x._spec.type)) for x in arguments]
         graph.outputs = list(build(given, {at: graph.add_input(x._spec.type) for at, x in captures.items()}))
     graph = _capturing_externals(graph, captures, bodies)
     requests = {body.trace.request.device: body.trace.request for body in bodies if body.trace.request}

@@ -58,7 +58,7 @@ def _limits(name: str, a: Bounds, b: Bounds) -> tuple[int, int]:
             return _at_corners(getattr(operator, name[:3]), a, b)
         case "bitwise_left_shift" | "bitwise_right_shift":
             shift = operator.lshift if name == "bitwise_left_shift" else operator.rshift
-            return _at_corners(shift, a, Bounds(*(min(max(x, 0), 64) for x in b[:2])))
+            return _at_corners(shift, a, Bounds(min(max(b.low, 0), 64), min(max(b.high, 0), 64)))
         case "floor_divide":
             return _at_corners(operator.floordiv, a, b) if b.low > 0 else (-a.magnitude, a.magnitude)
         case "remainder":

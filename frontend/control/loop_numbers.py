@@ -23,7 +23,7 @@ from agog.frontend.control.matching import as_leaf, is_number
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace, symbol_of
-from agog.ir import Value
+from agog.ir import TensorType, Value
 from agog.ir.dtypes import DType, boolean, c128, f64, i64
 from agog.runtime.context import context, settings
 from agog.runtime.native import loader
@@ -38,7 +38,7 @@ def exact_dtype(number: complex) -> DType:
     return f64 if isinstance(number, float) else c128
 
 
-def example(exact: Tensor | Value) -> complex:
+def example(exact: Tensor | Value | TensorType) -> Any:
     """A Python number of the kind that this holds, for the rules of promotion."""
     return _EXAMPLES[exact.dtype.kind]
 
@@ -60,7 +60,7 @@ def of_trace() -> LoopNumbers:
     """The numbers of the current trace. The traces around it share them."""
 
     def of(trace: Trace) -> LoopNumbers:
-        trace.numbers = trace.numbers or LoopNumbers(trace.parent and of(trace.parent))
+        trace.numbers = trace.numbers or LoopNumbers(None if trace.parent is None else of(trace.parent))
         numbers: LoopNumbers = trace.numbers
         return numbers
 
@@ -124,10 +124,10 @@ class LoopNumbers:
 
     def beside(self, x: Any, name: str, operands: Iterable[Any]) -> Any:
         """One of the operands of the op with this name. An int takes the dtype of the integer tensors."""
-        if (bounds := self.bounds(x)) is None or x.dtype is not i64:
+        if (number := self._find(x)) is None or number.bounds is None or x.dtype is not i64:
             return x
         others = [y if self.exact(y) is None else 0 for y in operands]
-        return cast_number(self.exact(x), bounds, name, others)
+        return cast_number(number.exact, number.bounds, name, others)
 
     def weakened(self, x: Any) -> Any:
         """An op's operand, or a list of them, with a `Weak` for each float or complex number."""
@@ -138,7 +138,7 @@ class LoopNumbers:
 
     def as_data(self, items: Sequence[Any]) -> Any:
         """A list that is one operand. One of floats keeps its precision until it meets a dtype."""
-        leaves = [self.exact(x) if type(x) is Tensor else x for x in tree.leaves(items)]
+        leaves: list[Any] = [self.exact(x) if type(x) is Tensor else x for x in tree.leaves(items)]
         traced = [x for x in leaves if type(x) is Tensor]
         if traced and all(type(x) in (Tensor, bool, int, float) for x in leaves):
             kinds = {x.dtype.kind if type(x) is Tensor else exact_dtype(x).kind for x in leaves}

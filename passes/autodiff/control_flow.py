@@ -32,10 +32,11 @@ from agog.passes.autodiff.accumulate import (
 from agog.passes.autodiff.checkpointing import fold_in_reverse
 from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
 from agog.passes.control_builders import Values
-from agog.passes.loop_forms import for_as_while, scan_as_for, zeros
+from agog.passes.loop_forms import for_as_scan, for_as_while, scan_as_for, zeros
 from agog.passes.memory.inplace import ViewRoots, input_versions
 from agog.passes.optimize.inline import expand, inline
-from agog.passes.rewriting import everywhere
+from agog.passes.optimize.loops import with_constants
+from agog.passes.rewriting import everywhere, rewrite_graph
 
 # A scan stacks its residuals, unless they would take this many bytes and either it has this many steps, or
 # they are this many times the size of its operands and results.
@@ -262,9 +263,27 @@ def _checkpointing_vjp(
     return totals.gradients(fold_in_reverse(step, start, steps, backward_step, first, communicates(body)))
 
 
+def with_stacks(vjp: Operation) -> Graph | None:
+    """The region of an `ag.vjp` as a scan, if it is one loop of known length whose residuals suit stacks."""
+    body, wanted = vjp.attrs["body"], vjp.attrs["wanted"]
+    if [op.primitive for op in ops.all_ops(body) if ops.is_loop(op)] != [ops.for_loop]:
+        return None
+    body = with_constants(body, [None if x.dtype.is_inexact else x for x in vjp.operands[: len(body.inputs)]])
+    body = rewrite_graph(body, lambda op: for_as_scan(op) if op.primitive is ops.for_loop else None)
+    active = activity.active_values((body.inputs[at] for at in wanted), body.ops)
+    for op in body.ops:
+        if op.primitive is ops.scan:
+            with Graph():
+                is_stacked = ControlFlowGradients().prepare(
+                    op, op.operands, activity.numbers_in(op.operands, active)
+                )
+            return body if is_stacked else None
+    return None
+
+
 def emit_pure_vjp(op: Operation) -> Values:
     """Emit what an `ag.vjp` computes, with no undo log. An observer, even an idle one, rules that out."""
-    body, wanted = op.attrs["body"], op.attrs["wanted"]
+    body, wanted = with_stacks(op) or op.attrs["body"], op.attrs["wanted"]
     inputs, seeds = op.operands[: len(body.inputs)], op.operands[len(body.inputs) :]
     given = dict(zip(op.attrs["given"], seeds, strict=True))
     return or_zeros(emit_vjp(body, inputs, given, wanted, lambda *_: None), wanted, inputs)

@@ -133,13 +133,14 @@ class Fork:
             for x in region.spoilt:
                 converter.spoil(x)
         named = Joined({place: x for place, x in joined.types.items() if not isinstance(place, Contents)})
-        new, aliases = named.tensors(results), converter.aliases
+        new: list[Any] = named.tensors(results)
+        aliases = converter.aliases
         for old in map(named.tensors, paths):
             others = [[] if x is None else list(aliases.around(x).values()) for x in old]
             for i, j in aliases.pairs_in(old):
-                others[i].append(new[j])  # type: ignore[arg-type]
-            for x, each in zip(new, others, strict=True):
-                aliases.link(x, each)  # type: ignore[arg-type]
+                others[i].append(new[j])
+            for result, each in zip(new, others, strict=True):
+                aliases.link(result, each)
 
 
 def _raising(region: Region, error: BaseException) -> Region:
@@ -186,7 +187,8 @@ class Branches:
         if self._is_on_first_path:
             self._is_on_first_path = False
             try:
-                error = self._forks[-1].turn(sys._getframe(1), error)  # type: ignore[func-returns-value]
+                self._forks[-1].turn(sys._getframe(1), error)
+                error = None
             except BaseException as refusal:
                 error = refusal
                 self._forks.pop()

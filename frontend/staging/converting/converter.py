@@ -9,7 +9,6 @@ Every trace loads this module. The rest of the package loads only when some func
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -25,9 +24,8 @@ from agog.runtime.python import stepping
 from agog.runtime.python.frames import Frame
 from agog.runtime.python.instructions import Instruction, after_loads
 
-MOST_UNROLLED_AGAIN = (
-    5_000  # steps. To unroll more would keep the user waiting for what may be a plain error.
-)
+# To unroll more steps than this would keep the user waiting for what may be a plain error.
+MOST_UNROLLED_AGAIN = 5_000
 
 
 class Rolled(NamedTuple):
@@ -36,7 +34,8 @@ class Rolled(NamedTuple):
 
 
 class Converter:
-    """
+    """The observer, the statements and agog's own transforms all ask it what to do.
+
     Attributes:
         may_start_again: Whether the body can be run again. If not, no loop with Python bounds is rolled.
         regions: The open `Region`s, the outermost first.
@@ -46,8 +45,7 @@ class Converter:
         steps: How many steps of loops with Python bounds this run stands for.
         unrolled_steps: How many of those it has run one by one.
         has_unsettled: Whether some variable may hold an `Unsettled`.
-        late_errors: For each exception that is to be made when the function runs, by id: it, and what raises
-        it.
+        late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
     """
 
     def __init__(self, *, is_enabled: bool = True, may_start_again: bool = False) -> None:
@@ -185,8 +183,9 @@ class Converter:
 
     def after_load(self, frame: FrameType, offset: int) -> None:
         if found := after_loads(frame.f_code).get(offset):
-            joins = importlib.import_module(f"{__package__}.paths.values")
+            from agog.frontend.staging.converting.paths.values import Unsettled
+
             stopped = Frame(frame, found[0])
             for at in range(-found[1], 0):
-                if type(stopped[at]) is joins.Unsettled:
+                if type(stopped[at]) is Unsettled:
                     stopped[at] = stopped[at].read()

@@ -22,7 +22,7 @@ from agog.frontend.staging.converting.branches import Fork, is_converting, unswa
 from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.converting.paths.regions import Site
-from agog.frontend.staging.converting.rolling import BetterInPythonError, Rolling
+from agog.frontend.staging.converting.rolling import MOST_IN_PYTHON, BetterInPythonError, Rolling
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows, rows_of
 from agog.frontend.staging.observing import steps
 from agog.runtime.context import context
@@ -33,7 +33,6 @@ from agog.runtime.python.instructions import variable_names
 MOST_UNROLLED = 32
 MOST_NESTED = 64  # steps of short loops inside one another, in all
 ATTEMPTS = 3  # A first step often differs, as where a total starts at 0 or a state at None.
-MOST_IN_PYTHON = 10_000  # steps of a `while` that computes only with Python numbers
 
 _LOG = logging.getLogger("agog")
 
@@ -55,7 +54,8 @@ class Loop:
     """Each step runs in a `with` block, after `advances` has returned true."""
 
     def __init__(self, site: tuple[Any, ...], *items: Any) -> None:
-        self._site, self._position, self._item = Site(*site), 0, None
+        self._site, self._position = Site(*site), 0
+        self._item: Any = None
         self._converter: Any = context.trace.converter if is_converting() else None
         self._rows = rows_of(items[0]) if items and self._converter else None
         self._iterator: Iterator[Any] | None = None

@@ -15,7 +15,6 @@ from agog.frontend.staging.converting.branches import choose, truth, unswallowab
 from agog.frontend.staging.converting.paths.joins import worded
 from agog.frontend.staging.converting.paths.places import Result
 from agog.frontend.staging.converting.paths.values import Number, Same, join
-from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import boolean, c128, f64, i64, u64
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -36,8 +35,8 @@ def as_number(x: Any, how: str = "item()", error: type[Exception] = TypeError) -
         x = reshape(x, ())
         if x.dtype is u64:
             raise_if(x > GREATEST, OverflowError, arithmetic.TOO_LARGE, how)
-        bounds = Bounds(*x.dtype.limits, is_data=True).clamped() if x.dtype.is_integer else DATA
-        return numbers.shown(as_operand(x, _EXACT[x.dtype.kind]), bounds)
+        bounds = Bounds(*x.dtype.limits).clamped() if x.dtype.is_integer else DATA
+        return numbers.shown(as_operand(x, _EXACT[x.dtype.kind]), bounds._replace(is_data=True))
 
 
 def least(a: Any, b: Any) -> Any:
@@ -60,9 +59,7 @@ def _chosen(flag: Any, new: Any, old: Any, pick: Any) -> Any:
         return choose(flag, lambda: new, lambda: old)  # A `where` could put the other's NaN in a gradient.
     with context.scope({"is_muted": True}):
         exact = context.trace.numbers.exact(flag)
-        leaves: list[Tensor] = [
-            where(exact, *pair) for pair in zip(*map(joined.leaves, (new, old)), strict=True)
-        ]
+        leaves = [where(exact, a, b) for a, b in zip(joined.leaves(new), joined.leaves(old), strict=True)]
     context.trace.converter.aliases.note_results(leaves)
     if isinstance(joined, Number) and joined.dtype is i64:
         a, b = map(arithmetic.bounds_of, (new, old))

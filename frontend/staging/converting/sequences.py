@@ -112,7 +112,7 @@ def of_call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
         is_plain = not any(is_run_time(x) or type(x) is HostNumber for x in args)
         return range(*args) if is_plain else Range(*args)
     if function is itertools.count and not keywords and len(args) <= 2 and all(type(x) is int for x in args):
-        start, step = (*args, *(0, 1)[len(args) :])
+        start, step = args[0] if args else 0, args[1] if len(args) == 2 else 1
         return Rows(ENDLESS, lambda position: start + position * step)
     if function is enumerate and args and (rows := rows_of(args[0])) is not None:
         match [*args[1:], *keywords.values()], list(keywords):

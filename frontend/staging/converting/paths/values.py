@@ -308,8 +308,8 @@ def _join_opened(x: Type, y: Type, is_loop: bool) -> Type | None:
     return None
 
 
-def _example(number: Number) -> complex:
-    return loop_numbers.example(TensorType(number.dtype, ()))  # type: ignore[arg-type]
+def _example(number: Number) -> Any:
+    return loop_numbers.example(*number.leaf_types())
 
 
 def _as_lengths(x: Any) -> Lengths:

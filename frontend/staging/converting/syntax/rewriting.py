@@ -217,9 +217,11 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         match node:
-            case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[ast.Tuple() | ast.List() as x]):
+            case ast.Compare(
+                ops=[ast.In() | ast.NotIn() as kind], comparators=[ast.Tuple() | ast.List() as x]
+            ):
                 found = _call(None, "is_among", node.left, x)
-                return at(node, found if isinstance(op, ast.In) else _call(None, "negation", found))
+                return at(node, found if isinstance(kind, ast.In) else _call(None, "negation", found))
         if len(node.ops) == 1 or not _can_wait(*node.comparators[1:]):
             return node
         links: list[ast.expr] = []  # In `a < b < c`, each link compares two operands, and makes the second.

@@ -576,3 +576,27 @@ def test_refusals_name_the_line(function):
     text, pattern = REFUSED[function]
     message = refusal(function, 3)
     assert line_of(function, text) in message and re.search(pattern, message), message
+
+
+def trajectory(rates, first=0, step=1):
+    y, states = rates[:2], ag.ones((50, 2)) * rates[2]
+    for i in range(first, 45)[::step]:
+        states[i] = y
+        y = ag.sin(y * rates[2]) + y / 2
+    return states[::7]
+
+
+@pytest.mark.parametrize("first, step", [(0, 1), (3, 1), (-2, 1), (1, -1)])
+def test_the_rows_of_a_jacobian_share_one_forward_pass(first, step):
+    staged = agrees(ag.jacobian(lambda rates: trajectory(rates, first, step)), [0.3, 0.5, 0.9])
+    assert "ag.vjp" not in op_names(staged, [0.3, 0.5, 0.9])
+
+
+def test_a_hessian_through_a_loop_that_fills_and_reads_an_array():
+    def f(rates):
+        states = ag.ones(40) * rates[0]
+        for i in range(1, 40):
+            states[i] = ag.sin(states[i - 1] * rates[1]) + 0.5
+        return ag.sum(states) + ag.sum(trajectory(rates))
+
+    agrees(ag.hessian(f), [0.3, 0.5, 0.9])
