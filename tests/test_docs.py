@@ -43,8 +43,11 @@ def paths_named_in(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
-def test_the_code_in_the_docs_runs(page):
-    assert run_python("\n".join([*blocks(page, "python"), "print('finished')"])).endswith("finished\n")
+def test_the_code_in_the_docs_runs(page, tmp_path):
+    (script := tmp_path / "page.py").write_text("\n".join([*blocks(page, "python"), "print('finished')"]))
+    assert run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')").endswith(
+        "finished\n"
+    )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "pycon")], ids=name_of)
