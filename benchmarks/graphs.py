@@ -18,7 +18,7 @@ def _tensor(*shape: int) -> ag.Tensor:
 
 
 def _staged(function: Callable[..., Any], *arguments: Any) -> Call:
-    return functools.partial(ag.function(function), *arguments)
+    return functools.partial(ag.function(function, convert=False), *arguments)
 
 
 def _recurrence(ops: int, weights: ag.Tensor, state: ag.Tensor) -> ag.Tensor:

@@ -123,10 +123,14 @@ def test_the_attributes_of_a_variable_are_not_stale():
         assert captured().item() == w.decay
 
 
-def test_python_cannot_read_a_variable_in_a_trace():
+def test_a_trace_does_not_freeze_a_variable():
     v = ag.Variable(1.0)
-    with pytest.raises(TraceError, match=r"float\(\) needs the elements of a Variable"):
-        ag.function(lambda x: x * float(v))(X)
+    scaled = ag.function(lambda x: x * float(v))
+    assert scaled(X).tolist() == X.tolist()
+    v.assign(2.0)
+    assert scaled(X).tolist() == (X * 2).tolist()
+    with pytest.raises(TraceError, match=r"tolist\(\) needs the elements of a Variable"):
+        ag.function(lambda x: x * v.tolist())(X)
 
 
 class Lazy:

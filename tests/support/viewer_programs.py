@@ -53,7 +53,7 @@ def two_thousand_ops():
             x = ag.tanh(x @ w + layer) * x + skip
         return ag.cos(x)
 
-    return ag.function(deep).trace(spec(32, 64), spec(64, 64))
+    return ag.function(deep, convert=False).trace(spec(32, 64), spec(64, 64))
 
 
 def hostile():

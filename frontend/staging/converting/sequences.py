@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+from agog.backend.forks import cached_property
 from agog.frontend.control.bounds import GREATEST
 from agog.frontend.control.checks import raise_if
 from agog.frontend.control.loop_numbers import is_python_number
@@ -74,7 +75,7 @@ class Range(Rows):
             return self._start - position
         return self._start + (position if is_unit else position * self._step)
 
-    @functools.cached_property
+    @cached_property
     def length(self) -> Any:
         if type(self._step) is int and abs(self._step) == 1:
             return self._stop - self._start if self._step > 0 else self._start - self._stop

@@ -179,7 +179,9 @@ convert: Primitive = Primitive(
 )
 
 
-def _check_index_type(index: TensorType, *, size: int, **_: object) -> TensorType:
+def _check_index_type(
+    index: TensorType, *, size: int, wraps: bool, message: str, is_value: bool = False, raises: str = ""
+) -> TensorType:
     require(index.dtype is i64 and size >= 0, "needs int64 indices and a size")
     return index
 

@@ -303,7 +303,6 @@ MISMATCHES = {
     "neither xs nor length": lambda: ag.scan(lambda c, x: (c, x), 0),
     "length is -1": lambda: ag.scan(lambda c, x: (c, x), 0, length=-1),
     "xs[0] is int64 of shape (), which has no rows": lambda: ag.scan(lambda c, x: (c, x), 0, [1, 2]),
-    "ag.where or ag.cond": lambda: ag.while_loop(lambda s: s < 3, lambda s: s + 1 if s > 0 else s, 1),
 }
 
 

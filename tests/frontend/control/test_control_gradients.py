@@ -249,7 +249,7 @@ def test_checkpoints_save_memory(inside):
 
     def used(wrap):
         if inside:
-            gradient = ag.function(ag.grad(lambda x, w: loss(wrap, x, w), 1))
+            gradient = ag.function(ag.grad(lambda x, w: loss(wrap, x, w), 1), convert=False)
             with counting() as change:
                 return gradient(x, w), change
         with counting() as change:

@@ -89,7 +89,7 @@ def test_nested_maps_give_every_pair():
         (lambda: ag.vmap(ag.sin, out_axes=None)(X), ValueError, "not the same for the whole batch"),
         (lambda: ag.vmap(lambda x, mode: x)(X, "fast"), TypeError, "is a str"),
         (lambda: ag.vmap(lambda x: (x, "done"))(X), TypeError, r"result\[1\] is a str"),
-        (lambda: ag.vmap(lambda x: x if x else -x)(SIGNED), ag.errors.TraceError, "ag.cond"),
+        (lambda: ag.vmap(lambda x: x if x else None)(SIGNED), ag.errors.TraceError, "on the other"),
         (lambda: ag.vmap(lambda i: ag.ones(3)[i])(ag.asarray([0, 3])), IndexError, "3"),
     ],
 )

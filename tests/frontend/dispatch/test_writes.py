@@ -445,6 +445,7 @@ def test_numpy_scalars_and_results_are_no_numpy_arguments():
 
 def test_a_view_does_not_keep_its_base_alive():
     for make in ag.asarray, ag.Variable:
+        gc.collect()  # Other tests' garbage must not be freed while this counts.
         with counting() as change:
             x = make(np.zeros((100, 100)))
             flat, base = x.T.reshape(-1), weakref.ref(x)  # It is a copy, so it has a buffer of its own.

@@ -70,7 +70,7 @@ def test_a_conversion_is_refused_only_under_a_tape_that_watches(convert):
         with pytest.raises(TypeError, match=CURES):
             transform(f, X)
         with pytest.raises(ag.errors.TraceError, match=r"test_conversions\.py:\d+"):
-            ag.function(transform)(f, X)
+            ag.function(transform, convert=False)(f, X)
     value = f(X).item()
     assert ag.grad(lambda x: (x * f(X) + f(ag.stop_gradient(x))).sum())(X).tolist() == pytest.approx(
         [value] * 2
@@ -193,5 +193,5 @@ def test_a_cached_trace_is_refused_once_a_tape_watches_what_it_converted(wrap):
 )
 def test_each_read_in_a_trace_names_its_own_cure(f, cure):
     with pytest.raises(ag.errors.TraceError, match=rf"test_conversions\.py:\d+.*{cure}") as caught:
-        ag.function(f)(ag.asarray(1.0), ag.asarray(0))
+        ag.function(f, convert=False)(ag.asarray(1.0), ag.asarray(0))
     assert ("ag.where" in str(caught.value)) == ("where" in cure)

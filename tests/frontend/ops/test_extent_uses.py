@@ -222,7 +222,9 @@ def test_a_length_takes_the_dtype_of_integers_and_has_pythons_arithmetic():
 def test_arithmetic_on_a_length_raises_where_python_would(use):
     staged = ag.function(lambda x, k: use(x[:k].shape[0]))
     assert np.array_equal(staged(*tensors(X, 2)), use(2))
-    with pytest.raises(ValueError, match=r"(division by zero|-1 is out of bounds).*test_extent_uses\.py"):
+    with pytest.raises(ArithmeticError) as expected:
+        use(0)
+    with pytest.raises(expected.type, match=r"test_extent_uses\.py"):
         staged(*tensors(X, 0))
 
 
@@ -395,7 +397,6 @@ def assign_into_a_slice(x, k):
 
 
 REFUSED = {
-    "len": lambda x, k: len(x[:k]),
     "iter": lambda x, k: list(x[:k]),
     "bool": lambda x, k: 1 if x[:k] else 0,
     "numpy": lambda x, k: np.exp(x[:k]),

@@ -223,7 +223,7 @@ def test_the_body_runs_once_a_trace(capsys):
 @pytest.mark.parametrize("read", [bool, float, int, np.asarray, ag.Tensor.item, ag.Tensor.tolist])
 def test_reading_a_traced_value_is_an_error(read):
     with pytest.raises(TraceError, match=r"test_function\.py.*outside the function"):
-        ag.function(lambda x: read(x.sum()))(X)
+        ag.function(lambda x: read(x.sum()), convert=False)(X)
     assert ag.executing_eagerly() and double(X).tolist() == [2, 4]
 
 
