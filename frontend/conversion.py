@@ -7,12 +7,14 @@ call, and small Python data becomes a literal in the graph.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from agog.frontend.constants import constant
 from agog.frontend.dispatch.host_numbers import HostNumber, current
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.stand_ins import StandIn, is_stand_in
 from agog.frontend.tensor import Array, DTypeLike, Tensor
 from agog.ir.dtypes import BY_NAME, DType, bf16, boolean, c128, f64, i64
 from agog.ir.halves import nearest
@@ -69,8 +71,19 @@ def refuse_mask(cls: type) -> None:
         raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
 
 
+def stand_in_for(x: Any) -> StandIn | None:
+    """The stand-in that `x` is, or that holds the current elements of this array of NumPy's."""
+    if (trace := context.trace) is not None and not trace.is_library and is_stand_in(x):
+        library.ndarrays().shadows.of_trace()  # It may be one from eager code.
+    shadows = context.shadows if trace is None else trace.shadows()
+    x = x if shadows is None else shadows.current(x)
+    return x if is_stand_in(x) else None
+
+
 def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE) -> Tensor:
     """A tensor for NumPy data. Eagerly it is a copy. A trace captures an array, and reads it on each call."""
+    if (stand_in := stand_in_for(array)) is not None:
+        return stand_in.tensor()
     refuse_mask(type(array))
     if context.trace is None or isinstance(array, np.generic):
         return from_literal(array, device)
@@ -88,20 +101,28 @@ def from_literal(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYW
     return tensor
 
 
+def layout_of(array: np.ndarray[Any, Any]) -> TensorType | None:
+    """Its type with its strides, or None if it has no memory that kernels could read."""
+    dtype = _from_numpy_dtype(array.dtype)
+    if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
+        return None
+    strides = canonical_strides(array.shape, tuple([stride // dtype.itemsize for stride in array.strides]))
+    return TensorType(dtype, array.shape, strides) if array.size else None
+
+
 def sharing(data: object, device: Device) -> Tensor | None:
     """A tensor on the data's own memory, or None if it has none that kernels could read."""
     if not device.is_host or isinstance(data, int | float | complex | list | tuple | range | np.generic):
         return None
+    if is_stand_in(data):
+        return from_numpy(cast(Any, data), device)
     refuse_mask(type(data))
-    array = np.asarray(data)
-    dtype = _from_numpy_dtype(array.dtype)
-    if dtype is None or not array.flags.aligned or any(stride % dtype.itemsize for stride in array.strides):
+    type_ = layout_of(array := np.asarray(data))
+    if type_ is None and (array.size or _from_numpy_dtype(array.dtype) is None):
         return None
-    if context.trace is not None or not array.size:
+    if type_ is None or context.trace is not None:
         return from_numpy(array, device)
-    strides = canonical_strides(array.shape, tuple([stride // dtype.itemsize for stride in array.strides]))
-    spec = spec_of(TensorType(dtype, array.shape, strides), device)
-    tensor: Tensor = loader.borrow(spec, array, array.ctypes.data)
+    tensor: Tensor = loader.borrow(spec_of(type_, device), array, array.ctypes.data)
     return tensor
 
 
@@ -110,15 +131,17 @@ def element_types(data: Any, depth: int = 0) -> set[type]:
     if isinstance(data, range):
         return {int}
     if not isinstance(data, list | tuple):
-        return {type(current(data))}
+        return {Tensor if isinstance(data, np.ndarray) and stand_in_for(data) else _class_of(data)}
     if depth > MAX_RANK:
         raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
     types = set(map(type, data))
-    if HostNumber in types:
-        types = {type(current(x)) for x in data}
-    if any(issubclass(each, Sequence) for each in types):
+    if any(issubclass(each, Sequence | HostNumber | np.ndarray | StandIn) for each in types):
         return set().union(*(element_types(item, depth + 1) for item in data))
     return types
+
+
+def _class_of(x: Any) -> type:
+    return Tensor if is_stand_in(x) else type(current(x))
 
 
 def holds_arrays(types: set[type]) -> bool:

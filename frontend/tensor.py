@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.numpy_hooks import NumpyHook
 from agog.frontend.dispatch.views import refuse_if_stale
 from agog.frontend.spellings.hooks import explain_attributes, refuse_keywords
 from agog.ir.dtypes import DType, named
@@ -52,6 +53,7 @@ class Array(Storage):
     """
 
     __array_priority__ = 1000  # so that NumPy on the left of an operator leaves it to us
+    __array_ufunc__, __array_function__ = NumpyHook("__array_ufunc__"), NumpyHook("__array_function__")
 
     @property
     def shape(self) -> Shape:

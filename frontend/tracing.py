@@ -7,9 +7,10 @@ memory. Any other tensor or Variable that an op uses is captured: it becomes a f
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -208,6 +209,7 @@ class Trace:
         self.numbers: Any = None  # Its `LoopNumbers`, if a tensor may stand for a Python number.
         self.converter: Any = None if is_library or self.parent is None else self.parent.converter
         self.region: Any = None  # Its `Region`, if it is for a path through Python's own control flow.
+        self.own_shadows: Any = None  # in the outermost trace, its `Shadows`, once it needs them
         self.swallowed: TraceError | None = None  # It may be caught, so it is raised again at the end.
         self._names: collections.Counter[str] = collections.Counter()
         self._converted: set[int] = set()  # by id()
@@ -216,6 +218,20 @@ class Trace:
     @property
     def outermost(self) -> Trace:
         return self if self.parent is None else self.parent.outermost
+
+    def shadows(self) -> Any:
+        """What knows the arrays of NumPy's whose elements are traced, if any may be."""
+        return None if self.is_library else self.outermost.own_shadows or context.shadows
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Add ops to this trace, from one that is nested in it."""
+        cursor.graphs.append(self.graph)
+        try:
+            with context.scope({"trace": self, "tapes": (), "is_muted": True}):
+                yield
+        finally:
+            cursor.graphs.pop()
 
     def __enter__(self) -> Trace:
         self.outer_tapes, self._outside = context.tapes, (context.name_scope, cursor.location)
@@ -258,6 +274,10 @@ class Trace:
             self.write(source, value)
         self.arguments.append(tensor)
         return tensor
+
+    def capture(self, type: TensorType, array: Any) -> Tensor:
+        """Add an input for an array of NumPy's or a stand-in, which each call passes as it then is."""
+        return traced(self._input(type, array))
 
     def _input(self, type: TensorType, source: Any) -> Value:
         self.sources.append(source)

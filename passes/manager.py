@@ -176,7 +176,7 @@ def stages(
     its own) to "buffers"."""
 
     def share_memory(buffers: Graph) -> Graph:
-        return interleave(plan_memory(buffers, boundary.donated))
+        return interleave(plan_memory(buffers, boundary.donated, boundary.in_place))
 
     first = first or stage_of(graph)
     yield first, _apply("trace", lambda same: same, graph, always_verify, None)

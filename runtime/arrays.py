@@ -44,3 +44,12 @@ def tensor_of(array: np.ndarray[Any, Any] | np.generic | bytes, spec: Spec) -> A
     if spec.device is None or spec.device.is_host:
         return loader.copy_in(spec, data)
     return copied(loader.borrow(spec_of(spec.type), data, data.ctypes.data), spec.device)
+
+
+def to_own_array(x: Storage) -> np.ndarray[Any, Any]:
+    """A writable array of the elements. It takes the tensor's memory if nothing else has that."""
+    spec = x._spec
+    is_whole = spec.device is not None and spec.device.is_host and spec is spec.resolved and spec.type.size
+    if is_whole and loader.is_sole_owner(x) and (0 not in spec.strides or spec.strides == spec.type.layout):
+        return np.asarray(HostMemory(x, is_read_only=False)).view(spec.dtype.dtype)
+    return np.array(to_numpy(x), order="C")

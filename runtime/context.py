@@ -79,6 +79,8 @@ class ThreadContext(threading.local):
         self.tapes: tuple[Tape, ...] = ()
         self.deferral: Any = None  # the front end's, while watched tensors may be converted
         self.interposer: Any = None  # the front end's, which sees each call and read in a custom gradient
+        self.transform: Any = None  # the front end's, while the function of `grad` or its kin runs
+        self.shadows: Any = None  # and what it keeps for NumPy's arrays, once one has a watched value
         self.callbacks: tuple[Callable[..., Any], ...] = ()
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
         self.keeps_origins = False  # whether a tape's entries remember their source lines

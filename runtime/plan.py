@@ -122,7 +122,7 @@ class Plan:
                 commits=add(commits),
                 ends_hold=add(_are_last(serialised.commits)) if takes_holds else 0,
                 is_long=is_long,
-                reuses_inputs=any(donor for _, donor, _ in serialised.allocations),
+                reuses_inputs=serialised.reuses_inputs,
                 first_update=len(serialised.steps) if first_update is None else first_update,
                 needs_scratch=serialised.needs_scratch,
                 raise_error=id(self._raise_error),

@@ -7,7 +7,7 @@ converts them to and from NumPy on any device.
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape, TensorType
@@ -19,17 +19,25 @@ from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_clas
 POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
 
 
+Loan: TypeAlias = Literal["to read", "to write"]
+
+
 class Spec:
     """A tensor's dtype, shape, strides and device. Specs are interned, so the fast path compares addresses.
 
     Two kinds match no plan, and so always lead to the slow path. A tensor in a trace has a spec with no
     device. A tensor whose value is still being computed has a `pending()` copy of its spec, whose `resolved`
     is the real one.
+
+    A tensor on the memory of a NumPy array that is passed to a call has a `loan`.
     """
 
-    __slots__ = ("__weakref__", "_resolved", "device", "dtype", "shape", "strides", "type")
+    __slots__ = ("__weakref__", "_resolved", "device", "dtype", "loan", "shape", "strides", "type")
 
-    def __init__(self, dtype: DType, shape: Shape, strides: Shape, device: Device | None) -> None:
+    def __init__(
+        self, dtype: DType, shape: Shape, strides: Shape, device: Device | None, loan: Loan | None = None
+    ) -> None:
+        self.loan = loan
         self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
         self.type = TensorType(dtype, shape)
         self._resolved: Spec | None = None
@@ -41,17 +49,17 @@ class Spec:
     def pending(self) -> Spec:
         twin = object.__new__(Spec)
         twin.dtype, twin.shape, twin.strides, twin.device = self.dtype, self.shape, self.strides, self.device
-        twin.type, twin._resolved = self.type, self._resolved or self
+        twin.type, twin.loan, twin._resolved = self.type, None, self._resolved or self
         return twin
 
 
 _specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
 
 
-def spec_of(type: TensorType, device: Device | None = CPU) -> Spec:
+def spec_of(type: TensorType, device: Device | None = CPU, loan: Loan | None = None) -> Spec:
     """The interned spec."""
     # Two threads may each make one. That costs a second plan, and is not worth a lock.
-    key = type.dtype, type.shape, type.layout, device
+    key = type.dtype, type.shape, type.layout, device, loan
     return _specs.get(key) or _specs.setdefault(key, Spec(*key))
 
 

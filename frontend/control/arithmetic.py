@@ -17,9 +17,8 @@ from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.math.comparisons import isfinite
 from agog.frontend.ops.math.elementwise import floor
-from agog.frontend.staging.captures.notes import note_once
 from agog.frontend.tensor import Tensor
-from agog.ir.dtypes import DType, boolean, c128, f64, i64, named
+from agog.ir.dtypes import DType, boolean, c128, f64, i64
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native.structs import COMPARISONS
@@ -141,16 +140,3 @@ def _checked(name: str, values: Sequence[Tensor], known: Sequence[Bounds], resul
     grows_slowly = name in ("add", "subtract") and min(x.magnitude for x in known) <= _SMALL
     context.trace.numbers.may_overflow |= not (found.is_data or grows_slowly)
     return found.clamped()
-
-
-def with_numpy(name: str, operands: Sequence[Any]) -> Tensor:
-    """Apply an operator to a Python number and to NumPy's data, in the dtype that NumPy would choose."""
-    examples = [
-        {"b": False, "i": 0, "f": 0.0, "c": 0j}[_kind(x)] if type(x) is Tensor else x for x in operands
-    ]
-    dtype = np.result_type(*examples)
-    dtype = np.dtype(float) if name == "divide" and dtype.kind in "biu" else dtype
-    if any(isinstance(x, np.ndarray) for x in operands):
-        note_once("computes with a NumPy array, and must give one")
-    result: Tensor = library.operator(name)(*(as_operand(x, named(dtype.name)) for x in operands))
-    return result

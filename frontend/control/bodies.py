@@ -16,6 +16,7 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.control import loop_numbers, padded_results
 from agog.frontend.control.matching import is_number
+from agog.frontend.control.numpy_leaves import NumpyLeaves
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.errors import TraceError
@@ -80,7 +81,7 @@ class TracedBody:
 class Body(TracedBody):
     """A function, traced on tensors of the given types.
 
-    `result` is what it returned, with IR values in place of tensors.
+    `result` is what it returned, with IR values in place of tensors. `numpy` knows which were NumPy's.
 
     `given` has the user's function, and the objects that it gets uncopied. `runs` says how often the body
     runs, which decides what becomes of its Python stores: see `staging/captures/bodies.py`.
@@ -136,7 +137,7 @@ class Body(TracedBody):
 
             with (stores := BodyStores(trace, given)).observed(may_repeat):
                 result = function(*map(trace.argument, types))
-            self.result = tree.map(as_value, result)
+            self.result, self.numpy = tree.map(as_value, result), NumpyLeaves(result)
         return stores
 
     def _outline(self) -> tuple[Any, ...]:
@@ -144,7 +145,7 @@ class Body(TracedBody):
         graph = self.trace.graph
         leaves, structure = tree.flatten(padded_results.in_parts(self.trace, self.result))
         text = to_text(graph.with_ops(graph.ops, [x for x in leaves if isinstance(x, Value)]))
-        captures = [x.tobytes() if isinstance(x, np.ndarray) else id(x) for x in self.trace.captures()]
+        captures = [x.tobytes() if issubclass(type(x), np.ndarray) else id(x) for x in self.trace.captures()]
         return text, captures, structure, [x for x in leaves if not isinstance(x, Value)]
 
     def finish_once(self) -> None:
@@ -170,7 +171,7 @@ class Body(TracedBody):
         for stored, new in zip(self._stored, remaining, strict=True):
             loader.become(stored, new)
             stored._id = new._id
-        return result
+        return self.numpy.restored(result)
 
     def number_for(self, x: Any) -> complex | None:
         """A Python number of the same kind, if this leaf of the result is a number or stands for one."""

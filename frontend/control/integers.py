@@ -14,7 +14,7 @@ from agog.frontend.control.matching import as_operand
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.promotion import promote_types
 from agog.frontend.tensor import Array, Tensor
-from agog.ir.dtypes import BY_NAME, boolean, f64, i64
+from agog.ir.dtypes import BY_NAME, DType, boolean, f64, i64
 from agog.runtime.context import context
 
 # The ops whose result has the common dtype of their operands, even if that is an integer.
@@ -31,7 +31,12 @@ def cast_number(number: Tensor, bounds: Bounds, name: str, operands: Sequence[An
     from_numpy = (x.dtype for x in values if isinstance(x, np.ndarray | np.generic))
     dtypes += [BY_NAME.get(each.name, f64) for each in from_numpy]
     dtype = functools.reduce(promote_types, dtypes, boolean)
-    if name not in _PROMOTING or not dtype.is_integer or dtype is i64:
+    return as_integer(number, bounds, dtype, name) if name in _PROMOTING else number
+
+
+def as_integer(number: Tensor, bounds: Bounds, dtype: DType, name: str) -> Tensor:
+    """An int64 number in this dtype, if that is an integer's. One that does not fit is an OverflowError."""
+    if not dtype.is_integer or dtype is i64:
         return number
     with context.scope({"is_muted": True}):
         if not bounds.is_within(Bounds(*dtype.limits)):

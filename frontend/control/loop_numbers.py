@@ -20,6 +20,7 @@ from agog.frontend import tree
 from agog.frontend.control.bounds import Bounds
 from agog.frontend.control.integers import cast_number
 from agog.frontend.control.matching import as_leaf, is_number
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace, symbol_of
@@ -150,13 +151,14 @@ class LoopNumbers:
         """Apply one of Python's operators, in double precision if all the operands are numbers."""
         numbers: list[Any] = [x if is_number(x) else self.exact(x) for x in operands]
         others = [x for x, number in zip(operands, numbers, strict=True) if number is None]
-        if any(self.bounds(x) is not None for x in operands):
+        is_python = any(self.bounds(x) is not None for x in operands)
+        if is_python and not others:
             from agog.frontend.control import arithmetic  # Few programs need it.
 
-            if not others:
-                return arithmetic.operate(name, operands)
-            if isinstance(others[0], np.ndarray | np.generic):
-                return arithmetic.with_numpy(name, operands)
+            return arithmetic.operate(name, operands)
+        if is_python and isinstance(others[0], np.ndarray | np.generic):
+            array: Tensor = library.ndarrays().calling.call(getattr(np, name), *operands)
+            return array
         if others:
             return op(*operands)
         dtypes = [exact_dtype(x) if is_number(x) else x.dtype for x in numbers]

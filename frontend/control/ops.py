@@ -421,11 +421,8 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         if _runs_in_python():
             return f(*args, **kwargs)
 
-        def on_tensors() -> R:
-            named = dict(zip(kwargs, with_tensors(kwargs.values()), strict=True))
-            return converted(f)(*with_tensors(args), **named)
-
-        body = Body("checkpoint", on_tensors, (), (f, *args, *kwargs.values()), "once")
+        given = f, *args, *kwargs.values()
+        body = Body("checkpoint", lambda: converted(f)(*args, **kwargs), (), given, "once")
         body.finish_once()
         writes = Writes(body)
 

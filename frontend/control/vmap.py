@@ -19,15 +19,14 @@ from agog.frontend.control.matching import (
     require_functions,
     require_leaf,
     type_of,
-    with_tensors,
 )
+from agog.frontend.control.numpy_leaves import NUMPY, private
 from agog.frontend.control.transformed import copyable
 from agog.frontend.spellings.hooks import explains_keywords
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
-from agog.runtime.context import context
 from agog.runtime.locations import user_location
 
 
@@ -100,25 +99,19 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             raise _error(f"needs axes of one size to map over, but got {found}")
         (size,) = sizes
 
-        # An argument with nothing to slice or to convert is passed as it is, so that a store to it is seen.
+        # An argument with nothing to slice is passed as it is, so that a store to it is seen.
         mapped_ids = {id(leaves[at]) for at in batches}
-        shared = {
-            at: x
-            for at, x in enumerate(args)
-            if with_tensors([x])[0] is x and mapped_ids.isdisjoint(map(id, tree.leaves(x)))
-        }
+        shared = {at: x for at, x in enumerate(args) if mapped_ids.isdisjoint(map(id, tree.leaves(x)))}
 
         def single(*slices: Tensor) -> Any:
             own = dict(zip(batches, slices, strict=True))
-            for at, x in own.items():
-                if x.shape:
-                    context.trace.numpy_arguments.mark(x, leaves[at])
-            items = [own[at] if at in own else with_tensors([x])[0] for at, x in enumerate(leaves)]
+            items = [private(own[at], x, is_slice=True) if at in own else x for at, x in enumerate(leaves)]
             copies, named = tree.unflatten(structure, iter(items))
             return converted(f)(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
 
         types = [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in batches.values()]
-        body = Body("vmap", single, types, (f, *shared.values()), "at least once")
+        others = [x for at, x in enumerate(leaves) if at not in batches and isinstance(x, NUMPY)]
+        body = Body("vmap", single, types, (f, *shared.values(), *others), "at least once")
         body.result = padded_results.settled(body.trace, body.result)
         named = named_leaves("vmap", "result", body.result)
         body.finish([x for _, x in named], [type_of(x) for _, x in named])
@@ -142,6 +135,6 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
 
         results = run("vmap", [body], [x for x, _ in batches.values()], build)
-        return tree.unflatten(tree.flatten(body.result)[1], iter(results))
+        return body.numpy.restored(tree.unflatten(tree.flatten(body.result)[1], iter(results)))
 
     return mapped

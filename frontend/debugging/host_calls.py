@@ -15,6 +15,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
 from agog.frontend.dispatch.padded import Padded, trimmed
 from agog.frontend.dispatch.weak import input_for
@@ -50,6 +51,9 @@ def _is_same(a: tuple[list[Any], tree.Structure], b: tuple[list[Any], tree.Struc
 
 def call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     items, structure = tree.flatten((args, kwargs))
+    stand_ins = {at: x for at, x in enumerate(map(stand_in_for, items)) if x is not None}
+    forms = {at: x.form for at, x in stand_ins.items()}
+    items = [stand_ins[at].tensor() if at in forms else x for at, x in enumerate(items)]
     numbers = {
         at: type(x.value) for at, x in enumerate(items) if type(x) is HostNumber and input_for(x) is not None
     }
@@ -75,6 +79,8 @@ def call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwar
         with context.scope(apart), on_behalf_of(None):
             for at, axes in varying.items():
                 leaves[at] = trimmed(leaves[at], axes, *itertools.islice(given, len(axes)))
+            for at, form in forms.items():
+                leaves[at] = leaves[at].numpy()[() if form.is_scalar else ...]
             args, kwargs = copies = tree.unflatten(structure, iter(leaves))
             before = tree.flatten(copies)
             fn(*args, **kwargs)

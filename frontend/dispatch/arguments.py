@@ -26,6 +26,7 @@ from agog.frontend.conversion import element_types, from_literal, holds_arrays, 
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Extent, Outline, Padded, TracedSlice, extent_of, refusal
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.dispatch.statics import (
     from_foreign,
     from_numpy_as,
@@ -90,7 +91,7 @@ class Arguments:
             return self._add_static(x)
         if isinstance(x, np.ndarray | np.generic) and (role is not _TREE or is_array_data(x)):
             teach_fast_path(cls)
-            return self.add(from_numpy_as(x, role), role, depth + 1)
+            return self._add_numpy(x, role, depth)
         if cls is slice and role is not _TREE:
             return self._add_slice(x, role)
         if cls in (tuple, list) and not _is_data(x, role, depth):
@@ -105,6 +106,9 @@ class Arguments:
             teach_fast_path(cls)
             return self.add(from_foreign(x, role), role, depth + 1)
         return self._add_other(x, role, depth)
+
+    def _add_numpy(self, x: Any, role: Role, depth: int) -> Any:
+        return self.add(from_numpy_as(x, role), role, depth + 1)
 
     def _add_host_number(self, x: HostNumber, role: Role, depth: int) -> Any:
         """As an operand, a number that changes between staged calls is an input of the graph."""
@@ -205,6 +209,9 @@ class OpArguments(Arguments):
         return super()._add_host_number(x, role, depth)
 
     def _add_slice(self, x: slice, role: Role) -> Any:
+        if any(map(is_stand_in, (x.start, x.stop, x.step))):
+            self.repeatable = False
+            x = slice(*(end.tensor() if is_stand_in(end) else end for end in (x.start, x.stop, x.step)))
         if context.trace is not None and _varies(x.step):
             x.step._convert(_STATIC_ARGUMENT)  # raises, even if it is the length of an extent
         if role is not _INDEX or context.trace is None or not (_varies(x.start) or _varies(x.stop)):

@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.tensor import Array
 from agog.runtime.context import context
 
@@ -231,7 +232,11 @@ def _binary(name: str, symbol: str, is_reflected: bool) -> Callable[..., Any]:
         operands = (other, self) if is_reflected else (self, other)
         if is_scalar(other):
             return self.program.apply(function, f"{{}} {symbol} {{}}", *operands)
-        return NotImplemented if isinstance(other, Array | Padded) else function(*map(pinned, operands))
+        return (
+            NotImplemented
+            if issubclass(type(other), Array | Padded | StandIn)
+            else function(*map(pinned, operands))
+        )
 
     return method
 

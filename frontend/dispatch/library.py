@@ -46,6 +46,7 @@ class Library:
     set_item: Callable[..., None]
     check_in_place: Callable[[Any], None]
     extents: Callable[[], Any]  # returns the module `frontend.ops.extents.rules`, which loads on first use
+    ndarrays: Callable[[], Any]  # returns the package `frontend.ndarrays`, which loads on first use
     converter: Callable[[], Any]  # makes a `Converter`, whose module loads on first use
     reserving_keys: Callable[[Callable[[], Array]], Array]  # see `ops.reserved_keys`
     allow_read: Callable[[Array, str], None]

@@ -7,6 +7,7 @@ table of ops for the operators.
 from __future__ import annotations
 
 import ctypes
+import functools
 from types import ModuleType
 
 from agog.frontend.dispatch import writes
@@ -35,6 +36,13 @@ def _extents() -> ModuleType:
     return rules
 
 
+@functools.cache
+def _ndarrays() -> ModuleType:
+    from agog.frontend import ndarrays  # Programs on tensors do not need it.
+
+    return ndarrays
+
+
 def _converter() -> object:
     from agog.frontend.staging.converting.converter import Converter  # Eager programs do not need it.
 
@@ -61,7 +69,7 @@ def _fill_library() -> None:
     library.allow_read, library.convert = allow_read, convert
     library.namespace_for, library.interchange = namespace_for, _interchange
     library.set_item, library.check_in_place = writes.set_item, writes.check_padded_in_place
-    library.extents, library.converter = _extents, _converter
+    library.extents, library.converter, library.ndarrays = _extents, _converter, _ndarrays
 
 
 def _fill_slots() -> None:

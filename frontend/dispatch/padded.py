@@ -177,7 +177,7 @@ class Padded:
 
 _SHARED = """
     T mT real imag at astype conj copy reshape to_device sum mean max min argmax argmin
-    __divmod__ __rdivmod__ __array_namespace__
+    __divmod__ __rdivmod__ __array_namespace__ __array_ufunc__ __array_function__
 """
 _METHOD_NAMES = """
     add sub mul truediv floordiv mod pow matmul and or xor lshift rshift neg pos abs invert getitem

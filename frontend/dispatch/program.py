@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from agog.backend.forks import cached_property
-from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import Callback, as_input, fire
+from agog.frontend.dispatch.lending import leaf_for
 from agog.frontend.dispatch.weak import Weak, input_for
 from agog.frontend.gradients.conversions import ConvertedInput, allow_conversion
 from agog.frontend.staging.captures.notes import note_error
@@ -64,6 +64,7 @@ class Program:
         donated: The index of an input whose memory a result may reuse.
         request: The device that it must run on, if the trace asked for one.
         sizes_vary: Whether to compile kernels that programs for other sizes can share.
+        in_place: The outputs that are the new elements of NumPy's arrays, each with that input.
         views: For each result that is a view of an input, the index of that result and of that input.
     """
 
@@ -78,10 +79,11 @@ class Program:
         request: placement.Request | None = None,
         sizes_vary: bool = False,
         views: Sequence[tuple[int, int]] = (),
+        in_place: Sequence[tuple[int, int]] = (),
     ) -> None:
         self.graph, self.captures, self.rebuild = graph, captures, rebuild
         self.is_staged, self._donated, self._request = is_staged, donated, request
-        self.sizes_vary, self._views = sizes_vary, views
+        self.sizes_vary, self._views, self.in_place = sizes_vary, views, in_place
         self._converted = [(at, x) for at, x in enumerate(graph.inputs) if isinstance(x, ConvertedInput)]
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
         self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
@@ -102,7 +104,7 @@ class Program:
         return outputs[0] if self.rebuild is None else self.rebuild(*outputs)
 
     def _outputs(self, arguments: Iterable[Leaf], remember: Remember) -> Sequence[Tensor]:
-        leaves = [*arguments, *(x if isinstance(x, Array) else from_numpy(x) for x in self.captures)]
+        leaves = [*arguments, *(x if isinstance(x, Array) else leaf_for(x) for x in self.captures)]
         for at, marker in self._converted:
             allow_conversion(cast(Array, leaves[at]), marker.conversion)
             remember = remember if context.deferral is None else None  # Such a call may be refused elsewhere.
@@ -215,9 +217,11 @@ class Program:
             if not all(self._can_reach(at, spec, device) for at, spec in remote.items()):
                 return None
             strides = tuple([() if spec is None else spec.strides for spec in specs])
-            scalars = tuple([at for at, spec in enumerate(specs) if spec is None or at in remote])
+            transient = tuple([at for at, x in enumerate(specs) if x is None or x.loan or at in remote])
+            writable = {at for at, x in enumerate(specs) if x and x.loan == "to write" and device.is_host}
+            in_place = () if taped else tuple([pair for pair in self.in_place if pair[1] in writable])
             graph = self.graph if taped is None else taped.forward
-            boundary = Boundary(strides, scalars, self._donated, self.sizes_vary)
+            boundary = Boundary(strides, transient, self._donated, self.sizes_vary, in_place)
             saved = len(graph.outputs) - len(self.graph.outputs)
             plan = make_plan(graph, boundary, device, self.is_staged, saved)
             self._plans[taped, specs, device] = plan

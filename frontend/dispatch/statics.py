@@ -17,13 +17,16 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.conversion import from_numpy
+from agog.frontend.conversion import stand_in_for
+from agog.frontend.dispatch.lending import LENT_CLASSES, leaf_for
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.stand_ins import StandIn, form_of
 from agog.frontend.tensor import Array
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE
+from agog.runtime.native import loader
 from agog.runtime.native.structs import Role
 
 MAX_TYPES = 1024
@@ -67,17 +70,28 @@ def static_key(x: Any) -> Any:
 
 def from_numpy_as(x: Any, role: int) -> Any:
     """NumPy data as Python numbers if it is static or a scalar index, and otherwise as a tensor."""
+    if (stand_in := stand_in_for(x)) is not None:
+        return stand_in.tensor()
     if role == Role.STATIC or (role == Role.INDEX and isinstance(x, np.integer)):
         if context.trace is not None and isinstance(x, np.ndarray):
             context.trace.outermost.concretized.append((x, None))
         return x.tolist()
-    return from_numpy(x)
+    return leaf_for(x)
+
+
+def _expand_numpy(x: Any, role: int) -> Any:
+    """For what is not lent. A staged function tells it from a tensor."""
+    found = from_numpy_as(x, role)
+    return (_NUMPY, *form_of(x), type(x).__name__, found) if role == Role.TREE else found
+
+
+loader.set_object(loader.state, "expand_numpy", loader.immortal(_expand_numpy))
 
 
 def is_foreign_array(cls: type) -> bool:
     """Whether this is a class of arrays other than agog's and NumPy's, such as PyTorch's or `array.array`."""
     is_array = hasattr(cls, "__dlpack__") or issubclass(cls, array.array | memoryview | ctypes.Array)
-    return is_array and not issubclass(cls, Array | np.ndarray)
+    return is_array and not issubclass(cls, Array | np.ndarray | StandIn)
 
 
 def from_foreign(x: Any, role: int) -> Any:
@@ -87,7 +101,7 @@ def from_foreign(x: Any, role: int) -> Any:
         return library.asarray(x, device=ANYWHERE)
 
 
-_NODE, _METHOD = object(), object()
+_NODE, _METHOD, _NUMPY = object(), object(), object()
 _node_numbers: Bounded[Any, int] = Bounded(4096)
 _next_number = itertools.count()
 
@@ -136,8 +150,10 @@ def teach_fast_path(cls: type) -> None:
         return
     if len(expanders) >= MAX_TYPES:
         expanders.clear()
-    if issubclass(cls, np.ndarray | np.generic):
-        expanders[cls] = from_numpy_as
+    if cls in LENT_CLASSES:
+        expanders[cls] = loader.expand_array
+    elif issubclass(cls, np.ndarray | np.generic | StandIn):
+        expanders[cls] = _expand_numpy
     elif is_foreign_array(cls):
         expanders[cls] = from_foreign
     elif issubclass(cls, METHODS):
@@ -146,4 +162,4 @@ def teach_fast_path(cls: type) -> None:
         expanders[cls] = _expand_node
     elif not issubclass(cls, list | dict | tuple):
         expanders[cls] = None
-    expanders[object] = None  # `_NODE` and `_METHOD` are keyed by their addresses.
+    expanders[object] = None  # `_NODE` and the like are keyed by their addresses.

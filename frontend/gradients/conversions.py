@@ -8,12 +8,11 @@ So `float(x)`, `np.asarray(x)`, DLPack, pickling and the static parameters of op
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from agog.frontend.errors import TraceError
+from agog.frontend.dispatch.library import library
 from agog.frontend.tensor import Array
 from agog.ir.graph import Location, Value
 from agog.runtime.context import context
@@ -59,7 +58,7 @@ class Deferral:
         self.noted: list[tuple[Array, Conversion]] = []
 
     def __enter__(self) -> Deferral:
-        self.tapes = _recording_tapes()
+        self.tapes = recording_tapes()
         self._outer, context.deferral = context.deferral, self
         return self
 
@@ -67,7 +66,7 @@ class Deferral:
         context.deferral = self._outer
 
 
-def _recording_tapes() -> tuple[Tape, ...]:
+def recording_tapes() -> tuple[Tape, ...]:
     """This thread's tapes, with those outside the open traces, which will record the traced calls."""
     tapes, trace = context.tapes, context.trace
     while trace is not None:
@@ -77,7 +76,7 @@ def _recording_tapes() -> tuple[Tape, ...]:
 
 def allow_conversion(x: Array, how: str | Conversion) -> None:
     """Raise a TypeError if a tape that is recording watches `x`, and make the open traces remember it."""
-    tapes = _recording_tapes()
+    tapes = recording_tapes()
     is_watched = x.dtype.is_inexact and loader.is_watched(tapes, x)
     if not (is_watched or (x.dtype.is_inexact and context.trace is not None)):
         return
@@ -101,20 +100,10 @@ def convert(x: Array, how: str, read: Callable[..., Any]) -> np.ndarray[Any, Any
     frame, _ = user_frame()
     if how == "float()" and frame is not None and is_running_percent(frame):  # Only strings convert there.
         return x._read("formatting", read)
-    if _is_comparing(frame):
-        try:
-            return x._read(how, read)
-        except TraceError as error:
-            if context.trace is not None:
-                context.trace.swallowed = error
-            raise
     array = x._read(how, read)
-    allow_conversion(x, how)
+    is_eager = context.transform is not None and context.trace is None and x.dtype.is_inexact
+    if not (
+        is_eager and loader.is_watched(context.tapes, x) and library.ndarrays().stepper.follows_conversion()
+    ):
+        allow_conversion(x, how)
     return array
-
-
-def _is_comparing(frame: FrameType | None) -> bool:
-    """Whether the frame is that of a NumPy function that would hide a refusal, and answer False."""
-    if frame is None or not str(frame.f_globals.get("__name__")).startswith("numpy."):
-        return False
-    return frame.f_code.co_name in ("array_equal", "array_equiv")

@@ -17,9 +17,8 @@ from agog.frontend.control.matching import (
     named_leaves,
     require_functions,
     type_of,
-    with_tensors,
 )
-from agog.frontend.dispatch.views import NumpyArguments
+from agog.frontend.control.numpy_leaves import NumpyLeaves, call_transformed, private
 from agog.frontend.gradients.parameters import (
     Parameter,
     parameters_in,
@@ -28,7 +27,6 @@ from agog.frontend.gradients.parameters import (
 )
 from agog.frontend.gradients.transforms import as_tensors, vjp, vjp_by
 from agog.frontend.ops.creation import zeros_like
-from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
 from agog.ir import ops
 from agog.passes.control_builders import Values
@@ -75,18 +73,24 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     if not moving:
         raise TypeError(f"jvp: no primal is a float, and an integer has no derivative (at {user_location()})")
 
-    others = with_tensors([None if at in moving else x for at, x in enumerate(leaves)])
+    results: list[NumpyLeaves] = []
 
     def flat(*floats: Tensor) -> Any:
         own = dict(zip(moving, floats, strict=True))
-        marks = NumpyArguments()
-        items = (marks.mark(own.get(at, x), leaves[at]) for at, x in enumerate(others))
-        return converted(refusing_uncounted_reads(f, primals))(*tree.unflatten(structure, items))
+        items = (private(own[at], x) if at in own else x for at, x in enumerate(leaves))
+        has_floats = any(leaves[at].__class__ is float for at in moving)
+        arguments = tree.unflatten(structure, items)
+        result = call_transformed(refusing_uncounted_reads(f, primals), arguments, {}, has_floats)
+        results.append(NumpyLeaves(result))
+        return result
 
     points, directions = zip(*moving.values(), strict=True)
     found = parameters_in(primals, range(len(primals)))
     parameters = {number: found[at] for number, at in enumerate(moving) if at in found}
-    return (_on_tapes if context.trace is None else _in_trace)(flat, points, directions, parameters)
+    values, derivatives = (_on_tapes if context.trace is None else _in_trace)(
+        flat, points, directions, parameters
+    )
+    return results[-1].restored(values), derivatives
 
 
 def _on_tapes(

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 
 from agog.frontend import tree
 from agog.frontend.dispatch.padded import Padded, refusal
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
 from agog.frontend.gradients.jacobians import jacobians
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
@@ -231,6 +232,7 @@ class GradientTape:
 
     def _jacobian(self, target: Any, sources: Any, unconnected_gradients: str, is_batched: bool) -> Any:
         leaves, structure = self._checked(sources, unconnected_gradients)
+        target = tree.map(_as_target, target)
         for y in tree.leaves(target):
             _require_floats(y, "take the Jacobian of")
             _require_real(y, "take the Jacobian of")
@@ -310,6 +312,11 @@ class GradientTape:
             )
 
 
+def _as_target(x: Any) -> Any:
+    """What NumPy's functions give for a watched tensor is a stand-in."""
+    return x.tensor() if is_stand_in(x) else x
+
+
 def _require_floats(x: Any, action: str) -> None:
     if isinstance(x, Padded):
         raise refusal(f"to {action} a tensor, a tape", "Use the whole tensor, and slice it or sum it inside")
@@ -342,6 +349,7 @@ def seeds_for(target: Any, output_gradients: Any) -> dict[int, Tensor]:
     seeds: dict[int, Tensor] = {}
 
     def seed(x: Any, given: Any = None) -> None:
+        x = _as_target(x)
         _require_floats(x, "take the gradient of")
         if given is None:
             _require_real(x, "take the gradient of", ", or pass output_gradients")

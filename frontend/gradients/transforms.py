@@ -12,8 +12,9 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.control.matching import Mismatch, as_leaf, named_leaves, require_functions
+from agog.frontend.control.numpy_leaves import NUMPY, NumpyLeaves, call_transformed, private, released
 from agog.frontend.control.transformed import copyable
-from agog.frontend.dispatch.views import NumpyArguments
+from agog.frontend.conversion import stand_in_for
 from agog.frontend.gradients.parameters import (
     Parameter,
     parameters_in,
@@ -24,7 +25,7 @@ from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.math.elementwise import same_value
-from agog.frontend.staging.captures.notes import converted, note_read
+from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.tensor import Array, Tensor
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -39,6 +40,8 @@ def _error(name: str, problem: str, cure: str = "") -> TypeError:
 
 def _own_tensor(x: Any) -> Any:
     """A new tensor for an argument, so that other uses of the same tensor add nothing to its gradient."""
+    if not isinstance(x, Array) and (stand_in := stand_in_for(x)) is not None:
+        x = stand_in.tensor()
     if not isinstance(x, Array):
         return x if isinstance(x, Module) else asarray(x)
     if context.device is None:
@@ -78,10 +81,10 @@ def _record(
         raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise _error(name, f"argnums is {argnums}, but {len(args)} positional arguments were passed")
-    arguments, marks = list(args), NumpyArguments()
+    arguments = list(args)
     for number in numbers:
         note_read(args[number])
-        arguments[number] = tree.map(lambda x: marks.mark(_own_tensor(x), x), args[number])
+        arguments[number] = tree.map(_own_tensor, args[number])
     chosen = sorted({number % len(args) for number in numbers})
     parameters = parameters_in(args, chosen) if parameters is None else parameters
     f = refusing_uncounted_reads(f, [args[at] for at in chosen])
@@ -98,8 +101,11 @@ def _record(
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
         kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _twin(x), sources)
+        others = [x for at in chosen for x in tree.leaves(args[at]) if type(x) is not Tensor]
+        for at in chosen if others else ():
+            arguments[at] = tree.map(private, arguments[at], args[at])
         with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
-            result = converted(f)(*arguments, **kwargs)
+            result = call_transformed(f, arguments, kwargs, any(x.__class__ is float for x in others))
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
     return result, kept
@@ -135,7 +141,7 @@ def value_and_grad(
         tape = GradientTape(watch_accessed_variables=False)
         result, kept = _record("grad", tape, f, args, kwargs, argnums, has_aux)
         value = result[0] if has_aux else result
-        value = asarray(value) if isinstance(value, float) else value
+        value = asarray(value) if isinstance(value, (float, *NUMPY)) else value
         if not isinstance(value, Array) or value.shape:
             found = f"the shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
             raise _error("grad", f"the function must return a scalar to have a gradient, not {found}")
@@ -146,7 +152,7 @@ def value_and_grad(
                 "Use ag.vjp, or return ag.real of it",
             )
         gradients = tape.gradient(value, kept, unconnected_gradients="zero")
-        return result, _conjugated(gradients)
+        return result if type(result) is Tensor else released(result), _conjugated(gradients)
 
     return evaluate
 
@@ -219,10 +225,6 @@ def as_tensors(name: str, result: Any) -> Any:
     return tree.unflatten(tree.flatten(result)[1], iter(leaves))
 
 
-def _giving_tensors(name: str, f: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(f, updated=())(lambda *args: as_tensors(name, converted(f)(*args)))
-
-
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """Return `f(*primals)` and its pullback, the function that computes vector-Jacobian products.
 
@@ -243,9 +245,9 @@ def vjp_by(
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`vjp`, where some leaves of the primals may be given as the values of these parameters."""
     tape = GradientTape(watch_accessed_variables=False)
-    result, sources = _record(
-        "vjp", tape, _giving_tensors("vjp", f), primals, {}, range(len(primals)), False, parameters
-    )
+    given, sources = _record("vjp", tape, f, primals, {}, range(len(primals)), False, parameters)
+    with tape:  # A Variable is read, and a list of tensors joined, on it.
+        result = as_tensors("vjp", given)
     targets, (leaves, structure) = tree.map(_twin, result), tree.flatten(sources)
     mismatch = Mismatch(
         "vjp", "result", "from the function", "in the gradient", "They must have one structure"
@@ -263,7 +265,7 @@ def vjp_by(
                 tree.unflatten(structure, (zeros_like(x) if g is None else _conjugate(g) for x, g in found))
             )
 
-    return result, pullback
+    return NumpyLeaves(given).restored(result), pullback
 
 
 @copyable
@@ -298,7 +300,7 @@ def _jacobian(
             result, sources = _record(name, tape, f, args, kwargs, argnums, has_aux)
             found = tape.jacobian(as_tensors(name, result[0] if has_aux else result), sources, "zero")
             found = _conjugated(found)
-        return (found, result[1]) if has_aux else found
+        return (found, released(result[1])) if has_aux else found
 
     return evaluate
 

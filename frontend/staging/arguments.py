@@ -16,6 +16,8 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.arguments import is_array_data
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.stand_ins import SCALAR, is_stand_in
 from agog.frontend.staging.captures.footprint import Footprint, path_of
 from agog.frontend.staging.captures.kinds import Kind, kind_of
 from agog.frontend.staging.captures.records import Source
@@ -54,6 +56,7 @@ class TracedArguments:
         ]
         given = {}
         for name, x in call.values.items():
+            self._keeps_numpy = name not in call.specified
             self._name, self._leaves = name, (leaves[at] for at in call.leaves_of(name))
             is_keyed = name not in call.by_path
             source = self.sources[name] = self._source(None, Accessor.ARGUMENT, name, x, is_keyed)
@@ -75,6 +78,8 @@ class TracedArguments:
         footprint, x = self._footprint, source.value
         kind = tree.node_type(type(x))
         if kind is None or x is None:
+            if self._keeps_numpy and isinstance(x, np.ndarray | np.generic) and is_passed(x):
+                return self._stand_in(source, is_keyed)
             shown = (next(self._leaves) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
             if is_passed(x) and shown is not x:
                 footprint.stand_ins[id(shown)] = self._marks.mark(shown, x), source
@@ -91,6 +96,18 @@ class TracedArguments:
             footprint.stand_ins[id(copy)] = copy, source
             self._copies.append((self._name, x, copy, _children(copy), _data(copy)))
         return copy
+
+    def _stand_in(self, source: Source, is_keyed: bool) -> Any:
+        footprint, x, ndarrays = self._footprint, source.value, library.ndarrays()
+        if isinstance(x, np.ndarray) or (is_stand_in(x) and not is_keyed):
+            shown = ndarrays.shadows.of_trace().argument(x, source, next(self._leaves) if is_keyed else None)
+            footprint.converted.append(source)
+        elif is_keyed:
+            shown = ndarrays.results.private_copy(next(self._leaves), SCALAR)
+        else:
+            return footprint.shown(source)
+        footprint.stand_ins[id(shown)] = shown, source
+        return shown
 
     def _parts(self, source: Source, is_keyed: bool) -> Iterator[Source]:
         """The source of each child of a node. Unless the key has the node's structure, that is guarded."""

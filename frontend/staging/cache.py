@@ -56,7 +56,8 @@ class TraceCache:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], passing: Passing) -> BoundCall:
         try:
-            return BoundCall(self._signature, args, kwargs, passing)
+            specified = self._owner._inputs.names if self._owner._inputs else ()
+            return BoundCall(self._signature, args, kwargs, passing, specified)
         except TypeError as error:
             error.args = (f"{self._name}: {error}",)
             raise
@@ -70,6 +71,9 @@ class TraceCache:
                 raise TypeError(
                     f"a TensorSpec has no elements: pass it to {self._name}.trace, or pass a tensor"
                 )
+            if history.move(uncopied=call.numpy_integers):
+                self._owner._skip(*history.skipped())
+                continue
             others, change = self._traces.get(_key(call), []), None
             for other in others:
                 if isinstance(outcome := other.match(call), Match):

@@ -166,7 +166,12 @@ class Function(Callee, Generic[P, R]):
             converted = self._inputs.conform(args, kwargs)
             if converted is not None:  # The fast path caches only the converted call.
                 return nested.call_converted(self._name, self, (args, kwargs), converted)
-        run = functools.partial(nested.call_as_python, self._name, self.python_function, args, kwargs)
+        converts_numpy = (
+            self._inputs is not None and context.trace is None
+        )  # In a trace they are tensors by now.
+        run = functools.partial(
+            nested.call_as_python, self._name, self.python_function, args, kwargs, converts_numpy
+        )
         if context.trace is not None:
             with nested.converting(self._converts):
                 return nested.call_in_trace(self._name, run, self._passes, lambda: self._bind(args, kwargs))
@@ -176,6 +181,10 @@ class Function(Callee, Generic[P, R]):
         while True:
             with self._traces() as cache:
                 match = cache.find(args, kwargs)
+            if context.shadows is not None and any(
+                context.shadows.current(x) is not x for x in match.read or ()
+            ):
+                return run()  # It reads an array whose elements are now in a shadow.
             with contextlib.suppress(StaleError):
                 return match.trace.run(match, functools.partial(self._offer, match, args, kwargs))
 

@@ -11,6 +11,7 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, holds_arrays, widest_dtype
 from agog.frontend.dispatch.arguments import is_array_data
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ops.creation import asarray
 from agog.frontend.staging.captures.guards import show
 from agog.frontend.staging.signature import ArgumentKey, BoundCall, TensorSpec
@@ -58,6 +59,7 @@ class InputSignature:
         # For each position: its name in messages, whether it can be passed by keyword, and its default.
         self._positional = [(x.name, x.kind is x.POSITIONAL_OR_KEYWORD, x.default) for x in positional]
         self._positional += [(f"{rest}[{at}]", False, _Parameter.empty) for at in range(missing)]
+        self.names = {name for name, _, _ in self._positional[self._first : self._first + len(specs)]}
 
     def conform(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -157,8 +159,8 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 def _converted(x: Any, dtype: DType) -> Any:
     """Python or NumPy data as a NumPy array of this dtype, or as a tensor."""
     if is_array_data(x):
-        x = x if isinstance(x, np.ndarray | np.generic) else np.asarray(x)
-        if dtype == x.dtype:
+        x = x if isinstance(x, np.ndarray) or is_stand_in(x) else np.asarray(x)
+        if dtype == x.dtype and context.trace is None:
             return x
         _check_cast(x, dtype)
     elif not isinstance(x, int | float | complex | list | tuple | range):
@@ -171,7 +173,7 @@ def _converted(x: Any, dtype: DType) -> Any:
     elif types:
         _check_kind(widest.dtype, dtype)
     # A trace reads a captured array on each call, and so must see the array itself.
-    if context.trace is not None or dtype is bf16:
+    if context.trace is not None or dtype is bf16 or is_stand_in(x):
         return asarray(x, dtype, device=ANYWHERE)
     with np.errstate(over="ignore"):
         return np.asanyarray(x, dtype.dtype)

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from agog.frontend import tree
 from agog.frontend.control.bodies import Body
 from agog.frontend.debugging.callbacks import as_input, fire
@@ -39,27 +41,31 @@ def call_converted(name: str, function: Callable[..., Any], given: Any, new: Any
 
 
 def call_as_python(
-    name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    converts_numpy: bool,
 ) -> Any:
-    """Call the body with tensors for NumPy data, on the device where a staged call would run."""
+    """Call the body with tensors for other libraries' arrays, on the device where a staged call would run."""
     placed = (x._spec.device for x in tree.leaves((args, kwargs)) if isinstance(x, Array))
     device = None if context.trace else context.device or next(placed, None)
 
     marks = NumpyArguments()
 
+    def is_data(x: Any) -> bool:
+        is_numpy = isinstance(x, np.ndarray | np.generic)
+        return not isinstance(x, Array) and is_array_data(x) and (converts_numpy or not is_numpy)
+
     def with_tensors(x: Any) -> Any:
-        if not any(map(_is_data, tree.leaves(x))):
+        if not any(map(is_data, tree.leaves(x))):
             return x
         note_read(x)
         with context.scope({"is_muted": True}):
-            return tree.map(lambda y: marks.mark(asarray(y, device=device), y) if _is_data(y) else y, x)
+            return tree.map(lambda y: marks.mark(asarray(y, device=device), y) if is_data(y) else y, x)
 
     tensors = list(map(with_tensors, args)), {key: with_tensors(x) for key, x in kwargs.items()}
     return call_converted(name, converted(function), (args, kwargs), tensors)
-
-
-def _is_data(x: Any) -> bool:
-    return not isinstance(x, Array) and is_array_data(x)
 
 
 def converting(is_enabled: bool) -> contextlib.AbstractContextManager[None]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber, HostProgram, can_vary, current, pinned
+from agog.frontend.dispatch.library import library
 from agog.frontend.staging.arguments import TracedArguments
 from agog.frontend.staging.captures import guards, libraries
 from agog.frontend.staging.captures.callbacks import may_read, reads_to_watch
@@ -34,9 +35,9 @@ def run_body(
         run = Run(name, call, changing, converter)
         try:
             run.start(function)
-        except Exception:  # The error may come from code that needs real numbers.
+        except Exception:  # The error may come from code that needs real numbers or arrays.
             if not converter.retreats():
-                if not any(source.is_number for source in run.footprint.sources):
+                if not (run.footprint.has_changing_arrays or any(x.is_number for x in run.footprint.sources)):
                     raise
                 changing = ()
         else:
@@ -74,14 +75,17 @@ class Run:
             with trace:
                 arguments = TracedArguments(self._call, trace, footprint)
                 with self._converter.converting(trace):
+                    if self._converter.written_arrays:
+                        library.ndarrays().shadows.of_trace()
                     result = call_observed(footprint, function, arguments.args, arguments.kwargs)
+                    written = trace.own_shadows.finish(footprint) if trace.own_shadows else []
                 if footprint.locks and footprint.callbacks:
                     footprint.refuse(
                         "has a callback, and takes a lock that its whole call would hold", LOCK_OUTSIDE
                     )
                 if footprint.refusal is not None and not trace.created:
                     raise footprint.refusal
-                self.replay = Replay(footprint, result, runs_once=bool(trace.created))
+                self.replay = Replay(footprint, result, written, runs_once=bool(trace.created))
                 trace.graph.outputs = list(map(trace.value_of, self.replay.outputs))
             # What the graph's Python code holds, and what every call shares, must be the same objects.
             held = list(reachable(footprint, [*trace.python_code, *self.replay.constants.values()]))
@@ -94,9 +98,12 @@ class Run:
             self.written, self._arguments = arguments.written(set(map(id, held))), arguments.sources
             reach = Reach(trace.python_code)
             self.rules_see_stores = any(may_read(reach, store) for store in footprint.stores)
+            if trace.own_shadows and trace.python_code:
+                trace.own_shadows.check_python_code(footprint, reach, held, written)
             self.would_repeat = bool(trace.created) and not footprint.program.lines and self._guards_hold()
         finally:
             footprint.undo()
+            trace.own_shadows = None
 
     def _guards_hold(self) -> bool:
         return isinstance(guards.check(self.footprint.guards(())[0], self._call.values), list)

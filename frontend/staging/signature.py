@@ -7,16 +7,18 @@ parameter names, default values, and one input for a Variable that is passed twi
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.arguments import Arguments, is_array_data
 from agog.frontend.dispatch.host_numbers import can_vary
+from agog.frontend.dispatch.stand_ins import Form, form_of
 from agog.frontend.dispatch.statics import METHODS, goes_by_identity, static_key
-from agog.frontend.dispatch.views import is_numpy_argument
 from agog.frontend.ops.promotion import as_int, as_items
 from agog.frontend.staging.captures.guards import show
 from agog.frontend.tensor import Array, DTypeLike
@@ -85,6 +87,10 @@ class _FunctionArguments(Arguments):
 
     name = ""
 
+    def _add_numpy(self, x: Any, role: Role, depth: int) -> Any:
+        self.key += x.__class__, form_of(x)
+        return super()._add_numpy(x, role, depth)
+
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         if not isinstance(x, TensorSpec):
             return super()._add_other(x, role, depth)
@@ -116,12 +122,19 @@ class BoundCall:
     and `leaf_count` is how many the fast path finds.
 
     `values` has each argument by its name, such as "x" or "args[0]", and `positions` its place in the call as
-    written. Those in `by_path` add no leaves, and nothing to the key.
+    written. Those in `by_path` add no leaves, and nothing to the key. Those that are `specified` by an
+    input signature are tensors in the body.
     """
 
     def __init__(
-        self, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any], passing: Passing
+        self,
+        signature: inspect.Signature,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        passing: Passing,
+        specified: Collection[str] = (),
     ) -> None:
+        self.specified = specified
         positional = [_Argument(x, at) for at, x in enumerate(args)]
         named = {name: _Argument(x, at) for at, (name, x) in enumerate(kwargs.items(), len(args))}
         as_written = [*positional, *named.values()]
@@ -188,10 +201,9 @@ class BoundCall:
         return tuple(found.key)
 
     @property
-    def numpy_paths(self) -> set[str]:
-        """The paths of the NumPy arrays in the arguments that are copied."""
-        copied = (tree.with_paths(x, name) for name, x in self.values.items() if name not in self.uncopied)
-        return {path for leaves in copied for path, x in leaves if is_numpy_argument(x)}
+    def numpy_integers(self) -> list[str]:
+        """The arguments such as a `np.int64`. They may be sizes, so they are passed as ints are."""
+        return [name for name, x in self.values.items() if issubclass(type(x), np.integer)]
 
     @property
     def nodes(self) -> Sequence[object]:
@@ -215,7 +227,7 @@ class BoundCall:
                 numbers[path] = hash(static_key(x))
             is_open = path in numbers or (goes_by_identity(x) and not callable(x))
             parts.append((path, type(x) if is_open or is_passed(x) else static_key(x)))
-        types = [part for part in dict(self.key)[name] if isinstance(part, TensorType)]  # type: ignore[attr-defined]
+        types = [part for part in dict(self.key)[name] if isinstance(part, TensorType | Form)]  # type: ignore[attr-defined]
         nodes = hash(tuple(parts)), hash(tuple(types))
         return hash(nodes), numbers
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agog.frontend.conversion import from_numpy
 from agog.frontend.debugging.callbacks import as_input, fire
 from agog.frontend.dispatch.host_numbers import can_vary, same
+from agog.frontend.dispatch.lending import leaf_for
 from agog.frontend.dispatch.program import Leaf, Program, as_tuple
 from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.dispatch.weak import Weak
@@ -64,7 +64,14 @@ def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> 
     graph = rewritten(trace.graph, passes) if passes else trace.graph
     views = trace.views_among(run.replay.outputs)
     program = Program(
-        graph, (), as_tuple, is_staged=True, request=trace.request, sizes_vary=sizes_vary, views=views
+        graph,
+        (),
+        as_tuple,
+        is_staged=True,
+        request=trace.request,
+        sizes_vary=sizes_vary,
+        views=views,
+        in_place=run.replay.in_place,
     )
     cached = CachedTrace(run, call, program, prologue, values)
     if not (footprint.why_once or trace.created or run.written):
@@ -97,7 +104,6 @@ class CachedTrace:
         self._leaf_types = list(map(leaf_type, prologue.leaves(values)))
         variables = [x for x in prologue.constants if isinstance(x, Array) and x._marks]
         self._variable_indices = [(x, call.index_of(x)) for x in variables]
-        self._numpy_paths = call.numpy_paths if run.footprint.updates_in_place else None
 
     def match(self, call: BoundCall) -> Match | Change:
         """How the trace serves a call with its key, or else why it does not."""
@@ -118,8 +124,6 @@ class CachedTrace:
                 return next(changes, Change("a Variable"))
         if any(call.index_of(variable) != index for variable, index in self._variable_indices):
             return Change("a Variable that is also an argument")
-        if self._numpy_paths is not None and not call.numpy_paths <= self._numpy_paths:
-            return Change("an argument", "a tensor", "a NumPy array")  # The body may write to it.
         return Match(self, call, read, values)
 
     def run(self, match: Match, remember: Callable[[DispatchEntry], None]) -> Any:
@@ -186,4 +190,4 @@ class CachedTrace:
 
 
 def _as_leaf(x: Any) -> Leaf:
-    return x if isinstance(x, Array) else Weak(x) if type(x) in (int, float) else from_numpy(x)
+    return x if isinstance(x, Array) else Weak(x) if type(x) in (int, float) else leaf_for(x)

@@ -11,7 +11,8 @@ A *storage* is an input or a `buffer.alloc`. Storages are shared in four ways:
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from agog.ir import buffer, ops
 from agog.ir.graph import Graph, Operation, Value, cursor
@@ -21,11 +22,17 @@ from agog.passes.memory.workspace import LiveRange, pack
 from agog.passes.rewriting import Renaming
 
 
-def plan_memory(graph: Graph, donated: int | None = None, is_region: bool = False) -> Graph:
+def plan_memory(
+    graph: Graph,
+    donated: int | None = None,
+    in_place: Sequence[tuple[int, int]] = (),
+    is_region: bool = False,
+) -> Graph:
     """Share memory between the buffers of a graph.
 
-    `donated` is the position of an input that the first output replaces. A region has a workspace of its own,
-    and nothing escapes from it. In the example, the second kernel overwrites its operand, which is in the
+    `donated` is the position of an input that the first output replaces, and `in_place` is as in
+    `Boundary`. A region has a workspace of its own, and nothing escapes from it.
+    In the example, the second kernel overwrites its operand, which is in the
     workspace.
 
     Before:
@@ -83,7 +90,7 @@ def plan_memory(graph: Graph, donated: int | None = None, is_region: bool = Fals
     for position, op in enumerate(graph.ops):
         if op.primitive is buffer.store:
             ranges.build_in_target(op, position)
-    donors = _donors(graph, ranges, donated)
+    donors = _donors(graph, ranges, donated) | _lenders(graph, ranges, in_place)
     for op in graph.ops:
         if op.primitive is buffer.matmul and "nest" in op.attrs:
             ranges.store_product_in_result(op, donors)
@@ -106,6 +113,18 @@ def _donors(graph: Graph, ranges: _LiveRanges, donated: int | None) -> dict[Valu
         if ranges.can_take_over(old, ranges.find(new), position):
             donors.setdefault(ranges.find(new), old)
     return donors
+
+
+def _lenders(graph: Graph, ranges: _LiveRanges, in_place: Sequence[tuple[int, int]]) -> dict[Value, Value]:
+    """The same for the arrays that a caller has lent. As in NumPy, a failure may leave one half written."""
+    steps = (op for op in graph.ops if op.primitive in (buffer.commit, buffer.host_call))
+    kept = Counter(map(ranges.find, [*graph.outputs, *(x for op in steps for x in op.operands)]))
+    pairs = ((graph.outputs[output], graph.inputs[input]) for output, input in in_place)
+    return {
+        ranges.find(new): old
+        for new, old in pairs
+        if new.type.is_dense and kept[ranges.find(new)] == 1 and ranges.can_take_over(old, ranges.find(new))
+    }
 
 
 def _can_alias(op: Operation, read: Value, written: Value, ranges: _LiveRanges) -> bool:
@@ -192,14 +211,15 @@ class _LiveRanges:
                     busy.add(old)
                     break
 
-    def can_take_over(self, old: Value, new: Value, done: int) -> bool:
-        """Whether `new`, complete at position `done`, can live in the memory of the input `old`."""
+    def can_take_over(self, old: Value, new: Value, done: int | None = None) -> bool:
+        """Whether `new` can live in the memory of the input `old`. Nothing may fail until it is `done`."""
         if new.op is None or new not in self.first or old in self.escaping:
             return False
         start, last = self.first[new], self.last.get(old, -1)
         if not old.type.is_dense or old.type.nbytes != new.type.nbytes or last > start:
             return False
-        return self._is_safe(start, done) and (last < start or _can_alias(self.ops[start], old, new, self))
+        is_safe = done is None or self._is_safe(start, done)
+        return is_safe and (last < start or _can_alias(self.ops[start], old, new, self))
 
     def _is_safe(self, start: int, done: int) -> bool:
         """Whether no op in this range can fail. A failure there would leave neither the old

@@ -17,7 +17,11 @@ def compile_graph(graph: Graph, boundary: Boundary, hardware: Hardware) -> Seria
     from agog.passes.manager import stages
 
     *_, (_, buffers) = stages(graph, boundary)
-    return hardware.linker(buffers, boundary).link()
+    plan = hardware.linker(buffers, boundary).link()
+    plan.reuses_inputs = any(
+        donor and donor - 1 not in boundary.transient for _, donor, _ in plan.allocations
+    )
+    return plan
 
 
 def dump_if_asked(graph: Graph, boundary: Boundary, hardware: Hardware) -> None:

@@ -75,6 +75,7 @@ class SerialisedPlan:
 
     input_count: int
     slot_count: int = 0
+    reuses_inputs: bool = False  # whether it may update the buffer of a tensor or a Variable in place
     allocations: list[tuple[int, int, bool]] = field(default_factory=list)  # size, donor, is on the device
     steps: list[StepData] = field(default_factory=list)
     inner_steps: list[StepData] = field(default_factory=list)

@@ -12,7 +12,7 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
+from agog.runtime.native import cpython, holds, libc, memory, ndarrays, parallel_loops, runner, stack
 from agog.runtime.native.fast_path import dispatch
 from agog.runtime.native.fast_path.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
@@ -26,6 +26,7 @@ from agog.runtime.native.structs import (
     Plan,
     Ref,
     Refs,
+    Role,
     Storage,
     Tape,
 )
@@ -114,8 +115,43 @@ def borrow(k: Builder, args: Pointer, _: Value) -> Pointer:
     buffer = libc.malloc(k, sizeof(Buffer)).to(Buffer)
     with k.when(buffer.is_null):
         k.ret(cpython.no_memory(k))
-    buffer.references, buffer.bytes, buffer.size_class, buffer.link = 1, 0, FOREIGN, cpython.owned(args[1])
+    buffer.references, buffer.bytes, buffer.size_class, buffer.capacity = 1, 0, FOREIGN, 0
+    buffer.link = cpython.owned(args[1])
     return _adopt(k, args[0], buffer, k.pointer(cpython.int_of(args[2])))
+
+
+@_builtin
+def lend(k: Builder, args: Pointer, _: Value) -> Pointer:
+    tensor: Pointer = ndarrays.lend(k, args[0])
+    return tensor
+
+
+@_builtin
+def expand_array(k: Builder, args: Pointer, _: Value) -> Pointer:
+    with k.when(cpython.int_of(args[1]) != Role.STATIC, likely=True):
+        tensor = ndarrays.lend(k, args[0])
+        with k.when(tensor != cpython.none(k), likely=True):
+            k.ret(tensor)
+        cpython.disown(tensor)
+    return cpython.call(cpython.state(k).expand_numpy, args[0], args[1])
+
+
+def _is_sole_owner(x: Pointer) -> Value:
+    result: Value = (x.buffer.references == 1) & (x.buffer.size_class != FOREIGN)
+    return result
+
+
+@_builtin
+def is_sole_owner(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _as_bool(k, _is_sole_owner(args[0].to(Storage)))
+
+
+@_builtin
+def as_array(k: Builder, args: Pointer, _: Value) -> Pointer:
+    x, is_plain = args[3].to(Storage), libc.thread_get(k, cpython.state(k).mode_key).is_null
+    with k.when(is_plain & (x.spec == args[0]) & _is_sole_owner(x), likely=True):
+        k.ret(ndarrays.give(k, x, args[1]))
+    return cpython.call(args[2], args[3])
 
 
 @_builtin

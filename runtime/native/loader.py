@@ -103,7 +103,16 @@ take_holds: Callable[..., bool] = _builtin("take_holds")
 end_holds: Callable[..., None] = _builtin("end_holds")
 # (spec, owner, address): a Tensor on memory that the owner keeps alive, and that is never written.
 borrow: Callable[[Any, object, int], Any] = _builtin("borrow")
-# (x): that owner, or None if the memory is agog's.
+# (array): a Tensor on the memory of a NumPy array, for one call; or None if kernels could not read that.
+lend: Callable[[Any], Any] = _builtin("lend")
+# (array, role): the fast path's expander for NumPy's arrays, which lends them if it can.
+expand_array: Callable[[Any, int], Any] = _builtin("expand_array")
+# (x): whether its memory is agog's, and no other tensor's.
+is_sole_owner: Callable[[Any], bool] = _builtin("is_sole_owner")
+# (spec, like, otherwise, x): if that holds, x has this spec, and no tape or scope is open, an array like that
+# one on its memory. Or else otherwise(x).
+as_array: Callable[[Any, Any, Callable[[Any], Any], Any], Any] = _builtin("as_array")
+# (x): the owner that `borrow` or `lend` was given, or None if the memory is agog's.
 owner_of: Callable[[Any], Any] = _builtin("owner_of")
 # (spec, data): a Tensor with a copy of a contiguous buffer.
 copy_in: Callable[[Any, Any], Any] = _builtin("copy_in")
@@ -139,6 +148,15 @@ def _new_thread_key(field: str, destructor: Any) -> None:
         raise ImportError("this process has no thread-local keys left")
 
 
+def _numpy_function(number: int) -> int | None:
+    """The address of a function in the table that NumPy has for extension modules."""
+    table_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    address: int | None = table_in(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)[number]
+    return address
+
+
 def _reset_workers() -> None:
     """A forked child has none of the parent's threads, and starts its own when it needs them."""
     wanted = state.workers.wanted
@@ -155,6 +173,8 @@ state.first_thread = 1
 _reset_workers()
 os.register_at_fork(after_in_child=_reset_workers)
 set_object(state, "numpy_integer", np.integer)
+set_object(state, "lent_specs", immortal({}))
+state.new_array = _numpy_function(94)
 set_object(state, "texts", immortal({}))
 set_object(state, "miss_name", immortal(sys.intern("_miss")))
 set_object(state, "operator_miss_name", immortal(sys.intern("_miss_as_operator")))

@@ -27,6 +27,7 @@ from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commi
 from agog.runtime.native.stack import empty_stack, free_stack
 from agog.runtime.native.structs import (
     FOREIGN,
+    LENT,
     RAISED,
     STOPPED,
     Control,
@@ -94,7 +95,7 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
             old = buffers[allocation.donor]
             # Reuse an input's buffer only if its sole references are the input's own and this call's.
             is_ours = (old.references == 2) & (old.size_class != FOREIGN) & (old.bytes == allocation.bytes)
-            with k.when(is_ours):
+            with k.when(is_ours | ((old.size_class == FOREIGN) & (old.capacity == LENT))):
                 buffer.value = retain(old)
         with k.when(buffer.value.is_null & succeeded.value, likely=True):
             buffer.value = allocate(k, allocation.heap, allocation.bytes)

@@ -18,6 +18,7 @@ Words = POINTER(c_int64)
 
 BUFFER_HEADER = 64  # In the host's memory the data follows, aligned to a cache line.
 FOREIGN, TRIMMED = -1, 0  # in place of a size class
+LENT = 1  # in place of the capacity of a foreign buffer
 SIZE_CLASSES = 256
 
 
@@ -42,7 +43,8 @@ class Buffer(Structure):
     """The header of a reference-counted block of memory.
 
     In a pool, `link` is the next free buffer. If `size_class` is FOREIGN, the memory is borrowed, and `link`
-    is the Python object that owns it. If it is TRIMMED, the `capacity` is less than that of its class.
+    is the Python object that owns it. A `capacity` of LENT then says that a plan may update it. If it is
+    TRIMMED, the `capacity` is less than that of its class.
     """
 
     _fields_ = (
@@ -415,6 +417,10 @@ class State(Structure):
         ("storage_type", Ref),
         ("expanders", Ref),  # type: None to key its objects by identity, or what replaces one, given its role
         ("numpy_integer", Ref),
+        ("lent_specs", Ref),  # for each layout of NumPy's arrays, what `find_lent_spec` gave
+        ("find_lent_spec", Ref),
+        ("expand_numpy", Ref),  # the expander for an array that is not lent
+        ("new_array", c_void_p),  # NumPy's PyArray_NewFromDescr
         ("texts", Ref),
         ("miss_name", Ref),
         ("operator_miss_name", Ref),

@@ -65,7 +65,8 @@ class Instruction(NamedTuple):
         operands: How many values it takes from the stack. For "load_global", how deep it leaves its result.
             For a call, the callable and a slot for `self` come first, in either order, and one may be empty.
         name: The variable or attribute that it names, or the symbol of its operator, such as "+=". For a
-            call it is "=" if there are keyword arguments.
+            call with keyword arguments it has an "=" after each of their names, or is "=" if those are on the
+            stack.
         number: The slot of a closure variable. For a call, how many of the last values are not arguments.
         height: How many of the frame's slots are in use before it.
         next: The offset at which a hook next stops, unless the instruction raises or jumps.
@@ -87,15 +88,16 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
     bytecode = dis.Bytecode(code)
     instructions = list(bytecode)
     found, heights = {}, _heights(bytecode, instructions)
-    prefix, has_keywords = None, False
+    prefix, keywords = None, ""
     for this, following in zip(instructions, [*(x.offset for x in instructions[1:]), -1], strict=True):
         if this.opname == "EXTENDED_ARG":
             prefix = this.offset if prefix is None else prefix
             continue
-        if this.offset in heights and (decoded := _decode(this, has_keywords)):
+        if this.offset in heights and (decoded := _decode(this, keywords)):
             offset = prefix if prefix is not None and _STOPS_AT_PREFIX else this.offset
             found[offset] = Instruction(*decoded, heights[this.offset], following, heights.get(following, 0))
-        prefix, has_keywords = None, this.opname == "KW_NAMES" or (has_keywords and this.opname == "PRECALL")
+        names = code.co_consts[this.arg or 0] if this.opname == "KW_NAMES" else ()
+        prefix, keywords = None, keywords if this.opname == "PRECALL" else "".join(f"{x}=" for x in names)
     return found
 
 
@@ -164,7 +166,7 @@ def _effect(x: dis.Instruction) -> int:
     return dis.stack_effect(x.opcode, x.arg, jump=False)
 
 
-def _decode(x: dis.Instruction, has_keywords: bool) -> tuple[str, int, str, int] | None:
+def _decode(x: dis.Instruction, keywords: str) -> tuple[str, int, str, int] | None:
     if "IF_TRUE" in x.opname or "IF_FALSE" in x.opname:
         return "test", 1, "", 0
     if x.opname not in _BY_OPCODE:
@@ -178,9 +180,9 @@ def _decode(x: dis.Instruction, has_keywords: bool) -> tuple[str, int, str, int]
         case "BINARY_OP" | "COMPARE_OP":
             return "load_item" if x.argrepr == "[]" else kind, count, x.argrepr * (x.opname == "BINARY_OP"), 0
         case "CALL" | "CALL_KW":
-            return kind, count + number, "=" * (has_keywords or x.opname == "CALL_KW"), count - 2
+            return kind, count + number, "=" if x.opname == "CALL_KW" else keywords, count - 2
         case "CALL_FUNCTION_EX":
-            count += _ALWAYS_HAS_KEYWORDS or number & 1
+            return kind, count + (_ALWAYS_HAS_KEYWORDS or number & 1), "", 0
         case "BUILD_SET" | "BUILD_MAP":
             count = number * (1 + (x.opname == "BUILD_MAP"))
         case "FORMAT_VALUE":

@@ -10,7 +10,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, Protocol, TypeVar
 
@@ -37,11 +37,13 @@ def _is_agogs(frame: FrameType) -> bool:
 
 
 @contextlib.contextmanager
-def stepping(stepper: Stepper) -> Iterator[None]:
-    """Report to `stepper` the frames that start in a `with` block."""
+def stepping(stepper: Stepper, running: Sequence[FrameType] = ()) -> Iterator[None]:
+    """Report to `stepper` the frames that start in a `with` block, and these that are running already."""
     outer, current.stepper = current.stepper, stepper
     try:
         with _hooks():
+            for frame in running:
+                _join(frame)
             yield
     finally:
         current.stepper = outer
@@ -107,9 +109,12 @@ class _Monitor:
         if _is_agogs(frame := sys._getframe(1)) or (wanted := stepper.enter(frame)) is None:
             return self._api.DISABLE
         if wanted:
-            self._api.set_local_events(self._tool, code, self._api.events.INSTRUCTION)
-            self._codes[id(code)] = code
+            self.step_through(code)
         return None
+
+    def step_through(self, code: CodeType) -> None:
+        self._api.set_local_events(self._tool, code, self._api.events.INSTRUCTION)
+        self._codes[id(code)] = code
 
     @staticmethod
     def _on_instruction(_: CodeType, offset: int) -> None:
@@ -185,6 +190,13 @@ def _traced() -> Iterator[None]:
         if not was_displaced():
             sys.settrace(tracer.other)
         tracer.base = None
+
+
+def _join(frame: FrameType) -> None:
+    if isinstance(_hooks, _Monitor):
+        _hooks.step_through(frame.f_code)
+    elif isinstance(tracer := sys.gettrace(), _Tracer) and not frame.f_trace_opcodes:
+        frame.f_trace, frame.f_trace_opcodes = tracer._for_frame(frame.f_trace), True
 
 
 def expect_debugger(frame: FrameType) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostProgram, can_vary, current
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures import guards, libraries
 from agog.frontend.staging.captures.footprint import Footprint
@@ -49,7 +50,7 @@ class BodyStores:
 
     def __init__(self, trace: Trace, given: Iterable[Any]) -> None:
         self._trace, self._footprint = trace, Footprint(f"the body of {trace.scope.name}", HostProgram(None))
-        self._has_outer = stepping.current.stepper is not None
+        self._has_outer = hasattr(stepping.current.stepper, "footprints")
         for x in given:
             if callable(x):
                 libraries.claim(getattr(x, "__module__", None))
@@ -118,7 +119,7 @@ class BodyStores:
         """The guards for a graph that holds the very tensors and arrays which the body read."""
         arrays.finish(self._footprint, ())
         for source in list(self._footprint.known.values()):
-            if isinstance(source.value, Array | np.ndarray):
+            if isinstance(source.value, Array | np.ndarray | StandIn):
                 self._footprint.pin(source.value)
         return self._footprint.guards(())[0]
 

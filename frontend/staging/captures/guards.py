@@ -141,7 +141,7 @@ def check(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[Any] | 
 
 
 def changed_numbers(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> list[str]:
-    """The paths that had a number, or a tuple of plain values, and now have another."""
+    """The paths that had a number, a tuple of plain values or an array's elements, and now have others."""
     values: list[Any] = []
     paths = []
     for guard in guards:
@@ -150,7 +150,14 @@ def changed_numbers(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> li
             values.append(value)
             continue
         values.append(NOTHING)
-        if guard.test is Test.EQUAL and all(can_vary(x) or type(x) is tuple for x in (value, guard.expected)):
+        if (
+            (
+                guard.test is Test.EQUAL
+                and all(can_vary(x) or type(x) is tuple for x in (value, guard.expected))
+            )
+            or type(guard.key) is functools.partial
+            or (guard.test is Test.SAME and type(value) is np.ndarray)
+        ):
             paths.append(guard.path)
     return paths
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostNumber
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.staging.captures.libraries import Watched, is_library_class, package_of
 from agog.frontend.tensor import Array, Tensor
@@ -81,7 +82,7 @@ def _kind_of_class(cls: type) -> Kind:
         return Kind.FOREIGN
     for kind, classes in (
         (Kind.PLAIN, _PLAIN),
-        (Kind.TENSOR, Tensor),
+        (Kind.TENSOR, (Tensor, StandIn)),
         (Kind.METHOD, (*METHODS, *NATIVE_METHODS)),
         (Kind.NUMPY, np.ndarray),
         (Kind.CONTAINER, CONTAINERS),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
+from agog.frontend.dispatch.stand_ins import form_of, is_stand_in
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.guards import Change, check
 from agog.frontend.staging.captures.kinds import MISSING, Kind, holder_of, kind_of
@@ -108,8 +109,10 @@ def _look_up_moving_keys(footprint: Footprint) -> None:
 
 def leaf_type(x: Any) -> tuple[Any, ...]:
     """What a graph depends on in an input. It can change in place, as by `v.trainable = False`."""
-    if isinstance(x, Array | np.ndarray):
-        return isinstance(x, np.ndarray), x.shape, x.dtype, getattr(x, "trainable", None)
+    if isinstance(x, Array):
+        return Array, x.shape, x.dtype, getattr(x, "trainable", None)
+    if isinstance(x, np.ndarray) or is_stand_in(x):
+        return x.__class__, x.shape, x.dtype, form_of(x)
     return type(x), type(x) is not int or -(1 << 63) <= x < 1 << 63
 
 

@@ -26,8 +26,11 @@ from typing import Any
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.host_numbers import HostNumber
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Padded, trimmed
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, holder_of, is_plain, kind_of, namespace, slots_of
@@ -60,7 +63,12 @@ def is_assignment(store: Store) -> bool:
 
 
 def _holds_no_number(key: Any) -> bool:
-    return not any(type(x) is HostNumber for x in reachable(None, [key]))
+    return not any(type(x) in (HostNumber, Tensor) for x in reachable(None, _ends(key)))
+
+
+def _ends(key: Any) -> list[Any]:
+    parts = key if type(key) is tuple else [key]
+    return [end for x in parts for end in ((x.start, x.stop, x.step) if type(x) is slice else [x])]
 
 
 def _counts_back(index: Any) -> bool:
@@ -95,9 +103,11 @@ class Replay:
         outputs: The tensors and Variables that the graph must return. The first `shown` are in the result.
         needed: The names of the sources and numbers that the code reads.
         constants: The objects that every call shares.
+        in_place: The outputs that are the new elements of NumPy's arrays, each with that input.
     """
 
-    def __init__(self, footprint: Footprint, result: Any, runs_once: bool) -> None:
+    def __init__(self, footprint: Footprint, result: Any, written: Sequence[Any], runs_once: bool) -> None:
+        """`written` has the shadows of the arrays of NumPy's that the body has changed."""
         self._footprint, self._runs_once = footprint, runs_once
         self.outputs: list[Array] = []
         self.needed: dict[str, None] = {}
@@ -111,6 +121,7 @@ class Replay:
         except RecursionError:
             raise tree.too_deep(result, f"the result of {footprint.name}") from None
         self.shown, self._is_in_result = len(self.outputs), False
+        self.in_place = [self._write_back(x) for x in written]
         early = [store for store in footprint.stores if id(store) in footprint.early_stores]
         self._early_lines = list(map(self._statement, early))
         for store in _last_of_each(
@@ -129,6 +140,10 @@ class Replay:
         outputs = [f"r{at}" for at in range(len(self.outputs))]
         if names is None and not self._lines and [self._result] == outputs:
             return None
+        maker = self._lines[0].removeprefix("t0 = ").removesuffix("(r0)") if len(self._lines) == 1 else ""
+        if names is None and self._result == "t0" and outputs == ["r0"] and maker in self.constants:
+            only: Callable[..., Any] = self.constants[maker]
+            return only
         unpack = [f"{', '.join(names)}, = values"] if names else []
         lines = [*unpack, *self._lines, f"return {self._result}"]
         function: Callable[..., Any] = compiled(
@@ -183,6 +198,9 @@ class Replay:
             return self._array(x) if exact is None else f"{self._array(exact)}.item()"
         if cls is Padded:
             return self._padded(x)
+        is_numpy = issubclass(cls, np.ndarray | StandIn) and footprint.source_behind(x) is None
+        if is_numpy and (stand_in := stand_in_for(x)) is not None:
+            return self._stand_in(stand_in)
         if (source := footprint.source_behind(x)) is not None:
             if id(x) in footprint.stand_ins and self._is_in_result:
                 self.outputs += [each for each in tree.leaves(x) if isinstance(each, Array)]
@@ -199,7 +217,10 @@ class Replay:
     def _holds_traced(self, x: Any) -> bool:
         stand_ins = self._footprint.stand_ins
         return any(
-            is_traced(y) or type(y) is HostNumber or id(y) in stand_ins
+            is_traced(y)
+            or type(y) is HostNumber
+            or id(y) in stand_ins
+            or (kind_of(y) is Kind.NUMPY and stand_in_for(y) is not None)
             for y in reachable(self._footprint, [x])
         )
 
@@ -218,6 +239,33 @@ class Replay:
         if self._is_in_result or name == output:
             self.outputs.append(x)
         return name
+
+    def _stand_in(self, x: Any) -> str:
+        """A view is taken from its whole array, so results share memory as they do in NumPy."""
+        if id(x) not in self._names:
+            whole, read_through = self._memory(x.cell), library.ndarrays().views.read_through
+            view = self._call(read_through, whole, self._expression(x.steps)) if x.steps else whole
+            if view == whole and not x.form.is_scalar:
+                return whole
+            self._define(x, f"{view}[()]" if x.form.is_scalar else view)
+        return self._names[id(x)][0]
+
+    def _memory(self, cell: Any) -> str:
+        if (owner := cell.owner) is not None and (
+            not owner.is_live or self._footprint.source_behind(owner.stand_in)
+        ):
+            return self._expression(owner.stand_in if owner.is_live else owner.array)
+        if id(cell) in self._names:
+            return self._names[id(cell)][0]
+        results = library.ndarrays().results
+        make = results.new_array if type(cell.value) is Padded else results.array_maker(cell.value._spec.type)
+        return self._define(cell, self._call(make, self._expression(cell.read())))
+
+    def _write_back(self, shadow: Any) -> tuple[int, int]:
+        self.outputs.append(shadow.stand_in.cell.tensor)
+        write_back, number = library.ndarrays().results.write_back, len(self.outputs) - 1
+        self._lines.append(self._call(write_back, self._need(shadow.source.name), f"r{number}"))
+        return number, context.trace.graph.inputs.index(shadow.input)
 
     def _padded(self, x: Padded) -> str:
         """A tensor with run-time lengths is cut to them once the plan has run."""

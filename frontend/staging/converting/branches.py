@@ -13,9 +13,10 @@ from agog.frontend.control.bodies import Environment, Writes, run, with_writes
 from agog.frontend.control.bounds import DATA
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising
-from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.instructions import as_tensor, is_run_time
 from agog.frontend.staging.converting.paths.aliases import is_stale
 from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
 from agog.frontend.staging.converting.paths.places import Contents, Place, Result, footprints
@@ -40,7 +41,7 @@ def truth(x: Any) -> Any:
     """`bool(x)`: a Python bool, or a tensor that stands for one."""
     if type(x) is bool or not is_converting():
         return bool(x)
-    if not is_run_time(x) or type(x) is Padded:
+    if not is_run_time(x := as_tensor(x)) or type(x) is Padded:
         for footprint in footprints():
             steps.test(footprint, x)
         return bool(x)
@@ -152,6 +153,7 @@ def _raising(region: Region, error: BaseException) -> Region:
 def _values_after(region: Region, places: list[Place]) -> dict[Place, Any]:
     values = {x: readable(x, region.changes[x] if x in region.changes else x.get()) for x in places}
     for place, x in values.items():  # A variable that holds a stale tensor is an error only if it is read.
+        x = x.cell.tensor if is_stand_in(x) else x
         if type(x) is Tensor and (is_stale(x) or any(x is each for each in region.spoilt)):
             problem = f"in {region.what}, `{place.name}` may be the same tensor as one that is assigned into"
             values[place] = Unsettled(place.name, problem=f"{problem}. Copy one of them, as in y = x.copy()")

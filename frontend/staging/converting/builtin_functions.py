@@ -18,7 +18,7 @@ from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.math import comparisons, elementwise, reductions, transcendental
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.staging.converting.branches import truth
-from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.instructions import as_tensor, is_run_time
 from agog.frontend.staging.converting.scalars import as_number, greatest, least
 from agog.frontend.staging.converting.sequences import Range
 from agog.frontend.tensor import Array, Tensor
@@ -36,7 +36,7 @@ _GROWING = "exp", "expm1", "sinh", "cosh"
 
 def in_place_of(function: Any, args: Sequence[Any]) -> Any:
     """What to call for these arguments. That is the function itself, if it is none of those here."""
-    is_padded = bool(args) and type(args[0]) is Padded
+    is_padded = bool(args) and type(as_tensor(args[0])) is Padded
     if function is len:
         return (lambda x: x.shape[0]) if is_padded else len
     return function if is_padded else _FUNCTIONS.get(function, function)
@@ -120,7 +120,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
     return _integer(elementwise.round, x) if ndigits is None else round(x, ndigits)
 
 
-def _item(x: Any) -> Any:
+def item(x: Any) -> Any:
     """As in eager code, it asks for a constant."""
     with context.scope({"is_muted": True}):
         return as_number(elementwise.stop_gradient(x), "item()", ValueError)
@@ -175,5 +175,5 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     bool: truth,
     round: _round,
     range: Range,
-    Array.item: _item,
+    Array.item: item,
 }

@@ -42,6 +42,7 @@ class Converter:
         rolled: The loops with Python bounds that this run has rolled, by the keys of their sites.
         long: The loops to roll from their first step.
         unrolled: Those never to roll.
+        written_arrays: The paths of the NumPy arrays from outside to which the body writes traced values.
         steps: How many steps of loops with Python bounds this run stands for.
         unrolled_steps: How many of those it has run one by one.
         has_unsettled: Whether some variable may hold an `Unsettled`.
@@ -52,6 +53,7 @@ class Converter:
         self.is_enabled, self.may_start_again = is_enabled, may_start_again
         self.long: set[Hashable] = set()
         self.unrolled: set[Hashable] = set()
+        self.written_arrays: set[str] = set()
         self._reasons: dict[CodeType, str] = {}
         self._reset()
 
@@ -61,7 +63,7 @@ class Converter:
         self.steps = self.unrolled_steps = 0
         self.aliases, self.has_unsettled = Aliases(), False
         self.late_errors: dict[int, tuple[BaseException, Any]] = {}
-        self._before = len(self.long), len(self.unrolled)
+        self._before = len(self.long), len(self.unrolled), len(self.written_arrays)
 
     @contextlib.contextmanager
     def converting(self, trace: Trace) -> Iterator[None]:
@@ -94,6 +96,8 @@ class Converter:
 
     def retreats(self) -> bool:
         """The run has failed. Choose loops to unroll, if that might help."""
+        if len(self.written_arrays) > self._before[2]:
+            return True
         if len(self.unrolled) == self._before[1]:
             small = {key: x for key, x in self.rolled.items() if x.steps <= MOST_UNROLLED_AGAIN}
             self.unrolled.update([key for key, x in small.items() if x.gives_numbers] or small)
@@ -148,6 +152,7 @@ class Converter:
 
     def spoil(self, x: Array) -> None:
         """A write may or may not have reached `x`, so it must not be used again."""
+        self.aliases.may_lose(x)
         self.aliases.spoil(x, self.regions[-1] if self.regions else None)
 
     def may_be_a_variable(self, x: Array) -> bool:

@@ -17,12 +17,14 @@ from typing import Any
 from agog.frontend.control import loop_numbers
 from agog.frontend.control.loop_numbers import is_python_number
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.staging.captures.kinds import Kind, kind_of, lookup
 from agog.frontend.staging.captures.libraries import is_users
 from agog.frontend.staging.converting.callees import STATEMENTS
 from agog.frontend.staging.observing import steps, unseen
 from agog.frontend.staging.observing.known_calls import is_among
 from agog.frontend.tensor import Array, Tensor
+from agog.runtime.python.calls import callee_of, callee_position
 from agog.runtime.python.frames import NULL, Frame
 from agog.runtime.python.instructions import Instruction
 
@@ -38,18 +40,19 @@ _KEEP_IT_A_NUMBER = "Only compute and compare with it, index a tensor with it, o
 
 
 def is_run_time(x: object) -> bool:
-    """Whether `x` is a tensor or a Variable whose elements the trace cannot know."""
-    if type(x) is Padded:
+    """Whether `x` is a tensor, a Variable or a stand-in whose elements the trace cannot know."""
+    if type(x) is Padded or is_stand_in(x):
         return True
     return issubclass(type(x), Array) and (x._spec.device is None or bool(x._marks))  # type: ignore[attr-defined]
 
 
-def _callee_position(frame: Frame, instruction: Instruction) -> int:
-    return -instruction.operands + (frame[-instruction.operands] is NULL)
+def as_tensor(x: Any) -> Any:
+    """The elements of a stand-in. Anything else as it is."""
+    return x.read() if is_stand_in(x) else x
 
 
 def calls_statements(frame: Frame, instruction: Instruction) -> bool:
-    function = frame[_callee_position(frame, instruction)]
+    function = callee_of(frame, instruction)
     function = function.__func__ if type(function) is MethodType else function
     return type(function) in (FunctionType, type) and function.__module__ in _OWN
 
@@ -65,7 +68,7 @@ def substitute(converter: Any, frame: Frame, instruction: Instruction) -> None:
     match instruction.kind:
         case "call" | "call_unpacked":
             function, *args = _callee_and_arguments(frame, instruction)
-            frame[_callee_position(frame, instruction)] = _callee(converter, function, args)
+            frame[callee_position(frame, instruction)] = _callee(converter, function, args)
             if instruction.kind == "call" and args and is_among(function, _CALL_THEIR_FIRST):
                 at = -len(args) - instruction.number
                 frame[at] = converter.converted(frame[at])

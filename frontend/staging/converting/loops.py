@@ -168,12 +168,14 @@ class Loop:
         try:
             self._is_over = rolling.finish(error, self._goes_on(frame))
         except BetterInPythonError:
+            rolling.give_up()
             self._next_attempt = (
                 ENDLESS if self._position >= MOST_IN_PYTHON or not rolling.is_endless else MOST_IN_PYTHON
             )
         except Exception as reason:
             if not rolling.may_unroll:
                 raise
+            rolling.give_up()
             _LOG.debug(
                 "the loop at %s runs a step in Python, because: %s", user_location(), reason, exc_info=True
             )

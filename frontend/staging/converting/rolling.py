@@ -19,6 +19,7 @@ from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising
 from agog.frontend.staging.converting.branches import Fork, truth
 from agog.frontend.staging.converting.converter import Converter, Rolled
+from agog.frontend.staging.converting.instructions import is_run_time
 from agog.frontend.staging.converting.paths.carried_aliases import CarriedAliases
 from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
 from agog.frontend.staging.converting.paths.places import UNSET, Contents, Local, Place, Stored
@@ -84,6 +85,7 @@ class Rolling:
         guesses = {place: as_counters(Same(x)) for place, x in self._first.items()}
         self._joined = Joined({place: x for place, x in guesses.items() if not isinstance(x, Same)})
         self._runs, self._has_narrowed = 0, False
+        self._woken: list[Any] = []
 
     def start(self, frame: FrameType) -> Callable[[], Any]:
         """Open a region for the body. Returns what computes the step's item."""
@@ -91,6 +93,7 @@ class Rolling:
         self._runs += 1
         self._counts = converter.steps, converter.unrolled_steps
         known = list(map(arithmetic.bounds_of, self._bounds))
+        first = self._joined.tensors(self._first)
         region = self._region = Region(self._site, frame, self.is_attempt)
         with context.scope({"is_muted": True}):
             self._head = self._joined.build(map(region.trace.argument, self._joined.leaf_types()))
@@ -99,7 +102,7 @@ class Rolling:
             if isinstance(place, Stored):
                 region.footprint.root(place.target, place.name.rpartition(".")[0] or place.name)
         assign(self._head)
-        for new, old in zip(*map(self._joined.tensors, (self._head, self._first)), strict=True):
+        for new, old in zip(self._joined.tensors(self._head), first, strict=True):
             if new is not None and old is not None:
                 converter.aliases.protect(new, old)
         self._joined.freeze_copies(self._head, region)
@@ -128,7 +131,8 @@ class Rolling:
             self._raise_if_it_runs(error)
             return True
         last = self._last_values()
-        if self._retypes(last):
+        self._woken += region.woken
+        if self._retypes(last) or region.woken:  # The step may have read an array's first elements.
             return False
         aliases = CarriedAliases(self._joined, region, self._first, self._head, last, self._surely_runs)
         if self.is_attempt and not self._is_worth_rolling(last, going):
@@ -145,6 +149,11 @@ class Rolling:
         self._assign(leaves, contents, last, aliases)
         converter.unrolled_steps = size + 1
         return True
+
+    def give_up(self) -> None:
+        """The attempt has failed, so NumPy's own arrays have the right elements again."""
+        for shadow in (*self._woken, *self._region.woken):
+            shadow.is_live = False
 
     def _raise_if_it_runs(self, error: BaseException) -> None:
         raising.require_deferrable(error, self._region.what)
@@ -186,7 +195,7 @@ class Rolling:
         """A loop that can unroll is rolled only if no variable loses its value or its class."""
         for part, _ in type.parts(NOTHING):
             is_lost = isinstance(part, Conflict) and isinstance(place, Local)
-            if is_lost or isinstance(part, Lengths) or (isinstance(part, Elements) and part.is_numpy):
+            if is_lost or isinstance(part, Lengths):
                 raise TraceError(f"`{place.name}` cannot be carried")
 
     def _is_worth_rolling(self, last: dict[Place, Any], going: Any) -> bool:
@@ -195,7 +204,7 @@ class Rolling:
         count = self._count or self._position + 1  # A `while` has shown only that many.
         parts = [(type, x) for _, type, x in self._joined.parts(self._first) if type.leaf_types()]
         is_python_only = len(trace.sources) == len(trace.arguments) and not any(
-            isinstance(type, Elements) or isinstance(x, Array) for type, x in parts
+            is_run_time(x) or (isinstance(type, Elements) and type.form is None) for type, x in parts
         )
         if is_python_only and count * (1 + self._inner_steps) <= MOST_IN_PYTHON:
             raise BetterInPythonError

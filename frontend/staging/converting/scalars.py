@@ -12,6 +12,7 @@ from agog.frontend.errors import TraceError
 from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.shapes.manipulation import reshape
 from agog.frontend.staging.converting.branches import choose, truth, unswallowable
+from agog.frontend.staging.converting.instructions import as_tensor
 from agog.frontend.staging.converting.paths.joins import worded
 from agog.frontend.staging.converting.paths.places import Result
 from agog.frontend.staging.converting.paths.values import Number, Same, join
@@ -24,7 +25,7 @@ _EXACT = {"b": boolean, "i": i64, "u": i64, "f": f64, "c": c128}
 
 def as_number(x: Any, how: str = "item()", error: type[Exception] = TypeError) -> Any:
     """The only element of a tensor, as a Python number. A gradient still flows through it."""
-    numbers = loop_numbers.of_trace()
+    numbers, x = loop_numbers.of_trace(), as_tensor(x)
     if numbers.bounds(x):
         return x
     if (exact := numbers.exact(x)) is not None:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
+
+import numpy as np
 
 from agog.backend.forks import cached_property
 from agog.frontend.control.bounds import GREATEST
 from agog.frontend.control.checks import raise_if
 from agog.frontend.control.loop_numbers import is_python_number
 from agog.frontend.dispatch.host_numbers import HostNumber, pinned
+from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.converting.scalars import as_number, least
+from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.frontend.tensor import Array
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -102,8 +109,13 @@ def _as_index(x: Any) -> Any:
 def rows_of(x: Any) -> Rows | None:
     if type(x) is range:
         return Range(x.start, x.stop, x.step)
-    if issubclass(type(x), Array | Padded) and x.ndim:
+    if issubclass(type(x), Array | Padded | StandIn) and x.ndim:
         return Rows(x.shape[0], x.__getitem__)
+    if type(x) is np.ndarray and x.ndim and x.dtype.kind in "biufc" and x.dtype.char not in "gG":
+        row = library.ndarrays().routing.rows_of(x)
+        return Rows(
+            len(x), lambda k: row(k, lambda: call_in_footprints(footprints(), operator.getitem, (x, k), {}))
+        )
     return x if issubclass(type(x), Rows) else None
 
 

@@ -1,7 +1,8 @@
 """What the body reads from, and writes to, the NumPy arrays that are outside it.
 
 An array that goes straight to an op is an input of the graph, and so is a slice or a reshape of one. What
-NumPy computes from an array is a constant of the trace, which is then guarded on every element.
+NumPy computes from an array is a constant of the trace, which is then guarded on every element. If those
+change, or a traced value is written there, the array gets a stand-in instead (`frontend/ndarrays/shadows/`).
 """
 
 from __future__ import annotations
@@ -19,12 +20,8 @@ from agog.frontend.staging.captures.footprint import After, Footprint, path_of
 from agog.frontend.staging.captures.kinds import MISSING, NATIVE_FUNCTIONS, is_plain, lookup
 from agog.frontend.staging.captures.records import ArrayWrite, Source
 from agog.frontend.staging.observing.containers import load_moving
-from agog.frontend.tensor import Array
-from agog.frontend.tracing import symbol_of
 from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.native.structs import Accessor
-
-_KEEP_APART = "Use the tensor itself, or keep the array in an ag.Variable"
 
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"}
 _VIEWS = {"T", "mT", "real", "imag"}
@@ -82,9 +79,6 @@ def _store_all(footprint: Footprint, source: Source) -> None:
     for write in writes:
         with_numbers((write.key, write.value), pinned)
     if _distinct(x).tobytes() != original.tobytes():
-        for write in filter(lambda write: _is_traced(write.value), writes):
-            with on_behalf_of(write.location):
-                footprint.refuse(f"stores a tensor in {source.path}, which NumPy also changes", _KEEP_APART)
         undo = functools.partial(operator.setitem, x, ..., original)
         footprint.store(operator.setitem, x, (..., x.copy()), undo, source.path)
 
@@ -101,15 +95,7 @@ def follows_writes(footprint: Footprint, x: np.ndarray[Any, Any]) -> bool:
     for write in footprint.array_writes:
         _guard_elements(footprint, write.source)
         with_numbers((write.key, write.value), pinned)
-        if _is_traced(write.value):
-            footprint.refuse(
-                f"reads the NumPy array {write.source.path} after it stored a tensor there", _KEEP_APART
-            )
     return True
-
-
-def _is_traced(x: Any) -> bool:
-    return issubclass(type(x), Array) and bool(x._marks or symbol_of(x))
 
 
 def _region(x: np.ndarray[Any, Any], key: Any) -> np.ndarray[Any, Any]:
@@ -154,7 +140,7 @@ def call_view_method(footprint: Footprint, source: Source, name: str, args: list
 
 
 def store(footprint: Footprint, source: Source, key: Any, value: Any) -> tuple[After, Any]:
-    """`x[key] = value`, for a number or a tensor. Also returns what NumPy is to store while tracing."""
+    """`x[key] = value`, for a number or an eager tensor. Also returns what to store while tracing."""
     x, now = source.value, with_numbers(key, current)
     _original(footprint, x)
     try:
@@ -169,11 +155,11 @@ def store(footprint: Footprint, source: Source, key: Any, value: Any) -> tuple[A
         undo = functools.partial(operator.setitem, x, now, old)
         footprint.store(operator.setitem, x, (key, value), undo, path_of(source.path, Accessor.ITEM, now))
 
-    return after, old if _is_traced(value) else current(value)
+    return after, current(value)
 
 
 def keep_arguments_apart(footprint: Footprint) -> None:
-    """An argument becomes a tensor when the call starts, so it would miss a write to its memory."""
+    """An argument is read by the plan, which would miss a write that is replayed after it."""
     written = {id(each.target): each for each in footprint.stores if isinstance(each.target, np.ndarray)}
     for store, argument in itertools.product(written.values(), footprint.converted):
         if not _are_apart(argument.value, store.target):
@@ -186,7 +172,7 @@ def keep_arguments_apart(footprint: Footprint) -> None:
 
 
 def _are_apart(argument: Any, array: np.ndarray[Any, Any]) -> bool:
-    return not isinstance(argument, np.ndarray) or not np.shares_memory(argument, array)
+    return not issubclass(type(argument), np.ndarray) or not np.shares_memory(argument, array)
 
 
 def finish(footprint: Footprint, captured: Iterable[np.ndarray[Any, Any]]) -> None:

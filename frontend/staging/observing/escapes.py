@@ -14,6 +14,7 @@ from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import (
     Kind,
@@ -28,6 +29,7 @@ from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import arrays, containers, modules, unseen
 from agog.frontend.tensor import Tensor
 from agog.runtime.callee import Callee
+from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor
 
 # The classes whose objects hold nothing that could escape.
@@ -63,6 +65,9 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
                 containers.read_all(footprint, source, may_change)
             has_attributes = reader is Reader.LIBRARY and namespace(x)
             return (*entries_of(x), *(_attributes(footprint, x, source) if has_attributes else ()))
+        case Kind.NUMPY if _has_a_shadow(x):
+            if reader is not Reader.AGOG:
+                footprint.refuse(_IN_A_SHADOW, "Pass it to NumPy's own functions, or do that outside")
         case Kind.NUMPY if source is not None:
             if reader is Reader.AGOG and not arrays.follows_writes(footprint, x):
                 footprint.arrays_given[source] += 1
@@ -95,6 +100,14 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
             if not issubclass(type(x), Op | type | types.ModuleType):  # such as the layer in `ag.vmap(layer)`
                 return [namespace(x).get("__wrapped__")]
     return ()
+
+
+_IN_A_SHADOW = "hands an array whose elements are traced to code that agog cannot follow"
+
+
+def _has_a_shadow(x: Any) -> bool:
+    shadows = context.trace and context.trace.outermost.own_shadows
+    return bool(shadows and shadows.is_stale(x))
 
 
 def _is_opened(cls: type, reader: Reader) -> bool:
@@ -201,7 +214,9 @@ def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any
         yield x
         if footprint is not None and id(x) in footprint.known:
             continue
-        if type(x) is types.FunctionType:
+        if is_stand_in(x):
+            waiting += x.parts()
+        elif type(x) is types.FunctionType:
             waiting += x.__closure__, x.__defaults__, x.__kwdefaults__
         elif issubclass(type(x), type) and footprint is not None and id(x) in footprint.fresh:
             waiting += vars(x).values()

@@ -20,6 +20,7 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import HostNumber, current, is_scalar
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.staging.captures.footprint import After, Footprint, Modelled
 from agog.frontend.staging.captures.kinds import (
     CONTAINERS,
@@ -83,6 +84,8 @@ def observe(footprint: Footprint, call: Call) -> Modelled:
         if function in (type, isinstance):
             if call.args and type(call.args[0]) is Padded:  # In plain code it would be a Tensor.
                 call.replace(call.args[0], call.args[0].padded)
+            if function is type and len(args) == 1 and is_stand_in(x := args[0]):
+                call.replace(x, x.dtype.type() if x.form.is_scalar else np.empty(0))
             call.unwrap_numbers(current)
         return None
     if function is builtins.__build_class__ or function is object:
@@ -167,7 +170,7 @@ def _builtin(footprint: Footprint, function: Any, source: Source | None, args: l
 
 
 def load_attribute(footprint: Footprint, x: Any, name: str) -> After:
-    if type(x) in (Tensor, Padded):
+    if type(x) in (Tensor, Padded) or is_stand_in(x):
         return None
     if kind_of(x) is Kind.NUMPY:
         source = footprint.known.get(id(x))

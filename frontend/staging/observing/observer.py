@@ -13,6 +13,8 @@ from types import FrameType
 from typing import Any
 
 from agog.frontend.dispatch.host_numbers import moving_parts, pinned, with_numbers
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.numpy_hooks import involves_numpy
 from agog.frontend.staging.captures import callbacks
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of, label_of
@@ -103,6 +105,8 @@ class Observer:
             if instruction.kind == "leave":
                 self._leave(frame, stopped[-1])
                 return
+            if self.is_active and involves_numpy(stopped, instruction):
+                library.ndarrays().routing.route(stopped, instruction)
             if converter is not None and converter.takes_over(stopped, instruction):
                 return
             for footprint in self.footprints:
@@ -174,6 +178,7 @@ def observing(footprint: Footprint) -> Iterator[None]:
     outer = stepping.current.stepper
     observer = outer if outer is not None and outer.is_active else Observer()
     observer.footprints.append(footprint)
+    footprint.trace = context.trace
     try:
         with contextlib.nullcontext() if observer is outer else stepping.stepping(observer):
             yield
@@ -183,6 +188,7 @@ def observing(footprint: Footprint) -> Iterator[None]:
                 )
     finally:
         observer.footprints.pop()
+        footprint.trace = None
         footprint.finish()
         arrays.keep_arguments_apart(footprint)
 

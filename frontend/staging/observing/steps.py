@@ -18,6 +18,7 @@ from agog.frontend.dispatch.host_numbers import (
 )
 from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.staging.captures.footprint import After, Footprint
 from agog.frontend.staging.captures.kinds import MAPPINGS, MISSING, Kind, base_of, is_plain, kind_of, lookup
 from agog.frontend.staging.captures.libraries import Watched, is_users
@@ -33,7 +34,7 @@ from agog.frontend.staging.observing import (
 )
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import INERT, Reader, escape
-from agog.frontend.tensor import Array, At, Tensor
+from agog.frontend.tensor import Array, At
 from agog.runtime.native.structs import Accessor
 from agog.runtime.python import stepping
 from agog.runtime.python.frames import NULL, Frame
@@ -44,7 +45,9 @@ FORMATTERS = str, repr, format, str.format, str.join
 
 def _is_agogs(x: Any) -> bool:
     """Whether it is a tensor, or another of agog's objects that can be indexed, such as `x.at`."""
-    return issubclass(type(x), Array | At | Padded | Watched) and not is_users(lookup(type(x), "__getitem__"))
+    return issubclass(type(x), Array | At | Padded | StandIn | Watched) and not is_users(
+        lookup(type(x), "__getitem__")
+    )
 
 
 def _is_weak(x: Any) -> bool:
@@ -253,10 +256,9 @@ class Step:
 
     def operate(self, *operands: Any) -> After:
         footprint, x = self._footprint, operands[0]
-        footprint.updates_in_place |= type(x) in (Tensor, Padded) and self._name.endswith("=")
         if (type(x) is str and self._formats_output(operands)) or INERT.issuperset(map(type, operands)):
             return None
-        if any(issubclass(type(each), Array | Padded) for each in operands):
+        if any(issubclass(type(each), Array | Padded | StandIn) for each in operands):
             self._escape(Reader.AGOG, *(calls.as_numpy(footprint, each, self._replace) for each in operands))
             return None
         is_in_place = self._name.endswith("=")

@@ -85,7 +85,13 @@ class Aliases:
         return {(i, j) for (i, x), (j, y) in itertools.permutations(given, 2) if self.may_be_same(x, y)}
 
     @staticmethod
-    def require_writable(x: Array) -> None:
+    def may_lose(x: Array) -> None:
+        """`x` may be the cell of an array of NumPy's own."""
+        if (shadows := context.trace.outermost.own_shadows) is not None:
+            shadows.may_lose(x)
+
+    def require_writable(self, x: Array) -> None:
+        self.may_lose(x)
         if not is_stale(x):
             require_own(x, context.trace)
 

@@ -15,7 +15,7 @@ from agog.frontend.staging.converting.paths.aliases import is_visible
 from agog.frontend.staging.converting.paths.joins import Joined, Values
 from agog.frontend.staging.converting.paths.places import Place
 from agog.frontend.staging.converting.paths.regions import Region
-from agog.frontend.staging.converting.paths.values import Elements
+from agog.frontend.staging.converting.paths.values import may_be_written
 from agog.frontend.tensor import Array
 
 
@@ -31,7 +31,7 @@ class CarriedAliases:
         self._joined, self._region, self._surely_runs = joined, region, surely_runs
         self._aliases = aliases = region.converter.aliases
         self._unchanged = {place for place in head if last[place] is head[place]}
-        self._places = [place for place, type, _ in joined.parts(head) if isinstance(type, Elements)]
+        self._places = [place for place, type, _ in joined.parts(head) if may_be_written(type)]
         starts, self._heads, ends = map(joined.tensors, (first, head, last))
         before, after = ([{} if x is None else aliases.around(x) for x in each] for each in (starts, ends))
         # After a step, each tensor may be these of the step's start, and these from outside the loop.

@@ -6,6 +6,10 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting.paths.places import UNSET, Contents, Place
 from agog.frontend.staging.converting.paths.regions import Region
@@ -18,6 +22,7 @@ from agog.frontend.staging.converting.paths.values import (
     Number,
     Same,
     Type,
+    may_be_written,
 )
 from agog.frontend.staging.converting.syntax.jumps import RESULT
 from agog.frontend.tensor import Array, Tensor
@@ -78,10 +83,8 @@ class Joined:
             yield from ((place, *part) for part in type.parts(values[place]))
 
     def tensors(self, values: Values) -> list[Array | None]:
-        """The tensor or Variable in each part that is carried as a tensor. None for a number."""
-        numbers = context.trace.numbers
-        found = (x for _, type, x in self.parts(values) if isinstance(type, Elements))
-        return [x if isinstance(x, Array) and numbers.exact(x) is None else None for x in found]
+        """For each part that may be written, the tensor, the Variable or the cell. None for a number."""
+        return [_identity(x) for _, type, x in self.parts(values) if may_be_written(type)]
 
     def build(self, leaves: Iterable[Tensor], is_data: bool = False) -> dict[Place, Any]:
         """The values that these leaves carry. With `is_data`, a tensor has decided which path ran."""
@@ -114,6 +117,13 @@ class Joined:
         for place, type, x in self.parts(values):
             if isinstance(type, Node) and not isinstance(x, tuple):
                 region.converter.aliases.freeze([x], f"in {region.what}, `{place.name}`")
+
+
+def _identity(x: Any) -> Array | None:
+    if isinstance(x, np.ndarray):
+        tensor: Array = (x if is_stand_in(x) else library.ndarrays().shadows.shadow_of(x)).cell.tensor
+        return tensor
+    return x if isinstance(x, Array) and context.trace.numbers.exact(x) is None else None
 
 
 def _as_data(type: Type) -> Type:

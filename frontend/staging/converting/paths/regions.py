@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from agog.frontend.control import loop_numbers
 from agog.frontend.control.bodies import TracedBody
 from agog.frontend.dispatch.host_numbers import HostProgram
+from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.callbacks import may_read
 from agog.frontend.staging.captures.footprint import Footprint
@@ -88,6 +89,7 @@ class Region(TracedBody):
         changes: The last value in each live place that it changed.
         touched: The ids of the tensors and Variables that it wrote or made stale.
         spoilt: The tensors from outside it that it made stale.
+        woken: The shadows of NumPy's arrays from outside it that took their places while it ran.
     """
 
     def __init__(self, site: Site, frame: FrameType | None, is_attempt: bool = False) -> None:
@@ -97,6 +99,7 @@ class Region(TracedBody):
         self.changes: dict[Place, Any] = {}
         self.touched: set[int] = set()
         self.spoilt: list[Array] = []
+        self.woken: list[Any] = []
         self._contents: dict[int, tuple[Array, Array]] = {}  # each tensor from outside, and its other value
         variables = variables_of(frame)
         self._dead = {
@@ -114,6 +117,7 @@ class Region(TracedBody):
         context.name_scope = self._name_scope
         self.converter.regions.append(self)
         footprints().append(self.footprint)
+        self.footprint.trace = self.trace
 
     def _check_can_open(self, site: Site) -> None:
         if site.yields:
@@ -134,7 +138,7 @@ class Region(TracedBody):
                 x is not UNSET
                 and not name.startswith(HELPER)
                 and not is_plain(x)
-                and not isinstance(x, Array)
+                and not issubclass(type(x), Array | StandIn)
             ):
                 self.footprint.root(x, name)
                 expose(self.footprint, x)

@@ -17,10 +17,12 @@ from agog.frontend import tree
 from agog.frontend.control import arithmetic, loop_numbers
 from agog.frontend.control.bounds import ANY, COUNTER, Bounds
 from agog.frontend.control.checks import raise_if
-from agog.frontend.control.matching import as_operand, can_hold, describe, type_of
+from agog.frontend.control.matching import as_operand, can_hold, describe
+from agog.frontend.conversion import as_dtype, from_numpy, stand_in_for
 from agog.frontend.dispatch.host_numbers import HostNumber, current
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Extent, Outline, Padded
+from agog.frontend.dispatch.stand_ins import SCALAR, Form, form_of, is_stand_in
 from agog.frontend.ops.creation import zeros
 from agog.frontend.ops.promotion import kind_order
 from agog.frontend.staging.captures.guards import is_equal, show
@@ -89,7 +91,7 @@ class Same(Type):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Same):
             return False
-        a, b = self.value, other.value
+        a, b = (_shadowed(x.value) for x in (self, other))
         return a is b or (type(a) is not tuple and _is_constant(a) and _is_constant(b) and is_equal(a, b))
 
     def build(self, leaves: Iterator[Tensor], name: str) -> Any:
@@ -115,28 +117,30 @@ class Number(Type):
 
 @dataclass
 class Elements(Type):
-    """A tensor. `is_numpy` says that on no path so far it was anything but NumPy's data."""
+    """A tensor. With a `form` it is NumPy's, as it has been on every path so far."""
 
     type: TensorType
-    is_numpy: bool = False
+    form: Form | None = None
 
     def leaf_types(self) -> list[TensorType]:
         return [self.type]
 
     def _leaves(self, x: Any) -> list[Any]:
+        x = x.read() if is_stand_in(x) else x
         is_tensor = isinstance(x, Array) and loop_numbers.of_trace().exact(x) is None
         return [x if is_tensor else as_operand(x, self.type.dtype)]
 
     def build(self, leaves: Iterator[Tensor], name: str) -> Any:
-        return next(leaves)
+        return _in_form(next(leaves), self.form)
 
 
 @dataclass
 class Lengths(Type):
-    """A `Padded`. Its `sizes` are ints, and extents with no length."""
+    """A `Padded`, or with a `form` a stand-in for one. Its `sizes` are ints, and extents with no length."""
 
     dtype: DType
     sizes: tuple[Any, ...]
+    form: Form | None = None
 
     def _extents(self) -> dict[int, Extent]:
         return Padded(NOTHING, self.sizes).extents
@@ -146,11 +150,28 @@ class Lengths(Type):
         return [TensorType(self.dtype, shape), *[INDEX] * len(self._extents())]
 
     def _leaves(self, x: Any) -> list[Any]:
+        x = from_numpy(x) if isinstance(x, np.ndarray) else x
         parts: list[Any] = library.extents().widened(x, [x, Padded(NOTHING, self.sizes)]).parts
         return parts
 
     def build(self, leaves: Iterator[Tensor], name: str) -> Any:
-        return Outline(tuple([(axis, x.usual) for axis, x in self._extents().items()])).around(leaves)
+        outline = Outline(tuple([(axis, x.usual) for axis, x in self._extents().items()]))
+        return _in_form(outline.around(leaves), self.form)
+
+
+def _in_form(x: Any, form: Form | None) -> Any:
+    return x if form is None else library.ndarrays().array.NumpyArray.around(x, form)
+
+
+def _join_forms(a: Form | None, b: Form | None) -> Form | None:
+    if a is None or b is None or a.is_scalar or b.is_scalar:
+        return a and b and SCALAR
+    return Form(a.strides if a.strides == b.strides else None, False, a.is_writable and b.is_writable)
+
+
+def may_be_written(type: Type) -> bool:
+    """Whether it is carried as a tensor that another variable may hold too."""
+    return isinstance(type, Elements) or (isinstance(type, Lengths) and type.form is not None)
 
 
 @dataclass
@@ -218,6 +239,11 @@ class Conflict(Type):
         return Unsettled(name, problem=self.problem)
 
 
+def _shadowed(x: Any) -> Any:
+    """`a += 1` leaves the shadow of an array where the array was."""
+    return stand_in if issubclass(type(x), np.ndarray) and (stand_in := stand_in_for(x)) is not None else x
+
+
 def _is_constant(x: Any) -> bool:
     return is_plain(x) and type(x) is not HostNumber
 
@@ -243,21 +269,35 @@ def opened(type: Type) -> Type:
     if isinstance(x, Array):
         return Elements(x._spec.type)
     if isinstance(x, np.number | np.bool_) or (isinstance(x, np.ndarray) and x.dtype.kind in "biufc"):
-        return Elements(type_of(current(x)), is_numpy=True)
-    if isinstance(x, Padded):
-        return Lengths(
-            x.dtype, tuple([y._replace(length=NOTHING) if isinstance(y, Extent) else y for y in x.sizes])
+        form, dtype, sizes = form_of(x), as_dtype(x.dtype), x.sizes if is_stand_in(x) else x.shape
+        is_fixed = not any(isinstance(size, Extent) for size in sizes)
+        return (
+            Elements(TensorType(dtype, sizes), form)
+            if is_fixed
+            else Lengths(dtype, _without_lengths(sizes), form)
         )
+    if isinstance(x, Padded):
+        return Lengths(x.dtype, _without_lengths(x.sizes))
     if x is not None and (kind := tree.node_type(x.__class__)) is not None:
         return Node(x, list(map(Same, kind.split(x)[0])))
     return type
+
+
+def _without_lengths(sizes: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([x._replace(length=NOTHING) if isinstance(x, Extent) else x for x in sizes])
+
+
+def _tensors_in(x: Any) -> list[Any]:
+    x = _shadowed(x)
+    found: list[Any] = x.parts() if is_stand_in(x) else [x.padded if isinstance(x, Padded) else x]
+    return found
 
 
 def _detached(type: Type) -> Type:
     """The type, opened wherever it holds a tensor of a region that has ended."""
     if isinstance(type, Same):
         held = [type.value.value, type.value.is_set] if isinstance(type.value, Unsettled) else type.value
-        tensors = (x.padded if isinstance(x, Padded) else x for x in tree.leaves(held))
+        tensors = (x for leaf in tree.leaves(held) for x in _tensors_in(leaf))
         if all(is_visible(x) for x in tensors if isinstance(x, Array)):
             return type
     match type := opened(type):
@@ -300,7 +340,7 @@ def _join_opened(x: Type, y: Type, is_loop: bool) -> Type | None:
         case (Number() as number, Elements() as tensor) | (Elements() as tensor, Number() as number):
             return tensor if can_hold(tensor.type, _example(number)) else None
         case Elements(), Elements():
-            return Elements(x.type, x.is_numpy and y.is_numpy) if x.type == y.type else None
+            return Elements(x.type, _join_forms(x.form, y.form)) if x.type == y.type else None
         case Lengths() | Elements(), Lengths() | Elements():
             return _join_lengths(*(_as_lengths(each) for each in (x, y)))
         case Node(), Node():
@@ -313,7 +353,7 @@ def _example(number: Number) -> Any:
 
 
 def _as_lengths(x: Any) -> Lengths:
-    return x if isinstance(x, Lengths) else Lengths(x.type.dtype, x.type.shape)
+    return x if isinstance(x, Lengths) else Lengths(x.type.dtype, x.type.shape, x.form)
 
 
 def _join_lengths(x: Lengths, y: Lengths) -> Lengths | None:
@@ -328,7 +368,7 @@ def _join_lengths(x: Lengths, y: Lengths) -> Lengths | None:
             continue
         a, b = (each if isinstance(each, Extent) else Extent(NOTHING, each, each) for each in pair)
         sizes.append(Extent(NOTHING, max(a.bound, b.bound), a.usual if a.usual == b.usual else None))
-    return Lengths(x.dtype, tuple(sizes))
+    return Lengths(x.dtype, tuple(sizes), _join_forms(x.form, y.form))
 
 
 def _join_nodes(x: Node, y: Node, is_loop: bool) -> Type | None:
@@ -362,8 +402,10 @@ def as_counters(type: Type) -> Type:
     x = opened(type)
     if isinstance(x, Number) and x.dtype is not boolean:
         return Number(x.dtype, x.bounds.widened() if x.dtype is i64 else x.bounds)
-    is_tensor = isinstance(type, Same) and type.value.__class__ is Tensor and isinstance(x, Elements)
-    return x if is_tensor else type
+    is_value = (
+        isinstance(x, Elements) and isinstance(type, Same) and isinstance(type.value, Tensor | np.generic)
+    )
+    return x if is_value else type
 
 
 def narrowed(head: Type, exact: Type) -> Type:

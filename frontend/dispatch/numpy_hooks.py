@@ -1,0 +1,88 @@
+"""`__array_ufunc__` and `__array_function__`, which a tensor has only under a tape or in a trace.
+
+At other times, and for an operator such as `array + tensor`, NumPy must not find them. It then converts the
+tensor, or leaves the operator to it, with no call into Python.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.stand_ins import StandIn
+from agog.runtime.context import context
+from agog.runtime.python.operators import running_operator
+
+if TYPE_CHECKING:
+    from agog.runtime.python.frames import Frame
+    from agog.runtime.python.instructions import Instruction
+
+
+def writes_tensors_in_place() -> bool:
+    """Whether `array += tensor` changes the array. It does not in plain code. But under a transform of Python
+    floats, a tensor may be what plain code would have a float for."""
+    return context.transform is not None and bool(context.transform.has_floats)
+
+
+class NumpyHook:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, x: object, owner: type | None = None) -> Any:
+        if context.trace is None and not context.tapes:
+            raise AttributeError(self._name)
+        if self._name == "__array_function__":
+            return _bound(library.ndarrays().calling.array_function, x)
+        kind = running_operator(sys._getframe(1))
+        if kind is not None and not (kind == "in place" and writes_tensors_in_place()):
+            raise AttributeError(self._name)
+        return _bound(_array_ufunc, x)
+
+
+def _bound(function: Any, x: object) -> Any:
+    return function if x is None else function.__get__(x)
+
+
+def _array_ufunc(x: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    """An operator may also be applied by a function, as in `sum([array, tensor])`."""
+    name = _OPERATORS.get(ufunc) if method == "__call__" and not kwargs else None
+    if name and inputs[0] is not x and ufunc.__name__ not in sys._getframe(1).f_code.co_names:
+        return library.operator(name)(*inputs)
+    return library.ndarrays().calling.array_ufunc(x, ufunc, method, *inputs, **kwargs)
+
+
+_OPERATORS = {getattr(np, name): name for name in ("add", "subtract", "multiply", "divide", "matmul")}
+
+
+def is_numpys(function: Any) -> bool:
+    """Whether it is a function, a class or a method of NumPy's."""
+    cls = type(function)
+    if cls is MethodDescriptorType:
+        return function.__objclass__ in (np.ndarray, np.generic, np.ufunc)
+    if cls is BuiltinFunctionType and isinstance(function.__self__, np.ndarray | np.generic | np.ufunc):
+        return True
+    is_named = cls in (BuiltinFunctionType, FunctionType, type) and str(function.__module__).startswith(
+        "numpy"
+    )
+    return is_named or cls in _FUNCTION_CLASSES
+
+
+_FUNCTION_CLASSES = np.ufunc, type(np.sum)
+_ARRAYS = np.ndarray, np.generic, StandIn
+
+
+def involves_numpy(frame: Frame, instruction: Instruction) -> bool:
+    """Whether `ndarrays/routing.py` should see an instruction. Most programs then never load it."""
+    if instruction.kind in ("load_global", "leave"):
+        return False
+    for x in (operands := frame.top(instruction.operands)):
+        items = (
+            (x.values() if type(x) is dict else x) if type(x) in (tuple, list, dict) and len(x) < 64 else [x]
+        )
+        if any(issubclass(type(item), _ARRAYS) for item in items):
+            return True
+    return instruction.kind.startswith("call") and any(map(is_numpys, operands[:2]))

@@ -1,0 +1,119 @@
+"""Calls one of NumPy's functions on arguments of which some may be traced or watched."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agog.frontend import tree
+from agog.frontend.conversion import stand_in_for
+from agog.frontend.dispatch.padded import Padded
+from agog.frontend.ndarrays.array import NumpyArray
+from agog.frontend.ndarrays.cells import refusal
+from agog.frontend.ndarrays.functions import TABLE, ufuncs
+from agog.frontend.ndarrays.operands import holds_tracked, is_tensor, is_tracked, leaves
+from agog.frontend.tensor import Array
+from agog.runtime.context import context
+
+# These call the method of that name, if their argument has one. So for a tensor they give a tensor.
+_METHOD_NAMES = """
+    all amax amin any argmax argmin argsort around clip cumprod cumsum imag max mean min moveaxis nonzero prod
+    real repeat reshape round searchsorted squeeze std sum swapaxes take transpose var
+"""
+_CALL_METHODS = {getattr(np, name) for name in _METHOD_NAMES.split()}
+_SIGNATURE_ERRORS = "unexpected keyword argument", "positional argument"
+
+
+def entry_for(function: Any) -> Callable[..., Any] | None:
+    """A ufunc's method, such as `np.add.outer`, is bound to it."""
+    ufunc, method = (
+        (function, "__call__") if type(function) is np.ufunc else (getattr(function, "__self__", None), "")
+    )
+    if type(ufunc) is not np.ufunc:
+        return TABLE.get(function)
+    found = ufuncs.METHODS.get(method or function.__name__)
+    return functools.partial(found, ufunc) if found and ufunc in ufuncs.UFUNCS else None  # type: ignore[arg-type]
+
+
+def name_of(function: Any) -> str:
+    if type(ufunc := getattr(function, "__self__", None)) is np.ufunc:
+        return f"{name_of(ufunc)}.{function.__name__}"
+    module = getattr(function, "__module__", None) or "numpy" * hasattr(np, function.__name__)
+    return f"{module.replace('numpy', 'np', 1)}.{function.__name__}".lstrip(".")
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function in _CALL_METHODS and args and is_tensor(args[0]) and kwargs.get("out") is None:
+        return function._implementation(*args, **kwargs)
+    if (entry := entry_for(function)) is None:
+        return on_values(name_of(function), function, args, kwargs)
+    try:
+        return entry(*args, **kwargs)
+    except TypeError as error:
+        if type(error) is TypeError and any(words in str(error) for words in _SIGNATURE_ERRORS):
+            problem = str(error).partition("() ")[2].partition(" (at ")[0]
+            raise refusal(f"{name_of(function)} of a traced or watched array {problem}", _OTHERWISE) from None
+        raise
+
+
+_OTHERWISE = "Write it with other functions, or call it outside the function"
+
+
+def on_values(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Let NumPy call a function that has no entry, unless that would lose a trace's value or a gradient."""
+    error = f"{name} does not take a traced or watched array"
+    if context.trace is not None:
+        raise refusal(error, _OTHERWISE)
+    result = function(*_values(args), **{key: _values(x) for key, x in kwargs.items()})
+    is_watched = any(
+        x.is_watched() if type(x) is NumpyArray else is_tracked(x)
+        for x in _current([args, [*kwargs.values()]])
+    )
+    if is_watched and (result is None or not all(map(_has_no_gradient, tree.leaves(result)))):
+        raise refusal(
+            f"{error}, so it would cut the gradient",
+            "Write it with other functions, or pass ag.stop_gradient(x)",
+        )
+    return result
+
+
+def _current(x: Any) -> list[Any]:
+    return [each if (stand_in := stand_in_for(each)) is None else stand_in for each in leaves(x)]
+
+
+def _has_no_gradient(x: Any) -> bool:
+    return isinstance(x, int | str) or (isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biu")
+
+
+def _values(x: Any) -> Any:
+    """An eager argument, with NumPy's own arrays in place of stand-ins and tensors."""
+    if type(x) in (list, tuple):
+        return type(x)(map(_values, x))
+    if issubclass(type(x), Array):
+        return x.numpy()
+    return x if (stand_in := stand_in_for(x)) is None else stand_in.values()  # type: ignore[attr-defined]
+
+
+def array_function(x: Any, function: Any, classes: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """NumPy's protocol, for stand-ins, and for tensors while a tape records or a trace is open."""
+    if not all(issubclass(cls, NumpyArray | Array | Padded | np.ndarray) for cls in classes):
+        return NotImplemented
+    if holds_tracked([args, list(kwargs.values())]):
+        return call(function, *args, **kwargs)
+    return function._implementation(*args, **kwargs)
+
+
+def array_ufunc(x: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if holds_tracked([inputs, list(kwargs.values())]):
+        return call(function, *inputs, **kwargs)
+    return function(*map(_as_array, inputs), **{key: _as_array(x) for key, x in kwargs.items()})
+
+
+def _as_array(x: Any) -> Any:
+    return (
+        tuple(map(_as_array, x)) if type(x) is tuple else np.asarray(x) if issubclass(type(x), Array) else x
+    )

@@ -1,0 +1,88 @@
+"""The reductions whose options, such as `where` and `initial`, are NumPy's alone."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.ndarrays.functions import ufuncs
+from agog.frontend.ndarrays.functions.table import agog_function, implements, inexact, require_defaults
+from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, to_tensor
+from agog.frontend.ndarrays.writing import store
+
+
+def _total(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any) -> Any:
+    return ufuncs.reduce(ufunc, a, axis, dtype, *rest, **options)
+
+
+def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+    return ufuncs.reduce(ufunc, a, axis, None, *rest, **options)
+
+
+def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    flat = a if axis is not None else as_result(to_tensor(as_operand(a)).reshape(-1))
+    return ufuncs.accumulate(ufunc, flat, axis or 0, dtype, out)
+
+
+implements("sum")(functools.partial(_total, np.add))
+implements("prod")(functools.partial(_total, np.multiply))
+implements("max", "amax")(functools.partial(_extreme, np.maximum))
+implements("min", "amin")(functools.partial(_extreme, np.minimum))
+implements("all")(functools.partial(_extreme, np.logical_and))
+implements("any")(functools.partial(_extreme, np.logical_or))
+implements("cumsum")(functools.partial(_running, np.add))
+implements("cumprod")(functools.partial(_running, np.multiply))
+
+
+def _moment(name: str, a: Any, dtype: Any, out: Any, where: Any, axis: Any, **options: Any) -> Any:
+    a = as_operand(a)
+    require_defaults(
+        name, dtype=dtype is None or np.dtype(dtype).kind in "fc", where=where is True or name == "mean"
+    )
+    x = to_tensor(a, dtype or inexact([a]))
+    if where is True:
+        result = agog_function(name)(x, axis=axis, **options)
+    else:
+        mask, total = (
+            agog_function("broadcast_to")(to_tensor(as_operand(where), bool), x.shape),
+            agog_function("sum"),
+        )
+        count = to_tensor(total(mask, axis=axis, **options), dtype_of(x))
+        result = total(agog_function("where")(mask, x, 0), axis=axis, **options) / count
+    return as_result(result, [a]) if out is None else store(out, result, name)
+
+
+@implements("mean")
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Any:
+    return _moment("mean", a, dtype, out, where, axis, keepdims=keepdims)
+
+
+def _spread(
+    name: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float = 0,
+) -> Any:
+    return _moment(name, a, dtype, out, where, axis, correction=ddof or correction, keepdims=keepdims)
+
+
+for _name in "std", "var":
+    implements(_name)(functools.partial(_spread, _name))
+
+
+@implements("average")
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, **options: Any) -> Any:
+    operands = [as_operand(x) for x in (a, weights) if x is not None]
+    dtype = inexact(operands) if dtype_of(operands[0]).kind in "fc" else inexact([*operands, np.float64(0)])
+    x, *rest = (to_tensor(each, dtype) for each in operands)
+    return as_result(agog_function("average")(x, axis, *rest, returned=returned, **options), operands)

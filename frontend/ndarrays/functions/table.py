@@ -1,0 +1,58 @@
+"""The table itself, and what its entries share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from agog.frontend.dispatch.library import library
+from agog.frontend.ndarrays.cells import refusal
+from agog.frontend.ndarrays.operands import common_dtype
+
+F = TypeVar("F", bound=Callable[..., Any])
+Rule = Callable[
+    [Sequence[Any]], Any
+]  # gives the dtype to which some operands are cast, or None for their own
+
+TABLE: dict[Any, Callable[..., Any]] = {}
+
+
+def numpy_function(name: str) -> Any:
+    """By a name such as "linalg.solve". None if this version of NumPy lacks it."""
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np)
+
+
+@functools.cache
+def agog_function(name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), library.namespace_for(None))
+
+
+def implements(*names: str) -> Callable[[F], F]:
+    def register(entry: F) -> F:
+        TABLE.update({function: entry for function in map(numpy_function, names) if function is not None})
+        return entry
+
+    return register
+
+
+def require_defaults(name: str, **options: bool) -> None:
+    """Each keyword says whether that option has a value that is supported."""
+    for option in (option for option, is_supported in options.items() if not is_supported):
+        raise refusal(f"np.{name} of a traced or watched array does not take this `{option}`", "Leave it out")
+
+
+def unchanged(operands: Sequence[Any]) -> None:
+    return None
+
+
+def inexact(operands: Sequence[Any]) -> np.dtype[Any]:
+    """Integers and bools become float64."""
+    dtype = common_dtype(operands)
+    return dtype if dtype.kind in "fc" else np.dtype(float)
+
+
+def double(operands: Sequence[Any]) -> np.dtype[Any]:
+    return np.result_type(common_dtype(operands), np.float64)

@@ -1,0 +1,218 @@
+"""The operators and methods of `NumpyArray`, and its conversions to Python's and NumPy's own values."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.dispatch.numpy_hooks import writes_tensors_in_place
+from agog.frontend.ndarrays import calling, layouts, views
+from agog.frontend.ndarrays.array import NumpyArray
+from agog.frontend.ndarrays.cells import refusal
+from agog.frontend.ndarrays.functions import TABLE, viewing
+from agog.frontend.ndarrays.functions.table import require_defaults
+from agog.frontend.ndarrays.operands import is_operand, is_tensor
+from agog.frontend.ndarrays.writing import set_item
+from agog.runtime.context import context
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "mod": np.remainder,
+    "floordiv": np.floor_divide,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "divmod": np.divmod,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+# The methods that are NumPy's functions of the same names.
+_FUNCTIONS = """
+    all any argmax argmin argpartition argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
+    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+"""
+
+
+def _operator(ufunc: np.ufunc, is_reflected: bool = False, is_in_place: bool = False) -> Callable[..., Any]:
+    def method(x: NumpyArray, other: Any) -> Any:
+        writes = is_in_place and not x.form.is_scalar
+        if not is_operand(other) or (is_tensor(other) and not (writes and writes_tensors_in_place())):
+            return NotImplemented  # As in plain code, a tensor takes over, and gives a tensor.
+        if ufunc is np.multiply and isinstance(x, np.integer) and type(other) in (list, tuple):
+            return NotImplemented  # This repeats the list.
+        return calling.call(ufunc, *((other, x) if is_reflected else (x, other)), out=x if writes else None)
+
+    return method
+
+
+def _reshape(x: NumpyArray, *shape: Any, **options: Any) -> Any:
+    return viewing.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
+
+
+def _transpose(x: NumpyArray, *axes: Any) -> Any:
+    return x.permuted(axes[0] if len(axes) == 1 else axes or None)
+
+
+def _astype(
+    x: NumpyArray,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Any:
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(
+            f"Cannot cast array data from {x.dtype} to {np.dtype(dtype)} according to the rule {casting!r}"
+        )
+    result = TABLE[np.array](x, dtype, copy=copy or None, order=order)
+    return result[()] if x.form.is_scalar else result
+
+
+def _copy(x: NumpyArray, order: str = "C") -> Any:
+    return x if x.form.is_scalar else TABLE[np.array](x, order=order)
+
+
+def _flatten(x: NumpyArray, order: str = "C") -> Any:
+    return viewing.reshape(x, -1, order, copy=True)
+
+
+def _view(x: NumpyArray, dtype: Any = None) -> Any:
+    require_defaults("ndarray.view", dtype=dtype is None or dtype is np.ndarray or dtype == x.dtype)
+    return x[...]
+
+
+def _in_place(function: Any) -> Callable[..., None]:
+    return lambda x, *args, **options: set_item(x, ..., calling.call(function, x, *args, **options))
+
+
+def _item(x: NumpyArray, *index: Any) -> Any:
+    element = (
+        x
+        if not index
+        else x.reshape(-1)[index]
+        if len(index) == 1 and type(index[0]) is not tuple
+        else x[index[0] if len(index) == 1 else index]
+    )
+    return _to_item(element)
+
+
+def _to_item(x: Any) -> Any:
+    if type(x) is not NumpyArray:
+        return x.item()
+    if context.trace is None or context.trace.converter is None:
+        return x.read().item()
+    from agog.frontend.staging.converting.builtin_functions import item
+
+    return item(x.read())
+
+
+def _as_array(x: NumpyArray, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    """It is read-only unless it is a copy, so no write to it is lost."""
+    array: np.ndarray[Any, Any] = x.read().__array__(dtype, copy)
+    return array
+
+
+def _missing(x: NumpyArray, name: str) -> Any:
+    if name.startswith("_") or not hasattr(x.__class__, name):
+        raise AttributeError(f"'numpy.{x.__class__.__name__}' object has no attribute {name!r}")
+    if callable(getattr(x.__class__, name)):
+        return lambda *args, **kwargs: calling.on_values(
+            f"ndarray.{name}", getattr(x.__class__, name), (x, *args), kwargs
+        )
+    return calling.on_values(f"ndarray.{name}", getattr, (x, name), {})
+
+
+def _strides(x: NumpyArray) -> tuple[int, ...]:
+    if x.form.strides is None or not layouts.is_static(x.sizes) or min(x.sizes, default=2) < 2:
+        raise refusal("the strides that NumPy would give this array are not known", "Use its shape")
+    return tuple([stride * x.itemsize for stride in x.form.strides])
+
+
+class _Flat:
+    """`a.flat`, through which a write reaches `a` whatever its strides."""
+
+    def __init__(self, x: NumpyArray) -> None:
+        self._line = x.through(views.Reshaped((-1,)), None)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._line[index].copy()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        set_item(self._line, index, value)
+
+    def __iter__(self) -> Any:
+        return iter(self._line)
+
+    def __len__(self) -> int:
+        return len(self._line)
+
+
+def _converts(function: Any) -> Callable[..., Any]:
+    return lambda x, *args: function(x.read(), *args)
+
+
+def _part(name: str) -> property:
+    return property(TABLE[getattr(np, name)], lambda x, value: set_item(getattr(x, name), ..., value))
+
+
+def define() -> None:
+    methods: dict[str, Any] = {name: _forwards(getattr(np, name)) for name in _FUNCTIONS.split()}
+    methods |= {f"__{name}__": _forwards(ufunc) for name, ufunc in _UNARY.items()}
+    methods |= {f"__{name}__": _operator(ufunc) for name, ufunc in (_BINARY | _COMPARISONS).items()}
+    methods |= {f"__r{name}__": _operator(ufunc, is_reflected=True) for name, ufunc in _BINARY.items()}
+    methods |= {f"__i{name}__": _operator(ufunc, is_in_place=True) for name, ufunc in _BINARY.items()}
+    conversions = bool, int, float, complex, operator.index, math.floor, math.ceil, round
+    methods |= {f"__{each.__name__}__": _converts(each) for each in conversions}
+    methods |= {
+        "reshape": _reshape,
+        "transpose": _transpose,
+        "astype": _astype,
+        "copy": _copy,
+        "item": _item,
+        "flatten": _flatten,
+        "view": _view,
+        "sort": _in_place(np.sort),
+        "partition": _in_place(np.partition),
+        "T": property(NumpyArray.permuted),
+        "mT": property(viewing.matrix_transpose),
+        "real": _part("real"),
+        "imag": _part("imag"),
+        "strides": property(_strides),
+        "flat": property(_Flat, lambda x, value: np.put(x, np.arange(x.size), value)),
+        "fill": lambda x, value: set_item(x, ..., value),
+        "compress": lambda x, condition, *args, **kwargs: TABLE[np.compress](condition, x, *args, **kwargs),
+        "tolist": lambda x: x.read().tolist(),
+        "__format__": lambda x, spec: format(x.read(), spec) if spec else str(x),
+        "__contains__": lambda x, value: bool((x == value).any()),
+        "__copy__": functools.partialmethod(_copy, "K"),
+        "__deepcopy__": lambda x, memo: _copy(x, "K"),
+        "__reduce_ex__": lambda x, protocol: np.array(x)[() if x.form.is_scalar else ...].__reduce_ex__(
+            protocol
+        ),
+        "__setitem__": set_item,
+        "__array__": _as_array,
+        "__getattr__": _missing,
+        "__array_function__": calling.array_function,
+        "__array_ufunc__": calling.array_ufunc,
+    }
+    for name, method in methods.items():
+        setattr(NumpyArray, name, method)
+
+
+def _forwards(function: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: calling.call(function, *args, **kwargs)
