@@ -173,3 +173,8 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.polygamma: gamma.polygamma,
     ops.hypot: math.hypot,
 }
+
+
+def scattered(how: str | None, old: Callable[[], Value], update: Value) -> Value:
+    """What a scatter stores: the update, or that combined with the old element by the primitive `how`."""
+    return update if how in (None, "set") else RULES[getattr(ops, how)](old(), update)

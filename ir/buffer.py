@@ -15,7 +15,7 @@ from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.kernel import NEST, Nest
-from agog.ir.ops import FLAG, HOST_FUNCTION, INDEX, SPAN, CustomKernel, HostFallback
+from agog.ir.ops import FLAG, HOST_FUNCTION, INDEX, REDUCTION, SPAN, CustomKernel, HostFallback, Reduction
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import TensorType
 
@@ -107,7 +107,13 @@ def _check_regions(operands: tuple[TensorType, ...], targets: tuple[int, ...], *
     require(fits, "a region takes the operands, and returns nothing")
 
 
-def _check_launch(*operands: TensorType, nest: Nest, body: Graph, accumulate: bool | None = None) -> None:
+def _check_launch(
+    *operands: TensorType,
+    nest: Nest,
+    body: Graph,
+    accumulate: bool | None = None,
+    by: Reduction | None = None,
+) -> None:
     nest.check(operands[: len(nest.reads)], body)
     require(len(operands) == len(nest.reads) + len(nest.writes), "needs a buffer for each result")
 
@@ -206,7 +212,12 @@ host_call = _effect_op(
 launch = _effect_op(
     "launch",
     _check_launch,
-    attributes={"nest": NEST, "body": attr.REGION, "accumulate": attr.optional(attr.BOOLEAN)},
+    attributes={
+        "nest": NEST,
+        "body": attr.REGION,
+        "accumulate": attr.optional(attr.BOOLEAN),
+        "by": attr.optional(REDUCTION),
+    },
 )
 
 # (a, b, product), then the other operands and the results of the epilogue if it has one.

@@ -70,7 +70,12 @@ def _insert_type(
 
 
 def _scatter_type(
-    x: TensorType, *operands: TensorType, accumulate: bool, nest: Nest, body: Graph
+    x: TensorType,
+    *operands: TensorType,
+    accumulate: bool,
+    nest: Nest,
+    body: Graph,
+    by: ops.Reduction | None = None,
 ) -> TensorType:
     nest.check(operands, body)
     return x
@@ -99,11 +104,12 @@ insert = Primitive(
 )
 
 # (x, *operands): x, with the body's first output written at the coordinates that its other outputs give.
+# It accumulates by adding, unless `by` is another reduction.
 scatter = Primitive(
     "kernel.scatter",
     Kind.OTHER,
     _scatter_type,
-    attributes={"accumulate": attr.BOOLEAN, **_NEST_AND_BODY},
+    attributes={"accumulate": attr.BOOLEAN, "by": attr.optional(ops.REDUCTION), **_NEST_AND_BODY},
     updates_part=True,
 )
 
@@ -128,5 +134,5 @@ reduce = Primitive(
     "kernel.reduce",
     Kind.OTHER,
     lambda x, *, by: x,
-    attributes={"by": attr.instance_of(ops.Reduction, "a reduction, such as ag.reduce_sum")},
+    attributes={"by": ops.REDUCTION},
 )

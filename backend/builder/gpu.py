@@ -4,7 +4,7 @@ inline PTX.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,6 +136,19 @@ def atomic(pointer: Pointer, operation: str, value: Value) -> Value:
     """Apply "add", "max" or "xchg" indivisibly, in no particular order. Returns what was there."""
     operation = f"f{operation}" if value.dtype.is_float else operation
     return value.like(pointer.k.ir.atomic_rmw(operation, pointer.raw, value.raw, "monotonic"))
+
+
+def update_atomically(pointer: Pointer, update: Callable[[Value], Value]) -> None:
+    """Replace a number of 32 or 64 bits by `update` of it. It tries again if another thread came between."""
+    k, dtype = pointer.k, pointer[0].dtype
+    word = BY_NAME[f"uint{dtype.bits}"]
+    seen = k.local(word, 0)  # A guess, which the first try corrects.
+    with k.repeat() as tries:
+        expected = seen.value
+        wanted = update(expected.bitcast(dtype)).bitcast(word)
+        outcome = k.ir.cmpxchg(pointer.raw, expected.raw, wanted.raw, "monotonic")
+        seen.value = Value(k, k.ir.extract_value(outcome, 0), word)
+        tries.leave_if(seen.value == expected)
 
 
 def from_bits(word: Value, dtype: DType) -> Value:

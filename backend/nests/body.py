@@ -52,7 +52,8 @@ class Body:
         operands, results = buffer.nest_operands(op)
         self.scatter: Scatter = None
         if "accumulate" in op.attrs:
-            self.scatter = "add" if op.attrs["accumulate"] else "set"
+            combine = op.attrs.get("by", ops.reduce_sum).combine
+            self.scatter = combine.name.removeprefix("ag.") if op.attrs["accumulate"] else "set"
         # Where everything has rank 0, nothing is set apart as a scalar: the kernel for vectors will do.
         self._has_scalars = any(self.nest.reads + self.nest.writes)
         self.views = list(map(self._view, operands, self.nest.reads))

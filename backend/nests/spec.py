@@ -15,7 +15,8 @@ from agog.ir.primitive import Kind, Primitive
 UNIFORM, OUTER, INNER = range(3)
 
 Order: TypeAlias = Literal["map", "reduce_inner", "reduce_outer"]
-Scatter: TypeAlias = Literal["set", "add"] | None
+# "set", or the name of the primitive that combines an element with its update, such as "add".
+Scatter: TypeAlias = str | None
 
 # The stride along the columns, which is the axis of the vectors. "real" and "imag" are the parts of
 # contiguous complex numbers.

@@ -160,7 +160,7 @@ def _scatter(op: Operation) -> Value:
     with nest.body:
         coordinates, axes = _indexed(nest, indices)
         attrs = nest.attrs([nest.read(update), *coordinates], axes)
-    return kernel.scatter(x, *nest.operands, **op.attrs, **attrs)
+    return kernel.scatter(x, *nest.operands, **{"accumulate": True, **op.attrs}, **attrs)
 
 
 def _insert(x: Value, update: Value, starts: Sequence[Value], spans: tuple[Span, ...]) -> Value:
@@ -193,6 +193,7 @@ _BY_PRIMITIVE: dict[Primitive, Callable[[Operation], Value | None]] = {
     ops.matmul: _matmul,
     ops.gather: _gather,
     ops.scatter: _scatter,
+    ops.combining_scatter: _scatter,
     ops.update_slice: _update_slice,
     ops.concat: _concat,
 }

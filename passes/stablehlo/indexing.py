@@ -23,6 +23,7 @@ from agog.passes.stablehlo.builder import (
     index,
     positions,
 )
+from agog.passes.stablehlo.elementwise import is_nan
 
 
 def _iota(*, shape: Shape, steps: Shape) -> HloValue:
@@ -195,6 +196,18 @@ def _scatter(x: HloValue, update: HloValue, *indices: HloValue, accumulate: bool
     return _write(x, coordinates, rows, lambda old, new: new)
 
 
+def _combining_scatter(x: HloValue, update: HloValue, *indices: HloValue, by: ops.Reduction) -> HloValue:
+    """As in a reduction, XLA's maximum need not give NaN, so a second scatter writes those."""
+    if not update.type.size:
+        return x
+    coordinates = _coordinates(x, indices)
+    rows = update.reshape((math.prod(indices[0].shape), *x.shape[len(indices) :]))
+    found = _write(x, coordinates, rows, functools.partial(apply, by.combine.name.removeprefix("ag.")))
+    if by.rounds or not x.dtype.is_float:
+        return found
+    return _write(is_nan(x), coordinates, is_nan(rows), operator.or_).select(math.nan, found)
+
+
 def _check_index(at: HloValue, *, size: int, wraps: bool, **_: object) -> HloValue:
     """StableHLO cannot raise an error, so an index out of bounds becomes the nearest that is not."""
     return (_from_end(at, size) if wraps else at).clamp(0, max(size - 1, 0))
@@ -213,5 +226,6 @@ RULES: Rules = {
     ops.unfold: _unfold,
     ops.gather: gather,
     ops.scatter: _scatter,
+    ops.combining_scatter: _combining_scatter,
     ops.check_index: _check_index,
 }

@@ -157,7 +157,9 @@ class _Unroller:
         for point in itertools.product(*self._indices):
             place = self._places[at].moved(self._shift(at, coordinates, point))
             value, offset = self._value(update, point), offset_of(point, self._strides[at])
-            place.store(place.load(offset) + value if self._launch.attrs["accumulate"] else value, offset)
+            if self._launch.attrs["accumulate"]:
+                value = self._launch.attrs.get("by", ops.reduce_sum).combine(place.load(offset), value)
+            place.store(value, offset)
 
     def _reduce(self, op: Operation, point: Shape) -> Value:
         by, dtype, inner = op.attrs["by"], op.result.dtype, self._nest.inner

@@ -9,7 +9,8 @@ from typing import Protocol
 
 from agog.backend.builder import Builder, Pointer, Value
 from agog.backend.nests.evaluator import Evaluator
-from agog.backend.nests.spec import LoopCode
+from agog.backend.nests.spec import LoopCode, Scatter
+from agog.backend.scalar import scattered
 from agog.ir import kernel
 from agog.ir.dtypes import DType, i64
 
@@ -137,12 +138,12 @@ class Elements(Evaluator[Position, Value]):
         return result
 
     def store(
-        self, access: int, value: Value, at: Position, shift: Value | None = None, adds: bool = False
+        self, access: int, value: Value, at: Position, shift: Value | None = None, how: Scatter = None
     ) -> None:
         k, first, value = self.k, self.bases[access] + at.offsets[access], value.splat(at.lanes)
         shift = k.constant(i64, 0) if shift is None else shift
         if shift.lanes == 1 and (at.lanes == 1 or self.code.accesses[access].step == "unit"):
-            first.store(shift, value + first.load(shift, at.lanes, at.count) if adds else value, at.count)
+            first.store(shift, scattered(how, lambda: first.load(shift, at.lanes, at.count), value), at.count)
             return
         # One lane at a time and in order, because two lanes may meet.
         values, offsets = k.array(value.dtype, at.lanes), k.array(i64, at.lanes)
@@ -150,7 +151,7 @@ class Elements(Evaluator[Position, Value]):
         offsets.store(0, shift + self._lane_offsets(access, at))
         with k.loop(0, at.lanes if at.count is None else at.count) as lane:
             address = first + offsets[lane]
-            address[0] = address[0] + values[lane] if adds else values[lane]
+            address[0] = scattered(how, address.load, values[lane])
 
     def store_results(self, numbers: Iterable[int], at: Position) -> None:
         """Write the results with these numbers."""
@@ -158,7 +159,7 @@ class Elements(Evaluator[Position, Value]):
         if code.scatter:
             update, *coordinates = code.results
             shift = self._locate(coordinates, code.params - 2 * len(coordinates), at)
-            self.store(len(code.accesses) - 1, at.values[update], at, shift, code.scatter == "add")
+            self.store(len(code.accesses) - 1, at.values[update], at, shift, code.scatter)
             return
         values = {self.access_of(number): at.values[code.results[number]] for number in numbers}
         for access in list(values):

@@ -7,6 +7,7 @@ from agog.backend.cuda.launch import THREADS
 from agog.backend.cuda.nests.elements import Elements, Position, unrolled
 from agog.backend.cuda.nests.spec import MapCode, ScatterCode
 from agog.backend.cuda.params import ParamReader
+from agog.backend.scalar import scattered
 from agog.ir.dtypes import i64
 
 
@@ -35,8 +36,10 @@ def emit_map(k: Builder, params: ParamReader, code: MapCode) -> None:
     (place, _), (update,) = elements.destination(at), at.values[loops.results[0]]
     if loops.scatter == "add":
         gpu.atomic(place, "add", update)
-    else:
+    elif loops.scatter == "set":
         place[0] = update
+    else:
+        gpu.update_atomically(place, lambda old: scattered(loops.scatter, lambda: old, update))
 
 
 def emit_scatter(k: Builder, params: ParamReader, code: ScatterCode) -> None:
