@@ -3,8 +3,10 @@
 Stored pickles hold these names, so they must stay, wherever their definitions move.
 """
 
+from agog.frontend.methods import Methods
 from agog.frontend.namespace import Info
 from agog.frontend.ops.dtypes import FloatInfo, IntegerInfo
+from agog.frontend.ops.numpy_names import Grid
 from agog.frontend.ops.selection.sets import UniqueAll, UniqueCounts, UniqueInverse
 from agog.frontend.ops.selection.sorting import TopK
 from agog.frontend.pickling.public_names import publish as _publish
@@ -24,9 +26,11 @@ __all__ = [
     "BoundFunction",
     "Event",
     "FloatInfo",
+    "Grid",
     "Info",
     "IntegerInfo",
     "Location",
+    "Methods",
     "Profile",
     "ProfiledGraph",
     "Span",

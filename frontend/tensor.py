@@ -15,6 +15,7 @@ import numpy as np
 
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.views import refuse_if_stale
+from agog.frontend.methods import Methods
 from agog.frontend.spellings.hooks import explain_attributes, refuse_keywords
 from agog.ir.dtypes import DType, named
 from agog.ir.types import Shape, TensorType
@@ -30,6 +31,7 @@ ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | complex | Se
 DTypeLike: TypeAlias = "DType | np.dtype[Any] | type | str"
 Axes: TypeAlias = "int | Sequence[int] | None"
 Index: TypeAlias = Any
+Out: TypeAlias = "Array | None"
 
 PICKLE_VERSION = 1
 
@@ -40,7 +42,7 @@ _TENSOR_SLOTS |= {DEALLOC: "destroy_storage"}
 
 
 @native_class(structs.Storage, _SLOTS)
-class Array(Storage):
+class Array(Methods):
     """The base class of `Tensor` and `Variable`, which has their common attributes and methods.
 
     Both take Python's arithmetic, bitwise and comparison operators and `@`, and NumPy's indices.
@@ -85,6 +87,16 @@ class Array(Storage):
         return math.prod(self._spec.shape)
 
     @property
+    def itemsize(self) -> int:
+        """The number of bytes in an element."""
+        return self._spec.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """`size * itemsize`."""
+        return self.size * self.itemsize
+
+    @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
         return library.permute_dims(self)
@@ -106,7 +118,7 @@ class Array(Storage):
 
     @property
     def at(self) -> At:
-        """Functional updates: `x.at[index].set(v)` and `x.at[index].add(v)` return a new tensor.
+        """Updates that return a new tensor: `x.at[index].set(v)`, `add`, `multiply`, `max`, `min`.
 
         Example:
             >>> ag.zeros(3).at[1].set(5)
@@ -322,27 +334,27 @@ class Array(Storage):
         """
         return library.reshape(self, shape[0] if len(shape) == 1 else shape)
 
-    # The reductions take `out` because `np.sum(x)` and its like call them with `out=None`. They take
-    # PyTorch's keywords in order to refuse them with advice, since `**keywords` would slow every call.
-    # For speed too, they leave out the keywords that have their defaults.
+    # These reductions take PyTorch's keywords in order to refuse them with advice, since `**keywords` would
+    # slow every call. For speed too, they leave out the keywords that have their defaults.
 
     def sum(
         self,
         axis: Axes = None,
         dtype: DTypeLike | None = None,
-        out: None = None,
+        out: Out = None,
         keepdims: bool = False,
         dim: None = None,
         keepdim: None = None,
     ) -> Tensor:
-        """Return the sum of the elements. See `ag.sum`. `out`, `dim` and `keepdim` must be None.
+        """Return the sum of the elements. See `ag.sum`. `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([[1.0, 2.0], [3.0, 4.0]]).sum(axis=1)
             Tensor([3., 7.], dtype=float32)
         """
         if out is not None or dim is not None or keepdim is not None:
-            raise refuse_keywords("sum", out=out, dim=dim, keepdim=keepdim)
+            refuse_keywords("sum", dim=dim, keepdim=keepdim)
+            return library.sum(self, axis, dtype=dtype, keepdims=keepdims, out=out)
         if dtype is None and keepdims is False:
             return library.sum(self, axis)
         return library.sum(self, axis, dtype=dtype, keepdims=keepdims)
@@ -351,12 +363,12 @@ class Array(Storage):
         self,
         axis: Axes = None,
         dtype: DTypeLike | None = None,
-        out: None = None,
+        out: Out = None,
         keepdims: bool = False,
         dim: None = None,
         keepdim: None = None,
     ) -> Tensor:
-        """Return the mean, after a cast to `dtype`. See `ag.mean`. `out`, `dim` and `keepdim` must be None.
+        """Return the mean, after a cast to `dtype`. See `ag.mean`. `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 2.0]).mean()
@@ -364,7 +376,8 @@ class Array(Storage):
         """
         x = self if dtype is None else self.astype(dtype, copy=False)
         if out is not None or dim is not None or keepdim is not None:
-            raise refuse_keywords("mean", out=out, dim=dim, keepdim=keepdim)
+            refuse_keywords("mean", dim=dim, keepdim=keepdim)
+            return library.mean(x, axis, keepdims=keepdims, out=out)
         if keepdims is False:
             return library.mean(x, axis)
         return library.mean(x, axis, keepdims=keepdims)
@@ -372,19 +385,20 @@ class Array(Storage):
     def max(
         self,
         axis: Axes = None,
-        out: None = None,
+        out: Out = None,
         keepdims: bool = False,
         dim: None = None,
         keepdim: None = None,
     ) -> Tensor:
-        """Return the greatest element. See `ag.max`. `out`, `dim` and `keepdim` must be None.
+        """Return the greatest element. See `ag.max`. `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).max()
             Tensor(3., dtype=float32)
         """
         if out is not None or dim is not None or keepdim is not None:
-            raise refuse_keywords("max", out=out, dim=dim, keepdim=keepdim)
+            refuse_keywords("max", dim=dim, keepdim=keepdim)
+            return library.max(self, axis, keepdims=keepdims, out=out)
         if keepdims is False:
             return library.max(self, axis)
         return library.max(self, axis, keepdims=keepdims)
@@ -392,19 +406,20 @@ class Array(Storage):
     def min(
         self,
         axis: Axes = None,
-        out: None = None,
+        out: Out = None,
         keepdims: bool = False,
         dim: None = None,
         keepdim: None = None,
     ) -> Tensor:
-        """Return the least element. See `ag.min`. `out`, `dim` and `keepdim` must be None.
+        """Return the least element. See `ag.min`. `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).min()
             Tensor(1., dtype=float32)
         """
         if out is not None or dim is not None or keepdim is not None:
-            raise refuse_keywords("min", out=out, dim=dim, keepdim=keepdim)
+            refuse_keywords("min", dim=dim, keepdim=keepdim)
+            return library.min(self, axis, keepdims=keepdims, out=out)
         if keepdims is False:
             return library.min(self, axis)
         return library.min(self, axis, keepdims=keepdims)
@@ -412,19 +427,20 @@ class Array(Storage):
     def argmax(
         self,
         axis: int | None = None,
-        out: None = None,
+        out: Out = None,
         keepdims: bool = False,
         dim: None = None,
         keepdim: None = None,
     ) -> Tensor:
-        """Return the index of the greatest element. See `ag.argmax`. `out`, `dim` and `keepdim` must be None.
+        """Return the index of the greatest element. See `ag.argmax`. `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).argmax()
             Tensor(1, dtype=int64)
         """
         if out is not None or dim is not None or keepdim is not None:
-            raise refuse_keywords("argmax", out=out, dim=dim, keepdim=keepdim)
+            refuse_keywords("argmax", dim=dim, keepdim=keepdim)
+            return library.argmax(self, axis, keepdims=keepdims, out=out)
         if keepdims is False:
             return library.argmax(self, axis)
         return library.argmax(self, axis, keepdims=keepdims)
@@ -432,19 +448,20 @@ class Array(Storage):
     def argmin(
         self,
         axis: int | None = None,
-        out: None = None,
+        out: Out = None,
         keepdims: bool = False,
         dim: None = None,
         keepdim: None = None,
     ) -> Tensor:
-        """Return the index of the least element. See `ag.argmin`. `out`, `dim` and `keepdim` must be None.
+        """Return the index of the least element. See `ag.argmin`. `dim` and `keepdim` must be None.
 
         Example:
             >>> ag.asarray([1.0, 3.0, 2.0]).argmin()
             Tensor(0, dtype=int64)
         """
         if out is not None or dim is not None or keepdim is not None:
-            raise refuse_keywords("argmin", out=out, dim=dim, keepdim=keepdim)
+            refuse_keywords("argmin", dim=dim, keepdim=keepdim)
+            return library.argmin(self, axis, keepdims=keepdims, out=out)
         if keepdims is False:
             return library.argmin(self, axis)
         return library.argmin(self, axis, keepdims=keepdims)
@@ -480,7 +497,7 @@ class Array(Storage):
 
 
 class At:
-    """What `x.at` returns. Index it, and then call `set` or `add`.
+    """What `x.at` returns. Index it, and then call `set`, `add`, `multiply`, `max` or `min`.
 
     Example:
         >>> ag.zeros(3).at[1:].add(2)
@@ -515,6 +532,33 @@ class At:
             Tensor([3., 0., 0.], dtype=float32)
         """
         return library.updated(self._x, self._index, value, True)
+
+    def multiply(self, value: ArrayLike) -> Tensor:
+        """Return a copy of `x` multiplied by `value` at the index, once for each time that an index occurs.
+
+        Example:
+            >>> ag.ones(3).at[[0, 0]].multiply([2.0, 3.0])
+            Tensor([6., 1., 1.], dtype=float32)
+        """
+        return library.combined(self._x, self._index, value, "multiply")
+
+    def max(self, value: ArrayLike) -> Tensor:
+        """Return a copy of `x` that has, at the index, the greatest of the old element and its values.
+
+        Example:
+            >>> ag.zeros(3).at[[0, 0]].max([2.0, 1.0])
+            Tensor([2., 0., 0.], dtype=float32)
+        """
+        return library.combined(self._x, self._index, value, "maximum")
+
+    def min(self, value: ArrayLike) -> Tensor:
+        """Return a copy of `x` that has, at the index, the least of the old element and its values.
+
+        Example:
+            >>> ag.ones(3).at[[0, 0]].min([2.0, 0.0])
+            Tensor([0., 1., 1.], dtype=float32)
+        """
+        return library.combined(self._x, self._index, value, "minimum")
 
 
 @native_class(structs.Storage, _TENSOR_SLOTS, is_final=True)

@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from agog.frontend.debugging.interception import Interceptor
 from agog.frontend.dispatch.arguments import OpArguments, is_operand
@@ -24,7 +24,7 @@ from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Padded, from_parts, has_extents, outlines_of, parts_of
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.weak import Weak, require_within
-from agog.frontend.ops.promotion import REALS_ONLY
+from agog.frontend.ops.promotion import REALS_ONLY, kind_order
 from agog.frontend.spellings.hooks import advised
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace
@@ -57,6 +57,23 @@ def located(error: Exception, name: str) -> Exception:
     return type(error)(f"{name}: {advised(error, name)} (at {user_location()})").with_traceback(
         error.__traceback__
     )
+
+
+def write_out(result: Any, out: Any, name: str) -> Any:
+    """What `out=` does for the op with this name: `out[...] = result`. Returns `out`, if there is one."""
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    if out is None:
+        return result
+    if not isinstance(result, Tensor | Padded):
+        problem = "only an op with one result takes `out`"
+    elif not isinstance(out, Array | Padded):
+        problem = f"`out` must be a tensor or a Variable, not {type(out).__name__}. Otherwise use the result"
+    elif kind_order(result.dtype) > kind_order(out.dtype):
+        problem = f"cannot store {result.dtype} in an `out` of {out.dtype}: cast the result with ag.astype"
+    else:
+        out[...] = cast(Tensor, result)
+        return out
+    raise located(TypeError(problem), name)
 
 
 def _as_list(*results: Tensor) -> list[Tensor]:
@@ -95,6 +112,9 @@ class Op(Callee):
 
     A parameter's annotation gives its role: see `_ROLES`. Any other parameter is static, as are the
     `keywords` that the body takes through `**`. `donated` is as for `named_op`.
+
+    Every op takes the keyword `out`, which its body never sees. To take it by position too, as NumPy's
+    functions do, a body has a parameter `out: Out = None`.
     """
 
     __name__: str
@@ -116,6 +136,8 @@ class Op(Callee):
         functools.update_wrapper(self, body)
         self._body, self._name, self._donated = body, name or body.__name__, donated
         self.gives_views: Callable[..., bool] | None = None  # set by `views_if`
+        self.for_extents: str | None = None  # set by `on_extents`
+        self._out_at = next((at for at, x in enumerate(names) if body.__annotations__.get(x) == "Out"), None)
         self._role_of: dict[int | str, Role] = {
             **dict(enumerate(roles)),
             **dict(zip(names, roles, strict=True)),
@@ -134,6 +156,11 @@ class Op(Callee):
         return self if instance is None else functools.partial(self, instance)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (at := self._out_at) is not None and len(args) > at and args[at] is not None:
+            return write_out(self(*args[:at], None, *args[at + 1 :], **kwargs), args[at], self._name)
+        if "out" in kwargs and ("out" not in self._role_of or (at is not None and kwargs["out"] is not None)):
+            out = kwargs.pop("out")
+            return write_out(self(*args, **kwargs), out, self._name)
         trace = context.trace
         if trace is not None and trace.is_library:
             if trace.has_extents and has_extents([*args, *kwargs.values()]):
@@ -273,6 +300,19 @@ def views_if(condition: Callable[..., bool]) -> Callable[[F], F]:
 
     def decorate(op: F) -> F:
         cast(Op, op).gives_views = condition
+        return op
+
+    return decorate
+
+
+def on_extents(rule: Literal["elementwise", "composed"]) -> Callable[[F], F]:
+    """Declare how an op takes a `Padded`, if its module loads too late for `ops/extents/rules.py` to list it.
+
+    An "elementwise" body broadcasts its operands. A "composed" one only passes them on to other ops.
+    """
+
+    def decorate(op: F) -> F:
+        cast(Op, op).for_extents = rule
         return op
 
     return decorate

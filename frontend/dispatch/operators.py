@@ -11,13 +11,24 @@ from types import ModuleType
 
 from agog.frontend.dispatch import writes
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.op import write_out
 from agog.frontend.gradients.conversions import convert
 from agog.frontend.namespace import namespace_for
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import asarray
-from agog.frontend.ops.math import comparisons, complexes, elementwise, logic, products, reductions
-from agog.frontend.ops.selection import indexing
-from agog.frontend.ops.shapes import manipulation
+from agog.frontend.ops.math import (
+    comparisons,
+    complexes,
+    cumulative,
+    elementwise,
+    logic,
+    products,
+    reductions,
+)
+from agog.frontend.ops.numpy_names import PLACEHOLDERS
+from agog.frontend.ops.placeholders import Placeholder
+from agog.frontend.ops.selection import indexing, masks, sorting
+from agog.frontend.ops.shapes import manipulation, repeating
 from agog.frontend.tracing import allow_read
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
@@ -57,6 +68,17 @@ def _fill_library() -> None:
     library.reshape, library.permute_dims = manipulation.reshape, manipulation.permute_dims
     library.matrix_transpose = manipulation.matrix_transpose
     library.asarray, library.updated = asarray, indexing.updated
+    library.all, library.prod = reductions.all, reductions.prod
+    library.var, library.std = reductions.var, reductions.std
+    library.cumsum, library.cumprod = cumulative.cumsum, cumulative.cumprod
+    library.clip, library.round = elementwise.clip, elementwise.round
+    library.squeeze, library.repeat = manipulation.squeeze, repeating.repeat
+    library.take, library.nonzero = indexing.take, masks.nonzero
+    library.argsort, library.searchsorted = sorting.argsort, sorting.searchsorted
+    for name in "argpartition", "diagonal", "dot", "ravel", "swapaxes", "trace":
+        setattr(library, name, PLACEHOLDERS[name])
+    library.combined = Placeholder("agog.frontend.ops.selection.combining", "combined")
+    library.write_out = write_out
     library.reserving_keys = random.reserving_keys
     library.allow_read, library.convert = allow_read, convert
     library.namespace_for, library.interchange = namespace_for, _interchange

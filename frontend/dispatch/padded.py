@@ -177,7 +177,8 @@ class Padded:
 
 _SHARED = """
     T mT real imag at astype conj copy reshape to_device sum mean max min argmax argmin
-    __divmod__ __rdivmod__ __array_namespace__
+    itemsize nbytes ravel flatten squeeze transpose swapaxes take nonzero argsort conjugate clip round dot
+    any all prod var std cumsum cumprod __divmod__ __rdivmod__ __array_namespace__
 """
 _METHOD_NAMES = """
     add sub mul truediv floordiv mod pow matmul and or xor lshift rshift neg pos abs invert getitem
@@ -196,7 +197,7 @@ def _operator(name: str, is_reflected: bool = False, is_in_place: bool = False) 
 
 def _define_methods() -> None:
     for name in _SHARED.split():
-        setattr(Padded, name, vars(Array)[name])
+        setattr(Padded, name, getattr(Array, name))
     names = [*(name for name, _, _ in OPERATORS), *COMPARISONS]
     for name, short in zip(names, _METHOD_NAMES.split(), strict=True):
         if name != "getitem":

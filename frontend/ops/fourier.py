@@ -211,6 +211,50 @@ def irfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: Norm = "ba
 
 
 @op
+def fft2(x: ArrayLike, /, s: Sizes = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """`fftn`, by default along the last two axes.
+
+    Example:
+        >>> ag.fft.fft2(ag.ones((2, 2))).real.tolist()
+        [[4.0, 0.0], [0.0, 0.0]]
+    """
+    return fftn(x, s, axes, norm)
+
+
+@op
+def ifft2(x: ArrayLike, /, s: Sizes = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """The inverse of `fft2`, with the same arguments.
+
+    Example:
+        >>> ag.fft.ifft2([[4, 0], [0, 0]]).real.tolist()
+        [[1.0, 1.0], [1.0, 1.0]]
+    """
+    return ifftn(x, s, axes, norm)
+
+
+@op
+def rfft2(x: ArrayLike, /, s: Sizes = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """`rfftn`, by default along the last two axes.
+
+    Example:
+        >>> ag.fft.rfft2(ag.ones((3, 4))).shape
+        (3, 3)
+    """
+    return rfftn(x, s, axes, norm)
+
+
+@op
+def irfft2(x: ArrayLike, /, s: Sizes = None, axes: Axes = (-2, -1), norm: Norm = "backward") -> Tensor:
+    """The inverse of `rfft2`. `s` is as in `irfftn`.
+
+    Example:
+        >>> ag.fft.irfft2(ag.ones((3, 3))).shape
+        (3, 4)
+    """
+    return irfftn(x, s, axes, norm)
+
+
+@op
 def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The `fft` of a signal with Hermitian symmetry, of which `x` is the first half. The result is real.
 

@@ -18,14 +18,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MISSING = {
     "tensor": """
-        abs add add_ all any argsort assign assign_add assign_sub backward block_until_ready bool ceil chunk
-        clamp clamp_ clip clone conjugate contiguous copy_ cos cpu cuda cumprod cumsum data detach diagonal
-        dim div div_ dot double eq exp expand expand_as fill fill_ flat flatten flip float floor gather
-        get_shape grad half index_add index_select int is_cuda itemsize log log_softmax long masked_fill
-        masked_fill_ matmul mm mul mul_ nbytes new_ones new_zeros nonzero norm numel permute pow prod ravel
-        read_value relu repeat requires_grad requires_grad_ round searchsorted sigmoid sin softmax sort split
-        sqrt square squeeze std sub sub_ swapaxes t take tanh to tobytes topk trace transpose type type_as
-        unbind unsqueeze var view view_as zero_
+        abs add add_ assign assign_add assign_sub backward block_until_ready bool ceil chunk clamp clamp_
+        clone contiguous copy_ cos cpu cuda data detach dim div div_ double eq exp expand expand_as fill fill_
+        flat flip float floor gather get_shape grad half index_add index_select int is_cuda log log_softmax
+        long masked_fill masked_fill_ matmul mm mul mul_ new_ones new_zeros norm numel permute pow read_value
+        relu requires_grad requires_grad_ sigmoid sin softmax sort split sqrt square sub sub_ t tanh to
+        tobytes topk type type_as unbind unsqueeze view view_as zero_
     """,
     "module": """
         add_module apply bfloat16 cpu cuda double float half register_buffer register_forward_hook
@@ -99,11 +97,11 @@ def advised(error: Exception, function: str) -> str:
     return f"{unknown[0]}. {advice}" if unknown and advice else str(error)
 
 
-def refuse_keywords(method: str, **given: object) -> TypeError:
-    """The error for a method that was passed any of these keywords, which it has only to explain them."""
-    refused = [name for name, x in given.items() if x is not None]
-    advice = ". ".join(_table().for_keyword(method, name) for name in refused)
-    return TypeError(f"{method}() does not take {' or '.join(map(repr, refused))}. {advice}")
+def refuse_keywords(method: str, **given: object) -> None:
+    """Raise if a method was passed any of these keywords, which it has only to explain them."""
+    if refused := [name for name, x in given.items() if x is not None]:
+        advice = ". ".join(_table().for_keyword(method, name) for name in refused)
+        raise TypeError(f"{method}() does not take {' or '.join(map(repr, refused))}. {advice}")
 
 
 def explains_keywords(function: F) -> F:

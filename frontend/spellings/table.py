@@ -21,102 +21,8 @@ _NO_ZERO_GRAD = "Gradients do not add up, so leave it out, and pass them to opti
 _IN_PLACE = (
     "Only an ag.Variable changes in place, by assign, assign_add and assign_sub. Otherwise use the result"
 )
-_MOVE_AXES = "ag.permute_dims(x, axes), ag.moveaxis(x, source, destination) or x.T"
 _PLAIN_LIST = "Keep layers in a plain list or dict, as an attribute of an ag.nn.Module"
 _KEEP_STATE = "Set an attribute: self.name = ag.Variable(x), with trainable=False for a buffer"
-
-# The rows of docs/numpy-names.md, which the tests run.
-NUMPY = {
-    "absolute(x)": "ag.abs(x)",
-    "amax(x)": "ag.max(x)",
-    "amin(x)": "ag.min(x)",
-    "append(v, w)": "ag.concat([v, w])",
-    "apply_along_axis(f, 1, x)": "ag.vmap(f)(x)",
-    "arccos(x)": "ag.acos(x)",
-    "arccosh(x)": "ag.acosh(x)",
-    "arcsin(x)": "ag.asin(x)",
-    "arcsinh(x)": "ag.asinh(x)",
-    "arctan(x)": "ag.atan(x)",
-    "arctan2(y, x)": "ag.atan2(y, x)",
-    "arctanh(x)": "ag.atanh(x)",
-    "argwhere(x)": "ag.stack(ag.nonzero(x), 1)",
-    "around(x)": "ag.round(x)",
-    "array(x)": "ag.asarray(x)",
-    "array_equal(x, y)": "x.shape == y.shape and ag.all(x == y)",
-    "array_split(v, [1])": "ag.split(v, [1])",
-    "ascontiguousarray(x)": "ag.asarray(x, copy=True)",
-    "atleast_1d(x)": "x if x.ndim else x[None]",
-    "atleast_2d(v)": "v.reshape((1,) * (2 - v.ndim) + v.shape)",
-    "average(v, weights=w)": "ag.sum(v * w) / ag.sum(w)",
-    "bincount(i, minlength=n)": "ag.zeros(n, int).at[i].add(1)",
-    "bitwise_not(i)": "~i",
-    "bool_": "ag.bool",
-    "cbrt(x)": "ag.sign(x) * abs(x) ** (1 / 3)",
-    "column_stack([v, w])": "ag.stack([v, w], 1)",
-    "concatenate([x, y])": "ag.concat([x, y])",
-    "conjugate(x)": "ag.conj(x)",
-    "copy(x)": "ag.asarray(x, copy=True)",
-    "cov(x)": "(c := x - x.mean(1, keepdims=True)) @ c.T / (x.shape[1] - 1)",
-    "cross(v, w)": "ag.linalg.cross(v, w)",
-    "deg2rad(x)": "x * (ag.pi / 180)",
-    "degrees(x)": "x * (180 / ag.pi)",
-    "delete(v, 1)": "v[ag.arange(len(v)) != 1]",
-    "diag(v)": "ag.where(ag.eye(len(v), dtype=bool), v, 0)",
-    "diag(x)": "ag.linalg.diagonal(x)",
-    "diagonal(x)": "ag.linalg.diagonal(x)",
-    "digitize(v, bins)": 'ag.searchsorted(bins, v, side="right")',
-    "divmod(x, y)": "divmod(x, y)",
-    "dot(x, y)": "x @ y",
-    "double": "ag.float64",
-    "dstack([x, y])": "ag.stack([x, y], 2)",
-    "exp2(x)": "2**x",
-    "fabs(x)": "ag.abs(x)",
-    "flatnonzero(x)": "ag.nonzero(x.reshape(-1))[0]",
-    "fliplr(x)": "ag.flip(x, 1)",
-    "flipud(x)": "ag.flip(x, 0)",
-    "fmod(x, y)": "ag.copysign(abs(x) % abs(y), x)",
-    "hstack([x, y])": "ag.concat([x, y], -1)",
-    "inner(v, w)": "v @ w",
-    "insert(v, 1, w)": "ag.concat([v[:1], w, v[1:]])",
-    "int_": "ag.int64",
-    "invert(i)": "~i",
-    "issubdtype(x.dtype, np.floating)": 'ag.isdtype(x.dtype, "real floating")',
-    "kron(x, y)": "(x[:, None, :, None] * y[:, None]).reshape(len(x) * len(y), -1)",
-    "left_shift(i, n)": "i << n",
-    "logspace(0, 2, n)": "10 ** ag.linspace(0, 2, n)",
-    "median(v)": "ag.sort(v)[(len(v) - 1) // 2 : len(v) // 2 + 1].mean()",
-    "mod(x, y)": "x % y",
-    "nan_to_num(x)": "ag.clip(ag.where(ag.isnan(x), 0, x), -ag.finfo(x).max, ag.finfo(x).max)",
-    "nanmax(x)": "x[~ag.isnan(x)].max()",
-    "nanmean(x)": "x[~ag.isnan(x)].mean()",
-    "nanmin(x)": "x[~ag.isnan(x)].min()",
-    "nanstd(x)": "ag.std(x[~ag.isnan(x)])",
-    "nansum(x)": "ag.where(ag.isnan(x), 0, x).sum()",
-    "ndarray": "ag.Tensor",
-    "ndim(x)": "x.ndim",
-    "outer(v, w)": "ag.linalg.outer(v, w)",
-    "power(x, y)": "ag.pow(x, y)",
-    "promote_types(x.dtype, y.dtype)": "ag.result_type(x.dtype, y.dtype)",
-    "ptp(x)": "x.max() - x.min()",
-    "rad2deg(x)": "x * (180 / ag.pi)",
-    "radians(x)": "x * (ag.pi / 180)",
-    "ravel(x)": "x.reshape(-1)",
-    "right_shift(i, n)": "i >> n",
-    "rint(x)": "ag.round(x)",
-    "rot90(x)": "ag.flip(x.T, 0)",
-    "shape(x)": "x.shape",
-    "size(x)": "x.size",
-    "swapaxes(x, -1, -2)": "ag.moveaxis(x, -1, -2)",
-    "trace(x)": "ag.linalg.trace(x)",
-    "transpose(x, (1, 0))": "ag.permute_dims(x, (1, 0))",
-    "tri(n)": "ag.tril(ag.ones((n, n)))",
-    "true_divide(x, y)": "x / y",
-    "unique(i)": "ag.unique_values(i)",
-    "vdot(v, w)": "ag.vecdot(v, w)",
-    "vectorize(ag.sin)(v)": "ag.vmap(ag.sin)(v)",
-    "vstack([v, w])": "ag.stack([v, w])",
-    "vstack([x, y])": "ag.concat([x, y])",
-}
 
 # Names that `agog` and its modules lack.
 NAMES = {
@@ -154,9 +60,8 @@ NAMES = {
     "numel": "x.size",
     "is_tensor": "isinstance(x, ag.Tensor)",
     "permute": "ag.permute_dims(x, axes)",
-    "transpose": _MOVE_AXES,
     "movedim": "ag.moveaxis(x, source, destination)",
-    "flatten": "x.reshape(-1)",
+    "flatten": "x.flatten()",
     "unsqueeze": "ag.expand_dims(x, axis)",
     "unbind": "ag.unstack(x, axis)",
     "chunk": "ag.split(x, count, axis)",
@@ -185,7 +90,6 @@ NAMES = {
     "choice multinomial": "ag.random.categorical(logits) or ag.random.randint(low, high, shape)",
     "manual_seed set_seed": "ag.random.seed(n)",
     "PRNGKey default_rng Generator RandomState": "ag.random.key(n), and pass it as key=",
-    "quantile percentile convolve": "SciPy's and NumPy's take tensors, but give no gradient",
     # Layers and losses
     "functional": "Its functions are in ag.nn itself, as in ag.nn.relu(x)",
     "ModuleList ModuleDict ParameterList ParameterDict": _PLAIN_LIST,
@@ -228,10 +132,6 @@ NAMES = {
     "adam": "ag.optim.Adam",
     "adamw": "ag.optim.AdamW",
     # Linear algebra and transforms
-    "fft2": "ag.fft.fftn(x, axes=(-2, -1))",
-    "ifft2": "ag.fft.ifftn(x, axes=(-2, -1))",
-    "rfft2": "ag.fft.rfftn(x, axes=(-2, -1))",
-    "irfft2": "ag.fft.irfftn(x, axes=(-2, -1))",
     "inverse": "ag.linalg.inv(x)",
     "logdet": "ag.linalg.slogdet(x)",
     "triangular_solve": "ag.linalg.solve_triangular(a, b, upper=upper)",
@@ -262,8 +162,6 @@ ATTRIBUTES = {
         "long": "x.astype(ag.int64)",
         "dim": "x.ndim",
         "get_shape": "x.shape",
-        "itemsize": "x.dtype.itemsize",
-        "nbytes": "x.size * x.dtype.itemsize",
         "tobytes": "x.numpy().tobytes()",
         "flat": "x.reshape(-1)",
         "t": "x.T",
@@ -271,11 +169,8 @@ ATTRIBUTES = {
         "view_as": "x.reshape(y.shape)",
         "expand": "ag.broadcast_to(x, shape)",
         "expand_as": "ag.broadcast_to(x, y.shape)",
-        "repeat": "ag.repeat(x, repeats, axis) for NumPy's, and ag.tile(x, repetitions) for PyTorch's",
         "sort": "ag.sort(x, axis), which returns the sorted tensor",
         "split": "ag.split(x, count, axis), which takes the number of parts and not their size",
-        "std": "ag.std(x), with correction=1 to divide by n - 1 as PyTorch does",
-        "var": "ag.var(x), with correction=1 to divide by n - 1 as PyTorch does",
         "new_zeros": "ag.zeros(shape, x.dtype, device=x.device)",
         "new_ones": "ag.ones(shape, x.dtype, device=x.device)",
     },
@@ -307,19 +202,17 @@ KEYWORDS = {
     "permute_dims.dims permute_dims.perm permute_dims.axis tensordot.dims": "axes=",
     "fftn.dim ifftn.dim rfftn.dim irfftn.dim fftshift.dim ifftshift.dim": "axes=",
     "keepdim keep_dims": "keepdims=",
-    "out": "Tensors are values, so there is no `out`: use the result",
     "inplace": "Tensors are values, so use the result",
     "where": "ag.where(condition, x, y)",
     "initial": "Combine it with the result",
     "order": "The order is always C's, so transpose first",
     "requires_grad": _WATCH,
     "name": "with ag.name_scope(name)",
-    "ddof unbiased": "correction=",
+    "unbiased": "ddof=",
     "a_min": "min=",
     "a_max": "max=",
     "size newshape": "Pass the shape by position, as a tuple",
     "input tensor tensors a": "Pass it by position",
-    "round.decimals": "ag.round(x * 100) / 100, for two decimals",
     "sort.kind argsort.kind": "Every sort is stable, so leave it out",
     "tril.diagonal triu.diagonal": "k=",
     "linspace.steps": "num=",
@@ -353,21 +246,18 @@ def _elsewhere(name: str) -> str | None:
     return next((f"ag{home.removeprefix('agog')}.{name}" for home in homes), None)
 
 
-def _foreign(name: str) -> str | None:
-    rows = [f"{ours} for np.{theirs}" for theirs, ours in NUMPY.items() if theirs.partition("(")[0] == name]
-    return _find(NAMES, name) or (f"Use {', and '.join(rows)}" if rows else None)
-
-
 @functools.lru_cache(256)
 def for_name(name: str) -> str | None:
     """The advice for a name that a module lacks."""
-    return _foreign(name) or ((found := _elsewhere(name)) and f"Use {found}")
+    return _find(NAMES, name) or ((found := _elsewhere(name)) and f"Use {found}")
 
 
 @functools.cache
 def for_attribute(kind: str, name: str) -> str:
     """The advice for one of `hooks.MISSING`."""
-    return _find(ATTRIBUTES[kind], name) or _foreign(name) or f"Use the function {_elsewhere(name)}(x, ...)"
+    return (
+        _find(ATTRIBUTES[kind], name) or _find(NAMES, name) or f"Use the function {_elsewhere(name)}(x, ...)"
+    )
 
 
 def for_keyword(function: str, keyword: str) -> str | None:

@@ -64,13 +64,17 @@ def _variance(deviation: Any, axis: Any, correction: float, keepdims: bool) -> A
     return total / as_tensor(where(freedom > 0, freedom, math.nan), total.dtype)
 
 
-def var(x: Padded, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False) -> Any:
-    variance = _variance(_deviation(x, axis), axis, correction, keepdims)
+def var(
+    x: Padded, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0
+) -> Any:
+    variance = _variance(_deviation(x, axis), axis, reductions.correction_of(correction, ddof), keepdims)
     return astype(variance, inexact(x.dtype).part, copy=False)
 
 
-def std(x: Padded, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False) -> Any:
-    deviation = _deviation(x, axis)
+def std(
+    x: Padded, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0
+) -> Any:
+    deviation, correction = _deviation(x, axis), reductions.correction_of(correction, ddof)
     at_zero = _variance(deviation, axis, correction, True) == 0
     kinked = lifting.elementwise(elementwise.with_kink, deviation, at_zero)
     variance = _variance(kinked, axis, correction, keepdims)

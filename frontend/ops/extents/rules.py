@@ -50,9 +50,10 @@ _TAKE_SIZES: set[object] = {
 
 def run(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """In place of an op's body, given arguments that have extents."""
-    if op not in RULES or (op not in _TAKE_SIZES and _holds_an_extent([*args, *kwargs.values()])):
+    rule = RULES.get(op) or _DECLARED.get(op.for_extents)
+    if rule is None or (op not in _TAKE_SIZES and _holds_an_extent([*args, *kwargs.values()])):
         raise refusal(op._name)
-    return RULES[op](op._body, *args, **kwargs)
+    return rule(op._body, *args, **kwargs)
 
 
 def _holds_an_extent(x: object) -> bool:
@@ -121,6 +122,8 @@ def _assign(body: Callable[..., Any], target: Any, value: Padded) -> None:
         raise ValueError(f"cannot store {value.ndim} axes in a Variable of shape {target.shape}")
     body(target, sizes.with_shape(value, target.shape, "the sizes of the value and the Variable"))
 
+
+_DECLARED: dict[str | None, Rule] = {"elementwise": lifting.elementwise, "composed": _own_body}
 
 for _module in elementwise, transcendental, comparisons, logic, complexes:
     _share(lifting.elementwise, _module)

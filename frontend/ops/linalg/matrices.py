@@ -7,7 +7,7 @@ factorisations.py.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from agog.frontend.dispatch.op import op, view_op
@@ -24,9 +24,9 @@ from agog.frontend.ops.promotion import (
     inexact,
     shape_of,
 )
-from agog.frontend.ops.shapes.joining import stack
+from agog.frontend.ops.shapes.joining import in_one_dtype, stack
 from agog.frontend.ops.shapes.manipulation import broadcast_to, unstack
-from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
+from agog.frontend.tensor import ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
@@ -198,6 +198,37 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
         square = square @ square if position else square
         factors += [square] * int(bit)
     return rounded(reduce(matmul, factors), dtype)
+
+
+@op
+def multi_dot(arrays: Sequence[ArrayLike], *, out: Out = None) -> Tensor:
+    """The product of two or more matrices, in the order that takes the fewest multiplications.
+
+    The first and the last may be vectors.
+
+    Example:
+        >>> ag.linalg.multi_dot([ag.ones(2), ag.ones((2, 3)), ag.ones(3)])
+        Tensor(6., dtype=float32)
+    """
+    factors = in_one_dtype(arrays)
+    shapes = [x.shape for x in factors]
+    if len(shapes) < 2 or any(len(x) != 2 for x in shapes[1:-1]) or any(len(x) not in (1, 2) for x in shapes):
+        raise ValueError(f"needs two or more matrices, or vectors at the ends, not the shapes {shapes}")
+    sizes = [math.prod(shapes[0][:-1]), *(x[0] for x in shapes[1:]), math.prod(shapes[-1][1:])]
+    # For the factors from `start` up to `stop`: the least cost, and where the last multiplication comes.
+    best = {(start, start + 1): (0, start) for start in range(len(factors))}
+    for length in range(2, len(factors) + 1):
+        for start, stop in enumerate(range(length, len(factors) + 1)):
+            best[start, stop] = min(
+                (best[start, cut][0] + best[cut, stop][0] + sizes[start] * sizes[cut] * sizes[stop], cut)
+                for cut in range(start + 1, stop)
+            )
+
+    def product(start: int, stop: int) -> Tensor:
+        cut = best[start, stop][1]
+        return factors[start] if cut == start else product(start, cut) @ product(cut, stop)
+
+    return product(0, len(factors))
 
 
 @view_op

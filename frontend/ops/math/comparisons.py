@@ -18,6 +18,7 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
+from agog.frontend.ops.ufuncs import ufunc
 from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -56,7 +57,7 @@ def _compare_swapped(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     return _compare(primitive, x2, x1)
 
 
-@op
+@ufunc
 def equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 == x2`.
 
@@ -67,7 +68,7 @@ def equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _compare(ops.equal, x1, x2)
 
 
-@op
+@ufunc
 def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 != x2`.
 
@@ -78,7 +79,7 @@ def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _compare(ops.not_equal, x1, x2)
 
 
-@op
+@ufunc
 def less(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 < x2`.
 
@@ -89,7 +90,7 @@ def less(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _compare(ops.less, x1, x2)
 
 
-@op
+@ufunc
 def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 <= x2`.
 
@@ -100,7 +101,7 @@ def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _compare(ops.less_equal, x1, x2)
 
 
-@op
+@ufunc
 def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 > x2`.
 
@@ -111,7 +112,7 @@ def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _compare_swapped(ops.less, x1, x2)
 
 
-@op
+@ufunc
 def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 >= x2`.
 

@@ -11,12 +11,12 @@ import itertools
 import math
 import string
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from agog.frontend.dispatch.op import BAD_INPUT, located, named_op, op
+from agog.frontend.dispatch.op import BAD_INPUT, located, named_op, op, write_out
 from agog.frontend.ops.promotion import as_axes, as_int, as_items, as_value, common_dtype
 from agog.frontend.ops.shapes.joining import in_one_dtype
-from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.tensor import ArrayLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
@@ -172,7 +172,7 @@ def _as_letters(labels: Any) -> str:
     return "".join("..." if label is ... else _LETTERS[label] for label in labels)
 
 
-def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tensor:
+def einsum(subscripts: Any, /, *operands: Any, out: Out = None, optimize: object = True) -> Tensor:
     """A sum of products in Einstein's notation, as in NumPy.
 
     Args:
@@ -180,6 +180,7 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tenso
             as in "ij,jk->ik". Letters that the result lacks are summed over, and "..." stands for axes that
             broadcast. NumPy's other form works too, in which a list of ints follows each operand.
         *operands: The tensors.
+        out: A tensor or a Variable to which the result is written.
         optimize: Ignored. Operands are always contracted two at a time, in a greedy order that keeps the
             intermediate results small.
 
@@ -199,7 +200,8 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: object = True) -> Tenso
             subscripts, operands = ",".join(map(_as_letters, items[1::2])) + output, tuple(items[::2])
         except BAD_INPUT as error:
             raise located(error, "einsum") from None
-    return _einsum(operands, subscripts)
+    result = _einsum(operands, subscripts)
+    return result if out is None else cast(Tensor, write_out(result, out, "einsum"))
 
 
 @op

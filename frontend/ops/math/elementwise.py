@@ -29,10 +29,11 @@ from agog.frontend.ops.promotion import (
     shape_of,
 )
 from agog.frontend.ops.selection.masks import nonzero
-from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
+from agog.frontend.ops.ufuncs import ufunc
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
-from agog.ir.dtypes import boolean, i8
+from agog.ir.dtypes import boolean, f64, i8
 from agog.ir.primitive import Primitive
 from agog.runtime.devices.device import Device, find_device
 
@@ -209,7 +210,7 @@ def astype(
     return on_promoted(ops.copy, x) if copy and chosen is own_dtype(x) else as_tensor(x, chosen)
 
 
-@op
+@ufunc
 def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 + x2`. Integers wrap on overflow, and bools give their logical or.
 
@@ -222,7 +223,7 @@ def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_promoted(ops.bitwise_or if common_dtype(x1, x2) is boolean else ops.add, x1, x2)
 
 
-@op
+@ufunc
 def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 - x2`. As in NumPy, two bools are a TypeError.
 
@@ -234,7 +235,7 @@ def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return (_complex_with_real if _is_mixed(x1, x2) else on_promoted)(ops.subtract, x1, x2)
 
 
-@op
+@ufunc
 def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 * x2`. Integers wrap on overflow, and bools give their logical and.
 
@@ -247,7 +248,7 @@ def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_promoted(ops.bitwise_and if common_dtype(x1, x2) is boolean else ops.multiply, x1, x2)
 
 
-@op
+@ufunc
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 / x2`. Integers give the default float, where NumPy gives float64.
 
@@ -260,7 +261,7 @@ def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_floats(ops.divide, x1, x2)
 
 
-@op
+@ufunc
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 // x2`: the quotient, rounded down. An integer divided by 0 gives 0. Its gradient is 0.
 
@@ -271,7 +272,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_numbers(ops.floor_divide, x1, x2)
 
 
-@op
+@ufunc
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 % x2`, with the sign of `x2`. For integers, `x % 0` is 0.
 
@@ -290,7 +291,7 @@ def _integer_power(x: Tensor, n: int) -> Tensor:
     return _integer_power(x, n - 1) * x if n % 2 else _integer_power(x * x, n // 2)
 
 
-@op
+@ufunc
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 ** x2`. It is NumPy's `power`.
 
@@ -384,7 +385,7 @@ def sign(x: ArrayLike, /) -> Tensor:
     return on_promoted(ops.sign, x)
 
 
-@op
+@ufunc
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The magnitude of `x1` with the sign of `x2`.
 
@@ -473,21 +474,32 @@ def trunc(x: ArrayLike, /) -> Tensor:
 
 
 @op
-def round(x: ArrayLike, /) -> Tensor:
-    """`x` rounded to the nearest whole number, with ties going to the even one. Its gradient is 0.
+def round(x: ArrayLike, /, decimals: int = 0, out: Out = None) -> Tensor:
+    """`x` rounded to some decimal places, with ties going to the even digit. Its gradient is 0.
 
-    It takes no `decimals`, unlike NumPy's. The two parts of a complex number are rounded separately.
+    A negative `decimals` rounds to tens, hundreds and so on. The two parts of a complex number are rounded
+    separately.
 
     Example:
-        >>> ag.round([0.5, 1.5, 2.7])
+        >>> ag.round([0.5, 1.5, 2.6])
         Tensor([0., 2., 3.], dtype=float32)
+        >>> ag.round([1.234, 15.0], 1)
+        Tensor([ 1.2, 15. ], dtype=float32)
     """
-    if own_dtype(x).is_complex:
-        return _from_parts(*map(round, complex_parts(x)))
-    return _round_with(ops.rint, x)
+    dtype, places = own_dtype(x), as_int(decimals, "decimals")
+    if dtype.is_complex:
+        return _from_parts(*(round(part, places) for part in complex_parts(x)))
+    if places == 0 or (places > 0 and not dtype.is_float):
+        return _round_with(ops.rint, x)
+    floats = stop_gradient(as_tensor(x, dtype if dtype.is_float else f64))
+    scale = float(f"1e{places}".replace("-", ""))
+    whole = round(floats * scale if places > 0 else floats / scale)
+    if places > 0:  # A number that overflows when it is scaled has no such decimals.
+        return where(abs(whole) < math.inf, whole / scale, floats)
+    return as_tensor(where(whole == 0, whole, whole * scale), dtype)
 
 
-@op
+@ufunc
 def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The greater of each pair of elements, or NaN if either is. In a tie each gets half of the gradient.
 
@@ -498,7 +510,7 @@ def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_promoted(ops.maximum, x1, x2)
 
 
-@op
+@ufunc
 def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The lesser of each pair of elements, or NaN if either is. In a tie each gets half of the gradient.
 

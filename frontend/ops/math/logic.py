@@ -11,6 +11,7 @@ from agog.frontend.ops.promotion import (
     common_dtype,
     own_dtype,
 )
+from agog.frontend.ops.ufuncs import ufunc
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -27,7 +28,7 @@ def _require_bits(*operands: Any) -> None:
         raise TypeError(f"needs integers or bools, not {' and '.join(str(own_dtype(x)) for x in operands)}")
 
 
-@op
+@ufunc
 def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Whether both elements are true. Any number but 0 counts as true.
 
@@ -38,7 +39,7 @@ def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _on_bools(ops.bitwise_and, x1, x2)
 
 
-@op
+@ufunc
 def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Whether either element is true. Any number but 0 counts as true.
 
@@ -49,7 +50,7 @@ def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return _on_bools(ops.bitwise_or, x1, x2)
 
 
-@op
+@ufunc
 def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Whether exactly one of the two elements is true. Any number but 0 counts as true.
 
@@ -71,7 +72,7 @@ def logical_not(x: ArrayLike, /) -> Tensor:
     return _on_bools(ops.invert, x)
 
 
-@op
+@ufunc
 def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 & x2`, of integers or bools.
 
@@ -83,7 +84,7 @@ def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_promoted(ops.bitwise_and, x1, x2)
 
 
-@op
+@ufunc
 def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 | x2`, of integers or bools.
 
@@ -95,7 +96,7 @@ def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_promoted(ops.bitwise_or, x1, x2)
 
 
-@op
+@ufunc
 def bitwise_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 ^ x2`, of integers or bools.
 
@@ -119,7 +120,7 @@ def bitwise_invert(x: ArrayLike, /) -> Tensor:
     return on_promoted(ops.invert, x)
 
 
-@op
+@ufunc
 def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 << x2`. A shift by the dtype's number of bits, or more, gives 0.
 
@@ -131,7 +132,7 @@ def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_numbers(ops.shift_left, x1, x2)
 
 
-@op
+@ufunc
 def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 >> x2`. A shift by the dtype's number of bits, or more, gives 0, or -1 for a negative number.
 

@@ -212,15 +212,18 @@ def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
 
 
 @op
-def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+def var(
+    x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0
+) -> Tensor:
     """The variance along some axes. That of complex numbers is real.
 
     Args:
         x: The tensor to reduce.
         axis: An axis, a tuple of axes, or None for all of them.
-        correction: NumPy's `ddof`. The sum of `n` squared deviations is divided by `n - correction`, and the
-            result is NaN unless that is positive. 1 gives the unbiased estimate.
+        correction: The sum of `n` squared deviations is divided by `n - correction`, and the result is NaN
+            unless that is positive. 1 gives the unbiased estimate.
         keepdims: Whether the reduced axes stay in the result, with size 1.
+        ddof: NumPy's name for `correction`.
 
     Example:
         >>> ag.var([1.0, 3.0])
@@ -228,7 +231,13 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
         >>> ag.var([1.0, 3.0], correction=1)
         Tensor(2., dtype=float32)
     """
-    return _variance(x, _deviation(x, axis), axis, correction, keepdims)
+    return _variance(x, _deviation(x, axis), axis, correction_of(correction, ddof), keepdims)
+
+
+def correction_of(correction: float, ddof: float) -> float:
+    if correction and ddof:
+        raise ValueError("`ddof` is NumPy's name for `correction`, so give only one of them")
+    return correction or ddof
 
 
 def _deviation(x: ArrayLike, axis: Axes) -> Tensor:
@@ -243,7 +252,9 @@ def _variance(x: ArrayLike, deviation: Tensor, axis: Axes, correction: float, ke
 
 
 @op
-def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+def std(
+    x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0
+) -> Tensor:
     """The standard deviation: the square root of `var`, with the same arguments.
 
     Where it is 0 its gradient is 0, and not the NaN that `sqrt(var(x))` would give. Its second
@@ -253,7 +264,7 @@ def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
         >>> ag.std([1.0, 5.0])
         Tensor(2., dtype=float32)
     """
-    deviation = _deviation(x, axis)
+    deviation, correction = _deviation(x, axis), correction_of(correction, ddof)
     at_zero = _variance(x, deviation, axis, correction, True) == 0  # The compiler merges the two variances.
     return root_of_variance(_variance(x, with_kink(deviation, at_zero), axis, correction, keepdims))
 

@@ -19,6 +19,7 @@ from agog.frontend.ops.math.elementwise import (
     where,
 )
 from agog.frontend.ops.promotion import as_tensor, common_dtype, floating
+from agog.frontend.ops.ufuncs import ufunc
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir import ops
 
@@ -258,7 +259,7 @@ def digamma(x: ArrayLike, /) -> Tensor:
     return on_floats(ops.digamma, x)
 
 
-@op
+@ufunc
 def atan2(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The angle of the point with y = `x1` and x = `x2`, from -pi to pi. It is NumPy's `arctan2`.
 
@@ -271,7 +272,7 @@ def atan2(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return on_floats(ops.atan2, x1, x2)
 
 
-@op
+@ufunc
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`sqrt(x1**2 + x2**2)`, without overflow. Its gradient at the origin is 0.
 
@@ -282,7 +283,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return hypotenuse(x1, x2)
 
 
-@op
+@ufunc
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`log(exp(x1) + exp(x2))`, without overflow.
 
@@ -295,7 +296,7 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     return high + log1p(exp(where((a == b) & isinf(a), 0, low - high)))
 
 
-@op
+@ufunc
 def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The next representable number after `x1`, in the direction of `x2`.
 
