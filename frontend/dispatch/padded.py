@@ -177,7 +177,8 @@ class Padded:
 
 _SHARED = """
     T mT real imag at astype conj copy reshape to_device sum mean max min argmax argmin
-    __divmod__ __rdivmod__ __array_namespace__ __array_ufunc__ __array_function__
+    itemsize nbytes ravel flatten squeeze transpose swapaxes take nonzero argsort conjugate clip round dot
+    any all prod var std cumsum cumprod __divmod__ __rdivmod__ __array_namespace__
 """
 _METHOD_NAMES = """
     add sub mul truediv floordiv mod pow matmul and or xor lshift rshift neg pos abs invert getitem
@@ -196,6 +197,8 @@ def _operator(name: str, is_reflected: bool = False, is_in_place: bool = False) 
 
 def _define_methods() -> None:
     for name in _SHARED.split():
+        setattr(Padded, name, getattr(Array, name))
+    for name in "__array_ufunc__", "__array_function__":
         setattr(Padded, name, vars(Array)[name])
     names = [*(name for name, _, _ in OPERATORS), *COMPARISONS]
     for name, short in zip(names, _METHOD_NAMES.split(), strict=True):

@@ -106,7 +106,7 @@ class Stepper:
 
 
 def follows_conversion() -> bool:
-    """A watched value is being converted. Returns whether the instruction that asked can keep its gradient."""
+    """A watched value is being converted. Returns whether the instruction that asked keeps its gradient."""
     frame = sys._getframe()
     while package_of(frame.f_globals.get("__name__")) == "agog" and frame.f_back is not None:
         frame = frame.f_back

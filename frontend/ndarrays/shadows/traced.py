@@ -294,8 +294,8 @@ class TracedShadows:
         )
         if any(is_fresh) or any(may_read(reach, store) for store in stores):
             raise TraceError(
-                f"{footprint.name} writes to a NumPy array that a callback or a gradient rule of it may read (at "
-                f"{user_location()}). Pass the array to that as an argument"
+                f"{footprint.name} writes to a NumPy array that a callback or a gradient rule may read "
+                f"(at {user_location()}). Pass the array to that as an argument"
             )
 
 

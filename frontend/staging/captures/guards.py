@@ -150,14 +150,13 @@ def changed_numbers(guards: Sequence[Guard], arguments: Mapping[str, Any]) -> li
             values.append(value)
             continue
         values.append(NOTHING)
-        if (
-            (
-                guard.test is Test.EQUAL
-                and all(can_vary(x) or type(x) is tuple for x in (value, guard.expected))
-            )
-            or type(guard.key) is functools.partial
-            or (guard.test is Test.SAME and type(value) is np.ndarray)
-        ):
+        is_number = guard.test is Test.EQUAL and all(
+            can_vary(x) or type(x) is tuple for x in (value, guard.expected)
+        )
+        is_array = type(guard.key) is functools.partial or (
+            guard.test is Test.SAME and type(value) is np.ndarray
+        )
+        if is_number or is_array:
             paths.append(guard.path)
     return paths
 
