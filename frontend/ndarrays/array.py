@@ -226,6 +226,25 @@ class NumpyArray(StandIn):
         return new
 
 
+class Flat:
+    """`a.flat`, through which a write reaches `a` whatever its strides."""
+
+    def __init__(self, x: NumpyArray) -> None:
+        self.line = x.through(views.Reshaped((-1,)), None)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.line[index].copy()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.line[index] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.line)
+
+    def __len__(self) -> int:
+        return len(self.line)
+
+
 def _moving(sizes: tuple[Any, ...]) -> Any:
     """What a reshape must keep to be a view for any strides: 1 for a vector, or else the long sizes."""
     long = [x.length if type(x) is Extent else x for x in sizes if type(x) is Extent or x != 1]

@@ -12,7 +12,7 @@ def is_static(shape: tuple[Any, ...]) -> bool:
     return all(type(size) is int for size in shape)
 
 
-def _order(strides: Shape) -> list[int]:
+def slowest_first(strides: Shape) -> list[int]:
     """The axes that move in memory, the slowest first."""
     return sorted(
         (axis for axis, stride in enumerate(strides) if stride), key=lambda axis: -abs(strides[axis])
@@ -20,7 +20,18 @@ def _order(strides: Shape) -> list[int]:
 
 
 def follows_c_order(strides: Shape | None) -> bool:
-    return strides is not None and _order(strides) == sorted(_order(strides))
+    return strides is not None and slowest_first(strides) == sorted(slowest_first(strides))
+
+
+def _common_order(operands: list[Shape | None], rank: int) -> list[int] | None:
+    """That of all the operands that have several long axes, if they agree."""
+    orders = set()
+    for strides in operands:
+        if strides is None or len(slowest_first(strides)) > 1:
+            if strides is None or len(strides) != rank:
+                return None
+            orders.add(tuple(slowest_first(strides)))
+    return list(orders.pop()) if len(orders) == 1 else None
 
 
 def in_order_of(shape: Shape, operands: Iterable[Shape | None], is_elementwise: bool) -> Shape | None:
@@ -28,17 +39,11 @@ def in_order_of(shape: Shape, operands: Iterable[Shape | None], is_elementwise: 
     others = list(operands)
     if sum(size > 1 for size in shape) < 2 or all(map(follows_c_order, others)):
         return dense_strides(shape)
-    moving = [axis for axis, size in enumerate(shape) if size > 1]
-    orders = [x and len(x) == len(shape) and _order(x) for x in others if x is None or len(_order(x)) > 1]
-    if (
-        not is_elementwise
-        or not orders[0]
-        or sorted(orders[0]) != moving
-        or orders.count(orders[0]) < len(orders)
-    ):
+    order = _common_order(others, len(shape)) if is_elementwise else None
+    if order is None or sorted(order) != [axis for axis, size in enumerate(shape) if size > 1]:
         return None
     strides, step = [0] * len(shape), 1
-    for axis in reversed(orders[0]):
+    for axis in reversed(order):
         strides[axis], step = step, step * shape[axis]
     return canonical_strides(shape, tuple(strides))
 

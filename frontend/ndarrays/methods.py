@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.numpy_hooks import writes_tensors_in_place
-from agog.frontend.ndarrays import calling, layouts, views
-from agog.frontend.ndarrays.array import NumpyArray
+from agog.frontend.ndarrays import calling, layouts
+from agog.frontend.ndarrays.array import Flat, NumpyArray
 from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.functions import TABLE, viewing
 from agog.frontend.ndarrays.functions.table import require_defaults
 from agog.frontend.ndarrays.operands import is_operand, is_tensor
-from agog.frontend.ndarrays.writing import set_item
+from agog.frontend.ndarrays.writing import require_cast, set_item
 from agog.runtime.context import context
 
 _BINARY = {
@@ -42,8 +42,8 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 
 # The methods that are NumPy's functions of the same names.
 _FUNCTIONS = """
-    all any argmax argmin argpartition argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
-    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    all any argmax argmin argpartition argsort choose clip conj conjugate cumprod cumsum diagonal dot max mean
+    min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
 
 
@@ -75,10 +75,7 @@ def _astype(
     subok: bool = True,
     copy: bool = True,
 ) -> Any:
-    if not np.can_cast(x.dtype, dtype, casting):
-        raise TypeError(
-            f"Cannot cast array data from {x.dtype} to {np.dtype(dtype)} according to the rule {casting!r}"
-        )
+    require_cast(x.dtype, dtype, casting)
     result = TABLE[np.array](x, dtype, copy=copy or None, order=order)
     return result[()] if x.form.is_scalar else result
 
@@ -101,14 +98,14 @@ def _in_place(function: Any) -> Callable[..., None]:
 
 
 def _item(x: NumpyArray, *index: Any) -> Any:
-    element = (
-        x
-        if not index
-        else x.reshape(-1)[index]
-        if len(index) == 1 and type(index[0]) is not tuple
-        else x[index[0] if len(index) == 1 else index]
-    )
-    return _to_item(element)
+    key = index[0] if len(index) == 1 else index
+    return _to_item((x[key] if type(key) is tuple else Flat(x)[key]) if index else x)
+
+
+def _to_list(x: Any) -> Any:
+    if context.trace is None:
+        return x.read().tolist()
+    return [_to_list(row) for row in x] if x.ndim else _to_item(x)
 
 
 def _to_item(x: Any) -> Any:
@@ -127,6 +124,11 @@ def _as_array(x: NumpyArray, dtype: Any = None, copy: bool | None = None) -> np.
     return array
 
 
+def _pickled(x: NumpyArray, protocol: int) -> Any:
+    array = _as_array(x, copy=True)
+    return (array[()] if x.form.is_scalar else array).__reduce_ex__(protocol)
+
+
 def _missing(x: NumpyArray, name: str) -> Any:
     if name.startswith("_") or not hasattr(x.__class__, name):
         raise AttributeError(f"'numpy.{x.__class__.__name__}' object has no attribute {name!r}")
@@ -143,23 +145,26 @@ def _strides(x: NumpyArray) -> tuple[int, ...]:
     return tuple([stride * x.itemsize for stride in x.form.strides])
 
 
-class _Flat:
-    """`a.flat`, through which a write reaches `a` whatever its strides."""
+class _Flags:
+    """`a.flags`, which cannot be set."""
+
+    __slots__ = ("_array",)
+    _KEYS = ("c_contiguous", "f_contiguous", "writeable")
 
     def __init__(self, x: NumpyArray) -> None:
-        self._line = x.through(views.Reshaped((-1,)), None)
+        self._array = x
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._line[index].copy()
+    def __getattr__(self, name: str) -> bool:
+        form, sizes = self._array.form, self._array.sizes
+        if name == "writeable":
+            return form.is_writable
+        if name not in self._KEYS or form.strides is None or not layouts.is_static(sizes):
+            raise refusal(f"`flags.{name}` of this traced or watched array is not known", "Leave it out")
+        step = 1 if name == "c_contiguous" else -1
+        return layouts.is_contiguous(sizes[::step], form.strides[::step])
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        set_item(self._line, index, value)
-
-    def __iter__(self) -> Any:
-        return iter(self._line)
-
-    def __len__(self) -> int:
-        return len(self._line)
+    def __getitem__(self, key: str) -> bool:
+        return self.__getattr__(next((x for x in self._KEYS if key in (x.upper(), x[0].upper())), key))
 
 
 def _converts(function: Any) -> Callable[..., Any]:
@@ -170,15 +175,15 @@ def _part(name: str) -> property:
     return property(TABLE[getattr(np, name)], lambda x, value: set_item(getattr(x, name), ..., value))
 
 
-def define() -> None:
-    methods: dict[str, Any] = {name: _forwards(getattr(np, name)) for name in _FUNCTIONS.split()}
-    methods |= {f"__{name}__": _forwards(ufunc) for name, ufunc in _UNARY.items()}
-    methods |= {f"__{name}__": _operator(ufunc) for name, ufunc in (_BINARY | _COMPARISONS).items()}
-    methods |= {f"__r{name}__": _operator(ufunc, is_reflected=True) for name, ufunc in _BINARY.items()}
-    methods |= {f"__i{name}__": _operator(ufunc, is_in_place=True) for name, ufunc in _BINARY.items()}
+def methods() -> dict[str, Any]:
+    found: dict[str, Any] = {name: _forwards(getattr(np, name)) for name in _FUNCTIONS.split()}
+    found |= {f"__{name}__": _forwards(ufunc) for name, ufunc in _UNARY.items()}
+    found |= {f"__{name}__": _operator(ufunc) for name, ufunc in (_BINARY | _COMPARISONS).items()}
+    found |= {f"__r{name}__": _operator(ufunc, is_reflected=True) for name, ufunc in _BINARY.items()}
+    found |= {f"__i{name}__": _operator(ufunc, is_in_place=True) for name, ufunc in _BINARY.items()}
     conversions = bool, int, float, complex, operator.index, math.floor, math.ceil, round
-    methods |= {f"__{each.__name__}__": _converts(each) for each in conversions}
-    methods |= {
+    found |= {f"__{each.__name__}__": _converts(each) for each in conversions}
+    found |= {
         "reshape": _reshape,
         "transpose": _transpose,
         "astype": _astype,
@@ -193,24 +198,27 @@ def define() -> None:
         "real": _part("real"),
         "imag": _part("imag"),
         "strides": property(_strides),
-        "flat": property(_Flat, lambda x, value: np.put(x, np.arange(x.size), value)),
+        "flags": property(_Flags),
+        "flat": property(Flat, lambda x, value: np.put(x, np.arange(x.size), value)),
         "fill": lambda x, value: set_item(x, ..., value),
         "compress": lambda x, condition, *args, **kwargs: TABLE[np.compress](condition, x, *args, **kwargs),
-        "tolist": lambda x: x.read().tolist(),
+        "tolist": _to_list,
         "__format__": lambda x, spec: format(x.read(), spec) if spec else str(x),
         "__contains__": lambda x, value: bool((x == value).any()),
         "__copy__": functools.partialmethod(_copy, "K"),
         "__deepcopy__": lambda x, memo: _copy(x, "K"),
-        "__reduce_ex__": lambda x, protocol: np.array(x)[() if x.form.is_scalar else ...].__reduce_ex__(
-            protocol
-        ),
+        "__reduce_ex__": _pickled,
         "__setitem__": set_item,
         "__array__": _as_array,
         "__getattr__": _missing,
         "__array_function__": calling.array_function,
         "__array_ufunc__": calling.array_ufunc,
     }
-    for name, method in methods.items():
+    return found
+
+
+def define() -> None:
+    for name, method in methods().items():
         setattr(NumpyArray, name, method)
 
 

@@ -15,7 +15,7 @@ from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import SCALAR, Form
 from agog.frontend.gradients.conversions import recording_tapes
 from agog.frontend.ndarrays import layouts
-from agog.frontend.ndarrays.array import NumpyArray, bounds_of, new_array, sizes_of, strides_of
+from agog.frontend.ndarrays.array import Flat, NumpyArray, bounds_of, new_array, sizes_of, strides_of
 from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.shapes.joining import stack
@@ -40,7 +40,7 @@ def leaves(x: Any) -> Iterator[Any]:
 
 def is_tracked(x: Any) -> bool:
     """Whether NumPy must not read `x` itself: it is traced or watched, or a stand-in has its elements."""
-    if type(x) in (NumpyArray, Padded):
+    if type(x) in (NumpyArray, Flat, Padded):
         return True
     if not issubclass(type(x), Array):
         return issubclass(type(x), np.ndarray) and stand_in_for(x) is not None
@@ -65,7 +65,7 @@ def is_tensor(x: Any) -> bool:
 
 
 def is_operand(x: Any) -> bool:
-    return isinstance(x, (np.ndarray, np.generic, *_PYTHON_NUMBERS, *_HOLDERS, range, Array, Padded))
+    return isinstance(x, (np.ndarray, np.generic, *_PYTHON_NUMBERS, *_HOLDERS, range, Flat, Array, Padded))
 
 
 def as_operand(x: Any) -> Any:
@@ -73,6 +73,8 @@ def as_operand(x: Any) -> Any:
     if issubclass(type(x), np.ndarray):
         require_plain_class(type(x))
         return _current(x)
+    if type(x) is Flat:
+        return x.line.copy()
     if type(x) in (NumpyArray, HostNumber, *_PYTHON_NUMBERS) or issubclass(
         type(x), np.generic | Array | Padded
     ):

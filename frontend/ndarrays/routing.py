@@ -39,7 +39,7 @@ _USE_THEIR_OPERANDS = {
     "match",
 }
 _WRITING_METHODS = {"fill", "sort", "put", "partition", "__setitem__"}
-_WRITE_THEIR_FIRST = {np.copyto, np.put, np.putmask, np.put_along_axis, np.fill_diagonal}
+_WRITE_THEIR_FIRST = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
 _BLANKS: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
 
 

@@ -76,6 +76,19 @@ def store(out: Any, result: Any, name: str, mask: Any = True) -> Any:
     return out
 
 
+def require_cast(given: Any, wanted: Any, casting: Any) -> None:
+    if not np.can_cast(given, wanted, casting):
+        raise TypeError(
+            f"Cannot cast array data from {given} to {np.dtype(wanted)} according to the rule {casting!r}"
+        )
+
+
+def as_array(x: Any) -> Any:
+    """A stand-in with the elements of an argument, which is only to be read."""
+    x = as_operand(x)
+    return x if type(x) is NumpyArray else NumpyArray.around(detached(to_tensor(x)))
+
+
 def as_viewable(x: Any) -> Any:
     """A stand-in for an argument of which a function gives a view."""
     x = as_operand(x)

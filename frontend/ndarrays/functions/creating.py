@@ -11,7 +11,14 @@ from agog.frontend.dispatch.stand_ins import Form
 from agog.frontend.ndarrays import layouts
 from agog.frontend.ndarrays.array import NumpyArray, bounds_of, new_array, sizes_of, strides_of
 from agog.frontend.ndarrays.cells import detached
-from agog.frontend.ndarrays.functions.table import TABLE, agog_function, implements, inexact, require_defaults
+from agog.frontend.ndarrays.functions.table import (
+    TABLE,
+    agog_function,
+    double,
+    implements,
+    inexact,
+    require_defaults,
+)
 from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, is_tensor, own_dtype, to_tensor
 from agog.frontend.ndarrays.writing import as_stored, as_viewable
 from agog.frontend.ops.creation import full as full_tensor
@@ -137,16 +144,17 @@ def arange(*bounds: Any, dtype: Any = None) -> Any:
 
 
 def _spaced(name: str, start: Any, stop: Any, num: int = 50, endpoint: bool = True, **options: Any) -> Any:
-    ends, dtype = [as_operand(start), as_operand(stop)], options.pop("dtype", None)
-    require_defaults(name, retstep=not options.pop("retstep", False))
-    axis, exact = options.pop("axis", 0), inexact(ends)
-    result = agog_function(name)(*(to_tensor(x, exact) for x in ends), num, endpoint=endpoint, **options)
-    if dtype is not None:
-        result = to_tensor(
-            agog_function("floor")(result) if np.dtype(dtype).kind in "iu" and name == "linspace" else result,
-            dtype,
-        )
-    return as_result(agog_function("moveaxis")(result, 0, axis) if axis else result)
+    dtype, axis, with_step = (options.pop(option, None) for option in ("dtype", "axis", "retstep"))
+    ends = [as_operand(start), as_operand(stop)]
+    exact = double(ends) if name == "geomspace" else inexact(ends)
+    first, last = (to_tensor(x, exact) for x in ends)
+    result = agog_function(name)(first, last, num, endpoint=endpoint, **options)
+    if name == "linspace" and dtype is not None and np.dtype(dtype).kind in "iu":
+        result = agog_function("floor")(result)
+    points = as_result(agog_function("moveaxis")(to_tensor(result, dtype), 0, axis or 0))
+    if not with_step:
+        return points
+    return points, as_result((last - first) / (num - endpoint)) if num > endpoint else np.nan
 
 
 for _name in "linspace", "logspace", "geomspace":

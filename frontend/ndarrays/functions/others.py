@@ -11,9 +11,10 @@ from agog.frontend.ndarrays.functions import ufuncs
 from agog.frontend.ndarrays.functions.table import (
     TABLE,
     agog_function,
+    as_tensor,
+    give,
     implements,
     inexact,
-    numpy_function,
     require_defaults,
 )
 from agog.frontend.ndarrays.operands import (
@@ -21,35 +22,24 @@ from agog.frontend.ndarrays.operands import (
     as_result,
     common_dtype,
     dtype_of,
-    exact_number,
-    holds_tracked,
-    is_tracked,
     leaves,
     to_tensor,
-    weak_dtype_of,
+    to_weak,
 )
-from agog.frontend.ndarrays.writing import as_viewable, store
+from agog.frontend.ndarrays.writing import as_array, as_viewable, require_cast
 from agog.frontend.ops.promotion import as_axis
 
 _ABSENT: Any = object()
 
 
-def _tensor(x: Any, dtype: Any = None) -> Any:
-    return to_tensor(as_operand(x), dtype)
-
-
-def _give(result: Any, out: Any, name: str, *operands: Any) -> Any:
-    return as_result(result, operands) if out is None else store(out, result, name)
-
-
 @implements("where")
 def where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
-        return as_result(agog_function("nonzero")(_tensor(condition)))
+        return as_result(agog_function("nonzero")(as_tensor(condition)))
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     dtype = common_dtype(operands := list(map(as_operand, choices)))
-    result = agog_function("where")(_tensor(condition, bool), *(to_tensor(x, dtype) for x in operands))
+    result = agog_function("where")(as_tensor(condition, bool), *(to_tensor(x, dtype) for x in operands))
     return as_result(result, [condition, *operands], is_elementwise=True, keeps_rank_0=True)
 
 
@@ -58,7 +48,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     dtype = common_dtype(choices := list(map(as_operand, (*choicelist, default))))
     *values, otherwise = (to_tensor(x, dtype) for x in choices)
     return as_result(
-        agog_function("select")(list(map(_tensor, condlist)), values, otherwise), keeps_rank_0=True
+        agog_function("select")(list(map(as_tensor, condlist)), values, otherwise), keeps_rank_0=True
     )
 
 
@@ -73,13 +63,14 @@ def clip(
     for ufunc, limit in limits.items():
         if type(limit) is int and dtype.kind in "iu":  # One past the dtype's range holds nothing back.
             limit = sorted((np.iinfo(dtype).min, limit, np.iinfo(dtype).max))[1]
-        result = result if limit is None else agog_function(ufunc.__name__)(result, _tensor(limit, dtype))
-    return as_result(result, operands, is_elementwise=True) if out is None else store(out, result, "clip")
+        result = result if limit is None else agog_function(ufunc.__name__)(result, as_tensor(limit, dtype))
+    return give(result, out, "clip", operands, is_elementwise=True)
 
 
 @implements("round", "around")
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    return _give(agog_function("round")(_tensor(a), decimals=decimals), out, "round", a)
+    x = as_tensor(a, np.float16 if dtype_of(as_operand(a)).kind == "b" else None)
+    return give(agog_function("round")(x, decimals=decimals), out, "round", [a], is_elementwise=True)
 
 
 @implements("fix")
@@ -91,33 +82,75 @@ def _sorted(
     name: str, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
     require_defaults(name, order=order is None)
-    x = _tensor(a)
+    x = as_tensor(a)
     return as_result(
         agog_function(name)(x.reshape(-1) if axis is None else x, axis=-1 if axis is None else axis), [a]
     )
 
 
 def _triangle(name: str, m: Any, k: int = 0) -> Any:
-    x = _tensor(m)
+    x = as_tensor(m)
     return as_result(
         agog_function(name)(agog_function("broadcast_to")(x, x.shape * 2) if x.ndim == 1 else x, k=k), [m]
     )
 
 
-def _of_hermitian(name: str, a: Any, UPLO: str = "L") -> Any:
-    x = _tensor(a, inexact([as_operand(a)]))
-    if UPLO.upper() not in ("L", "U"):
-        raise ValueError("UPLO argument must be 'L' or 'U'")
-    return as_result(agog_function(name)(x if UPLO.upper() == "L" else x.mT.conj()))
+for _name in "sort", "argsort":
+    implements(_name)(functools.partial(_sorted, _name))
+for _name in "tril", "triu":
+    implements(_name)(functools.partial(_triangle, _name))
 
 
-for _entry, _names in (
-    (_sorted, "sort argsort"),
-    (_triangle, "tril triu"),
-    (_of_hermitian, "linalg.eigh linalg.eigvalsh"),
-):
-    for _name in _names.split():
-        implements(_name)(functools.partial(_entry, _name))
+def _joined(
+    name: str, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    if not (operands := list(map(as_operand, arrays))):
+        raise ValueError(f"need at least one array to {name}")
+    dtype = dtype_of(out) if out is not None else dtype or np.result_type(*map(dtype_of, operands))
+    for x in operands:
+        require_cast(dtype_of(x), dtype, casting)
+    return give(agog_function(name)([to_tensor(x, dtype) for x in operands], axis=axis), out, name, operands)
+
+
+for _name in "concatenate", "stack":
+    implements(_name)(functools.partial(_joined, _name))
+
+
+@implements("nan_to_num")
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    result = agog_function("nan_to_num")(as_tensor(x), nan=nan, posinf=posinf, neginf=neginf)
+    out = None if copy or not isinstance(x, np.ndarray) else x
+    return give(result, out, "nan_to_num", [x], is_elementwise=True)
+
+
+@implements("angle")
+def angle(z: Any, deg: bool = False) -> Any:
+    radians = np.arctan2((x := as_array(z)).imag, x.real)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements("gradient")
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    x = as_tensor(f, dtype := inexact([as_operand(f)]))
+    steps = [to_weak(as_operand(each), np.finfo(dtype).dtype) for each in varargs]
+    return as_result(agog_function("gradient")(x, *steps, axis=axis, edge_order=edge_order), [f])
+
+
+def _quantile(
+    name: str, a: Any, q: Any, axis: Any = None, out: Any = None, *args: Any, **options: Any
+) -> Any:
+    options |= zip(("overwrite_input", "method", "keepdims"), args, strict=False)
+    operands = [as_operand(a), as_operand(q)]
+    selects = options.get("method") in ("lower", "higher", "nearest")
+    x = to_tensor(
+        operands[0], inexact(operands[:1] if selects else [inexact(operands[:1]).type(), operands[1]])
+    )
+    result = agog_function(name)(x, to_tensor(operands[1], float), axis, **options)
+    return give(to_tensor(result, dtype_of(operands[0] if selects else x)), out, name, operands[:1])
+
+
+for _name in "quantile", "percentile", "nanquantile", "nanpercentile":
+    implements(_name)(functools.partial(_quantile, _name))
 
 
 @implements("diff")
@@ -133,11 +166,11 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: Any
 @implements("take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     require_defaults("take", mode=mode in ("raise", "wrap", "clip"))
-    x, chosen = _tensor(a), _tensor(indices, np.intp)
+    x, chosen = as_tensor(a), as_tensor(indices, np.intp)
     size = x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
     if mode != "raise":
         chosen = chosen % size if mode == "wrap" else agog_function("clip")(chosen, 0, size - 1)
-    return _give(agog_function("take")(x, chosen, axis=axis), out, "take")
+    return give(agog_function("take")(x, chosen, axis=axis), out, "take")
 
 
 @implements("compress")
@@ -153,7 +186,7 @@ def extract(condition: Any, arr: Any) -> Any:
 @implements("insert")
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     return as_result(
-        agog_function("insert")(x := _tensor(arr), obj, _tensor(values, dtype_of(x)), axis), [arr]
+        agog_function("insert")(x := as_tensor(arr), obj, as_tensor(values, dtype_of(x)), axis), [arr]
     )
 
 
@@ -162,37 +195,21 @@ def block(arrays: Any) -> Any:
     dtype = np.result_type(*(dtype_of(as_operand(x)) for x in leaves(arrays)))
 
     def cast(x: Any) -> Any:
-        return list(map(cast, x)) if type(x) is list else x if type(x) is tuple else _tensor(x, dtype)
+        return list(map(cast, x)) if type(x) is list else x if type(x) is tuple else as_tensor(x, dtype)
 
     return as_result(agog_function("block")(cast(arrays)), leaves(arrays), keeps_rank_0=True)
 
 
-@implements("einsum")
-def einsum(subscripts: Any, *arrays: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
-    require_defaults("einsum", subscripts=isinstance(subscripts, str))
-    dtype = dtype or np.result_type(*map(dtype_of, operands := list(map(as_operand, arrays))))
-    result = to_tensor(agog_function("einsum")(subscripts, *(to_tensor(x, dtype) for x in operands)), dtype)
-    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
-    sums_nothing = (
-        set(given) <= set(wanted)
-        if arrow
-        else len(set(given.replace(".", ""))) == len(given.replace(".", ""))
-    )
-    if len(operands) == 1 and sums_nothing and result.ndim and out is None:
-        return as_viewable(operands[0]).perhaps_a_view(result)
-    return _give(result, out, "einsum", *operands)
-
-
 @implements("bincount")
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
-    weights = None if weights is None else _tensor(weights, float)
-    return as_result(agog_function("bincount")(_tensor(x), weights=weights, minlength=minlength))
+    weights = None if weights is None else as_tensor(weights, float)
+    return as_result(agog_function("bincount")(as_tensor(x), weights=weights, minlength=minlength))
 
 
 @implements("histogram")
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    x, weights = _tensor(a, inexact([as_operand(a)])), None if weights is None else _tensor(weights)
-    bins = _tensor(bins) if np.ndim(bins) else bins
+    x, weights = as_tensor(a, inexact([as_operand(a)])), None if weights is None else as_tensor(weights)
+    bins = as_tensor(bins) if np.ndim(bins) else bins
     counts, edges = agog_function("histogram")(x, bins, range, density=bool(density), weights=weights)
     return as_result(to_tensor(counts, float) if density else counts), as_result(edges)
 
@@ -205,55 +222,11 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     return np.moveaxis(whole, [x.ndim - 1 + at for at in own], [axis + at for at in own])
 
 
-@implements("allclose")
-def allclose(*args: Any, **options: Any) -> Any:
-    return _as_bool(agog_function("all")(_tensor(TABLE[np.isclose](*args, **options))))
-
-
-@implements("array_equal")
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    a, b = (_tensor(x) for x in (a1, a2))
-    if a.shape != b.shape:
-        return False
-    same = _tensor(ufuncs.call(np.equal, a1, a2))
-    return _as_bool(agog_function("all")(same | ((a != a) & (b != b)) if equal_nan else same))
-
-
-def _as_bool(x: Any) -> Any:
-    from agog.frontend.staging.converting.branches import truth
-
-    return truth(x) if holds_tracked(x) else bool(x)
-
-
-@implements("iscomplex")
-def iscomplex(x: Any) -> Any:
-    return as_result(_tensor(x).imag != 0, [x], is_elementwise=True)
-
-
-@implements("isreal")
-def isreal(x: Any) -> Any:
-    return as_result(_tensor(x).imag == 0, [x], is_elementwise=True)
-
-
-def _example(x: Any) -> Any:
-    """Something of the same kind, for a function that looks only at dtypes."""
-    if issubclass(type(x), list | tuple) and holds_tracked(x):
-        x = as_operand(x)
-    if not is_tracked(x):
-        return x
-    kind = weak_dtype_of(x)
-    is_number = isinstance(x, np.generic) or exact_number(x) is not None
-    return kind() if isinstance(kind, type) else np.zeros((), kind)[() if is_number else ...]
-
-
-def _on_examples(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return function(*map(_example, args), **kwargs)
-
-
-for _name in "result_type can_cast common_type iscomplexobj isrealobj isscalar finfo iinfo".split():  # noqa: SIM905
-    TABLE[numpy_function(_name)] = functools.partial(_on_examples, numpy_function(_name))
-
-
-@implements("iterable")
-def iterable(y: Any) -> bool:
-    return issubclass(type(y), list | tuple) or bool(y.ndim)
+@implements("lexsort")
+def lexsort(keys: Any, axis: int = -1) -> Any:
+    first, *rest = map(as_array, keys)
+    order = np.argsort(first, axis, kind="stable")
+    for key in rest:
+        within = np.argsort(np.take_along_axis(key, order, axis), axis, kind="stable")
+        order = np.take_along_axis(order, within, axis)
+    return order

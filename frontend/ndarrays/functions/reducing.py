@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.ndarrays.functions import ufuncs
-from agog.frontend.ndarrays.functions.table import agog_function, implements, inexact, require_defaults
+from agog.frontend.ndarrays.functions.table import (
+    agog_function,
+    as_tensor,
+    give,
+    implements,
+    inexact,
+    require_defaults,
+)
 from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, to_tensor
-from agog.frontend.ndarrays.writing import store
+from agog.frontend.ops.promotion import as_items
 
 
 def _total(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any) -> Any:
@@ -36,22 +43,29 @@ implements("cumsum")(functools.partial(_running, np.add))
 implements("cumprod")(functools.partial(_running, np.multiply))
 
 
+def _mean_where(x: Any, mask: Any, axis: Any, keepdims: bool, correction: float = 0) -> Any:
+    count = to_tensor(mask.sum(axis=axis, keepdims=keepdims), dtype_of(x.real))
+    total = agog_function("where")(mask, x, 0).sum(axis=axis, keepdims=keepdims)
+    return total / (count - correction).clip(0, None)
+
+
+def _moment_where(name: str, x: Any, mask: Any, axis: Any, keepdims: bool, correction: float = 0) -> Any:
+    if name == "mean":
+        return _mean_where(x, mask, axis, keepdims)
+    deviations = agog_function("where")(mask, x - _mean_where(x, mask, axis, True), 0)
+    variance = _mean_where((deviations * deviations.conj()).real, mask, axis, keepdims, correction)
+    return variance if name == "var" else agog_function("sqrt")(variance)
+
+
 def _moment(name: str, a: Any, dtype: Any, out: Any, where: Any, axis: Any, **options: Any) -> Any:
-    a = as_operand(a)
-    require_defaults(
-        name, dtype=dtype is None or np.dtype(dtype).kind in "fc", where=where is True or name == "mean"
-    )
-    x = to_tensor(a, dtype or inexact([a]))
+    require_defaults(name, dtype=dtype is None or np.dtype(dtype).kind in "fc")
+    x = as_tensor(a := as_operand(a), dtype or inexact([a]))
     if where is True:
         result = agog_function(name)(x, axis=axis, **options)
     else:
-        mask, total = (
-            agog_function("broadcast_to")(to_tensor(as_operand(where), bool), x.shape),
-            agog_function("sum"),
-        )
-        count = to_tensor(total(mask, axis=axis, **options), dtype_of(x))
-        result = total(agog_function("where")(mask, x, 0), axis=axis, **options) / count
-    return as_result(result, [a]) if out is None else store(out, result, name)
+        mask = agog_function("broadcast_to")(as_tensor(where, bool), x.shape)
+        result = _moment_where(name, x, mask, axis, **options)
+    return give(to_tensor(result, dtype), out, name, [a])
 
 
 @implements("mean")
@@ -78,6 +92,14 @@ def _spread(
 
 for _name in "std", "var":
     implements(_name)(functools.partial(_spread, _name))
+
+
+@implements("apply_over_axes")
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    for axis in as_items(axes):
+        reduced = func(a, axis)
+        a = reduced if reduced.ndim == a.ndim else np.expand_dims(reduced, axis)
+    return a
 
 
 @implements("average")

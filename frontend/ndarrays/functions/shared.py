@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any, NamedTuple
 
@@ -12,94 +13,117 @@ from agog.frontend.ndarrays.functions.table import (
     Rule,
     agog_function,
     double,
+    give,
     inexact,
     numpy_function,
+    require_defaults,
     unchanged,
 )
-from agog.frontend.ndarrays.operands import as_operand, as_result, common_dtype, own_dtype, to_tensor
-from agog.frontend.ndarrays.writing import store
+from agog.frontend.ndarrays.operands import as_operand, common_dtype, own_dtype, to_tensor
+
+_HINTS = {"assume_unique", "kind", "overwrite_input"}  # Any answer is right without them.
+_KEEP_RANK_0 = {"tensordot", "linalg.tensordot", "tile", "roll", "fft.fftshift", "fft.ifftshift"}
 
 
 class Shared(NamedTuple):
-    """`operands` has a letter for each leading argument: "a" for an array, "s" for a sequence of them, and
-    "-" for one that is not cast."""
+    """`roles` has a letter for each leading parameter: "a" for an array that the `rule` casts, "s" for a
+    sequence of those, and "-" for an array that keeps its dtype."""
 
     name: str
-    operands: str
+    roles: str
     rule: Rule
 
-    def __call__(self, *args: Any, out: Any = None, **options: Any) -> Any:
-        given = list(args)
-        if len(given) < len(self.operands) and options:
-            given += self._named_operands(len(given), options)
-        groups = {at: _group(x, role) for at, (x, role) in enumerate(zip(given, self.operands, strict=False))}
-        arrays = [x for group in groups.values() for x in group]
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        theirs, ours = _signature(self.name), _own_parameters(self.name)
+        options = _given(theirs, args, keywords)
+        out, names = options.pop("out", None), list(theirs.parameters)
+        operands = {name: role for name, role in zip(names, self.roles, strict=False) if name in options}
+        arrays = self._cast(options, operands)
         if options.get("dtype") is not None:
             options["dtype"] = own_dtype(options["dtype"])
+        count = max(1, sum(x.kind is x.POSITIONAL_ONLY for x in ours.values()))
+        first = [options.pop(name) for name in names[:count]]
+        require_defaults(self.name, **{name: name in ours for name in options})
+        result = agog_function(self.name)(*first, **options)
+        return give(result, out, self.name, arrays, keeps_rank_0=self.name in _KEEP_RANK_0)
+
+    def _cast(self, options: dict[str, Any], roles: dict[str, str]) -> list[Any]:
+        """Make tensors of the options that have a role. Returns the operands that the rule saw."""
+        groups = {
+            name: list(map(as_operand, options[name] if role == "s" else [options[name]]))
+            for name, role in roles.items()
+        }
+        arrays = [x for name, group in groups.items() if roles[name] != "-" for x in group]
         dtype = self.rule(arrays)
-        for at, group in groups.items():
-            tensors = [to_tensor(x, dtype) for x in group]
-            given[at] = tensors if self.operands[at] == "s" else tensors[0] if tensors else given[at]
-        result = agog_function(self.name)(*given, **{_RENAMED.get(k, k): x for k, x in options.items()})
-        if out is not None:
-            return store(out, result, self.name)
-        return as_result(result, arrays, keeps_rank_0=self.name in _KEEP_RANK_0)
-
-    def _named_operands(self, count: int, options: dict[str, Any]) -> list[Any]:
-        """Take those that were given by keyword. agog's parameters may have other names."""
-        names = list(inspect.signature(numpy_function(self.name)).parameters)[count : len(self.operands)]
-        found = []
-        while names and names[0] in options:
-            found.append(options.pop(names.pop(0)))
-        return found
+        for name, group in groups.items():
+            tensors = [to_tensor(x, None if roles[name] == "-" else dtype) for x in group]
+            options[name] = tensors if roles[name] == "s" else tensors[0]
+        return arrays
 
 
-def _group(x: Any, role: str) -> list[Any]:
-    if role == "-" or x is None:
-        return []
-    return list(map(as_operand, x)) if role == "s" else [as_operand(x)]
+@functools.cache
+def _own_parameters(name: str) -> Any:
+    return inspect.signature(agog_function(name)).parameters
 
 
-def _narrowest_float(operands: Any) -> np.dtype[Any]:
-    """As for a ufunc such as `sin`."""
-    return np.result_type(common_dtype(operands), np.float16)
+@functools.cache
+def _signature(name: str) -> inspect.Signature:
+    """Before NumPy 2.4, a function that is written in C has none. agog's is then the same."""
+    try:
+        return inspect.signature(numpy_function(name))
+    except ValueError:
+        return inspect.signature(agog_function(name))
 
 
-def share(names: str, operands: str, rule: Rule) -> None:
-    for name in names.split():
+def _given(signature: inspect.Signature, args: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The arguments by their names, without those that say nothing."""
+    found = {}
+    for name, x in signature.bind(*args, **keywords).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            found.update(x)
+        elif x is not parameter.default and name not in _HINTS:
+            found[name] = x
+    return found
+
+
+def _strong(operands: Any) -> np.dtype[Any]:
+    """These functions make an array of a Python number before they promote it."""
+    return np.result_type(*(common_dtype([x]) for x in operands))
+
+
+def _strong_inexact(operands: Any) -> np.dtype[Any]:
+    """To `np.linalg`, any integer is a float64."""
+    return np.result_type(*(inexact([x]) for x in operands))
+
+
+def share(names: str, roles: str, rule: Rule, module: str = "") -> None:
+    for name in (module + each for each in names.split()):
         if (function := numpy_function(name)) is not None:
-            TABLE[function] = Shared(name, operands, rule)
+            TABLE[function] = Shared(name, roles, rule)
 
 
-_RENAMED = {"reps": "repetitions"}
-_KEEP_RANK_0 = {"tensordot", "tile", "roll", "select", "fft.fftshift", "fft.ifftshift"}
-
-share(
-    "argmax argmin count_nonzero nanargmax nanargmin nanmax nanmin ptp nonzero flatnonzero argwhere",
-    "a",
-    unchanged,
-)
-share("cumulative_sum cumulative_prod nansum nanprod nancumsum nancumprod trace linalg.trace", "a", unchanged)
-share(
-    "diagflat delete repeat roll tile pad take_along_axis ediff1d partition argpartition nan_to_num",
-    "a",
-    unchanged,
-)
-share("isposinf isneginf vander fft.fftshift fft.ifftshift linalg.matrix_power unravel_index", "a", unchanged)
+share("argmax argmin count_nonzero nanargmax nanargmin nanmax nanmin ptp", "a", unchanged)
+share("nonzero flatnonzero argwhere isposinf isneginf unravel_index", "a", unchanged)
+share("cumulative_sum cumulative_prod nansum nanprod nancumsum nancumprod trace", "a", unchanged)
+share("diagflat delete repeat roll tile pad take_along_axis ediff1d partition argpartition", "a", unchanged)
 share("unique_values unique_counts unique_inverse unique_all unique", "a", unchanged)
-share("dot vdot inner outer kron cross tensordot convolve correlate polyval append", "aa", common_dtype)
-share("isin searchsorted digitize linalg.cross linalg.outer linalg.matmul", "aa", common_dtype)
-share("linalg.tensordot linalg.vecdot", "aa", common_dtype)
-share("concatenate stack hstack vstack dstack column_stack linalg.multi_dot", "s", common_dtype)
-share("median nanmedian nanmean nanstd nanvar gradient sinc", "a", inexact)
-share("quantile percentile nanquantile nanpercentile", "a", inexact)
-share("trapezoid isclose", "aa", inexact)
-share("angle", "a", _narrowest_float)
+share("ravel_multi_index", "s", unchanged)
+share("dot vdot inner outer kron cross tensordot convolve correlate append", "aa", _strong)
+share("isin searchsorted digitize", "aa", _strong)
+share("polyval", "aa", _strong)
+share("vander", "a", lambda operands: np.result_type(_strong(operands), int))
+share("hstack vstack dstack column_stack", "s", _strong)
+share("median nanmedian nanmean nanstd nanvar sinc histogram_bin_edges", "a", inexact)
+share("isclose", "aa", inexact)
 share("cov corrcoef", "aa", double)
 share("interp", "aaa", double)
-share("linalg.solve linalg.lstsq", "aa", inexact)
-for _name in "cholesky det eig eigvals inv matrix_norm norm pinv qr slogdet svd svdvals vector_norm".split():  # noqa: SIM905
-    share(f"linalg.{_name}", "a", inexact)
-share("linalg.matrix_rank", "a", inexact)
-for _name in "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn".split():  # noqa: SIM905
-    share(f"fft.{_name}", "a", inexact)
+
+share("trace", "a", unchanged, "linalg.")
+share("cross outer matmul tensordot vecdot", "aa", _strong, "linalg.")
+share("multi_dot", "s", _strong, "linalg.")
+share("solve lstsq", "aa", _strong_inexact, "linalg.")
+share("cholesky det eig eigvals inv matrix_norm norm slogdet svdvals vector_norm", "a", inexact, "linalg.")
+
+share("fftshift ifftshift", "a", unchanged, "fft.")
+share("fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn", "a", inexact, "fft.")

@@ -10,12 +10,12 @@ import numpy as np
 
 from agog.frontend.dispatch.library import library
 from agog.frontend.ndarrays.cells import refusal
-from agog.frontend.ndarrays.operands import common_dtype
+from agog.frontend.ndarrays.operands import as_operand, as_result, common_dtype, to_tensor
+from agog.frontend.ndarrays.writing import store
 
 F = TypeVar("F", bound=Callable[..., Any])
-Rule = Callable[
-    [Sequence[Any]], Any
-]  # gives the dtype to which some operands are cast, or None for their own
+# Gives the dtype to which some operands are cast, or None for their own.
+Rule = Callable[[Sequence[Any]], Any]
 
 TABLE: dict[Any, Callable[..., Any]] = {}
 
@@ -42,6 +42,16 @@ def require_defaults(name: str, **options: bool) -> None:
     """Each keyword says whether that option has a value that is supported."""
     for option in (option for option, is_supported in options.items() if not is_supported):
         raise refusal(f"np.{name} of a traced or watched array does not take this `{option}`", "Leave it out")
+
+
+def as_tensor(x: Any, dtype: Any = None) -> Any:
+    """An argument as a tensor, which is of this dtype if one is given."""
+    return to_tensor(as_operand(x), dtype)
+
+
+def give(result: Any, out: Any, name: str, operands: Sequence[Any] = (), **options: bool) -> Any:
+    """An op's result as NumPy would give it, or written to `out`."""
+    return as_result(result, operands, **options) if out is None else store(out, result, name)
 
 
 def unchanged(operands: Sequence[Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.ndarrays.array import as_key
-from agog.frontend.ndarrays.functions.table import agog_function, require_defaults
+from agog.frontend.ndarrays.functions.table import agog_function, give, require_defaults
 from agog.frontend.ndarrays.operands import (
     as_operand,
     as_result,
@@ -30,6 +30,13 @@ NAMES = """
     matmul maximum minimum multiply negative nextafter not_equal positive power rad2deg radians reciprocal
     remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh trunc vecdot
 """.split()  # noqa: SIM905
+# The ufuncs that agog has no op for. NumPy 2.1 lacks the first two.
+_FORMULAS: dict[str, Any] = {
+    "matvec": lambda a, x: (a @ x[..., None])[..., 0],
+    "vecmat": lambda x, a: (x.conj()[..., None, :] @ a)[..., 0, :],
+    "modf": lambda x: (agog_function("copysign")(_fraction(x), x), agog_function("trunc")(x)),
+}
+NAMES += [name for name in _FORMULAS if hasattr(np, name)]
 UFUNCS = {getattr(np, name) for name in NAMES}
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _COMBINED = {np.add: "add", np.subtract: "add", np.multiply: "multiply", np.maximum: "max", np.minimum: "min"}
@@ -67,21 +74,17 @@ def call(
 ) -> Any:
     if not ufunc.nin <= len(given) <= ufunc.nargs:
         raise TypeError(f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments")
-    require_defaults(
-        ufunc.__name__, order=order == "K", where=where is True or out is not None or given[ufunc.nin :] != ()
-    )
-    operands = list(map(as_operand, given[: ufunc.nin]))
     outs = [*given[ufunc.nin :], *(out if type(out) is tuple else [out]), None][: ufunc.nout]
+    require_defaults(ufunc.__name__, order=order == "K", where=where is True or outs[0] is not None)
+    operands = list(map(as_operand, given[: ufunc.nin]))
     kinds = (*map(weak_dtype_of, operands), *(x if x is None else dtype_of(x) for x in outs))
     dtypes = _loop(ufunc, kinds, dtype, casting)
     found = _apply(ufunc, _cast(ufunc, operands, dtypes), options)
+    tensors = map(to_tensor, found if ufunc.nout > 1 else [found], dtypes[ufunc.nin :])
+    is_elementwise = ufunc.signature is None
     results = [
-        as_result(x, operands, ufunc.signature is None)
-        if target is None
-        else store(target, x, ufunc.__name__, where)
-        for x, target in zip(
-            map(to_tensor, found if ufunc.nout > 1 else [found], dtypes[ufunc.nin :]), outs, strict=True
-        )
+        as_result(x, operands, is_elementwise) if target is None else store(target, x, ufunc.__name__, where)
+        for x, target in zip(tensors, outs, strict=True)
     ]
     return tuple(results) if ufunc.nout > 1 else results[0]
 
@@ -89,7 +92,11 @@ def call(
 def _apply(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
     if ufunc is np.reciprocal and operands[0].dtype.is_integer:
         return operands[0] * (abs(operands[0]) == 1)
-    return agog_function(ufunc.__name__)(*operands, **options)
+    return (_FORMULAS.get(ufunc.__name__) or agog_function(ufunc.__name__))(*operands, **options)
+
+
+def _fraction(x: Any) -> Any:
+    return agog_function("where")(agog_function("isinf")(x), 0, x - agog_function("trunc")(x))
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
@@ -122,11 +129,11 @@ def reduce(
         x = agog_function("where")(to_tensor(as_operand(where), bool), x, neutral)
     if not x.ndim and axis in (0, -1):
         axis = None
-    result = _REDUCTIONS.get(ufunc, "") and agog_function(_REDUCTIONS[ufunc])
-    result = to_tensor((result or function.reduce)(x, axis=axis, keepdims=keepdims), dtype_of(x))
-    require_defaults(f"{ufunc.__name__}.reduce", initial=initial is None or ufunc in _REDUCTIONS)
-    result = result if initial is None else function(result, initial)
-    return as_result(result, [array]) if out is None else store(_only(out), result, "reduce")
+    if initial is None and ufunc in _REDUCTIONS:
+        result = agog_function(_REDUCTIONS[ufunc])(x, axis=axis, keepdims=keepdims)
+    else:
+        result = function.reduce(x, axis=axis, keepdims=keepdims, initial=initial)
+    return give(to_tensor(result, dtype_of(x)), _only(out), "reduce", [array])
 
 
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
@@ -140,7 +147,7 @@ def _only(out: Any) -> Any:
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     x = _reduced(ufunc, array, dtype)
     result = to_tensor(agog_function(ufunc.__name__).accumulate(x, axis=axis), dtype_of(x))
-    return as_result(result, [array]) if out is None else store(_only(out), result, "accumulate")
+    return give(result, _only(out), "accumulate", [array])
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.ndarrays.functions.table import agog_function, implements, require_defaults
+from agog.frontend.ndarrays.functions.table import agog_function, as_tensor, implements, require_defaults
 from agog.frontend.ndarrays.operands import as_operand, common_dtype, to_tensor
-from agog.frontend.ndarrays.writing import as_target, set_item, store
+from agog.frontend.ndarrays.writing import as_target, require_cast, set_item, store
 from agog.frontend.ops.promotion import as_axis
 
 
@@ -16,10 +16,7 @@ from agog.frontend.ops.promotion import as_axis
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target, source = as_target(dst, "copyto"), as_operand(src)
     given = common_dtype([source] if isinstance(source, np.ndarray | np.generic) else [source, target])
-    if not np.can_cast(given, target.dtype, casting):
-        raise TypeError(
-            f"Cannot cast array data from {given} to {target.dtype} according to the rule {casting!r}"
-        )
+    require_cast(given, target.dtype, casting)
     store(target, to_tensor(source, target.dtype), "copyto", where)
 
 
@@ -42,6 +39,14 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
     target = as_target(a, "putmask")
     flags = to_tensor(as_operand(mask), bool).reshape(target.shape)
     store(target, _repeated(values, target.dtype, target.size).reshape(target.shape), "putmask", flags)
+
+
+@implements("place")
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    target, flags = as_target(arr, "place"), as_tensor(mask, bool).reshape(-1)
+    values = as_tensor(vals, target.dtype).reshape(-1)
+    chosen = values[(flags.cumsum() - 1) % values.size]
+    store(target, chosen.reshape(target.shape), "place", flags.reshape(target.shape))
 
 
 @implements("put_along_axis")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,8 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 def ravel(a: Any, order: str = "C") -> Any:
     """Unlike a reshape, it copies unless the array is contiguous."""
     x = as_viewable(a)
+    if order == "K" and x.form.strides is not None and all(x.form.strides):
+        x, order = x.permuted(layouts.slowest_first(x.form.strides)), "C"
     x = x.permuted() if _is_fortran(x, order, "ravel") else x
     if x.form.strides is None or not layouts.is_static(x.sizes):
         return x.perhaps_a_view(x.read().reshape(-1))
@@ -162,10 +165,15 @@ def diag(v: Any, k: int = 0) -> Any:
     )
 
 
-def _by_methods(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return function._implementation(as_viewable(first), *args, **kwargs)
+def _by_methods(function: Any, *args: Any, **kwargs: Any) -> Any:
+    first = args[0] if args else kwargs.pop(next(iter(inspect.signature(function).parameters)))
+    return function._implementation(as_viewable(first), *args[1:], **kwargs)
 
 
 # NumPy writes these with an array's own attributes and slices, and with the functions above.
-for _name in "moveaxis rollaxis split array_split hsplit vsplit dsplit unstack shape ndim size".split():  # noqa: SIM905
-    TABLE[numpy_function(_name)] = functools.partial(_by_methods, numpy_function(_name))
+_BY_METHODS = """
+    array_split diag_indices_from dsplit hsplit moveaxis ndim rollaxis shape size split tril_indices_from
+    triu_indices_from unstack vsplit
+"""
+for _function in map(numpy_function, _BY_METHODS.split()):
+    TABLE[_function] = functools.partial(_by_methods, _function)

@@ -1,0 +1,123 @@
+"""`np.einsum`, and the functions of `np.linalg` whose options differ from those of agog's own."""
+
+from __future__ import annotations
+
+import functools
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from agog.frontend.ndarrays.functions.table import (
+    agog_function,
+    as_tensor,
+    give,
+    implements,
+    inexact,
+    require_defaults,
+)
+from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, to_tensor
+from agog.frontend.ndarrays.writing import as_array, as_viewable
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+
+
+def _spelt(axes: Any) -> str:
+    return "".join("..." if axis is ... else _LETTERS[axis] for axis in axes)
+
+
+def _with_subscripts(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For the form in which a list of ints follows each operand."""
+    if isinstance(args[0], str):
+        return args
+    output = f"->{_spelt(args[-1])}" if len(args) % 2 else ""
+    return ",".join(map(_spelt, args[1::2])) + output, *args[:-1:2]
+
+
+def _sums_nothing(subscripts: str) -> bool:
+    given, arrow, wanted = subscripts.replace(" ", "").replace(".", "").partition("->")
+    return set(given) <= set(wanted) if arrow else len(set(given)) == len(given)
+
+
+@implements("einsum")
+def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
+    subscripts, *arrays = _with_subscripts(args)
+    operands = list(map(as_operand, arrays))
+    dtype = dtype or np.result_type(*map(dtype_of, operands))
+    result = to_tensor(agog_function("einsum")(subscripts, *(to_tensor(x, dtype) for x in operands)), dtype)
+    if len(operands) == 1 and _sums_nothing(subscripts) and result.ndim and out is None:
+        return as_viewable(operands[0]).perhaps_a_view(result)
+    return give(result, out, "einsum", operands)
+
+
+def _matrices(a: Any) -> Any:
+    return as_tensor(a, inexact([as_operand(a)]))
+
+
+def _of_hermitian(name: str, a: Any, UPLO: str = "L") -> Any:
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return as_result(agog_function(name)(_matrices(a) if UPLO.upper() == "L" else _matrices(a).mT.conj()))
+
+
+for _name in "linalg.eigh", "linalg.eigvalsh":
+    implements(_name)(functools.partial(_of_hermitian, _name))
+
+
+@implements("linalg.qr")
+def qr(a: Any, mode: str = "reduced") -> Any:
+    require_defaults("linalg.qr", mode=mode in ("reduced", "complete", "r"))
+    factors = as_result(agog_function("linalg.qr")(_matrices(a), mode="reduced" if mode == "r" else mode))
+    return factors.R if mode == "r" else factors
+
+
+@implements("linalg.svd")
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    require_defaults("linalg.svd", hermitian=not hermitian)
+    if not compute_uv:
+        return as_result(agog_function("linalg.svdvals")(_matrices(a)))
+    return as_result(agog_function("linalg.svd")(_matrices(a), full_matrices=full_matrices))
+
+
+@implements("linalg.pinv")
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+    require_defaults("linalg.pinv", hermitian=not hermitian)
+    return as_result(agog_function("linalg.pinv")(_matrices(a), rtol=rtol if rcond is None else rcond))
+
+
+@implements("linalg.matrix_rank")
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    require_defaults("linalg.matrix_rank", hermitian=not hermitian)
+    if tol is None:
+        return as_result(agog_function("linalg.matrix_rank")(_matrices(A), rtol=rtol))
+    return np.count_nonzero(svd(A, compute_uv=False) > as_array(tol)[..., None], axis=-1)
+
+
+@implements("linalg.matrix_power")
+def matrix_power(a: Any, n: int) -> Any:
+    if n == 1:
+        return as_viewable(a)
+    return as_result(agog_function("linalg.matrix_power")(_matrices(a) if n < 0 else as_tensor(a), n))
+
+
+@implements("linalg.cond")
+def cond(x: Any, p: Any = None) -> Any:
+    if p in (None, 2, -2):
+        values = svd(x, compute_uv=False)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    return np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
+
+
+@implements("linalg.tensorinv")
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    if ind < 1:
+        raise ValueError("Invalid ind argument.")
+    rows, columns = (x := as_array(a)).shape[:ind], x.shape[ind:]
+    return np.linalg.inv(x.reshape(math.prod(columns), -1)).reshape(columns + rows)
+
+
+@implements("linalg.tensorsolve")
+def tensorsolve(a: Any, b: Any) -> Any:
+    x, y = as_array(a), as_array(b)
+    return np.linalg.solve(x.reshape(y.size, -1), y.reshape(-1)).reshape(x.shape[y.ndim :])

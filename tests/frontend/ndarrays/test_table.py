@@ -1,0 +1,162 @@
+"""Each of NumPy's functions and methods that agog takes over gives NumPy's result, and has its gradient."""
+
+import os
+import re
+import zlib
+
+import numpy as np
+import pytest
+from support import interpreted
+from support.numpy_calls import CALLS, COMPILED, function_of, operand
+
+import agog as ag
+from agog.frontend.ndarrays import calling, methods
+from agog.frontend.ndarrays.functions import TABLE, ufuncs
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+IS_EXHAUSTIVE = bool(os.environ.get("AGOG_TEST_EXHAUSTIVE"))
+OTHER_DTYPES = "float32", "int64", "int8", "uint8", "bool", "complex128", "float16"
+ERRORS = IndexError, OverflowError, TypeError, ValueError
+
+
+def sample(items, source, count):
+    start = zlib.crc32(source.encode())
+    return items if IS_EXHAUSTIVE else [items[(start + at) % len(items)] for at in range(count)]
+
+
+def kind_of(x):
+    return 2 if isinstance(x, np.ndarray) else 1 if isinstance(x, np.generic) else 0
+
+
+def with_effects(source):
+    """A function that gives the leaves of the result and then the operands, which it may have changed."""
+    function, names = function_of(source)
+    return (lambda *args: ag.tree.leaves([function(*args), args])), names
+
+
+def assert_close(actual, expected, dtype="float64"):
+    floats = [np.dtype(x) for x in (dtype, np.asarray(expected).dtype) if np.dtype(x).kind in "fc"]
+    tolerance = max([100 * float(np.finfo(x).eps) if x != "float16" else 0.02 for x in floats], default=0)
+    is_numpys = bool(kind_of(expected))
+    np.testing.assert_allclose(actual, expected, rtol=10 * tolerance, atol=tolerance, strict=is_numpys)
+
+
+def traced_leaves(function, args):
+    def with_kinds(*args):
+        leaves = function(*args)
+        return [ag.asarray(list(map(kind_of, leaves))), *map(ag.asarray, leaves)]
+
+    kinds, *leaves = interpreted(with_kinds, *args)
+    return list(kinds), leaves
+
+
+def check_in_a_trace(source, dtype):
+    function, names = with_effects(source)
+    args = [operand(name, dtype) for name in names]
+    try:
+        expected = function(*(x.copy() for x in args))
+    except ERRORS as error:
+        with pytest.raises(next(cls for cls in ERRORS if isinstance(error, cls))):
+            traced_leaves(function, args)
+        return
+    try:
+        kinds, leaves = traced_leaves(function, args)
+    except TypeError as error:  # agog does not order complex numbers, for example.
+        if np.dtype(dtype).kind == "c" and "complex" in str(error):
+            return
+        raise
+    assert kinds == list(map(kind_of, expected)), (kinds, list(map(kind_of, expected)))
+    for actual, wanted in zip(leaves, expected, strict=True):
+        assert_close(actual, wanted, dtype)
+
+
+@pytest.mark.parametrize("source", CALLS)
+def test_in_a_trace(source):
+    for dtype in "float64", *sample(OTHER_DTYPES, source, 2):
+        check_in_a_trace(source, dtype)
+
+
+@pytest.mark.parametrize("source", COMPILED)
+def test_compiled(source):
+    function, names = with_effects(source)
+    actual, expected = (f(*(operand(x, float) for x in names)) for f in (ag.function(function), function))
+    assert list(map(type, actual)) == list(map(type, expected))
+    for pair in zip(actual, expected, strict=True):
+        assert_close(*pair)
+
+
+def loss_of(source):
+    """A function of the operands that are floats, which weighs each float64 of the result, and a point."""
+    function, names = with_effects(source)
+    fixed = {name: operand(name, float) for name in names}
+    moving = [name for name in names if name not in "ik"]
+
+    def loss(*floats):
+        given = fixed | dict(zip(moving, floats, strict=True))
+        leaves, total = function(*(given[name].copy() for name in names)), 0.0
+        for x in leaves:
+            if kind_of(x) and x.dtype in (float, complex):
+                weighted = x * np.cos(np.arange(x.size)).reshape(x.shape)
+                total = total + np.nansum(weighted.real - weighted.imag)
+        return total, leaves
+
+    return loss, [fixed[name] for name in moving]
+
+
+def assert_is_gradient(gradients, loss, point):
+    steps = [1e-7 * np.random.default_rng(at).normal(size=x.shape) for at, x in enumerate(point)]
+    above, below = (loss(*(x + sign * d for x, d in zip(point, steps, strict=True)))[0] for sign in (1, -1))
+    pairs = zip(gradients, steps, point, strict=True)
+    slope = sum(np.sum(np.asarray(g) * d, where=~np.isnan(x)) for g, d, x in pairs)
+    np.testing.assert_allclose(slope * 1e7, (above - below) / 2e-7, rtol=1e-4, atol=1e-5)
+
+
+def takes_floats(source):
+    loss, point = loss_of(source)
+    try:
+        return bool(point) and np.isfinite(loss(*point)[0]) and not re.search(_NO_GRADIENT, source)
+    except ERRORS:
+        return False
+
+
+_NO_GRADIENT = r"nextafter|np\.eig\b|float32|float16|complex64"
+with np.errstate(all="ignore"), __import__("warnings").catch_warnings(action="ignore"):
+    DIFFERENTIABLE = list(filter(takes_floats, CALLS))
+
+
+@pytest.mark.parametrize("source", DIFFERENTIABLE if IS_EXHAUSTIVE else DIFFERENTIABLE[::2])
+def test_gradient_in_a_trace(source):
+    loss, point = loss_of(source)
+    gradient = ag.grad(lambda *args: loss(*args)[0], tuple(range(len(point))))
+    assert_is_gradient(interpreted(gradient, *point), loss, point)
+
+
+@pytest.mark.parametrize("source", DIFFERENTIABLE if IS_EXHAUSTIVE else DIFFERENTIABLE[1::12])
+def test_under_a_tape(source):
+    loss, point = loss_of(source)
+    (_, leaves), gradients = ag.value_and_grad(loss, tuple(range(len(point))), has_aux=True)(*point)
+    expected = loss(*point)[1]
+    assert list(map(type, leaves)) == list(map(type, expected))
+    for pair in zip(leaves, expected, strict=True):
+        assert_close(*pair)
+    assert_is_gradient(gradients, loss, point)
+
+
+def test_every_entry_has_a_case():
+    text = " ".join(CALLS + COMPILED)
+    called = {eval(name) for name in re.findall(r"np(?:\.\w+)+(?=\()", text)}
+    assert [calling.name_of(x) for x in (*TABLE, *ufuncs.UFUNCS) if x not in called] == []
+    used = set(re.findall(r"\.(\w+)", text))
+    assert {name for name in [*methods.methods(), *ufuncs.METHODS] if name[0] != "_"} - used == set()
+
+
+def test_every_function_that_agog_shares_with_numpy_has_an_entry():
+    take_no_array = """
+        __array_namespace_info__ broadcast_shapes diag_indices eye fftfreq from_dlpack identity indices isdtype
+        issubdtype load promote_types rfftfreq save tri tril_indices triu_indices vectorize
+    """
+    for ours, theirs in (ag, np), (ag.linalg, np.linalg), (ag.fft, np.fft):
+        shared = [x for x in ours.__all__ if callable(getattr(theirs, x, None))]
+        missing = {x for x in shared if calling.entry_for(getattr(theirs, x)) is None}
+        assert missing <= set(take_no_array.split())
