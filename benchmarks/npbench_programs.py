@@ -34,7 +34,9 @@ class Program(NamedTuple):
 
     def numba_versions(self) -> list[str]:
         """Those that Numba compiles whole, with and without its threads."""
-        return sorted(x.stem.removeprefix(f"{self.info['module_name']}_") for x in self.folder.glob("*_numba_n*.py"))
+        return sorted(
+            x.stem.removeprefix(f"{self.info['module_name']}_") for x in self.folder.glob("*_numba_n*.py")
+        )
 
     def arguments(self, size: str = "S") -> list[Any]:
         values = dict(self.info["parameters"][size])
@@ -46,8 +48,12 @@ class Program(NamedTuple):
 
 
 def programs(checkout: Path) -> list[Program]:
-    entries = {x.stem: json.loads(x.read_text())["benchmark"] for x in sorted(checkout.glob("bench_info/*.json"))}
-    return [Program(name, checkout / "npbench/benchmarks" / x["relative_path"], x) for name, x in entries.items()]
+    entries = {
+        x.stem: json.loads(x.read_text())["benchmark"] for x in sorted(checkout.glob("bench_info/*.json"))
+    }
+    return [
+        Program(name, checkout / "npbench/benchmarks" / x["relative_path"], x) for name, x in entries.items()
+    ]
 
 
 def outcome(function: Callable[..., Any], arguments: list[Any]) -> list[Any]:

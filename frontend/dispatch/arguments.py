@@ -217,9 +217,9 @@ class OpArguments(Arguments):
         if role is not _INDEX or context.trace is None or not (_varies(x.start) or _varies(x.stop)):
             return super()._add_slice(x, role)
         self.has_extents, distance = True, _distance(x.start, x.stop)
-        self.key.append((TracedSlice, distance))
+        self.key.append((TracedSlice, distance, reach := _reach(x.start, x.stop)))
         start, stop = (self.add(end, _INDEX if _is_bound(end) else _STATIC) for end in (x.start, x.stop))
-        return TracedSlice(start, stop, self.add(x.step, _STATIC), distance)
+        return TracedSlice(start, stop, self.add(x.step, _STATIC), distance, reach)
 
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
         cls = type(x)
@@ -266,6 +266,17 @@ def _varies(x: object) -> bool:
 
 def _is_bound(x: object) -> bool:
     return isinstance(x, Array | int | np.integer)
+
+
+def _reach(start: Any, stop: Any) -> int:
+    """See `TracedSlice`. The bounds of a converted loop may give it."""
+    numbers = context.trace.numbers
+
+    def limits(end: Any) -> tuple[int, int]:
+        return (end, end) if type(end) is int else ((numbers and numbers.bounds(end)) or (_LOW, _HIGH))[:2]
+
+    (low, _), (least, high) = limits(0 if start is None else start), limits(stop)
+    return high if min(low, least) >= 0 else _HIGH
 
 
 def _distance(start: object, stop: object) -> int | None:

@@ -62,12 +62,18 @@ Size: TypeAlias = int | Extent
 
 
 class TracedSlice(NamedTuple):
-    """A slice in an index, of which a bound is a traced tensor. `distance` is `stop - start`, if constant."""
+    """A slice in an index, of which a bound is a traced tensor.
+
+    Attributes:
+        distance: `stop - start`, if that is constant.
+        reach: The greatest that the stop can be, if neither end can be negative.
+    """
 
     start: Any
     stop: Any
     step: Any
     distance: int | None
+    reach: int
 
 
 class Outline(NamedTuple):

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.dtypes import DType, c128
 from agog.ir.graph import Location, cursor
+from agog.ir.primitive import Kind
 from agog.ir.types import Shape
 from agog.passes.control_builders import Values, emit_cond, emit_for
 from agog.passes.extents.elements import Elements, Index, load, store
@@ -84,6 +85,20 @@ def inner_length(product: Operation) -> Value | None:
     a, b = (lengths_if_filled(x, 0) for x in product.operands)
     rank = len(product.result.shape)
     return a.get(rank - 1) if a.get(rank - 1) is b.get(rank - 2) else None
+
+
+def _has_dense_rows(x: Value) -> bool:
+    """Whether its last axis is that of the tensor in memory from which it is cut."""
+    while (op := x.op) is not None and (
+        op.primitive.kind is Kind.VIEW or isinstance(op.primitive, ops.ExtentOp)
+    ):
+        source = op.operands[0]
+        if isinstance(op.primitive, ops.View) and op.primitive is not ops.take_slice:
+            axes = op.primitive.follow(source.type, **op.attrs)
+            if not axes or axes[-1] != len(x.shape) - 1:
+                return False
+        x = source
+    return True
 
 
 class _Check(NamedTuple):
@@ -224,6 +239,8 @@ class Nests:
     def multiplied(self, target: Value, product: Operation, lengths: Lengths) -> Value:
         """`target`, with the elements of a matmul that are within these lengths."""
         a, b = product.operands
+        if target.shape[-1] > SHORT_AXIS and _has_dense_rows(b) and not a.dtype.is_half:
+            return self._multiplied_by_rows(target, product, lengths)
 
         def element(index: Index, loops: Loops) -> Value:
             def term(inner: Index, elements: Elements) -> Value:
@@ -237,6 +254,36 @@ class Nests:
             return self._folded(ops.reduce_sum, a, (len(a.shape) - 1,), [inner], loops, term)
 
         return self._filled(target, bounds_of(target.shape, lengths), element)
+
+    def _multiplied_by_rows(self, target: Value, product: Operation, lengths: Lengths) -> Value:
+        """Adds multiples of the second factor's rows, a few at a time, where dot products would go down its
+        columns."""
+        (a, b), (*rows, columns) = product.operands, bounds_of(target.shape, lengths)
+        upper, zero = _as_value(inner_length(product) or a.shape[-1]), ops.index_constant(0)
+
+        def add_rows(row: Index, outer: Loops, inner: Values, total: Value) -> Values:
+            outer = outer | dict.fromkeys(inner, upper)
+            factors = [self._elements(outer).at(a, (*row, at)) for at in inner]
+
+            def step(column: Index, loops: Loops, state: Values) -> Values:
+                elements, index = self._elements(loops), (*row, *column)
+                terms = (
+                    x * elements.at(b, (*row[:-1], at, *column)) for x, at in zip(factors, inner, strict=True)
+                )
+                return [store(state[0], index, functools.reduce(ops.add, terms, load(state[0], index)))]
+
+            return _nest([columns], step, [total], outer)
+
+        def line(row: Index, loops: Loops, state: Values) -> Values:
+            def group(number: Value, total: Values) -> Values:
+                return add_rows(row, loops, [number * LANES + lane for lane in range(LANES)], *total)
+
+            state = emit_for(zero, count := ops.floor_divide(upper, LANES), group, state)
+            return emit_for(count * LANES, upper, lambda at, total: add_rows(row, loops, [at], *total), state)
+
+        nothing = TensorType(target.dtype, ())
+        cleared = self._filled(target, [*rows, columns], lambda *_: ops.constant(type=nothing, value=0))
+        return _nest(rows, line, [cleared], {})[0]
 
     def accumulated(self, target: Value, op: Operation, lengths: Lengths) -> Value:
         """`target`, with the running sums or products of what is within these lengths."""

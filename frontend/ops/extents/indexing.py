@@ -95,6 +95,17 @@ class _Selection:
         spans = tuple([ops.Span(axis, bound_of(x.size), x.step) for axis, x in self._ranges.items()])
         return [*(x.start for x in ranges), *(length_of(x.size) for x in ranges)], spans
 
+    @property
+    def _is_fixed(self) -> bool:
+        """Whether it is an ordinary slice after all, since no length can vary."""
+        return not extents_in([*self._whole, *self.sizes]) and 0 not in (*self._whole, *self.sizes)
+
+    def _cuts(self) -> tuple[list[Value], tuple[ops.Span, ...]]:
+        cut = {axis: x for axis, x in self._ranges.items() if not self._is_whole(axis)}
+        return [x.start for x in cut.values()], tuple(
+            [ops.Span(at, bound_of(x.size), x.step) for at, x in cut.items()]
+        )
+
     def _is_whole(self, axis: int) -> bool:
         chosen, size = self._ranges[axis], self._whole[axis]
         return not isinstance(size, Extent) and sizes.is_same(chosen.size, size) and chosen.step == 1
@@ -118,6 +129,11 @@ class _Selection:
     def read(self, x: Value) -> Value:
         if not self._is_basic:
             return ops.gather(x, *self._coordinates())
+        if self._is_fixed:
+            starts, spans = self._cuts()
+            return ops.reshaped(
+                ops.take_slice(x, *starts, spans=spans) if spans else x, bounds_of(self.sizes)
+            )
         place, spans = self._window()
         return ops.reshaped(ops.window(x, *place, spans=spans), bounds_of(self.sizes))
 
@@ -125,6 +141,9 @@ class _Selection:
         if self._is_basic:
             place, spans = self._window()
             update = ops.reshaped(update, tuple([span.size for span in spans]))
+            if self._is_fixed and not accumulate:
+                starts, spans = self._cuts()
+                return ops.update_slice(x, update, *starts, spans=spans)
             return ops.update_window(x, update, *place, spans=spans, accumulate=accumulate)
         extents = extents_in(self.sizes)
         place = [*self._coordinates(), *map(length_of, extents.values())]

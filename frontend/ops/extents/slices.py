@@ -55,6 +55,7 @@ def _limits(item: slice | TracedSlice, size: Size, step: int) -> tuple[int, int 
     """The greatest length that the slice can have, and its usual one if it has any."""
     most = len(range(0, bound_of(size), abs(step)))
     if isinstance(item, TracedSlice):
+        most = min(most, len(range(0, item.reach, step))) if step > 0 else most
         if item.distance is None or item.distance * step < 0:
             return most, None
         usual = len(range(0, item.distance, step))
@@ -79,6 +80,8 @@ def range_of(item: slice | MovingSlice | TracedSlice, size: Size) -> Range:
     if item.start is None and item.stop is None and abs(step) == 1:
         return Range(ops.index_constant(0) if step > 0 else length_of(size) - 1, size, step)
     most, usual = _limits(item, size, step)
+    if isinstance(item, TracedSlice) and usual and step > 0 and type(size) is int and item.reach <= size:
+        return Range(_bound(item.start), usual, step)  # It is never cut short.
     longest, length = max(1, bound_of(size)), length_of(size)
     step = min(max(step, -longest), longest)
     first, last = (item.start, item.stop) if step > 0 else (item.stop, item.start)

@@ -45,6 +45,8 @@ class Converter:
         written_arrays: The paths of the NumPy arrays from outside to which the body writes traced values.
         steps: How many steps of loops with Python bounds this run stands for.
         unrolled_steps: How many of those it has run one by one.
+        inner_ops: How many ops its regions have.
+        updates: How many assignments into tensors and arrays it has made, and loops it has rolled.
         has_unsettled: Whether some variable may hold an `Unsettled`.
         late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
     """
@@ -60,7 +62,7 @@ class Converter:
     def _reset(self) -> None:
         self.regions: list[Any] = []
         self.rolled: dict[Hashable, Rolled] = {}
-        self.steps = self.unrolled_steps = 0
+        self.steps = self.unrolled_steps = self.inner_ops = self.updates = 0
         self.aliases, self.has_unsettled = Aliases(), False
         self.late_errors: dict[int, tuple[BaseException, Any]] = {}
         self._before = len(self.long), len(self.unrolled), len(self.written_arrays)
@@ -145,6 +147,7 @@ class Converter:
 
     def will_write(self, x: Array) -> None:
         """`x` is about to be assigned into, or is a Variable that has been written."""
+        self.updates += not x._marks
         if self.regions:
             self.regions[-1].will_write(x)
         for other in self.aliases.of(x):

@@ -3,6 +3,7 @@
 What it loops over                          How it runs
 A run-time length, or a traced test         Rolled into a loop of the IR (`rolling.py`), or refused
 More than `MOST_UNROLLED` steps             Rolled if it can be, perhaps after a step or two in Python
+Fewer, that are long and assign into arrays  Likewise
 Anything else                               In Python. After a traced `break`, each step is under a branch
 """
 
@@ -32,6 +33,7 @@ from agog.runtime.python.instructions import variable_names
 
 MOST_UNROLLED = 32
 MOST_NESTED = 64  # steps of short loops inside one another, in all
+MOST_OPS = 250  # in all the steps of a short loop that assigns into arrays, which therefore do not fuse
 ATTEMPTS = 3  # A first step often differs, as where a total starts at 0 or a state at None.
 
 _LOG = logging.getLogger("agog")
@@ -68,8 +70,18 @@ class Loop:
         self._rolling: Rolling | None = None
         self._is_over, self._attempts, self._next_attempt = False, 0, 0
         self._unrolled_before = self._converter.unrolled_steps if self._converter else 0
+        self._work_before = self._work() if self._converter else (0, 0)
         code = sys._getframe(1).f_code
         self._flag = self._site.flag and variable_names(code).index(self._site.flag)
+
+    def _work(self) -> tuple[int, int]:
+        """How many ops have been traced, and how many updates."""
+        return len(context.trace.graph.ops) + self._converter.inner_ops, self._converter.updates
+
+    def _is_heavy(self, steps: int) -> bool:
+        """Whether the first step shows that to unroll all of these would only lengthen the compilation."""
+        ops, updates = (now - before for now, before in zip(self._work(), self._work_before, strict=True))
+        return self._position == 1 < steps and updates > 0 and ops * steps > MOST_OPS
 
     def _goes_on(self, frame: FrameType) -> Any:
         return True if self._flag is None else Frame(frame).variable(self._flag)  # type: ignore[arg-type]
@@ -132,6 +144,8 @@ class Loop:
         else:
             is_long = rows.length > MOST_UNROLLED  # If the length changes between calls, this is a guard.
             left = current(rows.length) - self._position
+            if self._is_heavy(current(rows.length)):
+                converter.long.add(site.key)
             is_nested = self._position and nested * (left + self._position) > MOST_NESTED * self._position
             is_worth_it = left > 1 and (
                 is_long or is_nested or site.key in converter.long or going is not True

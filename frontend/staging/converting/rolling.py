@@ -148,6 +148,7 @@ class Rolling:
         )
         self._assign(leaves, contents, last, aliases)
         converter.unrolled_steps = size + 1
+        converter.updates += 1
         return True
 
     def give_up(self) -> None:

@@ -99,6 +99,7 @@ class Joined:
         with region.reopened():
             outputs = [value_of(x) for x in (*self.leaves(values), *more)]
         drop_unused(region.trace.graph, 0, outputs)
+        region.converter.inner_ops += len(region.trace.graph.ops)
         region.finish(outputs, [x.type for x in outputs])
 
     def freeze_containers(self, results: Values, paths: Sequence[Values], regions: Sequence[Region]) -> None:
