@@ -9,6 +9,7 @@ from agog.frontend.ops.dtypes import FloatInfo, IntegerInfo
 from agog.frontend.ops.numpy_names import Grid
 from agog.frontend.ops.selection.sets import UniqueAll, UniqueCounts, UniqueInverse
 from agog.frontend.ops.selection.sorting import TopK
+from agog.frontend.ops.ufuncs import Ufunc
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.staging.methods import BoundFunction
 from agog.frontend.tensor import Array, At
@@ -35,6 +36,7 @@ __all__ = [
     "ProfiledGraph",
     "Span",
     "TopK",
+    "Ufunc",
     "UniqueAll",
     "UniqueCounts",
     "UniqueInverse",

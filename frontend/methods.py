@@ -23,16 +23,14 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NUMPYS_CALLERS = np.std.__wrapped__.__globals__  # type: ignore[attr-defined]
 
-
-def _method(body: F) -> F:
+def _numpy_calls_it(body: F) -> F:
     """`np.std(x)` and its like call the method of their name. They get NumPy's result, in NumPy's dtype."""
     name = body.__name__
 
     @functools.wraps(body)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if sys._getframe(1).f_globals is _NUMPYS_CALLERS:
+        if sys._getframe(1).f_globals.get("__name__", "")[:6] == "numpy.":
             return getattr(np.asarray(self), name)(*args, **kwargs)
         try:
             return body(self, *args, **kwargs)
@@ -48,7 +46,6 @@ def _method(body: F) -> F:
 class Methods(Storage):
     """A base class of `Tensor` and `Variable`, which has the methods of NumPy's arrays."""
 
-    @_method
     def ravel(self, order: str = "C") -> Tensor:
         """Return the elements as a vector. See `ag.ravel`.
 
@@ -58,7 +55,6 @@ class Methods(Storage):
         """
         return library.ravel(self, order)
 
-    @_method
     def flatten(self, order: str = "C") -> Tensor:
         """Return a copy of the elements as a vector.
 
@@ -68,7 +64,7 @@ class Methods(Storage):
         """
         return library.copy(library.ravel(self, order))
 
-    @_method
+    @_numpy_calls_it
     def squeeze(self, axis: Axes = None) -> Tensor:
         """Drop axes of size 1. See `ag.squeeze`.
 
@@ -78,7 +74,7 @@ class Methods(Storage):
         """
         return library.squeeze(self, axis)
 
-    @_method
+    @_numpy_calls_it
     def transpose(self, *axes: int | Sequence[int] | None) -> Tensor:
         """Put the axes in this order, given as a tuple or one by one. By default they are reversed.
 
@@ -88,7 +84,7 @@ class Methods(Storage):
         """
         return library.permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
 
-    @_method
+    @_numpy_calls_it
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Swap two axes.
 
@@ -98,7 +94,6 @@ class Methods(Storage):
         """
         return library.swapaxes(self, axis1, axis2)
 
-    @_method
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         """Return a diagonal. See `ag.diagonal`.
 
@@ -108,7 +103,6 @@ class Methods(Storage):
         """
         return library.diagonal(self, offset, axis1, axis2)
 
-    @_method
     def trace(
         self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, out: Out = None
     ) -> Tensor:
@@ -120,7 +114,7 @@ class Methods(Storage):
         """
         return library.trace(self, offset, axis1, axis2, dtype, out)
 
-    @_method
+    @_numpy_calls_it
     def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
         """Repeat each element. See `ag.repeat`, and for PyTorch's method `ag.tile`.
 
@@ -130,7 +124,7 @@ class Methods(Storage):
         """
         return library.repeat(self, repeats, axis)
 
-    @_method
+    @_numpy_calls_it
     def take(self, indices: ArrayLike, axis: int | None = None, out: Out = None) -> Tensor:
         """Return the slices at these indices. See `ag.take`.
 
@@ -140,7 +134,7 @@ class Methods(Storage):
         """
         return library.write_out(library.take(self, indices, axis), out, "take")
 
-    @_method
+    @_numpy_calls_it
     def nonzero(self) -> tuple[Tensor, ...]:
         """Return the indices of the elements that are not 0. See `ag.nonzero`.
 
@@ -150,7 +144,7 @@ class Methods(Storage):
         """
         return library.nonzero(self)
 
-    @_method
+    @_numpy_calls_it
     def argsort(
         self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
     ) -> Tensor:
@@ -162,7 +156,7 @@ class Methods(Storage):
         """
         return library.argsort(library.ravel(self)) if axis is None else library.argsort(self, axis)
 
-    @_method
+    @_numpy_calls_it
     def argpartition(self, kth: int | Sequence[int], axis: int | None = -1) -> Tensor:
         """Return indices that partition an axis. See `ag.argpartition`.
 
@@ -172,7 +166,7 @@ class Methods(Storage):
         """
         return library.argpartition(self, kth, axis)
 
-    @_method
+    @_numpy_calls_it
     def searchsorted(self, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Tensor:
         """Return where `v` would go in this sorted vector. See `ag.searchsorted`.
 
@@ -182,7 +176,6 @@ class Methods(Storage):
         """
         return library.searchsorted(self, v, side, sorter)
 
-    @_method
     def conjugate(self) -> Tensor:
         """The same as `conj`.
 
@@ -192,7 +185,7 @@ class Methods(Storage):
         """
         return library.conj(self)
 
-    @_method
+    @_numpy_calls_it
     def clip(self, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Out = None) -> Tensor:
         """Limit the elements to a range. See `ag.clip`.
 
@@ -202,7 +195,7 @@ class Methods(Storage):
         """
         return library.write_out(library.clip(self, min, max), out, "clip")
 
-    @_method
+    @_numpy_calls_it
     def round(self, decimals: int = 0, out: Out = None) -> Tensor:
         """Round to some decimal places. See `ag.round`.
 
@@ -212,7 +205,6 @@ class Methods(Storage):
         """
         return library.round(self, decimals, out)
 
-    @_method
     def dot(self, b: ArrayLike, out: Out = None) -> Tensor:
         """Return the dot product with `b`. See `ag.dot`.
 
@@ -222,7 +214,7 @@ class Methods(Storage):
         """
         return library.dot(self, b, out)
 
-    @_method
+    @_numpy_calls_it
     def any(self, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
         """Return whether any element is true. See `ag.any`.
 
@@ -232,7 +224,7 @@ class Methods(Storage):
         """
         return library.write_out(library.any(self, axis, keepdims=keepdims), out, "any")
 
-    @_method
+    @_numpy_calls_it
     def all(self, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
         """Return whether every element is true. See `ag.all`.
 
@@ -242,7 +234,7 @@ class Methods(Storage):
         """
         return library.write_out(library.all(self, axis, keepdims=keepdims), out, "all")
 
-    @_method
+    @_numpy_calls_it
     def prod(
         self, axis: Axes = None, dtype: DTypeLike | None = None, out: Out = None, keepdims: bool = False
     ) -> Tensor:
@@ -254,7 +246,7 @@ class Methods(Storage):
         """
         return library.write_out(library.prod(self, axis, dtype=dtype, keepdims=keepdims), out, "prod")
 
-    @_method
+    @_numpy_calls_it
     def var(
         self,
         axis: Axes = None,
@@ -272,7 +264,7 @@ class Methods(Storage):
         x = self if dtype is None else library.astype(self, dtype, copy=False)
         return library.write_out(library.var(x, axis, ddof=ddof, keepdims=keepdims), out, "var")
 
-    @_method
+    @_numpy_calls_it
     def std(
         self,
         axis: Axes = None,
@@ -290,7 +282,7 @@ class Methods(Storage):
         x = self if dtype is None else library.astype(self, dtype, copy=False)
         return library.write_out(library.std(x, axis, ddof=ddof, keepdims=keepdims), out, "std")
 
-    @_method
+    @_numpy_calls_it
     def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Out = None) -> Tensor:
         """Return the cumulative sum. See `ag.cumsum`.
 
@@ -300,7 +292,7 @@ class Methods(Storage):
         """
         return library.write_out(library.cumsum(self, axis, dtype), out, "cumsum")
 
-    @_method
+    @_numpy_calls_it
     def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Out = None) -> Tensor:
         """Return the cumulative product. See `ag.cumprod`.
 

@@ -19,6 +19,8 @@ _update = Placeholder("agog.frontend.ops.selection.combining", "update")
 
 
 class Ufunc(Op):
+    """The type of the elementwise ops of two operands, such as `ag.add` and `ag.maximum`."""
+
     if TYPE_CHECKING:
 
         def __call__(self, x1: ArrayLike, x2: ArrayLike, /, *, out: Out = None) -> Tensor: ...

@@ -7,7 +7,6 @@ result `r`.
 """
 
 from agog.ir.ops.collectives import *  # noqa: F403
-from agog.ir.ops.combining import *  # noqa: F403
 from agog.ir.ops.control import *  # noqa: F403
 from agog.ir.ops.creation import *  # noqa: F403
 from agog.ir.ops.cumulative import *  # noqa: F403

@@ -9,14 +9,14 @@ import numpy as np
 
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.counting import NeedsCountError, counting_op, known_elements
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import named_op, on_extents, op
 from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.dispatch.weak import MovingSlice, pinned
 from agog.frontend.ops.creation import arange, asarray, ones, zeros
 from agog.frontend.ops.math.cumulative import cumsum
 from agog.frontend.ops.math.elementwise import copy, where
 from agog.frontend.ops.numpy_names.views import ravel, with_rank
-from agog.frontend.ops.operands import as_integers, composed_op, converted, promoted, rank_of
+from agog.frontend.ops.operands import as_integers, composed_op, converted, locates_errors, promoted, rank_of
 from agog.frontend.ops.promotion import as_axis, as_tensor, as_value, kind_order, own_dtype
 from agog.frontend.ops.selection.indexing import checked_indices, out_of_bounds, take
 from agog.frontend.ops.selection.masks import true_first
@@ -35,11 +35,12 @@ def _parts(tup: Any, rank: int, dtype: DTypeLike | None = None) -> list[Tensor]:
     if not isinstance(tup, list | tuple | Array):
         raise TypeError(f"expected a list or tuple of tensors, not {type(tup).__name__}")
     parts = promoted(*tup)
-    if dtype is not None and kind_order(as_dtype(dtype)) < kind_order(parts[0].dtype):
-        raise TypeError(f"cannot join {parts[0].dtype} as {as_dtype(dtype)}: cast with ag.astype")
     if dtype is not None:
-        parts = promoted(as_tensor(False, as_dtype(dtype)), *tup)[1:]
-    return [with_rank(converted(x, None if dtype is None else as_dtype(dtype)), rank) for x in parts]
+        if kind_order(chosen := as_dtype(dtype)) < kind_order(parts[0].dtype):
+            raise TypeError(f"cannot join {parts[0].dtype} as {chosen}: cast with ag.astype")
+        # Python's floats are promoted with that dtype, and so are rounded only once.
+        parts = [converted(x, chosen) for x in promoted(as_tensor(False, chosen), *tup)[1:]]
+    return [with_rank(x, rank) for x in parts]
 
 
 @composed_op
@@ -87,36 +88,44 @@ def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     return concat([expand_dims(x, 1) if x.ndim == 1 else x for x in _parts(tup, 1)], 1)
 
 
-def _blocks(x: Any, depth: int = 0) -> list[tuple[Any, int]]:
-    """Each block, and how deep in lists it is."""
+def _layout(x: Any, blocks: list[Any]) -> tuple[Any, int]:
+    """The nested lists as tuples with None for each block, and their depth. It appends the blocks."""
     if isinstance(x, tuple):
         raise TypeError("the blocks are arranged in lists, not in tuples")
-    if isinstance(x, list) and not x:
-        raise ValueError("a list of blocks cannot be empty")
-    return (
-        [found for item in x for found in _blocks(item, depth + 1)] if isinstance(x, list) else [(x, depth)]
-    )
+    if not isinstance(x, list):
+        blocks.append(x)
+        return None, 0
+    found = [_layout(item, blocks) for item in x]
+    if len(depths := {depth for _, depth in found}) != 1:
+        raise ValueError("every block must be equally deep in lists, and no list may be empty")
+    return tuple([layout for layout, _ in found]), depths.pop() + 1
 
 
-@composed_op
-def block(arrays: Sequence[ArrayLike]) -> Tensor:
+@on_extents("composed")
+@named_op("block")
+def _block(blocks: Sequence[ArrayLike], layout: Any, depth: int) -> Tensor:
+    rank, remaining = max(depth, *map(rank_of, blocks)), iter(promoted(*blocks))
+
+    def joined(part: Any, axis: int) -> Tensor:
+        if part is not None:
+            return concat([joined(item, axis + 1) for item in part], axis)
+        x = next(remaining)
+        return expand_dims(x, tuple(range(rank - x.ndim)))
+
+    return joined(layout, -depth) if depth else copy(next(remaining))
+
+
+@locates_errors
+def block(arrays: ArrayLike) -> Tensor:
     """One tensor from nested lists of blocks. The innermost lists are joined along the last axis.
 
     Example:
         >>> ag.block([[ag.eye(2, dtype=int), ag.zeros((2, 1), int)], [7, 8, 9]]).tolist()
         [[1, 0, 0], [0, 1, 0], [7, 8, 9]]
     """
-    given, depths = zip(*_blocks(arrays), strict=True)
-    if len(set(depths)) > 1:
-        raise ValueError(f"every block must be equally deep in lists, not {min(depths)} and {max(depths)}")
-    rank, blocks = max(depths[0], *map(rank_of, given)), iter(promoted(*given))
-
-    def joined(x: Any, axis: int) -> Tensor:
-        if isinstance(x, list):
-            return concat([joined(item, axis + 1) for item in x], axis)
-        return expand_dims(next(blocks), tuple(range(rank - rank_of(x))))
-
-    return joined(arrays, -depths[0]) if depths[0] else copy(next(blocks))
+    blocks: list[Any] = []
+    layout, depth = _layout(arrays, blocks)
+    return _block(blocks, layout, depth)
 
 
 @composed_op

@@ -38,7 +38,7 @@ from agog.frontend.tensor import ArrayLike, Axes, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, boolean, f64, i64
-from agog.passes.control_builders import emit_cond
+from agog.passes.control_builders import emit_checkpoint, emit_cond
 
 MAX_UNROLLED_TAPS = 16  # Up to this length a filter is a sum of shifted copies of the signal.
 
@@ -203,37 +203,27 @@ def _sliding_sums(x: Tensor, taps: Tensor, before: int, after: int) -> Tensor:
     """`taps @ signal[i : i + len(taps)]` for each `i` that fits, where the signal is `x` between zeros."""
     signal = pad(x, (before, after))
     count = len(signal) - len(taps) + 1
-    places = traced(ops.iota(shape=(len(taps), count), steps=(1, 1)))
 
     def within(terms: Tensor, at: Tensor) -> Tensor:
         """An infinite tap must not make NaN of the padding."""
         return where((at >= before) & (at < before + len(x)), terms, 0) if before + after else terms
 
+    def gathered(is_masked: bool = True) -> list[Value]:
+        places = traced(ops.iota(shape=(len(taps), count), steps=(1, 1)))
+        terms = _at(signal, places) * taps[:, None]
+        return [as_value(reductions.sum(within(terms, places) if is_masked else terms, 0))]
+
     if len(taps) <= MAX_UNROLLED_TAPS:
-        terms = [
-            within(signal[at : at + count] * taps[at], arange(at, at + count)) for at in range(len(taps))
-        ]
+        terms = [within(signal[i : i + count] * taps[i], arange(i, i + count)) for i in range(len(taps))]
         return sum(terms[1:], terms[0])
-    fixed, weights = stop_gradient(signal), stop_gradient(taps)
-
-    def windows() -> Tensor:
-        return traced(ops.unfold(as_value(fixed), axis=0, size=len(taps), step=1, dilation=1))
-
-    def product() -> list[Value]:
-        return [as_value(weights @ windows())]
-
-    def masked() -> list[Value]:
-        return [as_value(reductions.sum(within(windows() * weights[:, None], places), 0))]
-
+    found = as_value(taps @ traced(ops.unfold(as_value(signal), axis=0, size=len(taps), step=1, dilation=1)))
     if not x.dtype.is_inexact:
-        return traced(*product())
-    (found,) = (
-        emit_cond(as_value(reductions.all(isfinite(taps))), product, masked) if before + after else product()
-    )
-    # The gradient of `unfold` has an op for each tap. That of a gather is one scatter.
-    return with_gradient_of(
-        reductions.sum(within(_at(signal, places) * taps[:, None], places), 0), traced(found)
-    )
+        return traced(found)
+    if before + after:
+        (found,) = emit_cond(as_value(reductions.all(isfinite(taps))), lambda: [found], gathered)
+    # The gradient of `unfold` has an op for each tap. That of a gather is one scatter, and the checkpoint
+    # keeps the tape from saving every window.
+    return with_gradient_of(traced(emit_checkpoint(lambda: gathered(is_masked=False))[0]), traced(found))
 
 
 def _convolved(a: Tensor, v: Tensor, mode: str, is_mirrored: bool = False) -> Tensor:

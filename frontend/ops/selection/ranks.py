@@ -6,21 +6,20 @@ element: each step counts the elements below a pivot, and narrows the range of v
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isnan
-from agog.frontend.ops.math.elementwise import minimum, stop_gradient, where
+from agog.frontend.ops.math.elementwise import copy, minimum, stop_gradient, where
 from agog.frontend.ops.promotion import as_tensor, as_value
 from agog.frontend.ops.selection.sorting import gather_last, stable_order
+from agog.frontend.ops.shapes.manipulation import moveaxis
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import traced
-from agog.ir import Value, ops
+from agog.ir import ops
 from agog.ir.dtypes import boolean, i32, u32
-from agog.passes.control_builders import repeat_while
+from agog.passes.control_builders import Values, emit_scan, repeat_while
 
-LEAST_TO_SELECT = 2048  # elements in a row
-MOST_TO_SELECT = 8  # ranks of a row
+LEAST_TO_SELECT = 512  # elements in a row
+MOST_TO_SELECT = 16  # ranks of a row
 
 # Multiplying by an odd number shuffles the indices, and multiplying by its inverse undoes that.
 _SHUFFLE = 0x9E3779B1
@@ -35,15 +34,21 @@ def ranked_pairs(rows: Tensor, ranks: Tensor, last: Tensor) -> tuple[Tensor, Ten
     following = minimum(ranks + 1, last)
     is_long = LEAST_TO_SELECT <= rows.shape[-1] <= i32.limits[1]
     if is_long and 0 < ranks.shape[-1] <= MOST_TO_SELECT and ranks.size and rows.dtype is not boolean:
-        places = _select(stop_gradient(as_tensor(rows, rows.dtype.wide))[..., None, :], ranks, following)
+        fixed = copy(stop_gradient(as_tensor(rows, rows.dtype.wide)))  # Each step reads it, so it is dense.
+
+        def one(_: Values, pair: Values) -> tuple[Values, Values]:
+            return [], list(map(as_value, _select(fixed, traced(pair[0]), traced(pair[1]))))
+
+        wanted = [as_value(moveaxis(each, -1, 0)) for each in (ranks, following)]
+        places = [moveaxis(traced(each), 0, -1) for each in emit_scan(one, [], wanted, ranks.shape[-1])[1]]
     else:
         order = stable_order(rows)
-        places = gather_last(order, ranks), gather_last(order, following)
+        places = [gather_last(order, ranks), gather_last(order, following)]
     return gather_last(rows, places[0]), gather_last(rows, places[1])
 
 
 def _select(rows: Tensor, ranks: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
-    """The indices of the elements of these ranks. `rows` has an axis of size 1 for the ranks."""
+    """For each row, the index of the element of its rank, and of the following one."""
     index = traced(ops.positions(rows.shape, rows.ndim - 1))
     turns, never = as_tensor(index + 1, u32) * _SHUFFLE, u32.limits[1]
 
@@ -56,9 +61,9 @@ def _select(rows: Tensor, ranks: Tensor, following: Tensor) -> tuple[Tensor, Ten
         return minimum(as_tensor(first * _UNSHUFFLE - 1, ranks.dtype), rows.shape[-1] - 1)
 
     def element(place: Tensor) -> Tensor:
-        return gather_last(rows[..., 0, :], place)[..., None]
+        return gather_last(rows, place[..., None])
 
-    def step(state: Sequence[Value]) -> list[Value]:
+    def step(state: Values) -> Values:
         """The answer is strictly between the elements at `low` and `high`. An index of -1 is no limit."""
         is_open, low, high, place = map(traced, state)
         is_inside = ((low < 0)[..., None] | (rows > element(low))) & ~isnan(rows)
