@@ -12,6 +12,7 @@ LATE = (
     *(f"agog.frontend.{name}" for name in ("viewer", "cli", "interchange", "extension", "models.layers")),
     "agog.frontend.spellings.table",
     *(f"agog.frontend.ops.{name}" for name in ("linalg", "fourier", "nn", "distributed")),
+    *(f"agog.frontend.ops.{name}" for name in ("numpy_names.", "math.folds", "selection.combining")),
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "scalar", "stablehlo")),
     *("agog.runtime.cuda", "agog.runtime.distributed", "agog.backend.cuda", "agog.backend.builder"),
     *("agog.backend.cpu.control_flow", "agog.backend.cpu.custom_kernels"),

@@ -126,7 +126,7 @@ def test_an_error_names_the_op_the_fault_and_the_line(error, message, call):
         (TypeError, "unsupported operand", lambda: MATRIX + None),
         (TypeError, "not iterable", lambda: iter(MATRIX.at)),
         (TypeError, "one index", lambda: MATRIX.at[0][1]),
-        (TypeError, "no `out`", lambda: np.sum(MATRIX, out=np.zeros(()))),
+        (TypeError, "a tensor or a Variable", lambda: np.sum(MATRIX, out=np.zeros(()))),
         (TypeError, "ag.asarray", lambda: ag.Tensor([1])),
     ],
 )

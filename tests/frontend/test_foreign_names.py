@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, both_ways
+from support import both_ways
 
 import agog as ag
 from agog.frontend.spellings import hooks, table
@@ -29,18 +29,16 @@ def objects():
         "ag.cat([x, x])": "ag.concat(",
         "ag.jit": "ag.function(",
         "getattr(ag, 'reduce_sum')": "ag.sum(",
-        "ag.hstack": "ag.concat([x, y], -1) for np.hstack([x, y])",
         "ag.relu": "ag.nn.relu",
         "ag.no_grad()": "ag.stop_gradient",
         "nn.Parameter": "ag.Variable(",
         "nn.ReLU()": "ag.nn.relu",
         "nn.tanh": "ag.tanh",
         "ag.random.PRNGKey(0)": "ag.random.key(",
-        "ag.fft.fft2": "ag.fft.fftn(",
         "ag.optim.lr_scheduler": "optimizer.lr",
         "x.backward()": "ag.GradientTape",
         "x.detach()": "ag.stop_gradient(x)",
-        "x.any()": "ag.any(x",
+        "x.exp()": "ag.exp(x",
         "x.softmax(0)": "ag.nn.softmax(x",
         "x.requires_grad = True": "tape.watch(x)",
         "x.assign(1)": "ag.Variable",
@@ -66,10 +64,9 @@ def test_a_missing_attribute_names_agogs_spelling(code, advice):
         "ag.repeat(x, 2, dim=0)": "axis=",
         "ag.fft.fftn(x, dim=(0,))": "axes=",
         "ag.mean(x, 0, keepdim=True)": "keepdims=",
-        "ag.std(x, ddof=1)": "correction=",
-        "ag.add(x, x, out=x)": "use the result",
+        "ag.std(x, unbiased=True)": "ddof=",
         "ag.zeros(2, requires_grad=True)": "ag.Variable",
-        **{f"x.{name}(dim=0)": "axis=" for name in ("sum", "mean", "max", "min", "argmax", "argmin")},
+        **{f"x.{name}(dim=0)": "axis=" for name in ("sum", "mean", "max", "min", "argmax", "argmin", "std")},
         "v.sum(0, keepdim=False)": "keepdims=",
         "ag.vmap(abs, in_dims=0)": "in_axes=",
         "ag.optim.Adam([v], learning_rate=0.1)": "lr=",
@@ -83,8 +80,8 @@ def test_an_unknown_keyword_names_agogs(stage, code, advice):
 
 
 def test_a_numpy_argument_of_a_staged_function_has_the_advice_for_a_tensor():
-    with pytest.raises(AttributeError, match=r"ag\.std\(x\)"):
-        ag.function(lambda a: a.std())(np.ones(3))
+    with pytest.raises(AttributeError, match=r"ag\.exp\(x"):
+        ag.function(lambda a: a.exp())(np.ones(3))
 
 
 def test_missing_names_stay_missing():
@@ -143,11 +140,6 @@ def test_all_advice_names_what_exists():
                 getattr(x, function) for x in MODULES if function in x.__all__ and x is not ag.random
             )
             assert not text.endswith("=") or text[:-1] in inspect.signature(found).parameters
-
-
-def test_the_rows_for_numpy_are_those_of_the_docs():
-    rows = re.findall(r"^\| `(.+?)` \| `(.+)` \|$", (ROOT / "docs/numpy-names.md").read_text(), re.MULTILINE)
-    assert dict(rows) == table.NUMPY
 
 
 def test_lookups_stay_fast():

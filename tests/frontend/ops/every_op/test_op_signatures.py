@@ -1,7 +1,8 @@
 """The parameters of public ops are kept for good.
 
 They are the Array API's, except that `axis`, `k` and the `dtype` of a new tensor may also be given by
-position, and that a few have NumPy's default where the standard has none.
+position, and that a few have NumPy's default where the standard has none. `test_numpy_names.py`
+compares those of NumPy's other functions with NumPy's.
 """
 
 import inspect
@@ -30,6 +31,7 @@ SIGNATURES = {
     "isdtype": "dtype, kind",
     "result_type": "*arrays_and_dtypes",
     "clip": "x, /, min=None, max=None",
+    "round": "x, /, decimals=0, out=None",
     "where": "condition, x1=None, x2=None, /",
     "nonzero unique_all unique_counts unique_inverse unique_values": "x, /",
     "argsort sort": "x, /, axis=-1, *, descending=False, stable=True",
@@ -40,7 +42,7 @@ SIGNATURES = {
     "repeat": "x, repeats, /, axis=None",
     "pad": "array, pad_width, mode='constant', *, constant_values=None",
     "meshgrid": "*arrays, indexing='xy'",
-    "einsum": "subscripts, /, *operands, optimize=True",
+    "einsum": "subscripts, /, *operands, out=None, optimize=True",
     "tensordot": "x1, x2, /, axes=2",
     "vecdot": "x1, x2, /, axis=-1",
     "matmul pow": "x1, x2, /",
@@ -60,7 +62,7 @@ SIGNATURES = {
     "tile": "x, repetitions, /",
     "all any argmax argmin count_nonzero max mean min": "x, /, axis=None, *, keepdims=False",
     "prod sum": "x, /, axis=None, *, dtype=None, keepdims=False",
-    "std var": "x, /, axis=None, *, correction=0.0, keepdims=False",
+    "std var": "x, /, axis=None, *, correction=0.0, keepdims=False, ddof=0",
     "logsumexp": "x, axis=None, keepdims=False",
     "dynamic_slice": "x, start, size, axis=0",
     "dynamic_update_slice": "x, update, start, axis=0",
@@ -75,6 +77,7 @@ SIGNATURES = {
     "qr": "x, /, *, mode='reduced'",
     "matrix_rank pinv": "x, /, *, rtol=None",
     "lstsq": "a, b, rcond=None",
+    "multi_dot": "arrays, *, out=None",
     "matrix_power": "x, n, /",
     "trace": "x, /, *, offset=0, dtype=None",
     "cross": "x1, x2, /, *, axis=-1",
@@ -83,6 +86,7 @@ SIGNATURES = {
     "norm": "x, ord=None, axis=None, keepdims=False",
     "fft ifft rfft irfft hfft ihfft": "x, /, n=None, axis=-1, norm='backward'",
     "fftn ifftn rfftn irfftn": "x, /, s=None, axes=None, norm='backward'",
+    "fft2 ifft2 rfft2 irfft2": "x, /, s=None, axes=(-2, -1), norm='backward'",
     "fftfreq rfftfreq": "n, /, d=1.0, *, dtype=None, device=None",
     "fftshift ifftshift": "x, /, axes=None",
     "relu sigmoid silu softplus": "x",
@@ -117,12 +121,17 @@ EXPECTED = {
     **{name: signature for names, signature in SIGNATURES.items() for name in names.split()},
 }
 PUBLIC = [
-    getattr(module, name) for module in (ag, ag.fft, ag.linalg, ag.nn, ag.random) for name in module.__all__
+    x
+    for module in (ag, ag.fft, ag.linalg, ag.nn, ag.random)
+    for name in module.__all__
+    if inspect.isroutine(x := getattr(module, name)) and x.__name__ == name
 ]
 
 
 @pytest.mark.parametrize(
-    "op", [x for x in PUBLIC if inspect.isroutine(x) and ".ops." in defined_in(x)], ids=lambda op: op.__name__
+    "op",
+    [x for x in PUBLIC if ".ops." in defined_in(x) and ".numpy_names." not in defined_in(x)],
+    ids=lambda op: op.__name__,
 )
 def test_signature_and_docstring(op):
     parameters = [each.replace(annotation=each.empty) for each in inspect.signature(op).parameters.values()]

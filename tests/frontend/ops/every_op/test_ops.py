@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import assert_same_bits, defined_in, every_way, linalg_table
+from support import assert_same_bits, defined_in, every_way, linalg_table, numpy_table
 from support.gpus import on_every_device
 from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, NUMPY, ROWS, edge_values, sample
 
@@ -132,7 +132,5 @@ def test_every_public_op_has_a_row():
         "result_type",
     }
     cannot_be_traced = {"nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
-    assert ops - give_no_tensor - cannot_be_traced == {row.name for row in (*ROWS, *linalg_table.ROWS)} - {
-        "getitem",
-        "at",
-    }
+    rows = {row.name for row in (*ROWS, *linalg_table.ROWS)} - {"getitem", "at"}
+    assert ops - give_no_tensor - cannot_be_traced - (numpy_table.NAMES - rows) == rows
