@@ -41,7 +41,7 @@ def public_names(module: ModuleType) -> Iterator[str]:
         yield path
         if isinstance(value, ModuleType):
             yield from public_names(value)
-        elif isinstance(value, type):
+        elif isinstance(value, type) and value.__name__ == name:  # An alias has no entries of its own.
             yield from (f"{path}.{member}" for member in _members(value, module))
 
 
