@@ -142,7 +142,7 @@ def _combine(x: Any, update: Any, *indices: Any, by: Reduction) -> Any:
     return result
 
 
-def _extreme_derivative(op: Operation, index: int, g: Value) -> Value:
+def _scattered_extreme_derivative(op: Operation, index: int, g: Value) -> Value:
     """The values that tie at a place share its gradient equally."""
     x, update, *indices = op.operands
     pairs = (x, op.result), (update, gather(op.result, *indices))
@@ -152,7 +152,7 @@ def _extreme_derivative(op: Operation, index: int, g: Value) -> Value:
     return select(chosen[index], gather(share, *indices) if index else share, 0)
 
 
-def _product_derivative(op: Operation, index: int, g: Value) -> Value:
+def _scattered_product_derivative(op: Operation, index: int, g: Value) -> Value:
     """The product of the other factors at a place. Zeros cannot be divided out, so they are counted apart."""
     *factors, indices = *op.operands[:2], op.operands[2:]
     is_zero = [equal(each, 0) for each in factors]
@@ -169,7 +169,9 @@ def _product_derivative(op: Operation, index: int, g: Value) -> Value:
 
 
 def _combining_derivative(op: Operation, index: int, g: Value) -> Value:
-    return (_product_derivative if op.attrs["by"] is reduce_prod else _extreme_derivative)(op, index, g)
+    if op.attrs["by"] is reduce_prod:
+        return _scattered_product_derivative(op, index, g)
+    return _scattered_extreme_derivative(op, index, g)
 
 
 def _batched_combining(op: Operation, size: int, *operands: Value) -> Value:
