@@ -57,6 +57,8 @@ def check_in_a_trace(source, dtype):
     try:
         expected = function(*(x.copy() for x in args))
     except ERRORS as error:
+        if "unsupported in linalg" in str(error):  # agog takes float16 there.
+            return
         with pytest.raises(next(cls for cls in ERRORS if isinstance(error, cls))):
             traced_leaves(function, args)
         return
@@ -67,7 +69,7 @@ def check_in_a_trace(source, dtype):
             return
         raise
     assert kinds == list(map(kind_of, expected)), (kinds, list(map(kind_of, expected)))
-    for actual, wanted in zip(leaves, expected, strict=True):
+    for actual, wanted in zip(leaves[: len(kinds)], expected, strict=True):  # Written arguments follow.
         assert_close(actual, wanted, dtype)
 
 

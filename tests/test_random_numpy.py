@@ -1,0 +1,47 @@
+"""Random NumPy programs: staged, they give NumPy's results and leave NumPy's arguments.
+
+`AGOG_TEST_NUMPY_SEEDS=0:1000` runs that range of programs.
+"""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from support.converting import assert_same, defined
+from support.numpy_programs import CALLS, arguments, program
+
+import agog as ag
+
+SEEDS = range(*map(int, os.environ.get("AGOG_TEST_NUMPY_SEEDS", "0:16").split(":")))
+# What agog may refuse, since it cannot know while it traces which memory a write reaches.
+UNKNOWN_ALIASES = "may share its memory", "may or may not be"
+
+
+def sharing(values):
+    """Which pairs of arrays are one object, and which share memory."""
+    arrays = [(at, x) for at, x in enumerate(values) if type(x) is np.ndarray]
+    pairs = itertools.combinations(arrays, 2)
+    return {(i, j, x is y) for (i, x), (j, y) in pairs if np.shares_memory(x, y)}
+
+
+def skip_if_aliases_are_unknown(error):
+    if "AGOG_TEST_NUMPY_SEEDS" in os.environ and any(words in str(error) for words in UNKNOWN_ALIASES):
+        pytest.skip(str(error))
+    raise error
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_results_and_arguments(seed):
+    function = defined(text := program(seed), np=np)
+    staged = ag.function(function)
+    print(text)
+    for call in (*CALLS, 0):
+        ours, theirs = arguments(seed, call), arguments(seed, call)
+        try:
+            found = [*staged(*ours), *ours]
+        except ag.errors.TraceError as error:
+            skip_if_aliases_are_unknown(error)
+        expected = [*function(*theirs), *theirs]
+        assert_same(found, expected)
+        assert sharing(found) == sharing(expected)
