@@ -21,9 +21,10 @@ def has_extents(graph: Graph) -> bool:
 def narrow(graph: Graph, is_repeated: bool = False) -> Graph:
     """Inside loops, turn reductions, products and updates of run-time length into loops over that length.
 
-    Each new loop computes single elements of its operands, so the padded tensors are never built. Outside any
-    loop the ops stay, since vectors over the bound are faster there, unless `is_repeated` says that the graph
-    itself will run many times. The result can still be differentiated and batched.
+    What a mask selects is not packed, if it is only reduced or put back. Each new loop computes single
+    elements of its operands, so the padded tensors are never built. Outside any loop the ops stay, since
+    vectors over the bound are faster there, unless `is_repeated` says that the graph itself will run many
+    times. The result can still be differentiated and batched.
 
     Before:
 

@@ -60,6 +60,8 @@ class _Folder:
             return self._without_needless_lengths(op)
         if primitive is ops.select and (numbers[0] is not None or operands[1] is operands[2]):
             return operands[1 if numbers[0] else 2]
+        if primitive is ops.reshape and op.result.shape == operands[0].shape:
+            return operands[0]
         if primitive is ops.check_index:
             return operands[0] if numbers[0] is not None and 0 <= numbers[0] < op.attrs["size"] else None
         if not operands or any(x.dtype.is_inexact for x in (*operands, op.result)):

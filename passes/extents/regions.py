@@ -17,6 +17,7 @@ from agog.passes.extents.folding import folded
 from agog.passes.extents.nests import Nests, inner_length
 from agog.passes.extents.padding import Lengths, is_worth_narrowing, lengths_if_filled, lengths_of
 from agog.passes.extents.planning import Plan
+from agog.passes.extents.selections import unpacked
 from agog.passes.optimize.inline import inline
 from agog.passes.optimize.trace_cleanup import drop_unused
 
@@ -38,7 +39,7 @@ class _Narrower:
     """Narrows one graph. If it `is_in_loop`, the new `graph` also takes and returns its `scratch`, last."""
 
     def __init__(self, graph: Graph, is_repeated: bool, is_in_loop: bool) -> None:
-        graph = folded(graph)
+        graph = unpacked(folded(graph))
         self._is_repeated, self._is_in_loop = is_repeated, is_in_loop
         self._plan, self._nests = Plan(graph), Nests()
         self.scratch: list[Value] = []

@@ -7,6 +7,7 @@ in place and costs what it selects.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from agog.frontend.ops.extents.slices import Range, checked, range_of
 from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, kind_order, own_dtype
 from agog.frontend.ops.selection.indexing import refuse_mask
 from agog.frontend.tensor import Array
+from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import boolean
 
@@ -151,10 +153,16 @@ class _Selection:
 
 
 def _indexable(x: Any, index: Any) -> tuple[Value, _Selection]:
-    """A gather needs an axis, so a scalar gets one, which the index then drops."""
-    if sizes_of(x):
+    """A gather needs an axis, so a scalar gets one, which the index then drops. A mask of the whole tensor
+    needs only one."""
+    items, own = index if type(index) is tuple else (index,), sizes_of(x)
+    is_one_mask = len(items) == 1 < len(own) and _is_mask(items[0])
+    if is_one_mask and not extents_in([*own, *sizes_of(items[0])]) and sizes_of(items[0]) == own:
+        shape = (math.prod(bounds_of(own)),)
+        flat, flags = (ops.reshaped(sizes.operand(each), shape) for each in (x, items[0]))
+        return flat, _Selection(shape, traced(flags))
+    if own:
         return sizes.operand(x), _Selection(sizes_of(x), index)
-    items = index if type(index) is tuple else (index,)
     at = next((at for at, item in enumerate(items) if isinstance(item, bool) or _is_mask(item)), 0)
     return ops.reshape(sizes.operand(x), shape=(1,)), _Selection((1,), (*items[:at], 0, *items[at:]))
 

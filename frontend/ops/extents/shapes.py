@@ -14,7 +14,7 @@ from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import bound_of, bounds_of, extents_in, length_of, masked, sizes_of
 from agog.frontend.ops.math.elementwise import astype
 from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_shape, shape_of
-from agog.frontend.ops.selection.masks import true_first
+from agog.frontend.ops.selection.masks import count_of_true
 from agog.frontend.ops.shapes import joining, manipulation
 from agog.frontend.tracing import value_of
 from agog.ir import TensorType, Value, ops
@@ -169,7 +169,7 @@ def true_coordinates(mask: Any) -> list[Padded]:
             ops.zeros_like(places), places, targets, length_of(size), axes=(0,), accumulate=False
         )
     else:
-        first, count = map(value_of, true_first(flags))
+        first, count = ops.true_first(flags), count_of_true(flags)
     found = sizes.extent(count, bound_of(size))
     return [sizes.result(x, [found]) for x in coordinates(masked(first, {0: found}), sizes_of(mask))]
 

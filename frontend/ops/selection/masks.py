@@ -29,11 +29,11 @@ from agog.runtime.context import context
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
     """A stable partition of the indices of a vector of bools, the true ones first; and how many are true."""
-    ones, indices = ops.convert(flags, dtype=i64), ops.positions(flags.shape, 0)
-    seen, count = ops.cumulative_sum(ones, axis=0, reverse=False), ops.reduce_sum(ones, axes=(0,))
-    # The false ones get distinct targets too, so that no two writes of the scatter collide.
-    targets = ops.select(flags, seen - 1, ops.stretched(count, flags.shape) + indices - seen)
-    return traced(ops.scatter(ops.zeros_like(indices), indices, targets, accumulate=False)), traced(count)
+    return traced(ops.true_first.formula(flags)), traced(count_of_true(flags))
+
+
+def count_of_true(flags: Value) -> Value:
+    return ops.reduce_sum(ops.convert(flags, dtype=i64), axes=(0,))
 
 
 @named_op("nonzero")

@@ -671,3 +671,40 @@ def test_vmap_over_long_windows_costs_their_lengths():
     assert_same_outcome(outcome(rows, *args), outcome(sparse_product, *args))
     graph = ag.function(rows).trace(*args).graph
     assert max(x.type.size for op in ops.all_ops(graph) for x in op.results) <= args[0].size
+
+
+def _updated(x, y):
+    y = y.copy()
+    y[x > 0] = ag.log(x[x > 0]) * y.sum() + y[x > 0]
+    return y
+
+
+UNPACKED = {
+    "mean": lambda x, y: ag.sqrt(x[x > 0]).mean(),
+    "max": lambda x, y: (x[x < 4] * y[x < 4]).max(),
+    "variance": lambda x, y: y[x > 0].var(),
+    "none": lambda x, y: ag.log(x[x > 100]).sum(),
+    "assigned": _updated,
+    "added": lambda x, y: y.at[x > 0].add(1 / x[x > 0]),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("shape", [(8,), (2, 4)])
+@pytest.mark.parametrize("name", UNPACKED)
+def test_what_a_mask_selects_is_not_packed_to_be_reduced_or_put_back(name, shape, place):
+    function, args = UNPACKED[name], tensors(np.append(X, 0).reshape(shape), np.arange(8.0).reshape(shape))
+    assert "ag.cumulative_sum" not in ag.function(place(function)).trace(*args).ir("optimized")
+    for transform in lambda f: f, lambda f: ag.grad(lambda *given: f(*given).sum(), (0, 1)):
+        for staged in transform(ag.function(place(function))), ag.function(transform(place(function))):
+            assert_same_outcome(outcome(staged, *args), outcome(transform(function), *args))
+
+
+def test_selections_by_different_masks_are_paired_in_order():
+    def function(x, y):
+        y = y.copy()
+        y[x < 0] = x[x > 3.5] * y[x < 0]
+        return y, (x[x < 0] * x[x > 3.5]).sum(), x[x > 0].argmax()
+
+    args = tensors(X, X + 1)
+    assert_same_outcome(outcome(ag.function(function), *args), outcome(function, *args))
