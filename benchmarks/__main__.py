@@ -9,6 +9,14 @@ import sys
 from pathlib import Path
 
 GROUPS = "overhead", "latency", "runtime", "kernels", "products", "programs", "loops", "models", "scaling"
+BOTH = "torch", "jax"
+PEERS = {  # of the groups that do not have just those two
+    "overhead": (*BOTH, "numba"),
+    "loops": (*BOTH, "numba"),
+    "models": (*BOTH, "transformers"),
+    "gpu": ("torch",),
+    "npbench": ("numba",),
+}
 
 
 def main() -> int:
@@ -17,6 +25,12 @@ def main() -> int:
         "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}, as by default; or gpu"
     )
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
+    parser.add_argument(
+        "--npbench",
+        type=Path,
+        metavar="FOLDER",
+        help="run NPBench from this checkout, in place of the groups",
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
@@ -35,9 +49,10 @@ def main() -> int:
             f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; "
             f"threads go from 1 to {len(cores)}"
         )
-    groups = options.groups or GROUPS
-    more = (peer for group, peer in (("loops", "numba"), ("models", "transformers")) if group in groups)
-    peers = ("torch",) if groups == ["gpu"] else ("torch", "jax", *more)
+    if options.npbench and (options.groups or not (options.npbench / "bench_info").is_dir()):
+        parser.error("--npbench takes no groups, and a checkout of github.com/spcl/npbench")
+    groups = ["npbench"] if options.npbench else options.groups or GROUPS
+    peers = list(dict.fromkeys(peer for group in groups for peer in PEERS.get(group, BOTH)))
     needed = *peers, *["matplotlib"] * options.record
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         parser.error(f"these must be installed: pip install {' '.join(missing)}")
@@ -62,13 +77,15 @@ def main() -> int:
     machine, rows = harness.describe_machine(options.threads, peers), []
     print(machine, harness.HEADER, sep="\n\n")
     for group in groups:
-        for workload in importlib.import_module(f"benchmarks.{group}").workloads():
+        workloads = importlib.import_module(f"benchmarks.{group}").workloads
+        for workload in workloads(options.npbench) if options.npbench else workloads():
             if re.search(options.only, workload.name):
                 for row in harness.measure(workload, options.rounds):
                     print(row, flush=True)
                     rows.append(row)
     if options.record:
-        importlib.import_module("benchmarks.record").record(machine, rows)
+        record = importlib.import_module("benchmarks.record")
+        (record.record_npbench if options.npbench else record.record)(machine, rows)
     return 0 if all(row.is_met for row in rows) else 1
 
 

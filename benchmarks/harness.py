@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import os
 import platform
 import re
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +24,14 @@ FIGURES_HEADER = "| Workload | agog | Peer | Its time | Ratio |\n|---|--:|---|--
 HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
 SAMPLE_SECONDS = 0.05
 PAUSE = 0.15  # OpenBLAS and OpenMP spin for about this long after their last job.
+
+PROGRAM = """
+import time
+{setup}
+began = time.perf_counter()
+{work}
+print(float(result), time.perf_counter() - began)
+"""
 
 
 def example(name: str) -> Any:
@@ -82,6 +93,29 @@ class Statement:
         return self._timer.timeit(self._loops) / self._loops / self._repeats
 
 
+class NewProcess:
+    """Times `work` in a new interpreter. agog's disk cache is empty, unless it `is_warm` from a first run."""
+
+    def __init__(self, work: str, setup: str = "", *, is_warm: bool = False) -> None:
+        self._program = PROGRAM.format(setup=setup, work=work)
+        self._kept = tempfile.TemporaryDirectory() if is_warm else None
+
+    def _run(self) -> list[float]:
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | {"AGOG_CACHE_DIR": self._kept.name if self._kept else empty}
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages have their bytecode.
+            command, root = [sys.executable, "-c", self._program], Path(__file__).parent.parent
+            return [
+                float(word) for word in subprocess.check_output(command, env=environment, cwd=root).split()
+            ]
+
+    def result(self) -> float:
+        return self._run()[0]
+
+    def seconds(self) -> float:
+        return self._run()[1]
+
+
 class Goal(NamedTuple):
     """The ratio to reach against the fastest of some peers. Below `must` a run fails; `aim` is a hope."""
 
@@ -125,19 +159,20 @@ class Row(NamedTuple):
 
     def figures(self) -> str:
         """What was measured, as a table row under `FIGURES_HEADER`."""
-        return f"| {self._measurements()} |"
+        return f"| {' | '.join(self.cells())} |"
 
     def __str__(self) -> str:
         """The measurements and how they compare with the goal, as a table row under `HEADER`."""
         aim = "" if self.goal.aim is None else f"{self.goal.aim:g}x"
-        return f"| {self._measurements()}{'' if self.is_met else ' (short)'} | {self.goal.must:g}x | {aim} |"
+        verdict = "" if self.is_met else " (short)"
+        return f"| {' | '.join(self.cells())}{verdict} | {self.goal.must:g}x | {aim} |"
 
-    def _measurements(self) -> str:
+    def cells(self) -> list[str]:
         ours, theirs = (
             f"{x / 1e6:.0f} MB" if self.is_memory else _duration(x) for x in (self.ours, self.theirs)
         )
         ratio = f"{self.ratio:.{2 if self.ratio < 10 else 1}f}x"
-        return " | ".join([self.workload, ours, self.peer, theirs, ratio])
+        return [self.workload, ours, self.peer, theirs, ratio]
 
 
 def _duration(seconds: float) -> str:

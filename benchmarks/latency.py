@@ -3,57 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 import agog as ag
-from benchmarks.harness import Contender, Goal, Workload
-
-PROGRAM = """
-import time
-{setup}
-began = time.perf_counter()
-{work}
-print(float(result), time.perf_counter() - began)
-"""
+from benchmarks.harness import Contender, Goal, NewProcess, Workload
 
 FIRST_OP = {
     "agog": "import agog as ag; a = ag.asarray([1.0, 2.0]); result = (a + a).numpy()[1]",
     "PyTorch": "import torch; a = torch.tensor([1.0, 2.0]); result = (a + a).numpy()[1]",
     "JAX": "import jax.numpy as jnp; a = jnp.asarray([1.0, 2.0]); result = (a + a).__array__()[1]",
 }
-
-
-class NewProcess:
-    """Times `work` in a new interpreter. agog's disk cache is empty, unless it `is_warm` from a first run."""
-
-    def __init__(self, work: str, setup: str = "", *, is_warm: bool = False) -> None:
-        self._program = PROGRAM.format(setup=setup, work=work)
-        self._kept = tempfile.TemporaryDirectory() if is_warm else None
-
-    def _run(self) -> list[float]:
-        with tempfile.TemporaryDirectory() as empty:
-            environment = os.environ | {"AGOG_CACHE_DIR": self._kept.name if self._kept else empty}
-            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages have their bytecode.
-            command, root = [sys.executable, "-c", self._program], Path(__file__).parent.parent
-            return [
-                float(word) for word in subprocess.check_output(command, env=environment, cwd=root).split()
-            ]
-
-    def result(self) -> float:
-        return self._run()[0]
-
-    def seconds(self) -> float:
-        return self._run()[1]
 
 
 class NewShapes:

@@ -32,11 +32,13 @@ class Program(NamedTuple):
         function: Callable[..., Any] = self._load(f"_{version}", self.info["func_name"])
         return function
 
-    def numba_versions(self) -> list[str]:
-        """Those that Numba compiles whole, with and without its threads."""
-        return sorted(
-            x.stem.removeprefix(f"{self.info['module_name']}_") for x in self.folder.glob("*_numba_n*.py")
-        )
+    @property
+    def has_numba(self) -> bool:
+        return (self.folder / f"{self.info['module_name']}_numba_n.py").exists()
+
+    @property
+    def reads_arrays(self) -> bool:
+        return bool(self.info["array_args"])
 
     def arguments(self, size: str = "S") -> list[Any]:
         values = dict(self.info["parameters"][size])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numba
 import numpy as np
 import torch
 
@@ -66,6 +67,14 @@ def _staged_add() -> dict[str, Statement]:
     ours = {"f": ag.function(lambda a, b: a + b), "a": ag.asarray(A), "b": ag.asarray(B)}
     theirs = {"f": jax.jit(lambda a, b: a + b), "a": jax.device_put(A), "b": jax.device_put(B)}
     return {"agog": Statement("f(a, b)", ours), "JAX": Statement("f(a, b).block_until_ready()", theirs)}
+
+
+def _staged_add_of_arrays() -> dict[str, Statement]:
+    stagers: dict[str, Any] = {"agog": ag.function, "Numba": numba.njit}
+    return {
+        name: Statement("f(a, b)", {"f": stage(lambda a, b: a + b), "a": A, "b": B})
+        for name, stage in stagers.items()
+    }
 
 
 class _Adam:
@@ -132,6 +141,7 @@ def workloads() -> Iterator[Workload]:
         )
     yield Workload("`a @ b` while a tape records", _taped, [Goal(("PyTorch",), 10, 20)])
     yield Workload("Calling a staged `a + b`", _staged_add, [Goal(("JAX",), 20, 60)])
+    yield Workload("The same on NumPy's arrays", _staged_add_of_arrays, [Goal(("Numba",), 0.8, 2)])
     yield Workload(
         "Staged Adam on Python state, 4 tensors",
         _adam,

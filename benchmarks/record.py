@@ -11,9 +11,11 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.harness import FIGURES_HEADER, Row
+from benchmarks.npbench import FIRST_CALL
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- python -m benchmarks --record -->", "<!-- end -->"
+NPBENCH_START = "<!-- python -m benchmarks --npbench FOLDER --record -->"
 
 # Each label, and the workload whose first row it shows.
 HEADLINES = {
@@ -46,13 +48,33 @@ def record(machine: str, rows: Sequence[Row], docs: Path = DOCS) -> None:
         if (ratios := [row.ratio for row in rows if re.search(pattern, f"{row.workload} | {row.peer}")])
     )
     table = "\n".join([FIGURES_HEADER, *(row.figures() for row in rows)])
-    figures = "\n\n".join([machine, table, f"Geometric means: {'; '.join(means)}."])
-    page = docs / "performance.md"
-    text = page.read_text("utf-8")
-    page.write_text(f"{text[: text.index(START)]}{START}\n\n{figures}\n\n{text[text.index(END) :]}", "utf-8")
+    _replace(docs, START, machine, table, f"Geometric means: {'; '.join(means)}.")
     shown = {label: next(row for row in rows if row.workload == name) for label, name in HEADLINES.items()}
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif"}):
         _chart(machine.partition(";")[0], shown).savefig(docs / "images/speed.svg", metadata={"Date": None})
+
+
+def record_npbench(machine: str, rows: Sequence[Row], docs: Path = DOCS) -> None:
+    """Each program has one line, for its calls and its first call."""
+    calls = [row for row in rows if not row.workload.endswith(FIRST_CALL)]
+    firsts = {row.workload.removesuffix(FIRST_CALL): row for row in rows if row not in calls}
+    lines = [
+        "| Program | agog | Peer | Its time | Ratio | First call | Numba's | Ratio |",
+        "|---|--:|---" + "|--:" * 5 + "|",
+    ]
+    for row in calls:
+        first = firsts.get(row.workload)
+        _, ours, _, *theirs = first.cells() if first else [""] * 5
+        lines.append(f"| {' | '.join([*row.cells(), ours, *theirs])} |")
+    means = (statistics.geometric_mean(row.ratio for row in each) for each in (calls, firsts.values()))
+    summary = "Geometric means: calls, {:.2f}x; first calls, {:.2f}x.".format(*means)
+    _replace(docs, NPBENCH_START, machine, "\n".join(lines), summary)
+
+
+def _replace(docs: Path, start: str, *paragraphs: str) -> None:
+    page = docs / "performance.md"
+    before, _, rest = page.read_text("utf-8").partition(start)
+    page.write_text("\n\n".join([before + start, *paragraphs, rest[rest.index(END) :]]), "utf-8")
 
 
 def _chart(machine: str, rows: dict[str, Row]) -> Figure:

@@ -117,7 +117,7 @@ def test_the_ir_text_in_the_docs_runs():
 def test_recording_benchmarks_writes_their_figures_and_not_their_goals(tmp_path):
     pytest.importorskip("matplotlib", reason="recording draws a chart")
     from benchmarks.harness import Goal, Row
-    from benchmarks.record import HEADLINES, record
+    from benchmarks.record import HEADLINES, record, record_npbench
 
     (tmp_path / "images").mkdir()
     shutil.copy(ROOT / "docs/performance.md", tmp_path)
@@ -126,3 +126,12 @@ def test_recording_benchmarks_writes_their_figures_and_not_their_goals(tmp_path)
     page = (tmp_path / "performance.md").read_text("utf-8")
     assert "\n| `a + b`, 2x2 | 1 µs | NumPy | 2 µs | 2.00x |\n" in page
     assert not re.search(r"Must|Aim|\(short\)", page)
+
+    rows = [
+        Row(name, 1, "Numba", ratio, ratio, missed)
+        for name, ratio in [("a", 2), ("a, first call", 3), ("b", 8)]
+    ]
+    record_npbench("A machine", rows, tmp_path)
+    page = (tmp_path / "performance.md").read_text("utf-8")
+    assert "\n| a | 1 s | Numba | 2 s | 2.00x | 1 s | 3 s | 3.00x |\n" in page and "2x2 | 1 µs" in page
+    assert "calls, 4.00x; first calls, 3.00x" in page

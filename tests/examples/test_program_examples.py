@@ -139,9 +139,10 @@ def test_per_example_gradients_equal_those_of_a_loop(digits):
     [
         ("nuts", r"^tau +3\.\d\d +3\.\d\d +0\.0\d\d +\d+ +1\.00\d$"),
         ("lotka_volterra", r"^alpha +0\.5500 +0\.7000 +0\.5\d+ +0\.01\d+$"),
+        ("epidemic", r"^contact rate +0\.420 +0\.300 +0\.4[12]\d$"),
         ("per_example_gradients", r"^of the 90 changed labels, [78]\d are among"),
     ],
-    ids=["nuts", "ode", "digits"],
+    ids=["nuts", "ode", "epidemic", "digits"],
 )
 def test_an_example_runs_from_any_directory_and_saves_its_plot(name, pattern, tmp_path, request):
     if name == "per_example_gradients":
