@@ -5,6 +5,7 @@
 
 import itertools
 import os
+import re
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import agog as ag
 
 SEEDS = range(*map(int, os.environ.get("AGOG_TEST_NUMPY_SEEDS", "0:16").split(":")))
 # What agog may refuse, since it cannot know while it traces which memory a write reaches.
-UNKNOWN_ALIASES = "may share its memory", "may or may not be"
+UNKNOWN_ALIASES = "may share its memory", "may or may not"
 
 
 def sharing(values):
@@ -44,4 +45,31 @@ def test_results_and_arguments(seed):
             skip_if_aliases_are_unknown(error)
         expected = [*function(*theirs), *theirs]
         assert_same(found, expected)
-        assert sharing(found) == sharing(expected)
+        # A variable that a run-time branch or loop rebinds comes back as an array of its own.
+        is_rebound = re.search(r"^ {8,}\w+ = ", text, re.MULTILINE)
+        assert sharing(found) <= sharing(expected) if is_rebound else sharing(found) == sharing(expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_gradients(seed):
+    """Those of a staged function are those of an eager tape, which follows the same writes in another way."""
+    function = defined(text := program(seed), np=np)
+    print(text)
+    args = arguments(seed, 0)
+    floats = tuple(at for at, x in enumerate(args) if type(x) is not float and np.result_type(x).kind == "f")
+    if not floats or args[0] is args[1]:
+        return
+
+    def loss(*args):
+        total = np.float64(0)
+        for x in function(*args):
+            total = total + np.sum(np.real(x) * np.cos(np.arange(np.size(x))).reshape(np.shape(x)))
+        return total
+
+    try:
+        found = ag.function(ag.value_and_grad(loss, floats))(*args)
+        expected = ag.value_and_grad(loss, floats)(*arguments(seed, 0))
+    except TypeError as error:
+        skip_if_aliases_are_unknown(error)
+    assert_same(found, expected, 1e-4)
+    assert_same(expected[0], loss(*arguments(seed, 0)))

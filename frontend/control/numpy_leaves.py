@@ -22,6 +22,7 @@ def private(tensor: Any, passed: Any, is_slice: bool = False) -> Any:
     """What the function gets for a tensor that was made from this argument. No write reaches the argument."""
     if not isinstance(passed, NUMPY):
         return tensor
+    library.ndarrays().operands.require_plain_class(passed.__class__)
     form = form_of(passed)
     if is_slice:
         form = SCALAR if not tensor.ndim else Form(None if tensor.ndim > 1 else (1,))

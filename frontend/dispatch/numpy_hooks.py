@@ -72,7 +72,7 @@ def is_numpys(function: Any) -> bool:
 
 
 _FUNCTION_CLASSES = np.ufunc, type(np.sum)
-_ARRAYS = np.ndarray, np.generic, StandIn
+_ARRAYS = np.ndarray, np.generic, np.flatiter, StandIn
 
 
 def involves_numpy(frame: Frame, instruction: Instruction) -> bool:
@@ -85,4 +85,6 @@ def involves_numpy(frame: Frame, instruction: Instruction) -> bool:
         )
         if any(issubclass(type(item), _ARRAYS) for item in items):
             return True
+    if instruction.kind == "load_item":
+        return operands[0] is np.r_ or operands[0] is np.c_
     return instruction.kind.startswith("call") and any(map(is_numpys, operands[:2]))

@@ -44,6 +44,9 @@ class NumpyArray(StandIn):
     __slots__ = ("__weakref__", "_last_read", "cell", "dtype", "form", "sizes", "steps")
     __hash__ = None  # type: ignore[assignment]
 
+    def __new__(cls, cell: Cell, steps: tuple[Step, ...], value: Any, form: Form) -> Any:
+        return object.__new__(NumpyNumber if form.is_scalar else NumpyArray)
+
     def __init__(self, cell: Cell, steps: tuple[Step, ...], value: Any, form: Form) -> None:
         self.cell, self.steps, self.form = cell, steps, form
         self.sizes = sizes_of(value)
@@ -226,20 +229,39 @@ class NumpyArray(StandIn):
         return new
 
 
+class NumpyNumber(NumpyArray):
+    """One that stands for a number. Code may tell it from an array by its lack of `__len__`."""
+
+    __slots__ = ()
+    __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__len__", "__iter__", "__contains__"):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        if symbol_of(self.cell.tensor) is not None:
+            raise refusal("a traced number cannot be a key, or be put in a set", "Index an array with it")
+        return hash(self.values())
+
+
 class Flat:
     """`a.flat`, through which a write reaches `a` whatever its strides."""
 
-    def __init__(self, x: NumpyArray) -> None:
-        self.line = x.through(views.Reshaped((-1,)), None)
+    def __init__(self, x: NumpyArray, start: int = 0) -> None:
+        self.line, self._start = x.through(views.Reshaped((-1,)), None), start
 
     def __getitem__(self, index: Any) -> Any:
         return self.line[index].copy()
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if np.ndim(value):  # NumPy repeats or cuts the values.
+            value = np.resize(value, np.shape(self.line[index]))
         self.line[index] = value
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.line)
+        return iter(self.line[self._start :])
 
     def __len__(self) -> int:
         return len(self.line)
@@ -284,4 +306,4 @@ def _as_part(x: Any) -> Any:
 def is_array_index(index: Any) -> bool:
     """An array of rank 0 indexes as an int does, but gives a copy."""
     parts = index if issubclass(type(index), tuple) else (index,)
-    return any(type(x) is NumpyArray and not x.form.is_scalar for x in parts)
+    return any(is_stand_in(x) and not x.form.is_scalar for x in parts)

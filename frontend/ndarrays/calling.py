@@ -11,6 +11,7 @@ import numpy as np
 from agog.frontend import tree
 from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.padded import Padded
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays.array import NumpyArray
 from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.functions import TABLE, ufuncs
@@ -35,7 +36,7 @@ def entry_for(function: Any) -> Callable[..., Any] | None:
     if type(ufunc) is not np.ufunc:
         return TABLE.get(function)
     found = ufuncs.METHODS.get(method or function.__name__)
-    return functools.partial(found, ufunc) if found and ufunc in ufuncs.UFUNCS else None  # type: ignore[arg-type]
+    return functools.partial(found, ufunc) if found and ufuncs.is_known(ufunc) else None  # type: ignore[arg-type]
 
 
 def name_of(function: Any) -> str:
@@ -69,8 +70,7 @@ def on_values(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str
         raise refusal(error, _OTHERWISE)
     result = function(*_values(args), **{key: _values(x) for key, x in kwargs.items()})
     is_watched = any(
-        x.is_watched() if type(x) is NumpyArray else is_tracked(x)
-        for x in _current([args, [*kwargs.values()]])
+        x.is_watched() if is_stand_in(x) else is_tracked(x) for x in _current([args, [*kwargs.values()]])
     )
     if is_watched and (result is None or not all(map(_has_no_gradient, tree.leaves(result)))):
         raise refusal(

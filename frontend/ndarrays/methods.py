@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.numpy_hooks import writes_tensors_in_place
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays import calling, layouts
 from agog.frontend.ndarrays.array import Flat, NumpyArray
 from agog.frontend.ndarrays.cells import refusal
@@ -50,6 +51,8 @@ _FUNCTIONS = """
 def _operator(ufunc: np.ufunc, is_reflected: bool = False, is_in_place: bool = False) -> Callable[..., Any]:
     def method(x: NumpyArray, other: Any) -> Any:
         writes = is_in_place and not x.form.is_scalar
+        if other is None and ufunc in (np.equal, np.not_equal) and x.ndim:
+            return np.full_like(x, ufunc is np.not_equal, bool)
         if not is_operand(other) or (is_tensor(other) and not (writes and writes_tensors_in_place())):
             return NotImplemented  # As in plain code, a tensor takes over, and gives a tensor.
         if ufunc is np.multiply and isinstance(x, np.integer) and type(other) in (list, tuple):
@@ -103,19 +106,22 @@ def _item(x: NumpyArray, *index: Any) -> Any:
 
 
 def _to_list(x: Any) -> Any:
-    if context.trace is None:
+    if context.trace is None and not (is_stand_in(x) and x.is_watched()):
         return x.read().tolist()
     return [_to_list(row) for row in x] if x.ndim else _to_item(x)
 
 
 def _to_item(x: Any) -> Any:
-    if type(x) is not NumpyArray:
+    """Unlike a tensor's `item`, it keeps the gradient: NumPy code does not mean a constant by it."""
+    if not is_stand_in(x):
         return x.item()
+    if context.trace is None and x.is_watched():
+        return x.reshape(())[()].astype(np.result_type(x.dtype, float))
     if context.trace is None or context.trace.converter is None:
         return x.read().item()
-    from agog.frontend.staging.converting.builtin_functions import item
+    from agog.frontend.staging.converting.scalars import as_number
 
-    return item(x.read())
+    return as_number(x, "item()", ValueError)
 
 
 def _as_array(x: NumpyArray, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -152,7 +158,10 @@ class _Flags:
     _KEYS = ("c_contiguous", "f_contiguous", "writeable")
 
     def __init__(self, x: NumpyArray) -> None:
-        self._array = x
+        object.__setattr__(self, "_array", x)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise refusal(f"`flags.{name}` of a traced or watched array cannot be set", "Set it outside")
 
     def __getattr__(self, name: str) -> bool:
         form, sizes = self._array.form, self._array.sizes
@@ -181,7 +190,7 @@ def methods() -> dict[str, Any]:
     found |= {f"__{name}__": _operator(ufunc) for name, ufunc in (_BINARY | _COMPARISONS).items()}
     found |= {f"__r{name}__": _operator(ufunc, is_reflected=True) for name, ufunc in _BINARY.items()}
     found |= {f"__i{name}__": _operator(ufunc, is_in_place=True) for name, ufunc in _BINARY.items()}
-    conversions = bool, int, float, complex, operator.index, math.floor, math.ceil, round
+    conversions = bool, int, float, complex, operator.index, math.floor, math.ceil
     found |= {f"__{each.__name__}__": _converts(each) for each in conversions}
     found |= {
         "reshape": _reshape,
@@ -200,7 +209,8 @@ def methods() -> dict[str, Any]:
         "strides": property(_strides),
         "flags": property(_Flags),
         "flat": property(Flat, lambda x, value: np.put(x, np.arange(x.size), value)),
-        "fill": lambda x, value: set_item(x, ..., value),
+        "fill": lambda x, value: None if x.form.is_scalar else set_item(x, ..., value),
+        "__round__": lambda x, digits=None: round(x.read()) if digits is None else np.round(x, digits),
         "compress": lambda x, condition, *args, **kwargs: TABLE[np.compress](condition, x, *args, **kwargs),
         "tolist": _to_list,
         "__format__": lambda x, spec: format(x.read(), spec) if spec else str(x),

@@ -12,7 +12,7 @@ from agog.frontend.control.integers import as_integer
 from agog.frontend.conversion import as_dtype, from_numpy, stand_in_for
 from agog.frontend.dispatch.host_numbers import HostNumber, current
 from agog.frontend.dispatch.padded import Padded
-from agog.frontend.dispatch.stand_ins import SCALAR, Form
+from agog.frontend.dispatch.stand_ins import SCALAR, Form, is_stand_in
 from agog.frontend.gradients.conversions import recording_tapes
 from agog.frontend.ndarrays import layouts
 from agog.frontend.ndarrays.array import Flat, NumpyArray, bounds_of, new_array, sizes_of, strides_of
@@ -40,7 +40,7 @@ def leaves(x: Any) -> Iterator[Any]:
 
 def is_tracked(x: Any) -> bool:
     """Whether NumPy must not read `x` itself: it is traced or watched, or a stand-in has its elements."""
-    if type(x) in (NumpyArray, Flat, Padded):
+    if is_stand_in(x) or type(x) in (Flat, Padded):
         return True
     if not issubclass(type(x), Array):
         return issubclass(type(x), np.ndarray) and stand_in_for(x) is not None
@@ -75,8 +75,8 @@ def as_operand(x: Any) -> Any:
         return _current(x)
     if type(x) is Flat:
         return x.line.copy()
-    if type(x) in (NumpyArray, HostNumber, *_PYTHON_NUMBERS) or issubclass(
-        type(x), np.generic | Array | Padded
+    if type(x) in (HostNumber, *_PYTHON_NUMBERS) or issubclass(
+        type(x), NumpyArray | np.generic | Array | Padded
     ):
         return x
     if not holds_tracked(x):
@@ -89,9 +89,8 @@ def _current(x: Any) -> Any:
 
 
 def require_plain_class(cls: type) -> None:
-    """A subclass such as `np.matrix` gives operators another meaning."""
-    own = (name for each in cls.__mro__[:-2] if each is not np.memmap for name in vars(each))
-    if any(name.startswith(("__array_u", "__array_f", "__getitem", "__mul", "__add")) for name in own):
+    """A subclass such as `np.matrix` has methods of its own, and NumPy's results keep it."""
+    if cls not in (np.ndarray, np.memmap) and issubclass(cls, np.ndarray):
         cure = "Pass a.filled(value)" if hasattr(cls, "mask") else "Pass np.asarray(a)"
         raise refusal(f"a {cls.__name__} would lose what makes it more than an array, such as a mask", cure)
 
@@ -134,7 +133,7 @@ def own_dtype(dtype: Any) -> DType:
 def to_tensor(x: Any, dtype: Any = None) -> Any:
     """An operand as a tensor, which is of this dtype if one is given. It is cast as by `astype`."""
     wanted = own_dtype(dtype_of(x) if dtype is None else dtype)
-    if type(x) is NumpyArray:
+    if is_stand_in(x):
         x = x.read()
     elif (exact := exact_number(x)) is not None:
         bounds = context.trace.numbers.bounds(x)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.dispatch.stand_ins import SCALAR, Form
+from agog.frontend.dispatch.stand_ins import SCALAR, Form, is_stand_in
 from agog.frontend.ndarrays.array import NumpyArray, new_array
 from agog.frontend.ndarrays.cells import detached
 from agog.frontend.ndarrays.operands import is_tracked
@@ -33,7 +33,7 @@ def write_back(array: Any, new: Tensor) -> None:
     """Usually the plan has written to the array itself."""
     if loader.owner_of(new) is array:
         return
-    if type(array) is NumpyArray or (context.tapes and is_tracked(new)):
+    if is_stand_in(array) or (context.tapes and is_tracked(new)):
         as_target(array, "a staged function").assign((...,), new)
     else:
         np.copyto(array, to_numpy(new))

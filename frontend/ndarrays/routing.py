@@ -8,6 +8,9 @@ table.
 from __future__ import annotations
 
 import functools
+import inspect
+import itertools
+import operator
 from collections.abc import Callable
 from types import BuiltinFunctionType, MethodDescriptorType, MethodType
 from typing import Any
@@ -16,13 +19,18 @@ import numpy as np
 
 from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.numpy_hooks import is_numpys, writes_tensors_in_place
+from agog.frontend.dispatch.op import Op
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays import calling, shadows
-from agog.frontend.ndarrays.array import NumpyArray
+from agog.frontend.ndarrays.array import Flat
+from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.functions import TABLE
 from agog.frontend.ndarrays.operands import as_operand, holds_tracked, is_tensor, is_tracked
 from agog.frontend.ndarrays.shadows import shadow_of
 from agog.frontend.ndarrays.writing import as_viewable
 from agog.frontend.staging.captures.libraries import is_users
+from agog.frontend.staging.captures.notes import note_read
+from agog.frontend.staging.observing.known_calls import is_among
 from agog.runtime.context import context
 from agog.runtime.python.calls import Call
 from agog.runtime.python.frames import Frame
@@ -38,6 +46,8 @@ _USE_THEIR_OPERANDS = {
     "format",
     "match",
 }
+PARTS = "real", "imag", "flat"  # the attributes through which an array is written
+_READ_THEIR_LISTS = sum, map, functools.reduce, itertools.chain
 _WRITING_METHODS = {"fill", "sort", "put", "partition", "__setitem__"}
 _WRITE_THEIR_FIRST = {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
 _BLANKS: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like, np.ndarray: np.zeros}
@@ -51,12 +61,27 @@ def _is_own(x: Any) -> bool:
 def current(x: Any) -> Any:
     """An operand, with its shadow in place of an array, also in an index."""
     if type(x) is tuple and any(map(_is_own, x)):
-        return tuple(map(current, x))
-    if not _is_own(x) and type(x) is not NumpyArray:
+        return _with_items(x, current)
+    if type(x) is np.flatiter and (whole := current(x.base)) is not x.base:
+        return Flat(whole, x.index)
+    if not _is_own(x) and not is_stand_in(x):
         return x
     if context.trace is not None:
         shadows.of_trace().is_stale(x)
     return x if (stand_in := stand_in_for(x)) is None else stand_in
+
+
+def _with_items(x: Any, function: Callable[[Any], Any]) -> Any:
+    """A list or a tuple itself if no item changes, since the observer must see what is read from it."""
+    items = type(x)(map(function, x))
+    if all(map(operator.is_, items, x)):
+        return x
+    note_read(x)
+    return items
+
+
+def _current_inside(x: Any) -> Any:
+    return _with_items(x, _current_inside) if type(x) in (list, tuple) else current(x)
 
 
 def _needs_a_shadow(target: Any, *given: Any) -> bool:
@@ -68,53 +93,86 @@ def _needs_a_shadow(target: Any, *given: Any) -> bool:
     )
 
 
+def target_for(x: Any, *given: Any) -> Any:
+    """What to write these to: an array or its `flat`, unless NumPy cannot do that."""
+    if type(x) is np.flatiter and _needs_a_shadow(x.base, *given):
+        return Flat(shadow_of(x.base))
+    return shadow_of(x) if _needs_a_shadow(x, *given) else x
+
+
 def route(frame: Frame, instruction: Instruction) -> None:
     kind, count = instruction.kind, instruction.operands
     if kind in ("call", "call_unpacked"):
         _route_call(Call(frame, instruction))
         return
-    if kind in _USE_THEIR_OPERANDS or (kind == "store_item" and isinstance(frame[1 - count], np.ndarray)):
+    is_store = kind == "store_item" and isinstance(frame[1 - count], np.ndarray | np.flatiter)
+    if kind in _USE_THEIR_OPERANDS or is_store:
         positions = range(-count, 0)
-    elif kind == "identify" and NumpyArray in map(type, frame.top(2)):
+    elif kind == "identify" and any(map(is_stand_in, frame.top(2))):
         positions = range(-2, 0)
     else:
         positions = range(-1, 0) if kind in ("contains", "store_attribute") else range(0)
     for at in positions:
         frame[at] = current(frame[at])
     operands = frame.top(count)
-    if kind == "store_item" and _needs_a_shadow(operands[1], operands[0], *operands[2:]):
-        frame[1 - count] = shadow_of(operands[1])
-    elif (
-        kind == "load_item"
-        and _is_own(operands[0])
-        and context.trace is not None
-        and holds_tracked(operands[1:])
-    ):
-        frame[-count] = shadow_of(operands[0])
+    if is_store:
+        frame[1 - count] = target_for(operands[1], operands[0], *operands[2:])
+    elif kind == "store_attribute" and instruction.name in PARTS:
+        frame[-1] = target_for(operands[-1], *operands[:-1])
+    elif kind == "load_item" and holds_tracked(operands[1:]):
+        if _is_own(operands[0]) and context.trace is not None:
+            frame[-count] = shadow_of(operands[0])
+        elif operands[0] is np.r_ or operands[0] is np.c_:
+            frame[-count] = _Joiner(operands[0])
     elif kind == "operate" and instruction.name.endswith("=") and _needs_a_shadow(*operands):
         is_write = not is_tensor(operands[1]) or writes_tensors_in_place()
         frame[-2] = shadow_of(operands[0]) if is_write else operands[0]
 
 
+def route_result(frame: Frame) -> None:
+    """What a generator or a lambda gives often goes to a builtin, as in `sum(a for a in arrays)`."""
+    code = frame.python.f_code
+    if _is_own(frame[-1]) and (code.co_flags & inspect.CO_GENERATOR or code.co_name == "<lambda>"):
+        frame[-1] = current(frame[-1])
+
+
+class _Joiner:
+    """Stands for `np.r_` or `np.c_` for one instruction."""
+
+    def __init__(self, joiner: Any) -> None:
+        self._joiner = joiner
+
+    def __getitem__(self, key: Any) -> Any:
+        return calling.call(type(self._joiner).__getitem__, self._joiner, key)
+
+
 def _route_call(call: Call) -> None:
     function = call.function.__func__ if type(call.function) is MethodType else call.function
-    if is_users(function) or (
-        type(function) is MethodDescriptorType and function.__objclass__ in (list, dict)
-    ):
+    is_storing = type(function) is MethodDescriptorType and function.__objclass__ in (list, dict)
+    call.map_starred(lambda x: tuple(current(x)) if isinstance(x, np.ndarray) and is_tracked(x) else x)
+    if is_users(function) or (is_storing and function is not list.extend):
         return
-    call.map_arguments(_current_items if function is sum else current)
+    only_reads = issubclass(type(function), Op) or is_among(function, _READ_THEIR_LISTS)
+    call.map_arguments(_current_inside if only_reads else current)
+    if context.trace is not None and is_among(function, (np.errstate, np.seterr)):
+        _require_no_traps([*call.args, *call.keywords.values()])
     if (replacement := replacement_for(call.function, call.args, call.keywords)) is not None:
         call.function = replacement
 
 
-def _current_items(x: Any) -> Any:
-    return list(map(current, x)) if type(x) is list else current(x)
+def _require_no_traps(settings: list[Any]) -> None:
+    if any(type(x) is str and x in ("raise", "call") for x in settings):
+        raise refusal("compiled code does not trap floating-point errors", "Test the result with np.isfinite")
 
 
 def replacement_for(function: Any, args: list[Any], keywords: dict[str, Any]) -> Callable[..., Any] | None:
     """What to call in place of a function or a method of NumPy's, if NumPy cannot make this call."""
-    if not is_numpys(function):
-        return None
+    if type(function) is np.vectorize and holds_tracked([args, [*keywords.values()]]):
+        return functools.partial(calling.call, np.vectorize.__call__, function)
+    if function is operator.setitem and args and (target := target_for(*args)) is not args[0]:
+        return lambda _, key, value: operator.setitem(target, key, value)
+    if function is np.fromiter or not is_numpys(function):  # An iterator does not show what it will give.
+        return TABLE[function] if function is np.fromiter else None
     given, owner = [*args, *keywords.values()], getattr(function, "__self__", None)
     is_bound = type(function) is BuiltinFunctionType and isinstance(owner, np.ndarray | np.generic)
     if is_bound or (type(function) is MethodDescriptorType and function.__objclass__ is not np.ufunc):
@@ -149,7 +207,7 @@ def _targets(function: Any, args: list[Any], keywords: dict[str, Any]) -> list[A
 
 def _call_method(name: str, writes: bool, x: Any, /, *args: Any, **keywords: Any) -> Any:
     if (
-        type(x) is not NumpyArray
+        not is_stand_in(x)
         and not writes
         and (function := getattr(np, name, None)) in TABLE
         and name != "reshape"

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import math
+import operator
 import sys
 import traceback
 from collections.abc import Callable
@@ -20,13 +22,12 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.dispatch.numpy_hooks import involves_numpy, is_numpys
-from agog.frontend.ndarrays import routing
-from agog.frontend.ndarrays.array import NumpyArray
-from agog.frontend.ndarrays.functions.table import agog_function
+from agog.frontend.dispatch.stand_ins import is_stand_in
+from agog.frontend.ndarrays import calling, routing
+from agog.frontend.ndarrays.functions.table import TABLE, agog_function
 from agog.frontend.ndarrays.operands import as_result, holds_tracked, is_tensor, to_tensor
 from agog.frontend.ndarrays.shadows import shadow_of
 from agog.frontend.ndarrays.shadows.eager import EagerShadows
-from agog.frontend.ndarrays.writing import set_item
 from agog.frontend.staging.captures.libraries import is_library, package_of
 from agog.frontend.staging.function import Function
 from agog.frontend.staging.methods import BoundFunction
@@ -75,15 +76,18 @@ class Stepper:
     def step(self, frame: FrameType, offset: int) -> None:
         if self._redone is not None and self._redone[0] is frame:
             (_, last, result), self._redone = self._redone, None
-            if offset == last.next and last.kind != "store_item":
+            if offset == last.next and not last.kind.startswith("store"):
                 Frame(frame, last.next_height)[-1] = result
         if (instruction := instructions_of(frame.f_code).get(offset)) is None or context.trace is not None:
             return
         stopped = Frame(frame, instruction.height)
-        if involves_numpy(stopped, instruction):
+        if instruction.kind == "leave":
+            routing.route_result(stopped)
+        elif involves_numpy(stopped, instruction):
             routing.route(stopped, instruction)
         if not instruction.kind.startswith("call"):
             return
+        self.shadows.require_unseen_by(Call(stopped, instruction))
         if _is_on_numbers(function := callee_of(stopped, instruction)):
             call = Call(stopped, instruction)
             call.function = _on_numbers(call) or function
@@ -107,26 +111,45 @@ class Stepper:
 
 def follows_conversion() -> bool:
     """A watched value is being converted. Returns whether the instruction that asked keeps its gradient."""
-    frame = sys._getframe()
+    frame, callee = sys._getframe(), None
     while package_of(frame.f_globals.get("__name__")) == "agog" and frame.f_back is not None:
         frame = frame.f_back
+    while package_of(frame.f_globals.get("__name__")) == "numpy" and frame.f_back is not None:
+        frame, callee = frame.f_back, frame
     if is_library(frame.f_globals.get("__name__")) or (instruction := running_instruction(frame)) is None:
         return False
-    compute = _again(Frame(frame, instruction.height), instruction)
+    compute = _again_from_inside(callee) or _again(Frame(frame, instruction.height), instruction)
     if compute is not None:
         context.transform.stepper().redo(frame, instruction, compute)
     return compute is not None
 
 
+def _again_from_inside(frame: FrameType | None) -> Callable[[], Any] | None:
+    """For a function of NumPy's in Python, which has taken its arguments off the caller's stack."""
+    function = None if frame is None else Frame(frame).function
+    if frame is None or function not in TABLE:
+        return None
+    names, values = inspect.getargvalues(frame), frame.f_locals
+    args = [values[name] for name in names.args[: frame.f_code.co_argcount]]
+    keywords = values.get(names.keywords or "", {})
+    return functools.partial(calling.call, function, *args, *values.get(names.varargs or "", ()), **keywords)
+
+
 def _again(frame: Frame, instruction: Instruction) -> Callable[[], Any] | None:
     if instruction.kind == "store_item":
-        value, target, *key = frame.top(instruction.operands)
+        value, target, *parts = frame.top(instruction.operands)
+        if issubclass(type(target), np.ndarray | np.flatiter):
+            key = parts[0] if len(parts) == 1 else slice(*parts)
+            return lambda: operator.setitem(routing.target_for(target, value), key, value)
+    if instruction.kind == "store_attribute" and instruction.name in routing.PARTS:
+        value, target = frame.top(2)
         if issubclass(type(target), np.ndarray):
-            return lambda: set_item(shadow_of(target), key[0] if len(key) == 1 else slice(*key), value)
-    if not instruction.kind.startswith("call"):
+            return lambda: setattr(shadow_of(target), instruction.name, value)
+    if instruction.kind != "call":  # In `f(*x)`, Python may have freed `x` by now.
         return None
-    function = callee_of(frame, instruction)  # A function in Python has taken its arguments off the stack.
-    if not _is_on_numbers(function) and (not is_numpys(function) or hasattr(function, "__code__")):
+    function = callee_of(frame, instruction)
+    is_native = is_numpys(function) and not hasattr(function, "__code__")
+    if not (is_native or _is_on_numbers(function) or function is operator.setitem) or function is np.fromiter:
         return None
     call = Call(frame, instruction)
     found = _on_numbers(call) or routing.replacement_for(call.function, call.args, call.keywords)
@@ -142,9 +165,7 @@ def _on_numbers(call: Call) -> Callable[..., Any] | None:
     function = call.function
     if not _is_on_numbers(function) or not holds_tracked(call.args):
         return None
-    is_known = (
-        function in _REAL or function in _TESTS or (function is float and type(call.args[0]) is NumpyArray)
-    )
+    is_known = function in _REAL or function in _TESTS or (function is float and is_stand_in(call.args[0]))
     return functools.partial(_apply, function) if is_known else None
 
 
@@ -154,7 +175,7 @@ def _apply(function: Any, *args: Any, **keywords: Any) -> Any:
         answer = function(*args, **keywords)  # raises what it would in plain code
     if function in _TESTS:
         return answer
-    are_tensors = NumpyArray not in map(type, args)
+    are_tensors = not any(map(is_stand_in, args))
     x, *rest = ((each if are_tensors else to_tensor(each, float)) for each in args)
     if function is math.log and rest:
         result = (

@@ -8,6 +8,7 @@ import numpy as np
 
 from agog.frontend.control.checks import raise_if
 from agog.frontend.dispatch.host_numbers import current
+from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays.array import NumpyArray, as_key
 from agog.frontend.ndarrays.cells import detached
 from agog.frontend.ndarrays.operands import (
@@ -32,7 +33,7 @@ def as_target(x: Any, name: str) -> NumpyArray:
         if issubclass(type(x), Array):  # NumPy sees a tensor as a read-only array.
             raise ValueError(f"{name}: assignment destination is read-only")
         raise TypeError(f"{name}: the destination must be an array, not {x.__class__.__name__}")
-    return x if type(x) is NumpyArray else shadow_of(x)
+    return x if is_stand_in(x) else shadow_of(x)
 
 
 def as_stored(value: Any, dtype: np.dtype[Any]) -> Any:
@@ -55,7 +56,7 @@ def as_stored(value: Any, dtype: np.dtype[Any]) -> Any:
 
 def set_item(target: NumpyArray, index: Any, value: Any) -> None:
     key = as_key(index)
-    if not (type(value) is NumpyArray and value.is_at(target, key)):
+    if not (is_stand_in(value) and value.is_at(target, key)):
         target.require_writable()
         target.assign(key, as_stored(value, target.dtype))
 
@@ -86,13 +87,13 @@ def require_cast(given: Any, wanted: Any, casting: Any) -> None:
 def as_array(x: Any) -> Any:
     """A stand-in with the elements of an argument, which is only to be read."""
     x = as_operand(x)
-    return x if type(x) is NumpyArray else NumpyArray.around(detached(to_tensor(x)))
+    return x if is_stand_in(x) else NumpyArray.around(detached(to_tensor(x)))
 
 
 def as_viewable(x: Any) -> Any:
     """A stand-in for an argument of which a function gives a view."""
     x = as_operand(x)
-    if type(x) is NumpyArray:
+    if is_stand_in(x):
         return x
     is_array = issubclass(type(x), np.ndarray)
     if is_array and context.trace is not None:

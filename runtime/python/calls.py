@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import operator
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -22,6 +23,8 @@ def callee_of(frame: Frame, instruction: Instruction) -> Any:
 def running_instruction(frame: FrameType) -> Instruction | None:
     """The one that a frame is in the middle of. Python 3.11 may make a call from the PRECALL before it."""
     instructions, offset = instructions_of(frame.f_code), frame.f_lasti
+    while dis.opname[frame.f_code.co_code[offset]] == "CACHE":  # where a call of Python code leaves it
+        offset -= 2
     if dis.opname[frame.f_code.co_code[offset]] == "PRECALL":
         offset = min(at for at in instructions if at > offset)
     return instructions.get(offset)
@@ -63,10 +66,16 @@ class Call:
         return dict(zip(self._names, values[len(values) - len(self._names) :], strict=True))
 
     def map_arguments(self, function: Callable[[Any], Any]) -> None:
+        """A tuple or a dict of arguments is replaced only if one of them changes."""
         for at, x in zip(self._slots, self._values(), strict=True):
             if not self._is_unpacked:
                 self._frame[at] = function(x)
-            elif type(x) in (tuple, list):
-                self._frame[at] = tuple(map(function, x))
-            elif type(x) is dict:
-                self._frame[at] = {name: function(value) for name, value in x.items()}
+            elif type(x) in (tuple, list, dict):
+                old = list(x.values() if type(x) is dict else x)
+                if not all(map(operator.is_, old, new := tuple(map(function, old)))):
+                    self._frame[at] = dict(zip(x, new, strict=True)) if type(x) is dict else new
+
+    def map_starred(self, function: Callable[[Any], Any]) -> None:
+        """Replace the `x` of `f(*x)`."""
+        if self._is_unpacked:
+            self._frame[self._slots[0]] = function(self._frame[self._slots[0]])

@@ -5,6 +5,7 @@ multiples of a power of two, so no result depends on the order of a sum.
 """
 
 import random
+import re
 import textwrap
 import warnings
 
@@ -25,7 +26,12 @@ def arguments(seed, call):
     """Their elements change from call to call, and their types do not."""
     types, rng = random.Random(seed), np.random.default_rng([seed, call])
     arrays = []
-    for shape in (4, 4), types.choice([(4, 4), (3, 4), (4, 6)]), types.choice([(2, 4, 4), (4, 1), (8,)]), (4,):
+    for shape in (
+        (4, 4),
+        types.choice([(4, 4), (3, 4), (4, 6)]),
+        types.choice([(2, 4, 4), (4, 1), (8,)]),
+        (4,),
+    ):
         dtype, x = np.dtype(types.choice(_DTYPES)), rng.integers(-4, 5, shape)
         x = x > 0 if dtype.kind == "b" else x if dtype.kind == "i" else x / 2
         x = x + 1j * rng.integers(-2, 3, shape) if dtype.kind == "c" else x
@@ -39,6 +45,10 @@ def arguments(seed, call):
 def _is_exact(x):
     parts = np.array([np.real(x), np.imag(x)], float)
     return np.size(x) < 200 and np.all(abs(parts) < 500) and np.all(parts * 16 % 1 == 0)
+
+
+def _types_of(values):
+    return [(type(x), np.result_type(x), np.shape(x)) for x in values.values()]
 
 
 class _Generator:
@@ -62,6 +72,10 @@ class _Generator:
         chosen = self.random.choice(choices)
         return chosen() if callable(chosen) else chosen
 
+    def real(self, x):
+        """agog does not order complex numbers."""
+        return f"({x}).real" if np.iscomplexobj(self.value(x)) else x
+
     def name(self):
         return self.pick(*(k for k, x in self.values.items() if type(x) is np.ndarray and k != "idx"))
 
@@ -70,7 +84,9 @@ class _Generator:
 
     def part(self):
         slices = ":", ":", "1:", ":-1", "::2", "::-1", "1:3", "-2::-1", "3:0:-2", "2:"
-        return self.pick(*slices, *[self.position] * 4, lambda: self.pick(":@", "@:").replace("@", self.position()))
+        return self.pick(
+            *slices, *[self.position] * 4, lambda: self.pick(":@", "@:").replace("@", self.position())
+        )
 
     def indexed(self, x):
         parts = [self.part() for _ in range(self.random.randint(1, max(1, np.ndim(self.value(x)))))]
@@ -83,12 +99,22 @@ class _Generator:
         for _ in range(self.pick(0, 1, 1, 1, 2, 3)):
             others = "@.T", "@.T", "@.reshape(-1)", "@.reshape(2, -1)", "@.ravel()", "np.flip(@)", "@.real"
             rare = "@.swapaxes(0, -1)", "np.asarray(@)", "np.atleast_2d(@)", "@.squeeze()", "@.view()"
-            x = self.pick(self.indexed(x), self.indexed(x), self.pick(*others, self.pick(*rare)).replace("@", x))
+            x = self.pick(
+                self.indexed(x), self.indexed(x), self.pick(*others, self.pick(*rare)).replace("@", x)
+            )
         return x
 
     def selected(self):
         x = self.view()
-        keys = "idx", "idx, idx", "..., idx", "[2, 0]", "idx[:, None], idx", f"{x} > 0", f"{x} != {self.number()}"
+        keys = (
+            "idx",
+            "idx, idx",
+            "..., idx",
+            "[2, 0]",
+            "idx[:, None], idx",
+            f"{self.real(x)} > 0",
+            f"{x} != {self.number()}",
+        )
         return f"{x}[{self.pick(*keys)}]"
 
     def element(self):
@@ -116,14 +142,28 @@ class _Generator:
         x = self.pick(self.view, self.view, self.view, self.element, self.selected)
         x = self.expression(depth - 1) if depth > 1 and self.random.random() < 0.3 else x
         binary = "(@ + #)", "(# - @)", "(@ * #)", "(@ < #)", "np.maximum(@, #)", "np.where(@ > 0, #, 1)"
-        unary = "(-@)", "abs(@)", "(@ // 2)", "(@ % 3)", "(@ / 2)", "@.copy()", "@.sum()", "@.sum(0)", "@.max(-1)"
+        unary = (
+            "(-@)",
+            "abs(@)",
+            "(@ // 2)",
+            "(@ % 3)",
+            "(@ / 2)",
+            "@.copy()",
+            "@.sum()",
+            "@.sum(0)",
+            "@.max(-1)",
+        )
         others = "np.cumsum(@)", "np.roll(@, 1)", "np.stack([@, @])", "np.dot(@, v)", "np.clip(@, -1, 1)"
         casts = "@.astype(np.float32)", "@.astype(int)", "np.array(@)", "np.zeros_like(@)", "@.flatten()"
-        form = self.pick(*binary * 3, *unary, *others, *casts).replace("@", x)
-        return form.replace("#", self.like(x, depth - 1) if depth and "#" in form else self.number())
+        form = self.pick(*binary * 3, *unary, *others, *casts)
+        y = self.like(x, depth - 1) if depth and "#" in form else self.number()
+        x, y = map(self.real, (x, y)) if re.search("[<>]|max|clip", form) else (x, y)
+        return form.replace("@", x).replace("#", y)
 
     def fresh(self):
-        return self.pick("np.zeros((4, 4))", "np.ones(4, np.float32)", "np.arange(8)", "np.eye(4)", "np.zeros(4)")
+        return self.pick(
+            "np.zeros((4, 4))", "np.ones(4, np.float32)", "np.arange(8)", "np.eye(4)", "np.zeros(4)"
+        )
 
     def binding(self):
         value = self.pick(self.view, self.view, self.expression, self.expression, self.fresh, self.element)
@@ -135,7 +175,7 @@ class _Generator:
         return self.pick(
             *[f"{target} = {y}" if x.endswith("]") else f"{x}[...] = {y}"] * 4,
             *[f"{target} {self.pick('+', '+', '-', '*')}= {y}"] * 4,
-            lambda: f"np.{self.pick('add', 'multiply', 'minimum')}({y}, {self.like(x)}, out={x})",
+            lambda: f"np.{self.pick('add', 'multiply', 'subtract')}({y}, {self.like(x)}, out={x})",
             self.pick(f"np.copyto({x}, {y})", f"{x}.fill({self.number()})", f"np.add.at({x}, [0, 1, 0], 1)"),
         )
 
@@ -160,7 +200,7 @@ class _Generator:
         )
 
     def branch(self):
-        return self.block(f"if {self.element()} > 0")
+        return self.block(f"if {self.real(self.element())} > 0")
 
     def tried(self, make, keeps=False):
         counters = self.counters.copy()
@@ -168,6 +208,8 @@ class _Generator:
             try:
                 line = make()
                 values = self.run([*self.lines, "i = j = 1", line])
+                if not keeps and _types_of(values) != _types_of(self.values):
+                    raise TypeError  # A variable has one type where paths join.
             except (ValueError, IndexError, TypeError, AttributeError, OverflowError, Warning):
                 self.counters = counters.copy()
                 continue

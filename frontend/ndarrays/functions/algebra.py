@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import string
 from typing import Any
 
@@ -15,6 +16,7 @@ from agog.frontend.ndarrays.functions.table import (
     give,
     implements,
     inexact,
+    raise_where,
     require_defaults,
 )
 from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, to_tensor
@@ -55,10 +57,58 @@ def _matrices(a: Any) -> Any:
     return as_tensor(a, inexact([as_operand(a)]))
 
 
+def _mirrored(x: Any, is_upper: bool) -> Any:
+    """NumPy reads one triangle of a Hermitian matrix, where agog takes the mean of the two."""
+    _require_square(x)
+    half = agog_function("triu")(x, k=1) if is_upper else agog_function("tril")(x, k=-1)
+    return agog_function("where")(np.eye(x.shape[-1], dtype=bool), x.real, half + half.mT.conj())
+
+
+def _require_square(x: Any) -> None:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+
+
+def _unless_it_failed(result: Any, operands: list[Any], problem: str) -> Any:
+    """agog gives NaN or infinities where NumPy raises."""
+    after, *before = (agog_function("isfinite")(x).all() for x in (result, *operands))
+    raise_where(functools.reduce(operator.and_, before, ~after), np.linalg.LinAlgError, problem)
+    return as_result(result)
+
+
+@implements("linalg.cholesky")
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    factor = agog_function("linalg.cholesky")(x := _mirrored(_matrices(a), upper), upper=upper)
+    return _unless_it_failed(factor, [x], "Matrix is not positive definite")
+
+
+@implements("linalg.inv")
+def inv(a: Any) -> Any:
+    _require_square(x := _matrices(a))
+    return _unless_it_failed(agog_function("linalg.inv")(x), [x], "Singular matrix")
+
+
+@implements("linalg.solve")
+def solve(a: Any, b: Any) -> Any:
+    dtype = np.result_type(*(inexact([as_operand(x)]) for x in (a, b)))
+    _require_square(x := as_tensor(a, dtype))
+    solution = agog_function("linalg.solve")(x, y := as_tensor(b, dtype))
+    return _unless_it_failed(solution, [x, y], "Singular matrix")
+
+
+@implements("linalg.lstsq")
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    dtype = np.result_type(*(inexact([as_operand(x)]) for x in (a, b)))
+    x, residuals, rank, values = agog_function("linalg.lstsq")(
+        as_tensor(a, dtype), as_tensor(b, dtype), rcond=rcond
+    )
+    return as_result((x, residuals, to_tensor(rank, np.int32), values))
+
+
 def _of_hermitian(name: str, a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    return as_result(agog_function(name)(_matrices(a) if UPLO.upper() == "L" else _matrices(a).mT.conj()))
+    return as_result(agog_function(name)(_mirrored(_matrices(a), UPLO.upper() == "U")))
 
 
 for _name in "linalg.eigh", "linalg.eigvalsh":
@@ -98,7 +148,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 def matrix_power(a: Any, n: int) -> Any:
     if n == 1:
         return as_viewable(a)
-    return as_result(agog_function("linalg.matrix_power")(_matrices(a) if n < 0 else as_tensor(a), n))
+    return as_result(agog_function("linalg.matrix_power")(as_tensor(inv(a) if n < 0 else a), abs(n)))
 
 
 @implements("linalg.cond")
@@ -106,7 +156,9 @@ def cond(x: Any, p: Any = None) -> Any:
     if p in (None, 2, -2):
         values = svd(x, compute_uv=False)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
-    return np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
+    inverse = as_result(agog_function("linalg.inv")(_matrices(x)))
+    product = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(inverse, p, (-2, -1))
+    return np.where(np.isnan(product) & ~np.isnan(x).any((-2, -1)), np.inf, product)[()]
 
 
 @implements("linalg.tensorinv")

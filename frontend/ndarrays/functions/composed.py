@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from agog.frontend.control.checks import raise_if
-from agog.frontend.ndarrays.functions.table import TABLE, as_tensor, give, implements, require_defaults
-from agog.frontend.ndarrays.operands import as_operand, common_dtype, to_tensor
-from agog.frontend.ndarrays.writing import as_array
+from agog.frontend.ndarrays import views
+from agog.frontend.ndarrays.functions.table import (
+    TABLE,
+    as_tensor,
+    give,
+    implements,
+    raise_where,
+    require_defaults,
+)
+from agog.frontend.ndarrays.operands import as_operand, common_dtype, dtype_of, holds_tracked, to_tensor
+from agog.frontend.ndarrays.writing import as_array, as_viewable
 from agog.frontend.ops.promotion import as_axis, as_items
+from agog.frontend.staging.captures.notes import converted
 
 
 @implements("choose")
@@ -20,19 +29,21 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     options, which = list(map(as_operand, choices)), as_tensor(a, np.intp)
     dtype, last = common_dtype(options), len(options) - 1
     if mode == "raise":
-        raise_if(((which < 0) | (which > last)).any(), ValueError, "invalid entry in choice array", "choose")
+        raise_where(((which < 0) | (which > last)).any(), ValueError, "invalid entry in choice array")
     which = which % len(options) if mode == "wrap" else which.clip(0, last)
     values = [as_array(to_tensor(x, dtype)) for x in options]
-    return give(as_tensor(TABLE[np.select]([which == at for at in range(last + 1)], values)), out, "choose")
+    return give(
+        as_tensor(TABLE[np.select]([which == at for at in range(last + 1)], values), dtype), out, "choose"
+    )
 
 
 @implements("piecewise")
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = as_array(x)
-    is_one = np.ndim(condlist) <= min(x.ndim, 1) and (x.ndim or not np.ndim(condlist))
-    masks = [as_array(mask).astype(bool) for mask in ([condlist] if is_one else condlist)]
+    flags = as_array(condlist).astype(bool)
+    masks = [flags] if flags.ndim <= min(x.ndim, 1) else list(flags)
     if len(funclist) == len(masks) + 1:
-        masks.append(~np.any(masks, axis=0))
+        masks.append(~np.stack(masks).any(axis=0))
     result = np.zeros_like(x)
     for mask, piece in zip(masks, funclist, strict=True):
         result[mask] = piece(x[mask], *args, **kw) if callable(piece) else piece
@@ -76,21 +87,88 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     return angles
 
 
+def _distinct(result: Any, x: Any, /) -> Any:
+    """`result` is the class of NumPy's named tuple."""
+    wanted = {f"return_{name}": field in result._fields for name, field in _UNIQUE_FIELDS.items()}
+    return result(*np.unique(as_array(x), equal_nan=False, **wanted))
+
+
+_UNIQUE_FIELDS = {"index": "indices", "inverse": "inverse_indices", "counts": "counts"}
+for _function in np.unique_counts, np.unique_inverse, np.unique_all:
+    TABLE[_function] = functools.partial(_distinct, type(_function([0])))
+
+
+@implements("unique_values")
+def unique_values(x: Any, /) -> Any:
+    return np.unique(as_array(x), equal_nan=False)
+
+
+@implements("lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    positions = np.arange((x := as_viewable(x)).size).reshape(x.shape)
+    windows = np.lib.stride_tricks.sliding_window_view(positions, window_shape, axis)
+    return x.through(views.Reshaped((-1,)), None).through(views.Index((windows.copy(),)), None, False)
+
+
+@implements("ndenumerate")
+def ndenumerate(arr: Any) -> Any:
+    x = as_viewable(arr)
+    return ((at, x[at]) for at in np.ndindex(x.shape))
+
+
+@implements("fromiter")
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count or not holds_tracked(items):
+        return np.fromiter(items if len(items) >= count else (), dtype, count)
+    return TABLE[np.array](items, dtype)
+
+
+@implements("vectorize.__call__")
+def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    require_defaults("vectorize", signature=self.signature is None, excluded=not self.excluded)
+    arrays = np.broadcast_arrays(*map(as_array, (*args, *kwargs.values())))
+    function, count = converted(self.pyfunc), len(args)
+    rows = zip(*(x.reshape(-1) for x in arrays), strict=True)
+    results = [function(*row[:count], **dict(zip(kwargs, row[count:], strict=True))) for row in rows]
+    require_defaults("vectorize", function=bool(results) and not isinstance(results[0], tuple))
+    dtype = self.otypes[0] if self.otypes else dtype_of(as_operand(results[0]))
+    return TABLE[np.array](results, dtype).reshape(arrays[0].shape)
+
+
+def _joined_by_index(self: Any, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`."""
+    parts = key if type(key) is tuple else (key,)
+    require_defaults("r_", directive=not any(type(x) is str for x in parts))
+    operands = [as_operand(np.r_[x] if type(x) is slice else x) for x in parts]
+    arrays = [np.atleast_1d(as_array(to_tensor(x, common_dtype(operands)))) for x in operands]
+    if self.ndmin > 1:
+        arrays = [x[:, None] if x.ndim == 1 else x for x in arrays]
+    return np.concatenate(arrays, self.axis)
+
+
+TABLE[type(np.r_).__getitem__] = _joined_by_index
+
+
 @implements("union1d")
 def union1d(ar1: Any, ar2: Any) -> Any:
     return np.unique(np.concatenate([as_array(ar1), as_array(ar2)], axis=None))
 
 
+def _distinct_among(ar1: Any, ar2: Any, invert: bool) -> Any:
+    values = np.sort(as_array(ar1), axis=None)
+    is_first = (values != np.roll(values, 1)) | (np.arange(len(values)) == 0)
+    return values[is_first & np.isin(values, ar2, invert=invert)]
+
+
 @implements("intersect1d")
 def intersect1d(ar1: Any, ar2: Any) -> Any:
-    values = np.unique(as_array(ar1))
-    return values[np.isin(values, ar2)].astype(np.result_type(values, as_array(ar2)))
+    return _distinct_among(ar1, ar2, False).astype(np.result_type(as_array(ar1), as_array(ar2)))
 
 
 @implements("setdiff1d")
 def setdiff1d(ar1: Any, ar2: Any) -> Any:
-    values = np.unique(as_array(ar1))
-    return values[~np.isin(values, ar2)]
+    return _distinct_among(ar1, ar2, True)
 
 
 # Polynomials, with the highest power first

@@ -22,7 +22,7 @@ from agog.frontend.ndarrays.functions.table import (
 from agog.frontend.ndarrays.operands import as_operand, common_dtype, own_dtype, to_tensor
 
 _HINTS = {"assume_unique", "kind", "overwrite_input"}  # Any answer is right without them.
-_KEEP_RANK_0 = {"tensordot", "linalg.tensordot", "tile", "roll", "fft.fftshift", "fft.ifftshift"}
+_KEEP_RANK_0 = {"cov", "tensordot", "linalg.tensordot", "tile", "roll", "fft.fftshift", "fft.ifftshift"}
 
 
 class Shared(NamedTuple):
@@ -92,11 +92,6 @@ def _strong(operands: Any) -> np.dtype[Any]:
     return np.result_type(*(common_dtype([x]) for x in operands))
 
 
-def _strong_inexact(operands: Any) -> np.dtype[Any]:
-    """To `np.linalg`, any integer is a float64."""
-    return np.result_type(*(inexact([x]) for x in operands))
-
-
 def share(names: str, roles: str, rule: Rule, module: str = "") -> None:
     for name in (module + each for each in names.split()):
         if (function := numpy_function(name)) is not None:
@@ -107,7 +102,7 @@ share("argmax argmin count_nonzero nanargmax nanargmin nanmax nanmin ptp", "a", 
 share("nonzero flatnonzero argwhere isposinf isneginf unravel_index", "a", unchanged)
 share("cumulative_sum cumulative_prod nansum nanprod nancumsum nancumprod trace", "a", unchanged)
 share("diagflat delete repeat roll tile pad take_along_axis ediff1d partition argpartition", "a", unchanged)
-share("unique_values unique_counts unique_inverse unique_all unique", "a", unchanged)
+share("unique", "a", unchanged)
 share("ravel_multi_index", "s", unchanged)
 share("dot vdot inner outer kron cross tensordot convolve correlate append", "aa", _strong)
 share("isin searchsorted digitize", "aa", _strong)
@@ -122,8 +117,7 @@ share("interp", "aaa", double)
 share("trace", "a", unchanged, "linalg.")
 share("cross outer matmul tensordot vecdot", "aa", _strong, "linalg.")
 share("multi_dot", "s", _strong, "linalg.")
-share("solve lstsq", "aa", _strong_inexact, "linalg.")
-share("cholesky det eig eigvals inv matrix_norm norm slogdet svdvals vector_norm", "a", inexact, "linalg.")
+share("det eig eigvals matrix_norm norm slogdet svdvals vector_norm", "a", inexact, "linalg.")
 
 share("fftshift ifftshift", "a", unchanged, "fft.")
 share("fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn", "a", inexact, "fft.")

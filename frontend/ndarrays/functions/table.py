@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from agog.frontend.control.checks import raise_if
 from agog.frontend.dispatch.library import library
 from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.operands import as_operand, as_result, common_dtype, to_tensor
 from agog.frontend.ndarrays.writing import store
+from agog.runtime.context import context
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Gives the dtype to which some operands are cast, or None for their own.
@@ -52,6 +54,14 @@ def as_tensor(x: Any, dtype: Any = None) -> Any:
 def give(result: Any, out: Any, name: str, operands: Sequence[Any] = (), **options: bool) -> Any:
     """An op's result as NumPy would give it, or written to `out`."""
     return as_result(result, operands, **options) if out is None else store(out, result, name)
+
+
+def raise_where(flag: Any, cls: type[Exception], message: str) -> None:
+    """Raise now, or in a trace when the function runs, if this tensor of one bool is true."""
+    if context.trace is not None:
+        raise_if(flag, cls, message)
+    elif flag:
+        raise cls(message)
 
 
 def unchanged(operands: Sequence[Any]) -> None:

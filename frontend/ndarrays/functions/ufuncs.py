@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,15 @@ _FORMULAS: dict[str, Any] = {
     "modf": lambda x: (agog_function("copysign")(_fraction(x), x), agog_function("trunc")(x)),
 }
 NAMES += [name for name in _FORMULAS if hasattr(np, name)]
+# Those of `scipy.special`.
+SPECIAL: dict[str, Any] = {
+    "erf": lambda x: agog_function("erf")(x),
+    "expit": lambda x: agog_function("nn.sigmoid")(x),
+    "log_expit": lambda x: -agog_function("logaddexp")(0, -x),
+    "logit": lambda x: agog_function("log")(x / (1 - x)),
+    "gammaln": lambda x: agog_function("lgamma")(x),
+    "psi": lambda x: agog_function("digamma")(x),
+}
 UFUNCS = {getattr(np, name) for name in NAMES}
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _COMBINED = {np.add: "add", np.subtract: "add", np.multiply: "multiply", np.maximum: "max", np.minimum: "min"}
@@ -48,6 +58,11 @@ def _loop(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any, casting: Any) -> 
         return ufunc.resolve_dtypes(given, casting=casting)
     signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     return ufunc.resolve_dtypes(given, signature=signature, casting=casting)
+
+
+def _special_loop(ufunc: np.ufunc, given: Any) -> tuple[np.dtype[Any], ...]:
+    """SciPy's ufuncs do not all answer `resolve_dtypes`."""
+    return (ufunc(np.ones((), given)).dtype,) * 2
 
 
 def _cast(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
@@ -78,7 +93,7 @@ def call(
     require_defaults(ufunc.__name__, order=order == "K", where=where is True or outs[0] is not None)
     operands = list(map(as_operand, given[: ufunc.nin]))
     kinds = (*map(weak_dtype_of, operands), *(x if x is None else dtype_of(x) for x in outs))
-    dtypes = _loop(ufunc, kinds, dtype, casting)
+    dtypes = _loop(ufunc, kinds, dtype, casting) if ufunc in UFUNCS else _special_loop(ufunc, kinds[0])
     found = _apply(ufunc, _cast(ufunc, operands, dtypes), options)
     tensors = map(to_tensor, found if ufunc.nout > 1 else [found], dtypes[ufunc.nin :])
     is_elementwise = ufunc.signature is None
@@ -89,7 +104,16 @@ def call(
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
+def is_known(ufunc: np.ufunc) -> bool:
+    name = ufunc.__name__
+    return ufunc in UFUNCS or (
+        name in SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    )
+
+
 def _apply(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
+    if ufunc not in UFUNCS:
+        return SPECIAL[ufunc.__name__](*operands)
     if ufunc is np.reciprocal and operands[0].dtype.is_integer:
         return operands[0] * (abs(operands[0]) == 1)
     return (_FORMULAS.get(ufunc.__name__) or agog_function(ufunc.__name__))(*operands, **options)
@@ -138,6 +162,7 @@ def reduce(
 
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _REDUCTIONS |= {np.logical_and: "all", np.logical_or: "any"}
+_RUNNING = {np.add: "cumsum", np.multiply: "cumprod"}
 
 
 def _only(out: Any) -> Any:
@@ -146,7 +171,8 @@ def _only(out: Any) -> Any:
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     x = _reduced(ufunc, array, dtype)
-    result = to_tensor(agog_function(ufunc.__name__).accumulate(x, axis=axis), dtype_of(x))
+    function = agog_function(_RUNNING.get(ufunc) or f"{ufunc.__name__}.accumulate")
+    result = to_tensor(function(x, axis=axis), dtype_of(x))
     return give(result, _only(out), "accumulate", [array])
 
 
@@ -156,7 +182,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     is_exact |= exact_number(b) is not None or type(current(b)) is int
     require_defaults(f"{ufunc.__name__}.at", ufunc=ufunc in _COMBINED, dtype=is_exact)
     value = to_tensor(b, target.dtype)
-    update = getattr(target.read().at[as_key(indices)], _COMBINED[ufunc])
+    combine = "max" if ufunc is np.add and target.dtype == bool else _COMBINED[ufunc]
+    update = getattr(target.read().at[as_key(indices)], combine)
     target.assign((...,), update(-value if ufunc is np.subtract else value))
 
 

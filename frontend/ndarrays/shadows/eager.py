@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
+import collections
+import copy
+import functools
+import operator
+import sys
+import traceback
+from types import BuiltinFunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -9,7 +17,38 @@ import numpy as np
 from agog.frontend.conversion import copy_of
 from agog.frontend.dispatch.stand_ins import form_of
 from agog.frontend.ndarrays.array import NumpyArray
+from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.shadows.memory import root_of, view_in, whole_of
+from agog.frontend.staging.captures.libraries import is_library
+from agog.frontend.staging.observing.escapes import arrays_in
+from agog.frontend.staging.observing.known_calls import is_among
+from agog.frontend.staging.observing.unseen import home_of
+from agog.runtime.callee import Callee
+from agog.runtime.python.calls import Call, running_instruction
+from agog.runtime.python.frames import Frame
+from agog.runtime.python.instructions import variable_count
+
+_ITERATORS = type(iter(np.zeros(1))), reversed, enumerate, zip
+# What moves values about or shows them, and computes nothing from an array's elements.
+_PASSING = {"agog", "collections", "_collections", "contextlib", "dataclasses", "logging", "types", "typing"}
+_PASSING_BUILTINS = """
+    callable dict enumerate getattr hasattr id isinstance iter len list print reversed setattr super tuple
+    type vars zip
+"""
+_PASSING_FUNCTIONS = (*map(vars(builtins).get, _PASSING_BUILTINS.split()), copy.copy, functools.partial)
+
+
+def _only_passes_on(function: Any) -> bool:
+    if type(function) is functools.partial:
+        return _only_passes_on(function.func)
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) in (MethodDescriptorType, BuiltinFunctionType):
+        owner = getattr(function, "__objclass__", None) or type(function.__self__)
+        if owner in (list, dict, tuple, collections.deque):
+            return True
+    package = home_of(function)
+    is_own = package in _PASSING or issubclass(type(function), Callee) or not is_library(package)
+    return is_own or is_among(function, _PASSING_FUNCTIONS)
 
 
 class EagerShadows:
@@ -32,8 +71,42 @@ class EagerShadows:
             whole = whole_of(x)
             pair = whole, NumpyArray.around(copy_of(whole), form_of(whole))
             self._wholes[id(root_of(x))] = self._known[id(whole)] = pair
+            self._redirect_loops()
         found: NumpyArray = self.current(x)
         return found
+
+    def _redirect_loops(self) -> None:
+        """A `for` over a vector has an iterator on its frame's stack, which would go on reading the array."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if not is_library(frame.f_globals.get("__name__")) and (now := running_instruction(frame)):
+                below = Frame(frame, height := now.height - now.operands * (now.kind != "load_global"))
+                for at in range(variable_count(frame.f_code) - height, 0):
+                    below[at] = self._redirected(below[at])
+
+    def _redirected(self, x: Any) -> Any:
+        if type(x) not in _ITERATORS:
+            return x
+        make, parts, *state = x.__reduce__()
+        new = [self._redirected(self.current(each)) for each in parts]
+        if all(map(operator.is_, new, parts)):
+            return x
+        if make is iter:  # A stand-in's own iterator has no state to set.
+            return map(new[0].__getitem__, range(*state, len(new[0])))
+        made = make(*new)
+        for each in state:
+            made.__setstate__(each)
+        return made
+
+    def require_unseen_by(self, call: Call) -> None:
+        """Refuse a call of a library that could read an array whose elements are now in a shadow."""
+        if not self._wholes or _only_passes_on(call.function):
+            return
+        found = arrays_in([call.function, *call.args, *call.keywords.values()])
+        if any(self.current(x) is not x for x in found):
+            raise refusal(
+                "this hands an array that holds watched values to code that agog cannot follow",
+                "Pass the array itself to NumPy's functions, and copy it with a.copy()",
+            )
 
     def write_back(self) -> None:
         for array, shadow in self._wholes.values():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.dispatch.stand_ins import form_of
+from agog.frontend.dispatch.stand_ins import form_of, is_stand_in
 from agog.frontend.ndarrays import views
 from agog.frontend.ndarrays.array import NumpyArray
 from agog.frontend.ndarrays.cells import refusal
@@ -38,7 +38,7 @@ def _start(x: Any) -> int:
 
 def is_same_memory(a: Any, b: Any) -> bool:
     """Whether two arrays are the same elements in the same order."""
-    if a is b or NumpyArray in (type(a), type(b)):
+    if a is b or is_stand_in(a) or is_stand_in(b):
         return a is b or (type(a) is type(b) and a.cell is b.cell and views.is_same_place(a.steps, b.steps))
     return (a.shape, a.strides, a.dtype) == (b.shape, b.strides, b.dtype) and _start(a) == _start(b)
 
@@ -55,7 +55,7 @@ _OWNERS = type(None), Tensor  # the bases of arrays that have their memory to th
 
 
 def _overlap(a: Any, b: Any) -> bool:
-    if NumpyArray in (type(a), type(b)):
+    if is_stand_in(a) or is_stand_in(b):
         return type(a) is type(b) and a.cell is b.cell
     return isinstance(b, np.ndarray) and bool(np.shares_memory(a, b))
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.conversion import as_dtype, from_literal
-from agog.frontend.dispatch.stand_ins import form_of
+from agog.frontend.dispatch.stand_ins import form_of, is_stand_in
 from agog.frontend.errors import TraceError
 from agog.frontend.ndarrays.array import NumpyArray
 from agog.frontend.ndarrays.cells import detached, refusal
@@ -146,7 +146,7 @@ class TracedShadows:
     def current(self, x: Any) -> Any:
         """What holds the elements of `x` now: a stand-in, or else itself."""
         x = x if context.shadows is None else context.shadows.current(x)
-        if type(x) is NumpyArray:
+        if is_stand_in(x):
             return x if x.cell.tensor._spec.device is None else self.of(x)
         if not issubclass(type(x), np.ndarray):
             return x
@@ -155,7 +155,7 @@ class TracedShadows:
         return self.of(x) if shadow.is_live else x
 
     def _find(self, x: Any) -> Shadow | None:
-        if id(x) in self._outside or type(x) is NumpyArray:
+        if id(x) in self._outside or is_stand_in(x):
             return self._outside.get(id(x))
         return self._fresh.get(id(root_of(x))) if self._fresh else None
 
@@ -179,9 +179,9 @@ class TracedShadows:
         require_plain_class(x.__class__)
         type_, footprints = TensorType(own_dtype(x.dtype.newbyteorder("=")), x.shape), _footprints()
         source = footprints[0].known.get(id(x)) if footprints else None
-        holders = [] if type(x) is NumpyArray else [_holder(each, x) for each in footprints]
+        holders = [] if is_stand_in(x) else [_holder(each, x) for each in footprints]
         shadow: Shadow
-        if source is not None or type(x) is NumpyArray:
+        if source is not None or is_stand_in(x):
             shadow = self._same_as(x) or self._captured(x, type_, source)
         elif holders and holders[0] is not None:  # NumPy made it from an array that is guarded on.
             with context.trace.outermost.resumed():
@@ -208,7 +208,7 @@ class TracedShadows:
     def _captured(x: Any, type_: TensorType, source: Source | None) -> Outside:
         trace = context.trace.outermost
         with trace.resumed():
-            shadow = Outside(x, trace.capture(type_, x), source, type(x) is NumpyArray or _changes(x))
+            shadow = Outside(x, trace.capture(type_, x), source, is_stand_in(x) or _changes(x))
         shadow.may_be_written = source is not None and _is_written(source)
         return shadow
 
@@ -300,7 +300,7 @@ class TracedShadows:
 
 
 def _is_array(x: Any) -> bool:
-    return issubclass(type(x), np.ndarray) or (type(x) is NumpyArray and not x.form.is_scalar)
+    return issubclass(type(x), np.ndarray) or (is_stand_in(x) and not x.form.is_scalar)
 
 
 def _require(footprint: Footprint, test: Any, sources: list[Source], first: str = "") -> None:

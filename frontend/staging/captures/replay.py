@@ -30,7 +30,7 @@ from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Padded, trimmed
-from agog.frontend.dispatch.stand_ins import StandIn
+from agog.frontend.dispatch.stand_ins import SCALAR, StandIn
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, holder_of, is_plain, kind_of, namespace, slots_of
@@ -54,6 +54,11 @@ def compiled(name: str, parameters: Iterable[str], lines: Iterable[str], constan
 
 def is_traced(x: object) -> bool:
     return type(x) is Tensor and type(loader.owner_of(x)) is Symbol
+
+
+def _watched_number(x: Tensor) -> Any:
+    is_watched = loader.is_watched(context.tapes, x)
+    return library.ndarrays().array.new_array(x, SCALAR) if is_watched else x.item()
 
 
 def is_assignment(store: Store) -> bool:
@@ -195,7 +200,7 @@ class Replay:
             return self._need(x.name) if x.program is footprint.program else self._constant(x.program.pin(x))
         if issubclass(cls, Array):
             exact = context.trace.numbers and context.trace.numbers.exact(x)
-            return self._array(x) if exact is None else f"{self._array(exact)}.item()"
+            return self._array(x) if exact is None else self._number(exact)
         if cls is Padded:
             return self._padded(x)
         is_numpy = issubclass(cls, np.ndarray | StandIn) and footprint.source_behind(x) is None
@@ -239,6 +244,16 @@ class Replay:
         if self._is_in_result or name == output:
             self.outputs.append(x)
         return name
+
+    def _number(self, exact: Tensor) -> str:
+        """Under a tape, a float such as `float(loss)` keeps its gradient, as a stand-in for NumPy's float."""
+        from agog.passes.analysis.activity import active_values
+
+        output, graph = self._array(exact), context.trace.graph
+        if exact.dtype.is_inexact and context.trace.value_of(exact) in active_values(graph.inputs, graph.ops):
+            kept = self._call(_watched_number, output)
+            return f"({kept} if {self._constant(context)}.tapes else {output}.item())"
+        return f"{output}.item()"
 
     def _stand_in(self, x: Any) -> str:
         """A view is taken from its whole array, so results share memory as they do in NumPy."""

@@ -9,6 +9,8 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from agog.frontend import tree
 from agog.frontend.control.transformed import Transformed
 from agog.frontend.dispatch.host_numbers import HostNumber
@@ -84,7 +86,9 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
                 return _attributes(footprint, x, source)
         case Kind.FOREIGN if source is not None or unseen.is_global_generator(x):
             unseen.use(footprint, source or footprint.root(x, f"the generator of {type(x).__module__}"))
-        case Kind.FOREIGN if _is_a_view(x):
+        case Kind.FOREIGN if type(x) is np.flatiter:
+            return [x.base]
+        case Kind.FOREIGN if _is_a_view(x) or (reader is Reader.LIBRARY and _holds_a_shadowed_array(x)):
             return gc.get_referents(x)
         case Kind.FIXED if issubclass(type(x), Watched):
             is_opened = reader in (Reader.AGOG, Reader.LIBRARY) or hasattr(type(x), "__iter__")
@@ -108,6 +112,28 @@ _IN_A_SHADOW = "hands an array whose elements are traced to code that agog canno
 def _has_a_shadow(x: Any) -> bool:
     shadows = context.trace and context.trace.outermost.own_shadows
     return bool(shadows and shadows.is_stale(x))
+
+
+def _holds_a_shadowed_array(x: Any) -> bool:
+    shadows = context.trace and context.trace.outermost.own_shadows
+    return bool(shadows) and any(map(_has_a_shadow, arrays_in([x])))
+
+
+def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray[Any, Any]]:
+    """The arrays that a library's code could find in these. The user's own code is observed when it runs."""
+    waiting, seen = list(values), {}
+    while waiting:
+        if type(x := waiting.pop()) in INERT or id(x) in seen:
+            continue
+        seen[id(x)] = x
+        if issubclass(type(x), np.ndarray | np.flatiter):
+            yield x.base if type(x) is np.flatiter else x
+        elif type(x) is functools.partial or not (kind_of(x) in _CLOSED or type(x) in _OBSERVED):
+            waiting += gc.get_referents(x)
+
+
+_CLOSED = Kind.FIXED, Kind.PLAIN, Kind.TENSOR
+_OBSERVED = types.GeneratorType, types.FrameType
 
 
 def _is_opened(cls: type, reader: Reader) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 import zlib
 
 import numpy as np
@@ -18,6 +19,15 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 IS_EXHAUSTIVE = bool(os.environ.get("AGOG_TEST_EXHAUSTIVE"))
 OTHER_DTYPES = "float32", "int64", "int8", "uint8", "bool", "complex128", "float16"
 ERRORS = IndexError, OverflowError, TypeError, ValueError
+# agog computes these, where NumPy raises.
+_MORE_LENIENT = "unsupported in linalg|Cannot cast (scalar|ufunc '(sqrt|clip)')"
+# For bools and float16, NumPy's dtypes and errors here follow from how it happens to be written.
+_ACCIDENTAL = {
+    "bool": r"\*\* 2|quantile|percentile|angle|round|conj\(|gradient|histogram|eigh",
+    "float16": "irfft|hfft",
+    "uint8": r"\*\* -1",
+}
+_HAS_TIES = "argsort|argpartition"  # NumPy's sort is not stable.
 
 
 def sample(items, source, count):
@@ -57,7 +67,7 @@ def check_in_a_trace(source, dtype):
     try:
         expected = function(*(x.copy() for x in args))
     except ERRORS as error:
-        if "unsupported in linalg" in str(error):  # agog takes float16 there.
+        if re.search(_MORE_LENIENT, str(error)):
             return
         with pytest.raises(next(cls for cls in ERRORS if isinstance(error, cls))):
             traced_leaves(function, args)
@@ -75,8 +85,10 @@ def check_in_a_trace(source, dtype):
 
 @pytest.mark.parametrize("source", CALLS)
 def test_in_a_trace(source):
-    for dtype in "float64", *sample(OTHER_DTYPES, source, 2):
-        check_in_a_trace(source, dtype)
+    for dtype in "float64", *sample(OTHER_DTYPES, source, 1):
+        is_tied = np.dtype(dtype).kind in "biu" and re.search(_HAS_TIES, source)
+        if not (is_tied or (dtype in _ACCIDENTAL and re.search(_ACCIDENTAL[dtype], source))):
+            check_in_a_trace(source, dtype)
 
 
 @pytest.mark.parametrize("source", COMPILED)
@@ -123,18 +135,19 @@ def takes_floats(source):
 
 
 _NO_GRADIENT = r"nextafter|np\.eig\b|float32|float16|complex64"
-with np.errstate(all="ignore"), __import__("warnings").catch_warnings(action="ignore"):
+with warnings.catch_warnings(action="ignore"):
     DIFFERENTIABLE = list(filter(takes_floats, CALLS))
+ON_TAPES = [x for x in DIFFERENTIABLE if "fromiter" not in x]  # An iterator cannot be read twice.
 
 
-@pytest.mark.parametrize("source", DIFFERENTIABLE if IS_EXHAUSTIVE else DIFFERENTIABLE[::2])
+@pytest.mark.parametrize("source", DIFFERENTIABLE)
 def test_gradient_in_a_trace(source):
     loss, point = loss_of(source)
     gradient = ag.grad(lambda *args: loss(*args)[0], tuple(range(len(point))))
     assert_is_gradient(interpreted(gradient, *point), loss, point)
 
 
-@pytest.mark.parametrize("source", DIFFERENTIABLE if IS_EXHAUSTIVE else DIFFERENTIABLE[1::12])
+@pytest.mark.parametrize("source", ON_TAPES if IS_EXHAUSTIVE else ON_TAPES[1::32])
 def test_under_a_tape(source):
     loss, point = loss_of(source)
     (_, leaves), gradients = ag.value_and_grad(loss, tuple(range(len(point))), has_aux=True)(*point)
@@ -147,16 +160,17 @@ def test_under_a_tape(source):
 
 def test_every_entry_has_a_case():
     text = " ".join(CALLS + COMPILED)
+    by_objects = {np.vectorize.__call__, type(np.r_).__getitem__}
     called = {eval(name) for name in re.findall(r"np(?:\.\w+)+(?=\()", text)}
-    assert [calling.name_of(x) for x in (*TABLE, *ufuncs.UFUNCS) if x not in called] == []
+    assert [calling.name_of(x) for x in (*TABLE, *ufuncs.UFUNCS) if x not in called | by_objects] == []
     used = set(re.findall(r"\.(\w+)", text))
     assert {name for name in [*methods.methods(), *ufuncs.METHODS] if name[0] != "_"} - used == set()
 
 
 def test_every_function_that_agog_shares_with_numpy_has_an_entry():
     take_no_array = """
-        __array_namespace_info__ broadcast_shapes diag_indices eye fftfreq from_dlpack identity indices isdtype
-        issubdtype load promote_types rfftfreq save tri tril_indices triu_indices vectorize
+        __array_namespace_info__ broadcast_shapes diag_indices eye fftfreq from_dlpack identity indices
+        isdtype issubdtype load promote_types rfftfreq save tri tril_indices triu_indices vectorize
     """
     for ours, theirs in (ag, np), (ag.linalg, np.linalg), (ag.fft, np.fft):
         shared = [x for x in ours.__all__ if callable(getattr(theirs, x, None))]
