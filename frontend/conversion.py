@@ -131,7 +131,8 @@ def element_types(data: Any, depth: int = 0) -> set[type]:
     if isinstance(data, range):
         return {int}
     if not isinstance(data, list | tuple):
-        return {Tensor if isinstance(data, np.ndarray) and stand_in_for(data) else _class_of(data)}
+        has_stand_in = isinstance(data, np.ndarray) and stand_in_for(data) is not None
+        return {Tensor if has_stand_in else _class_of(data)}
     if depth > MAX_RANK:
         raise ValueError(f"a tensor can have at most {MAX_RANK} axes")
     types = set(map(type, data))

@@ -114,6 +114,8 @@ def route(frame: Frame, instruction: Instruction) -> None:
         positions = range(-1, 0) if kind in ("contains", "store_attribute") else range(0)
     for at in positions:
         frame[at] = current(frame[at])
+    if kind == "operate" and count == 2:
+        _route_lists(frame)
     operands = frame.top(count)
     if is_store:
         frame[1 - count] = target_for(operands[1], operands[0], *operands[2:])
@@ -127,6 +129,15 @@ def route(frame: Frame, instruction: Instruction) -> None:
     elif kind == "operate" and instruction.name.endswith("=") and _needs_a_shadow(*operands):
         is_write = not is_tensor(operands[1]) or writes_tensors_in_place()
         frame[-2] = shadow_of(operands[0]) if is_write else operands[0]
+
+
+def _route_lists(frame: Frame) -> None:
+    """Beside an array or a tensor, a list is an array too."""
+    for at, other in (-1, frame[-2]), (-2, frame[-1]):
+        if type(frame[at]) in (list, tuple) and (_is_own(other) or is_tensor(other)):
+            frame[at] = _current_inside(frame[at])
+            if at == -1 and _is_own(other) and holds_tracked(frame[at]):
+                frame[at] = as_operand(frame[at])
 
 
 def route_result(frame: Frame) -> None:

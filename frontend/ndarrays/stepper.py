@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.dispatch.numpy_hooks import involves_numpy, is_numpys
+from agog.frontend.dispatch.numpy_hooks import involves_numpy, is_numpys, writes_tensors_in_place
 from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays import calling, routing
 from agog.frontend.ndarrays.functions.table import TABLE, agog_function
@@ -81,9 +81,11 @@ class Stepper:
         if (instruction := instructions_of(frame.f_code).get(offset)) is None or context.trace is not None:
             return
         stopped = Frame(frame, instruction.height)
-        if instruction.kind == "leave":
+        if instruction.kind == "operate" and instruction.name.endswith("="):
+            self._route_in_place(stopped, instruction)
+        elif instruction.kind == "leave":
             routing.route_result(stopped)
-        elif involves_numpy(stopped, instruction):
+        elif instruction.kind in ("call", "operate") or involves_numpy(stopped, instruction):
             routing.route(stopped, instruction)
         if not instruction.kind.startswith("call"):
             return
@@ -97,6 +99,14 @@ class Stepper:
             Call(stopped, instruction).function = functools.partial(
                 function.__func__._miss, function.__self__
             )
+
+    def _route_in_place(self, frame: Frame, instruction: Instruction) -> None:
+        """`self.u += x` must store the array again, since its shadow is of no use after the transform."""
+        target = frame[-2]
+        routing.route(frame, instruction)
+        is_write = not is_tensor(frame[-1]) or writes_tensors_in_place()
+        if is_write and is_stand_in(frame[-2]) and not is_stand_in(target):
+            self._redone = frame.python, instruction, target
 
     def redo(self, frame: FrameType, instruction: Instruction, compute: Callable[[], Any]) -> None:
         """NumPy may ask for several values in one instruction."""

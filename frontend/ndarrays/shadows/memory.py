@@ -51,6 +51,16 @@ def are_apart(written: int, *arrays: Any) -> bool:
     return not any(itertools.starmap(_overlap, pairs))
 
 
+def overlaps_itself(x: Any) -> bool:
+    """Whether several of its elements may be one place in memory, as after `as_strided`."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, form_of(x).strides or ()), x.shape, strict=False)):
+        if size > 1 and stride <= reach:
+            return bool(x.size)
+        reach += stride * (size - 1)
+    return False
+
+
 _OWNERS = type(None), Tensor  # the bases of arrays that have their memory to themselves
 
 

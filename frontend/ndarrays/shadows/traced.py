@@ -19,7 +19,14 @@ from agog.frontend.errors import TraceError
 from agog.frontend.ndarrays.array import NumpyArray
 from agog.frontend.ndarrays.cells import detached, refusal
 from agog.frontend.ndarrays.operands import own_dtype, require_plain_class
-from agog.frontend.ndarrays.shadows.memory import are_apart, is_same_memory, root_of, view_in, whole_of
+from agog.frontend.ndarrays.shadows.memory import (
+    are_apart,
+    is_same_memory,
+    overlaps_itself,
+    root_of,
+    view_in,
+    whole_of,
+)
 from agog.frontend.ops.creation import full
 from agog.frontend.staging.captures.callbacks import may_read
 from agog.frontend.staging.captures.footprint import Footprint
@@ -118,6 +125,8 @@ class Outside(Shadow):
 
     def before_write(self) -> None:
         """What the body has done with the array so far may have missed the write, so it must start again."""
+        if overlaps_itself(self.array):
+            raise refusal("this writes to an array whose elements overlap one another", "Pass a copy")
         if self.may_be_written:
             return
         source, converter = self.source, context.trace.converter
