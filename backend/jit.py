@@ -53,6 +53,7 @@ def _optimized(text: str, machine: Machine, is_thorough: bool) -> Iterator[Any]:
         module.verify()
         _check_symbols(module, machine)
         options = llvm.create_pipeline_tuning_options(3 if is_thorough else 2)
+        options.slp_vectorization = is_thorough  # It makes one vector of a loop's partial sums.
         with llvm.create_pass_builder(target, options) as builder:
             passes = builder.getModulePassManager() if is_thorough else _cheap_passes()
             passes.run(module, builder)
