@@ -261,7 +261,7 @@ class Flat:
         self.line[index] = value
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.line[self._start :])
+        return map(self.line.__getitem__, range(self._start, len(self.line)))
 
     def __len__(self) -> int:
         return len(self.line)

@@ -36,7 +36,7 @@ def entry_for(function: Any) -> Callable[..., Any] | None:
     if type(ufunc) is not np.ufunc:
         return TABLE.get(function)
     found = ufuncs.METHODS.get(method or function.__name__)
-    return functools.partial(found, ufunc) if found and ufuncs.is_known(ufunc) else None  # type: ignore[arg-type]
+    return functools.partial(found, ufunc) if found and ufuncs.is_known(ufunc) else None
 
 
 def name_of(function: Any) -> str:

@@ -135,6 +135,10 @@ def _pickled(x: NumpyArray, protocol: int) -> Any:
     return (array[()] if x.form.is_scalar else array).__reduce_ex__(protocol)
 
 
+def _delete(x: NumpyArray, index: Any) -> None:
+    raise ValueError("cannot delete array elements")
+
+
 def _missing(x: NumpyArray, name: str) -> Any:
     if name.startswith("_") or not hasattr(x.__class__, name):
         raise AttributeError(f"'numpy.{x.__class__.__name__}' object has no attribute {name!r}")
@@ -155,6 +159,7 @@ class _Flags:
     """`a.flags`, which cannot be set."""
 
     __slots__ = ("_array",)
+    _array: NumpyArray
     _KEYS = ("c_contiguous", "f_contiguous", "writeable")
 
     def __init__(self, x: NumpyArray) -> None:
@@ -219,6 +224,7 @@ def methods() -> dict[str, Any]:
         "__deepcopy__": lambda x, memo: _copy(x, "K"),
         "__reduce_ex__": _pickled,
         "__setitem__": set_item,
+        "__delitem__": _delete
         "__array__": _as_array,
         "__getattr__": _missing,
         "__array_function__": calling.array_function,

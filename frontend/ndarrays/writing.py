@@ -27,7 +27,7 @@ from agog.frontend.tensor import Array
 from agog.runtime.context import context
 
 
-def as_target(x: Any, name: str) -> NumpyArray:
+def as_target(x: Any, name: str) -> Any:
     """The stand-in through which to write to an argument."""
     if not isinstance(x, np.ndarray):
         if issubclass(type(x), Array):  # NumPy sees a tensor as a read-only array.

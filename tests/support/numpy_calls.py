@@ -93,7 +93,7 @@ CALLS = [
     np.matmul(a, b.T, out=m); np.vecdot(a, v), np.vecdot(a, b, axis=0); np.matvec(a, v), np.vecmat(v, a.T)
     np.add(a, v, out=b); np.multiply(a, 2, b); np.add(a, v, out=(b,), where=k); np.add(a, v, dtype=np.float32)
     np.add(a, 0.5, out=b, casting='unsafe'); np.divmod(v, w, out=(a[0], None)); np.add(v, w, out=a)
-    np.add(a, 300); a < 300, a == -1; a ** -1; a ** 0.5, a ** 3; (a - a) // (b - b)
+    np.add(a, 300); a < 300, a == -1; a ** -1; i ** -i; a ** 0.5, a ** 3; (a - a) // (b - b)
     np.negative(a[::-1], out=a)
     np.add.reduce(a, axis=None, keepdims=True); np.add.reduce(a, 0, None, v); np.add.at(a, (i, i), 1)
     np.sum(a, axis=()); np.max(a[:0]); np.sum(a[:0], 0); np.sum(a, axis=2)
@@ -178,8 +178,8 @@ CALLS = [
     np.linspace(0, v[0], 4, retstep=True)
     np.result_type(a, 1.0) == float, np.can_cast(a, np.float32); np.common_type(a) is np.float64
     np.finfo(v[0]).bits; np.iinfo(v[0]).bits
-    np.linalg.solve(m, a), np.linalg.solve(a=m, b=v[:3]); np.linalg.lstsq(a.T, v),
-    np.linalg.lstsq(m, a, rcond=None)[0]
+    np.linalg.solve(m, a), np.linalg.solve(a=m, b=v[:3]); np.linalg.lstsq(a.T, v)[::2],
+    np.linalg.lstsq(m, a, rcond=None)
     np.linalg.eigh(m).eigenvalues, abs(np.linalg.eigh(m, 'U')[1]); np.sort(abs(np.linalg.eig(m)[0]))
     np.sort(abs(np.linalg.eigvals(m))); abs(np.linalg.qr(a.T).Q), abs(np.linalg.qr(a, 'r'))
     abs(np.linalg.svd(a, False).U), np.linalg.svd(a, compute_uv=False); np.linalg.pinv(a, rcond=1e-3),
@@ -203,6 +203,7 @@ CALLS = [
 # The sizes of their results depend on the elements, or they give Python's numbers.
 COMPILED = _calls("""
     np.nonzero(k), k.nonzero(), np.where(k), np.flatnonzero(k), np.argwhere(k), a[k]
+    np.linalg.lstsq(a.T, v), np.linalg.lstsq(a.T * 0, v)
     np.compress(k[0], a, 1), v.compress(k[0]), np.extract(k, a)
     np.unique(i), np.unique(i, return_counts=True), np.sort(np.unique_values(i)), np.unique_counts(i)
     np.unique_inverse(i), np.unique_all(i), np.union1d(i, [1]), np.intersect1d(i, [2, 3]),

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend import tree
 from agog.frontend.ndarrays.functions.table import (
     agog_function,
     as_tensor,
@@ -21,6 +22,7 @@ from agog.frontend.ndarrays.functions.table import (
 )
 from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, to_tensor
 from agog.frontend.ndarrays.writing import as_array, as_viewable
+from agog.runtime.context import context
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -102,7 +104,23 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     x, residuals, rank, values = agog_function("linalg.lstsq")(
         as_tensor(a, dtype), as_tensor(b, dtype), rcond=rcond
     )
-    return as_result((x, residuals, to_tensor(rank, np.int32), values))
+    rows, columns = np.shape(a)
+    found = as_result((x, residuals, to_tensor(rank, np.int32), values))
+    is_defined = np.broadcast_to(found[2] == columns, residuals.shape) if rows > columns else slice(0)
+    return found[0], as_array(found[1])[is_defined], *found[2:]
+
+
+def _of_any_matrix(name: str, a: Any) -> Any:
+    """NumPy gives real numbers if it can. A trace cannot know that, and always gives complex ones."""
+    found = agog_function(name)(x := _matrices(a))
+    parts = found if isinstance(found, tuple) else [found]
+    if context.trace is None and not x.dtype.is_complex and not parts[0].imag.any():
+        found = tree.map(lambda each: each.real, found)
+    return as_result(found)
+
+
+for _name in "linalg.eig", "linalg.eigvals":
+    implements(_name)(functools.partial(_of_any_matrix, _name))
 
 
 def _of_hermitian(name: str, a: Any, UPLO: str = "L") -> Any:

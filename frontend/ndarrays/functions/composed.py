@@ -90,7 +90,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
 def _distinct(result: Any, x: Any, /) -> Any:
     """`result` is the class of NumPy's named tuple."""
     wanted = {f"return_{name}": field in result._fields for name, field in _UNIQUE_FIELDS.items()}
-    return result(*np.unique(as_array(x), equal_nan=False, **wanted))
+    return result(*TABLE[np.unique](as_array(x), equal_nan=False, **wanted))
 
 
 _UNIQUE_FIELDS = {"index": "indices", "inverse": "inverse_indices", "counts": "counts"}

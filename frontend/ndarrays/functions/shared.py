@@ -33,7 +33,7 @@ class Shared(NamedTuple):
     roles: str
     rule: Rule
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def call(self, *args: Any, **keywords: Any) -> Any:
         theirs, ours = _signature(self.name), _own_parameters(self.name)
         options = _given(theirs, args, keywords)
         out, names = options.pop("out", None), list(theirs.parameters)
@@ -95,7 +95,7 @@ def _strong(operands: Any) -> np.dtype[Any]:
 def share(names: str, roles: str, rule: Rule, module: str = "") -> None:
     for name in (module + each for each in names.split()):
         if (function := numpy_function(name)) is not None:
-            TABLE[function] = Shared(name, roles, rule)
+            TABLE[function] = Shared(name, roles, rule).call
 
 
 share("argmax argmin count_nonzero nanargmax nanargmin nanmax nanmin ptp", "a", unchanged)
@@ -117,7 +117,7 @@ share("interp", "aaa", double)
 share("trace", "a", unchanged, "linalg.")
 share("cross outer matmul tensordot vecdot", "aa", _strong, "linalg.")
 share("multi_dot", "s", _strong, "linalg.")
-share("det eig eigvals matrix_norm norm slogdet svdvals vector_norm", "a", inexact, "linalg.")
+share("det matrix_norm norm slogdet svdvals vector_norm", "a", inexact, "linalg.")
 
 share("fftshift ifftshift", "a", unchanged, "fft.")
 share("fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn", "a", inexact, "fft.")

@@ -24,7 +24,10 @@ TABLE: dict[Any, Callable[..., Any]] = {}
 
 def numpy_function(name: str) -> Any:
     """By a name such as "linalg.solve". None if this version of NumPy lacks it."""
-    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np)
+    found: Any = np
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 @functools.cache

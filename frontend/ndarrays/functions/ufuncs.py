@@ -11,12 +11,13 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.ndarrays.array import as_key
-from agog.frontend.ndarrays.functions.table import agog_function, give, require_defaults
+from agog.frontend.ndarrays.functions.table import agog_function, give, raise_where, require_defaults
 from agog.frontend.ndarrays.operands import (
     as_operand,
     as_result,
     dtype_of,
     exact_number,
+    is_tensor,
     to_tensor,
     to_weak,
     weak_dtype_of,
@@ -49,7 +50,8 @@ SPECIAL: dict[str, Any] = {
 }
 UFUNCS = {getattr(np, name) for name in NAMES}
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_COMBINED = {np.add: "add", np.subtract: "add", np.multiply: "multiply", np.maximum: "max", np.minimum: "min"}
+_COMBINED: dict[Any, str] = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
+_COMBINED |= {np.maximum: "max", np.minimum: "min"}
 
 
 @functools.lru_cache(4096)
@@ -114,6 +116,8 @@ def is_known(ufunc: np.ufunc) -> bool:
 def _apply(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
     if ufunc not in UFUNCS:
         return SPECIAL[ufunc.__name__](*operands)
+    if ufunc is np.power and is_tensor(exponent := operands[1]) and exponent.dtype.kind == "i":
+        raise_where((exponent < 0).any(), ValueError, "Integers to negative integer powers are not allowed.")
     if ufunc is np.reciprocal and operands[0].dtype.is_integer:
         return operands[0] * (abs(operands[0]) == 1)
     return (_FORMULAS.get(ufunc.__name__) or agog_function(ufunc.__name__))(*operands, **options)
@@ -162,7 +166,7 @@ def reduce(
 
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _REDUCTIONS |= {np.logical_and: "all", np.logical_or: "any"}
-_RUNNING = {np.add: "cumsum", np.multiply: "cumprod"}
+_RUNNING: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
 
 
 def _only(out: Any) -> Any:
@@ -187,4 +191,10 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     target.assign((...,), update(-value if ufunc is np.subtract else value))
 
 
-METHODS = {"__call__": call, "outer": outer, "reduce": reduce, "accumulate": accumulate, "at": at}
+METHODS: dict[str, Any] = {
+    "__call__": call,
+    "outer": outer,
+    "reduce": reduce,
+    "accumulate": accumulate,
+    "at": at,
+}

@@ -91,7 +91,7 @@ class EagerShadows:
         if all(map(operator.is_, new, parts)):
             return x
         if make is iter:  # A stand-in's own iterator has no state to set.
-            return map(new[0].__getitem__, range(*state, len(new[0])))
+            return map(new[0].__getitem__, range(state[0], len(new[0])))
         made = make(*new)
         for each in state:
             made.__setstate__(each)

@@ -122,7 +122,8 @@ class Joined:
 
 def _identity(x: Any) -> Array | None:
     if isinstance(x, np.ndarray):
-        tensor: Array = (x if is_stand_in(x) else library.ndarrays().shadows.shadow_of(x)).cell.tensor
+        stand_in: Any = x if is_stand_in(x) else library.ndarrays().shadows.shadow_of(x)
+        tensor: Array = stand_in.cell.tensor
         return tensor
     return x if isinstance(x, Array) and context.trace.numbers.exact(x) is None else None
 

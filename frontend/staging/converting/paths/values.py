@@ -269,7 +269,7 @@ def opened(type: Type) -> Type:
     if isinstance(x, Array):
         return Elements(x._spec.type)
     if isinstance(x, np.number | np.bool_) or (isinstance(x, np.ndarray) and x.dtype.kind in "biufc"):
-        form, dtype, sizes = form_of(x), as_dtype(x.dtype), x.sizes if is_stand_in(x) else x.shape
+        form, dtype, sizes = form_of(x), as_dtype(x.dtype), getattr(x, "sizes", x.shape)
         is_fixed = not any(isinstance(size, Extent) for size in sizes)
         return (
             Elements(TensorType(dtype, sizes), form)
