@@ -224,7 +224,7 @@ def methods() -> dict[str, Any]:
         "__deepcopy__": lambda x, memo: _copy(x, "K"),
         "__reduce_ex__": _pickled,
         "__setitem__": set_item,
-        "__delitem__": _delete
+        "__delitem__": _delete,
         "__array__": _as_array,
         "__getattr__": _missing,
         "__array_function__": calling.array_function,
