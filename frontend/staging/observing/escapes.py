@@ -6,7 +6,7 @@ import enum
 import functools
 import gc
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -86,8 +86,8 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
                 return _attributes(footprint, x, source)
         case Kind.FOREIGN if source is not None or unseen.is_global_generator(x):
             unseen.use(footprint, source or footprint.root(x, f"the generator of {type(x).__module__}"))
-        case Kind.FOREIGN if type(x) is np.flatiter:
-            return [x.base]
+        case Kind.FOREIGN if type(x) in _CURSORS:
+            return _CURSORS[type(x)](x)
         case Kind.FOREIGN if _is_a_view(x) or (reader is Reader.LIBRARY and _holds_a_shadowed_array(x)):
             return gc.get_referents(x)
         case Kind.FIXED if issubclass(type(x), Watched):
@@ -126,12 +126,20 @@ def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray[Any, Any]]:
         if type(x := waiting.pop()) in INERT or id(x) in seen:
             continue
         seen[id(x)] = x
-        if issubclass(type(x), np.ndarray | np.flatiter):
-            yield x.base if type(x) is np.flatiter else x
+        if issubclass(type(x), np.ndarray):
+            yield x
+        elif type(x) in _CURSORS:
+            waiting += _CURSORS[type(x)](x)
         elif type(x) is functools.partial or not (kind_of(x) in _CLOSED or type(x) in _OBSERVED):
             waiting += gc.get_referents(x)
 
 
+# These read arrays that the garbage collector does not show.
+_CURSORS: dict[type, Callable[[Any], Iterable[Any]]] = {
+    np.flatiter: lambda x: [x.base],
+    np.nditer: lambda x: x.operands,
+    memoryview: lambda x: [x.obj],
+}
 _CLOSED = Kind.FIXED, Kind.PLAIN, Kind.TENSOR
 _OBSERVED = types.GeneratorType, types.FrameType
 

@@ -68,6 +68,7 @@ def test_a_sequence_of_calls(name):
     ("body", "problem"),
     [
         ("z[:] = x; return copy.deepcopy({'z': z})", "cannot follow"),
+        ("items = np.nditer(z); z[:] = x; return next(items)", "cannot follow"),
         ("with np.errstate(divide='raise'): return 1 / x", "does not trap"),
         ("return {0: 1}[idx[0]]", "cannot be a key"),
         ("x.flags.writeable = False", "cannot be set"),
