@@ -15,8 +15,8 @@ from support.numpy_programs import CALLS, arguments, program
 import agog as ag
 
 SEEDS = range(*map(int, os.environ.get("AGOG_TEST_NUMPY_SEEDS", "0:16").split(":")))
-# What agog may refuse, since it cannot know while it traces which memory a write reaches.
-UNKNOWN_ALIASES = "may share its memory", "may or may not"
+# What agog may refuse, since it cannot know while it traces which memory a write reaches, or a rank.
+REFUSALS = "may share its memory", "may or may not", "may be the same", "squeeze with no axis"
 
 
 def sharing(values):
@@ -26,8 +26,9 @@ def sharing(values):
     return {(i, j, x is y) for (i, x), (j, y) in pairs if np.shares_memory(x, y)}
 
 
-def skip_if_aliases_are_unknown(error):
-    if "AGOG_TEST_NUMPY_SEEDS" in os.environ and any(words in str(error) for words in UNKNOWN_ALIASES):
+def skip_if_refused(error):
+    """None of the programs that run by default is."""
+    if "AGOG_TEST_NUMPY_SEEDS" in os.environ and any(words in str(error) for words in REFUSALS):
         pytest.skip(str(error))
     raise error
 
@@ -42,7 +43,7 @@ def test_results_and_arguments(seed):
         try:
             found = [*staged(*ours), *ours]
         except ag.errors.TraceError as error:
-            skip_if_aliases_are_unknown(error)
+            skip_if_refused(error)
         expected = [*function(*theirs), *theirs]
         assert_same(found, expected)
         # A variable that a run-time branch or loop rebinds comes back as an array of its own.
@@ -70,6 +71,6 @@ def test_gradients(seed):
         found = ag.function(ag.value_and_grad(loss, floats))(*args)
         expected = ag.value_and_grad(loss, floats)(*arguments(seed, 0))
     except TypeError as error:
-        skip_if_aliases_are_unknown(error)
+        skip_if_refused(error)
     assert_same(found, expected, 1e-4)
     assert_same(expected[0], loss(*arguments(seed, 0)))

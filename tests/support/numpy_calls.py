@@ -61,7 +61,7 @@ CALLS = [
     *_each("argmax argmin cumsum cumprod argsort", "a.@@(), np.@@(a, 0), np.@@(a=t, axis=None)"),
     *_each("nanmax nanmin nansum nanprod nanmean nanstd nanvar", "np.@@(n), np.@@(n, 1, keepdims=True)"),
     *_each("nanargmax nanargmin nancumsum nancumprod nanmedian", "np.@@(n), np.@@(a=n, axis=1)"),
-    *_each("ptp median count_nonzero average", "np.@@(a), np.@@(a=a, axis=0, keepdims=True)"),
+    *_each("ptp median average", "np.@@(a), np.@@(a=a, axis=0, keepdims=True)"),
     *_each("quantile percentile", "np.@@(a, 0.3), np.@@(a, q=[0.1, 0.7], axis=1, method='lower')"),
     *_each("nanquantile nanpercentile quantile", "np.@@(n, [0.1, 0.7], 1), np.@@(a, np.array([0.3]))"),
     *_each("cumulative_sum cumulative_prod", "np.@@(v), np.@@(a, axis=1, include_initial=True)"),
@@ -155,6 +155,7 @@ CALLS = [
     np.cov(a), np.cov(v, w), np.cov(a, rowvar=False, ddof=0), np.cov(v); np.corrcoef(a), np.corrcoef(v, y=w)
     np.histogram(a, 3, (0, 9)), np.histogram(a, bins=[0, 0.3, 2, 9], weights=b),
     np.histogram(a, 3, density=True)
+    np.int64(np.count_nonzero(a)), np.count_nonzero(a=a, axis=0, keepdims=True)
     np.histogram_bin_edges(a, 3); np.unravel_index(i, (2, 2)), np.ravel_multi_index((i, i), (3, 4)),
     a[np.ix_(i, i)]
     np.dot(a, v), a.dot(b.T), np.dot(t, b.T), np.dot(2, a), np.dot(a=v[0], b=0.1); np.dot(a, b.T, m)
@@ -199,6 +200,8 @@ CALLS = [
     np.linalg.tensorinv(m, 1), np.linalg.tensorsolve(m, v[:3])
     """),
 ]
+
+CALLS = [x for x in CALLS if hasattr(np, "matvec") or "matvec" not in x]  # NumPy 2.1 lacks it.
 
 # The sizes of their results depend on the elements, or they give Python's numbers.
 COMPILED = _calls("""

@@ -111,10 +111,11 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 def _of_any_matrix(name: str, a: Any) -> Any:
-    """NumPy gives real numbers if it can. A trace cannot know that, and always gives complex ones."""
+    """Older NumPy gives real numbers if it can. A trace cannot know that, and always gives complex ones."""
     found = agog_function(name)(x := _matrices(a))
     parts = found if isinstance(found, tuple) else [found]
-    if context.trace is None and not x.dtype.is_complex and not parts[0].imag.any():
+    may_be_real = not x.dtype.is_complex and np.isrealobj(np.linalg.eigvals(np.eye(1)))
+    if context.trace is None and may_be_real and not parts[0].imag.any():
         found = tree.map(lambda each: each.real, found)
     return as_result(found)
 

@@ -175,4 +175,4 @@ def test_every_function_that_agog_shares_with_numpy_has_an_entry():
     for ours, theirs in (ag, np), (ag.linalg, np.linalg), (ag.fft, np.fft):
         shared = [x for x in ours.__all__ if callable(getattr(theirs, x, None))]
         missing = {x for x in shared if calling.entry_for(getattr(theirs, x)) is None}
-        assert missing <= set(take_no_array.split())
+        assert missing <= {*take_no_array.split(), "top_k"}  # NumPy's newer `top_k` is another function.
