@@ -25,6 +25,13 @@ def refusal(problem: str, cure: str) -> TypeError:
     return error
 
 
+def unseen_read() -> TypeError:
+    return refusal(
+        "this hands an array that holds traced or watched values to code that agog cannot follow",
+        "Pass the array itself to NumPy's functions, and copy it with a.copy()",
+    )
+
+
 def detached(x: Any) -> Any:
     """Another object for the value that a tensor has now. To a tape it is the same tensor."""
     if type(x) is Padded:

@@ -17,19 +17,22 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend import tree
 from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.numpy_hooks import is_numpys, writes_tensors_in_place
 from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays import calling, shadows
 from agog.frontend.ndarrays.array import Flat
-from agog.frontend.ndarrays.cells import refusal
+from agog.frontend.ndarrays.cells import refusal, unseen_read
 from agog.frontend.ndarrays.functions import TABLE
 from agog.frontend.ndarrays.operands import as_operand, holds_tracked, is_tensor, is_tracked
 from agog.frontend.ndarrays.shadows import shadow_of
 from agog.frontend.ndarrays.writing import as_viewable
+from agog.frontend.staging.captures.kinds import Kind, kind_of
 from agog.frontend.staging.captures.libraries import is_users
 from agog.frontend.staging.captures.notes import note_read
+from agog.frontend.staging.observing.escapes import arrays_in
 from agog.frontend.staging.observing.known_calls import is_among
 from agog.runtime.context import context
 from agog.runtime.python.calls import Call
@@ -82,6 +85,13 @@ def _with_items(x: Any, function: Callable[[Any], Any]) -> Any:
 
 def _current_inside(x: Any) -> Any:
     return _with_items(x, _current_inside) if type(x) in (list, tuple) else current(x)
+
+
+def _current_leaves(x: Any) -> Any:
+    if all(current(leaf) is leaf for leaf in tree.leaves(x)):
+        return x
+    note_read(x)
+    return tree.map(current, x)
 
 
 def _needs_a_shadow(target: Any, *given: Any) -> bool:
@@ -140,11 +150,19 @@ def _route_lists(frame: Frame) -> None:
                 frame[at] = as_operand(frame[at])
 
 
-def route_result(frame: Frame) -> None:
-    """What a generator or a lambda gives often goes to a builtin, as in `sum(a for a in arrays)`."""
-    code = frame.python.f_code
-    if _is_own(frame[-1]) and (code.co_flags & inspect.CO_GENERATOR or code.co_name == "<lambda>"):
-        frame[-1] = current(frame[-1])
+def guard(frame: Frame, instruction: Instruction) -> None:
+    """Once there are shadows, keep their arrays from the code that is not stepped through."""
+    if instruction.kind == "leave" and _is_own(x := frame[-1]):
+        code = frame.python.f_code
+        if code.co_name == "__array__" and is_tracked(x):
+            raise unseen_read()
+        if code.co_flags & inspect.CO_GENERATOR or code.co_name == "<lambda>":
+            frame[-1] = current(x)  # It often goes to a builtin, as in `sum(a for a in arrays)`.
+    elif instruction.kind in ("operate", "load_item", "contains"):
+        operands = frame.top(instruction.operands)
+        foreign = [x for x in operands if type(x) is memoryview or kind_of(x) is Kind.FOREIGN]
+        if any(map(is_tracked, arrays_in(x for x in foreign if type(x) is not np.flatiter))):
+            raise unseen_read()
 
 
 class _Joiner:
@@ -164,7 +182,9 @@ def _route_call(call: Call) -> None:
     if is_users(function) or (is_storing and function is not list.extend):
         return
     only_reads = issubclass(type(function), Op) or is_among(function, _READ_THEIR_LISTS)
-    call.map_arguments(_current_inside if only_reads else current)
+    call.map_arguments(
+        _current_leaves if function is tree.map else _current_inside if only_reads else current
+    )
     if context.trace is not None and is_among(function, (np.errstate, np.seterr)):
         _require_no_traps([*call.args, *call.keywords.values()])
     if (replacement := replacement_for(call.function, call.args, call.keywords)) is not None:

@@ -81,10 +81,9 @@ class Stepper:
         if (instruction := instructions_of(frame.f_code).get(offset)) is None or context.trace is not None:
             return
         stopped = Frame(frame, instruction.height)
+        routing.guard(stopped, instruction)
         if instruction.kind == "operate" and instruction.name.endswith("="):
             self._route_in_place(stopped, instruction)
-        elif instruction.kind == "leave":
-            routing.route_result(stopped)
         elif instruction.kind in ("call", "operate") or involves_numpy(stopped, instruction):
             routing.route(stopped, instruction)
         if not instruction.kind.startswith("call"):

@@ -17,7 +17,7 @@ import numpy as np
 from agog.frontend.conversion import copy_of
 from agog.frontend.dispatch.stand_ins import form_of
 from agog.frontend.ndarrays.array import NumpyArray
-from agog.frontend.ndarrays.cells import refusal
+from agog.frontend.ndarrays.cells import unseen_read
 from agog.frontend.ndarrays.shadows.memory import root_of, view_in, whole_of
 from agog.frontend.staging.captures.libraries import is_library
 from agog.frontend.staging.observing.escapes import arrays_in
@@ -101,12 +101,10 @@ class EagerShadows:
         """Refuse a call of a library that could read an array whose elements are now in a shadow."""
         if not self._wholes or _only_passes_on(call.function):
             return
-        found = arrays_in([call.function, *call.args, *call.keywords.values()])
+        is_builtin = home_of(call.function) in ("builtins", "itertools", "_functools", "_operator")
+        found = arrays_in([call.function, *call.args, *call.keywords.values()], opens_objects=not is_builtin)
         if any(self.current(x) is not x for x in found):
-            raise refusal(
-                "this hands an array that holds watched values to code that agog cannot follow",
-                "Pass the array itself to NumPy's functions, and copy it with a.copy()",
-            )
+            raise unseen_read()
 
     def write_back(self) -> None:
         for array, shadow in self._wholes.values():

@@ -119,7 +119,7 @@ def _holds_a_shadowed_array(x: Any) -> bool:
     return bool(shadows) and any(map(_has_a_shadow, arrays_in([x])))
 
 
-def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray[Any, Any]]:
+def arrays_in(values: Iterable[Any], opens_objects: bool = True) -> Iterator[np.ndarray[Any, Any]]:
     """The arrays that a library's code could find in these. The user's own code is observed when it runs."""
     waiting, seen = list(values), {}
     while waiting:
@@ -130,6 +130,8 @@ def arrays_in(values: Iterable[Any]) -> Iterator[np.ndarray[Any, Any]]:
             yield x
         elif type(x) in _CURSORS:
             waiting += _CURSORS[type(x)](x)
+        elif kind_of(x) is Kind.OBJECT and not opens_objects:
+            continue
         elif type(x) is functools.partial or not (kind_of(x) in _CLOSED or type(x) in _OBSERVED):
             waiting += gc.get_referents(x)
 

@@ -102,9 +102,9 @@ class Observer:
         instruction = running.instructions.get(offset)
         if instruction is not None and (self.is_active or instruction.kind == "make_function"):
             running.last, stopped = instruction, Frame(frame, instruction.height)
+            if self._outermost.own_shadows is not None:
+                library.ndarrays().routing.guard(stopped, instruction)
             if instruction.kind == "leave":
-                if self._outermost.own_shadows is not None:
-                    library.ndarrays().routing.route_result(stopped)
                 self._leave(frame, stopped[-1])
                 return
             if self.is_active and involves_numpy(stopped, instruction):

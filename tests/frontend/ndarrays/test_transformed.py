@@ -17,6 +17,7 @@ BODIES = {
     "flat and real": "z.flat[1] = q; line = z.flat; z.real = z + x; return line[1] + x[0]",
     "builtins": "z[:] = x; return sum(map(np.sum, [z, z])) + sum(a for a in [z]).sum() + math.hypot(*z)",
     "operands in lists": "z[:] = x; return (G + [z] * 70).sum() + ag.sum(ag.stack([z, z])) + x[0]",
+    "trees": "z[:] = x; return ag.tree.map(np.sum, {'z': z})['z'] + x[0]",
     "a list is extended": "z[:] = x; items = []; items.extend(z); return np.sum(items) + x[0]",
     "a loop reads what it has written": """
         total = x[0]
@@ -85,6 +86,29 @@ def test_a_library_cannot_read_old_elements(body):
     function = function_of(body)
     with pytest.raises(TypeError, match=f"cannot follow .at {function.__code__.co_filename}"):
         ag.grad(function)(*arguments_for(function))
+
+
+@pytest.mark.parametrize("transform", [ag.grad, ag.function])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "view = memoryview(z); z[:] = x; return view[0]",
+        """
+        class Wrapper:
+            def __array__(self, dtype=None, copy=None):
+                return z
+
+        wrapper = Wrapper()
+        z[:] = x
+        return np.sum(G * wrapper)
+        """,
+    ],
+    ids=["buffer", "__array__"],
+)
+def test_an_operator_cannot_read_old_elements(body, transform):
+    function = function_of(body)
+    with pytest.raises(TypeError, match="cannot follow"):
+        transform(function)(*arguments_for(function))
 
 
 def test_scipys_special_functions():
