@@ -17,10 +17,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.conversion import stand_in_for
+from agog.frontend.conversion import copy_of, stand_in_for
 from agog.frontend.dispatch.lending import LENT_CLASSES, leaf_for
 from agog.frontend.dispatch.library import library
-from agog.frontend.dispatch.stand_ins import StandIn, form_of
+from agog.frontend.dispatch.stand_ins import SCALAR, StandIn, form_of
 from agog.frontend.tensor import Array
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import expanders
@@ -81,8 +81,12 @@ def from_numpy_as(x: Any, role: int) -> Any:
 
 def _expand_numpy(x: Any, role: int) -> Any:
     """For what is not lent. A staged function tells it from a tensor."""
-    found = from_numpy_as(x, role)
-    return (_NUMPY, *form_of(x), type(x).__name__, found) if role == Role.TREE else found
+    is_float = type(x) in _FLOATS and role != Role.STATIC and context.trace is None  # a common case
+    found, form = (copy_of(x), SCALAR) if is_float else (from_numpy_as(x, role), form_of(x))
+    return (_NUMPY, *form, type(x).__name__, found) if role == Role.TREE else found
+
+
+_FLOATS = np.float32, np.float64
 
 
 loader.set_object(loader.state, "expand_numpy", loader.immortal(_expand_numpy))
