@@ -61,14 +61,21 @@ class TapedProgram:
     def recording_here(self) -> Recording:
         """A recording for one call, whose backward ops get the source location of that call."""
         origin, shared = user_location()._replace(name=context.name_scope), self._make_pullback
+        branches = _taped_branches()
 
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
             converter = context.trace and context.trace.converter
             is_joined = converter is not None and converter.aliases.were_taped
-            vjp, positions = shared(wanted, given, Paths.UNSEEN) if is_joined else shared(wanted, given)
+            paths = Paths.BEFORE_A_BRANCH if _taped_branches() > branches else Paths.UNSEEN
+            vjp, positions = shared(wanted, given, paths) if is_joined else shared(wanted, given)
             return functools.partial(_call_from, origin, vjp), positions
 
         return Recording(*self._tables, make_pullback)
+
+
+def _taped_branches() -> int:
+    converter = context.trace and context.trace.converter
+    return 0 if converter is None else int(converter.taped_branches)
 
 
 def _call_from(origin: Location, vjp: Callable[..., tuple[Any, ...]], *args: Tensor) -> tuple[Any, ...]:

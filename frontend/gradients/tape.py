@@ -50,6 +50,7 @@ class GradientTape:
         self._persistent, self._is_spent = bool(persistent), False
         self._is_eager = True
         self._scope = context.trace and context.trace.scope
+        self._first_op = len(context.trace.graph.ops) if context.trace else 0
         self._fallbacks: dict[int, int] = {}  # see `_watch_as`
         self._tape = Tape(bool(watch_accessed_variables), self._persistent)
 
@@ -194,7 +195,16 @@ class GradientTape:
         gradients = self._backward(seeds, leaves, self._persistent)
         if unconnected_gradients == "zero":
             gradients = [zeros_like(x) if g is None else g for x, g in zip(leaves, gradients, strict=True)]
+        elif context.trace is not None:
+            self._require_connected(target, leaves, gradients)
         return tree.unflatten(structure, iter(gradients))
+
+    def _require_connected(self, target: Any, sources: list[Any], gradients: list[Tensor | None]) -> None:
+        """A gradient cannot be None on only some paths through a run-time branch or loop."""
+        if (converter := context.trace.converter) is not None and converter.aliases.were_taped:
+            reached = {at: x for at, x in enumerate(sources) if gradients[at] is not None}
+            first = self._first_op if context.trace.scope is self._scope else 0
+            converter.check_connections(list(map(_as_target, tree.leaves(target))), reached, first)
 
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Literal["none", "zero"] = "none"

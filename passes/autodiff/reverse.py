@@ -17,7 +17,7 @@ from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import active_values, differentiable_operands, numbers_in
 from agog.passes.autodiff.accumulate import Accumulator
-from agog.passes.autodiff.unused_paths import Paths, without_leak
+from agog.passes.autodiff.unused_paths import Paths, perhaps_unused, reads_values, without_leak, zero_if_unused
 from agog.passes.extents import narrow
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline
@@ -67,7 +67,8 @@ class Differentiation:
         self._graph = graph = upcast(narrow(expand(graph)))
         self._active = self._active_values(watched)
         self._has_regions = any(op.primitive.kind is Kind.CONTROL for op in graph.ops)
-        self._paths = Paths.SEVERAL if self._has_regions or saves_all or invariant is not None else Paths.ONE
+        self._is_region = saves_all or invariant is not None
+        self._paths = Paths.SEVERAL if self._has_regions or self._is_region else Paths.ONE
         # What a custom rule reads is unknown until it is traced.
         self._saves_all = saves_all or has_custom_rules(graph)
         if self._has_regions:
@@ -163,6 +164,8 @@ class Differentiation:
         """
         graph = self._graph
         active, cotangents = self._active_values(wanted), Accumulator()
+        used = () if paths is Paths.BEFORE_A_BRANCH else outputs
+        unused = set() if paths is Paths.ONE else perhaps_unused(graph, used, not self._is_region)
         with Graph(f"{graph.name}_backward") as tail:
             for value in outputs:
                 seed = tail.add_input(value.type)
@@ -175,9 +178,13 @@ class Differentiation:
                     numbers = numbers_in(op.operands, active)
                     if is_control := op.primitive.kind is Kind.CONTROL:
                         given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
-                        found = self._control_flow.gradients(op, given, numbers, cotangents, observe)
+                        is_mended = op in unused and not self._is_region
+                        sums = Accumulator() if is_mended else cotangents
+                        found = self._control_flow.gradients(op, given, numbers, sums, observe)
+                        if is_mended:
+                            found = {at: zero_if_unused(op, arriving, x) for at, x in found.items()}
                     else:
-                        found = operand_gradients(op, arriving, numbers, paths)
+                        found = operand_gradients(op, arriving, numbers, paths, op in unused)
                     for number, gradient in found.items():
                         operand = op.operands[number]
                         cotangents.add(operand, gradient)
@@ -254,9 +261,10 @@ def _is_small_part(op: Operation) -> bool:
 
 
 def operand_gradients(
-    op: Operation, arriving: Sequence[Value | None], active: set[int], paths: Paths = Paths.ONE
+    op: Operation, arriving: Sequence[Value | None], active: set[int], paths: Paths = Paths.ONE, may_be_unused: bool = False
 ) -> dict[int, Value]:
     """Emit the gradients of the operands with these numbers, for any op but control flow."""
+    start = len(cursor.graphs[-1].ops)
     if op.primitive is ops.custom_gradient:
         rule, first = op.attrs["rule"], len(op.results)
         if max(active) >= first + op.attrs["arity"]:
@@ -272,6 +280,9 @@ def operand_gradients(
         (gradient,) = arriving
         assert gradient is not None
         found = {at: ops.operand_gradient(op, at, gradient) for at in sorted(active)}
-        if paths is not Paths.ONE:
+        if paths is not Paths.ONE and not may_be_unused:
             found = {at: x and without_leak(op, at, gradient, x, paths) for at, x in found.items()}
-    return {at: gradient for at, gradient in found.items() if gradient is not None and at in active}
+    gradients = {at: gradient for at, gradient in found.items() if gradient is not None and at in active}
+    if may_be_unused and reads_values(op, cursor.graphs[-1].ops[start:]):
+        return {at: zero_if_unused(op, arriving, x) for at, x in gradients.items()}
+    return gradients

@@ -34,7 +34,7 @@ from agog.passes.autodiff.accumulate import (
 )
 from agog.passes.autodiff.control_flow import ControlFlowGradients
 from agog.passes.autodiff.reverse import operand_gradients
-from agog.passes.autodiff.unused_paths import Paths
+from agog.passes.autodiff.unused_paths import Paths, perhaps_unused
 from agog.passes.control_builders import Values, emit_cond, emit_for, emit_while
 from agog.passes.memory.inplace import input_versions, replaced_operands
 from agog.passes.optimize.inline import inline
@@ -76,6 +76,7 @@ class Reversal:
         self._graph, self._known, self._analyses = graph, known, analyses
         self._active = activity.active_values((graph.inputs[at] for at in wanted), graph.ops)
         self._forward = {*graph.inputs, *(x for op in graph.ops for x in op.results)}
+        self._unused = perhaps_unused(graph, [graph.outputs[at] for at in given])
         self._inner: dict[Operation, _Branch | _Loop] = {}
         self._popped: dict[Operation | None, list[Value]] = {}  # by the op that they are pushed after
         self._pops: list[Value] = []  # those for the op that the backward pass has come to
@@ -167,7 +168,7 @@ class Reversal:
                 found = ControlFlowGradients().gradients(op, arriving, watched, self._cotangents, None)
             else:
                 given = [arriving.get(at) for at in range(len(op.results))]
-                found = operand_gradients(op, given, watched, Paths.SEVERAL)
+                found = operand_gradients(op, given, watched, Paths.SEVERAL, op in self._unused)
         used = [
             x
             for x in (*(x for each in rule.ops for x in each.operands), *found.values())

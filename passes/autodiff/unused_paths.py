@@ -5,14 +5,19 @@
 
 At 0, an eager tape never visits `root`. A compiled branch or loop gives it a zero cotangent, and zero times
 its infinite derivative is NaN. So around such ops, a zero cotangent gives zero wherever it would give NaN.
+
+That holds for every op whose result goes only to branches, since any op passes on a NaN that it is given. A
+loop with no branch pays for it only at the ops that can make an infinity.
 """
 
 from __future__ import annotations
 
 import enum
+import functools
+from collections.abc import Iterable, Sequence
 
 from agog.ir import ops
-from agog.ir.graph import Operation, Value
+from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 
 # Finite operands can give these an infinite or NaN result or derivative.
@@ -29,6 +34,49 @@ class Paths(enum.Enum):
     ONE = enum.auto()
     SEVERAL = enum.auto()  # It is a region, or has some.
     UNSEEN = enum.auto()  # It is one entry of a tape that has recorded some, so its inputs could be anything.
+    BEFORE_A_BRANCH = enum.auto()  # It is such an entry, and the path that runs may not use its outputs.
+
+
+def has_branch(graph: Graph) -> bool:
+    return any(op.primitive is ops.cond for op in ops.all_ops(graph))
+
+
+def perhaps_unused(graph: Graph, used: Iterable[Value], with_loops: bool = False) -> set[Operation]:
+    """The ops that a gradient of the `used` values reaches only through a branch, if at all.
+
+    `with_loops` counts a loop that may run no step as a branch.
+    """
+    sure, found = set(used), set[Operation]()
+    for op in reversed(graph.ops):
+        if sure.isdisjoint(op.results):
+            found.add(op)
+        elif not (op.primitive is ops.cond or any(map(has_branch, op.regions)) or (with_loops and _may_skip(op))):
+            sure.update(x for x in op.operands if x.dtype.is_inexact)
+    return found
+
+
+def _may_skip(op: Operation) -> bool:
+    if op.primitive is ops.for_loop:
+        return any(ops.constant_value(x) is None for x in ops.bounds_of(op))
+    return op.primitive is ops.while_loop
+
+
+def reads_values(op: Operation, rule: Sequence[Operation]) -> bool:
+    """Whether these ops of its gradient rule could find a NaN in the op's operands or results."""
+    own = {x for x in (*op.operands, *op.results) if x.dtype.is_inexact and not x.made_by(ops.constant)}
+    return op.primitive is ops.custom_gradient or any(not own.isdisjoint(each.operands) for each in rule)
+
+
+def zero_if_unused(op: Operation, arriving: Sequence[Value | None], gradient: Value) -> Value:
+    """The gradient of an operand of any op, with no NaN where only zeros have arrived."""
+    given = [x for x in arriving if x is not None and x.type.size]
+    if not given or any(x.dtype.is_complex for x in (*given, gradient)):
+        return gradient
+    if op.primitive.kind is Kind.ELEMENTWISE and given[0].shape == gradient.shape:
+        return _without_nan(gradient, ops.equal(given[0], 0.0))
+    sizes = (ops.reduce_sum(ops.absolute(x), axes=tuple(range(len(x.shape)))) if x.shape else x for x in given)
+    is_unused = functools.reduce(ops.bitwise_and, [ops.equal(x, 0.0) for x in sizes])
+    return _without_nan(gradient, ops.spread(is_unused, gradient.shape, tuple(range(len(gradient.shape)))))
 
 
 def without_leak(op: Operation, at: int, arriving: Value, gradient: Value, paths: Paths) -> Value:
@@ -39,8 +87,11 @@ def without_leak(op: Operation, at: int, arriving: Value, gradient: Value, paths
         may_leak = _may_be_infinite(op.results[0], 1)
     if not may_leak or gradient.type != arriving.type or gradient.dtype.is_complex:
         return gradient
-    is_leak = ops.bitwise_and(ops.equal(arriving, 0.0), ops.not_equal(gradient, gradient))
-    return ops.select(is_leak, 0.0, gradient)
+    return _without_nan(gradient, ops.equal(arriving, 0.0))
+
+
+def _without_nan(gradient: Value, is_unused: Value) -> Value:
+    return ops.select(ops.bitwise_and(is_unused, ops.not_equal(gradient, gradient)), 0.0, gradient)
 
 
 def _may_be_infinite(x: Value, depth: int) -> bool:

@@ -123,6 +123,7 @@ class Fork:
             sides = [functools.partial(with_writes, region, (), outer, writes) for region in regions]
             return writes.commit(control_builders.emit_cond(given[0], *sides), outer)
 
+        regions[0].converter.will_emit(has_paths=True)
         results = run("if", regions, [self._flag], build)
         regions[0].converter.aliases.note_results(results)
         return results

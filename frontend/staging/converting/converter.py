@@ -9,7 +9,7 @@ Every trace loads this module. The rest of the package loads only when some func
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ class Converter:
         written_arrays: The paths of the NumPy arrays from outside to which the body writes traced values.
         steps: How many steps of loops with Python bounds this run stands for.
         unrolled_steps: How many of those it has run one by one.
+        statements: By the file and line of each run-time branch or loop, how many steps it surely runs.
+        taped_branches: How many of those a tape has recorded whose paths may leave a value unused.
         has_unsettled: Whether some variable may hold an `Unsettled`.
         late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
     """
@@ -60,7 +62,8 @@ class Converter:
     def _reset(self) -> None:
         self.regions: list[Any] = []
         self.rolled: dict[Hashable, Rolled] = {}
-        self.steps = self.unrolled_steps = 0
+        self.steps = self.unrolled_steps = self.taped_branches = 0
+        self.statements: dict[tuple[str, int], int] = {}
         self.aliases, self.has_unsettled = Aliases(), False
         self.late_errors: dict[int, tuple[BaseException, Any]] = {}
         self._before = len(self.long), len(self.unrolled), len(self.written_arrays)
@@ -169,6 +172,27 @@ class Converter:
             raise self.refusal(
                 "a tape is asked for the gradient of one of several results of a run-time branch "
                 f"or loop that it recorded (at {user_location()}). Start the tape after that statement"
+            )
+
+    def will_emit(self, has_paths: bool, least_steps: int = 0) -> None:
+        """The op for a run-time branch or loop comes next."""
+        line = user_location()[:2]
+        self.statements[line] = min(least_steps, self.statements.get(line, least_steps))
+        self.taped_branches += has_paths and bool(context.tapes)
+
+    def check_connections(self, targets: Sequence[Array], sources: Mapping[int, Array], first: int) -> None:
+        """A tape has gradients for these sources, by their numbers. It was made at the op numbered `first`."""
+        from agog.frontend.staging.converting.paths.connections import partly_connected
+
+        trace = context.trace
+        starts, ends = (list(map(trace.value_of, each)) for each in (sources.values(), targets))
+        for at in partly_connected(trace.graph.ops[first:], starts, ends, self.statements):
+            number, source = list(sources.items())[at]
+            name = getattr(source, "name", None) or source._spec.type
+            raise self.refusal(
+                f"source {number} of tape.gradient ({name}) is used on only some paths through a run-time "
+                "branch, or only in a loop that may run no step. On the others its gradient would be None (at "
+                f'{user_location()}). Pass unconnected_gradients="zero" to get zeros there, or use ag.grad'
             )
 
     # What the observer shows

@@ -44,6 +44,7 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.ops import INDEX
 from agog.passes import control_builders
+from agog.passes.autodiff.unused_paths import has_branch
 from agog.passes.control_builders import Values
 from agog.runtime.context import context
 
@@ -256,6 +257,8 @@ class Rolling:
                 last = control_builders.emit_while([within(going, lower), lower, *state], following)[2:]
             return writes.commit(last, outer)
 
+        least_steps = (self._count or 1 if is_counted else 1) if self._surely_runs else 0
+        self._converter.will_emit(has_branch(region.graph) or not least_steps, least_steps)
         results = run(self._site.keyword, [region], arguments, build)
         self._converter.aliases.note_results(results)
         return results

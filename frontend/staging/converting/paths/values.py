@@ -28,6 +28,7 @@ from agog.frontend.ops.promotion import kind_order
 from agog.frontend.staging.captures.guards import is_equal, show
 from agog.frontend.staging.captures.kinds import is_plain
 from agog.frontend.staging.converting.paths.aliases import is_visible
+from agog.frontend.staging.converting.paths.connections import UNREAD
 from agog.frontend.staging.converting.paths.places import UNSET
 from agog.frontend.tensor import Array, Tensor
 from agog.ir import TensorType
@@ -74,7 +75,8 @@ class Type:
     def leaves(self, x: Any) -> list[Any]:
         """Emit the tensors that carry `x`."""
         if x is NOTHING:
-            return [zeros(each.shape, each.dtype) for each in self.leaf_types()]
+            with context.scope({"name_scope": context.name_scope + UNREAD}):
+                return [zeros(each.shape, each.dtype) for each in self.leaf_types()]
         return self._leaves(x)
 
     def parts(self, x: Any) -> Iterator[tuple[Type, Any]]:

@@ -68,7 +68,8 @@ class _Liveness:
                 return head | _reads(node.iter)
             case ast.With():  # It may swallow an exception.
                 swallowed = {name for name in live if not name.startswith(".")}
-                return self.block(node.body, live, always | swallowed) | _reads(*node.items)
+                bound = (_bound_by(x.optional_vars) for x in node.items if x.optional_vars)
+                return self.block(node.body, live, always | swallowed).difference(*bound) | _reads(*node.items)
             case ast.Try() | ast.TryStar():
                 always = self.block(node.finalbody, set(), always)
                 live = self.block(node.finalbody, live, always)
