@@ -17,7 +17,13 @@ from agog.ir.graph import Graph, Location, Operation, Value, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import active_values, differentiable_operands, numbers_in
 from agog.passes.autodiff.accumulate import Accumulator
-from agog.passes.autodiff.unused_paths import Paths, perhaps_unused, reads_values, without_leak, zero_if_unused
+from agog.passes.autodiff.unused_paths import (
+    Paths,
+    perhaps_unused,
+    reads_values,
+    without_leak,
+    zero_if_unused,
+)
 from agog.passes.extents import narrow
 from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline
@@ -261,7 +267,11 @@ def _is_small_part(op: Operation) -> bool:
 
 
 def operand_gradients(
-    op: Operation, arriving: Sequence[Value | None], active: set[int], paths: Paths = Paths.ONE, may_be_unused: bool = False
+    op: Operation,
+    arriving: Sequence[Value | None],
+    active: set[int],
+    paths: Paths = Paths.ONE,
+    may_be_unused: bool = False,
 ) -> dict[int, Value]:
     """Emit the gradients of the operands with these numbers, for any op but control flow."""
     start = len(cursor.graphs[-1].ops)

@@ -50,7 +50,9 @@ def perhaps_unused(graph: Graph, used: Iterable[Value], with_loops: bool = False
     for op in reversed(graph.ops):
         if sure.isdisjoint(op.results):
             found.add(op)
-        elif not (op.primitive is ops.cond or any(map(has_branch, op.regions)) or (with_loops and _may_skip(op))):
+        elif not (
+            op.primitive is ops.cond or any(map(has_branch, op.regions)) or (with_loops and _may_skip(op))
+        ):
             sure.update(x for x in op.operands if x.dtype.is_inexact)
     return found
 
@@ -74,7 +76,9 @@ def zero_if_unused(op: Operation, arriving: Sequence[Value | None], gradient: Va
         return gradient
     if op.primitive.kind is Kind.ELEMENTWISE and given[0].shape == gradient.shape:
         return _without_nan(gradient, ops.equal(given[0], 0.0))
-    sizes = (ops.reduce_sum(ops.absolute(x), axes=tuple(range(len(x.shape)))) if x.shape else x for x in given)
+    sizes = (
+        ops.reduce_sum(ops.absolute(x), axes=tuple(range(len(x.shape)))) if x.shape else x for x in given
+    )
     is_unused = functools.reduce(ops.bitwise_and, [ops.equal(x, 0.0) for x in sizes])
     return _without_nan(gradient, ops.spread(is_unused, gradient.shape, tuple(range(len(gradient.shape)))))
 

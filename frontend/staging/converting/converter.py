@@ -47,6 +47,8 @@ class Converter:
         unrolled_steps: How many of those it has run one by one.
         statements: By the file and line of each run-time branch or loop, how many steps it surely runs.
         taped_branches: How many of those a tape has recorded whose paths may leave a value unused.
+        inner_ops: How many ops its regions have.
+        updates: How many assignments into tensors and arrays it has made, and loops it has rolled.
         has_unsettled: Whether some variable may hold an `Unsettled`.
         late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
     """
@@ -62,7 +64,7 @@ class Converter:
     def _reset(self) -> None:
         self.regions: list[Any] = []
         self.rolled: dict[Hashable, Rolled] = {}
-        self.steps = self.unrolled_steps = self.taped_branches = 0
+        self.steps = self.unrolled_steps = self.inner_ops = self.updates = self.taped_branches = 0
         self.statements: dict[tuple[str, int], int] = {}
         self.aliases, self.has_unsettled = Aliases(), False
         self.late_errors: dict[int, tuple[BaseException, Any]] = {}
@@ -148,6 +150,7 @@ class Converter:
 
     def will_write(self, x: Array) -> None:
         """`x` is about to be assigned into, or is a Variable that has been written."""
+        self.updates += not x._marks
         if self.regions:
             self.regions[-1].will_write(x)
         for other in self.aliases.of(x):

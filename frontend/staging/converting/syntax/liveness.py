@@ -69,7 +69,9 @@ class _Liveness:
             case ast.With():  # It may swallow an exception.
                 swallowed = {name for name in live if not name.startswith(".")}
                 bound = (_bound_by(x.optional_vars) for x in node.items if x.optional_vars)
-                return self.block(node.body, live, always | swallowed).difference(*bound) | _reads(*node.items)
+                return self.block(node.body, live, always | swallowed).difference(*bound) | _reads(
+                    *node.items
+                )
             case ast.Try() | ast.TryStar():
                 always = self.block(node.finalbody, set(), always)
                 live = self.block(node.finalbody, live, always)
