@@ -66,7 +66,7 @@ class TapedProgram:
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
             converter = context.trace and context.trace.converter
             is_joined = converter is not None and converter.aliases.were_taped
-            paths = Paths.BEFORE_A_BRANCH if _taped_branches() > branches else Paths.UNSEEN
+            paths = Paths.UNSURE if _taped_branches() > branches else Paths.UNSEEN
             vjp, positions = shared(wanted, given, paths) if is_joined else shared(wanted, given)
             return functools.partial(_call_from, origin, vjp), positions
 

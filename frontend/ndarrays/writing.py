@@ -57,6 +57,8 @@ def set_item(target: NumpyArray, index: Any, value: Any) -> None:
     key = as_key(index)
     if not (type(value) is NumpyArray and value.is_at(target, key)):
         target.require_writable()
+        if type(value) is NumpyArray:  # If it may be the target, after a branch, the write makes it stale.
+            value = NumpyArray.around(value.tensor(), value.form)
         target.assign(key, as_stored(value, target.dtype))
 
 

@@ -85,7 +85,7 @@ class Run:
                     )
                 if footprint.refusal is not None and not trace.created:
                     raise footprint.refusal
-                self.replay = Replay(footprint, result, written, runs_once=bool(trace.created))
+                self.replay = Replay(footprint, result, written, self._converter.choices, bool(trace.created))
                 trace.graph.outputs = list(map(trace.value_of, self.replay.outputs))
             # What the graph's Python code holds, and what every call shares, must be the same objects.
             held = list(reachable(footprint, [*trace.python_code, *self.replay.constants.values()]))

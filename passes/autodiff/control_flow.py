@@ -31,6 +31,7 @@ from agog.passes.autodiff.accumulate import (
 )
 from agog.passes.autodiff.checkpointing import fold_in_reverse
 from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
+from agog.passes.autodiff.unused_paths import Paths
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_scan, for_as_while, scan_as_for, zeros
 from agog.passes.memory.inplace import ViewRoots, input_versions
@@ -44,7 +45,12 @@ LARGE_STACKS, LONG_SCAN, MOST_GROWTH = 512 << 20, 1 << 16, 16
 
 
 def emit_vjp(
-    graph: Graph, arguments: Values, given: Gradients, wanted: Sequence[int], observe: Observer | None = None
+    graph: Graph,
+    arguments: Values,
+    given: Gradients,
+    wanted: Sequence[int],
+    observe: Observer | None = None,
+    paths: Paths | None = None,
 ) -> Gradients:
     """Emit `graph` without its effects, and then its backward pass, into the current graph.
 
@@ -53,7 +59,7 @@ def emit_vjp(
     """
     differentiation = Differentiation(unobservable(graph), wanted, saves_all=True)
     saved = inline(differentiation.forward, arguments)[len(graph.outputs) :]
-    return _emit_backward(differentiation, saved, given, wanted, observe)
+    return _emit_backward(differentiation, saved, given, wanted, observe, paths)
 
 
 def _emit_backward(
@@ -62,8 +68,9 @@ def _emit_backward(
     given: Gradients,
     wanted: Sequence[int],
     observe: Observer | None,
+    paths: Paths | None = None,
 ) -> Gradients:
-    backward = differentiation.backward(list(given), wanted, observe)
+    backward = differentiation.backward(list(given), wanted, observe, paths)
     if final_values(backward.graph):
         raise ValueError(
             "a custom gradient rule that is used inside control flow, a checkpoint or jvp cannot write a "
@@ -122,6 +129,7 @@ class ControlFlowGradients:
         watched: set[int],
         cotangents: Accumulator,
         observe: Observer | None,
+        may_be_unused: bool = False,
     ) -> Gradients:
         """Emit the gradients of the `watched` operands of a control-flow op.
 
@@ -132,7 +140,8 @@ class ControlFlowGradients:
             return {}
         given, so_far = {at: arriving[at] for at in contributing}, cotangents.take_invariants(op, wanted)
         if not ops.is_loop(op):
-            return _recomputing_vjp(op, given, so_far, wanted, observe)
+            is_unsure = op.primitive is ops.cond and (may_be_unused or len(given) > 1)
+            return _recomputing_vjp(op, given, so_far, wanted, observe, Paths.UNSURE if is_unsure else None)
         if op in self._scans:
             start = {at: given[at] for at in given if at < ops.carried(op)} | dict(so_far)
             return _scan_vjp(op, self._scans[op], given, start, wanted, observe)
@@ -173,14 +182,19 @@ def _seeds(op: Operation, given: Gradients, so_far: Gradients) -> Gradients:
 
 
 def _recomputing_vjp(
-    op: Operation, given: Gradients, so_far: Gradients, wanted: Sequence[int], observe: Observer | None
+    op: Operation,
+    given: Gradients,
+    so_far: Gradients,
+    wanted: Sequence[int],
+    observe: Observer | None,
+    paths: Paths | None,
 ) -> Gradients:
     """The VJP of a cond or a checkpoint: the same op, whose regions recompute and then
     run their backward passes."""
     seeds = _seeds(op, given, so_far)
 
     def through(region: Graph) -> Values:
-        found = emit_vjp(returning_inputs(region, list(so_far)), op.operands, seeds, wanted, observe)
+        found = emit_vjp(returning_inputs(region, list(so_far)), op.operands, seeds, wanted, observe, paths)
         return or_zeros(found, wanted, op.operands)
 
     sides = [functools.partial(through, region) for region in op.regions]

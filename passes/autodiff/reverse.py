@@ -170,7 +170,7 @@ class Differentiation:
         """
         graph = self._graph
         active, cotangents = self._active_values(wanted), Accumulator()
-        used = () if paths is Paths.BEFORE_A_BRANCH else outputs
+        used = () if paths is Paths.UNSURE else outputs
         unused = set() if paths is Paths.ONE else perhaps_unused(graph, used, not self._is_region)
         with Graph(f"{graph.name}_backward") as tail:
             for value in outputs:
@@ -184,9 +184,9 @@ class Differentiation:
                     numbers = numbers_in(op.operands, active)
                     if is_control := op.primitive.kind is Kind.CONTROL:
                         given = {at: gradient for at, gradient in enumerate(arriving) if gradient}
-                        is_mended = op in unused and not self._is_region
+                        is_mended = op in unused and not self._is_region and op.primitive is not ops.cond
                         sums = Accumulator() if is_mended else cotangents
-                        found = self._control_flow.gradients(op, given, numbers, sums, observe)
+                        found = self._control_flow.gradients(op, given, numbers, sums, observe, op in unused)
                         if is_mended:
                             found = {at: zero_if_unused(op, arriving, x) for at, x in found.items()}
                     else:

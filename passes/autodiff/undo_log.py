@@ -58,6 +58,7 @@ class Reversal:
         wanted: The inputs that need them.
         known: The forward values that the backward pass can be handed. `needs` lists those that it takes.
         restored: For each input that the backward pass must restore, the output that is its last version.
+        used: Those of the `given` outputs that later code surely uses. By default, all.
 
     Attributes:
         reads: The restored inputs whose elements the backward pass uses.
@@ -72,11 +73,12 @@ class Reversal:
         known: Collection[Value],
         restored: Mapping[int, int],
         analyses: Analyses,
+        used: Sequence[int] | None = None,
     ) -> None:
         self._graph, self._known, self._analyses = graph, known, analyses
         self._active = activity.active_values((graph.inputs[at] for at in wanted), graph.ops)
         self._forward = {*graph.inputs, *(x for op in graph.ops for x in op.results)}
-        self._unused = perhaps_unused(graph, [graph.outputs[at] for at in given])
+        self._unused = perhaps_unused(graph, [graph.outputs[at] for at in (given if used is None else used)])
         self._inner: dict[Operation, _Branch | _Loop] = {}
         self._popped: dict[Operation | None, list[Value]] = {}  # by the op that they are pushed after
         self._pops: list[Value] = []  # those for the op that the backward pass has come to
@@ -188,7 +190,7 @@ class Reversal:
         so_far = self._cotangents.take_invariants(op, wanted)
         restored = {operand: result for result, operand in versions.items()}
         inner = self._inner[op] = (_Loop if ops.is_loop(op) else _Branch)(
-            op, given, so_far, wanted, restored, self._analyses
+            op, given, so_far, wanted, restored, self._analyses, op in self._unused
         )
         self.reads.update(self._versions[op.results[restored[at]]] for at in inner.reads if at in restored)
         last = [op.results[at] for at in inner.restored.values()]
@@ -276,14 +278,17 @@ class _Branch:
         wanted: Sequence[int],
         restored: Mapping[int, int],
         analyses: Analyses,
+        may_be_unused: bool,
     ) -> None:
         self._op, self._wanted, self.restored = op, wanted, restored
         seeded = [*given, *range(len(op.results), len(op.results) + len(so_far))]
-        self._sides = []
+        self._sides, used = [], () if may_be_unused or len(given) > 1 else given
         for region in op.regions:
             known = {x for at, x in enumerate(region.inputs) if at not in restored}
             self._sides.append(
-                Reversal(returning_inputs(region, list(so_far)), seeded, wanted, known, restored, analyses)
+                Reversal(
+                    returning_inputs(region, list(so_far)), seeded, wanted, known, restored, analyses, used
+                )
             )
         pairs = zip(op.regions, self._sides, strict=True)
         self.needs = sorted({0}.union(*(activity.numbers_in(x.inputs, side.needs) for x, side in pairs)))
@@ -324,14 +329,17 @@ class _Loop:
         wanted: Sequence[int],
         restored: Mapping[int, int],
         analyses: Analyses,
+        may_be_unused: bool,
     ) -> None:
         self._op, self._count, self._is_counted = op, ops.carried(op), op.primitive is ops.for_loop
         self._cotangents = cotangents = LoopCotangents.of(op, wanted)
         body = returning_inputs(op.attrs["body"], [at for at in wanted if at >= self._count])
+        read = {*body.outputs, *(x for each in body.ops for x in each.operands)}
+        used = [] if may_be_unused else [at for at in given if body.inputs[at] in read]
 
         def reverse(positions: Iterable[int]) -> Reversal:
             known, arrays = set(body.inputs[self._count :]), {at: at for at in sorted(positions)}
-            return Reversal(body, cotangents.seeded, wanted, known, arrays, analyses)
+            return Reversal(body, cotangents.seeded, wanted, known, arrays, analyses, used)
 
         if op not in analyses.reads:  # A trial shows which of the arrays that it updates are worth restoring.
             versions = input_versions(body)

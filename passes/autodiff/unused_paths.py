@@ -6,8 +6,8 @@
 At 0, an eager tape never visits `root`. A compiled branch or loop gives it a zero cotangent, and zero times
 its infinite derivative is NaN. So around such ops, a zero cotangent gives zero wherever it would give NaN.
 
-That holds for every op whose result goes only to branches, since any op passes on a NaN that it is given. A
-loop with no branch pays for it only at the ops that can make an infinity.
+That holds for every op whose result goes only to branches, or to a variable that the next step overwrites,
+since any op passes on a NaN that it is given. Other ops pay for it only if they can make an infinity.
 """
 
 from __future__ import annotations
@@ -34,11 +34,17 @@ class Paths(enum.Enum):
     ONE = enum.auto()
     SEVERAL = enum.auto()  # It is a region, or has some.
     UNSEEN = enum.auto()  # It is one entry of a tape that has recorded some, so its inputs could be anything.
-    BEFORE_A_BRANCH = enum.auto()  # It is such an entry, and the path that runs may not use its outputs.
+    UNSURE = enum.auto()  # It is such an entry, or a branch, and any of its outputs may go unused.
 
 
 def has_branch(graph: Graph) -> bool:
-    return any(op.primitive is ops.cond for op in ops.all_ops(graph))
+    return any(map(_chooses, ops.all_ops(graph)))
+
+
+def _chooses(op: Operation) -> bool:
+    """In a loop, Python's `min` and `max` are selections of scalars."""
+    is_extreme = op.primitive is ops.select and not op.result.shape and op.result.dtype.is_inexact
+    return is_extreme or op.primitive is ops.cond
 
 
 def perhaps_unused(graph: Graph, used: Iterable[Value], with_loops: bool = False) -> set[Operation]:
@@ -50,9 +56,7 @@ def perhaps_unused(graph: Graph, used: Iterable[Value], with_loops: bool = False
     for op in reversed(graph.ops):
         if sure.isdisjoint(op.results):
             found.add(op)
-        elif not (
-            op.primitive is ops.cond or any(map(has_branch, op.regions)) or (with_loops and _may_skip(op))
-        ):
+        elif not (_chooses(op) or any(map(has_branch, op.regions)) or (with_loops and _may_skip(op))):
             sure.update(x for x in op.operands if x.dtype.is_inexact)
     return found
 

@@ -106,9 +106,19 @@ class Replay:
         in_place: The outputs that are the new elements of NumPy's arrays, each with that input.
     """
 
-    def __init__(self, footprint: Footprint, result: Any, written: Sequence[Any], runs_once: bool) -> None:
-        """`written` has the shadows of the arrays of NumPy's that the body has changed."""
-        self._footprint, self._runs_once = footprint, runs_once
+    def __init__(
+        self,
+        footprint: Footprint,
+        result: Any,
+        written: Sequence[Any],
+        choices: dict[int, Any],
+        runs_once: bool,
+    ) -> None:
+        """`written` has the shadows of the arrays of NumPy's that the body has changed.
+
+        `choices` has the tensors that, on some paths, are a Variable or an array from outside.
+        """
+        self._footprint, self._choices, self._runs_once = footprint, choices, runs_once
         self.outputs: list[Array] = []
         self.needed: dict[str, None] = {}
         self.constants: dict[str, Any] = {}
@@ -130,7 +140,7 @@ class Replay:
             self._location = store.location
             self._lines.append(self._statement(store))
         self._names.clear()
-        del self._footprint
+        del self._footprint, self._choices
 
     def function(self, names: Sequence[str] | None) -> Callable[..., Any] | None:
         """The function of the graph's outputs, which first takes the values with these `names`, if any.
@@ -195,7 +205,7 @@ class Replay:
             return self._need(x.name) if x.program is footprint.program else self._constant(x.program.pin(x))
         if issubclass(cls, Array):
             exact = context.trace.numbers and context.trace.numbers.exact(x)
-            return self._array(x) if exact is None else f"{self._array(exact)}.item()"
+            return self._chosen(x, self._array(x)) if exact is None else f"{self._array(exact)}.item()"
         if cls is Padded:
             return self._padded(x)
         is_numpy = issubclass(cls, np.ndarray | StandIn) and footprint.source_behind(x) is None
@@ -259,7 +269,15 @@ class Replay:
             return self._names[id(cell)][0]
         results = library.ndarrays().results
         make = results.new_array if type(cell.value) is Padded else results.array_maker(cell.value._spec.type)
-        return self._define(cell, self._call(make, self._expression(cell.read())))
+        value = cell.read()
+        made = self._call(make, self._padded(value) if type(value) is Padded else self._array(value))
+        return self._define(cell, self._chosen(value, made))
+
+    def _chosen(self, x: Any, made: str) -> str:
+        if (choice := self._choices.get(id(x))) is None:
+            return made
+        items = ", ".join(f"{number}: {self._expression(each)}" for number, each in choice.origins)
+        return f"{{{items}}}.get({self._array(choice.tag)}.item(), {made})"
 
     def _write_back(self, shadow: Any) -> tuple[int, int]:
         self.outputs.append(shadow.stand_in.cell.tensor)

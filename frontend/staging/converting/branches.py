@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 from agog.frontend.control import loop_numbers
 from agog.frontend.control.bodies import Environment, Writes, run, with_writes
 from agog.frontend.control.bounds import DATA
+from agog.frontend.control.loop_numbers import is_python_number
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.kinds import lookup
+from agog.frontend.staging.captures.libraries import is_users
 from agog.frontend.staging.converting import raising
 from agog.frontend.staging.converting.instructions import as_tensor, is_run_time
 from agog.frontend.staging.converting.paths.aliases import is_stale
@@ -23,6 +26,7 @@ from agog.frontend.staging.converting.paths.places import Contents, Place, Resul
 from agog.frontend.staging.converting.paths.regions import Region, Site
 from agog.frontend.staging.converting.paths.values import NOTHING, Same, Unsettled, join
 from agog.frontend.staging.observing import steps
+from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import boolean
 from agog.passes import control_builders
@@ -41,6 +45,11 @@ def truth(x: Any) -> Any:
     """`bool(x)`: a Python bool, or a tensor that stands for one."""
     if type(x) is bool or not is_converting():
         return bool(x)
+    if is_users(method := lookup(type(x), "__bool__")):
+        given = call_in_footprints(footprints(), MethodType(method, x), (), {})
+        if type(given) is not bool and not (is_python_number(given) and given.dtype is boolean):
+            raise TypeError(f"__bool__ should return bool, returned {type(given).__name__}")
+        return given
     if not is_run_time(x := as_tensor(x)) or type(x) is Padded:
         for footprint in footprints():
             steps.test(footprint, x)
@@ -136,13 +145,17 @@ class Fork:
                 converter.spoil(x)
         named = Joined({place: x for place, x in joined.types.items() if not isinstance(place, Contents)})
         new: list[Any] = named.tensors(results)
+        for result, *olds in zip(new, *map(named.wholes, paths), strict=True):
+            converter.origins.note_join(result, olds)
         aliases = converter.aliases
+        others: list[list[Any]] = [[] for _ in new]
         for old in map(named.tensors, paths):
-            others = [[] if x is None else list(aliases.around(x).values()) for x in old]
+            for each, x in zip(others, old, strict=True):
+                each += () if x is None else aliases.around(x).values()
             for i, j in aliases.pairs_in(old):
                 others[i].append(new[j])
-            for result, each in zip(new, others, strict=True):
-                aliases.link(result, each)
+        for result, each in zip(new, others, strict=True):
+            aliases.link(result, each)
 
 
 def _raising(region: Region, error: BaseException) -> Region:

@@ -7,20 +7,26 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from agog.frontend.control import arithmetic, loop_numbers
 from agog.frontend.control.bounds import ANY
 from agog.frontend.control.checks import raise_if
+from agog.frontend.control.loop_numbers import is_python_number
 from agog.frontend.control.matching import as_operand
+from agog.frontend.dispatch.host_numbers import pinned
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.math import comparisons, elementwise, reductions, transcendental
+from agog.frontend.ops.promotion import kind_order
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.staging.converting.branches import truth
 from agog.frontend.staging.converting.instructions import as_tensor, is_run_time
+from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.converting.scalars import as_number, greatest, least
 from agog.frontend.staging.converting.sequences import Range
+from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import f64, i64
 from agog.runtime.context import context
@@ -120,6 +126,58 @@ def _round(x: Any, ndigits: Any = None) -> Any:
     return _integer(elementwise.round, x) if ndigits is None else round(x, ndigits)
 
 
+def _modular_power(*args: Any, **keywords: Any) -> Any:
+    if len(args) + len(keywords) == 3 and is_python_number(next(filter(is_run_time, args))):
+        raise context.trace.converter.needs_number("pow() with a modulus", "Multiply in a loop, with `%`")
+    return pow(*args, **keywords)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Tensor:
+    def compare(x: Tensor, y: Tensor, relative: Tensor, absolute: Tensor) -> Tensor:
+        raise_if((relative < 0) | (absolute < 0), ValueError, "tolerances must be non-negative", "isclose")
+        gap = abs(x - y)
+        is_near = (gap <= relative * abs(x)) | (gap <= relative * abs(y)) | (gap <= absolute)
+        return (x == y) | (is_near & comparisons.isfinite(x) & comparisons.isfinite(y))
+
+    return _apply(compare, a, b, rel_tol, abs_tol)
+
+
+def _complex(real: Any = 0, imag: Any = 0) -> Any:
+    parts = [as_number(x, "complex()") if is_run_time(x) else x for x in (real, imag)]
+    if any(isinstance(loop_numbers.example(x) if is_run_time(x) else x, complex) for x in parts):
+        return parts[0] + parts[1] * 1j
+    return _apply(lambda x, y: x + y * 1j, *parts)
+
+
+def part(name: str, x: Tensor) -> Any:
+    """The `real` or the `imag` of a Python number."""
+    if not x.dtype.is_complex:
+        return +x if name == "real" else loop_numbers.example(x) * 1
+    numbers = loop_numbers.of_trace()
+    with context.scope({"is_muted": True}):
+        return numbers.shown(getattr(numbers.exact(x), name), numbers.bounds(x))
+
+
+def look_up(table: Sequence[Any], index: Any) -> Any:
+    """An item of a list or a tuple of Python numbers."""
+    items = [pinned(x) for x in call_in_footprints(footprints(), tuple, (table,), {})]
+    dtype = max(map(loop_numbers.exact_dtype, items), key=kind_order)
+    if dtype is i64:
+        arithmetic.exact(max(items, key=abs), i64)  # raises for one that is too large
+    with context.scope({"is_muted": True}):
+        return as_number(as_operand(items, dtype)[as_tensor(index)])
+
+
+def _quantified(builtin: Any, *args: Any) -> Any:
+    """`any` or `all`, of items that are all there."""
+    items = as_tensor(args[0]) if len(args) == 1 else None
+    if is_run_time(items) and items.ndim == 1:
+        return truth(getattr(items, builtin.__name__)())
+    if type(items) not in (list, tuple) or not any(map(is_run_time, items)):
+        return builtin(*args)
+    return functools.reduce(operator.and_ if builtin is all else operator.or_, map(truth, items))
+
+
 def item(x: Any) -> Any:
     """As in eager code, it asks for a constant."""
     with context.scope({"is_muted": True}):
@@ -172,6 +230,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.floor: functools.partial(_integer, elementwise.floor),
     math.ceil: functools.partial(_integer, elementwise.ceil),
     float: functools.partial(_apply, lambda x: x),
+    **{each: functools.partial(_quantified, each) for each in (any, all)},
+    math.isclose: _isclose,
+    complex: _complex,
+    pow: _modular_power,
     bool: truth,
     round: _round,
     range: Range,

@@ -73,13 +73,13 @@ def _function(function: FunctionType, reasons: dict[CodeType, str]) -> FunctionT
     return twin
 
 
-def _has_tests(code: CodeType) -> bool:
+def has_tests(code: CodeType) -> bool:
     inner = (x for x in code.co_consts if isinstance(x, CodeType) and x.co_name in _COMPREHENSIONS)
-    return not _TESTS.isdisjoint(code.co_code[::2]) or any(map(_has_tests, inner))
+    return not _TESTS.isdisjoint(code.co_code[::2]) or any(map(has_tests, inner))
 
 
 def _code(code: CodeType, space: dict[str, Any]) -> CodeType | str:
-    if not _has_tests(code):
+    if not has_tests(code):
         return ""
     if code.co_flags & _ASYNC:
         return "it is async"

@@ -13,9 +13,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import callees, instructions
 from agog.frontend.staging.converting.paths.aliases import Aliases
+from agog.frontend.staging.converting.paths.origins import Choice, Origins, identity
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
 from agog.runtime.context import context
@@ -42,6 +45,7 @@ class Converter:
         rolled: The loops with Python bounds that this run has rolled, by the keys of their sites.
         long: The loops to roll from their first step.
         unrolled: Those never to roll.
+        folded: The calls of `sum` and the like whose comprehensions must run as `for` statements.
         written_arrays: The paths of the NumPy arrays from outside to which the body writes traced values.
         steps: How many steps of loops with Python bounds this run stands for.
         unrolled_steps: How many of those it has run one by one.
@@ -49,6 +53,7 @@ class Converter:
         taped_branches: How many of those a tape has recorded whose paths may leave a value unused.
         inner_ops: How many ops its regions have.
         updates: How many assignments into tensors and arrays it has made, and loops it has rolled.
+        choices: After a run, the joined tensors that may be the caller's own objects, by id.
         has_unsettled: Whether some variable may hold an `Unsettled`.
         late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
     """
@@ -57,6 +62,7 @@ class Converter:
         self.is_enabled, self.may_start_again = is_enabled, may_start_again
         self.long: set[Hashable] = set()
         self.unrolled: set[Hashable] = set()
+        self.folded: set[Hashable] = set()
         self.written_arrays: set[str] = set()
         self._reasons: dict[CodeType, str] = {}
         self._reset()
@@ -66,9 +72,10 @@ class Converter:
         self.rolled: dict[Hashable, Rolled] = {}
         self.steps = self.unrolled_steps = self.inner_ops = self.updates = self.taped_branches = 0
         self.statements: dict[tuple[str, int], int] = {}
-        self.aliases, self.has_unsettled = Aliases(), False
+        self.aliases, self.origins, self.has_unsettled = Aliases(), Origins(), False
+        self.choices: dict[int, Choice] = {}
         self.late_errors: dict[int, tuple[BaseException, Any]] = {}
-        self._before = len(self.long), len(self.unrolled), len(self.written_arrays)
+        self._before = len(self.long), len(self.unrolled), len(self.written_arrays) + len(self.folded)
 
     @contextlib.contextmanager
     def converting(self, trace: Trace) -> Iterator[None]:
@@ -78,10 +85,11 @@ class Converter:
         try:
             yield
             self.aliases.check_containers()
+            self.choices = self.origins.choices(self.aliases.of)
         finally:
             while self.regions:  # Ctrl-C can come between two arms.
                 self.regions[-1].abandon()
-            trace.converter, self.aliases, self.late_errors = None, Aliases(), {}
+            trace.converter, self.aliases, self.origins, self.late_errors = None, Aliases(), Origins(), {}
 
     @contextlib.contextmanager
     def enabled(self, is_enabled: bool) -> Iterator[None]:
@@ -101,7 +109,7 @@ class Converter:
 
     def retreats(self) -> bool:
         """The run has failed. Choose loops to unroll, if that might help."""
-        if len(self.written_arrays) > self._before[2]:
+        if len(self.written_arrays) + len(self.folded) > self._before[2]:
             return True
         if len(self.unrolled) == self._before[1]:
             small = {key: x for key, x in self.rolled.items() if x.steps <= MOST_UNROLLED_AGAIN}
@@ -131,11 +139,22 @@ class Converter:
 
     def why_not_converted(self) -> str:
         """A sentence on why the test that the user's code is making was left to Python."""
+        from agog.runtime.python.source_matching import originals
+
         frame, _ = user_frame()
         if frame is None or not self.is_enabled:
             return ""
         if reason := self._reasons.get(frame.f_code):
             return f"{frame.f_code.co_name} was not converted, because {reason}. "
+        if (
+            callees.has_tests(frame.f_code)
+            and frame.f_code not in originals
+            and frame.f_code.co_name[0] != "<"
+        ):
+            return (
+                f"{frame.f_code.co_name} was not converted, because Python or a library called it. Move the test "
+                "into a function that it calls. "
+            )
         return (
             "Only the tests of `if`, `while`, `assert`, `and`, `or` and `not` are converted, in called code. "
         )
@@ -164,6 +183,14 @@ class Converter:
     def may_be_a_variable(self, x: Array) -> bool:
         return any(other._marks for other in self.aliases.of(x))
 
+    def may_be_either(self, a: Any, b: Any) -> bool:
+        """Whether `a is b` may hold in plain Python, although they are two objects here."""
+        if not all(isinstance(x, np.ndarray | Array) for x in (a, b)):
+            return a is not b and self.aliases.is_frozen(a) and self.aliases.is_frozen(b)
+        if a is b or (x := identity(a)) is None or (y := identity(b)) is None or x is y:
+            return False
+        return self.aliases.may_be_same(x, y) or self.origins.is_carried(x) or self.origins.is_carried(y)
+
     def check_tape(self, tape: object, sources: Sequence[Any]) -> None:
         """A tape is asked for gradients. It sees a run-time branch or loop as one op."""
         if any(tape in region.trace.outer_tapes for region in self.regions):
@@ -184,7 +211,7 @@ class Converter:
         self.taped_branches += has_paths and bool(context.tapes)
 
     def check_connections(self, targets: Sequence[Array], sources: Mapping[int, Array], first: int) -> None:
-        """A tape has gradients for these sources, by their numbers. It was made at the op numbered `first`."""
+        """A tape that was made at the op numbered `first` has gradients for these numbered sources."""
         from agog.frontend.staging.converting.paths.connections import partly_connected
 
         trace = context.trace
@@ -194,8 +221,8 @@ class Converter:
             name = getattr(source, "name", None) or source._spec.type
             raise self.refusal(
                 f"source {number} of tape.gradient ({name}) is used on only some paths through a run-time "
-                "branch, or only in a loop that may run no step. On the others its gradient would be None (at "
-                f'{user_location()}). Pass unconnected_gradients="zero" to get zeros there, or use ag.grad'
+                "branch, or only in a loop that may run no step. On the others its gradient would be None "
+                f'(at {user_location()}). Pass unconnected_gradients="zero" to get zeros there, or use ag.grad'
             )
 
     # What the observer shows

@@ -24,18 +24,22 @@ from agog.frontend.staging.converting.callees import STATEMENTS
 from agog.frontend.staging.observing import steps, unseen
 from agog.frontend.staging.observing.known_calls import is_among
 from agog.frontend.tensor import Array, Tensor
+from agog.runtime.locations import user_location
 from agog.runtime.python.calls import callee_of, callee_position
 from agog.runtime.python.frames import NULL, Frame
 from agog.runtime.python.instructions import Instruction
 
 _OWN = {STATEMENTS, f"{__package__}.branches", f"{__package__}.loops"}
-_ON_NUMBERS = {id(x) for x in (int, float, bool, round, range, len, min, max, Array.item)}
+_ON_NUMBERS = {
+    id(x) for x in (int, float, complex, bool, round, pow, range, len, min, max, any, all, Array.item)
+}
 _CALL_THEIR_FIRST = map, functools.reduce, itertools.starmap
 _LOOK_CLOSELY = *steps.FORMATTERS, ascii, id, hash, hasattr, getattr
 # The libraries whose functions only pass values on, or apply operators to them.
 _BLIND = {"agog", "builtins", "math", "collections", "_collections", "copy", "dataclasses", "types"}
 _BLIND |= {"functools", "_functools", "itertools", "_operator", "contextlib"}
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "@": "matmul", "**": "pow"}
+_PARTS = "real", "imag"
 _KEEP_IT_A_NUMBER = "Only compute and compare with it, index a tensor with it, or return it"
 
 
@@ -72,6 +76,12 @@ def substitute(converter: Any, frame: Frame, instruction: Instruction) -> None:
             if instruction.kind == "call" and args and is_among(function, _CALL_THEIR_FIRST):
                 at = -len(args) - instruction.number
                 frame[at] = converter.converted(frame[at])
+        case "load_attribute" if instruction.name in _PARTS and is_python_number(frame[-1]):
+            frame[-1] = _Rerouted(
+                frame[-1], functools.partial(_builtin_functions().part, instruction.name), ""
+            )
+        case "load_item" if instruction.operands == 2 and _is_lookup(*frame.top(2)):
+            frame[-2] = _Rerouted(frame[-2], _builtin_functions().look_up, "__getitem__")
         case "load_attribute" if type(found := lookup(type(frame[-1]), instruction.name)) is property:
             if not is_users(lookup(type(frame[-1]), "__getattribute__")):
                 _reroute(converter, frame, -1, found.fget)
@@ -81,13 +91,26 @@ def substitute(converter: Any, frame: Frame, instruction: Instruction) -> None:
             _reroute(converter, frame, -2, lookup(type(frame[-2]), f"__{name}__"))
 
 
+def _is_lookup(table: Any, index: Any) -> bool:
+    is_int = (
+        type(table) in (list, tuple) and is_run_time(index) and not index.ndim and index.dtype.kind in "iu"
+    )
+    return is_int and set(map(type, table)) in ({bool}, {int}, {float}, {int, float})
+
+
+def _builtin_functions() -> Any:
+    return importlib.import_module(f"{__package__}.builtin_functions")
+
+
 def _callee(converter: Any, function: Any, args: list[Any]) -> Any:
     if type(function) is MethodType and function.__func__ is Array.item:
         return functools.partial(_callee(converter, Array.item, [function.__self__]), function.__self__)
     if id(function) in _ON_NUMBERS or (type(function) is BuiltinFunctionType and function.__self__ is math):
-        may_hide_one = is_among(function, (min, max)) and any(kind_of(x) is not Kind.PLAIN for x in args)
+        may_hide_one = is_among(function, (min, max, any, all)) and any(
+            kind_of(x) is not Kind.PLAIN for x in args
+        )
         if may_hide_one or any(map(is_run_time, args)):
-            return importlib.import_module(f"{__package__}.builtin_functions").in_place_of(function, args)
+            return _builtin_functions().in_place_of(function, args)
     return converter.converted(function)
 
 
@@ -130,10 +153,26 @@ def guard_numbers(converter: Any, frame: Frame, instruction: Instruction) -> Non
     if instruction.kind in ("load_global", "load_cell", "store_cell"):
         return
     operands = frame.top(instruction.operands)
+    _guard_joined(converter, instruction, operands)
     if any(next(_numbers_in(x), None) is not None for x in operands) and (
         use := _telling_use(frame, instruction, operands)
     ):
         converter.needs_number(use, _KEEP_IT_A_NUMBER)
+
+
+def _guard_joined(converter: Any, instruction: Instruction, operands: list[Any]) -> None:
+    """Refuse one that would show that a joined value is not the very object that a path left."""
+    if instruction.kind == "identify" and converter.may_be_either(*operands):
+        raise converter.refusal(
+            f"`is` compares objects that may be the same after a run-time branch or loop (at {user_location()}). "
+            "Set a flag on the path that makes them so, and test that"
+        )
+    is_write = instruction.kind in ("load_attribute", "load_method") and instruction.name.startswith("assign")
+    if is_write and type(operands[0]) is Tensor and converter.origins.may_be_a_variable(operands[0]):
+        raise converter.refusal(
+            f"this calls {instruction.name} on a Variable that a run-time branch or loop has chosen (at "
+            f"{user_location()}). Write to each Variable by its own name, under the branch"
+        )
 
 
 def _telling_use(frame: Frame, instruction: Instruction, operands: list[Any]) -> str | None:
@@ -145,7 +184,7 @@ def _telling_use(frame: Frame, instruction: Instruction, operands: list[Any]) ->
             return "`is`"
         case "match" if is_python_number(first):
             return "`match`"
-        case "load_attribute" | "load_method" if is_python_number(first):
+        case "load_attribute" | "load_method" if is_python_number(first) and instruction.name not in _PARTS:
             return f"`.{instruction.name}`"
         case "build_set":
             return "a set"

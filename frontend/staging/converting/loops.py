@@ -5,6 +5,9 @@ A run-time length, or a traced test         Rolled into a loop of the IR (`rolli
 More than `MOST_UNROLLED` steps             Rolled if it can be, perhaps after a step or two in Python
 Fewer, that are long and assign into arrays  Likewise
 Anything else                               In Python. After a traced `break`, each step is under a branch
+
+A run-time loop whose first step changes a variable's type has that step *peeled*: it runs apart, and both it
+and the rolled rest are under a branch on whether there is any step.
 """
 
 from __future__ import annotations
@@ -19,11 +22,16 @@ from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of, lookup
 from agog.frontend.staging.captures.libraries import Watched
-from agog.frontend.staging.converting.branches import Fork, is_converting, unswallowable
+from agog.frontend.staging.converting.branches import Fork, is_converting, truth, unswallowable
 from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.converting.paths.regions import Site
-from agog.frontend.staging.converting.rolling import MOST_IN_PYTHON, BetterInPythonError, Rolling
+from agog.frontend.staging.converting.rolling import (
+    MOST_IN_PYTHON,
+    BetterInPythonError,
+    FirstStepDiffersError,
+    Rolling,
+)
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows, rows_of
 from agog.frontend.staging.observing import steps
 from agog.runtime.context import context
@@ -35,6 +43,7 @@ MOST_UNROLLED = 32
 MOST_NESTED = 64  # steps of short loops inside one another, in all
 MOST_OPS = 250  # in all the steps of a short loop that assigns into arrays, which therefore do not fuse
 ATTEMPTS = 3  # A first step often differs, as where a total starts at 0 or a state at None.
+MOST_PEELED = 2
 
 _LOG = logging.getLogger("agog")
 
@@ -68,6 +77,8 @@ class Loop:
         self._is_finite = bool(items) and Finite.is_known(items[0])
         self._fork: Fork | None = None
         self._rolling: Rolling | None = None
+        self._peeled: list[Fork] = []
+        self._peels = False
         self._is_over, self._attempts, self._next_attempt = False, 0, 0
         self._unrolled_before = self._converter.unrolled_steps if self._converter else 0
         self._work_before = self._work() if self._converter else (0, 0)
@@ -87,17 +98,40 @@ class Loop:
         return True if self._flag is None else Frame(frame).variable(self._flag)  # type: ignore[arg-type]
 
     def advances(self) -> bool:
-        frame = sys._getframe(1)
+        frame, error = sys._getframe(1), None
         try:
             going = self._goes_on(frame)
-            if self._is_over or going is False or not self._starts_step(going, frame):
-                self._rows = self._iterator = self._item = None  # so that a generator ends now, as in Python
-                return False
-        except TraceError as error:
-            raise unswallowable(error) from error.__cause__
-        return True
+            if not self._is_over and going is not False and self._starts_step(going, frame):
+                return True
+        except BaseException as raised:
+            error = raised
+        self._end(frame, error)
+        return False
+
+    def _end(self, frame: FrameType, error: BaseException | None) -> None:
+        self._is_over = True
+        self._rows = self._iterator = self._item = None  # so that a generator ends now, as in Python
+        while self._peeled:
+            try:
+                (fork := self._peeled.pop()).turn(frame, error)
+                fork.join(None)
+                error = None
+            except BaseException as raised:
+                error = raised
+        if error is not None:
+            raise unswallowable(error)
+
+    def _peel(self, going: Any, frame: FrameType) -> None:
+        rows, self._peels = self._rows, False
+        runs = going if rows is None else truth(self._position < rows.length) & going
+        self._peeled.append(Fork(runs, self._site, frame))
+        self._item = None if rows is None else rows.at(self._position)
+        self._position += 1
 
     def _starts_step(self, going: Any, frame: FrameType) -> bool:
+        if self._peels:
+            self._peel(going, frame)
+            return True
         if self._rolling is None and self._converter is not None and is_converting():
             self._rolling = self._choose_rolling(going, frame)
         if self._rolling is not None:
@@ -132,7 +166,15 @@ class Loop:
             type(rows.length if rows.is_static else None) is int and rows.length == ENDLESS
         )
         if (rows is not None and not rows.is_static) or (is_endless and going is not True):
-            return Rolling(site, frame, rows, self._position, going, is_attempt=False)
+            return Rolling(
+                site,
+                frame,
+                rows,
+                self._position,
+                going,
+                is_attempt=False,
+                may_peel=len(self._peeled) < MOST_PEELED,
+            )
         is_barred = site.yields or site.key in converter.unrolled or not converter.may_start_again
         if is_barred or self._attempts == ATTEMPTS or self._position < self._next_attempt:
             return None
@@ -170,10 +212,12 @@ class Loop:
                 fork.join(None)
             elif self._rolling is not None:
                 self._end_rolled_step(self._rolling, error, sys._getframe(1))
+            elif error is not None and self._peeled:
+                raise error
             else:
                 return False
-        except TraceError as refusal:
-            raise unswallowable(refusal) from refusal.__cause__
+        except BaseException as raised:
+            self._end(sys._getframe(1), raised)
         return True
 
     def _end_rolled_step(self, rolling: Rolling, error: BaseException | None, frame: FrameType) -> None:
@@ -181,6 +225,9 @@ class Loop:
         self._rolling = None
         try:
             self._is_over = rolling.finish(error, self._goes_on(frame))
+        except FirstStepDiffersError:
+            rolling.give_up()
+            self._peels = True
         except BetterInPythonError:
             rolling.give_up()
             self._next_attempt = (

@@ -57,6 +57,10 @@ class BetterInPythonError(Exception):
     """The loop could be rolled, but it is short, and Python's own numbers are exact and known."""
 
 
+class FirstStepDiffersError(Exception):
+    """A variable has one type before a step and another after it, as one that starts as None does."""
+
+
 class Rolling:
     """The steps of a loop from `position` on. `going` says whether the first of them runs.
 
@@ -66,11 +70,18 @@ class Rolling:
     """
 
     def __init__(
-        self, site: Site, frame: FrameType, rows: Rows | None, position: int, going: Any, is_attempt: bool
+        self,
+        site: Site,
+        frame: FrameType,
+        rows: Rows | None,
+        position: int,
+        going: Any,
+        is_attempt: bool,
+        may_peel: bool = False,
     ) -> None:
         self._site, self._going, self._converter = site, going, context.trace.converter
         self.is_attempt = self.may_unroll = is_attempt
-        self._position = position
+        self._position, self._may_peel = position, may_peel
         self._bounds: tuple[Any, ...] = ()
         self._item: Callable[[Any], Any] = lambda index: None
         if rows is not None:
@@ -104,8 +115,10 @@ class Rolling:
                 region.footprint.root(place.target, place.name.rpartition(".")[0] or place.name)
         assign(self._head)
         for new, old in zip(self._joined.tensors(self._head), first, strict=True):
-            if new is not None and old is not None:
-                converter.aliases.protect(new, old)
+            if new is not None:
+                converter.origins.note_join(new, ())
+                if old is not None:
+                    converter.aliases.protect(new, old)
         self._joined.freeze_copies(self._head, region)
         if not known:
             return lambda: None
@@ -181,6 +194,8 @@ class Rolling:
             found = join(old or start, new, is_loop=True)
             if isinstance(found, Conflict) and not isinstance(old, Conflict) and self._runs < MOST_RUNS // 2:
                 found = join(start, new, is_loop=True)  # A number may have taken a dtype too early.
+            if self._may_peel and isinstance(found, Conflict) and place.is_variable and not found.problem:
+                raise FirstStepDiffersError
             found = worded(place, found, self._region.what, ("before a step", "after one, in"))
             if self.is_attempt:
                 self._require_exact(place, found)

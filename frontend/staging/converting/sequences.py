@@ -20,7 +20,7 @@ from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.staging.converting.instructions import is_run_time
 from agog.frontend.staging.converting.paths.places import footprints
-from agog.frontend.staging.converting.scalars import as_number, least
+from agog.frontend.staging.converting.scalars import as_number, greatest, least
 from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.frontend.tensor import Array
 from agog.runtime.context import context
@@ -140,7 +140,28 @@ def of_call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
         )
     if function is zip and args and keywords.keys() <= {"strict"}:
         return _zipped(list(map(rows_of, args)), keywords.get("strict"))
+    if function is np.ndindex and not keywords:
+        sizes = args[0] if len(args) == 1 and type(args[0]) is tuple else args
+        is_plain = all(type(x) is int and x >= 0 for x in sizes)
+        return _product([Range(x) for x in sizes]) if is_plain else None
+    if function is itertools.product and keywords.keys() <= {"repeat"}:
+        repeat = keywords.get("repeat", 1)
+        if type(repeat) is int and repeat > 0 and all(type(x) in (range, Range) for x in args):
+            return _product(list(map(rows_of, args)) * repeat)
     return None
+
+
+def _product(parts: list[Any]) -> Rows:
+    lengths = [greatest(x.length, 0) for x in parts]
+
+    def at(position: Any) -> tuple[Any, ...]:
+        places = []
+        for length in lengths[:0:-1]:
+            places.append(position % length)
+            position = position // length
+        return tuple([x.at(k) for x, k in zip(parts, [position, *places[::-1]], strict=False)])
+
+    return Rows(functools.reduce(operator.mul, lengths, 1), at)
 
 
 def _zipped(parts: list[Any], is_strict: Any) -> Rows | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+import builtins
+from collections.abc import Callable, Hashable
 from typing import Any
 
+from agog.frontend.control.loop_numbers import is_python_number
+from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising, sequences
 from agog.frontend.staging.converting.branches import Branches, choose, is_converting, truth
 from agog.frontend.staging.converting.instructions import is_run_time
@@ -41,16 +43,44 @@ def chain(left: Any, compare: Callable[[Any, Any], Any], right: Any, *links: Any
     return both(result, lambda: chain(right, links[0], links[1](), *links[2:])) if links else result
 
 
-def is_among(x: Any, items: Sequence[Any]) -> Any:
-    """`x in (a, b)`."""
+def is_among(x: Any, items: Any, plain: Callable[[Any, Any], Any]) -> Any:
+    """`x in items`, which `plain` computes."""
     if not is_converting():
-        return x in items
-    if not any(map(is_run_time, (x, *items))):
-        return call_in_footprints(footprints(), operator.contains, (items, x), {})
+        return plain(x, items)
+    is_number = is_python_number(x)
+    if type(items) is range and is_number and x.dtype.kind in "bi":
+        low, high = sorted((items[0], items[-1])) if items else (1, 0)
+        return (low <= x) & (x <= high) & ((x - low) % items.step == 0)
+    is_listed = type(items) in (tuple, list) and any(map(is_run_time, (x, *items)))
+    if not (is_listed or (type(items) in (set, frozenset) and is_number)):
+        return plain(x, items)
     found: Any = False
-    for item in items:
+    for item in call_in_footprints(footprints(), tuple, (items,), {}):
         found = found | truth(x is item or x == item)
     return found
+
+
+def is_same(a: Any, b: Any, plain: Callable[[Any, Any], Any]) -> Any:
+    """`a is b`, which `plain` computes."""
+    if is_converting() and type(b) is bool and is_python_number(a):
+        return a.dtype.kind == "b" and a == b
+    if is_converting() and (flag := context.trace.converter.origins.are_same(a, b)) is not None:
+        return truth(flag)
+    return plain(a, b)
+
+
+def fold(key: Hashable, name: str, function: Any, plain: Thunk, loop: Any, given: Thunk) -> Any:
+    """`sum` or the like of a comprehension. It is the `plain` call, unless that cannot be traced."""
+    if not is_converting() or function is not vars(builtins)[name]:
+        return plain()
+    converter = context.trace.converter
+    if key in converter.folded:
+        return loop(function, *given())
+    try:
+        return plain()
+    except TraceError:
+        converter.folded.add(key)
+        raise
 
 
 def sequence(function: Any, /, *args: Any, **keywords: Any) -> Any:

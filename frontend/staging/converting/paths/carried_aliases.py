@@ -2,6 +2,9 @@
 
 A loop carries each variable's tensor apart. `a, b = b, a` keeps them apart in Python too. But after
 `best = x`, the next step's `x[i] = 0` would reach `best`.
+
+Variables that only trade their arrays form a *ring*. It loses none of them, so the caller's arrays may be
+among them: after the loop, each gets the elements of the variable that has its tag.
 """
 
 from __future__ import annotations
@@ -11,8 +14,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from agog.frontend.errors import TraceError
+from agog.frontend.ops.math.elementwise import where
 from agog.frontend.staging.converting.paths.aliases import is_visible
 from agog.frontend.staging.converting.paths.joins import Joined, Values
+from agog.frontend.staging.converting.paths.origins import identity
 from agog.frontend.staging.converting.paths.places import Place
 from agog.frontend.staging.converting.paths.regions import Region
 from agog.frontend.staging.converting.paths.values import may_be_written
@@ -36,6 +41,10 @@ class CarriedAliases:
         before, after = ([{} if x is None else aliases.around(x) for x in each] for each in (starts, ends))
         # After a step, each tensor may be these of the step's start, and these from outside the loop.
         self._sources = [{k for k, x in enumerate(self._heads) if id(x) in each} for each in after]
+        self._origins, self._starts = region.converter.origins, joined.wholes(first)
+        for sources, x in zip(self._sources, ends, strict=True):  # An inner loop has made its own stale.
+            found = self._origins.resolved(x) or ()
+            sources.update(k for k, each in enumerate(self._heads) if id(each) in found)
         self._outside = [{at: x for at, x in each.items() if is_visible(x)} for each in after]
         self._pairs, self._before, self._first_pairs = (
             aliases.pairs_in(ends),
@@ -44,6 +53,27 @@ class CarriedAliases:
         )
         while self._spreads():
             pass
+        self._ring = self._find_ring(joined.wholes(last))
+
+    def _find_ring(self, ends: list[Array | None]) -> list[int]:
+        """The tensors that are written, and all that they trade places with."""
+        numbers, found = {id(x): k for k, x in enumerate(self._heads)}, set[int]()
+        pairs = self._pairs | self._first_pairs
+        for written in self._written():
+            ring = [written]
+            for k in ring:
+                sources = self._origins.resolved(ends[k])
+                if sources is None or sources - numbers.keys() or not self._origins.resolved(self._starts[k]):
+                    break
+                ring += sorted({numbers[at] for at in sources}.difference(ring))
+            else:  # Each holds one of the last step's, and no two hold the same, so all are still held.
+                found.update(ring if pairs.isdisjoint(itertools.permutations(ring, 2)) else ())
+        return sorted(found)
+
+    def _arrays_in_ring(self) -> dict[int, Any]:
+        """The origins that are NumPy's arrays, by the ids of their tensors."""
+        tensors = {at: x for k in self._ring for at, x in self._at_any_step(k).items() if not x._marks}
+        return {at: origin for at, x in tensors.items() if (origin := self._origins.get(x)) is not None}
 
     def _at_any_step(self, number: int) -> Mapping[int, Array]:
         return self._before[number] | self._outside[number]
@@ -74,14 +104,17 @@ class CarriedAliases:
         inputs = dict(zip(map(id, region.trace.arguments), graph.inputs, strict=False))
         used = {k for k, x in enumerate(self._heads) if inputs.get(id(x)) in operands}
         captured, written = set(map(id, region.captures)), self._written()
-        pairs = self._pairs | self._first_pairs
+        pairs, arrays = self._pairs | self._first_pairs, self._arrays_in_ring()
         for k, place in enumerate(self._places):
             is_shared = any((k, j) in pairs for j in used) or not captured.isdisjoint(self._at_any_step(k))
             is_reached = not region.touched.isdisjoint(self._at_any_step(k))
             if (k in written and is_shared) or (k in used and is_reached):
                 raise self._error(f"`{place.name}`")
-            for x in self._at_any_step(k).values() if k in written else ():
-                self._aliases.require_writable(x)
+            for at, x in self._at_any_step(k).items() if k in written else ():
+                if k in self._ring and at in arrays:
+                    arrays[at].value.cell.owner.before_write()
+                else:
+                    self._aliases.require_writable(x)
         if any(id(x) in captured for x in region.spoilt):
             raise self._error("a tensor from before it")
 
@@ -96,13 +129,27 @@ class CarriedAliases:
         new: list[Any] = self._joined.tensors(results)
         written = self._written()
         kept = self._unchanged - {self._places[k] for k in written}
+        arrays = self._arrays_in_ring()
         for k in written:
-            for x in self._at_any_step(k).values():
-                self._region.converter.spoil(x)
+            for at, x in self._at_any_step(k).items():
+                if at not in arrays:
+                    self._region.converter.spoil(x)
+        self._write_back(arrays, results)
         for k, x in enumerate(new):
+            starts = [self._starts[j] for j in self._ring]
+            self._origins.note_join(x, starts if k in self._ring else [None])
             if self._places[k] not in kept:
                 others = self._outside[k] if self._surely_runs else self._at_any_step(k)
                 self._aliases.link(x, others.values())
         for i, j in self._pairs if self._surely_runs else self._pairs | self._first_pairs:
             self._aliases.link(new[i], [new[j]])
         return kept
+
+    def _write_back(self, arrays: dict[int, Any], results: Values) -> None:
+        values = [x for _, type, x in self._joined.parts(results) if may_be_written(type)]
+        for at, (number, array) in arrays.items():
+            array.cell.prepare_to_write()
+            elements = array.cell.read()
+            for k in (k for k in self._ring if at in self._at_any_step(k)):
+                elements = where(self._origins.tag_of(values[k]) == number, identity(values[k]), elements)
+            array.cell.write(elements)

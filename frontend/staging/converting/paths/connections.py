@@ -46,7 +46,7 @@ def _union(masks: Iterable[int]) -> int:
 
 
 class _Masks:
-    """Through one of the `statements` a source must reach a value on every path, and through others on any."""
+    """Through the `statements` a source must reach a value on every path, and through others on any."""
 
     def __init__(self, statements: Statements) -> None:
         self._statements = statements

@@ -6,11 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from agog.frontend.dispatch.library import library
-from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
+from agog.frontend.staging.converting.paths.origins import identity, whole
 from agog.frontend.staging.converting.paths.places import UNSET, Contents, Place
 from agog.frontend.staging.converting.paths.regions import Region
 from agog.frontend.staging.converting.paths.values import (
@@ -29,7 +26,6 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import value_of
 from agog.ir import TensorType
 from agog.passes.optimize.trace_cleanup import drop_unused
-from agog.runtime.context import context
 
 Values = Mapping[Place, Any]
 
@@ -84,7 +80,11 @@ class Joined:
 
     def tensors(self, values: Values) -> list[Array | None]:
         """For each part that may be written, the tensor, the Variable or the cell. None for a number."""
-        return [_identity(x) for _, type, x in self.parts(values) if may_be_written(type)]
+        return [identity(x) for _, type, x in self.parts(values) if may_be_written(type)]
+
+    def wholes(self, values: Values) -> list[Array | None]:
+        """The same, with None for a view too."""
+        return [whole(x) for _, type, x in self.parts(values) if may_be_written(type)]
 
     def build(self, leaves: Iterable[Tensor], is_data: bool = False) -> dict[Place, Any]:
         """The values that these leaves carry. With `is_data`, a tensor has decided which path ran."""
@@ -118,13 +118,6 @@ class Joined:
         for place, type, x in self.parts(values):
             if isinstance(type, Node) and not isinstance(x, tuple):
                 region.converter.aliases.freeze([x], f"in {region.what}, `{place.name}`")
-
-
-def _identity(x: Any) -> Array | None:
-    if isinstance(x, np.ndarray):
-        tensor: Array = (x if is_stand_in(x) else library.ndarrays().shadows.shadow_of(x)).cell.tensor
-        return tensor
-    return x if isinstance(x, Array) and context.trace.numbers.exact(x) is None else None
 
 
 def _as_data(type: Type) -> Type:

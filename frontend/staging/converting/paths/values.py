@@ -119,21 +119,30 @@ class Number(Type):
 
 @dataclass
 class Elements(Type):
-    """A tensor. With a `form` it is NumPy's, as it has been on every path so far."""
+    """A tensor. With a `form` it is NumPy's, as it has been on every path so far.
+
+    If it may be a Variable or an array from outside, a second leaf is its tag (`origins.py`).
+    """
 
     type: TensorType
     form: Form | None = None
+    has_tag: bool = False
 
     def leaf_types(self) -> list[TensorType]:
-        return [self.type]
+        return [self.type, *[INDEX] * self.has_tag]
 
     def _leaves(self, x: Any) -> list[Any]:
+        tags = [context.trace.converter.origins.tag_of(x)] if self.has_tag else []
         x = x.read() if is_stand_in(x) else x
         is_tensor = isinstance(x, Array) and loop_numbers.of_trace().exact(x) is None
-        return [x if is_tensor else as_operand(x, self.type.dtype)]
+        tags = [as_operand(tag, i64) if type(tag) is int else tag for tag in tags]
+        return [x if is_tensor else as_operand(x, self.type.dtype), *tags]
 
     def build(self, leaves: Iterator[Tensor], name: str) -> Any:
-        return _in_form(next(leaves), self.form)
+        tensor = next(leaves)
+        if self.has_tag:
+            context.trace.converter.origins.set_tag(tensor, next(leaves))
+        return _in_form(tensor, self.form)
 
 
 @dataclass
@@ -268,13 +277,14 @@ def opened(type: Type) -> Type:
     if current(x).__class__ in (bool, int, float, complex):
         bounds = arithmetic.bounds_of(x)
         return Number(loop_numbers.exact_dtype(x), bounds) if bounds.is_within(ANY) else type
+    may_be_an_origin = context.trace.converter.origins.may_be_one
     if isinstance(x, Array):
-        return Elements(x._spec.type)
+        return Elements(x._spec.type, None, may_be_an_origin(x))
     if isinstance(x, np.number | np.bool_) or (isinstance(x, np.ndarray) and x.dtype.kind in "biufc"):
         form, dtype, sizes = form_of(x), as_dtype(x.dtype), x.sizes if is_stand_in(x) else x.shape
         is_fixed = not any(isinstance(size, Extent) for size in sizes)
         return (
-            Elements(TensorType(dtype, sizes), form)
+            Elements(TensorType(dtype, sizes), form, may_be_an_origin(x))
             if is_fixed
             else Lengths(dtype, _without_lengths(sizes), form)
         )
@@ -342,7 +352,9 @@ def _join_opened(x: Type, y: Type, is_loop: bool) -> Type | None:
         case (Number() as number, Elements() as tensor) | (Elements() as tensor, Number() as number):
             return tensor if can_hold(tensor.type, _example(number)) else None
         case Elements(), Elements():
-            return Elements(x.type, _join_forms(x.form, y.form)) if x.type == y.type else None
+            form = _join_forms(x.form, y.form)
+            has_tag = (x.has_tag or y.has_tag) and form is not SCALAR
+            return Elements(x.type, form, has_tag) if x.type == y.type else None
         case Lengths() | Elements(), Lengths() | Elements():
             return _join_lengths(*(_as_lengths(each) for each in (x, y)))
         case Node(), Node():

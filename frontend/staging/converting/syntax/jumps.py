@@ -20,6 +20,7 @@ import itertools
 import sys
 from collections.abc import Sequence
 
+from agog.frontend.staging.converting.syntax.conditions import truth_into
 from agog.frontend.staging.converting.syntax.nodes import (
     SCOPES,
     UnconvertibleError,
@@ -34,7 +35,7 @@ from agog.frontend.staging.converting.syntax.nodes import (
 JUMPED, RETURNED, RESULT = ".jumped", ".returned", ".result"
 
 _LOOPS = ast.For, ast.While
-_BLOCKS = ast.stmt, ast.ExceptHandler, ast.match_case
+_BLOCKS = ast.stmt, ast.ExceptHandler
 
 
 class Loop(ast.For):
@@ -140,9 +141,6 @@ class _Lowering:
                 node.body, node.orelse = self.block(node.body), self.block(node.orelse)
             case ast.With():
                 node.body = self.block(node.body)
-            case ast.Match():
-                for case in node.cases:
-                    case.body = self.block(case.body)
             case ast.Try() | ast.TryStar():
                 self._try(node)
         return [node]
@@ -169,11 +167,9 @@ class _Lowering:
             loop.keyword, loop.flag = "for", going
         else:
             flag = f".holds{number}"
-            first, again = (
-                assign(node, flag, negation(negation(copy.deepcopy(node.test)))) for _ in range(2)
-            )
-            before.append(first)
-            body.append(ast.If(load(going), [again], [assign(node, flag, False)]) if going else again)
+            first, again = (truth_into(node, flag, copy.deepcopy(node.test)) for _ in range(2))
+            before += first
+            body += [ast.If(load(going), again, [assign(node, flag, False)])] if going else again
             loop = Loop(ast.Tuple([], ast.Store()), ast.Tuple([], ast.Load()), body, [])
             loop.keyword, loop.flag = "while", flag
         after = [assign(node, JUMPED, load(RETURNED) if ast.Return in jumps else False)] if jumps else []

@@ -10,6 +10,8 @@ N = TypeVar("N", bound=ast.AST)
 
 Definition = ast.FunctionDef | ast.Lambda
 SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
+YIELDS = ast.Yield, ast.YieldFrom
+STATEMENTS = "<agog's statements>"  # a constant that stands for that module until the code is compiled
 HELPER = ":"  # starts the name of the variable that runs a statement, which no user's name can
 
 
@@ -62,3 +64,18 @@ def negation(x: ast.expr) -> ast.expr:
 
 def parameters(names: Iterable[str] = ()) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def call(owner: str | None, name: str, *args: ast.expr) -> ast.Call:
+    """A call of a method of the variable `owner`, or else of a function of `statements.py`."""
+    holder = ast.Constant(STATEMENTS) if owner is None else load(owner)
+    return ast.Call(ast.Attribute(holder, name, ast.Load()), list(args), [])
+
+
+def thunk(x: ast.expr) -> ast.expr:
+    return ast.Lambda(parameters(), x)
+
+
+def can_wait(*nodes: ast.AST) -> bool:
+    """Whether these mean the same inside a lambda."""
+    return not holds(nodes, ast.NamedExpr, *YIELDS)

@@ -19,30 +19,35 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, cast
 
+from agog.frontend.staging.converting.syntax.conditions import PlainTests
+from agog.frontend.staging.converting.syntax.folds import with_folds
 from agog.frontend.staging.converting.syntax.jumps import Loop, without_jumps
 from agog.frontend.staging.converting.syntax.liveness import live_variables
 from agog.frontend.staging.converting.syntax.nodes import (
     HELPER,
+    STATEMENTS,
+    YIELDS,
     UnconvertibleError,
     assign,
     at,
+    call,
+    can_wait,
     holds,
     load,
     names_in,
     parameters,
+    thunk,
     walk,
 )
 from agog.frontend.staging.converting.syntax.source import source_of
 from agog.runtime.python.source_matching import nested_codes, originals
 
-_STATEMENTS = "<agog's statements>"  # a constant that stands for that module until the code is compiled
 _SEE_THE_FRAME = {"locals", "vars", "dir", "eval", "exec"}
-_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count"}
-_YIELDS = ast.Yield, ast.YieldFrom
+_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count", "product", "ndindex"}
 
 
 def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType) -> CodeType:
@@ -50,21 +55,16 @@ def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType
     source = source_of(code, space)
     node = source.definition
     body = node.body if isinstance(node, ast.FunctionDef) else [node.body]
-    for call in walk(body):
-        match call:
+    for each in walk(body):
+        match each:
             case ast.Call(func=ast.Name(id=name), args=args) if name in _SEE_THE_FRAME and (
                 len(args) == (name in ("eval", "exec"))
             ):
                 raise UnconvertibleError(f"it calls {name}()")
             case ast.Call(func=ast.Name(id="super"), args=[]) if "__class__" in code.co_freevars:
-                call.args = [at(call, load(name)) for name in ("__class__", *code.co_varnames[:1])]
+                each.args = [at(each, load(name)) for name in ("__class__", *code.co_varnames[:1])]
     if isinstance(node, ast.FunctionDef):
-        lowered = without_jumps(node.body)
-        live = live_variables(lowered, code.co_cellvars)
-        shared = {name for x in walk(lowered) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
-        defined = {x.name for x in walk(lowered) if isinstance(x, ast.FunctionDef | ast.ClassDef)}
-        variables = (names_in(lowered, ast.Store) | defined) - shared
-        node.body = _Rewriter(code.co_filename, variables, live).block(lowered)
+        node.body = _converted_body(node.body, code.co_filename, code.co_cellvars)
     else:
         node.body = _Rewriter(code.co_filename, set(), {}).visit(node.body)
     try:
@@ -76,31 +76,31 @@ def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType
     return new
 
 
+def _converted_body(body: list[ast.stmt], file: str, cells: Collection[str]) -> list[ast.stmt]:
+    body, folds = with_folds(PlainTests().block(body), file)
+    for each in folds:
+        each.body = _converted_body(each.body, file, names_in(each.body, ast.Store))
+    lowered = without_jumps(body)
+    shared = {name for x in walk(lowered) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
+    defined = {x.name for x in walk(lowered) if isinstance(x, ast.FunctionDef | ast.ClassDef)}
+    variables = (names_in(lowered, ast.Store) | defined) - shared
+    return [*folds, *_Rewriter(file, variables, live_variables(lowered, cells)).block(lowered)]
+
+
 def _linked(code: CodeType, statements: ModuleType) -> CodeType:
     def link(x: object) -> object:
-        is_placeholder = type(x) is str and x == _STATEMENTS
+        is_placeholder = type(x) is str and x == STATEMENTS
         return _linked(x, statements) if isinstance(x, CodeType) else statements if is_placeholder else x
 
     return code.replace(co_consts=tuple(map(link, code.co_consts)))
-
-
-def _call(owner: str | None, name: str, *args: ast.expr) -> ast.Call:
-    """A call of a method of the variable `owner`, or else of a function of `statements.py`."""
-    holder = ast.Constant(_STATEMENTS) if owner is None else load(owner)
-    return ast.Call(ast.Attribute(holder, name, ast.Load()), list(args), [])
 
 
 def _under(name: str, body: list[ast.stmt]) -> ast.stmt:
     return ast.With([ast.withitem(load(name))], body)
 
 
-def _thunk(x: ast.expr) -> ast.expr:
-    return ast.Lambda(parameters(), x)
-
-
-def _can_wait(*nodes: ast.AST) -> bool:
-    """Whether these mean the same inside a lambda."""
-    return not holds(nodes, ast.NamedExpr, *_YIELDS)
+def _comparing(op: ast.cmpop) -> ast.expr:
+    return ast.Lambda(parameters([".left", ".right"]), ast.Compare(load(".left"), [op], [load(".right")]))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -124,7 +124,7 @@ class _Rewriter(ast.NodeTransformer):
         number, dead = next(self._numbers), frozenset(self._variables - self._live[node])
         assigned = frozenset(names_in([node], ast.Store))
         key = self._file, node.lineno, number
-        site: Any = keyword, key, dead, assigned, flag, holds([node], *_YIELDS)
+        site: Any = keyword, key, dead, assigned, flag, holds([node], *YIELDS)
         return f"{HELPER}{keyword}{number}", ast.Constant(site)
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
@@ -134,7 +134,7 @@ class _Rewriter(ast.NodeTransformer):
         origin: ast.stmt = node
         while rest:
             if isinstance(last := rest[-1], ast.If):
-                test = _call(name, "takes", self._truth(last.test))
+                test = call(name, "takes", self._truth(last.test))
                 body = [*self.block(rest[:-1]), at(last, ast.If(test, self.block(last.body), []))]
                 rest = last.orelse
             else:
@@ -142,32 +142,41 @@ class _Rewriter(ast.NodeTransformer):
             guarded = ast.If(ast.Attribute(load(name), "is_open", ast.Load()), body, [])
             arms.append(at(origin, _under(name, [guarded] if arms else body)))
             origin = last
-        return [assign(node, name, _call(None, "Branches", site, ast.Constant(len(arms)))), *arms]
+        return [assign(node, name, call(None, "Branches", site, ast.Constant(len(arms)))), *arms]
 
     def visit_Loop(self, node: Loop) -> list[ast.stmt]:
         name, site = self._site(node, node.keyword, node.flag)
         items = [self._sequence(node.iter)] if node.keyword == "for" else []
-        take = [ast.Assign([self.visit(node.target)], _call(name, "item"))] if items else []
-        loop = ast.While(_call(name, "advances"), [_under(name, [*take, *self.block(node.body)])], [])
-        start = assign(node, name, _call(None, "Loop", site, *items))
+        take = [ast.Assign([self.visit(node.target)], call(name, "item"))] if items else []
+        loop = ast.While(call(name, "advances"), [_under(name, [*take, *self.block(node.body)])], [])
+        start = assign(node, name, call(None, "Loop", site, *items))
         return [start, at(node, loop)]
 
     def _sequence(self, node: ast.expr) -> ast.expr:
         """What a `for` loops over. A call of `zip` or the like is not made, if its items can be computed."""
         match node:
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _SEQUENCES:
-                call = _call(None, "sequence", self.visit(node.func), *map(self._sequence, node.args))
-                call.keywords = list(map(self.visit, node.keywords))
-                return at(node, call)
+                found = call(None, "sequence", self.visit(node.func), *map(self._sequence, node.args))
+                found.keywords = list(map(self.visit, node.keywords))
+                return at(node, found)
         rewritten: ast.expr = self.visit(node)
         return rewritten
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Attribute(ast.Constant(holder), "fold")) if holder == STATEMENTS:
+                plain, _, given = cast(Any, node.args[3:])
+                plain.body, (first, *rest) = self.visit(plain.body), given.body.elts
+                given.body.elts = [self._sequence(first), *map(self.visit, rest)]
+                return node
+        return self.generic_visit(node)
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         self.generic_visit(node)
         match node.exc:
-            case ast.Call(func=ast.Name(id=name)) as call if _can_wait(call):
-                if not all(isinstance(x, ast.Constant) for x in (*call.args, *call.keywords)):
-                    node.exc = at(call, _call(None, "exception", load(name), _thunk(call)))
+            case ast.Call(func=ast.Name(id=name)) as found if can_wait(found):
+                if not all(isinstance(x, ast.Constant) for x in (*found.args, *found.keywords)):
+                    node.exc = at(found, call(None, "exception", load(name), thunk(found)))
         return node
 
     # Expressions
@@ -177,56 +186,57 @@ class _Rewriter(ast.NodeTransformer):
         match node:
             case ast.UnaryOp(op=ast.Not(), operand=ast.UnaryOp(op=ast.Not(), operand=operand)):
                 return self._truth(operand)
-            case ast.BoolOp() if _can_wait(*node.values[1:]):
+            case ast.BoolOp() if can_wait(*node.values[1:]):
                 return self._chained(node, [self._as_bool(x) for x in node.values])
-            case ast.IfExp() if _can_wait(node.body, node.orelse):
+            case ast.IfExp() if can_wait(node.body, node.orelse):
                 return self._choice(node, self._as_bool(node.body), self._as_bool(node.orelse))
         rewritten: ast.expr = self.visit(node)
         return rewritten
 
     def _as_bool(self, node: ast.expr) -> ast.expr:
-        return at(node, _call(None, "truth", self._truth(node)))
+        return at(node, call(None, "truth", self._truth(node)))
 
     def _chained(self, node: ast.BoolOp, operands: Sequence[ast.expr]) -> ast.expr:
         name, result = "both" if isinstance(node.op, ast.And) else "either", operands[-1]
         for x in reversed(operands[:-1]):
-            result = at(node, _call(None, name, x, _thunk(result)))
+            result = at(node, call(None, name, x, thunk(result)))
         return result
 
     def _choice(self, node: ast.IfExp, first: ast.expr, second: ast.expr) -> ast.expr:
-        return at(node, _call(None, "choose", self._truth(node.test), _thunk(first), _thunk(second)))
+        return at(node, call(None, "choose", self._truth(node.test), thunk(first), thunk(second)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         match node:
             case ast.UnaryOp(op=ast.Not(), operand=ast.UnaryOp(op=ast.Not(), operand=operand)):
                 return self._as_bool(operand)
             case ast.UnaryOp(op=ast.Not()):
-                return at(node, _call(None, "negation", self._truth(node.operand)))
+                return at(node, call(None, "negation", self._truth(node.operand)))
         return self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if not _can_wait(*node.values[1:]):
+        if not can_wait(*node.values[1:]):
             return self.generic_visit(node)
         return self._chained(node, list(map(self.visit, node.values)))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not _can_wait(node.body, node.orelse):
+        if not can_wait(node.body, node.orelse):
             return self.generic_visit(node)
         return self._choice(node, self.visit(node.body), self.visit(node.orelse))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         match node:
-            case ast.Compare(
-                ops=[ast.In() | ast.NotIn() as kind], comparators=[ast.Tuple() | ast.List() as x]
-            ):
-                found = _call(None, "is_among", node.left, x)
-                return at(node, found if isinstance(kind, ast.In) else _call(None, "negation", found))
-        if len(node.ops) == 1 or not _can_wait(*node.comparators[1:]):
+            case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(None)]):
+                return node
+            case ast.Compare(ops=[ast.In() | ast.NotIn() | ast.Is() | ast.IsNot() as op], comparators=[x]):
+                is_in = isinstance(op, ast.In | ast.NotIn)
+                name, plain = ("is_among", ast.In()) if is_in else ("is_same", ast.Is())
+                found = call(None, name, node.left, x, _comparing(plain))
+                return at(node, found if type(op) is type(plain) else call(None, "negation", found))
+        if len(node.ops) == 1 or not can_wait(*node.comparators[1:]):
             return node
         links: list[ast.expr] = []  # In `a < b < c`, each link compares two operands, and makes the second.
         for op, operand in zip(node.ops, node.comparators, strict=True):
-            compare = ast.Compare(load(".left"), [op], [load(".right")])
-            links += ast.Lambda(parameters([".left", ".right"]), compare), _thunk(operand)
+            links += _comparing(op), thunk(operand)
         links[1] = node.comparators[0]
-        return at(node, _call(None, "chain", node.left, *links))
+        return at(node, call(None, "chain", node.left, *links))
