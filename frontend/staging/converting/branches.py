@@ -22,7 +22,7 @@ from agog.frontend.staging.converting import raising
 from agog.frontend.staging.converting.instructions import as_tensor, is_run_time
 from agog.frontend.staging.converting.paths.aliases import is_stale
 from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
-from agog.frontend.staging.converting.paths.places import Contents, Place, Result, footprints
+from agog.frontend.staging.converting.paths.places import UNSET, Contents, Place, Result, Stored, footprints
 from agog.frontend.staging.converting.paths.regions import Region, Site
 from agog.frontend.staging.converting.paths.values import NOTHING, Same, Unsettled, join
 from agog.frontend.staging.observing import steps
@@ -109,6 +109,7 @@ class Fork:
         paths.append(_values_after(second, places) if error is None else dict.fromkeys(places, NOTHING))
         if error is not None:
             _raising(second, error)
+        _require_one_order(regions)
         joined, flags = Joined({}), {}  # A flag that only says which path ran is the test, or its opposite.
         for place in places:
             if {type(x[place]) for x in paths} == {bool} and paths[0][place] != paths[1][place]:
@@ -162,6 +163,19 @@ def _raising(region: Region, error: BaseException) -> Region:
     with region.reopened():
         raising.raise_later(error)
     return region
+
+
+def _require_one_order(regions: list[Region]) -> None:
+    """The keys that both paths add to a dict get the order of the first."""
+    both = (x for x in regions[0].changes if isinstance(x, Stored) and x in regions[1].changes)
+    added = {x for x in both if isinstance(x.target, dict) and x.get() is UNSET}
+    orders = [sorted((x for x in each.changes if x in added), key=lambda x: id(x.target)) for each in regions]
+    for a, b in zip(*orders, strict=True):
+        if a != b:
+            raise TraceError(
+                f"one path through {regions[0].what} adds `{a.name}` first, and the other `{b.name}`. Add the "
+                "keys in one order"
+            )
 
 
 def _values_after(region: Region, places: list[Place]) -> dict[Place, Any]:

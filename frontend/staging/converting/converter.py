@@ -146,13 +146,9 @@ class Converter:
             return ""
         if reason := self._reasons.get(frame.f_code):
             return f"{frame.f_code.co_name} was not converted, because {reason}. "
-        if (
-            callees.has_tests(frame.f_code)
-            and frame.f_code not in originals
-            and frame.f_code.co_name[0] != "<"
-        ):
+        if callees.has_tests(code := frame.f_code) and code not in originals and code.co_name[0] != "<":
             return (
-                f"{frame.f_code.co_name} was not converted, because Python or a library called it. Move the test "
+                f"{code.co_name} was not converted, because Python or a library called it. Move the test "
                 "into a function that it calls. "
             )
         return (

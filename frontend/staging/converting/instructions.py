@@ -18,6 +18,7 @@ from agog.frontend.control import loop_numbers
 from agog.frontend.control.loop_numbers import is_python_number
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import is_stand_in
+from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.kinds import Kind, kind_of, lookup
 from agog.frontend.staging.captures.libraries import is_users
 from agog.frontend.staging.converting.callees import STATEMENTS
@@ -164,9 +165,14 @@ def _guard_joined(converter: Any, instruction: Instruction, operands: list[Any])
     """Refuse one that would show that a joined value is not the very object that a path left."""
     if instruction.kind == "identify" and converter.may_be_either(*operands):
         raise converter.refusal(
-            f"`is` compares objects that may be the same after a run-time branch or loop (at {user_location()}). "
-            "Set a flag on the path that makes them so, and test that"
+            f"`is` compares objects that may be the same after a run-time branch or loop (at "
+            f"{user_location()}). Set a flag on the path that makes them so, and test that"
         )
+    if any(map(converter.aliases.is_frozen, operands)):  # A change may be undone before the function ends.
+        try:
+            converter.aliases.check_containers()
+        except TraceError as error:
+            raise converter.refusal(str(error)) from None
     is_write = instruction.kind in ("load_attribute", "load_method") and instruction.name.startswith("assign")
     if is_write and type(operands[0]) is Tensor and converter.origins.may_be_a_variable(operands[0]):
         raise converter.refusal(

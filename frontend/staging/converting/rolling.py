@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from agog.frontend.control import arithmetic
 from agog.frontend.control.bodies import Environment, Writes, run
 from agog.frontend.control.bounds import MOST_STEPS, Bounds
@@ -37,6 +39,7 @@ from agog.frontend.staging.converting.paths.values import (
     as_counters,
     join,
     narrowed,
+    opened,
 )
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows
 from agog.frontend.tensor import Array, Tensor
@@ -136,6 +139,11 @@ class Rolling:
         converter.unrolled_steps = self._counts[1]
         try:
             region.close(error)
+        except TraceError:
+            if self._carries_arrays():
+                self._woken += region.woken
+                return False
+            raise
         finally:
             if self.is_attempt and region.footprint.refusal is not None:  # It may have used up an iterator.
                 converter.unrolled.add(self._site.key)
@@ -164,6 +172,14 @@ class Rolling:
         converter.unrolled_steps = size + 1
         converter.updates += 1
         return True
+
+    def _carries_arrays(self) -> bool:
+        """The first guess lets a step write to the very arrays that it found. If that fails, carry them."""
+        arrays = [place for place, x in self._first.items() if isinstance(x, np.ndarray)]
+        if self._runs > 1 or self._region.footprint.refusal is not None:
+            return False
+        self._joined.types.update({place: opened(Same(self._first[place])) for place in arrays})
+        return bool(arrays)
 
     def give_up(self) -> None:
         """The attempt has failed, so NumPy's own arrays have the right elements again."""
@@ -286,12 +302,12 @@ class Rolling:
         results = self._joined.build(leaves[:count], is_data=not self.is_attempt)
         paths = [last] if self._surely_runs else [last, self._first]
         self._joined.freeze_containers(results, paths, [self._region])
+        assign(dict(zip(contents, leaves[count:], strict=True)))
         kept = aliases.link(results)
         for place, x in results.items():
             is_set = self._surely_runs and isinstance(x, Unsettled) and not x.problem
             if is_set and not isinstance(last[place], Unsettled) and last[place] is not UNSET:
                 results[place] = x.value
-        assign(dict(zip(contents, leaves[count:], strict=True)))
         assign({place: x for place, x in results.items() if place not in kept})
         for x in self._region.spoilt:
             self._converter.spoil(x)

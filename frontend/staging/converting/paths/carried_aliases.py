@@ -20,7 +20,8 @@ from agog.frontend.staging.converting.paths.joins import Joined, Values
 from agog.frontend.staging.converting.paths.origins import identity
 from agog.frontend.staging.converting.paths.places import Place
 from agog.frontend.staging.converting.paths.regions import Region
-from agog.frontend.staging.converting.paths.values import may_be_written
+from agog.frontend.staging.converting.paths.values import Same, may_be_written
+from agog.frontend.staging.converting.syntax.jumps import RESULT
 from agog.frontend.tensor import Array
 
 
@@ -35,7 +36,8 @@ class CarriedAliases:
     ) -> None:
         self._joined, self._region, self._surely_runs = joined, region, surely_runs
         self._aliases = aliases = region.converter.aliases
-        self._unchanged = {place for place in head if last[place] is head[place]}
+        carried = (place for place in head if not isinstance(joined.types[place], Same))
+        self._unchanged = {place for place in carried if last[place] is head[place]}
         self._places = [place for place, type, _ in joined.parts(head) if may_be_written(type)]
         starts, self._heads, ends = map(joined.tensors, (first, head, last))
         before, after = ([{} if x is None else aliases.around(x) for x in each] for each in (starts, ends))
@@ -45,12 +47,10 @@ class CarriedAliases:
         for sources, x in zip(self._sources, ends, strict=True):  # An inner loop has made its own stale.
             found = self._origins.resolved(x) or ()
             sources.update(k for k, each in enumerate(self._heads) if id(each) in found)
-        self._outside = [{at: x for at, x in each.items() if is_visible(x)} for each in after]
-        self._pairs, self._before, self._first_pairs = (
-            aliases.pairs_in(ends),
-            before,
-            aliases.pairs_in(starts),
+        self._before, self._outside = (
+            [{at: x for at, x in each.items() if is_visible(x)} for each in tables] for tables in (before, after)
         )
+        self._pairs, self._first_pairs = aliases.pairs_in(ends), aliases.pairs_in(starts)
         while self._spreads():
             pass
         self._ring = self._find_ring(joined.wholes(last))
@@ -103,6 +103,7 @@ class CarriedAliases:
         operands = {*graph.outputs, *(x for op in graph.ops for x in op.operands)}
         inputs = dict(zip(map(id, region.trace.arguments), graph.inputs, strict=False))
         used = {k for k, x in enumerate(self._heads) if inputs.get(id(x)) in operands}
+        used -= {k for k in used if self._places[k].name == RESULT}  # No step follows a `return`.
         captured, written = set(map(id, region.captures)), self._written()
         pairs, arrays = self._pairs | self._first_pairs, self._arrays_in_ring()
         for k, place in enumerate(self._places):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,6 +41,11 @@ def type_for(place: Place, x: Any) -> Type:
     return Elements(x._spec.type) if isinstance(place, Contents) else Same(readable(place, x))
 
 
+def _named(place: Place, path: str = "") -> str:
+    name = ("the result" if place.name == RESULT else place.name) + path
+    return name if " " in name else f"`{name}`"
+
+
 def worded(place: Place, type: Type, what: str, paths: tuple[str, str]) -> Type:
     """The type, with its message if it is a conflict. Raises if the place cannot wait until it is read."""
     if isinstance(type, Maybe) and not place.is_variable:
@@ -49,8 +55,7 @@ def worded(place: Place, type: Type, what: str, paths: tuple[str, str]) -> Type:
     if not isinstance(type, Conflict):
         return type
     if not type.problem:
-        name = {RESULT: "the result", "the value": "the value"}.get(place.name, place.name) + type.path
-        name = name if " " in name else f"`{name}`"
+        name = _named(place, type.path)
         problem = (
             f"{name} is {type.first} {paths[0]}, but {type.second} {paths[1]} {what}, which runs on values "
             "that are known only at run time. Give it one structure, shape and dtype, as with astype, "
@@ -103,15 +108,17 @@ class Joined:
         region.finish(outputs, [x.type for x in outputs])
 
     def freeze_containers(self, results: Values, paths: Sequence[Values], regions: Sequence[Region]) -> None:
-        """A new list stands for those of the paths. If one was there before, none of them may change."""
+        """A new list stands for those of the paths. If one has another name, none of them may change."""
         aliases = regions[0].converter.aliases
+        nodes = ([id(x) for _, kind, x in self.parts(path) if isinstance(kind, Node)] for path in paths)
+        shared = {at for each in nodes for at, count in Counter(each).items() if count > 1} - {id(NOTHING)}
         for place, type in self.types.items():
             found = [x for path in paths for kind, x in type.parts(path[place]) if isinstance(kind, Node)]
             is_older = any(id(x) in region.footprint.known for x in found for region in regions)
-            if is_older or any(map(aliases.is_frozen, found)):
+            if is_older or any(aliases.is_frozen(x) or id(x) in shared for x in found):
                 made = [x for kind, x in type.parts(results[place]) if isinstance(kind, Node)]
                 mutable = (x for x in (*found, *made) if x is not NOTHING and not isinstance(x, tuple))
-                aliases.freeze(mutable, f"after {regions[0].what}, `{place.name}`")
+                aliases.freeze(mutable, f"after {regions[0].what}, {_named(place)}")
 
     def freeze_copies(self, values: Values, region: Region) -> None:
         """The lists that a loop's body finds are copies, so it must not change them."""

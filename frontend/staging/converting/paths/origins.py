@@ -1,8 +1,8 @@
 """Keeps track, at run time, of which of the caller's objects a variable holds after a branch or a loop.
 
 An *origin* is a NumPy array from outside the trace, or a Variable. A joined tensor that may be one has a
-*tag*: a run-time int, which is the origin's number or else 0. By it, a function returns the very array that it
-was passed, and a loop that swaps two arrays leaves the right elements in each.
+*tag*: a run-time int, which is the origin's number or else 0. By it, a function returns the very array that
+it was passed, and a loop that swaps two arrays leaves the right elements in each.
 """
 
 from __future__ import annotations
@@ -108,7 +108,7 @@ class Origins:
         return id(x) in self._joins and not self._joins[id(x)][1]
 
     def resolved(self, x: Array | None) -> set[int] | None:
-        """The ids of the tensors, none of them joined, of which `x` is surely one. None if that is unknown."""
+        """The ids of the tensors, none of them joined, of which `x` is surely one. None if unknown."""
         found, waiting = set[int](), [x]
         while waiting:
             if (x := waiting.pop()) is None:

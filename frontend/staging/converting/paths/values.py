@@ -389,6 +389,8 @@ def _join_nodes(x: Node, y: Node, is_loop: bool) -> Type | None:
     others = tree.children_like(x.example, _with_children(y.example, y.children))
     if others is None:
         return None
+    if isinstance(x.example, dict) and list(x.example) != list(y.example):
+        return Conflict(*(f"a dict with its keys in the order {list(each.example)}" for each in (x, y)))
     children = [join(*pair, is_loop) for pair in zip(x.children, others, strict=True)]
     for path, child in zip(tree.child_paths(x.example), children, strict=True):
         if isinstance(child, Conflict):

@@ -1,4 +1,4 @@
-"""Gives `sum`, `any` and the like of a comprehension a second form, which is a function with a `for` statement.
+"""Gives `sum`, `any` and the like of a comprehension a second form: a function with a `for` statement.
 
     total = sum(x for x in xs if x > 0)     def :fold1(.items, .total=0):
                                                 for x in .items:

@@ -134,7 +134,7 @@ class Box:
 def trees(x):
     point, box, table = Point(x, "a"), Box(x), {"a": x, "b": None}
     if x > 0:
-        point, box, table = point._replace(at=x * 2), Box(x + 1, 2), {"b": None, "a": -x}
+        point, box, table = point._replace(at=x * 2), Box(x + 1, 2), {"a": -x, "b": None}
     return tuple(point), box.size, box.count, table
 
 
@@ -572,7 +572,7 @@ def test_a_chosen_numpy_argument_is_not_updated_unseen():
         chosen += 1
         return chosen
 
-    with pytest.raises(ag.errors.TraceError, match="NumPy array"):
+    with pytest.raises(ag.errors.TraceError, match="may or may not be a,"):
         ag.function(f)(ag.asarray(1.0), np.ones(2))
 
 
