@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.ndarrays.array import as_key
-from agog.frontend.ndarrays.functions.table import agog_function, require_defaults
+from agog.frontend.ndarrays.functions.table import agog_function, give, raise_where, require_defaults
 from agog.frontend.ndarrays.operands import (
     as_operand,
     as_result,
     dtype_of,
     exact_number,
+    is_tensor,
     to_tensor,
     to_weak,
     weak_dtype_of,
@@ -30,9 +32,26 @@ NAMES = """
     matmul maximum minimum multiply negative nextafter not_equal positive power rad2deg radians reciprocal
     remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh trunc vecdot
 """.split()  # noqa: SIM905
+# The ufuncs that agog has no op for. NumPy 2.1 lacks the first two.
+_FORMULAS: dict[str, Any] = {
+    "matvec": lambda a, x: (a @ x[..., None])[..., 0],
+    "vecmat": lambda x, a: (x.conj()[..., None, :] @ a)[..., 0, :],
+    "modf": lambda x: (agog_function("copysign")(_fraction(x), x), agog_function("trunc")(x)),
+}
+NAMES += [name for name in _FORMULAS if hasattr(np, name)]
+# Those of `scipy.special`.
+SPECIAL: dict[str, Any] = {
+    "erf": lambda x: agog_function("erf")(x),
+    "expit": lambda x: agog_function("nn.sigmoid")(x),
+    "log_expit": lambda x: -agog_function("logaddexp")(0, -x),
+    "logit": lambda x: agog_function("log")(x / (1 - x)),
+    "gammaln": lambda x: agog_function("lgamma")(x),
+    "psi": lambda x: agog_function("digamma")(x),
+}
 UFUNCS = {getattr(np, name) for name in NAMES}
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_COMBINED = {np.add: "add", np.subtract: "add", np.multiply: "multiply", np.maximum: "max", np.minimum: "min"}
+_COMBINED: dict[Any, str] = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
+_COMBINED |= {np.maximum: "max", np.minimum: "min"}
 
 
 @functools.lru_cache(4096)
@@ -41,6 +60,11 @@ def _loop(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any, casting: Any) -> 
         return ufunc.resolve_dtypes(given, casting=casting)
     signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     return ufunc.resolve_dtypes(given, signature=signature, casting=casting)
+
+
+def _special_loop(ufunc: np.ufunc, given: Any) -> tuple[np.dtype[Any], ...]:
+    """SciPy's ufuncs do not all answer `resolve_dtypes`."""
+    return (ufunc(np.ones((), given)).dtype,) * 2
 
 
 def _cast(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
@@ -67,29 +91,40 @@ def call(
 ) -> Any:
     if not ufunc.nin <= len(given) <= ufunc.nargs:
         raise TypeError(f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments")
-    require_defaults(
-        ufunc.__name__, order=order == "K", where=where is True or out is not None or given[ufunc.nin :] != ()
-    )
-    operands = list(map(as_operand, given[: ufunc.nin]))
     outs = [*given[ufunc.nin :], *(out if type(out) is tuple else [out]), None][: ufunc.nout]
+    require_defaults(ufunc.__name__, order=order == "K", where=where is True or outs[0] is not None)
+    operands = list(map(as_operand, given[: ufunc.nin]))
     kinds = (*map(weak_dtype_of, operands), *(x if x is None else dtype_of(x) for x in outs))
-    dtypes = _loop(ufunc, kinds, dtype, casting)
+    dtypes = _loop(ufunc, kinds, dtype, casting) if ufunc in UFUNCS else _special_loop(ufunc, kinds[0])
     found = _apply(ufunc, _cast(ufunc, operands, dtypes), options)
+    tensors = map(to_tensor, found if ufunc.nout > 1 else [found], dtypes[ufunc.nin :])
+    is_elementwise = ufunc.signature is None
     results = [
-        as_result(x, operands, ufunc.signature is None)
-        if target is None
-        else store(target, x, ufunc.__name__, where)
-        for x, target in zip(
-            map(to_tensor, found if ufunc.nout > 1 else [found], dtypes[ufunc.nin :]), outs, strict=True
-        )
+        as_result(x, operands, is_elementwise) if target is None else store(target, x, ufunc.__name__, where)
+        for x, target in zip(tensors, outs, strict=True)
     ]
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
+def is_known(ufunc: np.ufunc) -> bool:
+    name = ufunc.__name__
+    return ufunc in UFUNCS or (
+        name in SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    )
+
+
 def _apply(ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
+    if ufunc not in UFUNCS:
+        return SPECIAL[ufunc.__name__](*operands)
+    if ufunc is np.power and is_tensor(exponent := operands[1]) and exponent.dtype.kind == "i":
+        raise_where((exponent < 0).any(), ValueError, "Integers to negative integer powers are not allowed.")
     if ufunc is np.reciprocal and operands[0].dtype.is_integer:
         return operands[0] * (abs(operands[0]) == 1)
-    return agog_function(ufunc.__name__)(*operands, **options)
+    return (_FORMULAS.get(ufunc.__name__) or agog_function(ufunc.__name__))(*operands, **options)
+
+
+def _fraction(x: Any) -> Any:
+    return agog_function("where")(agog_function("isinf")(x), 0, x - agog_function("trunc")(x))
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
@@ -122,15 +157,16 @@ def reduce(
         x = agog_function("where")(to_tensor(as_operand(where), bool), x, neutral)
     if not x.ndim and axis in (0, -1):
         axis = None
-    result = _REDUCTIONS.get(ufunc, "") and agog_function(_REDUCTIONS[ufunc])
-    result = to_tensor((result or function.reduce)(x, axis=axis, keepdims=keepdims), dtype_of(x))
-    require_defaults(f"{ufunc.__name__}.reduce", initial=initial is None or ufunc in _REDUCTIONS)
-    result = result if initial is None else function(result, initial)
-    return as_result(result, [array]) if out is None else store(_only(out), result, "reduce")
+    if initial is None and ufunc in _REDUCTIONS:
+        result = agog_function(_REDUCTIONS[ufunc])(x, axis=axis, keepdims=keepdims)
+    else:
+        result = function.reduce(x, axis=axis, keepdims=keepdims, initial=initial)
+    return give(to_tensor(result, dtype_of(x)), _only(out), "reduce", [array])
 
 
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _REDUCTIONS |= {np.logical_and: "all", np.logical_or: "any"}
+_RUNNING: dict[Any, str] = {np.add: "cumsum", np.multiply: "cumprod"}
 
 
 def _only(out: Any) -> Any:
@@ -139,8 +175,9 @@ def _only(out: Any) -> Any:
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     x = _reduced(ufunc, array, dtype)
-    result = to_tensor(agog_function(ufunc.__name__).accumulate(x, axis=axis), dtype_of(x))
-    return as_result(result, [array]) if out is None else store(_only(out), result, "accumulate")
+    function = agog_function(_RUNNING.get(ufunc) or f"{ufunc.__name__}.accumulate")
+    result = to_tensor(function(x, axis=axis), dtype_of(x))
+    return give(result, _only(out), "accumulate", [array])
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
@@ -149,8 +186,15 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     is_exact |= exact_number(b) is not None or type(current(b)) is int
     require_defaults(f"{ufunc.__name__}.at", ufunc=ufunc in _COMBINED, dtype=is_exact)
     value = to_tensor(b, target.dtype)
-    update = getattr(target.read().at[as_key(indices)], _COMBINED[ufunc])
+    combine = "max" if ufunc is np.add and target.dtype == bool else _COMBINED[ufunc]
+    update = getattr(target.read().at[as_key(indices)], combine)
     target.assign((...,), update(-value if ufunc is np.subtract else value))
 
 
-METHODS = {"__call__": call, "outer": outer, "reduce": reduce, "accumulate": accumulate, "at": at}
+METHODS: dict[str, Any] = {
+    "__call__": call,
+    "outer": outer,
+    "reduce": reduce,
+    "accumulate": accumulate,
+    "at": at,
+}
