@@ -59,6 +59,17 @@ def keeps_state(function, state, *calls):
     return staged
 
 
+def agrees_on_arrays(function, *calls):
+    """As `agrees`, with NumPy's arrays. It compares what is left in them, and which one is returned."""
+    staged = ag.function(function)
+    for values in calls:
+        ours, theirs = ([np.array(x) for x in values] for _ in range(2))
+        found, expected = outcome(staged, *ours), outcome(function, *theirs)
+        assert_same((found, ours), (expected, theirs))
+        assert [found is x for x in ours] == [expected is x for x in theirs]
+    return staged
+
+
 def op_names(staged, *values):
     return [op.name for op in ops.all_ops(staged.trace(*tensors(values)).graph)]
 

@@ -64,6 +64,11 @@ class FirstStepDiffersError(Exception):
     """A variable has one type before a step and another after it, as one that starts as None does."""
 
 
+def _is_array(start: Same) -> bool:
+    """An array that changes its shape in the first step usually does so in each."""
+    return isinstance(type := opened(start), Elements) and bool(type.type.shape)
+
+
 class Rolling:
     """The steps of a loop from `position` on. `going` says whether the first of them runs.
 
@@ -210,7 +215,8 @@ class Rolling:
             found = join(old or start, new, is_loop=True)
             if isinstance(found, Conflict) and not isinstance(old, Conflict) and self._runs < MOST_RUNS // 2:
                 found = join(start, new, is_loop=True)  # A number may have taken a dtype too early.
-            if self._may_peel and isinstance(found, Conflict) and place.is_variable and not found.problem:
+            is_new_conflict = isinstance(found, Conflict) and place.is_variable and not found.problem
+            if self._may_peel and is_new_conflict and not _is_array(start):
                 raise FirstStepDiffersError
             found = worded(place, found, self._region.what, ("before a step", "after one, in"))
             if self.is_attempt:

@@ -48,7 +48,8 @@ class CarriedAliases:
             found = self._origins.resolved(x) or ()
             sources.update(k for k, each in enumerate(self._heads) if id(each) in found)
         self._before, self._outside = (
-            [{at: x for at, x in each.items() if is_visible(x)} for each in tables] for tables in (before, after)
+            [{at: x for at, x in each.items() if is_visible(x)} for each in tables]
+            for tables in (before, after)
         )
         self._pairs, self._first_pairs = aliases.pairs_in(ends), aliases.pairs_in(starts)
         while self._spreads():

@@ -547,7 +547,7 @@ def writes_through_a_variable(n):
 def indexes_a_list_by_a_count(n):
     total = 0
     for i in range(n):
-        total += [1, 2, 3][i]
+        total += [abs, int, round][i](n)
     return total
 
 

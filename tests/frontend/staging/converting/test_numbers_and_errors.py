@@ -152,7 +152,14 @@ def test_counters_and_indices_need_no_check_for_overflow():
 
 @pytest.mark.parametrize(
     "use",
-    [str, lambda i: f"{i}", lambda i: "%s" % i, lambda i: i is True, lambda i: {1: 2}.get(i), np.isscalar],  # noqa: UP031
+    [
+        str,
+        lambda i: f"{i}",
+        lambda i: "%s" % i,
+        lambda i: i is True,
+        lambda i: {1: 2}.get(i),
+        lambda i: pow(i, 2, 3),
+    ],
 )
 def test_what_would_see_a_tensor_is_refused(use):
     assert "Python number" in refusal(lambda x: use(int(x)), 1)
