@@ -173,8 +173,8 @@ def _require_one_order(regions: list[Region]) -> None:
     for a, b in zip(*orders, strict=True):
         if a != b:
             raise TraceError(
-                f"one path through {regions[0].what} adds `{a.name}` first, and the other `{b.name}`. Add the "
-                "keys in one order"
+                f"one path through {regions[0].what} adds `{a.name}` first, and the other `{b.name}`. Add "
+                "the keys in one order"
             )
 
 

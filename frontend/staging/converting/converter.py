@@ -218,7 +218,7 @@ class Converter:
             raise self.refusal(
                 f"source {number} of tape.gradient ({name}) is used on only some paths through a run-time "
                 "branch, or only in a loop that may run no step. On the others its gradient would be None "
-                f'(at {user_location()}). Pass unconnected_gradients="zero" to get zeros there, or use ag.grad'
+                f'(at {user_location()}). Pass unconnected_gradients="zero" for zeros there, or use ag.grad'
             )
 
     # What the observer shows

@@ -53,7 +53,8 @@ def test_an_unused_value_puts_no_nan_in_a_gradient(function):
 
     gradients = ag.grad(ag.function(function)), ag.function(taped)
     for x in map(ag.asarray, (-1.5, 2.0)):
-        assert ag.isfinite(expected := ag.grad(function)(x))
+        expected = ag.grad(function)(x)
+        assert ag.isfinite(expected)
         for gradient in gradients:
             assert_same(gradient(x), expected)
 

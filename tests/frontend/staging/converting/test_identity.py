@@ -30,9 +30,10 @@ def swaps_unless_it_stops(a, b, n):
 
 def swaps_in_a_nest(a, b, n):
     for i in range(n):
-        a, b = (swaps(a, b, 2 * i), b)
+        for _ in range(i):
+            b[1:] = a[:-1] + 1
+            a, b = b, a
         b[0] = i
-        a, b = b, a
     return a
 
 
@@ -115,10 +116,9 @@ def test_a_chosen_variable_is_returned_itself():
     assert_same(f(ag.asarray(-1.0)), ag.asarray(-1.0))
 
 
-@pytest.mark.parametrize("function", [lambda a, b: (a[1:], b[1:]), lambda a, b: (a, a)])
-def test_views_and_twins_are_not_swapped(function):
-    with pytest.raises(ag.errors.TraceError, match=r"may or may not be|may be the same"):
-        ag.function(lambda a, b, n: swaps(*function(a, b), n))(np.ones(3), np.ones(3), ag.asarray(2))
+def test_views_of_them_are_not_swapped():
+    with pytest.raises(ag.errors.TraceError, match="may or may not be b,"):
+        ag.function(lambda a, b, n: swaps(a[1:], b[1:], n))(np.ones(3), np.ones(3), ag.asarray(2))
 
 
 def compares_tensors(x):

@@ -52,7 +52,8 @@ def raises_in_the_first_step(x, n):
     for i in range(n):
         if last is None and x[i] < 0:
             raise ValueError("first")
-        assert last is None or last < 2, "later"
+        if last is not None and last > 2:
+            raise ValueError("later")
         last = x[i]
 
 

@@ -155,7 +155,7 @@ def test_counters_and_indices_need_no_check_for_overflow():
     [
         str,
         lambda i: f"{i}",
-        lambda i: "%s" % i,
+        lambda i: "%s" % i,  # noqa: UP031
         lambda i: i is True,
         lambda i: {1: 2}.get(i),
         lambda i: pow(i, 2, 3),
