@@ -151,8 +151,8 @@ class Fork:
         aliases = converter.aliases
         others: list[list[Any]] = [[] for _ in new]
         for old in map(named.tensors, paths):
-            for each, x in zip(others, old, strict=True):
-                each += () if x is None else aliases.around(x).values()
+            for each, tensor in zip(others, old, strict=True):
+                each += () if tensor is None else aliases.around(tensor).values()
             for i, j in aliases.pairs_in(old):
                 others[i].append(new[j])
         for result, each in zip(new, others, strict=True):
@@ -169,7 +169,8 @@ def _require_one_order(regions: list[Region]) -> None:
     """The keys that both paths add to a dict get the order of the first."""
     both = (x for x in regions[0].changes if isinstance(x, Stored) and x in regions[1].changes)
     added = {x for x in both if isinstance(x.target, dict) and x.get() is UNSET}
-    orders = [sorted((x for x in each.changes if x in added), key=lambda x: id(x.target)) for each in regions]
+    tables: dict[Place, int] = {x: id(x.target) for x in added}
+    orders = [sorted((x for x in each.changes if x in tables), key=tables.__getitem__) for each in regions]
     for a, b in zip(*orders, strict=True):
         if a != b:
             raise TraceError(

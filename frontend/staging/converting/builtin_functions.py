@@ -170,7 +170,7 @@ def look_up(table: Sequence[Any], index: Any) -> Any:
 
 def _quantified(builtin: Any, *args: Any) -> Any:
     """`any` or `all`, of items that are all there."""
-    items = as_tensor(args[0]) if len(args) == 1 else None
+    items: Any = as_tensor(args[0]) if len(args) == 1 else None
     if is_run_time(items) and items.ndim == 1:
         return truth(getattr(items, builtin.__name__)())
     if type(items) not in (list, tuple) or not any(map(is_run_time, items)):

@@ -87,8 +87,9 @@ def _code(code: CodeType, space: dict[str, Any]) -> CodeType | str:
     from agog.frontend.staging.converting.syntax.rewriting import converted_code
 
     try:
-        return converted_code(code, space, importlib.import_module(STATEMENTS))
+        new = converted_code(code, space, importlib.import_module(STATEMENTS))
     except UnconvertibleError as error:
         return str(error)
     except RecursionError:
         return "it is nested too deeply"
+    return "" if new == code else new

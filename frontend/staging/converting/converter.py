@@ -146,7 +146,8 @@ class Converter:
             return ""
         if reason := self._reasons.get(frame.f_code):
             return f"{frame.f_code.co_name} was not converted, because {reason}. "
-        if callees.has_tests(code := frame.f_code) and code not in originals and code.co_name[0] != "<":
+        is_passed_over = (code := frame.f_code) not in originals and code not in self._reasons
+        if is_passed_over and callees.has_tests(code) and code.co_name[0] != "<":
             return (
                 f"{code.co_name} was not converted, because Python or a library called it. Move the test "
                 "into a function that it calls. "

@@ -17,7 +17,6 @@ from agog.frontend.errors import TraceError
 from agog.frontend.ops.math.elementwise import where
 from agog.frontend.staging.converting.paths.aliases import is_visible
 from agog.frontend.staging.converting.paths.joins import Joined, Values
-from agog.frontend.staging.converting.paths.origins import identity
 from agog.frontend.staging.converting.paths.places import Place
 from agog.frontend.staging.converting.paths.regions import Region
 from agog.frontend.staging.converting.paths.values import Same, may_be_written
@@ -153,5 +152,5 @@ class CarriedAliases:
             array.cell.prepare_to_write()
             elements = array.cell.read()
             for k in (k for k in self._ring if at in self._at_any_step(k)):
-                elements = where(self._origins.tag_of(values[k]) == number, identity(values[k]), elements)
+                elements = where(self._origins.tag_of(values[k]) == number, values[k].read(), elements)
             array.cell.write(elements)

@@ -236,7 +236,7 @@ class _Rewriter(ast.NodeTransformer):
         if len(node.ops) == 1 or not can_wait(*node.comparators[1:]):
             return node
         links: list[ast.expr] = []  # In `a < b < c`, each link compares two operands, and makes the second.
-        for op, operand in zip(node.ops, node.comparators, strict=True):
-            links += _comparing(op), thunk(operand)
+        for each, operand in zip(node.ops, node.comparators, strict=True):
+            links += _comparing(each), thunk(operand)
         links[1] = node.comparators[0]
         return at(node, call(None, "chain", node.left, *links))

@@ -88,7 +88,7 @@ def test_min_and_max_of_tensors():
 def test_a_gradient_flows_through_float_and_not_through_item():
     f = ag.function(ag.grad(lambda x: x * math.sin(x) + x * x.item()))
     x = 0.3
-    assert f(np.float64(x)).item() == pytest.approx(math.sin(x) + x * math.cos(x) + x, rel=1e-14)
+    assert f(ag.asarray(x, ag.float64)).item() == pytest.approx(math.sin(x) + x * math.cos(x) + x, rel=1e-14)
 
 
 USES = {
