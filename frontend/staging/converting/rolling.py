@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from agog.frontend.control import arithmetic
 from agog.frontend.control.bodies import Environment, Writes, run
 from agog.frontend.control.bounds import MOST_STEPS, Bounds
@@ -37,6 +39,7 @@ from agog.frontend.staging.converting.paths.values import (
     as_counters,
     join,
     narrowed,
+    opened,
 )
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows
 from agog.frontend.tensor import Array, Tensor
@@ -44,6 +47,7 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.ops import INDEX
 from agog.passes import control_builders
+from agog.passes.autodiff.unused_paths import has_branch
 from agog.passes.control_builders import Values
 from agog.runtime.context import context
 
@@ -56,6 +60,15 @@ class BetterInPythonError(Exception):
     """The loop could be rolled, but it is short, and Python's own numbers are exact and known."""
 
 
+class FirstStepDiffersError(Exception):
+    """A variable has one type before a step and another after it, as one that starts as None does."""
+
+
+def _is_array(start: Same) -> bool:
+    """An array that changes its shape in the first step usually does so in each."""
+    return isinstance(type := opened(start), Elements) and bool(type.type.shape)
+
+
 class Rolling:
     """The steps of a loop from `position` on. `going` says whether the first of them runs.
 
@@ -65,11 +78,18 @@ class Rolling:
     """
 
     def __init__(
-        self, site: Site, frame: FrameType, rows: Rows | None, position: int, going: Any, is_attempt: bool
+        self,
+        site: Site,
+        frame: FrameType,
+        rows: Rows | None,
+        position: int,
+        going: Any,
+        is_attempt: bool,
+        may_peel: bool = False,
     ) -> None:
         self._site, self._going, self._converter = site, going, context.trace.converter
         self.is_attempt = self.may_unroll = is_attempt
-        self._position = position
+        self._position, self._may_peel = position, may_peel
         self._bounds: tuple[Any, ...] = ()
         self._item: Callable[[Any], Any] = lambda index: None
         if rows is not None:
@@ -103,8 +123,10 @@ class Rolling:
                 region.footprint.root(place.target, place.name.rpartition(".")[0] or place.name)
         assign(self._head)
         for new, old in zip(self._joined.tensors(self._head), first, strict=True):
-            if new is not None and old is not None:
-                converter.aliases.protect(new, old)
+            if new is not None:
+                converter.origins.note_join(new, ())
+                if old is not None:
+                    converter.aliases.protect(new, old)
         self._joined.freeze_copies(self._head, region)
         if not known:
             return lambda: None
@@ -122,6 +144,11 @@ class Rolling:
         converter.unrolled_steps = self._counts[1]
         try:
             region.close(error)
+        except TraceError:
+            if self._carries_arrays():
+                self._woken += region.woken
+                return False
+            raise
         finally:
             if self.is_attempt and region.footprint.refusal is not None:  # It may have used up an iterator.
                 converter.unrolled.add(self._site.key)
@@ -150,6 +177,14 @@ class Rolling:
         converter.unrolled_steps = size + 1
         converter.updates += 1
         return True
+
+    def _carries_arrays(self) -> bool:
+        """The first guess lets a step write to the very arrays that it found. If that fails, carry them."""
+        arrays = [place for place, x in self._first.items() if isinstance(x, np.ndarray)]
+        if self._runs > 1 or self._region.footprint.refusal is not None:
+            return False
+        self._joined.types.update({place: opened(Same(self._first[place])) for place in arrays})
+        return bool(arrays)
 
     def give_up(self) -> None:
         """The attempt has failed, so NumPy's own arrays have the right elements again."""
@@ -180,6 +215,9 @@ class Rolling:
             found = join(old or start, new, is_loop=True)
             if isinstance(found, Conflict) and not isinstance(old, Conflict) and self._runs < MOST_RUNS // 2:
                 found = join(start, new, is_loop=True)  # A number may have taken a dtype too early.
+            is_new_conflict = isinstance(found, Conflict) and place.is_variable and not found.problem
+            if self._may_peel and is_new_conflict and not _is_array(start):
+                raise FirstStepDiffersError
             found = worded(place, found, self._region.what, ("before a step", "after one, in"))
             if self.is_attempt:
                 self._require_exact(place, found)
@@ -257,6 +295,8 @@ class Rolling:
                 last = control_builders.emit_while([within(going, lower), lower, *state], following)[2:]
             return writes.commit(last, outer)
 
+        least_steps = (self._count or 1 if is_counted else 1) if self._surely_runs else 0
+        self._converter.will_emit(has_branch(region.graph) or not least_steps, least_steps)
         results = run(self._site.keyword, [region], arguments, build)
         self._converter.aliases.note_results(results)
         return results
@@ -268,12 +308,12 @@ class Rolling:
         results = self._joined.build(leaves[:count], is_data=not self.is_attempt)
         paths = [last] if self._surely_runs else [last, self._first]
         self._joined.freeze_containers(results, paths, [self._region])
+        assign(dict(zip(contents, leaves[count:], strict=True)))
         kept = aliases.link(results)
         for place, x in results.items():
             is_set = self._surely_runs and isinstance(x, Unsettled) and not x.problem
             if is_set and not isinstance(last[place], Unsettled) and last[place] is not UNSET:
                 results[place] = x.value
-        assign(dict(zip(contents, leaves[count:], strict=True)))
         assign({place: x for place, x in results.items() if place not in kept})
         for x in self._region.spoilt:
             self._converter.spoil(x)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from agog.frontend.dispatch.library import library
-from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
+from agog.frontend.staging.converting.paths.origins import identity, whole
 from agog.frontend.staging.converting.paths.places import UNSET, Contents, Place
 from agog.frontend.staging.converting.paths.regions import Region
 from agog.frontend.staging.converting.paths.values import (
@@ -29,7 +27,6 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import value_of
 from agog.ir import TensorType
 from agog.passes.optimize.trace_cleanup import drop_unused
-from agog.runtime.context import context
 
 Values = Mapping[Place, Any]
 
@@ -44,6 +41,11 @@ def type_for(place: Place, x: Any) -> Type:
     return Elements(x._spec.type) if isinstance(place, Contents) else Same(readable(place, x))
 
 
+def _named(place: Place, path: str = "") -> str:
+    name = ("the result" if place.name == RESULT else place.name) + path
+    return name if " " in name else f"`{name}`"
+
+
 def worded(place: Place, type: Type, what: str, paths: tuple[str, str]) -> Type:
     """The type, with its message if it is a conflict. Raises if the place cannot wait until it is read."""
     if isinstance(type, Maybe) and not place.is_variable:
@@ -53,8 +55,7 @@ def worded(place: Place, type: Type, what: str, paths: tuple[str, str]) -> Type:
     if not isinstance(type, Conflict):
         return type
     if not type.problem:
-        name = {RESULT: "the result", "the value": "the value"}.get(place.name, place.name) + type.path
-        name = name if " " in name else f"`{name}`"
+        name = _named(place, type.path)
         problem = (
             f"{name} is {type.first} {paths[0]}, but {type.second} {paths[1]} {what}, which runs on values "
             "that are known only at run time. Give it one structure, shape and dtype, as with astype, "
@@ -84,7 +85,11 @@ class Joined:
 
     def tensors(self, values: Values) -> list[Array | None]:
         """For each part that may be written, the tensor, the Variable or the cell. None for a number."""
-        return [_identity(x) for _, type, x in self.parts(values) if may_be_written(type)]
+        return [identity(x) for _, type, x in self.parts(values) if may_be_written(type)]
+
+    def wholes(self, values: Values) -> list[Array | None]:
+        """The same, with None for a view too."""
+        return [whole(x) for _, type, x in self.parts(values) if may_be_written(type)]
 
     def build(self, leaves: Iterable[Tensor], is_data: bool = False) -> dict[Place, Any]:
         """The values that these leaves carry. With `is_data`, a tensor has decided which path ran."""
@@ -103,29 +108,23 @@ class Joined:
         region.finish(outputs, [x.type for x in outputs])
 
     def freeze_containers(self, results: Values, paths: Sequence[Values], regions: Sequence[Region]) -> None:
-        """A new list stands for those of the paths. If one was there before, none of them may change."""
+        """A new list stands for those of the paths. If one has another name, none of them may change."""
         aliases = regions[0].converter.aliases
+        nodes = ([id(x) for _, kind, x in self.parts(path) if isinstance(kind, Node)] for path in paths)
+        shared = {at for each in nodes for at, count in Counter(each).items() if count > 1} - {id(NOTHING)}
         for place, type in self.types.items():
             found = [x for path in paths for kind, x in type.parts(path[place]) if isinstance(kind, Node)]
             is_older = any(id(x) in region.footprint.known for x in found for region in regions)
-            if is_older or any(map(aliases.is_frozen, found)):
+            if is_older or any(aliases.is_frozen(x) or id(x) in shared for x in found):
                 made = [x for kind, x in type.parts(results[place]) if isinstance(kind, Node)]
                 mutable = (x for x in (*found, *made) if x is not NOTHING and not isinstance(x, tuple))
-                aliases.freeze(mutable, f"after {regions[0].what}, `{place.name}`")
+                aliases.freeze(mutable, f"after {regions[0].what}, {_named(place)}")
 
     def freeze_copies(self, values: Values, region: Region) -> None:
         """The lists that a loop's body finds are copies, so it must not change them."""
         for place, type, x in self.parts(values):
             if isinstance(type, Node) and not isinstance(x, tuple):
                 region.converter.aliases.freeze([x], f"in {region.what}, `{place.name}`")
-
-
-def _identity(x: Any) -> Array | None:
-    if isinstance(x, np.ndarray):
-        stand_in: Any = x if is_stand_in(x) else library.ndarrays().shadows.shadow_of(x)
-        tensor: Array = stand_in.cell.tensor
-        return tensor
-    return x if isinstance(x, Array) and context.trace.numbers.exact(x) is None else None
 
 
 def _as_data(type: Type) -> Type:
