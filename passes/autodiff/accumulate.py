@@ -16,6 +16,7 @@ from agog.passes.control_builders import Values
 Gradients: TypeAlias = Mapping[int, Value]  # by the number of an input or an output
 
 SMALL = 8  # elements. A backward pass saves a value up to this size whole, even if only a part of it changed.
+MANY_ROWS = 32  # The gradients of more rows than this are joined, so that `merge-slices` may find them whole.
 
 
 class Accumulator:
@@ -37,7 +38,7 @@ class Accumulator:
     def get(self, value: Value) -> Value | None:
         """The sum so far, if any gradient has arrived."""
         if parts := self._parts.get(value):
-            self._add_pending_parts(value, parts.pop(0).result)
+            self._add_pending_parts(value, _as_concat(parts) or parts.pop(0).result)
         return self._sums.get(value)
 
     def take(self, value: Value) -> Value | None:
@@ -55,7 +56,10 @@ class Accumulator:
         return {at: total for at in positions if (total := self._sums.pop(op.operands[at], None))}
 
     def _add_pending_parts(self, value: Value, total: Value) -> None:
-        for padding in self._parts.pop(value, ()):
+        parts = self._parts.pop(value, [])
+        if (whole := _as_concat(parts)) is not None:
+            total = total + whole
+        for padding in parts:
             total = _with_part(total, padding)
         self._sums[value] = total
 
@@ -124,6 +128,24 @@ def _padding(x: Value) -> Operation | None:
     if op is None or not x.shape or not op.attrs.get("accumulate", True):
         return None
     return op if ops.constant_value(op.operands[0]) == 0 else None
+
+
+def _as_concat(parts: list[Operation]) -> Value | None:
+    """If these are many updates of different rows, remove them, and return their sum as one concat."""
+    if len(parts) <= MANY_ROWS:
+        return None
+    rows: dict[int, Value] = {}
+    for op in parts:
+        is_row = op.primitive is ops.update_slice and op.attrs["spans"] == (ops.Span(0, 1, 1),)
+        start = ops.constant_value(op.operands[2]) if is_row else None
+        if start is None or start in rows or not 0 <= start < op.result.shape[0]:
+            return None
+        rows[start] = op.operands[1]
+    size, zero = parts[0].result.shape[0], ops.zeros_like(parts[0].operands[1])
+    if size > len(rows) + MANY_ROWS:
+        return None
+    parts.clear()
+    return ops.concat(*(rows.get(at, zero) for at in range(size)), axis=0)
 
 
 def _with_part(total: Value, padding: Operation) -> Value:

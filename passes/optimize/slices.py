@@ -9,7 +9,7 @@ from agog.passes.rewriting import rewrite_graph
 
 
 def merge_slices(graph: Graph) -> Graph:
-    """Turn `x[i][j]` and `x.T[j, i]` into `x[i, j]`.
+    """Turn `x[i][j]` and `x.T[j, i]` into `x[i, j]`, and a concat of `x[:k]` and `x[k:n]` into `x[:n]`.
 
     In a loop that updates `x`, the row would otherwise be copied. And its gradient would cost the whole view.
 
@@ -37,9 +37,40 @@ def merge_slices(graph: Graph) -> Graph:
 
     def rule(op: Operation) -> Value | None:
         updated.update(op.operands[at] for at in replaced_operands(op).values())
-        return _merged(op, updated)
+        return _rejoined(op, updated) if op.primitive is ops.concat else _merged(op, updated)
 
     return rewrite_graph(graph, rule)
+
+
+def _rejoined(op: Operation, updated: set[Value]) -> Value | None:
+    """A concat, with one slice for each run of slices that lie side by side in one tensor."""
+    axis, runs = op.attrs["axis"], list[tuple[Value, int | None, int]]()
+    for x in op.operands:
+        source, start = _cut_from(x, axis, updated)
+        if runs and start is not None and runs[-1][0] is source and runs[-1][1] == start - runs[-1][2]:
+            runs[-1] = source, runs[-1][1], runs[-1][2] + x.shape[axis]
+        else:
+            runs.append((source, start, x.shape[axis]))
+    if len(runs) == len(op.operands):
+        return None
+    parts = [
+        x if start is None else ops.take_slice(x, ops.index_constant(start), spans=(ops.Span(axis, size, 1),))
+        for x, start, size in runs
+    ]
+    return ops.concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
+
+
+def _cut_from(x: Value, axis: int, updated: set[Value]) -> tuple[Value, int | None]:
+    """The tensor of which `x` is a slice along that axis alone, and its start there. Or else `x` and None."""
+    part = x
+    while (view := part.made_by(ops.reshape)) is not None:
+        part = view.operands[0]
+    cut = part.made_by(ops.take_slice)
+    if cut and part.shape == x.shape and cut.attrs["spans"] == (ops.Span(axis, x.shape[axis], 1),):
+        source, start = cut.operands[0], ops.constant_value(cut.operands[1])
+        if start is not None and 0 <= start <= source.shape[axis] - x.shape[axis] and source not in updated:
+            return source, start
+    return x, None
 
 
 def _merged(op: Operation, updated: set[Value]) -> Value | None:

@@ -246,3 +246,5 @@ class Loop:
             is_learnt = self._is_over and rolling.is_attempt and self._attempts == 1 and self._position
             if is_learnt and converter.unrolled_steps - self._unrolled_before >= MOST_UNROLLED:
                 converter.long.add(self._site.key)
+            if self._is_over and rolling.stop is not None:
+                self._is_over, self._position = False, rolling.stop

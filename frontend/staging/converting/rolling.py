@@ -16,12 +16,13 @@ import numpy as np
 from agog.frontend.control import arithmetic
 from agog.frontend.control.bodies import Environment, Writes, run
 from agog.frontend.control.bounds import MOST_STEPS, Bounds
-from agog.frontend.dispatch.host_numbers import current
+from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising
 from agog.frontend.staging.converting.branches import Fork, truth
 from agog.frontend.staging.converting.converter import Converter, Rolled
 from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.paths.appends import Appends
 from agog.frontend.staging.converting.paths.carried_aliases import CarriedAliases
 from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
 from agog.frontend.staging.converting.paths.places import UNSET, Contents, Local, Place, Stored
@@ -43,7 +44,7 @@ from agog.frontend.staging.converting.paths.values import (
 )
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows
 from agog.frontend.tensor import Array, Tensor
-from agog.ir import Value, ops
+from agog.ir import TensorType, Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.ops import INDEX
 from agog.passes import control_builders
@@ -75,6 +76,7 @@ class Rolling:
     Attributes:
         is_attempt: Whether the loop's bounds are Python's.
         may_unroll: Whether it can still do so, since nothing has been emitted.
+        stop: The position of the step that it leaves to Python, if it leaves the last.
     """
 
     def __init__(
@@ -89,7 +91,8 @@ class Rolling:
     ) -> None:
         self._site, self._going, self._converter = site, going, context.trace.converter
         self.is_attempt = self.may_unroll = is_attempt
-        self._position, self._may_peel = position, may_peel
+        self._rows, self._position, self._may_peel = rows, position, may_peel
+        self.stop: int | None = None
         self._bounds: tuple[Any, ...] = ()
         self._item: Callable[[Any], Any] = lambda index: None
         if rows is not None:
@@ -162,21 +165,36 @@ class Rolling:
         if self._retypes(last) or region.woken:  # The step may have read an array's first elements.
             return False
         aliases = CarriedAliases(self._joined, region, self._first, self._head, last, self._surely_runs)
-        if self.is_attempt and not self._is_worth_rolling(last, going):
+        is_counted, appends = going is True and self._going is True, self._appends(last, going)
+        if self.is_attempt and not self._is_worth_rolling(last, going, appends):
             return False
         with region.reopened():
-            flag = arithmetic.exact(going, boolean)
+            items, flag = appends.leaves(), arithmetic.exact(going, boolean)
         contents = [place for place in region.changes if isinstance(place, Contents)]
-        self._joined.finish(region, last, [*(place.tensor for place in contents), flag])
+        self._joined.finish(region, last, [*(place.tensor for place in contents), *items, flag])
         aliases.check()
         self.may_unroll = False
-        leaves = self._emit(
-            [place.tensor for place in contents], is_counted=going is True and self._going is True
-        )
-        self._assign(leaves, contents, last, aliases)
+        leaves = self._emit([place.tensor for place in contents], appends.leaf_types(), is_counted)
+        count = len(self._joined.leaf_types()) + len(contents)
+        self._assign(leaves[:count], contents, last, aliases)
+        if region.appends:
+            appends.repeat(self._count or 0, leaves[count:])
         converter.unrolled_steps = size + 1
         converter.updates += 1
         return True
+
+    def _appends(self, last: dict[Place, Any], going: Any) -> Appends:
+        """A loop that appends needs a fixed count, and may have to leave its last step to Python."""
+        appends = Appends(self._region, self._joined, self._head, last)
+        if self._region.appends:
+            is_counted = self._count is not None and going is True and self._going is True
+            if not is_counted or self._rows is None or (appends.are_carried and not self._position):
+                raise TraceError(f"this step of {self._region.what} cannot collect what it appends")
+            pinned(self._rows.length)
+            if appends.are_carried and self.stop is None and self._count is not None:
+                self._bounds, self._count = (self._bounds[0], self._bounds[1] - 1), self._count - 1
+                self.stop = self._position + self._count
+        return appends
 
     def _carries_arrays(self) -> bool:
         """The first guess lets a step write to the very arrays that it found. If that fails, carry them."""
@@ -237,7 +255,7 @@ class Rolling:
             if is_lost or isinstance(part, Lengths):
                 raise TraceError(f"`{place.name}` cannot be carried")
 
-    def _is_worth_rolling(self, last: dict[Place, Any], going: Any) -> bool:
+    def _is_worth_rolling(self, last: dict[Place, Any], going: Any, appends: Appends) -> bool:
         """False if the body must first run again. Raises BetterInPythonError if the loop should unroll."""
         trace, types = self._region.trace, self._joined.types
         count = self._count or self._position + 1  # A `while` has shown only that many.
@@ -245,7 +263,7 @@ class Rolling:
         is_python_only = len(trace.sources) == len(trace.arguments) and not any(
             is_run_time(x) or (isinstance(type, Elements) and type.form is None) for type, x in parts
         )
-        if is_python_only and count * (1 + self._inner_steps) <= MOST_IN_PYTHON:
+        if is_python_only and (self._region.appends or count * (1 + self._inner_steps) <= MOST_IN_PYTHON):
             raise BetterInPythonError
         if trace.numbers.may_overflow and not self._has_narrowed:
             self._has_narrowed, old = True, dict(types)
@@ -259,13 +277,16 @@ class Rolling:
             raise TraceError("the loop would never end")
         context.trace.numbers.may_overflow |= trace.numbers.may_overflow
         steps = (self._count or 1) * (1 + self._inner_steps)
-        gives_numbers = any(isinstance(type, Number | Maybe) for type, _ in parts)
+        gives_numbers = any(isinstance(type, Number | Maybe) for type, _ in parts) or appends.has_numbers
         self._converter.rolled[self._site.key] = Rolled(steps, gives_numbers)
         self._converter.steps += steps
         return True
 
-    def _emit(self, contents: list[Array], is_counted: bool) -> list[Tensor]:
-        """The loop's state is the carried leaves, the tensors that it assigns into, and its Variables."""
+    def _emit(self, contents: list[Array], items: list[TensorType], is_counted: bool) -> list[Tensor]:
+        """The loop's state is the carried leaves, the tensors that it assigns into, a stack for each leaf of
+        the `items` that it appends, and its Variables. The results have the stacks' rows in their place."""
+        stacks = [ops.stacked(type, self._count or 0) for type in items]
+        end = len(self._joined.leaf_types()) + len(contents)
         region, count, writes = self._region, len(self._joined.leaf_types()), Writes(self._region)
         with context.scope({"is_muted": True}):
             bounds = [arithmetic.exact(x, i64) for x in self._bounds or (0, 0)]
@@ -276,9 +297,11 @@ class Rolling:
 
             def step(index: Value, state: Values) -> Values:
                 own, inner = writes.split(state, outer)
-                inner.update(zip(map(id, contents), own[count:], strict=True))
+                inner.update(zip(map(id, contents), own[count:end], strict=True))
                 *outputs, flag = region.emit([*own[:count], index], inner)
-                return flag, *outputs, *writes.of(inner)
+                pairs = zip(own[end:], outputs[end:], strict=True)
+                filled = [control_builders.with_row(stack, index - lower, x) for stack, x in pairs]
+                return flag, *outputs[:end], *filled, *writes.of(inner)
 
             def within(flag: Value, index: Value) -> Value:
                 return ops.bitwise_and(flag, ops.less(index, upper)) if self._bounds else flag
@@ -288,12 +311,15 @@ class Rolling:
                 index = state[1] + 1 if self._bounds else state[1]
                 return within(flag, index), index, *rest
 
-            state = [*first, *(outer[id(x)] for x in contents), *writes.of(outer)]
+            empty = [ops.constant(type=type, value=0) for type in stacks]
+            state = [*first, *(outer[id(x)] for x in contents), *empty, *writes.of(outer)]
             if is_counted and self._bounds:
                 last = control_builders.emit_for(lower, upper, lambda i, x: step(i, x)[1:], state)
             else:
                 last = control_builders.emit_while([within(going, lower), lower, *state], following)[2:]
-            return writes.commit(last, outer)
+            own = writes.commit(last, outer)
+            numbers = map(ops.index_constant, range(stacks[0].shape[0] if stacks else 0))
+            return [*own[:end], *(control_builders.row(x, number) for number in numbers for x in own[end:])]
 
         least_steps = (self._count or 1 if is_counted else 1) if self._surely_runs else 0
         self._converter.will_emit(has_branch(region.graph) or not least_steps, least_steps)

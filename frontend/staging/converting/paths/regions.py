@@ -21,6 +21,7 @@ from agog.frontend.staging.captures.callbacks import may_read
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
 from agog.frontend.staging.captures.reach import Reach
+from agog.frontend.staging.captures.records import Store
 from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.converting.paths.aliases import is_stale
 from agog.frontend.staging.converting.paths.places import (
@@ -87,6 +88,7 @@ class Region(TracedBody):
         what: The statement, for messages.
         is_attempt: Whether it is the body of a loop that can unroll instead.
         changes: The last value in each live place that it changed.
+        appends: Its appends to lists, if it is an attempt. In any other region they are refused.
         touched: The ids of the tensors and Variables that it wrote or made stale.
         spoilt: The tensors from outside it that it made stale.
         woken: The shadows of NumPy's arrays from outside it that took their places while it ran.
@@ -97,6 +99,7 @@ class Region(TracedBody):
         self.what, self.is_attempt = f"the `{site.keyword}` at {user_location()}", is_attempt
         self._check_can_open(site)
         self.changes: dict[Place, Any] = {}
+        self.appends: list[Store] = []
         self.touched: set[int] = set()
         self.spoilt: list[Array] = []
         self.woken: list[Any] = []
@@ -201,7 +204,7 @@ class Region(TracedBody):
                 value = next(iter(gc.get_referents(store.target)), UNSET)
             else:
                 place, value = Stored.of(store), store.arguments[-1] if store.arguments else None
-            if place is None:
+            if place is None and not (self.is_attempt and store.function is list.append):
                 raise TraceError(
                     f"{self.what} runs on values that are known only at run time, so it cannot carry the "
                     f"change to {store.path} (at {store.location}). Assign into a tensor that has room for "
@@ -212,7 +215,10 @@ class Region(TracedBody):
                     f"{self.what} changes {store.path} (at {store.location}), and has a callback that may "
                     "use it. Pass the value to the callback as an argument"
                 )
-            changes[place] = value
+            if place is None:
+                self.appends.append(store)
+            else:
+                changes[place] = value
         self.changes = {place: value for place, value in changes.items() if place not in self._dead}
         for x, _ in self._contents.values():
             if is_stale(x):

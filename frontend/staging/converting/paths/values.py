@@ -305,7 +305,7 @@ def _tensors_in(x: Any) -> list[Any]:
     return found
 
 
-def _detached(type: Type) -> Type:
+def detached(type: Type) -> Type:
     """The type, opened wherever it holds a tensor of a region that has ended."""
     if isinstance(type, Same):
         held = [type.value.value, type.value.is_set] if isinstance(type.value, Unsettled) else type.value
@@ -314,9 +314,9 @@ def _detached(type: Type) -> Type:
             return type
     match type := opened(type):
         case Node():
-            return Node(type.example, list(map(_detached, type.children)))
+            return Node(type.example, list(map(detached, type.children)))
         case Maybe():
-            return Maybe(_detached(type.inner))
+            return Maybe(detached(type.inner))
     return type
 
 
@@ -326,11 +326,11 @@ def join(a: Type, b: Type, is_loop: bool = False) -> Type:
         return a
     for one, other in (a, b), (b, a):
         if isinstance(one, Same) and one.value is NOTHING:
-            return _detached(other)
+            return detached(other)
     for one, other in (a, b), (b, a):
         if isinstance(one, Same) and one.value is UNSET:
             whole = opened(other) if isinstance(other, Same) and isinstance(other.value, Unsettled) else other
-            return _detached(whole) if isinstance(whole, Maybe | Conflict) else Maybe(_detached(whole))
+            return detached(whole) if isinstance(whole, Maybe | Conflict) else Maybe(detached(whole))
     x, y = opened(a), opened(b)
     if isinstance(x, Conflict) or isinstance(y, Conflict):
         return x if isinstance(x, Conflict) else y
