@@ -11,7 +11,7 @@ from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising, sequences
 from agog.frontend.staging.converting.branches import Branches, choose, is_converting, truth
 from agog.frontend.staging.converting.instructions import is_run_time
-from agog.frontend.staging.converting.loops import Finite, Loop
+from agog.frontend.staging.converting.loops import MOST_UNROLLED, Finite, Loop
 from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.runtime.context import context
@@ -81,6 +81,14 @@ def fold(key: Hashable, name: str, function: Any, plain: Thunk, loop: Any, given
     except TraceError:
         converter.folded.add(key)
         raise
+
+
+def collect(plain: Callable[[Any], Any], loop: Any, items: Any, *targets: Any) -> Any:
+    """A list comprehension. A long one runs as a `for` statement, which may be rolled."""
+    rows = sequences.rows_of(items) if is_converting() else None
+    if rows is not None and rows.is_static and rows.length > MOST_UNROLLED:
+        return loop(items, *targets)
+    return plain(items.iterator if type(items) is Finite else items)
 
 
 def sequence(function: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -6,12 +6,14 @@
                                                 return .total
 
 That function is converted as any other. `statements.fold` calls it where the comprehension cannot be traced.
+A list comprehension gets such a form too, which `statements.collect` calls if it is long.
 """
 
 from __future__ import annotations
 
 import ast
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 from agog.frontend.staging.converting.syntax.nodes import (
@@ -39,6 +41,7 @@ _FORMS = {
     "min": _EXTREME,
     "max": _EXTREME,
 }
+_LIST = "found = []", "found.append(ITEM)", "return found"
 _PARAMETERS = ".builtin", ".items", ".start"
 
 
@@ -79,6 +82,11 @@ class _Finder(ast.NodeTransformer):
             return node
         if not isinstance(node, ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp):
             return super().visit(node)
+        if isinstance(node, ast.ListComp) and len(node.generators) == 1 and can_wait(node):
+            return self._inside(node) if node.generators[0].ifs else self._collect(node)
+        return self._inside(node)
+
+    def _inside(self, node: Any) -> Any:
         first, outer = node.generators[0], self._targets
         items, first.iter = self.visit(first.iter), ast.Constant(None)
         self._targets = outer | names_in([x.target for x in node.generators], ast.Store)
@@ -95,22 +103,36 @@ class _Finder(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def _fold(self, node: ast.Call, name: str, items: Any, rest: list[ast.expr]) -> ast.AST:
-        first, clauses = items.generators[0].iter, items.generators
+        first = items.generators[0].iter
+        label, passed = self._define(node, items, _FORMS[name], _PARAMETERS, _error_if_empty(name))
+        key: Any = self._file, node.lineno, node.col_offset
+        given = ast.Tuple([first, *(rest or [ast.Constant(0)]), *passed], ast.Load())
+        site = ast.Constant(key), ast.Constant(name), load(name)
+        return at(node, call(None, "fold", *site, thunk(node), label, thunk(given)))
+
+    def _collect(self, node: ast.ListComp) -> ast.AST:
+        label, passed = self._define(node, copy.deepcopy(node), _LIST, [".items"])
+        clause = self._inside(node).generators[0]
+        items, clause.iter = clause.iter, at(node, load(".items"))
+        plain = ast.Lambda(parameters([".items"]), node)
+        return at(node, call(None, "collect", plain, label, items, *passed))
+
+    def _define(
+        self, node: Any, items: Any, form: Sequence[str], names: Sequence[str], message: str = ""
+    ) -> tuple[ast.expr, list[ast.expr]]:
+        """Add the function for a comprehension. Gives it, and the outer targets that it takes last."""
+        clauses = items.generators
         clauses[0].iter = load(".items")
         own = names_in([x.target for x in clauses], ast.Store)
         passed = sorted(self._targets & names_in([items], ast.Load) - own)
-        before, body, after = (_statements(x, items.elt, _error_if_empty(name)) for x in _FORMS[name])
+        before, body, after = (_statements(x, items.elt, message) for x in form)
         for clause in reversed(clauses):
             for test in reversed(clause.ifs):
                 body = [ast.If(test, body, [])]
             body = [ast.For(clause.target, clause.iter, body, [])]
-        label = f"{HELPER}fold{len(self.functions)}"
         function: Any = ast.parse("def _(): pass").body[0]
         del function.lineno
-        function.name, function.args = label, parameters([*_PARAMETERS, *passed])
+        function.name, function.args = f"{HELPER}fold{len(self.functions)}", parameters([*names, *passed])
         function.body = [*before, *body, *after]
         self.functions.append(at(node, function))
-        key: Any = self._file, node.lineno, node.col_offset
-        given = ast.Tuple([first, *(rest or [ast.Constant(0)]), *map(load, passed)], ast.Load())
-        site = ast.Constant(key), ast.Constant(name), load(name)
-        return at(node, call(None, "fold", *site, thunk(node), load(label), thunk(given)))
+        return load(function.name), list(map(load, passed))

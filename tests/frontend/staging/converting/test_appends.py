@@ -60,7 +60,14 @@ def written_afterwards(y):
     return ys, y
 
 
-ROLLED = after_each_step, before_each_step, copies_and_numbers, through_attributes, written_afterwards
+def comprehensions(y):
+    table = np.arange(2.0 * STEPS).reshape(STEPS, 2)
+    scaled = [y * i for i in range(STEPS)]
+    nested = [[(k + a * b * y).sum() for a, b in table] for k, _ in enumerate("ab")]
+    return scaled, nested, [i * 2 for i in range(STEPS)], [a + b for a, b in zip(y, table[0], strict=True)]
+
+
+ROLLED = after_each_step, before_each_step, copies_and_numbers, through_attributes, written_afterwards, comprehensions
 
 
 def one_array_again_and_again(y):
@@ -148,7 +155,15 @@ def numbers_that_are_needed(y):
     return y[: sizes[3]].reshape(sizes[3], 1), {sizes[0]: 0}
 
 
+def closures_and_views(y):
+    table = np.zeros((STEPS, 2))
+    rows = [row for row in table]
+    rows[3][0] = y[0].item()
+    return [f() for f in [lambda: i for i in range(STEPS)]], table  # noqa: B023
+
+
 UNROLLED = (
+    closures_and_views,
     one_array_again_and_again,
     written_in_the_next_step,
     kept_for_two_steps,
