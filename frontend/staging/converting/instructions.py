@@ -173,8 +173,18 @@ def _guard_joined(converter: Any, instruction: Instruction, operands: list[Any])
             converter.aliases.check_containers()
         except TraceError as error:
             raise converter.refusal(str(error)) from None
+    if not operands or type(x := operands[0]) is not Tensor:
+        return
+    origins = converter.origins.candidates(x, converter.aliases.of(x))
+    is_update = instruction.kind == "operate" and instruction.name.endswith("=")
+    makes_a_tensor = issubclass(type(operands[-1]), Array) and not is_python_number(operands[-1])
+    if is_update and not makes_a_tensor and any(map(is_stand_in, origins)):
+        raise converter.refusal(
+            f"`{instruction.name}` updates what is the caller's NumPy array on one path, and a tensor on "
+            f"another (at {user_location()}). Start with ag.asarray of it, or write x = x + y"
+        )
     is_write = instruction.kind in ("load_attribute", "load_method") and instruction.name.startswith("assign")
-    if is_write and type(operands[0]) is Tensor and converter.origins.may_be_a_variable(operands[0]):
+    if is_write and not all(map(is_stand_in, origins)):
         raise converter.refusal(
             f"this calls {instruction.name} on a Variable that a run-time branch or loop has chosen (at "
             f"{user_location()}). Write to each Variable by its own name, under the branch"

@@ -15,6 +15,7 @@ from typing import Any
 
 from agog.frontend.errors import TraceError
 from agog.frontend.ops.math.elementwise import where
+from agog.frontend.staging.converting.instructions import as_tensor
 from agog.frontend.staging.converting.paths.aliases import is_visible
 from agog.frontend.staging.converting.paths.joins import Joined, Values
 from agog.frontend.staging.converting.paths.places import Place
@@ -152,5 +153,5 @@ class CarriedAliases:
             array.cell.prepare_to_write()
             elements = array.cell.read()
             for k in (k for k in self._ring if at in self._at_any_step(k)):
-                elements = where(self._origins.tag_of(values[k]) == number, values[k].read(), elements)
+                elements = where(self._origins.tag_of(values[k]) == number, as_tensor(values[k]), elements)
             array.cell.write(elements)

@@ -83,8 +83,11 @@ class Origins:
         tags = sorted(map(self.tag_of, (a, b)), key=lambda x: type(x) is int)
         return tags[0] == tags[1] if type(tags[0]) is not int and type(tags[1]) is int and tags[1] else None
 
-    def may_be_a_variable(self, x: Any) -> bool:
-        return id(x) in self._tags and any(isinstance(each.value, Array) for each in self._origins.values())
+    def candidates(self, x: Array, others: Iterable[Array]) -> list[Any]:
+        """What a joined tensor may be, given its aliases. Those of a loop's variable are not yet known."""
+        if id(x) not in self._tags:
+            return []
+        return [each.value for each in (self._origins.values() if self.is_carried(x) else self.among(others))]
 
     def set_tag(self, x: Array, tag: Array) -> None:
         self._tags[id(x)] = x, tag

@@ -121,6 +121,16 @@ def test_views_of_them_are_not_swapped():
         ag.function(lambda a, b, n: swaps(a[1:], b[1:], n))(np.ones(3), np.ones(3), ag.asarray(2))
 
 
+def test_an_array_that_may_be_a_tensor_is_not_updated_unseen():
+    def f(a, x):
+        chosen = a if x[0] > 0 else x
+        chosen += 1
+        return chosen
+
+    with pytest.raises(ag.errors.TraceError, match="NumPy array on one path"):
+        ag.function(f)(np.ones(2, "f"), ag.ones(2))
+
+
 def compares_tensors(x):
     y = x if x > 0 else x * 2
     return y is x
