@@ -11,15 +11,18 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from agog.frontend.control import arithmetic
 from agog.frontend.control.bodies import Environment, Writes, run
 from agog.frontend.control.bounds import MOST_STEPS, Bounds
-from agog.frontend.dispatch.host_numbers import current
+from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising
 from agog.frontend.staging.converting.branches import Fork, truth
 from agog.frontend.staging.converting.converter import Converter, Rolled
 from agog.frontend.staging.converting.instructions import is_run_time
+from agog.frontend.staging.converting.paths.appends import Appends
 from agog.frontend.staging.converting.paths.carried_aliases import CarriedAliases
 from agog.frontend.staging.converting.paths.joins import Joined, assign, readable, type_for, worded
 from agog.frontend.staging.converting.paths.places import UNSET, Contents, Local, Place, Stored
@@ -37,13 +40,15 @@ from agog.frontend.staging.converting.paths.values import (
     as_counters,
     join,
     narrowed,
+    opened,
 )
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows
 from agog.frontend.tensor import Array, Tensor
-from agog.ir import Value, ops
+from agog.ir import TensorType, Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.ops import INDEX
 from agog.passes import control_builders
+from agog.passes.autodiff.unused_paths import has_branch
 from agog.passes.control_builders import Values
 from agog.runtime.context import context
 
@@ -56,20 +61,38 @@ class BetterInPythonError(Exception):
     """The loop could be rolled, but it is short, and Python's own numbers are exact and known."""
 
 
+class FirstStepDiffersError(Exception):
+    """A variable has one type before a step and another after it, as one that starts as None does."""
+
+
+def _is_array(start: Same) -> bool:
+    """An array that changes its shape in the first step usually does so in each."""
+    return isinstance(type := opened(start), Elements) and bool(type.type.shape)
+
+
 class Rolling:
     """The steps of a loop from `position` on. `going` says whether the first of them runs.
 
     Attributes:
         is_attempt: Whether the loop's bounds are Python's.
         may_unroll: Whether it can still do so, since nothing has been emitted.
+        stop: The position of the step that it leaves to Python, if it leaves the last.
     """
 
     def __init__(
-        self, site: Site, frame: FrameType, rows: Rows | None, position: int, going: Any, is_attempt: bool
+        self,
+        site: Site,
+        frame: FrameType,
+        rows: Rows | None,
+        position: int,
+        going: Any,
+        is_attempt: bool,
+        may_peel: bool = False,
     ) -> None:
         self._site, self._going, self._converter = site, going, context.trace.converter
         self.is_attempt = self.may_unroll = is_attempt
-        self._position = position
+        self._rows, self._position, self._may_peel = rows, position, may_peel
+        self.stop: int | None = None
         self._bounds: tuple[Any, ...] = ()
         self._item: Callable[[Any], Any] = lambda index: None
         if rows is not None:
@@ -103,8 +126,10 @@ class Rolling:
                 region.footprint.root(place.target, place.name.rpartition(".")[0] or place.name)
         assign(self._head)
         for new, old in zip(self._joined.tensors(self._head), first, strict=True):
-            if new is not None and old is not None:
-                converter.aliases.protect(new, old)
+            if new is not None:
+                converter.origins.note_join(new, ())
+                if old is not None:
+                    converter.aliases.protect(new, old)
         self._joined.freeze_copies(self._head, region)
         if not known:
             return lambda: None
@@ -122,6 +147,11 @@ class Rolling:
         converter.unrolled_steps = self._counts[1]
         try:
             region.close(error)
+        except TraceError:
+            if self._carries_arrays():
+                self._woken += region.woken
+                return False
+            raise
         finally:
             if self.is_attempt and region.footprint.refusal is not None:  # It may have used up an iterator.
                 converter.unrolled.add(self._site.key)
@@ -135,21 +165,44 @@ class Rolling:
         if self._retypes(last) or region.woken:  # The step may have read an array's first elements.
             return False
         aliases = CarriedAliases(self._joined, region, self._first, self._head, last, self._surely_runs)
-        if self.is_attempt and not self._is_worth_rolling(last, going):
+        is_counted, appends = going is True and self._going is True, self._appends(last, going)
+        if self.is_attempt and not self._is_worth_rolling(last, going, appends):
             return False
         with region.reopened():
-            flag = arithmetic.exact(going, boolean)
+            items, flag = appends.leaves(), arithmetic.exact(going, boolean)
         contents = [place for place in region.changes if isinstance(place, Contents)]
-        self._joined.finish(region, last, [*(place.tensor for place in contents), flag])
+        self._joined.finish(region, last, [*(place.tensor for place in contents), *items, flag])
         aliases.check()
         self.may_unroll = False
-        leaves = self._emit(
-            [place.tensor for place in contents], is_counted=going is True and self._going is True
-        )
-        self._assign(leaves, contents, last, aliases)
+        leaves = self._emit([place.tensor for place in contents], appends.leaf_types(), is_counted)
+        count = len(self._joined.leaf_types()) + len(contents)
+        self._assign(leaves[:count], contents, last, aliases)
+        if region.appends:
+            appends.repeat(self._count or 0, leaves[count:])
         converter.unrolled_steps = size + 1
         converter.updates += 1
         return True
+
+    def _appends(self, last: dict[Place, Any], going: Any) -> Appends:
+        """A loop that appends needs a fixed count, and may have to leave its last step to Python."""
+        appends = Appends(self._region, self._joined, self._head, last)
+        if self._region.appends:
+            is_counted = self._count is not None and going is True and self._going is True
+            if not is_counted or self._rows is None or (appends.are_carried and not self._position):
+                raise TraceError(f"this step of {self._region.what} cannot collect what it appends")
+            pinned(self._rows.length)
+            if appends.are_carried and self.stop is None and self._count is not None:
+                self._bounds, self._count = (self._bounds[0], self._bounds[1] - 1), self._count - 1
+                self.stop = self._position + self._count
+        return appends
+
+    def _carries_arrays(self) -> bool:
+        """The first guess lets a step write to the very arrays that it found. If that fails, carry them."""
+        arrays = [place for place, x in self._first.items() if isinstance(x, np.ndarray)]
+        if self._runs > 1 or self._region.footprint.refusal is not None:
+            return False
+        self._joined.types.update({place: opened(Same(self._first[place])) for place in arrays})
+        return bool(arrays)
 
     def give_up(self) -> None:
         """The attempt has failed, so NumPy's own arrays have the right elements again."""
@@ -180,6 +233,9 @@ class Rolling:
             found = join(old or start, new, is_loop=True)
             if isinstance(found, Conflict) and not isinstance(old, Conflict) and self._runs < MOST_RUNS // 2:
                 found = join(start, new, is_loop=True)  # A number may have taken a dtype too early.
+            is_new_conflict = isinstance(found, Conflict) and place.is_variable and not found.problem
+            if self._may_peel and is_new_conflict and not _is_array(start):
+                raise FirstStepDiffersError
             found = worded(place, found, self._region.what, ("before a step", "after one, in"))
             if self.is_attempt:
                 self._require_exact(place, found)
@@ -199,7 +255,7 @@ class Rolling:
             if is_lost or isinstance(part, Lengths):
                 raise TraceError(f"`{place.name}` cannot be carried")
 
-    def _is_worth_rolling(self, last: dict[Place, Any], going: Any) -> bool:
+    def _is_worth_rolling(self, last: dict[Place, Any], going: Any, appends: Appends) -> bool:
         """False if the body must first run again. Raises BetterInPythonError if the loop should unroll."""
         trace, types = self._region.trace, self._joined.types
         count = self._count or self._position + 1  # A `while` has shown only that many.
@@ -207,7 +263,7 @@ class Rolling:
         is_python_only = len(trace.sources) == len(trace.arguments) and not any(
             is_run_time(x) or (isinstance(type, Elements) and type.form is None) for type, x in parts
         )
-        if is_python_only and count * (1 + self._inner_steps) <= MOST_IN_PYTHON:
+        if is_python_only and (self._region.appends or count * (1 + self._inner_steps) <= MOST_IN_PYTHON):
             raise BetterInPythonError
         if trace.numbers.may_overflow and not self._has_narrowed:
             self._has_narrowed, old = True, dict(types)
@@ -221,13 +277,16 @@ class Rolling:
             raise TraceError("the loop would never end")
         context.trace.numbers.may_overflow |= trace.numbers.may_overflow
         steps = (self._count or 1) * (1 + self._inner_steps)
-        gives_numbers = any(isinstance(type, Number | Maybe) for type, _ in parts)
+        gives_numbers = any(isinstance(type, Number | Maybe) for type, _ in parts) or appends.has_numbers
         self._converter.rolled[self._site.key] = Rolled(steps, gives_numbers)
         self._converter.steps += steps
         return True
 
-    def _emit(self, contents: list[Array], is_counted: bool) -> list[Tensor]:
-        """The loop's state is the carried leaves, the tensors that it assigns into, and its Variables."""
+    def _emit(self, contents: list[Array], items: list[TensorType], is_counted: bool) -> list[Tensor]:
+        """The loop's state is the carried leaves, the tensors that it assigns into, a stack for each leaf of
+        the `items` that it appends, and its Variables. The results have the stacks' rows in their place."""
+        stacks = [ops.stacked(type, self._count or 0) for type in items]
+        end = len(self._joined.leaf_types()) + len(contents)
         region, count, writes = self._region, len(self._joined.leaf_types()), Writes(self._region)
         with context.scope({"is_muted": True}):
             bounds = [arithmetic.exact(x, i64) for x in self._bounds or (0, 0)]
@@ -238,9 +297,11 @@ class Rolling:
 
             def step(index: Value, state: Values) -> Values:
                 own, inner = writes.split(state, outer)
-                inner.update(zip(map(id, contents), own[count:], strict=True))
+                inner.update(zip(map(id, contents), own[count:end], strict=True))
                 *outputs, flag = region.emit([*own[:count], index], inner)
-                return flag, *outputs, *writes.of(inner)
+                pairs = zip(own[end:], outputs[end:], strict=True)
+                filled = [control_builders.with_row(stack, index - lower, x) for stack, x in pairs]
+                return flag, *outputs[:end], *filled, *writes.of(inner)
 
             def within(flag: Value, index: Value) -> Value:
                 return ops.bitwise_and(flag, ops.less(index, upper)) if self._bounds else flag
@@ -250,13 +311,18 @@ class Rolling:
                 index = state[1] + 1 if self._bounds else state[1]
                 return within(flag, index), index, *rest
 
-            state = [*first, *(outer[id(x)] for x in contents), *writes.of(outer)]
+            empty = [ops.constant(type=type, value=0) for type in stacks]
+            state = [*first, *(outer[id(x)] for x in contents), *empty, *writes.of(outer)]
             if is_counted and self._bounds:
                 last = control_builders.emit_for(lower, upper, lambda i, x: step(i, x)[1:], state)
             else:
                 last = control_builders.emit_while([within(going, lower), lower, *state], following)[2:]
-            return writes.commit(last, outer)
+            own = writes.commit(last, outer)
+            numbers = map(ops.index_constant, range(stacks[0].shape[0] if stacks else 0))
+            return [*own[:end], *(control_builders.row(x, number) for number in numbers for x in own[end:])]
 
+        least_steps = (self._count or 1 if is_counted else 1) if self._surely_runs else 0
+        self._converter.will_emit(has_branch(region.graph) or not least_steps, least_steps)
         results = run(self._site.keyword, [region], arguments, build)
         self._converter.aliases.note_results(results)
         return results
@@ -268,12 +334,12 @@ class Rolling:
         results = self._joined.build(leaves[:count], is_data=not self.is_attempt)
         paths = [last] if self._surely_runs else [last, self._first]
         self._joined.freeze_containers(results, paths, [self._region])
+        assign(dict(zip(contents, leaves[count:], strict=True)))
         kept = aliases.link(results)
         for place, x in results.items():
             is_set = self._surely_runs and isinstance(x, Unsettled) and not x.problem
             if is_set and not isinstance(last[place], Unsettled) and last[place] is not UNSET:
                 results[place] = x.value
-        assign(dict(zip(contents, leaves[count:], strict=True)))
         assign({place: x for place, x in results.items() if place not in kept})
         for x in self._region.spoilt:
             self._converter.spoil(x)

@@ -88,7 +88,7 @@ def test_min_and_max_of_tensors():
 def test_a_gradient_flows_through_float_and_not_through_item():
     f = ag.function(ag.grad(lambda x: x * math.sin(x) + x * x.item()))
     x = 0.3
-    assert f(np.float64(x)).item() == pytest.approx(math.sin(x) + x * math.cos(x) + x, rel=1e-14)
+    assert f(ag.asarray(x, ag.float64)).item() == pytest.approx(math.sin(x) + x * math.cos(x) + x, rel=1e-14)
 
 
 USES = {
@@ -152,7 +152,14 @@ def test_counters_and_indices_need_no_check_for_overflow():
 
 @pytest.mark.parametrize(
     "use",
-    [str, lambda i: f"{i}", lambda i: "%s" % i, lambda i: i is True, lambda i: {1: 2}.get(i), np.isscalar],  # noqa: UP031
+    [
+        str,
+        lambda i: f"{i}",
+        lambda i: "%s" % i,  # noqa: UP031
+        lambda i: i is True,
+        lambda i: {1: 2}.get(i),
+        lambda i: pow(i, 2, 3),
+    ],
 )
 def test_what_would_see_a_tensor_is_refused(use):
     assert "Python number" in refusal(lambda x: use(int(x)), 1)
