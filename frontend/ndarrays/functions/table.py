@@ -62,7 +62,7 @@ def give(result: Any, out: Any, name: str, operands: Sequence[Any] = (), **optio
 def raise_where(flag: Any, cls: type[Exception], message: str) -> None:
     """Raise now, or in a trace when the function runs, if this tensor of one bool is true."""
     if context.trace is not None:
-        raise_if(flag, cls, message)
+        raise_if(flag, cls, message, "NumPy")
     elif flag:
         raise cls(message)
 
