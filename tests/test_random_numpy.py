@@ -46,7 +46,7 @@ def test_results_and_arguments(seed):
             skip_if_refused(error)
         expected = [*function(*theirs), *theirs]
         assert_same(found, expected)
-        # A variable that a run-time branch or loop rebinds comes back as an array of its own.
+        # A view in a variable that a run-time branch or loop rebinds comes back as an array of its own.
         is_rebound = re.search(r"^ {8,}\w+ = ", text, re.MULTILINE)
         assert sharing(found) <= sharing(expected) if is_rebound else sharing(found) == sharing(expected)
 
