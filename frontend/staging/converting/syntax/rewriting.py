@@ -169,7 +169,9 @@ class _Rewriter(ast.NodeTransformer):
                 plain.body, (first, *rest) = self.visit(plain.body), given.body.elts
                 given.body.elts = [self._sequence(first), *map(self.visit, rest)]
                 return node
-            case ast.Call(ast.Attribute(ast.Constant(holder), "collect"), [ast.Lambda() as plain, *_]) if holder == STATEMENTS:
+            case ast.Call(ast.Attribute(ast.Constant(holder), "collect"), [ast.Lambda() as plain, *_]) if (
+                holder == STATEMENTS
+            ):
                 plain.body, node.args[2] = self.visit(plain.body), self._sequence(node.args[2])
                 return node
         return self.generic_visit(node)

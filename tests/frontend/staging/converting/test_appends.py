@@ -67,7 +67,14 @@ def comprehensions(y):
     return scaled, nested, [i * 2 for i in range(STEPS)], [a + b for a, b in zip(y, table[0], strict=True)]
 
 
-ROLLED = after_each_step, before_each_step, copies_and_numbers, through_attributes, written_afterwards, comprehensions
+ROLLED = (
+    after_each_step,
+    before_each_step,
+    copies_and_numbers,
+    through_attributes,
+    written_afterwards,
+    comprehensions,
+)
 
 
 def one_array_again_and_again(y):
