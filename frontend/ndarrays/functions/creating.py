@@ -11,6 +11,7 @@ from agog.frontend.dispatch.stand_ins import Form
 from agog.frontend.ndarrays import layouts
 from agog.frontend.ndarrays.array import NumpyArray, bounds_of, new_array, sizes_of, strides_of
 from agog.frontend.ndarrays.cells import detached
+from agog.frontend.ndarrays.functions.sizes import as_length, as_shape, is_run_time_int
 from agog.frontend.ndarrays.functions.table import (
     TABLE,
     agog_function,
@@ -23,7 +24,6 @@ from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, is_
 from agog.frontend.ndarrays.writing import as_stored, as_viewable
 from agog.frontend.ops.creation import full as full_tensor
 from agog.frontend.ops.creation import zeros as zero_tensor
-from agog.frontend.ops.promotion import as_items
 from agog.ir.types import dense_strides
 
 
@@ -104,13 +104,13 @@ def _blank(value: Any, form: Form) -> NumpyArray:
 
 @implements("full")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    value = full_tensor(as_items(shape), to_tensor(as_operand(fill_value), dtype))
+    value = full_tensor(as_shape(shape), to_tensor(as_operand(fill_value), dtype))
     return _blank(value, _form(value, order))
 
 
 @implements("zeros", "empty", "ndarray")
 def zeros(shape: Any, dtype: Any = float, order: str = "C") -> Any:
-    value = zero_tensor(as_items(shape), own_dtype(dtype))
+    value = zero_tensor(as_shape(shape), own_dtype(dtype))
     return _blank(value, _form(value, order))
 
 
@@ -125,7 +125,7 @@ def full_like(
 ) -> Any:
     x = as_operand(a)
     fill = to_tensor(as_operand(fill_value), dtype_of(x) if dtype is None else dtype)
-    value = full_tensor(getattr(x, "shape", ()) if shape is None else as_items(shape), fill)
+    value = full_tensor(getattr(x, "shape", ()) if shape is None else as_shape(shape), fill)
     return _blank(value, _form(value, order, x))
 
 
@@ -139,7 +139,11 @@ implements("ones_like")(functools.partial(_like, 1))
 
 @implements("arange")
 def arange(*bounds: Any, dtype: Any = None) -> Any:
-    """Only the length of a slice or of a selection is a size that may be traced."""
+    start, stop, step = (*([0] * (len(bounds) == 1)), *bounds, 1)[:3]
+    if all(type(x) is int or is_run_time_int(x) for x in bounds) and type(step) is int and step:
+        count = stop if len(bounds) == 1 else -((start - stop) // step)
+        numbers = agog_function("arange")(as_length(count)) * step + to_tensor(start, int)
+        return as_result(to_tensor(numbers, dtype))
     return as_result(agog_function("arange")(*bounds, dtype=dtype and own_dtype(dtype)))
 
 

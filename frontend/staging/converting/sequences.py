@@ -144,11 +144,22 @@ def of_call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
         sizes = args[0] if len(args) == 1 and type(args[0]) is tuple else args
         is_plain = all(type(x) is int and x >= 0 for x in sizes)
         return _product([Range(x) for x in sizes]) if is_plain else None
+    if function is np.ndenumerate and len(args) == 1 and not keywords and _has_static_elements(args[0]):
+        indices, whole = _product([Range(x) for x in args[0].shape]), rows_of(args[0])
+        return Rows(indices.length, lambda k: (index := indices.at(k), _element(whole, index)))
     if function is itertools.product and keywords.keys() <= {"repeat"}:
         repeat = keywords.get("repeat", 1)
         if type(repeat) is int and repeat > 0 and all(type(x) in (range, Range) for x in args):
             return _product(list(map(rows_of, args)) * repeat)
     return None
+
+
+def _has_static_elements(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and rows_of(x) is not None and all(type(size) is int for size in x.shape)
+
+
+def _element(rows: Any, index: tuple[Any, ...]) -> Any:
+    return rows.at(index[0])[index[1:]] if index[1:] else rows.at(index[0])
 
 
 def _product(parts: list[Any]) -> Rows:

@@ -47,7 +47,7 @@ from agog.frontend.staging.converting.syntax.source import source_of
 from agog.runtime.python.source_matching import nested_codes, originals
 
 _SEE_THE_FRAME = {"locals", "vars", "dir", "eval", "exec"}
-_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count", "product", "ndindex"}
+_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count", "product", "ndindex", "ndenumerate"}
 
 
 def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType) -> CodeType:
