@@ -600,3 +600,18 @@ def test_a_hessian_through_a_loop_that_fills_and_reads_an_array():
         return ag.sum(states) + ag.sum(trajectory(rates))
 
     agrees(ag.hessian(f), [0.3, 0.5, 0.9])
+
+
+def test_large_arrays_that_trade_places_give_pythons_values_and_gradients():
+    def wave(u, first, last):
+        before, now, after = u.copy(), u * 2, np.zeros_like(u)
+        for step in range(first, last):
+            after[1:-1] = now[2:] + now[:-2] - before[1:-1] / (step + 9)
+            before, now, after = now, after, before
+        return now @ np.arange(len(u)) + before.sum()
+
+    u, direction = np.random.default_rng(0).random((2, 300))
+    staged = ag.function(ag.value_and_grad(wave))
+    for bounds in (0, 0), (5, 2), (1, 2), (-2, 1), (2, 9), (0, 8):
+        value, gradient = staged(u, *map(ag.asarray, bounds))
+        np.testing.assert_allclose([value, gradient @ direction], [wave(x, *bounds) for x in (u, direction)])
