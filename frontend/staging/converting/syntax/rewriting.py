@@ -47,7 +47,7 @@ from agog.frontend.staging.converting.syntax.source import source_of
 from agog.runtime.python.source_matching import nested_codes, originals
 
 _SEE_THE_FRAME = {"locals", "vars", "dir", "eval", "exec"}
-_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count", "product", "ndindex"}
+_SEQUENCES = {"range", "enumerate", "zip", "reversed", "count", "product", "ndindex", "ndenumerate"}
 
 
 def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType) -> CodeType:
@@ -169,7 +169,9 @@ class _Rewriter(ast.NodeTransformer):
                 plain.body, (first, *rest) = self.visit(plain.body), given.body.elts
                 given.body.elts = [self._sequence(first), *map(self.visit, rest)]
                 return node
-            case ast.Call(ast.Attribute(ast.Constant(holder), "collect"), [ast.Lambda() as plain, *_]) if holder == STATEMENTS:
+            case ast.Call(ast.Attribute(ast.Constant(holder), "collect"), [ast.Lambda() as plain, *_]) if (
+                holder == STATEMENTS
+            ):
                 plain.body, node.args[2] = self.visit(plain.body), self._sequence(node.args[2])
                 return node
         return self.generic_visit(node)
