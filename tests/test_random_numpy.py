@@ -15,8 +15,8 @@ from support.numpy_programs import CALLS, arguments, program
 import agog as ag
 
 SEEDS = range(*map(int, os.environ.get("AGOG_TEST_NUMPY_SEEDS", "0:16").split(":")))
-# What agog may refuse, since it cannot know while it traces which memory a write reaches, or a rank.
-REFUSALS = "may share its memory", "may or may not", "may be the same", "squeeze with no axis"
+# What agog may refuse, since it cannot know while it traces which memory a write reaches, or a length.
+REFUSALS = "may share its memory", "may or may not", "may be the same", "needs a fixed shape"
 
 
 def sharing(values):

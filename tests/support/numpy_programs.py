@@ -172,6 +172,8 @@ class _Generator:
     def write(self):
         x = self.pick(self.view, self.view, self.name, self.element, self.selected)
         y, target = self.like(x), x if x.endswith("]") or x.isidentifier() else f"{x}[...]"
+        is_masked = re.search("[>!]", x)  # NumPy does not guard such a store against overlap.
+        y = f"np.copy({y})" if is_masked and np.ndim(self.value(y)) else y
         return self.pick(
             *[f"{target} = {y}" if x.endswith("]") else f"{x}[...] = {y}"] * 4,
             *[f"{target} {self.pick('+', '+', '-', '*')}= {y}"] * 4,
