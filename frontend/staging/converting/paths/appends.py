@@ -98,7 +98,9 @@ class Appends:
         self._require(len(set(map(id, made))) == len(made) and not any(x is None for x in made))
         for x in (x for x in made if isinstance(x, Array)):
             self._require(not is_visible(x) and id(x) not in successors and not aliases.of(x))
-            holders = [start for start, end in zip(heads, ends, strict=True) if end is x]
+            holders = [
+                start for start, end in zip(heads, ends, strict=True) if end is x and start is not None
+            ]
             self.are_carried |= bool(holders)
             for start in holders:
                 is_kept = any(end is not None and aliases.may_be_same(start, end) for end in ends)
@@ -117,7 +119,8 @@ class Appends:
 
     def repeat(self, count: int, leaves: Sequence[Tensor]) -> None:
         """Make the appends of all the steps, given the leaves of one step after another."""
-        remaining, lists = iter(leaves), {id(store.target): (store.target, []) for store in self._stores}
+        remaining = iter(leaves)
+        lists: dict[int, tuple[Any, list[Any]]] = {id(x.target): (x.target, []) for x in self._stores}
         for _ in range(count):
             for type, store in zip(self._types, self._stores, strict=True):
                 lists[id(store.target)][1].append(type.build(remaining, store.path))
