@@ -1,4 +1,4 @@
-"""Passes NumPy's arrays to a call where they lie. `runtime/native/ndarrays.py` does it on the fast path."""
+"""Passes NumPy's arrays to a call where they lie. `runtime/native/fast_path/ndarrays.py` does it natively."""
 
 from __future__ import annotations
 

@@ -12,8 +12,8 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc, memory, ndarrays, parallel_loops, runner, stack
-from agog.runtime.native.fast_path import dispatch
+from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
+from agog.runtime.native.fast_path import dispatch, ndarrays
 from agog.runtime.native.fast_path.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf

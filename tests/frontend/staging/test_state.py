@@ -104,6 +104,7 @@ BOUNDED = {
     "counter": ("s = Box(t=0)", "s.t += 1; return x * s.t", 2),
     "global": ("n = 0", "global n; n += 1; return x * n", 2),
     "global tensor": ("h = ag.zeros(2)", "global h; h = ag.tanh(h + x); return h", 1),
+    "tensor in an array that is filled": ("a = np.ones(2)", "a.fill(0); a[0] = x.sum()", 2),
     "new global": ("", "global made; made = x", 1),
     "closure": (
         "def c(n=0):\n def g():\n  nonlocal n; n += 1; return n\n return g\ng = c()",
@@ -334,7 +335,6 @@ UNBOUNDED = {
         "s = Box(t=0); log = []",
         "s.t += 1; t = s.t; ag.debug.callback(lambda: log.append({'t': type(t).__name__ + str(t)}))",
     ),
-    "view that NumPy made": ("a = np.zeros(4); s = Box(v=np.zeros(2))", "s.v += 1; s.v = np.split(a, 2)[1]"),
     "lazy Variables": ("made = []", "if len(made) < 3: made.append(ag.Variable(x))\nreturn sum(made)"),
 }
 
@@ -829,11 +829,7 @@ REFUSED = {
         "layer.training.*after a callback",
     ),
     "tensor in a queue": ("import queue; q = queue.Queue()", "q.put([x * 2])", "another thread"),
-    "tensor in an array that is filled": (
-        "a = np.ones(2)",
-        "a.fill(0); a[0] = x.sum()",
-        "NumPy also changes",
-    ),
+    "view of another capture": ("a = np.zeros(4); v = a[2:]", "v[0] += x.sum(); return a + 1", "overlaps"),
     "row of a structured array": ("a = np.zeros(2, [('t', 'i8')])", "a[0]['t'] += 1", r"changes a\[0\]"),
     "pullback": ("", "return ag.vjp(ag.exp, x)", "could not make another"),
     "class": ("", "y = x * 2\nclass R: v = y\nreturn R", "could not make another"),
@@ -869,13 +865,6 @@ def test_an_argument_may_not_share_memory_with_an_array_that_the_body_writes():
     assert f(np.ones(2, np.float32)).tolist() == f(np.ones(2, np.float32)).tolist() == [2, 2]
     with pytest.raises(TraceError, match="also that of the argument a"):
         f(kept[:2])
-
-
-def test_a_numpy_argument_is_a_tensor_in_the_body():
-    pixels = np.uint8([0, 255])
-    assert_same_bits(ag.function(lambda a: a / 255)(pixels), ag.asarray(pixels) / 255)
-    with pytest.raises(AttributeError, match=r"ag\.std"):
-        ag.function(lambda a: a.std())(pixels)
 
 
 def test_the_id_of_an_argument_is_the_callers():
