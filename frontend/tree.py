@@ -193,7 +193,7 @@ def leaves(tree: Any) -> list[Any]:
         >>> ag.tree.leaves({"b": (1, 2), "a": [None, 3]})
         [1, 2, 3]
     """
-    return flatten(tree)[0]
+    return [tree] if node_type(type(tree)) is None else flatten(tree)[0]
 
 
 def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

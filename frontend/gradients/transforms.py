@@ -51,7 +51,7 @@ def _own_tensor(x: Any) -> Any:
 
 
 def _conjugated(gradients: Any) -> Any:
-    return tree.map(_conjugate, gradients)
+    return _conjugate(gradients) if type(gradients) is Tensor else tree.map(_conjugate, gradients)
 
 
 def _conjugate(x: Tensor) -> Tensor:
@@ -59,6 +59,18 @@ def _conjugate(x: Tensor) -> Tensor:
         return x
     with context.scope({"device": None}):
         return x.conj()
+
+
+def _positions(name: str, argnums: Any, is_several: bool, count: int) -> list[int]:
+    """The positions of the arguments that `argnums` names, among `count` of them."""
+    found = []
+    for number in argnums if is_several else [argnums]:
+        if not hasattr(number, "__index__"):
+            raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
+        if not -count <= number < count:
+            raise _error(name, f"argnums is {argnums}, but {count} positional arguments were passed")
+        found.append(number % count)
+    return found
 
 
 def _record(
@@ -75,17 +87,14 @@ def _record(
 
     Returns the result and the watched sources. By default the `parameters` are found in those arguments.
     """
-    is_several = isinstance(argnums, Sequence)
-    numbers: list[Any] = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-    if not all(hasattr(number, "__index__") for number in numbers):
-        raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
-    if not all(-len(args) <= number < len(args) for number in numbers):
-        raise _error(name, f"argnums is {argnums}, but {len(args)} positional arguments were passed")
+    is_several = type(argnums) is not int and isinstance(argnums, Sequence)
+    numbers = _positions(name, argnums, is_several, len(args))
     arguments = list(args)
     for number in numbers:
         note_read(args[number])
         arguments[number] = tree.map(_own_tensor, args[number])
-    chosen = sorted({number % len(args) for number in numbers})
+    chosen = sorted(set(numbers))
+    others = [x for at in chosen for x in tree.leaves(args[at]) if type(x) is not Tensor]
     parameters = parameters_in(args, chosen) if parameters is None else parameters
     f = refusing_uncounted_reads(f, [args[at] for at in chosen])
     if parameters:
@@ -95,17 +104,20 @@ def _record(
     sources = tuple([arguments[at] for at in numbers]) if is_several else arguments[numbers[0]]
     with tape:
         try:
-            tape.watch(tree.map(lambda x: x.parameters() if isinstance(x, Module) else x, sources))
+            tape.watch(
+                tree.map(lambda x: x.parameters() if isinstance(x, Module) else x, sources)
+                if others
+                else sources
+            )
         except TypeError:
             _require_floats(name, f, args, numbers)
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
         kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _twin(x), sources)
-        others = [x for at in chosen for x in tree.leaves(args[at]) if type(x) is not Tensor]
         for at in chosen if others else ():
             arguments[at] = tree.map(private, arguments[at], args[at])
         with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
-            result = call_transformed(f, arguments, kwargs, any(x.__class__ is float for x in others))
+            result = call_transformed(f, arguments, kwargs, float in [x.__class__ for x in others])
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
     return result, kept
@@ -141,7 +153,7 @@ def value_and_grad(
         tape = GradientTape(watch_accessed_variables=False)
         result, kept = _record("grad", tape, f, args, kwargs, argnums, has_aux)
         value = result[0] if has_aux else result
-        value = asarray(value) if isinstance(value, (float, *NUMPY)) else value
+        value = asarray(value) if type(value) is not Tensor and isinstance(value, (float, *NUMPY)) else value
         if not isinstance(value, Array) or value.shape:
             found = f"the shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
             raise _error("grad", f"the function must return a scalar to have a gradient, not {found}")
@@ -168,7 +180,7 @@ def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbe
                     if isinstance(x, int)
                     else (f"a tensor of {dtype}", "Cast it with ag.astype(x, ag.float32)")
                 )
-                argument = _argument_name(f, number % len(args))
+                argument = _argument_name(f, number)
                 other = "close over it" if name == "vjp" else "choose another argument with argnums"
                 problem = f"{argument} {verb} {found}, but an integer or bool has no gradient"
                 raise _error(name, problem, f"{cure}, or {other}") from None
