@@ -85,3 +85,4 @@ def call_transformed(
         context.transform, transform.has_floats = outer, had_floats
         if outer is None and transform._stepper is not None:
             transform._stepper.close()
+        del transform  # It holds this frame.

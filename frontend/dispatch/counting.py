@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from agog.frontend.conversion import element_types, holds_arrays
+from agog.frontend.conversion import element_types, holds_arrays, stand_in_for
 from agog.frontend.dispatch.arguments import OpArguments
 from agog.frontend.dispatch.op import BAD_INPUT, F, Op, Specialization, located
 from agog.frontend.errors import TraceError
@@ -87,6 +87,7 @@ def known_elements(x: Any) -> np.ndarray[Any, Any] | None:
     A trace that reads the elements of a captured tensor or array is guarded on them.
     """
     trace = context.trace
+    x = x if (stand_in := stand_in_for(x)) is None else stand_in.tensor()
     if isinstance(x, Array):
         if trace is None or not (x._marks or symbol_of(x)):
             return x._read("counting")

@@ -170,7 +170,7 @@ def _numpy_argument_error(x: Array) -> TraceError:
             f"another (at {user_location()}). Write to the Variable in that branch, or use x = x + y"
         )
     return TraceError(
-        "this writes to an argument that is a NumPy array. In a staged or transformed function that is a "
-        f"tensor, so the caller's array would not change (at {user_location()}). Return the new value, as "
-        "in a = a + 1 or a = a.at[0].set(1), or start with a = a.copy()"
+        "this writes to a NumPy array that an input_signature, ag.cond or the like has turned into a tensor, "
+        f"so the caller's array would not change (at {user_location()}). Return the new value, as in "
+        "a = a + 1 or a = a.at[0].set(1), or start with a = a.copy()"
     )

@@ -17,6 +17,7 @@ import numpy as np
 from agog.backend.forks import cached_property
 from agog.frontend import tree
 from agog.frontend.control.transformed import copyable
+from agog.frontend.conversion import stand_in_for
 from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.gradients.conversions import Deferral
 from agog.frontend.gradients.residuals import ForwardPass, Snapshots, WriteAfterReadError, note_written
@@ -63,7 +64,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
         leaves, structure = tree.flatten(args)
         if any(isinstance(x, Padded) for x in (*leaves, *kwargs.values())):
             raise refusal(f"{name}, which has a custom gradient,")
-        leaves = [asarray(x) if isinstance(x, _ARRAYS) else x for x in leaves]
+        leaves = list(map(_as_argument, leaves))
         active, trace = context.tapes, context.trace
         run = _Run(name, f, leaves, structure, kwargs)
         if trace is None and not active:
@@ -84,6 +85,12 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
         return tree.unflatten(run.structure, iter(outputs))
 
     return call
+
+
+def _as_argument(x: Any) -> Any:
+    """A new tensor for an array or a stand-in, so that a use of the original counts as a closure."""
+    x = x if (stand_in := stand_in_for(x)) is None else stand_in.tensor()
+    return asarray(x) if isinstance(x, _ARRAYS) else x
 
 
 class _Run:

@@ -226,6 +226,7 @@ def methods() -> dict[str, Any]:
         "__setitem__": set_item,
         "__delitem__": _delete,
         "__array__": _as_array,
+        "__array_namespace__": lambda x, **options: np.zeros(()).__array_namespace__(**options),
         "__getattr__": _missing,
         "__array_function__": calling.array_function,
         "__array_ufunc__": calling.array_ufunc,

@@ -166,9 +166,7 @@ class Function(Callee, Generic[P, R]):
             converted = self._inputs.conform(args, kwargs)
             if converted is not None:  # The fast path caches only the converted call.
                 return nested.call_converted(self._name, self, (args, kwargs), converted)
-        converts_numpy = (
-            self._inputs is not None and context.trace is None
-        )  # In a trace they are tensors by now.
+        converts_numpy = self._inputs is not None and context.trace is None  # A trace has done so by now.
         run = functools.partial(
             nested.call_as_python, self._name, self.python_function, args, kwargs, converts_numpy
         )

@@ -85,10 +85,11 @@ class _Argument:
 class _FunctionArguments(Arguments):
     """Also accepts a `TensorSpec` as a leaf. Errors blame the argument called `name`."""
 
-    name = ""
+    name, keeps_numpy = "", True
 
     def _add_numpy(self, x: Any, role: Role, depth: int) -> Any:
-        self.key += x.__class__, form_of(x)
+        if self.keeps_numpy:
+            self.key += x.__class__, form_of(x)
         return super()._add_numpy(x, role, depth)
 
     def _add_other(self, x: Any, role: Role, depth: int) -> Any:
@@ -182,6 +183,7 @@ class BoundCall:
             return ("by path", name in self.uncopied)
         found = self._found
         found.name, found.key, found.statics = name, [], []
+        found.keeps_numpy = name not in self.specified
         first_leaf = len(found.leaves)
         try:
             found.add(argument.value, Role.TREE)

@@ -5,7 +5,6 @@ import inspect
 import re
 import sys
 
-import numpy as np
 import pytest
 from support import both_ways
 
@@ -77,11 +76,6 @@ def test_an_unknown_keyword_names_agogs(stage, code, advice):
     call = eval(f"lambda x: {code}", scope)
     with pytest.raises(TypeError, match=re.escape(advice)):
         stage(call)(scope["x"])
-
-
-def test_a_numpy_argument_of_a_staged_function_has_the_advice_for_a_tensor():
-    with pytest.raises(AttributeError, match=r"ag\.exp\(x"):
-        ag.function(lambda a: a.exp())(np.ones(3))
 
 
 def test_missing_names_stay_missing():

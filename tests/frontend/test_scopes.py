@@ -270,7 +270,7 @@ def test_run_functions_eagerly_runs_the_body_on_each_call_even_of_a_warm_functio
     for enabled in False, False, True, True, False:
         with ag.run_functions_eagerly(), ag.run_functions_eagerly(enabled):
             assert model(x, scale=scale).tolist() == [2, 4]
-    assert seen == [(is_eager, ag.Tensor, ag.Tensor) for is_eager in (False, False, True, True, False)]
+    assert seen == [(is_eager, np.ndarray, np.float32) for is_eager in (False, False, True, True, False)]
 
 
 def test_a_function_can_still_be_traced_while_functions_run_eagerly():

@@ -312,7 +312,7 @@ def test_every_public_op(xla, dtype):
             names[:] = [row.name for row, each in zip(rows, results, strict=True) for _ in each]
         return results
 
-    concrete = ag.function(function).trace(arrays)
+    concrete = ag.function(function).trace(ag.tree.map(ag.asarray, arrays))
     inputs = [*ag.tree.leaves(arrays), *concrete.captures]
     found, expected = xla(concrete.ir("stablehlo"), inputs), interpret(concrete.graph, inputs)
     for name, x, y in zip(names, found, expected, strict=True):
@@ -453,7 +453,7 @@ def test_gathers_and_scatters_clamp_and_the_last_write_wins(xla, dtype):
 
 def test_an_index_wraps_and_is_then_clamped(xla):
     x, i = np.arange(4), np.array([-9, -4, -1, 3, 4, 2**40])
-    read, written = exported(xla, lambda x, i: (x[i], x.at[i].add(10)), x, i)
+    read, written = exported(xla, lambda x, i: (x[i], x.at[i].add(10)), ag.asarray(x), i)
     assert read.tolist() == [0, 0, 3, 3, 3, 3] and written.tolist() == [20, 1, 2, 43]
 
 
@@ -501,4 +501,6 @@ def test_complex_numbers(xla):
         return ag.sqrt(z @ z.T) / total, z.at[[0, 0]].add(2j)[::-1], abs(z)
 
     z = np.array([[1 + 2j, -3], [0.5j, 2 - 1j]], np.complex64)
-    check_function(xla, f, z, compare=lambda a, b: np.testing.assert_allclose(a, b, 1e-5, strict=True))
+    check_function(
+        xla, f, ag.asarray(z), compare=lambda a, b: np.testing.assert_allclose(a, b, 1e-5, strict=True)
+    )

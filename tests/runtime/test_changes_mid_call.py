@@ -109,9 +109,8 @@ def test_numpy_slice_bounds_and_fresh_keywords_stay_on_the_fast_path():
     assert change["slow_path_calls"] == 0
 
 
-def test_numpy_refuses_to_cut_a_gradient():
+def test_numpy_does_not_cut_a_gradient():
     x = ag.asarray([1.0, 2.0])
-    with pytest.raises(TypeError, match=r"would cut the gradient"):
-        ag.grad(lambda x: ag.sum(x * np.sin(x)))(x)
+    np.testing.assert_allclose(ag.grad(lambda x: ag.sum(x * np.sin(x)))(x), np.sin(x) + x * np.cos(x), 1e-5)
     assert type(np.sin(x)) is np.ndarray and type(np.sin(x[0])) is np.float32 and round(x[1] / 3, 2) == 0.67
     assert ag.grad(lambda x: ag.sum(np.isfinite(x.numpy()) * x))(x).tolist() == [1, 1]

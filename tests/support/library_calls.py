@@ -148,13 +148,13 @@ def test_scipy_is_staged_and_differentiated():
         return special.logsumexp(x) + stats.skew(x)
 
     x = DATA["x"]
-    value, gradient = ag.value_and_grad(f)(x)
-    assert abs(value - f(x)) < 1e-12 and abs(ag.function(f)(x) - f(x)) < 1e-12
+    value, gradient = ag.value_and_grad(f)(ag.asarray(x))
+    assert abs(value - f(x)) < 1e-12 and abs(ag.function(f)(ag.asarray(x)) - f(x)) < 1e-12
     np.testing.assert_allclose(gradient, optimize.approx_fprime(x, f), atol=1e-6)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("f", [special.erf, stats.entropy, fft.dct])
+@pytest.mark.parametrize("f", [special.j0, stats.entropy, fft.dct])
 def test_a_gradient_that_scipy_would_cut_is_refused(f):
     with pytest.raises(TypeError, match=r"would cut the gradient.*library_calls\.py"):
         ag.grad(lambda p: ag.sum(f(p) * p))(DATA["p"])

@@ -8,7 +8,6 @@ import io
 import math
 import weakref
 
-import numpy as np
 import pytest
 from support import counting, run_python
 
@@ -492,7 +491,7 @@ def test_checks_nest_share_a_trace_and_go_with_other_callbacks():
             with ag.debug.check_numerics():
                 f(ag.ones(()))
             with pytest.raises(NumericsError):
-                f(np.float32(0))
+                f(ag.zeros(()))
     assert f.trace_count == 1
     with (
         ag.debug.check_numerics(),

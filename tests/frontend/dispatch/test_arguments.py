@@ -161,14 +161,16 @@ KINDS = pytest.mark.parametrize(
 
 @KINDS
 def test_keys_tell_the_same_calls_apart(make, draw, split):
-    """Only the native key sees how a function's call is spelt, and whether an op's operand is a Variable."""
+    """Only the native key sees how a function's call is spelt, and whether an op's operand is a Variable or
+    is lent by NumPy."""
     callee, python_keys, native_keys, forms = make(), {}, {}, collections.defaultdict(set)
     for form in range(1500):
         for data in range(2):
             args, kwargs = draw(calls := Calls(form, data))
             python, native = split(callee, args, kwargs), native_key(callee, args, kwargs)
             assert python_keys.setdefault(native, python) == python, (args, kwargs)
-            if draw is Calls.of_function or not calls.variables:
+            lends = any(type(x) is np.ndarray for x in ag.tree.leaves((args, kwargs)))
+            if draw is Calls.of_function or not (calls.variables or lends):
                 assert native_keys.setdefault((python, len(args), *kwargs), native) == native, (args, kwargs)
             forms[native].add(form)
     assert len(forms) > 500 and sum(len(each) > 1 for each in forms.values()) > 20

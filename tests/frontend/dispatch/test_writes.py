@@ -396,10 +396,17 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("write", NUMPY_WRITES)
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_a_write_to_a_numpy_argument_is_refused(transform, write):
-    with pytest.raises(TraceError, match=r"NumPy array.*\.copy\(\)") as error:
-        TRANSFORMS[transform](NUMPY_WRITES[write])(np.zeros((2, 2, 2)))
-    assert line_of(error) in (["a += 1"], ["a[0] = 1"])
+def test_a_write_to_a_numpy_argument_reaches_the_caller_or_a_private_copy_or_is_refused(transform, write):
+    a, expected = np.zeros((2, 2, 2, 2))
+    if transform == "vmap, shared" and write != "under grad":
+        with pytest.raises(TraceError, match="changes an argument") as error:
+            TRANSFORMS[transform](NUMPY_WRITES[write])(a)
+        assert line_of(error) in (["a += 1"], ["a[0] = 1"])
+    else:
+        TRANSFORMS[transform](NUMPY_WRITES[write])(a)
+    if transform in ("function", "in a tree", "checkpoint"):
+        NUMPY_WRITES[write](expected)
+    np.testing.assert_array_equal(a, expected)
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
@@ -419,8 +426,9 @@ def test_a_trace_made_for_a_tensor_does_not_lose_a_write_to_a_numpy_argument(wri
     helper(x)
     f = ag.function(NUMPY_WRITES.get(write, lambda a: helper(a)))
     assert f(x) == f(x)
-    with pytest.raises(TraceError, match="NumPy array"):
-        f(np.zeros((2, 2), np.float32))
+    a, expected = np.zeros((2, 2, 2), np.float32)
+    assert f(a) == f.python_function(expected) and a.tolist() == expected.tolist()
+    assert a.any() != (write == "under grad")
 
 
 @pytest.mark.parametrize("make", [ag.asarray, ag.Variable])

@@ -23,17 +23,20 @@ def stored(x):
     return array
 
 
+# These keep the gradient under a transform. Those from A.dot on do not under a bare tape.
+FOLLOWED = {
+    "where": (lambda x: np.where([True, False], x, 0), [1, 0]),
+    "stack": (lambda x: np.stack([x, x]), [2, 2]),
+    "norm": (np.linalg.norm, [0.5**0.5] * 2),
+    "a ufunc": (np.exp, [math.e] * 2),
+    "a method of an array": (A.dot, [2, 3]),
+    "asarray": (np.asarray, [1, 1]),
+    "a list": (lambda x: np.array([x[0], x[1]]), [1, 1]),
+    "an element of an array": (stored, [1, 0]),
+    "math": (lambda x: math.exp(x[0]), [math.e, 0]),
+}
 CONVERSIONS = {
-    "a method of an array": A.dot,
-    "where": lambda x: np.where([True, False], x, 0),
-    "stack": lambda x: np.stack([x, x]),
-    "norm": np.linalg.norm,
-    "a ufunc": np.exp,
-    "asarray": np.asarray,
-    "a list": lambda x: np.array([x[0], x[1]]),
-    "an element of an array": stored,
     "float": lambda x: float(x[0]),
-    "math": lambda x: math.exp(x[0]),
     "cmath": lambda x: cmath.exp(x[0]).real,
     "DLPack": np.from_dlpack,
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
@@ -61,6 +64,23 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_numpy_and_math_keep_the_gradient_or_are_refused(name):
+    convert, expected = FOLLOWED[name]
+
+    def f(x):
+        return ag.asarray(convert(x)).sum()
+
+    for gradient in ag.grad(f), ag.jacobian(f), ag.function(ag.grad(f)), ag.grad(ag.function(f)):
+        assert gradient(X).tolist() == pytest.approx(expected)
+    assert ag.jvp(f, (X,), (X,))[1].item() == pytest.approx(sum(expected))
+    if list(FOLLOWED).index(name) < list(FOLLOWED).index("a method of an array"):
+        assert on_a_tape(f, X).tolist() == pytest.approx(expected)
+    else:
+        with pytest.raises(TypeError, match=CURES):
+            on_a_tape(f, X)
+
+
 @pytest.mark.parametrize("convert", CONVERSIONS.values(), ids=CONVERSIONS)
 def test_a_conversion_is_refused_only_under_a_tape_that_watches(convert):
     def f(x):
@@ -80,8 +100,8 @@ def test_a_conversion_is_refused_only_under_a_tape_that_watches(convert):
 @pytest.mark.slow
 def test_scipy_and_pytorch_are_refused():
     special, torch = pytest.importorskip("scipy.special"), pytest.importorskip("torch")
-    for convert in special.j0, special.expit, torch.as_tensor, torch.from_dlpack:
-        with pytest.raises(TypeError, match=CURES):
+    for convert in special.j0, special.zeta, torch.as_tensor, torch.from_dlpack:
+        with pytest.raises(TypeError, match=r"cut the gradient.*test_conversions\.py:\d+.*ag\.stop_gradient"):
             ag.grad(convert)(X)
 
 
@@ -179,10 +199,7 @@ def test_a_cached_trace_is_refused_once_a_tape_watches_what_it_converted(wrap):
 @pytest.mark.parametrize(
     ("f", "cure"),
     [
-        (lambda x, i: np.exp(x), r"ag\.exp for np\.exp"),
         (lambda x, i: math.exp(x), r"ag\.exp for np\.exp or math\.exp"),
-        (lambda x, i: np.array_equal(x, 1.0), "agog's function"),
-        (lambda x, i: A[i], r"ag\.asarray\(data\)\[i\]"),
         (lambda x, i: [1, 2][i], r"ag\.asarray\(data\)\[i\]"),
         (lambda x, i: x.item(), r"return it.*ag\.debug\.callback"),
         (lambda x, i: f"{x:.1f}", r"ag\.debug\.print"),

@@ -219,11 +219,11 @@ def test_higher_orders_of_a_result_from_numpy():
 
 
 def sine_in_numpy(x):
-    cosine = np.cos(x)
-    return np.sin(x), lambda g: g * cosine
+    cosine = np.cos(float(x))
+    return np.sin(float(x)), lambda g: g * cosine
 
 
-@pytest.mark.parametrize("sine", [sine_in_numpy, lambda x: (ag.sin(x), lambda g: g * np.cos(x))])
+@pytest.mark.parametrize("sine", [sine_in_numpy, lambda x: (ag.sin(x), lambda g: g * np.cos(float(x)))])
 def test_numpy_gives_a_first_derivative_and_refuses_a_second(sine):
     f, x = ag.custom_gradient(sine), ag.Variable(1.0)
     with ag.GradientTape(persistent=True) as tape:
@@ -235,13 +235,24 @@ def test_numpy_gives_a_first_derivative_and_refuses_a_second(sine):
             SECOND_DERIVATIVES[name](f)(ag.asarray(1.0))
 
 
+def test_numpys_own_functions_in_a_rule_have_a_second_derivative():
+    def sine(x):
+        cosine = np.cos(x)
+        return np.sin(x), lambda g: g * cosine
+
+    for name in "eager", "hessian", "jvp of grad":
+        assert SECOND_DERIVATIVES[name](ag.custom_gradient(sine))(ag.asarray(1.0)).item() == pytest.approx(
+            -np.sin(1)
+        )
+
+
 def test_a_function_in_numpy_with_a_rule_in_agog_has_a_second_derivative():
     f = ag.custom_gradient(lambda x, k: (np.sin(k * x), lambda g: g * k * ag.cos(k * x)))
     assert ag.grad(ag.grad(f))(1.0, 2.0).item() == pytest.approx(-4 * np.sin(2))
 
 
 def test_a_rule_that_converts_its_gradient_has_no_transpose():
-    f = ag.custom_gradient(lambda x: (x * 2, lambda g: np.asarray(g) * 2))
+    f = ag.custom_gradient(lambda x: (x * 2, lambda g: float(g) * 2))
     assert ag.grad(f)(1.0).item() == 2
     with pytest.raises(TypeError, match="cannot be differentiated"):
         ag.jvp(f, (1.0,), (1.0,))

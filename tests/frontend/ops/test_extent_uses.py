@@ -399,7 +399,7 @@ def assign_into_a_slice(x, k):
 REFUSED = {
     "iter": lambda x, k: list(x[:k]),
     "bool": lambda x, k: 1 if x[:k] else 0,
-    "numpy": lambda x, k: np.exp(x[:k]),
+    "numpy": lambda x, k: np.fft.fft(x[:k]),
     "tolist": lambda x, k: x[x > 0].tolist(),
     "step": lambda x, k: x[::k],
     "size": lambda x, k: ag.zeros(k),

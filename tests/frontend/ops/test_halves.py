@@ -73,7 +73,7 @@ def test_an_op_is_that_of_float32_rounded_once(row):
     def call(*xs):
         return row(AGOG, *xs)
 
-    precise, arrays = optimized(call, *map(wide, operands_of(row, ag.float16)))
+    precise, arrays = optimized(call, *(ag.asarray(wide(x)) for x in operands_of(row, ag.float16)))
     for turn, half in enumerate(HALVES):
         operands = operands_of(row, half)
         results = checked_and_interpreted(call, operands)
@@ -107,7 +107,7 @@ def test_a_gradient_is_close_to_that_of_float32(row, half):
         return ag.grad(lambda xs: sum(ag.sum(y.astype(ag.float32)) for y in row(AGOG, *xs)))(xs)
 
     operands = operands_of(row, half)
-    precise = interpreted(gradients, *map(wide, operands))
+    precise = interpreted(gradients, *(ag.asarray(wide(x)) for x in operands))
     for actual, expected in zip(checked_and_interpreted(gradients, operands), precise, strict=True):
         assert_rounded(actual, ag.asarray(expected), half, ulps=0 if row.is_elementwise else 1)
 

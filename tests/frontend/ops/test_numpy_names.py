@@ -270,7 +270,7 @@ def test_at_combines_repeated_indices(method, name):
     for x, index, value in cases:
         assert_matches(at(ag.asarray(x), index, value), updated(name, x, index, value), is_double=True)
     with_nan = np.where(i == 1, np.nan, w)
-    found = ag.function(lambda x, i, y, n: at(x, i[:n], y[:n]))(v, i, with_nan, FIXED["j"] + 2)
+    found = ag.function(lambda x, i, y, n: at(x, i[:n], y[:n]))(ag.asarray(v), i, with_nan, FIXED["j"] + 2)
     assert_matches(found, updated(name, v, i[:4], with_nan[:4]))
 
     def loss(xp, y):

@@ -54,7 +54,7 @@ def test_spellings_of_a_call_share_a_trace():
     f = ag.function(lambda x, y=X, *, scale=2.0: (x - y) * scale)
     a = X * 2
     for _ in range(2):
-        for result in f(a), f(a, X), f(x=a), f(y=X, x=a), f(a, scale=2.0), f(np.float32([2, 4]), X):
+        for result in f(a), f(a, X), f(x=a), f(y=X, x=a), f(a, scale=2.0):
             assert result.tolist() == [2, 4]
     assert f.trace_count == 1
 
@@ -105,7 +105,8 @@ def test_the_key_says_which_variables_are_the_same():
 def test_shapes_and_dtypes_retrace_but_strides_and_values_do_not():
     f = ag.function(lambda x: x + 1)
     a = np.arange(4, dtype=np.float32).reshape(2, 2)
-    for x, count in (ag.asarray(a), 1), (ag.asarray(a).T, 1), (a[::-1], 1), (a[0], 2), (a.astype(int), 3):
+    t = ag.asarray(a)
+    for x, count in (t, 1), (t.T, 1), (t[::-1], 1), (t[0], 2), (t.astype(ag.int64), 3):
         for _ in range(2):
             assert_same_bits(f(x), np.asarray(x) + 1)
         assert f.trace_count == count
@@ -220,7 +221,7 @@ def test_the_body_runs_once_a_trace(capsys):
     assert capsys.readouterr().out == "False\nFalse\n" and f.trace_count == 2 and ag.executing_eagerly()
 
 
-@pytest.mark.parametrize("read", [bool, float, int, np.asarray, ag.Tensor.item, ag.Tensor.tolist])
+@pytest.mark.parametrize("read", [bool, float, int, ag.Tensor.numpy, ag.Tensor.item, ag.Tensor.tolist])
 def test_reading_a_traced_value_is_an_error(read):
     with pytest.raises(TraceError, match=r"test_function\.py.*outside the function"):
         ag.function(lambda x: read(x.sum()), convert=False)(X)
