@@ -81,6 +81,7 @@ class ThreadContext(threading.local):
         self.interposer: Any = None  # the front end's, which sees each call and read in a custom gradient
         self.transform: Any = None  # the front end's, while the function of `grad` or its kin runs
         self.shadows: Any = None  # and what it keeps for NumPy's arrays, once one has a watched value
+        self.has_floats = False  # whether a running transform has made tensors of Python's floats
         self.callbacks: tuple[Callable[..., Any], ...] = ()
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
         self.keeps_origins = False  # whether a tape's entries remember their source lines
@@ -119,8 +120,10 @@ class ThreadContext(threading.local):
         is_managed = self.managers or self.profiles or self.executor is not self._own_executor
         self.needs_nodes = bool(self.is_async or is_managed)
         device = 0 if self.device is None else 1 + self.device.number
-        # In a host call, writes to Variables take the slow path, so its entries are kept apart.
-        self._scopes = 4 * device + 2 * bool(self.host_depth) + self.runs_eagerly or None
+        # In a host call, writes to Variables take the slow path, so its entries are kept apart. So do some
+        # operators on NumPy's arrays, with `has_floats`.
+        flags = 4 * self.has_floats + 2 * bool(self.host_depth) + self.runs_eagerly
+        self._scopes = 8 * device + flags or None
         self.switch(self.trace, self.tapes)
 
     def switch(self, trace: Any, tapes: tuple[Tape, ...]) -> None:

@@ -55,14 +55,10 @@ def released(result: Any) -> Any:
 
 
 class Transform:
-    """The outermost transform whose function is running.
-
-    Attributes:
-        has_floats: Whether it or one inside it has made tensors of Python's floats.
-    """
+    """The outermost transform whose function is running."""
 
     def __init__(self, base: FrameType) -> None:
-        self._base, self.has_floats = base, False
+        self._base = base
         self._stepper: Any = None
 
     def stepper(self) -> Any:
@@ -77,12 +73,15 @@ def call_transformed(
     """Call the function that `grad` or its kin was given."""
     outer = context.transform
     transform = context.transform = outer or Transform(sys._getframe())
-    had_floats, transform.has_floats = transform.has_floats, transform.has_floats or has_floats
+    if is_first := has_floats and not context.has_floats:
+        context.update({"has_floats": True})
     try:
         result = converted(f)(*args, **kwargs)
         return result if transform._stepper is None else transform._stepper.with_shadows(result)
     finally:
-        context.transform, transform.has_floats = outer, had_floats
+        context.transform = outer
+        if is_first:
+            context.update({"has_floats": False})
         if outer is None and transform._stepper is not None:
             transform._stepper.close()
         del transform  # It holds this frame.

@@ -7,6 +7,7 @@ tensor, or leaves the operator to it, with no call into Python.
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,17 @@ if TYPE_CHECKING:
 def writes_tensors_in_place() -> bool:
     """Whether `array += tensor` changes the array. It does not in plain code. But under a transform of Python
     floats, a tensor may be what plain code would have a float for."""
-    return context.transform is not None and bool(context.transform.has_floats)
+    return context.has_floats
+
+
+def on_a_float(name: str, operands: Sequence[Any]) -> Any:
+    """For the same reason, an operator between NumPy's data and a watched number gives NumPy's data.
+
+    Returns None for any other operands.
+    """
+    if len(operands) != 2 or sum(isinstance(x, np.ndarray | np.generic) for x in operands) != 1:
+        return None
+    return library.ndarrays().calling.on_a_float(getattr(np, name, None), *operands)
 
 
 class NumpyHook:

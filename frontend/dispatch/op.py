@@ -21,6 +21,7 @@ from agog.frontend.debugging.interception import Interceptor
 from agog.frontend.dispatch.arguments import OpArguments, is_operand
 from agog.frontend.dispatch.host_numbers import pinned, with_numbers
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.numpy_hooks import on_a_float
 from agog.frontend.dispatch.padded import Padded, from_parts, has_extents, outlines_of, parts_of
 from agog.frontend.dispatch.program import Program, as_tuple
 from agog.frontend.dispatch.weak import Weak, require_within
@@ -221,6 +222,8 @@ class Op(Callee):
                 and self._role_of.get(1) is not Role.INDEX
             ):
                 return NotImplemented
+        if context.has_floats and (result := on_a_float(self._name, operands)) is not None:
+            return result
         trace = context.trace
         if trace is None and (callbacks := context.callbacks) and not (muted := context.muted)[0]:
             return self._interceptor.call(self, operands, {}, callbacks, muted, None)  # as `_miss` would

@@ -15,9 +15,9 @@ from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays.array import NumpyArray
 from agog.frontend.ndarrays.cells import refusal
 from agog.frontend.ndarrays.functions import TABLE, ufuncs
-from agog.frontend.ndarrays.operands import holds_tracked, is_tensor, is_tracked, leaves
-from agog.frontend.tensor import Array
-from agog.runtime.context import context
+from agog.frontend.ndarrays.operands import as_result, holds_tracked, is_tensor, is_tracked, leaves, to_tensor
+from agog.frontend.tensor import Array, Tensor
+from agog.runtime.context import context, settings
 
 # These call the method of that name, if their argument has one. So for a tensor they give a tensor.
 _METHOD_NAMES = """
@@ -117,3 +117,16 @@ def _as_array(x: Any) -> Any:
     return (
         tuple(map(_as_array, x)) if type(x) is tuple else np.asarray(x) if issubclass(type(x), Array) else x
     )
+
+
+def on_a_float(ufunc: Any, *operands: Any) -> Any:
+    """A ufunc of NumPy's data and a tensor that may have been made from a Python float. Otherwise None."""
+    at = int(isinstance(operands[0], np.ndarray | np.generic))
+    x, data = operands[at], operands[1 - at]
+    is_float = type(x) is Tensor and not x.ndim and x.dtype is settings.default_float and is_tensor(x)
+    if not (type(ufunc) is np.ufunc and is_float and is_tracked(x)) or (
+        context.trace and context.trace.is_library
+    ):
+        return None
+    number = as_result(to_tensor(x, x.dtype.dtype if data.dtype.kind in "fc" else float))
+    return call(ufunc, *((data, number) if at else (number, data)))

@@ -143,7 +143,7 @@ def _listeners() -> list[object]:
 
 
 def _key(call: BoundCall) -> Hashable:
-    return call.key, *map(id, _listeners())
+    return call.key, context.has_floats, *map(id, _listeners())
 
 
 def _while_alive(cache: TraceCache, action: Callable[[TraceCache], object]) -> Callable[..., None]:

@@ -134,3 +134,34 @@ def test_an_object_of_another_library_cannot_read_old_elements():
     for transformed in ag.grad(f), ag.function(f):
         with pytest.raises(TypeError, match="cannot follow"):
             transformed(np.ones(4))
+
+
+def damp(u):
+    u -= u * u / 4
+
+
+def from_a_float(p):
+    u, v = np.arange(3.0) * p, (p + 1) / 2 * np.ones(3, np.float32)
+    damp(u), damp(v), damp(w := np.sqrt(2) * p - np.arange(3))
+    assert [x.dtype for x in (u, v, w)] == [np.float64, np.float32, np.float64]
+    return (u + v + w).sum()
+
+
+def test_an_array_and_a_python_float_give_an_array():
+    slope = (from_a_float(0.75) - from_a_float(0.25)) * 2  # It is quadratic.
+    staged = ag.function(from_a_float)
+    for gradient in ag.grad(from_a_float), ag.function(ag.grad(from_a_float)), ag.grad(staged):
+        assert [gradient(0.5).item() for _ in range(3)] == pytest.approx([slope] * 3, 1e-5)
+    assert ag.jvp(from_a_float, (0.5,), (1.0,))[1].item() == pytest.approx(slope, 1e-5)
+
+
+def test_an_array_and_a_tensor_still_give_a_tensor():
+    kinds, scale = [], ag.function(lambda p: np.ones(2) * p)
+
+    def f(p):
+        kinds.extend(isinstance(x, ag.Tensor) for x in (p * np.ones(2), scale(p)))
+        return p
+
+    for p in [ag.asarray(0.5), 0.5] * 2:
+        ag.grad(f)(p)
+    assert kinds == [True, True, False, False] * 2
