@@ -225,6 +225,10 @@ class Replay:
                 self._unfinished[id(x)] = True
                 self._define(x, f"{cls.__name__}()")
             return self._names[id(x)][0]
+        if is_plain(x) and any(type(each) is str and "<traced>" in each for each in tree.leaves(x)):
+            raise self._cannot_make(
+                "", "Its text needs a traced value: make it outside, or use ag.debug.print"
+            )
         if (is_plain(x) and _holds_no_number(x)) or (self._runs_once and not self._holds_traced(x)):
             return self._constant(x)
         return self._made(x)

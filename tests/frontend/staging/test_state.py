@@ -829,6 +829,8 @@ REFUSED = {
         "layer.training.*after a callback",
     ),
     "tensor in a queue": ("import queue; q = queue.Queue()", "q.put([x * 2])", "another thread"),
+    "text of a tensor": ("log = []", "log.append(f'x is {x}')", "text needs a traced value"),
+    "text of an array": ("", "return 1, str(np.asarray(x)[0])", "text needs a traced value"),
     "view of another capture": ("a = np.zeros(4); v = a[2:]", "v[0] += x.sum(); return a + 1", "overlaps"),
     "row of a structured array": ("a = np.zeros(2, [('t', 'i8')])", "a[0]['t'] += 1", r"changes a\[0\]"),
     "pullback": ("", "return ag.vjp(ag.exp, x)", "could not make another"),
