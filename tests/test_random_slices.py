@@ -11,7 +11,7 @@ from agog.ir.interpreter import interpret
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(400 if EXHAUSTIVE else 8))
+@pytest.mark.parametrize("seed", range(400 if EXHAUSTIVE else 5))
 def test_random_program(seed):
     (program, source), rng = random_program(seed), np.random.default_rng(seed)
     floats = [rng.uniform(-1, 1, shape) for shape in (N, N, (N, N), ())]

@@ -1,8 +1,8 @@
 """The cache on disk, of the native core, of kernels and of whole plans.
 
 An entry is one checksummed file. A damaged file, or a folder that cannot be used, is only a miss. Every key
-covers agog's sources and Python's version. The files hold machine code that will be run, so a folder that
-other users could write to is not used.
+covers agog's sources, and all but a kernel's cover Python's version. The files hold machine code that will be
+run, so a folder that other users could write to is not used.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ _stores = 0
 
 @functools.cache
 def _environment() -> bytes:
-    """A digest of agog's sources and of the interpreter's version."""
-    digest = hashlib.sha256(sys.version.encode())
+    """A digest of agog's sources."""
+    digest = hashlib.sha256()
     package = Path(__file__).parents[2]
     for part in "ir", "passes", "backend", "runtime":
         for place, _, names in sorted(os.walk(package / part)):  # pathlib would slow every import.
@@ -40,7 +40,8 @@ def _environment() -> bytes:
 
 def key(kind: str, description: str) -> str:
     """The name of the entry for something compiled from `description`."""
-    return f"{kind}-{hashlib.sha256(_environment() + description.encode()).hexdigest()[:40]}"
+    text = description if kind == "kernel" else sys.version + description  # A kernel never calls CPython.
+    return f"{kind}-{hashlib.sha256(_environment() + text.encode()).hexdigest()[:40]}"
 
 
 @functools.cache

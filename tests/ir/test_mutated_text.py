@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import ROOT
 from support.loop_programs import catch_stray_accesses
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog.errors import IRError
@@ -155,7 +156,7 @@ def accepted(seed):
                 pass
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(200 if EXHAUSTIVE else 30))
 def test_what_from_ir_takes_stays_in_bounds_and_computes_what_it_says(seed, monkeypatch, own_cache):
     catch_stray_accesses(monkeypatch)
     function = accepted(seed)

@@ -23,8 +23,8 @@ in_both_places = pytest.mark.parametrize("is_looped", [False, True], ids=["top",
 
 
 def some_programs(part):
-    """A sixth of them, for the tests that compile the most. Each such test takes another sixth."""
-    return pytest.mark.parametrize("name", list(PROGRAMS) if EXHAUSTIVE else list(PROGRAMS)[part::6])
+    """A share of them, for the tests that compile the most. Each such test takes another share."""
+    return pytest.mark.parametrize("name", list(PROGRAMS) if EXHAUSTIVE else list(PROGRAMS)[part::11])
 
 
 def arguments(a, b):

@@ -71,8 +71,10 @@ def converted_code(code: CodeType, space: dict[str, Any], statements: ModuleType
         new = _linked(source.compiled(code), statements)
     except SyntaxError as error:
         raise UnconvertibleError(f"its converted form has {error.msg}") from None
-    own = set(nested_codes(code))  # A function inside it may be unchanged, and a key must not hold itself.
-    originals.update({x: originals.get(code, code) for x in nested_codes(new) if x not in own})
+    # A function inside it may be unchanged, and a key must not hold itself. Equality ignores qualified names.
+    own = {(x, x.co_qualname) for x in nested_codes(code)}
+    changed = (x for x in nested_codes(new) if (x, x.co_qualname) not in own)
+    originals.update(dict.fromkeys(changed, originals.get(code, code)))
     return new
 
 
