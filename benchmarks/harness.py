@@ -132,8 +132,9 @@ def require_close(ours: np.ndarray, theirs: np.ndarray) -> None:
 class Workload:
     """One piece of work, which agog and its peers each do.
 
-    `prepare` returns the contenders by name, "agog" among them. `compare` raises if two results differ.
-    With `is_memory`, the contenders' samples are bytes and not seconds.
+    `prepare` returns the contenders by name, "agog" among them. `compare` raises if two results differ,
+    and is not given those of the `unchecked`. With `is_memory`, the contenders' samples are bytes and not
+    seconds.
     """
 
     name: str
@@ -142,6 +143,7 @@ class Workload:
     max_rounds: int = 1000
     compare: Callable[[np.ndarray, np.ndarray], None] = require_close
     is_memory: bool = False
+    unchecked: tuple[str, ...] = ()
 
 
 class Row(NamedTuple):
@@ -190,7 +192,9 @@ def _as_numpy(result: Any) -> Any:
 
 def measure(workload: Workload, rounds: int) -> Iterator[Row]:
     contenders = workload.prepare()
-    results = {name: _as_numpy(contender.result()) for name, contender in contenders.items()}
+    results = {
+        name: _as_numpy(x.result()) for name, x in contenders.items() if name not in workload.unchecked
+    }
     for name, result in results.items():
         try:
             workload.compare(results["agog"], result)

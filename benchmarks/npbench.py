@@ -60,18 +60,19 @@ class FirstCall(NewProcess):
         self._run = functools.cache(self._run)  # type: ignore[method-assign]
 
 
-def _require_close(ours: np.ndarray, theirs: np.ndarray) -> None:
+def _require_close(tolerance: float, ours: np.ndarray, theirs: np.ndarray) -> None:
     for a, b in zip(ours, theirs, strict=True):
         difference = np.linalg.norm(np.ravel(np.subtract(a, b)))
-        if np.shape(a) != np.shape(b) or not difference <= 1e-5 * np.linalg.norm(np.ravel(b)):
+        if np.shape(a) != np.shape(b) or not difference <= tolerance * np.linalg.norm(np.ravel(b)):
             raise AssertionError(f"{a} is not {b}")
 
 
 def _calls(program: Program) -> dict[str, Contender]:
-    functions = {"agog": ag.function(program.function()), "NumPy": program.function()}
+    """Only NumPy's results are compared with agog's, since the programs for Numba are edited."""
+    plain, arguments = program.function(), program.arguments()
+    functions = {"agog": ag.function(plain), "NumPy": plain}
     if program.has_numba:
         functions["Numba"] = program.function("numba_n")
-    arguments = program.arguments()
     return {name: Call(function, arguments) for name, function in functions.items()}
 
 
@@ -88,7 +89,10 @@ def workloads(checkout: Path) -> Iterator[Workload]:
         if not program.reads_arrays:
             continue
         goal = Goal(("NumPy", "Numba") if program.has_numba else ("NumPy",), 0.5, 3)
-        yield Workload(program.name, functools.partial(_calls, program), [goal], 5, _require_close)
+        compare = functools.partial(_require_close, program.info.get("norm_error", 1e-5))
+        yield Workload(
+            program.name, functools.partial(_calls, program), [goal], 5, compare, unchecked=("Numba",)
+        )
         if program.has_numba:
             prepare = functools.partial(_first_calls, checkout, program)
             yield Workload(program.name + FIRST_CALL, prepare, [Goal(("Numba",), 0, 5)], 1)

@@ -41,6 +41,7 @@ class Program(NamedTuple):
         return bool(self.info["array_args"])
 
     def arguments(self, size: str = "S") -> list[Any]:
+        np.random.seed(0)  # Some programs draw their data from the global generator.
         values = dict(self.info["parameters"][size])
         if start := self.info.get("init"):
             made = self._load("", start["func_name"])(*(values[name] for name in start["input_args"]))
