@@ -41,7 +41,7 @@ _target_machine = functools.cache(_new_target_machine)
 
 
 @contextlib.contextmanager
-def _optimized(text: str, machine: Machine, is_thorough: bool) -> Iterator[Any]:
+def _optimized(text: str, machine: Machine, is_thorough: bool, has_partial_sums: bool) -> Iterator[Any]:
     """Parse, verify and optimise a module.
 
     Most kernels have their vectors from the builder, so cheap passes suffice. Scalar loops need all of LLVM's
@@ -53,7 +53,7 @@ def _optimized(text: str, machine: Machine, is_thorough: bool) -> Iterator[Any]:
         module.verify()
         _check_symbols(module, machine)
         options = llvm.create_pipeline_tuning_options(3 if is_thorough else 2)
-        options.slp_vectorization = is_thorough  # It makes one vector of a loop's partial sums.
+        options.slp_vectorization = has_partial_sums  # It makes a vector of those, but slows other chains.
         with llvm.create_pass_builder(target, options) as builder:
             passes = builder.getModulePassManager() if is_thorough else _cheap_passes()
             passes.run(module, builder)
@@ -93,15 +93,17 @@ def _check_in_process(name: str) -> None:
         raise RuntimeError(f"generated code needs the symbol {name}, which this process lacks")
 
 
-def compile_object(text: str, machine: Machine, is_thorough: bool = False) -> bytes:
+def compile_object(
+    text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False
+) -> bytes:
     """Compile a module of LLVM text to a relocatable object."""
-    with _optimized(text, machine, is_thorough) as module:
+    with _optimized(text, machine, is_thorough, has_partial_sums) as module:
         return bytes(_target_machine(machine).emit_object(module))
 
 
-def assembly(text: str, machine: Machine, is_thorough: bool = False) -> str:
+def assembly(text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False) -> str:
     """What `compile_object` makes of a module, as text."""
-    with _optimized(text, machine, is_thorough) as module:
+    with _optimized(text, machine, is_thorough, has_partial_sums) as module:
         return str(_target_machine(machine).emit_assembly(module))
 
 

@@ -17,7 +17,7 @@ from agog.backend.cpu.spec import ControlFlowCode, CustomKernelCode, MatmulCode,
 from agog.backend.machine import Machine
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
-from agog.ir import Graph, Operation, buffer
+from agog.ir import Graph, Operation, buffer, ops, scalar
 from agog.ir.primitive import Kind
 
 
@@ -83,7 +83,7 @@ class CpuTarget:
         raise TypeError(f"{code!r} is not a CPU kernel")
 
     def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str:
-        return jit.assembly(self.llvm(code, name), self.machine, _is_thorough(code))
+        return jit.assembly(self.llvm(code, name), self.machine, *_tuning(code))
 
     def listing(self, codes: Sequence[Hashable], stage: str) -> str:
         """Each kernel is a module of its own. Only those of loops and branches have scalar code."""
@@ -94,8 +94,21 @@ class CpuTarget:
         return "\n".join(emit(code, f"kernel{at}") for at, code in enumerate(codes))
 
     def compile(self, code: Hashable) -> bytes:
-        return jit.compile_object(self.llvm(code), self.machine, _is_thorough(code))
+        return jit.compile_object(self.llvm(code), self.machine, *_tuning(code))
 
 
-def _is_thorough(code: Hashable) -> bool:
-    return isinstance(code, ControlFlowCode) and code.is_thorough
+def _tuning(code: Hashable) -> tuple[bool, bool]:
+    """Whether a kernel is worth all of LLVM's passes, and whether it has partial sums."""
+    if not isinstance(code, ControlFlowCode):
+        return False, False
+    return code.is_thorough, any(map(_has_partial_sums, ops.all_ops(code.graph)))
+
+
+def _has_partial_sums(op: Operation) -> bool:
+    """Whether it is a loop that only adds to each of several floats."""
+    if op.primitive is not scalar.for_loop or len(op.results) < 4:
+        return False
+    pairs = zip(op.attrs["body"].inputs[1:], op.attrs["body"].outputs, strict=True)
+    return all(
+        old.dtype.is_float and (add := new.made_by(ops.add)) and old in add.operands for old, new in pairs
+    )
