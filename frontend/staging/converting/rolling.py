@@ -165,7 +165,8 @@ class Rolling:
         if self._retypes(last) or region.woken:  # The step may have read an array's first elements.
             return False
         aliases = CarriedAliases(self._joined, region, self._first, self._head, last, self._surely_runs)
-        is_counted, appends = going is True and self._going is True, self._appends(last, going)
+        is_counted = going is True and self._going is True
+        appends = self._appends(last, is_counted)
         if self.is_attempt and not self._is_worth_rolling(last, going, appends):
             return False
         with region.reopened():
@@ -183,17 +184,17 @@ class Rolling:
         converter.updates += 1
         return True
 
-    def _appends(self, last: dict[Place, Any], going: Any) -> Appends:
+    def _appends(self, last: dict[Place, Any], is_counted: bool) -> Appends:
         """A loop that appends needs a fixed count, and may have to leave its last step to Python."""
-        appends = Appends(self._region, self._joined, self._head, last)
-        if self._region.appends:
-            is_counted = self._count is not None and going is True and self._going is True
-            if not is_counted or self._rows is None or (appends.are_carried and not self._position):
-                raise TraceError(f"this step of {self._region.what} cannot collect what it appends")
-            pinned(self._rows.length)
-            if appends.are_carried and self.stop is None and self._count is not None:
-                self._bounds, self._count = (self._bounds[0], self._bounds[1] - 1), self._count - 1
-                self.stop = self._position + self._count
+        appends, rows, count = Appends(self._region, self._joined, self._head, last), self._rows, self._count
+        if not self._region.appends:
+            return appends
+        if not is_counted or rows is None or count is None or (appends.are_carried and not self._position):
+            raise TraceError(f"this step of {self._region.what} cannot collect what it appends")
+        pinned(rows.length)
+        if appends.are_carried and self.stop is None:
+            self._bounds, self._count = (self._bounds[0], self._bounds[1] - 1), count - 1
+            self.stop = self._position + self._count
         return appends
 
     def _carries_arrays(self) -> bool:

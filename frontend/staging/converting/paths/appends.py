@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agog.frontend import tree
 from agog.frontend.dispatch.stand_ins import SCALAR
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.kinds import is_plain
@@ -81,7 +80,7 @@ class Appends:
                     self._require(id(x) not in self._region.footprint.known)
                     yield x
                 elif isinstance(part, Same):
-                    self._require(all(map(is_plain, tree.leaves(x))) and isinstance(x, tuple) | is_plain(x))
+                    self._require(is_plain(x))
                 else:
                     self._require(isinstance(part, Number | Elements | Node))
 

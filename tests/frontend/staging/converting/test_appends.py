@@ -169,7 +169,16 @@ def closures_and_views(y):
     return [f() for f in [lambda: i for i in range(STEPS)]], table  # noqa: B023
 
 
+def new_lists_inside_tuples(y):
+    ys = []
+    for _ in range(STEPS):
+        ys.append((y.sum(), ("notes", [])))
+    ys[3][1][1].append(1)
+    return ys
+
+
 UNROLLED = (
+    new_lists_inside_tuples,
     closures_and_views,
     one_array_again_and_again,
     written_in_the_next_step,
