@@ -1,4 +1,4 @@
-"""A typed layer over llvmlite in which generated code reads as code.
+"""A typed writer of LLVM IR, in which generated code reads as code.
 
 Python's `for` and `if` run while generating; `with k.loop(...)` and `with k.when(...)` run in the
 generated function. Only this package touches blocks, instructions and address arithmetic.

@@ -7,19 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from llvmlite import ir
-
 from agog.backend.builder.layout import (
-    POINTER,
     MemoryType,
     as_dtype,
     bytes_type,
+    overload_suffix,
     pointee,
     register_type,
     size_of,
 )
 from agog.backend.builder.pointers import Pointer
-from agog.backend.builder.values import Operand, Value, constant
+from agog.backend.builder.text import POINTER, VOID, Block, Body, Raw
+from agog.backend.builder.values import Operand, Value, constant, constant_vector
 from agog.ir.dtypes import DType, i32, i64, u8
 
 if TYPE_CHECKING:
@@ -32,11 +31,11 @@ class Local:
     def __init__(self, k: Builder, of: MemoryType, lanes: int) -> None:
         self._k, self._of, self._lanes = k, of, lanes
         self._type = register_type(of, lanes)
-        self._slot = k.allocate(self._type)
+        self._slot = k.ir.allocate(self._type)
 
     @property
     def value(self) -> Any:
-        return self._k.wrap(self._k.ir.load(self._slot, typ=self._type), self._of, self._lanes)
+        return self._k.wrap(self._k.ir.load(self._type, self._slot), self._of, self._lanes)
 
     @value.setter
     def value(self, value: Operand | Pointer) -> None:
@@ -48,8 +47,8 @@ class Loop:
     """The `break` and `continue` of a `Builder.repeat` block."""
 
     _k: Builder
-    _start: Any
-    _end: Any
+    _start: Block
+    _end: Block
 
     def leave(self) -> None:
         self._k.jump(self._end)
@@ -58,19 +57,16 @@ class Loop:
         self._k.jump(self._start)
 
     def leave_if(self, condition: Value) -> None:
-        following = self._k.ir.append_basic_block()
-        self._k.ir.cbranch(condition.raw, self._end, following)
-        self._k.ir.position_at_end(following)
+        following = self._k.ir.new_block()
+        self._k.ir.branch(condition.raw, self._end, following)
+        self._k.ir.block = following
 
 
 class Builder:
     """Appends to one function. By convention it is called `k`."""
 
-    def __init__(self, module: Module, function: Any, result: MemoryType | None) -> None:
-        self.module, self.machine, self._result = module, module.machine, result
-        self._entry = ir.IRBuilder(function.append_basic_block("entry"))
-        self.ir = ir.IRBuilder(function.append_basic_block())
-        self._entry.position_before(self._entry.branch(self.ir.block))
+    def __init__(self, module: Module, result: MemoryType | None) -> None:
+        self.module, self.machine, self._result, self.ir = module, module.machine, result, Body()
 
     # Values
 
@@ -86,7 +82,7 @@ class Builder:
             return constant(self, dtype, x, lanes)
         if x.dtype is not dtype:
             raise TypeError(f"expected {dtype}, found {x.dtype}")
-        return x.splat(lanes)
+        return x if x.lanes == lanes else x.splat(lanes)
 
     def vector(self, scalars: Sequence[Value]) -> Value:
         result = self.constant(scalars[0].dtype, 0, len(scalars))
@@ -96,17 +92,19 @@ class Builder:
 
     def iota(self, dtype: DType, lanes: int) -> Value:
         """Each lane's own number."""
-        return Value(self, ir.Constant(register_type(dtype, lanes), list(range(lanes))), dtype, lanes)
+        if lanes == 1:
+            return self.constant(dtype, 0)
+        return Value(self, constant_vector(dtype, tuple(range(lanes))), dtype, lanes)
 
     def first(self, count: Value, lanes: int) -> Value:
         """A mask of the first `count` lanes. `count` must fit in 32 bits."""
         return self.iota(i32, lanes) < count.astype(i32)
 
     def null(self, element: MemoryType = u8) -> Pointer:
-        return Pointer(self, ir.Constant(POINTER, None), element)
+        return Pointer(self, Raw(POINTER, "null"), element)
 
     def pointer(self, address: Value, element: MemoryType = u8) -> Pointer:
-        return Pointer(self, self.ir.inttoptr(address.raw, POINTER), element)
+        return Pointer(self, self.ir.cast("inttoptr", address.raw, POINTER), element)
 
     def choose(self, condition: Value, if_true: Pointer, if_false: Pointer) -> Pointer:
         return Pointer(self, self.ir.select(condition.raw, if_true.raw, if_false.raw), if_true.element)
@@ -120,9 +118,7 @@ class Builder:
 
     def array(self, element: MemoryType, count: int) -> Pointer:
         """Uninitialised stack memory that lasts until the function returns."""
-        slot = self.allocate(bytes_type(size_of(element) * count))
-        slot.align = 16
-        return Pointer(self, slot, element)
+        return Pointer(self, self.ir.allocate(bytes_type(size_of(element) * count), 16), element)
 
     def table(self, dtype: DType, numbers: Sequence[float]) -> Pointer:
         """Read-only numbers in the module."""
@@ -137,17 +133,15 @@ class Builder:
     @property
     def straight_run(self) -> int:
         """How many instructions there have been since the last branch."""
-        return len(self.ir.block.instructions)
+        return len(self.ir.block.lines)
 
     @contextlib.contextmanager
     def repeat(self) -> Iterator[Loop]:
         """Like `while True`. The block ends it with `leave` or `leave_if`."""
-        start, end = self.ir.append_basic_block(), self.ir.append_basic_block()
-        self.ir.branch(start)
-        self.ir.position_at_end(start)
+        start, end = self.ir.new_block(), self.ir.new_block()
+        self.ir.jump(start, start)
         yield Loop(self, start, end)
-        self.ir.branch(start)
-        self.ir.position_at_end(end)
+        self.ir.jump(start, end)
 
     @contextlib.contextmanager
     def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
@@ -162,53 +156,56 @@ class Builder:
     @contextlib.contextmanager
     def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
         """Run the body if a scalar condition holds."""
-        with self.ir.if_then(condition.raw, likely):
-            yield
+        body, end = self.ir.new_block(), self.ir.new_block()
+        self.ir.branch(condition.raw, body, end, likely)
+        self.ir.block = body
+        yield
+        self.ir.jump(end, end)
 
-    def branch(self, condition: Value, likely: bool | None = None) -> Any:
+    @contextlib.contextmanager
+    def branch(self, condition: Value, likely: bool | None = None) -> Iterator[tuple[Any, Any]]:
         """`with k.branch(c) as (then, otherwise):`, and a `with` block for each of the two."""
-        return self.ir.if_else(condition.raw, likely)
+        then, otherwise, end = (self.ir.new_block() for _ in range(3))
+        self.ir.branch(condition.raw, then, otherwise, likely)
+        yield self._arm(then, end), self._arm(otherwise, end)
+
+    @contextlib.contextmanager
+    def _arm(self, block: Block, end: Block) -> Iterator[None]:
+        self.ir.block = block
+        yield
+        self.ir.jump(end, end)
 
     def ret(self, value: Operand | Pointer | None = None) -> None:
         """Return from the generated function. Whatever the block emits after this is unreachable."""
         if self._result is None:
-            self.ir.ret_void()
+            self.ir.effect("ret void")
         else:
             assert value is not None
-            self.ir.ret(self.unwrap(value, self._result))
-        self.ir.position_at_end(self.ir.append_basic_block())
+            self.ir.effect(f"ret {self.unwrap(value, self._result)}")
+        self.ir.block = self.ir.new_block()
 
     def call(self, function: Pointer, result: MemoryType | None, *arguments: Value | Pointer) -> Any:
         """Call the function at an address."""
-        signature = self.module.signature(result, [x.raw.type for x in arguments])
-        callee = ir.instructions.CastInstr(self.ir.block, "bitcast", function.raw, signature.as_pointer())
-        self.ir._insert(callee)
-        raw = self.ir.call(callee, [x.raw for x in arguments])
+        raw = self.ir.call(register_type(result), function.raw.name, [x.raw for x in arguments])
         return None if result is None else self.wrap(raw, result)
 
     def pause(self) -> None:
         """Tell the processor that this is a spin loop."""
         if self.machine.is_x86:
-            self.intrinsic("x86.sse2.pause", None, [], [])
+            self.intrinsic("x86.sse2.pause", VOID, [], [])
         else:
-            self.intrinsic("aarch64.hint", None, [self.constant(i32, 1).raw], [])
+            self.intrinsic("aarch64.hint", VOID, [self.constant(i32, 1).raw], [])
 
     # For this package only
 
-    def jump(self, block: Any) -> None:
-        self.ir.branch(block)
-        self.ir.position_at_end(self.ir.append_basic_block())
+    def jump(self, block: Block) -> None:
+        self.ir.jump(block, self.ir.new_block())
 
-    def allocate(self, raw_type: Any) -> Any:
-        slot = self._entry.alloca(raw_type)
-        slot.type = POINTER
-        return slot
-
-    def wrap(self, raw: Any, of: MemoryType, lanes: int = 1) -> Any:
+    def wrap(self, raw: Raw, of: MemoryType, lanes: int = 1) -> Any:
         dtype = as_dtype(of)
         return Pointer(self, raw, pointee(of)) if dtype is None else Value(self, raw, dtype, lanes)
 
-    def unwrap(self, x: Operand | Pointer, of: MemoryType, lanes: int = 1) -> Any:
+    def unwrap(self, x: Operand | Pointer, of: MemoryType, lanes: int = 1) -> Raw:
         dtype = as_dtype(of)
         if isinstance(x, Pointer) and dtype is None:
             return x.raw
@@ -216,11 +213,8 @@ class Builder:
             raise TypeError(f"expected {of}, found {x}")
         return self.convert(x, dtype, lanes).raw
 
-    def intrinsic(self, name: str, result: Any, arguments: list[Any], overloads: list[Any]) -> Any:
-        """Call an LLVM intrinsic. llvmlite cannot name those on vectors, so the name is made here."""
-        suffixes = [
-            f"v{t.count}{t.element.intrinsic_name}" if isinstance(t, ir.VectorType) else t.intrinsic_name
-            for t in overloads
-        ]
-        signature = ir.FunctionType(result or ir.VoidType(), [x.type for x in arguments])
-        return self.ir.call(self.module.declare(".".join(["llvm", name, *suffixes]), signature), arguments)
+    def intrinsic(self, name: str, result: str, arguments: list[Raw], overloads: list[str]) -> Raw:
+        """Call an LLVM intrinsic, whose full name ends with the types in `overloads`."""
+        name = ".".join(["llvm", name, *map(overload_suffix, overloads)])
+        callee = self.module.declare(name, result, (x.type for x in arguments))
+        return self.ir.call(result, callee.name, arguments)

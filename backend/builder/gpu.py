@@ -6,18 +6,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from llvmlite import ir
+from typing import ClassVar
 
 from agog.backend.builder.function import Builder
-from agog.backend.builder.layout import POINTER, bytes_type, register_type
+from agog.backend.builder.layout import bytes_type, register_type
 from agog.backend.builder.module import Module, Routine
 from agog.backend.builder.pointers import Pointer
+from agog.backend.builder.text import POINTER, VOID, Raw
 from agog.backend.builder.values import Operand, Value
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i32, i64, u8, u32
 
-_GLOBAL, _SHARED = 1, 3  # address spaces
+_GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 _REGISTERS = {f32: "f", f64: "d"}, {16: "h", 32: "r", 64: "l"}
 
 
@@ -27,14 +26,14 @@ class Kernel(Routine):
 
     threads: int
     blocks: int | None = None
+    convention: ClassVar[str] = "ptx_kernel"
 
-    def within(self, module: Module) -> Any:
+    def within(self, module: Module) -> Raw:
         is_new, function = self not in module.defined, super().within(module)
         if is_new:
-            function.calling_convention = "ptx_kernel"
             for name, count in ("reqntidx", self.threads), ("minctasm", self.blocks):
                 if count is not None:
-                    module.raw.add_named_metadata("nvvm.annotations", [function, name, ir.IntType(32)(count)])
+                    module.annotate(function, name, count)
         return function
 
 
@@ -54,21 +53,21 @@ def block_index(k: Builder, axis: str = "x") -> Value:
 
 def barrier(k: Builder) -> None:
     """Wait for every thread of the block, and see what they stored. All of them must come here."""
-    k.intrinsic("nvvm.barrier.cta.sync.aligned.all", None, [k.constant(i32, 0).raw], [])
+    k.intrinsic("nvvm.barrier.cta.sync.aligned.all", VOID, [k.constant(i32, 0).raw], [])
 
 
 def device_pointer(address: Value, element: DType) -> Pointer:
     """LLVM follows the cast back, and so emits global loads and stores."""
     k = address.k
-    raw = k.ir.inttoptr(address.raw, ir.PointerType(addrspace=_GLOBAL))
-    return Pointer(k, k.ir.addrspacecast(raw, POINTER), element)
+    raw = k.ir.cast("inttoptr", address.raw, _GLOBAL)
+    return Pointer(k, k.ir.cast("addrspacecast", raw, POINTER), element)
 
 
 def global_address(pointer: Pointer) -> Value:
     """The converse of `device_pointer`."""
     k = pointer.k
-    raw = k.ir.addrspacecast(pointer.raw, ir.PointerType(addrspace=_GLOBAL))
-    return Value(k, k.ir.ptrtoint(raw, register_type(i64)), i64)
+    raw = k.ir.cast("addrspacecast", pointer.raw, _GLOBAL)
+    return Value(k, k.ir.cast("ptrtoint", raw, register_type(i64)), i64)
 
 
 def pinned(pointer: Pointer) -> Pointer:
@@ -82,34 +81,30 @@ def pinned(pointer: Pointer) -> Pointer:
 
 def shared_array(k: Builder, element: DType, count: int) -> Pointer:
     """Uninitialised memory of the block, aligned to 16 bytes. A kernel may have 48 KB in all."""
-    module = k.module.raw
-    name, memory = module.get_unique_name("shared"), bytes_type(element.itemsize * count)
-    array = ir.GlobalVariable(module, memory, name, _SHARED)
-    array.type, array.linkage, array.align = ir.PointerType(addrspace=_SHARED), "internal", 16
-    array.initializer = memory(ir.Undefined)
-    return Pointer(k, k.ir.addrspacecast(array, POINTER), element)
+    array, memory = k.module.reserve("shared", _SHARED), bytes_type(element.itemsize * count)
+    k.module.define(array, f"{array.name} = internal addrspace(3) global {memory} undef, align 16")
+    return Pointer(k, k.ir.cast("addrspacecast", array, POINTER), element)
 
 
 def dynamic_shared(k: Builder, align: int) -> Pointer:
     """The block's memory whose size the launch gives. Only this kind can exceed 48 KB."""
-    module = k.module.raw
-    array = ir.GlobalVariable(module, bytes_type(0), module.get_unique_name("dynamic"), _SHARED)
-    array.type, array.align = ir.PointerType(addrspace=_SHARED), align
-    return Pointer(k, k.ir.addrspacecast(array, POINTER), u8)
+    array = k.module.reserve("dynamic", _SHARED)
+    k.module.define(array, f"{array.name} = external addrspace(3) global {bytes_type(0)}, align {align}")
+    return Pointer(k, k.ir.cast("addrspacecast", array, POINTER), u8)
 
 
 def shared_address(pointer: Pointer) -> Value:
     """The 32-bit address by which inline PTX names a place in a `shared_array`."""
     k = pointer.k
-    raw = k.ir.addrspacecast(pointer.raw, ir.PointerType(addrspace=_SHARED))
-    return Value(k, k.ir.ptrtoint(raw, register_type(u32)), u32)
+    raw = k.ir.cast("addrspacecast", pointer.raw, _SHARED)
+    return Value(k, k.ir.cast("ptrtoint", raw, register_type(u32)), u32)
 
 
 def load_vector(pointer: Pointer, lanes: int) -> Value:
     """Adjacent numbers, by one instruction. The address must be a multiple of their size."""
     k, dtype = pointer.k, pointer.element
     assert isinstance(dtype, DType)
-    raw = k.ir.load(pointer.raw, typ=register_type(dtype, lanes), align=lanes * dtype.itemsize)
+    raw = k.ir.load(register_type(dtype, lanes), pointer.raw, align=lanes * dtype.itemsize)
     return Value(k, raw, dtype, lanes)
 
 
@@ -135,7 +130,7 @@ def store_pack(pointer: Pointer, values: Sequence[Value]) -> None:
 def atomic(pointer: Pointer, operation: str, value: Value) -> Value:
     """Apply "add", "max" or "xchg" indivisibly, in no particular order. Returns what was there."""
     operation = f"f{operation}" if value.dtype.is_float else operation
-    return value.like(pointer.k.ir.atomic_rmw(operation, pointer.raw, value.raw, "monotonic"))
+    return value.like(pointer.k.ir.atomic(operation, pointer.raw, value.raw, "monotonic"))
 
 
 def update_atomically(pointer: Pointer, update: Callable[[Value], Value]) -> None:
@@ -146,8 +141,8 @@ def update_atomically(pointer: Pointer, update: Callable[[Value], Value]) -> Non
     with k.repeat() as tries:
         expected = seen.value
         wanted = update(expected.bitcast(dtype)).bitcast(word)
-        outcome = k.ir.cmpxchg(pointer.raw, expected.raw, wanted.raw, "monotonic")
-        seen.value = Value(k, k.ir.extract_value(outcome, 0), word)
+        outcome = k.ir.compare_exchange(pointer.raw, expected.raw, wanted.raw, "monotonic")
+        seen.value = Value(k, k.ir.member(outcome, 0, expected.raw.type), word)
         tries.leave_if(seen.value == expected)
 
 
@@ -202,9 +197,8 @@ def _inline(
 ) -> list[Value]:
     constraints = [*(f"={_constraint(x)}" for x in results), *inputs, *([] if is_pure else ["~{memory}"])]
     types = list(map(register_type, results))
-    returned = ir.LiteralStructType(types) if len(types) > 1 else types[0] if types else ir.VoidType()
-    signature = ir.FunctionType(returned, [x.raw.type for x in operands])
-    code = ir.InlineAsm(signature, template, ",".join(constraints), side_effect=not is_pure)
-    raw = k.ir.call(code, [x.raw for x in operands], attrs=["readnone" if is_pure else "convergent"])
-    raws = [k.ir.extract_value(raw, at) for at in range(len(types))] if len(types) > 1 else [raw]
+    returned = f"{{{', '.join(types)}}}" if len(types) > 1 else types[0] if types else VOID
+    code = f'asm{"" if is_pure else " sideeffect"} "{template}", "{",".join(constraints)}"'
+    raw = k.ir.call(returned, code, [x.raw for x in operands], "readnone" if is_pure else "convergent")
+    raws = [k.ir.member(raw, at, type) for at, type in enumerate(types)] if len(types) > 1 else [raw]
     return [Value(k, each, dtype) for each, dtype in zip(raws, results, strict=False)]

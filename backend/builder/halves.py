@@ -6,11 +6,10 @@ library function, and end the process on not finding it. So those are written ou
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from llvmlite import ir
-
-from agog.backend.builder.layout import register_type
+from agog.backend.builder.layout import register_type, vector_type
+from agog.backend.builder.text import Raw
 from agog.ir.dtypes import DType, bf16, f16, f32, f64, i32, u16
 
 if TYPE_CHECKING:
@@ -21,33 +20,22 @@ _QUIET = 0x0040_0000
 _REBIAS = (127 - 15) << 23
 
 
-class _BFloatType(ir.HalfType):  # type: ignore[misc]
-    _instance_cache = None
-
-    def __new__(cls) -> Any:
-        return object.__new__(cls)
-
-    def __str__(self) -> str:
-        return "bfloat"
-
-
 def convert(x: Value, dtype: DType) -> Value:
     """`x` as `dtype`, where either is a half. A result is rounded once, to nearest with ties to even."""
     if x.dtype.is_half:
         return _widen(x).astype(dtype)
     single = _to_odd_float32(x, dtype)
     if x.k.machine.can_convert(dtype):
-        narrow = x.k.ir.fptrunc(_fenced(single).raw, _native_type(dtype, x.lanes))
-        return _value(x, x.k.ir.bitcast(narrow, register_type(dtype, x.lanes)), dtype)
+        narrow = x.k.ir.cast("fptrunc", _fenced(single).raw, _native_type(dtype, x.lanes))
+        return _value(x, x.k.ir.cast("bitcast", narrow, register_type(dtype, x.lanes)), dtype)
     return (_float16_bits(single) if dtype is f16 else _bfloat16_bits(single)).astype(u16).bitcast(dtype)
 
 
-def _native_type(dtype: DType, lanes: int) -> Any:
-    scalar = ir.HalfType() if dtype is f16 else _BFloatType()
-    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+def _native_type(dtype: DType, lanes: int) -> str:
+    return vector_type("half" if dtype is f16 else "bfloat", lanes)
 
 
-def _value(like: Value, raw: Any, dtype: DType) -> Value:
+def _value(like: Value, raw: Raw, dtype: DType) -> Value:
     return type(like)(like.k, raw, dtype, like.lanes)
 
 
@@ -57,9 +45,9 @@ def _fenced(x: Value) -> Value:
 
 
 def _widen(x: Value) -> Value:
-    emit = x.k.ir
     if x.dtype is f16 and x.k.machine.can_convert(f16):
-        wide = emit.fpext(emit.bitcast(x.raw, _native_type(f16, x.lanes)), register_type(f32, x.lanes))
+        narrow = x.k.ir.cast("bitcast", x.raw, _native_type(f16, x.lanes))
+        wide = x.k.ir.cast("fpext", narrow, register_type(f32, x.lanes))
         return _fenced(_value(x, wide, f32))
     bits = x.bitcast(u16).astype(i32)
     if x.dtype is bf16:

@@ -9,12 +9,10 @@ import ctypes
 import functools
 from typing import Any, TypeAlias
 
-from llvmlite import ir
-
+from agog.backend.builder.text import POINTER, VOID
 from agog.ir.dtypes import DType, f32, f64, i32, i64, u8, u64
 
 MemoryType: TypeAlias = DType | type[Any]
-POINTER = ir.PointerType()
 
 _NUMBERS: dict[MemoryType, DType] = {
     ctypes.c_int32: i32,
@@ -41,26 +39,32 @@ def pointee(of: MemoryType) -> MemoryType:
     return target if isinstance(target, type) else u8
 
 
-@functools.lru_cache(256)
-def bytes_type(size: int) -> Any:
-    return ir.ArrayType(register_type(u8), size)
+def bytes_type(size: int) -> str:
+    return f"[{size} x i8]"
 
 
 def size_of(of: MemoryType) -> int:
     return of.itemsize if isinstance(of, DType) else ctypes.sizeof(of)
 
 
-def register_type(of: MemoryType, lanes: int = 1) -> Any:
-    """The LLVM type of a value. A bool is one bit here and one byte in memory; a half is its bits."""
-    return _register_type(as_dtype(of), lanes)
+def vector_type(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 @functools.cache
-def _register_type(dtype: DType | None, lanes: int) -> Any:
-    if dtype is None:
+def register_type(of: MemoryType | None, lanes: int = 1) -> str:
+    """The LLVM type of a value. A bool is one bit here and one byte in memory; a half is its bits."""
+    if of is None:
+        return VOID
+    if (dtype := as_dtype(of)) is None:
         return POINTER
     if dtype.is_float and not dtype.is_half:
-        scalar = ir.FloatType() if dtype is f32 else ir.DoubleType()
-    else:
-        scalar = ir.IntType(1 if dtype.kind == "b" else dtype.bits)
-    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+        return vector_type("float" if dtype is f32 else "double", lanes)
+    return vector_type(f"i{1 if dtype.kind == 'b' else dtype.bits}", lanes)
+
+
+@functools.cache
+def overload_suffix(type: str) -> str:
+    """How the name of an intrinsic spells a type: `<8 x float>` is `v8f32`."""
+    lanes, _, scalar = type.strip("<>").rpartition(" x ")
+    return (lanes and f"v{lanes}") + {"float": "f32", "double": "f64", POINTER: "p0"}.get(scalar, scalar)

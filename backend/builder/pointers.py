@@ -6,20 +6,21 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from agog.backend.builder.layout import (
-    POINTER,
     MemoryType,
     as_dtype,
-    bytes_type,
     is_aggregate,
     pointee,
     register_type,
     size_of,
 )
+from agog.backend.builder.text import POINTER, VOID, Raw
 from agog.backend.builder.values import Operand, Value
 from agog.ir.dtypes import DType, boolean, i32, i64, u8
 
 if TYPE_CHECKING:
     from agog.backend.builder.function import Builder
+
+_assign = object.__setattr__  # A Pointer's own writes a field of a struct.
 
 
 @functools.cache
@@ -33,12 +34,13 @@ class Pointer:
 
     __slots__ = ("element", "k", "raw")
     k: Builder
-    raw: Any
+    raw: Raw
     element: MemoryType
 
-    def __init__(self, k: Builder, raw: Any, element: MemoryType) -> None:
-        for name, value in ("k", k), ("raw", raw), ("element", element):
-            object.__setattr__(self, name, value)
+    def __init__(self, k: Builder, raw: Raw, element: MemoryType) -> None:
+        _assign(self, "k", k)
+        _assign(self, "raw", raw)
+        _assign(self, "element", element)
 
     def to(self, element: MemoryType) -> Pointer:
         """The same address, pointing to another type."""
@@ -46,14 +48,16 @@ class Pointer:
 
     @property
     def address(self) -> Value:
-        return Value(self.k, self.k.ir.ptrtoint(self.raw, register_type(i64)), i64)
+        return Value(self.k, self.k.ir.cast("ptrtoint", self.raw, register_type(i64)), i64)
 
     @property
     def is_null(self) -> Value:
         return self == self.k.null()
 
     def __eq__(self, other: Pointer) -> Value:  # type: ignore[override]
-        return Value(self.k, self.k.ir.icmp_unsigned("==", self.raw, other.raw), boolean)
+        return Value(
+            self.k, self.k.ir.binary("icmp eq", self.raw, other.raw, register_type(boolean)), boolean
+        )
 
     def __ne__(self, other: Pointer) -> Value:  # type: ignore[override]
         return ~(self == other)
@@ -65,13 +69,13 @@ class Pointer:
         if isinstance(index, int) and index == 0:
             return self
         at = index.astype(i64) if isinstance(index, Value) else self.k.constant(i64, index)
-        unit = bytes_type(size_of(self.element))
-        return Pointer(self.k, self.k.ir.gep(self.raw, [at.raw], source_etype=unit), self.element)
+        return Pointer(self.k, self.k.ir.offset(self.raw, size_of(self.element), at.raw), self.element)
 
     def inside(self, index: Value) -> Pointer:
         """`self + index`, where that is known to lie in the same allocation. It helps LLVM vectorise."""
-        unit = bytes_type(size_of(self.element))
-        return Pointer(self.k, self.k.ir.gep(self.raw, [index.raw], True, source_etype=unit), self.element)
+        return Pointer(
+            self.k, self.k.ir.offset(self.raw, size_of(self.element), index.raw, True), self.element
+        )
 
     def __getitem__(self, index: Operand) -> Any:
         """The number or pointer at `index`; for a struct or an array, a pointer to it."""
@@ -79,7 +83,7 @@ class Pointer:
         if is_aggregate(element):
             return at if hasattr(element, "_fields_") else at.to(pointee(element))
         if as_dtype(element) is None:
-            return Pointer(self.k, self.k.ir.load(at.raw, typ=POINTER, align=8), pointee(element))
+            return Pointer(self.k, self.k.ir.load(POINTER, at.raw, align=8), pointee(element))
         return at.load()
 
     def __setitem__(self, index: Operand, value: Operand | Pointer) -> None:
@@ -116,7 +120,7 @@ class Pointer:
         # A mapped file can have weights at any address.
         align = 1 if k.machine.allows_unaligned_loads else dtype.itemsize
         if count is None:
-            return Value(k, k.ir.load(at.raw, typ=vector, align=align), dtype, lanes)
+            return Value(k, k.ir.load(vector, at.raw, align), dtype, lanes)
         zero = k.constant(dtype, 0, lanes)
         if k.machine.can_mask(dtype):
             arguments = [at.raw, k.constant(i32, align).raw, k.first(count, lanes).raw, zero.raw]
@@ -139,7 +143,7 @@ class Pointer:
         elif k.machine.can_mask(dtype):
             mask = k.first(count, value.lanes)
             arguments = [value.raw, at.raw, k.constant(i32, dtype.itemsize).raw, mask.raw]
-            k.intrinsic("masked.store", None, arguments, [value.raw.type, POINTER])
+            k.intrinsic("masked.store", VOID, arguments, [value.raw.type, POINTER])
         else:
             staging = k.array(dtype, value.lanes)
             staging.store(0, value)
@@ -159,19 +163,20 @@ class Pointer:
     def prefetch(self) -> None:
         """Ask for this cache line ahead of a read. Any address is safe."""
         read, keep, data = (self.k.constant(i32, n).raw for n in (0, 3, 1))
-        self.k.intrinsic("prefetch", None, [self.raw, read, keep, data], [POINTER])
+        self.k.intrinsic("prefetch", VOID, [self.raw, read, keep, data], [POINTER])
 
     def atomic_load(self) -> Value:
-        dtype = self._dtype
-        return Value(self.k, self.k.ir.load_atomic(self.raw, "seq_cst", 8, typ=register_type(dtype)), dtype)
+        type = register_type(self._dtype)
+        raw = self.k.ir.value(type, f"load atomic {type}, {self.raw} seq_cst, align 8")
+        return Value(self.k, raw, self._dtype)
 
     def atomic(self, operation: str, operand: Operand) -> Value:
         """Apply "add", "sub" or "xchg" indivisibly, and return what was there before."""
         value = self.k.convert(operand, self._dtype)
-        return value.like(self.k.ir.atomic_rmw(operation, self.raw, value.raw, "seq_cst"))
+        return value.like(self.k.ir.atomic(operation, self.raw, value.raw, "seq_cst"))
 
     def atomic_claim(self, operand: Operand) -> Value:
         """Store it if 0 is there, indivisibly, and return whether that was so."""
         k, value = self.k, self.k.convert(operand, self._dtype)
-        outcome = k.ir.cmpxchg(self.raw, value.constant(0).raw, value.raw, "seq_cst")
-        return Value(k, k.ir.extract_value(outcome, 1), boolean)
+        outcome = k.ir.compare_exchange(self.raw, value.constant(0).raw, value.raw, "seq_cst")
+        return Value(k, k.ir.member(outcome, 1, register_type(boolean)), boolean)

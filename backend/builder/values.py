@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
-
-from llvmlite import ir
 
 from agog.backend.builder import halves
 from agog.backend.builder.layout import register_type
+from agog.backend.builder.text import Raw, listed
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, i32
 from agog.ir.halves import to_bits
 
@@ -29,20 +29,28 @@ def constant(k: Builder, dtype: DType, number: float, lanes: int = 1) -> Value:
     return Value(k, make(dtype, number, lanes), dtype, lanes)
 
 
-def _constant(dtype: DType, number: float, lanes: int) -> Any:
-    scalar = register_type(dtype)
+def _constant(dtype: DType, number: float, lanes: int) -> Raw:
+    if lanes > 1:
+        return Raw(register_type(dtype, lanes), f"splat ({_constant(dtype, number, 1)})")
     if dtype.is_half:
-        raw = ir.Constant(scalar, int(to_bits(number, dtype)))
-    elif dtype.is_float:
-        raw = ir.Constant(scalar, ctypes.c_float(number).value if dtype is f32 else float(number))
+        literal = str(int(to_bits(number, dtype)))
+    elif dtype.is_float:  # LLVM spells a float32 too by the bits of a float64.
+        literal = "0x" + struct.pack(">d", ctypes.c_float(number).value if dtype is f32 else number).hex()
     elif isinstance(number, float):
         raise TypeError(f"{number} is not a value of {dtype}")
     else:
-        raw = ir.Constant(scalar, int(number))
-    if lanes > 1:
-        raw = ir.values.FormattedConstant(scalar, f"splat ({raw})")
-        raw.type = register_type(dtype, lanes)  # Given this type, the constructor would spell out each lane.
-    return raw
+        literal = str(int(number))
+    return Raw(register_type(dtype), literal)
+
+
+def literals(dtype: DType, numbers: Iterable[float]) -> str:
+    """The elements of a constant vector or array."""
+    return listed(_constant(dtype, number, 1) for number in numbers)
+
+
+@functools.lru_cache(256)
+def constant_vector(dtype: DType, numbers: tuple[int, ...]) -> Raw:
+    return Raw(f"<{len(numbers)} x {register_type(dtype)}>", f"<{literals(dtype, numbers)}>")
 
 
 _recent_constant = functools.lru_cache(1024)(_constant)
@@ -54,15 +62,23 @@ def _computable(x: Value) -> Value:
     return x
 
 
+def _operands(x: Value, other: Operand) -> tuple[Value, Value]:
+    """`x.unify(other)`, for arithmetic."""
+    if isinstance(other, Value) and other.lanes > x.lanes:
+        return _computable(x).splat(other.lanes), x.k.convert(other, x.dtype, other.lanes)
+    return _computable(x), x.k.convert(other, x.dtype, x.lanes)
+
+
 def _arithmetic(on_float: str, on_signed: str, on_unsigned: str = "") -> tuple[Any, Any]:
     """An operator and its reflection, from the instruction for each kind of dtype."""
+    names = {"f": on_float, "i": on_signed}
 
     def forward(self: Value, other: Operand) -> Value:
-        a, b = _computable(self).unify(other)
-        name = {"f": on_float, "i": on_signed}.get(a.dtype.kind, on_unsigned or on_signed)
+        a, b = _operands(self, other)
+        name = names.get(a.dtype.kind, on_unsigned or on_signed)
         if not name:
             raise TypeError(f"there is no {on_float or on_signed} on {a.dtype}")
-        return a.like(getattr(a.k.ir, name)(a.raw, b.raw))
+        return Value(a.k, a.k.ir.binary(name, a.raw, b.raw), a.dtype, a.lanes)
 
     def reflected(self: Value, other: float) -> Value:
         return forward(self.constant(other), self)
@@ -70,14 +86,15 @@ def _arithmetic(on_float: str, on_signed: str, on_unsigned: str = "") -> tuple[A
     return forward, reflected
 
 
-def _comparison(symbol: str) -> Any:
+def _comparison(on_float: str, on_signed: str, on_unsigned: str) -> Any:
+    names = {"f": f"fcmp {on_float}", "i": f"icmp {on_signed}"}
+
     def compare(self: Value, other: Operand) -> Value:
-        a, b = _computable(self).unify(other)
-        if a.dtype.is_float:  # As in Python, only != holds for a NaN.
-            emit = a.k.ir.fcmp_unordered if symbol == "!=" else a.k.ir.fcmp_ordered
-        else:
-            emit = a.k.ir.icmp_signed if a.dtype.kind == "i" else a.k.ir.icmp_unsigned
-        return Value(a.k, emit(symbol, a.raw, b.raw), boolean, a.lanes)
+        a, b = _operands(self, other)
+        name = names.get(a.dtype.kind) or f"icmp {on_unsigned}"
+        return Value(
+            a.k, a.k.ir.binary(name, a.raw, b.raw, register_type(boolean, a.lanes)), boolean, a.lanes
+        )
 
     return compare
 
@@ -91,7 +108,7 @@ class Value:
 
     __slots__ = ("dtype", "k", "lanes", "raw")
 
-    def __init__(self, k: Builder, raw: Any, dtype: DType, lanes: int = 1) -> None:
+    def __init__(self, k: Builder, raw: Raw, dtype: DType, lanes: int = 1) -> None:
         self.k, self.raw, self.dtype, self.lanes = k, raw, dtype, lanes
 
     __add__: _Binary
@@ -104,8 +121,8 @@ class Value:
     __rtruediv__: _Binary
     __floordiv__: _Binary = _arithmetic("", "sdiv", "udiv")[0]
     __mod__: _Binary = _arithmetic("", "srem", "urem")[0]
-    __and__: _Binary = _arithmetic("", "and_")[0]
-    __or__: _Binary = _arithmetic("", "or_")[0]
+    __and__: _Binary = _arithmetic("", "and")[0]
+    __or__: _Binary = _arithmetic("", "or")[0]
     __xor__: _Binary = _arithmetic("", "xor")[0]
     __lshift__: _Binary = _arithmetic("", "shl")[0]
     __rshift__: _Binary = _arithmetic("", "ashr", "lshr")[0]
@@ -113,18 +130,21 @@ class Value:
     __sub__, __rsub__ = _arithmetic("fsub", "sub")
     __mul__, __rmul__ = _arithmetic("fmul", "mul")
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "")
-    __lt__: _Binary = _comparison("<")
-    __le__: _Binary = _comparison("<=")
-    __gt__: _Binary = _comparison(">")
-    __ge__: _Binary = _comparison(">=")
-    __eq__: _Binary = _comparison("==")  # type: ignore[assignment]
-    __ne__: _Binary = _comparison("!=")  # type: ignore[assignment]
+    __lt__: _Binary = _comparison("olt", "slt", "ult")
+    __le__: _Binary = _comparison("ole", "sle", "ule")
+    __gt__: _Binary = _comparison("ogt", "sgt", "ugt")
+    __ge__: _Binary = _comparison("oge", "sge", "uge")
+    __eq__: _Binary = _comparison("oeq", "eq", "eq")  # type: ignore[assignment]
+    # As in Python, only this holds for a NaN.
+    __ne__: _Binary = _comparison("une", "ne", "ne")  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
         raise TypeError("this value exists only when the generated code runs: use k.when or select")
 
     def __neg__(self) -> Value:
-        return self.like(self.k.ir.fneg(_computable(self).raw)) if self.dtype.is_float else 0 - self
+        if not self.dtype.is_float:
+            return 0 - self
+        return self.like(self.k.ir.value(self.raw.type, f"fneg {_computable(self).raw}"))
 
     def __invert__(self) -> Value:
         return self ^ (1 if self.dtype is boolean else -1)
@@ -132,7 +152,7 @@ class Value:
     def __abs__(self) -> Value:
         return self._intrinsic("fabs") if self.dtype.is_float else (self < 0).select(-self, self)
 
-    def like(self, raw: Any) -> Value:
+    def like(self, raw: Raw) -> Value:
         return Value(self.k, raw, self.dtype, self.lanes)
 
     def constant(self, number: float) -> Value:
@@ -219,7 +239,7 @@ class Value:
 
     def astype(self, dtype: DType) -> Value:
         """Convert as C does: a float outside an integer's range gives an unspecified value."""
-        source, emit = self.dtype, self.k.ir
+        source = self.dtype
         if dtype is source:
             return self
         if source.is_half or dtype.is_half:
@@ -227,21 +247,22 @@ class Value:
         if dtype is boolean:
             return self != 0
         if source.is_float and dtype.is_float:
-            convert = emit.fpext if dtype.bits > source.bits else emit.fptrunc
+            convert = "fpext" if dtype.bits > source.bits else "fptrunc"
         elif source.is_float:
-            convert = emit.fptosi if dtype.kind == "i" else emit.fptoui
+            convert = "fptosi" if dtype.kind == "i" else "fptoui"
         elif dtype.is_float:
-            convert = emit.sitofp if source.kind == "i" else emit.uitofp
+            convert = "sitofp" if source.kind == "i" else "uitofp"
         elif dtype.bits < source.bits:
-            convert = emit.trunc
-        else:  # llvmlite emits nothing between equal widths.
-            convert = emit.sext if source.kind == "i" else emit.zext
-        return Value(self.k, convert(self.raw, register_type(dtype, self.lanes)), dtype, self.lanes)
+            convert = "trunc"
+        else:  # Nothing is emitted between equal widths.
+            convert = "sext" if source.kind == "i" else "zext"
+        raw = self.k.ir.cast(convert, self.raw, register_type(dtype, self.lanes))
+        return Value(self.k, raw, dtype, self.lanes)
 
     def bitcast(self, dtype: DType) -> Value:
         """The same bits read as `dtype`; the number of lanes follows from the widths."""
         lanes = self.lanes * self.dtype.bits // dtype.bits
-        return Value(self.k, self.k.ir.bitcast(self.raw, register_type(dtype, lanes)), dtype, lanes)
+        return Value(self.k, self.k.ir.cast("bitcast", self.raw, register_type(dtype, lanes)), dtype, lanes)
 
     def as_bits(self, kind: str = "int") -> Value:
         """The same bits as an "int" or "uint" of the same width."""
@@ -259,17 +280,20 @@ class Value:
         if self.lanes == 1:
             return self
         at = index if isinstance(index, Value) else constant(self.k, i32, index)
-        return Value(self.k, self.k.ir.extract_element(self.raw, at.raw), self.dtype)
+        raw = self.k.ir.value(register_type(self.dtype), f"extractelement {self.raw}, {at.raw}")
+        return Value(self.k, raw, self.dtype)
 
     def with_lane(self, index: int, scalar: Value) -> Value:
-        return self.like(self.k.ir.insert_element(self.raw, scalar.raw, constant(self.k, i32, index).raw))
+        return self.like(
+            self.k.ir.value(self.raw.type, f"insertelement {self.raw}, {scalar.raw}, i32 {index}")
+        )
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """The lanes that `order` picks from this vector followed by `other`."""
         if len(order) == 1 and other is None:
             return self.lane(order[0])
-        mask = ir.Constant(register_type(i32, len(order)), list(order))
-        raw = self.k.ir.shuffle_vector(self.raw, (self if other is None else other).raw, mask)
+        operands = self.raw, (self if other is None else other).raw, constant_vector(i32, tuple(order))
+        raw = self.k.ir.value(register_type(self.dtype, len(order)), f"shufflevector {listed(operands)}")
         return Value(self.k, raw, self.dtype, len(order))
 
     def reduce(self, combine: Callable[[Value, Value], Value]) -> Value:
