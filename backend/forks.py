@@ -9,6 +9,7 @@ import importlib._bootstrap
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -39,6 +40,38 @@ def free_at_fork(lock: L) -> L:
     """Have each fork wait for this re-entrant lock. Locks are taken in the reverse order of these calls."""
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
+
+
+class ThreadLocks:
+    """A re-entrant lock for each thread. No thread waits for another's, but a fork waits for them all."""
+
+    def __init__(self) -> None:
+        self._own, self._held = threading.local(), list[Any]()
+        self._locks: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._adding = threading.RLock()
+        os.register_at_fork(before=self._acquire, after_in_parent=self._release, after_in_child=self._release)
+
+    @property
+    def mine(self) -> Any:
+        if not hasattr(self._own, "lock"):
+            with self._adding:
+                self._locks.add(lock := threading.RLock())
+            self._own.lock = lock
+        return self._own.lock
+
+    def _acquire(self) -> None:
+        self._hold(self._adding)  # It is released last, so two forks never share `_held`.
+        for lock in list(self._locks):
+            self._hold(lock)
+
+    def _hold(self, lock: Any) -> None:
+        lock.acquire()
+        self._held.append(lock)
+
+    def _release(self) -> None:
+        held, self._held = self._held, []
+        for lock in reversed(held):
+            lock.release()
 
 
 def _is_importing_elsewhere() -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,53 +12,86 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from agog.backend.forks import free_at_fork
+from agog.backend.forks import ThreadLocks, free_at_fork
 from agog.backend.machine import Machine, host
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 
-# LLVM's global state is not thread-safe, and a fork must not copy it half-changed.
-# llvmlite takes a lock of its own for each call, also where the garbage collector frees a `Library`.
+# llvmlite takes one lock for each call into LLVM, also where the garbage collector frees a `Library`.
 free_at_fork(ffi.lib._lock._lock)
-_lock = free_at_fork(threading.RLock())
+
+# The two calls that take nearly all the time go without that lock, so that threads can compile at once. LLVM
+# allows that if each has its own context and target machine. A fork must not copy its state half-changed.
+_run_passes = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
+_emit_to_memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+_in_llvm = ThreadLocks()
+
+_idle_target_machines: dict[Machine, list[Any]] = {}
 
 
-def _new_target_machine(machine: Machine) -> Any:
-    if machine.triple == host().triple:
+@functools.cache
+def _target(triple: str) -> Any:
+    if triple == host().triple:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, jit=machine.runs_in_process
-    )
-
-
-_target_machine = functools.cache(_new_target_machine)
+    return llvm.Target.from_triple(triple)
 
 
 @contextlib.contextmanager
-def _optimized(text: str, machine: Machine, is_thorough: bool, has_partial_sums: bool) -> Iterator[Any]:
-    """Parse, verify and optimise a module.
+def _target_machine(machine: Machine) -> Iterator[Any]:
+    """One that no other thread is using. They are kept, since each builds large tables on its first use."""
+    idle = _idle_target_machines.setdefault(machine, [])
+    try:
+        target = idle.pop()
+    except IndexError:
+        target = _target(machine.triple).create_target_machine(
+            cpu=machine.cpu, features=machine.features, opt=2, jit=machine.runs_in_process
+        )
+    yield target
+    idle.append(target)
 
-    Most kernels have their vectors from the builder, so cheap passes suffice. Scalar loops need all of LLVM's
-    pipeline, which `is_thorough` asks for. Neither changes a result: no instruction has a fast-math flag.
-    """
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        target = _target_machine(machine)
+
+def _compile(
+    text: str, machine: Machine, is_thorough: bool, has_partial_sums: bool, as_object: bool
+) -> bytes:
+    """Parse, verify and optimise a module, and generate its code."""
+    with (
+        _in_llvm.mine,
+        _target_machine(machine) as target,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
         module.triple, module.data_layout = machine.triple, str(target.target_data)
         module.verify()
         _check_symbols(module, machine)
-        options = llvm.create_pipeline_tuning_options(3 if is_thorough else 2)
-        options.slp_vectorization = has_partial_sums  # It makes a vector of those, but slows other chains.
-        with llvm.create_pass_builder(target, options) as builder:
-            passes = builder.getModulePassManager() if is_thorough else _cheap_passes()
-            passes.run(module, builder)
-        ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # `close()` leaks it
-        passes.detach()
-        yield module
+        _optimize(module, target, is_thorough, has_partial_sums)
+        return _emit(module, target, as_object)
+
+
+def _optimize(module: Any, target: Any, is_thorough: bool, has_partial_sums: bool) -> None:
+    """Most kernels have their vectors from the builder, so cheap passes suffice. Scalar loops need all of
+    LLVM's pipeline, which `is_thorough` asks for. Neither changes a result: nothing has a fast-math flag.
+    """
+    options = llvm.create_pipeline_tuning_options(3 if is_thorough else 2)
+    options.slp_vectorization = has_partial_sums  # It makes a vector of those, but slows other chains.
+    with llvm.create_pass_builder(target, options) as builder:
+        passes = builder.getModulePassManager() if is_thorough else _cheap_passes()
+        _run_passes(passes, module, builder)
+    ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # `close()` leaks it
+    passes.detach()
+
+
+def _emit(module: Any, target: Any, as_object: bool) -> bytes:
+    with ffi.OutputString() as error:
+        if not (buffer := _emit_to_memory(target, module, int(as_object), error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def _cheap_passes() -> Any:
@@ -96,15 +128,13 @@ def _check_in_process(name: str) -> None:
 def compile_object(
     text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False
 ) -> bytes:
-    """Compile a module of LLVM text to a relocatable object."""
-    with _optimized(text, machine, is_thorough, has_partial_sums) as module:
-        return bytes(_target_machine(machine).emit_object(module))
+    """Compile a module of LLVM text to a relocatable object. Threads may do so at the same time."""
+    return _compile(text, machine, is_thorough, has_partial_sums, as_object=True)
 
 
 def assembly(text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False) -> str:
     """What `compile_object` makes of a module, as text."""
-    with _optimized(text, machine, is_thorough, has_partial_sums) as module:
-        return str(_target_machine(machine).emit_assembly(module))
+    return _compile(text, machine, is_thorough, has_partial_sums, as_object=False).decode()
 
 
 class Library:
@@ -112,15 +142,17 @@ class Library:
 
     def __init__(self, code: bytes) -> None:
         self.code = code
-        with _lock:
-            # One engine each, because only closing an engine gives its code back.
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine(host()))
+        with _in_llvm.mine:
+            # One engine each, because only closing an engine gives its code back. It generates no code, so
+            # any processor will do, and the module that it must be made with is taken out again.
+            target = _target(host().triple).create_target_machine(jit=True)
+            self._engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), target)
+            self._engine.remove_module(empty)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        with _lock:
-            address = int(self._engine.get_global_value_address(name))
+        address = int(self._engine.get_global_value_address(name))
         if not address:
             raise KeyError(name)
         return address

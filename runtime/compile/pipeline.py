@@ -9,8 +9,10 @@ import os
 
 from agog.ir import Graph
 from agog.passes.memory.calling_convention import Boundary
+from agog.runtime.compile.kernels import compile_all
 from agog.runtime.compile.serialised_plan import SerialisedPlan
 from agog.runtime.devices.hardware import Hardware
+from agog.runtime.native import loader
 
 
 def compile_graph(graph: Graph, boundary: Boundary, hardware: Hardware) -> SerialisedPlan:
@@ -18,6 +20,7 @@ def compile_graph(graph: Graph, boundary: Boundary, hardware: Hardware) -> Seria
 
     *_, (_, buffers) = stages(graph, boundary)
     plan = hardware.linker(buffers, boundary).link()
+    compile_all(plan.kernels.values(), loader.state.workers.wanted + 1)
     plan.reuses_inputs = any(
         donor and donor - 1 not in boundary.transient for _, donor, _ in plan.allocations
     )
