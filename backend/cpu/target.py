@@ -1,6 +1,6 @@
 """The CPU's `Target`: it sends each op to its scheduler, and each kernel description to its emitter.
 
-The emitters are imported only when something is compiled, so a plan of cached kernels never loads the
+An emitter is imported only when a kernel of its kind is compiled, so a plan of cached kernels never loads the
 builder.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from agog.backend import jit
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
@@ -19,6 +20,9 @@ from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
 from agog.ir import Graph, Operation, buffer, ops, scalar
 from agog.ir.primitive import Kind
+
+if TYPE_CHECKING:
+    from agog.backend.builder import Routine
 
 
 @dataclass(frozen=True)
@@ -61,25 +65,35 @@ class CpuTarget:
 
     def llvm(self, code: Hashable, name: str = KERNEL_NAME) -> str:
         from agog.backend.builder import Module
-        from agog.backend.cpu.control_flow.kernel import control_flow_kernel
-        from agog.backend.cpu.custom_kernels.kernels import KERNELS
-        from agog.backend.cpu.matmul.kernel import matmul
-        from agog.backend.cpu.nests.loops import map_kernel
-        from agog.backend.cpu.nests.reductions import reduction_kernel
-        from agog.backend.cpu.nests.transpose_tiles import transpose_kernel
 
+        return str(Module(self.machine, self._routine(code, name)))
+
+    def _routine(self, code: Hashable, name: str) -> Routine:
         match code:
+            case LoopCode(order="map"):
+                from agog.backend.cpu.nests.loops import map_kernel
+
+                return map_kernel(name, code)
             case LoopCode():
-                loops = map_kernel if code.order == "map" else reduction_kernel
-                return str(Module(self.machine, loops(name, code)))
+                from agog.backend.cpu.nests.reductions import reduction_kernel
+
+                return reduction_kernel(name, code)
             case TransposeCode():
-                return str(Module(self.machine, transpose_kernel(name, code)))
+                from agog.backend.cpu.nests.transpose_tiles import transpose_kernel
+
+                return transpose_kernel(name, code)
             case ControlFlowCode():
-                return str(Module(self.machine, control_flow_kernel(name, code)))
+                from agog.backend.cpu.control_flow.kernel import control_flow_kernel
+
+                return control_flow_kernel(name, code)
             case MatmulCode():
-                return str(Module(self.machine, matmul(name, self.machine, code.dtype)))
+                from agog.backend.cpu.matmul.kernel import matmul
+
+                return matmul(name, self.machine, code.dtype)
             case CustomKernelCode():
-                return str(Module(self.machine, KERNELS[code.primitive](name, code)))
+                from agog.backend.cpu.custom_kernels.kernels import KERNELS
+
+                return KERNELS[code.primitive](name, code)
         raise TypeError(f"{code!r} is not a CPU kernel")
 
     def assembly(self, code: Hashable, name: str = KERNEL_NAME) -> str:
