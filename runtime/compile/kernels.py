@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 
+from agog.backend.cpu.spec import MatmulCode
+from agog.backend.cpu.target import CpuTarget
 from agog.backend.forks import cached_property
 from agog.backend.jit import Library
+from agog.backend.machine import host
 from agog.backend.target import KERNEL_NAME, Target
+from agog.ir.dtypes import f32
 from agog.runtime.bounded import Bounded
 from agog.runtime.compile import disk_cache
 from agog.runtime.compile.side_by_side import side_by_side
+from agog.runtime.devices.cores import core_count
 from agog.runtime.profiling.counters import counters
 
 
@@ -76,3 +83,17 @@ def compile_all(kernels: Iterable[Kernel], threads: int) -> None:
     """Compile those that have no code yet, on at most this many threads."""
     if jobs := [kernel.compile for kernel in kernels if not kernel.is_compiled]:
         side_by_side(jobs, threads)
+
+
+def with_matmul(compile_core: Callable[[], bytes]) -> bytes:
+    """Compile the native core, and meanwhile on a spare core the float32 matmul, for the disk cache.
+
+    That is the largest kernel, and most programs need it. It takes less time than the native core does.
+    """
+    if core_count() < 2 or os.environ.get("AGOG_THREADS", "").strip() == "1" or disk_cache.folder() is None:
+        return compile_core()
+    # Another thread could not import the emitter, since it would wait for `import agog` to end.
+    importlib.import_module("agog.backend.cpu.matmul.kernel")
+    core = functools.cache(compile_core)
+    side_by_side([core, kernel_for(CpuTarget(host()), MatmulCode(f32)).compile], 2)
+    return core()
