@@ -29,9 +29,10 @@ def immortal(x: Any) -> Any:
 
 
 def _generate() -> bytes:
+    from agog.runtime.compile.kernels import with_matmul
     from agog.runtime.native.entry_points import compile_core
 
-    return compile_core()
+    return with_matmul(compile_core)
 
 
 def _with_room_for_frames(generate: Callable[[], bytes]) -> bytes:
