@@ -12,7 +12,6 @@ and the rolled rest are under a branch on whether there is any step.
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -44,8 +43,6 @@ MOST_NESTED = 64  # steps of short loops inside one another, in all
 MOST_OPS = 250  # in all the steps of a short loop that assigns into arrays, which therefore do not fuse
 ATTEMPTS = 3  # A first step often differs, as where a total starts at 0 or a state at None.
 MOST_PEELED = 2
-
-_LOG = logging.getLogger("agog")
 
 
 class Finite(NamedTuple):
@@ -237,9 +234,9 @@ class Loop:
             if not rolling.may_unroll:
                 raise
             rolling.give_up()
-            _LOG.debug(
-                "the loop at %s runs a step in Python, because: %s", user_location(), reason, exc_info=True
-            )
+            if logging := sys.modules.get("logging"):  # Otherwise nothing can be listening.
+                message = "the loop at %s runs a step in Python, because: %s"
+                logging.getLogger("agog").debug(message, user_location(), reason, exc_info=True)
             self._next_attempt = self._position + 1
         else:
             self._rolling = None if self._is_over else rolling

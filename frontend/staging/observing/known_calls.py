@@ -7,10 +7,10 @@ import contextvars
 import copy
 import dataclasses
 import functools
-import logging
 import math
 import operator
 import os
+import sys
 import types
 import weakref
 from collections.abc import Iterable, Mapping
@@ -51,11 +51,8 @@ _READING = {"keys", "values", "items", "copy", "__iter__", "__reversed__", "get"
 _NUMERIC = float, int, bool, abs, round, min, max, pow, np.clip, np.round
 # Builtins that can read or write anything by its name.
 _REFLECTIVE = str.format, str.format_map, getattr, setattr, delattr, vars, dir
-# Methods of a mapping or a logger that only look something up.
-_LOOK_UPS = (
-    *(Mapping.get, weakref.WeakKeyDictionary.get, weakref.WeakValueDictionary.get),
-    *(logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel),
-)
+# Methods of a mapping that only look something up.
+_LOOK_UPS = Mapping.get, weakref.WeakKeyDictionary.get, weakref.WeakValueDictionary.get
 
 
 def is_among(function: Any, others: Iterable[Any]) -> bool:
@@ -102,8 +99,9 @@ def observe(footprint: Footprint, call: Call) -> Modelled:
     if function is os.getenv:
         return again(footprint, footprint.root(os.environ, "os.environ"), "get", args)
     source = footprint.known.get(id(args[0]))
-    if is_among(function, _LOOK_UPS):
-        if type(args[0]) is logging.Logger:  # `getLogger` finds it, and makes none.
+    logger = getattr(sys.modules.get("logging"), "Logger", None)  # That module is slow to import.
+    if is_among(function, _LOOK_UPS + ((logger.isEnabledFor, logger.getEffectiveLevel) if logger else ())):
+        if type(args[0]) is logger:  # `getLogger` finds it, and makes none.
             source = footprint.root(args[0], f"the logger {args[0].name}")
         return again(footprint, source, function.__name__, args[1:]) if source else False
     if function is id:

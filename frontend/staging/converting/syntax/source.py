@@ -9,7 +9,6 @@ import __future__
 
 import ast
 import contextlib
-import copy
 import functools
 import inspect
 import linecache
@@ -18,12 +17,13 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from agog.backend.forks import cached_property
 from agog.frontend.staging.converting.syntax.nodes import (
+    SCOPES,
     Definition,
     UnconvertibleError,
     at,
     parameters,
-    walk,
 )
 from agog.runtime.python.source_matching import CompiledText, nested_codes, parsed
 
@@ -102,13 +102,27 @@ def _file(text: str) -> _File:
 class _File:
     def __init__(self, tree: ast.Module) -> None:
         self._tree, self._compiled = tree, dict[int, CompiledText]()
-        self._definitions = [x for x in ast.walk(tree) if isinstance(x, Definition)]
-        aliases = (x for x in walk(tree.body) if isinstance(x, ast.alias) and x.name != "*")
+        aliases = (
+            alias
+            for x in _statements(tree, is_deep=False)
+            if isinstance(x, ast.Import | ast.ImportFrom)
+            for alias in x.names
+            if alias.name != "*"
+        )
         self._imported = frozenset(x.asname or x.name.partition(".")[0] for x in aliases)
+
+    @cached_property
+    def _functions(self) -> list[Definition]:
+        return [x for x in _statements(self._tree, is_deep=True) if isinstance(x, ast.FunctionDef)]
+
+    @cached_property
+    def _lambdas(self) -> list[Definition]:
+        return [x for x in ast.walk(self._tree) if isinstance(x, ast.Lambda)]
 
     def candidates(self, code: CodeType) -> Iterator[Source]:
         """The definitions with its name, nearest first. One that has moved is given its old lines."""
-        named = (x for x in self._definitions if getattr(x, "name", "<lambda>") == code.co_name)
+        definitions = self._lambdas if code.co_name == "<lambda>" else self._functions
+        named = (x for x in definitions if getattr(x, "name", "<lambda>") == code.co_name)
         for node in sorted(named, key=lambda x: abs(_first_line(x) - code.co_firstlineno)):
             shift = code.co_firstlineno - _first_line(node)
             if shift and isinstance(node, ast.Lambda):
@@ -124,13 +138,32 @@ class _File:
         return self._compiled[flags].shift(code) == 0
 
 
+def _statements(tree: ast.Module, is_deep: bool) -> list[ast.AST]:
+    """The statements and clauses, outermost first. Those in functions and classes only if `is_deep`."""
+    found: list[ast.AST] = list(tree.body)
+    for node in found:
+        if is_deep or not isinstance(node, SCOPES):
+            for field in "body", "handlers", "cases", "orelse", "finalbody":
+                found += getattr(node, field, ())
+    return found
+
+
+def _copied(x: Any) -> Any:
+    """A copy of a syntax tree, several times faster than `copy.deepcopy` makes one."""
+    if type(x) is list:
+        return list(map(_copied, x))
+    if not isinstance(x, ast.AST):
+        return x
+    return type(x)(**{name: _copied(part) for name, part in vars(x).items()})
+
+
 def _first_line(node: Definition) -> int:
     return min(x.lineno for x in (node, *getattr(node, "decorator_list", ())))
 
 
 def _bare(original: Definition) -> Definition:
     """A copy without the defaults, annotations and decorators, which are no part of a function's code."""
-    node = copy.deepcopy(original)
+    node: Definition = _copied(original)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     for argument in ast.walk(node.args):
         if isinstance(argument, ast.arg):
