@@ -51,9 +51,13 @@ def vector_type(scalar: str, lanes: int) -> str:
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
-@functools.cache
 def register_type(of: MemoryType | None, lanes: int = 1) -> str:
     """The LLVM type of a value. A bool is one bit here and one byte in memory; a half is its bits."""
+    return _register_type(of, lanes)  # type: ignore[arg-type]
+
+
+@functools.cache
+def _register_type(of: MemoryType | None, lanes: int) -> str:
     if of is None:
         return VOID
     if (dtype := as_dtype(of)) is None:
