@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 
 MOST_THREADS = 8  # The Python in each job holds the GIL, so more would only wait.
 
-# After this the caller runs a job that another thread has not finished. That thread may be waiting for a lock
-# that the caller holds, as in a signal handler, or may have stayed with the parent in a fork.
-PATIENCE_SECONDS = 5.0
+# If the process is idle for this long, the caller runs a job that another thread has not finished. That
+# thread may be waiting for a lock that the caller holds, as in a signal handler, or be lost in a fork.
+PATIENCE_SECONDS = 1.0
+IDLE_BELOW = 0.02  # of one core
 
 
 def side_by_side(jobs: Sequence[Callable[[], object]], threads: int) -> None:
@@ -42,16 +43,15 @@ def side_by_side(jobs: Sequence[Callable[[], object]], threads: int) -> None:
         take_jobs()
     finally:
         waiting.clear()
-    deadline = time.monotonic() + PATIENCE_SECONDS
     for wait in others:
-        wait(max(0, deadline - time.monotonic()))
+        wait()
     for number in range(len(jobs)):
         if number not in finished:
             run(number)
 
 
-def _start(work: Callable[[], None]) -> Callable[[float], None]:
-    """Start a thread, if the process can have another. Returns a function that waits so long for it."""
+def _start(work: Callable[[], None]) -> Callable[[], None]:
+    """Start a thread, if the process can have another. Returns a function that waits for it."""
     done = threading.Event()  # Ctrl-C in a long `join` would make Python forget that the thread is running.
 
     def run() -> None:
@@ -59,14 +59,18 @@ def _start(work: Callable[[], None]) -> Callable[[float], None]:
             work()
         done.set()
 
-    def wait(seconds: float) -> None:
-        if done.wait(seconds):
-            thread.join()
+    def wait() -> None:
+        used = time.process_time()
+        while not done.wait(PATIENCE_SECONDS):
+            before, used = used, time.process_time()
+            if used - before < IDLE_BELOW * PATIENCE_SECONDS:
+                return
+        thread.join()
 
     # It is no daemon, because an exit would destroy LLVM's globals while the thread is using them.
     thread = threading.Thread(target=run, name="agog compiler", daemon=False)
     try:
         thread.start()
     except RuntimeError:
-        return lambda seconds: None
+        return lambda: None
     return wait
