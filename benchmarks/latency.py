@@ -65,7 +65,7 @@ def workloads() -> Iterator[Workload]:
     yield Workload("Import and first op, warm cache", lambda: _first_op(True), [Goal(both, 4, 8)], 5)
     yield Workload("Import and first op, empty cache", lambda: _first_op(False), [Goal(both, 0.8, 2)], 5)
     yield Workload(
-        "First staged step, only the core cached", lambda: _first_step(False), [Goal(only_jax, 0.6, 2)], 5
+        "First staged step, only the core cached", lambda: _first_step(False), [Goal(only_jax, 1.2, 3)], 5
     )
     yield Workload("First staged step, warm cache", lambda: _first_step(True), [Goal(only_jax, 5, 20)], 5)
     yield Workload("A known eager op on a new shape", _new_shapes, [Goal(only_jax, 30, 300)])
