@@ -67,6 +67,11 @@ BUSY = {
     ffi.register_lock_callback(linger, lambda: None)
     fork_during(get_process_triple)
     """,
+    "in LLVM, without llvmlite's lock": """
+    from agog.backend import jit, machine
+    lingering_in(jit, "_emit_to_memory")
+    fork_during(lambda: jit.compile_object("", machine.host()))
+    """,
     "joining a job": """
     from agog.runtime.distributed import job
     lingering_in(job, "_join")
