@@ -107,7 +107,7 @@ def test_ops_and_passes_of_ones_own(tmp_path):
 @pytest.mark.slow
 def test_info_and_cache(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    info = agog("info", AGOG_CACHE_DIR=str(tmp_path))
+    info = agog("info", AGOG_CACHE_DIR=str(tmp_path), AGOG_THREADS="1")  # It then compiles only the core.
     assert info.returncode == 0 and f"{tmp_path} (1 entries" in info.stdout and "cpu:0" in info.stdout
     assert agog("cache", "clear", AGOG_CACHE_DIR=str(tmp_path)).stdout.startswith("removed 1 entries")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
