@@ -32,6 +32,18 @@ def test_a_first_op_loads_only_what_it_needs():
     assert "agog.passes.manager" in loaded and [name for name in loaded if name.startswith(LATE)] == []
 
 
+def test_a_trace_whose_control_flow_is_all_pythons_loads_nothing_that_joins_paths(tmp_path):
+    (tmp_path / "program.py").write_text("f = lambda x: x + 1 if x.ndim else sum([x for _ in range(2)])")
+    program = """
+        import sys, agog as ag, program
+        assert ag.function(program.f)(ag.ones(())).item() == 2
+        print(*sys.modules)
+    """
+    loaded = run_python(f"\n        import sys; sys.path.append({str(tmp_path)!r}){program}").split()
+    names = {name.removeprefix("agog.frontend.staging.converting.") for name in loaded}
+    assert "statements" in names and not names & {"fork", "rolling", "paths.joins", "paths.values"}
+
+
 def test_late_modules_look_like_any_other():
     run_python("""
         import inspect, agog as ag

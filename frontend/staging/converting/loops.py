@@ -15,28 +15,26 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.kinds import MISSING, Kind, kind_of, lookup
 from agog.frontend.staging.captures.libraries import Watched
-from agog.frontend.staging.converting.branches import Fork, is_converting, truth, unswallowable
+from agog.frontend.staging.converting.branches import fork, is_converting, truth, unswallowable
 from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.converting.paths.regions import Site
-from agog.frontend.staging.converting.rolling import (
-    MOST_IN_PYTHON,
-    BetterInPythonError,
-    FirstStepDiffersError,
-    Rolling,
-)
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows, rows_of
 from agog.frontend.staging.observing import steps
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.python.frames import Frame
 from agog.runtime.python.instructions import variable_names
+
+if TYPE_CHECKING:
+    from agog.frontend.staging.converting.fork import Fork
+    from agog.frontend.staging.converting.rolling import Rolling
 
 MOST_UNROLLED = 32
 MOST_NESTED = 64  # steps of short loops inside one another, in all
@@ -110,8 +108,8 @@ class Loop:
         self._rows = self._iterator = self._item = None  # so that a generator ends now, as in Python
         while self._peeled:
             try:
-                (fork := self._peeled.pop()).turn(frame, error)
-                fork.join(None)
+                (peeled := self._peeled.pop()).turn(frame, error)
+                peeled.join(None)
                 error = None
             except BaseException as raised:
                 error = raised
@@ -121,7 +119,7 @@ class Loop:
     def _peel(self, going: Any, frame: FrameType) -> None:
         rows, self._peels = self._rows, False
         runs = going if rows is None else truth(self._position < rows.length) & going
-        self._peeled.append(Fork(runs, self._site, frame))
+        self._peeled.append(fork(runs, self._site, frame))
         self._item = None if rows is None else rows.at(self._position)
         self._position += 1
 
@@ -152,7 +150,7 @@ class Loop:
             self._converter.steps += 1
             self._converter.unrolled_steps += 1
         if going is not True:
-            self._fork = Fork(going, self._site, frame)
+            self._fork = fork(going, self._site, frame)
         return True
 
     def _choose_rolling(self, going: Any, frame: FrameType) -> Rolling | None:
@@ -163,15 +161,7 @@ class Loop:
             type(rows.length if rows.is_static else None) is int and rows.length == ENDLESS
         )
         if (rows is not None and not rows.is_static) or (is_endless and going is not True):
-            return Rolling(
-                site,
-                frame,
-                rows,
-                self._position,
-                going,
-                is_attempt=False,
-                may_peel=len(self._peeled) < MOST_PEELED,
-            )
+            return self._roll(going, frame, is_attempt=False, may_peel=len(self._peeled) < MOST_PEELED)
         is_barred = site.yields or site.key in converter.unrolled or not converter.may_start_again
         if is_barred or self._attempts == ATTEMPTS or self._position < self._next_attempt:
             return None
@@ -192,7 +182,14 @@ class Loop:
         if not is_worth_it:
             return None
         self._attempts += 1
-        return Rolling(site, frame, rows, self._position, going, is_attempt=True)
+        return self._roll(going, frame, is_attempt=True)
+
+    def _roll(self, going: Any, frame: FrameType, **how: bool) -> Rolling:
+        from agog.frontend.staging.converting.rolling import (
+            Rolling,  # A trace whose loops all unroll needs none.
+        )
+
+        return Rolling(self._site, frame, self._rows, self._position, going, **how)
 
     def item(self) -> Any:
         item, self._item = self._item, None
@@ -204,9 +201,9 @@ class Loop:
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
         try:
             if self._fork is not None:
-                fork, self._fork = self._fork, None
-                fork.turn(sys._getframe(1), error)
-                fork.join(None)
+                step, self._fork = self._fork, None
+                step.turn(sys._getframe(1), error)
+                step.join(None)
             elif self._rolling is not None:
                 self._end_rolled_step(self._rolling, error, sys._getframe(1))
             elif error is not None and self._peeled:
@@ -218,6 +215,12 @@ class Loop:
         return True
 
     def _end_rolled_step(self, rolling: Rolling, error: BaseException | None, frame: FrameType) -> None:
+        from agog.frontend.staging.converting.rolling import (
+            MOST_IN_PYTHON,
+            BetterInPythonError,
+            FirstStepDiffersError,
+        )
+
         converter: Converter = self._converter
         self._rolling = None
         try:

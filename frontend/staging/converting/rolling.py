@@ -19,8 +19,9 @@ from agog.frontend.control.bounds import MOST_STEPS, Bounds
 from agog.frontend.dispatch.host_numbers import current, pinned
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising
-from agog.frontend.staging.converting.branches import Fork, truth
+from agog.frontend.staging.converting.branches import truth
 from agog.frontend.staging.converting.converter import Converter, Rolled
+from agog.frontend.staging.converting.fork import Fork
 from agog.frontend.staging.converting.instructions import is_run_time
 from agog.frontend.staging.converting.paths.appends import Appends
 from agog.frontend.staging.converting.paths.carried_aliases import CarriedAliases

@@ -13,9 +13,7 @@ from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.shapes.manipulation import reshape
 from agog.frontend.staging.converting.branches import choose, truth, unswallowable
 from agog.frontend.staging.converting.instructions import as_tensor
-from agog.frontend.staging.converting.paths.joins import worded
 from agog.frontend.staging.converting.paths.places import Result
-from agog.frontend.staging.converting.paths.values import Number, Same, join
 from agog.ir.dtypes import boolean, c128, f64, i64, u64
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
@@ -51,6 +49,9 @@ def greatest(a: Any, b: Any) -> Any:
 def _chosen(flag: Any, new: Any, old: Any, pick: Any) -> Any:
     if type(flag) is bool:
         return new if flag else old
+    from agog.frontend.staging.converting.paths.joins import worded
+    from agog.frontend.staging.converting.paths.values import Number, Same, join
+
     try:
         what = f"{pick.__name__}() at {user_location()}"
         joined = worded(Result(), join(Same(old), Same(new)), what, ("for one argument", "for another, in"))
