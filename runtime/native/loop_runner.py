@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 from ctypes import POINTER, c_int64, c_void_p
 
-from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.builder import Builder, Pointer, Routine, Value, routine
 from agog.backend.target import Runner
 from agog.ir.dtypes import i64
 from agog.runtime.native import cpython, libc
@@ -51,15 +51,20 @@ def _enter_python(run: Pointer) -> None:
     run.committed = commit(k, run.plan, run.leaves, run.inputs, run.buffers, run.committed, 2 * run.position)
 
 
-@routine(None, POINTER(Run), i64)
-def _run_step(k: Builder, run: Pointer, number: Value) -> None:
-    step = run.plan.inner_steps[number]
+def return_after_native_step(run: Pointer, step: Pointer) -> None:
+    """If an inner step needs no Python, run it and return from the generated function."""
+    k = run.k
     with k.when((step.kind == StepKind.SERIAL) | (step.kind == StepKind.CONTROL_FLOW), likely=True):
         run_tasks(k, step, run.slots, 0, step.tasks, run.scratch)
         k.ret()
     with k.when(step.kind == StepKind.PARALLEL):
         run_parallel(k, step, run.slots, run.scratch, k.null())
         k.ret()
+
+
+@routine(None, POINTER(Run), i64)
+def _run_step(k: Builder, run: Pointer, number: Value) -> None:
+    return_after_native_step(run, step := run.plan.inner_steps[number])
     _enter_python(run)
     with k.when(~call_host(k, step, run.plan, run.leaves, run.inputs, run.slots, run.buffers)):
         run.error[0] = RAISED
@@ -73,7 +78,7 @@ def _stop_if_told(run: Pointer) -> None:
 
 
 @routine(None, POINTER(Run))
-def poll(k: Builder, run: Pointer) -> None:
+def _poll(k: Builder, run: Pointer) -> None:
     """Release the GIL, since the loop has proved to be long, and check for signals and cancellation."""
     clock = k.array(i64, 2)
     libc.read_clock(k, time.CLOCK_MONOTONIC, clock)
@@ -93,8 +98,14 @@ def poll(k: Builder, run: Pointer) -> None:
 @routine(None, POINTER(Run))
 def run_control_flow(k: Builder, run: Pointer) -> None:
     """Run the control-flow kernel that is the plan's step at `run.position`."""
+    call_control_flow(run, _run_step, _poll)
+
+
+def call_control_flow(run: Pointer, run_step: Routine, poll: Routine) -> None:
+    """Call that kernel with these callbacks. A built library has its own, which need no Python."""
+    k = run.k
     slots, step, error = run.slots, run.plan.steps[run.position], run.slots[0].to(i64)
-    run.run_step, run.poll, run.looked, run.error[0] = _run_step.pointer(k), poll.pointer(k), 0, 0
+    run.run_step, run.poll, run.looked, run.error[0] = run_step.pointer(k), poll.pointer(k), 0, 0
     run.grow, slots[0] = grow.pointer(k), run
     k.call(step.kernel, None, slots, step.params, k.constant(i64, 0), k.constant(i64, 1), run.scratch)
     slots[0], error[0], error[1] = error, run.error[0], run.error[1]

@@ -64,7 +64,7 @@ def empty_pool(k: Builder, heap: Pointer) -> None:
 
 
 @routine(BufferRef, HeapRef, i64)
-def _obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
+def obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
     """A header with this many bytes of data, or null."""
     is_on_host, memory = heap.obtain.is_null, k.array(BufferRef, 1)
     with k.when(libc.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
@@ -111,7 +111,7 @@ def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -
     with k.loop(0, 2) as attempt:
         unit = (attempt == 0).select(k.constant(i64, _ACCELERATOR_PAGE), BUFFER_HEADER)
         trimmed = full.minimum(wanted.maximum(1) + unit - 1 & -unit)
-        buffer = _obtain(k, heap, (heap.obtain.is_null & (attempt == 0)).select(full, trimmed))
+        buffer = obtain(k, heap, (heap.obtain.is_null & (attempt == 0)).select(full, trimmed))
         with k.when(~buffer.is_null):
             buffer.size_class = (buffer.capacity == full).select(size_class, TRIMMED)
             k.ret(buffer)

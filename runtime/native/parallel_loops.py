@@ -12,7 +12,7 @@ from ctypes import POINTER, Structure, c_int64, c_void_p, sizeof
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import i64
 from agog.runtime.native import libc
-from agog.runtime.native.loop_runner import Run, poll
+from agog.runtime.native.loop_runner import Run
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import OUT_OF_MEMORY, STOPPED, Step, Words
 from agog.runtime.native.workers import run_parallel
@@ -52,7 +52,7 @@ def _report(job: Pointer, first: Value, error: Pointer) -> None:
 def _poll_for_all(k: Builder, job: Pointer) -> None:
     """Only the thread that called the plan can look for Ctrl-C."""
     with k.when((libc.thread_self(k) == job.caller) & (job.run.error[0] == 0)):
-        poll(k, job.run)
+        k.call(job.run.poll, None, job.run)
         with k.when(job.run.error[0] != 0):
             _report(job, k.constant(i64, -1), job.run.error)
 
