@@ -186,6 +186,7 @@ from agog.frontend.ops.shapes.manipulation import (
 from agog.frontend.ops.shapes.repeating import pad, repeat
 from agog.frontend.pickling.migration import install as _open_released_pickles
 from agog.frontend.pickling.public_names import publish as _publish
+from agog.frontend.saving import load_function, save_function
 from agog.frontend.scopes import device, device_policy, init_scope, name_scope, run_functions_eagerly
 from agog.frontend.settings import configure, release_memory
 from agog.frontend.spellings.hooks import explain_names as _explain_names
@@ -589,6 +590,7 @@ __all__ = [
     "linalg",
     "linspace",
     "load",
+    "load_function",
     "log",
     "log1p",
     "log2",
@@ -682,6 +684,7 @@ __all__ = [
     "rsqrt",
     "run_functions_eagerly",
     "save",
+    "save_function",
     "scan",
     "searchsorted",
     "select",

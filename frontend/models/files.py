@@ -75,18 +75,25 @@ def save(path: Path, tensors_by_name: Mapping[str, ArrayLike]) -> None:
     """
     if isinstance(path, Mapping):
         raise TypeError("save takes the path first, and then the tensors")
-    library, path = _safetensors(), os.fsdecode(path)
+    path = os.fsdecode(path)
     if not isinstance(tensors_by_name, Mapping):
         found = type(tensors_by_name).__name__
         raise TypeError(f"save needs a dict of tensors by name, such as a state_dict(), not a {found}")
-    stored = {name: _stored(path, name, x) for name, x in tensors_by_name.items()}
+    write(path, {name: _stored(path, name, x) for name, x in tensors_by_name.items()}, {})
+
+
+def write(
+    path: str, stored: Mapping[str, tuple[str, np.ndarray[Any, Any]]], metadata: dict[str, str]
+) -> None:
+    """Replace a file atomically. Each tensor is given as the name of its dtype and a contiguous array."""
+    library = _safetensors()
     specs = {
         name: library.TensorSpec(dtype=dtype, shape=x.shape, data_ptr=x.ctypes.data, data_len=x.nbytes)
         for name, (dtype, x) in stored.items()
     }
     try:
-        with _replacing(path) as temporary:
-            library.serialize_file(specs, temporary, metadata={VERSION_KEY: str(VERSION)})
+        with replacing(path) as temporary:
+            library.serialize_file(specs, temporary, metadata={VERSION_KEY: str(VERSION), **metadata})
     except library.SafetensorError as error:
         raise OSError(f"cannot save {path}: {error}") from None
     except OSError as error:
@@ -116,7 +123,7 @@ def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[str]:
+def replacing(path: str) -> Iterator[str]:
     """Yield a temporary file, which replaces `path` and takes its permissions if the block succeeds."""
     target = os.path.realpath(path)
     is_folder = path.endswith(os.sep) or os.path.isdir(target)
@@ -157,32 +164,54 @@ def load(path: Path, mmap: bool = False) -> dict[str, Tensor]:
         ...     ag.load(f"{folder}/state.safetensors")
         {'weight': Tensor([1., 1.], dtype=float32)}
     """
-    library, path = _safetensors(), os.fsdecode(path)
+    with _opened(os.fsdecode(path)) as (file, types, _):
+        return _tensors(file, types, _Pages.of(file) if mmap else None)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[tuple[BufferedReader, dict[str, TensorType], dict[str, str]]]:
+    """Yield the open file, the types of its tensors in the order of their bytes, and its metadata."""
+    library = _safetensors()
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise ValueError(f"cannot load {path}: only a regular file can be loaded")
     while True:  # The library opens the file by name, and a save may replace it in between.
         with open(path, "rb") as file:
-            types = _read_header(library, path)
+            types, metadata = _read_header(library, path)
             if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                return _tensors(file, types, _Pages.of(file) if mmap else None)
+                yield file, types, metadata
+                return
+
+
+def read(path: str) -> tuple[dict[str, tuple[TensorType, _Bytes]], dict[str, str]]:
+    """The type and the bytes of each tensor in a file, and its metadata."""
+    with _opened(path) as (file, types, metadata):
+        offset, stored = _first_byte(file, types), {}
+        for name, type in types.items():
+            stored[name] = type, _read(file, offset, type.nbytes)
+            offset += type.nbytes
+        return stored, metadata
+
+
+def _first_byte(file: BufferedReader, types: dict[str, TensorType]) -> int:
+    # The library has checked that the tensors fill the end of the file, with no gap.
+    return os.fstat(file.fileno()).st_size - sum(type.nbytes for type in types.values())
 
 
 def _tensors(file: BufferedReader, types: dict[str, TensorType], pages: _Pages | None) -> dict[str, Tensor]:
-    # The library has checked that the tensors fill the end of the file, with no gap.
-    offset, tensors = os.fstat(file.fileno()).st_size - sum(type.nbytes for type in types.values()), {}
+    offset, tensors = _first_byte(file, types), {}
     for name, type in types.items():
         if pages is None:
             data = _read(file, offset, type.nbytes)
-            tensors[name] = _tensor(type, data, data)
+            tensors[name] = tensor_on(type, data, data)
         else:
-            tensors[name] = _tensor(type, np.frombuffer(pages, np.uint8, type.nbytes, offset), pages)
+            tensors[name] = tensor_on(type, np.frombuffer(pages, np.uint8, type.nbytes, offset), pages)
             if loader.owner_of(tensors[name]) is not pages:
                 pages.evict()
         offset += type.nbytes
     return tensors
 
 
-def _tensor(type: TensorType, data: np.ndarray[Any, Any], owner: _Bytes | _Pages) -> Tensor:
+def tensor_on(type: TensorType, data: np.ndarray[Any, Any], owner: object) -> Tensor:
     """A tensor on the default device, which shares the bytes if it can."""
     device = default_device()
     if type.dtype is boolean:  # Kernels rely on a true byte being 1.
@@ -196,23 +225,23 @@ def _tensor(type: TensorType, data: np.ndarray[Any, Any], owner: _Bytes | _Pages
     return cast(Tensor, tensor)
 
 
-def _read_header(library: Any, path: str) -> dict[str, TensorType]:
-    """The type of each tensor, in the order of their bytes."""
+def _read_header(library: Any, path: str) -> tuple[dict[str, TensorType], dict[str, str]]:
+    """The type of each tensor, in the order of their bytes, and the metadata."""
     try:
         with library.safe_open(path, framework="numpy") as file:
-            version = (file.metadata() or {}).get(VERSION_KEY, str(VERSION))
+            metadata = file.metadata() or {}
             parts = {name: file.get_slice(name) for name in file.offset_keys()}
             found = {name: (part.get_dtype(), tuple(part.get_shape())) for name, part in parts.items()}
     except library.SafetensorError as error:
         raise ValueError(f"cannot load {path}: it is truncated, or no safetensors file ({error})") from None
-    if version != str(VERSION):
+    if (version := metadata.get(VERSION_KEY, str(VERSION))) != str(VERSION):
         raise ValueError(f"cannot load {path}: it was saved in format {version}, by a newer agog")
     for name, (code, shape) in found.items():
         if code not in _DTYPES:
             raise ValueError(f"cannot load {path}: {name!r} has the dtype {code}, which agog lacks")
         if len(shape) > MAX_RANK or np.prod([float(size or 1) for size in shape]) >= MAX_SIZE:
             raise ValueError(f"cannot load {path}: {name!r} has too large a shape, {shape}")
-    return {name: TensorType(_DTYPES[code], shape) for name, (code, shape) in found.items()}
+    return {name: TensorType(_DTYPES[code], shape) for name, (code, shape) in found.items()}, metadata
 
 
 class _Bytes(np.ndarray[Any, Any]):

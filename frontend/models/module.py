@@ -444,6 +444,8 @@ def _parts_of_other(x: Any) -> Iterable[tuple[Any, Any]] | None:
         return x.items()
     if isinstance(x, collections.deque | collections.UserList):
         return enumerate(list(x))
+    if isinstance(x, Callee):  # A loaded function has Variables of its own.
+        return vars(x).get("_variables", {}).items() or None
     if isinstance(x, set | frozenset):
         return [(_IN_A_SET, item) for item in x]
     if isinstance(x, np.ndarray) and x.dtype == object:
