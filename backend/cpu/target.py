@@ -97,6 +97,19 @@ class CpuTarget:
         return jit.compile_object(self.llvm(code), self.machine, *_tuning(code))
 
 
+class BitcodeTarget(CpuTarget):
+    """Stops at optimised bitcode, so that `backend/objects.py` can link a plan's kernels into one object."""
+
+    @property
+    def identity(self) -> str:
+        return f"bitcode {super().identity}"
+
+    def compile(self, code: Hashable) -> bytes:
+        from agog.backend.objects import bitcode
+
+        return bitcode(self.llvm(code), self.machine, *_tuning(code))
+
+
 def _tuning(code: Hashable) -> tuple[bool, bool]:
     """Whether a kernel is worth all of LLVM's passes, and whether it has partial sums."""
     if not isinstance(code, ControlFlowCode):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from agog.frontend import VERSION
-from agog.frontend.cli import compiling, system
+from agog.frontend.cli import building, compiling, system
 from agog.frontend.cli.files import Failure, Misuse
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
@@ -28,13 +28,15 @@ def _add_input(command: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("agog", description="Look into agog's compiler.", epilog=_EPILOG)
+    parser = argparse.ArgumentParser(
+        "agog", description="Look into agog's compiler, or build with it.", epilog=_EPILOG
+    )
     parser.add_argument("--version", action="version", version=f"agog {VERSION}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
 
     def command(name: str, summary: str, run: object) -> argparse.ArgumentParser:
         added = commands.add_parser(
-            name, help=summary, description=summary.capitalize() + ".", epilog=_EPILOG
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=_EPILOG
         )
         added.set_defaults(run=run)
         return added
@@ -54,6 +56,16 @@ def _parser() -> argparse.ArgumentParser:
     view = command("view", "write a web page that shows every stage of IR text", compiling.view)
     _add_input(view)
     view.add_argument("-o", "--output", default="-", metavar="FILE", help="where to write; stdout by default")
+
+    build = command("build", "compile a saved function to a library that needs no Python", building.build)
+    build.add_argument("file", metavar="FILE", help="what ag.save_function wrote")
+    build.add_argument(
+        "-o", "--output", required=True, metavar="FILE", help="libname.so, or name.o, which needs no linker"
+    )
+    build.add_argument(
+        "--cpu", default="native", metavar="NAME", help="such as x86-64-v3; this one by default"
+    )
+    build.add_argument("--name", metavar="NAME", help="of the entry point; the function's own by default")
 
     command("info", "show the versions, the processor, the devices and the disk cache", system.info)
     cache = command("cache", "manage the disk cache of compiled code", system.cache)
