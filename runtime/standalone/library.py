@@ -10,11 +10,14 @@ from agog.backend.cpu.target import BitcodeTarget
 from agog.backend.machine import Machine
 from agog.ir import Graph, Operation, buffer, ops
 from agog.passes.manager import stages
+from agog.passes.memory.bufferize import _copy
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
 from agog.runtime.standalone.entry_point import EntryPoint
 from agog.runtime.standalone.header import Tensor, header
 from agog.runtime.standalone.layout import Layout
+
+KERNEL_COPY_FROM = 4096  # elements
 
 
 class Library(NamedTuple):
@@ -39,7 +42,7 @@ def compile_library(
     *_, (_, buffers) = stages(graph, Boundary(tuple([x.type.layout for x in graph.inputs])))
     for op in buffer.all_steps(buffers):
         _check(op)
-    plan = Linker(buffers, BitcodeTarget(machine)).link()
+    plan = Linker(_with_contiguous_outputs(buffers), BitcodeTarget(machine)).link()
     inputs = [x.type for x in graph.inputs]
     layout = Layout.of(plan, inputs, len(weights))
     if layout.weight_bytes > objects.MAX_DATA:
@@ -56,6 +59,19 @@ def compile_library(
     arguments = [Tensor(path, type, True) for path, type in zip(paths[:count], inputs, strict=False)]
     results = [Tensor(path, x.type, False) for path, x in zip(paths[count:], graph.outputs, strict=True)]
     return Library(code, header(name, [*arguments, *results], checks, machine))
+
+
+def _with_contiguous_outputs(buffers: Graph) -> Graph:
+    """Add a kernel that copies each large strided output, since that is faster than the entry point's loops.
+
+    It comes after all the passes, so it cannot change how anything is computed.
+    """
+    with buffers.with_ops(list(buffers.ops)) as result:
+        result.outputs = [
+            x if x.type.is_dense or x.dtype.is_complex or x.type.size < KERNEL_COPY_FROM else _copy(x)
+            for x in buffers.outputs
+        ]
+    return result
 
 
 def _check(op: Operation) -> None:

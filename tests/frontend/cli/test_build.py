@@ -124,6 +124,8 @@ def test_outputs_of_every_form(tmp_path):
             x,
             x.T,
             *views,
+            WEIGHT.T,
+            (WEIGHT + y[0, 0])[::-1].T,
             WEIGHT[1, :3],
             WEIGHT[2, 2],
             ag.ones(3),
