@@ -27,6 +27,7 @@ _RESERVED = frozenset(
     typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq EOF I INFINITY NAN
     NULL pthread_atfork""".split()  # noqa: SIM905
 )
+_IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")  # C reserves those that begin with an underscore.
 _STANDARD_TYPE = re.compile(r"(u?int\w*|w?char\d*|size|ptrdiff)_t")
 
 
@@ -40,6 +41,8 @@ class Tensor(NamedTuple):
 
 def identifier(text: str) -> str:
     """A C identifier that resembles the text, though it may be a reserved one."""
+    if _IDENTIFIER.fullmatch(text):
+        return text
     name = "_".join(re.findall(r"[A-Za-z0-9]+", text))
     return name if name[:1].isalpha() else f"x{name}"
 
@@ -50,7 +53,7 @@ def _is_reserved(name: str) -> bool:
 
 def check_name(name: str) -> None:
     """Raise ValueError unless a library can export a function of this name."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+    if not _IDENTIFIER.fullmatch(name):
         raise ValueError(f"{name!r} is not a C identifier that begins with a letter")
     if _is_reserved(name):
         raise ValueError(f"{name} is a reserved word in C or C++")
