@@ -54,21 +54,28 @@ def _target_machine(machine: Machine) -> Iterator[Any]:
     idle.append(target)
 
 
-def _compile(
-    text: str, machine: Machine, is_thorough: bool, has_partial_sums: bool, as_object: bool
-) -> bytes:
-    """Parse, verify and optimise a module, and generate its code."""
+@contextlib.contextmanager
+def own_context() -> Iterator[Any]:
+    """An LLVM context for this thread alone. A fork waits until the `with` block ends."""
+    with _in_llvm.mine, llvm.create_context() as context:
+        yield context
+
+
+@contextlib.contextmanager
+def _optimized(
+    text: str, machine: Machine, is_thorough: bool, has_partial_sums: bool
+) -> Iterator[tuple[Any, Any]]:
+    """Parse, verify and optimise a module. Gives it, and the target machine that can generate its code."""
     with (
-        _in_llvm.mine,
+        own_context() as context,
         _target_machine(machine) as target,
-        llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
     ):
         module.triple, module.data_layout = machine.triple, str(target.target_data)
         module.verify()
         _check_symbols(module, machine)
         _optimize(module, target, is_thorough, has_partial_sums)
-        return _emit(module, target, as_object)
+        yield module, target
 
 
 def _optimize(module: Any, target: Any, is_thorough: bool, has_partial_sums: bool) -> None:
@@ -129,12 +136,28 @@ def compile_object(
     text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False
 ) -> bytes:
     """Compile a module of LLVM text to a relocatable object. Threads may do so at the same time."""
-    return _compile(text, machine, is_thorough, has_partial_sums, as_object=True)
+    with _optimized(text, machine, is_thorough, has_partial_sums) as (module, target):
+        return _emit(module, target, as_object=True)
 
 
 def assembly(text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False) -> str:
     """What `compile_object` makes of a module, as text."""
-    return _compile(text, machine, is_thorough, has_partial_sums, as_object=False).decode()
+    with _optimized(text, machine, is_thorough, has_partial_sums) as (module, target):
+        return _emit(module, target, as_object=False).decode()
+
+
+def bitcode(text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False) -> bytes:
+    """A module of LLVM text, after the passes that `compile_object` runs."""
+    with _optimized(text, machine, is_thorough, has_partial_sums) as (module, _):
+        return bytes(module.as_bitcode())
+
+
+def position_independent_object(module: Any, machine: Machine) -> bytes:
+    """The code of an optimised module in an `own_context`, for the system's linker."""
+    with _target(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small"
+    ) as target:
+        return _emit(module, target, as_object=True)
 
 
 class Library:

@@ -14,11 +14,11 @@ from dataclasses import astuple
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 
 from agog.backend import jit
 from agog.backend.builder import Builder, Foreign, Module, Pointer, Routine
-from agog.backend.builder.layout import POINTER, bytes_type, register_type
+from agog.backend.builder.layout import bytes_type
+from agog.backend.builder.text import Raw
 from agog.backend.machine import Machine
 from agog.backend.target import KERNEL_NAME
 from agog.ir.dtypes import i64, u8
@@ -38,12 +38,6 @@ class _Unlinked(Machine):
     intrinsics = ("",)
 
 
-def bitcode(text: str, machine: Machine, is_thorough: bool = False, has_partial_sums: bool = False) -> bytes:
-    """A module of LLVM text, after the passes that `jit.compile_object` runs."""
-    with jit._optimized(text, machine, is_thorough, has_partial_sums) as module:
-        return bytes(module.as_bitcode())
-
-
 def kernel_pointer(k: Builder, name: str) -> Pointer:
     """The address of the kernel that `compile_object` is given under this name."""
     return Foreign(_KERNEL_PREFIX + name, None, (c_void_p, c_void_p, i64, i64, c_void_p)).pointer(k)
@@ -51,14 +45,8 @@ def kernel_pointer(k: Builder, name: str) -> Pointer:
 
 def word_table(k: Builder, words: Sequence[Word]) -> Pointer:
     """Read-only 64-bit words in the module. The program's loader fills in those that are addresses."""
-    word = register_type(i64)
-    items = [
-        ir.values.FormattedConstant(word, f"ptrtoint (ptr {x.raw.get_reference()} to i64)")
-        if isinstance(x, Pointer)
-        else word(int(x))
-        for x in words
-    ]
-    return Pointer(k, _constant(k.module, ir.ArrayType(word, len(items))(items)), i64)
+    items = [f"i64 ptrtoint ({x.raw} to i64)" if isinstance(x, Pointer) else f"i64 {int(x)}" for x in words]
+    return Pointer(k, _constant(k.module, f"constant [{len(items)} x i64] [{', '.join(items)}]"), i64)
 
 
 def embedded_data(k: Builder, size: int) -> Pointer:
@@ -67,17 +55,17 @@ def embedded_data(k: Builder, size: int) -> Pointer:
     Weights would take several times their size as text, and be slow to parse. So LLVM is given a marker
     followed by zeros, which are overwritten in the object that it emits.
     """
-    marker = bytes_type(len(_MARKER))(bytearray(_MARKER))
-    variable = _constant(k.module, ir.Constant.literal_struct([marker, bytes_type(size)(None)]))
-    variable.linkage = "internal externally_initialized"  # or LLVM would fold loads of it to zero
-    return Pointer(k, variable, u8)
+    marker, room = bytes_type(len(_MARKER)), bytes_type(size)
+    escaped = "".join(f"\\{byte:02X}" for byte in _MARKER)
+    contents = f'{{{marker}, {room}}} {{{marker} c"{escaped}", {room} zeroinitializer}}'
+    # Without `externally_initialized`, LLVM would fold loads of it to zero.
+    return Pointer(k, _constant(k.module, f"externally_initialized constant {contents}"), u8)
 
 
-def _constant(module: Module, value: Any) -> Any:
-    variable = ir.GlobalVariable(module.raw, value.type, module.raw.get_unique_name("table"))
-    variable.type, variable.linkage, variable.global_constant = POINTER, "internal", True
-    variable.initializer, variable.align = value, ALIGNMENT
-    return variable
+def _constant(module: Module, definition: str) -> Raw:
+    address = module.reserve("table")
+    module.define(address, f"{address.name} = internal {definition}, align {ALIGNMENT}")
+    return address
 
 
 def compile_object(
@@ -92,8 +80,8 @@ def compile_object(
         kernels: The bitcode of each kernel whose `kernel_pointer` it takes.
         data: The contents of its `embedded_data`, as offsets and buffers of bytes.
     """
-    own = bitcode(str(Module(machine, entry)), _Unlinked(*astuple(machine)))
-    with jit._lock, llvm.create_context() as context, llvm.parse_bitcode(own, context) as module:
+    own = jit.bitcode(str(Module(machine, entry)), _Unlinked(*astuple(machine)))
+    with jit.own_context() as context, llvm.parse_bitcode(own, context) as module:
         for kernel, code in kernels.items():
             with llvm.parse_bitcode(code, context) as part:
                 part.get_function(KERNEL_NAME).name = _KERNEL_PREFIX + kernel
@@ -106,11 +94,7 @@ def compile_object(
         if exported.name != name:
             raise ValueError(f"the entry point cannot be named {name}, since it calls that C function")
         module.verify()
-        target = llvm.Target.from_triple(machine.triple).create_target_machine(
-            cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small"
-        )
-        with target:
-            image = bytearray(target.emit_object(module))
+        image = bytearray(jit.position_independent_object(module, machine))
     if data:
         start = image.index(_MARKER)
         for offset, part in data:

@@ -98,6 +98,7 @@ class Module:
         self.machine, self.exports = machine, exports
         self.defined: dict[Hashable, Any] = {}
         self._globals: dict[str, str] = {}  # the text of each function and variable, by its name
+        self._last_numbers: dict[str, int] = {}  # A built library has a table for each step.
         self._annotations: list[str] = []
         for exported in exports:
             exported.within(self)
@@ -111,10 +112,10 @@ class Module:
 
     def reserve(self, name: str, type: str = POINTER) -> Raw:
         """The address of a new function or variable, which needs `define`. A name in use gets a number."""
-        unique, number = f'@"{name}"', 0
+        unique, number = f'@"{name}"', self._last_numbers.get(name, 0)
         while unique in self._globals:
             unique = f'@"{name}.{(number := number + 1)}"'
-        self._globals[unique] = ""
+        self._globals[unique], self._last_numbers[name] = "", number
         return Raw(type, unique)
 
     def define(self, address: Raw, text: str) -> None:

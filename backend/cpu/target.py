@@ -119,9 +119,7 @@ class BitcodeTarget(CpuTarget):
         return f"bitcode {super().identity}"
 
     def compile(self, code: Hashable) -> bytes:
-        from agog.backend.objects import bitcode
-
-        return bitcode(self.llvm(code), self.machine, *_tuning(code))
+        return jit.bitcode(self.llvm(code), self.machine, *_tuning(code))
 
 
 def _tuning(code: Hashable) -> tuple[bool, bool]:

@@ -19,7 +19,7 @@ from agog.frontend.ops import random
 from agog.frontend.saving import trees
 from agog.frontend.saving.format import CONSTANT, PARAMETER, STREAM, Capture, SavedFunction
 from agog.frontend.saving.trees import Slot
-from agog.frontend.staging.input_signature import _converted
+from agog.frontend.staging.input_signature import converted_data
 from agog.frontend.staging.signature import TensorSpec
 from agog.frontend.tensor import Array
 from agog.frontend.variable import Variable
@@ -155,7 +155,7 @@ class LoadedFunction(Callee):
         wanted = f"{type.dtype}{list(type.shape)}"
         if not isinstance(x, Array):
             try:
-                new = _converted(x, type.dtype)
+                new = converted_data(x, type.dtype)
             except (TypeError, ValueError, OverflowError) as error:
                 cls = TypeError if isinstance(error, TypeError) else ValueError
                 raise self._mismatch(path, wanted, f"a {x.__class__.__name__}: {error}", cls) from None

@@ -131,7 +131,7 @@ class InputSignature:
         new = x
         if not isinstance(x, Array | TensorSpec):
             try:
-                new = _converted(x, spec.dtype)
+                new = converted_data(x, spec.dtype)
             except (TypeError, ValueError, OverflowError) as error:
                 cls = TypeError if isinstance(error, TypeError) else ValueError
                 raise cls(self._mismatch(path, spec, f"{_shown(x)}: {error}")) from None
@@ -156,7 +156,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return own
 
 
-def _converted(x: Any, dtype: DType) -> Any:
+def converted_data(x: Any, dtype: DType) -> Any:
     """Python or NumPy data as a NumPy array of this dtype, or as a tensor."""
     if is_array_data(x):
         x = x if isinstance(x, np.ndarray) or is_stand_in(x) else np.asarray(x)

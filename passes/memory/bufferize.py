@@ -62,12 +62,14 @@ def bufferize(graph: Graph, boundary: Boundary) -> Graph:
             if transient and _calls_host(op):  # Python may keep what it is given.
                 for x in op.operands:
                     if buffer.storage_of(state.buffer(x)) in transient:
-                        state.buffers[x] = _copy(state.buffers[x])
+                        state.buffers[x] = dense_copy(state.buffers[x])
             state.visit(op)
         for value in graph.outputs:
             with _located_at(value):
                 output = state.buffer(value)
-                result.outputs.append(_copy(output) if buffer.storage_of(output) in transient else output)
+                result.outputs.append(
+                    dense_copy(output) if buffer.storage_of(output) in transient else output
+                )
     return result
 
 
@@ -108,7 +110,7 @@ def _view(x: Value, shape: Shape, strides: Shape, shift: int = 0) -> Value:
     return x if type == x.type else buffer.view(buffer.base_of(x), type=type)
 
 
-def _copy(x: Value) -> Value:
+def dense_copy(x: Value) -> Value:
     """A new dense buffer with the elements of `x`, which is a buffer or the result of a source."""
     result = _alloc(x.type)
     if x.type.strides is not None and x.type.is_dense:
@@ -130,7 +132,7 @@ class _Bufferizer:
     def buffer(self, x: Value) -> Value:
         if x not in self.buffers:  # A constant or an iota gets memory only when something needs it.
             with _located_at(x):
-                self.buffers[x] = _copy(x)
+                self.buffers[x] = dense_copy(x)
         return self.buffers[x]
 
     def visit(self, op: Operation) -> None:
@@ -145,7 +147,7 @@ class _Bufferizer:
             case View():
                 x = self.buffer(operands[0])
                 if (strides := primitive.restride(x.type, **attrs)) is None:
-                    x = _copy(x)
+                    x = dense_copy(x)
                     strides = op.result.type.layout
                 return [_view(x, op.result.shape, strides)]
             case ops.assign:
@@ -154,7 +156,7 @@ class _Bufferizer:
                 return self._control(op)
             case stack.push:
                 x = self.buffer(operands[0])
-                return buffer.push.emit(x if x.type.is_dense else _copy(x)).results
+                return buffer.push.emit(x if x.type.is_dense else dense_copy(x)).results
             case stack.seek:
                 return self._step(buffer.seek, operands, [])
             case ops.host_call:
@@ -190,7 +192,7 @@ class _Bufferizer:
             case ops.HostFallback():
                 # A single number may be a Python scalar of the call. That lies in no buffer that Python could
                 # hold, so copy it.
-                given = [x if any(x.type.layout) else _copy(x) for x in map(self.buffer, operands)]
+                given = [x if any(x.type.layout) else dense_copy(x) for x in map(self.buffer, operands)]
                 buffer.hosted.emit(*given, *results, of=primitive, arity=len(given), **attrs)
                 return results
             case ops.CustomKernel():
@@ -203,7 +205,7 @@ class _Bufferizer:
         return results
 
     def _updatable(self, x: Value) -> Value:
-        return _copy(self.buffers.get(x, x))
+        return dense_copy(self.buffers.get(x, x))
 
     def _slice(self, x: Value, starts: Sequence[Value], spans: tuple[Span, ...]) -> Value:
         shape, shift = list(x.shape), 0
@@ -286,7 +288,11 @@ _CONTROL: dict[Primitive, Primitive] = {
 def _whole(x: Value) -> Value:
     """`x` if it is the whole of a dense buffer that the graph allocated, and otherwise such a copy of it."""
     base = buffer.base_of(x)
-    return x if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size else _copy(x)
+    return (
+        x
+        if base.made_by(buffer.alloc) and x.type.is_dense and x.type.size == base.type.size
+        else dense_copy(x)
+    )
 
 
 def _region(graph: Graph, operands: Sequence[Value], targets: Sequence[int]) -> Graph:
@@ -319,7 +325,7 @@ class _RegionBufferizer(_Bufferizer):
             self._variables[x], self.buffers[x] = mutable, self._held(x, mutable)
 
     def _held(self, x: Value, mutable: Value) -> Value:
-        return _copy(mutable) if x in self._read_after_write else mutable
+        return dense_copy(mutable) if x in self._read_after_write else mutable
 
     def _mutable_buffers(self, values: Sequence[Value]) -> list[Value]:
         return list(map(self._variable, values))

@@ -10,7 +10,7 @@ from agog.backend.cpu.target import BitcodeTarget
 from agog.backend.machine import Machine
 from agog.ir import Graph, Operation, buffer, ops
 from agog.passes.manager import stages
-from agog.passes.memory.bufferize import _copy
+from agog.passes.memory.bufferize import dense_copy
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
 from agog.runtime.standalone.entry_point import EntryPoint
@@ -68,7 +68,7 @@ def _with_contiguous_outputs(buffers: Graph) -> Graph:
     """
     with buffers.with_ops(list(buffers.ops)) as result:
         result.outputs = [
-            x if x.type.is_dense or x.dtype.is_complex or x.type.size < KERNEL_COPY_FROM else _copy(x)
+            x if x.type.is_dense or x.dtype.is_complex or x.type.size < KERNEL_COPY_FROM else dense_copy(x)
             for x in buffers.outputs
         ]
     return result
