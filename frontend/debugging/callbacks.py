@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from agog.frontend.dispatch.library import library
+from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.gradients.conversions import Deferral
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced
@@ -26,7 +26,7 @@ Callback: TypeAlias = Callable[..., Sequence[Any] | None]
 
 def parts_of(callback: Callback) -> tuple[object, ...]:
     """The objects that identify a callback: itself, or the function and the object of a bound method."""
-    return (callback.__func__, callback.__self__) if isinstance(callback, types.MethodType) else (callback,)
+    return (callback.__func__, callback.__self__) if isinstance(callback, METHODS) else (callback,)
 
 
 def _others(callback: Callback) -> tuple[Callback, ...]:

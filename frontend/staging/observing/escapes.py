@@ -17,6 +17,7 @@ from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import is_stand_in
+from agog.frontend.dispatch.statics import METHODS
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import (
     Kind,
@@ -28,6 +29,7 @@ from agog.frontend.staging.captures.kinds import (
 )
 from agog.frontend.staging.captures.libraries import Watched, is_library_class, is_users, package_of
 from agog.frontend.staging.captures.records import Source
+from agog.frontend.staging.concrete_function import ConcreteFunction
 from agog.frontend.staging.observing import arrays, containers, modules, unseen
 from agog.frontend.tensor import Tensor
 from agog.runtime.callee import Callee
@@ -217,7 +219,11 @@ def _parts(function: Any) -> list[Any]:
         cells = [] if is_users(function) else getattr(function, "__closure__", None) or ()
         held = (gc.get_referents(cell) for cell in cells)
         return [vars(function).get("__wrapped__"), *(x for each in held for x in each)]
-    return [function.__func__, function.__self__] if type(function) is types.MethodType else []
+    if issubclass(type(function), METHODS):
+        return [function.__func__, function.__self__]
+    if type(function) is ConcreteFunction:
+        return [function._call]
+    return [function.__self__] if kind_of(function) is Kind.METHOD else []
 
 
 def expose(footprint: Footprint, function: Any) -> None:
@@ -230,9 +236,9 @@ def expose(footprint: Footprint, function: Any) -> None:
     waiting = _parts(function)
     while waiting:
         x = waiting.pop()
-        if type(x) is types.MethodType or type(x) is tuple:
+        if kind_of(x) is Kind.METHOD or type(x) is tuple:
             waiting += x if type(x) is tuple else _parts(x)
-        elif kind_of(x) not in (Kind.PLAIN, Kind.METHOD):
+        elif kind_of(x) is not Kind.PLAIN:
             if id(x) not in footprint.known:
                 waiting += _parts(x)
             footprint.root(x, "self" if kind_of(x) is Kind.OBJECT else source.path)
