@@ -1,26 +1,30 @@
-"""Pauses Python's garbage collector while agog is imported, and while the compiler runs.
+"""Pauses Python's garbage collector while agog is imported, while the compiler runs, and during a trace.
 
-Both make a great many small objects that live on. The collector would traverse them again and again, and free
-next to nothing.
+The first two make a great many small objects that live on. The collector would traverse them again and again,
+and free next to nothing. In a trace, the finalisers and `gc.callbacks` that it runs would seem to be part of
+the body.
 """
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _is_paused = False
+_holders: set[int] = set()  # the threads that are in `held_off`
 
 
 def without_collections(work: Callable[[], T]) -> T:
     """Call `work` with the collector off.
 
-    Only the call that turned it off turns it on again, as soon as it returns. So threads whose calls overlap
-    cannot keep it off for ever.
+    Only the call that turned it off turns it on again, as soon as it returns or no thread is in `held_off`.
+    So threads whose calls overlap cannot keep it off for ever.
     """
     global _is_paused
     if not gc.isenabled():
@@ -30,8 +34,32 @@ def without_collections(work: Callable[[], T]) -> T:
         gc.disable()
         return work()
     finally:
-        gc.enable()
+        _resume()
+
+
+@contextlib.contextmanager
+def held_off() -> Iterator[None]:
+    """Keep the collector off for all of a `with` block, even if another thread's pause ends meanwhile."""
+    global _is_paused
+    if (thread := threading.get_ident()) in _holders:
+        yield
+        return
+    try:
+        _holders.add(thread)
+        if gc.isenabled():
+            _is_paused = True
+            gc.disable()
+        yield
+    finally:
+        _holders.discard(thread)
+        _resume()
+
+
+def _resume() -> None:
+    global _is_paused
+    if _is_paused and not _holders:
         _is_paused = False
+        gc.enable()
 
 
 def import_without_collections(name: str) -> None:
@@ -48,10 +76,8 @@ def import_without_collections(name: str) -> None:
 
 def _resume_in_child() -> None:
     """The thread that would have ended the pause stayed with the parent."""
-    global _is_paused
-    if _is_paused:
-        gc.enable()
-        _is_paused = False
+    _holders.intersection_update([threading.get_ident()])
+    _resume()
 
 
 os.register_at_fork(after_in_child=_resume_in_child)

@@ -24,6 +24,7 @@ from agog.frontend.staging.observing import arrays, attributes, calls, handlers
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
 from agog.frontend.staging.observing.steps import Step
+from agog.runtime.collector import held_off
 from agog.runtime.context import context
 from agog.runtime.python import stepping
 from agog.runtime.python.frames import Frame
@@ -182,7 +183,7 @@ def observing(footprint: Footprint) -> Iterator[None]:
     observer.footprints.append(footprint)
     footprint.trace = context.trace
     try:
-        with contextlib.nullcontext() if observer is outer else stepping.stepping(observer):
+        with held_off(), contextlib.nullcontext() if observer is outer else stepping.stepping(observer):
             yield
             if stepping.was_displaced():
                 footprint.refuse(
