@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,14 +21,15 @@ from agog.ir import ops
 from agog.ir.attributes import Numbers
 from agog.ir.dtypes import named
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
-from agog.ir.types import MAX_SIZE, TensorType
+from agog.ir.sizes import Size, Symbols
+from agog.ir.types import MAX_SIZE, Shape, TensorType
 from agog.runtime.arrays import to_numpy
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE, Device, find_device
 from agog.runtime.devices.placement import Request
 from agog.runtime.locations import location_outside_libraries, user_location
 from agog.runtime.native import loader
-from agog.runtime.storage import spec_of
+from agog.runtime.storage import Spec, spec_of
 
 
 def lazy_state_error(name: str) -> TraceError:
@@ -63,11 +63,35 @@ class Symbol(NamedTuple):
     scope: TraceScope
 
 
-@functools.lru_cache(1024)
-def _traced_spec(type: TensorType) -> Any:
-    if max(type.size, *type.shape, 0) >= MAX_SIZE:
+class SymbolicSpec(Spec):
+    """The spec of a traced tensor that has symbolic sizes. Only an op's body reads them as they are."""
+
+    __slots__ = ()
+
+    def __init__(self, type: TensorType) -> None:
+        self.dtype, self._type, self.strides, self.device, self.loan = type.dtype, type, (), None, None
+
+    @property
+    def shape(self) -> Shape:  # type: ignore[override]
+        return tuple(map(shown_size, self.type.shape))
+
+
+def shown_size(size: int) -> int:
+    """A size as the running code is to see it."""
+    trace = context.trace
+    if type(size) is not Size or (trace is not None and trace.is_library):
+        return size
+    shown: int = int(size) if trace is None else trace.outermost.show_size(size)
+    return shown
+
+
+def _traced_spec(type: TensorType) -> Spec:
+    if any(size >= MAX_SIZE for size in (type.size, *type.shape)):
         raise MemoryError(f"a tensor of shape {type.shape} is too large")
-    return spec_of(type, None)
+    return SymbolicSpec(type) if Size in map(_class_of, type.shape) else spec_of(type, None)
+
+
+_class_of = type
 
 
 def symbol_of(x: Array) -> Symbol | None:
@@ -210,6 +234,8 @@ class Trace:
         self.converter: Any = None if is_library or self.parent is None else self.parent.converter
         self.region: Any = None  # Its `Region`, if it is for a path through Python's own control flow.
         self.own_shadows: Any = None  # in the outermost trace, its `Shadows`, once it needs them
+        self.symbols: Symbols | None = None  # in the outermost trace, if it has symbolic sizes
+        self.show_size: Callable[[int], int] = int  # and what its body is to see of one
         self.swallowed: TraceError | None = None  # It may be caught, so it is raised again at the end.
         self._names: collections.Counter[str] = collections.Counter()
         self._converted: set[int] = set()  # by id()

@@ -58,11 +58,11 @@ class TensorType(NamedTuple):
         return TensorType(self.dtype, self.shape, dense_strides(self.shape))
 
     def __str__(self) -> str:
-        text = "x".join([*map(str, self.shape), self.dtype.mnemonic])
+        text = "x".join([*map(repr, self.shape), self.dtype.mnemonic])
         if self.strides is None:
             return f"tensor<{text}>"
         layout = "" if self.is_dense else f", strides={list(self.strides)}"
-        return f"buffer<{text}{layout}{f', offset={self.offset}' if self.offset else ''}>"
+        return f"buffer<{text}{layout}{f', offset={self.offset!r}' if self.offset else ''}>"
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:

@@ -11,7 +11,7 @@ import array
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,9 @@ from agog.runtime.native.classes import CALL, SIZE, WORD, enable_vectorcall, nat
 from agog.runtime.native.structs import MAX_SKIPPED, Role
 from agog.runtime.plan import Plan
 from agog.runtime.tapes import Recording
+
+if TYPE_CHECKING:
+    from agog.runtime.templates import Template
 
 MAX_ENTRIES = 1024
 _NEXT = structs.Entry.next.offset
@@ -58,6 +61,9 @@ class DispatchEntry:
     passed: Sequence[int] = ()
     prologue: Callable[..., Any] | None = None
     passed_now: tuple[Any, ...] = ()  # the leaves that this call got from the guards or the prologue
+    template: Template | None = None  # that of which the plan is an instance, for calls of other sizes
+    numbers: Sequence[int] = ()  # the call's static ints, in the order in which the template reads them
+    is_provisional: bool = False  # Only the template gets an entry, so that these sizes can get a better plan.
 
     def depend_on(self, x: object) -> None:
         """Note that the entry has the address of `x`, which is observed if possible, and otherwise held."""
@@ -67,7 +73,7 @@ class DispatchEntry:
 class _NativeEntry:
     """Owns one `structs.Entry`, and keeps the next in its chain alive for any lookup in progress."""
 
-    def __init__(self, entry: DispatchEntry, words: array.array[int], passed_leaves: int) -> None:
+    def __init__(self, entry: DispatchEntry, words: array.array[int], passed_leaves: int, template: Template | None) -> None:
         self.entry, self.arena = entry, Arena()
         self.next: _NativeEntry | None = None
         self.watches: list[object] = []
@@ -89,7 +95,8 @@ class _NativeEntry:
                 passed_leaves=passed_leaves,
                 prologue=id(entry.prologue) if entry.prologue else 0,
                 captures=id(entry.captures) if entry.captures else 0,
-                plan=entry.plan.address,
+                plan=0 if template else entry.plan.address,
+                template=template.address if template else 0,
                 inputs=add(entry.inputs),
                 rebuild=id(entry.rebuild) if entry.rebuild else 0,
                 recording=recording.address if recording else 0,
@@ -110,6 +117,7 @@ class _Table:
         self.buckets = array.array("q", bytes(8 * size))
         self.heads: dict[int, _NativeEntry] = {}
         self.count = 0
+        self.general: set[Hashable] = set()  # what identifies each entry that has a template
 
     def insert(self, native: _NativeEntry) -> None:
         bucket = native.hash >> 40 & len(self.buckets) - 1
@@ -174,26 +182,37 @@ class Callee(_NativeCallee):
 
     def _remember(self, args: Sequence[Any], kwargs: dict[str, Any], entry: DispatchEntry) -> None:
         """Add an entry for calls with such arguments, if the native core can make a key of them."""
-        further = *entry.passed_now, *entry.captures
-        key = loader.describe(self, tuple(kwargs), further, *args, *kwargs.values())
-        if key is None or any(x._spec is not spec for x, spec in entry.inputs_now):
+        further, template = (*entry.passed_now, *entry.captures), entry.template
+        keys = {
+            each: loader.describe(self, tuple(kwargs), further, each is not None, *args, *kwargs.values())
+            for each in dict.fromkeys([template, template if entry.is_provisional else None])
+        }
+        if any(x._spec is not spec for x, spec in entry.inputs_now):
             return
-        native = _NativeEntry(entry, array.array("q", key), len(entry.passed_now))
-        entry.inputs_now, entry.passed_now = [], ()
-        if entry.observed:
-            callee = weakref.ref(self)
-            native.watches = [weakref.ref(x, lambda _: _forget(callee())) for x in entry.observed]
-            entry.observed = []
-        table = self._table
-        if table is None or table.count >= len(table.buckets):
-            table = self._grown(table)
-        table.insert(native)
+        passed, observed, callee = len(entry.passed_now), entry.observed, weakref.ref(self)
+        entry.inputs_now, entry.passed_now, entry.observed = [], (), []
+        for each, key in keys.items():
+            if key is None:
+                continue
+            words, table, name = array.array("q", key), self._table, None
+            if each is not None:
+                numbers = words[-3 - words[-3] : -3].tolist()
+                name = each, words[: -3 - len(numbers)].tobytes(), *entry.limits
+                if numbers != list(entry.numbers) or (table is not None and name in table.general):
+                    continue
+            native = _NativeEntry(entry, words, passed, each)
+            native.watches = [weakref.ref(x, lambda _: _forget(callee())) for x in observed]
+            if table is None or table.count >= len(table.buckets):
+                table = self._grown(table)
+            table.insert(native)
+            table.general.add(name)
 
     def _grown(self, old: _Table | None) -> _Table:
         """A new table: a larger one with the old entries, or an empty one if that would pass the limit."""
         size = 8 if old is None else 2 * len(old.buckets)
         table = _Table(min(size, MAX_ENTRIES))
         if old is not None and size <= MAX_ENTRIES:
+            table.general = set(old.general)
             for head in list(old.heads.values()):
                 for native in reversed(_chain(head)):
                     table.insert(native)

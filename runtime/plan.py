@@ -16,6 +16,7 @@ from agog.ir import Graph, TensorType
 from agog.ir.dtypes import named
 from agog.ir.errors import error_named
 from agog.ir.graph import Location
+from agog.ir.sizes import at_most
 from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, Check, ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.devices.hardware import HOST, HOST_STEPS, Hardware
@@ -37,8 +38,8 @@ PythonStep: TypeAlias = Callable[[StepData, bool], Callable[..., None]]
 
 
 def _raise_error(checks: Sequence[Check], is_staged: bool, hardware: Hardware, report: bytes) -> NoReturn:
-    """The report is an error code, and then the index that was out of bounds or the hardware's own code."""
-    code, detail = struct.unpack("2q", report)
+    """The report is an error code, the index that was out of bounds or the hardware's code, and a size."""
+    code, detail, size = struct.unpack("3q", report)
     if code == DEVICE_FAILED:
         raise hardware.failure(detail)
     if code == STOPPED:
@@ -47,12 +48,12 @@ def _raise_error(checks: Sequence[Check], is_staged: bool, hardware: Hardware, r
         raise MemoryError(
             f"cannot allocate {detail:,} bytes for a loop or its gradient (at {user_location()})"
         )
-    message, file, line, is_value, raises = checks[code - 1]
+    message, file, line, is_value, raises, _ = checks[code - 1]
     location = Location(file, line)
     if raises:
         raise_at(error_named(raises, message), location)
     raise (ValueError if is_value else IndexError)(
-        message.replace("{}", str(detail)) + f" (at {location if is_staged else user_location()})"
+        message.replace("{}", str(detail)).replace("{size}", str(size)) + f" (at {location if is_staged else user_location()})"
     )
 
 
@@ -60,6 +61,19 @@ def _are_last(commits: Sequence[tuple[int, int, int]]) -> list[bool]:
     """For each commit, whether no later one writes the same Variable."""
     last = {number: at for at, (_, number, _) in enumerate(commits)}
     return [last[number] == at for at, (_, number, _) in enumerate(commits)]
+
+
+class Layout(Arena):
+    """Where the words of a plan go. A template has its own, which leaves holes for symbolic sizes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.specs: list[Spec] = []
+
+    def spec(self, type: TensorType, device: Device) -> int:
+        """The word for a tensor's spec."""
+        self.specs.append(spec := spec_of(type, device))
+        return id(spec)
 
 
 class Plan:
@@ -85,6 +99,7 @@ class Plan:
         hardware: Hardware | None = None,
         python_step: PythonStep | None = None,
         meets_ranks: bool = False,
+        layout: Layout | None = None,
     ) -> None:
         self.graph, self.device, self.is_staged, self.meets_ranks = graph, device, is_staged, meets_ranks
         self.hardware = hardware = hardware or device.hardware
@@ -92,10 +107,11 @@ class Plan:
         self.labels = [step.label for step in serialised.steps]
         self.written = sorted({number for _, number, _ in serialised.commits})
         self.runs_python = self.calls_host = False
-        self._arena, self._kernels, self._python_step = Arena(), serialised.kernels, python_step
+        self._arena, self._kernels, self._python_step = layout or Layout(), serialised.kernels, python_step
         self._raise_error = functools.partial(_raise_error, serialised.checks, is_staged, hardware)
         self._held: list[object] = []
-        self.specs, results = self._tensors(serialised.results, device)
+        results = self._tensors(serialised.results, device)
+        self.specs = list(self._arena.specs)
 
         add, heaps, first_update = self._arena.add, (HOST.heap, hardware.heap), serialised.first_update
         allocations, commits = list[int](), list[int]()
@@ -105,8 +121,8 @@ class Plan:
             commits += _pack_commit(moment=moment, input=number, slot=slot)
         steps = self._steps(serialised.steps, is_inner=False)
         inner_steps = self._steps(serialised.inner_steps, is_inner=True)
-        is_long = serialised.nanoseconds >= RELEASE_GIL_FROM
-        takes_holds = is_long or self.has_loops or self.runs_python or not hardware.is_host
+        is_long = at_most(RELEASE_GIL_FROM, serialised.nanoseconds)
+        takes_holds = is_long is not False or self.has_loops or self.runs_python or not hardware.is_host
         self.address = add(
             _pack_plan(
                 input_count=serialised.input_count,
@@ -126,19 +142,17 @@ class Plan:
                 first_update=len(serialised.steps) if first_update is None else first_update,
                 needs_scratch=serialised.needs_scratch,
                 raise_error=id(self._raise_error),
+                check_sizes=add([check.size for check in serialised.checks]),
             )
         )
 
-    def _tensors(self, results: Sequence[ResultData], device: Device) -> tuple[list[Spec], int]:
-        """Their specs, and the address of their table of `structs.Result`."""
-        specs, table = [], list[int]()
+    def _tensors(self, results: Sequence[ResultData], device: Device) -> int:
+        """The address of their table of `structs.Result`."""
+        table = list[int]()
         for x in results:
-            specs.append(
-                spec := spec_of(TensorType(named(x.dtype), tuple(x.shape), tuple(x.strides)), device)
-            )
-            table += _pack_result(spec=id(spec), owner=x.owner, slot=x.slot, offset=x.offset)
-        self._held.append(specs)
-        return specs, self._arena.add(table)
+            spec = self._arena.spec(TensorType(named(x.dtype), tuple(x.shape), tuple(x.strides)), device)
+            table += _pack_result(spec=spec, owner=x.owner, slot=x.slot, offset=x.offset)
+        return self._arena.add(table)
 
     def _steps(self, steps: Sequence[StepData], is_inner: bool) -> int:
         """The address of their table of `structs.Step`."""
@@ -175,4 +189,4 @@ class Plan:
         self.runs_python = True
         self.calls_host |= step.fallback is None
         self._held.append(function := self._python_step(step, is_inner))
-        return id(function), self._tensors(step.operands, CPU if step.fallback else self.device)[1]
+        return id(function), self._tensors(step.operands, CPU if step.fallback else self.device)

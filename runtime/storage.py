@@ -6,7 +6,7 @@ converts them to and from NumPy on any device.
 
 from __future__ import annotations
 
-import weakref
+import functools
 from typing import Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType
@@ -14,7 +14,7 @@ from agog.ir.types import Shape, TensorType
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.errors import raise_memory_error
 from agog.runtime.native import loader, structs
-from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, WORD, native_class
+from agog.runtime.native.classes import DEALLOC, OBJECT, SIZE, SLOT, WORD, native_class
 
 POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
 
@@ -22,6 +22,15 @@ POOL_LIMIT = 256 << 20  # bytes of the host's free buffers
 Loan: TypeAlias = Literal["to read", "to write"]
 
 
+@native_class(
+    structs.Spec,
+    {DEALLOC: "destroy_spec"},
+    [
+        *((name, SLOT, name, False) for name in ("dtype", "shape", "strides", "device", "loan")),
+        ("_type", OBJECT, "tensor_type", False),
+        ("_resolved", OBJECT, "resolved", False),
+    ],
+)
 class Spec:
     """A tensor's dtype, shape, strides and device. Specs are interned, so the fast path compares addresses.
 
@@ -32,35 +41,42 @@ class Spec:
     A tensor on the memory of a NumPy array that is passed to a call has a `loan`.
     """
 
-    __slots__ = ("__weakref__", "_resolved", "device", "dtype", "loan", "shape", "strides", "type")
+    _type: TensorType | None
+    _resolved: Spec | None
 
     def __init__(
         self, dtype: DType, shape: Shape, strides: Shape, device: Device | None, loan: Loan | None = None
     ) -> None:
         self.loan = loan
         self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
-        self.type = TensorType(dtype, shape)
-        self._resolved: Spec | None = None
+
+    @property
+    def type(self) -> TensorType:
+        if (found := self._type) is None:
+            found = self._type = TensorType(self.dtype, self.shape)
+        return found
 
     @property
     def resolved(self) -> Spec:
         return self._resolved or self
 
     def pending(self) -> Spec:
-        twin = object.__new__(Spec)
-        twin.dtype, twin.shape, twin.strides, twin.device = self.dtype, self.shape, self.strides, self.device
-        twin.type, twin.loan, twin._resolved = self.type, None, self._resolved or self
+        twin = Spec(self.dtype, self.shape, self.strides, self.device)
+        twin._resolved = self._resolved or self
         return twin
 
 
-_specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
+@functools.cache
+def family_of(dtype: DType, device: Device | None, loan: Loan | None) -> Spec:
+    """What stands for all the specs with these, whatever their shapes. It is never freed."""
+    family: Spec = loader.immortal(Spec(dtype, (), (), device, loan))
+    return family
 
 
 def spec_of(type: TensorType, device: Device | None = CPU, loan: Loan | None = None) -> Spec:
     """The interned spec."""
-    # Two threads may each make one. That costs a second plan, and is not worth a lock.
-    key = type.dtype, type.shape, type.layout, device, loan
-    return _specs.get(key) or _specs.setdefault(key, Spec(*key))
+    spec: Spec = loader.intern_spec(family_of(type.dtype, device, loan), *type.shape, *type.layout)
+    return spec
 
 
 @native_class(

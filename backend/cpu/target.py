@@ -20,6 +20,7 @@ from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
 from agog.ir import Graph, Operation, buffer, ops, scalar
 from agog.ir.primitive import Kind
+from agog.ir.sizes import scaled
 
 if TYPE_CHECKING:
     from agog.backend.builder import Routine
@@ -57,7 +58,7 @@ class CpuTarget:
         )
         calls = [Call(MatmulCode(first.dtype), params)]
         traffic = math.prod(batch) * (rows + columns) * depth
-        nanoseconds = first.dtype.wide.itemsize * (0.006 * first.size * columns + 0.02 * traffic)
+        nanoseconds = first.dtype.wide.itemsize * (scaled(first.size * columns, 0.006) + scaled(traffic, 0.02))
         if "nest" in op.attrs:
             epilogue, more = schedule_epilogue(op, bindings, grid)
             calls, nanoseconds = [*calls, epilogue], nanoseconds + more

@@ -17,6 +17,7 @@ from agog.ir import Operation, Value, buffer, halves, kernel, ops
 from agog.ir.dtypes import DType, f32, i64
 from agog.ir.kernel import INDEXED
 from agog.ir.ops import AxisMap
+from agog.ir.sizes import Size
 from agog.ir.types import Shape
 
 
@@ -114,6 +115,8 @@ def _layout(value: Value) -> Shape:
 
 def as_param(number: float, dtype: DType) -> int:
     """The 64-bit kernel parameter whose low bytes hold `number`."""
+    if type(number) is Size:
+        return number
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value
     if dtype.is_half:

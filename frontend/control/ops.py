@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.dispatch.host_numbers import unwrapped
 from agog.frontend.control import loop_numbers
 from agog.frontend.control.bodies import Body, Environment, Writes, run, with_writes
 from agog.frontend.control.branches import finish_branches
@@ -34,6 +35,7 @@ from agog.frontend.ops.promotion import as_int, promote_types
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.ir.sizes import same_shape
 from agog.ir import TensorType, Value, ops
 from agog.ir.dtypes import boolean, i64, u64
 from agog.ir.ops import FLAG, INDEX
@@ -306,15 +308,16 @@ def fori_loop(lower: ArrayLike, upper: ArrayLike, body: Callable[[Any, S], S], s
 
 
 def _length(sequences: Sequence[tuple[str, Tensor]], length: Any) -> int:
-    sizes = {} if length is None else {"length": as_int(length, "scan: length")}
+    sizes = {} if length is None else {"length": as_int(unwrapped(length), "scan: length")}
     for path, x in sequences:
         if not x.shape:
             raise ValueError(
                 f"scan: {path} is {describe(x)}, which has no rows (at {user_location()}). A list is a tree: "
                 "to scan over its items, use ag.asarray or ag.stack"
             )
-        sizes[f"len({path})"] = x.shape[0]
-    if len(set(sizes.values())) != 1 or min(sizes.values()) < 0:
+        sizes[f"len({path})"] = x._spec.type.shape[0]
+    lengths = list(sizes.values())
+    if not lengths or not same_shape(lengths, lengths[:1] * len(lengths)) or lengths[0] < 0:
         found = (
             ", ".join(f"{name} is {size}" for name, size in sizes.items()) or "there is neither xs nor length"
         )
@@ -368,7 +371,7 @@ def scan(
         row = tree.unflatten(structure, iter(leaves[count:]))
         return _as_pair(converted(body)(loop.enter(leaves[:count]), row))
 
-    rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
+    rows = [TensorType(x.dtype, x._spec.type.shape[1:]) for x in sequences]
 
     def traced() -> Body:
         return Body("scan", flat, [*loop.types, *rows], [body], "at least once" if steps else "perhaps")

@@ -25,6 +25,7 @@ from agog.frontend.control.transformed import copyable
 from agog.frontend.spellings.hooks import explains_keywords
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
+from agog.ir.sizes import same_shape
 from agog.ir import TensorType, Value, ops
 from agog.passes.control_builders import Values
 from agog.runtime.locations import user_location
@@ -93,11 +94,12 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 require_leaf("vmap", "an argument to map over", leaves[at])
                 x = as_leaf(leaves[at])
                 batches[at] = x, _within(axis, x.ndim, f"an argument that is {describe(x)}")
-        sizes = {x.shape[axis] for x, axis in batches.values()}
-        if len(sizes) != 1:
+        shapes = [(x._spec.type.shape, axis) for x, axis in batches.values()]
+        sizes = [shape[axis] for shape, axis in shapes]
+        if not sizes or not same_shape(sizes, sizes[:1] * len(sizes)):
             found = ", ".join(f"axis {axis} of {x.shape}" for x, axis in batches.values()) or "nothing"
             raise _error(f"needs axes of one size to map over, but got {found}")
-        (size,) = sizes
+        size = sizes[0]
 
         # An argument with nothing to slice is passed as it is, so that a store to it is seen.
         mapped_ids = {id(leaves[at]) for at in batches}
@@ -109,7 +111,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             copies, named = tree.unflatten(structure, iter(items))
             return converted(f)(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
 
-        types = [TensorType(x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in batches.values()]
+        types = [TensorType(x.dtype, shape[:axis] + shape[axis + 1 :]) for (x, _), (shape, axis) in zip(batches.values(), shapes, strict=True)]
         others = [x for at, x in enumerate(leaves) if at not in batches and isinstance(x, NUMPY)]
         body = Body("vmap", single, types, (f, *shared.values(), *others), "at least once")
         body.result = padded_results.settled(body.trace, body.result)

@@ -14,6 +14,8 @@ same leaves in the same order, and calls that share a native key must share a ke
 
 from __future__ import annotations
 
+import copy
+import functools
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from numbers import Number
@@ -23,7 +25,7 @@ import numpy as np
 
 from agog.frontend import tree
 from agog.frontend.conversion import element_types, from_literal, holds_arrays, widest_dtype
-from agog.frontend.dispatch.host_numbers import HostNumber, pinned
+from agog.frontend.dispatch.host_numbers import HostNumber, pinned, unwrapped
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Extent, Outline, Padded, TracedSlice, extent_of, refusal
 from agog.frontend.dispatch.stand_ins import is_stand_in
@@ -38,7 +40,8 @@ from agog.frontend.dispatch.weak import MovingSlice, Weak, input_for
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, symbol_of, value_of
 from agog.ir.dtypes import bf16, i64
-from agog.ir.types import MAX_RANK
+from agog.ir.sizes import Size
+from agog.ir.types import MAX_RANK, TensorType
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native.structs import Role
@@ -48,7 +51,7 @@ _OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range,
 _PLAIN = {int, float, bool, str}
 _TREE, _OPERAND, _INDEX, _STATIC = Role.TREE, Role.OPERAND, Role.INDEX, Role.STATIC
 _STATIC_ARGUMENT = "a size, an axis or another static argument"  # as errors name it
-_LEAF = object()  # marks the position of a leaf in a template
+_LEAF, _NUMBER = object(), object()  # mark the positions of a leaf, and of an op's static int, in a template
 
 
 def is_operand(x: object) -> bool:
@@ -85,6 +88,8 @@ class Arguments:
             return self._add_leaf(x, x._spec.type)
         if cls is HostNumber:
             return self._add_host_number(x, role, depth)
+        if cls is Size:
+            return self._add_operand(Weak.of_size(x)) if role in (_OPERAND, _INDEX) else self._add_static(x)
         if cls in _PLAIN:
             if role in (_OPERAND, _INDEX) and (cls is float or (cls is int and _LOW <= x <= _HIGH)):
                 return self._add_operand(Weak(x))
@@ -112,6 +117,8 @@ class Arguments:
 
     def _add_host_number(self, x: HostNumber, role: Role, depth: int) -> Any:
         """As an operand, a number that changes between staged calls is an input of the graph."""
+        if x.symbol is not None:
+            return self.add(unwrapped(x), role, depth)
         if role not in (_OPERAND, _INDEX) or (tensor := input_for(x)) is None:
             return self.add(pinned(x), role, depth)
         if isinstance(x.value, np.generic):
@@ -146,7 +153,8 @@ class Arguments:
         start, stop = map(_as_bound, (x.start, x.stop))
         are_ints = role is _INDEX and start.__class__ is stop.__class__ is int
         if are_ints and 0 <= start <= _HIGH and 0 <= stop <= _HIGH:
-            self.key.append((MovingSlice, length := pinned(stop - start)))
+            self.key.append(MovingSlice)
+            length = self._add_static(unwrapped(stop - start))
             return MovingSlice(self.add(start, _INDEX), length, self.add(x.step, _STATIC))
         self.key.append(slice)
         return slice(*(self.add(part, _STATIC) for part in (x.start, x.stop, x.step)))
@@ -156,23 +164,25 @@ def _as_bound(x: Any) -> Any:
     return int(x) if issubclass(type(x), np.integer) else x
 
 
-def fill(template: Any, leaves: Iterator[Any]) -> Any:
-    """Rebuild an argument from the template that `Arguments.add` returned, with new `leaves`."""
-    cls = type(template)
-    if template is _LEAF:
-        return next(leaves)
+def fill(template: Any, leaves: Iterator[Any], numbers: Iterator[int]) -> Any:
+    """Rebuild an argument from the template that `Arguments.add` returned, with new leaves and static ints."""
+    cls, part = type(template), functools.partial(fill, leaves=leaves, numbers=numbers)
+    if template is _LEAF or template is _NUMBER:
+        return next(leaves if template is _LEAF else numbers)
     if cls in (tuple, list):
-        return cls([fill(child, leaves) for child in template])
+        return cls(map(part, template))
+    if cls is slice:
+        return slice(*map(part, (template.start, template.stop, template.step)))
     if cls is MovingSlice:
-        return template._replace(start=next(leaves))
+        return MovingSlice(*map(part, template))
     if cls is Outline:
         return template.around(leaves)
     if cls is Extent:
         return template._replace(length=next(leaves))
     if cls is TracedSlice:
-        return template._replace(start=fill(template.start, leaves), stop=fill(template.stop, leaves))
+        return template._replace(start=part(template.start), stop=part(template.stop), step=part(template.step))
     if cls is tree.TreeDef and (kind := tree.node_type(template.type)) is not None:
-        return kind.join(template.data, [fill(child, leaves) for child in template.children])
+        return kind.join(template.data, list(map(part, template.children)))
     return template
 
 
@@ -190,6 +200,8 @@ class OpArguments(Arguments):
     ) -> None:
         super().__init__()
         self.repeatable, self.has_extents = True, False
+        self.numbers: list[int] = []  # its static ints
+        self._positions: set[int] = set()  # of those, in the key
         self._args = [self.add(x, roles.get(at, _STATIC)) for at, x in enumerate(args)]
         self._kwargs = {name: self.add(x, roles.get(name, _STATIC)) for name, x in kwargs.items()}
         self.cache_key = len(args), *kwargs, *self.key
@@ -199,10 +211,35 @@ class OpArguments(Arguments):
         """The objects that a cache must keep alive for as long as it has this call's key."""
         return [*self.statics, *self.nodes]
 
+    @property
+    def outline(self) -> tuple[Any, ...]:
+        """Its key without the `numbers`."""
+        return *self.cache_key[: 1 + len(self._kwargs)], *(x for at, x in enumerate(self.key) if at not in self._positions)
+
+    @property
+    def has_symbols(self) -> bool:
+        shapes = (x._spec.type.shape for x in self.leaves if isinstance(x, Array))
+        return any(Size in map(type, sizes) for sizes in (self.numbers, *shapes))
+
+    def replaced(self, leaves: list[Any], numbers: list[int]) -> OpArguments:
+        """A copy for tracing, with other `numbers`, and with a type in the place of each tensor."""
+        twin = copy.copy(self)
+        twin.leaves, twin.numbers = leaves, numbers
+        return twin
+
     def traced(self, trace: Trace) -> tuple[list[Any], dict[str, Any]]:
         """The arguments for the op's body, with a new input of the trace for each leaf."""
         leaves = (_traced(x, trace) for x in self.leaves)
-        return fill(self._args, leaves), {name: fill(x, leaves) for name, x in self._kwargs.items()}
+        numbers = iter(self.numbers)
+        return fill(self._args, leaves, numbers), {name: fill(x, leaves, numbers) for name, x in self._kwargs.items()}
+
+    def _add_static(self, x: Any) -> Any:
+        super()._add_static(x)
+        if type(x) not in (int, Size):
+            return x
+        self.numbers.append(x)
+        self._positions.add(len(self.key) - 1)
+        return _NUMBER
 
     def _add_host_number(self, x: HostNumber, role: Role, depth: int) -> Any:
         self.repeatable = False
@@ -255,7 +292,9 @@ class OpArguments(Arguments):
             return self.add(list(x) if isinstance(x, list) else tuple(x), role, depth)
         if role is _STATIC and x is not None and (contents := _contents(x)) is not None:
             self.repeatable = False  # The fast path would key it by its address, and miss a change inside it.
+            count, positions = len(self.numbers), set(self._positions)
             self.add(contents, role, depth + 1)
+            self.numbers[count:], self._positions = [], positions  # The body gets the container as it is.
         return super()._add_other(x, role, depth)
 
 
@@ -293,9 +332,9 @@ def _is_data(x: Sequence[Any], role: Role, depth: int) -> bool:
     return role is _OPERAND or (role is _INDEX and (depth > 0 or not isinstance(x, tuple)))
 
 
-def _traced(x: Array | Weak, trace: Trace) -> Tensor | Weak:
-    if isinstance(x, Array):
-        return trace.argument(x._spec.type)
+def _traced(x: Array | TensorType | Weak, trace: Trace) -> Tensor | Weak:
+    if not isinstance(x, Weak):
+        return trace.argument(x._spec.type if isinstance(x, Array) else x)
     x.tensor = trace.argument(x.type)
     return x
 

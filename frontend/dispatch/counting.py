@@ -39,6 +39,12 @@ class CountingOp(Op):
         super().__init__(body, name, donated)
         self._fallback = fallback
         self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # with `arguments.held`
+        self.shortcut: Callable[..., Any] | None = None  # It gives an operator's result, or else None.
+
+    def _miss_as_operator(self, *operands: Any) -> Any:
+        if self.shortcut is not None and (result := self.shortcut(*operands)) is not None:
+            return result
+        return super()._miss_as_operator(*operands)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -51,11 +57,11 @@ class CountingOp(Op):
         except BAD_INPUT as error:
             raise located(error, self._name) from None
 
-    def _trace(self, arguments: OpArguments) -> Specialization:
+    def _specialization(self, arguments: OpArguments) -> Specialization:
         if arguments.cache_key in self._needs_count:
             raise NeedsCountError
         try:
-            return super()._trace(arguments)
+            return super()._specialization(arguments)
         except NeedsCountError:
             self._needs_count[arguments.cache_key] = arguments.held
             raise

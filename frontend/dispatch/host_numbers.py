@@ -11,6 +11,9 @@ adds a line to a `HostProgram`, which runs in CPython before each later call:
 
 Returning None declines the call, which then needs another trace. An op takes `n3` as an input of the graph.
 Any use that needs the value itself *pins* the number: the trace then serves only that value.
+
+A symbolic size of a tensor is shown to the body as a `HostNumber` too. What integer arithmetic gives from
+sizes alone is again a size, and needs no line unless another line reads it.
 """
 
 from __future__ import annotations
@@ -27,6 +30,8 @@ import numpy as np
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.tensor import Array
+from agog.ir import Value, sizes
+from agog.ir.sizes import Size
 from agog.runtime.context import context
 
 MAX_LINES = 10_000  # Past this, as in a long loop, it is quicker to trace again than to redo the arithmetic.
@@ -36,6 +41,22 @@ _SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
 _TYPED_BY_OPERANDS = {f"{{}} {symbol} {{}}" for symbol in _SYMBOLS.values() if symbol != "**"}
 
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    **{f"{{}} {_SYMBOLS[x]} {{}}": getattr(operator, x) for x in ("add", "sub", "mul")},
+    **{f"{{}} {_COMPARISONS[x]} {{}}": getattr(operator, x) for x in ("lt", "le", "gt", "ge")},
+    "{} // {}": lambda a, b: b and a // b,  # The test is a guard against a ZeroDivisionError.
+    "{} % {}": lambda a, b: b and a % b,
+    "{} == {}": lambda a, b: bool(sizes.equal(a, b)),
+    "{} != {}": lambda a, b: not sizes.equal(a, b),
+    "bool({})": bool,
+    "-{}": operator.neg,
+    "+{}": operator.pos,
+    "abs({})": abs,
+    "min": sizes.minimum,
+    "max": sizes.maximum,
+    "int": operator.pos,
+}
+
 
 def can_vary(x: object) -> bool:
     """Whether a value of this type can be passed at run time. A bool cannot: each has a trace of its own."""
@@ -43,7 +64,7 @@ def can_vary(x: object) -> bool:
 
 
 def is_scalar(x: object) -> bool:
-    return type(x) in (HostNumber, bool, int, float) or issubclass(type(x), np.number | np.bool_)
+    return type(x) in (HostNumber, Size, bool, int, float) or issubclass(type(x), np.number | np.bool_)
 
 
 def same(a: Any, b: Any) -> bool:
@@ -63,6 +84,11 @@ def current(x: Any) -> Any:
 def pinned(x: Any) -> Any:
     """The value of `x`, on which the trace depends from now on."""
     return x.program.pin(x) if type(x) is HostNumber else x
+
+
+def unwrapped(x: Any) -> Any:
+    """The `Size` that `x` stands for, if it does. Any other number is pinned."""
+    return x.symbol if type(x) is HostNumber and x.symbol is not None and x.program.varies(x) else pinned(x)
 
 
 def moving_parts(key: Any) -> list[HostNumber]:
@@ -101,6 +127,38 @@ class HostProgram:
         self._operands: dict[str, list[str]] = {}  # the numbers from which each line computes its own
         self._known: dict[int | str, str] = {}  # the name of each constant, and of each expression's value
         self._numbers: list[weakref.ref[HostNumber]] = []
+        self.sizes: dict[str, Size] = {}  # by the name of the number that stands for each
+        self.size_readers: dict[int, str] = {}  # for each symbol, the Python that reads it
+
+    def of_size(self, size: Any) -> Any:
+        """What the body is to see for an int or a `Size`."""
+        if type(size) is not Size or size.low == size.high:
+            return sizes.example_of(size)
+        self.sizes[name := f"s{size.number}"] = size
+        number = self.number(size.example, name)
+        number.symbol = size
+        return number
+
+    def in_graph(self, x: HostNumber) -> Value | None:
+        """Emit the ops that compute a number, if it needs no line."""
+        from agog.ir.ops import index_constant
+
+        return index_constant(unwrapped(x)) if x.symbol is not None and self.varies(x) else None
+
+    def size_lines(self, names: Iterable[str]) -> list[str]:
+        """The lines that compute the sizes among these names. They come before all others."""
+        if not (wanted := [self.sizes[name] for name in names if name in self.sizes]):
+            return []
+        from agog.ir.sizes.substitution import needed_for
+
+        self.constants |= {f"size_{name}": function for name, function in sizes.symbols.OPERATIONS.items()}
+        lines = []
+        for size in needed_for(wanted):
+            operands = ", ".join(f"s{x.number}" if type(x) is Size else str(x) for x in size.operands)
+            text = f"size_{size.name}({operands})" if operands else self.size_readers[size.number]
+            self.mentioned.update([] if operands else [text.partition(".")[0]])
+            lines.append(f"s{size.number} = {text}")
+        return lines
 
     def number(self, value: Any, name: str) -> HostNumber:
         number = HostNumber(value, name, self)
@@ -127,6 +185,7 @@ class HostProgram:
 
     def name_of(self, x: Any) -> str:
         """A name by which a line can read a number or a constant."""
+        x = self.of_size(x) if type(x) is Size else x
         if type(x) is HostNumber and x.program is self and x.name not in self.pinned:
             self.mentioned.add(x.name)
             return x.name
@@ -148,6 +207,8 @@ class HostProgram:
             for x in operands:
                 pinned(x)
             return value
+        if self.sizes and (result := self._on_sizes(expression, operands)) is not None:
+            return self.of_size(result)
         text = expression.format(*map(self.name_of, operands))
         if text not in self._known:
             self._known[text] = f"n{len(self.lines)}"
@@ -161,7 +222,17 @@ class HostProgram:
             self.require(f"type({name}) is {{}}", type(value))
         return self.number(value, name)
 
+    def _on_sizes(self, expression: str, operands: tuple[Any, ...]) -> Any:
+        """The value of an expression of sizes and ints, if that can stay symbolic; otherwise None."""
+        if operands[0] is min or operands[0] is max or operands[0] is int:
+            expression, operands = operands[0].__name__, operands[1:]
+        are_sizes = all(type(x) is int or (self.varies(x) and x.symbol is not None) for x in operands)
+        if not are_sizes or expression not in _ON_SIZES or len(operands) > 2:
+            return None
+        return _ON_SIZES[expression](*map(unwrapped, operands))
+
     def apply(self, function: Callable[..., Any], expression: str, *operands: Any) -> Any:
+        operands = tuple([self.of_size(x) if type(x) is Size else x for x in operands])
         try:
             value = function(*map(current, operands))
         except Exception:  # The body may catch it, and it depends on the values.
@@ -172,7 +243,9 @@ class HostProgram:
 
     def pin(self, x: HostNumber) -> Any:
         if x.name not in self.pinned and self.trace is not None:
-            if x.name in self._operands:  # A number that is read from outside gets a guard instead.
+            if x.symbol is not None:
+                int(x.symbol)
+            elif x.name in self._operands:  # A number that is read from outside gets a guard instead.
                 self.require("same({}, {})", x, x.value)
             self.pinned.add(x.name)
         return x.value
@@ -184,11 +257,12 @@ class HostNumber:
     It is no subclass of those, or C code would read its value unseen.
     """
 
-    __slots__ = ("__weakref__", "name", "program", "value")
+    __slots__ = ("__weakref__", "name", "program", "symbol", "value")
     __array_ufunc__ = None  # so that NumPy leaves its operators to this class
 
     def __init__(self, value: Any, name: str, program: HostProgram) -> None:
         self.value, self.name, self.program = value, name, program
+        self.symbol: Size | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

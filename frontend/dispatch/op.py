@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from agog.frontend.debugging.interception import Interceptor
 from agog.frontend.dispatch.arguments import OpArguments, is_operand
@@ -39,6 +39,9 @@ from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native.structs import Role
 from agog.runtime.python.stepping import at_full_speed
+
+if TYPE_CHECKING:
+    from agog.frontend.sizes.eager import AnySize
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,7 +97,7 @@ def _padded_rebuilder(results: Sequence[Any], rebuild: Callable[..., Any] | None
 
 
 def _views_of_first(count: int, arguments: OpArguments) -> list[tuple[int, int]]:
-    return [(result, 0) for result in range(count)] if isinstance(arguments.leaves[0], Array) else []
+    return [(result, 0) for result in range(count)] if not isinstance(arguments.leaves[0], Weak) else []
 
 
 class Specialization(NamedTuple):
@@ -106,6 +109,9 @@ class Specialization(NamedTuple):
     program: Program
     limits: list[tuple[int, int, int]]
     held: list[object]  # kept alive because the key has their ids
+
+    def allows(self, leaves: Sequence[Any]) -> bool:
+        return all(low <= leaves[number].bits <= high for number, low, high in self.limits)
 
 
 class Op(Callee):
@@ -145,6 +151,7 @@ class Op(Callee):
         }
         self._interceptor = Interceptor(self._name, inspect.unwrap(body), names, roles, donated is not None)
         self._specializations: Bounded[Hashable, list[Specialization]] = Bounded(MAX_ENTRIES)
+        self._any_size: AnySize | None = None
 
     def __repr__(self) -> str:
         return f"<agog op {self._name}>"
@@ -176,8 +183,10 @@ class Op(Callee):
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             arguments = OpArguments(args, kwargs, self._role_of)
-            program, limits, _ = self._find(arguments) or self._trace(arguments)
+            program, limits, _ = self._specialization(arguments)
         except BAD_INPUT as error:
+            if context.trace is not None and (symbols := context.trace.outermost.symbols):
+                symbols.has_failed = True
             with_numbers(
                 (*args, *kwargs.values()), pinned
             )  # The caller may catch it, and other values may not raise.
@@ -231,14 +240,31 @@ class Op(Callee):
             return trace.numbers.operate(self._miss, operands, self._name)
         return self._miss(*operands)
 
-    def _find(self, arguments: OpArguments) -> Specialization | None:
-        leaves: list[Any] = arguments.leaves
-        for found in self._specializations.get(arguments.cache_key, ()):
-            if all(low <= leaves[number].bits <= high for number, low, high in found.limits):
+    def _specialization(self, arguments: OpArguments) -> Specialization:
+        """Find or trace the program for a call."""
+        key, trace = arguments.cache_key, context.trace
+        symbols = trace.outermost.symbols if trace is not None else None
+        cache: dict[Hashable, list[Specialization]] = self._specializations
+        if is_symbolic := symbols is not None and arguments.has_symbols:
+            cache = symbols.cache.setdefault(self, {})
+        for found in cache.get(key, ()):
+            if found.allows(arguments.leaves):
                 return found
-        return None
+        if trace is None and cache and not arguments.has_extents and (found := self._for_any_size(arguments)):
+            return found
+        build = functools.partial(self._trace, arguments)
+        found = symbols.equating_if_needed(build) if is_symbolic else build()
+        cache[key] = [found, *cache.get(key, ())][:MAX_SPECIALIZATIONS]
+        return found
 
-    def _trace(self, arguments: OpArguments) -> Specialization:
+    def _for_any_size(self, arguments: OpArguments) -> Any:
+        if self._any_size is None:
+            from agog.frontend.sizes.eager import AnySize
+
+            self._any_size = AnySize()
+        return self._any_size.find(arguments, self._trace)
+
+    def _trace(self, arguments: OpArguments, make: Callable[..., Program] = Program) -> Specialization:
         with Trace(self._name, is_library=True) as trace:
             args, kwargs = arguments.traced(trace)
             trace.has_extents = arguments.has_extents
@@ -258,7 +284,7 @@ class Op(Callee):
         rebuild = None if is_single else _rebuilder(result)
         rebuild = _padded_rebuilder(results, rebuild) if trace.has_extents else rebuild
         is_viewed = self.gives_views is not None and self.gives_views(*args, **kwargs)
-        program = Program(
+        program = make(
             upcast_op_body(trace.graph),
             trace.captures(),
             rebuild,
@@ -268,14 +294,8 @@ class Op(Callee):
             views=_views_of_first(len(results), arguments) if is_viewed else (),
         )
         scalars = [(number, x) for number, x in enumerate(arguments.leaves) if isinstance(x, Weak)]
-        found = Specialization(
-            program, [(number, *x.limits) for number, x in scalars if x.limits != i64.limits], arguments.held
-        )
-        self._specializations[arguments.cache_key] = [
-            found,
-            *self._specializations.get(arguments.cache_key, ()),
-        ][:MAX_SPECIALIZATIONS]
-        return found
+        limits = [(number, *x.limits) for number, x in scalars if x.limits != i64.limits]
+        return Specialization(program, limits, arguments.held)
 
 
 def op(body: F) -> F:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 from agog.frontend.dispatch.library import library
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
-from agog.frontend.tracing import symbol_of
+from agog.frontend.tracing import shown_size, symbol_of
 from agog.ir.dtypes import DType
 from agog.runtime.context import context
 from agog.runtime.locations import location_outside_libraries
@@ -133,7 +133,7 @@ class Padded:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple([x.shown() if isinstance(x, Extent) else x for x in self.sizes])
+        return tuple([x.shown() if isinstance(x, Extent) else shown_size(x) for x in self.sizes])
 
     @property
     def size(self) -> Any:

@@ -21,6 +21,8 @@ from agog.frontend.tracing import Trace, escape_error, location_of, symbol_of, t
 from agog.frontend.transfers import migrate, transfer
 from agog.ir import Graph, Value, ops
 from agog.ir.graph import cursor
+from agog.ir.sizes import Symbols
+from agog.ir.types import Shape
 from agog.passes.analysis.effects import final_values
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.optimize.inline import inline, inline_calls
@@ -68,6 +70,8 @@ class Program:
         views: For each result that is a view of an input, the index of that result and of that input.
     """
 
+    symbols: Symbols | None = None  # Those of its sizes, in the subclasses of `sizes/programs.py`.
+
     def __init__(
         self,
         graph: Graph,
@@ -87,6 +91,28 @@ class Program:
         self._converted = [(at, x) for at, x in enumerate(graph.inputs) if isinstance(x, ConvertedInput)]
         self._plans: Bounded[tuple[Any, ...], Plan] = Bounded(MAX_PLANS)
         self._taped_programs: Bounded[tuple[int, ...], TapedProgram | None] = Bounded(MAX_PLANS)
+
+    def with_graph(self, graph: Graph) -> Program:
+        """A program like this one, for a graph that differs only in its sizes."""
+        return Program(
+            graph,
+            self.captures,
+            self.rebuild,
+            is_staged=self.is_staged,
+            donated=self._donated,
+            request=self._request,
+            sizes_vary=self.sizes_vary,
+            views=self._views,
+            in_place=self.in_place,
+        )
+
+    def serves(self, leaves: Sequence[Any]) -> bool:
+        """Whether the sizes of a call's first leaves pass its guards."""
+        return True
+
+    def fixed(self, leaves: Sequence[Any]) -> Program:
+        """The program whose graph has the sizes of a call with these leaves."""
+        return self
 
     def __call__(self, arguments: Iterable[Leaf], remember: Remember = None) -> Any:
         return self._rebuilt(self._outputs(arguments, remember))
@@ -178,12 +204,12 @@ class Program:
             recording.record(active, leaves, results)
         return results[: len(self.graph.outputs)]
 
+    def _watched(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> tuple[int, ...]:
+        return tuple([at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)])
+
     def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> TapedProgram | None:
         """The form of the program for these tapes to record, or None if it has no gradient for them."""
-        watched = tuple(
-            [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
-        )
-        if not watched:
+        if not (watched := self._watched(leaves, active)):
             return None
         try:
             return self._taped_programs[watched]
@@ -194,7 +220,7 @@ class Program:
         differentiation = Differentiation(self.graph, watched)
         taped = None
         if differentiation.differentiable:
-            taped = TapedProgram(differentiation, watched, self.is_staged, self.sizes_vary)
+            taped = TapedProgram(differentiation, watched, self.is_staged, self.sizes_vary, self.symbols)
         self._taped_programs[watched] = taped
         return taped
 
@@ -203,28 +229,10 @@ class Program:
     ) -> Sequence[Tensor] | None:
         """Find or compile the plan for these inputs, offer it to the fast path, and run it."""
         counters.slow_path_calls += 1
-        inputs = [x if isinstance(x, Array) else x.bits if x.data is None else x.data for x in leaves]
+        inputs = list(map(input_for_plan, leaves))
         specs = tuple([x._spec.resolved if isinstance(x, Array) else None for x in inputs])
-        plan = self._plans.get((taped, specs, device))
-        if plan is None:
-            if any(spec is not None and spec.device is None for spec in specs):
-                return None
-            remote = {
-                at: x
-                for at, x in enumerate(specs)
-                if x and x.device and x.device.hardware is not device.hardware
-            }
-            if not all(self._can_reach(at, spec, device) for at, spec in remote.items()):
-                return None
-            strides = tuple([() if spec is None else spec.strides for spec in specs])
-            transient = tuple([at for at, x in enumerate(specs) if x is None or x.loan or at in remote])
-            writable = {at for at, x in enumerate(specs) if x and x.loan == "to write" and device.is_host}
-            in_place = () if taped else tuple([pair for pair in self.in_place if pair[1] in writable])
-            graph = self.graph if taped is None else taped.forward
-            boundary = Boundary(strides, transient, self._donated, self.sizes_vary, in_place)
-            saved = len(graph.outputs) - len(self.graph.outputs)
-            plan = make_plan(graph, boundary, device, self.is_staged, saved)
-            self._plans[taped, specs, device] = plan
+        if (plan := self._plan(taped, specs, device)) is None:
+            return None
         if remember is not None and context.may_take_fast_path(plan):
             recording = None if taped is None else taped.recording
             now = [(x, spec) for x, spec in zip(inputs, specs, strict=True) if spec is not None]
@@ -234,6 +242,29 @@ class Program:
             )
             remember(entry)
         return run_plan(plan, specs, inputs)
+
+    def _plan(self, taped: TapedProgram | None, specs: tuple[Spec | None, ...], device: Device) -> Plan | None:
+        if (plan := self._plans.get((taped, specs, device))) is not None:
+            return plan
+        if any(spec is not None and spec.device is None for spec in specs):
+            return None
+        if not all(self._can_reach(at, x, device) for at, x in enumerate(specs) if x and _is_remote(x, device)):
+            return None
+        strides = tuple([() if spec is None else spec.strides for spec in specs])
+        graph, boundary, saved = self._to_compile(taped, specs, strides, device)
+        plan = self._plans[taped, specs, device] = make_plan(graph, boundary, device, self.is_staged, saved)
+        return plan
+
+    def _to_compile(
+        self, taped: TapedProgram | None, specs: Sequence[Spec | None], strides: tuple[Shape, ...], device: Device
+    ) -> tuple[Graph, Boundary, int]:
+        """The graph of a plan, its boundary, and how many of its outputs are for a tape."""
+        transient = tuple([at for at, x in enumerate(specs) if x is None or x.loan or _is_remote(x, device)])
+        writable = {at for at, x in enumerate(specs) if x and x.loan == "to write" and device.is_host}
+        in_place = () if taped else tuple([pair for pair in self.in_place if pair[1] in writable])
+        graph = self.graph if taped is None else taped.forward
+        boundary = Boundary(strides, transient, self._donated, self.sizes_vary, in_place)
+        return graph, boundary, len(graph.outputs) - len(self.graph.outputs)
 
     def _stage(self, trace: Trace, graph: Graph, leaves: Sequence[Leaf]) -> Sequence[Tensor]:
         """Add the graph to the trace, and make its writes to Variables visible to the ops that follow."""
@@ -261,6 +292,19 @@ class Program:
         return inline(body, operands, cursor.location, spread_constants)
 
 
+def input_for_plan(x: Leaf) -> Array | int:
+    """A tensor, or the bits of a number."""
+    return x if isinstance(x, Array) else x.bits if x.data is None else x.data
+
+
+def spec_for_plan(x: Leaf) -> Spec | None:
+    return None if (tensor := _tensor_of(x)) is None else tensor._spec.resolved
+
+
+def _is_remote(spec: Spec, device: Device) -> bool:
+    return spec.device is not None and spec.device.hardware is not device.hardware
+
+
 def _tensor_of(x: Leaf) -> Array | None:
     return x if isinstance(x, Array) else x.data
 
@@ -269,7 +313,8 @@ def _operand(trace: Trace, x: Leaf) -> Value:
     if isinstance(x, Array):
         return trace.value_of(x)
     tensor = x.data if x.origin is None else input_for(x.origin)
-    return ops.constant(type=x.type, value=x.number) if tensor is None else trace.value_of(tensor)
+    number = x.bits if isinstance(x.number, int) else x.number  # The bits may be a symbolic size.
+    return ops.constant(type=x.type, value=number) if tensor is None else trace.value_of(tensor)
 
 
 def _with_final_values(graph: Graph) -> tuple[Graph, list[int]]:

@@ -15,7 +15,9 @@ import numpy as np
 from agog.frontend.conversion import copy_of
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.tensor import Tensor
+from agog.frontend.tracing import traced
 from agog.ir.dtypes import f64, i64
+from agog.ir.sizes import Size
 from agog.ir.types import TensorType
 
 
@@ -47,6 +49,13 @@ class Weak:
         self.bits = 0 if number is None else bits_of(number)
         self.limits = i64.limits
 
+    @classmethod
+    def of_size(cls, size: Size) -> Weak:
+        """A symbolic size as an operand. Comparing its `bits` adds guards."""
+        weak = cls(size.example)
+        weak.bits = size  # type: ignore[assignment]
+        return weak
+
     def narrow(self, low: Any, high: Any) -> bool:
         """Whether `bits` is in [low, high]. `limits` shrinks to the values that give the same answer."""
         least, greatest = self.limits
@@ -64,6 +73,8 @@ class Weak:
 
 def input_for(x: HostNumber) -> Tensor | None:
     """The tensor that stands for a number in the graph. None if it is to be a constant of the trace."""
+    if (computed := x.program.in_graph(x)) is not None:
+        return traced(computed)
     if not x.program.varies(x) or (type(x.value) is int and not i64.limits[0] <= x.value <= i64.limits[1]):
         return None
     if x.name not in x.program.inputs:
@@ -109,5 +120,5 @@ def equals(x: object, number: float) -> bool:
 
 def pinned(x: Weak) -> Any:
     """The number itself. The program is then valid only for this value."""
-    x.narrow(x.bits, x.bits)
+    x.narrow(bits := int(x.bits), bits)
     return x.number

@@ -15,7 +15,10 @@ from agog.frontend.debugging.numerics import check_gradient, check_results
 from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.gradients.replay import keeping_types, replay
 from agog.frontend.tensor import Tensor
+from agog.ir import Graph, Operation, TensorType, Value, ops
+from agog.ir.dtypes import boolean
 from agog.ir.graph import Location
+from agog.ir.sizes import Symbols
 from agog.passes.autodiff.reverse import Differentiation, Observer
 from agog.passes.autodiff.unused_paths import Paths
 from agog.runtime.context import context
@@ -27,9 +30,12 @@ class TapedProgram:
     """A program with some inputs watched: its `forward` graph, and the `recording` that it adds to tapes."""
 
     def __init__(
-        self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool, sizes_vary: bool
+        self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool, sizes_vary: bool, symbols: Symbols | None
     ) -> None:
         self.forward, outputs = differentiation.forward, differentiation.differentiable
+        carriers = [] if symbols is None else _carriers(differentiation)
+        self.forward = self.forward.with_ops([*self.forward.ops, *carriers], [*self.forward.outputs, *(x.result for x in carriers)])
+        saved = [*differentiation.saved, *(x.result for x in carriers)]
         numbers = {value: number for number, value in enumerate(self.forward.inputs)}
         position = {number: at for at, number in enumerate(watched)}
 
@@ -40,13 +46,14 @@ class TapedProgram:
                     backward = differentiation.backward(
                         list(compress(outputs, given)), list(compress(watched, wanted)), observe, paths
                     )
-                program = Program(
-                    backward.graph,
-                    tuple(backward.externals),
-                    as_tuple,
-                    is_staged=is_staged,
-                    sizes_vary=sizes_vary,
-                )
+                graph = backward.graph
+                make: Callable[..., Program] = Program
+                if symbols is not None:
+                    from agog.frontend.sizes.programs import SymbolicProgram
+
+                    graph.inputs[len(differentiation.saved) : 0] = [Value(x.result.type) for x in carriers]
+                    make = functools.partial(SymbolicProgram, symbols=symbols)
+                program = make(graph, tuple(backward.externals), as_tuple, is_staged=is_staged, sizes_vary=sizes_vary)
                 return program, backward.produces
 
             program, produces = differentiate(None)
@@ -54,7 +61,7 @@ class TapedProgram:
             pullback = _Pullback(program, lambda: differentiate(check)[0])
             return pullback, tuple([position[number] for number in produces])
 
-        self._tables = watched, outputs, [numbers.get(value, -1) for value in differentiation.saved]
+        self._tables = watched, outputs, [numbers.get(value, -1) for value in saved]
         self._make_pullback = make_pullback
         self.recording = Recording(*self._tables, make_pullback)
 
@@ -71,6 +78,23 @@ class TapedProgram:
             return functools.partial(_call_from, origin, vjp), positions
 
         return Recording(*self._tables, make_pullback)
+
+
+def _carriers(differentiation: Differentiation) -> list[Operation]:
+    """An op for an empty tensor to save, whose shape has the symbols that the backward pass could not find.
+
+    The gradient of `x.sum()`, for one, has the length of `x` and takes nothing of that length.
+    """
+    from agog.ir.sizes.substitution import needed_for, sizes_in
+
+    forward = differentiation.forward
+    gradients = [{id(size) for size in forward.outputs[at].shape} for at in differentiation.differentiable]
+    known = set.intersection(*gradients) | {id(size) for x in differentiation.saved for size in x.shape}
+    missing = [x for x in needed_for(sizes_in(forward)) if x.name == "input" and id(x) not in known]
+    with Graph() as graph:
+        if missing:
+            ops.constant(type=TensorType(boolean, (0, *missing)), value=0)
+    return graph.ops
 
 
 def _taped_branches() -> int:
@@ -99,6 +123,7 @@ class _Pullback(ProgramCallee):
             return super()._miss(*args)
         others = [each for each in context.listeners if each is not check_results]
         program = self._program if len(others) == len(context.listeners) else self._checked()
+        program = program.fixed(args)
         if program.is_staged or not others:
             gradients = program.call_with_callbacks(others, args, ())
             return keeping_types([x.type for x in program.graph.outputs], gradients, program.graph.name)

@@ -15,6 +15,7 @@ from agog.frontend.ndarrays.operands import is_tracked
 from agog.frontend.ndarrays.writing import as_target
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType
+from agog.ir.sizes.substitution import sizes_in
 from agog.runtime.arrays import to_numpy
 from agog.runtime.context import context
 from agog.runtime.native import loader
@@ -23,7 +24,7 @@ from agog.runtime.storage import spec_of
 
 def array_maker(type: TensorType) -> Callable[[Tensor], Any]:
     """A function from an output of this type to an array, which is a stand-in if a tape watches that."""
-    if not type.size:
+    if sizes_in(type) or not type.size:
         return new_array
     like = np.broadcast_to(np.zeros((), type.dtype.dtype), type.shape)
     return functools.partial(loader.as_array, spec_of(type), like, new_array)

@@ -284,13 +284,13 @@ def arange(
     if step == 0:
         raise ZeroDivisionError("the step is zero")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        chosen, numbers = _dtype_on(dtype, device, i64), range(start, stop, step)
-        wide = chosen if chosen.is_integer else i64
-        for end in (numbers[0], numbers[-1]) if numbers else ():
-            as_value(end, wide)  # raises if it does not fit
+        chosen, step = _dtype_on(dtype, device, i64), int(step)
+        count = max(0, ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step))
+        for end in (start, start + (count - 1) * step) if count else ():
+            as_value(end, chosen if chosen.is_integer else i64)  # raises if it does not fit
         # Arithmetic wraps, so it is right modulo 2**64 even where uint64 goes beyond int64.
-        first, stride = ((n + 2**63) % 2**64 - 2**63 for n in (start, step))
-        return as_tensor(_iota(len(numbers)) * stride + first, chosen)
+        first, stride = (n if abs(n) < 2**63 else (n + 2**63) % 2**64 - 2**63 for n in (start, step))
+        return as_tensor(_iota(count) * stride + first, chosen)
     if not math.isfinite(span := (stop - start) / step):
         raise ValueError(f"cannot count from {start} to {stop} in steps of {step}")
     return as_tensor(as_tensor(_iota(max(0, math.ceil(span))), f64) * step + start, _dtype_on(dtype, device))

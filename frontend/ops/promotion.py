@@ -19,6 +19,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced, value_of
 from agog.ir import Value, ops
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i64
+from agog.ir.sizes import Size
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import settings
 
@@ -108,6 +109,8 @@ def as_value(x: Any, dtype: DType | None = None) -> Value:
         value = value_of(x if isinstance(x, Array) else x.tensor)
     elif isinstance(x, complex):
         value = ops.from_parts(as_value(x.real, f64), x.imag)
+    elif type(x) is Size:
+        value = ops.index_constant(x)
     elif dtype.is_inexact or isinstance(x, float):
         value = ops.constant(type=TensorType(dtype if dtype.is_inexact else f64, ()), value=float(x))
     else:
@@ -164,7 +167,7 @@ def aligned(dtype: DType, *operands: Any) -> list[Value]:
 def as_int(x: Any, what: str) -> int:
     if isinstance(x, bool) or not hasattr(x, "__index__"):
         raise TypeError(f"{what} must be an integer, not {x!r}")
-    return operator.index(x)
+    return x if type(x) is Size else operator.index(x)
 
 
 def as_items(x: Any) -> tuple[Any, ...]:
@@ -174,13 +177,13 @@ def as_items(x: Any) -> tuple[Any, ...]:
 
 def as_shape(shape: Any) -> Shape:
     sizes = tuple([as_int(size, "a size") for size in as_items(shape)])
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise ValueError(f"a shape cannot have a negative size: {sizes}")
     return sizes
 
 
 def as_axis(axis: Any, rank: int) -> int:
-    if not -rank <= (axis := as_int(axis, "an axis")) < rank:
+    if not -rank <= (axis := int(as_int(axis, "an axis"))) < rank:
         raise AxisError(f"axis {axis} is out of bounds for a tensor of rank {rank}")
     return int(axis % rank)
 

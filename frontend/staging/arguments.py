@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from agog.frontend.tracing import Trace
 from agog.ir.types import TensorType
 from agog.runtime.native.structs import Accessor, Test
 
+if TYPE_CHECKING:
+    from agog.frontend.sizes.staged import CallSizes
+
 
 def _children(node: Any) -> tuple[Any, ...]:
     kind = tree.node_type(type(node))
@@ -45,23 +48,31 @@ def _data(node: Any) -> tuple[Any]:
 class TracedArguments:
     """The arguments of a call, as its body gets them. `sources` has the source of each, by name."""
 
-    def __init__(self, call: BoundCall, trace: Trace, footprint: Footprint) -> None:
+    def __init__(self, call: BoundCall, trace: Trace, footprint: Footprint, sizes: CallSizes | None) -> None:
+        self._sizes = sizes
         self._footprint, self._marks = footprint, trace.numpy_arguments
         self._copies: list[tuple[str, Any, Any, tuple[Any, ...], Any]] = []
         self.sources: dict[str, Source] = {}
-        inputs = [trace.argument(TensorType(x.dtype, x.shape), x) for x in call.leaves]
-        leaves = [
+        types = sizes.types if sizes else [TensorType(x.dtype, x.shape) for x in call.leaves]
+        inputs = list(map(trace.argument, types, call.leaves))
+        self._leaves = [
             x if isinstance(x, Array) and x._marks else tensor
             for x, tensor in zip(call.leaves, inputs, strict=True)
         ]
         given = {}
         for name, x in call.values.items():
             self._keeps_numpy = name not in call.specified
-            self._name, self._leaves = name, (leaves[at] for at in call.leaves_of(name))
+            self._name, self._numbers = name, iter(call.leaves_of(name))
             is_keyed = name not in call.by_path
             source = self.sources[name] = self._source(None, Accessor.ARGUMENT, name, x, is_keyed)
             given[name] = footprint.shown(source) if name in call.uncopied else self._copy(source, is_keyed)
         self.args, self.kwargs = call.arranged(given)
+
+    def _next_leaf(self, source: Source) -> Any:
+        number = next(self._numbers)
+        if self._sizes is not None:
+            self._footprint.program.size_readers |= self._sizes.readers(number, source.name)
+        return self._leaves[number]
 
     def _source(self, parent: Source | None, accessor: Accessor, key: Any, x: Any, is_keyed: bool) -> Source:
         path = key if parent is None else path_of(parent.path, accessor, key)
@@ -80,7 +91,7 @@ class TracedArguments:
         if kind is None or x is None:
             if self._keeps_numpy and isinstance(x, np.ndarray | np.generic) and is_passed(x):
                 return self._stand_in(source, is_keyed)
-            shown = (next(self._leaves) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
+            shown = (self._next_leaf(source) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
             if is_passed(x) and shown is not x:
                 footprint.stand_ins[id(shown)] = self._marks.mark(shown, x), source
                 footprint.converted.append(source)
@@ -100,10 +111,10 @@ class TracedArguments:
     def _stand_in(self, source: Source, is_keyed: bool) -> Any:
         footprint, x, ndarrays = self._footprint, source.value, library.ndarrays()
         if isinstance(x, np.ndarray) or (is_stand_in(x) and not is_keyed):
-            shown = ndarrays.shadows.of_trace().argument(x, source, next(self._leaves) if is_keyed else None)
+            shown = ndarrays.shadows.of_trace().argument(x, source, self._next_leaf(source) if is_keyed else None)
             footprint.converted.append(source)
         elif is_keyed:
-            shown = ndarrays.results.private_copy(next(self._leaves), SCALAR)
+            shown = ndarrays.results.private_copy(self._next_leaf(source), SCALAR)
         else:
             return footprint.shown(source)
         footprint.stand_ins[id(shown)] = shown, source

@@ -9,6 +9,7 @@ from typing import Any
 
 from agog.frontend.debugging.callbacks import parts_of
 from agog.frontend.dispatch.statics import goes_by_identity
+from agog.frontend.sizes.changes import Changes, without_sizes
 from agog.frontend.staging.captures import guards
 from agog.frontend.staging.captures.guards import Change
 from agog.frontend.staging.converting.converter import Converter
@@ -16,12 +17,15 @@ from agog.frontend.staging.passing import History
 from agog.frontend.staging.run import Run, run_body
 from agog.frontend.staging.signature import BoundCall, Passing, TensorSpec
 from agog.frontend.staging.trace import CachedTrace, Match, first_match
+from agog.ir.sizes.symbols import LEAST
+from agog.runtime.bounded import Bounded
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.python import version as python_version
 
 MAX_KEYS = 1024  # A method has a key for each `self`, and a model may have hundreds of layers of one class.
 MAX_TRACES_PER_KEY = 64  # for the flags, and the shapes of tensors, that guards find
+MAX_FAILURES = 2  # of traces with symbolic sizes, before a function stops trying them
 
 _ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
 
@@ -49,6 +53,7 @@ class TraceCache:
             signature = _ANY_SIGNATURE
         self._signature, self.history = signature, History(signature)
         self._traces: dict[Hashable, list[CachedTrace]] = {}
+        self._changes: Bounded[int, Changes] = Bounded(MAX_KEYS)  # A hash keeps no argument alive.
         owner._skip((), ())
 
     def is_for(self, function: Any) -> bool:
@@ -74,15 +79,15 @@ class TraceCache:
             if history.move(uncopied=call.numpy_integers):
                 self._owner._skip(*history.skipped())
                 continue
-            others, change = self._traces.get(_key(call), []), None
+            others, change = [*self._traces.get(_key(call), ()), *self._traces.get(_outline(call), ())], None
             for other in others:
                 if isinstance(outcome := other.match(call), Match):
                     return outcome
-                change = change or outcome
+                change = change or (None if outcome.path == "a size" else outcome)
             for other in others[:2]:
                 history.changing.update(guards.changed_numbers(other.guards, call.values))
             if not history.learn_from_miss(call):
-                run = self._run(call, history.changing)
+                run = self._run_for_any_size(call) or self._run(call, history.changing)
                 if not history.move(uncopied=run.written):
                     break
                 run.footprint.rewind()
@@ -109,9 +114,32 @@ class TraceCache:
         run.finish()
         return self._add(run, call, None)
 
-    def _run(self, call: BoundCall, changing: Collection[str]) -> Run:
+    def _run_for_any_size(self, call: BoundCall) -> Run | None:
+        """Trace with a symbol for each size that may vary. None if none does, or the body needs ints."""
+        owner, key = self._owner, _outline(call)
+        if (changes := self._changes.get(hash(key))) is None:
+            changes = self._changes[hash(key)] = Changes()
+        changes.note(sizes := [size for x in call.leaves for size in x.shape])
+        positions = changes.positions.union(owner._inputs.open_sizes(call) if owner._inputs else ())
+        if changes.failures >= MAX_FAILURES or owner._passes or context.listeners or all(sizes[at] < LEAST for at in positions):
+            return None
+        from agog.frontend.sizes.staged import CallSizes
+
+        try:
+            run = self._run(call, self.history.changing, lambda: CallSizes(call.leaves, positions))
+        except Exception:  # If the call is at fault, a trace for its own sizes will say so.
+            if __import__("os").environ.get("AGOG_DEBUG_SIZES") == "2": __import__("traceback").print_exc()
+            changes.failures += 1
+            return None
+        if run.written or run.serves_other_sizes():
+            return run
+        changes.failures = MAX_FAILURES if not run.trace.created else changes.failures
+        run.footprint.rewind()
+        return None
+
+    def _run(self, call: BoundCall, changing: Collection[str], sizes: Any = None) -> Run:
         converter = Converter(is_enabled=self._owner._converts, may_start_again=True)
-        return run_body(self._owner.python_function, self._name, call, changing, converter)
+        return run_body(self._owner.python_function, self._name, call, changing, converter, sizes)
 
     def _add(self, run: Run, call: BoundCall, change: Change | None) -> Match:
         """Make a run's trace, and keep it until an object dies that its key identifies by its id."""
@@ -122,7 +150,7 @@ class TraceCache:
         owner._note_trace(call, change, why if is_uncached else "")
         if match.read is None:
             return match
-        key, trace = _key(call), match.trace
+        key, trace = (_key if match.trace.program.symbols is None else _outline)(call), match.trace
         old = self._traces.pop(key, [])
         alive = [each for each in old if not any(guard.is_dead for guard in each.guards)]
         kept = alive[: MAX_TRACES_PER_KEY - 1]
@@ -144,6 +172,11 @@ def _listeners() -> list[object]:
 
 def _key(call: BoundCall) -> Hashable:
     return call.key, context.has_floats, *map(id, _listeners())
+
+
+def _outline(call: BoundCall) -> Hashable:
+    """The key of a trace with symbolic sizes."""
+    return "any size", without_sizes(_key(call))
 
 
 def _while_alive(cache: TraceCache, action: Callable[[TraceCache], object]) -> Callable[..., None]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,14 @@ class InputSignature:
             (*args, *self.specs) if len(args) == self._first and kwargs.keys().isdisjoint(described) else args
         )
 
+    def open_sizes(self, call: BoundCall) -> Iterator[int]:
+        """Where the specs have None, among the sizes of all the call's leaves."""
+        starts = [0, *itertools.accumulate(len(x.shape) for x in call.leaves)]
+        for (name, _, _), specs in zip(self._positional[self._first :], self.specs, strict=False):
+            numbers = iter(call.leaves_of(name))
+            for spec, number in zip(_specs_in_order(specs, call.values[name]), numbers, strict=False):
+                yield from (starts[number] + axis for axis, size in enumerate(spec.shape) if size is None)
+
     def without_sizes(self, call: BoundCall) -> dict[str, ArgumentKey]:
         """The keys of a call's arguments, without the tensor types of those that the specs describe.
 
@@ -143,6 +152,16 @@ class InputSignature:
             passed = _shown(x) if new is x or hasattr(x, "shape") else f"{_shown(x)}, of shape {new.shape}"
             raise ValueError(self._mismatch(path, spec, passed))
         return new
+
+
+def _specs_in_order(specs: Any, x: Any) -> Iterator[TensorSpec]:
+    """The spec of each leaf of an argument, whose dicts may be in another order."""
+    if isinstance(specs, TensorSpec):
+        yield specs
+    elif (kind := tree.node_type(type(x))) is not None:
+        like = tree.children_like(x, type(x)(specs) if type(x) in (tuple, list) else specs) or ()
+        for spec, child in zip(like, kind.split(x)[0], strict=False):
+            yield from _specs_in_order(spec, child)
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

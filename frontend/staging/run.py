@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber, HostProgram, can_vary, current, pinned
@@ -26,13 +26,19 @@ from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace, lazy_state_error
 from agog.runtime.native.structs import Accessor, Test
 
+if TYPE_CHECKING:
+    from agog.frontend.sizes.staged import CallSizes
+
 
 def run_body(
-    function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str], converter: Converter
+    function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str], converter: Converter, sizes: Callable[[], CallSizes] | None = None
 ) -> Run:
-    """Trace a call, passing at run time the numbers whose paths are `changing`."""
+    """Trace a call, passing at run time the numbers whose paths are `changing`.
+
+    `sizes` makes symbols for the sizes of its arguments.
+    """
     while True:
-        run = Run(name, call, changing, converter)
+        run = Run(name, call, changing, converter, sizes and sizes())
         try:
             run.start(function)
         except Exception:  # The error may come from code that needs real numbers or arrays.
@@ -65,15 +71,17 @@ class Run:
         rules_see_stores: Whether a gradient rule in the graph could read what the body stores.
     """
 
-    def __init__(self, name: str, call: BoundCall, changing: Collection[str], converter: Converter) -> None:
-        self.trace, self._call, self._converter = Trace(name), call, converter
+    def __init__(self, name: str, call: BoundCall, changing: Collection[str], converter: Converter, sizes: CallSizes | None = None) -> None:
+        self.trace, self._call, self._converter, self.sizes = Trace(name), call, converter, sizes
         self.footprint = Footprint(name, HostProgram(self.trace), changing)
+        if sizes is not None:
+            self.trace.symbols, self.trace.show_size = sizes.symbols, self.footprint.program.of_size
 
     def start(self, function: Callable[..., Any]) -> None:
         trace, footprint = self.trace, self.footprint
         try:
             with trace:
-                arguments = TracedArguments(self._call, trace, footprint)
+                arguments = TracedArguments(self._call, trace, footprint, self.sizes)
                 with self._converter.converting(trace):
                     if self._converter.written_arrays:
                         library.ndarrays().shadows.of_trace()
@@ -103,7 +111,16 @@ class Run:
             self.would_repeat = bool(trace.created) and not footprint.program.lines and self._guards_hold()
         finally:
             footprint.undo()
-            trace.own_shadows = None
+            trace.own_shadows, trace.show_size = None, int
+            if self.sizes is not None:
+                self.sizes.symbols.cache.clear()
+
+    def serves_other_sizes(self) -> bool:
+        """Whether its symbols are in the graph alone, and not also in something that Python keeps."""
+        sizes, trace = self.sizes, self.trace
+        if sizes is None or sizes.symbols.has_failed or trace.created or self.footprint.why_once:
+            return False
+        return sizes.suit(trace.graph) and not trace.python_code
 
     def _guards_hold(self) -> bool:
         return isinstance(guards.check(self.footprint.guards(())[0], self._call.values), list)

@@ -22,6 +22,7 @@ from agog.frontend.staging.run import Run
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.staging.user_passes import Passes, rewritten
 from agog.frontend.tensor import Array
+from agog.ir.sizes.substitution import map_sizes
 from agog.runtime.callee import DispatchEntry
 from agog.runtime.context import context
 
@@ -63,7 +64,12 @@ def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> 
     assert values is not None
     graph = rewritten(trace.graph, passes) if passes else trace.graph
     views = trace.views_among(run.replay.outputs)
-    program = Program(
+    make: Callable[..., Program] = Program
+    if run.sizes is not None and run.sizes.are_pinned:
+        graph = trace.graph = map_sizes(graph, int)
+    elif run.sizes is not None:
+        make = run.sizes.program
+    program = make(
         graph,
         (),
         as_tuple,
@@ -107,6 +113,8 @@ class CachedTrace:
 
     def match(self, call: BoundCall) -> Match | Change:
         """How the trace serves a call with its key, or else why it does not."""
+        if not self.program.serves(call.leaves):
+            return Change("a size")
         while self.scope.late_guards:
             if self._rules_see_stores:  # A rule reads after the call's stores, and a guard before them.
                 return Change("what a gradient rule reads")

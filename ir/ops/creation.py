@@ -11,8 +11,9 @@ from agog.ir import halves
 from agog.ir.attributes import Numbers
 from agog.ir.dtypes import i64
 from agog.ir.errors import require
-from agog.ir.graph import Value
+from agog.ir.graph import PRIMITIVES, Value
 from agog.ir.primitive import Kind, Primitive
+from agog.ir.sizes import Size
 from agog.ir.types import Shape, TensorType
 
 
@@ -26,7 +27,7 @@ def _constant_type(*, type: TensorType, value: float) -> TensorType:
 
 def _iota_type(*, shape: Shape, steps: Shape) -> TensorType:
     require(len(shape) == len(steps), "needs one step for each axis")
-    require(min(shape, default=0) >= 0, "a size is negative")
+    require(all(size >= 0 for size in shape), "a size is negative")
     return TensorType(i64, shape)
 
 
@@ -37,8 +38,19 @@ def _iota(*, shape: Shape, steps: Shape) -> Any:
     return total
 
 
+class _Constant(Primitive):
+    """The value may be a symbolic size. That is always an int64, so any other dtype takes a cast."""
+
+    def __call__(self, *operands: Value | float, **attrs: Any) -> Value:
+        wanted = attrs.get("type")
+        if type(attrs.get("value")) is not Size or wanted is None or wanted.dtype is i64:
+            return self.emit(**attrs).result
+        size = self.emit(type=wanted._replace(dtype=i64), value=attrs["value"]).result
+        return PRIMITIVES["ag.convert"](size, dtype=wanted.dtype)
+
+
 # One real number in every element.
-constant = Primitive(
+constant = _Constant(
     "ag.constant",
     Kind.SOURCE,
     _constant_type,

@@ -66,7 +66,7 @@ def with_leading_axis(op: Operation, size: int, *operands: Value) -> Operation:
 
 
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
-    require(math.prod(shape) == x.size and min(shape, default=0) >= 0, "the size must not change")
+    require(math.prod(shape) == x.size and all(size >= 0 for size in shape), "the size must not change")
     return TensorType(x.dtype, shape)
 
 

@@ -16,6 +16,9 @@ from agog.ir import ops, scalar
 from agog.ir.dtypes import boolean
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind, Primitive
+from agog.ir.sizes.symbols import Size, bounds_of
+
+_MODERATE = 1 << 30
 
 
 class Range(NamedTuple):
@@ -29,6 +32,14 @@ class Range(NamedTuple):
 
     def union(self, other: Range) -> Range:
         return Range(min(self.low, other.low), max(self.high, other.high))
+
+
+def _exactly(number: int) -> Range:
+    """That of a constant. A symbolic size is guarded to be moderate, and then has the range of its bounds."""
+    if type(number) is Size and -_MODERATE <= number <= _MODERATE:
+        low, high = bounds_of(number)
+        return Range(max(low, -_MODERATE), min(high, _MODERATE))
+    return Range(int(number), int(number))
 
 
 def _at_corners(function: Callable[[int, int], int]) -> Callable[[Range, Range], Range]:
@@ -96,9 +107,9 @@ class Ranges(dict[Value, Range]):
             return
         found = None
         if op.primitive is ops.constant:
-            found = Range(int(op.attrs["value"]), int(op.attrs["value"]))
+            found = _exactly(op.attrs["value"])
         elif op.primitive is ops.check_index:
-            found = _check(self[op.operands[0]], Range(op.attrs["size"], op.attrs["size"]))
+            found = _check(self[op.operands[0]], _exactly(op.attrs["size"]))
         elif rule := _RULES.get(op.primitive):
             found = rule(*[self[x] for x in op.operands])
         if found and found.low <= found.high and found.within(*self.__missing__(op.result)):

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from agog.ir import ops
 from agog.ir.graph import Graph, Operation
+from agog.ir.sizes import less
 from agog.passes import control_builders
 from agog.passes.analysis import activity
 from agog.passes.analysis.effects import communicates, final_values, unobservable
@@ -167,13 +168,14 @@ def _alone(loop: Operation) -> Graph:
 
 def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:
     """It does not if a residual is a whole array that a step updates in place, or if there are too many."""
-    length, roots, versions = int(scan.attrs["length"]), ViewRoots(body), input_versions(body)
+    length, roots, versions = scan.attrs["length"], ViewRoots(body), input_versions(body)
     in_place = {at for at in range(ops.carried(scan)) if versions.get(body.outputs[at]) == at}
     whole = (x for x in residuals if x.type.size == roots[x].type.size > SMALL)
     if any(versions.get(roots[x]) in in_place for x in whole):
         return False
     stacks, own = (sum(x.type.nbytes for x in values) for values in (residuals, scan.operands + scan.results))
-    return length * stacks < LARGE_STACKS or (length < LONG_SCAN and length * stacks < MOST_GROWTH * own)
+    is_moderate = less(length, LONG_SCAN) & less(length * stacks, MOST_GROWTH * own)
+    return bool(less(length * stacks, LARGE_STACKS) | is_moderate)
 
 
 def _seeds(op: Operation, given: Gradients, so_far: Gradients) -> Gradients:

@@ -273,7 +273,7 @@ class _Bufferizer:
         if op.primitive is not ops.for_loop:
             return {}
         bounds = zip(("lower", "upper"), map(ops.constant_value, ops.bounds_of(op)), strict=True)
-        attrs = {"reverse": op.attrs["reverse"], **{name: int(x) for name, x in bounds if x is not None}}
+        attrs = {"reverse": op.attrs["reverse"], **{name: x for name, x in bounds if x is not None}}
         is_outermost = not isinstance(self, _RegionBufferizer)
         return attrs | {"is_parallel": True} if is_outermost and is_parallel(op) else attrs
 

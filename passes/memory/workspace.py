@@ -4,10 +4,11 @@ overlap may share bytes."""
 from __future__ import annotations
 
 import bisect
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from agog.ir.graph import Value
+from agog.ir.sizes import Size, maximum
 
 ALIGNMENT = 64
 _ENDLESS = 1 << 256
@@ -27,15 +28,39 @@ def pack(ranges: Mapping[Value, LiveRange]) -> dict[Value, int]:
         for block, live_range in ranges.items()
         for ends, position in enumerate(live_range)
     ]
-    gaps = _Gaps()
+    is_symbolic = any(type(block.type.nbytes) is Size for block in ranges)
+    gaps = _Blocks() if is_symbolic else _Gaps()
     offsets: dict[Value, int] = {}
     for _, ends, block in sorted(events, key=lambda event: event[:2]):
-        size = max(1, -(-block.type.nbytes // ALIGNMENT)) * ALIGNMENT
+        size = room_for(block)
         if ends:
             gaps.give_back(offsets[block], offsets[block] + size)
         else:
             offsets[block] = gaps.take(size)
     return offsets
+
+
+def room_for(block: Value) -> int:
+    """Its bytes, in whole cache lines."""
+    lines: int = maximum(1, (block.type.nbytes + ALIGNMENT - 1) // ALIGNMENT)
+    return lines * ALIGNMENT
+
+
+class _Blocks:
+    """The free list for symbolic sizes, which cannot be ordered: a block is reused only for its own size."""
+
+    def __init__(self) -> None:
+        self._free: dict[Hashable, list[int]] = {}
+        self._end = 0
+
+    def take(self, size: int) -> int:
+        if free := self._free.get(repr(size)):
+            return free.pop()
+        start, self._end = self._end, self._end + size
+        return start
+
+    def give_back(self, low: int, high: int) -> None:
+        self._free.setdefault(repr(high - low), []).append(low)
 
 
 class _Gaps:

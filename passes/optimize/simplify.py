@@ -7,6 +7,7 @@ To add a rule, write a function under `@rewrite(primitive)` that returns the rep
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,10 +16,13 @@ from agog.ir import halves, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.interpreter import evaluate
 from agog.ir.primitive import Kind, Primitive
+from agog.ir.sizes import Size, example_of
 from agog.passes.optimize.inline import inline
 from agog.passes.rewriting import Rule, rewrite_graph
 
 RULES: dict[Primitive, list[Rule]] = collections.defaultdict(list)
+
+_ON_SIZES = {ops.add: operator.add, ops.subtract: operator.sub}
 
 
 def rewrite(*primitives: Primitive) -> Callable[[Rule], Rule]:
@@ -95,6 +99,10 @@ def _fold(op: Operation) -> Value | None:
         return ops.constant(type=op.result.type, value=numbers[0])
     if not op.primitive.is_exact or None in numbers or op.result.dtype.is_complex:
         return None
+    if Size in map(type, numbers):
+        function = _ON_SIZES.get(op.primitive)
+        is_small = all(abs(example_of(x)) < 1 << 31 for x in numbers)  # or the op might wrap round
+        return ops.constant(type=op.result.type, value=function(*numbers)) if function and is_small else None
     with np.errstate(over="ignore"):
         arrays = [halves.as_numbers(n, x.dtype) for n, x in zip(numbers, op.operands, strict=True)]
     (folded,) = evaluate(op, arrays)

@@ -13,6 +13,7 @@ import numpy as np
 from agog.ir import halves, ops
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
+from agog.ir.sizes import Size
 
 
 def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | None:
@@ -20,7 +21,7 @@ def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | 
     is_cast = op.primitive is ops.convert
     if not (is_cast or op.primitive.kind is Kind.VIEW) or (number := ops.constant_value(operands[0])) is None:
         return None
-    if is_cast:
+    if is_cast and type(number) is not Size:
         assert ops.convert.reference is not None
         with np.errstate(all="ignore"):
             number = ops.convert.reference(halves.as_numbers(number, operands[0].dtype), **op.attrs).item()

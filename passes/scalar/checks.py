@@ -155,7 +155,7 @@ class _CheckRemover(Rewriter):
 def bits_of(constant: Operation) -> Hashable:
     """Its value as a key. Floats go by their bits: 0.0 equals -0.0, and NaN equals nothing."""
     value: float = constant.attrs["value"]
-    return struct.pack("d", value) if constant.result.dtype.is_inexact else value
+    return struct.pack("d", value) if constant.result.dtype.is_inexact else repr(value)
 
 
 def _key(op: Operation, operands: Values) -> Hashable | None:

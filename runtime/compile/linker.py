@@ -8,14 +8,17 @@ allocation, the *workspace*, at the offsets that `passes/memory/workspace.py` ch
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.target import CpuLaunch, Target
 from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
-from agog.passes.memory.workspace import ALIGNMENT
+from agog.ir.sizes import Size, at_most, example_of, less, maximum, scaled, select
+from agog.passes.memory.workspace import room_for
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.serialised_plan import (
     COPY,
@@ -32,6 +35,7 @@ from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
+UNKNOWN_STEP = 10_000  # nanoseconds, for a step whose sizes may grow
 COPY_TASK, PARALLEL_COPY_FROM = 1 << 17, 1 << 19  # bytes
 
 
@@ -108,10 +112,10 @@ class Linker:
 
     def _grow(self, slot: int, size: int) -> None:
         """Make an allocation at least this large."""
-        if size >= 1 << 60:
+        if example_of(size) >= 1 << 60:
             raise_memory_error(size)
         allocations, number = self._plan.allocations, slot - 1 - self._plan.input_count
-        allocations[number] = max(size, allocations[number][0]), *allocations[number][1:]
+        allocations[number] = maximum(size, allocations[number][0]), *allocations[number][1:]
 
     def address(self, value: Value) -> tuple[int, int]:
         slot, start = self._addresses[buffer.base_of(value)]
@@ -119,8 +123,10 @@ class Linker:
 
     def error_code(self, check: Operation) -> int:
         attrs, (file, line, _) = check.attrs, check.location
+        message, size = attrs["message"], attrs.get("size", 0)
+        message = message if type(size) is Size or "raises" in attrs else message.replace("{size}", str(size))
         self._plan.checks.append(
-            Check(attrs["message"], file, line, attrs.get("is_value", False), attrs.get("raises", ""))
+            Check(message, file, line, attrs.get("is_value", False), attrs.get("raises", ""), size)
         )
         return len(self._plan.checks)
 
@@ -128,9 +134,10 @@ class Linker:
         step = self._step(op)
         assert step is not None
         self._inner.append((op, step))
-        nanoseconds = (
-            step.nanoseconds if isinstance(step, CpuLaunch) else 0.1 * sum(x.type.nbytes for x in op.operands)
-        )
+        moved = sum(x.type.nbytes for x in op.operands)
+        nanoseconds = step.nanoseconds if isinstance(step, CpuLaunch) else scaled(moved, 0.1)
+        if type(nanoseconds) is Size:  # It only decides how often a loop looks for Ctrl-C.
+            nanoseconds = max(example_of(nanoseconds), UNKNOWN_STEP)
         return len(self._inner) - 1, nanoseconds
 
     def holds_variable(self, value: Value) -> bool:
@@ -168,9 +175,9 @@ class Linker:
     def _copy(self, source: Value, destination: Value) -> StepData:
         """Threads share a large copy, unless it may turn out to be one of a donated buffer onto itself."""
         params = [*self._byte_address(source), *self._byte_address(destination), size := source.type.nbytes]
-        if size < PARALLEL_COPY_FROM or _is_donated(destination):
-            return StepData("copy", [(COPY, [*params, size])])
-        return StepData("copy", [(COPY, [*params, COPY_TASK])], -(-size // COPY_TASK), StepKind.PARALLEL)
+        is_shared = not _is_donated(destination) and at_most(PARALLEL_COPY_FROM, size)
+        calls = [(COPY, [*params, select(is_shared, COPY_TASK, size)])]
+        return StepData("copy", calls, select(is_shared, -(-size // COPY_TASK), 1), _kind(is_shared))
 
     def _host_call(self, op: Operation) -> StepData:
         function, number = op.attrs["function"], next(self._host_calls)
@@ -268,19 +275,17 @@ class Linker:
         serialised.needs_scratch |= step.needs_scratch
         serialised.nanoseconds += step.nanoseconds
         calls = [(kernel.name, call.params) for kernel, call in zip(kernels, step.calls, strict=True)]
-        kind = (
-            StepKind.CONTROL_FLOW
-            if step.is_control_flow
-            else StepKind.PARALLEL
-            if _is_shared(step)
-            else StepKind.SERIAL
-        )
+        kind = StepKind.CONTROL_FLOW if step.is_control_flow else _kind(_is_shared(step))
         return StepData(label_of(op), calls, step.tasks, kind, stages=step.stages)
 
 
-def _is_shared(launch: CpuLaunch) -> bool:
-    """Whether threads are to share its tasks."""
-    return launch.tasks > 1 and launch.nanoseconds >= PARALLEL_FROM and not launch.is_ordered
+def _is_shared(launch: CpuLaunch) -> Any:
+    """A flag for whether threads are to share its tasks."""
+    return not launch.is_ordered and less(1, launch.tasks) & at_most(PARALLEL_FROM, launch.nanoseconds)
+
+
+def _kind(is_shared: Any) -> int:
+    return select(is_shared, StepKind.PARALLEL, StepKind.SERIAL)
 
 
 def _regions(op: Operation) -> list[Graph]:
@@ -303,13 +308,14 @@ def _early_commits_around_callbacks(graph: Graph) -> dict[Operation, list[Operat
 
 def _own_size(graph: Graph) -> int:
     packed = (op for op in graph.ops if op.primitive is buffer.alloc and "at" in op.attrs)
-    end: int = max((op.attrs["at"] + max(1, op.result.type.nbytes) for op in packed), default=0)
-    return -(-end // ALIGNMENT) * ALIGNMENT
+    end: int = functools.reduce(maximum, (op.attrs["at"] + room_for(op.result) for op in packed), 0)
+    return end
 
 
 def workspace_size(graph: Graph) -> int:
     """The bytes of a graph's temporaries. Sibling regions never run at once, so they share theirs."""
-    return _own_size(graph) + max((workspace_size(x) for op in graph.ops for x in _regions(op)), default=0)
+    inner: int = functools.reduce(maximum, (workspace_size(x) for op in graph.ops for x in _regions(op)), 0)
+    return _own_size(graph) + inner
 
 
 def _updates(op: Operation) -> bool:

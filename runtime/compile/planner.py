@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from agog.ir import Graph, ops
 from agog.ir.text.printer import to_text
 from agog.passes.memory.calling_convention import Boundary
@@ -13,7 +17,11 @@ from agog.runtime.compile.pipeline import compile_graph, dump_if_asked
 from agog.runtime.compile.serialised_plan import SerialisedPlan
 from agog.runtime.devices.device import Device
 from agog.runtime.devices.hardware import HOST
-from agog.runtime.plan import Plan
+from agog.runtime.plan import Layout, Plan
+
+if TYPE_CHECKING:
+    from agog.ir.sizes import Symbols
+    from agog.runtime.templates import Read, Template
 
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool, saved: int = 0) -> Plan:
@@ -42,11 +50,33 @@ def _make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool
     return plan
 
 
-def _load(serialised: SerialisedPlan, graph: Graph, device: Device, is_staged: bool, saved: int) -> Plan:
+def make_template(
+    graph: Graph,
+    boundary: Boundary,
+    device: Device,
+    is_staged: bool,
+    saved: int,
+    symbols: Symbols,
+    reads: Sequence[Read],
+) -> Template:
+    """As `make_plan`, for a graph with symbolic sizes. Only its kernels are cached on disk."""
+    from agog.ir.sizes.substitution import map_sizes
+    from agog.runtime.templates import Template
+
+    compiling = functools.partial(compile_graph, graph, boundary, device.hardware)
+    serialised = without_collections(lambda: symbols.equating_if_needed(compiling))
+    for steps in serialised.steps, serialised.inner_steps:  # NumPy needs real numbers for attributes.
+        steps[:] = [step._replace(fallback=map_sizes(step.fallback, int)) for step in steps]
+    return Template(serialised, symbols, reads, lambda x, layout: _load(x, graph, device, is_staged, saved, layout))
+
+
+def _load(
+    serialised: SerialisedPlan, graph: Graph, device: Device, is_staged: bool, saved: int, layout: Layout | None = None
+) -> Plan:
+    load = functools.partial(Plan, serialised, graph, device, is_staged, layout=layout)
     in_python = [step for step in serialised.steps + serialised.inner_steps if not step.calls]
     if not in_python:
-        return Plan(serialised, graph, device, is_staged)
+        return load()
     from agog.runtime.compile.python_steps import PythonSteps, meets_ranks
 
-    bind = PythonSteps(graph, is_staged, saved).function_for
-    return Plan(serialised, graph, device, is_staged, python_step=bind, meets_ranks=meets_ranks(in_python))
+    return load(python_step=PythonSteps(graph, is_staged, saved).function_for, meets_ranks=meets_ranks(in_python))

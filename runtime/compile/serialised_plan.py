@@ -64,6 +64,7 @@ class Check(NamedTuple):
     line: int
     is_value: bool
     raises: str
+    size: int = 0  # what the message has in place of "{size}"
 
 
 @dataclass

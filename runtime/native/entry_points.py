@@ -12,9 +12,9 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
-from agog.runtime.native.fast_path import dispatch, ndarrays
-from agog.runtime.native.fast_path.keys import add_arguments, add_captures, drop_leaves, is_slow, new_key
+from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, specs, stack
+from agog.runtime.native.fast_path import dispatch, ndarrays, templates
+from agog.runtime.native.fast_path.keys import MAX_WORDS, add_arguments, add_captures, drop_leaves, is_slow, new_key
 from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import (
@@ -22,6 +22,7 @@ from agog.runtime.native.structs import (
     IN_PLACE_SLOTS,
     OPERATORS,
     Buffer,
+    Callee,
     Object,
     Plan,
     Ref,
@@ -52,6 +53,17 @@ def alias(k: Builder, args: Pointer, _: Value) -> Pointer:
     x = args[0].to(Storage)
     tensor: Pointer = new_tensor(k, x.spec, x.buffer, x.data)
     return tensor
+
+
+@_builtin
+def intern_spec(k: Builder, args: Pointer, count: Value) -> Pointer:
+    room = runner.Room(k, count)
+    cpython.return_if_null(k, room.words)
+    with k.loop(1, count) as at:
+        room.words.to(i64)[at - 1] = cpython.int_of(args[at])
+    spec: Pointer = specs.intern_spec(k, args[0], count >> 1, room.words)
+    room.free()
+    return spec
 
 
 @_builtin
@@ -239,14 +251,22 @@ def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
         k.ret(cpython.owned(cpython.none(k)))
     key = new_key(k, mode)
     result = k.local(Ref, cpython.owned(cpython.none(k)))
-    with k.when(
-        add_arguments(k, key, callee, args + 3, count - 3 - keywords.to(cpython.Tuple).size, keywords)
-    ):
-        header = key.hash, key.length
-        with k.when(add_captures(k, key, captures)), k.when(_all_have_memory(key)):
-            key.words[key.length], key.words[key.length + 1] = header
-            cpython.decref(k, result.value)
-            result.value = cpython.new_bytes(k, key.words, 8 * (key.length + 2))
+    with k.repeat() as attempt:
+        given = count - 4 - keywords.to(cpython.Tuple).size
+        attempt.leave_if(~add_arguments(k, key, callee, args + 4, given, keywords))
+        key.number_count = 0
+        with k.when(args[3] == k.symbol("_Py_TrueStruct", Object)):
+            attempt.leave_if(~templates.generalise(k, key, callee.to(Callee).roles != 0))
+        trailer = key.number_count, key.hash, key.length
+        attempt.leave_if(~add_captures(k, key, captures))
+        attempt.leave_if(~_all_have_memory(key) | (key.length + key.number_count + len(trailer) > MAX_WORDS))
+        libc.memcpy(k, key.words + key.length, key.numbers, 8 * key.number_count)
+        end = key.length + key.number_count
+        for at, word in enumerate(trailer):
+            key.words[end + at] = word
+        cpython.decref(k, result.value)
+        result.value = cpython.new_bytes(k, key.words, 8 * (end + len(trailer)))
+        attempt.leave()
     drop_leaves(key)
     with k.when(~cpython.error_occurred(k).is_null):
         cpython.decref(k, result.value)
@@ -312,6 +332,7 @@ def compile_core() -> bytes:
         dispatch.slot_set_item,
         dispatch.call_callee,
         memory.destroy_storage,
+        specs.destroy_spec,
         recording.clear_tape,
         recording.traverse_tape,
         recording.destroy_tape,

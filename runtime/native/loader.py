@@ -86,6 +86,8 @@ def _builtin(name: str) -> Any:
 
 # (x): a new Tensor with the value of x, and no id.
 alias: Callable[[Any], Any] = _builtin("alias")
+# (family, *shape, *strides): the one spec with those.
+intern_spec: Callable[..., Any] = _builtin("intern_spec")
 # (x, value): point x at the spec and the memory of value.
 become: Callable[[Any, Any], None] = _builtin("become")
 # (x, old, new): do so only if x still has the buffer of old, and say whether it had.
@@ -140,7 +142,8 @@ clear: Callable[[Any], None] = _builtin("clear")
 # through the entries. That of a result leaves `gradients`, and is kept in `found` if its id is a key there.
 walk_backward: Callable[[Any, bool, dict[int, Any], tuple[int, ...], dict[int, Any]], None]
 walk_backward = _builtin("walk_backward")
-# (callee, keywords, captures, *arguments): the key's words, its hash, and how many words are the arguments'.
+# (callee, keywords, captures, whether to generalise, *arguments): the key's words, its numbers and their
+# count, its hash, and how many words are the arguments'.
 describe: Callable[..., bytes | None] = _builtin("describe")
 
 

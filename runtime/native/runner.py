@@ -127,7 +127,7 @@ def _run_steps(
 
     A long plan releases the GIL. Commits need it, so they are put off until Python code could next see them.
     """
-    error, scratch, thread = k.array(i64, 2), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
+    error, scratch, thread = k.array(i64, 3), k.local(c_void_p, k.null()), k.local(c_void_p, k.null())
     slots[0], error[0] = error, 0
     position, committed, stack = k.local(i64, 0), k.local(i64, 0), empty_stack(k)
 
@@ -189,7 +189,10 @@ def _run_steps(
     enter_python(2 * position.value + 1)
     with k.when(error[0] != 0, likely=False):
         with k.when(error[0] != RAISED):
-            cpython.return_if_null(k, report := cpython.new_bytes(k, error, 16), False)
+            error[2] = 0
+            with k.when(error[0] > 0):
+                error[2] = plan.check_sizes[error[0] - 1]
+            cpython.return_if_null(k, report := cpython.new_bytes(k, error, 24), False)
             cpython.call(plan.raise_error, report)
             cpython.decref(k, report)
         k.ret(False)

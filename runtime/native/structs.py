@@ -20,6 +20,7 @@ BUFFER_HEADER = 64  # In the host's memory the data follows, aligned to a cache 
 FOREIGN, TRIMMED = -1, 0  # in place of a size class
 LENT = 1  # in place of the capacity of a foreign buffer
 SIZE_CLASSES = 256
+SPEC_BUCKETS = 1 << 13
 
 
 class Heap(Structure):
@@ -61,6 +62,23 @@ class Mark(enum.IntFlag):
     WATCHED = 1
     VARIABLE = 2
     TRAINABLE = 4
+
+
+class Spec(Object):
+    """A tensor's dtype, shape, strides and device (see `storage.Spec`).
+
+    An interned one has a `family`, a spec that stands for all with its dtype, device and loan. Its `words`
+    are its sizes and then its strides, and `next` is the one after it in its bucket of `State.specs`.
+    """
+
+    _fields_ = (
+        *((name, Ref) for name in ("dtype", "shape", "strides", "device", "loan", "tensor_type", "resolved")),
+        ("family", c_void_p),
+        ("rank", c_int64),
+        ("words", Words),
+        ("hash", c_int64),
+        ("next", c_void_p),
+    )
 
 
 class Storage(Object):
@@ -157,6 +175,55 @@ class Plan(Structure):
         ("ends_hold", Words),
         *((name, c_int64) for name in ("is_long", "reuses_inputs", "first_update", "needs_scratch")),
         ("raise_error", Ref),
+        ("check_sizes", Words),  # for each error code, a size that its message may show
+    )
+
+
+class Code(enum.IntEnum):
+    """An instruction of a size program. Each gives a new register, and its operands are `a`, `b` and `c`."""
+
+    LAYOUT = 0  # word `b` of the spec of input `a`
+    SCALAR = 1  # input `a`, which is a Python int
+    NUMBER = 2  # the call's static int number `a`
+    WITHIN = 3  # It declines the call unless register `a` is from `b` to `c`.
+    ADD, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, LESS, SELECT = range(4, 11)  # on registers
+
+
+class Instruction(Structure):
+    _fields_ = tuple([(name, c_int64) for name in ("code", "a", "b", "c")])
+
+
+class SpecHole(Structure):
+    """The word at `position` is to be the spec whose sizes and strides are the words from `layout` on."""
+
+    _fields_ = (("position", c_int64), ("family", POINTER(Spec)), ("rank", c_int64), ("layout", c_int64))
+
+
+RECENT_SIZES = 64
+
+
+class Template(Structure):
+    """A plan for symbolic sizes. An instance is a copy of its `words`, in which a `Plan` starts at `plan`.
+
+    `pointers` has the positions of the words that are offsets into the copy, and `holes` pairs of a position
+    and the register that fills it. `recent` has pairs of a hash of a call's sizes and a count of such calls.
+    """
+
+    _fields_ = (
+        ("word_count", c_int64),
+        ("words", Words),
+        ("plan", c_int64),
+        ("pointer_count", c_int64),
+        ("pointers", Words),
+        ("hole_count", c_int64),
+        ("holes", Words),
+        ("spec_count", c_int64),
+        ("specs", POINTER(SpecHole)),
+        ("constant_count", c_int64),
+        ("constants", Words),
+        ("instruction_count", c_int64),
+        ("instructions", POINTER(Instruction)),
+        ("recent", Words),
     )
 
 
@@ -284,6 +351,8 @@ class Entry(Structure):
     `inputs` says which leaf each input of the plan is. `rebuild` makes the call's result from the prologue's
     tuple, if any, and the plan's results. It is null if the plan's only result is the call's. `views` has two
     words for each result that is a view of an input: the number of the result, and that of the input.
+
+    An entry whose key is generalised has a `template` in place of a `plan`.
     """
 
 
@@ -303,6 +372,7 @@ Entry._fields_ = (
     ("prologue", Ref),
     ("captures", Ref),
     ("plan", POINTER(Plan)),
+    ("template", POINTER(Template)),
     ("inputs", Words),
     ("rebuild", Ref),
     ("recording", POINTER(Recording)),
@@ -440,4 +510,5 @@ class State(Structure):
         ("heap", Heap),
         ("workers", Workers),
         ("spare_stack", c_int64),  # see `stack.py`
+        ("specs", c_void_p * SPEC_BUCKETS),
     )

@@ -9,6 +9,7 @@ from agog.backend.machine import Machine
 from agog.backend.nests.body import as_param
 from agog.backend.target import Call, CpuBindings, CpuLaunch
 from agog.ir import Graph, Operation, ops, scalar
+from agog.ir.sizes.substitution import map_sizes, sizes_in
 from agog.passes import manager
 from agog.passes.scalar.parameters import lift_constants
 from agog.passes.scalar.pipeline import SCALAR_PASSES
@@ -29,6 +30,8 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
     roots = [root for root, x in memory.inputs.items() if x in used]
     readable.inputs = [memory.inputs[root] for root in roots]
     graph, constants = lift_constants(readable, bindings.may_specialise)
+    if sizes_in(graph):  # A symbolic size that has not become a parameter is compiled in.
+        graph = map_sizes(graph, int)
     params: list[int] = []
     for root in roots:
         slot, offset = bindings.address(root)
@@ -37,7 +40,7 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
     unaliased = tuple([at for at, root in enumerate(roots) if memory.is_unaliased(root)])
     code = ControlFlowCode(str(graph), unaliased, _is_thorough(graph), graph, readable)
     launch = CpuLaunch(
-        [Call(code, params)], 1, sum(map(time_of, ops.all_ops(readable))), is_control_flow=True
+        [Call(code, params)], 1, int(sum(map(time_of, ops.all_ops(readable)))), is_control_flow=True
     )
     if not op.attrs.get("is_parallel"):
         return launch

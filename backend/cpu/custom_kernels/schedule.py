@@ -15,6 +15,7 @@ from agog.backend.custom_kernels.accesses import forward_accesses
 from agog.backend.target import Call, CpuBindings, CpuLaunch, StridedAccess
 from agog.ir import Operation, ops
 from agog.ir.primitive import Primitive
+from agog.ir.sizes import maximum, scaled
 from agog.ir.types import TensorType
 
 CUMULATIVE_COLUMNS = 512  # how many columns one task accumulates side by side
@@ -36,7 +37,7 @@ def _argsort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     keys = op.operands[0].type
     grid = Grid((1, *keys.shape), 1, max(1, keys.shape[-1]))
     return _launch(
-        op, grid, [access._replace(strides=(0, *access.strides)) for access in accesses], 50.0 * keys.size
+        op, grid, [access._replace(strides=(0, *access.strides)) for access in accesses], 50 * keys.size
     )
 
 
@@ -61,13 +62,13 @@ def _cumulative(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     ]
     sizes, whole = tuple([size for size, _ in axes]), max(1, length)
     if is_outer_axis:
-        return _launch(op, Grid(sizes, whole, CUMULATIVE_COLUMNS), accesses, 0.3 * x.size, extras=[1])
-    return _launch(op, Grid(sizes, max(1, TASK_ELEMENTS // whole), whole), accesses, x.size, extras=[0])
+        return _launch(op, Grid(sizes, whole, CUMULATIVE_COLUMNS), accesses, scaled(x.size, 0.3), extras=[1])
+    return _launch(op, Grid(sizes, maximum(1, TASK_ELEMENTS // whole), whole), accesses, x.size, extras=[0])
 
 
 def _elimination_time(x: TensorType, depth: int) -> float:
     """Roughly the nanoseconds to take `depth` products from each element of some matrices."""
-    return x.size * (1 + 0.005 * x.dtype.itemsize * depth) + 10 * math.prod(x.shape[:-1])
+    return x.size + scaled(x.size * depth, 0.005 * x.dtype.itemsize) + 10 * math.prod(x.shape[:-1])
 
 
 def _factorisation(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:

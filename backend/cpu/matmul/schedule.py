@@ -1,19 +1,21 @@
 """Chooses a matmul's strategy and block sizes, and cuts it into tasks.
 
 Only the machine, the dtype, the shapes and the strides decide, so a result never depends on the number of
-threads.
+threads. The sizes may be symbolic, and a guard here would cost a plan for each range of them. So the choices
+are flags, which a plan computes for each call (`ir/sizes/choices.py`).
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agog.backend.cpu.matmul.recipe import PACKED_B_BYTES, SHORT, TALL, Recipe, Strategy, panel_width
 from agog.backend.cpu.nests.grid import Grid
 from agog.backend.machine import Machine
 from agog.backend.target import StridedAccess
 from agog.ir.dtypes import DType
+from agog.ir.sizes import Size, at_most, equal, less, maximum, minimum, negated, select
 
 _SCALAR_STEPS = 24  # beyond this, setting up vectors pays
 _LONG, _NARROWEST = 64, 6  # On this many rows, a masked vector for each beats scalars from this width up.
@@ -75,56 +77,64 @@ def schedule(
     axes = zip((m, depth, depth, n), a.strides[-2:] + b.strides[-2:], strict=True)
     problem = _Problem(m, n, depth, *(stride if size > 1 else 1 for size, stride in axes))
     recipe, rows, columns = _choose(machine, dtype, problem, _tasks(problem, math.prod(batch) or 1))
-    grid = Grid((*batch, m, n), rows or 1, columns or 1)
+    grid = Grid((*batch, m, n), maximum(rows, 1), maximum(columns, 1))
     a_access = StridedAccess(a.slot, a.offset, (*a.strides[:-2], problem.a_row_stride, 0))
     b_access = StridedAccess(b.slot, b.offset, (*b.strides[:-2], 0, problem.b_column_stride))
-    extras = [depth, problem.a_depth_stride, problem.b_depth_stride, *map(int, recipe)]
+    extras = [depth, problem.a_depth_stride, problem.b_depth_stride, *(x if type(x) is Size else int(x) for x in recipe)]
     return grid, grid.params([a_access, b_access, c], extras)
 
 
 def _tasks(p: _Problem, batch_size: int) -> int:
     """How many tasks to aim for. Small tasks reuse less, so their number grows more slowly than the work."""
-    if p.m * p.n * p.depth < _SHARED_WORK:
-        return 1
-    work = max(p.m, TALL) * max(p.n, TALL) * p.depth  # An element costs a load, however little it is used.
-    tasks = min(math.isqrt(work // _TASK_WORK), _parts(_ENOUGH_TASKS, batch_size))
-    return 1 << tasks.bit_length() - 1  # A power of two shares out evenly among the usual thread counts.
+    is_shared, tasks = at_most(_SHARED_WORK, p.m * p.n * p.depth), 1
+    work = maximum(p.m, TALL) * maximum(p.n, TALL) * p.depth  # An element costs a load, however little used.
+    for count in 2, 4, 8, 16:  # A power of two shares out evenly among the usual thread counts.
+        is_worth = at_most(count * count * _TASK_WORK, work) & less((count - 1) * batch_size, _ENOUGH_TASKS)
+        tasks = select(is_shared & is_worth, count, tasks)
+    return tasks
 
 
 def _choose(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
-    if _parts(p.m, SHORT) * p.n * p.depth <= _SCALAR_STEPS:
-        return _Choice(Recipe(Strategy.SCALAR, p.depth), p.m, p.n)
-    if p.m <= p.n and (thin := _thin(machine, dtype, p, tasks)):
-        return thin
-    if p.n < p.m and (thin := _thin(machine, dtype, p.transposed, tasks)):
-        return _Choice(thin.recipe._replace(transpose=True), thin.columns, thin.rows)
-    if p.n == 1 and p.depth < 2 * machine.lanes(dtype.wide):
-        return _Choice(Recipe(Strategy.SCALAR, p.depth), _parts(p.m, tasks), 1)
-    return (_upcasting if dtype.is_half else _tiled)(machine, dtype, p, tasks)
+    """Each choice that applies overrides those before it."""
+    scalar = _Choice(Recipe(Strategy.SCALAR, p.depth), p.m, p.n)
+    is_tiny = at_most(_parts(p.m, SHORT) * p.n * p.depth, _SCALAR_STEPS)
+    if is_tiny is True:
+        return scalar
+    choice = (_upcasting if dtype.is_half else _tiled)(machine, dtype, p, tasks)
+    is_short_dot = equal(p.n, 1) & less(p.depth, 2 * machine.lanes(dtype.wide))
+    choice = select(is_short_dot, scalar._replace(rows=_parts(p.m, tasks)), choice)
+    suits, thin = _thin(machine, dtype, p.transposed, tasks)
+    turned = _Choice(thin.recipe._replace(transpose=True), thin.columns, thin.rows)
+    choice = select(suits & less(p.n, p.m), turned, choice)
+    suits, thin = _thin(machine, dtype, p, tasks)
+    return select(is_tiny, scalar, select(suits & at_most(p.m, p.n), thin, choice))
 
 
-def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice | None:
-    """A strategy for an A with too few rows to fill a register tile, if one suits the layout."""
+def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> tuple[Any, _Choice]:
+    """Whether A has too few rows to fill a register tile, and a strategy suits the layout; and that one."""
     lanes, run = machine.lanes(dtype.wide), _RUN_BYTES // dtype.itemsize
-    depth_block = min(p.depth, _THIN_DEPTH)
-    is_long = p.m == 1 and max(p.n, p.depth) >= _LONG and machine.can_mask(dtype)
-    least = min(2 * lanes, _NARROWEST) if is_long else 2 * lanes
-    if p.m == 1 and p.b_column_stride == 1 and p.n >= least:
-        # Cutting the rows of B shortens its runs, but a second thread gains more than that loses.
-        pieces = min(tasks, max(p.n // run & -2, 2 if 2 * p.n > run else 1))
-        columns = min(_parts(p.n, pieces), 4 * run)
-        return _Choice(Recipe(Strategy.AXPYS, depth_block), 1, _even_block(p.n, columns, lanes))
-    if p.m <= SHORT and p.depth >= least * p.m and (p.b_depth_stride == 1 or p.n == 1):
-        recipe = Recipe(Strategy.DOTS, depth_block, p.a_depth_stride != 1, p.b_depth_stride != 1)
-        columns = min(_parts(p.n, tasks), 4 * run if dtype.is_half else p.n)
-        return _Choice(recipe, p.m, _even_block(p.n, columns, lanes))
-    return None
+    depth_block = minimum(p.depth, _THIN_DEPTH)
+    is_long = equal(p.m, 1) & at_most(_LONG, maximum(p.n, p.depth)) & machine.can_mask(dtype)
+    least = select(is_long, min(2 * lanes, _NARROWEST), 2 * lanes)
+
+    suits_axpys = equal(p.m, 1) & equal(p.b_column_stride, 1) & at_most(least, p.n)
+    # Cutting the rows of B shortens its runs, but a second thread gains more than that loses.
+    pieces = minimum(tasks, maximum(p.n // (2 * run) * 2, select(less(run, 2 * p.n), 2, 1)))
+    columns = minimum(_parts(p.n, pieces), 4 * run)
+    axpys = _Choice(Recipe(Strategy.AXPYS, depth_block), 1, _even_block(p.n, columns, lanes))
+
+    a_is_dense, b_is_dense = equal(p.a_depth_stride, 1), equal(p.b_depth_stride, 1)
+    suits_dots = at_most(p.m, SHORT) & at_most(least * p.m, p.depth) & (b_is_dense | equal(p.n, 1))
+    recipe = Recipe(Strategy.DOTS, depth_block, negated(a_is_dense), negated(b_is_dense))
+    columns = minimum(_parts(p.n, tasks), 4 * run if dtype.is_half else p.n)
+    dots = _Choice(recipe, p.m, _even_block(p.n, columns, lanes))
+    return suits_axpys | suits_dots, select(suits_axpys, axpys, dots)
 
 
 def _upcasting(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
     """Register tiles for float16 and bfloat16. Both operands are packed, since packing converts them."""
     width, depth_block = panel_width(machine, dtype.wide), _even_block(p.depth, _TILE_DEPTH // 2, 16)
-    columns = min(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_UPCAST)
+    columns = minimum(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_UPCAST)
     largest = _Choice(
         Recipe(Strategy.BLOCKED, depth_block, pack_a=True, pack_b=True),
         _even_block(p.m, _MOST_ROWS, TALL),
@@ -143,28 +153,27 @@ def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
     a_reads, b_reads = _parts(p.n, width), _parts(p.m, TALL)
     a_is_scattered = _is_scattered(p.a_depth_stride * dtype.itemsize, p.depth, a_reads)
     b_is_scattered = _is_scattered(p.b_depth_stride * dtype.itemsize, p.depth, b_reads)
-    needs_padding = 0 < p.n % width < machine.lanes(dtype) and not machine.can_mask(dtype)
-    pack_a = a_is_scattered and a_reads > 2
-    pack_b = (b_is_scattered and b_reads > 2) or p.b_column_stride != 1 or needs_padding
-    stream_a, stream_b = a_is_scattered and not pack_a, b_is_scattered and not pack_b
+    needs_padding = not machine.can_mask(dtype) and less(0, p.n % width) & less(p.n % width, machine.lanes(dtype))
+    pack_a = a_is_scattered & less(2, a_reads)
+    pack_b = b_is_scattered & less(2, b_reads) | negated(equal(p.b_column_stride, 1)) | needs_padding
+    stream_a, stream_b = a_is_scattered & negated(pack_a), b_is_scattered & negated(pack_b)
 
-    if stream_a or stream_b:
-        depth_block = min(p.depth, _STREAMED_DEPTH)
-    else:  # A transposed A is dear to read, and is read once for each block of B: make those wider.
-        depth_block = _even_block(p.depth, _TILE_DEPTH if p.a_depth_stride == 1 else _TILE_DEPTH // 2, 16)
-    strategy = Strategy.BLOCKED if pack_a or pack_b or depth_block < p.depth else Strategy.DIRECT
+    # A transposed A is dear to read, and is read once for each block of B: make those wider.
+    depth_block = _even_block(p.depth, select(equal(p.a_depth_stride, 1), _TILE_DEPTH, _TILE_DEPTH // 2), 16)
+    depth_block = select(stream_a | stream_b, minimum(p.depth, _STREAMED_DEPTH), depth_block)
+    strategy = select(pack_a | pack_b | less(depth_block, p.depth), Strategy.BLOCKED, Strategy.DIRECT)
     largest = _Choice(
         Recipe(strategy, depth_block, pack_a, pack_b),
         _even_block(p.m, _MOST_ROWS, TALL),
         _even_block(p.n, PACKED_B_BYTES // dtype.itemsize // depth_block, width),
     )
-    return _divide(p, largest, tasks, width, run if stream_a else 4 * TALL, run if stream_b else 2 * width)
+    return _divide(p, largest, tasks, width, select(stream_a, run, 4 * TALL), select(stream_b, run, 2 * width))
 
 
-def _is_scattered(step_bytes: int, depth: int, reads: int) -> bool:
+def _is_scattered(step_bytes: int, depth: int, reads: int) -> Any:
     """Whether an operand's steps along K lie too far apart to stay in the cache that so many reads need."""
-    cache = _L1_BYTES if reads > 8 else PACKED_B_BYTES
-    return abs(step_bytes) > max(_NEAR_BYTES, cache // depth) and depth > _STREAMED_DEPTH
+    cache = select(less(8, reads), _L1_BYTES, PACKED_B_BYTES)
+    return less(maximum(_NEAR_BYTES, cache // depth), abs(step_bytes)) & less(_STREAMED_DEPTH, depth)
 
 
 def _divide(
@@ -172,22 +181,23 @@ def _divide(
 ) -> _Choice:
     """Halve the tile until there are enough. Each task packs its own B, which favours tall tiles."""
     recipe, rows, columns = choice
-    aspect = 1 if recipe.pack_a else 2
-    while 2 * _parts(p.m, rows) * _parts(p.n, columns) <= tasks:
-        can_cut_rows, can_cut_columns = rows >= 2 * least_rows, columns >= 2 * least_columns
-        if can_cut_rows and (rows >= aspect * columns or not can_cut_columns):
-            rows = _even_block(p.m, _parts(rows, 2), TALL)
-        elif can_cut_columns:
-            columns = _even_block(p.n, _parts(columns, 2), width)
-        else:
+    aspect = select(recipe.pack_a, 1, 2)
+    for _ in range(_ENOUGH_TASKS.bit_length() - 1):
+        if (needs_more := at_most(2 * _parts(p.m, rows) * _parts(p.n, columns), tasks)) is False:
             break
+        can_cut_rows, can_cut_columns = at_most(2 * least_rows, rows), at_most(2 * least_columns, columns)
+        cuts_rows = can_cut_rows & (at_most(aspect * columns, rows) | negated(can_cut_columns))
+        cuts_columns = needs_more & can_cut_columns & negated(cuts_rows)
+        rows = select(needs_more & cuts_rows, _even_block(p.m, _parts(rows, 2), TALL), rows)
+        columns = select(cuts_columns, _even_block(p.n, _parts(columns, 2), width), columns)
     return _Choice(recipe, rows, columns)
 
 
 def _parts(size: int, block: int) -> int:
-    return -(-size // block)
+    return (size + block - 1) // block
 
 
 def _even_block(size: int, limit: int, multiple: int) -> int:
     """The block that cuts `size` into equal parts of at most `limit`, rounded up to a `multiple`."""
-    return min(size, _parts(size, _parts(size, limit) * multiple) * multiple)
+    block: int = minimum(size, _parts(size, _parts(size, limit) * multiple) * multiple)
+    return block

@@ -9,6 +9,7 @@ from agog.backend.nests.body import Axis, Body
 from agog.backend.nests.spec import INNER, OUTER, UNIFORM, Access, LoopCode, Order, Step
 from agog.backend.target import Call, StridedAccess
 from agog.ir import kernel
+from agog.ir.sizes import maximum
 from agog.ir.types import Shape
 
 TASK_ELEMENTS = 1 << 14
@@ -95,4 +96,5 @@ def sizes_of(axes: Sequence[Axis]) -> Shape:
 
 
 def rows_for(elements_per_row: int) -> int:
-    return max(1, TASK_ELEMENTS // max(1, elements_per_row))
+    rows: int = maximum(1, TASK_ELEMENTS // maximum(1, elements_per_row))
+    return rows

@@ -24,7 +24,7 @@ PARAMS_PER_ACCESS = 4
 
 
 def _tiles(size: int, block: int) -> int:
-    return -(-size // block) if block else 1
+    return 1 if size is block and size else (size + block - 1) // block if block else 1
 
 
 class Grid(NamedTuple):

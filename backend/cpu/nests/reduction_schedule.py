@@ -6,6 +6,7 @@ the number of threads.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from agog.backend.nests.body import Axis, divided
 from agog.backend.nests.reduction_passes import ReductionPasses
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import Call
+from agog.ir.sizes import Size, at_most, less, maximum, minimum, select
 from agog.ir.types import Shape
 
 SHORT_RUN = 8  # A reduced axis that is shorter leaves most lanes idle.
@@ -39,14 +41,14 @@ def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[
         axes = [*kept[:-1], reduced, kept[-1]]
         grid, work = (
             Grid(sizes_of(axes), reduced.size, MOST_COLUMNS),
-            length * min(kept[-1].size, MOST_COLUMNS),
+            length * minimum(kept[-1].size, MOST_COLUMNS),
         )
         steps = (abs(step) * x.dtype.itemsize for step, x in zip(reduced.strides, body.views, strict=True))
-        block_rows = max(LEAST_BLOCK_ROWS, ROW_BLOCK_BYTES // (max(steps) or 1))
+        block_rows = maximum(LEAST_BLOCK_ROWS, ROW_BLOCK_BYTES // functools.reduce(maximum, steps, 1))
     else:
         axes = [*kept, reduced]
         grid, work = Grid(sizes_of(axes), rows_for(length), reduced.size), length
-        block_rows = max(1, min(MOST_ROWS, ROW_BLOCK_ELEMENTS // (length or 1)))
+        block_rows = maximum(1, minimum(MOST_ROWS, ROW_BLOCK_ELEMENTS // (length or 1)))
 
     def call(grid: Grid, axes: Sequence[Axis], splits: int, stage_tasks: int) -> Call:
         how = ReductionParams(
@@ -61,15 +63,19 @@ def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[
         return body.call("reduce_outer" if is_outer_axis else "reduce_inner", grid, axes, deep, how)
 
     whole = call(grid, axes, 1, grid.tasks)
-    if not 0 < grid.tasks <= FEW_TASKS or sum(bool(node.by) for node in body.nodes) > MOST_SPLIT_REDUCTIONS:
+    splits = minimum(MOST_SHARING // maximum(1, grid.tasks), work // SPLIT_ELEMENTS)
+    splits = minimum(splits, reduced.size // SPLIT_RUN)
+    is_split = less(0, grid.tasks) & at_most(grid.tasks, FEW_TASKS) & at_most(2, splits)
+    if (type(is_split) is not Size and not is_split) or sum(bool(node.by) for node in body.nodes) > MOST_SPLIT_REDUCTIONS:
         return grid, whole, 1
-    splits = min(MOST_SHARING // grid.tasks, work // SPLIT_ELEMENTS, reduced.size // SPLIT_RUN)
-    if splits < 2:
-        return grid, whole, 1
-    block = -(-reduced.size // (splits * SPLIT_RUN)) * SPLIT_RUN
-    cut = grid._replace(row_block=block) if is_outer_axis else grid._replace(row_block=1, column_block=block)
+    block = select(is_split, -(-reduced.size // (maximum(1, splits) * SPLIT_RUN)) * SPLIT_RUN, reduced.size)
+    block = maximum(1, block)
+    if is_outer_axis:
+        cut = grid._replace(row_block=block)
+    else:
+        cut = grid._replace(row_block=select(is_split, 1, grid.row_block), column_block=block)
     assert isinstance(whole.code, LoopCode)
     plan = ReductionPasses(whole.code)
-    stages = Axis(len(plan.looping) + bool(plan.outer_results), [0] * len(body.views))
+    stages = Axis(select(is_split, len(plan.looping) + bool(plan.outer_results), 1), [0] * len(body.views))
     grid = cut._replace(sizes=(stages.size, *cut.sizes))
     return grid, call(grid, [stages, *axes], -(-reduced.size // block), cut.tasks), stages.size

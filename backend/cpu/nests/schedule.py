@@ -12,6 +12,7 @@ from agog.backend.nests.body import Axis, by_result, merged
 from agog.backend.target import Call, CpuBindings, CpuLaunch
 from agog.ir import Operation
 from agog.ir.dtypes import f32, f64
+from agog.ir.sizes import less, maximum, minimum, scaled
 
 # Nanoseconds for a byte. Cheap kernels on one tensor all count as this, so that all of them are shared among
 # threads or none is: moving the tensor from core to core between them would cost more than they do.
@@ -26,10 +27,10 @@ def schedule_nest(op: Operation, bindings: CpuBindings) -> CpuLaunch:
     body, nest = GridBody(op, bindings), op.attrs["nest"]
     axes = [Axis(size, [view.strides[axis] for view in body.views]) for axis, size in enumerate(nest.sizes)]
     widest = max((view.dtype.itemsize for view in body.views if any(view.strides)), default=0)
-    nanoseconds = math.prod(nest.sizes) * max(body.cost(), LEAST_COST * widest)
+    nanoseconds = scaled(math.prod(nest.sizes), max(body.cost(), LEAST_COST * widest))
     if nest.inner is not None:
         grid, call, stages = schedule_reduction(body, axes, nest.inner)
-        return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=stages > 1, stages=stages)
+        return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=less(1, stages) is not False, stages=stages)
     grid, calls = _map(body, axes)
     return CpuLaunch(
         calls, grid.tasks, nanoseconds, is_ordered=bool(body.scatter), needs_scratch=len(calls) > 1
@@ -73,10 +74,10 @@ def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[G
         :MOST_TRANSPOSED
     ]
     axes = [*(axis for axis in axes[:-1] if axis is not down), down, columns]
-    width = min(columns.size, max(TRANSPOSED_TILE, TASK_ELEMENTS // (down.size or 1)))
-    pitch = -(-width // 16) * 16 | 16  # an odd number of cache lines, to spread the rows over the cache
+    width = minimum(columns.size, maximum(TRANSPOSED_TILE, TASK_ELEMENTS // (down.size or 1)))
+    pitch = ((width + 15) // 32 * 2 + 1) * 16  # an odd number of cache lines, to spread the rows over the cache
     grid = Grid(sizes_of(axes), TRANSPOSED_TILE, width or 1)
-    room = pitch * min(down.size, TRANSPOSED_TILE)
+    room = pitch * minimum(down.size, TRANSPOSED_TILE)
     extras = [param for number in range(len(chosen)) for param in (number * room, pitch)]
     params = grid.params([body.access(at, axes) for at in chosen], extras)
     axes = [Axis(size, list(strides)) for size, strides in axes]
@@ -96,4 +97,4 @@ def schedule_epilogue(op: Operation, bindings: CpuBindings, grid: Grid) -> tuple
         Axis(size, [0 if axis is None else view.strides[axis] for view in body.views])
         for size, axis in zip(grid.sizes, op.attrs["nest"].reads[0], strict=True)
     ]
-    return body.call("map", grid, axes), math.prod(grid.sizes) * body.cost()
+    return body.call("map", grid, axes), scaled(math.prod(grid.sizes), body.cost())

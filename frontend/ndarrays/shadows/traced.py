@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend.dispatch.host_numbers import unwrapped
 from agog.frontend.conversion import as_dtype, from_literal
 from agog.frontend.dispatch.stand_ins import form_of, is_stand_in
 from agog.frontend.errors import TraceError
@@ -34,6 +35,8 @@ from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.records import Source, Store
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import Trace, symbol_of
+from agog.frontend.tracing import SymbolicSpec
+from agog.ir.types import dense_strides
 from agog.ir import TensorType
 from agog.ir.graph import UNKNOWN
 from agog.runtime.context import context
@@ -224,7 +227,7 @@ class TracedShadows:
     def argument(self, x: Any, source: Source, tensor: Tensor | None) -> NumpyArray:
         """The stand-in for an argument. `tensor` is its input, unless it is found by its path."""
         require_plain_class(x.__class__)
-        type_ = TensorType(as_dtype(x.dtype), x.shape)
+        type_ = TensorType(as_dtype(x.dtype), tuple(map(unwrapped, x.shape)))
         shadow = self._same_as(x) or Outside(
             x, context.trace.capture(type_, x) if tensor is None else tensor, source, True
         )
@@ -232,6 +235,8 @@ class TracedShadows:
         self._outside[id(x)] = self._owners[id(shadow.stand_in.cell.tensor)] = shadow
         self._stand_ins.pop(id(x), None)
         whole = shadow.stand_in
+        if tensor is not None and type(tensor._spec) is SymbolicSpec:  # Only a dense array gets symbols.
+            whole.form = whole.form._replace(strides=dense_strides(tensor._spec.type.shape))
         own = whole if shadow.source is source else NumpyArray(whole.cell, (), whole.read(), form_of(x))
         self._stand_ins[id(x)] = x, own
         return own

@@ -14,6 +14,7 @@ from agog.frontend.ops.promotion import as_value
 from agog.frontend.ops.selection.indexing import checked_indices, out_of_bounds
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import traced
+from agog.frontend.ops.selection.indexing import sliced
 from agog.ir import Value, ops
 from agog.ir.dtypes import i64, u64
 
@@ -72,9 +73,8 @@ def range_of(item: slice | MovingSlice | TracedSlice, size: Size) -> Range:
     if isinstance(item, MovingSlice):
         item = slice(pinned(item.start), pinned(item.start) + item.length, item.step)
     if isinstance(item, slice) and not isinstance(size, Extent):
-        chosen = range(*item.indices(size))
-        step = chosen.step if len(chosen) > 1 else 1
-        return Range(ops.index_constant(chosen.start if chosen else 0), len(chosen), step)
+        start, count, step = sliced(item, size)
+        return Range(ops.index_constant(start if count else 0), count, step if count > 1 else 1)
     if not (step := 1 if item.step is None else operator.index(item.step)):
         raise ValueError("slice step cannot be zero")
     if item.start is None and item.stop is None and abs(step) == 1:

@@ -26,6 +26,7 @@ from agog.frontend.ops.promotion import (
 from agog.frontend.ops.ufuncs import ufunc
 from agog.frontend.tensor import ArrayLike, Out, Tensor
 from agog.frontend.tracing import traced
+from agog.ir.sizes import same_shape
 from agog.ir import ops
 from agog.ir.dtypes import boolean, c128, f64
 
@@ -305,6 +306,6 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Tensor
         >>> ag.array_equal([1, 2], [1.0, 2.0])
         Tensor(True, dtype=bool)
     """
-    if shape_of(a1) != shape_of(a2):
+    if not same_shape(shape_of(a1), shape_of(a2)):
         return as_tensor(False)
     return reductions.all(equal(a1, a2) | isnan(a1) & isnan(a2) if equal_nan else equal(a1, a2))

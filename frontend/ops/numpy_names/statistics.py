@@ -18,6 +18,7 @@ from agog.frontend.ops.shapes.joining import concat
 from agog.frontend.ops.shapes.manipulation import broadcast_to, expand_dims, moveaxis, squeeze
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
+from agog.ir.sizes import same_shape
 from agog.ir import errors, ops
 from agog.ir.dtypes import DType, i64
 
@@ -68,7 +69,7 @@ def average(
         w = as_tensor(weights, x.dtype)
         if w.shape != x.shape and axis is None:
             raise TypeError(f"weights of shape {w.shape} for the shape {x.shape} need an axis")
-        if w.shape != x.shape:
+        if not same_shape(w.shape, x.shape):
             if w.shape != tuple([x.shape[each] for each in axes]):
                 raise ValueError(f"weights of shape {w.shape} do not fit axis {axis} of the shape {x.shape}")
             w = moveaxis(expand_dims(w, tuple(range(w.ndim, x.ndim))), tuple(range(w.ndim)), axes)

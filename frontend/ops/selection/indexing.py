@@ -10,14 +10,15 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from agog.frontend.conversion import element_types, holds_arrays
-from agog.frontend.dispatch.counting import NeedsCountError, counting_op
-from agog.frontend.dispatch.op import op, views_if
+from agog.frontend.dispatch.counting import CountingOp, NeedsCountError, counting_op
+from agog.frontend.dispatch.op import named_op, op, views_if
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.weak import MovingSlice, fits, is_int, pinned
 from agog.frontend.ops.promotion import (
@@ -36,6 +37,7 @@ from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64, u64
 from agog.ir.ops import Span
+from agog.ir.sizes import Size
 from agog.ir.types import Shape
 from agog.runtime.context import context
 
@@ -54,7 +56,8 @@ def checked_indices(indices: Array, size: int, message: str, *, wraps: bool = Tr
 
 
 def out_of_bounds(index: object, axis: int, size: int) -> str:
-    return f"index {index} is out of bounds for axis {axis} with size {size}"
+    """A check fills in a symbolic size when it fails."""
+    return f"index {index} is out of bounds for axis {axis} with size {'{size}' if type(size) is Size else size}"
 
 
 class _CountedMask:
@@ -122,6 +125,25 @@ def _items(index: Any) -> Iterator[Any]:
             yield _Mask(item.shape, ops.positions((item.size,), 0), flags)
         else:
             yield item
+
+
+def sliced(item: slice, size: int) -> tuple[int, int, int]:
+    """The start, the length and the step of a slice of an axis. `slice.indices` would pin a symbolic size."""
+    step = slice(None, None, item.step).indices(0)[2]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(end: Any, default: int) -> int:
+        if end is None:
+            return default
+        if type(end) is not Size:
+            slice(end).indices(0)  # for Python's own error
+            end = operator.index(end)
+        found: int = max(end + size, low) if end < 0 else min(end, high)
+        return found
+
+    start, stop = place(item.start, low if step > 0 else high), place(item.stop, high if step > 0 else low)
+    distance = stop - start if step > 0 else start - stop
+    return start, max(0, (distance + abs(step) - 1) // abs(step)), step
 
 
 class _Selection:
@@ -209,11 +231,10 @@ class _Selection:
                 return [self._cut(start, Span(axis, length))]
             item = slice(pinned(start), pinned(start) + length, step)
         if isinstance(item, slice):
-            chosen = range(*item.indices(size))
-            if chosen == range(size):
+            start, count, step = sliced(item, size)
+            if count == size and (step == 1 or size <= 1):
                 return [size]
-            span = Span(axis, len(chosen), chosen.step if len(chosen) > 1 else 1)
-            return [self._cut(chosen.start if chosen else 0, span)]
+            return [self._cut(start if count else 0, Span(axis, count, step if count > 1 else 1))]
         if is_int(item):
             if not fits(item, -size, size - 1):
                 raise IndexError(out_of_bounds(item, axis, size))
@@ -290,6 +311,22 @@ def getitem(x: ArrayLike, index: Index) -> Tensor:
     """`x[index]`."""
     value = as_value(x)
     return traced(_Selection(value.shape, index).read(value))
+
+
+@named_op("getitem")
+def _selected(x: ArrayLike, mask: ArrayLike, flat_indices: ArrayLike, count: int) -> Tensor:
+    return getitem(x, cast(Index, (_CountedMask(shape_of(mask), count), flat_indices)))
+
+
+def _by_one_mask(x: Any, index: Any) -> Tensor | None:
+    """`x[mask]`, eagerly. It makes a new shape on most calls, so it skips the dispatcher's slow path."""
+    if type(index) is not Tensor or index._spec.dtype is not boolean or context.trace or context.callbacks:
+        return None
+    flat_indices, count, _ = find_true(index)
+    return _selected(x, index, flat_indices, count)
+
+
+cast(CountingOp, getitem).shortcut = _by_one_mask
 
 
 @counting_index("at")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from ctypes import c_int64
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.types import Shape, dense_strides
 from agog.runtime.context import context
+from agog.runtime.devices.device import ANYWHERE, CPU
 
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
@@ -60,7 +62,8 @@ def find_true(mask: Any) -> tuple[Tensor, int, Shape]:
     """
     if isinstance(mask, Array) and context.trace is None:
         indices, count = _true_first(mask)
-        return indices, int(count), mask.shape
+        is_at_hand = count._address and count._spec.device in (CPU, ANYWHERE)  # `int` would take longer than the op.
+        return indices, c_int64.from_address(count._address).value if is_at_hand else int(count), mask._spec.shape
     elements = known_elements(mask)
     assert elements is not None
     found = np.flatnonzero(elements).astype(np.int64, copy=False)

@@ -143,6 +143,7 @@ def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tens
     if len(shifts) not in (1, len(axes)):
         raise ValueError(f"the shifts {shift} do not match the axes {axis}")
     for along, by in zip(axes, itertools.cycle(shifts)):
-        cut, before = -by % max(1, tensor.shape[along]), (slice(None),) * along
+        size, before = max(1, tensor.shape[along]), (slice(None),) * along
+        cut = size - by if 0 < by <= size else -by if -size < by <= 0 else -by % size
         tensor = concat([tensor[*before, cut:], tensor[*before, :cut]], along)
     return tensor

@@ -149,6 +149,7 @@ class Prologue:
 
         returned = list(dict.fromkeys([*(names[id(x)] for x in found), *needed]))
         has_function = bool(program.lines or [*needed])
+        size_lines = program.size_lines([*returned, *sorted(program.mentioned)])
         taken = dict.fromkeys([*returned, *sorted(program.mentioned)] if has_function else returned)
         sources = [by_name[name] for name in taken if name in by_name and by_name[name].moving_key is MISSING]
         self.guards, indices = footprint.guards(sources)
@@ -156,7 +157,7 @@ class Prologue:
         self.names = returned if has_function else None
         self.function: Callable[..., Any] | None = None
         if has_function:
-            lines = [*program.lines, f"return ({''.join(f'{name}, ' for name in returned)})"]
+            lines = [*size_lines, *program.lines, f"return ({''.join(f'{name}, ' for name in returned)})"]
             self.function = compiled("prologue", (x.name for x in sources), lines, program.constants)
         self.takes_numbers = any(x.is_number and x.name not in program.pinned for x in footprint.sources)
 

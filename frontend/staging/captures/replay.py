@@ -39,6 +39,7 @@ from agog.frontend.staging.captures.records import Store
 from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Symbol
+from agog.ir.sizes import Size
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
@@ -205,7 +206,8 @@ class Replay:
         return name
 
     def _expression(self, x: Any) -> str:
-        footprint, cls = self._footprint, type(x)
+        footprint = self._footprint
+        cls = type(x := footprint.program.of_size(x) if type(x) is Size else x)
         if cls is HostNumber:
             return self._need(x.name) if x.program is footprint.program else self._constant(x.program.pin(x))
         if issubclass(cls, Array):

@@ -171,12 +171,14 @@ class Loop:
             if rows is not None:  # With no traced `break` yet, it would roll into a loop that never ends.
                 is_worth_it = is_worth_it and site.flag is not None
         else:
-            is_long = rows.length > MOST_UNROLLED  # If the length changes between calls, this is a guard.
+            is_size = getattr(rows.length, "symbol", None) is not None  # Unrolling would pin it.
+            # If the length changes between calls, this is a guard.
+            is_long = rows.length > (self._position if is_size else MOST_UNROLLED)
             left = current(rows.length) - self._position
             if self._is_heavy(current(rows.length)):
                 converter.long.add(site.key)
             is_nested = self._position and nested * (left + self._position) > MOST_NESTED * self._position
-            is_worth_it = left > 1 and (
+            is_worth_it = (left > 1 or (is_size and is_long)) and (
                 is_long or is_nested or site.key in converter.long or going is not True
             )
         if not is_worth_it:

@@ -40,6 +40,7 @@ from agog.frontend.staging.observing import arrays, assignments, attributes, con
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape
 from agog.frontend.tensor import Tensor
+from agog.frontend.tensor import Tensor
 from agog.runtime.native.structs import Accessor, Test
 
 # These do not look into their arguments.
@@ -75,6 +76,8 @@ def observe(footprint: Footprint, call: Call) -> Modelled:
     function, args = call.function, call.args
     if any(type(x) is HostNumber for x in args) and (after := _on_numbers(footprint, call)):
         return after
+    if function is len and args and (length := _symbolic_length(args[0])) is not None and call.replace(args[0], ()):
+        return lambda _: length
     if type(function) in NATIVE_FUNCTIONS and args:
         return _native_method(footprint, call)
     if is_among(function, _BLIND):
@@ -212,6 +215,12 @@ def _native_method(footprint: Footprint, call: Call) -> Modelled:
     if kind is Kind.NUMPY and name in arrays.VIEW_METHODS and are_plain:
         return arrays.call_view_method(footprint, source, name, args)
     return type(x) is contextvars.ContextVar and name == "get" and again(footprint, source, name, args)
+
+
+def _symbolic_length(x: Any) -> HostNumber | None:
+    """`len` itself can only give an int, which would pin the size."""
+    has_shape = type(x) is Tensor or is_stand_in(x)
+    return next((size for size in x.shape[:1] if type(size) is HostNumber), None) if has_shape else None
 
 
 def _on_numbers(footprint: Footprint, call: Call) -> After:

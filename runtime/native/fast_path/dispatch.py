@@ -1,8 +1,9 @@
 """The fast path: what runs when an op, a staged function or a tensor's operator is called.
 
 It builds a key from the arguments (`keys.py`), looks that up in the callee's hash table, checks the entry's
-limits and guards (`guards.py`), runs its plan (`runner.py`), and records the call on the tapes. If any of
-that does not apply, it calls the callee's `_miss` method, which is the slow path.
+limits and guards (`guards.py`), runs its plan (`runner.py`), and records the call on the tapes. A key that
+misses is looked up again without its sizes (`templates.py`). If any of that does not apply,
+it calls the callee's `_miss` method, which is the slow path.
 """
 
 from __future__ import annotations
@@ -21,9 +22,10 @@ from agog.runtime.native.fast_path.keys import (
     is_slow,
     new_key,
 )
+from agog.runtime.native.fast_path.templates import free_instance, generalise, instantiate
 from agog.runtime.native.memory import StorageRef, link_view, live_base
 from agog.runtime.native.runner import Room, run_plan
-from agog.runtime.native.structs import OPERATORS, Callee, Entry, Object, Ref, Refs, Storage
+from agog.runtime.native.structs import OPERATORS, Callee, Entry, Object, Plan, Ref, Refs, Storage
 from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
@@ -54,6 +56,8 @@ def _serves(k: Builder, entry: Pointer, key: Pointer, args: Pointer) -> int:
             with k.when(~entry.captures.is_null):
                 further.leave_if(~add_captures(k, key, entry.captures))
             _require_words(key, entry, length, further)
+            with k.when(~entry.template.is_null, likely=False):
+                further.leave_if(~instantiate(k, entry, key))
             k.ret(True)
         cpython.decref(k, key.values)
         key.length, key.hash, key.values = length, hashed, k.null()
@@ -91,11 +95,14 @@ def _record(k: Builder, entry: Pointer, key: Pointer, results: Pointer, saved: P
 @routine(Ref, EntryRef, KeyRef, inline=True)
 def _run(k: Builder, entry: Pointer, key: Pointer) -> Pointer:
     """Run an entry's plan, record it, and return the call's result, or null."""
-    count = entry.plan.result_count
+    chosen = k.local(POINTER(Plan), entry.plan)
+    with k.when(chosen.value.is_null, likely=False):
+        chosen.value = key.instance + entry.template.plan
+    plan, count = chosen.value, chosen.value.result_count
     room, returned = Room(k, 1 + count), k.local(Ref, k.null())
     cpython.return_if_null(k, room.words)
     results = room.words.to(Ref) + 1
-    with k.when(run_plan(k, entry.plan, key.leaves, entry.inputs, results, k.null()), likely=True):
+    with k.when(run_plan(k, plan, key.leaves, entry.inputs, results, k.null()), likely=True):
         with k.loop(0, 2 * entry.view_count, 2) as at:
             base = key.leaves[entry.inputs[entry.views[at + 1]]].storage
             link_view(results[entry.views[at]].to(Storage), base)
@@ -131,9 +138,16 @@ def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, key
     with k.when(~mode.is_null):
         cpython.keep(mode)
     with k.when(add_arguments(k, key, callee, args, count, keywords), likely=True):
-        entry = _find(k, callee, key, args)
+        is_general = k.local(boolean, False)
+        with k.repeat() as search:
+            search.leave_if(~(entry := _find(k, callee, key, args)).is_null)
+            search.leave_if(is_general.value | ~cpython.error_occurred(k).is_null)
+            search.leave_if(~generalise(k, key, callee.roles != 0))
+            is_general.value = True
         with k.when(~entry.is_null, likely=True):
             result.value = _run(k, entry, key)
+            with k.when(entry.plan.is_null, likely=False):
+                free_instance(k, entry.template, key.instance)
             with k.when(~key.values.is_null):
                 cpython.decref(k, key.values)
             cpython.drop(entry.owner)

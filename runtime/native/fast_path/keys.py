@@ -19,10 +19,12 @@ from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.results import Leaf
-from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Object, Ref, Refs, Role, Storage
+from agog.runtime.native.specs import mixed
+from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Object, Ref, Refs, Role, Storage, Words
 from agog.runtime.native.tape.recording import is_watched
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
+MAX_NUMBERS = 64
 MAX_TEXTS = 1 << 14
 _WORDS_PER_OBJECT = 12  # more than any one object adds, its contents aside
 
@@ -38,13 +40,16 @@ class Key(Structure):
     """A key being built.
 
     It holds a reference to each leaf, and to `values`, which a prologue returned. That is null if none has
-    run, and `tapes` is null if none is recording.
+    run, and `tapes` is null if none is recording. `templates.py` sets `instance` and the `numbers`.
     """
 
     _fields_ = (
         *((name, c_int64) for name in ("length", "hash", "leaf_count", "call")),
         ("tapes", Ref),
         ("values", Ref),
+        ("instance", Words),
+        ("number_count", c_int64),
+        ("numbers", c_int64 * MAX_NUMBERS),
         ("words", c_int64 * MAX_WORDS),
         ("leaves", Leaf * MAX_LEAVES),
     )
@@ -94,11 +99,11 @@ def drop_leaves(key: Pointer, keeping: Operand = 0) -> None:
 
 
 def _push(key: Pointer, *words: Operand) -> None:
-    length, mixed = key.length, key.hash
+    length, hashed = key.length, key.hash
     for at, word in enumerate(words):
         key.words[length + at] = word
-        mixed = (mixed ^ word) * 0x2545F4914F6CDD1D
-    key.length, key.hash = length + len(words), mixed
+        hashed = mixed(hashed, word)
+    key.length, key.hash = length + len(words), hashed
 
 
 def _push_leaf(key: Pointer, storage: Pointer, word: Operand = 0) -> None:

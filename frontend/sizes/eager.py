@@ -1,0 +1,97 @@
+"""An eager op's programs for any size. They take over once the op has been traced for several sizes.
+
+Besides the sizes of tensors, these ints can be symbols: static ones, such as the `n` of `ag.zeros(n)` or of
+`x[:n]`, and operands, which the body may compare with a size.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from agog.frontend.dispatch.arguments import OpArguments
+from agog.frontend.dispatch.weak import Weak
+from agog.frontend.sizes.changes import Changes, with_symbols, without_sizes
+from agog.frontend.sizes.programs import SymbolicProgram
+from agog.frontend.tensor import Array
+from agog.ir.sizes import Symbols
+from agog.runtime.bounded import Bounded
+from agog.runtime.native.structs import Code
+from agog.runtime.templates import Read
+
+STATIC_TRACES = 4  # for one outline. Most programs use an op on no more shapes than this.
+MAX_OUTLINES, MAX_PROGRAMS = 256, 32
+
+
+class _Outline(Changes):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Any] = []  # of `op.Specialization`
+
+
+class AnySize:
+    """The symbolic programs of one op. Its methods take and give what `Op._find` and `Op._trace` do."""
+
+    def __init__(self) -> None:
+        self._outlines: Bounded[Hashable, _Outline] = Bounded(MAX_OUTLINES)
+
+    def find(self, arguments: OpArguments, trace: Callable[..., Any]) -> Any:
+        """The specialization for a call, or None if it is to have one for its own sizes."""
+        key = without_sizes(arguments.outline)
+        if (outline := self._outlines.get(key)) is None:
+            outline = self._outlines[key] = _Outline()
+        for each in outline.found:
+            if (found := _bound(each, arguments)) is not None:
+                return found
+        sizes = [*(size for x in arguments.leaves for size in _shape(x)), *arguments.numbers]
+        outline.note(sizes)
+        if outline.count <= STATIC_TRACES or not outline.positions or outline.failures > STATIC_TRACES:
+            return None
+        if (made := _traced(arguments, sizes, outline.positions, trace)) is None:
+            outline.failures += 1
+            return None
+        outline.found = [made, *outline.found][:MAX_PROGRAMS]
+        return _bound(made, arguments)
+
+
+def _shape(x: Array | Weak) -> tuple[int, ...]:
+    return x._spec.shape if isinstance(x, Array) else x.type.shape
+
+
+def _bound(found: Any, arguments: OpArguments) -> Any:
+    if not found.allows(arguments.leaves):
+        return None
+    program = found.program.with_numbers(arguments.numbers)
+    return None if program.sizes_for(arguments.leaves) is None else found._replace(program=program)
+
+
+def _traced(arguments: OpArguments, sizes: list[int], positions: set[int], trace: Callable[..., Any]) -> Any:
+    """None if the body fails on symbols, or pins them all."""
+    symbols, reads = Symbols(), list[Read]()
+    given = iter(with_symbols(symbols, sizes, positions))
+    varying, leaves = list(symbols.inputs), list[Any]()
+    for at, x in enumerate(arguments.leaves):
+        shape = tuple([next(given) for _ in _shape(x)])
+        if isinstance(x, Array):
+            leaves.append(x._spec.type._replace(shape=shape))
+            continue
+        leaves.append(weak := Weak(x.number, x.data))
+        weak.type = x.type._replace(shape=shape)
+        if isinstance(x.number, int):
+            weak.bits = symbols.new(x.number, -math.inf)
+            reads.append(Read(Code.SCALAR, at, 0, weak.bits))
+    numbers = list(given)
+    reads += [Read(Code.NUMBER, at, 0, x) for at, x in enumerate(numbers)]
+
+    def make(*args: Any, **options: Any) -> SymbolicProgram:
+        return SymbolicProgram(*args, symbols=symbols, further=reads, **options)
+
+    try:
+        found = symbols.equating_if_needed(lambda: trace(arguments.replaced(leaves, numbers), make))
+    except Exception:  # If the call is at fault, its own trace will say so.
+        if __import__("os").environ.get("AGOG_DEBUG_SIZES") == "2": __import__("traceback").print_exc()
+        return None
+    if all(x.low == x.high for x in varying) and max((x.example for x in varying), default=0) > 2:
+        return None
+    return found._replace(limits=[x for x in found.limits if not isinstance(leaves[x[0]].number, int)])

@@ -1,0 +1,22 @@
+"""Symbolic sizes: ints that stand for the sizes of a call, so that one trace and one plan serve many.
+
+`symbols.py` has `Size`, `choices.py` choices that need no guard, and `substitution.py` replaces symbols.
+"""
+
+from agog.ir.sizes.choices import at_most, equal, example_of, less, maximum, minimum, negated, same_shape, scaled, select
+from agog.ir.sizes.symbols import Size, Symbols
+
+__all__ = [
+    "Size",
+    "Symbols",
+    "at_most",
+    "equal",
+    "example_of",
+    "less",
+    "maximum",
+    "minimum",
+    "negated",
+    "same_shape",
+    "scaled",
+    "select",
+]
