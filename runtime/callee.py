@@ -63,7 +63,9 @@ class DispatchEntry:
     passed_now: tuple[Any, ...] = ()  # the leaves that this call got from the guards or the prologue
     template: Template | None = None  # that of which the plan is an instance, for calls of other sizes
     numbers: Sequence[int] = ()  # the call's static ints, in the order in which the template reads them
-    is_provisional: bool = False  # Only the template gets an entry, so that these sizes can get a better plan.
+    is_provisional: bool = (
+        False  # Only the template gets an entry, so that these sizes can get a better plan.
+    )
 
     def depend_on(self, x: object) -> None:
         """Note that the entry has the address of `x`, which is observed if possible, and otherwise held."""
@@ -73,7 +75,9 @@ class DispatchEntry:
 class _NativeEntry:
     """Owns one `structs.Entry`, and keeps the next in its chain alive for any lookup in progress."""
 
-    def __init__(self, entry: DispatchEntry, words: array.array[int], passed_leaves: int, template: Template | None) -> None:
+    def __init__(
+        self, entry: DispatchEntry, words: array.array[int], passed_leaves: int, template: Template | None
+    ) -> None:
         self.entry, self.arena = entry, Arena()
         self.next: _NativeEntry | None = None
         self.watches: list[object] = []

@@ -53,7 +53,8 @@ def _raise_error(checks: Sequence[Check], is_staged: bool, hardware: Hardware, r
     if raises:
         raise_at(error_named(raises, message), location)
     raise (ValueError if is_value else IndexError)(
-        message.replace("{}", str(detail)).replace("{size}", str(size)) + f" (at {location if is_staged else user_location()})"
+        message.replace("{}", str(detail)).replace("{size}", str(size))
+        + f" (at {location if is_staged else user_location()})"
     )
 
 

@@ -7,7 +7,7 @@ converts them to and from NumPy on any device.
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape, TensorType

@@ -58,7 +58,9 @@ class CpuTarget:
         )
         calls = [Call(MatmulCode(first.dtype), params)]
         traffic = math.prod(batch) * (rows + columns) * depth
-        nanoseconds = first.dtype.wide.itemsize * (scaled(first.size * columns, 0.006) + scaled(traffic, 0.02))
+        nanoseconds = first.dtype.wide.itemsize * (
+            scaled(first.size * columns, 0.006) + scaled(traffic, 0.02)
+        )
         if "nest" in op.attrs:
             epilogue, more = schedule_epilogue(op, bindings, grid)
             calls, nanoseconds = [*calls, epilogue], nanoseconds + more

@@ -14,7 +14,6 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from agog.frontend import tree
-from agog.frontend.dispatch.host_numbers import unwrapped
 from agog.frontend.control import loop_numbers
 from agog.frontend.control.bodies import Body, Environment, Writes, run, with_writes
 from agog.frontend.control.branches import finish_branches
@@ -31,14 +30,15 @@ from agog.frontend.control.matching import (
     with_tensors,
 )
 from agog.frontend.control.transformed import copyable
+from agog.frontend.dispatch.host_numbers import unwrapped
 from agog.frontend.ops.promotion import as_int, promote_types
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Array, ArrayLike, Tensor
-from agog.ir.sizes import same_shape
 from agog.ir import TensorType, Value, ops
 from agog.ir.dtypes import boolean, i64, u64
 from agog.ir.ops import FLAG, INDEX
+from agog.ir.sizes import same_shape
 from agog.passes import control_builders
 from agog.passes.control_builders import Values
 from agog.runtime.context import context

@@ -25,8 +25,8 @@ from agog.frontend.control.transformed import copyable
 from agog.frontend.spellings.hooks import explains_keywords
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
-from agog.ir.sizes import same_shape
 from agog.ir import TensorType, Value, ops
+from agog.ir.sizes import same_shape
 from agog.passes.control_builders import Values
 from agog.runtime.locations import user_location
 
@@ -111,7 +111,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             copies, named = tree.unflatten(structure, iter(items))
             return converted(f)(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
 
-        types = [TensorType(x.dtype, shape[:axis] + shape[axis + 1 :]) for (x, _), (shape, axis) in zip(batches.values(), shapes, strict=True)]
+        types = [
+            TensorType(x.dtype, shape[:axis] + shape[axis + 1 :])
+            for (x, _), (shape, axis) in zip(batches.values(), shapes, strict=True)
+        ]
         others = [x for at, x in enumerate(leaves) if at not in batches and isinstance(x, NUMPY)]
         body = Body("vmap", single, types, (f, *shared.values(), *others), "at least once")
         body.result = padded_results.settled(body.trace, body.result)

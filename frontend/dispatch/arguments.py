@@ -180,7 +180,9 @@ def fill(template: Any, leaves: Iterator[Any], numbers: Iterator[int]) -> Any:
     if cls is Extent:
         return template._replace(length=next(leaves))
     if cls is TracedSlice:
-        return template._replace(start=part(template.start), stop=part(template.stop), step=part(template.step))
+        return template._replace(
+            start=part(template.start), stop=part(template.stop), step=part(template.step)
+        )
     if cls is tree.TreeDef and (kind := tree.node_type(template.type)) is not None:
         return kind.join(template.data, list(map(part, template.children)))
     return template
@@ -214,7 +216,9 @@ class OpArguments(Arguments):
     @property
     def outline(self) -> tuple[Any, ...]:
         """Its key without the `numbers`."""
-        return *self.cache_key[: 1 + len(self._kwargs)], *(x for at, x in enumerate(self.key) if at not in self._positions)
+        return *self.cache_key[: 1 + len(self._kwargs)], *(
+            x for at, x in enumerate(self.key) if at not in self._positions
+        )
 
     @property
     def has_symbols(self) -> bool:
@@ -231,7 +235,9 @@ class OpArguments(Arguments):
         """The arguments for the op's body, with a new input of the trace for each leaf."""
         leaves = (_traced(x, trace) for x in self.leaves)
         numbers = iter(self.numbers)
-        return fill(self._args, leaves, numbers), {name: fill(x, leaves, numbers) for name, x in self._kwargs.items()}
+        return fill(self._args, leaves, numbers), {
+            name: fill(x, leaves, numbers) for name, x in self._kwargs.items()
+        }
 
     def _add_static(self, x: Any) -> Any:
         super()._add_static(x)

@@ -205,7 +205,9 @@ class Program:
         return results[: len(self.graph.outputs)]
 
     def _watched(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> tuple[int, ...]:
-        return tuple([at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)])
+        return tuple(
+            [at for at, x in enumerate(leaves) if isinstance(x, Array) and loader.is_watched(active, x)]
+        )
 
     def _taped(self, leaves: Sequence[Leaf], active: tuple[tapes.Tape, ...]) -> TapedProgram | None:
         """The form of the program for these tapes to record, or None if it has no gradient for them."""
@@ -243,12 +245,16 @@ class Program:
             remember(entry)
         return run_plan(plan, specs, inputs)
 
-    def _plan(self, taped: TapedProgram | None, specs: tuple[Spec | None, ...], device: Device) -> Plan | None:
+    def _plan(
+        self, taped: TapedProgram | None, specs: tuple[Spec | None, ...], device: Device
+    ) -> Plan | None:
         if (plan := self._plans.get((taped, specs, device))) is not None:
             return plan
         if any(spec is not None and spec.device is None for spec in specs):
             return None
-        if not all(self._can_reach(at, x, device) for at, x in enumerate(specs) if x and _is_remote(x, device)):
+        if not all(
+            self._can_reach(at, x, device) for at, x in enumerate(specs) if x and _is_remote(x, device)
+        ):
             return None
         strides = tuple([() if spec is None else spec.strides for spec in specs])
         graph, boundary, saved = self._to_compile(taped, specs, strides, device)
@@ -256,7 +262,11 @@ class Program:
         return plan
 
     def _to_compile(
-        self, taped: TapedProgram | None, specs: Sequence[Spec | None], strides: tuple[Shape, ...], device: Device
+        self,
+        taped: TapedProgram | None,
+        specs: Sequence[Spec | None],
+        strides: tuple[Shape, ...],
+        device: Device,
     ) -> tuple[Graph, Boundary, int]:
         """The graph of a plan, its boundary, and how many of its outputs are for a tape."""
         transient = tuple([at for at, x in enumerate(specs) if x is None or x.loan or _is_remote(x, device)])

@@ -30,11 +30,18 @@ class TapedProgram:
     """A program with some inputs watched: its `forward` graph, and the `recording` that it adds to tapes."""
 
     def __init__(
-        self, differentiation: Differentiation, watched: Sequence[int], is_staged: bool, sizes_vary: bool, symbols: Symbols | None
+        self,
+        differentiation: Differentiation,
+        watched: Sequence[int],
+        is_staged: bool,
+        sizes_vary: bool,
+        symbols: Symbols | None,
     ) -> None:
         self.forward, outputs = differentiation.forward, differentiation.differentiable
         carriers = [] if symbols is None else _carriers(differentiation)
-        self.forward = self.forward.with_ops([*self.forward.ops, *carriers], [*self.forward.outputs, *(x.result for x in carriers)])
+        self.forward = self.forward.with_ops(
+            [*self.forward.ops, *carriers], [*self.forward.outputs, *(x.result for x in carriers)]
+        )
         saved = [*differentiation.saved, *(x.result for x in carriers)]
         numbers = {value: number for number, value in enumerate(self.forward.inputs)}
         position = {number: at for at, number in enumerate(watched)}
@@ -53,7 +60,9 @@ class TapedProgram:
 
                     graph.inputs[len(differentiation.saved) : 0] = [Value(x.result.type) for x in carriers]
                     make = functools.partial(SymbolicProgram, symbols=symbols)
-                program = make(graph, tuple(backward.externals), as_tuple, is_staged=is_staged, sizes_vary=sizes_vary)
+                program = make(
+                    graph, tuple(backward.externals), as_tuple, is_staged=is_staged, sizes_vary=sizes_vary
+                )
                 return program, backward.produces
 
             program, produces = differentiate(None)

@@ -270,7 +270,7 @@ class Flat:
 def _moving(sizes: tuple[Any, ...]) -> Any:
     """What a reshape must keep to be a view for any strides: 1 for a vector, or else the long sizes."""
     long = [x.length if type(x) is Extent else x for x in sizes if type(x) is Extent or x != 1]
-    return 1 if len(long) < 2 else [x if type(x) is int else id(symbol_of(x)) for x in long]
+    return 1 if len(long) < 2 else [x if isinstance(x, int) else id(symbol_of(x)) for x in long]
 
 
 def new_array(value: Any, form: Form | None = None) -> Any:

@@ -9,7 +9,7 @@ from agog.ir.types import Shape, canonical_strides, dense_strides
 
 
 def is_static(shape: tuple[Any, ...]) -> bool:
-    return all(type(size) is int for size in shape)
+    return all(isinstance(size, int) for size in shape)
 
 
 def slowest_first(strides: Shape) -> list[int]:

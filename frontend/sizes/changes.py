@@ -41,7 +41,9 @@ class Changes:
 
     def note(self, sizes: Sequence[int]) -> None:
         self._first, self.count = self._first or sizes, self.count + 1
-        self.positions.update(at for at, (old, new) in enumerate(zip(self._first, sizes, strict=False)) if old != new)
+        self.positions.update(
+            at for at, (old, new) in enumerate(zip(self._first, sizes, strict=False)) if old != new
+        )
 
 
 def with_symbols(

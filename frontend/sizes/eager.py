@@ -90,7 +90,6 @@ def _traced(arguments: OpArguments, sizes: list[int], positions: set[int], trace
     try:
         found = symbols.equating_if_needed(lambda: trace(arguments.replaced(leaves, numbers), make))
     except Exception:  # If the call is at fault, its own trace will say so.
-        if __import__("os").environ.get("AGOG_DEBUG_SIZES") == "2": __import__("traceback").print_exc()
         return None
     if all(x.low == x.high for x in varying) and max((x.example for x in varying), default=0) > 2:
         return None

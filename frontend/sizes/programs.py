@@ -18,7 +18,7 @@ from agog.frontend.dispatch.weak import Weak
 from agog.frontend.tensor import Array, Tensor
 from agog.ir import Graph
 from agog.ir.sizes import Size, Symbols
-from agog.ir.sizes.substitution import Substitution, sizes_in
+from agog.ir.sizes.substitution import Substitution
 from agog.ir.types import Shape, dense_strides
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import DispatchEntry
@@ -109,7 +109,8 @@ class SymbolicProgram(Program):
         try:
             variant = _Variant(self, sizes, leaves, device)
         except (TypeError, ValueError, ArithmeticError, LookupError, MemoryError):
-            if os.environ.get("AGOG_DEBUG_SIZES"): raise
+            if os.environ.get("AGOG_DEBUG_SIZES"):
+                raise
             self._can_compile[0] = False  # The plan for these very sizes may compile, or will say why not.
             return None
         self._variants[key] = [variant, *self._variants.get(key, ())][:MAX_VARIANTS]
@@ -173,7 +174,9 @@ class _Variant(Program):
             return None
         twin = copy.copy(self)
         twin._sizes, twin._numbers = sizes, numbers
-        twin._key = tuple([x for x, read in zip(values, self._reads, strict=True) if read.code is not Code.SCALAR])
+        twin._key = tuple(
+            [x for x, read in zip(values, self._reads, strict=True) if read.code is not Code.SCALAR]
+        )
         return twin
 
     _numbers: Sequence[int]

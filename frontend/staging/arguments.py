@@ -91,7 +91,9 @@ class TracedArguments:
         if kind is None or x is None:
             if self._keeps_numpy and isinstance(x, np.ndarray | np.generic) and is_passed(x):
                 return self._stand_in(source, is_keyed)
-            shown = (self._next_leaf(source) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
+            shown = (
+                (self._next_leaf(source) if is_passed(x) else x) if is_keyed else self._found_by_path(source)
+            )
             if is_passed(x) and shown is not x:
                 footprint.stand_ins[id(shown)] = self._marks.mark(shown, x), source
                 footprint.converted.append(source)
@@ -111,7 +113,9 @@ class TracedArguments:
     def _stand_in(self, source: Source, is_keyed: bool) -> Any:
         footprint, x, ndarrays = self._footprint, source.value, library.ndarrays()
         if isinstance(x, np.ndarray) or (is_stand_in(x) and not is_keyed):
-            shown = ndarrays.shadows.of_trace().argument(x, source, self._next_leaf(source) if is_keyed else None)
+            shown = ndarrays.shadows.of_trace().argument(
+                x, source, self._next_leaf(source) if is_keyed else None
+            )
             footprint.converted.append(source)
         elif is_keyed:
             shown = ndarrays.results.private_copy(self._next_leaf(source), SCALAR)

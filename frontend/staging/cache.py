@@ -121,14 +121,20 @@ class TraceCache:
             changes = self._changes[hash(key)] = Changes()
         changes.note(sizes := [size for x in call.leaves for size in x.shape])
         positions = changes.positions.union(owner._inputs.open_sizes(call) if owner._inputs else ())
-        if changes.failures >= MAX_FAILURES or owner._passes or context.listeners or all(sizes[at] < LEAST for at in positions):
+        if (
+            changes.failures >= MAX_FAILURES
+            or owner._passes
+            or context.listeners
+            or all(sizes[at] < LEAST for at in positions)
+        ):
             return None
         from agog.frontend.sizes.staged import CallSizes
 
         try:
             run = self._run(call, self.history.changing, lambda: CallSizes(call.leaves, positions))
         except Exception:  # If the call is at fault, a trace for its own sizes will say so.
-            if __import__("os").environ.get("AGOG_DEBUG_SIZES") == "2": __import__("traceback").print_exc()
+            if __import__("os").environ.get("AGOG_DEBUG_SIZES") == "2":
+                __import__("traceback").print_exc()
             changes.failures += 1
             return None
         if run.written or run.serves_other_sizes():

@@ -31,7 +31,12 @@ if TYPE_CHECKING:
 
 
 def run_body(
-    function: Callable[..., Any], name: str, call: BoundCall, changing: Collection[str], converter: Converter, sizes: Callable[[], CallSizes] | None = None
+    function: Callable[..., Any],
+    name: str,
+    call: BoundCall,
+    changing: Collection[str],
+    converter: Converter,
+    sizes: Callable[[], CallSizes] | None = None,
 ) -> Run:
     """Trace a call, passing at run time the numbers whose paths are `changing`.
 
@@ -71,7 +76,14 @@ class Run:
         rules_see_stores: Whether a gradient rule in the graph could read what the body stores.
     """
 
-    def __init__(self, name: str, call: BoundCall, changing: Collection[str], converter: Converter, sizes: CallSizes | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        call: BoundCall,
+        changing: Collection[str],
+        converter: Converter,
+        sizes: CallSizes | None = None,
+    ) -> None:
         self.trace, self._call, self._converter, self.sizes = Trace(name), call, converter, sizes
         self.footprint = Footprint(name, HostProgram(self.trace), changing)
         if sizes is not None:

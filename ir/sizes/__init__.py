@@ -3,7 +3,18 @@
 `symbols.py` has `Size`, `choices.py` choices that need no guard, and `substitution.py` replaces symbols.
 """
 
-from agog.ir.sizes.choices import at_most, equal, example_of, less, maximum, minimum, negated, same_shape, scaled, select
+from agog.ir.sizes.choices import (
+    at_most,
+    equal,
+    example_of,
+    less,
+    maximum,
+    minimum,
+    negated,
+    same_shape,
+    scaled,
+    select,
+)
 from agog.ir.sizes.symbols import Size, Symbols
 
 __all__ = [

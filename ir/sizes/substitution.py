@@ -33,7 +33,9 @@ def _mapped_graph(graph: Graph, convert: Callable[[Any], Any], values: dict[Valu
     for op in graph.ops:
         operands, types = tuple([values[x] for x in op.operands]), [x.type for x in op.results]
         attrs = map_sizes(op.attrs, convert, values)
-        result.ops.append(made := Operation(op.primitive, operands, attrs, map_sizes(types, convert), op.location))
+        result.ops.append(
+            made := Operation(op.primitive, operands, attrs, map_sizes(types, convert), op.location)
+        )
         values.update(zip(op.results, made.results, strict=True))
     result.outputs = [values[x] for x in graph.outputs]
     return result

@@ -62,7 +62,9 @@ class _Lifter(Rewriter):
         number = ops.constant_value(x)
         if number is None:
             return x
-        if type(number) is not Size and self._stays(op, at, number):  # A copy here, so that the text is the same if it equals another.
+        if type(number) is not Size and self._stays(
+            op, at, number
+        ):  # A copy here, so that the text is the same if it equals another.
             return ops.constant(type=x.type, value=number)
         # LLVM must see that two equal addresses are equal. Elsewhere equal numbers may be a coincidence.
         is_shared = (
@@ -87,7 +89,9 @@ class _Lifter(Rewriter):
         if primitive is scalar.for_loop and at < 2:
             lower, upper = map(ops.constant_value, op.operands[:2])
             is_short = (
-                op in self._in_loops and type(lower) is type(upper) is int and upper - lower <= MOST_UNROLLED_STEPS
+                op in self._in_loops
+                and type(lower) is type(upper) is int
+                and upper - lower <= MOST_UNROLLED_STEPS
             )
             if is_short and self._may_specialise:  # A loop on vectors is part of a product, of any size.
                 return not any(x.shape for each in inner_ops(op) for x in each.results)

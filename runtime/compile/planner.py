@@ -67,11 +67,18 @@ def make_template(
     serialised = without_collections(lambda: symbols.equating_if_needed(compiling))
     for steps in serialised.steps, serialised.inner_steps:  # NumPy needs real numbers for attributes.
         steps[:] = [step._replace(fallback=map_sizes(step.fallback, int)) for step in steps]
-    return Template(serialised, symbols, reads, lambda x, layout: _load(x, graph, device, is_staged, saved, layout))
+    return Template(
+        serialised, symbols, reads, lambda x, layout: _load(x, graph, device, is_staged, saved, layout)
+    )
 
 
 def _load(
-    serialised: SerialisedPlan, graph: Graph, device: Device, is_staged: bool, saved: int, layout: Layout | None = None
+    serialised: SerialisedPlan,
+    graph: Graph,
+    device: Device,
+    is_staged: bool,
+    saved: int,
+    layout: Layout | None = None,
 ) -> Plan:
     load = functools.partial(Plan, serialised, graph, device, is_staged, layout=layout)
     in_python = [step for step in serialised.steps + serialised.inner_steps if not step.calls]
@@ -79,4 +86,6 @@ def _load(
         return load()
     from agog.runtime.compile.python_steps import PythonSteps, meets_ranks
 
-    return load(python_step=PythonSteps(graph, is_staged, saved).function_for, meets_ranks=meets_ranks(in_python))
+    return load(
+        python_step=PythonSteps(graph, is_staged, saved).function_for, meets_ranks=meets_ranks(in_python)
+    )

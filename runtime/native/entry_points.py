@@ -14,7 +14,14 @@ from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, specs, stack
 from agog.runtime.native.fast_path import dispatch, ndarrays, templates
-from agog.runtime.native.fast_path.keys import MAX_WORDS, add_arguments, add_captures, drop_leaves, is_slow, new_key
+from agog.runtime.native.fast_path.keys import (
+    MAX_WORDS,
+    add_arguments,
+    add_captures,
+    drop_leaves,
+    is_slow,
+    new_key,
+)
 from agog.runtime.native.memory import allocate, new_tensor, release
 from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import (

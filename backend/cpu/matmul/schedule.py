@@ -80,7 +80,12 @@ def schedule(
     grid = Grid((*batch, m, n), maximum(rows, 1), maximum(columns, 1))
     a_access = StridedAccess(a.slot, a.offset, (*a.strides[:-2], problem.a_row_stride, 0))
     b_access = StridedAccess(b.slot, b.offset, (*b.strides[:-2], 0, problem.b_column_stride))
-    extras = [depth, problem.a_depth_stride, problem.b_depth_stride, *(x if type(x) is Size else int(x) for x in recipe)]
+    extras = [
+        depth,
+        problem.a_depth_stride,
+        problem.b_depth_stride,
+        *(x if type(x) is Size else int(x) for x in recipe),
+    ]
     return grid, grid.params([a_access, b_access, c], extras)
 
 
@@ -153,7 +158,9 @@ def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
     a_reads, b_reads = _parts(p.n, width), _parts(p.m, TALL)
     a_is_scattered = _is_scattered(p.a_depth_stride * dtype.itemsize, p.depth, a_reads)
     b_is_scattered = _is_scattered(p.b_depth_stride * dtype.itemsize, p.depth, b_reads)
-    needs_padding = not machine.can_mask(dtype) and less(0, p.n % width) & less(p.n % width, machine.lanes(dtype))
+    needs_padding = not machine.can_mask(dtype) and less(0, p.n % width) & less(
+        p.n % width, machine.lanes(dtype)
+    )
     pack_a = a_is_scattered & less(2, a_reads)
     pack_b = b_is_scattered & less(2, b_reads) | negated(equal(p.b_column_stride, 1)) | needs_padding
     stream_a, stream_b = a_is_scattered & negated(pack_a), b_is_scattered & negated(pack_b)
@@ -167,7 +174,9 @@ def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
         _even_block(p.m, _MOST_ROWS, TALL),
         _even_block(p.n, PACKED_B_BYTES // dtype.itemsize // depth_block, width),
     )
-    return _divide(p, largest, tasks, width, select(stream_a, run, 4 * TALL), select(stream_b, run, 2 * width))
+    return _divide(
+        p, largest, tasks, width, select(stream_a, run, 4 * TALL), select(stream_b, run, 2 * width)
+    )
 
 
 def _is_scattered(step_bytes: int, depth: int, reads: int) -> Any:

@@ -66,7 +66,9 @@ def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[
     splits = minimum(MOST_SHARING // maximum(1, grid.tasks), work // SPLIT_ELEMENTS)
     splits = minimum(splits, reduced.size // SPLIT_RUN)
     is_split = less(0, grid.tasks) & at_most(grid.tasks, FEW_TASKS) & at_most(2, splits)
-    if (type(is_split) is not Size and not is_split) or sum(bool(node.by) for node in body.nodes) > MOST_SPLIT_REDUCTIONS:
+    if (type(is_split) is not Size and not is_split) or sum(
+        bool(node.by) for node in body.nodes
+    ) > MOST_SPLIT_REDUCTIONS:
         return grid, whole, 1
     block = select(is_split, -(-reduced.size // (maximum(1, splits) * SPLIT_RUN)) * SPLIT_RUN, reduced.size)
     block = maximum(1, block)

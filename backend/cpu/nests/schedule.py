@@ -30,7 +30,9 @@ def schedule_nest(op: Operation, bindings: CpuBindings) -> CpuLaunch:
     nanoseconds = scaled(math.prod(nest.sizes), max(body.cost(), LEAST_COST * widest))
     if nest.inner is not None:
         grid, call, stages = schedule_reduction(body, axes, nest.inner)
-        return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=less(1, stages) is not False, stages=stages)
+        return CpuLaunch(
+            [call], grid.tasks, nanoseconds, needs_scratch=less(1, stages) is not False, stages=stages
+        )
     grid, calls = _map(body, axes)
     return CpuLaunch(
         calls, grid.tasks, nanoseconds, is_ordered=bool(body.scatter), needs_scratch=len(calls) > 1
@@ -75,7 +77,9 @@ def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[G
     ]
     axes = [*(axis for axis in axes[:-1] if axis is not down), down, columns]
     width = minimum(columns.size, maximum(TRANSPOSED_TILE, TASK_ELEMENTS // (down.size or 1)))
-    pitch = ((width + 15) // 32 * 2 + 1) * 16  # an odd number of cache lines, to spread the rows over the cache
+    pitch = (
+        (width + 15) // 32 * 2 + 1
+    ) * 16  # an odd number of cache lines, to spread the rows over the cache
     grid = Grid(sizes_of(axes), TRANSPOSED_TILE, width or 1)
     room = pitch * minimum(down.size, TRANSPOSED_TILE)
     extras = [param for number in range(len(chosen)) for param in (number * room, pitch)]

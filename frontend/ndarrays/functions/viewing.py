@@ -71,7 +71,7 @@ def ravel(a: Any, order: str = "C") -> Any:
 @implements("squeeze")
 def squeeze(a: Any, axis: Any = None) -> Any:
     x = as_viewable(a)
-    ones = [at for at, size in enumerate(x.sizes) if type(size) is int and size == 1]
+    ones = [at for at, size in enumerate(x.sizes) if isinstance(size, int) and size == 1]
     if axis is None and not layouts.is_static(x.sizes):
         agog_function("squeeze")(x.read())  # refuses
     if not set(axes := ones if axis is None else as_axes(axis, x.ndim)) <= set(ones):

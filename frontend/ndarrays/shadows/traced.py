@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from agog.frontend.dispatch.host_numbers import unwrapped
 from agog.frontend.conversion import as_dtype, from_literal
+from agog.frontend.dispatch.host_numbers import unwrapped
 from agog.frontend.dispatch.stand_ins import form_of, is_stand_in
 from agog.frontend.errors import TraceError
 from agog.frontend.ndarrays.array import NumpyArray
@@ -34,11 +34,10 @@ from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.records import Source, Store
 from agog.frontend.tensor import Tensor
-from agog.frontend.tracing import Trace, symbol_of
-from agog.frontend.tracing import SymbolicSpec
-from agog.ir.types import dense_strides
+from agog.frontend.tracing import SymbolicSpec, Trace, symbol_of
 from agog.ir import TensorType
 from agog.ir.graph import UNKNOWN
+from agog.ir.types import dense_strides
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader

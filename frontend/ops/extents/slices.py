@@ -11,10 +11,9 @@ from agog.frontend.ops.extents import sizes
 from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import bound_of, length_of
 from agog.frontend.ops.promotion import as_value
-from agog.frontend.ops.selection.indexing import checked_indices, out_of_bounds
+from agog.frontend.ops.selection.indexing import checked_indices, out_of_bounds, sliced
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import traced
-from agog.frontend.ops.selection.indexing import sliced
 from agog.ir import Value, ops
 from agog.ir.dtypes import i64, u64
 
@@ -80,7 +79,7 @@ def range_of(item: slice | MovingSlice | TracedSlice, size: Size) -> Range:
     if item.start is None and item.stop is None and abs(step) == 1:
         return Range(ops.index_constant(0) if step > 0 else length_of(size) - 1, size, step)
     most, usual = _limits(item, size, step)
-    if isinstance(item, TracedSlice) and usual and step > 0 and type(size) is int and item.reach <= size:
+    if isinstance(item, TracedSlice) and usual and step > 0 and isinstance(size, int) and item.reach <= size:
         return Range(_bound(item.start), usual, step)  # It is never cut short.
     longest, length = max(1, bound_of(size)), length_of(size)
     step = min(max(step, -longest), longest)

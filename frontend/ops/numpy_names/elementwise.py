@@ -26,9 +26,9 @@ from agog.frontend.ops.promotion import (
 from agog.frontend.ops.ufuncs import ufunc
 from agog.frontend.tensor import ArrayLike, Out, Tensor
 from agog.frontend.tracing import traced
-from agog.ir.sizes import same_shape
 from agog.ir import ops
 from agog.ir.dtypes import boolean, c128, f64
+from agog.ir.sizes import same_shape
 
 SINC_SERIES_LIMIT = 0.25  # Nearer to 0, the derivative of sin(y) / y would lose its digits.
 

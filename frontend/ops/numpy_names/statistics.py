@@ -18,9 +18,9 @@ from agog.frontend.ops.shapes.joining import concat
 from agog.frontend.ops.shapes.manipulation import broadcast_to, expand_dims, moveaxis, squeeze
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
-from agog.ir.sizes import same_shape
 from agog.ir import errors, ops
 from agog.ir.dtypes import DType, i64
+from agog.ir.sizes import same_shape
 
 
 @composed_op

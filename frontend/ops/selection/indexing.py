@@ -57,7 +57,9 @@ def checked_indices(indices: Array, size: int, message: str, *, wraps: bool = Tr
 
 def out_of_bounds(index: object, axis: int, size: int) -> str:
     """A check fills in a symbolic size when it fails."""
-    return f"index {index} is out of bounds for axis {axis} with size {'{size}' if type(size) is Size else size}"
+    return (
+        f"index {index} is out of bounds for axis {axis} with size {'{size}' if type(size) is Size else size}"
+    )
 
 
 class _CountedMask:

@@ -62,8 +62,15 @@ def find_true(mask: Any) -> tuple[Tensor, int, Shape]:
     """
     if isinstance(mask, Array) and context.trace is None:
         indices, count = _true_first(mask)
-        is_at_hand = count._address and count._spec.device in (CPU, ANYWHERE)  # `int` would take longer than the op.
-        return indices, c_int64.from_address(count._address).value if is_at_hand else int(count), mask._spec.shape
+        is_at_hand = count._address and count._spec.device in (
+            CPU,
+            ANYWHERE,
+        )  # `int` would take longer than the op.
+        return (
+            indices,
+            c_int64.from_address(count._address).value if is_at_hand else int(count),
+            mask._spec.shape,
+        )
     elements = known_elements(mask)
     assert elements is not None
     found = np.flatnonzero(elements).astype(np.int64, copy=False)

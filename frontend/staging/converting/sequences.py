@@ -142,7 +142,7 @@ def of_call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
         return _zipped(list(map(rows_of, args)), keywords.get("strict"))
     if function is np.ndindex and not keywords:
         sizes = args[0] if len(args) == 1 and type(args[0]) is tuple else args
-        is_plain = all(type(x) is int and x >= 0 for x in sizes)
+        is_plain = all(isinstance(x, int) and x >= 0 for x in sizes)
         return _product([Range(x) for x in sizes]) if is_plain else None
     if function is np.ndenumerate and len(args) == 1 and not keywords and _has_static_elements(args[0]):
         indices, whole = _product([Range(x) for x in args[0].shape]), rows_of(args[0])
@@ -155,7 +155,11 @@ def of_call(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any
 
 
 def _has_static_elements(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and rows_of(x) is not None and all(type(size) is int for size in x.shape)
+    return (
+        isinstance(x, np.ndarray)
+        and rows_of(x) is not None
+        and all(isinstance(size, int) for size in x.shape)
+    )
 
 
 def _element(rows: Any, index: tuple[Any, ...]) -> Any:

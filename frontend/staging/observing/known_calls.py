@@ -40,7 +40,6 @@ from agog.frontend.staging.observing import arrays, assignments, attributes, con
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape
 from agog.frontend.tensor import Tensor
-from agog.frontend.tensor import Tensor
 from agog.runtime.native.structs import Accessor, Test
 
 # These do not look into their arguments.
@@ -76,7 +75,12 @@ def observe(footprint: Footprint, call: Call) -> Modelled:
     function, args = call.function, call.args
     if any(type(x) is HostNumber for x in args) and (after := _on_numbers(footprint, call)):
         return after
-    if function is len and args and (length := _symbolic_length(args[0])) is not None and call.replace(args[0], ()):
+    if (
+        function is len
+        and args
+        and (length := _symbolic_length(args[0])) is not None
+        and call.replace(args[0], ())
+    ):
         return lambda _: length
     if type(function) in NATIVE_FUNCTIONS and args:
         return _native_method(footprint, call)

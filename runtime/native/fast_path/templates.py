@@ -89,7 +89,9 @@ def _compute(k: Builder, entry: Pointer, key: Pointer, registers: Pointer) -> Va
                 with k.when(code == Code.WITHIN), k.when((x < b) | (x > c)):
                     k.ret(False)
                 with k.when(code == Code.MULTIPLY):
-                    with k.when(abs(x.astype(f64) * registers[b].astype(f64)) > float(_LARGEST), likely=False):
+                    with k.when(
+                        abs(x.astype(f64) * registers[b].astype(f64)) > float(_LARGEST), likely=False
+                    ):
                         k.ret(False)
                     result.value = x * registers[b]
                 for each, compute in (

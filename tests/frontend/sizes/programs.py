@@ -75,7 +75,9 @@ PROGRAMS = {
     "tile": lambda x: ag.tile(x, (2, 1)) + ag.repeat(x, 2, axis=0),
     "triangles": lambda x: ag.tril(x) - ag.triu(x, k=1),
     "diagonal": lambda x: ag.diagonal(x),
-    "creation": lambda x: x * ag.arange(x.shape[1]) + ag.full(x.shape, x.size) + ag.linspace(0, 1, x.shape[1]),
+    "creation": lambda x: (
+        x * ag.arange(x.shape[1]) + ag.full(x.shape, x.size) + ag.linspace(0, 1, x.shape[1])
+    ),
     "floats of sizes": lambda x: x * x.shape[0] ** 0.5 / math.sqrt(x.shape[1] + 1) + min(x.shape),
     "sizes returned": lambda x: (x.shape, len(x) * 2, x.size / 2),
     "sizes as keys": lambda x: x * {3: 2.0}.get(len(x), 1.0) + len(str(x.shape)),

@@ -19,7 +19,7 @@ from agog.frontend.control.bounds import ANY, COUNTER, Bounds
 from agog.frontend.control.checks import raise_if
 from agog.frontend.control.matching import as_operand, can_hold, describe
 from agog.frontend.conversion import as_dtype, from_numpy, stand_in_for
-from agog.frontend.dispatch.host_numbers import unwrapped, HostNumber, current
+from agog.frontend.dispatch.host_numbers import HostNumber, current, unwrapped
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.padded import Extent, Outline, Padded
 from agog.frontend.dispatch.stand_ins import SCALAR, Form, form_of, is_stand_in
@@ -281,7 +281,11 @@ def opened(type: Type) -> Type:
     if isinstance(x, Array):
         return Elements(x._spec.type, None, may_be_an_origin(x))
     if isinstance(x, np.number | np.bool_) or (isinstance(x, np.ndarray) and x.dtype.kind in "biufc"):
-        form, dtype, sizes = form_of(x), as_dtype(x.dtype), tuple(map(unwrapped, getattr(x, "sizes", x.shape)))
+        form, dtype, sizes = (
+            form_of(x),
+            as_dtype(x.dtype),
+            tuple(map(unwrapped, getattr(x, "sizes", x.shape))),
+        )
         is_fixed = not any(isinstance(size, Extent) for size in sizes)
         return (
             Elements(TensorType(dtype, sizes), form, may_be_an_origin(x))
