@@ -2,7 +2,7 @@
 
 A `Target` does two things. It *schedules* an op of the `buffer` dialect: it picks a kernel, given as a
 hashable description (a *code*) that holds no sizes, and computes that kernel's run-time parameters. And it
-*compiles* a code. Scheduling is plain Python and happens for each new shape; LLVM runs once for each code.
+*compiles* a code. Scheduling is plain Python and happens for each new plan; LLVM runs once for each code.
 
 The form of a launch is the target's own. This file has the CPU's, because the host runs every plan.
 `cuda/launch.py` has CUDA's.

@@ -14,6 +14,7 @@ import agog as ag
 # For each layer the keys and the values, of the shape (heads, positions, features).
 Cache = list[tuple[ag.Variable, ag.Variable]]
 
+ROOM = 256  # A cache has a multiple of this many positions, since each size of a Variable takes a trace.
 PIECE = 128  # A longer prompt goes in pieces, since attention holds a score for each pair of tokens.
 
 # A configuration may leave out what it shares with the smallest GPT-2.
@@ -130,7 +131,8 @@ class GPT2:
             raise ValueError("the prompt needs at least one token")
         if len(prompt) + count > (limit := self.config["n_positions"]):
             raise ValueError(f"{len(prompt)} tokens and {count} more exceed the model's {limit} positions")
-        cache, tokens, start = self.new_cache(len(prompt) + count), ag.asarray(prompt), 0
+        room = min(limit, -(-(len(prompt) + count) // ROOM) * ROOM)
+        cache, tokens, start = self.new_cache(room), ag.asarray(prompt), 0
         for _ in range(count):
             for first in range(0, len(tokens), PIECE):
                 piece = tokens[first : first + PIECE] if len(tokens) > PIECE else tokens

@@ -14,7 +14,7 @@ MAX_SIZE = 1 << 60  # elements, and a bound on each axis
 
 
 class TensorType(NamedTuple):
-    """The type of an IR value: a dtype and a static shape.
+    """The type of an IR value: a dtype and a shape.
 
     Attributes:
         dtype: The type of the elements.

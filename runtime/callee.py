@@ -67,6 +67,12 @@ class DispatchEntry:
         False  # Only the template gets an entry, so that these sizes can get a better plan.
     )
 
+    def limits_for(self, template: Template | None) -> Sequence[int]:
+        """The limits of the plan's entry, or of the template's, which checks those of ints itself."""
+        if template is None:
+            return self.limits
+        return [x for at, x in enumerate(self.limits) if self.limits[at - at % 3] not in template.scalars]
+
     def depend_on(self, x: object) -> None:
         """Note that the entry has the address of `x`, which is observed if possible, and otherwise held."""
         (self.observed if type(x).__weakrefoffset__ else self.held).append(x)
@@ -82,6 +88,7 @@ class _NativeEntry:
         self.next: _NativeEntry | None = None
         self.watches: list[object] = []
         add, recording = self.arena.add, entry.recording
+        limits = entry.limits_for(template)
         self.hash, length = words[-2:]
         self.address = add(
             _pack_entry(
@@ -90,8 +97,8 @@ class _NativeEntry:
                 hash=self.hash,
                 key=add(words),
                 key_length=length,
-                limit_count=len(entry.limits) // 3,
-                limits=add(entry.limits),
+                limit_count=len(limits) // 3,
+                limits=add(limits),
                 guard_count=len(entry.guards) // len(structs.Guard._fields_),
                 guards=add(entry.guards),
                 passed_count=len(entry.passed),
@@ -201,7 +208,7 @@ class Callee(_NativeCallee):
             words, table, name = array.array("q", key), self._table, None
             if each is not None:
                 numbers = words[-3 - words[-3] : -3].tolist()
-                name = each, words[: -3 - len(numbers)].tobytes(), *entry.limits
+                name = each, words[: -3 - len(numbers)].tobytes(), *entry.limits_for(each)
                 if numbers != list(entry.numbers) or (table is not None and name in table.general):
                     continue
             native = _NativeEntry(entry, words, passed, each)

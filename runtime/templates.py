@@ -35,13 +35,18 @@ class Read(NamedTuple):
     expected: Any
 
 
-def bound(symbols: Symbols, reads: Sequence[Read], values: Sequence[Any]) -> Substitution | None:
-    """The sizes of a call that has these values for the reads, or None if they fail a guard."""
+def unchecked(symbols: Symbols, reads: Sequence[Read], values: Sequence[Any]) -> Substitution:
+    """The sizes of a call that has these values for the reads."""
     given: dict[int, Any] = {}
     for read, value in zip(reads, values, strict=True):
         if type(read.expected) is Size and read.expected.name == "input":
             given.setdefault(read.expected.number, value)
-    sizes = Substitution(symbols, given)
+    return Substitution(symbols, given)
+
+
+def bound(symbols: Symbols, reads: Sequence[Read], values: Sequence[Any]) -> Substitution | None:
+    """The same, or None if they fail a guard."""
+    sizes = unchecked(symbols, reads, values)
     agree = all(sizes(read.expected) == value for read, value in zip(reads, values, strict=True))
     return sizes if agree and sizes.passes_guards() else None
 
@@ -131,6 +136,7 @@ class Template:
         self, serialised: SerialisedPlan, symbols: Symbols, reads: Sequence[Read], load: Callable[..., Plan]
     ) -> None:
         self._serialised, self._load, self.has_loops = serialised, load, serialised.has_loops
+        self.scalars = {x.source for x in reads if x.code is Code.SCALAR}  # the inputs whose limits it checks
         self._plan = load(serialised, layout := _Words())  # It holds what the words point to.
         words = list(enumerate(layout.words))
         holes = [(at, x) for at, x in words if type(x) is Size]

@@ -51,7 +51,7 @@ _OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range,
 _PLAIN = {int, float, bool, str}
 _TREE, _OPERAND, _INDEX, _STATIC = Role.TREE, Role.OPERAND, Role.INDEX, Role.STATIC
 _STATIC_ARGUMENT = "a size, an axis or another static argument"  # as errors name it
-_LEAF, _NUMBER = object(), object()  # mark the positions of a leaf, and of an op's static int, in a template
+_LEAF, _NUMBER = object(), object()  # the positions of a leaf and of an op's static int in a template
 
 
 def is_operand(x: object) -> bool:
@@ -216,9 +216,7 @@ class OpArguments(Arguments):
     @property
     def outline(self) -> tuple[Any, ...]:
         """Its key without the `numbers`."""
-        return *self.cache_key[: 1 + len(self._kwargs)], *(
-            x for at, x in enumerate(self.key) if at not in self._positions
-        )
+        return *self.cache_key[: 1 + len(self._kwargs)], *(_NUMBER if at in self._positions else x for at, x in enumerate(self.key))
 
     @property
     def has_symbols(self) -> bool:

@@ -19,7 +19,7 @@ from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.dtypes import boolean
 from agog.ir.graph import Location
 from agog.ir.sizes import Symbols
-from agog.passes.autodiff.reverse import Differentiation, Observer
+from agog.passes.autodiff.reverse import Backward, Differentiation, Observer
 from agog.passes.autodiff.unused_paths import Paths
 from agog.runtime.context import context
 from agog.runtime.locations import on_behalf_of, user_location
@@ -38,31 +38,25 @@ class TapedProgram:
         symbols: Symbols | None,
     ) -> None:
         self.forward, outputs = differentiation.forward, differentiation.differentiable
-        carriers = [] if symbols is None else _carriers(differentiation)
-        self.forward = self.forward.with_ops(
-            [*self.forward.ops, *carriers], [*self.forward.outputs, *(x.result for x in carriers)]
-        )
-        saved = [*differentiation.saved, *(x.result for x in carriers)]
+        saved, sized = differentiation.saved, None
+        if symbols is not None:
+            from agog.frontend.sizes.gradients import SizedGradients
+
+            sized = SizedGradients(differentiation, watched, symbols)
+            self.forward, saved = sized.forward, sized.saved
         numbers = {value: number for number, value in enumerate(self.forward.inputs)}
         position = {number: at for at, number in enumerate(watched)}
 
         @functools.cache
         def make_pullback(wanted: bytes, given: bytes, paths: Paths | None = None) -> Pullback:
             def differentiate(observe: Observer | None) -> tuple[Program, list[int]]:
-                with context.scope({"is_muted": True}):  # Custom rules are traced now, for all callers.
-                    backward = differentiation.backward(
-                        list(compress(outputs, given)), list(compress(watched, wanted)), observe, paths
-                    )
-                graph = backward.graph
-                make: Callable[..., Program] = Program
-                if symbols is not None:
-                    from agog.frontend.sizes.programs import SymbolicProgram
+                def derive(source: Differentiation) -> Backward:
+                    with context.scope({"is_muted": True}):  # Custom rules are traced now, for all callers.
+                        return source.backward(list(compress(outputs, given)), list(compress(watched, wanted)), observe, paths)
 
-                    graph.inputs[len(differentiation.saved) : 0] = [Value(x.result.type) for x in carriers]
-                    make = functools.partial(SymbolicProgram, symbols=symbols)
-                program = make(
-                    graph, tuple(backward.externals), as_tuple, is_staged=is_staged, sizes_vary=sizes_vary
-                )
+                backward = derive(differentiation)
+                make: Callable[..., Program] = Program if sized is None else functools.partial(sized.program, derive)
+                program = make(backward.graph, tuple(backward.externals), as_tuple, is_staged=is_staged, sizes_vary=sizes_vary)
                 return program, backward.produces
 
             program, produces = differentiate(None)
@@ -87,23 +81,6 @@ class TapedProgram:
             return functools.partial(_call_from, origin, vjp), positions
 
         return Recording(*self._tables, make_pullback)
-
-
-def _carriers(differentiation: Differentiation) -> list[Operation]:
-    """An op for an empty tensor to save, whose shape has the symbols that the backward pass could not find.
-
-    The gradient of `x.sum()`, for one, has the length of `x` and takes nothing of that length.
-    """
-    from agog.ir.sizes.substitution import needed_for, sizes_in
-
-    forward = differentiation.forward
-    gradients = [{id(size) for size in forward.outputs[at].shape} for at in differentiation.differentiable]
-    known = set.intersection(*gradients) | {id(size) for x in differentiation.saved for size in x.shape}
-    missing = [x for x in needed_for(sizes_in(forward)) if x.name == "input" and id(x) not in known]
-    with Graph() as graph:
-        if missing:
-            ops.constant(type=TensorType(boolean, (0, *missing)), value=0)
-    return graph.ops
 
 
 def _taped_branches() -> int:

@@ -60,10 +60,12 @@ def _shape(x: Array | Weak) -> tuple[int, ...]:
 
 
 def _bound(found: Any, arguments: OpArguments) -> Any:
-    if not found.allows(arguments.leaves):
-        return None
+    """The specialization for this call, with the limits that its own sizes give; or None."""
     program = found.program.with_numbers(arguments.numbers)
-    return None if program.sizes_for(arguments.leaves) is None else found._replace(program=program)
+    if (sizes := program.sizes_for(arguments.leaves)) is None:
+        return None
+    found = found._replace(program=program, limits=sizes.apply(found.limits))
+    return found if found.allows(arguments.leaves) else None
 
 
 def _traced(arguments: OpArguments, sizes: list[int], positions: set[int], trace: Callable[..., Any]) -> Any:
@@ -93,4 +95,4 @@ def _traced(arguments: OpArguments, sizes: list[int], positions: set[int], trace
         return None
     if all(x.low == x.high for x in varying) and max((x.example for x in varying), default=0) > 2:
         return None
-    return found._replace(limits=[x for x in found.limits if not isinstance(leaves[x[0]].number, int)])
+    return found

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from agog.frontend.dispatch.program import MAX_PLANS, Leaf, Program, Remember, spec_for_plan
@@ -28,7 +28,7 @@ from agog.runtime.devices.device import Device
 from agog.runtime.native.structs import Code
 from agog.runtime.plan import Plan
 from agog.runtime.storage import Spec
-from agog.runtime.templates import Read, Template, bound
+from agog.runtime.templates import Read, Template, bound, unchecked
 
 MAX_VARIANTS = 32  # for one choice of inputs to watch
 
@@ -48,15 +48,18 @@ def _value(read: Read, leaves: Sequence[Any], numbers: Sequence[int]) -> Any:
 class SymbolicProgram(Program):
     """`further` are the reads that bind symbols other than by the inputs' shapes: an op's ints.
 
+    `otherwise` gives the graph for sizes that fail the guards, if such calls may come.
+
     Attributes:
         numbers: The static ints of the call at hand. `with_numbers` gives a copy that has them.
     """
 
     def __init__(
-        self, graph: Graph, *args: Any, symbols: Symbols, further: Sequence[Read] = (), **options: Any
+        self, graph: Graph, *args: Any, symbols: Symbols, further: Sequence[Read] = (), otherwise: Callable[[Substitution], Graph] | None = None, **options: Any
     ) -> None:
         super().__init__(graph, *args, **options)
         self.symbols, self._further, self.numbers = symbols, further, tuple[int, ...]()
+        self._otherwise = otherwise
         self._variants: dict[Hashable, list[_Variant]] = {}
         self._fixed: Bounded[Hashable, Program] = Bounded(MAX_PLANS)
         self._can_compile = [not os.environ.get("AGOG_DUMP")]  # A list, which the copies share.
@@ -66,28 +69,27 @@ class SymbolicProgram(Program):
         twin.numbers = tuple(numbers)
         return twin
 
+    def _reads_for(self, leaves: Sequence[Any]) -> tuple[list[Read], list[Any]]:
+        reads = [*_shape_reads(self.graph.inputs[: len(leaves)]), *self._further]
+        return reads, [_value(x, leaves, self.numbers) for x in reads]
+
     def sizes_for(self, leaves: Sequence[Any]) -> Substitution | None:
         """The sizes of a call, from its first leaves; or None if the graph does not serve that call."""
-        reads = [*_shape_reads(self.graph.inputs[: len(leaves)]), *self._further]
-        return bound(self.symbols, reads, [_value(x, leaves, self.numbers) for x in reads])
+        return bound(self.symbols, *self._reads_for(leaves))
 
     def serves(self, leaves: Sequence[Any]) -> bool:
         return self.sizes_for(leaves) is not None
 
     def fixed(self, leaves: Sequence[Any]) -> Program:
-        return self._with_sizes(self._required_sizes(leaves))
-
-    def _required_sizes(self, leaves: Sequence[Any]) -> Substitution:
-        if (sizes := self.sizes_for(leaves)) is None:
-            raise ValueError(f"{self.graph.name} was not traced for the sizes of these arguments")
-        return sizes
-
-    def _with_sizes(self, sizes: Substitution) -> Program:
+        sizes = unchecked(self.symbols, *self._reads_for(leaves))
         key = tuple(sizes.values.values())
-        if Size in map(type, key):
-            return self.with_graph(sizes.apply(self.graph))
+        if not (is_served := self.serves(leaves)) and self._otherwise is None:
+            raise ValueError(f"{self.graph.name} was not traced for the sizes of these arguments")
         if (found := self._fixed.get(key)) is None:
-            found = self._fixed[key] = self.with_graph(sizes.apply(self.graph))
+            graph = self._otherwise(sizes) if self._otherwise and not is_served else sizes.apply(self.graph)
+            found = self.with_graph(graph)
+            if Size not in map(type, key):
+                self._fixed[key] = found
         return found
 
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
@@ -105,7 +107,8 @@ class SymbolicProgram(Program):
         for variant in self._variants.get(key, ()):
             if (found := variant.bound_to(leaves, self.numbers)) is not None:
                 return found
-        sizes = self._required_sizes(leaves)
+        if (sizes := self.sizes_for(leaves)) is None:
+            return None
         try:
             variant = _Variant(self, sizes, leaves, device)
         except (TypeError, ValueError, ArithmeticError, LookupError, MemoryError):

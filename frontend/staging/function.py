@@ -223,15 +223,15 @@ def function(
 
     The staged function gives the results and has the effects of the plain one, or is refused with a
     `TraceError`. Only output, such as `print`, happens once for each trace. Tensors, and numbers that have
-    been seen to change, are passed at run time. It is traced again for a new shape or dtype, and when
+    been seen to change, are passed at run time. It is traced again for a new rank or dtype, for a size that
+    changes for the first time, and when
     anything else that it read has changed.
 
     Args:
         fn: The function. Without it, `function` returns a decorator.
         input_signature: A `TensorSpec`, or a tree of them, for each leading parameter but a method's `self`.
             Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
-            accepts any size. Each size is still traced, but with no warning, and the traces share their
-            kernels.
+            accepts any size. One trace then serves all sizes from 2 up, unless the body needs the number itself.
         passes: Functions from a graph to a graph, which run on each trace before the compiler's own passes.
             See `ag.extend.rewrite`.
         convert: Whether Python's own `if`, `while` and `for` may be on traced values, in this function and in

@@ -17,7 +17,6 @@ are equal, but must never rely on their being different. A user's comparison goe
 from __future__ import annotations
 
 import collections
-import contextlib
 import math
 import numbers
 import operator
@@ -59,6 +58,7 @@ class Symbols:
         self.guarded: dict[int, Size] = {}
         self.has_equations = self.has_failed = self._may_equate = False
         self.cache: dict[Any, Any] = {}
+        self._formatted: list[Size] | None = None  # those to pin, if the attempt in progress succeeds
         self._known: dict[Any, Any] = {}
 
     def new(self, example: int, low: Bound = LEAST) -> Any:
@@ -75,8 +75,17 @@ class Symbols:
         """
         if self.has_equations or self._may_equate:
             return build()
-        with contextlib.suppress(ValueError, TypeError, LookupError):
-            return build()
+        outer, self._formatted = self._formatted, []
+        try:
+            built = build()
+        except (ValueError, TypeError, LookupError):
+            pass  # The sizes in its message need no pins.
+        else:
+            for size in self._formatted:
+                int(size)
+            return built
+        finally:
+            self._formatted = outer
         self._may_equate = True
         try:
             return build()
@@ -334,7 +343,10 @@ class Size:
         return float(int(self))
 
     def __format__(self, spec: str) -> str:
-        return format(int(self), spec)
+        if self.symbols._formatted is None:
+            return format(int(self), spec)
+        self.symbols._formatted.append(self)
+        return format(self.example, spec)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         import numpy as np

@@ -69,6 +69,7 @@ class Differentiation:
         invariant: Sequence[int] | None = None,
         saves_all: bool = False,
     ) -> None:
+        self.source = graph
         # A narrowed loop saves single elements, where it would have saved padded tensors.
         self._graph = graph = upcast(narrow(expand(graph)))
         self._active = self._active_values(watched)

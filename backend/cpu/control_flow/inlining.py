@@ -9,6 +9,7 @@ from typing import NamedTuple
 from agog.backend.nests.spec import BodyNode
 from agog.ir import Operation, Value, buffer, kernel, ops
 from agog.ir.primitive import Kind
+from agog.ir.sizes import Size
 from agog.ir.types import Shape, dense_strides
 
 ALWAYS_UNROLLED = 4  # copies of a body
@@ -127,11 +128,12 @@ class Inlining:
         self.pieces: dict[Operation, list[Operation]] = {}
         self.steps: set[Operation] = set()  # the pieces that are left to the runner
         depths, room = _nested(control), KERNEL_WORK
+        has_loop = any(map(buffer.is_loop, (control, *depths)))  # Only then is unrolling worth pinning a size.
         for op in sorted(depths, key=depths.__getitem__, reverse=True):  # Innermost loops get the room first.
             parts = _parts(op)
             if not op.primitive.has_effect or op.primitive.kind is Kind.CONTROL:
                 self.pieces[op] = [op]
-            elif room > 0 and self._can_inline(parts[0]):
+            elif room > 0 and (has_loop or not _is_symbolic(op)) and self._can_inline(parts[0]):
                 self.pieces[op] = parts
                 self.steps.update(x for x in parts if not self._can_inline(x))
                 room -= sum(self._work(x) for x in parts if x not in self.steps)
@@ -188,3 +190,7 @@ class Inlining:
                 down = 1 - across
                 return Narrow(matrix, vector, shape[down], strides[down], shape[across], across != deep)
         return None
+
+
+def _is_symbolic(op: Operation) -> bool:
+    return any(Size in map(type, x.shape) for x in op.operands)

@@ -234,8 +234,12 @@ class TracedShadows:
         self._outside[id(x)] = self._owners[id(shadow.stand_in.cell.tensor)] = shadow
         self._stand_ins.pop(id(x), None)
         whole = shadow.stand_in
-        if tensor is not None and type(tensor._spec) is SymbolicSpec:  # Only a dense array gets symbols.
-            whole.form = whole.form._replace(strides=dense_strides(tensor._spec.type.shape))
+        if tensor is not None and type(tensor._spec) is SymbolicSpec:
+            shape = tensor._spec.type.shape
+            if form_of(x).strides == dense_strides(x.shape):
+                whole.form = whole.form._replace(strides=dense_strides(shape))
+            else:  # Other strides do not follow from the sizes, so those are pinned.
+                tuple(map(int, shape))
         own = whole if shadow.source is source else NumpyArray(whole.cell, (), whole.read(), form_of(x))
         self._stand_ins[id(x)] = x, own
         return own
