@@ -23,7 +23,7 @@ from agog.runtime.plan import Plan
 from agog.runtime.tapes import Recording
 
 if TYPE_CHECKING:
-    from agog.runtime.templates import Template
+    from agog.runtime.compile.templates import Template
 
 MAX_ENTRIES = 1024
 _NEXT = structs.Entry.next.offset

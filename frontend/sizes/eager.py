@@ -18,7 +18,7 @@ from agog.frontend.tensor import Array
 from agog.ir.sizes import Symbols
 from agog.runtime.bounded import Bounded
 from agog.runtime.native.structs import Code
-from agog.runtime.templates import Read
+from agog.runtime.compile.templates import Read
 
 STATIC_TRACES = 4  # for one outline. Most programs use an op on no more shapes than this.
 MAX_OUTLINES, MAX_PROGRAMS = 256, 32

@@ -28,7 +28,7 @@ from agog.runtime.devices.device import Device
 from agog.runtime.native.structs import Code
 from agog.runtime.plan import Plan
 from agog.runtime.storage import Spec
-from agog.runtime.templates import Read, Template, bound, unchecked
+from agog.runtime.compile.templates import Read, Template, bound, unchecked
 
 MAX_VARIANTS = 32  # for one choice of inputs to watch
 

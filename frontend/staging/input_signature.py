@@ -96,6 +96,8 @@ class InputSignature:
         """Where the specs have None, among the sizes of all the call's leaves."""
         starts = [0, *itertools.accumulate(len(x.shape) for x in call.leaves)]
         for (name, _, _), specs in zip(self._positional[self._first :], self.specs, strict=False):
+            if name not in call.values:  # A wrapper takes it under another name.
+                continue
             numbers = iter(call.leaves_of(name))
             for spec, number in zip(_specs_in_order(specs, call.values[name]), numbers, strict=False):
                 yield from (starts[number] + axis for axis, size in enumerate(spec.shape) if size is None)

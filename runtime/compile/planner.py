@@ -21,7 +21,7 @@ from agog.runtime.plan import Layout, Plan
 
 if TYPE_CHECKING:
     from agog.ir.sizes import Symbols
-    from agog.runtime.templates import Read, Template
+    from agog.runtime.compile.templates import Read, Template
 
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool, saved: int = 0) -> Plan:
@@ -61,7 +61,7 @@ def make_template(
 ) -> Template:
     """As `make_plan`, for a graph with symbolic sizes. Only its kernels are cached on disk."""
     from agog.ir.sizes.substitution import map_sizes
-    from agog.runtime.templates import Template
+    from agog.runtime.compile.templates import Template
 
     compiling = functools.partial(compile_graph, graph, boundary, device.hardware)
     serialised = without_collections(lambda: symbols.equating_if_needed(compiling))

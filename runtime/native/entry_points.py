@@ -12,8 +12,8 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, specs, stack
-from agog.runtime.native.fast_path import dispatch, ndarrays, templates
+from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
+from agog.runtime.native.fast_path import dispatch, ndarrays, specs, templates
 from agog.runtime.native.fast_path.keys import (
     MAX_WORDS,
     add_arguments,

@@ -19,7 +19,7 @@ from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.results import Leaf
-from agog.runtime.native.specs import mixed
+from agog.runtime.native.fast_path.specs import mixed
 from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Object, Ref, Refs, Role, Storage, Words
 from agog.runtime.native.tape.recording import is_watched
 
@@ -33,7 +33,7 @@ class Tag(enum.IntEnum):
     """The first word of an argument in a key, unless the argument is identified by an address."""
 
     FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END = range(1, 9)
-    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE, SKIPPED = range(9, 15)
+    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE, SKIPPED, ANY_INT = range(9, 16)
 
 
 class Key(Structure):

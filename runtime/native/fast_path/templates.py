@@ -2,7 +2,7 @@
 
 A key that has missed is *generalised*: the sizes are taken out of it, and it is looked up again. The entry
 for such a key has a `Template`. Its size program checks the guards, and computes each word of the plan that
-depends on a size. The plan is an *instance* that lasts for one call. `runtime/templates.py` builds templates.
+depends on a size. The plan is an *instance* that lasts for one call. `runtime/compile/templates.py` builds templates.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, f64, i64
 from agog.runtime.native import cpython, libc
 from agog.runtime.native.fast_path.keys import MAX_NUMBERS, KeyRef, Tag
-from agog.runtime.native.specs import intern_spec, mixed
+from agog.runtime.native.fast_path.specs import intern_spec, mixed
 from agog.runtime.native.structs import RECENT_SIZES, Code, Entry, Mark, Object, Ref, Spec, Template, Words
 
 REPEATS = 256  # Sizes that come this often are sent to the slow path, which gives them an entry of their own.
@@ -34,7 +34,8 @@ def generalise(k: Builder, key: Pointer, is_op: Value) -> int:
         with k.when(is_op & ((word == Tag.STATIC_INT) | (word == Tag.MOVING_SLICE))):
             with k.when(key.number_count == MAX_NUMBERS):
                 k.ret(False)
-            key.numbers[key.number_count], words[at.value] = words[at.value], 0
+            key.numbers[key.number_count] = words[at.value]
+            words[at.value - 1], words[at.value] = Tag.ANY_INT, word
             key.number_count += 1
         for tag in _WITH_A_WORD:
             at.value += (word == tag).astype(i64)

@@ -288,3 +288,11 @@ def test_a_pullback_is_derived_again_for_sizes_that_fail_its_own_guards(monkeypa
     f = ag.function(lambda x: (x[1:] ** 2).mean())
     for n in range(3, 9):
         np.testing.assert_allclose(ag.grad(f)(ag.ones(n)), [0] + [2 / (n - 1)] * (n - 1), rtol=1e-6)
+
+
+def test_a_template_tells_static_ints_apart():
+    for n in 0, *range(2, 12), 1, 0, 50:
+        x = ag.arange(n)
+        assert ag.zeros(n).shape == (n,) and ag.zeros((0, n)).shape == (0, n)
+        for index in slice(2, None), slice(None, 2), slice(None, None, 2), slice(1, n):
+            assert x[index].tolist() == list(range(n))[index]

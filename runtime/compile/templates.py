@@ -107,7 +107,7 @@ class _SizeProgram:
                 self._emit(Code.WITHIN, self._emit(Code.ADD, negative, self.register(read.expected)), 0, 0)
         for size in symbols.guarded.values():
             if size.number in self._registers:
-                low, high = max(size.low, i64.limits[0]), min(size.high, i64.limits[1])
+                low, high = (min(max(x, i64.limits[0]), i64.limits[1]) for x in (size.low, size.high))
                 self._emit(Code.WITHIN, self.register(size), low, high)
         self._compute(sizes)
 
