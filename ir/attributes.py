@@ -20,6 +20,7 @@ import numpy as np
 from agog.ir import halves
 from agog.ir.dtypes import DType, i64
 from agog.ir.errors import IRError
+from agog.ir.sizes.symbols import Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,14 +80,14 @@ def record_of(cls: Any, *kinds: Attribute) -> Attribute:
 
 
 def _integer(x: Any) -> int:
-    return x if type(x) is int and x <= i64.limits[1] else refuse("an integer")
+    return x if type(x) in (int, Size) and x <= i64.limits[1] else refuse("an integer")
 
 
 def _plain(x: Any) -> Any:
     if isinstance(x, tuple):
         return tuple(map(_plain, x))
     is_plain = x is None or isinstance(x, int | float | str | DType)
-    return x if is_plain else refuse("a number, a string, a dtype, null, or a list of those")
+    return x if is_plain and type(x) is not Size else refuse("a number, a string, a dtype, null, or a list of those")
 
 
 BOOLEAN = instance_of(bool, "true or false")

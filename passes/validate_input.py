@@ -9,6 +9,8 @@ from __future__ import annotations
 from agog.ir import Graph, Operation, TensorType, Value, ops, verify
 from agog.ir.errors import IRError
 from agog.ir.primitive import Kind
+from agog.ir.sizes import Size
+from agog.ir.sizes.substitution import sizes_in
 from agog.passes.analysis.effects import final_values, variable_results
 from agog.passes.optimize.inline import inline_calls
 from agog.passes.rewriting import everywhere
@@ -29,7 +31,19 @@ def validate_input(graph: Graph) -> None:
     values = [*graph.inputs, *(x for op in ops.all_ops(graph) for x in op.results)]
     if any(x.type != TensorType(x.dtype, x.shape) for x in values):
         raise IRError(f"@{graph.name} has buffers, but only tensors can run from outside")
+    _check_symbols(graph)
     _check_writes(everywhere(inline_calls)(graph))
+
+
+def _check_symbols(graph: Graph) -> None:
+    """A call gives each symbol its value through the shape of an input, and all other sizes follow."""
+    if not (used := sizes_in(graph)):
+        return
+    given = {size.number for x in graph.inputs for size in x.shape if type(size) is Size}
+    if given != {size.number for size in used[0].symbols.inputs}:
+        raise IRError(
+            f"each symbol of @{graph.name} must be a size of an input, and no size of an input may be computed"
+        )
 
 
 def _check_writes(graph: Graph) -> None:

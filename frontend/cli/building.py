@@ -41,9 +41,10 @@ def build(options: Namespace) -> None:
         raise Failure(f"agog: {error}") from None
     name = _entry_name(saved, options.name)
     try:
+        _refuse_open_sizes(saved)
         _refuse_writes(saved)
         weights = [x.data for x in saved.captures]
-        code, header = compile_library(saved.graph, name, _paths(saved), weights, known[options.cpu])
+        code, header = compile_library(saved.graphs[0], name, _paths(saved), weights, known[options.cpu])
     except (ValueError, MemoryError, OverflowError) as error:
         raise Failure(f"agog: cannot build {saved.name}: {error}") from None
     try:
@@ -65,12 +66,21 @@ def _entry_name(saved: SavedFunction, given: str | None) -> str:
     return name
 
 
+def _refuse_open_sizes(saved: SavedFunction) -> None:
+    for path, spec in zip(_paths(saved), saved.specs, strict=False):
+        if None in spec.shape:
+            raise ValueError(
+                f"it was saved for {spec.dtype}{list(spec.shape)} as {path}, but a library has fixed sizes. "
+                "Load it, and save it again with a number for each None"
+            )
+
+
 def _refuse_writes(saved: SavedFunction) -> None:
     """A built function is pure. C could not read or reset hidden state, and threads would share it."""
     from agog.frontend.saving.format import STREAM
 
-    graph = inline_calls(saved.graph)
-    captures = dict(zip(graph.inputs[len(saved.argument_types) :], saved.captures, strict=True))
+    graph = inline_calls(saved.graphs[0])
+    captures = dict(zip(graph.inputs[len(saved.specs) :], saved.captures, strict=True))
     for op in (op for op in graph.ops if op.primitive is ops.assign):
         if (capture := captures[op.operands[0]]).role == STREAM:
             problem, cure = "draws from the global random stream", "Take a key as an argument, and pass key="

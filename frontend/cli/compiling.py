@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from agog.frontend.cli.files import Failure, Misuse, load, name_of, read_graph, write
 from agog.ir import Graph
+from agog.ir.sizes.substitution import sizes_in
 from agog.ir.text.printer import to_text
 from agog.passes import listed
 from agog.passes.manager import PIPELINE, Pass, Watcher, all_passes, find_pass, run_passes, stage_of, summary
@@ -39,6 +40,8 @@ def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, b
         load(module)
     passes = [_pass(str(name)) for name in listed(options.passes)]
     graph, text = read_graph(options.file)
+    if sizes_in(graph) and (passes or getattr(options, "emit", "a page") is not None):
+        raise Failure("agog: text with symbolic sizes can be checked and printed, but not compiled")
     with reporting(graph):
         if stage_of(graph) == "traced":
             validate_input(graph)

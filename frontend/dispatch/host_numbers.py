@@ -13,7 +13,8 @@ Returning None declines the call, which then needs another trace. An op takes `n
 Any use that needs the value itself *pins* the number: the trace then serves only that value.
 
 A symbolic size of a tensor is shown to the body as a `HostNumber` too. What integer arithmetic gives from
-sizes alone is again a size, and needs no line unless another line reads it.
+sizes alone is again a size, and needs no line unless another line reads it. A trace for a saved function can
+have no lines: its graph computes the floats that it can, and anything else pins the sizes.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ import numpy as np
 
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import StandIn
+from agog.frontend.sizes.floats import Formula, SavedSymbols, formula_for
 from agog.frontend.tensor import Array
 from agog.ir import Value, sizes
 from agog.ir.sizes import Size
@@ -46,6 +48,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     **{f"{{}} {_COMPARISONS[x]} {{}}": getattr(operator, x) for x in ("lt", "le", "gt", "ge")},
     "{} // {}": lambda a, b: b and a // b,  # The test is a guard against a ZeroDivisionError.
     "{} % {}": lambda a, b: b and a % b,
+    "{} ** {}": lambda a, b: math.prod([a] * b) if type(b) is int and 0 <= b <= 4 else None,
     "{} == {}": lambda a, b: bool(sizes.equal(a, b)),
     "{} != {}": lambda a, b: not sizes.equal(a, b),
     "bool({})": bool,
@@ -129,11 +132,14 @@ class HostProgram:
         self._numbers: list[weakref.ref[HostNumber]] = []
         self.sizes: dict[str, Size] = {}  # by the name of the number that stands for each
         self.size_readers: dict[int, str] = {}  # for each symbol, the Python that reads it
+        self._is_saved = False
+        self._formulas: dict[str, Formula] = {}  # in a trace for a saved function, by the number's name
 
     def of_size(self, size: Any) -> Any:
         """What the body is to see for an int or a `Size`."""
         if type(size) is not Size or size.low == size.high:
             return sizes.example_of(size)
+        self._is_saved = type(size.symbols) is SavedSymbols
         self.sizes[name := f"s{size.number}"] = size
         number = self.number(size.example, name)
         number.symbol = size
@@ -143,6 +149,8 @@ class HostProgram:
         """Emit the ops that compute a number, if it needs no line."""
         from agog.ir.ops import index_constant
 
+        if x.name in self._formulas and self.varies(x):
+            return self._formulas[x.name].emit()
         return index_constant(unwrapped(x)) if x.symbol is not None and self.varies(x) else None
 
     def size_lines(self, names: Iterable[str]) -> list[str]:
@@ -186,7 +194,7 @@ class HostProgram:
     def name_of(self, x: Any) -> str:
         """A name by which a line can read a number or a constant."""
         x = self.of_size(x) if type(x) is Size else x
-        if type(x) is HostNumber and x.program is self and x.name not in self.pinned:
+        if type(x) is HostNumber and x.program is self and x.name not in self.pinned and not self._is_saved:
             self.mentioned.add(x.name)
             return x.name
         x = pinned(x)
@@ -209,6 +217,8 @@ class HostProgram:
             return value
         if self.sizes and (result := self._on_sizes(expression, operands)) is not None:
             return self.of_size(result)
+        if self._is_saved:
+            return self._as_formula(value, expression, operands)
         text = expression.format(*map(self.name_of, operands))
         if text not in self._known:
             self._known[text] = f"n{len(self.lines)}"
@@ -221,6 +231,15 @@ class HostProgram:
         if expression not in _TYPED_BY_OPERANDS:
             self.require(f"type({name}) is {{}}", type(value))
         return self.number(value, name)
+
+    def _as_formula(self, value: Any, expression: str, operands: tuple[Any, ...]) -> Any:
+        parts = [self._formulas.get(x.name) or unwrapped(x) if self.varies(x) else pinned(x) for x in operands]
+        if type(value) in (float, np.float64) and (formula := formula_for(expression, parts)):
+            self._formulas[name := f"f{len(self._formulas)}"] = formula
+            return self.number(value, name)
+        for x in operands:
+            pinned(x)
+        return value
 
     def _on_sizes(self, expression: str, operands: tuple[Any, ...]) -> Any:
         """The value of an expression of sizes and ints, if that can stay symbolic; otherwise None."""
@@ -245,6 +264,8 @@ class HostProgram:
         if x.name not in self.pinned and self.trace is not None:
             if x.symbol is not None:
                 int(x.symbol)
+            elif x.name in self._formulas:
+                self._formulas[x.name].pin()
             elif x.name in self._operands:  # A number that is read from outside gets a guard instead.
                 self.require("same({}, {})", x, x.value)
             self.pinned.add(x.name)

@@ -22,11 +22,12 @@ def save_function(path: str | os.PathLike[str], f: Callable[..., Any], *specs: A
         f: A staged or a plain function, a bound method, a module or a loaded function.
         *specs: One for each leading parameter: a `TensorSpec`, an example tensor or array, a static value
             such as a number or a string, or a tree of those. By default they are the `input_signature` of
-            `f`. The other parameters keep their defaults.
+            `f`. The other parameters keep their defaults. A size of None in a `TensorSpec` stands for every
+            size that `f` takes.
 
     Raises:
         TraceError: If the function does what a file cannot hold, such as calling Python or storing to a
-            Python object.
+            Python object, or if it needs a size that is None as a Python number.
         OSError: If the file cannot be written.
 
     Example:
@@ -56,7 +57,7 @@ def load_function(path: str | os.PathLike[str]) -> LoadedFunction:
     Example:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     ag.save_function(f"{folder}/layer.safetensors", ag.nn.Linear(2, 3), ag.TensorSpec([5, 2]))
+        ...     ag.save_function(f"{folder}/layer.safetensors", ag.nn.Linear(2, 3), ag.TensorSpec([None, 2]))
         ...     layer = ag.load_function(f"{folder}/layer.safetensors")
         >>> layer(ag.ones((5, 2))).shape, sorted(layer.variables)
         ((5, 3), ['bias', 'weight'])

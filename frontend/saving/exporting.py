@@ -6,6 +6,8 @@ A file has no Python, so the result is described as a tree, and a store is refus
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -23,14 +25,17 @@ from agog.frontend.ops import random
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.saving import trees
+from agog.frontend.saving.coverage import cover
 from agog.frontend.saving.format import BUFFER, CONSTANT, PARAMETER, STREAM, Capture, SavedFunction
+from agog.frontend.saving.open_sizes import OpenTracer, Traced, has_open_sizes
 from agog.frontend.saving.portability import portable, refusal
 from agog.frontend.staging.converting.converter import Converter
 from agog.frontend.staging.run import Run, run_body
 from agog.frontend.staging.signature import BoundCall, Passing, TensorSpec, is_passed
 from agog.frontend.tensor import Array
 from agog.frontend.variable import Variable
-from agog.ir import Graph, ops
+from agog.ir import Graph, Value, ops
+from agog.passes.optimize.inline import inline
 from agog.runtime.arrays import to_stored
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.locations import user_location
@@ -51,13 +56,37 @@ def export(f: Callable[..., Any], specs: Sequence[Any]) -> SavedFunction:
     with context.scope(UNSEEN):
         examples = dict(zip(parameters, tree.map(_example, specs), strict=True))
         arguments = [trees.encode(x, key, lambda leaf, _: is_passed(leaf)) for key, x in examples.items()]
-        run, results = _trace(f, name, examples)
-        _refuse_stores(name, run)
-        graph, captured = portable(run.trace.graph), run.trace.captures()
-        _refuse_written_arguments(graph, len(run.trace.arguments))
-        names = _names(captured, _labels(getattr(original, "__self__", original), run))
-        captures = [_capture(label, x) for label, x in zip(names, captured, strict=True)]
-    return SavedFunction(name, graph, parameters, {"tuple": arguments}, results, captures)
+        if any(map(has_open_sizes, tree.leaves(examples))):
+            traces = cover(OpenTracer(name, examples, functools.partial(_trace, f, name)))
+        else:
+            run, results = _trace(f, name, examples, None)
+            traces = [Traced(run, portable(run.trace.graph), results)]
+        for each in traces:
+            _refuse_written_arguments(each.graph, len(each.run.trace.arguments))
+        graphs, captures = _with_shared_captures(traces, getattr(original, "__self__", original))
+    return SavedFunction(name, graphs, parameters, {"tuple": arguments}, traces[0].results, captures)
+
+
+def _with_shared_captures(traces: Sequence[Traced], owner: Any) -> tuple[list[Graph], list[Capture]]:
+    """The graphs, each of which takes the captures of all, and those captures."""
+    captured = [each.run.trace.captures() for each in traces]
+    distinct = {id(x): x for each in captured for x in each}
+    labels = {at: x for each in reversed(traces) for at, x in _labels(owner, each.run).items()}
+    numbers, captures, known = dict[int, int](), list[Capture](), dict[object, int]()
+    for at, x in distinct.items():
+        capture = _capture(labels.get(at, "variable" if isinstance(x, Variable) else "constant"), x)
+        is_new_each_time = len(traces) > 1 and capture.role == CONSTANT and at not in labels
+        key = (capture.type, hashlib.sha256(capture.data.data).digest()) if is_new_each_time else at
+        numbers[at] = known.setdefault(key, len(captures))
+        captures += [capture] * (numbers[at] == len(captures))
+    graphs = []
+    for (run, old, _), own in zip(traces, captured, strict=True):
+        arguments, shared = old.inputs[: len(run.trace.arguments)], [Value(x.type) for x in captures]
+        with Graph(old.name, [*arguments, *shared]) as graph:
+            graph.outputs = inline(old, [*arguments, *(shared[numbers[id(x)]] for x in own)])
+        graphs.append(graph)
+    names = _distinct((x.name.encode(errors="replace").decode() for x in captures), "__metadata__")
+    return graphs, [x._replace(name=name) for x, name in zip(captures, names, strict=True)]
 
 
 def _parameter_names(name: str, f: Callable[..., Any], count: int) -> list[str]:
@@ -88,14 +117,15 @@ def _example(x: Any) -> Any:
     return x.copy("K") if isinstance(x, np.ndarray) else x
 
 
-def _trace(f: Callable[..., Any], name: str, examples: dict[str, Any]) -> tuple[Run, Any]:
+def _trace(f: Callable[..., Any], name: str, examples: dict[str, Any], sizes_for: Callable[[Sequence[Any]], Any] | None) -> tuple[Run, Any]:
     """Trace a call. Returns the run, whose trace has the graph and the captures, and the result as JSON."""
     signature = inspect.Signature([_Parameter(key, _Parameter.POSITIONAL_ONLY) for key in examples])
     call = BoundCall(signature, list(examples.values()), {}, Passing())
-    converter = _Flattening(f, name)
-    if (run := run_body(f, name, call, (), converter)).trace.created:
+    converter, sizes = _Flattening(f, name), sizes_for and functools.partial(sizes_for, call.leaves)
+    if (run := run_body(f, name, call, (), converter, sizes)).trace.created:
         run.keep_lazy_state()
-        run = run_body(f, name, call, (), converter := _Flattening(f, name))
+        run = run_body(f, name, call, (), converter := _Flattening(f, name), sizes)
+    _refuse_stores(name, run)
     return run, converter.results
 
 
@@ -180,11 +210,6 @@ def _labels(owner: Any, run: Run) -> dict[int, str]:
     if isinstance(owner, Module):
         labels |= {id(x): key for key, x in (*owner.named_parameters(), *owner.named_buffers())}
     return labels
-
-
-def _names(captured: Sequence[Any], labels: dict[int, str]) -> list[str]:
-    found = (labels.get(id(x), "variable" if isinstance(x, Variable) else "constant") for x in captured)
-    return _distinct((x.encode(errors="replace").decode() for x in found), "__metadata__")
 
 
 def _distinct(names: Iterable[str], *reserved: str) -> list[str]:

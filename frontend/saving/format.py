@@ -1,7 +1,7 @@
 """Writes and reads the file of a saved function, whose format `docs/deployment.md` states.
 
 Nothing in a file is trusted. The checksum finds damage, and since anyone can compute one, `_checked` then
-tests that the graph is valid and that the trees and the weights fit it.
+tests that each graph is valid and that the trees and the weights fit it.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import keyword
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,9 +18,13 @@ import numpy as np
 
 from agog.frontend.models import files
 from agog.frontend.saving import trees
+from agog.frontend.saving.coverage import MAX_GRAPHS
 from agog.frontend.saving.portability import needs_python
+from agog.frontend.saving.served import specs_of
+from agog.frontend.staging.signature import TensorSpec
 from agog.ir import Graph, TensorType, ops, parse
 from agog.ir.dtypes import c128, f64, u64
+from agog.ir.sizes import Size
 from agog.ir.text.printer import to_text
 from agog.passes.analysis.effects import final_values
 from agog.passes.optimize.inline import inline_calls
@@ -47,21 +52,24 @@ class Capture(NamedTuple):
 
 @dataclass(frozen=True)
 class SavedFunction:
-    """What a file holds. The graph's inputs are the tensors among the `arguments`, and then the `captures`.
+    """What a file holds. A graph's inputs are the tensors among the `arguments`, and then the `captures`.
+
+    The `graphs` differ in the sizes that they serve. With no None in a spec, there is one.
 
     `arguments` has a tree for each of the `parameters`. It and `results` are JSON, from `trees.encode`.
     """
 
     name: str
-    graph: Graph
+    graphs: list[Graph]
     parameters: list[str]
     arguments: Any
     results: Any
     captures: list[Capture]
 
     @property
-    def argument_types(self) -> list[TensorType]:
-        return [x.type for x in self.graph.inputs[: len(self.graph.inputs) - len(self.captures)]]
+    def specs(self) -> list[TensorSpec]:
+        """Those of the tensors among the arguments."""
+        return specs_of(self.graphs, len(self.graphs[0].inputs) - len(self.captures))
 
 
 def _as_stored(type: TensorType) -> TensorType:
@@ -88,7 +96,7 @@ def write(path: str, saved: SavedFunction) -> None:
     }
     metadata = {
         VERSION_KEY: str(VERSION),
-        IR_KEY: to_text(saved.graph, locations=True),
+        IR_KEY: "".join(to_text(graph, locations=True) for graph in saved.graphs),
         INTERFACE_KEY: json.dumps(interface),
     }
     stored = {x.name: (_as_stored(x.type), x.data) for x in saved.captures if x.role != STREAM}
@@ -125,7 +133,10 @@ def _check_integrity(metadata: Mapping[str, str], stored: _Stored) -> None:
 
 
 def _checked(metadata: Mapping[str, str], stored: _Stored) -> SavedFunction:
-    graph = _graph(metadata[IR_KEY])
+    texts = re.split(r"(?<=\n)(?=agog\.ir version)", metadata[IR_KEY], maxsplit=MAX_GRAPHS)
+    if len(texts) > MAX_GRAPHS:
+        raise ValueError(f"it has more than {MAX_GRAPHS} graphs")
+    graph = (graphs := list(map(_graph, texts)))[0]
     try:
         interface = json.loads(metadata[INTERFACE_KEY])
     except (ValueError, RecursionError):
@@ -147,15 +158,26 @@ def _checked(metadata: Mapping[str, str], stored: _Stored) -> SavedFunction:
             f"its graph has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs, but its interface "
             f"has {count + len(listed)} and {result_count}"
         )
+    if any(type(size) is Size for each in graphs for x in each.inputs[count:] for size in x.shape):
+        raise ValueError("its graph takes a capture with a symbolic size")
+    if any(_outline(each, count) != _outline(graph, count) for each in graphs):
+        raise ValueError("its graphs differ in their inputs or outputs")
     captures = [
         _capture(entry, x.type, stored) for entry, x in zip(listed, graph.inputs[count:], strict=True)
     ]
     names = [x.name for x in captures if x.role != STREAM]
     if sorted(names) != sorted(stored) or len(captures) - len(names) > 1:
         raise ValueError("its tensors are not those that its interface lists")
-    if any(at < count or captures[at - count].role == CONSTANT for at in final_values(inline_calls(graph))):
+    written = (at for each in graphs for at in final_values(inline_calls(each)))
+    if any(at < count or captures[at - count].role == CONSTANT for at in written):
         raise ValueError("its graph writes an input that is no Variable")
-    return SavedFunction(name, graph, parameters, arguments, results, captures)
+    return SavedFunction(name, graphs, parameters, arguments, results, captures)
+
+
+def _outline(graph: Graph, count: int) -> object:
+    """What all the graphs of a function with this many arguments have in common."""
+    arguments = [(x.dtype, len(x.shape)) for x in graph.inputs[:count]]
+    return arguments, [x.type for x in graph.inputs[count:]], len(graph.outputs)
 
 
 def _are_names(parameters: list[Any]) -> bool:

@@ -18,12 +18,15 @@ from agog.frontend.models.files import tensor_on
 from agog.frontend.ops import random
 from agog.frontend.saving import trees
 from agog.frontend.saving.format import CONSTANT, PARAMETER, STREAM, Capture, SavedFunction
+from agog.frontend.saving.served import described
 from agog.frontend.saving.trees import Slot
+from agog.frontend.sizes.programs import SymbolicProgram
 from agog.frontend.staging.input_signature import converted_data
 from agog.frontend.staging.signature import TensorSpec
 from agog.frontend.tensor import Array
 from agog.frontend.variable import Variable
 from agog.ir import Graph
+from agog.ir.sizes import Size, example_of
 from agog.runtime.callee import Callee, DispatchEntry
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.locations import user_location
@@ -52,8 +55,8 @@ class LoadedFunction(Callee):
     """A function that `ag.load_function` has read.
 
     Call it as the original was called, by position or by name. Tensors must have the saved dtypes and shapes,
-    and NumPy arrays, lists and numbers are converted as for an `input_signature`. It composes with gradients,
-    `vmap` and staging.
+    in which None is any size that the original took. NumPy arrays, lists and numbers are converted as for an
+    `input_signature`. It composes with gradients, `vmap` and staging.
 
     It has Variables of its own, which start from the saved values and keep what it writes to them. It draws
     random numbers from this process's global stream.
@@ -61,7 +64,7 @@ class LoadedFunction(Callee):
 
     def __init__(self, saved: SavedFunction, captures: tuple[Array, ...]) -> None:
         super().__init__()
-        self._saved, self.__name__, self._types = saved, saved.name, saved.argument_types
+        self._saved, self.__name__, self._specs = saved, saved.name, saved.specs
         templates, results = trees.decode(saved.arguments)[0], trees.decode(saved.results)[0]
         self._templates = dict(zip(saved.parameters, templates, strict=True))
         self._arguments, self.__signature__ = trees.filler(templates), _signature(self._templates)
@@ -72,7 +75,7 @@ class LoadedFunction(Callee):
         }
         fill = trees.filler(results)
         rebuild = None if type(results) is Slot else lambda *outputs: fill(outputs)
-        self._program = Program(saved.graph, captures, rebuild, is_staged=True)
+        self._captures, self._programs = captures, [_program(x, captures, rebuild) for x in saved.graphs]
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -86,13 +89,17 @@ class LoadedFunction(Callee):
     @property
     def input_signature(self) -> tuple[Any, ...]:
         """A tree for each parameter, with a `TensorSpec` in the place of each tensor."""
-        specs: tuple[Any, ...] = self._arguments([TensorSpec(x.shape, x.dtype) for x in self._types])
+        specs: tuple[Any, ...] = self._arguments(self._specs)
         return specs
 
     @property
     def graph(self) -> Graph:
-        """Its IR. The inputs are the tensors among the arguments, and then the weights."""
-        return self._saved.graph.with_ops(list(self._saved.graph.ops))
+        """Its IR. The inputs are the tensors among the arguments, and then the weights.
+
+        With None sizes there are several graphs. This is the first, which has a symbol for each.
+        """
+        graph = self._saved.graphs[0]
+        return graph.with_ops(list(graph.ops))
 
     def __repr__(self) -> str:
         return f"<agog function {self.__name__}({', '.join(self._templates)}), loaded>"
@@ -102,7 +109,7 @@ class LoadedFunction(Callee):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> LoadedFunction:
         own = set(map(id, self._variables.values()))
-        captures = (copy.deepcopy(x, memo) if id(x) in own else x for x in self._program.captures)
+        captures = (copy.deepcopy(x, memo) if id(x) in own else x for x in self._captures)
         return LoadedFunction(self._saved, tuple(captures))
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,9 +129,33 @@ class LoadedFunction(Callee):
         if is_converted:  # The fast path caches only the converted call.
             return self(*self._arguments(data))
         self._check_variables()
+        program = self._program_for(leaves, [found[at][1] for at in order])
         if context.listeners:
-            return self._program.call_with_callbacks(context.listeners, leaves, ())
-        return self._program(leaves, functools.partial(self._offer, args, kwargs, order))
+            return program.call_with_callbacks(context.listeners, leaves, ())
+        return program(leaves, functools.partial(self._offer, args, kwargs, order))
+
+    def _program_for(self, leaves: Sequence[Array], paths: Sequence[str]) -> Program:
+        """It is chosen by the sizes at hand, so that a trace around the call gets only its guards."""
+        shapes = [x._spec.type.shape for x in leaves]
+        specs = [TensorSpec(list(map(example_of, shape)), x.dtype) for x, shape in zip(leaves, shapes, strict=True)]
+        program = next((x for x in self._programs if _serves(x, specs, [x.shape for x in specs])), None)
+        if program is None:
+            got = ", ".join(f"{path} of shape {list(x.shape)}" for path, x in zip(paths, specs, strict=True))
+            raise ValueError(
+                f"{self.__name__} was saved for {described(self._saved.graphs, paths)}, but got {got} (at {user_location()})"
+            )
+
+        def add_guards() -> None:
+            if not _serves(program, leaves, shapes):
+                raise ValueError(f"{self.__name__} needs sizes to be equal that may differ (at {user_location()})")
+
+        if symbolic := [size for shape in shapes for size in shape if type(size) is Size]:
+            for x, shape in zip(program.graph.inputs, shapes, strict=False):
+                for wanted, size in zip(x.shape, shape, strict=True):
+                    if type(wanted) is not Size:
+                        int(size)  # which pins it
+            symbolic[0].symbols.equating_if_needed(add_guards)
+        return program
 
     def _offer(
         self, args: Sequence[Any], kwargs: dict[str, Any], order: list[int], entry: DispatchEntry
@@ -151,7 +182,7 @@ class LoadedFunction(Callee):
 
     def _conformed(self, number: int, path: str, x: Any) -> Any:
         """`x` as a tensor or a NumPy array with the type of the graph's input. All types are checked here."""
-        type, new = self._types[number], x
+        type, new = self._specs[number], x
         wanted = f"{type.dtype}{list(type.shape)}"
         if not isinstance(x, Array):
             try:
@@ -161,13 +192,14 @@ class LoadedFunction(Callee):
                 raise self._mismatch(path, wanted, f"a {x.__class__.__name__}: {error}", cls) from None
         if isinstance(new, Array) and new.dtype is not type.dtype:
             raise self._mismatch(path, wanted, f"{new.dtype}: tensors are not cast, so use astype")
-        if new.shape != type.shape:
-            raise self._mismatch(path, wanted, f"the shape {list(new.shape)}", ValueError)
+        shape = list(map(example_of, new._spec.type.shape if isinstance(new, Array) else new.shape))
+        if len(shape) != len(type.shape) or any(a not in (None, b) for a, b in zip(type.shape, shape, strict=True)):
+            raise self._mismatch(path, wanted, f"the shape {shape}", ValueError)
         return new
 
     def _check_variables(self) -> None:
         """A module that holds one of them may have converted it in place."""
-        for entry, x in zip(self._saved.captures, self._program.captures, strict=True):
+        for entry, x in zip(self._saved.captures, self._captures, strict=True):
             if x._spec.type != entry.type:
                 raise TypeError(
                     f"{self.__name__} was saved with {entry.name} as {entry.type}, but that has become "
@@ -176,6 +208,18 @@ class LoadedFunction(Callee):
 
     def _mismatch(self, path: str, wanted: str, got: str, cls: type[Exception] = TypeError) -> Exception:
         return cls(f"{self.__name__} was saved for {wanted} as {path}, but got {got} (at {user_location()})")
+
+
+def _program(graph: Graph, captures: tuple[Array, ...], rebuild: Any) -> Program:
+    if symbolic := [size for x in graph.inputs for size in x.shape if type(size) is Size]:
+        return SymbolicProgram(graph, captures, rebuild, is_staged=True, symbols=symbolic[0].symbols)
+    return Program(graph, captures, rebuild, is_staged=True)
+
+
+def _serves(program: Program, leaves: Sequence[Any], shapes: Sequence[Any]) -> bool:
+    if program.symbols is not None:
+        return program.serves(leaves)
+    return all(x.shape == shape for x, shape in zip(program.graph.inputs, shapes, strict=False))
 
 
 def _signature(templates: dict[str, Any]) -> inspect.Signature:

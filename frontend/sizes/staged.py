@@ -29,13 +29,10 @@ def _is_fixed(x: Any) -> bool:
 
 
 class CallSizes:
-    """The `types` of a call's leaves, with a symbol at each of these positions among their sizes.
+    """The `types` of a call's leaves, with a symbol at each of these positions among their sizes."""
 
-    `is_for_export` says that the graph must compute all that depends on a size, with no prologue.
-    """
-
-    def __init__(self, leaves: Sequence[Any], positions: Collection[int], is_for_export: bool = False) -> None:
-        self.symbols, self.is_for_export = Symbols(), is_for_export
+    def __init__(self, leaves: Sequence[Any], positions: Collection[int]) -> None:
+        self.symbols = Symbols()
         are_fixed = [_is_fixed(x) for x in leaves for _ in x.shape]
         free = [at for at in positions if not are_fixed[at]]
         given = iter(with_symbols(self.symbols, sizes_of(leaves), free))

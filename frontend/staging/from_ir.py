@@ -13,6 +13,7 @@ from agog.frontend.tensor import Array
 from agog.frontend.variable import Variable
 from agog.ir import Graph, TensorType, ops, parse
 from agog.ir.errors import IRError
+from agog.ir.sizes.substitution import sizes_in
 from agog.passes.analysis.effects import final_values
 from agog.passes.optimize.inline import inline_calls
 from agog.runtime.callee import Callee
@@ -29,6 +30,11 @@ class GraphFunction(Callee):
 
         super().__init__()
         validate_input(graph)
+        if sizes_in(graph):
+            raise IRError(
+                f"@{graph.name} has symbolic sizes, which from_ir does not take. Trace it for fixed sizes, or "
+                "run its file with ag.load_function"
+            )
         for op in ops.all_ops(graph):
             if op.primitive is ops.host_call and op.attrs["function"].is_lost:
                 raise IRError(
@@ -88,7 +94,7 @@ def from_ir(graph_or_text: Graph | str | bytes) -> GraphFunction:
     returns the only output, or a tuple if there are several. It composes with gradients and staging.
 
     Raises:
-        IRError: If the text cannot be parsed, or the graph is not valid.
+        IRError: If the text cannot be parsed, or the graph is not valid or has symbolic sizes.
 
     Example:
         >>> text = ag.function(lambda x: x * 2).trace(ag.TensorSpec([2])).ir("traced")

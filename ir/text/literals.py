@@ -14,28 +14,35 @@ from typing import Any
 
 from agog.ir.dtypes import BY_NAME, i64, u64
 from agog.ir.graph import PRIMITIVES
+from agog.ir.text.sizes import SizeTable
 from agog.ir.text.tokens import Token, Tokens
 from agog.ir.types import MAX_RANK, MAX_SIZE, TensorType, dense_strides
 
 MAX_DEPTH = 8  # of lists in an attribute
 
+# The attributes, and the fields of records, that may hold symbolic sizes. No type rule compares an axis or a
+# count with a guard, so those must be integers.
+_SIZED = "shape", "steps", "size", "length", "value"
+
 _DTYPES = {dtype.mnemonic: dtype for dtype in BY_NAME.values()}
 _WORDS = {"true": True, "false": False, "null": None, **_DTYPES}
 _TYPE = re.compile(
-    r"(?P<kind>tensor|buffer)<(?P<sizes>(?:\d{1,20}x)*+)(?P<dtype>\w+)"
+    r"(?P<kind>tensor|buffer)<(?P<sizes>(?:\??\d{1,20}x)*+)(?P<dtype>\w+)"
     r"(?:,strides=\[(?P<strides>-?\d{1,19}(?:,-?\d{1,19})*+)\])?(?:,offset=(?P<offset>-?\d{1,19}))?>",
     re.ASCII,
 )
 
 
-def read_type(tokens: Tokens) -> TensorType:
+def read_type(tokens: Tokens, sizes: SizeTable) -> TensorType:
     token = tokens.expect("type", "a type, such as tensor<2x3xf32>")
     match = _TYPE.fullmatch(re.sub(r"\s*([<>,=[\]x])\s*", r"\1", " ".join(token.text.split())))
     if match is None or (match["kind"] == "tensor" and (match["strides"] or match["offset"])):
         raise tokens.error(token, f"{token} is not a type. One looks like tensor<2x3xf32> or tensor<i64>")
     if match["dtype"] not in _DTYPES:
         raise tokens.error(token, f"{token} has no dtype. The dtypes are {', '.join(_DTYPES)}")
-    shape = tuple(map(int, match["sizes"].split("x")[:-1]))
+    shape = tuple([sizes.find(tokens, token, x) if "?" in x else int(x) for x in match["sizes"].split("x")[:-1]])
+    if any(size < 0 for size in shape):
+        raise tokens.error(token, "a size is negative")
     type = checked_size(tokens, token, TensorType(_DTYPES[match["dtype"]], shape))
     if match["kind"] == "tensor":
         return type
@@ -72,7 +79,7 @@ def read_number(tokens: Tokens) -> float:
     return int(token.text)
 
 
-def read_fields(tokens: Tokens, depth: int = 0) -> dict[str, tuple[Token, Any]]:
+def read_fields(tokens: Tokens, sizes: SizeTable, depth: int = 0) -> dict[str, tuple[Token, Any]]:
     """Read `name = literal, ...}`, after the `{`. Gives each name's token, for errors, and its literal."""
     fields = {}
     for _ in tokens.listed("}"):
@@ -80,18 +87,22 @@ def read_fields(tokens: Tokens, depth: int = 0) -> dict[str, tuple[Token, Any]]:
         if name.text in fields:
             raise tokens.error(name, f"{name} is given twice")
         tokens.expect("=")
-        fields[name.text] = name, _read_value(tokens, depth)
+        fields[name.text] = name, _read_value(tokens, sizes, name.text, depth)
     return fields
 
 
-def _read_value(tokens: Tokens, depth: int) -> Any:
+def _read_value(tokens: Tokens, sizes: SizeTable, key: str, depth: int) -> Any:
     token = tokens.next
     if depth > MAX_DEPTH:
         raise tokens.error(token, f"an attribute can be nested at most {MAX_DEPTH} deep")
     if tokens.accept("["):
-        return tuple([_read_value(tokens, depth + 1) for _ in tokens.listed("]")])
+        return tuple([_read_value(tokens, sizes, key, depth + 1) for _ in tokens.listed("]")])
     if tokens.accept("{"):
-        return {name: value for name, (_, value) in read_fields(tokens, depth + 1).items()}
+        return {name: value for name, (_, value) in read_fields(tokens, sizes, depth + 1).items()}
+    if tokens.accept("size"):
+        if key not in _SIZED:
+            raise tokens.error(token, f"{key[:40]} cannot be a symbolic size")
+        return sizes.find(tokens, token, token.text)
     if token.kind == "name" and (token.text in _WORDS or token.text in PRIMITIVES):
         return (_WORDS if token.text in _WORDS else PRIMITIVES)[tokens.take().text]
     if token.kind not in ("number", "string"):

@@ -12,11 +12,14 @@ from typing import Any
 
 from agog.ir import attributes as attr
 from agog.ir import buffer, kernel, ops, scalar, stack  # noqa: F401  Importing a dialect registers its ops.
+from agog.ir.dtypes import i64
 from agog.ir.errors import IRError
 from agog.ir.graph import PRIMITIVES, Graph, Location, Operation, Value
 from agog.ir.primitive import Primitive
+from agog.ir.sizes import Size
 from agog.ir.text import literals
 from agog.ir.text.printer import FORMAT_VERSION
+from agog.ir.text.sizes import SizeTable
 from agog.ir.text.tokens import Token, Tokens
 from agog.ir.types import TensorType
 
@@ -26,7 +29,11 @@ Scope = dict[str, Value]
 
 
 def parse(text: str | bytes, file: str) -> Graph:
-    return _Parser(Tokens(text), file).module()
+    tokens = Tokens(text)
+    try:
+        return _Parser(tokens, file).module()
+    except (IRError, OverflowError) as error:  # Any arithmetic on sizes may reach a limit.
+        raise error if getattr(error, "line", None) else tokens.error(tokens.next, str(error)) from None
 
 
 def _listed(types: list[TensorType]) -> str:
@@ -35,7 +42,7 @@ def _listed(types: list[TensorType]) -> str:
 
 class _Parser:
     def __init__(self, tokens: Tokens, file: str) -> None:
-        self._tokens, self._file = tokens, file
+        self._tokens, self._file, self._sizes = tokens, file, SizeTable()
 
     def module(self) -> Graph:
         tokens = self._tokens
@@ -45,6 +52,8 @@ class _Parser:
             if not 1 <= (version := self._integer(token := tokens.next)) <= FORMAT_VERSION:
                 raise tokens.error(token, f"this agog reads IR up to version {FORMAT_VERSION}, not {version}")
             tokens.skip_lines()
+            if version > 1:
+                self._sizes.read(tokens)
         tokens.expect("name", text="func")
         graph = self._graph(0, {})
         tokens.skip_lines()
@@ -66,7 +75,7 @@ class _Parser:
         for _ in tokens.listed(")"):
             name = tokens.expect("value", "an input, such as %0")
             tokens.expect(":")
-            self._define(scope, name, graph.add_input(literals.read_type(tokens)))
+            self._define(scope, name, graph.add_input(literals.read_type(tokens, self._sizes)))
         tokens.skip_lines()
         tokens.expect("{")
         tokens.skip_lines()
@@ -110,10 +119,10 @@ class _Parser:
                 name, f"there is no op {name}" + "".join(f". Did you mean {x}?" for x in close)
             )
         operands = self._uses(scope)
-        fields = literals.read_fields(tokens) if tokens.accept("{") else {}
+        fields = literals.read_fields(tokens, self._sizes) if tokens.accept("{") else {}
         declared = None
         if tokens.accept(":"):
-            declared = self._separated(tokens.next.kind, lambda: literals.read_type(tokens))
+            declared = self._separated(tokens.next.kind, lambda: literals.read_type(tokens, self._sizes))
         location = self._location() if tokens.accept("name", "loc") else Location(self._file, name.line)
         tokens.expect("newline", "the end of the line")
         tokens.skip_lines()
@@ -122,9 +131,9 @@ class _Parser:
         attrs |= self._regions(name, kinds, depth, {} if primitive.is_isolated else scope)
         if missing := [key for key, kind in kinds.items() if kind.is_required and key not in attrs]:
             raise tokens.error(name, f"{primitive} lacks its {' and '.join(missing)}")
-        types = self._types(name, primitive, operands, attrs)
-        if declared not in (None, types):
-            raise tokens.error(name, f"{primitive} gives {_listed(types)}, not {_listed(declared)}")
+        types = self._sizes.symbols.equating_if_needed(lambda: self._types(name, primitive, operands, attrs, declared))
+        if type(attrs.get("value")) is Size and any(x.dtype is not i64 for x in types):
+            raise tokens.error(name, "a constant whose value is a symbolic size must be an i64")
         if len(results) != len(types):
             raise tokens.error(name, f"{primitive} has {len(types)} results, but {len(results)} are named")
         op = Operation(primitive, tuple(operands), attrs, types, location)
@@ -185,7 +194,7 @@ class _Parser:
         return regions
 
     def _types(
-        self, name: Token, primitive: Primitive, operands: list[Value], attrs: dict[str, Any]
+        self, name: Token, primitive: Primitive, operands: list[Value], attrs: dict[str, Any], declared: list[TensorType] | None
     ) -> list[TensorType]:
         try:
             types = primitive.result_types(operands, attrs)
@@ -195,4 +204,7 @@ class _Parser:
             ArithmeticError,
         ) as error:  # An added op's rule may raise any of these.
             raise self._tokens.error(name, str(error)[:1000]) from None
-        return [literals.checked_size(self._tokens, name, type) for type in types]
+        types = [literals.checked_size(self._tokens, name, type) for type in types]
+        if declared not in (None, types):
+            raise self._tokens.error(name, f"{primitive} gives {_listed(types)}, not {_listed(declared)}")
+        return types

@@ -18,7 +18,7 @@ from agog.ir.dtypes import DType, f32
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.types import TensorType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Text with no symbolic size is of version 1.
 
 
 class Line(NamedTuple):
@@ -29,8 +29,16 @@ class Line(NamedTuple):
 
 
 def lines(graph: Graph, *, locations: bool = False) -> Iterator[Line]:
-    yield Line(f"agog.ir version {FORMAT_VERSION}")
-    yield from _Printer(locations).graph(graph, "func ", "")
+    body = list(_Printer(locations).graph(graph, "func ", ""))
+    preamble = []
+    if any("?" in line.text for line in body):
+        from agog.ir.sizes.substitution import sizes_in
+        from agog.ir.text import sizes
+
+        preamble = list(sizes.preamble(used)) if (used := sizes_in(graph)) else []
+    yield Line(f"agog.ir version {FORMAT_VERSION if preamble else 1}")
+    yield from map(Line, preamble)
+    yield from body
 
 
 def to_text(graph: Graph, *, locations: bool = False) -> str:

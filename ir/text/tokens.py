@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     r"""(?:[ \t\f\xa0]+|(?://|\#)[^\n]*)*+
     (?: (?P<newline>\n)
       | (?P<value>%[\w.]+)
+      | (?P<size>\?\d+)
       | (?P<type>(?:tensor|buffer)<[^<>\n]*+>)
       | (?P<number>nan\([0-9a-fA-F]{16}\)|[-+]?(?:(?:\d++\.?\d*+|\.\d+)(?:[eE][-+]?\d+)?|inf|nan)(?![\w.]))
       | (?P<name>[A-Za-z_][\w.]*)
