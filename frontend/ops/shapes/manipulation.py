@@ -53,7 +53,7 @@ def reshape(x: ArrayLike, /, shape: int | Sequence[int], *, copy: bool | None = 
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = value.type.size // rest
     if any(size < 0 for size in sizes) or math.prod(sizes) != value.type.size:
-        raise ValueError(f"cannot reshape {value.shape}, which has {value.type.size} elements, to {shape}")
+        raise ValueError(f"cannot reshape {value.shape}, which has {value.type.size!r} elements, to {shape}")
     return traced(ops.reshaped(ops.copy(value) if copy else value, tuple(sizes)))
 
 
