@@ -87,7 +87,11 @@ def _plain(x: Any) -> Any:
     if isinstance(x, tuple):
         return tuple(map(_plain, x))
     is_plain = x is None or isinstance(x, int | float | str | DType)
-    return x if is_plain and type(x) is not Size else refuse("a number, a string, a dtype, null, or a list of those")
+    return (
+        x
+        if is_plain and type(x) is not Size
+        else refuse("a number, a string, a dtype, null, or a list of those")
+    )
 
 
 BOOLEAN = instance_of(bool, "true or false")

@@ -233,7 +233,9 @@ class HostProgram:
         return self.number(value, name)
 
     def _as_formula(self, value: Any, expression: str, operands: tuple[Any, ...]) -> Any:
-        parts = [self._formulas.get(x.name) or unwrapped(x) if self.varies(x) else pinned(x) for x in operands]
+        parts = [
+            self._formulas.get(x.name) or unwrapped(x) if self.varies(x) else pinned(x) for x in operands
+        ]
         if type(value) in (float, np.float64) and (formula := formula_for(expression, parts)):
             self._formulas[name := f"f{len(self._formulas)}"] = formula
             return self.number(value, name)

@@ -20,7 +20,7 @@ from agog.ir.sizes.substitution import needed_for
 
 MAX_GRAPHS = 256
 MAX_PINS = 8  # values of one size that each need a graph of their own
-MAX_FAILURES = 3  # traces that raise beyond one guard, before the rest of those sizes are taken to raise too
+MAX_FAILURES = 3  # traces that raise beyond one guard, before the other sizes there are taken to raise too
 MAX_SPLITS = 31  # ways to split one group that are tried
 HUGE = (1 << 31) - 1  # A guard beyond this is against overflow, and the search does not cross it.
 
@@ -58,8 +58,12 @@ class Region:
             numbers = (x for x in (size.low, size.high, *size.operands) if type(x) is int)
             yield from (abs(x) for x in numbers if abs(x) < HUGE - 1)
 
-    def exits(self, points: Any) -> Any:
-        """For each column of `points`, 0 if it is inside, or else a number for the first test that it fails."""
+    def holds(self, points: Any) -> Any:
+        """Whether it has each column of `points`."""
+        return ~self.failed_tests(points).any(0)
+
+    def failed_tests(self, points: Any) -> Any:
+        """A row of flags for each of its tests, with a column for each point."""
         found, tests = dict[int, Any](), []
         for size, row in zip(self.sizes, points, strict=True):
             tests += [row == 0, row == 1] if type(size) is Size else [row != size]
@@ -71,7 +75,7 @@ class Region:
         for size in self.guards:
             tests += [found[size.number] < size.low] if size.low > -HUGE else []
             tests += [found[size.number] > size.high] if size.high < HUGE else []
-        return np.argmax([np.zeros(points.shape[1], bool), *tests], axis=0)
+        return np.array(tests)
 
 
 class Outcome(NamedTuple):
@@ -133,7 +137,10 @@ def _split(tracer: Tracer, groups: Groups, point: Point) -> tuple[Groups, Point]
         firsts = [tuple(group[1:])] if len(group) > 1 else []
         for part in dict.fromkeys([*firsts, *itertools.islice(parts, MAX_SPLITS)]):
             finer = [*groups[:at], [x for x in group if x not in part], *groups[at + 1 :], list(part)]
-            size, other = point[at], next(x for x in itertools.count(2 * point[at], point[at]) if x not in point)
+            size, other = (
+                point[at],
+                next(x for x in itertools.count(2 * point[at], point[at]) if x not in point),
+            )
             for moved in (*point, other), (*point[:at], other, *point[at + 1 :], size):
                 if tracer.error_for(finer, moved) is None:
                     return finer, moved
@@ -167,20 +174,20 @@ class _Search:
         marks = [*region.landmarks(), *(1 << power for power in range(12, 31))]
         values = np.unique([*range(_DENSE), *(max(x + step, 0) for x in marks for step in (-1, 0, 1))])
         points = np.array([values if each == at else np.full_like(values, x) for each, x in enumerate(point)])
-        exits = region.exits(points)
-        for _, other in self._found:
-            exits[other.region.exits(points) == 0] = 0
-        for way_out in np.unique(exits[exits > 0]):
-            is_open, failures = exits == way_out, 0
-            while failures < MAX_FAILURES and (indices := np.flatnonzero(is_open)).size:
-                by_distance = indices[np.argsort(abs(values[indices] - point[at]), kind="stable")]
-                chosen = by_distance[min(len(indices) // 2, 100 * failures**2)]
+        failed = region.failed_tests(points)
+        is_served = np.any([other.region.holds(points) for _, other in self._found], axis=0)
+        # A point that fails few tests is the likeliest to work, as 8 is if a size must be a multiple of 8.
+        order = np.lexsort([abs(values - point[at]), failed.sum(0)])
+        for row in failed:
+            is_open, failures = row & ~is_served, 0
+            while failures < MAX_FAILURES and (indices := order[is_open[order]]).size:
+                chosen = indices[min(len(indices) // 2, 9 * failures**3)]
                 outcome = self._trace(tuple(points[:, chosen].tolist()))
-                is_inside = outcome.region.exits(points) == 0
+                is_inside = outcome.region.holds(points)
                 is_open &= ~is_inside
                 is_open[chosen] = False
                 if outcome.error is None:
-                    exits[is_inside] = 0
+                    is_served |= is_inside
                 else:
                     failures += 1
 

@@ -117,7 +117,12 @@ def _example(x: Any) -> Any:
     return x.copy("K") if isinstance(x, np.ndarray) else x
 
 
-def _trace(f: Callable[..., Any], name: str, examples: dict[str, Any], sizes_for: Callable[[Sequence[Any]], Any] | None) -> tuple[Run, Any]:
+def _trace(
+    f: Callable[..., Any],
+    name: str,
+    examples: dict[str, Any],
+    sizes_for: Callable[[Sequence[Any]], Any] | None,
+) -> tuple[Run, Any]:
     """Trace a call. Returns the run, whose trace has the graph and the captures, and the result as JSON."""
     signature = inspect.Signature([_Parameter(key, _Parameter.POSITIONAL_ONLY) for key in examples])
     call = BoundCall(signature, list(examples.values()), {}, Passing())

@@ -137,17 +137,20 @@ class LoadedFunction(Callee):
     def _program_for(self, leaves: Sequence[Array], paths: Sequence[str]) -> Program:
         """It is chosen by the sizes at hand, so that a trace around the call gets only its guards."""
         shapes = [x._spec.type.shape for x in leaves]
-        specs = [TensorSpec(list(map(example_of, shape)), x.dtype) for x, shape in zip(leaves, shapes, strict=True)]
+        specs = [
+            TensorSpec(list(map(example_of, shape)), x.dtype) for x, shape in zip(leaves, shapes, strict=True)
+        ]
         program = next((x for x in self._programs if _serves(x, specs, [x.shape for x in specs])), None)
         if program is None:
-            got = ", ".join(f"{path} of shape {list(x.shape)}" for path, x in zip(paths, specs, strict=True))
+            got = ", ".join(f"{path} of shape {_pinned(x)}" for path, x in zip(paths, shapes, strict=True))
             raise ValueError(
-                f"{self.__name__} was saved for {described(self._saved.graphs, paths)}, but got {got} (at {user_location()})"
+                f"{self.__name__} was saved for {described(self._saved.graphs, paths, specs)}, "
+                f"but got {got} (at {user_location()})"
             )
 
         def add_guards() -> None:
             if not _serves(program, leaves, shapes):
-                raise ValueError(f"{self.__name__} needs sizes to be equal that may differ (at {user_location()})")
+                raise ValueError(f"{self.__name__} needs equal sizes (at {user_location()})")
 
         if symbolic := [size for shape in shapes for size in shape if type(size) is Size]:
             for x, shape in zip(program.graph.inputs, shapes, strict=False):
@@ -192,9 +195,11 @@ class LoadedFunction(Callee):
                 raise self._mismatch(path, wanted, f"a {x.__class__.__name__}: {error}", cls) from None
         if isinstance(new, Array) and new.dtype is not type.dtype:
             raise self._mismatch(path, wanted, f"{new.dtype}: tensors are not cast, so use astype")
-        shape = list(map(example_of, new._spec.type.shape if isinstance(new, Array) else new.shape))
-        if len(shape) != len(type.shape) or any(a not in (None, b) for a, b in zip(type.shape, shape, strict=True)):
-            raise self._mismatch(path, wanted, f"the shape {shape}", ValueError)
+        shape = new._spec.type.shape if isinstance(new, Array) else new.shape
+        if len(shape) != len(type.shape) or any(
+            a not in (None, example_of(b)) for a, b in zip(type.shape, shape, strict=True)
+        ):
+            raise self._mismatch(path, wanted, f"the shape {_pinned(shape)}", ValueError)
         return new
 
     def _check_variables(self) -> None:
@@ -208,6 +213,11 @@ class LoadedFunction(Callee):
 
     def _mismatch(self, path: str, wanted: str, got: str, cls: type[Exception] = TypeError) -> Exception:
         return cls(f"{self.__name__} was saved for {wanted} as {path}, but got {got} (at {user_location()})")
+
+
+def _pinned(shape: Sequence[int]) -> list[int]:
+    """A shape for an error. A trace around the call may catch that, and then serves only these sizes."""
+    return list(map(int, shape))
 
 
 def _program(graph: Graph, captures: tuple[Array, ...], rebuild: Any) -> Program:

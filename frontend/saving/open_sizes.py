@@ -68,7 +68,9 @@ class _GroupSizes(CallSizes):
     def settled(self, graph: Graph) -> Graph:
         """The graph with an int for each symbol that was pinned, and with no sizes but those it needs."""
         symbols = Symbols()
-        values = {x.number: x.example if x.low == x.high else symbols.new(x.example) for x in self.symbols.inputs}
+        values = {
+            x.number: x.example if x.low == x.high else symbols.new(x.example) for x in self.symbols.inputs
+        }
         renamed = Substitution(self.symbols, values)
         renamed.passes_guards()  # which copies them
         result: Graph = renamed.apply(graph)
@@ -150,8 +152,9 @@ class OpenTracer:
         graph = portable(run.trace.graph)
         if sizes.symbols.has_failed or not sizes.suit(graph):
             raise ValueError("it catches an op's error, or an op keeps a size")
-        # The guards that count are those of the graph as it will be loaded.
-        validate_input(graph := parse(to_text(sizes.settled(graph), locations=True)))
+        graph = sizes.settled(graph)
+        if not sizes.are_pinned:  # The guards that count are those of the graph as it will be loaded.
+            validate_input(graph := parse(to_text(graph, locations=True)))
         places = (sizes.places[at] for at in range(len(sizes.sizes)))
         region = Region([graph.inputs[number].shape[axis] for number, axis in places])
         return Outcome(region, Traced(run, graph, results), causes=sizes.causes())

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from agog.frontend.saving.coverage import HUGE, Region
+from agog.frontend.saving.coverage import HUGE
 from agog.frontend.staging.signature import TensorSpec
 from agog.ir import Graph
-from agog.ir.sizes import Size
 from agog.ir.sizes.symbols import bounds_of
 
 
@@ -28,22 +27,20 @@ def specs_of(graphs: Sequence[Graph], count: int) -> list[TensorSpec]:
     ]
 
 
-def described(graphs: Sequence[Graph], paths: Sequence[str]) -> str:
-    """Such as "x.shape[0] from 1 to 512, y.shape[0] equal to x.shape[0]". Each argument has a path."""
-    parts, labels = [], dict[str, str]()
+def described(graphs: Sequence[Graph], paths: Sequence[str], refused: Sequence[TensorSpec]) -> str:
+    """Such as "x.shape[0] from 1 to 512, y.shape[0] equal to x.shape[0]", for a call that no graph serves."""
+    parts, labels, is_explained = [], dict[str, tuple[str, Any]](), False
     for number, (path, spec) in enumerate(zip(paths, specs_of(graphs, len(paths)), strict=True)):
         for axis in (axis for axis, size in enumerate(spec.shape) if size is None):
             sizes, label = _column(graphs, number, axis), f"{path}.shape[{axis}]"
-            first = labels.setdefault(repr(sizes), label)
+            first, size = labels.setdefault(repr(sizes), (label, given := refused[number].shape[axis]))
+            is_explained |= size != given or not any(
+                low <= size <= high for low, high in map(bounds_of, sizes)
+            )
             parts.append(f"{label} {_ranges(sizes) if first == label else f'equal to {first}'}")
-    regions = (Region([size for x in graph.inputs for size in x.shape]) for graph in graphs)
-    has_more = any(map(_restricts, (size for region in regions for size in region.guards)))
-    return ", ".join(parts) + ", except for sizes at which the original raised an error" * has_more
-
-
-def _restricts(size: Size) -> bool:
-    """Whether it is a guard that the ranges of the symbols may not imply."""
-    return bool(size.operands) and (size.high < HUGE or min(size.terms.values()) < 0)
+    return ", ".join(parts) + (
+        "" if is_explained else ", except where the original raised an error or was not tried"
+    )
 
 
 def _ranges(sizes: Sequence[Any]) -> str:

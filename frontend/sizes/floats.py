@@ -67,6 +67,7 @@ class Formula(NamedTuple):
 
 def formula_for(expression: str, operands: Sequence[Any]) -> Formula | None:
     """The formula for an expression of `HostProgram.record` that gave a float, or None if there is none."""
+    may_be_int = expression == "{} ** {}" or operands[0] is pow
     if expression.startswith("{}("):
         expression, operands = getattr(operands[0], "__name__", ""), operands[1:]
     are_known = all(type(x) in (Formula, Size, int, float, np.float64) for x in operands)
@@ -75,7 +76,7 @@ def formula_for(expression: str, operands: Sequence[Any]) -> Formula | None:
     op, function = _OPS[expression]
     if op in ("minimum", "maximum") and (len(operands) != 2 or {Size, int} & set(map(type, operands))):
         return None  # It would give an int for some sizes.
-    if op == "power" and all(type(x) in (Size, int) for x in operands) and not operands[1] < 0:
+    if may_be_int and all(type(x) in (Size, int) for x in operands) and not operands[1] < 0:
         return None  # So would this.
     if op == "log" and len(operands) == 2:
         logs = [formula_for("{}({})", (math.log, x)) for x in operands]

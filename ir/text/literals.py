@@ -40,7 +40,9 @@ def read_type(tokens: Tokens, sizes: SizeTable) -> TensorType:
         raise tokens.error(token, f"{token} is not a type. One looks like tensor<2x3xf32> or tensor<i64>")
     if match["dtype"] not in _DTYPES:
         raise tokens.error(token, f"{token} has no dtype. The dtypes are {', '.join(_DTYPES)}")
-    shape = tuple([sizes.find(tokens, token, x) if "?" in x else int(x) for x in match["sizes"].split("x")[:-1]])
+    shape = tuple(
+        [sizes.find(tokens, token, x) if "?" in x else int(x) for x in match["sizes"].split("x")[:-1]]
+    )
     if any(size < 0 for size in shape):
         raise tokens.error(token, "a size is negative")
     type = checked_size(tokens, token, TensorType(_DTYPES[match["dtype"]], shape))

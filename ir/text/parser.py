@@ -131,7 +131,9 @@ class _Parser:
         attrs |= self._regions(name, kinds, depth, {} if primitive.is_isolated else scope)
         if missing := [key for key, kind in kinds.items() if kind.is_required and key not in attrs]:
             raise tokens.error(name, f"{primitive} lacks its {' and '.join(missing)}")
-        types = self._sizes.symbols.equating_if_needed(lambda: self._types(name, primitive, operands, attrs, declared))
+        types = self._sizes.symbols.equating_if_needed(
+            lambda: self._types(name, primitive, operands, attrs, declared)
+        )
         if type(attrs.get("value")) is Size and any(x.dtype is not i64 for x in types):
             raise tokens.error(name, "a constant whose value is a symbolic size must be an i64")
         if len(results) != len(types):
@@ -194,7 +196,12 @@ class _Parser:
         return regions
 
     def _types(
-        self, name: Token, primitive: Primitive, operands: list[Value], attrs: dict[str, Any], declared: list[TensorType] | None
+        self,
+        name: Token,
+        primitive: Primitive,
+        operands: list[Value],
+        attrs: dict[str, Any],
+        declared: list[TensorType] | None,
     ) -> list[TensorType]:
         try:
             types = primitive.result_types(operands, attrs)

@@ -134,7 +134,7 @@ def test_other_spellings_give_the_same_graph(name):
 
 
 MALFORMED = [
-    ("version 1", "version 2", 1, 17, "up to version 1, not 2"),
+    ("version 1", "version 3", 1, 17, "up to version 2, not 3"),
     ("func", "fun", 2, 1, "expected 'func', but found 'fun'"),
     ("%1: tensor<i64>", "%0: tensor<i64>", 2, 30, "%0 is defined twice"),
     ("tensor<i64>", "tensor<i63>", 2, 34, "has no dtype"),

@@ -347,6 +347,11 @@ def test_refusals(tmp_path, capsys, f, output, options, code, message):
     assert message in capsys.readouterr().err and os.listdir(tmp_path) == ["f.safetensors"]
 
 
+def test_a_size_of_none_is_refused(tmp_path, capsys):
+    assert build(tmp_path, "f.o", exp, [ag.TensorSpec([None, 2])], "--name", "f") == 1
+    assert "saved for float32[None, 2] as x, but a library has fixed sizes" in capsys.readouterr().err
+
+
 def test_an_object_needs_no_linker(tmp_path, capsys):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(tmp_path))

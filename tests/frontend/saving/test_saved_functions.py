@@ -333,7 +333,6 @@ def test_what_a_file_cannot_hold_is_refused_at_its_line(tmp_path, f, spec, messa
         ((lambda x: x * ag.Variable(1.0), PAIR), TraceError, "a new ag.Variable on each call"),
         ((ag.exp,), TypeError, "needs a spec for each parameter of exp"),
         ((ag.exp, PAIR, PAIR), TypeError, "too many positional arguments"),
-        ((ag.exp, TensorSpec([None])), ValueError, "a trace needs concrete sizes"),
         ((3, PAIR), TypeError, "needs something callable, not int"),
     ],
 )
