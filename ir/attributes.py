@@ -80,7 +80,8 @@ def record_of(cls: Any, *kinds: Attribute) -> Attribute:
 
 
 def _integer(x: Any) -> int:
-    return x if type(x) in (int, Size) and x <= i64.limits[1] else refuse("an integer")
+    number: int = x if type(x) in (int, Size) and x <= i64.limits[1] else refuse("an integer")
+    return number
 
 
 def _plain(x: Any) -> Any:

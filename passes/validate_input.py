@@ -9,7 +9,6 @@ from __future__ import annotations
 from agog.ir import Graph, Operation, TensorType, Value, ops, verify
 from agog.ir.errors import IRError
 from agog.ir.primitive import Kind
-from agog.ir.sizes import Size
 from agog.ir.sizes.substitution import sizes_in
 from agog.passes.analysis.effects import final_values, variable_results
 from agog.passes.optimize.inline import inline_calls
@@ -39,10 +38,10 @@ def _check_symbols(graph: Graph) -> None:
     """A call gives each symbol its value through the shape of an input, and all other sizes follow."""
     if not (used := sizes_in(graph)):
         return
-    given = {size.number for x in graph.inputs for size in x.shape if type(size) is Size}
+    given = {size.number for size in sizes_in([x.shape for x in graph.inputs])}
     if given != {size.number for size in used[0].symbols.inputs}:
         raise IRError(
-            f"each symbol of @{graph.name} must be a size of an input, and no size of an input may be computed"
+            f"each symbol of @{graph.name} must be a size of an input, and no such size may be computed"
         )
 
 

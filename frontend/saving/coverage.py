@@ -93,8 +93,8 @@ class Outcome(NamedTuple):
 class Tracer(Protocol):
     """`axes` has the axis of each None size, and `labels` the Python that reads it."""
 
-    axes: Sequence[int]
-    labels: Sequence[str]
+    axes: list[int]
+    labels: list[str]
 
     def error_for(self, groups: Groups, point: Point) -> Exception | None:
         """What the function raises for these very sizes, if anything."""

@@ -24,7 +24,7 @@ from agog.frontend.saving.served import specs_of
 from agog.frontend.staging.signature import TensorSpec
 from agog.ir import Graph, TensorType, ops, parse
 from agog.ir.dtypes import c128, f64, u64
-from agog.ir.sizes import Size
+from agog.ir.sizes.substitution import sizes_in
 from agog.ir.text.printer import to_text
 from agog.passes.analysis.effects import final_values
 from agog.passes.optimize.inline import inline_calls
@@ -158,7 +158,7 @@ def _checked(metadata: Mapping[str, str], stored: _Stored) -> SavedFunction:
             f"its graph has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs, but its interface "
             f"has {count + len(listed)} and {result_count}"
         )
-    if any(type(size) is Size for each in graphs for x in each.inputs[count:] for size in x.shape):
+    if sizes_in([x.shape for each in graphs for x in each.inputs[count:]]):
         raise ValueError("its graph takes a capture with a symbolic size")
     if any(_outline(each, count) != _outline(graph, count) for each in graphs):
         raise ValueError("its graphs differ in their inputs or outputs")

@@ -26,7 +26,8 @@ from agog.frontend.staging.signature import TensorSpec
 from agog.frontend.tensor import Array
 from agog.frontend.variable import Variable
 from agog.ir import Graph
-from agog.ir.sizes import Size, example_of
+from agog.ir.sizes import example_of
+from agog.ir.sizes.substitution import sizes_in
 from agog.runtime.callee import Callee, DispatchEntry
 from agog.runtime.context import UNSEEN, context
 from agog.runtime.locations import user_location
@@ -152,10 +153,10 @@ class LoadedFunction(Callee):
             if not _serves(program, leaves, shapes):
                 raise ValueError(f"{self.__name__} needs equal sizes (at {user_location()})")
 
-        if symbolic := [size for shape in shapes for size in shape if type(size) is Size]:
+        if symbolic := sizes_in(shapes):
             for x, shape in zip(program.graph.inputs, shapes, strict=False):
                 for wanted, size in zip(x.shape, shape, strict=True):
-                    if type(wanted) is not Size:
+                    if type(wanted) is int:
                         int(size)  # which pins it
             symbolic[0].symbols.equating_if_needed(add_guards)
         return program
@@ -221,7 +222,7 @@ def _pinned(shape: Sequence[int]) -> list[int]:
 
 
 def _program(graph: Graph, captures: tuple[Array, ...], rebuild: Any) -> Program:
-    if symbolic := [size for x in graph.inputs for size in x.shape if type(size) is Size]:
+    if symbolic := sizes_in([x.shape for x in graph.inputs]):
         return SymbolicProgram(graph, captures, rebuild, is_staged=True, symbols=symbolic[0].symbols)
     return Program(graph, captures, rebuild, is_staged=True)
 

@@ -57,7 +57,7 @@ class CallSizes:
 
     def readers(self, number: int, name: str) -> dict[int, str]:
         """For each symbol in a leaf's shape, the Python that reads it from the variable with this name."""
-        shape = enumerate(self.types[number].shape)
+        shape = enumerate[Any](self.types[number].shape)
         return {size.number: f"{name}.shape[{axis}]" for axis, size in shape if type(size) is Size}
 
 

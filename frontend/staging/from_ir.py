@@ -32,8 +32,8 @@ class GraphFunction(Callee):
         validate_input(graph)
         if sizes_in(graph):
             raise IRError(
-                f"@{graph.name} has symbolic sizes, which from_ir does not take. Trace it for fixed sizes, or "
-                "run its file with ag.load_function"
+                f"@{graph.name} has symbolic sizes, which from_ir does not take. Trace it for fixed sizes, "
+                "or run its file with ag.load_function"
             )
         for op in ops.all_ops(graph):
             if op.primitive is ops.host_call and op.attrs["function"].is_lost:

@@ -26,7 +26,8 @@ def with_sizes(graph, *values):
 def test_the_sample_keeps_its_meaning(is_printed):
     validate_input(graph := ag.ir.parse(str(ag.ir.parse(SAMPLE)) if is_printed else SAMPLE))
     assert str(graph).startswith("agog.ir version 2\nsize ?0 = example 11\n")
-    assert str(fixed := with_sizes(graph, 2, 3)).startswith("agog.ir version 1\nfunc")
+    fixed = with_sizes(graph, 2, 3)
+    assert str(fixed).startswith("agog.ir version 1\nfunc")
     results = ag.from_ir(fixed)(ag.ones((2, 3)), ag.arange(3.0))
     assert [x.tolist() for x in results] == [[1] * 6, [[1, 2, 3]] * 2, [[0, 1], [2, 3]], 3, 2]
     assert not any(with_sizes(graph, *x) for x in [(1, 3), (2, 2), (2, 513), (100, 500)])

@@ -88,9 +88,9 @@ def test_other_files_are_told_apart(tmp_path):
         ag.load_function(tmp_path / "nothing")
 
 
-def edited(path, key="ir", old="", new="", *, is_signed=True, **replaced):
+def edited(path, key="ir", old="", new="", *, is_signed=True, source=SAMPLE, **replaced):
     """The sample with a change, and with a checksum that is computed as the manual says."""
-    tensors, metadata = contents(SAMPLE)
+    tensors, metadata = contents(source)
     tensors = {name: x for name, x in sorted((tensors | replaced).items()) if x is not None}
     metadata[key], count = re.subn(old, new, metadata[key])
     assert count
@@ -138,3 +138,20 @@ def test_an_edited_file_is_checked_whether_or_not_its_checksum_matches(tmp_path,
 def test_an_index_stays_in_its_buffer_even_if_its_check_was_loosened(tmp_path):
     loaded = ag.load_function(edited(tmp_path / "f.safetensors", "ir", "size = 3,", f"size = {1 << 62},"))
     assert loaded([0, 0], {"row": 1 << 40, "label": "a"})["y"].tolist() == [30, -30]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (r"%1: tensor<2xf32>", "%1: tensor<?0xf32>", "is not valid|a capture with a symbolic size"),
+        (r"(?s)(.*)  return (%\d+)", r"\1  return \2, \2", "its graphs differ in their inputs or outputs"),
+        (r"(?s)\A.*", r"\g<0>" * 86, "more than 256 graphs"),
+        (r"(size \?0 = .*)", r"\1\nsize ?99 = example 5", "must be a size of an input"),
+    ],
+    ids=["capture", "outputs", "count", "symbol"],
+)
+def test_each_graph_of_a_file_with_open_sizes_is_checked(tmp_path, old, new, message):
+    path, gain = tmp_path / "f.safetensors", ag.Variable([2.0, 3.0])
+    ag.save_function(path, lambda x: x * gain, ag.TensorSpec([None, 2]))
+    with pytest.raises(ValueError, match=message):
+        ag.load_function(edited(tmp_path / "g.safetensors", "ir", old, new, source=path))
