@@ -190,6 +190,12 @@ class _Search:
                     is_served |= is_inside
                 else:
                     failures += 1
+        # A trace that raises because two sizes differ leaves no guard that says which would be equal.
+        for other in (x for each, x in enumerate(point) if each != at and x > 1):
+            for size in other - 1, other, other + 1, 2 * other, other // 2:
+                near = np.array([*point[:at], size, *point[at + 1 :]])[:, None]
+                if not any(each.region.holds(near)[0] for _, each in self._found):
+                    self._trace(tuple(near[:, 0].tolist()))
 
     def _trace(self, point: Point) -> Outcome:
         if point not in self._tried:

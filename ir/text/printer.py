@@ -8,7 +8,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from agog.ir import attributes as attr
 from agog.ir import halves
 from agog.ir.dtypes import DType, f32
 from agog.ir.graph import Graph, Operation, Value
+from agog.ir.sizes import Size
 from agog.ir.types import TensorType
 
 FORMAT_VERSION = 2  # Text with no symbolic size is of version 1.
@@ -32,13 +33,25 @@ def lines(graph: Graph, *, locations: bool = False) -> Iterator[Line]:
     body = list(_Printer(locations).graph(graph, "func ", ""))
     preamble = []
     if any("?" in line.text for line in body):
-        from agog.ir.sizes.substitution import sizes_in
         from agog.ir.text import sizes
 
-        preamble = list(sizes.preamble(used)) if (used := sizes_in(graph)) else []
+        preamble = list(sizes.preamble(used)) if (used := list(_sizes(graph))) else []
     yield Line(f"agog.ir version {FORMAT_VERSION if preamble else 1}")
     yield from map(Line, preamble)
     yield from body
+
+
+def _sizes(x: Any) -> Iterator[Size]:
+    """The symbolic sizes in a graph, a type or an attribute."""
+    if type(x) is Size:
+        yield x
+    elif type(x) is Graph:
+        yield from _sizes(tuple([each.type for each in x.inputs]))
+        for op in x.ops:
+            yield from _sizes((*op.attrs.values(), *(each.type for each in op.results)))
+    elif isinstance(x, tuple):
+        for each in x:
+            yield from _sizes(each)
 
 
 def to_text(graph: Graph, *, locations: bool = False) -> str:

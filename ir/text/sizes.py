@@ -15,7 +15,6 @@ from typing import Any
 
 from agog.ir.errors import require
 from agog.ir.sizes import Size, Symbols
-from agog.ir.sizes.substitution import needed_for
 from agog.ir.sizes.symbols import LARGEST, LEAST, OPERATIONS
 from agog.ir.text.tokens import Token, Tokens
 
@@ -27,7 +26,10 @@ MAX_TERMS, MAX_DEGREE = 64, 16  # of one size, as a sum of products
 def preamble(used: Sequence[Size]) -> Iterator[str]:
     """The lines for these sizes, and for all the guards of their symbols."""
     guarded = sorted(used[0].symbols.guarded.values(), key=lambda size: size.number)
-    for size in needed_for([*used, *guarded]):
+    needed, sizes = {size.number for size in (*used, *guarded)}, used[0].symbols.sizes
+    for size in (x for x in reversed(sizes) if x.number in needed):
+        needed.update(x.number for x in size.operands if type(x) is Size)
+    for size in (x for x in sizes if x.number in needed):
         operands = ", ".join(map(repr, size.operands))
         yield f"size {size!r} = " + (f"{size.name} {operands}" if operands else f"example {size.example}")
     for size in guarded:

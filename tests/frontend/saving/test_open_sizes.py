@@ -86,6 +86,11 @@ def test_sizes_are_independent_or_equal_as_the_function_needs(reloaded):
         loaded(data(2, 3), data(4, 4), data(2, 3))
 
 
+def test_one_size_may_have_to_follow_another(reloaded):
+    loaded = reloaded(lambda a, b: a[1:] + b, VECTOR, VECTOR)
+    assert all(takes(loaded, [n + 1], [n]) for n in (0, 1, 2, 3, 50)) and not takes(loaded, [5], [5])
+
+
 def test_an_error_states_the_sizes_that_are_served(reloaded):
     with pytest.raises(ValueError, match=r"saved for x.shape\[0\] from 0 to 30, but got x of shape \[31\]"):
         reloaded(branches, VECTOR)(data(31))
