@@ -8,7 +8,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from agog.ir import attributes as attr
 from agog.ir import halves
 from agog.ir.dtypes import DType, f32
 from agog.ir.graph import Graph, Operation, Value
+from agog.ir.sizes import Size
 from agog.ir.types import TensorType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Text with no symbolic size is of version 1.
 
 
 class Line(NamedTuple):
@@ -29,8 +30,28 @@ class Line(NamedTuple):
 
 
 def lines(graph: Graph, *, locations: bool = False) -> Iterator[Line]:
-    yield Line(f"agog.ir version {FORMAT_VERSION}")
-    yield from _Printer(locations).graph(graph, "func ", "")
+    body = list(_Printer(locations).graph(graph, "func ", ""))
+    preamble = []
+    if any("?" in line.text for line in body):
+        from agog.ir.text import sizes
+
+        preamble = list(sizes.preamble(used)) if (used := list(_sizes(graph))) else []
+    yield Line(f"agog.ir version {FORMAT_VERSION if preamble else 1}")
+    yield from map(Line, preamble)
+    yield from body
+
+
+def _sizes(x: Any) -> Iterator[Size]:
+    """The symbolic sizes in a graph, a type or an attribute."""
+    if type(x) is Size:
+        yield x
+    elif type(x) is Graph:
+        yield from _sizes(tuple([each.type for each in x.inputs]))
+        for op in x.ops:
+            yield from _sizes((*op.attrs.values(), *(each.type for each in op.results)))
+    elif isinstance(x, tuple):
+        for each in x:
+            yield from _sizes(each)
 
 
 def to_text(graph: Graph, *, locations: bool = False) -> str:
