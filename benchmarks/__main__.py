@@ -8,7 +8,18 @@ import re
 import sys
 from pathlib import Path
 
-GROUPS = "overhead", "latency", "sizes", "runtime", "kernels", "products", "programs", "loops", "models", "scaling"
+GROUPS = (
+    "overhead",
+    "latency",
+    "sizes",
+    "runtime",
+    "kernels",
+    "products",
+    "programs",
+    "loops",
+    "models",
+    "scaling",
+)
 BOTH = "torch", "jax"
 PEERS = {  # of the groups that do not have just those two
     "overhead": (*BOTH, "numba"),

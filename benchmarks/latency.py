@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-import jax
-import numpy as np
-
-import agog as ag
 from benchmarks.harness import Contender, Goal, NewProcess, Workload
 
 FIRST_OP = {

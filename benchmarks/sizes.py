@@ -23,7 +23,12 @@ class NewSizes:
     """
 
     def __init__(
-        self, work: Callable[..., Any], make: Callable[[int], Any], sizes: Sequence[int], count: int, is_repeat: bool = False
+        self,
+        work: Callable[..., Any],
+        make: Callable[[int], Any],
+        sizes: Sequence[int],
+        count: int,
+        is_repeat: bool = False,
     ) -> None:
         self._work, self._make, self._is_repeat = work, make, is_repeat
         order = np.random.default_rng(0).permutation(sizes).tolist()
@@ -31,7 +36,8 @@ class NewSizes:
         self._first = next(self._rounds)
 
     def result(self) -> Any:
-        return [self._work(*self._make(size)) for size in self._first][0]
+        first, *_ = [self._work(*self._make(size)) for size in self._first]
+        return first
 
     def seconds(self) -> float:
         work, calls = self._work, list(map(self._make, next(self._rounds)))

@@ -21,7 +21,7 @@ from agog.ir import ops
 from agog.ir.attributes import Numbers
 from agog.ir.dtypes import named
 from agog.ir.graph import UNKNOWN, Graph, Location, Value, cursor
-from agog.ir.sizes import Size, Symbols
+from agog.ir.sizes import Symbols, is_size
 from agog.ir.types import MAX_SIZE, Shape, TensorType
 from agog.runtime.arrays import to_numpy
 from agog.runtime.context import context, settings
@@ -79,7 +79,7 @@ class SymbolicSpec(Spec):
 def shown_size(size: int) -> int:
     """A size as the running code is to see it."""
     trace = context.trace
-    if type(size) is not Size or (trace is not None and trace.is_library):
+    if not is_size(size) or (trace is not None and trace.is_library):
         return size
     shown: int = int(size) if trace is None else trace.outermost.show_size(size)
     return shown
@@ -88,10 +88,7 @@ def shown_size(size: int) -> int:
 def _traced_spec(type: TensorType) -> Spec:
     if any(size >= MAX_SIZE for size in (type.size, *type.shape)):
         raise MemoryError(f"a tensor of shape {type.shape} is too large")
-    return SymbolicSpec(type) if Size in map(_class_of, type.shape) else spec_of(type, None)
-
-
-_class_of = type
+    return SymbolicSpec(type) if any(map(is_size, type.shape)) else spec_of(type, None)
 
 
 def symbol_of(x: Array) -> Symbol | None:

@@ -1,8 +1,9 @@
 """A plan: a compiled graph, laid out in memory for the native runner.
 
-A plan is specialised to its inputs' shapes, strides and device (but see `compile/templates.py`). It lists the buffers to allocate, the steps
-to run, and where the results lie. `compile/planner.py` makes one, and `native/runner.py` runs it. This file
-only turns a `SerialisedPlan`, which holds names, into a `native.structs.Plan`, which holds addresses.
+A plan is specialised to its inputs' shapes, strides and device (but see `compile/templates.py`). It lists the
+buffers to allocate, the steps to run, and where the results lie. `compile/planner.py` makes one, and
+`native/runner.py` runs it. This file only turns a `SerialisedPlan`, which holds names, into a
+`native.structs.Plan`, which holds addresses.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ from agog.ir import Operation, Value, buffer, halves, kernel, ops
 from agog.ir.dtypes import DType, f32, i64
 from agog.ir.kernel import INDEXED
 from agog.ir.ops import AxisMap
-from agog.ir.sizes import Size
+from agog.ir.sizes import is_size
 from agog.ir.types import Shape
 
 
@@ -115,7 +115,7 @@ def _layout(value: Value) -> Shape:
 
 def as_param(number: float, dtype: DType) -> int:
     """The 64-bit kernel parameter whose low bytes hold `number`."""
-    if type(number) is Size:
+    if is_size(number):
         return number
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value

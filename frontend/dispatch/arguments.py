@@ -165,7 +165,7 @@ def _as_bound(x: Any) -> Any:
 
 
 def fill(template: Any, leaves: Iterator[Any], numbers: Iterator[int]) -> Any:
-    """Rebuild an argument from the template that `Arguments.add` returned, with new leaves and static ints."""
+    """Rebuild an argument from the template that `Arguments.add` gave, with new leaves and static ints."""
     cls, part = type(template), functools.partial(fill, leaves=leaves, numbers=numbers)
     if template is _LEAF or template is _NUMBER:
         return next(leaves if template is _LEAF else numbers)
@@ -216,7 +216,9 @@ class OpArguments(Arguments):
     @property
     def outline(self) -> tuple[Any, ...]:
         """Its key without the `numbers`."""
-        return *self.cache_key[: 1 + len(self._kwargs)], *(_NUMBER if at in self._positions else x for at, x in enumerate(self.key))
+        return *self.cache_key[: 1 + len(self._kwargs)], *(
+            _NUMBER if at in self._positions else x for at, x in enumerate(self.key)
+        )
 
     @property
     def has_symbols(self) -> bool:

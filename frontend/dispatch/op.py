@@ -243,26 +243,32 @@ class Op(Callee):
     def _specialization(self, arguments: OpArguments) -> Specialization:
         """Find or trace the program for a call."""
         key, trace = arguments.cache_key, context.trace
-        symbols = trace.outermost.symbols if trace is not None else None
+        symbols: Any = trace.outermost.symbols if trace is not None else None
         cache: dict[Hashable, list[Specialization]] = self._specializations
         if is_symbolic := symbols is not None and arguments.has_symbols:
             cache = symbols.cache.setdefault(self, {})
         for found in cache.get(key, ()):
             if found.allows(arguments.leaves):
                 return found
-        if trace is None and cache and not arguments.has_extents and (found := self._for_any_size(arguments)):
-            return found
+        if (
+            trace is None
+            and cache
+            and not arguments.has_extents
+            and (shared := self._for_any_size(arguments))
+        ):
+            return shared
         build = functools.partial(self._trace, arguments)
         found = symbols.equating_if_needed(build) if is_symbolic else build()
         cache[key] = [found, *cache.get(key, ())][:MAX_SPECIALIZATIONS]
         return found
 
-    def _for_any_size(self, arguments: OpArguments) -> Any:
+    def _for_any_size(self, arguments: OpArguments) -> Specialization | None:
         if self._any_size is None:
             from agog.frontend.sizes.eager import AnySize
 
             self._any_size = AnySize()
-        return self._any_size.find(arguments, self._trace)
+        found: Specialization | None = self._any_size.find(arguments, self._trace)
+        return found
 
     def _trace(self, arguments: OpArguments, make: Callable[..., Program] = Program) -> Specialization:
         with Trace(self._name, is_library=True) as trace:

@@ -15,8 +15,6 @@ from agog.frontend.debugging.numerics import check_gradient, check_results
 from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.gradients.replay import keeping_types, replay
 from agog.frontend.tensor import Tensor
-from agog.ir import Graph, Operation, TensorType, Value, ops
-from agog.ir.dtypes import boolean
 from agog.ir.graph import Location
 from agog.ir.sizes import Symbols
 from agog.passes.autodiff.reverse import Backward, Differentiation, Observer
@@ -52,11 +50,21 @@ class TapedProgram:
             def differentiate(observe: Observer | None) -> tuple[Program, list[int]]:
                 def derive(source: Differentiation) -> Backward:
                     with context.scope({"is_muted": True}):  # Custom rules are traced now, for all callers.
-                        return source.backward(list(compress(outputs, given)), list(compress(watched, wanted)), observe, paths)
+                        return source.backward(
+                            list(compress(outputs, given)), list(compress(watched, wanted)), observe, paths
+                        )
 
                 backward = derive(differentiation)
-                make: Callable[..., Program] = Program if sized is None else functools.partial(sized.program, derive)
-                program = make(backward.graph, tuple(backward.externals), as_tuple, is_staged=is_staged, sizes_vary=sizes_vary)
+                make: Callable[..., Program] = (
+                    Program if sized is None else functools.partial(sized.program, derive)
+                )
+                program = make(
+                    backward.graph,
+                    tuple(backward.externals),
+                    as_tuple,
+                    is_staged=is_staged,
+                    sizes_vary=sizes_vary,
+                )
                 return program, backward.produces
 
             program, produces = differentiate(None)

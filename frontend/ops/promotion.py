@@ -19,7 +19,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import traced, value_of
 from agog.ir import Value, ops
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i64
-from agog.ir.sizes import Size
+from agog.ir.sizes import is_size
 from agog.ir.types import Shape, TensorType
 from agog.runtime.context import settings
 
@@ -109,7 +109,7 @@ def as_value(x: Any, dtype: DType | None = None) -> Value:
         value = value_of(x if isinstance(x, Array) else x.tensor)
     elif isinstance(x, complex):
         value = ops.from_parts(as_value(x.real, f64), x.imag)
-    elif type(x) is Size:
+    elif is_size(x):
         value = ops.index_constant(x)
     elif dtype.is_inexact or isinstance(x, float):
         value = ops.constant(type=TensorType(dtype if dtype.is_inexact else f64, ()), value=float(x))
@@ -167,7 +167,7 @@ def aligned(dtype: DType, *operands: Any) -> list[Value]:
 def as_int(x: Any, what: str) -> int:
     if isinstance(x, bool) or not hasattr(x, "__index__"):
         raise TypeError(f"{what} must be an integer, not {x!r}")
-    return x if type(x) is Size else operator.index(x)
+    return x if is_size(x) else operator.index(x)
 
 
 def as_items(x: Any) -> tuple[Any, ...]:

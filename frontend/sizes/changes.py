@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from agog.frontend.dispatch.stand_ins import Form
@@ -11,7 +11,7 @@ from agog.ir.sizes.symbols import LEAST, Symbols
 from agog.ir.types import TensorType, dense_strides
 
 
-def without_sizes(key: Any) -> Hashable:
+def without_sizes(key: Any) -> Any:
     """A call's key, with only the dtype and the rank of each tensor."""
     if type(key) is TensorType:
         return key.dtype, len(key.shape)

@@ -17,8 +17,8 @@ from agog.frontend.sizes.programs import SymbolicProgram
 from agog.frontend.tensor import Array
 from agog.ir.sizes import Symbols
 from agog.runtime.bounded import Bounded
-from agog.runtime.native.structs import Code
 from agog.runtime.compile.templates import Read
+from agog.runtime.native.structs import Code
 
 STATIC_TRACES = 4  # for one outline. Most programs use an op on no more shapes than this.
 MAX_OUTLINES, MAX_PROGRAMS = 256, 32

@@ -25,9 +25,13 @@ class SizedGradients:
         self._count, forward = len(differentiation.saved), differentiation.forward
         gradients = [set(map(id, forward.outputs[at].shape)) for at in differentiation.differentiable]
         known = set.intersection(*gradients) | {id(size) for x in differentiation.saved for size in x.shape}
-        missing = [x for x in needed_for(sizes_in(forward)) if x.name == "input" and id(x) not in known]
+        missing: list[Any] = [
+            x for x in needed_for(sizes_in(forward)) if x.name == "input" and id(x) not in known
+        ]
         with Graph() as extra:
-            self._carriers = [ops.constant(type=TensorType(boolean, (0, *missing)), value=0)] if missing else []
+            self._carriers = (
+                [ops.constant(type=TensorType(boolean, (0, *missing)), value=0)] if missing else []
+            )
         self.forward = forward.with_ops([*forward.ops, *extra.ops], [*forward.outputs, *self._carriers])
         self.saved = [*differentiation.saved, *self._carriers]
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -20,15 +21,16 @@ from agog.ir import Graph
 from agog.ir.sizes import Size, Symbols
 from agog.ir.sizes.substitution import Substitution
 from agog.ir.types import Shape, dense_strides
+from agog.passes import manager
 from agog.runtime.bounded import Bounded
 from agog.runtime.callee import DispatchEntry
 from agog.runtime.compile.planner import make_template
+from agog.runtime.compile.templates import Read, Template, bound, unchecked
 from agog.runtime.context import context
 from agog.runtime.devices.device import Device
 from agog.runtime.native.structs import Code
 from agog.runtime.plan import Plan
 from agog.runtime.storage import Spec
-from agog.runtime.compile.templates import Read, Template, bound, unchecked
 
 MAX_VARIANTS = 32  # for one choice of inputs to watch
 
@@ -41,7 +43,8 @@ def _value(read: Read, leaves: Sequence[Any], numbers: Sequence[int]) -> Any:
         return leaf.bits
     if not isinstance(leaf, Array | Weak):  # NumPy's, or a TensorSpec
         return leaf.shape[read.word]
-    spec = (leaf if isinstance(leaf, Array) else leaf.data)._spec
+    tensor: Any = leaf if isinstance(leaf, Array) else leaf.data
+    spec = tensor._spec
     return (*spec.type.shape, *spec.strides)[read.word]
 
 
@@ -54,8 +57,16 @@ class SymbolicProgram(Program):
         numbers: The static ints of the call at hand. `with_numbers` gives a copy that has them.
     """
 
+    symbols: Symbols
+
     def __init__(
-        self, graph: Graph, *args: Any, symbols: Symbols, further: Sequence[Read] = (), otherwise: Callable[[Substitution], Graph] | None = None, **options: Any
+        self,
+        graph: Graph,
+        *args: Any,
+        symbols: Symbols,
+        further: Sequence[Read] = (),
+        otherwise: Callable[[Substitution], Graph] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(graph, *args, **options)
         self.symbols, self._further, self.numbers = symbols, further, tuple[int, ...]()
@@ -111,8 +122,10 @@ class SymbolicProgram(Program):
             return None
         try:
             variant = _Variant(self, sizes, leaves, device)
-        except (TypeError, ValueError, ArithmeticError, LookupError, MemoryError):
-            if os.environ.get("AGOG_DEBUG_SIZES"):
+        except MemoryError:
+            return None
+        except (TypeError, ValueError, ArithmeticError, LookupError):
+            if manager.always_verify:  # The tests want to know of a pass that fails on symbols.
                 raise
             self._can_compile[0] = False  # The plan for these very sizes may compile, or will say why not.
             return None
@@ -134,11 +147,15 @@ def _strides(shape: Shape, spec: Spec, symbols: Symbols) -> Shape:
         return dense_strides(shape)
     if spec.loan:
         return strides
-    found, spans = list(strides), dict[int, Any]()
+    found, spans = list[Any](strides), dict[int, Any]()
     for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
         step = abs(strides[axis])
-        size = spans[step] if step in spans else symbols.new(step) if step > 2 else step
-        found[axis], spans[step * example[axis]] = -size if strides[axis] < 0 else size, size * shape[axis]
+        if step in spans:
+            found[axis] = -spans[step] if strides[axis] < 0 else spans[step]
+        elif step > 2:
+            found[axis] = symbols.new(strides[axis], -math.inf)
+            found[axis].is_at_most(2 if strides[axis] > 0 else -3)  # for the guard
+        spans[step * example[axis]] = abs(found[axis]) * shape[axis]
     return tuple(found)
 
 

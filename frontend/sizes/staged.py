@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.sizes.changes import with_symbols
 from agog.frontend.sizes.programs import SymbolicProgram
@@ -23,17 +21,12 @@ def sizes_of(leaves: Sequence[Any]) -> list[int]:
     return [size for x in leaves for size in x.shape]
 
 
-def _is_fixed(x: Any) -> bool:
-    """A Variable keeps its shape, and what a trace does with a strided NumPy array depends on the strides."""
-    return bool(x._marks) if isinstance(x, Array) else isinstance(x, np.ndarray) and not x.flags.c_contiguous
-
-
 class CallSizes:
     """The `types` of a call's leaves, with a symbol at each of these positions among their sizes."""
 
     def __init__(self, leaves: Sequence[Any], positions: Collection[int]) -> None:
         self.symbols = Symbols()
-        are_fixed = [_is_fixed(x) for x in leaves for _ in x.shape]
+        are_fixed = [isinstance(x, Array) and x._marks for x in leaves for _ in x.shape]  # a Variable's
         free = [at for at in positions if not are_fixed[at]]
         given = iter(with_symbols(self.symbols, sizes_of(leaves), free))
         self.types = [TensorType(x.dtype, tuple([next(given) for _ in x.shape])) for x in leaves]
@@ -45,10 +38,11 @@ class CallSizes:
     def suit(self, graph: Graph) -> bool:
         """Whether the graph can be given other sizes. Python code in it may have kept these."""
         for op in ops.all_ops(graph):
-            if op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(op.primitive, ops.Composite):
+            if op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(
+                op.primitive, ops.Composite
+            ):
                 return False
             if _has_stand_ins([*op.attrs.values(), *(x.type for x in op.results)]):
-                if __import__("os").environ.get("AGOG_DEBUG_SIZES"): print("STANDIN", op.name, op.location)
                 return False
         return True
 

@@ -133,8 +133,6 @@ class TraceCache:
         try:
             run = self._run(call, self.history.changing, lambda: CallSizes(call.leaves, positions))
         except Exception:  # If the call is at fault, a trace for its own sizes will say so.
-            if __import__("os").environ.get("AGOG_DEBUG_SIZES") == "2":
-                __import__("traceback").print_exc()
             changes.failures += 1
             return None
         if run.written or run.serves_other_sizes():

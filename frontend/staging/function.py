@@ -231,7 +231,8 @@ def function(
         fn: The function. Without it, `function` returns a decorator.
         input_signature: A `TensorSpec`, or a tree of them, for each leading parameter but a method's `self`.
             Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
-            accepts any size. One trace then serves all sizes from 2 up, unless the body needs the number itself.
+            accepts any size. One trace then serves all sizes from 2 up, unless the body needs the number
+            itself.
         passes: Functions from a graph to a graph, which run on each trace before the compiler's own passes.
             See `ag.extend.rewrite`.
         convert: Whether Python's own `if`, `while` and `for` may be on traced values, in this function and in

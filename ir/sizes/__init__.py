@@ -15,7 +15,7 @@ from agog.ir.sizes.choices import (
     scaled,
     select,
 )
-from agog.ir.sizes.symbols import Size, Symbols
+from agog.ir.sizes.symbols import Size, Symbols, is_size
 
 __all__ = [
     "Size",
@@ -23,6 +23,7 @@ __all__ = [
     "at_most",
     "equal",
     "example_of",
+    "is_size",
     "less",
     "maximum",
     "minimum",

@@ -206,6 +206,11 @@ def bounds_of(x: Any) -> tuple[Bound, Bound]:
     return max(low, x.low), min(high, x.high)
 
 
+def is_size(x: object) -> bool:
+    """Whether it is symbolic. `isinstance` takes a size for an int."""
+    return type(x) is Size
+
+
 def _is_integer(x: Any) -> bool:
     return type(x) is Size or (type(x) in (int, bool) and abs(x) < LARGEST)
 
@@ -250,7 +255,7 @@ def _ordering(function: Callable[[Any, Any], bool], is_upper: bool, is_strict: b
 class Size:
     """An int that is `name(*operands)`, where the name is "input" or one of the `OPERATIONS`.
 
-    It passes for an int in `isinstance`, so test for it with `type(x) is Size`.
+    It passes for an int in `isinstance`, so test for it with `is_size`.
     """
 
     __slots__ = ("_hash", "example", "high", "low", "name", "number", "operands", "symbols", "terms")
@@ -261,7 +266,7 @@ class Size:
     ) -> None:
         self.symbols, self.name, self.operands, self.example = symbols, name, operands, example
         self.number = len(symbols.sizes)
-        self.terms = {(self.number,): 1} if terms is None else terms
+        self.terms: Terms = {(self.number,): 1} if terms is None else terms
         self.low, self.high = bounds
         self._hash = hash((id(symbols), example))
 

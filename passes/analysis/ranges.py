@@ -16,7 +16,8 @@ from agog.ir import ops, scalar
 from agog.ir.dtypes import boolean
 from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind, Primitive
-from agog.ir.sizes.symbols import Size, bounds_of
+from agog.ir.sizes import is_size
+from agog.ir.sizes.symbols import bounds_of
 
 _MODERATE = 1 << 30
 
@@ -36,7 +37,7 @@ class Range(NamedTuple):
 
 def _exactly(number: int) -> Range:
     """That of a constant. A symbolic size is guarded to be moderate, and then has the range of its bounds."""
-    if type(number) is Size and -_MODERATE <= number <= _MODERATE:
+    if is_size(number) and -_MODERATE <= number <= _MODERATE:
         low, high = bounds_of(number)
         return Range(max(low, -_MODERATE), min(high, _MODERATE))
     return Range(int(number), int(number))

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from agog.ir.graph import Value
-from agog.ir.sizes import Size, maximum
+from agog.ir.sizes import is_size, maximum
 
 ALIGNMENT = 64
 _ENDLESS = 1 << 256
@@ -28,7 +28,7 @@ def pack(ranges: Mapping[Value, LiveRange]) -> dict[Value, int]:
         for block, live_range in ranges.items()
         for ends, position in enumerate(live_range)
     ]
-    is_symbolic = any(type(block.type.nbytes) is Size for block in ranges)
+    is_symbolic = any(is_size(block.type.nbytes) for block in ranges)
     gaps = _Blocks() if is_symbolic else _Gaps()
     offsets: dict[Value, int] = {}
     for _, ends, block in sorted(events, key=lambda event: event[:2]):

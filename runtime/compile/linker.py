@@ -17,7 +17,7 @@ from agog.backend.cpu.target import CpuTarget
 from agog.backend.target import CpuLaunch, Target
 from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
-from agog.ir.sizes import Size, at_most, example_of, less, maximum, scaled, select
+from agog.ir.sizes import at_most, example_of, is_size, less, maximum, scaled, select
 from agog.passes.memory.workspace import room_for
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.serialised_plan import (
@@ -124,7 +124,7 @@ class Linker:
     def error_code(self, check: Operation) -> int:
         attrs, (file, line, _) = check.attrs, check.location
         message, size = attrs["message"], attrs.get("size", 0)
-        message = message if type(size) is Size or "raises" in attrs else message.replace("{size}", str(size))
+        message = message if is_size(size) or "raises" in attrs else message.replace("{size}", str(size))
         self._plan.checks.append(
             Check(message, file, line, attrs.get("is_value", False), attrs.get("raises", ""), size)
         )
@@ -136,7 +136,7 @@ class Linker:
         self._inner.append((op, step))
         moved = sum(x.type.nbytes for x in op.operands)
         nanoseconds = step.nanoseconds if isinstance(step, CpuLaunch) else scaled(moved, 0.1)
-        if type(nanoseconds) is Size:  # It only decides how often a loop looks for Ctrl-C.
+        if is_size(nanoseconds):  # It only decides how often a loop looks for Ctrl-C.
             nanoseconds = max(example_of(nanoseconds), UNKNOWN_STEP)
         return len(self._inner) - 1, nanoseconds
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from agog.ir.dtypes import i64
-from agog.ir.sizes import Size, Symbols
+from agog.ir.sizes import Size, Symbols, is_size
 from agog.ir.sizes.substitution import Substitution, needed_for
 from agog.ir.types import TensorType
 from agog.runtime.compile.serialised_plan import SerialisedPlan
@@ -74,13 +74,10 @@ class _Words(Layout):
         return _Pointer(8 * start) if words else 0
 
     def spec(self, type: TensorType, device: Device) -> Any:
-        if Size not in map(_class_of, (*type.shape, *type.layout)):
+        if not any(map(is_size, (*type.shape, *type.layout))):
             return super().spec(type, device)
         layout = self.add([*type.shape, *type.layout]) // 8
         return _SpecHole(id(family_of(type.dtype, device, None)), len(type.shape), layout)
-
-
-_class_of = type
 
 
 class _SizeProgram:

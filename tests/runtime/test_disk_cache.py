@@ -95,7 +95,8 @@ def test_a_new_shape_runs_no_llvm_and_writes_nothing(own_cache):
         x = ag.asarray(np.ones((rows, columns), np.float32))
         return x + x, x * 2.0, x + x[0], ag.exp(x), ag.mean(x, axis=0), ag.nn.softmax(x), x @ x.T
 
-    ops(3, 4)
+    for size in range(3, 10):  # A mean of a symbolic count has a kernel of its own.
+        ops(size, size + 1)
     files = sorted(os.listdir(disk_cache.folder()))
     with counting() as change:
         for shape in (2, 2), (5, 17), (64, 64), (700, 3), (301, 999):

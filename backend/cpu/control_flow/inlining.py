@@ -128,7 +128,9 @@ class Inlining:
         self.pieces: dict[Operation, list[Operation]] = {}
         self.steps: set[Operation] = set()  # the pieces that are left to the runner
         depths, room = _nested(control), KERNEL_WORK
-        has_loop = any(map(buffer.is_loop, (control, *depths)))  # Only then is unrolling worth pinning a size.
+        has_loop = any(
+            map(buffer.is_loop, (control, *depths))
+        )  # Only then is unrolling worth pinning a size.
         for op in sorted(depths, key=depths.__getitem__, reverse=True):  # Innermost loops get the room first.
             parts = _parts(op)
             if not op.primitive.has_effect or op.primitive.kind is Kind.CONTROL:

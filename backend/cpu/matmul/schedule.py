@@ -15,7 +15,7 @@ from agog.backend.cpu.nests.grid import Grid
 from agog.backend.machine import Machine
 from agog.backend.target import StridedAccess
 from agog.ir.dtypes import DType
-from agog.ir.sizes import Size, at_most, equal, less, maximum, minimum, negated, select
+from agog.ir.sizes import at_most, equal, is_size, less, maximum, minimum, negated, select
 
 _SCALAR_STEPS = 24  # beyond this, setting up vectors pays
 _LONG, _NARROWEST = 64, 6  # On this many rows, a masked vector for each beats scalars from this width up.
@@ -84,7 +84,7 @@ def schedule(
         depth,
         problem.a_depth_stride,
         problem.b_depth_stride,
-        *(x if type(x) is Size else int(x) for x in recipe),
+        *(x if is_size(x) else int(x) for x in recipe),
     ]
     return grid, grid.params([a_access, b_access, c], extras)
 

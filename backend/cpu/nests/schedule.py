@@ -94,7 +94,7 @@ def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[G
     ]
 
 
-def schedule_epilogue(op: Operation, bindings: CpuBindings, grid: Grid) -> tuple[Call, float]:
+def schedule_epilogue(op: Operation, bindings: CpuBindings, grid: Grid) -> tuple[Call, int]:
     """The map that is fused after a matmul, on the matmul's own grid; and its nanoseconds."""
     body = GridBody(op, bindings)
     axes = [

@@ -72,8 +72,8 @@ def range_of(item: slice | MovingSlice | TracedSlice, size: Size) -> Range:
     if isinstance(item, MovingSlice):
         item = slice(pinned(item.start), pinned(item.start) + item.length, item.step)
     if isinstance(item, slice) and not isinstance(size, Extent):
-        start, count, step = sliced(item, size)
-        return Range(ops.index_constant(start if count else 0), count, step if count > 1 else 1)
+        begin, count, step = sliced(item, size)
+        return Range(ops.index_constant(begin if count else 0), count, step if count > 1 else 1)
     if not (step := 1 if item.step is None else operator.index(item.step)):
         raise ValueError("slice step cannot be zero")
     if item.start is None and item.stop is None and abs(step) == 1:

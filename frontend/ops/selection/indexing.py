@@ -37,7 +37,7 @@ from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64, u64
 from agog.ir.ops import Span
-from agog.ir.sizes import Size
+from agog.ir.sizes import is_size
 from agog.ir.types import Shape
 from agog.runtime.context import context
 
@@ -57,9 +57,7 @@ def checked_indices(indices: Array, size: int, message: str, *, wraps: bool = Tr
 
 def out_of_bounds(index: object, axis: int, size: int) -> str:
     """A check fills in a symbolic size when it fails."""
-    return (
-        f"index {index} is out of bounds for axis {axis} with size {'{size}' if type(size) is Size else size}"
-    )
+    return f"index {index} is out of bounds for axis {axis} with size {'{size}' if is_size(size) else size}"
 
 
 class _CountedMask:
@@ -137,7 +135,7 @@ def sliced(item: slice, size: int) -> tuple[int, int, int]:
     def place(end: Any, default: int) -> int:
         if end is None:
             return default
-        if type(end) is not Size:
+        if not is_size(end):
             slice(end).indices(0)  # for Python's own error
             end = operator.index(end)
         found: int = max(end + size, low) if end < 0 else min(end, high)
@@ -233,10 +231,10 @@ class _Selection:
                 return [self._cut(start, Span(axis, length))]
             item = slice(pinned(start), pinned(start) + length, step)
         if isinstance(item, slice):
-            start, count, step = sliced(item, size)
+            first, count, step = sliced(item, size)
             if count == size and (step == 1 or size <= 1):
                 return [size]
-            return [self._cut(start if count else 0, Span(axis, count, step if count > 1 else 1))]
+            return [self._cut(first if count else 0, Span(axis, count, step if count > 1 else 1))]
         if is_int(item):
             if not fits(item, -size, size - 1):
                 raise IndexError(out_of_bounds(item, axis, size))

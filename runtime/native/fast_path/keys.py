@@ -17,9 +17,9 @@ from ctypes import POINTER, Structure, c_int64
 from agog.backend.builder import Builder, Operand, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython
+from agog.runtime.native.fast_path.specs import mixed
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.results import Leaf
-from agog.runtime.native.fast_path.specs import mixed
 from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Object, Ref, Refs, Role, Storage, Words
 from agog.runtime.native.tape.recording import is_watched
 

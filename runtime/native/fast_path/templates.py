@@ -2,7 +2,8 @@
 
 A key that has missed is *generalised*: the sizes are taken out of it, and it is looked up again. The entry
 for such a key has a `Template`. Its size program checks the guards, and computes each word of the plan that
-depends on a size. The plan is an *instance* that lasts for one call. `runtime/compile/templates.py` builds templates.
+depends on a size. The plan is an *instance* that lasts for one call. `runtime/compile/templates.py` builds
+templates.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ def generalise(k: Builder, key: Pointer, is_op: Value) -> int:
         word = words[at.value]
         at.value += 1
         with k.when(is_op & ((word == Tag.STATIC_INT) | (word == Tag.MOVING_SLICE))):
-            with k.when(key.number_count == MAX_NUMBERS):
+            with k.when(key.field("number_count")[0] == MAX_NUMBERS):
                 k.ret(False)
             key.numbers[key.number_count] = words[at.value]
             words[at.value - 1], words[at.value] = Tag.ANY_INT, word

@@ -144,7 +144,7 @@ def split_function_call(function, args, kwargs):
 
 
 def native_key(callee, args, kwargs):
-    key = loader.describe(callee, tuple(kwargs), (), *args, *kwargs.values())
+    key = loader.describe(callee, tuple(kwargs), (), False, *args, *kwargs.values())
     assert key is not None
     return key
 

@@ -45,7 +45,9 @@ def assert_same(found, expected):
 
 def weighted(program):
     def loss(x):
-        results = [y for y in ag.tree.leaves(program(x)) if isinstance(y, ag.Tensor) and y.dtype is ag.float32]
+        results = [
+            y for y in ag.tree.leaves(program(x)) if isinstance(y, ag.Tensor) and y.dtype is ag.float32
+        ]
         return sum((ag.sin(y).sum() for y in results), x.sum())
 
     return loss

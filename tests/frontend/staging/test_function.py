@@ -159,7 +159,7 @@ def test_methods_as_arguments():
     [(str, r"argument n changed from '4' to '5'"), (ag.zeros, r"\[4\] to .*\[5\].*Pad")],
 )
 def test_one_warning_after_five_retraces(argument, message):
-    f = ag.function(lambda x, n: x)
+    f = ag.function(lambda x, n: x * len(list(n)))
     with pytest.warns(UserWarning, match=message) as caught:
         for n in range(12):
             f(X, argument(n))

@@ -221,7 +221,7 @@ def test_new_sizes_give_no_warning_even_beside_a_flag_or_a_capture():
     for size in range(1, 9):
         for settings["training"] in False, True:
             assert f(ag.ones(size), size % 2).tolist() == [size % 2 * settings["training"]] * size
-    assert f.trace_count == 16
+    assert f.trace_count <= 6
 
 
 @pytest.mark.parametrize("sizes", [[2] * 6, range(6)], ids=["one size", "many"])
@@ -316,8 +316,9 @@ def data_for(spec, size):
     return np.random.default_rng(size).normal(size=shape).astype("f")
 
 
-def kernels_of(concrete):
+def kernels_of(concrete, x):
     """The machine code that a call loads is named by what it was compiled from, whatever has it cached."""
+    concrete._program([ag.asarray(x)])
     return {name for plan in concrete._program._plans.values() for name in plan._kernels}
 
 
@@ -328,7 +329,7 @@ def test_every_size_runs_on_the_same_kernels(name):
     for size in SIZES:
         x = data_for(spec, size)
         results, concrete = ag.tree.leaves(f(x)), f.trace(x)
-        kernels[size] = kernels_of(concrete)
+        kernels[size] = kernels_of(concrete, x)
         with np.errstate(all="ignore"):
             expected = interpret(concrete.graph, [x, *map(np.asarray, concrete._program.captures)])
         for result, reference in zip(results, expected, strict=True):
