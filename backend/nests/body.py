@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from agog.backend.nests.spec import BodyNode, Scatter
 from agog.backend.target import PlanBindings
@@ -116,7 +116,7 @@ def _layout(value: Value) -> Shape:
 def as_param(number: float, dtype: DType) -> int:
     """The 64-bit kernel parameter whose low bytes hold `number`."""
     if is_size(number):
-        return number
+        return cast(int, number)
     if not dtype.is_float:
         return ctypes.c_int64(int(number)).value
     if dtype.is_half:

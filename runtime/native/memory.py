@@ -28,6 +28,7 @@ from agog.runtime.native.structs import (
 )
 
 HUGE_PAGES_FROM = 4 << 20
+SHARED_CLASSES_FROM = 1 << 16  # bytes. Such a request takes a free buffer of up to twice its size.
 MAX_FREE_TENSORS = 1024
 _PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
 _ACCELERATOR_PAGE = 2 << 20
@@ -99,12 +100,18 @@ def _take_trimmed(k: Builder, heap: Pointer, size_class: Value, least: Value) ->
 
 @routine(BufferRef, HeapRef, i64, i64)
 def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -> Pointer:
-    """A buffer for a request whose class has none free: a trimmed one that fits, or else new memory.
+    """A buffer for a request whose class has none free: a trimmed or a larger one, or else new memory.
 
     If there is none, it empties the pool and asks for no more than is wanted, and then raises MemoryError.
     """
     with k.when(~(fitting := _take_trimmed(k, heap, size_class, wanted)).is_null):
         k.ret(fitting)
+    with k.when(heap.obtain.is_null & (wanted >= SHARED_CLASSES_FROM)):  # New pages are slow to touch.
+        with k.loop(size_class + 1, (size_class + 4).minimum(SIZE_CLASSES)) as larger:
+            with k.when(~(spare := heap.pool[larger].to(Buffer)).is_null):
+                heap.pool[larger] = spare.link
+                heap.pooled_bytes -= spare.capacity
+                k.ret(spare)
     with k.when(~(outgrown := _take_trimmed(k, heap, size_class, 0)).is_null):
         _free(outgrown)  # or a tensor that keeps growing would leave a buffer of each size in the pool
     full = _capacity(size_class)

@@ -26,6 +26,12 @@ def triangle(x):
     return total
 
 
+def prefixes(x):
+    for i in range(len(x)):
+        x = x.at[i, 0].add(x[:i, -1].sum() / 64 + x[i : i + 2].mean())
+    return x
+
+
 def by_size(x):
     n, m = x.shape
     if n == 7 or m > 20:
@@ -98,5 +104,6 @@ PROGRAMS = {
     "vmap": lambda x: ag.vmap(lambda row: row / (1 + row @ row))(x),
     "cond": lambda x: ag.cond(x.sum() > 0, lambda: x * 2, lambda: x[::-1]),
     "loop over rows": recurrence,
+    "run-time slices": prefixes,
     "loop nest": triangle,
 }

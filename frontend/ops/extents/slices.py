@@ -53,9 +53,9 @@ def _clamped(x: Any, length: Value, step: int) -> Value:
 
 def _limits(item: slice | TracedSlice, size: Size, step: int) -> tuple[int, int | None]:
     """The greatest length that the slice can have, and its usual one if it has any."""
-    most = len(range(0, bound_of(size), abs(step)))
+    most = (bound_of(size) + abs(step) - 1) // abs(step)
     if isinstance(item, TracedSlice):
-        most = min(most, len(range(0, item.reach, step))) if step > 0 else most
+        most = min(most, max(0, (item.reach + step - 1) // step)) if step > 0 else most
         if item.distance is None or item.distance * step < 0:
             return most, None
         usual = len(range(0, item.distance, step))
@@ -72,8 +72,8 @@ def range_of(item: slice | MovingSlice | TracedSlice, size: Size) -> Range:
     if isinstance(item, MovingSlice):
         item = slice(pinned(item.start), pinned(item.start) + item.length, item.step)
     if isinstance(item, slice) and not isinstance(size, Extent):
-        begin, count, step = sliced(item, size)
-        return Range(ops.index_constant(begin if count else 0), count, step if count > 1 else 1)
+        begin, many, step = sliced(item, size)
+        return Range(ops.index_constant(begin if many else 0), many, step if many > 1 else 1)
     if not (step := 1 if item.step is None else operator.index(item.step)):
         raise ValueError("slice step cannot be zero")
     if item.start is None and item.stop is None and abs(step) == 1:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*has been retraced")
 
 SHAPES = [(40, 33), (41, 35), (9, 70), (70, 70), (2, 2), (7, 3), (1, 66), (5, 1), (0, 4), (130, 90)]
 # These need the number itself, or take another path for some of the sizes in the test of counts.
-PINNING = {"attention", "diagonal", "creation", "sizes as keys", "branches on sizes"}
+PINNING = {"attention", "diagonal", "sizes as keys", "branches on sizes"}
 
 
 def matrix(*shape):
