@@ -106,12 +106,14 @@ def _fresh_buffer(k: Builder, heap: Pointer, size_class: Value, wanted: Value) -
     """
     with k.when(~(fitting := _take_trimmed(k, heap, size_class, wanted)).is_null):
         k.ret(fitting)
-    with k.when(heap.obtain.is_null & (wanted >= SHARED_CLASSES_FROM)):  # New pages are slow to touch.
-        with k.loop(size_class + 1, (size_class + 4).minimum(SIZE_CLASSES)) as larger:
-            with k.when(~(spare := heap.pool[larger].to(Buffer)).is_null):
-                heap.pool[larger] = spare.link
-                heap.pooled_bytes -= spare.capacity
-                k.ret(spare)
+    with (
+        k.when(heap.obtain.is_null & (wanted >= SHARED_CLASSES_FROM)),  # New pages are slow to touch.
+        k.loop(size_class + 1, (size_class + 4).minimum(SIZE_CLASSES)) as larger,
+        k.when(~(spare := heap.pool[larger].to(Buffer)).is_null),
+    ):
+        heap.pool[larger] = spare.link
+        heap.pooled_bytes -= spare.capacity
+        k.ret(spare)
     with k.when(~(outgrown := _take_trimmed(k, heap, size_class, 0)).is_null):
         _free(outgrown)  # or a tensor that keeps growing would leave a buffer of each size in the pool
     full = _capacity(size_class)
