@@ -177,7 +177,10 @@ def unravel_index(indices: ArrayLike, shape: int | Sequence[int], order: str = "
         (Tensor(1, dtype=int64), Tensor(2, dtype=int64))
     """
     flat, sizes = as_integers(indices, "the indices"), as_shape(shape)
-    require_all((flat >= 0) & (flat < math.prod(sizes)), f"an index is out of bounds for the shape {sizes}")
+    require_all(
+        (flat >= 0) & (flat < math.prod(sizes)),
+        f"an index is out of bounds for the shape {(*map(int, sizes),)}",
+    )
     return tuple([flat // step % size for step, size in zip(_steps(sizes, order), sizes, strict=True)])
 
 
@@ -205,6 +208,8 @@ def ravel_multi_index(
     ):
         x = as_integers(given, "the coordinates")
         if how == "raise" or not size:
-            require_all((x >= 0) & (x < size), f"a coordinate is out of bounds for the shape {sizes}")
+            require_all(
+                (x >= 0) & (x < size), f"a coordinate is out of bounds for the shape {(*map(int, sizes),)}"
+            )
         found = found + (x % size if how == "wrap" else clip(x, 0, size - 1)) * step
     return found

@@ -13,6 +13,7 @@ from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import i64
 from agog.ir.ops import Span
+from agog.ir.sizes import is_size
 from agog.ir.types import Shape
 
 
@@ -26,7 +27,10 @@ def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
         raise TypeError(f"the start must be one integer, not {own_dtype(start)} of shape {shape_of(start)}")
     if span.size > extent:
         raise IndexError(f"a window of size {span.size} does not fit axis {span.axis} of the shape {shape}")
-    message = f"a window of size {span.size} at {{}} does not fit axis {span.axis} of the shape {shape}"
+    if any(map(is_size, (span.size, *shape))):  # A check can show only one symbolic size.
+        message = f"a window at {{}} does not fit axis {span.axis}, where it has {{size}} possible starts"
+    else:
+        message = f"a window of size {span.size} at {{}} does not fit axis {span.axis} of the shape {shape}"
     if is_int(start):
         if not (fits(start, 0, extent - span.size) or fits(start, -extent, -span.size)):
             raise IndexError(message.format(start))

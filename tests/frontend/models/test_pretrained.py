@@ -106,6 +106,14 @@ def test_a_long_prompt_in_pieces_gives_the_same_tokens(tiny):
     assert ag.argmax(logits, 1).tolist()[-9:-1] == text[-8:]
 
 
+def test_prompts_of_200_lengths_take_three_traces(tiny):
+    model = gpt2.GPT2(tiny)
+    traces = model.next_logits.trace_count
+    texts = [list(model.generate([n % 50 for n in range(length)], 2)) for length in range(1, 201)]
+    assert model.next_logits.trace_count <= traces + 3
+    assert texts[76] == list(gpt2.GPT2(tiny).generate([n % 50 for n in range(77)], 2))
+
+
 def test_gpt2_samples_by_the_seed(tiny):
     model, texts = gpt2.GPT2(tiny), []
     for seed in 0, 0, 1:
