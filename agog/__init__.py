@@ -228,7 +228,7 @@ __array_api_version__ = "2025.12"
 newaxis = None
 
 if _typing.TYPE_CHECKING:
-    from agog import debug, distributed, extend, fft, linalg, nn, optim
+    from agog import debug, distributed, extend, fft, linalg, nn, optim, special, stats
     from agog.frontend.ops.numpy_names.binning import bincount, digitize, histogram, histogram_bin_edges
     from agog.frontend.ops.numpy_names.conversions import (
         array,
@@ -342,7 +342,7 @@ if _typing.TYPE_CHECKING:
     )
 else:
     globals().update(_PLACEHOLDERS)
-    for _name in "debug", "distributed", "extend", "fft", "linalg", "nn", "optim":
+    for _name in "debug", "distributed", "extend", "fft", "linalg", "nn", "optim", "special", "stats":
         globals()[_name] = _lazy_module(f"agog.{_name}")
 
 # NumPy's other names for the same things.
@@ -697,11 +697,13 @@ __all__ = [
     "sinh",
     "size",
     "sort",
+    "special",
     "split",
     "sqrt",
     "square",
     "squeeze",
     "stack",
+    "stats",
     "std",
     "stop_gradient",
     "subtract",

@@ -17,6 +17,7 @@ GROUPS = (
     "products",
     "programs",
     "loops",
+    "library",
     "models",
     "scaling",
 )
@@ -25,6 +26,7 @@ PEERS = {  # of the groups that do not have just those two
     "overhead": (*BOTH, "numba"),
     "loops": (*BOTH, "numba"),
     "models": (*BOTH, "transformers"),
+    "library": (*BOTH, "scipy"),
     "sizes": (),
     "gpu": ("torch",),
     "npbench": ("numba",),
