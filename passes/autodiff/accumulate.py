@@ -134,16 +134,16 @@ def _as_concat(parts: list[Operation]) -> Value | None:
     """If these are many updates of different rows, remove them, and return their sum as one concat."""
     if len(parts) <= MANY_ROWS:
         return None
-    rows: dict[int, Value] = {}
+    size, rows = parts[0].result.shape[0], dict[int, Value]()
+    if size > len(parts) + MANY_ROWS:
+        return None
     for op in parts:
         is_row = op.primitive is ops.update_slice and op.attrs["spans"] == (ops.Span(0, 1, 1),)
         start = ops.constant_value(op.operands[2]) if is_row else None
-        if start is None or start in rows or not 0 <= start < op.result.shape[0]:
+        if start is None or not 0 <= start < size or int(start) in rows:  # A key cannot be a symbol.
             return None
-        rows[start] = op.operands[1]
-    size, zero = parts[0].result.shape[0], ops.zeros_like(parts[0].operands[1])
-    if size > len(rows) + MANY_ROWS:
-        return None
+        rows[int(start)] = op.operands[1]
+    zero = ops.zeros_like(parts[0].operands[1])
     parts.clear()
     return ops.concat(*(rows.get(at, zero) for at in range(size)), axis=0)
 

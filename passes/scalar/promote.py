@@ -58,10 +58,11 @@ class _Element(NamedTuple):
 
 
 def _accessed(op: Operation) -> _Element:
-    """What a load or a store touches."""
+    """What a load or a store touches. A symbolic offset into an alloca is pinned, as it may equal another."""
     memory, offset = op.operands[-2:]
     value = op.result if op.primitive is scalar.load else op.operands[0]
-    return _Element(memory, ops.constant_value(offset), value.type)
+    known = ops.constant_value(offset) if memory.made_by(scalar.alloca) else None
+    return _Element(memory, None if known is None else int(known), value.type)
 
 
 class _Promoter(Rewriter):

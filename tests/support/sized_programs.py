@@ -32,6 +32,14 @@ def prefixes(x):
     return x
 
 
+def positions_from_sizes(x):
+    counts, total = ag.zeros(4), ag.zeros(())
+    for row in x:
+        counts = counts.at[len(x) % 4].add(row.sum()).at[2].add(1.0)
+        total = total + counts[2] * counts[len(x) % 3]
+    return total
+
+
 def by_size(x):
     n, m = x.shape
     if n == 7 or m > 20:
@@ -106,4 +114,5 @@ PROGRAMS = {
     "loop over rows": recurrence,
     "run-time slices": prefixes,
     "loop nest": triangle,
+    "positions from sizes": positions_from_sizes,
 }

@@ -87,6 +87,13 @@ def test_gradients_for_new_sizes(name, how):
     np.testing.assert_allclose(found, ag.function(ag.grad(loss))(x), rtol=1e-4, atol=1e-4)
 
 
+def test_the_gradient_of_many_rows_keeps_the_one_at_a_symbolic_position():
+    first = tuple(range(36))
+    gradient = ag.grad(ag.function(lambda x: 2 * x[len(x) - 1] + sum(x[i] for i in first)))
+    for n in 45, 43, 38, 36:
+        assert gradient(ag.ones(n)).tolist() == [(i < 36) + 2 * (i == n - 1) for i in range(n)]
+
+
 EAGER = {
     "arithmetic": lambda xp, x: x * 2.0 + x[0],
     "strided": lambda xp, x: x[::2, ::-1] - x.T.T[::2],
