@@ -17,6 +17,7 @@ GROUPS = (
     "products",
     "programs",
     "loops",
+    "cliffs",
     "library",
     "models",
     "scaling",
