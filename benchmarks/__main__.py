@@ -37,7 +37,7 @@ PEERS = {  # of the groups that do not have just those two
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}, as by default; or gpu"
+        "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}, as by default; or sweep or gpu"
     )
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
     parser.add_argument(
@@ -56,12 +56,12 @@ def main() -> int:
         parser.error("--record replaces every figure, so it takes neither groups nor --only")
     cores = sorted(os.sched_getaffinity(0))
     if (
-        not set(options.groups) <= {*GROUPS, "gpu"}
+        not set(options.groups) <= {*GROUPS, "sweep", "gpu"}
         or options.rounds < 1
         or not 1 <= options.threads <= len(cores)
     ):
         parser.error(
-            f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; "
+            f"the groups are {', '.join(GROUPS)}, sweep and gpu; rounds start at 1; "
             f"threads go from 1 to {len(cores)}"
         )
     if options.npbench and (options.groups or not (options.npbench / "bench_info").is_dir()):

@@ -69,6 +69,7 @@ class Statement:
         pause: float = 0,
         repeats: int = 1,
         wait: Callable[[], None] = lambda: None,
+        sample: float = SAMPLE_SECONDS,
     ) -> None:
         def clock() -> float:
             wait()
@@ -76,7 +77,7 @@ class Statement:
 
         self._text, self._names, self._pause, self._repeats = text, dict(names), pause, repeats
         self._timer = timeit.Timer(text, "import gc; gc.enable()", clock, self._names)
-        self._loops = 0
+        self._loops, self._sample = 0, sample
 
     def result(self) -> Any:
         return eval(self._text, self._names)
@@ -85,7 +86,7 @@ class Statement:
         if not self._loops:
             self._loops = 1
             self._timer.timeit(1)  # A first call may import or compile.
-            while self._timer.timeit(self._loops) < SAMPLE_SECONDS:
+            while self._timer.timeit(self._loops) < self._sample:
                 self._loops *= 2
         if self._pause:
             time.sleep(self._pause)
@@ -206,7 +207,7 @@ def measure(workload: Workload, rounds: int) -> Iterator[Row]:
         samples.append({name: contenders[name].seconds() for name in (names[::-1] if number % 2 else names)})
     medians = {name: statistics.median(sample[name] for sample in samples) for name in names}
     for goal in workload.goals:
-        peer = min(goal.peers, key=medians.__getitem__)
+        peer = min(medians.keys() & goal.peers, key=medians.__getitem__)
         ratio = statistics.median(sample[peer] / sample["agog"] for sample in samples)
         yield Row(workload.name, medians["agog"], peer, medians[peer], ratio, goal, workload.is_memory)
 
