@@ -37,7 +37,10 @@ PEERS = {  # of the groups that do not have just those two
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}, as by default; or sweep or gpu"
+        "groups",
+        nargs="*",
+        metavar="group",
+        help=f"any of {', '.join(GROUPS)}, as by default; or sweep or gpu",
     )
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
     parser.add_argument(

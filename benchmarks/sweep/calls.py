@@ -136,7 +136,7 @@ EXPRESSIONS = (
     "xp.sort(flat)",
     "xp.sort(labels)",
     "xp.sort(triples)",
-    "xp.argsort(flat)",
+    "xp.argsort(flat, stable=True)",
     "xp.median(flat)",
     "a[1]",
     "a[1:, ::2]",
@@ -160,6 +160,7 @@ SPELLINGS = {
         "identity": "a.view()",
         "rsqrt": "1 / xp.sqrt(positive)",
         "dynamic_slice": "a[(at := rows[0] // 2) : at + 2]",
+        "dynamic_update_slice": "xp.concat([a[: (at := rows[0] // 2)], b[:2], a[at + 2 :]])",
         "nn.relu": "xp.maximum(a, 0)",
         "random.normal": "generator.standard_normal((n, n), xp.float32)",
         "random.uniform": "generator.random((n, n), xp.float32)",
@@ -177,6 +178,8 @@ SPELLINGS = {
         "min": "a.amin(1)",
         "std": "a.std(1, correction=0)",
         "var": "a.var(1, correction=0)",
+        "cross": "xp.linalg.cross(triples, triples)",
+        "meshgrid": "xp.meshgrid(v, v, indexing='xy')",
         "top_k": "a.topk(3)",
         "split": "a.chunk(2)",
         "take_along_axis": "a.gather(1, columns)",
@@ -218,5 +221,7 @@ UNCOMPARED = "random.", "dropout", "empty", "partition", "eig", "qr", "svd(", "u
 
 def calls() -> dict[str, str]:
     """agog's source for each row, by the name of its op or by itself."""
-    found = {name: f"xp.{name}({arguments})" for names, arguments in ARGUMENTS.items() for name in names.split()}
+    found = {
+        name: f"xp.{name}({arguments})" for names, arguments in ARGUMENTS.items() for name in names.split()
+    }
     return found | {text.replace("xp.", ""): text for text in EXPRESSIONS}

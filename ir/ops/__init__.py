@@ -9,7 +9,6 @@ result `r`.
 from agog.ir.ops.collectives import *  # noqa: F403
 from agog.ir.ops.control import *  # noqa: F403
 from agog.ir.ops.creation import *  # noqa: F403
-from agog.ir.ops.cumulative import *  # noqa: F403
 from agog.ir.ops.custom_kernel import *  # noqa: F403
 from agog.ir.ops.deferred import *  # noqa: F403
 from agog.ir.ops.effects import *  # noqa: F403
@@ -26,5 +25,7 @@ from agog.ir.ops.linalg.factorisations import *  # noqa: F403
 from agog.ir.ops.linalg.matrices import *  # noqa: F403
 from agog.ir.ops.linalg.solvers import *  # noqa: F403
 from agog.ir.ops.reductions import *  # noqa: F403
+from agog.ir.ops.rows.cumulative import *  # noqa: F403
+from agog.ir.ops.rows.sorting import *  # noqa: F403
 from agog.ir.ops.sliding import *  # noqa: F403
 from agog.ir.ops.views import *  # noqa: F403

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from agog.ir.dtypes import i64
 from agog.ir.graph import Value
 from agog.ir.ops.creation import constant, constant_value, index_constant, positions, zeros_like
-from agog.ir.ops.cumulative import cumulative_sum
 from agog.ir.ops.elementwise.arithmetic import (
     bitwise_and,
     convert,
@@ -25,6 +24,7 @@ from agog.ir.ops.elementwise.arithmetic import (
 )
 from agog.ir.ops.indexing import Span, concat, gather, scatter, take_slice, update_slice
 from agog.ir.ops.reductions import reduce_sum
+from agog.ir.ops.rows.cumulative import cumulative_sum
 from agog.ir.ops.views import broadcast, reshaped, spread
 from agog.ir.types import Shape, resized
 

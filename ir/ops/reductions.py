@@ -1,4 +1,4 @@
-"""Ops that combine the elements along some axes: reductions, `matmul` and `argsort`.
+"""Ops that combine the elements along some axes: reductions and `matmul`.
 
 `combining_scatter` is a reduction of the values that meet at each place of a tensor.
 """
@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 
 from agog.ir import attributes as attr
-from agog.ir.dtypes import BY_NAME, DType, f64, i64
+from agog.ir.dtypes import BY_NAME, DType, f64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import positions
-from agog.ir.ops.cumulative import products_of_others
-from agog.ir.ops.custom_kernel import CustomKernel
 from agog.ir.ops.elementwise.arithmetic import (
     ANY,
     COMPLEX,
@@ -33,6 +31,7 @@ from agog.ir.ops.elementwise.arithmetic import (
     select,
 )
 from agog.ir.ops.indexing import gather, scatter
+from agog.ir.ops.rows.cumulative import products_of_others
 from agog.ir.ops.views import (
     inverse,
     over_leading_axes,
@@ -233,19 +232,4 @@ matmul: Primitive = Primitive(
     batching=_batched_matmul,
     fuses_with_user=True,
     accepts_any_strides=True,
-)
-
-
-def _argsort_type(x: TensorType) -> TensorType:
-    require(x.shape and not x.dtype.is_complex, "needs an axis of real numbers")
-    return TensorType(i64, x.shape)
-
-
-# The stable order along the last axis, with NaN last.
-argsort = CustomKernel(
-    "ag.argsort",
-    Kind.OTHER,
-    _argsort_type,
-    lambda x: np.argsort(x, kind="stable"),
-    scratch=lambda x: [_argsort_type(x)],
 )

@@ -1,4 +1,4 @@
-"""StableHLO rules for reductions, cumulative ops, `matmul` and `argsort`."""
+"""StableHLO rules for reductions, cumulative ops, `matmul` and sorts."""
 
 from __future__ import annotations
 
@@ -81,13 +81,15 @@ def _matmul(a: HloValue, b: HloValue) -> HloValue:
     return product.astype(a.dtype)
 
 
-def _argsort(x: HloValue) -> HloValue:
+def _sorted(x: HloValue) -> HloValues:
+    """The sorted elements, and their indices."""
+
     def precedes(a: HloValue, b: HloValue, *_: HloValue) -> HloValues:
         return [(a < b) | (is_nan(b) & a.equals(a)) if x.dtype.is_float else a < b]
 
     order, axis = positions(x.shape, -1), f"{len(x.shape) - 1} : i64"
     comparator = region([TensorType(each.dtype, ()) for each in (x, x, order, order)], precedes)
-    return emit_all("sort", [x, order], [x.type, order.type], comparator, dimension=axis, is_stable="true")[1]
+    return emit_all("sort", [x, order], [x.type, order.type], comparator, dimension=axis, is_stable="true")
 
 
 RULES: Rules = {
@@ -99,5 +101,6 @@ RULES: Rules = {
     ops.cumulative_prod: partial(_cumulative, 1, lambda total, x: total * x),
     ops.linear_recurrence: partial(_cumulative, 0, lambda total, factor, term: factor * total + term),
     ops.matmul: _matmul,
-    ops.argsort: _argsort,
+    ops.sort: lambda x: _sorted(x)[0],
+    ops.argsort: lambda x: _sorted(x)[1],
 }

@@ -19,6 +19,7 @@ from agog.ir.sizes import maximum, scaled
 from agog.ir.types import TensorType
 
 CUMULATIVE_COLUMNS = 512  # how many columns one task accumulates side by side
+SORTED_CHUNK = 8192  # how many elements of a row one task sorts or merges
 SOLVED_COLUMNS = 128  # how many right-hand sides of a triangular system are one task
 
 
@@ -33,12 +34,21 @@ def _launch(
     return CpuLaunch([Call(code, grid.params(accesses, extras))], grid.tasks, time)
 
 
-def _argsort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
-    keys = op.operands[0].type
-    grid = Grid((1, *keys.shape), 1, max(1, keys.shape[-1]))
-    return _launch(
-        op, grid, [access._replace(strides=(0, *access.strides)) for access in accesses], 50 * keys.size
-    )
+def _sort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
+    """The grid's first axis is the stages, and each tile's offsets lead to the start of its row."""
+    x, result = op.operands[0].type, op.operands[1].type
+    assert result.is_dense or not x.size
+    count, merges = x.shape[-1], 0
+    if count > 1 << 32:  # An index shares a word with its key.
+        raise ValueError(f"cannot sort a row of {count} elements: the limit is 2**32")
+    while count > SORTED_CHUNK << merges:
+        merges += 1
+    stages, rows = 1 + merges + bool(merges), 1 if merges else maximum(1, 512 // maximum(count, 8))
+    grid = Grid((stages, 1, *x.shape), rows, SORTED_CHUNK)
+    extras = count, accesses[0].strides[-1], grid.tiles[1], grid.tasks // stages, merges
+    accesses = [each._replace(strides=(0, 0, *each.strides[:-1], 0)) for each in accesses]
+    launch = _launch(op, grid, accesses, x.size * (x.dtype.itemsize + result.dtype.itemsize) // 2, extras)
+    return launch._replace(needs_scratch=not merges, stages=stages)
 
 
 def _cumulative(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
@@ -88,7 +98,8 @@ def _solve_triangular(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch
 
 
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch]] = {
-    ops.argsort: _argsort,
+    ops.argsort: _sort,
+    ops.sort: _sort,
     ops.cholesky: _factorisation,
     ops.solve: _factorisation,
     ops.solve_triangular: _solve_triangular,

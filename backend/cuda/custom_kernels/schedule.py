@@ -100,20 +100,23 @@ def _cumulative(op: Operation, accesses: list[StridedAccess], bindings: CudaBind
     return [*first, CudaLaunch(code, params, (blocks, chunks))]
 
 
-def _argsort(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[CudaLaunch]:
+def _sort(op: Operation, accesses: list[StridedAccess], bindings: CudaBindings) -> list[CudaLaunch]:
     """Runs that fit a tile are sorted, and then double in length with each launch."""
-    x, (source, *orders) = op.operands[0].type, _addresses(op, accesses)
+    x, (source, result, spare) = op.operands[0].type, _addresses(op, accesses)
     assert op.operands[1].type.is_dense or not x.size
     length, steps = x.shape[-1], [accesses[0].strides[-1], 1]
     width = _group_size(length, ITEMS) * ITEMS
     runs = _pieces(_axes(op, accesses[:2], range(len(x.shape) - 1)), length, width, steps)
     passes, grid = max(0, runs[-1].size - 1).bit_length(), (ceiling(space_size(runs), TILE // width), 1)
-    keys = [bindings.scratch(x.size * x.dtype.itemsize) if passes else 0 for _ in orders]
+    gives_order = op.attrs["of"] is ops.argsort
+    other_bytes = x.size * (x.dtype.itemsize if gives_order else 8)
+    others = [bindings.scratch(other_bytes) if passes else spare for _ in range(2)]
+    orders, keys = ([result, spare], others) if gives_order else (others, [result, spare])
     # Two sets of buffers take turns, so that the last launch writes the result.
     turns: list[tuple[Param, Param]] = [(orders[left % 2], keys[left % 2]) for left in range(passes, -1, -1)]
 
     params = [source, steps[0], *turns[0], *space_params(runs), length, (width // ITEMS).bit_length() - 1]
-    launches = [CudaLaunch(SortCode(x.dtype, len(runs), passes > 0), params, grid)]
+    launches = [CudaLaunch(SortCode(x.dtype, len(runs), passes > 0 or not gives_order), params, grid)]
     for done in range(passes):
         params = [*turns[done], *turns[done + 1], *divisor_params(runs[-1].size), length, TILE << done]
         launches.append(CudaLaunch(MergeCode(x.dtype), params, grid))
@@ -150,7 +153,8 @@ def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindin
 
 
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess], CudaBindings], list[CudaLaunch]]] = {
-    ops.argsort: _argsort,
+    ops.argsort: _sort,
+    ops.sort: _sort,
     **dict.fromkeys([ops.cholesky, ops.solve, ops.solve_triangular], _matrices),
     **dict.fromkeys([ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence], _cumulative),
 }

@@ -1,5 +1,5 @@
-"""Emits a stable argsort, as a merge sort. One kernel sorts runs in shared memory, and another merges pairs
-of runs.
+"""Emits `sort` and `argsort`, as a merge sort. One kernel sorts runs in shared memory, and another merges
+pairs of runs.
 
 Merges use the merge path method: each thread bisects to find where its part of the output begins in the two
 runs, so all have the same work whatever the keys are.

@@ -30,7 +30,7 @@ class ScanCode(NamedTuple):
 
 class SortCode(NamedTuple):
     """Sorts runs of up to TILE keys. With `keeps_keys` it writes the sorted keys as well as their indices,
-    since the runs are still to be merged.
+    since those are the result, or the runs are still to be merged.
     """
 
     dtype: DType

@@ -12,10 +12,10 @@ from agog.frontend.dispatch.op import op
 from agog.frontend.ops.creation import full
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isnan
-from agog.frontend.ops.math.elementwise import ceil, clip, floor, maximum, round, where
+from agog.frontend.ops.math.elementwise import ceil, clip, floor, maximum, minimum, round, where
 from agog.frontend.ops.operands import require_all, working_dtype
 from agog.frontend.ops.promotion import as_axes, as_tensor, floating, own_dtype
-from agog.frontend.ops.selection.ranks import ranked_pairs
+from agog.frontend.ops.selection.sorting import gather_last, sort
 from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis
 from agog.frontend.tensor import ArrayLike, Axes, Out, Tensor
 from agog.ir import ops
@@ -68,7 +68,8 @@ def _quantiles(
     rank = clip(_RANKS[method](count, fractions.reshape(-1)), 0, None)
     rank = broadcast_to(where(rank > last, last, rank), (*batch, fractions.size))
     is_valid = count > 0 if skips_nan else count == size
-    low, high = ranked_pairs(rows, as_tensor(floor(rank), i64), as_tensor(last, i64))
+    ordered, below = sort(rows), as_tensor(floor(rank), i64)
+    low, high = (gather_last(ordered, at) for at in (below, minimum(below + 1, as_tensor(last, i64))))
     if method not in _CHOOSE_AN_ELEMENT:
         wide = working_dtype(x.dtype)
         low, high = (where(is_valid, as_tensor(each, wide), 0) for each in (low, high))

@@ -20,7 +20,14 @@ from agog.frontend.ops.math.cumulative import cumulative_sum
 from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.ops.selection.masks import true_first
-from agog.frontend.ops.selection.sorting import as_table, binary_search, gather_last, precedes, stable_order
+from agog.frontend.ops.selection.sorting import (
+    as_table,
+    binary_search,
+    gather_last,
+    precedes,
+    sort,
+    stable_order,
+)
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -66,51 +73,53 @@ def _precedes(a: Tensor, b: Any) -> Tensor:
     return where(real(a) == real(b), precedes(imag(a), imag(b)), precedes(real(a), real(b)))
 
 
+def _sorted(x: Tensor) -> Tensor:
+    return gather_last(x, _order(x)) if x.dtype.is_complex else sort(x)
+
+
 @named_op("unique")
-def _runs(x: ArrayLike) -> tuple[Tensor, ...]:
+def _runs(x: ArrayLike, is_indexed: bool) -> tuple[Tensor, ...]:
     """Sort the flattened `x`, and find its runs of equal elements.
 
-    Returns the indices that sort it, whether each sorted element starts a run, a vector that begins with the
-    indices of those starts, and the number of runs.
+    Returns the number of runs, a vector that begins with the indices of their starts, and the sorted `x`.
+    If `is_indexed`, it also returns the indices that sort it, and whether each element starts a run.
     """
     elements = as_tensor(x).reshape(-1)
     order, index = _order(elements), traced(ops.positions(elements.shape, 0))
-    ordered = gather_last(elements, order)
+    ordered = gather_last(elements, order) if is_indexed else _sorted(elements)
     is_start = (index == 0) | (ordered != gather_last(ordered, index - 1))
-    return order, is_start, *true_first(as_value(is_start))
+    starts, count = true_first(as_value(is_start))
+    return count, starts, ordered, *([order, is_start] if is_indexed else [])
 
 
 @named_op("unique")
-def _describe_runs(
-    x: ArrayLike,
-    order: ArrayLike,
-    is_start: ArrayLike,
-    starts: ArrayLike,
-    count: int,
-    fields: tuple[str, ...],
-) -> tuple[Tensor, ...]:
-    """These `fields` of `UniqueAll`, from the results of `_runs`, now that the count is static."""
-    tensor, first, run = as_tensor(x), as_tensor(starts)[:count], traced(ops.positions((count,), 0))
-    indices, numbers = gather_last(as_tensor(order), first), as_value(cumulative_sum(is_start) - 1)
+def _values_and_counts(starts: ArrayLike, ordered: ArrayLike, count: int) -> UniqueCounts:
+    """From the results of `_runs`, now that the count is static."""
+    elements, first, run = as_tensor(ordered), as_tensor(starts)[:count], traced(ops.positions((count,), 0))
+    ends = where(run == count - 1, elements.size, gather_last(first, run + 1))
+    return UniqueCounts(gather_last(elements, first), ends - first)
+
+
+@named_op("unique")
+def _indices(starts: ArrayLike, order: ArrayLike, is_start: ArrayLike, count: int) -> tuple[Tensor, Tensor]:
+    """Where each distinct element first occurs, and which of them each element is."""
+    numbers = as_value(cumulative_sum(is_start) - 1)
     inverse = ops.scatter(ops.zeros_like(numbers), numbers, as_value(order), accumulate=False)
-    found = UniqueAll(
-        gather_last(tensor.reshape(-1), indices),
-        indices,
-        traced(inverse).reshape(tensor.shape),
-        where(run == count - 1, tensor.size, gather_last(first, run + 1)) - first,
-    )
-    return tuple([getattr(found, field) for field in fields])
+    return gather_last(as_tensor(order), as_tensor(starts)[:count]), traced(inverse)
 
 
 def _unique(result: Any, _: object, x: Any, /) -> Any:
-    """Run the two ops, and read the count in between. `result` is the type to return; None means values."""
+    """Run the ops, and read the count in between. `result` is the type to return; None means values."""
     refuse_trace(
         "the distinct elements", "Keep the shape: s = ag.sort(x); ag.where(s[1:] != s[:-1], s[1:], 0)"
     )
-    order, is_start, starts, count = _runs(x)
-    fields = ("values",) if result is None else result._fields
-    parts = _describe_runs(x, order, is_start, starts, int(count), fields)
-    return parts[0] if result is None else result(*parts)
+    count, starts, ordered, *indexed = _runs(x, result in (UniqueAll, UniqueInverse))
+    found = _values_and_counts(starts, ordered, int(count))
+    if not indexed:
+        return found if result else found.values
+    indices, inverse = _indices(starts, indexed[0], indexed[1], int(count))
+    whole = UniqueAll(found.values, indices, inverse.reshape(shape_of(x)), found.counts)
+    return result(*[getattr(whole, field) for field in result._fields])
 
 
 @counting_op(functools.partial(_unique, UniqueAll))
@@ -193,7 +202,7 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
     if table.size <= _MAX_LINEAR_SEARCH:
         found = reductions.any(equal(table.reshape(table.size, *[1] * len(shape)), x1), 0)
     else:
-        table = gather_last(table, _order(table))
+        table = _sorted(table)
         index = binary_search(table, shape, lambda probe: _precedes(probe, x1))
         found = equal(traced(ops.gather(as_value(table), as_value(index))), x1)
     return ~found if invert else found

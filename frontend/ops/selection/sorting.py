@@ -1,7 +1,7 @@
 """Sorting and searching.
 
-The one primitive is `argsort`: stable, ascending, and along the last axis. The ops here add gathers to it,
-and get their gradients from those. NaN counts as greater than any number, and 0.0 and -0.0 as equal.
+The primitives `sort` and `argsort` are stable, ascending, and along the last axis.
+NaN counts as greater than any number, and 0.0 and -0.0 as equal.
 """
 
 from __future__ import annotations
@@ -74,8 +74,8 @@ def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: b
         >>> ag.sort([30, 10, 20], descending=True)
         Tensor([30, 20, 10], dtype=int64)
     """
-    rows = _rows(x, axis)
-    return moveaxis(gather_last(rows, stable_order(rows, descending)), -1, axis)
+    step = -1 if descending else 1
+    return moveaxis(traced(ops.sort(as_value(_rows(x, axis)[..., ::step])))[..., ::step], -1, axis)
 
 
 def _top_k_indices(rows: Tensor, k: int) -> Tensor:

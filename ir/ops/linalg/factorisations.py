@@ -19,12 +19,12 @@ from agog.ir import lapack
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import zeros_like
-from agog.ir.ops.cumulative import products_of_others
 from agog.ir.ops.effects import stand_in
 from agog.ir.ops.elementwise.arithmetic import absolute, bitwise_and, equal, invert, less_equal, select
 from agog.ir.ops.host_fallback import HostFallback
 from agog.ir.ops.linalg.matrices import Matrix, is_diagonal
 from agog.ir.ops.reductions import is_extreme, reduce_max
+from agog.ir.ops.rows.cumulative import products_of_others
 from agog.ir.ops.views import stretched
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType

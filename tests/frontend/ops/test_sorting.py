@@ -23,6 +23,29 @@ def test_ties_zeros_and_nan():
     assert_same_bits(ag.isin(x, x[:40]), np.isin(array, array[:40]))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint32", "int8", "uint64"])
+def test_rows_of_every_length_sort_stably(dtype):
+    draw = np.random.default_rng(0)
+    lengths = 1, 6, 7, 31, 64, 65, 129, 1000, 8192, 8193, 40_001
+    for shape in *((3, n) for n in lengths), (70, 5), (65_536,):
+        spread = (draw.standard_normal(shape) * 1e9).astype(np.int64).astype(dtype)
+        edges = draw.choice(edge_values(dtype), shape)
+        for array in spread, np.where(draw.random(shape) < 0.5, spread, edges):
+            order, x = np.argsort(array, kind="stable"), ag.asarray(array)
+            assert_same_bits(ag.argsort(x), order)
+            assert ag.sort(x).numpy().tobytes() == np.take_along_axis(array, order, -1).tobytes()
+    columns = array.reshape(-1, 4)
+    assert_same_bits(ag.sort(columns, 0, descending=True), NUMPY.sort(columns, 0, descending=True))
+
+
+@on_every_device
+def test_the_gradient_of_a_sort_goes_to_where_each_element_came_from():
+    array = np.random.default_rng(0).integers(0, 900, (2, 2500)).astype(np.float32)
+    value, gradient = ag.value_and_grad(lambda x: ag.sort(x)[:, ::50].sum())(ag.asarray(array))
+    ranks = np.argsort(np.argsort(array, kind="stable"))
+    assert value == np.sort(array)[:, ::50].sum() and (gradient.numpy() == (ranks % 50 == 0)).all()
+
+
 def test_complex_numbers():
     array = np.random.default_rng(0).choice([0, 1, 2, 3, np.nan], (60, 2)).view(np.complex128)[:, 0]
     z, numbers = ag.asarray(array), array[~np.isnan(array)]
