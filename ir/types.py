@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, TypeAlias
 
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, i32, i64
+from agog.ir.sizes.choices import less
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -85,3 +86,8 @@ def canonical_strides(shape: Shape, strides: Shape) -> Shape:
     if 0 in shape:
         return (0,) * len(shape)
     return tuple([0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)])
+
+
+def index_dtype(size: int) -> DType:
+    """The narrowest that holds any position or count in a tensor of this size, and so is the fastest."""
+    return i32 if less(size, i32.limits[1]) is True else i64

@@ -1,4 +1,4 @@
-"""pow, as the exponential of y log x.
+"""pow, by squaring for a small whole exponent, and otherwise as the exponential of y log x.
 
 The exponential multiplies the relative error of its argument by that argument, so both run at about twice
 the precision of the result: in float64 for float32, and in pairs for float64. The error before the last
@@ -7,6 +7,7 @@ rounding is well under half an ulp, so a power that a float can hold comes out e
 
 from __future__ import annotations
 
+import functools
 import math
 
 from agog.backend.builder import Value
@@ -14,7 +15,7 @@ from agog.backend.math.double_float import Pair
 from agog.backend.math.exponential import EXP_LIMIT, LN2_PARTS, count_doublings, scale
 from agog.backend.math.floats import BIAS, FRACTION_BITS, clamp, decompose, nearest, polynomial, power_of_two
 from agog.backend.math.logarithm import with_log_limits
-from agog.ir.dtypes import f32, f64
+from agog.ir.dtypes import f32, f64, i32
 
 # For float32: 2 atanh(s) / (s ln 2) as a polynomial in s², for |s| <= (√2 - 1) / (√2 + 1)
 _LOG2 = (2.8853900817901947, 0.9617966732059554, 0.5770836109593239, 0.411671149941319, 0.34075937859673006)
@@ -57,17 +58,46 @@ _EXP = (
 
 # An exponent so large that it takes every base but ±1 out of range.
 _HUGE = 2.0**64
+_SQUARINGS = 3  # for exponents up to 15
 
 
 def pow(x: Value, y: Value) -> Value:
-    x, y = x.unify(y)
+    """Each lane's own exponent chooses its method, so its neighbours never change its bits."""
+    k, is_small = x.k, _is_whole(abs(y)) & (abs(y) < 2.0 ** (_SQUARINGS + 1))
+    result = k.local(x.dtype, 0, max(x.lanes, y.lanes))
+    with k.when(is_small.any()):
+        result.value = _by_squaring(x, is_small.select(y, 0.0))
+    with k.when((~is_small).any()):
+        result.value = is_small.select(result.value, _by_logarithm(x, y))
+    found: Value = result.value
+    return found
+
+
+def _by_squaring(x: Value, y: Value) -> Value:
+    k, wide = x.k, x.unify(y)[0].astype(f64)
+    high, low = k.local(f64, wide, wide.lanes), k.local(f64, 0, wide.lanes)
+    with k.when((y < 0.0).any()):
+        inverse = 1.0 / wide
+        high.value = (y < 0.0).select(inverse, wide)
+        low.value = (y < 0.0).select(inverse.fma(-wide, 1.0) * inverse, 0.0)
+    bits = [abs(y).astype(i32) >> at & 1 != 0 for at in range(_SQUARINGS, -1, -1)]
+    if x.dtype is f32:
+        factors = [bit.select(high.value, 1.0) for bit in bits]
+        return functools.reduce(lambda power, factor: power * power * factor, factors).astype(f32)
+    pairs = [Pair(bit.select(high.value, 1.0), bit.select(low.value, 0.0)) for bit in bits]
+    total = functools.reduce(lambda power, factor: power * power * factor, pairs)
+    return (abs(total.low) < abs(total.high)).select(total.high + total.low, total.high)
+
+
+def _by_logarithm(x: Value, y: Value) -> Value:
+    """A scalar base stays one as far as its logarithm, which LLVM then takes out of the loop."""
     y = clamp(y, -_HUGE, _HUGE)
     magnitude = (_pow_f32 if x.dtype is f32 else _pow_f64)(abs(x), y)
     whole = _is_whole(abs(y))
     odd = whole & ~_is_whole(abs(y) * 0.5)
     result = odd.select(magnitude.copysign(x), magnitude)
     result = (~whole & (x < 0.0) & (x > -math.inf)).select(math.nan, result)
-    return ((x == 1.0) | (y == 0.0)).select(1.0, result)
+    return (x == 1.0).select(1.0, result)
 
 
 def _is_whole(a: Value) -> Value:

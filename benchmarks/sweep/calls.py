@@ -54,7 +54,8 @@ ARGUMENTS = {
     "split array_split hsplit vsplit": "a, 2",
     "dsplit": "images, 2",
     "unstack ravel squeeze flip fliplr flipud rot90 matrix_transpose atleast_1d atleast_2d atleast_3d "
-    "asarray array ascontiguousarray zeros_like ones_like empty_like linalg.matrix_transpose": "a",
+    "asarray array zeros_like ones_like empty_like linalg.matrix_transpose": "a",
+    "ascontiguousarray": "a.T",
     "full_like": "a, 2.0",
     "reshape": "a, (-1, 2)",
     "permute_dims": "a, (1, 0)",

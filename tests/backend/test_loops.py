@@ -87,6 +87,21 @@ def test_a_nan_in_any_chunk_is_the_maximum(place):
     assert_same_bits(ag.min(x.T.copy(), 1), x.min(0))
 
 
+@pytest.mark.parametrize("shape", [(3, 1024), (3, 5000), (1, 300_000)])
+def test_any_and_all_see_one_element_anywhere(shape):
+    for place in 0, 1023, shape[1] // 2, shape[1] - 1:
+        flags = np.zeros(shape, bool)
+        flags[-1, place] = True
+        assert ag.any(flags, 1).tolist() == (~ag.all(~flags, 1)).tolist() == flags.any(1).tolist()
+
+
+def test_an_any_that_has_its_answer_still_writes_and_checks():
+    both = ag.function(lambda x: ((flags := x > 0).any(), flags))
+    assert all(each.all() for each in both(ag.ones(5000)))
+    with pytest.raises(IndexError):
+        ag.function(lambda x, i: (x[i] > 0).any())(ag.ones(5000), ag.arange(5001))
+
+
 def test_the_first_check_to_fail_is_the_one_reported():
     code = """
         import agog as ag, numpy as np, pytest

@@ -205,6 +205,17 @@ def test_exact_powers(dtype: Any, machine: Machine) -> None:
     np.testing.assert_array_equal(run("pow", x, y, machine=machine), expected)
 
 
+@every_float
+def test_small_whole_powers_are_within_an_ulp_up_to_the_ends_of_the_range(dtype: Any) -> None:
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    y = rng.choice([*range(-16, 0), *range(1, 17)], 20_000).astype(dtype)
+    x = (2.0 ** (rng.uniform(info.minexp - 5, info.maxexp + 5, len(y)) / y)).astype(dtype)
+    x[::2] *= -1
+    expected, found = x.astype(np.float64) ** y, run("pow", x, y)
+    rounded = expected.astype(dtype)
+    assert ((found == rounded) | (abs(found - expected) <= abs(np.spacing(rounded)))).all()
+
+
 @every_machine
 @every_float
 @pytest.mark.parametrize("name", ["erf", "tanh"])

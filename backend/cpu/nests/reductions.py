@@ -18,14 +18,16 @@ from collections.abc import Iterator, Sequence
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.nests.elements import Position
-from agog.backend.cpu.nests.loops import Loops
+from agog.backend.cpu.nests.loops import Loops, Visit
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
 from agog.backend.cpu.spec import MOST_COLUMNS, MOST_ROWS, MOST_SHARING, ReductionParams
 from agog.backend.nests.reduction_passes import ReductionPass
 from agog.backend.nests.spec import INNER, OUTER, BodyNode, LoopCode
 from agog.backend.scalar import RULES
 from agog.ir import ops
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64
+
+TESTED_RUN = 1024  # An `any` or an `all` looks after this many elements whether it has its answer.
 
 
 def reduction_kernel(name: str, code: LoopCode) -> Routine:
@@ -187,7 +189,10 @@ class _InnerAxisReduction(_Reduction):
                 lanes.take(term)
 
         with k.when(self.is_due(pass_), likely=True), self.deep_axes(outer) as start:
-            self.columns(start, length, step)
+            if self._may_stop_early(pass_):
+                self._until_decided(start, length, step, *pairs[0])
+            else:
+                self.columns(start, length, step)
         with k.when(self.is_split, likely=False):
             with k.when(self.is_due(pass_)):
                 for total, lanes in pairs:
@@ -198,6 +203,25 @@ class _InnerAxisReduction(_Reduction):
                     lanes.take(total.shared(split_task).load(0, self.lanes))
         for number, (total, lanes) in zip(totals, pairs, strict=True):
             outer.values[number] = lanes.over_lanes().astype(total.result_dtype)
+
+    def _may_stop_early(self, pass_: ReductionPass) -> bool:
+        """Whether the pass is an `any` or an `all`, and does nothing else."""
+        nodes = self.code.nodes
+        has_effects = pass_.results or pass_.parks or any(x.primitive is ops.check_index for x in nodes)
+        return [nodes[number].dtype for number in pass_.reductions] == [boolean] and not has_effects
+
+    def _until_decided(
+        self, start: Position, length: Value, step: Visit, total: _Combiner, lanes: _Accumulator
+    ) -> None:
+        done = self.k.local(i64, 0)
+        with self.k.repeat() as blocks:
+            rest = length - done.value
+            self.columns(
+                start.moved(done.value, self.elements.column_strides), rest.minimum(TESTED_RUN), step
+            )
+            blocks.leave_if(rest <= TESTED_RUN)
+            blocks.leave_if((lanes.value != int(total.identity)).any())
+            done.value += TESTED_RUN
 
     def _prefetch_next_rows(self, pass_: ReductionPass, at: Position) -> None:
         """Prefetch the next block in the second pass, whose own rows are already in the cache."""

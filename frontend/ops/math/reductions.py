@@ -30,7 +30,7 @@ from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, boolean, c128, f64, i32, i64, u64
-from agog.ir.types import dense_strides
+from agog.ir.types import dense_strides, index_dtype
 
 
 def reduce(primitive: ops.Reduction, value: Value, axis: Any, keepdims: bool) -> Tensor:
@@ -189,7 +189,8 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
         >>> ag.count_nonzero([[0, 1], [2, 3]], axis=1)
         Tensor([1, 2], dtype=int64)
     """
-    return sum(as_tensor(x, boolean), axis, keepdims=keepdims)
+    flags = as_tensor(x, boolean)
+    return as_tensor(sum(flags, axis, dtype=index_dtype(flags.size), keepdims=keepdims), i64)
 
 
 def _ints_as_float64(x: ArrayLike) -> Tensor:
@@ -323,7 +324,9 @@ def _arg_reduce(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdi
         axes = (as_axis(axis, rank),)
         position = ops.positions(value.shape, *axes)
     chosen = ops.is_extreme(value, primitive(value, axes=axes), axes)
-    return reduce(ops.reduce_min, ops.select(chosen, position, i64.limits[1]), axes, keepdims)
+    narrow = index_dtype(value.type.size)
+    candidates = ops.select(chosen, ops.convert(position, dtype=narrow), narrow.limits[1])
+    return as_tensor(reduce(ops.reduce_min, candidates, axes, keepdims), i64)
 
 
 @op

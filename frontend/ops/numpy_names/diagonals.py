@@ -10,7 +10,7 @@ from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.elementwise import copy, where
 from agog.frontend.ops.operands import locates_errors
 from agog.frontend.ops.promotion import as_int, as_shape, as_tensor, as_value, shape_of
-from agog.frontend.ops.selection.masks import true_first
+from agog.frontend.ops.selection.masks import true_first, unravelled
 from agog.frontend.ops.shapes.manipulation import moveaxis, tile
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Out, Tensor
@@ -90,7 +90,8 @@ def _triangle(n: int, k: int, m: int | None, is_lower: bool) -> tuple[Tensor, Te
     flags = (tril if is_lower else triu)(ones((rows, columns), boolean), k)
     lower = sum(min(max(row + k + is_lower, 0), columns) for row in range(rows))
     places = true_first(as_value(flags.reshape(-1)))[0][: lower if is_lower else flags.size - lower]
-    return places // columns, places % columns
+    row, column = unravelled(places, (rows, columns))
+    return row, column
 
 
 @op

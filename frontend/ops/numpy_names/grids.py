@@ -15,7 +15,7 @@ from agog.frontend.ops.math.transcendental import log10
 from agog.frontend.ops.numpy_names.views import is_column_major
 from agog.frontend.ops.operands import as_integers, dtype_of, locates_errors, promoted, require_all
 from agog.frontend.ops.promotion import as_items, as_shape, as_tensor, common_shape, inexact, shape_of
-from agog.frontend.ops.selection.masks import nonzero
+from agog.frontend.ops.selection.masks import nonzero, unravelled
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis, reshape
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
@@ -181,7 +181,8 @@ def unravel_index(indices: ArrayLike, shape: int | Sequence[int], order: str = "
         (flat >= 0) & (flat < math.prod(sizes)),
         f"an index is out of bounds for the shape {(*map(int, sizes),)}",
     )
-    return tuple([flat // step % size for step, size in zip(_steps(sizes, order), sizes, strict=True)])
+    step = -1 if is_column_major(order) else 1
+    return unravelled(flat, sizes[::step])[::step]
 
 
 @op

@@ -24,7 +24,7 @@ from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
-from agog.ir.types import Shape, dense_strides
+from agog.ir.types import Shape, index_dtype
 from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE, CPU
 
@@ -80,10 +80,18 @@ def find_true(mask: Any) -> tuple[Tensor, int, Shape]:
 @named_op("nonzero")
 def _coordinates(indices: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, ...]:
     chosen = as_tensor(indices)[:count]
-    steps = dense_strides(shape)
     if len(shape) == 1:
         return (traced(ops.copy(as_value(chosen))),)  # A view would keep the whole vector alive.
-    return tuple([chosen // step % size for step, size in zip(steps, shape, strict=True)])
+    return unravelled(chosen, shape)
+
+
+def unravelled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+    """The coordinates of flat, row-major indices, which must be within the shape."""
+    rest, found = as_tensor(flat, index_dtype(math.prod(shape))), []
+    for size in shape[:0:-1]:
+        quotient = rest // size
+        rest, found = quotient, [rest - quotient * size, *found]
+    return tuple([as_tensor(x, i64) for x in [rest, *found][: len(shape)]])
 
 
 def _nonzero(again: Callable[[Any], tuple[Tensor, ...]], x: Any, /) -> tuple[Tensor, ...]:
