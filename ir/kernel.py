@@ -19,6 +19,7 @@ from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 
 INDEXED = -1  # in an axis map: the body computes this coordinate
+LONGEST_FFT, LARGEST_RADIX = 4096, 97  # The size of a `kernel.fft` and its prime factors are at most these.
 
 
 class Nest(NamedTuple):
@@ -120,6 +121,43 @@ matmul = Primitive(
 
 # An uninitialised tensor, for `kernel.insert` to fill.
 empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type, attributes={"type": attr.RESULT_TYPE})
+
+
+def _fft_type(
+    x: TensorType, *, axis: int, size: int, inverse: bool, norm: str, to_real: bool = False, period: int = 1
+) -> TensorType:
+    require(0 < size <= LONGEST_FFT, f"the size must be from 1 to {LONGEST_FFT}")
+    require(max(ops.prime_factors(size), default=1) <= LARGEST_RADIX, "the size has too large a prime factor")
+    if to_real:
+        result = ops.irfft.infer(x, axes=(axis,), size=size, norm=norm)
+    elif x.dtype.is_complex:
+        result = ops.fft.infer(x, axes=(axis,), inverse=inverse, norm=norm)
+    else:
+        result = ops.rfft.infer(x, axes=(axis,), norm=norm)
+    assert isinstance(result, TensorType)
+    require(x.dtype is result.dtype or inverse == to_real, "only the transform to real numbers is an inverse")
+    require(to_real or x.shape[axis] == size, "the size does not match the axis")
+    has_room = not to_real and axis + 1 < len(x.shape) and size * x.shape[axis + 1] <= period
+    require(period == 1 or (period > 1 and has_room), "the period does not cover this axis and the next")
+    return result
+
+
+# An `ag.fft`, `ag.rfft` or `ag.irfft` along one axis. With a `period` above 1, element `k` of the line at
+# index `j` of the next axis is then multiplied by its twiddle: `exp(-2 pi i j k / period)`, or for an inverse
+# the conjugate.
+fft = ops.CustomKernel(
+    "kernel.fft",
+    Kind.OTHER,
+    _fft_type,
+    attributes={
+        "axis": attr.AXIS,
+        "size": attr.INTEGER,
+        "inverse": attr.BOOLEAN,
+        "norm": attr.STRING,
+        "to_real": attr.optional(attr.BOOLEAN),
+        "period": attr.optional(attr.INTEGER),
+    },
+)
 
 # In a body: the sum over the nest's axes of the loop's index times that axis's step.
 index = Primitive(

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
-from agog.passes.complexes import interleave, split_complex
+from agog.passes.complexes import interleave, lower_ffts, split_complex
 from agog.passes.extents import expand_extents, narrow
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
@@ -60,6 +60,7 @@ PASSES: dict[str, Pass] = {
     "lower-vjps": lower_vjps,
     "unroll-rotations": everywhere(unroll_rotations),
     "lower-control": everywhere(lower_control),
+    "lower-ffts": lower_ffts,
     "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
     "sink-reshapes": everywhere(sink_reshapes),
@@ -95,6 +96,7 @@ PIPELINE = {
         "lower-vjps",
         "unroll-rotations",
         "lower-control",
+        "lower-ffts",
         "widen",
         "hoist-slices",
         "sink-reshapes",

@@ -79,6 +79,7 @@ ORDER_RULES = (
     _always("hoist-invariants", "dce", because="hoisting leaves operands that the loop no longer reads"),
     _always("split-complex", "lower", because="a nest cannot compute on complex numbers"),
     _always("lower-control", "lower", because="a scan's counter, slices and updates need nests too"),
+    _always("lower-vjps", "lower-ffts", "lower", because="its steps have no derivative, and need nests"),
     _always("widen", "lower", because="targets have no arithmetic on float16 or bfloat16"),
     _always("hoist-slices", "lower", because="it moves slices past elementwise ops, and not past nests"),
     _always("sink-reshapes", "lower", because="it moves reshapes past elementwise ops, and not past nests"),

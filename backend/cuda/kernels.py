@@ -7,10 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from agog.backend.builder import Builder, Routine
+from agog.backend.cuda.custom_kernels.fourier import emit_pass, emit_roots
 from agog.backend.cuda.custom_kernels.linalg import emit_matrices
 from agog.backend.cuda.custom_kernels.scans import emit_scan
 from agog.backend.cuda.custom_kernels.sorts import emit_merge, emit_sort
-from agog.backend.cuda.custom_kernels.spec import MatrixCode, MergeCode, ScanCode, SortCode
+from agog.backend.cuda.custom_kernels.spec import (
+    FourierPassCode,
+    MatrixCode,
+    MergeCode,
+    RootsCode,
+    ScanCode,
+    SortCode,
+)
 from agog.backend.cuda.launch import Code
 from agog.backend.cuda.matmul.fma import emit_fma
 from agog.backend.cuda.matmul.spec import FmaCode, TensorCoreCode, ThinCode, WarpgroupCode
@@ -34,6 +42,8 @@ _EMITTERS: dict[type, Callable[[Builder, ParamReader, Any], None]] = {
     SortCode: emit_sort,
     MergeCode: emit_merge,
     MatrixCode: emit_matrices,
+    RootsCode: emit_roots,
+    FourierPassCode: emit_pass,
 }
 
 

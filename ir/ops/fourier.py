@@ -1,8 +1,11 @@
-"""Discrete Fourier transforms along some axes, as host fallbacks. `norm` means
-what it does in `numpy.fft`."""
+"""Discrete Fourier transforms along some axes. `norm` means what it does in `numpy.fft`.
+
+`passes/complexes/fourier.py` lowers them to steps that have kernels.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,34 @@ from agog.ir.graph import Value
 from agog.ir.ops.creation import positions
 from agog.ir.ops.elementwise.arithmetic import bitwise_or, equal, select
 from agog.ir.ops.elementwise.complexes import from_parts, parts_of
-from agog.ir.ops.host_fallback import HostFallback
-from agog.ir.primitive import Kind, each
+from agog.ir.ops.views import over_leading_axes
+from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import Shape, TensorType, resized
 
 # For each norm, the one that gives the transform in the other direction the same scale factor.
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def norm_factor(size: int, inverse: bool, norm: str) -> float:
+    """What a transform's sums are multiplied by."""
+    return 1 / math.sqrt(size) if norm == "ortho" else 1 / size if inverse == (norm == "backward") else 1.0
+
+
+def prime_factors(size: int) -> list[int]:
+    """In rising order, each as often as it divides the size."""
+    factors, trial = [], 2
+    while trial * trial <= size:
+        if size % trial:
+            trial += 1
+        else:
+            factors.append(trial)
+            size //= trial
+    return factors + [size] * (size > 1)
+
+
+def is_own_mirror(frequencies: Value, size: int) -> Value:
+    """Whether each is 0 or Nyquist, which are their own negatives. A real signal's spectrum is real there."""
+    return bitwise_or(equal(frequencies, 0), equal(frequencies * 2, size))
 
 
 def _check(x: TensorType, axes: Shape, norm: str, kind: str) -> None:
@@ -58,8 +83,7 @@ def _irfft(x: Any, *, axes: Shape, size: int, norm: Any) -> Any:
 
 def _scale_paired(half: Value, axis: int, size: int, factor: float) -> Value:
     """Scale the bins of a half spectrum that also stand for a negative frequency: all but 0 and Nyquist."""
-    at, parts = positions(half.shape, axis), parts_of(half)
-    is_alone = bitwise_or(equal(at, 0), equal(at * 2, size))
+    is_alone, parts = is_own_mirror(positions(half.shape, axis), size), parts_of(half)
     return from_parts(*(select(is_alone, x, x * factor) for x in parts))
 
 
@@ -73,7 +97,7 @@ def _irfft_derivative(g: Value, r: Value, x: Value, *, axes: Shape, size: int, n
 
 
 # The transform of complex numbers, or its `inverse`.
-fft: HostFallback = HostFallback(
+fft: Primitive = Primitive(
     "ag.fft",
     Kind.OTHER,
     _fft_type,
@@ -82,27 +106,32 @@ fft: HostFallback = HostFallback(
         lambda g, r, x, axes, inverse, norm: fft(g, axes=axes, inverse=not inverse, norm=OPPOSITE_NORMS[norm])
     ),
     is_linear=True,
+    batching=over_leading_axes,
     attributes={"axes": attr.AXES, "inverse": attr.BOOLEAN, "norm": attr.STRING},
 )
 
 # The transform of real numbers, without the negative frequencies along the last of the axes.
-rfft: HostFallback = HostFallback(
+rfft: Primitive = Primitive(
     "ag.rfft",
     Kind.OTHER,
     _rfft_type,
     _rfft,
     each(_rfft_derivative),
     is_linear=True,
+    batching=over_leading_axes,
     attributes={"axes": attr.AXES, "norm": attr.STRING},
 )
 
 # The inverse of `ag.rfft`, with this `size` along the last of the axes.
-irfft: HostFallback = HostFallback(
+irfft: Primitive = Primitive(
     "ag.irfft",
     Kind.OTHER,
     _irfft_type,
     _irfft,
     each(_irfft_derivative),
     is_linear=True,
+    batching=over_leading_axes,
     attributes={"axes": attr.AXES, "size": attr.INTEGER, "norm": attr.STRING},
 )
+
+FOURIER_TRANSFORMS = fft, rfft, irfft

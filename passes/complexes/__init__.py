@@ -2,7 +2,7 @@
 
 It takes two passes. `splitting.py` turns complex arithmetic into real arithmetic on the parts. Once memory is
 planned, `interleaving.py` makes each nest read and write those parts through strided views. Both load only
-when a graph has complex numbers.
+when a graph has complex numbers. Between them, `fourier.py` breaks Fourier transforms into steps.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ def _is_complex(graph: Graph) -> bool:
 def split_complex(graph: Graph) -> Graph:
     """Replace complex arithmetic by real arithmetic on the real and imaginary parts.
 
-    Afterwards complex values are only built, taken apart, moved, or passed to host fallbacks.
+    Afterwards complex values are only built, taken apart, moved, or passed to Fourier transforms and host
+    fallbacks.
 
     Before:
 
@@ -42,6 +43,31 @@ def split_complex(graph: Graph) -> Graph:
     from agog.passes.complexes.splitting import split
 
     return split(graph)
+
+
+def lower_ffts(graph: Graph) -> Graph:
+    """Break each Fourier transform into steps along one axis, whose sizes are short and have small factors.
+
+    Before:
+
+        func (%0: tensor<4x6xf32>) {
+          %1 = ag.rfft %0 {axes = [0, 1], norm = "ortho"} : tensor<4x4xc64>
+          return %1
+        }
+
+    After:
+
+        func (%0: tensor<4x6xf32>) {
+          %1 = kernel.fft %0 {axis = 1, size = 6, inverse = false, norm = "ortho"} : tensor<4x4xc64>
+          %2 = kernel.fft %1 {axis = 0, size = 4, inverse = false, norm = "ortho"} : tensor<4x4xc64>
+          return %2
+        }
+    """
+    if not any(op.primitive in ops.FOURIER_TRANSFORMS for op in ops.all_ops(graph)):
+        return graph
+    from agog.passes.complexes.fourier import with_steps
+
+    return with_steps(graph)
 
 
 def interleave(graph: Graph) -> Graph:

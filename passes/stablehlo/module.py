@@ -124,6 +124,7 @@ UNEXPORTABLE: dict[Primitive, str] = {
     ops.host_call: "it runs Python. Trace the function without ag.debug's print, callback and check_numerics",
     ops.external: "it stands for a tensor that is no input of the graph",
     **{x: "NumPy computes it, on the host" for x in PRIMITIVES.values() if isinstance(x, ops.HostFallback)},
+    **dict.fromkeys(ops.FOURIER_TRANSFORMS, "there is no rule for Fourier transforms"),
     **{x: "it needs the other ranks, over MPI" for x in PRIMITIVES.values() if isinstance(x, ops.Collective)},
 }
 

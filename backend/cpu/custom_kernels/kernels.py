@@ -8,9 +8,10 @@ from agog.backend.builder import Routine
 from agog.backend.cpu.custom_kernels.cumulative import cumulative
 from agog.backend.cpu.custom_kernels.linalg import cholesky, solve, solve_triangular
 from agog.backend.cpu.custom_kernels.sort import argsort
+from agog.backend.cpu.fourier.kernel import fft
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.rules import RECURRENCES
-from agog.ir import ops
+from agog.ir import kernel, ops
 from agog.ir.primitive import Primitive
 
 KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
@@ -19,4 +20,5 @@ KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
     ops.solve: solve,
     ops.solve_triangular: solve_triangular,
     **dict.fromkeys(RECURRENCES, cumulative),
+    kernel.fft: fft,
 }

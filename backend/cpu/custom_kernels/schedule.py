@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from agog.backend.cpu.fourier.schedule import schedule_fft
 from agog.backend.cpu.nests.body import TASK_ELEMENTS
 from agog.backend.cpu.nests.grid import Grid
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.accesses import forward_accesses
 from agog.backend.target import Call, CpuBindings, CpuLaunch, StridedAccess
-from agog.ir import Operation, ops
+from agog.ir import Operation, kernel, ops
 from agog.ir.primitive import Primitive
 from agog.ir.sizes import maximum, scaled
 from agog.ir.types import TensorType
@@ -95,4 +96,5 @@ _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch
     ops.cumulative_sum: _cumulative,
     ops.cumulative_prod: _cumulative,
     ops.linear_recurrence: _cumulative,
+    kernel.fft: schedule_fft,
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from agog.backend.cuda.custom_kernels.fourier_schedule import schedule_fft
 from agog.backend.cuda.custom_kernels.spec import (
     ITEMS,
     SUMMARY_WORDS,
@@ -35,7 +36,7 @@ from agog.backend.cuda.launch import (
 from agog.backend.custom_kernels.accesses import forward_accesses
 from agog.backend.nests.body import Axis, merged
 from agog.backend.target import StridedAccess
-from agog.ir import Operation, ops
+from agog.ir import Operation, kernel, ops
 from agog.ir.primitive import Primitive
 
 SHORT_LINE = 16  # Up to this many elements, one thread scans a line faster than a group with shuffles.
@@ -153,4 +154,5 @@ _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess], CudaBindin
     ops.argsort: _argsort,
     **dict.fromkeys([ops.cholesky, ops.solve, ops.solve_triangular], _matrices),
     **dict.fromkeys([ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence], _cumulative),
+    kernel.fft: schedule_fft,
 }

@@ -53,3 +53,18 @@ class MatrixCode(NamedTuple):
     dtype: DType
     rank: int
     shared_bytes: int
+
+
+class RootsCode(NamedTuple):
+    """Tabulates the roots of unity for a Fourier transform. `dtype` is that of their parts."""
+
+    dtype: DType
+
+
+class FourierPassCode(NamedTuple):
+    """One pass of a Fourier transform. With `is_half`, the source is the half spectrum of a real signal."""
+
+    source: DType
+    result: DType
+    rank: int
+    is_half: bool

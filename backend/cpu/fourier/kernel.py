@@ -1,0 +1,123 @@
+"""Emits the kernel: for each group of lines a copy in, the passes, the twiddles, and a copy out."""
+
+from __future__ import annotations
+
+from agog.backend.builder import Builder, Operand, Routine, Value
+from agog.backend.cpu.fourier.butterflies import Pass, run_pass
+from agog.backend.cpu.fourier.lines import Lines, Vectors, load, store
+from agog.backend.cpu.fourier.schedule import GROUP_BYTES, Header, Tables
+from agog.backend.cpu.nests.tiles import Frame, kernel
+from agog.backend.cpu.spec import CustomKernelCode
+from agog.backend.custom_kernels.complex_values import Complex
+from agog.ir.dtypes import DType, f64, i32, i64
+
+
+def fft(name: str, code: CustomKernelCode) -> Routine:
+    """Its accesses are the source, the result, and one that counts along the axis of the twiddles."""
+    return kernel(name, 3, 0, lambda k, frame: _Transform(k, frame, code.dtype).run())
+
+
+class _Transform:
+    def __init__(self, k: Builder, frame: Frame, dtype: DType) -> None:
+        self.k, self.frame, self.dtype, self.lanes = k, frame, dtype, k.lanes(dtype)
+        self.header = Header(*(frame.extras[at] for at in range(len(Header._fields))))
+        starts, count = frame.extras + len(Header._fields), len(Tables._fields)
+        *tables, frame.outer_axes = (starts + (count + 1) + starts[at] for at in range(count + 1))
+        types = Tables(i64, dtype, i32, i32, dtype, f64, f64, dtype)
+        self.tables = Tables(*(table.to(of) for table, of in zip(tables, types, strict=True)))
+        self.rows, self.zero = frame.scratch.to(dtype), k.constant(dtype, 0, self.lanes)
+        self.source = Vectors(self.rows, self.tables.places, self.lanes)
+        self.result = Vectors(self.rows, self.tables.origins, self.lanes)
+
+    def run(self) -> None:
+        k, frame, header = self.k, self.frame, self.header
+        is_paired, from_real, to_real = header.points != header.size, *(x == 1 for x in header[2:4])
+        with frame.tiles() as tile, k.loop(0, tile.columns, self.lanes) as line:
+            offsets = [
+                x + line * stride for x, stride in zip(tile.offsets, frame.column_strides, strict=True)
+            ]
+            count = (tile.columns - line).minimum(self.lanes)
+
+            def lines(access: int, parts: Value, numbers: Value) -> Lines:
+                start = frame.base(access).to(self.dtype) + offsets[access]
+                return Lines(
+                    start, count, frame.column_strides[access], frame.row_strides[access], parts, numbers
+                )
+
+            with k.when(from_real & ~is_paired), k.loop(0, header.points) as row:
+                Complex(self.zero, self.zero).store(self.rows, row)
+            load(k, lines(0, header.source_parts, header.source_numbers), self.source)
+            with k.when(to_real & is_paired):
+                self._pair()
+            with k.when(to_real & ~is_paired):
+                self._mirror()
+            self._passes()
+            with k.when(from_real & is_paired):
+                self._unpair()
+            with k.when(header.fine_bits != 0):
+                self._twiddle(offsets[2])
+            store(k, lines(1, header.result_parts, header.result_numbers), self.result, self.tables.scale[0])
+
+    def _passes(self) -> None:
+        k, header = self.k, self.header
+        span, root_step = k.local(i64, 1), k.local(i64, header.size)
+        with k.loop(0, header.passes) as number:
+            radix = self.tables.radices[number]
+            root_step.value //= radix
+            each = Pass(self.rows, header.points, radix, span.value, self.tables.roots, root_step.value)
+            run_pass(k, self.dtype, each)
+            span.value *= radix
+
+    def _twiddle(self, line: Value) -> None:
+        """`line` is the place of the group's first line along the axis of the twiddles."""
+        tables, bits, width = self.tables, self.header.fine_bits, GROUP_BYTES // self.dtype.itemsize
+        with self.k.loop(1, self.header.result_numbers >> 1) as at:
+            exponent, across = at * line, tables.across + at * (2 * width)
+            high = exponent >> bits
+            first = Complex.load(tables.coarse, high) * Complex.load(tables.fine, exponent - (high << bits))
+            others = Complex(across.load(0, self.lanes), across.load(width, self.lanes))
+            (Complex.load(self.rows, at, self.lanes) * (others * first.astype(self.dtype))).store(
+                self.rows, at
+            )
+
+    def _mirror(self) -> None:
+        """Complete the half spectrum of a real signal of odd size."""
+        self.source.write(1, self.zero)
+        with self.k.loop(1, (self.header.size + 1) >> 1) as at:
+            _write(self.source, self.header.size - at, _read(self.source, at).conjugate())
+
+    def _pair(self) -> None:
+        """From the half spectrum of a real signal, make the spectrum of its pairs as complex numbers."""
+        first, last = self.source.read(0), self.source.read(self.header.size)
+        _write(self.source, 0, Complex(first + last, first - last))
+        self._mix_opposites(self.source, is_inverse=True)
+
+    def _unpair(self) -> None:
+        """The inverse of `_pair`."""
+        first = _read(self.result, 0)
+        _write(self.result, 0, Complex(first.real + first.imag, self.zero))
+        _write(self.result, self.header.points, Complex(first.real - first.imag, self.zero))
+        self._mix_opposites(self.result, is_inverse=False)
+
+    def _mix_opposites(self, vectors: Vectors, is_inverse: bool) -> None:
+        """Opposite frequencies give the spectra of the even and the odd samples, which a butterfly joins."""
+        points = self.header.points
+        with self.k.loop(1, (points >> 1) + 1) as at:
+            low, high = _read(vectors, at), _read(vectors, points - at).conjugate()
+            factor = Complex.load(self.tables.roots, at).times_minus_i()
+            if is_inverse:
+                factor = factor.conjugate()
+            else:
+                low, high = low.scaled(0.5), high.scaled(0.5)
+            even, odd = low + high, (low - high) * factor
+            _write(vectors, points - at, (even - odd).conjugate())
+            _write(vectors, at, even + odd)
+
+
+def _read(vectors: Vectors, point: Operand) -> Complex:
+    return Complex(vectors.read(2 * point), vectors.read(2 * point + 1))
+
+
+def _write(vectors: Vectors, point: Operand, z: Complex) -> None:
+    vectors.write(2 * point, z.real)
+    vectors.write(2 * point + 1, z.imag)

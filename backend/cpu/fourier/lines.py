@@ -1,0 +1,119 @@
+"""Copies a group of lines into scratch memory, where each has a lane, and back out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from agog.backend.builder import Builder, Operand, Pointer, Value
+from agog.ir.dtypes import i64
+
+_AHEAD = 8  # The hardware does not follow long strides, so a copy prefetches this many points ahead.
+
+
+class Vectors(NamedTuple):
+    """The vectors of scratch memory, in the order of a table."""
+
+    memory: Pointer
+    table: Pointer
+    lanes: int
+
+    def _at(self, number: Operand) -> Pointer:
+        return self.memory + self.table[number].astype(i64) * self.lanes
+
+    def read(self, number: Operand) -> Value:
+        return self._at(number).load(0, self.lanes)
+
+    def write(self, number: Operand, vector: Value) -> None:
+        self._at(number).store(0, vector)
+
+
+class Lines(NamedTuple):
+    """Up to a vector's worth of lines. All but `count` is in real numbers."""
+
+    start: Pointer
+    count: Value
+    pitch: Value  # from one line to the next
+    step: Value  # from one point to the next
+    parts: Value  # of a point
+    numbers: Value  # in a line
+
+
+# `(first, width, pieces)` moves `width` numbers of each line, from the one numbered `first` on. `pieces` has
+# their address in each line, or only one address if they lie side by side for all the lines.
+_Move = Callable[[Value, int, list[Pointer]], None]
+
+
+def load(k: Builder, lines: Lines, vectors: Vectors) -> None:
+    lanes = vectors.lanes
+
+    def move(first: Value, width: int, pieces: list[Pointer]) -> None:
+        if len(pieces) == 1:
+            whole = pieces[0].load(0, width * lanes)
+            found = [whole.shuffle(range(part, width * lanes, width)) for part in range(width)]
+        else:
+            found = _transposed([_joined(pieces[at::width], width) for at in range(width)])
+        for at, vector in enumerate(found):
+            vectors.write(first + at, vector)
+
+    _walk(k, lines, lanes, move)
+
+
+def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
+    lanes = vectors.lanes
+
+    def move(first: Value, width: int, pieces: list[Pointer]) -> None:
+        found = [vectors.read(first + at) * scale for at in range(width)]
+        if len(pieces) == 1:
+            order = [part * lanes + lane for lane in range(lanes) for part in range(width)]
+            pieces[0].store(0, found[0].shuffle(order, found[-1]))
+            return
+        found = _transposed(found)
+        for lane in reversed(range(lanes)):  # Spare lanes share the last line's address, and must not win.
+            top = lane - lane % width
+            pieces[lane].store(0, found[lane % width].shuffle(range(top, top + width)))
+
+    _walk(k, lines, lanes, move)
+
+
+def _walk(k: Builder, lines: Lines, lanes: int, move: _Move) -> None:
+    """Visit all the numbers of the lines, in the widest pieces that their strides allow."""
+    is_side_by_side = (lines.pitch == lines.parts) & (lines.count == lanes)
+    with k.branch(is_side_by_side) as (side_by_side, apart):
+        with side_by_side:
+            for parts in 1, 2:
+                with k.when(lines.parts == parts), k.loop(0, lines.numbers, parts) as first:
+                    piece = lines.start + (first >> parts - 1) * lines.step
+                    (piece + _AHEAD * lines.step).prefetch()
+                    move(first, parts, [piece])
+        with apart:
+            starts = [lines.start + (lines.count - 1).minimum(lane) * lines.pitch for lane in range(lanes)]
+            whole = (lines.step == lines.parts).select(lines.numbers & -lanes, 0)
+            with k.loop(0, whole, lanes) as first:
+                move(first, lanes, [start + first for start in starts])
+            for parts in 1, 2:
+                with k.when(lines.parts == parts), k.loop(whole, lines.numbers, parts) as first:
+                    offset = (first >> parts - 1) * lines.step
+                    move(first, parts, [start + offset for start in starts])
+
+
+def _joined(pieces: list[Pointer], width: int) -> Value:
+    """`width` numbers from each address, in one vector."""
+    if len(pieces) == 1:
+        return pieces[0].load(0, width)
+    if width == 1:
+        return pieces[0].k.vector([piece.load() for piece in pieces])
+    low, high = _joined(pieces[: len(pieces) // 2], width), _joined(pieces[len(pieces) // 2 :], width)
+    return low.shuffle(range(2 * low.lanes), high)
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """Transpose each square of these vectors, by swapping each bit of a vector's number with the lane's."""
+    lanes = vectors[0].lanes
+    for bit in (1 << shift for shift in range(len(vectors).bit_length() - 1)):
+        low = [lane + (lanes - bit) * bool(lane & bit) for lane in range(lanes)]
+        vectors = [
+            vectors[at & ~bit].shuffle([lane + (at & bit) for lane in low], vectors[at | bit])
+            for at in range(len(vectors))
+        ]
+    return vectors
