@@ -19,7 +19,7 @@ from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 
 INDEXED = -1  # in an axis map: the body computes this coordinate
-LONGEST_FFT, LARGEST_RADIX = 4096, 97  # The size of a `kernel.fft` and its prime factors are at most these.
+LONGEST_FFT, LARGEST_RADIX = 16384, 251  # The size of a `kernel.fft` and its prime factors are at most these.
 
 
 class Nest(NamedTuple):
@@ -123,11 +123,14 @@ matmul = Primitive(
 empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type, attributes={"type": attr.RESULT_TYPE})
 
 
+def is_fft_size(size: int) -> bool:
+    return 0 < size <= LONGEST_FFT and max(ops.prime_factors(size), default=1) <= LARGEST_RADIX
+
+
 def _fft_type(
     x: TensorType, *, axis: int, size: int, inverse: bool, norm: str, to_real: bool = False, period: int = 1
 ) -> TensorType:
-    require(0 < size <= LONGEST_FFT, f"the size must be from 1 to {LONGEST_FFT}")
-    require(max(ops.prime_factors(size), default=1) <= LARGEST_RADIX, "the size has too large a prime factor")
+    require(is_fft_size(size), "the size is too large, or one of its prime factors is")
     if to_real:
         result = ops.irfft.infer(x, axes=(axis,), size=size, norm=norm)
     elif x.dtype.is_complex:

@@ -14,11 +14,12 @@ from agog.ir import Graph, Operation, TensorType, Value, kernel, ops
 from agog.ir.dtypes import DType, f64
 from agog.ir.errors import require
 from agog.ir.types import Shape, resized
-from agog.passes.complexes.formulas import FORMULAS, Parts
+from agog.passes.complexes.formulas import FORMULAS
 from agog.passes.rewriting import everywhere, rewrite_graph
 
 FEW_LINES = 8  # Fewer leave a vector's lanes idle, so each is folded into a matrix of shorter lines.
-FOLD_FROM, FOLD_REAL_FROM = 64, 512  # points. Shorter lines do not repay the further steps.
+FEW_ROWS, FOLD_FROM, FOLD_REAL_FROM = 4, 64, 512  # Fewer rows or points do not repay the further steps.
+SLOW_RADIX = 100  # Above it, Bluestein's algorithm is faster than a pass that leaves lanes idle.
 
 
 class _Transform(NamedTuple):
@@ -49,14 +50,28 @@ def _rule(op: Operation) -> Value | None:
 
 
 def _along(x: Value, t: _Transform) -> Value:
-    if max(ops.prime_factors(t.size), default=1) > kernel.LARGEST_RADIX:
+    is_real, largest = t.to_real or not x.dtype.is_complex, max(ops.prime_factors(t.size), default=1)
+    lines, rows = math.prod(resized(x.shape, t.axis, 1)), _rows(t, is_real)
+    is_few = lines < max(FEW_LINES, t.size // 512)  # Long lines must also be enough for several threads.
+    if rows < FEW_ROWS and largest > (SLOW_RADIX if is_few else kernel.LARGEST_RADIX):
         return _bluestein(x, t)
-    is_real, lines = t.to_real or not x.dtype.is_complex, math.prod(resized(x.shape, t.axis, 1))
-    rows = max(d for d in range(1, min(math.isqrt(t.size), kernel.LONGEST_FFT) + 1) if t.size % d == 0)
-    is_worth_folding = t.size >= (FOLD_REAL_FROM if is_real else FOLD_FROM) and rows >= 4
-    if t.size <= kernel.LONGEST_FFT and not (is_worth_folding and lines < FEW_LINES):
+    is_better_folded = is_few and rows >= FEW_ROWS and t.size >= (FOLD_REAL_FROM if is_real else FOLD_FROM)
+    if kernel.is_fft_size(t.size) and not is_better_folded:
         return _step(x, t)
     return _folded_to_real(x, t, rows) if t.to_real else _folded(x, t, rows)
+
+
+def _rows(t: _Transform, is_real: bool) -> int:
+    """Those of the squarest matrix that a line can be folded into, whose columns the kernel takes.
+
+    The step that has real numbers gets an even size if there is one, since that halves its work.
+    """
+
+    def suits(rows: int) -> bool:
+        is_wasteful = is_real and t.size % 2 == 0 and (t.size // rows if t.to_real else rows) % 2 == 1
+        return t.size % rows == 0 and not is_wasteful and kernel.is_fft_size(rows)
+
+    return next(filter(suits, range(min(math.isqrt(t.size), kernel.LONGEST_FFT), 1, -1)), 1)
 
 
 def _step(x: Value, t: _Transform, period: int = 1) -> Value:
@@ -74,22 +89,18 @@ def _folded(x: Value, t: _Transform, rows: int) -> Value:
     y = _along(_swapped(y, axis), t._replace(size=columns))
     if x.dtype.is_complex:
         return ops.reshaped(y, x.shape)
-    shape = _with(x.shape, axis, columns // 2 + 1, rows)
-    high, low = ops.positions(shape, axis), ops.positions(shape, axis + 1)
-    is_mirrored = ops.less(rows // 2, low)
-    found = _taken(y, axis, ops.select(is_mirrored, columns - 1 - high, high), ops.minimum(low, rows - low))
-    spectrum = ops.from_parts(*_hermitian(ops.parts_of(found), high * rows + low, t.size, is_mirrored))
-    flat = ops.reshaped(spectrum, resized(x.shape, axis, shape[axis] * rows))
-    return _first(flat, axis, t.size // 2 + 1)
+    count, missing = columns // 2 + 1, (rows - 1) // 2
+    present = _real_at_ends(_slice(y, axis, 0, count), axis, t.size, steps=(rows, 1))
+    mirrored = _slice(_slice(y, axis, columns - 1, count, -1), axis + 1, missing, missing, -1)
+    spectrum = ops.concat(present, _conjugate(mirrored), axis=axis + 1)
+    return _slice(ops.reshaped(spectrum, resized(x.shape, axis, count * rows)), axis, 0, t.size // 2 + 1)
 
 
 def _folded_to_real(x: Value, t: _Transform, rows: int) -> Value:
     """The steps of `_folded`, undone from the last to the first. Here `rows` is the size of the first."""
     axis, columns = t.axis, t.size // rows
-    shape = _with(x.shape, axis, rows, columns // 2 + 1)
-    frequencies = ops.positions(shape, axis) * columns + ops.positions(shape, axis + 1)
-    y = ops.from_parts(*_whole_spectrum(x, t, frequencies))
-    y = _step(y, t._replace(size=rows, to_real=False), period=t.size)
+    y = ops.reshaped(_whole_spectrum(x, t), _with(x.shape, axis, rows, columns))
+    y = _step(_slice(y, axis + 1, 0, columns // 2 + 1), t._replace(size=rows, to_real=False), period=t.size)
     return ops.reshaped(_along(_swapped(y, axis), t._replace(size=columns)), resized(x.shape, axis, t.size))
 
 
@@ -100,28 +111,21 @@ def _bluestein(x: Value, t: _Transform) -> Value:
     chirp, padded = _chirp(size, dtype.part, t.inverse), _smooth_size(2 * size - 1)
     forward = _Transform(axis, padded, False, "backward")
 
-    at = ops.positions((padded,), 0)
-    distance = ops.minimum(at, padded - at)
-    real, imag = ops.parts_of(ops.gather(chirp, distance))
-    factor = ops.norm_factor(size, t.inverse, t.norm)
-    taps = ops.from_parts(*(ops.select(ops.less(distance, size), y, 0) for y in (real, -imag)))
+    ends = _conjugate(chirp), _conjugate(_slice(chirp, 0, size - 1, size - 1, -1))
+    taps = ops.concat(ends[0], _zeros(dtype, (padded - 2 * size + 1,)), ends[1], axis=0)
     response = _along(taps, forward._replace(axis=0))
 
-    if t.to_real:
-        signal = _whole_spectrum(x, t, ops.positions(resized(x.shape, axis, size), axis))
-    else:
-        signal = ops.parts_of(x) if x.dtype.is_complex else (x, ops.zeros_like(x))
-    zeros = ops.constant(type=TensorType(dtype, resized(x.shape, axis, padded - size)), value=0)
-    y = _along(ops.concat(ops.from_parts(*_times(signal, chirp, axis)), zeros, axis=axis), forward)
-    y = _along(ops.from_parts(*_times(ops.parts_of(y), response, axis)), forward._replace(inverse=True))
+    signal = _times(_whole_spectrum(x, t) if t.to_real else x, chirp, axis)
+    y = _along(ops.concat(signal, _zeros(dtype, resized(x.shape, axis, padded - size)), axis=axis), forward)
+    y = _along(_times(y, response, axis), forward._replace(inverse=True))
 
     count = size if x.dtype.is_complex else size // 2 + 1
-    real, imag = _times(ops.parts_of(_first(y, axis, count)), _first(chirp, 0, count), axis)
+    y = _times(_slice(y, axis, 0, count), _slice(chirp, 0, 0, count), axis)
+    real, imag = (part * ops.norm_factor(size, t.inverse, t.norm) for part in ops.parts_of(y))
     if t.to_real:
-        return real * factor
-    if not x.dtype.is_complex:
-        imag = _real_at_ends(imag, ops.positions(imag.shape, axis), size)
-    return ops.from_parts(real * factor, imag * factor)
+        return real
+    y = ops.from_parts(real, imag)
+    return y if x.dtype.is_complex else _real_at_ends(y, axis, size)
 
 
 def _smooth_size(least: int) -> int:
@@ -145,35 +149,36 @@ def _chirp(size: int, dtype: DType, inverse: bool) -> Value:
     return ops.from_parts(*(x if dtype is f64 else ops.convert(x, dtype=dtype) for x in parts))
 
 
-def _times(z: Parts, factors: Value, axis: int) -> Parts:
-    """Each line of `z` times a vector."""
-    shape = z[0].shape
-    spread = ops.spread(factors, shape, tuple([at for at in range(len(shape)) if at != axis]))
-    return FORMULAS[ops.multiply](*z, *ops.parts_of(spread))
+def _times(x: Value, factors: Value, axis: int) -> Value:
+    """Each line of `x` times a complex vector."""
+    spread = ops.spread(factors, x.shape, tuple([at for at in range(len(x.shape)) if at != axis]))
+    if not x.dtype.is_complex:
+        return ops.from_parts(*(x * part for part in ops.parts_of(spread)))
+    return ops.from_parts(*FORMULAS[ops.multiply](*ops.parts_of(x), *ops.parts_of(spread)))
 
 
-def _whole_spectrum(half: Value, t: _Transform, frequencies: Value) -> Parts:
-    """The spectrum of a real signal at any frequencies, from the half that `rfft` gives."""
-    found = _taken(half, t.axis, ops.minimum(frequencies, t.size - frequencies))
-    return _hermitian(ops.parts_of(found), frequencies, t.size, ops.less(t.size // 2, frequencies))
+def _conjugate(z: Value) -> Value:
+    real, imag = ops.parts_of(z)
+    return ops.from_parts(real, -imag)
 
 
-def _hermitian(z: Parts, frequencies: Value, size: int, is_mirrored: Value) -> Parts:
-    real, imag = z
-    return real, _real_at_ends(ops.select(is_mirrored, -imag, imag), frequencies, size)
+def _whole_spectrum(half: Value, t: _Transform) -> Value:
+    """The spectrum of a real signal, from the half that `rfft` gives."""
+    missing = (t.size - 1) // 2
+    mirrored = _conjugate(_slice(half, t.axis, missing, missing, -1))
+    return ops.concat(_real_at_ends(half, t.axis, t.size), mirrored, axis=t.axis)
 
 
-def _real_at_ends(imag: Value, frequencies: Value, size: int) -> Value:
-    return ops.select(ops.is_own_mirror(frequencies, size), 0, imag)
+def _real_at_ends(z: Value, axis: int, size: int, steps: Shape = (1,)) -> Value:
+    """Clear the imaginary parts at 0 and Nyquist. The frequency has these steps along the axes from `axis`."""
+    steps = (*[0] * axis, *steps, *[0] * (len(z.shape) - axis - len(steps)))
+    real, imag = ops.parts_of(z)
+    is_real = ops.is_own_mirror(ops.iota(shape=z.shape, steps=steps), size)
+    return ops.from_parts(real, ops.select(is_real, 0, imag))
 
 
-def _taken(x: Value, axis: int, *indices: Value) -> Value:
-    """`x` at these indices along the axes from `axis` on. Each has the shape of the result."""
-    shape = indices[0].shape
-    before, after = range(axis), range(len(shape) - len(x.shape) + axis + len(indices), len(shape))
-    return ops.gather(
-        x, *(ops.positions(shape, at) for at in before), *indices, *(ops.positions(shape, at) for at in after)
-    )
+def _zeros(dtype: DType, shape: Shape) -> Value:
+    return ops.constant(type=TensorType(dtype, shape), value=0)
 
 
 def _with(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -184,5 +189,5 @@ def _swapped(x: Value, axis: int) -> Value:
     return ops.transposed(x, [*range(axis), axis + 1, axis, *range(axis + 2, len(x.shape))])
 
 
-def _first(x: Value, axis: int, count: int) -> Value:
-    return ops.take_slice(x, ops.index_constant(0), spans=(ops.Span(axis, count),))
+def _slice(x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
+    return ops.take_slice(x, ops.index_constant(start), spans=(ops.Span(axis, count, step),))

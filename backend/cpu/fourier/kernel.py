@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agog.backend.builder import Builder, Operand, Routine, Value
+from agog.backend.builder import Builder, Operand, Pointer, Routine, Value
 from agog.backend.cpu.fourier.butterflies import Pass, run_pass
 from agog.backend.cpu.fourier.lines import Lines, Vectors, load, store
 from agog.backend.cpu.fourier.schedule import GROUP_BYTES, Header, Tables
@@ -14,62 +14,79 @@ from agog.ir.dtypes import DType, f64, i32, i64
 
 def fft(name: str, code: CustomKernelCode) -> Routine:
     """Its accesses are the source, the result, and one that counts along the axis of the twiddles."""
-    return kernel(name, 3, 0, lambda k, frame: _Transform(k, frame, code.dtype).run())
+
+    def body(k: Builder, frame: Frame) -> None:
+        dtype, lanes = code.dtype, k.lanes(code.dtype)
+        header, tables = _read_params(frame, dtype)
+        source, result = (
+            Vectors(frame.scratch.to(dtype), table, lanes, 2 * (header.points + 1))
+            for table in (tables.places, tables.origins)
+        )
+        width, pitches = header.copied_lines.maximum(lanes), frame.column_strides
+        with frame.tiles() as tile, k.loop(0, tile.columns, width) as first:
+            offsets = [x + first * pitch for x, pitch in zip(tile.offsets, pitches, strict=True)]
+            count = (tile.columns - first).minimum(width)
+
+            def lines(at: int, parts: Value, numbers: Value) -> Lines:
+                start = frame.base(at).to(dtype) + offsets[at]
+                return Lines(start, count, pitches[at], frame.row_strides[at], parts, numbers)
+
+            load(k, lines(0, header.source_parts, header.source_numbers), source)
+            with k.loop(0, count, lanes) as line:
+                group = _Group(k, dtype, header, tables, source.of_line(line), result.of_line(line))
+                group.transform(offsets[2] + line * pitches[2])
+            store(k, lines(1, header.result_parts, header.result_numbers), result, tables.scale[0])
+
+    return kernel(name, 3, 0, body)
 
 
-class _Transform:
-    def __init__(self, k: Builder, frame: Frame, dtype: DType) -> None:
-        self.k, self.frame, self.dtype, self.lanes = k, frame, dtype, k.lanes(dtype)
-        self.header = Header(*(frame.extras[at] for at in range(len(Header._fields))))
-        starts, count = frame.extras + len(Header._fields), len(Tables._fields)
-        *tables, frame.outer_axes = (starts + (count + 1) + starts[at] for at in range(count + 1))
-        types = Tables(i64, dtype, i32, i32, dtype, f64, f64, dtype)
-        self.tables = Tables(*(table.to(of) for table, of in zip(tables, types, strict=True)))
-        self.rows, self.zero = frame.scratch.to(dtype), k.constant(dtype, 0, self.lanes)
-        self.source = Vectors(self.rows, self.tables.places, self.lanes)
-        self.result = Vectors(self.rows, self.tables.origins, self.lanes)
+def _read_params(frame: Frame, dtype: DType) -> tuple[Header[Value], Tables[Pointer]]:
+    """The tables have no fixed length, so this also tells the frame where its outer axes begin."""
+    starts, count = frame.extras + len(Header._fields), len(Tables._fields)
+    *tables, frame.outer_axes = (starts + (count + 1) + starts[at] for at in range(count + 1))
+    types = Tables(i64, dtype, i32, i32, dtype, f64, f64, dtype)
+    header = Header(*(frame.extras[at] for at in range(len(Header._fields))))
+    return header, Tables(*(table.to(of) for table, of in zip(tables, types, strict=True)))
 
-    def run(self) -> None:
-        k, frame, header = self.k, self.frame, self.header
-        is_paired, from_real, to_real = header.points != header.size, *(x == 1 for x in header[2:4])
-        with frame.tiles() as tile, k.loop(0, tile.columns, self.lanes) as line:
-            offsets = [
-                x + line * stride for x, stride in zip(tile.offsets, frame.column_strides, strict=True)
-            ]
-            count = (tile.columns - line).minimum(self.lanes)
 
-            def lines(access: int, parts: Value, numbers: Value) -> Lines:
-                start = frame.base(access).to(self.dtype) + offsets[access]
-                return Lines(
-                    start, count, frame.column_strides[access], frame.row_strides[access], parts, numbers
-                )
+class _Group:
+    """A vector's worth of lines, in scratch memory."""
 
-            with k.when(from_real & ~is_paired), k.loop(0, header.points) as row:
-                Complex(self.zero, self.zero).store(self.rows, row)
-            load(k, lines(0, header.source_parts, header.source_numbers), self.source)
-            with k.when(to_real & is_paired):
-                self._pair()
-            with k.when(to_real & ~is_paired):
-                self._mirror()
-            self._passes()
-            with k.when(from_real & is_paired):
-                self._unpair()
-            with k.when(header.fine_bits != 0):
-                self._twiddle(offsets[2])
-            store(k, lines(1, header.result_parts, header.result_numbers), self.result, self.tables.scale[0])
+    def __init__(
+        self, k: Builder, dtype: DType, header: Header[Value], tables: Tables[Pointer], *vectors: Vectors
+    ) -> None:
+        self.k, self.dtype, self.header, self.tables = k, dtype, header, tables
+        self.source, self.result = vectors
+        self.rows, self.lanes = self.source.memory, self.source.lanes
+        self.zero = k.constant(dtype, 0, self.lanes)
+
+    def transform(self, line: Value) -> None:
+        """`line` is the place of its first line along the axis of the twiddles."""
+        k, header = self.k, self.header
+        is_paired = header.points != header.size
+        from_real, to_real = header.source_parts == 1, header.result_parts == 1
+        with k.when(from_real & ~is_paired), k.loop(0, header.points) as row:
+            self.rows.store((2 * row + 1) * self.lanes, self.zero)
+        with k.when(to_real & is_paired):
+            self._pair()
+        with k.when(to_real & ~is_paired):
+            self._mirror()
+        self._passes()
+        with k.when(from_real & is_paired):
+            self._unpair()
+        with k.when(header.fine_bits != 0):
+            self._twiddle(line)
 
     def _passes(self) -> None:
         k, header = self.k, self.header
-        span, root_step = k.local(i64, 1), k.local(i64, header.size)
+        span = k.local(i64, 1)
         with k.loop(0, header.passes) as number:
-            radix = self.tables.radices[number]
-            root_step.value //= radix
-            each = Pass(self.rows, header.points, radix, span.value, self.tables.roots, root_step.value)
+            radix, root_step = (self.tables.passes[2 * number + at] for at in range(2))
+            each = Pass(self.rows, header.points, radix, span.value, self.tables.roots, root_step)
             run_pass(k, self.dtype, each)
             span.value *= radix
 
     def _twiddle(self, line: Value) -> None:
-        """`line` is the place of the group's first line along the axis of the twiddles."""
         tables, bits, width = self.tables, self.header.fine_bits, GROUP_BYTES // self.dtype.itemsize
         with self.k.loop(1, self.header.result_numbers >> 1) as at:
             exponent, across = at * line, tables.across + at * (2 * width)

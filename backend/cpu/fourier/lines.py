@@ -1,4 +1,4 @@
-"""Copies a group of lines into scratch memory, where each has a lane, and back out."""
+"""Copies lines into scratch memory, where each has a lane of its group's rows, and back out."""
 
 from __future__ import annotations
 
@@ -12,11 +12,16 @@ _AHEAD = 8  # The hardware does not follow long strides, so a copy prefetches th
 
 
 class Vectors(NamedTuple):
-    """The vectors of scratch memory, in the order of a table."""
+    """The vectors of one group in scratch memory, in the order of a table."""
 
     memory: Pointer
     table: Pointer
     lanes: int
+    pitch: Value  # for each line, the numbers from this group's memory to the next's
+
+    def of_line(self, line: Value) -> Vectors:
+        """Those of the group that begins this many lines further on."""
+        return self._replace(memory=self.memory + line * self.pitch)
 
     def _at(self, number: Operand) -> Pointer:
         return self.memory + self.table[number].astype(i64) * self.lanes
@@ -29,7 +34,7 @@ class Vectors(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """Up to a vector's worth of lines. All but `count` is in real numbers."""
+    """Some evenly spaced lines. All but `count` is in real numbers."""
 
     start: Pointer
     count: Value
@@ -39,31 +44,31 @@ class Lines(NamedTuple):
     numbers: Value  # in a line
 
 
-# `(first, width, pieces)` moves `width` numbers of each line, from the one numbered `first` on. `pieces` has
-# their address in each line, or only one address if they lie side by side for all the lines.
-_Move = Callable[[Value, int, list[Pointer]], None]
+# `(group, first, width, pieces)` moves `width` numbers of each line of a group, from the one numbered `first`
+# on. `pieces` has their address in each line, or only one address if they lie side by side for all the lines.
+_Move = Callable[[Vectors, Value, int, list[Pointer]], None]
 
 
 def load(k: Builder, lines: Lines, vectors: Vectors) -> None:
     lanes = vectors.lanes
 
-    def move(first: Value, width: int, pieces: list[Pointer]) -> None:
+    def move(group: Vectors, first: Value, width: int, pieces: list[Pointer]) -> None:
         if len(pieces) == 1:
             whole = pieces[0].load(0, width * lanes)
             found = [whole.shuffle(range(part, width * lanes, width)) for part in range(width)]
         else:
             found = _transposed([_joined(pieces[at::width], width) for at in range(width)])
         for at, vector in enumerate(found):
-            vectors.write(first + at, vector)
+            group.write(first + at, vector)
 
-    _walk(k, lines, lanes, move)
+    _walk(k, lines, vectors, move)
 
 
 def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
     lanes = vectors.lanes
 
-    def move(first: Value, width: int, pieces: list[Pointer]) -> None:
-        found = [vectors.read(first + at) * scale for at in range(width)]
+    def move(group: Vectors, first: Value, width: int, pieces: list[Pointer]) -> None:
+        found = [group.read(first + at) * scale for at in range(width)]
         if len(pieces) == 1:
             order = [part * lanes + lane for lane in range(lanes) for part in range(width)]
             pieces[0].store(0, found[0].shuffle(order, found[-1]))
@@ -73,28 +78,29 @@ def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
             top = lane - lane % width
             pieces[lane].store(0, found[lane % width].shuffle(range(top, top + width)))
 
-    _walk(k, lines, lanes, move)
+    _walk(k, lines, vectors, move)
 
 
-def _walk(k: Builder, lines: Lines, lanes: int, move: _Move) -> None:
+def _walk(k: Builder, lines: Lines, vectors: Vectors, move: _Move) -> None:
     """Visit all the numbers of the lines, in the widest pieces that their strides allow."""
-    is_side_by_side = (lines.pitch == lines.parts) & (lines.count == lanes)
-    with k.branch(is_side_by_side) as (side_by_side, apart):
-        with side_by_side:
-            for parts in 1, 2:
-                with k.when(lines.parts == parts), k.loop(0, lines.numbers, parts) as first:
-                    piece = lines.start + (first >> parts - 1) * lines.step
-                    (piece + _AHEAD * lines.step).prefetch()
-                    move(first, parts, [piece])
-        with apart:
-            starts = [lines.start + (lines.count - 1).minimum(lane) * lines.pitch for lane in range(lanes)]
-            whole = (lines.step == lines.parts).select(lines.numbers & -lanes, 0)
-            with k.loop(0, whole, lanes) as first:
-                move(first, lanes, [start + first for start in starts])
-            for parts in 1, 2:
-                with k.when(lines.parts == parts), k.loop(whole, lines.numbers, parts) as first:
-                    offset = (first >> parts - 1) * lines.step
-                    move(first, parts, [start + offset for start in starts])
+    lanes = vectors.lanes
+    side_by_side = (lines.pitch == lines.parts).select(lines.count & -lanes, 0)
+    for parts in 1, 2:
+        with k.when((side_by_side > 0) & (lines.parts == parts)), k.loop(0, lines.numbers, parts) as first:
+            start = lines.start + (first >> parts - 1) * lines.step
+            with k.loop(0, side_by_side, lanes) as line:
+                (start + line * parts + _AHEAD * lines.step).prefetch()
+                move(vectors.of_line(line), first, parts, [start + line * parts])
+    with k.loop(side_by_side, lines.count, lanes) as line:
+        group, last = vectors.of_line(line), lines.count - 1
+        starts = [lines.start + last.minimum(line + lane) * lines.pitch for lane in range(lanes)]
+        whole = (lines.step == lines.parts).select(lines.numbers & -lanes, 0)
+        with k.loop(0, whole, lanes) as first:
+            move(group, first, lanes, [start + first for start in starts])
+        for parts in 1, 2:
+            with k.when(lines.parts == parts), k.loop(whole, lines.numbers, parts) as first:
+                offset = (first >> parts - 1) * lines.step
+                move(group, first, parts, [start + offset for start in starts])
 
 
 def _joined(pieces: list[Pointer], width: int) -> Value:

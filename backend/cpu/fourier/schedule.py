@@ -7,16 +7,20 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from agog.backend.cpu.nests.grid import Grid
+from agog.backend.cpu.nests.grid import SCRATCH_BYTES, Grid
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.fourier import line_axes, radices, scale
 from agog.backend.target import Call, CpuLaunch, StridedAccess
 from agog.ir import Operation, kernel
 from agog.ir.dtypes import DType
-from agog.ir.sizes import scaled
+from agog.ir.sizes import maximum, scaled
 
 GROUP_BYTES = 64  # the widest vector. A task has whole groups of lines, and tables suit any narrower one.
 TASK_POINTS = 4096  # at least
+COPIED_POINTS = 512  # Short lines are copied together up to this many, to share the cost of starting.
+
+# Where a line's points are this far apart, each costs a miss, so a copy takes a run of neighbouring lines.
+FAR_BYTES, RUN_BYTES = 1024, 256
 
 Param = TypeVar("Param")
 
@@ -30,6 +34,7 @@ class Header(NamedTuple, Generic[Param]):
     result_parts: Param
     source_numbers: Param  # the real numbers in a line
     result_numbers: Param
+    copied_lines: Param  # how many go to scratch memory together, if that is more than a vector has lanes
     passes: Param
     fine_bits: Param  # those of a twiddle's exponent that index `fine`. With no twiddles it is 0.
 
@@ -37,7 +42,7 @@ class Header(NamedTuple, Generic[Param]):
 class Tables(NamedTuple, Generic[Param]):
     """After the header come where each of these begins, and where the last ends. Then come the tables."""
 
-    radices: Param
+    passes: Param  # for each, its radix, and the step in `roots` between those for the size that it makes
     scale: Param
     places: Param  # for each real number of a source line, the vector of scratch memory that it goes to
     origins: Param  # for each of a result line, the vector that it comes from
@@ -61,10 +66,11 @@ def schedule_fft(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     points = size // 2 if 1 in parts and size % 2 == 0 else size
     numbers = [count * int(x.shape[axis]) for x, count in zip(op.operands, parts, strict=True)]
     fine_bits = math.isqrt(op.attrs.get("period", 1) - 1).bit_length()
-    header = Header(size, points, *parts, *numbers, len(radices(points)), fine_bits)
+    copied = _copied_lines(points, dtype, maximum(*(abs(x.strides[axis]) for x in accesses)))
+    header = Header(size, points, *parts, *numbers, copied, len(radices(points)), fine_bits)
     extras = [*header, *_words(_tables(op, header, dtype, lanes.strides[-1]))]
 
-    group = GROUP_BYTES // dtype.itemsize
+    group = max(copied, GROUP_BYTES // dtype.itemsize)
     grid = Grid((*(x.size for x in outer), 1, lanes.size), 1, -(-TASK_POINTS // (size * group)) * group)
     on_grid = [
         StridedAccess(slot, offset, (*(x.strides[at] for x in outer), strides[axis], lanes.strides[at]))
@@ -75,12 +81,19 @@ def schedule_fft(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     return CpuLaunch([call], grid.tasks, time, needs_scratch=True)
 
 
+def _copied_lines(points: int, dtype: DType, step: int) -> int:
+    """More than a group if the lines are short, or if their points are far apart and scratch has room."""
+    group = GROUP_BYTES // dtype.itemsize
+    is_far = step * dtype.itemsize >= FAR_BYTES and (points + 1) * RUN_BYTES <= SCRATCH_BYTES // 2
+    return max(COPIED_POINTS // (points * group) * group, RUN_BYTES // (2 * dtype.itemsize) if is_far else 0)
+
+
 def _tables(op: Operation, header: Header[int], dtype: DType, lane_step: int) -> Tables[Any]:
     """Decimation in time takes its points in digit-reversed order. An inverse transform is a forward one
     with the real and imaginary parts swapped, before and after. `places` and `origins` see to both.
     """
     rows, period, is_twiddled = np.zeros(1, np.int32), op.attrs.get("period", 1), header.fine_bits > 0
-    for radix in radices(header.points):
+    for radix in (passes := np.array(radices(header.points), np.int64)):
         rows = np.add.outer(rows, len(rows) * np.arange(radix)).ravel()
     rows = np.append(rows, header.points)  # The half spectrum of an even size has one more.
     swapped = [1, 0] if op.attrs["inverse"] else [0, 1]
@@ -92,7 +105,7 @@ def _tables(op: Operation, header: Header[int], dtype: DType, lane_step: int) ->
     points, lanes = np.arange(is_twiddled * header.result_numbers // 2), GROUP_BYTES // dtype.itemsize
     across = roots_of_unity(np.multiply.outer(points, lane_step * np.arange(lanes)), period)
     return Tables(
-        np.array(radices(header.points), np.int64),
+        np.column_stack([passes, header.size // passes.cumprod()]),
         np.array(scale(op), dtype.name),
         vectors(rows, header.source_parts),
         vectors(np.arange(header.points + 1), header.result_parts),
