@@ -1,7 +1,6 @@
 """Discrete Fourier transforms, with NumPy's names and conventions.
 
-They can be differentiated and staged like any op. NumPy computes the transforms, on the host, even for
-tensors on a GPU.
+They can be differentiated and staged like any op, and run as generated kernels on the CPU and the GPU.
 """
 
 from agog.frontend.ops.fourier import (

@@ -19,7 +19,7 @@ from agog.ir.primitive import Kind, Primitive
 from agog.ir.types import Shape, TensorType
 
 INDEXED = -1  # in an axis map: the body computes this coordinate
-LONGEST_FFT, LARGEST_RADIX = 16384, 251  # The size of a `kernel.fft` and its prime factors are at most these.
+LONGEST_FFT = 16384  # points
 
 
 class Nest(NamedTuple):
@@ -124,13 +124,14 @@ empty = Primitive("kernel.empty", Kind.OTHER, lambda *, type: type, attributes={
 
 
 def is_fft_size(size: int) -> bool:
-    return 0 < size <= LONGEST_FFT and max(ops.prime_factors(size), default=1) <= LARGEST_RADIX
+    """Whether `kernel.fft` takes it. A line must fit in a cache, and one that is not smooth is padded."""
+    return 0 < size <= LONGEST_FFT and (size <= LONGEST_FFT // 4 or ops.is_smooth(size))
 
 
 def _fft_type(
     x: TensorType, *, axis: int, size: int, inverse: bool, norm: str, to_real: bool = False, period: int = 1
 ) -> TensorType:
-    require(is_fft_size(size), "the size is too large, or one of its prime factors is")
+    require(is_fft_size(size), "the size is too large for one step")
     if to_real:
         result = ops.irfft.infer(x, axes=(axis,), size=size, norm=norm)
     elif x.dtype.is_complex:

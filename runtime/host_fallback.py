@@ -1,4 +1,4 @@
-"""Runs an op that has no kernel, such as an SVD or an FFT, by calling its NumPy reference."""
+"""Runs an op that has no kernel, such as an SVD, by calling its NumPy reference."""
 
 from __future__ import annotations
 

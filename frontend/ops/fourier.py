@@ -1,7 +1,7 @@
 """The ops of `ag.fft`: discrete Fourier transforms, and their helpers.
 
 They check their arguments, crop or zero-pad the signal, and emit one of three primitives: `fft`, `rfft` or
-`irfft`. Those are host fallbacks: the plan calls NumPy, even for tensors on a GPU.
+`irfft`.
 """
 
 from __future__ import annotations

@@ -23,6 +23,8 @@ from agog.ir.types import Shape, TensorType, resized
 # For each norm, the one that gives the transform in the other direction the same scale factor.
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
+LARGEST_RADIX = 127  # Beyond it, Bluestein's algorithm is faster than a pass with the prime as its radix.
+
 
 def norm_factor(size: int, inverse: bool, norm: str) -> float:
     """What a transform's sums are multiplied by."""
@@ -39,6 +41,16 @@ def prime_factors(size: int) -> list[int]:
             factors.append(trial)
             size //= trial
     return factors + [size] * (size > 1)
+
+
+def is_smooth(size: int) -> bool:
+    """Whether each of its prime factors can be the radix of a pass."""
+    return max(prime_factors(size), default=1) <= LARGEST_RADIX
+
+
+def bluestein_size(size: int) -> int:
+    """That of the convolution which gives a transform of this size. It has only a small odd factor."""
+    return min(odd << ((2 * size - 2) // odd).bit_length() for odd in (1, 3, 5, 7, 9, 15, 35))
 
 
 def is_own_mirror(frequencies: Value, size: int) -> Value:

@@ -1,7 +1,6 @@
-"""Rewrites Fourier transforms as steps of `kernel.fft`, which takes one axis, and a short, smooth size.
+"""Rewrites Fourier transforms as steps of `kernel.fft`, which takes one axis of a limited size.
 
-A size is *smooth* if it has no prime factor above `kernel.LARGEST_RADIX`. Complex arithmetic has been split
-by now, so this writes it on the parts.
+Complex arithmetic has been split by now, so this writes it on the parts.
 """
 
 from __future__ import annotations
@@ -19,7 +18,6 @@ from agog.passes.rewriting import everywhere, rewrite_graph
 
 FEW_LINES = 8  # Fewer leave a vector's lanes idle, so each is folded into a matrix of shorter lines.
 FEW_ROWS, FOLD_FROM, FOLD_REAL_FROM = 4, 64, 512  # Fewer rows or points do not repay the further steps.
-SLOW_RADIX = 100  # Above it, Bluestein's algorithm is faster than a pass that leaves lanes idle.
 
 
 class _Transform(NamedTuple):
@@ -50,14 +48,14 @@ def _rule(op: Operation) -> Value | None:
 
 
 def _along(x: Value, t: _Transform) -> Value:
-    is_real, largest = t.to_real or not x.dtype.is_complex, max(ops.prime_factors(t.size), default=1)
-    lines, rows = math.prod(resized(x.shape, t.axis, 1)), _rows(t, is_real)
-    is_few = lines < max(FEW_LINES, t.size // 512)  # Long lines must also be enough for several threads.
-    if rows < FEW_ROWS and largest > (SLOW_RADIX if is_few else kernel.LARGEST_RADIX):
-        return _bluestein(x, t)
-    is_better_folded = is_few and rows >= FEW_ROWS and t.size >= (FOLD_REAL_FROM if is_real else FOLD_FROM)
-    if kernel.is_fft_size(t.size) and not is_better_folded:
+    is_real, lines = t.to_real or not x.dtype.is_complex, math.prod(resized(x.shape, t.axis, 1))
+    rows = _rows(t, is_real)
+    can_fold = rows >= FEW_ROWS and t.size >= (FOLD_REAL_FROM if is_real else FOLD_FROM)
+    enough = max(FEW_LINES, t.size // 512)  # Long lines must also be enough for several threads.
+    if kernel.is_fft_size(t.size) and not (can_fold and lines < enough):
         return _step(x, t)
+    if rows == 1:
+        return _bluestein(x, t)
     return _folded_to_real(x, t, rows) if t.to_real else _folded(x, t, rows)
 
 
@@ -108,7 +106,7 @@ def _bluestein(x: Value, t: _Transform) -> Value:
     """A transform of any size as a convolution with a chirp, by transforms of a larger, smooth size."""
     axis, size, dtype = t.axis, t.size, x.dtype.complex
     require(size < 1 << 31, "a transform of 2**31 points or more needs a size with no large prime factor")
-    chirp, padded = _chirp(size, dtype.part, t.inverse), _smooth_size(2 * size - 1)
+    chirp, padded = _chirp(size, dtype.part, t.inverse), ops.bluestein_size(size)
     forward = _Transform(axis, padded, False, "backward")
 
     ends = _conjugate(chirp), _conjugate(_slice(chirp, 0, size - 1, size - 1, -1))
@@ -126,11 +124,6 @@ def _bluestein(x: Value, t: _Transform) -> Value:
         return real
     y = ops.from_parts(real, imag)
     return y if x.dtype.is_complex else _real_at_ends(y, axis, size)
-
-
-def _smooth_size(least: int) -> int:
-    """The least size from this one on that is a power of two times one of a few small odd numbers."""
-    return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 7, 9, 15))
 
 
 def _chirp(size: int, dtype: DType, inverse: bool) -> Value:
@@ -170,7 +163,7 @@ def _whole_spectrum(half: Value, t: _Transform) -> Value:
 
 
 def _real_at_ends(z: Value, axis: int, size: int, steps: Shape = (1,)) -> Value:
-    """Clear the imaginary parts at 0 and Nyquist. The frequency has these steps along the axes from `axis`."""
+    """Clear the imaginary parts at 0 and Nyquist. The frequency has these steps, from `axis` on."""
     steps = (*[0] * axis, *steps, *[0] * (len(z.shape) - axis - len(steps)))
     real, imag = ops.parts_of(z)
     is_real = ops.is_own_mirror(ops.iota(shape=z.shape, steps=steps), size)

@@ -10,15 +10,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agog.backend.builder import Builder, Operand, Pointer, Value
-from agog.backend.cpu.fourier.schedule import roots_of_unity
+from agog.backend.cpu.fourier.tables import roots_of_unity
+from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.custom_kernels.complex_values import Complex, ComplexLocal
 from agog.ir.dtypes import DType, i64
-from agog.ir.kernel import LARGEST_RADIX
+from agog.ir.ops import LARGEST_RADIX
 
 UNROLLED = 2, 3, 4, 5, 7, 8  # Any other radix is an odd prime, and runs in loops.
 
 
-class Pass(NamedTuple):
+class _Pass(NamedTuple):
     """Joins each `radix` neighbouring transforms of `span` points into one. There are `points` rows."""
 
     rows: Pointer
@@ -29,7 +30,20 @@ class Pass(NamedTuple):
     root_step: Value  # from one root of unity for the joined size to the next
 
 
-def run_pass(k: Builder, dtype: DType, each: Pass) -> None:
+@outlined
+def run_passes(k: Builder, rows: Pointer, points: Value, passes: Pointer, roots: Pointer) -> None:
+    """Transform rows that are in digit-reversed order. `passes` and `roots` are those of `tables.Tables`."""
+    span, entry = k.local(i64, 1), k.local(i64, 0)
+    with k.repeat() as loop:
+        loop.leave_if(span.value >= points)
+        radix, root_step = passes[entry.value], passes[entry.value + 1]
+        _run_pass(k, _Pass(rows, points, radix, span.value, roots, root_step))
+        span.value, entry.value = span.value * radix, entry.value + 2
+
+
+def _run_pass(k: Builder, each: _Pass) -> None:
+    dtype = each.rows.element
+    assert isinstance(dtype, DType)
     lanes, is_unrolled = k.lanes(dtype), [each.radix == radix for radix in UNROLLED]
     for radix, is_chosen in zip(UNROLLED, is_unrolled, strict=True):
         with k.when(is_chosen), _butterflies(k, each, lanes) as (rows, turn):
@@ -44,7 +58,7 @@ def run_pass(k: Builder, dtype: DType, each: Pass) -> None:
 
 
 @contextlib.contextmanager
-def _butterflies(k: Builder, each: Pass, lanes: int) -> Iterator[tuple[Pointer, Value]]:
+def _butterflies(k: Builder, each: _Pass, lanes: int) -> Iterator[tuple[Pointer, Value]]:
     """Loop over a pass's butterflies. Each has its first row, and the index of its second point's twiddle."""
     with k.loop(0, each.points, each.span * each.radix) as block, k.loop(0, each.span) as at:
         yield each.rows + (block + at) * (2 * lanes), at * each.root_step
@@ -86,11 +100,11 @@ def _odd_transform(points: list[Complex]) -> list[Complex]:
 
 
 def _cos_and_sin(exponent: int, size: int) -> list[float]:
-    cosine, minus_sine = roots_of_unity(exponent, size).astype(float).tolist()
-    return [cosine, -minus_sine]
+    root = complex(roots_of_unity(-exponent, size))
+    return [root.real, root.imag]
 
 
-def _looped_butterfly(k: Builder, dtype: DType, each: Pass, rows: Pointer, turn: Value) -> None:
+def _looped_butterfly(k: Builder, dtype: DType, each: _Pass, rows: Pointer, turn: Value) -> None:
     """As `_odd_transform`, for a radix that is known only at run time."""
     lanes, radix = k.lanes(dtype), each.radix
     terms, half = k.array(dtype, 2 * lanes * (LARGEST_RADIX + 1)), (radix + 1) >> 1

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from agog.backend.builder import Builder, Operand, Pointer, Routine, Value
-from agog.backend.cpu.fourier.butterflies import Pass, run_pass
+from agog.backend.cpu.fourier.butterflies import run_passes
 from agog.backend.cpu.fourier.lines import Lines, Vectors, load, store
-from agog.backend.cpu.fourier.schedule import GROUP_BYTES, Header, Tables
+from agog.backend.cpu.fourier.tables import GROUP_BYTES, Header, Tables
 from agog.backend.cpu.nests.tiles import Frame, kernel
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.complex_values import Complex
@@ -23,6 +25,7 @@ def fft(name: str, code: CustomKernelCode) -> Routine:
             for table in (tables.places, tables.origins)
         )
         width, pitches = header.copied_lines.maximum(lanes), frame.column_strides
+        spare = source.of_line(width).memory
         with frame.tiles() as tile, k.loop(0, tile.columns, width) as first:
             offsets = [x + first * pitch for x, pitch in zip(tile.offsets, pitches, strict=True)]
             count = (tile.columns - first).minimum(width)
@@ -33,7 +36,7 @@ def fft(name: str, code: CustomKernelCode) -> Routine:
 
             load(k, lines(0, header.source_parts, header.source_numbers), source)
             with k.loop(0, count, lanes) as line:
-                group = _Group(k, dtype, header, tables, source.of_line(line), result.of_line(line))
+                group = _Group(k, dtype, header, tables, source.of_line(line), result.of_line(line), spare)
                 group.transform(offsets[2] + line * pitches[2])
             store(k, lines(1, header.result_parts, header.result_numbers), result, tables.scale[0])
 
@@ -44,21 +47,26 @@ def _read_params(frame: Frame, dtype: DType) -> tuple[Header[Value], Tables[Poin
     """The tables have no fixed length, so this also tells the frame where its outer axes begin."""
     starts, count = frame.extras + len(Header._fields), len(Tables._fields)
     *tables, frame.outer_axes = (starts + (count + 1) + starts[at] for at in range(count + 1))
-    types = Tables(i64, dtype, i32, i32, dtype, f64, f64, dtype)
+    types = Tables(dtype, i32, i32, i64, dtype, dtype, f64, f64, dtype, i32, dtype, dtype)
     header = Header(*(frame.extras[at] for at in range(len(Header._fields))))
     return header, Tables(*(table.to(of) for table, of in zip(tables, types, strict=True)))
 
 
+@dataclass
 class _Group:
-    """A vector's worth of lines, in scratch memory."""
+    """A vector's worth of lines in scratch memory. `spare` is the memory after that of all the groups."""
 
-    def __init__(
-        self, k: Builder, dtype: DType, header: Header[Value], tables: Tables[Pointer], *vectors: Vectors
-    ) -> None:
-        self.k, self.dtype, self.header, self.tables = k, dtype, header, tables
-        self.source, self.result = vectors
+    k: Builder
+    dtype: DType
+    header: Header[Value]
+    tables: Tables[Pointer]
+    source: Vectors
+    result: Vectors
+    spare: Pointer
+
+    def __post_init__(self) -> None:
         self.rows, self.lanes = self.source.memory, self.source.lanes
-        self.zero = k.constant(dtype, 0, self.lanes)
+        self.zero = self.k.constant(self.dtype, 0, self.lanes)
 
     def transform(self, line: Value) -> None:
         """`line` is the place of its first line along the axis of the twiddles."""
@@ -71,20 +79,42 @@ class _Group:
             self._pair()
         with k.when(to_real & ~is_paired):
             self._mirror()
-        self._passes()
+        with k.branch(header.padded == header.points) as (smooth, other):
+            with smooth:
+                self._passes(self.rows)
+            with other:
+                self._bluestein()
         with k.when(from_real & is_paired):
             self._unpair()
+        with k.when(from_real):
+            self.result.write(1, self.zero)  # A convolution would leave rounding errors there.
         with k.when(header.fine_bits != 0):
             self._twiddle(line)
 
-    def _passes(self) -> None:
-        k, header = self.k, self.header
-        span = k.local(i64, 1)
-        with k.loop(0, header.passes) as number:
-            radix, root_step = (self.tables.passes[2 * number + at] for at in range(2))
-            each = Pass(self.rows, header.points, radix, span.value, self.tables.roots, root_step)
-            run_pass(k, self.dtype, each)
-            span.value *= radix
+    def _passes(self, rows: Pointer) -> None:
+        run_passes(self.k, rows, self.header.padded, self.tables.passes, self.tables.roots)
+
+    def _bluestein(self) -> None:
+        """Transform by convolving with a chirp. The inverse in that is a forward transform of conjugates."""
+        k, tables, lanes = self.k, self.tables, self.lanes
+        points, padded = self.header.points, self.header.padded
+        spectrum, convolved = self.spare, self.spare + padded * (2 * lanes)
+
+        def product(rows: Pointer, factors: Pointer, at: Value) -> Complex:
+            return Complex.load(rows, at, lanes) * Complex.load(factors, at)
+
+        with k.loop(0, points) as at:
+            product(self.rows, tables.chirp, at).store(spectrum, tables.order[at])
+        with k.loop(points, padded) as at:
+            Complex(self.zero, self.zero).store(spectrum, tables.order[at])
+        self._passes(spectrum)
+        with k.loop(0, padded) as at:
+            product(spectrum, tables.response, at).conjugate().store(convolved, tables.order[at])
+        self._passes(convolved)
+        with k.loop(0, points) as at:
+            (Complex.load(convolved, at, lanes).conjugate() * Complex.load(tables.chirp, at)).store(
+                self.rows, at
+            )
 
     def _twiddle(self, line: Value) -> None:
         tables, bits, width = self.tables, self.header.fine_bits, GROUP_BYTES // self.dtype.itemsize
@@ -121,7 +151,7 @@ class _Group:
         points = self.header.points
         with self.k.loop(1, (points >> 1) + 1) as at:
             low, high = _read(vectors, at), _read(vectors, points - at).conjugate()
-            factor = Complex.load(self.tables.roots, at).times_minus_i()
+            factor = Complex.load(self.tables.mixing, at).times_minus_i()
             if is_inverse:
                 factor = factor.conjugate()
             else:

@@ -12,6 +12,8 @@ from agog.backend.cuda.params import ParamReader
 from agog.backend.custom_kernels.complex_values import Complex, ComplexLocal
 from agog.ir.dtypes import f64, i64
 
+TERMS = 32  # in a partial sum. One running sum over a large prime radix would lose digits.
+
 
 def _position(k: Builder, count: Value) -> Value:
     """This thread's number. A thread beyond the count returns from the kernel."""
@@ -44,11 +46,14 @@ def emit_pass(k: Builder, params: ParamReader, code: FourierPassCode) -> None:
 
     block, frequency = joined.divmod(point)
     first = block * span.value + span.divmod(frequency)[1]
-    total, exponent = ComplexLocal(k, read(first)), k.local(i64, 0)
-    with k.loop(1, radix) as at:
-        following = exponent.value + frequency
-        exponent.value = (following < joined.value).select(following, following - joined.value)
-        total.value += _turned(k, read(first + at * gap), roots, exponent.value * root_step)
+    total, exponent, zero = ComplexLocal(k, read(first)), k.local(i64, 0), k.constant(dtype, 0)
+    with k.loop(1, radix, TERMS) as begin:
+        part = ComplexLocal(k, Complex(zero, zero))
+        with k.loop(begin, radix.minimum(begin + TERMS)) as at:
+            following = exponent.value + frequency
+            exponent.value = (following < joined.value).select(following, following - joined.value)
+            part.value += _turned(k, read(first + at * gap), roots, exponent.value * root_step)
+        total.value += part.value
     found = _turned(k, total.value, roots, is_twiddled.select(line * point, 0)).scaled(scale)
     if code.result.is_complex:
         found.store(result, end)
