@@ -114,6 +114,11 @@ def test_products_reductions_and_custom_kernels(tmp_path, plans):
 
 
 @needs_cc
+def test_fourier_transforms(tmp_path):
+    Built(tmp_path, lambda x: ag.fft.irfft2(ag.fft.rfft2(x)), x := floats(131, 200)).check(x)
+
+
+@needs_cc
 def test_outputs_of_every_form(tmp_path):
     def f(x, flags, z, half):
         y = x + 1
@@ -318,10 +323,6 @@ def decomposes(x):
     return ag.fori_loop(0, 3, lambda _, x: ag.linalg.svdvals(x * x[:, None]), x)
 
 
-def transforms(x):
-    return ag.fft.rfft(x)
-
-
 def exp(x):
     return x
 
@@ -332,7 +333,6 @@ def exp(x):
         (counts, "f.o", [], 1, "cannot build counts: it writes the Variable COUNT (at test_build.py:"),
         (draws, "f.o", [], 1, "it draws from the global random stream (at test_build.py:"),
         (decomposes, "f.o", [], 1, "svdvals, which runs in NumPy (at test_build.py:"),
-        (transforms, "f.o", [], 1, "rfft, which runs in NumPy (at test_build.py:"),
         (exp, "f.o", [], 1, "exp is also a name in the C library, whose place it would take. Choose another"),
         (exp, "f.o", ["--name", "class"], 2, "class is a reserved word"),
         (exp, "f.o", ["--name", "a-b"], 2, "'a-b' is not a C identifier"),
