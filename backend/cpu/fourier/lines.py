@@ -24,7 +24,7 @@ class Vectors(NamedTuple):
         return self._replace(memory=self.memory + line * self.pitch)
 
     def _at(self, number: Operand) -> Pointer:
-        return self.memory + self.table[number].astype(i64) * self.lanes
+        return self.memory + (self.table + number).load().astype(i64) * self.lanes
 
     def read(self, number: Operand) -> Value:
         return self._at(number).load(0, self.lanes)
@@ -34,10 +34,10 @@ class Vectors(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """Some evenly spaced lines. All but `count` is in real numbers."""
+    """Some evenly spaced lines. All but their `total` is in real numbers."""
 
     start: Pointer
-    count: Value
+    total: Value
     pitch: Value  # from one line to the next
     step: Value  # from one point to the next
     parts: Value  # of a point
@@ -84,15 +84,15 @@ def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
 def _walk(k: Builder, lines: Lines, vectors: Vectors, move: _Move) -> None:
     """Visit all the numbers of the lines, in the widest pieces that their strides allow."""
     lanes = vectors.lanes
-    side_by_side = (lines.pitch == lines.parts).select(lines.count & -lanes, 0)
+    side_by_side = (lines.pitch == lines.parts).select(lines.total & -lanes, 0)
     for parts in 1, 2:
         with k.when((side_by_side > 0) & (lines.parts == parts)), k.loop(0, lines.numbers, parts) as first:
             start = lines.start + (first >> parts - 1) * lines.step
             with k.loop(0, side_by_side, lanes) as line:
                 (start + line * parts + _AHEAD * lines.step).prefetch()
                 move(vectors.of_line(line), first, parts, [start + line * parts])
-    with k.loop(side_by_side, lines.count, lanes) as line:
-        group, last = vectors.of_line(line), lines.count - 1
+    with k.loop(side_by_side, lines.total, lanes) as line:
+        group, last = vectors.of_line(line), lines.total - 1
         starts = [lines.start + last.minimum(line + lane) * lines.pitch for lane in range(lanes)]
         whole = (lines.step == lines.parts).select(lines.numbers & -lanes, 0)
         with k.loop(0, whole, lanes) as first:

@@ -34,9 +34,8 @@ def schedule_fft(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     padded = points if ops.is_smooth(points) else ops.bluestein_size(points)
     numbers = [count * int(x.shape[axis]) for x, count in zip(op.operands, parts, strict=True)]
     copied = _copied_lines(points, dtype, maximum(*(abs(x.strides[axis]) for x in accesses)))
-    header = Header(
-        size, points, padded, *parts, *numbers, copied, math.isqrt(op.attrs.get("period", 1) - 1).bit_length()
-    )
+    fine_bits = math.isqrt(op.attrs.get("period", 1) - 1).bit_length()
+    header = Header._make([size, points, padded, *parts, *numbers, copied, fine_bits])
 
     group = max(copied, GROUP_BYTES // dtype.itemsize)
     grid = Grid((*(x.size for x in outer), 1, lanes.size), 1, -(-TASK_POINTS // (size * group)) * group)

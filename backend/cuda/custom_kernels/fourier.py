@@ -29,7 +29,11 @@ def emit_roots(k: Builder, params: ParamReader, code: RootsCode) -> None:
     at = _position(k, count)
     cosine, sine = abs(4 * at - 2 * count) - count, abs(abs(4 * at - count) - 2 * count) - count
     angles = (x.astype(f64) / count.astype(f64) * (pi / 2) for x in (cosine, is_inverse.select(sine, -sine)))
-    Complex(*map(math.sin, angles)).astype(code.dtype).store(roots, at)
+    root = Complex(*map(math.sin, angles))
+    # The sines tend to fall short, and that would add up over the passes. So bring the modulus back to 1.
+    larger, smaller = abs(root.real).maximum(abs(root.imag)), abs(root.real).minimum(abs(root.imag))
+    excess = smaller.fma(smaller, larger.fma(larger, -1))
+    root.plus_scaled(root, excess * -0.5).astype(code.dtype).store(roots, at)
 
 
 def emit_pass(k: Builder, params: ParamReader, code: FourierPassCode) -> None:
