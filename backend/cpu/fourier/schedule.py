@@ -35,7 +35,7 @@ def schedule_fft(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     numbers = [count * int(x.shape[axis]) for x, count in zip(op.operands, parts, strict=True)]
     copied = _copied_lines(points, dtype, maximum(*(abs(x.strides[axis]) for x in accesses)))
     fine_bits = math.isqrt(op.attrs.get("period", 1) - 1).bit_length()
-    header = Header._make([size, points, padded, *parts, *numbers, copied, fine_bits])
+    header: Header[int] = Header._make([size, points, padded, *parts, *numbers, copied, fine_bits])
 
     group = max(copied, GROUP_BYTES // dtype.itemsize)
     grid = Grid((*(x.size for x in outer), 1, lanes.size), 1, -(-TASK_POINTS // (size * group)) * group)
