@@ -37,8 +37,9 @@ from agog.frontend.debugging.callbacks import (
 )
 from agog.frontend.gradients.custom import custom_gradient
 from agog.frontend.gradients.forward import jvp
+from agog.frontend.gradients.jacobian_transforms import hessian, jacfwd, jacobian, jacrev
 from agog.frontend.gradients.tape import GradientTape
-from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
+from agog.frontend.gradients.transforms import grad, value_and_grad, vjp
 from agog.frontend.lazy_import import lazy_module as _lazy_module
 from agog.frontend.models.files import load, save
 from agog.frontend.namespace import __array_namespace_info__
@@ -162,6 +163,7 @@ from agog.frontend.ops.math.transcendental import (
 )
 from agog.frontend.ops.numpy_names import PLACEHOLDERS as _PLACEHOLDERS
 from agog.frontend.ops.numpy_names import mgrid, ogrid
+from agog.frontend.ops.placeholders import Placeholder as _Placeholder
 from agog.frontend.ops.selection.dynamic_slices import dynamic_slice, dynamic_update_slice
 from agog.frontend.ops.selection.indexing import take, take_along_axis
 from agog.frontend.ops.selection.masks import nonzero
@@ -340,8 +342,12 @@ if _typing.TYPE_CHECKING:
         swapaxes,
         vsplit,
     )
+    from agog.frontend.science.ode import odeint
+    from agog.frontend.science.roots import custom_root
 else:
     globals().update(_PLACEHOLDERS)
+    custom_root = _Placeholder("agog.frontend.science.roots", "custom_root")
+    odeint = _Placeholder("agog.frontend.science.ode", "odeint")
     for _name in "debug", "distributed", "extend", "fft", "linalg", "nn", "optim", "special", "stats":
         globals()[_name] = _lazy_module(f"agog.{_name}")
 
@@ -476,6 +482,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_gradient",
+    "custom_root",
     "debug",
     "deg2rad",
     "degrees",
@@ -580,7 +587,9 @@ __all__ = [
     "isposinf",
     "issubdtype",
     "ix_",
+    "jacfwd",
     "jacobian",
+    "jacrev",
     "jvp",
     "kron",
     "left_shift",
@@ -641,6 +650,7 @@ __all__ = [
     "nn",
     "nonzero",
     "not_equal",
+    "odeint",
     "ogrid",
     "ones",
     "ones_like",

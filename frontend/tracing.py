@@ -226,6 +226,7 @@ class Trace:
         self.numpy_captures: dict[int, _NumpyCapture] = {}  # by the index of the input
         self.request: Request | None = None
         self.has_extents = False  # In a library trace, whether an argument is a `Padded` or makes one.
+        self.has_user_rules = False  # Whether a backward pass in it has applied a user's gradient rule.
         self.extents: dict[Value, Any] = {}  # in the outermost trace, those whose lengths `shape` has given
         self.numbers: Any = None  # Its `LoopNumbers`, if a tensor may stand for a Python number.
         self.converter: Any = None if is_library or self.parent is None else self.parent.converter

@@ -176,7 +176,7 @@ def _custom_gradient(op: Operation, operands: Values, size: int, renamed: dict[V
     results = [
         ops.with_batch_axis(x, original, size) for x, original in zip(operands, op.results, strict=False)
     ]
-    attrs = {**op.attrs, "rule": ops.CustomRule(rule.name, trace, (*rule.renamings, renamed))}
+    attrs = {**op.attrs, "rule": ops.CustomRule(rule.name, trace, (*rule.renamings, renamed), rule.is_linear)}
     return ops.custom_gradient.emit(*results, *operands[count:], **attrs).results
 
 

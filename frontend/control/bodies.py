@@ -8,7 +8,7 @@ which works eagerly, in a trace and under a tape.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -30,7 +30,6 @@ from agog.passes.control_builders import Values
 from agog.passes.optimize.inline import inline, inline_calls
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
-from agog.runtime.devices.placement import Request
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 
@@ -241,7 +240,7 @@ class _InlinedProgram(Program):
 
 
 # Eager calls are cached by the text of their graph, so that an equal lambda is not compiled again.
-_programs: Bounded[tuple[str, Request | None], Program] = Bounded(128)
+_programs: Bounded[Hashable, Program] = Bounded(128)
 
 
 def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Sequence[TracedBody]) -> Graph:
@@ -291,28 +290,46 @@ def run(
     arguments: Sequence[Array],
     build: Callable[[Values, Environment], Values],
     attrs: tuple[Any, ...] = (),
+    recipe: Hashable = None,
 ) -> list[Tensor]:
     """Build a graph and call it as one op.
 
     `build` emits the ops, given the values of the `arguments` and an environment with the bodies' captures.
-    `attrs` is what op callbacks see.
+    `attrs` is what op callbacks see. A `recipe` holds all that `build` depends on, besides the bodies and the
+    types of the arguments. With one, an eager call that has been made before builds nothing.
     """
     captures = {id(x): x for body in bodies for x in body.captures}
-    with Graph(name) as graph:
-        cursor.location = location_of(name)
-        given = [_known(x, graph.add_input(x._spec.type)) for x in arguments]
-        graph.outputs = list(build(given, {at: graph.add_input(x._spec.type) for at, x in captures.items()}))
-    graph = _capturing_externals(graph, captures, bodies)
     requests = {body.trace.request.device: body.trace.request for body in bodies if body.trace.request}
     if len(requests) > 1:
         devices = " and ".join(map(str, requests))
         raise TraceError(f"{name} asks for both {devices}, but it runs on one device (at {user_location()})")
     request = next(iter(requests.values()), None)
-    program: Program = _InlinedProgram(graph, (), as_tuple, is_staged=True, request=request)
-    if context.trace is None and not any(map(_holds_python, ops.all_ops(graph))):
-        key = to_text(graph, locations=True), request
-        program = _programs[key] = _programs.get(key) or program
+
+    def built() -> Program:
+        with Graph(name) as graph:
+            cursor.location = location_of(name)
+            given = [_known(x, graph.add_input(x._spec.type)) for x in arguments]
+            outer = {at: graph.add_input(x._spec.type) for at, x in captures.items()}
+            graph.outputs = list(build(given, outer))
+        graph = _capturing_externals(graph, captures, bodies)
+        return _InlinedProgram(graph, (), as_tuple, is_staged=True, request=request)
+
+    if recipe is None:
+        program = built()
+        program = _shared([program.graph], request, lambda: program)
+    else:
+        types = tuple([x._spec.type for x in arguments])
+        program = _shared([body.graph for body in bodies], (request, location_of(name), types, recipe), built)
     leaves = [*arguments, *captures.values()]
     if context.listeners:
         return list(program.call_with_callbacks(context.listeners, leaves, attrs))
     return list(program(leaves))
+
+
+def _shared(graphs: Sequence[Graph], rest: Hashable, make: Callable[[], Program]) -> Program:
+    """The program that these graphs and the `rest` identify. Only eager calls share one."""
+    if context.trace is not None or any(_holds_python(op) for x in graphs for op in ops.all_ops(x)):
+        return make()
+    key = *(to_text(x, locations=True) for x in graphs), rest
+    program = _programs[key] = _programs.get(key) or make()
+    return program

@@ -203,6 +203,8 @@ class _Rule:
 
     def pullback(self, wanted: bytes, given: bytes) -> tapes.Pullback:
         def vjp(*gradients: Tensor) -> tuple[Tensor | None, ...]:
+            if context.trace is not None:
+                context.trace.has_user_rules = True
             arriving = dict(zip(compress(self._floats, given), gradients, strict=True))
             return tuple(compress(self.apply([arriving.get(at) for at in range(self._count)]), wanted))
 

@@ -1,4 +1,8 @@
-"""Computes Jacobians by `vmap` over a VJP, with a one-hot cotangent for each element of the target."""
+"""Computes Jacobians from a VJP, on a batch of one-hot vectors.
+
+Reverse mode has one for each element of the target. Forward mode has one for each element of the source, and
+applies the transpose of the VJP. So in both the function has run just once, and may have run eagerly.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from agog.frontend.control.bodies import Body, Environment, run
 from agog.frontend.control.vmap import vmap
 from agog.frontend.ops.creation import arange, zeros
 from agog.frontend.ops.shapes.manipulation import broadcast_to
 from agog.frontend.tensor import Array, Tensor
+from agog.ir import TensorType, Value, ops
 from agog.ir.types import Shape
+from agog.passes.control_builders import Values, closed
 
 # Takes a target and its cotangent, and returns the cotangent of each source, or None.
 VJP = Callable[[Array, Tensor], Sequence[Tensor | None]]
@@ -37,3 +44,60 @@ def jacobians(vjp: VJP, target: Array, sources: Sequence[Array], batch: Shape, f
         missing = zeros(whole, dtype=source.dtype, device=source.device) if fills and rows is None else None
         found.append(missing if rows is None else rows.reshape(whole))
     return found
+
+
+def over_unit_vectors(linear: Callable[[Value], Values], type: TensorType) -> Values:
+    """Emit `linear` for each one-hot tensor of this type. Its results are stacked along a new first axis."""
+    from agog.passes.batching import emit_batched
+
+    size = type.size
+    (graph,), free = closed([type], lambda given: linear(given[0]))
+    identity = ops.convert(ops.equal(ops.iota(shape=(size, size), steps=(1, -1)), 0), dtype=type.dtype)
+    outputs = emit_batched(graph, [ops.reshaped(identity, (size, *type.shape)), *free], size)
+    return [ops.with_batch_axis(x, single, size) for x, single in zip(outputs, graph.outputs, strict=True)]
+
+
+def forward_jacobians(
+    name: str,
+    vjp: Callable[..., Sequence[Tensor | None]],
+    targets: Sequence[Tensor],
+    sources: Sequence[Array],
+    trusts_rules: bool,
+) -> list[Sequence[Tensor]] | None:
+    """For each target, its Jacobian with respect to each source. `vjp` takes a cotangent for each target.
+
+    A user's gradient rule may not be linear, and then has no transpose. So if `vjp` applies one, the result
+    is None, unless it `trusts_rules`.
+    """
+    types, wanted = [y._spec.type for y in targets], range(len(targets))
+    body = Body(name, vjp, types, runs="at least once")
+    if body.trace.has_user_rules and not trusts_rules:
+        return None
+    body.finish([0.0 if x is None else x for x in body.result], [x._spec.type for x in sources])
+
+    def build(_: Values, outer: Environment) -> Values:
+        from agog.passes.autodiff.accumulate import or_zeros
+        from agog.passes.autodiff.control_flow import emit_vjp
+
+        # Any point serves to transpose a linear function. But a backward pass takes a cotangent of 0 to mean
+        # an unused value, and a rule that clips is linear only around 0.
+        seeds = [ops.constant(type=x, value=float(not body.trace.has_user_rules)) for x in types]
+        arguments = body.arguments(seeds, outer)
+
+        def blocks(at: int, source: TensorType) -> Values:
+            stacks = over_unit_vectors(
+                lambda unit: or_zeros(emit_vjp(body.graph, arguments, {at: unit}, wanted), wanted, seeds),
+                source,
+            )
+            columns = (ops.transposed(x, (*range(1, len(x.shape)), 0)) for x in stacks)
+            shaped = (ops.reshaped(x, x.shape[:-1] + source.shape) for x in columns)
+            return [
+                x if x.dtype is source.dtype or x.dtype.is_complex else ops.convert(x, dtype=source.dtype)
+                for x in shaped
+            ]
+
+        return [x for at, source in enumerate(sources) for x in blocks(at, source._spec.type)]
+
+    # The targets are arguments so that it runs on their device, even if it reads no tensor.
+    found = run(name, [body], targets, build, recipe=body.trace.has_user_rules)
+    return [found[at :: len(targets)] for at in wanted]

@@ -15,7 +15,8 @@ from agog.frontend.debugging.numerics import check_gradient, check_results
 from agog.frontend.dispatch.program import Program, ProgramCallee, as_tuple
 from agog.frontend.gradients.replay import keeping_types, replay
 from agog.frontend.tensor import Tensor
-from agog.ir.graph import Location
+from agog.ir import ops
+from agog.ir.graph import Graph, Location
 from agog.ir.sizes import Symbols
 from agog.passes.autodiff.reverse import Backward, Differentiation, Observer
 from agog.passes.autodiff.unused_paths import Paths
@@ -35,7 +36,8 @@ class TapedProgram:
         sizes_vary: bool,
         symbols: Symbols | None,
     ) -> None:
-        self.forward, outputs = differentiation.forward, differentiation.differentiable
+        self.forward = forward = differentiation.forward
+        outputs = differentiation.differentiable
         saved, sized = differentiation.saved, None
         if symbols is not None:
             from agog.frontend.sizes.gradients import SizedGradients
@@ -69,7 +71,7 @@ class TapedProgram:
 
             program, produces = differentiate(None)
             check = functools.partial(check_gradient, differentiation.forward.name)
-            pullback = _Pullback(program, lambda: differentiate(check)[0])
+            pullback = _Pullback(program, lambda: differentiate(check)[0], _has_user_rules(forward))
             return pullback, tuple([position[number] for number in produces])
 
         self._tables = watched, outputs, [numbers.get(value, -1) for value in saved]
@@ -91,6 +93,15 @@ class TapedProgram:
         return Recording(*self._tables, make_pullback)
 
 
+def _has_user_rules(graph: Graph) -> bool:
+    return any(
+        not op.attrs["rule"].is_linear
+        if op.primitive is ops.custom_gradient
+        else isinstance(op.primitive, ops.Composite)
+        for op in ops.all_ops(graph)
+    )
+
+
 def _taped_branches() -> int:
     converter = context.trace and context.trace.converter
     return 0 if converter is None else int(converter.taped_branches)
@@ -108,11 +119,13 @@ class _Pullback(ProgramCallee):
     call. Under `check_numerics`, a second version runs that has a check after each gradient rule.
     """
 
-    def __init__(self, program: Program, make_checked: Callable[[], Program]) -> None:
+    def __init__(self, program: Program, make_checked: Callable[[], Program], has_user_rules: bool) -> None:
         super().__init__(program)
-        self._checked = functools.cache(make_checked)
+        self._checked, self._has_user_rules = functools.cache(make_checked), has_user_rules
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._has_user_rules and context.trace is not None:
+            context.trace.has_user_rules = True
         if not context.listeners:
             return super()._miss(*args)
         others = [each for each in context.listeners if each is not check_results]

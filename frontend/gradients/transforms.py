@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad`, `vjp`, `jacobian` and `hessian`: each runs a function under a tape of its own.
+"""`grad`, `value_and_grad` and `vjp`: each runs a function under a tape of its own.
 
 They follow JAX's conventions. In particular, a complex gradient is the conjugate of what a tape gives.
 """
@@ -34,7 +34,7 @@ from agog.runtime.profiling.profiles import one_step
 from agog.runtime.python import version as python_version
 
 
-def _error(name: str, problem: str, cure: str = "") -> TypeError:
+def misuse(name: str, problem: str, cure: str = "") -> TypeError:
     return TypeError(f"{name}: {problem} (at {user_location()}){cure and '. '}{cure}")
 
 
@@ -50,7 +50,7 @@ def _own_tensor(x: Any) -> Any:
         return same_value(x)
 
 
-def _conjugated(gradients: Any) -> Any:
+def conjugated(gradients: Any) -> Any:
     return _conjugate(gradients) if type(gradients) is Tensor else tree.map(_conjugate, gradients)
 
 
@@ -66,14 +66,14 @@ def _positions(name: str, argnums: Any, is_several: bool, count: int) -> list[in
     found = []
     for number in argnums if is_several else [argnums]:
         if not hasattr(number, "__index__"):
-            raise _error(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
+            raise misuse(name, f"argnums is {argnums!r}, but must be an int or a tuple of ints")
         if not -count <= number < count:
-            raise _error(name, f"argnums is {argnums}, but {count} positional arguments were passed")
+            raise misuse(name, f"argnums is {argnums}, but {count} positional arguments were passed")
         found.append(number % count)
     return found
 
 
-def _record(
+def record(
     name: str,
     tape: GradientTape,
     f: Callable[..., Any],
@@ -119,7 +119,7 @@ def _record(
         with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
             result = call_transformed(f, arguments, kwargs, float in [x.__class__ for x in others])
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-        raise _error(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
+        raise misuse(name, f"with has_aux=True the function must return a pair, not {type(result).__name__}")
     return result, kept
 
 
@@ -151,20 +151,20 @@ def value_and_grad(
 
     def differentiate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         tape = GradientTape(watch_accessed_variables=False)
-        result, kept = _record("grad", tape, f, args, kwargs, argnums, has_aux)
+        result, kept = record("grad", tape, f, args, kwargs, argnums, has_aux)
         value = result[0] if has_aux else result
         value = asarray(value) if type(value) is not Tensor and isinstance(value, (float, *NUMPY)) else value
         if not isinstance(value, Array) or value.shape:
             found = f"the shape {value.shape}" if isinstance(value, Array) else f"a {type(value).__name__}"
-            raise _error("grad", f"the function must return a scalar to have a gradient, not {found}")
+            raise misuse("grad", f"the function must return a scalar to have a gradient, not {found}")
         if value.dtype.is_complex:
-            raise _error(
+            raise misuse(
                 "grad",
                 f"the function must return a real scalar, not {value.dtype}",
                 "Use ag.vjp, or return ag.real of it",
             )
         gradients = tape.gradient(value, kept, unconnected_gradients="zero")
-        return result if type(result) is Tensor else released(result), _conjugated(gradients)
+        return result if type(result) is Tensor else released(result), conjugated(gradients)
 
     return evaluate
 
@@ -183,7 +183,7 @@ def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbe
                 argument = _argument_name(f, number)
                 other = "close over it" if name == "vjp" else "choose another argument with argnums"
                 problem = f"{argument} {verb} {found}, but an integer or bool has no gradient"
-                raise _error(name, problem, f"{cure}, or {other}") from None
+                raise misuse(name, problem, f"{cure}, or {other}") from None
 
 
 def _argument_name(f: Callable[..., Any], number: int) -> str:
@@ -257,7 +257,7 @@ def vjp_by(
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`vjp`, where some leaves of the primals may be given as the values of these parameters."""
     tape = GradientTape(watch_accessed_variables=False)
-    given, sources = _record("vjp", tape, f, primals, {}, range(len(primals)), False, parameters)
+    given, sources = record("vjp", tape, f, primals, {}, range(len(primals)), False, parameters)
     with tape:  # A Variable is read, and a list of tensors joined, on it.
         result = as_tensors("vjp", given)
     targets, (leaves, structure) = tree.map(_twin, result), tree.flatten(sources)
@@ -278,55 +278,3 @@ def vjp_by(
             )
 
     return NumpyLeaves(given).restored(result), pullback
-
-
-@copyable
-def jacobian(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
-    """Return a function that computes the Jacobian of `f`, of shape `result.shape + argument.shape`.
-
-    For trees it gives a tree like the result, of trees like the argument.
-
-    Args:
-        f: A function that returns real floats.
-        argnums: The position of the argument to differentiate with respect to, or several positions.
-        has_aux: Whether `f` returns a pair `(result, aux)`. The result is then `(jacobian, aux)`.
-
-    Example:
-        >>> ag.jacobian(lambda x: x * x)(ag.asarray([1.0, 2.0])).tolist()
-        [[2.0, 0.0], [0.0, 4.0]]
-    """
-    return _jacobian("jacobian", f, argnums, has_aux)
-
-
-def _jacobian(
-    name: str, f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool
-) -> Callable[..., Any]:
-    require_functions(name, f=f)
-
-    @functools.wraps(f, updated=())
-    def evaluate(*args: Any, **kwargs: Any) -> Any:
-        tape = GradientTape(watch_accessed_variables=False)
-        with one_step():
-            result, sources = _record(name, tape, f, args, kwargs, argnums, has_aux)
-            found = tape.jacobian(as_tensors(name, result[0] if has_aux else result), sources, "zero")
-            found = _conjugated(found)
-        return (found, released(result[1])) if has_aux else found
-
-    return evaluate
-
-
-@copyable
-def hessian(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
-    """Return a function that computes the second derivatives of `f`: the `jacobian` of its `jacobian`.
-
-    The shape is `result.shape + argument.shape + argument.shape`. The arguments are as for `jacobian`.
-
-    Example:
-        >>> ag.hessian(lambda x: ag.sum(x * x))(ag.asarray([1.0, 2.0])).tolist()
-        [[2.0, 0.0], [0.0, 2.0]]
-    """
-    return _jacobian("hessian", _jacobian("hessian", f, argnums, has_aux), argnums, has_aux)

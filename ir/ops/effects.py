@@ -114,11 +114,14 @@ class CustomRule:
     `trace(gradients, find)` emits the operands' gradients. The rule may close over values of the graph in
     which it was made. Inlining copies those values, and each copy adds a mapping to `renamings`. `find`
     applies them all, to give the value's present counterpart.
+
+    A rule that `is_linear` in the gradients gives the same Jacobian in forward mode. A user's may not be.
     """
 
     name: str
     trace: Callable[[Sequence[Value | None], Callable[[Value], Value]], Sequence[Value | None]]
     renamings: tuple[Mapping[Value, Value], ...] = ()
+    is_linear: bool = False
 
     def renamed(self, renaming: Mapping[Value, Value]) -> CustomRule:
         return replace(self, renamings=(*self.renamings, renaming))
