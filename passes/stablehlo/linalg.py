@@ -56,20 +56,21 @@ def _solve_triangular(a: HloValue, b: HloValue, *, lower: bool, unit_diagonal: b
     return count(a.shape[-1], step, [b], reverse=not lower)[0]
 
 
-def _pivoted(x: HloValue, at: HloValue) -> HloValue:
-    """`x` with the row `at` exchanged for the one, from there down, that is largest in the column `at`."""
+def _pivoted(x: HloValue, at: HloValue) -> tuple[HloValue, HloValue]:
+    """`x` with the row `at` exchanged for the one, from there down, that is largest in the column `at`; and
+    the row that each now comes from."""
     shape, last = x.shape[:-1], len(x.shape) - 2
     column, rows, here = line(x, _COLUMNS, at).reshape(shape), positions(shape, last), at.broadcast(shape)
     sizes = (rows >= here).select(abs(column), -1)
     is_largest = sizes.equals(reduce_max(sizes, axes=(last,)).broadcast(shape))
     chosen = reduce_min(is_largest.select(rows, shape[last] - 1), axes=(last,)).broadcast(shape)
     order = rows.equals(here).select(chosen, rows.equals(chosen).select(here, rows))
-    return gather(x, *(positions(shape, axis) for axis in range(last)), order)
+    return gather(x, *(positions(shape, axis) for axis in range(last)), order), order
 
 
 def _solve(a: HloValue, b: HloValue) -> HloValue:
     def step(at: HloValue, both: HloValue) -> HloValues:
-        both = _pivoted(both, at)
+        both, _ = _pivoted(both, at)
         column = line(both, _COLUMNS, at)
         factors = column / line(column, _ROWS, at).broadcast(column.shape)
         return [(_past(both, _ROWS, at) > 0).select(_less_outer(both, factors, line(both, _ROWS, at)), both)]
@@ -80,4 +81,25 @@ def _solve(a: HloValue, b: HloValue) -> HloValue:
     return _solve_triangular(upper, right, lower=False, unit_diagonal=False)
 
 
-RULES: Rules = {ops.cholesky: _cholesky, ops.solve_triangular: _solve_triangular, ops.solve: _solve}
+def _lu(a: HloValue) -> HloValue:
+    size, last = a.shape[-1], len(a.shape) - 1
+    numbers = positions((*a.shape[:-1], 1), _ROWS).astype(a.dtype)
+
+    def step(at: HloValue, x: HloValue, pivots: HloValue) -> HloValues:
+        x, order = _pivoted(x, at)
+        column, right = line(x, _COLUMNS, at), _past(x, _COLUMNS, at)
+        pivot, below = line(column, _ROWS, at).broadcast(column.shape), _past(column, _ROWS, at)
+        column = (below > 0).select(column / pivot.equals(0).select(1, pivot), column)
+        is_rest = (_past(x, _ROWS, at) > 0) & (right > 0) & (positions(x.shape, _COLUMNS) < size)
+        x = with_line(is_rest.select(_less_outer(x, column, line(x, _ROWS, at)), x), _COLUMNS, at, column)
+        return x, below.equals(0).select(order.reshape(pivots.shape).astype(a.dtype), pivots)
+
+    return concat(*count(size, step, [concat(a, numbers, axis=last), numbers]), axis=last)
+
+
+RULES: Rules = {
+    ops.cholesky: _cholesky,
+    ops.lu: _lu,
+    ops.solve_triangular: _solve_triangular,
+    ops.solve: _solve,
+}
