@@ -4,6 +4,8 @@ Unlike NumPy, nothing here raises for a matrix that is singular or otherwise unf
 infinities or NaN, and the rest of the batch is unaffected.
 """
 
+from agog.frontend.ops.linalg.exponential import expm
+from agog.frontend.ops.linalg.factored import cho_factor, cho_solve, lu_factor, lu_solve
 from agog.frontend.ops.linalg.factorisations import EigResult as EigResult
 from agog.frontend.ops.linalg.factorisations import LstsqResult as LstsqResult
 from agog.frontend.ops.linalg.factorisations import QRResult as QRResult
@@ -36,6 +38,7 @@ from agog.frontend.ops.linalg.matrices import (
     trace,
 )
 from agog.frontend.ops.linalg.norms import matrix_norm, norm, vector_norm
+from agog.frontend.ops.linalg.tridiagonal import tridiagonal_solve
 from agog.frontend.ops.math.contractions import tensordot
 from agog.frontend.ops.math.products import matmul, vecdot
 from agog.frontend.ops.shapes.manipulation import matrix_transpose
@@ -44,6 +47,8 @@ from agog.frontend.spellings.hooks import explain_names as _explain_names
 
 # Pickles also store the types of results under this module's name, so those are imported too.
 __all__ = [
+    "cho_factor",
+    "cho_solve",
     "cholesky",
     "cross",
     "det",
@@ -52,8 +57,11 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "expm",
     "inv",
     "lstsq",
+    "lu_factor",
+    "lu_solve",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -71,6 +79,7 @@ __all__ = [
     "svdvals",
     "tensordot",
     "trace",
+    "tridiagonal_solve",
     "vecdot",
     "vector_norm",
 ]

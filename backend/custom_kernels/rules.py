@@ -38,3 +38,8 @@ def sorts_before(a: Value, b: Value) -> Value:
 def symmetric_part(above: Value, below: Value) -> Value:
     """The mean of two elements that mirror each other. It cannot overflow, and is exact if they agree."""
     return (above == below).select(above, above * 0.5 + below * 0.5)
+
+
+def divisor_for(pivot: Value) -> Value:
+    """What `ag.lu` divides a column by. Under a pivot of 0 there are only zeros, which stay as they are."""
+    return (pivot == 0.0).select(1.0, pivot)

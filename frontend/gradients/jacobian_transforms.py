@@ -93,12 +93,11 @@ def _in_forward_mode(name: str, tape: GradientTape, targets: Any, sources: Any) 
             raise misuse(name, f"an argument is {wrong[0].dtype}, but must be real", "Use ag.jacrev")
         if wrong := [y for y in ys if not y.dtype.is_inexact]:
             raise misuse(name, f"a result is {wrong[0].dtype}, but an integer or bool has no derivative")
-    elif (
-        not all(x.dtype.is_float for x in (*xs, *ys))
-        or context.listeners
-        or (name == "jacobian" and sum(x.size for x in xs) >= sum(y.size for y in ys))
-    ):  # They expect a backward pass.
-        return None
+    else:
+        pays = name == "hessian" or sum(x.size for x in xs) < sum(y.size for y in ys)
+        # Op callbacks and `check_numerics` report on a backward pass.
+        if not pays or context.listeners or not all(x.dtype.is_float for x in (*xs, *ys)):
+            return None
 
     def vjp(*seeds: Tensor) -> list[Tensor | None]:
         return tape._backward(seeds_for(ys, list(seeds)) if ys else {}, xs, keeps=True)

@@ -23,6 +23,7 @@ from agog.ir.ops.fourier import *  # noqa: F403
 from agog.ir.ops.host_fallback import *  # noqa: F403
 from agog.ir.ops.indexing import *  # noqa: F403
 from agog.ir.ops.linalg.factorisations import *  # noqa: F403
+from agog.ir.ops.linalg.lu import *  # noqa: F403
 from agog.ir.ops.linalg.matrices import *  # noqa: F403
 from agog.ir.ops.linalg.solvers import *  # noqa: F403
 from agog.ir.ops.reductions import *  # noqa: F403

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from agog.backend.builder import Routine
 from agog.backend.cpu.custom_kernels.cumulative import cumulative
-from agog.backend.cpu.custom_kernels.linalg import cholesky, solve, solve_triangular
+from agog.backend.cpu.custom_kernels.linalg import cholesky, lu, solve, solve_triangular
 from agog.backend.cpu.custom_kernels.sort import argsort
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.rules import RECURRENCES
@@ -16,6 +16,7 @@ from agog.ir.primitive import Primitive
 KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
     ops.argsort: argsort,
     ops.cholesky: cholesky,
+    ops.lu: lu,
     ops.solve: solve,
     ops.solve_triangular: solve_triangular,
     **dict.fromkeys(RECURRENCES, cumulative),

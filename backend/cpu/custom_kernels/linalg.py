@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.custom_kernels.blocks import Strip, copy, corner, each_run, substitute, subtract_product
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
 from agog.backend.cpu.spec import CustomKernelCode
-from agog.backend.custom_kernels.rules import symmetric_part
+from agog.backend.custom_kernels.rules import divisor_for, symmetric_part
 from agog.backend.matrix import Matrix
 from agog.ir.dtypes import DType, boolean, i64
 
@@ -93,7 +94,11 @@ def solve(name: str, code: CustomKernelCode) -> Routine:
             (a, b, x, lu), size, columns = _matrices(frame, tile, code.dtype), tile.rows, tile.columns
             copy(k, lu, a, size, size)
             copy(k, x, b, size, columns)
-            _factor_with_pivots(k, lu, x, size, columns)
+
+            def follow(step: Value, chosen: Value) -> None:
+                _exchange(k, x, step, chosen, columns)
+
+            _factor_with_pivots(k, lu, size, size, follow, skips_zeros=False)
             substitute(k, lu, x, size, columns, k.constant(boolean, True))
             # Read from its last element backwards, an upper triangle is a lower one.
             upper = Matrix(lu.at(size - 1, size - 1), -lu.row_stride, -lu.column_stride)
@@ -103,20 +108,53 @@ def solve(name: str, code: CustomKernelCode) -> Routine:
     return kernel(name, 4, 0, body)
 
 
-def _factor_with_pivots(k: Builder, lu: Matrix, x: Matrix, size: Value, columns: Value) -> None:
-    """Turn a matrix into its factors L and U. The rows of X are exchanged along with its own."""
-    with k.loop(0, size, PANEL) as top:
-        end = (top + PANEL).minimum(size)
+def lu(name: str, code: CustomKernelCode) -> Routine:
+    """Its accesses are the matrix and the factors, whose last two columns hold row numbers."""
+
+    def body(k: Builder, frame: Frame) -> None:
+        with frame.tiles() as tile:
+            (a, factors), columns = _matrices(frame, tile, code.dtype), tile.columns - 2
+            copy(k, factors, a, tile.rows, columns)
+            numbers = factors.from_column(columns)
+            with k.loop(0, tile.rows) as row:
+                numbers.row(row)[0] = numbers.row(row)[1] = row.astype(code.dtype)
+
+            def follow(step: Value, chosen: Value) -> None:
+                top, other = numbers.row(step), numbers.row(chosen)
+                top[0], other[0], top[1] = other[0], top[0], chosen.astype(code.dtype)
+
+            _factor_with_pivots(k, factors, tile.rows, columns, follow, skips_zeros=True)
+
+    return kernel(name, 2, 0, body)
+
+
+def _factor_with_pivots(
+    k: Builder,
+    lu: Matrix,
+    rows: Value,
+    columns: Value,
+    follow: Callable[[Value, Value], None],
+    skips_zeros: bool,
+) -> None:
+    """Turn a square or tall matrix into its factors L and U. `follow` is told of each exchange of two rows.
+
+    Unless it `skips_zeros`, a column with no pivot gives NaN.
+    """
+    with k.loop(0, columns, PANEL) as top:
+        end = (top + PANEL).minimum(columns)
         with k.loop(top, end) as step:
-            chosen = _largest_below(k, lu, step, size)
+            chosen = _largest_below(k, lu, step, rows)
             with k.when(chosen != step):
-                _exchange(k, lu, step, chosen, size)
-                _exchange(k, x, step, chosen, columns)
-            _eliminate(k, lu, step, end, size)
-        with k.when(end < size):
-            right, rest = corner(lu, top, end), size - end
+                _exchange(k, lu, step, chosen, columns)
+                follow(step, chosen)
+            pivot = lu.row(step)[step]
+            _eliminate(k, lu, step, end, rows, divisor_for(pivot) if skips_zeros else pivot)
+        with k.when(end < columns):
+            right, rest = corner(lu, top, end), columns - end
             substitute(k, corner(lu, top, top), right, end - top, rest, k.constant(boolean, True))
-            subtract_product(k, corner(lu, end, end), corner(lu, end, top), right, rest, rest, end - top)
+            subtract_product(
+                k, corner(lu, end, end), corner(lu, end, top), right, rows - end, rest, end - top
+            )
 
 
 def _largest_below(k: Builder, lu: Matrix, step: Value, size: Value) -> Value:
@@ -141,10 +179,9 @@ def _exchange(k: Builder, matrix: Matrix, one: Value, other: Value, columns: Val
     each_run(k, matrix.dtype, columns, swap)
 
 
-def _eliminate(k: Builder, lu: Matrix, step: Value, end: Value, size: Value) -> None:
+def _eliminate(k: Builder, lu: Matrix, step: Value, end: Value, size: Value, pivot: Value) -> None:
     """Make one column of L, and take its part out of the later columns up to `end`."""
     pivot_row: Pointer = lu.row(step)
-    pivot = pivot_row[step]
     with k.loop(step + 1, size) as row:
         target = lu.row(row)
         target[step] = factor = target[step] / pivot

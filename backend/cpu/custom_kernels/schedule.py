@@ -90,6 +90,7 @@ def _solve_triangular(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch]] = {
     ops.argsort: _argsort,
     ops.cholesky: _factorisation,
+    ops.lu: _factorisation,
     ops.solve: _factorisation,
     ops.solve_triangular: _solve_triangular,
     ops.cumulative_sum: _cumulative,

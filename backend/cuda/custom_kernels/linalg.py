@@ -15,7 +15,7 @@ from agog.backend.cuda.custom_kernels.spec import MatrixCode
 from agog.backend.cuda.custom_kernels.thread_groups import ThreadGroup
 from agog.backend.cuda.launch import THREADS, WARP
 from agog.backend.cuda.params import ParamReader
-from agog.backend.custom_kernels.rules import symmetric_part
+from agog.backend.custom_kernels.rules import divisor_for, symmetric_part
 from agog.backend.matrix import Matrix
 from agog.ir import ops
 from agog.ir.dtypes import boolean, i32, i64
@@ -165,6 +165,47 @@ def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
     return found.astype(i64)
 
 
+def _pivot(
+    k: Builder, task: _Task, step: Value, first: Value, end: Value, divisor: Callable[[Value], Value]
+) -> Value:
+    """Exchange the pivot's row with this step's, in the columns from `first` to `end`, and make a column of L.
+
+    Returns the pivot's row, after a barrier.
+    """
+    lu, chosen = task.work, _largest_below(k, task, step)
+    top, other = lu.row(step), lu.row(chosen)
+    displaced, pivot = top[step], other[step]
+    gpu.barrier(k)
+    with (
+        k.when(chosen != step),
+        k.loop(first + task.member, end, task.members) as column,
+        k.when(column != step),
+    ):
+        top[column], other[column] = other[column], top[column]
+    with k.loop(step + task.member, task.size, task.members) as row:
+        factor = (row == chosen).select(displaced, lu.row(row)[step]) / divisor(pivot)
+        lu.row(row)[step] = (row == step).select(pivot, factor)
+    gpu.barrier(k)
+    return chosen
+
+
+def _lu(k: Builder, params: ParamReader, code: MatrixCode) -> None:
+    """The last two columns hold row numbers. The first of them is exchanged with the rest of its row."""
+    task = _Task(k, params, code, 2)
+    (a, result), lu, columns = task.matrices, task.work, task.columns - 2
+    task.copy(lu, a, columns)
+    with task.each_element(k.constant(i64, 2)) as (row, column):
+        lu.row(row)[columns + column] = row.astype(code.dtype)
+    gpu.barrier(k)
+    with k.loop(0, columns) as step:
+        chosen = _pivot(k, task, step, k.constant(i64, 0), columns + 1, divisor_for)
+        with k.when(task.member == 0):
+            lu.row(step)[columns + 1] = chosen.astype(code.dtype)
+        task.eliminate(lu.from_column(step + 1), lu, step, columns - step - 1)
+    with k.when(task.group.is_active):
+        task.copy(result, lu, task.columns)
+
+
 def _solve(k: Builder, params: ParamReader, code: MatrixCode) -> None:
     """The right-hand sides lie beside the matrix, so elimination leaves only U to solve."""
     task = _Task(k, params, code, 3)
@@ -174,16 +215,7 @@ def _solve(k: Builder, params: ParamReader, code: MatrixCode) -> None:
     task.copy(x, b, task.columns)
     gpu.barrier(k)
     with k.loop(0, last) as step:
-        chosen = _largest_below(k, task, step)
-        top, other = lu.row(step), lu.row(chosen)
-        displaced, pivot = top[step], other[step]
-        gpu.barrier(k)
-        with k.when(chosen != step), k.loop(step + 1 + task.member, width, task.members) as column:
-            top[column], other[column] = other[column], top[column]
-        with k.loop(step + task.member, size, task.members) as row:
-            factor = (row == chosen).select(displaced, lu.row(row)[step]) / pivot
-            lu.row(row)[step] = (row == step).select(pivot, factor)
-        gpu.barrier(k)
+        _pivot(k, task, step, step + 1, width, lambda pivot: pivot)
         task.eliminate(lu.from_column(step + 1), lu, step, width - step - 1)
     # Read from its last element backwards, an upper triangle is a lower one.
     upper = Matrix(lu.at(last, last), -lu.row_stride, -lu.column_stride)
@@ -193,6 +225,7 @@ def _solve(k: Builder, params: ParamReader, code: MatrixCode) -> None:
 
 _EMITTERS: dict[Primitive, Callable[[Builder, ParamReader, MatrixCode], None]] = {
     ops.cholesky: _cholesky,
+    ops.lu: _lu,
     ops.solve: _solve,
     ops.solve_triangular: _solve_triangular,
 }

@@ -129,9 +129,11 @@ def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindin
     if primitive is ops.solve_triangular:
         fits = size * (SIDES + 1) * dtype.itemsize <= SHARED_BYTES[-1]
         width = piece = min(columns, SIDES if fits else NARROW_SIDES)
-    else:
+    elif primitive is ops.solve:
         piece = min(columns, max(SIDES, size))
-        width = size + piece if primitive is ops.solve else size
+        width = size + piece
+    else:
+        width = piece = columns
     batch = _axes(op, accesses, range(len(accesses[0].strides) - 2))
     tasks = _pieces(batch, columns, piece or 1, [0, *(access.strides[-1] for access in accesses[1:])])
 
@@ -151,6 +153,6 @@ def _matrices(op: Operation, accesses: list[StridedAccess], bindings: CudaBindin
 
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess], CudaBindings], list[CudaLaunch]]] = {
     ops.argsort: _argsort,
-    **dict.fromkeys([ops.cholesky, ops.solve, ops.solve_triangular], _matrices),
+    **dict.fromkeys([ops.cholesky, ops.lu, ops.solve, ops.solve_triangular], _matrices),
     **dict.fromkeys([ops.cumulative_sum, ops.cumulative_prod, ops.linear_recurrence], _cumulative),
 }

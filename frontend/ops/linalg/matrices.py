@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
+from typing import Literal, TypeAlias
 
 from agog.frontend.dispatch.op import op, view_op
 from agog.frontend.ops.creation import eye
@@ -30,6 +31,8 @@ from agog.frontend.tensor import ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
+
+Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
 
 
 def as_matrices(x: ArrayLike, dtype: DType, is_square: bool = True) -> Value:
@@ -72,7 +75,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
     return rounded(traced((factor.H if upper else factor).value(dtype)), dtype)
 
 
-def _solve_with(
+def solve_with(
     solver: Callable[[ops.Matrix, ops.Matrix], ops.Matrix], x1: ArrayLike, x2: ArrayLike, left: bool = True
 ) -> Tensor:
     """Check and broadcast the operands of a linear system, and call `solver` on them.
@@ -127,42 +130,62 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
         >>> ag.linalg.solve([[2.0, 1.0], [0.0, 4.0]], [4.0, 8.0])
         Tensor([1., 2.], dtype=float32)
     """
-    return _solve_with(ops.Matrix.solve, x1, x2)
+    return solve_with(ops.Matrix.solve, x1, x2)
+
+
+def transposition(trans: Transposition) -> tuple[bool, bool]:
+    """Whether SciPy's `trans` transposes the matrix, and whether it conjugates it."""
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"`trans` is 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    return trans not in (0, "N"), trans in (2, "C")
 
 
 @op
 def solve_triangular(
     A: ArrayLike,
     B: ArrayLike,
+    trans: Transposition = 0,
+    lower: bool | None = None,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
     *,
     upper: bool | None = None,
     left: bool = True,
     unitriangular: bool = False,
-    lower: bool | None = None,
 ) -> Tensor:
     """The `X` with `A @ X == B`, for a triangular `A`. A zero on its diagonal gives infinities or NaN.
 
+    It takes SciPy's options, and PyTorch's.
+
     Args:
-        A: Square matrices, of which only one triangle is read.
+        A: Square matrices, of which only one triangle is read: by default the upper one.
         B: One vector, or matrices. It is a vector only if it has exactly one axis.
-        upper: Whether the upper triangle is read, as in PyTorch. Give either this or `lower`.
+        trans: 1 or "T" solves with the transpose of `A`, and 2 or "C" with its conjugate transpose.
+        lower: Whether the lower triangle is read.
+        unit_diagonal: Whether to take the diagonal as ones, without reading it.
+        overwrite_b: Ignored.
+        check_finite: Ignored.
+        upper: The opposite of `lower`. Give at most one of the two.
         left: If False, it solves `X @ A == B`.
-        unitriangular: Whether to take the diagonal as ones, without reading it.
-        lower: Whether the lower triangle is read, as in SciPy.
+        unitriangular: The same as `unit_diagonal`.
 
     Example:
         >>> ag.linalg.solve_triangular([[2.0, 0.0], [1.0, 2.0]], [2.0, 3.0], lower=True)
         Tensor([1., 1.], dtype=float32)
     """
-    if (upper is None) == (lower is None):
-        raise TypeError("needs exactly one of `upper` and `lower`, to say which triangle holds the matrix")
-    check_flags(
-        left=left, unitriangular=unitriangular, **{"upper": upper} if lower is None else {"lower": lower}
-    )
-    is_lower = not upper if lower is None else lower
-    return _solve_with(
-        partial(ops.Matrix.solve_triangular, lower=is_lower == left, unit_diagonal=unitriangular), A, B, left
-    )
+    if upper is not None and lower is not None:
+        raise TypeError("takes exactly one of `upper` and `lower`, or neither for the upper triangle")
+    sides = {name: x for name, x in (("upper", upper), ("lower", lower)) if x is not None}
+    check_flags(left=left, unitriangular=unitriangular, unit_diagonal=unit_diagonal, **sides)
+    is_transposed, is_conjugated = transposition(trans)
+    is_lower = (lower is True or upper is False) == (left != is_transposed)
+
+    def solver(a: ops.Matrix, b: ops.Matrix) -> ops.Matrix:
+        a = a.H if is_conjugated else a.T if is_transposed else a
+        return a.solve_triangular(b, is_lower, unit_diagonal or unitriangular)
+
+    return solve_with(solver, A, B, left)
 
 
 @op
