@@ -15,7 +15,8 @@ from agog.frontend.control.vmap import vmap
 from agog.frontend.ops.creation import arange, zeros
 from agog.frontend.ops.shapes.manipulation import broadcast_to
 from agog.frontend.tensor import Array, Tensor
-from agog.ir import TensorType, Value, ops
+from agog.ir import Graph, TensorType, Value, ops
+from agog.ir.primitive import Kind
 from agog.ir.types import Shape
 from agog.passes.control_builders import Values, closed
 
@@ -57,6 +58,21 @@ def over_unit_vectors(linear: Callable[[Value], Values], type: TensorType) -> Va
     return [ops.with_batch_axis(x, single, size) for x, single in zip(outputs, graph.outputs, strict=True)]
 
 
+def _mends_cotangents(backward: Graph, cotangents: set[int]) -> bool:
+    """Whether it replaces some by their limits, as the rules for eigenvectors do where values repeat."""
+    from agog.passes.analysis import activity
+
+    active = activity.active_values((backward.inputs[at] for at in cotangents), backward.ops)
+    for op in backward.ops:
+        if operands := activity.numbers_in(op.operands, active):
+            inputs = activity.forwards(op, operands).inputs if op.primitive.kind is Kind.CONTROL else set()
+            if op.primitive is ops.stand_in or any(
+                _mends_cotangents(x, inputs) for x in op.regions if inputs
+            ):
+                return True
+    return False
+
+
 def forward_jacobians(
     name: str,
     vjp: Callable[..., Sequence[Tensor | None]],
@@ -66,14 +82,14 @@ def forward_jacobians(
 ) -> list[Sequence[Tensor]] | None:
     """For each target, its Jacobian with respect to each source. `vjp` takes a cotangent for each target.
 
-    A user's gradient rule may not be linear, and then has no transpose. So if `vjp` applies one, the result
-    is None, unless it `trusts_rules`.
+    A rule that is not linear has no transpose. So if `vjp` may apply one, the result is None, unless it
+    `trusts_rules`.
     """
     types, wanted = [y._spec.type for y in targets], range(len(targets))
     body = Body(name, vjp, types, runs="at least once")
-    if body.trace.has_user_rules and not trusts_rules:
-        return None
     body.finish([0.0 if x is None else x for x in body.result], [x._spec.type for x in sources])
+    if not trusts_rules and (body.trace.has_user_rules or _mends_cotangents(body.graph, set(wanted))):
+        return None
 
     def build(_: Values, outer: Environment) -> Values:
         from agog.passes.autodiff.accumulate import or_zeros

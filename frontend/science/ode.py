@@ -103,7 +103,9 @@ def odeint(
         rest = tree.unflatten(layout, (own.get(at, x) for at, x in enumerate(others))) if own else args
         state = tree.unflatten(structure, iter(given))
         slope = converted(f)(state, time, *with_tensors(rest))
-        return asarray(slope) if isinstance(state, Tensor) and isinstance(slope, list | tuple) else slope
+        if type(slope) in (list, tuple) and type(state) in (Tensor, list, tuple):  # as SciPy's users write it
+            return asarray(slope) if isinstance(state, Tensor) else type(state)(slope)
+        return slope
 
     time = TensorType(_widest_float([*start, times]).wide, ())
     body = Body("odeint", flat, [time, *types, *map(type_of, floats.values())], (f, *args), "at least once")
@@ -244,7 +246,7 @@ def _probe(field_for: Callable[..., Field], start: Values, parameters: Values) -
         }
         values, found = emit_jvp(graph, [*state, *parameters, *free], given)
         tangents = (found.get(at) or ops.zeros_like(x) for at, x in enumerate(values))
-        # Nobody may want the derivative in a direction where it is infinite, so that must not stop the solver.
+        # A derivative that is infinite may be one that nobody wants, so it must not stop the solver.
         return *values, *(ops.select(ops.less(ops.absolute(x), _HUGE), x, 0.0) for x in tangents)
 
     return Probe(slopes, changes[:own])

@@ -70,8 +70,8 @@ def custom_root(
     equations, unknowns = _count(types_of(body.graph.outputs)), _count(list(map(type_of, root)))
     if equations != unknowns:
         raise ValueError(
-            f"custom_root: f gives {equations} real residuals for {unknowns} real unknowns, but needs one for "
-            f"each (at {user_location()})"
+            f"custom_root: f gives {equations} real residuals for {unknowns} real unknowns, but needs one "
+            f"for each (at {user_location()})"
         )
 
     def build(given: Values, outer: Environment) -> Values:

@@ -168,7 +168,7 @@ def _largest_below(k: Builder, task: _Task, step: Value) -> Value:
 def _pivot(
     k: Builder, task: _Task, step: Value, first: Value, end: Value, divisor: Callable[[Value], Value]
 ) -> Value:
-    """Exchange the pivot's row with this step's, in the columns from `first` to `end`, and make a column of L.
+    """Exchange the pivot's row with this step's, from the column `first` to `end`, and make a column of L.
 
     Returns the pivot's row, after a barrier.
     """

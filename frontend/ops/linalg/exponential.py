@@ -58,7 +58,7 @@ def expm(A: ArrayLike) -> Tensor:
 
 
 def _expm1(a: Tensor) -> Tensor:
-    """The Taylor polynomial of `expm(a) - I`, by Horner's rule in a power of `a` (Paterson and Stockmeyer)."""
+    """The Taylor polynomial of `expm(a) - I`, by Horner's rule in a power of `a`, to save products."""
     powers = [a]
     while len(powers) < _BLOCK:
         powers.append(powers[-1] @ a)

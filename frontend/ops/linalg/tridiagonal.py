@@ -1,4 +1,4 @@
-"""Tridiagonal systems, by Gaussian elimination with partial pivoting: a scan down the rows, and one back up."""
+"""Tridiagonal systems, by elimination with partial pivoting: a scan down the rows, and one back up."""
 
 from __future__ import annotations
 
