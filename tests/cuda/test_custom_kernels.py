@@ -170,6 +170,7 @@ def test_matrices_too_large_for_shared_memory(monkeypatch):
     monkeypatch.setattr(schedule, "SHARED_BYTES", (64,))
     general, dominant, b = system((2,), 20, 35, "float32")
     check_close(ops.cholesky, dominant)
+    check_close(ops.lu, general)
     check_close(ops.solve, general, b)
     check_close(ops.solve_triangular, dominant, b, lower=False, unit_diagonal=False)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy.linalg
 
 import agog as ag
 
@@ -90,10 +91,23 @@ def _triangular(a, b, upper, unitriangular=False):
     return np.linalg.solve(np.where(np.eye(len(a), dtype=bool) & unitriangular, 1, a), b)
 
 
+def tridiagonal_solve(dl, d, du, b):
+    bands = zip((dl, d, du), (-1, 0, 1), strict=True)
+    return np.linalg.solve(sum(np.where(np.eye(d.shape[-1], k=k), x[..., None], 0) for x, k in bands), b)
+
+
+def _cho_solve(pair, b):
+    return np.linalg.solve(_span(np, np.tril(pair[0])), b)
+
+
 def _with_spans(xp, u, s, vh):
     """Of the vectors past the singular values, only the span is unique."""
     k = s.shape[-1]
     return u[..., :k], s, vh[..., :k, :], _span(xp, u[..., k:]), _span(xp, vh[..., k:, :].mT)
+
+
+def _pivoted(xp, x):
+    return x, np.int32([1, 2, 2])
 
 
 def _only(number):
@@ -139,6 +153,14 @@ ROWS = [
         COMPLEX,
         oracle=_triangular,
     ),
+    *(Row("lu_factor", x, oracle=scipy.linalg.lu_factor, finish=_only(0)) for x in (TALL, TALL, WIDE)),
+    Row("lu_solve", [(3, 3), (3, 2)], {"trans": 2}, prepare=_pivoted, oracle=scipy.linalg.lu_solve),
+    Row(
+        "cho_factor", WIDE, prepare=_span, oracle=lambda x: np.linalg.cholesky(x, upper=True), finish=_only(0)
+    ),
+    Row("cho_solve", [(2, 3, 3), (3,)], prepare=lambda xp, x: (x, True), oracle=_cho_solve),
+    Row("expm", SQUARE, oracle=scipy.linalg.expm),
+    Row("tridiagonal_solve", [(2, 4), (4,), (4,), (4, 2)], oracle=tridiagonal_solve),
     *(Row("vector_norm", TALL, {"ord": p, "axis": (0, 2)}) for p in (1, 2, 3, -1.5, np.inf, -np.inf)),
     Row("vector_norm", TALL, {"ord": 0, "keepdims": True}, has_gradient=False),
     *(Row("matrix_norm", TALL, {"ord": p}) for p in ("fro", "nuc", 1, -2, -np.inf)),

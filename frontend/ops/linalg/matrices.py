@@ -135,7 +135,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 def transposition(trans: Transposition) -> tuple[bool, bool]:
     """Whether SciPy's `trans` transposes the matrix, and whether it conjugates it."""
-    if trans not in (0, 1, 2, "N", "T", "C"):
+    if isinstance(trans, bool) or trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"`trans` is 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     return trans not in (0, "N"), trans in (2, "C")
 

@@ -1,4 +1,6 @@
-"""`jacobian`, `hessian`, and the tape's `jacobian` and `batch_jacobian`."""
+"""`jacobian`, `jacfwd`, `jacrev`, `hessian`, and the tape's `jacobian` and `batch_jacobian`."""
+
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -221,3 +223,60 @@ def test_the_distance_from_a_point_to_itself_leaves_a_hessian_finite():
     with ag.debug.check_numerics():
         found = ag.hessian(energy)(ag.asarray([[0.0], [2.0]]))
     assert found.reshape(2, 2).tolist() == [[4, -4], [-4, 4]]
+
+
+@both_ways
+def test_forward_and_reverse_mode_agree_on_trees(stage):
+    def f(x, named):
+        y = named["a"] @ x
+        return {"y": y, "twice": (y, y.astype(ag.float32)), "constant": ag.ones(2)}, "aux"
+
+    arguments = X, {"a": A, "unused": X[:0]}
+    forward, aux = stage(ag.jacfwd(f, (0, 1), has_aux=True))(*arguments)
+    assert_close(forward, ag.jacrev(f, (0, 1), has_aux=True)(*arguments)[0])
+    assert aux == "aux" and forward["y"][0].tolist() == A.tolist()
+
+
+def test_jacobian_takes_the_cheaper_mode():
+    def largest(transform, f, x):
+        return max(y.type.size for op in optimized(transform(f), x)[0].ops for y in op.results)
+
+    def tall(p):
+        return p[0] * ag.exp(p[1] * ag.arange(100))
+
+    def wide(x):
+        return ag.cumsum(x)[-2:]
+
+    for f, x, cheap, costly in (
+        (tall, ag.ones(2), ag.jacfwd, ag.jacrev),
+        (wide, ag.ones(100), ag.jacrev, ag.jacfwd),
+    ):
+        assert largest(ag.jacobian, f, x) == largest(cheap, f, x) == 200
+        assert largest(costly, f, x) == 100 * 100
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, ag.function], ids=["on the tape", "in a program"])
+def test_a_rule_that_is_not_linear_keeps_reverse_mode(inner):
+    @ag.custom_gradient
+    def clipped(x):
+        return x, lambda g: ag.clip(g, -2, 2)
+
+    f = inner(lambda x: clipped(x) * X * 3)
+    assert_close(ag.jacobian(f)(np.float64(1)), [1.5, -2, 2])
+    assert_close(ag.jacfwd(f)(np.float64(1)), 3 * X)
+
+
+def test_forward_mode_counts_the_reads_of_variables_and_compiles_once():
+    w = ag.Variable(X[:2])
+    jacobian = ag.jacobian(lambda _: w @ ag.asarray(A) if w[0] > 0 else X)
+    jacobian([w])
+    with mock.patch("agog.frontend.dispatch.program.make_plan", side_effect=AssertionError):
+        assert_close(jacobian([w]), [A.T])
+
+
+def test_jacfwd_takes_real_arguments_and_gives_any_floats():
+    assert ag.jacfwd(lambda x: x * 2j)(1.0).item() == 2j
+    with pytest.raises(TypeError, match="jacfwd: an argument is complex64"):
+        ag.jacfwd(ag.real)(1j)
+    with pytest.raises(TypeError, match="jacfwd: a result is int64"):
+        ag.jacfwd(ag.argmax)(X)

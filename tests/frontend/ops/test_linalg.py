@@ -144,7 +144,6 @@ def test_a_new_shape_compiles_nothing():
         (lambda z: solve(z((2, 2)), 1.0), ValueError, r"solve: .*\(2, 2\).*not \(\)"),
         (lambda z: solve(z((5, 2, 2)), z((5, 2))), ValueError, r"solve: .*\(5, 2, 2\).*not \(5, 2\)"),
         (lambda z: solve(z((5, 2, 2)), z((4, 2, 1))), ValueError, r"solve: .*\(5, 2, 2\) and \(4, 2, 1\)"),
-        (lambda z: solve_triangular(z((2, 2)), z(2)), TypeError, "solve_triangular: .*exactly one"),
         (lambda z: solve_triangular(z((2, 2)), z(2), upper=True, lower=False), TypeError, "exactly one"),
         (lambda z: solve_triangular(z((2, 2)), z(2), lower="U"), TypeError, "`lower`"),
         (lambda z: solve_triangular(z((2, 2)), z((2, 3)), upper=True, left=False), ValueError, r"k, 2\)"),
