@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from agog.ir import TensorType, Value, ops
-from agog.ir.dtypes import f32
+from agog.ir.dtypes import f32, f64
 from agog.passes.control_builders import Values, emit_while, repeat_while, row, with_row
 
 # Gives the slope of a state at a time of the clock.
@@ -76,9 +76,9 @@ class Probe(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The state and its slope at the end of a step, and the last term of the interpolant."""
+    """The change of the state in a step, the slope at its end, and the last term of the interpolant."""
 
-    state: Values
+    rise: Values
     slope: Values
     bulge: Values
 
@@ -95,6 +95,10 @@ def constants(values: Values) -> Values:
 
 def _groups(values: Values, size: int) -> list[Values]:
     return [values[at : at + size] for at in range(0, len(values), size)]
+
+
+def _sum(first: Values, second: Values) -> Values:
+    return [x + y for x, y in zip(first, second, strict=True)]
 
 
 def _largest(x: Value) -> Value:
@@ -114,10 +118,11 @@ def _step(field: Field, clock: Value, size: Value, state: Values, slope: Values)
 
         return list(map(total, range(len(state))))
 
-    for weights, node in zip(STAGES, NODES, strict=True):
-        stage = change(weights, state)
-        slopes.append(field(stage, clock + size * node))
-    return Step(stage, slopes[-1], change(BULGE)), change(ERROR)
+    for weights, node in zip(STAGES[:-1], NODES, strict=False):
+        slopes.append(field(change(weights, state), clock + size * node))
+    rise = change(STAGES[-1])
+    slopes.append(field(_sum(state, rise), clock + size))
+    return Step(rise, slopes[-1], change(BULGE)), change(ERROR)
 
 
 def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, own: int) -> Value:
@@ -154,13 +159,14 @@ def _accepted_step(
     def attempt(carried: Values) -> Values:
         size, left = ops.minimum(ops.minimum(carried[3], limits.hmax), end - clock), carried[4] - 1.0
         step, errors = _step(field, clock, size, *now)
-        ratio = _error_ratio(now[0], step.state, errors, limits, own)
+        ratio = _error_ratio(now[0], _sum(now[0], step.rise), errors, limits, own)
         is_possible = ops.bitwise_and(ops.less(clock, clock + size), ops.less_equal(0.0, left))
         is_accurate = ops.less_equal(ratio, 1.0)
-        factor = ops.minimum(ops.exp(ops.log(ratio) * -0.2) * SAFETY, MOST_FACTOR)
+        # The error goes as the fifth power of the size. A fourth root does as well, in far less time.
+        factor = ops.minimum(SAFETY / ops.sqrt(ops.sqrt(ratio)), MOST_FACTOR)
         factor = ops.select(ops.less(LEAST_FACTOR, factor), factor, LEAST_FACTOR)  # also for NaN
         flags = (ops.bitwise_and(is_possible, x) for x in (ops.invert(is_accurate), is_accurate))
-        return *flags, size, size * spread(factor, size), left, *step.state, *step.slope, *step.bulge
+        return *flags, size, size * spread(factor, size), left, *step.rise, *step.slope, *step.bulge
 
     true = ops.constant(type=ops.FLAG, value=True)
     last = emit_while([true, true, wish, wish, left, *map(ops.zeros_like, [*now[0]] * 3)], attempt)
@@ -169,12 +175,28 @@ def _accepted_step(
 
 def _interpolated(state: Values, slope: Values, step: Step, size: Value, fraction: Value) -> Values:
     found = []
-    for old, first, new, last, bulge in zip(state, slope, *step, strict=True):
+    for old, first, rise, last, bulge in zip(state, slope, *step, strict=True):
         h, ahead = spread(size, old), spread(fraction, old)
-        behind, rise = 1.0 - ahead, new - old
+        behind = 1.0 - ahead
         bend = (h * first - rise) * behind + (rise - h * last) * ahead + bulge * (ahead * behind)
         found.append(old + (rise + bend * behind) * ahead)
     return found
+
+
+def _filled(
+    rows: Values, first: Value, times: Value, reached: Value, state_at: Callable[[Value], Values]
+) -> Values:
+    """Write the rows from `first` on whose times have been `reached`. Returns the next row, and the rows."""
+
+    def is_due(carried: Values) -> Value:
+        time = ops.stop_gradient(row(times, carried[0]))
+        return ops.bitwise_and(ops.less(carried[0], times.shape[0]), ops.less_equal(time, reached))
+
+    def fill(carried: Values) -> Values:
+        at, *rows = carried
+        return at + 1, *(with_row(x, at, y) for x, y in zip(rows, state_at(row(times, at)), strict=True))
+
+    return repeat_while(is_due, fill, [first, *rows])
 
 
 def integrate(
@@ -186,78 +208,59 @@ def integrate(
     tangent too, and each accepted one is taken again, so that no derivative meets a rejected step.
     """
     count, own = times.shape[0], len(start)
-    (marks,) = constants([times])
-    end = row(marks, ops.index_constant(count - 1))
-    zero, slope = ops.zeros_like(end), field(start, ops.zeros_like(end))
-    tangents = [*probe.start, *probe.field(constants([*start, *probe.start]), zero)[own:]] if probe else []
+    end = ops.stop_gradient(row(times, ops.index_constant(count - 1)))
+    zero = ops.zeros_like(end)
 
     def advance(carried: Values) -> Values:
         _, filled, clock, wish, left = carried[:5]
-        rows, state, slope, *tangents = _groups(carried[5:], own)
-        now = (
-            [state, slope]
-            if probe is None
-            else [constants([*x, *y]) for x, y in zip((state, slope), tangents, strict=True)]
-        )
-        trial = probe.field if probe else field
-        (is_taken, size, wish, left), step = _accepted_step(trial, clock, end, wish, left, now, limits, own)
+        rows, state, slope, dropped, *tangent = _groups(carried[5:], own)
+        trial, now = field, [state, slope]
         if probe is not None:
-            tangents, (step, _) = (
-                [step.state[own:], step.slope[own:]],
-                _step(field, clock, size, state, slope),
-            )
+            trial, now = probe.field, [constants([*x, *y]) for x, y in zip(now, tangent, strict=True)]
+        (is_taken, size, wish, left), step = _accepted_step(trial, clock, end, wish, left, now, limits, own)
+        following = []
+        if probe is not None:
+            following = [*_sum(tangent[0], step.rise[own:]), *step.slope[own:]]
+            step, _ = _step(field, clock, size, state, slope)
         reached = ops.select(ops.less(size, end - clock), clock + size, end)
 
-        def is_pending(at: Value) -> Value:
-            return ops.bitwise_and(is_taken, ops.less(at, count))
+        def state_at(time: Value) -> Values:
+            return _interpolated(state, slope, step, size, (time - clock) / size)
 
-        def fill(carried: Values) -> Values:
-            at, *rows = carried
-            values = _interpolated(state, slope, step, size, (row(times, at) - clock) / size)
-            return at + 1, *(with_row(x, at, y) for x, y in zip(rows, values, strict=True))
-
-        at, *rows = repeat_while(
-            lambda x: ops.bitwise_and(is_pending(x[0]), ops.less_equal(row(marks, x[0]), reached)),
-            fill,
-            [filled, *rows],
-        )
+        at, *rows = _filled(rows, filled, times, ops.select(is_taken, reached, -1.0), state_at)
+        # Kahan's summation, or in float32 a slow element would stand still while a fast one sets the steps.
+        rise = _sum(step.rise, dropped)
+        new = _sum(state, rise)
+        dropped = constants([x - (after - before) for x, after, before in zip(rise, new, state, strict=True)])
+        goes_on = ops.bitwise_and(is_taken, ops.less(at, count))
         left = ops.select(ops.less(filled, at), limits.mxstep, left)
-        return (
-            is_pending(at),
-            at,
-            reached,
-            wish,
-            left,
-            *rows,
-            *step.state,
-            *step.slope,
-            *(x for each in tangents for x in each),
-        )
+        return goes_on, at, reached, wish, left, *rows, *new, *step.slope, *dropped, *following
 
-    def by_rows(x: Value, like: Value) -> Value:
-        return ops.spread(x, like.shape, tuple(range(1, len(like.shape))))
+    slope, rows = field(start, zero), [ops.stretched(x, (count, *x.shape)) for x in start]
+    tangent = []
+    if probe is not None:
+        tangent = [*probe.start, *probe.field(constants([*start, *probe.start]), zero)[own:]]
+        # If all the times are equal there is no step, but they still have derivatives.
+        drifts = (_by_rows(times, x) * ops.stretched(k, x.shape) for x, k in zip(rows, slope, strict=True))
+        rows = _sum(rows, list(drifts))
+    moves, wish = ops.less(0.0, end), ops.minimum(end, 1.0) * FIRST_STEP
+    first = moves, ops.select(moves, ops.index_constant(1), count), zero, wish, limits.mxstep
+    last = emit_while([*first, *rows, *start, *slope, *map(ops.zeros_like, start), *tangent], advance)
+    solution, state, slope, *_ = _groups(last[5:], own)
+    return _with_failures(solution, last[1], _sum(state, slope))
 
-    rows = [ops.stretched(x, (count, *x.shape)) for x in start]
-    if probe is not None:  # If all the times are equal there is no step, but they still have derivatives.
-        rows = [
-            x + by_rows(ops.convert(times, dtype=x.dtype), x) * ops.stretched(k, x.shape)
-            for x, k in zip(rows, slope, strict=True)
-        ]
-    moves = ops.less(0.0, end)
-    first = [
-        moves,
-        ops.select(moves, ops.index_constant(1), count),
-        zero,
-        ops.minimum(end, 1.0) * FIRST_STEP,
-        limits.mxstep,
-    ]
-    last = emit_while([*first, *rows, *start, *slope, *tangents], advance)
-    rows, state, slope, *_ = _groups(last[5:], own)
-    is_filled = ops.less(ops.positions((count,), 0), ops.stretched(last[1], (count,)))
-    # A product, so that the derivatives of a failed solution are NaN too.
-    failure = ops.select(ops.less(last[1], count), math.nan, zero)
-    lost = [(y + k) * spread(failure, y) for y, k in zip(state, slope, strict=True)]
+
+def _by_rows(x: Value, like: Value) -> Value:
+    x = ops.convert(x, dtype=like.dtype) if x.dtype.is_float else x
+    return ops.spread(x, like.shape, tuple(range(1, len(like.shape))))
+
+
+def _with_failures(solution: Values, filled: Value, last: Values) -> Values:
+    """NaN in the rows that were not filled. It is a multiple of `last`, so its derivatives are NaN too."""
+    count = solution[0].shape[0]
+    is_filled = ops.less(ops.positions((count,), 0), ops.stretched(filled, (count,)))
+    failure = ops.select(ops.less(filled, count), math.nan, ops.constant(type=TensorType(f64, ()), value=0.0))
     return [
-        ops.select(by_rows(is_filled, x), x, ops.stretched(y, x.shape))
-        for x, y in zip(rows, lost, strict=True)
+        ops.select(_by_rows(is_filled, x), x, ops.stretched(y * spread(failure, y), x.shape))
+        for x, y in zip(solution, last, strict=True)
     ]

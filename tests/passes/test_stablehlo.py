@@ -473,7 +473,7 @@ def test_factorisations_and_their_gradients(xla):
 def test_matrices_that_are_indefinite_singular_or_partly_unread(xla):
     def function(a, b):
         solved = [ag.linalg.solve_triangular(a, b, upper=False, unitriangular=unit) for unit in (False, True)]
-        return ag.linalg.cholesky(a), ag.isfinite(ag.linalg.solve(a, b)), solved
+        return ag.linalg.cholesky(a), ag.isfinite(ag.linalg.solve(a, b)), solved, ag.linalg.lu_factor(a[:3])
 
     a = np.array([[[4, 1], [3, 5]], [[1, 2], [2, 1]], [[1, 1], [1, 1]], [[2, np.nan], [1, 0]]], np.float32)
     check_function(xla, function, a, np.ones((4, 2, 1), np.float32))

@@ -35,7 +35,7 @@ def _lu(a: Any) -> Any:
     result = np.concatenate([a, numbers], -1)
     for x in map(result.__getitem__, np.ndindex(a.shape[:-2])):
         for step in range(columns):
-            chosen = step + (abs(x[step:, step].real) + abs(x[step:, step].imag)).argmax()
+            chosen = step + int((abs(x[step:, step].real) + abs(x[step:, step].imag)).argmax())
             x[[step, chosen], :-1], x[step, -1] = x[[chosen, step], :-1], chosen
             x[step + 1 :, step] /= x[step, step] or 1
             x[step + 1 :, step + 1 : -2] -= x[step + 1 :, [step]] * x[step, step + 1 : -2]

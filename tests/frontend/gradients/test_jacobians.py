@@ -268,10 +268,13 @@ def test_a_rule_that_is_not_linear_keeps_reverse_mode(inner):
 
 def test_forward_mode_counts_the_reads_of_variables_and_compiles_once():
     w = ag.Variable(X[:2])
-    jacobian = ag.jacobian(lambda _: w @ ag.asarray(A) if w[0] > 0 else X)
-    jacobian([w])
+
+    def jacobian():
+        return ag.jacobian(lambda _: w @ ag.asarray(A) if w[0] > 0 else X)([w])
+
+    jacobian()
     with mock.patch("agog.frontend.dispatch.program.make_plan", side_effect=AssertionError):
-        assert_close(jacobian([w]), [A.T])
+        assert_close(jacobian(), [A.T])
 
 
 def test_jacfwd_takes_real_arguments_and_gives_any_floats():

@@ -102,6 +102,13 @@ def test_float32_against_scipy_on_every_device(device):
     np.testing.assert_allclose(found, expected, atol=3e-6)
 
 
+def test_in_float32_many_changes_below_the_rounding_add_up():
+    def creep(y0):
+        return ag.odeint(lambda y, t: 1e-6, y0, [0, 1], hmax=0.04)[-1]
+
+    assert interpreted(creep, ag.asarray(1.0))[0] == np.float32(1 + 1e-6)
+
+
 def test_trees_of_any_dtypes_and_control_flow():
     def f(y, t, options):
         assert options["name"] == "spin"
