@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from agog.backend.builder import Routine
 from agog.backend.cpu.custom_kernels.cumulative import cumulative
-from agog.backend.cpu.custom_kernels.linalg import cholesky, solve, solve_triangular
+from agog.backend.cpu.custom_kernels.linalg import cholesky, lu, solve, solve_triangular
 from agog.backend.cpu.custom_kernels.sorting.kernel import sort
 from agog.backend.cpu.fourier.kernel import fft
 from agog.backend.cpu.spec import CustomKernelCode
@@ -18,6 +18,7 @@ KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
     ops.argsort: sort,
     ops.sort: sort,
     ops.cholesky: cholesky,
+    ops.lu: lu,
     ops.solve: solve,
     ops.solve_triangular: solve_triangular,
     **dict.fromkeys(RECURRENCES, cumulative),

@@ -102,6 +102,7 @@ _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch
     ops.argsort: _sort,
     ops.sort: _sort,
     ops.cholesky: _factorisation,
+    ops.lu: _factorisation,
     ops.solve: _factorisation,
     ops.solve_triangular: _solve_triangular,
     ops.cumulative_sum: _cumulative,

@@ -1,0 +1,266 @@
+"""Emits the loops of Dormand and Prince's adaptive Runge-Kutta method, of order 5 with dense output.
+
+A state is a list of real tensors. The clock is a float64 that counts the time since the start, in the
+direction of travel, so it neither stalls in float32 nor far from zero.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from agog.ir import TensorType, Value, ops
+from agog.ir.dtypes import f32, f64
+from agog.passes.control_builders import Values, emit_while, repeat_while, row, with_row
+
+# Gives the slope of a state at a time of the clock.
+Field: TypeAlias = Callable[[Values, Value], Values]
+
+# The method's Butcher tableau: the weights of the earlier slopes in each stage. The last stage is the new
+# state, so its slope is the first one of the next step.
+STAGES = (
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+NODES = 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1
+ERROR = 71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40
+
+
+def _bulge_weights() -> list[float]:
+    """The weights of the slopes in `b`, where `b (θ (1 - θ))²` raises the cubic through a step to order 4.
+
+    The cubic is exact for the trees of up to 3 nodes, and falls short by just that shape over the density
+    of each tree of 4. That leaves a multiple of `ERROR` free, which goes to the trees of 5 at the middle.
+    """
+    a, c = np.array([(*x, *[0] * (7 - len(x))) for x in ((), *STAGES)]), np.array((0, *NODES))
+    low, fourth = [c**0, c, c**2, a @ c], [c**3, c * (a @ c), a @ c**2, a @ a @ c]
+    densities = np.array([4, 8, 12, 24])
+    weights = np.linalg.lstsq(np.array(low + fourth), np.r_[[0] * 4, 1 / densities], rcond=1e-10)[0]
+    fifth = np.array([*(c * x for x in fourth), *(a @ x for x in fourth), (a @ c) ** 2])
+    cubic = a[-1] / 2 + (np.eye(7)[0] - np.eye(7)[-1]) / 8
+    missing = 2**-5 / np.r_[5 * densities / 4, 5 * densities, 20] - fifth @ (cubic + weights / 16)
+    free = fifth @ ERROR / 16
+    weights += np.array(ERROR) * (free @ missing) / (free @ free)
+    return [x if stage else 0 for x, stage in zip(weights.tolist(), ERROR, strict=True)]
+
+
+BULGE = _bulge_weights()
+FIRST_STEP = 1e-6  # It grows tenfold with each step, and a small start overlooks nothing.
+SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0
+PROBE_SLACK = 10.0  # So the probe seldom shortens the steps of a solution that moves as fast as it does.
+
+
+class Limits(NamedTuple):
+    """The options of `odeint`, as float64 scalars."""
+
+    rtol: Value
+    atol: Value
+    mxstep: Value
+    hmax: Value
+
+
+class Probe(NamedTuple):
+    """A tangent of the state. `field` gives the slopes of the state and the tangent together."""
+
+    field: Field
+    start: Values
+
+
+class Step(NamedTuple):
+    """The change of the state in a step, the slope at its end, and the last term of the interpolant."""
+
+    rise: Values
+    slope: Values
+    bulge: Values
+
+
+def spread(scalar: Value, like: Value) -> Value:
+    return ops.stretched(
+        scalar if scalar.dtype is like.dtype else ops.convert(scalar, dtype=like.dtype), like.shape
+    )
+
+
+def constants(values: Values) -> Values:
+    return [ops.stop_gradient(x) if x.dtype.is_inexact else x for x in values]
+
+
+def _groups(values: Values, size: int) -> list[Values]:
+    return [values[at : at + size] for at in range(0, len(values), size)]
+
+
+def _sum(first: Values, second: Values) -> Values:
+    return [x + y for x, y in zip(first, second, strict=True)]
+
+
+def _largest(x: Value) -> Value:
+    return ops.reduce_max(x, axes=tuple(range(len(x.shape)))) if x.shape else x
+
+
+def _step(field: Field, clock: Value, size: Value, state: Values, slope: Values) -> tuple[Step, Values]:
+    """One step, and the estimate of its error."""
+    slopes, sizes = [slope], [spread(size, x) for x in state]
+
+    def change(weights: Sequence[float], start: Values | None = None) -> Values:
+        def total(at: int) -> Value:
+            *early, last = (k[at] * (sizes[at] * w) for k, w in zip(slopes, weights, strict=True) if w)
+            # The newest slope is added last, since the processor is waiting for it.
+            first = [functools.reduce(operator.add, early)] if early else []
+            return functools.reduce(operator.add, [*first, *([start[at]] if start else []), last])
+
+        return list(map(total, range(len(state))))
+
+    for weights, node in zip(STAGES[:-1], NODES, strict=False):
+        slopes.append(field(change(weights, state), clock + size * node))
+    rise = change(STAGES[-1])
+    slopes.append(field(_sum(state, rise), clock + size))
+    return Step(rise, slopes[-1], change(BULGE)), change(ERROR)
+
+
+def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, own: int) -> Value:
+    """The largest error over its tolerance, or NaN if the state is not finite. Past `own` is the probe."""
+    ratios = [ops.constant(type=TensorType(f32, ()), value=0.0)]
+    for at, (old, new, error) in enumerate(zip(before, after, errors, strict=True)):
+        if not old.type.size:
+            continue
+        size, error = ops.maximum(ops.absolute(old), ops.absolute(new)), ops.absolute(error)
+        if at >= own:
+            size, error = _largest(size), _largest(error) / PROBE_SLACK
+        info = np.finfo(old.dtype.dtype)
+        rtol, atol = ops.maximum(limits.rtol, 4 * float(info.eps)), ops.maximum(limits.atol, float(info.tiny))
+        ratio = error / (spread(atol, size) + spread(rtol, size) * size)
+        ratios.append(ops.convert(_largest(ratio + size * 0.0) if at < own else ratio, dtype=f32))
+    return functools.reduce(ops.maximum, ratios)
+
+
+def _accepted_step(
+    field: Field,
+    clock: Value,
+    end: Value,
+    wish: Value,
+    left: Value,
+    now: Sequence[Values],
+    limits: Limits,
+    own: int,
+) -> tuple[Values, Step]:
+    """Try steps from the state and slope `now`, until one is accurate enough or no attempt is `left`.
+
+    Returns whether one was, its size, the size to try next and the attempts left; and the step.
+    """
+
+    def attempt(carried: Values) -> Values:
+        size, left = ops.minimum(ops.minimum(carried[3], limits.hmax), end - clock), carried[4] - 1.0
+        step, errors = _step(field, clock, size, *now)
+        ratio = _error_ratio(now[0], _sum(now[0], step.rise), errors, limits, own)
+        is_possible = ops.bitwise_and(ops.less(clock, clock + size), ops.less_equal(0.0, left))
+        is_accurate = ops.less_equal(ratio, 1.0)
+        # The error goes as the fifth power of the size. A fourth root does as well, in far less time.
+        factor = ops.minimum(SAFETY / ops.sqrt(ops.sqrt(ratio)), MOST_FACTOR)
+        factor = ops.select(ops.less(LEAST_FACTOR, factor), factor, LEAST_FACTOR)  # also for NaN
+        flags = (ops.bitwise_and(is_possible, x) for x in (ops.invert(is_accurate), is_accurate))
+        return *flags, size, size * spread(factor, size), left, *step.rise, *step.slope, *step.bulge
+
+    true = ops.constant(type=ops.FLAG, value=True)
+    last = emit_while([true, true, wish, wish, left, *map(ops.zeros_like, [*now[0]] * 3)], attempt)
+    return last[1:5], Step(*_groups(last[5:], len(now[0])))
+
+
+def _interpolated(state: Values, slope: Values, step: Step, size: Value, fraction: Value) -> Values:
+    found = []
+    for old, first, rise, last, bulge in zip(state, slope, *step, strict=True):
+        h, ahead = spread(size, old), spread(fraction, old)
+        behind = 1.0 - ahead
+        bend = (h * first - rise) * behind + (rise - h * last) * ahead + bulge * (ahead * behind)
+        found.append(old + (rise + bend * behind) * ahead)
+    return found
+
+
+def _filled(
+    rows: Values, first: Value, times: Value, reached: Value, state_at: Callable[[Value], Values]
+) -> Values:
+    """Write the rows from `first` on whose times have been `reached`. Returns the next row, and the rows."""
+
+    def is_due(carried: Values) -> Value:
+        time = ops.stop_gradient(row(times, carried[0]))
+        return ops.bitwise_and(ops.less(carried[0], times.shape[0]), ops.less_equal(time, reached))
+
+    def fill(carried: Values) -> Values:
+        at, *rows = carried
+        return at + 1, *(with_row(x, at, y) for x, y in zip(rows, state_at(row(times, at)), strict=True))
+
+    return repeat_while(is_due, fill, [first, *rows])
+
+
+def integrate(
+    field: Field, start: Values, times: Value, limits: Limits, probe: Probe | None = None
+) -> Values:
+    """The state at each of the `times` of the clock, or NaN from where it fails.
+
+    With a `probe`, the result is for its derivatives. The steps are then chosen for the accuracy of that
+    tangent too, and each accepted one is taken again, so that no derivative meets a rejected step.
+    """
+    count, own = times.shape[0], len(start)
+    end = ops.stop_gradient(row(times, ops.index_constant(count - 1)))
+    zero = ops.zeros_like(end)
+
+    def advance(carried: Values) -> Values:
+        _, filled, clock, wish, left = carried[:5]
+        rows, state, slope, dropped, *tangent = _groups(carried[5:], own)
+        trial, now = field, [state, slope]
+        if probe is not None:
+            trial, now = probe.field, [constants([*x, *y]) for x, y in zip(now, tangent, strict=True)]
+        (is_taken, size, wish, left), step = _accepted_step(trial, clock, end, wish, left, now, limits, own)
+        following = []
+        if probe is not None:
+            following = [*_sum(tangent[0], step.rise[own:]), *step.slope[own:]]
+            step, _ = _step(field, clock, size, state, slope)
+        reached = ops.select(ops.less(size, end - clock), clock + size, end)
+
+        def state_at(time: Value) -> Values:
+            return _interpolated(state, slope, step, size, (time - clock) / size)
+
+        at, *rows = _filled(rows, filled, times, ops.select(is_taken, reached, -1.0), state_at)
+        # Kahan's summation, or in float32 a slow element would stand still while a fast one sets the steps.
+        rise = _sum(step.rise, dropped)
+        new = _sum(state, rise)
+        dropped = constants([x - (after - before) for x, after, before in zip(rise, new, state, strict=True)])
+        goes_on = ops.bitwise_and(is_taken, ops.less(at, count))
+        left = ops.select(ops.less(filled, at), limits.mxstep, left)
+        return goes_on, at, reached, wish, left, *rows, *new, *step.slope, *dropped, *following
+
+    slope, rows = field(start, zero), [ops.stretched(x, (count, *x.shape)) for x in start]
+    tangent = []
+    if probe is not None:
+        tangent = [*probe.start, *probe.field(constants([*start, *probe.start]), zero)[own:]]
+        # If all the times are equal there is no step, but they still have derivatives.
+        drifts = (_by_rows(times, x) * ops.stretched(k, x.shape) for x, k in zip(rows, slope, strict=True))
+        rows = _sum(rows, list(drifts))
+    moves, wish = ops.less(0.0, end), ops.minimum(end, 1.0) * FIRST_STEP
+    first = moves, ops.select(moves, ops.index_constant(1), count), zero, wish, limits.mxstep
+    last = emit_while([*first, *rows, *start, *slope, *map(ops.zeros_like, start), *tangent], advance)
+    solution, state, slope, *_ = _groups(last[5:], own)
+    return _with_failures(solution, last[1], _sum(state, slope))
+
+
+def _by_rows(x: Value, like: Value) -> Value:
+    x = ops.convert(x, dtype=like.dtype) if x.dtype.is_float else x
+    return ops.spread(x, like.shape, tuple(range(1, len(like.shape))))
+
+
+def _with_failures(solution: Values, filled: Value, last: Values) -> Values:
+    """NaN in the rows that were not filled. It is a multiple of `last`, so its derivatives are NaN too."""
+    count = solution[0].shape[0]
+    is_filled = ops.less(ops.positions((count,), 0), ops.stretched(filled, (count,)))
+    failure = ops.select(ops.less(filled, count), math.nan, ops.constant(type=TensorType(f64, ()), value=0.0))
+    return [
+        ops.select(_by_rows(is_filled, x), x, ops.stretched(y * spread(failure, y), x.shape))
+        for x, y in zip(solution, last, strict=True)
+    ]
