@@ -89,6 +89,15 @@ def _matmul_type(
     return _generic_type(product, *rest, nest=nest, body=body)
 
 
+def _contract_type(a: TensorType, b: TensorType, *, batch: int) -> TensorType:
+    require(a.dtype is b.dtype and a.dtype.is_float and not a.dtype.is_half, "needs float32 or float64")
+    require(0 <= batch < len(b.shape) <= len(a.shape) and 0 not in b.shape, "needs axes that are not empty")
+    first_depth = len(a.shape) - len(b.shape) + batch + 1
+    shared = a.shape[1 : batch + 1], a.shape[first_depth:]
+    require(shared == (b.shape[:batch], b.shape[batch + 1 :]), "the batch axes or the summed axes differ")
+    return TensorType(a.dtype, (a.shape[0], *b.shape[: batch + 1], *a.shape[batch + 1 : first_depth]))
+
+
 # A loop nest, with a result for each of its `writes`.
 generic = Primitive(
     "kernel.generic", Kind.OTHER, _generic_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
@@ -116,6 +125,16 @@ scatter = Primitive(
 # (a, b, *operands): the nest is an epilogue, whose first input is an element of a @ b.
 matmul = Primitive(
     "kernel.matmul", Kind.OTHER, _matmul_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
+)
+
+# (a, b): `result[i, *batch, column, *rows]` is the sum of `a[i, *batch, *rows, *depth] * b[*batch, column,
+# *depth]` over the depth. `batch` is the number of those axes. Only the CPU has a kernel for it.
+contract = ops.CustomKernel(
+    "kernel.contract",
+    Kind.OTHER,
+    _contract_type,
+    attributes={"batch": attr.INTEGER},
+    accepts_any_strides=True,
 )
 
 # An uninitialised tensor, for `kernel.insert` to fill.

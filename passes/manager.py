@@ -16,6 +16,7 @@ from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
 from agog.passes.complexes import interleave, split_complex
 from agog.passes.extents import expand_extents, narrow
+from agog.passes.fusion.convolutions import lower_convolutions, unfold_convolutions
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
@@ -60,6 +61,8 @@ PASSES: dict[str, Pass] = {
     "lower-vjps": lower_vjps,
     "unroll-rotations": everywhere(unroll_rotations),
     "lower-control": everywhere(lower_control),
+    "lower-convolutions": everywhere(lower_convolutions),
+    "unfold-convolutions": everywhere(unfold_convolutions),
     "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
     "sink-reshapes": everywhere(sink_reshapes),
@@ -95,6 +98,7 @@ PIPELINE = {
         "lower-vjps",
         "unroll-rotations",
         "lower-control",
+        "lower-convolutions",
         "widen",
         "hoist-slices",
         "sink-reshapes",
@@ -107,6 +111,9 @@ PIPELINE = {
     ),
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
+
+# The passes that an accelerator runs in place of the CPU's.
+_OFF_HOST = {"lower-convolutions": "unfold-convolutions"}
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False
@@ -173,7 +180,11 @@ def stage_of(graph: Graph) -> str:
 
 
 def stages(
-    graph: Graph, boundary: Boundary, watch: Watcher | None = None, first: str | None = None
+    graph: Graph,
+    boundary: Boundary,
+    watch: Watcher | None = None,
+    first: str | None = None,
+    on_host: bool = True,
 ) -> Iterator[tuple[str, Graph]]:
     """Compile a graph, yielding each stage's name and graph, from `first` (by default
     its own) to "buffers"."""
@@ -184,7 +195,9 @@ def stages(
     first = first or stage_of(graph)
     yield first, _apply("trace", lambda same: same, graph, always_verify, None)
     for stage, names in list(PIPELINE.items())[GRAPH_STAGES.index(first) :]:
-        graph = run_passes(graph, names, always_verify, watch)
+        graph = run_passes(
+            graph, names if on_host else [_OFF_HOST.get(x, x) for x in names], always_verify, watch
+        )
         yield stage, graph
     if first != "buffers":
         graph = _apply("bufferize", lambda x: bufferize(x, boundary), graph, always_verify, watch)

@@ -75,6 +75,8 @@ ORDER_RULES = (
         "canonicalize-loops", "hoist-invariants", because="a hoisted arange is only a tensor to the loop"
     ),
     _always("lower-vjps", "lower-control", because="a backward pass may hold scans and checkpoints"),
+    _always("lower-vjps", "lower-convolutions", because="a contraction has no derivative"),
+    _always("lower-convolutions", "lower", because="the padding of a convolution needs a nest"),
     _always("epilogues", "fuse-siblings", because="a merged nest could not be a matmul's epilogue"),
     _always("hoist-invariants", "dce", because="hoisting leaves operands that the loop no longer reads"),
     _always("split-complex", "lower", because="a nest cannot compute on complex numbers"),

@@ -18,7 +18,7 @@ from agog.backend.cpu.spec import ControlFlowCode, CustomKernelCode, MatmulCode,
 from agog.backend.machine import Machine
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
-from agog.ir import Graph, Operation, buffer, ops, scalar
+from agog.ir import Graph, Operation, buffer, kernel, ops, scalar
 from agog.ir.primitive import Kind
 from agog.ir.sizes import scaled
 
@@ -41,6 +41,10 @@ class CpuTarget:
     def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
+        if op.primitive is buffer.procedure and op.attrs["of"] is kernel.contract:
+            from agog.backend.cpu.matmul.contraction_schedule import schedule_contraction
+
+            return schedule_contraction(op, bindings, self.machine)
         if op.primitive is buffer.procedure:
             from agog.backend.cpu.custom_kernels.schedule import schedule_custom_kernel
 

@@ -8,6 +8,7 @@ result `r`.
 
 from agog.ir.ops.collectives import *  # noqa: F403
 from agog.ir.ops.control import *  # noqa: F403
+from agog.ir.ops.convolutions import *  # noqa: F403
 from agog.ir.ops.creation import *  # noqa: F403
 from agog.ir.ops.cumulative import *  # noqa: F403
 from agog.ir.ops.custom_kernel import *  # noqa: F403

@@ -1,20 +1,42 @@
-"""`unfold`, a view of sliding windows. A convolution is a matmul of it, and a pooling
-is a reduction of it."""
+"""`unfold`, a view of sliding windows. A convolution is a product of it, and a pooling is a reduction."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from agog.ir import attributes as attr
 from agog.ir.errors import require
 from agog.ir.graph import Value
-from agog.ir.ops.creation import index_constant, zeros_like
+from agog.ir.ops.creation import constant, index_constant
 from agog.ir.ops.indexing import Span, take_slice, update_slice
 from agog.ir.ops.views import View, over_leading_axes, reshaped
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType, resized
+
+
+class Sliding(NamedTuple):
+    """The sliding window along one axis: its size, stride and dilation, and the padding on each side.
+
+    A negative padding drops elements.
+    """
+
+    size: int
+    step: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        """How many elements the window spans, counting the gaps that dilation leaves."""
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, extent: int) -> int:  # type: ignore[override]
+        """How many windows fit an axis of this size."""
+        return window_count(self.before + extent + self.after, self.size, self.step, self.dilation)
 
 
 def window_count(extent: int, size: int, step: int, dilation: int) -> int:
@@ -38,20 +60,21 @@ def _unfold_strides(x: TensorType, *, axis: int, size: int, step: int, dilation:
     return (*strides[:axis], strides[axis] * dilation, strides[axis] * step, *strides[axis + 1 :])
 
 
-def _fold(g: Value, r: Value, x: Value, *, axis: int, size: int, step: int, dilation: int) -> Value:
-    """The VJP of `unfold`, which adds the windows back together.
+def folded(g: Value, extent: int, axis: int, step: int, dilation: int) -> Value:
+    """The VJP of `unfold`, which adds the windows back together, into an axis of this extent.
 
     It emits one slice update for each position in a window, or one for each window if there are fewer of
     those.
     """
-    count = g.shape[axis + 1]
+    size, count = g.shape[axis : axis + 2]
+    shape = *g.shape[:axis], extent, *g.shape[axis + 2 :]
     along, distance, span = (axis, dilation, Span(axis, count, step))
     if count < size:
         along, distance, span = axis + 1, step, Span(axis, size, dilation)
-    total = zeros_like(x)
+    total = constant(type=TensorType(g.dtype, shape), value=0)
     for number in range(g.shape[along]):
         part = take_slice(g, index_constant(number), spans=(Span(along, 1),))
-        part = reshaped(part, resized(x.shape, axis, span.size))
+        part = reshaped(part, resized(shape, axis, span.size))
         start = index_constant(number * distance)
         if any(back * distance % span.step == 0 for back in range(1, number + 1)):  # Updates overlap.
             part = take_slice(total, start, spans=(span,)) + part
@@ -66,10 +89,39 @@ unfold = View(
     Kind.VIEW,
     _unfold_type,
     _unfold,
-    each(_fold),
+    each(lambda g, r, x, axis, size, step, dilation: folded(g, x.shape[axis], axis, step, dilation)),
     is_linear=True,
     batching=over_leading_axes,
     restride=_unfold_strides,
     follow=lambda x, **_: None,
     attributes={"axis": attr.AXIS, "size": attr.INTEGER, "step": attr.INTEGER, "dilation": attr.INTEGER},
 )
+
+
+def padded(x: Value, widths: Sequence[tuple[int, int]], fill: float) -> Value:
+    """`x` with so many elements of `fill` before and after each of its last axes, or without so many."""
+    first, shape, kept, sources, targets = len(x.shape) - len(widths), list(x.shape), [], [], []
+    for axis, (before, after) in enumerate(widths, first):
+        shape[axis] += before + after
+        kept.append(Span(axis, x.shape[axis] + min(before, 0) + min(after, 0)))
+        sources.append(max(-before, 0))
+        targets.append(max(before, 0))
+    whole = TensorType(x.dtype, tuple(shape))
+    if any(span.size <= 0 for span in kept):
+        return constant(type=whole, value=fill)
+    if any(width < 0 for pair in widths for width in pair):
+        x = take_slice(x, *map(index_constant, sources), spans=tuple(kept))
+    if any(width > 0 for pair in widths for width in pair):
+        x = update_slice(
+            constant(type=whole, value=fill), x, *map(index_constant, targets), spans=tuple(kept)
+        )
+    return x
+
+
+def windows_of(x: Value, windows: Sequence[Sliding], fill: float) -> Value:
+    """Pad the last axes with `fill`, and unfold each into two: the place in a window, and the window."""
+    first = len(x.shape) - len(windows)
+    x = padded(x, [(each.before, each.after) for each in windows], fill)
+    for number, each in enumerate(windows):
+        x = unfold(x, axis=first + 2 * number, size=each.size, step=each.step, dilation=each.dilation)
+    return x

@@ -36,9 +36,10 @@ class _Splitter:
             case _ if primitive.is_partwise:
                 sides = zip(*map(self.parts, operands), strict=True)
                 return ops.from_parts(*(primitive(*side, **op.attrs) for side in sides))
-            case ops.matmul:
+            case ops.matmul | ops.Convolution():
                 (a, b), (c, d) = map(self._factors, operands)
-                return ops.from_parts(primitive(a, c) - primitive(b, d), primitive(a, d) + primitive(b, c))
+                ac, bd, ad, bc = (primitive(*pair, **op.attrs) for pair in ((a, c), (b, d), (a, d), (b, c)))
+                return ops.from_parts(ac - bd, ad + bc)
         if primitive in FORMULAS:
             return ops.from_parts(*FORMULAS[primitive](*(x for z in operands for x in self.parts(z))))
         return None

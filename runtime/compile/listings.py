@@ -37,7 +37,7 @@ def listing(
     """The graph as text, once it is lowered to one of the `STAGES`. `watch` is shown each pass's result."""
     if stage not in STAGES:
         raise ValueError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
-    for name, lowered in stages(graph, boundary, watch):
+    for name, lowered in stages(graph, boundary, watch, on_host=stage != "ptx"):
         if name == stage:
             return to_text(lowered, locations=locations)
         if name == "optimized" and stage == "stablehlo":
@@ -60,7 +60,7 @@ def dump(folder: str, graph: Graph, boundary: Boundary, hardware: Hardware) -> N
 
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)
-        for stage, lowered in stages(graph, boundary):
+        for stage, lowered in stages(graph, boundary, on_host=hardware.is_host):
             write(stage, ".ir", to_text(lowered, locations=True))
         codes = hardware.linker(lowered, boundary).codes()
         for stage, ending in hardware.target.stages.items():

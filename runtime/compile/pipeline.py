@@ -18,7 +18,7 @@ from agog.runtime.native import loader
 def compile_graph(graph: Graph, boundary: Boundary, hardware: Hardware) -> SerialisedPlan:
     from agog.passes.manager import stages
 
-    *_, (_, buffers) = stages(graph, boundary)
+    *_, (_, buffers) = stages(graph, boundary, on_host=hardware.is_host)
     plan = hardware.linker(buffers, boundary).link()
     compile_all(plan.kernels.values(), loader.state.workers.wanted + 1)
     plan.reuses_inputs = any(

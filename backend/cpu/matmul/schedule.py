@@ -126,24 +126,24 @@ def _thin(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> tuple[Any,
     # Cutting the rows of B shortens its runs, but a second thread gains more than that loses.
     pieces = minimum(tasks, maximum(p.n // (2 * run) * 2, select(less(run, 2 * p.n), 2, 1)))
     columns = minimum(_parts(p.n, pieces), 4 * run)
-    axpys = _Choice(Recipe(Strategy.AXPYS, depth_block), 1, _even_block(p.n, columns, lanes))
+    axpys = _Choice(Recipe(Strategy.AXPYS, depth_block), 1, even_block(p.n, columns, lanes))
 
     a_is_dense, b_is_dense = equal(p.a_depth_stride, 1), equal(p.b_depth_stride, 1)
     suits_dots = at_most(p.m, SHORT) & at_most(least * p.m, p.depth) & (b_is_dense | equal(p.n, 1))
     recipe = Recipe(Strategy.DOTS, depth_block, negated(a_is_dense), negated(b_is_dense))
     columns = minimum(_parts(p.n, tasks), 4 * run if dtype.is_half else p.n)
-    dots = _Choice(recipe, p.m, _even_block(p.n, columns, lanes))
+    dots = _Choice(recipe, p.m, even_block(p.n, columns, lanes))
     return suits_axpys | suits_dots, select(suits_axpys, axpys, dots)
 
 
 def _upcasting(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
     """Register tiles for float16 and bfloat16. Both operands are packed, since packing converts them."""
-    width, depth_block = panel_width(machine, dtype.wide), _even_block(p.depth, _TILE_DEPTH // 2, 16)
+    width, depth_block = panel_width(machine, dtype.wide), even_block(p.depth, _TILE_DEPTH // 2, 16)
     columns = minimum(PACKED_B_BYTES // dtype.wide.itemsize // depth_block, _MOST_UPCAST)
     largest = _Choice(
         Recipe(Strategy.BLOCKED, depth_block, pack_a=True, pack_b=True),
-        _even_block(p.m, _MOST_ROWS, TALL),
-        _even_block(p.n, columns, width),
+        even_block(p.m, _MOST_ROWS, TALL),
+        even_block(p.n, columns, width),
     )
     return _divide(p, largest, tasks, width, 4 * TALL, 2 * width)
 
@@ -166,13 +166,13 @@ def _tiled(machine: Machine, dtype: DType, p: _Problem, tasks: int) -> _Choice:
     stream_a, stream_b = a_is_scattered & negated(pack_a), b_is_scattered & negated(pack_b)
 
     # A transposed A is dear to read, and is read once for each block of B: make those wider.
-    depth_block = _even_block(p.depth, select(equal(p.a_depth_stride, 1), _TILE_DEPTH, _TILE_DEPTH // 2), 16)
+    depth_block = even_block(p.depth, select(equal(p.a_depth_stride, 1), _TILE_DEPTH, _TILE_DEPTH // 2), 16)
     depth_block = select(stream_a | stream_b, minimum(p.depth, _STREAMED_DEPTH), depth_block)
     strategy = select(pack_a | pack_b | less(depth_block, p.depth), Strategy.BLOCKED, Strategy.DIRECT)
     largest = _Choice(
         Recipe(strategy, depth_block, pack_a, pack_b),
-        _even_block(p.m, _MOST_ROWS, TALL),
-        _even_block(p.n, PACKED_B_BYTES // dtype.itemsize // depth_block, width),
+        even_block(p.m, _MOST_ROWS, TALL),
+        even_block(p.n, PACKED_B_BYTES // dtype.itemsize // depth_block, width),
     )
     return _divide(
         p, largest, tasks, width, select(stream_a, run, 4 * TALL), select(stream_b, run, 2 * width)
@@ -197,8 +197,8 @@ def _divide(
         can_cut_rows, can_cut_columns = at_most(2 * least_rows, rows), at_most(2 * least_columns, columns)
         cuts_rows = can_cut_rows & (at_most(aspect * columns, rows) | negated(can_cut_columns))
         cuts_columns = needs_more & can_cut_columns & negated(cuts_rows)
-        rows = select(needs_more & cuts_rows, _even_block(p.m, _parts(rows, 2), TALL), rows)
-        columns = select(cuts_columns, _even_block(p.n, _parts(columns, 2), width), columns)
+        rows = select(needs_more & cuts_rows, even_block(p.m, _parts(rows, 2), TALL), rows)
+        columns = select(cuts_columns, even_block(p.n, _parts(columns, 2), width), columns)
     return _Choice(recipe, rows, columns)
 
 
@@ -206,7 +206,7 @@ def _parts(size: int, block: int) -> int:
     return (size + block - 1) // block
 
 
-def _even_block(size: int, limit: int, multiple: int) -> int:
+def even_block(size: int, limit: int, multiple: int) -> int:
     """The block that cuts `size` into equal parts of at most `limit`, rounded up to a `multiple`."""
     block: int = minimum(size, _parts(size, _parts(size, limit) * multiple) * multiple)
     return block

@@ -29,7 +29,7 @@ from agog.frontend.ops.math import (
     transcendental,
 )
 from agog.frontend.ops.math import reductions as static_reductions
-from agog.frontend.ops.nn import functional
+from agog.frontend.ops.nn import functional, losses, normalisation
 from agog.frontend.ops.selection import indexing as static_indexing
 from agog.frontend.ops.selection import masks, sorting
 from agog.frontend.ops.shapes import joining, manipulation
@@ -92,11 +92,11 @@ def _broadcasting(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     return lifted(body, *sizes.broadcast(args)[0], **kwargs)
 
 
-def _with_labels(body: Callable[..., Any], logits: Any, labels: Any) -> Any:
+def _with_labels(body: Callable[..., Any], logits: Any, labels: Any, **options: Any) -> Any:
     """For a cross entropy, whose labels have the first axes of the logits, or all of them."""
     pairs = enumerate(zip(sizes.sizes_of(logits), sizes.sizes_of(labels), strict=False))
     common = {axis: sizes.equal_size(*pair, "the sizes of the logits and labels") for axis, pair in pairs}
-    return lifted(body, sizes.resized(logits, common), sizes.resized(labels, common))
+    return lifted(body, sizes.resized(logits, common), sizes.resized(labels, common), **options)
 
 
 def _layer_norm(
@@ -130,9 +130,9 @@ for _module in elementwise, transcendental, comparisons, logic, complexes:
 _share(_where, elementwise, "where")
 _share(lifting.elementwise, creation, "zeros_like ones_like empty_like full_like")
 _share(lifting.elementwise, closeness, "isclose")
-_share(lifting.elementwise, functional, "relu gelu sigmoid silu softplus")
+_share(lifting.elementwise, functional, "relu gelu sigmoid silu softplus leaky_relu elu")
 _share(_broadcasting, closeness, "allclose")
-_share(_with_labels, functional, "softmax_cross_entropy sparse_softmax_cross_entropy")
+_share(_with_labels, losses, "softmax_cross_entropy sparse_softmax_cross_entropy")
 
 _share(lifted, static_reductions, "sum prod any all count_nonzero logsumexp")
 _share(lifted, functional, "softmax log_softmax one_hot")
@@ -148,7 +148,7 @@ _share(reductions.norm, norms)
 _share(reductions.running, cumulative, "cumulative_sum cumulative_prod")
 _share(reductions.einsum, contractions, "_einsum")
 _share(reductions.tensordot, contractions, "tensordot")
-_share(_layer_norm, functional, "layer_norm")
+_share(_layer_norm, normalisation, "layer_norm")
 _share(reductions.ordered, sorting, "sort argsort")
 _replace(static_reductions, reductions, "mean var std")
 _replace(products, reductions, "matmul vecdot")

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import located, named_op
+from agog.frontend.ops import random
 from agog.frontend.ops.creation import zeros
 from agog.frontend.ops.math.comparisons import isfinite, isnan
 from agog.frontend.ops.math.elementwise import stop_gradient, where, with_gradient_of
@@ -103,7 +104,6 @@ def _softmax_or_zeros(scores: Tensor) -> Tensor:
     return weights * (1 / where(total == 0, 1, total))
 
 
-@op
 def attention(
     q: ArrayLike,
     k: ArrayLike,
@@ -112,6 +112,8 @@ def attention(
     causal: bool = False,
     *,
     scale: ArrayLike | None = None,
+    dropout: float = 0.0,
+    key: Tensor | None = None,
 ) -> Tensor:
     """Scaled dot-product attention: `softmax(q @ k.mT * scale) @ v`.
 
@@ -126,6 +128,8 @@ def attention(
             hides a key. It broadcasts to `(..., queries, keys)`.
         causal: Whether query `i` sees only the keys up to and including `i`.
         scale: By default `1 / sqrt(features)`.
+        dropout: The probability with which each weight is zeroed, as by `ag.nn.dropout`. Pass 0 for inference.
+        key: A key from `ag.random.key` for the dropout. By default it draws from the global stream.
 
     Returns:
         A tensor of shape `(..., queries, value_features)`.
@@ -135,6 +139,25 @@ def attention(
         >>> ag.nn.attention(q, k, [[2.0], [4.0]], causal=True).tolist()
         [[2.0], [3.0]]
     """
+    if dropout == 0:
+        return _attention(q, k, v, mask, causal, scale)
+    if not 0 <= dropout <= 1:
+        raise located(ValueError(f"dropout is a probability from 0 to 1, not {dropout}"), "attention")
+    return _attention(q, k, v, mask, causal, scale, dropout, *random._source(key))
+
+
+@named_op("attention")
+def _attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None,
+    causal: bool,
+    scale: ArrayLike | None,
+    dropout: ArrayLike | None = None,
+    source: ArrayLike | None = None,
+    advances: bool = False,
+) -> Tensor:
     shapes = [shape_of(x) for x in (q, k, v)]
     if min(map(len, shapes)) < 2 or shapes[0][-1] != shapes[1][-1] or shapes[1][-2] != shapes[2][-2]:
         raise ValueError(
@@ -143,10 +166,14 @@ def attention(
         )
     if not isinstance(causal, bool):
         raise TypeError(f"`causal` is True or False, not {causal!r}")
-    common_shape(*(shape[:-2] for shape in shapes))
+    batch = common_shape(*(shape[:-2] for shape in shapes))
     dtype = floating(common_dtype(q, k, v))
     # A score in half precision could overflow before it is scaled, and keeps too few digits for exp.
     queries, keys, values = (as_tensor(x, dtype.wide) for x in (q, k, v))
     scale = 1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale
     weights, visible = attention_weights(queries, keys, scale, mask, causal)
+    if dropout is not None and source is not None:
+        weights = random._dropout(
+            source, advances, broadcast_to(weights, (*batch, *weights.shape[-2:])), dropout
+        )
     return as_tensor(weighted_values(weights, values, visible), dtype)

@@ -1,0 +1,1 @@
+"""The layers of `ag.nn` that work on images of one, two or three axes."""

@@ -1,0 +1,239 @@
+"""Lowers convolutions and their gradients to products of sliding windows.
+
+Each becomes a *contraction*: a matmul whose first operand is a view of overlapping windows, with several axes
+for its rows and several for its depth. The CPU has a kernel that reads those in place, `kernel.contract`.
+Elsewhere they are copied into a matrix first (im2col).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from agog.ir import kernel, ops
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.ops import Sliding, Span
+from agog.ir.types import Shape, TensorType
+from agog.passes.rewriting import rewrite_graph
+
+_SPACE = 3  # the first axis of an image, after those of the batch, the groups and the channels
+
+# The gradient of fewer weights than this is too few tasks, so each image gets a sum of its own.
+_FEW_WEIGHTS = 1 << 16
+
+
+def lower_convolutions(graph: Graph) -> Graph:
+    """Turn each convolution into a contraction of its windows, which the CPU reads in place.
+
+    Before:
+
+        func (%0: tensor<1x1x1x5xf32>, %1: tensor<1x2x1x3xf32>) {
+          %2 = ag.convolve %0, %1 {windows = [{size = 3, step = 1, dilation = 1, before = 0, after = 0}],
+              extents = [5]} : tensor<1x1x2x3xf32>
+          return %2
+        }
+
+    After:
+
+        func (%0: tensor<1x1x1x5xf32>, %1: tensor<1x2x1x3xf32>) {
+          %2 = ag.unfold %0 {axis = 3, size = 3, step = 1, dilation = 1} : tensor<1x1x1x3x3xf32>
+          %3 = ag.transpose %2 {axes = [0, 1, 4, 2, 3]} : tensor<1x1x3x1x3xf32>
+          %4 = kernel.contract %3, %1 {batch = 1} : tensor<1x1x2x3xf32>
+          return %4
+        }
+    """
+    return _lowered(graph, in_place=True)
+
+
+def unfold_convolutions(graph: Graph) -> Graph:
+    """Turn each convolution into a matmul of a copy of its windows, for a target with no `kernel.contract`.
+
+    Before:
+
+        func (%0: tensor<1x1x1x5xf32>, %1: tensor<1x2x1x3xf32>) {
+          %2 = ag.convolve %0, %1 {windows = [{size = 3, step = 1, dilation = 1, before = 0, after = 0}],
+              extents = [5]} : tensor<1x1x2x3xf32>
+          return %2
+        }
+
+    After:
+
+        func (%0: tensor<1x1x1x5xf32>, %1: tensor<1x2x1x3xf32>) {
+          %2 = ag.unfold %0 {axis = 3, size = 3, step = 1, dilation = 1} : tensor<1x1x1x3x3xf32>
+          %3 = ag.transpose %2 {axes = [0, 1, 4, 2, 3]} : tensor<1x1x3x1x3xf32>
+          %4 = ag.transpose %3 {axes = [1, 3, 4, 0, 2]} : tensor<1x1x3x1x3xf32>
+          %5 = ag.reshape %4 {shape = [3, 3]} : tensor<3x3xf32>
+          %6 = ag.reshape %1 {shape = [2, 3]} : tensor<2x3xf32>
+          %7 = ag.matmul %6, %5 : tensor<2x3xf32>
+          %8 = ag.reshape %7 {shape = [1, 1, 2, 3]} : tensor<1x1x2x3xf32>
+          return %8
+        }
+    """
+    return _lowered(graph, in_place=False)
+
+
+def _lowered(graph: Graph, in_place: bool) -> Graph:
+    if not any(isinstance(op.primitive, ops.Convolution) for op in graph.ops):
+        return graph
+    return rewrite_graph(graph, _Lowering(in_place).rule)
+
+
+class _Phases(NamedTuple):
+    """Along one axis of a transposed convolution: `count` phases from `first`, which have `taps` weights each.
+
+    The *phase* of an element of the padded images is its position modulo the stride. All elements of one
+    phase meet the same weights, so they are a plain convolution of the maps, with a stride of 1.
+    """
+
+    first: int
+    count: int
+    taps: int
+
+
+def _phases(window: Sliding) -> Iterator[_Phases]:
+    taps, longer = divmod(window.size, window.step)
+    if longer:
+        yield _Phases(0, longer, taps + 1)
+    if taps:
+        yield _Phases(longer, window.step - longer, taps)
+
+
+def _alternating(first: int, rank: int) -> range:
+    return range(first, first + 2 * rank, 2)
+
+
+def _cut(x: Value, start: int, span: Span) -> Value:
+    if span.step == 1 and span.size == x.shape[span.axis]:
+        return x
+    return ops.take_slice(x, ops.index_constant(start), spans=(span,))
+
+
+class _Lowering:
+    def __init__(self, in_place: bool) -> None:
+        self._in_place = in_place
+        self._views: dict[tuple[Value, Sequence[Sliding]], Value] = {}
+
+    def rule(self, op: Operation) -> Value | None:
+        if not isinstance(op.primitive, ops.Convolution):
+            return None
+        (a, b), windows = op.operands, op.attrs["windows"]
+        if any(0 in x.shape for x in (a, b, op.result)):
+            return ops.zeros_like(op.result)
+        if op.primitive is ops.convolve:
+            return self._convolved(a, b, windows)
+        if op.primitive is ops.filter_gradient:
+            return self._filter_gradient(a, b, windows)
+        if any(each.step > 1 and each.dilation > 1 for each in windows):
+            return self._overlap_added(a, b, windows, op.result.type)
+        return self._by_phases(a, b, windows, op.attrs["extents"])
+
+    def _windows(self, images: Value, windows: Sequence[Sliding]) -> Value:
+        """A convolution and the gradient of its filters share one padded copy of the images."""
+        if (images, windows) not in self._views:
+            self._views[images, windows] = ops.windows_of(images, windows, 0)
+        return self._views[images, windows]
+
+    def _convolved(self, images: Value, filters: Value, windows: Sequence[Sliding]) -> Value:
+        rank = len(windows)
+        order = 0, 1, *_alternating(_SPACE + 1, rank), 2, *_alternating(_SPACE, rank)
+        return self._contract(ops.transposed(self._windows(images, windows), order), filters, 1)
+
+    def _filter_gradient(self, images: Value, maps: Value, windows: Sequence[Sliding]) -> Value:
+        view, rank = self._windows(images, windows), len(windows)
+        taps, places = _alternating(_SPACE, rank), _alternating(_SPACE + 1, rank)
+        shape = *maps.shape[1:3], images.shape[2], *(each.size for each in windows)
+        is_split = math.prod(shape) < min(_FEW_WEIGHTS, 4 * math.prod(maps.shape[1:]))
+        if self._in_place and is_split and not images.dtype.is_half:
+            view = ops.transposed(view, (0, 1, 2, *taps, *places))
+            parts = self._contract(ops.reshaped(view, (1, *view.shape)), maps, 2)
+            return ops.reduce_sum(ops.reshaped(parts, parts.shape[1:]), axes=(0,))
+        view = ops.transposed(view, (1, 2, *taps, 0, *places))
+        maps = ops.transposed(maps, (1, 2, 0, *range(_SPACE, _SPACE + rank)))
+        return ops.reshaped(self._contract(ops.reshaped(view, (1, *view.shape)), maps, 1), shape)
+
+    def _by_phases(self, filters: Value, maps: Value, windows: Sequence[Sliding], extents: Shape) -> Value:
+        """A transposed convolution that multiplies by no inserted zeros. Each phase is a feature of its own."""
+        rank, leading = len(windows), (*maps.shape[:2], filters.shape[2])
+        # Only the strides that hold an element of the images are computed, and not those of the padding.
+        skipped = [each.before // each.step for each in windows]
+        lengths = [
+            (x.before + n - 1) // x.step + 1 - at for x, n, at in zip(windows, extents, skipped, strict=True)
+        ]
+        steps = [each.step for each in windows]
+        shape = *leading, *itertools.chain(*zip(lengths, steps, strict=True))
+        whole = ops.constant(type=TensorType(maps.dtype, shape), value=0)
+        for chosen in itertools.product(*map(_phases, windows)):
+            plain, counts = [], [each.count for each in chosen]
+            for each, phases, at, length, size in zip(
+                windows, chosen, skipped, lengths, maps.shape[_SPACE:], strict=True
+            ):
+                before = (phases.taps - 1) * each.dilation - at
+                plain.append(Sliding(phases.taps, 1, each.dilation, before, at + length - size))
+            part = self._convolved(maps, _phase_filters(filters, windows, chosen), tuple(plain))
+            part = ops.reshaped(part, (*leading, *counts, *lengths))
+            order = (at for axis in range(_SPACE, _SPACE + rank) for at in (axis + rank, axis))
+            part = ops.transposed(part, (0, 1, 2, *order))
+            if counts == steps:
+                whole = part
+            else:
+                starts = [ops.index_constant(each.first) for each in chosen]
+                spans = tuple(map(Span, _alternating(_SPACE + 1, rank), counts))
+                whole = ops.update_slice(whole, part, *starts, spans=spans)
+        whole = ops.reshaped(whole, (*leading, *(a * b for a, b in zip(lengths, steps, strict=True))))
+        for axis, (each, extent) in enumerate(zip(windows, extents, strict=True), _SPACE):
+            whole = _cut(whole, each.before % each.step, Span(axis, extent))
+        return whole
+
+    def _overlap_added(
+        self, filters: Value, maps: Value, windows: Sequence[Sliding], images: TensorType
+    ) -> Value:
+        """Any transposed convolution: compute each window of the images, and add them up (col2im)."""
+        rank, (groups, features, *window) = len(windows), filters.shape
+        columns = ops.transposed(ops.reshaped(filters, (groups, features, math.prod(window))), (0, 2, 1))
+        parts = self._contract(ops.transposed(maps, (0, 1, *range(_SPACE, _SPACE + rank), 2)), columns, 1)
+        parts = ops.reshaped(parts, (*maps.shape[:2], *window, *maps.shape[_SPACE:]))
+        order = (at for axis in range(_SPACE, _SPACE + rank) for at in (axis, axis + rank))
+        whole = ops.transposed(parts, (0, 1, 2, *order))
+        for axis, (each, extent) in enumerate(zip(windows, images.shape[_SPACE:], strict=True), _SPACE):
+            whole = ops.folded(whole, each.before + extent + each.after, axis, each.step, each.dilation)
+        return ops.padded(whole, [(-each.before, -each.after) for each in windows], 0)
+
+    def _contract(self, a: Value, b: Value, batch: int) -> Value:
+        """`kernel.contract`, or other ops that give the same."""
+        result = kernel.contract.infer(a.type, b.type, batch=batch)
+        assert isinstance(result, TensorType)
+        shared, columns, depth = b.shape[:batch], b.shape[batch], b.shape[batch + 1 :]
+        first_depth = len(a.shape) - len(depth)
+        if columns == 1 and shared[-1] > 1:  # A depthwise convolution would fill one lane of each vector.
+            shape = 1, *shared, *[1] * (first_depth - batch - 1), *depth
+            wide = [ops.convert(x, dtype=x.dtype.wide) if x.dtype.is_half else x for x in (a, b)]
+            terms = wide[0] * ops.stretched(ops.reshaped(wide[1], shape), a.shape)
+            total = ops.reduce_sum(terms, axes=tuple(range(first_depth, len(a.shape))))
+            return ops.reshaped(ops.convert(total, dtype=a.dtype) if a.dtype.is_half else total, result.shape)
+        if self._in_place and not a.dtype.is_half:
+            return kernel.contract(a, b, batch=batch)
+        rows = a.shape[0], *a.shape[batch + 1 : first_depth]
+        order = *range(1, batch + 1), *range(first_depth, len(a.shape)), 0, *range(batch + 1, first_depth)
+        leading = tuple([size for size in shared if size != 1])
+        matrix = ops.reshaped(ops.transposed(a, order), (*leading, math.prod(depth), math.prod(rows)))
+        product = ops.matmul(ops.reshaped(b, (*leading, columns, math.prod(depth))), matrix)
+        if rows[0] == 1:  # A transpose would stop later ops from fusing into the matmul's epilogue.
+            return ops.reshaped(product, result.shape)
+        order = batch + 1, *range(batch + 1), *range(batch + 2, len(result.shape))
+        return ops.transposed(ops.reshaped(product, (*shared, columns, *rows)), order)
+
+
+def _phase_filters(filters: Value, windows: Sequence[Sliding], chosen: Sequence[_Phases]) -> Value:
+    """The weights that some phases meet, reversed. There is a filter for each channel and phase."""
+    groups, features, channels = filters.shape[:_SPACE]
+    for axis, each, (first, count, taps) in zip(itertools.count(_SPACE, 2), windows, chosen):
+        filters = _cut(filters, first, Span(axis, (taps - 1) * each.step + count))
+        filters = ops.unfold(filters, axis=axis, size=count, step=each.step, dilation=1)
+        filters = _cut(filters, taps - 1, Span(axis + 1, taps, -1))
+    order = 0, 2, *_alternating(_SPACE, len(chosen)), 1, *_alternating(_SPACE + 1, len(chosen))
+    columns = channels * math.prod(each.count for each in chosen)
+    return ops.reshaped(
+        ops.transposed(filters, order), (groups, columns, features, *(x.taps for x in chosen))
+    )
