@@ -91,7 +91,8 @@ def _matmul_type(
 
 def _contract_type(a: TensorType, b: TensorType, *, batch: int) -> TensorType:
     require(a.dtype is b.dtype and a.dtype.is_float and not a.dtype.is_half, "needs float32 or float64")
-    require(0 <= batch < len(b.shape) <= len(a.shape) and 0 not in b.shape, "needs axes that are not empty")
+    require(0 <= batch < len(b.shape) - 1 < len(a.shape), "an axis is missing")
+    require(0 not in a.shape + b.shape, "an axis is empty")
     first_depth = len(a.shape) - len(b.shape) + batch + 1
     shared = a.shape[1 : batch + 1], a.shape[first_depth:]
     require(shared == (b.shape[:batch], b.shape[batch + 1 :]), "the batch axes or the summed axes differ")

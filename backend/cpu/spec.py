@@ -39,6 +39,11 @@ class MatmulCode(NamedTuple):
     dtype: DType
 
 
+class ContractionCode(NamedTuple):
+    dtype: DType
+    is_by_rows: bool
+
+
 class CustomKernelCode(NamedTuple):
     primitive: Primitive
     dtype: DType  # of its first operand

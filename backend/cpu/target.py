@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 from agog.backend import jit
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.nests.schedule import schedule_epilogue, schedule_nest
-from agog.backend.cpu.spec import ControlFlowCode, CustomKernelCode, MatmulCode, TransposeCode
+from agog.backend.cpu.spec import (
+    ContractionCode,
+    ControlFlowCode,
+    CustomKernelCode,
+    MatmulCode,
+    TransposeCode,
+)
 from agog.backend.machine import Machine
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
@@ -42,7 +48,7 @@ class CpuTarget:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
         if op.primitive is buffer.procedure and op.attrs["of"] is kernel.contract:
-            from agog.backend.cpu.matmul.contraction_schedule import schedule_contraction
+            from agog.backend.cpu.matmul.contraction.schedule import schedule_contraction
 
             return schedule_contraction(op, bindings, self.machine)
         if op.primitive is buffer.procedure:
@@ -97,6 +103,11 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.kernel import matmul
 
                 return matmul(name, self.machine, code.dtype)
+            case ContractionCode():
+                from agog.backend.cpu.matmul.contraction.by_columns import by_columns
+                from agog.backend.cpu.matmul.contraction.by_rows import by_rows
+
+                return (by_rows if code.is_by_rows else by_columns)(name, code.dtype)
             case CustomKernelCode():
                 from agog.backend.cpu.custom_kernels.kernels import KERNELS
 

@@ -41,11 +41,16 @@ def unet(nn: Any, concat: Any, widths: tuple[int, ...], is_transposed: bool) -> 
     return nn.Sequential(Level(3, *widths), nn.Conv2d(widths[0], CLASSES, 1))
 
 
-def training_step(batch: int, side: int, widths: tuple[int, ...], is_transposed: bool) -> dict[str, Statement]:
+def training_step(
+    batch: int, side: int, widths: tuple[int, ...], is_transposed: bool
+) -> dict[str, Statement]:
     theirs = unet(torch.nn, functools.partial(torch.cat, dim=1), widths, is_transposed)
     ours = unet(ag.nn, lambda parts: ag.concat(parts, axis=1), widths, is_transposed)
     ours.load_state_dict({name: x.numpy().copy() for name, x in theirs.state_dict().items()})
-    x, labels = normal((batch, 3, side, side)), np.random.default_rng(0).integers(0, CLASSES, (batch, side, side))
+    x, labels = (
+        normal((batch, 3, side, side)),
+        np.random.default_rng(0).integers(0, CLASSES, (batch, side, side)),
+    )
     our_adam, their_adam = ag.optim.Adam(ours.parameters(), 1e-3), torch.optim.Adam(theirs.parameters(), 1e-3)
 
     @ag.function

@@ -122,6 +122,6 @@ def windows_of(x: Value, windows: Sequence[Sliding], fill: float) -> Value:
     """Pad the last axes with `fill`, and unfold each into two: the place in a window, and the window."""
     first = len(x.shape) - len(windows)
     x = padded(x, [(each.before, each.after) for each in windows], fill)
-    for number, each in enumerate(windows):
-        x = unfold(x, axis=first + 2 * number, size=each.size, step=each.step, dilation=each.dilation)
+    for number, (size, step, dilation, _, _) in enumerate(windows):
+        x = unfold(x, axis=first + 2 * number, size=size, step=step, dilation=dilation)
     return x

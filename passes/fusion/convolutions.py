@@ -23,6 +23,8 @@ _SPACE = 3  # the first axis of an image, after those of the batch, the groups a
 # The gradient of fewer weights than this is too few tasks, so each image gets a sum of its own.
 _FEW_WEIGHTS = 1 << 16
 
+_POINT, _MANY_POINTS = Sliding(1, 1, 1, 0, 0), 128
+
 
 def lower_convolutions(graph: Graph) -> Graph:
     """Turn each convolution into a contraction of its windows, which the CPU reads in place.
@@ -81,7 +83,7 @@ def _lowered(graph: Graph, in_place: bool) -> Graph:
 
 
 class _Phases(NamedTuple):
-    """Along one axis of a transposed convolution: `count` phases from `first`, which have `taps` weights each.
+    """Along one axis of a transposed convolution: `count` phases from `first`, with `taps` weights each.
 
     The *phase* of an element of the padded images is its position modulo the stride. All elements of one
     phase meet the same weights, so they are a plain convolution of the maps, with a stride of 1.
@@ -136,9 +138,16 @@ class _Lowering:
         return self._views[images, windows]
 
     def _convolved(self, images: Value, filters: Value, windows: Sequence[Sliding]) -> Value:
-        rank = len(windows)
+        rank, (batch, groups, channels, *extents) = len(windows), images.shape
+        if set(windows) == {_POINT} and math.prod(extents) >= _MANY_POINTS:  # Each image is a matrix already.
+            matrix = ops.stretched(
+                ops.reshaped(filters, filters.shape[:_SPACE]), (batch, *filters.shape[:_SPACE])
+            )
+            product = ops.matmul(matrix, ops.reshaped(images, (batch, groups, channels, math.prod(extents))))
+            return ops.reshaped(product, (*product.shape[:_SPACE], *extents))
         order = 0, 1, *_alternating(_SPACE + 1, rank), 2, *_alternating(_SPACE, rank)
-        return self._contract(ops.transposed(self._windows(images, windows), order), filters, 1)
+        view = ops.transposed(self._windows(images, windows), order)
+        return self._contract(view, filters, 1, has_runs=windows[-1].step == 1)
 
     def _filter_gradient(self, images: Value, maps: Value, windows: Sequence[Sliding]) -> Value:
         view, rank = self._windows(images, windows), len(windows)
@@ -154,7 +163,7 @@ class _Lowering:
         return ops.reshaped(self._contract(ops.reshaped(view, (1, *view.shape)), maps, 1), shape)
 
     def _by_phases(self, filters: Value, maps: Value, windows: Sequence[Sliding], extents: Shape) -> Value:
-        """A transposed convolution that multiplies by no inserted zeros. Each phase is a feature of its own."""
+        """A transposed convolution that multiplies by no inserted zeros. Each phase is a feature."""
         rank, leading = len(windows), (*maps.shape[:2], filters.shape[2])
         # Only the strides that hold an element of the images are computed, and not those of the padding.
         skipped = [each.before // each.step for each in windows]
@@ -200,19 +209,20 @@ class _Lowering:
             whole = ops.folded(whole, each.before + extent + each.after, axis, each.step, each.dilation)
         return ops.padded(whole, [(-each.before, -each.after) for each in windows], 0)
 
-    def _contract(self, a: Value, b: Value, batch: int) -> Value:
-        """`kernel.contract`, or other ops that give the same."""
+    def _contract(self, a: Value, b: Value, batch: int, has_runs: bool = False) -> Value:
+        """`kernel.contract`, or other ops that give the same. `has_runs`: whether rows are contiguous."""
         result = kernel.contract.infer(a.type, b.type, batch=batch)
         assert isinstance(result, TensorType)
         shared, columns, depth = b.shape[:batch], b.shape[batch], b.shape[batch + 1 :]
         first_depth = len(a.shape) - len(depth)
-        if columns == 1 and shared[-1] > 1:  # A depthwise convolution would fill one lane of each vector.
+        has_kernel = self._in_place and not a.dtype.is_half
+        if columns == 1 and shared[-1] > 1 and not (has_kernel and has_runs):  # as in a depthwise convolution
             shape = 1, *shared, *[1] * (first_depth - batch - 1), *depth
             wide = [ops.convert(x, dtype=x.dtype.wide) if x.dtype.is_half else x for x in (a, b)]
             terms = wide[0] * ops.stretched(ops.reshaped(wide[1], shape), a.shape)
             total = ops.reduce_sum(terms, axes=tuple(range(first_depth, len(a.shape))))
             return ops.reshaped(ops.convert(total, dtype=a.dtype) if a.dtype.is_half else total, result.shape)
-        if self._in_place and not a.dtype.is_half:
+        if has_kernel:
             return kernel.contract(a, b, batch=batch)
         rows = a.shape[0], *a.shape[batch + 1 : first_depth]
         order = *range(1, batch + 1), *range(first_depth, len(a.shape)), 0, *range(batch + 1, first_depth)

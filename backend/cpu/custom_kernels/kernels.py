@@ -8,10 +8,9 @@ from agog.backend.builder import Routine
 from agog.backend.cpu.custom_kernels.cumulative import cumulative
 from agog.backend.cpu.custom_kernels.linalg import cholesky, solve, solve_triangular
 from agog.backend.cpu.custom_kernels.sort import argsort
-from agog.backend.cpu.matmul.contraction import contraction
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.rules import RECURRENCES
-from agog.ir import kernel, ops
+from agog.ir import ops
 from agog.ir.primitive import Primitive
 
 KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
@@ -19,6 +18,5 @@ KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
     ops.cholesky: cholesky,
     ops.solve: solve,
     ops.solve_triangular: solve_triangular,
-    kernel.contract: contraction,
     **dict.fromkeys(RECURRENCES, cumulative),
 }

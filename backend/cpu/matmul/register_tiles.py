@@ -82,10 +82,14 @@ def _wide_tile(
     targets = [c_row + column for c_row in c_rows for column in columns]
     for target in targets[vectors - 1 :: vectors]:  # C arrives while the sums are made.
         target.prefetch()
-    sums = _sums(k, product, a_rows, product.b.column(left), offsets, lanes)
-    with k.when(product.adds):  # Targets may overlap, so all are read before any is written.
+    store_tile(k, _sums(k, product, a_rows, product.b.column(left), offsets, lanes), targets, product.adds)
+
+
+def store_tile(k: Builder, sums: list[Local], targets: list[Pointer], adds: Value) -> None:
+    """Write each vector of sums to its target, or add it."""
+    with k.when(adds):  # Targets may overlap, so all are read before any is written.
         for total, target in zip(sums, targets, strict=True):
-            total.value += target.load(0, lanes)
+            total.value += target.load(0, total.value.lanes)
     for total, target in zip(sums, targets, strict=True):
         target.store(0, total.value)
 

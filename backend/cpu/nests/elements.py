@@ -145,6 +145,10 @@ class Elements(Evaluator[Position, Value]):
         if shift.lanes == 1 and (at.lanes == 1 or self.code.accesses[access].step == "unit"):
             first.store(shift, scattered(how, lambda: first.load(shift, at.lanes, at.count), value), at.count)
             return
+        if shift.lanes == 1 and at.count is None and not how:
+            for number in range(at.lanes):
+                first[shift + number * self.column_strides[access]] = value.lane(number)
+            return
         # One lane at a time and in order, because two lanes may meet.
         values, offsets = k.array(value.dtype, at.lanes), k.array(i64, at.lanes)
         values.store(0, value)

@@ -13,11 +13,13 @@ from agog.backend.target import Call, CpuBindings, CpuLaunch
 from agog.ir import Operation
 from agog.ir.dtypes import f32, f64
 from agog.ir.sizes import less, maximum, minimum, scaled
+from agog.ir.sizes.choices import example_of
 
 # Nanoseconds for a byte. Cheap kernels on one tensor all count as this, so that all of them are shared among
 # threads or none is: moving the tensor from core to core between them would cost more than they do.
 LEAST_COST = 0.1
 STRIDED_TILE = 64
+SHORT_AXIS = 4
 TRANSPOSED_TILE, MOST_TRANSPOSED = 128, 4
 
 _TRANSPOSED_AS = {4: f32, 8: f64}
@@ -41,6 +43,7 @@ def schedule_nest(op: Operation, bindings: CpuBindings) -> CpuLaunch:
 
 def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
     axes = merged(axes if body.scatter else by_result(axes, -1), 2, len(body.views))
+    axes = axes if body.scatter else _short_axes_outside(axes)
     *_, rows, columns = sizes = sizes_of(axes)
     strided = [at for at, x in enumerate(body.views) if abs(axes[-1].strides[at]) > (2 if x.part else 1)]
     if body.scatter:  # Whole rows, in order, so that the last write to an element wins.
@@ -52,6 +55,16 @@ def _map(body: GridBody, axes: list[Axis]) -> tuple[Grid, list[Call]]:
     else:
         grid = Grid(sizes, rows_for(columns), TASK_ELEMENTS)
     return grid, [body.call("map", grid, axes)]
+
+
+def _short_axes_outside(axes: list[Axis]) -> list[Axis]:
+    """For a map that interleaves, as an upsampling does: strided stores beat rows of two elements."""
+    if len(axes) < 4 or example_of(axes[-1].size) > SHORT_AXIS:
+        return axes
+    long = [at for at, axis in enumerate(axes) if example_of(axis.size) > SHORT_AXIS][-2:]
+    if len(long) < 2:
+        return axes
+    return [axis for at, axis in enumerate(axes) if at not in long] + [axes[at] for at in long]
 
 
 def _transposed(body: GridBody, axes: list[Axis], strided: list[int]) -> tuple[Grid, list[Call]] | None:

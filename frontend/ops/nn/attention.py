@@ -128,7 +128,7 @@ def attention(
             hides a key. It broadcasts to `(..., queries, keys)`.
         causal: Whether query `i` sees only the keys up to and including `i`.
         scale: By default `1 / sqrt(features)`.
-        dropout: The probability with which each weight is zeroed, as by `ag.nn.dropout`. Pass 0 for inference.
+        dropout: The probability with which each weight is zeroed, as by `ag.nn.dropout`.
         key: A key from `ag.random.key` for the dropout. By default it draws from the global stream.
 
     Returns:

@@ -22,6 +22,7 @@ from agog.frontend.ops.promotion import (
     own_dtype,
 )
 from agog.frontend.ops.selection.indexing import checked_indices
+from agog.frontend.ops.shapes.manipulation import expand_dims
 from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -172,15 +173,16 @@ def wide_log_softmax(x: ArrayLike, axis: Axes) -> Tensor:
     return with_gradient_of(like, shifted - log1p(peaks - 1 + rest))
 
 
-def is_class(labels: ArrayLike, classes: int) -> Tensor:
-    """For each label a row of bools, true at that class."""
+def is_class(labels: ArrayLike, classes: int, axis: int = -1) -> Tensor:
+    """For each label, bools along a new axis that are true at that class."""
     tensor = as_tensor(labels)
     if not tensor.dtype.is_integer:
         raise TypeError(f"the labels must be integers, not {tensor.dtype}")
     numbers = checked_indices(
         tensor, classes, f"label {{}} is out of bounds for {classes} classes", wraps=False
     )
-    return traced(numbers)[..., None] == traced(ops.positions((classes,), 0))
+    after = [1] * (tensor.ndim - axis % (tensor.ndim + 1))
+    return expand_dims(traced(numbers), axis=axis) == traced(ops.positions((classes, *after), 0))
 
 
 @op

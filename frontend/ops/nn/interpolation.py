@@ -39,7 +39,7 @@ def _repeated(x: Tensor, times: Sequence[int]) -> Tensor:
 
 
 def _doubled(x: Tensor, axis: int) -> Tensor:
-    """Linear interpolation to twice the size, the usual case. Slices need no gather, nor their gradient a scatter."""
+    """Linear interpolation to twice the size, the usual case, with slices in place of gathers."""
 
     def part(start: int | None, stop: int | None) -> Tensor:
         return x[(*[slice(None)] * axis, slice(start, stop))]
@@ -115,7 +115,7 @@ def interpolate(
             mean); "linear" for one axis, "bilinear" or "bicubic" for two, or "trilinear" for three.
         align_corners: For the last four modes: whether the centres of the corner elements keep their places.
             Otherwise the edges of the image do.
-        recompute_scale_factor: Whether to sample by the ratio of the rounded sizes, and not by `scale_factor`.
+        recompute_scale_factor: Whether to sample by the ratio of the sizes, and not by `scale_factor`.
 
     Example:
         >>> ag.nn.interpolate([[[0.0, 4.0]]], scale_factor=2)

@@ -20,27 +20,51 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
-from agog.frontend.ops.shapes.manipulation import moveaxis
+from agog.frontend.ops.shapes.manipulation import expand_dims
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir.dtypes import i64
 
 
-def _smoothed(probabilities: Tensor, share: float) -> Tensor:
+def _smoothed(probabilities: Tensor, share: float, axis: int) -> Tensor:
     if not 0 <= share <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {share}")
     if not share:
         return probabilities
-    return probabilities * (1 - share) + as_tensor(share, probabilities.dtype) / probabilities.shape[-1]
+    return probabilities * (1 - share) + as_tensor(share, probabilities.dtype) / probabilities.shape[axis]
 
 
-def _without_ignored(logits: ArrayLike, labels: ArrayLike, ignored: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Which rows count; and the logits and the labels, with zeros in the other rows."""
-    given = as_tensor(labels)
-    if not given.dtype.is_integer:
-        raise TypeError(f"the labels must be integers, not {given.dtype}")
-    is_kept = as_tensor(given, i64) != as_int(ignored, "ignore_index")
-    return is_kept, where(is_kept[..., None], logits, 0), where(is_kept, given, 0)
+def _with_probabilities(logits: ArrayLike, shares: Tensor, axis: int) -> Tensor:
+    logs = wide_log_softmax(logits, axis)
+    return -sum(shares * where((shares == 0) & (logs == -math.inf), 0, logs), axis)
+
+
+def _with_labels(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    axis: int,
+    ignored: int | None,
+    smoothing: float,
+    factors: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The loss for each label, and its weight in a mean. `factors` are those of the classes."""
+    if ignored is not None and own_dtype(labels).is_integer:
+        is_kept = as_tensor(labels, i64) != as_int(ignored, "ignore_index")
+        scores, classes = where(expand_dims(is_kept, axis=axis), logits, 0), where(is_kept, labels, 0)
+        losses, counts = _with_labels(scores, classes, axis, None, smoothing, factors)
+        return where(is_kept, losses, 0), where(is_kept, counts, 0)
+    shifted, is_label = below_peak(logits, axis), is_class(labels, shape_of(logits)[axis], axis)
+    if smoothing or factors is not None:
+        chosen = as_tensor(is_label, shifted.dtype)
+        weights = 1 if factors is None else factors
+        losses = _with_probabilities(logits, _smoothed(chosen, smoothing, axis) * weights, axis)
+        return losses, sum(chosen * weights, axis)
+    own = sum(where(is_label, shifted, 0), axis)
+    # The loss is log(sum(exp(shifted))) - own. If the label leads, it and its gradient may be far below 1. So
+    # it is then log1p(others / exp(own)), without the label's term, and with an `own` of 0.
+    leads, others = own == 0, sum(where(is_label & (shifted == 0), 0, exp(shifted)), axis)
+    factor = with_gradient_of(exp(where(leads, -own, 0)), ones_like(own))
+    return log1p(where(leads, others * factor, others - 1)) - where(leads, 0, own), ones_like(own)
 
 
 def _reduced(losses: Tensor, reduction: str, count: ArrayLike) -> Tensor:
@@ -71,9 +95,8 @@ def softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike, *, label_smoothi
             f"the logits have the shape {shape_of(logits)} and the labels {shape_of(labels)}; for class "
             "numbers use sparse_softmax_cross_entropy"
         )
-    logs, dtype = wide_log_softmax(logits, -1), floating(own_dtype(logits))
-    weights = _smoothed(as_tensor(labels, logs.dtype), label_smoothing)
-    return as_tensor(-sum(weights * where((weights == 0) & (logs == -math.inf), 0, logs), -1), dtype)
+    shares = _smoothed(as_tensor(labels, floating(own_dtype(logits)).wide), label_smoothing, -1)
+    return as_tensor(_with_probabilities(logits, shares, -1), floating(own_dtype(logits)))
 
 
 @op
@@ -101,21 +124,8 @@ def sparse_softmax_cross_entropy(
     shape = shape_of(logits)
     if not shape or shape[:-1] != shape_of(labels):
         raise ValueError(f"logits of shape {shape} need labels of shape {shape[:-1]}, not {shape_of(labels)}")
-    if ignore_index is not None:
-        is_kept, scores, classes = _without_ignored(logits, labels, ignore_index)
-        return where(
-            is_kept, sparse_softmax_cross_entropy(scores, classes, label_smoothing=label_smoothing), 0
-        )
-    if label_smoothing:
-        return softmax_cross_entropy(logits, is_class(labels, shape[-1]), label_smoothing=label_smoothing)
-    shifted, is_label = below_peak(logits, -1), is_class(labels, shape[-1])
-    own = sum(where(is_label, shifted, 0), -1)
-    # The loss is log(sum(exp(shifted))) - own. If the label leads, it and its gradient may be far below 1. So
-    # it is then log1p(others / exp(own)), without the label's term, and with an `own` of 0.
-    leads, others = own == 0, sum(where(is_label & (shifted == 0), 0, exp(shifted)), -1)
-    factor = with_gradient_of(exp(where(leads, -own, 0)), ones_like(own))
-    loss = log1p(where(leads, others * factor, others - 1)) - where(leads, 0, own)
-    return as_tensor(loss, floating(own_dtype(logits)))
+    losses, _ = _with_labels(logits, labels, -1, ignore_index, label_smoothing)
+    return as_tensor(losses, floating(own_dtype(logits)))
 
 
 @op
@@ -142,8 +152,8 @@ def cross_entropy(
         IndexError: If a label is negative, or not below the number of classes, and is not `ignore_index`.
 
     Example:
-        >>> ag.nn.cross_entropy([[0.0, 0.0], [9.0, 0.0]], [1, -100]).numpy().round(3)
-        np.float32(0.693)
+        >>> ag.nn.cross_entropy([[0.0, 0.0], [9.0, 0.0]], [1, -100], reduction="none").numpy().round(3)
+        array([0.693, 0.   ], dtype=float32)
     """
     shape, given = shape_of(logits), as_tensor(target)
     axis = int(len(shape) > 1)
@@ -155,20 +165,15 @@ def cross_entropy(
         )
     if weight is not None and shape_of(weight) != (shape[axis],):
         raise ValueError(f"{shape[axis]} classes need as many weights, not the shape {shape_of(weight)}")
-    scores, dtype = moveaxis(as_wide_floats(logits), axis, -1), floating(own_dtype(logits))
-    factors = as_tensor(1 if weight is None else weight, scores.dtype)
+    dtype, factors = floating(own_dtype(logits)), None
+    if weight is not None:
+        factors = as_tensor(weight, dtype.wide).reshape((shape[axis], *[1] * (len(shape) - axis - 1)))
     if given.dtype.is_float:
-        shares = _smoothed(as_tensor(moveaxis(given, axis, -1), scores.dtype), label_smoothing)
-        losses = softmax_cross_entropy(scores, shares * factors)
+        shares = _smoothed(as_tensor(given, dtype.wide), label_smoothing, axis)
+        losses = _with_probabilities(logits, shares if factors is None else shares * factors, axis)
         return as_tensor(_reduced(losses, reduction, losses.size), dtype)
-    is_kept, scores, labels = _without_ignored(scores, given, ignore_index)
-    if weight is None:
-        losses, own = sparse_softmax_cross_entropy(scores, labels, label_smoothing=label_smoothing), factors
-    else:
-        shares = as_tensor(is_class(labels, shape[axis]), scores.dtype)
-        losses = softmax_cross_entropy(scores, _smoothed(shares, label_smoothing) * factors)
-        own = sum(shares * factors, -1)
-    return as_tensor(_reduced(where(is_kept, losses, 0), reduction, sum(where(is_kept, own, 0))), dtype)
+    losses, counts = _with_labels(logits, given, axis, ignore_index, label_smoothing, factors)
+    return as_tensor(_reduced(losses, reduction, sum(counts)), dtype)
 
 
 @op
@@ -190,8 +195,8 @@ def binary_cross_entropy_with_logits(
         pos_weight: The same, for only the term of the positive class.
 
     Example:
-        >>> ag.nn.binary_cross_entropy_with_logits([0.0, -200.0], [1.0, 1.0], reduction="none").numpy().round(3)
-        array([  0.693, 200.   ], dtype=float32)
+        >>> ag.nn.binary_cross_entropy_with_logits([200.0, -200.0], [1.0, 1.0])
+        Tensor(100., dtype=float32)
     """
     if shape_of(logits) != shape_of(target):
         raise ValueError(f"the logits have the shape {shape_of(logits)} and the target {shape_of(target)}")

@@ -1,0 +1,121 @@
+"""Chooses a contraction's kernel, and cuts it into tasks.
+
+The grid's rows are all the row axes of A, flattened. As for a matmul, the sizes may be symbolic, and the
+order of a sum never depends on the number of threads. Both kernels add in the same order.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Generic, NamedTuple
+
+from agog.backend.cpu.matmul.recipe import TALL, panel_width
+from agog.backend.cpu.matmul.schedule import even_block
+from agog.backend.cpu.nests.grid import Grid
+from agog.backend.cpu.spec import ContractionCode, Param
+from agog.backend.machine import Machine
+from agog.backend.nests.body import Axis, merged
+from agog.backend.target import Call, CpuBindings, CpuLaunch, StridedAccess
+from agog.ir import Operation
+from agog.ir.dtypes import DType
+from agog.ir.sizes import less, maximum, minimum, scaled, select
+from agog.ir.sizes.choices import example_of
+
+# The most that a task takes at a time. Its sums and its block of B stay in the second-level cache.
+MOST_ROWS, MOST_COLUMNS, MOST_DEPTH = 768, 64, 384
+_LEAST_ROWS = 192  # Each task packs its own B, which fewer rows would not repay.
+_ROW_UNIT = 24  # whole register tiles of every height
+_ENOUGH_TASKS = 8
+
+
+class ContractionParams(NamedTuple, Generic[Param]):
+    """The kernel's extras: ints in the schedule, and Values in the kernel."""
+
+    depth: Param
+    depth_block: Param
+    run: Param  # for `by_rows`: the vectors in a contiguous run of rows
+    overlap: Param  # and how far the last of them moves back
+    # Where four lists of axes start. Each is a length, then each size and stride from the innermost out.
+    a_rows: Param
+    c_rows: Param
+    a_depth: Param
+    b_depth: Param
+
+
+def row_lanes(machine: Machine, dtype: DType) -> int:
+    """The length of a vector in `by_rows`. Its loads are unaligned, and wider ones would all split."""
+    return min(machine.vector_bits, 256) // dtype.bits
+
+
+def schedule_contraction(op: Operation, bindings: CpuBindings, machine: Machine) -> CpuLaunch:
+    (a, b, c), batch = (x.type for x in op.operands), op.attrs["batch"]
+    shared, columns, depths = b.shape[:batch], b.shape[batch], b.shape[batch + 1 :]
+    kept = [0, *range(batch + 1, len(a.shape) - len(depths))]
+    row_axes = _merged([Axis(a.shape[at], [a.layout[at], c.layout[at + (at > 0)]]) for at in kept])
+
+    # Reversed filters are read forwards, since only then can they be packed with vectors.
+    depth_axes, shifts = [], [0, 0]
+    for size, *strides in zip(depths, a.layout[batch + len(kept) :], b.layout[batch + 1 :], strict=True):
+        if strides[1] < 0:
+            shifts = [shift + (size - 1) * stride for shift, stride in zip(shifts, strides, strict=True)]
+            strides = [-stride for stride in strides]
+        depth_axes.append(Axis(size, strides))
+
+    lanes, (run, run_strides), depth = row_lanes(machine, a.dtype), row_axes[-1], math.prod(depths)
+    is_by_rows = _suits_rows(machine, a.dtype, *map(example_of, (run, columns, depth)))
+    is_by_rows = is_by_rows and run_strides == [1, 1] and run >= lanes
+    if is_by_rows:
+        row_axes[-1] = Axis(-(-run // lanes), [lanes, lanes])
+    grid = _grid(
+        shared, math.prod(x.size for x in row_axes), columns, panel_width(machine, a.dtype), is_by_rows
+    )
+
+    (a_slot, a_at), (b_slot, b_at), (c_slot, c_at) = map(bindings.address, op.operands)
+    accesses = [
+        StridedAccess(a_slot, a_at + shifts[0], (*a.layout[1 : batch + 1], 0, 0)),
+        StridedAccess(b_slot, b_at + shifts[1], (*b.layout[:batch], 0, b.layout[batch])),
+        StridedAccess(c_slot, c_at, (*c.layout[1 : batch + 1], 0, c.layout[batch + 1])),
+        StridedAccess(0, 0, (*[0] * batch, 1, 0)),  # Its offset is the number of a tile's first row.
+    ]
+    each_alone = (_merged([Axis(size, [strides[at]]) for size, strides in depth_axes]) for at in range(2))
+    lists = [_listed(row_axes, 0), _listed(row_axes, 1), *(_listed(axes, 0) for axes in each_alone)]
+    first = len(ContractionParams._fields) + batch * (1 + len(accesses))
+    starts = itertools.accumulate(map(len, lists[:-1]), initial=first)
+    extras = ContractionParams(
+        depth, even_block(depth, MOST_DEPTH, 8), row_axes[-1].size, -run % lanes, *starts
+    )
+    params = [*grid.params(accesses, extras), *itertools.chain(*lists)]
+    nanoseconds = a.dtype.itemsize * scaled(c.size * (depth + 16), 0.006)
+    call = Call(ContractionCode(a.dtype, is_by_rows), params)
+    return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=True)
+
+
+def _suits_rows(machine: Machine, dtype: DType, run: int, columns: int, depth: int) -> bool:
+    """Whether vectors along the rows are quicker, by the lanes that each way wastes and the transposition."""
+    lanes, narrow = machine.lanes(dtype), row_lanes(machine, dtype)
+    by_columns = max(1.5, -(-columns // lanes)) / columns * (depth + 16)
+    return -(-run // narrow) / run * depth < by_columns
+
+
+def _grid(shared: Sequence[int], rows: int, columns: int, width: int, is_by_rows: bool) -> Grid:
+    column_block = even_block(columns, MOST_COLUMNS, width)
+    others = math.prod(shared) * -(-columns // column_block)
+    least, most = _LEAST_ROWS, MOST_ROWS
+    if is_by_rows:  # Each of its rows is a vector, and it packs nothing.
+        least, most = 2 * _ROW_UNIT, maximum(3, minimum(24, 192 // column_block)) * _ROW_UNIT
+    fair = (rows * others // (_ENOUGH_TASKS * _ROW_UNIT) + 1) * _ROW_UNIT
+    row_block = even_block(rows, maximum(least, minimum(most, fair)), _ROW_UNIT if is_by_rows else TALL)
+    is_alone = less(others * -(-rows // row_block), 2)
+    column_block = select(is_alone, even_block(column_block, MOST_COLUMNS // 2, width), column_block)
+    return Grid((*shared, rows, columns), row_block, column_block)
+
+
+def _merged(axes: Sequence[Axis]) -> list[Axis]:
+    """As few axes as give the same offsets, but at least two."""
+    return merged([axis for axis in axes if axis.size != 1], 2, len(axes[0].strides))
+
+
+def _listed(axes: Sequence[Axis], view: int) -> list[int]:
+    return [len(axes), *(number for axis in reversed(axes) for number in (axis.size, axis.strides[view]))]
