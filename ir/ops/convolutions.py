@@ -86,7 +86,7 @@ def _evaluate(gives: int, a: Any, b: Any, windows: Sequence[Sliding], extents: S
             filters[tap] = np.einsum(f"ngc{axes},ngf{axes}->gfc", padded[met], maps)
         else:
             maps += np.einsum(f"ngc{axes},gfc->ngf{axes}", padded[met], filters[tap])
-    return (padded[(..., *map(slice, extents))], filters, maps)[gives].astype(a.dtype)
+    return (padded[tuple(map(slice, images.shape))], filters, maps)[gives].astype(a.dtype)
 
 
 def _derivative(op: Operation, index: int, g: Value) -> Value:

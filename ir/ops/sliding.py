@@ -34,7 +34,7 @@ class Sliding(NamedTuple):
         """How many elements the window spans, counting the gaps that dilation leaves."""
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, extent: int) -> int:  # type: ignore[override]
+    def count(self, extent: int) -> int:
         """How many windows fit an axis of this size."""
         return window_count(self.before + extent + self.after, self.size, self.step, self.dilation)
 

@@ -23,7 +23,8 @@ _SPACE = 3  # the first axis of an image, after those of the batch, the groups a
 # The gradient of fewer weights than this is too few tasks, so each image gets a sum of its own.
 _FEW_WEIGHTS = 1 << 16
 
-_POINT, _MANY_POINTS = Sliding(1, 1, 1, 0, 0), 128
+_FEW_FEATURES = 4  # So few leave most of a vector idle, and a matmul has a strategy for them.
+_MANY_POINTS = 128  # A smaller image is too short a matmul, and is multiplied with the rest of its batch.
 
 
 def lower_convolutions(graph: Graph) -> Graph:
@@ -83,23 +84,31 @@ def _lowered(graph: Graph, in_place: bool) -> Graph:
 
 
 class _Phases(NamedTuple):
-    """Along one axis of a transposed convolution: `count` phases from `first`, with `taps` weights each.
+    """Along one axis of a transposed convolution: the phases that meet the same number of weights.
 
-    The *phase* of an element of the padded images is its position modulo the stride. All elements of one
-    phase meet the same weights, so they are a plain convolution of the maps, with a stride of 1.
+    An element of the padded images lies in a *period* of one stride, and its *phase* is its place in that.
+    All elements of one phase meet the same weights, so they are a plain convolution of the maps.
     """
 
     first: int
-    count: int
-    taps: int
+    number: int
+    start: int  # the first period in which one of them is no padding, counted from that of the first element
+    window: Sliding  # of that convolution, which gives the periods from `start` on
 
 
-def _phases(window: Sliding) -> Iterator[_Phases]:
-    taps, longer = divmod(window.size, window.step)
-    if longer:
-        yield _Phases(0, longer, taps + 1)
-    if taps:
-        yield _Phases(longer, window.step - longer, taps)
+def _phases(window: Sliding, extent: int) -> Iterator[_Phases]:
+    fewest, longer = divmod(window.size, window.step)
+    for first, number, taps in (0, longer, fewest + 1), (longer, window.step - longer, fewest):
+        start = -((first + number - 1 - window.before) // window.step)
+        stop = (window.before + extent - 1 - first) // window.step + 1
+        if number and taps and start < stop:
+            padding = (taps - 1) * window.dilation - start, stop - window.count(extent)
+            yield _Phases(
+                first,
+                number,
+                start - window.before // window.step,
+                Sliding(taps, 1, window.dilation, *padding),
+            )
 
 
 def _alternating(first: int, rank: int) -> range:
@@ -110,6 +119,16 @@ def _cut(x: Value, start: int, span: Span) -> Value:
     if span.step == 1 and span.size == x.shape[span.axis]:
         return x
     return ops.take_slice(x, ops.index_constant(start), spans=(span,))
+
+
+def _is_pointwise(images: Value, windows: Sequence[Sliding]) -> bool:
+    """Whether each image is a matrix of its windows already, and a matmul of its own."""
+    is_plain = all(each == Sliding(1, 1, each.dilation, 0, 0) for each in windows)
+    return is_plain and images.shape[2] > 1 and math.prod(images.shape[_SPACE:]) >= _MANY_POINTS
+
+
+def _as_matrices(x: Value) -> Value:
+    return ops.reshaped(x, (*x.shape[:_SPACE], math.prod(x.shape[_SPACE:])))
 
 
 class _Lowering:
@@ -138,13 +157,13 @@ class _Lowering:
         return self._views[images, windows]
 
     def _convolved(self, images: Value, filters: Value, windows: Sequence[Sliding]) -> Value:
-        rank, (batch, groups, channels, *extents) = len(windows), images.shape
-        if set(windows) == {_POINT} and math.prod(extents) >= _MANY_POINTS:  # Each image is a matrix already.
+        rank = len(windows)
+        if _is_pointwise(images, windows):
             matrix = ops.stretched(
-                ops.reshaped(filters, filters.shape[:_SPACE]), (batch, *filters.shape[:_SPACE])
+                ops.reshaped(filters, filters.shape[:_SPACE]), (images.shape[0], *filters.shape[:_SPACE])
             )
-            product = ops.matmul(matrix, ops.reshaped(images, (batch, groups, channels, math.prod(extents))))
-            return ops.reshaped(product, (*product.shape[:_SPACE], *extents))
+            product = ops.matmul(matrix, _as_matrices(images))
+            return ops.reshaped(product, (*product.shape[:_SPACE], *images.shape[_SPACE:]))
         order = 0, 1, *_alternating(_SPACE + 1, rank), 2, *_alternating(_SPACE, rank)
         view = ops.transposed(self._windows(images, windows), order)
         return self._contract(view, filters, 1, has_runs=windows[-1].step == 1)
@@ -155,6 +174,9 @@ class _Lowering:
         shape = *maps.shape[1:3], images.shape[2], *(each.size for each in windows)
         is_split = math.prod(shape) < min(_FEW_WEIGHTS, 4 * math.prod(maps.shape[1:]))
         if self._in_place and is_split and not images.dtype.is_half:
+            if _is_pointwise(images, windows) and shape[1] <= _FEW_FEATURES:
+                parts = ops.matmul(_as_matrices(maps), ops.matrix_transpose(_as_matrices(images)))
+                return ops.reshaped(ops.reduce_sum(parts, axes=(0,)), shape)
             view = ops.transposed(view, (0, 1, 2, *taps, *places))
             parts = self._contract(ops.reshaped(view, (1, *view.shape)), maps, 2)
             return ops.reduce_sum(ops.reshaped(parts, parts.shape[1:]), axes=(0,))
@@ -165,33 +187,37 @@ class _Lowering:
     def _by_phases(self, filters: Value, maps: Value, windows: Sequence[Sliding], extents: Shape) -> Value:
         """A transposed convolution that multiplies by no inserted zeros. Each phase is a feature."""
         rank, leading = len(windows), (*maps.shape[:2], filters.shape[2])
-        # Only the strides that hold an element of the images are computed, and not those of the padding.
-        skipped = [each.before // each.step for each in windows]
-        lengths = [
-            (x.before + n - 1) // x.step + 1 - at for x, n, at in zip(windows, extents, skipped, strict=True)
-        ]
-        steps = [each.step for each in windows]
-        shape = *leading, *itertools.chain(*zip(lengths, steps, strict=True))
+        axes, pairs = range(_SPACE, _SPACE + rank), list(zip(windows, extents, strict=True))
+        periods = [(each.before % each.step + extent - 1) // each.step + 1 for each, extent in pairs]
+        shape = (
+            *leading,
+            *(n for each, count in zip(windows, periods, strict=True) for n in (count, each.step)),
+        )
         whole = ops.constant(type=TensorType(maps.dtype, shape), value=0)
-        for chosen in itertools.product(*map(_phases, windows)):
-            plain, counts = [], [each.count for each in chosen]
-            for each, phases, at, length, size in zip(
-                windows, chosen, skipped, lengths, maps.shape[_SPACE:], strict=True
-            ):
-                before = (phases.taps - 1) * each.dilation - at
-                plain.append(Sliding(phases.taps, 1, each.dilation, before, at + length - size))
+        kinds = [list(_phases(*pair)) for pair in pairs]
+        # All share one padded copy of the maps.
+        widths = [
+            (max([0, *(x.window.before for x in each)]), max([0, *(x.window.after for x in each)]))
+            for each in kinds
+        ]
+        maps = ops.padded(maps, widths, 0)
+        for chosen in itertools.product(*kinds):
+            plain = [
+                x.window._replace(before=x.window.before - before, after=x.window.after - after)
+                for x, (before, after) in zip(chosen, widths, strict=True)
+            ]
             part = self._convolved(maps, _phase_filters(filters, windows, chosen), tuple(plain))
-            part = ops.reshaped(part, (*leading, *counts, *lengths))
-            order = (at for axis in range(_SPACE, _SPACE + rank) for at in (axis + rank, axis))
-            part = ops.transposed(part, (0, 1, 2, *order))
-            if counts == steps:
+            part = ops.reshaped(part, (*leading, *(x.number for x in chosen), *part.shape[_SPACE:]))
+            part = ops.transposed(part, (0, 1, 2, *(at for axis in axes for at in (axis + rank, axis))))
+            if part.shape == shape:
                 whole = part
             else:
-                starts = [ops.index_constant(each.first) for each in chosen]
-                spans = tuple(map(Span, _alternating(_SPACE + 1, rank), counts))
+                starts = [ops.index_constant(at) for x in chosen for at in (x.start, x.first)]
+                spans = tuple(map(Span, itertools.count(_SPACE), part.shape[_SPACE:]))
                 whole = ops.update_slice(whole, part, *starts, spans=spans)
-        whole = ops.reshaped(whole, (*leading, *(a * b for a, b in zip(lengths, steps, strict=True))))
-        for axis, (each, extent) in enumerate(zip(windows, extents, strict=True), _SPACE):
+        lengths = [count * each.step for each, count in zip(windows, periods, strict=True)]
+        whole = ops.reshaped(whole, (*leading, *lengths))
+        for axis, (each, extent) in zip(axes, pairs, strict=True):
             whole = _cut(whole, each.before % each.step, Span(axis, extent))
         return whole
 
@@ -238,12 +264,12 @@ class _Lowering:
 def _phase_filters(filters: Value, windows: Sequence[Sliding], chosen: Sequence[_Phases]) -> Value:
     """The weights that some phases meet, reversed. There is a filter for each channel and phase."""
     groups, features, channels = filters.shape[:_SPACE]
-    for axis, each, (first, count, taps) in zip(itertools.count(_SPACE, 2), windows, chosen):
+    for axis, each, (first, count, _, (taps, *_)) in zip(itertools.count(_SPACE, 2), windows, chosen):
         filters = _cut(filters, first, Span(axis, (taps - 1) * each.step + count))
         filters = ops.unfold(filters, axis=axis, size=count, step=each.step, dilation=1)
         filters = _cut(filters, taps - 1, Span(axis + 1, taps, -1))
     order = 0, 2, *_alternating(_SPACE, len(chosen)), 1, *_alternating(_SPACE + 1, len(chosen))
-    columns = channels * math.prod(each.count for each in chosen)
+    columns = channels * math.prod(each.number for each in chosen)
     return ops.reshaped(
-        ops.transposed(filters, order), (groups, columns, features, *(x.taps for x in chosen))
+        ops.transposed(filters, order), (groups, columns, features, *(x.window.size for x in chosen))
     )

@@ -62,7 +62,7 @@ def sweep():
             linear = ("linear", "bilinear", "trilinear")[rank - 1]
             for mode in "nearest", "nearest-exact", "area", linear, *["bicubic"] * (rank == 2):
                 aligns = {"align_corners": ceil_mode} if mode in (linear, "bicubic") else {}
-                factors = tuple(rng.choice([0.5, 1, 1.05, 1.3, 2, 3], rank).tolist())
+                factors = tuple(rng.choice([0.5, 1, 1.3, 2, 2.6, 3], rank).tolist())
                 how = {"size": ints(1, 30)} if number % 4 < 2 else {"scale_factor": factors}
                 yield case("Upsample", (1, 2, *shape[-rank:]), mode=mode, **how, **aligns)
     for mode in "reflect", "replicate", "circular":

@@ -105,10 +105,11 @@ def _grid(shared: Sequence[int], rows: int, columns: int, width: int, is_by_rows
     least, most = _LEAST_ROWS, MOST_ROWS
     if is_by_rows:  # Each of its rows is a vector, and it packs nothing.
         least, most = 2 * _ROW_UNIT, maximum(3, minimum(24, 192 // column_block)) * _ROW_UNIT
-    fair = (rows * others // (_ENOUGH_TASKS * _ROW_UNIT) + 1) * _ROW_UNIT
-    row_block = even_block(rows, maximum(least, minimum(most, fair)), _ROW_UNIT if is_by_rows else TALL)
-    is_alone = less(others * -(-rows // row_block), 2)
-    column_block = select(is_alone, even_block(column_block, MOST_COLUMNS // 2, width), column_block)
+    parts = maximum(-(-rows // most), minimum(rows // least, -(-_ENOUGH_TASKS // others)))
+    parts += select(
+        less(least * (parts + 1), 4 * rows), others * parts % 2, 0
+    )  # Two threads share them evenly.
+    row_block = even_block(rows, -(-rows // parts), _ROW_UNIT if is_by_rows else TALL)
     return Grid((*shared, rows, columns), row_block, column_block)
 
 
