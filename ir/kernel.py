@@ -90,7 +90,7 @@ def _matmul_type(
 
 
 def _contract_type(a: TensorType, b: TensorType, *, batch: int) -> TensorType:
-    require(a.dtype is b.dtype and a.dtype.is_float and not a.dtype.is_half, "needs float32 or float64")
+    require(a.dtype is b.dtype and a.dtype.is_float, "needs floats of one dtype")
     require(0 <= batch < len(b.shape) - 1 < len(a.shape), "an axis is missing")
     require(0 not in a.shape + b.shape, "an axis is empty")
     first_depth = len(a.shape) - len(b.shape) + batch + 1
