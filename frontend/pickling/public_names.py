@@ -25,6 +25,15 @@ def _publish_methods(cls: type) -> None:
     for member in vars(cls).values():
         if type(member) is FunctionType and member.__qualname__.startswith(f"{cls.__name__}."):
             member.__module__ = cls.__module__
+    # A method of a base that has no public name is reached through the first public class that inherits it.
+    for base in cls.__mro__:
+        for name, member in vars(base).items() if base.__name__.startswith("_") else ():
+            if (
+                type(member) is FunctionType
+                and _is_private(member.__module__)
+                and getattr(cls, name) is member
+            ):
+                member.__module__, member.__qualname__ = cls.__module__, f"{cls.__name__}.{name}"
 
 
 def _is_private(module: str) -> bool:

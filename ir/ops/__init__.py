@@ -8,7 +8,6 @@ result `r`.
 
 from agog.ir.ops.collectives import *  # noqa: F403
 from agog.ir.ops.control import *  # noqa: F403
-from agog.ir.ops.convolutions import *  # noqa: F403
 from agog.ir.ops.creation import *  # noqa: F403
 from agog.ir.ops.cumulative import *  # noqa: F403
 from agog.ir.ops.custom_kernel import *  # noqa: F403
@@ -23,6 +22,7 @@ from agog.ir.ops.extents import *  # noqa: F403
 from agog.ir.ops.fourier import *  # noqa: F403
 from agog.ir.ops.host_fallback import *  # noqa: F403
 from agog.ir.ops.indexing import *  # noqa: F403
+from agog.ir.ops.linalg.convolutions import *  # noqa: F403
 from agog.ir.ops.linalg.factorisations import *  # noqa: F403
 from agog.ir.ops.linalg.matrices import *  # noqa: F403
 from agog.ir.ops.linalg.solvers import *  # noqa: F403

@@ -109,6 +109,18 @@ def test_a_layer_loads_pytorchs_state_and_gives_its_results(name, shape, args, o
     assert repr(pickle.loads(pickle.dumps(ours))) == repr(ours)
 
 
+@pytest.mark.parametrize(("name", "shape", "args", "options", "call"), COMMON if EXHAUSTIVE else COMMON[3:4])
+def test_a_layer_works_under_transforms_on_a_gpu(name, shape, args, options, call, gpus):
+    xs = np.random.default_rng(0).standard_normal((2, *shape))
+    layer = getattr(nn, name)(*args, **options).to(ag.float64)
+    gradient = ag.grad(lambda x: ag.sum(ag.sin(layer(x, *call))))
+    ends = [gradient(ag.asarray(xs[1] + step * np.cos(xs[1]))).numpy() for step in (1e-6, -1e-6)]
+    layer.to(device="cuda")
+    second = ag.function(ag.vmap(lambda x: ag.jvp(gradient, (x,), (ag.cos(x),))[1]))
+    found = second(ag.asarray(xs, device="cuda")).numpy()[1]
+    np.testing.assert_allclose(found, (ends[0] - ends[1]) / 2e-6, atol=1e-6)
+
+
 def test_a_transposed_convolution_starts_within_the_bound_of_its_outputs():
     weight = nn.ConvTranspose1d(200, 4, 4).weight.numpy()
     assert weight.shape == (200, 4, 4) and 0.24 < np.abs(weight).max() <= 0.25
