@@ -90,6 +90,16 @@ def _matmul_type(
     return _generic_type(product, *rest, nest=nest, body=body)
 
 
+def _contract_type(a: TensorType, b: TensorType, *, batch: int) -> TensorType:
+    require(a.dtype is b.dtype and a.dtype.is_float, "needs floats of one dtype")
+    require(0 <= batch < len(b.shape) - 1 < len(a.shape), "an axis is missing")
+    require(0 not in a.shape + b.shape, "an axis is empty")
+    first_depth = len(a.shape) - len(b.shape) + batch + 1
+    shared = a.shape[1 : batch + 1], a.shape[first_depth:]
+    require(shared == (b.shape[:batch], b.shape[batch + 1 :]), "the batch axes or the summed axes differ")
+    return TensorType(a.dtype, (a.shape[0], *b.shape[: batch + 1], *a.shape[batch + 1 : first_depth]))
+
+
 # A loop nest, with a result for each of its `writes`.
 generic = Primitive(
     "kernel.generic", Kind.OTHER, _generic_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
@@ -117,6 +127,16 @@ scatter = Primitive(
 # (a, b, *operands): the nest is an epilogue, whose first input is an element of a @ b.
 matmul = Primitive(
     "kernel.matmul", Kind.OTHER, _matmul_type, attributes=_NEST_AND_BODY, accepts_any_strides=True
+)
+
+# (a, b): `result[i, *batch, column, *rows]` is the sum of `a[i, *batch, *rows, *depth] * b[*batch, column,
+# *depth]` over the depth. `batch` is the number of those axes. Only the CPU has a kernel for it.
+contract = ops.CustomKernel(
+    "kernel.contract",
+    Kind.OTHER,
+    _contract_type,
+    attributes={"batch": attr.INTEGER},
+    accepts_any_strides=True,
 )
 
 # An uninitialised tensor, for `kernel.insert` to fill.
