@@ -126,8 +126,7 @@ class MultiHeadAttention(Layer):
         key = query if key is None else key
         query, key, value = self._checked(query, key, key if value is None else value)
         mask = None
-        is_explicit = need_weights or (self.training and self.dropout > 0)
-        masks_future = is_causal and (is_explicit or self.bias_k is not None or self.add_zero_attn)
+        masks_future = is_causal and (need_weights or self.bias_k is not None or self.add_zero_attn)
         if masks_future or attn_mask is not None or key_padding_mask is not None:
             shape, dtype = self._scores_shape(query, key), common_dtype(query, self.out_proj.weight)
             mask = _merged_mask(shape, dtype, attn_mask, key_padding_mask, masks_future)
@@ -138,11 +137,12 @@ class MultiHeadAttention(Layer):
             k, v, mask = _append_key_value(k, v, mask, self.bias_k, self.bias_v)
         if self.add_zero_attn:
             k, v, mask = _append_key_value(k, v, mask, None, None)
-        if is_explicit:
+        if need_weights:
             weights = random.dropout(_weights(q, k, mask), self.dropout, self.training)
             heads = _attended(weights, v, mask)
         else:
-            heads = attention(q, k, v, mask, bool(is_causal and not masks_future))
+            causal, dropout = bool(is_causal and not masks_future), self.dropout if self.training else 0.0
+            heads = attention(q, k, v, mask, causal, dropout=dropout)
         joined = moveaxis(heads, -2, 1 if heads.ndim == 4 and self.batch_first else 0)
         result = self.out_proj(joined.reshape(*joined.shape[:-2], self.embed_dim))
         return result, (weights.mean(-3) if average_attn_weights else weights) if need_weights else None
@@ -245,7 +245,7 @@ def _append_key_value(
 
 @named_op("attention_weights")
 def _weights(q: ArrayLike, k: ArrayLike, mask: ArrayLike | None) -> Tensor:
-    """The attention weights, to be returned or dropped out. A query that sees no key gets zeros."""
+    """The attention weights, to be returned. A query that sees no key gets zeros."""
     dtype = as_tensor(q).dtype
     queries, keys = as_tensor(q, dtype.wide), as_tensor(k, dtype.wide)
     return as_tensor(attention_weights(queries, keys, shape_of(q)[-1] ** -0.5, mask, False)[0], dtype)

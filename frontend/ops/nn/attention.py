@@ -1,4 +1,7 @@
-"""Scaled dot-product attention, as two matmuls around a softmax. The whole matrix of scores is stored.
+"""Scaled dot-product attention, as two matmuls around a softmax.
+
+Many queries are taken a block at a time, in a loop whose body is checkpointed. Then neither the result nor
+its gradient holds the whole matrix of scores.
 
 What a mask hides must have no effect, even if it is NaN or infinite. A weight of 0 is not enough for that,
 since a matmul multiplies by it. So with a mask, each matmul takes its gradient from a copy of its operands
@@ -8,6 +11,7 @@ with such elements zeroed, and the last one is computed again with care if its r
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from agog.frontend.dispatch.op import located, named_op
 from agog.frontend.ops import random
@@ -26,13 +30,16 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
-from agog.frontend.ops.shapes.manipulation import broadcast_to
+from agog.frontend.ops.selection.indexing import take
+from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
-from agog.ir.dtypes import boolean
+from agog.ir.dtypes import boolean, u64
 from agog.ir.types import Shape
-from agog.passes.control_builders import emit_cond
+from agog.passes.control_builders import Values, emit_checkpoint, emit_cond, emit_scan
+
+MOST_AT_ONCE, BLOCK = 1024, 128  # queries
 
 
 def _finite_part(x: Tensor) -> Tensor:
@@ -40,8 +47,13 @@ def _finite_part(x: Tensor) -> Tensor:
     return with_gradient_of(x, where(isfinite(x), x, 0))
 
 
-def visible_keys(shape: Shape, mask: ArrayLike | None, causal: bool) -> Tensor | None:
-    """Bools that say which keys each query sees, or None for all. They broadcast to the scores' `shape`."""
+def visible_keys(
+    shape: Shape, mask: ArrayLike | None, causal: bool, first: Tensor | int = 0
+) -> Tensor | None:
+    """Bools that say which keys each query sees, or None for all. They broadcast to the scores' `shape`.
+
+    `first` is the position of the first query.
+    """
     visible = None
     if mask is not None:
         dtype = own_dtype(mask)
@@ -50,17 +62,17 @@ def visible_keys(shape: Shape, mask: ArrayLike | None, causal: bool) -> Tensor |
         broadcast_value(as_value(mask), shape)
         visible = as_tensor(mask) if dtype is boolean else as_tensor(mask) != -math.inf
     if causal:
-        is_past = traced(ops.positions(shape[-2:], 1)) <= traced(ops.positions(shape[-2:], 0))
+        is_past = traced(ops.positions(shape[-2:], 1)) <= traced(ops.positions(shape[-2:], 0)) + first
         visible = is_past if visible is None else visible & is_past
     return visible
 
 
 def attention_weights(
-    q: Tensor, k: Tensor, scale: ArrayLike, mask: ArrayLike | None, causal: bool
+    q: Tensor, k: Tensor, scale: ArrayLike, mask: ArrayLike | None, causal: bool, first: Tensor | int = 0
 ) -> tuple[Tensor, Tensor | None]:
     """The weight of each key for each query, and the `visible_keys`."""
     products = q @ k.mT
-    visible = visible_keys(products.shape, mask, causal)
+    visible = visible_keys(products.shape, mask, causal, first)
     if visible is None:
         return _softmax_or_zeros(products * as_tensor(scale, q.dtype)), None
     products = with_gradient_of(_finite_part(q) @ _finite_part(k).mT, products)
@@ -119,6 +131,7 @@ def attention(
 
     Leading axes, such as the batch and the heads, broadcast. A query that may see no key gives zeros. A key
     or a value that a query may not see has no effect on its result or on any gradient, even if it is NaN.
+    The memory that it and its gradient take is in proportion to the length of the sequences.
 
     Args:
         q: The queries, of shape `(..., queries, features)`.
@@ -170,10 +183,42 @@ def _attention(
     dtype = floating(common_dtype(q, k, v))
     # A score in half precision could overflow before it is scaled, and keeps too few digits for exp.
     queries, keys, values = (as_tensor(x, dtype.wide) for x in (q, k, v))
-    scale = 1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale
-    weights, visible = attention_weights(queries, keys, scale, mask, causal)
-    if dropout is not None and source is not None:
-        weights = random._dropout(
-            source, advances, broadcast_to(weights, (*batch, *weights.shape[-2:])), dropout
+    factor = 1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale
+    key = None if source is None else random._take_key(source, advances)
+
+    def attend(rows: Tensor, hidden: ArrayLike | None, first: Tensor | int) -> Tensor:
+        weights, visible = attention_weights(rows, keys, factor, hidden, causal, first)
+        if dropout is not None and key is not None:
+            own = key if isinstance(first, int) else ops.threefry(key, as_value(first, u64))
+            weights = broadcast_to(weights, (*batch, *weights.shape[-2:]))
+            weights = random._dropout(traced(own), False, weights, dropout)
+        return weighted_values(weights, values, visible)
+
+    if shapes[0][-2] <= MOST_AT_ONCE or shapes[1][-2] <= BLOCK:
+        return as_tensor(attend(queries, mask, 0), dtype)
+    if mask is not None:
+        broadcast_value(
+            as_value(mask), (*common_shape(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-2])
         )
-    return as_tensor(weighted_values(weights, values, visible), dtype)
+    return as_tensor(_in_blocks(attend, queries, mask), dtype)
+
+
+def _in_blocks(attend: Callable[..., Tensor], q: Tensor, mask: ArrayLike | None) -> Tensor:
+    """`attend(queries, their mask, their position)` for each block. The last overlaps the one before it."""
+    length = q.shape[-2]
+    count = -(-length // BLOCK)
+
+    def block(x: Tensor, first: Value) -> Tensor:
+        if x.ndim < 2 or x.shape[-2] == 1:
+            return x
+        return traced(ops.take_slice(as_value(x), first, spans=(ops.Span(x.ndim - 2, BLOCK),)))
+
+    def step(_: Values, firsts: Values) -> tuple[Values, Values]:
+        rows, hidden = block(q, firsts[0]), None if mask is None else block(as_tensor(mask), firsts[0])
+        return [], emit_checkpoint(lambda: [as_value(attend(rows, hidden, traced(firsts[0])))])
+
+    firsts = ops.minimum(ops.positions((count,), 0) * BLOCK, length - BLOCK)
+    blocks = moveaxis(traced(emit_scan(step, [], [firsts], count)[1][0]), 0, -3)
+    rows = blocks.reshape(*blocks.shape[:-3], count * BLOCK, blocks.shape[-1])
+    index = traced(ops.positions((length,), 0))
+    return take(rows, where(index < (count - 1) * BLOCK, index, index + (count * BLOCK - length)), -2)
