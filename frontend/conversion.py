@@ -6,6 +6,7 @@ call, and small Python data becomes a literal in the graph.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -22,9 +23,9 @@ from agog.ir.types import MAX_RANK, TensorType, canonical_strides
 from agog.runtime.arrays import tensor_of
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context, settings
-from agog.runtime.devices.device import ANYWHERE, Device
+from agog.runtime.devices.device import ANYWHERE, CPU, Device
 from agog.runtime.native import loader
-from agog.runtime.storage import Spec, spec_of
+from agog.runtime.storage import Spec, family_of, spec_of
 
 MAX_LITERAL = 1024  # elements
 
@@ -63,6 +64,22 @@ def copy_of(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE)
         spec = _recent_specs[key] = spec_of(TensorType(as_dtype(array.dtype), array.shape), device)
     tensor: Tensor = tensor_of(np.asarray(array, spec.dtype.dtype), spec)
     return tensor
+
+
+def copy_if_plain(data: Any, wanted: DType | None) -> Tensor | None:
+    """What `ag.asarray` gives, in the most common eager cases. For any other this gives None."""
+    if type(data) is np.ndarray:
+        is_plain = context.trace is None and context.shadows is None and wanted is None
+        return copy_of(data, context.device or CPU) if is_plain else None
+    families = _families(wanted, settings.default_float)
+    tensor: Tensor | None = loader.from_numbers(data, *families)
+    return tensor
+
+
+@functools.cache
+def _families(wanted: DType | None, default_float: DType) -> tuple[Spec, Spec]:
+    """Those of a tensor for Python's ints, and for its floats."""
+    return family_of(wanted or i64, CPU, None), family_of(wanted or default_float, CPU, None)
 
 
 def refuse_mask(cls: type) -> None:

@@ -25,7 +25,7 @@ from agog.runtime.context import context
 from agog.runtime.devices.device import ANYWHERE, CPU, Device, find_device, is_cpu_alone
 from agog.runtime.errors import DeviceError
 from agog.runtime.native import loader, structs
-from agog.runtime.native.classes import COMPARE, DEALLOC, SET_ITEM, native_class
+from agog.runtime.native.classes import COMPARE, DEALLOC, LENGTHS, SET_ITEM, native_class
 from agog.runtime.storage import Storage, spec_of
 
 ArrayLike: TypeAlias = "Array | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
@@ -38,6 +38,8 @@ PICKLE_VERSION = 1
 
 _SLOTS = {number: f"slot_{name}" for name, number, _ in structs.OPERATORS}
 _SLOTS |= {COMPARE: "slot_compare", SET_ITEM: "slot_set_item", DEALLOC: "destroy_storage"}
+_SLOTS |= {number: f"slot_{name}" for name, number in structs.CONVERSION_SLOTS.items()}
+_SLOTS |= dict.fromkeys(LENGTHS, "slot_length")
 _TENSOR_SLOTS = {number: f"slot_in_place_{name}" for name, number in structs.IN_PLACE_SLOTS.items()}
 _TENSOR_SLOTS |= {DEALLOC: "destroy_storage"}
 
@@ -130,6 +132,8 @@ class Array(Methods):
 
     def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
         """The elements, as a NumPy array. `how` names the operation, in case a trace must refuse it."""
+        if (at_hand := loader.read_array(self)) is not None:
+            return at_hand
         x = self if context.interposer is None else context.interposer.read(self)
         if x._spec.device is None or context.trace is not None:
             library.allow_read(x, how)
@@ -173,7 +177,8 @@ class Array(Methods):
             >>> ag.asarray([2.5]).item()
             2.5
         """
-        return self._number("item()", ValueError)
+        number = loader.read_number(self)
+        return self._number("item()", ValueError) if number is None else number
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers.
@@ -226,24 +231,26 @@ class Array(Methods):
         number: float = self._number("int()")
         return math.ceil(number)
 
-    def __bool__(self) -> bool:
-        return bool(self._number("bool()", ValueError))
-
-    def __float__(self) -> float:
-        return float(self._number("float()", converts=True))
-
     def __complex__(self) -> complex:
         return complex(self._number("complex()", converts=True))
 
-    def __int__(self) -> int:
+    # The native slots for `bool`, `float`, `int`, `operator.index` and `len` fall back on these.
+
+    def _as_bool(self) -> bool:
+        return bool(self._number("bool()", ValueError))
+
+    def _as_float(self) -> float:
+        return float(self._number("float()", converts=True))
+
+    def _as_int(self) -> int:
         return int(self._number("int()"))
 
-    def __index__(self) -> int:
+    def _as_index(self) -> int:
         if self.shape or not self.dtype.is_integer:
             raise TypeError(f"only an integer tensor of rank 0 is a Python index, not {self._spec.type}")
         return operator.index(self._number("using it as a Python int"))
 
-    def __len__(self) -> int:
+    def _length(self) -> int:
         if not self.shape:
             raise TypeError("a tensor of rank 0 has no length")
         return self.shape[0]
@@ -485,6 +492,11 @@ class Array(Methods):
 
         def _binary(self, other: ArrayLike, /) -> Tensor: ...
         def _unary(self) -> Tensor: ...
+        def __bool__(self) -> bool: ...
+        def __float__(self) -> float: ...
+        def __int__(self) -> int: ...
+        def __index__(self) -> int: ...
+        def __len__(self) -> int: ...
         def __getitem__(self, index: Index, /) -> Tensor: ...
         def __setitem__(self, index: Index, value: ArrayLike, /) -> None: ...
         def __eq__(self, other: ArrayLike, /) -> Tensor: ...  # type: ignore[override]

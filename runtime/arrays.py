@@ -16,7 +16,7 @@ from agog.runtime.devices.copies import copied
 from agog.runtime.devices.device import CPU
 from agog.runtime.executor.futures import resolved_value
 from agog.runtime.native import loader
-from agog.runtime.storage import HostMemory, Spec, Storage, spec_of
+from agog.runtime.storage import Spec, Storage, spec_of
 
 
 def to_stored(x: Storage) -> np.ndarray[Any, Any]:
@@ -25,7 +25,7 @@ def to_stored(x: Storage) -> np.ndarray[Any, Any]:
     device = x._spec.device
     if device is None:  # The caller has checked, but a tensor can go stale at any moment.
         raise TypeError("another thread assigned into a view of this tensor while it was being read")
-    return np.asarray(HostMemory(x if device.is_host else copied(x, CPU)))
+    return loader.show(x if device.is_host else copied(x, CPU), False)
 
 
 def to_numpy(x: Storage) -> np.ndarray[Any, Any]:
@@ -51,5 +51,5 @@ def to_own_array(x: Storage) -> np.ndarray[Any, Any]:
     spec = x._spec
     is_whole = spec.device is not None and spec.device.is_host and spec is spec.resolved and spec.type.size
     if is_whole and loader.is_sole_owner(x) and (0 not in spec.strides or spec.strides == spec.type.layout):
-        return np.asarray(HostMemory(x, is_read_only=False)).view(spec.dtype.dtype)
+        return loader.show(x, True).view(spec.dtype.dtype)
     return np.array(to_numpy(x), order="C")

@@ -1,7 +1,7 @@
 """The settings of the process (`settings`), and the state of each thread (`context`).
 
 Scopes such as `ag.device`, tapes and traces all work by changing `context`. The native fast path cannot read
-it, so each change is mirrored into one thread-local value, the *mode* (see `native.fast_path.keys.is_slow`).
+it, so each change is mirrored into one thread-local value, the *mode* (see `native/fast_path/modes.py`).
 """
 
 from __future__ import annotations

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from agog.ir.graph import PRIMITIVES
-from agog.runtime.storage import HostMemory, Storage
+from agog.runtime.native import loader
+from agog.runtime.storage import Storage
 
 
 def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
@@ -24,8 +25,8 @@ def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
 
     def step(*tensors: Storage) -> None:
         with np.errstate(all="ignore"):
-            found = compute(*(np.asarray(HostMemory(x)) for x in tensors[:count]), **attrs)
+            found = compute(*(loader.show(x, False) for x in tensors[:count]), **attrs)
         for x, array in zip(tensors[count:], found if isinstance(found, tuple) else [found], strict=True):
-            np.asarray(HostMemory(x, is_read_only=False))[...] = array
+            loader.show(x, True)[...] = array
 
     return step

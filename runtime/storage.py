@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Literal, TypeAlias
 
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, bf16
 from agog.ir.types import Shape, TensorType
 from agog.runtime.devices.device import CPU, Device
 from agog.runtime.errors import raise_memory_error
@@ -29,6 +29,7 @@ Loan: TypeAlias = Literal["to read", "to write"]
         *((name, SLOT, name, False) for name in ("dtype", "shape", "strides", "device", "loan")),
         ("_type", OBJECT, "tensor_type", False),
         ("_resolved", OBJECT, "resolved", False),
+        *((f"_{name}", WORD, name, False) for name in ("itemsize", "element_code", "stored")),
     ],
 )
 class Spec:
@@ -43,6 +44,9 @@ class Spec:
 
     _type: TensorType | None
     _resolved: Spec | None
+    _itemsize: int
+    _element_code: int
+    _stored: int
 
     def __init__(
         self, dtype: DType, shape: Shape, strides: Shape, device: Device | None, loan: Loan | None = None
@@ -70,6 +74,10 @@ class Spec:
 def family_of(dtype: DType, device: Device | None, loan: Loan | None) -> Spec:
     """What stands for all the specs with these, whatever their shapes. It is never freed."""
     family: Spec = loader.immortal(Spec(dtype, (), (), device, loan))
+    family._itemsize = dtype.itemsize
+    if device is not None and device.is_host:
+        family._stored = id(dtype.storage)
+        family._element_code = 0 if dtype is bf16 else structs.element_code(dtype)
     return family
 
 
@@ -110,21 +118,3 @@ class Storage:
 loader.set_object(loader.state, "storage_type", Storage)
 loader.set_object(loader.state.heap, "raise_failure", loader.immortal(raise_memory_error))
 loader.state.heap.limit = POOL_LIMIT
-
-
-class HostMemory:
-    """Shows NumPy the memory of a tensor that is on the host and not pending: `np.asarray(HostMemory(x))`.
-
-    It keeps `x` alive. If `x` is a snapshot of the user's tensor, the buffer then has two holders, and so is
-    not updated in place.
-    """
-
-    def __init__(self, x: Storage, is_read_only: bool = True) -> None:
-        self.held, spec = x, x._spec
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": spec.dtype.storage.str,
-            "shape": spec.shape,
-            "strides": tuple([stride * spec.dtype.itemsize for stride in spec.strides]),
-            "data": (x._address, is_read_only),
-        }

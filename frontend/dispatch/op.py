@@ -85,6 +85,8 @@ def _as_list(*results: Tensor) -> list[Tensor]:
 
 
 def _rebuilder(results: Any) -> Callable[..., Any]:
+    if results is None:
+        return tuple  # It spares each write to a Variable a call of Python.
     return (
         type(results) if hasattr(results, "_fields") else _as_list if isinstance(results, list) else as_tuple
     )

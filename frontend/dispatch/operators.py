@@ -6,13 +6,14 @@ table of ops for the operators.
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import sys
 from types import ModuleType
+from typing import Any
 
 from agog.frontend.dispatch import writes
 from agog.frontend.dispatch.library import library
-from agog.frontend.dispatch.op import write_out
+from agog.frontend.dispatch.op import Op, write_out
 from agog.frontend.gradients.conversions import convert
 from agog.frontend.namespace import namespace_for
 from agog.frontend.ops import random
@@ -30,9 +31,14 @@ from agog.frontend.ops.numpy_names import PLACEHOLDERS
 from agog.frontend.ops.placeholders import Placeholder
 from agog.frontend.ops.selection import indexing, masks, sorting
 from agog.frontend.ops.shapes import manipulation, repeating
+from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import allow_read
+from agog.frontend.variable import Variable, assign_item
+from agog.ir.dtypes import f64, i64
+from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
+from agog.runtime.storage import family_of
 
 
 def _interchange() -> ModuleType:
@@ -98,8 +104,37 @@ def _fill_slots() -> None:
     known = vars(elementwise) | vars(comparisons) | vars(logic)
     known |= {"matmul": products.matmul, "getitem": indexing.getitem}
     library.operator = known.__getitem__
-    slots = (ctypes.c_void_p * len(loader.state.operators)).from_buffer(loader.state.operators)
-    for number, name in enumerate([*(name for name, _, _ in OPERATORS), *COMPARISONS]):
-        slots[number] = id(loader.immortal(known[name]))
-    loader.set_object(loader.state, "set_item", loader.immortal(writes.set_item))
-    loader.set_object(loader.state, "check_in_place", loader.immortal(writes.check_in_place))
+    fields: dict[str, list[object]] = {
+        "operators": [known[name] for name in (*(name for name, _, _ in OPERATORS), *COMPARISONS)],
+        "find_reusing_op": [_find_reusing_op],
+        "set_item": [writes.set_item],
+        "item_updates": [indexing.updated_in_place, assign_item],
+        "check_in_place": [writes.check_in_place],
+        "list_families": [family_of(dtype, ANYWHERE, None) for dtype in (i64, f64)],
+    }
+    for field, objects in fields.items():
+        loader.set_object(loader.state, field, *loader.immortal(objects))
+
+
+_PLAIN_OPERANDS = Tensor, Variable, float
+_reusing_ops: dict[tuple[int, int], Op] = {}
+
+
+def _find_reusing_op(number: int, at: int, *operands: Any) -> Op | None:
+    """The form of an operator's op to which the operand `at` is donated, if that is a dying temporary.
+
+    The operand has one reference. That proves nothing until it is known to be on the interpreter's stack: it
+    may be a tuple's, a `functools.partial`'s or an array's of objects, lent to the slot by C code. With these
+    types of operand, the interpreter calls the slot itself, and then drops them.
+    """
+    from agog.runtime.python.operands import are_operands  # Programs on small tensors do not need it.
+
+    for x in operands:
+        if not (type(x) in _PLAIN_OPERANDS or (type(x) is int and abs(x) <= i64.limits[1])):
+            return None
+    if (caller := sys._getframe().f_back) is None or not are_operands(caller, operands):
+        return None
+    if (found := _reusing_ops.get((number, at))) is None:
+        usual: Any = library.operator(OPERATORS[number][0])
+        found = _reusing_ops.setdefault((number, at), Op(usual._body, usual._name, donated=at))
+    return found

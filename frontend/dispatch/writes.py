@@ -15,10 +15,8 @@ expects otherwise, it gets an error:
 
 from __future__ import annotations
 
-import os
 import sys
 import time
-from threading import get_ident
 from typing import Any, cast
 
 from agog.frontend.dispatch.padded import Padded
@@ -34,17 +32,17 @@ from agog.runtime.executor.host_callbacks import refuse_unseen_write
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 
-# The thread that is updating each tensor, by the tensor's id(). Others wait, or one write could undo another.
-_writers: dict[int, int] = {}
-os.register_at_fork(after_in_child=_writers.clear)
-
 # Whether the result of an in-place operator is dropped, by the id() of its code and its offset in that. The
 # code is kept too, so that its id is not reused.
 _is_dropped: Bounded[tuple[int, int], tuple[bool, object]] = Bounded(1024)
 
 
 def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any) -> None:
-    """The native slot calls this for `x[index] = value`, and with no value for `del x[index]`."""
+    """`x[index] = value`, and with no value `del x[index]`.
+
+    The native slot does without this for an eager write to a Variable, or to a tensor that is no view and no
+    temporary.
+    """
     if not value:
         raise TypeError("elements cannot be deleted from a tensor")
     x = whole.padded if isinstance(whole, Padded) else whole
@@ -63,9 +61,8 @@ def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any)
             trace.converter.will_write(x)
     if context.host_depth:
         refuse_unseen_write("setitem", [x])
-    key, thread = id(x), get_ident()
-    try:
-        while _writers.setdefault(key, thread) != thread:
+    try:  # Other threads wait, or one write could undo another.
+        while not loader.take_holds(x) and x._writer != loader.thread_number():
             time.sleep(1e-5)
         # Point the object `x` at the new value. Views and tape entries hold the old buffer, and not `x`.
         new: Any = indexing.updated_in_place(cast(Array, whole), index, *value)
@@ -73,8 +70,7 @@ def set_item(whole: Array | Padded, is_temporary: bool, index: Any, *value: Any)
         loader.become(x, new)
         x._id = new._id
     finally:
-        if _writers.get(key) == thread:
-            del _writers[key]
+        loader.end_holds(x)
     if is_view:
         for base in bases_of(x):
             make_stale(base, user_location())

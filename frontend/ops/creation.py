@@ -78,6 +78,9 @@ def asarray(
             if wanted and (trace := context.trace) and trace.numbers and trace.numbers.exact(obj) is not None:
                 obj = trace.numbers.exact(obj)  # It stands for a Python number, and is to be rounded once.
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
+        plain = conversion.copy_if_plain(obj, wanted) if asked is None and copy is not False else None
+        if plain is not None:
+            return plain
         if type(obj) is Padded:
             device = None if asked is ANYWHERE else asked
             return elementwise.astype(cast(Array, obj), wanted or obj.dtype, copy=bool(copy), device=device)

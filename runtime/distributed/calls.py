@@ -21,8 +21,9 @@ from agog.runtime.executor.futures import Failure, Outcome, Waiter
 from agog.runtime.executor.nodes import Node, PlanNode, Results
 from agog.runtime.host_fallback import fallback_step
 from agog.runtime.locations import user_location
+from agog.runtime.native import loader
 from agog.runtime.plan import Plan
-from agog.runtime.storage import HostMemory, Spec, Storage
+from agog.runtime.storage import Spec, Storage
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Request
@@ -114,10 +115,7 @@ def collective_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
             return node.meet(action, ())
         x, result = tensors
         dtype, sent = x._spec.dtype, f"{x._spec.dtype}{list(x._spec.shape)}"
-        flat = (
-            np.ascontiguousarray(HostMemory(x)).reshape(-1),
-            np.asarray(HostMemory(result, is_read_only=False)).reshape(-1),
-        )
+        flat = np.ascontiguousarray(loader.show(x, False)).reshape(-1), loader.show(result, True).reshape(-1)
         requests = transfer(node.group.communicator, dtype, *flat, **options)
         return node.meet(action if label.endswith(sent) else f"{action}, sent as {sent}", requests)
 

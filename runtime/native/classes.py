@@ -13,6 +13,7 @@ T = TypeVar("T", bound=type)
 
 # CPython's numbers for slots,
 SET_ITEM, CALL, CLEAR, DEALLOC, COMPARE, TRAVERSE, _MEMBERS = 3, 50, 51, 52, 67, 71, 72
+LENGTHS = 4, 45  # of a mapping, and of a sequence
 OBJECT, SLOT, WORD, SIZE = 6, 16, 17, 19  # and for the types of members
 _SUBCLASSABLE, _HAS_VECTORCALL, _IS_COLLECTED, _BINDS_LIKE_A_FUNCTION = 1 << 10, 1 << 11, 1 << 14, 1 << 17
 

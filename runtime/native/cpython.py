@@ -11,7 +11,7 @@ from ctypes import c_void_p
 
 from agog.backend.builder import Builder, Foreign, Pointer, Value
 from agog.backend.builder.layout import MemoryType
-from agog.ir.dtypes import boolean, i32, i64
+from agog.ir.dtypes import boolean, f64, i32, i64, u8
 from agog.runtime.native.structs import Object, Ref, Refs, State
 from agog.runtime.python.version import HAS_IMMORTAL_OBJECTS
 from agog.runtime.python.version import Float as Float
@@ -48,6 +48,12 @@ release_buffer = _c("PyBuffer_Release", None, c_void_p)
 cell_get = _c("PyCell_Get", Ref, Ref)
 to_int = _c("PyLong_AsLongLongAndOverflow", i64, Ref, c_void_p)
 new_int = _c("PyLong_FromLongLong", Ref, i64)
+new_unsigned = _c("PyLong_FromUnsignedLongLong", Ref, i64)
+new_float = _c("PyFloat_FromDouble", Ref, f64)
+is_true = _c("PyObject_IsTrue", i32, Ref)
+as_int = _c("PyNumber_Long", Ref, Ref)
+as_float = _c("PyNumber_Float", Ref, Ref)
+as_size = _c("PyNumber_AsSsize_t", i64, Ref, Ref)
 new_bytes = _c("PyBytes_FromStringAndSize", Ref, c_void_p, i64)
 new_tuple = _c("PyTuple_New", Ref, i64)
 add = _c("PyNumber_Add", Ref, Ref, Ref)
@@ -143,6 +149,18 @@ def call(function: Pointer, *arguments: Pointer) -> Pointer:
         array[number] = argument
     result: Pointer = vectorcall(k, function, array, len(arguments), k.null())
     return result
+
+
+def call_method(k: Builder, x: Pointer, name: str) -> Pointer:
+    """`x.name()`, or null with an exception set, which may have been set before."""
+    result = k.local(Ref, k.null())
+    with k.when(error_occurred(k).is_null):
+        method = _c("PyObject_GetAttrString", Ref, Ref, c_void_p)(k, x, k.table(u8, [*name.encode(), 0]))
+        with k.when(~method.is_null):
+            result.value = vectorcall(k, method, k.null(), 0, k.null())
+            decref(k, method)
+    returned: Pointer = result.value
+    return returned
 
 
 def forget_ordinary_error(k: Builder) -> None:

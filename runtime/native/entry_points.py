@@ -13,18 +13,18 @@ from agog.backend.builder import Builder, Module, Pointer, Routine, Value
 from agog.backend.machine import host
 from agog.ir.dtypes import boolean, i64
 from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
-from agog.runtime.native.fast_path import dispatch, ndarrays, specs, templates
+from agog.runtime.native.fast_path import dispatch, modes, ndarrays, numbers, slots, specs, templates
 from agog.runtime.native.fast_path.keys import (
     MAX_WORDS,
     add_arguments,
     add_captures,
     drop_leaves,
-    is_slow,
     new_key,
 )
-from agog.runtime.native.memory import allocate, new_tensor, release
+from agog.runtime.native.memory import allocate, new_tensor
 from agog.runtime.native.results import Leaf
 from agog.runtime.native.structs import (
+    CONVERSION_SLOTS,
     FOREIGN,
     IN_PLACE_SLOTS,
     OPERATORS,
@@ -46,13 +46,6 @@ _BUILTINS: list[Routine] = []
 def _builtin(body: Callable[[Builder, Pointer, Value], Pointer]) -> None:
     """Export `body(k, args, count)` with CPython's METH_FASTCALL convention."""
     _BUILTINS.append(Routine(body.__name__, Ref, (Ref, Refs, i64), lambda k, _, *rest: body(k, *rest)))
-
-
-def _adopt(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
-    """A tensor that takes over the caller's reference to `buffer`."""
-    tensor: Pointer = new_tensor(k, spec, buffer, data)
-    release(buffer)
-    return tensor
 
 
 @_builtin
@@ -136,7 +129,7 @@ def borrow(k: Builder, args: Pointer, _: Value) -> Pointer:
         k.ret(cpython.no_memory(k))
     buffer.references, buffer.bytes, buffer.size_class, buffer.capacity = 1, 0, FOREIGN, 0
     buffer.link = cpython.owned(args[1])
-    return _adopt(k, args[0], buffer, k.pointer(cpython.int_of(args[2])))
+    return memory.adopt(k, args[0], buffer, k.pointer(cpython.int_of(args[2])))
 
 
 @_builtin
@@ -155,22 +148,42 @@ def expand_array(k: Builder, args: Pointer, _: Value) -> Pointer:
     return cpython.call(cpython.state(k).expand_numpy, args[0], args[1])
 
 
-def _is_sole_owner(x: Pointer) -> Value:
-    result: Value = (x.buffer.references == 1) & (x.buffer.size_class != FOREIGN)
-    return result
-
-
 @_builtin
 def is_sole_owner(k: Builder, args: Pointer, _: Value) -> Pointer:
-    return _as_bool(k, _is_sole_owner(args[0].to(Storage)))
+    return _as_bool(k, memory.is_sole_owner(args[0].to(Storage)))
 
 
 @_builtin
 def as_array(k: Builder, args: Pointer, _: Value) -> Pointer:
-    x, is_plain = args[3].to(Storage), libc.thread_get(k, cpython.state(k).mode_key).is_null
-    with k.when(is_plain & (x.spec == args[0]) & _is_sole_owner(x), likely=True):
+    x, is_plain = args[3].to(Storage), modes.current(k).is_null
+    with k.when(is_plain & (x.spec == args[0]) & memory.is_sole_owner(x), likely=True):
         k.ret(ndarrays.give(k, x, args[1]))
     return cpython.call(args[2], args[3])
+
+
+@_builtin
+def show(k: Builder, args: Pointer, _: Value) -> Pointer:
+    array: Pointer = ndarrays.show(k, args[0], args[1] == k.symbol("_Py_TrueStruct", Object))
+    return array
+
+
+@_builtin
+def read_array(k: Builder, args: Pointer, _: Value) -> Pointer:
+    with k.when(modes.may_read(args[0].to(Storage)), likely=True):
+        k.ret(ndarrays.show(k, args[0], False))
+    return cpython.owned(cpython.none(k))
+
+
+@_builtin
+def read_number(k: Builder, args: Pointer, _: Value) -> Pointer:
+    return _or_none(k, numbers.only_element(k, args[0]))
+
+
+@_builtin
+def from_numbers(k: Builder, args: Pointer, _: Value) -> Pointer:
+    with k.when(~modes.has_only_tapes(modes.current(k))):
+        k.ret(cpython.owned(cpython.none(k)))
+    return _or_none(k, numbers.from_numbers(k, args[0], args[1], args[2]))
 
 
 @_builtin
@@ -189,7 +202,7 @@ def copy_in(k: Builder, args: Pointer, _: Value) -> Pointer:
         libc.memcpy(k, buffer.data, view.data, view.bytes)
     cpython.release_buffer(k, view)
     cpython.return_if_null(k, buffer)
-    return _adopt(k, args[0], buffer, buffer.data)
+    return memory.adopt(k, args[0], buffer, buffer.data)
 
 
 @_builtin
@@ -253,8 +266,8 @@ def _all_have_memory(key: Pointer) -> Value:
 @_builtin
 def describe(k: Builder, args: Pointer, count: Value) -> Pointer:
     callee, keywords, captures = args[0], args[1], args[2]
-    mode = libc.thread_get(k, cpython.state(k).mode_key)
-    with k.when(is_slow(k, mode)):
+    mode = modes.current(k)
+    with k.when(modes.is_slow(k, mode)):
         k.ret(cpython.owned(cpython.none(k)))
     key = new_key(k, mode)
     result = k.local(Ref, cpython.owned(cpython.none(k)))
@@ -286,6 +299,13 @@ def _none_unless_failed(k: Builder, succeeded: Value) -> Pointer:
     with k.when(~succeeded):
         k.ret(k.null())
     return cpython.owned(cpython.none(k))
+
+
+def _or_none(k: Builder, result: Pointer) -> Pointer:
+    """The result, or None in place of a null with no exception set."""
+    with k.when(~result.is_null, likely=True):
+        k.ret(result)
+    return _none_unless_failed(k, cpython.error_occurred(k).is_null)
 
 
 def _as_bool(k: Builder, truth: Value) -> Pointer:
@@ -333,10 +353,12 @@ def compile_core() -> bytes:
     module = Module(
         host(),
         *_BUILTINS,
-        *map(dispatch.operator_slot, range(len(OPERATORS))),
-        *(dispatch.in_place_slot(at) for at, (name, _, _) in enumerate(OPERATORS) if name in IN_PLACE_SLOTS),
-        dispatch.slot_compare,
-        dispatch.slot_set_item,
+        *map(slots.operator_slot, range(len(OPERATORS))),
+        *(slots.in_place_slot(at) for at, (name, _, _) in enumerate(OPERATORS) if name in IN_PLACE_SLOTS),
+        slots.slot_compare,
+        slots.slot_set_item,
+        *map(numbers.conversion_slot, CONVERSION_SLOTS),
+        numbers.slot_length,
         dispatch.call_callee,
         memory.destroy_storage,
         specs.destroy_spec,

@@ -1,7 +1,8 @@
 """Holds on Variables, which let one call at a time write each. The GIL protects them.
 
 A call takes all of its holds at once, or none, and never waits here. If it gets none, the slow path waits for
-it: see `executor/writers.py`. A hold is a thread's number in `Storage.writer`.
+it: see `executor/writers.py`. A hold is a thread's number in `Storage.writer`. `x[index] = value`
+takes one on a Tensor too.
 """
 
 from __future__ import annotations

@@ -62,9 +62,10 @@ address = _library.address
 state = State.from_address(address("state"))
 
 
-def set_object(struct: Any, field: str, x: object) -> None:
-    """Point a field of a struct at a Python object, which the caller must keep alive."""
-    ctypes.c_void_p.from_buffer(struct, getattr(type(struct), field).offset).value = id(x)
+def set_object(struct: Any, field: str, *objects: object) -> None:
+    """Point a field of a struct, or each item of it, at a Python object, which the caller must keep alive."""
+    pointers = (ctypes.c_void_p * len(objects)).from_buffer(struct, getattr(type(struct), field).offset)
+    pointers[:] = list(map(id, objects))
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -115,6 +116,15 @@ is_sole_owner: Callable[[Any], bool] = _builtin("is_sole_owner")
 # (spec, like, otherwise, x): if that holds, x has this spec, and no tape or scope is open, an array like that
 # one on its memory. Or else otherwise(x).
 as_array: Callable[[Any, Any, Callable[[Any], Any], Any], Any] = _builtin("as_array")
+# (x, whether it is writable): an array on the memory of x, which is on the host and not pending.
+show: Callable[[Any, bool], np.ndarray[Any, Any]] = _builtin("show")
+# (x): such an array that is read-only; or None if x is bfloat16, or if reading it takes more than that.
+read_array: Callable[[Any], np.ndarray[Any, Any] | None] = _builtin("read_array")
+# (x): likewise, its only element as a Python number, or None.
+read_number: Callable[[Any], Any] = _builtin("read_number")
+# (data, family for ints, family for floats): a Tensor for a number or for lists of them; or None for other
+# data, and in a trace or a scope.
+from_numbers: Callable[[Any, Any, Any], Any] = _builtin("from_numbers")
 # (x): the owner that `borrow` or `lend` was given, or None if the memory is agog's.
 owner_of: Callable[[Any], Any] = _builtin("owner_of")
 # (spec, data): a Tensor with a copy of a contiguous buffer.
@@ -123,7 +133,7 @@ copy_in: Callable[[Any, Any], Any] = _builtin("copy_in")
 empty_pool: Callable[[int], None] = _builtin("empty_pool")
 # (x): the id of x, which it gets now if it has none.
 identify: Callable[[Any], int] = _builtin("identify")
-# (mode): set this thread's. None is the default; `keys.is_slow` has the others.
+# (mode): set this thread's. None is the default; `fast_path/modes.py` has the others.
 set_mode: Callable[[object], None] = _builtin("set_mode")
 # (address of a plan, that of a control or 0, specs, *tensors and words): the tuple of its results, or None
 # if a tensor has another spec, or a Variable that it writes is held.
@@ -177,6 +187,7 @@ state.first_thread = 1
 _reset_workers()
 os.register_at_fork(after_in_child=_reset_workers)
 set_object(state, "numpy_integer", np.integer)
+set_object(state, "array_type", np.ndarray)
 set_object(state, "lent_specs", immortal({}))
 state.new_array = _numpy_function(94)
 set_object(state, "texts", immortal({}))

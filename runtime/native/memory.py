@@ -19,6 +19,7 @@ from agog.runtime.native import cpython, libc
 from agog.runtime.native.structs import (
     BUFFER_HEADER,
     FOREIGN,
+    LISTED_FROM,
     SIZE_CLASSES,
     TRIMMED,
     Buffer,
@@ -72,6 +73,7 @@ def obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
         k.ret(k.null())
     buffer: Pointer = memory[0]
     buffer.heap, buffer.data, buffer.capacity = heap, buffer.to(u8) + BUFFER_HEADER, size
+    buffer.first_listed = k.null()
     with k.when(~is_on_host):
         buffer.data = k.call(heap.obtain, c_void_p, heap, size)
         with k.when(buffer.data.is_null):
@@ -195,6 +197,7 @@ def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Poi
             found.value.weak_references, found.value.marks = k.null(), 0
             found.value.base, found.value.view_count = k.null(), 0
             found.value.writer, found.value.next_writer = 0, 0
+            found.value.listed_at, found.value.is_temporary = k.null(), 0
         with reused:  # It kept its reference to the type.
             state.free_tensors = found.value.data
             state.free_tensor_count -= 1
@@ -204,9 +207,40 @@ def new_tensor(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Poi
     return tensor
 
 
+def adopt(k: Builder, spec: Pointer, buffer: Pointer, data: Pointer) -> Pointer:
+    """A tensor that takes over the caller's reference to `buffer`."""
+    tensor: Pointer = new_tensor(k, spec, buffer, data)
+    release(buffer)
+    return tensor
+
+
+def is_sole_owner(x: Pointer) -> Value:
+    result: Value = (x.buffer.references == 1) & (x.buffer.size_class != FOREIGN)
+    return result
+
+
+def enlist(x: Pointer) -> None:
+    """Put a new tensor on its buffer's list, if that has one."""
+    k, head = x.k, x.buffer.field("first_listed")
+    with k.when(x.buffer.bytes >= LISTED_FROM, likely=False):
+        following = head[0].to(Storage)
+        x.listed_at, x.next_listed, head[0] = head, following, x
+        with k.when(~following.is_null):
+            following.listed_at = x.field("next_listed")
+
+
+def _unlist(x: Pointer) -> None:
+    with x.k.when(~x.listed_at.is_null, likely=False):
+        x.listed_at[0] = following = x.next_listed.to(Storage)
+        with x.k.when(~following.is_null):
+            following.listed_at = x.listed_at
+        x.listed_at = x.k.null()
+
+
 def point_at(x: Pointer, spec: Pointer, buffer: Pointer, data: Pointer) -> None:
     """Give `x` another value. Dropping the old one can run Python code, so that comes last."""
     old_spec, old_buffer = x.spec, x.buffer
+    _unlist(x)
     x.spec, x.buffer, x.data = cpython.keep(spec), retain(buffer), data
     with x.k.when(~old_buffer.is_null):
         release(old_buffer)
@@ -273,6 +307,7 @@ def live_base(k: Builder, x: Pointer) -> Pointer:
 @routine(None, StorageRef)
 def destroy_storage(k: Builder, x: Pointer) -> None:
     """The `tp_dealloc` of tensors and Variables."""
+    _unlist(x)
     with k.when(~x.weak_references.is_null, likely=False):
         cpython.clear_weak_references(k, x)
     with k.when(~x.buffer.is_null, likely=True):

@@ -1,14 +1,21 @@
-"""Hands a running plan's buffers to Python: as results, as operands of a host call, and into Variables."""
+"""Hands a running plan's buffers to Python: as results, as operands of a host call, and into Variables.
+
+Before a plan updates a buffer, the small slices of it that earlier plans handed out are moved away.
+"""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from ctypes import POINTER, Structure, c_int64, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython
-from agog.runtime.native.memory import BufferRef, StorageRef, new_tensor, point_at
-from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Step, StepKind, Words
+from agog.runtime.native import cpython, libc
+from agog.runtime.native.memory import BufferRef, StorageRef, allocate, enlist, new_tensor, point_at, release
+from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Spec, Step, StepKind, Words
+
+_EVICTION_COST = 1024  # Moving a tensor takes as long as copying this many bytes, beside its own.
 
 
 class Leaf(Structure):
@@ -35,8 +42,62 @@ def wrap(k: Builder, table: Pointer, count: Value, slots: Pointer, buffers: Poin
                 cpython.drop(tensors[made])
                 tensors[made] = k.null()
             k.ret(False)
+        enlist(tensor)
         tensors[number] = tensor
     return True
+
+
+def _span(x: Pointer) -> tuple[Value, Value]:
+    """The offset from `x.data` of the first byte that `x` can reach, and the size up to its last."""
+    k, spec = x.k, x.spec.to(Spec)
+    before, after, is_empty = k.local(i64, 0), k.local(i64, 0), k.local(boolean, False)
+    with k.loop(0, spec.rank) as axis:
+        reach = (spec.words[axis] - 1) * spec.words[spec.rank + axis]
+        before.value += reach.minimum(0)
+        after.value += reach.maximum(0)
+        is_empty.value |= spec.words[axis] == 0
+    itemsize = is_empty.value.select(0, spec.itemsize)
+    return before.value * itemsize, (after.value - before.value + 1) * itemsize
+
+
+@routine(boolean, StorageRef, i64)
+def evict_parts(k: Builder, x: Pointer, whole: Value) -> int:
+    """Make `x` the only holder of its buffer, if that is much cheaper than a copy of its `whole` bytes.
+
+    Every other holder must be on the buffer's list. Each gets a copy of the memory that it spans, and keeps
+    its strides, so no later result changes. Whatever keeps an address, as an export, a tape or a running plan
+    does, has a reference that is not listed. False means that MemoryError is set.
+    """
+    old = x.buffer
+    with k.when((old.references == 1) | (old.bytes != whole), likely=True):
+        k.ret(True)
+    with k.when(~old.heap.obtain.is_null):  # It is an accelerator's.
+        k.ret(True)
+    holders, cost = k.local(i64, 1), k.local(i64, 0)
+    with _others(x) as part:
+        holders.value += 1
+        cost.value += _span(part)[1] + _EVICTION_COST
+        with k.when(cost.value > whole >> 1):
+            k.ret(True)
+    with k.when(holders.value == old.references), _others(x) as part:
+        start, size = _span(part)
+        cpython.return_if_null(k, new := allocate(k, old.heap, size), False)
+        libc.memcpy(k, new.data, part.data + start, size)
+        point_at(part, part.spec, new, new.data + (0 - start))
+        release(new)
+    return True
+
+
+@contextlib.contextmanager
+def _others(x: Pointer) -> Iterator[Pointer]:
+    """A loop over the other tensors on the list of its buffer. Each may leave the list in its turn."""
+    k = x.k
+    following = k.local(StorageRef, x.buffer.first_listed)
+    with k.repeat() as loop:
+        loop.leave_if((listed := following.value).is_null)
+        following.value = listed.next_listed
+        with k.when(listed != x):
+            yield listed
 
 
 @routine(Ref, i64, Leaves, Words)

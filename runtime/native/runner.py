@@ -23,11 +23,12 @@ from agog.runtime.native.memory import (
     release,
     retain,
 )
-from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit, wrap
+from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit, evict_parts, wrap
 from agog.runtime.native.stack import empty_stack, free_stack
 from agog.runtime.native.structs import (
     FOREIGN,
     LENT,
+    LISTED_FROM,
     RAISED,
     STOPPED,
     Control,
@@ -107,6 +108,15 @@ def _allocate_all(k: Builder, plan: Pointer, slots: Pointer, buffers: Pointer) -
     return result
 
 
+def _has_temporary(plan: Pointer, leaves: Pointer, inputs: Pointer) -> Value:
+    """Whether it is an operator that was given a temporary, which no other thread can reach."""
+    k, found = plan.k, plan.k.local(boolean, False)
+    with k.loop(0, plan.input_count) as number, k.when(~(x := leaves[inputs[number]].storage).is_null):
+        found.value |= x.is_temporary != 0
+    result: Value = found.value
+    return result
+
+
 @routine(None, c_void_p, i64)
 def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
     """The profiler's `Control.mark`: store the time in `clocks[position]`, as seconds and nanoseconds."""
@@ -136,7 +146,7 @@ def _run_steps(
             may_release = k.local(boolean, plan.reuses_inputs == 0)
             with k.when(~control.is_null):
                 may_release.value |= control.is_private != 0
-            with k.when(may_release.value):
+            with k.when(may_release.value | _has_temporary(plan, leaves, inputs)):
                 thread.value = cpython.release_gil(k)
 
     def enter_python(moment: Value) -> None:
@@ -224,6 +234,13 @@ def run_plan(
     with k.loop(0, plan.input_count) as number:
         leaf = leaves[inputs[number]]
         with k.when(~leaf.storage.is_null), k.when(leaf.storage.spec.address != leaf.word, likely=False):
+            k.ret(False)
+    with k.when(plan.reuses_inputs != 0, likely=False), k.loop(0, plan.allocation_count) as number:
+        donor, size = plan.allocations[number].donor, plan.allocations[number].bytes
+        with (
+            k.when((donor != 0) & (size >= LISTED_FROM)),
+            k.when(~evict_parts(k, leaves[inputs[donor - 1]].storage, size)),
+        ):
             k.ret(False)
     room = Room(k, 2 * plan.slot_count)
     cpython.return_if_null(k, room.words, False)

@@ -10,6 +10,7 @@ import enum
 from ctypes import POINTER, Structure, c_int64, c_uint8, c_void_p
 from typing import Any, ClassVar
 
+from agog.ir.dtypes import DType
 from agog.runtime.python.version import Object as Object
 from agog.runtime.python.version import Ref as Ref
 from agog.runtime.python.version import Refs as Refs
@@ -19,6 +20,7 @@ Words = POINTER(c_int64)
 BUFFER_HEADER = 64  # In the host's memory the data follows, aligned to a cache line.
 FOREIGN, TRIMMED = -1, 0  # in place of a size class
 LENT = 1  # in place of the capacity of a foreign buffer
+LISTED_FROM = 1 << 13  # bytes. A smaller buffer is as quick to copy as one of its rows.
 SIZE_CLASSES = 256
 SPEC_BUCKETS = 1 << 13
 
@@ -46,6 +48,9 @@ class Buffer(Structure):
     In a pool, `link` is the next free buffer. If `size_class` is FOREIGN, the memory is borrowed, and `link`
     is the Python object that owns it. A `capacity` of LENT then says that a plan may update it. If it is
     TRIMMED, the `capacity` is less than that of its class.
+
+    If it has at least LISTED_FROM `bytes`, `first_listed` begins a list of the tensors that plans have made
+    on it. A write can move those away: see `results.evict_parts`.
     """
 
     _fields_ = (
@@ -53,6 +58,7 @@ class Buffer(Structure):
         ("link", c_void_p),
         ("heap", POINTER(Heap)),
         ("data", c_void_p),
+        ("first_listed", c_void_p),
     )
 
 
@@ -64,11 +70,19 @@ class Mark(enum.IntFlag):
     TRAINABLE = 4
 
 
+def element_code(dtype: DType) -> int:
+    return ord(dtype.kind) << 8 | dtype.itemsize
+
+
 class Spec(Object):
     """A tensor's dtype, shape, strides and device (see `storage.Spec`).
 
     An interned one has a `family`, a spec that stands for all with its dtype, device and loan. Its `words`
-    are its sizes and then its strides, and `next` is the one after it in its bucket of `State.specs`.
+    are its sizes and then its strides, and `next` is the one after it in its bucket of `State.specs`. Any
+    other has the `rank` 0.
+
+    If it is interned and on the host, `stored` is the dtype in which NumPy can hold its elements, and
+    `element_code` stands for their own dtype, unless NumPy lacks that. Otherwise those are 0.
     """
 
     _fields_ = (
@@ -78,6 +92,9 @@ class Spec(Object):
         ("words", Words),
         ("hash", c_int64),
         ("next", c_void_p),
+        ("itemsize", c_int64),
+        ("element_code", c_int64),
+        ("stored", Ref),
     )
 
 
@@ -100,6 +117,9 @@ class Storage(Object):
         ("view_count", c_int64),
         ("writer", c_int64),  # for a Variable: the number of the thread that holds it (see `holds.py`)
         ("next_writer", c_int64),  # and of the one that has been promised the next turn
+        ("listed_at", POINTER(c_void_p)),  # null, or the link that points to it in its buffer's list
+        ("next_listed", c_void_p),
+        ("is_temporary", c_int64),  # while an operator may overwrite it (see `fast_path/slots.py`)
     )
 
 
@@ -473,6 +493,7 @@ IN_PLACE_SLOTS = {
     "bitwise_left_shift": 17,
     "bitwise_right_shift": 22,
 }
+CONVERSION_SLOTS = {"bool": 9, "float": 11, "index": 13, "int": 26}
 COMPARISONS = "less", "less_equal", "equal", "not_equal", "greater", "greater_equal"  # in CPython's order
 
 
@@ -495,6 +516,10 @@ class State(Structure):
         ("miss_name", Ref),
         ("operator_miss_name", Ref),
         ("set_item", Ref),
+        ("item_updates", Ref * 2),  # the ops for `x[index] = value`: on a Tensor, and on a Variable
+        ("find_reusing_op", Ref),
+        ("list_families", Ref * 2),  # for a list that is an operand: of ints, and of floats
+        ("array_type", Ref),
         ("check_in_place", Ref),
         ("operators", Ref * (len(OPERATORS) + len(COMPARISONS))),
         ("mode_key", c_int64),

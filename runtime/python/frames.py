@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from _ctypes import Py_DECREF, Py_INCREF, PyObj_FromPtr
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -49,6 +50,11 @@ class Frame:
     def top(self, count: int) -> list[Any]:
         """The last `count` values on the stack, in the order in which they were pushed."""
         return list(map(_object_at, range(self._end - 8 * count, self._end, 8)))
+
+    def ends_with(self, objects: Sequence[object]) -> bool:
+        """Whether `top` would give these. It follows no pointer, so the frame may be running."""
+        slots = enumerate(objects, -len(objects))
+        return all(_word(self._end + 8 * at).value & ~1 == id(x) for at, x in slots)
 
     def __getitem__(self, position: int) -> Any:
         return _object_at(self._end + 8 * position)

@@ -87,7 +87,7 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
     """The instructions that matter, by the offset at which a hook stops before each."""
     bytecode = dis.Bytecode(code)
     instructions = list(bytecode)
-    found, heights = {}, _heights(bytecode, instructions)
+    found, heights = {}, stack_heights(bytecode, instructions)
     prefix, keywords = None, ""
     for this, following in zip(instructions, [*(x.offset for x in instructions[1:]), -1], strict=True):
         if this.opname == "EXTENDED_ARG":
@@ -115,7 +115,7 @@ def variable_names(code: CodeType) -> list[str]:
 def after_loads(code: CodeType) -> dict[int, tuple[int, int]]:
     """For each offset that follows the load of a variable: the height there, and how many were loaded."""
     bytecode = dis.Bytecode(code)
-    heights = _heights(bytecode, instructions := list(bytecode))
+    heights = stack_heights(bytecode, instructions := list(bytecode))
     return {
         following.offset: (heights[following.offset], x.opname.count("LOAD"))
         for x, following in itertools.pairwise(instructions)
@@ -131,10 +131,10 @@ def height_under_exit(frame: FrameType) -> int:
     if dis.opname[frame.f_code.co_code[frame.f_lasti]] != "WITH_EXCEPT_START":
         return variable_count(frame.f_code)
     bytecode = dis.Bytecode(frame.f_code)
-    return _heights(bytecode, list(bytecode))[frame.f_lasti] - 4
+    return stack_heights(bytecode, list(bytecode))[frame.f_lasti] - 4
 
 
-def _heights(bytecode: Any, instructions: list[dis.Instruction]) -> dict[int, int]:
+def stack_heights(bytecode: Any, instructions: list[dis.Instruction]) -> dict[int, int]:
     """How many of the frame's slots are in use before each instruction that can be reached, by its offset."""
     code, position = bytecode.codeobj, {x.offset: at for at, x in enumerate(instructions)}
     base = variable_count(code)

@@ -10,22 +10,22 @@ from __future__ import annotations
 
 from ctypes import POINTER
 
-from agog.backend.builder import Builder, Loop, Operand, Pointer, Routine, Value, routine
-from agog.ir.dtypes import boolean, i32, i64
-from agog.runtime.native import cpython, libc
+from agog.backend.builder import Builder, Loop, Operand, Pointer, Value, routine
+from agog.ir.dtypes import boolean, i64
+from agog.runtime.native import cpython
+from agog.runtime.native.fast_path import modes
 from agog.runtime.native.fast_path.guards import guards_hold
 from agog.runtime.native.fast_path.keys import (
     KeyRef,
     add_arguments,
     add_captures,
     drop_leaves,
-    is_slow,
     new_key,
 )
 from agog.runtime.native.fast_path.templates import free_instance, generalise, instantiate
-from agog.runtime.native.memory import StorageRef, link_view, live_base
+from agog.runtime.native.memory import link_view
 from agog.runtime.native.runner import Room, run_plan
-from agog.runtime.native.structs import OPERATORS, Callee, Entry, Object, Plan, Ref, Refs, Storage
+from agog.runtime.native.structs import Callee, Entry, Plan, Ref, Refs, Storage
 from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
@@ -131,8 +131,8 @@ def _try_fast_path(k: Builder, callee: Pointer, args: Pointer, count: Value, key
 
     It is a function of its own so that the key, which is large, leaves the stack before a slow path runs.
     """
-    mode = libc.thread_get(k, cpython.state(k).mode_key)
-    with k.when(is_slow(k, mode) | callee.buckets.is_null, likely=False):
+    mode = modes.current(k)
+    with k.when(modes.is_slow(k, mode) | callee.buckets.is_null, likely=False):
         k.ret(k.null())
     key, result = new_key(k, mode), k.local(Ref, k.null())
     with k.when(~mode.is_null):
@@ -171,7 +171,7 @@ def _miss(
     return result
 
 
-def _dispatch(
+def dispatch(
     k: Builder, callee: Pointer, args: Pointer, count: Operand, keywords: Pointer, miss: Pointer
 ) -> Pointer:
     result: Pointer = _try_fast_path(k, callee, args, count, keywords)
@@ -185,67 +185,4 @@ def call_callee(
     k: Builder, callee: Pointer, args: Pointer, flagged_count: Value, keywords: Pointer
 ) -> Pointer:
     """The vectorcall function of every `Callee`."""
-    return _dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, cpython.state(k).miss_name)
-
-
-def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Pointer:
-    state, args = cpython.state(k), k.array(Ref, len(operands))
-    for at, operand in enumerate(operands):
-        args[at] = operand
-    return _dispatch(k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name)
-
-
-@routine(boolean, StorageRef)
-def _may_update(k: Builder, x: Pointer) -> Value:
-    """Call `check_in_place(x, the farthest of its bases that is alive)`. False means that it raised."""
-    root = k.local(StorageRef, live_base(k, x))
-    cpython.return_if_null(k, root.value, True)
-    with k.repeat() as loop:
-        loop.leave_if((base := live_base(k, root.value)).is_null)
-        root.value = base
-    checked = cpython.call(cpython.state(k).check_in_place, x, cpython.keep(root.value))
-    cpython.drop(root.value)
-    cpython.decref(k, checked)
-    succeeded: Value = ~checked.is_null
-    return succeeded
-
-
-def in_place_slot(number: int) -> Routine:
-    """The type slot for `x += y` or the like. It gives `x + y`, after a check if `x` is a view."""
-    name, _, arity = OPERATORS[number]
-
-    def body(k: Builder, x: Pointer, y: Pointer, *_: Pointer) -> Pointer:
-        with k.when(~x.to(Storage).base.is_null, likely=False), k.when(~_may_update(k, x)):
-            k.ret(k.null())
-        return _call_operator(k, number, x, y)
-
-    return Routine(f"slot_in_place_{name}", Ref, (Ref,) * arity, body)
-
-
-def operator_slot(number: int) -> Routine:
-    """The type slot, such as `nb_add`, that calls the op for one of the `OPERATORS`."""
-    name, _, arity = OPERATORS[number]
-
-    def body(k: Builder, *operands: Pointer) -> Pointer:
-        if arity == 3:  # pow(x, y, modulus)
-            with k.when(operands[2] != cpython.none(k)):
-                k.ret(cpython.owned(k.symbol("_Py_NotImplementedStruct", Object)))
-        return _call_operator(k, number, *operands[:2])
-
-    return Routine(f"slot_{name}", Ref, (Ref,) * arity, body)
-
-
-@routine(Ref, Ref, Ref, i32)
-def slot_compare(k: Builder, x: Pointer, y: Pointer, comparison: Value) -> Pointer:
-    return _call_operator(k, len(OPERATORS) + comparison.astype(i64), x, y)
-
-
-@routine(i32, Ref, Ref, Ref)
-def slot_set_item(k: Builder, x: Pointer, index: Pointer, value: Pointer) -> int:
-    """Calls `set_item(x, whether x is a temporary, index[, value])`."""
-    args = k.array(Ref, 4)
-    args[0], args[1], args[2], args[3] = x, cpython.as_bool(cpython.is_temporary(x)), index, value
-    result = cpython.vectorcall(k, cpython.state(k).set_item, args, 4 - value.is_null.astype(i64), k.null())
-    cpython.return_if_null(k, result, -1)
-    cpython.decref(k, result)
-    return 0
+    return dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, cpython.state(k).miss_name)

@@ -17,10 +17,11 @@ from ctypes import POINTER, Structure, c_int64
 from agog.backend.builder import Builder, Operand, Pointer, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython
+from agog.runtime.native.fast_path.numbers import from_numbers
 from agog.runtime.native.fast_path.specs import mixed
 from agog.runtime.native.memory import StorageRef
 from agog.runtime.native.results import Leaf
-from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Object, Ref, Refs, Role, Storage, Words
+from agog.runtime.native.structs import MAX_SKIPPED, Callee, Mark, Ref, Refs, Role, Storage, Words
 from agog.runtime.native.tape.recording import is_watched
 
 MAX_WORDS, MAX_LEAVES, MAX_DEPTH = 4096, 1024, 32
@@ -33,7 +34,7 @@ class Tag(enum.IntEnum):
     """The first word of an argument in a key, unless the argument is identified by an address."""
 
     FLOAT, INT, STATIC_FLOAT, STATIC_INT, TUPLE, LIST, DICT, END = range(1, 9)
-    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE, SKIPPED, ANY_INT = range(9, 16)
+    SLICE, MOVING_SLICE, KEYWORD, TEXT, SCOPE, SKIPPED, ANY_INT, DATA = range(9, 17)
 
 
 class Key(Structure):
@@ -56,25 +57,6 @@ class Key(Structure):
 
 
 KeyRef = POINTER(Key)
-
-
-def is_slow(k: Builder, mode: Pointer) -> Value:
-    """Whether this thread's calls must take the slow path now.
-
-    A thread's mode is null by default, or False to ask for the slow path, or else a tuple of three:
-
-    - The tapes that are recording.
-    - None, or a number that stands for the scopes that a plan depends on, such as the device.
-    - None, or if there are op callbacks, a list whose one item says whether they are muted.
-    """
-    false, slow = k.symbol("_Py_FalseStruct", Object), k.local(boolean, cpython.state(k).is_all_slow != 0)
-    with k.when(~mode.is_null), k.branch(mode == false) as (asked, triple):
-        with asked:
-            slow.value = True
-        with triple, k.when((muted := mode.to(cpython.Tuple).items[2]) != cpython.none(k), likely=False):
-            slow.value |= muted.to(cpython.List).items[0] == false
-    result: Value = slow.value
-    return result
 
 
 def new_key(k: Builder, mode: Pointer) -> Pointer:
@@ -234,9 +216,14 @@ def _add_container(k: Builder, key: Pointer, x: Pointer, role: Value, depth: Val
             _add_item(key, part, Role.STATIC, depth)
         k.ret(True)
     is_tuple = cpython.is_exactly(x, "Tuple")
-    # A sequence in the place of one operand is data, which Python must convert.
+    # A sequence in the place of one operand is data.
     with k.when((role == Role.OPERAND) | ((role == Role.INDEX) & (~is_tuple | (depth > 0)))):
-        k.ret(False)
+        families = cpython.state(k).list_families
+        cpython.return_if_null(k, data := from_numbers(k, x, families[0], families[1]), False)
+        _push(key, Tag.DATA)
+        _add_storage(k, key, data)
+        cpython.drop(data)
+        k.ret(True)
     with k.when(is_tuple):
         _push(key, Tag.TUPLE)
         with k.loop(0, x.to(cpython.Tuple).size) as at:

@@ -1,18 +1,18 @@
 """Crosses between NumPy's arrays and tensors with no copy and no Python.
 
 An array is *lent* to one call: a tensor on its memory has a spec of its own, so the plan knows not to keep
-it. A result that nothing else holds is *given* to a new array.
+it. A result that nothing else holds is *given* to a new array. Any other tensor is *shown* to one.
 """
 
 from __future__ import annotations
 
 from ctypes import POINTER, Structure, c_int32, c_int64, c_void_p, sizeof
 
-from agog.backend.builder import Builder, Pointer, routine
-from agog.ir.dtypes import i32, i64
+from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython, libc
-from agog.runtime.native.memory import StorageRef, new_tensor, release
-from agog.runtime.native.structs import FOREIGN, LENT, Buffer, Object, Ref
+from agog.runtime.native.memory import StorageRef, adopt, new_tensor
+from agog.runtime.native.structs import FOREIGN, LENT, Buffer, Object, Ref, Spec
 
 _MAX_AXES, _MAX_LAYOUTS = 64, 4096
 _ALIGNED, _WRITEABLE = 0x100, 0x400
@@ -77,30 +77,51 @@ def lend(k: Builder, array: Pointer) -> Pointer:
         k.ret(cpython.no_memory(k))
     buffer.references, buffer.bytes, buffer.size_class, buffer.capacity = 1, 0, FOREIGN, LENT
     buffer.link, buffer.data = cpython.keep(array.to(Object)), array.data
-    tensor = new_tensor(k, spec, buffer, array.data)
-    release(buffer)
+    tensor = adopt(k, spec, buffer, array.data)
     cpython.drop(spec)
     result: Pointer = tensor.to(Object)
     return result
 
 
+def _array_on(
+    x: Pointer, dtype: Pointer, rank: Value, shape: Pointer, strides: Pointer, flags: Value
+) -> Pointer:
+    """An array on the memory of `x`, with no base yet, or null."""
+    k, state = x.k, cpython.state(x.k)
+    layout = cpython.owned(dtype), rank.astype(i32), shape, strides  # The array takes that reference.
+    array: Pointer = k.call(state.new_array, Ref, state.array_type, *layout, x.data, flags, k.null())
+    return array
+
+
 @routine(Ref, StorageRef, POINTER(NDArray))
 def give(k: Builder, x: Pointer, like: Pointer) -> Pointer:
     """A writable array on the memory of `x`, which is dense. It has the shape and the dtype of `like`."""
-    state, flags = cpython.state(k), k.constant(i32, _WRITEABLE)
-    dtype = cpython.owned(like.dtype.to(Object))  # The array takes this reference.
-    array: Pointer = k.call(
-        state.new_array,
-        Ref,
-        like.header.type,
-        dtype,
-        like.rank,
-        like.shape,
-        k.null(),
-        x.data,
-        flags,
-        k.null(),
-    )
+    array = _array_on(x, like.dtype, like.rank, like.shape, k.null(), k.constant(i32, _WRITEABLE))
     cpython.return_if_null(k, array)
     array.to(NDArray).base = cpython.keep(x.to(Object))
+    return array
+
+
+@routine(Ref, StorageRef, boolean)
+def show(k: Builder, x: Pointer, is_writable: Value) -> Pointer:
+    """An array on the memory of `x`, which is on the host and not pending.
+
+    Its base is a tuple with a snapshot of `x`. So the buffer has two holders, and is not updated in place.
+    """
+    cpython.return_if_null(k, snapshot := new_tensor(k, x.spec, x.buffer, x.data))
+    with k.when((base := cpython.new_tuple(k, 1)).is_null, likely=False):
+        cpython.drop(snapshot)
+        k.ret(base)
+    base.to(cpython.Tuple).items[0] = snapshot
+    spec, strides = snapshot.spec.to(Spec), k.array(i64, _MAX_AXES)
+    with k.loop(0, spec.rank) as axis:
+        strides[axis] = spec.words[spec.rank + axis] * spec.itemsize
+    array = _array_on(
+        snapshot, spec.stored, spec.rank, spec.words, strides, is_writable.astype(i32) * _WRITEABLE
+    )
+    with k.branch(array.is_null, likely=False) as (failed, made):
+        with failed:
+            cpython.decref(k, base)
+        with made:
+            array.to(NDArray).base = base
     return array

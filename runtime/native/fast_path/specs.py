@@ -60,6 +60,7 @@ def intern_spec(k: Builder, family: Pointer, rank: Value, words: Pointer) -> Poi
     spec.family, spec.rank, spec.words, spec.hash = k.null(), rank, spec + 1, hashed.value
     spec.dtype, spec.device, spec.loan = map(cpython.owned, (family.dtype, family.device, family.loan))
     spec.tensor_type, spec.resolved = k.null(), k.null()
+    spec.itemsize, spec.element_code, spec.stored = family.itemsize, family.element_code, family.stored
     libc.memcpy(k, spec.words, words, 16 * rank)
     spec.shape, spec.strides = _tuple_of(k, words, rank), _tuple_of(k, words + rank, rank)
     with k.when(spec.shape.is_null | spec.strides.is_null, likely=False):
