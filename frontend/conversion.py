@@ -71,8 +71,8 @@ def copy_if_plain(data: Any, wanted: DType | None) -> Tensor | None:
     if type(data) is np.ndarray:
         is_plain = context.trace is None and context.shadows is None and wanted is None
         return copy_of(data, context.device or CPU) if is_plain else None
-    families = _families(wanted, settings.default_float)
-    tensor: Tensor | None = loader.from_numbers(data, *families)
+    for_ints, for_floats = _families(wanted, settings.default_float)
+    tensor: Tensor | None = loader.from_numbers(data, for_ints, for_floats)
     return tensor
 
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-
 from agog.backend.builder import Builder, Pointer, Routine, Value, routine
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.native import cpython, holds
@@ -36,42 +33,43 @@ def _call_op(k: Builder, op: Pointer, args: Pointer, count: Value) -> Pointer:
     return dispatch(k, op, args, count, k.null(), cpython.state(k).miss_name)
 
 
-@routine(Ref, i64, Refs, i64)
-def _call_on_large(k: Builder, number: Value, args: Pointer, count: Value) -> Pointer:
+@routine(Ref, i64, Ref, Ref)
+def _call_arithmetic(k: Builder, number: Value, x: Pointer, y: Pointer) -> Pointer:
     """Call an operator's op, or if an operand is a temporary, the form of it that writes the result there.
 
-    `find_reusing_op(number, position of the operand, *operands)` gives that form, or None.
+    `find_reusing_op(number, position of the operand, *operands)` gives that form, or None. `y` may be null.
     """
-    state, asked = cpython.state(k), k.array(Ref, 4)
+    state, asked, count = cpython.state(k), k.array(Ref, 4), 2 - y.is_null.astype(i64)
+    args = asked + 2
+    args[0], args[1] = x, y
     with (
+        k.when(_is_large(x) | _is_large(k.choose(y.is_null, x, y)), likely=False),
         k.when(modes.current(k).is_null),
         k.loop(0, count) as at,
         k.when(_is_large(args[at])),
-        k.when(_may_be_overwritten(x := args[at].to(Storage))),
+        k.when(_may_be_overwritten(operand := args[at].to(Storage))),
     ):
         asked[0], asked[1] = cpython.new_int(k, number), cpython.new_int(k, at)  # Neither is allocated.
-        asked[2], asked[3] = args[0], args[count - 1]
         reusing = cpython.vectorcall(k, state.find_reusing_op, asked, 2 + count, k.null())
         cpython.decref(k, asked[0])
         cpython.decref(k, asked[1])
         cpython.return_if_null(k, reusing)
         cpython.decref(k, reusing)  # A cache keeps it.
-        with k.when((reusing != cpython.none(k)) & _may_be_overwritten(x)):  # A debugger may have kept it.
-            x.is_temporary = 1
+        with k.when((reusing != cpython.none(k)) & _may_be_overwritten(operand)):  # A debugger may have it.
+            operand.is_temporary = 1
             result = _call_op(k, reusing, args, count)
-            x.is_temporary = 0
+            operand.is_temporary = 0
             k.ret(result)
     return dispatch(k, state.operators[number], args, count, k.null(), state.operator_miss_name)
 
 
-def _call_operator(k: Builder, number: Value | int, *operands: Pointer) -> Pointer:
-    state, args = cpython.state(k), k.array(Ref, len(operands))
-    for at, operand in enumerate(operands):
-        args[at] = operand
-    if isinstance(number, int) and OPERATORS[number][0] not in ("matmul", "getitem"):
-        with k.when(functools.reduce(operator.or_, map(_is_large, operands)), likely=False):
-            k.ret(_call_on_large(k, number, args, len(operands)))
-    return dispatch(k, state.operators[number], args, len(operands), k.null(), state.operator_miss_name)
+def _call_operator(k: Builder, number: Value | int, x: Pointer, y: Pointer | None = None) -> Pointer:
+    if y is None or (isinstance(number, int) and OPERATORS[number][0] not in ("matmul", "getitem")):
+        result: Pointer = _call_arithmetic(k, number, x, k.null() if y is None else y)
+        return result
+    state, args = cpython.state(k), k.array(Ref, 2)
+    args[0], args[1] = x, y
+    return dispatch(k, state.operators[number], args, 2, k.null(), state.operator_miss_name)
 
 
 @routine(boolean, StorageRef)
@@ -145,10 +143,8 @@ def slot_set_item(k: Builder, x: Pointer, index: Pointer, value: Pointer) -> int
     """Calls `set_item(x, whether x is a temporary, index[, value])`, unless that has nothing to check."""
     is_temporary, mode = cpython.is_temporary(x), modes.current(k)
     is_own = (x.type == cpython.state(k).tensor_type) & ~is_temporary & live_base(k, x).is_null
-    is_free = holds.are_free(k.constant(i64, 1), lambda _: x)
-    with k.when(
-        ~value.is_null & (is_own | (x.marks != 0)) & is_free & modes.has_only_tapes(mode), likely=True
-    ):
+    may_write = (is_own | (x.marks != 0)) & holds.are_free(k.constant(i64, 1), lambda _: x)
+    with k.when(may_write & ~value.is_null & modes.has_only_tapes(mode), likely=True):
         is_unobserved = mode.is_null & (cpython.state(k).is_all_slow == 0)
         with k.when(is_unobserved), k.when(numbers.set_element(k, x, index, value)):
             k.ret(0)
