@@ -1,5 +1,6 @@
 """An operator writes over a large operand only if that is a temporary that nothing else can see."""
 
+import contextlib
 import functools
 import operator
 import sys
@@ -18,8 +19,7 @@ TWICE = range(2)  # by the slow path, and then by the fast
 
 
 def accumulated(a, b):
-    total = a
-    total = total + b
+    total = a + b
     total += a * b
     return total
 
@@ -27,10 +27,8 @@ def accumulated(a, b):
 def in_a_generator(a, b):
     def steps():
         for _ in TWICE:
-            try:
+            with contextlib.nullcontext():  # The stack has more on it than the operands.
                 yield [0, 1, a * b + (yield)][2]
-            finally:
-                pass
 
     running = steps()
     next(running)
@@ -84,12 +82,9 @@ def in_the_running_frame(make):
     return f
 
 
-class Forwarding:
-    """Its operator is C code that holds the only reference to a tensor."""
-
-    @classmethod
-    def around(cls, make):
-        return type("Around", (cls,), {"__add__": functools.partial(operator.add, make())})()
+def forwarding(x):
+    """An object whose operator is C code that holds `x`."""
+    return type("Forwarding", (), {"__add__": staticmethod(functools.partial(operator.add, x))})()
 
 
 # Each gives a function for `x + 1.0`, where `x` has one reference.
@@ -100,7 +95,7 @@ HOLDERS = {
     "bound slot": lambda make: (lambda add: lambda: add(1.0))(make().__add__),
     "tuple": lambda make: (lambda pair: lambda: operator.add(*pair))((make(), 1.0)),
     "array of objects": lambda make: (lambda held: lambda: (held + 1.0)[0])(objects(make())),
-    "another class's operator": lambda make: (lambda held: lambda: held + 1.0)(Forwarding.around(make)),
+    "another class's operator": lambda make: (lambda held: lambda: held + 1.0)(forwarding(make())),
 }
 
 
