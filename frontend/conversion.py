@@ -68,12 +68,19 @@ def copy_of(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHERE)
 
 def copy_if_plain(data: Any, wanted: DType | None) -> Tensor | None:
     """What `ag.asarray` gives, in the most common eager cases. For any other this gives None."""
-    if type(data) is np.ndarray:
-        is_plain = context.trace is None and context.shadows is None and wanted is None
-        return copy_of(data, context.device or CPU) if is_plain else None
-    for_ints, for_floats = _families(wanted, settings.default_float)
-    tensor: Tensor | None = loader.from_numbers(data, for_ints, for_floats)
-    return tensor
+    cls = type(data)
+    if cls is list or cls is tuple:
+        for_ints, for_floats = _families(wanted, settings.default_float)
+        tensor: Tensor | None = loader.from_numbers(data, for_ints, for_floats)
+        return tensor
+    if wanted is not None or context.trace is not None or context.shadows is not None:
+        return None
+    device = context.device or CPU
+    if cls is np.ndarray:
+        return copy_of(data, device)
+    if cls is float or (cls is int and data.bit_length() < 64):
+        return constant(data, i64 if cls is int else settings.default_float, device)
+    return None
 
 
 @functools.cache
