@@ -10,6 +10,7 @@ with such elements zeroed, and the last one is computed again with care if its r
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -31,6 +32,7 @@ from agog.frontend.ops.promotion import (
     shape_of,
 )
 from agog.frontend.ops.selection.indexing import take
+from agog.frontend.ops.shapes.joining import concat
 from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
@@ -40,6 +42,7 @@ from agog.ir.types import Shape
 from agog.passes.control_builders import Values, emit_checkpoint, emit_cond, emit_scan
 
 MOST_AT_ONCE, BLOCK = 1024, 128  # queries
+CAUSAL_PARTS = 4  # Each has a loop of its own, which leaves out the keys that none of its queries sees.
 
 
 def _finite_part(x: Tensor) -> Tensor:
@@ -185,28 +188,38 @@ def _attention(
     queries, keys, values = (as_tensor(x, dtype.wide) for x in (q, k, v))
     factor = 1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale
     key = None if source is None else random._take_key(source, advances)
+    length, every = shapes[0][-2], shapes[1][-2]
 
-    def attend(rows: Tensor, hidden: ArrayLike | None, first: Tensor | int) -> Tensor:
-        weights, visible = attention_weights(rows, keys, factor, hidden, causal, first)
+    def attend(rows: Tensor, hidden: ArrayLike | None, first: Tensor | int, seen: int) -> Tensor:
+        """For the queries from position `first` on, which see only the first `seen` keys."""
+        weights, visible = attention_weights(rows, keys[..., :seen, :], factor, hidden, causal, first)
         if dropout is not None and key is not None:
             own = key if isinstance(first, int) else ops.threefry(key, as_value(first, u64))
             weights = broadcast_to(weights, (*batch, *weights.shape[-2:]))
             weights = random._dropout(traced(own), False, weights, dropout)
-        return weighted_values(weights, values, visible)
+        return weighted_values(weights, values[..., :seen, :], visible)
 
-    if shapes[0][-2] <= MOST_AT_ONCE or shapes[1][-2] <= BLOCK:
-        return as_tensor(attend(queries, mask, 0), dtype)
+    if length <= MOST_AT_ONCE or every <= BLOCK:
+        return as_tensor(attend(queries, mask, 0, every), dtype)
     if mask is not None:
-        broadcast_value(
-            as_value(mask), (*common_shape(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-2])
-        )
-    return as_tensor(_in_blocks(attend, queries, mask), dtype)
+        broadcast_value(as_value(mask), (*common_shape(shapes[0][:-2], shapes[1][:-2]), length, every))
+    count = CAUSAL_PARTS if causal else 1
+    ends = [length * at // count for at in range(count + 1)]
+    parts = [
+        _in_blocks(attend, queries, mask, start, stop, min(stop, every) if causal else every)
+        for start, stop in itertools.pairwise(ends)
+    ]
+    return as_tensor(concat(parts, -2), dtype)
 
 
-def _in_blocks(attend: Callable[..., Tensor], q: Tensor, mask: ArrayLike | None) -> Tensor:
-    """`attend(queries, their mask, their position)` for each block. The last overlaps the one before it."""
-    length = q.shape[-2]
+def _in_blocks(
+    attend: Callable[..., Tensor], q: Tensor, mask: ArrayLike | None, start: int, stop: int, seen: int
+) -> Tensor:
+    """The results for a range of the queries. The last block overlaps the one before it."""
+    length = stop - start
     count = -(-length // BLOCK)
+    if mask is not None and shape_of(mask):
+        mask = as_tensor(mask)[..., :seen]
 
     def block(x: Tensor, first: Value) -> Tensor:
         if x.ndim < 2 or x.shape[-2] == 1:
@@ -215,9 +228,9 @@ def _in_blocks(attend: Callable[..., Tensor], q: Tensor, mask: ArrayLike | None)
 
     def step(_: Values, firsts: Values) -> tuple[Values, Values]:
         rows, hidden = block(q, firsts[0]), None if mask is None else block(as_tensor(mask), firsts[0])
-        return [], emit_checkpoint(lambda: [as_value(attend(rows, hidden, traced(firsts[0])))])
+        return [], emit_checkpoint(lambda: [as_value(attend(rows, hidden, traced(firsts[0]), seen))])
 
-    firsts = ops.minimum(ops.positions((count,), 0) * BLOCK, length - BLOCK)
+    firsts = ops.minimum(ops.positions((count,), 0) * BLOCK + start, stop - BLOCK)
     blocks = moveaxis(traced(emit_scan(step, [], [firsts], count)[1][0]), 0, -3)
     rows = blocks.reshape(*blocks.shape[:-3], count * BLOCK, blocks.shape[-1])
     index = traced(ops.positions((length,), 0))

@@ -17,7 +17,7 @@ def plain(q, k, v, mask, causal, scale):
     return ag.nn.softmax(ag.where(visible, q @ k.mT * scale, -1e300)) @ v
 
 
-@pytest.mark.parametrize("shape, causal", [(None, False), ((1100, 150), False), ((2, 1, 150), True)])
+@pytest.mark.parametrize("shape, causal", [(None, False), ((1100, 600), True), ((2, 1, 600), False)])
 def test_blocks_give_the_result_and_the_gradients_of_the_whole(shape, causal):
     mask = shape and (normal(*shape) > -0.5).at[..., 0].set(True)
 
@@ -25,7 +25,7 @@ def test_blocks_give_the_result_and_the_gradients_of_the_whole(shape, causal):
         def loss(q, k, v, scale):
             return ag.sin(y := attend(q, k, v, mask, causal, scale=scale)).sum(), y
 
-        operands = normal(2, 1100, 4), normal(1, 150, 4), normal(150, 3), normal()
+        operands = normal(2, 1100, 4), normal(1, 600, 4), normal(600, 3), normal()
         return ag.tree.leaves(ag.value_and_grad(loss, (0, 1, 2, 3), has_aux=True)(*operands))
 
     for found, expected in zip(results(ag.nn.attention), results(plain), strict=True):
