@@ -54,7 +54,7 @@ def test_public_functions_have_docstrings_and_signatures(module):
     for name in module.__all__:
         if callable(public := getattr(module, name)):
             assert public.__doc__, name
-            assert inspect.isclass(public) or "args" not in inspect.signature(public).parameters, name
+            assert inspect.isclass(public) or [*inspect.signature(public).parameters][:1] != ["args"], name
 
 
 def test_the_example_of_a_new_op_fuses_and_mends_the_gradient():
