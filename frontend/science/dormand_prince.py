@@ -97,7 +97,7 @@ def _groups(values: Values, size: int) -> list[Values]:
     return [values[at : at + size] for at in range(0, len(values), size)]
 
 
-def _sum(first: Values, second: Values) -> Values:
+def _sum(first: Values, second: Values) -> list[Value]:
     return [x + y for x, y in zip(first, second, strict=True)]
 
 

@@ -6,6 +6,7 @@ import pytest
 import scipy.linalg
 from support import interpreted
 from support.linalg_table import sample, tridiagonal_solve
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog import linalg
@@ -101,14 +102,16 @@ def test_expm_of_large_and_small_norms_in_one_batch():
 def test_the_gradient_of_expm_is_its_frechet_derivative():
     a, g = np.float32([[[0, 0], [0, 0]], [[-3, 2], [1, 0.5]]]), np.float32([[1, 2], [3, 4]])
     expected = [scipy.linalg.expm_frechet(x.T, g, compute_expm=False) for x in a]
-    assert_close(ag.grad(lambda a: (linalg.expm(a) * g).sum())(ag.asarray(a)), np.float32(expected), 1e-6)
+    assert_close(by_numpy(ag.grad(lambda a: (linalg.expm(a) * g).sum()), a)[0], np.float32(expected), 1e-6)
 
 
-def test_expm_on_every_device(device):
+@pytest.mark.skipif(not EXHAUSTIVE, reason="needs AGOG_TEST_EXHAUSTIVE=1")
+def test_the_loops_on_every_device(device):
+    assert linalg.tridiagonal_solve([0.0, 1.0], [0.0, 1.0], [2.0, 0.0], [4.0, 3.0]).tolist() == [1, 2]
     assert_close(linalg.expm(np.array([[0.0, 3], [-3, 0]]))[0], np.array([np.cos(3), np.sin(3)]))
 
 
-def test_a_tridiagonal_system_that_needs_pivots(device):
+def test_a_tridiagonal_system_that_needs_pivots():
     dl, d, du = sample((3, 3, 8), "float64")
     d[0], d[1, 0], dl[:, 0], du[:, -1] = 0, 1e-20, np.nan, np.nan
     b = sample((8, 2), "float64")

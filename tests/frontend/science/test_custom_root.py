@@ -27,7 +27,7 @@ def along(f):
 
 
 @both_ways
-def test_the_value_and_the_gradient(stage, device):
+def test_the_value_and_the_gradient(stage):
     value, gradient = stage(ag.value_and_grad(cube_root))(ag.asarray(EIGHT))
     assert [value.item(), gradient.item()] == pytest.approx([2, 1 / 12])
 

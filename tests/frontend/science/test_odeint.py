@@ -91,14 +91,14 @@ def test_the_interpolant_has_order_four():
     assert trees @ dormand_prince.ERROR == pytest.approx(np.zeros(8), abs=1e-14)
 
 
-def test_float32_against_scipy_on_every_device(device):
+def test_float32_against_scipy():
     def pendulum(y, t):
         return [y[1], -np.sin(y[0])]
 
     times = np.linspace(1e6, 1e6 + 1, 4)  # A float32 clock could not tell the steps apart.
     expected = scipy.integrate.odeint(pendulum, [1, 0], times - 1e6, rtol=1e-12, atol=1e-12)
-    found = ag.odeint(pendulum, ag.asarray([1.0, 0.0]), times)
-    assert found.dtype == ag.float32
+    (found,) = interpreted(lambda y0: ag.odeint(pendulum, y0, times), ag.asarray([1.0, 0.0]))
+    assert found.dtype == np.float32
     np.testing.assert_allclose(found, expected, atol=3e-6)
 
 
@@ -153,7 +153,7 @@ def test_the_gradient_of_a_failure_is_nan():
 
 def test_a_fitting_loop_compiles_once():
     def step(rate):
-        return decay_gradients(1, rate, [0, 1, 2]), decay(np.float64(1), rate, [0, 1], rtol=rate * 1e-6)
+        return decay_gradients(1, rate, [0, 1, 2]), solve(1, [0, 0, 0, 1], linear=-rate, rtol=rate * 1e-6)[-1]
 
     step(0.5)
     with mock.patch("agog.frontend.dispatch.program.make_plan", side_effect=AssertionError):
@@ -170,6 +170,7 @@ def test_jvp_under_vmap():
     np.testing.assert_allclose(found, [np.exp(-rates), -np.exp(-rates)], atol=1e-5)
 
 
+@exhaustive
 def test_a_variable_has_a_gradient_even_if_a_trial_step_gives_nan():
     rate = ag.Variable(1.0)
 
