@@ -1,6 +1,6 @@
 """Optimisers, which update Variables in place by their gradients. Their arguments are PyTorch's."""
 
-from agog.frontend.models.optimizers import SGD, Adam, AdamW, Optimizer
+from agog.frontend.models.optimizers.algorithms import SGD, Adam, AdamW, Optimizer
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.spellings.hooks import explain_names as _explain_names
 

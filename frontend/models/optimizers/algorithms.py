@@ -17,8 +17,9 @@ from agog.frontend import tree
 from agog.frontend.conversion import copy_of
 from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.dispatch.op import located
-from agog.frontend.models import rules, state
+from agog.frontend.models import state
 from agog.frontend.models.module import Versioned, parts_of
+from agog.frontend.models.optimizers import rules
 from agog.frontend.ops.creation import asarray, zeros
 from agog.frontend.ops.math.elementwise import copy
 from agog.frontend.ops.promotion import kind_order

@@ -1,0 +1,1 @@
+"""The optimisers of `ag.optim`, and gradient clipping."""
