@@ -32,6 +32,7 @@ from agog.passes.autodiff.accumulate import (
 )
 from agog.passes.autodiff.checkpointing import fold_in_reverse
 from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
+from agog.passes.autodiff.summed_products import sink_products
 from agog.passes.autodiff.unused_paths import Paths
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_scan, for_as_while, scan_as_for, zeros
@@ -244,7 +245,8 @@ def _scan_vjp(
         op.attrs["length"],
         not op.attrs["reverse"],
     )
-    return totals.gradients(state) | dict(zip(sequences, rows, strict=True))
+    results = sink_products([*state, *rows])
+    return totals.gradients(results[: len(state)]) | dict(zip(sequences, results[len(state) :], strict=True))
 
 
 def _checkpointing_vjp(
