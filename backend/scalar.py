@@ -163,6 +163,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.sinh: math.sinh,
     ops.cosh: math.cosh,
     ops.tanh: math.tanh,
+    ops.gate_tanh: math.tanh,
     ops.asinh: math.asinh,
     ops.acosh: math.acosh,
     ops.atanh: math.atanh,

@@ -116,6 +116,7 @@ RULES: Rules = {
     ops.sinh: _sinh,
     ops.cosh: _cosh,
     ops.tanh: partial(apply, "tanh"),
+    ops.gate_tanh: partial(apply, "tanh"),
     ops.asinh: _asinh,
     ops.acosh: _acosh,
     ops.atanh: _atanh,

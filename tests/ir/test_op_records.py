@@ -110,7 +110,8 @@ def test_an_elementwise_op_on_complex_numbers_can_be_split():
 
 @functools.cache
 def library_sources():
-    return {path: path.read_text() for path in ROOT.glob("frontend/ops/**/*.py")}
+    paths = *ROOT.glob("frontend/ops/**/*.py"), *ROOT.glob("frontend/models/**/*.py")
+    return {path: path.read_text() for path in paths}
 
 
 def test_an_elementwise_op_is_used_by_the_library():

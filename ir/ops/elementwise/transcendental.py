@@ -93,6 +93,10 @@ atan2 = _function(
     lambda g, r, y, x: -g * _over_squares(y, x),
 )
 
+# The value of `ag.tanh`, for the gates of a recurrent layer. Its derivative reads only the result, so a
+# backward pass neither keeps the operand nor takes an exponential. It is 0 where the result rounds to ±1.
+gate_tanh = _function("gate_tanh", np.tanh, lambda g, r, x: g * ((1 - r) * (1 + r)))
+
 
 def _power(x: Any, y: Any) -> Any:
     if x.dtype.kind != "i":
