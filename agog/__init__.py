@@ -40,7 +40,7 @@ from agog.frontend.gradients.forward import jvp
 from agog.frontend.gradients.tape import GradientTape
 from agog.frontend.gradients.transforms import grad, hessian, jacobian, value_and_grad, vjp
 from agog.frontend.lazy_import import lazy_module as _lazy_module
-from agog.frontend.models.files import load, save
+from agog.frontend.models.checkpoints import load, save
 from agog.frontend.namespace import __array_namespace_info__
 from agog.frontend.ops.creation import (
     arange,

@@ -1,4 +1,4 @@
-"""`ag.save` and `ag.load`, for files in the safetensors format.
+"""Writes and reads files in the safetensors format.
 
 The safetensors library writes a file and validates its header. To load, agog then reads each tensor's bytes
 itself, or on request maps the file and makes tensors that point into the mapping.
@@ -18,7 +18,7 @@ import numpy as np
 
 from agog.frontend.conversion import sharing
 from agog.frontend.ops.creation import asarray
-from agog.frontend.tensor import Array, ArrayLike, Tensor
+from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import BY_NAME, boolean, c128
 from agog.ir.types import MAX_RANK, MAX_SIZE, TensorType
 from agog.runtime.arrays import tensor_of, to_stored
@@ -51,37 +51,6 @@ def _safetensors() -> Any:
     raise ImportError('ag.save and ag.load need safetensors 0.8 or later: pip install "safetensors>=0.8"')
 
 
-def save(path: Path, tensors_by_name: Mapping[str, ArrayLike]) -> None:
-    """Write named tensors to a safetensors file. It needs the package `safetensors`.
-
-    The file is replaced atomically, and tensors that were loaded from the old one keep their values.
-
-    Args:
-        path: The file to write.
-        tensors_by_name: A flat dict, such as a `state_dict()`, of tensors, Variables, NumPy arrays or
-            numbers. A lone Python float is stored as float64.
-
-    Raises:
-        TypeError: If a name is not a string, or a value is a nested dict or is complex128, which the format
-            lacks.
-        OSError: If the file cannot be written.
-
-    Example:
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     ag.save(f"{folder}/state.safetensors", {"weight": ag.ones(2), "epoch": 3})
-        ...     sorted(ag.load(f"{folder}/state.safetensors"))
-        ['epoch', 'weight']
-    """
-    if isinstance(path, Mapping):
-        raise TypeError("save takes the path first, and then the tensors")
-    path = os.fsdecode(path)
-    if not isinstance(tensors_by_name, Mapping):
-        found = type(tensors_by_name).__name__
-        raise TypeError(f"save needs a dict of tensors by name, such as a state_dict(), not a {found}")
-    write(path, {name: _stored(path, name, x) for name, x in tensors_by_name.items()}, {})
-
-
 def write(
     path: str, stored: Mapping[str, tuple[str, np.ndarray[Any, Any]]], metadata: dict[str, str]
 ) -> None:
@@ -100,15 +69,10 @@ def write(
         raise OSError(error.errno, error.strerror, path) if error.errno else error from None
 
 
-def _stored(path: str, name: object, x: Any) -> tuple[str, np.ndarray[Any, Any]]:
+def to_store(path: str, name: str, x: Any) -> tuple[str, np.ndarray[Any, Any]]:
     """The name of the dtype of `x`, and its elements as a contiguous array on the host."""
-    if not isinstance(name, str):
-        raise TypeError(f"cannot save {path}: a name is a string, not {name!r}")
     if name == "__metadata__":
         raise ValueError(f"cannot save {path}: the format keeps the name {name!r} for itself")
-    if isinstance(x, Mapping):
-        example = f"{name}.{next(iter(x), 'weight')}"
-        raise TypeError(f"cannot save {name!r}, a dict, in {path}: name each tensor, as in {example!r}")
     try:
         if not isinstance(x, Array):
             with context.scope(UNSEEN):
@@ -144,32 +108,8 @@ def replacing(path: str) -> Iterator[str]:
         raise
 
 
-def load(path: Path, mmap: bool = False) -> dict[str, Tensor]:
-    """The tensors of a safetensors file, as a dict by name. It needs the package `safetensors`.
-
-    Args:
-        path: The file to read.
-        mmap: Whether to map the file into memory, so that its pages are read only when they are used. Bools,
-            and tensors that go to a GPU, are still copied. While the tensors live, the file may be deleted or
-            saved over, but nothing may write to it in place, as `cp` does.
-
-    Raises:
-        ValueError: If the file is truncated, is in another format, is from a newer agog, or has a dtype that
-            agog lacks.
-
-    Example:
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     ag.save(f"{folder}/state.safetensors", {"weight": ag.ones(2)})
-        ...     ag.load(f"{folder}/state.safetensors")
-        {'weight': Tensor([1., 1.], dtype=float32)}
-    """
-    with _opened(os.fsdecode(path)) as (file, types, _):
-        return _tensors(file, types, _Pages.of(file) if mmap else None)
-
-
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[tuple[BufferedReader, dict[str, TensorType], dict[str, str]]]:
+def opened(path: str) -> Iterator[tuple[BufferedReader, dict[str, TensorType], dict[str, str]]]:
     """Yield the open file, the types of its tensors in the order of their bytes, and its metadata."""
     library = _safetensors()
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
@@ -184,7 +124,7 @@ def _opened(path: str) -> Iterator[tuple[BufferedReader, dict[str, TensorType], 
 
 def read(path: str) -> tuple[dict[str, tuple[TensorType, _Bytes]], dict[str, str]]:
     """The type and the bytes of each tensor in a file, and its metadata."""
-    with _opened(path) as (file, types, metadata):
+    with opened(path) as (file, types, metadata):
         offset, stored = _first_byte(file, types), {}
         for name, type in types.items():
             stored[name] = type, _read(file, offset, type.nbytes)
@@ -197,8 +137,8 @@ def _first_byte(file: BufferedReader, types: dict[str, TensorType]) -> int:
     return os.fstat(file.fileno()).st_size - sum(type.nbytes for type in types.values())
 
 
-def _tensors(file: BufferedReader, types: dict[str, TensorType], pages: _Pages | None) -> dict[str, Tensor]:
-    offset, tensors = _first_byte(file, types), {}
+def tensors_in(file: BufferedReader, types: dict[str, TensorType], is_mapped: bool) -> dict[str, Tensor]:
+    offset, tensors, pages = _first_byte(file, types), {}, _Pages.of(file) if is_mapped else None
     for name, type in types.items():
         if pages is None:
             data = _read(file, offset, type.nbytes)

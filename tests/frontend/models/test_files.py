@@ -163,7 +163,8 @@ def test_a_bad_path_is_named(path):
         ([1.0], TypeError, "dict of tensors"),
         ({1: 1.0}, TypeError, "a name is a string"),
         ({"__metadata__": 1.0}, ValueError, "__metadata__"),
-        ({"a": 1.0, "model": {"w": 1.0}}, TypeError, "'model', a dict"),
+        ({"a.w": 1.0, "a": {"w": 1.0}}, ValueError, "two tensors would have the name 'a.w'"),
+        ({"a": {0: 1.0}}, TypeError, "a name is a string"),
         ({"a": None}, TypeError, "'a', a NoneType"),
         ({"a": "text"}, TypeError, "'a', a str"),
         ({"z": np.zeros(2, complex)}, TypeError, "'z'.*no complex128"),
@@ -282,8 +283,6 @@ def test_a_path_that_names_a_folder_is_not_saved_as_a_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_save_explains_pytorchs_order_of_arguments_and_nested_dicts(path):
+def test_save_explains_pytorchs_order_of_arguments(path):
     with pytest.raises(TypeError, match="takes the path first"):
         ag.save({"x": 1}, path)
-    with pytest.raises(TypeError, match=r"'model', a dict.*'model.weight'"):
-        ag.save(path, {"model": {"weight": 1}})
