@@ -29,7 +29,7 @@ MISSING = {
         add_module apply bfloat16 cpu cuda double float half register_buffer register_forward_hook
         register_parameter requires_grad_ trainable_variables trainable_weights zero_grad
     """,
-    "optimizer": "apply_gradients minimize param_groups zero_grad",
+    "optimizer": "apply_gradients minimize zero_grad",
 }
 
 

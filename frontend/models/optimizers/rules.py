@@ -81,7 +81,35 @@ class AdamRule(NamedTuple):
         return [x - size * (mean / (sqrt(squares[-1]) * correction + self.eps)), mean, *squares]
 
 
-Rule: TypeAlias = SGDRule | AdamRule
+class RMSpropRule(NamedTuple):
+    """The rule of RMSprop."""
+
+    alpha: float
+    eps: float
+    weight_decay: float
+    momentum: float
+    centered: bool
+    maximize: bool
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return "square_avg", *["grad_avg"] * self.centered, *["momentum_buffer"] * bool(self.momentum)
+
+    def factors(self, lr: Tensor, counts: Tensor) -> list[Tensor]:
+        return [lr]
+
+    def update(self, x: Tensor, g: Tensor, slots: list[Tensor], factors: list[Tensor]) -> list[Tensor]:
+        g = g + self.weight_decay * x if self.weight_decay else g
+        averages = [spread := self.alpha * slots[0] + (1 - self.alpha) * g * g]
+        if self.centered:
+            averages.append(mean := self.alpha * slots[1] + (1 - self.alpha) * g)
+            spread = maximum(spread - mean * mean, 0)  # Rounding can make a steady gradient's negative.
+        change = g / (sqrt(spread) + self.eps)
+        velocity = [change := self.momentum * slots[-1] + change] if self.momentum else []
+        return [x - factors[0] * change, *averages, *velocity]
+
+
+Rule: TypeAlias = SGDRule | AdamRule | RMSpropRule
 
 
 def slot_names(rule: Rule, dtype: DType) -> tuple[str, ...]:

@@ -19,7 +19,8 @@ from agog.frontend.staging.captures.kinds import (
 )
 from agog.frontend.staging.captures.libraries import Watched, is_users
 from agog.frontend.staging.captures.records import Source
-from agog.frontend.staging.observing import containers, modules
+from agog.frontend.staging.observing import containers
+from agog.frontend.staging.observing.escapes import Reader, escape, owner_of_attribute
 from agog.runtime.native.structs import Accessor
 
 # How to set an attribute, and how to delete it.
@@ -72,6 +73,7 @@ def store_cell(footprint: Footprint, cell: CellType, value: Any) -> After:
 
 def store(footprint: Footprint, x: Any, name: str, value: Any, by: type | None = None) -> After:
     """`x.name = value`, or `del x.name` if the value is MISSING. `by` is the class whose method is called."""
+    x = owner_of_attribute(footprint, x, name)
     cls, source = type(x), footprint.source_of(x)
     if issubclass(cls, ModuleType):
         return store_global(footprint, vars(x), name, value)
@@ -82,7 +84,7 @@ def store(footprint: Footprint, x: Any, name: str, value: Any, by: type | None =
     if source is None or is_users(lookup(by or cls, special)) or runs_users_code(inherited, role, method):
         return None
     if issubclass(cls, Watched) and issubclass(type(inherited), property):
-        modules.watch(footprint, x)
+        escape(footprint, [x], Reader.AGOG)
         return None
     if kind_of(x) is Kind.CONTAINER and lookup(cls, special) is lookup(cls, special.replace("attr", "item")):
         return containers.store(footprint, source, name, value)

@@ -23,8 +23,9 @@ from agog.frontend.staging.captures.kinds import (
 )
 from agog.frontend.staging.captures.libraries import Watched, is_library_class, is_users, package_of
 from agog.frontend.staging.captures.records import Source
-from agog.frontend.staging.observing import assignments, containers, modules
+from agog.frontend.staging.observing import assignments, containers
 from agog.frontend.staging.observing.assignments import is_settled, require_absent, runs_users_code
+from agog.frontend.staging.observing.escapes import Reader, escape, owner_of_attribute
 from agog.frontend.tensor import Array
 from agog.runtime.native.structs import Accessor
 
@@ -84,7 +85,7 @@ def read_from_class(footprint: Footprint, cls: type, name: str) -> None:
 
 def load(footprint: Footprint, x: Any, name: str) -> After:
     """`x.name`, for anything but a NumPy array."""
-    cls = type(x)
+    cls = type(x := owner_of_attribute(footprint, x, name))
     if cls is super:
         return load_inherited(footprint, x.__thisclass__, x.__self__, name)
     if issubclass(cls, ModuleType):
@@ -119,7 +120,7 @@ def _load_through_class(footprint: Footprint, source: Source, name: str) -> Afte
     elif inherited is MISSING and is_users(fallback):
         require_absent(footprint, source, name)
     elif is_property and issubclass(cls, Watched):
-        modules.watch(footprint, x)
+        escape(footprint, [x], Reader.AGOG)
     elif issubclass(cls, Array) and inherited is not MISSING:
         pass
     elif not (_is_a_librarys_method(inherited) or name in _FUNCTION_PARTS):

@@ -18,6 +18,7 @@ from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.dispatch.statics import METHODS
+from agog.frontend.models.wrapper import ModuleWrapper
 from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import (
     Kind,
@@ -243,6 +244,14 @@ def expose(footprint: Footprint, function: Any) -> None:
                 waiting += _parts(x)
             footprint.root(x, "self" if kind_of(x) is Kind.OBJECT else source.path)
             footprint.pin(x)
+
+
+def owner_of_attribute(footprint: Footprint, x: Any, name: str) -> Any:
+    """The object whose attribute `x.name` is. A staged module lends it most of them from its module."""
+    while issubclass(type(x), ModuleWrapper) and x._forwards(name):
+        expose(footprint, x)
+        x = x.python_function
+    return x
 
 
 def reachable(footprint: Footprint | None, start: Iterable[Any]) -> Iterator[Any]:

@@ -20,6 +20,8 @@ SETTINGS = [
     ("Adam", {}),
     ("Adam", {"lr": 0.1, "betas": (0.5, 0.6), "eps": 0.01, "weight_decay": 0.1, "amsgrad": True}),
     ("AdamW", {"lr": 0.1, "maximize": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.5, "eps": 0.01, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
 ]
 
 
@@ -54,7 +56,7 @@ def test_steps_match_pytorch(stage, name, settings):
     compare(stage, name, settings)
 
 
-@pytest.mark.parametrize(("name", "settings"), SETTINGS[5:])
+@pytest.mark.parametrize(("name", "settings"), SETTINGS[5::2])
 def test_steps_match_pytorch_on_a_gpu(on_gpu, name, settings):
     compare(ag.function, name, settings)
 
@@ -227,6 +229,11 @@ def test_bad_gradients_change_nothing(stage, gradients, error, message):
         (lambda x: optim.SGD([x], lr=ag.ones(2)), ValueError, "lr must be a scalar"),
         (lambda x: optim.SGD([x], nesterov=True), ValueError, "needs a momentum"),
         (lambda x: optim.Adam([x], betas=(0.9, 1)), ValueError, "below 1"),
+        (lambda x: optim.RMSprop([x], alpha=2), ValueError, "alpha must be at most 1"),
+        (lambda x: optim.SGD([{"params": [x]}, {"params": x}]), ValueError, "in group 0 already"),
+        (lambda x: optim.SGD([{"params": []}, x]), TypeError, "a dict with the key 'params'"),
+        (lambda x: optim.SGD([{"params": []}]), ValueError, "no parameters"),
+        (lambda x: optim.SGD([{"params": [x], "momentum": -1}]), ValueError, "momentum must be at least 0"),
         (lambda x: optim.Adam([x], eps=float("nan")), ValueError, "eps"),
         (ag.function(lambda x: optim.Adam([x]).step([x])), ag.errors.TraceError, "on each call"),
     ],
