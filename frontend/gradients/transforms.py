@@ -23,6 +23,7 @@ from agog.frontend.gradients.parameters import (
 )
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.models.module import Module
+from agog.frontend.models.wrapper import ModuleWrapper
 from agog.frontend.ops.creation import asarray, zeros_like
 from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.staging.captures.notes import note_read
@@ -32,6 +33,8 @@ from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.profiling.profiles import one_step
 from agog.runtime.python import version as python_version
+
+_MODULES = Module, ModuleWrapper
 
 
 def _error(name: str, problem: str, cure: str = "") -> TypeError:
@@ -43,7 +46,7 @@ def _own_tensor(x: Any) -> Any:
     if not isinstance(x, Array) and (stand_in := stand_in_for(x)) is not None:
         x = stand_in.tensor()
     if not isinstance(x, Array):
-        return x if isinstance(x, Module) else asarray(x)
+        return x if isinstance(x, _MODULES) else asarray(x)
     if context.device is None:
         return same_value(x)
     with context.scope({"device": None}):  # It stays where it is, and its gradient goes there.
@@ -105,7 +108,7 @@ def _record(
     with tape:
         try:
             tape.watch(
-                tree.map(lambda x: x.parameters() if isinstance(x, Module) else x, sources)
+                tree.map(lambda x: x.parameters() if isinstance(x, _MODULES) else x, sources)
                 if others
                 else sources
             )
@@ -113,7 +116,7 @@ def _record(
             _require_floats(name, f, args, numbers)
             raise
         # `f` gets objects of its own: if it assigns into one, the source must stay what it was.
-        kept = tree.map(lambda x: x.parameters() if isinstance(x, Module) else _twin(x), sources)
+        kept = tree.map(lambda x: x.parameters() if isinstance(x, _MODULES) else _twin(x), sources)
         for at in chosen if others else ():
             arguments[at] = tree.map(private, arguments[at], args[at])
         with standing_for(leaves, parameters) if parameters else contextlib.nullcontext():
@@ -173,7 +176,7 @@ def _require_floats(name: str, f: Callable[..., Any], args: Sequence[Any], numbe
     """Raise an error that names the first of these arguments that is an integer or a bool, if any is."""
     for number in numbers:
         for x in tree.leaves(args[number]):
-            if not isinstance(x, Module) and not (dtype := asarray(x).dtype).is_inexact:
+            if not isinstance(x, _MODULES) and not (dtype := asarray(x).dtype).is_inexact:
                 verb = "is" if x is args[number] else "holds"
                 found, cure = (
                     (repr(x), f"Pass {int(x)}.0")

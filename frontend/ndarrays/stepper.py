@@ -92,7 +92,7 @@ class Stepper:
         if _is_on_numbers(function := callee_of(stopped, instruction)):
             call = Call(stopped, instruction)
             call.function = _on_numbers(call) or function
-        elif type(function) is Function:  # The fast path would not look for the shadows of its captures.
+        elif issubclass(type(function), Function):  # The fast path would miss the shadows of its captures.
             Call(stopped, instruction).function = function._miss
         elif type(function) is BoundFunction:
             Call(stopped, instruction).function = functools.partial(

@@ -15,8 +15,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
+from agog.frontend.models.wrapper import ModuleWrapper
 from agog.frontend.staging import nested, user_passes
 from agog.frontend.staging.captures.guards import Change, StaleError
+from agog.frontend.staging.captures.libraries import Watched
 from agog.frontend.staging.captures.notes import note_read
 from agog.frontend.staging.concrete_function import ConcreteFunction, strides_of
 from agog.frontend.staging.input_signature import InputSignature
@@ -198,10 +200,22 @@ class Function(Callee, Generic[P, R]):
                     self._remember(args, kwargs, entry)
 
 
+class StagedModule(ModuleWrapper, Function[..., Any]):
+    """A staged module, which `ag.function(model)` returns. It has the model's methods and attributes too."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._is_built = True
+
+
 def _is_matched_by_address(keyword: str) -> bool:
     return keyword.isidentifier() and sys.intern(keyword) is keyword
 
 
+@overload
+def function(
+    fn: Watched, input_signature: Sequence[Any] | None = None, passes: Passes = (), convert: bool = True
+) -> StagedModule: ...
 @overload
 def function(
     fn: Callable[P, R],
@@ -214,7 +228,7 @@ def function(
     fn: None = None, input_signature: Sequence[Any] | None = None, passes: Passes = (), convert: bool = True
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 def function(
-    fn: Callable[P, R] | None = None,
+    fn: Any = None,
     input_signature: Sequence[Any] | None = None,
     passes: Passes = (),
     convert: bool = True,
@@ -228,7 +242,8 @@ def function(
     anything else that it read has changed.
 
     Args:
-        fn: The function. Without it, `function` returns a decorator.
+        fn: The function. Without it, `function` returns a decorator. If it is a module, the result still has
+            its methods and attributes, such as `parameters` and `eval`.
         input_signature: A `TensorSpec`, or a tree of them, for each leading parameter but a method's `self`.
             Calls are checked against it, and Python and NumPy data is converted to its dtypes. A size of None
             accepts any size. One trace then serves all sizes from 2 up, unless the body needs the number
@@ -250,5 +265,7 @@ def function(
         Tensor([7., 9.], dtype=float32)
     """
     if fn is None:
-        return functools.partial(Function, input_signature=input_signature, passes=passes, convert=convert)
-    return Function(fn, input_signature, passes, convert)
+        return functools.partial(function, input_signature=input_signature, passes=passes, convert=convert)
+    return (StagedModule if isinstance(fn, Watched | StagedModule) else Function)(
+        fn, input_signature, passes, convert
+    )
