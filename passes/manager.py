@@ -32,6 +32,7 @@ from agog.passes.optimize.dce import eliminate_dead_code
 from agog.passes.optimize.inline import expand, inline_calls
 from agog.passes.optimize.licm import hoist_invariants
 from agog.passes.optimize.loops import canonicalize_loops
+from agog.passes.optimize.panels import pack_weights
 from agog.passes.optimize.rotations import unroll_rotations
 from agog.passes.optimize.selects import drop_hidden_selects
 from agog.passes.optimize.simplify import fold, simplify
@@ -58,6 +59,7 @@ PASSES: dict[str, Pass] = {
     "drop-selects": everywhere(drop_hidden_selects),
     "dce": eliminate_dead_code,
     "lower-vjps": lower_vjps,
+    "pack-weights": everywhere(pack_weights),
     "unroll-rotations": everywhere(unroll_rotations),
     "lower-control": everywhere(lower_control),
     "widen": everywhere(upcast),
@@ -93,6 +95,7 @@ PIPELINE = {
     ),
     "fused": (
         "lower-vjps",
+        "pack-weights",
         "unroll-rotations",
         "lower-control",
         "widen",

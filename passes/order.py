@@ -76,6 +76,9 @@ ORDER_RULES = (
     ),
     _always("lower-vjps", "lower-control", because="a backward pass may hold scans and checkpoints"),
     _always("epilogues", "fuse-siblings", because="a merged nest could not be a matmul's epilogue"),
+    _always(
+        "pack-weights", "dce", because="it leaves the weights as an operand that the loop no longer reads"
+    ),
     _always("hoist-invariants", "dce", because="hoisting leaves operands that the loop no longer reads"),
     _always("split-complex", "lower", because="a nest cannot compute on complex numbers"),
     _always("lower-control", "lower", because="a scan's counter, slices and updates need nests too"),

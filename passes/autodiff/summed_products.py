@@ -60,11 +60,18 @@ def sink_products(results: Values) -> Values:
     def total(at: int) -> Value:
         x = scan.operands[at]
         for left, right, _ in sums[at]:
-            x = x + ops.matmul(ops.matrix_transpose(_as_rows(stacks[left])), _as_rows(stacks[right]))
+            x = x + _product(_as_rows(stacks[left]), _as_rows(stacks[right]))
         return x
 
     others = iter(new)
     return [total(at) if at in sums else next(others) for at in range(len(results))]
+
+
+def _product(left: Value, right: Value) -> Value:
+    """`left.T @ right`. It copies the narrower factor transposed, which each task would otherwise do."""
+    if left.shape[1] > right.shape[1]:
+        return ops.matrix_transpose(_product(right, left))
+    return ops.matmul(ops.copy(ops.matrix_transpose(left)), right)
 
 
 def _size(values: Values) -> int:
