@@ -41,7 +41,8 @@ class ModuleWrapper:
         return len(self.python_function)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.python_function)
+        items: Iterator[Any] = iter(self.python_function)
+        return items
 
     def __getitem__(self, index: Any) -> Any:
         return self.python_function[index]

@@ -1,6 +1,7 @@
 """The VJPs of branches, loops and checkpoints.
 
-- A scan stacks the residuals of its body, and its backward pass is a scan in the other direction.
+- A scan stacks the residuals of its body, and its backward pass is a scan in the other direction. The
+  gradient of a weight matrix is one product after that (`summed_products.py`).
 - A cond or a checkpoint keeps only its operands, and its backward pass runs the region again.
 - Any other loop keeps only its operands too, and so does a scan whose residuals would be too large. Its
   backward pass is an `ag.vjp` of it, which `passes/lower_vjps.py` later turns into an undo log. If it holds

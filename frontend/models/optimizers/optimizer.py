@@ -58,7 +58,7 @@ class Optimizer(Watched, Versioned):
     _has_groups = False  # Whether it was given a list of groups, even of one.
 
     def __init__(self, parameters: Any, lr: Rate, **settings: Any) -> None:
-        given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
+        given: Any = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
         self.defaults = {"lr": lr, **settings}
         self.param_groups: tuple[ParameterGroup, ...] = ()
         self._has_groups = isinstance(given, list | tuple) and any(map(_is_group, given))
@@ -238,7 +238,8 @@ class Optimizer(Watched, Versioned):
         }
         private = {name: own.pop(name) for name in _GROUP_STATE if name in own}
         group.__setstate__(private | {"_settings": settings, "_own_keys": frozenset(["params"])})
-        self.param_groups, self.defaults = (group,), {"lr": group._lr.item(), **settings}
+        lr = group._lr.item() if group._schedule is None else group._schedule
+        self.param_groups, self.defaults = (group,), {"lr": lr, **settings}
 
     def __repr__(self) -> str:
         first, *others = self.param_groups

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.models.layers import as_fraction, as_size
 from agog.frontend.models.module import Layer
 from agog.frontend.models.recurrent.parameters import NAMES, add_parameters, rnn_mode, state_parts
@@ -14,7 +15,7 @@ from agog.frontend.models.recurrent.sequences import run_layer
 from agog.frontend.models.state import Initializer
 from agog.frontend.ops import random
 from agog.frontend.ops.creation import DeviceLike
-from agog.frontend.ops.shapes.joining import concat
+from agog.frontend.ops.shapes.joining import concat, stack
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 
 
@@ -58,6 +59,8 @@ class _Stack:
     def _run(self, x: Any, hx: Any, lengths: ArrayLike | None) -> tuple[Tensor, ...]:
         """The output, and each part of the last state."""
         state, lasts = state_parts(self, hx), []
+        if isinstance(lengths, list | tuple) and HostNumber in map(type, lengths):
+            lengths = stack(lengths)  # As one constant, each list of lengths would need a trace of its own.
         for layer in range(self.num_layers):
             if layer and self.dropout and self.training:
                 x = random.dropout(x, self.dropout)

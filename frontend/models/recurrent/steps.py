@@ -65,8 +65,9 @@ class Recurrence(NamedTuple):
         gates = ops.gate_tanh(total * ops.stretched(scales, total.shape))
         i, f, g, o = (part(gates, 1, at * size, size) for at in range(4))
         cell = _gate(f) * cell + _gate(i) * g
-        hidden = _gate(o) * ops.gate_tanh(cell)
-        return [hidden if self.weight_hr is None else _affine(hidden, self.weight_hr), cell], [gates]
+        hidden = _gate(o) * (squashed := ops.gate_tanh(cell))
+        hidden = hidden if self.weight_hr is None else _affine(hidden, self.weight_hr)
+        return [hidden, cell], [gates, squashed]
 
     def _gru(self, given: Value, hidden: Value) -> tuple[Values, Values]:
         size, own = hidden.shape[1], _affine(hidden, self.weight_hh, self.bias_hh)

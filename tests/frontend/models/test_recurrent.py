@@ -26,10 +26,10 @@ def assert_close(ours, theirs, tolerance=1e-11):
         np.testing.assert_allclose(np.asarray(x), expected, tolerance, tolerance, strict=True)
 
 
-def twins(name, **settings):
+def twins(name, hidden_size=17, **settings):
     torch = pytest.importorskip("torch")
-    ours = getattr(nn, name)(3, 17, **settings, dtype=ag.float64)
-    theirs = getattr(torch.nn, name)(3, 17, **settings, dtype=torch.float64)
+    ours = getattr(nn, name)(3, hidden_size, **settings, dtype=ag.float64)
+    theirs = getattr(torch.nn, name)(3, hidden_size, **settings, dtype=torch.float64)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     ours.load_state_dict({name: x.numpy() for name, x in theirs.state_dict().items()})
     return ours, theirs
@@ -86,6 +86,10 @@ def test_eager_gradients_match_pytorch():
     compare(lambda f: f, "LSTM", {}, (4, 2, 3), has_state=False)
 
 
+def test_an_lstm_whose_weights_are_packed_matches_pytorch():
+    compare(ag.function, "LSTM", {"hidden_size": 128}, (3, 13, 3), has_state=False)
+
+
 def test_a_gpu_matches_pytorch(on_gpu):
     compare(ag.function, "LSTM" if EXHAUSTIVE else "RNN", {}, (3, 2, 3), [3, 1], has_state=False)
 
@@ -137,7 +141,7 @@ def test_a_training_step_has_three_traces_at_most_for_any_length():
     gradient = ag.grad(lambda layer, x, lengths: layer(x, lengths=lengths)[0].sum())
     step, first = ag.function(gradient), None
     for steps in [9, *range(1, 201)]:
-        found = step(layer, ag.asarray(x[:steps]), ag.asarray([min(steps, 9), 1]))
+        found = step(layer, ag.asarray(x[:steps]), [min(steps, 9), 1])
         first = first or found
     assert step.trace_count <= 3
     assert_close(found, first, 1e-5)
