@@ -14,7 +14,7 @@ from agog.frontend.models.recurrent.parameters import NAMES, add_parameters, rnn
 from agog.frontend.models.recurrent.sequences import run_layer
 from agog.frontend.models.state import Initializer
 from agog.frontend.ops import random
-from agog.frontend.ops.creation import DeviceLike
+from agog.frontend.ops.creation import DeviceLike, asarray
 from agog.frontend.ops.shapes.joining import concat, stack
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 
@@ -60,7 +60,7 @@ class _Stack:
         """The output, and each part of the last state."""
         state, lasts = state_parts(self, hx), []
         if isinstance(lengths, list | tuple) and HostNumber in map(type, lengths):
-            lengths = stack(lengths)  # As one constant, each list of lengths would need a trace of its own.
+            lengths = stack([asarray(n) for n in lengths])  # As a constant, each list would cost a trace.
         for layer in range(self.num_layers):
             if layer and self.dropout and self.training:
                 x = random.dropout(x, self.dropout)
