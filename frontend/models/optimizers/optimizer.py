@@ -29,8 +29,9 @@ _NO_GRADIENTS = (
 
 
 def setting(key: str) -> Any:
-    """The attribute that stands for this setting in the groups that were not given one of their own."""
-    return property(lambda self: self._sharing(key)[0][key], lambda self, value: self._set(key, value))
+    """An optimiser's attribute, which reads and writes this key of its groups."""
+    doc = f"The setting `{key}`, of the groups that were not given their own."
+    return property(lambda self: self._sharing(key)[0][key], lambda self, x: self._set(key, x), doc=doc)
 
 
 class Optimizer(Watched, Versioned):

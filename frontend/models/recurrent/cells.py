@@ -115,6 +115,7 @@ class RNNCell(_Cell, Layer):
 
     @property
     def mode(self) -> str:  # type: ignore[override]
+        """PyTorch's name for the recurrence: "RNN_TANH" or "RNN_RELU"."""
         return rnn_mode(self.nonlinearity)
 
     def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> Tensor:

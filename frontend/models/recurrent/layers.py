@@ -210,6 +210,7 @@ class RNN(_Stack, Layer):
 
     @property
     def mode(self) -> str:  # type: ignore[override]
+        """PyTorch's name for the recurrence: "RNN_TANH" or "RNN_RELU"."""
         return rnn_mode(self.nonlinearity)
 
     def forward(
