@@ -59,13 +59,12 @@ class Optimizer(Watched, Versioned):
     _has_groups = False  # Whether it was given a list of groups, even of one.
 
     def __init__(self, parameters: Any, lr: Rate, **settings: Any) -> None:
-        given: Any = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
+        given = list(parameters) if isinstance(parameters, Iterator | ValuesView) else parameters
         self.defaults = {"lr": lr, **settings}
         self.param_groups: tuple[ParameterGroup, ...] = ()
         self._has_groups = isinstance(given, list | tuple) and any(map(_is_group, given))
-        for group in given if self._has_groups else [{"params": given}]:
-            self._add(group)
-        if not any(group._parameters for group in self.param_groups):
+        groups = [self._add(each) for each in (given if self._has_groups else [{"params": given}])]
+        if not any(group._parameters for group in groups):
             raise ValueError(f"{type(self).__name__} was given no parameters")
 
     def _rule(self, group: ParameterGroup) -> rules.Rule:
