@@ -27,6 +27,8 @@ from agog.frontend.models.norms import (
     LayerNorm,
     RMSNorm,
 )
+from agog.frontend.models.recurrent.cells import GRUCell, LSTMCell, RNNCell
+from agog.frontend.models.recurrent.layers import GRU, LSTM, RNN
 from agog.frontend.models.state import Mismatches as Mismatches
 from agog.frontend.models.vision.convolutions import (
     Conv1d,
@@ -104,6 +106,9 @@ from agog.frontend.spellings.hooks import explain_names as _explain_names
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -126,8 +131,10 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Identity",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -138,6 +145,7 @@ __all__ = [
     "Module",
     "MultiHeadAttention",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "Sequential",
     "SiLU",

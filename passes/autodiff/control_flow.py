@@ -1,6 +1,7 @@
 """The VJPs of branches, loops and checkpoints.
 
-- A scan stacks the residuals of its body, and its backward pass is a scan in the other direction.
+- A scan stacks the residuals of its body, and its backward pass is a scan in the other direction. The
+  gradient of a weight matrix is one product after that (`summed_products.py`).
 - A cond or a checkpoint keeps only its operands, and its backward pass runs the region again.
 - Any other loop keeps only its operands too, and so does a scan whose residuals would be too large. Its
   backward pass is an `ag.vjp` of it, which `passes/lower_vjps.py` later turns into an undo log. If it holds
@@ -32,6 +33,7 @@ from agog.passes.autodiff.accumulate import (
 )
 from agog.passes.autodiff.checkpointing import fold_in_reverse
 from agog.passes.autodiff.reverse import Differentiation, Observer, keep_alive
+from agog.passes.autodiff.summed_products import sink_products
 from agog.passes.autodiff.unused_paths import Paths
 from agog.passes.control_builders import Values
 from agog.passes.loop_forms import for_as_scan, for_as_while, scan_as_for, zeros
@@ -244,7 +246,8 @@ def _scan_vjp(
         op.attrs["length"],
         not op.attrs["reverse"],
     )
-    return totals.gradients(state) | dict(zip(sequences, rows, strict=True))
+    results = sink_products([*state, *rows])
+    return totals.gradients(results[: len(state)]) | dict(zip(sequences, results[len(state) :], strict=True))
 
 
 def _checkpointing_vjp(
