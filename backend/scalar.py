@@ -114,6 +114,12 @@ def _threefry(key: Value, counter: Value) -> Value:
     return x1.astype(u64) << 32 | x0.astype(u64)
 
 
+def _special(*operands: Value, name: str, orders: tuple[int, ...]) -> Value:
+    from agog.backend.math.special import emit_special
+
+    return emit_special(RULES, operands, name, orders)
+
+
 RULES: dict[Primitive, Callable[..., Value]] = {
     ops.copy: lambda x: x,
     ops.add: operator.add,
@@ -172,6 +178,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.digamma: gamma.digamma,
     ops.polygamma: gamma.polygamma,
     ops.hypot: math.hypot,
+    ops.special: _special,
 }
 
 

@@ -109,7 +109,7 @@ _BERNOULLI = (
     -174611 / 330,
 )
 _TAIL_FROM = 9.0
-_MAX_ORDER = 100.0
+_MAX_ORDER = 170.0  # The next factorial overflows.
 
 
 def lgamma(given: Value) -> Value:

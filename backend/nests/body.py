@@ -101,6 +101,8 @@ class Body:
             case ops.check_index:
                 size = op.attrs["size"]
                 params = [-size if op.attrs["wraps"] else 0, size, self._bindings.error_code(op)]
+            case _:
+                return BodyNode(op.primitive, dtype, operands, attrs=tuple(sorted(op.attrs.items())))
         self.params += params
         return BodyNode(op.primitive, dtype, operands, len(self.params) - len(params) if params else 0)
 

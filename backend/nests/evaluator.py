@@ -54,10 +54,8 @@ class Evaluator(abc.ABC, Generic[At, Lanes]):
                 return self._gather(node.operands[0], node.operands[1:], node.at, at)
             case ops.check_index:
                 rule: Callable[..., Value] = functools.partial(self._check, node.at, at)
-            case ops.convert:
-                rule = functools.partial(RULES[ops.convert], dtype=node.dtype)
             case _:
-                rule = RULES[node.primitive]
+                rule = functools.partial(RULES[node.primitive], **dict(node.attrs))
         return self._apply(rule, [at.values[operand] for operand in node.operands])
 
     def _check(self, first: int, at: At, index: Value) -> Value:

@@ -5,6 +5,7 @@ It holds structure and no sizes, so one kernel serves every shape.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Literal, NamedTuple, TypeAlias
 
 from agog.ir import ops
@@ -41,7 +42,7 @@ class BodyNode(NamedTuple):
 
     With no primitive it loads the current element of the access numbered `at`, and a `kernel.index` gives
     that access's offset. Otherwise `at` is the number of the first kernel parameter that the operation reads.
-    A reduction has its kind in `by`.
+    A reduction has its kind in `by`, and an elementwise op has the `attrs` that its rule takes.
     """
 
     primitive: Primitive | None
@@ -49,6 +50,7 @@ class BodyNode(NamedTuple):
     operands: tuple[int, ...] = ()
     at: int = 0
     by: ops.Reduction | None = None
+    attrs: tuple[tuple[str, Hashable], ...] = ()
 
     @property
     def is_costly(self) -> bool:

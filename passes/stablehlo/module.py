@@ -17,7 +17,7 @@ from agog.passes.complexes import split_complex
 from agog.passes.lower_vjps import rematerialise_vjps
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
-from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
+from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, special, syntax
 from agog.passes.stablehlo.builder import (
     Block,
     HloValue,
@@ -103,6 +103,7 @@ def _by_formula(primitive: ops.ExtentOp, *operands: HloValue, **attrs: Any) -> H
 RULES: Rules = {
     **elementwise.RULES,
     **functions.RULES,
+    **special.RULES,
     **indexing.RULES,
     **reductions.RULES,
     **linalg.RULES,

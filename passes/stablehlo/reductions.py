@@ -37,12 +37,16 @@ def _reduce(reduction: ops.Reduction, combine: str, x: HloValue, *, axes: Shape)
     return emit("reduce", operands, TensorType(dtype, shape), body, dimensions=axes).astype(x.dtype)
 
 
+def any_of(mask: HloValue, axes: Shape) -> HloValue:
+    return _reduce(ops.reduce_max, "or", mask, axes=axes)
+
+
 def _extreme(reduction: ops.Reduction, combine: str, x: HloValue, *, axes: Shape) -> HloValue:
     """StableHLO's maximum should give NaN if either side is NaN, but XLA's by default need not."""
     extreme = _reduce(reduction, combine, x, axes=axes)
     if not x.dtype.is_float:
         return extreme
-    return _reduce(ops.reduce_max, "or", is_nan(x), axes=axes).select(math.nan, extreme)
+    return any_of(is_nan(x), axes).select(math.nan, extreme)
 
 
 reduce_max = partial(_extreme, ops.reduce_max, "maximum")

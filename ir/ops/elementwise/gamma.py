@@ -59,7 +59,7 @@ digamma: Primitive = elementwise(
     is_exact=False,
 )
 
-# (order, x): that derivative of digamma, from the first to the hundredth.
+# (order, x): that derivative of digamma, from the first to the 170th.
 polygamma: Primitive = elementwise(
     "polygamma",
     2,
