@@ -1,7 +1,7 @@
 """Runs the algorithms of `agog.ir.special` on builder values, and so emits their code.
 
-Loops and branches go by the vector: a loop ends with the last of its lanes, and a branch that no lane takes is
-skipped.
+Loops and branches go by the vector: a loop ends with the last of its lanes, and a branch that no lane takes
+is skipped.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The regularised incomplete beta functions: the tails of the beta distribution.
 
-Both public algorithms first mirror the distribution so that x <= 1/2. That is exact, and then x has all its
+Both algorithms first mirror the distribution so that x <= 1/2. That is exact, and then x has all its
 digits, where y = 1 - x may not.
 """
 
@@ -55,11 +55,11 @@ def _excess(a: Jet, b: Jet, x: Jet) -> Jet:
 
 
 def _weight(a: Jet, b: Jet, x: Jet, y: Jet, excess: Jet, less: int = 0) -> _Weight:
-    """It is the product of two gamma densities over a third. With `less`, it leaves out a power of x = 0."""
+    """It is the product of two gamma densities over a third. If x is 0, it leaves out the power of x."""
     left, right, both = stirling(a), stirling(b), stirling(a + b)
-    scaled = (select(x.equals(0.0), 1.0, x) if less else x) * both.raised
-    first, first_spread = gamma_exponent(left, scaled, x.muladd(both.shift, excess), less)
-    second, second_spread = gamma_exponent(right, y * both.raised, y.muladd(both.shift, -excess), less)
+    x_root, y_root = (sqrt(z) * sqrt(both.raised) for z in (select(x.equals(0.0), 1.0, x), y))
+    first, first_spread = gamma_exponent(left, x_root, x.muladd(both.shift, excess), less)
+    second, second_spread = gamma_exponent(right, y_root, y.muladd(both.shift, -excess), less)
     smaller, larger = swapped(b < a, left.factor, right.factor)
     factor = smaller * (larger / both.factor)
     if less:

@@ -16,7 +16,7 @@ def _is_defined(a: Jet, x: Jet) -> Mask:
 
 def _smaller_tail(a: Jet, x: Jet, is_inside: Mask) -> Tail:
     parts, excess, is_lower = stirling(a), x - a, x < a
-    exponent, spread = gamma_exponent(parts, x, excess)
+    exponent, spread = gamma_exponent(parts, sqrt(x), excess)
     is_central = tails.is_central(a, excess, spread)
     is_series = is_inside & (x < tails.SERIES_END) & ((a < tails.FRACTION_START) | ~is_lower)
 
@@ -50,7 +50,7 @@ def incomplete_gamma(a: Jet, x: Jet, side: Jet, *, takes_log: bool) -> Jet:
 def gamma_density(a: Jet, x: Jet, side: Jet) -> Jet:
     """The derivative of that tail in `x`."""
     parts, is_zero = stirling(a), x.equals(0.0)
-    exponent, _ = gamma_exponent(parts, select(is_zero, 1.0, x), x - a, less=1)
+    exponent, _ = gamma_exponent(parts, sqrt(select(is_zero, 1.0, x)), x - a, less=1)
     density = exp(exponent) * (parts.factor / parts.raised)
     density = select(is_zero, density * power_at_zero(x, a - 1.0), density)
     return defined_if(_is_defined(a, x), select((a < math.inf) & (x < math.inf), density, 0.0) * side)

@@ -166,7 +166,7 @@ def where(mask: Mask, compute: Callable[[], Sequence[Jet]], otherwise: Sequence[
 
 
 def converged_sum(mask: Mask, first: Jet, step: Callable[..., Sequence[Jet]], *state: Jet) -> Jet:
-    """`first`, plus the terms from `term, *state = step(n, *state)` for n = 1, 2, ..., in the lanes of `mask`.
+    """`first`, plus the terms from `term, *state = step(n, *state)` from n = 1 on, where `mask` is set.
 
     A lane stops once its value and its derivatives have all converged, whatever the other lanes do.
     """

@@ -15,18 +15,21 @@ from agog.ir.special.bessel import bessel_i
 from agog.ir.special.incomplete_beta import beta_density, incomplete_beta
 from agog.ir.special.incomplete_gamma import gamma_density, incomplete_gamma
 from agog.ir.special.jets import Jet
-from agog.ir.special.stirling import betaln
+from agog.ir.special.logit import logit, logit_slope
+from agog.ir.special.stirling import betaln, gamma
 
 
 class Algorithm(NamedTuple):
     """`slope` has the position of an operand, and a closed form of the derivative in that one.
 
-    Only the value of a function of one operand is computed in float32. All else needs float64's spare digits.
+    `needs_float64` says that float32 has too few spare digits for the algorithm. For a derivative it never
+    has enough.
     """
 
     compute: Callable[..., Jet]
     arity: int = 1
     slope: tuple[int, Callable[..., Jet]] | None = None
+    needs_float64: bool = False
 
 
 def _inverse(compute: Callable[[Jet], Jet], factor: float, scale: float) -> Algorithm:
@@ -44,19 +47,21 @@ ALGORITHMS = {
     "i1": Algorithm(partial(bessel_i, order=1, is_scaled=False)),
     "i0e": Algorithm(partial(bessel_i, order=0, is_scaled=True)),
     "i1e": Algorithm(partial(bessel_i, order=1, is_scaled=True)),
-    "betaln": Algorithm(betaln, 2),
+    "logit": Algorithm(logit, slope=(0, logit_slope)),
+    "gamma": Algorithm(gamma, needs_float64=True),
+    "betaln": Algorithm(betaln, 2, needs_float64=True),
     # The last operand of these is 1 for the lower tail, and -1 for the upper.
-    "gamma_tail": Algorithm(partial(incomplete_gamma, takes_log=False), 3, (1, gamma_density)),
-    "log_gamma_tail": Algorithm(partial(incomplete_gamma, takes_log=True), 3),
-    "beta_tail": Algorithm(partial(incomplete_beta, takes_log=False), 4, (2, beta_density)),
-    "log_beta_tail": Algorithm(partial(incomplete_beta, takes_log=True), 4),
+    "gamma_tail": Algorithm(partial(incomplete_gamma, takes_log=False), 3, (1, gamma_density), True),
+    "log_gamma_tail": Algorithm(partial(incomplete_gamma, takes_log=True), 3, needs_float64=True),
+    "beta_tail": Algorithm(partial(incomplete_beta, takes_log=False), 4, (2, beta_density), True),
+    "log_beta_tail": Algorithm(partial(incomplete_beta, takes_log=True), 4, needs_float64=True),
 }
 
 
 def evaluate(kind: type[Arithmetic], dtype: DType, operands: Raws, name: str, orders: Orders) -> Raw:
     """That derivative of that function, in this kind of arithmetic."""
-    compute, arity, slope = ALGORITHMS[name]
-    working = f64 if arity > 1 or any(orders) else dtype
+    compute, arity, slope, needs_float64 = ALGORITHMS[name]
+    working = f64 if needs_float64 or any(orders) else dtype
     if slope is not None and orders[slope[0]]:
         compute, orders = slope[1], tuple([order - (at == slope[0]) for at, order in enumerate(orders)])
     on = kind(operands[0], working, dtype, orders)

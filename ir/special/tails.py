@@ -69,7 +69,7 @@ def continued_fraction(mask: Mask, first: Jet, parts: Callable[[Jet], tuple[Jet,
 
 
 def is_central(least: Jet, excess: Jet, spread: Jet) -> Mask:
-    """Whether `by_expansion` is accurate, given the least shape parameter. Elsewhere the fractions are short."""
+    """Whether `by_expansion` is accurate, given the least shape parameter. If not, a fraction is short."""
     return (least >= 30.0) & (excess.fixed * spread.fixed * excess.fixed < least.fixed * 0.45)
 
 

@@ -9,17 +9,14 @@ from agog.frontend.ops.math.comparisons import isnan, signbit
 from agog.frontend.ops.math.elementwise import (
     floor,
     on_floats,
-    round,
     where,
-    with_gradient_of,
 )
 from agog.frontend.ops.math.transcendental import exp, lgamma
 from agog.frontend.ops.promotion import as_int, as_tensor
-from agog.frontend.science.special.operands import doubles, elementwise, floats, special
+from agog.frontend.science.special.operands import elementwise, floats, special
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir import ops
-
-_WHOLE_UP_TO = 1e13  # Below this, the error of exp(lgamma(x)) is less than 1/2.
+from agog.ir.dtypes import f64
 
 
 def _is_whole(x: Tensor) -> Tensor:
@@ -54,11 +51,7 @@ def gamma(x: ArrayLike) -> Tensor:
         >>> ag.special.gamma([5.0, 0.5, -0.5]).numpy().round(3)
         array([24.   ,  1.772, -3.545], dtype=float32)
     """
-    (given,) = floats(x)
-    (x,) = doubles(given)
-    size = exp(lgamma(x))
-    size = with_gradient_of(size, where(_is_whole(x) & (size < _WHOLE_UP_TO), round(size), size))
-    return as_tensor(size * gammasgn(x), given.dtype)
+    return special("gamma", x)
 
 
 @elementwise
@@ -114,11 +107,10 @@ def multigammaln(a: ArrayLike, d: int) -> Tensor:
     """
     if (d := as_int(d, "the dimension `d`")) < 1:
         raise ValueError(f"the dimension `d` must be at least 1, not {d}")
-    (given,) = floats(a)
-    (a,) = doubles(given)
-    terms = lgamma(a[..., None] - arange(d, dtype=a.dtype) * 0.5)
-    total = terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
-    return as_tensor(total * where(a > (d - 1) / 2, as_tensor(1, a.dtype), math.nan), given.dtype)
+    (a,) = floats(a)
+    halves = (arange(d, dtype=a.dtype.wide) * 0.5).reshape((d,) + (1,) * a.ndim)
+    total = lgamma(a - halves).sum(0) + d * (d - 1) / 4 * math.log(math.pi)
+    return as_tensor(total * where(a > (d - 1) / 2, as_tensor(1, total.dtype), math.nan), a.dtype)
 
 
 @elementwise
@@ -141,7 +133,7 @@ def beta(a: ArrayLike, b: ArrayLike) -> Tensor:
         array([0.333, 0.083], dtype=float32)
     """
     given = floats(a, b)
-    a, b = doubles(*given)
+    a, b = (as_tensor(x, f64) for x in given)  # The exponential would magnify the rounding of a float32.
     # Where the poles of Γ(a) and Γ(a + b) cancel, the sign is (-1)^b.
     most = where(a < b, b, a)
     is_odd = _is_whole(a) & _is_whole(b) & (most > 0) & (a + b <= 0) & ~_is_whole(most * 0.5)

@@ -22,7 +22,7 @@ from agog.frontend.ops.math.transcendental import exp, log, log1p
 from agog.frontend.ops.nn.functional import sigmoid
 from agog.frontend.ops.promotion import as_axes, as_tensor, as_value
 from agog.frontend.ops.shapes.manipulation import squeeze
-from agog.frontend.science.special.operands import elementwise, floats
+from agog.frontend.science.special.operands import elementwise, floats, special
 from agog.frontend.tensor import ArrayLike, Axes, Tensor
 from agog.ir import ops
 
@@ -58,19 +58,14 @@ def logit(p: ArrayLike) -> Tensor:
         >>> ag.special.logit([0.0, 0.5, 0.9]).numpy().round(3)
         array([ -inf, 0.   , 2.197], dtype=float32)
     """
-    (p,) = floats(p)
-    # Near 1/2 the odds round away the digits of the result, which their exact excess over 1 restores.
-    rest, is_central = 1 - p, abs(p - 0.5) < 0.25
-    excess = (p * 2 - 1) / rest
-    odds = where(is_central, excess + 1, p / rest)
-    value = log(odds) + where(is_central, (excess - (odds - 1)) / odds, 0)
-    return with_gradient_of(log(p) - log1p(-p), value)
+    return special("logit", p)
 
 
 def _times(logarithm: Callable[[Tensor], Tensor], root: float, x: Tensor, y: Tensor) -> Tensor:
-    """`x * logarithm(y)`. If `x` is 0 and the logarithm is not finite, `y` moves to its `root`."""
+    """`x * logarithm(y)`. Where that would be `0 * inf`, it has the derivatives at `y = root`."""
     is_hidden = (x == 0) & ((y <= root - 1) | (y == math.inf))
-    return x * logarithm(where(is_hidden, root, y)) + 0.0  # The sum turns -0 into 0.
+    value = where((x == 0) & ~isnan(y), 0, x * logarithm(y))
+    return with_gradient_of(x * logarithm(where(is_hidden, root, y)), value)
 
 
 @elementwise
@@ -104,9 +99,9 @@ def entr(x: ArrayLike) -> Tensor:
         array([0.   , 0.347,  -inf], dtype=float32)
     """
     (x,) = floats(x)
-    # At 0, the logarithm is a constant, and gives the true gradient, which is infinite.
-    value = -x * log(where(x == 0, 0, x))
-    return with_gradient_of(value, where(x == 0, 0, where(x < 0, -math.inf, value + 0.0)))
+    value = where(x <= 0, where(x < 0, -math.inf, as_tensor(0, x.dtype)), 0 - x * log(x))
+    # At 0 the logarithm is a constant, which gives the true gradient: infinity.
+    return with_gradient_of(-x * log(where(x == 0, 0, x)), value)
 
 
 @overload
@@ -139,7 +134,7 @@ def logsumexp(
     Args:
         a: The exponents.
         axis: As in `ag.sum`.
-        b: Weights, which broadcast with `a` and may be negative. A weight of 0 drops its term, whatever `a` is.
+        b: Weights, which broadcast with `a` and may be negative. A weight of 0 drops even a NaN.
         keepdims: As in `ag.sum`.
         return_sign: Whether to return the logarithm of the sum's magnitude, and its sign. Otherwise a
             negative sum gives NaN.
@@ -159,18 +154,18 @@ def logsumexp(
 
 
 def _weighted_logsumexp(a: Tensor, b: Tensor, axis: Axes, keepdims: bool) -> tuple[Tensor, Tensor]:
-    """The peaks' weights are summed apart from the other terms, which count even if they are tiny beside 1."""
+    """The weights of the peaks are summed apart from the other terms, which may be tiny beside them."""
     dtype, (a, b) = a.dtype, (as_tensor(x, x.dtype.wide) for x in (a, b))
     peak = stop_gradient(reduce(ops.reduce_max, as_value(where(b == 0, -math.inf, a)), axis, keepdims=True))
-    shifted = where(isinf(peak) & (a == peak), 0, a - peak)
+    shift = where(isinf(peak), 0, peak)
     # A term with no weight still has a gradient in its weight, unless that would overflow.
-    is_dropped = (a == -math.inf) | ((b == 0) & ~(shifted < math.log(finfo(a.dtype).max) - 1))
-    terms = b * exp(where(is_dropped, -math.inf, shifted))
-    peaks, rest = (where(mask, terms, 0).sum(axis, keepdims=True) for mask in (shifted == 0, shifted != 0))
+    is_kept = (b != 0) | (a - shift < math.log(finfo(a.dtype).max) - 1)
+    terms, is_peak = b * exp(where(is_kept, a - shift, -math.inf)), a == peak
+    peaks, rest = (x.sum(axis, keepdims=True) for x in (where(is_peak, terms, 0), where(is_peak, 0, terms)))
     total = peaks + rest
     size, signs = abs(total), sign(stop_gradient(total))
     value = where(abs(size - 1) < 0.5, log1p(peaks * signs - 1 + rest * signs), log(size))
     # An empty sum is -inf, with a gradient of 0.
-    result = with_gradient_of(log(where(peak == -math.inf, 1, size)), value) + peak
+    result = with_gradient_of(log(where(peak == -math.inf, 1, size)), value) + shift
     dropped = () if keepdims else as_axes(axis, a.ndim)
     return as_tensor(squeeze(result, dropped), dtype), as_tensor(squeeze(signs, dropped), dtype)

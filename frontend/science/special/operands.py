@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from agog.frontend.dispatch.op import F, on_extents, op
-from agog.frontend.ops.promotion import aligned, as_tensor, common_dtype, floating
+from agog.frontend.ops.promotion import aligned, common_dtype, floating
 from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
-from agog.ir.dtypes import f64
 
 
 def elementwise(body: F) -> F:
@@ -20,11 +19,6 @@ def elementwise(body: F) -> F:
 def floats(*operands: Any) -> list[Tensor]:
     """The operands, broadcast and promoted to a float."""
     return list(map(traced, aligned(floating(common_dtype(*operands)), *operands)))
-
-
-def doubles(*operands: Tensor) -> list[Tensor]:
-    """For a formula whose terms cancel, or whose exponential would magnify their rounding."""
-    return [as_tensor(x, f64) for x in operands]
 
 
 def special(name: str, *operands: Any) -> Tensor:
