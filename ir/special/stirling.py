@@ -109,13 +109,14 @@ def betaln(a: Jet, b: Jet) -> Jet:
     """log |B(a, b)|. Where the poles of Γ(a) and Γ(a + b) cancel, B(a, b) is ±B(1 - a - b, b)."""
     a, b = swapped(b < a, a, b)
     cancels = a.equals(a.call("floor")) & b.equals(b.call("floor")) & (b > 0.0) & (a + b <= 0.0)
+    cancels &= a > -math.inf
     a = select(cancels, 1.0 - a - b, a)
     a, b = swapped(b < a, a, b)
     total, first = a + b, lgamma(a)
     is_plain = (a < 0.0) & (total < _SHIFT)
     (result,) = where(is_plain, lambda: [first + lgamma(b) - lgamma(total)], [first - log_rising(b, a)])
-    result = select(first.equals(math.inf) & (b <= math.inf), select(a > 1.0, -first, first), result)
-    result = select(b.equals(math.inf) & (abs(first) < math.inf), -a * math.inf, result)
     # Beside a = b = 1 the result is small, and would be left with the rounding errors of larger terms.
     is_reciprocal = a.equals(1.0) | b.equals(1.0)
-    return where(is_reciprocal, lambda: [result.with_value(0.0 - log(abs(a * b).fixed))], [result])[0]
+    (result,) = where(is_reciprocal, lambda: [result.with_value(0.0 - log(abs(a * b).fixed))], [result])
+    result = select(first.equals(math.inf) & (b <= math.inf), select(a > 1.0, -first, first), result)
+    return select(b.equals(math.inf) & (abs(first) < math.inf), -a * math.inf, result)

@@ -66,6 +66,7 @@ def assert_same(found, expected):
 def signatures(primitive):
     """(types of the operands, attributes, type of the result) for each way to use a primitive."""
     choices = [{"dtype": each} for each in DTYPES] if primitive is ops.convert else [{}]
+    choices = [{"name": "erfcx", "orders": (1,)}] if primitive is ops.special else choices
     for dtype, attrs in itertools.product(DTYPES, choices):
         for operands in [dtype], [dtype, dtype], [dtypes.boolean, dtype, dtype]:
             try:

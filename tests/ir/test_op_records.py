@@ -110,13 +110,14 @@ def test_an_elementwise_op_on_complex_numbers_can_be_split():
 
 @functools.cache
 def library_sources():
-    return {path: path.read_text() for path in ROOT.glob("frontend/ops/**/*.py")}
+    paths = [*ROOT.glob("frontend/ops/**/*.py"), *ROOT.glob("frontend/science/**/*.py")]
+    return {path: path.read_text() for path in paths}
 
 
 def test_an_elementwise_op_is_used_by_the_library():
     names = {name for text in library_sources().values() for name in re.findall(r"\bops\.(\w+)", text)}
     used = {x for name, x in vars(ops).items() if name in names and isinstance(x, Primitive)}
-    only_in_transforms = {ops.stand_in, ops.polygamma}
+    only_in_transforms = {ops.stand_in}
     missing = names_of(set(ELEMENTWISE) - only_in_transforms - used)
     assert not missing, f"no function emits {missing}: write one in frontend/ops/math/, like `exp`"
 

@@ -24,7 +24,9 @@ def _fraction(first, parts):
 def _from_peak(log_density, x, peak, width):
     """The smaller tail, and whether that is the lower one."""
     step = -width if x < peak else width
-    tail = mp.quad(lambda t: mp.exp(log_density(x + t * step)), [0, 4, 20], method="gauss-legendre", maxdegree=4)
+    tail = mp.quad(
+        lambda t: mp.exp(log_density(x + t * step)), [0, 4, 20], method="gauss-legendre", maxdegree=4
+    )
     return tail * width, x < peak
 
 
@@ -69,7 +71,7 @@ def log_beta_tails(a, b, x):
 
 def with_slopes(function, *point):
     """The value and each first derivative, by differences whose step is far below a float's precision."""
-    spread = max(abs(mp.log10(abs(x))) for x in point[:-1] or [1])
+    spread = max(*(abs(mp.log10(x)) for x in point[:-1]), mp.log10(point[-1]))  # decades that may cancel
     with mp.workdps(55 + 3 * int(spread)):
         point = [mp.mpf(float(x)) for x in point]
         value, slopes = function(*point), []

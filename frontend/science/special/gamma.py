@@ -134,9 +134,9 @@ def beta(a: ArrayLike, b: ArrayLike) -> Tensor:
     """
     given = floats(a, b)
     a, b = (as_tensor(x, f64) for x in given)  # The exponential would magnify the rounding of a float32.
-    # Where the poles of Γ(a) and Γ(a + b) cancel, the sign is (-1)^b.
-    most = where(a < b, b, a)
-    is_odd = _is_whole(a) & _is_whole(b) & (most > 0) & (a + b <= 0) & ~_is_whole(most * 0.5)
+    least, most = where(a < b, a, b), where(a < b, b, a)
     size = exp(betaln(a, b))
-    sign = where(size == math.inf, 1, where(is_odd, -1, _sign(a) * _sign(b) * _sign(a + b)))
+    # Where the poles of Γ(a) and Γ(a + b) cancel, the sign is (-1)^b. Any other pole is +inf.
+    at_pole = where((size == math.inf) | _is_whole(most * 0.5), 1, as_tensor(-1, f64))
+    sign = where((least <= 0) & _is_whole(least), at_pole, _sign(a) * _sign(b) * _sign(a + b))
     return as_tensor(size * sign, given[0].dtype)

@@ -35,7 +35,8 @@ def expit(x: ArrayLike) -> Tensor:
         >>> ag.special.expit([-1000.0, 0.0, 1.0]).numpy().round(3)
         array([0.   , 0.5  , 0.731], dtype=float32)
     """
-    return sigmoid(x)
+    (x,) = floats(x)
+    return with_gradient_of(sigmoid(x), 1 / (1 + exp(-x)))  # The quicker formula's own gradient overflows.
 
 
 @elementwise
