@@ -12,7 +12,7 @@ from pathlib import Path
 
 import mpmath as mp
 import numpy as np
-from numpy.polynomial import polynomial
+from numpy.polynomial import Polynomial, polynomial
 
 mp.mp.dps = 60
 
@@ -71,7 +71,11 @@ def bessel_far(order):
 
 
 def uniform_expansion():
-    """The power series of z / u, where u u' = z (1 + u - h u²). Each coefficient is a polynomial in h."""
+    """The power series of z / u, which turns a beta density in u into a normal one in z.
+
+    In suitable units, u u' = z (1 + g u - h u²), with g = (b - a) / (a + b) and h = (1 - g²) / 4. The series
+    is found for g = 1 and any h. A term has one degree in g² and h together, which restores g.
+    """
     zero, one = np.array([mp.mpf(0)]), np.array([mp.mpf(1)])
 
     def convolved(first, second, power, indices):
@@ -85,7 +89,13 @@ def uniform_expansion():
         square.append(polynomial.polysub(u[k], polynomial.polymulx(square[k])) * 2 / (k + 2))
         u.append(polynomial.polysub(square[k + 2], convolved(u, u, k + 2, range(2, k + 1))) / 2)
         series.append(-convolved(series, u, k + 1, range(k)))
-    return tuple([tuple([float(each) for each in row]) for row in series])
+
+    def restored(row):
+        h = Polynomial([mp.mpf(0), mp.mpf(1)])
+        terms = (h**j * (1 - 4 * h) ** (len(row) - 1 - j) * each for j, each in enumerate(row))
+        return tuple([float(mp.chop(each, 1e-40)) for each in sum(terms).coef])
+
+    return tuple(map(restored, series))
 
 
 def main():
@@ -113,7 +123,7 @@ BESSEL_FAR = ({bessel_far(0)}, {bessel_far(1)})
 # x (lgamma(x) - (x - 1/2) log x + x - log √(2π)) in 1 / x²
 STIRLING = {stirling}
 
-# For `by_expansion` in tails.py: the coefficient of z^k skew^(k - 2j) narrowing^j is in row k, at j.
+# For `by_expansion` in tails.py: the coefficient of each power, in (1 - lean²) / 4. Odd ones lack a lean.
 UNIFORM = {uniform_expansion()}
 '''
     packed = text.replace("f32, f64\n", "f32, f64\n\n# fmt: off\n", 1)

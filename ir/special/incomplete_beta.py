@@ -91,9 +91,7 @@ def _smaller_tail(a: Jet, b: Jet, x: Jet, y: Jet, is_inside: Mask) -> Tail:
     is_series &= (a < tails.FRACTION_START) | (~is_lower & (x < _SLOW_FRACTION))
 
     def by_expansion() -> Tail:
-        total = a + b
-        skew = (b - a) / total * sqrt(1.0 / a + 1.0 / b)
-        return tails.by_expansion(excess, weight.spread, skew, 1.0 / total)
+        return tails.by_expansion(excess, weight.spread, 1.0 / a + 1.0 / b, (b - a) / (a + b))
 
     def by_series() -> Tail:
         log_leading = log_rising(b, a, x) - log_rising(a.like(1.0), a)

@@ -30,7 +30,7 @@ def _smaller_tail(a: Jet, x: Jet, is_inside: Mask) -> Tail:
         lambda n: (n * n.muladd(-is_upper, top), n.muladd(is_upper + 1.0, first)),
     )
     tail = [exponent, parts.factor / fraction, tails.side_of(is_lower, a)]
-    tail = where(is_central, lambda: tails.by_expansion(excess, spread, 1.0 / sqrt(a)), tail)
+    tail = where(is_central, lambda: tails.by_expansion(excess, spread, 1.0 / a), tail)
 
     def by_series() -> Tail:
         return tails.by_series(is_series, a, a * log(x) - log_rising(a.like(1.0), a), lambda n: -x / n)

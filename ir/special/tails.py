@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agog.ir.special import coefficients
-from agog.ir.special.jets import Jet, Mask, converged_sum, exp, expm1, log, log1p, select, sqrt
+from agog.ir.special.jets import Jet, Mask, converged_sum, exp, expm1, log, log1p, polynomial, select, sqrt
 from agog.ir.special.normal import right_erfcx
 
 # A power series serves where the shape parameter and the scaled point are below the first of these. A
@@ -73,28 +73,23 @@ def is_central(least: Jet, excess: Jet, spread: Jet) -> Mask:
     return (least >= 30.0) & (excess.fixed * spread.fixed * excess.fixed < least.fixed * 0.45)
 
 
-def by_expansion(excess: Jet, spread: Jet, skew: Jet, narrowing: Jet | None = None) -> Tail:
-    """Temme's uniform asymptotic expansion, for large parameters and a point near the peak.
+def by_expansion(excess: Jet, spread: Jet, scale: Jet, lean: Jet | None = None) -> Tail:
+    """Temme's uniform asymptotic expansion, for large shapes and a point near the peak.
 
-    In z = excess √spread, the density is the normal one times f(z) = z / u. Here u is the distance from the
-    peak in standard deviations, and u u' = z (1 + skew u - narrowing u²). So f has a power series whose
-    coefficients are polynomials in those two. Its terms are integrated by parts, from the highest down.
+    For a beta distribution, `scale` is 1 / a + 1 / b and `lean` is (b - a) / (a + b). A gamma distribution is
+    the limit of an infinite b, and gives no `lean`. In z = excess √spread, the density is the normal one
+    times a power series in z √scale, whose terms are integrated by parts, from the highest down.
     """
-    z, square = excess * sqrt(spread), skew * skew
-    count = len(coefficients.UNIFORM[-1])
-    squares, narrowings = [z.like(1.0)], [z.like(1.0)]
-    for _ in range(count - 1):
-        squares.append(squares[-1] * square)
-        narrowings += [] if narrowing is None else [narrowings[-1] * narrowing]
+    z, root = excess * sqrt(spread), sqrt(scale)
+    eta, balance = z * root, None if lean is None else (1.0 - lean * lean) * 0.25
     series = weight = next_weight = z.like(0.0)
     for power, row in reversed(list(enumerate(coefficients.UNIFORM))):
-        term = squares[len(row) - 1] * row[0]
-        for at in range(1, min(len(row), len(narrowings))):
-            term = (squares[len(row) - 1 - at] * narrowings[at]).muladd(row[at], term)
-        series = series.muladd(z, weight)
-        weight, next_weight = next_weight.muladd(power + 1.0, term * skew if power % 2 else term), weight
+        term = z.like(row[0]) if balance is None else polynomial(balance, row)
+        term = term * lean if lean is not None and power % 2 else term
+        series = series.muladd(eta, weight)
+        weight, next_weight = next_weight.muladd(scale * (power + 1.0), term), weight
     side = side_of(z < 0.0, z)
-    correction = side * series / weight * (1 / math.sqrt(2 * math.pi))
+    correction = side * series * root / weight * (1 / math.sqrt(2 * math.pi))
     return Tail(z * z * -0.5, right_erfcx(abs(z), math.sqrt(2)) * 0.5 - correction, side)
 
 
