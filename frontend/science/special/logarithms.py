@@ -150,7 +150,8 @@ def logsumexp(
         result = reductions.logsumexp(a, axis, keepdims)
         signs = where(isnan(result), math.nan, as_tensor(result > -math.inf, result.dtype))
     else:
-        result, signs = _weighted_logsumexp(*floats(a, b), axis, keepdims)
+        a, b = floats(a, b)
+        result, signs = _weighted_logsumexp(a, b, axis, keepdims)
     return (result, signs) if return_sign else result if b is None else where(signs < 0, math.nan, result)
 
 

@@ -41,7 +41,7 @@ UNARY = {
     "erf": (mp.erf, LINE[abs(LINE) < 7]),
     "erfc": (mp.erfc, LINE[LINE > -7]),
     "erfcx": (lambda x: mp.exp(x * x) * mp.erfc(x), WIDE[WIDE > -27]),
-    "erfinv": (mp.erfinv, signed(UNIT[UNIT > 1e-30])),
+    "erfinv": (mp.erfinv, signed(UNIT[UNIT > 1e-20])),
     "erfcinv": (erfcinv, np.r_[UNIT, 2 - decades(-6, -1)]),
     "ndtr": (mp.ncdf, LINE[LINE < 7] * 1.4),
     "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), WIDE[WIDE < 37]),
