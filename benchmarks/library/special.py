@@ -26,9 +26,10 @@ RANGES = {
     "gammainc": [SHAPE, (0.0, 20.0)],
     "betainc": [SHAPE, SHAPE, UNIT],
 }
+SLOW_IN_JAX = "gammainc", "betainc"  # It is behind SciPy on these, and would take most of the run's time.
 
 
-def _contenders(name: str) -> dict[str, Statement]:
+def _contenders(name: str, peers: tuple[str, ...]) -> dict[str, Statement]:
     generator = np.random.default_rng(0)
     arrays = [generator.uniform(*bounds, COUNT).astype(np.float32) for bounds in RANGES[name]]
     libraries = {
@@ -39,10 +40,12 @@ def _contenders(name: str) -> dict[str, Statement]:
     return {
         library: Statement(text, {"f": function, "xs": [*map(convert, arrays)]}, pause=PAUSE)
         for library, (text, function, convert) in libraries.items()
+        if library in ("agog", *peers)
     }
 
 
 def workloads() -> Iterator[Workload]:
     for name in RANGES:
-        prepare, goals = functools.partial(_contenders, name), [Goal(("SciPy", "JAX"), 1.5, 5)]
+        peers = ("SciPy",) if name in SLOW_IN_JAX else ("SciPy", "JAX")
+        prepare, goals = functools.partial(_contenders, name, peers), [Goal(peers, 1.5, 5)]
         yield Workload(f"`special.{name}`, a million elements", prepare, goals, max_rounds=5)
