@@ -18,7 +18,7 @@ from agog.passes.fusion.convolutions import unfold_convolutions
 from agog.passes.lower_vjps import rematerialise_vjps
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
-from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
+from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, special, syntax
 from agog.passes.stablehlo.builder import (
     Block,
     HloValue,
@@ -109,6 +109,7 @@ def _convolution(primitive: ops.Convolution, *operands: HloValue, **attrs: Any) 
 RULES: Rules = {
     **elementwise.RULES,
     **functions.RULES,
+    **special.RULES,
     **indexing.RULES,
     **reductions.RULES,
     **linalg.RULES,
