@@ -4,6 +4,9 @@ A function draws from one global stream, which `seed` restarts. Given `key=`, it
 key instead, as in JAX. Either way, eager and staged code draw the same numbers.
 """
 
+import typing as _typing
+
+from agog.frontend.ops.placeholders import Placeholder as _Placeholder
 from agog.frontend.ops.random import (
     bernoulli,
     categorical,
@@ -20,17 +23,36 @@ from agog.frontend.ops.random import (
 from agog.frontend.pickling.public_names import publish as _publish
 from agog.frontend.spellings.hooks import explain_names as _explain_names
 
+if _typing.TYPE_CHECKING:
+    from agog.frontend.science.sampling.counts import binomial, negative_binomial, poisson
+    from agog.frontend.science.sampling.gammas import beta, dirichlet, gamma, loggamma, t
+else:
+    for _module, _names in {
+        "counts": "binomial negative_binomial poisson",
+        "gammas": "beta dirichlet gamma loggamma t",
+    }.items():
+        for _name in _names.split():
+            globals()[_name] = _Placeholder(f"agog.frontend.science.sampling.{_module}", _name)
+
 __all__ = [
     "bernoulli",
+    "beta",
+    "binomial",
     "categorical",
+    "dirichlet",
+    "gamma",
     "get_state",
     "key",
+    "loggamma",
+    "negative_binomial",
     "normal",
     "permutation",
+    "poisson",
     "randint",
     "seed",
     "set_state",
     "split",
+    "t",
     "uniform",
 ]
 

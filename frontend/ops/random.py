@@ -1,4 +1,4 @@
-"""The ops of `ag.random`, and `dropout`, on a counter-based generator.
+"""The generator, the basic ops of `ag.random`, and `dropout`. `frontend/science/sampling/` has the other ops.
 
 Each element of a draw is the Threefry hash of a key and the element's flat index. So a draw is the same
 eagerly and staged, and for any number of threads.
@@ -50,8 +50,8 @@ from agog.runtime.devices.device import ANYWHERE, CPU
 from agog.runtime.native import loader
 
 # A draw counts from 0. Separate ranges of counters start here: for `split`, for a second 64 bits of each
-# element, and for `key`.
-_SPLIT, _SECOND, _SEED = 1 << 63, 1 << 62, 3 << 62
+# element, for `key`, and for `fold_in`.
+_SPLIT, SECOND, _SEED, FOLD = 1 << 63, 1 << 62, 3 << 62, 7 << 61
 
 
 def _entropy() -> Tensor:
@@ -84,12 +84,12 @@ def _in_child() -> None:
 os.register_at_fork(before=_before_fork, after_in_child=_in_child)
 
 
-def _source(key: Tensor | None) -> tuple[Any, bool]:
+def key_source(key: Tensor | None) -> tuple[Any, bool]:
     """The first two arguments of an op that draws: where its key comes from, and whether to advance that."""
     return (_stream, True) if key is None else (key, False)
 
 
-def _take_key(source: Any, advances: bool) -> Value:
+def take_key(source: Any, advances: bool) -> Value:
     if not isinstance(source, Array) or source._spec.type != TensorType(u64, ()):
         found = source._spec.type if isinstance(source, Array) else repr(source)
         raise TypeError(f"a key comes from ag.random.key or ag.random.split; {found} is not one")
@@ -99,7 +99,7 @@ def _take_key(source: Any, advances: bool) -> Value:
     return value
 
 
-def _bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
+def random_bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
     """64 random bits for each element of a shape, from the counters that start at `first`."""
     counters = ops.convert(ops.iota(shape=shape, steps=dense_strides(shape)), dtype=u64)
     return traced(ops.threefry(ops.stretched(key, shape), counters + first if first else counters))
@@ -113,7 +113,7 @@ def _unit_uniform(bits: Tensor, dtype: DType) -> Tensor:
     return (bits >> 64 - digits).astype(whole).astype(dtype) * 2.0**-digits
 
 
-def _float_dtype(dtype: DTypeLike | None) -> DType:
+def float_dtype(dtype: DTypeLike | None) -> DType:
     chosen = as_dtype(float if dtype is None else dtype)
     if not chosen.is_float:
         raise TypeError(f"needs a float dtype, not {chosen}")
@@ -136,7 +136,7 @@ def _multiply_high(a: Tensor, b: Tensor) -> Tensor:
     return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & low) * (b >> 32) + (middle & low) >> 32)
 
 
-def _require(holds: Tensor, problem: str) -> None:
+def require_all(holds: Tensor, problem: str) -> None:
     """Emit a check that raises ValueError when the op runs, unless all these bools are true."""
     message = f"{context.trace.scope.name}: {problem}"
     ops.check_index(as_value(~holds, i64), size=1, wraps=False, message=message, is_value=True)
@@ -147,7 +147,7 @@ def _is_unchecked(p: ArrayLike) -> bool:
     return isinstance(p, Array) or (isinstance(p, Weak) and p.number is None)
 
 
-def _draw_shape(shape: ShapeLike | None, *parameters: Any) -> Shape:
+def draw_shape(shape: ShapeLike | None, *parameters: Any) -> Shape:
     """The shape of a draw, to which its parameters must broadcast."""
     if shape is None:
         return common_shape(*map(shape_of, parameters))
@@ -171,7 +171,7 @@ def key(n: ArrayLike) -> Tensor:
     if not own_dtype(n).is_integer or shape_of(n):
         raise TypeError(f"a seed is one integer, not {own_dtype(n)} of shape {shape_of(n)}")
     wrapped = as_value(n % 2**64, u64) if isinstance(n, int) else as_value(as_tensor(n), u64)
-    return _bits(wrapped, (), _SEED)
+    return random_bits(wrapped, (), _SEED)
 
 
 @op
@@ -183,7 +183,7 @@ def split(key: ArrayLike, n: int = 2) -> Tensor:
         >>> ag.random.uniform(key=first) == ag.random.uniform(key=second)
         Tensor(False, dtype=bool)
     """
-    return _bits(_take_key(key, False), as_shape([n]), _SPLIT)
+    return random_bits(take_key(key, False), as_shape([n]), _SPLIT)
 
 
 def seed(n: int) -> None:
@@ -220,7 +220,7 @@ def next_key() -> Tensor:
 
 @named_op("next_key")
 def _next_key(stream: ArrayLike) -> Tensor:
-    return traced(ops.copy(_take_key(stream, True)))
+    return traced(ops.copy(take_key(stream, True)))
 
 
 def set_state(state: ArrayLike) -> None:
@@ -240,7 +240,7 @@ def set_state(state: ArrayLike) -> None:
 
 @named_op("set_state")
 def _set_state(stream: ArrayLike, state: ArrayLike) -> None:
-    ops.assign(as_value(stream), _take_key(state, False))
+    ops.assign(as_value(stream), take_key(state, False))
 
 
 def uniform(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
@@ -255,12 +255,12 @@ def uniform(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tenso
         >>> ag.random.uniform(3, key=ag.random.key(0))
         Tensor([0.5336777 , 0.47956103, 0.31002158], dtype=float32)
     """
-    return _uniform(*_source(key), shape, dtype)
+    return _uniform(*key_source(key), shape, dtype)
 
 
 @named_op("uniform")
 def _uniform(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
-    return _unit_uniform(_bits(_take_key(source, advances), as_shape(shape)), _float_dtype(dtype))
+    return _unit_uniform(random_bits(take_key(source, advances), as_shape(shape)), float_dtype(dtype))
 
 
 def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor | None = None) -> Tensor:
@@ -272,20 +272,20 @@ def normal(shape: ShapeLike = (), *, dtype: DTypeLike | None = None, key: Tensor
         >>> ag.random.normal(3, key=ag.random.key(0)).numpy().round(2)
         array([ 1.01, -0.29,  1.43], dtype=float32)
     """
-    return _normal(*_source(key), shape, dtype)
+    return _normal(*key_source(key), shape, dtype)
 
 
 @named_op("normal")
 def _normal(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLike | None) -> Tensor:
-    chosen, drawing, sizes = _float_dtype(dtype), _take_key(source, advances), as_shape(shape)
-    bits = _bits(drawing, sizes)
+    chosen, drawing, sizes = float_dtype(dtype), take_key(source, advances), as_shape(shape)
+    bits = random_bits(drawing, sizes)
     if chosen.wide is f32:  # With 31 bits for the radius, the tails reach 6.6 standard deviations.
         radius, angle = (
             ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31,
             _unit_uniform(bits << 32, f32),
         )
     else:
-        radius, angle = 1 - _unit_uniform(bits, f64), _unit_uniform(_bits(drawing, sizes, _SECOND), f64)
+        radius, angle = 1 - _unit_uniform(bits, f64), _unit_uniform(random_bits(drawing, sizes, SECOND), f64)
     return as_tensor(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), chosen)  # the Box-Muller transform
 
 
@@ -321,7 +321,7 @@ def randint(
         if chosen.is_integer and not chosen.limits[0] <= int(low) < int(high) <= chosen.limits[1] + 1:
             problem = f"the range from {low} to {high} is empty, or does not fit {chosen}"
             raise located(ValueError(problem), "randint")
-    return _randint(*_source(key), low, high, shape, dtype)
+    return _randint(*key_source(key), low, high, shape, dtype)
 
 
 @named_op("randint")
@@ -341,12 +341,12 @@ def _randint(
     if not (is_int(low) and is_int(high)):
         least, greatest = chosen.limits
         fits = greater_equal(low, least) & less_equal(high, greatest + 1)
-        _require(
+        require_all(
             greater(high, low) & fits, f"a range from `low` to `high` is empty, or does not fit {chosen}"
         )
-    drawing, sizes = _take_key(source, advances), _draw_shape(shape, low, high)
+    drawing, sizes = take_key(source, advances), draw_shape(shape, low, high)
     # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
-    upper, lower = _bits(drawing, sizes), _bits(drawing, sizes, _SECOND)
+    upper, lower = random_bits(drawing, sizes), random_bits(drawing, sizes, SECOND)
     carry = upper * width + _multiply_high(lower, width) < upper * width
     return as_tensor(where(width == 0, upper, _multiply_high(upper, width) + carry) + first, chosen)
 
@@ -376,7 +376,7 @@ def bernoulli(
     """
     if isinstance(p, int | float | np.floating) and not 0 <= p <= 1:
         raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "bernoulli")
-    return _bernoulli(*_source(key), p, shape, dtype)
+    return _bernoulli(*key_source(key), p, shape, dtype)
 
 
 @named_op("bernoulli")
@@ -385,13 +385,13 @@ def _bernoulli(
 ) -> Tensor:
     chance = as_tensor(p, f64)
     if _is_unchecked(p):
-        _require(~(chance < 0), "a probability is from 0 to 1, but `p` has one that is negative")
-    drawn = _coins(source, advances, chance, _draw_shape(shape, p))
+        require_all(~(chance < 0), "a probability is from 0 to 1, but `p` has one that is negative")
+    drawn = _coins(source, advances, chance, draw_shape(shape, p))
     return drawn if dtype is None else drawn.astype(dtype)
 
 
 def _coins(source: ArrayLike, advances: bool, chance: Tensor, shape: Shape) -> Tensor:
-    return _unit_uniform(_bits(_take_key(source, advances), shape), f64) < chance
+    return _unit_uniform(random_bits(take_key(source, advances), shape), f64) < chance
 
 
 def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Tensor | None = None) -> Tensor:
@@ -412,16 +412,18 @@ def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Ten
     is_number = isinstance(p, int | float | np.floating)
     if is_number and not 0 <= p <= 1:  # type: ignore[operator]
         raise located(ValueError(f"a probability is from 0 to 1, not {p}"), "dropout")
-    return _dropout(*_source(key), x, p) if training and not (is_number and p == 0) else same_value(x)
+    return _dropout(*key_source(key), x, p) if training and not (is_number and p == 0) else same_value(x)
 
 
 @named_op("dropout")
 def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> Tensor:
     t, chance = as_inexact(x), as_tensor(p, f64)
     if _is_unchecked(p):
-        _require((chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not")
+        require_all(
+            (chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not"
+        )
     scale = where(chance < 1, 1 / where(chance < 1, 1 - chance, 1), 0).astype(t.dtype.wide)
-    is_dropped = _coins(source, advances, chance, _draw_shape(t.shape, chance))
+    is_dropped = _coins(source, advances, chance, draw_shape(t.shape, chance))
     return where(is_dropped, 0, t * scale).astype(t.dtype, copy=False)
 
 
@@ -440,17 +442,17 @@ def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tenso
         >>> ag.random.categorical([[0.0, -ag.inf], [-ag.inf, 0.0]], key=ag.random.key(0))
         Tensor([0, 1], dtype=int64)
     """
-    return _categorical(*_source(key), logits, dtype)
+    return _categorical(*key_source(key), logits, dtype)
 
 
 @named_op("categorical")
 def _categorical(source: ArrayLike, advances: bool, logits: ArrayLike, dtype: DTypeLike | None) -> Tensor:
     given = as_floats(logits)
     peak = max(given, -1, keepdims=True)
-    _require(peak > -math.inf, "a row of logits has a NaN or is all -inf, so it gives no probabilities")
+    require_all(peak > -math.inf, "a row of logits has a NaN or is all -inf, so it gives no probabilities")
     scores = where(given == peak, 0, as_tensor(given, f64) - peak)  # Huge logits would absorb the noise.
     # The Gumbel-max trick. `noise` is never 0 or 1: infinite noise could let a class of probability 0 win.
-    bits = _bits(_take_key(source, advances), scores.shape)
+    bits = random_bits(take_key(source, advances), scores.shape)
     noise = ((bits >> 12).astype(i64).astype(f64) + 0.5) * 2.0**-52
     return as_tensor(argmax(scores - log(-log(noise)), -1), _index_dtype(dtype, scores.shape[-1]))
 
@@ -468,15 +470,15 @@ def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tens
         Tensor([4, 2, 3, 1, 0], dtype=int64)
     """
     if isinstance(n, int | np.integer):
-        return _permutation(*_source(key), int(n), dtype)
+        return _permutation(*key_source(key), int(n), dtype)
     rows = asarray(n, dtype)
     if not rows.ndim:
         raise located(TypeError(f"needs an int or a tensor with rows, not {n!r}"), "permutation")
     with context.scope({"device": context.device or rows._spec.device}):
-        return rows[_permutation(*_source(key), len(rows), None)]
+        return rows[_permutation(*key_source(key), len(rows), None)]
 
 
 @named_op("permutation")
 def _permutation(source: ArrayLike, advances: bool, n: int, dtype: DTypeLike | None) -> Tensor:
-    order = ops.argsort(as_value(_bits(_take_key(source, advances), as_shape(n))))
+    order = ops.argsort(as_value(random_bits(take_key(source, advances), as_shape(n))))
     return as_tensor(traced(order), _index_dtype(dtype, n))

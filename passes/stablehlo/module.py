@@ -115,6 +115,7 @@ RULES: Rules = {
     ops.scan: _scan,
     ops.assign: lambda variable, value: value,
     ops.stand_in: lambda variable, value: value,
+    ops.gamma_draw: lambda x, a, boost: x,
     ops.stop_gradient: lambda x: x,
     ops.kink: lambda value, x, where, of: where.select(0, value) if of == "gradient" else value,
     ops.custom_gradient: lambda *operands, count, arity, rule: operands[:count],

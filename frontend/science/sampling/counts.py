@@ -1,0 +1,255 @@
+"""Poisson, binomial and negative binomial draws.
+
+They share two methods, since a Poisson count is the limit of a binomial one with a small probability. A small
+mean has its distribution function inverted. A large one takes transformed rejection (Hörmann, 1993).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from agog.frontend.conversion import as_dtype
+from agog.frontend.dispatch.op import named_op
+from agog.frontend.ops.creation import ShapeLike, zeros
+from agog.frontend.ops.math import reductions
+from agog.frontend.ops.math.elementwise import abs, floor, minimum, sqrt, stop_gradient, where
+from agog.frontend.ops.math.transcendental import exp, log1p
+from agog.frontend.ops.promotion import as_tensor, own_dtype
+from agog.frontend.ops.random import draw_shape, key_source, require_all
+from agog.frontend.science.sampling.gammas import draw_gammas
+from agog.frontend.science.sampling.noise import Noise, open_uniform
+from agog.frontend.science.sampling.rejection import Tensors, first_accepted, if_any, repeat
+from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
+from agog.ir.dtypes import f64, i32, i64
+
+LARGE_MEAN = 10  # The rejection method's hat is valid from here on.
+GREATEST_MEAN = 9.2e18  # Draws are still below 2**63.
+_TERMS = 8  # of the distribution function, in one pass over the draw
+
+
+def _invert(noise: Noise, first: Tensor, ratio: Callable[[Tensor], Tensor]) -> Tensor:
+    """Counts by inversion. `first` is the probability of 0, and `ratio(k)` that of k + 1 over that of k."""
+
+    def subtract_terms(_: Tensor, k: Tensor, term: Tensor, rest: Tensor, count: Tensor) -> Tensors:
+        for _step in range(_TERMS):
+            rest = rest - term
+            count = count + (rest > 0)
+            term, k = term * ratio(k), k + 1
+        return reductions.any(rest > 0), k, term, rest, count
+
+    # The terms, with their rounding errors, must add up to more than the uniform number, or this would not end.
+    start = as_tensor(True), zeros((), f64), first, noise.uniform() * (1 - 2.0**-43), zeros(noise.shape, i32)
+    return repeat(subtract_terms, *start)[-1].astype(i64)
+
+
+def _stirling_error(z: Tensor) -> Tensor:
+    """What Stirling's formula lacks of lgamma(z), for a z that is nearly a whole number."""
+    inverse = 1 / z
+    square = inverse * inverse
+    error = inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680))))
+    for n in 3, 2, 1:
+        error = where(
+            z < n + 0.5, math.lgamma(n) - (n - 0.5) * math.log(n) + n - math.log(math.tau) / 2, error
+        )
+    return error
+
+
+def _log_poisson(distance: Tensor, mean: Tensor) -> Tensor:
+    """The logarithm of sqrt(2 π mean) times the Poisson probability of `mean + distance`.
+
+    Its terms have the size of the distance, where those of the usual formula are too large to subtract.
+    """
+    shifted = distance + 1
+    z = mean + shifted
+    return where(z < 0.5, -math.inf, shifted - (z - 0.5) * log1p(shifted * (1 / mean)) - _stirling_error(z))
+
+
+def propose(u: Tensor, mean: Tensor, p: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """For `u` from -1/2 to 1/2, a count less `floor(mean)`, and the chance to accept it. Poisson has no `p`.
+
+    A binomial probability is proportional to the product of two of Poisson's, for successes and for failures.
+    """
+    variance = mean if p is None else mean * (1 - p)
+    deviation, fraction = sqrt(variance), mean - floor(mean)
+    b = 1.15 + 2.53 * deviation
+    a = 0.0248 * b - 0.0873 + (0 if p is None else 0.01 * p)
+    steepness = 1 / (0.5 - abs(u))
+    offset = floor((2 * a * steepness + b) * u + (fraction + 0.5))
+    log_mass = _log_poisson(offset - fraction, mean)
+    if p is not None:
+        log_mass = log_mass + _log_poisson(fraction - offset, variance / p)
+    hat = (2.83 + 5.1 / b) * (deviation + 0.1 / deviation)
+    return offset, exp(log_mass) * (a * steepness * steepness + b) * (1 / hat)
+
+
+def _attempt(first: Tensor, second: Tensor, mean: Tensor, p: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    offset, chance = propose(open_uniform(first, f64) - 0.5, mean, p)
+    return offset, (chance < open_uniform(second, f64)) & (mean >= LARGE_MEAN)
+
+
+def _draw_counts(noise: Noise, mean: Tensor, by_inversion: Callable[[Tensor], Tensor], *p: Tensor) -> Tensor:
+    """Draw each count by the method that suits its mean. `by_inversion` is told which means are small."""
+
+    def large() -> Tensors:
+        offset = first_accepted(_attempt, noise, f64, mean, *p)
+        return [mean.astype(i64) + offset.astype(i64)]  # Floats past 2**53 would skip integers.
+
+    is_small = mean < LARGE_MEAN
+    (counts,) = if_any(~is_small, large, zeros(noise.shape, i64))
+    return if_any(is_small, lambda: [where(is_small, by_inversion(is_small), counts)], counts)[0]
+
+
+def _draw_poisson(noise: Noise, rate: Tensor) -> Tensor:
+    def by_inversion(is_small: Tensor) -> Tensor:
+        small = where(is_small, rate, 0)
+        return _invert(noise, exp(-small), lambda k: small * (1 / (k + 1)))
+
+    return _draw_counts(noise, rate, by_inversion)
+
+
+def _checked(x: Tensor, is_valid: Tensor, problem: str) -> Tensor:
+    """`x`, with a check. A GPU runs on after a check has failed, so there an invalid element becomes 1."""
+    require_all(is_valid, problem)
+    return where(is_valid, x, 1)
+
+
+def _real(parameter: ArrayLike) -> Tensor:
+    return stop_gradient(as_tensor(parameter, f64))
+
+
+def _as_counts(counts: Tensor, dtype: DTypeLike | None) -> Tensor:
+    chosen = i64 if dtype is None else as_dtype(dtype)
+    if not (chosen.is_integer or chosen.is_float):
+        raise TypeError(f"needs an integer or a real float dtype, not {chosen}")
+    if chosen.is_integer and chosen.bits < 64:
+        require_all(counts <= chosen.limits[1], f"a draw does not fit {chosen}")
+    return as_tensor(counts, chosen)
+
+
+def poisson(
+    rate: ArrayLike,
+    shape: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    key: Tensor | None = None,
+) -> Tensor:
+    """Random counts from the Poisson distribution.
+
+    Args:
+        rate: The mean, from 0 to 9.2e18.
+        shape: The shape of the result, to which `rate` broadcasts. By default, its own.
+        dtype: An integer or a real float dtype, by default int64.
+        key: A key from `key` or `split`. By default it draws from the global stream.
+
+    Raises:
+        ValueError: If a rate is outside its range or NaN, or a draw does not fit `dtype`.
+
+    Example:
+        >>> ag.random.poisson([0.5, 5.0, 5e12], key=ag.random.key(0))
+        XXX
+    """
+    return _poisson(*key_source(key), rate, shape, dtype)
+
+
+@named_op("poisson")
+def _poisson(
+    source: ArrayLike, advances: bool, rate: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
+) -> Tensor:
+    mean, problem = _real(rate), f"a rate is from 0 to {GREATEST_MEAN}, but `rate` has one that is not"
+    mean = _checked(mean, (mean >= 0) & (mean <= GREATEST_MEAN), problem)
+    return _as_counts(_draw_poisson(Noise(source, advances, draw_shape(shape, rate)), mean), dtype)
+
+
+def binomial(
+    n: ArrayLike,
+    p: ArrayLike,
+    shape: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    key: Tensor | None = None,
+) -> Tensor:
+    """Random counts of the successes in `n` trials, each of which succeeds with probability `p`.
+
+    `n` may hold floats, if they are whole numbers. The other arguments are those of `poisson`.
+
+    Raises:
+        ValueError: If `n` is negative or not whole, `p` is not from 0 to 1, or a draw does not fit `dtype`.
+
+    Example:
+        >>> ag.random.binomial(100, [0.0, 0.1, 0.9], key=ag.random.key(0))
+        XXX
+    """
+    return _binomial(*key_source(key), n, p, shape, dtype)
+
+
+@named_op("binomial")
+def _binomial(
+    source: ArrayLike,
+    advances: bool,
+    n: ArrayLike,
+    p: ArrayLike,
+    shape: ShapeLike | None,
+    dtype: DTypeLike | None,
+) -> Tensor:
+    def by_inversion(is_small: Tensor) -> Tensor:
+        few, odds = where(is_small, trials, 0).astype(f64), rarer / (1 - rarer)
+        return _invert(noise, exp(few * log1p(-rarer)), lambda k: (few - k) * odds * (1 / (k + 1)))
+
+    trials, chance = as_tensor(n if own_dtype(n).is_integer else _real(n), i64), _real(p)
+    is_count = (trials >= 0) & (trials.astype(f64) == _real(n))
+    trials = _checked(
+        trials, is_count, "a number of trials is whole and not negative, but `n` has one that is not"
+    )
+    chance = _checked(
+        chance, (chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not"
+    )
+    noise, rarer = Noise(source, advances, draw_shape(shape, n, p)), minimum(chance, 1 - chance)
+    counts = _draw_counts(noise, trials * rarer, by_inversion, rarer)
+    return _as_counts(where(chance > 0.5, trials - counts, counts), dtype)
+
+
+def negative_binomial(
+    n: ArrayLike,
+    p: ArrayLike,
+    shape: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    key: Tensor | None = None,
+) -> Tensor:
+    """Random counts of the failures before the `n`th success, where a trial succeeds with probability `p`.
+
+    As in NumPy and SciPy, `n` need not be whole, and the mean is `n * (1 - p) / p`. The other arguments are
+    those of `poisson`.
+
+    Raises:
+        ValueError: If `n` is not positive and finite, `p` is not above 0 and at most 1, or a draw does not fit
+            `dtype`.
+
+    Example:
+        >>> ag.random.negative_binomial(2.5, 0.2, 4, key=ag.random.key(0))
+        XXX
+    """
+    return _negative_binomial(*key_source(key), n, p, shape, dtype)
+
+
+@named_op("negative_binomial")
+def _negative_binomial(
+    source: ArrayLike,
+    advances: bool,
+    n: ArrayLike,
+    p: ArrayLike,
+    shape: ShapeLike | None,
+    dtype: DTypeLike | None,
+) -> Tensor:
+    successes, chance, noise = _real(n), _real(p), Noise(source, advances, draw_shape(shape, n, p))
+    successes = _checked(
+        successes, (successes > 0) & (successes < math.inf), "`n` must be positive and finite"
+    )
+    chance = _checked(chance, (chance > 0) & (chance <= 1), "`p` must be above 0 and at most 1")
+    drawn = draw_gammas(noise, successes, f64)
+    rate = drawn.base * drawn.factor * ((1 - chance) / chance)
+    rate = _checked(
+        rate, rate <= GREATEST_MEAN, "a draw does not fit int64: `n` is too large, or `p` too small"
+    )
+    return _as_counts(_draw_poisson(noise, rate), dtype)
