@@ -18,12 +18,13 @@ from agog.frontend.ops.math.transcendental import exp, log1p
 from agog.frontend.ops.promotion import as_tensor, own_dtype
 from agog.frontend.ops.random import draw_shape, key_source, require_all
 from agog.frontend.science.sampling.gammas import draw_gammas
-from agog.frontend.science.sampling.noise import Noise, open_uniform
-from agog.frontend.science.sampling.rejection import Tensors, first_accepted, if_any, repeat
+from agog.frontend.science.sampling.noise import Noise, open_uniform, threshold
+from agog.frontend.science.sampling.rejection import Attempt, Tensors, first_accepted, if_any, repeat
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.ir.dtypes import f64, i32, i64
 
 LARGE_MEAN = 10  # The rejection method's hat is valid from here on.
+CENTRAL = 0.43  # The squeeze holds for uniform numbers that are this close to the middle.
 GREATEST_MEAN = 9.2e18  # Draws are still below 2**63.
 _TERMS = 8  # of the distribution function, in one pass over the draw
 
@@ -79,13 +80,21 @@ def propose(u: Tensor, mean: Tensor, p: Tensor | None = None) -> tuple[Tensor, T
     log_mass = _log_poisson(offset - fraction, mean)
     if p is not None:
         log_mass = log_mass + _log_poisson(fraction - offset, variance / p)
-    hat = (2.83 + 5.1 / b) * (deviation + 0.1 / deviation)
+    hat = (2.83 + 5.1 / b) * deviation
     return offset, exp(log_mass) * (a * steepness * steepness + b) * (1 / hat)
 
 
-def _attempt(first: Tensor, second: Tensor, mean: Tensor, p: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    offset, chance = propose(open_uniform(first, f64) - 0.5, mean, p)
-    return offset, (chance < open_uniform(second, f64)) & (mean >= LARGE_MEAN)
+def squeeze(mean: Tensor, p: Tensor | None = None) -> Tensor:
+    """A lower bound on the chance that `propose` gives, for a `u` within `CENTRAL` of 0."""
+    return 0.92 - 4.2 / (1.15 + 2.53 * sqrt(mean if p is None else mean * (1 - p)))
+
+
+def _attempt(first: Tensor, second: Tensor, mean: Tensor, p: Tensor | None = None) -> Attempt:
+    u, (v, bound) = open_uniform(first, f64) - 0.5, threshold(first, second, f64)
+    offset, chance = propose(u, mean, p)
+    return Attempt(
+        offset, ((abs(u) > CENTRAL) | (bound > squeeze(mean, p))) & (mean >= LARGE_MEAN), chance < v
+    )
 
 
 def _draw_counts(noise: Noise, mean: Tensor, by_inversion: Callable[[Tensor], Tensor], *p: Tensor) -> Tensor:
@@ -96,8 +105,8 @@ def _draw_counts(noise: Noise, mean: Tensor, by_inversion: Callable[[Tensor], Te
         return [mean.astype(i64) + offset.astype(i64)]  # Floats past 2**53 would skip integers.
 
     is_small = mean < LARGE_MEAN
-    (counts,) = if_any(~is_small, large, zeros(noise.shape, i64))
-    return if_any(is_small, lambda: [where(is_small, by_inversion(is_small), counts)], counts)[0]
+    (counts,) = if_any(~is_small, large, lambda: [zeros(noise.shape, i64)])
+    return if_any(is_small, lambda: [where(is_small, by_inversion(is_small), counts)], lambda: [counts])[0]
 
 
 def _draw_poisson(noise: Noise, rate: Tensor) -> Tensor:

@@ -9,12 +9,13 @@ from agog.frontend.dispatch.op import named_op
 from agog.frontend.ops.creation import ShapeLike, ones, zeros
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.math import reductions
-from agog.frontend.ops.math.elementwise import abs, maximum, rsqrt, sqrt, stop_gradient, where
+from agog.frontend.ops.math.elementwise import abs, maximum, minimum, rsqrt, sqrt, stop_gradient, where
 from agog.frontend.ops.math.transcendental import exp, log, log1p
 from agog.frontend.ops.promotion import aligned, as_shape, as_tensor, shape_of
 from agog.frontend.ops.random import draw_shape, key_source
-from agog.frontend.science.sampling.noise import Noise, result_dtype, short_uniform, standard_normal
-from agog.frontend.science.sampling.rejection import first_accepted, if_any
+from agog.frontend.science.sampling.noise import Noise, standard_normal, threshold
+from agog.frontend.science.sampling.parameters import positive, result_dtype
+from agog.frontend.science.sampling.rejection import Attempt, first_accepted, if_any
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
@@ -34,19 +35,20 @@ class Gammas(NamedTuple):
     factor: Tensor
 
 
-def _attempt(first: Tensor, second: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """Marsaglia and Tsang (2000): propose d (1 + c x)³ for a normal x, where 9 d c² = 1. It returns x.
+def _attempt(first: Tensor, second: Tensor, d: Tensor) -> Attempt:
+    """Marsaglia and Tsang (2000): propose d (1 + t)³, where t = x / sqrt(9 d) for a normal x. It gives t.
 
-    The chance to accept is the exponential of 3 d (log(1 + t) - t + t²/2 - t³/3), where t = c x. Those terms
-    cancel for a small t, and so for a large d, where the rest of the logarithm's series takes their place.
+    The chance to accept is the exponential of 3 d (log(1 + t) - t + t²/2 - t³/3). Those terms cancel for a
+    large d, where the rest of the logarithm's series takes their place. The squeeze bounds that rest.
     """
-    x = standard_normal(first, second, c.dtype)
-    t = c * x
+    x = standard_normal(first, first >> 8 << 44 | 1 << 43, d.dtype)  # The angle has bits 8 to 27.
+    v, bound = threshold(first, second, d.dtype)
+    t = x * rsqrt(9 * d)
     square = t * t
     series = square * (-1 / 4 + t * (1 / 5 - t * (1 / 6)))
     direct = (log1p(t) - t) / square + (1 / 2 - t * (1 / 3))
-    excess = where(abs(t) < finfo(c.dtype).eps ** (1 / 6), series, direct)
-    return x, (t <= -1) | (exp(x * x * (1 / 3) * excess) < short_uniform(second << 32, c.dtype))
+    chance = exp(x * x * (1 / 3) * where(abs(t) < finfo(d.dtype).eps ** (1 / 6), series, direct))
+    return Attempt(t, x * x * square >= 12 * (1 - bound) * minimum(1 + t, 1), (t <= -1) | (chance < v))
 
 
 def draw_gammas(noise: Noise, a: Tensor, dtype: DType) -> Gammas:
@@ -63,20 +65,9 @@ def draw_gammas(noise: Noise, a: Tensor, dtype: DType) -> Gammas:
     fixed = stop_gradient(a)
     is_small = fixed < 1
     d = where(is_small, fixed + 2 / 3, fixed - 1 / 3)
-    c = rsqrt(d) * (1 / 3)
-    root = abs(1 + c * first_accepted(_attempt, noise, dtype.wide, c.astype(dtype.wide)).astype(f64))
-    boost, factor = if_any(is_small, boosted, zeros(noise.shape, f64), ones(noise.shape, f64))
+    root = 1 + first_accepted(_attempt, noise, dtype.wide, d.astype(dtype.wide)).astype(f64)
+    boost, factor = if_any(is_small, boosted, lambda: (zeros(noise.shape, f64), ones(noise.shape, f64)))
     return Gammas(traced(ops.gamma_draw(*aligned(f64, d * (root * root * root), a, boost))), boost, factor)
-
-
-def nan_unless(is_valid: Tensor, x: Tensor) -> Tensor:
-    """`x`, with NaN for its value and its gradient where it is not valid."""
-    return x * where(is_valid, as_tensor(1, x.dtype), math.nan)
-
-
-def _positive(parameter: ArrayLike, or_zero: bool = False) -> Tensor:
-    x = as_tensor(parameter, f64)
-    return nan_unless((x >= 0 if or_zero else x > 0) & (x < math.inf), x)
 
 
 def gamma(
@@ -104,7 +95,7 @@ def _gamma(
     source: ArrayLike, advances: bool, a: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
     chosen, noise = result_dtype(dtype, a), Noise(source, advances, draw_shape(shape, a))
-    drawn = draw_gammas(noise, _positive(a, or_zero=True), chosen)
+    drawn = draw_gammas(noise, positive(a, or_zero=True), chosen)
     return as_tensor(drawn.base * drawn.factor, chosen)
 
 
@@ -125,7 +116,7 @@ def _loggamma(
     source: ArrayLike, advances: bool, a: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
     chosen, noise = result_dtype(dtype, a), Noise(source, advances, draw_shape(shape, a))
-    shapes = _positive(a, or_zero=True)
+    shapes = positive(a, or_zero=True)
     drawn = draw_gammas(noise, shapes, chosen)
     return as_tensor(where(shapes == 0, -math.inf, log(drawn.base) + drawn.boost), chosen)
 
@@ -159,7 +150,7 @@ def _beta(
     dtype: DTypeLike | None,
 ) -> Tensor:
     chosen, noise = result_dtype(dtype, a, b), Noise(source, advances, draw_shape(shape, a, b))
-    x, y = (draw_gammas(noise, _positive(each), chosen) for each in (a, b))
+    x, y = (draw_gammas(noise, positive(each), chosen) for each in (a, b))
     lead = x.boost - y.boost
     lesser = exp(-abs(lead)) * 0.5  # Halves cannot overflow when they are added.
     first, second = x.base * where(lead < 0, lesser, 0.5), y.base * where(lead < 0, 0.5, lesser)
@@ -195,7 +186,7 @@ def _dirichlet(
 ) -> Tensor:
     if not shape_of(alpha) or shape_of(alpha)[-1] == 0:
         raise ValueError(f"`alpha` needs a last axis that is not empty, but has the shape {shape_of(alpha)}")
-    chosen, shapes = result_dtype(dtype, alpha), _positive(alpha, or_zero=True)
+    chosen, shapes = result_dtype(dtype, alpha), positive(alpha, or_zero=True)
     whole = draw_shape(None if shape is None else (*as_shape(shape), shapes.shape[-1]), alpha)
     drawn = draw_gammas(Noise(source, advances, whole), shapes, chosen)
     boost = where(shapes == 0, -math.inf, drawn.boost)
@@ -226,6 +217,6 @@ def _t(
     source: ArrayLike, advances: bool, df: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
     chosen, noise = result_dtype(dtype, df), Noise(source, advances, draw_shape(shape, df))
-    half = _positive(df) * 0.5
+    half = positive(df) * 0.5
     drawn = draw_gammas(noise, half, chosen)
     return as_tensor(noise.normal(chosen.wide) * sqrt(half / drawn.base) * exp(-0.5 * drawn.boost), chosen)

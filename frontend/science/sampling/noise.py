@@ -6,15 +6,15 @@ variates it is for, the number of the attempt, and the element's flat index.
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
-from agog.frontend.dispatch.weak import Weak
 from agog.frontend.ops.math.elementwise import sqrt
 from agog.frontend.ops.math.transcendental import cos, log
-from agog.frontend.ops.promotion import as_value, common_dtype, floating
-from agog.frontend.ops.random import SECOND, float_dtype, take_key
-from agog.frontend.tensor import DTypeLike, Tensor
+from agog.frontend.ops.promotion import as_value
+from agog.frontend.ops.random import SECOND, take_key
+from agog.frontend.tensor import Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
 from agog.ir.dtypes import DType, f32, f64, i32, u64
@@ -27,13 +27,16 @@ class Noise:
     """The source of one draw of this shape. It takes one key, however many variates it is asked for."""
 
     def __init__(self, source: Any, advances: bool, shape: Shape) -> None:
-        self._key, self.shape, self._first = take_key(source, advances), shape, 0
+        self._key, self.shape = take_key(source, advances), shape
+        self._variates = itertools.count(0, _NEXT_VARIATE)
+
+    def next_variate(self) -> int:
+        """The first counter of a variate that is independent of the earlier ones."""
+        return next(self._variates)
 
     def counters(self) -> Tensor:
-        """An int64 for each element, for a variate that is independent of the earlier ones."""
-        counters = traced(ops.iota(shape=self.shape, steps=dense_strides(self.shape))) + self._first
-        self._first += _NEXT_VARIATE
-        return counters
+        """An int64 for each element of the next variate."""
+        return traced(ops.iota(shape=self.shape, steps=dense_strides(self.shape))) + self.next_variate()
 
     def bits(self, counters: Tensor) -> tuple[Tensor, Tensor]:
         """Two uint64 for each counter. One that is not used costs nothing."""
@@ -47,25 +50,25 @@ class Noise:
         return standard_normal(*self.bits(self.counters()), dtype)
 
 
-def short_uniform(bits: Tensor, dtype: DType) -> Tensor:
-    """Uniform on (0, 1), from the top 31 bits. In float32 it may round up to 1."""
-    return ((bits >> 33).astype(i32).astype(dtype) + 0.5) * 2.0**-31
-
-
 def open_uniform(bits: Tensor, dtype: DType) -> Tensor:
-    """As `short_uniform`, but with 52 bits for float64. It converts them as two int32, which vectorises."""
-    if dtype is f32:
-        return short_uniform(bits, f32)
-    high, low = (part.astype(i32).astype(f64) for part in (bits >> 33, bits >> 12 & 2**21 - 1))
-    return high * 2.0**-31 + (low + 0.5) * 2.0**-52
+    """Uniform on (0, 1), from the top 52 bits. float32 takes 31, and may round up to 1.
+
+    It converts them as int32, for which processors have vector instructions.
+    """
+    rest = 0.5 if dtype is f32 else ((bits >> 12 & 2**21 - 1).astype(i32).astype(f64) + 0.5) * 2.0**-21
+    return ((bits >> 33).astype(i32).astype(dtype) + rest) * 2.0**-31
 
 
-def standard_normal(first: Tensor, second: Tensor, dtype: DType) -> Tensor:
-    """The Box-Muller transform. It leaves the lower half of `second` unused."""
-    return sqrt(-2 * log(open_uniform(first, dtype))) * cos(2 * math.pi * short_uniform(second, dtype))
+def standard_normal(radius_bits: Tensor, angle_bits: Tensor, dtype: DType) -> Tensor:
+    """The Box-Muller transform."""
+    angle = ((angle_bits >> 33).astype(i32).astype(dtype) + 0.5) * (math.pi * 2.0**-31)
+    return sqrt(-2 * log(open_uniform(radius_bits, dtype))) * cos(angle)
 
 
-def result_dtype(dtype: DTypeLike | None, *parameters: Tensor | Weak | Any) -> DType:
-    """The dtype of a draw of floats: the one asked for, or else that of its parameters."""
-    promoted = floating(common_dtype(*parameters))
-    return promoted if dtype is None else float_dtype(dtype)
+def threshold(first: Tensor, second: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """A uniform number to compare a chance with, and a close upper bound on it.
+
+    The bound takes only the lowest 8 bits of `first`. So a squeeze needs one hash, and not two.
+    """
+    leading = (first.astype(i32) & 255).astype(dtype)
+    return (leading + open_uniform(second, dtype)) * 2.0**-8, (leading + 1) * 2.0**-8

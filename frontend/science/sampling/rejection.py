@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from agog.frontend.ops.creation import zeros
 from agog.frontend.ops.math import reductions
@@ -23,11 +23,23 @@ from agog.passes.control_builders import emit_cond, emit_while
 
 Tensors: TypeAlias = Sequence[Tensor]
 
-# From two uint64 of random bits and the parameters, an attempt gives a candidate and whether it is rejected.
-Attempt: TypeAlias = Callable[..., tuple[Tensor, Tensor]]
-
 MOST_REPEATED = 128  # elements. For so few, to repeat them all costs less than to pick out the rejected ones.
 CHUNKS = 64  # Rejected elements are retried this fraction of the draw at a time.
+
+
+class Attempt(NamedTuple):
+    """A candidate, which is rejected if it fails two tests: a cheap one (a squeeze), and the exact one."""
+
+    candidate: Tensor
+    fails_squeeze: Tensor
+    fails_exactly: Tensor
+
+    @property
+    def is_rejected(self) -> Tensor:
+        return self.fails_squeeze & self.fails_exactly
+
+
+Method: TypeAlias = Callable[..., Attempt]  # It takes two uint64 of random bits, and then the parameters.
 
 
 def repeat(step: Callable[..., Tensors], *state: Tensor) -> Tensors:
@@ -36,72 +48,63 @@ def repeat(step: Callable[..., Tensors], *state: Tensor) -> Tensors:
     return list(map(traced, results))
 
 
-def if_any(flags: Tensor, compute: Callable[[], Tensors], *otherwise: Tensor) -> Tensors:
+def if_any(flags: Tensor, compute: Callable[[], Tensors], otherwise: Callable[[], Tensors]) -> Tensors:
     """Emit a branch, which skips work that no element needs."""
-    results = emit_cond(
-        as_value(reductions.any(flags)),
-        lambda: list(map(as_value, compute())),
-        lambda: list(map(as_value, otherwise)),
-    )
+    flag = as_value(reductions.any(flags))
+    results = emit_cond(flag, lambda: [*map(as_value, compute())], lambda: [*map(as_value, otherwise())])
     return list(map(traced, results))
 
 
-def first_accepted(attempt: Attempt, noise: Noise, dtype: DType, *parameters: Tensor) -> Tensor:
+def first_accepted(method: Method, noise: Noise, dtype: DType, *parameters: Tensor) -> Tensor:
     """For each element, the first candidate that is not rejected. It has this dtype, and no gradient.
 
-    The loop ends only if every element has a chance. So an attempt must accept where a parameter is NaN.
+    The loop ends only if every element has a chance. So a method must accept where a parameter is NaN.
     """
 
     def again(_: Tensor, counters: Tensor, __: Tensor) -> Tensors:
-        value, is_rejected = attempt(*noise.bits(counters), *constants)
-        return reductions.any(is_rejected), _advanced(counters, is_rejected), value
+        attempt = method(*noise.bits(counters), *constants)
+        return reductions.any(attempt.is_rejected), _advanced(counters, attempt), attempt.candidate
 
     constants, size = list(map(stop_gradient, parameters)), math.prod(noise.shape)
     if sizes.is_size(size) or size > MOST_REPEATED:  # A size that changes gets no guard.
-        return _retry_the_rejected(attempt, noise, constants)
+        return _squeeze_and_retry(method, noise, constants)
     return repeat(again, as_tensor(True), noise.counters(), zeros(noise.shape, dtype))[2]
 
 
-def _advanced(counters: Tensor, is_rejected: Tensor) -> Tensor:
-    return where(is_rejected, counters + NEXT_ATTEMPT, counters)
+def _advanced(counters: Tensor, attempt: Attempt) -> Tensor:
+    return where(attempt.is_rejected, counters + NEXT_ATTEMPT, counters)
 
 
-def _retry_the_rejected(attempt: Attempt, noise: Noise, parameters: Tensors) -> Tensor:
-    """Make one attempt for every element, and then work through a stack of the counters of the rejected ones.
+def _squeeze_and_retry(method: Method, noise: Noise, parameters: Tensors) -> Tensor:
+    """Try the squeeze on every element, and then work through a stack of those that are left.
 
-    The stack holds a counter for each element, of which those below its height have not been accepted.
+    The stack has a counter for each element. Those below its height are not known to be accepted.
     """
-    size = math.prod(noise.shape)
-    chunk = (ops.Span(0, sizes.minimum(size, size // CHUNKS + 16)),)
-    flat = [x.reshape(()) if _is_single(x) else _stretched(x, noise).reshape(size) for x in parameters]
 
     def retry(_: Tensor, height: Tensor, stack: Tensor, values: Tensor) -> Tensors:
         start = maximum(height - chunk[0].size, 0)
-        counters = traced(ops.take_slice(as_value(stack), as_value(start), spans=chunk))
-        indices = counters & NEXT_ATTEMPT - 1
-        given = [_gather(x, indices) if x.ndim else x for x in flat]
-        value, is_rejected = attempt(*noise.bits(counters), *given)
-        counters = _gather(_advanced(counters, is_rejected), _true_first(is_rejected))
-        height = start + reductions.sum(is_rejected)
-        pushed = ops.update_slice(*map(as_value, (stack, counters, start)), spans=chunk)
-        written = ops.scatter(*map(as_value, (values, value, indices)), accumulate=False)
+        top = traced(ops.take_slice(as_value(stack), as_value(start), spans=chunk))
+        indices = top & NEXT_ATTEMPT - 1
+        attempt = method(*noise.bits(top + first), *(_gather(x, indices) if x.ndim else x for x in flat))
+        top = _gather(_advanced(top, attempt), _true_first(attempt.is_rejected))
+        height = start + reductions.sum(attempt.is_rejected)
+        pushed = ops.update_slice(*map(as_value, (stack, top, start)), spans=chunk)
+        written = ops.scatter(*map(as_value, (values, attempt.candidate, indices)), accumulate=False)
         return height > 0, height, traced(pushed), traced(written)
 
-    counters = noise.counters().reshape(size)
-    values, is_rejected = attempt(*noise.bits(counters), *flat)
-    stack, height = (
-        _gather(_advanced(counters, is_rejected), _true_first(is_rejected)),
-        reductions.sum(is_rejected),
-    )
-    return repeat(retry, height > 0, height, stack, values)[3].reshape(noise.shape)
+    size, first = math.prod(noise.shape), noise.next_variate()
+    chunk = (ops.Span(0, sizes.minimum(size, size // CHUNKS + 16)),)
+    flat = [_flattened(x, noise) for x in parameters]
+    values, is_left, _ = method(*noise.bits(traced(ops.positions((size,), 0)) + first), *flat)
+    height = reductions.sum(is_left)
+    return repeat(retry, height > 0, height, _true_first(is_left), values)[3].reshape(noise.shape)
 
 
-def _is_single(x: Tensor) -> bool:
-    return all(size == 1 for size in x.shape)
-
-
-def _stretched(x: Tensor, noise: Noise) -> Tensor:
-    return traced(ops.stretched(as_value(x), noise.shape))
+def _flattened(parameter: Tensor, noise: Noise) -> Tensor:
+    """One number if all elements share it, and otherwise a vector with one for each."""
+    if all(size == 1 for size in parameter.shape):
+        return parameter.reshape(())
+    return traced(ops.stretched(as_value(parameter), noise.shape)).reshape(math.prod(noise.shape))
 
 
 def _gather(x: Tensor, indices: Tensor) -> Tensor:
