@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from agog.frontend.ops.random import key_source, randint, require_all, take_key
 from agog.frontend.ops.selection.indexing import take
 from agog.frontend.ops.selection.sorting import searchsorted, top_k
 from agog.frontend.science.sampling.noise import Noise
-from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir.dtypes import f64, i64
 from agog.ir.types import Shape
@@ -51,10 +52,9 @@ def choice(
         >>> ag.random.choice(5, 3, replace=False, key=ag.random.key(0))
         XXX
     """
-    is_count = isinstance(a, int | np.integer)
-    return _choice(
-        *key_source(key), None if is_count else a, a if is_count else None, shape, replace, p, axis
-    )
+    if isinstance(a, int | np.integer) or (isinstance(a, np.ndarray | Array) and not a.ndim):
+        return _choice(*key_source(key), None, a, shape, replace, p, axis)
+    return _choice(*key_source(key), a, 0, shape, replace, p, axis)
 
 
 @named_op("choice")
@@ -62,7 +62,7 @@ def _choice(
     source: ArrayLike,
     advances: bool,
     items: ArrayLike | None,
-    count: int,
+    count: Any,
     shape: ShapeLike | None,
     replace: bool,
     p: ArrayLike | None,

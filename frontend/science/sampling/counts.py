@@ -19,6 +19,7 @@ from agog.frontend.ops.promotion import as_tensor, own_dtype
 from agog.frontend.ops.random import draw_shape, key_source, require_all
 from agog.frontend.science.sampling.gammas import draw_gammas
 from agog.frontend.science.sampling.noise import Noise, open_uniform, threshold
+from agog.frontend.science.sampling.parameters import real
 from agog.frontend.science.sampling.rejection import Attempt, Tensors, first_accepted, if_any, repeat
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.ir.dtypes import f64, i32, i64
@@ -39,7 +40,7 @@ def _invert(noise: Noise, first: Tensor, ratio: Callable[[Tensor], Tensor]) -> T
             term, k = term * ratio(k), k + 1
         return reductions.any(rest > 0), k, term, rest, count
 
-    # The terms, with their rounding errors, must add up to more than the uniform number, or this would not end.
+    # For the loop to end, the terms must add up to more than the uniform number in spite of rounding.
     start = as_tensor(True), zeros((), f64), first, noise.uniform() * (1 - 2.0**-43), zeros(noise.shape, i32)
     return repeat(subtract_terms, *start)[-1].astype(i64)
 
@@ -124,7 +125,7 @@ def _checked(x: Tensor, is_valid: Tensor, problem: str) -> Tensor:
 
 
 def _real(parameter: ArrayLike) -> Tensor:
-    return stop_gradient(as_tensor(parameter, f64))
+    return stop_gradient(real(parameter))
 
 
 def _as_counts(counts: Tensor, dtype: DTypeLike | None) -> Tensor:
@@ -165,7 +166,7 @@ def poisson(
 def _poisson(
     source: ArrayLike, advances: bool, rate: ArrayLike, shape: ShapeLike | None, dtype: DTypeLike | None
 ) -> Tensor:
-    mean, problem = _real(rate), f"a rate is from 0 to {GREATEST_MEAN}, but `rate` has one that is not"
+    mean, problem = _real(rate), f"`rate` must be from 0 to {GREATEST_MEAN}"
     mean = _checked(mean, (mean >= 0) & (mean <= GREATEST_MEAN), problem)
     return _as_counts(_draw_poisson(Noise(source, advances, draw_shape(shape, rate)), mean), dtype)
 
@@ -205,14 +206,10 @@ def _binomial(
         few, odds = where(is_small, trials, 0).astype(f64), rarer / (1 - rarer)
         return _invert(noise, exp(few * log1p(-rarer)), lambda k: (few - k) * odds * (1 / (k + 1)))
 
-    trials, chance = as_tensor(n if own_dtype(n).is_integer else _real(n), i64), _real(p)
-    is_count = (trials >= 0) & (trials.astype(f64) == _real(n))
-    trials = _checked(
-        trials, is_count, "a number of trials is whole and not negative, but `n` has one that is not"
-    )
-    chance = _checked(
-        chance, (chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not"
-    )
+    given, chance = as_tensor(n, i64) if own_dtype(n).is_integer else _real(n), _real(p)
+    trials, problem = given.astype(i64), "`n` must be a whole number that is not negative"
+    trials = _checked(trials, (trials >= 0) & (trials == given), problem)
+    chance = _checked(chance, (chance >= 0) & (chance <= 1), "`p` must be from 0 to 1")
     noise, rarer = Noise(source, advances, draw_shape(shape, n, p)), minimum(chance, 1 - chance)
     counts = _draw_counts(noise, trials * rarer, by_inversion, rarer)
     return _as_counts(where(chance > 0.5, trials - counts, counts), dtype)
@@ -232,8 +229,8 @@ def negative_binomial(
     those of `poisson`.
 
     Raises:
-        ValueError: If `n` is not positive and finite, `p` is not above 0 and at most 1, or a draw does not fit
-            `dtype`.
+        ValueError: If `n` is not positive and finite, `p` is not above 0 and at most 1, or a draw does not
+            fit `dtype`.
 
     Example:
         >>> ag.random.negative_binomial(2.5, 0.2, 4, key=ag.random.key(0))

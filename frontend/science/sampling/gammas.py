@@ -164,12 +164,13 @@ def dirichlet(
     dtype: DTypeLike | None = None,
     key: Tensor | None = None,
 ) -> Tensor:
-    """Random vectors from the Dirichlet distribution, each of which sums to 1. They have a gradient in `alpha`.
+    """Random vectors from the Dirichlet distribution. Each sums to 1, and has a gradient in `alpha`.
 
     Args:
         alpha: The concentrations, of shape `(..., n)`. If one is negative, infinite or NaN, or if all are 0,
             that vector is NaN.
-        shape: The shape of the batch, so that the result has the shape `(*shape, n)`. By default, that of `alpha`.
+        shape: The shape of the batch, so that the result has the shape `(*shape, n)`. By default, that of
+            `alpha`.
         dtype: A real float dtype. By default that of `alpha`, or the default float if it has none.
         key: A key from `key` or `split`. By default it draws from the global stream.
 
@@ -190,7 +191,8 @@ def _dirichlet(
     whole = draw_shape(None if shape is None else (*as_shape(shape), shapes.shape[-1]), alpha)
     drawn = draw_gammas(Noise(source, advances, whole), shapes, chosen)
     boost = where(shapes == 0, -math.inf, drawn.boost)
-    weights = drawn.base * exp(boost - reductions.max(boost, -1, keepdims=True)) * (1 / shapes.shape[-1])
+    weights = drawn.base * exp(boost - reductions.max(boost, -1, keepdims=True))
+    weights = weights / shapes.shape[-1]  # Their sum cannot overflow.
     return as_tensor(weights / reductions.sum(weights, -1, keepdims=True), chosen)
 
 

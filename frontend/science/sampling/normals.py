@@ -15,11 +15,10 @@ from agog.frontend.ops.math.transcendental import expm1, log, log1p
 from agog.frontend.ops.promotion import as_shape, as_tensor, common_shape, floating, own_dtype, shape_of
 from agog.frontend.ops.random import draw_shape, key_source
 from agog.frontend.science.sampling.noise import Noise
-from agog.frontend.science.sampling.parameters import finite, nan_unless, result_dtype
+from agog.frontend.science.sampling.parameters import finite, nan_unless, real, result_dtype
 from agog.frontend.science.sampling.rejection import if_any
 from agog.frontend.science.special.normal import ndtr, ndtri
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
-from agog.ir.dtypes import f64
 
 _FAR, _NARROW = 10.0, 1e-5  # an interval's start and its width, past which the plain inversion does not serve
 
@@ -33,7 +32,7 @@ def _hazard(x: Tensor) -> Tensor:
 
 
 def _distance_in_tail(u: Tensor, start: Tensor, width: Tensor) -> Tensor:
-    """How far past `start` the quantile `u` lies. It uses the logarithm of the tail, which cannot underflow."""
+    """How far past `start` the quantile `u` lies. It works in logarithms, since the tail may underflow."""
 
     def decay(distance: Tensor) -> Tensor:
         return distance * (start + distance * 0.5) + log(_hazard(start + distance) / rate)
@@ -76,7 +75,7 @@ def truncated_normal(
     """Random floats from the standard normal distribution, cut off below `lower` and above `upper`.
 
     The interval may be unbounded, very narrow or far out in a tail. The draws have gradients in both bounds.
-    Where `lower` is above `upper`, or either is NaN, the draw is NaN. The other arguments are those of `gamma`.
+    Where `lower` is above `upper`, or either is NaN, the draw is NaN. The other arguments are as for `gamma`.
 
     Example:
         >>> ag.random.truncated_normal([-1.0, 50.0], [1.0, ag.inf], key=ag.random.key(0)).numpy().round(2)
@@ -96,7 +95,7 @@ def _truncated_normal(
 ) -> Tensor:
     chosen = result_dtype(dtype, lower, upper)
     u = Noise(source, advances, draw_shape(shape, lower, upper)).uniform()
-    low, high = as_tensor(lower, f64), as_tensor(upper, f64)
+    low, high = real(lower), real(upper)
     is_valid = (low <= high) & (low < math.inf) & (high > -math.inf)
     low, high = nan_unless(is_valid, low), nan_unless(is_valid, high)
     flips = high < -low
@@ -123,8 +122,8 @@ def multivariate_normal(
         shape: The shape of the batch, so that the result has the shape `(*shape, n)`. By default, that of the
             parameters.
         dtype: A real float dtype. By default that of the parameters, or the default float if they have none.
-        method: "cholesky" gives NaN unless `cov` is positive definite. "eigh", or "svd" as in NumPy, is slower,
-            and takes a singular one too.
+        method: "cholesky" gives NaN unless `cov` is positive definite. "eigh", or "svd" as in NumPy, is
+            slower, and takes a singular one too.
         key: A key from `key` or `split`. By default it draws from the global stream.
 
     Example:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from agog.frontend.ops.math.elementwise import abs, where
-from agog.frontend.ops.promotion import as_tensor, common_dtype, floating
+from agog.frontend.ops.promotion import as_tensor, common_dtype, floating, own_dtype, shape_of
 from agog.frontend.ops.random import float_dtype
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
-from agog.ir.dtypes import DType, f64
+from agog.ir.dtypes import DType, f64, u64
 
 
 def result_dtype(dtype: DTypeLike | None, *parameters: ArrayLike) -> DType:
@@ -22,11 +22,19 @@ def nan_unless(is_valid: Tensor, x: Tensor) -> Tensor:
     return x * where(is_valid, as_tensor(1, x.dtype), math.nan)
 
 
+def real(parameter: ArrayLike) -> Tensor:
+    if own_dtype(parameter) is u64 and not shape_of(parameter):  # JAX takes the key first.
+        raise TypeError(
+            "a parameter is a uint64 scalar, as a key is. Pass a key as key=, or cast the parameter"
+        )
+    return as_tensor(parameter, f64)
+
+
 def finite(parameter: ArrayLike) -> Tensor:
-    x = as_tensor(parameter, f64)
+    x = real(parameter)
     return nan_unless(abs(x) < math.inf, x)
 
 
 def positive(parameter: ArrayLike, or_zero: bool = False) -> Tensor:
-    x = as_tensor(parameter, f64)
+    x = real(parameter)
     return nan_unless((x >= 0 if or_zero else x > 0) & (x < math.inf), x)

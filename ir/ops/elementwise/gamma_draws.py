@@ -1,7 +1,7 @@
 """`ag.gamma_draw`, which gives a draw from the gamma distribution its derivative in the shape parameter.
 
-The draw moves so that its quantile stays the same (Figurnov et al., 2018). The rule reads the op's own result,
-so it can be differentiated again, to any order.
+The draw moves so that its quantile stays the same (Figurnov et al., 2018). The rule reads the op's own
+result, so it can be differentiated again, to any order.
 """
 
 from __future__ import annotations
@@ -37,8 +37,9 @@ def _tail_length(a: Value, x: Value) -> Value:
 def _slope_by_quadrature(a: Value, x: Value, log_x: Value) -> Value:
     """d log(x) / da, for a >= 1.
 
-    It is the integral of (log(t) - digamma(a)) p(t) / (x p(x)) from x to infinity, where p is the density. The
-    integral over all t is 0, so it may as well run from x to 0. Gauss-Legendre takes the smaller tail, in log(t).
+    It is the integral of (log(t) - digamma(a)) p(t) / (x p(x)) from x to infinity, where p is the density.
+    The integral over all t is 0, so it may as well run from x to 0. This takes the smaller tail, by
+    Gauss-Legendre quadrature in log(t).
     """
     shape = (*x.shape, _NODES)
     nodes, weights = (
@@ -53,7 +54,7 @@ def _slope_by_quadrature(a: Value, x: Value, log_x: Value) -> Value:
 
 
 def _log_slope(a: Value, log_x: Value) -> Value:
-    """d log(x) / da. A recurrence takes it from the shape a + 1, whose density is smooth enough to integrate."""
+    """d log(x) / da. A recurrence takes it from the shape a + 1, whose density is smoother."""
     is_large = less(_NEARLY_NORMAL, a)
     limit = 2 / select(is_large, exp(log_x) + a, 1)
     a, log_x = select(is_large, 1, a), select(is_large, 0, log_x)
@@ -72,8 +73,8 @@ def _gamma_draw_type(x: TensorType, a: TensorType, boost: TensorType) -> TensorT
     return x
 
 
-# (x, a, boost): gives x, where x * exp(boost) is a draw from the gamma distribution of shape a. Its derivative in
-# a keeps that draw at its quantile.
+# (x, a, boost): gives x, where x * exp(boost) is a draw from the gamma distribution of shape a. Its
+# derivative in a keeps that draw at its quantile.
 gamma_draw = Primitive(
     "ag.gamma_draw", Kind.ELEMENTWISE, _gamma_draw_type, lambda x, a, boost: x, each(None, _derivative, None)
 )
