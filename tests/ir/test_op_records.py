@@ -87,8 +87,8 @@ def test_an_elementwise_op_on_floats_has_a_derivative():
 
 
 def test_an_elementwise_op_has_code_for_the_targets():
-    # Passes remove the first five, and each target emits its own index checks.
-    elsewhere = {ops.kink, ops.stand_in, ops.from_parts, ops.real_part, ops.imag_part, ops.check_index}
+    removed_by_passes = {ops.kink, ops.stand_in, ops.gamma_draw, ops.from_parts, ops.real_part, ops.imag_part}
+    elsewhere = removed_by_passes | {ops.check_index}  # Each target emits its own index checks.
     missing = names_of(set(ELEMENTWISE) - elsewhere - scalar.RULES.keys())
     assert not missing, f"add {missing} to RULES in backend/scalar.py, which the CPU and CUDA share"
 

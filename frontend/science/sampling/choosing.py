@@ -48,9 +48,9 @@ def choice(
 
     Example:
         >>> ag.random.choice([10, 20, 30], 6, p=[0.7, 0.3, 0.0], key=ag.random.key(0))
-        XXX
+        Tensor([10, 10, 10, 10, 10, 20], dtype=int64)
         >>> ag.random.choice(5, 3, replace=False, key=ag.random.key(0))
-        XXX
+        Tensor([0, 1, 3], dtype=int64)
     """
     if isinstance(a, int | np.integer) or (isinstance(a, np.ndarray | Array) and not a.ndim):
         return _choice(*key_source(key), None, a, shape, replace, p, axis)

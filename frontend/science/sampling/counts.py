@@ -157,7 +157,7 @@ def poisson(
 
     Example:
         >>> ag.random.poisson([0.5, 5.0, 5e12], key=ag.random.key(0))
-        XXX
+        Tensor([            0,             4, 4999998753296], dtype=int64)
     """
     return _poisson(*key_source(key), rate, shape, dtype)
 
@@ -188,7 +188,7 @@ def binomial(
 
     Example:
         >>> ag.random.binomial(100, [0.0, 0.1, 0.9], key=ag.random.key(0))
-        XXX
+        Tensor([ 0, 10, 93], dtype=int64)
     """
     return _binomial(*key_source(key), n, p, shape, dtype)
 
@@ -234,7 +234,7 @@ def negative_binomial(
 
     Example:
         >>> ag.random.negative_binomial(2.5, 0.2, 4, key=ag.random.key(0))
-        XXX
+        Tensor([25,  7, 24, 18], dtype=int64)
     """
     return _negative_binomial(*key_source(key), n, p, shape, dtype)
 

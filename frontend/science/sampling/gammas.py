@@ -85,7 +85,7 @@ def gamma(
 
     Example:
         >>> ag.random.gamma([0.5, 5.0, 500.0], key=ag.random.key(0)).numpy().round(1)
-        XXX
+        array([  0.9,   5.6, 533.4], dtype=float32)
     """
     return _gamma(*key_source(key), a, shape, dtype)
 
@@ -106,7 +106,7 @@ def loggamma(
 
     Example:
         >>> ag.random.loggamma(0.001, 3, key=ag.random.key(0)).numpy().round()
-        XXX
+        array([ -542., -1047., -1694.], dtype=float32)
     """
     return _loggamma(*key_source(key), a, shape, dtype)
 
@@ -135,7 +135,7 @@ def beta(
 
     Example:
         >>> ag.random.beta(2.0, [2.0, 200.0], key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([0.66, 0.01], dtype=float32)
     """
     return _beta(*key_source(key), a, b, shape, dtype)
 
@@ -176,7 +176,8 @@ def dirichlet(
 
     Example:
         >>> ag.random.dirichlet([1.0, 2.0, 7.0], 2, key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([[0.12, 0.15, 0.73],
+               [0.16, 0.4 , 0.44]], dtype=float32)
     """
     return _dirichlet(*key_source(key), alpha, shape, dtype)
 
@@ -209,7 +210,7 @@ def t(
 
     Example:
         >>> ag.random.t(3.0, 3, key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([ 0.24,  0.96, -0.3 ], dtype=float32)
     """
     return _t(*key_source(key), df, shape, dtype)
 

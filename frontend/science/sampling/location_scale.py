@@ -80,7 +80,7 @@ def exponential(
 
     Example:
         >>> ag.random.exponential(10.0, 3, key=ag.random.key(0)).numpy().round(1)
-        XXX
+        array([ 6.3,  7.3, 11.7], dtype=float32)
     """
     return _exponential(*key_source(key), 0.0, scale, shape, dtype)
 
@@ -100,7 +100,7 @@ def gumbel(
 
     Example:
         >>> ag.random.gumbel(100.0, 2.0, 3, key=ag.random.key(0)).numpy().round(1)
-        XXX
+        array([100.9, 100.6,  99.7], dtype=float32)
     """
     return _gumbel(*key_source(key), loc, scale, shape, dtype)
 
@@ -120,6 +120,6 @@ def laplace(
 
     Example:
         >>> ag.random.laplace(100.0, 2.0, 3, key=ag.random.key(0)).numpy().round(1)
-        XXX
+        array([100.1,  99.9,  99. ], dtype=float32)
     """
     return _laplace(*key_source(key), loc, scale, shape, dtype)

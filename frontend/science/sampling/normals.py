@@ -79,7 +79,7 @@ def truncated_normal(
 
     Example:
         >>> ag.random.truncated_normal([-1.0, 50.0], [1.0, ag.inf], key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([ 0.06, 50.01], dtype=float32)
     """
     return _truncated_normal(*key_source(key), lower, upper, shape, dtype)
 
@@ -129,7 +129,8 @@ def multivariate_normal(
     Example:
         >>> cov = [[1.0, 0.99], [0.99, 1.0]]
         >>> ag.random.multivariate_normal([0.0, 10.0], cov, 2, key=ag.random.key(0)).numpy().round(1)
-        XXX
+        array([[ 0.5, 10.4],
+               [-0.7,  9.4]], dtype=float32)
     """
     return _multivariate_normal(*key_source(key), mean, cov, shape, dtype, method)
 

@@ -23,7 +23,7 @@ from agog.passes.control_builders import emit_cond, emit_while
 
 Tensors: TypeAlias = Sequence[Tensor]
 
-MOST_REPEATED = 128  # elements. For so few, to repeat them all costs less than to pick out the rejected ones.
+MOST_REPEATED = 64  # elements. For so few, to repeat them all costs less than to pick out the rejected ones.
 CHUNKS = 64  # Rejected elements are retried this fraction of the draw at a time.
 
 
@@ -61,9 +61,13 @@ def first_accepted(method: Method, noise: Noise, dtype: DType, *parameters: Tens
     The loop ends only if every element has a chance. So a method must accept where a parameter is NaN.
     """
 
+    def attempt(counters: Tensor) -> Attempt:
+        return method(*noise.bits(counters), *constants)
+
     def again(_: Tensor, counters: Tensor, __: Tensor) -> Tensors:
-        attempt = method(*noise.bits(counters), *constants)
-        return reductions.any(attempt.is_rejected), _advanced(counters, attempt), attempt.candidate
+        candidate, is_left, _ = attempt(counters)
+        (is_rejected,) = if_any(is_left, lambda: [attempt(counters).is_rejected], lambda: [is_left])
+        return reductions.any(is_rejected), _advanced(counters, is_rejected), candidate
 
     constants, size = list(map(stop_gradient, parameters)), math.prod(noise.shape)
     if sizes.is_size(size) or size > MOST_REPEATED:  # A size that changes gets no guard.
@@ -71,8 +75,8 @@ def first_accepted(method: Method, noise: Noise, dtype: DType, *parameters: Tens
     return repeat(again, as_tensor(True), noise.counters(), zeros(noise.shape, dtype))[2]
 
 
-def _advanced(counters: Tensor, attempt: Attempt) -> Tensor:
-    return where(attempt.is_rejected, counters + NEXT_ATTEMPT, counters)
+def _advanced(counters: Tensor, is_rejected: Tensor) -> Tensor:
+    return where(is_rejected, counters + NEXT_ATTEMPT, counters)
 
 
 def _squeeze_and_retry(method: Method, noise: Noise, parameters: Tensors) -> Tensor:
@@ -86,8 +90,9 @@ def _squeeze_and_retry(method: Method, noise: Noise, parameters: Tensors) -> Ten
         top = traced(ops.take_slice(as_value(stack), as_value(start), spans=chunk))
         indices = top & NEXT_ATTEMPT - 1
         attempt = method(*noise.bits(top + first), *(_gather(x, indices) if x.ndim else x for x in flat))
-        top = _gather(_advanced(top, attempt), _true_first(attempt.is_rejected))
-        height = start + reductions.sum(attempt.is_rejected)
+        is_rejected = attempt.is_rejected
+        top = _gather(_advanced(top, is_rejected), _true_first(is_rejected))
+        height = start + reductions.sum(is_rejected)
         pushed = ops.update_slice(*map(as_value, (stack, top, start)), spans=chunk)
         written = ops.scatter(*map(as_value, (values, attempt.candidate, indices)), accumulate=False)
         return height > 0, height, traced(pushed), traced(written)

@@ -21,7 +21,7 @@ from agog.ir.ops.views import spread, stop_gradient, stretched
 from agog.ir.primitive import Kind, Primitive, each
 from agog.ir.types import TensorType
 
-_NODES = 32
+_NODES = 24
 _DECAY = 32.0  # The integral stops where the density has fallen by e to this power.
 _NEARLY_NORMAL = 1e9  # Past this shape, the limit for large shapes is more accurate than the integral.
 
