@@ -16,7 +16,8 @@ from agog.frontend.ops.promotion import as_tensor
 from agog.frontend.ops.random import draw_shape, key_source
 from agog.frontend.science.sampling.noise import Noise
 from agog.frontend.science.sampling.parameters import finite, positive, result_dtype
-from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
+from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
+from agog.ir.dtypes import u64
 
 F = TypeVar("F", bound=Callable[..., Tensor])
 
@@ -47,12 +48,19 @@ _gumbel = _family("gumbel", lambda u: -log(-log(u)))
 _laplace = _family("laplace", lambda u: copysign(log(2 * minimum(u, 1 - u)), u - 0.5))
 
 
+def _is_shape(x: object) -> bool:
+    """An integer tensor counts, since in a compiled loop it may stand for an int. A key does not."""
+    if isinstance(x, Array):
+        return not x.ndim and x.dtype.is_integer and x.dtype is not u64
+    return isinstance(x, tuple | int | np.integer)
+
+
 def _shape_may_stand_alone(sampler: F) -> F:
     """Take a lone int or tuple as the shape, as `normal` and JAX do. Any other call is read as NumPy's."""
 
     @functools.wraps(sampler)
     def call(*args: Any, **kwargs: Any) -> Tensor:
-        if len(args) == 1 and isinstance(args[0], tuple | int | np.integer) and "shape" not in kwargs:
+        if len(args) == 1 and _is_shape(args[0]) and "shape" not in kwargs:
             return sampler(shape=args[0], **kwargs)
         return sampler(*args, **kwargs)
 

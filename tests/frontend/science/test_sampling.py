@@ -106,6 +106,17 @@ def test_a_location_scale_family_fits_and_has_gradients(name, key):
     )
 
 
+def test_a_lone_loop_index_is_a_shape_in_staged_code_too(key):
+    def total():
+        count = 0
+        for _ in range(2):
+            for size in range(40):
+                count += random.exponential(size % 2, key=key).size
+        return count
+
+    assert ag.function(total)() == total() == 40
+
+
 INTERVALS = [(-INF, INF), (-1, 2), (-INF, -3), (9.9, 11), (10, INF), (-41, -40), (1e4, INF), (2, 2 + 2e-5)]
 
 
