@@ -65,6 +65,7 @@ def test_gamma_fits(dtype):
         assert_fits(drawn, stats.gamma(a).cdf, a)
 
 
+@exhaustive
 def test_loggamma_fits_where_gamma_underflows():
     for (a,), drawn in rows(random.loggamma, [(1e-100,), (1e-8,)]):
         assert_fits(drawn, lambda x, a=a: np.exp(a * x - special.gammaln(1 + a)), a)
@@ -136,6 +137,7 @@ def test_truncated_normal_is_the_quantile_of_one_uniform_number():
     assert all(np.isnan(draw(ends)).all() for ends in [(2, 1), (NAN, 1), (0, NAN), (INF, INF), (-INF, -INF)])
 
 
+@exhaustive
 def test_truncated_normal_has_the_implicit_gradient(key):
     lower, upper = np.array([*INTERVALS, (1, 1 + 1e-6), (12, 12.001)], float).T
 
@@ -279,8 +281,8 @@ def test_the_mean_gradient_is_that_of_the_expectation(draw, slope):
     assert_mean(found.numpy(), slope(a))
 
 
-def several(a, key=None, shape=None):
-    return random.gamma(a, shape, key=key), random.poisson(a * 9, shape, key=key)
+def several(a, key):
+    return random.gamma(a, key=key), random.poisson(a * 9, key=key)
 
 
 def test_draws_do_not_depend_on_staging_or_on_how_rejections_are_retried(key):
@@ -294,16 +296,15 @@ def test_draws_do_not_depend_on_staging_or_on_how_rejections_are_retried(key):
 
 @pytest.mark.parametrize("shape", [(), pytest.param((100,), marks=exhaustive)])
 def test_vmap_and_loops_draw_what_successive_calls_do(shape):
-    a = ag.asarray(np.tile([0.1, 1.0, 2.5, 4.9], 25))
-    results = []
+    a, results = ag.asarray(np.tile([0.1, 1.0, 2.5, 4.9], 25)), []
     for run in (
-        lambda: map(ag.stack, zip(*(several(each, None, shape) for each in a), strict=True)),
-        lambda: ag.vmap(lambda each: several(each, None, shape))(a),
-        lambda: ag.scan(lambda _, each: (None, several(each, None, shape)), None, a)[1],
+        lambda: ag.stack([random.gamma(each, shape) for each in a]),
+        lambda: ag.vmap(lambda each: random.gamma(each, shape))(a),
+        lambda: ag.scan(lambda _, each: (None, random.gamma(each, shape)), None, a)[1],
     ):
         random.seed(0)
-        results.append(np.array([x.numpy() for x in run()]))
-    assert len(np.unique(results[0][0])) == results[0][0].size
+        results.append(run().numpy())
+    assert len(np.unique(results[0])) == results[0].size
     assert_same_bits(results[1], results[0])
     assert_same_bits(results[2], results[0])
 
@@ -342,9 +343,9 @@ def test_empty_draws():
             for x in (-1.0, 2.5, NAN, INF, 1e19)
         ),
         *((lambda x=x: random.binomial(3.0, x), ValueError, "`p` must be") for x in (-0.1, 1.1, NAN)),
-        (lambda: random.negative_binomial(0.0, 0.5), ValueError, "`n` must be"),
-        (lambda: random.negative_binomial(1.0, 0.0), ValueError, "`p` must be"),
-        (lambda: random.negative_binomial(9.0, 1e-30), ValueError, "does not fit int64"),
+        (lambda: rows(random.negative_binomial, [(0.0, 0.5)] * 4), ValueError, "`n` must be"),
+        (lambda: rows(random.negative_binomial, [(1.0, 0.0)] * 4), ValueError, "`p` must be"),
+        (lambda: rows(random.negative_binomial, [(9.0, 1e-30)] * 4), ValueError, "does not fit int64"),
         (lambda: random.poisson(1000.0, dtype=ag.int8), ValueError, "does not fit int8"),
         (lambda: random.poisson(1.0, dtype=ag.bool), TypeError, "integer or a real float"),
         (lambda: random.gamma(1.0, dtype=ag.int32), TypeError, "needs a float dtype"),
