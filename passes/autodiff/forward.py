@@ -141,7 +141,8 @@ def vjp_of_vjp(op: Operation, arriving: Sequence[Value | None], active: set[int]
 
 def _has_symmetric_hessian(graph: Graph) -> bool:
     """It has, unless an op gives a derivative that is not that of its value."""
-    return not any(op.primitive in (ops.stop_gradient, ops.stand_in, ops.kink) for op in ops.all_ops(graph))
+    markers = ops.stop_gradient, ops.scale_gradient, ops.stand_in, ops.kink
+    return not any(op.primitive in markers for op in ops.all_ops(graph))
 
 
 def _jvp_of_vjp(op: Operation, arriving: Tangents) -> Tangents:

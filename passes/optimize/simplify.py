@@ -119,7 +119,7 @@ def _simplify(op: Operation) -> Value | Sequence[Value] | None:
     return None
 
 
-@rewrite(ops.stop_gradient, ops.custom_gradient)
+@rewrite(ops.stop_gradient, ops.scale_gradient, ops.custom_gradient)
 def drop_gradient_markers(op: Operation) -> tuple[Value, ...]:
     return op.operands[: len(op.results)]
 

@@ -116,6 +116,7 @@ RULES: Rules = {
     ops.assign: lambda variable, value: value,
     ops.stand_in: lambda variable, value: value,
     ops.stop_gradient: lambda x: x,
+    ops.scale_gradient: lambda x, factor: x,
     ops.kink: lambda value, x, where, of: where.select(0, value) if of == "gradient" else value,
     ops.custom_gradient: lambda *operands, count, arity, rule: operands[:count],
 }

@@ -87,8 +87,9 @@ def test_an_elementwise_op_on_floats_has_a_derivative():
 
 
 def test_an_elementwise_op_has_code_for_the_targets():
-    # Passes remove the first five, and each target emits its own index checks.
-    elsewhere = {ops.kink, ops.stand_in, ops.from_parts, ops.real_part, ops.imag_part, ops.check_index}
+    # Passes remove all but the last, and each target emits its own index checks.
+    markers = ops.kink, ops.scale_gradient, ops.stand_in
+    elsewhere = {*markers, ops.from_parts, ops.real_part, ops.imag_part, ops.check_index}
     missing = names_of(set(ELEMENTWISE) - elsewhere - scalar.RULES.keys())
     assert not missing, f"add {missing} to RULES in backend/scalar.py, which the CPU and CUDA share"
 

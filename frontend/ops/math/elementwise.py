@@ -61,6 +61,19 @@ def with_gradient_of(like: Tensor, value: Tensor) -> Tensor:
     return traced(ops.stand_in(as_value(like), as_value(value)))
 
 
+def with_slopes(value: Tensor, *pairs: tuple[Tensor, Tensor]) -> Tensor:
+    """`value`, with these partial derivatives. Each pair is an operand, and the slope with respect to it.
+
+    Higher derivatives are those of the slopes. A slope may be wider than `value`, and is computed only for an
+    operand that is differentiated.
+    """
+    terms = []
+    for x, slope in pairs:
+        term = ops.scale_gradient(*aligned(slope.dtype, x, slope, value)[:2])
+        terms.append(as_tensor(traced(term), value.dtype))
+    return with_gradient_of(sum(terms[1:], terms[0]), value)
+
+
 def _is_mixed(x1: Any, x2: Any) -> bool:
     return own_dtype(x1).is_complex != own_dtype(x2).is_complex
 
