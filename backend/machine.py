@@ -45,6 +45,11 @@ class Machine:
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")
 
+    @cached_property
+    def converts_long_vectors(self) -> bool:
+        """Whether it has no need to convert a vector of int64 to floats lane by lane."""
+        return not self.is_x86 or self.has("avx512dq")
+
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""
         return self.vector_bits // dtype.bits

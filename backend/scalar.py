@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from agog.backend import math
 from agog.backend.builder import Value
-from agog.backend.math import gamma
+from agog.backend.math import gamma, logarithm
 from agog.ir import ops
 from agog.ir.dtypes import DType, f32, f64, u32, u64
 from agog.ir.primitive import Primitive
@@ -151,6 +151,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.expm1: math.expm1,
     ops.log: math.log,
     ops.log1p: math.log1p,
+    ops.log_excess: logarithm.log_excess,
     ops.log2: math.log2,
     ops.log10: math.log10,
     ops.sin: math.sin,

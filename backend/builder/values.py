@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from agog.backend.builder import halves
 from agog.backend.builder.layout import register_type
 from agog.backend.builder.text import Raw, listed
-from agog.ir.dtypes import BY_NAME, DType, boolean, f32, i32
+from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i32, i64
 from agog.ir.halves import to_bits
 
 if TYPE_CHECKING:
@@ -246,6 +246,8 @@ class Value:
             return halves.convert(self, dtype)
         if dtype is boolean:
             return self != 0
+        if source is i64 and dtype is f64 and self.lanes > 1 and not self.k.machine.converts_long_vectors:
+            return self._by_halves()
         if source.is_float and dtype.is_float:
             convert = "fpext" if dtype.bits > source.bits else "fptrunc"
         elif source.is_float:
@@ -258,6 +260,13 @@ class Value:
             convert = "sext" if source.kind == "i" else "zext"
         raw = self.k.ir.cast(convert, self.raw, register_type(dtype, self.lanes))
         return Value(self.k, raw, dtype, self.lanes)
+
+    def _by_halves(self) -> Value:
+        """int64 as float64. Each half becomes the low bits of a large float, and only their sum rounds."""
+        bits = self.as_bits("uint")
+        high = ((bits >> 32) ^ 0x45300000_80000000).bitcast(f64)  # 2^84 + 2^63 + the upper half
+        low = ((bits & 0xFFFFFFFF) | 0x43300000_00000000).bitcast(f64)  # 2^52 + the lower half
+        return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low
 
     def bitcast(self, dtype: DType) -> Value:
         """The same bits read as `dtype`; the number of lanes follows from the widths."""

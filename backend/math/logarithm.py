@@ -6,7 +6,7 @@ import math
 
 from agog.backend.builder import Value
 from agog.backend.math.exponential import LN2
-from agog.backend.math.floats import decompose, polynomial
+from agog.backend.math.floats import BIAS, decompose, polynomial
 from agog.ir.dtypes import f32, f64
 
 # (2 atanh(s) - 2s) / s³ as a polynomial in s², for |s| <= (√2 - 1) / (√2 + 1)
@@ -27,13 +27,17 @@ _SERIES = {
 _LOG10_2_PARTS = {f32: (0.301025390625, 4.605039e-06), f64: (0.3010299956640665, -8.532344317057107e-14)}
 
 
+def _excess_ratio(s: Value, f: Value) -> Value:
+    """(log(1 + f) - f) / s, where s = f / (2 + f). The logarithm is 2 atanh(s), and 2s = f - sf."""
+    square = s * s
+    return square.muladd(polynomial(square, _SERIES[s.dtype]), -f)
+
+
 def _log_reduced(m: Value) -> Value:
-    """log m = 2 atanh(s), where s = (m - 1) / (m + 1)."""
+    """log m. Since f is exact, the rounding of s reaches only the smaller terms."""
     f = m - 1.0
     s = f / (m + 1.0)
-    square = s * s
-    # 2s = f - sf and f is exact, so the rounding of s reaches only the smaller terms.
-    return s.muladd(square.muladd(polynomial(square, _SERIES[m.dtype]), -f), f)
+    return s.muladd(_excess_ratio(s, f), f)
 
 
 def with_log_limits(x: Value, logarithm: Value) -> Value:
@@ -65,3 +69,18 @@ def log1p(x: Value) -> Value:
     m, e = decompose(rounded, normal=True)
     result = e.muladd(LN2, _log_reduced(m) + lost / rounded)
     return (x == 0.0).select(x, with_log_limits(rounded, result))
+
+
+def log_excess(x: Value, y: Value, t: Value) -> Value:
+    """log xy - t, where t is xy - 1. Near 1, t takes the place of the rounded product."""
+    x, y, t = x.unify(y, t)
+    product = x * y
+    m, e = decompose(product, normal=True)
+    f = (e == 0.0).select(t, m - 1.0)
+    s = f / (f + 2.0)
+    result = x.k.local(x.dtype, s.muladd(_excess_ratio(s, f), e.muladd(LN2, f - t)), x.lanes)
+    is_normal = (product >= 2.0 ** (1 - BIAS[x.dtype])) & (product < math.inf)
+    with x.k.when((~is_normal).any(), likely=False):
+        result.value = is_normal.select(result.value, log(x) + log(y) - t)
+    final: Value = result.value
+    return final

@@ -24,6 +24,11 @@ def _logarithm(base: int, x: HloValue) -> HloValue:
     return apply("power", base, whole).equals(x).select(whole, result)
 
 
+def _log_excess(x: HloValue, y: HloValue, t: HloValue) -> HloValue:
+    far = (abs(t) < 0.5).select(_log1p(t), (x * y > 1e-30).select(_log(x * y), _log(x) + _log(y))) - t
+    return (abs(t) < 0.125).select(ops.log_excess_series(t, 18), far)
+
+
 def _other_leg(x: HloValue) -> HloValue:
     return _sqrt((1 - x) * (1 + x))
 
@@ -104,6 +109,7 @@ RULES: Rules = {
     ops.expm1: _expm1,
     ops.log: _log,
     ops.log1p: _log1p,
+    ops.log_excess: _log_excess,
     ops.log2: partial(_logarithm, 2),
     ops.log10: partial(_logarithm, 10),
     ops.sin: partial(apply, "sine"),

@@ -1,0 +1,107 @@
+"""The gamma, chi-squared and beta distributions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agog.frontend.ops.math.elementwise import where
+from agog.frontend.ops.math.transcendental import digamma, log, log1p
+from agog.frontend.science.stats.distribution import Parameters, continuous
+from agog.frontend.science.stats.families import ContinuousFamily, over, wide
+from agog.frontend.science.stats.saddle_point import digamma_step, gamma_remainder, kernel, peak_of
+from agog.frontend.science.stats.tails import beta_tail, gamma_tail
+from agog.frontend.tensor import ArrayLike, Tensor
+from agog.ir.dtypes import DType, f64
+
+
+class Gamma(ContinuousFamily):
+    low, has_shapes, slopes_dtype = 0, True, f64
+
+    def log_density(self, z: Tensor, x: Tensor) -> Tensor:
+        (a,) = self.shapes
+        peak = peak_of(a)
+        value = kernel(self.narrow(a - 1), z, self.narrow(peak), self.offset(x, 0, peak))
+        return value - gamma_remainder(self.narrow(a))
+
+    def is_regular(self, z: Tensor) -> Tensor:
+        return super().is_regular(z) & ((z > 0) | (self.shapes[0] == 1))
+
+    def slopes(self, z: Tensor) -> Sequence[Tensor]:
+        a = wide(self.shapes[0])
+        return over(a - 1, z) - 1, log(z) - digamma(a)
+
+    def edge_densities(self) -> Sequence[tuple[float, Tensor | float]]:
+        return [(0, self.shapes[0] == 1)]
+
+    def inner_tail(self, z: Tensor, upper: bool, in_logs: bool) -> Tensor:
+        return gamma_tail(wide(self.shapes[0]), z, upper, in_logs)
+
+
+@continuous(Gamma)
+def gamma(a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Parameters:
+    """The gamma distribution with the shape `a` and the rate `1 / scale`. The second parameter is `loc`.
+
+    Example:
+        >>> ag.stats.gamma.pdf([-1.0, 0.0, 2.0], 2.0, scale=2.0).numpy().round(3)
+        array([0.   , 0.   , 0.184], dtype=float32)
+    """
+    return a, loc, scale
+
+
+class ChiSquared(Gamma):
+    def __init__(self, dtype: DType, df: Tensor, loc: Tensor, scale: Tensor) -> None:
+        super().__init__(dtype, df / 2, loc, 2 * scale)
+
+
+@continuous(ChiSquared)
+def chi2(df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Parameters:
+    """The distribution of the sum of the squares of `df` standard normal numbers.
+
+    Example:
+        >>> round(ag.stats.chi2.sf(3.841, 1).item(), 3)
+        0.05
+    """
+    return df, loc, scale
+
+
+class Beta(ContinuousFamily):
+    low, high, has_shapes, slopes_dtype = 0, 1, True, f64
+
+    def log_density(self, z: Tensor, x: Tensor) -> Tensor:
+        """For any `c`, it is `c g(a, c z) g(b, c - c z) / g(a + b, c)`, where `g` is the gamma density."""
+        a, b = self.shapes
+        total = peak_of(wide(a) + b)
+        left, right = peak_of(a) / total, peak_of(b) / total
+        value = kernel(self.narrow(a - 1), z, self.narrow(left), self.offset(x, 0, left))
+        value = value + kernel(self.narrow(b - 1), 1 - z, self.narrow(right), self.offset(x, 1, -right))
+        whole, first, second = (gamma_remainder(self.narrow(each)) for each in (a + b, a, b))
+        value = value + (whole - first - second + log(self.narrow(total)))
+        return where((a == 1) & (b == 1), 0 * z, value)
+
+    def is_regular(self, z: Tensor) -> Tensor:
+        a, b = self.shapes
+        return super().is_regular(z) & ((z > 0) | (a == 1)) & ((z < 1) | (b == 1))
+
+    def slopes(self, z: Tensor) -> Sequence[Tensor]:
+        a, b = map(wide, self.shapes)
+        slope = over(a - 1, z) - over(b - 1, 1 - z)
+        return slope, log(z) + digamma_step(a, b), log1p(-z) + digamma_step(b, a)
+
+    def edge_densities(self) -> Sequence[tuple[float, Tensor | float]]:
+        a, b = self.shapes
+        return (0, where(a == 1, b, 0)), (1, where(b == 1, a, 0))
+
+    def inner_tail(self, z: Tensor, upper: bool, in_logs: bool) -> Tensor:
+        a, b = map(wide, self.shapes)
+        return beta_tail(a, b, z, upper, in_logs)
+
+
+@continuous(Beta)
+def beta(a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Parameters:
+    """The beta distribution, whose density on 0 to 1 is in proportion to `x ** (a - 1) * (1 - x) ** (b - 1)`.
+
+    Example:
+        >>> ag.stats.beta.pdf([0.0, 0.5, 2.0], 2, 2)
+        Tensor([0. , 1.5, 0. ], dtype=float32)
+    """
+    return a, b, loc, scale

@@ -1,0 +1,134 @@
+"""Log densities whose terms do not cancel, however large the parameters.
+
+The terms of `k log z - z - log k!` grow as `k log k`, though near `z = k` their sum is small. So it is split
+into a *kernel*, which is 0 at `z = k`, and a *remainder*, which is what `log k!` has beyond `k log k - k`. That
+is the saddle-point form of Loader (2000), "Fast and Accurate Computation of Binomial Probabilities". The beta,
+binomial and related densities are quotients of such Poisson terms.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from agog.frontend.ops.math.elementwise import maximum, minimum, on_floats, where
+from agog.frontend.ops.math.transcendental import log, log1p
+from agog.frontend.ops.promotion import as_tensor
+from agog.frontend.science.stats.families import wide
+from agog.frontend.tensor import Tensor
+from agog.ir import ops
+from agog.ir.dtypes import DType, f32, f64
+
+HALF_LOG_TAU = math.log(math.tau) / 2
+
+# y (log y! - (y + 1/2) log y + y - HALF_LOG_TAU) as a polynomial in 1/y, for y >= 1
+_STIRLING = {
+    f32: (
+        0.083333336,
+        -3.4973453e-07,
+        -0.0027706882,
+        -6.0909733e-05,
+        0.0010635331,
+        -0.0006456699,
+        0.00014221894,
+    ),
+    f64: (
+        0.08333333333333301,
+        2.5464767609366803e-13,
+        -0.002777777812155881,
+        1.8640376562671006e-09,
+        0.0007935967355686511,
+        9.678246545163063e-07,
+        -0.0006068752399377203,
+        9.907796113393828e-05,
+        0.00022455037063062955,
+        0.0028607936837897045,
+        -0.011783199613150023,
+        0.024691861209907108,
+        -0.03513607951404256,
+        0.03675319604574694,
+        -0.028904190938583593,
+        0.01700847603094659,
+        -0.007292230757298372,
+        0.0021559398579538095,
+        -0.0003933679707574982,
+        3.339372329568171e-05,
+    ),
+}
+
+# The Bernoulli numbers B₂, B₄, ..., which are enough for the series of digamma from SHIFT up
+BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6
+SHIFT = 8
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """Horner's rule. The constant term comes first."""
+    total = as_tensor(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def stirling_error(y: Tensor) -> Tensor:
+    """What `log y!` has beyond Stirling's formula, for `y >= 1`."""
+    inverse = 1 / y
+    return inverse * polynomial(inverse, _STIRLING[y.dtype])
+
+
+def _log_excess(z: Tensor, peak: Tensor, t: Tensor) -> Tensor:
+    return on_floats(ops.log_excess, z, 1 / peak, t)
+
+
+def kernel(exponent: Tensor, z: Tensor, peak: Tensor, t: Tensor) -> Tensor:
+    """`exponent log(z / peak) - max(exponent, 1) t`, where `t` is `z / peak - 1` with all its digits."""
+    return where(exponent == 0, 0, exponent * _log_excess(z, peak, t)) + minimum(exponent - 1, 0) * t
+
+
+def peak_of(a: Tensor) -> Tensor:
+    """Where the kernel of the gamma density with this shape is 0: its mode, or 1 if that is less."""
+    return maximum(wide(a) - 1, 1)
+
+
+def gamma_kernel(a: Tensor, z: Tensor, dtype: DType) -> Tensor:
+    """The kernel of the gamma density with the shape `a`, at a `z` in float64."""
+    peak, difference = as_tensor(peak_of(a), dtype), as_tensor(z - peak_of(a), dtype)
+    return kernel(as_tensor(a - 1, dtype), as_tensor(z, dtype), peak, difference * (1 / peak))
+
+
+def gamma_remainder(a: Tensor) -> Tensor:
+    """What to take from the kernel to get the log density. Below 2 it is `lgamma(a) + 1`."""
+    is_small = a < 2
+    y = where(is_small, a + 1, a - 1)
+    logarithm = log(y)
+    shift = where(is_small, a * (logarithm - 1) - log(a), 0)
+    return where(a == 1, 1, shift + (0.5 * logarithm + HALF_LOG_TAU + stirling_error(y)))
+
+
+def count_kernel(k: Tensor, mean: Tensor, dtype: DType) -> Tensor:
+    """`k log(mean / k) + k - mean`, for a whole number `k`. The operands are in float64."""
+    difference, k, mean = (as_tensor(x, dtype) for x in (mean - k, k, mean))
+    peak = where(k < 1, 1, k)
+    return where(k == 0, -mean, k * _log_excess(mean, peak, difference * (1 / peak)))
+
+
+def count_remainder(k: Any, dtype: DType) -> Tensor:
+    """`log k! - k log k + k`, for a whole number."""
+    k = as_tensor(k, dtype)
+    least = where(k < 1, 1, k)
+    return where(k == 0, 0, 0.5 * log(least) + HALF_LOG_TAU + stirling_error(least))
+
+
+def digamma_step(a: Tensor, b: Tensor) -> Tensor:
+    """`digamma(a + b) - digamma(a)` in float64, accurate also where `b` is far less than `a`."""
+
+    def series(x: Tensor) -> Tensor:
+        square = 1 / x / x
+        return square * polynomial(square, [each / (2 * n) for n, each in enumerate(BERNOULLI, 1)])
+
+    def difference(x: Tensor) -> Tensor:
+        return b / (x + b) * (1 / x)
+
+    far = a + SHIFT
+    total = log1p(b / far) + difference(far) / 2 + (series(far) - series(far + b))
+    return sum((difference(a + n) for n in range(SHIFT)), total)
