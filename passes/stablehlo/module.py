@@ -17,7 +17,7 @@ from agog.passes.complexes import split_complex
 from agog.passes.lower_vjps import rematerialise_vjps
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
-from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, syntax
+from agog.passes.stablehlo import elementwise, functions, indexing, linalg, reductions, special, syntax
 from agog.passes.stablehlo.builder import (
     Block,
     HloValue,
@@ -103,6 +103,7 @@ def _by_formula(primitive: ops.ExtentOp, *operands: HloValue, **attrs: Any) -> H
 RULES: Rules = {
     **elementwise.RULES,
     **functions.RULES,
+    **special.RULES,
     **indexing.RULES,
     **reductions.RULES,
     **linalg.RULES,
@@ -115,6 +116,7 @@ RULES: Rules = {
     ops.scan: _scan,
     ops.assign: lambda variable, value: value,
     ops.stand_in: lambda variable, value: value,
+    ops.gamma_draw: lambda x, a, boost: x,
     ops.stop_gradient: lambda x: x,
     ops.scale_gradient: lambda x, factor: x,
     ops.kink: lambda value, x, where, of: where.select(0, value) if of == "gradient" else value,
