@@ -79,8 +79,8 @@ def log_excess(x: Value, y: Value, t: Value) -> Value:
     f = (e == 0.0).select(t, m - 1.0)
     s = f / (f + 2.0)
     result = x.k.local(x.dtype, s.muladd(_excess_ratio(s, f), e.muladd(LN2, f - t)), x.lanes)
-    is_normal = (product >= 2.0 ** (1 - BIAS[x.dtype])) & (product < math.inf)
-    with x.k.when((~is_normal).any(), likely=False):
-        result.value = is_normal.select(result.value, log(x) + log(y) - t)
+    is_extreme = abs(e) > BIAS[x.dtype] - 2.0  # as it is for 0, NaN and a negative product too
+    with x.k.when(is_extreme.any(), likely=False):
+        result.value = is_extreme.select(log(x) + log(y) - t, result.value)
     final: Value = result.value
     return final

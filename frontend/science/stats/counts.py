@@ -9,8 +9,10 @@ from agog.frontend.ops.math.comparisons import isnan
 from agog.frontend.ops.math.elementwise import floor, where
 from agog.frontend.ops.math.transcendental import digamma, lgamma, log, log1p
 from agog.frontend.ops.promotion import as_tensor
+from agog.frontend.science.special.gamma import betaln
 from agog.frontend.science.stats.distribution import Parameters, discrete
 from agog.frontend.science.stats.families import DiscreteFamily, finite_log, over, wide
+from agog.frontend.science.stats.gamma_beta import beta_tail, gamma_tail
 from agog.frontend.science.stats.saddle_point import (
     HALF_LOG_TAU,
     count_kernel,
@@ -20,10 +22,8 @@ from agog.frontend.science.stats.saddle_point import (
     gamma_remainder,
     stirling_error,
 )
-from agog.frontend.science.stats.tails import beta_tail, gamma_tail
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import DType
-from agog.special import betaln
 
 
 def _log_probability(p: Tensor, complement: Tensor, dtype: DType) -> Tensor:
@@ -39,15 +39,18 @@ def _log_complement(p: Tensor) -> Tensor:
 
 class Bernoulli(DiscreteFamily):
     def is_fit(self) -> Tensor:
-        return (self.shapes[0] >= 0) & (self.shapes[0] <= 1) & ~isnan(self.loc)
+        return (self.shapes[0] >= 0) & (self.shapes[0] <= 1)
 
-    def greatest(self) -> float:
+    def greatest(self) -> int:
         return 1
 
     def log_mass(self, k: Tensor) -> Tensor:
-        (p,) = self.shapes
-        mass = where(k == 1, _log_probability(p, 1 - p, self.dtype), _log_probability(1 - p, p, self.dtype))
-        return where(isnan(k), self.narrow(k), mass)
+        (p,), dtype = self.shapes, self.dtype
+        if p.ndim == 0:  # The two logarithms then cost less than one for each element.
+            mass = where(k == 1, _log_probability(p, 1 - p, dtype), _log_probability(1 - p, p, dtype))
+        else:
+            mass = _log_probability(where(k == 1, p, 1 - p), where(k == 1, 1 - p, p), dtype)
+        return where(isnan(k), math.nan, mass)
 
     def slopes(self, k: Tensor) -> Sequence[Tensor]:
         p = wide(self.shapes[0])
@@ -89,7 +92,7 @@ class Binomial(DiscreteFamily):
         return self.shapes[0]
 
     def log_mass(self, k: Tensor) -> Tensor:
-        n, p = map(wide, self.shapes)
+        k, n, p = map(wide, (k, *self.shapes))
         kernels = count_kernel(k, n * p, self.dtype) + count_kernel(n - k, n * (1 - p), self.dtype)
         n, k, rest = (self.narrow(each) for each in (n, k, n - k))
         errors = stirling_error(n) - HALF_LOG_TAU - stirling_error(k) - stirling_error(rest)
@@ -128,7 +131,7 @@ class NegativeBinomial(DiscreteFamily):
 
     def log_mass(self, k: Tensor) -> Tensor:
         """With `c = n + k` and the gamma density `g`, it is `p g(n, c p) g(k + 1, c - c p) / g(c, c)`."""
-        (n, p), dtype = map(wide, self.shapes), self.dtype
+        (k, n, p), dtype = map(wide, (k, *self.shapes)), self.dtype
         total, log_p = n + k, _log_probability(p, 1 - p, dtype)
         kernels = gamma_kernel(n, total * p, dtype) + count_kernel(k, total * (1 - p), dtype)
         n, k, total = (self.narrow(each) for each in (n, k, total))
@@ -167,7 +170,8 @@ class Poisson(DiscreteFamily):
         return self.shapes[0] >= 0
 
     def log_mass(self, k: Tensor) -> Tensor:
-        return count_kernel(k, wide(self.shapes[0]), self.dtype) - count_remainder(k, self.dtype)
+        k, mu = map(wide, (k, *self.shapes))
+        return count_kernel(k, mu, self.dtype) - count_remainder(k, self.dtype)
 
     def slopes(self, k: Tensor) -> Sequence[Tensor]:
         mu = wide(self.shapes[0])

@@ -12,6 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from agog.frontend.ops.dtypes import can_cast
 from agog.frontend.ops.math.comparisons import isnan
 from agog.frontend.ops.math.elementwise import (
     floor,
@@ -22,17 +23,21 @@ from agog.frontend.ops.math.elementwise import (
     with_slopes,
 )
 from agog.frontend.ops.math.transcendental import exp, log, log1p
+from agog.frontend.ops.operands import working_dtype
 from agog.frontend.ops.promotion import as_tensor, common_shape, own_dtype, shape_of
 from agog.frontend.tensor import Array, Tensor
-from agog.ir.dtypes import DType, f64
+from agog.ir.dtypes import DType, f64, i64
 
 LARGE_LOG = 600  # A factor is held to this, so that its product with 0 is 0.
 
 
-def exact(x: Any) -> Tensor:
-    """An operand as floats, with all its digits. float32 is not widened, which would slow the whole kernel."""
-    dtype = own_dtype(x)
-    return as_tensor(x, dtype.wide if isinstance(x, Array) and dtype.is_float else f64)
+def _exact(x: Any) -> Tensor:
+    """An operand with all its digits. A tensor is not widened, which would slow the whole kernel."""
+    return as_tensor(x, None if isinstance(x, Array) or not own_dtype(x).is_float else f64)
+
+
+def in_floats(x: Tensor) -> Tensor:
+    return as_tensor(x, working_dtype(x.dtype))
 
 
 def wide(x: Any) -> Tensor:
@@ -68,15 +73,15 @@ class Family(abc.ABC):
     has_shapes: ClassVar[bool] = False
 
     def __init__(self, dtype: DType, *shapes: Tensor) -> None:
-        self.dtype, self.shapes = dtype, shapes
+        self.dtype = dtype
+        self.shapes = list(map(in_floats, shapes))
 
     @classmethod
     def evaluate(cls, method: str, dtype: DType, x: Any, parameters: Sequence[Any]) -> Tensor:
         common_shape(*map(shape_of, (x, *parameters)))
         # With shapes, the exponent of a far tail is a sum of large terms, and float32 keeps too few digits.
         working = f64 if cls.has_shapes and method not in ("logpdf", "logpmf") else dtype.wide
-        family = cls(working, *map(exact, parameters))
-        point = as_tensor(x, None if isinstance(x, Array) else f64)
+        family, point = cls(working, *map(_exact, parameters)), _exact(x)
         if method in ("ppf", "isf"):
             return family.inverse(family.narrow(point), upper=method == "isf")
         if method.endswith(("cdf", "sf")):
@@ -135,6 +140,10 @@ class ContinuousFamily(Family):
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         """The derivatives of `log_density` with respect to `z` and to each shape."""
 
+    def stretch_slope(self, z: Tensor) -> Tensor:
+        """`z` times the derivative in `z`. Next to an edge it is finite where that overflows."""
+        return z * self.slopes(z)[0]
+
     def is_regular(self, z: Tensor) -> Tensor:
         """Whether the log density is finite, were nothing rounded."""
         above = z > self.low if math.isinf(self.low) else z >= self.low
@@ -156,10 +165,10 @@ class ContinuousFamily(Family):
         return (x - loc) / scale if keep is None else where(keep, where(keep, x - loc, 0) / scale, 0.5)
 
     def offset(self, x: Tensor, edge: float, distance: Tensor) -> Tensor:
-        """`(z - edge) / distance - 1`, with no error from rounding `z`, which may be all of the difference."""
+        """`(z - edge) / distance - 1`, free of the rounding of `z`, which may be all of the difference."""
         start, step = wide(self.loc) + edge * wide(self.scale), wide(distance) * wide(self.scale)
         origin = self.narrow(start + step)
-        return ((self.narrow(x) - origin) - self.narrow((start - origin) + step)) / self.narrow(step)
+        return (self.narrow(x) - origin - self.narrow(start - origin + step)) * (1 / self.narrow(step))
 
     def logpdf(self, x: Tensor) -> Tensor:
         z = self.standardised(x)
@@ -172,7 +181,7 @@ class ContinuousFamily(Family):
         is_regular = self.is_regular(z) | isnan(z)
         z = self.standardised(x, is_regular, self.slopes_dtype)
         (slope, *others), scale = self.slopes(z), as_tensor(self.scale, z.dtype)
-        slopes = slope / scale, -slope / scale, -(1 + z * slope) / scale, *others
+        slopes = slope / scale, -slope / scale, -(1 + self.stretch_slope(z)) / scale, *others
         slopes = tuple(where(is_regular, each, 0) * self.nan_if_unfit(1) for each in slopes)
         return with_slopes(value, *zip((x, self.loc, self.scale, *self.shapes), slopes, strict=True))
 
@@ -195,7 +204,7 @@ class ContinuousFamily(Family):
 
 
 class DiscreteFamily(Family):
-    """The formulas are for the count `k = x - loc`, in float64, which lies from 0 to `greatest`."""
+    """The formulas are for `k = x - loc`, from 0 to `greatest`. Only `log_mass` may get integers."""
 
     has_shapes = True
 
@@ -218,18 +227,21 @@ class DiscreteFamily(Family):
         return math.inf
 
     def count(self, x: Tensor) -> Tensor:
-        return wide(x) - wide(self.loc)
+        """Integers stay integers, which need fewer tests."""
+        dtype = i64 if can_cast(x.dtype, i64) and can_cast(self.loc.dtype, i64) else f64
+        return as_tensor(x, dtype) - as_tensor(self.loc, dtype)
 
     def is_outside(self, k: Tensor) -> Tensor:
         greatest = self.greatest()
-        return (k < 0) | (floor(k) < k) | (k == math.inf if greatest is math.inf else k > greatest)
+        is_outside = k < 0 if greatest is math.inf else (k < 0) | (k > greatest)
+        return is_outside | (floor(k) < k) | (k == math.inf) if k.dtype.is_float else is_outside
 
     def logpmf(self, x: Tensor) -> Tensor:
         k = self.count(x)
         is_outside = self.is_outside(k)
         value = where(is_outside, -math.inf, self.log_mass(k)) + self.nan_if_unfit(0)
 
-        k = where(is_outside, 0, k)
+        k = where(is_outside, 0, wide(k))
         base, exponent, _ = self.factors(k)
         is_impossible = is_outside | ((base == 0) & (exponent > 0))
         slope, *others = (where(is_impossible, 0, each) * self.nan_if_unfit(1) for each in self.slopes(k))
@@ -238,13 +250,13 @@ class DiscreteFamily(Family):
     def pmf(self, x: Tensor) -> Tensor:
         """Where a parameter makes it 0 its logarithm has no derivative, and so the factors give that."""
         mass, is_outside = exp(self.logpmf(x)), self.is_outside(self.count(x))
-        base, exponent, rest = self.factors(where(is_outside, 0, self.count(x)))
+        base, exponent, rest = self.factors(where(is_outside, 0, wide(self.count(x))))
         vanishes = (base == 0) & (exponent > 0)
         like = pow(where(vanishes, base, 1), floor(exponent)) * exp(minimum(rest, LARGE_LOG))
         return with_gradient_of(where(vanishes & ~is_outside & self.is_fit(), like, mass), mass)
 
     def tail(self, x: Tensor, upper: bool, in_logs: bool) -> Tensor:
-        k = floor(self.count(x))
+        k = floor(wide(self.count(x)))
         is_outside = (k < 0) | (k >= self.greatest())
         inner = self.inner_tail(where(is_outside, 0, k), upper, in_logs)
         return where(is_outside, self.tail_limits(k < 0, upper, in_logs), inner) * self.nan_if_unfit(1)

@@ -6,12 +6,21 @@ from collections.abc import Sequence
 
 from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.math.transcendental import digamma, log, log1p
+from agog.frontend.science.special.incomplete_beta import betainc, betaincc, log_betainc, log_betaincc
+from agog.frontend.science.special.incomplete_gamma import gammainc, gammaincc, log_gammainc, log_gammaincc
 from agog.frontend.science.stats.distribution import Parameters, continuous
-from agog.frontend.science.stats.families import ContinuousFamily, over, wide
+from agog.frontend.science.stats.families import ContinuousFamily, in_floats, over, wide
 from agog.frontend.science.stats.saddle_point import digamma_step, gamma_remainder, kernel, peak_of
-from agog.frontend.science.stats.tails import beta_tail, gamma_tail
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import DType, f64
+
+
+def gamma_tail(a: Tensor, x: Tensor, upper: bool, in_logs: bool) -> Tensor:
+    return ((gammainc, gammaincc), (log_gammainc, log_gammaincc))[in_logs][upper](a, x)
+
+
+def beta_tail(a: Tensor, b: Tensor, x: Tensor, upper: bool, in_logs: bool) -> Tensor:
+    return ((betainc, betaincc), (log_betainc, log_betaincc))[in_logs][upper](a, b, x)
 
 
 class Gamma(ContinuousFamily):
@@ -28,7 +37,10 @@ class Gamma(ContinuousFamily):
 
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         a = wide(self.shapes[0])
-        return over(a - 1, z) - 1, log(z) - digamma(a)
+        return where(z == 0, -1, over(a - 1 - z, z)), log(z) - digamma(a)
+
+    def stretch_slope(self, z: Tensor) -> Tensor:
+        return wide(self.shapes[0]) - 1 - z
 
     def edge_densities(self) -> Sequence[tuple[float, Tensor | float]]:
         return [(0, self.shapes[0] == 1)]
@@ -50,7 +62,7 @@ def gamma(a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Parameters:
 
 class ChiSquared(Gamma):
     def __init__(self, dtype: DType, df: Tensor, loc: Tensor, scale: Tensor) -> None:
-        super().__init__(dtype, df / 2, loc, 2 * scale)
+        super().__init__(dtype, in_floats(df) / 2, loc, 2 * in_floats(scale))
 
 
 @continuous(ChiSquared)
@@ -86,6 +98,10 @@ class Beta(ContinuousFamily):
         a, b = map(wide, self.shapes)
         slope = over(a - 1, z) - over(b - 1, 1 - z)
         return slope, log(z) + digamma_step(a, b), log1p(-z) + digamma_step(b, a)
+
+    def stretch_slope(self, z: Tensor) -> Tensor:
+        a, b = map(wide, self.shapes)
+        return a - 1 - z * over(b - 1, 1 - z)
 
     def edge_densities(self) -> Sequence[tuple[float, Tensor | float]]:
         a, b = self.shapes

@@ -1,4 +1,4 @@
-"""The continuous distributions whose tails are elementary or normal, and whose quantiles have a closed form."""
+"""The continuous distributions whose quantiles have a closed form."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from agog.frontend.ops.math.comparisons import isnan
 from agog.frontend.ops.math.elementwise import abs, sign, where
 from agog.frontend.ops.math.transcendental import atan, exp, expm1, log, log1p, tan, tanh
+from agog.frontend.science.special.logarithms import expit, log_expit, logit
+from agog.frontend.science.special.normal import log_ndtr, ndtr, ndtri
 from agog.frontend.science.stats.distribution import Parameters, continuous
 from agog.frontend.science.stats.families import ContinuousFamily, from_smaller
 from agog.frontend.science.stats.saddle_point import HALF_LOG_TAU
 from agog.frontend.science.stats.student import log1p_square, pull
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import f64
-from agog.special import expit, log_expit, log_ndtr, logit, ndtr, ndtri
 
 
 class Symmetric(ContinuousFamily):
@@ -75,7 +76,10 @@ class LogNormal(ContinuousFamily):
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         (s,) = self.shapes
         score = log(z) / s
-        return -(score / s + 1) / z, (score * score - 1) / s
+        return self.stretch_slope(z) / z, (score * score - 1) / s
+
+    def stretch_slope(self, z: Tensor) -> Tensor:
+        return -log(z) / self.shapes[0] / self.shapes[0] - 1
 
     def inner_tail(self, z: Tensor, upper: bool, in_logs: bool) -> Tensor:
         score = log(z) / (-self.shapes[0] if upper else self.shapes[0])

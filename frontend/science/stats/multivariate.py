@@ -85,7 +85,8 @@ def multivariate_normal(
         allow_singular: Must be False.
 
     Example:
-        >>> ag.stats.multivariate_normal.logpdf([[0.0, 0.0], [1.0, 1.0]], cov=[[2, 1], [1, 2]]).numpy().round(3)
+        >>> points, cov = [[0.0, 0.0], [1.0, 1.0]], [[2.0, 1.0], [1.0, 2.0]]
+        >>> ag.stats.multivariate_normal.logpdf(points, cov=cov).numpy().round(3)
         array([-2.387, -2.721], dtype=float32)
     """
     return mean, cov, allow_singular or None

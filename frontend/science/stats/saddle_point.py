@@ -1,8 +1,8 @@
 """Log densities whose terms do not cancel, however large the parameters.
 
 The terms of `k log z - z - log k!` grow as `k log k`, though near `z = k` their sum is small. So it is split
-into a *kernel*, which is 0 at `z = k`, and a *remainder*, which is what `log k!` has beyond `k log k - k`. That
-is the saddle-point form of Loader (2000), "Fast and Accurate Computation of Binomial Probabilities". The beta,
+into a *kernel*, which is 0 at `z = k`, and a *remainder*, which is what `log k!` has beyond `k log k - k`.
+That is the saddle-point form, known from Catherine Loader's work on binomial probabilities. The beta,
 binomial and related densities are quotients of such Poisson terms.
 """
 

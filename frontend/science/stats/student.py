@@ -8,6 +8,7 @@ from typing import Any
 
 from agog.frontend.ops.math.elementwise import abs, minimum, sqrt, where
 from agog.frontend.ops.math.transcendental import exp, log, log1p
+from agog.frontend.science.special.incomplete_beta import log_betainc
 from agog.frontend.science.stats.distribution import Parameters, continuous
 from agog.frontend.science.stats.families import ContinuousFamily, from_smaller, wide
 from agog.frontend.science.stats.saddle_point import (
@@ -17,7 +18,6 @@ from agog.frontend.science.stats.saddle_point import (
     polynomial,
     stirling_error,
 )
-from agog.frontend.science.stats.tails import beta_tail
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import f64
 from agog.ir.ops import log_excess_series
@@ -92,13 +92,10 @@ def _central_cdf(z: Tensor, df: Tensor) -> Tensor:
 
 
 def _log_smaller_tail(distance: Tensor, df: Tensor) -> Tensor:
-    """The incomplete beta function gets the less of `x` and `1 - x`. Far out, the tail is a power law."""
+    """Before the square of the distance can overflow, the tail has become a power law."""
     is_huge = distance > _HUGE * sqrt(df)
     r = where(is_huge, _HUGE, where(is_huge, 1, distance) / sqrt(df))
-    is_near, square = r < 1, r * r
-    a, b = where(is_near, 0.5, df / 2), where(is_near, df / 2, 0.5)
-    x = where(is_near, square, 1) / (1 + square)
-    logarithm = where(is_near, beta_tail(a, b, x, True, True), beta_tail(a, b, x, False, True))
+    logarithm = log_betainc(df / 2, 0.5, 1 / (1 + r * r), r * r / (1 + r * r))
     beyond = where(is_huge, log(distance) - log(_HUGE * sqrt(df)), 0)
     return logarithm - math.log(2) - df * beyond
 
