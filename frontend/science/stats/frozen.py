@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
+from agog.frontend import tree
 from agog.frontend.tensor import ArrayLike, Tensor
 
 
-@dataclass(frozen=True, eq=False)
 class Frozen:
-    """A distribution with its parameters. It is a tree, so it can be an argument of a staged function."""
+    """A distribution with its parameters. It is a tree of those, so it can be passed to a staged function."""
 
-    dist: Any
-    args: tuple[Any, ...]
+    def __init__(self, dist: Any, args: Iterable[Any]) -> None:
+        self.dist, self.args = dist, tuple(args)
+
+    def __init_subclass__(cls) -> None:
+        tree.register(cls, lambda frozen: (frozen.args, frozen.dist), cls)
+
+    def __repr__(self) -> str:
+        return f"{self.dist.__name__}({', '.join(map(repr, self.args))})"
 
     def _call(self, method: str, x: ArrayLike) -> Tensor:
         result: Tensor = self.dist._ops[method](x, *self.args)

@@ -22,7 +22,7 @@ from agog.ir.dtypes import DType, f32, f64
 
 HALF_LOG_TAU = math.log(math.tau) / 2
 
-# y (log y! - (y + 1/2) log y + y - HALF_LOG_TAU) as a polynomial in 1/y, for y >= 1
+# y stirling_error(y) as a polynomial in 1/y, for y >= 1: see tools/fit_stats.py
 _STIRLING = {
     f32: (
         0.083333336,
