@@ -85,7 +85,7 @@ def gamma(
 
     Example:
         >>> ag.random.gamma([0.5, 5.0, 500.0], key=ag.random.key(0)).numpy().round(1)
-        XXX
+        array([  0.9,   5.6, 533.4], dtype=float32)
     """
     return _gamma(*key_source(key), a, shape, dtype)
 
@@ -106,7 +106,7 @@ def loggamma(
 
     Example:
         >>> ag.random.loggamma(0.001, 3, key=ag.random.key(0)).numpy().round()
-        XXX
+        array([ -542., -1047., -1694.], dtype=float32)
     """
     return _loggamma(*key_source(key), a, shape, dtype)
 
@@ -135,7 +135,7 @@ def beta(
 
     Example:
         >>> ag.random.beta(2.0, [2.0, 200.0], key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([0.66, 0.01], dtype=float32)
     """
     return _beta(*key_source(key), a, b, shape, dtype)
 
@@ -164,18 +164,20 @@ def dirichlet(
     dtype: DTypeLike | None = None,
     key: Tensor | None = None,
 ) -> Tensor:
-    """Random vectors from the Dirichlet distribution, each of which sums to 1. They have a gradient in `alpha`.
+    """Random vectors from the Dirichlet distribution. Each sums to 1, and has a gradient in `alpha`.
 
     Args:
         alpha: The concentrations, of shape `(..., n)`. If one is negative, infinite or NaN, or if all are 0,
             that vector is NaN.
-        shape: The shape of the batch, so that the result has the shape `(*shape, n)`. By default, that of `alpha`.
+        shape: The shape of the batch, so that the result has the shape `(*shape, n)`. By default, that of
+            `alpha`.
         dtype: A real float dtype. By default that of `alpha`, or the default float if it has none.
         key: A key from `key` or `split`. By default it draws from the global stream.
 
     Example:
         >>> ag.random.dirichlet([1.0, 2.0, 7.0], 2, key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([[0.12, 0.15, 0.73],
+               [0.16, 0.4 , 0.44]], dtype=float32)
     """
     return _dirichlet(*key_source(key), alpha, shape, dtype)
 
@@ -190,7 +192,8 @@ def _dirichlet(
     whole = draw_shape(None if shape is None else (*as_shape(shape), shapes.shape[-1]), alpha)
     drawn = draw_gammas(Noise(source, advances, whole), shapes, chosen)
     boost = where(shapes == 0, -math.inf, drawn.boost)
-    weights = drawn.base * exp(boost - reductions.max(boost, -1, keepdims=True)) * (1 / shapes.shape[-1])
+    weights = drawn.base * exp(boost - reductions.max(boost, -1, keepdims=True))
+    weights = weights / shapes.shape[-1]  # Their sum cannot overflow.
     return as_tensor(weights / reductions.sum(weights, -1, keepdims=True), chosen)
 
 
@@ -207,7 +210,7 @@ def t(
 
     Example:
         >>> ag.random.t(3.0, 3, key=ag.random.key(0)).numpy().round(2)
-        XXX
+        array([ 0.24,  0.96, -0.3 ], dtype=float32)
     """
     return _t(*key_source(key), df, shape, dtype)
 
