@@ -157,7 +157,6 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.expm1: math.expm1,
     ops.log: math.log,
     ops.log1p: math.log1p,
-    ops.log_excess: logarithm.log_excess,
     ops.log2: math.log2,
     ops.log10: math.log10,
     ops.sin: math.sin,
@@ -178,6 +177,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.lgamma: gamma.lgamma,
     ops.digamma: gamma.digamma,
     ops.polygamma: gamma.polygamma,
+    ops.gamma_kernel: logarithm.gamma_kernel,
     ops.hypot: math.hypot,
     ops.special: _special,
 }

@@ -71,16 +71,17 @@ def log1p(x: Value) -> Value:
     return (x == 0.0).select(x, with_log_limits(rounded, result))
 
 
-def log_excess(x: Value, y: Value, t: Value) -> Value:
-    """log xy - t, where t is xy - 1. Near 1, t takes the place of the rounded product."""
-    x, y, t = x.unify(y, t)
-    product = x * y
-    m, e = decompose(product, normal=True)
+def gamma_kernel(power: Value, x: Value, y: Value, t: Value) -> Value:
+    """power log xy - max(power, 1) t, where t is xy - 1. Near 1, t takes the place of the rounded product."""
+    power, x, y, t = power.unify(x, y, t)
+    m, e = decompose(x * y, normal=True)
     f = (e == 0.0).select(t, m - 1.0)
     s = f / (f + 2.0)
-    result = x.k.local(x.dtype, s.muladd(_excess_ratio(s, f), e.muladd(LN2, f - t)), x.lanes)
+    excess, weight = s.muladd(_excess_ratio(s, f), e.muladd(LN2, f - t)), power.maximum(1.0)
+    result = x.k.local(x.dtype, power.muladd(excess, (power - weight) * t), x.lanes)
     is_extreme = abs(e) > BIAS[x.dtype] - 2.0  # as it is for 0, NaN and a negative product too
     with x.k.when(is_extreme.any(), likely=False):
-        result.value = is_extreme.select(log(x) + log(y) - t, result.value)
+        far = (power == 0.0).select(0.0, power * (log(x) + log(y))) - weight * t
+        result.value = is_extreme.select(((x < 0.0) | (x == math.inf)).select(-math.inf, far), result.value)
     final: Value = result.value
     return final

@@ -17,6 +17,7 @@ from agog.ir.ops.elementwise.arithmetic import *  # noqa: F403
 from agog.ir.ops.elementwise.complexes import *  # noqa: F403
 from agog.ir.ops.elementwise.gamma import *  # noqa: F403
 from agog.ir.ops.elementwise.gamma_draws import *  # noqa: F403
+from agog.ir.ops.elementwise.gamma_kernel import *  # noqa: F403
 from agog.ir.ops.elementwise.kinks import *  # noqa: F403
 from agog.ir.ops.elementwise.slopes import *  # noqa: F403
 from agog.ir.ops.elementwise.special import *  # noqa: F403

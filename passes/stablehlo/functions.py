@@ -24,9 +24,11 @@ def _logarithm(base: int, x: HloValue) -> HloValue:
     return apply("power", base, whole).equals(x).select(whole, result)
 
 
-def _log_excess(x: HloValue, y: HloValue, t: HloValue) -> HloValue:
-    far = (abs(t) < 0.5).select(_log1p(t), (x * y > 1e-30).select(_log(x * y), _log(x) + _log(y))) - t
-    return (abs(t) < 0.125).select(ops.log_excess_series(t, 18), far)
+def _gamma_kernel(e: HloValue, x: HloValue, y: HloValue, t: HloValue) -> HloValue:
+    logarithm = (abs(t) < 0.5).select(_log1p(t), (x * y > 1e-30).select(_log(x * y), _log(x) + _log(y)))
+    far = e.equals(0).select(0, e * logarithm) - apply("maximum", e, 1) * t
+    result = ((abs(t) < 1 / 32) & (e >= 1)).select(e * ops.log1p_excess(t), far)
+    return ((x < 0) | x.equals(math.inf)).select(-math.inf, result)
 
 
 def _other_leg(x: HloValue) -> HloValue:
@@ -109,7 +111,6 @@ RULES: Rules = {
     ops.expm1: _expm1,
     ops.log: _log,
     ops.log1p: _log1p,
-    ops.log_excess: _log_excess,
     ops.log2: partial(_logarithm, 2),
     ops.log10: partial(_logarithm, 10),
     ops.sin: partial(apply, "sine"),
@@ -125,6 +126,7 @@ RULES: Rules = {
     ops.asinh: _asinh,
     ops.acosh: _acosh,
     ops.atanh: _atanh,
+    ops.gamma_kernel: _gamma_kernel,
     ops.hypot: _hypot,
     ops.erf: partial(apply, "chlo.erf"),
     ops.erfc: partial(apply, "chlo.erfc"),

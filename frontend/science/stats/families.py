@@ -1,8 +1,8 @@
 """What the formulas of the distributions share: location and scale, supports, and parameters that are unfit.
 
-A family is made while an op is traced, from its parameters. Each subclass gives formulas that need hold only
-inside the support. A log density states its partial derivatives, since those of its formula would cancel for
-large parameters, and would be NaN wherever a branch that is not taken overflows.
+A family is made while an op is traced, from its parameters. A log density states its partial derivatives,
+since those of its formula would cancel for large parameters, and would be NaN wherever a branch that is not
+taken overflows. Those slopes, and the formulas of the tails, only get points inside the support.
 """
 
 from __future__ import annotations
@@ -134,7 +134,7 @@ class ContinuousFamily(Family):
 
     @abc.abstractmethod
     def log_density(self, z: Tensor, x: Tensor) -> Tensor:
-        """That of `z`, edges included. `x` is for `offset`."""
+        """That of any `z`, inside the support or not. `x` has the digits that `z` has lost."""
 
     @abc.abstractmethod
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
@@ -164,19 +164,15 @@ class ContinuousFamily(Family):
         x, loc, scale = (as_tensor(each, dtype or self.dtype) for each in (x, self.loc, self.scale))
         return (x - loc) / scale if keep is None else where(keep, where(keep, x - loc, 0) / scale, 0.5)
 
-    def offset(self, x: Tensor, edge: float, distance: Tensor) -> Tensor:
-        """`(z - edge) / distance - 1`, free of the rounding of `z`, which may be all of the difference."""
-        start, step = wide(self.loc) + edge * wide(self.scale), wide(distance) * wide(self.scale)
+    def offset(self, x: Tensor, z: Tensor, edge: float = 0) -> Tensor:
+        """How far `x` is beyond the standardised point `edge + z`, with no rounding of that point."""
+        start, step = wide(self.loc) + edge * wide(self.scale), z * wide(self.scale)
         origin = self.narrow(start + step)
-        return (self.narrow(x) - origin - self.narrow(start - origin + step)) * (1 / self.narrow(step))
+        return self.narrow(x) - origin - self.narrow(start - origin + step)
 
     def logpdf(self, x: Tensor) -> Tensor:
         z = self.standardised(x)
-        value = self.log_density(z, x)
-        if math.isfinite(self.low):
-            is_above = z == math.inf if math.isinf(self.high) else z > self.high
-            value = where((z < self.low) | is_above, -math.inf, value)
-        value = value - self.nan_if_unfit(log(self.narrow(self.scale)))
+        value = self.log_density(z, x) - self.nan_if_unfit(log(self.narrow(self.scale)))
 
         is_regular = self.is_regular(z) | isnan(z)
         z = self.standardised(x, is_regular, self.slopes_dtype)

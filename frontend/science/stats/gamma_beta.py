@@ -28,8 +28,8 @@ class Gamma(ContinuousFamily):
 
     def log_density(self, z: Tensor, x: Tensor) -> Tensor:
         (a,) = self.shapes
-        peak = peak_of(a)
-        value = kernel(self.narrow(a - 1), z, self.narrow(peak), self.offset(x, 0, peak))
+        distance, peak = self.narrow(x) - self.narrow(self.loc), self.narrow(peak_of(a) * wide(self.scale))
+        value = kernel(self.narrow(a - 1), distance, peak, self.offset(x, peak_of(a)))
         return value - gamma_remainder(self.narrow(a))
 
     def is_regular(self, z: Tensor) -> Tensor:
@@ -84,11 +84,13 @@ class Beta(ContinuousFamily):
         a, b = self.shapes
         total = peak_of(wide(a) + b)
         left, right = peak_of(a) / total, peak_of(b) / total
-        value = kernel(self.narrow(a - 1), z, self.narrow(left), self.offset(x, 0, left))
-        value = value + kernel(self.narrow(b - 1), 1 - z, self.narrow(right), self.offset(x, 1, -right))
-        whole, first, second = (gamma_remainder(self.narrow(each)) for each in (a + b, a, b))
-        value = value + (whole - first - second + log(self.narrow(total)))
-        return where((a == 1) & (b == 1), 0 * z, value)
+        distance, scale = self.narrow(x) - self.narrow(self.loc), wide(self.scale)
+        first = kernel(self.narrow(a - 1), distance, self.narrow(left * scale), self.offset(x, left))
+        distance, offset = self.narrow(scale) - distance, -self.offset(x, -right, edge=1)
+        second = kernel(self.narrow(b - 1), distance, self.narrow(right * scale), offset)
+        whole, *parts = (gamma_remainder(self.narrow(each)) for each in (a + b, a, b))
+        value = first + second + (whole - parts[0] - parts[1] + log(self.narrow(total)))
+        return where((a == 1) & (b == 1) & (value > -1), 0, value)  # The uniform one is exact.
 
     def is_regular(self, z: Tensor) -> Tensor:
         a, b = self.shapes

@@ -6,7 +6,6 @@ import abc
 import math
 from collections.abc import Sequence
 
-from agog.frontend.ops.math.comparisons import isnan
 from agog.frontend.ops.math.elementwise import abs, sign, where
 from agog.frontend.ops.math.transcendental import atan, exp, expm1, log, log1p, tan, tanh
 from agog.frontend.science.special.logarithms import expit, log_expit, logit
@@ -68,7 +67,7 @@ class LogNormal(ContinuousFamily):
     def log_density(self, z: Tensor, x: Tensor) -> Tensor:
         s, logarithm = self.narrow(self.shapes[0]), log(z)
         score = logarithm * (1 / s)
-        return where(z == 0, -math.inf, -0.5 * score * score - logarithm - (log(s) + HALF_LOG_TAU))
+        return where(z <= 0, -math.inf, -0.5 * score * score - logarithm - (log(s) + HALF_LOG_TAU))
 
     def is_regular(self, z: Tensor) -> Tensor:
         return (z > 0) & (z < math.inf)
@@ -190,7 +189,7 @@ class Uniform(ContinuousFamily):
     low, high = 0, 1
 
     def log_density(self, z: Tensor, x: Tensor) -> Tensor:
-        return where(isnan(z), z, 0)
+        return where((z < 0) | (z > 1), -math.inf, 0 * z)
 
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         return [0 * z]
@@ -222,7 +221,7 @@ class Exponential(ContinuousFamily):
     low = 0
 
     def log_density(self, z: Tensor, x: Tensor) -> Tensor:
-        return -z
+        return where(z < 0, -math.inf, -z)
 
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         return [0 * z - 1]

@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from agog.frontend.ops.math.elementwise import maximum, minimum, on_floats, where
+from agog.frontend.ops.math.elementwise import maximum, on_floats, where
 from agog.frontend.ops.math.transcendental import log, log1p
 from agog.frontend.ops.promotion import as_tensor
 from agog.frontend.science.stats.families import wide
@@ -76,13 +76,13 @@ def stirling_error(y: Tensor) -> Tensor:
     return inverse * polynomial(inverse, _STIRLING[y.dtype])
 
 
-def _log_excess(z: Tensor, peak: Tensor, t: Tensor) -> Tensor:
-    return on_floats(ops.log_excess, z, 1 / peak, t)
+def kernel(exponent: Tensor, z: Tensor, peak: Tensor, offset: Tensor) -> Tensor:
+    """`exponent log(z / peak) - max(exponent, 1) offset / peak`, and -inf for a negative or infinite `z`.
 
-
-def kernel(exponent: Tensor, z: Tensor, peak: Tensor, t: Tensor) -> Tensor:
-    """`exponent log(z / peak) - max(exponent, 1) t`, where `t` is `z / peak - 1` with all its digits."""
-    return where(exponent == 0, 0, exponent * _log_excess(z, peak, t)) + minimum(exponent - 1, 0) * t
+    `offset` is `z - peak`, with all its digits.
+    """
+    inverse = 1 / peak
+    return on_floats(ops.gamma_kernel, exponent, z, inverse, offset * inverse)
 
 
 def peak_of(a: Tensor) -> Tensor:
@@ -92,8 +92,7 @@ def peak_of(a: Tensor) -> Tensor:
 
 def gamma_kernel(a: Tensor, z: Tensor, dtype: DType) -> Tensor:
     """The kernel of the gamma density with the shape `a`, at a `z` in float64."""
-    peak, difference = as_tensor(peak_of(a), dtype), as_tensor(z - peak_of(a), dtype)
-    return kernel(as_tensor(a - 1, dtype), as_tensor(z, dtype), peak, difference * (1 / peak))
+    return kernel(*(as_tensor(x, dtype) for x in (a - 1, z, peak_of(a), z - peak_of(a))))
 
 
 def gamma_remainder(a: Tensor) -> Tensor:
@@ -107,9 +106,8 @@ def gamma_remainder(a: Tensor) -> Tensor:
 
 def count_kernel(k: Tensor, mean: Tensor, dtype: DType) -> Tensor:
     """`k log(mean / k) + k - mean`, for a whole number `k`. The operands are in float64."""
-    difference, k, mean = (as_tensor(x, dtype) for x in (mean - k, k, mean))
-    peak = where(k < 1, 1, k)
-    return where(k == 0, -mean, k * _log_excess(mean, peak, difference * (1 / peak)))
+    k, mean, offset = (as_tensor(x, dtype) for x in (k, mean, mean - k))
+    return kernel(k, mean, where(k < 1, 1, k), offset)
 
 
 def count_remainder(k: Any, dtype: DType) -> Tensor:

@@ -20,7 +20,7 @@ from agog.frontend.science.stats.saddle_point import (
 )
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import f64
-from agog.ir.ops import log_excess_series
+from agog.ir.ops import log1p_excess
 
 _HUGE = 2.0**60  # Its square is finite in float32, and 1 is negligible beside it.
 _MOST_DF = 1e300  # stands for infinity
@@ -68,8 +68,7 @@ class Student(ContinuousFamily):
     def slopes(self, z: Tensor) -> Sequence[Tensor]:
         df = minimum(wide(self.shapes[0]), _MOST_DF)
         share = z * pull(z, df)
-        series = log_excess_series(-share, 10)
-        excess = where(share < 1 / 32, series, share - log1p_square(z, 1 / sqrt(df)))
+        excess = where(share < 1 / 32, log1p_excess(-share), share - log1p_square(z, 1 / sqrt(df)))
         slope = where(self.shapes[0] == math.inf, -z, -(df + 1) * pull(z, df))
         return slope, _log_peak_slope(df) + (excess + share / df) / 2
 

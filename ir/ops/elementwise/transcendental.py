@@ -94,31 +94,6 @@ atan2 = _function(
 )
 
 
-def log_excess_series(t: Any, terms: int) -> Any:
-    """`log1p(t) - t` for a small `t`, in any type that has arithmetic."""
-    total = 0.0
-    for n in reversed(range(2, terms + 2)):
-        total = 1 / n - t * total
-    return -(t * t * total)
-
-
-def _log_excess(x: Any, y: Any, t: Any) -> Any:
-    dtype, (x, y, t) = x.dtype, (each.astype(np.float64) for each in (x, y, t))
-    far = np.where(abs(t) < 0.5, np.log1p(t), np.log(x) + np.log(y)) - t
-    return np.where(abs(t) < 0.125, log_excess_series(t, 18), far).astype(dtype)
-
-
-# (x, y, t): `log(x * y) - t`, for a positive `y`, where `t` is `x * y - 1` with all its digits. It neither
-# cancels where the product is near 1, nor suffers where that underflows.
-log_excess = _function(
-    "log_excess",
-    _log_excess,
-    lambda g, r, x, y, t: g / x,
-    lambda g, r, x, y, t: g / y,
-    lambda g, r, x, y, t: -g,
-)
-
-
 def _power(x: Any, y: Any) -> Any:
     if x.dtype.kind != "i":
         return np.power(x, y)

@@ -9,6 +9,7 @@ from support.op_table import EXHAUSTIVE
 
 import agog as ag
 from agog import stats
+from agog.ir.interpreter import interpret
 
 scipy_stats = pytest.importorskip("scipy.stats", reason="SciPy is the reference")
 special = pytest.importorskip("scipy.special", reason="SciPy is the reference")
@@ -101,6 +102,14 @@ def test_a_mixture_has_no_nan_from_a_component_that_cannot_happen():
 
     expected = -1 / (1 + np.exp(2)) + 15 / 2 - 2
     assert_allclose(ag.function(ag.grad(likelihood))(np.float64(2)), expected, 1e-12)
+
+
+def test_the_reference_agrees_with_the_kernels():
+    x = np.array([-1, 0, 1e-320, 0.5, 98.0, 99.01, 300, np.inf])
+    a = np.array([[0.5], [1], [100]])
+    graph = ag.function(lambda x, a: stats.gamma.logpdf(x, a)).trace(ag.asarray(x), ag.asarray(a)).graph
+    (expected,) = interpret(graph, [x, a])
+    assert_allclose(stats.gamma.logpdf(x, a), expected, 1e-13)
 
 
 def test_on_a_gpu(gpus):
