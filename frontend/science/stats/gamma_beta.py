@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from agog.frontend.ops.math.elementwise import where
@@ -89,8 +90,11 @@ class Beta(ContinuousFamily):
         distance, offset = self.narrow(scale) - distance, -self.offset(x, -right, edge=1)
         second = kernel(self.narrow(b - 1), distance, self.narrow(right * scale), offset)
         whole, *parts = (gamma_remainder(self.narrow(each)) for each in (a + b, a, b))
-        value = first + second + (whole - parts[0] - parts[1] + log(self.narrow(total)))
-        return where((a == 1) & (b == 1) & (value > -1), 0, value)  # The uniform one is exact.
+        rest = whole - parts[0] - parts[1] + log(self.narrow(total))
+        # For the uniform distribution it overshoots and is capped, which gives exactly 0 in one instruction.
+        is_uniform = (a == 1) & (b == 1)
+        value, cap = first + second + where(is_uniform, 1, rest), where(is_uniform, 0, self.narrow(math.inf))
+        return where(value > cap, cap, value)
 
     def is_regular(self, z: Tensor) -> Tensor:
         a, b = self.shapes

@@ -289,7 +289,7 @@ def test_far_tails_and_their_gradients(name, method):
         assert_close(found, slope, operands, 1e-8)
 
 
-@pytest.mark.parametrize("name", SHAPES if EXHAUSTIVE else ["t", "binom"])
+@pytest.mark.parametrize("name", SHAPES if EXHAUSTIVE else ["t"])
 def test_tails_in_float32(name):
     operands = [x.astype(np.float32) for x in edge_points(name)]
     for method in TAILS if EXHAUSTIVE else ["sf"]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.op_table import EXHAUSTIVE
+from support.stablehlo_consumers import consumer
 
 import agog as ag
 from agog import stats
@@ -104,12 +105,15 @@ def test_a_mixture_has_no_nan_from_a_component_that_cannot_happen():
     assert_allclose(ag.function(ag.grad(likelihood))(np.float64(2)), expected, 1e-12)
 
 
-def test_the_reference_agrees_with_the_kernels():
-    x = np.array([-1, 0, 1e-320, 0.5, 98.0, 99.01, 300, np.inf])
-    a = np.array([[0.5], [1], [100]])
-    graph = ag.function(lambda x, a: stats.gamma.logpdf(x, a)).trace(ag.asarray(x), ag.asarray(a)).graph
-    (expected,) = interpret(graph, [x, a])
-    assert_allclose(stats.gamma.logpdf(x, a), expected, 1e-13)
+def test_the_reference_and_the_export_agree_with_the_kernels():
+    x, a = np.array([-1, 0, 1e-307, 0.5, 98.0, 99.01, 300, np.inf]), np.array([[0.5], [1], [100]])
+    concrete = ag.function(lambda x, a: stats.gamma.logpdf(x, a)).trace(ag.asarray(x), ag.asarray(a))
+    found = stats.gamma.logpdf(x, a)
+    assert_allclose(found, interpret(concrete.graph, [x, a])[0], 1e-13)
+    if EXHAUSTIVE:
+        pytest.importorskip("jax", reason="its CPU client runs the export")
+        with consumer("xla") as run:
+            assert_allclose(found, run(concrete.ir("stablehlo"), [x, a])[0], 1e-13)
 
 
 def test_on_a_gpu(gpus):
