@@ -44,7 +44,7 @@ def wide(x: Any) -> Tensor:
     return as_tensor(x, f64)
 
 
-def over(x: Any, y: Tensor) -> Tensor:
+def over(x: Tensor, y: Tensor) -> Tensor:
     """`x / y` for a slope. Where `y` is 0, either `x` is too or the slope goes unused."""
     return x / where(y == 0, 1, y)
 

@@ -298,7 +298,9 @@ def test_tails_in_float32(name):
         assert_close(found, from_scipy(name, method, [x.astype(float) for x in operands])[0], operands, 2e-5)
 
 
-@pytest.mark.parametrize("name", "norm lognorm cauchy laplace logistic uniform expon bernoulli".split())
+@pytest.mark.parametrize(
+    "name", ["norm", "lognorm", "cauchy", "laplace", "logistic", "uniform", "expon", "bernoulli"]
+)
 def test_quantiles(name):
     levels = -0.1, 0, 1e-300, 1e-20, 0.1, 0.3, 0.5, 0.5 + 1e-9, 0.9, 1 - 1e-12, 1, 1.1, NAN
     places = [(0,), (2,)] if name in DISCRETE else [(0, 1), (-0.5, 2), (0, -1)]
