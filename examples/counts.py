@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--chains", type=int, default=4)
     parser.add_argument("--warmup", type=int, default=500)
     parser.add_argument("--draws", type=int, default=1000, help="for each chain")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=4)
     parser.add_argument("--plot", default="counts.png", metavar="PATH")
     options = parser.parse_args()
     if options.chains < 1 or min(options.warmup, options.draws) < 20:
