@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from agog.backend import math
 from agog.backend.builder import Value
-from agog.backend.math import gamma
+from agog.backend.math import gamma, logarithm
 from agog.ir import ops
 from agog.ir.dtypes import DType, f32, f64, u32, u64
 from agog.ir.primitive import Primitive
@@ -178,6 +178,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.lgamma: gamma.lgamma,
     ops.digamma: gamma.digamma,
     ops.polygamma: gamma.polygamma,
+    ops.gamma_kernel: logarithm.gamma_kernel,
     ops.hypot: math.hypot,
     ops.special: _special,
 }

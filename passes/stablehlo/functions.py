@@ -24,6 +24,13 @@ def _logarithm(base: int, x: HloValue) -> HloValue:
     return apply("power", base, whole).equals(x).select(whole, result)
 
 
+def _gamma_kernel(e: HloValue, x: HloValue, y: HloValue, t: HloValue) -> HloValue:
+    logarithm = (abs(t) < 0.5).select(_log1p(t), (x * y > 1e-30).select(_log(x * y), _log(x) + _log(y)))
+    far = e.equals(0).select(0, e * logarithm) - apply("maximum", e, 1) * t
+    result = ((abs(t) < 1 / 32) & (e >= 1)).select(e * ops.log1p_excess(t), far)
+    return ((x < 0) | x.equals(math.inf)).select(-math.inf, result)
+
+
 def _other_leg(x: HloValue) -> HloValue:
     return _sqrt((1 - x) * (1 + x))
 
@@ -120,6 +127,7 @@ RULES: Rules = {
     ops.asinh: _asinh,
     ops.acosh: _acosh,
     ops.atanh: _atanh,
+    ops.gamma_kernel: _gamma_kernel,
     ops.hypot: _hypot,
     ops.erf: partial(apply, "chlo.erf"),
     ops.erfc: partial(apply, "chlo.erfc"),

@@ -1,6 +1,6 @@
 """Derives the coefficients of the special functions, and rewrites ir/special/coefficients.py.
 
-    python tools/fit_special.py
+    python ir/special/fit.py
 
 Each fit interpolates at Chebyshev's nodes in 60 digits, which comes within a small factor of the best
 polynomial. It prints its greatest relative error. The float64 fits have a few terms to spare, because their
@@ -102,7 +102,7 @@ def main():
     far_start, far_end = (mp.log(w) / 2 - ERFINV_FAR_MIDDLE for w in (ERFINV_NEAR_END, 745))
     near = [f"{{f32: {bessel_near(order, 16)}, f64: {bessel_near(order, 24)}}}" for order in (0, 1)]
     stirling = tuple([float(mp.bernoulli(2 * k) / (2 * k * (2 * k - 1))) for k in range(1, 9)])
-    text = f'''"""Polynomials, with the constant term first. tools/fit_special.py writes this file."""
+    text = f'''"""Polynomials, with the constant term first. ir/special/fit.py writes this file."""
 
 from agog.ir.dtypes import f32, f64
 
