@@ -117,8 +117,8 @@ PIPELINE = {
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
 
-# The passes that an accelerator runs in place of the CPU's.
-_OFF_HOST = {"lower-convolutions": "unfold-convolutions"}
+# The passes that an accelerator runs in place of one of the CPU's.
+_OFF_HOST = {"lower-convolutions": ["unfold-convolutions"], "pack-weights": []}
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False
@@ -200,9 +200,8 @@ def stages(
     first = first or stage_of(graph)
     yield first, _apply("trace", lambda same: same, graph, always_verify, None)
     for stage, names in list(PIPELINE.items())[GRAPH_STAGES.index(first) :]:
-        graph = run_passes(
-            graph, names if on_host else [_OFF_HOST.get(x, x) for x in names], always_verify, watch
-        )
+        chosen = names if on_host else [x for name in names for x in _OFF_HOST.get(name, [name])]
+        graph = run_passes(graph, chosen, always_verify, watch)
         yield stage, graph
     if first != "buffers":
         graph = _apply("bufferize", lambda x: bufferize(x, boundary), graph, always_verify, watch)

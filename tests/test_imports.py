@@ -5,12 +5,12 @@ from support import run_python
 
 import agog as ag
 
-SUBMODULES = "linalg", "fft", "nn", "debug", "extend", "optim", "distributed"
+SUBMODULES = "linalg", "fft", "nn", "debug", "extend", "optim", "distributed", "special", "stats"
 
 # Beginnings of names. Each would add milliseconds to every program.
 LATE = (
     *(f"agog.frontend.{name}" for name in ("viewer", "cli", "interchange", "extension", "models.layers")),
-    "agog.frontend.spellings.table",
+    *("agog.frontend.spellings.table", "agog.frontend.science.", "agog.ir.special."),
     *(f"agog.frontend.ops.{name}" for name in ("linalg", "fourier", "nn", "distributed")),
     *(f"agog.frontend.ops.{name}" for name in ("numpy_names.", "math.folds", "selection.combining")),
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "scalar", "stablehlo")),

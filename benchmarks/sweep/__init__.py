@@ -35,6 +35,8 @@ def _names(library: str, n: int) -> dict[str, Any]:
 
 def _statement(library: str, text: str, n: int) -> Statement:
     names = _names(library, n)
+    if library == "PyTorch":
+        text = text.replace("xp.nn.", "F.")
     if library == "JAX":
         used = ", ".join(x for x in compile(text, "", "eval").co_names if x in operands(n))
         names = names | {"f": jax.jit(eval(f"lambda {used}: {text}", names))}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 
-_MODULES = "agog", "agog.nn", "agog.linalg", "agog.fft", "agog.random", "agog.optim"
+_MODULES = "agog", "agog.nn", "agog.linalg", "agog.fft", "agog.random", "agog.optim", "agog.special"
 
 _TAKE_GRADIENT = (
     "Gradients are returned: use ag.grad(f)(x), or tape.gradient(loss, parameters) after computing the loss "
@@ -36,7 +36,6 @@ NAMES = {
     "no_grad inference_mode enable_grad set_grad_enabled": _NO_GRAD,
     "detach": "ag.stop_gradient(x)",
     "custom_vjp custom_jvp": "ag.custom_gradient(f)",
-    "jacfwd jacrev": "ag.jacobian(f)",
     "remat recompute_grad": "ag.checkpoint(f)",
     "vectorized_map map_fn": "ag.vmap(f)",
     "lax": "ag.cond, ag.switch, ag.fori_loop, ag.scan, ag.while_loop or ag.stop_gradient",
@@ -87,7 +86,7 @@ NAMES = {
     "integers": "ag.random.randint(low, high, shape)",
     "randperm": "ag.random.permutation(n)",
     "shuffle": "x[ag.random.permutation(len(x))]",
-    "choice multinomial": "ag.random.categorical(logits) or ag.random.randint(low, high, shape)",
+    "multinomial": "ag.random.categorical(logits) or ag.random.choice(n, shape, p=p)",
     "manual_seed set_seed": "ag.random.seed(n)",
     "PRNGKey default_rng Generator RandomState": "ag.random.key(n), and pass it as key=",
     # Layers and losses
@@ -96,37 +95,23 @@ NAMES = {
     "Model Layer": "ag.nn.Module",
     "Dense": "ag.nn.Linear(in_features, out_features)",
     "Conv2D": "ag.nn.Conv2d",
-    "BatchNorm1d BatchNorm2d BatchNorm3d BatchNormalization": "ag.nn.BatchNorm",
+    "BatchNormalization": "ag.nn.BatchNorm",
     "LayerNormalization": "ag.nn.LayerNorm",
     "MultiheadAttention": "ag.nn.MultiHeadAttention",
-    **{
-        layer: f"Use the function ag.{function}, which ag.nn.Sequential takes as a layer"
-        for layer, function in {
-            "ReLU": "nn.relu",
-            "GELU": "nn.gelu",
-            "SiLU": "nn.silu",
-            "Sigmoid": "nn.sigmoid",
-            "Softmax": "nn.softmax",
-            "LogSoftmax": "nn.log_softmax",
-            "Softplus": "nn.softplus",
-            "Tanh": "tanh",
-        }.items()
-    },
-    "Identity": "lambda x: x",
-    "Flatten": "lambda x: x.reshape(len(x), -1)",
-    "MaxPool2d max_pool": "ag.nn.max_pool2d(x, kernel_size)",
-    "AvgPool2d avg_pool": "ag.nn.avg_pool2d(x, kernel_size)",
+    "Softplus": "Use the function ag.nn.softplus, which ag.nn.Sequential takes as a layer",
+    "max_pool": "ag.nn.max_pool2d(x, kernel_size)",
+    "avg_pool": "ag.nn.avg_pool2d(x, kernel_size)",
     "swish": "ag.nn.silu(x)",
-    "leaky_relu LeakyReLU": "ag.where(x > 0, x, slope * x)",
     "linear": "x @ weight.T + bias",
     "embedding": "weight[indices]",
     "scaled_dot_product_attention dot_product_attention": "ag.nn.attention(q, k, v, mask, causal)",
-    "cross_entropy CrossEntropyLoss": "ag.nn.sparse_softmax_cross_entropy(logits, labels).mean()",
+    "CrossEntropyLoss": "ag.nn.cross_entropy(logits, target)",
     "sparse_softmax_cross_entropy_with_logits": "ag.nn.sparse_softmax_cross_entropy(logits, labels)",
     "softmax_cross_entropy_with_logits": "ag.nn.softmax_cross_entropy(logits, labels)",
-    "binary_cross_entropy_with_logits BCEWithLogitsLoss": "ag.mean(ag.nn.softplus(logits) - labels * logits)",
+    "BCEWithLogitsLoss": "ag.nn.binary_cross_entropy_with_logits(logits, target)",
     "mse_loss MSELoss": "ag.mean((x - y) ** 2)",
     "init": "Assign to the weight, as in layer.weight.assign(ag.random.normal(shape))",
+    "clip_grad_norm_": "gradients, norm = ag.optim.clip_by_global_norm(gradients, max_norm)",
     "lr_scheduler schedules": "Set optimizer.lr before each step",
     "sgd": "ag.optim.SGD",
     "adam": "ag.optim.Adam",
@@ -192,7 +177,6 @@ ATTRIBUTES = {
     "optimizer": {
         "zero_grad": _NO_ZERO_GRAD,
         "apply_gradients minimize": "optimizer.step(tape.gradient(loss, parameters))",
-        "param_groups": "optimizer.lr, and an optimizer for each group",
     },
 }
 

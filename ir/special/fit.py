@@ -1,6 +1,6 @@
 """Derives the coefficients of the special functions, and rewrites ir/special/coefficients.py.
 
-    python ir/special/fit.py
+    python -m agog.ir.special.fit
 
 Each fit interpolates at Chebyshev's nodes in 60 digits, which comes within a small factor of the best
 polynomial. It prints its greatest relative error. The float64 fits have a few terms to spare, because their
@@ -8,11 +8,16 @@ derivatives serve too.
 """
 
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import mpmath as mp
 import numpy as np
 from numpy.polynomial import Polynomial, polynomial
+
+Real: TypeAlias = Any  # one of mpmath's numbers
+Series: TypeAlias = Any  # an array of them
 
 mp.mp.dps = 60
 
@@ -22,7 +27,7 @@ BESSEL_NEAR_END = 10.0
 UNIFORM_TERMS = 17
 
 
-def fit(function, low, high, terms):
+def fit(function: Callable[[Real], Real], low: Real, high: Real, terms: int) -> tuple[float, ...]:
     """The coefficients of a polynomial near `function` between the bounds, the constant term first."""
     nodes = [
         (high + low + (high - low) * mp.cospi(mp.mpf(2 * k + 1) / (2 * terms))) / 2 for k in range(terms)
@@ -35,42 +40,44 @@ def fit(function, low, high, terms):
     return tuple(found)
 
 
-def both(function, low, high, single_terms, double_terms):
+def both(
+    function: Callable[[Real], Real], low: Real, high: Real, single_terms: int, double_terms: int
+) -> str:
     """The text of a table with a fit for each dtype."""
     single = tuple([float(str(np.float32(each))) for each in fit(function, low, high, single_terms)])
     return f"{{f32: {single}, f64: {fit(function, low, high, double_terms)}}}"
 
 
-def erfcx(t):
+def erfcx(t: Real) -> Real:
     x = ERFCX_KNEE * (1 + t) / (1 - t)
     return (x + ERFCX_KNEE) * mp.exp(x * x) * mp.erfc(x)
 
 
-def erfinv_near(t):
+def erfinv_near(t: Real) -> Real:
     x = mp.sqrt(-mp.expm1(-(t + ERFINV_NEAR_END / 2)))
     return mp.erfinv(x) / x
 
 
-def erfinv_far(t):
+def erfinv_far(t: Real) -> Real:
     root = mp.exp(t + ERFINV_FAR_MIDDLE)
     log_complement = -(root**2) - mp.log(1 + mp.sqrt(-mp.expm1(-(root**2))))
     return mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_complement, root) / root
 
 
-def bessel_near(order, terms):
+def bessel_near(order: int, terms: int) -> tuple[float, ...]:
     """Taylor's series, in x². Its terms are all positive, and it keeps every derivative at 0 exact."""
     return tuple([float(1 / (2 ** (2 * k + order) * mp.fac(k) * mp.fac(k + order))) for k in range(terms)])
 
 
-def bessel_far(order):
-    def scaled_bessel(t):
+def bessel_far(order: int) -> str:
+    def scaled_bessel(t: Real) -> Real:
         x = 2 * BESSEL_NEAR_END / (t + 1)
         return mp.besseli(order, x) * mp.exp(-x) * mp.sqrt(x)
 
     return both(scaled_bessel, -1, 1, 5, 18)
 
 
-def uniform_expansion():
+def uniform_expansion() -> tuple[tuple[float, ...], ...]:
     """The power series of z / u, which turns a beta density in u into a normal one in z.
 
     In suitable units, u u' = z (1 + g u - h u²), with g = (b - a) / (a + b) and h = (1 - g²) / 4. The series
@@ -78,7 +85,7 @@ def uniform_expansion():
     """
     zero, one = np.array([mp.mpf(0)]), np.array([mp.mpf(1)])
 
-    def convolved(first, second, power, indices):
+    def convolved(first: list[Series], second: list[Series], power: int, indices: range) -> Series:
         total = zero
         for at in indices:
             total = polynomial.polyadd(total, polynomial.polymul(first[at], second[power - at]))
@@ -90,15 +97,15 @@ def uniform_expansion():
         u.append(polynomial.polysub(square[k + 2], convolved(u, u, k + 2, range(2, k + 1))) / 2)
         series.append(-convolved(series, u, k + 1, range(k)))
 
-    def restored(row):
+    def restored(row: Series) -> tuple[float, ...]:
         h = Polynomial([mp.mpf(0), mp.mpf(1)])
         terms = (h**j * (1 - 4 * h) ** (len(row) - 1 - j) * each for j, each in enumerate(row))
-        return tuple([float(mp.chop(each, 1e-40)) for each in sum(terms).coef])
+        return tuple([float(mp.chop(each, 1e-40)) for each in sum(terms, 0 * h).coef])
 
     return tuple(map(restored, series))
 
 
-def main():
+def main() -> None:
     far_start, far_end = (mp.log(w) / 2 - ERFINV_FAR_MIDDLE for w in (ERFINV_NEAR_END, 745))
     near = [f"{{f32: {bessel_near(order, 16)}, f64: {bessel_near(order, 24)}}}" for order in (0, 1)]
     stirling = tuple([float(mp.bernoulli(2 * k) / (2 * k * (2 * k - 1))) for k in range(1, 9)])
@@ -127,10 +134,10 @@ STIRLING = {stirling}
 UNIFORM = {uniform_expansion()}
 '''
     packed = text.replace("f32, f64\n", "f32, f64\n\n# fmt: off\n", 1)
-    Path(__file__).parents[1].joinpath("ir/special/coefficients.py").write_text(wrapped(packed))
+    Path(__file__).with_name("coefficients.py").write_text(wrapped(packed))
 
 
-def wrapped(text):
+def wrapped(text: str) -> str:
     """Fill long lines, where the formatter would give each number a line of its own."""
     lines = (
         textwrap.fill(line, 110, subsequent_indent="    ", break_on_hyphens=False)

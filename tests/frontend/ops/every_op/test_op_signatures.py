@@ -70,7 +70,16 @@ SIGNATURES = {
     "cumprod cumsum": "a, axis=None, dtype=None",
     "cholesky": "x, /, *, upper=False",
     "outer solve": "x1, x2, /",
-    "solve_triangular": "A, B, *, upper=None, left=True, unitriangular=False, lower=None",
+    "solve_triangular": (
+        "A, B, trans=0, lower=None, unit_diagonal=False, overwrite_b=False, check_finite=True, *, "
+        "upper=None, left=True, unitriangular=False"
+    ),
+    "cho_factor": "a, lower=False, overwrite_a=False, check_finite=True",
+    "cho_solve": "c_and_lower, b, overwrite_b=False, check_finite=True",
+    "lu_factor": "a, overwrite_a=False, check_finite=True",
+    "lu_solve": "lu_and_piv, b, trans=0, overwrite_b=False, check_finite=True",
+    "expm": "A",
+    "tridiagonal_solve": "dl, d, du, b",
     "diagonal": "x, /, *, offset=0",
     "det eig eigh eigvals eigvalsh inv slogdet svdvals": "x, /",
     "svd": "x, /, *, full_matrices=True",
@@ -95,16 +104,31 @@ SIGNATURES = {
     "batch_norm": "x, weight, bias, eps=1e-05, *, mean=None, variance=None",
     "from_dlpack": "x, /, *, device=None, copy=None",
     "layer_norm": "x, weight=None, bias=None, eps=1e-05",
-    "attention": "q, k, v, mask=None, causal=False, *, scale=None",
-    "conv2d": "x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1",
-    "max_pool2d": "x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False",
-    "avg_pool2d": (
+    "attention": "q, k, v, mask=None, causal=False, *, scale=None, dropout=0.0, key=None",
+    "conv1d conv2d conv3d": "x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1",
+    "max_pool1d max_pool2d max_pool3d": "x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False",
+    "avg_pool1d avg_pool2d avg_pool3d": (
         "x, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, "
         "divisor_override=None"
     ),
     "dropout": "x, p=0.5, training=True, *, key=None",
     "one_hot": "x, num_classes, dtype=None",
-    "softmax_cross_entropy sparse_softmax_cross_entropy": "logits, labels",
+    "softmax_cross_entropy": "logits, labels, *, label_smoothing=0.0",
+    "sparse_softmax_cross_entropy": "logits, labels, *, ignore_index=None, label_smoothing=0.0",
+    "cross_entropy": "logits, target, weight=None, *, ignore_index=-100, reduction='mean', label_smoothing=0.0",
+    "binary_cross_entropy_with_logits": "logits, target, weight=None, *, reduction='mean', pos_weight=None",
+    "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d": "x, output_size",
+    "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d": "x, output_size",
+    "conv_transpose1d conv_transpose2d conv_transpose3d": (
+        "x, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1"
+    ),
+    "elu": "x, alpha=1.0",
+    "leaky_relu": "x, negative_slope=0.01",
+    "group_norm": "x, num_groups, weight=None, bias=None, eps=1e-05",
+    "rms_norm": "x, normalized_shape, weight=None, eps=None",
+    "interpolate": (
+        "x, size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None"
+    ),
     "seed key": "n",
     "split": "x, indices_or_sections, axis=0",
     "random.split": "key, n=2",
