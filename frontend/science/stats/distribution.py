@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeAlias
+from typing import Any, Generic, ParamSpec, TypeAlias, cast
 
 from agog.frontend.dispatch.op import Op, on_extents
 from agog.frontend.ops.promotion import as_tensor, common_dtype, floating
@@ -49,7 +49,7 @@ class Distribution(Generic[P]):
     _is_elementwise = False
 
     def __init__(self, formulas: Formulas, bind: Callable[P, Parameters]) -> None:
-        functools.update_wrapper(self, bind)
+        functools.update_wrapper(cast(Any, self), bind)
         self._bind = bind
         self._ops = {
             method: _method_op(bind.__name__, formulas, method, bind.__code__.co_argcount)
