@@ -88,7 +88,9 @@ def is_documented(x):
     return bool(x.__doc__) and not (inspect.isclass(x) and x.__doc__.startswith(f"{x.__name__}("))
 
 
-@pytest.mark.parametrize("module", ["", "distributed", "fft", "linalg", "nn", "optim", "random", "special"])
+@pytest.mark.parametrize(
+    "module", ["", "distributed", "fft", "linalg", "nn", "optim", "random", "special", "stats"]
+)
 def test_every_public_op_layer_and_optimiser_has_an_example(module):
     from support import defined_in
 

@@ -123,6 +123,11 @@ ARGUMENTS = {
     "random.randint": "0, 10, (n, n)",
     "random.permutation": "n * n",
     "random.categorical": "a",
+    "random.gamma random.poisson random.exponential random.t": "3.0, (n, n)",
+    "random.beta random.gumbel random.laplace": "2.0, 3.0, (n, n)",
+    "random.binomial random.negative_binomial": "20, 0.3, (n, n)",
+    "random.choice": "v, (n, n)",
+    "random.dirichlet": "abs(short) + 1, n * n // 8",
 }
 
 # Operators and indexing, and other cases of the ops above that take other paths.
@@ -182,6 +187,8 @@ SPELLINGS = {
         "random.uniform": "generator.random((n, n), xp.float32)",
         "random.bernoulli": "generator.random((n, n), xp.float32) < 0.3",
         "random.randint": "generator.integers(0, 10, (n, n))",
+        "random.t": "generator.standard_t(3.0, (n, n))",
+        "random.gamma": "generator.standard_gamma(3.0, (n, n), xp.float32)",
         "random.permutation": "generator.permutation(n * n)",
     },
     "PyTorch": {

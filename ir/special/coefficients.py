@@ -1,4 +1,4 @@
-"""Polynomials, with the constant term first. ir/special/fit.py writes this file."""
+"""Polynomials, with the constant term first. tools/fit_special.py writes this file."""
 
 from agog.ir.dtypes import f32, f64
 

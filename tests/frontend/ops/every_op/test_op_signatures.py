@@ -115,7 +115,9 @@ SIGNATURES = {
     "one_hot": "x, num_classes, dtype=None",
     "softmax_cross_entropy": "logits, labels, *, label_smoothing=0.0",
     "sparse_softmax_cross_entropy": "logits, labels, *, ignore_index=None, label_smoothing=0.0",
-    "cross_entropy": "logits, target, weight=None, *, ignore_index=-100, reduction='mean', label_smoothing=0.0",
+    "cross_entropy": (
+        "logits, target, weight=None, *, ignore_index=-100, reduction='mean', label_smoothing=0.0"
+    ),
     "binary_cross_entropy_with_logits": "logits, target, weight=None, *, reduction='mean', pos_weight=None",
     "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d": "x, output_size",
     "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d": "x, output_size",

@@ -1,6 +1,6 @@
 """Derives the coefficients of the special functions, and rewrites ir/special/coefficients.py.
 
-    python -m agog.ir.special.fit
+    python tools/fit_special.py
 
 Each fit interpolates at Chebyshev's nodes in 60 digits, which comes within a small factor of the best
 polynomial. It prints its greatest relative error. The float64 fits have a few terms to spare, because their
@@ -109,7 +109,7 @@ def main() -> None:
     far_start, far_end = (mp.log(w) / 2 - ERFINV_FAR_MIDDLE for w in (ERFINV_NEAR_END, 745))
     near = [f"{{f32: {bessel_near(order, 16)}, f64: {bessel_near(order, 24)}}}" for order in (0, 1)]
     stirling = tuple([float(mp.bernoulli(2 * k) / (2 * k * (2 * k - 1))) for k in range(1, 9)])
-    text = f'''"""Polynomials, with the constant term first. ir/special/fit.py writes this file."""
+    text = f'''"""Polynomials, with the constant term first. tools/fit_special.py writes this file."""
 
 from agog.ir.dtypes import f32, f64
 
@@ -134,7 +134,7 @@ STIRLING = {stirling}
 UNIFORM = {uniform_expansion()}
 '''
     packed = text.replace("f32, f64\n", "f32, f64\n\n# fmt: off\n", 1)
-    Path(__file__).with_name("coefficients.py").write_text(wrapped(packed))
+    Path(__file__).parents[1].joinpath("ir/special/coefficients.py").write_text(wrapped(packed))
 
 
 def wrapped(text: str) -> str:
