@@ -107,10 +107,11 @@ def test_the_reference_is_that_of_the_records():
 
 
 def test_the_ir_text_in_the_docs_runs():
-    (text,) = re.findall(
+    fixed, symbolic = re.findall(
         r"^agog.ir version.*?^}$", (ROOT / "docs/ir.md").read_text(), re.DOTALL | re.MULTILINE
     )
-    assert ag.from_ir(text)(ag.full((2, 3), 8.0), True).tolist() == [[2] * 3] * 2
+    assert ag.from_ir(fixed)(ag.full((2, 3), 8.0), True).tolist() == [[2] * 3] * 2
+    assert str(ag.ir.parse(symbolic)).count("?") == symbolic.count("?")
 
 
 @pytest.mark.slow

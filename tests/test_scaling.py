@@ -32,6 +32,8 @@ def calls_made(work):
 def test_four_times_the_ops_make_four_times_the_calls(name, monkeypatch):
     monkeypatch.setattr(inlining, "KERNEL_WORK", 300)
     GRAPHS[name](400)()  # This imports, and compiles most kernels.
+    for _ in range(20 * (name == "an eager tape")):  # Until the sizes that repeat have plans of their own.
+        GRAPHS[name](800)()
     few, many = (calls_made(GRAPHS[name](ops)) for ops in (200, 800))
     assert many < 4.4 * few
 

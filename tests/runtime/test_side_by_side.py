@@ -148,6 +148,7 @@ FIRST_CALL = """
 
 def test_ctrl_c_in_a_first_call_spoils_no_later_one():
     program = """
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     meanwhile = lambda: signal.raise_signal(signal.SIGINT)
     try:
         f(x)
