@@ -187,6 +187,12 @@ class Program:
         checks = (op for op in ops.all_ops(self.graph) if op.primitive is ops.check_index)
         return set(map(ops.error_class, checks))
 
+    @cached_property
+    def _looping_ops(self) -> int:
+        """How many ops it has in all, if one is a `while`, and else 0."""
+        primitives = [op.primitive for op in ops.all_ops(self.graph)]
+        return len(primitives) if ops.while_loop in primitives else 0
+
     def _call(self, leaves: Sequence[Leaf], device: Device, remember: Remember) -> Sequence[Tensor] | None:
         """Run or stage the program. None means that an input changed meanwhile, so the caller must retry."""
         active, trace = context.tapes, context.trace
@@ -288,6 +294,8 @@ class Program:
         values = self._emit(body, operands)
         if not self.is_staged:
             drop_unused(trace.graph, first, values)
+        if trace.converter is not None and self._looping_ops:
+            trace.converter.calls_a_loop(self._looping_ops)
         for number, value in zip(written, values[len(graph.outputs) :], strict=True):
             variable = leaves[number]
             assert isinstance(variable, Array)

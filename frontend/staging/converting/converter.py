@@ -52,7 +52,7 @@ class Converter:
         statements: By the file and line of each run-time branch or loop, how many steps it surely runs.
         taped_branches: How many of those a tape has recorded whose paths may leave a value unused.
         inner_ops: How many ops its regions have.
-        updates: How many assignments into tensors and arrays it has made, and loops it has rolled.
+        updates: How many assignments into tensors and arrays it has made, and loops it has rolled or called.
         choices: After a run, the joined tensors that may be the caller's own objects, by id.
         has_unsettled: Whether some variable may hold an `Unsettled`.
         late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
@@ -163,6 +163,11 @@ class Converter:
         if not self.is_enabled or observer is None or not observer.is_active:
             return function
         return callees.converted(function, self._reasons)
+
+    def calls_a_loop(self, ops: int) -> None:
+        """An op or a function of this many ops has a loop inside it, as a sampler that rejects does."""
+        self.inner_ops += ops
+        self.updates += 1
 
     def will_write(self, x: Array) -> None:
         """`x` is about to be assigned into, or is a Variable that has been written."""

@@ -277,6 +277,16 @@ def test_a_short_loop_unrolls():
     assert "ag.for" not in op_names(ag.function(rows), [1.0, 2.0, 3.0])
 
 
+def test_a_short_loop_of_rejection_samplers_rolls():
+    def chain(shape):
+        for _ in range(30):
+            shape = ag.random.gamma(shape + 1)
+        return shape
+
+    names = op_names(ag.function(chain), 1.0)
+    assert "ag.for" in names and names.count("ag.while") == 1
+
+
 def test_a_billion_steps_of_python_numbers_compile():
     def f(x):
         total = 0.0
