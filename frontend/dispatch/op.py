@@ -336,10 +336,11 @@ def views_if(condition: Callable[..., bool]) -> Callable[[F], F]:
     return decorate
 
 
-def on_extents(rule: Literal["elementwise", "composed"]) -> Callable[[F], F]:
+def on_extents(rule: Literal["elementwise", "reducing", "composed"]) -> Callable[[F], F]:
     """Declare how an op takes a `Padded`, if its module loads too late for `ops/extents/rules.py` to list it.
 
-    An "elementwise" body broadcasts its operands. A "composed" one only passes them on to other ops.
+    An "elementwise" body broadcasts its operands. A "reducing" one broadcasts those that are positional, and
+    then reduces them. A "composed" one only passes them on to other ops.
     """
 
     def decorate(op: F) -> F:

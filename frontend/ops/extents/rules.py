@@ -123,7 +123,11 @@ def _assign(body: Callable[..., Any], target: Any, value: Padded) -> None:
     body(target, sizes.with_shape(value, target.shape, "the sizes of the value and the Variable"))
 
 
-_DECLARED: dict[str | None, Rule] = {"elementwise": lifting.elementwise, "composed": _own_body}
+_DECLARED: dict[str | None, Rule] = {
+    "elementwise": lifting.elementwise,
+    "reducing": _broadcasting,
+    "composed": _own_body,
+}
 
 for _module in elementwise, transcendental, comparisons, logic, complexes:
     _share(lifting.elementwise, _module)

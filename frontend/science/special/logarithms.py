@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, overload
 
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import on_extents, op
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isinf, isnan
@@ -122,6 +122,7 @@ def logsumexp(
     *,
     return_sign: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
+@on_extents("composed")
 @op
 def logsumexp(
     a: ArrayLike,
@@ -148,15 +149,19 @@ def logsumexp(
     """
     if b is None:
         result = reductions.logsumexp(a, axis, keepdims)
-        signs = where(isnan(result), math.nan, as_tensor(result > -math.inf, result.dtype))
+        signs = where(isnan(result), math.nan, (result > -math.inf).astype(result.dtype))
     else:
-        a, b = floats(a, b)
-        result, signs = _weighted_logsumexp(a, b, axis, keepdims)
+        result, signs = (
+            _weighted_logsumexp(a, b, axis=axis, keepdims=keepdims, gives_sign=each) for each in (False, True)
+        )
     return (result, signs) if return_sign else result if b is None else where(signs < 0, math.nan, result)
 
 
-def _weighted_logsumexp(a: Tensor, b: Tensor, axis: Axes, keepdims: bool) -> tuple[Tensor, Tensor]:
+@on_extents("reducing")
+@op
+def _weighted_logsumexp(a: ArrayLike, b: ArrayLike, axis: Axes, keepdims: bool, gives_sign: bool) -> Tensor:
     """The weights of the peaks are summed apart from the other terms, which may be tiny beside them."""
+    a, b = floats(a, b)
     dtype, (a, b) = a.dtype, (as_tensor(x, x.dtype.wide) for x in (a, b))
     peak = stop_gradient(reduce(ops.reduce_max, as_value(where(b == 0, -math.inf, a)), axis, keepdims=True))
     shift = where(isinf(peak), 0, peak)
@@ -170,4 +175,4 @@ def _weighted_logsumexp(a: Tensor, b: Tensor, axis: Axes, keepdims: bool) -> tup
     # An empty sum is -inf, with a gradient of 0.
     result = with_gradient_of(log(where(peak == -math.inf, 1, size)), value) + shift
     dropped = () if keepdims else as_axes(axis, a.ndim)
-    return as_tensor(squeeze(result, dropped), dtype), as_tensor(squeeze(signs, dropped), dtype)
+    return as_tensor(squeeze(signs if gives_sign else result, dropped), dtype)

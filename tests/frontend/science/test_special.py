@@ -180,6 +180,20 @@ def test_logsumexp_with_weights_and_signs():
     assert special.logsumexp(np.zeros((2, 0)), 1, np.ones(0)).tolist() == [-inf, -inf]
 
 
+def test_logsumexp_takes_a_selection_by_a_traced_mask():
+    def f(x):
+        kept = x[x > 1]
+        return special.logsumexp(kept) + special.logsumexp(kept, b=kept)
+
+    staged, x = ag.function(ag.value_and_grad(f)), np.array([0.5, 2.0, -1.0, 3.0])
+    value, gradient = staged(ag.asarray(x))
+    plain, weighted = np.exp(x) @ (x > 1), (x * np.exp(x)) @ (x > 1)
+    np.testing.assert_allclose(value, np.log(plain * weighted), 1e-13)
+    np.testing.assert_allclose(gradient, (x > 1) * np.exp(x) * (1 / plain + (1 + x) / weighted), 1e-13)
+    value, gradient = staged(ag.asarray(x - 5))
+    assert value == -math.inf and not gradient.any()
+
+
 def test_logsumexp_has_a_gradient_in_a_weight_of_zero():
     a, b = np.array([1.0, 2.0, 3.0, -np.inf]), np.array([2.0, 1.0, 0.0, 1.0])
     found = ag.grad(lambda a, b: special.logsumexp(a, b=b), (0, 1))(ag.asarray(a), ag.asarray(b))
