@@ -1,4 +1,4 @@
-"""Derives `_STIRLING` in frontend/science/stats/saddle_point.py, and prints it with its greatest errors.
+"""Derives `_STIRLING` in frontend/science/special/stirling.py, and prints it with its greatest errors.
 
     python tools/fit_stats.py
 
@@ -11,7 +11,7 @@ import numpy as np
 mp.mp.dps = 50
 
 
-def scaled_error(inverse):
+def scaled_error(inverse: mp.mpf) -> mp.mpf:
     y = 1 / inverse
     return y * (mp.loggamma(y + 1) - (y + 0.5) * mp.log(y) + y - mp.log(2 * mp.pi) / 2)
 

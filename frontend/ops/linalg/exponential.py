@@ -6,7 +6,7 @@ import math
 
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.creation import eye, ones_like
-from agog.frontend.ops.linalg.matrices import as_matrices, diagonal
+from agog.frontend.ops.linalg.matrices import as_matrices
 from agog.frontend.ops.math.comparisons import isfinite
 from agog.frontend.ops.math.elementwise import ceil, maximum, stop_gradient, where
 from agog.frontend.ops.math.reductions import max, sum
@@ -45,7 +45,8 @@ def expm(A: ArrayLike) -> Tensor:
     # and else 0. So rounding loses neither a slow rate beside a fast one, nor an element that has decayed.
     def square(step: Value, state: Values) -> Values:
         ones, rest = map(traced, state)
-        kept = where(abs(diagonal(stop_gradient(rest))[..., None] + (ones - 1)) < 0.5, ones, 0)
+        diagonal = sum(where(identity == 1, stop_gradient(rest), 0), -1, keepdims=True)
+        kept = where(abs(diagonal + (ones - 1)) < 0.5, ones, 0)
         rest = rest + (ones - kept) * identity
         squared = where(traced(step) < halvings, rest @ rest + (kept + kept.mT) * rest, rest)
         return as_value(kept), as_value(squared)

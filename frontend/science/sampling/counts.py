@@ -21,6 +21,7 @@ from agog.frontend.science.sampling.gammas import draw_gammas
 from agog.frontend.science.sampling.noise import Noise, open_uniform, threshold
 from agog.frontend.science.sampling.parameters import real
 from agog.frontend.science.sampling.rejection import Attempt, Tensors, first_accepted, if_any, repeat
+from agog.frontend.science.special.stirling import stirling_error
 from agog.frontend.tensor import ArrayLike, DTypeLike, Tensor
 from agog.ir.dtypes import f64, i32, i64
 
@@ -45,18 +46,6 @@ def _invert(noise: Noise, first: Tensor, ratio: Callable[[Tensor], Tensor]) -> T
     return repeat(subtract_terms, *start)[-1].astype(i64)
 
 
-def _stirling_error(z: Tensor) -> Tensor:
-    """What Stirling's formula lacks of lgamma(z), for a z that is nearly a whole number."""
-    inverse = 1 / z
-    square = inverse * inverse
-    error = inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680))))
-    for n in 3, 2, 1:
-        error = where(
-            z < n + 0.5, math.lgamma(n) - (n - 0.5) * math.log(n) + n - math.log(math.tau) / 2, error
-        )
-    return error
-
-
 def _log_poisson(distance: Tensor, mean: Tensor) -> Tensor:
     """The logarithm of sqrt(2 π mean) times the Poisson probability of `mean + distance`.
 
@@ -64,7 +53,7 @@ def _log_poisson(distance: Tensor, mean: Tensor) -> Tensor:
     """
     shifted = distance + 1
     z = mean + shifted
-    return where(z < 0.5, -math.inf, shifted - (z - 0.5) * log1p(shifted * (1 / mean)) - _stirling_error(z))
+    return where(z < 0.5, -math.inf, shifted - (z - 0.5) * log1p(shifted * (1 / mean)) - stirling_error(z))
 
 
 def propose(u: Tensor, mean: Tensor, p: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -10,17 +10,16 @@ from agog.frontend.ops.math.elementwise import floor, where
 from agog.frontend.ops.math.transcendental import digamma, lgamma, log, log1p
 from agog.frontend.ops.promotion import as_tensor
 from agog.frontend.science.special.gamma import betaln
+from agog.frontend.science.special.stirling import HALF_LOG_TAU, stirling_error
 from agog.frontend.science.stats.distribution import Parameters, discrete
 from agog.frontend.science.stats.families import DiscreteFamily, finite_log, over, wide
 from agog.frontend.science.stats.gamma_beta import beta_tail, gamma_tail
 from agog.frontend.science.stats.saddle_point import (
-    HALF_LOG_TAU,
     count_kernel,
     count_remainder,
     digamma_step,
     gamma_kernel,
     gamma_remainder,
-    stirling_error,
 )
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import DType

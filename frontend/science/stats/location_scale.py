@@ -10,9 +10,9 @@ from agog.frontend.ops.math.elementwise import abs, sign, where
 from agog.frontend.ops.math.transcendental import atan, exp, expm1, log, log1p, tan, tanh
 from agog.frontend.science.special.logarithms import expit, log_expit, logit
 from agog.frontend.science.special.normal import log_ndtr, ndtr, ndtri
+from agog.frontend.science.special.stirling import HALF_LOG_TAU
 from agog.frontend.science.stats.distribution import Parameters, continuous
 from agog.frontend.science.stats.families import ContinuousFamily, from_smaller
-from agog.frontend.science.stats.saddle_point import HALF_LOG_TAU
 from agog.frontend.science.stats.student import log1p_square, pull
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import f64

@@ -7,7 +7,7 @@ from typing import Any
 
 from agog.frontend.ops.creation import eye
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.linalg.matrices import cholesky, diagonal, solve_triangular
+from agog.frontend.ops.linalg.matrices import cholesky, solve_triangular
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isnan
 from agog.frontend.ops.math.elementwise import (
@@ -24,10 +24,10 @@ from agog.frontend.ops.math.transcendental import digamma, exp, lgamma, log
 from agog.frontend.ops.promotion import as_tensor, common_shape, own_dtype
 from agog.frontend.ops.shapes.joining import concat
 from agog.frontend.ops.shapes.manipulation import broadcast_to, moveaxis
+from agog.frontend.science.special.stirling import HALF_LOG_TAU
 from agog.frontend.science.stats.distribution import Parameters, continuous_vector, discrete_vector
 from agog.frontend.science.stats.families import LARGE_LOG, density_from, finite_log, over, wide
 from agog.frontend.science.stats.saddle_point import (
-    HALF_LOG_TAU,
     count_kernel,
     count_remainder,
     digamma_step,
@@ -45,7 +45,8 @@ def _normal(method: str, dtype: DType, point: Any, parameters: Parameters) -> Te
         raise NotImplementedError("allow_singular=True is not supported: add a small number to the diagonal")
     x, mean, cov = (as_tensor(each, dtype.wide) for each in (point, 0 if mean is None else mean, cov))
     size = cov.shape[-1] if cov.ndim else mean.shape[-1] if mean.ndim else 1
-    if size == 1 and x.ndim < 2:  # Each number is a point.
+    # With one dimension each number is a point, unless `x` is a vector just like the mean.
+    if size == 1 and x.ndim < 2 and not ((cov.ndim or mean.ndim) and x.shape == (1,)):
         x = x[..., None]
     if any(each.ndim and each.shape[-1] != size for each in (x, mean)):
         shapes = f"x of shape {x.shape}, mean of shape {mean.shape} and cov of shape {cov.shape}"
@@ -64,12 +65,13 @@ def _whitened(difference: Tensor, cov: Tensor) -> tuple[Tensor, Tensor]:
     if cov.ndim < 2:
         deviations = broadcast_to(sqrt(cov), (size,))
         return reductions.sum((difference / deviations) ** 2, axis=-1), deviations
-    factor = cholesky(cov)
+    factor, identity = cholesky(cov), eye(size, dtype=cov.dtype)
+    deviations = reductions.sum(where(identity == 1, factor, 0), axis=-1)  # `diagonal` would pin the size.
     if cov.ndim == 2 and difference.ndim > 1:  # One product serves all the points.
-        scores = solve_triangular(factor, eye(size, dtype=cov.dtype), lower=True) @ difference.mT
-        return reductions.sum(scores * scores, axis=-2), diagonal(factor)
+        scores = solve_triangular(factor, identity, lower=True) @ difference.mT
+        return reductions.sum(scores * scores, axis=-2), deviations
     scores = solve_triangular(factor, difference[..., None], lower=True)
-    return reductions.sum(scores * scores, axis=(-2, -1)), diagonal(factor)
+    return reductions.sum(scores * scores, axis=(-2, -1)), deviations
 
 
 @continuous_vector(_normal)
@@ -116,7 +118,9 @@ def _dirichlet(method: str, dtype: DType, point: Any, parameters: Parameters) ->
     whole = reductions.sum(alpha)
     kernels = gamma_kernel(alpha, peak_of(whole) * x, dtype)
     terms = kernels - gamma_remainder(as_tensor(alpha, dtype))
-    rest = gamma_remainder(as_tensor(whole, dtype)) + (len(alpha) - 1) * log(as_tensor(peak_of(whole), dtype))
+    rest = gamma_remainder(as_tensor(whole, dtype)) + (alpha.shape[0] - 1) * log(
+        as_tensor(peak_of(whole), dtype)
+    )
     unit = where(
         reductions.all(alpha > 0) & ~reductions.any(isnan(x), axis=-1), as_tensor(1, dtype), math.nan
     )

@@ -9,15 +9,10 @@ from typing import Any
 from agog.frontend.ops.math.elementwise import abs, minimum, sqrt, where
 from agog.frontend.ops.math.transcendental import exp, log, log1p
 from agog.frontend.science.special.incomplete_beta import log_betainc
+from agog.frontend.science.special.stirling import HALF_LOG_TAU, polynomial, stirling_error
 from agog.frontend.science.stats.distribution import Parameters, continuous
 from agog.frontend.science.stats.families import ContinuousFamily, from_smaller, wide
-from agog.frontend.science.stats.saddle_point import (
-    BERNOULLI,
-    HALF_LOG_TAU,
-    SHIFT,
-    polynomial,
-    stirling_error,
-)
+from agog.frontend.science.stats.saddle_point import BERNOULLI, SHIFT
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.ir.dtypes import f64
 from agog.ir.ops import log1p_excess

@@ -26,6 +26,23 @@ def test_arguments_are_bound_and_broadcast_as_in_scipy():
     assert stats.norm.logpdf(np.zeros((0, 3)), X).shape == (0, 3)
 
 
+def test_a_normal_vector_of_length_one_is_one_point():
+    for x in X[:1], X:
+        expected = scipy_stats.multivariate_normal.logpdf(x, cov=[[2.0]])
+        assert_allclose(
+            stats.multivariate_normal.logpdf(x, cov=[[2.0]]).numpy(), expected, 1e-13, strict=True
+        )
+
+
+def test_one_trace_serves_vectors_of_any_length(tmp_path):
+    def f(x):
+        cov = ag.linalg.expm(x[:, None] * x)
+        return stats.multivariate_normal.logpdf(x, cov=cov) + stats.dirichlet.logpdf(x, x)
+
+    # Saving refuses a trace that pins the size, and compiles nothing.
+    ag.save_function(tmp_path / "f.agog", f, ag.TensorSpec((None,), ag.float64))
+
+
 def test_dtypes():
     assert stats.norm.logpdf(COUNTS).dtype == stats.norm.logpdf(1).dtype == ag.float32
     assert stats.norm.logpdf(ag.ones(2, dtype=ag.float16), 0.5).dtype == ag.float16
