@@ -38,6 +38,13 @@ class CpuTarget:
     def stages(self) -> Mapping[str, str]:
         return {"scalar": ".ir", "llvm": ".ll", "asm": ".s"}
 
+    @staticmethod
+    def has_kernel(hosted: Operation) -> bool:
+        """Whether it can schedule this host fallback, which then needs no NumPy."""
+        from agog.backend.cpu.factorisations.schedule import has_kernel
+
+        return has_kernel(hosted)
+
     def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
@@ -45,6 +52,10 @@ class CpuTarget:
             from agog.backend.cpu.custom_kernels.schedule import schedule_custom_kernel
 
             return schedule_custom_kernel(op, bindings)
+        if op.primitive is buffer.hosted:
+            from agog.backend.cpu.factorisations.schedule import schedule_factorisation
+
+            return schedule_factorisation(op, bindings)
         if op.primitive.kind is Kind.CONTROL:
             from agog.backend.cpu.control_flow.schedule import schedule_control_flow
 
@@ -93,6 +104,10 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.kernel import matmul
 
                 return matmul(name, self.machine, code.dtype)
+            case CustomKernelCode(ops.HostFallback()):
+                from agog.backend.cpu.factorisations.kernels import KERNELS as FACTORISATIONS
+
+                return FACTORISATIONS[code.primitive](name, code)
             case CustomKernelCode():
                 from agog.backend.cpu.custom_kernels.kernels import KERNELS
 

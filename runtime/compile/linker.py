@@ -166,7 +166,7 @@ class Linker:
                 return StepData("undo log", [call], kind=StepKind.CONTROL_FLOW)
             case buffer.host_call:
                 return self._host_call(op)
-            case buffer.hosted:
+            case buffer.hosted if not self._cpu.has_kernel(op):
                 return self._host_fallback(op, list(map(self._result, op.operands)))
             case buffer.window:
                 return self._subview(op, self._byte_address(op.operands[1]))

@@ -77,7 +77,7 @@ def _with_contiguous_outputs(buffers: Graph) -> Graph:
 def _check(op: Operation) -> None:
     if op.primitive is buffer.host_call:
         raise ValueError(f"it calls Python for `{op.attrs['function'].name}` (at {op.location})")
-    if op.primitive is buffer.hosted:
+    if op.primitive is buffer.hosted and not BitcodeTarget.has_kernel(op):
         of, called = op.attrs["of"], op.location.name.rpartition("/")[2]
         why = "is a collective, and needs MPI" if isinstance(of, ops.Collective) else "runs in NumPy"
         what = of.name if f"ag.{called}" in (of.name, "ag.") else f"{of.name} for {called}"

@@ -96,16 +96,20 @@ def solve(name: str, code: CustomKernelCode) -> Routine:
             copy(k, x, b, size, columns)
 
             def follow(step: Value, chosen: Value) -> None:
-                _exchange(k, x, step, chosen, columns)
+                exchange(k, x, step, chosen, columns)
 
-            _factor_with_pivots(k, lu, size, size, follow, skips_zeros=False)
-            substitute(k, lu, x, size, columns, k.constant(boolean, True))
-            # Read from its last element backwards, an upper triangle is a lower one.
-            upper = Matrix(lu.at(size - 1, size - 1), -lu.row_stride, -lu.column_stride)
-            backwards = Matrix(x.row(size - 1), -x.row_stride, x.column_stride)
-            substitute(k, upper, backwards, size, columns, k.constant(boolean, False))
+            factor_with_pivots(k, lu, size, size, follow, skips_zeros=False)
+            substitute_twice(k, lu, x, size, columns)
 
     return kernel(name, 4, 0, body)
+
+
+def substitute_twice(k: Builder, lu: Matrix, x: Matrix, size: Value, columns: Value) -> None:
+    """X = U⁻¹ L⁻¹ X. Read from its last element backwards, an upper triangle is a lower one."""
+    substitute(k, lu, x, size, columns, k.constant(boolean, True))
+    upper = Matrix(lu.at(size - 1, size - 1), -lu.row_stride, -lu.column_stride)
+    backwards = Matrix(x.row(size - 1), -x.row_stride, x.column_stride)
+    substitute(k, upper, backwards, size, columns, k.constant(boolean, False))
 
 
 def lu(name: str, code: CustomKernelCode) -> Routine:
@@ -123,12 +127,12 @@ def lu(name: str, code: CustomKernelCode) -> Routine:
                 top, other = numbers.row(step), numbers.row(chosen)
                 top[0], other[0], top[1] = other[0], top[0], chosen.astype(code.dtype)
 
-            _factor_with_pivots(k, factors, tile.rows, columns, follow, skips_zeros=True)
+            factor_with_pivots(k, factors, tile.rows, columns, follow, skips_zeros=True)
 
     return kernel(name, 2, 0, body)
 
 
-def _factor_with_pivots(
+def factor_with_pivots(
     k: Builder,
     lu: Matrix,
     rows: Value,
@@ -145,7 +149,7 @@ def _factor_with_pivots(
         with k.loop(top, end) as step:
             chosen = _largest_below(k, lu, step, rows)
             with k.when(chosen != step):
-                _exchange(k, lu, step, chosen, columns)
+                exchange(k, lu, step, chosen, columns)
                 follow(step, chosen)
             pivot = lu.row(step)[step]
             _eliminate(k, lu, step, end, rows, divisor_for(pivot) if skips_zeros else pivot)
@@ -168,7 +172,7 @@ def _largest_below(k: Builder, lu: Matrix, step: Value, size: Value) -> Value:
     return result
 
 
-def _exchange(k: Builder, matrix: Matrix, one: Value, other: Value, columns: Value) -> None:
+def exchange(k: Builder, matrix: Matrix, one: Value, other: Value, columns: Value) -> None:
     first, second = matrix.row(one), matrix.row(other)
 
     def swap(strip: Strip) -> None:
