@@ -44,6 +44,12 @@ class CustomKernelCode(NamedTuple):
     dtype: DType  # of its first operand
 
 
+class FactorisationCode(NamedTuple):
+    primitive: Primitive  # a host fallback
+    dtype: DType
+    by_jacobi: bool = False
+
+
 @dataclass(frozen=True)
 class ControlFlowCode:
     """The kernel of a whole loop or branch, as a graph of the `scalar` dialect. Its `text` identifies it.

@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 from agog.backend import jit
 from agog.backend.cpu.matmul.schedule import schedule as schedule_matmul
 from agog.backend.cpu.nests.schedule import schedule_epilogue, schedule_nest
-from agog.backend.cpu.spec import ControlFlowCode, CustomKernelCode, MatmulCode, TransposeCode
+from agog.backend.cpu.spec import (
+    ControlFlowCode,
+    CustomKernelCode,
+    FactorisationCode,
+    MatmulCode,
+    TransposeCode,
+)
 from agog.backend.machine import Machine
 from agog.backend.nests.spec import LoopCode
 from agog.backend.target import KERNEL_NAME, Call, CpuBindings, CpuLaunch, StridedAccess
@@ -104,10 +110,10 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.kernel import matmul
 
                 return matmul(name, self.machine, code.dtype)
-            case CustomKernelCode(ops.HostFallback()):
-                from agog.backend.cpu.factorisations.kernels import KERNELS as FACTORISATIONS
+            case FactorisationCode():
+                from agog.backend.cpu.factorisations.kernels import factorisation
 
-                return FACTORISATIONS[code.primitive](name, code)
+                return factorisation(name, code)
             case CustomKernelCode():
                 from agog.backend.cpu.custom_kernels.kernels import KERNELS
 

@@ -14,7 +14,7 @@ from agog.backend.matrix import Matrix
 from agog.ir.dtypes import f64, i64
 
 _TOLERANCE = 2.0**-51  # A sweep may leave an element of an ulp or so as it is.
-_NEGLIGIBLE_SQUARE, _TINY_SQUARE = 2.0**-900, 2.0**-1000  # of an element, and of a vector to rotate
+NEGLIGIBLE_SQUARE, _TINY_SQUARE = 2.0**-900, 2.0**-1000  # of an element, and of a vector to rotate
 _RELAXATION = 2.0**32  # of the negligible square, in each sweep
 _MOST_SWEEPS = 100  # for each value. Two or three are usual.
 _GRADED = 1e-6  # A shift would wipe out a singular value this far below the largest.
@@ -42,15 +42,20 @@ def _rotation(f: Value, g: Value) -> tuple[Value, Value, Value]:
     return is_turned.select(f / r, 1.0), is_turned.select(g / r, 0.0), is_turned.select(r, f)
 
 
-def _turned(c: Value, s: Value, x: Value, y: Value) -> tuple[Value, Value]:
+def turned(c: Value, s: Value, x: Value, y: Value) -> tuple[Value, Value]:
     return c.muladd(x, s * y), c.muladd(y, -s * x)
+
+
+def is_coupled(top: Value, beside: Value, bottom: Value, floor: Value | float) -> Value:
+    """Whether an element matters beside its two on the diagonal, and its square is above the floor."""
+    return beside * beside > abs(top * bottom).muladd(_TOLERANCE**2, floor)
 
 
 def _turn_rows(k: Builder, vectors: Vectors | None, at: Value, c: Value, s: Value) -> None:
     if vectors is not None:
         rows, lanes = (vectors.rows.row(at), vectors.rows.row(at + 1)), k.lanes(f64)
         with k.loop(0, vectors.size, lanes) as column:
-            for row, x in zip(rows, _turned(c, s, *(row.load(column, lanes) for row in rows)), strict=True):
+            for row, x in zip(rows, turned(c, s, *(row.load(column, lanes) for row in rows)), strict=True):
                 row.store(column, x)
 
 
@@ -65,18 +70,17 @@ def _iterate(k: Builder, band: Band, has_failed: Local, sweep: Callable[[Value, 
     last, sweeps, largest = k.local(i64, size - 1), k.local(i64, 0), k.local(f64, 0.0)
     with k.loop(0, size) as at:
         largest.value = abs(d[at]).maximum(abs(e[at])).maximum(largest.value)
-    rounding, floor = largest.value * (2 * _TOLERANCE), k.local(f64, _NEGLIGIBLE_SQUARE)
+    rounding, floor = largest.value * (2 * _TOLERANCE), k.local(f64, NEGLIGIBLE_SQUARE)
     with k.repeat() as loop:
         loop.leave_if((last.value <= 0) | has_failed.value)
         first = k.local(i64, last.value)
         with k.repeat() as search:
             above = first.value - 1
-            bound = abs(d[above] * d[first.value]).muladd(_TOLERANCE**2, floor.value)
-            search.leave_if(~(e[above] * e[above] > bound))
+            search.leave_if(~is_coupled(d[above], e[above], d[first.value], floor.value))
             first.value = above
         with k.branch(first.value == last.value) as (converged, otherwise):
             with converged:
-                last.value, floor.value = last.value - 1, _NEGLIGIBLE_SQUARE
+                last.value, floor.value = last.value - 1, NEGLIGIBLE_SQUARE
             with otherwise:
                 sweep(first.value, last.value)
                 floor.value = (floor.value * _RELAXATION).minimum(rounding * rounding)
@@ -139,12 +143,12 @@ def diagonalise_bidiagonal(
         f, bulge = k.local(f64, is_shifted.select(shifted, top.value)), k.local(f64, beside.value)
         with k.loop(first, last) as at:
             c, s, e[at - 1] = _rotation(f.value, bulge.value)
-            pivot, above = _turned(c, s, top.value, beside.value)
+            pivot, above = turned(c, s, top.value, beside.value)
             above = (is_shifted | (s == 0.0)).select(above, 0.0)
             below, following = s * d[at + 1], c * d[at + 1]
             _turn_rows(k, right, at, c, s)
             c, s, d[at] = _rotation(pivot, below)
-            f.value, top.value = _turned(c, s, above, following)
+            f.value, top.value = turned(c, s, above, following)
             bulge.value, beside.value = s * e[at + 1], c * e[at + 1]
             _turn_rows(k, left, at, c, s)
         d[last], e[last - 1] = top.value, f.value

@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from agog.backend.builder import Routine
 from agog.backend.cpu.factorisations.determinants import adjugate, det, slogdet
+from agog.backend.cpu.factorisations.jacobi import jacobi
 from agog.backend.cpu.factorisations.orthogonal import eigh, eigvalsh, pinv, qr, svd, svdvals
-from agog.backend.cpu.spec import CustomKernelCode
+from agog.backend.cpu.spec import FactorisationCode
 from agog.ir import ops
 from agog.ir.primitive import Primitive
 
-KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
+_KERNELS: dict[Primitive, Callable[[str, FactorisationCode], Routine]] = {
     ops.adjugate: adjugate,
     ops.det: det,
     ops.slogdet: slogdet,
@@ -22,3 +23,7 @@ KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
     ops.svdvals: svdvals,
     ops.pinv: pinv,
 }
+
+
+def factorisation(name: str, code: FactorisationCode) -> Routine:
+    return (jacobi if code.by_jacobi else _KERNELS[code.primitive])(name, code)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.factorisations.schedule import LINE
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
-from agog.backend.cpu.spec import CustomKernelCode
+from agog.backend.cpu.spec import FactorisationCode
 from agog.backend.math.floats import BIAS, FRACTION_BITS, power_of_two
 from agog.backend.matrix import Matrix
 from agog.ir.dtypes import DType, boolean, f64, i64
@@ -66,15 +66,16 @@ class Task:
         return copy
 
     def scale(self) -> Value:
-        """The power of two that brings the largest element of `x` to `SCALED_EXPONENT`, or as near as it can."""
-        k = self.k
-        if self.x.dtype is not f64:  # Its range is so narrow that one factor suits all.
-            return k.constant(f64, 2.0 ** (SCALED_EXPONENT - BIAS[self.x.dtype]))
-        largest = k.local(f64, 0.0)
+        k, largest = self.k, self.k.local(f64, 0.0)
         with k.loop(0, self.rows) as row, k.loop(0, self.columns) as column:
-            largest.value = abs(self.x.at(row, column)[0]).maximum(largest.value)
-        biased = largest.value.as_bits() >> FRACTION_BITS[f64]
-        return power_of_two((2 * BIAS[f64] + SCALED_EXPONENT - biased).minimum(2 * BIAS[f64] - 1))
+            largest.value = abs(self.x.at(row, column)[0].astype(f64)).maximum(largest.value)
+        return scale_for(largest.value)
+
+
+def scale_for(largest: Value) -> Value:
+    """The power of two that brings a matrix's largest element to `SCALED_EXPONENT`, or as near as it can."""
+    biased = largest.as_bits() >> FRACTION_BITS[f64]
+    return power_of_two((2 * BIAS[f64] + SCALED_EXPONENT - biased).minimum(2 * BIAS[f64] - 1))
 
 
 def put(target: Pointer, x: Value) -> None:
@@ -91,11 +92,11 @@ def copy_line(k: Builder, target: Matrix, row: Value, line: Pointer, count: Valu
 
 def for_each_matrix(
     results: int, operands: int = 1
-) -> Callable[[Callable[[Builder, Task], None]], Callable[[str, CustomKernelCode], Routine]]:
+) -> Callable[[Callable[[Builder, Task], None]], Callable[[str, FactorisationCode], Routine]]:
     """Make the emitter of a kernel from that of one task. All results of a task that fails are NaN."""
     accesses = operands + results
 
-    def decorate(factor: Callable[[Builder, Task], None]) -> Callable[[str, CustomKernelCode], Routine]:
+    def decorate(factor: Callable[[Builder, Task], None]) -> Callable[[str, FactorisationCode], Routine]:
         def body(k: Builder, frame: Frame, dtype: DType) -> None:
             with frame.tiles() as tile:
                 factor(k, task := Task(k, frame, tile, dtype))
