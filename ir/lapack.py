@@ -5,7 +5,7 @@ A running plan cannot raise LinAlgError, so a matrix that is not finite, or on w
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from agog.ir.dtypes import BY_NAME
-from agog.ir.types import TensorType
+from agog.ir.types import Shape, TensorType
 
 _NAN = {"f": math.nan, "c": complex(math.nan, math.nan)}
+_DOUBLE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
 
 
 def nan_on_failure(compute: Callable[..., Any], infer: Callable[..., list[TensorType]]) -> Callable[..., Any]:
@@ -25,26 +26,28 @@ def nan_on_failure(compute: Callable[..., Any], infer: Callable[..., list[Tensor
     alone, so that only the bad ones give NaN.
     """
 
+    @functools.lru_cache(64)  # Inference takes longer than factoring a small matrix.
+    def result_types(*operands: tuple[Any, Shape], **attrs: Any) -> list[TensorType]:
+        return infer(*(TensorType(BY_NAME[dtype.name], shape) for dtype, shape in operands), **attrs)
+
+    def attempt(arrays: list[Any], attrs: dict[str, Any]) -> tuple[Any, ...] | None:
+        if not np.isfinite(arrays[0]).all():  # Some routines would never end.
+            return None
+        try:
+            found = compute(*arrays, **attrs)
+        except np.linalg.LinAlgError:
+            return None
+        return found if isinstance(found, tuple) else (found,)
+
     def reference(*arrays: Any, **attrs: Any) -> tuple[Any, ...]:
-        types = infer(*(TensorType(BY_NAME[x.dtype.name], x.shape) for x in arrays), **attrs)
-        arrays = tuple([x.astype(np.promote_types(x.dtype, np.float64), copy=False) for x in arrays])
-
-        def attempt(index: tuple[int, ...]) -> tuple[Any, ...]:
-            parts = [x[index] for x in arrays] if index else arrays
-            if not np.isfinite(parts[0]).all():  # Some routines would never end.
-                raise np.linalg.LinAlgError
-            found = compute(*parts, **attrs)
-            return found if isinstance(found, tuple) else (found,)
-
-        with contextlib.suppress(np.linalg.LinAlgError):
-            return tuple(
-                [np.asarray(x, type.dtype.dtype) for x, type in zip(attempt(()), types, strict=True)]
-            )
+        types = result_types(*[(x.dtype, x.shape) for x in arrays], **attrs)
+        doubles = [x.astype(_DOUBLE[x.dtype.kind], copy=False) for x in arrays]
+        if found := attempt(doubles, attrs):
+            return tuple([np.asarray(x, type.dtype.dtype) for x, type in zip(found, types, strict=True)])
         results = tuple([np.full(x.shape, _NAN[x.dtype.kind], x.dtype.dtype) for x in types])
         for index in np.ndindex(arrays[0].shape[:-2]):
-            with contextlib.suppress(np.linalg.LinAlgError):
-                for result, x in zip(results, attempt(index), strict=True):
-                    result[index] = x
+            for result, x in zip(results, attempt([x[index] for x in doubles], attrs) or (), strict=False):
+                result[index] = x
         return results
 
     return reference

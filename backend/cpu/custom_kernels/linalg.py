@@ -99,15 +99,15 @@ def solve(name: str, code: CustomKernelCode) -> Routine:
                 exchange(k, x, step, chosen, columns)
 
             factor_with_pivots(k, lu, size, size, follow, skips_zeros=False)
-            substitute_twice(k, lu, x, size, columns)
+            substitute(k, lu, x, size, columns, k.constant(boolean, True))
+            substitute_upper(k, lu, x, size, columns)
 
     return kernel(name, 4, 0, body)
 
 
-def substitute_twice(k: Builder, lu: Matrix, x: Matrix, size: Value, columns: Value) -> None:
-    """X = U⁻¹ L⁻¹ X. Read from its last element backwards, an upper triangle is a lower one."""
-    substitute(k, lu, x, size, columns, k.constant(boolean, True))
-    upper = Matrix(lu.at(size - 1, size - 1), -lu.row_stride, -lu.column_stride)
+def substitute_upper(k: Builder, u: Matrix, x: Matrix, size: Value, columns: Value) -> None:
+    """X = U⁻¹ X. Read from its last element backwards, an upper triangle is a lower one."""
+    upper = Matrix(u.at(size - 1, size - 1), -u.row_stride, -u.column_stride)
     backwards = Matrix(x.row(size - 1), -x.row_stride, x.column_stride)
     substitute(k, upper, backwards, size, columns, k.constant(boolean, False))
 

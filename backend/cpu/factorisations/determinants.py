@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from agog.backend.builder import Builder, Value
-from agog.backend.cpu.custom_kernels.linalg import exchange, factor_with_pivots, substitute_twice
+from agog.backend.cpu.custom_kernels.blocks import substitute
+from agog.backend.cpu.custom_kernels.linalg import exchange, factor_with_pivots, substitute_upper
 from agog.backend.cpu.factorisations.orthogonal import Singular
 from agog.backend.cpu.factorisations.task import Task, for_each_matrix, put
 from agog.backend.math.exponential import LN2
@@ -77,7 +78,8 @@ def adjugate(k: Builder, task: Task) -> None:
         with k.loop(0, size) as row, k.loop(0, size) as column:
             inverse.row(row)[column] = (row == column).astype(f64)
         determinant = _factor(k, task, lu, inverse).value
-        substitute_twice(k, lu, inverse, size, size)
+        substitute(k, lu, inverse, size, size, k.constant(boolean, True))
+        substitute_upper(k, lu, inverse, size, size)
         is_regular = k.local(boolean, abs(determinant) >= 2.0 ** (1 - BIAS[f64]))
         with k.loop(0, size) as row, k.loop(0, size) as column:
             put(result.at(row, column), element := determinant * inverse.row(row)[column])
@@ -90,12 +92,12 @@ def _adjugate_by_svd(k: Builder, task: Task, result: Matrix) -> None:
     """Rotations have the determinant 1, and each reflector that does anything has -1."""
     found, sign = Singular(k, task, has_vectors=True), k.local(f64, 1.0)
     for h in found.reflectors:
-        with k.loop(0, found.count - h.offset) as at:
+        with k.loop(0, task.rows - h.offset) as at:
             sign.value = (h.taus[at] != 0.0).select(-sign.value, sign.value)
 
     def product_of_others(own: Value) -> Value:
         product = _Product(k)
-        with k.loop(0, found.count) as at, k.when(at != own):
+        with k.loop(0, task.rows) as at, k.when(at != own):
             product.multiply(found.values[at] / found.scale)
         return product.value * sign.value
 

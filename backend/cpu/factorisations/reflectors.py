@@ -14,6 +14,7 @@ from agog.backend.matrix import Matrix
 from agog.ir.dtypes import f64
 
 _CHAINS = 4  # of additions, to hide their latency
+BLOCK = 8  # rows, which stay in the cache while many reflectors pass
 
 
 class Reflectors(NamedTuple):
@@ -114,6 +115,8 @@ def multiply_out(k: Builder, h: Reflectors, count: Value, product: Matrix, rows:
     with k.loop(0, rows) as row, k.loop(0, h.size, lanes) as at:
         is_diagonal = k.iota(f64, lanes) == (row - at).astype(f64)
         product.row(row).store(at, is_diagonal.select(k.constant(f64, 1.0), 0.0))
-    with k.loop(0, count) as done:
-        number = count - 1 - done
-        reflect_rows(k, h, number, product, number + h.offset, rows)
+    with k.loop(0, rows, BLOCK) as top:
+        end = (top + BLOCK).minimum(rows)
+        needed = count.minimum(end - h.offset)  # A later one would meet only zeros.
+        with k.loop(0, needed) as done:
+            reflect_rows(k, h, needed - 1 - done, product, top, end)

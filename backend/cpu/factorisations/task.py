@@ -32,6 +32,12 @@ class Task:
         self.columns: Value = frame.extras[1]
         self.is_full: Value = frame.extras[2] != 0
         self.has_failed = k.local(boolean, False)
+        self.is_wide = self.rows < self.columns
+        self.count, self.length = self.rows.minimum(self.columns), self.rows.maximum(self.columns)
+
+    def as_tall(self, x: Matrix) -> Matrix:
+        """`x`, transposed if the task's matrix is wide."""
+        return x.replaced_if(self.is_wide, x.transposed)
 
     def matrix(self, rows: Value, columns: Value) -> Matrix:
         """New scratch memory. A row has an odd number of cache lines, so a column is spread over the cache."""
