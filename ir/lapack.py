@@ -31,7 +31,7 @@ def nan_on_failure(compute: Callable[..., Any], infer: Callable[..., list[Tensor
         return infer(*(TensorType(BY_NAME[dtype.name], shape) for dtype, shape in operands), **attrs)
 
     def attempt(arrays: list[Any], attrs: dict[str, Any]) -> tuple[Any, ...] | None:
-        if not np.isfinite(arrays[0]).all():  # Some routines would never end.
+        if np.count_nonzero(np.isfinite(arrays[0])) < arrays[0].size:  # Some routines would never end.
             return None
         try:
             found = compute(*arrays, **attrs)

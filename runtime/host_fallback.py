@@ -1,4 +1,4 @@
-"""Runs an op that has no kernel, such as an SVD, by calling its NumPy reference."""
+"""Runs an op that has no kernel, such as a complex SVD, by calling its NumPy reference."""
 
 from __future__ import annotations
 
@@ -21,11 +21,22 @@ def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
     assert compute is not None
     attrs = {key: tuple(x) if isinstance(x, list) else x for key, x in attrs.items()}  # JSON has no tuples.
     count = attrs.pop("arity")
+    views: dict[int, tuple[Any, Any]] = {}
 
+    def view(at: int, x: Storage) -> Any:
+        """Making a view costs as much as a small op, and the memory pool mostly gives out the same buffers."""
+        key, array = views.get(at, (None, None))
+        if key != (x._address, x._spec):
+            memory = HostMemory(x, is_read_only=at < count)
+            del memory.held  # The view is used only while a tensor is at that address.
+            key, array = views[at] = (x._address, x._spec), np.asarray(memory)
+        return array
+
+    @np.errstate(all="ignore")
     def step(*tensors: Storage) -> None:
-        with np.errstate(all="ignore"):
-            found = compute(*(np.asarray(HostMemory(x)) for x in tensors[:count]), **attrs)
-        for x, array in zip(tensors[count:], found if isinstance(found, tuple) else [found], strict=True):
-            np.asarray(HostMemory(x, is_read_only=False))[...] = array
+        arrays = list(map(view, range(len(tensors)), tensors))
+        found = compute(*arrays[:count], **attrs)
+        for target, array in zip(arrays[count:], found if isinstance(found, tuple) else [found], strict=True):
+            target[...] = array
 
     return step
