@@ -58,8 +58,7 @@ def _hermitian(x: Any) -> Any:
 
 
 def _fix_phases(vectors: Any) -> Any:
-    """Scale each complex column, in place, so that its largest element is real and
-    positive. Returns the factors."""
+    """Scale each column, in place, so that its largest element is real and positive. Returns the factors."""
     largest = abs(vectors).argmax(-2, keepdims=True)
     pivots = np.take_along_axis(vectors, largest, -2)
     vectors *= (factors := pivots.conj() / abs(pivots))
@@ -69,7 +68,7 @@ def _fix_phases(vectors: Any) -> Any:
 
 def eigh(x: Any) -> tuple[Any, Any]:
     values, vectors = np.linalg.eigh(_hermitian(x))
-    if x.dtype.kind == "c" and x.size:
+    if x.size:
         _fix_phases(vectors)
     return values, vectors
 
@@ -80,7 +79,7 @@ def eigvalsh(x: Any) -> Any:
 
 def svd(x: Any, *, full: bool) -> tuple[Any, Any, Any]:
     u, s, vh = np.linalg.svd(x, full_matrices=full)
-    if x.dtype.kind == "c" and x.size:
+    if x.size:
         count = s.shape[-1]
         vh[..., :count, :] *= _fix_phases(u[..., :count]).mT.conj()
     return u, s, vh

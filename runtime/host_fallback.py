@@ -24,7 +24,7 @@ def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
     views: dict[int, tuple[Any, Any]] = {}
 
     def view(at: int, x: Storage) -> Any:
-        """Making a view costs as much as a small op, and the memory pool mostly gives out the same buffers."""
+        """Making a view costs as much as a small op, and the memory pool mostly gives the same buffers."""
         key, array = views.get(at, (None, None))
         if key != (x._address, x._spec):
             memory = HostMemory(x, is_read_only=at < count)

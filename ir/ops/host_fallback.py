@@ -1,4 +1,4 @@
-"""The record of an op that has no kernel, such as an SVD. The plan calls NumPy for it, on the host."""
+"""The record of an op, such as an SVD, for which the plan calls NumPy on the host if it has no kernel."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ def _batched(op: Operation, size: int, *operands: Value) -> tuple[Value, ...]:
 
 
 class HostFallback(Primitive):
-    """An op whose `reference` is what really runs. It becomes a `buffer.hosted`.
+    """An op whose `reference` really runs, unless the CPU has a kernel for its dtype and sizes
+    (`backend/cpu/factorisations/`). It becomes a `buffer.hosted`.
 
     The reference must be pure, and must not raise whatever the numbers are. The op takes no float16 or
     bfloat16, and must accept extra leading batch axes. Its attributes must fit in JSON, since plans are

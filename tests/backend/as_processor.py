@@ -131,6 +131,10 @@ PROGRAMS = {
     "convolution": (convolution, floats(2, 3, 10, 18), floats(5, 3, 3, 3)),
     "procedures": (lambda xp, x: (xp.argsort(x, stable=True), xp.cumulative_sum(x, axis=0)), matrix),
     "factorisations": (lambda xp, a: (xp.linalg.solve(a, a.T), xp.linalg.cholesky(a @ a.T)), square),
+    "spectra": (
+        lambda xp, a: (xp.linalg.eigvalsh((a + a.T)[:3, :3]), abs(xp.linalg.svd(a)[0]), xp.linalg.det(a)),
+        square,
+    ),
     "transforms": (lambda xp, x: xp.fft.irfft2(xp.fft.rfft2(x)[:, :20] * 0.5), floats(131, 70)),
     "drivers": (drivers, floats(4, 4), floats(70, 21), floats(21)),
     "draws": (draws,),

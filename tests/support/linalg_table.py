@@ -55,9 +55,9 @@ def _span(xp, x):
 
 
 def _turns(vectors):
-    """What makes the largest element of each complex column positive."""
+    """What makes the largest element of each column positive."""
     pivots = np.take_along_axis(vectors, abs(vectors).argmax(-2, keepdims=True), -2)
-    return pivots.conj() / abs(pivots) if vectors.dtype.kind == "c" else np.ones_like(pivots)
+    return pivots.conj() / abs(pivots)
 
 
 def _svd(x, full_matrices=True):

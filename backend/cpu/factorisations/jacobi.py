@@ -12,7 +12,7 @@ from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.factorisations.iterations import NEGLIGIBLE_SQUARE, is_coupled, turned
 from agog.backend.cpu.factorisations.schedule import JACOBI_LANES as LANES
 from agog.backend.cpu.factorisations.schedule import JACOBI_UP_TO
-from agog.backend.cpu.factorisations.task import put, scale_for
+from agog.backend.cpu.factorisations.task import put, scale_for, sign_of_largest
 from agog.backend.cpu.nests.tiles import Frame, kernel
 from agog.backend.cpu.spec import FactorisationCode
 from agog.backend.matrix import Matrix
@@ -71,14 +71,15 @@ def jacobi(name: str, code: FactorisationCode) -> Routine:
                 places = _places(k, a, size, column)
                 store(1, a[column, column] / scale, places)
                 if v is not None:
+                    sign = sign_of_largest(k, size, lambda row: v[row, column], LANES)
                     with k.loop(0, size) as row:
-                        store(2, v[row, column], places + row * size)
+                        store(2, v[row, column] * sign, places + row * size)
 
     return kernel(name, 2 + has_vectors, 3, body)
 
 
 def _prepare(k: Builder, a: _Matrices, v: _Matrices | None, size: Value) -> Value:
-    """Scale `a` and make it symmetric, and make `v` the identity. Where `a` is not finite, all becomes NaN."""
+    """Scale `a` and make it symmetric, and make `v` the identity. A lane that is not finite becomes NaN."""
     largest, flaw = k.local(f64, 0.0, LANES), k.local(f64, 0.0, LANES)
     with k.loop(0, size) as row, k.loop(0, size) as column:
         largest.value = abs(a[row, column]).maximum(largest.value)

@@ -21,7 +21,7 @@ from agog.backend.cpu.factorisations.reflectors import (
     reflect_columns,
     reflect_rows,
 )
-from agog.backend.cpu.factorisations.task import Task, copy_line, for_each_matrix, put
+from agog.backend.cpu.factorisations.task import Task, copy_line, for_each_matrix, put, sign_of_largest
 from agog.backend.matrix import Matrix
 from agog.ir.dtypes import f64, i64
 
@@ -94,7 +94,10 @@ def _symmetric_eigenproblem(k: Builder, task: Task, has_vectors: bool) -> None:
         place = _place(k, band.diagonal, size, at, lambda x: x)
         put(task.others[0].data + place, band.diagonal[at] / scale)
         if vectors is not None:
-            copy_line(k, task.others[1].transposed, place, vectors.rows.row(at), size)
+            vector = vectors.rows.row(at)
+            copy_line(
+                k, task.others[1].transposed, place, vector, size, sign_of_largest(k, size, vector.load)
+            )
 
 
 @for_each_matrix(results=1)
@@ -110,7 +113,7 @@ def eigh(k: Builder, task: Task) -> None:
 class Singular:
     """The SVD of a task's matrix times `scale`, or of its transpose if it is wide.
 
-    The values are in no order, and may be negative. `left` and `right` are empty without vectors.
+    The values are in no order, and may be negative. Only with vectors has it `left` and `right`.
     """
 
     def __init__(self, k: Builder, task: Task, has_vectors: bool) -> None:
@@ -125,10 +128,8 @@ class Singular:
         self.values, self.left_count = band.diagonal, task.is_full.select(length, count)
         left = right = None
         if has_vectors:
-            left, right = (
-                _product(task, of_left, count, self.left_count),
-                _product(task, of_right, count - 1, count),
-            )
+            left = _product(task, of_left, count, self.left_count)
+            right = _product(task, of_right, count - 1, count)
             self.left, self.right = left.rows, right.rows
         diagonalise_bidiagonal(k, band, left, right, task.has_failed)
 
@@ -156,17 +157,12 @@ class Singular:
         """Store V W Uᵀ, where `weight` gives the diagonal of W by number. It uses up the vectors."""
         k, product, count, length = self._k, self._work, self._task.count, self._task.length
         with k.loop(0, count) as row:
-            _multiply(k, self.right.row(row), count, -weight(row))
+            copy_line(k, self.right, row, self.right.row(row), count, -weight(row))
             with k.loop(0, length) as column:
                 product.row(row)[column] = 0.0
         subtract_product(k, product, self.right.transposed, self.left, count, length, count)
         with k.loop(0, count) as row:
             copy_line(k, self._task.as_tall(result), row, product.row(row), length)
-
-
-def _multiply(k: Builder, line: Pointer, size: Value, factor: Value) -> None:
-    with k.loop(0, size, lanes := k.lanes(f64)) as at:
-        line.store(at, line.load(at, lanes) * factor)
 
 
 @for_each_matrix(results=1)
@@ -182,9 +178,11 @@ def svd(k: Builder, task: Task) -> None:
     left, right = u.transposed.replaced_if(task.is_wide, vh), vh.replaced_if(task.is_wide, u.transposed)
     with k.loop(0, task.count) as at:
         place = found.store_value(values, at)
-        _multiply(k, found.right.row(at), task.count, k.constant(f64, 1.0).copysign(found.values[at]))
-        copy_line(k, left, place, found.left.row(at), task.length)
-        copy_line(k, right, place, found.right.row(at), task.count)
+        long, short = found.left.row(at), found.right.row(at)
+        of_u = sign_of_largest(k, task.rows, k.choose(task.is_wide, short, long).load)
+        of_vh = of_u * of_u.copysign(found.values[at])
+        copy_line(k, left, place, long, task.length, task.is_wide.select(of_vh, of_u))
+        copy_line(k, right, place, short, task.count, task.is_wide.select(of_u, of_vh))
     with k.loop(task.count, found.left_count) as at:
         copy_line(k, left, at, found.left.row(at), task.length)
 
@@ -204,17 +202,14 @@ def pinv(k: Builder, task: Task) -> None:
     (tolerance, result), count, length, scale = task.others, task.count, task.length, task.scale()
     rtol = k.constant(f64, 0.0).maximum(tolerance.data[0].astype(f64))
     with task.borrowing():
-        work, r = (
-            task.loaded(task.as_tall(task.x).transposed, count, length, scale),
-            task.matrix(count, count),
-        )
+        work = task.loaded(task.as_tall(task.x).transposed, count, length, scale)
+        r = task.matrix(count, count)
         size, inverse = _size(k, work, count, length), _triangularise(task, work, length, count, r, count)
         substitute_upper(k, r, inverse, count, length)
         condition = size * _size(k, inverse, count, length)
     with k.branch(condition * (rtol + _NEARLY_SINGULAR) < 0.5) as (is_regular, otherwise):
         with is_regular, k.loop(0, count) as row:
-            _multiply(k, inverse.row(row), length, scale)
-            copy_line(k, task.as_tall(result), row, inverse.row(row), length)
+            copy_line(k, task.as_tall(result), row, inverse.row(row), length, scale)
         with otherwise:
             found, largest = Singular(k, task, has_vectors=True), k.local(f64, 0.0)
             with k.loop(0, count) as at:

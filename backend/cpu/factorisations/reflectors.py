@@ -39,7 +39,7 @@ def _in_groups(k: Builder, start: Value, stop: Value, step: int, body: Callable[
 def make_reflector(k: Builder, h: Reflectors, number: Value, image: Pointer) -> None:
     """Turn a row, from its start on, into the reflector that clears all but its first element.
 
-    What that element becomes goes to `image`. As in LAPACK its sign changes, unless there is nothing to clear.
+    What that element becomes goes to `image`. As in LAPACK its sign changes, unless the rest are all 0.
     """
     v, start, lanes = h.vectors.row(number), number + h.offset, k.lanes(f64)
     first, aligned, largest = v[start], start & -lanes, k.local(f64, 0.0)

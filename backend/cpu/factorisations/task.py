@@ -40,7 +40,7 @@ class Task:
         return x.replaced_if(self.is_wide, x.transposed)
 
     def matrix(self, rows: Value, columns: Value) -> Matrix:
-        """New scratch memory. A row has an odd number of cache lines, so a column is spread over the cache."""
+        """New scratch memory. A row has an odd number of cache lines, to spread a column over the cache."""
         stride = (columns + (LINE - 1)) & -LINE | LINE
         data, self._free = self._free, self._free + rows * stride
         return Matrix(data, stride, self.k.constant(i64, 1))
@@ -84,16 +84,27 @@ def scale_for(largest: Value) -> Value:
     return power_of_two((2 * BIAS[f64] + SCALED_EXPONENT - biased).minimum(2 * BIAS[f64] - 1))
 
 
+def sign_of_largest(k: Builder, count: Value, element: Callable[[Value], Value], lanes: int = 1) -> Value:
+    """1 or -1, like the first element of the greatest magnitude. A vector times this has the sign that
+    `ir/lapack.py` gives it."""
+    largest = k.local(f64, 0.0, lanes)
+    with k.loop(0, count) as at:
+        largest.value = (abs(x := element(at)) > abs(largest.value)).select(x, largest.value)
+    return k.constant(f64, 1.0).copysign(largest.value)
+
+
 def put(target: Pointer, x: Value) -> None:
     """Store one element of a result."""
     assert isinstance(target.element, DType)
     target[0] = x.astype(target.element)
 
 
-def copy_line(k: Builder, target: Matrix, row: Value, line: Pointer, count: Value) -> None:
-    """Store a row of a result."""
+def copy_line(
+    k: Builder, target: Matrix, row: Value, line: Pointer, count: Value, factor: Value | float = 1.0
+) -> None:
+    """Store a row of a result. Adding 0 clears the sign of a zero."""
     with k.loop(0, count) as column:
-        put(target.at(row, column), line[column])
+        put(target.at(row, column), line[column] * factor + 0.0)
 
 
 def for_each_matrix(

@@ -1,7 +1,7 @@
-"""The ops of `ag.linalg` that have no generated kernel: SVD, QR, eigenvalues, determinants, least squares.
+"""The ops of `ag.linalg` that may run in NumPy: SVD, QR, eigenvalues, determinants, least squares.
 
-Their primitives are host fallbacks: the plan calls NumPy, and so LAPACK, even for tensors on a GPU. A matrix
-that is not finite gives NaN, and raises nothing.
+Their primitives are host fallbacks: unless the CPU has a kernel for the call, the plan calls NumPy, and so
+LAPACK, even for tensors on a GPU. A matrix that is not finite gives NaN, and raises nothing.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""SVD, eigendecompositions, QR and determinants, as host fallbacks to LAPACK, and their derivatives.
+"""SVD, eigendecompositions, QR and determinants, which are host fallbacks, and their derivatives.
 
 The last two axes hold the matrices. A rule builds terms only for the results that have gradients. The terms
 for vectors divide by the gaps between the values, and `_Spectrum` decides what happens where values repeat.

@@ -320,7 +320,7 @@ def draws(x):
 
 
 def decomposes(x):
-    return ag.fori_loop(0, 3, lambda _, x: ag.linalg.svdvals(x * x[:, None]), x)
+    return ag.fori_loop(0, 3, lambda _, x: ag.linalg.svdvals(x * x[:, None] * 1j), x)
 
 
 def exp(x):

@@ -127,7 +127,7 @@ def test_a_matrix_on_which_lapack_fails_gives_nan(monkeypatch):
         return original(x)
 
     monkeypatch.setattr(np.linalg, "eigvalsh", eigvalsh)
-    assert_same_bits(linalg.eigvalsh(np.array([[[7.0]], [[2.0]]])), [[np.nan], [2.0]])
+    assert_same_bits(linalg.eigvalsh(np.array([[[7.0]], [[2.0]]], complex)), [[np.nan], [2.0]])
 
 
 def test_a_negative_rcond_means_the_machines_precision():

@@ -106,7 +106,7 @@ def frequent_switches():
 
 
 UPDATES = {
-    "a host fallback": lambda v: v.assign_add(ag.linalg.det(ag.eye(2) + 0 * v)),
+    "a host fallback": lambda v: v.assign_add(ag.linalg.det(ag.eye(2) + 0j * v).real),
     "a callback": lambda v: (old := v + 1, ag.debug.callback(lambda: None), v.assign(old)),
     "a print": lambda v: (old := v + 1, ag.debug.print(old, file=io.StringIO()), v.assign(old)),
     "a loop": lambda v: v.assign(
