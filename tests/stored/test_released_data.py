@@ -223,7 +223,8 @@ def test_a_pickled_graph_names_its_ops():
 def test_named_results_open(stored):
     for name, expected in results().items():
         assert type(stored["results"][name]) is type(expected)
-        assert_close(stored["results"][name], expected)
+        unique = abs if name in ("svd", "eigh") else ag.asarray  # The signs of those vectors were NumPy's.
+        assert_close(map(unique, stored["results"][name]), map(unique, expected))
     assert stored["limits"] == [ag.finfo(ag.float16), ag.iinfo(ag.int8)]
     assert stored["limits"][0].max == 65504 and stored["limits"][1].min == -128
     assert stored["mismatches"] == ag.nn.Linear(1, 1).load_state_dict({}, strict=False)

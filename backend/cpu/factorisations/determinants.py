@@ -97,8 +97,9 @@ def _adjugate_by_svd(k: Builder, task: Task, result: Matrix) -> None:
 
     def product_of_others(own: Value) -> Value:
         product = _Product(k)
+        product.multiply(sign.value)
         with k.loop(0, task.rows) as at, k.when(at != own):
             product.multiply(found.values[at] / found.scale)
-        return product.value * sign.value
+        return product.value
 
     found.store_reversed(result, product_of_others)

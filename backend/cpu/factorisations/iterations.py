@@ -83,7 +83,7 @@ def _iterate(k: Builder, band: Band, has_failed: Local, sweep: Callable[[Value, 
                 last.value, floor.value = last.value - 1, NEGLIGIBLE_SQUARE
             with otherwise:
                 sweep(first.value, last.value)
-                floor.value = (floor.value * _RELAXATION).minimum(rounding * rounding)
+                floor.value = (rounding * rounding).minimum(floor.value * _RELAXATION)
                 sweeps.value += 1
                 has_failed.value = sweeps.value > _MOST_SWEEPS * size
         e[first.value - 1] = 0.0

@@ -95,12 +95,12 @@ def _prepare(k: Builder, a: _Matrices, v: _Matrices | None, size: Value) -> Valu
 def _diagonalise(k: Builder, a: _Matrices, v: _Matrices | None, size: Value) -> None:
     """It ends, since each rotation takes an element's square from the sum of those off the diagonal."""
     with k.repeat() as loop:
-        has_turned = k.local(boolean, False)
+        is_done = k.local(boolean, True)
         with k.loop(0, size - 1) as p, k.loop(p + 1, size) as q:
             top, beside, bottom = a[p, p], a[p, q], a[q, q]
             is_turned = is_coupled(top, beside, bottom, NEGLIGIBLE_SQUARE)
             with k.when(is_turned.any()):
-                has_turned.value = True
+                is_done.value = k.constant(boolean, False)
                 half_gap, square = (top - bottom) * 0.5, beside * beside
                 run = is_turned.select(abs(half_gap) + half_gap.muladd(half_gap, square).sqrt(), 1.0)
                 rise = is_turned.select((half_gap < 0.0).select(-beside, beside), 0.0)
@@ -114,7 +114,7 @@ def _diagonalise(k: Builder, a: _Matrices, v: _Matrices | None, size: Value) -> 
                         v[row, p], v[row, q] = turned(c, s, v[row, p], v[row, q])
                 a[p, p], a[q, q] = top + shift, bottom - shift
                 a[p, q] = a[q, p] = is_turned.select(0.0, beside)
-        loop.leave_if(~has_turned.value)
+        loop.leave_if(is_done.value)
 
 
 def _places(k: Builder, a: _Matrices, size: Value, at: Value) -> Value:
