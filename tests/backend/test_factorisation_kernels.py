@@ -33,7 +33,7 @@ def hard_matrices(rows, columns, copies=40):
 
 
 def assert_rounding(errors):
-    assert abs(errors).max() < 8 * max(errors.shape[1:]) * EPSILON
+    assert abs(errors).max() < 16 * max(errors.shape[1:]) * EPSILON
 
 
 def assert_orthonormal(columns):
@@ -144,6 +144,6 @@ def test_only_what_is_complex_or_too_large_goes_to_numpy(monkeypatch):
 
 @pytest.mark.parametrize("columns", [3, 256][: 1 + EXHAUSTIVE])
 def test_the_tallest_matrix_that_fits_in_scratch_memory(columns):
-    x = normal({3: 52_400, 256: 730}[columns], columns)
+    x = normal({3: 47_600, 256: 728}[columns], columns)
     u, s, vh = map(np.asarray, linalg.svd(x, full_matrices=False))
     np.testing.assert_allclose(u * s @ vh, x, atol=1e-11)

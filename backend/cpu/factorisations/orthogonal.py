@@ -20,6 +20,7 @@ from agog.backend.cpu.factorisations.reflectors import (
     multiply_out,
     reflect_columns,
     reflect_rows,
+    reflect_symmetric,
 )
 from agog.backend.cpu.factorisations.task import Task, copy_line, for_each_matrix, put, sign_of_largest
 from agog.backend.matrix import Matrix
@@ -80,11 +81,11 @@ def _symmetric_eigenproblem(k: Builder, task: Task, has_vectors: bool) -> None:
     with k.loop(1, size) as row, k.loop(0, row) as column:
         work.row(row)[column] = work.row(column)[row] = (work.row(row)[column] + work.row(column)[row]) * 0.5
     band, h = Band(task.vector(size), task.vector(size - 1), size), _reflectors(task, work, size, size, 1)
+    spare = task.matrix(k.constant(i64, 1), size).data
     with k.loop(0, size - 2) as step:
         band.diagonal[step] = work.row(step)[step]
         make_reflector(k, h, step, band.beside + step)
-        reflect_rows(k, h, step, work, step + 1, size)
-        reflect_columns(k, h, step, work, step + 1, size)
+        reflect_symmetric(k, h, step, work, spare)
     with k.loop((size - 2).maximum(0), size) as step:
         band.diagonal[step] = work.row(step)[step]
         band.beside[step] = (step + 1 < size).select(work.row(step)[size - 1], 0.0)

@@ -108,6 +108,34 @@ def reflect_columns(k: Builder, h: Reflectors, number: Value, x: Matrix, begin: 
         _in_groups(k, begin & -lanes, end, lanes, reflect)
 
 
+def reflect_symmetric(k: Builder, h: Reflectors, number: Value, x: Matrix, w: Pointer) -> None:
+    """Reflect both the rows and the columns of a symmetric matrix, as `x -= v wᵀ + w vᵀ`. `w` is scratch.
+
+    Each row is kept only from the vector that holds its diagonal element.
+    """
+    v, tau, lanes = h.vectors.row(number), h.taus[number], k.lanes(f64)
+    start = number + h.offset
+    with k.loop(start & -lanes, h.size, lanes) as at:
+        w.store(at, k.constant(f64, 0, lanes))
+    overlap = k.local(f64, 0.0)  # vᵀ x v
+    with k.loop(start, h.size) as index:
+        row, weight, own = x.row(index), v[index].splat(lanes), index & -lanes
+        total = k.local(f64, row.load(own, lanes) * v.load(own, lanes), lanes)
+        with k.loop(own + lanes, h.size, lanes) as at:
+            part = row.load(at, lanes)
+            total.value = part.muladd(v.load(at, lanes), total.value)
+            w.store(at, part.muladd(weight, w.load(at, lanes)))
+        w[index] = element = w[index] + total.value.sum()
+        overlap.value = element.muladd(v[index], overlap.value)
+    factor = (-0.5 * tau * overlap.value).splat(lanes)
+    with k.loop(start & -lanes, h.size, lanes) as at:
+        w.store(at, factor.muladd(v.load(at, lanes), w.load(at, lanes)) * tau)
+    with k.loop(start, h.size) as index:
+        row, of_w, of_v = x.row(index), v[index].splat(lanes), w[index].splat(lanes)
+        with k.loop(index & -lanes, h.size, lanes) as at:  # A fused product would break the symmetry.
+            row.store(at, row.load(at, lanes) - (of_w * w.load(at, lanes) + of_v * v.load(at, lanes)))
+
+
 @outlined
 def multiply_out(k: Builder, h: Reflectors, count: Value, product: Matrix, rows: Value) -> None:
     """Make the rows of `product` the first columns of the product of `count` reflectors."""

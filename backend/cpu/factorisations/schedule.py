@@ -14,7 +14,7 @@ from agog.ir.sizes import at_most, less, maximum, minimum, scaled
 from agog.ir.types import TensorType
 
 LINE = 8  # the float64s in a cache line. Padding adds less than two lines to a row in scratch memory.
-MOST_VECTORS = 4  # that a kernel keeps in scratch memory beside its matrices
+MOST_VECTORS = 5  # that a kernel keeps in scratch memory beside its matrices
 JACOBI_UP_TO, JACOBI_LANES = 4, 8  # rows of a matrix, and matrices in a task
 
 
@@ -31,7 +31,7 @@ _COSTS: dict[Primitive, _Cost] = {
     ops.slogdet: _Cost(512, 2),
     ops.adjugate: _Cost(256, 8),
     ops.qr: _Cost(256, 8),
-    ops.eigvalsh: _Cost(128, 20),
+    ops.eigvalsh: _Cost(256, 20),
     ops.eigh: _Cost(256, 30),
     ops.svdvals: _Cost(256, 30),
     ops.svd: _Cost(256, 50),
