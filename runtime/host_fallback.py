@@ -1,4 +1,4 @@
-"""Runs an op that has no kernel, such as an SVD, by calling its NumPy reference."""
+"""Runs an op that has no kernel, such as a complex SVD, by calling its NumPy reference."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ def fallback_step(name: str, attrs: Mapping[str, Any]) -> Callable[..., None]:
     attrs = {key: tuple(x) if isinstance(x, list) else x for key, x in attrs.items()}  # JSON has no tuples.
     count = attrs.pop("arity")
 
+    @np.errstate(all="ignore")
     def step(*tensors: Storage) -> None:
-        with np.errstate(all="ignore"):
-            found = compute(*(loader.show(x, False) for x in tensors[:count]), **attrs)
+        found = compute(*(loader.show(x, False) for x in tensors[:count]), **attrs)
         for x, array in zip(tensors[count:], found if isinstance(found, tuple) else [found], strict=True):
             loader.show(x, True)[...] = array
 

@@ -18,6 +18,7 @@ from agog.backend.cpu.spec import (
     ContractionCode,
     ControlFlowCode,
     CustomKernelCode,
+    FactorisationCode,
     MatmulCode,
     TransposeCode,
 )
@@ -44,6 +45,13 @@ class CpuTarget:
     def stages(self) -> Mapping[str, str]:
         return {"scalar": ".ir", "llvm": ".ll", "asm": ".s"}
 
+    @staticmethod
+    def has_kernel(hosted: Operation) -> bool:
+        """Whether it can schedule this host fallback, which then needs no NumPy."""
+        from agog.backend.cpu.factorisations.schedule import has_kernel
+
+        return has_kernel(hosted)
+
     def schedule(self, op: Operation, bindings: CpuBindings) -> CpuLaunch:
         if op.primitive is buffer.launch:
             return schedule_nest(op, bindings)
@@ -55,6 +63,10 @@ class CpuTarget:
             from agog.backend.cpu.custom_kernels.schedule import schedule_custom_kernel
 
             return schedule_custom_kernel(op, bindings)
+        if op.primitive is buffer.hosted:
+            from agog.backend.cpu.factorisations.schedule import schedule_factorisation
+
+            return schedule_factorisation(op, bindings)
         if op.primitive.kind is Kind.CONTROL:
             from agog.backend.cpu.control_flow.schedule import schedule_control_flow
 
@@ -108,6 +120,10 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.contraction.by_rows import by_rows
 
                 return (by_rows if code.is_by_rows else by_columns)(name, code.dtype)
+            case FactorisationCode():
+                from agog.backend.cpu.factorisations.kernels import factorisation
+
+                return factorisation(name, code)
             case CustomKernelCode():
                 from agog.backend.cpu.custom_kernels.kernels import KERNELS
 

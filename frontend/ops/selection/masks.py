@@ -87,7 +87,7 @@ def _coordinates(indices: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, 
 
 def unravelled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     """The coordinates of flat, row-major indices, which must be within the shape."""
-    rest, found = as_tensor(flat, index_dtype(math.prod(shape))), []
+    rest, found = as_tensor(flat, index_dtype(math.prod(shape))), list[Tensor]()
     for size in shape[:0:-1]:
         quotient = rest // size
         rest, found = quotient, [rest - quotient * size, *found]
