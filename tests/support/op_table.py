@@ -62,6 +62,30 @@ def _conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     return y if bias is None else y + bias[:, None, None]
 
 
+def _line_windows(x, size, stride, padding, fill=0):
+    """Of the shape (batch, channels, windows, size)."""
+    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding)], constant_values=fill)
+    return np.lib.stride_tricks.sliding_window_view(padded, size, 2)[:, :, ::stride]
+
+
+def _conv_transpose1d(x, weight, stride):
+    y = np.zeros((len(x), weight.shape[1], (x.shape[2] - 1) * stride + weight.shape[2]))
+    for at in range(x.shape[2]):
+        y[..., at * stride :][..., : weight.shape[2]] += np.tensordot(x[..., at], weight, 1)
+    return y
+
+
+def _adaptive_pool1d(by, x, count):
+    n = x.shape[-1]
+    return np.stack([by(x[..., i * n // count : -(-(i + 1) * n // count)], -1) for i in range(count)], -1)
+
+
+def _interpolate(x, size, mode):
+    n = x.shape[-1]
+    places = (np.arange(size) + 0.5) * n / size - 0.5
+    return np.apply_along_axis(lambda line: np.interp(places, np.arange(n), line), -1, x)
+
+
 def _attention(q, k, v, mask=0, causal=False):
     scores = q @ k.mT / math.sqrt(q.shape[-1]) + mask
     return np.exp(_log_softmax(np.where(np.tri(*scores.shape[-2:]) >= causal, scores, -np.inf))) @ v
@@ -148,6 +172,25 @@ NUMPY = SimpleNamespace(
         "conv2d": _conv2d,
         "max_pool2d": lambda x, *how: _image_windows(x, *how, x.min()).max((4, 5)),
         "avg_pool2d": lambda x, *how: _image_windows(x, *how).mean((4, 5)),
+        "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
+        "leaky_relu": lambda x: np.where(x > 0, x, x / 100),
+        "group_norm": lambda x, groups, weight: (
+            _layer_norm(x.reshape(len(x), groups, -1)).reshape(x.shape) * weight[:, None]
+        ),
+        "rms_norm": lambda x, size, eps: x / np.sqrt((x * x).mean(-1, keepdims=True) + eps),
+        "conv1d": lambda x, weight, stride, padding: np.einsum(
+            "ncxi,fci->nfx", _line_windows(x, weight.shape[2], stride, padding), weight
+        ),
+        "conv_transpose1d": _conv_transpose1d,
+        "max_pool1d": lambda x, *how: _line_windows(x, *how, x.min()).max(-1),
+        "avg_pool1d": lambda x, *how: _line_windows(x, *how).mean(-1),
+        "adaptive_max_pool1d": lambda x, count: _adaptive_pool1d(np.max, x, count),
+        "adaptive_avg_pool1d": lambda x, count: _adaptive_pool1d(np.mean, x, count),
+        "interpolate": _interpolate,
+        "cross_entropy": lambda x, labels, ignore_index: (
+            -_log_softmax(x)[np.arange(len(x)), labels][labels != ignore_index].mean()
+        ),
+        "binary_cross_entropy_with_logits": lambda x, y: (np.logaddexp(0, x) - x * y).mean(),
         "attention": _attention,
         "one_hot": lambda x, classes: np.eye(classes, dtype=np.float32)[x],
         "softmax_cross_entropy": lambda x, labels: -(labels * _log_softmax(x)).sum(-1),
@@ -417,6 +460,23 @@ ROWS = [
         ulps=64,
         cancels=True,
     ),
+    *elementwise("elu leaky_relu", 1, **FUNCTION),
+    Row("group_norm", [(2, 4, 3), (4,)], lambda xp, x, w: xp.group_norm(x, 2, w), **PRODUCT),
+    Row("rms_norm", [(2, 5)], lambda xp, x: xp.rms_norm(x, 5, eps=0.1), **COMPOSITE),
+    Row("conv1d", [(2, 2, 5), (3, 2, 3)], lambda xp, *xs: xp.conv1d(*xs, stride=2, padding=1), **PRODUCT),
+    Row(
+        "conv_transpose1d",
+        [(2, 2, 3), (2, 3, 3)],
+        lambda xp, *xs: xp.conv_transpose1d(*xs, stride=2),
+        **PRODUCT,
+    ),
+    Row("max_pool1d", [(1, 2, 5)], lambda xp, x: xp.max_pool1d(x, 3, 2, 1)),
+    Row("avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.avg_pool1d(x, 3, 2, 1), **COMPOSITE),
+    Row("adaptive_max_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_max_pool1d(x, 3)),
+    Row("adaptive_avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_avg_pool1d(x, 3), **COMPOSITE),
+    Row("interpolate", [(1, 2, 3)], lambda xp, x: xp.interpolate(x, 5, mode="linear"), **COMPOSITE),
+    Row("cross_entropy", [(3, 5)], lambda xp, x: xp.cross_entropy(x, LABELS, ignore_index=0), **COMPOSITE),
+    Row("binary_cross_entropy_with_logits", [(2, 3), (2, 3)], **COMPOSITE),
 ]
 
 

@@ -12,7 +12,16 @@ from agog.frontend.dispatch.op import op
 from agog.frontend.ops.math.elementwise import floor, maximum
 from agog.frontend.ops.nn.adaptive import adaptive_pool, along, places, taken
 from agog.frontend.ops.nn.windows import Sizes, per_axis
-from agog.frontend.ops.promotion import as_floats, as_items, as_tensor, as_value, shape_of
+from agog.frontend.ops.promotion import (
+    as_floats,
+    as_items,
+    as_tensor,
+    as_value,
+    as_wide_floats,
+    floating,
+    own_dtype,
+    shape_of,
+)
 from agog.frontend.ops.shapes.joining import concat, stack
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
@@ -139,10 +148,8 @@ def interpolate(
         raise ValueError(f"cannot resize images of the shape {shape} to {counts}")
     if mode == "area":
         return adaptive_pool(ops.reduce_sum, rank, as_floats(x), counts)
-    y, factors = (
-        as_floats(x) if mode in _RANKS else as_tensor(x),
-        [None] * rank if recompute_scale_factor else factors,
-    )
+    y = as_wide_floats(x) if mode in _RANKS else as_tensor(x)
+    factors = [None] * rank if recompute_scale_factor else factors
     times = [count // extent for count, extent in zip(counts, extents, strict=True)]
     is_whole = [count == n * extent for count, n, extent in zip(counts, times, extents, strict=True)]
     if (
@@ -153,4 +160,4 @@ def interpolate(
         return _repeated(y, times)
     for axis in reversed(range(rank)):
         y = _resampled(y, axis + 2, counts[axis], factors[axis], mode, bool(align_corners))
-    return y
+    return as_tensor(y, floating(own_dtype(x))) if mode in _RANKS else y
