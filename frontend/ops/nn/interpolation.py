@@ -32,6 +32,7 @@ from agog.ir.types import Shape, resized
 _ANY_RANK = "nearest", "nearest-exact", "area"
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _SHARPNESS = -0.75  # of the cubic kernel, as in PyTorch and OpenCV
+_SMALL_IMAGE = 128  # the height plus the width
 
 
 def _ratio(above: int, below: int) -> Tensor:
@@ -105,6 +106,15 @@ def _new_sizes(extents: Shape, size: Sizes | None, scale_factor: Any) -> tuple[S
     return tuple([n * int(each) if each.is_integer() else math.floor(n * each) for n, each in pairs]), factors
 
 
+def _nearest_factors(
+    extents: Shape, counts: Shape, factors: Sequence[float | None]
+) -> Sequence[float | None]:
+    """In a small 2D image, PyTorch ignores a factor such as 1.05 that only keeps or doubles a size."""
+    if len(counts) != 2 or all(x is None or x.is_integer() for x in factors) or sum(counts) > _SMALL_IMAGE:
+        return factors
+    return [None if count in (n, 2 * n) else x for n, count, x in zip(extents, counts, factors, strict=True)]
+
+
 @op
 def interpolate(
     x: ArrayLike,
@@ -149,7 +159,10 @@ def interpolate(
     if mode == "area":
         return adaptive_pool(ops.reduce_sum, rank, as_floats(x), counts)
     y = as_wide_floats(x) if mode in _RANKS else as_tensor(x)
-    factors = [None] * rank if recompute_scale_factor else factors
+    if recompute_scale_factor:
+        factors = [None] * rank
+    elif mode == "nearest":
+        factors = _nearest_factors(extents, counts, factors)
     times = [count // extent for count, extent in zip(counts, extents, strict=True)]
     is_whole = [count == n * extent for count, n, extent in zip(counts, times, extents, strict=True)]
     if (

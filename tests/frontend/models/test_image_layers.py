@@ -29,6 +29,7 @@ COMMON = [
     case("AdaptiveAvgPool2d", (2, 3, 7, 5), (3, None)),
     case("AdaptiveMaxPool1d", (3, 7), 4),
     case("Upsample", (2, 3, 4, 5), scale_factor=2),
+    case("Upsample", (1, 2, 10, 9), scale_factor=(1.05, 2.1)),
     case("Upsample", (2, 3, 4, 5), (8, 7), mode="bilinear"),
     case("Flatten", (2, 3, 4, 5), 1, 2),
     case("LeakyReLU", (20,), 0.2),
