@@ -159,7 +159,7 @@ def attention(
         return _attention(q, k, v, mask, causal, scale)
     if not 0 <= dropout <= 1:
         raise located(ValueError(f"dropout is a probability from 0 to 1, not {dropout}"), "attention")
-    return _attention(q, k, v, mask, causal, scale, dropout, *random._source(key))
+    return _attention(q, k, v, mask, causal, scale, dropout, *random.key_source(key))
 
 
 @named_op("attention")
@@ -187,7 +187,7 @@ def _attention(
     # A score in half precision could overflow before it is scaled, and keeps too few digits for exp.
     queries, keys, values = (as_tensor(x, dtype.wide) for x in (q, k, v))
     factor = 1 / math.sqrt(shapes[0][-1] or 1) if scale is None else scale
-    key = None if source is None else random._take_key(source, advances)
+    key = None if source is None else random.take_key(source, advances)
     length, every = shapes[0][-2], shapes[1][-2]
 
     def attend(rows: Tensor, hidden: ArrayLike | None, first: Tensor | int, seen: int) -> Tensor:
