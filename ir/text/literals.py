@@ -22,7 +22,7 @@ MAX_DEPTH = 8  # of lists in an attribute
 
 # The attributes, and the fields of records, that may hold symbolic sizes. No type rule compares an axis or a
 # count with a guard, so those must be integers.
-_SIZED = "shape", "steps", "size", "length", "value"
+_SIZED = "shape", "steps", "size", "length", "value", "extents", "after"
 
 _DTYPES = {dtype.mnemonic: dtype for dtype in BY_NAME.values()}
 _WORDS = {"true": True, "false": False, "null": None, **_DTYPES}

@@ -91,6 +91,12 @@ def _resampled(x: Tensor, axis: int, count: int, factor: float | None, mode: str
     return functools.reduce(operator.add, terms)
 
 
+def _scaled(extent: int, factor: float) -> int:
+    """`floor(extent * factor)`. For a factor such as 0.5 integers give the same, and do not pin the size."""
+    above, below = factor.as_integer_ratio()
+    return extent * above // below if below <= 1024 else math.floor(extent * factor)
+
+
 def _new_sizes(extents: Shape, size: Sizes | None, scale_factor: Any) -> tuple[Shape, Sequence[float | None]]:
     """The size of the result along each axis, and the factor that was given for it, if any."""
     rank = len(extents)
@@ -102,8 +108,7 @@ def _new_sizes(extents: Shape, size: Sizes | None, scale_factor: Any) -> tuple[S
     if len(factors) not in (1, rank) or not all(0 < each < math.inf for each in factors):
         raise ValueError(f"scale_factor is one positive number, or {rank} of them, not {scale_factor!r}")
     factors *= rank // len(factors)
-    pairs = zip(extents, factors, strict=True)
-    return tuple([n * int(each) if each.is_integer() else math.floor(n * each) for n, each in pairs]), factors
+    return tuple(map(_scaled, extents, factors)), factors
 
 
 def _nearest_factors(

@@ -75,6 +75,16 @@ def test_it_serves_the_sizes_that_the_original_does(reloaded, f, sizes):
         assert_close(loaded(data(n)), ag.function(f)(data(n)))
 
 
+def test_the_size_of_an_image_may_be_open(reloaded):
+    up = ag.nn.ConvTranspose1d(1, 1, 3, stride=2, padding=1)
+
+    def f(x):
+        return up(ag.nn.interpolate(x, scale_factor=0.5), output_size=[x.shape[2] - 1])
+
+    loaded = reloaded(f, TensorSpec([1, 1, None]))
+    assert_close(loaded(data(1, 1, 9)), ag.function(f)(data(1, 1, 9)))
+
+
 def test_sizes_are_independent_or_equal_as_the_function_needs(reloaded):
     loaded = reloaded(lambda a, b, mask: (a * mask) @ b, MATRIX, MATRIX, MATRIX)
     for n, m, k in itertools.product([0, 1, 2, 5], repeat=3):
