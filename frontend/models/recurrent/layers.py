@@ -53,6 +53,13 @@ class _Stack:
                 add_parameters(self, suffix, make, features, self.proj_size)
             features = (self.proj_size or self.hidden_size) * (1 + self.bidirectional)
 
+    def flatten_parameters(self) -> None:
+        """Do nothing. PyTorch's models call this to lay their weights out for cuDNN.
+
+        Example:
+            >>> ag.nn.LSTM(3, 8).flatten_parameters()
+        """
+
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 

@@ -25,6 +25,12 @@ _ADAPTIVE_AVERAGE = {
 }
 
 
+def _no_indices(return_indices: bool) -> bool:
+    if return_indices:
+        raise ValueError("a pooling gives no indices, so return_indices must be False")
+    return False
+
+
 class _MaxPool(Layer):
     _rank: int
 
@@ -41,10 +47,8 @@ class _MaxPool(Layer):
         self.stride = kernel_size if stride is None else stride
         self.padding = padding
         self.dilation = dilation
-        self.return_indices = return_indices
+        self.return_indices = _no_indices(return_indices)
         self.ceil_mode = ceil_mode
-        if return_indices:
-            raise ValueError("a pooling gives no indices, so return_indices must be False")
 
     def forward(self, x: ArrayLike) -> Tensor:
         """Pool `x`, which has the shape `(batch, channels, ...)`, or is one such image."""
@@ -76,16 +80,26 @@ class _AvgPool(Layer):
         return _AVERAGE[self._rank](x, self.kernel_size, self.stride, self.padding, *options)
 
 
-class _AdaptivePool(Layer):
+class _AdaptiveAvgPool(Layer):
     _rank: int
-    _takes_max = False
 
     def __init__(self, output_size: OutputSize) -> None:
         self.output_size = output_size
 
     def forward(self, x: ArrayLike) -> Tensor:
         """Pool `x`, which has the shape `(batch, channels, ...)`, or is one such image."""
-        return (_ADAPTIVE_MAX if self._takes_max else _ADAPTIVE_AVERAGE)[self._rank](x, self.output_size)
+        return _ADAPTIVE_AVERAGE[self._rank](x, self.output_size)
+
+
+class _AdaptiveMaxPool(Layer):
+    _rank: int
+
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        self.output_size, self.return_indices = output_size, _no_indices(return_indices)
+
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Pool `x`, which has the shape `(batch, channels, ...)`, or is one such image."""
+        return _ADAPTIVE_MAX[self._rank](x, self.output_size)
 
 
 class MaxPool1d(_MaxPool):
@@ -160,7 +174,7 @@ class AvgPool3d(_AvgPool):
     _rank = 3
 
 
-class AdaptiveMaxPool1d(_AdaptivePool):
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
     """`AdaptiveMaxPool2d` for inputs of shape `(batch, channels, length)`.
 
     Example:
@@ -169,11 +183,11 @@ class AdaptiveMaxPool1d(_AdaptivePool):
     """
 
     __module__ = "agog.nn"
-    _rank, _takes_max = 1, True
+    _rank = 1
 
 
-class AdaptiveMaxPool2d(_AdaptivePool):
-    """`ag.nn.adaptive_max_pool2d` as a layer.
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """`ag.nn.adaptive_max_pool2d` as a layer. `return_indices` must be False.
 
     Example:
         >>> ag.nn.AdaptiveMaxPool2d(1)(ag.ones((2, 3, 8, 8))).shape
@@ -181,10 +195,10 @@ class AdaptiveMaxPool2d(_AdaptivePool):
     """
 
     __module__ = "agog.nn"
-    _rank, _takes_max = 2, True
+    _rank = 2
 
 
-class AdaptiveMaxPool3d(_AdaptivePool):
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """`AdaptiveMaxPool2d` for inputs of shape `(batch, channels, depth, height, width)`.
 
     Example:
@@ -193,10 +207,10 @@ class AdaptiveMaxPool3d(_AdaptivePool):
     """
 
     __module__ = "agog.nn"
-    _rank, _takes_max = 3, True
+    _rank = 3
 
 
-class AdaptiveAvgPool1d(_AdaptivePool):
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """`AdaptiveAvgPool2d` for inputs of shape `(batch, channels, length)`.
 
     Example:
@@ -208,7 +222,7 @@ class AdaptiveAvgPool1d(_AdaptivePool):
     _rank = 1
 
 
-class AdaptiveAvgPool2d(_AdaptivePool):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """`ag.nn.adaptive_avg_pool2d` as a layer.
 
     Example:
@@ -220,7 +234,7 @@ class AdaptiveAvgPool2d(_AdaptivePool):
     _rank = 2
 
 
-class AdaptiveAvgPool3d(_AdaptivePool):
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """`AdaptiveAvgPool2d` for inputs of shape `(batch, channels, depth, height, width)`.
 
     Example:

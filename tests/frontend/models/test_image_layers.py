@@ -27,7 +27,7 @@ COMMON = [
     case("MaxPool1d", (2, 3, 10), 3, 2, 1, ceil_mode=True),
     case("AvgPool3d", (2, 4, 5, 6), 3, 2, 1, ceil_mode=True, count_include_pad=False),
     case("AdaptiveAvgPool2d", (2, 3, 7, 5), (3, None)),
-    case("AdaptiveMaxPool1d", (3, 7), 4),
+    case("AdaptiveMaxPool1d", (3, 7), 4, return_indices=False),
     case("Upsample", (2, 3, 4, 5), scale_factor=2),
     case("Upsample", (1, 2, 10, 9), scale_factor=(1.05, 2.1)),
     case("Upsample", (2, 3, 4, 5), (8, 7), mode="bilinear"),
