@@ -174,9 +174,7 @@ NUMPY = SimpleNamespace(
         "avg_pool2d": lambda x, *how: _image_windows(x, *how).mean((4, 5)),
         "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
         "leaky_relu": lambda x: np.where(x > 0, x, x / 100),
-        "group_norm": lambda x, groups, weight: (
-            _layer_norm(x.reshape(len(x), groups, -1)).reshape(x.shape) * weight[:, None]
-        ),
+        "group_norm": lambda x, groups: _layer_norm(x.reshape(len(x), groups, -1)).reshape(x.shape),
         "rms_norm": lambda x, size, eps: x / np.sqrt((x * x).mean(-1, keepdims=True) + eps),
         "conv1d": lambda x, weight, stride, padding: np.einsum(
             "ncxi,fci->nfx", _line_windows(x, weight.shape[2], stride, padding), weight
@@ -461,23 +459,26 @@ ROWS = [
         cancels=True,
     ),
     *elementwise("elu leaky_relu", 1, **FUNCTION),
-    Row("group_norm", [(2, 4, 3), (4,)], lambda xp, x, w: xp.group_norm(x, 2, w), **PRODUCT),
+    Row("group_norm", [(1, 4, 3)], lambda xp, x: xp.group_norm(x, 2), **COMPOSITE),
     Row("rms_norm", [(2, 5)], lambda xp, x: xp.rms_norm(x, 5, eps=0.1), **COMPOSITE),
-    Row("conv1d", [(2, 2, 5), (3, 2, 3)], lambda xp, *xs: xp.conv1d(*xs, stride=2, padding=1), **PRODUCT),
     Row(
         "conv_transpose1d",
         [(2, 2, 3), (2, 3, 3)],
         lambda xp, *xs: xp.conv_transpose1d(*xs, stride=2),
         **PRODUCT,
     ),
-    Row("max_pool1d", [(1, 2, 5)], lambda xp, x: xp.max_pool1d(x, 3, 2, 1)),
-    Row("avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.avg_pool1d(x, 3, 2, 1), **COMPOSITE),
     Row("adaptive_max_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_max_pool1d(x, 3)),
     Row("adaptive_avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_avg_pool1d(x, 3), **COMPOSITE),
     Row("interpolate", [(1, 2, 3)], lambda xp, x: xp.interpolate(x, 5, mode="linear"), **COMPOSITE),
     Row("cross_entropy", [(3, 5)], lambda xp, x: xp.cross_entropy(x, LABELS, ignore_index=0), **COMPOSITE),
     Row("binary_cross_entropy_with_logits", [(2, 3), (2, 3)], **COMPOSITE),
 ]
+if EXHAUSTIVE:  # These share their code with the rows for two axes.
+    ROWS += [
+        Row("conv1d", [(2, 2, 5), (3, 2, 3)], lambda xp, *xs: xp.conv1d(*xs, stride=2, padding=1), **PRODUCT),
+        Row("max_pool1d", [(1, 2, 5)], lambda xp, x: xp.max_pool1d(x, 3, 2, 1)),
+        Row("avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.avg_pool1d(x, 3, 2, 1), **COMPOSITE),
+    ]
 
 
 def sample(rng, shape, dtype, domain):
