@@ -459,7 +459,6 @@ ROWS = [
         cancels=True,
     ),
     *elementwise("elu leaky_relu", 1, **FUNCTION),
-    Row("group_norm", [(1, 4, 3)], lambda xp, x: xp.group_norm(x, 2), **COMPOSITE),
     Row("rms_norm", [(2, 5)], lambda xp, x: xp.rms_norm(x, 5, eps=0.1), **COMPOSITE),
     Row(
         "conv_transpose1d",
@@ -467,18 +466,21 @@ ROWS = [
         lambda xp, *xs: xp.conv_transpose1d(*xs, stride=2),
         **PRODUCT,
     ),
-    Row("adaptive_max_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_max_pool1d(x, 3)),
-    Row("adaptive_avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_avg_pool1d(x, 3), **COMPOSITE),
     Row("interpolate", [(1, 2, 3)], lambda xp, x: xp.interpolate(x, 5, mode="linear"), **COMPOSITE),
     Row("cross_entropy", [(3, 5)], lambda xp, x: xp.cross_entropy(x, LABELS, ignore_index=0), **COMPOSITE),
     Row("binary_cross_entropy_with_logits", [(2, 3), (2, 3)], **COMPOSITE),
 ]
-if EXHAUSTIVE:  # These share their code with the rows for two axes.
-    ROWS += [
-        Row("conv1d", [(2, 2, 5), (3, 2, 3)], lambda xp, *xs: xp.conv1d(*xs, stride=2, padding=1), **PRODUCT),
-        Row("max_pool1d", [(1, 2, 5)], lambda xp, x: xp.max_pool1d(x, 3, 2, 1)),
-        Row("avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.avg_pool1d(x, 3, 2, 1), **COMPOSITE),
-    ]
+
+# These are slow to compile, and the rows for two axes or the tests of the image layers run their code too.
+EXHAUSTIVE_ROWS = [
+    Row("conv1d", [(2, 2, 5), (3, 2, 3)], lambda xp, *xs: xp.conv1d(*xs, stride=2, padding=1), **PRODUCT),
+    Row("max_pool1d", [(1, 2, 5)], lambda xp, x: xp.max_pool1d(x, 3, 2, 1)),
+    Row("avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.avg_pool1d(x, 3, 2, 1), **COMPOSITE),
+    Row("adaptive_max_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_max_pool1d(x, 3)),
+    Row("adaptive_avg_pool1d", [(1, 2, 5)], lambda xp, x: xp.adaptive_avg_pool1d(x, 3), **COMPOSITE),
+    Row("group_norm", [(1, 4, 3)], lambda xp, x: xp.group_norm(x, 2), **COMPOSITE),
+]
+ROWS += EXHAUSTIVE_ROWS if EXHAUSTIVE else []
 
 
 def sample(rng, shape, dtype, domain):

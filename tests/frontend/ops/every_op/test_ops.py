@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 from support import assert_same_bits, defined_in, every_way, linalg_table, numpy_table
 from support.gpus import on_every_device
-from support.op_table import AGOG, DTYPES, EXHAUSTIVE, FLOATS, NUMPY, ROWS, edge_values, sample
+from support.op_table import (
+    AGOG,
+    DTYPES,
+    EXHAUSTIVE,
+    EXHAUSTIVE_ROWS,
+    FLOATS,
+    NUMPY,
+    ROWS,
+    edge_values,
+    sample,
+)
 
 import agog as ag
 
@@ -132,7 +142,7 @@ def test_every_public_op_has_a_row():
         "result_type",
     }
     cannot_be_traced = {"nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
-    rows = {row.name for row in (*ROWS, *linalg_table.ROWS)} - {"getitem", "at"}
-    # An op on images has one implementation for every rank, so a row for one rank stands for the others.
-    ops -= {f"{name[:-2]}{rank}d" for name in rows if name[-2:] in ("1d", "2d") for rank in (1, 2, 3)} - rows
+    rows = {row.name for row in (*ROWS, *EXHAUSTIVE_ROWS, *linalg_table.ROWS)} - {"getitem", "at"}
+    # An op on images has one implementation for every rank, so the row for one axis stands for the others.
+    ops -= {name.replace("1d", rank) for name in rows for rank in ("2d", "3d")} - rows
     assert ops - give_no_tensor - cannot_be_traced - (numpy_table.NAMES - rows) == rows
