@@ -12,7 +12,16 @@ from agog.frontend.dispatch.op import op
 from agog.frontend.ops.math.elementwise import floor, maximum
 from agog.frontend.ops.nn.adaptive import adaptive_pool, along, places, taken
 from agog.frontend.ops.nn.windows import Sizes, per_axis
-from agog.frontend.ops.promotion import as_floats, as_items, as_tensor, as_value, shape_of
+from agog.frontend.ops.promotion import (
+    as_floats,
+    as_items,
+    as_tensor,
+    as_value,
+    as_wide_floats,
+    floating,
+    own_dtype,
+    shape_of,
+)
 from agog.frontend.ops.shapes.joining import concat, stack
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
@@ -23,6 +32,7 @@ from agog.ir.types import Shape, resized
 _ANY_RANK = "nearest", "nearest-exact", "area"
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _SHARPNESS = -0.75  # of the cubic kernel, as in PyTorch and OpenCV
+_SMALL_IMAGE = 128  # the height plus the width
 
 
 def _ratio(above: int, below: int) -> Tensor:
@@ -81,6 +91,12 @@ def _resampled(x: Tensor, axis: int, count: int, factor: float | None, mode: str
     return functools.reduce(operator.add, terms)
 
 
+def _scaled(extent: int, factor: float) -> int:
+    """`floor(extent * factor)`. For a factor such as 0.5 integers give the same, and do not pin the size."""
+    above, below = factor.as_integer_ratio()
+    return extent * above // below if below <= 1024 else math.floor(extent * factor)
+
+
 def _new_sizes(extents: Shape, size: Sizes | None, scale_factor: Any) -> tuple[Shape, Sequence[float | None]]:
     """The size of the result along each axis, and the factor that was given for it, if any."""
     rank = len(extents)
@@ -92,8 +108,16 @@ def _new_sizes(extents: Shape, size: Sizes | None, scale_factor: Any) -> tuple[S
     if len(factors) not in (1, rank) or not all(0 < each < math.inf for each in factors):
         raise ValueError(f"scale_factor is one positive number, or {rank} of them, not {scale_factor!r}")
     factors *= rank // len(factors)
-    pairs = zip(extents, factors, strict=True)
-    return tuple([n * int(each) if each.is_integer() else math.floor(n * each) for n, each in pairs]), factors
+    return tuple(map(_scaled, extents, factors)), factors
+
+
+def _nearest_factors(
+    extents: Shape, counts: Shape, factors: Sequence[float | None]
+) -> Sequence[float | None]:
+    """In a small 2D image, PyTorch ignores a factor such as 1.05 that only keeps or doubles a size."""
+    if len(counts) != 2 or all(x is None or x.is_integer() for x in factors) or sum(counts) > _SMALL_IMAGE:
+        return factors
+    return [None if count in (n, 2 * n) else x for n, count, x in zip(extents, counts, factors, strict=True)]
 
 
 @op
@@ -139,10 +163,11 @@ def interpolate(
         raise ValueError(f"cannot resize images of the shape {shape} to {counts}")
     if mode == "area":
         return adaptive_pool(ops.reduce_sum, rank, as_floats(x), counts)
-    y, factors = (
-        as_floats(x) if mode in _RANKS else as_tensor(x),
-        [None] * rank if recompute_scale_factor else factors,
-    )
+    y = as_wide_floats(x) if mode in _RANKS else as_tensor(x)
+    if recompute_scale_factor:
+        factors = [None] * rank
+    elif mode == "nearest":
+        factors = _nearest_factors(extents, counts, factors)
     times = [count // extent for count, extent in zip(counts, extents, strict=True)]
     is_whole = [count == n * extent for count, n, extent in zip(counts, times, extents, strict=True)]
     if (
@@ -153,4 +178,4 @@ def interpolate(
         return _repeated(y, times)
     for axis in reversed(range(rank)):
         y = _resampled(y, axis + 2, counts[axis], factors[axis], mode, bool(align_corners))
-    return y
+    return as_tensor(y, floating(own_dtype(x))) if mode in _RANKS else y
