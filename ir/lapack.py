@@ -66,9 +66,9 @@ def _fix_phases(vectors: Any) -> Any:
     return factors
 
 
-def eigh(x: Any) -> tuple[Any, Any]:
+def eigh(x: Any, *, numpy_signs: bool = False) -> tuple[Any, Any]:
     values, vectors = np.linalg.eigh(_hermitian(x))
-    if x.size:
+    if x.size and (x.dtype.kind == "c" or not numpy_signs):
         _fix_phases(vectors)
     return values, vectors
 
@@ -77,9 +77,9 @@ def eigvalsh(x: Any) -> Any:
     return np.linalg.eigvalsh(_hermitian(x))
 
 
-def svd(x: Any, *, full: bool) -> tuple[Any, Any, Any]:
+def svd(x: Any, *, full: bool, numpy_signs: bool = False) -> tuple[Any, Any, Any]:
     u, s, vh = np.linalg.svd(x, full_matrices=full)
-    if x.size:
+    if x.size and (x.dtype.kind == "c" or not numpy_signs):
         count = s.shape[-1]
         vh[..., :count, :] *= _fix_phases(u[..., :count]).mT.conj()
     return u, s, vh

@@ -181,9 +181,9 @@ CALLS = [
     np.finfo(v[0]).bits; np.iinfo(v[0]).bits
     np.linalg.solve(m, a), np.linalg.solve(a=m, b=v[:3]); np.linalg.lstsq(a.T, v)[::2],
     np.linalg.lstsq(m, a, rcond=None)
-    np.linalg.eigh(m).eigenvalues, abs(np.linalg.eigh(m, 'U')[1]); np.sort(abs(np.linalg.eig(m)[0]))
+    np.linalg.eigh(m).eigenvalues, np.linalg.eigh(m, 'U')[1]; np.sort(abs(np.linalg.eig(m)[0]))
     np.sort(abs(np.linalg.eigvals(m))); abs(np.linalg.qr(a.T).Q), abs(np.linalg.qr(a, 'r'))
-    abs(np.linalg.svd(a, False).U), np.linalg.svd(a, compute_uv=False); np.linalg.pinv(a, rcond=1e-3),
+    np.linalg.svd(a, False).U, np.linalg.svd(a, compute_uv=False); np.linalg.pinv(a, rcond=1e-3),
     np.linalg.matrix_rank(m, 1e-3)
     np.linalg.norm(a, 1), np.linalg.norm(a, axis=1, keepdims=True), np.linalg.norm(v, ord=np.inf),
     np.linalg.norm(a, 2)

@@ -41,7 +41,7 @@ _COSTS: dict[Primitive, _Cost] = {
 
 def has_kernel(hosted: Operation) -> bool:
     of = hosted.attrs["of"]
-    if of not in _COSTS or (x := hosted.operands[0]).dtype.is_complex:
+    if of not in _COSTS or hosted.attrs.get("numpy_signs") or (x := hosted.operands[0]).dtype.is_complex:
         return False
     rows, columns = x.shape[-2:]
     short, long = minimum(rows, columns), maximum(rows, columns)

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import string
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from agog.frontend.ndarrays.functions.table import (
 )
 from agog.frontend.ndarrays.operands import as_operand, as_result, dtype_of, to_tensor
 from agog.frontend.ndarrays.writing import as_array, as_viewable
+from agog.frontend.ops.linalg import factorisations
 from agog.runtime.context import context
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -124,14 +126,14 @@ for _name in "linalg.eig", "linalg.eigvals":
     implements(_name)(functools.partial(_of_any_matrix, _name))
 
 
-def _of_hermitian(name: str, a: Any, UPLO: str = "L") -> Any:
+def _of_hermitian(function: Callable[[Any], Any], a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    return as_result(agog_function(name)(_mirrored(_matrices(a), UPLO.upper() == "U")))
+    return as_result(function(_mirrored(_matrices(a), UPLO.upper() == "U")))
 
 
-for _name in "linalg.eigh", "linalg.eigvalsh":
-    implements(_name)(functools.partial(_of_hermitian, _name))
+implements("linalg.eigh")(functools.partial(_of_hermitian, factorisations.eigh_as_numpy))
+implements("linalg.eigvalsh")(functools.partial(_of_hermitian, factorisations.eigvalsh))
 
 
 @implements("linalg.qr")
@@ -146,7 +148,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     require_defaults("linalg.svd", hermitian=not hermitian)
     if not compute_uv:
         return as_result(agog_function("linalg.svdvals")(_matrices(a)))
-    return as_result(agog_function("linalg.svd")(_matrices(a), full_matrices=full_matrices))
+    return as_result(factorisations.svd_as_numpy(_matrices(a), bool(full_matrices)))
 
 
 @implements("linalg.pinv")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from agog.frontend.dispatch.op import op
+from agog.frontend.dispatch.op import named_op, op
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.linalg.matrices import as_matrices, check_flags, rounded
 from agog.frontend.ops.math.elementwise import maximum, where, with_gradient_of
@@ -308,3 +308,14 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
         rounded(each, dtype) for each in (x if len(shape) > 1 else x[..., 0], residuals, values)
     )
     return LstsqResult(x, residuals, _rank(values, tolerances), values_out)
+
+
+@named_op("eigh")
+def eigh_as_numpy(x: ArrayLike) -> EigResult:
+    """For NumPy code, which staging must not change: the vectors have NumPy's signs."""
+    return EigResult(*_results(ops.eigh, x, True, numpy_signs=True))
+
+
+@named_op("svd")
+def svd_as_numpy(x: ArrayLike, full_matrices: bool) -> SVDResult:
+    return SVDResult(*_results(ops.svd, x, False, full=full_matrices, numpy_signs=True))

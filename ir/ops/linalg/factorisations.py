@@ -31,6 +31,9 @@ from agog.ir.types import Shape, TensorType
 
 _NOISE = 8  # A difference of up to this many epsilons may be nothing but rounding.
 
+# With it, real vectors have the signs that NumPy gives them, which only NumPy can compute.
+_SIGNS = {"numpy_signs": attr.optional(attr.BOOLEAN)}
+
 
 def _lapack_op(
     name: str, infer: Callable[..., list[TensorType]], compute: Callable[..., Any], **fields: Any
@@ -142,7 +145,7 @@ def _svdvals_type(x: TensorType) -> list[TensorType]:
     return [TensorType(x.dtype.part, (*batch, min(rows, columns)))]
 
 
-def _svd_type(x: TensorType, *, full: bool) -> list[TensorType]:
+def _svd_type(x: TensorType, *, full: bool, numpy_signs: bool = False) -> list[TensorType]:
     batch, rows, columns = _sizes(x)
     left, right = (rows, columns) if full else (min(rows, columns),) * 2
     u, vh = (TensorType(x.dtype, (*batch, *shape)) for shape in ((rows, left), (right, columns)))
@@ -181,7 +184,7 @@ def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: 
 
 # (u, s, vh) with x = u diag(s) vh, and s descending. If `full`, u and vh are square.
 svd: HostFallback = _lapack_op(
-    "svd", _svd_type, lapack.svd, pullback=_svd_pullback, attributes={"full": attr.BOOLEAN}
+    "svd", _svd_type, lapack.svd, pullback=_svd_pullback, attributes={"full": attr.BOOLEAN, **_SIGNS}
 )
 
 # The singular values, descending.
@@ -235,7 +238,7 @@ def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | N
 
 # (values, vectors) of the Hermitian part of a matrix. The values ascend.
 eigh: HostFallback = _lapack_op(
-    "eigh", lambda x: [*_eigvalsh_type(x), x], lapack.eigh, pullback=_eigh_pullback
+    "eigh", lambda x, **_: [*_eigvalsh_type(x), x], lapack.eigh, pullback=_eigh_pullback, attributes=_SIGNS
 )
 
 # The eigenvalues of the Hermitian part of a matrix, ascending.
