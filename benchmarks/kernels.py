@@ -27,7 +27,7 @@ EAGER: dict[str, tuple[Any, Callable[..., Any]]] = {
 }
 
 
-def _calls(arrays: list[Any], **functions: Callable[..., Any]) -> Contenders:
+def calls(arrays: list[Any], **functions: Callable[..., Any]) -> Contenders:
     """Each library's function, on its own copy of the arrays."""
     contenders = {}
     for name, function in functions.items():
@@ -42,13 +42,13 @@ def _gelu() -> Contenders:
         return lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
     ours, compiled = ag.function(formula(ag.tanh)), torch.compile(formula(torch.tanh))
-    contenders = _calls([normal((1 << 22,))], agog=ours, JAX=formula(jax.numpy.tanh), PyTorch=compiled)
+    contenders = calls([normal((1 << 22,))], agog=ours, JAX=formula(jax.numpy.tanh), PyTorch=compiled)
     contenders["torch.compile"] = contenders.pop("PyTorch")
     return contenders
 
 
 def _softmax(shape: Shape) -> Contenders:
-    return _calls([normal(shape)], agog=ag.nn.softmax, JAX=jax.nn.softmax, PyTorch=lambda x: x.softmax(-1))
+    return calls([normal(shape)], agog=ag.nn.softmax, JAX=jax.nn.softmax, PyTorch=lambda x: x.softmax(-1))
 
 
 def _layer_norm(shape: Shape) -> Contenders:
@@ -59,12 +59,12 @@ def _layer_norm(shape: Shape) -> Contenders:
         return torch.layer_norm(x, weight.shape, weight, bias)
 
     arrays = [normal(shape), normal(shape[-1:]), normal(shape[-1:])[::-1].copy()]
-    return _calls(arrays, agog=ag.nn.layer_norm, JAX=in_jax, PyTorch=in_torch)
+    return calls(arrays, agog=ag.nn.layer_norm, JAX=in_jax, PyTorch=in_torch)
 
 
 def _everywhere(function: Callable[..., Any], *shapes: Shape) -> Contenders:
     arrays = [normal(shape) + number for number, shape in enumerate(shapes)]
-    return _calls(arrays, **dict.fromkeys([*EAGER, "JAX"], function))
+    return calls(arrays, **dict.fromkeys([*EAGER, "JAX"], function))
 
 
 def _elementwise(text: str, size: int) -> Contenders:
