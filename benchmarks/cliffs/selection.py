@@ -37,7 +37,9 @@ def _attention() -> Contenders:
     def theirs(x: Any) -> Any:
         return torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
 
-    return calls([normal((1, 2, 4096, 64))], agog=lambda x: ag.nn.attention(x, x, x, causal=True), PyTorch=theirs)
+    return calls(
+        [normal((1, 2, 4096, 64))], agog=lambda x: ag.nn.attention(x, x, x, causal=True), PyTorch=theirs
+    )
 
 
 def workloads() -> Iterator[Workload]:

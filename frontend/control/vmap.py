@@ -139,7 +139,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             outputs = emit_batched(graph, body.arguments(fronted, outer), size)
             return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
 
-        results = run("vmap", [body], [x for x, _ in batches.values()], build)
+        recipe = tuple([axis for _, axis in batches.values()]), tuple(destinations)
+        results = run("vmap", [body], [x for x, _ in batches.values()], build, recipe=recipe)
         return body.numpy.restored(tree.unflatten(tree.flatten(body.result)[1], iter(results)))
 
     return mapped

@@ -46,6 +46,15 @@ def test_the_gradient_of_a_sort_goes_to_where_each_element_came_from():
     assert value == np.sort(array)[:, ::50].sum() and (gradient.numpy() == (ranks % 50 == 0)).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bool", "float16"])
+def test_the_extremes_of_many_short_rows(dtype):
+    values = edge_values("float32" if dtype == "float16" else dtype)
+    with np.errstate(over="ignore"):
+        array = np.random.default_rng(0).choice(values, (2, 200, 5)).astype(dtype)
+    assert_same_bits(ag.argmax(array, -1), array.argmax(-1))
+    assert_same_bits(ag.argmin(array, 2, keepdims=True), array.argmin(2, keepdims=True))
+
+
 def test_complex_numbers():
     array = np.random.default_rng(0).choice([0, 1, 2, 3, np.nan], (60, 2)).view(np.complex128)[:, 0]
     z, numbers = ag.asarray(array), array[~np.isnan(array)]
