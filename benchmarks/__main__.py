@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import os
 import re
+import statistics
 import sys
 from pathlib import Path
 
@@ -21,6 +22,7 @@ GROUPS = (
     "library",
     "models",
     "scaling",
+    "sweep",
 )
 BOTH = "torch", "jax"
 PEERS = {  # of the groups that do not have just those two
@@ -32,6 +34,11 @@ PEERS = {  # of the groups that do not have just those two
     "gpu": ("torch",),
     "npbench": ("numba",),
 }
+# Each of these can hold a peer to older instructions than the processor has.
+LIMITS = (
+    *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES"),
+    *("ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"),
+)
 
 
 def main() -> int:
@@ -40,14 +47,14 @@ def main() -> int:
         "groups",
         nargs="*",
         metavar="group",
-        help=f"any of {', '.join(GROUPS)}, as by default; or sweep or gpu",
+        help=f"any of {', '.join(GROUPS)}, as by default; or gpu",
     )
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the workloads that match")
     parser.add_argument(
         "--npbench",
         type=Path,
         metavar="FOLDER",
-        help="run NPBench from this checkout, in place of the groups",
+        help="run NPBench from this checkout, in place of the groups; or with --record, beside them",
     )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -55,23 +62,23 @@ def main() -> int:
         "--record", action="store_true", help="also rewrite the table in docs/performance.md, and the chart"
     )
     options = parser.parse_args()
-    if options.record and (options.groups or options.only):
-        parser.error("--record replaces every figure, so it takes neither groups nor --only")
+    if options.record and (options.groups or options.only or not options.npbench):
+        parser.error("--record replaces every figure, so it needs --npbench, and takes no groups or --only")
     cores = sorted(os.sched_getaffinity(0))
     if (
-        not set(options.groups) <= {*GROUPS, "sweep", "gpu"}
+        not set(options.groups) <= {*GROUPS, "gpu"}
         or options.rounds < 1
         or not 1 <= options.threads <= len(cores)
     ):
         parser.error(
-            f"the groups are {', '.join(GROUPS)}, sweep and gpu; rounds start at 1; "
+            f"the groups are {', '.join(GROUPS)} and gpu; rounds start at 1; "
             f"threads go from 1 to {len(cores)}"
         )
     if options.npbench and (options.groups or not (options.npbench / "bench_info").is_dir()):
         parser.error("--npbench takes no groups, and a checkout of github.com/spcl/npbench")
-    groups = ["npbench"] if options.npbench else options.groups or GROUPS
+    groups = [*GROUPS * options.record, "npbench"] if options.npbench else options.groups or GROUPS
     peers = list(dict.fromkeys(peer for group in groups for peer in PEERS.get(group, BOTH)))
-    needed = *peers, *["matplotlib"] * options.record
+    needed = *peers, "threadpoolctl", *["matplotlib"] * options.record
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         parser.error(f"these must be installed: pip install {' '.join(missing)}")
 
@@ -80,8 +87,10 @@ def main() -> int:
     for name in "AGOG_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
         os.environ[name] = str(options.threads)
     os.environ["JAX_PLATFORMS"] = "cpu"
+    for name in LIMITS:
+        os.environ.pop(name, None)
     if "avx512bw" in Path("/proc/cpuinfo").read_text():  # OpenBLAS uses AVX2 on models that it does not know.
-        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
     import agog as ag
     from benchmarks import harness
 
@@ -92,19 +101,27 @@ def main() -> int:
             parser.error(str(error))
         if not importlib.import_module("torch").cuda.is_available():
             parser.error("this PyTorch cannot use the GPU; install a build for CUDA")
-    machine, rows = harness.describe_machine(options.threads, peers), []
+    machine, found = harness.describe_machine(options.threads, peers), dict[str, list[harness.Row]]()
     print(machine, harness.HEADER, sep="\n\n")
     for group in groups:
-        workloads = importlib.import_module(f"benchmarks.{group}").workloads
-        for workload in workloads(options.npbench) if options.npbench else workloads():
+        workloads, rows = (
+            importlib.import_module(f"benchmarks.{group}").workloads,
+            found.setdefault(group, []),
+        )
+        for workload in workloads(options.npbench) if group == "npbench" else workloads():
             if re.search(options.only, workload.name):
                 for row in harness.measure(workload, options.rounds):
-                    print(row, flush=True)
                     rows.append(row)
+                    if group != "sweep":
+                        print(row, flush=True)
+        if group == "sweep" and rows:
+            print(*sorted(rows, key=lambda row: row.ratio), sep="\n")
+            print(
+                f"\nGeometric mean: {statistics.geometric_mean(row.ratio for row in rows):.2f}x", flush=True
+            )
     if options.record:
-        record = importlib.import_module("benchmarks.record")
-        (record.record_npbench if options.npbench else record.record)(machine, rows)
-    return 0 if all(row.is_met for row in rows) else 1
+        importlib.import_module("benchmarks.record").record(machine, found)
+    return 0 if all(row.is_met for rows in found.values() for row in rows) else 1
 
 
 sys.exit(main())

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-FIGURES_HEADER = "| Workload | agog | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|"
 HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
 SAMPLE_SECONDS = 0.05
 PAUSE = 0.15  # OpenBLAS and OpenMP spin for about this long after their last job.
@@ -160,22 +159,19 @@ class Row(NamedTuple):
     def is_met(self) -> bool:
         return self.ratio >= self.goal.must
 
-    def figures(self) -> str:
-        """What was measured, as a table row under `FIGURES_HEADER`."""
-        return f"| {' | '.join(self.cells())} |"
-
     def __str__(self) -> str:
         """The measurements and how they compare with the goal, as a table row under `HEADER`."""
         aim = "" if self.goal.aim is None else f"{self.goal.aim:g}x"
         verdict = "" if self.is_met else " (short)"
-        return f"| {' | '.join(self.cells())}{verdict} | {self.goal.must:g}x | {aim} |"
-
-    def cells(self) -> list[str]:
         ours, theirs = (
             f"{x / 1e6:.0f} MB" if self.is_memory else _duration(x) for x in (self.ours, self.theirs)
         )
-        ratio = f"{self.ratio:.{2 if self.ratio < 10 else 1}f}x"
-        return [self.workload, ours, self.peer, theirs, ratio]
+        cells = self.workload, ours, self.peer, theirs, ratio_text(self.ratio) + verdict
+        return f"| {' | '.join(cells)} | {self.goal.must:g}x | {aim} |"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
 
 
 def _duration(seconds: float) -> str:
@@ -216,4 +212,12 @@ def describe_machine(threads: int, peers: Sequence[str]) -> str:
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", *peers, "llvmlite"))
     processor = found[1] if found else platform.machine()
-    return f"{processor}, {threads} threads; Python {platform.python_version()}, {libraries}"
+    pools = importlib.import_module("threadpoolctl").threadpool_info()
+    kernels = {f"OpenBLAS for {x['architecture']}" for x in pools if x["internal_api"] == "openblas"}
+    if "torch" in peers:
+        kernels.add(f"PyTorch for {importlib.import_module('torch').backends.cpu.get_cpu_capability()}")
+    kernels.add(
+        f"agog for vectors of {importlib.import_module('agog.backend.machine').host().vector_bits} bits"
+    )
+    versions = f"Python {platform.python_version()}, {libraries}"
+    return f"{processor}, {threads} threads; {versions}. The kernels: {', '.join(sorted(kernels))}."

@@ -61,4 +61,4 @@ def workloads() -> Iterator[Workload]:
     yield Workload(f"distilgpt2: one token after {PROMPT}", lambda: _gpt2(True), [Goal(peer, 1.5, None)])
     yield Workload(f"distilgpt2: a prompt of {PROMPT} tokens", lambda: _gpt2(False), [Goal(peer, 1, 1.3)])
     yield Workload("ResNet-18, one image", lambda: _resnet(1), [Goal(peer, 0.8, 1.3)])
-    yield Workload("ResNet-18, eight images", lambda: _resnet(8), [Goal(peer, 0.8, 1.3)])
+    yield Workload("ResNet-18, eight images", lambda: _resnet(8), [Goal(peer, 1.1, 1.5)])

@@ -1,21 +1,22 @@
-"""Puts the figures of a run into the docs: the whole table, and a chart of the headline rows."""
+"""Puts the figures of a run into the docs: a row for each family of workloads, and a chart of a few."""
 
 from __future__ import annotations
 
 import re
 import statistics
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.harness import FIGURES_HEADER, Row
+from benchmarks.harness import Row, ratio_text
 from benchmarks.npbench import FIRST_CALL
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- python -m benchmarks --record -->", "<!-- end -->"
-NPBENCH_START = "<!-- python -m benchmarks --npbench FOLDER --record -->"
+HEADER = "| Workloads | Peers | Count | Mean | The worst | Its ratio |\n|---|---|--:|--:|---|--:|"
 
 # Each label, and the workload whose first row it shows.
 HEADLINES = {
@@ -33,48 +34,81 @@ HEADLINES = {
     "ResNet-18, one image": "ResNet-18, one image",
 }
 
-# Each family of rows that has a geometric mean, and a pattern for "workload | peer".
-FAMILIES = {
-    "matrix products": r"^`a(\.T)? @ b(\.T)?`, \S+ and ",
-    "scalar nests": r"^Scalar nest.*Numba$",
-    "gradients beside Numba's value": r"Numba's value$",
-}
+# Each family's label, its group, and a pattern for "workload | peer". A row goes to the first that it fits.
+FAMILIES = (
+    ("Every op, tiny", "sweep", ", tiny "),
+    ("Every op, middling", "sweep", ", middling "),
+    ("Every op, large", "sweep", ", large "),
+    ("Ops on 2x2 tensors", "overhead", "2x2 . NumPy"),
+    ("The same, and under a tape", "overhead", "2x2|tape"),
+    ("Python state in a staged step", "overhead", "no stores"),
+    ("Staged calls, and small training steps", "overhead", ""),
+    ("Import and first op", "latency", "Import"),
+    ("A first staged step", "latency", ""),
+    ("Eager ops on a new size", "sizes", "each call"),
+    ("Staged steps on a new length", "sizes", ""),
+    ("Op callbacks", "runtime", "TorchDispatchMode"),
+    ("Ops after or beside slow modes", "runtime", ""),
+    ("Sums", "kernels", "sum"),
+    ("Elementwise ops, softmax and layer norm", "kernels", ""),
+    ("Matrix products", "products", ""),
+    ("Gradients of RK4", "programs", "Gradient"),
+    ("RK4 and NUTS", "programs", ""),
+    ("Scalar nests", "loops", "^Scalar nest.*Numba$"),
+    ("Loops that depend on data", "loops", "Numba$"),
+    ("Gradients of loops, beside the value alone", "loops", "Numba's value"),
+    ("Gradients of loops", "loops", "gradient"),
+    ("`vmap` of loops", "loops", ""),
+    ("NPBench, first calls", "npbench", FIRST_CALL),
+    ("NPBench", "npbench", ""),
+    ("Fourier transforms", "cliffs", "fft"),
+    ("Small factorisations", "cliffs", "Kalman|slogdet|eigvalsh"),
+    ("Sorting, selecting and scattering", "cliffs", "sort|top_k|argmax|Scatter"),
+    ("Long attention", "cliffs", "attention"),
+    ("Eager transforms", "cliffs", "of 7 ops"),
+    ("Writes, conversions and temporaries", "cliffs", ""),
+    ("Special functions", "library", "special"),
+    ("Log densities", "library", "stats"),
+    ("Random draws", "library", "random"),
+    ("Jacobians and `odeint`", "library", "Jacobian|odeint"),
+    ("LSTM training steps", "library", "LSTM"),
+    ("U-Net training steps, and convolutions", "library", ""),
+    ("distilgpt2 and ResNet-18", "models", ""),
+    ("Scaling: time and memory for ten times the work", "scaling", ""),
+)
 
 
-def record(machine: str, rows: Sequence[Row], docs: Path = DOCS) -> None:
-    means = (
-        f"{label}, {statistics.geometric_mean(ratios):.2f}x"
-        for label, pattern in FAMILIES.items()
-        if (ratios := [row.ratio for row in rows if re.search(pattern, f"{row.workload} | {row.peer}")])
-    )
-    table = "\n".join([FIGURES_HEADER, *(row.figures() for row in rows)])
-    _replace(docs, START, machine, table, f"Geometric means: {'; '.join(means)}.")
-    shown = {label: next(row for row in rows if row.workload == name) for label, name in HEADLINES.items()}
+def record(machine: str, groups: Mapping[str, Sequence[Row]], docs: Path = DOCS) -> None:
+    families: dict[str, list[Row]] = {label: [] for label, _, _ in FAMILIES}
+    for group, rows in groups.items():
+        for row in rows:
+            text = f"{row.workload} | {row.peer}"
+            label = next(x for x, own, pattern in FAMILIES if own == group and re.search(pattern, text))
+            families[label].append(row)
+    table = "\n".join([HEADER, *(_summary(label, rows) for label, rows in families.items() if rows)])
+    page = docs / "performance.md"
+    before, _, rest = page.read_text("utf-8").partition(START)
+    parts = before + START, machine, table, _slowest(groups["sweep"]), rest[rest.index(END) :]
+    page.write_text("\n\n".join(parts), "utf-8")
+    every = [row for rows in groups.values() for row in rows]
+    shown = {label: next(row for row in every if row.workload == name) for label, name in HEADLINES.items()}
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif"}):
         _chart(machine.partition(";")[0], shown).savefig(docs / "images/speed.svg", metadata={"Date": None})
 
 
-def record_npbench(machine: str, rows: Sequence[Row], docs: Path = DOCS) -> None:
-    """Each program has one line, for its calls and its first call."""
-    calls = [row for row in rows if not row.workload.endswith(FIRST_CALL)]
-    firsts = {row.workload.removesuffix(FIRST_CALL): row for row in rows if row not in calls}
-    lines = [
-        "| Program | agog | Peer | Its time | Ratio | First call | Numba's | Ratio |",
-        "|---|--:|---" + "|--:" * 5 + "|",
+def _summary(label: str, rows: Sequence[Row]) -> str:
+    worst, peers = min(rows, key=lambda row: row.ratio), ", ".join(sorted({row.peer for row in rows}))
+    mean = ratio_text(statistics.geometric_mean(row.ratio for row in rows))
+    return f"| {label} | {peers} | {len(rows)} | {mean} | {worst.workload} | {ratio_text(worst.ratio)} |"
+
+
+def _slowest(sweep: Sequence[Row]) -> str:
+    slow = [
+        f"{row.workload} ({row.ratio:.2f}x)" for row in sorted(sweep, key=lambda x: x.ratio) if not row.is_met
     ]
-    for row in calls:
-        first = firsts.get(row.workload)
-        _, ours, _, *theirs = first.cells() if first else [""] * 5
-        lines.append(f"| {' | '.join([*row.cells(), ours, *theirs])} |")
-    means = (statistics.geometric_mean(row.ratio for row in each) for each in (calls, firsts.values()))
-    summary = "Geometric means: calls, {:.2f}x; first calls, {:.2f}x.".format(*means)
-    _replace(docs, NPBENCH_START, machine, "\n".join(lines), summary)
-
-
-def _replace(docs: Path, start: str, *paragraphs: str) -> None:
-    page = docs / "performance.md"
-    before, _, rest = page.read_text("utf-8").partition(start)
-    page.write_text("\n\n".join([before + start, *paragraphs, rest[rest.index(END) :]]), "utf-8")
+    mean = statistics.geometric_mean(row.ratio for row in sweep)
+    text = f"The mean of all {len(sweep):,} calls of every op is {mean:.2f}x, and {len(slow)} are under 0.5x"
+    return textwrap.fill(f"{text}: {'; '.join(slow)}.", 120, break_on_hyphens=False)
 
 
 def _chart(machine: str, rows: dict[str, Row]) -> Figure:

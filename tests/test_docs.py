@@ -118,21 +118,23 @@ def test_the_ir_text_in_the_docs_runs():
 def test_recording_benchmarks_writes_their_figures_and_not_their_goals(tmp_path):
     pytest.importorskip("matplotlib", reason="recording draws a chart")
     from benchmarks.harness import Goal, Row
-    from benchmarks.record import HEADLINES, record, record_npbench
+    from benchmarks.record import HEADLINES, record
 
     (tmp_path / "images").mkdir()
     shutil.copy(ROOT / "docs/performance.md", tmp_path)
-    missed = Goal(("NumPy",), must=3, aim=6)
-    record("A machine", [Row(name, 1e-6, "NumPy", 2e-6, 2, missed) for name in HEADLINES.values()], tmp_path)
-    page = (tmp_path / "performance.md").read_text("utf-8")
-    assert "\n| `a + b`, 2x2 | 1 µs | NumPy | 2 µs | 2.00x |\n" in page
-    assert not re.search(r"Must|Aim|\(short\)", page)
 
-    rows = [
-        Row(name, 1, "Numba", ratio, ratio, missed)
-        for name, ratio in [("a", 2), ("a, first call", 3), ("b", 8)]
-    ]
-    record_npbench("A machine", rows, tmp_path)
+    def rows(*pairs):
+        return [
+            Row(name, 1, "NumPy", ratio, ratio, Goal(("NumPy",), must=0.5, aim=6)) for name, ratio in pairs
+        ]
+
+    groups = {
+        "models": rows(*((name, 2) for name in HEADLINES.values())),
+        "npbench": rows(("a", 2), ("a, first call", 3), ("b", 8)),
+        "sweep": rows(("`add`, tiny", 16), ("`sort`, tiny", 0.25)),
+    }
+    record("A machine", groups, tmp_path)
     page = (tmp_path / "performance.md").read_text("utf-8")
-    assert "\n| a | 1 s | Numba | 2 s | 2.00x | 1 s | 3 s | 3.00x |\n" in page and "2x2 | 1 µs" in page
-    assert "calls, 4.00x; first calls, 3.00x" in page
+    assert "\n| NPBench | NumPy | 2 | 4.00x | a | 2.00x |\n" in page
+    assert "is 2.00x, and 1 are under 0.5x: `sort`, tiny (0.25x)." in page
+    assert not re.search(r"Must|Aim|\(short\)", page)
