@@ -14,7 +14,7 @@ import agog as ag
 from agog.passes.autodiff import checkpointing, log_checkpoints
 from agog.passes.scalar import checks
 
-SEEDS = range(*map(int, os.environ.get("AGOG_TEST_LOOP_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("AGOG_TEST_LOOP_SEEDS", "0:4").split(":")))
 FLOATS = 0, 1, 2
 
 

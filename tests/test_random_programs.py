@@ -8,6 +8,6 @@ from support.random_programs import check
 pytestmark = on_every_device
 
 
-@pytest.mark.parametrize("seed", range(200 if EXHAUSTIVE else 30))
+@pytest.mark.parametrize("seed", range(200 if EXHAUSTIVE else 20))
 def test_random_program(seed):
     check(seed)

@@ -68,7 +68,7 @@ def signatures(primitive):
     choices = [{"dtype": each} for each in DTYPES] if primitive is ops.convert else [{}]
     choices = [{"name": "erfcx", "orders": (1,)}] if primitive is ops.special else choices
     for dtype, attrs in itertools.product(DTYPES, choices):
-        for operands in [dtype], [dtype, dtype], [dtypes.boolean, dtype, dtype]:
+        for operands in [dtype], [dtype, dtype], [dtypes.boolean, dtype, dtype], [dtype] * 4:
             try:
                 yield operands, attrs, primitive.infer(*[TensorType(x, ()) for x in operands], **attrs).dtype
             except (IRError, TypeError):
@@ -78,7 +78,7 @@ def signatures(primitive):
 def compare_with_the_cpu(bench, primitive):
     """One kernel has every signature. The operands and results are rows of one array."""
     cases = list(signatures(primitive))
-    rows = np.zeros((len(cases), 4, 8 * COUNT), np.uint8)
+    rows = np.zeros((len(cases), 5, 8 * COUNT), np.uint8)
     for case, (operands, _, _) in enumerate(cases):
         for row, dtype in enumerate(operands):
             x = samples(dtype.dtype, row)
@@ -87,9 +87,9 @@ def compare_with_the_cpu(bench, primitive):
 
     def element(k, base, i):
         for case, (operands, attrs, result) in enumerate(cases):
-            row = [base.to(dtypes.u8) + (4 * case + each) * 8 * COUNT for each in range(4)]
+            row = [base.to(dtypes.u8) + (5 * case + each) * 8 * COUNT for each in range(5)]
             values = [row[each].to(dtype)[i] for each, dtype in enumerate(operands)]
-            row[3].to(result)[i] = RULES[primitive](*values, **attrs)
+            row[4].to(result)[i] = RULES[primitive](*values, **attrs)
 
     def on_gpu(k, base):
         thread = k.intrinsic("nvvm.read.ptx.sreg.tid.x", k.constant(dtypes.i32, 0).raw.type, [], [])
@@ -109,7 +109,7 @@ def compare_with_the_cpu(bench, primitive):
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("k"))(rows.ctypes.data)
     assert cases
     for case, (_, _, result) in enumerate(cases):
-        assert_same(*(each[case, 3].view(result.dtype)[:COUNT] for each in (found, rows)))
+        assert_same(*(each[case, 4].view(result.dtype)[:COUNT] for each in (found, rows)))
 
 
 @pytest.mark.skipif(not host().has_fma, reason="the math library rounds differently without fma")

@@ -31,7 +31,7 @@ def objects():
         "ag.relu": "ag.nn.relu",
         "ag.no_grad()": "ag.stop_gradient",
         "nn.Parameter": "ag.Variable(",
-        "nn.ReLU()": "ag.nn.relu",
+        "nn.Softplus()": "ag.nn.softplus",
         "nn.tanh": "ag.tanh",
         "ag.random.PRNGKey(0)": "ag.random.key(",
         "ag.optim.lr_scheduler": "optimizer.lr",

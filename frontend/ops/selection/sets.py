@@ -101,11 +101,13 @@ def _values_and_counts(starts: ArrayLike, ordered: ArrayLike, count: int) -> Uni
 
 
 @named_op("unique")
-def _indices(starts: ArrayLike, order: ArrayLike, is_start: ArrayLike, count: int) -> tuple[Tensor, Tensor]:
+def _indices(
+    x: ArrayLike, starts: ArrayLike, order: ArrayLike, is_start: ArrayLike, count: int
+) -> tuple[Tensor, Tensor]:
     """Where each distinct element first occurs, and which of them each element is."""
     numbers = as_value(cumulative_sum(is_start) - 1)
     inverse = ops.scatter(ops.zeros_like(numbers), numbers, as_value(order), accumulate=False)
-    return gather_last(as_tensor(order), as_tensor(starts)[:count]), traced(inverse)
+    return gather_last(as_tensor(order), as_tensor(starts)[:count]), traced(inverse).reshape(shape_of(x))
 
 
 def _unique(result: Any, _: object, x: Any, /) -> Any:
@@ -117,8 +119,8 @@ def _unique(result: Any, _: object, x: Any, /) -> Any:
     found = _values_and_counts(starts, ordered, int(count))
     if not indexed:
         return found if result else found.values
-    indices, inverse = _indices(starts, indexed[0], indexed[1], int(count))
-    whole = UniqueAll(found.values, indices, inverse.reshape(shape_of(x)), found.counts)
+    indices, inverse = _indices(x, starts, indexed[0], indexed[1], int(count))
+    whole = UniqueAll(found.values, indices, inverse, found.counts)
     return result(*[getattr(whole, field) for field in result._fields])
 
 

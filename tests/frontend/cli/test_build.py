@@ -206,7 +206,7 @@ def test_a_parallel_loop_and_its_checks(tmp_path, plans):
 @needs_cc
 def test_memory_that_cannot_be_had_is_an_error_code(tmp_path):
     def huge(x, i):
-        return ag.sort(ag.broadcast_to(x, (1 << 55,)))[i]
+        return ag.cumsum(ag.broadcast_to(x, (1 << 55,)))[i]
 
     built = Built(tmp_path, huge, np.float32(0), np.int64(0))
     assert built(np.float32(0), np.int64(0))[0] == -1

@@ -598,7 +598,7 @@ def trajectory(rates, first=0, step=1):
 
 @pytest.mark.parametrize("first, step", [(0, 1), (3, 1), (-2, 1), (1, -1)])
 def test_the_rows_of_a_jacobian_share_one_forward_pass(first, step):
-    staged = agrees(ag.jacobian(lambda rates: trajectory(rates, first, step)), [0.3, 0.5, 0.9])
+    staged = agrees(ag.jacrev(lambda rates: trajectory(rates, first, step)), [0.3, 0.5, 0.9])
     assert "ag.vjp" not in op_names(staged, [0.3, 0.5, 0.9])
 
 
