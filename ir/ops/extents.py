@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from agog.ir import attributes as attr
-from agog.ir.dtypes import boolean, i64
+from agog.ir.dtypes import i64
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops import masking
@@ -273,20 +273,4 @@ masked_scatter: ExtentOp = ExtentOp(
     formula=lambda x, update, *place, axes, accumulate: masking.scatter_within(
         x, update, *indices_and_lengths(place, axes), axes, accumulate
     ),
-)
-
-
-def _true_first_type(flags: TensorType) -> TensorType:
-    require(flags.dtype is boolean and len(flags.shape) > 0, "needs bools with an axis")
-    return TensorType(i64, flags.shape)
-
-
-# (flags): along the last axis, the indices of the true elements and then those of the others, each in order.
-true_first: ExtentOp = ExtentOp(
-    "ag.true_first",
-    Kind.OTHER,
-    _true_first_type,
-    lambda flags: np.argsort(~flags, kind="stable").astype(np.int64),
-    batching=lambda op, size, flags: true_first(flags),
-    formula=masking.true_first,
 )

@@ -8,12 +8,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from agog.ir.dtypes import i64
 from agog.ir.graph import Value
 from agog.ir.ops.creation import constant, constant_value, index_constant, positions, zeros_like
 from agog.ir.ops.elementwise.arithmetic import (
     bitwise_and,
-    convert,
     equal,
     floor_divide,
     less,
@@ -23,8 +21,6 @@ from agog.ir.ops.elementwise.arithmetic import (
     select,
 )
 from agog.ir.ops.indexing import Span, concat, gather, scatter, take_slice, update_slice
-from agog.ir.ops.reductions import reduce_sum
-from agog.ir.ops.rows.cumulative import cumulative_sum
 from agog.ir.ops.views import broadcast, reshaped, spread
 from agog.ir.types import Shape, resized
 
@@ -141,13 +137,3 @@ def scatter_within(
     first = mask(minimum(indices[0], rows - 1), *lengths, axes=axes, fill=rows)
     written = scatter(longer, update, first, *indices[1:], accumulate=False)
     return take_slice(written, zero, spans=(Span(0, rows),))
-
-
-def true_first(flags: Value) -> Value:
-    shape, last = flags.shape, len(flags.shape) - 1
-    ones, indices = convert(flags, dtype=i64), positions(shape, last)
-    seen, count = cumulative_sum(ones, axis=last, reverse=False), reduce_sum(ones, axes=(last,))
-    # The false ones get distinct targets too, so that no two writes of the scatter collide.
-    targets = select(flags, seen - 1, _over(count, shape) + indices - seen)
-    rows = [positions(shape, axis) for axis in range(last)]
-    return scatter(zeros_like(indices), indices, *rows, targets, accumulate=False)

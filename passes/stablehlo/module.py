@@ -14,6 +14,7 @@ from agog.ir.primitive import Primitive
 from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values
 from agog.passes.complexes import split_complex
+from agog.passes.fusion.compactions import lower_compactions
 from agog.passes.fusion.convolutions import unfold_convolutions
 from agog.passes.lower_vjps import rematerialise_vjps
 from agog.passes.optimize.upcast import upcast
@@ -101,9 +102,9 @@ def _by_formula(primitive: ops.ExtentOp, *operands: HloValue, **attrs: Any) -> H
     return _translate(upcast(split_complex(graph)), operands)
 
 
-def _convolution(primitive: ops.Convolution, *operands: HloValue, **attrs: Any) -> HloValues:
+def _lowered(primitive: Primitive, *operands: HloValue, **attrs: Any) -> HloValues:
     graph = control_builders.region([x.type for x in operands], lambda inputs: [primitive(*inputs, **attrs)])
-    return _translate(upcast(unfold_convolutions(graph)), operands)
+    return _translate(upcast(lower_compactions(unfold_convolutions(graph))), operands)
 
 
 RULES: Rules = {
@@ -114,7 +115,8 @@ RULES: Rules = {
     **reductions.RULES,
     **linalg.RULES,
     **{x: functools.partial(_by_formula, x) for x in PRIMITIVES.values() if isinstance(x, ops.ExtentOp)},
-    **{x: functools.partial(_convolution, x) for x in PRIMITIVES.values() if isinstance(x, ops.Convolution)},
+    **{x: functools.partial(_lowered, x) for x in PRIMITIVES.values() if isinstance(x, ops.Convolution)},
+    ops.true_first: functools.partial(_lowered, ops.true_first),
     ops.call: _call,
     ops.checkpoint: _call,
     ops.cond: _cond,

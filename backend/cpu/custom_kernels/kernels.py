@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from agog.backend.builder import Routine
+from agog.backend.cpu.custom_kernels.compaction import true_first
 from agog.backend.cpu.custom_kernels.cumulative import cumulative
 from agog.backend.cpu.custom_kernels.linalg import cholesky, lu, solve, solve_triangular
 from agog.backend.cpu.custom_kernels.sorting.kernel import sort
@@ -17,6 +18,7 @@ from agog.ir.primitive import Primitive
 KERNELS: dict[Primitive, Callable[[str, CustomKernelCode], Routine]] = {
     ops.argsort: sort,
     ops.sort: sort,
+    ops.true_first: true_first,
     ops.cholesky: cholesky,
     ops.lu: lu,
     ops.solve: solve,

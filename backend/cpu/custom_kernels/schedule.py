@@ -52,6 +52,16 @@ def _sort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     return launch._replace(needs_scratch=not merges, stages=stages)
 
 
+def _true_first(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
+    """A task takes whole rows."""
+    result = op.operands[1].type
+    assert result.is_dense or not result.size
+    whole = maximum(1, result.shape[-1])
+    grid = Grid((1, *result.shape), maximum(1, TASK_ELEMENTS // whole), whole)
+    accesses = [each._replace(strides=(0, *each.strides)) for each in accesses]
+    return _launch(op, grid, accesses, scaled(result.size, 0.4))
+
+
 def _cumulative(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     """The cumulative axis is the grid's columns, or its rows if another axis is more contiguous.
 
@@ -101,6 +111,7 @@ def _solve_triangular(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch]] = {
     ops.argsort: _sort,
     ops.sort: _sort,
+    ops.true_first: _true_first,
     ops.cholesky: _factorisation,
     ops.lu: _factorisation,
     ops.solve: _factorisation,

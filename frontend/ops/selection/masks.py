@@ -31,7 +31,8 @@ from agog.runtime.devices.device import ANYWHERE, CPU
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
     """A stable partition of the indices of a vector of bools, the true ones first; and how many are true."""
-    return traced(ops.true_first.formula(flags)), traced(count_of_true(flags))
+    count = ops.reduce_sum(ops.convert(flags, dtype=index_dtype(flags.type.size)), axes=(0,))
+    return traced(ops.true_first(flags)), as_tensor(traced(count), i64)
 
 
 def count_of_true(flags: Value) -> Value:

@@ -1,10 +1,10 @@
-"""`sort` and `argsort`, along the last axis. Both are stable and ascending, with NaN last."""
+"""Stable sorts along the last axis: `sort`, `argsort`, and `true_first` for bools."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.ops.creation import positions, zeros_like
@@ -47,4 +47,18 @@ sort = CustomKernel(
     lambda x: np.take_along_axis(x, np.argsort(x, kind="stable"), -1),
     each(_sort_derivative),
     scratch=lambda x: _scratch(x, 1),
+)
+
+
+def _true_first_type(flags: TensorType) -> TensorType:
+    require(flags.dtype is boolean and len(flags.shape) > 0, "needs bools with an axis")
+    return TensorType(i64, flags.shape)
+
+
+# (flags): along the last axis, the indices of the true elements and then those of the others, each in order.
+true_first = CustomKernel(
+    "ag.true_first",
+    Kind.OTHER,
+    _true_first_type,
+    lambda flags: np.argsort(~flags, kind="stable").astype(np.int64),
 )
