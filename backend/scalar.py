@@ -154,6 +154,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.convert: _convert,
     ops.threefry: _threefry,
     ops.exp: math.exp,
+    ops.exp2: math.exp2,
     ops.expm1: math.expm1,
     ops.log: math.log,
     ops.log1p: math.log1p,

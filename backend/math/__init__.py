@@ -10,7 +10,7 @@ from agog.backend.math.exponential import exp, expm1
 from agog.backend.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
 from agog.backend.math.inverse_trig import acos, asin, atan, atan2
 from agog.backend.math.logarithm import log, log1p, log2, log10
-from agog.backend.math.power import pow
+from agog.backend.math.power import exp2, pow
 from agog.backend.math.trigonometric import cos, sin, tan
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "erf",
     "erfc",
     "exp",
+    "exp2",
     "expm1",
     "fmod",
     "hypot",

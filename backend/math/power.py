@@ -12,7 +12,7 @@ import math
 
 from agog.backend.builder import Value
 from agog.backend.math.double_float import Pair
-from agog.backend.math.exponential import EXP_LIMIT, LN2_PARTS, count_doublings, scale
+from agog.backend.math.exponential import EXP_LIMIT, LN2, LN2_PARTS, count_doublings, scale
 from agog.backend.math.floats import BIAS, FRACTION_BITS, clamp, decompose, nearest, polynomial, power_of_two
 from agog.backend.math.logarithm import with_log_limits
 from agog.ir.dtypes import f32, f64, i32
@@ -41,6 +41,7 @@ _LOG = (
     0.13197598013986878,
 )
 _TWO_THIRDS_PARTS = (2 / 3, 2.0**-53 / 3)
+_LN2_PAIR = (LN2, LN2_PARTS[f64][0] - LN2 + LN2_PARTS[f64][1])
 
 # For float64: (e^r - 1 - r - r²/2) / r³ for |r| <= ln(2) / 2
 _EXP = (
@@ -109,7 +110,18 @@ def _pow_f32(x: Value, y: Value) -> Value:
     m, e = decompose(x)
     m, e = m.astype(f64), with_log_limits(x, e).astype(f64)
     s = (m - 1.0) / (m + 1.0)
-    exponent = clamp(s.muladd(polynomial(s * s, _LOG2), e) * y.astype(f64), -200.0, 200.0)
+    return _exp2_f32(clamp(s.muladd(polynomial(s * s, _LOG2), e) * y.astype(f64), -200.0, 200.0))
+
+
+def exp2(x: Value) -> Value:
+    if x.dtype is f32:
+        return _exp2_f32(clamp(x, -200.0, 200.0).astype(f64))
+    limit = EXP_LIMIT[f64]
+    return _exp_pair(Pair(*map(x.constant, _LN2_PAIR)) * clamp(x, -limit, limit))
+
+
+def _exp2_f32(exponent: Value) -> Value:
+    """Of a float64 between -200 and 200."""
     n, biased = nearest(exponent, 1, BIAS[f64])
     return (polynomial(exponent - n, (1.0, *_EXP2)) * power_of_two(biased)).astype(f32)
 

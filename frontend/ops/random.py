@@ -19,7 +19,7 @@ import numpy as np
 
 from agog.frontend.conversion import as_dtype, copy_of
 from agog.frontend.dispatch.op import located, named_op, op
-from agog.frontend.dispatch.weak import Weak, is_int
+from agog.frontend.dispatch.weak import Weak, fits, is_int
 from agog.frontend.ops.creation import ShapeLike, asarray
 from agog.frontend.ops.dtypes import finfo
 from agog.frontend.ops.math.comparisons import greater, greater_equal, less_equal
@@ -340,13 +340,19 @@ def _randint(
     width = last - first
     if not (is_int(low) and is_int(high)):
         least, greatest = chosen.limits
-        fits = greater_equal(low, least) & less_equal(high, greatest + 1)
+        is_within = greater_equal(low, least) & less_equal(high, greatest + 1)
         require_all(
-            greater(high, low) & fits, f"a range from `low` to `high` is empty, or does not fit {chosen}"
+            greater(high, low) & is_within, f"a range from `low` to `high` is empty, or does not fit {chosen}"
         )
     drawing, sizes = take_key(source, advances), draw_shape(shape, low, high)
     # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
     upper, lower = random_bits(drawing, sizes), random_bits(drawing, sizes, SECOND)
+    if all(is_int(x) and fits(x, *i32.limits) for x in (low, high)):
+        half = 2**32 - 1  # A width of one digit in the base 2**32 takes a third of the products.
+        product = (lower & half) * (width & half) >> 32
+        for digit in lower >> 32, upper & half, upper >> 32:
+            product = digit * (width & half) + product >> 32
+        return as_tensor(product + first, chosen)
     carry = upper * width + _multiply_high(lower, width) < upper * width
     return as_tensor(where(width == 0, upper, _multiply_high(upper, width) + carry) + first, chosen)
 

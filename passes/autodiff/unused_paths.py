@@ -22,8 +22,8 @@ from agog.ir.primitive import Kind
 
 # Finite operands can give these an infinite or NaN result or derivative.
 _SINGULAR = {
-    *(ops.sqrt, ops.divide, ops.power, ops.exp, ops.expm1, ops.log, ops.log1p, ops.log2, ops.log10),
-    *(ops.asin, ops.acos, ops.acosh, ops.atanh, ops.atan2, ops.lgamma),
+    *(ops.sqrt, ops.divide, ops.power, ops.exp, ops.exp2, ops.expm1, ops.log, ops.log1p, ops.log2),
+    *(ops.log10, ops.asin, ops.acos, ops.acosh, ops.atanh, ops.atan2, ops.lgamma),
 }
 _DEPTH = 3  # how far back to look for one
 

@@ -108,6 +108,7 @@ def _polygamma(order: HloValue, given: HloValue) -> HloValue:
 
 RULES: Rules = {
     ops.exp: _exp,
+    ops.exp2: lambda x: apply("power", 2, x),
     ops.expm1: _expm1,
     ops.log: _log,
     ops.log1p: _log1p,

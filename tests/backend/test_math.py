@@ -106,7 +106,7 @@ def from_numpy(name: str) -> Callable[..., Any]:
     return getattr(np, name, None) or np.vectorize(getattr(math, name))
 
 
-NOT_IN_MPMATH = {"pow": mpmath.power, "log2": lambda x: mpmath.log(x, 2)}
+NOT_IN_MPMATH = {"pow": mpmath.power, "log2": lambda x: mpmath.log(x, 2), "exp2": lambda x: 2**x}
 
 
 @functools.cache
@@ -189,6 +189,7 @@ def test_exact_logarithms(dtype: Any, machine: Machine) -> None:
     info = np.finfo(dtype)
     n = np.arange(info.minexp - info.nmant, info.maxexp)
     np.testing.assert_array_equal(run("log2", np.ldexp(dtype(1), n), machine=machine), n)
+    np.testing.assert_array_equal(run("exp2", n.astype(dtype), machine=machine), np.ldexp(dtype(1), n))
     n = np.arange(math.ceil(math.log10(info.tiny)), math.log10(info.max), dtype=int)
     np.testing.assert_array_equal(run("log10", np.array([f"1e{i}" for i in n], dtype), machine=machine), n)
 

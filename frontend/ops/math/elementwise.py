@@ -33,7 +33,7 @@ from agog.frontend.ops.ufuncs import ufunc
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
-from agog.ir.dtypes import boolean, f64, i8
+from agog.ir.dtypes import boolean, f32, f64, i8
 from agog.ir.primitive import Primitive
 from agog.runtime.devices.device import Device, find_device
 
@@ -338,6 +338,9 @@ def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
             return x * x * x
         if dtype.is_float and equals(x2, -1):
             return 1 / x
+        if dtype is f32 and equals(x2, -2):
+            inverse = 1 / as_tensor(x, f64)  # Two roundings in float32 would cost more than an ulp.
+            return as_tensor(inverse * inverse, f32)
         if dtype.is_float and equals(x2, 0.5):
             return where(x == -math.inf, math.inf, sqrt(x) + 0.0)  # pow differs from sqrt at -inf and -0.0
     return on_numbers(ops.power, x1, x2)

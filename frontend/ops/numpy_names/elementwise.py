@@ -84,7 +84,8 @@ def exp2(x: ArrayLike, /, out: Out = None) -> Tensor:
         >>> ag.exp2([-1, 3])
         Tensor([0.5, 8. ], dtype=float32)
     """
-    return 2 ** as_inexact(x)
+    power = as_inexact(x)
+    return 2**power if power.dtype.is_complex else traced(ops.exp2(as_value(power)))
 
 
 @elementwise_op

@@ -9,25 +9,28 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.dispatch.op import named_op, op
-from agog.frontend.ops.creation import arange, asarray, zeros
+from agog.frontend.ops.creation import arange, asarray, ones, zeros
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isnan
 from agog.frontend.ops.math.complexes import imag, real
 from agog.frontend.ops.math.cumulative import cumsum, diff
-from agog.frontend.ops.math.elementwise import stop_gradient, where
+from agog.frontend.ops.math.elementwise import minimum, stop_gradient, where
 from agog.frontend.ops.numpy_names.views import ravel
 from agog.frontend.ops.operands import locates_errors
 from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_tensor, as_value
 from agog.frontend.ops.selection.indexing import take
 from agog.frontend.ops.selection.masks import nonzero
-from agog.frontend.ops.selection.sorting import argsort, gather_last, sort, stable_order
+from agog.frontend.ops.selection.sorting import argsort, first_in_order, gather_last, sort, stable_order
 from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.ops.shapes.manipulation import moveaxis
-from agog.frontend.tensor import ArrayLike, Tensor
+from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import ops
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64
 from agog.passes.control_builders import emit_scan
+
+# `partition` sorts only the nearer end, if the row is this long and has this many times as many elements.
+_LONG_ROW, _SMALL_SHARE = 2048, 64
 
 
 def argwhere(a: ArrayLike) -> Tensor:
@@ -66,6 +69,18 @@ def _lexical_order(rows: Tensor) -> Tensor:
     return traced(emit_scan(step, [start], [keys], rows.shape[1], reverse=True)[0][0])
 
 
+def _differs(a: Tensor, b: Tensor, equal_nan: bool) -> Tensor:
+    return (a != b) & ~(isnan(a) & isnan(b)) if equal_nan else a != b
+
+
+@named_op("unique")
+def _sorted_runs(ar: ArrayLike, equal_nan: bool) -> tuple[Tensor, Tensor]:
+    """The sorted real elements, and whether each starts a run. It is several times faster than `_runs`."""
+    ordered = sort(as_tensor(ar).reshape(-1))
+    index = arange(len(ordered))
+    return ordered, (index == 0) | _differs(ordered, gather_last(ordered, index - 1), equal_nan)
+
+
 @named_op("unique")
 def _runs(ar: ArrayLike, axis: int | None, equal_nan: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The indices that sort the slices, whether each sorted one starts a run, and the run of each slice."""
@@ -81,8 +96,7 @@ def _runs(ar: ArrayLike, axis: int | None, equal_nan: bool) -> tuple[Tensor, Ten
     ordered, before = (
         traced(ops.gather(as_value(rows), as_value(at))) for at in (order, gather_last(order, index - 1))
     )
-    differs = (ordered != before) & ~(isnan(ordered) & isnan(before)) if merges_nan else ordered != before
-    is_start = (index == 0) | reductions.any(differs, 1)
+    is_start = (index == 0) | reductions.any(_differs(ordered, before, merges_nan), 1)
     inverse = zeros(len(rows), i64).at[order].set(cumsum(is_start) - 1)
     return order, is_start, inverse.reshape(x.shape) if axis is None else inverse
 
@@ -115,6 +129,11 @@ def unique(
         >>> ag.unique([3, 1, 3], return_counts=True)
         (Tensor([1, 3], dtype=int64), Tensor([1, 2], dtype=int64))
     """
+    if isinstance(ar, Array) and axis is None and not (return_index or return_inverse or ar.dtype.is_complex):
+        ordered, is_start = _sorted_runs(ar, equal_nan)
+        (starts,) = nonzero(is_start)
+        values = take(ordered, starts)
+        return (values, diff(starts, append=len(ordered))) if return_counts else values
     order, is_start, inverse = _runs(ar, axis, equal_nan)
     (starts,) = nonzero(is_start)
     first = order[starts]
@@ -124,25 +143,51 @@ def unique(
     return tuple(found) if len(found) > 1 else found[0]
 
 
-def _to_partition(a: ArrayLike, kth: int | Sequence[int], axis: int | None) -> tuple[Tensor, int]:
+def _partitioned(a: ArrayLike, kth: int | Sequence[int], axis: int | None, gives_order: bool) -> Tensor:
     x = ravel(a) if axis is None else as_tensor(a)
     along = as_axis(axis or 0, x.ndim)
-    if x.size and any(not -x.shape[along] <= as_int(k, "kth") < x.shape[along] for k in as_items(kth)):
-        raise ValueError(f"kth={kth} is out of bounds for an axis of size {x.shape[along]}")
-    return x, along
+    size, places = x.shape[along], [as_int(k, "kth") for k in as_items(kth)]
+    if x.size and any(not -size <= k < size for k in places):
+        raise ValueError(f"kth={kth} is out of bounds for an axis of size {size}")
+    if x.size and places and size >= _LONG_ROW and not x.dtype.is_complex:
+        places = [k + size if k < 0 else k for k in places]
+        for count, step in (max(places) + 1, 1), (size - min(places), -1):
+            if count * _SMALL_SHARE <= size:
+                rows = moveaxis(x, along, -1)
+                front = first_in_order(stop_gradient(rows), count, descending=step < 0)
+                moved = traced(ops.positions(rows.shape, x.ndim - 1)) if gives_order else rows
+                front = front if step > 0 else size - 1 - front
+                return moveaxis(_brought_forward(moved[..., ::step], front)[..., ::step], -1, along)
+    return (argsort if gives_order else sort)(x, along)
+
+
+def _brought_forward(rows: Tensor, chosen: Tensor) -> Tensor:
+    """Rows that start with the elements at these distinct indices. Those that were there fill the gaps."""
+    count = chosen.shape[-1]
+    gaps = gather_last(chosen, traced(ops.true_first(as_value(chosen >= count))))
+    is_displaced = _put(ones((*chosen.shape[:-1], count + 1), boolean), minimum(chosen, count), False)
+    displaced = traced(ops.true_first(as_value(is_displaced[..., :count])))
+    return _put(rows, gaps, gather_last(rows, displaced)).at[..., :count].set(gather_last(rows, chosen))
+
+
+def _put(rows: Tensor, indices: Tensor, values: ArrayLike) -> Tensor:
+    """The inverse of `gather_last`."""
+    leading = [ops.positions(indices.shape, axis) for axis in range(rows.ndim - 1)]
+    update = ops.stretched(as_value(values, rows.dtype), indices.shape)
+    return traced(ops.scatter(as_value(rows), update, *leading, as_value(indices), accumulate=False))
 
 
 @op
 def partition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Tensor:
     """`a` rearranged so that no element before index `kth` is greater, and none after it is less.
 
-    It sorts the whole axis, which is one such order. NumPy may give another.
+    Several orders meet that, and NumPy may give another. It is fastest if `kth` is near either end.
 
     Example:
         >>> ag.partition([3, 1, 2], 1)
         Tensor([1, 2, 3], dtype=int64)
     """
-    return sort(*_to_partition(a, kth, axis))
+    return _partitioned(a, kth, axis, gives_order=False)
 
 
 @op
@@ -153,4 +198,4 @@ def argpartition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) 
         >>> ag.argpartition([3, 1, 2], 1)
         Tensor([1, 2, 0], dtype=int64)
     """
-    return argsort(*_to_partition(a, kth, axis))
+    return _partitioned(a, kth, axis, gives_order=True)

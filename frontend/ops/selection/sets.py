@@ -8,6 +8,7 @@ sort, and find the runs of equal elements. Their shapes depend on data, so their
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 from agog.frontend.dispatch.counting import NeedsCountError, counting_op, refuse_trace
@@ -17,7 +18,7 @@ from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import equal, not_equal
 from agog.frontend.ops.math.complexes import imag, real
 from agog.frontend.ops.math.cumulative import cumulative_sum
-from agog.frontend.ops.math.elementwise import where
+from agog.frontend.ops.math.elementwise import minimum, where
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
 from agog.frontend.ops.selection.masks import true_first
 from agog.frontend.ops.selection.sorting import (
@@ -30,9 +31,13 @@ from agog.frontend.ops.selection.sorting import (
 )
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
-from agog.ir import ops
+from agog.ir import Value, ops
+from agog.ir.dtypes import boolean, i64, u64
+from agog.ir.types import TensorType
+from agog.passes.control_builders import emit_cond
 
 _MAX_LINEAR_SEARCH = 32  # Up to this many elements, comparing with each is faster than a search.
+_MANY = 1 << 14  # Fewer searches take too little time to be worth a branch.
 
 
 class UniqueAll(NamedTuple):
@@ -201,8 +206,33 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
     table, shape = as_table(x2, x1).reshape(-1), shape_of(x1)
     if table.size <= _MAX_LINEAR_SEARCH:
         found = reductions.any(equal(table.reshape(table.size, *[1] * len(shape)), x1), 0)
+    elif (
+        all(x.is_integer and x is not u64 for x in (table.dtype, own_dtype(x1))) and math.prod(shape) >= _MANY
+    ):
+        found = _looked_up(table, as_tensor(x1))
     else:
-        table = _sorted(table)
-        index = binary_search(table, shape, lambda probe: _precedes(probe, x1))
-        found = equal(traced(ops.gather(as_value(table), as_value(index))), x1)
+        found = _searched(table, x1)
     return ~found if invert else found
+
+
+def _searched(table: Tensor, sought: ArrayLike) -> Tensor:
+    ordered = _sorted(table)
+    index = binary_search(ordered, shape_of(sought), lambda probe: _precedes(probe, sought))
+    return equal(gather_last(ordered, index), sought)
+
+
+def _looked_up(table: Tensor, sought: Tensor) -> Tensor:
+    """If the table's integers lie close together, a flag for each one in their range replaces the search."""
+    least, span = as_tensor(reductions.min(table), i64), table.size + sought.size
+
+    def offsets(x: Tensor) -> Value:
+        """What is outside the span gets the last flag, or by wrapping one that is past every int64."""
+        return as_value(minimum(as_tensor(as_tensor(x, i64) - least, u64), span), i64)
+
+    def by_flags() -> list[Value]:
+        unset = ops.constant(type=TensorType(boolean, (span + 1,)), value=False)
+        ones = ops.constant(type=TensorType(boolean, table.shape), value=True)
+        return [ops.gather(ops.scatter(unset, ones, offsets(table), accumulate=False), offsets(sought))]
+
+    is_close = as_value(traced(offsets(reductions.max(table))) < span)
+    return traced(emit_cond(is_close, by_flags, lambda: [as_value(_searched(table, sought))])[0])

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from agog.frontend.dispatch.op import op
+from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isnan, less
 from agog.frontend.ops.math.elementwise import where
 from agog.frontend.ops.promotion import as_axis, as_int, as_tensor, as_value, own_dtype, shape_of
@@ -78,25 +79,33 @@ def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: b
     return moveaxis(traced(ops.sort(as_value(_rows(x, axis)[..., ::step])))[..., ::step], -1, axis)
 
 
-def _top_k_indices(rows: Tensor, k: int) -> Tensor:
-    """The indices of the `k` greatest elements along the last axis, greatest first.
+def first_in_order(rows: Tensor, k: int, descending: bool) -> Tensor:
+    """The first `k` indices of `stable_order`.
 
     A long row is not sorted whole. It is cut into runs of about `sqrt(size / k)` elements. The answer lies in
-    the `k` runs with the greatest maxima, so only their elements are sorted.
+    the `k` runs whose extremes come first, so only their elements are sorted.
     """
     *batch, size = rows.shape
     run = math.isqrt(size // max(k, 1))
     if run < 4 or not k:
-        return stable_order(rows, descending=True)[..., :k]
-    least = -math.inf if rows.dtype.is_float else rows.dtype.limits[0]
-    filler = ops.constant(type=TensorType(rows.dtype, (*batch, -size % run)), value=least)
-    # The filler comes last, so it loses every tie.
-    padded = traced(ops.concat(as_value(rows), filler, axis=len(batch)))
-    runs = as_value(padded.reshape(*batch, -(-size // run), run))
-    best = stable_order(traced(ops.reduce_max(runs, axes=(rows.ndim,))), descending=True)[..., :k]
+        return stable_order(rows, descending)[..., :k]
+    least, greatest = (-math.inf, math.nan) if rows.dtype.is_float else rows.dtype.limits
+    filler = TensorType(rows.dtype, (*batch, -size % run))  # It comes last, so it loses every tie.
+    last = ops.constant(type=filler, value=least if descending else greatest)
+    padded = traced(ops.concat(as_value(rows), last, axis=len(batch)))
+    runs = padded.reshape(*batch, -(-size // run), run)
+    best = stable_order(reductions.max(runs, -1) if descending else _least(runs), descending)[..., :k]
     starts = gather_last(best, stable_order(best))[..., None] * run
     candidates = (starts + traced(ops.positions((run,), 0))).reshape(*batch, k * run)
-    return gather_last(candidates, stable_order(gather_last(padded, candidates), descending=True)[..., :k])
+    return gather_last(candidates, stable_order(gather_last(padded, candidates), descending)[..., :k])
+
+
+def _least(rows: Tensor) -> Tensor:
+    """What a sort puts first in each row. That is NaN only if they all are."""
+    if not rows.dtype.is_float:
+        return reductions.min(rows, -1)
+    is_nan = isnan(rows)
+    return where(reductions.all(is_nan, -1), math.nan, reductions.min(where(is_nan, math.inf, rows), -1))
 
 
 @op
@@ -119,7 +128,7 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> TopK:
     rows, count = _rows(x, axis), as_int(k, "k")
     if not 0 <= count <= rows.shape[-1]:
         raise ValueError(f"cannot take {count} elements from axis {axis} of the shape {shape_of(x)}")
-    indices = _top_k_indices(rows, count)
+    indices = first_in_order(rows, count, descending=True)
     return TopK(moveaxis(gather_last(rows, indices), -1, axis), moveaxis(indices, -1, axis))
 
 

@@ -64,6 +64,7 @@ def _tanh_derivative(g: Value, r: Value, x: Value) -> Value:
 
 
 exp = _holomorphic("exp", np.exp, lambda g, r, x: g * r)
+exp2 = _function("exp2", np.exp2, lambda g, r, x: g * r * math.log(2))
 expm1 = _holomorphic("expm1", np.expm1, lambda g, r, x: g * exp(x))
 log = _holomorphic("log", np.log, lambda g, r, x: g / x)
 log1p = _holomorphic("log1p", np.log1p, lambda g, r, x: g / (x + 1))

@@ -7,6 +7,8 @@ from support.gpus import on_every_device
 from support.op_table import NUMPY, edge_values
 
 import agog as ag
+from agog.frontend.ops.promotion import as_value
+from agog.frontend.tracing import traced
 from agog.ir import ops
 
 
@@ -90,3 +92,38 @@ def test_einsum_keeps_its_products_small():
     square, vector = ag.TensorSpec((64, 64), ag.float32), ag.TensorSpec((64,), ag.float32)
     graph = ag.function(lambda *xs: ag.einsum("ij,jk,kl,l", *xs)).trace(square, square, square, vector).graph
     assert [op.result.type.size for op in graph.ops if op.primitive is ops.matmul] == [64] * 3
+
+
+def test_true_first_takes_any_length_density_and_strides():
+    draw = np.random.default_rng(0)
+    true_first = ag.function(lambda x: traced(ops.true_first(as_value(x))))
+    for length in 0, 1, 8, 15, 16, 1001:
+        flags = draw.random((6, length)) < np.array([[0], [0.02], [0.5], [0.98], [1], [1]])
+        flags[-1, : length // 2] = False
+        for step in 1, -2:
+            expected = np.argsort(~flags[:, ::step], kind="stable")
+            assert_same_bits(true_first(ag.asarray(flags)[:, ::step]), expected)
+
+
+@pytest.mark.parametrize("kth", [(0, 5), (-4,)])
+def test_a_partition_near_one_end(kth):
+    draw = np.random.default_rng(0)
+    array = np.float32([draw.choice(edge_values("float32"), 2051), np.arange(2051), *[[np.nan] * 2051] * 2])
+    array[1, :9], array[1, -9:] = draw.permutation(9) - 4, draw.permutation(9) + 2045
+    array[2, [2, 900, 2050]] = np.inf, 1, np.inf
+    order = ag.argpartition(ag.asarray(array), kth).numpy()
+    assert (np.sort(order) == np.arange(2051)).all()
+    found, expected = np.take_along_axis(array, order, 1), np.sort(array)
+    assert_same_bits(ag.partition(ag.asarray(array.T), kth, 0).T, found)
+    np.testing.assert_array_equal(found[:, kth], expected[:, kth])
+    np.testing.assert_array_equal(np.sort(found[:, : kth[-1]]), expected[:, : kth[-1]])
+
+
+def test_isin_of_many_integers():
+    least, greatest = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+    near = np.arange(6000)
+    sought, table = np.concatenate([near - 3000, least + near, greatest - near]), near[:40] * 3
+    span = sought.size + table.size
+    ends = [np.append(table[1:], 3 - span + more) for more in (115, 114, 113)]
+    for each in table - 50, least + table, greatest - table, table << 56, *ends:
+        assert_same_bits(ag.isin(ag.asarray(sought), ag.asarray(each)), np.isin(sought, each, kind="sort"))
