@@ -114,6 +114,14 @@ def _threefry(key: Value, counter: Value) -> Value:
     return x1.astype(u64) << 32 | x0.astype(u64)
 
 
+def _threefry_if(key: Value, counter: Value, flag: Value) -> Value:
+    bits = key.k.local(u64, 0, max(key.lanes, counter.lanes, flag.lanes))
+    with key.k.when(flag.any(), likely=False):
+        bits.value = flag.select(_threefry(key, counter), 0)
+    found: Value = bits.value
+    return found
+
+
 def _special(*operands: Value, name: str, orders: tuple[int, ...]) -> Value:
     from agog.backend.math.special import emit_special
 
@@ -153,6 +161,7 @@ RULES: dict[Primitive, Callable[..., Value]] = {
     ops.select: Value.select,
     ops.convert: _convert,
     ops.threefry: _threefry,
+    ops.threefry_if: _threefry_if,
     ops.exp: math.exp,
     ops.exp2: math.exp2,
     ops.expm1: math.expm1,

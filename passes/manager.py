@@ -16,13 +16,13 @@ from agog.ir import Graph, ops, verify
 from agog.ir.errors import IRError
 from agog.passes.complexes import interleave, lower_ffts, split_complex
 from agog.passes.extents import expand_extents, narrow
-from agog.passes.fusion.compactions import lower_compactions
 from agog.passes.fusion.convolutions import lower_convolutions, unfold_convolutions
 from agog.passes.fusion.epilogues import attach_epilogues
 from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
 from agog.passes.fusion.lower_control import lower_control
 from agog.passes.fusion.siblings import fuse_siblings
+from agog.passes.fusion.sorts import lower_sorts
 from agog.passes.fusion.views import hoist_slices, sink_reshapes
 from agog.passes.lower_vjps import lower_vjps, pair_loops
 from agog.passes.memory.buffer_reuse import plan_memory
@@ -67,7 +67,7 @@ PASSES: dict[str, Pass] = {
     "lower-ffts": lower_ffts,
     "lower-convolutions": everywhere(lower_convolutions),
     "unfold-convolutions": everywhere(unfold_convolutions),
-    "lower-compactions": everywhere(lower_compactions),
+    "lower-sorts": everywhere(lower_sorts),
     "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
     "sink-reshapes": everywhere(sink_reshapes),
@@ -120,7 +120,7 @@ PIPELINE = {
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
 
 # The passes that an accelerator runs in place of one of the CPU's.
-_OFF_HOST = {"lower-convolutions": ["unfold-convolutions", "lower-compactions"], "pack-weights": []}
+_OFF_HOST = {"lower-convolutions": ["unfold-convolutions", "lower-sorts"], "pack-weights": []}
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False

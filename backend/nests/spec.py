@@ -60,7 +60,7 @@ class BodyNode(NamedTuple):
         return self.primitive in _SLOW or not (self.primitive.is_exact or self.primitive in _QUICK)
 
 
-_SLOW = ops.floor_divide, ops.remainder, ops.threefry
+_SLOW = ops.floor_divide, ops.remainder, ops.threefry, ops.threefry_if
 _QUICK = ops.copy, ops.check_index
 
 

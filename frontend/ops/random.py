@@ -99,10 +99,14 @@ def take_key(source: Any, advances: bool) -> Value:
     return value
 
 
-def random_bits(key: Value, shape: Shape, first: int = 0) -> Tensor:
-    """64 random bits for each element of a shape, from the counters that start at `first`."""
+def random_bits(key: Value, shape: Shape, first: int = 0, only: Tensor | None = None) -> Tensor:
+    """64 random bits for each element of a shape, from the counters that start at `first`.
+
+    They are 0 where the mask `only` is false.
+    """
     counters = ops.convert(ops.iota(shape=shape, steps=dense_strides(shape)), dtype=u64)
-    return traced(ops.threefry(ops.stretched(key, shape), counters + first if first else counters))
+    operands = ops.stretched(key, shape), counters + first if first else counters
+    return traced(ops.threefry(*operands) if only is None else ops.threefry_if(*operands, as_value(only)))
 
 
 def _unit_uniform(bits: Tensor, dtype: DType) -> Tensor:
@@ -346,7 +350,8 @@ def _randint(
         )
     drawing, sizes = take_key(source, advances), draw_shape(shape, low, high)
     # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
-    upper, lower = random_bits(drawing, sizes), random_bits(drawing, sizes, SECOND)
+    upper = random_bits(drawing, sizes)
+    lower = random_bits(drawing, sizes, SECOND, only=upper * width > ~width)  # Elsewhere it cannot carry.
     if all(is_int(x) and fits(x, *i32.limits) for x in (low, high)):
         half = 2**32 - 1  # A width of one digit in the base 2**32 takes a third of the products.
         product = (lower & half) * (width & half) >> 32
@@ -486,5 +491,5 @@ def permutation(n: int | ArrayLike, *, dtype: DTypeLike | None = None, key: Tens
 
 @named_op("permutation")
 def _permutation(source: ArrayLike, advances: bool, n: int, dtype: DTypeLike | None) -> Tensor:
-    order = ops.argsort(as_value(random_bits(take_key(source, advances), as_shape(n))))
+    order = ops.argsort_uniform(as_value(random_bits(take_key(source, advances), as_shape(n))))
     return as_tensor(traced(order), _index_dtype(dtype, n))

@@ -133,6 +133,7 @@ RULES: Rules = {
     ops.select: HloValue.select,
     ops.convert: _convert,
     ops.threefry: _threefry,
+    ops.threefry_if: lambda key, counter, flag: _threefry(key, counter) * flag.astype(u64),
     ops.from_parts: lambda x, y: emit("complex", [x, y], x.type._replace(dtype=x.dtype.complex)),
     ops.real_part: lambda z: emit("real", [z], z.type._replace(dtype=z.dtype.part)),
     ops.imag_part: lambda z: emit("imag", [z], z.type._replace(dtype=z.dtype.part)),

@@ -14,8 +14,8 @@ from agog.ir.primitive import Primitive
 from agog.passes import control_builders
 from agog.passes.analysis.effects import final_values
 from agog.passes.complexes import split_complex
-from agog.passes.fusion.compactions import lower_compactions
 from agog.passes.fusion.convolutions import unfold_convolutions
+from agog.passes.fusion.sorts import lower_sorts
 from agog.passes.lower_vjps import rematerialise_vjps
 from agog.passes.optimize.upcast import upcast
 from agog.passes.rewriting import everywhere
@@ -104,7 +104,7 @@ def _by_formula(primitive: ops.ExtentOp, *operands: HloValue, **attrs: Any) -> H
 
 def _lowered(primitive: Primitive, *operands: HloValue, **attrs: Any) -> HloValues:
     graph = control_builders.region([x.type for x in operands], lambda inputs: [primitive(*inputs, **attrs)])
-    return _translate(upcast(lower_compactions(unfold_convolutions(graph))), operands)
+    return _translate(upcast(lower_sorts(unfold_convolutions(graph))), operands)
 
 
 RULES: Rules = {
@@ -116,7 +116,7 @@ RULES: Rules = {
     **linalg.RULES,
     **{x: functools.partial(_by_formula, x) for x in PRIMITIVES.values() if isinstance(x, ops.ExtentOp)},
     **{x: functools.partial(_lowered, x) for x in PRIMITIVES.values() if isinstance(x, ops.Convolution)},
-    ops.true_first: functools.partial(_lowered, ops.true_first),
+    **{x: functools.partial(_lowered, x) for x in (ops.true_first, ops.argsort_uniform)},
     ops.call: _call,
     ops.checkpoint: _call,
     ops.cond: _cond,

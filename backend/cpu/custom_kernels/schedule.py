@@ -5,6 +5,7 @@ A kernel's accesses are its operands, then its result, then its scratch buffers.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -52,14 +53,20 @@ def _sort(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     return launch._replace(needs_scratch=not merges, stages=stages)
 
 
-def _true_first(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
-    """A task takes whole rows."""
+def _argsort_uniform(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
+    if (count := op.operands[0].shape[-1]) >= 1 << 32:  # A bucket starts at a uint32.
+        raise ValueError(f"cannot shuffle {count} elements: the limit is 2**32 - 1")
+    return _whole_rows(6, op, accesses)
+
+
+def _whole_rows(time: float, op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
+    """No row is split between tasks. `time` is roughly the nanoseconds for an element."""
     result = op.operands[1].type
     assert result.is_dense or not result.size
     whole = maximum(1, result.shape[-1])
     grid = Grid((1, *result.shape), maximum(1, TASK_ELEMENTS // whole), whole)
     accesses = [each._replace(strides=(0, *each.strides)) for each in accesses]
-    return _launch(op, grid, accesses, scaled(result.size, 0.4))
+    return _launch(op, grid, accesses, scaled(result.size, time))
 
 
 def _cumulative(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
@@ -111,7 +118,8 @@ def _solve_triangular(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch
 _SCHEDULES: dict[Primitive, Callable[[Operation, list[StridedAccess]], CpuLaunch]] = {
     ops.argsort: _sort,
     ops.sort: _sort,
-    ops.true_first: _true_first,
+    ops.argsort_uniform: _argsort_uniform,
+    ops.true_first: functools.partial(_whole_rows, 0.4),
     ops.cholesky: _factorisation,
     ops.lu: _factorisation,
     ops.solve: _factorisation,

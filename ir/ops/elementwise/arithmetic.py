@@ -252,3 +252,13 @@ def _threefry(key: Any, counter: Any) -> Any:
 
 # Threefry-2x32-20 (Salmon et al., 2011): 64 random bits from a uint64 key and counter, low words first.
 threefry = Primitive("ag.threefry", Kind.ELEMENTWISE, _threefry_type, _threefry, is_exact=True)
+
+
+# (key, counter, flag): `threefry` where the flag is true, and elsewhere 0. It is fast if few are true.
+threefry_if = Primitive(
+    "ag.threefry_if",
+    Kind.ELEMENTWISE,
+    lambda key, counter, flag: _select_type(flag, _threefry_type(key, counter), key),
+    lambda key, counter, flag: _threefry(key, counter) * flag,
+    is_exact=True,
+)

@@ -1,10 +1,10 @@
-"""Stable sorts along the last axis: `sort`, `argsort`, and `true_first` for bools."""
+"""Stable sorts along the last axis: `sort`, `argsort`, and faster ones for bools and for random bits."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from agog.ir.dtypes import boolean, i64
+from agog.ir.dtypes import boolean, i64, u32, u64
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.ops.creation import positions, zeros_like
@@ -61,4 +61,19 @@ true_first = CustomKernel(
     Kind.OTHER,
     _true_first_type,
     lambda flags: np.argsort(~flags, kind="stable").astype(np.int64),
+)
+
+
+def _uniform_type(keys: TensorType) -> TensorType:
+    require(keys.dtype is u64, "needs uint64 keys")
+    return TensorType(i64, _checked(keys).shape)
+
+
+# `argsort` of uint64 keys. It takes linear time if they are uniformly random, and at worst quadratic time.
+argsort_uniform = CustomKernel(
+    "ag.argsort_uniform",
+    Kind.OTHER,
+    _uniform_type,
+    argsort.reference,
+    scratch=lambda keys: [TensorType(u32, keys.shape)],
 )

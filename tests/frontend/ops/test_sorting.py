@@ -127,3 +127,13 @@ def test_isin_of_many_integers():
     ends = [np.append(table[1:], 3 - span + more) for more in (115, 114, 113)]
     for each in table - 50, least + table, greatest - table, table << 56, *ends:
         assert_same_bits(ag.isin(ag.asarray(sought), ag.asarray(each)), np.isin(sought, each, kind="sort"))
+
+
+def test_uniform_keys_that_tie_or_differ_only_in_their_low_bits():
+    draw = np.random.default_rng(0)
+    argsort = ag.function(lambda x: traced(ops.argsort_uniform(as_value(x))))
+    for length in 0, 2, 512, 1001:
+        keys = draw.integers(0, 2**64, (4, length), np.uint64) & np.uint64(
+            [[2**64 - 1], [2**63 + 2047], [3], [0]]
+        )
+        assert_same_bits(argsort(ag.asarray(keys)[:, ::-1]), np.argsort(keys[:, ::-1], kind="stable"))

@@ -1,14 +1,17 @@
-"""Lowers `ag.true_first` for the targets that have no kernel for it."""
+"""Lowers the sorts for which only the CPU has a kernel."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from agog.ir import Graph, Value, ops
 from agog.ir.dtypes import i64
+from agog.ir.primitive import Primitive
 from agog.passes.rewriting import rewrite_graph
 
 
-def lower_compactions(graph: Graph) -> Graph:
-    """Turn each `ag.true_first` into a cumulative sum and a scatter, for a target with no kernel for it.
+def lower_sorts(graph: Graph) -> Graph:
+    """Off the CPU, turn `ag.true_first` into a scatter, and `ag.argsort_uniform` into `ag.argsort`.
 
     Before:
 
@@ -36,10 +39,12 @@ def lower_compactions(graph: Graph) -> Graph:
           return %13
         }
     """
-    if not any(op.primitive is ops.true_first for op in graph.ops):
-        return graph
+    rules: dict[Primitive, Callable[[Value], Value]] = {
+        ops.true_first: _scattered,
+        ops.argsort_uniform: ops.argsort,
+    }
     return rewrite_graph(
-        graph, lambda op: _scattered(*op.operands) if op.primitive is ops.true_first else None
+        graph, lambda op: rules[op.primitive](*op.operands) if op.primitive in rules else None
     )
 
 
