@@ -22,6 +22,7 @@ from agog.passes.fusion.fuse import fuse
 from agog.passes.fusion.lower import lower
 from agog.passes.fusion.lower_control import lower_control
 from agog.passes.fusion.siblings import fuse_siblings
+from agog.passes.fusion.sorts import lower_sorts
 from agog.passes.fusion.views import hoist_slices, sink_reshapes
 from agog.passes.lower_vjps import lower_vjps, pair_loops
 from agog.passes.memory.buffer_reuse import plan_memory
@@ -66,6 +67,7 @@ PASSES: dict[str, Pass] = {
     "lower-ffts": lower_ffts,
     "lower-convolutions": everywhere(lower_convolutions),
     "unfold-convolutions": everywhere(unfold_convolutions),
+    "lower-sorts": everywhere(lower_sorts),
     "widen": everywhere(upcast),
     "hoist-slices": everywhere(hoist_slices),
     "sink-reshapes": everywhere(sink_reshapes),
@@ -118,7 +120,7 @@ PIPELINE = {
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
 
 # The passes that an accelerator runs in place of one of the CPU's.
-_OFF_HOST = {"lower-convolutions": ["unfold-convolutions"], "pack-weights": []}
+_OFF_HOST = {"lower-convolutions": ["unfold-convolutions", "lower-sorts"], "pack-weights": []}
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False

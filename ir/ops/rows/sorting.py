@@ -1,10 +1,10 @@
-"""`sort` and `argsort`, along the last axis. Both are stable and ascending, with NaN last."""
+"""Stable sorts along the last axis: `sort`, `argsort`, and faster ones for bools and for random bits."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import boolean, i64, u32, u64
 from agog.ir.errors import require
 from agog.ir.graph import Value
 from agog.ir.ops.creation import positions, zeros_like
@@ -47,4 +47,33 @@ sort = CustomKernel(
     lambda x: np.take_along_axis(x, np.argsort(x, kind="stable"), -1),
     each(_sort_derivative),
     scratch=lambda x: _scratch(x, 1),
+)
+
+
+def _true_first_type(flags: TensorType) -> TensorType:
+    require(flags.dtype is boolean and len(flags.shape) > 0, "needs bools with an axis")
+    return TensorType(i64, flags.shape)
+
+
+# (flags): along the last axis, the indices of the true elements and then those of the others, each in order.
+true_first = CustomKernel(
+    "ag.true_first",
+    Kind.OTHER,
+    _true_first_type,
+    lambda flags: np.argsort(~flags, kind="stable").astype(np.int64),
+)
+
+
+def _uniform_type(keys: TensorType) -> TensorType:
+    require(keys.dtype is u64, "needs uint64 keys")
+    return TensorType(i64, _checked(keys).shape)
+
+
+# `argsort` of uint64 keys. It takes linear time if they are uniformly random, and at worst quadratic time.
+argsort_uniform = CustomKernel(
+    "ag.argsort_uniform",
+    Kind.OTHER,
+    _uniform_type,
+    argsort.reference,
+    scratch=lambda keys: [TensorType(u32, keys.shape)],
 )
