@@ -7,6 +7,8 @@ the backward pass, and a table of VJP functions (pullbacks).
 from __future__ import annotations
 
 import ctypes
+import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +18,8 @@ from agog.runtime.native.classes import CLEAR, DEALLOC, TRAVERSE, WORD, native_c
 from agog.runtime.storage import Storage
 
 _pack_recording = packer(structs.Recording)
+_HEADER = struct.Struct(f"{len(structs.LogEntry._fields_)}q")
+_SAVED_BYTES = ctypes.sizeof(structs.Saved)
 
 # A VJP function, and the position of the input that each of its results belongs to. The function takes an
 # entry's saved tensors and the gradients of those outputs that have one. Each result is a gradient or None.
@@ -29,8 +33,8 @@ class _Pullbacks(dict[bytes, Pullback]):
     a gradient.
     """
 
-    def __init__(self, input_count: int, make: Callable[[bytes, bytes], Pullback]) -> None:
-        self._input_count, self._make = input_count, make
+    def __init__(self, input_count: int, make: Callable[[bytes, bytes], Pullback], work: float) -> None:
+        self._input_count, self._make, self.work = input_count, make, work
 
     def __missing__(self, flags: bytes) -> Pullback:
         self[flags] = self._make(flags[: self._input_count], flags[self._input_count :])
@@ -42,6 +46,9 @@ class Recording:
 
     `make_pullback(wanted, given)` is called once for each combination of flags that a backward pass meets.
     `wanted` flags the inputs whose gradients are needed, and `given` the outputs that have one.
+
+    `work` is about how many elements a pullback touches. It is infinite if that is unknown, or if running the
+    pullback twice might show.
     """
 
     def __init__(
@@ -50,8 +57,9 @@ class Recording:
         outputs: Sequence[int],
         saved: Sequence[int],
         make_pullback: Callable[[bytes, bytes], Pullback],
+        work: float = math.inf,
     ) -> None:
-        self._pullbacks, self._arena = _Pullbacks(len(inputs), make_pullback), Arena()
+        self._pullbacks, self._arena = _Pullbacks(len(inputs), make_pullback, work), Arena()
         add = self._arena.add
         self.address = add(
             _pack_recording(
@@ -101,12 +109,27 @@ class Tape(_NativeTape):
 
     def ids_since(self, start: int) -> Iterator[tuple[list[int], list[int]]]:
         """The ids of the inputs and outputs of each entry from `start` on. An unwatched input's is 0."""
+        for _, input_count, words in self._entries(start):
+            ids = memoryview(words).cast("q").tolist()
+            yield ids[:input_count], ids[input_count:]
+
+    def mean_work(self) -> float:
+        """The mean of its entries' `work`: see `Recording`."""
+        works = [_pullbacks_at(address).work for address, _, _ in self._entries(0)]
+        return sum(works) / max(len(works), 1)
+
+    def _entries(self, start: int) -> Iterator[tuple[int, int, bytes]]:
+        """For each entry from `start` on: the address of its pullbacks, its number of inputs, and its ids."""
         log = structs.Tape.from_address(id(self)).log
         data = ctypes.string_at(log.data + start, log.size - start) if log.size > start else b""
         at = 0
         while at < len(data):
-            header = structs.LogEntry.from_buffer_copy(data, at)
-            at += ctypes.sizeof(header)
-            ids = memoryview(data)[at : at + 8 * (header.input_count + header.output_count)].cast("q")
-            yield ids[: header.input_count].tolist(), ids[header.input_count :].tolist()
-            at += ids.nbytes + header.saved_count * ctypes.sizeof(structs.Saved)
+            pullbacks, input_count, output_count, saved_count, _ = _HEADER.unpack_from(data, at)
+            end = at + _HEADER.size + 8 * (input_count + output_count)
+            yield pullbacks, input_count, data[at + _HEADER.size : end]
+            at = end + saved_count * _SAVED_BYTES
+
+
+def _pullbacks_at(address: int) -> _Pullbacks:
+    found: _Pullbacks = ctypes.cast(address, ctypes.py_object).value
+    return found

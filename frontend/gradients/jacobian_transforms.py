@@ -10,10 +10,12 @@ from agog.frontend import tree
 from agog.frontend.control.matching import require_functions
 from agog.frontend.control.numpy_leaves import released
 from agog.frontend.control.transformed import copyable
-from agog.frontend.gradients.jacobians import forward_jacobians
+from agog.frontend.dispatch.op import named_op
+from agog.frontend.gradients.jacobians import forward_jacobians, goes_by_rows
 from agog.frontend.gradients.tape import GradientTape, seeds_for
 from agog.frontend.gradients.transforms import as_tensors, conjugated, misuse, record
-from agog.frontend.tensor import Tensor
+from agog.frontend.ops.math.comparisons import isfinite
+from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.runtime.context import context
 from agog.runtime.profiling.profiles import one_step
 
@@ -74,15 +76,47 @@ def _jacobian(
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        tape = GradientTape(watch_accessed_variables=False)
         with one_step():
-            result, sources = record(name, tape, f, args, kwargs, argnums, has_aux)
-            targets = as_tensors(name, result[0] if has_aux else result)
-            found = None if is_reverse else _in_forward_mode(name, tape, targets, sources)
-            found = conjugated(tape.jacobian(targets, sources, "zero")) if found is None else found
-        return (found, released(result[1])) if has_aux else found
+            call = _Call(name, f, args, kwargs, argnums, has_aux)
+            return call.with_aux(call.in_reverse_mode() if is_reverse else call.in_best_mode())
 
     return evaluate
+
+
+class _Call:
+    """A call of a function under a tape. Its methods give the Jacobians of the `targets` by the `sources`."""
+
+    def __init__(
+        self,
+        name: str,
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: int | Sequence[int],
+        has_aux: bool,
+    ) -> None:
+        self.name, self.tape = name, GradientTape(watch_accessed_variables=False)
+        result, self.sources = record(name, self.tape, f, args, kwargs, argnums, has_aux)
+        self.targets = as_tensors(name, result[0] if has_aux else result)
+        self._aux = result[1:] if has_aux else ()
+
+    def with_aux(self, found: Any) -> Any:
+        return (found, released(self._aux[0])) if self._aux else found
+
+    def in_reverse_mode(self, is_trial: bool = False) -> Any:
+        return conjugated(self.tape._jacobian(self.targets, self.sources, "zero", False, is_trial))
+
+    def in_best_mode(self) -> Any:
+        found = _in_forward_mode(self.name, self.tape, self.targets, self.sources)
+        return self.in_reverse_mode() if found is None else found
+
+    def has_small_hessian(self) -> bool:
+        """Whether it may go by rows twice. The tape for the second derivatives must be recording."""
+        ys, xs = tree.leaves(self.targets), tree.leaves(self.sources)
+        if context.trace is not None or not all(isinstance(x, Array) for x in (*xs, *ys)):
+            return False
+        rows = sum(y.size for y in ys) * sum(x.size for x in xs)
+        return goes_by_rows(self.tape._tape, ys, rows, recorders=1)
 
 
 def _in_forward_mode(name: str, tape: GradientTape, targets: Any, sources: Any) -> Any:
@@ -119,4 +153,32 @@ def hessian(
         >>> ag.hessian(lambda x: ag.sum(x * x))(ag.asarray([1.0, 2.0])).tolist()
         [[2.0, 0.0], [0.0, 2.0]]
     """
-    return _jacobian("hessian", _jacobian("hessian", f, argnums, has_aux, is_reverse=True), argnums, has_aux)
+    require_functions("hessian", f=f)
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        trials: list[_Call] = []
+
+        @functools.wraps(f, updated=())
+        def first_derivatives(*args: Any, **kwargs: Any) -> Any:
+            inner = _Call("hessian", f, args, kwargs, argnums, has_aux)
+            if inner.has_small_hessian():
+                trials.append(inner)
+            return inner.with_aux(inner.in_reverse_mode(is_trial=bool(trials)))
+
+        with one_step():
+            outer = _Call("hessian", first_derivatives, args, kwargs, argnums, has_aux)
+            if trials:  # Going by rows needs no trace, but spreads NaN differently.
+                found = outer.in_reverse_mode(is_trial=True)
+                if all(map(_is_finite, tree.leaves(found))):
+                    return outer.with_aux(found)
+                with outer.tape:
+                    outer.targets = trials[0].in_reverse_mode()
+            return outer.with_aux(outer.in_best_mode())
+
+    return evaluate
+
+
+@named_op("hessian")
+def _is_finite(x: ArrayLike) -> Tensor:
+    return isfinite(x).all()

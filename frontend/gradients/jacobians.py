@@ -2,6 +2,8 @@
 
 Reverse mode has one for each element of the target. Forward mode has one for each element of the source, and
 applies the transpose of the VJP. So in both the function has run just once, and may have run eagerly.
+
+The batch needs a trace of the backward pass. So a small eager Jacobian takes a backward pass for each row.
 """
 
 from __future__ import annotations
@@ -12,19 +14,55 @@ from typing import Any
 
 from agog.frontend.control.bodies import Body, Environment, run
 from agog.frontend.control.vmap import vmap
+from agog.frontend.dispatch.op import named_op
 from agog.frontend.ops.creation import arange, zeros
+from agog.frontend.ops.shapes.joining import stack
 from agog.frontend.ops.shapes.manipulation import broadcast_to
-from agog.frontend.tensor import Array, Tensor
+from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.ir import Graph, TensorType, Value, ops
+from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape
 from agog.passes.control_builders import Values, closed
+from agog.runtime.context import context
+from agog.runtime.devices.device import CPU
+from agog.runtime.tapes import Tape
+
+_MOST_ROWS = 32  # Tracing a pullback takes longer than this many calls of a small one.
+_MOST_WORK = 100_000  # and than touching this many elements
 
 # Takes a target and its cotangent, and returns the cotangent of each source, or None.
 VJP = Callable[[Array, Tensor], Sequence[Tensor | None]]
 
 
-def jacobians(vjp: VJP, target: Array, sources: Sequence[Array], batch: Shape, fills: bool) -> list[Any]:
+def goes_by_rows(tape: Tape, targets: Sequence[Array], rows: int, recorders: int = 0) -> bool:
+    """Whether so many backward passes are faster than one on a batch, and nothing can tell them from it.
+
+    A tape that records them can: at a singular point, their derivatives have NaN in more places. So the
+    caller answers for as many tapes as `recorders`.
+    """
+    if context.trace is not None or context.callbacks or len(context.tapes) > recorders:
+        return False
+    is_small = 0 < rows <= _MOST_ROWS and all(y._spec.device is CPU for y in targets)
+    return is_small and rows * tape.mean_work() <= _MOST_WORK
+
+
+@named_op("jacobian")
+def _seeds(dtype: DType, batch: Shape, shape: Shape) -> tuple[Tensor, ...]:
+    """Each one-hot tensor of this shape, repeated along the `batch` axes."""
+    size = math.prod(shape)
+    identity = (arange(size)[:, None] == arange(size, device=CPU)).astype(dtype)
+    return tuple([broadcast_to(x.reshape(shape), (*batch, *shape)) for x in identity])
+
+
+@named_op("jacobian")
+def _joined(rows: Sequence[ArrayLike], axis: int, shape: Shape) -> Tensor:
+    return stack(rows, axis).reshape(shape)
+
+
+def jacobians(
+    vjp: VJP, target: Array, sources: Sequence[Array], batch: Shape, fills: bool, by_rows: bool
+) -> list[Any]:
     """The Jacobian of the target with respect to each source.
 
     The target and the sources start with the `batch` axes, which appear only once in a Jacobian. A source
@@ -37,14 +75,18 @@ def jacobians(vjp: VJP, target: Array, sources: Sequence[Array], batch: Shape, f
         seed = (arange(size).reshape(shape) == number).astype(target.dtype)
         return list(vjp(target, broadcast_to(seed, target.shape)))
 
-    found = []
-    for source, rows in zip(
-        sources, vmap(row, out_axes=len(batch))(arange(size, device=target.device)), strict=True
-    ):
-        whole = (*target.shape, *source.shape[len(batch) :])
-        missing = zeros(whole, dtype=source.dtype, device=source.device) if fills and rows is None else None
-        found.append(missing if rows is None else rows.reshape(whole))
-    return found
+    def whole(source: Array, rows: Any) -> Tensor | None:
+        full = (*target.shape, *source.shape[len(batch) :])
+        if rows is None:
+            return zeros(full, dtype=source.dtype, device=source.device) if fills else None
+        return _joined(rows, len(batch), full) if type(rows) is tuple else rows.reshape(full)
+
+    if by_rows and size:
+        passes = [vjp(target, seed) for seed in _seeds(target.dtype, batch, shape)]
+        found = [None if rows[0] is None else rows for rows in zip(*passes, strict=True)]
+    else:
+        found = vmap(row, out_axes=len(batch))(arange(size, device=target.device))
+    return list(map(whole, sources, found))
 
 
 def over_unit_vectors(linear: Callable[[Value], Values], type: TensorType) -> Values:

@@ -7,6 +7,7 @@ Each is built when a backward pass first asks for it.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -76,7 +77,8 @@ class TapedProgram:
 
         self._tables = watched, outputs, [numbers.get(value, -1) for value in saved]
         self._make_pullback = make_pullback
-        self.recording = Recording(*self._tables, make_pullback)
+        self._work = math.inf if is_staged or symbols is not None else _work(forward)
+        self.recording = Recording(*self._tables, make_pullback, self._work)
 
     def recording_here(self) -> Recording:
         """A recording for one call, whose backward ops get the source location of that call."""
@@ -90,7 +92,14 @@ class TapedProgram:
             vjp, positions = shared(wanted, given, paths) if is_joined else shared(wanted, given)
             return functools.partial(_call_from, origin, vjp), positions
 
-        return Recording(*self._tables, make_pullback)
+        return Recording(*self._tables, make_pullback, self._work)
+
+
+def _work(forward: Graph) -> float:
+    """See `Recording`. A pullback does about as much as the forward graph of its op."""
+    if _has_user_rules(forward) or any(op.regions or op.primitive.is_observable for op in forward.ops):
+        return math.inf
+    return sum(x.type.size for x in (*forward.inputs, *(y for op in forward.ops for y in op.results)))
 
 
 def _has_user_rules(graph: Graph) -> bool:

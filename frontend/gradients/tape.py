@@ -7,6 +7,7 @@ tape records them and a trace stages them.
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
@@ -14,7 +15,7 @@ from agog.frontend import tree
 from agog.frontend.dispatch.padded import Padded, refusal
 from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
-from agog.frontend.gradients.jacobians import jacobians
+from agog.frontend.gradients.jacobians import goes_by_rows, jacobians
 from agog.frontend.ops.creation import asarray, ones_like, zeros_like
 from agog.frontend.ops.math.elementwise import same_value
 from agog.frontend.tensor import Array, Tensor
@@ -240,7 +241,10 @@ class GradientTape:
         """
         return self._jacobian(target, source, unconnected_gradients, is_batched=True)
 
-    def _jacobian(self, target: Any, sources: Any, unconnected_gradients: str, is_batched: bool) -> Any:
+    def _jacobian(
+        self, target: Any, sources: Any, unconnected_gradients: str, is_batched: bool, is_trial: bool = False
+    ) -> Any:
+        """A trial takes a backward pass for each row, and leaves the tape unspent."""
         leaves, structure = self._checked(sources, unconnected_gradients)
         target = tree.map(_as_target, target)
         for y in tree.leaves(target):
@@ -257,13 +261,15 @@ class GradientTape:
             return self._backward({y._id: seed} if y._id else {}, leaves, keeps=True)
 
         def of(y: Array) -> Any:
-            found = jacobians(vjp, y, leaves, y.shape[:is_batched], unconnected_gradients == "zero")
+            by_rows = is_trial or goes_by_rows(self._tape, [y], math.prod(y.shape[is_batched:]))
+            found = jacobians(vjp, y, leaves, y.shape[:is_batched], unconnected_gradients == "zero", by_rows)
             return tree.unflatten(structure, iter(found))
 
-        self._spend()
+        if not is_trial:
+            self._spend()
         with context.scope({"device": None}), one_step():
             result = tree.map(of, target)
-        if not self._persistent:
+        if not (self._persistent or is_trial):
             loader.clear(self._tape)
         return result
 

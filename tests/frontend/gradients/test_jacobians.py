@@ -277,6 +277,16 @@ def test_forward_mode_counts_the_reads_of_variables_and_compiles_once():
         assert_close(jacobian(), [A.T])
 
 
+@pytest.mark.parametrize("transform", [ag.jacrev, ag.hessian])
+def test_a_small_eager_call_needs_no_trace_and_agrees_with_a_staged_one(transform):
+    f = transform(lambda x: ag.sum(x[1:] / x[:-1], keepdims=True))
+    staged, singular = ag.function(f), X * [0, 1, 1]
+    with mock.patch("agog.frontend.control.bodies.Body._trace", side_effect=AssertionError):
+        found = f(X)
+    assert_close(found, staged(X))
+    assert_close(f(singular), staged(singular))
+
+
 def test_jacfwd_takes_real_arguments_and_gives_any_floats():
     assert ag.jacfwd(lambda x: x * 2j)(1.0).item() == 2j
     with pytest.raises(TypeError, match="jacfwd: an argument is complex64"):
