@@ -16,7 +16,7 @@ from agog.frontend.conversion import element_types, holds_arrays, stand_in_for
 from agog.frontend.dispatch.arguments import OpArguments
 from agog.frontend.dispatch.op import BAD_INPUT, F, Op, Specialization, located
 from agog.frontend.errors import TraceError
-from agog.frontend.tensor import Array
+from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import symbol_of, value_of
 from agog.ir import ops
 from agog.ir.interpreter import evaluate
@@ -24,6 +24,7 @@ from agog.runtime.bounded import Bounded
 from agog.runtime.callee import MAX_ENTRIES
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
+from agog.runtime.storage import Spec
 
 
 class NeedsCountError(Exception):
@@ -39,6 +40,7 @@ class CountingOp(Op):
         super().__init__(body, name, donated)
         self._fallback = fallback
         self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # with `arguments.held`
+        self._known: Bounded[Spec, None] = Bounded(MAX_ENTRIES)  # of tensors that need one as sole argument
         self.shortcut: Callable[..., Any] | None = None  # It gives an operator's result, or else None.
 
     def _miss_as_operator(self, *operands: Any) -> Any:
@@ -47,11 +49,16 @@ class CountingOp(Op):
         return super()._miss_as_operator(*operands)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super()._miss(*args, **kwargs)
-        except NeedsCountError:
-            if context.trace is not None and context.trace.is_library:
-                raise
+        is_lone = len(args) == 1 and type(args[0]) is Tensor and not kwargs
+        spec = args[0]._spec if is_lone and context.trace is None and not context.callbacks else None
+        if spec not in self._known:  # The slow path takes longer to find that out than a small op runs.
+            try:
+                return super()._miss(*args, **kwargs)
+            except NeedsCountError:
+                if context.trace is not None and context.trace.is_library:
+                    raise
+            if spec is not None:
+                self._known[spec] = None
         try:
             return self._fallback(self, *args, **kwargs)
         except BAD_INPUT as error:

@@ -72,6 +72,8 @@ def asarray(
         Tensor([1., 2.], dtype=float64)
     """
     try:
+        if type(obj) is Tensor and dtype is None and device is None:
+            return elementwise.copy(obj) if copy else elementwise.same_value(obj)
         asked = None if device is None else find_device(device)
         wanted = None if dtype is None else as_dtype(dtype)
         if isinstance(obj, Array):

@@ -91,7 +91,7 @@ def _bincount(_: object, x: Any, /, weights: Any = None, minlength: int = 0) -> 
     length = int(minlength)
     if context.trace is None:
         tensor = x if isinstance(x, Array) else asarray(x)
-        length = max(length, int(reductions.max(tensor)) + 1 if tensor.size else 0)
+        length = max(length, int(reductions.max(tensor)) + 1 if len(tensor) else 0)
     elif not length:
         elements = None if type(x) is Padded else known_elements(x)
         if elements is None:

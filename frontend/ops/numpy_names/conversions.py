@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from agog.frontend.conversion import as_dtype
+from agog.frontend.dispatch.op import BAD_INPUT, located
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops import promotion
 from agog.frontend.ops.creation import DeviceLike, asarray
@@ -22,7 +23,6 @@ def _check_order(order: str | None) -> None:
         raise ValueError(f"the order is 'C', 'F', 'A' or 'K', not {order!r}")
 
 
-@locates_errors
 def array(
     object: Any,
     dtype: DTypeLike | None = None,
@@ -40,9 +40,14 @@ def array(
         >>> ag.array([1, 2], ndmin=2)
         Tensor([[1, 2]], dtype=int64)
     """
-    _check_order(order)
-    x = asarray(object, dtype, device=device, copy=copy)
-    return elementwise.copy(expand_dims(x, tuple(range(ndmin - x.ndim)))) if ndmin > x.ndim else x
+    try:  # `locates_errors` would take as long as a small copy.
+        _check_order(order)
+        x = asarray(object, dtype, device=device, copy=copy)
+        if ndmin <= 0 or ndmin <= x.ndim:
+            return x
+        return elementwise.copy(expand_dims(x, tuple(range(ndmin - x.ndim))))
+    except BAD_INPUT as error:
+        raise located(error, "array") from None
 
 
 @composed_op

@@ -31,7 +31,7 @@ from agog.frontend.ops.promotion import (
     own_dtype,
     shape_of,
 )
-from agog.frontend.ops.selection.masks import as_padded, find_true, is_unknown
+from agog.frontend.ops.selection.masks import as_padded, find_true, indices_and_count, is_unknown
 from agog.frontend.tensor import Array, ArrayLike, Index, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -322,8 +322,8 @@ def _by_one_mask(x: Any, index: Any) -> Tensor | None:
     """`x[mask]`, eagerly. It makes a new shape on most calls, so it skips the dispatcher's slow path."""
     if type(index) is not Tensor or index._spec.dtype is not boolean or context.trace or context.callbacks:
         return None
-    flat_indices, count, _ = find_true(index)
-    return _selected(x, index, flat_indices, count)
+    flat_indices, count = indices_and_count(index)
+    return _selected(x, index, flat_indices, int(count))
 
 
 cast(CountingOp, getitem).shortcut = _by_one_mask

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from ctypes import c_int64
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.types import Shape, index_dtype
 from agog.runtime.context import context
-from agog.runtime.devices.device import ANYWHERE, CPU
 
 
 def true_first(flags: Value) -> tuple[Tensor, Tensor]:
@@ -39,7 +37,7 @@ def count_of_true(flags: Value) -> Value:
 
 
 @named_op("nonzero")
-def _true_first(mask: ArrayLike) -> tuple[Tensor, Tensor]:
+def indices_and_count(mask: ArrayLike) -> tuple[Tensor, Tensor]:
     return true_first(ops.reshaped(as_value(mask, boolean), (math.prod(shape_of(mask)),)))
 
 
@@ -61,16 +59,8 @@ def find_true(mask: Any) -> tuple[Tensor, int, Shape]:
     In a trace the mask's elements must be known.
     """
     if isinstance(mask, Array) and context.trace is None:
-        indices, count = _true_first(mask)
-        is_at_hand = count._address and count._spec.device in (
-            CPU,
-            ANYWHERE,
-        )  # `int` would take longer than the op.
-        return (
-            indices,
-            c_int64.from_address(count._address).value if is_at_hand else int(count),
-            mask._spec.shape,
-        )
+        indices, count = indices_and_count(mask)
+        return indices, int(count), mask._spec.shape
     elements = known_elements(mask)
     assert elements is not None
     found = np.flatnonzero(elements).astype(np.int64, copy=False)
