@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -86,9 +87,18 @@ def shown_size(size: int) -> int:
 
 
 def _traced_spec(type: TensorType) -> Spec:
+    return SymbolicSpec(_checked(type)) if any(map(is_size, type.shape)) else _fixed_spec(type)
+
+
+@functools.lru_cache(256)
+def _fixed_spec(type: TensorType) -> Spec:
+    return spec_of(_checked(type), None)
+
+
+def _checked(type: TensorType) -> TensorType:
     if any(size >= MAX_SIZE for size in (type.size, *type.shape)):
         raise MemoryError(f"a tensor of shape {type.shape} is too large")
-    return SymbolicSpec(type) if any(map(is_size, type.shape)) else spec_of(type, None)
+    return type
 
 
 def symbol_of(x: Array) -> Symbol | None:

@@ -19,6 +19,7 @@ from agog.frontend.control.matching import is_number
 from agog.frontend.control.numpy_leaves import NumpyLeaves
 from agog.frontend.conversion import from_numpy
 from agog.frontend.dispatch.program import Program, as_tuple
+from agog.frontend.dispatch.statics import static_key
 from agog.frontend.errors import TraceError
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, lazy_state_error, location_of, symbol_of
@@ -239,8 +240,9 @@ class _InlinedProgram(Program):
         return inline(body, operands)
 
 
-# Eager calls are cached by the text of their graph, so that an equal lambda is not compiled again.
+# Eager calls are cached by the structure of their graph, so that an equal lambda is not compiled again.
 _programs: Bounded[Hashable, Program] = Bounded(128)
+_WITH_PYTHON = {ops.host_call, ops.custom_gradient, ops.external}
 
 
 def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Sequence[TracedBody]) -> Graph:
@@ -273,8 +275,30 @@ def _capturing_externals(graph: Graph, captures: dict[int, Array], bodies: Seque
 
 
 def _holds_python(op: Operation) -> bool:
-    """Whether the op refers to Python code, so that its text does not identify it."""
-    return op.primitive in (ops.host_call, ops.custom_gradient) or isinstance(op.primitive, ops.Composite)
+    """Whether the op refers to Python's code or objects, so that its attributes do not identify it."""
+    return op.primitive in _WITH_PYTHON or isinstance(op.primitive, ops.Composite)
+
+
+def _structure(graph: Graph) -> Hashable | None:
+    """A key that is equal for graphs with the same ops from the same lines. None if one holds Python."""
+    numbers = {x: at for at, x in enumerate(graph.inputs)}
+    key: list[object] = [graph.name, *[x.type for x in graph.inputs]]
+    number_of = numbers.__getitem__
+    for op in graph.ops:
+        if _holds_python(op):
+            return None
+        key += op.primitive, op.location, *map(number_of, op.operands)
+        for name, x in op.attrs.items():
+            if type(x) is not Graph:  # Only a number that is not an int may equal one with other bits.
+                key += name, x if type(x) is int or isinstance(x, tuple) else static_key(x)
+            elif (region := _structure(x)) is not None:
+                key += name, region
+            else:
+                return None
+        for result in op.results:
+            numbers[result] = len(numbers)
+            key.append(result.type)
+    return *key, None, *map(number_of, graph.outputs)
 
 
 def _known(x: Array, input: Value) -> Value:
@@ -328,8 +352,8 @@ def run(
 
 def _shared(graphs: Sequence[Graph], rest: Hashable, make: Callable[[], Program]) -> Program:
     """The program that these graphs and the `rest` identify. Only eager calls share one."""
-    if context.trace is not None or any(_holds_python(op) for x in graphs for op in ops.all_ops(x)):
+    if context.trace is not None or None in (structures := tuple(map(_structure, graphs))):
         return make()
-    key = *(to_text(x, locations=True) for x in graphs), rest
-    program = _programs[key] = _programs.get(key) or make()
+    if (program := _programs.get(key := (structures, rest))) is None:
+        program = _programs[key] = make()
     return program

@@ -15,7 +15,7 @@ from agog.frontend.tensor import Array, Tensor
 from agog.ir import TensorType, Value
 from agog.ir.dtypes import DType
 from agog.runtime.context import context
-from agog.runtime.devices.device import ANYWHERE
+from agog.runtime.devices.device import ANYWHERE, Device
 from agog.runtime.locations import user_location
 
 
@@ -26,14 +26,19 @@ def is_number(x: object) -> bool:
 
 def as_leaf(x: Any, dtype: DType | None = None) -> Tensor:
     """`x` as a tensor, converted without firing op callbacks."""
-    with context.scope({"is_muted": True}):
-        return x if type(x) is Tensor and dtype is None else asarray(x, dtype)
+    return _converted(x, dtype, None)
 
 
 def as_operand(x: Any, dtype: DType | None = None) -> Tensor:
     """Like `as_leaf`, but data from Python or NumPy follows the other operands to their device."""
+    return _converted(x, dtype, ANYWHERE)
+
+
+def _converted(x: Any, dtype: DType | None, device: Device | None) -> Tensor:
+    if type(x) is Tensor and dtype is None:
+        return x
     with context.scope({"is_muted": True}):
-        return x if type(x) is Tensor and dtype is None else asarray(x, dtype, device=ANYWHERE)
+        return asarray(x, dtype, device=device)
 
 
 def type_of(x: Any) -> TensorType:

@@ -51,12 +51,6 @@ def _axes(axes: Any, x: Any, name: str) -> list[int | None]:
     ]
 
 
-def _within(axis: int, rank: int, what: str) -> int:
-    if not -rank <= axis < rank:
-        raise _error(f"{what} has no axis {axis}")
-    return axis % rank
-
-
 def _moved(x: Value, source: int, destination: int) -> Value:
     order = [axis for axis in range(len(x.shape)) if axis != source]
     order.insert(destination, source)
@@ -93,7 +87,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             if axis is not None:
                 require_leaf("vmap", "an argument to map over", leaves[at])
                 x = as_leaf(leaves[at])
-                batches[at] = x, _within(axis, x.ndim, f"an argument that is {describe(x)}")
+                if not -x.ndim <= axis < x.ndim:
+                    raise _error(f"an argument that is {describe(x)} has no axis {axis}")
+                batches[at] = x, axis % x.ndim
         shapes = [(x._spec.type.shape, axis) for x, axis in batches.values()]
         sizes = [shape[axis] for shape, axis in shapes]
         if not sizes or not same_shape(sizes, sizes[:1] * len(sizes)):
@@ -128,7 +124,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             if axis is None:
                 return x
             x = ops.with_batch_axis(x, original, size)
-            return _moved(x, 0, _within(axis, len(x.shape), f"{path}, stacked to the shape {x.shape},"))
+            if not -len(x.shape) <= axis < len(x.shape):
+                raise _error(f"{path}, stacked to the shape {x.shape}, has no axis {axis}")
+            return _moved(x, 0, axis % len(x.shape))
 
         def build(given: Values, outer: Environment) -> Values:
             from agog.passes.batching import emit_batched

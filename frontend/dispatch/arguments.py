@@ -49,6 +49,7 @@ from agog.runtime.native.structs import Role
 _LOW, _HIGH = i64.limits
 _OPERANDS = Array, float, int, Weak, np.ndarray, np.generic, list, tuple, range, Number, Padded
 _PLAIN = {int, float, bool, str}
+_PLAIN_BOUNDS = {int, type(None)}
 _TREE, _OPERAND, _INDEX, _STATIC = Role.TREE, Role.OPERAND, Role.INDEX, Role.STATIC
 _STATIC_ARGUMENT = "a size, an axis or another static argument"  # as errors name it
 _LEAF, _NUMBER = object(), object()  # the positions of a leaf and of an op's static int in a template
@@ -150,7 +151,7 @@ class Arguments:
 
     def _add_slice(self, x: slice, role: Role) -> Any:
         """In an index, only the length of `i : i + n` is static, so that one program serves every `i`."""
-        start, stop = map(_as_bound, (x.start, x.stop))
+        start, stop = _as_bound(x.start), _as_bound(x.stop)
         are_ints = role is _INDEX and start.__class__ is stop.__class__ is int
         if are_ints and 0 <= start <= _HIGH and 0 <= stop <= _HIGH:
             self.key.append(MovingSlice)
@@ -252,6 +253,8 @@ class OpArguments(Arguments):
         return super()._add_host_number(x, role, depth)
 
     def _add_slice(self, x: slice, role: Role) -> Any:
+        if {type(x.start), type(x.stop), type(x.step)} <= _PLAIN_BOUNDS:
+            return super()._add_slice(x, role)
         if any(map(is_stand_in, (x.start, x.stop, x.step))):
             self.repeatable = False
             x = slice(*(end.tensor() if is_stand_in(end) else end for end in (x.start, x.stop, x.step)))

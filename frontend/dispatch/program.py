@@ -179,7 +179,11 @@ class Program:
 
     @cached_property
     def _written(self) -> list[int]:
-        return _with_final_values(self.graph)[1]
+        return self._with_writes[1]
+
+    @cached_property
+    def _with_writes(self) -> tuple[Graph, list[int]]:
+        return _with_final_values(self.graph)
 
     @cached_property
     def _errors(self) -> set[type[BaseException]]:
@@ -290,7 +294,7 @@ class Program:
             note_error(graph.name, error)
         cursor.location = location_of(graph.name)
         first, operands = len(trace.graph.ops), [_operand(trace, x) for x in leaves]
-        body, written = _with_final_values(graph)
+        body, written = self._with_writes if graph is self.graph else _with_final_values(graph)
         values = self._emit(body, operands)
         if not self.is_staged:
             drop_unused(trace.graph, first, values)

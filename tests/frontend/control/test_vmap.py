@@ -318,3 +318,11 @@ def test_no_transform_keeps_a_stale_capture(stage, f, monkeypatch):
     for new in 6.0, ag.asarray(8.0), ag.asarray(10.0):
         monkeypatch.setitem(globals(), "SCALE", new)
         assert_close(staged(x), before * new / 2)
+
+
+def test_eager_calls_share_a_program_only_if_their_constants_have_the_same_bits():
+    x = ag.ones(2)
+    for number in (0.0, -0.0, 0.0):
+        assert (
+            np.signbit(ag.vmap(lambda y, number=number: y * number)(x)).tolist() == [np.signbit(number)] * 2
+        )
