@@ -41,12 +41,6 @@ class CountingOp(Op):
         self._fallback = fallback
         self._needs_count: Bounded[Hashable, list[object]] = Bounded(MAX_ENTRIES)  # with `arguments.held`
         self._known: Bounded[Spec, None] = Bounded(MAX_ENTRIES)  # of tensors that need one as sole argument
-        self.shortcut: Callable[..., Any] | None = None  # It gives an operator's result, or else None.
-
-    def _miss_as_operator(self, *operands: Any) -> Any:
-        if self.shortcut is not None and (result := self.shortcut(*operands)) is not None:
-            return result
-        return super()._miss_as_operator(*operands)
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         is_lone = len(args) == 1 and type(args[0]) is Tensor and not kwargs

@@ -318,15 +318,15 @@ def _selected(x: ArrayLike, mask: ArrayLike, flat_indices: ArrayLike, count: int
     return getitem(x, cast(Index, (_CountedMask(shape_of(mask), count), flat_indices)))
 
 
-def _by_one_mask(x: Any, index: Any) -> Tensor | None:
-    """`x[mask]`, eagerly. It makes a new shape on most calls, so it skips the dispatcher's slow path."""
+def _missed_index(x: Any, index: Any) -> Any:
+    """The slow path of `x[index]`. An eager `x[mask]` always comes here, so it skips the dispatcher."""
     if type(index) is not Tensor or index._spec.dtype is not boolean or context.trace or context.callbacks:
-        return None
+        return CountingOp._miss_as_operator(cast(CountingOp, getitem), x, index)
     flat_indices, count = indices_and_count(index)
     return _selected(x, index, flat_indices, int(count))
 
 
-cast(CountingOp, getitem).shortcut = _by_one_mask
+vars(getitem)["_miss_as_operator"] = _missed_index
 
 
 @counting_index("at")
