@@ -238,7 +238,11 @@ def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | N
 
 # (values, vectors) of the Hermitian part of a matrix. The values ascend.
 eigh: HostFallback = _lapack_op(
-    "eigh", lambda x, **_: [*_eigvalsh_type(x), x], lapack.eigh, pullback=_eigh_pullback, attributes=_SIGNS
+    "eigh",
+    lambda x, numpy_signs=False: [*_eigvalsh_type(x), x],
+    lapack.eigh,
+    pullback=_eigh_pullback,
+    attributes=_SIGNS,
 )
 
 # The eigenvalues of the Hermitian part of a matrix, ascending.
