@@ -1,4 +1,4 @@
-"""Every public op, called eagerly at three sizes, beside the fastest of NumPy, PyTorch and jitted JAX."""
+"""Every public op, called eagerly at three sizes, beside the fastest of NumPy or SciPy, PyTorch and jitted JAX."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.scipy.special
 import numpy as np
+import scipy
 import torch
 
 import agog as ag
 from benchmarks.harness import Goal, Statement, Workload
-from benchmarks.sweep.calls import SPELLINGS, UNCOMPARED, calls
+from benchmarks.sweep.calls import MODULES, SPELLINGS, UNCOMPARED, calls
 from benchmarks.sweep.operands import SIZES, operands
 
 SAMPLE_SECONDS = 0.003
@@ -30,13 +32,13 @@ LIBRARIES: dict[str, tuple[Any, Any]] = {
 def _names(library: str, n: int) -> dict[str, Any]:
     xp, convert = LIBRARIES[library]
     others = {"xp": xp, "n": n, "jax": jax, "F": torch.nn.functional, "generator": np.random.default_rng(0)}
-    return others | {name: convert(x) for name, x in operands(n).items()}
+    return others | {"scipy": scipy} | {name: convert(x) for name, x in operands(n).items()}
 
 
 def _statement(library: str, text: str, n: int) -> Statement:
     names = _names(library, n)
-    if library == "PyTorch":
-        text = text.replace("xp.nn.", "F.")
+    for ours, theirs in MODULES.get(library, {}).items():
+        text = text.replace(ours, theirs)
     if library == "JAX":
         used = ", ".join(x for x in compile(text, "", "eval").co_names if x in operands(n))
         names = names | {"f": jax.jit(eval(f"lambda {used}: {text}", names))}

@@ -90,6 +90,10 @@ ARGUMENTS = {
     "linalg.solve linalg.lstsq": "definite, square",
     "linalg.solve_triangular": "definite, square, upper=False",
     "linalg.expm linalg.lu_factor": "definite",
+    "linalg.cho_factor": "definite",
+    "linalg.cho_solve": "(definite, True), square",
+    "linalg.lu_solve": "(definite, pivots), square",
+    "linalg.tridiagonal_solve": "v, abs(v) + 9, v, a",
     "linalg.matrix_power": "definite, 5",
     "linalg.multi_dot": "[definite, square, square]",
     "fft.fft fft.ifft fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.hfft fft.irfft fft.irfft2 fft.irfftn": "z",
@@ -123,6 +127,18 @@ ARGUMENTS = {
     "random.randint": "0, 10, (n, n)",
     "random.permutation": "n * n",
     "random.categorical": "a",
+    "random.truncated_normal": "-1.0, 2.0, (n, n)",
+    "random.loggamma": "3.0, (n, n)",
+    "random.multivariate_normal": "square[0], definite, (n,)",
+    "special.erf special.erfc special.erfcx special.ndtr special.log_ndtr special.expit special.log_expit "
+    "special.i0 special.i1 special.i0e special.i1e special.gammasgn special.logsumexp": "a",
+    "special.erfinv": "small",
+    "special.erfcinv special.ndtri special.logit": "share",
+    "special.gamma special.gammaln special.digamma special.entr": "positive",
+    "special.polygamma": "1, positive",
+    "special.multigammaln": "positive, 2",
+    "special.beta special.betaln special.gammainc special.gammaincc special.xlogy special.xlog1py": "positive, share",
+    "special.betainc special.betaincc": "positive, near_one, share",
     "random.gamma random.poisson random.exponential random.t": "3.0, (n, n)",
     "random.beta random.gumbel random.laplace": "2.0, 3.0, (n, n)",
     "random.binomial random.negative_binomial": "20, 0.3, (n, n)",
@@ -174,14 +190,25 @@ EXPRESSIONS = (
     "batch @ batch",
 )
 
-# How a peer says an op for which it has other words. Without a row, it runs agog's source if it can,
-# and PyTorch has `F` for `xp.nn`.
+# What a peer has in place of one of agog's modules.
+MODULES = {
+    "NumPy": {"xp.special.": "scipy.special.", "xp.random.": "generator."},
+    "PyTorch": {"xp.nn.": "F."},
+    "JAX": {"xp.special.": "jax.scipy.special."},
+}
+
+# How a peer says an op for which it has other words. Without a row, it runs agog's source if it can.
 SPELLINGS = {
     "NumPy": {
         "identity": "a.view()",
         "rsqrt": "1 / xp.sqrt(positive)",
         "dynamic_slice": "a[(at := rows[0] // 2) : at + 2]",
         "dynamic_update_slice": "xp.concat([a[: (at := rows[0] // 2)], b[:2], a[at + 2 :]])",
+        "linalg.cho_factor": "scipy.linalg.cho_factor(definite)",
+        "linalg.cho_solve": "scipy.linalg.cho_solve((definite, True), square)",
+        "linalg.lu_solve": "scipy.linalg.lu_solve((definite, pivots), square)",
+        "random.truncated_normal": "scipy.stats.truncnorm.rvs(-1.0, 2.0, size=(n, n))",
+        "random.loggamma": "xp.log(generator.standard_gamma(3.0, (n, n), xp.float32))",
         "nn.relu": "xp.maximum(a, 0)",
         "random.normal": "generator.standard_normal((n, n), xp.float32)",
         "random.uniform": "generator.random((n, n), xp.float32)",
@@ -228,6 +255,7 @@ SPELLINGS = {
         "nn.gelu": "jax.nn.gelu(a, approximate=False)",
         "nn.one_hot": "jax.nn.one_hot(rows, n)",
         "logsumexp": "jax.nn.logsumexp(a, axis=1)",
+        "linalg.tridiagonal_solve": "jax.lax.linalg.tridiagonal_solve(v, abs(v) + 9, v, a)",
         "top_k": "jax.lax.top_k(a, 3)",
         "dynamic_update_slice": "jax.lax.dynamic_update_slice_in_dim(a, b[:2], rows[0] // 2, 0)",
     },

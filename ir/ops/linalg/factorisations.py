@@ -239,7 +239,7 @@ def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | N
 # (values, vectors) of the Hermitian part of a matrix. The values ascend.
 eigh: HostFallback = _lapack_op(
     "eigh",
-    lambda x, numpy_signs=False: [*_eigvalsh_type(x), x],
+    lambda x, *, numpy_signs=False: [*_eigvalsh_type(x), x],
     lapack.eigh,
     pullback=_eigh_pullback,
     attributes=_SIGNS,
