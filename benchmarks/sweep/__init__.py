@@ -1,4 +1,4 @@
-"""Every public op, called eagerly at three sizes, beside the fastest of NumPy or SciPy, PyTorch and jitted JAX."""
+"""Every public op, eagerly at three sizes, beside the fastest of NumPy or SciPy, PyTorch and jitted JAX."""
 
 from __future__ import annotations
 

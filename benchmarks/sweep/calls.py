@@ -137,7 +137,8 @@ ARGUMENTS = {
     "special.gamma special.gammaln special.digamma special.entr": "positive",
     "special.polygamma": "1, positive",
     "special.multigammaln": "positive, 2",
-    "special.beta special.betaln special.gammainc special.gammaincc special.xlogy special.xlog1py": "positive, share",
+    "special.beta special.betaln special.gammainc special.gammaincc": "positive, share",
+    "special.xlogy special.xlog1py": "a, share",
     "special.betainc special.betaincc": "positive, near_one, share",
     "random.gamma random.poisson random.exponential random.t": "3.0, (n, n)",
     "random.beta random.gumbel random.laplace": "2.0, 3.0, (n, n)",
@@ -262,7 +263,7 @@ SPELLINGS = {
 }
 
 # These give other numbers in each library: they are random, undefined, or unique only up to a sign or order.
-UNCOMPARED = "random.", "dropout", "empty", "partition", "eig", "qr", "svd(", "unique_values"
+UNCOMPARED = "random.", "dropout", "empty", "partition", "eig", "cho_factor", "qr", "svd(", "unique_values"
 
 
 def calls() -> dict[str, str]:
