@@ -329,7 +329,9 @@ def _scan_columns(primitive: ops.Reduction, x: Value) -> Value:
     return place
 
 
-def _arg_reduce(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
+def arg_reduce(
+    primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool, may_unroll: bool = True
+) -> Tensor:
     """The least index at which `x` equals its maximum or its minimum, whichever `primitive` computes."""
     value = _nonempty(x, axis)
     rank = len(value.shape)
@@ -340,7 +342,7 @@ def _arg_reduce(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdi
         position = ops.positions(value.shape, *axes)
     size, rows = value.shape[axes[0]] if len(axes) == 1 else 0, value.shape[:-1]
     is_short = axes == (rank - 1,) and not is_size(size) and 1 < size <= SHORT_ROW
-    if is_short and less(math.prod(rows), MANY_ROWS) is not True:
+    if may_unroll and is_short and less(math.prod(rows), MANY_ROWS) is not True:
         found = ops.convert(_scan_columns(primitive, value), dtype=i64)
         return traced(found if keepdims else ops.reshaped(found, rows))
     chosen = ops.is_extreme(value, primitive(value, axes=axes), axes)
@@ -362,7 +364,7 @@ def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
         >>> ag.argmax([[1, 5], [4, 4]], axis=1)
         Tensor([1, 0], dtype=int64)
     """
-    return _arg_reduce(ops.reduce_max, x, axis, keepdims)
+    return arg_reduce(ops.reduce_max, x, axis, keepdims)
 
 
 @op
@@ -378,4 +380,4 @@ def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
         >>> ag.argmin([[5, 1], [4, 4]], axis=1)
         Tensor([1, 0], dtype=int64)
     """
-    return _arg_reduce(ops.reduce_min, x, axis, keepdims)
+    return arg_reduce(ops.reduce_min, x, axis, keepdims)

@@ -57,6 +57,15 @@ def test_the_extremes_of_many_short_rows(dtype):
     assert_same_bits(ag.argmin(array, 2, keepdims=True), array.argmin(2, keepdims=True))
 
 
+def test_the_extremes_of_many_short_rows_that_a_traced_mask_selects():
+    def extremes(x):
+        return x[x[:, 0] > 0].argmax(1), x[:, x[0] > 0].argmin(1)
+
+    array = np.random.default_rng(0).normal(size=(300, 8))
+    for found, expected in zip(ag.function(extremes)(ag.asarray(array)), extremes(array), strict=True):
+        assert_same_bits(found, expected)
+
+
 def test_complex_numbers():
     array = np.random.default_rng(0).choice([0, 1, 2, 3, np.nan], (60, 2)).view(np.complex128)[:, 0]
     z, numbers = ag.asarray(array), array[~np.isnan(array)]
