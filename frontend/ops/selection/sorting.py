@@ -21,6 +21,7 @@ from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import f64
+from agog.ir.sizes import is_size
 from agog.ir.types import Shape, TensorType
 
 
@@ -86,7 +87,7 @@ def first_in_order(rows: Tensor, k: int, descending: bool) -> Tensor:
     the `k` runs whose extremes come first, so only their elements are sorted.
     """
     *batch, size = rows.shape
-    run = math.isqrt(size // max(k, 1))
+    run = _rough_root(size // max(k, 1))
     if run < 4 or not k:
         return stable_order(rows, descending)[..., :k]
     least, greatest = (-math.inf, math.nan) if rows.dtype.is_float else rows.dtype.limits
@@ -98,6 +99,16 @@ def first_in_order(rows: Tensor, k: int, descending: bool) -> Tensor:
     starts = gather_last(best, stable_order(best))[..., None] * run
     candidates = (starts + traced(ops.positions((run,), 0))).reshape(*batch, k * run)
     return gather_last(candidates, stable_order(gather_last(padded, candidates), descending)[..., :k])
+
+
+def _rough_root(size: int) -> int:
+    """About the square root. That of a symbolic size is a power of 4, so that few traces serve them all."""
+    if not is_size(size):
+        return math.isqrt(size)
+    root = 1
+    while 16 * root * root <= size:
+        root *= 4
+    return root
 
 
 def _least(rows: Tensor) -> Tensor:

@@ -203,3 +203,9 @@ def test_there_is_a_limit_on_the_traces(reloaded, monkeypatch):
     monkeypatch.setattr(coverage, "MAX_GRAPHS", 8)
     with pytest.raises(TraceError, match="needs more than 8 traces"):
         reloaded(ag.exp, MATRIX)
+
+
+def test_a_partition_serves_rows_of_any_length(reloaded):
+    loaded = reloaded(lambda x: ag.argpartition(x, -2), VECTOR)
+    for x in data(5), data(2051):
+        assert_close(loaded(x), ag.argpartition(x, -2))
