@@ -49,7 +49,9 @@ def _members(cls: type, module: ModuleType) -> set[str]:
     """A class's public methods and properties, less those that it inherits from Python or a public class."""
     exported = [getattr(module, name) for name in module.__all__]
     shown = [
-        base for base in cls.__mro__[1:] if base.__module__ == "builtins" or any(base is x for x in exported)
+        base
+        for base in cls.__mro__[1:]
+        if base.__module__ in ("builtins", "collections.abc") or any(base is x for x in exported)
     ]
     return {
         name
