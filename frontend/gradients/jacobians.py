@@ -23,6 +23,7 @@ from agog.ir import Graph, TensorType, Value, ops
 from agog.ir.dtypes import DType
 from agog.ir.primitive import Kind
 from agog.ir.types import Shape
+from agog.passes.analysis.effects import communicates
 from agog.passes.control_builders import Values, closed
 from agog.runtime.context import context
 from agog.runtime.devices.device import CPU
@@ -125,12 +126,13 @@ def forward_jacobians(
     """For each target, its Jacobian with respect to each source. `vjp` takes a cotangent for each target.
 
     A rule that is not linear has no transpose. So if `vjp` may apply one, the result is None, unless it
-    `trusts_rules`.
+    `trusts_rules`. The same goes for a collective, which sums over the ranks differently in the two modes.
     """
     types, wanted = [y._spec.type for y in targets], range(len(targets))
     body = Body(name, vjp, types, runs="at least once")
     body.finish([0.0 if x is None else x for x in body.result], [x._spec.type for x in sources])
-    if not trusts_rules and (body.trace.has_user_rules or _mends_cotangents(body.graph, set(wanted))):
+    is_special = body.trace.has_user_rules or communicates(body.graph)
+    if not trusts_rules and (is_special or _mends_cotangents(body.graph, set(wanted))):
         return None
 
     def build(_: Values, outer: Environment) -> Values:

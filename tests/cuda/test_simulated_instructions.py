@@ -68,7 +68,8 @@ def signatures(primitive):
     choices = [{"dtype": each} for each in DTYPES] if primitive is ops.convert else [{}]
     choices = [{"name": "erfcx", "orders": (1,)}] if primitive is ops.special else choices
     for dtype, attrs in itertools.product(DTYPES, choices):
-        for operands in [dtype], [dtype, dtype], [dtypes.boolean, dtype, dtype], [dtype] * 4:
+        flag, pair = [dtypes.boolean], [dtype, dtype]
+        for operands in [dtype], pair, flag + pair, pair + flag, pair * 2:
             try:
                 yield operands, attrs, primitive.infer(*[TensorType(x, ()) for x in operands], **attrs).dtype
             except (IRError, TypeError):

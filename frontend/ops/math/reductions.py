@@ -33,7 +33,7 @@ from agog.ir.dtypes import DType, boolean, c128, f64, i32, i64, u64
 from agog.ir.sizes import is_size, less
 from agog.ir.types import TensorType, dense_strides, index_dtype
 
-SHORT_ROW, MANY_ROWS = 16, 256  # From so many rows that are so short, `argmax` unrolls them.
+SHORT_ROW, MANY_ROWS = 16, 4096  # From so many rows that are so short, `argmax` unrolls them.
 
 
 def reduce(primitive: ops.Reduction, value: Value, axis: Any, keepdims: bool) -> Tensor:

@@ -52,7 +52,7 @@ def test_the_gradient_of_a_sort_goes_to_where_each_element_came_from():
 def test_the_extremes_of_many_short_rows(dtype):
     values = edge_values("float32" if dtype == "float16" else dtype)
     with np.errstate(over="ignore"):
-        array = np.random.default_rng(0).choice(values, (2, 200, 5)).astype(dtype)
+        array = np.random.default_rng(0).choice(values, (2, 2100, 5)).astype(dtype)
     assert_same_bits(ag.argmax(array, -1), array.argmax(-1))
     assert_same_bits(ag.argmin(array, 2, keepdims=True), array.argmin(2, keepdims=True))
 
@@ -61,7 +61,7 @@ def test_the_extremes_of_many_short_rows_that_a_traced_mask_selects():
     def extremes(x):
         return x[x[:, 0] > 0].argmax(1), x[:, x[0] > 0].argmin(1)
 
-    array = np.random.default_rng(0).normal(size=(300, 8))
+    array = np.random.default_rng(0).normal(size=(4100, 8))
     for found, expected in zip(ag.function(extremes)(ag.asarray(array)), extremes(array), strict=True):
         assert_same_bits(found, expected)
 
