@@ -152,7 +152,7 @@ def _copied(x: Any) -> Any:
     """A copy of a syntax tree, several times faster than `copy.deepcopy` makes one."""
     if type(x) is list:
         return list(map(_copied, x))
-    if not isinstance(x, ast.AST):
+    if not isinstance(x, ast.AST) or not (x._fields or x._attributes):  # `Load()` and its like are shared.
         return x
     return type(x)(**{name: _copied(part) for name, part in vars(x).items()})
 
