@@ -88,7 +88,7 @@ def raise_at(error: BaseException, location: Location) -> NoReturn:
     import ast
 
     statement = ast.parse("raise error")
-    for node in ast.walk(statement):
+    for node in (x for x in ast.walk(statement) if x._attributes):  # The parser shares `Load()`.
         vars(node).update(lineno=location.line, end_lineno=location.line, col_offset=-1, end_col_offset=-1)
     error.add_note(f"(at {location})")
     exec(compile(statement, location.file, "exec").replace(co_name="<compiled>"), {"error": error})
