@@ -16,6 +16,7 @@ from agog.runtime.native import cpython, libc
 from agog.runtime.native.structs import MOST_STRETCHES, Step
 
 SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
+SPINS_PER_YIELD = 128
 CLAIMS_PER_THREAD = 16
 
 
@@ -63,10 +64,13 @@ def _await_job(k: Builder, seen: Value) -> None:
     """Spin for a while, and then sleep, until there is a job later than the generation `seen`."""
     workers = cpython.state(k).workers
     generation = workers.field("generation")
-    with k.loop(0, SPINS):
+    with k.loop(0, SPINS) as spin:
         with k.when(generation.atomic_load() != seen):
             k.ret()
         k.pause()
+        # The system may wake a worker on the caller's core, which the worker must then not keep.
+        with k.when(spin % SPINS_PER_YIELD == SPINS_PER_YIELD - 1):
+            libc.thread_yield(k)
     libc.lock(k, workers.mutex)
     workers.field("sleeping").atomic("add", 1)
     with k.repeat() as loop:
