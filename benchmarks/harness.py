@@ -22,7 +22,8 @@ import numpy as np
 
 HEADER = "| Workload | agog | Peer | Its time | Ratio | Must | Aim |\n|---|--:|---|--:|--:|--:|--:|"
 SAMPLE_SECONDS = 0.05
-PAUSE = 0.15  # OpenBLAS and OpenMP spin for about this long after their last job.
+PAUSE = 0.3  # OpenBLAS and OpenMP spin for up to half as long after their last job.
+GLANCE = 0.005
 
 PROGRAM = """
 import time
@@ -47,6 +48,15 @@ def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def _await_idle_threads(limit: float) -> None:
+    """Sleep until this process stops using the processor, or for `limit` seconds."""
+    for _ in range(round(limit / GLANCE)):
+        used = time.process_time()
+        time.sleep(GLANCE)
+        if time.process_time() - used < GLANCE / 10:
+            return
+
+
 class Contender(Protocol):
     def result(self) -> Any:
         """Do the work once, and return what it computed."""
@@ -56,9 +66,9 @@ class Contender(Protocol):
 
 
 class Statement:
-    """An expression, timed in a loop with no call around it. `pause` lets other libraries' threads stop
-    spinning first; `repeats` is how many times the expression does the work. The clock is read only
-    after a call of `wait`, which is for the work that a GPU still has to do."""
+    """An expression, timed in a loop with no call around it. It first waits, for at most `pause`, until
+    other libraries' threads stop spinning. `repeats` is how many times the expression does the work. The
+    clock is read only after a call of `wait`, which is for the work that a GPU still has to do."""
 
     def __init__(
         self,
@@ -88,8 +98,10 @@ class Statement:
             while self._timer.timeit(self._loops) < self._sample:
                 self._loops *= 2
         if self._pause:
-            time.sleep(self._pause)
-            self._timer.timeit(max(1, self._loops // 4))
+            _await_idle_threads(self._pause)
+            self._timer.timeit(
+                max(1, self._loops // 2)
+            )  # Threads that slept take milliseconds to spread out.
         return self._timer.timeit(self._loops) / self._loops / self._repeats
 
 

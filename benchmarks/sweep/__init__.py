@@ -14,12 +14,12 @@ import scipy
 import torch
 
 import agog as ag
-from benchmarks.harness import Goal, Statement, Workload
+from benchmarks.harness import PAUSE, Goal, Statement, Workload
 from benchmarks.sweep.calls import MODULES, SPELLINGS, UNCOMPARED, calls
 from benchmarks.sweep.operands import SIZES, operands
 
 SAMPLE_SECONDS = 0.003
-PAUSE = 0.02  # for the threads of the library before
+THREADED_SAMPLE_SECONDS = 0.012
 LIBRARIES: dict[str, tuple[Any, Any]] = {
     "agog": (ag, ag.asarray),
     "NumPy": (np, np.array),
@@ -43,7 +43,9 @@ def _statement(library: str, text: str, n: int) -> Statement:
         used = ", ".join(x for x in compile(text, "", "eval").co_names if x in operands(n))
         names = names | {"f": jax.jit(eval(f"lambda {used}: {text}", names))}
         text = f"jax.block_until_ready(f({used}))"
-    return Statement(text, names, pause=PAUSE * (n == SIZES["large"]), sample=SAMPLE_SECONDS)
+    if n == SIZES["large"]:
+        return Statement(text, names, pause=PAUSE, sample=THREADED_SAMPLE_SECONDS)
+    return Statement(text, names, sample=SAMPLE_SECONDS)
 
 
 def _agree(ours: Any, theirs: Any, is_compared: bool) -> bool:
