@@ -78,11 +78,11 @@ def _coordinates(indices: ArrayLike, count: int, shape: Shape) -> tuple[Tensor, 
 
 def unravelled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     """The coordinates of flat, row-major indices, which must be within the shape."""
-    rest, found = as_tensor(flat, index_dtype(math.prod(shape))), list[Tensor]()
+    rest, found = as_tensor(flat, i64), list[Tensor]()
     for size in shape[:0:-1]:
-        quotient = rest // size
+        quotient = as_tensor(as_tensor(rest, index_dtype(math.prod(shape))) // size, i64)
         rest, found = quotient, [rest - quotient * size, *found]
-    return tuple([as_tensor(x, i64) for x in [rest, *found][: len(shape)]])
+    return (rest, *found)[: len(shape)]
 
 
 def _nonzero(again: Callable[[Any], tuple[Tensor, ...]], x: Any, /) -> tuple[Tensor, ...]:
