@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import pkgutil
 import platform
 import re
 import statistics
@@ -156,6 +157,11 @@ class Workload:
     compare: Callable[[np.ndarray, np.ndarray], None] = require_close
     is_memory: bool = False
     unchecked: tuple[str, ...] = ()
+
+
+def workloads_of_modules(package: str) -> Iterator[Workload]:
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        yield from importlib.import_module(f"{package}.{module.name}").workloads()
 
 
 class Row(NamedTuple):

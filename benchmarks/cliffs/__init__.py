@@ -1,12 +1,7 @@
 """Ops and small programs that are easy to get slow. Each module here has its `workloads`."""
 
-import importlib
-import pkgutil
-from collections.abc import Iterator
+import functools
 
-from benchmarks.harness import Workload
+from benchmarks.harness import workloads_of_modules
 
-
-def workloads() -> Iterator[Workload]:
-    for module in pkgutil.iter_modules(__path__):
-        yield from importlib.import_module(f"{__name__}.{module.name}").workloads()
+workloads = functools.partial(workloads_of_modules, __name__)
