@@ -97,7 +97,7 @@ class Body(TracedBody):
     ) -> None:
         self._bounds: dict[Value, Any] = {}
         trace = functools.partial(self._trace, name, function, types, given, runs != "once")
-        stores = trace()
+        stores = self.stores = trace()
         is_settled = runs == "once" or stores.are_settled(runs == "at least once")
         self._stored = stores.tensors()
         # Only a second run shows whether it keeps its Variables. An outer `ag.function` makes its own.
@@ -315,12 +315,14 @@ def run(
     build: Callable[[Values, Environment], Values],
     attrs: tuple[Any, ...] = (),
     recipe: Hashable = None,
+    keep: Callable[[Program], None] | None = None,
 ) -> list[Tensor]:
     """Build a graph and call it as one op.
 
     `build` emits the ops, given the values of the `arguments` and an environment with the bodies' captures.
     `attrs` is what op callbacks see. A `recipe` holds all that `build` depends on, besides the bodies and the
-    types of the arguments. With one, an eager call that has been made before builds nothing.
+    types of the arguments. With one, an eager call that has been made before builds nothing. `keep` gets the
+    program before it runs.
     """
     captures = {id(x): x for body in bodies for x in body.captures}
     requests = {body.trace.request.device: body.trace.request for body in bodies if body.trace.request}
@@ -344,6 +346,8 @@ def run(
     else:
         types = tuple([x._spec.type for x in arguments])
         program = _shared([body.graph for body in bodies], (request, location_of(name), types, recipe), built)
+    if keep is not None:
+        keep(program)
     leaves = [*arguments, *captures.values()]
     if context.listeners:
         return list(program.call_with_callbacks(context.listeners, leaves, attrs))

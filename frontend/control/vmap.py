@@ -1,6 +1,7 @@
 """`ag.vmap`, with JAX's conventions.
 
-It traces the function on one slice, and `passes/batching` batches it.
+It traces the function on one slice, and `passes/batching` batches it. `reuse.py` spares an eager
+call the trace, if one like it has been made.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from agog.frontend.control.matching import (
 from agog.frontend.control.numpy_leaves import NUMPY, private
 from agog.frontend.control.transformed import copyable
 from agog.frontend.spellings.hooks import explains_keywords
+from agog.frontend.staging.captures.guards import NOTHING
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import Tensor
 from agog.ir import TensorType, Value, ops
@@ -76,6 +78,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         >>> ag.vmap(lambda row, w: ag.sum(row * w), in_axes=(0, None))(rows, ag.asarray([1.0, 10.0]))
         Tensor([21., 43.], dtype=float32)
     """
+    from agog.frontend.control import reuse  # It loads the observer, which `import agog` must not.
+
     require_functions("vmap", f=f)
 
     @functools.wraps(f, updated=())
@@ -101,18 +105,28 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         mapped_ids = {id(leaves[at]) for at in batches}
         shared = {at: x for at, x in enumerate(args) if mapped_ids.isdisjoint(map(id, tree.leaves(x)))}
 
+        others = [x for at, x in enumerate(leaves) if at not in batches]
+        tensors, sliced = [x for x, _ in batches.values()], tuple([axis for _, axis in batches.values()])
+        forms = [(x._spec.type, leaves[at].__class__) for at, (x, _) in batches.items()]
+        places, layout = tree.flatten(out_axes)
+        outline = *axes, *forms, *shared, layout, *map(repr, places)
+        eager = reuse.EagerCall.of("vmap", f, [*shared.values(), *others], structure, outline)
+        if eager and (result := eager.repeated(tensors)) is not NOTHING:
+            return result
+
         def single(*slices: Tensor) -> Any:
             own = dict(zip(batches, slices, strict=True))
             items = [private(own[at], x, is_slice=True) if at in own else x for at, x in enumerate(leaves)]
             copies, named = tree.unflatten(structure, iter(items))
-            return converted(f)(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
+            call = functools.partial(eager.observed, f) if eager else converted(f)
+            return call(*[shared.get(at, x) for at, x in enumerate(copies)], **named)
 
         types = [
             TensorType(x.dtype, shape[:axis] + shape[axis + 1 :])
             for (x, _), (shape, axis) in zip(batches.values(), shapes, strict=True)
         ]
-        others = [x for at, x in enumerate(leaves) if at not in batches and isinstance(x, NUMPY)]
-        body = Body("vmap", single, types, (f, *shared.values(), *others), "at least once")
+        given = eager.given if eager else (f, *shared.values(), *(x for x in others if isinstance(x, NUMPY)))
+        body = Body("vmap", single, types, given, "at least once")
         body.result = padded_results.settled(body.trace, body.result)
         named = named_leaves("vmap", "result", body.result)
         body.finish([x for _, x in named], [type_of(x) for _, x in named])
@@ -137,8 +151,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             outputs = emit_batched(graph, body.arguments(fronted, outer), size)
             return list(map(placed, outputs, body.graph.outputs, destinations, [path for path, _ in named]))
 
-        recipe = tuple([axis for _, axis in batches.values()]), tuple(destinations)
-        results = run("vmap", [body], [x for x, _ in batches.values()], build, recipe=recipe)
+        keep = functools.partial(eager.keep, body) if eager else None
+        results = run("vmap", [body], tensors, build, recipe=(sliced, tuple(destinations)), keep=keep)
         return body.numpy.restored(tree.unflatten(tree.flatten(body.result)[1], iter(results)))
 
     return mapped

@@ -29,7 +29,16 @@ from agog.frontend.staging.observing.observer import observing
 from agog.frontend.staging.observing.unseen import THREADS
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import Trace, TraceScope, symbol_of
+from agog.runtime.native.structs import Accessor, Test
 from agog.runtime.python import stepping
+
+
+class Replaceable(tuple[Any, ...]):
+    """What a body is given, if its guards are to let other objects take the places of these."""
+
+    def as_arguments(self) -> dict[str, Any]:
+        """For `guards.check`."""
+        return {"given": self}
 
 
 def _place(store: Store) -> tuple[int, str] | None:
@@ -49,28 +58,37 @@ class BodyStores:
     """The stores of one run of a body. `given` has its function, and what that is passed without a copy."""
 
     def __init__(self, trace: Trace, given: Iterable[Any]) -> None:
-        self._trace, self._footprint = trace, Footprint(f"the body of {trace.scope.name}", HostProgram(None))
+        self._trace, self.footprint = trace, Footprint(f"the body of {trace.scope.name}", HostProgram(None))
         self._has_outer = hasattr(stepping.current.stepper, "footprints")
-        for x in given:
+        self._arguments, holder = dict[str, Any](), None
+        if type(given) is Replaceable:  # They are items, since a staged function may write to an argument.
+            self._arguments = given.as_arguments()
+            holder = self.footprint.assume(None, Accessor.ARGUMENT, "given", "", given, is_hidden=True)
+        for at, x in enumerate(given):
             if callable(x):
                 libraries.claim(getattr(x, "__module__", None))
-            if not is_plain(x) and not isinstance(x, Array):
-                self._footprint.root(x, label_of(x) if callable(x) else "an argument")
-                expose(self._footprint, x)
+            path = label_of(x) if callable(x) else "an argument"
+            if holder is not None:
+                source = self.footprint.read(holder, Accessor.ITEM, at, x, path)
+                if libraries.is_users(x):  # Its code and its cells are guarded when it runs.
+                    source.test = Test.TYPE
+            elif not is_plain(x) and not isinstance(x, Array):
+                self.footprint.root(x, path)
+            expose(self.footprint, x)
 
     @contextlib.contextmanager
     def observed(self, may_repeat: bool) -> Iterator[None]:
         try:
-            with observing(self._footprint), self._converting():
+            with observing(self.footprint), self._converting():
                 yield
         except BaseException:
             self.undo()
             raise
-        if self._footprint.why_once.startswith(THREADS):
-            self._footprint.refuse(THREADS, "Do that outside it, or in ag.debug.callback")
-        if may_repeat and self._footprint.refusal is not None and not self._trace.created:
+        if self.footprint.why_once.startswith(THREADS):
+            self.footprint.refuse(THREADS, "Do that outside it, or in ag.debug.callback")
+        if may_repeat and self.footprint.refusal is not None and not self._trace.created:
             self.undo()
-            raise self._footprint.refusal
+            raise self.footprint.refusal
 
     def _converting(self) -> contextlib.AbstractContextManager[None]:
         """Outside a staged function too, the body's own control flow may be on traced values."""
@@ -79,24 +97,24 @@ class BodyStores:
 
     def undo(self) -> None:
         if not self._has_outer:  # Otherwise the staged function undoes them.
-            self._footprint.undo()
+            self.footprint.undo()
 
     def any(self) -> bool:
-        return bool(self._footprint.stores)
+        return bool(self.footprint.stores)
 
     def _tensors_in(self, store: Store) -> list[Tensor]:
-        found = filter(is_traced, reachable(self._footprint, store.arguments))
+        found = filter(is_traced, reachable(self.footprint, store.arguments))
         return [x for x in found if (symbol := symbol_of(x)) and symbol.scope is self._trace.scope]
 
     def tensors(self) -> list[Tensor]:
         """The tensors of the body's own trace that it stored outside."""
-        return list({id(x): x for store in self._footprint.stores for x in self._tensors_in(store)}.values())
+        return list({id(x): x for store in self.footprint.stores for x in self._tensors_in(store)}.values())
 
     def _lasting(self) -> list[Store]:
         """The stores, but for those to a place that gets back what was read there, such as a flag."""
-        stores = self._footprint.stores
+        stores = self.footprint.stores
         final = {_place(store): (None, *store.arguments)[-1] for store in stores}
-        for x in self._footprint.sources:
+        for x in self.footprint.sources:
             place = (id(x.parent.value), x.key) if x.parent and type(x.key) is str else None
             if place is not None and place in final and final[place] is x.value and not can_vary(x.value):
                 del final[place]
@@ -111,23 +129,23 @@ class BodyStores:
             is_harmless = is_assignment(store) and (surely_runs or _fills_a_cached_property(store))
             if self._tensors_in(store) or not (is_lazy_state or is_harmless):
                 raise self.error(store)
-        if not self._footprint.stores or self._trace.created:
+        if not self.footprint.stores or self._trace.created:
             return True
-        return type(guards.check(self._footprint.guards(())[0], {})) is list
+        return type(guards.check(self.footprint.guards(())[0], self._arguments)) is list
 
     def guards(self) -> list[Guard]:
         """The guards for a graph that holds the very tensors and arrays which the body read."""
-        arrays.finish(self._footprint, ())
-        for source in list(self._footprint.known.values()):
+        arrays.finish(self.footprint, ())
+        for source in list(self.footprint.known.values()):
             if isinstance(source.value, Array | np.ndarray | StandIn):
-                self._footprint.pin(source.value)
-        return self._footprint.guards(())[0]
+                self.footprint.pin(source.value)
+        return self.footprint.guards(())[0]
 
     def error(self, store: Store | None = None) -> TraceError:
-        store = store or self._footprint.stores[0]
+        store = store or self.footprint.stores[0]
         self.undo()
         return TraceError(
-            f"{self._footprint.name} changes {store.path} (at {store.location}), but its Python code runs "
+            f"{self.footprint.name} changes {store.path} (at {store.location}), but its Python code runs "
             "only once, to be traced. Pass the value in and return it, keep it in an ag.Variable, or use "
             "ag.debug.callback"
         )

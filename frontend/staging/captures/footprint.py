@@ -75,6 +75,7 @@ class Footprint:
         self.compared: set[type] = set()  # the classes of the objects whose identities the body compared
         self.refusal: TraceError | None = None
         self.why_once = ""  # If it is not empty, the trace can serve only the call that was traced.
+        self.has_effects = False  # It ran code that may do more than guards and stores show, such as print.
         self.has_changing_arrays = False  # It got a stand-in for an array, since that had changed.
         self.trace: Any = None  # the one that its body's ops go to, while it is open
         self.sees_hidden_variables = False  # agog's code may have used Variables that have no source.

@@ -27,23 +27,12 @@ from agog.frontend.staging.observing import known_calls, threads, unseen
 from agog.frontend.staging.observing.callees import Call, resolve
 from agog.frontend.staging.observing.escapes import Reader, escape
 from agog.frontend.staging.observing.known_calls import is_among
+from agog.frontend.staging.observing.unseen import COPYING_PACKAGES, NATIVE_PACKAGES
 from agog.runtime.callee import Callee
 from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor
 from agog.runtime.tapes import Tape
 
-_NATIVE_PACKAGES = {
-    "builtins",
-    "itertools",
-    "_functools",
-    "_operator",
-    "math",
-    "_collections",
-    "collections",
-    "_abc",
-}
-# Python code that only moves values about, and so may be given stand-ins for numbers.
-_COPYING_PACKAGES = {"collections", "copy", "dataclasses"}
 # Builtins that only pass on the items of their arguments, and others that loop over theirs.
 _SHALLOW = zip, enumerate, reversed, iter, list, tuple
 _LOOPING = map, filter, sum, sorted, min, max, any, all, dict, set, frozenset
@@ -57,6 +46,7 @@ def observe(footprint: Footprint, given: Call) -> tuple[After, Reader | None]:
     is_method = type(function) in NATIVE_FUNCTIONS or "." in getattr(function, "__qualname__", "")
     is_output = unseen.is_output(function) or (is_method and args and unseen.is_output(args[0]))
     if is_output and not unseen.gives_an_answer(function):
+        footprint.has_effects = True
         call.unwrap_numbers(current)
         return None, None
     if (after := known_calls.observe(footprint, call)) is not False:
@@ -66,19 +56,21 @@ def observe(footprint: Footprint, given: Call) -> tuple[After, Reader | None]:
         _to_agog(footprint, call)
         return None, Reader.AGOG
     if package in unseen.THREAD_PACKAGES:
+        footprint.has_effects = True
         threads.observe(footprint, given, call)
         return None, None
     unseen.check_call(footprint, function, args)
     is_cached = lookup(type(function), "cache_info") is not MISSING
-    is_native = package in _NATIVE_PACKAGES and type(function) is not types.FunctionType and not is_cached
+    footprint.has_effects |= is_cached
+    is_native = package in NATIVE_PACKAGES and type(function) is not types.FunctionType and not is_cached
     if is_native and not any(map(known_calls.may_do_anything, (function, *args))):
         return None, _to_a_builtin(footprint, call, package)
-    if not is_native and package not in _COPYING_PACKAGES:
+    if not is_native and package not in COPYING_PACKAGES:
         call.unwrap_numbers(pinned)
     escape(footprint, [function, *args], Reader.LIBRARY)
     if is_cached:
         return _cached(footprint, call), Reader.LIBRARY
-    may_draw = not is_native and package not in ("numpy", *_COPYING_PACKAGES)
+    may_draw = not is_native and package not in ("numpy", *COPYING_PACKAGES)
     return unseen.watch_generators(footprint, function) if may_draw else None, Reader.LIBRARY
 
 

@@ -119,7 +119,10 @@ class Observer:
                 running.reader = running.reader or step.reader
             if converter is not None:
                 converter.substitute(stopped, instruction)
-        elif instruction is not None and instruction.kind.startswith(("store", "call")):
+            return
+        for footprint in self.footprints:
+            footprint.has_effects |= instruction is not None
+        if instruction is not None and instruction.kind.startswith(("store", "call")):
             stopped = Frame(frame, instruction.height)  # What is stored here is never undone.
             for at in range(-instruction.operands, 0):
                 if moving_parts(stopped[at]):

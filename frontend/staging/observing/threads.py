@@ -10,6 +10,7 @@ from typing import Any
 
 from agog.frontend.dispatch.host_numbers import pinned
 from agog.frontend.staging.captures.footprint import Footprint
+from agog.frontend.staging.captures.kinds import Kind, kind_of
 from agog.frontend.staging.captures.replay import is_traced
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape, reachable
@@ -19,6 +20,7 @@ from agog.frontend.staging.observing.unseen import LOCKS, THREAD_PACKAGES, THREA
 def take(footprint: Footprint, x: Any) -> None:
     """The body enters a context, which may be a lock, a semaphore or a condition."""
     source = footprint.known.get(id(x))
+    footprint.has_effects |= kind_of(x) is Kind.FOREIGN
     if source is not None and home_of(x) in THREAD_PACKAGES:
         footprint.pin(x)
         footprint.locks[id(x)] = source

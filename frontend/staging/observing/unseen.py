@@ -27,6 +27,20 @@ _RANDOM = "Use ag.random, or draw outside the function and pass the numbers in"
 _OUTPUT_PACKAGES = {"logging", "warnings", "_warnings", "traceback", "pprint", "loguru", "rich", "structlog"}
 DEBUGGERS = {"pdb", "bdb", "ipdb", "pudb", "debugpy", "pydevd", "IPython"}
 
+NATIVE_PACKAGES = {
+    "builtins",
+    "itertools",
+    "_functools",
+    "_operator",
+    "math",
+    "_collections",
+    "collections",
+    "_abc",
+}
+# Python code that only moves values about, and so may be given stand-ins for numbers.
+COPYING_PACKAGES = {"collections", "copy", "dataclasses"}
+_WITHOUT_EFFECTS = {"agog", "numpy", *NATIVE_PACKAGES, *COPYING_PACKAGES}
+
 # Functions that depend on, or change, what is outside the process. None stands for a whole package.
 _IMPURE: dict[str, set[str] | None] = {
     **dict.fromkeys(("posix", "glob", "shutil", "tempfile", "subprocess", "socket")),
@@ -94,6 +108,7 @@ def is_clock(function: Any) -> bool:
 def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
     """Refuse a call of a library's function whose result its arguments do not settle."""
     package, name = home_of(function), getattr(function, "__name__", "")
+    footprint.has_effects |= package not in _WITHOUT_EFFECTS or is_output(function)
     is_random = package in ("numpy", "random", "_random")
     if is_random and (name == "SystemRandom" or (name in _GENERATORS and all(x is None for x in args))):
         footprint.refuse(f"calls {name}() with no seed, which later calls would not do again", _RANDOM)
@@ -185,6 +200,7 @@ def _state_without_caches(x: Any, names: set[str]) -> bytes | None:
 def use(footprint: Footprint, source: Source) -> None:
     """Code that is not observed gets an object of another library."""
     x, edits = source.value, footprint.edits_of(source.value)
+    footprint.has_effects = True
     if edits.is_guarded or is_output(x) or type(x) in LOCKS:
         return
     if package_of(type(x).__module__) in THREAD_PACKAGES:
