@@ -7,7 +7,9 @@ are an update that changes nothing and a gather from an empty tensor, which need
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from agog.ir import kernel, ops
@@ -91,7 +93,11 @@ def lower(graph: Graph) -> Graph:
         }
     """
 
+    is_nested = _nested_concats(graph)
+
     def rule(op: Operation) -> Value | None:
+        if op.primitive is ops.concat and next(is_nested):
+            return None
         if op.primitive is ops.reshape and (source := op.operands[0].op) and is_upcast(source):
             return ops.convert(ops.reshape(*source.operands, **op.attrs), **source.attrs)
         lowering = _BY_PRIMITIVE.get(op.primitive) or _BY_KIND.get(op.primitive.kind)
@@ -177,11 +183,26 @@ def _update_slice(op: Operation) -> Value:
     return _insert(x, update, starts, op.attrs["spans"])
 
 
+def _nested_concats(graph: Graph) -> Iterator[bool]:
+    """For each concat in turn, whether only another one uses it. That one then copies its parts directly."""
+    concats = [op for op in graph.ops if op.primitive is ops.concat]
+    uses = Counter([*graph.outputs, *(x for op in graph.ops for x in op.operands)])
+    nested = {x for op in concats for x in op.operands if uses[x] == 1}
+    return (op.result in nested for op in concats)
+
+
 def _concat(op: Operation) -> Value:
-    result, axis, start = kernel.empty(type=op.result.type), op.attrs["axis"], 0
-    for part in op.operands:
-        result = _insert(result, part, [ops.index_constant(start)], (Span(axis, part.shape[axis]),))
-        start += part.shape[axis]
+    result = kernel.empty(type=op.result.type)
+    waiting = [(op.result, dict[int, int]())]  # each part, and where it starts on the axes that are cut
+    while waiting:
+        part, starts = waiting.pop()
+        if (joined := part.made_by(ops.concat)) is None:
+            spans = tuple([Span(axis, part.shape[axis]) for axis in sorted(starts)])
+            result = _insert(result, part, [ops.index_constant(starts[x.axis]) for x in spans], spans)
+            continue
+        axis = joined.attrs["axis"]
+        cuts = itertools.accumulate((x.shape[axis] for x in joined.operands), initial=starts.get(axis, 0))
+        waiting += reversed([(x, starts | {axis: at}) for x, at in zip(joined.operands, cuts, strict=False)])
     return result
 
 
