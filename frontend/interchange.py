@@ -70,7 +70,9 @@ def _value_to_export(x: Array, how: str) -> Tensor:
         tracing.allow_read(x, how)
     allow_conversion(x, how)
     value: Tensor = resolved_value(x)
-    if constants.is_shared(value):  # A consumer that wrote to it would corrupt the cached constant.
+    # A consumer that wrote to these would corrupt a cached constant, or set every element of `ag.empty(n)`.
+    is_one_element = value.size > 1 and not any(value._spec.strides) and loader.owner_of(value) is None
+    if is_one_element or constants.is_shared(value):
         loader.replace(x, value, value := copied(value, value.device))
     return value
 

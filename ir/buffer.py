@@ -17,7 +17,7 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.ir.kernel import NEST, Nest
 from agog.ir.ops import FLAG, HOST_FUNCTION, INDEX, REDUCTION, SPAN, CustomKernel, HostFallback, Reduction
 from agog.ir.primitive import Kind, Primitive
-from agog.ir.types import TensorType
+from agog.ir.types import TensorType, canonical_strides
 
 
 def _buffer(type: TensorType) -> TensorType:
@@ -302,3 +302,12 @@ def can_fail(op: Operation) -> bool:
     if op.primitive is branch:
         return any(can_fail(inner) for region in op.regions for inner in region.ops)
     return "body" in op.attrs and any(inner.has_effect for inner in op.attrs["body"].ops)
+
+
+def parts_of(z: Value) -> list[Value]:
+    """Views of the real and the imaginary parts of a complex buffer. A real buffer is its only part."""
+    if not z.dtype.is_complex:
+        return [z]
+    strides = canonical_strides(z.shape, tuple([2 * stride for stride in z.type.layout]))
+    types = (TensorType(z.dtype.part, z.shape, strides, 2 * z.type.offset + at) for at in range(2))
+    return [view(base_of(z), type=type) for type in types]

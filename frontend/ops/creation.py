@@ -6,6 +6,7 @@ interchange.py move the bytes. The rest are ops.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
@@ -15,7 +16,7 @@ import numpy as np
 from agog.frontend import conversion
 from agog.frontend.conversion import as_dtype
 from agog.frontend.dispatch.host_numbers import HostNumber
-from agog.frontend.dispatch.op import BAD_INPUT, located, op
+from agog.frontend.dispatch.op import BAD_INPUT, F, Op, located, op
 from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.math import elementwise
 from agog.frontend.ops.promotion import (
@@ -33,9 +34,11 @@ from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Tensor
 from agog.frontend.tracing import ask_for, traced
 from agog.ir import ops
 from agog.ir.dtypes import DType, c128, f64, i64
+from agog.runtime.callee import Callee
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import ANYWHERE, Device, find_device
 from agog.runtime.devices.placement import default_device
+from agog.runtime.native import loader
 
 ShapeLike: TypeAlias = int | Sequence[int]
 DeviceLike: TypeAlias = Device | str | None
@@ -47,6 +50,21 @@ def _dtype_on(dtype: DTypeLike | None, device: DeviceLike, default: DType | None
     return (default or settings.default_float) if dtype is None else as_dtype(dtype)
 
 
+class _Converter(Op):
+    """A plain function, but for a call on just a tensor, for which the native core makes an alias itself."""
+
+    def __init__(self, function: Any) -> None:
+        Callee.__init__(self)
+        functools.update_wrapper(self, function)
+        vars(self).update(_name=function.__name__, _body=function, _miss=function)
+        self._vectorcall = loader.address("call_converter")
+
+
+def _with_fast_path(function: F) -> F:
+    return cast(F, _Converter(function))
+
+
+@_with_fast_path
 def asarray(
     obj: Any, /, dtype: DTypeLike | None = None, *, device: DeviceLike = None, copy: bool | None = None
 ) -> Tensor:
@@ -76,13 +94,13 @@ def asarray(
             return elementwise.copy(obj) if copy else elementwise.same_value(obj)
         asked = None if device is None else find_device(device)
         wanted = None if dtype is None else as_dtype(dtype)
+        plain = conversion.copy_if_plain(obj, wanted) if asked is None and copy is not False else None
+        if plain is not None:
+            return plain
         if isinstance(obj, Array):
             if wanted and (trace := context.trace) and trace.numbers and trace.numbers.exact(obj) is not None:
                 obj = trace.numbers.exact(obj)  # It stands for a Python number, and is to be rounded once.
             return _converted(obj, wanted or obj.dtype, None if asked is ANYWHERE else asked, copy)
-        plain = conversion.copy_if_plain(obj, wanted) if asked is None and copy is not False else None
-        if plain is not None:
-            return plain
         if type(obj) is Padded:
             device = None if asked is ANYWHERE else asked
             return elementwise.astype(cast(Array, obj), wanted or obj.dtype, copy=bool(copy), device=device)
@@ -203,13 +221,15 @@ def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike
 
 @op
 def empty(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
-    """A tensor to be filled later. It is the same as `zeros`: agog never exposes uninitialised memory.
+    """A tensor to be filled later. It holds zeros: agog never exposes uninitialised memory.
+
+    It is a broadcast of one zero, and gets memory of its own when it is first written.
 
     Example:
         >>> ag.empty((2, 3)).shape
         (2, 3)
     """
-    return zeros(shape, dtype, device=device)
+    return traced(ops.broadcast_zero(_dtype_on(dtype, device), as_shape(shape)))
 
 
 @op
@@ -255,7 +275,7 @@ def empty_like(x: ArrayLike, /, dtype: DTypeLike | None = None, *, device: Devic
         >>> ag.empty_like([1, 2]).shape
         (2,)
     """
-    return zeros_like(x, dtype, device=device)
+    return empty(shape_of(x), _dtype_on(dtype, device, own_dtype(x)))
 
 
 def _iota(count: int) -> Tensor:

@@ -9,9 +9,10 @@ import numpy as np
 from agog.ir import attributes as attr
 from agog.ir import halves
 from agog.ir.attributes import Numbers
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import DType, i64
 from agog.ir.errors import require
 from agog.ir.graph import PRIMITIVES, Value
+from agog.ir.ops.views import stretched
 from agog.ir.primitive import Kind, Primitive
 from agog.ir.sizes import Size
 from agog.ir.types import Shape, TensorType
@@ -78,6 +79,11 @@ literal = Primitive(
     lambda type, values: values.array.reshape(type.shape),
     attributes={"type": attr.RESULT_TYPE, "values": attr.ELEMENTS},
 )
+
+
+def broadcast_zero(dtype: DType, shape: Shape) -> Value:
+    """Zeros that take the memory of one. It is an iota, since a constant would be folded to the shape."""
+    return stretched(PRIMITIVES["ag.convert"](iota(shape=(), steps=()), dtype=dtype), shape)
 
 
 def zeros_like(x: Value) -> Value:

@@ -43,15 +43,7 @@ _Access = tuple[Value, AxisMap]
 
 
 def _views(buffers: Sequence[Value], maps: Sequence[AxisMap]) -> list[_Access]:
-    return [(part, axes) for z, axes in zip(buffers, maps, strict=True) for part in _parts(z)]
-
-
-def _parts(z: Value) -> list[Value]:
-    if not z.dtype.is_complex:
-        return [z]
-    strides = tuple([2 * stride for stride in z.type.layout])
-    types = (TensorType(z.dtype.part, z.shape, strides, 2 * z.type.offset + at) for at in range(2))
-    return [buffer.view(buffer.base_of(z), type=type) for type in types]
+    return [(part, axes) for z, axes in zip(buffers, maps, strict=True) for part in buffer.parts_of(z)]
 
 
 def _emit(op: Operation, body: Graph, reads: Sequence[_Access], writes: Sequence[_Access]) -> None:

@@ -53,7 +53,7 @@ def bufferize(graph: Graph, boundary: Boundary) -> Graph:
         }
     """
     with Graph(graph.name) as result:
-        state = _Bufferizer(dead_writes(graph), takes_any_order(graph))
+        state = _Bufferizer(dead_writes(graph), takes_any_order(graph), graph.outputs)
         for value, strides in zip(graph.inputs, boundary.strides, strict=True):
             state.buffers[value] = result.add_input(TensorType(value.dtype, value.shape, strides))
         transient = {result.inputs[index] for index in boundary.transient}
@@ -124,10 +124,10 @@ def dense_copy(x: Value) -> Value:
 
 
 class _Bufferizer:
-    def __init__(self, dead: set[Value], unordered: set[Value]) -> None:
+    def __init__(self, dead: set[Value], unordered: set[Value], outputs: Sequence[Value]) -> None:
         self.buffers: dict[Value, Value] = {}
         self._variables: dict[Value, Value] = {}  # for the result of each write, the input written
-        self._dead_writes, self._unordered = dead, unordered
+        self._dead_writes, self._unordered, self._outputs = dead, unordered, outputs
 
     def buffer(self, x: Value) -> Value:
         if x not in self.buffers:  # A constant or an iota gets memory only when something needs it.
@@ -172,6 +172,8 @@ class _Bufferizer:
                 return [result]
             case kernel.scatter:
                 return self._step(buffer.launch, operands[1:], [self._updatable(operands[0])], **attrs)
+            case kernel.generic if (view := self._part_of_input(op)) is not None:
+                return [view]
             case kernel.generic:
                 layouts = result_types(op, [self.buffer(x).type for x in operands], self._unordered)
                 results = list(map(_alloc_result, op.results, layouts))
@@ -203,6 +205,17 @@ class _Bufferizer:
     def _step(self, step: Any, operands: Sequence[Value], results: list[Value], **attrs: Any) -> list[Value]:
         step.emit(*map(self.buffer, operands), *results, **attrs)
         return results
+
+    def _part_of_input(self, op: Operation) -> Value | None:
+        """A view for a nest that only copies the real or the imaginary part of an input to an output."""
+        nest, (taken, *rest) = op.attrs["nest"], op.attrs["body"].ops or [None]
+        if rest or not taken or taken.primitive not in (ops.real_part, ops.imag_part):
+            return None
+        z, result = op.operands[0], op.results[0]
+        is_plain = nest.reads == nest.writes and z.shape == result.shape and z.op is None
+        if not is_plain or result not in self._outputs:
+            return None
+        return buffer.parts_of(self.buffer(z))[taken.primitive is ops.imag_part]
 
     def _updatable(self, x: Value) -> Value:
         return dense_copy(self.buffers.get(x, x))
@@ -319,7 +332,7 @@ class _RegionBufferizer(_Bufferizer):
     read later is copied."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
-        super().__init__(set(), set())
+        super().__init__(set(), set(), ())
         self._read_after_write = read_after_write(graph)
         for x, mutable in zip(graph.inputs, inputs, strict=False):
             self._variables[x], self.buffers[x] = mutable, self._held(x, mutable)

@@ -18,6 +18,8 @@ from agog.ir.sizes import Size
 
 def spread_constants(op: Operation, operands: Sequence[Value]) -> list[Value] | None:
     """A `visit` function for `inline` that folds a view or a cast of a constant into a constant."""
+    if op.primitive is ops.iota and not op.result.shape:  # See `ops.broadcast_zero`.
+        return [ops.index_constant(0)]
     is_cast = op.primitive is ops.convert
     if not (is_cast or op.primitive.kind is Kind.VIEW) or (number := ops.constant_value(operands[0])) is None:
         return None

@@ -360,6 +360,7 @@ def compile_core() -> bytes:
         *map(numbers.conversion_slot, CONVERSION_SLOTS),
         numbers.slot_length,
         dispatch.call_callee,
+        dispatch.call_converter,
         memory.destroy_storage,
         specs.destroy_spec,
         recording.clear_tape,

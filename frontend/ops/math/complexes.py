@@ -31,7 +31,9 @@ def imag(x: ArrayLike, /) -> Tensor:
         Tensor([2., 3.], dtype=float32)
     """
     value = as_value(x)
-    return traced(ops.imag_part(value) if value.dtype.is_complex else ops.zeros_like(value))
+    return traced(
+        ops.imag_part(value) if value.dtype.is_complex else ops.broadcast_zero(value.dtype, value.shape)
+    )
 
 
 @op

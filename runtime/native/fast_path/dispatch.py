@@ -23,9 +23,9 @@ from agog.runtime.native.fast_path.keys import (
     new_key,
 )
 from agog.runtime.native.fast_path.templates import free_instance, generalise, instantiate
-from agog.runtime.native.memory import link_view
+from agog.runtime.native.memory import enlist, link_view, new_tensor
 from agog.runtime.native.runner import Room, run_plan
-from agog.runtime.native.structs import Callee, Entry, Plan, Ref, Refs, Storage
+from agog.runtime.native.structs import Callee, Entry, Plan, Ref, Refs, Spec, Storage
 from agog.runtime.native.tape.recording import record
 
 EntryRef, CalleeRef = POINTER(Entry), POINTER(Callee)
@@ -186,3 +186,20 @@ def call_callee(
 ) -> Pointer:
     """The vectorcall function of every `Callee`."""
     return dispatch(k, callee, args, flagged_count & (1 << 63) - 1, keywords, cpython.state(k).miss_name)
+
+
+@routine(Ref, CalleeRef, Refs, i64, Ref)
+def call_converter(
+    k: Builder, callee: Pointer, args: Pointer, flagged_count: Value, keywords: Pointer
+) -> Pointer:
+    """The vectorcall function of `ag.asarray`. A lone tensor on the host needs no key and no plan."""
+    state, count = cpython.state(k), flagged_count & (1 << 63) - 1
+    with k.when((count == 1) & keywords.is_null), k.when(args[0].type == state.tensor_type):
+        x = args[0].to(Storage)
+        is_unobserved = modes.current(k).is_null & (state.is_all_slow == 0)
+        with k.when(is_unobserved & ~x.spec.is_null), k.when(x.spec.to(Spec).element_code != 0):
+            cpython.return_if_null(k, twin := new_tensor(k, x.spec, x.buffer, x.data))
+            enlist(twin)
+            k.ret(twin)
+    result: Pointer = _miss(k, callee, args, count, keywords, state.miss_name)
+    return result
