@@ -13,12 +13,13 @@ from agog.frontend.ops.creation import arange, asarray, zeros
 from agog.frontend.ops.extents.sizes import equal_size, sizes_of
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.comparisons import isfinite
-from agog.frontend.ops.math.elementwise import clip, stop_gradient, where
+from agog.frontend.ops.math.elementwise import clip, maximum, stop_gradient, where
 from agog.frontend.ops.operands import as_integers, converted, dtype_of, rank_of, require_all
 from agog.frontend.ops.promotion import (
     as_int,
     as_tensor,
     as_value,
+    broadcast_value,
     floating,
     inexact,
     own_dtype,
@@ -73,36 +74,53 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Tensor:
 
 @on_extents("composed")
 @named_op("bincount")
-def _counts(x: ArrayLike, weights: ArrayLike | None, length: int) -> Tensor:
+def _bin_numbers(x: ArrayLike, weights: ArrayLike | None, minlength: int) -> Tensor:
+    """Check the arguments of `bincount`, and return its elements as int64."""
     indices = as_integers(x, "the elements")
+    if rank_of(indices) != 1 or (weights is not None and rank_of(weights) != 1):
+        raise ValueError("the elements and the weights must be vectors")
+    if weights is not None:
+        equal_size(sizes_of(x)[0], sizes_of(weights)[0], "the sizes of the elements and the weights")
+    if as_int(minlength, "minlength") < 0:
+        raise ValueError(f"minlength cannot be negative: {minlength}")
+    return indices
+
+
+@named_op("bincount")
+def _last_bin(x: ArrayLike, minlength: int) -> Tensor:
+    if not (indices := _bin_numbers(x, None, minlength)).size:
+        return as_tensor(minlength - 1, i64)
+    require_all(reductions.min(indices) >= 0, "an element is negative")
+    return maximum(reductions.max(indices), minlength - 1)
+
+
+@on_extents("composed")
+@named_op("bincount")
+def _counts(x: ArrayLike, weights: ArrayLike | None, length: int, are_in_range: bool) -> Tensor:
+    indices, dtype = _bin_numbers(x, weights, length), i64 if weights is None else inexact(dtype_of(weights))
+    totals = zeros(length, wide := _summing_dtype(dtype))
+    amounts = 1 if weights is None else converted(weights, wide)
+    if are_in_range:  # Indexing would check them again, and store what it has checked.
+        updates = broadcast_value(as_value(amounts, wide), indices.shape)
+        totals = traced(ops.scatter(as_value(totals), updates, as_value(indices), accumulate=True))
+        return converted(totals, dtype)
     require_all(indices >= 0, "an element is negative")
     require_all(
         indices < length, f"in a trace the result has minlength={length} bins, and an element is past them"
     )
-    if weights is None:
-        return zeros(length, i64).at[indices].add(1)
-    dtype = inexact(dtype_of(weights))
-    wide = _summing_dtype(dtype)
-    return converted(zeros(length, wide).at[indices].add(converted(weights, wide)), dtype)
+    return converted(totals.at[indices].add(amounts), dtype)
 
 
-def _bincount(_: object, x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
-    """Read the greatest element, for the shape. A trace that is given `minlength` takes that instead."""
-    length = int(minlength)
-    if context.trace is None:
-        tensor = x if isinstance(x, Array) else asarray(x)
-        length = max(length, int(reductions.max(tensor)) + 1 if len(tensor) else 0)
-    elif not length:
-        elements = None if type(x) is Padded else known_elements(x)
-        if elements is None:
-            refuse_trace("the result of bincount", "Pass the number of bins as minlength")
-        assert elements is not None
-        length = max(int(elements.max()) + 1, 0) if elements.size else 0
-    return _counts(x, weights, length)
+def _known_length(x: Any, weights: Any) -> int:
+    """In a trace, the number of bins for elements that do not depend on its inputs."""
+    _bin_numbers(x, weights, 0)
+    elements = None if type(x) is Padded else known_elements(x)
+    if elements is None:
+        refuse_trace("the result of bincount", "Pass the number of bins as minlength")
+    assert elements is not None
+    return max(int(elements.max()) + 1, 0) if elements.size else 0
 
 
-@on_extents("composed")
-@counting_op(_bincount)
 def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector of integers, or the sum of its `weights`.
 
@@ -117,13 +135,10 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
         >>> ag.bincount([0, 2, 2])
         Tensor([1, 0, 2], dtype=int64)
     """
-    if rank_of(as_integers(x, "the elements")) != 1 or (weights is not None and rank_of(weights) != 1):
-        raise ValueError("the elements and the weights must be vectors")
-    if weights is not None:
-        equal_size(sizes_of(x)[0], sizes_of(weights)[0], "the sizes of the elements and the weights")
-    if as_int(minlength, "minlength") < 0:
-        raise ValueError(f"minlength cannot be negative: {minlength}")
-    raise NeedsCountError
+    if context.trace is not None:
+        return _counts(x, weights, minlength or _known_length(x, weights), False)
+    x = x if type(x) is Tensor else asarray(x)
+    return _counts(x, weights, int(_last_bin(x, minlength)) + 1, True)
 
 
 def _limits(x: Tensor, range: Any) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from agog.frontend.dispatch.op import op, view_op, views_if
 from agog.frontend.dispatch.padded import Padded
-from agog.frontend.ops.creation import arange, asarray, eye, ones, tril, triu
+from agog.frontend.ops.creation import arange, asarray, ones, tril, triu
 from agog.frontend.ops.linalg import matrices
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.elementwise import copy, where
@@ -14,7 +14,7 @@ from agog.frontend.ops.selection.masks import true_first, unravelled
 from agog.frontend.ops.shapes.manipulation import moveaxis, tile
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Out, Tensor
-from agog.ir.dtypes import boolean
+from agog.ir.dtypes import boolean, i32
 
 
 @view_op
@@ -71,7 +71,8 @@ def diagflat(v: ArrayLike, k: int = 0) -> Tensor:
         [[0, 7], [0, 0]]
     """
     row = pad(as_tensor(v).reshape(-1), (max(as_int(k, "k"), 0), max(-k, 0)))
-    return where(eye(row.size, k=k, dtype=boolean), row, False)
+    places = arange(row.size, dtype=i32)  # With int64, comparing them would take longer than the stores.
+    return where(places[:, None] + k == places, row, False)
 
 
 @op
