@@ -17,6 +17,8 @@ from agog.ir.types import Shape, TensorType
 
 _NAN = {"f": math.nan, "c": complex(math.nan, math.nan)}
 _DOUBLE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
+# Rows. Beyond this LAPACK's iteration is blocked, and takes another course when it computes no vectors.
+_ONE_ORDER_UP_TO = 75
 
 
 def nan_on_failure(compute: Callable[..., Any], infer: Callable[..., list[TensorType]]) -> Callable[..., Any]:
@@ -75,6 +77,31 @@ def eigh(x: Any, *, numpy_signs: bool = False) -> tuple[Any, Any]:
 
 def eigvalsh(x: Any) -> Any:
     return np.linalg.eigvalsh(_hermitian(x))
+
+
+def _common_order(x: Any, values: Any) -> Any:
+    """Indices that put eigenvalues in an order which does not depend on whether their vectors were computed.
+
+    It sorts them along a slanted line, on which rounding can only exchange values that are about equal. The
+    conjugate pairs of a real matrix stay together.
+    """
+    heights = values.imag if x.dtype.kind == "c" else abs(values.imag)
+    return np.argsort(values.real + heights / math.pi, stable=True)
+
+
+def eig(x: Any, *, numpy_order: bool = False) -> tuple[Any, Any]:
+    values, vectors = np.linalg.eig(x)
+    if numpy_order or x.shape[-1] <= _ONE_ORDER_UP_TO:
+        return values, vectors
+    order = _common_order(x, values)
+    return np.take_along_axis(values, order, -1), np.take_along_axis(vectors, order[..., None, :], -1)
+
+
+def eigvals(x: Any, *, numpy_order: bool = False) -> Any:
+    values = np.linalg.eigvals(x)
+    if numpy_order or x.shape[-1] <= _ONE_ORDER_UP_TO:
+        return values
+    return np.take_along_axis(values, _common_order(x, values), -1)
 
 
 def svd(x: Any, *, full: bool, numpy_signs: bool = False) -> tuple[Any, Any, Any]:

@@ -241,6 +241,7 @@ SPELLINGS = {
         "nn.attention": "F.scaled_dot_product_attention(heads, heads, heads)",
         "nn.softmax_cross_entropy": "F.cross_entropy(a, positive, reduction='none')",
         "nn.sparse_softmax_cross_entropy": "F.cross_entropy(a, rows, reduction='none')",
+        "linalg.lstsq": "xp.linalg.lstsq(definite, square, driver='gelsd')",  # or it gives no singular values
         "linalg.expm": "xp.linalg.matrix_exp(definite)",
         "random.normal": "xp.randn(n, n)",
         "random.uniform": "xp.rand(n, n)",

@@ -112,9 +112,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return found[0], as_array(found[1])[is_defined], *found[2:]
 
 
-def _of_any_matrix(name: str, a: Any) -> Any:
+def _of_any_matrix(function: Callable[[Any], Any], a: Any) -> Any:
     """Older NumPy gives real numbers if it can. A trace cannot know that, and always gives complex ones."""
-    found = agog_function(name)(x := _matrices(a))
+    found = function(x := _matrices(a))
     parts = found if isinstance(found, tuple) else [found]
     may_be_real = not x.dtype.is_complex and np.isrealobj(np.linalg.eigvals(np.eye(1)))
     if context.trace is None and may_be_real and not parts[0].imag.any():
@@ -122,8 +122,8 @@ def _of_any_matrix(name: str, a: Any) -> Any:
     return as_result(found)
 
 
-for _name in "linalg.eig", "linalg.eigvals":
-    implements(_name)(functools.partial(_of_any_matrix, _name))
+implements("linalg.eig")(functools.partial(_of_any_matrix, factorisations.eig_as_numpy))
+implements("linalg.eigvals")(functools.partial(_of_any_matrix, factorisations.eigvals_as_numpy))
 
 
 def _of_hermitian(function: Callable[[Any], Any], a: Any, UPLO: str = "L") -> Any:

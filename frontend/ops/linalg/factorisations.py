@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from agog.frontend.dispatch.op import named_op, op
 from agog.frontend.ops.dtypes import finfo
-from agog.frontend.ops.linalg.matrices import as_matrices, check_flags, rounded
+from agog.frontend.ops.linalg.matrices import as_matrices, check_flags, rounded, solve_triangular
 from agog.frontend.ops.math.elementwise import maximum, where, with_gradient_of
 from agog.frontend.ops.math.products import matmul
 from agog.frontend.ops.math.reductions import count_nonzero, sum
@@ -26,7 +26,10 @@ from agog.frontend.ops.promotion import (
 from agog.frontend.tensor import ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, c128, f64
+from agog.passes.control_builders import Values, emit_cond
+
+_QR_FROM = 16  # rows and columns. For fewer, `lstsq` would save too little to pay for compiling two methods.
 
 
 class SVDResult(NamedTuple):
@@ -183,7 +186,7 @@ def eigvals(x: ArrayLike, /) -> Tensor:
         >>> ag.linalg.eigvals([[2.0, 1.0], [0.0, 3.0]])
         Tensor([2.+0.j, 3.+0.j], dtype=complex64)
     """
-    return eig(x).eigenvalues  # The gradient needs the eigenvectors, in the same order.
+    return _results(ops.eigvals, x, True)[0]
 
 
 @op
@@ -271,6 +274,29 @@ def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
     return _rank(traced(ops.svdvals(a)), tolerances)
 
 
+def _by_qr(a: Tensor, b: Tensor) -> Tensor:
+    """The least-squares solution for a matrix of full rank. Like an SVD, it computes in double precision."""
+    dtype = a.dtype
+    a, b = (as_tensor(x, c128 if dtype.is_complex else f64) for x in (a, b))
+    if a.shape[0] < a.shape[1]:
+        q, r = qr(a.mT.conj())
+        return as_tensor(q @ solve_triangular(r, b, "C"), dtype)
+    q, r = qr(a)
+    return as_tensor(solve_triangular(r, q.mT.conj() @ b), dtype)
+
+
+def _least_squares(a: Value, b: Tensor, values: Tensor, tolerances: Value, is_default: bool) -> Tensor:
+    """A batch takes no QR, or the rounding of each solution would depend on the other matrices."""
+
+    def by_svd() -> Values:
+        return [as_value(matmul(_pseudo_inverse(a, tolerances, is_default), b))]
+
+    if len(a.shape) > 2 or min(a.shape) < _QR_FROM:
+        return traced(*by_svd())
+    least = 2 * maximum(traced(tolerances), max(a.shape) * finfo(a.dtype).eps) * values[0]
+    return traced(*emit_cond(as_value(values[-1] > least), lambda: [as_value(_by_qr(traced(a), b))], by_svd))
+
+
 @op
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqResult:
     """The least-squares solution of `a @ x == b`. If there are several, the one of least norm.
@@ -298,10 +324,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
     if not shape or shape[-2:][0] != (rows := matrices.shape[-2]):
         raise ValueError(f"the shape {shape_of(a)} needs a right-hand side with as many rows, not {shape}")
     wanted = as_tensor(as_tensor(b, dtype), dtype.wide).reshape(shape if len(shape) > 1 else (rows, 1))
-    x, values = (
-        matmul(_pseudo_inverse(matrices, tolerances, rcond is None), wanted),
-        traced(ops.svdvals(matrices)),
-    )
+    values = traced(ops.svdvals(matrices))
+    x = _least_squares(matrices, wanted, values, tolerances, rcond is None)
     error = ops.Matrix.of(as_value(matmul(traced(matrices), x) - wanted))
     residuals = sum(traced((error * error.conj).re), -2)
     x, residuals, values_out = (
@@ -319,3 +343,13 @@ def eigh_as_numpy(x: ArrayLike) -> EigResult:
 @named_op("svd")
 def svd_as_numpy(x: ArrayLike, full_matrices: bool) -> SVDResult:
     return SVDResult(*_results(ops.svd, x, False, full=full_matrices, numpy_signs=True))
+
+
+@named_op("eig")
+def eig_as_numpy(x: ArrayLike) -> EigResult:
+    return EigResult(*_results(ops.eig, x, True, numpy_order=True))
+
+
+@named_op("eigvals")
+def eigvals_as_numpy(x: ArrayLike) -> Tensor:
+    return _results(ops.eigvals, x, True, numpy_order=True)[0]

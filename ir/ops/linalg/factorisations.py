@@ -20,12 +20,20 @@ from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
 from agog.ir.ops.creation import zeros_like
 from agog.ir.ops.effects import stand_in
-from agog.ir.ops.elementwise.arithmetic import absolute, bitwise_and, equal, invert, less_equal, select
+from agog.ir.ops.elementwise.arithmetic import (
+    absolute,
+    bitwise_and,
+    convert,
+    equal,
+    invert,
+    less_equal,
+    select,
+)
 from agog.ir.ops.host_fallback import HostFallback
 from agog.ir.ops.linalg.matrices import Matrix, is_diagonal
-from agog.ir.ops.reductions import is_extreme, reduce_max
+from agog.ir.ops.reductions import is_extreme, reduce_max, reduce_min
 from agog.ir.ops.rows.cumulative import products_of_others
-from agog.ir.ops.views import stretched
+from agog.ir.ops.views import reshaped, stretched
 from agog.ir.primitive import Kind, each
 from agog.ir.types import Shape, TensorType
 
@@ -33,6 +41,8 @@ _NOISE = 8  # A difference of up to this many epsilons may be nothing but roundi
 
 # With it, real vectors have the signs that NumPy gives them, which only NumPy can compute.
 _SIGNS = {"numpy_signs": attr.optional(attr.BOOLEAN)}
+# With it, eigenvalues come in NumPy's order, which for a large matrix differs between `eig` and `eigvals`.
+_ORDER = {"numpy_order": attr.optional(attr.BOOLEAN)}
 
 
 def _lapack_op(
@@ -254,7 +264,7 @@ eigvalsh = _lapack_op(
 )
 
 
-def _eig_type(x: TensorType) -> list[TensorType]:
+def _eig_type(x: TensorType, *, numpy_order: bool = False) -> list[TensorType]:
     batch, size, _ = _sizes(x, is_square=True)
     return [TensorType(x.dtype.complex, (*batch, size)), TensorType(x.dtype.complex, x.shape)]
 
@@ -271,7 +281,32 @@ def _eig_pullback(op: Operation, of_values: Value | None, of_vectors: Value | No
 
 
 # (values, vectors), both complex, in no particular order. Each vector has length 1.
-eig = _lapack_op("eig", _eig_type, np.linalg.eig, pullback=_eig_pullback)
+eig = _lapack_op("eig", _eig_type, lapack.eig, pullback=_eig_pullback, attributes=_ORDER)
+
+
+def _eigvals_derivative(g: Value, result: Value, x: Value, **_: bool) -> Value:
+    """`eig` may round differently, and so find the values in another order. Each of its values takes the
+    gradient of the nearest one in the result, or of the one in its own place if none is nearer."""
+    again = eig.emit(x)
+    gaps = _size(Matrix.row(result).T - Matrix.row(again.results[0]))
+    axes = (len(x.shape) - 2,)
+    is_nearest = is_extreme(gaps.re, reduce_min(gaps.re, axes=axes), axes)
+    nearest = Matrix(convert(is_nearest, dtype=gaps.re.dtype))
+    in_place = stretched(equal(nearest.diagonal().re, 1), x.shape)
+    chosen = select(in_place, is_diagonal(gaps.re), is_nearest)
+    gradients = Matrix.row(g).T.map(lambda part: select(chosen, stretched(part, x.shape), 0))
+    mean = gradients.column_sums() / Matrix(convert(chosen, dtype=gaps.re.dtype)).column_sums()
+    return _eig_pullback(again, reshaped(mean.value(g.dtype), g.shape), None)
+
+
+# The values of `eig`, without the vectors.
+eigvals = _lapack_op(
+    "eigvals",
+    lambda x, *, numpy_order=False: _eig_type(x)[:1],
+    lapack.eigvals,
+    attributes=_ORDER,
+    derivative=each(_eigvals_derivative),
+)
 
 
 # QR
