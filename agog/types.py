@@ -18,13 +18,17 @@ from agog.ir.graph import Location
 from agog.ir.ops.indexing import Span
 from agog.ir.primitive import find_primitive
 from agog.runtime.devices.device import find_device
-from agog.runtime.profiling.events import Event
-from agog.runtime.profiling.records import Profile, ProfiledGraph, _Run
+from agog.runtime.profiling.anatomy import _Anatomy, _Block, _Part, _Source
+from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
+from agog.runtime.profiling.events import Event, _Run
+from agog.runtime.profiling.records import Profile, ProfiledGraph
 
 __all__ = [
     "Array",
     "At",
     "BoundFunction",
+    "Cause",
+    "Cost",
     "Event",
     "FloatInfo",
     "Grid",
@@ -33,6 +37,7 @@ __all__ = [
     "Location",
     "Methods",
     "Profile",
+    "ProfiledFunction",
     "ProfiledGraph",
     "Span",
     "TopK",
@@ -40,7 +45,11 @@ __all__ = [
     "UniqueAll",
     "UniqueCounts",
     "UniqueInverse",
+    "_Anatomy",
+    "_Block",
+    "_Part",
     "_Run",
+    "_Source",
     "find_device",
     "find_primitive",
     "named",

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from ctypes import POINTER, Structure, c_int64, c_void_p
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from agog.ir import Operation, Value
+from agog.ir import Graph, Operation, Value
 
 KERNEL_NAME = "kernel"
 POLL_NANOSECONDS = 200_000  # of estimated work between two calls of `Runner.poll`
@@ -81,6 +81,9 @@ class CpuBindings(PlanBindings, Protocol):
 
     def shown_to(self, op: Operation) -> list[Value]:
         """The buffers that a step may read beside its operands. For a callback, they hold Variables."""
+
+    def probed(self, control: Operation, code: Graph) -> Graph:
+        """The scalar code of a loop or branch, with probes added if the plan is for a profile."""
 
 
 class Call(NamedTuple):

@@ -126,10 +126,10 @@ def traced(value: Value) -> Tensor:
 def location_of(name: str) -> Location:
     """The location for an op of this name that is being called now.
 
-    In a backward pass it is the line and the name scope of the forward op.
+    In a backward pass it is the line, the name scope and the module of the forward op.
     """
     here = user_location()
-    return here._replace(name=(here.name or context.name_scope) + name)
+    return here._replace(name=(here.name or context.name_scope) + name, module=here.module or context.module)
 
 
 def ask_for(device: Device | str | None) -> None:
@@ -244,6 +244,7 @@ class Trace:
         self.own_shadows: Any = None  # in the outermost trace, its `Shadows`, once it needs them
         self.symbols: Symbols | None = None  # in the outermost trace, if it has symbolic sizes
         self.show_size: Callable[[int], int] = int  # and what its body is to see of one
+        self.unrolled: dict[Location, int] = {}  # in the outermost trace, the steps of its long Python loops
         self.swallowed: TraceError | None = None  # It may be caught, so it is raised again at the end.
         self._names: collections.Counter[str] = collections.Counter()
         self._converted: set[int] = set()  # by id()
@@ -270,6 +271,9 @@ class Trace:
     def __enter__(self) -> Trace:
         self.outer_tapes, self._outside = context.tapes, (context.name_scope, cursor.location)
         context.name_scope = ""  # The trace may be reused under any name scope.
+        self._modules = context.module, context.module_paths
+        if self.parent is None:  # and in any module
+            context.module, context.module_paths = "", {}
         cursor.graphs.append(self.graph)
         cursor.location = self.scope.location
         context.switch(self, ())
@@ -278,6 +282,7 @@ class Trace:
     def __exit__(self, cls: object = None, error: object = None, traceback: object = None) -> None:
         cursor.graphs.pop()
         context.name_scope, cursor.location = self._outside
+        context.module, context.module_paths = self._modules
         context.switch(self.parent, self.outer_tapes)
         self.outer_tapes = ()
         if self.swallowed and self.swallowed is not error and isinstance(error, Exception | None):

@@ -29,19 +29,40 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 class Location(NamedTuple):
     """Where an operation came from: a line of Python, and the `name` of the op that was called there,
-    after any name scopes ("encoder/softmax"). All the operations of one such call share one Location
-    object.
+    after any name scopes ("encoder/softmax"). `module` is the path of the module that called it
+    ("model.layers.2"). All the operations of one such call share one Location object.
     """
 
     file: str
     line: int
     name: str = ""
+    module: str = ""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @property
+    def is_backward(self) -> bool:
+        """Whether the operation is part of the gradient of that call."""
+        return self.name.endswith("_backward")
+
+    def within(self, call: Location) -> Location:
+        """This location in a function's graph, with what it lacks taken from a call of that function."""
+        file, line, *_ = self if self.line else call
+        return Location(file, line, self.name, self.module or call.module)
+
 
 UNKNOWN = Location("<unknown>", 0)
+
+
+def backward_locations(forward: Iterable[Operation]) -> dict[Operation, Location]:
+    """For each operation, the location of its gradient. Those that share a location still do."""
+    found, made = dict[Operation, Location](), dict[int, Location]()
+    for op in forward:
+        if (x := op.location).name and not x.is_backward and id(x) not in made:
+            made[id(x)] = x._replace(name=f"{x.name}_backward")
+        found[op] = made.get(id(x), x)
+    return found
 
 
 class Value:

@@ -152,3 +152,12 @@ poll = _op("poll", _on_integers(1), True)
 
 # (bytes): makes room on the plan's stack. In this dialect `stack.push` makes none itself.
 reserve = _op("reserve", _on_integers(1), True)
+
+# (slot): says which of the plan's slots has the table for a profile's probes. See `passes/scalar/probes.py`.
+probes = _op("probes", _on_integers(1), True)
+
+# The time in nanoseconds, from the function whose address is the first word of that table.
+clock = _op("clock", lambda: INDEX, True)
+
+# (amount): adds to a word of that table. The sum is kept in a register until the kernel ends.
+count = _op("count", _on_integers(1), True, counter=attr.INTEGER)

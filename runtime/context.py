@@ -86,6 +86,8 @@ class ThreadContext(threading.local):
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
         self.keeps_origins = False  # whether a tape's entries remember their source lines
         self.name_scope = ""
+        self.module = ""  # the path of the module that is running, in a trace or a profile
+        self.module_paths: Any = None  # the front end's, with those of the modules that it may call
         self.runs_eagerly = False  # whether staged functions run op by op
         self.device: Device | None = None
         self.policy: Policy = "silent"

@@ -13,6 +13,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeAlias
 
+from agog.backend.forks import cached_property
 from agog.ir import Graph, TensorType
 from agog.ir.dtypes import named
 from agog.ir.errors import error_named
@@ -26,6 +27,7 @@ from agog.runtime.locations import raise_at, user_location
 from agog.runtime.native import structs
 from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.structs import DEVICE_FAILED, OUT_OF_MEMORY, STOPPED
+from agog.runtime.profiling.anatomy import _Anatomy
 from agog.runtime.storage import Spec, spec_of
 
 _pack_allocation = packer(structs.Allocation)
@@ -102,11 +104,12 @@ class Plan:
         python_step: PythonStep | None = None,
         meets_ranks: bool = False,
         layout: Layout | None = None,
+        describe: Callable[[], tuple[Plan | None, _Anatomy]] | None = None,
     ) -> None:
         self.graph, self.device, self.is_staged, self.meets_ranks = graph, device, is_staged, meets_ranks
         self.hardware = hardware = hardware or device.hardware
         self.nanoseconds, self.has_loops = serialised.nanoseconds, serialised.has_loops
-        self.labels = [step.label for step in serialised.steps]
+        self.labels, self._describe = [step.label for step in serialised.steps], describe
         self.written = sorted({number for _, number, _ in serialised.commits})
         self.runs_python = self.calls_host = False
         self._arena, self._kernels, self._python_step = layout or Layout(), serialised.kernels, python_step
@@ -147,6 +150,11 @@ class Plan:
                 check_sizes=add([check.size for check in serialised.checks]),
             )
         )
+
+    @cached_property
+    def for_profile(self) -> tuple[Plan | None, _Anatomy | None]:
+        """The plan with probes to run in its place, if it needs one; and the lines of its kernels."""
+        return (None, None) if self._describe is None else self._describe()
 
     def _tensors(self, results: Sequence[ResultData], device: Device) -> int:
         """The address of their table of `structs.Result`."""

@@ -39,7 +39,7 @@ from agog.runtime.executor.execution import run_plan
 from agog.runtime.native import loader
 from agog.runtime.plan import Plan
 from agog.runtime.profiling.counters import counters
-from agog.runtime.profiling.profiles import one_step
+from agog.runtime.profiling.profiles import one_step, open_profiles
 from agog.runtime.storage import Spec
 
 if TYPE_CHECKING:
@@ -210,7 +210,8 @@ class Program:
         if results is None:
             return None
         if taped is not None:
-            recording = taped.recording_here() if trace or context.keeps_origins else taped.recording
+            keeps_origin = trace or context.keeps_origins or open_profiles()
+            recording = taped.recording_here() if keeps_origin else taped.recording
             recording.record(active, leaves, results)
         return results[: len(self.graph.outputs)]
 

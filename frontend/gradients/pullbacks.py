@@ -82,8 +82,8 @@ class TapedProgram:
 
     def recording_here(self) -> Recording:
         """A recording for one call, whose backward ops get the source location of that call."""
-        origin, shared = user_location()._replace(name=context.name_scope), self._make_pullback
-        branches = _taped_branches()
+        here, shared, branches = user_location(), self._make_pullback, _taped_branches()
+        origin = here._replace(name=context.name_scope, module=here.module or context.module)
 
         def make_pullback(wanted: bytes, given: bytes) -> Pullback:
             converter = context.trace and context.trace.converter

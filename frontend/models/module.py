@@ -23,6 +23,7 @@ from agog.frontend.control.transformed import Transformed
 from agog.frontend.conversion import as_dtype
 from agog.frontend.errors import TraceError
 from agog.frontend.models import state
+from agog.frontend.models.paths import call_named
 from agog.frontend.ops.creation import DeviceLike
 from agog.frontend.spellings.hooks import explain_attributes
 from agog.frontend.staging.captures.libraries import Watched
@@ -32,7 +33,7 @@ from agog.frontend.variable import Variable
 from agog.ir.dtypes import BY_NAME
 from agog.ir.types import Shape
 from agog.runtime.callee import Callee
-from agog.runtime.context import context
+from agog.runtime.context import context, settings
 from agog.runtime.devices.device import Device, find_device
 from agog.runtime.locations import user_location
 from agog.runtime.python import version as python_version
@@ -95,7 +96,11 @@ class Module(Watched, Versioned):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (self.forward if context.trace is None else converted(self.forward))(*args, **kwargs)
+        if context.trace is not None:
+            return call_named(self, converted(self.forward), args, kwargs)
+        if context.profiles or settings.run_metadata:
+            return call_named(self, self.forward, args, kwargs)
+        return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)

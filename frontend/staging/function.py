@@ -156,6 +156,8 @@ class Function(Callee, Generic[P, R]):
 
     def _note_trace(self, call: BoundCall, change: Change | None, why_once: str) -> None:
         self.trace_count += 1
+        if self.trace_count == 1:
+            self._retraces.note_first(self.python_function)
         if why_once:
             self._retraces.note_uncached(why_once)
             return

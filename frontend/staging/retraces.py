@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Hashable
+from typing import Any
 
 from agog.frontend.staging.captures.guards import Change
 from agog.frontend.staging.signature import ArgumentKey
 from agog.runtime.bounded import Bounded
-from agog.runtime.locations import user_frame
+from agog.runtime.locations import user_frame, user_location
+from agog.runtime.profiling.costs import Cause
+from agog.runtime.profiling.profiles import note_cause, note_first_trace
 
 RETRACES_BEFORE_WARNING = 5
 MAX_CAUSES = 1024
@@ -31,8 +34,6 @@ class Retraces:
 
         `key` is the call's whole key. `argument_keys` leave out the sizes that an input signature lets vary.
         """
-        if self._count >= RETRACES_BEFORE_WARNING:
-            return
         reason = hash((*(each.key for each in argument_keys.values()), change and (change.path, change.new)))
         if reason not in self._first_keys:
             self._first_keys[reason] = hash(key)
@@ -59,12 +60,22 @@ class Retraces:
             )
         self._count_one(cause, cure)
 
+    def note_first(self, function: Any) -> None:
+        """Note the first trace of this `ag.function`. Others may have been made of the same definition."""
+        if code := getattr(function, "__code__", None):
+            problem = "It was staged anew, and so was traced and compiled again"
+            cure = "Call ag.function once, outside the loop, and keep what it returns"
+            cause = Cause("retrace", self._name, location := user_location(), problem, cure)
+            note_first_trace((code.co_filename, code.co_firstlineno, *location[:2]), cause)
+
     def note_uncached(self, why: str) -> None:
         """Note a trace that can serve no later call."""
         self._count_one(f"it {why}", "Do that outside the function")
 
     def _count_one(self, cause: str, cure: str) -> None:
         self._count += 1
+        problem = f"It was traced and compiled again, because {cause}"
+        note_cause(Cause("retrace", self._name, user_location(), problem, cure))
         if self._count == RETRACES_BEFORE_WARNING:
             message = f"{self._name} has been retraced {self._count} times, last because {cause}. {cure}."
             warnings.warn(message, stacklevel=user_frame()[1])

@@ -19,12 +19,14 @@ from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.captures.replay import Replay, is_traced
 from agog.frontend.staging.converting.converter import Converter
+from agog.frontend.staging.observing import unrolling
 from agog.frontend.staging.observing.escapes import reachable
 from agog.frontend.staging.observing.observer import call_observed
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace, lazy_state_error
 from agog.runtime.native.structs import Accessor, Test
+from agog.runtime.profiling.costs import Cause
 
 if TYPE_CHECKING:
     from agog.frontend.sizes.staged import CallSizes
@@ -133,6 +135,10 @@ class Run:
         if sizes is None or sizes.symbols.has_failed or trace.created or self.footprint.why_once:
             return False
         return sizes.suit(trace.graph) and not trace.python_code
+
+    def unrolled_loops(self) -> list[Cause]:
+        converter = self._converter
+        return list(unrolling.causes(self.trace, converter.why_unrolled, converter.is_enabled))
 
     def _guards_hold(self) -> bool:
         return isinstance(guards.check(self.footprint.guards(())[0], self._call.values), list)

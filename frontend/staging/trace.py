@@ -25,6 +25,7 @@ from agog.frontend.tensor import Array
 from agog.ir.sizes.substitution import map_sizes
 from agog.runtime.callee import DispatchEntry
 from agog.runtime.context import context
+from agog.runtime.profiling.profiles import note_cause
 
 
 class Match(NamedTuple):
@@ -104,7 +105,7 @@ class CachedTrace:
         self.watches: list[Any] = []
         self._replay = run.replay.function(prologue.names)
         self._store_early, self._shown = run.replay.early_function(prologue.names), run.replay.shown
-        self._late_reads = run.late_reads
+        self._late_reads, self._unrolled = run.late_reads, run.unrolled_loops()
         self._locks = [source.value for _, source in sorted(run.footprint.locks.items())]
         self._nodes, self._rules_see_stores = call.nodes, run.rules_see_stores
         self._leaf_types = list(map(leaf_type, prologue.leaves(values)))
@@ -135,6 +136,8 @@ class CachedTrace:
         return Match(self, call, read, values)
 
     def run(self, match: Match, remember: Callable[[DispatchEntry], None]) -> Any:
+        for cause in self._unrolled:
+            note_cause(cause)
         if not self._locks:
             return self._run(match, remember)
         with contextlib.ExitStack() as held:

@@ -144,15 +144,15 @@ class _Parser:
         return op
 
     def _location(self) -> Location:
-        """`("file":line)`, or `("name"("file":line))`."""
-        tokens, name = self._tokens, ""
+        """`("file":line)`, `("name"("file":line))`, or `("module"("name"("file":line)))`."""
+        tokens = self._tokens
         tokens.expect("(")
-        file = literals.read_string(tokens)
-        if is_named := tokens.accept("("):
-            name, file = file, literals.read_string(tokens)
+        strings = [literals.read_string(tokens)]
+        while len(strings) < 3 and tokens.accept("("):
+            strings.insert(0, literals.read_string(tokens))
         tokens.expect(":")
-        location = Location(file, self._integer(tokens.next), name)
-        for _ in range(2 if is_named else 1):
+        location = Location(strings[0], self._integer(tokens.next), *strings[1:])
+        for _ in strings:
             tokens.expect(")")
         return location
 

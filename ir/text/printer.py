@@ -140,8 +140,10 @@ class _Printer:
         if op.results:
             line += f" : {', '.join(str(value.type) for value in op.results)}"
         if self.locations:
-            place, name = f"{json.dumps(op.location.file)}:{op.location.line}", op.location.name
-            line += f" loc({json.dumps(name)}({place}))" if name else f" loc({place})"
+            file, number, name, module = op.location
+            place = f"{json.dumps(file)}:{number}"
+            place = f"{json.dumps(name)}({place})" if name or module else place
+            line += f" loc({json.dumps(module)}({place}))" if module else f" loc({place})"
         yield Line(indent + line, op)
         for region in op.regions:
             yield from self.graph(region, "region ", indent + "  ")

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from agog.ir import ops
 from agog.ir.errors import IRError
-from agog.ir.graph import Graph, Location, Operation, Value, cursor
+from agog.ir.graph import Graph, Location, Operation, Value, backward_locations, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis.activity import active_values, differentiable_operands, numbers_in
 from agog.passes.autodiff.accumulate import Accumulator
@@ -178,8 +178,7 @@ class Differentiation:
                 seed = tail.add_input(value.type)
                 if value in active:
                     cotangents.add(value, seed)
-            for op in reversed(graph.ops):
-                cursor.location = op.location
+            for op, cursor.location in backward_locations(reversed(graph.ops)).items():
                 arriving = list(map(cotangents.take, op.results))
                 if any(arriving) and not active.isdisjoint(differentiable_operands(op)):
                     numbers = numbers_in(op.operands, active)

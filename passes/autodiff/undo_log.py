@@ -19,7 +19,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agog.ir import ops, stack
-from agog.ir.graph import Graph, Operation, Value, cursor
+from agog.ir.graph import Graph, Operation, Value, backward_locations, cursor
 from agog.ir.primitive import Kind
 from agog.passes.analysis import activity
 from agog.passes.analysis.ranges import Ranges
@@ -95,8 +95,8 @@ class Reversal:
                     self._cotangents.add(graph.outputs[at], seed)
             for x in (graph.outputs[at] for at in restored.values()):
                 self._have[x] = self._backward.add_input(x.type)
-            for op in reversed(graph.ops):
-                cursor.location, self._pops = op.location, self._popped.setdefault(op, [])
+            for op, cursor.location in backward_locations(reversed(graph.ops)).items():
+                self._pops = self._popped.setdefault(op, [])
                 self._reverse(op)
             self._pops, self._versions = self._popped.setdefault(None, []), {}
             found = {at: total for at in wanted if (total := self._cotangents.get(graph.inputs[at]))}

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from agog.ir import ops
 from agog.ir.graph import Graph, Location, Operation, Value, cursor
+from agog.ir.primitive import Kind
 
 # Given an operation and what its operands have become: emits its results, or returns None to have it copied.
 Visit: TypeAlias = Callable[[Operation, Sequence[Value]], Sequence[Value] | None]
@@ -41,12 +42,21 @@ def inline(
         if results is None:
             copy = op.copy(operands)
             copy.location, results = location or op.location, copy.results
+            if location is not None and op.primitive.kind is Kind.CONTROL:
+                regions = {name: x for name, x in op.attrs.items() if isinstance(x, Graph)}
+                copy.attrs = op.attrs | {name: _relocated(x, location) for name, x in regions.items()}
             if op.primitive is ops.custom_gradient:
                 copy.attrs = {**op.attrs, "rule": op.attrs["rule"].renamed(renamed)}
             cursor.append(copy)
         renamed.update(zip(op.results, results, strict=True))
     cursor.location = outer_location
     return [renamed[x] for x in graph.outputs]
+
+
+def _relocated(region: Graph, location: Location) -> Graph:
+    with Graph(region.name, region.inputs) as result:
+        result.outputs = inline(region, region.inputs, location)
+    return result
 
 
 def inline_calls(graph: Graph) -> Graph:

@@ -10,15 +10,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from agog.backend.cpu.target import CpuTarget
+from agog.backend.forks import cached_property
 from agog.backend.target import CpuLaunch, Target
 from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
 from agog.ir.sizes import at_most, example_of, is_size, less, maximum, scaled, select
 from agog.passes.memory.workspace import room_for
+from agog.runtime.compile.attribution import Attribution, label_of
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.serialised_plan import (
     COPY,
@@ -33,6 +35,7 @@ from agog.runtime.compile.serialised_plan import (
 )
 from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
+from agog.runtime.profiling.anatomy import _Source
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
 UNKNOWN_STEP = 10_000  # nanoseconds, for a step whose sizes may grow
@@ -122,7 +125,7 @@ class Linker:
         return slot, start // value.dtype.itemsize + value.type.offset
 
     def error_code(self, check: Operation) -> int:
-        attrs, (file, line, _) = check.attrs, check.location
+        attrs, (file, line, *_) = check.attrs, check.location
         message, size = attrs["message"], attrs.get("size", 0)
         message = message if is_size(size) or "raises" in attrs else message.replace("{size}", str(size))
         self._plan.checks.append(
@@ -145,6 +148,9 @@ class Linker:
 
     def shown_to(self, op: Operation) -> list[Value]:
         return [commit.operands[1] for commit in self._early_commits.get(op, ())]
+
+    def probed(self, control: Operation, code: Graph) -> Graph:
+        return code
 
     def _byte_address(self, value: Value) -> tuple[int, int]:
         slot, offset = self.address(value)
@@ -250,13 +256,18 @@ class Linker:
         call = PARALLEL_LOOP, [len(self._inner) - 1, *temporaries, is_shared]
         return StepData(label_of(op), [call], kind=StepKind.CONTROL_FLOW)
 
-    def link(self) -> SerialisedPlan:
+    def link(self, with_sources: bool = False) -> SerialisedPlan:
+        """`with_sources` also records the lines that the steps come from."""
         serialised = self._plan
         serialised.steps += self._prologue()
         for op in self._graph.ops:
             if serialised.first_update is None and _updates(op):
                 serialised.first_update = len(serialised.steps)
-            serialised.steps += self._steps(op)
+            start, steps = len(serialised.steps), self._steps(op)
+            serialised.steps += steps
+            if with_sources and steps and op.primitive.has_effect:
+                source = self._source(op, steps)
+                serialised.sources.append(source._replace(start=start, stop=start + len(steps)))
             if op.primitive is buffer.commit:
                 variable, new = (self.address(x)[0] for x in op.operands)
                 moment = 2 * len(serialised.steps) + op.attrs.get("is_early", False)
@@ -264,8 +275,18 @@ class Linker:
         serialised.steps += self._epilogue()
         serialised.inner_steps += [self._compiled(op, step) for op, step in self._inner]
         serialised.has_loops = any(map(buffer.is_loop, buffer.all_steps(self._graph)))
+        serialised.has_regions = any(map(_regions, self._graph.ops))
         serialised.results = list(map(self._result, self._graph.outputs))
         return serialised
+
+    @cached_property
+    def _attribution(self) -> Attribution:
+        return Attribution(self._graph)
+
+    def _source(self, op: Operation, steps: Sequence[StepData | CpuLaunch]) -> _Source:
+        own = steps[-1].label if isinstance(steps[-1], StepData) and not self.is_on_device else label_of(op)
+        enters_python = any(isinstance(x, StepData) and x.kind >= StepKind.HOST for x in steps)
+        return self._attribution.source(op, own, enters_python)
 
     def _compiled(self, op: Operation, step: StepData | CpuLaunch) -> StepData:
         if isinstance(step, StepData):
@@ -326,12 +347,3 @@ def _updates(op: Operation) -> bool:
 def _is_donated(x: Value) -> bool:
     alloc = buffer.storage_of(x).op
     return alloc is not None and bool(alloc.operands)
-
-
-def label_of(op: Operation) -> str:
-    """A step's name in profiles: the user's ops that were fused into it, as in "exp+sum"."""
-    if _regions(op):
-        return op.location.name or "loop"
-    inner = [each.location.name for region in op.regions for each in region.ops]
-    names = [op.location.name, *inner] if op.primitive is buffer.matmul else [*inner, op.location.name]
-    return "+".join(dict.fromkeys(filter(None, names))) or "copy"

@@ -15,11 +15,16 @@ from agog.runtime.devices.hardware import Hardware
 from agog.runtime.native import loader
 
 
-def compile_graph(graph: Graph, boundary: Boundary, hardware: Hardware) -> SerialisedPlan:
+def compile_graph(
+    graph: Graph, boundary: Boundary, hardware: Hardware, is_staged: bool = False, with_probes: bool = False
+) -> SerialisedPlan:
+    """The plan of a staged function knows its lines. `with_probes` makes the form of it for a profile."""
     from agog.passes.manager import stages
 
     *_, (_, buffers) = stages(graph, boundary, on_host=hardware.is_host)
-    plan = hardware.linker(buffers, boundary).link()
+    if with_probes:
+        from agog.runtime.compile.probing import ProbingLinker
+    plan = (ProbingLinker if with_probes else hardware.linker)(buffers, boundary).link(with_sources=is_staged)
     compile_all(plan.kernels.values(), loader.state.workers.wanted + 1)
     plan.reuses_inputs = any(
         donor and donor - 1 not in boundary.transient for _, donor, _ in plan.allocations

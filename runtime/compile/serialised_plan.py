@@ -6,8 +6,8 @@ Linkers make it, and the disk cache holds it.
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from agog.runtime.compile.kernels import Kernel, named_kernel
@@ -87,7 +87,13 @@ class SerialisedPlan:
     nanoseconds: float = 0  # a rough estimate, for one core
     needs_scratch: bool = False
     has_loops: bool = False
+    has_regions: bool = False  # loops or branches
+    sources: list[Any] = field(default_factory=list)  # of a staged function: each a `_Source`, or its JSON
     kernels: dict[str, Kernel] = field(default_factory=dict)
+
+    def for_sizes(self, substitute: Callable[[Any], Any]) -> SerialisedPlan:
+        """The plan with ints for its symbolic sizes. Those of the `sources` can wait for a profile."""
+        return replace(self, **{name: substitute(x) for name, x in vars(self).items() if name != "sources"})
 
     def to_bytes(self) -> bytes:
         """One line of JSON, then the object code of each kernel."""

@@ -7,7 +7,6 @@ code on integers: it reads sizes and strides from the call's inputs, checks the 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -126,7 +125,7 @@ class _SizeProgram:
 class Template:
     """Owns a `native.structs.Template`, which is at `address`.
 
-    `load(serialised, layout)` makes a `Plan`. The guards of the `symbols` must be complete.
+    `load(serialised, layout, sizes)` makes a `Plan`. The guards of the `symbols` must be complete.
     """
 
     def __init__(
@@ -163,5 +162,4 @@ class Template:
 
     def instance(self, sizes: Substitution) -> Plan:
         """An ordinary plan for these sizes, made in Python, for the slow path."""
-        fields = {name: sizes.apply(x) for name, x in vars(self._serialised).items()}
-        return self._load(dataclasses.replace(self._serialised, **fields), Layout())
+        return self._load(self._serialised.for_sizes(sizes.apply), Layout(), sizes)

@@ -46,8 +46,13 @@ class Observer(Protocol):
     def step(self, node: Node) -> contextlib.AbstractContextManager[None]:
         """The scope to run the node in."""
 
-    def saw(self, node: Node, start: float, end: float, times: Sequence[float] = ()) -> None:
-        """Record a run. The `times` are those before, between and after the steps of its plan."""
+    def saw(
+        self, node: Node, start: float, end: float, times: Sequence[float] = (), table: Storage | None = None
+    ) -> None:
+        """Record a run. The `times` are those before, between and after the steps of its plan.
+
+        If that has probes, they have counted into the `table`.
+        """
 
 
 class Node:
@@ -162,16 +167,19 @@ class PlanNode(Node):
         plan, control = self.plan, ctypes.addressof(self.control)
         if self.observer is None:
             return loader.run(plan.address, control, self._input_specs, *self.inputs)
+        plan = plan.for_profile[0] or plan
         times = [0.0] * (len(plan.labels) + 1)
         with self.observer.step(self), plan.hardware.timing(self.control, times):
             start = now()
             results = loader.run(plan.address, control, self._input_specs, *self.inputs)
         end = now()
-        if results is not None:
-            # The clock after the last step leaves out the wait for the GIL.
-            start = start if plan.hardware.is_host else times[0]  # A GPU may have had earlier work queued.
-            self.observer.saw(self, start, times[-1] if plan.labels else end, times)
-        return results
+        if results is None:
+            return None
+        # The clock after the last step leaves out the wait for the GIL.
+        start = start if plan.hardware.is_host else times[0]  # A GPU may have had earlier work queued.
+        count = len(self.specs)
+        self.observer.saw(self, start, times[-1] if plan.labels else end, times, *results[count:])
+        return results[:count]
 
 
 class HostNode(Node):

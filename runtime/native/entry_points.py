@@ -371,5 +371,6 @@ def compile_core() -> bytes:
         parallel_loops.parallel_loop_step,
         *stack.STEPS,
         runner.mark_clock,
+        runner.read_nanoseconds,
     )
     return jit.compile_object(str(module), host())

@@ -123,6 +123,14 @@ def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
     libc.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
 
 
+@routine(i64)
+def read_nanoseconds(k: Builder) -> Value:
+    """The clock of the probes in a profiled loop."""
+    libc.read_clock(k, time.CLOCK_MONOTONIC, clock := k.array(i64, 2))
+    nanoseconds: Value = clock[0] * 1_000_000_000 + clock[1]
+    return nanoseconds
+
+
 @routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)
 def _run_steps(
     k: Builder,

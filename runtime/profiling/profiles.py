@@ -9,16 +9,19 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from agog.runtime.arrays import to_stored
 from agog.runtime.context import context, settings
 from agog.runtime.executor.executor import busy
 from agog.runtime.executor.futures import changed
 from agog.runtime.executor.nodes import Node, PlanNode
-from agog.runtime.profiling.events import Event, now
-from agog.runtime.profiling.records import Profile, _Run
+from agog.runtime.profiling.costs import Cause
+from agog.runtime.profiling.events import Event, _Run, now
+from agog.runtime.profiling.records import Profile
+from agog.runtime.storage import Storage
 
 _step_ids = itertools.count(1)
 _NO_SCOPE = contextlib.nullcontext()
@@ -31,13 +34,18 @@ class Recorder:
     profiles: tuple[Profile, ...]
     step_id: int
     name_scope: str
+    module: str
 
     def step(self, node: Node) -> AbstractContextManager[None]:
         """Give the node's step id to the ops that its host calls run."""
         return context.scope({"step_id": self.step_id}) if node.calls_host else _NO_SCOPE
 
-    def saw(self, node: Node, start: float, end: float, times: Sequence[float] = ()) -> None:
+    def saw(
+        self, node: Node, start: float, end: float, times: Sequence[float] = (), table: Storage | None = None
+    ) -> None:
         plan = node.plan if isinstance(node, PlanNode) and node.plan.is_staged else None
+        has_steps = len(times) > 1  # A view has none, and writes nothing.
+        written = [*node.specs, *(x._spec for x in node.variables())] if has_steps else []
         thread = threading.current_thread()
         call = Event(
             op_type=node.name,
@@ -51,20 +59,40 @@ class Recorder:
             location=str(node.location),
             thread=thread.name,
             thread_id=thread.native_id or 0,
+            module=node.location.module or self.module,
+            bytes=sum(spec.type.nbytes for spec in written),
         )
-        run = _Run(call, plan.graph, plan.labels, times) if plan else _Run(call)
+        run = _Run(call)
+        if plan:
+            twin, anatomy = plan.for_profile
+            counters = () if table is None else to_stored(table).tolist()
+            run = _Run(call, plan.graph, (twin or plan).labels, times, anatomy, counters)
         for profile in self.profiles:
             profile._runs.append(run)
 
 
-def _open_profiles() -> tuple[Profile, ...]:
+def open_profiles() -> tuple[Profile, ...]:
     everything = settings.run_metadata
     return context.profiles if everything is None else (*context.profiles, everything)
 
 
 def new_observer() -> Recorder | None:
-    profiles = _open_profiles()
-    return Recorder(profiles, context.step_id or next(_step_ids), context.name_scope) if profiles else None
+    if not (profiles := open_profiles()):
+        return None
+    return Recorder(profiles, context.step_id or next(_step_ids), context.name_scope, context.module)
+
+
+def note_cause(cause: Cause) -> None:
+    for each in open_profiles():
+        each._noted.append(cause)
+
+
+def note_first_trace(definition: Hashable, if_repeated: Cause) -> None:
+    """A new staged function has been traced. It is a cause of slowness if the same definition was before."""
+    for each in open_profiles():
+        if definition in each._traced:
+            each._noted.append(if_repeated)
+        each._traced.add(definition)
 
 
 def one_step() -> AbstractContextManager[None]:
@@ -156,6 +184,7 @@ def export_run_metadata() -> Profile:
         record = Profile()
         record._began, _collected._began = _collected._began, record._began
         # Threads and queued nodes may still add to the shared record, so it stays, and is emptied.
-        record._runs = _collected._runs[:]
-        del _collected._runs[: len(record._runs)]
+        record._runs, record._noted = _collected._runs[:], _collected._noted[:]
+        del _collected._runs[: len(record._runs)], _collected._noted[: len(record._noted)]
+        _collected._traced.clear()
     return record

@@ -2,40 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import Any, Literal
 
 from agog.backend.forks import cached_property
 from agog.ir import Graph
-from agog.runtime.profiling.events import Event, now
-
-
-class _Run(NamedTuple):
-    """One call, with the labels and times of its steps. Its times are the clock's own, and not relative.
-
-    It is recorded in one piece, so that an export cannot part a call from its kernels.
-    """
-
-    call: Event
-    graph: Graph | None = None
-    labels: Sequence[str] = ()
-    times: Sequence[float] = ()
-
-    def events(self, origin: float) -> Iterator[Event]:
-        yield replace(self.call, start=self.call.start - origin)
-        for label, (start, end) in zip(self.labels, itertools.pairwise(self.times), strict=True):
-            op_type = "+".join(dict.fromkeys(name.rpartition("/")[2] for name in label.split("+")))
-            yield replace(
-                self.call,
-                op_type=op_type,
-                start=start - origin,
-                duration=end - start,
-                kind="kernel",
-                name=label,
-            )
+from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
+from agog.runtime.profiling.events import Event, _Run, now
 
 
 class ProfiledGraph:
@@ -79,6 +53,11 @@ class Profile:
         self._runs: list[_Run] = []
         self._events: tuple[int, list[Event]] = 0, []  # those of so many runs
         self._graphs: dict[Graph, ProfiledGraph] = {}
+        self._noted: list[Cause] = []  # by the front end
+        self._traced: set[Hashable] = set()  # the definitions that have had a first trace
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(vars(Profile()) | attributes)
 
     @property
     def events(self) -> list[Event]:
@@ -98,11 +77,51 @@ class Profile:
     def __repr__(self) -> str:
         return f"<Profile of {len(self.events)} events>"
 
-    def summary(self) -> str:
-        """A table of the time that each op and function took, with the kernels under each function."""
-        from agog.runtime.profiling.reports import summary_table
+    @property
+    def functions(self) -> list[ProfiledFunction]:
+        """Each compiled form of a staged function that ran, the slowest first."""
+        from agog.runtime.profiling import accounting
 
-        return summary_table(self.events)
+        return accounting.functions(self._runs[:], self._noted[:])
+
+    @property
+    def causes(self) -> list[Cause]:
+        """The reasons for slowness that can be mended, each with its line and a cure."""
+        from agog.runtime.profiling.causes import merged_causes
+
+        in_plans = (x for function in self.functions for x in function.causes if x.seconds)
+        return merged_causes([*in_plans, *self._noted])
+
+    def costs(self, by: Literal["line", "module", "kernel"] = "line") -> list[Cost]:
+        """The time and memory of each line, module or kernel, the slowest first.
+
+        The times add up to those of the calls. An eager op counts as one kernel.
+        """
+        from agog.runtime.profiling import accounting
+
+        if by not in (*accounting.KEYS, "kernel"):
+            raise ValueError(f"costs are grouped by 'line', 'module' or 'kernel', not by {by!r}")
+        kernels = [cost for _, cost in accounting.eager_ops(self._runs[:])]
+        kernels += [x for each in self.functions for x in (*each.kernels, accounting.overhead(each))]
+        if by == "kernel":
+            return accounting.slowest_first(kernels)
+        return accounting.totals(kernels, accounting.KEYS[by])
+
+    def summary(self, by: Literal["op", "line", "module", "kernel"] = "op") -> str:
+        """A table of times, the slowest first, and then the `causes`.
+
+        Args:
+            by: What a row is for. With "op" it is an op or a function, whose kernels are listed under it.
+        """
+        from agog.runtime.profiling import reports
+
+        if by not in ("op", "line", "module", "kernel"):
+            raise ValueError(f"a summary is grouped by 'op', 'line', 'module' or 'kernel', not by {by!r}")
+        if by == "op":
+            table = reports.table_of_calls(self._runs[:], self.functions)
+        else:
+            table = reports.table_of_costs(self.costs(by), by)
+        return "\n\n".join([table, *map(reports.paragraph, self.causes)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the events as Chrome trace JSON, which Perfetto opens."""

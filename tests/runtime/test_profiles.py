@@ -151,7 +151,7 @@ def test_the_summary_adds_up_calls_and_puts_kernels_under_their_function():
     header, *lines = p.summary().splitlines()
     assert header.split()[:3] == ["Op", "Device", "Calls"] and {len(line) for line in lines} == {len(header)}
     rows = {line.split()[0]: line.split()[1:] for line in lines}
-    for name, (device, count, total, mean, _) in rows.items():
+    for name, (device, count, total, mean, *_) in rows.items():
         seconds = sum(e.duration for e in p.events if e.name == name)
         assert (device, count, total, mean) == (
             "cpu:0",
@@ -161,7 +161,7 @@ def test_the_summary_adds_up_calls_and_puts_kernels_under_their_function():
         )
     at = list(rows).index("layer")
     assert len(rows) == 4 and all(line.startswith("  ") for line in lines[at + 1 : at + 3])
-    assert sum(float(rows[name][-1][:-1]) for name in ("add", "layer")) == pytest.approx(100, abs=0.11)
+    assert sum(float(rows[name][4][:-1]) for name in ("add", "layer")) == pytest.approx(100, abs=0.11)
 
 
 def test_an_empty_profile_has_a_summary_and_a_trace(tmp_path):

@@ -47,11 +47,15 @@ class _Emitter:
         # The stack's top stays in a register, and is written back whenever the runner could see it.
         uses_stack = any(op.name.startswith("stack.") for op in ops.all_ops(graph))
         self._top = k.local(c_void_p, self._runner.stack.top) if uses_stack else None
+        counted = (op.attrs["counter"] for op in ops.all_ops(graph) if op.primitive is scalar.count)
+        self._counters = {number: k.local(i64, 0) for number in dict.fromkeys(counted)}
 
     def emit(self, arguments: Sequence[Value | Pointer]) -> None:
         self._block(self._graph, arguments)
         if self._top:
             self._runner.stack.top = self._top.value
+        for number, counter in self._counters.items():  # Other threads may have shares of the same loop.
+            (self._table + number).atomic("add", counter.value)
 
     def _block(self, graph: Graph, arguments: Sequence[Value | Pointer]) -> list[Value]:
         k, values = self.k, self._values
@@ -111,6 +115,14 @@ class _Emitter:
                 return None
             case scalar.poll:
                 return self._poll(*operands)
+            case scalar.probes:
+                self._table = self._slots[operands[0]].to(i64)
+                return None
+            case scalar.clock:
+                return k.call(self._table.to(c_void_p)[0], i64)
+            case scalar.count:
+                self._counters[attrs["counter"]].value += operands[0]
+                return None
         return self._on_stack(op, *operands)
 
     def _locals(self, values: Sequence[Value]) -> list[Local]:

@@ -29,7 +29,7 @@ def schedule_control_flow(op: Operation, bindings: CpuBindings, machine: Machine
     memory, used = lowering.memory, {x for each in ops.all_ops(readable) for x in each.operands}
     roots = [root for root, x in memory.inputs.items() if x in used]
     readable.inputs = [memory.inputs[root] for root in roots]
-    graph, constants = lift_constants(readable, bindings.may_specialise)
+    graph, constants = lift_constants(bindings.probed(op, readable), bindings.may_specialise)
     if sizes_in(graph):  # A symbolic size that has not become a parameter is compiled in.
         graph = map_sizes(graph, int)
     params: list[int] = []

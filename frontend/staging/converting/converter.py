@@ -45,6 +45,7 @@ class Converter:
         rolled: The loops with Python bounds that this run has rolled, by the keys of their sites.
         long: The loops to roll from their first step.
         unrolled: Those never to roll.
+        why_unrolled: By its file and line, the error that ended the last attempt to roll a loop.
         folded: The calls of `sum` and the like whose comprehensions must run as `for` statements.
         written_arrays: The paths of the NumPy arrays from outside to which the body writes traced values.
         steps: How many steps of loops with Python bounds this run stands for.
@@ -62,6 +63,7 @@ class Converter:
         self.is_enabled, self.may_start_again = is_enabled, may_start_again
         self.long: set[Hashable] = set()
         self.unrolled: set[Hashable] = set()
+        self.why_unrolled: dict[tuple[str, int], str] = {}
         self.folded: set[Hashable] = set()
         self.written_arrays: set[str] = set()
         self._reasons: dict[CodeType, str] = {}

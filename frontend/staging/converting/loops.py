@@ -27,6 +27,7 @@ from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.converting.paths.regions import Site
 from agog.frontend.staging.converting.sequences import ENDLESS, Rows, rows_of
 from agog.frontend.staging.observing import steps
+from agog.frontend.staging.observing.unrolling import MOST_UNROLLED
 from agog.runtime.context import context
 from agog.runtime.locations import user_location
 from agog.runtime.python.frames import Frame
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from agog.frontend.staging.converting.fork import Fork
     from agog.frontend.staging.converting.rolling import Rolling
 
-MOST_UNROLLED = 32
 MOST_NESTED = 64  # steps of short loops inside one another, in all
 MOST_OPS = 250  # in all the steps of a short loop that assigns into arrays, which therefore do not fuse
 ATTEMPTS = 3  # A first step often differs, as where a total starts at 0 or a state at None.
@@ -242,6 +242,7 @@ class Loop:
             if logging := sys.modules.get("logging"):  # Otherwise nothing can be listening.
                 message = "the loop at %s runs a step in Python, because: %s"
                 logging.getLogger("agog").debug(message, user_location(), reason, exc_info=True)
+            converter.why_unrolled[user_location()[:2]] = str(reason)
             self._next_attempt = self._position + 1
         else:
             self._rolling = None if self._is_over else rolling

@@ -24,6 +24,7 @@ from agog.frontend.staging.observing import arrays, attributes, calls, handlers
 from agog.frontend.staging.observing.callees import Call
 from agog.frontend.staging.observing.escapes import Reader, escape, expose
 from agog.frontend.staging.observing.steps import Step
+from agog.frontend.staging.observing.unrolling import PythonLoop
 from agog.runtime.collector import held_off
 from agog.runtime.context import context
 from agog.runtime.python import stepping
@@ -42,6 +43,8 @@ class _Running:
         self.last: Instruction | None = None
         self.afters: list[Callable[[Any], Any]] = []  # of the last instruction
         self.reader: Reader | None = None  # if that is a call of code that is not observed
+        self.offset = -1  # of the last instruction
+        self.loops: dict[int, PythonLoop] = {}  # by the offset that they jump back to
 
 
 class Observer:
@@ -75,13 +78,15 @@ class Observer:
     def enter(self, frame: FrameType) -> bool | None:
         if is_library(frame.f_globals.get("__name__")):
             return None
-        self.running.pop(id(frame), None)
+        before = self.running.pop(id(frame), None)
         for caller in self.callers(frame.f_back):
             if self._is_observed(caller):
                 break
             if package_of(caller.f_globals.get("__name__")) in _PASSED_OVER:
                 return False
-        self.running[id(frame)] = _Running(frame)
+        running = self.running[id(frame)] = _Running(frame)
+        if before and before.instructions is running.instructions and before.offset <= frame.f_lasti:
+            running.loops = before.loops  # A generator resumes.
         if self.is_active and frame.f_code.co_name != "<module>":
             stopped = Frame(frame)
             first = stopped.variable(0) if frame.f_code.co_argcount else None
@@ -93,6 +98,12 @@ class Observer:
         running = self.running.get(id(frame))
         if running is None:
             return
+        if offset < running.offset and self.is_active:
+            if (loop := running.loops.get(offset)) and loop.graph is context.trace.graph:
+                loop.note_step(context.trace)
+            else:
+                running.loops[offset] = PythonLoop(frame, running.offset, context.trace)
+        running.offset = offset
         if (last := running.last) is not None:
             afters, running.afters, running.last, running.reader = running.afters, [], None, None
             if afters and offset == last.next:

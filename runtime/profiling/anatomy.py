@@ -1,0 +1,48 @@
+"""What the compiler tells a profile about a plan: which lines each of its kernels comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from agog.ir.graph import Location
+
+
+class _Part(NamedTuple):
+    """What one of the user's ops contributes to a kernel."""
+
+    location: Location
+    work: float  # an estimate, which has meaning only beside those of the other parts
+    bytes: int = 0  # of its results that the kernel writes
+    problem: str = ""  # "copy", "callback" or "fallback", if it is something that the user could mend
+
+
+class _Source(NamedTuple):
+    """An op of the `buffer` dialect, and the plan's steps from `start` up to `stop`, which run it."""
+
+    number: int  # its position in `buffer.all_steps`
+    name: str
+    parts: Sequence[_Part]
+    start: int = 0
+    stop: int = 0
+    block: _Block | None = None  # if it is a loop or branch with probes
+
+
+class _Block(NamedTuple):
+    """Straight code in a kernel with probes, or else the inner step `source`."""
+
+    counter: int
+    parts: Sequence[_Part]
+    blocks: Sequence[_Block]
+    source: _Source | None
+
+
+class _Anatomy(NamedTuple):
+    boundary: tuple[Any, ...]  # the fields of the plan's `Boundary`
+    sources: Sequence[_Source]
+
+
+def source_from_json(fields: Sequence[Any]) -> _Source:
+    """The disk cache gives lists for its tuples."""
+    source = _Source(*fields)
+    return source._replace(parts=[_Part(Location(*location), *rest) for location, *rest in source.parts])
