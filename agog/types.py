@@ -3,6 +3,8 @@
 Stored pickles hold these names, so they must stay, wherever their definitions move.
 """
 
+import typing as _typing
+
 from agog.frontend.methods import Methods
 from agog.frontend.namespace import Info
 from agog.frontend.ops.dtypes import FloatInfo, IntegerInfo
@@ -18,10 +20,22 @@ from agog.ir.graph import Location
 from agog.ir.ops.indexing import Span
 from agog.ir.primitive import find_primitive
 from agog.runtime.devices.device import find_device
-from agog.runtime.profiling.anatomy import _Anatomy, _Block, _Part, _Source
-from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
 from agog.runtime.profiling.events import Event, _Run
 from agog.runtime.profiling.records import Profile, ProfiledGraph
+
+if _typing.TYPE_CHECKING:
+    from agog.runtime.profiling.anatomy import _Anatomy, _Block, _Part, _Source
+    from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
+else:
+
+    def __getattr__(name):
+        """Only a profile needs those, so they load late, and set their own `__module__`."""
+        if name not in __all__:
+            raise AttributeError(f"module 'agog.types' has no attribute {name!r}")
+        from agog.runtime.profiling import anatomy, costs
+
+        return getattr(anatomy if name.startswith("_") else costs, name)
+
 
 __all__ = [
     "Array",

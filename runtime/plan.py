@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from agog.backend.forks import cached_property
 from agog.ir import Graph, TensorType
@@ -27,8 +27,10 @@ from agog.runtime.locations import raise_at, user_location
 from agog.runtime.native import structs
 from agog.runtime.native.arena import Arena, packer
 from agog.runtime.native.structs import DEVICE_FAILED, OUT_OF_MEMORY, STOPPED
-from agog.runtime.profiling.anatomy import _Anatomy
 from agog.runtime.storage import Spec, spec_of
+
+if TYPE_CHECKING:
+    from agog.runtime.profiling.anatomy import _Anatomy
 
 _pack_allocation = packer(structs.Allocation)
 _pack_commit = packer(structs.Commit)

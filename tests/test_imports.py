@@ -16,6 +16,8 @@ LATE = (
     *(f"agog.passes.{name}" for name in ("autodiff", "batching", "scalar", "stablehlo")),
     *("agog.runtime.cuda", "agog.runtime.distributed", "agog.backend.cuda", "agog.backend.builder"),
     *("agog.backend.cpu.control_flow", "agog.backend.cpu.custom_kernels"),
+    *(f"agog.runtime.profiling.{name}" for name in ("accounting", "anatomy", "causes", "costs", "reports")),
+    *("agog.runtime.compile.attribution", "agog.runtime.compile.probing", "agog.frontend.models.paths"),
     *("agog.ir.text.parser", "numpy.fft", "numpy.random", "numpy.typing", "networkx", "ml_dtypes", "difflib"),
 )
 

@@ -23,7 +23,6 @@ from agog.frontend.control.transformed import Transformed
 from agog.frontend.conversion import as_dtype
 from agog.frontend.errors import TraceError
 from agog.frontend.models import state
-from agog.frontend.models.paths import call_named
 from agog.frontend.ops.creation import DeviceLike
 from agog.frontend.spellings.hooks import explain_attributes
 from agog.frontend.staging.captures.libraries import Watched
@@ -96,11 +95,13 @@ class Module(Watched, Versioned):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if context.trace is not None:
-            return call_named(self, converted(self.forward), args, kwargs)
-        if context.profiles or settings.run_metadata:
-            return call_named(self, self.forward, args, kwargs)
-        return self.forward(*args, **kwargs)
+        if context.trace is None and not (context.profiles or settings.run_metadata):
+            return self.forward(*args, **kwargs)
+        from agog.frontend.models.paths import call_named
+
+        return call_named(
+            self, self.forward if context.trace is None else converted(self.forward), args, kwargs
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)

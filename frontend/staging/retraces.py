@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import warnings
 from collections.abc import Hashable
@@ -10,9 +11,8 @@ from typing import Any
 from agog.frontend.staging.captures.guards import Change
 from agog.frontend.staging.signature import ArgumentKey
 from agog.runtime.bounded import Bounded
-from agog.runtime.locations import user_frame, user_location
-from agog.runtime.profiling.costs import Cause
-from agog.runtime.profiling.profiles import note_cause, note_first_trace
+from agog.runtime.locations import user_frame
+from agog.runtime.profiling.profiles import note_first_trace, note_retrace
 
 RETRACES_BEFORE_WARNING = 5
 MAX_CAUSES = 1024
@@ -38,7 +38,11 @@ class Retraces:
         if reason not in self._first_keys:
             self._first_keys[reason] = hash(key)
         if self._first_keys.get(reason) != hash(key):
-            return  # It only repeats an earlier trace for other sizes.
+            problem = (
+                "It was traced and compiled again, because a size that its signature leaves open changed"
+            )
+            note_retrace(self._name, problem, "Keep it above 1, and do not use it where Python needs an int")
+            return  # It only repeats an earlier trace for other sizes, which is no cause for a warning.
         latest, self._latest = self._latest, argument_keys
         if latest is None:
             return
@@ -61,12 +65,9 @@ class Retraces:
         self._count_one(cause, cure)
 
     def note_first(self, function: Any) -> None:
-        """Note the first trace of this `ag.function`. Others may have been made of the same definition."""
-        if code := getattr(function, "__code__", None):
-            problem = "It was staged anew, and so was traced and compiled again"
-            cure = "Call ag.function once, outside the loop, and keep what it returns"
-            cause = Cause("retrace", self._name, location := user_location(), problem, cure)
-            note_first_trace((code.co_filename, code.co_firstlineno, *location[:2]), cause)
+        """Note the first trace, which is of this Python function."""
+        if code := getattr(inspect.unwrap(function), "__code__", None):
+            note_first_trace(self, self._name, (code.co_filename, code.co_firstlineno))
 
     def note_uncached(self, why: str) -> None:
         """Note a trace that can serve no later call."""
@@ -74,8 +75,7 @@ class Retraces:
 
     def _count_one(self, cause: str, cure: str) -> None:
         self._count += 1
-        problem = f"It was traced and compiled again, because {cause}"
-        note_cause(Cause("retrace", self._name, user_location(), problem, cure))
+        note_retrace(self._name, f"It was traced and compiled again, because {cause}", cure)
         if self._count == RETRACES_BEFORE_WARNING:
             message = f"{self._name} has been retraced {self._count} times, last because {cause}. {cure}."
             warnings.warn(message, stacklevel=user_frame()[1])

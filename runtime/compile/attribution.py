@@ -10,31 +10,23 @@ import math
 from collections.abc import Iterable, Iterator
 
 from agog.backend.nests.spec import BodyNode
-from agog.ir import Graph, Operation, Value, buffer, ops
+from agog.ir import Graph, Operation, Value, buffer, kernel, ops
 from agog.ir.graph import UNKNOWN, Location
 from agog.ir.primitive import Kind
 from agog.ir.sizes import example_of
 from agog.runtime.profiling.anatomy import _Part, _Source
 
 COSTLY_WORK = 20  # of an op such as `exp`, where an addition is 1
+INDIRECT_WORK = 10  # of an access at an index that comes from data, which often misses the cache
 USUAL_STEPS = 10  # of a loop whose length is not known
 LEAST_COPY = 1024  # bytes. A smaller copy costs about as much as any other step.
-
-
-def label_of(op: Operation) -> str:
-    """A step's name in profiles: the user's ops that were fused into it, as in "exp+sum"."""
-    if op.primitive.kind is Kind.CONTROL:
-        return op.location.name or "loop"
-    inner = [each.location.name for region in op.regions for each in region.ops]
-    names = [op.location.name, *inner] if op.primitive is buffer.matmul else [*inner, op.location.name]
-    return "+".join(dict.fromkeys(filter(None, names))) or "copy"
 
 
 def work_of(op: Operation) -> int:
     """That of a scalar op."""
     if op.primitive.kind is Kind.ELEMENTWISE and BodyNode(op.primitive, op.result.dtype).is_costly:
         return COSTLY_WORK
-    return op.primitive is not ops.constant
+    return INDIRECT_WORK if op.primitive is kernel.load else int(op.primitive is not ops.constant)
 
 
 def merged(parts: Iterable[_Part], outer: Location) -> list[_Part]:

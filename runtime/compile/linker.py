@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.forks import cached_property
@@ -20,7 +20,6 @@ from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
 from agog.ir.sizes import at_most, example_of, is_size, less, maximum, scaled, select
 from agog.passes.memory.workspace import room_for
-from agog.runtime.compile.attribution import Attribution, label_of
 from agog.runtime.compile.kernels import kernel_for
 from agog.runtime.compile.serialised_plan import (
     COPY,
@@ -35,7 +34,10 @@ from agog.runtime.compile.serialised_plan import (
 )
 from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
-from agog.runtime.profiling.anatomy import _Source
+
+if TYPE_CHECKING:
+    from agog.runtime.compile.attribution import Attribution
+    from agog.runtime.profiling.anatomy import _Source
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
 UNKNOWN_STEP = 10_000  # nanoseconds, for a step whose sizes may grow
@@ -281,6 +283,8 @@ class Linker:
 
     @cached_property
     def _attribution(self) -> Attribution:
+        from agog.runtime.compile.attribution import Attribution  # An eager op's plan needs none.
+
         return Attribution(self._graph)
 
     def _source(self, op: Operation, steps: Sequence[StepData | CpuLaunch]) -> _Source:
@@ -347,3 +351,12 @@ def _updates(op: Operation) -> bool:
 def _is_donated(x: Value) -> bool:
     alloc = buffer.storage_of(x).op
     return alloc is not None and bool(alloc.operands)
+
+
+def label_of(op: Operation) -> str:
+    """A step's name in profiles: the user's ops that were fused into it, as in "exp+sum"."""
+    if _regions(op):
+        return op.location.name or "loop"
+    inner = [each.location.name for region in op.regions for each in region.ops]
+    names = [op.location.name, *inner] if op.primitive is buffer.matmul else [*inner, op.location.name]
+    return "+".join(dict.fromkeys(filter(None, names))) or "copy"

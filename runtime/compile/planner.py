@@ -19,12 +19,12 @@ from agog.runtime.compile.serialised_plan import SerialisedPlan
 from agog.runtime.devices.device import Device
 from agog.runtime.devices.hardware import HOST
 from agog.runtime.plan import Layout, Plan
-from agog.runtime.profiling.anatomy import _Anatomy, source_from_json
 
 if TYPE_CHECKING:
     from agog.ir.sizes import Symbols
     from agog.ir.sizes.substitution import Substitution
     from agog.runtime.compile.templates import Read, Template
+    from agog.runtime.profiling.anatomy import _Anatomy
 
 
 def make_plan(graph: Graph, boundary: Boundary, device: Device, is_staged: bool, saved: int = 0) -> Plan:
@@ -120,6 +120,8 @@ class _Maker:
     def _for_profile(
         self, sources: list[Any], needs_probes: bool, sizes: Substitution | None
     ) -> tuple[Plan | None, _Anatomy]:
+        from agog.runtime.profiling.anatomy import _Anatomy, source_from_json
+
         twin = None
         if needs_probes:
             twin = self.load(self._probed.for_sizes(sizes.apply) if sizes else self._probed)

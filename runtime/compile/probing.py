@@ -6,14 +6,14 @@ each run has its own, and the runner need know nothing of them. The first word i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agog.backend.target import CpuLaunch
-from agog.ir import Graph, Operation, buffer, ops, scalar
+from agog.ir import Graph, Operation, Value, buffer, ops, scalar
 from agog.ir.graph import Location
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.scalar.probes import Block, Prober
-from agog.runtime.compile.attribution import merged, work_of
+from agog.runtime.compile.attribution import INDIRECT_WORK, merged, work_of
 from agog.runtime.compile.linker import Linker
 from agog.runtime.compile.serialised_plan import FILL, ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.hardware import HOST
@@ -59,6 +59,17 @@ class ProbingLinker(Linker):
         if block.step is not None:
             op, step = self._inner[block.step]
             source = self._source(self._originals[id(op.attrs), op.operands[-1:]], [step])
-        computing = (op for op in block.ops if op.primitive not in (scalar.poll, scalar.alloca))
-        parts = merged((_Part(op.location, work) for op in computing if (work := work_of(op))), outer)
+        parts = merged(_parts(block.ops), outer)
         return _Block(block.counter, parts, [self._block(x, outer) for x in block.blocks], source)
+
+
+def _parts(straight: Sequence[Operation]) -> Iterator[_Part]:
+    loaded = set[Value]()  # and what is computed from those
+    for op in straight:
+        is_access = op.primitive in (scalar.load, scalar.store)
+        if is_access and op.operands[-1] in loaded:
+            yield _Part(op.location, INDIRECT_WORK)
+        elif op.primitive not in (scalar.poll, scalar.alloca) and (work := work_of(op)):
+            yield _Part(op.location, work)
+        if op.primitive is scalar.load or not loaded.isdisjoint(op.operands):
+            loaded.update(op.results)

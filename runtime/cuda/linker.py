@@ -18,9 +18,8 @@ from agog.ir.primitive import Kind
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.memory.workspace import ALIGNMENT
 from agog.runtime.compile import serialised_plan
-from agog.runtime.compile.attribution import label_of
 from agog.runtime.compile.kernels import kernel_for
-from agog.runtime.compile.linker import Linker
+from agog.runtime.compile.linker import Linker, label_of
 from agog.runtime.compile.serialised_plan import RELEASE_GIL_FROM, STACK_STEPS, StepData
 from agog.runtime.cuda.residence import Residence
 from agog.runtime.cuda.structs import (

@@ -42,6 +42,9 @@ class _Anatomy(NamedTuple):
     sources: Sequence[_Source]
 
 
+_Anatomy.__module__ = _Block.__module__ = _Part.__module__ = _Source.__module__ = "agog.types"  # for pickles
+
+
 def source_from_json(fields: Sequence[Any]) -> _Source:
     """The disk cache gives lists for its tuples."""
     source = _Source(*fields)

@@ -106,3 +106,6 @@ class ProfiledFunction(NamedTuple):
     kernels: Sequence[Cost]
     lines: Sequence[Cost]
     causes: Sequence[Cause]
+
+
+Cause.__module__ = Cost.__module__ = ProfiledFunction.__module__ = "agog.types"  # for pickles

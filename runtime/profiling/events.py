@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agog.ir.graph import Graph, Location
-from agog.runtime.profiling.anatomy import _Anatomy
+
+if TYPE_CHECKING:
+    from agog.runtime.profiling.anatomy import _Anatomy
 
 
 def now() -> float:

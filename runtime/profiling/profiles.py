@@ -9,19 +9,25 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from agog.ir.graph import Location
 from agog.runtime.arrays import to_stored
 from agog.runtime.context import context, settings
 from agog.runtime.executor.executor import busy
 from agog.runtime.executor.futures import changed
 from agog.runtime.executor.nodes import Node, PlanNode
-from agog.runtime.profiling.costs import Cause
+from agog.runtime.locations import user_location
 from agog.runtime.profiling.events import Event, _Run, now
 from agog.runtime.profiling.records import Profile
 from agog.runtime.storage import Storage
+
+if TYPE_CHECKING:
+    from agog.runtime.profiling.costs import Cause
 
 _step_ids = itertools.count(1)
 _NO_SCOPE = contextlib.nullcontext()
@@ -87,12 +93,21 @@ def note_cause(cause: Cause) -> None:
         each._noted.append(cause)
 
 
-def note_first_trace(definition: Hashable, if_repeated: Cause) -> None:
-    """A new staged function has been traced. It is a cause of slowness if the same definition was before."""
+def note_retrace(name: str, problem: str, cure: str, profiles: Sequence[Profile] | None = None) -> None:
+    """Tell these profiles, or all that are open, that the user's current line has caused a retrace."""
+    for each in open_profiles() if profiles is None else profiles:
+        from agog.runtime.profiling.costs import Cause
+
+        each._noted.append(Cause("retrace", name, Location(*user_location()), problem, cure))
+
+
+def note_first_trace(function: object, name: str, definition: Hashable) -> None:
+    """It counts as a retrace if a function with the same definition was traced, and has been thrown away."""
     for each in open_profiles():
-        if definition in each._traced:
-            each._noted.append(if_repeated)
-        each._traced.add(definition)
+        earlier, each._staged[definition] = each._staged.get(definition), weakref.ref(function)
+        if earlier is not None and earlier() is None:
+            cure = "Call ag.function once, outside the loop, and keep what it returns"
+            note_retrace(name, "It was staged anew, and so was traced and compiled again", cure, [each])
 
 
 def one_step() -> AbstractContextManager[None]:
@@ -186,5 +201,4 @@ def export_run_metadata() -> Profile:
         # Threads and queued nodes may still add to the shared record, so it stays, and is emptied.
         record._runs, record._noted = _collected._runs[:], _collected._noted[:]
         del _collected._runs[: len(record._runs)], _collected._noted[: len(record._noted)]
-        _collected._traced.clear()
     return record

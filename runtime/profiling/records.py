@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from agog.backend.forks import cached_property
 from agog.ir import Graph
-from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
 from agog.runtime.profiling.events import Event, _Run, now
+
+if TYPE_CHECKING:
+    from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
 
 
 class ProfiledGraph:
@@ -54,7 +57,25 @@ class Profile:
         self._events: tuple[int, list[Event]] = 0, []  # those of so many runs
         self._graphs: dict[Graph, ProfiledGraph] = {}
         self._noted: list[Cause] = []  # by the front end
-        self._traced: set[Hashable] = set()  # the definitions that have had a first trace
+        self._staged: dict[
+            Hashable, weakref.ref[Any]
+        ] = {}  # the latest function to be made of each definition
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Symbolic sizes cannot be pickled, so each graph gets those of its first call."""
+        from agog.ir.sizes import example_of
+        from agog.ir.sizes.substitution import map_sizes
+
+        fixed: dict[int, Any] = {}
+
+        def fix(x: Any) -> Any:
+            return fixed[id(x)] if id(x) in fixed else fixed.setdefault(id(x), map_sizes(x, example_of))
+
+        def stored(run: _Run) -> _Run:
+            anatomy = run.anatomy and run.anatomy._make(map(fix, run.anatomy))
+            return run._replace(graph=fix(run.graph), anatomy=anatomy)
+
+        return {"_began": self._began, "_runs": list(map(stored, self._runs[:])), "_noted": self._noted[:]}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(vars(Profile()) | attributes)
@@ -87,10 +108,10 @@ class Profile:
     @property
     def causes(self) -> list[Cause]:
         """The reasons for slowness that can be mended, each with its line and a cure."""
-        from agog.runtime.profiling.causes import merged_causes
+        from agog.runtime.profiling import accounting, causes
 
-        in_plans = (x for function in self.functions for x in function.causes if x.seconds)
-        return merged_causes([*in_plans, *self._noted])
+        in_plans = (x for function in accounting.functions(self._runs[:], ()) for x in function.causes)
+        return causes.merged_causes([*in_plans, *self._noted[:]])
 
     def costs(self, by: Literal["line", "module", "kernel"] = "line") -> list[Cost]:
         """The time and memory of each line, module or kernel, the slowest first.

@@ -110,7 +110,8 @@ def _steps(function: ProfiledFunction) -> Iterator[tuple[float, Cost, list[Cost]
 
 
 def paragraph(cause: Cause) -> str:
-    times = f"{cause.times} {'step' if cause.kind == 'unrolled loop' else 'time'}{'s' * (cause.times != 1)}"
+    times = "once" if cause.times == 1 else f"{cause.times} times"
+    times = f"about {cause.times} steps" if cause.kind == "unrolled loop" else times
     amount = f"{times}, {cause.seconds * 1e3:.3f} ms" if cause.seconds else times
     heading = f"{_place(cause.location)}: {cause.kind} in {cause.function} ({amount})"
     text = textwrap.wrap(f"{cause.problem}. {cause.cure}.", WIDTH)

@@ -340,6 +340,20 @@ def test_the_profile_has_the_times_of_the_gpu(standin):
     assert made == destroyed > 0
 
 
+def test_the_time_of_a_loop_on_the_gpu_is_divided_among_its_lines():
+    def decay(x):
+        for _ in range(40):
+            x = ag.exp(-x)
+        return x
+
+    x, first = on_gpu(), decay.__code__.co_firstlineno
+    with ag.profile() as record:
+        ag.function(decay)(x)
+    (function,) = record.functions
+    lines = {cost.location.line - first: cost.seconds for cost in function.lines}
+    assert max(lines, key=lines.get) == 2 and sum(lines.values()) <= function.seconds * 1.001
+
+
 def test_the_cpu_alone_starts_no_gpu_and_a_fork_keeps_the_cpu(gpus):
     program = """
         import os, sys
