@@ -42,7 +42,7 @@ def main() -> None:
             with ag.profile() as part:
                 for _ in range(STEPS):
                     step(weights, x, labels)
-            print(f"{STEPS} {name} steps\n{part.summary()}\n")
+            print(f"{STEPS} {name} steps\n{part.summary()}\n\n{part.summary(by='line')}\n")
 
     for graph in whole.graphs:
         print(f"{graph.name}: {len(graph.traced.ops)} ops traced, {len(graph.optimized.ops)} once optimized")
