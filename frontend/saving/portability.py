@@ -82,8 +82,8 @@ def _without_rules_and_folders(graph: Graph) -> Graph:
     def visit(op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
         if op.primitive is ops.custom_gradient:
             return operands[: len(op.results)]
-        copy, (file, *rest) = op.copy(tuple(operands)), op.location
-        copy.location = Location(os.path.basename(file), *rest)
+        copy, (file, line, name, module) = op.copy(tuple(operands)), op.location
+        copy.location = Location(os.path.basename(file), line, name, module)
         copy.attrs = {
             key: _without_rules_and_folders(x) if isinstance(x, Graph) else x for key, x in op.attrs.items()
         }

@@ -92,7 +92,7 @@ class _Maker:
             return compiling()
         from agog.ir.sizes.substitution import map_sizes
 
-        serialised = self._symbols.equating_if_needed(compiling)
+        serialised: SerialisedPlan = self._symbols.equating_if_needed(compiling)
         for steps in serialised.steps, serialised.inner_steps:  # NumPy needs real numbers for attributes.
             steps[:] = [step._replace(fallback=map_sizes(step.fallback, int)) for step in steps]
         return serialised

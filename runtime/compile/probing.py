@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from agog.backend.target import CpuLaunch
-from agog.ir import Graph, Operation, Value, buffer, ops, scalar
+from agog.ir import Graph, Operation, Value, buffer, scalar
 from agog.ir.graph import Location
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.scalar.probes import Block, Prober
@@ -45,7 +45,7 @@ class ProbingLinker(Linker):
         self._grow(self._table, size)
         words = [loader.address("read_nanoseconds"), *[0] * (self._words - 1)]
         plan.steps[0].calls.append((FILL, [self._table, 0, size, *words]))
-        plan.results.append(ResultData(ops.INDEX.dtype.name, (self._words,), (1,), *[self._table] * 2, 0))
+        plan.results.append(ResultData("int64", (self._words,), (1,), self._table, self._table, 0))
         return plan
 
     def _source(self, op: Operation, steps: Sequence[StepData | CpuLaunch]) -> _Source:

@@ -47,5 +47,5 @@ _Anatomy.__module__ = _Block.__module__ = _Part.__module__ = _Source.__module__ 
 
 def source_from_json(fields: Sequence[Any]) -> _Source:
     """The disk cache gives lists for its tuples."""
-    source = _Source(*fields)
-    return source._replace(parts=[_Part(Location(*location), *rest) for location, *rest in source.parts])
+    number, name, parts, *rest = fields
+    return _Source(number, name, [_Part(Location(*x[0]), *x[1:]) for x in parts], *rest)

@@ -72,7 +72,7 @@ class Profile:
             return fixed[id(x)] if id(x) in fixed else fixed.setdefault(id(x), map_sizes(x, example_of))
 
         def stored(run: _Run) -> _Run:
-            anatomy = run.anatomy and run.anatomy._make(map(fix, run.anatomy))
+            anatomy = None if run.anatomy is None else run.anatomy._make(map(fix, run.anatomy))
             return run._replace(graph=fix(run.graph), anatomy=anatomy)
 
         return {"_began": self._began, "_runs": list(map(stored, self._runs[:])), "_noted": self._noted[:]}

@@ -11,9 +11,10 @@ from agog.frontend.errors import TraceError
 from agog.frontend.staging.converting import raising, sequences
 from agog.frontend.staging.converting.branches import Branches, choose, is_converting, truth
 from agog.frontend.staging.converting.instructions import is_run_time
-from agog.frontend.staging.converting.loops import MOST_UNROLLED, Finite, Loop
+from agog.frontend.staging.converting.loops import Finite, Loop
 from agog.frontend.staging.converting.paths.places import footprints
 from agog.frontend.staging.observing.observer import call_in_footprints
+from agog.frontend.staging.observing.unrolling import MOST_UNROLLED
 from agog.runtime.context import context
 
 __all__ = ["Branches", "Loop", "choose", "truth"]
