@@ -10,7 +10,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType, f32
@@ -38,6 +38,7 @@ class Settings:
     are_fixed: bool = False
     logs_placement: bool = False
     run_metadata: Profile | None = None  # while it is being collected
+    profiles: set[Profile] = field(default_factory=set)  # all that are open, in any thread, and that one
     neighbours: int = 1  # the ranks that run on this one's cores, itself among them
 
     def fix(self) -> None:

@@ -35,6 +35,7 @@ from agog.runtime.callee import Callee
 from agog.runtime.context import context, settings
 from agog.runtime.devices.device import Device, find_device
 from agog.runtime.locations import user_location
+from agog.runtime.profiling.profiles import open_profiles
 from agog.runtime.python import version as python_version
 
 PICKLE_VERSION = 1
@@ -95,7 +96,9 @@ class Module(Watched, Versioned):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if context.trace is None and not (context.profiles or settings.run_metadata):
+        if context.trace is None and not (
+            settings.profiles and open_profiles()
+        ):  # The first test is quicker.
             return self.forward(*args, **kwargs)
         from agog.frontend.models.paths import call_named
 

@@ -58,9 +58,11 @@ def sink_products(results: Values) -> Values:
     stacks.update(zip(outputs[carries:], new[carries:], strict=True))
 
     def total(at: int) -> Value:
-        x = scan.operands[at]
-        for left, right, _ in sums[at]:
+        x, outer = scan.operands[at], cursor.location
+        for left, right, add in sums[at]:
+            cursor.location = add.location
             x = x + _product(_as_rows(stacks[left]), _as_rows(stacks[right]))
+        cursor.location = outer
         return x
 
     others = iter(new)

@@ -131,8 +131,12 @@ def profile() -> Iterator[Profile]:
         ['multiply', 'add']
     """
     record = Profile()
-    with context.scope({"profiles": (*context.profiles, record)}):
-        yield record
+    settings.profiles.add(record)
+    try:
+        with context.scope({"profiles": (*context.profiles, record)}):
+            yield record
+    finally:
+        settings.profiles.discard(record)
     with changed:
         for executor in list(busy):
             nodes = executor._unfinished()
@@ -163,6 +167,7 @@ def enable_run_metadata() -> None:
         if settings.run_metadata is None and not _collected._runs:
             _collected._began = now()
         settings.run_metadata = _collected
+        settings.profiles.add(_collected)
         settings.publish()
 
 
@@ -178,6 +183,7 @@ def disable_run_metadata() -> None:
     """
     with changed:
         settings.run_metadata = None
+        settings.profiles.discard(_collected)
         settings.publish()
 
 

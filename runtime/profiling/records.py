@@ -65,6 +65,7 @@ class Profile:
         """Symbolic sizes cannot be pickled, so each graph gets those of its first call."""
         from agog.ir.sizes import example_of
         from agog.ir.sizes.substitution import map_sizes
+        from agog.runtime.profiling.anatomy import _Anatomy
 
         fixed: dict[int, Any] = {}
 
@@ -72,7 +73,7 @@ class Profile:
             return fixed[id(x)] if id(x) in fixed else fixed.setdefault(id(x), map_sizes(x, example_of))
 
         def stored(run: _Run) -> _Run:
-            anatomy = None if run.anatomy is None else run.anatomy._make(map(fix, run.anatomy))
+            anatomy = None if run.anatomy is None else _Anatomy(*map(fix, run.anatomy))
             return run._replace(graph=fix(run.graph), anatomy=anatomy)
 
         return {"_began": self._began, "_runs": list(map(stored, self._runs[:])), "_noted": self._noted[:]}

@@ -133,6 +133,16 @@ def test_a_shared_staged_function_gets_the_module_of_each_call():
     assert [e.module for e in p.events if e.kind == "kernel"] == ["model.0", "model.1"]
 
 
+def test_run_metadata_has_modules_too():
+    model, x = ag.nn.Sequential(Scale()), ag.ones(2)
+    ag.enable_run_metadata()
+    try:
+        model(x)
+    finally:
+        ag.disable_run_metadata()
+    assert [event.module for event in ag.export_run_metadata().events] == ["model.0"]
+
+
 def test_the_loops_of_a_library_op_have_the_line_of_each_call():
     first, second = ag.nn.RNN(2, 2), ag.nn.RNN(2, 2)
 
@@ -217,7 +227,10 @@ def test_kernels_inside_a_loop_have_their_own_counts_and_directions():
     assert {(x.runs, x.location.is_backward, text(x)) for x in inner} == {
         (9, is_backward, "h = h @ w") for is_backward in (False, True)
     }
-    assert "\n    matmul_backward" in p.summary()
+    (of_weights,) = (
+        x for x in p.functions[0].kernels if x.loop is None and x.bytes == 96 * 96 * 4 and "matmul" in x.name
+    )
+    assert text(of_weights) == "h = h @ w" and "\n    matmul_backward" in p.summary()
     assert_adds_up(p)
 
 
