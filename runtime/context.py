@@ -38,7 +38,7 @@ class Settings:
     are_fixed: bool = False
     logs_placement: bool = False
     run_metadata: Profile | None = None  # while it is being collected
-    profiles: set[Profile] = field(default_factory=set)  # all that are open, in any thread, and that one
+    profiles: set[Profile] = field(default_factory=set)  # those of all threads, for a quick test
     neighbours: int = 1  # the ranks that run on this one's cores, itself among them
 
     def fix(self) -> None:

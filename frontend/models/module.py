@@ -96,9 +96,7 @@ class Module(Watched, Versioned):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if context.trace is None and not (
-            settings.profiles and open_profiles()
-        ):  # The first test is quicker.
+        if context.trace is None and not (settings.profiles and open_profiles()):
             return self.forward(*args, **kwargs)
         from agog.frontend.models.paths import call_named
 
