@@ -10,7 +10,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from agog.ir.dtypes import DType, f32
@@ -38,6 +38,7 @@ class Settings:
     are_fixed: bool = False
     logs_placement: bool = False
     run_metadata: Profile | None = None  # while it is being collected
+    profiles: set[Profile] = field(default_factory=set)  # those of all threads, for a quick test
     neighbours: int = 1  # the ranks that run on this one's cores, itself among them
 
     def fix(self) -> None:
@@ -86,6 +87,8 @@ class ThreadContext(threading.local):
         self.muted = [False]  # The fast path looks into this list, so changing the item is enough.
         self.keeps_origins = False  # whether a tape's entries remember their source lines
         self.name_scope = ""
+        self.module = ""  # the path of the module that is running, in a trace or a profile
+        self.module_paths: Any = None  # the front end's, with those of the modules that it may call
         self.runs_eagerly = False  # whether staged functions run op by op
         self.device: Device | None = None
         self.policy: Policy = "silent"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import warnings
 from collections.abc import Hashable
+from typing import Any
 
 from agog.frontend.staging.captures.guards import Change
 from agog.frontend.staging.signature import ArgumentKey
 from agog.runtime.bounded import Bounded
 from agog.runtime.locations import user_frame
+from agog.runtime.profiling.profiles import note_first_trace, note_retrace
 
 RETRACES_BEFORE_WARNING = 5
 MAX_CAUSES = 1024
@@ -31,13 +34,15 @@ class Retraces:
 
         `key` is the call's whole key. `argument_keys` leave out the sizes that an input signature lets vary.
         """
-        if self._count >= RETRACES_BEFORE_WARNING:
-            return
         reason = hash((*(each.key for each in argument_keys.values()), change and (change.path, change.new)))
         if reason not in self._first_keys:
             self._first_keys[reason] = hash(key)
         if self._first_keys.get(reason) != hash(key):
-            return  # It only repeats an earlier trace for other sizes.
+            problem = (
+                "It was traced and compiled again, because a size that its signature leaves open changed"
+            )
+            note_retrace(self._name, problem, "Keep it above 1, and do not use it where Python needs an int")
+            return  # It only repeats an earlier trace for other sizes, which is no cause for a warning.
         latest, self._latest = self._latest, argument_keys
         if latest is None:
             return
@@ -59,12 +64,18 @@ class Retraces:
             )
         self._count_one(cause, cure)
 
+    def note_first(self, function: Any) -> None:
+        """Note the first trace, which is of this Python function."""
+        if code := getattr(inspect.unwrap(function), "__code__", None):
+            note_first_trace(self, self._name, (code.co_filename, code.co_firstlineno))
+
     def note_uncached(self, why: str) -> None:
         """Note a trace that can serve no later call."""
         self._count_one(f"it {why}", "Do that outside the function")
 
     def _count_one(self, cause: str, cure: str) -> None:
         self._count += 1
+        note_retrace(self._name, f"It was traced and compiled again, because {cause}", cure)
         if self._count == RETRACES_BEFORE_WARNING:
             message = f"{self._name} has been retraced {self._count} times, last because {cause}. {cure}."
             warnings.warn(message, stacklevel=user_frame()[1])

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from agog.backend.cpu.target import CpuTarget
+from agog.backend.forks import cached_property
 from agog.backend.target import CpuLaunch, Target
 from agog.ir import Graph, Operation, Value, buffer
 from agog.ir.primitive import Kind
@@ -33,6 +34,10 @@ from agog.runtime.compile.serialised_plan import (
 )
 from agog.runtime.errors import raise_memory_error
 from agog.runtime.native.structs import StepKind
+
+if TYPE_CHECKING:
+    from agog.runtime.compile.attribution import Attribution
+    from agog.runtime.profiling.anatomy import _Source
 
 PARALLEL_FROM = 30_000  # nanoseconds of work in one step; less does not pay for waking a worker
 UNKNOWN_STEP = 10_000  # nanoseconds, for a step whose sizes may grow
@@ -122,7 +127,7 @@ class Linker:
         return slot, start // value.dtype.itemsize + value.type.offset
 
     def error_code(self, check: Operation) -> int:
-        attrs, (file, line, _) = check.attrs, check.location
+        attrs, (file, line, *_) = check.attrs, check.location
         message, size = attrs["message"], attrs.get("size", 0)
         message = message if is_size(size) or "raises" in attrs else message.replace("{size}", str(size))
         self._plan.checks.append(
@@ -145,6 +150,9 @@ class Linker:
 
     def shown_to(self, op: Operation) -> list[Value]:
         return [commit.operands[1] for commit in self._early_commits.get(op, ())]
+
+    def probed(self, control: Operation, code: Graph) -> Graph:
+        return code
 
     def _byte_address(self, value: Value) -> tuple[int, int]:
         slot, offset = self.address(value)
@@ -250,13 +258,18 @@ class Linker:
         call = PARALLEL_LOOP, [len(self._inner) - 1, *temporaries, is_shared]
         return StepData(label_of(op), [call], kind=StepKind.CONTROL_FLOW)
 
-    def link(self) -> SerialisedPlan:
+    def link(self, with_sources: bool = False) -> SerialisedPlan:
+        """`with_sources` also records the lines that the steps come from."""
         serialised = self._plan
         serialised.steps += self._prologue()
         for op in self._graph.ops:
             if serialised.first_update is None and _updates(op):
                 serialised.first_update = len(serialised.steps)
-            serialised.steps += self._steps(op)
+            start, steps = len(serialised.steps), self._steps(op)
+            serialised.steps += steps
+            if with_sources and steps and op.primitive.has_effect:
+                source = self._source(op, steps)
+                serialised.sources.append(source._replace(start=start, stop=start + len(steps)))
             if op.primitive is buffer.commit:
                 variable, new = (self.address(x)[0] for x in op.operands)
                 moment = 2 * len(serialised.steps) + op.attrs.get("is_early", False)
@@ -264,8 +277,20 @@ class Linker:
         serialised.steps += self._epilogue()
         serialised.inner_steps += [self._compiled(op, step) for op, step in self._inner]
         serialised.has_loops = any(map(buffer.is_loop, buffer.all_steps(self._graph)))
+        serialised.has_regions = any(map(_regions, self._graph.ops))
         serialised.results = list(map(self._result, self._graph.outputs))
         return serialised
+
+    @cached_property
+    def _attribution(self) -> Attribution:
+        from agog.runtime.compile.attribution import Attribution  # An eager op's plan needs none.
+
+        return Attribution(self._graph)
+
+    def _source(self, op: Operation, steps: Sequence[StepData | CpuLaunch]) -> _Source:
+        own = steps[-1].label if isinstance(steps[-1], StepData) and not self.is_on_device else label_of(op)
+        enters_python = any(isinstance(x, StepData) and x.kind >= StepKind.HOST for x in steps)
+        return self._attribution.source(op, own, enters_python)
 
     def _compiled(self, op: Operation, step: StepData | CpuLaunch) -> StepData:
         if isinstance(step, StepData):
