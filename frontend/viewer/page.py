@@ -15,7 +15,13 @@ from agog.frontend.viewer.sources import IRText
 from agog.ir import Graph
 from agog.passes.memory.calling_convention import Boundary
 
-_SCRIPTS = "elements", "selection", "syntax", "pane", "listing", "layout", "picture", "graph", "main"
+_STYLES = "page", "listing/listing", "graph/graph"
+_SCRIPTS = (
+    *("elements", "selection", "pane"),
+    *("listing/syntax", "listing/listing"),
+    *("graph/layout", "graph/picture", "graph/graph"),
+    "main",
+)
 
 
 def _asset(name: str) -> str:
@@ -32,7 +38,7 @@ def page(
 ) -> str:
     """The page is ASCII. All of the user's text is in its JSON, and the script never reads that as HTML."""
     data = json.dumps(gather(traced, compiled, boundary, target, given), separators=(",", ":"))
-    style = _asset("page.css")
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; img-src data:; "
