@@ -209,10 +209,11 @@ class Graph:
         }
     """
 
-    __slots__ = ("inputs", "name", "ops", "outputs")
+    __slots__ = ("input_names", "inputs", "name", "ops", "outputs")
 
     def __init__(self, name: str = "", inputs: Sequence[Value] = ()) -> None:
         self.name, self.inputs = name, list(inputs)
+        self.input_names: Sequence[str] = ()  # as Python spells them, in the trace of a staged function
         self.ops: list[Operation] = []
         self.outputs: list[Value] = []
 

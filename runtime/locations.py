@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from agog.ir.graph import UNKNOWN, Location
 
 _ARRAY_LIBRARIES = {"agog", "numpy", "scipy", "sklearn", "pandas", "torch", "jax", "cupy"}
+_NOT_CALLERS = {*_ARRAY_LIBRARIES, "contextlib", "functools"}
 
 
 class CallSite(Location):
     """A location in `code` that ran in this process. By that the viewer tells if the file has been edited."""
 
     code: CodeType
+    callers: tuple[Location, ...] = ()  # in a staged function's trace, the user's lines that led to it
 
     def _replace(self, /, **changes: Any) -> Any:
         renamed = super()._replace(**changes)
-        renamed.code = self.code
+        vars(renamed).update(vars(self))
         return renamed
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -28,6 +32,7 @@ class CallSite(Location):
 
 class _Origin(threading.local):
     location: Location | None = None
+    root: FrameType | None = None  # the frame that runs a staged function's body
 
 
 _origin = _Origin()
@@ -51,6 +56,16 @@ class on_behalf_of:
         _origin.location = self._outer
 
 
+@contextlib.contextmanager
+def noting_callers(root: FrameType) -> Iterator[None]:
+    """In a `with` block, give each `user_location` the `callers` that lie between this frame and it."""
+    outer, _origin.root = _origin.root, root
+    try:
+        yield
+    finally:
+        _origin.root = outer
+
+
 def user_frame() -> tuple[FrameType | None, int]:
     """The innermost frame that is not agog's, and its `stacklevel` as the caller would give it."""
     frame: FrameType | None = sys._getframe(1)
@@ -64,7 +79,19 @@ def user_location() -> Location:
     if _origin.location is not None:
         return _origin.location
     frame, _ = user_frame()
-    return _site_of(frame)
+    site = _site_of(frame)
+    if _origin.root is not None and isinstance(site, CallSite):
+        site.callers = tuple([_site_of(x) for x in _frames_inside(_origin.root) if x is not frame])
+    return site
+
+
+def _frames_inside(root: FrameType) -> Iterator[FrameType]:
+    """The user's frames that this one has called, from the innermost out."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not root:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_CALLERS:
+            yield frame
+        frame = frame.f_back
 
 
 def _site_of(frame: FrameType | None) -> Location:

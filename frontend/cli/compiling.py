@@ -100,11 +100,12 @@ def opt(options: Namespace) -> None:
 
 def view(options: Namespace) -> None:
     from agog.frontend.viewer.page import page
+    from agog.frontend.viewer.panes import gather
     from agog.frontend.viewer.sources import IRText
 
     graph, text = prepared(options)
     modified = os.path.getmtime(options.file) if os.path.isfile(options.file) else None
     given = IRText(name_of(options.file), text.decode(errors="replace"), modified)
     with reporting(graph):
-        html = page(graph, graph, boundary_of(graph), HOST.target, given)
+        html = page(gather(graph, graph, boundary_of(graph), HOST.target, given))
     write(options.output, html)

@@ -46,13 +46,17 @@ def _data(node: Any) -> tuple[Any]:
 
 
 class TracedArguments:
-    """The arguments of a call, as its body gets them. `sources` has the source of each, by name."""
+    """The arguments of a call, as its body gets them.
+
+    `sources` has the source of each, by name, and `paths` the code that reaches each of the call's leaves.
+    """
 
     def __init__(self, call: BoundCall, trace: Trace, footprint: Footprint, sizes: CallSizes | None) -> None:
         self._sizes = sizes
         self._footprint, self._marks = footprint, trace.numpy_arguments
         self._copies: list[tuple[str, Any, Any, tuple[Any, ...], Any]] = []
         self.sources: dict[str, Source] = {}
+        self.paths = [""] * len(call.leaves)
         types = sizes.types if sizes else [TensorType(x.dtype, x.shape) for x in call.leaves]
         inputs = list(map(trace.argument, types, call.leaves))
         self._leaves = [
@@ -70,6 +74,7 @@ class TracedArguments:
 
     def _next_leaf(self, source: Source) -> Any:
         number = next(self._numbers)
+        self.paths[number] = source.path
         if self._sizes is not None:
             self._footprint.program.size_readers |= self._sizes.readers(number, source.name)
         return self._leaves[number]

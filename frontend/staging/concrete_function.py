@@ -86,8 +86,9 @@ class ConcreteFunction:
             True
         """
         from agog.frontend.viewer.page import page
+        from agog.frontend.viewer.panes import gather
 
-        return page(self.graph, self._program.graph, self._boundary, HOST.target)
+        return page(gather(self.graph, self._program.graph, self._boundary, HOST.target))
 
     def view(self, path: str | os.PathLike[str]) -> Path:
         """Write the page of `to_html` to a file, and return its path.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from agog.frontend.staging.observing.observer import call_observed
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace, lazy_state_error
+from agog.runtime.locations import noting_callers
 from agog.runtime.native.structs import Accessor, Test
 
 if TYPE_CHECKING:
@@ -70,6 +72,7 @@ class Run:
 
     Attributes:
         written: The arguments that the body must get uncopied. If there are any, the trace is of no use.
+        leaf_paths: The code that reaches each of the call's leaves, such as "params['w']".
         kept_numbers: The paths of the numbers whose stand-ins a callback or a rule holds. It needs real ones.
         late_reads: The reads that a callback before them could make wrong.
         would_repeat: Whether it made Variables, and left a state that passes its own guards.
@@ -94,7 +97,7 @@ class Run:
         try:
             with trace:
                 arguments = TracedArguments(self._call, trace, footprint, self.sizes)
-                with self._converter.converting(trace):
+                with self._converter.converting(trace), noting_callers(sys._getframe()):
                     if self._converter.written_arrays:
                         library.ndarrays().shadows.of_trace()
                     result = call_observed(footprint, function, arguments.args, arguments.kwargs)
@@ -116,6 +119,7 @@ class Run:
             self.kept_numbers = {x.path for x in footprint.sources if x.is_number and x.name in kept}
             self.late_reads = reads_to_watch(footprint)
             self.written, self._arguments = arguments.written(set(map(id, held))), arguments.sources
+            self.leaf_paths = arguments.paths
             reach = Reach(trace.python_code)
             self.rules_see_stores = any(may_read(reach, store) for store in footprint.stores)
             if trace.own_shadows and trace.python_code:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from agog.frontend.dispatch.statics import teach_fast_path
 from agog.frontend.dispatch.weak import Weak
 from agog.frontend.staging.captures import guards
 from agog.frontend.staging.captures.callbacks import watching
+from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.guards import Change, StaleError, show
 from agog.frontend.staging.captures.prologue import Prologue, leaf_type
 from agog.frontend.staging.run import Run
@@ -58,7 +59,8 @@ class Match(NamedTuple):
 def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> Match:
     """Make the trace for a finished run. It serves its own call, and others if `read` is not None."""
     trace, footprint = run.trace, run.footprint
-    prologue = Prologue(footprint, trace.captures(), set(map(id, call.leaves)), run.replay.needed)
+    captures = trace.captures()
+    prologue = Prologue(footprint, captures, set(map(id, call.leaves)), run.replay.needed)
     footprint.program.trace = None
     values = prologue.values(prologue.passed_to_the_body(footprint))
     assert values is not None
@@ -69,6 +71,7 @@ def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> 
         graph = trace.graph = map_sizes(graph, int)
     elif run.sizes is not None:
         make = run.sizes.program
+    graph.input_names = trace.graph.input_names = [*run.leaf_paths, *_names_of(captures, footprint)]
     program = make(
         graph,
         (),
@@ -85,6 +88,18 @@ def first_match(run: Run, call: BoundCall, sizes_vary: bool, passes: Passes) -> 
         if isinstance(match, Match) and prologue.finds_the_bodys_values(footprint, call.values):
             return match
     return Match(cached, call, None, values)
+
+
+def _names_of(captures: Sequence[Any], footprint: Footprint) -> Iterator[str]:
+    """The path by which the body reached each. What only agog reads has none, but may be a named Variable."""
+    paths = {x.name: x.path for x in footprint.sources if x.is_number}
+    numbers = {id(x): name for name, x in footprint.program.inputs.items()}
+    for x in captures:
+        if id(x) in numbers:  # It is computed from Python's numbers.
+            used = footprint.program.origins([numbers[id(x)]])
+            yield ", ".join(path for name, path in paths.items() if name in used)
+        else:
+            yield source.path if (source := footprint.known.get(id(x))) else getattr(x, "name", None) or ""
 
 
 class CachedTrace:

@@ -7,6 +7,7 @@ loop. Such a call is an origin.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.rows import ANY_GROUP, RowMark
 from agog.ir import Graph, Operation, buffer, kernel, ops
-from agog.ir.graph import Location
+from agog.ir.graph import UNKNOWN, Location
 from agog.passes.manager import stages
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import Linker
@@ -27,6 +28,10 @@ class FusionGroup(NamedTuple):
     depth: int
     kernels: list[int]
     is_inlined: bool  # into the control-flow kernel of the enclosing loop or branch
+
+    @property
+    def kernel_names(self) -> str:
+        return ("in " if self.is_inlined else "") + " + ".join(f"kernel{at}" for at in self.kernels)
 
 
 def is_control(op: Operation) -> bool:
@@ -71,12 +76,34 @@ def _launch_key(op: Operation) -> Hashable:
     return id(op.attrs), op.operands[-1:]
 
 
+class Numbering:
+    """The origins, fusion groups and distinct kernels of a page, which may show several functions."""
+
+    def __init__(self) -> None:
+        self.origins: list[Location] = []
+        self.codes: list[Hashable] = []
+        self.groups = itertools.count()
+        self._origin_numbers: dict[int, int] = {}
+        self._code_numbers: dict[str, int] = {}
+
+    def origin(self, location: Location) -> int:
+        number = self._origin_numbers.setdefault(id(location), len(self.origins))
+        if number == len(self.origins):
+            self.origins.append(location)
+        return number
+
+    def kernel(self, code: Hashable) -> int:
+        number = self._code_numbers.setdefault(repr(code), len(self.codes))
+        if number == len(self.codes):
+            self.codes.append(code)
+        return number
+
+
 class Lineage:
     """Compiles a graph through every stage, and keeps track of its ops."""
 
-    def __init__(self, graph: Graph, boundary: Boundary, target: CpuTarget) -> None:
-        self.origins: list[Location] = []
-        self._origin_numbers: dict[int, int] = {}
+    def __init__(self, graph: Graph, boundary: Boundary, target: CpuTarget, numbering: Numbering) -> None:
+        self._numbering = numbering
         self._originals: dict[int, Location] = {}  # by the id of a copy
         self.graphs: dict[str, Graph] = {}
         for name, lowered in stages(graph, boundary):
@@ -86,17 +113,14 @@ class Lineage:
                 break
         buffers = self.graphs["buffers"]
         self.linker = Linker(buffers, target, not boundary.sizes_vary)
-        launches = self.linker.launches()
-        self.codes = {repr(call.code): call.code for _, launch in launches for call in launch.calls}
-        numbers = {name: number for number, name in enumerate(self.codes)}
         self._launched = {
-            _launch_key(op): (op, [numbers[repr(call.code)] for call in launch.calls])
-            for op, launch in launches
+            _launch_key(op): (op, [numbering.kernel(call.code) for call in launch.calls])
+            for op, launch in self.linker.launches()
         }
-        self.groups = list(self._find_groups(buffers, 0, []))
-        self._numbers = {group.op: number for number, group in enumerate(self.groups)}
+        self.groups = {next(numbering.groups): group for group in self._find_groups(buffers, 0, [])}
+        self._numbers = {group.op: number for number, group in self.groups.items()}
         self._candidates: dict[Hashable, set[int]] = defaultdict(set)
-        for number, group in enumerate(self.groups):
+        for number, group in self.groups.items():
             for each in members(group.op):
                 locations = each.location, self._original(each)
                 for fingerprint in (
@@ -133,11 +157,14 @@ class Lineage:
                     yield from self._find_groups(region, depth + 1, kernels)
 
     def origin(self, op: Operation) -> int:
-        """The index in `origins` of the call that the op came from."""
-        number = self._origin_numbers.setdefault(id(location := self._original(op)), len(self.origins))
-        if number == len(self.origins):
-            self.origins.append(location)
-        return number
+        """The number of the call that the op came from."""
+        return self._numbering.origin(self._original(op))
+
+    def nested(self) -> Iterator[tuple[int, int]]:
+        """The origin of each loop or branch, with that of each op in it."""
+        for op in (op for graph in self.graphs.values() for op in ops.all_ops(graph) if is_control(op)):
+            inner = (x for region in op.regions for x in ops.all_ops(region) if x.location != UNKNOWN)
+            yield from ((self.origin(op), self.origin(x)) for x in inner)
 
     def group(self, op: Operation) -> int:
         """The one group that does this op's work, or ANY_GROUP if none does or several might."""
@@ -153,14 +180,12 @@ class Lineage:
     def marks(self, op: Operation, group: int) -> list[RowMark]:
         return [(origin, group) for origin in dict.fromkeys(map(self.origin, members(op)))]
 
-    def kernel_marks(self) -> list[list[RowMark]]:
-        """For each kernel, the marks of all the ops that it computes."""
-        marks: list[list[RowMark]] = [[] for _ in self.codes]
-        for number, (op, _, kernels, _) in enumerate(self.groups):
+    def kernel_marks(self) -> Iterator[tuple[int, list[RowMark]]]:
+        """For each launch of a kernel, its number and the marks of the ops that it computes."""
+        for number, (op, _, kernels, _) in self.groups.items():
             if len(kernels) == 1:
-                marks[kernels[0]] += self.marks(op, number)
+                yield kernels[0], self.marks(op, number)
             else:  # A matmul and its epilogue.
-                marks[kernels[0]].append((self.origin(op), number))
+                yield kernels[0], [(self.origin(op), number)]
                 body = dict.fromkeys(map(self.origin, members(op)[1:] or [op]))
-                marks[kernels[1]] += [(origin, number) for origin in body]
-        return marks
+                yield kernels[1], [(origin, number) for origin in body]

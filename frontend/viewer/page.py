@@ -8,17 +8,12 @@ import html
 import json
 import string
 from importlib import resources
-
-from agog.backend.cpu.target import CpuTarget
-from agog.frontend.viewer.panes import gather
-from agog.frontend.viewer.sources import IRText
-from agog.ir import Graph
-from agog.passes.memory.calling_convention import Boundary
+from typing import Any
 
 _STYLES = "page", "listing/listing", "graph/graph"
 _SCRIPTS = (
-    *("elements", "selection", "pane"),
-    *("listing/syntax", "listing/listing"),
+    *("elements", "text", "selection", "search", "pane", "tiling"),
+    *("listing/syntax", "listing/rows", "listing/listing"),
     *("graph/layout", "graph/picture", "graph/graph"),
     "main",
 )
@@ -33,11 +28,9 @@ def _allowed(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def page(
-    traced: Graph, compiled: Graph, boundary: Boundary, target: CpuTarget, given: IRText | None = None
-) -> str:
+def page(data: dict[str, Any]) -> str:
     """The page is ASCII. All of the user's text is in its JSON, and the script never reads that as HTML."""
-    data = json.dumps(gather(traced, compiled, boundary, target, given), separators=(",", ":"))
+    text = json.dumps(data, separators=(",", ":"))
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     policy = (
@@ -48,7 +41,7 @@ def page(
         policy=policy,
         style=style,
         script=script,
-        data=data.replace("<", "\\u003c"),  # Nothing else can end a script element, or open a comment in it.
+        data=text.replace("<", "\\u003c"),  # Nothing else can end a script element, or open a comment in it.
     )
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Required, TypeAlias, TypedDict
+
+from agog.ir import Value
 
 ANY_GROUP = -1
 
@@ -14,9 +17,11 @@ RowMark: TypeAlias = tuple[int, int]
 class Row(TypedDict, total=False):
     text: Required[str]
     marks: list[RowMark]
+    within: list[int]  # the origins of the ops in a call, loop or branch. They are selected with it.
     span: int  # how many of the rows below are selected with it
     group: int  # gives it a colour
     number: int  # in the margin
+    bytes: int  # in the margin
     note: str  # at the right edge
     is_heading: bool
     bar: tuple[float, float]  # the start and the length of a buffer, as fractions of the workspace
@@ -29,3 +34,7 @@ def size_text(size: float) -> str:
     while size >= 1024 and len(units) > 1:
         size, units = size / 1024, units[1:]
     return f"{round(size, 1):g} {units[0]}"
+
+
+def types_text(values: Sequence[Value]) -> str:
+    return ", ".join(f"{x.dtype.mnemonic}[{','.join(map(str, x.shape))}]" for x in values)

@@ -1,4 +1,4 @@
-"""The viewer's source pane: the functions that the ops came from.
+"""The viewer's source pane: the functions that the ops came from, and those that called them in a trace.
 
 People share these pages, so the pane reveals as little as it can. It shows only those functions, and only the
 base name of each file. IR text may name any path at all, so from its locations only `.py` files are read.
@@ -11,11 +11,11 @@ import linecache
 import os
 import tokenize
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 from agog.frontend.viewer.rows import ANY_GROUP, Row
-from agog.ir.graph import Location
+from agog.ir.graph import UNKNOWN, Location
 from agog.runtime.locations import CallSite
 from agog.runtime.python.source_matching import CompiledText, parsed
 
@@ -40,20 +40,28 @@ class Sources:
 
     A function that has moved since it was traced is shown at its new lines. One that has changed is not
     shown, since whatever is at its old lines now may be private.
+
+    Args:
+        nested: The origins of the ops in each loop or branch, by its own origin.
     """
 
-    def __init__(self, origins: Sequence[Location], given: IRText | None) -> None:
+    def __init__(
+        self, origins: Sequence[Location], nested: Mapping[int, set[int]], given: IRText | None
+    ) -> None:
         self.rows: list[Row] = []
-        self.places = list(origins)
+        self._origin_count, calls = len(origins), _calls(origins)
+        self.places = [*origins, *calls]  # Those of calls are numbered after the origins.
+        self._within = {**nested, **dict(enumerate(calls.values(), len(origins)))}
         files: dict[tuple[str, type], list[int]] = defaultdict(list)
-        for number, origin in enumerate(origins):
+        for number, origin in enumerate(self.places):
             # Both a pipe and Python's prompt are "<stdin>", but only Python's ops have names.
             is_given = given is not None and origin.file == given.file and not origin.name
-            files[origin.file, IRText if is_given else type(origin)].append(number)
+            if origin != UNKNOWN:
+                files[origin.file, IRText if is_given else type(origin)].append(number)
         for (file, kind), numbers in files.items():
             self.rows.append({"text": short_name(file), "is_heading": True})
             if given is not None and kind is IRText:
-                self._show(dict(enumerate(given.text.rstrip().split("\n"), 1)), {}, numbers)
+                self._show(dict(enumerate(given.text.rstrip().split("\n"), 1)), None, numbers)
             elif kind is CallSite:
                 self._show_traced(file, numbers)
             else:
@@ -76,44 +84,53 @@ class Sources:
             changed = numbers
         kept = sorted({*numbers} - {*changed})
         wanted = [self.places[at].line for at in kept]
-        starts = _functions_around(tree, wanted)
-        self._show(_lines_of(lines, starts, wanted), starts, kept)
-        self._show({}, {}, changed, _CHANGED)
+        self._show(_lines_at(lines, {*wanted, *_functions_around(tree, wanted)}), tree, kept)
+        self._show({}, None, changed, _CHANGED)
 
     def _show_named(self, file: str, numbers: list[int], since: float | None) -> None:
         """Show the functions that IR text names, unless their file was modified after that text."""
         lines = _python_lines(file)
         if lines and since is not None and os.path.getmtime(file) > since:
-            return self._show({}, {}, numbers, _CHANGED)
-        starts = _functions_around(parsed(lines), [self.places[at].line for at in numbers])
-        self._show(_lines_of(lines, starts, []), starts, numbers)
+            return self._show({}, None, numbers, _CHANGED)
+        tree, wanted = parsed(lines), [self.places[at].line for at in numbers]
+        self._show(_lines_at(lines, _functions_around(tree, wanted)), tree, numbers)
 
     def _show(
-        self, shown: dict[int, str], starts: dict[int, int], numbers: list[int], note: str = _MISSING
+        self, shown: dict[int, str], tree: ast.Module | None, numbers: list[int], note: str = _MISSING
     ) -> None:
-        """Add a row for each line that is `shown`, and for the line of each of these origins."""
+        """Add a row for each line that is `shown`, and for the line of each of these places."""
         made: dict[int, list[int]] = defaultdict(list)
-        for origin in numbers:
-            made[self.places[origin].line].append(origin)
-        previous = None
+        for number in numbers:
+            made[self.places[number].line].append(number)
+        previous, ends = None, _blocks(tree, shown)
         for at in sorted({*shown, *made}):
             if previous != at - 1 and not self.rows[-1].get("is_heading"):
                 self.rows.append({"text": ""})
             previous = at
             row: Row = {"text": shown.get(at, "").rstrip().expandtabs(), "number": at}
-            if at in made:
-                row["marks"] = [(origin, ANY_GROUP) for origin in made[at]]
-            elif at in starts:
-                row["span"] = starts[at] - at
+            if marks := [(number, ANY_GROUP) for number in made[at] if number < self._origin_count]:
+                row["marks"] = marks
+            if within := {origin for number in made[at] for origin in self._within.get(number, ())}:
+                row["within"] = sorted(within)
+            if at in ends:
+                row["span"] = ends[at] - at
             if at not in shown:
-                names = dict.fromkeys(self.places[origin].name for origin in made[at])
+                names = dict.fromkeys(self.places[number].name for number in made[at])
                 row["text"], row["note"] = ", ".join(filter(None, names)), note
             self.rows.append(row)
 
 
-def _lines_of(lines: list[str], starts: dict[int, int], others: list[int]) -> dict[int, str]:
-    numbers = {at for first, last in starts.items() for at in range(first, last + 1)}
-    return {at: lines[at - 1] for at in numbers.union(others) if 0 < at <= len(lines)}
+def _calls(origins: Sequence[Location]) -> dict[Location, set[int]]:
+    """Each line that called another function of the user's, and the origins that it led to."""
+    calls: dict[Location, set[int]] = defaultdict(set)
+    for number, origin in enumerate(origins):
+        for caller in origin.callers if isinstance(origin, CallSite) else ():
+            calls[caller].add(number)
+    return calls
+
+
+def _lines_at(lines: list[str], numbers: set[int]) -> dict[int, str]:
+    return {at: lines[at - 1] for at in numbers if 0 < at <= len(lines)}
 
 
 def _traced_lines(file: str) -> list[str]:
@@ -138,13 +155,27 @@ def _python_lines(file: str) -> list[str]:
         return []
 
 
-def _functions_around(tree: ast.Module | None, wanted: list[int]) -> dict[int, int]:
-    """The first and last lines of the innermost `def` around each wanted line, or failing that a lambda."""
+def _functions_around(tree: ast.Module | None, wanted: list[int]) -> set[int]:
+    """The lines of the innermost `def` around each wanted line, or failing that of a lambda."""
     nodes = list(ast.walk(tree)) if tree else []
     lambdas = [x for x in nodes if isinstance(x, ast.Lambda)]
     functions = [x for x in nodes if isinstance(x, ast.FunctionDef | ast.AsyncFunctionDef)]
-    around: dict[int, tuple[int, int]] = {}
+    around: dict[int, range] = {}
     for node in (*lambdas, *functions):  # The walk meets the outer before the inner.
-        first, last = node.lineno, node.end_lineno or node.lineno
-        around.update(dict.fromkeys(range(first, last + 1), (first, last)))
-    return dict(around[at] for at in wanted if at in around)
+        lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        around.update(dict.fromkeys(lines, lines))
+    return {at for lines in {around[at] for at in wanted if at in around} for at in lines}
+
+
+def _blocks(tree: ast.Module | None, shown: dict[int, str]) -> dict[int, int]:
+    """The first and last lines of each `def`, `for`, `if`, `else` and so on that is shown in full."""
+    ends: dict[int, int] = {}
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.stmt | ast.excepthandler | ast.Lambda) and node.lineno in shown:
+            last = node.end_lineno or node.lineno
+            if hasattr(node, "body") or isinstance(node, ast.Match):
+                ends.setdefault(node.lineno, last)
+            if isinstance(node, ast.If | ast.For | ast.While) and node.orelse:  # `else` is no node.
+                between = range((node.body[-1].end_lineno or 0) + 1, node.orelse[0].lineno)
+                ends.update((at, last) for at in between if shown.get(at, "").lstrip().startswith("else"))
+    return {at: last for at, last in ends.items() if last > at and shown.keys() >= {*range(at, last + 1)}}

@@ -3,6 +3,8 @@
 import linecache
 
 import agog as ag
+from agog import nn
+from support import example
 
 NOT_IN_ANY_FUNCTION = "hunter2"
 HOSTILE = "</script><img src=x onerror=\"document.title='ran'\"><!--<script> '\\ &lt; $data \u2028\u00e9"
@@ -67,3 +69,47 @@ def hostile():
     exec(compile(source, file, "exec"), scope)
     scope["f"].__name__ = scope["f"].__qualname__ = HOSTILE
     return ag.function(scope["f"]).trace(spec(4))
+
+
+def cnn_step():
+    """The training step of `examples/cnn.py`, and its arguments."""
+    cnn = example("cnn")
+    model = cnn.Classifier()
+    optimizer = ag.optim.AdamW(model.parameters(), lr=cnn.learning_rate)
+    return cnn.train_step, (model, optimizer, ag.ones((32, 1, 8, 8)), ag.zeros(32, dtype=ag.int64))
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        self.norm, self.attention = nn.LayerNorm(width), nn.MultiHeadAttention(width, 2, batch_first=True)
+        self.mlp = nn.Sequential(nn.Linear(width, 2 * width), nn.relu, nn.Linear(2 * width, width))
+
+    def forward(self, x):
+        x = x + self.attention(self.norm(x), need_weights=False, is_causal=True)[0]
+        return x + self.mlp(x)
+
+
+class Transformer(nn.Module):
+    def __init__(self, words=64, width=32):
+        self.embedding, self.head = nn.Embedding(words, width), nn.Linear(width, words)
+        self.blocks = [Block(width) for _ in range(2)]
+
+    def forward(self, tokens):
+        x = self.embedding(tokens)
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x)
+
+
+def transformer_step():
+    model = Transformer()
+    optimizer = ag.optim.SGD(model.parameters(), lr=0.1)
+
+    @ag.function
+    def train(tokens, targets):
+        with ag.GradientTape() as tape:
+            loss = ag.mean(nn.sparse_softmax_cross_entropy(model(tokens), targets))
+        optimizer.step(tape.gradient(loss, model.parameters()))
+        return loss
+
+    return train, (ag.zeros((4, 16), dtype=ag.int64), ag.ones((4, 16), dtype=ag.int64))

@@ -58,10 +58,11 @@ class ParameterGroup(Watched, Versioned, MutableMapping[str, Any]):
         self._parameters = named_parameters(owner, self._tree)
         self._never_trainable = {name for name, x in self._parameters.items() if not x.trainable}
         # The total number of steps, then each parameter's own, which skips the steps with no gradient for it.
-        self._counts = Variable(np.zeros(1 + len(self._parameters), np.int64), trainable=False)
+        counts = np.zeros(1 + len(self._parameters), np.int64)
+        self._counts = Variable(counts, trainable=False, name="optimizer's steps")
         self._slots: dict[str, dict[str, Variable]] = {name: {} for name in self._parameters}
         self._fitted: tuple[object, dict[str, dict[str, Variable]]] | None = None
-        self._lr = Variable._holding(copy_of(np.float64(0)), trainable=False, name=None)
+        self._lr = Variable._holding(copy_of(np.float64(0)), trainable=False, name="optimizer's lr")
         self["lr"] = self._settings.pop("lr")
 
     def __getitem__(self, key: str) -> Any:
@@ -155,7 +156,8 @@ class ParameterGroup(Watched, Versioned, MutableMapping[str, Any]):
             for name, x in self._parameters.items():
                 own, wanted = self._slots[name], rules.slot_names(rule, x.dtype)
                 fitted[name] = {
-                    slot: _slot(own.get(slot), x.shape, x.dtype.wide, x.device) for slot in wanted
+                    slot: _slot(own.get(slot), x.shape, x.dtype.wide, x.device, f"optimizer's {name}.{slot}")
+                    for slot in wanted
                 }
                 own.update(fitted[name])  # Unused slots are kept, since an older trace may run again.
             if fitted:
@@ -200,10 +202,12 @@ def _as_rate(lr: Any) -> Any:
     return lr
 
 
-def _slot(old: Variable | None, shape: Shape, dtype: DType, device: Device) -> Variable:
+def _slot(
+    old: Variable | None, shape: Shape, dtype: DType, device: Device, name: str | None = None
+) -> Variable:
     """A state Variable of this dtype and on this device: `old`, converted in place, or else new zeros."""
     if old is not None:
         state.replace("step", [old], lambda x: state.converted(x, dtype, device))
         return old
     with state.immediate_scope(device):
-        return Variable._holding(copy(zeros(shape, dtype)), trainable=False, name=None)
+        return Variable._holding(copy(zeros(shape, dtype)), trainable=False, name=name)

@@ -1,22 +1,62 @@
-// The base class of panes, whose items are rows or nodes. A subclass defines `light`, `reveal`, `pick` and `textOf`.
+// The base class of panes, whose items are rows or nodes.
+//
+// A subclass has a `length` and a `weight`, and defines `light`, `draw`, `reveal`, `pick` and `isMatch`.
 
 class Pane {
   constructor(name, about, page) {
-    Object.assign(this, { name, page, current: -1, stops: [], stop: 0 });
+    Object.assign(this, { name, page, current: -1, stops: [], stop: 0, matches: [], scrolled: [0, 0] });
+    this.tabs = html("span", { class: "tabs" });
     this.about = html("span", { class: "about" }, about);
+    this.found = html("span", { class: "count" });
     this.place = html("span");
     this.steps = html("span", { class: "steps", hidden: "" },
       button("\u2039", "Previous lit lines (p)", () => this.step(-1)),
       this.place,
       button("\u203a", "Next lit lines (n)", () => this.step(1)));
-    const close = button("\u00d7", "Hide this pane", () => page.toggle(this));
-    const title = html("div", { class: "title" }, html("h2", {}, name), this.about, this.steps, close);
+    const close = button("\u00d7", "Hide this pane", () => page.tiling.toggle(this));
+    const heading = html("h2", {}, name);
+    const title = html("div", { class: "title" }, heading, this.tabs, this.about, this.found, this.steps, close);
     for (const each of title.querySelectorAll("button")) each.tabIndex = -1; // Tab goes from pane to pane.
     this.scroller = html("div", { class: "scroller", tabindex: 0, role: "group", "aria-label": name });
     this.content = html("div", { class: "content" }, this.scroller);
     this.element = html("section", { class: "pane", id: `pane-${name}` }, title, this.content);
     this.scroller.addEventListener("focus", () => { page.active = this; });
     this.scroller.addEventListener("keydown", (event) => this.press(event));
+  }
+
+  get isShown() {
+    return this.element.isConnected;
+  }
+
+  // Adds a button for each view of the pane, which calls the subclass's `turnTo`.
+  addTabs(views, first) {
+    const press = (view) => {
+      for (const tab of this.tabs.children) tab.setAttribute("aria-pressed", tab.textContent === view);
+    };
+    this.tabs.append(...views.map((view) => button(view, `Show ${this.name}: ${view}`, () => {
+      press(view);
+      this.current = -1;
+      this.turnTo(view);
+    })));
+    press(first);
+  }
+
+  // An element forgets its scroll position when it leaves the document.
+  leave() {
+    this.scrolled = [this.scroller.scrollLeft, this.scroller.scrollTop];
+  }
+
+  enter() {
+    this.scroller.scrollTo(...this.scrolled);
+    if (this.selection === this.page.selection) this.draw();
+    else this.follow();
+  }
+
+  // Shows the page's selection, and scrolls to it unless it was made here.
+  follow() {
+    this.selection = this.page.selection;
+    this.light();
+    if (this.current < 0) this.step(0);
   }
 
   // `stops` are the first items of each highlighted run. The user can jump from one to the next.
@@ -60,16 +100,15 @@ class Pane {
     action();
   }
 
-  // Selects the next item that holds the text, and tells whether there is one.
-  find(text, by) {
-    const { length } = this;
-    for (let tried = 0, at = by < 0 ? Math.max(this.current, 0) : this.current; tried < length; tried++) {
-      at = (at + by + length) % length;
-      if (this.textOf(at).toLowerCase().includes(text.toLowerCase())) {
-        this.go(at);
-        return true;
-      }
-    }
-    return false;
+  search() {
+    const all = Array.from({ length: this.page.search.pattern ? this.length : 0 }, (_, at) => at);
+    this.matches = all.filter((at) => this.isMatch(at));
+    this.found.textContent = this.matches.length ? `${this.matches.length} found` : "";
+    this.draw();
+  }
+
+  goToMatch(at) {
+    this.go(at);
+    this.found.textContent = `${this.matches.indexOf(at) + 1} of ${this.matches.length} found`;
   }
 }

@@ -163,8 +163,8 @@ def test_regions_are_named_and_their_launches_nested():
 
 def test_buffers_have_sizes_and_places_in_the_workspace(attention):
     rows = attention["panes"]["memory"]
-    assert attention["counts"]["workspace"] == rows[0]["note"] == "12 KiB"
-    assert [(row["note"], row["bar"]) for row in rows[1:3]] == [("6 KiB", [0, 0.5]), ("6 KiB", [0.5, 0.5])]
+    assert attention["counts"]["workspace"] == "12 KiB" and rows[0]["bytes"] == 12288
+    assert [(row["bytes"], row["bar"]) for row in rows[1:3]] == [(6144, [0, 0.5]), (6144, [0.5, 0.5])]
 
 
 def several_results(x, w):

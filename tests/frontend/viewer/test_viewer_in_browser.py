@@ -1,74 +1,21 @@
 """The viewer's page in Chromium. Any request, console message or uncaught error fails the test."""
 
 import re
-import shutil
 
 import pytest
 from support import viewer_programs as programs
+from support.browser import PANES, click, expect, lit, shown, toggle
 from support.viewer_programs import HOSTILE, spec
 
 import agog as ag
 from agog.frontend.cli.main import main
 
-playwright = pytest.importorskip("playwright.sync_api", reason='needs Playwright: pip install ".[browser]"')
-expect = playwright.expect
-
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = [
-    pytest.mark.skipif(CHROMIUM is None, reason="needs chromium or google-chrome on the PATH"),
-    pytest.mark.slow,  # to start
-]
-
-PANES = ["source", "traced", "optimized", "fused", "buffers", "kernels", "memory", "llvm", "asm", "graph"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=20_000)
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
-        yield launched
-        launched.close()
+pytestmark = pytest.mark.slow  # to start
 
 
 @pytest.fixture(scope="module")
 def attention():
     return programs.attention().to_html()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    context, complaints, file = browser.new_context(), [], tmp_path / "page.html"
-
-    def show(html, width=2200, height=1000):
-        file.write_text(html)
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": height})
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
-        page.on("request", lambda request: request.url == file.as_uri() or complaints.append(request.url))
-        page.goto(file.as_uri())
-        return page
-
-    yield show
-    context.close()
-    assert complaints == []
-
-
-def click(page, pane, text):
-    page.locator(f"#pane-{pane} .row", has_text=text).first.click(position={"x": 60, "y": 9})
-
-
-def lit(page, pane, text=None):
-    return page.locator(f"#pane-{pane} .lit", has_text=text)
-
-
-def toggle(page, pane, **options):
-    page.locator("#toggles").get_by_role("button", name=pane).click(**options)
-
-
-def shown(page):
-    return page.locator(".pane h2").all_inner_texts()
 
 
 def test_a_line_of_source_lights_what_it_became_in_every_pane(show, attention):
@@ -141,9 +88,7 @@ CUT = """() => [...document.querySelectorAll(".row")].filter((row) => {
     const range = document.createRange();
     range.selectNodeContents(row.querySelector(".text"));
     const end = range.getBoundingClientRect().right;
-    const others = row.querySelectorAll(".track, #pane-memory .note");
-    const limits = [...others].map((x) => x.getBoundingClientRect().left);
-    return end > Math.min(row.querySelector(".text").getBoundingClientRect().right, ...limits) + 0.5;
+    return end > row.querySelector(".text").getBoundingClientRect().right + 0.5;
 }).map((row) => row.textContent)"""
 
 

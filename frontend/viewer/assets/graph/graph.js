@@ -9,8 +9,7 @@ class GraphPane extends Pane {
     super("graph", "", page);
     Object.assign(this, { graphs, panes, zoom: 1, weight: 24, length: 0 });
     this.stage = ["optimized", "fused", "buffers"].find((stage) => stage in graphs);
-    this.tabs = Object.keys(graphs).map((stage) => button(stage, `The ${stage} graph`, () => this.turnTo(stage)));
-    this.about.append(...this.tabs);
+    this.addTabs(Object.keys(graphs), this.stage);
     this.content.append(html("div", { class: "zoom" },
       button("\u2212", "Zoom out (-)", () => this.zoomBy(1 / ZOOM_STEP)),
       button("+", "Zoom in (+)", () => this.zoomBy(ZOOM_STEP))));
@@ -51,14 +50,12 @@ class GraphPane extends Pane {
   }
 
   turnTo(stage) {
-    Object.assign(this, { stage, picture: null, current: -1, isZoomed: false });
-    this.light();
-    this.step(0);
+    Object.assign(this, { stage, picture: null, isZoomed: false });
+    this.follow();
   }
 
   build() {
     const { scroller } = this;
-    for (const tab of this.tabs) tab.setAttribute("aria-pressed", tab.textContent === this.stage);
     this.rows = this.panes[this.stage];
     this.picture = new Picture(this.graphs[this.stage], this.rows);
     this.boxes = this.picture.boxes;
@@ -67,6 +64,7 @@ class GraphPane extends Pane {
     this.setZoom(this.fittingZoom());
     const top = this.boxes.reduce((best, box) => (box.top < best.top ? box : best), this.boxes[0]);
     if (top) scroller.scrollTo((top.left + top.width / 2) * this.zoom - scroller.clientWidth / 2, 0);
+    this.search();
   }
 
   // As wide as the pane, but never so small that it cannot be read.
@@ -77,11 +75,17 @@ class GraphPane extends Pane {
   draw() {
     const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.scroller;
     const edges = [scrollLeft, scrollTop, scrollLeft + clientWidth, scrollTop + clientHeight];
-    this.picture?.draw(...edges.map((edge, at) => (edge + (at < 2 ? -SPARE : SPARE)) / this.zoom), this.current);
+    const view = edges.map((edge, at) => (edge + (at < 2 ? -SPARE : SPARE)) / this.zoom);
+    this.picture?.draw(view, this.current, new Set(this.matches));
   }
 
   textOf(at) {
     return this.picture.textOf(at);
+  }
+
+  isMatch(at) {
+    const { search } = this.page;
+    return search.finds(this.textOf(at)) || Boolean(search.nameIn(this.rows[this.boxes[at].node.row]));
   }
 
   pick(at) {

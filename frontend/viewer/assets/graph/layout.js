@@ -13,37 +13,33 @@ const LONGEST_INPUT_EDGE = 3;
 const WIDEST_LABEL = 30; // characters
 const SWEEPS = 6;
 
-// The end of a name says the most: "encoder/layer3/matmul_backward".
-function shortened(text) {
-  return text.length > WIDEST_LABEL ? `${text.slice(0, 14)}\u2026${text.slice(15 - WIDEST_LABEL)}` : text;
-}
-
 // The names of a kernel's ops, on a few lines.
 function wrapped(names) {
   const lines = [];
   for (const name of names) {
-    if (lines.length && lines.at(-1).length + name.length + 2 <= WIDEST_LABEL) lines.push(`${lines.pop()}, ${name}`);
-    else lines.push(shortened(name));
+    if (lines.length && widthOf(`${lines.at(-1)}, ${name}`) <= WIDEST_LABEL) lines.push(`${lines.pop()}, ${name}`);
+    else lines.push(shortened(name, WIDEST_LABEL));
   }
   return lines.length > 5 ? [...lines.slice(0, 4), "\u2026"] : lines;
 }
 
 function makeBox(node, lines, detail, kind = "") {
-  const characters = Math.max(0.91 * detail.length, ...lines.map((line) => line.length));
+  const characters = Math.max(0.91 * widthOf(detail), ...lines.map(widthOf));
   const height = LINE * (lines.length + (detail ? 1 : 0)) + (kind ? 5 : 9);
   return { node, lines, detail, kind, width: CHARACTER * characters + 16, height, above: [], below: [] };
 }
 
 // The box for a node. `passed` names the value that an output returns, or that a region's input receives.
 function boxOf(node, passed) {
-  const type = shortened(node.type);
+  const type = shortened(node.type, WIDEST_LABEL);
   if (node.row === undefined) {
     if (!node.names.length) return makeBox(node, [`return ${passed}`], "", "small");
-    return makeBox(node, [passed ? `${node.names[0]} \u2190 ${passed}` : node.names[0]], type, "small");
+    const label = passed ? `${node.names[0]} \u2190 ${passed}` : `${node.names[0]} ${node.label ?? ""}`.trim();
+    return makeBox(node, [shortened(label, WIDEST_LABEL)], type, "small");
   }
   if (node.is_constant) return makeBox(node, [node.title], "", "small");
-  const detail = shortened(node.names.length > 1 ? node.names.join(", ") : `${node.names} ${type}`.trim());
-  return makeBox(node, node.fused ? wrapped(node.fused) : [shortened(node.title)], detail);
+  const detail = node.names.length > 1 ? node.names.join(", ") : `${node.names} ${type}`.trim();
+  return makeBox(node, wrapped(node.fused ?? [node.title]), shortened(detail, WIDEST_LABEL));
 }
 
 // Makes a box large enough for its regions, side by side.
@@ -55,7 +51,7 @@ function nest(box, operands) {
     Object.assign(region, { x, y: 3 * LINE, width: Math.max(region.width, 70) });
     x += region.width + PADDING / 2;
   }
-  box.width = Math.max(x, CHARACTER * (box.lines[0].length + box.detail.length + 4));
+  box.width = Math.max(x, CHARACTER * (widthOf(box.lines[0]) + widthOf(box.detail) + 4));
   box.height = 3 * LINE + Math.max(...box.regions.map((region) => region.height)) + PADDING / 2;
 }
 

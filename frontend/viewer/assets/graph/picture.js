@@ -88,8 +88,8 @@ class Picture {
     return node.fused ? `${text}\n${node.fused.join(", ")}` : text;
   }
 
-  // Draws what meets this rectangle. `current` is the number of the box that has the cursor.
-  draw(left, top, right, bottom, current) {
+  // Draws what meets this rectangle. `current` numbers the box that has the cursor, and `matches` those found.
+  draw([left, top, right, bottom], current, matches) {
     const wanted = this.shapes.filter((shape) =>
       shape.top < bottom && shape.top + shape.height > top && shape.left < right && shape.left + shape.width > left);
     if (wanted.length !== this.drawn.length || wanted.some((shape, at) => shape !== this.drawn[at])) {
@@ -99,6 +99,7 @@ class Picture {
     for (const { element, ends, at, isLit } of wanted) {
       element.classList.toggle("lit", Boolean(isLit));
       element.classList.toggle("current", at === current);
+      element.classList.toggle("found", matches.has(at));
       element.classList.toggle("near", Boolean(ends?.some((box) => box.at === current)));
     }
   }

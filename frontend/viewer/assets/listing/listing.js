@@ -1,54 +1,67 @@
 // A pane of text. Only the visible rows are in the DOM, so its length costs almost nothing.
 
-const ROW_HEIGHT = 18;
 const SPARE_ROWS = 10; // drawn beyond each edge
-
-// Gives each line of a kernel's code a row, and returns all the rows.
-function unfolded(rows) {
-  return rows.flatMap((heading) => {
-    if (heading.code === undefined) return [heading];
-    const lines = heading.code.replaceAll("\t", "  ").split("\n");
-    heading.note = counted(lines.length, "line");
-    // Directives and constants come first, and the reader wants the instructions.
-    heading.entry = 1 + lines.findIndex((line) => /^(define .*@"?kernel\d|_?kernel\d+:)/.test(line));
-    return [heading, ...lines.map((text, at) => ({ text, heading, marks: heading.marks, number: at + 1 }))];
-  });
-}
+const SHARES = { source: 1.4, memory: 0.7, llvm: 0.8, asm: 0.8 }; // of a column, where it is not 1
 
 class Listing extends Pane {
-  constructor(name, about, page, rows, language) {
+  // `views` has the rows for each of its tabs.
+  constructor(name, about, page, views, language) {
     super(name, about, page);
-    Object.assign(this, { rows: unfolded(rows), language, drawn: new Map() });
-    this.length = this.rows.length;
-    const most = (measure) => this.rows.reduce((found, row) => Math.max(found, measure(row)), 0);
-    const digits = most((row) => String(row.number ?? "").length);
-    this.sheet = html("div", { class: "sheet" });
-    this.sheet.style.height = `${this.length * ROW_HEIGHT}px`;
-    this.sheet.style.width = `${digits + most((row) => row.text.length + (row.note?.length ?? -3)) + 8}ch`;
-    this.sheet.style.setProperty("--margin", digits ? `calc(${digits}ch + 14px)` : "8px");
-    // The bars start together, after the longest of their labels.
-    const label = most((row) => (row.bar ? row.text.length : 0));
-    this.sheet.style.setProperty("--label", `${label}ch`);
-    if (label) this.sheet.style.minWidth = `max(100%, ${label + 1}ch + 122px)`;
-    this.ruler = html("canvas", { class: "ruler", width: 1, height: 300 });
-    this.scroller.append(this.sheet);
+    Object.assign(this, { views, language, ruler: html("canvas", { class: "ruler", width: 1, height: 300 }) });
+    const names = Object.keys(views);
+    if (names.length > 1) this.addTabs(names, names[0]);
+    this.setRows(views[names[0]]);
+    this.weight = clamp(this.length + 3, 8, 24) * (SHARES[name] ?? 1); // A short one leaves room to the others.
     this.content.append(this.ruler);
     this.scroller.addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.draw()).observe(this.scroller);
-    this.sheet.addEventListener("click", ({ target }) => {
+    this.scroller.addEventListener("click", ({ target }) => {
       const row = target.closest(".row");
       if (row) this.pick(Number(row.dataset.at));
     });
   }
 
-  // Its share of a column: a short listing leaves room to the others.
-  get weight() {
-    const shares = { source: 1.4, memory: 0.7, llvm: 0.8, asm: 0.8 };
-    return clamp(this.length + 3, 8, 24) * (shares[this.name] ?? 1);
+  setRows(rows) {
+    Object.assign(this, { rows: unfolded(rows), drawn: new Map() });
+    this.length = this.rows.length;
+    this.sheet = new Sheet(this.rows, this.language, this.page);
+    this.scroller.replaceChildren(this.sheet.element);
+  }
+
+  // A sorted view is for what comes first in it, so it opens at the top.
+  turnTo(view) {
+    this.setRows(this.views[view]);
+    this.scroller.scrollTo(0, 0);
+    this.light();
+    this.search();
   }
 
   textOf(at) {
     return `${this.rows[at].text} ${this.rows[at].note ?? ""}`;
+  }
+
+  isMatch(at) {
+    const { text, note = "" } = this.rows[at];
+    return [text, note].some((part) => this.page.search.finds(part)) || Boolean(this.sheet.unseenMatch(this.rows[at]));
+  }
+
+  search() {
+    this.sheet.element.replaceChildren();
+    this.drawn.clear();
+    super.search();
+  }
+
+  // Also scrolls sideways, if the match would be out of view, or under the margin or a note.
+  goToMatch(at) {
+    super.goToMatch(at);
+    const { scroller } = this;
+    const box = (part) => this.drawn.get(at).querySelector(part)?.getBoundingClientRect();
+    scroller.scrollLeft = 0;
+    const [match, left] = [box(".text mark"), box(".margin").right];
+    const right = box(".note")?.left ?? scroller.getBoundingClientRect().left + scroller.clientWidth;
+    if (!match) return;
+    const { width } = RULER.measureText(this.page.search.box.value); // The match may have several marks.
+    if (match.left + width > right) scroller.scrollLeft = match.left - left - Math.max(0, right - left - width) / 2;
   }
 
   pick(at) {
@@ -70,7 +83,6 @@ class Listing extends Pane {
       if (y > inked) pen.fillRect(0, y, 1, 2);
       inked = y;
     });
-    ruler.hidden = this.length * ROW_HEIGHT <= this.scroller.clientHeight;
     this.setStops(stops);
     this.draw();
   }
@@ -102,40 +114,15 @@ class Listing extends Pane {
     // Rows stay in order in the document, so that they can be copied.
     for (let at = end - 1; at >= first; at--) {
       if (!this.drawn.has(at)) {
-        this.drawn.set(at, this.sheet.insertBefore(this.rowElement(at), this.drawn.get(at + 1) ?? null));
+        this.drawn.set(at, this.sheet.element.insertBefore(this.sheet.rowElement(at), this.drawn.get(at + 1) ?? null));
       }
-      this.drawn.get(at).classList.toggle("lit", Boolean(this.lit?.[at]));
-      this.drawn.get(at).classList.toggle("current", at === this.current);
+      const { classList } = this.drawn.get(at);
+      classList.toggle("lit", Boolean(this.lit?.[at]));
+      classList.toggle("caller", this.page.selection.isInside(this.rows[at]));
+      classList.toggle("current", at === this.current);
     }
+    this.ruler.hidden = this.length * ROW_HEIGHT <= clientHeight;
     const middle = this.rows[Math.min(end - 1, Math.floor((scrollTop + clientHeight / 2) / ROW_HEIGHT))];
     if (middle?.heading) this.about.textContent = `${middle.heading.text}, ${middle.heading.note}`;
-  }
-
-  rowElement(at) {
-    const row = this.rows[at];
-    const kinds = { heading: row.is_heading, code: row.heading, linked: row.marks?.length || row.span };
-    const classes = ["row", groupClass(row), ...Object.keys(kinds).filter((kind) => kinds[kind])];
-    const element = html("div", { class: classes.join(" "), "data-at": at },
-      html("span", { class: "margin" }, String(row.number ?? "")),
-      html("span", { class: "text" }, ...(row.is_heading ? [row.text] : this.textParts(row.text))));
-    element.style.top = `${at * ROW_HEIGHT}px`;
-    if (row.bar) {
-      const bar = html("div");
-      [bar.style.left, bar.style.width] = row.bar.map((fraction) => `${100 * fraction}%`);
-      element.append(html("span", { class: "track" }, bar));
-    }
-    if (row.note) element.append(html("span", { class: "note" }, html("span", {}, row.note)));
-    return element;
-  }
-
-  // In IR, a line down the side of each region shows how far it goes.
-  textParts(text) {
-    const depth = this.language === "ir" ? Math.floor((text.search(/\S/) - 2) / 4) : 0;
-    if (depth < 1) return coloured(text, this.language);
-    const guides = Array.from({ length: depth }, (_, at) => [
-      at ? "  " : "    ",
-      html("span", { class: "indent" }, "  "),
-    ]);
-    return [...guides.flat(), ...coloured(text.slice(2 + 4 * depth), this.language)];
   }
 }

@@ -28,7 +28,7 @@ const SYNTAX = {
     /(?<type><\d+ x \w+>|\b(?:i\d+|ptr|float|double|void)\b)/,
     NUMBER),
   asm: syntax(/(?<keyword>^\S+:)/, /(?<comment>^\s+\..*)/, /(?<op>^\s+\w+)/),
-  memory: syntax(/(?<type>\b(?:at|may reuse) .*)/),
+  memory: syntax(/(?<type>(?:\bat \d+|may reuse %\d+|\(input\))$)/),
 };
 
 const LONGEST_COLOURED = 2000; // characters
