@@ -238,6 +238,10 @@ class Graph:
         self.ops: list[Operation] = []
         self.outputs: list[Value] = []
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, x in ({"input_names": ()} | state[1]).items():  # A stored graph may have no names.
+            setattr(self, name, x)
+
     def add_input(self, type: TensorType) -> Value:
         """Append an input to a graph that is being built, and return it."""
         self.inputs.append(Value(type))
@@ -257,6 +261,7 @@ class Graph:
             (0, 1)
         """
         graph = Graph(self.name, self.inputs)
+        graph.input_names = self.input_names
         graph.ops, graph.outputs = ops, list(self.outputs if outputs is None else outputs)
         return graph
 

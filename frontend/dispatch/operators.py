@@ -1,7 +1,7 @@
 """Connects tensors to the ops that are built on them.
 
 `connect` runs once, when agog is imported. It fills `library` for the methods, and the native core's
-table of ops for the operators.
+table of ops for the operators. It also gives profiles the viewer.
 """
 
 from __future__ import annotations
@@ -38,6 +38,7 @@ from agog.ir.dtypes import f64, i64
 from agog.runtime.devices.device import ANYWHERE
 from agog.runtime.native import loader
 from agog.runtime.native.structs import COMPARISONS, OPERATORS
+from agog.runtime.profiling.records import Profile
 from agog.runtime.storage import family_of
 
 
@@ -66,7 +67,16 @@ def _converter() -> object:
     return Converter()
 
 
+def _draw_profile(profile: Profile, is_framed: bool) -> str:
+    from agog.frontend.viewer import timings  # Few programs need it.
+    from agog.frontend.viewer.page import framed, page
+
+    text = page(timings.gather(profile))
+    return framed(text) if is_framed else text
+
+
 def connect() -> None:
+    Profile._draw = _draw_profile
     _fill_library()
     _fill_slots()
 

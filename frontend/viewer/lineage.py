@@ -118,7 +118,7 @@ class Lineage:
             for op, launch in self.linker.launches()
         }
         self.groups = {next(numbering.groups): group for group in self._find_groups(buffers, 0, [])}
-        self._numbers = {group.op: number for number, group in self.groups.items()}
+        self.numbers = {group.op: number for number, group in self.groups.items()}
         self._candidates: dict[Hashable, set[int]] = defaultdict(set)
         for number, group in self.groups.items():
             for each in members(group.op):
@@ -168,8 +168,8 @@ class Lineage:
 
     def group(self, op: Operation) -> int:
         """The one group that does this op's work, or ANY_GROUP if none does or several might."""
-        if op in self._numbers:
-            return self._numbers[op]
+        if op in self.numbers:
+            return self.numbers[op]
         fingerprints = id(op.location), *_fingerprints(op, op.location)
         found = [
             self._candidates[fingerprint] for fingerprint in fingerprints if fingerprint in self._candidates

@@ -6,14 +6,15 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from agog.frontend.viewer.lineage import Lineage
-from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text, types_text
+from agog.frontend.viewer.rows import ANY_GROUP, Row, types_text
+from agog.runtime.profiling.causes import size_text
 from agog.ir import Operation, buffer
 from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.runtime.compile.linker import workspace_size
 
 
 def memory_rows(lineage: Lineage, input_names: Sequence[str]) -> Iterator[Row]:
-    def row_of(node: DataflowNode, name: str | None, place: str) -> Row:
+    def row_of(node: DataflowNode, name: str, place: str) -> Row:
         text = " ".join(filter(None, [node.names[0], types_text(node.results), name, place]))
         marks = lineage.marks(node.op, ANY_GROUP) if node.op else []
         return {"text": text, "bytes": node.results[0].type.nbytes, "marks": marks}
@@ -21,15 +22,15 @@ def memory_rows(lineage: Lineage, input_names: Sequence[str]) -> Iterator[Row]:
     nodes, workspace = nodes_of(lineage.graphs["buffers"]), workspace_size(lineage.graphs["buffers"])
     packed, own = list[Row](), list[Row]()
     for node, op in _allocations(nodes):
-        name = op.location.name
+        name = " ".join(filter(None, [op.location.module, op.location.name]))
         if "at" in op.attrs:
             start = lineage.linker.address(op.result)[1] * op.result.dtype.itemsize
             packed.append(row_of(node, name, f"at {start}"))
             packed[-1]["bar"] = round(start / workspace, 4), round(packed[-1]["bytes"] / workspace, 4)
         else:
             own.append(row_of(node, name, "".join(f"may reuse {use.name}" for use in node.uses)))
-    named = itertools.zip_longest([node for node in nodes if node.kind == "input"], input_names)
-    inputs = [row_of(node, name, "(input)") for node, name in named]
+    named = zip(nodes, itertools.chain(input_names, itertools.repeat("")), strict=False)
+    inputs = [row_of(node, name, "(input)") for node, name in named if node.kind == "input"]
     yield from _section(f"workspace, for {size_text(_total(packed))} of buffers", packed, workspace)
     yield from _section("buffers of their own", own, _total(own))
     yield from _section("inputs", inputs, _total(inputs))

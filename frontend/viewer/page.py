@@ -10,12 +10,12 @@ import string
 from importlib import resources
 from typing import Any
 
-_STYLES = "page", "listing/listing", "graph/graph"
+_STYLES = "page", "listing/listing", "graph/graph", "causes"
 _SCRIPTS = (
     *("elements", "text", "selection", "search", "pane", "tiling"),
     *("listing/syntax", "listing/rows", "listing/listing"),
     *("graph/layout", "graph/picture", "graph/graph"),
-    "main",
+    *("causes", "status", "main"),
 )
 
 

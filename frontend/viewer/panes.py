@@ -10,9 +10,10 @@ from typing import Any
 from agog.backend.cpu.target import CpuTarget
 from agog.frontend.viewer.lineage import Lineage, Numbering, called, is_control
 from agog.frontend.viewer.memory import memory_rows
-from agog.frontend.viewer.rows import Row, RowMark, size_text
-from agog.frontend.viewer.sources import IRText, Sources, short_name
+from agog.frontend.viewer.rows import Row, RowMark
+from agog.frontend.viewer.sources import IRText, Sources, place_text
 from agog.frontend.viewer.stages import Stage
+from agog.runtime.profiling.causes import size_text
 from agog.ir import Graph, buffer, ops
 from agog.passes.manager import stage_of
 from agog.passes.memory.calling_convention import Boundary
@@ -87,7 +88,7 @@ class Panes:
                 self.rows[name].append({**heading, "code": listing(code, f"kernel{at}").rstrip()})
         places = sources.places[: len(self.numbering.origins)]
         return {
-            "origins": [(f"{short_name(x.file)}:{x.line}" if x.line else "", x.name) for x in places],
+            "origins": [(place_text(x), x.name, x.module) for x in places],
             "panes": {"source": sources.rows, **self.rows},
             "graphs": self._graphs,
         }
@@ -98,7 +99,7 @@ def _group_rows(lineage: Lineage) -> Iterator[Row]:
     for number, group in lineage.groups.items():
         op = group.op
         row: Row = {
-            "text": "    " * group.depth + ", ".join(called(op)),
+            "text": "    " * group.depth + "  ".join(filter(None, [op.location.module, ", ".join(called(op))])),
             "note": group.kernel_names,
             "number": number + 1,
             "group": number,

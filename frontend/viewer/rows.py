@@ -22,18 +22,14 @@ class Row(TypedDict, total=False):
     group: int  # gives it a colour
     number: int  # in the margin
     bytes: int  # in the margin
+    seconds: float  # in the margin, in a profile
+    backward: float  # how many of those went to gradients
+    runs: int
     note: str  # at the right edge
+    is_warning: bool  # Its note names a cause of slowness.
     is_heading: bool
     bar: tuple[float, float]  # the start and the length of a buffer, as fractions of the workspace
     code: str  # the lines under a heading, which all have its marks
-
-
-def size_text(size: float) -> str:
-    """A number of bytes as text, such as "1.5 KiB"."""
-    units = ["B", "KiB", "MiB", "GiB", "TiB"]
-    while size >= 1024 and len(units) > 1:
-        size, units = size / 1024, units[1:]
-    return f"{round(size, 1):g} {units[0]}"
 
 
 def types_text(values: Sequence[Value]) -> str:

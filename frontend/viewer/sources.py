@@ -35,8 +35,12 @@ def short_name(file: str) -> str:
     return file.replace("\\", "/").rpartition("/")[2]
 
 
+def place_text(location: Location) -> str:
+    return f"{short_name(location.file)}:{location.line}" if location.line else ""
+
+
 class Sources:
-    """The source pane's `rows`, and the `places` that the origins have in it.
+    """The source pane's `rows`, and the `places` and the `row_of` each origin in it.
 
     A function that has moved since it was traced is shown at its new lines. One that has changed is not
     shown, since whatever is at its old lines now may be private.
@@ -49,6 +53,7 @@ class Sources:
         self, origins: Sequence[Location], nested: Mapping[int, set[int]], given: IRText | None
     ) -> None:
         self.rows: list[Row] = []
+        self.row_of: dict[int, Row] = defaultdict(lambda: {"text": ""})  # An origin with no line has none.
         self._origin_count, calls = len(origins), _calls(origins)
         self.places = [*origins, *calls]  # Those of calls are numbered after the origins.
         self._within = {**nested, **dict(enumerate(calls.values(), len(origins)))}
@@ -118,6 +123,7 @@ class Sources:
                 names = dict.fromkeys(self.places[number].name for number in made[at])
                 row["text"], row["note"] = ", ".join(filter(None, names)), note
             self.rows.append(row)
+            self.row_of.update(dict.fromkeys(made[at], row))
 
 
 def _calls(origins: Sequence[Location]) -> dict[Location, set[int]]:

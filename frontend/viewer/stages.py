@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from agog.frontend.viewer.lineage import Lineage, called, is_control
-from agog.frontend.viewer.rows import ANY_GROUP, Row, size_text, types_text
+from agog.frontend.viewer.rows import ANY_GROUP, Row, types_text
+from agog.runtime.profiling.causes import size_text
 from agog.ir import Graph, Operation, buffer, ops
 from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.ir.text import printer

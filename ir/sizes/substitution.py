@@ -27,6 +27,7 @@ def map_sizes(x: Any, convert: Callable[[Any], Any], values: dict[Value, Value] 
 
 def _mapped_graph(graph: Graph, convert: Callable[[Any], Any], values: dict[Value, Value]) -> Graph:
     result = Graph(graph.name)
+    result.input_names = graph.input_names
     for x in graph.inputs:
         result.inputs.append(new := copy.copy(x))  # It may be of a subclass, which marks it.
         new.type, values[x] = map_sizes(x.type, convert), new

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from agog.ir.graph import Graph, Location
+from agog.ir.graph import UNKNOWN, Graph, Location
 
 if TYPE_CHECKING:
     from agog.runtime.profiling.anatomy import _Anatomy
@@ -77,6 +77,7 @@ class _Run(NamedTuple):
     times: Sequence[float] = ()
     anatomy: _Anatomy | None = None
     counters: Sequence[int] = ()  # of its probes
+    site: Location = UNKNOWN  # the call's line with its code, by which the viewer finds its source
 
     @property
     def location(self) -> Location:

@@ -74,7 +74,7 @@ class Recorder:
             counters = () if table is None else to_stored(table).tolist()
             run = _Run(call, plan.graph, (twin or plan).labels, times, anatomy, counters)
         for profile in self.profiles:
-            profile._runs.append(run)
+            profile._runs.append(run._replace(site=node.location))
 
 
 def open_profiles() -> tuple[Profile, ...]:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from agog.backend.forks import cached_property
 from agog.ir import Graph
 from agog.runtime.profiling.events import Event, _Run, now
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from agog.runtime.profiling.costs import Cause, Cost, ProfiledFunction
 
 
@@ -50,6 +52,9 @@ class Profile:
         >>> record
         <Profile of 1 events>
     """
+
+    # Gives a profile's web page, or with True that in a frame. The front end has the viewer, and sets this.
+    _draw: ClassVar[Callable[[Profile, bool], str]]
 
     def __init__(self) -> None:
         self._began = now()
@@ -151,3 +156,24 @@ class Profile:
         text = chrome_trace(self.events)
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
+
+    def view(self, path: str | os.PathLike[str]) -> Path:
+        """Write a web page with the time and memory of each line and kernel, and return its path.
+
+        The page opens on the slowest line. A notebook shows it for a cell that ends with the profile.
+
+        Example:
+            >>> import tempfile
+            >>> with ag.profile() as record:
+            ...     y = ag.ones(2) + 1
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     record.view(f"{folder}/profile.html").name
+            'profile.html'
+        """
+        from pathlib import Path
+
+        Path(path).write_bytes(Profile._draw(self, False).encode())
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        return Profile._draw(self, True)

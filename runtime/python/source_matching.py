@@ -57,6 +57,9 @@ class CompiledText:
     def shift(self, code: CodeType) -> int | None:
         """How many lines further down this code is now. None if the text no longer has it."""
         code = originals.get(code, code)
+        if code.co_name == "<module>":  # A notebook compiles each statement alone, and adds a `return None`.
+            ran = {x for x in self._tokens(code, 0) if x[2] != "None"}
+            return 0 if any(ran <= self._tokens(x, 0) for x in self._by_name[code.co_qualname]) else None
         shifts = [
             by
             for found in self._by_name[code.co_qualname]

@@ -2,6 +2,7 @@
 
 // For each listing, what it is about and its syntax.
 const LISTINGS = {
+  slowest: ["time, and memory written", "costs"],
   source: ["the code that made the ops", "python"],
   traced: ["as recorded", "ir"],
   optimized: ["inlined and simplified", "ir"],
@@ -14,7 +15,8 @@ const LISTINGS = {
 };
 // The panes, most useful first. The page opens with as many as there is room for.
 const BY_INTEREST = ["source", "graph", "fused", "kernels", "traced", "asm", "memory", "buffers", "optimized", "llvm"];
-const COLUMN_WIDTH = 420;
+const PROFILE_PANES = ["slowest", "causes", "source", "kernels"];
+const [COLUMN_WIDTH, PROFILE_COLUMN_WIDTH] = [420, 600]; // A profile's figures take some of the width.
 
 // The rows that have this figure, with the greatest first.
 function ranked(rows, figure) {
@@ -22,31 +24,44 @@ function ranked(rows, figure) {
   return having.sort((a, b) => b[figure] - a[figure]);
 }
 
-function viewsOf(name, rows) {
-  return name === "memory" ? { "by place": rows, "by size": ranked(rows, "bytes") } : { [name]: rows };
+// The rows for each tab of a listing.
+function viewsOf(name, data) {
+  const rows = data.panes[name];
+  if (name === "memory") return { "by place": rows, "by size": ranked(rows, "bytes") };
+  if (name === "slowest" && data.modules.length) return { lines: rows, modules: data.modules };
+  if (name === "kernels" && isProfile(data)) return { "by time": ranked(rows, "seconds"), "in order": rows };
+  return { [name]: rows };
 }
 
 class Page {
   constructor(data) {
-    Object.assign(this, { data, selection: new Selection(), search: new Search(this) });
-    this.hint = "Select a line or a node to see what it came from and what it became.";
-    this.panes = Object.entries(LISTINGS).filter(([name]) => name in data.panes).map(([name, [about, language]]) => {
-      const rows = data.panes[name];
-      const isText = name === "source" && rows.some((row) => row.text.startsWith("agog.ir version"));
-      return new Listing(name, about, this, viewsOf(name, rows), isText ? "ir" : language);
-    });
-    this.panes.push(new GraphPane(this, data.graphs, data.panes));
-    const offered = BY_INTEREST.filter((name) => this.panes.some((pane) => pane.name === name));
-    const opening = (columns, rows) => offered.slice(0, columns > 1 ? 1 + (columns - 1) * rows : rows);
-    this.tiling = new Tiling(this.panes, COLUMN_WIDTH, opening);
-    const { ops, kernels, workspace } = data.counts;
+    Object.assign(this, { data, selection: new Selection(), search: new Search(this), hint: hintText(data) });
+    this.panes = Object.keys(LISTINGS).filter((name) => name in data.panes).map((name) => this.listing(name));
+    if (data.causes?.length) this.panes.splice(1, 0, new Causes(this, data.causes));
+    if (Object.keys(data.graphs).length) this.panes.push(new GraphPane(this, data.graphs, data.panes));
+    const width = isProfile(data) ? PROFILE_COLUMN_WIDTH : COLUMN_WIDTH;
+    this.tiling = new Tiling(this.panes, width, (columns, rows) => this.opening(columns, rows));
     document.title = `${data.name} - agog`;
     document.getElementById("name").textContent = data.name;
-    document.getElementById("counts").textContent =
-      [counted(ops, "op"), counted(kernels, "kernel"), `${workspace} workspace`].join(" \u00b7 ");
+    document.getElementById("counts").textContent = countsText(data);
     this.say(this.hint);
     this.listen();
     this.tiling.arrange();
+    if (data.panes.slowest?.length) this.panes[0].pick(0);
+  }
+
+  listing(name) {
+    const { data } = this;
+    const [about, language] = name === "kernels" && isProfile(data) ? LISTINGS.slowest : LISTINGS[name];
+    const isText = name === "source" && data.panes.source.some((row) => row.text.startsWith("agog.ir version"));
+    return new Listing(name, about, this, viewsOf(name, data), isText ? "ir" : language);
+  }
+
+  // The names of the panes to open with, in a grid of this size. The graph takes a whole column.
+  opening(columns, rows) {
+    const offered = (names) => names.filter((name) => this.panes.some((pane) => pane.name === name));
+    if (isProfile(this.data)) return offered(PROFILE_PANES).slice(0, Math.max(3, columns * rows));
+    return offered(BY_INTEREST).slice(0, columns > 1 ? 1 + (columns - 1) * rows : rows);
   }
 
   listen() {
@@ -73,19 +88,9 @@ class Page {
   }
 
   describe(source, at) {
-    const { origins, panes } = this.data;
-    const selected = this.selection.origins.map((origin) => origins[origin]);
-    if (!selected.length) {
-      return source.name === "source" ? "This line made no op." : source.textOf(at).trim() || this.hint;
-    }
-    const names = listed(selected.map(([, name]) => name), 6);
-    const places = listed(selected.map(([place]) => place), 3);
-    const lit = panes.kernels.filter((row) => this.selection.lights(row)).map((row) => row.group);
-    const kernels = listed(panes.asm.filter((row) => this.selection.lights(row)).map((row) => row.text), 5);
-    const fate = lit.length
-      ? `${lit.length > 1 ? "groups" : "group"} ${listed(lit.map((group) => group + 1), 5)}  \u2192  ${kernels}`
-      : "no kernel of its own: a view, or work that was merged or dropped";
-    return [places, names, fate].filter(Boolean).join("  \u2192  ");
+    const row = source instanceof Listing ? source.rows[at] : {};
+    if (this.selection.origins.length) return selectionText(this.selection, row, this.data);
+    return source.name === "source" ? "This line made no op." : source.textOf(at).trim() || this.hint;
   }
 
   say(text) {

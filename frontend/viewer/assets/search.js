@@ -1,4 +1,4 @@
-// The search box. It looks in every pane, at the text of each item and at the names of the ops that made it.
+// The search box. It looks in every pane, at the text of each item and at the names of its ops and their modules.
 
 class Search {
   constructor(page) {
@@ -14,7 +14,7 @@ class Search {
   update() {
     const { page, box } = this;
     this.pattern = box.value ? new RegExp(box.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "giu") : null;
-    this.names = page.data.origins.map(([, name]) => (this.finds(name) ? name : undefined));
+    this.names = page.data.origins.map(([, ...names]) => names.find((name) => this.finds(name)));
     this.isNew = true;
     for (const pane of page.panes) pane.search();
     const counts = page.panes.filter((pane) => pane.matches.length).map((x) => `${x.name} (${x.matches.length})`);
@@ -26,7 +26,7 @@ class Search {
     return this.pattern !== null && text.search(this.pattern) >= 0;
   }
 
-  // The name of one of the row's ops, if that matches.
+  // The name of one of the row's ops or of its module, if that matches.
   nameIn(row) {
     return this.pattern && row?.marks?.map(([origin]) => this.names[origin]).find(Boolean);
   }

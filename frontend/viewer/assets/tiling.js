@@ -94,7 +94,7 @@ class Tiling {
     const visible = stacked.filter((pane) => shown.includes(pane));
     const count = clamp(visible.length, 1, room - (shown.length - visible.length));
     const starts = Array.from({ length: count }, (_, at) =>
-      at && stacked.indexOf(visible[Math.floor((at * visible.length) / count)]));
+      at && stacked.indexOf(visible[Math.ceil((at * visible.length) / count)]));
     return [
       ...starts.map((start, at) => columnOf(stacked.slice(start, starts[at + 1]), 3)),
       ...apart.map((pane) => columnOf([pane], 2.4)),

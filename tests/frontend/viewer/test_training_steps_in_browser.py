@@ -93,7 +93,7 @@ def test_in_a_small_window_every_pane_has_rows_and_every_tab_is_in_view(show, st
 
 IS_ON_TOP = """(part) => {
     const { left, right, top } = part.getBoundingClientRect();
-    return [left + 1, right - 1].every((x) => part.contains(document.elementFromPoint(x, top + 7)));
+    return [left + 3, right - 3].every((x) => part.contains(document.elementFromPoint(x, top + 7)));
 }"""
 
 
@@ -176,7 +176,7 @@ def test_a_loop_or_a_branch_lights_all_that_is_in_it(show):
     def control(x, xs):
         for _ in range(2):
             x = ag.sin(x)
-        if x.ndim == 2:
+        if x.ndim == 2:  # noqa: SIM108
             x = ag.sqrt(x)
         else:
             x = ag.cos(x)
@@ -201,7 +201,7 @@ def test_a_loop_or_a_branch_lights_all_that_is_in_it(show):
 
 WIDE = "幅の広い文字⟹⟹⟹⟹"
 FAMILY = "\U0001f469\u200d\U0001f469\u200d\U0001f467"
-STICKING_OUT = """() => [...document.querySelectorAll(".row .text, .node:not(.control) > text")].filter((text) => {
+STICKING_OUT = """() => [...document.querySelectorAll(".row .text, .node > text")].filter((text) => {
     const range = document.createRange();
     range.selectNodeContents(text);
     const frame = text.closest(".sheet") ?? text.parentNode.querySelector("rect");

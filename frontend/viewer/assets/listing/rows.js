@@ -59,13 +59,12 @@ class Sheet {
     return margin;
   }
 
-  // A row's own time has a bar for its share of the profile. That of the work inside it has none.
-  time({ seconds, is_inclusive: isInclusive }) {
+  // A bar shows its share of the profile. A heading has none, since its time is that of the rows under it.
+  time({ seconds, is_heading: isHeading }) {
     if (seconds === undefined) return html("span", { class: "seconds" });
-    const share = `${((100 * seconds) / (this.page.data.seconds || 1)).toFixed(1)}%`;
-    const title = `${share} of the profile${isInclusive ? ", with all that is inside it" : ""}`;
-    const cell = html("span", { class: isInclusive ? "seconds inclusive" : "seconds", title }, timeText(seconds));
-    if (!isInclusive) cell.style.setProperty("--share", share);
+    const share = shareText(seconds, this.page.data);
+    const cell = html("span", { class: "seconds", title: `${share} of the profile` }, timeText(seconds));
+    if (!isHeading) cell.style.setProperty("--share", share);
     return cell;
   }
 

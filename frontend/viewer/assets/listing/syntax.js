@@ -28,6 +28,7 @@ const SYNTAX = {
     /(?<type><\d+ x \w+>|\b(?:i\d+|ptr|float|double|void)\b)/,
     NUMBER),
   asm: syntax(/(?<keyword>^\S+:)/, /(?<comment>^\s+\..*)/, /(?<op>^\s+\w+)/),
+  costs: syntax(/(?<op>^\s*\S.*?(?= {2}))/),
   memory: syntax(/(?<type>(?:\bat \d+|may reuse %\d+|\(input\))$)/),
 };
 
