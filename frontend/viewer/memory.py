@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from agog.frontend.viewer.lineage import Lineage
 from agog.frontend.viewer.rows import ANY_GROUP, Row, types_text
-from agog.runtime.profiling.causes import size_text
 from agog.ir import Operation, buffer
 from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.runtime.compile.linker import workspace_size
+from agog.runtime.profiling.causes import size_text
 
 
 def memory_rows(lineage: Lineage, input_names: Sequence[str]) -> Iterator[Row]:

@@ -13,11 +13,11 @@ from agog.frontend.viewer.memory import memory_rows
 from agog.frontend.viewer.rows import Row, RowMark
 from agog.frontend.viewer.sources import IRText, Sources, place_text
 from agog.frontend.viewer.stages import Stage
-from agog.runtime.profiling.causes import size_text
 from agog.ir import Graph, buffer, ops
 from agog.passes.manager import stage_of
 from agog.passes.memory.calling_convention import Boundary
 from agog.runtime.compile.linker import workspace_size
+from agog.runtime.profiling.causes import size_text
 
 
 def gather(
@@ -99,7 +99,8 @@ def _group_rows(lineage: Lineage) -> Iterator[Row]:
     for number, group in lineage.groups.items():
         op = group.op
         row: Row = {
-            "text": "    " * group.depth + "  ".join(filter(None, [op.location.module, ", ".join(called(op))])),
+            "text": "    " * group.depth
+            + "  ".join(filter(None, [op.location.module, ", ".join(called(op))])),
             "note": group.kernel_names,
             "number": number + 1,
             "group": number,

@@ -7,6 +7,7 @@ base name of each file. IR text may name any path at all, so from its locations 
 from __future__ import annotations
 
 import ast
+import builtins
 import linecache
 import os
 import tokenize
@@ -32,6 +33,11 @@ class IRText(NamedTuple):
 
 
 def short_name(file: str) -> str:
+    """A file's base name. A notebook's cell has a hash for that, so it goes by its prompt, as in "In[3]"."""
+    shell = getattr(builtins, "get_ipython", lambda: None)()
+    name_cell = getattr(shell and shell.compile, "format_code_name", None)  # since IPython 8.5
+    if name_cell and (cell := name_cell(file)):
+        return str(cell[1])
     return file.replace("\\", "/").rpartition("/")[2]
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from agog.frontend.viewer.lineage import Lineage, called, is_control
 from agog.frontend.viewer.rows import ANY_GROUP, Row, types_text
-from agog.runtime.profiling.causes import size_text
 from agog.ir import Graph, Operation, buffer, ops
 from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.ir.text import printer
+from agog.runtime.profiling.causes import size_text
 
 _LAUNCHED = ops.matmul, buffer.matmul, buffer.procedure  # though they have no body
 

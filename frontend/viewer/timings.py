@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agog.frontend.viewer.lineage import Lineage, is_control
@@ -46,9 +46,11 @@ def gather(profile: Profile) -> dict[str, Any]:
         rows += _kernel_rows(titles[at], own, lineages.get(at), places)
         kernels += own
     rows += _kernel_rows("eager ops", eager, None, places)
+    for location in dict.fromkeys(part.location for kernel in kernels for part in kernel.parts):
+        places.of_op(location)  # The source must have the line of each.
     warned = [(cause, places.on_line(cause.location)) for cause in causes]
 
-    sources = panes.sources()  # Every line has an origin by now.
+    sources = panes.sources()
     for cause, origins in warned:
         sources.row_of[origins[0]].update({"note": cause.kind, "is_warning": True})
     panes.rows["slowest"] = list(_line_rows(kernels, places, sources))
@@ -76,7 +78,7 @@ def _titles(functions: Sequence[ProfiledFunction]) -> Iterator[str]:
         yield f"{x.name}({inputs})" if counts[x.name] > 1 else x.name
 
 
-def _marks(origins: Sequence[int], group: int = ANY_GROUP) -> list[RowMark]:
+def _marks(origins: Iterable[int], group: int = ANY_GROUP) -> list[RowMark]:
     return [(origin, group) for origin in dict.fromkeys(origins)]
 
 
@@ -94,16 +96,15 @@ def _kernel_rows(title: str, kernels: list[Cost], lineage: Lineage | None, place
     for cost in kernels:
         where, names = cost.location.module or place_text(cost.location), cost.name.replace("+", ", ")
         row = _timed({"text": f"{'    ' * (cost.loop is not None)}{where}  {names}"}, cost)
-        origins = [origin for part in cost.parts for origin in places.of_op(part.location)]
         # With fixed sizes a function may compile to other steps than it ran, so the name must agree too.
         op = None if cost.number is None else steps.get(cost.number)
         if lineage and op in lineage.numbers and label_of(op) == cost.name:
             row["group"] = group = lineage.numbers[op]
-            row["note"] = lineage.groups[group].kernel_names
-            origins += [origin for origin, _ in lineage.marks(op, group)]
-            row["marks"] = _marks(origins, ANY_GROUP if is_control(op) else group)
-        else:
-            row["marks"] = _marks(origins, places.new_group())
+            row["note"], row["marks"] = lineage.groups[group].kernel_names, lineage.marks(op, group)
+            if is_control(op):
+                row["marks"] += _marks(at for part in cost.parts for at in places.of_op(part.location))
+        else:  # One origin will do. An unrolled loop has as many alike as it has kernels.
+            row["marks"] = _marks((places.of_op(part.location)[0] for part in cost.parts), places.new_group())
         yield row
 
 
@@ -126,8 +127,8 @@ def _line_rows(kernels: list[Cost], places: Places, sources: Sources) -> Iterato
 
 def _module_rows(kernels: list[Cost], places: Places) -> Iterator[Row]:
     origins = collections.defaultdict(list)
-    for part in (part for kernel in kernels for part in kernel.parts):
-        origins[part.location.module] += places.of_op(part.location)
+    for location in dict.fromkeys(part.location for kernel in kernels for part in kernel.parts):
+        origins[location.module] += places.of_op(location)
     for cost in accounting.totals(kernels, accounting.KEYS["module"]) if any(origins) else ():
         module = cost.location.module
         text = f"{module or '(in no module)'}  {cost.name.replace('+', ', ')}"
@@ -136,8 +137,8 @@ def _module_rows(kernels: list[Cost], places: Places) -> Iterator[Row]:
 
 def _advice(cause: Cause, origins: Sequence[int], sources: Sources) -> dict[str, Any]:
     return {
-        "title": f"{cause.kind} in {cause.function}",
-        "place": place_text(sources.places[origins[0]]),
+        "kind": cause.kind,
+        "place": f"{cause.function}, {place_text(sources.places[origins[0]])}",
         "problem": _FOLDERS.sub("", cause.problem),
         "cure": _FOLDERS.sub("", cause.cure),
         "times": cause.times,

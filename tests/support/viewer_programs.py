@@ -1,6 +1,8 @@
 """Functions for the tests of the viewer. Their source is what the pages show."""
 
+import json
 import linecache
+import re
 
 import agog as ag
 from agog import nn
@@ -12,6 +14,10 @@ HOSTILE = "</script><img src=x onerror=\"document.title='ran'\"><!--<script> '\\
 
 def spec(*shape):
     return ag.TensorSpec(shape, ag.float32)
+
+
+def data_of(page):
+    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page)[1])
 
 
 def softmax(x):

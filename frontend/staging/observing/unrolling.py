@@ -12,7 +12,7 @@ from types import FrameType
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Trace
 from agog.ir import Value
-from agog.ir.graph import Location
+from agog.runtime.locations import CallSite
 from agog.runtime.profiling.costs import Cause
 
 MOST_UNROLLED = 32  # steps. A loop of no more is unrolled on purpose, so that its ops can fuse.
@@ -25,7 +25,8 @@ class PythonLoop:
         code, self.graph = frame.f_code, trace.graph
         # A `for` jumps to its own line after each step. A `while` jumps from its test, at the bottom.
         lines = (line for start, end, line in code.co_lines() if start <= source < end and line)
-        self._location = Location(code.co_filename, min([frame.f_lineno, *lines]))
+        self._location = CallSite(code.co_filename, min([frame.f_lineno, *lines]))
+        self._location.code = code
         self._steps = 1 + (dis.opname[code.co_code[frame.f_lasti]] != "FOR_ITER")
         self._traced, self._layers, self._inputs = len(trace.graph.ops), 0, set[Value]()
 

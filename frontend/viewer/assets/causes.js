@@ -1,5 +1,10 @@
 // The pane of a profile that says what is slow for a reason that can be mended, and how.
 
+// Backticks set off code, as in Markdown.
+function sentence(text) {
+  return html("div", {}, ...text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? html("code", {}, part) : part)), ".");
+}
+
 class Causes extends Pane {
   constructor(page, causes) {
     super("causes", "what you can mend", page);
@@ -7,12 +12,13 @@ class Causes extends Pane {
     this.search();
   }
 
-  card({ title, place, problem, cure, times, seconds }, at) {
-    const figures = [place, times > 1 && counted(times, "time"), seconds && timeText(seconds)].filter(Boolean);
+  card({ kind, place, problem, cure, times, seconds }, at) {
+    const count = kind === "unrolled loop" ? `about ${counted(times, "step")}` : counted(times, "time");
+    const figures = [place, count, seconds && timeText(seconds)].filter(Boolean);
     const card = html("div", { class: "cause" },
-      html("div", {}, html("strong", {}, title), " ", html("span", { class: "figures" }, figures.join(" \u00b7 "))),
-      html("div", {}, `${problem}.`),
-      html("div", {}, `${cure}.`));
+      html("div", {}, html("strong", {}, kind), " ", html("span", { class: "figures" }, figures.join(" \u00b7 "))),
+      sentence(problem),
+      sentence(cure));
     for (const part of card.children) this.page.search.mark(part);
     card.addEventListener("click", () => this.pick(at));
     return card;

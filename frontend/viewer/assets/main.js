@@ -21,7 +21,7 @@ const [COLUMN_WIDTH, PROFILE_COLUMN_WIDTH] = [420, 600]; // A profile's figures 
 // The rows that have this figure, with the greatest first.
 function ranked(rows, figure) {
   const having = rows.filter((row) => !row.is_heading && row[figure] !== undefined);
-  return having.sort((a, b) => b[figure] - a[figure]);
+  return having.map((row) => ({ ...row, text: row.text.trimStart() })).sort((a, b) => b[figure] - a[figure]);
 }
 
 // The rows for each tab of a listing.

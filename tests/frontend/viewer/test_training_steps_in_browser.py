@@ -221,3 +221,9 @@ def test_wide_characters_fit_and_a_shortened_label_keeps_its_emoji_whole(show):
     assert page.evaluate(STICKING_OUT) == []
     label = page.locator(".node > text", has_text="/sin").text_content()
     assert re.fullmatch(f"({FAMILY})+…({FAMILY})+/sin", label)
+
+
+def test_the_gradients_kernels_in_a_loop_say_that_they_are_backward(show):
+    page = show(programs.gradient_of_a_loop().to_html())
+    click(page, "source", "ag.sin")
+    expect(lit(page, "kernels", re.compile(r"    .*sin_backward"))).to_be_visible()

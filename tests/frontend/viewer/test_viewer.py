@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from support import ROOT, run_python
 from support import viewer_programs as programs
-from support.viewer_programs import HOSTILE, spec
+from support.viewer_programs import HOSTILE, data_of, spec
 
 import agog as ag
 from agog.frontend.cli.main import main
@@ -29,10 +29,6 @@ class Elements(html.parser.HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.found.append((tag, dict(attrs)))
-
-
-def data_of(page):
-    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page)[1])
 
 
 def texts(rows):
@@ -146,6 +142,48 @@ def test_the_gradient_of_a_loop_is_drawn_as_a_box():
     assert [node["title"] for node in data["graphs"]["optimized"] if "regions" in node] == ["primal", "vjp"]
     assert sum(text.endswith("(loop)") for text in texts(data["panes"]["kernels"])) == 2
     assert sum(op == "ag.sin" for _, op in concrete.graph.to_networkx().nodes(data="op")) == 2
+
+
+@pytest.mark.parametrize("kind", ["scan", "for"])
+def test_the_gradients_kernels_inside_a_loop_are_marked_as_backward(kind):
+    def loss(w, xs):
+        if kind == "scan":
+            return ag.scan(lambda h, x: (ag.tanh(h @ w + x), None), xs[0], xs)[0].sum()
+        return ag.fori_loop(0, 9, lambda i, h: ag.tanh(h @ w), xs[0]).sum()
+
+    data = data_of(ag.function(ag.grad(loss)).trace(spec(8, 8), spec(9, 8, 8)).to_html())
+    inside = {name for x in texts(data["panes"]["kernels"]) if x[0] == " " for name in re.findall(r"\w+", x)}
+    assert inside >= {"matmul", "tanh", "matmul_backward", "tanh_backward"}
+
+
+def test_inputs_have_the_names_that_python_has_for_them():
+    class Settings:
+        table, count = np.ones(3, np.float32), 0
+
+    def f(params, x, *rest):
+        settings.count += 1
+        return params["w"][0] * x * rest[0] * settings.table * settings.count
+
+    staged, settings, arguments = ag.function(f), Settings(), ({"w": [ag.ones(3)]}, ag.ones(3), ag.ones(()))
+    staged(*arguments)
+    with ag.profile() as record:  # It has a trace that takes the count as an input.
+        staged(*arguments)
+    names = ["params['w'][0]", "x", "rest[0]", "settings.table", "settings.count"]
+    assert sorted(record.functions[0].graph.input_names) == sorted(names)
+    nodes = data_of(staged.trace(*arguments).to_html())["graphs"]["fused"]
+    assert [node["label"] for node in nodes if "label" in node] == names[:4]
+
+
+def test_the_callers_inside_the_function_are_shown_and_those_outside_are_not():
+    def helper(x):
+        return ag.exp(x)
+
+    def caller(x):
+        return helper(x)
+
+    rows = data_of(ag.function(caller).trace(spec(3)).to_html())["panes"]["source"]
+    assert re.findall(r"def (\w+)", str(texts(rows))) == ["helper", "caller"]
+    assert rows[-1]["within"] == [origin for origin, _ in rows[2]["marks"]]
 
 
 def test_regions_are_named_and_their_launches_nested():

@@ -186,7 +186,8 @@ function layOut(nodes, passed = []) {
     const depth = layer.reduce((most, box) => Math.max(most, box.height), 0);
     for (const box of layer) {
       box.x += PADDING - left;
-      Object.assign(box, { y: y + (depth - box.height) / 2, layerTop: y, layerBottom: y + depth });
+      const isAlone = !box.above.length && !box.below.length; // as each function of a profile is
+      Object.assign(box, { y: isAlone ? y : y + (depth - box.height) / 2, layerTop: y, layerBottom: y + depth });
       width = Math.max(width, box.x + box.width / 2 + PADDING);
     }
     y += depth + LAYER_GAP;

@@ -58,7 +58,7 @@ class Listing extends Pane {
     const box = (part) => this.drawn.get(at).querySelector(part)?.getBoundingClientRect();
     scroller.scrollLeft = 0;
     const [match, left] = [box(".text mark"), box(".margin").right];
-    const right = box(".note")?.left ?? scroller.getBoundingClientRect().left + scroller.clientWidth;
+    const right = Math.min(box(".note")?.left ?? Infinity, scroller.getBoundingClientRect().left + scroller.clientWidth);
     if (!match) return;
     const { width } = RULER.measureText(this.page.search.box.value); // The match may have several marks.
     if (match.left + width > right) scroller.scrollLeft = match.left - left - Math.max(0, right - left - width) / 2;

@@ -25,7 +25,7 @@ class Sheet {
     const text = most((row) => widthOf(row.text) + (row.note ? widthOf(row.note) + 4 : 0));
     const { style } = this.element;
     style.height = `${rows.length * ROW_HEIGHT}px`;
-    style.width = `${digits + 8 * this.hasSeconds + 11 * this.hasBytes + 12 * this.hasBars + text + 4}ch`;
+    style.width = `${digits + 8 * this.hasSeconds + 12 * this.hasBytes + 12 * this.hasBars + text + 4}ch`;
     style.setProperty("--digits", digits ? `calc(${digits}ch + 4px)` : "0");
   }
 
