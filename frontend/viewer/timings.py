@@ -52,7 +52,8 @@ def gather(profile: Profile) -> dict[str, Any]:
 
     sources = panes.sources()
     for cause, origins in warned:
-        sources.row_of[origins[0]].update({"note": cause.kind, "is_warning": True})
+        kinds = dict.fromkeys(x.kind for x in causes if x.location[:2] == cause.location[:2])
+        sources.row_of[origins[0]].update({"note": ", ".join(kinds), "is_warning": True})
     panes.rows["slowest"] = list(_line_rows(kernels, places, sources))
     return {
         "name": "profile",

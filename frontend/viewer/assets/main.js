@@ -2,13 +2,13 @@
 
 // For each listing, what it is about and its syntax.
 const LISTINGS = {
-  slowest: ["time, and memory written", "costs"],
+  slowest: ["time, and memory written", "labelled"],
   source: ["the code that made the ops", "python"],
   traced: ["as recorded", "ir"],
   optimized: ["inlined and simplified", "ir"],
   fused: ["loop nests with scalar bodies", "ir"],
   buffers: ["memory and launches", "ir"],
-  kernels: ["fusion groups, in the order of their launches", null],
+  kernels: ["fusion groups, in the order of their launches", "labelled"],
   memory: ["the size and place of each buffer", "memory"],
   llvm: ["", "llvm"],
   asm: ["", "asm"],
@@ -67,7 +67,10 @@ class Page {
   listen() {
     document.addEventListener("keydown", (event) => {
       if (event.target === this.search.box) return;
-      if (event.key === "Escape") this.select(null, -1, new Selection());
+      if (event.key === "Escape") {
+        this.search.clear();
+        this.select(null, -1, new Selection());
+      }
       if (event.key === "/") {
         event.preventDefault();
         this.search.box.select();

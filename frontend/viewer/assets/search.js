@@ -22,6 +22,11 @@ class Search {
     else page.say(counts.length ? `Found in ${counts.join(", ")}. Enter goes there` : `Not found: ${box.value}`);
   }
 
+  clear() {
+    this.box.value = "";
+    this.update();
+  }
+
   finds(text) {
     return this.pattern !== null && text.search(this.pattern) >= 0;
   }

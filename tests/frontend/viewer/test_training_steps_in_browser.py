@@ -139,7 +139,7 @@ def test_a_line_that_calls_a_module_lights_all_that_it_runs(show, step):
     line, inside, outside = by_network(
         page,
         ("loss = ag.mean", ["self.features", "self.head", "loss = ag.mean"], "optimizer.step"),
-        ("for block in", ["self.attention", "self.mlp"], "self.head"),
+        ("for block in", ["self.attention", "self.mlp", "x = block(x)"], "self.head"),
     )
     click(page, "source", line)
     expect(lit(page, "source")).to_contain_text(inside)

@@ -57,7 +57,7 @@ def test_the_keyboard_does_it_all(show, attention):
     expect(lit(page, "source")).to_contain_text(["ag.tanh"])
     for key in "Escape", "Escape":
         page.keyboard.press(key)
-    expect(page.locator(".lit")).to_have_count(0)
+    expect(page.locator(".lit, mark")).to_have_count(0)
 
 
 def test_panes_come_and_go_and_keep_the_selection(show, attention):

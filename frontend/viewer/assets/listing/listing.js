@@ -75,7 +75,9 @@ class Listing extends Pane {
     pen.fillStyle = getComputedStyle(ruler).color;
     const stops = [];
     let inked = -1;
-    this.lit = rows.map((row) => this.page.selection.lights(row));
+    const last = this.current + (rows[this.current]?.span ?? 0);
+    const isPickedCall = (row, at) => at >= this.current && at <= last && Boolean(row.within);
+    this.lit = rows.map((row, at) => this.page.selection.lights(row) || isPickedCall(row, at));
     this.lit.forEach((isLit, at) => {
       if (!isLit) return;
       if (!this.lit[at - 1] || rows[at].entry !== undefined) stops.push(at + (rows[at].entry ?? 0));

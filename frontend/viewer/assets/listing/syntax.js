@@ -28,14 +28,14 @@ const SYNTAX = {
     /(?<type><\d+ x \w+>|\b(?:i\d+|ptr|float|double|void)\b)/,
     NUMBER),
   asm: syntax(/(?<keyword>^\S+:)/, /(?<comment>^\s+\..*)/, /(?<op>^\s+\w+)/),
-  costs: syntax(/(?<op>^\s*\S.*?(?= {2}))/),
+  labelled: syntax(/(?<op>^\s*\S.*?(?= {2}))/), // with a module or a line, and then two spaces
   memory: syntax(/(?<type>(?:\bat \d+|may reuse %\d+|\(input\))$)/),
 };
 
 const LONGEST_COLOURED = 2000; // characters
 
 function coloured(text, language) {
-  if (!SYNTAX[language] || text.length > LONGEST_COLOURED) return [text];
+  if (text.length > LONGEST_COLOURED) return [text];
   const parts = [];
   let end = 0;
   for (const match of text.matchAll(SYNTAX[language])) {
