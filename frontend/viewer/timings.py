@@ -127,7 +127,7 @@ def _line_rows(kernels: list[Cost], places: Places, sources: Sources) -> Iterato
 
 
 def _module_rows(kernels: list[Cost], places: Places) -> Iterator[Row]:
-    origins = collections.defaultdict(list)
+    origins: dict[str, list[int]] = collections.defaultdict(list)
     for location in dict.fromkeys(part.location for kernel in kernels for part in kernel.parts):
         origins[location.module] += places.of_op(location)
     for cost in accounting.totals(kernels, accounting.KEYS["module"]) if any(origins) else ():

@@ -57,9 +57,10 @@ class Listing extends Pane {
     const { scroller } = this;
     const box = (part) => this.drawn.get(at).querySelector(part)?.getBoundingClientRect();
     scroller.scrollLeft = 0;
-    const [match, left] = [box(".text mark"), box(".margin").right];
-    const right = Math.min(box(".note")?.left ?? Infinity, scroller.getBoundingClientRect().left + scroller.clientWidth);
+    const match = box(".text mark");
     if (!match) return;
+    const edge = scroller.getBoundingClientRect().left + scroller.clientWidth;
+    const [left, right] = [box(".margin").right, Math.min(box(".note")?.left ?? edge, edge)];
     const { width } = RULER.measureText(this.page.search.box.value); // The match may have several marks.
     if (match.left + width > right) scroller.scrollLeft = match.left - left - Math.max(0, right - left - width) / 2;
   }

@@ -54,7 +54,8 @@ class Sheet {
   margin(row) {
     const margin = html("span", { class: "margin" });
     if (this.hasSeconds) margin.append(this.time(row));
-    if (this.hasBytes) margin.append(html("span", { class: "bytes" }, row.bytes === undefined ? "" : sizeText(row.bytes)));
+    const size = row.bytes === undefined ? "" : sizeText(row.bytes);
+    if (this.hasBytes) margin.append(html("span", { class: "bytes" }, size));
     margin.append(html("span", { class: "line" }, String(row.number ?? "")));
     return margin;
   }
