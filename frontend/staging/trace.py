@@ -23,6 +23,7 @@ from agog.frontend.staging.run import Run
 from agog.frontend.staging.signature import BoundCall
 from agog.frontend.staging.user_passes import Passes, rewritten
 from agog.frontend.tensor import Array
+from agog.frontend.variable import Variable
 from agog.ir.sizes.substitution import map_sizes
 from agog.runtime.callee import DispatchEntry
 from agog.runtime.context import context
@@ -99,8 +100,10 @@ def _names_of(captures: Sequence[Any], footprint: Footprint) -> Iterator[str]:
         if id(x) in numbers:  # It is computed from Python's numbers.
             used = footprint.program.origins([numbers[id(x)]])
             yield ", ".join(path for name, path in paths.items() if name in used)
+        elif source := footprint.known.get(id(x)):
+            yield source.path
         else:
-            yield source.path if (source := footprint.known.get(id(x))) else getattr(x, "name", None) or ""
+            yield str(x.name or "") if isinstance(x, Variable) else ""
 
 
 class CachedTrace:
