@@ -230,12 +230,17 @@ class Graph:
         }
     """
 
-    __slots__ = ("inputs", "name", "ops", "outputs")
+    __slots__ = ("input_names", "inputs", "name", "ops", "outputs")
 
     def __init__(self, name: str = "", inputs: Sequence[Value] = ()) -> None:
         self.name, self.inputs = name, list(inputs)
+        self.input_names: Sequence[str] = ()  # as Python spells them, in the trace of a staged function
         self.ops: list[Operation] = []
         self.outputs: list[Value] = []
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, x in ({"input_names": ()} | state[1]).items():  # A stored graph may have no names.
+            setattr(self, name, x)
 
     def add_input(self, type: TensorType) -> Value:
         """Append an input to a graph that is being built, and return it."""
@@ -256,6 +261,7 @@ class Graph:
             (0, 1)
         """
         graph = Graph(self.name, self.inputs)
+        graph.input_names = self.input_names
         graph.ops, graph.outputs = ops, list(self.outputs if outputs is None else outputs)
         return graph
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Required, TypeAlias, TypedDict
+
+from agog.ir import Value
 
 ANY_GROUP = -1
 
@@ -14,18 +17,20 @@ RowMark: TypeAlias = tuple[int, int]
 class Row(TypedDict, total=False):
     text: Required[str]
     marks: list[RowMark]
+    within: list[int]  # the origins of the ops in a call, loop or branch. They are selected with it.
     span: int  # how many of the rows below are selected with it
     group: int  # gives it a colour
     number: int  # in the margin
+    bytes: int  # in the margin
+    seconds: float  # in the margin, in a profile
+    backward: float  # how many of those went to gradients
+    runs: int
     note: str  # at the right edge
+    is_warning: bool  # Its note names a cause of slowness.
     is_heading: bool
     bar: tuple[float, float]  # the start and the length of a buffer, as fractions of the workspace
     code: str  # the lines under a heading, which all have its marks
 
 
-def size_text(size: float) -> str:
-    """A number of bytes as text, such as "1.5 KiB"."""
-    units = ["B", "KiB", "MiB", "GiB", "TiB"]
-    while size >= 1024 and len(units) > 1:
-        size, units = size / 1024, units[1:]
-    return f"{round(size, 1):g} {units[0]}"
+def types_text(values: Sequence[Value]) -> str:
+    return ", ".join(f"{x.dtype.mnemonic}[{','.join(map(str, x.shape))}]" for x in values)
