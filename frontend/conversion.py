@@ -85,11 +85,11 @@ def copy_if_plain(data: Any, wanted: DType | None) -> Tensor | None:
 
 @functools.cache
 def _families(wanted: DType | None, default_float: DType) -> tuple[Spec, Spec]:
-    """Those of a tensor for Python's ints, and for its floats."""
+    """The spec families for a tensor that is made from Python's ints, and for one made from its floats."""
     return family_of(wanted or i64, CPU, None), family_of(wanted or default_float, CPU, None)
 
 
-def refuse_mask(cls: type) -> None:
+def refuse_masked_array(cls: type) -> None:
     """Raise a TypeError if this is the class of a NumPy masked array."""
     if cls is not np.ndarray and issubclass(cls, np.ndarray) and hasattr(cls, "mask"):
         raise TypeError("a masked array would lose its mask: pass `a.filled(value)`")
@@ -98,7 +98,7 @@ def refuse_mask(cls: type) -> None:
 def stand_in_for(x: Any) -> StandIn | None:
     """The stand-in that `x` is, or that holds the current elements of this array of NumPy's."""
     if (trace := context.trace) is not None and not trace.is_library and is_stand_in(x):
-        library.ndarrays().shadows.of_trace()  # It may be one from eager code.
+        library.ndarrays().shadows.of_trace()  # The stand-in may come from eager code, before the trace.
     shadows = context.shadows if trace is None else trace.shadows()
     x = x if shadows is None else shadows.current(x)
     return x if is_stand_in(x) else None
@@ -108,7 +108,7 @@ def from_numpy(array: np.ndarray[Any, Any] | np.generic, device: Device = ANYWHE
     """A tensor for NumPy data. Eagerly it is a copy. A trace captures an array, and reads it on each call."""
     if (stand_in := stand_in_for(array)) is not None:
         return stand_in.tensor()
-    refuse_mask(type(array))
+    refuse_masked_array(type(array))
     if context.trace is None or isinstance(array, np.generic):
         return from_literal(array, device)
     tensor: Tensor = context.trace.capture_numpy(np.asarray(array), copy_of(array))
@@ -140,7 +140,7 @@ def sharing(data: object, device: Device) -> Tensor | None:
         return None
     if is_stand_in(data):
         return from_numpy(cast(Any, data), device)
-    refuse_mask(type(data))
+    refuse_masked_array(type(data))
     type_ = layout_of(array := np.asarray(data))
     if type_ is None and (array.size or _from_numpy_dtype(array.dtype) is None):
         return None
@@ -192,7 +192,7 @@ def from_python(data: Any, types: set[type], wanted: DType | None, device: Devic
     widest = widest_dtype(types)
     if widest is None:
         for each in types:
-            refuse_mask(each)
+            refuse_masked_array(each)
         return from_numpy(np.asarray(data), device)
     if widest is f64 and wanted is not None and wanted.is_integer:
         wanted = f64  # agog's cast to integers saturates, and NumPy's would not.

@@ -11,7 +11,7 @@ import weakref
 from typing import Any
 
 from agog.frontend import constants, tracing
-from agog.frontend.conversion import refuse_mask
+from agog.frontend.conversion import refuse_masked_array
 from agog.frontend.gradients.conversions import allow_conversion
 from agog.frontend.tensor import Array, Tensor
 from agog.ir.dtypes import bf16
@@ -90,13 +90,13 @@ def to_dlpack(
     if stream is not None and (device.is_host or type(stream) is not int or stream == 0 or stream < -1):
         raise ValueError(f"{stream!r} is not a stream of {device}")
     # PyTorch cannot take negative strides, nor JAX those of a broadcast.
-    is_odd = value.size and any(
+    is_unusable = value.size and any(
         n > 1 and step <= 0 for n, step in zip(value.shape, value._spec.strides, strict=True)
     )
     # A memory-mapped file may be unaligned, and a consumer that wrote to its pages would crash the process.
-    is_odd = is_odd or isinstance(loader.owner_of(value), mmap.mmap)
+    is_unusable = is_unusable or isinstance(loader.owner_of(value), mmap.mmap)
     is_copy = bool(copy or moves)
-    if is_copy or (is_odd and copy is None):
+    if is_copy or (is_unusable and copy is None):
         old, value = value, copied(value, device)
         # Point `x` at the copy, so that even `ag.zeros(n)` is shared; but not if `x` views foreign memory.
         is_copy = is_copy or loader.owner_of(old) is not None or not loader.replace(x, old, value)
@@ -121,9 +121,8 @@ def cuda_interface(x: Array) -> dict[str, Any]:
     if _pinned.setdefault(key := (id(x), export.memory.address), export) is export:
         weakref.finalize(x, _pinned.pop, key).atexit = False
     x.device.hardware.wait()  # Some consumers ignore the stream, and some refuse read-only data.
-    return export.memory._replace(address=export.memory.address * bool(x.size)).interface(False) | {
-        "stream": None
-    }
+    memory = export.memory if x.size else export.memory._replace(address=0)
+    return memory.interface(False) | {"stream": None}
 
 
 def _capsule_of(x: Any, home: Device, **demands: object) -> object:
@@ -141,7 +140,7 @@ def from_dlpack(x: Any, device: Device | None, copy: bool | None) -> Tensor:
         raise BufferError(
             "PyTorch would export this lazily negated tensor with no sign: pass x.resolve_neg()"
         )
-    refuse_mask(type(x))
+    refuse_masked_array(type(x))
     demands: dict[str, object] = {"copy": False} if copy is False else {}
     try:
         home = _device_of(x.__dlpack_device__())

@@ -25,7 +25,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _numpy_calls_it(body: F) -> F:
-    """`np.std(x)` and its like call the method of their name. They get NumPy's result, in NumPy's dtype."""
+    """Make a method give NumPy's own result when NumPy calls it, and advice for an unknown keyword.
+
+    Outside a tape or a trace, a tensor has no `__array_function__` (`dispatch/numpy_hooks.py`). So
+    `np.std(x)` calls `x.std`, with NumPy's keywords, and must still return an array in NumPy's dtype.
+    """
     name = body.__name__
 
     @functools.wraps(body)

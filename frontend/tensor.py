@@ -132,8 +132,8 @@ class Array(Methods):
 
     def _read(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
         """The elements, as a NumPy array. `how` names the operation, in case a trace must refuse it."""
-        if (at_hand := loader.read_array(self)) is not None:
-            return at_hand
+        if (ready := loader.read_array(self)) is not None:
+            return ready
         x = self if context.interposer is None else context.interposer.read(self)
         if x._spec.device is None or context.trace is not None:
             library.allow_read(x, how)
@@ -141,7 +141,7 @@ class Array(Methods):
         return array
 
     def _convert(self, how: str, read: Callable[[Storage], Any] = to_numbers) -> np.ndarray[Any, Any]:
-        """As `_read`, where the caller has not asked for a constant. A watched tensor is refused."""
+        """As `_read`, for an implicit conversion. It refuses a watched tensor, whose gradient it loses."""
         if context.tapes or context.trace is not None:
             return library.convert(self, how, read)
         return self._read(how, read)
@@ -477,9 +477,8 @@ class Array(Methods):
 
     def _pickled(self) -> tuple[int, str, Shape, bytes, str]:
         little_endian = self.dtype.storage.newbyteorder("<")
-        read = (
-            self._read if self._marks else self._convert
-        )  # A Variable's copy is new state, as in a checkpoint.
+        # A watched tensor is refused. A Variable is not: its copy is new state, as in a checkpoint.
+        read = self._read if self._marks else self._convert
         return (
             PICKLE_VERSION,
             self.dtype.name,

@@ -49,7 +49,8 @@ class TraceScope:
 
     def __init__(self, name: str, location: Location) -> None:
         self.name, self.location = name, location
-        self.late_guards: list[Sequence[Any]] = []  # those of each gradient rule that has been traced since
+        # A user's gradient rule may be traced after this trace has ended. These are the guards of each.
+        self.late_guards: list[Sequence[Any]] = []
         self.on_late_guards: Callable[[], object] = lambda: None
 
     def add_guards(self, guards: Sequence[Any]) -> None:
@@ -78,7 +79,7 @@ class SymbolicSpec(Spec):
 
 
 def shown_size(size: int) -> int:
-    """A size as the running code is to see it."""
+    """A size as `x.shape` gives it. Only the body of an op gets a symbolic size as it is in the IR."""
     trace = context.trace
     if not is_size(size) or (trace is not None and trace.is_library):
         return size
@@ -237,15 +238,15 @@ class Trace:
         self.request: Request | None = None
         self.has_extents = False  # In a library trace, whether an argument is a `Padded` or makes one.
         self.has_user_rules = False  # Whether a backward pass in it has applied a user's gradient rule.
-        self.extents: dict[Value, Any] = {}  # in the outermost trace, those whose lengths `shape` has given
+        self.extents: dict[Value, Any] = {}  # in the outermost trace, each `Extent` by its length
         self.numbers: Any = None  # Its `LoopNumbers`, if a tensor may stand for a Python number.
         self.converter: Any = None if is_library or self.parent is None else self.parent.converter
         self.region: Any = None  # Its `Region`, if it is for a path through Python's own control flow.
         self.own_shadows: Any = None  # in the outermost trace, its `Shadows`, once it needs them
         self.symbols: Symbols | None = None  # in the outermost trace, if it has symbolic sizes
-        self.show_size: Callable[[int], int] = int  # and what its body is to see of one
+        self.show_size: Callable[[int], int] = int  # what `x.shape` gives for a symbolic size
         self.unrolled: dict[Location, int] = {}  # in the outermost trace, the steps of its long Python loops
-        self.swallowed: TraceError | None = None  # It may be caught, so it is raised again at the end.
+        self.swallowed: TraceError | None = None  # raised again at the end, in case the body caught it
         self._names: collections.Counter[str] = collections.Counter()
         self._converted: set[int] = set()  # by id()
         self._values: dict[int, Value] = {}  # for each Variable and captured tensor, by id()
@@ -255,7 +256,7 @@ class Trace:
         return self if self.parent is None else self.parent.outermost
 
     def shadows(self) -> Any:
-        """What knows the arrays of NumPy's whose elements are traced, if any may be."""
+        """The `Shadows` of the NumPy arrays that hold traced or watched values, or None if there are none."""
         return None if self.is_library else self.outermost.own_shadows or context.shadows
 
     @contextlib.contextmanager
@@ -272,7 +273,7 @@ class Trace:
         self.outer_tapes, self._outside = context.tapes, (context.name_scope, cursor.location)
         context.name_scope = ""  # The trace may be reused under any name scope.
         self._modules = context.module, context.module_paths
-        if self.parent is None:  # and in any module
+        if self.parent is None:  # An outermost trace may also be reused in any module.
             context.module, context.module_paths = "", {}
         cursor.graphs.append(self.graph)
         cursor.location = self.scope.location
@@ -392,9 +393,7 @@ class Trace:
         """
         sources = list(self.sources)
         for number, captured in self.numpy_captures.items():
-            if (
-                captured.array.astype(captured.snapshot.dtype.dtype).tobytes()
-                == to_numpy(captured.snapshot).tobytes()
-            ):
+            now = captured.array.astype(captured.snapshot.dtype.dtype)
+            if now.tobytes() == to_numpy(captured.snapshot).tobytes():
                 sources[number] = captured.array
         return tuple(sources[len(self.arguments) :])

@@ -51,7 +51,7 @@ def _dtype_on(dtype: DTypeLike | None, device: DeviceLike, default: DType | None
 
 
 class _Converter(Op):
-    """A plain function, but for a call on just a tensor, for which the native core makes an alias itself."""
+    """The type of `asarray`. Native code answers `asarray(tensor)`, and any other call runs the function."""
 
     def __init__(self, function: Any) -> None:
         Callee.__init__(self)
@@ -114,9 +114,8 @@ def asarray(
             ask_for(asked)
         destination = asked or default_device()
         tensor = _shared(obj, wanted, destination) if copy is False else _copied(obj, wanted, destination)
-        if wanted in (None, tensor.dtype) and (
-            asked in (None, ANYWHERE, tensor._spec.device) or context.trace
-        ):
+        is_placed = asked in (None, ANYWHERE, tensor._spec.device) or context.trace
+        if wanted in (None, tensor.dtype) and is_placed:
             return tensor
         return elementwise.astype(tensor, wanted or tensor.dtype, copy=False, device=asked)
     except BAD_INPUT as error:

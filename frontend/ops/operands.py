@@ -10,10 +10,10 @@ from typing import Any, cast
 
 from agog.frontend.dispatch.op import BAD_INPUT, F, located, on_extents, op
 from agog.frontend.dispatch.padded import Padded
-from agog.frontend.ops.extents.sizes import padded_of, require, sizes_of
+from agog.frontend.ops.extents.sizes import padded_of, sizes_of
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.elementwise import astype
-from agog.frontend.ops.promotion import as_tensor, as_value, common_dtype
+from agog.frontend.ops.promotion import as_tensor, common_dtype, require
 from agog.frontend.ops.shapes.joining import in_one_dtype
 from agog.frontend.tensor import Tensor
 from agog.ir.dtypes import DType, f64, i64
@@ -80,5 +80,5 @@ def as_integers(x: Any, what: str) -> Tensor:
 
 
 def require_all(holds: Tensor, message: str) -> None:
-    """Emit a check that raises ValueError when the op runs, unless every element is true."""
-    require(as_value(reductions.all(holds)), message)
+    """As `require`, but it reduces the bools first, and so can take a `Padded`."""
+    require(reductions.all(holds), message)

@@ -21,7 +21,7 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import BY_NAME, DType, boolean, f32, f64, i64
 from agog.ir.sizes import is_size
 from agog.ir.types import Shape, TensorType
-from agog.runtime.context import settings
+from agog.runtime.context import context, settings
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
@@ -162,6 +162,22 @@ def aligned(dtype: DType, *operands: Any) -> list[Value]:
     """The operands converted to `dtype` and broadcast to one shape, for an elementwise primitive."""
     shape = common_shape(*map(shape_of, operands))
     return [ops.stretched(as_value(x, dtype), shape) for x in operands]
+
+
+def require_zero(number: Value, message: str, error: type[Exception] = ValueError) -> None:
+    """Emit a check that raises ValueError or IndexError when the op runs, unless every element is 0.
+
+    The element that fails takes the place of a `{}` in the message.
+    """
+    kind = {"is_value": True} if error is ValueError else {}
+    named = f"{context.trace.scope.name}: {message}"
+    ops.check_index(number, size=1, wraps=False, message=named, **kind)
+
+
+def require(holds: Tensor | Value, message: str, error: type[Exception] = ValueError) -> None:
+    """As `require_zero`, unless every one of these bools is true."""
+    flags = holds if isinstance(holds, Value) else as_value(holds)
+    require_zero(ops.convert(ops.invert(flags), dtype=i64), message, error)
 
 
 def as_int(x: Any, what: str) -> int:

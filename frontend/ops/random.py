@@ -35,6 +35,7 @@ from agog.frontend.ops.promotion import (
     broadcast_value,
     common_shape,
     own_dtype,
+    require,
     shape_of,
 )
 from agog.frontend.ops.reserved_keys import reserving
@@ -90,6 +91,7 @@ def key_source(key: Tensor | None) -> tuple[Any, bool]:
 
 
 def take_key(source: Any, advances: bool) -> Value:
+    """In the body of an op: the key for its draw, given the two results of `key_source`."""
     if not isinstance(source, Array) or source._spec.type != TensorType(u64, ()):
         found = source._spec.type if isinstance(source, Array) else repr(source)
         raise TypeError(f"a key comes from ag.random.key or ag.random.split; {found} is not one")
@@ -138,12 +140,6 @@ def _multiply_high(a: Tensor, b: Tensor) -> Tensor:
     low = 2**32 - 1
     middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & low) * (b >> 32) + (middle & low) >> 32)
-
-
-def require_all(holds: Tensor, problem: str) -> None:
-    """Emit a check that raises ValueError when the op runs, unless all these bools are true."""
-    message = f"{context.trace.scope.name}: {problem}"
-    ops.check_index(as_value(~holds, i64), size=1, wraps=False, message=message, is_value=True)
 
 
 def _is_unchecked(p: ArrayLike) -> bool:
@@ -284,10 +280,8 @@ def _normal(source: ArrayLike, advances: bool, shape: ShapeLike, dtype: DTypeLik
     chosen, drawing, sizes = float_dtype(dtype), take_key(source, advances), as_shape(shape)
     bits = random_bits(drawing, sizes)
     if chosen.wide is f32:  # With 31 bits for the radius, the tails reach 6.6 standard deviations.
-        radius, angle = (
-            ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31,
-            _unit_uniform(bits << 32, f32),
-        )
+        radius = ((bits >> 33).astype(i32).astype(f32) + 0.5) * 2.0**-31
+        angle = _unit_uniform(bits << 32, f32)
     else:
         radius, angle = 1 - _unit_uniform(bits, f64), _unit_uniform(random_bits(drawing, sizes, SECOND), f64)
     return as_tensor(sqrt(-2 * log(radius)) * cos(2 * math.pi * angle), chosen)  # the Box-Muller transform
@@ -345,15 +339,14 @@ def _randint(
     if not (is_int(low) and is_int(high)):
         least, greatest = chosen.limits
         is_within = greater_equal(low, least) & less_equal(high, greatest + 1)
-        require_all(
-            greater(high, low) & is_within, f"a range from `low` to `high` is empty, or does not fit {chosen}"
-        )
+        problem = f"a range from `low` to `high` is empty, or does not fit {chosen}"
+        require(greater(high, low) & is_within, problem)
     drawing, sizes = take_key(source, advances), draw_shape(shape, low, high)
     # Multiply the width by a random 128-bit fraction. With only 64 bits, a wide range would be biased.
     upper = random_bits(drawing, sizes)
     lower = random_bits(drawing, sizes, SECOND, only=upper * width > ~width)  # Elsewhere it cannot carry.
     if all(is_int(x) and fits(x, *i32.limits) for x in (low, high)):
-        half = 2**32 - 1  # A width of one digit in the base 2**32 takes a third of the products.
+        half = 2**32 - 1  # The width fits 32 bits, so a third of the multiplications are enough.
         product = (lower & half) * (width & half) >> 32
         for digit in lower >> 32, upper & half, upper >> 32:
             product = digit * (width & half) + product >> 32
@@ -396,7 +389,7 @@ def _bernoulli(
 ) -> Tensor:
     chance = as_tensor(p, f64)
     if _is_unchecked(p):
-        require_all(~(chance < 0), "a probability is from 0 to 1, but `p` has one that is negative")
+        require(~(chance < 0), "a probability is from 0 to 1, but `p` has one that is negative")
     drawn = _coins(source, advances, chance, draw_shape(shape, p))
     return drawn if dtype is None else drawn.astype(dtype)
 
@@ -430,9 +423,7 @@ def dropout(x: ArrayLike, p: ArrayLike = 0.5, training: bool = True, *, key: Ten
 def _dropout(source: ArrayLike, advances: bool, x: ArrayLike, p: ArrayLike) -> Tensor:
     t, chance = as_inexact(x), as_tensor(p, f64)
     if _is_unchecked(p):
-        require_all(
-            (chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not"
-        )
+        require((chance >= 0) & (chance <= 1), "a probability is from 0 to 1, but `p` has one that is not")
     scale = where(chance < 1, 1 / where(chance < 1, 1 - chance, 1), 0).astype(t.dtype.wide)
     is_dropped = _coins(source, advances, chance, draw_shape(t.shape, chance))
     return where(is_dropped, 0, t * scale).astype(t.dtype, copy=False)
@@ -460,7 +451,7 @@ def categorical(logits: ArrayLike, *, dtype: DTypeLike | None = None, key: Tenso
 def _categorical(source: ArrayLike, advances: bool, logits: ArrayLike, dtype: DTypeLike | None) -> Tensor:
     given = as_floats(logits)
     peak = max(given, -1, keepdims=True)
-    require_all(peak > -math.inf, "a row of logits has a NaN or is all -inf, so it gives no probabilities")
+    require(peak > -math.inf, "a row of logits has a NaN or is all -inf, so it gives no probabilities")
     scores = where(given == peak, 0, as_tensor(given, f64) - peak)  # Huge logits would absorb the noise.
     # The Gumbel-max trick. `noise` is never 0 or 1: infinite noise could let a class of probability 0 win.
     bits = random_bits(take_key(source, advances), scores.shape)

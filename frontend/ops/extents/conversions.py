@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agog.frontend.dispatch.op import named_op
-from agog.frontend.dispatch.padded import Extent, Padded
+from agog.frontend.dispatch.padded import Padded
 from agog.frontend.ops.extents import sizes
 from agog.frontend.ops.selection.masks import as_padded
 from agog.frontend.tensor import ArrayLike
@@ -31,7 +31,7 @@ def settled(x: Any) -> Any:
     """A slice such as `x[k:k + 3]` as an ordinary tensor, which checks its length. Anything else as it is."""
     if not isinstance(x, Padded):
         return x
-    shape = tuple([size.usual if isinstance(size, Extent) else size for size in x.sizes])
+    shape = tuple(map(sizes.usual_of, x.sizes))
     with context.scope({"is_muted": True}):
         return x if None in shape else with_shape(x, shape)  # type: ignore[arg-type]
 
@@ -41,7 +41,7 @@ def widened(x: Any, others: Sequence[Any]) -> Any:
     extents = []
     for axis, found in enumerate(zip(*map(sizes.sizes_of, others), strict=False)):
         if sizes.extents_in(found):
-            usual = {size.usual if isinstance(size, Extent) else size for size in found}
+            usual = set(map(sizes.usual_of, found))
             extents.append((axis, max(sizes.bounds_of(found)), usual.pop() if len(usual) == 1 else None))
     with context.scope({"is_muted": True}):
         return with_extents(x if isinstance(x, Padded) else as_padded(x), extents)  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ from agog.frontend.dispatch.weak import MovingSlice
 from agog.frontend.ops.extents import shapes, sizes
 from agog.frontend.ops.extents.sizes import bound_of, bounds_of, extents_in, length_of, masked, sizes_of
 from agog.frontend.ops.extents.slices import Range, checked, range_of
-from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, kind_order, own_dtype
+from agog.frontend.ops.promotion import as_axes, as_axis, as_tensor, kind_order, own_dtype, require_zero
 from agog.frontend.ops.selection.indexing import refuse_mask
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import traced
@@ -46,7 +46,7 @@ def _require_fit(mask: Sequence[Size], covered: Sequence[Size], axis: int) -> No
     for own, size in zip(mask, covered, strict=True):
         if isinstance(own, Extent) or isinstance(size, Extent):
             excess = ops.select(ops.equal(length_of(own), 0), 0, length_of(own) - length_of(size))
-            sizes.require_zero(excess, message, IndexError)
+            require_zero(excess, message, IndexError)
         elif own not in (0, size):
             raise IndexError(message.format(own - size))
 
@@ -104,9 +104,8 @@ class _Selection:
 
     def _cuts(self) -> tuple[list[Value], tuple[ops.Span, ...]]:
         cut = {axis: x for axis, x in self._ranges.items() if not self._is_whole(axis)}
-        return [x.start for x in cut.values()], tuple(
-            [ops.Span(at, bound_of(x.size), x.step) for at, x in cut.items()]
-        )
+        spans = tuple([ops.Span(at, bound_of(x.size), x.step) for at, x in cut.items()])
+        return [x.start for x in cut.values()], spans
 
     def _is_whole(self, axis: int) -> bool:
         chosen, size = self._ranges[axis], self._whole[axis]
@@ -153,8 +152,11 @@ class _Selection:
 
 
 def _indexable(x: Any, index: Any) -> tuple[Value, _Selection]:
-    """A gather needs an axis, so a scalar gets one, which the index then drops. A mask of the whole tensor
-    needs only one."""
+    """The value of `x`, in the shape in which to index it, and the index resolved against that shape.
+
+    For one mask of the whole tensor, both are flattened. A scalar gets an axis, which a gather needs, and the
+    index then drops it.
+    """
     items, own = index if type(index) is tuple else (index,), sizes_of(x)
     is_one_mask = len(items) == 1 < len(own) and _is_mask(items[0])
     if is_one_mask and not extents_in([*own, *sizes_of(items[0])]) and sizes_of(items[0]) == own:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from agog.frontend.dispatch.padded import Extent, Padded, refusal
 from agog.frontend.ops.extents import sizes
 from agog.frontend.ops.extents.sizes import masked
+from agog.frontend.ops.promotion import require_zero
 from agog.frontend.tracing import traced, value_of
 from agog.ir import Operation, Value, ops
 from agog.ir.primitive import Kind
@@ -86,15 +87,16 @@ class _Lifter:
 
 
 def _needs_mask(x: Value, own: Extents, common: Extents) -> bool:
+    """Whether `x` is broadcast into the padding of another operand, from which it could get a gradient."""
     return x.dtype.is_inexact and len(own) < len(common) and not x.made_by(ops.constant)
 
 
 def _checked(op: Operation, indices: Value, extents: Extents) -> Value:
-    """The padding becomes an index that passes. If no index can, there must be none."""
+    """A bounds check that ignores the padding, by making it 0. An empty axis allows no indices at all."""
     if op.attrs["size"]:
         return ops.check_index(masked(indices, extents), **op.attrs)
     count = sizes.count_of(extents.values()) * int(indices.type.size > 0)
-    sizes.require_zero(count, "an index is out of bounds for an axis of size 0", IndexError)
+    require_zero(count, "an index is out of bounds for an axis of size 0", IndexError)
     return ops.zeros_like(indices)
 
 

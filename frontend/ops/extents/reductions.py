@@ -13,7 +13,16 @@ from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import sizes_of
 from agog.frontend.ops.math import complexes, cumulative, elementwise, products, reductions
 from agog.frontend.ops.math.elementwise import astype, where
-from agog.frontend.ops.promotion import as_axes, as_axis, as_int, as_tensor, as_value, common_dtype, inexact
+from agog.frontend.ops.promotion import (
+    as_axes,
+    as_axis,
+    as_int,
+    as_tensor,
+    as_value,
+    common_dtype,
+    inexact,
+    require,
+)
 from agog.frontend.ops.shapes import manipulation
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
@@ -27,7 +36,7 @@ def _count(x: Any, axis: Any) -> Value:
 
 
 def _require_elements(x: Padded, axis: Any) -> None:
-    sizes.require(ops.less(0, _count(x, axis)), f"there are no elements to choose from along axis {axis}")
+    require(ops.less(0, _count(x, axis)), f"there are no elements to choose from along axis {axis}")
 
 
 def extreme(body: Body, x: Padded, /, axis: Any = None, **options: Any) -> Any:
@@ -90,7 +99,7 @@ def std(
 
 
 def norm(body: Body, x: Padded, /, *args: Any, **options: Any) -> Any:
-    """`vector_norm`, `matrix_norm` and `norm`. Of no elements, the greatest size is 0."""
+    """`vector_norm`, `matrix_norm` and `norm`. With no elements, a norm that takes a maximum is 0."""
     found = lifted(body, x, *args, **options)
     named = dict(zip(("ord", "axis"), args, strict=False)) | options
     order, axis = named.get("ord"), named.get("axis")

@@ -13,8 +13,7 @@ from agog.frontend.ops.extents import sizes
 from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import bound_of, bounds_of, extents_in, length_of, masked, sizes_of
 from agog.frontend.ops.math.elementwise import astype
-from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_shape, shape_of
-from agog.frontend.ops.selection.masks import count_of_true
+from agog.frontend.ops.promotion import as_axis, as_int, as_items, as_shape, require_zero, shape_of
 from agog.frontend.ops.shapes import joining, manipulation
 from agog.frontend.tracing import value_of
 from agog.ir import TensorType, Value, ops
@@ -84,13 +83,13 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Any:
     if min(bounds_of(given), default=0) < 0 or len(wanted) - len(given) > bool(rest):
         raise ValueError(f"cannot reshape to {bounds_of(wanted)}")
     if len(given) == len(wanted):
-        sizes.require_zero(count - sizes.count_of(given), message)
+        require_zero(count - sizes.count_of(given), message)
         return _rearranged(x, wanted)
     if extents_in(given):
         raise refusal("reshape with a size of -1 beside one that varies", "Give every size")
     if rest > 1:
-        sizes.require_zero(ops.remainder(count, rest), message)
-    usual = [size.usual if isinstance(size, Extent) else size for size in x.sizes]
+        require_zero(ops.remainder(count, rest), message)
+    usual = list(map(sizes.usual_of, x.sizes))
     free = sizes.extent(
         count if rest == 1 else ops.floor_divide(count, rest),
         x.padded.size // rest,
@@ -135,7 +134,7 @@ def concat(arrays: Any, /, axis: int | None = 0) -> Any:
     for size in own:
         starts.append(starts[-1] + length_of(size))
     bound = sum(bounds_of(own))
-    usual = [size.usual if isinstance(size, Extent) else size for size in own]
+    usual = list(map(sizes.usual_of, own))
     total = sizes.extent(starts[-1], bound, None if None in usual else sum(size or 0 for size in usual))
     whole = [common.get(at, total if extents_in(own) else bound) for at in range(parts[0].ndim)]
     joined = ops.constant(type=TensorType(parts[0].dtype, bounds_of(whole)), value=0)
@@ -168,8 +167,8 @@ def true_coordinates(mask: Any) -> list[Padded]:
         first = ops.masked_scatter(
             ops.zeros_like(places), places, targets, length_of(size), axes=(0,), accumulate=False
         )
-    else:
-        first, count = ops.true_first(flags), count_of_true(flags)
+    else:  # `passes/extents/selections.py` recognises the count in just this form.
+        first, count = ops.true_first(flags), ops.reduce_sum(ops.convert(flags, dtype=i64), axes=(0,))
     found = sizes.extent(count, bound_of(size))
     return [sizes.result(x, [found]) for x in coordinates(masked(first, {0: found}), sizes_of(mask))]
 

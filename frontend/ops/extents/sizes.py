@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from agog.frontend.dispatch.padded import Extent, Padded, Size
-from agog.frontend.ops.promotion import as_value, shape_of
+from agog.frontend.ops.promotion import as_value, require_zero, shape_of
 from agog.frontend.tracing import traced, value_of
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
 from agog.ir.types import Shape
-from agog.runtime.context import context
 
 # The least bound of an extent. Reshapes and broadcasts treat an axis of size 1 as one that never varies.
 LEAST_BOUND = 2
@@ -39,6 +38,10 @@ def bound_of(size: Size) -> int:
     return size.bound if isinstance(size, Extent) else size
 
 
+def usual_of(size: Size) -> int | None:
+    return size.usual if isinstance(size, Extent) else size
+
+
 def bounds_of(sizes: Iterable[Size]) -> Shape:
     return tuple(map(bound_of, sizes))
 
@@ -60,6 +63,7 @@ def is_same(a: Size, b: Size) -> bool:
 
 
 def masked(x: Value, extents: Mapping[int, Extent], fill: float = 0) -> Value:
+    """`x`, with `fill` past the length of each of these axes."""
     axes = tuple(sorted(extents))
     fill = float(fill) if x.dtype.is_inexact else fill if x.dtype.is_integer else bool(fill)
     return ops.mask(x, *(length_of(extents[axis]) for axis in axes), axes=axes, fill=fill) if axes else x
@@ -74,17 +78,6 @@ def result(x: Value, sizes: Sequence[Size]) -> Any:
     """A tensor of these sizes, which is a `Padded` if any is an extent."""
     extents = extents_in(sizes)
     return Padded(traced(masked(x, extents)), sizes) if extents else traced(x)
-
-
-def require_zero(number: Value, message: str, error: type[Exception] = ValueError) -> None:
-    """Emit a check that raises ValueError or IndexError, with the number in place of a `{}`."""
-    kind = {"is_value": True} if error is ValueError else {}
-    named = f"{context.trace.scope.name}: {message}"
-    ops.check_index(number, size=1, wraps=False, message=named, **kind)
-
-
-def require(holds: Value, message: str, error: type[Exception] = ValueError) -> None:
-    require_zero(ops.convert(ops.invert(holds), dtype=ops.INDEX.dtype), message, error)
 
 
 def stretched(x: Any, axis: int, new: Size, error: type[Exception] = ValueError) -> Any:

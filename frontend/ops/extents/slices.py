@@ -10,7 +10,7 @@ from agog.frontend.dispatch.weak import MovingSlice, Weak, fits, is_int, pinned
 from agog.frontend.ops.extents import sizes
 from agog.frontend.ops.extents.lifting import lifted
 from agog.frontend.ops.extents.sizes import bound_of, length_of
-from agog.frontend.ops.promotion import as_value
+from agog.frontend.ops.promotion import as_value, require, require_zero
 from agog.frontend.ops.selection.indexing import checked_indices, out_of_bounds, sliced
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import traced
@@ -112,8 +112,8 @@ def _checked_against(item: Array, axis: int, length: Value) -> Array:
     given = _as_int64(item)
     index = _wrapped(given, limit := ops.stretched(length, given.shape))
     is_inside = ops.bitwise_and(ops.less_equal(0, index), ops.less(index, limit))
-    # Only 0 passes such a check, so a second one is for an index of 0.
+    # The first check quotes the index, but cannot fail for an index of 0. The second covers that.
     message = f"is out of bounds for axis {axis}, whose size is known only at run time"
-    sizes.require_zero(ops.select(is_inside, 0, given), f"index {{}} {message}", IndexError)
-    sizes.require(is_inside, f"index 0 {message}", IndexError)
+    require_zero(ops.select(is_inside, 0, given), f"index {{}} {message}", IndexError)
+    require(is_inside, f"index 0 {message}", IndexError)
     return traced(index)

@@ -232,8 +232,11 @@ def _rank(values: Tensor, tolerances: Value) -> Tensor:
 
 
 def _pseudo_inverse(a: Value, tolerances: Value, is_default: bool) -> Tensor:
-    """The primitive's gradient takes the singular values that are cut off to be 0. With a tolerance that is
-    not the default they need not be, so the gradient goes through the matrix without them."""
+    """The pseudo-inverse. `is_default` says whether the tolerances are the default ones.
+
+    The primitive's gradient assumes that the singular values that are cut off are 0. With another tolerance
+    they need not be, so the gradient goes through the matrix without them.
+    """
     if not is_default and a.type.size:
         u, s, _ = map(traced, ops.svd.emit(a, full=False).results)
         noise = max(a.shape[-2:]) * finfo(a.dtype).eps * s[..., :1]
@@ -286,7 +289,10 @@ def _by_qr(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _least_squares(a: Value, b: Tensor, values: Tensor, tolerances: Value, is_default: bool) -> Tensor:
-    """A batch takes no QR, or the rounding of each solution would depend on the other matrices."""
+    """The solution, by QR if the singular `values` show that `a` has full rank, and otherwise by SVD.
+
+    A batch always takes the SVD, or the rounding of each solution would depend on the other matrices.
+    """
 
     def by_svd() -> Values:
         return [as_value(matmul(_pseudo_inverse(a, tolerances, is_default), b))]
@@ -334,9 +340,12 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
     return LstsqResult(x, residuals, _rank(values, tolerances), values_out)
 
 
+# Staging must not change the results of NumPy code. So these keep NumPy's signs for the vectors, and its
+# order for the eigenvalues.
+
+
 @named_op("eigh")
 def eigh_as_numpy(x: ArrayLike) -> EigResult:
-    """For NumPy code, which staging must not change: the vectors have NumPy's signs."""
     return EigResult(*_results(ops.eigh, x, True, numpy_signs=True))
 
 

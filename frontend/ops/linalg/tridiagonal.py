@@ -60,16 +60,18 @@ def _solve(rows: list[Tensor]) -> Tensor:
 
 
 def _eliminate(held: Values, following: Values) -> tuple[Values, Values]:
-    """Of two rows, the one that starts with the larger element is a row of U. The other loses its first."""
+    """One step of elimination. Of two rows, the one that starts with the larger element becomes a row of U.
+
+    It cancels the first element of the other, whose rest is carried to the next step.
+    """
     first, second, side = map(traced, held)
     pairs = list(zip((first, second, zeros_like(first), side), map(traced, following), strict=True))
     is_exchanged = abs(pairs[0][1]) > abs(first)
     top = [where(is_exchanged, new, old) for old, new in pairs]
     other = [where(is_exchanged, old, new) for old, new in pairs]
     factor = other[0] / top[0]
-    return [as_value(x - factor * y) for x, y in zip(other[1:], top[1:], strict=True)], list(
-        map(as_value, top)
-    )
+    rest = [as_value(x - factor * y) for x, y in zip(other[1:], top[1:], strict=True)]
+    return rest, list(map(as_value, top))
 
 
 def _substitute(known: Values, row: Values) -> tuple[Values, Values]:

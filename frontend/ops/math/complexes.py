@@ -11,7 +11,7 @@ from agog.ir import ops
 
 @view_op
 def real(x: ArrayLike, /) -> Tensor:
-    """The real part. A real tensor is its own.
+    """The real part, as a view. For a real tensor that is the tensor itself.
 
     Example:
         >>> ag.real([1 + 2j, 3j])
@@ -24,7 +24,7 @@ def real(x: ArrayLike, /) -> Tensor:
 @views_if(lambda x: own_dtype(x).is_complex)
 @op
 def imag(x: ArrayLike, /) -> Tensor:
-    """The imaginary part. That of a real tensor is zeros.
+    """The imaginary part, as a view. For a real tensor it is zeros.
 
     Example:
         >>> ag.imag([1 + 2j, 3j])

@@ -101,7 +101,10 @@ def complex_parts(z: Any) -> tuple[Tensor, Tensor]:
 
 
 def with_kink(x: Tensor, at_zero: Tensor) -> Tensor:
-    """`x`, as the operand of a norm. Where that is `at_zero`, second derivatives are NaN, not wrongly 0."""
+    """`x`, marked as the operand of a norm, which has a kink where it is 0.
+
+    Where `at_zero` is true, the norm's second derivatives are then NaN. They would otherwise be 0, wrongly.
+    """
     if x.dtype.is_complex:
         return _from_parts(*(with_kink(part, at_zero) for part in complex_parts(x)))
     value = as_value(x)
@@ -131,7 +134,11 @@ def _round_with(primitive: Primitive, x: Any) -> Tensor:
 
 
 class _Identity(Op):
-    """An op's body cannot tell NumPy's int from a 0-d tensor, so this op caches no call on a scalar."""
+    """The type of `identity`, which refuses an int, as in NumPy's `identity(3)`.
+
+    An op's body cannot tell a NumPy int from a tensor of rank 0. So a call on a scalar is checked here, and
+    is never cached.
+    """
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) != 1 or kwargs or getattr(args[0], "ndim", 0) > 0:

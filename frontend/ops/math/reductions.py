@@ -33,7 +33,7 @@ from agog.ir.dtypes import DType, boolean, c128, f64, i32, i64, u64
 from agog.ir.sizes import is_size, less
 from agog.ir.types import TensorType, dense_strides, index_dtype
 
-SHORT_ROW, MANY_ROWS = 16, 4096  # From so many rows that are so short, `argmax` unrolls them.
+SHORT_ROW, MANY_ROWS = 16, 4096  # `argmax` unrolls rows up to this long, given at least this many.
 
 
 def reduce(primitive: ops.Reduction, value: Value, axis: Any, keepdims: bool) -> Tensor:
@@ -288,7 +288,7 @@ def sum_of_peaks(shifted: Tensor, axis: Axes) -> Tensor:
 
 
 def sum_below_peaks(shifted: Tensor, axis: Axes) -> Tensor:
-    """The rest of that sum. Added to the peaks' terms of 1, it could be lost."""
+    """The rest of that sum. Adding it to the peaks' terms, which are 1, could round it away."""
     return sum(where(shifted == 0, 0, exp(shifted)), axis, keepdims=True)
 
 
@@ -318,7 +318,10 @@ def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor
 
 
 def _scan_columns(primitive: ops.Reduction, x: Value) -> Value:
-    """Where each row's extreme is, by elementwise ops. So vectors lie across rows too short to fill them."""
+    """The index of each row's extreme, by elementwise ops on the columns.
+
+    A short row cannot fill a SIMD vector. This way each lane takes a row of its own.
+    """
     spans = (ops.Span(len(x.shape) - 1, 1),)
     best, *others = (ops.take_slice(x, ops.index_constant(at), spans=spans) for at in range(x.shape[-1]))
     place = ops.constant(type=TensorType(i32, best.shape), value=0)

@@ -41,8 +41,10 @@ from agog.ir.dtypes import boolean, u64
 from agog.ir.types import Shape
 from agog.passes.control_builders import Values, emit_checkpoint, emit_cond, emit_scan
 
-MOST_AT_ONCE, BLOCK = 1024, 128  # queries
-CAUSAL_PARTS = 4  # Each has a loop of its own, which leaves out the keys that none of its queries sees.
+MOST_AT_ONCE, BLOCK = 1024, 128  # More queries than the first are taken in blocks of the second.
+# Causal queries are split into this many ranges. Each has a loop of its own, which leaves out the keys that
+# none of its queries sees.
+CAUSAL_PARTS = 4
 
 
 def _finite_part(x: Tensor) -> Tensor:

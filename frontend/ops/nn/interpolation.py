@@ -61,7 +61,7 @@ def _doubled(x: Tensor, axis: int) -> Tensor:
 
 
 def _cubic_weights(t: Tensor) -> list[Tensor]:
-    """Those of the four elements around a place that lies `t` past the second."""
+    """The weights of the four elements around a point that lies `t` past the second of them."""
 
     def near(distance: Tensor) -> Tensor:
         return ((_SHARPNESS + 2) * distance - (_SHARPNESS + 3)) * distance * distance + 1

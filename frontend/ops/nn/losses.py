@@ -60,8 +60,9 @@ def _with_labels(
         losses = _with_probabilities(logits, _smoothed(chosen, smoothing, axis) * weights, axis)
         return losses, sum(chosen * weights, axis)
     own = sum(where(is_label, shifted, 0), axis)
-    # The loss is log(sum(exp(shifted))) - own. If the label leads, it and its gradient may be far below 1. So
-    # it is then log1p(others / exp(own)), without the label's term, and with an `own` of 0.
+    # The loss is log(sum(exp(shifted))) - own. If the label has the greatest logit, `own` is 0, and the loss
+    # and its gradient may be far below 1. To keep their digits, it is then log1p(others / exp(own)), where
+    # `others` leaves out the label's term.
     leads, others = own == 0, sum(where(is_label & (shifted == 0), 0, exp(shifted)), axis)
     factor = with_gradient_of(exp(where(leads, -own, 0)), ones_like(own))
     return log1p(where(leads, others * factor, others - 1)) - where(leads, 0, own), ones_like(own)

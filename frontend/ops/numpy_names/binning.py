@@ -36,7 +36,7 @@ from agog.runtime.context import context
 
 
 def _summing_dtype(dtype: DType) -> DType:
-    """A sum in float32 would stall, and one in a narrow integer would wrap."""
+    """The dtype of a bin's total. A float32 sum would stop growing, and a narrow integer would wrap."""
     return c128 if dtype.is_complex else f64 if dtype.is_float else i64
 
 
@@ -154,7 +154,7 @@ def _limits(x: Tensor, range: Any) -> Tensor:
 
 
 def _even_edges(x: Tensor, count: int, range: Any) -> Tensor:
-    """They have the bits of NumPy's, since those decide the bin of an element at an edge."""
+    """The edges of equal bins. They are NumPy's bit for bit, since an element may lie right on one."""
     if count < 1:
         raise ValueError(f"the number of bins must be positive, not {count}")
     limits = _limits(x, range)

@@ -10,10 +10,12 @@ from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.elementwise import copy, where
 from agog.frontend.ops.operands import locates_errors
 from agog.frontend.ops.promotion import as_int, as_shape, as_tensor, as_value, shape_of
-from agog.frontend.ops.selection.masks import true_first, unravelled
+from agog.frontend.ops.selection.masks import unravelled
 from agog.frontend.ops.shapes.manipulation import moveaxis, tile
 from agog.frontend.ops.shapes.repeating import pad
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Out, Tensor
+from agog.frontend.tracing import traced
+from agog.ir import ops
 from agog.ir.dtypes import boolean, i32
 
 
@@ -90,8 +92,8 @@ def _triangle(n: int, k: int, m: int | None, is_lower: bool) -> tuple[Tensor, Te
     rows, columns = as_shape((n, n if m is None else m))
     flags = (tril if is_lower else triu)(ones((rows, columns), boolean), k)
     lower = sum(min(max(row + k + is_lower, 0), columns) for row in range(rows))
-    places = true_first(as_value(flags.reshape(-1)))[0][: lower if is_lower else flags.size - lower]
-    row, column = unravelled(places, (rows, columns))
+    places = traced(ops.true_first(as_value(flags.reshape(-1))))
+    row, column = unravelled(places[: lower if is_lower else flags.size - lower], (rows, columns))
     return row, column
 
 

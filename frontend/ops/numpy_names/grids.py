@@ -108,10 +108,8 @@ def logspace(
         >>> ag.logspace(0, 2, 3)
         Tensor([  1.,  10., 100.], dtype=float32)
     """
-    wide, shape = (
-        c128 if dtype_of(start, stop, base).is_complex else f64,
-        common_shape(*map(shape_of, (start, stop, base))),
-    )
+    wide = c128 if dtype_of(start, stop, base).is_complex else f64
+    shape = common_shape(*map(shape_of, (start, stop, base)))
     exponents = linspace(
         broadcast_to(as_tensor(start, wide), shape), stop, num, dtype=wide, endpoint=endpoint
     )

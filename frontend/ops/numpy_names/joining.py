@@ -19,12 +19,13 @@ from agog.frontend.ops.numpy_names.views import ravel, with_rank
 from agog.frontend.ops.operands import as_integers, composed_op, converted, locates_errors, promoted, rank_of
 from agog.frontend.ops.promotion import as_axis, as_tensor, as_value, kind_order, own_dtype
 from agog.frontend.ops.selection.indexing import checked_indices, out_of_bounds, take
-from agog.frontend.ops.selection.masks import true_first
 from agog.frontend.ops.selection.sorting import stable_order
 from agog.frontend.ops.shapes.joining import concat, stack
 from agog.frontend.ops.shapes.manipulation import broadcast_to, expand_dims, moveaxis
+from agog.frontend.ops.shapes.repeating import with_axis
 from agog.frontend.tensor import Array, ArrayLike, DTypeLike, Index, Tensor
 from agog.frontend.tracing import traced
+from agog.ir import ops
 from agog.ir.dtypes import boolean, i64
 from agog.ir.types import resized
 
@@ -139,10 +140,6 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor
     return concat([arr, values], axis)
 
 
-def _with_axis(arr: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    return (ravel(arr), 0) if axis is None else (as_tensor(arr), as_axis(axis, rank_of(arr)))
-
-
 def _chosen(obj: Any, size: int) -> range | None:
     """The indices that `obj` chooses, if it is a slice."""
     if isinstance(obj, MovingSlice):
@@ -168,7 +165,7 @@ def insert(arr: ArrayLike, obj: Index, values: ArrayLike, axis: int | None = Non
         >>> ag.insert([1, 2, 3], [1, 3], 0)
         Tensor([1, 0, 2, 3, 0], dtype=int64)
     """
-    x, along = _with_axis(arr, axis)
+    x, along = with_axis(arr, axis)
     size, new = x.shape[along], as_tensor(values, x.dtype)
     if (chosen := _chosen(obj, size)) is not None:
         obj = arange(chosen.start, chosen.stop, chosen.step)
@@ -218,11 +215,11 @@ def delete(arr: ArrayLike, obj: Index, axis: int | None = None) -> Tensor:
         >>> ag.delete([10, 20, 30], 1)
         Tensor([10, 30], dtype=int64)
     """
-    x, along = _with_axis(arr, axis)
+    x, along = with_axis(arr, axis)
     size = x.shape[along]
     if (chosen := _chosen(obj, size)) is not None:
         flags = ones(size, boolean).at[arange(chosen.start, chosen.stop, chosen.step)].set(False)
-        return take(x, true_first(as_value(flags))[0][: size - len(chosen)], along)
+        return take(x, traced(ops.true_first(as_value(flags)))[: size - len(chosen)], along)
     index = as_tensor(_as_operand(obj))
     if index.dtype is boolean and index.shape != (size,):
         raise ValueError(f"a mask must be a vector of size {size}, not the shape {index.shape}")

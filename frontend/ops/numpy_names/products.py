@@ -76,9 +76,8 @@ def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     x, y = promoted(a, b)
     rank = max(x.ndim, y.ndim)
     coarse, fine = ((1,) * (rank - each.ndim) + each.shape for each in (x, y))
-    blocks = x.reshape([n for size in coarse for n in (size, 1)]) * y.reshape(
-        [n for size in fine for n in (1, size)]
-    )
+    scales = x.reshape([n for size in coarse for n in (size, 1)])
+    blocks = scales * y.reshape([n for size in fine for n in (1, size)])
     return blocks.reshape([m * n for m, n in zip(coarse, fine, strict=True)])
 
 

@@ -29,7 +29,8 @@ from agog.ir import ops
 from agog.ir.dtypes import boolean, i64
 from agog.passes.control_builders import emit_scan
 
-# `partition` sorts only the nearer end, if the row is this long and has this many times as many elements.
+# In a row of 2,048 elements or more, `partition` sorts only the part from `kth` to the nearer end, if that
+# is at most 1/64 of the row.
 _LONG_ROW, _SMALL_SHARE = 2048, 64
 
 
@@ -86,10 +87,8 @@ def _runs(ar: ArrayLike, axis: int | None, equal_nan: bool) -> tuple[Tensor, Ten
     """The indices that sort the slices, whether each sorted one starts a run, and the run of each slice."""
     x = as_tensor(ar)
     slices = x.reshape(-1) if axis is None else moveaxis(x, as_axis(axis, x.ndim), 0)
-    rows, merges_nan = (
-        slices.reshape(len(slices), math.prod(slices.shape[1:])),
-        equal_nan and slices.ndim == 1,
-    )
+    rows = slices.reshape(len(slices), math.prod(slices.shape[1:]))
+    merges_nan = equal_nan and slices.ndim == 1
     if merges_nan and x.dtype.is_complex:
         rows = where(isnan(rows), math.nan, rows)
     order, index = _lexical_order(rows), arange(len(rows))

@@ -133,10 +133,8 @@ def cov(
         for each in (m, y)
         if each is not None
     ]
-    x, lost = (
-        concat(parts) if y is not None else parts[0],
-        int(not bias) if ddof is None else as_int(ddof, "ddof"),
-    )
+    x = concat(parts) if y is not None else parts[0]
+    lost = int(not bias) if ddof is None else as_int(ddof, "ddof")
     if fweights is None and aweights is None:
         centred = weighted = x - reductions.mean(x, 1, keepdims=True)
         freedom: Any = max(x.shape[1] - lost, 0)

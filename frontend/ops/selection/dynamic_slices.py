@@ -14,7 +14,7 @@ from agog.ir import Value, ops
 from agog.ir.dtypes import i64
 from agog.ir.ops import Span
 from agog.ir.sizes import is_size
-from agog.ir.types import Shape
+from agog.ir.types import Shape, resized
 
 
 def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
@@ -35,9 +35,8 @@ def _checked_start(start: Any, span: Span, shape: Shape) -> Value:
         if not (fits(start, 0, extent - span.size) or fits(start, -extent, -span.size)):
             raise IndexError(message.format(start))
         return as_value(start, i64)
-    if (
-        start.dtype.kind == "i"
-    ):  # Wrap a negative start only if it fits, so that an error quotes the original.
+    if start.dtype.kind == "i":
+        # Wrap a negative start only if it fits, so that an error quotes the original.
         given = as_value(start, i64)
         from_end = ops.bitwise_and(ops.less_equal(-extent, given), ops.less_equal(given, -max(1, span.size)))
         start = traced(ops.select(from_end, given + extent, given))
@@ -87,11 +86,7 @@ def dynamic_update_slice(x: ArrayLike, update: ArrayLike, start: ArrayLike, axis
     """
     value = as_value(x)
     part, shape, along = as_value(update, value.dtype), value.shape, as_axis(axis, len(value.shape))
-    if len(part.shape) != len(shape) or part.shape != (
-        *shape[:along],
-        part.shape[along],
-        *shape[along + 1 :],
-    ):
+    if len(part.shape) != len(shape) or part.shape != resized(shape, along, part.shape[along]):
         raise ValueError(f"the shapes {shape} and {part.shape} may differ only along axis {along}")
     span = Span(along, part.shape[along])
     return traced(ops.update_slice(value, part, _checked_start(start, span, shape), spans=(span,)))

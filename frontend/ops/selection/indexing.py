@@ -56,7 +56,7 @@ def checked_indices(indices: Array, size: int, message: str, *, wraps: bool = Tr
 
 
 def out_of_bounds(index: object, axis: int, size: int) -> str:
-    """A check fills in a symbolic size when it fails."""
+    """The message for a bad index. A symbolic size is left as `{size}`, for the check to fill in."""
     return f"index {index} is out of bounds for axis {axis} with size {'{size}' if is_size(size) else size}"
 
 

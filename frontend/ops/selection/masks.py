@@ -27,19 +27,15 @@ from agog.ir.types import Shape, index_dtype
 from agog.runtime.context import context
 
 
-def true_first(flags: Value) -> tuple[Tensor, Tensor]:
+def true_first_and_count(flags: Value) -> tuple[Tensor, Tensor]:
     """A stable partition of the indices of a vector of bools, the true ones first; and how many are true."""
     count = ops.reduce_sum(ops.convert(flags, dtype=index_dtype(flags.type.size)), axes=(0,))
     return traced(ops.true_first(flags)), as_tensor(traced(count), i64)
 
 
-def count_of_true(flags: Value) -> Value:
-    return ops.reduce_sum(ops.convert(flags, dtype=i64), axes=(0,))
-
-
 @named_op("nonzero")
 def indices_and_count(mask: ArrayLike) -> tuple[Tensor, Tensor]:
-    return true_first(ops.reshaped(as_value(mask, boolean), (math.prod(shape_of(mask)),)))
+    return true_first_and_count(ops.reshaped(as_value(mask, boolean), (math.prod(shape_of(mask)),)))
 
 
 def is_unknown(mask: Any) -> bool:
@@ -102,7 +98,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
         >>> ag.nonzero([[0, 7], [8, 9]])
         (Tensor([0, 1, 1], dtype=int64), Tensor([1, 0, 1], dtype=int64))
     """
-    own_dtype(x)
+    own_dtype(x)  # raises if it is no operand
     if not shape_of(x):
         raise ValueError("needs at least one axis: reshape it to (1,)")
     raise NeedsCountError

@@ -20,7 +20,7 @@ from agog.frontend.ops.math.complexes import imag, real
 from agog.frontend.ops.math.cumulative import cumulative_sum
 from agog.frontend.ops.math.elementwise import minimum, where
 from agog.frontend.ops.promotion import as_tensor, as_value, own_dtype, shape_of
-from agog.frontend.ops.selection.masks import true_first
+from agog.frontend.ops.selection.masks import true_first_and_count
 from agog.frontend.ops.selection.sorting import (
     as_table,
     binary_search,
@@ -93,7 +93,7 @@ def _runs(x: ArrayLike, is_indexed: bool) -> tuple[Tensor, ...]:
     order, index = _order(elements), traced(ops.positions(elements.shape, 0))
     ordered = gather_last(elements, order) if is_indexed else _sorted(elements)
     is_start = (index == 0) | (ordered != gather_last(ordered, index - 1))
-    starts, count = true_first(as_value(is_start))
+    starts, count = true_first_and_count(as_value(is_start))
     return count, starts, ordered, *([order, is_start] if is_indexed else [])
 
 
@@ -202,7 +202,7 @@ def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
         >>> ag.isin([1, 2, 3], [3, 1])
         Tensor([ True, False,  True], dtype=bool)
     """
-    own_dtype(x1)
+    own_dtype(x1)  # raises if it is no operand
     if is_int(x2):  # A Python int may fit no dtype, which `equal` can handle.
         return not_equal(x1, x2) if invert else equal(x1, x2)
     table, shape = as_table(x2, x1).reshape(-1), shape_of(x1)
@@ -228,7 +228,7 @@ def _looked_up(table: Tensor, sought: Tensor) -> Tensor:
     least, span = as_tensor(reductions.min(table), i64), table.size + sought.size
 
     def offsets(x: Tensor) -> Value:
-        """What is outside the span gets the last flag, or by wrapping one that is past every int64."""
+        """Where the flags of these integers are. The last flag is never set, and serves all others."""
         return as_value(minimum(as_tensor(as_tensor(x, i64) - least, u64), span), i64)
 
     def by_flags() -> list[Value]:

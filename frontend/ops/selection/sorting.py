@@ -198,7 +198,7 @@ def searchsorted(
     """
     if side not in ("left", "right"):
         raise ValueError(f"the side must be 'left' or 'right', not {side!r}")
-    own_dtype(x2)
+    own_dtype(x2)  # raises if it is no operand
     table = as_table(x1, x2)
     if table.ndim != 1:
         raise ValueError(f"can only search a vector, not the shape {table.shape}")

@@ -31,7 +31,8 @@ def _take_unchecked(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return moveaxis(traced(ops.gather(as_value(moveaxis(x, axis, 0)), as_value(indices))), 0, axis)
 
 
-def _with_axis(x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+def with_axis(x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    """`x` and the checked axis. As in NumPy, None means axis 0 of the flattened `x`."""
     tensor = as_tensor(x)
     return (tensor.reshape(-1), 0) if axis is None else (tensor, as_axis(axis, tensor.ndim))
 
@@ -43,7 +44,7 @@ def _repeat_each(x: ArrayLike, counts: ArrayLike, axis: int | None, total: int) 
     It marks where each slice's copies end. The cumulative sum of the marks is then each result's source
     index: the counts [2, 1] give the marks [0, 0, 1] and the indices [0, 0, 1].
     """
-    tensor, along = _with_axis(x, axis)
+    tensor, along = with_axis(x, axis)
     ends = as_value(cumulative_sum(as_tensor(counts, i64)))
     marks = ops.stretched(ops.index_constant(0), (total + 1,))
     marks = ops.scatter(marks, ops.zeros_like(ends) + 1, ends, accumulate=True)
@@ -85,7 +86,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tens
         >>> ag.repeat([1, 2], [1, 3])
         Tensor([1, 2, 2, 2], dtype=int64)
     """
-    tensor, along = _with_axis(x, axis)
+    tensor, along = with_axis(x, axis)
     size = tensor.shape[along]
     if not own_dtype(repeats).is_integer and 0 not in shape_of(repeats):
         raise TypeError(f"the counts must be integers, not {own_dtype(repeats)}")

@@ -13,8 +13,8 @@ from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.cumulative import cumsum
 from agog.frontend.ops.math.elementwise import stop_gradient
 from agog.frontend.ops.math.transcendental import log
-from agog.frontend.ops.promotion import as_axis, as_shape, as_tensor, shape_of
-from agog.frontend.ops.random import key_source, randint, require_all, take_key
+from agog.frontend.ops.promotion import as_axis, as_shape, as_tensor, require, shape_of
+from agog.frontend.ops.random import key_source, randint, take_key
 from agog.frontend.ops.selection.indexing import take
 from agog.frontend.ops.selection.sorting import searchsorted, top_k
 from agog.frontend.science.sampling.noise import Noise
@@ -87,11 +87,9 @@ def _indices(key: Tensor, count: int, shape: Shape, replace: bool, p: ArrayLike 
     u = Noise(key, False, shape if replace else (count,)).uniform()
     if p is not None:
         weights = stop_gradient(as_tensor(p, f64))
-        require_all(
-            (weights >= 0) & (weights < math.inf), "`p` has a weight that is negative, infinite or NaN"
-        )
+        require((weights >= 0) & (weights < math.inf), "`p` has a weight that is negative, infinite or NaN")
         least = 1 if replace else math.prod(shape)
-        require_all(reductions.sum(weights > 0) >= least, "`p` has too few weights above 0")
+        require(reductions.sum(weights > 0) >= least, "`p` has too few weights above 0")
         if replace:
             totals = cumsum(weights / reductions.max(weights))  # It can neither overflow nor underflow.
             return searchsorted(totals, u * totals[-1])

@@ -15,8 +15,8 @@ from agog.frontend.ops.creation import ShapeLike, zeros
 from agog.frontend.ops.math import reductions
 from agog.frontend.ops.math.elementwise import abs, floor, minimum, sqrt, stop_gradient, where
 from agog.frontend.ops.math.transcendental import exp, log1p
-from agog.frontend.ops.promotion import as_tensor, own_dtype
-from agog.frontend.ops.random import draw_shape, key_source, require_all
+from agog.frontend.ops.promotion import as_tensor, own_dtype, require
+from agog.frontend.ops.random import draw_shape, key_source
 from agog.frontend.science.sampling.gammas import draw_gammas
 from agog.frontend.science.sampling.noise import Noise, open_uniform, threshold
 from agog.frontend.science.sampling.parameters import real
@@ -109,7 +109,7 @@ def _draw_poisson(noise: Noise, rate: Tensor) -> Tensor:
 
 def _checked(x: Tensor, is_valid: Tensor, problem: str) -> Tensor:
     """`x`, with a check. A GPU runs on after a check has failed, so there an invalid element becomes 1."""
-    require_all(is_valid, problem)
+    require(is_valid, problem)
     return where(is_valid, x, 1)
 
 
@@ -122,7 +122,7 @@ def _as_counts(counts: Tensor, dtype: DTypeLike | None) -> Tensor:
     if not (chosen.is_integer or chosen.is_float):
         raise TypeError(f"needs an integer or a real float dtype, not {chosen}")
     if chosen.is_integer and chosen.bits < 64:
-        require_all(counts <= chosen.limits[1], f"a draw does not fit {chosen}")
+        require(counts <= chosen.limits[1], f"a draw does not fit {chosen}")
     return as_tensor(counts, chosen)
 
 
