@@ -32,6 +32,7 @@ from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.frontend.staging.observing.unseen import home_of
 from agog.frontend.tensor import Array, Tensor
 from agog.frontend.tracing import location_of
+from agog.ir import ops
 from agog.runtime.bounded import Bounded
 from agog.runtime.context import context
 from agog.runtime.native.structs import Accessor, Test
@@ -104,6 +105,8 @@ class EagerCall:
             return
         if trace.created or trace.python_code or not _has_only_names(structure):
             return
+        if any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(body.graph)):
+            return  # Its derivative is Python that runs later, so no guard has seen what that reads.
         settle(footprint, trace)
         captures = [footprint.root(x, "a capture") for x in trace.captures()]
         found_again = [x.value for x in footprint.sources if footprint.known.get(id(x.value)) is not x]
@@ -166,7 +169,9 @@ def _has_only_names(x: Any) -> bool:
 
 
 def _would_hold_data(footprint: Footprint, found: Sequence[guards.Guard]) -> bool:
-    """Whether the guards keep a copy of an array, or an object that takes no weak reference."""
+    """Whether the guards keep a buffer, a copy of an array, or an object that takes no weak reference."""
+    if any(type(x.value) is memoryview for x in footprint.sources):
+        return True
     fixed = (x for x in footprint.sources if x.test is Test.SAME or (x.accessor is Accessor.ROOT and x.path))
     held = (x.value for x in fixed if not type(x.value).__weakrefoffset__ and not callable(x.value))
     return not all(map(is_plain, held)) or any(type(guard.key) is functools.partial for guard in found)

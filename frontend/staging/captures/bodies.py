@@ -72,6 +72,8 @@ class BodyStores:
                 source = self.footprint.read(holder, Accessor.ITEM, at, x, path)
                 if libraries.is_users(x):  # Its code and its cells are guarded when it runs.
                     source.test = Test.TYPE
+                    if id(x.__globals__) not in self.footprint.known:  # As a root, guards would keep it.
+                        self.footprint.assume(source, Accessor.ATTRIBUTE, "__globals__", "", x.__globals__)
             elif not is_plain(x) and not isinstance(x, Array):
                 self.footprint.root(x, path)
             expose(self.footprint, x)

@@ -72,6 +72,19 @@ def _guard_elements(footprint: Footprint, source: Source) -> None:
                 _guard_elements(footprint, mask)
 
 
+def read_buffer(footprint: Footprint, x: memoryview) -> None:
+    """Guard on the bytes of a `memoryview` from outside. It counts as a plain value, but they may change."""
+    sources = [each for each in footprint.sources if each.value is x]
+    if sources and not (edits := footprint.edits_of(x)).is_guarded and type(x.obj) is not bytes:
+        edits.is_guarded = True
+        for source in sources:
+            footprint.satisfies(source, functools.partial(_has_bytes, x.tobytes()))
+
+
+def _has_bytes(old: bytes, x: memoryview) -> bool:
+    return x.tobytes() == old
+
+
 def _store_all(footprint: Footprint, source: Source) -> None:
     """Add a store of the final elements, which must then be those of every call."""
     x, original = source.value, _original(footprint, source.value)

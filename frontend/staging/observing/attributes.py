@@ -27,7 +27,7 @@ from agog.frontend.staging.observing import assignments, containers
 from agog.frontend.staging.observing.assignments import is_settled, require_absent, runs_users_code
 from agog.frontend.staging.observing.escapes import Reader, escape, owner_of_attribute
 from agog.frontend.tensor import Array
-from agog.runtime.native.structs import Accessor
+from agog.runtime.native.structs import Accessor, Test
 
 # Attributes of a function that are not followed: `enter_function` guards what matters.
 _FUNCTION_PARTS = "__code__", "__closure__", "__globals__"
@@ -58,8 +58,15 @@ def enter_function(footprint: Footprint, function: FunctionType, first_argument:
             source, Accessor.ATTRIBUTE, "__closure__", source.path, function.__closure__
         )
         for number, cell in enumerate(function.__closure__):
-            if id(cell) not in footprint.known:
+            first = footprint.known.get(id(cell))
+            if first is None or _may_stop_sharing(source, first):  # A second source guards on the sharing.
                 footprint.assume(closure, Accessor.ITEM, number, function.__code__.co_freevars[number], cell)
+
+
+def _may_stop_sharing(function: Source, cell: Source) -> bool:
+    """Whether a later call could have a new function in place of either of the two that share this cell."""
+    other = cell.parent and cell.parent.parent
+    return function.test is Test.TYPE or (other is not None and other.test is Test.TYPE)
 
 
 def load_global(footprint: Footprint, space: dict[str, Any], name: str) -> After:

@@ -78,6 +78,8 @@ def _read(footprint: Footprint, x: Any, reader: Reader) -> Iterable[Any]:
                 footprint.arrays_given[source] += 1
             else:
                 arrays.read_all(footprint, source, may_change=reader is not Reader.AGOG)
+        case Kind.PLAIN if type(x) is memoryview and reader is not Reader.AGOG:
+            arrays.read_buffer(footprint, x)
         case Kind.METHOD:
             return _bound_object(footprint, x, reader)
         case Kind.OBJECT:

@@ -176,6 +176,8 @@ class Step:
             return None
         if not is_plain(key) and (source is None or not issubclass(type(x), MAPPINGS)):
             self._escape(Reader.BUILTIN, key)
+        if type(x) is memoryview:
+            arrays.read_buffer(footprint, x)
         if source is None or kind is Kind.FIXED:
             return None
         if kind not in (Kind.CONTAINER, Kind.NUMPY):

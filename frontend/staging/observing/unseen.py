@@ -40,6 +40,12 @@ NATIVE_PACKAGES = {
 # Python code that only moves values about, and so may be given stand-ins for numbers.
 COPYING_PACKAGES = {"collections", "copy", "dataclasses"}
 _WITHOUT_EFFECTS = {"agog", "numpy", *NATIVE_PACKAGES, *COPYING_PACKAGES}
+# The exceptions in agog and NumPy: the code that reads or changes the settings of the process or the thread.
+_STATEFUL_MODULES = (
+    *("agog.frontend.debugging", "agog.frontend.saving", "agog.frontend.settings"),
+    *("agog.runtime.executor", "agog.runtime.profiling"),
+)
+_NUMPY_SETTINGS = {"seterr", "geterr", "seterrcall", "set_printoptions", "get_printoptions", "setbufsize"}
 
 # Functions that depend on, or change, what is outside the process. None stands for a whole package.
 _IMPURE: dict[str, set[str] | None] = {
@@ -108,10 +114,19 @@ def is_clock(function: Any) -> bool:
 def check_call(footprint: Footprint, function: Any, args: list[Any]) -> None:
     """Refuse a call of a library's function whose result its arguments do not settle."""
     package, name = home_of(function), getattr(function, "__name__", "")
-    footprint.has_effects |= package not in _WITHOUT_EFFECTS or is_output(function)
+    module = str(function.__globals__.get("__name__")) if type(function) is FunctionType else ""
+    numpy_name = getattr(function, "__qualname__", "") if package == "numpy" else ""
+    uses_settings = module.startswith(_STATEFUL_MODULES) or numpy_name in _NUMPY_SETTINGS
+    footprint.has_effects |= package not in _WITHOUT_EFFECTS or is_output(function) or uses_settings
     is_random = package in ("numpy", "random", "_random")
     if is_random and (name == "SystemRandom" or (name in _GENERATORS and all(x is None for x in args))):
         footprint.refuse(f"calls {name}() with no seed, which later calls would not do again", _RANDOM)
+    elif numpy_name in ("sample", "ranf"):  # Unlike the other draws, they are no methods of the generator.
+        footprint.refuse(f"calls {name}, which draws random numbers that later calls would not", _RANDOM)
+    elif numpy_name == "seed":
+        footprint.run_once("seeds NumPy's global generator")
+    elif module == "agog.frontend.models.checkpoints" and name in ("save", "load"):
+        footprint.run_once(f"calls ag.{name}")
     elif package in THREAD_PACKAGES:
         footprint.run_once(THREADS)
     elif (package, name) == ("posix", "getpid"):

@@ -112,6 +112,26 @@ def test_a_fresh_function_is_not_taken_for_an_old_one_that_it_calls():
         assert_same_bits(ag.vmap(f)(X), f(X))
 
 
+def test_a_fresh_function_may_stop_sharing_a_cell_with_its_helper(traces):
+    helpers = []
+
+    def make(w):
+        helpers.append(lambda x: x * w)
+        return lambda: lambda x: helpers[0](x) + w
+
+    first, second = make(ag.asarray(2.0)), make(ag.asarray(5.0))
+    for f in first(), first(), second():
+        assert_same_bits(ag.vmap(f)(X), f(X))
+    assert len(traces) == 2
+
+
+def test_the_derivative_of_a_new_op_may_read_what_changes():
+    scale = [0.0]
+    double = ag.extend.primitive("reuse.double", derivative=lambda d, y, x: (d * scale[0],))(lambda x: x * 2)
+    for scale[0] in 1.0, 2.0:
+        assert_same_bits(ag.grad(lambda x: ag.vmap(double)(x).sum())(X), ag.full_like(X, scale[0]))
+
+
 def test_a_function_that_is_passed_keeps_its_identity():
     first, second = (lambda: None for _ in range(2))
     for passed in first, second:
@@ -172,6 +192,10 @@ def in_init_scope(log):
         lambda log: list(map(print, "a")),
         lambda log: logging.getLogger("vmap").debug("hello"),
         lambda log: time.sleep(0),
+        lambda log: np.seterr(),
+        lambda log: ag.clear_op_callbacks(),
+        lambda log: ag.debug.stats(),
+        lambda log: ag.async_wait(),
         lambda log: setattr(in_init_scope, "flag", True),
         in_init_scope,
     ],
@@ -202,6 +226,17 @@ def test_a_layer_may_change():
     for change in layer.train, layer.eval, lambda: setattr(layer[0], "bias", ag.Variable([5.0, 6.0])):
         change()
         np.testing.assert_allclose(ag.vmap(layer)(X), layer(X), rtol=1e-5)
+
+
+def test_globals_and_buffers_are_not_kept_alive():
+    space, data = {"ag": ag, "X": X, "w": ag.ones(2)}, bytearray(2)
+    exec("ag.vmap(lambda x: x * w)(X)", space)
+    reference = weakref.ref(space["w"])
+    ag.vmap(lambda x, view: x * len(view), (0, None))(X, memoryview(data))
+    del space
+    gc.collect()
+    data.append(0)  # It raises while a view of it is alive.
+    assert reference() is None
 
 
 def test_nothing_is_kept_alive():

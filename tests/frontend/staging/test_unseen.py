@@ -22,6 +22,7 @@ UNSEEN = {
     "rng.integers(100)": "changes rng, a Generator.*ag.random",
     "legacy.rand()": "changes legacy.*ag.random",
     "np.random.rand()": "changes .*ag.random",
+    "np.random.sample()": "calls sample.*ag.random",
     "np.random.default_rng().random()": "no seed.*ag.random",
     "random.random()": "calls random.*ag.random",
     "random.choice([1, 2])": "calls choice.*ag.random",
@@ -184,6 +185,23 @@ def test_a_buffer_is_a_run_time_argument():
     for data[0] in 1, 2, 3:
         assert f(data).tolist() == f(memoryview(data)).tolist() == [2 * data[0], 0]
     assert f.trace_count == 1
+
+
+@pytest.mark.parametrize("read", [lambda view: view[0], sum, lambda view: view.tolist()[0]])
+def test_a_captured_buffer_may_change(read):
+    view = memoryview(array.array("f", [0]))
+    f = ag.function(lambda x: x * read(view))
+    for view[0] in 1, 2:
+        assert f(X).tolist() == (X * view[0]).tolist()
+
+
+def test_seeding_numpy_and_loading_happen_on_each_call(tmp_path):
+    path = str(tmp_path / "w.npz")
+    seed, load = ag.function(lambda: np.random.seed(3)), ag.function(lambda: ag.load(path)["w"])
+    assert len({(seed(), np.random.rand()) for _ in range(2)}) == 1
+    for w in X, -X:
+        ag.save(path, {"w": w})
+        assert load().tolist() == w.tolist()
 
 
 @pytest.mark.slow
