@@ -31,7 +31,7 @@ _SMALL = 1 << 32
 
 
 def bounds_of(x: Any) -> Bounds:
-    """Those of a Python number, or of a tensor that stands for one."""
+    """The bounds of a Python number, or of a tensor that stands for one."""
     if type(x) is Tensor:
         found: Bounds = context.trace.numbers.bounds(x) or ANY
         return found

@@ -98,17 +98,17 @@ class Body(TracedBody):
         self._bounds: dict[Value, Any] = {}
         trace = functools.partial(self._trace, name, function, types, given, runs != "once")
         stores = self.stores = trace()
-        is_settled = runs == "once" or stores.are_settled(runs == "at least once")
+        is_repeatable = runs == "once" or stores.are_repeatable(runs == "at least once")
         self._stored = stores.tensors()
         # Only a second run shows whether it keeps its Variables. An outer `ag.function` makes its own.
         if self.trace.created and context.trace is None:
             if runs != "once" or not stores.any():
-                trace().are_settled(runs != "perhaps")
+                trace().are_repeatable(runs != "perhaps")
                 if self.trace.created:
                     raise lazy_state_error(name)
-        elif not is_settled:  # It may have filled a cache, and then does the same from now on.
+        elif not is_repeatable:  # It may have filled a cache, and then does the same from now on.
             first = self._outline()
-            if not (again := trace()).are_settled(True) or self._outline() != first:
+            if not (again := trace()).are_repeatable(True) or self._outline() != first:
                 again.undo()
                 raise stores.error()
 
@@ -302,7 +302,7 @@ def _structure(graph: Graph) -> Hashable | None:
 
 
 def _known(x: Array, input: Value) -> Value:
-    """A constant index stays one, so that a transform of the op alone still knows the length of a loop."""
+    """The input, or a constant if `x` is a constant index. Transforms then still know a loop's length."""
     symbol = symbol_of(x) if input.type == ops.INDEX else None
     number = symbol and ops.constant_value(symbol.value)
     return input if number is None else ops.index_constant(number)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 LEAST, GREATEST = -(1 << 63), (1 << 63) - 1
 MOST_STEPS = 1 << 53  # No loop runs for longer: it would take a month at the least.
-_STRIDE = 1 << 8  # What gains no more than this in a step is a counter.
+_STRIDE = 1 << 8  # An int that changes by no more than this in a step is taken for a counter.
 
 
 class Bounds(NamedTuple):

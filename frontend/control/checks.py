@@ -11,7 +11,7 @@ from agog.ir.graph import cursor
 
 
 def raise_if(flag: Tensor | bool, cls: type[BaseException], message: str, name: str = "raise") -> None:
-    """`name` is that of the op, for messages and profiles."""
+    """Emit a check that raises `cls(message)`. `name` is the op's, for messages and profiles."""
     if flag is False:
         return
     note_error(name, cls)

@@ -109,7 +109,7 @@ class LoopNumbers:
         return tensor
 
     def _find(self, x: object) -> _Number | None:
-        """A tensor that a tape was told to watch is no number any more."""
+        """The number that `x` stands for, if any. A tensor that a tape was told to watch stands for none."""
         if (number := self._numbers.get(id(x))) is None or not number.exact.dtype.is_inexact:
             return number
         alone = ((tape,) for tape in (*self._outer_tapes, *context.tapes))

@@ -70,7 +70,7 @@ class Transform:
 def call_transformed(
     f: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], has_floats: bool
 ) -> Any:
-    """Call the function that `grad` or its kin was given."""
+    """Call the function that `grad` or another transform was given."""
     outer = context.transform
     transform = context.transform = outer or Transform(sys._getframe())
     if is_first := has_floats and not context.has_floats:

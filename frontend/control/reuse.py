@@ -27,7 +27,7 @@ from agog.frontend.staging.captures.footprint import Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
 from agog.frontend.staging.captures.libraries import is_users
 from agog.frontend.staging.captures.notes import note_read
-from agog.frontend.staging.captures.prologue import leaf_type, settle
+from agog.frontend.staging.captures.prologue import add_final_guards, leaf_type
 from agog.frontend.staging.observing.observer import call_in_footprints
 from agog.frontend.staging.observing.unseen import home_of
 from agog.frontend.tensor import Array, Tensor
@@ -70,7 +70,10 @@ class EagerCall:
     def of(
         cls, name: str, f: Any, passed: list[Any], structure: tree.Structure, recipe: Hashable
     ) -> EagerCall | None:
-        """None if the call must be traced. The `recipe` has all else that its program depends on."""
+        """The call of `f` with the unmapped objects that are `passed`, or None if no trace may be reused.
+
+        `structure` is that of the arguments, and `recipe` has all else that the program depends on.
+        """
         if context.trace is not None or context.callbacks or context.shadows is not None:
             return None
         is_internal = _is_agogs_closure(f) and not hasattr(f, "__wrapped__")  # It may change its cells.
@@ -93,7 +96,7 @@ class EagerCall:
         return guards.NOTHING
 
     def observed(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call the function in its trace. It need not be the user's own, whose reads are seen anyway."""
+        """Call the function in its trace, and note what it reads, even if it is a layer or a library's."""
         result = call_in_footprints(stepping.current.stepper.footprints, f, args, kwargs)
         note_read(result)
         return result
@@ -107,10 +110,11 @@ class EagerCall:
             return
         if any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(body.graph)):
             return  # Its derivative is Python that runs later, so no guard has seen what that reads.
-        settle(footprint, trace)
+        add_final_guards(footprint, trace)
         captures = [footprint.root(x, "a capture") for x in trace.captures()]
         found_again = [x.value for x in footprint.sources if footprint.known.get(id(x.value)) is not x]
-        for function in filter(is_users, self._passed + found_again):  # The body can tell it from its like.
+        # The body got these functions as values, so it can tell them from others with the same code.
+        for function in filter(is_users, self._passed + found_again):
             footprint.pin(function)
         arrays = [x for x in footprint.sources if _is_array(x.value)]
         found, indices = footprint.guards(arrays)
@@ -131,7 +135,11 @@ def _is_agogs_closure(x: Any) -> bool:
 
 
 def _opened(x: Any, callees: list[Any], passed: list[Any], within: tuple[Any, ...]) -> Hashable:
-    """The outline of a wrapper such as `ag.grad(f)`, or None if it has state. It appends what that holds."""
+    """A key for the wrappers around a function, as in `ag.grad(partial(f, w))`. None if one has state.
+
+    What they wrap is appended to `callees`, and the arguments that they bind to `passed`. `within` has the
+    wrappers around `x`.
+    """
     if type(x) is functools.partial and (is_users(x.func) or home_of(x.func) == "agog"):
         passed += *x.args, *x.keywords.values()
         label, held = (len(x.args), *x.keywords), [x.func]
@@ -147,7 +155,7 @@ def _opened(x: Any, callees: list[Any], passed: list[Any], within: tuple[Any, ..
 
 
 def _label(x: Any) -> Hashable:
-    """What the key has for a given object. Guards test the rest."""
+    """The part of the key for one of the `given` objects. Guards test the rest."""
     if is_users(x):
         return id(x.__code__), id(x.__globals__)
     return id(x) if kind_of(x) is Kind.FIXED else None

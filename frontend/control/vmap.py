@@ -1,7 +1,7 @@
 """`ag.vmap`, with JAX's conventions.
 
-It traces the function on one slice, and `passes/batching` batches it. `reuse.py` spares an eager
-call the trace, if one like it has been made.
+It traces the function on one slice, and `passes/batching` batches that graph. An eager call first asks
+`reuse.py` for the program of an earlier call.
 """
 
 from __future__ import annotations
@@ -109,8 +109,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         tensors, sliced = [x for x, _ in batches.values()], tuple([axis for _, axis in batches.values()])
         forms = [(x._spec.type, leaves[at].__class__) for at, (x, _) in batches.items()]
         places, layout = tree.flatten(out_axes)
-        outline = *axes, *forms, *shared, layout, *map(repr, places)
-        eager = reuse.EagerCall.of("vmap", f, [*shared.values(), *others], structure, outline)
+        recipe = *axes, *forms, *shared, layout, *map(repr, places)
+        eager = reuse.EagerCall.of("vmap", f, [*shared.values(), *others], structure, recipe)
         if eager and (result := eager.repeated(tensors)) is not NOTHING:
             return result
 

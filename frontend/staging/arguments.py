@@ -19,7 +19,7 @@ from agog.frontend.dispatch.arguments import is_array_data
 from agog.frontend.dispatch.library import library
 from agog.frontend.dispatch.stand_ins import SCALAR, is_stand_in
 from agog.frontend.staging.captures.footprint import Footprint, path_of
-from agog.frontend.staging.captures.kinds import Kind, kind_of
+from agog.frontend.staging.captures.kinds import Kind, children_of, kind_of
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import containers
 from agog.frontend.staging.signature import BoundCall, is_passed
@@ -30,12 +30,6 @@ from agog.runtime.native.structs import Accessor, Test
 
 if TYPE_CHECKING:
     from agog.frontend.sizes.staged import CallSizes
-
-
-def _children(node: Any) -> tuple[Any, ...]:
-    kind = tree.node_type(type(node))
-    assert kind is not None
-    return tuple(kind.split(node)[0])
 
 
 def _data(node: Any) -> tuple[Any]:
@@ -107,7 +101,7 @@ class TracedArguments:
         copy = kind.join(kind.split(x)[1], children)
         if children or not isinstance(x, tuple):
             footprint.stand_ins[id(copy)] = copy, source
-            self._copies.append((self._name, x, copy, _children(copy), _data(copy)))
+            self._copies.append((self._name, x, copy, children_of(copy), _data(copy)))
         return copy
 
     def _stand_in(self, source: Source, is_keyed: bool) -> Any:
@@ -126,14 +120,14 @@ class TracedArguments:
 
     def _parts(self, source: Source, is_keyed: bool) -> Iterator[Source]:
         """The source of each child of a node. Unless the key has the node's structure, that is guarded."""
-        footprint, x, children = self._footprint, source.value, _children(source.value)
+        footprint, x, children = self._footprint, source.value, children_of(source.value)
         if not is_keyed and type(x) is dict:
             containers.read_keys(footprint, source, tuple(x))
         elif not is_keyed and (tree.is_registered(type(x)) or not isinstance(x, tuple | list)):
             footprint.require_equal(source, _data)
         accessor, keys = Accessor.ITEM, list[Any](range(len(children)))
         if tree.is_registered(type(x)):
-            source = footprint.derive(source, _children, children)
+            source = footprint.derive(source, children_of, children)
         elif isinstance(x, dict):
             keys = list(x)
         elif dataclasses.is_dataclass(x):
@@ -156,7 +150,10 @@ class TracedArguments:
         return from_numpy(source.value)
 
     def written(self, held: set[int]) -> set[str]:
-        """The arguments whose copies will not do. `held` has the ids of what the graph's Python keeps."""
+        """The arguments that the body must get uncopied, since it changed one or the graph keeps its copy.
+
+        `held` has the ids of the objects that callbacks and gradient rules keep.
+        """
         targets = {id(store.target) for store in self._footprint.stores}
         return {
             name
@@ -164,6 +161,6 @@ class TracedArguments:
             if (id(copy) in held and not isinstance(copy, tuple))
             or id(original) in targets
             or _data(copy) != data
-            or len(now := _children(copy)) != len(children)
+            or len(now := children_of(copy)) != len(children)
             or not all(map(operator.is_, now, children))
         }

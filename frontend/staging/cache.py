@@ -79,7 +79,10 @@ class TraceCache:
             if history.move(uncopied=call.numpy_integers):
                 self._owner._skip(*history.skipped())
                 continue
-            others, change = [*self._traces.get(_key(call), ()), *self._traces.get(_outline(call), ())], None
+            others, change = (
+                [*self._traces.get(_key(call), ()), *self._traces.get(_symbolic_key(call), ())],
+                None,
+            )
             for other in others:
                 if isinstance(outcome := other.match(call), Match):
                     return outcome
@@ -94,7 +97,7 @@ class TraceCache:
             self._owner._skip(*history.skipped())
         run.finish()
         history.changing |= run.footprint.updated_numbers
-        shared, fixed = run.sorted_arguments()
+        shared, fixed = run.classify_arguments()
         if history.move(by_path=shared, keyed=fixed):  # They have no leaves, so the trace still serves.
             self._owner._skip(*history.skipped())
             call = self.bind(args, kwargs, history.passing)
@@ -116,7 +119,7 @@ class TraceCache:
 
     def _run_for_any_size(self, call: BoundCall) -> Run | None:
         """Trace with a symbol for each size that may vary. None if none does, or the body needs ints."""
-        owner, key = self._owner, _outline(call)
+        owner, key = self._owner, _symbolic_key(call)
         if (changes := self._changes.get(hash(key))) is None:
             changes = self._changes[hash(key)] = Changes()
         changes.note(sizes := [size for x in call.leaves for size in x.shape])
@@ -154,7 +157,7 @@ class TraceCache:
         owner._note_trace(call, change, why if is_uncached else "")
         if match.read is None:
             return match
-        key, trace = (_key if match.trace.program.symbols is None else _outline)(call), match.trace
+        key, trace = (_key if match.trace.program.symbols is None else _symbolic_key)(call), match.trace
         old = self._traces.pop(key, [])
         alive = [each for each in old if not any(guard.is_dead for guard in each.guards)]
         kept = alive[: MAX_TRACES_PER_KEY - 1]
@@ -178,7 +181,7 @@ def _key(call: BoundCall) -> Hashable:
     return call.key, context.has_floats, *map(id, _listeners())
 
 
-def _outline(call: BoundCall) -> Hashable:
+def _symbolic_key(call: BoundCall) -> Hashable:
     """The key of a trace with symbolic sizes."""
     return "any size", without_sizes(_key(call))
 

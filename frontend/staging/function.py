@@ -238,8 +238,7 @@ def function(
     The staged function gives the results and has the effects of the plain one, or is refused with a
     `TraceError`. Only output, such as `print`, happens once for each trace. Tensors, and numbers that have
     been seen to change, are passed at run time. It is traced again for a new rank or dtype, for a size that
-    changes for the first time, and when
-    anything else that it read has changed.
+    changes for the first time, and when anything else that it read has changed.
 
     Args:
         fn: The function. Without it, `function` returns a decorator. If it is a module, the result still has

@@ -26,7 +26,7 @@ from agog.runtime.locations import user_location
 
 
 def call_converted(name: str, function: Callable[..., Any], given: Any, new: Any) -> Any:
-    """Call a function with the `(args, kwargs)` in `new`, where some `given` trees are copies."""
+    """Call a function with `new`, the converted copy of the `given` `(args, kwargs)`. Refuse lost writes."""
     originals = set(map(id, (*given[0], *given[1].values())))
     copies = [x for x in (*new[0], *new[1].values()) if id(x) not in originals]
     before, structure = tree.flatten(copies)
@@ -69,7 +69,7 @@ def call_as_python(
 
 
 def converting(is_enabled: bool) -> contextlib.AbstractContextManager[None]:
-    """A nested function has its own say on whether its control flow is converted."""
+    """Apply a nested function's own `convert` option while its body runs."""
     converter = context.trace.converter
     return contextlib.nullcontext() if converter is None else converter.enabled(is_enabled)
 

@@ -14,7 +14,7 @@ from agog.frontend.staging.captures import guards, libraries
 from agog.frontend.staging.captures.callbacks import may_read, reads_to_watch
 from agog.frontend.staging.captures.footprint import LOCK_OUTSIDE, Footprint
 from agog.frontend.staging.captures.kinds import Kind, is_plain, kind_of
-from agog.frontend.staging.captures.prologue import settle
+from agog.frontend.staging.captures.prologue import add_final_guards
 from agog.frontend.staging.captures.reach import Reach
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.captures.replay import Replay, is_traced
@@ -72,7 +72,7 @@ class Run:
         written: The arguments that the body must get uncopied. If there are any, the trace is of no use.
         kept_numbers: The paths of the numbers whose stand-ins a callback or a rule holds. It needs real ones.
         late_reads: The reads that a callback before them could make wrong.
-        would_repeat: Whether it made Variables, and left a state that passes its own guards.
+        would_repeat: Whether it made Variables, and its guards still hold, so a next run might make more.
         rules_see_stores: Whether a gradient rule in the graph could read what the body stores.
     """
 
@@ -138,7 +138,7 @@ class Run:
         return isinstance(guards.check(self.footprint.guards(())[0], self._call.values), list)
 
     def keep_lazy_state(self) -> None:
-        """Make the stores again that keep new Variables or say that they are made, but no others."""
+        """Redo only the stores that keep new Variables, or that set a flag such as `self.is_built`."""
         for store in self.footprint.stores:
             parts = list(reachable(self.footprint, store.arguments[-1:]))
             is_count = any(can_vary(current(x)) for x in store.arguments[-1:])
@@ -149,20 +149,21 @@ class Run:
     def finish(self) -> None:
         """Complete the footprint, and let go of the body's values.
 
-        A number that something still holds is pinned: it may be read when no line can be added for it.
+        A number that something still holds is pinned, since it may be used after the prologue is written.
         """
         footprint = self.footprint
-        settle(footprint, self.trace)
+        add_final_guards(footprint, self.trace)
         footprint.release()
         if footprint.program.survivors():
             gc.collect()
         for x in footprint.program.survivors():
             pinned(x)
 
-    def sorted_arguments(self) -> tuple[set[str], set[str]]:
-        """The arguments that are objects for which others would serve, and those that only they can be.
+    def classify_arguments(self) -> tuple[set[str], set[str]]:
+        """The names of the arguments to find by path from now on, and of those to keep in the key.
 
-        The latter are objects that hold Variables or whose identity mattered, and numbers that were pinned.
+        The first are objects that any other with the same contents could replace. The second are objects that
+        hold Variables or whose identity mattered, and numbers that were pinned.
         """
         tied, varying = set[Source](), set[Source]()
         for x in self.footprint.sources:

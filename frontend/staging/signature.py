@@ -222,7 +222,7 @@ class BoundCall:
         return tuple([x for name in static for x in (name, self.values[name])])
 
     def outline(self, name: str) -> tuple[int, dict[str, int]]:
-        """A hash of an argument but for its numbers and plain objects; and one of each number, by path."""
+        """A hash of an argument without its numbers and plain objects, and a hash of each number by path."""
         parts, numbers = [], {}
         for path, x in tree.with_paths(self.values[name], name):
             if can_vary(x) and not is_passed(x):

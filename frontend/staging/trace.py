@@ -171,7 +171,7 @@ class CachedTrace:
             return *shown, *outputs[self._shown :]
 
     def complete(self, entry: DispatchEntry, match: Match) -> bool:
-        """Make the program's entry for the fast path into the function's. False if there can be none now.
+        """Add the guards, prologue and replay to the program's fast-path entry. False if it cannot be used.
 
         The fast path's leaves are those of the call as written, the prologue's, the defaults', and the
         constants.

@@ -122,7 +122,7 @@ class BodyStores:
                 del final[place]
         return [store for store in stores if _place(store) in final]
 
-    def are_settled(self, surely_runs: bool) -> bool:
+    def are_repeatable(self, surely_runs: bool) -> bool:
         """Whether a second run of the body would read what this one did. Raises if a store cannot be kept."""
         for store in self._lasting():
             is_lazy_state = self._trace.created and not any(
@@ -162,5 +162,5 @@ def observed_late(trace: Trace, rule: Any, owner: TraceScope) -> Iterator[None]:
     stores = BodyStores(trace, [rule])
     with stores.observed(may_repeat=True):
         yield
-    stores.are_settled(surely_runs=False)
+    stores.are_repeatable(surely_runs=False)
     owner.add_guards(stores.guards())

@@ -180,13 +180,14 @@ class Footprint:
         self._found(source, value, can_vary=False).moving_key = moving_key
         return value
 
-    def note_read(self, source: Source, accessor: Accessor = Accessor.ITEM, key: Any = MISSING) -> None:
+    def note_late_read(self, source: Source, accessor: Accessor = Accessor.ITEM, key: Any = MISSING) -> None:
         """Note a read, whether or not it needs a guard, in case a callback before it writes there."""
         if self.callbacks:
             path = source.path if key is MISSING else path_of(source.path, accessor, key)
             self.late_reads.append(LateRead(source.value, accessor, key, path, user_location()))
 
     def satisfies(self, source: Source, test: Callable[[Any], bool]) -> None:
+        """Guard on a predicate of a source."""
         self.read(source, Accessor.CALL, test, True, source.path).about = show(source.value)
 
     def shown(self, source: Source) -> Any:
@@ -331,7 +332,7 @@ class Footprint:
         self.loans.clear()
 
     def rewind(self) -> None:
-        """This run is given up for another, which must draw the same numbers."""
+        """Put the random generators back, so that another run of the body draws the same numbers."""
         while self.rewinds:
             self.rewinds.pop()()
 

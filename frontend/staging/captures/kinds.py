@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.frontend import tree
 from agog.frontend.dispatch.host_numbers import HostNumber
 from agog.frontend.dispatch.stand_ins import StandIn
 from agog.frontend.dispatch.statics import METHODS
@@ -114,7 +115,7 @@ def is_plain(x: Any) -> bool:
 
 def is_plain_with_attributes(x: Any) -> bool:
     """Whether it is a plain value whose attributes may change, as those of an enum's member may."""
-    return kind_of(x) is Kind.PLAIN and not is_library_class(type(x)) and namespace(x) is not _NOTHING
+    return kind_of(x) is Kind.PLAIN and not is_library_class(type(x)) and namespace(x) is not _NO_NAMES
 
 
 def owner_of(method: Any) -> Any:
@@ -143,16 +144,16 @@ def namespace(x: Any) -> Mapping[str, Any]:
         if type(get := vars(cls).get("__getattribute__")) is types.WrapperDescriptorType:
             break
     if lookup(type(x), "__dict__") is MISSING and cls.__qualname__ != "_local":
-        return _NOTHING
+        return _NO_NAMES
     names: Mapping[str, Any] = get(x, "__dict__")  # type: ignore[misc]
     return names
 
 
-_NOTHING: Mapping[str, Any] = types.MappingProxyType({})
+_NO_NAMES: Mapping[str, Any] = types.MappingProxyType({})
 
 
 def holder_of(x: Any) -> Any:
-    """What the edits to the attributes of `x` are filed under, so that `vars(x)` shares them."""
+    """The key for edits to the attributes of `x`: its `__dict__`, if any, which `vars(x)` edits too."""
     return names if type(names := namespace(x)) is dict else x
 
 
@@ -173,6 +174,13 @@ def entries_of(container: Any) -> tuple[Any, ...]:
     base = base_of(container)
     items = tuple(base.__iter__(container))
     return (*items, *base.values(container)) if issubclass(base, MAPPINGS) else items
+
+
+def children_of(node: Any) -> tuple[Any, ...]:
+    """The children of a node of a tree."""
+    kind = tree.node_type(type(node))
+    assert kind is not None
+    return tuple(kind.split(node)[0])
 
 
 def put_back(names: dict[str, Any], name: str, old: Any) -> None:

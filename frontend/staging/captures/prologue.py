@@ -25,8 +25,8 @@ from agog.runtime.executor.futures import is_pending
 from agog.runtime.native.structs import Accessor, Test
 
 
-def settle(footprint: Footprint, trace: Trace) -> None:
-    """Add the conditions that only the whole run shows."""
+def add_final_guards(footprint: Footprint, trace: Trace) -> None:
+    """Add the guards that are known only once the body has ended, such as on a tensor that Python read."""
     for x, value in trace.concretized:
         if (source := footprint.known.get(id(x))) is None:
             continue
@@ -89,7 +89,10 @@ def _require_distinct(footprint: Footprint) -> None:
 
 
 def _look_up_moving_keys(footprint: Footprint) -> None:
-    """The host finds a tensor by a key that changes, unless guards need it too. Then the key is pinned."""
+    """Let the prologue make each look-up such as `batches[step]`, whose key changes between calls.
+
+    Guards run before the prologue, so if one needs the item too, the key is pinned instead.
+    """
     program = footprint.program
     guarded = {each for x in footprint.all_sources() for each in (x.parent, x.twin)}
     for x in footprint.sources:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from agog.frontend.dispatch.host_numbers import can_vary
-from agog.frontend.staging.captures.kinds import (
-    MISSING,
-)
+from agog.frontend.staging.captures.kinds import MISSING
 from agog.ir.graph import Location
 from agog.runtime.native.structs import Accessor, Test
 
@@ -77,9 +75,9 @@ class Edits:
     holder: Any
     keys: set[Any] = field(default_factory=set)  # those that it stored, or that are guarded already
     original: Any = None  # the entries of a container, or a copy of an array, from before any store
-    is_guarded: bool = False  # All that matters of the holder is, as it was before the call.
+    is_guarded: bool = False  # Guards cover the whole holder, as it was before the call.
     has_loans: bool = False  # Some of its numbers may be passed at run time, and so are not guarded.
     appended: int = 0
     is_rearranged: bool = False  # It is not known which of the original entries are left, or where.
     moving_keys: list[Any] = field(default_factory=list)
-    may_change_unseen: bool = False
+    may_change_unseen: bool = False  # Code that is not observed may edit it, so it is compared at the end.

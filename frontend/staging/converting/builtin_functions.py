@@ -107,7 +107,7 @@ def _hypot(*sides: Tensor) -> Tensor:
 
 
 def _integer(rounded: Callable[[Tensor], Tensor] | None, x: Any) -> Tensor:
-    """With no function to round it, a float is cut towards zero."""
+    """`int(rounded(x))`. With no function to round it, a float is cut towards zero."""
     number = as_number(x, "int()")
     if number.dtype.kind in "bi":
         result: Tensor = number if number.dtype is i64 else +number
@@ -169,7 +169,7 @@ def look_up(table: Sequence[Any], index: Any) -> Any:
 
 
 def _quantified(builtin: Any, *args: Any) -> Any:
-    """`any` or `all`, of items that are all there."""
+    """`any` or `all`, of a vector or of a list or tuple with traced items."""
     items: Any = as_tensor(args[0]) if len(args) == 1 else None
     if is_run_time(items) and items.ndim == 1:
         return truth(getattr(items, builtin.__name__)())
@@ -179,7 +179,7 @@ def _quantified(builtin: Any, *args: Any) -> Any:
 
 
 def item(x: Any) -> Any:
-    """As in eager code, it asks for a constant."""
+    """`x.item()`. As in eager code, no gradient flows through it."""
     with context.scope({"is_muted": True}):
         return as_number(elementwise.stop_gradient(x), "item()", ValueError)
 

@@ -15,7 +15,7 @@ from agog.frontend.staging.observing.attributes import ORIGINAL
 from agog.runtime.bounded import Bounded
 from agog.runtime.python.stepping import at_full_speed
 
-STATEMENTS = f"{__package__}.statements"
+STATEMENTS_MODULE = f"{__package__}.statements"
 
 _TESTS = {
     number
@@ -30,7 +30,7 @@ _codes: Bounded[int, tuple[CodeType, CodeType | str]] = Bounded(4096)
 
 
 def converted(function: Any, reasons: dict[CodeType, str]) -> Any:
-    """The callable itself, if it has nothing to convert. `reasons` gets those of the failures."""
+    """The converted form of a callable, or else the callable itself. `reasons` gets why code was left."""
     cls = type(function)
     if cls is FunctionType:
         return _function(function, reasons) if is_users(function) else function
@@ -87,7 +87,7 @@ def _code(code: CodeType, space: dict[str, Any]) -> CodeType | str:
     from agog.frontend.staging.converting.syntax.rewriting import converted_code
 
     try:
-        new = converted_code(code, space, importlib.import_module(STATEMENTS))
+        new = converted_code(code, space, importlib.import_module(STATEMENTS_MODULE))
     except UnconvertibleError as error:
         return str(error)
     except RecursionError:

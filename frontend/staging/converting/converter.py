@@ -37,7 +37,7 @@ class Rolled(NamedTuple):
 
 
 class Converter:
-    """The observer, the statements and agog's own transforms all ask it what to do.
+    """Decides what is converted and which loops roll. The observer and the converted statements call it.
 
     Attributes:
         may_start_again: Whether the body can be run again. If not, no loop with Python bounds is rolled.
@@ -54,7 +54,7 @@ class Converter:
         inner_ops: How many ops its regions have.
         updates: How many assignments into tensors and arrays it has made, and loops it has rolled or called.
         choices: After a run, the joined tensors that may be the caller's own objects, by id.
-        has_unsettled: Whether some variable may hold an `Unsettled`.
+        has_unsettled: Whether some variable may be unset, or have no one type: see `Unsettled`.
         late_errors: For each exception that is to be made when the function runs, by id: it, and its maker.
     """
 
@@ -108,7 +108,7 @@ class Converter:
         )
 
     def retreats(self) -> bool:
-        """The run has failed. Choose loops to unroll, if that might help."""
+        """After a failed run, choose loops to unroll. Returns whether another run might succeed."""
         if len(self.written_arrays) + len(self.folded) > self._before[2]:
             return True
         if len(self.unrolled) == self._before[1]:
@@ -243,6 +243,7 @@ class Converter:
             instructions.substitute(self, frame, instruction)
 
     def after_load(self, frame: FrameType, offset: int) -> None:
+        """If a variable that holds an `Unsettled` has just been loaded, put its value on the stack."""
         if found := after_loads(frame.f_code).get(offset):
             from agog.frontend.staging.converting.paths.values import Unsettled
 

@@ -26,7 +26,7 @@ class Fork:
     """A test whose first path is running. Call `turn` when that ends, and `join` when the second does."""
 
     def __init__(self, flag: Tensor, site: Site, frame: FrameType | None) -> None:
-        self._site, self._result, self._values = site, Result(), list[Any]()
+        self._site, self._result = site, Result()
         numbers, self._shown = context.trace.numbers, flag
         self._flag, self._is_data = numbers.exact(flag), numbers.bounds(flag).is_data
         self._regions = [Region(site, frame)]
@@ -41,7 +41,7 @@ class Fork:
         return region
 
     def turn(self, frame: FrameType | None, error: BaseException | None, value: Any = NOTHING) -> None:
-        """If the first path raises, the second needs no region: all that follows is on it."""
+        """End the first path and start the second. If the first raises, the second needs no region."""
         first = self._close(error, value)
         if error is None:
             self._regions.append(Region(self._site, frame))
@@ -54,7 +54,7 @@ class Fork:
         self._emit(Joined({}), [_raising(first, error), second], [{}, {}])
 
     def join(self, error: BaseException | None, value: Any = NOTHING) -> Any:
-        """Returns the value of the expression. An `error` of the second path is raised if the first did."""
+        """End the second path, and return the value of the expression. It raises if both paths did."""
         if not self._regions:
             if error is not None:
                 raise error

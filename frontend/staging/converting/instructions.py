@@ -21,7 +21,7 @@ from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.errors import TraceError
 from agog.frontend.staging.captures.kinds import Kind, kind_of, lookup
 from agog.frontend.staging.captures.libraries import is_users
-from agog.frontend.staging.converting.callees import STATEMENTS
+from agog.frontend.staging.converting.callees import STATEMENTS_MODULE
 from agog.frontend.staging.observing import steps, unseen
 from agog.frontend.staging.observing.known_calls import is_among
 from agog.frontend.tensor import Array, Tensor
@@ -30,7 +30,7 @@ from agog.runtime.python.calls import callee_of, callee_position
 from agog.runtime.python.frames import NULL, Frame
 from agog.runtime.python.instructions import Instruction
 
-_OWN = {STATEMENTS, f"{__package__}.branches", f"{__package__}.loops"}
+_OWN = {STATEMENTS_MODULE, f"{__package__}.branches", f"{__package__}.loops"}
 _ON_NUMBERS = {
     id(x) for x in (int, float, complex, bool, round, pow, range, len, min, max, any, all, Array.item)
 }
@@ -192,6 +192,7 @@ def _guard_joined(converter: Any, instruction: Instruction, operands: list[Any])
 
 
 def _telling_use(frame: Frame, instruction: Instruction, operands: list[Any]) -> str | None:
+    """Words for the instruction, if it could tell a traced number from a Python one, as a dict key could."""
     first = operands[0]
     match instruction.kind:
         case "format" | "operate" if instruction.kind == "format" or type(first) is str:

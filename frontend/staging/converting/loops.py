@@ -1,10 +1,10 @@
 """`Loop`: decides, step by step, how a converted `for` or `while` runs.
 
-What it loops over                          How it runs
-A run-time length, or a traced test         Rolled into a loop of the IR (`rolling.py`), or refused
-More than `MOST_UNROLLED` steps             Rolled if it can be, perhaps after a step or two in Python
+What it loops over                           How it runs
+A run-time length, or a traced test          Rolled into a loop of the IR (`rolling.py`), or refused
+More than `MOST_UNROLLED` steps              Rolled if it can be, perhaps after a step or two in Python
 Fewer, that are long and assign into arrays  Likewise
-Anything else                               In Python. After a traced `break`, each step is under a branch
+Anything else                                In Python. After a traced `break`, each step is under a branch
 
 A run-time loop whose first step changes a variable's type has that step *peeled*: it runs apart, and both it
 and the rolled rest are under a branch on whether there is any step.
@@ -187,9 +187,8 @@ class Loop:
         return self._roll(going, frame, is_attempt=True)
 
     def _roll(self, going: Any, frame: FrameType, **how: bool) -> Rolling:
-        from agog.frontend.staging.converting.rolling import (
-            Rolling,  # A trace whose loops all unroll needs none.
-        )
+        # Imported here, since a trace whose loops all unroll does not need it.
+        from agog.frontend.staging.converting.rolling import Rolling
 
         return Rolling(self._site, frame, self._rows, self._position, going, **how)
 

@@ -285,8 +285,11 @@ class Rolling:
         return True
 
     def _emit(self, contents: list[Array], items: list[TensorType], is_counted: bool) -> list[Tensor]:
-        """The loop's state is the carried leaves, the tensors that it assigns into, a stack for each leaf of
-        the `items` that it appends, and its Variables. The results have the stacks' rows in their place."""
+        """Emit the loop, and return its results, with the rows of each stack in that stack's place.
+
+        Its state is the carried leaves, the tensors that it assigns into, a stack for each leaf of the
+        `items` that it appends, and its Variables.
+        """
         stacks = [ops.stacked(type, self._count or 0) for type in items]
         end = len(self._joined.leaf_types()) + len(contents)
         region, count, writes = self._region, len(self._joined.leaf_types()), Writes(self._region)

@@ -99,7 +99,7 @@ def _store_all(footprint: Footprint, source: Source) -> None:
 def follows_writes(footprint: Footprint, x: np.ndarray[Any, Any]) -> bool:
     """Whether the body has written elements that it now reads. If so, the trace is guarded on all of them."""
     if (source := footprint.known.get(id(x))) is not None:
-        footprint.note_read(source)
+        footprint.note_late_read(source)
     if not any(np.shares_memory(x, write.region) for write in footprint.array_writes):
         changed = (each.holder for each in footprint.edits.values() if each.may_change_unseen)
         return any(

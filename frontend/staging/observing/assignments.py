@@ -27,7 +27,7 @@ from agog.runtime.native.structs import Accessor
 _Setters: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
 
 
-def is_settled(footprint: Footprint, x: Any, name: str) -> bool:
+def needs_no_guard(footprint: Footprint, x: Any, name: str) -> bool:
     """Whether the body has stored the attribute, or it is guarded already."""
     if _has_edit(footprint, holder_of(x), name):
         return True
@@ -88,7 +88,7 @@ def store(footprint: Footprint, x: Any, name: str, value: Any, by: type | None =
         return None
     if kind_of(x) is Kind.CONTAINER and lookup(cls, special) is lookup(cls, special.replace("attr", "item")):
         return containers.store(footprint, source, name, value)
-    if value is MISSING and not is_settled(footprint, x, name):
+    if value is MISSING and not needs_no_guard(footprint, x, name):
         footprint.read(source, Accessor.ATTRIBUTE, name)
     setters = (setattr, delattr) if by is None else (by.__setattr__, by.__delattr__)
     return _storing(footprint, x, name, value, setters, f"{source.path}.{name}")

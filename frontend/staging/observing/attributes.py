@@ -24,7 +24,7 @@ from agog.frontend.staging.captures.kinds import (
 from agog.frontend.staging.captures.libraries import Watched, is_library_class, is_users, package_of
 from agog.frontend.staging.captures.records import Source
 from agog.frontend.staging.observing import assignments, containers
-from agog.frontend.staging.observing.assignments import is_settled, require_absent, runs_users_code
+from agog.frontend.staging.observing.assignments import needs_no_guard, require_absent, runs_users_code
 from agog.frontend.staging.observing.escapes import Reader, escape, owner_of_attribute
 from agog.frontend.tensor import Array
 from agog.runtime.native.structs import Accessor, Test
@@ -80,7 +80,7 @@ def load_global(footprint: Footprint, space: dict[str, Any], name: str) -> After
 def load_cell(footprint: Footprint, cell: CellType) -> After:
     if (source := footprint.known.get(id(cell))) is None:
         return None
-    footprint.note_read(source, Accessor.CELL)
+    footprint.note_late_read(source, Accessor.CELL)
     is_stored = id(cell) in footprint.edits and footprint.edits[id(cell)].keys
     return None if is_stored else footprint.expect(source, Accessor.CELL, None)
 
@@ -98,8 +98,8 @@ def load(footprint: Footprint, x: Any, name: str) -> After:
     if issubclass(cls, ModuleType):
         return _load_from_module(footprint, x, name)
     if (source := footprint.source_of(x)) is not None:
-        footprint.note_read(source, Accessor.ATTRIBUTE, name)
-    if name == "__class__" or is_settled(footprint, x, name) or is_users(lookup(cls, "__getattribute__")):
+        footprint.note_late_read(source, Accessor.ATTRIBUTE, name)
+    if name == "__class__" or needs_no_guard(footprint, x, name) or is_users(lookup(cls, "__getattribute__")):
         return None
     if issubclass(cls, type):
         return (
@@ -142,7 +142,7 @@ def _is_a_librarys_method(x: Any) -> bool:
 def load_directly(footprint: Footprint, source: Source, name: str) -> After:
     """`object.__getattribute__(x, name)`, from a class that overrides that method."""
     x = source.value
-    if is_settled(footprint, x, name) or runs_users_code(lookup(type(x), name), "fget", "__get__"):
+    if needs_no_guard(footprint, x, name) or runs_users_code(lookup(type(x), name), "fget", "__get__"):
         return None
     return footprint.expect(source, Accessor.CALL, _direct_getter(name), f"{source.path}.{name}")
 

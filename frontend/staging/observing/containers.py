@@ -52,7 +52,7 @@ def read_all(footprint: Footprint, source: Source, may_change: bool = False) -> 
     if may_change and not edits.may_change_unseen and base_of(x) not in (tuple, frozenset, MAPPINGS[1]):
         edits.may_change_unseen = True
         footprint.at_end.append(functools.partial(_store_all, footprint, source))
-    footprint.note_read(source)
+    footprint.note_late_read(source)
     if edits.is_guarded:
         return
     edits.is_guarded, entries = True, edits.original or ()
@@ -137,9 +137,9 @@ def refill(container: Any, *entries: Any) -> None:
         (base.update if base is set else base.extend)(container, entries)
 
 
-def _is_settled(footprint: Footprint, source: Source, key: Any = MISSING) -> bool:
+def _needs_no_guard(footprint: Footprint, source: Source, key: Any = MISSING) -> bool:
     """Whether reading this item, or the length, needs no further guard. It may guard the whole container."""
-    footprint.note_read(source, Accessor.ITEM, key)
+    footprint.note_late_read(source, Accessor.ITEM, key)
     edits = footprint.edits.get(id(source.value))
     if edits is None:
         return False
@@ -159,7 +159,7 @@ def _is_hashable(key: Any) -> bool:
 
 
 def length(footprint: Footprint, source: Source) -> After:
-    if _is_settled(footprint, source):
+    if _needs_no_guard(footprint, source):
         return None
     added = edits.appended if (edits := footprint.edits.get(id(source.value))) else 0
     found: Any = footprint.expect(source, Accessor.LENGTH, None)
@@ -169,13 +169,13 @@ def length(footprint: Footprint, source: Source) -> After:
 def test(footprint: Footprint, source: Source) -> None:
     """The body asks whether a container is empty."""
     edits = footprint.edits.get(id(source.value))
-    if not _is_settled(footprint, source) and not (edits and edits.appended):
+    if not _needs_no_guard(footprint, source) and not (edits and edits.appended):
         footprint.read(source, Accessor.CALL, bool, path=f"bool({source.path})")
 
 
 def contains(footprint: Footprint, source: Source, key: Any) -> bool:
     """Guard on whether a dict or a set has a key. Returns whether it has, by a guard that was needed."""
-    if not _is_hashable(key := fixed_key(footprint, key)) or _is_settled(footprint, source, key):
+    if not _is_hashable(key := fixed_key(footprint, key)) or _needs_no_guard(footprint, source, key):
         return False
     return footprint.read(source, Accessor.CONTAINS, key).value is True
 
@@ -202,7 +202,9 @@ def load(footprint: Footprint, source: Source, key: Any) -> After:
         elif index < 0 or index >= len(x) - edits.appended:
             read_all(footprint, source)
             return None
-    return None if _is_settled(footprint, source, index) else footprint.expect(source, Accessor.ITEM, index)
+    return (
+        None if _needs_no_guard(footprint, source, index) else footprint.expect(source, Accessor.ITEM, index)
+    )
 
 
 def _load_value(footprint: Footprint, source: Source, key: Any) -> After:
@@ -210,7 +212,9 @@ def _load_value(footprint: Footprint, source: Source, key: Any) -> After:
     if not _is_hashable(key):
         return None
     if type(x) is dict:
-        return None if _is_settled(footprint, source, key) else footprint.expect(source, Accessor.ITEM, key)
+        return (
+            None if _needs_no_guard(footprint, source, key) else footprint.expect(source, Accessor.ITEM, key)
+        )
     if contains(footprint, source, key):
         return footprint.expect(source, Accessor.ITEM, key)
     if issubclass(type(x), collections.defaultdict) and not dict.__contains__(x, key):

@@ -140,7 +140,7 @@ def _identity(footprint: Footprint, call: Call) -> None:
 
 
 def again(footprint: Footprint, source: Source, name: str, args: list[Any]) -> After:
-    """A method that only looks something up, so that a guard can call it again."""
+    """Guard on the result of a method that only looks something up, by calling it again."""
     key = operator.methodcaller(name, *containers.fixed_key(footprint, tuple(args)))
     return footprint.expect(source, Accessor.CALL, key, f"{source.path}.{name}(...)")
 

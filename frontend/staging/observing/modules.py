@@ -22,7 +22,7 @@ def watch(footprint: Footprint, x: Watched) -> None:
     if source is None:
         return
     for name in x._watched() if footprint.callbacks else ():
-        footprint.note_read(source, Accessor.ATTRIBUTE, name)
+        footprint.note_late_read(source, Accessor.ATTRIBUTE, name)
     if (edits := footprint.edits_of(x)).is_guarded:
         return
     edits.is_guarded = True

@@ -167,7 +167,7 @@ class Observer:
 
 
 def _finish(frame: Frame, instruction: Instruction, afters: list[Callable[[Any], Any]]) -> None:
-    """Give the result of an instruction to those who wait for it, and put their answer in its place."""
+    """Call the `afters` with the result of an instruction. Each may return a value to replace it."""
     position = -instruction.operands if instruction.kind == "load_global" else -1
     for after in afters:
         if instruction.kind in _NO_RESULT or instruction.kind == "load_method":

@@ -28,7 +28,7 @@ def take(footprint: Footprint, x: Any) -> None:
 
 
 def observe(footprint: Footprint, given: Call, call: Call) -> None:
-    """A call into `threading`, `queue` or their kin. It is `given` as written, and `call` once resolved."""
+    """A call into `threading`, `queue` or the like. It is `given` as written, and `call` once resolved."""
     name, args = getattr(call.function, "__name__", ""), call.args
     if name in ("__enter__", "acquire") and len(args) == 1:
         take(footprint, args[0])

@@ -213,7 +213,7 @@ def _state_without_caches(x: Any, names: set[str]) -> bytes | None:
 
 
 def use(footprint: Footprint, source: Source) -> None:
-    """Code that is not observed gets an object of another library."""
+    """Guard on the pickle of another library's object, which code that is not observed is about to get."""
     x, edits = source.value, footprint.edits_of(source.value)
     footprint.has_effects = True
     if edits.is_guarded or is_output(x) or type(x) in LOCKS:

@@ -12,10 +12,10 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from agog.frontend import tree
 from agog.frontend.dispatch.views import NumpyArguments, Stale, make_stale, stands_for_numpy
 from agog.frontend.dispatch.writes import require_own
 from agog.frontend.errors import TraceError
+from agog.frontend.staging.captures.kinds import children_of
 from agog.frontend.tensor import Array
 from agog.frontend.tracing import Symbol
 from agog.runtime.context import context
@@ -37,17 +37,13 @@ class _Container(NamedTuple):
     """A container that must go on holding these `items`. `what` names its variable and the statement."""
 
     node: Any
-    items: list[Any]
+    items: tuple[Any, ...]
     what: str
 
 
-def _items_of(node: Any) -> list[Any]:
-    kind = tree.node_type(type(node))
-    assert kind is not None
-    return list(kind.split(node)[0])
-
-
 class Aliases:
+    """The tensors that may be one object, and the containers that must not change, in one run of a body."""
+
     def __init__(self) -> None:
         self._others: dict[int, dict[int, Array]] = {}  # symmetric, by id
         self._containers: dict[int, _Container] = {}
@@ -86,7 +82,7 @@ class Aliases:
 
     @staticmethod
     def may_lose(x: Array) -> None:
-        """`x` may be the cell of an array of NumPy's own."""
+        """A write may miss `x`. Tell the shadows, in case it holds the elements of a NumPy array."""
         if (shadows := context.trace.outermost.own_shadows) is not None:
             shadows.may_lose(x)
 
@@ -119,14 +115,14 @@ class Aliases:
 
     def freeze(self, nodes: Iterable[Any], what: str) -> None:
         for node in nodes:
-            self._containers.setdefault(id(node), _Container(node, _items_of(node), what))
+            self._containers.setdefault(id(node), _Container(node, children_of(node), what))
 
     def is_frozen(self, node: object) -> bool:
         return id(node) in self._containers
 
     def check_containers(self) -> None:
         for node, items, what in list(self._containers.values()):
-            if len(now := _items_of(node)) != len(items) or not all(map(operator.is_, now, items)):
+            if len(now := children_of(node)) != len(items) or not all(map(operator.is_, now, items)):
                 cls = type(node).__name__
                 raise TraceError(
                     f"{what} is one of several {cls}s, and one of those is changed afterwards. The change "
@@ -134,5 +130,5 @@ class Aliases:
                 )
 
     def accept_containers(self) -> None:
-        """The stores of a region have been undone."""
-        self._containers = {at: x._replace(items=_items_of(x.node)) for at, x in self._containers.items()}
+        """Take the containers' items as they are now, after a region's stores have been undone."""
+        self._containers = {at: x._replace(items=children_of(x.node)) for at, x in self._containers.items()}

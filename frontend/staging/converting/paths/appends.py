@@ -37,7 +37,7 @@ MOST_LEAVES = 32  # in all the items of one step
 
 
 class Appends:
-    """It raises a TraceError if the loop must unroll.
+    """The items that one step appends. Making one raises a TraceError if the loop must unroll.
 
     Attributes:
         are_carried: Whether the loop's variables hold an item from one step to the next.

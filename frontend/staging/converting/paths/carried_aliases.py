@@ -26,7 +26,7 @@ from agog.frontend.tensor import Array
 
 
 class CarriedAliases:
-    """The tensors are numbered in the order in which they are carried.
+    """The aliases among a loop's tensors, which are numbered in the order in which they are carried.
 
     `first` has the values before the loop, `head` those that its body found, and `last` those that it left.
     """
@@ -80,6 +80,7 @@ class CarriedAliases:
         return self._before[number] | self._outside[number]
 
     def _spreads(self) -> bool:
+        """Propagate the aliases through one more step of the loop. Returns whether any is new."""
         size = len(self._pairs) + sum(map(len, self._outside))
         flowing = [(i, sources) for i, sources in enumerate(self._sources) if sources]
         for i, sources in flowing:
@@ -99,7 +100,7 @@ class CarriedAliases:
         return [k for k, x in enumerate(self._heads) if id(x) in self._region.touched]
 
     def check(self) -> None:
-        """Call it once the region has its outputs."""
+        """Refuse a write that would miss an alias. The region must have its outputs by now."""
         region, graph = self._region, self._region.trace.graph
         operands = {*graph.outputs, *(x for op in graph.ops for x in op.operands)}
         inputs = dict(zip(map(id, region.trace.arguments), graph.inputs, strict=False))

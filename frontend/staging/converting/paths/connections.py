@@ -24,7 +24,7 @@ Statements = Mapping[tuple[str, int], int]
 def partly_connected(
     block: Sequence[Operation], sources: Sequence[Value], targets: Sequence[Value], statements: Statements
 ) -> list[int]:
-    """The positions of those sources. `block` has the ops that the tape may have recorded."""
+    """The positions of the sources that reach the targets on only some paths through the ops in `block`."""
     seeds: dict[Value, int] = {}
     for at, source in enumerate(sources):
         for x in _versions(source):
@@ -46,7 +46,11 @@ def _union(masks: Iterable[int]) -> int:
 
 
 class _Masks:
-    """Through the `statements` a source must reach a value on every path, and through others on any."""
+    """Finds which sources reach each value.
+
+    Through one of the `statements`, a source must reach it on every path. Through any other branch or loop,
+    one path is enough.
+    """
 
     def __init__(self, statements: Statements) -> None:
         self._statements = statements

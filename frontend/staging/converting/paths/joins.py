@@ -32,7 +32,7 @@ Values = Mapping[Place, Any]
 
 
 def readable(place: Place, x: Any) -> Any:
-    """The function's result is read only on a path that has set it."""
+    """`x`, or NOTHING for a result that is unset. The result is read only on a path that has set it."""
     return NOTHING if x is UNSET and place.name == RESULT else x
 
 

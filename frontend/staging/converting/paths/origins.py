@@ -50,7 +50,7 @@ class Choice(NamedTuple):
 
 
 class Origins:
-    """Its tables go by the id of an `identity`."""
+    """The origins and the tags of one run of a body. Each table's key is the id of an `identity`."""
 
     def __init__(self) -> None:
         self._origins: dict[int, Origin] = {}

@@ -82,7 +82,7 @@ def variables_of(frame: FrameType | None) -> dict[str, Place]:
 
 
 class Region(TracedBody):
-    """It is open from when it is made. With no `frame`, it is for an expression, which sets no variable.
+    """One path, which is open once it is made. With no `frame` it is an expression, and sets no variable.
 
     Attributes:
         what: The statement, for messages.
@@ -91,7 +91,7 @@ class Region(TracedBody):
         appends: Its appends to lists, if it is an attempt. In any other region they are refused.
         touched: The ids of the tensors and Variables that it wrote or made stale.
         spoilt: The tensors from outside it that it made stale.
-        woken: The shadows of NumPy's arrays from outside it that took their places while it ran.
+        woken: The shadows that became live while it ran, for NumPy arrays from outside it.
     """
 
     def __init__(self, site: Site, frame: FrameType | None, is_attempt: bool = False) -> None:

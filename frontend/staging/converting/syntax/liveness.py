@@ -34,7 +34,7 @@ def _bound_by(target: ast.AST) -> set[str]:
 class _Liveness:
     """Each method takes what is `live` after a statement, and gives what is live before it.
 
-    `always` is what an exception, or a closure, could lead to a read of.
+    `always` has the variables that an exception handler or a closure could read at any point.
     """
 
     def __init__(self) -> None:
