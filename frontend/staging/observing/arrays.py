@@ -72,6 +72,19 @@ def _guard_elements(footprint: Footprint, source: Source) -> None:
                 _guard_elements(footprint, mask)
 
 
+def read_buffer(footprint: Footprint, x: memoryview) -> None:
+    """Guard on the bytes of a `memoryview` from outside. It counts as a plain value, but they may change."""
+    sources = [each for each in footprint.sources if each.value is x]
+    if sources and not (edits := footprint.edits_of(x)).is_guarded and type(x.obj) is not bytes:
+        edits.is_guarded = True
+        for source in sources:
+            footprint.satisfies(source, functools.partial(_has_bytes, x.tobytes()))
+
+
+def _has_bytes(old: bytes, x: memoryview) -> bool:
+    return x.tobytes() == old
+
+
 def _store_all(footprint: Footprint, source: Source) -> None:
     """Add a store of the final elements, which must then be those of every call."""
     x, original = source.value, _original(footprint, source.value)
@@ -86,7 +99,7 @@ def _store_all(footprint: Footprint, source: Source) -> None:
 def follows_writes(footprint: Footprint, x: np.ndarray[Any, Any]) -> bool:
     """Whether the body has written elements that it now reads. If so, the trace is guarded on all of them."""
     if (source := footprint.known.get(id(x))) is not None:
-        footprint.note_read(source)
+        footprint.note_late_read(source)
     if not any(np.shares_memory(x, write.region) for write in footprint.array_writes):
         changed = (each.holder for each in footprint.edits.values() if each.may_change_unseen)
         return any(
