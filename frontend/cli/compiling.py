@@ -40,7 +40,7 @@ def prepared(options: Namespace, watch: Watcher | None = None) -> tuple[Graph, b
         load(module)
     passes = [_pass(str(name)) for name in listed(options.passes)]
     graph, text = read_graph(options.file)
-    if sizes_in(graph) and (passes or getattr(options, "emit", "a page") is not None):
+    if sizes_in(graph) and (passes or options.command == "view" or options.emit):
         raise Failure("agog: text with symbolic sizes can be checked and printed, but not compiled")
     with reporting(graph):
         if stage_of(graph) == "traced":
@@ -92,10 +92,10 @@ def opt(options: Namespace) -> None:
             text = listing(graph, boundary_of(graph), stage, options.locations, watch)
     write(options.output, text)
     if options.timing:
-        print(f"{'pass':18}{'ms':>10}{'ops after':>12}", file=sys.stderr)
+        print(f"{'pass':20}{'ms':>10}{'ops after':>12}", file=sys.stderr)
         for name, seconds, count in timings:
             print(f"{name:20}{1e3 * seconds:10.3f}{count:12}", file=sys.stderr)
-        print(f"{'total':18}{1e3 * sum(seconds for _, seconds, _ in timings):10.3f}", file=sys.stderr)
+        print(f"{'total':20}{1e3 * sum(seconds for _, seconds, _ in timings):10.3f}", file=sys.stderr)
 
 
 def view(options: Namespace) -> None:

@@ -50,6 +50,11 @@ def _is_same(a: tuple[list[Any], tree.Structure], b: tuple[list[Any], tree.Struc
 
 
 def call_later(name: str, fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Have `fn(*args, **kwargs)` called when the program gets here.
+
+    A host call takes only tensors. So a leaf that stands for a NumPy array (`forms`) or a Python number
+    (`numbers`), or is padded (`varying`), travels as tensors, and gets its own form back before `fn` sees it.
+    """
     items, structure = tree.flatten((args, kwargs))
     stand_ins = {at: x for at, x in enumerate(map(stand_in_for, items)) if x is not None}
     forms = {at: x.form for at, x in stand_ins.items()}

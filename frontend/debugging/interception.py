@@ -165,14 +165,9 @@ def _as_tensors(operands: _Arguments, takes_indices: bool) -> tuple[Tensor, ...]
         elif cls is Padded:
             tensors.append(x.padded)
         elif cls is HostNumber:
-            tensors.append(
-                library.asarray(
-                    x,
-                    _as_tensors((x.value, *(y for y in operands if isinstance(y, _ARRAYS))), takes_indices)[
-                        0
-                    ].dtype,
-                )
-            )
+            arrays = [y for y in operands if isinstance(y, _ARRAYS)]
+            example = _as_tensors((x.value, *arrays), takes_indices)[0]
+            tensors.append(library.asarray(x, example.dtype))
         elif isinstance(x, Array):
             tensors.append(snapshot(x))
         elif x is not None:

@@ -93,23 +93,35 @@ def _user_frames() -> Iterator[FrameType]:
 def _root_of(module: Any) -> tuple[str, Any]:
     """The largest module or container around this one that the calling code has a name for, and that name.
 
-    A parameter's name serves only until a caller has a better one. If there is none, the class gives it.
+    The name of a parameter, or of a comprehension's variable, serves only until a caller has a better one. A
+    mixed sequence, such as `(model, x)`, is the last resort. If there is no name, the class gives it.
     """
-    root, name = module, ".".join(filter(None, [context.module, type(module).__name__]))
+    root, name, is_named = module, ".".join(filter(None, [context.module, type(module).__name__])), False
     for frame in itertools.islice(_user_frames(), MOST_FRAMES):
         holders = [
-            (path.count("."), variable, x)
+            ((not _is_mixed(x), path.count(".")), variable, x)
             for variable, given in _variables(frame)
             if variable.isidentifier()
             for x in [given.python_function if issubclass(type(given), ModuleWrapper) else given]
             for path in _paths_to(root, x)
+            if not (is_named and _is_mixed(x))
         ]
         if holders:
             _, variable, root = max(holders, key=lambda holder: holder[0])
-            name = type(root).__name__ if variable == "self" else variable
-            if variable not in ("self", *frame.f_code.co_varnames[: frame.f_code.co_argcount]):
+            name, is_named = type(root).__name__ if variable == "self" else variable, True
+            names, count = frame.f_code.co_varnames, frame.f_code.co_argcount
+            is_comprehension = names[:1] == (".0",)
+            if variable not in ("self", *(names if is_comprehension else names[:count])):
                 break
     return name, root
+
+
+def _is_mixed(x: Any) -> bool:
+    """Whether it is a list or tuple that looks like a call's arguments, and not like a stack of layers."""
+    if not issubclass(type(x), (list, tuple)):
+        return False
+    items = [item for _, item in itertools.islice(_children(x), SAMPLE)]
+    return len(items) < 2 or not all(callable(item) or _leads_to_module(item) for item in items)
 
 
 def _paths_to(target: Any, x: Any) -> list[str]:

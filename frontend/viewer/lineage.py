@@ -18,6 +18,7 @@ from agog.ir import Graph, Operation, buffer, kernel, ops
 from agog.ir.graph import UNKNOWN, Location
 from agog.passes.manager import stages
 from agog.passes.memory.calling_convention import Boundary
+from agog.runtime.compile.attribution import launch_key
 from agog.runtime.compile.linker import Linker
 
 
@@ -35,7 +36,7 @@ class FusionGroup(NamedTuple):
 
 
 def is_control(op: Operation) -> bool:
-    """Whether its regions hold programs, as those of a loop and of its gradient do, and no scalar body."""
+    """Whether its regions are whole programs, as a loop's are, and not the scalar body of a nest."""
     return bool(op.regions) and "nest" not in op.attrs
 
 
@@ -66,14 +67,6 @@ def _fingerprints(op: Operation, location: Location) -> Iterator[Hashable]:
         yield location_id, op.attrs.get("by") or op.attrs.get("of") or op.primitive
     if "nest" in op.attrs:
         yield location_id, id(op.attrs["body"])
-
-
-def _launch_key(op: Operation) -> Hashable:
-    """Identifies a launch.
-
-    It also matches the new op by which a control-flow kernel runs an epilogue alone.
-    """
-    return id(op.attrs), op.operands[-1:]
 
 
 class Numbering:
@@ -114,7 +107,7 @@ class Lineage:
         buffers = self.graphs["buffers"]
         self.linker = Linker(buffers, target, not boundary.sizes_vary)
         self._launched = {
-            _launch_key(op): (op, [numbering.kernel(call.code) for call in launch.calls])
+            launch_key(op): (op, [numbering.kernel(call.code) for call in launch.calls])
             for op, launch in self.linker.launches()
         }
         self.groups = {next(numbering.groups): group for group in self._find_groups(buffers, 0, [])}
@@ -150,7 +143,7 @@ class Lineage:
     def _find_groups(self, graph: Graph, depth: int, outer_kernels: list[int]) -> Iterator[FusionGroup]:
         for op in graph.ops:
             if is_control(op) or op.primitive in (buffer.launch, buffer.matmul, buffer.procedure):
-                launched, own = self._launched.get(_launch_key(op), (None, []))
+                launched, own = self._launched.get(launch_key(op), (None, []))
                 kernels = own if launched is op else [*outer_kernels, *own]
                 yield FusionGroup(op, depth, kernels, is_inlined=not own)
                 for region in op.regions if is_control(op) else ():

@@ -12,7 +12,7 @@ from agog.ir.drawing.dataflow import DataflowNode, nodes_of
 from agog.ir.text import printer
 from agog.runtime.profiling.causes import size_text
 
-_LAUNCHED = ops.matmul, buffer.matmul, buffer.procedure  # though they have no body
+_LAUNCHED = ops.matmul, buffer.matmul, buffer.procedure  # These run a kernel, even with no body.
 
 
 class Stage:

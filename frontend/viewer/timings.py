@@ -40,11 +40,10 @@ def gather(profile: Profile) -> dict[str, Any]:
     traced = [op.location for x in functions for op in ops.all_ops(x.graph)]
     places = Places(panes.numbering, traced, [*(x.site for x in runs), *(x.location for x in causes)])
 
-    kernels, rows = list(eager), panes.rows["kernels"]
+    kernels, rows = accounting.all_kernels(runs, functions), panes.rows["kernels"]
     for at, x in enumerate(functions):
         own = [*sorted(x.kernels, key=lambda cost: cost.number or 0), accounting.overhead(x)]
         rows += _kernel_rows(titles[at], own, lineages.get(at), places)
-        kernels += own
     rows += _kernel_rows("eager ops", eager, None, places)
     for location in dict.fromkeys(part.location for kernel in kernels for part in kernel.parts):
         places.of_op(location)  # The source must have the line of each.
@@ -104,7 +103,7 @@ def _kernel_rows(title: str, kernels: list[Cost], lineage: Lineage | None, place
             row["note"], row["marks"] = lineage.groups[group].kernel_names, lineage.marks(op, group)
             if is_control(op):
                 row["marks"] += _marks(at for part in cost.parts for at in places.of_op(part.location))
-        else:  # One origin will do. An unrolled loop has as many alike as it has kernels.
+        else:  # Mark one origin for each part. An unrolled loop has an equal one for each of its steps.
             row["marks"] = _marks((places.of_op(part.location)[0] for part in cost.parts), places.new_group())
         yield row
 

@@ -1,9 +1,9 @@
 """Adds the probes with which a profile sees inside a loop or branch. Only a profiled call runs such code.
 
 To read a clock for each line would take longer than most lines do, and would keep LLVM from vectorising. So
-the probes count how often each *block* of straight code runs, which for a counted loop takes one addition
-before it starts. They read the clock only around an inner step, and around a loop that is about to run for
-long. No probe touches the program's own values, so its results keep their bits.
+the probes count how often each *block* of straight-line code runs, which for a counted loop takes one
+addition before it starts. They read the clock only around a call of another kernel (an inner step), and
+around a loop that is about to run for long. No probe touches the program's values, so results are unchanged.
 """
 
 from __future__ import annotations
@@ -26,14 +26,14 @@ RUNS, TIMED_RUNS, NANOSECONDS = range(COUNTERS := 3)
 class Block(NamedTuple):
     """The `ops` that run together and the `blocks` inside them, or else the inner step numbered `step`."""
 
-    counter: int  # the first of its own
+    counter: int  # the index of its first counter
     ops: list[Operation]
     blocks: list[Block]
     step: int | None
 
 
 class Prober(Rewriter):
-    """Its counters are words of the table in the plan's `slot`, from `first` up to `end`."""
+    """Adds probes to one kernel. They use words `first` up to `end` of the table in the plan's `slot`."""
 
     def __init__(self, slot: int, first: int) -> None:
         super().__init__()

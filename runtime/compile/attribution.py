@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from agog.backend.nests.spec import BodyNode
 from agog.ir import Graph, Operation, Value, buffer, kernel, ops
@@ -23,7 +23,7 @@ LEAST_COPY = 1024  # bytes. A smaller copy costs about as much as any other step
 
 
 def work_of(op: Operation) -> int:
-    """That of a scalar op."""
+    """The estimated work of a scalar op."""
     if op.primitive.kind is Kind.ELEMENTWISE and BodyNode(op.primitive, op.result.dtype).is_costly:
         return COSTLY_WORK
     return INDIRECT_WORK if op.primitive is kernel.load else int(op.primitive is not ops.constant)
@@ -40,8 +40,13 @@ def merged(parts: Iterable[_Part], outer: Location) -> list[_Part]:
     return list(found.values())
 
 
+def launch_key(op: Operation) -> Hashable:
+    """Identifies a launch, and also the new op by which a control-flow kernel runs its epilogue alone."""
+    return id(op.attrs), op.operands[-1:]
+
+
 class Attribution:
-    """Describes the ops of one graph."""
+    """Gives the `_Source` of each op of one graph."""
 
     def __init__(self, graph: Graph) -> None:
         self._numbers = {op: at for at, op in enumerate(buffer.all_steps(graph))}
@@ -80,7 +85,11 @@ def _parts(op: Operation, is_in_loop: bool) -> Iterator[_Part]:
 
 
 def _control_parts(op: Operation, is_in_loop: bool) -> Iterator[_Part]:
-    """Its own part is the state that it carries. The rest serve where it cannot have probes, as on a GPU."""
+    """The parts of a loop or branch.
+
+    The first stands for the state that it carries. The others estimate its body, and are used only where
+    there are no probes, as on a GPU.
+    """
     yield _Part(op.location, 1, sum(op.operands[at].type.nbytes for at in op.attrs["targets"]))
     steps = USUAL_STEPS if buffer.is_loop(op) else 1
     if "lower" in op.attrs and "upper" in op.attrs:

@@ -13,7 +13,7 @@ from agog.ir import Graph, Operation, Value, buffer, scalar
 from agog.ir.graph import Location
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.scalar.probes import Block, Prober
-from agog.runtime.compile.attribution import INDIRECT_WORK, merged, work_of
+from agog.runtime.compile.attribution import INDIRECT_WORK, launch_key, merged, work_of
 from agog.runtime.compile.linker import Linker
 from agog.runtime.compile.serialised_plan import FILL, ResultData, SerialisedPlan, StepData
 from agog.runtime.devices.hardware import HOST
@@ -25,8 +25,7 @@ class ProbingLinker(Linker):
     def __init__(self, graph: Graph, boundary: Boundary) -> None:
         super().__init__(graph, HOST.target, not boundary.sizes_vary)
         self._words, self._roots = 1, dict[Operation, Block]()
-        # A step may be the epilogue of a product that the kernel computes itself, and is then a new op.
-        self._originals = {(id(op.attrs), op.operands[-1:]): op for op in buffer.all_steps(graph)}
+        self._originals = {launch_key(op): op for op in buffer.all_steps(graph)}
 
     def _reserve(self) -> None:
         self._table = self._allocate(0)
@@ -38,7 +37,7 @@ class ProbingLinker(Linker):
         return code
 
     def _prologue(self) -> list[StepData]:
-        return [StepData("", [])]  # It fills the table, whose size is not yet known.
+        return [StepData("", [])]  # `link` makes it fill the table, once the size is known.
 
     def link(self, with_sources: bool = True) -> SerialisedPlan:
         plan, size = super().link(with_sources), 8 * self._words
@@ -58,13 +57,14 @@ class ProbingLinker(Linker):
         source = None
         if block.step is not None:
             op, step = self._inner[block.step]
-            source = self._source(self._originals[id(op.attrs), op.operands[-1:]], [step])
+            source = self._source(self._originals[launch_key(op)], [step])
         parts = merged(_parts(block.ops), outer)
         return _Block(block.counter, parts, [self._block(x, outer) for x in block.blocks], source)
 
 
 def _parts(straight: Sequence[Operation]) -> Iterator[_Part]:
-    loaded = set[Value]()  # and what is computed from those
+    """The work of straight-line code. An access costs more if its index was itself loaded from memory."""
+    loaded = set[Value]()  # the results of loads, and all that is computed from them
     for op in straight:
         is_access = op.primitive in (scalar.load, scalar.store)
         if is_access and op.operands[-1] in loaded:

@@ -32,12 +32,26 @@ def slowest_first(costs: Iterable[Cost]) -> list[Cost]:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    """It has the line of the slowest, and the innermost module that is around them all."""
+    """The sum of different ops. It has the slowest one's line, and the innermost module around them all."""
     names, locations, runs, seconds, backward, sizes, *_ = zip(*slowest_first(costs), strict=True)
     levels = zip(*(x.module.split(".") for x in locations), strict=False)
     module = ".".join(level[0] for level in itertools.takewhile(lambda x: len(set(x)) == 1, levels))
     name, location = "+".join(dict.fromkeys(filter(None, names))), locations[0]._replace(module=module)
     return Cost(name, location, max(runs), sum(seconds), sum(backward), sum(sizes))
+
+
+def _repeated(costs: Sequence[Cost]) -> Cost:
+    """The sum of runs of one kernel, which may have had several sizes. Its memory is that of the largest."""
+    if len(costs) == 1:
+        return costs[0]
+    parts = _grouped((part for cost in costs for part in cost.parts), lambda part: part.location)
+    return slowest_first(costs)[0]._replace(
+        runs=sum(cost.runs for cost in costs),
+        seconds=sum(cost.seconds for cost in costs),
+        backward_seconds=sum(cost.backward_seconds for cost in costs),
+        bytes=max(cost.bytes for cost in costs),
+        parts=slowest_first(map(_repeated, parts)),
+    )
 
 
 def totals(kernels: Iterable[Cost], key: Callable[[Location], Hashable]) -> list[Cost]:
@@ -59,9 +73,9 @@ def _whole(location: Location, runs: int, seconds: float, size: int) -> Cost:
 def eager_ops(runs: Iterable[_Run]) -> Iterator[tuple[str, Cost]]:
     """The device and the cost of each op on each line."""
     calls = (run for run in runs if run.anatomy is None)
-    for group in _grouped(calls, lambda run: (run.location, run.call.device, run.call.bytes)):
-        seconds, first = sum(run.call.duration for run in group), group[0]
-        yield first.call.device, _whole(first.location, len(group), seconds, first.call.bytes)
+    for group in _grouped(calls, lambda run: (run.location, run.call.device)):
+        seconds, size = sum(run.call.duration for run in group), max(run.call.bytes for run in group)
+        yield group[0].call.device, _whole(group[0].location, len(group), seconds, size)
 
 
 def overhead(function: ProfiledFunction) -> Cost:
@@ -70,15 +84,57 @@ def overhead(function: ProfiledFunction) -> Cost:
     return _whole(function.location._replace(name=f"call of {function.name}"), function.calls, seconds, 0)
 
 
+def _counterparts(forms: Iterable[Iterable[Cost]]) -> Iterable[list[Cost]]:
+    """Match the kernels of several compiled forms of a function, by name, line and order."""
+    groups = collections.defaultdict(list)
+    for kernels in forms:
+        seen = collections.Counter[Hashable]()
+        for kernel in sorted(kernels, key=lambda cost: cost.number or 0):
+            key = kernel.name, min(part.location for part in kernel.parts)
+            seen[key] += 1
+            groups[key, seen[key]].append(kernel)
+    return groups.values()
+
+
+def steps(forms: Sequence[ProfiledFunction]) -> Iterator[tuple[Cost, list[Cost]]]:
+    """Each top-level kernel of a function, with the kernels that it runs if it is a loop or branch.
+
+    A function may have been compiled for many sizes. A kernel is listed once for all of those `forms`.
+    """
+    inside: dict[int, list[Cost]] = collections.defaultdict(list)  # by the id of the loop's cost
+    for form in forms:
+        numbered = {kernel.number: kernel for kernel in form.kernels}
+        for kernel in form.kernels:
+            if kernel.loop is not None:
+                inside[id(numbered[kernel.loop])].append(kernel)
+    for group in _counterparts([x for x in form.kernels if x.loop is None] for form in forms):
+        inner = _counterparts(inside[id(kernel)] for kernel in group)
+        yield _repeated(group), slowest_first(map(_repeated, inner))
+
+
+def all_kernels(runs: Iterable[_Run], staged: Iterable[ProfiledFunction]) -> list[Cost]:
+    """The eager ops among the runs, and the kernels and the overhead of the staged functions."""
+    kernels = [cost for _, cost in eager_ops(runs)]
+    for forms in _grouped(staged, lambda function: (function.name, function.device)):
+        kernels += [kernel for outer, inner in steps(forms) for kernel in (outer, *inner)]
+        kernels += map(_repeated, _grouped(map(overhead, forms), lambda cost: cost.location))
+    return kernels
+
+
 def functions(runs: Iterable[_Run], noted: Sequence[Cause]) -> list[ProfiledFunction]:
-    """`noted` are the causes that the front end found."""
+    """The compiled forms that ran, the slowest first. `noted` are the causes that tracing found."""
     staged = (run for run in runs if run.anatomy is not None)
     groups = _grouped(staged, lambda run: (id(run.anatomy.boundary), run.call.name, run.call.module))  # type: ignore[union-attr]
     return sorted((_Account(group).function(noted) for group in groups), key=lambda x: -x.seconds)
 
 
+def _bytes_written(run: _Run) -> int:
+    sources = run.anatomy.sources if run.anatomy else ()
+    return sum(part.bytes for source in sources for part in source.parts)
+
+
 class _Account:
-    """The runs of one plan, or of the plans that one template gave. Sizes are those of the last."""
+    """Adds up the runs of one plan, or of all the plans of one template. Sizes are those of the largest."""
 
     def __init__(self, runs: Sequence[_Run]) -> None:
         self._runs, self._call = runs, runs[0].location
@@ -87,7 +143,9 @@ class _Account:
         self._seconds = sum(run.call.duration for run in runs)
 
     def function(self, noted: Sequence[Cause]) -> ProfiledFunction:
-        runs, (call, graph, *_), anatomy = self._runs, self._runs[-1], self._runs[-1].anatomy
+        runs = self._runs
+        largest = max({id(run.anatomy): run for run in runs}.values(), key=_bytes_written)
+        call, graph, anatomy = largest.call, largest.graph, largest.anatomy
         assert graph is not None and anatomy is not None
         self._name = graph.name
         for source in anatomy.sources:
@@ -120,7 +178,10 @@ class _Account:
         self._kernels.append(kernel._replace(parts=parts, number=source.number, loop=loop))
 
     def _add_loop(self, source: _Source, root: _Block, seconds: float) -> None:
-        """Threads may have shared it, so the probes' times are scaled to add up to the step's."""
+        """Add a loop or branch, and the kernels in it.
+
+        If threads shared the loop, the probes' times add up to more than its `seconds`, so they are scaled.
+        """
         probes = _Probes(self._counters)
         probes.visit(root)
         measured = sum(x for _, _, x in (*probes.parts, *probes.steps))
@@ -139,8 +200,8 @@ class _Probes:
     it. Each op's share is its estimated work times the number of its runs.
 
     Attributes:
-        parts: The runs and nanoseconds of the code that the kernel has itself.
-        steps: Those of each inner step.
+        parts: The runs and nanoseconds of each op that is compiled into the loop's own kernel.
+        steps: Those of each other kernel that the loop runs.
     """
 
     def __init__(self, counters: Sequence[int]) -> None:
@@ -149,7 +210,10 @@ class _Probes:
         self.steps: list[tuple[_Source, int, float]] = []
 
     def visit(self, block: _Block) -> tuple[float, list[tuple[_Part, int, float]]]:
-        """The nanoseconds that were measured in it, and the runs and the work of what was not timed."""
+        """Return the nanoseconds measured in a block, and the runs and work of its ops that were not timed.
+
+        Those ops get their time from the nearest timed block around them.
+        """
         runs, timed_runs, nanoseconds = self._counters[block.counter : block.counter + COUNTERS]
         if not runs:
             return 0, []

@@ -29,15 +29,17 @@ class _Source(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """Straight code in a kernel with probes, or else the inner step `source`."""
+    """Straight-line code in a kernel with probes, or a call from there to the kernel `source`."""
 
-    counter: int
+    counter: int  # the index of its first counter in the probes' table
     parts: Sequence[_Part]
     blocks: Sequence[_Block]
     source: _Source | None
 
 
 class _Anatomy(NamedTuple):
+    """The sources of all the steps of one plan."""
+
     boundary: tuple[Any, ...]  # the fields of the plan's `Boundary`
     sources: Sequence[_Source]
 
@@ -46,6 +48,6 @@ _Anatomy.__module__ = _Block.__module__ = _Part.__module__ = _Source.__module__ 
 
 
 def source_from_json(fields: Sequence[Any]) -> _Source:
-    """The disk cache gives lists for its tuples."""
+    """Rebuild a source from the disk cache, which stores tuples as lists."""
     number, name, parts, *rest = fields
     return _Source(number, name, [_Part(Location(*x[0]), *x[1:]) for x in parts], *rest)

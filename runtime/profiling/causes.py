@@ -1,4 +1,4 @@
-"""Words the causes of slowness that a plan shows. The front end finds the others, while it traces."""
+"""Describes the causes of slowness that show in a plan. The front end finds the others, while it traces."""
 
 from __future__ import annotations
 

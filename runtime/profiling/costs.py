@@ -18,7 +18,7 @@ class Cost(NamedTuple):
         runs: How many times it ran. For a line or a module, that is the count of its most frequent kernel.
         seconds: Its time. That of a loop leaves out the kernels that the loop runs.
         backward_seconds: How much of that went to gradients.
-        bytes: The size of the tensors that it writes, with each kernel counted once.
+        bytes: The size of the tensors that it writes. Each kernel counts once, at its largest.
         parts: For a kernel, the cost of each of the user's ops in it, the slowest first.
         number: For a kernel of a staged function, its position among the ops of the "buffers" stage.
         loop: For a kernel that a loop or branch runs, the `number` of the outermost one.

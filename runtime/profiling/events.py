@@ -1,4 +1,4 @@
-"""One line of a profile, the run that it comes from, and the clock that times it."""
+"""An event of a profile, the run that it comes from, and the clock that times it."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class _Run(NamedTuple):
         sources = self.anatomy.sources if self.anatomy else ()
         parts = {at: source.parts for source in sources for at in range(source.start, source.stop)}
         for at, label in enumerate(self.labels):
-            if not label:  # The step is the profile's own.
+            if not label:  # This step only clears the probes' counters.
                 continue
             place, (start, end) = self.location, self.times[at : at + 2]
             if at in parts:

@@ -102,7 +102,7 @@ def note_retrace(name: str, problem: str, cure: str, profiles: Sequence[Profile]
 
 
 def note_first_trace(function: object, name: str, definition: Hashable) -> None:
-    """It counts as a retrace if a function with the same definition was traced, and has been thrown away."""
+    """Note a function's first trace. It is a retrace if the same code was staged before, and thrown away."""
     for each in open_profiles():
         earlier, each._staged[definition] = each._staged.get(definition), weakref.ref(function)
         if earlier is not None and earlier() is None:

@@ -53,18 +53,16 @@ class Profile:
         <Profile of 1 events>
     """
 
-    # Gives a profile's web page, or with True that in a frame. The front end has the viewer, and sets this.
+    # Returns a profile's web page, in an iframe if given True. The front end, which has the viewer, sets it.
     _draw: ClassVar[Callable[[Profile, bool], str]]
 
     def __init__(self) -> None:
         self._began = now()
         self._runs: list[_Run] = []
-        self._events: tuple[int, list[Event]] = 0, []  # those of so many runs
+        self._events: tuple[int, list[Event]] = 0, []  # a count of runs, and their cached events
         self._graphs: dict[Graph, ProfiledGraph] = {}
-        self._noted: list[Cause] = []  # by the front end
-        self._staged: dict[
-            Hashable, weakref.ref[Any]
-        ] = {}  # the latest function to be made of each definition
+        self._noted: list[Cause] = []  # the causes that tracing found
+        self._staged: dict[Hashable, weakref.ref[Any]] = {}  # the latest staged function of each `def`
 
     def __getstate__(self) -> dict[str, Any]:
         """Symbolic sizes cannot be pickled, so each graph gets those of its first call."""
@@ -128,8 +126,7 @@ class Profile:
 
         if by not in (*accounting.KEYS, "kernel"):
             raise ValueError(f"costs are grouped by 'line', 'module' or 'kernel', not by {by!r}")
-        kernels = [cost for _, cost in accounting.eager_ops(self._runs[:])]
-        kernels += [x for each in self.functions for x in (*each.kernels, accounting.overhead(each))]
+        kernels = accounting.all_kernels(self._runs[:], self.functions)
         if by == "kernel":
             return accounting.slowest_first(kernels)
         return accounting.totals(kernels, accounting.KEYS[by])

@@ -36,7 +36,7 @@ def _source(location: Location) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A column that has nothing to say is left out."""
+    """Align the cells. A column whose cells are all empty is left out."""
     columns = [column for column in zip(header, *rows, strict=True) if not rows or any(column[1:])]
     aligned = [
         [(cell.rjust if column[0] in _NUMBERS else cell.ljust)(width) for cell in column]
@@ -90,23 +90,14 @@ def table_of_calls(runs: Sequence[_Run], functions: Sequence[ProfiledFunction]) 
         for (name, device), costs in sorted(calls.items(), key=lambda item: -sum(x.seconds for x in item[1])):
             total = accounting.total(costs)
             yield row(name, device, sum(cost.runs for cost in costs), total.seconds, total.location)
-            steps = [step for function in compiled[name, device] for step in _steps(function)]
-            for seconds, outer, inner in sorted(steps, key=lambda step: -step[0]):
-                yield row(f"  {outer.name}", device, outer.runs, seconds, outer.location)
+            steps = [[outer, *inner] for outer, inner in accounting.steps(compiled[name, device])]
+            for outer, *inner in sorted(steps, key=lambda step: -sum(x.seconds for x in step)):
+                total = accounting.total([outer, *inner])
+                yield row(f"  {outer.name}", device, outer.runs, total.seconds, total.location)
                 yield from (row(f"    {x.name}", device, x.runs, x.seconds, x.location) for x in inner)
 
     header = "Op", "Device", "Calls", "Total (ms)", "Mean (us)", "Share", "Line", "Module"
     return _table(header, list(rows()))
-
-
-def _steps(function: ProfiledFunction) -> Iterator[tuple[float, Cost, list[Cost]]]:
-    """The kernels that its plan runs itself, each with its whole time and with those that it runs."""
-    inside: dict[int | None, list[Cost]] = collections.defaultdict(list)
-    for kernel in function.kernels:
-        inside[kernel.loop].append(kernel)
-    for kernel in inside[None]:
-        inner = inside[kernel.number]
-        yield kernel.seconds + sum(x.seconds for x in inner), kernel, inner
 
 
 def paragraph(cause: Cause) -> str:

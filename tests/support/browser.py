@@ -11,6 +11,7 @@ CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", 
 if CHROMIUM is None:
     pytest.skip("needs chromium or google-chrome on the PATH", allow_module_level=True)
 
+TIMEOUT = 180_000  # milliseconds, which even a loaded machine does not need
 PANES = ["source", "traced", "optimized", "fused", "buffers", "kernels", "memory", "llvm", "asm", "graph"]
 
 

@@ -5,9 +5,9 @@ import pytest
 
 @pytest.fixture(scope="module")  # No longer, since Playwright runs an event loop in this thread.
 def browser():
-    from support.browser import CHROMIUM, expect, playwright
+    from support.browser import CHROMIUM, TIMEOUT, expect, playwright
 
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=TIMEOUT)
     with playwright.sync_playwright() as driver:
         launched = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
         yield launched
@@ -16,7 +16,11 @@ def browser():
 
 @pytest.fixture(scope="module")
 def tab_of_browser(browser):
-    return browser.new_page()
+    from support.browser import TIMEOUT
+
+    page = browser.new_page()
+    page.set_default_timeout(TIMEOUT)
+    return page
 
 
 @pytest.fixture

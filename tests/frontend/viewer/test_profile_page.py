@@ -44,7 +44,7 @@ def test_every_pane_adds_up_to_the_calls_of_several_functions_traces_and_eager_o
     assert {node["title"] for node in data["graphs"]["fused"]} == titles
     assert data["counts"] == {"calls": 4, "ops": 4} and headings(panes["source"]) == ["test_profile_page.py"]
     (line,) = (row for row in timed(panes["source"]) if "x + x" in row["text"])
-    assert line["bytes"] == 4 * (4 + 9)
+    assert line["bytes"] == 4 * 9
     # Each trace's kernel leads to its own lines of IR.
     groups = [row["group"] for row in timed(panes["kernels"]) if row["text"].endswith("  add")]
     assert (

@@ -6,11 +6,12 @@ import re
 import secrets
 import subprocess
 import sys
+from linecache import getline
 
 import numpy as np
 import pytest
-from support import eventually
-from support.browser import click, expect, find, lit, rows, shown, tab, toggle
+from support import eventually, profiled
+from support.browser import TIMEOUT, click, expect, find, lit, rows, shown, tab, toggle
 from support.viewer_programs import HOSTILE
 
 import agog as ag
@@ -24,11 +25,9 @@ def view(show, tmp_path):
     return lambda record, *size: show(record.view(tmp_path / "profile.html").read_text(), *size)
 
 
-def profiled(function, *args):
-    function(*args)
-    with ag.profile() as record:
-        function(*args)
-    return record
+def led_by(text):
+    """A test of whether a profile's slowest line and its slowest kernel are on a line with this text."""
+    return lambda record: all(text in getline(*record.costs(by)[0].location[:2]) for by in ("line", "kernel"))
 
 
 def assert_opens_on(page, text):
@@ -55,7 +54,8 @@ class Network(nn.Module):
 @pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 def test_the_large_convolution_comes_first(view, stage):
     model = Network()
-    page = view(profiled(stage(lambda x: model(x)), ag.ones((8, 1, 42, 42))), 1400, 800)
+    record = profiled(stage(lambda x: model(x)), ag.ones((8, 1, 42, 42)), until=led_by("self.large"))
+    page = view(record, 1400, 800)
     assert shown(page) == ["slowest", "source", "kernels"]
     assert_opens_on(page, "x = self.large(x)")
     expect(lit(page, "kernels").first).to_have_attribute("data-at", "0")
@@ -78,7 +78,7 @@ def nest(a):
 
 
 def test_the_hot_line_of_a_loop_nest_comes_first(view):
-    page = view(profiled(ag.function(nest), np.ones((200, 10_000))), 420, 500)
+    page = view(profiled(ag.function(nest), np.ones((200, 10_000)), until=led_by("np.sin")), 420, 500)
     assert_opens_on(page, "total += np.sin(a[i, j])")
     expect(page.locator("#status")).to_contain_text("2,000,000 runs")
     toggle(page, "optimized")
@@ -104,7 +104,8 @@ def wasteful(x, note):
 def test_each_cause_is_explained_and_leads_to_its_line_and_users_text_stays_text(view):
     wasteful.__name__ = HOSTILE
     staged, x = ag.function(wasteful), ag.ones(2)
-    record = profiled(ag.function(auction), ag.full(100_000, 250.0), ag.arange(500.0))
+    arguments = ag.full(100_000, 250.0), ag.arange(500.0)
+    record = profiled(ag.function(auction), *arguments, until=led_by("trial"))
     with ag.profile() as others:
         staged(x, HOSTILE)
         staged(x, "<img src=x>")
@@ -203,10 +204,11 @@ RUN_ALL = """async () => {
 
 def test_a_function_and_a_profile_in_a_real_notebook(browser, jupyter):
     with browser.new_context(viewport={"width": 1200, "height": 1900}) as context:
+        context.set_default_timeout(TIMEOUT)
         page, requests = context.new_page(), []
         page.on("request", lambda x: x.frame.parent_frame and requests.append(x.url))
-        page.goto(jupyter, timeout=120_000)
-        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady", timeout=120_000)
+        page.goto(jupyter)
+        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
         page.evaluate(RUN_ALL)
         function, profile = (page.frame_locator(f".jp-OutputArea iframe >> nth={at}") for at in range(2))
 
