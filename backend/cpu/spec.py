@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from agog.backend.nests.spec import LoopCode
 from agog.ir.dtypes import DType
 from agog.ir.graph import Graph
 from agog.ir.primitive import Primitive
@@ -23,9 +24,24 @@ class ReductionParams(NamedTuple, Generic[Param]):
     splits: Param  # 1 if it is not split
     spacing: Param  # between the numbers of the tasks for neighbouring splits
     stage_tasks: Param  # the tasks in each stage
-    deep_count: Param  # of positions along the reduced axes that are not in the grid
-    deep_rank: Param
+    deep_count: Param  # of positions along the reduced axes that are not in the grid, but for the innermost
+    deep_rank: Param  # the number of those axes
     skipped: Param  # how many parameters describe the grid's outer axes, which those of the deep axes follow
+
+
+class Window(NamedTuple):
+    """The strides of an operand or a result of short rows."""
+
+    along: int  # within a row
+    across: int  # from one row to the next
+
+
+class ShortRowsCode(NamedTuple):
+    """The kernel of `nests/short_rows.py`. The short axis is the rows of `loop`."""
+
+    loop: LoopCode
+    length: int
+    windows: tuple[Window | None, ...]  # for each access, or None for an index or what is gathered from
 
 
 class TransposeCode(NamedTuple):

@@ -20,6 +20,7 @@ from agog.backend.cpu.spec import (
     CustomKernelCode,
     FactorisationCode,
     MatmulCode,
+    ShortRowsCode,
     TransposeCode,
 )
 from agog.backend.machine import Machine
@@ -103,6 +104,10 @@ class CpuTarget:
                 from agog.backend.cpu.nests.reductions import reduction_kernel
 
                 return reduction_kernel(name, code)
+            case ShortRowsCode():
+                from agog.backend.cpu.nests.short_rows import short_rows_kernel
+
+                return short_rows_kernel(name, code)
             case TransposeCode():
                 from agog.backend.cpu.nests.transpose_tiles import transpose_kernel
 

@@ -52,7 +52,7 @@ class GridBody(Body):
         else:
             moves = any(axis.strides[number] for axis in innermost)
         # A reduction of a single row takes a scalar as that row's own, and so shares the kernel for many.
-        is_one_row = order != "map" and len(self.nest.inner) == len(self.nest.sizes)
+        is_one_row = order != "map" and len(self.nest.inner or ()) == len(self.nest.sizes)
         level = INNER if moves else UNIFORM if view.is_scalar and not is_one_row else OUTER
         stride = columns.strides[number] if columns.size > 1 else 2 if view.part else 1
         still = stride == 0 or not (moves or order == "reduce_outer")

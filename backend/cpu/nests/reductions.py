@@ -13,17 +13,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterator, Sequence
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.loops import Loops, Visit
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
+from agog.backend.cpu.nests.totals import Accumulator, Combiner
 from agog.backend.cpu.spec import MOST_COLUMNS, MOST_ROWS, MOST_SHARING, ReductionParams
 from agog.backend.nests.reduction_passes import ReductionPass
-from agog.backend.nests.spec import INNER, OUTER, BodyNode, LoopCode
-from agog.backend.scalar import RULES
+from agog.backend.nests.spec import INNER, OUTER, LoopCode
 from agog.ir import ops
 from agog.ir.dtypes import boolean, i64
 
@@ -35,56 +34,6 @@ def reduction_kernel(name: str, code: LoopCode) -> Routine:
     return kernel(name, len(code.accesses), code.params, lambda k, frame: loops(k, frame, code).emit())
 
 
-class _Combiner:
-    """How one reduction combines its terms, and where its splits leave their partial totals."""
-
-    def __init__(self, node: BodyNode, shared: Pointer) -> None:
-        assert node.by is not None
-        self.term, self.result_dtype = node.operands[0], node.dtype
-        self.combine, self.identity = RULES[node.by.combine], node.by.identity(node.dtype)
-        self.dtype = node.by.accumulator(node.dtype)
-        self.is_extreme = self.dtype.is_float and not node.by.rounds
-        self.plain = Value.maximum if node.by is ops.reduce_max else Value.minimum
-        self._shared = shared
-
-    def shared(self, split_task: Value) -> Pointer:
-        return (self._shared + split_task * MOST_COLUMNS).to(self.dtype)
-
-
-class _Accumulator:
-    """A vector of partial totals, in registers.
-
-    A maximum or minimum tracks NaNs in a second vector, so that each step depends on one instruction only.
-    """
-
-    def __init__(self, k: Builder, total: _Combiner, start: Value) -> None:
-        self._total, self._lanes = total, k.local(total.dtype, start, start.lanes)
-        self._nans = k.local(total.dtype, 0, start.lanes) if total.is_extreme else None
-
-    def take(self, term: Value) -> None:
-        term, total = term.astype(self._total.dtype), self._total
-        self._lanes.value = (total.combine if self._nans is None else total.plain)(term, self._lanes.value)
-        if self._nans is not None:
-            self._nans.value = (term != term).select(term, self._nans.value)
-
-    @property
-    def value(self) -> Value:
-        lanes: Value = self._lanes.value
-        if self._nans is None:
-            return lanes
-        nans: Value = self._nans.value
-        return (nans != nans).select(nans, lanes)
-
-    def over_lanes(self) -> Value:
-        """The total of the lanes."""
-        total = self._total
-        lanes: Value = self._lanes.value
-        if self._nans is None:
-            return lanes.reduce(total.combine)
-        nans: Value = self._nans.value
-        return (nans != nans).any().select(math.nan, lanes.reduce(total.plain))
-
-
 class _Reduction(Loops):
     def __init__(self, k: Builder, frame: Frame, code: LoopCode) -> None:
         super().__init__(k, frame, code)
@@ -92,11 +41,12 @@ class _Reduction(Loops):
         self.how: ReductionParams[Value] = ReductionParams(
             *(frame.extras[at] for at in range(first, code.params))
         )
-        numbers = [number for number, node in enumerate(code.nodes) if node.by]
-        self.totals = {
-            number: _Combiner(code.nodes[number], frame.scratch.to(i64) + at * MOST_SHARING * MOST_COLUMNS)
-            for at, number in enumerate(numbers)
-        }
+        self.totals = {number: Combiner(node) for number, node in enumerate(code.nodes) if node.by}
+
+    def shared(self, total: Combiner, split_task: Value) -> Pointer:
+        """Where a split leaves its partial totals."""
+        first = list(self.totals.values()).index(total) * MOST_SHARING
+        return (self.frame.scratch.to(i64) + (split_task + first) * MOST_COLUMNS).to(total.dtype)
 
     def cover(self, tile: TaskTile, corner: Position) -> None:
         k, how = self.k, self.how
@@ -130,9 +80,13 @@ class _Reduction(Loops):
         if not self.code.is_deep:
             yield at
             return
-        axes = self.frame.outer_axes + self.how.skipped
-        with self.k.loop(0, self.how.deep_count) as position:
-            yield at.at(self.frame.advance(at.offsets, position, axes, self.how.deep_rank))
+        k, axes, views = self.k, self.frame.outer_axes + self.how.skipped, len(at.offsets)
+        size, strides = axes[0], [axes[1 + access] for access in range(views)]
+        # Divisions are slow, so the innermost of these axes has a loop of its own.
+        with k.loop(0, self.how.deep_count) as position:
+            start = self.frame.advance(at.offsets, position, axes + (1 + views), self.how.deep_rank)
+            with k.loop(0, size) as index:
+                yield at.at(start).moved(index, strides)
 
 
 class _InnerAxisReduction(_Reduction):
@@ -174,7 +128,7 @@ class _InnerAxisReduction(_Reduction):
 
     def _emit_pass(self, pass_: ReductionPass, outer: Position, length: Value) -> None:
         k, totals = self.k, {number: self.totals[number] for number in pass_.reductions}
-        running = [_Accumulator(k, x, k.constant(x.dtype, x.identity, self.lanes)) for x in totals.values()]
+        running = [Accumulator(k, x, k.constant(x.dtype, x.identity, self.lanes)) for x in totals.values()]
         pairs = list(zip(totals.values(), running, strict=True))
 
         def step(at: Position, _: Value) -> None:
@@ -196,11 +150,11 @@ class _InnerAxisReduction(_Reduction):
         with k.when(self.is_split, likely=False):
             with k.when(self.is_due(pass_)):
                 for total, lanes in pairs:
-                    total.shared(self.split_task).store(0, lanes.value)
+                    self.shared(total, self.split_task).store(0, lanes.value)
                 self.task.leave()
             with self.each_split() as split_task:
                 for total, lanes in pairs:
-                    lanes.take(total.shared(split_task).load(0, self.lanes))
+                    lanes.take(self.shared(total, split_task).load(0, self.lanes))
         for number, (total, lanes) in zip(totals, pairs, strict=True):
             outer.values[number] = lanes.over_lanes().astype(total.result_dtype)
 
@@ -211,7 +165,7 @@ class _InnerAxisReduction(_Reduction):
         return [nodes[number].dtype for number in pass_.reductions] == [boolean] and not has_effects
 
     def _until_decided(
-        self, start: Position, length: Value, step: Visit, total: _Combiner, lanes: _Accumulator
+        self, start: Position, length: Value, step: Visit, total: Combiner, lanes: Accumulator
     ) -> None:
         done = self.k.local(i64, 0)
         with self.k.repeat() as blocks:
@@ -289,7 +243,7 @@ class _OuterAxisReduction(_Reduction):
 
         def row_block(start: Position, column: Value) -> None:
             self._recall(used, start, column)
-            running = [_Accumulator(k, total, held.load(column, start.lanes)) for total, held in pairs]
+            running = [Accumulator(k, total, held.load(column, start.lanes)) for total, held in pairs]
 
             def step(at: Position, _: Value) -> None:
                 self.step(pass_, at)
@@ -313,18 +267,18 @@ class _OuterAxisReduction(_Reduction):
             self._exchange(pass_, tile, pairs)
         self._held.update(zip(pass_.reductions, (held for _, held in pairs), strict=True))
 
-    def _exchange(self, pass_: ReductionPass, tile: TaskTile, pairs: list[tuple[_Combiner, Pointer]]) -> None:
+    def _exchange(self, pass_: ReductionPass, tile: TaskTile, pairs: list[tuple[Combiner, Pointer]]) -> None:
         """Store this split's totals and end the task, or in a later stage combine those of all the splits."""
         with self.k.when(self.is_due(pass_)):
             with self._vectors(tile) as (column, lanes):
                 for total, held in pairs:
-                    total.shared(self.split_task).store(column, held.load(column, lanes))
+                    self.shared(total, self.split_task).store(column, held.load(column, lanes))
             self.task.leave()
         with self.each_split() as split_task, self._vectors(tile) as (column, lanes):
             for total, held in pairs:
                 held.store(
                     column,
-                    total.combine(total.shared(split_task).load(column, lanes), held.load(column, lanes)),
+                    total.combine(self.shared(total, split_task).load(column, lanes), held.load(column, lanes)),
                 )
 
     @contextlib.contextmanager

@@ -7,6 +7,7 @@ import math
 from agog.backend.cpu.nests.body import SCRATCH, TASK_ELEMENTS, GridBody, rows_for, sizes_of
 from agog.backend.cpu.nests.grid import Grid
 from agog.backend.cpu.nests.reduction_schedule import schedule_reduction
+from agog.backend.cpu.nests.short_row_schedule import schedule_short_rows
 from agog.backend.cpu.spec import TransposeCode
 from agog.backend.nests.body import Axis, by_result, merged
 from agog.backend.target import Call, CpuBindings, CpuLaunch
@@ -30,6 +31,8 @@ def schedule_nest(op: Operation, bindings: CpuBindings) -> CpuLaunch:
     axes = [Axis(size, [view.strides[axis] for view in body.views]) for axis, size in enumerate(nest.sizes)]
     widest = max((view.dtype.itemsize for view in body.views if any(view.strides)), default=0)
     nanoseconds = scaled(math.prod(nest.sizes), max(body.cost(), LEAST_COST * widest))
+    if short := schedule_short_rows(body, axes):
+        return CpuLaunch([short[1]], short[0].tasks, nanoseconds)
     if nest.inner is not None:
         grid, call, stages = schedule_reduction(body, axes, nest.inner)
         return CpuLaunch(

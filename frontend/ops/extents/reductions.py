@@ -37,16 +37,11 @@ def extreme(body: Body, x: Padded, /, axis: Any = None, **options: Any) -> Any:
     return found
 
 
-def _index_of_extreme(by: ops.Reduction, x: Padded, /, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """Short rows are not unrolled, since only a reduction masks the padding."""
-    body = functools.partial(reductions.arg_reduce, by, may_unroll=False)
+def index_of_extreme(body: Body, x: Padded, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """`argmax` and `argmin`."""
     if axis is not None or x.ndim == 1:
         return extreme(body, x, axis, keepdims=keepdims)
-    return extreme(body, shapes.flattened(x), keepdims=False).reshape((1,) * x.ndim if keepdims else ())
-
-
-argmax = functools.partial(_index_of_extreme, ops.reduce_max)
-argmin = functools.partial(_index_of_extreme, ops.reduce_min)
+    return extreme(body, shapes.flattened(x)).reshape((1,) * x.ndim if keepdims else ())
 
 
 def _wide_floats(x: Any) -> Any:

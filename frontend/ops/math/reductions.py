@@ -30,10 +30,7 @@ from agog.frontend.tensor import ArrayLike, Axes, DTypeLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, boolean, c128, f64, i32, i64, u64
-from agog.ir.sizes import is_size, less
-from agog.ir.types import TensorType, dense_strides, index_dtype
-
-SHORT_ROW, MANY_ROWS = 16, 4096  # From so many rows that are so short, `argmax` unrolls them.
+from agog.ir.types import dense_strides, index_dtype
 
 
 def reduce(primitive: ops.Reduction, value: Value, axis: Any, keepdims: bool) -> Tensor:
@@ -317,21 +314,7 @@ def logsumexp(x: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Tensor
     return as_tensor(result.reshape(shape), floating(own_dtype(x)))
 
 
-def _scan_columns(primitive: ops.Reduction, x: Value) -> Value:
-    """Where each row's extreme is, by elementwise ops. So vectors lie across rows too short to fill them."""
-    spans = (ops.Span(len(x.shape) - 1, 1),)
-    best, *others = (ops.take_slice(x, ops.index_constant(at), spans=spans) for at in range(x.shape[-1]))
-    place = ops.constant(type=TensorType(i32, best.shape), value=0)
-    for at, each in enumerate(others, 1):
-        stays = ops.less_equal(*((each, best) if primitive is ops.reduce_max else (best, each)))
-        stays = ops.bitwise_or(stays, ops.not_equal(best, best))
-        best, place = ops.select(stays, best, each), ops.select(stays, place, at)
-    return place
-
-
-def arg_reduce(
-    primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool, may_unroll: bool = True
-) -> Tensor:
+def _arg_reduce(primitive: ops.Reduction, x: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
     """The least index at which `x` equals its maximum or its minimum, whichever `primitive` computes."""
     value = _nonempty(x, axis)
     rank = len(value.shape)
@@ -340,11 +323,6 @@ def arg_reduce(
     else:
         axes = (as_axis(axis, rank),)
         position = ops.positions(value.shape, *axes)
-    size, rows = value.shape[axes[0]] if len(axes) == 1 else 0, value.shape[:-1]
-    is_short = axes == (rank - 1,) and not is_size(size) and 1 < size <= SHORT_ROW
-    if may_unroll and is_short and less(math.prod(rows), MANY_ROWS) is not True:
-        found = ops.convert(_scan_columns(primitive, value), dtype=i64)
-        return traced(found if keepdims else ops.reshaped(found, rows))
     chosen = ops.is_extreme(value, primitive(value, axes=axes), axes)
     narrow = index_dtype(value.type.size)
     candidates = ops.select(chosen, ops.convert(position, dtype=narrow), narrow.limits[1])
@@ -364,7 +342,7 @@ def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
         >>> ag.argmax([[1, 5], [4, 4]], axis=1)
         Tensor([1, 0], dtype=int64)
     """
-    return arg_reduce(ops.reduce_max, x, axis, keepdims)
+    return _arg_reduce(ops.reduce_max, x, axis, keepdims)
 
 
 @op
@@ -380,4 +358,4 @@ def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
         >>> ag.argmin([[5, 1], [4, 4]], axis=1)
         Tensor([1, 0], dtype=int64)
     """
-    return arg_reduce(ops.reduce_min, x, axis, keepdims)
+    return _arg_reduce(ops.reduce_min, x, axis, keepdims)

@@ -311,9 +311,10 @@ def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     here = stop_gradient(x)
     # A step of 5/8 * eps * |x| is from 0.6 to 1.25 of the gap to either neighbour, so x + step rounds to it.
     # Small numbers are scaled up first, or the step would be subnormal, and itself rounded to whole gaps.
-    scale = where(abs(here) < 1, 16.0, as_tensor(1.0, dtype))
-    step = maximum(abs(here) * scale * (0.625 * info.eps), scale * (info.smallest_normal * info.eps))
-    moved = (x * scale + where(here < target, step, -step)) / scale
+    is_small, one = abs(here) < 1, as_tensor(1.0, dtype)
+    scale, least = where(is_small, 16.0, one), 16 * info.smallest_normal * info.eps
+    step = maximum(abs(here) * scale * (0.625 * info.eps), least)
+    moved = (x * scale + where(here < target, step, -step)) * where(is_small, 1 / 16, one)
     moved = where((moved == 0) & (here < 0), -(0.0 - moved), moved)
     moved = where(isinf(here), copysign(info.max, here), moved)
     moved = where(here == target, where(signbit(target) & (here == 0), -(0.0 - x), x + 0.0), moved)

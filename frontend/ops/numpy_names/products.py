@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from agog.frontend.dispatch.op import op
 from agog.frontend.ops.creation import zeros_like
+from agog.frontend.ops.linalg import matrices
 from agog.frontend.ops.math.contractions import tensordot
 from agog.frontend.ops.math.products import matmul, vecdot
 from agog.frontend.ops.numpy_names.views import ravel
 from agog.frontend.ops.operands import composed_op, promoted
-from agog.frontend.ops.shapes.joining import stack
-from agog.frontend.ops.shapes.manipulation import expand_dims, moveaxis, unstack
+from agog.frontend.ops.shapes.joining import concat
+from agog.frontend.ops.shapes.manipulation import expand_dims, moveaxis
 from agog.frontend.tensor import ArrayLike, Out, Tensor
 
 
@@ -98,9 +99,10 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     x, y = promoted(a, b)
-    x, y = moveaxis(x, axisa, 0), moveaxis(y, axisb, 0)
-    if not {len(x), len(y)} <= {2, 3}:
-        raise ValueError(f"needs vectors of size 2 or 3, not {len(x)} and {len(y)}")
-    u, v = ((*unstack(each), zeros_like(each[0])) for each in (x, y))
-    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return parts[2] if len(x) == len(y) == 2 else stack(parts, axisc)
+    x, y = moveaxis(x, axisa, -1), moveaxis(y, axisb, -1)
+    if not (sizes := {int(x.shape[-1]), int(y.shape[-1])}) <= {2, 3}:
+        raise ValueError(f"needs vectors of size 2 or 3, not {x.shape[-1]} and {y.shape[-1]}")
+    if sizes == {2}:
+        return x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
+    x, y = (each if each.shape[-1] == 3 else concat([each, zeros_like(each[..., :1])], -1) for each in (x, y))
+    return moveaxis(matrices.cross(x, y), -1, axisc)

@@ -180,7 +180,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     else:
         places = converted(x, wide if dtype_of(x).is_inexact else f64)
         gaps = diff(places)[..., *[None] * len(after)] if places.ndim == 1 else diff(places, axis=axis)
-    areas = gaps * (values[..., 1:, *after] + values[..., :-1, *after]) / 2
+    areas = gaps * (values[..., 1:, *after] + values[..., :-1, *after]) * 0.5
     return converted(reductions.sum(areas, along), inexact(dtype))
 
 
