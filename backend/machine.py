@@ -50,6 +50,11 @@ class Machine:
         """Whether it has no need to convert a vector of int64 to floats lane by lane."""
         return not self.is_x86 or self.has("avx512dq")
 
+    @cached_property
+    def converts_on_adders(self) -> bool:
+        """Whether conversions between floats take the units that add, and leave those for FMAs idle."""
+        return self.cpu.startswith("znver") and self.has_fma
+
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""
         return self.vector_bits // dtype.bits

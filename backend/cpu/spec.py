@@ -24,6 +24,7 @@ class ReductionParams(NamedTuple, Generic[Param]):
     splits: Param  # 1 if it is not split
     spacing: Param  # between the numbers of the tasks for neighbouring splits
     stage_tasks: Param  # the tasks in each stage
+    one: Param  # 1, which LLVM cannot fold
     deep_count: Param  # of positions along the reduced axes that are not in the grid, but for the innermost
     deep_rank: Param  # the number of those axes
     skipped: Param  # how many parameters describe the grid's outer axes, which those of the deep axes follow

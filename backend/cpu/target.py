@@ -97,13 +97,17 @@ class CpuTarget:
     def _routine(self, code: Hashable, name: str) -> Routine:
         match code:
             case LoopCode(order="map"):
-                from agog.backend.cpu.nests.loops import map_kernel
+                from agog.backend.cpu.nests.loops import Loops
 
-                return map_kernel(name, code)
+                return Loops.kernel(name, code)
+            case LoopCode(order="reduce_inner"):
+                from agog.backend.cpu.nests.inner_reductions import InnerAxisReduction
+
+                return InnerAxisReduction.kernel(name, code)
             case LoopCode():
-                from agog.backend.cpu.nests.reductions import reduction_kernel
+                from agog.backend.cpu.nests.outer_reductions import OuterAxisReduction
 
-                return reduction_kernel(name, code)
+                return OuterAxisReduction.kernel(name, code)
             case ShortRowsCode():
                 from agog.backend.cpu.nests.short_rows import short_rows_kernel
 

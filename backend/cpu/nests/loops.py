@@ -11,14 +11,11 @@ from agog.backend.cpu.nests.elements import Elements, Position
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
 from agog.backend.nests.reduction_passes import ReductionPass, ReductionPasses
 from agog.backend.nests.spec import UNIFORM, LoopCode
+from agog.ir.dtypes import boolean, i64
 
 MAX_LANES = 32
 
 Visit: TypeAlias = Callable[[Position, Value], None]  # gets the position, and the row's or column's number
-
-
-def map_kernel(name: str, code: LoopCode) -> Routine:
-    return kernel(name, len(code.accesses), code.params, lambda k, frame: Loops(k, frame, code).emit())
 
 
 class Loops:
@@ -28,6 +25,10 @@ class Loops:
         self.k, self.frame, self.code = k, frame, code
         self.elements, self.plan = Elements(k, frame, code), ReductionPasses(code)
         self.lanes = self._choose_lanes()
+
+    @classmethod
+    def kernel(cls, name: str, code: LoopCode) -> Routine:
+        return kernel(name, len(code.accesses), code.params, lambda k, frame: cls(k, frame, code).emit())
 
     def _choose_lanes(self) -> int:
         """Enough to fill two registers of the widest type, since two independent chains hide latency."""
@@ -66,8 +67,10 @@ class Loops:
     def columns(self, at: Position, count: Value, visit: Visit) -> None:
         k, lanes, strides = self.k, self.lanes, self.elements.column_strides
         whole = count & -lanes
+        # LLVM may leave a broadcast in the loop. Coordinates and conditions are cheaper as scalars.
+        spread = {n: x if x.dtype in (i64, boolean) else x.splat(lanes) for n, x in at.values.items()}
         with k.loop(0, whole, lanes) as column:
-            visit(replace(at.moved(column, strides), lanes=lanes), column)
+            visit(replace(at, lanes=lanes, values=spread).moved(column, strides), column)
         lanes //= 2  # The tail goes one register at a time: less code, and quicker if it is all.
         with k.loop(whole, count, lanes) as column:
             visit(

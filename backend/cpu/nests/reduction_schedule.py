@@ -55,6 +55,7 @@ def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[
             splits=splits,
             spacing=grid.tiles[1] if is_outer_axis else 1,
             stage_tasks=stage_tasks,
+            one=1,
             deep_count=math.prod(sizes_of(deep[:-1])),
             deep_rank=len(deep[:-1]),
             skipped=(len(axes) - 2) * (1 + len(body.views)),

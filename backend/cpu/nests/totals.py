@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agog.backend.builder import Builder, Value
 from agog.backend.nests.spec import BodyNode
@@ -36,38 +36,43 @@ class Combiner:
                 totals[lane - lanes] = self.plain(totals[lane - lanes], totals.pop(lane))
         total = totals[0]
         if self.is_extreme:
-            return functools.reduce(operator.or_, (x != x for x in terms)).select(math.nan, total)
+            return _has_nan(terms).select(math.nan, total)
         return self.combine(total, total.constant(self.identity)).astype(self.result_dtype)  # -0.0 becomes 0.
 
 
 class Accumulator:
     """A vector of partial totals, in registers.
 
-    A maximum or minimum tracks NaNs in a second vector, so that each step depends on one instruction only.
+    A maximum or minimum tracks NaNs in a second vector, so that each step depends on one instruction only. If
+    the lanes are `of_one_total`, that is half as long, since one comparison finds the NaNs of two registers.
     """
 
-    def __init__(self, k: Builder, total: Combiner, start: Value) -> None:
+    def __init__(self, k: Builder, total: Combiner, start: Value, of_one_total: bool = False) -> None:
         self._total, self._lanes = total, k.local(total.dtype, start, start.lanes)
-        self._nans = k.local(total.dtype, 0, start.lanes) if total.is_extreme else None
+        self._flags = start.lanes // 2 if of_one_total else start.lanes
+        self._nans = k.local(total.dtype, 0, self._flags) if total.is_extreme else None
 
     def take(self, term: Value) -> None:
-        term = term.astype(self._total.dtype)
+        term = term.astype(self._total.dtype).splat(self._lanes.value.lanes)
         self._lanes.value = self._total.plain(term, self._lanes.value)
         if self._nans is not None:
-            self._nans.value = (term != term).select(term, self._nans.value)
+            parts = (term.shuffle(range(at, at + self._flags)) for at in range(0, term.lanes, self._flags))
+            self._nans.value = _has_nan(parts).select(math.nan, self._nans.value)
 
     @property
     def value(self) -> Value:
         lanes: Value = self._lanes.value
         if self._nans is None:
             return lanes
-        nans: Value = self._nans.value
+        nans: Value = self._nans.value.shuffle([lane % self._flags for lane in range(lanes.lanes)])
         return (nans != nans).select(nans, lanes)
 
     def over_lanes(self) -> Value:
         """The total of the lanes."""
         total: Value = self._lanes.value.reduce(self._total.plain)
-        if self._nans is None:
-            return total
-        nans: Value = self._nans.value
-        return (nans != nans).any().select(math.nan, total)
+        return total if self._nans is None else _has_nan([self._nans.value]).any().select(math.nan, total)
+
+
+def _has_nan(vectors: Iterable[Value]) -> Value:
+    """The lanes in which any of them is NaN."""
+    return functools.reduce(operator.or_, (x != x for x in vectors))

@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 
 from agog.frontend.dispatch.op import op, view_op
 from agog.frontend.ops.creation import eye
-from agog.frontend.ops.math.elementwise import where
+from agog.frontend.ops.math.elementwise import where, with_gradient_of
 from agog.frontend.ops.math.products import matmul
 from agog.frontend.ops.math.reductions import sum
 from agog.frontend.ops.promotion import (
@@ -315,12 +315,13 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
         raise ValueError(f"the shapes {a.shape} and {b.shape} differ in rank, so the axis must be negative")
     if any(x.shape[as_axis(along, x.ndim)] != 3 for x in (a, b)):
         raise ValueError(f"needs size 3 along axis {axis}, not the shapes {a.shape} and {b.shape}")
-    (u1, u2), (v1, v2) = _rotations(a, along), _rotations(b, along)
-    return u1 * v2 - u2 * v1
+    shape, along = common_shape(a.shape, b.shape), as_axis(along, a.ndim) - a.ndim
+    u, v = unstack(a, along), unstack(b, along)
+    # The selects are one kernel, whereas a stack is one for each component. Its gradient is the simpler.
+    spread = ([broadcast_to(expand_dims(x, axis=along), shape) for x in each] for each in (u, v))
+    (x, y, z), at = _components(*spread), traced(ops.positions(shape, len(shape) + along))
+    return with_gradient_of(stack(_components(u, v), along), where(at == 0, x, where(at == 1, y, z)))
 
 
-def _rotations(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """Vectors of size 3, rolled back by one and by two. Unlike a `stack`, selects fuse into one kernel."""
-    first, second, third = (expand_dims(each, axis=axis) for each in unstack(x, axis))
-    at = traced(ops.positions(x.shape, as_axis(axis, x.ndim)))
-    return where(at == 0, second, where(at == 1, third, first)), where(at == 0, third, where(at == 1, first, second))
+def _components(u: Sequence[Tensor], v: Sequence[Tensor]) -> list[Tensor]:
+    return [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
