@@ -55,6 +55,11 @@ class Machine:
         """Whether conversions between floats take the units that add, and leave those for FMAs idle."""
         return self.cpu.startswith("znver") and self.has_fma
 
+    @cached_property
+    def has_slow_masked_stores(self) -> bool:
+        """AMD's processors do those of AVX2 in microcode."""
+        return self.cpu.startswith("znver") and not self.has("avx512f")
+
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""
         return self.vector_bits // dtype.bits

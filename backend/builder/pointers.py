@@ -140,15 +140,25 @@ class Pointer:
             at.to(u8).store(0, value.astype(u8), count)
         elif count is None:
             k.ir.store(value.raw, at.raw, align=dtype.itemsize)
-        elif k.machine.can_mask(dtype):
+        elif k.machine.can_mask(dtype) and not k.machine.has_slow_masked_stores:
             mask = k.first(count, value.lanes)
             arguments = [value.raw, at.raw, k.constant(i32, dtype.itemsize).raw, mask.raw]
             k.intrinsic("masked.store", VOID, arguments, [value.raw.type, POINTER])
         else:
-            staging = k.array(dtype, value.lanes)
-            staging.store(0, value)
-            with k.loop(0, count.minimum(value.lanes)) as i:
-                at[i] = staging[i]
+            with k.branch(count >= value.lanes) as (whole, partial):
+                with whole:
+                    at.store(0, value)
+                with partial:
+                    at._store_in_pieces(value, count.maximum(0))
+
+    def _store_in_pieces(self, value: Value, count: Value) -> None:
+        """Fewer than all lanes, whose number is a power of two: a store for each bit of `count`."""
+        while half := value.lanes // 2:
+            rest = self.k.local(value.dtype, value.shuffle(range(half)), half)
+            with self.k.when(count & half != 0):
+                self.store(count & -value.lanes, rest.value)
+                rest.value = value.shuffle(range(half, value.lanes))
+            value = rest.value
 
     def store_unaligned(self, value: Value) -> None:
         """Write the lanes of `value` at this address, which may be any."""

@@ -58,7 +58,15 @@ class MatmulCode(NamedTuple):
 
 class ContractionCode(NamedTuple):
     dtype: DType
-    is_by_rows: bool
+    row_step: int  # the stride of A along the vectors of `by_rows`, or 0 for `by_columns`
+
+
+class DotsCode(NamedTuple):
+    """The kernel of `matmul/contraction/by_depth.py`."""
+
+    dtype: DType
+    a_step: int  # the stride of A along a line: 1 or 2
+    is_b_dense: bool
 
 
 class CustomKernelCode(NamedTuple):

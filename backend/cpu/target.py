@@ -18,6 +18,7 @@ from agog.backend.cpu.spec import (
     ContractionCode,
     ControlFlowCode,
     CustomKernelCode,
+    DotsCode,
     FactorisationCode,
     MatmulCode,
     ShortRowsCode,
@@ -128,7 +129,11 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.contraction.by_columns import by_columns
                 from agog.backend.cpu.matmul.contraction.by_rows import by_rows
 
-                return (by_rows if code.is_by_rows else by_columns)(name, code.dtype)
+                return by_rows(name, code.dtype, code.row_step) if code.row_step else by_columns(name, code.dtype)
+            case DotsCode():
+                from agog.backend.cpu.matmul.contraction.by_depth import by_depth
+
+                return by_depth(name, code)
             case FactorisationCode():
                 from agog.backend.cpu.factorisations.kernels import factorisation
 

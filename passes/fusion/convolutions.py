@@ -22,6 +22,7 @@ _SPACE = 3  # the first axis of an image, after those of the batch, the groups a
 
 # The gradient of fewer weights than this is too few tasks, so each image gets a sum of its own.
 _FEW_WEIGHTS = 1 << 16
+_MANY_GROUPS = 16  # So many of one filter each are tasks enough.
 
 _FEW_FEATURES = 4  # So few leave most of a vector idle, and a matmul has a strategy for them.
 _MANY_POINTS = 128  # A smaller image is too short a matmul, and is multiplied with the rest of its batch.
@@ -127,6 +128,11 @@ def _is_pointwise(images: Value, windows: Sequence[Sliding]) -> bool:
     return is_plain and images.shape[2] > 1 and math.prod(images.shape[_SPACE:]) >= _MANY_POINTS
 
 
+def _has_runs(windows: Sequence[Sliding]) -> bool:
+    """Whether neighbouring windows are close enough for vectors to lie along the image's lines."""
+    return windows[-1].step <= 2
+
+
 def _as_matrices(x: Value) -> Value:
     return ops.reshaped(x, (*x.shape[:_SPACE], math.prod(x.shape[_SPACE:])))
 
@@ -166,23 +172,24 @@ class _Lowering:
             return ops.reshaped(product, (*product.shape[:_SPACE], *images.shape[_SPACE:]))
         order = 0, 1, *_alternating(_SPACE + 1, rank), 2, *_alternating(_SPACE, rank)
         view = ops.transposed(self._windows(images, windows), order)
-        return self._contract(view, filters, 1, has_runs=windows[-1].step == 1)
+        return self._contract(view, filters, 1, _has_runs(windows))
 
     def _filter_gradient(self, images: Value, maps: Value, windows: Sequence[Sliding]) -> Value:
         view, rank = self._windows(images, windows), len(windows)
         taps, places = _alternating(_SPACE, rank), _alternating(_SPACE + 1, rank)
         shape = *maps.shape[1:3], images.shape[2], *(each.size for each in windows)
         is_split = math.prod(shape) < min(_FEW_WEIGHTS, 4 * math.prod(maps.shape[1:]))
+        is_split = is_split and not (shape[1] == 1 and shape[0] >= _MANY_GROUPS)
         if self._in_place and is_split and not images.dtype.is_half:
             if _is_pointwise(images, windows) and shape[1] <= _FEW_FEATURES:
                 parts = ops.matmul(_as_matrices(maps), ops.matrix_transpose(_as_matrices(images)))
                 return ops.reshaped(ops.reduce_sum(parts, axes=(0,)), shape)
             view = ops.transposed(view, (0, 1, 2, *taps, *places))
-            parts = self._contract(ops.reshaped(view, (1, *view.shape)), maps, 2)
+            parts = self._contract(ops.reshaped(view, (1, *view.shape)), maps, 2, _has_runs(windows))
             return ops.reduce_sum(ops.reshaped(parts, parts.shape[1:]), axes=(0,))
         view = ops.transposed(view, (1, 2, *taps, 0, *places))
         maps = ops.transposed(maps, (1, 2, 0, *range(_SPACE, _SPACE + rank)))
-        return ops.reshaped(self._contract(ops.reshaped(view, (1, *view.shape)), maps, 1), shape)
+        return ops.reshaped(self._contract(ops.reshaped(view, (1, *view.shape)), maps, 1, _has_runs(windows)), shape)
 
     def _by_phases(self, filters: Value, maps: Value, windows: Sequence[Sliding], extents: Shape) -> Value:
         """A transposed convolution that multiplies by no inserted zeros. Each phase is a feature."""
@@ -236,7 +243,7 @@ class _Lowering:
         return ops.padded(whole, [(-each.before, -each.after) for each in windows], 0)
 
     def _contract(self, a: Value, b: Value, batch: int, has_runs: bool = False) -> Value:
-        """`kernel.contract`, or other ops that give the same. `has_runs`: whether rows are contiguous."""
+        """`kernel.contract`, or other ops that give the same."""
         result = kernel.contract.infer(a.type, b.type, batch=batch)
         assert isinstance(result, TensorType)
         shared, columns, depth = b.shape[:batch], b.shape[batch], b.shape[batch + 1 :]

@@ -1,6 +1,6 @@
 """The contraction's kernel for few columns, whose vectors run along the rows.
 
-The rows of A and of C must come in contiguous runs of at least one vector. Each row of the grid is then one
+The rows of A and of C must come in runs of at least one vector, with a stride of 1, or in A of 2. Each row of the grid is then one
 vector of them. The last vector of a run moves back to end with it, since computing an element twice is
 harmless.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Routine
 from agog.backend.cpu.matmul.contraction.schedule import MOST_DEPTH, MOST_ROWS, ContractionParams, row_lanes
-from agog.backend.cpu.matmul.contraction.tables import tabulate
+from agog.backend.cpu.matmul.contraction.tables import load_run, tabulate
 from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import Product, at_least_once
 from agog.backend.cpu.matmul.register_tiles import store_tile
@@ -21,7 +21,7 @@ _TILE_VECTORS = {3: 4, 2: 6, 1: 8}  # for each number of columns in a register t
 _SPARE = max(_TILE_VECTORS.values())
 
 
-def by_rows(name: str, dtype: DType) -> Routine:
+def by_rows(name: str, dtype: DType, a_step: int) -> Routine:
     def body(k: Builder, frame: tiles.Frame) -> None:
         how = ContractionParams(*(frame.extras[at] for at in range(len(ContractionParams._fields))))
         a_rows, c_rows = (k.array(i64, MOST_ROWS + _SPARE) for _ in range(2))
@@ -30,10 +30,10 @@ def by_rows(name: str, dtype: DType) -> Routine:
         with frame.tiles() as tile:
             a, b, c = (frame.base(at).to(dtype) + tile.offsets[at] for at in range(3))
             top = tile.offsets[3]
-            for table, axes in (a_rows, frame.extras + how.a_rows), (c_rows, frame.extras + how.c_rows):
-                tabulate(k, table, axes, top, tile.rows)
+            for table, axes, stride in (a_rows, how.a_rows, a_step), (c_rows, how.c_rows, 1):
+                tabulate(k, table, frame.extras + axes, top, tile.rows)
                 with k.loop(how.run - 1 - top % how.run, tile.rows, how.run) as last:
-                    table[last] -= how.overlap
+                    table[last] -= how.overlap * stride
                 for spare in range(_SPARE):  # Rows past the end repeat the last.
                     table[tile.rows + spare] = table[tile.rows - 1]
             sums = Matrix(frame.scratch.to(dtype), one.constant(lanes), (tile.rows + _SPARE) * lanes)
@@ -42,31 +42,30 @@ def by_rows(name: str, dtype: DType) -> Routine:
                 tabulate(k, a_steps, frame.extras + how.a_depth, start, depth)
                 tabulate(k, b_steps, frame.extras + how.b_depth, start, depth)
                 operands = Matrix(a, one, one), Matrix(b, one, frame.column_strides[1]), sums
-                _cover(
-                    k, Product(*operands, tile.rows, tile.columns, depth, start > 0), a_rows, a_steps, b_steps
-                )
+                block = Product(*operands, tile.rows, tile.columns, depth, start > 0)
+                _cover(k, block, a_step, a_rows, a_steps, b_steps)
             with at_least_once(k, tile.columns) as column, at_least_once(k, tile.rows) as row:
                 c.store(column * frame.column_strides[2] + c_rows[row], sums.at(row, column).load(0, lanes))
 
     return tiles.kernel(name, 4, len(ContractionParams._fields), body)
 
 
-def _cover(k: Builder, block: Product, *tables: Pointer) -> None:
+def _cover(k: Builder, block: Product, stride: int, *tables: Pointer) -> None:
     """Tiles of three columns, then as few of two as make up the rest; or of the only column."""
     with k.branch(block.columns == 1) as (single, several):
         with single:
-            _tiles(k, block, *tables, width=1)
+            _tiles(k, block, *tables, width=1, stride=stride)
         with several:
             triples = block.columns - block.columns * 2 % 3 * 2
             with k.when(triples > 0):
-                _tiles(k, block._replace(columns=triples), *tables, width=3)
+                _tiles(k, block._replace(columns=triples), *tables, width=3, stride=stride)
             with k.when(triples < block.columns):
-                _tiles(k, block.column_range(triples, block.columns - triples), *tables, width=2)
+                _tiles(k, block.column_range(triples, block.columns - triples), *tables, width=2, stride=stride)
 
 
 @outlined
 def _tiles(
-    k: Builder, block: Product, rows: Pointer, a_steps: Pointer, b_steps: Pointer, *, width: int
+    k: Builder, block: Product, rows: Pointer, a_steps: Pointer, b_steps: Pointer, *, width: int, stride: int
 ) -> None:
     lanes, height = row_lanes(k.machine, block.dtype), _TILE_VECTORS[width]
     with at_least_once(k, block.rows, height) as top, at_least_once(k, block.columns, width) as left:
@@ -77,7 +76,7 @@ def _tiles(
             a_step, b_step = a_steps[step], b_steps[step]
             factors = [column.load(b_step).splat(lanes) for column in b_columns]
             for a_row, row_sums in zip(a_rows, sums, strict=True):
-                vector = a_row.load(a_step, lanes)
+                vector = load_run(a_row + a_step, lanes, stride)
                 for factor, total in zip(factors, row_sums, strict=True):
                     total.value = factor.muladd(vector, total.value)
         columns = [block.c.column(left + column) + top * lanes for column in range(width)]

@@ -1,7 +1,7 @@
 """Chooses a contraction's kernel, and cuts it into tasks.
 
 The grid's rows are all the row axes of A, flattened. As for a matmul, the sizes may be symbolic, and the
-order of a sum never depends on the number of threads. Both kernels add in the same order.
+order of a sum never depends on the number of threads. `by_rows` and `by_columns` add in the same order.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple
 from agog.backend.cpu.matmul.recipe import TALL, panel_width
 from agog.backend.cpu.matmul.schedule import even_block
 from agog.backend.cpu.nests.grid import Grid
-from agog.backend.cpu.spec import ContractionCode, Param
+from agog.backend.cpu.spec import ContractionCode, DotsCode, Param
 from agog.backend.machine import Machine
 from agog.backend.nests.body import Axis, merged
 from agog.backend.target import Call, CpuBindings, CpuLaunch, StridedAccess
@@ -22,12 +22,14 @@ from agog.ir import Operation
 from agog.ir.dtypes import DType
 from agog.ir.sizes import less, maximum, minimum, scaled, select
 from agog.ir.sizes.choices import example_of
+from agog.ir.types import Shape
 
 # The most that a task takes at a time. Its sums and its block of B stay in the second-level cache.
 MOST_ROWS, MOST_COLUMNS, MOST_DEPTH = 768, 64, 384
 _LEAST_ROWS = 192  # Each task packs its own B, which fewer rows would not repay.
 _ROW_UNIT = 24  # whole register tiles of every height
 _ENOUGH_TASKS = 8
+DOTS_AT_ONCE = 9  # in `by_depth`: a filter of 3 by 3
 
 
 class ContractionParams(NamedTuple, Generic[Param]):
@@ -44,8 +46,24 @@ class ContractionParams(NamedTuple, Generic[Param]):
     b_depth: Param
 
 
+class DepthParams(NamedTuple, Generic[Param]):
+    """The extras of `by_depth`, for which the depth is planes of lines."""
+
+    planes: Param
+    lines: Param
+    length: Param  # of a line
+    a_line: Param  # the strides from line to line
+    b_line: Param
+    b_step: Param  # and along a line
+    # Where four lists of axes start, as in `ContractionParams`.
+    a_rows: Param
+    c_rows: Param
+    a_planes: Param
+    b_planes: Param
+
+
 def row_lanes(machine: Machine, dtype: DType) -> int:
-    """The length of a vector in `by_rows`. Its loads are unaligned, and wider ones would all split."""
+    """The length of a vector in `by_rows` and `by_depth`. Loads are unaligned, and wider ones would all split."""
     return min(machine.vector_bits, 256) // dtype.bits
 
 
@@ -63,15 +81,6 @@ def schedule_contraction(op: Operation, bindings: CpuBindings, machine: Machine)
             strides = [-stride for stride in strides]
         depth_axes.append(Axis(size, strides))
 
-    lanes, (run, run_strides), depth = row_lanes(machine, a.dtype), row_axes[-1], math.prod(depths)
-    is_by_rows = _suits_rows(machine, a.dtype, *map(example_of, (run, columns, depth)))
-    is_by_rows = is_by_rows and run_strides == [1, 1] and run >= lanes
-    if is_by_rows:
-        row_axes[-1] = Axis(-(-run // lanes), [lanes, lanes])
-    grid = _grid(
-        shared, math.prod(x.size for x in row_axes), columns, panel_width(machine, a.dtype), is_by_rows
-    )
-
     (a_slot, a_at), (b_slot, b_at), (c_slot, c_at) = map(bindings.address, op.operands)
     accesses = [
         StridedAccess(a_slot, a_at + shifts[0], (*a.layout[1 : batch + 1], 0, 0)),
@@ -79,17 +88,42 @@ def schedule_contraction(op: Operation, bindings: CpuBindings, machine: Machine)
         StridedAccess(c_slot, c_at, (*c.layout[1 : batch + 1], 0, c.layout[batch + 1])),
         StridedAccess(0, 0, (*[0] * batch, 1, 0)),  # Its offset is the number of a tile's first row.
     ]
+    lanes, (run, run_strides), depth = row_lanes(machine, a.dtype), row_axes[-1], math.prod(depths)
+    nanoseconds = a.dtype.itemsize * scaled(c.size * (depth + 16), 0.006)
+    if columns == 1 and (line := _merged(depth_axes)[-1]).strides[0] in (1, 2) and line.size > run:
+        grid, call = _by_depth(a.dtype, shared, row_axes, depth_axes, accesses)
+        return CpuLaunch([call], grid.tasks, 2 * nanoseconds)
+
+    is_by_rows = _suits_rows(machine, a.dtype, *map(example_of, (run, columns, depth)))
+    is_by_rows = is_by_rows and (run_strides == [1, 1] or (run_strides == [2, 1] and columns == 1)) and run >= lanes
+    row_step = int(run_strides[0]) if is_by_rows else 0
+    if is_by_rows:
+        row_axes[-1] = Axis(-(-run // lanes), [lanes * row_step, lanes])
+    grid = _grid(
+        shared, math.prod(x.size for x in row_axes), columns, panel_width(machine, a.dtype), is_by_rows
+    )
     each_alone = (_merged([Axis(size, [strides[at]]) for size, strides in depth_axes]) for at in range(2))
     lists = [_listed(row_axes, 0), _listed(row_axes, 1), *(_listed(axes, 0) for axes in each_alone)]
-    first = len(ContractionParams._fields) + batch * (1 + len(accesses))
-    starts = itertools.accumulate(map(len, lists[:-1]), initial=first)
-    extras = ContractionParams(
-        depth, even_block(depth, MOST_DEPTH, 8), row_axes[-1].size, -run % lanes, *starts
-    )
-    params = [*grid.params(accesses, extras), *itertools.chain(*lists)]
-    nanoseconds = a.dtype.itemsize * scaled(c.size * (depth + 16), 0.006)
-    call = Call(ContractionCode(a.dtype, is_by_rows), params)
+    numbers = depth, even_block(depth, MOST_DEPTH, 8), row_axes[-1].size, -run % lanes
+    call = Call(ContractionCode(a.dtype, row_step), _params(grid, accesses, numbers, lists))
     return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=True)
+
+
+def _by_depth(
+    dtype: DType, shared: Shape, rows: list[Axis], depth: list[Axis], accesses: list[StridedAccess]
+) -> tuple[Grid, Call]:
+    *planes, lines, (length, (a_step, b_step)) = merged(_merged(depth), 3, 2)
+    grid = Grid((*shared, math.prod(x.size for x in rows), 1), DOTS_AT_ONCE, 1)
+    numbers = math.prod(x.size for x in planes), lines.size, length, *lines.strides, b_step
+    lists = [_listed(axes, view) for axes in (rows, planes) for view in range(2)]
+    return grid, Call(DotsCode(dtype, int(a_step), b_step == 1), _params(grid, accesses, numbers, lists))
+
+
+def _params(grid: Grid, accesses: list[StridedAccess], numbers: Shape, lists: list[list[int]]) -> list[int]:
+    """The extras are the numbers, and then where each list starts. The lists follow all else."""
+    first = len(numbers) + len(lists) + (len(grid.sizes) - 2) * (1 + len(accesses))
+    starts = itertools.accumulate(map(len, lists[:-1]), initial=first)
+    return [*grid.params(accesses, [*numbers, *starts]), *itertools.chain(*lists)]
 
 
 def _suits_rows(machine: Machine, dtype: DType, run: int, columns: int, depth: int) -> bool:
