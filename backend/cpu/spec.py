@@ -56,9 +56,16 @@ class MatmulCode(NamedTuple):
     dtype: DType
 
 
+class RowVector(NamedTuple):
+    """The rows that `matmul/contraction/by_rows.py` takes at once, and their stride in A."""
+
+    lanes: int
+    stride: int
+
+
 class ContractionCode(NamedTuple):
     dtype: DType
-    row_step: int  # the stride of A along the vectors of `by_rows`, or 0 for `by_columns`
+    rows: RowVector | None  # None if vectors run along the columns
 
 
 class DotsCode(NamedTuple):

@@ -129,7 +129,7 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.contraction.by_columns import by_columns
                 from agog.backend.cpu.matmul.contraction.by_rows import by_rows
 
-                return by_rows(name, code.dtype, code.row_step) if code.row_step else by_columns(name, code.dtype)
+                return by_rows(name, code.dtype, code.rows) if code.rows else by_columns(name, code.dtype)
             case DotsCode():
                 from agog.backend.cpu.matmul.contraction.by_depth import by_depth
 

@@ -189,7 +189,9 @@ class _Lowering:
             return ops.reduce_sum(ops.reshaped(parts, parts.shape[1:]), axes=(0,))
         view = ops.transposed(view, (1, 2, *taps, 0, *places))
         maps = ops.transposed(maps, (1, 2, 0, *range(_SPACE, _SPACE + rank)))
-        return ops.reshaped(self._contract(ops.reshaped(view, (1, *view.shape)), maps, 1, _has_runs(windows)), shape)
+        return ops.reshaped(
+            self._contract(ops.reshaped(view, (1, *view.shape)), maps, 1, _has_runs(windows)), shape
+        )
 
     def _by_phases(self, filters: Value, maps: Value, windows: Sequence[Sliding], extents: Shape) -> Value:
         """A transposed convolution that multiplies by no inserted zeros. Each phase is a feature."""

@@ -110,6 +110,7 @@ PROGRAMS = {
     "along": (lambda xp, x: (softmax(xp, x), xp.argmax(x, axis=1)), matrix),
     "across": (lambda xp, x: (xp.min(x, axis=0), xp.argmin(x, axis=0), xp.var(x, axis=0)), matrix),
     "large sums": (lambda xp, x: (xp.mean(x), xp.mean(x, axis=0), xp.mean(x, axis=1), xp.max(x)), large),
+    "short rows": (lambda xp, x: (softmax(xp, x), xp.argmax(x, axis=1)), floats(4099, 3)),
     "gathers": (lambda xp, x, i: (x[i], x[:, i], x[i, i]), matrix, indices),
     "updates": (updates, matrix, indices),
     "int8": (divisions, integers(np.int8, 131), integers(np.int8, 131)),

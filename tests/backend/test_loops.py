@@ -87,6 +87,22 @@ def test_a_nan_in_any_chunk_is_the_maximum(place):
     assert_same_bits(ag.min(x.T.copy(), 1), x.min(0))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_argmax_finds_the_first_in_any_chunk(dtype):
+    for places in [0], [40_000, 150_000], [199_999], [33_343, 33_344]:
+        for peak in 99, *[np.nan] * (dtype == "float32"):
+            x = numbers(2, 200_000, dtype=dtype)
+            x[1, places] = peak
+            assert ag.argmax(x, 1).tolist() == ag.argmin(-x, 1).tolist() == x.argmax(1).tolist()
+
+
+def test_a_plain_sum_takes_each_term_once_and_in_float64():
+    for length in 255, 256, 287, 305, 8191, 8192, 8241, 100_003:
+        x = numbers(2, length) + np.float32(2**23)
+        x[:, length // 2 :] *= -1
+        assert_same_bits(ag.sum(x, 1), x.sum(1, np.float64).astype(np.float32))
+
+
 @pytest.mark.parametrize("shape", [(3, 1024), (3, 5000), (1, 300_000)])
 def test_any_and_all_see_one_element_anywhere(shape):
     for place in 0, 1023, shape[1] // 2, shape[1] - 1:

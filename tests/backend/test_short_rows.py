@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-from support import EXHAUSTIVE, assert_same_bits
+from support import assert_same_bits
+from support.op_table import EXHAUSTIVE
 
 import agog as ag
-from agog.backend.cpu.nests.short_row_schedule import MANY_ROWS
+from agog.backend.cpu.nests import schedule
+from agog.backend.cpu.nests.short_row_schedule import MANY_ROWS, schedule_short_rows
 
 ROWS = MANY_ROWS + 1500 + 5  # several tasks, and a last vector that is partial
 
@@ -21,18 +23,28 @@ def rows_of(length, dtype, rows=ROWS):
     return x.astype(dtype)
 
 
-def has_own_kernel(function, *arguments):
-    """Only that kernel loads a vector of rows at once, whose length is no power of two."""
-    return function.trace(*arguments).ir("llvm") != function.trace(*(x[:99] for x in arguments)).ir("llvm")
+@pytest.fixture
+def check(monkeypatch):
+    """Compares a function of all the rows with the same of a few, and sees that their kernels differ."""
+    chosen = []
 
+    def spy(*args):
+        chosen.append(found := schedule_short_rows(*args))
+        return found
 
-def check(function, *arrays):
-    whole = ag.function(lambda *xs: function(*xs))(*map(ag.asarray, arrays))
-    few = ag.function(lambda *xs: function(*xs))
-    for part in slice(1000), slice(-1000, None):
-        expected = few(*(ag.asarray(x[part]) for x in arrays))
-        for ours, theirs in zip(ag.tree.leaves(whole), ag.tree.leaves(expected), strict=True):
-            assert_same_bits(ours[part], theirs.numpy())
+    def compare(function, x):
+        few = ag.function(lambda x: function(x))
+        ends = [(part, few(ag.asarray(x[part]))) for part in (slice(55), slice(-55, None))]
+        assert not any(chosen)
+        whole = ag.function(lambda x: function(x))
+        whole.trace(ag.asarray(x)).ir("llvm")  # A call may find its plan on disk, and schedule nothing.
+        assert any(chosen)
+        for part, expected in ends:
+            for ours, theirs in zip(*map(ag.tree.leaves, (whole(ag.asarray(x)), expected)), strict=True):
+                assert_same_bits(ours[part], theirs)
+
+    monkeypatch.setattr(schedule, "schedule_short_rows", spy)
+    return compare
 
 
 DTYPES = ["float32", "float64", "float16", "int8", "int64", "bool"]
@@ -42,7 +54,7 @@ SAMPLE = [(3, "float32"), (10, "float32"), (13, "float64"), (2, "float16"), (5, 
 @pytest.mark.parametrize(
     ("length", "dtype"), [(n, dtype) for n in range(2, 17) for dtype in DTYPES] if EXHAUSTIVE else SAMPLE
 )
-def test_reductions(length, dtype):
+def test_reductions(length, dtype, check):
     check(lambda x: (x.sum(1), x.max(1), ag.argmin(x, 1)), rows_of(length, dtype))
 
 
@@ -51,7 +63,7 @@ PROGRAMS = {
     "a product": (lambda x: x.prod(1), 7),
     "a row for all": (lambda x: x * ag.asarray([1.0, 2.0, 3.0]) - x[:, :1], 3),
     "rows with gaps": (lambda x: x[:, 1:4] + x[:, :6:2], 7),
-    "windows that overlap": (lambda x: ag.nn.max_pool1d(x, 3, 2), 71),
+    "windows that overlap": (lambda x: ag.nn.max_pool1d(x, 3, 2), 131),
     "a gather": (lambda x: ag.arange(9.0)[(x > 0) * 8].sum(1), 3),
     "an update in place": (lambda x: ag.fori_loop(0, 3, lambda _, y: y - y.min(1, keepdims=True), x), 4),
     "cross": (lambda x: ag.linalg.cross(x, x * x), 3),
@@ -59,7 +71,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_programs(name):
+def test_programs(name, check):
     function, length = PROGRAMS[name]
     check(function, rows_of(length, "float32"))
 

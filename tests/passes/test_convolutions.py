@@ -17,6 +17,8 @@ CASES = {
     "blocks of rows, which span images": ((5, 2, 23, 21), (9, 2, 3, 3), 2, 1, 1, 1),
     "few columns": ((2, 50, 9, 27), (5, 50, 3, 3), 1, (0, 3), 1, 1),
     "depthwise": ((2, 3, 9, 19), (3, 1, 3, 3), 1, 1, 1, 3),
+    "many groups, and blocks of lines": ((3, 16, 37, 7), (16, 1, 5, 3), 1, 1, 1, 16),
+    "depthwise with a stride": ((2, 3, 6, 38), (3, 1, 3, 2), 2, (1, 0), 1, 3),
     "pointwise": ((2, 6, 12, 12), (4, 3, 1, 1), 1, 0, 1, 2),
     "a stride longer than the window": ((2, 3, 9, 11), (4, 3, 2, 1), 3, 2, 1, 1),
     "a stride and a dilation": ((1, 4, 11, 9), (6, 2, 3, 2), (2, 1), 1, 2, 2),
@@ -69,6 +71,15 @@ def test_a_transposed_convolution_multiplies_by_no_inserted_zeros():
     lowered = lower_convolutions(ag.passes.run(traced.graph, "inline"))
     ((windows, filters),) = (op.operands for op in lowered.ops if op.primitive is kernel.contract)
     assert windows.type.size * filters.shape[1] == x.size * 5 * 2 * 2
+
+
+def test_a_depthwise_filters_gradient_is_accurate_and_reads_only_its_windows():
+    total = ag.function(ag.grad(lambda weight, x: ag.nn.conv2d(x, weight, groups=2).sum()))
+    x = np.full((1, 2, 301, 303), 0.1, np.float32)
+    x[:, :, -1, -1] = np.inf
+    expected = np.full((2, 1, 3, 3), 299 * 301 * float(x.flat[0]))
+    expected[:, :, -1, -1] = np.inf
+    np.testing.assert_allclose(total(ag.ones((2, 1, 3, 3)), ag.asarray(x)), expected, 5e-7)
 
 
 def test_second_derivatives_and_batches():

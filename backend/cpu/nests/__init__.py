@@ -1,5 +1,5 @@
 """Compiles loop nests for the CPU: elementwise maps, gathers, scatters and reductions.
 
-`schedule.py`, `reduction_schedule.py`, `body.py` and `grid.py` choose a kernel and its parameters. The other
-modules emit it: start at `loops.py`.
+The three schedules, `body.py` and `grid.py` choose a kernel and its parameters. The other modules emit it:
+start at `loops.py`.
 """

@@ -62,7 +62,10 @@ class InnerAxisReduction(ReductionLoops):
 
     def _emit_pass(self, pass_: ReductionPass, outer: Position, length: Value) -> None:
         k, totals = self.k, {number: self.totals[number] for number in pass_.reductions}
-        running = [Accumulator(k, x, k.constant(x.dtype, x.identity, self.lanes), True) for x in totals.values()]
+        running = [
+            Accumulator(k, x, k.constant(x.dtype, x.identity, self.lanes), of_one_total=True)
+            for x in totals.values()
+        ]
         pairs = list(zip(totals.values(), running, strict=True))
 
         def step(at: Position, _: Value) -> None:
@@ -97,9 +100,11 @@ class InnerAxisReduction(ReductionLoops):
             outer.values[number] = lanes.over_lanes().astype(total.result_dtype)
 
     def _is_plain_sum(self, pass_: ReductionPass) -> bool:
-        """Whether the pass only loads float32, converts and adds, and the same units would do the last two."""
+        """Whether the pass only loads float32, converts and adds, and one unit would do the last two."""
         kinds = [(self.code.nodes[x].by, self.code.nodes[x].dtype) for x in pass_.reductions]
-        return kinds == [(ops.reduce_sum, f32)] and len(pass_.inside) == 1 and self.k.machine.converts_on_adders
+        return (
+            kinds == [(ops.reduce_sum, f32)] and len(pass_.inside) == 1 and self.k.machine.converts_on_adders
+        )
 
     def _add_pairs(self, pass_: ReductionPass, start: Position, length: Value, lanes: Accumulator) -> Value:
         """Add as `term * 1 + sum`, and give how many terms that took. Two sums hide the latency of an FMA."""
@@ -134,7 +139,7 @@ class InnerAxisReduction(ReductionLoops):
         return found
 
     def _sought_by(self, reduction: int) -> int | None:
-        """The node `m`, if the reduction is `min(where(is_extreme(x, m), _, constant))` and `m` that of `x`."""
+        """The node `m = max(x)` or `min(x)`, if this is `min(where(is_extreme(x, m), _, constant))`."""
         nodes = self.code.nodes
         term = nodes[nodes[reduction].operands[0]]
         if nodes[reduction].by is not ops.reduce_min or term.primitive is not ops.select:

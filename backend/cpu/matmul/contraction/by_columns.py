@@ -18,6 +18,7 @@ from agog.backend.cpu.nests import tiles
 from agog.backend.matrix import Matrix
 from agog.ir.dtypes import DType, i64
 
+_SHORT_RUN = 32  # The hardware does not prefetch runs of B that are shorter, as in a transposed convolution.
 _STRIP = 8  # columns of C that are written side by side. More would compete for the sets of the cache.
 
 
@@ -41,6 +42,8 @@ def by_columns(name: str, dtype: DType) -> Routine:
                 panels, axes = Matrix(scratch, width, depth | 1), frame.extras + how.b_depth
                 with runs(k, axes, start, depth) as (at, length, offset):
                     source = Matrix(b + offset, axes[2], frame.column_strides[1])
+                    with k.when(length < _SHORT_RUN), at_least_once(k, tile.columns) as column:
+                        (source.column(column) + axes[4]).prefetch()  # the next run
                     pack(k, source, panels.from_row(at), length, tile.columns)
                 block = Product(Matrix(a, one, one), panels, sums, tile.rows, tile.columns, depth, start > 0)
                 _cover(k, block, rows, steps)

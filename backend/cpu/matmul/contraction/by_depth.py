@@ -30,7 +30,9 @@ def by_depth(name: str, code: DotsCode) -> Routine:
                 a_rows[spare] = a_rows[0]
             dots = _Dots(k, code, [a + a_rows[row] for row in range(DOTS_AT_ONCE)], b, how)
             with at_least_once(k, how.planes) as plane:
-                a_plane, b_plane = (offset_at(k, frame.extras + x, plane) for x in (how.a_planes, how.b_planes))
+                a_plane, b_plane = (
+                    offset_at(k, frame.extras + x, plane) for x in (how.a_planes, how.b_planes)
+                )
                 with at_least_once(k, how.lines, _LINES) as top:
                     lines = (how.lines - top).minimum(_LINES)
                     dots.add_lines(a_plane + top * how.a_line, b_plane + top * how.b_line, lines)
@@ -44,7 +46,9 @@ def by_depth(name: str, code: DotsCode) -> Routine:
 class _Dots:
     """The dot products of some rows of A with B."""
 
-    def __init__(self, k: Builder, code: DotsCode, rows: list[Pointer], b: Pointer, how: DepthParams[Value]) -> None:
+    def __init__(
+        self, k: Builder, code: DotsCode, rows: list[Pointer], b: Pointer, how: DepthParams[Value]
+    ) -> None:
         self._k, self._code, self._rows, self._b, self._how = k, code, rows, b, how
         self._lanes = lanes = row_lanes(k.machine, code.dtype)
         self._narrow, self._terms = [k.local(code.dtype, 0, lanes) for _ in rows], k.local(i64, 0)

@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple
 from agog.backend.cpu.matmul.recipe import TALL, panel_width
 from agog.backend.cpu.matmul.schedule import even_block
 from agog.backend.cpu.nests.grid import Grid
-from agog.backend.cpu.spec import ContractionCode, DotsCode, Param
+from agog.backend.cpu.spec import ContractionCode, DotsCode, Param, RowVector
 from agog.backend.machine import Machine
 from agog.backend.nests.body import Axis, merged
 from agog.backend.target import Call, CpuBindings, CpuLaunch, StridedAccess
@@ -63,7 +63,7 @@ class DepthParams(NamedTuple, Generic[Param]):
 
 
 def row_lanes(machine: Machine, dtype: DType) -> int:
-    """The length of a vector in `by_rows` and `by_depth`. Loads are unaligned, and wider ones would all split."""
+    """The length of a vector in `by_rows` and `by_depth`. Wider ones, being unaligned, would all split."""
     return min(machine.vector_bits, 256) // dtype.bits
 
 
@@ -88,31 +88,34 @@ def schedule_contraction(op: Operation, bindings: CpuBindings, machine: Machine)
         StridedAccess(c_slot, c_at, (*c.layout[1 : batch + 1], 0, c.layout[batch + 1])),
         StridedAccess(0, 0, (*[0] * batch, 1, 0)),  # Its offset is the number of a tile's first row.
     ]
-    lanes, (run, run_strides), depth = row_lanes(machine, a.dtype), row_axes[-1], math.prod(depths)
+    depth = math.prod(depths)
     nanoseconds = a.dtype.itemsize * scaled(c.size * (depth + 16), 0.006)
-    if columns == 1 and (line := _merged(depth_axes)[-1]).strides[0] in (1, 2) and line.size > run:
-        grid, call = _by_depth(a.dtype, shared, row_axes, depth_axes, accesses)
+    # Whether symbolic axes merge is a guess, on which the order of a sum must not depend.
+    summed = [*[Axis(1, [0, 0])] * 3, *(axis for axis in depth_axes if axis.size != 1)]
+    if columns == 1 and 1 <= summed[-1].strides[0] <= 2 and summed[-1].size > a.shape[kept[-1]]:
+        grid, call = _by_depth(a.dtype, shared, row_axes, summed, accesses)
         return CpuLaunch([call], grid.tasks, 2 * nanoseconds)
 
-    is_by_rows = _suits_rows(machine, a.dtype, *map(example_of, (run, columns, depth)))
-    is_by_rows = is_by_rows and (run_strides == [1, 1] or (run_strides == [2, 1] and columns == 1)) and run >= lanes
-    row_step = int(run_strides[0]) if is_by_rows else 0
-    if is_by_rows:
-        row_axes[-1] = Axis(-(-run // lanes), [lanes * row_step, lanes])
-    grid = _grid(
-        shared, math.prod(x.size for x in row_axes), columns, panel_width(machine, a.dtype), is_by_rows
-    )
+    overlap = 0
+    if vector := _row_vector(machine, a.dtype, row_axes[-1], columns, depth):
+        overlap = -row_axes[-1].size % vector.lanes
+        row_axes[-1] = Axis(
+            -(-row_axes[-1].size // vector.lanes), [vector.lanes * vector.stride, vector.lanes]
+        )
+    rows = math.prod(x.size for x in row_axes)
+    grid = _grid(shared, rows, columns, panel_width(machine, a.dtype), vector is not None)
     each_alone = (_merged([Axis(size, [strides[at]]) for size, strides in depth_axes]) for at in range(2))
     lists = [_listed(row_axes, 0), _listed(row_axes, 1), *(_listed(axes, 0) for axes in each_alone)]
-    numbers = depth, even_block(depth, MOST_DEPTH, 8), row_axes[-1].size, -run % lanes
-    call = Call(ContractionCode(a.dtype, row_step), _params(grid, accesses, numbers, lists))
+    numbers = depth, even_block(depth, MOST_DEPTH, 8), row_axes[-1].size, overlap
+    call = Call(ContractionCode(a.dtype, vector), _params(grid, accesses, numbers, lists))
     return CpuLaunch([call], grid.tasks, nanoseconds, needs_scratch=True)
 
 
 def _by_depth(
     dtype: DType, shared: Shape, rows: list[Axis], depth: list[Axis], accesses: list[StridedAccess]
 ) -> tuple[Grid, Call]:
-    *planes, lines, (length, (a_step, b_step)) = merged(_merged(depth), 3, 2)
+    *planes, lines, (length, (a_step, b_step)) = depth
+    planes = _merged(planes)
     grid = Grid((*shared, math.prod(x.size for x in rows), 1), DOTS_AT_ONCE, 1)
     numbers = math.prod(x.size for x in planes), lines.size, length, *lines.strides, b_step
     lists = [_listed(axes, view) for axes in (rows, planes) for view in range(2)]
@@ -124,6 +127,18 @@ def _params(grid: Grid, accesses: list[StridedAccess], numbers: Shape, lists: li
     first = len(numbers) + len(lists) + (len(grid.sizes) - 2) * (1 + len(accesses))
     starts = itertools.accumulate(map(len, lists[:-1]), initial=first)
     return [*grid.params(accesses, [*numbers, *starts]), *itertools.chain(*lists)]
+
+
+def _row_vector(machine: Machine, dtype: DType, run: Axis, columns: int, depth: int) -> RowVector | None:
+    """None if vectors are best along the columns. A lone column is worth strided or narrow ones."""
+    lanes, (stride, c_stride) = row_lanes(machine, dtype), run.strides
+    if c_stride != 1 or not _suits_rows(machine, dtype, *map(example_of, (run.size, columns, depth))):
+        return None
+    if stride != 1 and (stride != 2 or columns != 1):
+        return None
+    if columns == 1 and run.size < lanes and lanes > 2:
+        lanes //= 2
+    return RowVector(lanes, int(stride)) if run.size >= lanes else None
 
 
 def _suits_rows(machine: Machine, dtype: DType, run: int, columns: int, depth: int) -> bool:
