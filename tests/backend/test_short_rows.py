@@ -65,7 +65,6 @@ PROGRAMS = {
     "rows with gaps": (lambda x: x[:, 1:4] + x[:, :6:2], 7),
     "windows that overlap": (lambda x: ag.nn.max_pool1d(x, 3, 2), 131),
     "a gather": (lambda x: ag.arange(9.0)[(x > 0) * 8].sum(1), 3),
-    "an update in place": (lambda x: ag.fori_loop(0, 3, lambda _, y: y - y.min(1, keepdims=True), x), 4),
     "cross": (lambda x: ag.linalg.cross(x, x * x), 3),
 }
 
@@ -74,6 +73,13 @@ PROGRAMS = {
 def test_programs(name, check):
     function, length = PROGRAMS[name]
     check(function, rows_of(length, "float32"))
+
+
+def test_an_update_in_place_reads_each_row_before_it_is_written():
+    x = rows_of(3, "int64")
+    state = ag.Variable(x)
+    ag.function(lambda: state.assign(state - state.sum(1, keepdims=True)))()
+    assert_same_bits(state.value(), x - x.sum(1, keepdims=True))
 
 
 def test_an_index_is_checked_in_the_last_row_and_not_beyond():

@@ -43,6 +43,7 @@ from agog.passes.control_builders import Values, emit_checkpoint, emit_cond, emi
 
 MOST_AT_ONCE, BLOCK = 1024, 128  # queries
 CAUSAL_PARTS = 4  # Each has a loop of its own, which leaves out the keys that none of its queries sees.
+LONG = 4096  # So many queries repay the time to compile twice as many parts.
 
 
 def _finite_part(x: Tensor) -> Tensor:
@@ -203,7 +204,7 @@ def _attention(
         return as_tensor(attend(queries, mask, 0, every), dtype)
     if mask is not None:
         broadcast_value(as_value(mask), (*common_shape(shapes[0][:-2], shapes[1][:-2]), length, every))
-    count = CAUSAL_PARTS if causal else 1
+    count = CAUSAL_PARTS * (2 if length >= LONG else 1) if causal else 1
     ends = [length * at // count for at in range(count + 1)]
     parts = [
         _in_blocks(attend, queries, mask, start, stop, min(stop, every) if causal else every)
