@@ -12,6 +12,7 @@ from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.cpu.matmul.product import at_least_once
 from agog.backend.cpu.matmul.recipe import panel_width
 from agog.backend.matrix import Matrix
+from agog.ir.dtypes import DType
 
 _AHEAD = 8  # The hardware does not follow long strides, so a copy prefetches this many rows ahead.
 _SEGMENT_BITS = 128  # Shuffles are cheap within a segment of a vector, and dear between segments.
@@ -84,12 +85,16 @@ def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns:
         strip = target._replace(data=_top_of(k, target, left))
         with at_least_once(k, rows, side) as row:
             top = row.minimum(last_top)
-            segments = [start.load(top, side) for start in starts]
-            joined = [_join(segments[first::side]).astype(target.dtype) for first in range(side)]
-            vectors = _transpose_segments(joined)
+            vectors = transposed([start.load(top, side) for start in starts], target.dtype)
             corner = strip.row(top)
             for number, vector in enumerate(vectors):
                 corner.store(number * target.row_stride, vector)
+
+
+def transposed(segments: list[Value], dtype: DType) -> list[Value]:
+    """A vector of `dtype` for each lane of the segments. There are as many of those as that, or a multiple."""
+    side = segments[0].lanes
+    return _transpose_segments([_join(segments[first::side]).astype(dtype) for first in range(side)])
 
 
 def _join(parts: list[Value]) -> Value:

@@ -12,12 +12,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
+from agog.backend.builder.layout import size_of
+from agog.backend.cpu.matmul.packing import transposed
 from agog.backend.cpu.nests.elements import Position
 from agog.backend.cpu.nests.loops import Loops
 from agog.backend.cpu.nests.tiles import Frame, TaskTile, kernel
 from agog.backend.cpu.nests.totals import Combiner
 from agog.backend.cpu.spec import ShortRowsCode, Window
 from agog.backend.nests.spec import INNER, UNIFORM
+
+_FEW_APART = 4  # Rows that are further apart take fewer shuffles if small squares of them are transposed.
 
 
 def short_rows_kernel(name: str, code: ShortRowsCode) -> Routine:
@@ -94,6 +98,13 @@ class _ShortRows(Loops):
         starts = [at * window.along for at in range(self._length if window.along else 1)]
         if not window.across:
             return [memory.load(start) for start in starts]
+        side = 2 if size_of(memory.element) == 8 else 4
+        if window.along == 1 and window.across > _FEW_APART and min(len(starts), lanes) >= side:
+            columns: dict[int, Value] = {}
+            for first in (min(at, len(starts) - side) for at in starts[::side]):
+                segments = [memory.load(first + row * window.across, side) for row in range(lanes)]
+                columns.update(enumerate(transposed(segments, segments[0].dtype), first))
+            return [columns[at] for at in starts]
         whole = memory.load(0, self._span(window, lanes))
         return [whole.shuffle(range(x, x + lanes * window.across, window.across)) for x in starts]
 

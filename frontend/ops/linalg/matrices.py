@@ -32,6 +32,9 @@ from agog.frontend.tensor import ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
+from agog.ir.sizes import example_of
+
+MANY_VECTORS = 4096  # For so many, `cross` selects its components in one kernel, where a stack takes three.
 
 Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
 
@@ -317,10 +320,12 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
         raise ValueError(f"needs size 3 along axis {axis}, not the shapes {a.shape} and {b.shape}")
     shape, along = common_shape(a.shape, b.shape), as_axis(along, a.ndim) - a.ndim
     u, v = unstack(a, along), unstack(b, along)
-    # The selects are one kernel, whereas a stack is one for each component. Its gradient is the simpler.
+    stacked = stack(_components(u, v), along)
+    if along != -1 or example_of(math.prod(shape[:-1])) < MANY_VECTORS:
+        return stacked
     spread = ([broadcast_to(expand_dims(x, axis=along), shape) for x in each] for each in (u, v))
-    (x, y, z), at = _components(*spread), traced(ops.positions(shape, len(shape) + along))
-    return with_gradient_of(stack(_components(u, v), along), where(at == 0, x, where(at == 1, y, z)))
+    (x, y, z), at = _components(*spread), traced(ops.positions(shape, len(shape) - 1))
+    return with_gradient_of(stacked, where(at == 0, x, where(at == 1, y, z)))
 
 
 def _components(u: Sequence[Tensor], v: Sequence[Tensor]) -> list[Tensor]:
