@@ -25,8 +25,8 @@ class ReductionParams(NamedTuple, Generic[Param]):
     spacing: Param  # between the numbers of the tasks for neighbouring splits
     stage_tasks: Param  # the tasks in each stage
     one: Param  # 1, which LLVM cannot fold
-    deep_count: Param  # of positions along the reduced axes that are not in the grid, but for the innermost
-    deep_rank: Param  # the number of those axes
+    deep_count: Param  # of positions along the reduced axes that are not in the grid
+    deep_rank: Param
     skipped: Param  # how many parameters describe the grid's outer axes, which those of the deep axes follow
 
 

@@ -35,7 +35,8 @@ def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[
     kept, (*deep, reduced), is_outer_axis = divided(axes, inner, len(body.views))
     # A pooling reduces runs that are too short to fill a vector.
     is_outer_axis |= bool(deep) and len(kept) > 1 and reduced.size < min(SHORT_RUN, kept[-1].size)
-    length = reduced.size * math.prod(sizes_of(deep))
+    depth = math.prod(sizes_of(deep))
+    length = reduced.size * depth
     if is_outer_axis:
         axes = [*kept[:-1], reduced, kept[-1]]
         grid, work = (
@@ -56,8 +57,8 @@ def schedule_reduction(body: GridBody, axes: list[Axis], inner: Shape) -> tuple[
             spacing=grid.tiles[1] if is_outer_axis else 1,
             stage_tasks=stage_tasks,
             one=1,
-            deep_count=math.prod(sizes_of(deep[:-1])),
-            deep_rank=len(deep[:-1]),
+            deep_count=depth,
+            deep_rank=len(deep),
             skipped=(len(axes) - 2) * (1 + len(body.views)),
         )
         return body.call("reduce_outer" if is_outer_axis else "reduce_inner", grid, axes, deep, how)

@@ -73,10 +73,6 @@ class ReductionLoops(Loops):
         if not self.code.is_deep:
             yield at
             return
-        k, axes, views = self.k, self.frame.outer_axes + self.how.skipped, len(at.offsets)
-        size, strides = axes[0], [axes[1 + access] for access in range(views)]
-        # Divisions are slow, so the innermost of these axes has a loop of its own.
-        with k.loop(0, self.how.deep_count) as position:
-            start = self.frame.advance(at.offsets, position, axes + (1 + views), self.how.deep_rank)
-            with k.loop(0, size) as index:
-                yield at.at(start).moved(index, strides)
+        axes = self.frame.outer_axes + self.how.skipped
+        with self.k.loop(0, self.how.deep_count) as position:
+            yield at.at(self.frame.advance(at.offsets, position, axes, self.how.deep_rank))

@@ -58,10 +58,12 @@ class Frame:
         rest = k.local(i64, position)
         with k.loop(0, rank) as number:
             axis = axes + number * (1 + len(offsets))
-            size = axis[0]
-            index, rest.value = rest.value % size, rest.value // size
+            index, size = k.local(i64, rest.value), axis[0]
+            rest.value = 0
+            with k.when(index.value >= size):  # Divisions are slow, and the outermost axis needs none.
+                index.value, rest.value = index.value % size, index.value // size
             for access, offset in enumerate(moved):
-                offset.value += index * axis[1 + access]
+                offset.value += index.value * axis[1 + access]
         return [offset.value for offset in moved]
 
     @contextlib.contextmanager
