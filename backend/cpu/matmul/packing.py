@@ -92,7 +92,7 @@ def _transpose(k: Builder, source: Matrix, target: Matrix, rows: Value, columns:
 
 
 def transposed(segments: list[Value], dtype: DType) -> list[Value]:
-    """A vector of `dtype` for each lane of the segments. There are as many of those as that, or a multiple."""
+    """One vector of `dtype` for each lane of a segment. The segments must make whole squares."""
     side = segments[0].lanes
     return _transpose_segments([_join(segments[first::side]).astype(dtype) for first in range(side)])
 
