@@ -25,7 +25,7 @@ from agog.ir.sizes.choices import example_of
 from agog.ir.types import Shape
 
 # The most that a task takes at a time. Its sums and its block of B stay in the second-level cache.
-MOST_ROWS, MOST_COLUMNS, MOST_DEPTH = 768, 64, 384
+MOST_ROWS, MOST_COLUMNS, MOST_DEPTH = 792, 64, 384  # The rows hold an image of 28 by 28.
 _LEAST_ROWS = 192  # Each task packs its own B, which fewer rows would not repay.
 _ROW_UNIT = 24  # whole register tiles of every height
 _ENOUGH_TASKS = 8
