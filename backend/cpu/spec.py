@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from agog.backend.nests.spec import LoopCode
 from agog.ir.dtypes import DType
 from agog.ir.graph import Graph
 from agog.ir.primitive import Primitive
@@ -23,9 +24,25 @@ class ReductionParams(NamedTuple, Generic[Param]):
     splits: Param  # 1 if it is not split
     spacing: Param  # between the numbers of the tasks for neighbouring splits
     stage_tasks: Param  # the tasks in each stage
+    one: Param  # 1, which LLVM cannot fold
     deep_count: Param  # of positions along the reduced axes that are not in the grid
     deep_rank: Param
     skipped: Param  # how many parameters describe the grid's outer axes, which those of the deep axes follow
+
+
+class Window(NamedTuple):
+    """The strides of an operand or a result of short rows."""
+
+    along: int  # within a row
+    across: int  # from one row to the next
+
+
+class ShortRowsCode(NamedTuple):
+    """The kernel of `nests/short_rows.py`. The short axis is the rows of `loop`."""
+
+    loop: LoopCode
+    length: int
+    windows: tuple[Window | None, ...]  # for each access, or None for an index or what is gathered from
 
 
 class TransposeCode(NamedTuple):
@@ -39,9 +56,24 @@ class MatmulCode(NamedTuple):
     dtype: DType
 
 
+class RowVector(NamedTuple):
+    """The rows that `matmul/contraction/by_rows.py` takes at once, and their stride in A."""
+
+    lanes: int
+    stride: int
+
+
 class ContractionCode(NamedTuple):
     dtype: DType
-    is_by_rows: bool
+    rows: RowVector | None  # None if vectors run along the columns
+
+
+class DotsCode(NamedTuple):
+    """The kernel of `matmul/contraction/by_depth.py`."""
+
+    dtype: DType
+    a_step: int  # the stride of A along a line: 1 or 2
+    is_b_dense: bool
 
 
 class CustomKernelCode(NamedTuple):

@@ -18,8 +18,10 @@ from agog.backend.cpu.spec import (
     ContractionCode,
     ControlFlowCode,
     CustomKernelCode,
+    DotsCode,
     FactorisationCode,
     MatmulCode,
+    ShortRowsCode,
     TransposeCode,
 )
 from agog.backend.machine import Machine
@@ -96,13 +98,21 @@ class CpuTarget:
     def _routine(self, code: Hashable, name: str) -> Routine:
         match code:
             case LoopCode(order="map"):
-                from agog.backend.cpu.nests.loops import map_kernel
+                from agog.backend.cpu.nests.loops import Loops
 
-                return map_kernel(name, code)
+                return Loops.kernel(name, code)
+            case LoopCode(order="reduce_inner"):
+                from agog.backend.cpu.nests.inner_reductions import InnerAxisReduction
+
+                return InnerAxisReduction.kernel(name, code)
             case LoopCode():
-                from agog.backend.cpu.nests.reductions import reduction_kernel
+                from agog.backend.cpu.nests.outer_reductions import OuterAxisReduction
 
-                return reduction_kernel(name, code)
+                return OuterAxisReduction.kernel(name, code)
+            case ShortRowsCode():
+                from agog.backend.cpu.nests.short_rows import short_rows_kernel
+
+                return short_rows_kernel(name, code)
             case TransposeCode():
                 from agog.backend.cpu.nests.transpose_tiles import transpose_kernel
 
@@ -119,7 +129,11 @@ class CpuTarget:
                 from agog.backend.cpu.matmul.contraction.by_columns import by_columns
                 from agog.backend.cpu.matmul.contraction.by_rows import by_rows
 
-                return (by_rows if code.is_by_rows else by_columns)(name, code.dtype)
+                return by_rows(name, code.dtype, code.rows) if code.rows else by_columns(name, code.dtype)
+            case DotsCode():
+                from agog.backend.cpu.matmul.contraction.by_depth import by_depth
+
+                return by_depth(name, code)
             case FactorisationCode():
                 from agog.backend.cpu.factorisations.kernels import factorisation
 

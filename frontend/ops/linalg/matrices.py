@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 
 from agog.frontend.dispatch.op import op, view_op
 from agog.frontend.ops.creation import eye
+from agog.frontend.ops.math.elementwise import where, with_gradient_of
 from agog.frontend.ops.math.products import matmul
 from agog.frontend.ops.math.reductions import sum
 from agog.frontend.ops.promotion import (
@@ -26,11 +27,14 @@ from agog.frontend.ops.promotion import (
     shape_of,
 )
 from agog.frontend.ops.shapes.joining import in_one_dtype, stack
-from agog.frontend.ops.shapes.manipulation import broadcast_to, unstack
+from agog.frontend.ops.shapes.manipulation import broadcast_to, expand_dims, unstack
 from agog.frontend.tensor import ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
+from agog.ir.sizes import example_of
+
+MANY_VECTORS = 4096  # For so many, `cross` selects its components in one kernel, where a stack takes three.
 
 Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
 
@@ -314,5 +318,15 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
         raise ValueError(f"the shapes {a.shape} and {b.shape} differ in rank, so the axis must be negative")
     if any(x.shape[as_axis(along, x.ndim)] != 3 for x in (a, b)):
         raise ValueError(f"needs size 3 along axis {axis}, not the shapes {a.shape} and {b.shape}")
+    shape, along = common_shape(a.shape, b.shape), as_axis(along, a.ndim) - a.ndim
     u, v = unstack(a, along), unstack(b, along)
-    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], along)
+    stacked = stack(_components(u, v), along)
+    if along != -1 or example_of(math.prod(shape[:-1])) < MANY_VECTORS:
+        return stacked
+    spread = ([broadcast_to(expand_dims(x, axis=along), shape) for x in each] for each in (u, v))
+    (x, y, z), at = _components(*spread), traced(ops.positions(shape, len(shape) - 1))
+    return with_gradient_of(stacked, where(at == 0, x, where(at == 1, y, z)))
+
+
+def _components(u: Sequence[Tensor], v: Sequence[Tensor]) -> list[Tensor]:
+    return [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
