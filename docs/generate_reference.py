@@ -15,7 +15,7 @@ from agog.ir import ops
 from agog.ir.attributes import RESULT_TYPE
 from agog.ir.graph import PRIMITIVES
 from agog.ir.primitive import Kind, Primitive
-from agog.passes.manager import PIPELINE, all_passes, summary
+from agog.passes.manager import ACCELERATOR_ONLY, CPU_ONLY, PIPELINE, all_passes, summary
 from agog.passes.order import ORDER_RULES, TRANSFORMS
 from agog.passes.scalar.pipeline import SCALAR_PASSES
 
@@ -81,6 +81,7 @@ def _lines() -> Iterator[str]:
     yield from (f"| `{stage}` | {', '.join(names)} |" for stage, names in PIPELINE.items())
     yield "| `buffers` | bufferize and memory, which depend on the strides of a call |"
     yield f"| `scalar` | {', '.join(SCALAR_PASSES)}, on each loop or branch of a CPU's plan |"
+    yield f"\nOnly the CPU runs {' and '.join(CPU_ONLY)}, and only a GPU {' and '.join(ACCELERATOR_ONLY)}."
     yield f"\nThe default pipeline keeps these rules. `{TRANSFORMS}` stands for autodiff and batching."
     yield "\n| Order | Because |\n|---|---|"
     yield from (f"| {rule} | {rule.reason} |" for rule in ORDER_RULES)

@@ -106,6 +106,8 @@ PIPELINE = {
         "lower-control",
         "lower-ffts",
         "lower-convolutions",
+        "unfold-convolutions",
+        "lower-sorts",
         "widen",
         "hoist-slices",
         "sink-reshapes",
@@ -119,11 +121,17 @@ PIPELINE = {
 }
 GRAPH_STAGES = "traced", *PIPELINE, "buffers"
 
-# The passes that an accelerator runs in place of one of the CPU's.
-_OFF_HOST = {"lower-convolutions": ["unfold-convolutions", "lower-sorts"], "pack-weights": []}
+# The passes of the pipeline that only one kind of target runs.
+CPU_ONLY = "pack-weights", "lower-convolutions"
+ACCELERATOR_ONLY = "unfold-convolutions", "lower-sorts"
 
 # Whether `stages` verifies after each pass. The tests turn it on.
 always_verify = False
+
+
+def passes_of(stage: str, on_host: bool = True) -> list[str]:
+    """The passes that make a stage of `PIPELINE`, for the CPU or for an accelerator."""
+    return [name for name in PIPELINE[stage] if name not in (ACCELERATOR_ONLY if on_host else CPU_ONLY)]
 
 
 def summary(apply: Callable[..., object]) -> str:
@@ -201,9 +209,8 @@ def stages(
 
     first = first or stage_of(graph)
     yield first, _apply("trace", lambda same: same, graph, always_verify, None)
-    for stage, names in list(PIPELINE.items())[GRAPH_STAGES.index(first) :]:
-        chosen = names if on_host else [x for name in names for x in _OFF_HOST.get(name, [name])]
-        graph = run_passes(graph, chosen, always_verify, watch)
+    for stage in list(PIPELINE)[GRAPH_STAGES.index(first) :]:
+        graph = run_passes(graph, passes_of(stage, on_host), always_verify, watch)
         yield stage, graph
     if first != "buffers":
         graph = _apply("bufferize", lambda x: bufferize(x, boundary), graph, always_verify, watch)

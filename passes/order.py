@@ -77,6 +77,13 @@ ORDER_RULES = (
     _always("lower-vjps", "lower-control", because="a backward pass may hold scans and checkpoints"),
     _always("lower-vjps", "lower-convolutions", because="a contraction has no derivative"),
     _always("lower-convolutions", "lower", because="the padding of a convolution needs a nest"),
+    _always("unfold-convolutions", "lower", because="the copy of the windows needs a nest"),
+    _always(
+        "lower-vjps",
+        "lower-sorts",
+        "lower",
+        because="a backward pass may sort, and a scatter needs a nest",
+    ),
     _always("epilogues", "fuse-siblings", because="a merged nest could not be a matmul's epilogue"),
     _always(
         "pack-weights", "dce", because="it leaves the weights as an operand that the loop no longer reads"

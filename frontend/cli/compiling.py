@@ -13,7 +13,17 @@ from agog.ir import Graph
 from agog.ir.sizes.substitution import sizes_in
 from agog.ir.text.printer import to_text
 from agog.passes import listed
-from agog.passes.manager import PIPELINE, Pass, Watcher, all_passes, find_pass, run_passes, stage_of, summary
+from agog.passes.manager import (
+    PIPELINE,
+    Pass,
+    Watcher,
+    all_passes,
+    find_pass,
+    passes_of,
+    run_passes,
+    stage_of,
+    summary,
+)
 from agog.passes.memory.calling_convention import Boundary
 from agog.passes.validate_input import validate_input
 from agog.runtime.compile.listings import STAGES, listing
@@ -69,8 +79,9 @@ def boundary_of(graph: Graph) -> Boundary:
 def _list_passes() -> None:
     for name, apply in all_passes().items():
         print(f"{name:20}{summary(apply)}")
-    for stage, names in PIPELINE.items():
-        print(f"\n--emit {stage} {'runs' if stage == 'optimized' else 'goes on with'} {','.join(names)}")
+    for stage in PIPELINE:
+        verb = "runs" if stage == "optimized" else "goes on with"
+        print(f"\n--emit {stage} {verb} {','.join(passes_of(stage))}")
 
 
 def opt(options: Namespace) -> None:
