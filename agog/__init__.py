@@ -13,6 +13,7 @@ Example:
     Tensor([2., 4.], dtype=float32)
 """
 
+import os as _os
 import typing as _typing
 from math import e, inf, nan, pi
 
@@ -769,3 +770,8 @@ _publish(globals())
 _explain_names(globals())
 _publish(vars(ir))
 _open_released_pickles()
+
+if "PMI_RANK" in _os.environ or "PMIX_RANK" in _os.environ:  # A rank may fail before it joins its MPI job.
+    from agog.runtime.distributed.endings import watch_for_failures as _watch_for_failures
+
+    _watch_for_failures()

@@ -8,6 +8,7 @@ rank.
 from __future__ import annotations
 
 import hashlib
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from agog.frontend.tensor import Array, ArrayLike, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType, boolean, i64
-from agog.runtime.distributed.job import job
+from agog.runtime.distributed.job import JOIN_SECONDS, job
 from agog.runtime.locations import user_location
 
 BUCKET_BYTES = 4 << 20  # A larger tensor travels alone.
@@ -33,16 +34,22 @@ _REDUCTIONS = {
 }
 
 
-def init() -> None:
+def init(timeout: float = JOIN_SECONDS) -> None:
     """Join the job that `mpiexec` or `srun` started. With no launcher, the process is a job of one rank.
 
-    From then on, a failure of this rank ends the job. Calling it again does nothing, and every other function
-    of `ag.distributed` calls it first.
+    Calling it again does nothing, and every other function of `ag.distributed` calls it first.
+
+    Args:
+        timeout: How many seconds to wait for the other ranks to join. After that the job is ended.
 
     Example:
         >>> ag.distributed.init()
     """
-    job()
+    if not isinstance(timeout, numbers.Real):
+        raise TypeError(f"init: timeout must be a number of seconds, not {timeout!r} (at {user_location()})")
+    if not float(timeout) > 0:
+        raise ValueError(f"init: timeout must be positive, not {timeout} (at {user_location()})")
+    job(float(timeout))
 
 
 def rank() -> int:

@@ -1,1 +1,1 @@
-"""Runs collectives over MPI. Nothing here is imported until a program uses one."""
+"""Runs collectives over MPI. Nothing here is imported unless a launcher or a program asks for it."""

@@ -7,29 +7,19 @@ from __future__ import annotations
 
 import os
 import socket
-import sys
 import threading
 from typing import TYPE_CHECKING, NamedTuple
 
 from agog.runtime.context import settings
+from agog.runtime.distributed.endings import watch_for_the_end
+from agog.runtime.distributed.group import ProcessGroup
+from agog.runtime.distributed.launchers import Launch, find_launch, running_world
+from agog.runtime.distributed.watchdog import watched
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-    from agog.runtime.distributed.group import ProcessGroup
-
-# The variables in which a launcher gives the rank and, if it does, the number of ranks. Slurm's come last,
-# since an mpiexec that starts its daemons with srun passes theirs on.
-LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", None),
-    ("PMI_ID", None),
-    ("PMIX_RANK", None),
-    ("PALS_RANKID", None),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
+JOIN_SECONDS = 300.0
 
 
 class Job(NamedTuple):
@@ -38,26 +28,18 @@ class Job(NamedTuple):
     group: ProcessGroup | None = None  # A rank that is alone has none.
 
 
-class _LauncherInfo(NamedTuple):
-    """What a launcher's variables say. `evidence` has those variables as text, for error messages."""
-
-    rank: int
-    size: int | None
-    evidence: str
-
-
 _job: Job | None = None
 _lock, _forked_while_joining = threading.Lock(), False
 
 
-def job() -> Job:
+def job(timeout: float = JOIN_SECONDS) -> Job:
     """This process's job. The first call joins it, and waits for the other ranks to do so."""
     global _job
     if _job is None:
         with _lock:
-            if _forked_while_joining and (launch := _launch()) and launch.size != 1:
+            if _forked_while_joining and (launch := find_launch()) and launch.size != 1:
                 raise RuntimeError("this process is a fork of a rank, and cannot join the job")
-            _job = _job or _join()
+            _job = _job or _join(timeout)
     return _job
 
 
@@ -70,34 +52,21 @@ def _in_child() -> None:
 os.register_at_fork(after_in_child=_in_child)
 
 
-def _launch() -> _LauncherInfo | None:
-    for names in LAUNCHERS:
-        found = {name: os.environ.get(name, "") for name in names if name}
-        if all(map(str.isdecimal, found.values())):
-            rank, *size = map(int, found.values())
-            return _LauncherInfo(rank, size[0] if size else None, " ".join(map("=".join, found.items())))
-    return None
-
-
-def _join() -> Job:
-    launch = _launch()
-    if launch is None or launch.size == 1:
-        loaded = sys.modules.get("mpi4py.MPI")  # The program may know of a launcher that agog does not.
-        if loaded is None or not loaded.Is_initialized() or loaded.Is_finalized():
-            return Job(0, 1)
-    world = _world(launch)
-    if world.size == 1:
+def _join(timeout: float) -> Job:
+    launch = find_launch()
+    # A program that has started MPI may know of a launcher that agog does not.
+    if running_world() is None and (launch is None or launch.size == 1):
         return Job(0, 1)
-    from agog.runtime.distributed.endings import watch_for_the_end
-    from agog.runtime.distributed.group import ProcessGroup
-
-    group = ProcessGroup(world.Dup())  # The program's own messages cannot meet those on a duplicate.
+    with watched(timeout):
+        if (world := _world(launch)).size == 1:
+            return Job(0, 1)
+        group = ProcessGroup(world.Dup())  # The program's own messages cannot meet those on a duplicate.
     watch_for_the_end(group)
     settings.share_cores(_neighbours(group.communicator))
     return Job(world.rank, world.size, group)
 
 
-def _world(launch: _LauncherInfo | None) -> Intracomm:
+def _world(launch: Launch | None) -> Intracomm:
     started = f"a launcher started this process as one of several ranks ({launch and launch.evidence})"
     try:
         from mpi4py import MPI

@@ -22,7 +22,7 @@ WITHOUT_MPI = """
     import sys
     import agog as ag
 
-    assert [name for name in sys.modules if "distributed" in name or "mpi4py" in name] == ["agog.distributed"]
+    assert "mpi4py" not in sys.modules
     assert "all_reduce" not in vars(ag.distributed)  # listed, but not loaded
     sys.modules["mpi4py"] = None
     try:
@@ -52,6 +52,8 @@ def test_the_launcher_of_another_mpi_is_an_error():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda: distributed.init(0), ValueError, "timeout must be positive"),
+        (lambda: distributed.init("nccl"), TypeError, "must be a number of seconds"),
         (lambda: distributed.all_reduce(1.0, "median"), ValueError, "op is 'sum'"),
         (lambda: distributed.all_reduce(1j, "max"), TypeError, "not defined for complex"),
         (lambda: distributed.all_gather({"name": "text"}), TypeError, "is a str"),

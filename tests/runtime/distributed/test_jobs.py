@@ -24,11 +24,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def launch(count, *arguments, wrapper=()):
+def launch(count, *arguments, options=()):
     paths = filter(None, [str(HERE), str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
     environment = {name: x for name, x in os.environ.items() if name != "AGOG_THREADS"}
     environment["PYTHONPATH"] = os.pathsep.join(paths)
-    command, pipe = [MPIEXEC, "-n", str(count), *wrapper, sys.executable, *arguments], subprocess.PIPE
+    command, pipe = [MPIEXEC, *options, "-n", str(count), sys.executable, *arguments], subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True) as job:
         try:
             output, errors = job.communicate(timeout=4 * PATIENCE)
@@ -93,10 +93,54 @@ def test_a_rank_that_fails_ends_the_job(failure, others, status, text):
     assert job.returncode == status and text in job.stderr and "went on" not in job.stdout, job.stderr
 
 
-def test_the_documented_wrapper_ends_a_job_whose_rank_fails_before_it_joins():
-    program = "from agog.runtime.distributed import job; 1 / job._launch().rank; job.job()"
-    job = launch(2, "-c", program, wrapper=("sh", "-c", '"$0" "$@" || kill $$'))
-    assert job.returncode and "ZeroDivisionError" in job.stderr
+# Each rank gets a proxy of its own, as on two machines, and so cannot see the other's process.
+APART = "-launcher", "fork", "-hosts", "localhost,127.0.0.1"
+
+
+@pytest.mark.parametrize(
+    ("imports", "failure", "options", "status", "text"),
+    [
+        ("os", "1 / 0", (), None, "a rank on this machine has exited without joining"),
+        ("agog", "sys.exit()", (), None, "has exited without joining"),
+        ("agog", "sys.exit(3)", APART, 3, "rank 1 of 2 exited with status 3"),
+        ("agog, mpi4py.MPI", "1 / 0", (), 1, "rank 1 of 2 raised ZeroDivisionError"),
+    ],
+)
+def test_a_rank_that_ends_before_it_joins_ends_the_job(imports, failure, options, status, text):
+    program = f"""
+        import os, sys, {imports}
+        if os.environ["PMI_RANK"] == "1":
+            {failure}
+        import agog
+        agog.distributed.init()
+        print("went on")
+    """
+    job = launch(2, "-c", textwrap.dedent(program), options=options)
+    assert job.returncode and status in (None, job.returncode), job.stderr
+    assert text in job.stderr and "went on" not in job.stdout, job.stderr
+
+
+def test_a_rank_that_never_joins_ends_the_job_at_the_timeout():
+    job = run("import os\ntime.sleep(1000) if os.environ['PMI_RANK'] == '1' else init(timeout=0.1)")
+    assert job.returncode and "within init's timeout of 0.1 s" in job.stderr, job.stderr
+
+
+def test_neither_a_late_rank_nor_its_failing_children_end_the_job():
+    job = run("""
+        import os, subprocess
+        from agog.runtime.distributed.watchdog import POLL_SECONDS
+
+        if os.environ["PMI_RANK"] == "1":
+            child = [sys.executable, "-c", "import sys, agog; sys.exit(3)"]
+            assert subprocess.run(child, close_fds=False).returncode == 3
+            faulthandler.cancel_dump_traceback_later()  # At exit a fork would wait for its thread.
+            if not os.fork():
+                sys.exit(4)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == 4
+            time.sleep(3 * POLL_SECONDS)
+        rank() or print(size())
+    """)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "2\n", "")
 
 
 @pytest.mark.slow
