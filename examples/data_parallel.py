@@ -6,6 +6,7 @@ Any number of ranks gives the same weights, to rounding. With no mpiexec it runs
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 from sklearn.datasets import load_digits
@@ -17,25 +18,35 @@ from agog import distributed
 BATCH = 64  # of all ranks together
 
 
+def new_model() -> ag.nn.Module:
+    ag.random.seed(distributed.rank())
+    model = ag.nn.Sequential(ag.nn.Linear(64, 128), ag.nn.gelu, ag.nn.Linear(128, 10))
+    model.load_state_dict(distributed.broadcast(model.state_dict()))  # All start from rank 0's weights.
+    return model
+
+
+def make_step(model: ag.nn.Module, images: ag.Tensor, labels: ag.Tensor, batch: int) -> Callable:
+    optimizer = ag.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+    def step(rows: ag.Tensor) -> ag.Tensor:
+        with ag.GradientTape() as tape:
+            # Each rank has its part of the batch's mean, so the parts need not be of one size.
+            loss = ag.sum(ag.nn.sparse_softmax_cross_entropy(model(images[rows]), labels[rows])) / batch
+        loss, gradients = distributed.all_reduce((loss, tape.gradient(loss, model.parameters())))
+        optimizer.step(gradients)
+        return loss
+
+    return step
+
+
 def run(epochs: int, is_staged: bool) -> ag.nn.Module:
     pixels, digits = load_digits(return_X_y=True)
     parts = train_test_split(pixels, digits, test_size=0.2, random_state=0, stratify=digits)
     images, test_images = (ag.asarray(part, ag.float32) / 16 for part in parts[:2])
     labels, test_labels = map(ag.asarray, parts[2:])
 
-    ag.random.seed(distributed.rank())
-    model = ag.nn.Sequential(ag.nn.Linear(64, 128), ag.nn.gelu, ag.nn.Linear(128, 10))
-    model.load_state_dict(distributed.broadcast(model.state_dict()))  # All start from rank 0's weights.
-    optimizer = ag.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-
-    def step(rows: ag.Tensor) -> ag.Tensor:
-        with ag.GradientTape() as tape:
-            # Each rank has its part of the batch's mean, so the parts need not be of one size.
-            loss = ag.sum(ag.nn.sparse_softmax_cross_entropy(model(images[rows]), labels[rows])) / BATCH
-        loss, gradients = distributed.all_reduce((loss, tape.gradient(loss, model.parameters())))
-        optimizer.step(gradients)
-        return loss
-
+    model = new_model()
+    step = make_step(model, images, labels, BATCH)
     train = ag.function(step) if is_staged else step
     for epoch in range(1, epochs + 1):
         order = distributed.broadcast(ag.random.permutation(len(images)))
