@@ -99,7 +99,7 @@ def main() -> int:
             ag.device("cuda")
         except ag.errors.DeviceError as error:
             parser.error(str(error))
-        if not importlib.import_module("torch").cuda.is_available():
+        if not importlib.import_module("benchmarks.gpu").has_peer():
             parser.error("this PyTorch cannot use the GPU; install a build for CUDA")
     machine, found = harness.describe_machine(options.threads, peers), dict[str, list[harness.Row]]()
     print(machine, harness.HEADER, sep="\n\n")

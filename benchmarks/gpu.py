@@ -1,7 +1,12 @@
-"""The CUDA backend against PyTorch, on the first GPU."""
+"""The CUDA backend against PyTorch, on the first GPU.
+
+On the simulator it is a rehearsal: the shapes are small, PyTorch runs on the CPU, results are compared as
+usual, and the times mean nothing.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +17,18 @@ import torch
 import torch.nn.functional as F
 
 import agog as ag
+from agog.runtime.devices.device import find_device
 from benchmarks import mlp
 from benchmarks.harness import Goal, Statement, Workload, normal, shape_text
 
 DEVICE = "cuda"
+GPU = find_device(DEVICE).hardware.description
+IS_SIMULATED = GPU.startswith("Simulated")
+THEIR_DEVICE = "cpu" if IS_SIMULATED else DEVICE
 LARGE = 16384, 4096  # 256 MB of float32, far more than a GPU's cache
 COMPILED, CUBLAS, EAGER = "torch.compile", "cuBLAS", "PyTorch"
+if IS_SIMULATED:
+    COMPILED, CUBLAS, EAGER = (f"{name} on the CPU" for name in (COMPILED, EAGER, EAGER))
 FUSED, OTHER = Goal((COMPILED,), 0.9, None), Goal((EAGER,), 0.5, 1)
 
 
@@ -30,6 +41,10 @@ class Case(NamedTuple):
     shapes: Sequence[tuple[int, ...]]
     goal: Goal
     dtype: str = "float32"
+
+
+def has_peer() -> bool:
+    return IS_SIMULATED or torch.cuda.is_available()
 
 
 def _gelu(xp: Any, x: Any) -> Any:
@@ -72,7 +87,7 @@ def _cases() -> Iterator[Case]:
 def _contenders(text: str, peer: str, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Statement]:
     return {
         "agog": Statement(text, ours, wait=ag.async_wait),
-        peer: Statement(text, theirs, wait=torch.cuda.synchronize),
+        peer: Statement(text, theirs, wait=getattr(torch, THEIR_DEVICE).synchronize),
     }
 
 
@@ -83,7 +98,7 @@ def _operands(shapes: Sequence[tuple[int, ...]], dtype: str) -> tuple[list[Any],
     arrays = [np.roll(_normal(shape), at) for at, shape in enumerate(shapes)]
     return (
         [ag.asarray(x, dtype, device=DEVICE) for x in arrays],
-        [torch.tensor(x).to(DEVICE, getattr(torch, dtype)) for x in arrays],
+        [torch.tensor(x).to(THEIR_DEVICE, getattr(torch, dtype)) for x in arrays],
     )
 
 
@@ -92,7 +107,7 @@ def _small_op() -> dict[str, Statement]:
 
 
 def _step(is_staged: bool) -> dict[str, Statement]:
-    steps = mlp.agog_step(is_staged, DEVICE), mlp.torch_step(DEVICE)
+    steps = mlp.agog_step(is_staged, DEVICE), mlp.torch_step(THEIR_DEVICE)
     for step in steps * 10:  # so that the losses that are compared depend on the updates
         step()
     return _contenders("step()", EAGER, *({"step": step} for step in steps))
@@ -100,7 +115,8 @@ def _step(is_staged: bool) -> dict[str, Statement]:
 
 def _prepare(case: Case) -> dict[str, Statement]:
     (peer,), (ours, theirs) = case.goal.peers, _operands(case.shapes, case.dtype)
-    compiled = torch.compile(case.theirs, dynamic=False) if peer == COMPILED else case.theirs
+    backend = "eager" if IS_SIMULATED else "inductor"  # which on a CPU would need a C++ compiler
+    compiled = torch.compile(case.theirs, dynamic=False, backend=backend) if peer == COMPILED else case.theirs
     return _contenders(
         "f(*xs)", peer, {"f": ag.function(case.ours), "xs": ours}, {"f": compiled, "xs": theirs}
     )
@@ -112,13 +128,28 @@ def _require_near(tolerance: float, ours: np.ndarray, theirs: np.ndarray) -> Non
     assert ours.shape == theirs.shape and error <= tolerance * largest, f"{error} apart, of {largest}"
 
 
-def workloads() -> Iterator[Workload]:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # as in agog
-    yield Workload(f"`a + b`, 2x2, on {torch.cuda.get_device_name()}", _small_op, [Goal((EAGER,), 1.5, 3)])
+def _shrunk(case: Case) -> Case:
+    """Equal sizes stay equal, so that the operands still fit each other."""
+    shapes = [tuple(min(size, 2 * size.bit_length()) for size in shape) for shape in case.shapes]
+    return case._replace(shapes=shapes)
+
+
+def _workloads() -> Iterator[Workload]:
+    yield Workload(f"`a + b`, 2x2, on {GPU}", _small_op, [Goal((EAGER,), 1.5, 3)])
     yield Workload("Eager SGD step, MLP 64-128-10, batch 32", lambda: _step(False), [Goal((EAGER,), 1.5, 3)])
     yield Workload("The same step, staged", lambda: _step(True), [Goal((EAGER,), 3, 10)])
-    for case in _cases():
+    for case in map(_shrunk, _cases()) if IS_SIMULATED else _cases():
         is_half = case.dtype == "bfloat16"
         title = f"{case.title}, {' and '.join(map(shape_text, case.shapes[:2]))}{', bfloat16' * is_half}"
         compare = functools.partial(_require_near, 0.02 if is_half else 1e-4)
         yield Workload(title, functools.partial(_prepare, case), [case.goal], compare=compare)
+
+
+def _rehearsed(workload: Workload) -> Workload:
+    goals = [Goal(goal.peers, 0, None) for goal in workload.goals]
+    return dataclasses.replace(workload, name=f"Simulated: {workload.name}", goals=goals, max_rounds=1)
+
+
+def workloads() -> Iterator[Workload]:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # as in agog
+    return map(_rehearsed, _workloads()) if IS_SIMULATED else _workloads()

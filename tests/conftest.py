@@ -32,7 +32,7 @@ from agog.runtime.compile import disk_cache  # noqa: E402
 
 manager.always_verify = True
 
-pytest_plugins = ["support.gpus", "support.quick"]
+pytest_plugins = ["support.gpus", "support.quick", "support.shards"]
 
 
 _last_frozen = None
@@ -74,4 +74,5 @@ def _patched_code_is_not_shared(request):
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run a few tests of each file, in about a minute")
     parser.addoption("--gpu", choices=["simulated", "real"], default="simulated", help="what cuda:0 is")
+    parser.addoption("--shard", default="0/1", metavar="I/N", help="run only part I, from 0, of N parts")
     parser.addoption("--all-on-gpu", action="store_true", help="run even the tests of the CPU under cuda:0")

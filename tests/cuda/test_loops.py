@@ -2,18 +2,12 @@
 
 import numpy as np
 import pytest
+from support.gpus import assert_same_on_both
 
 import agog as ag
 from agog.passes.autodiff import log_checkpoints
 
 pytestmark = pytest.mark.usefixtures("gpus")
-
-
-def assert_same_on_both(function, *arrays):
-    staged = ag.function(function)
-    expected, actual = (staged(*(ag.asarray(x, device=at) for x in arrays)) for at in ("cpu", "cuda"))
-    assert {str(x.device) for x in ag.tree.leaves(actual)} == {"cuda:0"}
-    ag.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-12, 1e-12, strict=True), actual, expected)
 
 
 def by_scan(xs, w):

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import textwrap
 
+import numpy as np
 import pytest
 
 import agog as ag
@@ -20,6 +21,7 @@ from agog.runtime.cuda import driver
 from agog.runtime.cuda.gpu import Gpu, find_gpus
 from agog.runtime.devices import device as devices
 from support import ROOT, run_python
+from support.gpu_peer import Peer
 
 _FOLDERS = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
 PTXAS = shutil.which("ptxas", path=os.pathsep.join(_FOLDERS))
@@ -31,6 +33,19 @@ _DECLARED = re.compile(
 
 needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed, so no kernel is assembled")
 on_every_device = pytest.mark.usefixtures("device")
+wide = pytest.mark.skipif(
+    "not os.environ.get('AGOG_TEST_EXHAUSTIVE') and config.getoption('gpu') != 'real'",
+    reason="on the simulator it runs only with AGOG_TEST_EXHAUSTIVE=1",
+)
+
+
+def assert_same_on_both(function, *arrays, tolerance=1e-12):
+    """A staged function gives the CPU's results on the GPU."""
+    staged = ag.function(function)
+    expected, actual = (staged(*(ag.asarray(x, device=at) for x in arrays)) for at in ("cpu", "cuda"))
+    assert {str(x.device) for x in ag.tree.leaves(actual)} == {"cuda:0"}
+    for x, y in zip(ag.tree.leaves(actual), ag.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(x, y, tolerance, tolerance, strict=True)
 
 
 def assemble(ptx, architecture, *options):
@@ -149,6 +164,13 @@ def standin(gpus):
 
 
 @pytest.fixture
+def peer(gpus):
+    peer = Peer(gpus.devices[0].hardware)
+    yield peer
+    peer.close()
+
+
+@pytest.fixture
 def on_gpu(gpus):
     with ag.device("cuda"):
         yield gpus
@@ -160,6 +182,25 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("on_gpu")
     return request.param
+
+
+class _OptionalModule(pytest.Module):
+    """A file of tests that is skipped, with the reason, if it imports a package that is not installed."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            cause = error.__cause__
+            if isinstance(cause, ModuleNotFoundError) and "." not in cause.name:
+                pytest.skip(f"{self.nodeid} needs {cause.name}")
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    """A machine with a GPU may lack what other tests import, and have no network to get it."""
+    if parent.config.getoption("markexpr") == "gpu":
+        return _OptionalModule.from_parent(parent, path=module_path)
 
 
 @pytest.hookimpl(tryfirst=True)
