@@ -1,7 +1,7 @@
 """What is built on the primitives gives the CPU's results on a GPU: each special function, sampler and
 distribution, the solvers and layers that hold loops, NumPy code, and symbolic sizes.
 
-The simulator takes one case of each kind, and a real GPU takes them all.
+The simulator takes a sample, and a real GPU takes them all.
 """
 
 import inspect
@@ -126,10 +126,9 @@ SOLVERS = {
 }
 
 
-@pytest.mark.parametrize("name", cases(SOLVERS, "odeint"))
+@pytest.mark.parametrize("name", cases(SOLVERS, "custom_root"))
 def test_a_solver(name):
-    function = SOLVERS[name]
-    assert_same_on_both(with_gradients(function), normal(3, 3), tolerance=1e-9)
+    assert_same_on_both(with_gradients(SOLVERS[name]), normal(3, 3), tolerance=1e-9)
 
 
 @pytest.mark.parametrize("name", cases(["LSTM", "GRU", "RNN"]))
