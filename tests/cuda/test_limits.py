@@ -14,6 +14,7 @@ from agog.runtime.devices.hardware import HOST
 
 SIDE = 18  # enough for the tiled matmuls
 PITCH = (1 << 27) + 8  # The last two rows start past 2**31 elements.
+ROOM = 16 * 10**9
 
 FAR = {
     "map": lambda xp, x: x + x.T,
@@ -28,18 +29,20 @@ FAR = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), [*((name, "float32") for name in FAR), ("tiled matmul", "float16")]
-)
-def test_offsets_past_32_bits(gpus, peer, name, dtype):
+@pytest.mark.parametrize(("dtype", "names"), [("float32", FAR), ("float16", ["tiled matmul"])])
+def test_offsets_past_32_bits(gpus, peer, dtype, names):
+    """The cases share one matrix, since processes that each took 9 GB would fill a GPU."""
     values = (np.random.default_rng(0).integers(-3, 4, (SIDE, SIDE)) + 20 * np.eye(SIDE)).astype(dtype)
     with pytest.MonkeyPatch.context() as patch:
         if gpus.standin is not None:  # Pages of zeros take no memory until they are touched.
-            patch.setattr(gpus.standin.driver, "memory", 16 << 30)
+            patch.setattr(gpus.standin.driver, "memory", 2 * ROOM)
             patch.setattr(memory, "junk", lambda size: np.zeros(size, np.uint8))
-        theirs = peer.array(values, PITCH)
-        found = ag.function(lambda x: FAR[name](ag, x))(ag.from_dlpack(theirs)).numpy()
-    np.testing.assert_allclose(found, FAR[name](np, values), 1e-5, 1e-5)
+        if peer.free_bytes() < ROOM:
+            pytest.skip("it needs 16 GB of the GPU's memory")
+        x = ag.from_dlpack(peer.array(values, PITCH))
+        for name in names:
+            found = ag.function(FAR[name])(ag, x).numpy()
+            np.testing.assert_allclose(found, FAR[name](np, values), 1e-5, 1e-5, err_msg=name)
 
 
 HUGE = {

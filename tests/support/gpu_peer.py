@@ -3,6 +3,8 @@
 Like PyTorch, JAX and CuPy, it uses the primary context, and a stream that waits for no other unless told to.
 """
 
+import ctypes
+
 import numpy as np
 
 from agog.ir.dtypes import BY_NAME
@@ -25,6 +27,9 @@ class Peer:
     def _new(self, name, *arguments):
         with self._gpu._current():
             return self._gpu.driver.get(name, *arguments)
+
+    def free_bytes(self):
+        return self._new("cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
 
     def allocate(self, size):
         self._allocated.append(self._new("cuMemAlloc_v2", size))
