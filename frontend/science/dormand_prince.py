@@ -54,6 +54,7 @@ def _bulge_weights() -> list[float]:
 
 
 BULGE = _bulge_weights()
+GOLDEN = (math.sqrt(5) - 1) / 2
 FIRST_STEP = 1e-6  # It grows tenfold with each step, and a small start overlooks nothing.
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0
 PROBE_SLACK = 10.0  # So the probe seldom shortens the steps of a solution that moves as fast as it does.
@@ -69,10 +70,21 @@ class Limits(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """A tangent of the state. `field` gives the slopes of the state and the tangent together."""
+    """What a solve for derivatives follows beside the state: a tangent, and some flags.
+
+    Attributes:
+        field: Gives the slopes of the state and the tangent together.
+        start: The tangent at first.
+        gauge: It is 1, and each of its own tangents has the size of the direction that it is for.
+        flags: They are false at first.
+        watch: Gives the next flags from the last, the state with the clock, and the change of both in a step.
+    """
 
     field: Field
     start: Values
+    gauge: Value
+    flags: Values
+    watch: Callable[[Values, Values, Values], Values]
 
 
 class Step(NamedTuple):
@@ -93,6 +105,19 @@ def constants(values: Values) -> Values:
     return [ops.stop_gradient(x) if x.dtype.is_inexact else x for x in values]
 
 
+def irregular(type: TensorType, seed: int) -> Value:
+    """Numbers between 1 and 2 that no symmetry of an equation is likely to cancel."""
+    counts = ops.convert(ops.reshaped(ops.positions((type.size,), 0), type.shape), dtype=f64)
+    turns = counts * (counts * GOLDEN + math.sqrt(2)) + seed * math.sqrt(3)
+    return ops.convert(turns - ops.floor(turns) + 1.0, dtype=type.dtype)
+
+
+def checksum(x: Value, seed: int) -> Value:
+    """The sum of the elements, with irregular weights."""
+    x *= irregular(x.type, seed)
+    return ops.reduce_sum(x, axes=tuple(range(len(x.shape)))) if x.shape else x
+
+
 def _groups(values: Values, size: int) -> list[Values]:
     return [values[at : at + size] for at in range(0, len(values), size)]
 
@@ -101,7 +126,7 @@ def _sum(first: Values, second: Values) -> list[Value]:
     return [x + y for x, y in zip(first, second, strict=True)]
 
 
-def _largest(x: Value) -> Value:
+def largest(x: Value) -> Value:
     return ops.reduce_max(x, axes=tuple(range(len(x.shape)))) if x.shape else x
 
 
@@ -125,20 +150,24 @@ def _step(field: Field, clock: Value, size: Value, state: Values, slope: Values)
     return Step(rise, slopes[-1], change(BULGE)), change(ERROR)
 
 
-def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, own: int) -> Value:
-    """The largest error over its tolerance, or NaN if the state is not finite. Past `own` is the probe."""
+def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, probe: Probe | None) -> Value:
+    """The largest error over its tolerance, or NaN if the state is not finite."""
     ratios = [ops.constant(type=TensorType(f32, ()), value=0.0)]
     for at, (old, new, error) in enumerate(zip(before, after, errors, strict=True)):
         if not old.type.size:
             continue
-        size, error = ops.maximum(ops.absolute(old), ops.absolute(new)), ops.absolute(error)
-        if at >= own:
-            size, error = _largest(size), _largest(error) / PROBE_SLACK
         info = np.finfo(old.dtype.dtype)
         rtol, atol = ops.maximum(limits.rtol, 4 * float(info.eps)), ops.maximum(limits.atol, float(info.tiny))
-        ratio = error / (spread(atol, size) + spread(rtol, size) * size)
-        ratios.append(ops.convert(_largest(ratio + size * 0.0) if at < own else ratio, dtype=f32))
-    return functools.reduce(ops.maximum, ratios)
+        size = ops.maximum(ops.absolute(old), ops.absolute(new))
+        if probe is None or at < len(probe.start):
+            found = ops.absolute(error) / (spread(atol, size) + spread(rtol, size) * size) + size * 0.0
+        else:
+            floor = spread(ops.maximum(atol, rtol) * probe.gauge, new)
+            higher = largest(ops.tangent_error(error, new, floor, spread(rtol, new)))
+            first = largest(ops.absolute(error)) / (spread(atol, higher) + spread(rtol, higher) * largest(size))
+            found = ops.maximum(first, higher) / PROBE_SLACK
+        ratios.append(ops.convert(largest(found), dtype=f32))
+    return ops.stop_gradient(functools.reduce(ops.maximum, ratios))
 
 
 def _accepted_step(
@@ -149,7 +178,7 @@ def _accepted_step(
     left: Value,
     now: Sequence[Values],
     limits: Limits,
-    own: int,
+    probe: Probe | None,
 ) -> tuple[Values, Step]:
     """Try steps from the state and slope `now`, until one is accurate enough or no attempt is `left`.
 
@@ -159,7 +188,7 @@ def _accepted_step(
     def attempt(carried: Values) -> Values:
         size, left = ops.minimum(ops.minimum(carried[3], limits.hmax), end - clock), carried[4] - 1.0
         step, errors = _step(field, clock, size, *now)
-        ratio = _error_ratio(now[0], _sum(now[0], step.rise), errors, limits, own)
+        ratio = _error_ratio(now[0], _sum(now[0], step.rise), errors, limits, probe)
         is_possible = ops.bitwise_and(ops.less(clock, clock + size), ops.less_equal(0.0, left))
         is_accurate = ops.less_equal(ratio, 1.0)
         # The error goes as the fifth power of the size. A fourth root does as well, in far less time.
@@ -201,27 +230,30 @@ def _filled(
 
 def integrate(
     field: Field, start: Values, times: Value, limits: Limits, probe: Probe | None = None
-) -> Values:
-    """The state at each of the `times` of the clock, or NaN from where it fails.
+) -> tuple[Values, Values]:
+    """The state at each of the `times` of the clock, or NaN from where it fails; and the probe's flags.
 
     With a `probe`, the result is for its derivatives. The steps are then chosen for the accuracy of that
     tangent too, and each accepted one is taken again, so that no derivative meets a rejected step.
     """
     count, own = times.shape[0], len(start)
     end = ops.stop_gradient(row(times, ops.index_constant(count - 1)))
-    zero = ops.zeros_like(end)
+    zero, flags = ops.zeros_like(end), () if probe is None else probe.flags
+    head = 5 + len(flags)  # Of what the loop carries, the rest are groups like the state.
 
     def advance(carried: Values) -> Values:
         _, filled, clock, wish, left = carried[:5]
-        rows, state, slope, dropped, *tangent = _groups(carried[5:], own)
+        flags, (rows, state, slope, dropped, *tangent) = carried[5:head], _groups(carried[head:], own)
         trial, now = field, [state, slope]
         if probe is not None:
-            trial, now = probe.field, [constants([*x, *y]) for x, y in zip(now, tangent, strict=True)]
-        (is_taken, size, wish, left), step = _accepted_step(trial, clock, end, wish, left, now, limits, own)
+            trial, now = probe.field, [[*x, *y] for x, y in zip(now, tangent, strict=True)]
+        (is_taken, size, wish, left), step = _accepted_step(trial, clock, end, wish, left, now, limits, probe)
         following = []
         if probe is not None:
             following = [*_sum(tangent[0], step.rise[own:]), *step.slope[own:]]
             step, _ = _step(field, clock, size, state, slope)
+            if flags:
+                flags = probe.watch(flags, constants([*state, clock]), constants([*step.rise, size]))
         reached = ops.select(ops.less(size, end - clock), clock + size, end)
 
         def state_at(time: Value) -> Values:
@@ -234,20 +266,20 @@ def integrate(
         dropped = constants([x - (after - before) for x, after, before in zip(rise, new, state, strict=True)])
         goes_on = ops.bitwise_and(is_taken, ops.less(at, count))
         left = ops.select(ops.less(filled, at), limits.mxstep, left)
-        return goes_on, at, reached, wish, left, *rows, *new, *step.slope, *dropped, *following
+        return goes_on, at, reached, wish, left, *flags, *rows, *new, *step.slope, *dropped, *following
 
     slope, rows = field(start, zero), [ops.stretched(x, (count, *x.shape)) for x in start]
     tangent = []
     if probe is not None:
-        tangent = [*probe.start, *probe.field(constants([*start, *probe.start]), zero)[own:]]
+        tangent = [*probe.start, *probe.field([*start, *probe.start], zero)[own:]]
         # If all the times are equal there is no step, but they still have derivatives.
         drifts = (_by_rows(times, x) * ops.stretched(k, x.shape) for x, k in zip(rows, slope, strict=True))
         rows = _sum(rows, list(drifts))
     moves, wish = ops.less(0.0, end), ops.minimum(end, 1.0) * FIRST_STEP
-    first = moves, ops.select(moves, ops.index_constant(1), count), zero, wish, limits.mxstep
+    first = moves, ops.select(moves, ops.index_constant(1), count), zero, wish, limits.mxstep, *flags
     last = emit_while([*first, *rows, *start, *slope, *map(ops.zeros_like, start), *tangent], advance)
-    solution, state, slope, *_ = _groups(last[5:], own)
-    return _with_failures(solution, last[1], _sum(state, slope))
+    solution, state, slope, *_ = _groups(last[head:], own)
+    return _with_failures(solution, last[1], _sum(state, slope)), last[5:head]
 
 
 def _by_rows(x: Value, like: Value) -> Value:

@@ -4,6 +4,9 @@ Derivatives are those of the solver's own steps, so they exist in both modes and
 that suit a solution may be far too long for its derivatives, as they are at an equilibrium. So derivatives
 come from a second solve, whose steps also keep a tangent in a generic direction accurate. Each of the two is
 compiled only if something uses it.
+
+A higher derivative of a loop is a derivative of its JVP, which has the tangents of that tangent too.
+`ag.tangent_error` makes the steps suit those as well.
 """
 
 from __future__ import annotations
@@ -28,7 +31,8 @@ from agog.frontend.control.matching import (
 )
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.promotion import inexact, kind_order, promote_types
-from agog.frontend.science.dormand_prince import Field, Limits, Probe, constants, integrate, spread
+from agog.frontend.science.dormand_prince import Field, Limits, Probe, checksum, constants, integrate, irregular, spread
+from agog.frontend.science.jumps import Switches, Watch
 from agog.frontend.science.real_parts import from_real_parts, real_parts
 from agog.frontend.staging.captures.notes import converted
 from agog.frontend.tensor import ArrayLike, Tensor
@@ -42,8 +46,12 @@ from agog.passes.rewriting import everywhere, rewrite_graph
 from agog.runtime.context import settings
 from agog.runtime.locations import user_location
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
 _HUGE = 1e30  # It leaves room for sums in float32.
+_JUMP = (
+    "odeint: f jumps at a place that depends on what is being differentiated, and the derivative would miss "
+    "that. Solve up to the jump and start again from there, or smooth it. To hold it still, use "
+    "ag.stop_gradient in its condition"
+)
 
 
 def odeint(
@@ -77,7 +85,8 @@ def odeint(
         A tree like `y0`, whose leaves have a new first axis for the times.
 
     Raises:
-        ValueError: If the times are out of order or not finite, or an option is negative.
+        ValueError: If the times are out of order or not finite, or an option is negative. Or from a
+            derivative, if the solution crosses a jump in `f` whose position it would have to follow.
 
     Example:
         >>> ys = ag.odeint(lambda y, t, rate: -rate * y, 1.0, [0.0, 1.0, 2.0], 0.5)
@@ -196,24 +205,32 @@ def _solution(f: Graph, start: Values, times: Value, parameters: Values, limits:
     )
     bounds = constants([ops.minimum(first, last), ops.maximum(first, last)])
 
-    def field(graph: Graph, origin: Value, *parameters: Value) -> Field:
-        def slope(state: Values, clock: Value) -> Values:
-            time = origin + sign * clock
-            time = ops.stand_in(
-                time, ops.minimum(ops.maximum(time, bounds[0]), bounds[1])
-            )  # despite rounding
-            arguments = [_cast(time, f.inputs[0].dtype), *from_real_parts(state, types), *parameters]
-            return [x * spread(sign, x) for x in real_parts(inline(graph, arguments))]
+    def arguments(outer: Values, state: Values, clock: Value) -> Values:
+        """Those of `f`. `outer` has the first time and the parameters."""
+        time = outer[0] + sign * clock
+        time = ops.stand_in(time, ops.minimum(ops.maximum(time, bounds[0]), bounds[1]))  # despite rounding
+        return _cast(time, f.inputs[0].dtype), *from_real_parts(state, types), *outer[1:]
 
-        return slope
+    def field(graph: Graph, *outer: Value) -> Field:
+        return lambda state, clock: [
+            x * spread(sign, x) for x in real_parts(inline(graph, arguments(outer, state, clock)))
+        ]
 
     state, fixed = real_parts(start), constants([first, *parameters])
-    values = integrate(field(f, *fixed), constants(state), ops.stop_gradient(elapsed), limits)
+    values, _ = integrate(field(f, *fixed), constants(state), ops.stop_gradient(elapsed), limits)
     quiet = unobservable(f)
-    probe = _probe(
-        functools.partial(field, everywhere(_without_rules)(quiet), fixed[0]), constants(state), fixed[1:]
+    switches = Switches(plain := everywhere(_without_rules)(quiet))
+    watch = Watch(field(plain, *fixed), lambda *point: switches.sides(arguments(fixed, *point)), limits.atol)
+    probe = Probe(
+        *_tangent(functools.partial(field, plain, first), state, parameters),
+        _gauge([first, *state, *parameters]),
+        [ops.constant(type=ops.FLAG, value=False) for _ in switches.groups],
+        watch.crossed,
     )
-    sensitive = integrate(field(quiet, first, *parameters), state, elapsed, limits, probe)
+    sensitive, jumps = integrate(field(quiet, first, *parameters), state, elapsed, limits, probe)
+    inputs = [first, *from_real_parts(sensitive, types), *parameters]
+    for group, has_jumped in zip(switches.groups, jumps, strict=True):
+        sensitive = ops.refusing_derivatives(sensitive, [inputs[at] for at in group], has_jumped, _JUMP)
     return from_real_parts(list(map(ops.stand_in, sensitive, values)), types)
 
 
@@ -226,34 +243,29 @@ def _without_rules(graph: Graph) -> Graph:
     return rewrite_graph(expand(graph), plain)
 
 
-def _probe(field_for: Callable[..., Field], start: Values, parameters: Values) -> Probe:
-    """The tangent for a change in every element of the state and of the real parameters."""
-    moved = {at: x for at, x in enumerate(parameters) if x.dtype.is_float}
-    scales = [
-        *(ops.absolute(x) + 1.0 for x in start),
-        *(ops.select(ops.equal(x, 0.0), 1.0, x) for x in moved.values()),
-    ]
-    changes = [x * _irregular(x.type, number) for number, x in enumerate(scales)]
+def _tangent(field_for: Callable[..., Field], start: Values, parameters: Values) -> tuple[Field, Values]:
+    """The field and the start of the tangent for a change in every element of the state and parameters."""
     own = len(start)
+    moved = {at: x for at, x in enumerate(constants([*start, *parameters])) if x.dtype.is_inexact}
+    parts = real_parts(list(moved.values()))
+    sizes = [(ops.absolute(x) + 1.0) * irregular(x.type, number) for number, x in enumerate(parts)]
+    changes = dict(zip(moved, from_real_parts(sizes, types_of(list(moved.values()))), strict=True))
 
     def slopes(both: Values, clock: Value) -> Values:
         state = both[:own]
         (graph,), free = closed(
             types_of([*state, *parameters]), lambda x: field_for(*x[own:])(x[:own], clock)
         )
-        given = dict(enumerate(both[own:])) | {
-            own + at: x for at, x in zip(moved, changes[own:], strict=True)
-        }
-        values, found = emit_jvp(graph, [*state, *parameters, *free], given)
+        values, found = emit_jvp(graph, [*state, *parameters, *free], changes | dict(enumerate(both[own:])))
         tangents = (found.get(at) or ops.zeros_like(x) for at, x in enumerate(values))
         # A derivative that is infinite may be one that nobody wants, so it must not stop the solver.
         return *values, *(ops.select(ops.less(ops.absolute(x), _HUGE), x, 0.0) for x in tangents)
 
-    return Probe(slopes, changes[:own])
+    return slopes, sizes[:own]
 
 
-def _irregular(type: TensorType, seed: int) -> Value:
-    """Numbers between 1 and 2 that no symmetry of an equation is likely to cancel."""
-    counts = ops.convert(ops.reshaped(ops.positions((type.size,), 0), type.shape), dtype=f64)
-    turns = counts * (counts * _GOLDEN + math.sqrt(2)) + seed * math.sqrt(3)
-    return _cast(turns - ops.floor(turns) + 1.0, type.dtype)
+def _gauge(inputs: Values) -> Value:
+    """1, with tangents of every order that are in proportion to those of the inputs."""
+    parts = (_cast(x, f64) for x in real_parts(inputs) if x.dtype.is_float)
+    first, *rest = (checksum(x, number) for number, x in enumerate(parts))
+    return ops.exp(ops.stand_in(sum(rest, first), ops.zeros_like(first)))

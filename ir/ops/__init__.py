@@ -12,6 +12,7 @@ from agog.ir.ops.creation import *  # noqa: F403
 from agog.ir.ops.custom_kernel import *  # noqa: F403
 from agog.ir.ops.deferred import *  # noqa: F403
 from agog.ir.ops.effects import *  # noqa: F403
+from agog.ir.ops.elementwise.adaptive import *  # noqa: F403
 from agog.ir.ops.elementwise.arithmetic import *  # noqa: F403
 from agog.ir.ops.elementwise.complexes import *  # noqa: F403
 from agog.ir.ops.elementwise.gamma import *  # noqa: F403

@@ -150,7 +150,7 @@ class ControlFlowGradients:
             return _scan_vjp(op, self._scans[op], given, start, wanted, observe)
         alone = _alone(op)
         if observe not in (None, keep_alive) or not ops.can_defer(alone):
-            return _checkpointing_vjp(op, given, so_far, wanted, observe)
+            return _unless_adaptive(op, _checkpointing_vjp(op, given, so_far, wanted, observe))
         seeds, wanted = _seeds(op, given, so_far), [at for at in wanted if at in watched]
         attrs = {
             "given": tuple(seeds),
@@ -166,6 +166,22 @@ def _alone(loop: Operation) -> Graph:
     graph = control_builders.region(types, lambda x: loop.primitive.emit(*x, **loop.attrs).results)
     is_expanded = not any(isinstance(op.primitive, ops.Composite) for op in ops.all_ops(graph))
     return unobservable(graph if is_expanded else everywhere(expand)(graph))
+
+
+def _unless_adaptive(loop: Operation, found: Gradients) -> Gradients:
+    """Refuse derivatives of these gradients if the loop chooses its steps for its tangents.
+
+    The derivative of an `ag.vjp` has tangents, but that of a backward pass in pure ops has none.
+    """
+    if not any(op.primitive is ops.tangent_error for op in ops.all_ops(loop.attrs["body"])):
+        return found
+    message = (
+        "odeint cannot control the error in a derivative of its gradient if f has a custom gradient, or "
+        "under an op callback or check_numerics. Take the inner derivative with ag.jvp"
+    )
+    always = ops.constant(type=ops.FLAG, value=True)
+    refusing = ops.refusing_derivatives(list(found.values()), loop.operands, always, message)
+    return dict(zip(found, refusing, strict=True))
 
 
 def _suits_stacks(scan: Operation, body: Graph, residuals: Values) -> bool:

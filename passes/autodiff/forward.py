@@ -8,6 +8,7 @@ function is taking its VJP.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -52,6 +53,9 @@ def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, 
     renamed: dict[Value, Value] = {}
 
     def visit(op: Operation, operands: Values) -> Values | None:
+        if op.primitive is ops.tangent_error and op.operands[0] in tangents:
+            moved = (tangents.get(x) or ops.zeros_like(x) for x in op.operands[:3])
+            return [ops.maximum(ops.tangent_error(*operands), _error_ratios(*moved, operands[3]))]
         if not any(x in tangents for x in activity.differentiable_operands(op)):
             return None
         arriving = {at: tangents[x] for at, x in enumerate(op.operands) if x in tangents}
@@ -67,6 +71,13 @@ def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, 
 
     outputs = inline(graph, arguments, visit=visit, renamed=renamed)
     return outputs, {at: tangents[x] for at, x in enumerate(graph.outputs) if x in tangents}
+
+
+def _error_ratios(*operands: Value) -> Value:
+    """Those of one tangent and, by a new marker, of its own tangents. One that is not finite is ignored."""
+    error, size, atol, rtol = map(ops.absolute, operands)
+    ratios = error / (atol + rtol * size)
+    return ops.maximum(ops.select(ops.less(ratios, math.inf), ratios, 0.0), ops.tangent_error(*operands))
 
 
 def _op_jvp(op: Operation, arriving: Tangents) -> Tangents:

@@ -130,6 +130,11 @@ def lower_kink(op: Operation) -> Value:
     return ops.select(where, ops.zeros_like(value), value) if op.attrs["of"] == "gradient" else value
 
 
+@rewrite(ops.tangent_error, ops.no_derivative)
+def drop_adaptive_markers(op: Operation) -> Value:
+    return ops.zeros_like(op.result)
+
+
 @rewrite(ops.stand_in)
 def drop_stand_in(op: Operation) -> Value:
     return op.operands[1]

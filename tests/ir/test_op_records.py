@@ -88,7 +88,7 @@ def test_an_elementwise_op_on_floats_has_a_derivative():
 
 def test_an_elementwise_op_has_code_for_the_targets():
     # Passes remove all but the last, and each target emits its own index checks.
-    markers = ops.gamma_draw, ops.kink, ops.scale_gradient, ops.stand_in
+    markers = ops.gamma_draw, ops.kink, ops.scale_gradient, ops.stand_in, ops.tangent_error, ops.no_derivative
     elsewhere = {*markers, ops.from_parts, ops.real_part, ops.imag_part, ops.check_index}
     missing = names_of(set(ELEMENTWISE) - elsewhere - scalar.RULES.keys())
     assert not missing, f"add {missing} to RULES in backend/scalar.py, which the CPU and CUDA share"
@@ -118,7 +118,7 @@ def library_sources():
 def test_an_elementwise_op_is_used_by_the_library():
     names = {name for text in library_sources().values() for name in re.findall(r"\bops\.(\w+)", text)}
     used = {x for name, x in vars(ops).items() if name in names and isinstance(x, Primitive)}
-    only_in_transforms = {ops.stand_in}
+    only_in_transforms = {ops.stand_in, ops.no_derivative}
     missing = names_of(set(ELEMENTWISE) - only_in_transforms - used)
     assert not missing, f"no function emits {missing}: write one in frontend/ops/math/, like `exp`"
 

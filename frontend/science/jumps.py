@@ -1,0 +1,146 @@
+"""Finds where a solution crosses a jump in its field, and which inputs of the field could move that jump.
+
+The derivative of a solver's steps holds each jump still, and so is wrong in those inputs. A jump can only be
+at a *switch*: an op such as `less` or `floor`, whose result, its *side*, is constant between its changes.
+Most switches are harmless, as in `where(y > 0, y, 0)`, so only the values of the field can tell.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from agog.frontend.science.dormand_prince import Field, checksum, largest, spread
+from agog.ir import Graph, Operation, TensorType, Value, ops
+from agog.ir.dtypes import f64
+from agog.ir.primitive import Kind, Primitive
+from agog.passes.analysis import activity
+from agog.passes.control_builders import Values, emit_cond, emit_for, region, types_of
+from agog.passes.optimize.inline import inline
+
+HALVINGS = 10  # of a step, to bracket a switch
+REACH = 8  # The field jumps if it changes more in the bracket than in this many times its width on each side.
+
+# The switches that give floats, and the side of each. Any op that makes integers or bools is a switch too.
+_SIDES: dict[Primitive, Callable[..., Value]] = {
+    **{each: each for each in (ops.sign, ops.floor, ops.ceil, ops.trunc, ops.rint, ops.floor_divide)},
+    ops.remainder: ops.floor_divide,
+    ops.copysign: lambda x, y: ops.less(y, 0.0),
+    ops.atan2: lambda y, x: ops.less(y, 0.0),
+}
+
+
+class Switches:
+    """Those of a graph, in `groups`. Each group is the positions of the inputs that move its switches."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._movers = graph, dict[Operation, tuple[int, ...]]()
+        self._find(graph, [[x] * x.dtype.is_inexact for x in graph.inputs])
+        self.groups = sorted(set(self._movers.values()))
+
+    def _find(self, graph: Graph, sources: Sequence[Values]) -> None:
+        active = [activity.active_values(each, graph.ops) for each in sources]
+        for op in graph.ops:
+            moved = [activity.numbers_in(op.operands, each) for each in active]
+            if not any(moved):
+                continue
+            if op.primitive.kind is Kind.CONTROL:
+                reached = [activity.forwards(op, each).inputs for each in moved]
+                for body in op.regions:
+                    self._find(body, [[body.inputs[at] for at in each] for each in reached])
+            elif op.primitive in _SIDES or (len(op.results) == 1 and not op.result.dtype.is_inexact):
+                self._movers[op] = tuple([at for at, each in enumerate(moved) if each])
+
+    def sides(self, arguments: Values) -> Values:
+        """Emit a checksum of the sides of each group."""
+        zeros = [ops.constant(type=TensorType(f64, ()), value=0.0) for _ in self.groups]
+        return self._emit(self._graph, arguments, zeros)[1]
+
+    def _emit(self, graph: Graph, arguments: Values, earlier: Values) -> tuple[Values, Values]:
+        sums, count = list(earlier), len(earlier)
+
+        def visit(op: Operation, operands: Values) -> Values | None:
+            if op in self._movers:
+                side = _SIDES.get(op.primitive, op.primitive)(*operands, **op.attrs)
+                total = checksum(ops.convert(side, dtype=f64), list(self._movers).index(op))
+                sums[self.groups.index(self._movers[op])] += ops.select(ops.equal(total, total), total, 0.0)
+            if op.primitive.kind is not Kind.CONTROL:
+                return None
+            # The checksums follow what a loop carries, or the flag of a branch.
+            carried = ops.carried(op)
+            at = max(carried, op.primitive is ops.cond)
+
+            def extended(body: Graph, inputs: Values) -> Values:
+                outputs, new = self._emit(body, [*inputs[:at], *inputs[at + count :]], inputs[at:][:count])
+                return *outputs[:carried], *new, *outputs[carried:]
+
+            bodies = [
+                region(types_of([*x.inputs[:at], *sums, *x.inputs[at:]]), functools.partial(extended, x))
+                for x in op.regions
+            ]
+            results = ops.emit_like(op, [*operands[:at], *sums, *operands[at:]], bodies, carried + count).results
+            sums[:] = results[carried:][:count]
+            return *results[:carried], *results[carried + count :]
+
+        return inline(graph, arguments, visit=visit), sums
+
+
+class Watch(NamedTuple):
+    """`sides` gives the checksums at a point, as `field` gives the slopes."""
+
+    field: Field
+    sides: Field
+    atol: Value
+
+    def crossed(self, earlier: Values, start: Values, change: Values) -> Values:
+        """For each group, whether it has made the field jump `earlier` or in this step.
+
+        A point is the state followed by the clock. The step is the line from `start` by `change`.
+        """
+
+        def point(fraction: Value) -> Values:
+            return [x + by * spread(fraction, x) for x, by in zip(start, change, strict=True)]
+
+        def changed(fraction: Value, since: Values) -> Values:
+            return list(map(ops.not_equal, since, _at(self.sides, point(fraction))))
+
+        def halve(_: Value, carried: Values) -> Values:
+            low, width, *flips = carried
+            middle = low + (width := width * 0.5)
+            is_past = _any(found := changed(middle, first))
+            return ops.select(is_past, low, middle), width, *map(ops.select, [is_past] * len(flips), found, flips)
+
+        def examine() -> Values:
+            bounds = map(ops.index_constant, (0, HALVINGS))
+            low, width, *flips = emit_for(next(bounds), next(bounds), halve, [ops.zeros_like(one), one, *ever])
+            jumps = self._jumps(point(low), point(low + width), [x * (REACH / 2**HALVINGS) for x in change])
+            return [ops.bitwise_or(x, ops.bitwise_and(jumps, y)) for x, y in zip(earlier, flips, strict=True)]
+
+        one, first = ops.constant(type=start[-1].type, value=1.0), _at(self.sides, start)
+        ever = changed(one, first)
+        return emit_cond(_any(ever), examine, lambda: earlier)
+
+    def _jumps(self, low: Values, high: Values, reach: Values) -> Value:
+        """Whether the field jumps between two close points. A change that rounding explains is no jump."""
+        epsilon = max(float(np.finfo(x.dtype.dtype).eps) for x in low)
+        reach = [
+            by + ops.sign(by) * ops.absolute(x) * epsilon ** (2 / 3) for x, by in zip(low, reach, strict=True)
+        ]
+        before, after = map(ops.subtract, low, reach), map(ops.add, high, reach)
+        noise, found = ops.minimum(self.atol * 1000.0, 100 * epsilon), []
+        for a, b, c, d in zip(*(_at(self.field, [*x]) for x in (before, low, high, after)), strict=True):
+            smooth = ops.absolute(b - a) + ops.absolute(d - c) + ops.absolute(b) * (100 * epsilon)
+            if a.type.size:
+                found.append(largest(ops.less(smooth + spread(noise, a), ops.absolute(c - b))))
+        return _any(found)
+
+
+def _at(field: Field, point: Values) -> Values:
+    return field(point[:-1], point[-1])
+
+
+def _any(flags: Values) -> Value:
+    return functools.reduce(ops.bitwise_or, flags, ops.constant(type=ops.FLAG, value=False))
