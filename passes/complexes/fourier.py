@@ -10,7 +10,7 @@ import operator
 from typing import NamedTuple
 
 from agog.ir import Graph, Operation, TensorType, Value, kernel, ops
-from agog.ir.dtypes import DType, f64
+from agog.ir.dtypes import DType, c128, f64
 from agog.ir.errors import require
 from agog.ir.types import Shape, resized
 from agog.passes.complexes.formulas import FORMULAS
@@ -55,8 +55,15 @@ def _along(x: Value, t: _Transform) -> Value:
     if kernel.is_fft_size(t.size) and not (can_fold and lines < enough):
         return _step(x, t)
     if rows == 1:
-        return _bluestein(x, t)
+        y = _bluestein(_in_precision(x, f64), t)  # Its many steps would each round in float32.
+        return _in_precision(y, x.dtype.complex.part)
     return _folded_to_real(x, t, rows) if t.to_real else _folded(x, t, rows)
+
+
+def _in_precision(x: Value, dtype: DType) -> Value:
+    if x.dtype.is_complex:
+        return ops.from_parts(*(_in_precision(part, dtype) for part in ops.parts_of(x)))
+    return x if x.dtype is dtype else ops.convert(x, dtype=dtype)
 
 
 def _rows(t: _Transform, is_real: bool) -> int:
@@ -103,18 +110,21 @@ def _folded_to_real(x: Value, t: _Transform, rows: int) -> Value:
 
 
 def _bluestein(x: Value, t: _Transform) -> Value:
-    """A transform of any size as a convolution with a chirp, by transforms of a larger, smooth size."""
-    axis, size, dtype = t.axis, t.size, x.dtype.complex
+    """A transform of any size as a convolution with a chirp, by transforms of a larger, smooth size.
+
+    `x` is in double precision.
+    """
+    axis, size = t.axis, t.size
     require(size < 1 << 31, "a transform of 2**31 points or more needs a size with no large prime factor")
-    chirp, padded = _chirp(size, dtype.part, t.inverse), ops.bluestein_size(size)
+    chirp, padded = _chirp(size, t.inverse), ops.bluestein_size(size)
     forward = _Transform(axis, padded, False, "backward")
 
     ends = _conjugate(chirp), _conjugate(_slice(chirp, 0, size - 1, size - 1, -1))
-    taps = ops.concat(ends[0], _zeros(dtype, (padded - 2 * size + 1,)), ends[1], axis=0)
+    taps = ops.concat(ends[0], _zeros((padded - 2 * size + 1,)), ends[1], axis=0)
     response = _along(taps, forward._replace(axis=0))
 
     signal = _times(_whole_spectrum(x, t) if t.to_real else x, chirp, axis)
-    y = _along(ops.concat(signal, _zeros(dtype, resized(x.shape, axis, padded - size)), axis=axis), forward)
+    y = _along(ops.concat(signal, _zeros(resized(x.shape, axis, padded - size)), axis=axis), forward)
     y = _along(_times(y, response, axis), forward._replace(inverse=True))
 
     count = size if x.dtype.is_complex else size // 2 + 1
@@ -126,7 +136,7 @@ def _bluestein(x: Value, t: _Transform) -> Value:
     return y if x.dtype.is_complex else _real_at_ends(y, axis, size)
 
 
-def _chirp(size: int, dtype: DType, inverse: bool) -> Value:
+def _chirp(size: int, inverse: bool) -> Value:
     """`exp(-pi i * j**2 / size)` at each `j`, or its conjugate.
 
     Both parts are sines of angles that integers fold into a half turn, so that a large `j` loses no digits.
@@ -138,8 +148,7 @@ def _chirp(size: int, dtype: DType, inverse: bool) -> Value:
     angles = (
         ops.convert(x, dtype=f64) * (math.pi / (2 * size)) for x in (cosine, sine if inverse else -sine)
     )
-    parts = map(ops.sin, angles)
-    return ops.from_parts(*(x if dtype is f64 else ops.convert(x, dtype=dtype) for x in parts))
+    return ops.from_parts(*map(ops.sin, angles))
 
 
 def _times(x: Value, factors: Value, axis: int) -> Value:
@@ -170,8 +179,8 @@ def _real_at_ends(z: Value, axis: int, size: int, steps: Shape = (1,)) -> Value:
     return ops.from_parts(real, ops.select(is_real, 0, imag))
 
 
-def _zeros(dtype: DType, shape: Shape) -> Value:
-    return ops.constant(type=TensorType(dtype, shape), value=0)
+def _zeros(shape: Shape) -> Value:
+    return ops.constant(type=TensorType(c128, shape), value=0)
 
 
 def _with(shape: Shape, axis: int, *sizes: int) -> Shape:

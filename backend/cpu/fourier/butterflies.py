@@ -13,7 +13,7 @@ from agog.backend.builder import Builder, Operand, Pointer, Value
 from agog.backend.cpu.fourier.tables import roots_of_unity
 from agog.backend.cpu.matmul.outline import outlined
 from agog.backend.custom_kernels.complex_values import Complex, ComplexLocal
-from agog.ir.dtypes import DType, i64
+from agog.ir.dtypes import f64, i64
 from agog.ir.ops import LARGEST_RADIX
 
 UNROLLED = 2, 3, 4, 5, 7, 8  # Any other radix is an odd prime, and runs in loops.
@@ -42,9 +42,7 @@ def run_passes(k: Builder, rows: Pointer, points: Value, passes: Pointer, roots:
 
 
 def _run_pass(k: Builder, each: _Pass) -> None:
-    dtype = each.rows.element
-    assert isinstance(dtype, DType)
-    lanes, is_unrolled = k.lanes(dtype), [each.radix == radix for radix in UNROLLED]
+    lanes, is_unrolled = k.lanes(f64), [each.radix == radix for radix in UNROLLED]
     for radix, is_chosen in zip(UNROLLED, is_unrolled, strict=True):
         with k.when(is_chosen), _butterflies(k, each, lanes) as (rows, turn):
             points = [ComplexLocal(k, Complex.load(rows, at * each.span, lanes)) for at in range(radix)]
@@ -54,7 +52,7 @@ def _run_pass(k: Builder, each: _Pass) -> None:
             for at, point in enumerate(_transform([point.value for point in points])):
                 point.store(rows, at * each.span)
     with k.when(~functools.reduce(operator.or_, is_unrolled)), _butterflies(k, each, lanes) as (rows, turn):
-        _looped_butterfly(k, dtype, each, rows, turn)
+        _looped_butterfly(k, each, rows, turn)
 
 
 @contextlib.contextmanager
@@ -104,10 +102,10 @@ def _cos_and_sin(exponent: int, size: int) -> list[float]:
     return [root.real, root.imag]
 
 
-def _looped_butterfly(k: Builder, dtype: DType, each: _Pass, rows: Pointer, turn: Value) -> None:
+def _looped_butterfly(k: Builder, each: _Pass, rows: Pointer, turn: Value) -> None:
     """As `_odd_transform`, for a radix that is known only at run time."""
-    lanes, radix = k.lanes(dtype), each.radix
-    terms, half = k.array(dtype, 2 * lanes * (LARGEST_RADIX + 1)), (radix + 1) >> 1
+    lanes, radix = k.lanes(f64), each.radix
+    terms, half = k.array(f64, 2 * lanes * (LARGEST_RADIX + 1)), (radix + 1) >> 1
 
     def twiddled(at: Operand) -> Complex:
         point = ComplexLocal(k, Complex.load(rows, at * each.span, lanes))

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from agog.backend.builder import Builder, Operand, Pointer, Routine, Value
 from agog.backend.cpu.fourier.butterflies import run_passes
 from agog.backend.cpu.fourier.lines import Lines, Vectors, load, store
-from agog.backend.cpu.fourier.tables import GROUP_BYTES, Header, Tables
+from agog.backend.cpu.fourier.tables import GROUP, Header, Tables
 from agog.backend.cpu.nests.tiles import Frame, kernel
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.complex_values import Complex
-from agog.ir.dtypes import DType, f64, i32, i64
+from agog.ir.dtypes import f64, i32, i64
 
 
 def fft(name: str, code: CustomKernelCode) -> Routine:
     """Its accesses are the source, the result, and one that counts along the axis of the twiddles."""
 
     def body(k: Builder, frame: Frame) -> None:
-        dtype, lanes = code.dtype, k.lanes(code.dtype)
-        header, tables = _read_params(frame, dtype)
+        lanes = k.lanes(f64)
+        header, tables = _read_params(frame)
         source, result = (
-            Vectors(frame.scratch.to(dtype), table, lanes, 2 * (header.points + 1))
+            Vectors(frame.scratch.to(f64), table, lanes, 2 * (header.points + 1))
             for table in (tables.places, tables.origins)
         )
         width, pitches = header.copied_lines.maximum(lanes), frame.column_strides
@@ -31,23 +31,23 @@ def fft(name: str, code: CustomKernelCode) -> Routine:
             count = (tile.columns - first).minimum(width)
 
             def lines(at: int, parts: Value, numbers: Value) -> Lines:
-                start = frame.base(at).to(dtype) + offsets[at]
+                start = frame.base(at).to(code.dtype) + offsets[at]
                 return Lines(start, count, pitches[at], frame.row_strides[at], parts, numbers)
 
             load(k, lines(0, header.source_parts, header.source_numbers), source)
             with k.loop(0, count, lanes) as line:
-                group = _Group(k, dtype, header, tables, source.of_line(line), result.of_line(line), spare)
+                group = _Group(k, header, tables, source.of_line(line), result.of_line(line), spare)
                 group.transform(offsets[2] + line * pitches[2])
             store(k, lines(1, header.result_parts, header.result_numbers), result, tables.scale[0])
 
     return kernel(name, 3, 0, body)
 
 
-def _read_params(frame: Frame, dtype: DType) -> tuple[Header[Value], Tables[Pointer]]:
+def _read_params(frame: Frame) -> tuple[Header[Value], Tables[Pointer]]:
     """The tables have no fixed length, so this also tells the frame where its outer axes begin."""
     starts, count = frame.extras + len(Header._fields), len(Tables._fields)
     *tables, frame.outer_axes = (starts + (count + 1) + starts[at] for at in range(count + 1))
-    types = Tables(dtype, i32, i32, i64, dtype, dtype, f64, f64, dtype, i32, dtype, dtype)
+    types = Tables(f64, i32, i32, i64, f64, f64, f64, f64, f64, i32, f64, f64)
     header = Header(*(frame.extras[at] for at in range(len(Header._fields))))
     return header, Tables(*(table.to(of) for table, of in zip(tables, types, strict=True)))
 
@@ -57,7 +57,6 @@ class _Group:
     """A vector's worth of lines in scratch memory. `spare` is the memory after that of all the groups."""
 
     k: Builder
-    dtype: DType
     header: Header[Value]
     tables: Tables[Pointer]
     source: Vectors
@@ -66,7 +65,7 @@ class _Group:
 
     def __post_init__(self) -> None:
         self.rows, self.lanes = self.source.memory, self.source.lanes
-        self.zero = self.k.constant(self.dtype, 0, self.lanes)
+        self.zero = self.k.constant(f64, 0, self.lanes)
 
     def transform(self, line: Value) -> None:
         """`line` is the place of its first line along the axis of the twiddles."""
@@ -117,15 +116,13 @@ class _Group:
             )
 
     def _twiddle(self, line: Value) -> None:
-        tables, bits, width = self.tables, self.header.fine_bits, GROUP_BYTES // self.dtype.itemsize
+        tables, bits, width = self.tables, self.header.fine_bits, GROUP
         with self.k.loop(1, self.header.result_numbers >> 1) as at:
             exponent, across = at * line, tables.across + at * (2 * width)
             high = exponent >> bits
             first = Complex.load(tables.coarse, high) * Complex.load(tables.fine, exponent - (high << bits))
             others = Complex(across.load(0, self.lanes), across.load(width, self.lanes))
-            (Complex.load(self.rows, at, self.lanes) * (others * first.astype(self.dtype))).store(
-                self.rows, at
-            )
+            (Complex.load(self.rows, at, self.lanes) * (others * first)).store(self.rows, at)
 
     def _mirror(self) -> None:
         """Complete the half spectrum of a real signal of odd size."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from agog.backend.builder import Builder, Operand, Pointer, Value
-from agog.ir.dtypes import i64
+from agog.ir.dtypes import DType, f64, i64
 
 _AHEAD = 8  # The hardware does not follow long strides, so a copy prefetches this many points ahead.
 
@@ -59,16 +59,17 @@ def load(k: Builder, lines: Lines, vectors: Vectors) -> None:
         else:
             found = _transposed([_joined(pieces[at::width], width) for at in range(width)])
         for at, vector in enumerate(found):
-            group.write(first + at, vector)
+            group.write(first + at, vector.astype(f64))
 
     _walk(k, lines, vectors, move)
 
 
 def store(k: Builder, lines: Lines, vectors: Vectors, scale: Value) -> None:
-    lanes = vectors.lanes
+    lanes, dtype = vectors.lanes, lines.start.element
+    assert isinstance(dtype, DType)
 
     def move(group: Vectors, first: Value, width: int, pieces: list[Pointer]) -> None:
-        found = [group.read(first + at) * scale for at in range(width)]
+        found = [(group.read(first + at) * scale).astype(dtype) for at in range(width)]
         if len(pieces) == 1:
             order = [part * lanes + lane for lane in range(lanes) for part in range(width)]
             pieces[0].store(0, found[0].shuffle(order, found[-1]))

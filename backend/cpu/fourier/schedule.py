@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from agog.backend.cpu.fourier.tables import GROUP_BYTES, Header, extras
+from agog.backend.cpu.fourier.tables import GROUP, Header, extras
 from agog.backend.cpu.nests.grid import SCRATCH_BYTES, Grid
 from agog.backend.cpu.spec import CustomKernelCode
 from agog.backend.custom_kernels.fourier import line_axes
 from agog.backend.target import Call, CpuLaunch, StridedAccess
 from agog.ir import Operation, kernel, ops
-from agog.ir.dtypes import DType
+from agog.ir.dtypes import DType, c128
 from agog.ir.sizes import maximum, scaled
 
 ENOUGH_LINES = 8  # along an axis, for the lanes to go along it
@@ -37,13 +37,13 @@ def schedule_fft(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
     fine_bits = math.isqrt(op.attrs.get("period", 1) - 1).bit_length()
     header: Header[int] = Header._make([size, points, padded, *parts, *numbers, copied, fine_bits])
 
-    group = max(copied, GROUP_BYTES // dtype.itemsize)
+    group = max(copied, GROUP)
     grid = Grid((*(x.size for x in outer), 1, lanes.size), 1, -(-TASK_POINTS // (size * group)) * group)
     on_grid = [
         StridedAccess(slot, offset, (*(x.strides[at] for x in outer), strides[axis], lanes.strides[at]))
         for at, (slot, offset, strides) in enumerate([*accesses, (0, 0, (0,) * (axis + 1))])
     ]
-    params = grid.params(on_grid, extras(op, header, dtype, lanes.strides[-1]))
+    params = grid.params(on_grid, extras(op, header, lanes.strides[-1]))
     time = scaled(source.type.nbytes + result.type.nbytes, 0.01 * (3 + size.bit_length()) * padded / points)
     return CpuLaunch(
         [Call(CustomKernelCode(kernel.fft, dtype), params)], grid.tasks, time, needs_scratch=True
@@ -52,6 +52,6 @@ def schedule_fft(op: Operation, accesses: list[StridedAccess]) -> CpuLaunch:
 
 def _copied_lines(points: int, dtype: DType, step: int) -> int:
     """More than a group if the lines are short, or if their points are far apart and scratch has room."""
-    group = GROUP_BYTES // dtype.itemsize
-    is_far = step * dtype.itemsize >= FAR_BYTES and points * RUN_BYTES <= SCRATCH_BYTES // 4
-    return max(COPIED_POINTS // (points * group) * group, RUN_BYTES // (2 * dtype.itemsize) if is_far else 0)
+    run = RUN_BYTES // (2 * dtype.itemsize)
+    is_far = step * dtype.itemsize >= FAR_BYTES and points * run * c128.itemsize <= SCRATCH_BYTES // 4
+    return max(COPIED_POINTS // (points * GROUP) * GROUP, run if is_far else 0)
