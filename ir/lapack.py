@@ -66,9 +66,9 @@ def _fix_phases(vectors: Any) -> Any:
     return factors
 
 
-def eigh(x: Any, *, numpy_signs: bool = False) -> tuple[Any, Any]:
-    values, vectors = np.linalg.eigh(_hermitian(x))
-    if x.size and (x.dtype.kind == "c" or not numpy_signs):
+def eigh(x: Any, *, numpy_signs: bool = False, upper: bool = False) -> tuple[Any, Any]:
+    values, vectors = np.linalg.eigh(_hermitian(x), "U" if upper else "L")
+    if x.size and not numpy_signs:
         _fix_phases(vectors)
     return values, vectors
 
@@ -79,7 +79,7 @@ def eigvalsh(x: Any) -> Any:
 
 def svd(x: Any, *, full: bool, numpy_signs: bool = False) -> tuple[Any, Any, Any]:
     u, s, vh = np.linalg.svd(x, full_matrices=full)
-    if x.size and (x.dtype.kind == "c" or not numpy_signs):
+    if x.size and not numpy_signs:
         count = s.shape[-1]
         vh[..., :count, :] *= _fix_phases(u[..., :count]).mT.conj()
     return u, s, vh

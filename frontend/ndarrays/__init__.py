@@ -10,8 +10,18 @@ It then gets a *shadow* (`shadows/`), which takes its place in each instruction 
 `calling.py` sends NumPy's functions to the table in `functions/`. This package loads on first use.
 """
 
-from agog.frontend.ndarrays import array, calling, methods, results, routing, shadows, stepper, views
+from agog.frontend.ndarrays import (
+    array,
+    calling,
+    iterators,
+    methods,
+    results,
+    routing,
+    shadows,
+    stepper,
+    views,
+)
 
-__all__ = ["array", "calling", "results", "routing", "shadows", "stepper", "views"]
+__all__ = ["array", "calling", "iterators", "results", "routing", "shadows", "stepper", "views"]
 
 methods.define()

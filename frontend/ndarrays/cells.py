@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from agog.frontend.dispatch.library import library
@@ -30,6 +31,15 @@ def unseen_read() -> TypeError:
         "this hands an array that holds traced or watched values to code that agog cannot follow",
         "Pass the array itself to NumPy's functions, and copy it with a.copy()",
     )
+
+
+def require_no_traps(settings: Iterable[Any]) -> None:
+    """These are the settings of `np.errstate`."""
+    if any(type(x) is str and x in ("raise", "call") for x in settings):
+        raise refusal(
+            "compiled code does not trap floating-point errors, as np.errstate or np.seterr asks",
+            'Use np.errstate(all="ignore") in the function, and test the result with np.isfinite',
+        )
 
 
 def detached(x: Any) -> Any:

@@ -24,7 +24,7 @@ from agog.frontend.dispatch.op import Op
 from agog.frontend.dispatch.stand_ins import is_stand_in
 from agog.frontend.ndarrays import calling, shadows
 from agog.frontend.ndarrays.array import Flat
-from agog.frontend.ndarrays.cells import refusal, unseen_read
+from agog.frontend.ndarrays.cells import require_no_traps, unseen_read
 from agog.frontend.ndarrays.functions import TABLE
 from agog.frontend.ndarrays.operands import as_operand, holds_tracked, is_tensor, is_tracked
 from agog.frontend.ndarrays.shadows import shadow_of
@@ -186,14 +186,9 @@ def _route_call(call: Call) -> None:
         _current_leaves if function is tree.map else _current_inside if only_reads else current
     )
     if context.trace is not None and is_among(function, (np.errstate, np.seterr)):
-        _require_no_traps([*call.args, *call.keywords.values()])
+        require_no_traps([*call.args, *call.keywords.values()])
     if (replacement := replacement_for(call.function, call.args, call.keywords)) is not None:
         call.function = replacement
-
-
-def _require_no_traps(settings: list[Any]) -> None:
-    if any(type(x) is str and x in ("raise", "call") for x in settings):
-        raise refusal("compiled code does not trap floating-point errors", "Test the result with np.isfinite")
 
 
 def replacement_for(function: Any, args: list[Any], keywords: dict[str, Any]) -> Callable[..., Any] | None:

@@ -53,6 +53,7 @@ class Stepper:
     def __init__(self, base: FrameType) -> None:
         self.shadows = context.shadows = EagerShadows()
         self._redone: tuple[FrameType, Instruction, Any] | None = None  # with its result
+        self._error: TypeError | None = None  # or with this, which the next step raises
         frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
         self._hooks = contextlib.ExitStack()
         self._hooks.enter_context(
@@ -76,6 +77,9 @@ class Stepper:
     def step(self, frame: FrameType, offset: int) -> None:
         if self._redone is not None and self._redone[0] is frame:
             (_, last, result), self._redone = self._redone, None
+            if (error := self._error) is not None:
+                self._error = None
+                raise error
             if offset == last.next and not last.kind.startswith("store"):
                 Frame(frame, last.next_height)[-1] = result
         if (instruction := instructions_of(frame.f_code).get(offset)) is None or context.trace is not None:
@@ -110,7 +114,10 @@ class Stepper:
     def redo(self, frame: FrameType, instruction: Instruction, compute: Callable[[], Any]) -> None:
         """NumPy may ask for several values in one instruction."""
         if self._redone is None or self._redone[:2] != (frame, instruction):
-            self._redone = frame, instruction, compute()
+            try:
+                self._redone = frame, instruction, compute()
+            except TypeError as error:  # NumPy would put an error of its own in the place of a refusal.
+                self._redone, self._error = (frame, instruction, None), error
 
     def _ignore(self, *_: object) -> None:
         pass

@@ -164,7 +164,9 @@ def _error_ratio(before: Values, after: Values, errors: Values, limits: Limits, 
         else:
             floor = spread(ops.maximum(atol, rtol) * probe.gauge, new)
             higher = largest(ops.tangent_error(error, new, floor, spread(rtol, new)))
-            first = largest(ops.absolute(error)) / (spread(atol, higher) + spread(rtol, higher) * largest(size))
+            first = largest(ops.absolute(error)) / (
+                spread(atol, higher) + spread(rtol, higher) * largest(size)
+            )
             found = ops.maximum(first, higher) / PROBE_SLACK
         ratios.append(ops.convert(largest(found), dtype=f32))
     return ops.stop_gradient(functools.reduce(ops.maximum, ratios))
@@ -254,19 +256,33 @@ def integrate(
             step, _ = _step(field, clock, size, state, slope)
             if flags:
                 flags = probe.watch(flags, constants([*state, clock]), constants([*step.rise, size]))
-        reached = ops.select(ops.less(size, end - clock), clock + size, end)
+        # A failure fills the rest with NaN here, since a loop for derivatives may fail where no other does.
+        factor = ops.select(is_taken, 1.0, zero + math.nan)
+        reached = ops.select(ops.less(size * factor, end - clock), clock + size, end)
 
         def state_at(time: Value) -> Values:
-            return _interpolated(state, slope, step, size, (time - clock) / size)
+            found = _interpolated(state, slope, step, size, (time - clock) / size)
+            return [x * spread(factor, x) for x in found]
 
-        at, *rows = _filled(rows, filled, times, ops.select(is_taken, reached, -1.0), state_at)
+        at, *rows = _filled(rows, filled, times, reached, state_at)
         # Kahan's summation, or in float32 a slow element would stand still while a fast one sets the steps.
         rise = _sum(step.rise, dropped)
         new = _sum(state, rise)
         dropped = constants([x - (after - before) for x, after, before in zip(rise, new, state, strict=True)])
-        goes_on = ops.bitwise_and(is_taken, ops.less(at, count))
         left = ops.select(ops.less(filled, at), limits.mxstep, left)
-        return goes_on, at, reached, wish, left, *flags, *rows, *new, *step.slope, *dropped, *following
+        return (
+            ops.less(at, count),
+            at,
+            reached,
+            wish,
+            left,
+            *flags,
+            *rows,
+            *new,
+            *step.slope,
+            *dropped,
+            *following,
+        )
 
     slope, rows = field(start, zero), [ops.stretched(x, (count, *x.shape)) for x in start]
     tangent = []
@@ -278,21 +294,8 @@ def integrate(
     moves, wish = ops.less(0.0, end), ops.minimum(end, 1.0) * FIRST_STEP
     first = moves, ops.select(moves, ops.index_constant(1), count), zero, wish, limits.mxstep, *flags
     last = emit_while([*first, *rows, *start, *slope, *map(ops.zeros_like, start), *tangent], advance)
-    solution, state, slope, *_ = _groups(last[head:], own)
-    return _with_failures(solution, last[1], _sum(state, slope)), last[5:head]
+    return last[head : head + own], last[5:head]
 
 
 def _by_rows(x: Value, like: Value) -> Value:
-    x = ops.convert(x, dtype=like.dtype) if x.dtype.is_float else x
-    return ops.spread(x, like.shape, tuple(range(1, len(like.shape))))
-
-
-def _with_failures(solution: Values, filled: Value, last: Values) -> Values:
-    """NaN in the rows that were not filled. It is a multiple of `last`, so its derivatives are NaN too."""
-    count = solution[0].shape[0]
-    is_filled = ops.less(ops.positions((count,), 0), ops.stretched(filled, (count,)))
-    failure = ops.select(ops.less(filled, count), math.nan, ops.constant(type=TensorType(f64, ()), value=0.0))
-    return [
-        ops.select(_by_rows(is_filled, x), x, ops.stretched(y * spread(failure, y), x.shape))
-        for x, y in zip(solution, last, strict=True)
-    ]
+    return ops.spread(ops.convert(x, dtype=like.dtype), like.shape, tuple(range(1, len(like.shape))))

@@ -81,7 +81,9 @@ class Switches:
                 region(types_of([*x.inputs[:at], *sums, *x.inputs[at:]]), functools.partial(extended, x))
                 for x in op.regions
             ]
-            results = ops.emit_like(op, [*operands[:at], *sums, *operands[at:]], bodies, carried + count).results
+            results = ops.emit_like(
+                op, [*operands[:at], *sums, *operands[at:]], bodies, carried + count
+            ).results
             sums[:] = results[carried:][:count]
             return *results[:carried], *results[carried + count :]
 
@@ -111,11 +113,17 @@ class Watch(NamedTuple):
             low, width, *flips = carried
             middle = low + (width := width * 0.5)
             is_past = _any(found := changed(middle, first))
-            return ops.select(is_past, low, middle), width, *map(ops.select, [is_past] * len(flips), found, flips)
+            return (
+                ops.select(is_past, low, middle),
+                width,
+                *map(ops.select, [is_past] * len(flips), found, flips),
+            )
 
         def examine() -> Values:
             bounds = map(ops.index_constant, (0, HALVINGS))
-            low, width, *flips = emit_for(next(bounds), next(bounds), halve, [ops.zeros_like(one), one, *ever])
+            low, width, *flips = emit_for(
+                next(bounds), next(bounds), halve, [ops.zeros_like(one), one, *ever]
+            )
             jumps = self._jumps(point(low), point(low + width), [x * (REACH / 2**HALVINGS) for x in change])
             return [ops.bitwise_or(x, ops.bitwise_and(jumps, y)) for x, y in zip(earlier, flips, strict=True)]
 

@@ -31,7 +31,16 @@ from agog.frontend.control.matching import (
 )
 from agog.frontend.ops.creation import asarray
 from agog.frontend.ops.promotion import inexact, kind_order, promote_types
-from agog.frontend.science.dormand_prince import Field, Limits, Probe, checksum, constants, integrate, irregular, spread
+from agog.frontend.science.dormand_prince import (
+    Field,
+    Limits,
+    Probe,
+    checksum,
+    constants,
+    integrate,
+    irregular,
+    spread,
+)
 from agog.frontend.science.jumps import Switches, Watch
 from agog.frontend.science.real_parts import from_real_parts, real_parts
 from agog.frontend.staging.captures.notes import converted

@@ -173,7 +173,7 @@ def _unless_adaptive(loop: Operation, found: Gradients) -> Gradients:
 
     The derivative of an `ag.vjp` has tangents, but that of a backward pass in pure ops has none.
     """
-    if not any(op.primitive is ops.tangent_error for op in ops.all_ops(loop.attrs["body"])):
+    if not ops.is_adaptive(loop.attrs["body"]):
         return found
     message = (
         "odeint cannot control the error in a derivative of its gradient if f has a custom gradient, or "

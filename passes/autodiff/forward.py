@@ -18,6 +18,7 @@ from agog.ir.graph import Graph, Operation, Value
 from agog.ir.primitive import Kind
 from agog.passes import control_builders
 from agog.passes.analysis import activity
+from agog.passes.analysis.effects import is_observable
 from agog.passes.autodiff.control_flow import emit_vjp
 from agog.passes.autodiff.reverse import operand_gradients
 from agog.passes.control_builders import Values
@@ -48,6 +49,27 @@ def emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, 
           return %2, %4
         }
     """
+    graph = expand(graph)
+    outputs, tangents = _emit_jvp(graph, arguments, given)
+    if not ops.is_adaptive(graph) or is_observable(graph):
+        return outputs, tangents
+    # Only a further derivative needs steps that suit these tangents, which a batch of them could not share.
+    values, found = _emit_jvp(_without_markers(graph), arguments, given)
+    values = [ops.stand_in(x, y) if y.dtype.is_inexact else y for x, y in zip(outputs, values, strict=True)]
+    return values, {at: ops.stand_in(x, found[at]) for at, x in tangents.items()}
+
+
+def _without_markers(graph: Graph) -> Graph:
+    def visit(op: Operation, operands: Values) -> Values | None:
+        if op.primitive.kind is Kind.CONTROL:
+            return ops.emit_like(op, operands, list(map(_without_markers, op.regions))).results
+        return [ops.zeros_like(op.result)] if op.primitive is ops.tangent_error else None
+
+    types = control_builders.types_of(graph.inputs)
+    return control_builders.region(types, lambda inputs: inline(graph, inputs, visit=visit))
+
+
+def _emit_jvp(graph: Graph, arguments: Values, given: Tangents) -> tuple[Values, Tangents]:
     graph = upcast(expand(graph))
     tangents = {graph.inputs[at]: tangent for at, tangent in given.items()}
     renamed: dict[Value, Value] = {}
@@ -125,7 +147,7 @@ def _second_order(vjp: Operation, direction: Tangents, seeds: Tangents, wanted: 
     given = dict(seeds)
 
     def with_tangents(inputs: Values) -> Values:
-        outputs, tangents = emit_jvp(body, inputs, direction)
+        outputs, tangents = _emit_jvp(body, inputs, direction)
         paired = {
             at: x for at, x in zip(vjp.attrs["given"], vjp.operands[count:], strict=True) if at in tangents
         }
@@ -187,7 +209,7 @@ def _control_jvp(op: Operation, operands: Values, arriving: Tangents) -> tuple[V
     inputs, outputs = activity.forwards(op, set(arriving))
 
     def extended(graph: Graph, arguments: Values) -> Values:
-        return _interleaved(*emit_jvp(graph, *_deinterleaved(arguments, inputs)), outputs)
+        return _interleaved(*_emit_jvp(graph, *_deinterleaved(arguments, inputs)), outputs)
 
     before = op.regions[0].inputs
     types = control_builders.types_of(_interleaved(before, dict(enumerate(before)), inputs))

@@ -6,12 +6,12 @@ import functools
 import math
 import operator
 import string
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from agog.frontend import tree
+from agog.frontend.ndarrays.functions.shared import Shared
 from agog.frontend.ndarrays.functions.table import (
     agog_function,
     as_tensor,
@@ -59,6 +59,13 @@ def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False
 
 def _matrices(a: Any) -> Any:
     return as_tensor(a, inexact([as_operand(a)]))
+
+
+def _for_svd(a: Any) -> Any:
+    raise_where(
+        agog_function("isnan")(x := _matrices(a)).any(), np.linalg.LinAlgError, "SVD did not converge"
+    )
+    return x
 
 
 def _mirrored(x: Any, is_upper: bool) -> Any:
@@ -114,7 +121,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 def _of_any_matrix(name: str, a: Any) -> Any:
     """Older NumPy gives real numbers if it can. A trace cannot know that, and always gives complex ones."""
-    found = agog_function(name)(x := _matrices(a))
+    is_finite = agog_function("isfinite")(x := _matrices(a)).all()
+    raise_where(~is_finite, np.linalg.LinAlgError, "Array must not contain infs or NaNs")
+    found = agog_function(name)(x)
     parts = found if isinstance(found, tuple) else [found]
     may_be_real = not x.dtype.is_complex and np.isrealobj(np.linalg.eigvals(np.eye(1)))
     if context.trace is None and may_be_real and not parts[0].imag.any():
@@ -126,14 +135,20 @@ for _name in "linalg.eig", "linalg.eigvals":
     implements(_name)(functools.partial(_of_any_matrix, _name))
 
 
-def _of_hermitian(function: Callable[[Any], Any], a: Any, UPLO: str = "L") -> Any:
+def _is_upper(UPLO: str) -> bool:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    return as_result(function(_mirrored(_matrices(a), UPLO.upper() == "U")))
+    return UPLO.upper() == "U"
 
 
-implements("linalg.eigh")(functools.partial(_of_hermitian, factorisations.eigh_as_numpy))
-implements("linalg.eigvalsh")(functools.partial(_of_hermitian, factorisations.eigvalsh))
+@implements("linalg.eigh")
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    return as_result(factorisations.eigh_as_numpy(_mirrored(_matrices(a), upper := _is_upper(UPLO)), upper))
+
+
+@implements("linalg.eigvalsh")
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return as_result(factorisations.eigvalsh(_mirrored(_matrices(a), _is_upper(UPLO))))
 
 
 @implements("linalg.qr")
@@ -147,21 +162,38 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     require_defaults("linalg.svd", hermitian=not hermitian)
     if not compute_uv:
-        return as_result(agog_function("linalg.svdvals")(_matrices(a)))
-    return as_result(factorisations.svd_as_numpy(_matrices(a), bool(full_matrices)))
+        return as_result(agog_function("linalg.svdvals")(_for_svd(a)))
+    return as_result(factorisations.svd_as_numpy(_for_svd(a), bool(full_matrices)))
+
+
+@implements("linalg.svdvals")
+def svdvals(x: Any, /) -> Any:
+    return svd(x, compute_uv=False)
+
+
+@implements("linalg.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if (np.ndim(x) if axis is None else np.size(axis)) == 2 and ord in (2, -2, "nuc"):
+        _for_svd(x)
+    return Shared("linalg.norm", "a", inexact).call(x, ord, axis, keepdims)
+
+
+@implements("linalg.matrix_norm")
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements("linalg.pinv")
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
     require_defaults("linalg.pinv", hermitian=not hermitian)
-    return as_result(agog_function("linalg.pinv")(_matrices(a), rtol=rtol if rcond is None else rcond))
+    return as_result(agog_function("linalg.pinv")(_for_svd(a), rtol=rtol if rcond is None else rcond))
 
 
 @implements("linalg.matrix_rank")
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     require_defaults("linalg.matrix_rank", hermitian=not hermitian)
     if tol is None:
-        return as_result(agog_function("linalg.matrix_rank")(_matrices(A), rtol=rtol))
+        return as_result(agog_function("linalg.matrix_rank")(_for_svd(A), rtol=rtol))
     return np.count_nonzero(svd(A, compute_uv=False) > as_array(tol)[..., None], axis=-1)
 
 
@@ -176,10 +208,11 @@ def matrix_power(a: Any, n: int) -> Any:
 def cond(x: Any, p: Any = None) -> Any:
     if p in (None, 2, -2):
         values = svd(x, compute_uv=False)
-        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
-    inverse = as_result(agog_function("linalg.inv")(_matrices(x)))
-    product = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(inverse, p, (-2, -1))
-    return np.where(np.isnan(product) & ~np.isnan(x).any((-2, -1)), np.inf, product)[()]
+        found = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        inverse = as_result(agog_function("linalg.inv")(_matrices(x)))
+        found = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(inverse, p, (-2, -1))
+    return np.where(np.isnan(found) & ~np.isnan(x).any((-2, -1)), np.inf, found)[()]
 
 
 @implements("linalg.tensorinv")

@@ -117,7 +117,7 @@ share("interp", "aaa", double)
 share("trace", "a", unchanged, "linalg.")
 share("cross outer matmul tensordot vecdot", "aa", _strong, "linalg.")
 share("multi_dot", "s", _strong, "linalg.")
-share("det matrix_norm norm slogdet svdvals vector_norm", "a", inexact, "linalg.")
+share("det slogdet vector_norm", "a", inexact, "linalg.")
 
 share("fftshift ifftshift", "a", unchanged, "fft.")
 share("fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn", "a", inexact, "fft.")

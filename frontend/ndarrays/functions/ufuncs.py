@@ -11,6 +11,7 @@ import numpy as np
 
 from agog.frontend.dispatch.host_numbers import current
 from agog.frontend.ndarrays.array import as_key
+from agog.frontend.ndarrays.cells import require_no_traps
 from agog.frontend.ndarrays.functions.table import agog_function, give, raise_where, require_defaults
 from agog.frontend.ndarrays.operands import (
     as_operand,
@@ -23,6 +24,7 @@ from agog.frontend.ndarrays.operands import (
     weak_dtype_of,
 )
 from agog.frontend.ndarrays.writing import as_target, store
+from agog.runtime.context import context
 
 NAMES = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or bitwise_xor cbrt
@@ -96,6 +98,8 @@ def call(
     operands = list(map(as_operand, given[: ufunc.nin]))
     kinds = (*map(weak_dtype_of, operands), *(x if x is None else dtype_of(x) for x in outs))
     dtypes = _loop(ufunc, kinds, dtype, casting) if ufunc in UFUNCS else _special_loop(ufunc, kinds[0])
+    if context.trace is not None and np.dtype(dtypes[-1]).kind in "fc":
+        require_no_traps(np.geterr().values())
     found = _apply(ufunc, _cast(ufunc, operands, dtypes), options)
     tensors = map(to_tensor, found if ufunc.nout > 1 else [found], dtypes[ufunc.nin :])
     is_elementwise = ufunc.signature is None

@@ -6,10 +6,12 @@ import builtins
 import collections
 import copy
 import functools
+import gc
 import operator
 import sys
 import traceback
-from types import BuiltinFunctionType, MethodDescriptorType, MethodType
+from collections.abc import Iterable, Iterator
+from types import BuiltinFunctionType, CellType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ import numpy as np
 from agog.frontend.conversion import copy_of
 from agog.frontend.dispatch.stand_ins import form_of
 from agog.frontend.ndarrays.array import NumpyArray
-from agog.frontend.ndarrays.cells import unseen_read
+from agog.frontend.ndarrays.cells import refusal, unseen_read
 from agog.frontend.ndarrays.shadows.memory import root_of, view_in, whole_of
 from agog.frontend.staging.captures.libraries import is_library
 from agog.frontend.staging.observing.escapes import arrays_in
@@ -51,6 +53,18 @@ def _only_passes_on(function: Any) -> bool:
     return is_own or is_among(function, _PASSING_FUNCTIONS)
 
 
+def _iterated(values: Iterable[Any], seen: dict[int, Any]) -> Iterator[Any]:
+    """The arrays that the iterators among these have yet to read. It skips those `seen`, by their ids."""
+    waiting = [x for x in values if issubclass(type(x), Iterator | CellType)]
+    while waiting:
+        if id(x := waiting.pop()) in seen:
+            continue
+        seen[id(x)], parts = x, gc.get_referents(x)
+        if type(x) in _ITERATORS[:2] and operator.length_hint(x):
+            yield from (each for each in parts if type(each) is np.ndarray and each.ndim == 1)
+        waiting += (each for each in parts if issubclass(type(each), Iterator | tuple))
+
+
 class EagerShadows:
     def __init__(self) -> None:
         self._wholes: dict[int, tuple[Any, NumpyArray]] = {}  # by the id of the root
@@ -71,17 +85,27 @@ class EagerShadows:
             whole = whole_of(x)
             pair = whole, NumpyArray.around(copy_of(whole), form_of(whole))
             self._wholes[id(root_of(x))] = self._known[id(whole)] = pair
-            self._redirect_loops()
+            self._redirect_loops(root_of(x))
         found: NumpyArray = self.current(x)
         return found
 
-    def _redirect_loops(self) -> None:
-        """A `for` over a vector has an iterator on its frame's stack, which would go on reading the array."""
+    def _redirect_loops(self, root: Any) -> None:
+        """A `for` over a vector has an iterator on its frame's stack, which would go on reading the array.
+
+        Any other iterator over it cannot be replaced, and is refused.
+        """
+        seen: dict[int, Any] = {}
         for frame, _ in traceback.walk_stack(sys._getframe()):
             if not is_library(frame.f_globals.get("__name__")) and (now := running_instruction(frame)):
                 below = Frame(frame, height := now.height - now.operands * (now.kind != "load_global"))
                 for at in range(variable_count(frame.f_code) - height, 0):
-                    below[at] = self._redirected(below[at])
+                    if (new := self._redirected(old := below[at])) is not old:
+                        below[at], seen[id(old)] = new, old
+                if any(root_of(x) is root for x in _iterated(below.top(height), seen)):
+                    raise refusal(
+                        "this writes a watched value to an array that an earlier iterator has yet to read",
+                        "Make the iterator after the write, or stage the function",
+                    )
 
     def _redirected(self, x: Any) -> Any:
         if type(x) not in _ITERATORS:

@@ -311,9 +311,9 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
 
 
 @named_op("eigh")
-def eigh_as_numpy(x: ArrayLike) -> EigResult:
-    """For NumPy code, which staging must not change: the vectors have NumPy's signs."""
-    return EigResult(*_results(ops.eigh, x, True, numpy_signs=True))
+def eigh_as_numpy(x: ArrayLike, upper: bool) -> EigResult:
+    """For NumPy code, which staging must not change: the vectors have NumPy's signs or phases."""
+    return EigResult(*_results(ops.eigh, x, True, numpy_signs=True, upper=upper))
 
 
 @named_op("svd")

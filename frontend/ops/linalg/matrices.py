@@ -31,6 +31,7 @@ from agog.frontend.tensor import ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
+from agog.ir.sizes import Size
 
 Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
 
@@ -270,6 +271,11 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
     *batch, rows, columns = tensor.shape
     top, left = max(0, -shift), max(0, shift)
     count = max(0, min(rows - top, columns - left))
+    if Size in (type(rows), type(columns)):  # The step of a slice would pin them.
+        places = ops.positions((count,), 0)
+        matrices = ops.transposed(as_value(tensor), (len(batch), len(batch) + 1, *range(len(batch))))
+        found = ops.gather(matrices, places + top, places + left)
+        return traced(ops.transposed(found, (*range(1, len(found.shape)), 0)))
     return tensor.reshape(*batch, rows * columns)[..., top * columns + left :: columns + 1][..., :count]
 
 

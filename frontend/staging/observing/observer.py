@@ -108,7 +108,7 @@ class Observer:
             if instruction.kind == "leave":
                 self._leave(frame, stopped[-1])
                 return
-            if self.is_active and involves_numpy(stopped, instruction):
+            if has_arrays := self.is_active and involves_numpy(stopped, instruction):
                 library.ndarrays().routing.route(stopped, instruction)
             if converter is not None and converter.takes_over(stopped, instruction):
                 return
@@ -119,6 +119,8 @@ class Observer:
                 running.reader = running.reader or step.reader
             if converter is not None:
                 converter.substitute(stopped, instruction)
+            if has_arrays:
+                library.ndarrays().iterators.follow_shadows(stopped, instruction)
         elif instruction is not None and instruction.kind.startswith(("store", "call")):
             stopped = Frame(frame, instruction.height)  # What is stored here is never undone.
             for at in range(-instruction.operands, 0):

@@ -9,7 +9,8 @@ import numpy as np
 from agog.ir import attributes as attr
 from agog.ir.dtypes import boolean, f64, i64
 from agog.ir.errors import name_for, require
-from agog.ir.graph import Operation, Value
+from agog.ir.graph import Graph, Operation, Value
+from agog.ir.ops.effects import all_ops
 from agog.ir.ops.elementwise.arithmetic import FLOATS, check_index, convert, elementwise
 from agog.ir.ops.reductions import reduce_sum
 from agog.ir.ops.views import stretched
@@ -19,6 +20,10 @@ from agog.ir.types import TensorType
 # (error, size, atol, rtol): zeros. Forward mode raises them to `|error| / (|atol| + rtol * |size|)` on the
 # tangents of the first three. So a loop that chooses its steps by this keeps all its tangents accurate.
 tangent_error = elementwise("tangent_error", 4, FLOATS, lambda x, *_: np.zeros_like(x), is_exact=False)
+
+
+def is_adaptive(graph: Graph) -> bool:
+    return any(op.primitive is tangent_error for op in all_ops(graph))
 
 
 def _no_derivative_type(x: TensorType, where: TensorType, *, message: str) -> TensorType:

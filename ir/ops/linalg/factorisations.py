@@ -18,7 +18,7 @@ from agog.ir import attributes as attr
 from agog.ir import lapack
 from agog.ir.errors import require
 from agog.ir.graph import Operation, Value
-from agog.ir.ops.creation import zeros_like
+from agog.ir.ops.creation import positions, zeros_like
 from agog.ir.ops.effects import stand_in
 from agog.ir.ops.elementwise.arithmetic import absolute, bitwise_and, equal, invert, less_equal, select
 from agog.ir.ops.host_fallback import HostFallback
@@ -31,7 +31,7 @@ from agog.ir.types import Shape, TensorType
 
 _NOISE = 8  # A difference of up to this many epsilons may be nothing but rounding.
 
-# With it, real vectors have the signs that NumPy gives them, which only NumPy can compute.
+# With it, vectors have the signs or phases that NumPy gives them, which only NumPy can compute.
 _SIGNS = {"numpy_signs": attr.optional(attr.BOOLEAN)}
 
 
@@ -108,18 +108,28 @@ def _replaced(x: Matrix, where: Value, new: Value) -> Matrix:
     return x.map(lambda part: stand_in(part, select(where, new, part)))
 
 
-def _keeping_phases(g: Matrix, vectors: Matrix, by_phase: Matrix | None = None) -> Matrix:
+def _keeping_phases(
+    g: Matrix, vectors: Matrix, row: int | None = None, by_phase: Matrix | None = None
+) -> Matrix:
     """Add to `g` the gradient through the normalisation of each complex vector's phase.
 
-    The forward op rotates each vector so that its largest element is real. After this correction the gradient
-    has no component `by_phase`, so the rules below may treat the phase as arbitrary.
+    The forward op rotates each vector so that its largest element is real, or as LAPACK does, the one in this
+    `row`. After this correction the gradient has no component `by_phase`, so the rules below may treat the
+    phase as arbitrary.
     """
     if vectors.im is None:
         return g
     by_phase = by_phase or (vectors.conj * g).imag.column_sums()
-    sizes, axes = select(equal(vectors.im, 0), absolute(vectors.re), 0), (len(vectors.shape) - 2,)
-    pivots = Matrix(select(is_extreme(sizes, reduce_max(sizes, axes=axes), axes), vectors.re, 0))
-    return g - (pivots * (by_phase / (pivots * pivots).column_sums())).times_i
+    axes = (len(vectors.shape) - 2,)
+    if row is None:
+        sizes = select(equal(vectors.im, 0), absolute(vectors.re), 0)
+        is_pivot = is_extreme(sizes, reduce_max(sizes, axes=axes), axes)
+    else:  # A tiny element does not fix the phase, and to divide by it would only magnify rounding errors.
+        is_large = less_equal(float(np.finfo(vectors.re.dtype.dtype).eps) ** (1 / 3), absolute(vectors.re))
+        is_pivot = bitwise_and(equal(positions(vectors.shape, axes[0]), row), is_large)
+    pivots = Matrix(select(is_pivot, vectors.re, 0))
+    squares = (pivots * pivots).column_sums().map(lambda x: select(equal(x, 0), 1, x))
+    return g - (pivots * (by_phase / squares)).times_i
 
 
 def _given(gradient: Value | None) -> Matrix | None:
@@ -162,7 +172,11 @@ def _svd_pullback(op: Operation, of_u: Value | None, of_s: Value | None, of_vh: 
         return ((u * Matrix.row(of_s)) @ v.H).value(dtype)
     if dtype.is_complex:
         by_phase = _sum(gu and (u.conj * gu).imag.column_sums(), gv and (v.conj * gv).imag.column_sums())
-        gu = _keeping_phases(gu or u.map(zeros_like), u, by_phase)
+        row = 0 if op.attrs.get("numpy_signs") else None
+        if row is None or rows < columns:
+            gu = _keeping_phases(gu or u.map(zeros_like), u, row, by_phase)
+        else:
+            gv = _keeping_phases(gv or v.map(zeros_like), v, row, by_phase)
     a, b = gu and u.H @ gu, gv and v.H @ gv
     together, against = _sum(a, b), _sum(a, b and -b)
     assert together and against
@@ -228,7 +242,8 @@ def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | N
     values, v = Matrix.row(op.results[0]), Matrix.of(op.results[1])
     left = v * Matrix.row(of_values) if of_values else None
     if of_vectors:
-        g = _keeping_phases(Matrix.of(of_vectors), v)
+        row = v.shape[-1] - 1 if op.attrs.get("upper") else 0
+        g = _keeping_phases(Matrix.of(of_vectors), v, row if op.attrs.get("numpy_signs") else None)
         turning = v.H @ g
         left = _sum(left, v @ _Spectrum(values, of_values, g).over_gaps((turning - turning.H) * 0.5))
     assert left is not None
@@ -236,13 +251,13 @@ def _eigh_pullback(op: Operation, of_values: Value | None, of_vectors: Value | N
     return ((found + found.H) * 0.5).value(op.operands[0].dtype)
 
 
-# (values, vectors) of the Hermitian part of a matrix. The values ascend.
+# (values, vectors) of the Hermitian part of a matrix. The values ascend. `upper` is NumPy's `UPLO`.
 eigh: HostFallback = _lapack_op(
     "eigh",
-    lambda x, *, numpy_signs=False: [*_eigvalsh_type(x), x],
+    lambda x, *, numpy_signs=False, upper=False: [*_eigvalsh_type(x), x],
     lapack.eigh,
     pullback=_eigh_pullback,
-    attributes=_SIGNS,
+    attributes={**_SIGNS, "upper": attr.optional(attr.BOOLEAN)},
 )
 
 # The eigenvalues of the Hermitian part of a matrix, ascending.

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from support import interpreted
 from support.converting import assert_same
 from support.numpy_bodies import arguments_for, function_of, state_of
 
@@ -24,6 +25,11 @@ SAME = {
     """,
     "a made array in lists": "z[:] = x; return sum([z, z]), G + [z] * 70, math.hypot(*z), ag.asarray([z])",
     "flat": "line = z.flat; z[:] = x; K = np.eye(4); K.flat[::5] += x; K.flat[:3] = x[:2]; return line[1], K",
+    "iterators that are made before a write": """
+        made = (2 * v for v in z), zip(z, z), map(abs, z), reversed(z), iter(z), enumerate(z)
+        z[:] = x
+        return [list(each) for each in made]
+    """,
     "parts": "c = np.zeros(4, complex); c.real = x; c.imag = x * 2; operator.setitem(z, 0, q); return c, z",
     "what kind of value": """
         return [
@@ -90,6 +96,54 @@ def test_a_singular_matrix_raises():
     assert np.isnan(staged(np.full((2, 2), np.nan))).all()
     with pytest.raises(np.linalg.LinAlgError, match="Singular"):
         staged(np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("name", ["svd", "svdvals", "pinv", "matrix_rank", "cond", "eig", "norm"])
+def test_a_factorisation_of_nan_raises(name):
+    def factor(a):
+        return getattr(np.linalg, name)(a, *[2] * (name == "norm"))
+
+    errors = []
+    for function in factor, ag.function(factor):
+        with pytest.raises(np.linalg.LinAlgError) as caught:
+            function(np.array([[1, np.nan], [0, 1]]))
+        errors.append(str(caught.value))
+    assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "vectors"),
+    [
+        ((4, 4), lambda a: np.linalg.eigh(a)[1]),
+        ((4, 4), lambda a: np.linalg.eigh(a, "U")[1]),
+        ((4, 4), lambda a: np.linalg.eigh(a.real, "U")[1]),
+        ((3, 3), lambda a: np.linalg.svd(a)[0]),
+        ((8, 2), lambda a: np.linalg.svd(a, False)[2]),
+        ((3, 4), lambda a: np.linalg.svd(a, False)[0]),
+        ((2, 8), lambda a: np.linalg.svd(a, False)[2]),
+    ],
+)
+def test_vectors_have_numpys_phases_and_their_gradients(shape, vectors):
+    def weighed(x):
+        found = vectors(x[0] + 1j * x[1])
+        return np.sum((found.real - 2 * found.imag) * np.cos(np.arange(found.size)).reshape(found.shape))
+
+    x, direction = np.random.default_rng(0).normal(size=(2, 2, *shape))
+    value, gradient = interpreted(ag.value_and_grad(weighed), x)
+    assert value == pytest.approx(weighed(x))
+    slope = (weighed(x + 1e-6 * direction) - weighed(x - 1e-6 * direction)) / 2e-6
+    assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6)
+
+
+def test_a_trap_that_is_set_outside_is_refused():
+    def quiet(x):
+        with np.errstate(all="ignore"):
+            return 1 / x
+
+    with np.errstate(all="raise"):
+        with pytest.raises(ag.errors.TraceError, match="does not trap"):
+            ag.function(lambda x: 1 / x)(np.zeros(1))
+        assert ag.function(quiet)(np.zeros(1)) == np.inf
 
 
 def test_each_layout_has_its_own_meaning():

@@ -60,6 +60,13 @@ def test_in_a_trace(name):
     assert_is_gradient(gradients[: len(args)], BODIES[name])
 
 
+@pytest.mark.parametrize("items", ["(v for v in z)", "map(abs, z[1:])", "zip(x, z)"])
+def test_an_iterator_that_would_miss_a_watched_write_is_refused(items):
+    function = function_of(f"items = {items}; z[1] = x[0]; return np.sum(list(items))")
+    with pytest.raises(TypeError, match="an earlier iterator"):
+        ag.grad(function)(*arguments_for(function))
+
+
 @pytest.mark.parametrize("name", ["math", "Python's floats"])
 def test_a_float_that_a_staged_function_returns_keeps_its_gradient(name):
     staged = ag.function(function := function_of(BODIES[name]))

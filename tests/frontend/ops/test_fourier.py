@@ -49,6 +49,17 @@ def assert_accurate(found, function, x, **options):
     assert np.linalg.norm(np.ravel(found - expected)) <= bound * np.linalg.norm(expected.ravel())
 
 
+@pytest.mark.parametrize(
+    ("shape", "most"), [((9, 256), 0.25), ((9, 262), 0.25), ((1, 1024), 0.35), ((1, 4099), 0.25)], ids=str
+)
+def test_float32_rounds_once_in_each_step(shape, most):
+    """To round the exact result gives an error of 0.21 eps, as NumPy's has."""
+    exact = np.fft.fft((x := signal(shape, np.float32)).astype(complex))
+    assert np.linalg.norm(ag.fft.fft(x).numpy() - exact) < most * np.finfo(np.float32).eps * np.linalg.norm(
+        exact
+    )
+
+
 def check_transforms(shape, dtype):
     for name, norm in zip(NAMES, ["ortho", "backward", "forward", "backward"], strict=True):
         x, options = signal(shape, dtype, name != "rfft"), {"n": shape[1], "axis": 1, "norm": norm}

@@ -1,5 +1,6 @@
 """`ag.odeint`. Its loops take long to compile, so most cases share a program or run in the interpreter."""
 
+import traceback
 from unittest import mock
 
 import numpy as np
@@ -168,6 +169,92 @@ def test_jvp_under_vmap():
     rates = np.float32([0, 0.5, 2])
     found = interpreted(ag.vmap(tangent), ag.asarray(rates))
     np.testing.assert_allclose(found, [np.exp(-rates), -np.exp(-rates)], atol=1e-5)
+
+
+WAVE = np.sin(20) / 20
+
+
+def waving(power):
+    """At 0 it is at rest, and so are its derivatives below that power."""
+    return lambda k: ag.odeint(lambda y, t: k**power * ag.cos(20 * t), np.float64(0), [0, 1], **LOOSE)[-1]
+
+
+def forward(f, size=1.0):
+    return lambda k: ag.jvp(f, (k,), (np.float64(size),))[1] / size
+
+
+@pytest.mark.parametrize(
+    ("derivative", "factor"),
+    [
+        (ag.grad(ag.grad(waving(2))), 2),
+        pytest.param(ag.hessian(waving(2)), 2, marks=exhaustive),
+        pytest.param(forward(ag.grad(waving(2)), 1e-12), 2, marks=exhaustive),
+        pytest.param(ag.grad(forward(waving(2))), 2, marks=exhaustive),
+        pytest.param(ag.grad(ag.grad(ag.grad(waving(3)))), 6, marks=exhaustive),
+        pytest.param(lambda k: ag.grad(waving(1))(k + 1e-12), 1, marks=exhaustive),
+    ],
+)
+def test_higher_derivatives_at_rest(derivative, factor):
+    assert ag.function(derivative)(np.float64(0)).item() == pytest.approx(factor * WAVE, abs=2e-4)
+
+
+@exhaustive
+def test_a_derivative_of_a_gradient_through_a_custom_rule_is_refused():
+    @ag.custom_gradient
+    def same(x):
+        return x, lambda g: g
+
+    def solution(k):
+        return waving(2)(k) + ag.odeint(lambda y, t: same(k * k), np.float64(0), [0, 1])[-1]
+
+    assert ag.grad(solution)(np.float64(1)).item() == pytest.approx(2 * WAVE + 2, abs=1e-4)
+    with pytest.raises(ValueError, match="cannot control the error"):
+        ag.grad(ag.grad(solution))(np.float64(1))
+
+
+def switched(y, t, rate, when, level, gap):
+    """It has a jump in time, and one of size `gap` on the state, which is a kink if that is 0."""
+    slope = rate if t < when else 2 * rate
+    return slope + ag.where(y > level, y - level + gap, 0)
+
+
+def switched_solution(*args):
+    return ag.odeint(switched, np.float64(0), [0, 3], *args)[-1]
+
+
+def test_a_jump_is_refused_only_if_it_is_crossed_and_can_move():
+    by_rate = ag.grad(switched_solution)
+    # y reaches 1 at t = 1 / 2 + 1 / (2 rate), and from there is 1 + 2 rate (exp(t - that) - 1).
+    assert by_rate(*np.array([0.5, 1, 1, 0])).item() == pytest.approx(4 * np.exp(1.5) - 2, rel=1e-4)
+    assert by_rate(*np.array([0.5, 1, 9, 1])).item() == pytest.approx(5, rel=1e-5)
+    with pytest.raises(ValueError, match="f jumps at a place") as caught:
+        by_rate(*np.array([0.5, 1, 1, 0.001]))
+    assert f"{__file__}:{switched_solution.__code__.co_firstlineno + 1}" in "".join(
+        traceback.format_exception_only(caught.value)
+    )
+
+
+def in_a_loop(y, t, k):
+    return ag.fori_loop(0, 2, lambda i, total: total + (t > k + i), 0.0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda y, t, k: ag.where(t < k, 1.0, 2.0),
+        pytest.param(lambda y, t, k: ag.floor(t / k), marks=exhaustive),
+        pytest.param(lambda y, t, k: t % k, marks=exhaustive),
+        pytest.param(lambda y, t, k: ag.arange(3.0)[(t / k).astype(ag.int32)], marks=exhaustive),
+        pytest.param(lambda y, t, k: 0.0 if t < 0.1 else 1.0 if t < k else 2.0, marks=exhaustive),
+        pytest.param(in_a_loop, marks=exhaustive),
+    ],
+)
+def test_the_time_of_a_jump_has_no_derivative(f):
+    def solution(k):
+        return ag.odeint(f, 0.0, [0, 1], k, rtol=1e-2, atol=1e-2)[-1]
+
+    with pytest.raises(ValueError, match="f jumps at a place"):
+        interpreted(lambda k: ag.jvp(solution, (k,), (1.0,)), ag.asarray(0.6))
 
 
 @exhaustive

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*has been retraced")
 
 SHAPES = [(40, 33), (41, 35), (9, 70), (70, 70), (2, 2), (7, 3), (1, 66), (5, 1), (0, 4), (130, 90)]
 # These need the number itself, or take another path for some of the sizes in the test of counts.
-PINNING = {"attention", "diagonal", "sizes as keys", "branches on sizes"}
+PINNING = {"attention", "sizes as keys", "branches on sizes"}
 
 
 def matrix(*shape):
@@ -85,6 +85,17 @@ def test_gradients_for_new_sizes(name, how):
     for rows in range(20, 28):
         found = gradient(x := matrix(rows, 5))
     np.testing.assert_allclose(found, ag.function(ag.grad(loss))(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0, -1])
+def test_the_gradient_of_a_diagonal_serves_every_size(offset):
+    gradient = ag.function(ag.grad(lambda x: (ag.linalg.diagonal(x, offset=offset) ** 2).sum()))
+    for n in range(5, 10):
+        x, before = matrix(2, n, n), slow_calls()
+        found = gradient(x)
+        assert n < 8 or slow_calls() == before
+        np.testing.assert_array_equal(found, 2 * x.numpy() * np.eye(n, k=offset))
+    assert gradient.trace_count == 2
 
 
 def test_the_gradient_of_many_rows_keeps_the_one_at_a_symbolic_position():
