@@ -76,15 +76,16 @@ class Probe(NamedTuple):
         field: Gives the slopes of the state and the tangent together.
         start: The tangent at first.
         gauge: It is 1, and each of its own tangents has the size of the direction that it is for.
-        flags: They are false at first.
-        watch: Gives the next flags from the last, the state with the clock, and the change of both in a step.
+        watches: Each gives some flags from their last values, the state with the clock, and the change of
+            both in a step.
+        flags: Those of each watch at first.
     """
 
     field: Field
     start: Values
     gauge: Value
-    flags: Values
-    watch: Callable[[Values, Values, Values], Values]
+    watches: Sequence[Callable[[Values, Values, Values], Values]]
+    flags: Sequence[Values]
 
 
 class Step(NamedTuple):
@@ -240,7 +241,7 @@ def integrate(
     """
     count, own = times.shape[0], len(start)
     end = ops.stop_gradient(row(times, ops.index_constant(count - 1)))
-    zero, flags = ops.zeros_like(end), () if probe is None else probe.flags
+    zero, flags = ops.zeros_like(end), [x for each in probe.flags for x in each] if probe else []
     head = 5 + len(flags)  # Of what the loop carries, the rest are groups like the state.
 
     def advance(carried: Values) -> Values:
@@ -254,8 +255,9 @@ def integrate(
         if probe is not None:
             following = [*_sum(tangent[0], step.rise[own:]), *step.slope[own:]]
             step, _ = _step(field, clock, size, state, slope)
-            if flags:
-                flags = probe.watch(flags, constants([*state, clock]), constants([*step.rise, size]))
+            last, line = iter(flags), (constants([*state, clock]), constants([*step.rise, size]))
+            watched = zip(probe.watches, probe.flags, strict=True)
+            flags = [x for watch, own in watched for x in watch([next(last) for _ in own], *line)]
         # A failure fills the rest with NaN here, since a loop for derivatives may fail where no other does.
         factor = ops.select(is_taken, 1.0, zero + math.nan)
         reached = ops.select(ops.less(size * factor, end - clock), clock + size, end)

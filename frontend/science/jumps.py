@@ -3,6 +3,7 @@
 The derivative of a solver's steps holds each jump still, and so is wrong in those inputs. A jump can only be
 at a *switch*: an op such as `less` or `floor`, whose result, its *side*, is constant between its changes.
 Most switches are harmless, as in `where(y > 0, y, 0)`, so only the values of the field can tell.
+A kink in the field is a jump in its tangent, and spoils second derivatives in the same way.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agog.frontend.science.dormand_prince import Field, checksum, largest, spread
+from agog.frontend.science.real_parts import real_parts
 from agog.ir import Graph, Operation, TensorType, Value, ops
 from agog.ir.dtypes import f64
 from agog.ir.primitive import Kind, Primitive
@@ -21,7 +23,7 @@ from agog.passes.analysis import activity
 from agog.passes.control_builders import Values, emit_cond, emit_for, region, types_of
 from agog.passes.optimize.inline import inline
 
-HALVINGS = 10  # of a step, to bracket a switch
+HALVINGS = 24  # of a step, to bracket a switch
 REACH = 8  # The field jumps if it changes more in the bracket than in this many times its width on each side.
 
 # The switches that give floats, and the side of each. Any op that makes integers or bools is a switch too.
@@ -37,7 +39,7 @@ class Switches:
     """Those of a graph, in `groups`. Each group is the positions of the inputs that move its switches."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._movers = graph, dict[Operation, tuple[int, ...]]()
+        self.graph, self._movers = graph, dict[Operation, tuple[int, ...]]()
         self._find(graph, [[x] * x.dtype.is_inexact for x in graph.inputs])
         self.groups = sorted(set(self._movers.values()))
 
@@ -57,7 +59,7 @@ class Switches:
     def sides(self, arguments: Values) -> Values:
         """Emit a checksum of the sides of each group."""
         zeros = [ops.constant(type=TensorType(f64, ()), value=0.0) for _ in self.groups]
-        return self._emit(self._graph, arguments, zeros)[1]
+        return self._emit(self.graph, arguments, zeros)[1]
 
     def _emit(self, graph: Graph, arguments: Values, earlier: Values) -> tuple[Values, Values]:
         sums, count = list(earlier), len(earlier)
@@ -81,9 +83,8 @@ class Switches:
                 region(types_of([*x.inputs[:at], *sums, *x.inputs[at:]]), functools.partial(extended, x))
                 for x in op.regions
             ]
-            results = ops.emit_like(
-                op, [*operands[:at], *sums, *operands[at:]], bodies, carried + count
-            ).results
+            given = [*operands[:at], *sums, *operands[at:]]
+            results = ops.emit_like(op, given, bodies, carried + count).results
             sums[:] = results[carried:][:count]
             return *results[:carried], *results[carried + count :]
 
@@ -91,11 +92,17 @@ class Switches:
 
 
 class Watch(NamedTuple):
-    """`sides` gives the checksums at a point, as `field` gives the slopes."""
+    """Looks for the jumps of a graph. `arguments` gives its inputs for a state and a clock."""
 
-    field: Field
-    sides: Field
+    switches: Switches
+    arguments: Field
     atol: Value
+
+    def _sides(self, point: Values) -> Values:
+        return self.switches.sides(self.arguments(point[:-1], point[-1]))
+
+    def _values(self, point: Values) -> Values:
+        return real_parts(inline(self.switches.graph, self.arguments(point[:-1], point[-1])))
 
     def crossed(self, earlier: Values, start: Values, change: Values) -> Values:
         """For each group, whether it has made the field jump `earlier` or in this step.
@@ -103,51 +110,50 @@ class Watch(NamedTuple):
         A point is the state followed by the clock. The step is the line from `start` by `change`.
         """
 
+        if not earlier:
+            return ()
+
         def point(fraction: Value) -> Values:
             return [x + by * spread(fraction, x) for x, by in zip(start, change, strict=True)]
 
         def changed(fraction: Value, since: Values) -> Values:
-            return list(map(ops.not_equal, since, _at(self.sides, point(fraction))))
+            return list(map(ops.not_equal, since, self._sides(point(fraction))))
 
         def halve(_: Value, carried: Values) -> Values:
             low, width, *flips = carried
-            middle = low + (width := width * 0.5)
+            middle = low + width * 0.5
             is_past = _any(found := changed(middle, first))
-            return (
-                ops.select(is_past, low, middle),
-                width,
-                *map(ops.select, [is_past] * len(flips), found, flips),
-            )
+            flips = [ops.select(is_past, new, old) for new, old in zip(found, flips, strict=True)]
+            return ops.select(is_past, low, middle), width * 0.5, *flips
 
         def examine() -> Values:
-            bounds = map(ops.index_constant, (0, HALVINGS))
-            low, width, *flips = emit_for(
-                next(bounds), next(bounds), halve, [ops.zeros_like(one), one, *ever]
-            )
-            jumps = self._jumps(point(low), point(low + width), [x * (REACH / 2**HALVINGS) for x in change])
+            whole = ops.zeros_like(one), one, *ever
+            low, width, *flips = emit_for(ops.index_constant(0), ops.index_constant(HALVINGS), halve, whole)
+            jumps = self._jumps(point(low), point(low + width), change)
             return [ops.bitwise_or(x, ops.bitwise_and(jumps, y)) for x, y in zip(earlier, flips, strict=True)]
 
-        one, first = ops.constant(type=start[-1].type, value=1.0), _at(self.sides, start)
+        one, first = ops.constant(type=start[-1].type, value=1.0), self._sides(start)
         ever = changed(one, first)
         return emit_cond(_any(ever), examine, lambda: earlier)
 
-    def _jumps(self, low: Values, high: Values, reach: Values) -> Value:
-        """Whether the field jumps between two close points. A change that rounding explains is no jump."""
+    def _jumps(self, low: Values, high: Values, change: Values) -> Value:
+        """Whether the field changes more between two close points than it does for some way on each side.
+
+        That way is many roundings long, and a jump must also be well above the rounding of the field.
+        """
         epsilon = max(float(np.finfo(x.dtype.dtype).eps) for x in low)
+        share = max(REACH / 2**HALVINGS, rounding := epsilon ** (2 / 3))
         reach = [
-            by + ops.sign(by) * ops.absolute(x) * epsilon ** (2 / 3) for x, by in zip(low, reach, strict=True)
+            by * share + ops.sign(by) * ops.absolute(x) * rounding for x, by in zip(low, change, strict=True)
         ]
         before, after = map(ops.subtract, low, reach), map(ops.add, high, reach)
-        noise, found = ops.minimum(self.atol * 1000.0, 100 * epsilon), []
-        for a, b, c, d in zip(*(_at(self.field, [*x]) for x in (before, low, high, after)), strict=True):
-            smooth = ops.absolute(b - a) + ops.absolute(d - c) + ops.absolute(b) * (100 * epsilon)
+        least, found = ops.minimum(self.atol * 1e4, epsilon**0.5), []
+        for a, b, c, d in zip(*(self._values([*x]) for x in (before, low, high, after)), strict=True):
             if a.type.size:
-                found.append(largest(ops.less(smooth + spread(noise, a), ops.absolute(c - b))))
+                smooth = ops.absolute(b - a) + ops.absolute(d - c)
+                noise = spread(least, a) + spread(largest(smooth) / REACH, a) + ops.absolute(b) * epsilon**0.5
+                found.append(largest(ops.less(smooth + noise, ops.absolute(c - b))))
         return _any(found)
-
-
-def _at(field: Field, point: Values) -> Values:
-    return field(point[:-1], point[-1])
 
 
 def _any(flags: Values) -> Value:

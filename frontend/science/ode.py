@@ -49,18 +49,20 @@ from agog.ir import Graph, Operation, TensorType, Value, errors, ops
 from agog.ir.dtypes import DType, f64, i64
 from agog.passes.analysis.effects import unobservable
 from agog.passes.autodiff.forward import emit_jvp
-from agog.passes.control_builders import Values, closed, row, types_of
+from agog.passes.control_builders import Values, closed, region, row, types_of
 from agog.passes.optimize.inline import expand, inline
 from agog.passes.rewriting import everywhere, rewrite_graph
 from agog.runtime.context import settings
 from agog.runtime.locations import user_location
 
 _HUGE = 1e30  # It leaves room for sums in float32.
-_JUMP = (
-    "odeint: f jumps at a place that depends on what is being differentiated, and the derivative would miss "
-    "that. Solve up to the jump and start again from there, or smooth it. To hold it still, use "
-    "ag.stop_gradient in its condition"
-)
+_REFUSALS = {  # by the order of the derivative
+    1: "odeint: f jumps at a place that depends on what is being differentiated, and the derivative would "
+    "miss that. Solve up to the jump and start again from there, or smooth it. To hold it still, use "
+    "ag.stop_gradient in its condition",
+    2: "odeint: f has a kink at a place that depends on what is being differentiated, and the second "
+    "derivative would miss that. Solve up to the kink and start again from there, or smooth it",
+}
 
 
 def odeint(
@@ -95,7 +97,8 @@ def odeint(
 
     Raises:
         ValueError: If the times are out of order or not finite, or an option is negative. Or from a
-            derivative, if the solution crosses a jump in `f` whose position it would have to follow.
+            derivative, if the solution crosses a jump in `f` that would move. For a second derivative, a
+            kink counts too.
 
     Example:
         >>> ys = ag.odeint(lambda y, t, rate: -rate * y, 1.0, [0.0, 1.0, 2.0], 0.5)
@@ -228,18 +231,20 @@ def _solution(f: Graph, start: Values, times: Value, parameters: Values, limits:
     state, fixed = real_parts(start), constants([first, *parameters])
     values, _ = integrate(field(f, *fixed), constants(state), ops.stop_gradient(elapsed), limits)
     quiet = unobservable(f)
-    switches = Switches(plain := everywhere(_without_rules)(quiet))
-    watch = Watch(field(plain, *fixed), lambda *point: switches.sides(arguments(fixed, *point)), limits.atol)
+    plain = everywhere(_without_rules)(quiet)
+    switches = Switches(plain), Switches(_differential(plain))
     probe = Probe(
         *_tangent(functools.partial(field, plain, first), state, parameters),
         _gauge([first, *state, *parameters]),
-        [ops.constant(type=ops.FLAG, value=False) for _ in switches.groups],
-        watch.crossed,
+        [Watch(x, functools.partial(arguments, fixed), limits.atol).crossed for x in switches],
+        [[ops.constant(type=ops.FLAG, value=False) for _ in x.groups] for x in switches],
     )
-    sensitive, jumps = integrate(field(quiet, first, *parameters), state, elapsed, limits, probe)
+    sensitive, flags = integrate(field(quiet, first, *parameters), state, elapsed, limits, probe)
     inputs = [first, *from_real_parts(sensitive, types), *parameters]
-    for group, has_jumped in zip(switches.groups, jumps, strict=True):
-        sensitive = ops.refusing_derivatives(sensitive, [inputs[at] for at in group], has_jumped, _JUMP)
+    groups = [(order, group) for order, x in enumerate(switches, 1) for group in x.groups]
+    for (order, group), is_crossed in zip(groups, flags, strict=True):
+        movers = [inputs[at] for at in group]
+        sensitive = ops.refusing_derivatives(sensitive, movers, is_crossed, _REFUSALS[order], order)
     return from_real_parts(list(map(ops.stand_in, sensitive, values)), types)
 
 
@@ -252,13 +257,22 @@ def _without_rules(graph: Graph) -> Graph:
     return rewrite_graph(expand(graph), plain)
 
 
-def _tangent(field_for: Callable[..., Field], start: Values, parameters: Values) -> tuple[Field, Values]:
-    """The field and the start of the tangent for a change in every element of the state and parameters."""
-    own = len(start)
-    moved = {at: x for at, x in enumerate(constants([*start, *parameters])) if x.dtype.is_inexact}
+def _direction(values: Values) -> dict[int, Value]:
+    """A change in every element of the floats and complex numbers among these, by their positions."""
+    moved = {at: x for at, x in enumerate(constants(values)) if x.dtype.is_inexact}
     parts = real_parts(list(moved.values()))
     sizes = [(ops.absolute(x) + 1.0) * irregular(x.type, number) for number, x in enumerate(parts)]
-    changes = dict(zip(moved, from_real_parts(sizes, types_of(list(moved.values()))), strict=True))
+    return dict(zip(moved, from_real_parts(sizes, types_of(list(moved.values()))), strict=True))
+
+
+def _differential(f: Graph) -> Graph:
+    """A graph with the inputs of `f`, which gives the tangents of its outputs."""
+    return region(types_of(f.inputs), lambda x: list(emit_jvp(f, x, _direction(x))[1].values()))
+
+
+def _tangent(field_for: Callable[..., Field], start: Values, parameters: Values) -> tuple[Field, Values]:
+    """The field and the start of the tangent for a change in the state and the parameters."""
+    own, changes = len(start), _direction([*start, *parameters])
 
     def slopes(both: Values, clock: Value) -> Values:
         state = both[:own]
@@ -270,7 +284,7 @@ def _tangent(field_for: Callable[..., Field], start: Values, parameters: Values)
         # A derivative that is infinite may be one that nobody wants, so it must not stop the solver.
         return *values, *(ops.select(ops.less(ops.absolute(x), _HUGE), x, 0.0) for x in tangents)
 
-    return slopes, sizes[:own]
+    return slopes, [changes[at] for at in range(own)]
 
 
 def _gauge(inputs: Values) -> Value:

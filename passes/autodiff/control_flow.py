@@ -180,7 +180,7 @@ def _unless_adaptive(loop: Operation, found: Gradients) -> Gradients:
         "under an op callback or check_numerics. Take the inner derivative with ag.jvp"
     )
     always = ops.constant(type=ops.FLAG, value=True)
-    refusing = ops.refusing_derivatives(list(found.values()), loop.operands, always, message)
+    refusing = ops.refusing_derivatives(list(found.values()), loop.operands, always, message, 1)
     return dict(zip(found, refusing, strict=True))
 
 

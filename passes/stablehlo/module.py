@@ -126,7 +126,7 @@ RULES: Rules = {
     ops.assign: lambda variable, value: value,
     ops.stand_in: lambda variable, value: value,
     ops.tangent_error: lambda error, *_: constant(error.type, 0),
-    ops.no_derivative: lambda x, where, message: constant(x.type, 0),
+    ops.no_derivative: lambda x, where, order, message: constant(x.type, 0),
     ops.gamma_draw: lambda x, a, boost: x,
     ops.stop_gradient: lambda x: x,
     ops.scale_gradient: lambda x, factor: x,

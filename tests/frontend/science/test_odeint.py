@@ -234,6 +234,17 @@ def test_a_jump_is_refused_only_if_it_is_crossed_and_can_move():
     )
 
 
+@exhaustive
+def test_a_second_derivative_is_refused_if_a_kink_is_crossed():
+    def solution(k):
+        return ag.odeint(lambda y, t: k * k + ag.nn.relu(y - 1), np.float64(0), [0, 1])[-1]
+
+    second = ag.function(ag.grad(ag.grad(solution)))
+    assert second(np.float64(0.5)).item() == pytest.approx(2)
+    with pytest.raises(ValueError, match="f has a kink"):
+        second(np.float64(2))
+
+
 def in_a_loop(y, t, k):
     return ag.fori_loop(0, 2, lambda i, total: total + (t > k + i), 0.0)
 
