@@ -53,7 +53,7 @@ no_derivative: Primitive = Primitive(
 def refusing_derivatives(
     values: Sequence[Value], sources: Sequence[Value], where: Value, message: str, order: int
 ) -> list[Value]:
-    """The values. If the bool `where` is true, their derivative of this order in the `sources` is an error."""
+    """The values. If `where` is true, their derivative of this order in the `sources` is an error."""
     wide = (convert(x, dtype=f64) for x in sources if x.dtype.is_inexact)
     first, *rest = (reduce_sum(x, axes=tuple(range(len(x.shape)))) if x.shape else x for x in wide)
     zero = no_derivative(sum(rest, first), where, order=order, message=message)

@@ -60,7 +60,7 @@ def test_in_a_trace(name):
     assert_is_gradient(gradients[: len(args)], BODIES[name])
 
 
-@pytest.mark.parametrize("items", ["(v for v in z)", "map(abs, z[1:])", "zip(x, z)"])
+@pytest.mark.parametrize("items", ["(v for v in z)", "map(abs, z[1:])", "zip(x, z)", "iter(z)"])
 def test_an_iterator_that_would_miss_a_watched_write_is_refused(items):
     function = function_of(f"items = {items}; z[1] = x[0]; return np.sum(list(items))")
     with pytest.raises(TypeError, match="an earlier iterator"):
@@ -85,7 +85,6 @@ def test_the_item_of_a_tensor_stays_a_float():
     "body",
     [
         "z[:] = x; return copy.deepcopy({'z': z})['z'].sum()",
-        "items = iter(z); z[:] = x; return next(items)",
         "dot = functools.partial(np.dot, z); z[:] = x; return dot(G)",
     ],
 )
