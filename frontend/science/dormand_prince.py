@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -70,22 +70,23 @@ class Limits(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """What a solve for derivatives follows beside the state: a tangent, and some flags.
+    """A tangent of the state. `field` gives the slopes of the state and the tangent together.
 
-    Attributes:
-        field: Gives the slopes of the state and the tangent together.
-        start: The tangent at first.
-        gauge: It is 1, and each of its own tangents has the size of the direction that it is for.
-        watches: Each gives some flags from their last values, the state with the clock, and the change of
-            both in a step.
-        flags: Those of each watch at first.
+    `gauge` is 1, and each of its own tangents has the size of the direction that it is for.
     """
 
     field: Field
     start: Values
     gauge: Value
-    watches: Sequence[Callable[[Values, Values, Values], Values]]
-    flags: Sequence[Values]
+
+
+class Monitor(Protocol):
+    """Keeps some flags about the steps that are taken."""
+
+    def first(self) -> Values: ...
+
+    def next(self, flags: Values, start: Values, change: Values) -> Values:
+        """`start` is the state followed by the clock, and `change` is what the step adds to them."""
 
 
 class Step(NamedTuple):
@@ -232,16 +233,16 @@ def _filled(
 
 
 def integrate(
-    field: Field, start: Values, times: Value, limits: Limits, probe: Probe | None = None
+    field: Field, start: Values, times: Value, limits: Limits, monitor: Monitor, probe: Probe | None = None
 ) -> tuple[Values, Values]:
-    """The state at each of the `times` of the clock, or NaN from where it fails; and the probe's flags.
+    """The state at each of the `times` of the clock, or NaN from where it fails; and the monitor's flags.
 
     With a `probe`, the result is for its derivatives. The steps are then chosen for the accuracy of that
     tangent too, and each accepted one is taken again, so that no derivative meets a rejected step.
     """
     count, own = times.shape[0], len(start)
     end = ops.stop_gradient(row(times, ops.index_constant(count - 1)))
-    zero, flags = ops.zeros_like(end), [x for each in probe.flags for x in each] if probe else []
+    zero, flags = ops.zeros_like(end), monitor.first()
     head = 5 + len(flags)  # Of what the loop carries, the rest are groups like the state.
 
     def advance(carried: Values) -> Values:
@@ -255,9 +256,7 @@ def integrate(
         if probe is not None:
             following = [*_sum(tangent[0], step.rise[own:]), *step.slope[own:]]
             step, _ = _step(field, clock, size, state, slope)
-            last, line = iter(flags), (constants([*state, clock]), constants([*step.rise, size]))
-            watched = zip(probe.watches, probe.flags, strict=True)
-            flags = [x for watch, own in watched for x in watch([next(last) for _ in own], *line)]
+        flags = monitor.next(flags, constants([*state, clock]), constants([*step.rise, size]))
         # A failure fills the rest with NaN here, since a loop for derivatives may fail where no other does.
         factor = ops.select(is_taken, 1.0, zero + math.nan)
         reached = ops.select(ops.less(size * factor, end - clock), clock + size, end)

@@ -104,13 +104,13 @@ class Watch(NamedTuple):
     def _values(self, point: Values) -> Values:
         return real_parts(inline(self.switches.graph, self.arguments(point[:-1], point[-1])))
 
-    def crossed(self, earlier: Values, start: Values, change: Values) -> Values:
-        """For each group, whether it has made the field jump `earlier` or in this step.
+    def first(self) -> Values:
+        return [ops.constant(type=ops.FLAG, value=False) for _ in self.switches.groups]
 
-        A point is the state followed by the clock. The step is the line from `start` by `change`.
-        """
+    def next(self, flags: Values, start: Values, change: Values) -> Values:
+        """For each group, whether it has made the field jump so far. A step is taken as a straight line."""
 
-        if not earlier:
+        if not flags:
             return ()
 
         def point(fraction: Value) -> Values:
@@ -130,11 +130,11 @@ class Watch(NamedTuple):
             whole = ops.zeros_like(one), one, *ever
             low, width, *flips = emit_for(ops.index_constant(0), ops.index_constant(HALVINGS), halve, whole)
             jumps = self._jumps(point(low), point(low + width), change)
-            return [ops.bitwise_or(x, ops.bitwise_and(jumps, y)) for x, y in zip(earlier, flips, strict=True)]
+            return [ops.bitwise_or(x, ops.bitwise_and(jumps, y)) for x, y in zip(flags, flips, strict=True)]
 
         one, first = ops.constant(type=start[-1].type, value=1.0), self._sides(start)
         ever = changed(one, first)
-        return emit_cond(_any(ever), examine, lambda: earlier)
+        return emit_cond(_any(ever), examine, lambda: flags)
 
     def _jumps(self, low: Values, high: Values, change: Values) -> Value:
         """Whether the field changes more between two close points than it does for some way on each side.

@@ -55,6 +55,7 @@ from agog.passes.rewriting import everywhere, rewrite_graph
 from agog.runtime.context import settings
 from agog.runtime.locations import user_location
 
+_SMALL = 0.01  # A change in proportion to a smaller number would be lost below `atol`.
 _HUGE = 1e30  # It leaves room for sums in float32.
 _REFUSALS = {  # by the order of the derivative
     1: "odeint: f jumps at a place that depends on what is being differentiated, and the derivative would "
@@ -229,22 +230,23 @@ def _solution(f: Graph, start: Values, times: Value, parameters: Values, limits:
         ]
 
     state, fixed = real_parts(start), constants([first, *parameters])
-    values, _ = integrate(field(f, *fixed), constants(state), ops.stop_gradient(elapsed), limits)
-    quiet = unobservable(f)
-    plain = everywhere(_without_rules)(quiet)
-    switches = Switches(plain), Switches(_differential(plain))
-    probe = Probe(
-        *_tangent(functools.partial(field, plain, first), state, parameters),
-        _gauge([first, *state, *parameters]),
-        [Watch(x, functools.partial(arguments, fixed), limits.atol).crossed for x in switches],
-        [[ops.constant(type=ops.FLAG, value=False) for _ in x.groups] for x in switches],
+    plain = everywhere(_without_rules)(quiet := unobservable(f))
+    jumps, kinks = (
+        Watch(Switches(x), functools.partial(arguments, fixed), limits.atol)
+        for x in (plain, _differential(plain))
     )
-    sensitive, flags = integrate(field(quiet, first, *parameters), state, elapsed, limits, probe)
+    # Only second derivatives ask about kinks. So the solve that a gradient does not run looks for those.
+    values, has_kinks = integrate(
+        field(f, *fixed), constants(state), ops.stop_gradient(elapsed), limits, kinks
+    )
+    tangent = _tangent(functools.partial(field, plain, first), state, parameters)
+    probe = Probe(*tangent, _gauge([first, *state, *parameters]))
+    sensitive, has_jumps = integrate(field(quiet, first, *parameters), state, elapsed, limits, jumps, probe)
     inputs = [first, *from_real_parts(sensitive, types), *parameters]
-    groups = [(order, group) for order, x in enumerate(switches, 1) for group in x.groups]
-    for (order, group), is_crossed in zip(groups, flags, strict=True):
-        movers = [inputs[at] for at in group]
-        sensitive = ops.refusing_derivatives(sensitive, movers, is_crossed, _REFUSALS[order], order)
+    for order, watch, flags in (1, jumps, has_jumps), (2, kinks, has_kinks):
+        for group, is_crossed in zip(watch.switches.groups, flags, strict=True):
+            movers = [inputs[at] for at in group]
+            sensitive = ops.refusing_derivatives(sensitive, movers, is_crossed, _REFUSALS[order], order)
     return from_real_parts(list(map(ops.stand_in, sensitive, values)), types)
 
 
@@ -261,7 +263,8 @@ def _direction(values: Values) -> dict[int, Value]:
     """A change in every element of the floats and complex numbers among these, by their positions."""
     moved = {at: x for at, x in enumerate(constants(values)) if x.dtype.is_inexact}
     parts = real_parts(list(moved.values()))
-    sizes = [(ops.absolute(x) + 1.0) * irregular(x.type, number) for number, x in enumerate(parts)]
+    scales = (ops.select(ops.less(ops.absolute(x), _SMALL), 1.0, x) for x in parts)
+    sizes = [x * irregular(x.type, number) for number, x in enumerate(scales)]
     return dict(zip(moved, from_real_parts(sizes, types_of(list(moved.values()))), strict=True))
 
 
@@ -272,7 +275,7 @@ def _differential(f: Graph) -> Graph:
 
 def _tangent(field_for: Callable[..., Field], start: Values, parameters: Values) -> tuple[Field, Values]:
     """The field and the start of the tangent for a change in the state and the parameters."""
-    own, changes = len(start), _direction([*start, *parameters])
+    own, changes = len(start), _direction([*(ops.absolute(x) + 1.0 for x in start), *parameters])
 
     def slopes(both: Values, clock: Value) -> Values:
         state = both[:own]

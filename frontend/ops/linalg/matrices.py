@@ -271,7 +271,7 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
     *batch, rows, columns = tensor.shape
     top, left = max(0, -shift), max(0, shift)
     count = max(0, min(rows - top, columns - left))
-    if Size in (type(rows), type(columns)):  # The step of a slice would pin them.
+    if isinstance(rows, Size) or isinstance(columns, Size):  # The step of a slice would pin them.
         places = ops.positions((count,), 0)
         matrices = ops.transposed(as_value(tensor), (len(batch), len(batch) + 1, *range(len(batch))))
         found = ops.gather(matrices, places + top, places + left)
