@@ -340,13 +340,13 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
     return LstsqResult(x, residuals, _rank(values, tolerances), values_out)
 
 
-# Staging must not change the results of NumPy code. So these keep NumPy's signs for the vectors, and its
+# Staging must not change the results of NumPy code. So these keep NumPy's signs or phases for the vectors, and its
 # order for the eigenvalues.
 
 
 @named_op("eigh")
-def eigh_as_numpy(x: ArrayLike) -> EigResult:
-    return EigResult(*_results(ops.eigh, x, True, numpy_signs=True))
+def eigh_as_numpy(x: ArrayLike, upper: bool) -> EigResult:
+    return EigResult(*_results(ops.eigh, x, True, numpy_signs=True, upper=upper))
 
 
 @named_op("svd")

@@ -32,7 +32,7 @@ from agog.frontend.tensor import ArrayLike, DTypeLike, Out, Tensor
 from agog.frontend.tracing import traced
 from agog.ir import Value, ops
 from agog.ir.dtypes import DType
-from agog.ir.sizes import example_of
+from agog.ir.sizes import Size, example_of
 
 MANY_VECTORS = 4096  # For so many, `cross` selects its components in one kernel, where a stack takes three.
 
@@ -274,6 +274,11 @@ def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
     *batch, rows, columns = tensor.shape
     top, left = max(0, -shift), max(0, shift)
     count = max(0, min(rows - top, columns - left))
+    if isinstance(rows, Size) or isinstance(columns, Size):  # The step of a slice would pin them.
+        places = ops.positions((count,), 0)
+        matrices = ops.transposed(as_value(tensor), (len(batch), len(batch) + 1, *range(len(batch))))
+        found = ops.gather(matrices, places + top, places + left)
+        return traced(ops.transposed(found, (*range(1, len(found.shape)), 0)))
     return tensor.reshape(*batch, rows * columns)[..., top * columns + left :: columns + 1][..., :count]
 
 

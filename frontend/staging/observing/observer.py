@@ -119,7 +119,7 @@ class Observer:
             if instruction.kind == "leave":
                 self._leave(frame, stopped[-1])
                 return
-            if self.is_active and involves_numpy(stopped, instruction):
+            if has_arrays := self.is_active and involves_numpy(stopped, instruction):
                 library.ndarrays().routing.route(stopped, instruction)
             if converter is not None and converter.takes_over(stopped, instruction):
                 return
@@ -130,6 +130,8 @@ class Observer:
                 running.reader = running.reader or step.reader
             if converter is not None:
                 converter.substitute(stopped, instruction)
+            if has_arrays:
+                library.ndarrays().iterators.follow_shadows(stopped, instruction)
             return
         for footprint in self.footprints:
             footprint.has_effects |= instruction is not None
