@@ -193,8 +193,17 @@ class Builder:
         """Tell the processor that this is a spin loop."""
         if self.machine.is_x86:
             self.intrinsic("x86.sse2.pause", VOID, [], [])
-        else:
-            self.intrinsic("aarch64.hint", VOID, [self.constant(i32, 1).raw], [])
+        else:  # Arm's own hint, `yield`, takes no time on a core with one thread, and so would not wait.
+            self.refetch_instructions()
+
+    def refetch_instructions(self) -> None:
+        """Drop the instructions that this core has fetched ahead, before it runs code that another wrote.
+
+        On Arm, no atomic orders the fetching of instructions. On x86 there is nothing to do for code in newly
+        mapped pages.
+        """
+        if not self.machine.is_x86:
+            self.intrinsic("aarch64.isb", VOID, [self.constant(i32, 15).raw], [])  # 15 is the whole system.
 
     # For this package only
 

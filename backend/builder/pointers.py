@@ -166,6 +166,7 @@ class Pointer:
         self.k.intrinsic("prefetch", VOID, [self.raw, read, keep, data], [POINTER])
 
     def atomic_load(self) -> Value:
+        """Read indivisibly. This and the two methods below are sequentially consistent."""
         type = register_type(self._dtype)
         raw = self.k.ir.value(type, f"load atomic {type}, {self.raw} seq_cst, align 8")
         return Value(self.k, raw, self._dtype)

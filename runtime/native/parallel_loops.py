@@ -39,9 +39,12 @@ class Share(Run):
 
 
 def _report(job: Pointer, first: Value, error: Pointer) -> None:
+    """The lock orders the reports. Shares read `failed` without it, but only to stop early, and `error` is
+    read only after the pool has finished."""
     k = job.k
     with k.repeat() as loop:
         loop.leave_if(job.field("is_locked").atomic_claim(1))
+        k.pause()
     with k.when(first < job.failed):
         job.error[0], job.error[1] = error[0], error[1]
         job.field("failed").atomic("xchg", first)
@@ -50,8 +53,8 @@ def _report(job: Pointer, first: Value, error: Pointer) -> None:
 
 @routine(None, POINTER(Job))
 def _poll_for_all(k: Builder, job: Pointer) -> None:
-    """Only the thread that called the plan can look for Ctrl-C."""
-    with k.when((libc.thread_self(k) == job.caller) & (job.run.error[0] == 0)):
+    """Only the thread that called the plan can look for Ctrl-C, or read the error that it writes."""
+    with k.when(libc.thread_self(k) == job.caller), k.when(job.run.error[0] == 0):
         k.call(job.run.poll, None, job.run)
         with k.when(job.run.error[0] != 0):
             _report(job, k.constant(i64, -1), job.run.error)

@@ -45,7 +45,8 @@ def move(stack: Pointer, base: Pointer, capacity: Value) -> None:
 
 def _swap_spare(k: Builder, memory: Pointer) -> Pointer:
     """The process keeps the memory of the last stack, whose first word is then its size. To touch new pages
-    on each call would take longer than most gradients do."""
+    on each call would take longer than most gradients do. One exchange both gives memory up and takes it, so
+    its new owner sees that word, and writes only after the last owner's reads."""
     return k.pointer(cpython.state(k).field("spare_stack").atomic("xchg", memory.address))
 
 

@@ -255,9 +255,10 @@ STOPPED, RAISED, DEVICE_FAILED, OUT_OF_MEMORY = -1, -2, -3, -4
 class Control(Structure):
     """How Python steers one run of a plan.
 
-    Setting `must_stop` cancels it. `is_private` says that no other thread can reach what it updates, so it
-    may release the GIL. Unless `mark` is null, `mark(marks, steps done)` is called before each step and after
-    the last, for profiles.
+    Setting `must_stop` cancels it. A plain store will do, since the runner reads nothing else that was
+    written with it. `is_private` says that no other thread can reach what it updates, so it may release the
+    GIL. Unless `mark` is null, `mark(marks, steps done)` is called before each step and after the last, for
+    profiles.
     """
 
     _fields_ = (("must_stop", c_int64), ("is_private", c_int64), ("mark", c_void_p), ("marks", c_void_p))

@@ -3,6 +3,15 @@
 The calling thread works too, and never waits for a worker that has not yet woken. Each thread begins with its
 own contiguous range of the tasks, a *stretch*, and then steals from the others. So it meets the same part of
 a tensor in one kernel after another, and finds that in its core's cache.
+
+Arm reorders plain loads and stores, so all that one thread leaves for another passes through an atomic:
+
+- The job, and all that its tasks read: the caller sets `is_open`, and a worker reads that.
+- What the tasks wrote, errors included: each worker leaves `inside`, and the caller reads that it is 0.
+- The pool's plain fields: one caller clears `is_busy`, and the next sets it.
+
+Those need only release and acquire. But in two places each of two threads writes one word and then reads the
+other's, and at least one must see the write. That needs sequential consistency, which every atomic here has.
 """
 
 from __future__ import annotations
@@ -52,6 +61,7 @@ def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
     with k.loop(thread, thread + count) as number:
         stretch = workers.stretches[number % count]
         with k.repeat() as loop:
+            # `next` publishes nothing. The load only spares the cache line of a finished stretch a write.
             loop.leave_if(stretch.field("next").atomic_load() >= stretch.end)
             begin = stretch.field("next").atomic("add", share)
             loop.leave_if(begin >= stretch.end)
@@ -68,6 +78,8 @@ def _await_job(k: Builder, seen: Value) -> None:
             k.ret()
         k.pause()
     libc.lock(k, workers.mutex)
+    # This writes `sleeping` and reads `generation`, and the caller does the reverse. So either the job is seen
+    # here, or the caller sees a sleeper, and takes the mutex, which it gets only once the wait has begun.
     workers.field("sleeping").atomic("add", 1)
     with k.repeat() as loop:
         loop.leave_if(generation.atomic_load() != seen)
@@ -77,6 +89,7 @@ def _await_job(k: Builder, seen: Value) -> None:
 
 
 def _helpers(workers: Pointer) -> Value:
+    """Python may change this at any time. An old count is harmless: the caller runs what nobody claims."""
     count: Value = workers.wanted - workers.field("parked").atomic_load()
     return count
 
@@ -86,10 +99,12 @@ def _worker(k: Builder, number: Pointer) -> Pointer:
     workers, scratch = cpython.state(k).workers, thread_scratch(k)
     with k.repeat() as loop:
         loop.leave_if(scratch.is_null)
-        seen = workers.field("generation").atomic_load()
-        # Step inside before looking: the caller closes the job, and then waits until nobody is inside.
+        seen = workers.field("generation").atomic_load()  # Read first, so that no later job is slept through.
+        # This writes `inside` and reads `is_open`, and the caller does the reverse. So either the job is seen
+        # to be closed, or the caller waits for this thread, and the job's fields stay as they are.
         is_needed = workers.field("inside").atomic("add", 1) < _helpers(workers)
         with k.when(is_needed & (workers.field("is_open").atomic_load() != 0)):
+            k.refetch_instructions()  # The kernel may have been loaded while this thread was spinning.
             _claim_tasks(k, number.address, scratch)
         workers.field("inside").atomic("sub", 1)
         _await_job(k, seen)
@@ -125,7 +140,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer, id
 def _share_out(k: Builder, scratch: Pointer, idle: Pointer) -> None:
     """Open the job, work on it, and wait until it is done."""
     workers = cpython.state(k).workers
-    workers.field("is_open").atomic("xchg", 1)
+    workers.field("is_open").atomic("xchg", 1)  # before `generation`, or a worker could wake and find it shut
     workers.field("generation").atomic("add", 1)
     with k.when(workers.field("sleeping").atomic_load() != 0):
         libc.lock(k, workers.mutex)

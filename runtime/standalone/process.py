@@ -64,6 +64,7 @@ def start(k: Builder) -> bool:
     """Set the library up, if no call has yet. False means that the process has no thread-local keys left."""
     progress = k.symbol("progress", i64, define=True)
     with k.repeat() as loop:
+        # `_STARTED` is stored last, so a thread that reads it also sees the key and the pool.
         loop.leave_if(progress.atomic_load() == _STARTED)
         with k.when(~progress.atomic_claim(_STARTING)):
             libc.thread_yield(k)
@@ -78,6 +79,7 @@ def start(k: Builder) -> bool:
 
 
 def _swap_spare(k: Builder, block: Pointer) -> Pointer:
+    """The exchange orders the last call's use of a block before the next one's, on whatever thread."""
     return k.pointer(k.symbol("spare_block", i64, define=True).atomic("xchg", block.address))
 
 

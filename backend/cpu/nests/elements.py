@@ -95,6 +95,7 @@ class Elements(Evaluator[Position, Value]):
         with k.when(is_outside.any(), likely=False):
             error = self.frame.slots[0].to(i64)
             # The first to fail reports. Other tasks go on, and a later stage finds garbage in scratch memory.
+            # The index is a plain store, since it is read only after the pool has finished.
             with k.when(error.atomic_claim(self._param(code_param))):
                 for lane in reversed(range(index.lanes)):
                     error[1] = is_outside.lane(lane).select(index.lane(lane), error[1])
