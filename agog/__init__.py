@@ -13,10 +13,18 @@ Example:
     Tensor([2., 4.], dtype=float32)
 """
 
+import os as _os
 import typing as _typing
 from math import e, inf, nan, pi
 
+# A checkout has the source folders beside this one, and links to them in it, but git on Windows writes none.
+if not _os.path.isdir(f"{__path__[0]}/runtime"):
+    __path__.append(_os.path.dirname(__path__[0]))
+
 from agog.runtime.python import version as _python_version  # noqa: F401  It refuses an unknown Python.
+
+# isort: split
+from agog.backend import system as _system  # noqa: F401  And this an unknown system or processor.
 
 # isort: split
 from agog.runtime.collector import import_without_collections as _import

@@ -6,12 +6,13 @@ It is in this layer because LLVM's locks are the lowest that need it.
 from __future__ import annotations
 
 import importlib._bootstrap
-import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from agog.backend.system.process import at_fork
 
 L = TypeVar("L", bound=Any)
 
@@ -38,7 +39,7 @@ else:
 
 def free_at_fork(lock: L) -> L:
     """Have each fork wait for this re-entrant lock. Locks are taken in the reverse order of these calls."""
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
 
@@ -49,7 +50,7 @@ class ThreadLocks:
         self._own, self._held = threading.local(), list[Any]()
         self._locks: weakref.WeakSet[Any] = weakref.WeakSet()
         self._adding = threading.RLock()
-        os.register_at_fork(before=self._acquire, after_in_parent=self._release, after_in_child=self._release)
+        at_fork(before=self._acquire, after_in_parent=self._release, after_in_child=self._release)
 
     @property
     def mine(self) -> Any:
@@ -88,4 +89,4 @@ def _await_imports() -> None:
         time.sleep(0.001)
 
 
-os.register_at_fork(before=_await_imports)
+at_fork(before=_await_imports)

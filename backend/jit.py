@@ -14,6 +14,7 @@ from llvmlite.binding import ffi
 
 from agog.backend.forks import ThreadLocks, free_at_fork
 from agog.backend.machine import Machine, host
+from agog.backend.system.process import has_symbol, pinned_symbols
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvm.llvm_version_info))}"
 
@@ -26,18 +27,30 @@ _run_passes = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
 _emit_to_memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 _in_llvm = ThreadLocks()
 
+for _name, _address in pinned_symbols().items():
+    llvm.add_symbol(_name, _address)
+
 _idle_target_machines: dict[Machine, list[Any]] = {}
 
 
 @functools.cache
 def _target(triple: str) -> Any:
-    if triple == host().triple:
+    if triple.startswith(host().triple):
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple)
+
+
+def _new_target_machine(machine: Machine) -> Any:
+    """For code that is loaded at any distance from the functions that it calls."""
+    # LLVM's loader takes COFF only if all sections lie within 4 GB of each other, which it does not ensure.
+    triple = f"{machine.triple}-elf" if machine.is_windows else machine.triple
+    return _target(triple).create_target_machine(
+        cpu=machine.cpu, features=machine.features, opt=2, codemodel="large", jit=machine.runs_in_process
+    )
 
 
 @contextlib.contextmanager
@@ -47,9 +60,7 @@ def _target_machine(machine: Machine) -> Iterator[Any]:
     try:
         target = idle.pop()
     except IndexError:
-        target = _target(machine.triple).create_target_machine(
-            cpu=machine.cpu, features=machine.features, opt=2, jit=machine.runs_in_process
-        )
+        target = _new_target_machine(machine)
     yield target
     idle.append(target)
 
@@ -71,7 +82,7 @@ def _optimized(
         _target_machine(machine) as target,
         llvm.parse_assembly(text, context) as module,
     ):
-        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()
         _check_symbols(module, machine)
         _optimize(module, target, is_thorough, has_partial_sums)
@@ -121,14 +132,14 @@ def _check_symbols(module: Any, machine: Machine) -> None:
         if symbol.is_declaration and not symbol.name.startswith(machine.intrinsics):
             if not machine.runs_in_process:
                 raise RuntimeError(f"generated code needs {symbol.name}, which a GPU lacks")
-            _check_in_process(symbol.name)
+            _check_in_process(symbol.name, machine)
     for symbol in module.global_variables if machine.runs_in_process else ():
         if symbol.is_declaration:
-            _check_in_process(symbol.name)
+            _check_in_process(symbol.name, machine)
 
 
-def _check_in_process(name: str) -> None:
-    if not hasattr(ctypes.pythonapi, name):
+def _check_in_process(name: str, machine: Machine) -> None:
+    if machine.triple == host().triple and not has_symbol(name):  # Code for another system is never loaded.
         raise RuntimeError(f"generated code needs the symbol {name}, which this process lacks")
 
 

@@ -33,6 +33,18 @@ class Machine:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_linux(self) -> bool:
+        return "-linux" in self.triple
+
+    @property
+    def is_macos(self) -> bool:
+        return "-apple-" in self.triple
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
+
     @cached_property
     def vector_bits(self) -> int:
         return 512 if self.has("avx512f") else 256 if self.has("avx2") else 128

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from agog.backend.system.process import at_fork
 
 T = TypeVar("T")
 
@@ -80,4 +81,4 @@ def _resume_in_child() -> None:
     _resume()
 
 
-os.register_at_fork(after_in_child=_resume_in_child)
+at_fork(after_in_child=_resume_in_child)

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from agog.backend.system.cores import core_count
 from agog.ir.dtypes import DType, f32
-from agog.runtime.devices.cores import core_count
 from agog.runtime.devices.device import Device
 from agog.runtime.executor.executor import Executor
 from agog.runtime.executor.nodes import Canceller

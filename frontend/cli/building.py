@@ -8,6 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agog.backend.machine import host
 from agog.frontend.cli.files import Failure, Misuse
 from agog.frontend.models.files import replacing
 from agog.ir import ops
@@ -23,6 +24,8 @@ def build(options: Namespace) -> None:
     from agog.runtime.standalone.library import compile_library
     from agog.runtime.standalone.linking import find_linker, shared_library
 
+    if host().is_windows:
+        raise Failure("agog: build needs Linux or macOS. On Windows, run the file with ag.load_function")
     output = Path(options.output)
     if output.suffix not in (".so", ".dylib", ".o"):
         raise Misuse(f"agog: the output must be named like libname.so or name.o, not {options.output!r}")

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from agog.backend.system.files import evict_pages, replace_durably
 from agog.frontend.conversion import sharing
 from agog.frontend.ops.creation import asarray
 from agog.frontend.tensor import Array, Tensor
@@ -90,7 +91,7 @@ def to_store(path: str, name: str, x: Any) -> tuple[str, np.ndarray[Any, Any]]:
 def replacing(path: str) -> Iterator[str]:
     """Yield a temporary file, which replaces `path` and takes its permissions if the block succeeds."""
     target = os.path.realpath(path)
-    is_folder = path.endswith(os.sep) or os.path.isdir(target)
+    is_folder = not os.path.basename(path) or os.path.isdir(target)
     if is_folder or (os.path.exists(target) and not os.path.isfile(target)):
         raise (IsADirectoryError if is_folder else OSError)(f"cannot save {path}: it is no file")
     temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
@@ -98,10 +99,7 @@ def replacing(path: str) -> Iterator[str]:
     try:
         mode = stat.S_IMODE(os.stat(target if os.path.exists(target) else temporary).st_mode)
         yield temporary
-        with open(temporary, "rb") as file:
-            os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        replace_durably(temporary, target, mode)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
@@ -146,7 +144,7 @@ def tensors_in(file: BufferedReader, types: dict[str, TensorType], is_mapped: bo
         else:
             tensors[name] = tensor_on(type, np.frombuffer(pages, np.uint8, type.nbytes, offset), pages)
             if loader.owner_of(tensors[name]) is not pages:
-                pages.evict()
+                evict_pages(pages)
         offset += type.nbytes
     return tensors
 
@@ -206,11 +204,6 @@ class _Pages(mmap.mmap):
     def of(cls, file: BufferedReader) -> _Pages:
         return cls(file.fileno(), 0, access=mmap.ACCESS_READ)
 
-    def evict(self) -> None:
-        """Drop the file's pages from the process's resident memory. They come back if they are read again."""
-        with contextlib.suppress(OSError):  # The process may have locked its memory.
-            self.madvise(mmap.MADV_DONTNEED)
-
 
 def is_loaded(x: Array) -> bool:
     """Whether `x` has the memory that `load` gave it."""
@@ -220,4 +213,4 @@ def is_loaded(x: Array) -> bool:
 def evict(x: Array) -> None:
     """If `x` points into a mapped file, drop its pages, so that a file and its copy are not both resident."""
     if isinstance(pages := loader.owner_of(x), _Pages):
-        pages.evict()
+        evict_pages(pages)

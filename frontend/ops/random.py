@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from agog.backend.system.process import at_fork
 from agog.frontend.conversion import as_dtype, copy_of
 from agog.frontend.dispatch.op import located, named_op, op
 from agog.frontend.dispatch.weak import Weak, fits, is_int
@@ -81,7 +82,7 @@ def _in_child() -> None:
         loader.become(_stream, _entropy())
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+at_fork(before=_before_fork, after_in_child=_in_child)
 
 
 def key_source(key: Tensor | None) -> tuple[Any, bool]:

@@ -15,6 +15,7 @@ import sys
 import threading
 from pathlib import Path
 
+from agog.backend.system.files import is_private, user_caches
 from agog.runtime.profiling.counters import counters
 
 MAGIC = b"agog cache 1\n"
@@ -48,13 +49,11 @@ def key(kind: str, description: str) -> str:
 def folder() -> Path | None:
     """The cache's folder, which is made if need be. None if that fails, or if it is not private."""
     try:
-        chosen = os.environ.get("AGOG_CACHE_DIR")
-        path = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agog")
+        path = Path(os.environ.get("AGOG_CACHE_DIR") or user_caches() / "agog")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = path.stat()
+        return path.absolute() if is_private(path) else None
     except (OSError, RuntimeError, ValueError):
         return None
-    return path.absolute() if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
 
 
 def _header(key: str, payload: bytes) -> bytes:

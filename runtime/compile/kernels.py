@@ -13,12 +13,12 @@ from agog.backend.cpu.target import CpuTarget
 from agog.backend.forks import cached_property
 from agog.backend.jit import Library
 from agog.backend.machine import host
+from agog.backend.system.cores import core_count
 from agog.backend.target import KERNEL_NAME, Target
 from agog.ir.dtypes import f32
 from agog.runtime.bounded import Bounded
 from agog.runtime.compile import disk_cache
 from agog.runtime.compile.side_by_side import side_by_side
-from agog.runtime.devices.cores import core_count
 from agog.runtime.profiling.counters import counters
 
 

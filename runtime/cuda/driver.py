@@ -10,9 +10,10 @@ import enum
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint8, c_uint64, c_void_p
 from typing import Any, TypeAlias
 
+from agog.backend.system.process import CUDA_DRIVER
 from agog.runtime.errors import DeviceError
 
-LIBRARY = "libcuda.so.1"
+LIBRARY = CUDA_DRIVER
 
 Handle: TypeAlias = c_void_p  # of a context, module, function, stream or event
 Address: TypeAlias = c_uint64  # in a GPU's memory

@@ -7,13 +7,13 @@ import ctypes
 import functools
 import os
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 from agog.backend import jit
 from agog.backend.cuda.target import CudaTarget, target_for
+from agog.backend.system.process import now
 from agog.backend.target import KERNEL_NAME
 from agog.ir import Graph
 from agog.passes.memory.calling_convention import Boundary
@@ -226,7 +226,7 @@ class Gpu(Hardware):
             yield
             with self._current():
                 self.wait()
-                end, milliseconds = time.clock_gettime(time.CLOCK_MONOTONIC), ctypes.c_float()
+                end, milliseconds = now(), ctypes.c_float()
                 for at, event in enumerate(events):
                     # A plan that turns out not to fit its inputs records none.
                     failed = driver.attempt(

@@ -14,11 +14,12 @@ from agog.backend import jit
 from agog.backend.builder import Builder, Module, Operand, Pointer, Routine, Value, routine
 from agog.backend.cuda.launch import MAX_PARAMS
 from agog.backend.machine import host
+from agog.backend.system import libc
 from agog.backend.target import Runner
 from agog.ir.dtypes import i32, i64
 from agog.runtime.cuda.driver import FUNCTIONS, Constant
 from agog.runtime.cuda.structs import GpuState, LaunchParams, Patch
-from agog.runtime.native import libc, stack
+from agog.runtime.native import stack
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import DEVICE_FAILED, OUT_OF_MEMORY, Words
 

@@ -136,10 +136,10 @@ class Host(Hardware):
 
     @contextlib.contextmanager
     def timing(self, control: structs.Control, times: list[float]) -> Iterator[None]:
-        clocks = (ctypes.c_int64 * 2 * len(times))()
+        clocks = (ctypes.c_int64 * len(times))()
         control.mark, control.marks = _MARK_CLOCK, ctypes.addressof(clocks)
         yield
-        times[:] = [seconds + 1e-9 * nanoseconds for seconds, nanoseconds in clocks]
+        times[:] = [nanoseconds / 1e9 for nanoseconds in clocks]
 
 
 HOST = Host()

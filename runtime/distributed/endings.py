@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 import signal
 import sys
 import time
@@ -17,6 +16,7 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
+from agog.backend.system.process import at_fork
 from agog.runtime.distributed.group import FINISHED, ProcessGroup
 from agog.runtime.executor.futures import changed
 
@@ -30,7 +30,7 @@ def watch_for_the_end(group: ProcessGroup) -> None:
     sys.excepthook = ending.on_exception
     sys.exit = ending.exit
     atexit.register(ending.finish)
-    os.register_at_fork(after_in_child=ending.disown)
+    at_fork(after_in_child=ending.disown)
     # MPI deletes this attribute first of all, if the program itself finalizes it.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: ending.finish()), True)
 

@@ -7,7 +7,6 @@ ranks that disagree still complete it. They all learn of the disagreement, and n
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from agog.backend.system.process import yield_core
 from agog.runtime.executor.nodes import Node
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def _wait(request: Request, poll: Callable[[], None]) -> None:
     while not request.Test():
         poll()
         if time.monotonic() < patience:
-            os.sched_yield()  # The rank that it waits for may need this core.
+            yield_core()  # The rank that it waits for may need this core.
         else:
             time.sleep(PAUSE_SECONDS)
 

@@ -11,6 +11,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING, NamedTuple
 
+from agog.backend.system.cores import allowed_cores
+from agog.backend.system.process import at_fork
 from agog.runtime.context import settings
 
 if TYPE_CHECKING:
@@ -67,7 +69,7 @@ def _in_child() -> None:
     _lock, _forked_while_joining = threading.Lock(), _forked_while_joining or _lock.locked()
 
 
-os.register_at_fork(after_in_child=_in_child)
+at_fork(after_in_child=_in_child)
 
 
 def _launch() -> _LauncherInfo | None:
@@ -122,6 +124,6 @@ def _world(launch: _LauncherInfo | None) -> Intracomm:
 
 def _neighbours(communicator: Intracomm) -> int:
     """How many ranks may run on the cores that this one may, itself among them."""
-    host, cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    host, cores = socket.gethostname(), allowed_cores()
     places = communicator.allgather((host, cores))
     return sum(other == host and not cores.isdisjoint(theirs) for other, theirs in places)

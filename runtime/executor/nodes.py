@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
+from agog.backend.system.process import now
 from agog.ir.ops import HostFunction
 from agog.runtime.devices.device import CPU
 from agog.runtime.errors import CancelledError
@@ -20,7 +21,6 @@ from agog.runtime.executor.futures import Failure, Future, Outcome, Waiter, reso
 from agog.runtime.locations import on_behalf_of, user_location
 from agog.runtime.native import loader, structs
 from agog.runtime.plan import Plan
-from agog.runtime.profiling.events import now
 from agog.runtime.storage import Spec, Storage
 
 CHEAP_UP_TO = 20_000  # nanoseconds of work; handing it to another thread would take longer

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import sys
 
-from agog.runtime.devices.cores import core_count
+from agog.backend.system.cores import core_count
 from agog.runtime.native import loader
 
 SWITCH_MICROSECONDS = 100

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 
+from agog.backend.system.process import at_fork
 from agog.runtime.executor import overlap
 from agog.runtime.executor.executor import Executor, busy, uncleared
 from agog.runtime.executor.futures import Failure, changed
@@ -65,5 +65,5 @@ def _at_exit() -> None:
             print(f"agog: nothing waited for this async error: {failure.error!r}", file=sys.stderr)
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
 atexit.register(_at_exit)

@@ -10,12 +10,12 @@ waits in turn. That is an error.
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias, TypeVar
 
+from agog.backend.system.process import at_fork
 from agog.runtime.locations import user_location
 from agog.runtime.native import loader
 from agog.runtime.storage import Storage
@@ -150,4 +150,4 @@ def _forget_threads() -> None:
     callers.clear()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+at_fork(after_in_child=_forget_threads)

@@ -10,9 +10,10 @@ from ctypes import sizeof
 
 from agog.backend import jit
 from agog.backend.builder import Builder, Module, Pointer, Routine, Value
-from agog.backend.machine import host
+from agog.backend.machine import Machine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc, memory, parallel_loops, runner, stack
+from agog.runtime.native import cpython, holds, memory, parallel_loops, runner, stack, workers
 from agog.runtime.native.fast_path import dispatch, modes, ndarrays, numbers, slots, specs, templates
 from agog.runtime.native.fast_path.keys import (
     MAX_WORDS,
@@ -46,6 +47,21 @@ _BUILTINS: list[Routine] = []
 def _builtin(body: Callable[[Builder, Pointer, Value], Pointer]) -> None:
     """Export `body(k, args, count)` with CPython's METH_FASTCALL convention."""
     _BUILTINS.append(Routine(body.__name__, Ref, (Ref, Refs, i64), lambda k, _, *rest: body(k, *rest)))
+
+
+@_builtin
+def make_thread_keys(k: Builder, *_: Value | Pointer) -> Pointer:
+    state = cpython.state(k)
+    are_made = libc.new_thread_key(k, state.field("scratch_key"), owns_memory=True)
+    for name in "mode_key", "thread_key":
+        are_made &= libc.new_thread_key(k, state.field(name))
+    return _as_bool(k, are_made)
+
+
+@_builtin
+def reset_pool(k: Builder, *_: Value | Pointer) -> Pointer:
+    workers.reset_pool(k, cpython.state(k).workers.wanted)
+    return cpython.owned(cpython.none(k))
 
 
 @_builtin
@@ -349,9 +365,9 @@ def walk_backward(k: Builder, args: Pointer, _: Value) -> Pointer:
     return _none_unless_failed(k, backward.walk(k, entries, args[2], args[3], args[4]))
 
 
-def compile_core() -> bytes:
+def compile_core(machine: Machine) -> bytes:
     module = Module(
-        host(),
+        machine,
         *_BUILTINS,
         *map(slots.operator_slot, range(len(OPERATORS))),
         *(slots.in_place_slot(at) for at, (name, _, _) in enumerate(OPERATORS) if name in IN_PLACE_SLOTS),
@@ -372,4 +388,4 @@ def compile_core() -> bytes:
         *stack.STEPS,
         runner.mark_clock,
     )
-    return jit.compile_object(str(module), host())
+    return jit.compile_object(str(module), machine)

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 
 Variables: TypeAlias = Callable[[Value], Pointer]  # gives the storage of each, by its number
 

@@ -6,7 +6,6 @@ The core is generated only if the disk cache has no copy. `state` is its globals
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 
 from agog.backend import jit
 from agog.backend.machine import host
+from agog.backend.system.process import at_fork
 from agog.runtime.collector import without_collections
 from agog.runtime.compile import disk_cache
 from agog.runtime.native.structs import State
@@ -32,7 +32,7 @@ def _generate() -> bytes:
     from agog.runtime.compile.kernels import with_matmul
     from agog.runtime.native.entry_points import compile_core
 
-    return with_matmul(compile_core)
+    return with_matmul(lambda: compile_core(host()))
 
 
 def _with_room_for_frames(generate: Callable[[], bytes]) -> bytes:
@@ -157,11 +157,6 @@ walk_backward = _builtin("walk_backward")
 describe: Callable[..., bytes | None] = _builtin("describe")
 
 
-def _new_thread_key(field: str, destructor: Any) -> None:
-    if ctypes.pythonapi.pthread_key_create(ctypes.byref(state, getattr(State, field).offset), destructor):
-        raise ImportError("this process has no thread-local keys left")
-
-
 def _numpy_function(number: int) -> int | None:
     """The address of a function in the table that NumPy has for extension modules."""
     table_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
@@ -171,21 +166,12 @@ def _numpy_function(number: int) -> int | None:
     return address
 
 
-def _reset_workers() -> None:
-    """A forked child has none of the parent's threads, and starts its own when it needs them."""
-    wanted = state.workers.wanted
-    ctypes.memset(ctypes.byref(state.workers), 0, ctypes.sizeof(state.workers))
-    ctypes.pythonapi.pthread_mutex_init(state.workers.mutex, None)
-    ctypes.pythonapi.pthread_cond_init(state.workers.wake, None)
-    state.workers.wanted = wanted
-
-
-_new_thread_key("mode_key", None)
-_new_thread_key("scratch_key", ctypes.pythonapi.free)
-_new_thread_key("thread_key", None)
+if not _builtin("make_thread_keys")():
+    raise ImportError("this process has no thread-local keys left")
 state.first_thread = 1
-_reset_workers()
-os.register_at_fork(after_in_child=_reset_workers)
+_reset_pool = _builtin("reset_pool")
+_reset_pool()
+at_fork(after_in_child=_reset_pool)
 set_object(state, "numpy_integer", np.integer)
 set_object(state, "array_type", np.ndarray)
 set_object(state, "lent_specs", immortal({}))

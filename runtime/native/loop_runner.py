@@ -7,13 +7,13 @@ cancellation.
 
 from __future__ import annotations
 
-import time
 from ctypes import POINTER, c_int64, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Routine, Value, routine
+from agog.backend.system import libc
 from agog.backend.target import Runner
 from agog.ir.dtypes import i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.results import Buffers, Leaves, Slots, call_host, commit
 from agog.runtime.native.stack import grow
 from agog.runtime.native.structs import RAISED, STOPPED, Control, Plan, StepKind, Words
@@ -80,9 +80,7 @@ def _stop_if_told(run: Pointer) -> None:
 @routine(None, POINTER(Run))
 def _poll(k: Builder, run: Pointer) -> None:
     """Release the GIL, since the loop has proved to be long, and check for signals and cancellation."""
-    clock = k.array(i64, 2)
-    libc.read_clock(k, time.CLOCK_MONOTONIC, clock)
-    now = clock[0] * 1_000_000_000 + clock[1]
+    now = libc.nanoseconds(k)
     run.looked = (run.looked == 0).select(now, run.looked)
     with k.when(now - run.looked > SIGNAL_NANOSECONDS):
         run.looked = now

@@ -10,12 +10,12 @@ buffer for which memory is short. Trimmed buffers have a free list of their own,
 
 from __future__ import annotations
 
-import sys
 from ctypes import POINTER, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import i64, u8
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.structs import (
     BUFFER_HEADER,
     FOREIGN,
@@ -31,7 +31,7 @@ from agog.runtime.native.structs import (
 HUGE_PAGES_FROM = 4 << 20
 SHARED_CLASSES_FROM = 1 << 16  # bytes. Such a request takes a free buffer of up to twice its size.
 MAX_FREE_TENSORS = 1024
-_PAGE, _MADV_HUGEPAGE, _PY_TP_FREE = 4096, 14, 74
+_PY_TP_FREE = 74
 _ACCELERATOR_PAGE = 2 << 20
 
 BufferRef, HeapRef, StorageRef = POINTER(Buffer), POINTER(Heap), POINTER(Storage)
@@ -52,7 +52,7 @@ def _free(buffer: Pointer) -> None:
     k, heap = buffer.k, buffer.heap
     with k.when(~heap.discard.is_null):
         k.call(heap.discard, None, heap, buffer.data)
-    libc.free(k, buffer)
+    libc.aligned_free(k, buffer)
 
 
 @routine(None, HeapRef)
@@ -68,20 +68,18 @@ def empty_pool(k: Builder, heap: Pointer) -> None:
 @routine(BufferRef, HeapRef, i64)
 def obtain(k: Builder, heap: Pointer, size: Value) -> Pointer:
     """A header with this many bytes of data, or null."""
-    is_on_host, memory = heap.obtain.is_null, k.array(BufferRef, 1)
-    with k.when(libc.aligned_malloc(k, memory, 64, is_on_host.select(size, 0) + BUFFER_HEADER) != 0):
-        k.ret(k.null())
-    buffer: Pointer = memory[0]
+    is_on_host = heap.obtain.is_null
+    buffer = libc.aligned_malloc(k, is_on_host.select(size, 0) + BUFFER_HEADER).to(Buffer)
+    cpython.return_if_null(k, buffer)
     buffer.heap, buffer.data, buffer.capacity = heap, buffer.to(u8) + BUFFER_HEADER, size
     buffer.first_listed = k.null()
     with k.when(~is_on_host):
         buffer.data = k.call(heap.obtain, c_void_p, heap, size)
         with k.when(buffer.data.is_null):
-            libc.free(k, buffer)
+            libc.aligned_free(k, buffer)
             k.ret(k.null())
-    if sys.platform == "linux":
-        with k.when(is_on_host & (size >= HUGE_PAGES_FROM)):
-            libc.madvise(k, k.pointer(buffer.address + _PAGE & -_PAGE), size - _PAGE, _MADV_HUGEPAGE)
+    with k.when(is_on_host & (size >= HUGE_PAGES_FROM)):
+        libc.ask_for_huge_pages(k, buffer, size)
     return buffer
 
 

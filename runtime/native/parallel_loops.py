@@ -10,8 +10,8 @@ from __future__ import annotations
 from ctypes import POINTER, Structure, c_int64, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import i64
-from agog.runtime.native import libc
 from agog.runtime.native.loop_runner import Run
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import OUT_OF_MEMORY, STOPPED, Step, Words
@@ -66,7 +66,7 @@ def _poll_share(k: Builder, share: Pointer) -> None:
 
 @routine(None, Slots, POINTER(Job), i64, i64, c_void_p)
 def _run_share(k: Builder, slots: Pointer, job: Pointer, begin: Value, end: Value, scratch: Pointer) -> None:
-    share, memory, table_bytes = k.array(Share, 1), k.array(c_void_p, 1), 8 * job.run.plan.slot_count
+    share, table_bytes = k.array(Share, 1), 8 * job.run.plan.slot_count
     share.plan, share.run_step, share.control = job.run.plan, job.run.run_step, k.null()
     share.poll, share.job, share.first, share.scratch, share.error[0] = (
         _poll_share.pointer(k),
@@ -78,15 +78,16 @@ def _run_share(k: Builder, slots: Pointer, job: Pointer, begin: Value, end: Valu
     with k.when(job.field("failed").atomic_load() < begin):
         k.ret()
     size = (libc.thread_self(k) == job.caller).select(0, job.bytes)
-    with k.branch(libc.aligned_malloc(k, memory, 64, size + table_bytes) != 0) as (refused, granted):
+    memory = libc.aligned_malloc(k, size + table_bytes)
+    with k.branch(memory.is_null) as (refused, granted):
         with refused:
             share.error[0], share.error[1] = OUT_OF_MEMORY, size
         with granted:
-            share.slots = own = (memory[0] + size).to(c_void_p)
+            share.slots = own = (memory + size).to(c_void_p)
             libc.memcpy(k, own, slots, table_bytes)
-            own[0], own[job.slot] = share, k.choose(size == 0, job.temporaries, memory[0])
+            own[0], own[job.slot] = share, k.choose(size == 0, job.temporaries, memory)
             k.call(job.loop.kernel, None, own, job.loop.params, begin, end, scratch)
-            libc.free(k, memory[0])
+            libc.aligned_free(k, memory)
     with k.when(share.error[0] != 0):
         _report(job, begin, share.error)
 

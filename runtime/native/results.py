@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from ctypes import POINTER, Structure, c_int64, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import BufferRef, StorageRef, allocate, enlist, new_tensor, point_at, release
 from agog.runtime.native.structs import Object, Plan, Ref, Refs, Result, Spec, Step, StepKind, Words
 

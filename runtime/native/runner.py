@@ -10,12 +10,12 @@ points a Variable at the buffer with its new value. `structs.py` describes `Plan
 
 from __future__ import annotations
 
-import time
 from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, holds, libc
+from agog.runtime.native import cpython, holds
 from agog.runtime.native.loop_runner import Run, run_control_flow
 from agog.runtime.native.memory import (
     BufferRef,
@@ -117,10 +117,10 @@ def _has_temporary(plan: Pointer, leaves: Pointer, inputs: Pointer) -> Value:
     return result
 
 
-@routine(None, c_void_p, i64)
+@routine(None, Words, i64)
 def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
-    """The profiler's `Control.mark`: store the time in `clocks[position]`, as seconds and nanoseconds."""
-    libc.read_clock(k, time.CLOCK_MONOTONIC, clocks + 16 * position)
+    """The profiler's `Control.mark`: store the time in `clocks[position]`, in nanoseconds."""
+    clocks[position] = libc.nanoseconds(k)
 
 
 @routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)

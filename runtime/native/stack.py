@@ -9,9 +9,10 @@ from __future__ import annotations
 from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.backend.target import Runner, Stack
 from agog.ir.dtypes import i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import OUT_OF_MEMORY, Heap, Words
 

@@ -7,13 +7,14 @@ a tensor in one kernel after another, and finds that in its core's cache.
 
 from __future__ import annotations
 
-from ctypes import POINTER, c_void_p
+from ctypes import POINTER, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.cpu.nests.grid import SCRATCH_BYTES
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, libc
-from agog.runtime.native.structs import MOST_STRETCHES, Step
+from agog.runtime.native import cpython
+from agog.runtime.native.structs import MOST_STRETCHES, Step, Workers
 
 SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
 CLAIMS_PER_THREAD = 16
@@ -22,14 +23,21 @@ CLAIMS_PER_THREAD = 16
 @routine(c_void_p)
 def thread_scratch(k: Builder) -> Pointer:
     """This thread's scratch memory, which is freed when the thread ends. Null if there is none to be had."""
-    key, memory = cpython.state(k).scratch_key, k.array(c_void_p, 1)
-    memory[0] = libc.thread_get(k, key)
-    with k.when(memory[0].is_null, likely=False):
-        with k.when(libc.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
-            k.ret(k.null())
-        libc.thread_set(k, key, memory[0])
-    scratch: Pointer = memory[0]
+    key = cpython.state(k).scratch_key
+    memory = k.local(c_void_p, libc.thread_get(k, key))
+    with k.when(memory.value.is_null, likely=False):
+        memory.value = libc.aligned_malloc(k, SCRATCH_BYTES)
+        libc.thread_set(k, key, memory.value)
+    scratch: Pointer = memory.value
     return scratch
+
+
+def reset_pool(k: Builder, wanted: Value) -> None:
+    """Set up a pool with no threads yet. A forked child does so again, since it has none of its parent's."""
+    workers = cpython.state(k).workers
+    libc.memset(k, workers, 0, sizeof(Workers))
+    libc.prepare_lock(k, workers.mutex, workers.wake)
+    workers.wanted = wanted
 
 
 @routine(None, POINTER(Step), c_void_p, i64, i64, c_void_p, inline=True)
@@ -110,7 +118,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer, id
         run_tasks(k, step, slots, 0, step.tasks, scratch)
         k.ret()
     with k.loop(workers.started, workers.wanted) as started:
-        libc.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
+        libc.thread_create(k, _worker.pointer(k), k.pointer(started + 1))
     workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
     count = step.tasks // step.stages
     workers.stretch_count = parts = (workers.wanted + 1).minimum(MOST_STRETCHES)

@@ -1,15 +1,9 @@
-"""One line of a profile, and the clock that times it."""
+"""One line of a profile."""
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 from typing import Literal
-
-
-def now() -> float:
-    """Seconds on the clock that the native runner reads."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,11 +13,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from agog.backend.system.process import now
 from agog.runtime.context import context, settings
 from agog.runtime.executor.executor import busy
 from agog.runtime.executor.futures import changed
 from agog.runtime.executor.nodes import Node, PlanNode
-from agog.runtime.profiling.events import Event, now
+from agog.runtime.profiling.events import Event
 from agog.runtime.profiling.records import Profile, _Run
 
 _step_ids = itertools.count(1)

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agog.backend.forks import cached_property
+from agog.backend.system.process import now
 from agog.ir import Graph
-from agog.runtime.profiling.events import Event, now
+from agog.runtime.profiling.events import Event
 
 
 class _Run(NamedTuple):

@@ -7,12 +7,13 @@ function at a time, so there it also passes events on to any debugger or coverag
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any, Protocol, TypeVar
+
+from agog.backend.system.process import at_fork
 
 R = TypeVar("R")
 
@@ -58,7 +59,7 @@ class _Monitor:
         self._users = 0
         self._codes: dict[int, CodeType] = {}
         self._new_lock()
-        os.register_at_fork(after_in_child=self._new_lock)
+        at_fork(after_in_child=self._new_lock)
 
     def _new_lock(self) -> None:
         self._lock = threading.RLock()

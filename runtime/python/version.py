@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import _thread
 import ctypes
-import os
 import sys
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_int64, c_ulong, c_void_p
@@ -149,14 +148,12 @@ def _unknown_layout() -> str | None:
 
 def _fault() -> str | None:
     """Why agog cannot run here, if it cannot."""
-    if os.name != "posix":
-        return "it needs a POSIX system, such as Linux. On Windows, use WSL"
     if sys.implementation.name != "cpython":
         return f"it needs CPython, and this is {sys.implementation.name}"
     if sys.version_info[:2] not in VERSIONS:
         first, last, this = ("{}.{}".format(*x) for x in (VERSIONS[0], VERSIONS[-1], sys.version_info))
         return f"it needs Python {first} to {last}, and this is {this}"
-    if "t" in sys.abiflags:
+    if "t" in getattr(sys, "abiflags", getattr(sys, "winver", "")):
         return "it needs the ordinary build of Python, with the GIL, and this one is free-threaded"
     if hasattr(sys, "gettotalrefcount"):
         return "it needs the ordinary build of Python, and this is a debug build"

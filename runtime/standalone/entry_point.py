@@ -12,10 +12,10 @@ from ctypes import c_void_p
 
 from agog.backend.builder import Builder, Pointer, Routine, Value
 from agog.backend.objects import embedded_data, word_table
+from agog.backend.system import libc
 from agog.ir import TensorType
 from agog.ir.dtypes import boolean, i32, i64
 from agog.runtime.compile.serialised_plan import Check, SerialisedPlan
-from agog.runtime.native import libc
 from agog.runtime.native.workers import thread_scratch
 from agog.runtime.standalone import process
 from agog.runtime.standalone.header import NO_MEMORY, NULL_POINTER

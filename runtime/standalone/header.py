@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from agog.backend.machine import Machine, host
+from agog.backend.system.process import has_symbol
 from agog.ir import TensorType
 from agog.ir.dtypes import DType, boolean, f32, f64
 from agog.runtime.compile.serialised_plan import Check
@@ -57,11 +57,8 @@ def check_name(name: str) -> None:
         raise ValueError(f"{name!r} is not a C identifier that begins with a letter")
     if _is_reserved(name):
         raise ValueError(f"{name} is a reserved word in C or C++")
-    try:
-        ctypes.CDLL(None)[name]
-    except AttributeError:
-        return
-    raise ValueError(f"{name} is also a name in the C library, whose place it would take")
+    if has_symbol(name):
+        raise ValueError(f"{name} is also a name in the C library, whose place it would take")
 
 
 def _element(dtype: DType) -> tuple[str, str]:

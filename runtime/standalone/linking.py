@@ -6,9 +6,10 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from agog.backend.machine import host
 
 
 def find_linker() -> list[str] | None:
@@ -20,7 +21,7 @@ def find_linker() -> list[str] | None:
 
 def shared_library(linker: list[str], code: bytearray, name: str) -> bytes:
     """The contents of a shared library with this file name. A linker that fails is an OSError."""
-    if sys.platform == "darwin":
+    if host().is_macos:
         options = ["-install_name", f"@rpath/{name}"]
     else:  # The threads of its pool never end, so `dlclose` must leave their code in place.
         options = ["-Xlinker", f"-soname={name}", "-Wl,-z,nodelete"]

@@ -5,58 +5,32 @@ The library has a `native.structs.State` of its own, which `native/loader.py` wo
 
 from __future__ import annotations
 
-import os
-import sys
-from ctypes import c_void_p, sizeof
-
-from agog.backend.builder import Builder, Foreign, Pointer, Value, routine
-from agog.ir.dtypes import boolean, i32, i64, u8
+from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
+from agog.ir.dtypes import boolean, i64, u8
 from agog.runtime.context import MAX_THREADS
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import BufferRef, obtain
 from agog.runtime.native.stack import LARGEST_SPARE
-from agog.runtime.native.structs import Workers
+from agog.runtime.native.workers import reset_pool
 
-_getenv = Foreign("getenv", c_void_p, (c_void_p,))
-_strtol = Foreign("strtol", i64, (c_void_p, c_void_p, i32))
-_sysconf = Foreign("sysconf", i64, (i32,))
-_get_affinity = Foreign("sched_getaffinity", i32, (i32, i64, c_void_p))
-_memset = Foreign("memset", c_void_p, (c_void_p, i32, i64))
-_new_key = Foreign("pthread_key_create", i32, (c_void_p, c_void_p))
-_new_mutex = Foreign("pthread_mutex_init", i32, (c_void_p, c_void_p))
-_new_condition = Foreign("pthread_cond_init", i32, (c_void_p, c_void_p))
-_at_fork = Foreign("pthread_atfork", i32, (c_void_p, c_void_p, c_void_p))
-
-_MASK_BYTES = 128  # a `cpu_set_t`
 _STARTING, _STARTED = 1, 2
 
 
 @routine(i64)
 def _thread_count(k: Builder) -> Value:
     """`AGOG_THREADS` if that is a valid number, or else the cores that the process may run on."""
-    text = _getenv(k, k.table(u8, b"AGOG_THREADS\0"))
+    text = libc.getenv(k, k.table(u8, b"AGOG_THREADS\0"))
     with k.when(~text.is_null):
-        given = _strtol(k, text, k.null(), 10)
+        given = libc.strtoll(k, text, k.null(), 10)
         with k.when((given >= 1) & (given <= MAX_THREADS)):
             k.ret(given)
-    if sys.platform == "linux":
-        mask, count = k.array(u8, _MASK_BYTES), k.local(i64, 0)
-        with k.when(_get_affinity(k, 0, _MASK_BYTES, mask) == 0):
-            with k.loop(0, 8 * _MASK_BYTES) as core:
-                count.value += mask[core >> 3].astype(i64) >> (core & 7) & 1
-            k.ret(count.value)
-    online: Value = _sysconf(k, os.sysconf_names["SC_NPROCESSORS_ONLN"])
-    return online.maximum(1).minimum(MAX_THREADS)
+    return libc.core_count(k).maximum(1).minimum(MAX_THREADS)
 
 
 @routine(None)
 def _reset_workers(k: Builder) -> None:
-    """Set up a pool with no threads yet. A forked child does so again, since it has none of its parent's."""
-    workers = cpython.state(k).workers
-    _memset(k, workers, 0, sizeof(Workers))
-    _new_mutex(k, workers.mutex, k.null())
-    _new_condition(k, workers.wake, k.null())
-    workers.wanted = _thread_count(k) - 1
+    reset_pool(k, _thread_count(k) - 1)
 
 
 @routine(boolean)
@@ -68,11 +42,11 @@ def start(k: Builder) -> bool:
         with k.when(~progress.atomic_claim(_STARTING)):
             libc.thread_yield(k)
             loop.again()
-        with k.when(_new_key(k, cpython.state(k).field("scratch_key"), libc.free.pointer(k)) != 0):
+        with k.when(~libc.new_thread_key(k, cpython.state(k).field("scratch_key"), owns_memory=True)):
             progress.atomic("xchg", 0)
             k.ret(False)
         _reset_workers(k)
-        _at_fork(k, k.null(), k.null(), _reset_workers.pointer(k))
+        libc.at_fork(k, k.null(), k.null(), _reset_workers.pointer(k))
         progress.atomic("xchg", _STARTED)
     return True
 
@@ -91,4 +65,4 @@ def take_block(k: Builder, size: int) -> Pointer:
 
 
 def release_block(k: Builder, block: Pointer, size: int) -> None:
-    libc.free(k, _swap_spare(k, block) if size <= LARGEST_SPARE else block)
+    libc.aligned_free(k, _swap_spare(k, block) if size <= LARGEST_SPARE else block)

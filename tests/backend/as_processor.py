@@ -193,8 +193,7 @@ assert (host() == machine) == (mode == "run")
 ag.configure(threads=3)
 check_results()
 check_core()
-entry_points.host = lambda: machine
-objects["core"] = loader._library.code if mode == "run" else entry_points.compile_core()
+objects["core"] = loader._library.code if mode == "run" else entry_points.compile_core(machine)
 needed = set().union(*map(undefined_symbols, objects.values()))
 assert "pthread_create" in needed
 unresolved = [name for name in needed if not hasattr(ctypes.pythonapi, name)]

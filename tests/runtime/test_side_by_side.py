@@ -11,11 +11,11 @@ from agog.backend import jit
 from agog.backend.cpu.spec import CustomKernelCode, TransposeCode
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.machine import host
+from agog.backend.system.cores import core_count
 from agog.ir import dtypes, ops
 from agog.runtime.compile import side_by_side as module
 from agog.runtime.compile.kernels import Kernel, compile_all
 from agog.runtime.compile.side_by_side import side_by_side
-from agog.runtime.devices.cores import core_count
 
 
 def is_caller():

@@ -29,7 +29,7 @@ DEBUGGERS = {"pdb", "bdb", "ipdb", "pudb", "debugpy", "pydevd", "IPython"}
 
 # Functions that depend on, or change, what is outside the process. None stands for a whole package.
 _IMPURE: dict[str, set[str] | None] = {
-    **dict.fromkeys(("posix", "glob", "shutil", "tempfile", "subprocess", "socket")),
+    **dict.fromkeys(("posix", "nt", "glob", "shutil", "tempfile", "subprocess", "socket")),
     **dict.fromkeys(("secrets", "uuid", "timeit", "multiprocessing")),
     "genericpath": {
         "exists",

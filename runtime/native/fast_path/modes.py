@@ -10,13 +10,14 @@ It is null by default, or False to ask for the slow path, or else a tuple of thr
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.structs import Object, Spec
 
 
 def current(k: Builder) -> Pointer:
-    mode: Pointer = libc.thread_get(k, cpython.state(k).mode_key)
+    mode: Pointer = libc.thread_get(k, cpython.state(k).mode_key).to(Object)
     return mode
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from ctypes import POINTER, Structure, c_int32, c_int64, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i32, i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import StorageRef, adopt, new_tensor
 from agog.runtime.native.structs import FOREIGN, LENT, Buffer, Object, Ref, Spec
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Routine, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import DType, boolean, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.fast_path import modes
 from agog.runtime.native.fast_path.specs import SpecRef, intern_spec
 from agog.runtime.native.memory import StorageRef, adopt, allocate, is_sole_owner, release

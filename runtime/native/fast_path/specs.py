@@ -8,8 +8,9 @@ from __future__ import annotations
 from ctypes import POINTER, sizeof
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import free_object
 from agog.runtime.native.structs import SPEC_BUCKETS, Ref, Spec, Words
 

@@ -11,8 +11,9 @@ from __future__ import annotations
 from ctypes import POINTER
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, f64, i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.fast_path.keys import MAX_NUMBERS, KeyRef, Tag
 from agog.runtime.native.fast_path.specs import intern_spec, mixed
 from agog.runtime.native.structs import RECENT_SIZES, Code, Entry, Mark, Object, Ref, Spec, Template, Words

@@ -7,8 +7,9 @@ this code only passes gradients from one to the next, and adds those that meet.
 from __future__ import annotations
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64, u8
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import new_tensor
 from agog.runtime.native.runner import Room
 from agog.runtime.native.structs import IdSet, Ref, Refs

@@ -5,8 +5,9 @@ from __future__ import annotations
 from ctypes import POINTER, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.structs import IdBlock, IdSet
 
 IdSetRef = POINTER(IdSet)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from ctypes import POINTER, sizeof
 
 from agog.backend.builder import Builder, Operand, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64, u8
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import release, retain
 from agog.runtime.native.structs import Log, LogEntry, Saved
 

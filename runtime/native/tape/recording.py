@@ -11,8 +11,9 @@ from ctypes import POINTER, c_void_p
 from typing import TypeAlias
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i32
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.memory import StorageRef, free_object, id_of, retain
 from agog.runtime.native.structs import LogEntry, Mark, Recording, Ref, Refs, Storage, Tape
 from agog.runtime.native.tape import id_sets, log

@@ -10,8 +10,8 @@ import pytest
 from mpi4py import MPI
 
 import agog as ag
+from agog.backend.system.cores import core_count
 from agog.distributed import all_gather, all_reduce, barrier, broadcast, rank, size
-from agog.runtime.devices.cores import core_count
 from agog.runtime.distributed.job import job
 from agog.runtime.native import loader
 

@@ -1,4 +1,4 @@
-"""The check of Python on import, and what differs between its versions. Other systems are simulated."""
+"""The check of Python on import, and what differs between its versions."""
 
 import sys
 import tomllib
@@ -9,13 +9,7 @@ from support import ROOT, run_python
 import agog as ag
 from agog.runtime.python import version as python_version
 
-WINDOWS = """
-    os.name, sys.platform = "nt", "win32"
-    del os.register_at_fork, os.fork, os.getuid, os.sched_getaffinity, sys.abiflags
-    sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "termios"]))
-"""
 ELSEWHERE = {
-    "a POSIX system": WINDOWS,
     "Python 3.11 to 3.14, and this is 3.15": "sys.version_info = (3, 15, 0, 'final', 0)",
     "Python 3.11 to 3.14, and this is 3.10": "sys.version_info = (3, 10, 0, 'final', 0)",
     "free-threaded": "sys.abiflags = 't'",

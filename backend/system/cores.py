@@ -5,17 +5,22 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 
+def allowed_cores() -> set[int]:
+    """The numbers of those in its affinity mask. Only Linux tells, so elsewhere they are all."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+
+
 def core_count() -> int:
-    """The cores in its affinity mask, or fewer if a cgroup has a CPU quota.
+    """The allowed cores, or fewer if a cgroup has a CPU quota.
 
     More threads than the quota allows would use it up early, and all be throttled until the next period.
     """
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([allowed, *quotas(Path("/proc/self"))])
+    return min([len(allowed_cores()), *quotas(Path("/proc/self"))])
 
 
 def quotas(process: Path) -> Iterator[int]:

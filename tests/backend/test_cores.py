@@ -1,11 +1,9 @@
 """The thread count follows the affinity and the control groups, which are made-up folders here."""
 
-import os
-
 import pytest
 
+from agog.backend.system import cores
 from agog.runtime import context
-from agog.runtime.devices import cores
 
 
 def version1(folder, quota):
@@ -46,6 +44,6 @@ def test_a_system_without_groups(tmp_path):
 @pytest.mark.parametrize(("quotas", "threads"), [([], 8), ([16], 8), ([5, 3], 3)])
 def test_threads_keep_within_both_limits(monkeypatch, quotas, threads):
     monkeypatch.delenv("AGOG_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(cores, "allowed_cores", lambda: set(range(8)))
     monkeypatch.setattr(cores, "quotas", lambda _: quotas)
     assert context.default_threads() == threads
