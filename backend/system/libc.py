@@ -22,6 +22,7 @@ _LARGEST_PAGE = 1 << 16  # Linux on Arm may have pages of 4, 16 or 64 KB.
 _MADV_HUGEPAGE = 14
 _CLOCK_MONOTONIC, _CLOCK_UPTIME_RAW = 1, 8  # on Linux, and on macOS
 _SC_NPROCESSORS_ONLN_LINUX, _SC_NPROCESSORS_ONLN_MACOS = 84, 58
+_RTLD_LAZY, _RTLD_NOLOAD = 0x1, 0x10  # on macOS
 _MASK_BYTES = 128  # a `cpu_set_t`
 _INFINITE = _NO_INDEX = -1  # on Windows
 _BILLION = 1_000_000_000
@@ -157,6 +158,17 @@ def wait(k: Builder, condition: Pointer, mutex: Pointer) -> None:
 getenv = _c("getenv", c_void_p, c_void_p)
 strtoll = _c("strtoll", i64, c_void_p, c_void_p, i32)
 at_fork = _c("pthread_atfork", i32, c_void_p, c_void_p, c_void_p)
+
+
+def keep_loaded(k: Builder, function: Pointer) -> None:
+    """Make `dlclose` leave the library that has this function, by opening it once more.
+
+    Only macOS needs this. Linux's linker has an option for it.
+    """
+    if k.machine.is_macos:
+        found = k.array(c_void_p, 4)  # a `Dl_info`, which begins with the library's path
+        with k.when(_c("dladdr", i32, c_void_p, c_void_p)(k, function, found) != 0):
+            _c("dlopen", c_void_p, c_void_p, i32)(k, found[0], _RTLD_LAZY | _RTLD_NOLOAD)
 
 
 def core_count(k: Builder) -> Value:

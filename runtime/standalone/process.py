@@ -48,6 +48,7 @@ def start(k: Builder) -> bool:
             k.ret(False)
         _reset_workers(k)
         libc.at_fork(k, k.null(), k.null(), _reset_workers.pointer(k))
+        libc.keep_loaded(k, _reset_workers.pointer(k))  # The threads of the pool never end.
         progress.atomic("xchg", _STARTED)
     return True
 

@@ -1,27 +1,46 @@
 """`python as_processor.py TRIPLE CPU FEATURES run|compile` puts every kind of kernel on that processor.
 
 To run them, it tells agog that this is the host, before the native core is generated. Otherwise the host runs
-each plan, and its kernels and the core are only compiled for the other processor.
+each plan, and its kernels and the core are only compiled for the other processor. Linux on aarch64 can run
+the Mach-O objects of macOS too, since LLVM loads them and the calls that they make pass arguments alike.
 """
 
 import ctypes
-import struct
+import math
 import sys
 import types
 
 import llvmlite.binding as llvm
 import numpy as np
+from object_files import MOST_STACK, MachO, elf_imports
 
 triple, cpu, features, mode = sys.argv[1:]
+is_apple, read_object = "-apple-" in triple, llvm.ObjectFileRef.from_data
+
+
+def read_mach_o(code):
+    """Linux has the same functions, without the underscore."""
+    for name in MachO(code).imports:
+        llvm.add_symbol(f"_{name}", ctypes.c_void_p.from_buffer(ctypes.pythonapi[name]).value)
+    return read_object(code)
+
+
 if mode == "run":
+    llvm.get_process_triple = lambda: triple
+    llvm.ObjectFileRef.from_data = read_mach_o if is_apple and sys.platform == "linux" else read_object
     llvm.get_host_cpu_name = lambda: cpu
     llvm.get_host_cpu_features = lambda: types.SimpleNamespace(flatten=lambda: features)
 
 import agog as ag  # noqa: E402
+from agog.backend.cpu import spec  # noqa: E402
+from agog.backend.cpu.custom_kernels.kernels import KERNELS  # noqa: E402
+from agog.backend.cpu.factorisations.kernels import _KERNELS as FACTORISATIONS  # noqa: E402
 from agog.backend.cpu.target import CpuTarget  # noqa: E402
 from agog.backend.machine import Machine, host  # noqa: E402
-from agog.runtime.compile import linker  # noqa: E402
+from agog.backend.target import KERNEL_NAME  # noqa: E402
+from agog.runtime.compile import disk_cache, linker  # noqa: E402
 from agog.runtime.native import entry_points, loader  # noqa: E402
+from agog.runtime.standalone.library import compile_library  # noqa: E402
 
 rng = np.random.default_rng(0)
 
@@ -62,7 +81,7 @@ def convolution(xp, x, weight):
         return ag.nn.conv2d(x, weight, padding=1), ag.nn.max_pool2d(x, 2)
     padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
-    return np.einsum("nchwij,ocij->nohw", windows, weight), x.reshape(2, 3, 5, 2, 9, 2).max((3, 5))
+    return np.einsum("nchwij,ocij->nohw", windows, weight), x.reshape(2, 3, 5, 2, -1, 2).max((3, 5))
 
 
 def drivers(xp, small, narrow, state):
@@ -91,6 +110,46 @@ def draws(xp):
     uniform, normal = ag.random.uniform((100_003,), key=key), ag.random.normal((100_003,), key=key)
     moments = ag.stack([uniform.mean(), normal.mean(), (normal * normal).mean()])
     return ag.all(uniform[:3] == ag.random.uniform((3,), key=key)), ag.round(moments * 20) / 20
+
+
+def orders(xp, x):
+    shuffled = ag.random.permutation(1000, key=ag.random.key(7)) if xp is ag else np.arange(1000)
+    return xp.sort(shuffled), xp.cumulative_sum(x[x > 0])[-1]
+
+
+def running_products(xp, x):
+    if xp is ag:
+        return ag.cumprod(x, axis=1), ag.grad(lambda x: ag.cumprod(x, axis=1)[:, -1].sum())(x)
+    return np.cumprod(x, axis=1), np.prod(x, axis=1, keepdims=True) / x
+
+
+def triangles(xp, a):
+    if xp is ag:
+        solved = ag.linalg.lu_solve(ag.linalg.lu_factor(a), a.T)
+        return solved, ag.linalg.solve_triangular(a @ a.T, a, lower=True)
+    return np.linalg.solve(a, a.T), np.linalg.solve(np.tril(a @ a.T), a)
+
+
+def orthogonal(xp, a):
+    la, symmetric = xp.linalg, a + a.T
+    return abs(la.qr(a)[0]), abs(la.eigh(symmetric)[1]), la.eigvalsh(symmetric), la.svdvals(a), la.pinv(a)
+
+
+def determinants(xp, a):
+    cofactors = ag.grad(ag.linalg.det)(a) if xp is ag else np.linalg.det(a) * np.linalg.inv(a).T
+    return *xp.linalg.slogdet(a), cofactors
+
+
+def special_functions(xp, x):
+    if xp is ag:
+        return ag.special.erfc(x), ag.special.gammaln(x), ag.special.i0(x), ag.special.gammainc(1.0, x)
+    return *(np.vectorize(f, "f")(x) for f in (math.erfc, math.lgamma)), np.i0(x), -np.expm1(-x)
+
+
+def independent_rows(xp, a):
+    if xp is ag:
+        return ag.fori_loop(0, len(a), lambda i, a: a.at[i].set(ag.sin(a[i]) + 1), a)
+    return np.sin(a) + 1
 
 
 def divisions(xp, a, b):
@@ -139,10 +198,23 @@ PROGRAMS = {
     "drivers": (drivers, floats(4, 4), floats(70, 21), floats(21)),
     "draws": (draws,),
 }
+# The tests of these ops run them on x86.
+RARER = {
+    "long sorts": (lambda xp, x: (xp.sort(x), xp.argsort(x, stable=True)), floats(3001, dtype=np.float64)),
+    "orders": (orders, matrix[0]),
+    "running products": (running_products, 1 + floats(5, 9) / 9),
+    "triangles": (triangles, square),
+    "orthogonal": (orthogonal, square),
+    "determinants": (determinants, square),
+    "prime transforms": (lambda xp, z: xp.fft.fft(z), floats(3, 211, dtype=np.float64) * (1 + 2j)),
+    "narrow convolution": (convolution, floats(2, 3, 10, 2), floats(21, 3, 3, 3)),
+    "special functions": (special_functions, abs(matrix[:2]) + 0.1),
+    "parallel loop": (independent_rows, floats(900, 100)),
+}
 
 
 def check_results():
-    for name, (program, *operands) in PROGRAMS.items():
+    for name, (program, *operands) in (PROGRAMS if machine.is_x86 else PROGRAMS | RARER).items():
         print(name, flush=True)  # LLVM may end the process.
         found = ag.function(program)(ag, *map(ag.asarray, operands))
         for ours, theirs in zip(ag.tree.leaves(found), ag.tree.leaves(program(np, *operands)), strict=True):
@@ -165,36 +237,59 @@ def check_core():
     np.testing.assert_array_equal(weights.numpy(), matrix - matrix * matrix - matrix * matrix)
 
 
-def undefined_symbols(elf):
-    (start,), (size, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<2H", elf, 0x3A)
-    sections = [struct.unpack_from("<4xI16x2QI", elf, start + size * number) for number in range(count)]
-    ((_, start, size, link),) = [section for section in sections if section[0] == 2]  # the symbol table
-    names = elf[sections[link][1] :]
-    symbols = struct.iter_unpack("<I2xH16x", elf[start : start + size])
-    return {names[at : names.index(0, at)].decode() for at, section in symbols if at and not section}
+def check_objects():
+    if is_apple:
+        for name, code in objects.items():
+            (found := MachO(code)).check_links()
+            if name == "core":
+                assert found.exports > {"state", "run"} and found.imports > {"pthread_create", "PyErr_Clear"}
+            else:
+                assert found.exports == {KERNEL_NAME} and found.stack_bytes < MOST_STACK, name
+    else:
+        needed = set().union(*map(elf_imports, objects.values()))
+        assert "pthread_create" in needed
+        unresolved = [name for name in needed if not hasattr(ctypes.pythonapi, name)]
+        assert not unresolved, unresolved
 
 
-machine, objects, link = Machine(triple, cpu, features), {}, linker.Linker.link
+def check_built_library():
+    weights = floats(1031)
+    graph = ag.function(lambda x, w: ag.sum(x * w, axis=1)).trace(*map(ag.asarray, (large, weights))).graph
+    built = MachO(compile_library(graph, "score", ["x", "y"], [weights.view(np.uint8)], machine).code)
+    built.check_links()
+    assert built.exports == {"score"} and built.imports > {"pthread_create", "dlopen"}
+    assert weights.tobytes() in built.sections["__const"]
+
+
+def check_that_no_kind_is_missing():
+    classes = {x for name, x in vars(spec).items() if name.endswith("Code")}
+    kinds = {getattr(code, "primitive", None) for code in described} | set(map(type, described))
+    assert not (missing := {*classes, *KERNELS, *FACTORISATIONS} - kinds), f"no program has {missing}"
+    assert {x.is_by_rows for x in described if isinstance(x, spec.ContractionCode)} == {False, True}
+
+
+machine, objects, described, link = Machine(triple, cpu, features), {}, [], linker.Linker.link
 
 
 def link_and_keep(self):
-    serialised = link(self)
+    serialised, target = link(self), CpuTarget(machine)
+    described.extend(codes := linker.Linker(self._graph, target).codes())
     if mode == "run":
         objects.update((name, kernel.code) for name, kernel in serialised.kernels.items())
     else:
-        target = CpuTarget(machine)
-        codes = linker.Linker(self._graph, target).codes()
         objects.update((repr(code), target.compile(code)) for code in codes if repr(code) not in objects)
     return serialised
 
 
-linker.Linker.link = link_and_keep
+linker.Linker.link, load = link_and_keep, disk_cache.load
+disk_cache.load = lambda key: None if key.startswith("plan") else load(key)  # A cached plan is not linked.
 assert (host() == machine) == (mode == "run")
 ag.configure(threads=3)
 check_results()
 check_core()
 objects["core"] = loader._library.code if mode == "run" else entry_points.compile_core(machine)
-needed = set().union(*map(undefined_symbols, objects.values()))
-assert "pthread_create" in needed
-unresolved = [name for name in needed if not hasattr(ctypes.pythonapi, name)]
-assert not unresolved, unresolved
+check_objects()
+if not machine.is_x86:
+    check_that_no_kind_is_missing()
+if is_apple:
+    check_built_library()
