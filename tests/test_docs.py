@@ -23,15 +23,15 @@ SOURCE_FOLDERS = ["ir", "passes", "backend", "runtime", "frontend"]
 
 
 def name_of(page):
-    return str(page.relative_to(ROOT))
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def prose(page):
-    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
 
 
 def paths_named_in(page):
@@ -44,7 +44,8 @@ def paths_named_in(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
 def test_the_code_in_the_docs_runs(page, tmp_path):
-    (script := tmp_path / "page.py").write_text("\n".join([*blocks(page, "python"), "print('finished')"]))
+    program = "\n".join([*blocks(page, "python"), "print('finished')"])
+    (script := tmp_path / "page.py").write_text(program, "utf-8")
     assert run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')").endswith(
         "finished\n"
     )
@@ -72,7 +73,7 @@ def test_links_lead_somewhere(page):
         target = page.parent / (name or page.name)
         assert target.exists(), name
         if heading:
-            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w\- ]", "", title).replace(" ", "-") for title in titles]
 
 
@@ -92,7 +93,7 @@ def test_the_map_has_every_source_folder():
 
 
 def test_every_page_is_in_the_navigation():
-    navigation = str(tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"])
+    navigation = str(tomllib.loads((ROOT / "zensical.toml").read_text("utf-8"))["project"]["nav"])
     assert [page for page in PAGES if repr(name_of(page)) not in navigation] == []
 
 
@@ -103,12 +104,12 @@ def test_every_example_is_listed():
 
 def test_the_reference_is_that_of_the_records():
     page = runpy.run_path(str(ROOT / "docs/generate_reference.py"))["page"]()
-    assert (ROOT / "docs/reference.md").read_text() == page, "run python docs/generate_reference.py"
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == page, "run python docs/generate_reference.py"
 
 
 def test_the_ir_text_in_the_docs_runs():
     fixed, symbolic = re.findall(
-        r"^agog.ir version.*?^}$", (ROOT / "docs/ir.md").read_text(), re.DOTALL | re.MULTILINE
+        r"^agog.ir version.*?^}$", (ROOT / "docs/ir.md").read_text("utf-8"), re.DOTALL | re.MULTILINE
     )
     assert ag.from_ir(fixed)(ag.full((2, 3), 8.0), True).tolist() == [[2] * 3] * 2
     assert str(ag.ir.parse(symbolic)).count("?") == symbolic.count("?")

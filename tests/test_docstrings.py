@@ -56,7 +56,7 @@ def doctests():
     """
     found = {}
     for path in sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")):
-        if ">>>" in (source := path.read_text()):
+        if ">>>" in (source := path.read_text("utf-8")):
             module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
             for name, text, line in written_docstrings(module, ast.parse(source)):
                 found.setdefault(tuple(text.split()), (text, name, str(path), line - 1))

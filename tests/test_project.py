@@ -16,7 +16,7 @@ LAYERS = ["ir", "passes", "backend", "runtime", "frontend"]
 
 def imports(folder):
     for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 yield from ((path, f"{prefix}{alias.name}.") for alias in node.names)

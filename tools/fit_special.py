@@ -134,7 +134,7 @@ STIRLING = {stirling}
 UNIFORM = {uniform_expansion()}
 '''
     packed = text.replace("f32, f64\n", "f32, f64\n\n# fmt: off\n", 1)
-    Path(__file__).parents[1].joinpath("ir/special/coefficients.py").write_text(wrapped(packed))
+    Path(__file__).parents[1].joinpath("ir/special/coefficients.py").write_text(wrapped(packed), "utf-8")
 
 
 def wrapped(text: str) -> str:

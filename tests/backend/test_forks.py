@@ -93,7 +93,7 @@ def test_no_source_uses_the_cached_property_that_has_a_lock():
         for folder in ("ir", "passes", "backend", "runtime", "frontend")
         for x in (ROOT / folder).rglob("*.py")
     ]
-    assert files and [x for x in files if used.search(x.read_text())] == []
+    assert files and [x for x in files if used.search(x.read_text("utf-8"))] == []
 
 
 def test_a_cached_property_keeps_the_value_that_was_stored_first():

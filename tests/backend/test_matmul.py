@@ -41,13 +41,20 @@ on_every_machine = pytest.mark.parametrize("machine", MACHINES.values(), ids=MAC
 in_both_dtypes = pytest.mark.parametrize("dtype", [f32, f64], ids=str)
 
 
+def forbid_access(address, size):
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def fenced(count, dtype, at_end=True):
     """NaNs that end just before, or start just after, a page that cannot be touched."""
     size, page = count * np.dtype(dtype).itemsize, mmap.PAGESIZE
     inside = -(-size // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
     for fence in 0, page + inside:
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
+        forbid_access(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(page))
     start = page + (inside - size if at_end else 0)
     array = memory[start : start + size].view(dtype)
     array[:] = np.nan

@@ -112,7 +112,7 @@ def test_an_elementwise_op_on_complex_numbers_can_be_split():
 @functools.cache
 def library_sources():
     paths = [x for folder in ("ops", "models", "science") for x in ROOT.glob(f"frontend/{folder}/**/*.py")]
-    return {path: path.read_text() for path in paths}
+    return {path: path.read_text("utf-8") for path in paths}
 
 
 def test_an_elementwise_op_is_used_by_the_library():

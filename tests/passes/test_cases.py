@@ -18,11 +18,11 @@ matcher = pytest.importorskip("filecheck.matcher", reason="filecheck comes with 
 parse_argv_options = pytest.importorskip("filecheck.options").parse_argv_options
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.ir"))
-INVALID = [case for case in CASES if "// RUN: not " in case.read_text()]
+INVALID = [case for case in CASES if "// RUN: not " in case.read_text("utf-8")]
 
 
 def options_of(case):
-    return re.search(r"// RUN: (?:not )?agog opt (.*)", case.read_text())[1].split()
+    return re.search(r"// RUN: (?:not )?agog opt (.*)", case.read_text("utf-8"))[1].split()
 
 
 def matches(case, output):

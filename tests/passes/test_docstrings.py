@@ -49,5 +49,7 @@ def test_a_docstring_shows_what_the_pass_does(function):
 
 
 def test_no_example_goes_unchecked():
-    shown = sum(len(re.findall(r"(?m)^ *Before:$", path.read_text())) for path in ROOT.glob("passes/**/*.py"))
+    shown = sum(
+        len(re.findall(r"(?m)^ *Before:$", path.read_text("utf-8"))) for path in ROOT.glob("passes/**/*.py")
+    )
     assert shown == len(DOCUMENTED), "add each function that shows IR to DOCUMENTED"

@@ -155,7 +155,7 @@ def test_the_exporter_is_imported_only_on_use():
 
 @pytest.mark.slow
 def test_the_code_in_the_docs_runs(xla):
-    blocks = re.findall(r"^```py\w*\n(.*?)^```", (ROOT / "docs/stablehlo.md").read_text(), re.S | re.M)
+    blocks = re.findall(r"^```py\w*\n(.*?)^```", (ROOT / "docs/stablehlo.md").read_text("utf-8"), re.S | re.M)
     assert run_python("\n".join(blocks), JAX_PLATFORMS="cpu") == "20.0 [2. 4.]\n"
 
 

@@ -4,11 +4,11 @@ import _thread
 import collections
 import ctypes
 import gc
-import os
 import sys
 import threading
 import traceback
 
+from agog.backend.system.process import at_fork
 from agog.runtime.cuda.driver import FUNCTIONS
 from simulator.driver import Driver
 from simulator.errors import Refusal, Result
@@ -31,7 +31,7 @@ class StandIn:
             setattr(self, name, ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(self._callback(name)))
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Native code keeps the addresses for ever.
         lock = self._lock
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=self._forked)
+        at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=self._forked)
 
     @property
     def allocated(self):

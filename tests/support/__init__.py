@@ -24,6 +24,8 @@ from agog.ir.interpreter import interpret
 ROOT = Path(__file__).parents[2]
 
 needs_fast_path = pytest.mark.skipif(os.environ.get("AGOG_FAST_PATH") == "0", reason="the fast path is off")
+needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send signals")
 both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
