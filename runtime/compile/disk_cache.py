@@ -93,7 +93,7 @@ def store(key: str, payload: bytes) -> None:
 
 def _trim(root: Path) -> None:
     """If the folder is too large, delete the entries that were read longest ago."""
-    files = sorted((entry.stat().st_atime, entry.stat().st_size, entry.path) for entry in _entries(root))
+    files = sorted((status.st_atime, status.st_size, path) for path, status in _entries(root).items())
     total = sum(size for _, size, _ in files)
     if total > MAX_BYTES:
         for _, size, path in files:
@@ -103,23 +103,25 @@ def _trim(root: Path) -> None:
             total -= size
 
 
-def _entries(root: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(root) as entries:
-        return [entry for entry in entries if entry.name.endswith(SUFFIX)]
+def _entries(root: Path | None) -> dict[str, os.stat_result]:
+    found = {}
+    for entry in list(os.scandir(root)) if root else ():
+        if entry.name.endswith(SUFFIX):
+            with contextlib.suppress(FileNotFoundError):  # Another process has just renamed or deleted it.
+                found[entry.path] = entry.stat()
+    return found
 
 
 def sizes() -> list[int]:
     """The bytes of each entry."""
-    root = folder()
-    return [entry.stat().st_size for entry in _entries(root)] if root else []
+    return [status.st_size for status in _entries(folder()).values()]
 
 
 def clear() -> list[int]:
     """Delete every entry and nothing else. Returns their sizes."""
-    root, removed = folder(), []
-    for entry in _entries(root) if root else ():
+    removed = []
+    for path, status in _entries(folder()).items():
         with contextlib.suppress(FileNotFoundError):  # Another process was first.
-            size = entry.stat().st_size
-            os.unlink(entry.path)
-            removed.append(size)
+            os.unlink(path)
+            removed.append(status.st_size)
     return removed

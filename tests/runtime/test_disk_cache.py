@@ -90,6 +90,17 @@ def test_the_folder_is_bounded_and_other_files_are_left_alone(tmp_path, monkeypa
     assert disk_cache.load(disk_cache.key("kernel", "999")) == bytes(1000)
 
 
+def test_an_entry_may_vanish_while_the_folder_is_listed(tmp_path, monkeypatch):
+    (tmp_path / "kept.agog").write_bytes(bytes(7))
+    (tmp_path / "gone.agog").touch()
+    listed = list(os.scandir(tmp_path))
+    (tmp_path / "gone.agog").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(disk_cache, "folder", lambda: tmp_path)
+        patch.setattr(os, "scandir", lambda _: listed)
+        assert sum(disk_cache.sizes()) == 7 and disk_cache.clear() == [7]
+
+
 def test_a_new_shape_runs_no_llvm_and_writes_nothing(own_cache):
     def ops(rows, columns):
         x = ag.asarray(np.ones((rows, columns), np.float32))
