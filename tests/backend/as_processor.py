@@ -1,4 +1,5 @@
-"""`python as_processor.py TRIPLE CPU FEATURES run|compile` puts every kind of kernel on that processor.
+"""`python as_processor.py TRIPLE CPU FEATURES run|compile [PROGRAM ...]` puts every kind of kernel on that
+processor, or only those of the named programs.
 
 To run them, it tells agog that this is the host, before the native core is generated. Otherwise the host runs
 each plan, and its kernels and the core are only compiled for the other processor. Linux on aarch64 can run
@@ -14,7 +15,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from object_files import MOST_STACK, MachO, elf_imports
 
-triple, cpu, features, mode = sys.argv[1:]
+triple, cpu, features, mode, *chosen = sys.argv[1:]
 is_apple, read_object = "-apple-" in triple, llvm.ObjectFileRef.from_data
 
 
@@ -214,7 +215,9 @@ RARER = {
 
 
 def check_results():
-    for name, (program, *operands) in (PROGRAMS if machine.is_x86 else PROGRAMS | RARER).items():
+    programs = PROGRAMS if machine.is_x86 else PROGRAMS | RARER
+    for name in chosen or programs:
+        program, *operands = programs[name]
         print(name, flush=True)  # LLVM may end the process.
         found = ag.function(program)(ag, *map(ag.asarray, operands))
         for ours, theirs in zip(ag.tree.leaves(found), ag.tree.leaves(program(np, *operands)), strict=True):
@@ -289,7 +292,7 @@ check_results()
 check_core()
 objects["core"] = loader._library.code if mode == "run" else entry_points.compile_core(machine)
 check_objects()
-if not machine.is_x86:
+if not machine.is_x86 and not chosen:
     check_that_no_kind_is_missing()
 if is_apple:
     check_built_library()
