@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import re
 import struct
 
 import numpy as np
@@ -19,6 +20,8 @@ LIBSYSTEM = {
 # For a kernel. A thread of the pool has 512 KB on macOS, and a parallel loop's kernel may call another.
 MOST_STACK = 128 << 10
 
+# Apple's processors pass variable arguments on the stack, and the builder would pass them in registers.
+_VARIADIC = re.compile(r"PyArg_|Py_BuildValue|PyTuple_Pack|PyObject_Call(Function|Method)|Py\w+Format$")
 _SEGMENT, _SYMBOL_TABLE = 0x19, 0x2  # load commands
 _THREAD_LOCAL_RELOCATIONS = {8, 9}  # LLVM's loader has all the others.
 
@@ -71,4 +74,5 @@ class MachO:
     def check_links(self):
         pythons = {x for x in self.imports if x.startswith(("Py", "_Py")) and hasattr(ctypes.pythonapi, x)}
         assert not (unknown := self.imports - pythons - LIBSYSTEM), f"macOS may lack {unknown}"
+        assert not any(map(_VARIADIC.match, pythons))
         assert not self.relocations & _THREAD_LOCAL_RELOCATIONS
