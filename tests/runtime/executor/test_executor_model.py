@@ -14,7 +14,7 @@ from support import PATIENCE, eventually
 
 import agog as ag
 from agog.errors import CancelledError
-from agog.runtime.executor.futures import resolve
+from agog.runtime.executor.futures import changed, resolve
 
 PENDING = "pending"
 MODULUS = 1009
@@ -113,10 +113,14 @@ class History:
         self.model.queue.append(job)
         self.settle()
 
+    def pending(self):
+        with changed:  # A node that is being started is for a moment neither queued nor started.
+            return self.executor._pending
+
     def settle(self):
         self.model.run()
         if not self.model.is_held:
-            eventually(lambda: not self.executor._pending)
+            eventually(lambda: not self.pending())
 
     # The steps
 
@@ -198,7 +202,7 @@ class History:
     def check(self, reads_poison=False):
         """To read a poisoned result is to see its error, which only the last check may do."""
         assert self.log == self.model.log
-        assert self.executor._pending == len(self.model.queue) + self.model.is_held
+        assert self.pending() == len(self.model.queue) + self.model.is_held
         for x, cell in self.results if reads_poison else self.results[-8:]:
             if cell.value is PENDING:
                 assert not resolve(x).is_done
