@@ -1,7 +1,7 @@
 """What `import agog` loads, and what it leaves for later."""
 
 import pytest
-from support import run_python
+from support import needs_fork, run_python
 
 import agog as ag
 
@@ -62,6 +62,7 @@ def test_no_module_keeps_a_getattr():
         assert module.__all__ and "__getattr__" not in vars(module)
 
 
+@needs_fork
 @pytest.mark.parametrize("in_a_trace", [False, True])
 def test_any_late_module_may_be_the_first(in_a_trace):
     run_python(f"""

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT, run_python
+from support import ROOT, needs_fork, run_python
 
 from agog.backend.forks import cached_property
 
@@ -80,6 +80,7 @@ BUSY = {
 }
 
 
+@needs_fork
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUSY)
 def test_a_fork_while_another_thread_is_busy(name):

@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import PATIENCE, assert_same_bits, both_ways, counting, in_thread, needs_fast_path
+from support import PATIENCE, assert_same_bits, both_ways, counting, in_thread, needs_fast_path, needs_fork
 
 import agog as ag
 from agog.runtime.compile.kernels import Kernel
@@ -340,6 +340,7 @@ def test_the_profile_has_the_times_of_the_gpu(standin):
     assert made == destroyed > 0
 
 
+@needs_fork
 def test_the_cpu_alone_starts_no_gpu_and_a_fork_keeps_the_cpu(gpus):
     program = """
         import os, sys

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from simulator.bench import Bench, kernel
+from support import needs_fork
 
 from agog.runtime.errors import DeviceError
 
@@ -176,6 +177,7 @@ sys.late = Late()
 """
 
 
+@needs_fork
 def test_a_script_runs_with_the_stand_in_through_a_fork_and_to_its_exit(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from support import counting, needs_fast_path, run_python
+from support import counting, needs_fast_path, needs_fork, run_python
 
 import agog as ag
 from agog.frontend.dispatch import program
@@ -72,6 +72,7 @@ def test_routes_that_are_dropped_while_the_table_grows_stay_dropped(monkeypatch)
     assert [f(x, Settings(100)).item() for _ in range(20)] == [100] * 20
 
 
+@needs_fork
 def test_a_fork_while_another_thread_traces():
     program = """
         import os, signal, threading

@@ -274,7 +274,7 @@ def test_ctrl_c_stops_a_loop(call):
         for _ in range(2):
             {call}
         limit.assign(1)
-        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
         try:
             {call}
         except KeyboardInterrupt:

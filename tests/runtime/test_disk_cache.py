@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import counting, run_python
+from support import counting, needs_unix_files, run_python
 
 import agog as ag
 from agog.runtime.compile import disk_cache
@@ -50,6 +50,7 @@ def test_a_second_process_compiles_nothing_and_imports_no_builder(filled):
     assert stats["kernels_compiled"] == 0 and stats["disk_cache_hits"] > 0 and heavy == []
 
 
+@needs_unix_files
 def test_the_folder_and_its_entries_are_private(filled):
     assert all(path.stat().st_mode & 0o077 == 0 for path in [filled, *filled.iterdir()])
 
@@ -72,6 +73,7 @@ def test_an_unusable_folder_means_no_disk_cache(tmp_path):
     assert run_in(tmp_path / "file" / "cache")[0]["disk_cache_hits"] == 0
 
 
+@needs_unix_files
 @pytest.mark.slow
 def test_a_folder_that_others_can_write_is_not_used(filled, tmp_path):
     folder = shutil.copytree(filled, tmp_path / "copy")

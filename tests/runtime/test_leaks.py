@@ -8,19 +8,19 @@ import weakref
 
 import numpy as np
 import pytest
-from support import counting, needs_fast_path, run_python
+from support import DEFINE_PEAK_BYTES, counting, needs_fast_path, run_python
 
 import agog as ag
 
-RESIDENT = """
-    import gc, resource, sys, warnings
+RESIDENT = f"""
+    {DEFINE_PEAK_BYTES}
+    import gc, sys, warnings
     import numpy as np
     import agog as ag
 
     def megabytes():
         gc.collect()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak / (2**20 if sys.platform == "darwin" else 2**10)
+        return peak_bytes() / 2**20
 """
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from support import PATIENCE, run_python
+from support import PATIENCE, needs_fork, run_python
 
 from agog.backend import jit
 from agog.backend.cpu.spec import CustomKernelCode, TransposeCode
@@ -169,6 +169,7 @@ def test_an_exit_waits_for_a_thread_in_llvm():
     assert run_python(FIRST_CALL + program) == "[True]\n"
 
 
+@needs_fork
 def test_a_fork_in_a_first_call_waits_for_llvm_and_both_processes_finish_it():
     program = """
     from agog.runtime.compile import side_by_side

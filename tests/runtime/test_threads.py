@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import PATIENCE, in_thread, run_python
+from support import PATIENCE, in_thread, needs_fork, run_python
 
 import agog as ag
 
@@ -182,6 +182,7 @@ def test_a_tape_and_a_trace_belong_to_their_thread():
     assert tape.gradient(seen[1][1], x) is None
 
 
+@needs_fork
 def test_a_forked_child_computes_with_workers_of_its_own():
     program = """
         import os, signal
@@ -197,6 +198,7 @@ def test_a_forked_child_computes_with_workers_of_its_own():
     assert run_python(program, AGOG_THREADS="3").split() == ["0", "2000000.0"]
 
 
+@needs_fork
 @pytest.mark.parametrize(("start", "distinct"), [("ag.random.uniform()", 3), ("ag.random.seed(0)", 1)])
 def test_forked_children_draw_their_own_numbers_unless_the_stream_was_seeded(start, distinct):
     program = f"""

@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[2]
 needs_fast_path = pytest.mark.skipif(os.environ.get("AGOG_FAST_PATH") == "0", reason="the fast path is off")
 needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send signals")
+needs_unix_files = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes or FIFOs")
 both_ways = pytest.mark.parametrize("stage", [lambda f: f, ag.function], ids=["eager", "staged"])
 
 
@@ -86,6 +87,14 @@ def run_python(code, **environment):
     assert done.returncode == 0, done.stderr
     return done.stdout
 
+
+# A line for such a program, which defines `peak_bytes()`: the most memory that it has had resident.
+DEFINE_PEAK_BYTES = (
+    "import psutil; peak_bytes = lambda: psutil.Process().memory_info().peak_wset"
+    if sys.platform == "win32"
+    else "import resource; peak_bytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
+    f" * {1 if sys.platform == 'darwin' else 1024}"
+)
 
 PATIENCE = 60  # seconds, after which a test takes a wait for a hang
 

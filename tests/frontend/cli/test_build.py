@@ -21,6 +21,8 @@ from agog.runtime.native.structs import StepKind
 from agog.runtime.standalone import library
 
 pytest.importorskip("safetensors", reason="a saved function is a safetensors file")
+if sys.platform == "win32":
+    pytest.skip("agog build is refused on Windows, which test_command.py checks", allow_module_level=True)
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
 rng, _numbers = np.random.default_rng(0), itertools.count()

@@ -8,6 +8,8 @@ import pytest
 from support import run_python
 
 import agog as ag
+from agog.backend.machine import Machine
+from agog.frontend.cli import building
 from agog.frontend.cli.main import main
 from agog.passes.manager import all_passes
 
@@ -147,3 +149,11 @@ def test_a_full_disk_is_an_error_with_no_traceback(file):
             [sys.executable, "-m", "agog", "opt", file], stdout=full, stderr=subprocess.PIPE
         )
     assert done.returncode == 1 and done.stderr.startswith(b"agog: cannot write <stdout>")
+
+
+@pytest.mark.quick
+def test_building_is_refused_on_windows(capsys, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(building, "host", lambda: Machine("x86_64-pc-windows-msvc", "x86-64", ""))
+        assert main(["build", "f.safetensors", "-o", str(tmp_path / "f.dll")]) == 1
+    assert "build needs Linux or macOS" in capsys.readouterr().err and not list(tmp_path.iterdir())

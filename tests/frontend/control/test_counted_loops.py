@@ -1,11 +1,12 @@
 """`ag.fori_loop` and `ag.switch`, and what the compiler does with counted loops: checks, threads and logs."""
 
 import re
+import sys
 import threading
 
 import numpy as np
 import pytest
-from support import assert_same_bits, both_ways, counting, run_python
+from support import DEFINE_PEAK_BYTES, assert_same_bits, both_ways, counting, run_python
 
 import agog as ag
 from agog.ir import ops
@@ -346,7 +347,8 @@ def test_the_gradient_of_a_billion_steps_of_scans_stacks_nothing(outer, inner):
 @pytest.mark.parametrize("outer", [1, 2], ids=["one loop", "a loop in a loop"])
 def test_a_long_loop_has_a_gradient_in_bounded_memory(outer):
     program = f"""
-        import math, resource
+        {DEFINE_PEAK_BYTES}
+        import math
         import agog as ag
 
         def grow(rate, steps):
@@ -358,14 +360,15 @@ def test_a_long_loop_has_a_gradient_in_bounded_memory(outer):
 
         slope, rate = ag.function(ag.grad(grow)), ag.asarray(0.5, ag.float64)
         slope(rate, ag.asarray(32.0, ag.float64).astype(int))
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak_bytes()
         assert abs(slope(rate, ag.asarray(10**8)).item() - math.exp(0.5)) < 1e-6
-        print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
+        print((peak_bytes() - before) >> 20)
     """
     assert int(run_python(program)) < 300  # MiB. The whole log would take 763.
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_log_that_cannot_grow_is_a_memory_error_and_is_freed():
     program = """
         import resource
@@ -469,7 +472,7 @@ def test_ctrl_c_stops_a_counted_loop(call):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         run = ag.function(lambda n: {call})
         run(ag.asarray(1))
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         try:
             run(ag.asarray(10**15))
         except KeyboardInterrupt:

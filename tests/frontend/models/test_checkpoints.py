@@ -1,6 +1,7 @@
 """Nested dicts, metadata and sharded checkpoints."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -54,7 +55,10 @@ def index(tmp_path):
     ag.save(blobs / "1", {"a": 1, "c": 3}), ag.save(blobs / "2", {"b": 2})
     (blobs / "3").write_text(json.dumps({"weight_map": {"a": "one", "b": "two", "c": "one"}}, indent=2))
     for number, name in enumerate(["one", "two", "index.json"], 1):
-        (folder / name).symlink_to(f"../blobs/{number}")
+        if sys.platform == "win32":  # Symbolic links need a privilege there.
+            (folder / name).hardlink_to(blobs / str(number))
+        else:
+            (folder / name).symlink_to(f"../blobs/{number}")
     return folder / "index.json"
 
 

@@ -12,7 +12,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import assert_same_bits, counting, run_python
+from support import assert_same_bits, counting, needs_signals, needs_unix_files, run_python
 
 import agog as ag
 
@@ -177,6 +177,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(path, given, error, message):
     assert path.read_bytes() == WHOLE and os.listdir(path.parent) == [path.name]
 
 
+@needs_signals
 def test_a_write_that_fails_or_is_killed_leaves_the_old_file(path):
     path.write_bytes(WHOLE)
     program = f"""if True:
@@ -197,6 +198,7 @@ def test_a_write_that_fails_or_is_killed_leaves_the_old_file(path):
     assert path.read_bytes() == WHOLE
 
 
+@needs_unix_files
 def test_permissions_and_links_are_as_for_any_file(path):
     (plain := path.with_name("plain")).touch()
     ag.save(path, {"w": 1})
@@ -234,6 +236,11 @@ def test_loaded_tensors_outlive_their_file_and_never_write_it(path, mmap):
     assert change["allocated_bytes"] == 0
     written_to[0] = 7
     assert written_to[0] == 7 and w[0] == 0 and ag.load(path)["w"][0] == 0
+    if mmap and sys.platform == "win32":
+        with pytest.raises(PermissionError):
+            ag.save(path, {"w": w[:3] + 1})
+        assert os.listdir(path.parent) == [path.name]
+        return assert_same_bits(ag.load(path)["w"], w)
     ag.save(path, {"w": w[:3] + 1})
     assert ag.load(path)["w"].tolist() == [1, 2, 3]
     path.unlink()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import run_python
+from support import DEFINE_PEAK_BYTES, run_python
 
 import agog as ag
 
@@ -50,13 +50,14 @@ def test_new_lengths_share_a_trace():
 
 def test_memory_is_in_proportion_to_the_length():
     """The scores of 8,192 positions would take 268 MB."""
-    program = """
-        import resource, agog as ag
+    program = f"""
+        {DEFINE_PEAK_BYTES}
+        import agog as ag
         gradient = ag.grad(lambda x: ag.nn.attention(x, x, x, causal=True).sum())
         def peak(n):
             for f in gradient, ag.function(gradient):
                 assert ag.allclose(f(ag.ones((n, 4))).sum(), 4 * n, 1e-3)
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+            return peak_bytes() / 1e6
         print(-peak(2048) + peak(8192))
     """
     assert float(run_python(program)) < 80

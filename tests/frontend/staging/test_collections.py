@@ -7,7 +7,7 @@ import time
 import weakref
 
 import pytest
-from support import PATIENCE
+from support import PATIENCE, needs_fork
 
 import agog as ag
 from agog.runtime.collector import held_off, without_collections
@@ -73,6 +73,7 @@ def test_a_trace_that_fails_leaves_the_collector_as_it_was(is_enabled):
         gc.enable()
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
 def test_a_hold_outlasts_the_pause_of_another_thread_but_not_a_fork():
     inside, go_on = threading.Event(), threading.Event()

@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, needs_unix_files, run_python
 from support import viewer_programs as programs
 from support.viewer_programs import HOSTILE, spec
 
@@ -342,6 +342,7 @@ def located(file, line):
     return f"agog.ir version 1\nfunc @f(%0: tensor<3xf32>) {{\n  {op}\n  return %1\n}}\n"
 
 
+@needs_unix_files
 def test_ir_text_brings_in_only_functions_of_python_files(view, tmp_path):
     code = "KEY = 'hunter2'\ndef f(x):\n    return exp(x)\ndef g():\n    return 'hunter2'\n"
     (tmp_path / "model.py").write_text(code)

@@ -6,7 +6,7 @@ import sys
 import textwrap
 
 import pytest
-from support import PATIENCE
+from support import PATIENCE, needs_fork, needs_signals
 
 PRELUDE = f"""
 import os, signal, sys, threading, time, warnings
@@ -14,8 +14,9 @@ import agog as ag
 
 warnings.simplefilter("ignore", DeprecationWarning)  # Python warns of a fork with threads.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.alarm({2 * PATIENCE})
 gate = threading.Event()
+send_to_self = lambda _, number: signal.raise_signal(number)
+send = getattr(signal, "pthread_kill", send_to_self)  # On Windows, Ctrl-C never comes to the main thread.
 
 def hold_up():
     started = threading.Event()
@@ -43,7 +44,7 @@ def interrupt_when_waiting():
         while main.ident not in overlap.waiting:
             time.sleep(0.001)
         time.sleep(0.05)
-        signal.pthread_kill(main.ident, signal.SIGINT)
+        send(main.ident, signal.SIGINT)
 
     main = threading.main_thread()
     threading.Thread(target=watch, daemon=True).start()
@@ -53,12 +54,14 @@ def interrupt_when_waiting():
 def run(code, errors="", before=""):
     """The lines that a program prints. It must exit cleanly, with nothing but these `errors`."""
     command = [sys.executable, "-c", textwrap.dedent(before) + PRELUDE + textwrap.dedent(code)]
-    done = subprocess.run(command, env=os.environ | {"AGOG_THREADS": "3"}, capture_output=True, text=True)
+    environment = os.environ | {"AGOG_THREADS": "3"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=2 * PATIENCE)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("\n") == bool(errors) and errors in done.stderr, done.stderr
     return done.stdout.splitlines()
 
 
+@needs_fork
 def test_a_fork_cancels_queued_work_in_the_child_alone():
     program = """
         v, x = ag.Variable(1.0), ag.ones(10**6)
@@ -79,6 +82,7 @@ def test_a_fork_cancels_queued_work_in_the_child_alone():
     assert run(program) == ["('CancelledError', 2.0, 0.005, 2000000.0, 7.0, None)", "1000000.0 3.0"]
 
 
+@needs_fork
 def test_a_child_never_finds_a_variable_half_updated():
     program = """
         v = ag.Variable(ag.zeros(2 * 10**6))
@@ -128,8 +132,7 @@ def test_ctrl_c_abandons_the_queue_and_the_next_op_works(wait):
 def test_a_wait_notices_a_signal_that_does_not_interrupt_it():
     """So it is when the signal comes just before the thread blocks, or is delivered to another thread."""
     program = """
-        kill = signal.pthread_kill
-        signal.pthread_kill = lambda _, number: kill(threading.get_ident(), number)
+        send = send_to_self
         with ag.executor_scope(ag.Executor()):
             hold_up()
             interrupt_when_waiting()
@@ -158,6 +161,7 @@ def test_ctrl_c_is_reported_to_other_threads_that_wait_for_the_work():
     assert run(program) == ["KeyboardInterrupt", "CancelledError"]
 
 
+@needs_signals
 @pytest.mark.slow
 def test_ctrl_c_at_any_moment_leaves_the_executor_working():
     program = """

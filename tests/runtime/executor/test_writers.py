@@ -8,7 +8,16 @@ import threading
 
 import numpy as np
 import pytest
-from support import PATIENCE, counting, eventually, in_thread, needs_fast_path, run_python
+from support import (
+    PATIENCE,
+    counting,
+    eventually,
+    in_thread,
+    needs_fast_path,
+    needs_fork,
+    needs_signals,
+    run_python,
+)
 
 import agog as ag
 from agog.runtime.executor import writers
@@ -364,6 +373,7 @@ ENDLESS = f"""
 """
 
 
+@needs_fork
 @pytest.mark.slow
 def test_ctrl_c_fork_and_exit_while_another_thread_holds_a_variable():
     program = """
@@ -394,6 +404,7 @@ def test_ctrl_c_fork_and_exit_while_another_thread_holds_a_variable():
     assert run_python(ENDLESS + program).split() == ["interrupted", "4", "5"]
 
 
+@needs_signals
 @pytest.mark.slow
 def test_a_signal_handler_cannot_write_what_the_loop_that_it_interrupts_writes():
     program = """
