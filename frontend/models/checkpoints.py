@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 from agog.frontend.models import files
@@ -143,7 +144,7 @@ def _weight_map(index: str) -> dict[str, str]:
 
 def _shard_path(index: str, shard: str) -> str:
     """Only the name must stay in the folder. In Hugging Face's cache, each file is a link that leads out."""
-    if os.path.isabs(shard) or os.pardir in shard.split(os.sep):
+    if (name := PurePath(shard)).anchor or os.pardir in name.parts:
         raise ValueError(f"cannot load {index}: the shard {shard!r} is outside the index's folder")
     if not os.path.isfile(path := os.path.join(os.path.dirname(index), shard)):
         raise FileNotFoundError(errno.ENOENT, f"cannot load {index}: a shard is missing", path)

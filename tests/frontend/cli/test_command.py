@@ -70,7 +70,7 @@ def test_failures(file, tmp_path, capfd):
     for arguments, code, message in [
         ([str(bad), "-o", file], 1, f"{bad}:4:19: error: %z is not defined"),
         ([str(tmp_path / "absent")], 1, "No such file"),
-        ([str(tmp_path)], 1, "Is a directory"),
+        ([str(tmp_path)], 1, "Permission denied" if sys.platform == "win32" else "Is a directory"),
         ([file, "-o", str(tmp_path / "no" / "where")], 1, "cannot write"),
         ([file, "--passes", "cse,dcee"], 2, "Did you mean dce?"),
         ([file, "--passes", "absent_module:f"], 2, "cannot import absent_module"),

@@ -84,7 +84,7 @@ def test_shards_load_through_links(index, mmap, monkeypatch):
     ],
 )
 def test_a_bad_index_is_explained(index, places, error, message):
-    index.write_text(json.dumps({"weight_map": places}).replace("FOLDER", str(index.parent)))
+    index.write_text(json.dumps({"weight_map": places}).replace("FOLDER", index.parent.as_posix()))
     with pytest.raises(error, match=f"index.json.*{message}"):
         ag.load(index)
 

@@ -53,6 +53,7 @@ def test_every_dtype_shape_and_layout_comes_back(path, mmap):
         assert loaded.keys() == arrays.keys()
         for name, a in arrays.items():
             assert_same_bits(loaded[name], a)
+        del loaded  # Windows cannot replace a mapped file.
 
 
 @either_way
@@ -68,6 +69,7 @@ def test_variables_numbers_and_foreign_byte_orders_are_saved(path, device, mmap)
         "é\n": [1],
     }
     assert {str(x.device) for x in loaded.values()} == {f"{device}:0"}
+    del loaded
     ag.save(path, {})
     assert ag.load(path) == {}
 
@@ -151,9 +153,9 @@ def test_a_bad_file_is_named(path, content):
 
 def test_a_bad_path_is_named(path):
     for act in ag.load, lambda path: ag.save(path, {}):
-        with pytest.raises(FileNotFoundError, match="absent/x"):
+        with pytest.raises(FileNotFoundError, match=r"absent\W+x"):
             act(path.parent / "absent" / "x")
-        with pytest.raises(IsADirectoryError, match=path.parent.name):
+        with pytest.raises((IsADirectoryError, PermissionError), match=path.parent.name):
             act(path.parent)
 
 
