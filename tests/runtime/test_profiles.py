@@ -210,12 +210,12 @@ def test_run_metadata_covers_all_threads_and_export_starts_a_new_record(run_meta
     for _ in range(2):
         x + 1
         in_thread(layer, x).result(PATIENCE)
-        began = time.monotonic()
+        began = time.perf_counter()
         record = ag.export_run_metadata()
         assert [e.op_type for e in calls(record)] == ["add", "layer"]
         assert len({e.thread_id for e in record.events}) == 2 and [g.name for g in record.graphs] == ["layer"]
     x * 2
-    took = time.monotonic() - began
+    took = time.perf_counter() - began
     ag.disable_run_metadata()
     x - 1
     last = ag.export_run_metadata()
