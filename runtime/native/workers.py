@@ -86,8 +86,8 @@ def _await_job(k: Builder, seen: Value) -> None:
             k.ret()
         k.pause()
     libc.lock(k, workers.mutex)
-    # This writes `sleeping` and reads `generation`, and the caller does the reverse. So either the job is seen
-    # here, or the caller sees a sleeper, and takes the mutex, which it gets only once the wait has begun.
+    # This writes `sleeping` and reads `generation`, and the caller does the reverse. So either the job is
+    # seen here, or the caller sees a sleeper, and takes the mutex, which it gets only once the wait begins.
     workers.field("sleeping").atomic("add", 1)
     with k.repeat() as loop:
         loop.leave_if(generation.atomic_load() != seen)

@@ -36,7 +36,7 @@ def elf_imports(elf):
 
 
 class MachO:
-    """An object for arm64. `imports` and `exports` have C's names, without the format's leading underscore."""
+    """An object for arm64. `imports` and `exports` have C's names, without the leading underscore."""
 
     def __init__(self, code):
         magic, processor, kind, count = struct.unpack_from("<2I4x2I", code)
