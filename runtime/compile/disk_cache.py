@@ -15,6 +15,7 @@ import sys
 import threading
 from pathlib import Path
 
+from agog.backend.system.files import is_private, user_caches
 from agog.runtime.profiling.counters import counters
 
 MAGIC = b"agog cache 1\n"
@@ -48,13 +49,11 @@ def key(kind: str, description: str) -> str:
 def folder() -> Path | None:
     """The cache's folder, which is made if need be. None if that fails, or if it is not private."""
     try:
-        chosen = os.environ.get("AGOG_CACHE_DIR")
-        path = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "agog")
+        path = Path(os.environ.get("AGOG_CACHE_DIR") or user_caches() / "agog")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = path.stat()
+        return path.absolute() if is_private(path) else None
     except (OSError, RuntimeError, ValueError):
         return None
-    return path.absolute() if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
 
 
 def _header(key: str, payload: bytes) -> bytes:
@@ -94,7 +93,7 @@ def store(key: str, payload: bytes) -> None:
 
 def _trim(root: Path) -> None:
     """If the folder is too large, delete the entries that were read longest ago."""
-    files = sorted((entry.stat().st_atime, entry.stat().st_size, entry.path) for entry in _entries(root))
+    files = sorted((status.st_atime, status.st_size, path) for path, status in _entries(root).items())
     total = sum(size for _, size, _ in files)
     if total > MAX_BYTES:
         for _, size, path in files:
@@ -104,23 +103,25 @@ def _trim(root: Path) -> None:
             total -= size
 
 
-def _entries(root: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(root) as entries:
-        return [entry for entry in entries if entry.name.endswith(SUFFIX)]
+def _entries(root: Path | None) -> dict[str, os.stat_result]:
+    found = {}
+    for entry in list(os.scandir(root)) if root else ():
+        if entry.name.endswith(SUFFIX):
+            with contextlib.suppress(FileNotFoundError):  # Another process has just renamed or deleted it.
+                found[entry.path] = entry.stat()
+    return found
 
 
 def sizes() -> list[int]:
     """The bytes of each entry."""
-    root = folder()
-    return [entry.stat().st_size for entry in _entries(root)] if root else []
+    return [status.st_size for status in _entries(folder()).values()]
 
 
 def clear() -> list[int]:
     """Delete every entry and nothing else. Returns their sizes."""
-    root, removed = folder(), []
-    for entry in _entries(root) if root else ():
+    removed = []
+    for path, status in _entries(folder()).items():
         with contextlib.suppress(FileNotFoundError):  # Another process was first.
-            size = entry.stat().st_size
-            os.unlink(entry.path)
-            removed.append(size)
+            os.unlink(path)
+            removed.append(status.st_size)
     return removed

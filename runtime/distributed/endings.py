@@ -10,13 +10,13 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import os
 import signal
 import sys
 import time
 from types import TracebackType
 from typing import Any, NoReturn
 
+from agog.backend.system.process import at_fork
 from agog.runtime.distributed.group import FINISHED, ProcessGroup
 from agog.runtime.distributed.launchers import abortable_job
 from agog.runtime.distributed.watchdog import FORWARDING_SECONDS
@@ -31,7 +31,7 @@ def watch_for_failures() -> _Ending:
     ending = _Ending()
     sys.excepthook = ending.on_exception
     sys.exit = ending.exit
-    os.register_at_fork(after_in_child=ending.disown)
+    at_fork(after_in_child=ending.disown)
     return ending
 
 

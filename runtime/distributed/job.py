@@ -5,11 +5,12 @@ A process that no launcher started is a job of one rank, and does not import mpi
 
 from __future__ import annotations
 
-import os
 import socket
 import threading
 from typing import TYPE_CHECKING, NamedTuple
 
+from agog.backend.system.cores import allowed_cores
+from agog.backend.system.process import at_fork
 from agog.runtime.context import settings
 from agog.runtime.distributed.endings import watch_for_the_end
 from agog.runtime.distributed.group import ProcessGroup
@@ -49,7 +50,7 @@ def _in_child() -> None:
     _lock, _forked_while_joining = threading.Lock(), _forked_while_joining or _lock.locked()
 
 
-os.register_at_fork(after_in_child=_in_child)
+at_fork(after_in_child=_in_child)
 
 
 def _join(timeout: float) -> Job:
@@ -91,6 +92,6 @@ def _world(launch: Launch | None) -> Intracomm:
 
 def _neighbours(communicator: Intracomm) -> int:
     """How many ranks may run on the cores that this one may, itself among them."""
-    host, cores = socket.gethostname(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    host, cores = socket.gethostname(), allowed_cores()
     places = communicator.allgather((host, cores))
     return sum(other == host and not cores.isdisjoint(theirs) for other, theirs in places)

@@ -9,9 +9,10 @@ from __future__ import annotations
 from ctypes import POINTER, c_void_p
 
 from agog.backend.builder import Builder, Pointer, Value, routine
+from agog.backend.system import libc
 from agog.backend.target import Runner, Stack
 from agog.ir.dtypes import i64
-from agog.runtime.native import cpython, libc
+from agog.runtime.native import cpython
 from agog.runtime.native.results import Slots
 from agog.runtime.native.structs import OUT_OF_MEMORY, Heap, Words
 
@@ -45,7 +46,8 @@ def move(stack: Pointer, base: Pointer, capacity: Value) -> None:
 
 def _swap_spare(k: Builder, memory: Pointer) -> Pointer:
     """The process keeps the memory of the last stack, whose first word is then its size. To touch new pages
-    on each call would take longer than most gradients do."""
+    on each call would take longer than most gradients do. One exchange both gives memory up and takes it, so
+    its new owner sees that word, and writes only after the last owner's reads."""
     return k.pointer(cpython.state(k).field("spare_stack").atomic("xchg", memory.address))
 
 

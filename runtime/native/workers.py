@@ -3,17 +3,27 @@
 The calling thread works too, and never waits for a worker that has not yet woken. Each thread begins with its
 own contiguous range of the tasks, a *stretch*, and then steals from the others. So it meets the same part of
 a tensor in one kernel after another, and finds that in its core's cache.
+
+Arm reorders plain loads and stores, so all that one thread leaves for another passes through an atomic:
+
+- The job, and all that its tasks read: the caller sets `is_open`, and a worker reads that.
+- What the tasks wrote, errors included: each worker leaves `inside`, and the caller reads that it is 0.
+- The pool's plain fields: one caller clears `is_busy`, and the next sets it.
+
+Those need only release and acquire. But in two places each of two threads writes one word and then reads the
+other's, and at least one must see the write. That needs sequential consistency, which every atomic here has.
 """
 
 from __future__ import annotations
 
-from ctypes import POINTER, c_void_p
+from ctypes import POINTER, c_void_p, sizeof
 
 from agog.backend.builder import Builder, Pointer, Value, routine
 from agog.backend.cpu.nests.grid import SCRATCH_BYTES
+from agog.backend.system import libc
 from agog.ir.dtypes import boolean, i64
-from agog.runtime.native import cpython, libc
-from agog.runtime.native.structs import MOST_STRETCHES, Step
+from agog.runtime.native import cpython
+from agog.runtime.native.structs import MOST_STRETCHES, Step, Workers
 
 SPINS = 4000  # about 100 microseconds, which bridges the gap between the kernels of a plan
 SPINS_PER_YIELD = 128
@@ -23,14 +33,21 @@ CLAIMS_PER_THREAD = 16
 @routine(c_void_p)
 def thread_scratch(k: Builder) -> Pointer:
     """This thread's scratch memory, which is freed when the thread ends. Null if there is none to be had."""
-    key, memory = cpython.state(k).scratch_key, k.array(c_void_p, 1)
-    memory[0] = libc.thread_get(k, key)
-    with k.when(memory[0].is_null, likely=False):
-        with k.when(libc.aligned_malloc(k, memory, 64, SCRATCH_BYTES) != 0):
-            k.ret(k.null())
-        libc.thread_set(k, key, memory[0])
-    scratch: Pointer = memory[0]
+    key = cpython.state(k).scratch_key
+    memory = k.local(c_void_p, libc.thread_get(k, key))
+    with k.when(memory.value.is_null, likely=False):
+        memory.value = libc.aligned_malloc(k, SCRATCH_BYTES)
+        libc.thread_set(k, key, memory.value)
+    scratch: Pointer = memory.value
     return scratch
+
+
+def reset_pool(k: Builder, wanted: Value) -> None:
+    """Set up a pool with no threads yet. A forked child does so again, since it has none of its parent's."""
+    workers = cpython.state(k).workers
+    libc.memset(k, workers, 0, sizeof(Workers))
+    libc.prepare_lock(k, workers.mutex, workers.wake)
+    workers.wanted = wanted
 
 
 @routine(None, POINTER(Step), c_void_p, i64, i64, c_void_p, inline=True)
@@ -53,6 +70,7 @@ def _claim_tasks(k: Builder, thread: Value, scratch: Pointer) -> None:
     with k.loop(thread, thread + count) as number:
         stretch = workers.stretches[number % count]
         with k.repeat() as loop:
+            # `next` publishes nothing. The load only spares the cache line of a finished stretch a write.
             loop.leave_if(stretch.field("next").atomic_load() >= stretch.end)
             begin = stretch.field("next").atomic("add", share)
             loop.leave_if(begin >= stretch.end)
@@ -72,6 +90,8 @@ def _await_job(k: Builder, seen: Value) -> None:
         with k.when(spin % SPINS_PER_YIELD == SPINS_PER_YIELD - 1):
             libc.thread_yield(k)
     libc.lock(k, workers.mutex)
+    # This writes `sleeping` and reads `generation`, and the caller does the reverse. So either the job is
+    # seen here, or the caller sees a sleeper, and takes the mutex, which it gets only once the wait begins.
     workers.field("sleeping").atomic("add", 1)
     with k.repeat() as loop:
         loop.leave_if(generation.atomic_load() != seen)
@@ -81,6 +101,7 @@ def _await_job(k: Builder, seen: Value) -> None:
 
 
 def _helpers(workers: Pointer) -> Value:
+    """Python may change this at any time. An old count is harmless: the caller runs what nobody claims."""
     count: Value = workers.wanted - workers.field("parked").atomic_load()
     return count
 
@@ -90,10 +111,12 @@ def _worker(k: Builder, number: Pointer) -> Pointer:
     workers, scratch = cpython.state(k).workers, thread_scratch(k)
     with k.repeat() as loop:
         loop.leave_if(scratch.is_null)
-        seen = workers.field("generation").atomic_load()
-        # Step inside before looking: the caller closes the job, and then waits until nobody is inside.
+        seen = workers.field("generation").atomic_load()  # Read first, so that no later job is slept through.
+        # This writes `inside` and reads `is_open`, and the caller does the reverse. So either the job is seen
+        # to be closed, or the caller waits for this thread, and the job's fields stay as they are.
         is_needed = workers.field("inside").atomic("add", 1) < _helpers(workers)
         with k.when(is_needed & (workers.field("is_open").atomic_load() != 0)):
+            k.refetch_instructions()  # The kernel may have been loaded while this thread was spinning.
             _claim_tasks(k, number.address, scratch)
         workers.field("inside").atomic("sub", 1)
         _await_job(k, seen)
@@ -114,7 +137,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer, id
         run_tasks(k, step, slots, 0, step.tasks, scratch)
         k.ret()
     with k.loop(workers.started, workers.wanted) as started:
-        libc.thread_create(k, k.array(c_void_p, 1), k.null(), _worker.pointer(k), k.pointer(started + 1))
+        libc.thread_create(k, _worker.pointer(k), k.pointer(started + 1))
     workers.started, workers.step, workers.slots, workers.scratch = workers.wanted, step, slots, scratch
     count = step.tasks // step.stages
     workers.stretch_count = parts = (workers.wanted + 1).minimum(MOST_STRETCHES)
@@ -129,7 +152,7 @@ def run_parallel(k: Builder, step: Pointer, slots: Pointer, scratch: Pointer, id
 def _share_out(k: Builder, scratch: Pointer, idle: Pointer) -> None:
     """Open the job, work on it, and wait until it is done."""
     workers = cpython.state(k).workers
-    workers.field("is_open").atomic("xchg", 1)
+    workers.field("is_open").atomic("xchg", 1)  # before `generation`, or a worker could wake and find it shut
     workers.field("generation").atomic("add", 1)
     with k.when(workers.field("sleeping").atomic_load() != 0):
         libc.lock(k, workers.mutex)

@@ -1,8 +1,7 @@
-"""An event of a profile, the run that it comes from, and the clock that times it."""
+"""An event of a profile, and the run that it comes from."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -11,11 +10,6 @@ from agog.ir.graph import UNKNOWN, Graph, Location
 
 if TYPE_CHECKING:
     from agog.runtime.profiling.anatomy import _Anatomy
-
-
-def now() -> float:
-    """Seconds on the clock that the native runner reads."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
 @dataclass(frozen=True, slots=True)

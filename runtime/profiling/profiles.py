@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from agog.backend.system.process import now
 from agog.ir.graph import Location
 from agog.runtime.arrays import to_stored
 from agog.runtime.context import context, settings
@@ -22,7 +23,7 @@ from agog.runtime.executor.executor import busy
 from agog.runtime.executor.futures import changed
 from agog.runtime.executor.nodes import Node, PlanNode
 from agog.runtime.locations import user_location
-from agog.runtime.profiling.events import Event, _Run, now
+from agog.runtime.profiling.events import Event, _Run
 from agog.runtime.profiling.records import Profile
 from agog.runtime.storage import Storage
 

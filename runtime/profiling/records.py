@@ -8,8 +8,9 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from agog.backend.forks import cached_property
+from agog.backend.system.process import now
 from agog.ir import Graph
-from agog.runtime.profiling.events import Event, _Run, now
+from agog.runtime.profiling.events import Event, _Run
 
 if TYPE_CHECKING:
     from pathlib import Path

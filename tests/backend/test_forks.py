@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT, run_python
+from support import ROOT, needs_fork, run_python
 
 from agog.backend.forks import cached_property
 
@@ -80,6 +80,7 @@ BUSY = {
 }
 
 
+@needs_fork
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUSY)
 def test_a_fork_while_another_thread_is_busy(name):
@@ -93,7 +94,7 @@ def test_no_source_uses_the_cached_property_that_has_a_lock():
         for folder in ("ir", "passes", "backend", "runtime", "frontend")
         for x in (ROOT / folder).rglob("*.py")
     ]
-    assert files and [x for x in files if used.search(x.read_text())] == []
+    assert files and [x for x in files if used.search(x.read_text("utf-8"))] == []
 
 
 def test_a_cached_property_keeps_the_value_that_was_stored_first():

@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import PATIENCE, assert_same_bits, both_ways, counting, in_thread, needs_fast_path
+from support import PATIENCE, assert_same_bits, both_ways, counting, in_thread, needs_fast_path, needs_fork
 
 import agog as ag
 from agog.runtime.compile.kernels import Kernel
@@ -354,6 +354,7 @@ def test_the_time_of_a_loop_on_the_gpu_is_divided_among_its_lines():
     assert max(lines, key=lines.get) == 2 and sum(lines.values()) <= function.seconds * 1.001
 
 
+@needs_fork
 def test_the_cpu_alone_starts_no_gpu_and_a_fork_keeps_the_cpu(gpus):
     program = """
         import os, sys

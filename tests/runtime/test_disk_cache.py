@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import counting, run_python
+from support import counting, needs_unix_files, run_python
 
 import agog as ag
 from agog.runtime.compile import disk_cache
@@ -50,6 +50,7 @@ def test_a_second_process_compiles_nothing_and_imports_no_builder(filled):
     assert stats["kernels_compiled"] == 0 and stats["disk_cache_hits"] > 0 and heavy == []
 
 
+@needs_unix_files
 def test_the_folder_and_its_entries_are_private(filled):
     assert all(path.stat().st_mode & 0o077 == 0 for path in [filled, *filled.iterdir()])
 
@@ -72,6 +73,7 @@ def test_an_unusable_folder_means_no_disk_cache(tmp_path):
     assert run_in(tmp_path / "file" / "cache")[0]["disk_cache_hits"] == 0
 
 
+@needs_unix_files
 @pytest.mark.slow
 def test_a_folder_that_others_can_write_is_not_used(filled, tmp_path):
     folder = shutil.copytree(filled, tmp_path / "copy")
@@ -88,6 +90,17 @@ def test_the_folder_is_bounded_and_other_files_are_left_alone(tmp_path, monkeypa
     assert sum(path.stat().st_size for path in tmp_path.glob("*.agog")) < 200_000
     assert (tmp_path / "notes.txt").exists()
     assert disk_cache.load(disk_cache.key("kernel", "999")) == bytes(1000)
+
+
+def test_an_entry_may_vanish_while_the_folder_is_listed(tmp_path, monkeypatch):
+    (tmp_path / "kept.agog").write_bytes(bytes(7))
+    (tmp_path / "gone.agog").touch()
+    listed = list(os.scandir(tmp_path))
+    (tmp_path / "gone.agog").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(disk_cache, "folder", lambda: tmp_path)
+        patch.setattr(os, "scandir", lambda _: listed)
+        assert sum(disk_cache.sizes()) == 7 and disk_cache.clear() == [7]
 
 
 def test_a_new_shape_runs_no_llvm_and_writes_nothing(own_cache):

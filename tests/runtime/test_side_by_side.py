@@ -5,17 +5,17 @@ import threading
 import time
 
 import pytest
-from support import PATIENCE, run_python
+from support import PATIENCE, needs_fork, run_python
 
 from agog.backend import jit
 from agog.backend.cpu.spec import CustomKernelCode, TransposeCode
 from agog.backend.cpu.target import CpuTarget
 from agog.backend.machine import host
+from agog.backend.system.cores import core_count
 from agog.ir import dtypes, ops
 from agog.runtime.compile import side_by_side as module
 from agog.runtime.compile.kernels import Kernel, compile_all
 from agog.runtime.compile.side_by_side import side_by_side
-from agog.runtime.devices.cores import core_count
 
 
 def is_caller():
@@ -169,6 +169,7 @@ def test_an_exit_waits_for_a_thread_in_llvm():
     assert run_python(FIRST_CALL + program) == "[True]\n"
 
 
+@needs_fork
 def test_a_fork_in_a_first_call_waits_for_llvm_and_both_processes_finish_it():
     program = """
     from agog.runtime.compile import side_by_side

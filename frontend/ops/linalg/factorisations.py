@@ -340,8 +340,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> LstsqRe
     return LstsqResult(x, residuals, _rank(values, tolerances), values_out)
 
 
-# Staging must not change the results of NumPy code. So these keep NumPy's signs or phases for the vectors, and its
-# order for the eigenvalues.
+# Staging must not change the results of NumPy code. So these keep NumPy's signs or phases for the vectors,
+# and its order for the eigenvalues.
 
 
 @named_op("eigh")
