@@ -126,9 +126,7 @@ def mark_clock(k: Builder, clocks: Pointer, position: Value) -> None:
 @routine(i64)
 def read_nanoseconds(k: Builder) -> Value:
     """The clock of the probes in a profiled loop."""
-    libc.read_clock(k, time.CLOCK_MONOTONIC, clock := k.array(i64, 2))
-    nanoseconds: Value = clock[0] * 1_000_000_000 + clock[1]
-    return nanoseconds
+    return libc.nanoseconds(k)
 
 
 @routine(boolean, POINTER(Plan), Leaves, Words, Slots, Buffers, POINTER(Control), inline=True)
